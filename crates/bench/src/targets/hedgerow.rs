@@ -1,0 +1,95 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use hedgerow::{Engine, Member, Status};
+use tempfile::TempDir;
+
+use crate::{Process, RedisClient, free_ports, http_get, wait_until};
+
+/// A Hedgerow cluster of real processes with default settings, in a temporary directory.
+#[derive(Debug)]
+pub struct Cluster {
+    /// `None` for a member that is down; set it to that to kill the member.
+    pub processes: Vec<Option<Process>>,
+    /// Each member's Redis port.
+    pub redis_ports: Vec<u16>,
+    /// Each member's HTTP port.
+    pub http_ports: Vec<u16>,
+    binary: PathBuf,
+    scratch: TempDir,
+}
+
+impl Cluster {
+    /// Starts `size` members of the program `binary`, and waits until all are ready.
+    pub fn start(binary: &Path, size: usize) -> anyhow::Result<Self> {
+        let mut cluster = Self {
+            processes: (0..size).map(|_| None).collect(),
+            redis_ports: free_ports(size)?,
+            http_ports: free_ports(size)?,
+            binary: binary.to_owned(),
+            scratch: tempfile::tempdir()?,
+        };
+        let member = |(at, port)| Member::new(&format!("m{at}"), &format!("127.0.0.1:{port}"));
+        let members: Result<Vec<_>, _> =
+            free_ports(size)?.into_iter().enumerate().map(member).collect();
+        hedgerow::init(cluster.directory(), &members?, Engine::QuePaxa)?;
+        (0..size).try_for_each(|member| cluster.restart(member))?;
+        (0..size).try_for_each(|member| cluster.wait_until_ready(member))?;
+        Ok(cluster)
+    }
+
+    /// The directory that `init` wrote.
+    pub fn directory(&self) -> PathBuf {
+        self.scratch.path().join("cluster")
+    }
+
+    /// A member's directory.
+    pub fn home(&self, member: usize) -> PathBuf {
+        self.directory().join(format!("m{member}"))
+    }
+
+    /// The file with a member's output.
+    pub fn log(&self, member: usize) -> PathBuf {
+        self.scratch.path().join(format!("m{member}.log"))
+    }
+
+    /// Kills a member if it is running, and starts it.
+    pub fn restart(&mut self, member: usize) -> anyhow::Result<()> {
+        self.processes[member] = None;
+        let mut serve = Command::new(&self.binary);
+        serve.arg("serve").arg(self.home(member)).arg("--supervised");
+        serve.args(["--redis", &self.redis_ports[member].to_string()]);
+        serve.args(["--http", &self.http_ports[member].to_string()]);
+        self.processes[member] = Some(Process::spawn(&mut serve, &self.log(member))?);
+        Ok(())
+    }
+
+    /// A running member's process.
+    pub fn process(&mut self, member: usize) -> &mut Process {
+        self.processes[member].as_mut().expect("the member is running")
+    }
+
+    /// Waits for `/readyz`.
+    pub fn wait_until_ready(&self, member: usize) -> anyhow::Result<()> {
+        let is_ready =
+            || http_get(self.http_ports[member], "/readyz").ok().filter(|got| got.0 == 200);
+        wait_until(&format!("member {member} is ready"), is_ready).map(drop).map_err(|error| {
+            error.context(std::fs::read_to_string(self.log(member)).unwrap_or_default())
+        })
+    }
+
+    /// A member's `/status`.
+    pub fn status(&self, member: usize) -> anyhow::Result<Status> {
+        Ok(serde_json::from_str(&http_get(self.http_ports[member], "/status")?.1)?)
+    }
+
+    /// The leader, according to `witness`.
+    pub fn leader(&self, witness: usize) -> anyhow::Result<usize> {
+        wait_until("there is a leader", || self.status(witness).ok()?.leader?[1..].parse().ok())
+    }
+
+    /// Connects to a member.
+    pub fn client(&self, member: usize) -> std::io::Result<RedisClient> {
+        RedisClient::connect(self.redis_ports[member])
+    }
+}

@@ -1,0 +1,128 @@
+//! The command line. Scripts rely on these spellings.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use hedgerow::{Engine, Member};
+
+use crate::listen::ListenAddress;
+
+/// A replicated, durable, linearizable database that keeps committing without its leader.
+#[derive(Parser)]
+#[command(name = "hedgerow", version)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a local cluster of real processes until Ctrl-C
+    Dev(Dev),
+    /// Write the settings and keys of a new cluster
+    Init(Init),
+    /// Run one member
+    Serve(Serve),
+    /// Show the cluster at a glance; exit 1 without a quorum
+    Status(Status),
+    /// Simulate clusters under faults; exit 1 on a violation
+    Sim(Sim),
+    /// Measure local clusters, beside Valkey and etcd
+    Bench(Bench),
+}
+
+#[derive(Args)]
+pub(crate) struct Dev {
+    /// Members of a new cluster [default: 3]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=13))]
+    pub(crate) nodes: Option<u8>,
+    /// The consensus engine of a new cluster
+    #[arg(long, default_value_t)]
+    pub(crate) engine: Engine,
+    /// Where the cluster keeps its data between runs
+    #[arg(long, default_value = "hedgerow-dev")]
+    pub(crate) dir: PathBuf,
+    /// The first member's Redis port; the others follow it
+    #[arg(long, default_value_t = 6379, value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) port: u16,
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// A directory that is empty or missing
+    pub(crate) dir: PathBuf,
+    /// A member, and the address at which its peers dial it; give 1 to 13
+    #[arg(long = "member", value_name = "NAME=HOST:PORT", required = true, num_args = 1)]
+    pub(crate) members: Vec<Member>,
+    /// The consensus engine
+    #[arg(long, default_value_t)]
+    pub(crate) engine: Engine,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// The member's directory, as written by `init`
+    #[arg(value_name = "DIR/NAME")]
+    pub(crate) dir: PathBuf,
+    /// Serve Redis clients at HOST:PORT, or on loopback at PORT
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) redis: Option<ListenAddress>,
+    /// Serve /status, /livez and /readyz at HOST:PORT, or on loopback at PORT
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<ListenAddress>,
+    /// Listen for peers here instead of at the address that they dial
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) peer_listen: Option<ListenAddress>,
+    /// Stop when standard input closes, so that a member never outlives its supervisor
+    #[arg(long, hide = true)]
+    pub(crate) supervised: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Status {
+    /// The cluster's directory, with the administrator's key
+    pub(crate) dir: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Sim {
+    /// The consensus engine
+    #[arg(long, default_value_t)]
+    pub(crate) engine: Engine,
+    /// The first seed [default: a random one]
+    #[arg(long)]
+    pub(crate) seed: Option<u64>,
+    /// How many consecutive seeds to run [default: 1 with --seed, otherwise 100]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) runs: Option<u64>,
+    /// Plant a bug, to see the checkers catch it
+    #[arg(long, value_name = "BUG")]
+    pub(crate) plant: Option<hedgerow_sim::Bug>,
+    /// Print every event
+    #[arg(long)]
+    pub(crate) trace: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Bench {
+    /// What to measure [default: all]
+    pub(crate) experiments: Vec<Experiment>,
+    /// How many rounds each median is taken over
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) rounds: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Experiment {
+    /// SET and GET beside three Valkey servers; needs valkey-server and valkey-benchmark
+    Throughput,
+    /// One client's writes beside three etcd members; needs etcd
+    Latency,
+    /// The longest gap between writes when the leader is killed or frozen
+    Failover,
+    /// An idle member's memory, processor time and disk writes
+    Idle,
+}

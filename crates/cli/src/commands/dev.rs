@@ -1,0 +1,132 @@
+//! A local cluster of real processes.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use hedgerow::Member;
+use hedgerow_bench::free_ports;
+use tokio::process::{Child, Command};
+
+use super::say;
+use crate::arguments::Dev;
+use crate::listen::ListenAddress;
+use crate::signal;
+
+const NODES_DEFAULT: u8 = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// A member that does not stop when asked is killed after this long, which loses nothing.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+struct Process {
+    name: String,
+    redis_port: u16,
+    http_port: u16,
+    child: Child,
+}
+
+pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
+    let stop_requested = signal::stop_requested()?;
+    let is_new = std::fs::read_dir(&dev.dir).map_or(true, |mut files| files.next().is_none());
+    let existing = if is_new { Vec::new() } else { hedgerow::members(&dev.dir)? };
+    let count = if is_new { dev.nodes.unwrap_or(NODES_DEFAULT).into() } else { existing.len() };
+    if let Some(nodes) = dev.nodes {
+        let dir = dev.dir.display();
+        let advice = "leave out --nodes, or choose another --dir";
+        ensure!(count == usize::from(nodes), "{dir} holds a cluster of {count} members; {advice}");
+    }
+    let last_port = dev.port.checked_add(count as u16 - 1);
+    let redis_ports = dev.port..=last_port.context("the last member's port would be over 65535")?;
+
+    // Holding the Redis ports keeps them from being chosen for something else.
+    let mut held = Vec::new();
+    for port in redis_ports.clone() {
+        held.push(ListenAddress::loopback(port).bind("Redis clients").await?);
+    }
+    let members = if is_new { create(&dev, count)? } else { existing };
+    let http_ports = free_ports(count)?;
+    drop(held);
+
+    let mut processes = Vec::new();
+    for ((member, redis_port), http_port) in members.iter().zip(redis_ports).zip(http_ports) {
+        processes.push(spawn(&dev.dir, member.name(), redis_port, http_port)?);
+    }
+    let outcome = tokio::select! {
+        biased;
+        () = stop_requested => Ok(()),
+        outcome = supervise(&dev.dir, &mut processes) => outcome,
+    };
+    processes.iter_mut().for_each(|process| drop(process.child.stdin.take()));
+    for Process { child, .. } in &mut processes {
+        if tokio::time::timeout(STOP_TIMEOUT, child.wait()).await.is_err() {
+            child.kill().await?;
+        }
+    }
+    outcome
+}
+
+fn create(dev: &Dev, count: usize) -> anyhow::Result<Vec<Member>> {
+    let member = |(port, number)| Member::new(&format!("n{number}"), &format!("127.0.0.1:{port}"));
+    let members =
+        free_ports(count)?.into_iter().zip(1..).map(member).collect::<Result<Vec<_>, _>>()?;
+    hedgerow::init(&dev.dir, &members, dev.engine)?;
+    Ok(members)
+}
+
+fn spawn(dir: &Path, name: &str, redis_port: u16, http_port: u16) -> anyhow::Result<Process> {
+    let child = Command::new(std::env::current_exe()?)
+        .arg("serve")
+        .arg(dir.join(name))
+        .args([
+            "--redis",
+            &redis_port.to_string(),
+            "--http",
+            &http_port.to_string(),
+            "--supervised",
+        ])
+        .stdin(Stdio::piped())
+        .spawn()
+        .with_context(|| format!("cannot start member {name}"))?;
+    Ok(Process { name: name.to_owned(), redis_port, http_port, child })
+}
+
+/// Returns only when the cluster cannot start, or no member is left.
+async fn supervise(dir: &Path, processes: &mut Vec<Process>) -> anyhow::Result<()> {
+    loop {
+        let answers = hedgerow::survey(dir).await?;
+        for Process { name, child, .. } in processes.iter_mut() {
+            if child.try_wait()?.is_some() {
+                bail!("member {name} could not start");
+            }
+        }
+        if answers.iter().all(|(_, answer)| answer.as_ref().is_ok_and(|status| status.ready)) {
+            break;
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    announce(dir, processes);
+
+    let mut exits = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::child())?;
+    loop {
+        processes.retain_mut(|Process { name, redis_port, http_port, child }| {
+            let Ok(Some(exit)) = child.try_wait() else { return true };
+            let home = dir.join(&name);
+            say!("Member {name} stopped ({exit}). To bring it back:");
+            say!("  hedgerow serve {} --redis {redis_port} --http {http_port}", home.display());
+            false
+        });
+        ensure!(!processes.is_empty(), "every member has stopped");
+        exits.recv().await;
+    }
+}
+
+fn announce(dir: &Path, processes: &[Process]) {
+    say!("Hedgerow is ready, with its data in {}. Any member serves any request:\n", dir.display());
+    for Process { name, redis_port, http_port, child } in processes {
+        let pid = child.id().unwrap_or_default();
+        say!("  {name}  redis-cli -p {redis_port}  http://127.0.0.1:{http_port}/status  pid {pid}");
+    }
+    say!("\nCtrl-C stops the cluster.");
+}

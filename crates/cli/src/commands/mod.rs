@@ -1,0 +1,17 @@
+//! One module for each subcommand.
+
+pub(crate) mod bench;
+pub(crate) mod dev;
+pub(crate) mod init;
+pub(crate) mod serve;
+pub(crate) mod sim;
+pub(crate) mod status;
+
+/// Prints a line, and unlike `println!` does not panic when the reader has gone.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stdout(), $($argument)*);
+    }};
+}
+use say;

@@ -1,0 +1,40 @@
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+
+/// `HOST:PORT`, or only a port, which then is on loopback.
+#[derive(Clone, Debug)]
+pub(crate) struct ListenAddress(String);
+
+impl FromStr for ListenAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
+        let port: u16 =
+            port.parse().map_err(|_| "expected PORT or HOST:PORT, with a port up to 65535")?;
+        Ok(Self(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host })))
+    }
+}
+
+impl fmt::Display for ListenAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl ListenAddress {
+    pub(crate) fn loopback(port: u16) -> Self {
+        Self(format!("127.0.0.1:{port}"))
+    }
+
+    pub(crate) async fn bind(&self, whom: &str) -> anyhow::Result<TcpListener> {
+        let listener = TcpListener::bind(&self.0).await;
+        let listener = listener.with_context(|| format!("cannot listen for {whom} on {self}"))?;
+        // The default backlog of 128 overflows when a pool of clients connects at once.
+        rustix::net::listen(&listener, 4096)?;
+        Ok(listener)
+    }
+}

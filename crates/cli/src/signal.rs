@@ -1,0 +1,13 @@
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Catches Ctrl-C and SIGTERM from now on. The future ends at the first.
+pub(crate) fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

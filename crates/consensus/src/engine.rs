@@ -1,0 +1,157 @@
+use std::fmt::Debug;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Alarm, Cut, Incarnation, MemberId, MemberSet};
+
+/// Numbers decisions, from 1, in the order in which they are applied.
+pub type Position = u64;
+
+/// How far an engine has been touched, on a scale of the engine's own: a slot, or a block's rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark(pub u128);
+
+/// Names a write to the member's log. The default names one that is always synced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WriteId(pub u64);
+
+/// What was agreed at one position.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// The batches to run.
+    pub cut: Cut,
+    /// What the engine agreed on besides, such as a claim to lead. The replica stores and passes
+    /// it on unread, and a snapshot keeps the latest one that is not empty.
+    pub note: Vec<u8>,
+}
+
+/// What the replica knows that an engine needs when it is polled.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    /// The cut to propose: every lane that has something beyond `ordered`.
+    pub pending: &'a Cut,
+    /// The furthest that any decision reaches.
+    pub ordered: &'a Cut,
+    /// The measured time to have a quorum sync something and say so.
+    pub round_time: Duration,
+    /// The members that seem dead or cut off. A hint for timing, never for safety.
+    pub absent: MemberSet,
+}
+
+/// What an engine asks of its replica.
+#[derive(Debug)]
+pub enum Effect<E: Engine + ?Sized> {
+    /// Log the record and sync it soon.
+    Persist(E::Record),
+    /// Send the message once `after` is synced. The sender may be among the receivers.
+    Send {
+        /// The receivers.
+        to: MemberSet,
+        /// The write that the message vouches for.
+        after: WriteId,
+        /// The message.
+        message: E::Message,
+    },
+    /// A position is decided. Positions may be decided in any order.
+    Decide(Position, Decision),
+    /// Tell members of a decided position: with the decision, or with a snapshot that covers it.
+    Share(Position, MemberSet),
+}
+
+/// Collects the effects of one call into an engine.
+pub struct Outbox<E: Engine + ?Sized> {
+    write: WriteId,
+    effects: Vec<Effect<E>>,
+}
+
+impl<E: Engine + ?Sized> Outbox<E> {
+    /// An empty outbox, whose records will be part of `write`.
+    pub fn new(write: WriteId) -> Self {
+        Self { write, effects: Vec::new() }
+    }
+
+    /// The write that this outbox's records will be part of.
+    pub fn write(&self) -> WriteId {
+        self.write
+    }
+
+    /// Logs `record`, and names the write for [`Outbox::send_after`].
+    pub fn persist(&mut self, record: E::Record) -> WriteId {
+        self.effects.push(Effect::Persist(record));
+        self.write
+    }
+
+    /// Sends a message that promises nothing.
+    pub fn send(&mut self, to: impl Into<MemberSet>, message: E::Message) {
+        self.send_after(WriteId::default(), to, message);
+    }
+
+    /// Sends a message once the write that it vouches for is synced.
+    pub fn send_after(&mut self, after: WriteId, to: impl Into<MemberSet>, message: E::Message) {
+        self.effects.push(Effect::Send { to: to.into(), after, message });
+    }
+
+    /// See [`Effect::Decide`].
+    pub fn decide(&mut self, position: Position, decision: Decision) {
+        self.effects.push(Effect::Decide(position, decision));
+    }
+
+    /// See [`Effect::Share`].
+    pub fn share(&mut self, position: Position, to: impl Into<MemberSet>) {
+        self.effects.push(Effect::Share(position, to.into()));
+    }
+
+    /// The effects, in the order in which they must be carried out.
+    pub fn into_effects(self) -> Vec<Effect<E>> {
+        self.effects
+    }
+}
+
+/// A consensus protocol, and nothing else.
+///
+/// The replica owns batching, the log, catch-up, snapshots and the read barrier's messages. At
+/// boot it calls [`skip_to`](Engine::skip_to), replays its log through
+/// [`recover`](Engine::recover) and [`learn`](Engine::learn), then calls [`start`](Engine::start).
+pub trait Engine {
+    /// What members' engines say to each other. It may be lost, repeated or reordered.
+    type Message: Clone + Debug + Serialize + DeserializeOwned;
+    /// What the engine must remember across a restart.
+    type Record: Debug + Serialize + DeserializeOwned;
+
+    /// The cuts that `message` names. It is delivered only once their eager batches are held.
+    fn cuts(message: &Self::Message) -> impl Iterator<Item = &Cut>;
+
+    /// Takes back a record from the log, in the order of writing.
+    fn recover(&mut self, record: Self::Record);
+
+    /// Records that replace all earlier ones, so that the log can be trimmed.
+    fn live_records(&self) -> Vec<Self::Record>;
+
+    /// Ends recovery. No earlier boot of this member had this `incarnation`.
+    fn start(&mut self, incarnation: Incarnation);
+
+    /// Handles a message, which may be this member's own.
+    fn handle(&mut self, from: MemberId, message: Self::Message, out: &mut Outbox<Self>);
+
+    /// Proposes and acts on timers. Called after each run of inputs, and when `alarm` rings.
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>);
+
+    /// Takes a decision that came from a peer or from the log.
+    fn learn(&mut self, position: Position, decision: &Decision);
+
+    /// Takes a snapshot that covers `position`, whose latest [note](Decision::note) is `note`.
+    fn skip_to(&mut self, position: Position, note: &[u8]);
+
+    /// This member's answer to a read barrier. The greatest answer of any quorum covers every
+    /// decision made so far, even one that only its proposer knows of.
+    fn touched(&self) -> Mark;
+
+    /// The position that clears a barrier at `mark`, once it is known. From this call on, the
+    /// engine drives whatever stands in the way, since its proposer may have died.
+    fn resolve(&mut self, mark: Mark) -> Option<Position>;
+
+    /// The member that is preferred as proposer, if any is.
+    fn leader(&self) -> Option<MemberId>;
+}

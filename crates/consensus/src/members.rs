@@ -1,0 +1,144 @@
+use serde::{Deserialize, Serialize};
+
+/// The size of the largest cluster.
+pub const MEMBERS_MAX: usize = 13;
+
+/// A member's place in the cluster's list of members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub u8);
+
+impl MemberId {
+    /// For indexing a per-member list.
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+/// A set of members. Counting through it counts distinct senders, however often each spoke.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MemberSet(u16);
+
+impl MemberSet {
+    /// Adds `member`, and returns whether it was new.
+    pub fn insert(&mut self, member: MemberId) -> bool {
+        let new = !self.contains(member);
+        self.0 |= 1 << member.0;
+        new
+    }
+
+    /// Whether `member` is in the set.
+    pub fn contains(self, member: MemberId) -> bool {
+        self.0 >> member.0 & 1 == 1
+    }
+
+    /// The members that are not in `other`.
+    pub fn without(self, other: impl Into<Self>) -> Self {
+        Self(self.0 & !other.into().0)
+    }
+
+    /// The number of members.
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The members, in order.
+    pub fn iter(self) -> impl Iterator<Item = MemberId> {
+        (0..(u16::BITS - self.0.leading_zeros()) as u8)
+            .map(MemberId)
+            .filter(move |&member| self.contains(member))
+    }
+}
+
+impl From<MemberId> for MemberSet {
+    fn from(member: MemberId) -> Self {
+        Self(1 << member.0)
+    }
+}
+
+impl FromIterator<MemberId> for MemberSet {
+    fn from_iter<I: IntoIterator<Item = MemberId>>(members: I) -> Self {
+        Self(members.into_iter().fold(0, |bits, member| bits | 1 << member.0))
+    }
+}
+
+/// One member's place in a cluster of known size.
+#[derive(Clone, Copy, Debug)]
+pub struct Seat {
+    me: MemberId,
+    size: u8,
+}
+
+impl Seat {
+    /// The seat of member number `me` among `size`.
+    pub fn new(me: usize, size: usize) -> Self {
+        assert!(me < size && size <= MEMBERS_MAX, "no seat {me} in a cluster of {size}");
+        Self { me: MemberId(me as u8), size: size as u8 }
+    }
+
+    /// This member.
+    pub fn me(self) -> MemberId {
+        self.me
+    }
+
+    /// The number of members.
+    pub fn size(self) -> usize {
+        usize::from(self.size)
+    }
+
+    /// A strict majority, so that two quorums meet in a cluster of even size too.
+    pub fn quorum(self) -> usize {
+        self.size() / 2 + 1
+    }
+
+    /// Whether `member` belongs to this cluster.
+    pub fn knows(self, member: MemberId) -> bool {
+        member.0 < self.size
+    }
+
+    /// Every member.
+    pub fn all(self) -> MemberSet {
+        MemberSet((1 << self.size) - 1)
+    }
+
+    /// Every member but this one.
+    pub fn others(self) -> MemberSet {
+        self.all().without(self.me)
+    }
+
+    /// Every member, from `first` on and wrapping around.
+    pub fn ring_from(self, first: MemberId) -> impl Iterator<Item = MemberId> {
+        (0..self.size).map(move |offset| MemberId((first.0 + offset) % self.size))
+    }
+
+    /// The greatest value that a quorum of `values`, one per member, reach or exceed.
+    pub fn quorum_high<T: Ord>(self, values: impl IntoIterator<Item = T>) -> Option<T> {
+        let mut values: smallvec::SmallVec<[T; MEMBERS_MAX]> = values.into_iter().collect();
+        values.sort_unstable();
+        values.into_iter().rev().nth(self.quorum() - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_two_quorums_meet_and_none_is_larger_than_that_needs() {
+        for size in 1..=MEMBERS_MAX {
+            let quorum = Seat::new(0, size).quorum();
+            assert!(2 * quorum > size && 2 * (quorum - 1) <= size, "size {size}");
+        }
+    }
+
+    #[test]
+    fn the_quorum_high_value_ignores_a_minority() {
+        assert_eq!(Seat::new(0, 5).quorum_high([1, 99, 5, 98, 2]), Some(5));
+        assert_eq!(Seat::new(0, 4).quorum_high([1, 99, 5, 98]), Some(5));
+        assert_eq!(Seat::new(0, 5).quorum_high([1, 99]), None);
+    }
+}

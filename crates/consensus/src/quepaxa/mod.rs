@@ -1,0 +1,376 @@
+//! QuePaxa, from "QuePaxa: Escaping the Tyranny of Timeouts in Consensus".
+//!
+//! Each slot is one run of a randomised, asynchronous protocol in which proposers help each other
+//! rather than compete. A leader only has an advantage in a slot's first step, which decides in
+//! one round trip; anyone else may propose at any time, and does after a [hedging delay](hedge).
+//!
+//! **Faults.** A minority may be down at a time, and all may crash and recover. Messages may be
+//! lost, repeated and delayed. Liveness assumes that the network cannot read priorities.
+//!
+//! **Invariants.**
+//! - A recorder syncs its register before any reply or vote that shows it.
+//! - At most one value carries the top priority in a slot ([`succession`]).
+//! - A decided slot is answered with its decision, never from a blank register.
+//!
+//! **Departures from the paper**, which assumes that members never restart:
+//! - Replies echo the request's step and the proposer's incarnation.
+//! - Leaders are appointed by claims inside decided values, not by epochs of fixed length, which
+//!   would keep a dead leader until its epoch ends.
+//! - Fast-path votes go to every member, and a vote also relays the proposal. So any member
+//!   decides in one round trip and nobody announces the decision, for n² small messages a slot.
+
+mod fast_path;
+mod hedge;
+mod message;
+mod proposal;
+mod proposer;
+mod recorder;
+mod succession;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use self::fast_path::Tally;
+use self::hedge::{Hedge, Stall, Standing};
+use self::message::{Body, Message, Record, Request, Slot, Value, claim_in};
+use self::proposal::{FIRST_STEP, Priority, Proposal, Step};
+use self::proposer::{Progress, Proposer};
+use self::recorder::{Register, Summary};
+use self::succession::Succession;
+use crate::{
+    Alarm, Cut, Decision, Engine, Incarnation, Instant, LaneId, Mark, MemberId, Outbox, Pace,
+    Position, Seat, View, WriteId,
+};
+
+/// Slots further than this beyond the decided prefix are ignored until the member has caught up.
+const HORIZON: Slot = 4096;
+
+/// Links lose messages only when they break, so resending need not be quick.
+const RESEND_MIN: Duration = Duration::from_millis(40);
+
+/// The QuePaxa engine of one member.
+#[derive(Debug)]
+pub struct QuePaxa {
+    seat: Seat,
+    /// `None` during recovery.
+    me: Option<LaneId>,
+    random: ChaCha8Rng,
+    open: BTreeMap<Slot, OpenSlot>,
+    succession: Succession,
+    /// The highest slot recorded or decided here.
+    touched: Slot,
+    /// The highest slot that a read waits for.
+    demanded: Slot,
+    hedge: Hedge,
+    pace: Pace,
+}
+
+/// A slot that is not known to be decided.
+#[derive(Debug, Default)]
+struct OpenSlot {
+    register: Register<Value>,
+    /// The write that holds `register`.
+    written: WriteId,
+    votes: Tally<Value>,
+    /// Once set, it stays until the slot is decided: a leader proposes one value per slot.
+    drive: Option<Drive>,
+}
+
+#[derive(Debug)]
+struct Drive {
+    proposer: Proposer<Value>,
+    offered: Value,
+    /// When to repeat the current step's requests; set by the first poll after they were sent.
+    resend_at: Option<Instant>,
+}
+
+impl QuePaxa {
+    /// How many slots a leader may have in flight: enough to start one in every sixteenth of a
+    /// round trip, twice over.
+    pub const WINDOW: u64 = 32;
+
+    /// A blank engine. All members must use the same `window`, for the life of the cluster;
+    /// `seed` must be secret and new.
+    pub fn new(seat: Seat, window: u64, seed: [u8; 32]) -> Self {
+        assert!((1..=HORIZON / 4).contains(&window));
+        Self {
+            seat,
+            me: None,
+            random: ChaCha8Rng::from_seed(seed),
+            open: BTreeMap::new(),
+            succession: Succession::new(window),
+            touched: 0,
+            demanded: 0,
+            hedge: Hedge::default(),
+            pace: Pace::new(2),
+        }
+    }
+
+    fn me(&self) -> LaneId {
+        self.me.expect("the engine has started")
+    }
+
+    fn on_record(
+        &mut self,
+        from: MemberId,
+        slot: Slot,
+        request: Request,
+        proposal: Proposal<Value>,
+        out: &mut Outbox<Self>,
+    ) {
+        let from_leader = request.step == FIRST_STEP && proposal.priority == Priority::TOP;
+        self.touched = self.touched.max(slot);
+        let open = self.open.entry(slot).or_default();
+        let was_blank = open.register.is_blank();
+        if open.register.record(request.step, proposal) {
+            open.written = out.persist(Record { slot, register: open.register.clone() });
+        }
+        let summary = open.register.summary();
+        let (to, body) = match fast_path::vote_in(&summary) {
+            Some(_) if from_leader => {
+                let to = if was_blank { self.seat.all() } else { from.into() };
+                (to, Body::Vote(summary.first.value))
+            }
+            _ => (from.into(), Body::Recorded { request, summary }),
+        };
+        // Even a request that changed nothing waits: the state that it shows may be unsynced.
+        out.send_after(open.written, to, Message { slot, body });
+    }
+
+    fn on_vote(&mut self, from: MemberId, slot: Slot, value: Value, out: &mut Outbox<Self>) {
+        let open = self.open.entry(slot).or_default();
+        if open.votes.count(from, &value, self.seat.quorum()) {
+            return self.decide(slot, value, out);
+        }
+        let summary = fast_path::summary_of_vote(value);
+        if open.register.is_blank() {
+            // The leader's own request may never come, if only our link to it is cut.
+            let request = Request { incarnation: 0, step: FIRST_STEP };
+            self.on_record(from, slot, request, summary.first, out);
+        } else if open.drive.as_ref().is_some_and(|drive| drive.proposer.is_on_fast_path()) {
+            self.on_reply(from, slot, FIRST_STEP, summary, out);
+        }
+    }
+
+    fn on_reply(
+        &mut self,
+        from: MemberId,
+        slot: Slot,
+        asked: Step,
+        summary: Summary<Value>,
+        out: &mut Outbox<Self>,
+    ) {
+        let Some(drive) = self.open.get_mut(&slot).and_then(|open| open.drive.as_mut()) else {
+            return;
+        };
+        match drive.proposer.on_reply(from, asked, summary, self.seat.quorum()) {
+            Progress::Waiting => {}
+            Progress::Advanced => self.send_requests(slot, out),
+            Progress::Decided(value) => {
+                self.decide(slot, value, out);
+                out.share(slot, self.seat.others());
+            }
+        }
+    }
+
+    /// Asks every recorder that has not answered the current step, this member's own included.
+    fn send_requests(&mut self, slot: Slot, out: &mut Outbox<Self>) {
+        let me = self.me();
+        let drive = self.open.get_mut(&slot).and_then(|open| open.drive.as_mut());
+        let Drive { proposer, resend_at, .. } = drive.expect("the slot is being driven");
+        *resend_at = None;
+        let request = Request { incarnation: me.incarnation, step: proposer.step() };
+        let mut draw = || proposer.request(self.random.next_u64());
+        let message = |proposal| Message { slot, body: Body::Record { request, proposal } };
+        let silent = self.seat.others().without(proposer.replied());
+        if proposer.draws_priorities() {
+            silent.iter().for_each(|member| out.send(member, message(draw())));
+        } else {
+            out.send(silent, message(draw()));
+        }
+        if !proposer.replied().contains(me.member) {
+            let proposal = draw();
+            self.on_record(me.member, slot, request, proposal, out);
+        }
+    }
+
+    /// Starts to propose in `slot`, unless it is decided or this member proposes there already.
+    fn drive(&mut self, slot: Slot, value: Value, out: &mut Outbox<Self>) {
+        if self.succession.is_decided(slot) {
+            return;
+        }
+        let leads = self.succession.leader_of(slot) == Some(self.me());
+        let open = self.open.entry(slot).or_default();
+        if open.drive.is_none() {
+            let proposer = Proposer::new(value.clone(), leads);
+            open.drive = Some(Drive { proposer, offered: value, resend_at: None });
+            self.send_requests(slot, out);
+        }
+    }
+
+    /// Drives, with no-ops and all at once, the slots that a claim in `claimed_at` leaves to the
+    /// old leader.
+    fn fill_window(&mut self, claimed_at: Slot, out: &mut Outbox<Self>) {
+        let first = claimed_at.max(self.succession.prefix()) + 1;
+        for slot in first..claimed_at + self.succession.window() {
+            self.drive(slot, Value::default(), out);
+        }
+    }
+
+    fn offers(&self) -> impl Iterator<Item = &Value> {
+        self.open.values().filter_map(|open| Some(&open.drive.as_ref()?.offered))
+    }
+
+    fn needs_proposing(&self, cut: &Cut) -> bool {
+        !cut.is_empty() && !self.offers().any(|offered| offered.cut.covers(cut))
+    }
+
+    fn lead(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+        let slot = self.touched + 1;
+        if self.needs_proposing(view.pending)
+            && slot <= self.succession.prefix() + self.succession.window()
+            && self.pace.admit(self.open.len(), view.round_time, alarm)
+        {
+            self.drive(slot, Value { cut: view.pending.clone(), claim: None }, out);
+        }
+    }
+
+    /// Drives every hole, and offers the pending cut in the first free slot.
+    fn step_in(&mut self, stall: Stall, frontier: Slot, view: View<'_>, out: &mut Outbox<Self>) {
+        let claiming = self.offers().any(|offered| offered.claim.is_some());
+        let claim = (stall.claim_lead && !claiming).then(|| self.me());
+        let needs_free_slot = claim.is_some() || self.needs_proposing(view.pending);
+        let prefix = self.succession.prefix();
+        let limit = prefix + 2 * self.succession.window();
+        for hole in prefix + 1..=frontier.min(limit) {
+            self.drive(hole, Value { cut: view.pending.clone(), claim: None }, out);
+        }
+        if needs_free_slot && frontier < limit {
+            self.drive(frontier + 1, Value { cut: view.pending.clone(), claim }, out);
+            if claim.is_some() {
+                self.fill_window(frontier + 1, out);
+            }
+        }
+    }
+
+    fn resend(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+        let interval = RESEND_MIN.max(2 * hedge::base_delay(view));
+        let mut overdue = Vec::new();
+        for (&slot, open) in &mut self.open {
+            if let Some(drive) = &mut open.drive {
+                let resend_at = *drive.resend_at.get_or_insert(alarm.now() + interval);
+                overdue.extend(alarm.is_due(resend_at).then_some(slot));
+            }
+        }
+        for slot in overdue {
+            self.send_requests(slot, out);
+            alarm.after(interval);
+        }
+    }
+
+    fn decide(&mut self, slot: Slot, value: Value, out: &mut Outbox<Self>) {
+        let decision = value.into();
+        self.learn(slot, &decision);
+        out.decide(slot, decision);
+    }
+
+    fn change_succession(&mut self, slot: Slot, change: impl FnOnce(&mut Succession)) {
+        let heir = self.succession.heir();
+        change(&mut self.succession);
+        self.touched = self.touched.max(slot);
+        if self.succession.heir() != heir {
+            self.hedge = Hedge::default();
+        }
+    }
+}
+
+impl Engine for QuePaxa {
+    type Message = Message;
+    type Record = Record;
+
+    fn cuts(message: &Message) -> impl Iterator<Item = &Cut> {
+        message.cuts()
+    }
+
+    fn recover(&mut self, Record { slot, register }: Record) {
+        if !self.succession.is_decided(slot) {
+            self.touched = self.touched.max(slot);
+            self.open.entry(slot).or_default().register = register;
+        }
+    }
+
+    fn live_records(&self) -> Vec<Record> {
+        let recorded = self.open.iter().filter(|(_, open)| !open.register.is_blank());
+        recorded.map(|(&slot, open)| Record { slot, register: open.register.clone() }).collect()
+    }
+
+    fn start(&mut self, incarnation: Incarnation) {
+        self.me = Some(LaneId { member: self.seat.me(), incarnation });
+    }
+
+    fn handle(&mut self, from: MemberId, Message { slot, body }: Message, out: &mut Outbox<Self>) {
+        if self.leader() == Some(from) {
+            self.hedge.leader_spoke();
+        }
+        let decided = self.succession.is_decided(slot);
+        match body {
+            Body::Record { .. } if decided => out.share(slot, from),
+            _ if decided || slot > self.succession.prefix() + HORIZON => {}
+            Body::Record { request, proposal } if request.step >= FIRST_STEP => {
+                self.on_record(from, slot, request, proposal, out);
+            }
+            Body::Recorded { request, summary } if request.incarnation == self.me().incarnation => {
+                self.on_reply(from, slot, request.step, summary, out);
+            }
+            Body::Vote(value) => self.on_vote(from, slot, value, out),
+            Body::Record { .. } | Body::Recorded { .. } => {}
+        }
+    }
+
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+        let own_claim = self.succession.heir().filter(|&(_, heir)| heir == self.me());
+        if let Some((claimed_at, _)) = own_claim {
+            self.fill_window(claimed_at, out);
+            self.lead(view, alarm, out);
+        }
+        let standing = Standing {
+            prefix: self.succession.prefix(),
+            frontier: self.touched.max(self.demanded),
+            leader: self.leader(),
+            leading: own_claim.is_some(),
+        };
+        if let Some(stall) = self.hedge.poll(self.seat, standing, view, alarm) {
+            self.step_in(stall, standing.frontier, view, out);
+        }
+        self.resend(view, alarm, out);
+    }
+
+    fn learn(&mut self, slot: Position, decision: &Decision) {
+        self.open.remove(&slot);
+        self.change_succession(slot, |known| known.decide(slot, claim_in(&decision.note)));
+    }
+
+    fn skip_to(&mut self, slot: Position, note: &[u8]) {
+        self.open.retain(|&later, _| later > slot);
+        self.change_succession(slot, |known| known.skip_to(slot, claim_in(note)));
+    }
+
+    fn touched(&self) -> Mark {
+        Mark(self.touched.into())
+    }
+
+    fn resolve(&mut self, mark: Mark) -> Option<Position> {
+        let slot = Slot::try_from(mark.0).ok()?;
+        self.demanded = self.demanded.max(slot);
+        Some(slot)
+    }
+
+    fn leader(&self) -> Option<MemberId> {
+        self.succession.heir().map(|(_, heir)| heir.member).filter(|&heir| self.seat.knows(heir))
+    }
+}

@@ -1,0 +1,52 @@
+use std::io;
+
+/// Why storage failed. Every variant names the file.
+#[derive(Debug, thiserror::Error)]
+pub enum DiskError {
+    /// The operating system refused.
+    #[error("cannot {action} {path}: {cause}")]
+    Io {
+        /// The verb that failed.
+        action: &'static str,
+        /// The file or directory.
+        path: String,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// Data that had been synced is wrong or gone.
+    #[error("{path} is damaged: {reason}")]
+    Damaged {
+        /// The file or directory.
+        path: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The file is whole, but in a format that this release does not know.
+    #[error("{path} has format version {found}, and this release reads version {supported}")]
+    UnknownVersion {
+        /// The file.
+        path: String,
+        /// The version in the file.
+        found: u32,
+        /// The version that this release writes.
+        supported: u32,
+    },
+    /// Another process has the directory open.
+    #[error("{path} is locked by another running process")]
+    Locked {
+        /// The directory.
+        path: String,
+    },
+}
+
+impl DiskError {
+    /// Reports damage to `path`.
+    pub fn damaged(path: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::Damaged { path: path.into(), reason: reason.into() }
+    }
+
+    /// Reports that `action` failed on `path`.
+    pub fn io(action: &'static str, path: impl Into<String>, cause: io::Error) -> Self {
+        Self::Io { action, path: path.into(), cause }
+    }
+}

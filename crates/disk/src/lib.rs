@@ -1,0 +1,23 @@
+//! The file-system seam and the checksummed log.
+//!
+//! All of Hedgerow's storage goes through [`Directory`] and [`File`], so the server
+//! ([`OsDirectory`]) and the simulator ([`MemoryDirectory`]) run the same formats and recovery.
+//!
+//! # What is assumed of a disk
+//!
+//! - What [`File::sync`] and [`Directory::sync`] returned for survives a power loss.
+//! - An unsynced write may be lost, torn or reordered, but harms no byte outside its own blocks.
+//! - A rename is atomic.
+//! - Synced bytes may rot. That is detected, not prevented.
+
+mod error;
+mod log;
+mod memory;
+mod os;
+mod seam;
+
+pub use error::DiskError;
+pub use log::{Log, LogOptions};
+pub use memory::MemoryDirectory;
+pub use os::OsDirectory;
+pub use seam::{BLOCK_BYTES, Caching, Checksum, Directory, File, Format};

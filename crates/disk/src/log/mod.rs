@@ -1,0 +1,210 @@
+//! An append-only log of numbered frames, each synced before the next is written.
+//!
+//! Two invariants let recovery tell a torn write from damage:
+//!
+//! 1. Only the newest frame is ever unsynced. A bad frame with any later frame behind it had been
+//!    synced, and is damage; a bad frame with none is a torn tail, and is overwritten.
+//! 2. The segment being written always has a successor, written ahead or recycled. A log whose
+//!    last file holds frames has lost files.
+
+mod segment;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use self::segment::{FIRST_FRAME_OFFSET, Segment, frame_span};
+use crate::{BLOCK_BYTES, Directory, DiskError};
+
+/// Trimmed segments beyond this many are deleted instead of being kept for reuse.
+const SPARE_SEGMENTS_MAX: usize = 32;
+
+/// How new segments are made.
+#[derive(Clone, Copy, Debug)]
+pub struct LogOptions {
+    /// The size of a segment: a multiple of [`BLOCK_BYTES`], and at least two blocks.
+    pub segment_bytes: usize,
+    /// A random number that whoever chooses payloads cannot guess.
+    pub salt: u32,
+}
+
+/// The log in one directory. Frames are numbered from 1. After any error it must be dropped.
+pub struct Log {
+    directory: Arc<dyn Directory>,
+    options: LogOptions,
+    active: Segment,
+    offset: usize,
+    next_sequence: u64,
+    /// The segments before the active one, oldest first, each with the first sequence after it.
+    full: VecDeque<(u64, u64)>,
+    last_index: u64,
+    keep_from: u64,
+}
+
+impl Log {
+    /// Opens the log, or creates it, and hands `replay` each frame numbered `from` or higher.
+    ///
+    /// Fails if any of those frames is damaged or missing.
+    pub fn open(
+        directory: Arc<dyn Directory>,
+        options: LogOptions,
+        from: u64,
+        mut replay: impl FnMut(u64, &[u8]) -> Result<(), DiskError>,
+    ) -> Result<Self, DiskError> {
+        let size = options.segment_bytes;
+        assert!(size.is_multiple_of(BLOCK_BYTES) && size > FIRST_FRAME_OFFSET);
+        // A process that died may have left renames that are visible but not durable.
+        directory.sync()?;
+        let mut indexes: Vec<u64> =
+            directory.list()?.iter().filter_map(|name| segment::index_of(name)).collect();
+        if indexes.is_empty() {
+            Segment::create(&*directory, 1, size, options.salt)?;
+            indexes.push(1);
+        }
+
+        let (mut start, mut next_sequence) = (0, 1);
+        for (position, &index) in indexes.iter().enumerate() {
+            let first = Segment::open(&*directory, index)?.first_sequence()?;
+            if let Some(first) = first.filter(|&first| first <= from) {
+                (start, next_sequence) = (position, first);
+            }
+        }
+        let mut log = Self {
+            active: Segment::open(&*directory, indexes[start])?,
+            offset: FIRST_FRAME_OFFSET,
+            full: indexes[..start].iter().map(|&index| (index, next_sequence)).collect(),
+            last_index: indexes[indexes.len() - 1],
+            keep_from: 1,
+            next_sequence,
+            directory,
+            options,
+        };
+        let mut accept = |sequence, payload: &[u8]| match sequence >= from {
+            true => replay(sequence, payload),
+            false => Ok(()),
+        };
+        let (mut bytes, mut torn) = (Vec::new(), None);
+        for &index in &indexes[start..] {
+            let offset = log.scan(index, &mut bytes, &mut accept)?;
+            torn = offset.map(|offset| (index, offset)).or(torn);
+        }
+
+        let written = log.next_sequence > 1;
+        if written && !indexes.contains(&(log.active.index + 1)) {
+            return Err(log.damage(log.active.index + 1, "the file is missing".into()));
+        }
+        // Whoever asks for a frame has seen it synced.
+        if from > 1 && log.next_sequence <= from {
+            return Err(log.damage(log.active.index, format!("frame {from} is missing")));
+        }
+        // Left in place, a torn frame could later pass for the start of its segment.
+        if let Some((index, offset)) = torn {
+            Segment::open(&*log.directory, index)?.erase_frame(offset)?;
+        }
+        log.ensure_segment(log.active.index + 1)?;
+        Ok(log)
+    }
+
+    /// Accepts the frames of one segment, and returns the offset of a torn one. Looks at every
+    /// block, since a frame that follows a bad one is the proof of damage.
+    fn scan(
+        &mut self,
+        index: u64,
+        bytes: &mut Vec<u8>,
+        mut accept: impl FnMut(u64, &[u8]) -> Result<(), DiskError>,
+    ) -> Result<Option<usize>, DiskError> {
+        let mut segment = Segment::open(&*self.directory, index)?;
+        segment.sync_and_read(bytes)?;
+        let first_sequence = self.next_sequence;
+        let (mut offset, mut end, mut torn) = (FIRST_FRAME_OFFSET, None, None);
+        while offset < bytes.len() {
+            let expected = self.next_sequence;
+            let frame = segment.parse_frame(offset, &bytes[offset..]);
+            match frame.map(|frame| (frame.sequence, frame.payload)) {
+                Some((sequence, _)) if sequence > expected => {
+                    let reason = format!(
+                        "frame {expected} had been synced but is unreadable \
+                         (frame {sequence} follows it at byte {offset})"
+                    );
+                    return Err(self.damage(index, reason));
+                }
+                Some((sequence, Some(payload))) if sequence == expected => {
+                    accept(sequence, payload)?;
+                    self.next_sequence += 1;
+                    offset += frame_span(payload.len());
+                    end = Some(offset);
+                }
+                other => {
+                    torn = other.map(|_| offset).or(torn);
+                    offset += BLOCK_BYTES;
+                }
+            }
+        }
+        if let Some(end) = end {
+            if index != self.active.index {
+                self.full.push_back((self.active.index, first_sequence));
+            }
+            (self.active, self.offset) = (segment, end);
+        }
+        Ok(torn)
+    }
+
+    /// The number that the next frame gets.
+    pub fn next_sequence(&self) -> u64 {
+        self.next_sequence
+    }
+
+    /// The disk space that a frame takes with `payload_len` bytes in it.
+    pub fn frame_bytes(payload_len: usize) -> u64 {
+        frame_span(payload_len) as u64
+    }
+
+    /// Writes one frame and syncs it. Returns its number.
+    pub fn append(&mut self, payload: &[u8]) -> Result<u64, DiskError> {
+        let span = frame_span(payload.len());
+        // A frame larger than a segment gets one to itself, and the file grows.
+        if self.offset + span > self.active.capacity && self.offset > FIRST_FRAME_OFFSET {
+            let index = self.active.index;
+            self.ensure_segment(index + 2)?;
+            self.active = Segment::open(&*self.directory, index + 1)?;
+            self.offset = FIRST_FRAME_OFFSET;
+            self.full.push_back((index, self.next_sequence));
+        }
+        let sequence = self.next_sequence;
+        self.active.write_frame(self.offset, sequence, payload)?;
+        self.offset += span;
+        self.next_sequence += 1;
+        Ok(sequence)
+    }
+
+    /// Gives up the frames numbered below `sequence`; their segments will be reused.
+    pub fn trim(&mut self, sequence: u64) -> Result<(), DiskError> {
+        self.keep_from = self.keep_from.max(sequence);
+        let spare = self.full.partition_point(|&(_, end)| end <= self.keep_from);
+        for (index, _) in self.full.drain(..spare.saturating_sub(SPARE_SEGMENTS_MAX)) {
+            self.directory.remove(&segment::name(index))?;
+        }
+        Ok(())
+    }
+
+    fn ensure_segment(&mut self, index: u64) -> Result<(), DiskError> {
+        if index <= self.last_index {
+            return Ok(());
+        }
+        self.last_index = index;
+        let keep_from = self.keep_from;
+        match self.full.pop_front_if(|&mut (_, end)| end <= keep_from) {
+            Some((spare, _)) => {
+                self.directory.rename(&segment::name(spare), &segment::name(index))?;
+                self.directory.sync()
+            }
+            None => {
+                let LogOptions { segment_bytes, salt } = self.options;
+                Segment::create(&*self.directory, index, segment_bytes, salt)
+            }
+        }
+    }
+
+    fn damage(&self, index: u64, reason: String) -> DiskError {
+        DiskError::damaged(self.directory.path(&segment::name(index)), reason)
+    }
+}

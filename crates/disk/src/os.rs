@@ -1,0 +1,159 @@
+//! The seam over the operating system's files.
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::{BLOCK_BYTES, Caching, Directory, DiskError, File};
+
+/// Direct I/O moves through an aligned buffer of at most this size.
+const STAGING_BYTES_MAX: usize = 1 << 20;
+
+/// A real directory, locked against other processes for as long as this value lives.
+#[derive(Debug)]
+pub struct OsDirectory {
+    root: PathBuf,
+    handle: fs::File,
+}
+
+impl OsDirectory {
+    /// Opens and locks `root`, which is created if it is missing. Its parent must exist.
+    pub fn lock(root: &Path) -> Result<Self, DiskError> {
+        let path = || root.display().to_string();
+        match fs::DirBuilder::new().mode(0o700).create(root) {
+            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(DiskError::io("create", path(), cause));
+            }
+            _ => {}
+        }
+        let handle = fs::File::open(root).map_err(|cause| DiskError::io("open", path(), cause))?;
+        handle.try_lock().map_err(|refusal| match refusal {
+            TryLockError::WouldBlock => DiskError::Locked { path: path() },
+            TryLockError::Error(cause) => DiskError::io("lock", path(), cause),
+        })?;
+        // The directory's own name must be as durable as what goes into it.
+        fs::File::open(root.join(".."))
+            .and_then(|parent| parent.sync_all())
+            .map_err(|cause| DiskError::io("sync the parent of", path(), cause))?;
+        Ok(Self { root: root.to_owned(), handle })
+    }
+
+    fn open_with(
+        &self,
+        name: &str,
+        caching: Caching,
+        options: &mut OpenOptions,
+    ) -> Result<Box<dyn File>, DiskError> {
+        let path = self.path(name);
+        match options.read(true).write(true).mode(0o600).open(self.root.join(name)) {
+            Ok(file) => {
+                let direct = caching == Caching::Direct && bypass_cache(&file);
+                Ok(Box::new(OsFile { file, path, staging: direct.then(Vec::new) }))
+            }
+            Err(cause) => Err(DiskError::io("open", path, cause)),
+        }
+    }
+}
+
+/// Returns whether the file system agreed.
+#[cfg(target_os = "linux")]
+fn bypass_cache(file: &fs::File) -> bool {
+    rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::DIRECT).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn bypass_cache(_: &fs::File) -> bool {
+    false
+}
+
+impl Directory for OsDirectory {
+    fn list(&self) -> Result<Vec<String>, DiskError> {
+        let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        let mut names: Vec<String> = fs::read_dir(&self.root)
+            .and_then(|entries| entries.map(|entry| entry.map(name)).collect())
+            .map_err(|cause| DiskError::io("list", self.path(""), cause))?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn create(&self, name: &str, caching: Caching) -> Result<Box<dyn File>, DiskError> {
+        self.open_with(name, caching, OpenOptions::new().create(true).truncate(true))
+    }
+
+    fn open(&self, name: &str, caching: Caching) -> Result<Box<dyn File>, DiskError> {
+        self.open_with(name, caching, &mut OpenOptions::new())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<(), DiskError> {
+        fs::rename(self.root.join(from), self.root.join(to))
+            .map_err(|cause| DiskError::io("rename", self.path(from), cause))
+    }
+
+    fn remove(&self, name: &str) -> Result<(), DiskError> {
+        fs::remove_file(self.root.join(name))
+            .map_err(|cause| DiskError::io("remove", self.path(name), cause))
+    }
+
+    fn sync(&self) -> Result<(), DiskError> {
+        self.handle.sync_all().map_err(|cause| DiskError::io("sync", self.path(""), cause))
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.root.join(name).display().to_string()
+    }
+}
+
+struct OsFile {
+    file: fs::File,
+    path: String,
+    /// Present when the cache is bypassed, since the kernel then needs aligned memory.
+    staging: Option<Vec<u8>>,
+}
+
+fn aligned(staging: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if staging.len() < len + BLOCK_BYTES {
+        staging.resize(len + BLOCK_BYTES, 0);
+    }
+    let start = staging.as_ptr().align_offset(BLOCK_BYTES);
+    &mut staging[start..start + len]
+}
+
+impl File for OsFile {
+    fn size(&self) -> Result<u64, DiskError> {
+        let metadata = self.file.metadata();
+        Ok(metadata.map_err(|cause| DiskError::io("measure", &self.path, cause))?.len())
+    }
+
+    fn read_at(&mut self, mut offset: u64, buffer: &mut [u8]) -> Result<(), DiskError> {
+        match &mut self.staging {
+            None => self.file.read_exact_at(buffer, offset),
+            Some(staging) => buffer.chunks_mut(STAGING_BYTES_MAX).try_for_each(|chunk| {
+                let staged = aligned(staging, chunk.len());
+                self.file.read_exact_at(staged, offset)?;
+                chunk.copy_from_slice(staged);
+                offset += chunk.len() as u64;
+                Ok(())
+            }),
+        }
+        .map_err(|cause| DiskError::io("read", &self.path, cause))
+    }
+
+    fn write_at(&mut self, mut offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
+        match &mut self.staging {
+            None => self.file.write_all_at(bytes, offset),
+            Some(staging) => bytes.chunks(STAGING_BYTES_MAX).try_for_each(|chunk| {
+                let staged = aligned(staging, chunk.len());
+                staged.copy_from_slice(chunk);
+                self.file.write_all_at(staged, offset)?;
+                offset += chunk.len() as u64;
+                Ok(())
+            }),
+        }
+        .map_err(|cause| DiskError::io("write", &self.path, cause))
+    }
+
+    fn sync(&mut self) -> Result<(), DiskError> {
+        self.file.sync_data().map_err(|cause| DiskError::io("sync", &self.path, cause))
+    }
+}

@@ -1,0 +1,45 @@
+use std::io;
+use std::path::PathBuf;
+
+use hedgerow_disk::DiskError;
+use hedgerow_replica::Fault;
+
+/// Why a cluster could not be set up, or a node could not start or had to stop.
+///
+/// Each message is one line that names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument, a settings file or a key is wrong.
+    #[error("{0}")]
+    Settings(String),
+    /// An address could not be bound, or a member could not be reached.
+    #[error("{0}")]
+    Network(String),
+    /// Another process is using the data directory.
+    #[error("{0}")]
+    Locked(String),
+    /// The operating system failed to read, write or sync a file.
+    #[error("{0}")]
+    Storage(String),
+    /// Stored data is damaged, lost, or not this member's. The member must not run on it.
+    #[error("{0}")]
+    Data(String),
+    /// The state machine or the node panicked.
+    #[error("the node stopped after a panic")]
+    Panicked,
+}
+
+impl Error {
+    pub(crate) fn file(action: &str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Storage(format!("cannot {action} {}: {cause}", path.into().display()))
+    }
+
+    pub(crate) fn from_fault(fault: impl Into<Fault>) -> Self {
+        match fault.into() {
+            Fault::Disk(locked @ DiskError::Locked { .. }) => Self::Locked(locked.to_string()),
+            Fault::Disk(failure @ DiskError::Io { .. }) => Self::Storage(failure.to_string()),
+            other => Self::Data(other.to_string()),
+        }
+    }
+}

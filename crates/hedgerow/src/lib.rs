@@ -1,0 +1,23 @@
+//! Replicate a state machine: durable, linearizable, and with no timeout to tune.
+//!
+//! Implement [`StateMachine`], write the cluster's files with [`init`], and start a [`Node`] for
+//! each member. Any node takes any command or query. A command is answered once a quorum has it
+//! on disk, and a query sees every command that was answered before it began. The library owns
+//! all storage: logging, snapshots and recovery need nothing from the machine but its bytes.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/counter.rs")]
+//! ```
+
+mod cluster;
+mod driver;
+mod error;
+mod node;
+mod status;
+mod workers;
+
+pub use cluster::{Engine, Member, init, members};
+pub use error::Error;
+pub use hedgerow_replica::{COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine};
+pub use node::{Node, Options, Pending, Request};
+pub use status::{MemberStatus, Status, survey};

@@ -1,0 +1,160 @@
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use hedgerow_consensus::{QuePaxa, Seat};
+use hedgerow_disk::OsDirectory;
+use hedgerow_net::Mesh;
+use hedgerow_replica::{Config, Limits, Replica};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+
+use crate::cluster::{self, DATA_DIRECTORY};
+use crate::driver::{Call, Clock, Driver, Waiter};
+use crate::{COMMAND_BYTES_MAX, Engine, Error, RequestError, StateMachine, Status};
+
+/// Callers wait while this much is in unanswered requests.
+const UNANSWERED_BYTES_MAX: usize = 256 << 20;
+
+/// What a request costs beyond its bytes, which bounds the number of empty ones.
+const REQUEST_OVERHEAD_BYTES: usize = 512;
+
+/// How to run a node. The default suits a member that can bind the address its peers dial.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    peer_listen: Option<String>,
+}
+
+impl Options {
+    /// Binds `address` for peers, instead of the address that they dial.
+    pub fn peer_listen(mut self, address: impl Into<String>) -> Self {
+        self.peer_listen = Some(address.into());
+        self
+    }
+}
+
+/// What [`Node::submit`] takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Request {
+    /// For [`StateMachine::apply`], on every member.
+    Command(Vec<u8>),
+    /// For [`StateMachine::query`], on this member.
+    Query(Vec<u8>),
+}
+
+/// A running member. Clones share it, and it stops when the last is dropped.
+#[derive(Clone, Debug)]
+pub struct Node {
+    calls: mpsc::UnboundedSender<Call>,
+    room: Arc<Semaphore>,
+    outcome: watch::Receiver<Option<Result<(), Error>>>,
+}
+
+impl Node {
+    /// Starts the member whose files [`init`](crate::init) wrote to `directory`, on the current
+    /// Tokio runtime. `machine` must be in its initial state; the node brings it up to date.
+    ///
+    /// A new cluster answers requests once all of its members have started.
+    pub async fn start(
+        directory: impl AsRef<Path>,
+        machine: impl StateMachine,
+        options: Options,
+    ) -> Result<Self, Error> {
+        let (settings, me, endpoint) = cluster::load_member(directory.as_ref())?;
+        let data = OsDirectory::lock(&directory.as_ref().join(DATA_DIRECTORY));
+        let data = Arc::new(data.map_err(Error::from_fault)?);
+        let address = options.peer_listen.as_deref().unwrap_or(settings.members[me].address());
+        let listener = TcpListener::bind(address).await.map_err(|cause| {
+            Error::Network(format!("cannot listen for peers on {address}: {cause}"))
+        })?;
+
+        let (clock, seat) = (Clock::start(), Seat::new(me, settings.members.len()));
+        let (cluster, limits) = (settings.cluster.0, Limits::default());
+        let config = Config { cluster, seat, entropy: rand::random(), limits };
+        let engine = match settings.engine {
+            Engine::QuePaxa => QuePaxa::new(seat, QuePaxa::WINDOW, rand::random()),
+        };
+        let recover = move || Replica::open(config, engine, machine, data, || clock.read());
+        let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
+        let opened = opened.map_err(Error::from_fault)?;
+
+        let (calls, call_queue) = mpsc::unbounded_channel();
+        let mesh = Mesh::start(endpoint, me, listener);
+        let driver = Driver::new(settings, clock, opened, mesh, call_queue)?;
+        let (report, outcome) = watch::channel(None);
+        tokio::spawn(async move { report.send(Some(driver.run().await)) });
+        Ok(Self { calls, room: Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX)), outcome })
+    }
+
+    /// Replicates a command, and returns what [`StateMachine::apply`] made of it. By then a
+    /// quorum has it on disk.
+    ///
+    /// Fails within 3 seconds without a quorum, and within 15 in any case.
+    pub async fn propose(&self, command: impl Into<Vec<u8>>) -> Result<Vec<u8>, RequestError> {
+        self.submit(Request::Command(command.into())).await.await
+    }
+
+    /// Returns what [`StateMachine::query`] makes of `query`, in a state that includes every
+    /// command that any member answered before this call. It fails as [`Node::propose`] does.
+    pub async fn query(&self, query: impl Into<Vec<u8>>) -> Result<Vec<u8>, RequestError> {
+        self.submit(Request::Query(query.into())).await.await
+    }
+
+    /// Hands a request over without waiting for its reply, for pipelining. Commands that run, run
+    /// in the order of their submission, and so do queries; but a query may overtake a command.
+    ///
+    /// Waits only while 256 MiB of requests are unanswered.
+    pub async fn submit(&self, request: Request) -> Pending {
+        let (bytes, if_stopped) = match &request {
+            Request::Command(command) => (command.len(), RequestError::OutcomeUnknown),
+            Request::Query(query) => (query.len(), RequestError::NotExecuted),
+        };
+        let weight = bytes.min(COMMAND_BYTES_MAX) + REQUEST_OVERHEAD_BYTES;
+        let room = self.room.clone().acquire_many_owned(weight as u32).await;
+        let (respond, reply) = oneshot::channel();
+        let waiter = Waiter { respond, _room: room.expect("the semaphore is never closed") };
+        match self.calls.send(Call::Request(request, waiter)) {
+            Ok(()) => Pending { reply, if_stopped },
+            Err(_) => Pending { reply, if_stopped: RequestError::NotExecuted },
+        }
+    }
+
+    /// This member's view of the cluster, or `None` once it has stopped.
+    pub async fn status(&self) -> Option<Status> {
+        let (respond, status) = oneshot::channel();
+        self.calls.send(Call::Status(respond)).ok()?;
+        status.await.ok()
+    }
+
+    /// Waits until the node has stopped, and returns why. A node stops by itself when its disk
+    /// fails or it finds that its data was lost.
+    pub async fn stopped(&self) -> Result<(), Error> {
+        let mut outcome = self.outcome.clone();
+        let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
+        outcome.unwrap_or(Err(Error::Panicked))
+    }
+
+    /// Stops the node, and waits until its port and its directory are free. Nothing is lost
+    /// without this call.
+    pub async fn stop(&self) -> Result<(), Error> {
+        let _ = self.calls.send(Call::Stop);
+        self.stopped().await
+    }
+}
+
+/// The reply to a submitted request. Dropping it does not withdraw the request.
+#[derive(Debug)]
+pub struct Pending {
+    reply: oneshot::Receiver<Result<Vec<u8>, RequestError>>,
+    if_stopped: RequestError,
+}
+
+impl Future for Pending {
+    type Output = Result<Vec<u8>, RequestError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.reply).poll(context).map(|reply| reply.unwrap_or(Err(self.if_stopped)))
+    }
+}

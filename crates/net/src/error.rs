@@ -1,0 +1,42 @@
+use std::io;
+
+/// Why a connection could not be made, or ended.
+#[derive(Debug, thiserror::Error)]
+pub enum NetError {
+    /// The socket or the TLS session failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// A key or certificate could not be made or used.
+    #[error("{0}")]
+    Credentials(String),
+    /// The other side runs a release with another protocol.
+    #[error("it speaks protocol version {theirs}, and this release speaks {ours}")]
+    Version {
+        /// This side's version.
+        ours: u32,
+        /// The other side's.
+        theirs: u32,
+    },
+    /// The other side's settings name another cluster, or other members.
+    #[error("it belongs to another cluster, or lists other members")]
+    OtherCluster,
+    /// The certificate is the cluster's, but names neither a peer nor the administrator.
+    #[error("its certificate names no peer")]
+    UnknownName,
+    /// The other side declared a message over the limit.
+    #[error("it sent a message of {0} bytes, which is over the limit")]
+    TooLarge(usize),
+    /// The other side did not answer in time.
+    #[error("it did not answer in time")]
+    Timeout,
+}
+
+impl From<tokio::time::error::Elapsed> for NetError {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::Timeout
+    }
+}
+
+pub(crate) fn bad_credentials<E: std::fmt::Display>(what: &str) -> impl Fn(E) -> NetError {
+    move |cause| NetError::Credentials(format!("{what}: {cause}"))
+}

@@ -1,0 +1,20 @@
+//! The mutually authenticated TLS mesh between members.
+//!
+//! TLS is never optional: QuePaxa's liveness assumes that the network cannot read priorities.
+//! Each member dials every other and only sends on that connection, so a link is one direction of
+//! a pair, with a queue of its own. Delivery is best effort; the replica repeats what matters.
+
+mod admin;
+mod authority;
+mod error;
+mod frame;
+mod handshake;
+mod inbound;
+mod mesh;
+mod outbound;
+
+pub use admin::ask;
+pub use authority::{Authority, KeyPair, Principal};
+pub use error::NetError;
+pub use handshake::{Endpoint, Member, Terms};
+pub use mesh::{Event, Mesh};

@@ -1,0 +1,50 @@
+use std::borrow::Cow;
+
+/// A command that fails has changed nothing and written no reply.
+pub(crate) type Outcome = Result<(), CommandError>;
+
+/// Errors quote this much of a client's word.
+const QUOTED_BYTES_MAX: usize = 128;
+
+/// The text of an error reply, with its code.
+#[derive(Debug)]
+pub(crate) struct CommandError(Cow<'static, [u8]>);
+
+impl CommandError {
+    pub(crate) const SYNTAX: Self = Self::new("ERR syntax error");
+    pub(crate) const NOT_INTEGER: Self = Self::new("ERR value is not an integer or out of range");
+
+    pub(crate) const fn new(text: &'static str) -> Self {
+        Self(Cow::Borrowed(text.as_bytes()))
+    }
+
+    pub(crate) fn quoting(before: &str, word: &[u8], after: &str) -> Self {
+        Self([before.as_bytes(), clip(word, QUOTED_BYTES_MAX), after.as_bytes()].concat().into())
+    }
+
+    pub(crate) fn arity(name: &str) -> Self {
+        Self::quoting("ERR wrong number of arguments for '", name.as_bytes(), "' command")
+    }
+
+    pub(crate) fn unknown_command(words: &[&[u8]]) -> Self {
+        let mut quoted = Vec::new();
+        for word in &words[1..] {
+            let Some(room @ 1..) = QUOTED_BYTES_MAX.checked_sub(quoted.len()) else { break };
+            quoted.extend([b"'", clip(word, room), b"' "].concat());
+        }
+        let mut error =
+            Self::quoting("ERR unknown command '", words[0], "', with args beginning with: ");
+        error.0.to_mut().extend(quoted);
+        error
+    }
+
+    pub(crate) fn text(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Redis prints words as C strings, which end at a zero byte.
+fn clip(word: &[u8], bytes_max: usize) -> &[u8] {
+    let word = &word[..word.len().min(bytes_max)];
+    &word[..word.iter().position(|&byte| byte == 0).unwrap_or(word.len())]
+}

@@ -1,0 +1,23 @@
+//! The Redis state machine, and its front door.
+//!
+//! A [`Session`] turns one connection's bytes into requests, without I/O. Each request is a
+//! *program*: a run of pipelined commands, or one transaction. The [`Keyspace`] runs programs on
+//! every member, and [`serve`] joins the two to sockets and a node. Replies and error texts are
+//! those of Redis 7.2.
+
+mod commands;
+mod glob;
+mod keyspace;
+mod machine;
+mod number;
+mod program;
+mod resp;
+mod server;
+mod session;
+
+pub use keyspace::Keyspace;
+pub use server::serve;
+pub use session::{ServerInfo, Session};
+
+/// The longest key or value.
+const STRING_BYTES_MAX: usize = 64 << 20;

@@ -1,0 +1,136 @@
+//! Runs programs on the keyspace.
+
+use std::io::{self, Read};
+
+use hedgerow::{Context, LogTime, StateMachine};
+
+use crate::commands::{Call, Command, CommandError, Handler, Outcome, SessionCommand};
+use crate::keyspace::{Keyspace, Millis};
+use crate::program::{self, Watch, Words};
+use crate::resp::Reply;
+
+const MALFORMED: CommandError = CommandError::new("ERR no session would send this request");
+
+fn millis(time: LogTime) -> Millis {
+    (time.as_micros() / 1000) as Millis
+}
+
+/// Commands and queries share one interpreter, which may write only for a command.
+enum Access<'a> {
+    Read(&'a Keyspace),
+    Write(&'a mut Keyspace),
+}
+
+struct Interpreter<'a> {
+    access: Access<'a>,
+    now: Millis,
+    in_transaction: bool,
+}
+
+impl Interpreter<'_> {
+    fn run(access: Access<'_>, program: &[u8], now: LogTime, wants_reply: bool) -> Vec<u8> {
+        let Some((protocol, items)) = program::open(program) else {
+            return [b"-", MALFORMED.text(), b"\r\n"].concat();
+        };
+        let mut reply = Reply::new(protocol, wants_reply);
+        Interpreter { access, now: millis(now), in_transaction: false }
+            .run_items(items, &mut reply);
+        reply.into_bytes()
+    }
+
+    fn keyspace(&self) -> &Keyspace {
+        match &self.access {
+            Access::Read(keyspace) => keyspace,
+            Access::Write(keyspace) => keyspace,
+        }
+    }
+
+    fn run_items(&mut self, mut items: &[u8], reply: &mut Reply) {
+        let mut words = Words::new();
+        while program::take_item(&mut items, &mut words) {
+            reply.bounded(|reply| {
+                if let Err(error) = self.run_item(&words, reply) {
+                    reply.error(error.text());
+                }
+            });
+        }
+    }
+
+    fn run_item(&mut self, words: &[&[u8]], reply: &mut Reply) -> Outcome {
+        if let [b"EXEC", watches, items] = words
+            && !self.in_transaction
+        {
+            self.run_transaction(watches, items, reply);
+            return Ok(());
+        }
+        let command = Command::resolve(words)?;
+        let call = Call { name: command.name, args: &words[1..], now: self.now };
+        match (command.handler, &mut self.access) {
+            (Handler::Write(write), Access::Write(keyspace)) => {
+                return write(keyspace, call, reply);
+            }
+            _ if !reply.is_wanted() => {}
+            (Handler::Read(read), _) => return read(self.keyspace(), call, reply),
+            (Handler::Session(SessionCommand::Echo), _) => reply.raw(call.args[0]),
+            (Handler::Session(SessionCommand::Watch), _) => {
+                for key in call.args {
+                    reply.raw(&self.keyspace().watch(key, call.now).encode());
+                }
+            }
+            _ => return Err(MALFORMED),
+        }
+        Ok(())
+    }
+
+    fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) {
+        let holds = |words: Words<'_>| {
+            let watch = words.get(1).copied().and_then(Watch::decode);
+            watch.is_some_and(|watch| self.keyspace().is_unchanged(words[0], watch, self.now))
+        };
+        if !program::items(watches).all(holds) {
+            return reply.null_array();
+        }
+        reply.array(program::items(items).count());
+        self.in_transaction = true;
+        self.run_items(items, reply);
+        self.in_transaction = false;
+    }
+}
+
+impl StateMachine for Keyspace {
+    fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
+        self.seed(|| [context.random(), context.random()]);
+        Interpreter::run(Access::Write(self), command, context.now(), context.wants_reply())
+    }
+
+    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
+        Interpreter::run(Access::Read(self), query, now, true)
+    }
+
+    fn snapshot(&self) -> Box<dyn Read + Send> {
+        Box::new(self.encode())
+    }
+
+    fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
+        self.decode(snapshot)
+    }
+
+    fn advance(&mut self, now: LogTime) {
+        self.advance_to(millis(now));
+    }
+
+    fn next_deadline(&self) -> Option<LogTime> {
+        let gone_at = u64::try_from(self.first_deadline()?).unwrap_or(0) + 1;
+        Some(LogTime::from_micros(gone_at.saturating_mul(1000)))
+    }
+
+    fn is_overdue(&self, query: &[u8], now: LogTime) -> bool {
+        let (now, items) = (millis(now), program::open(query).unwrap_or_default().1);
+        self.expires_by(None, now)
+            && program::items(items).any(|words| {
+                let keys =
+                    Command::resolve(&words).ok().and_then(|command| command.keys_in(&words));
+                keys.is_none_or(|mut keys| keys.any(|key| self.expires_by(Some(key), now)))
+            })
+    }
+}

@@ -1,0 +1,259 @@
+//! One client's connection, without I/O.
+
+mod about;
+mod client;
+mod pipeline;
+mod transaction;
+
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+use hedgerow::{Request, RequestError};
+
+pub use self::about::ServerInfo;
+use self::client::Client;
+use self::pipeline::Pipeline;
+use self::transaction::{Queue, Watches};
+use crate::commands::{Command, CommandError, Handler, Outcome, SessionCommand};
+use crate::program::{self, Words, push_item};
+use crate::resp::{Parser, Reply};
+
+/// Turns a client's bytes into requests for a node, and the node's replies into bytes.
+///
+/// Append to [`input`](Self::input), submit every [`next_request`](Self::next_request) in order,
+/// hand the replies to [`on_reply`](Self::on_reply) in that order, and drain
+/// [`output`](Self::output).
+#[derive(Debug)]
+pub struct Session {
+    input: BytesMut,
+    parser: Parser,
+    state: State,
+}
+
+#[derive(Debug)]
+struct State {
+    client: Client,
+    pipeline: Pipeline,
+    queue: Option<Queue>,
+    watches: Watches,
+    /// A WATCH that is unanswered. Nothing after it is read until then.
+    watching: Option<Vec<u8>>,
+    closing: bool,
+}
+
+impl Session {
+    /// A session for the member's connection number `id`.
+    pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
+        let (pipeline, queue, watches, watching, closing) = Default::default();
+        let client = Client::new(id, server);
+        let state = State { client, pipeline, queue, watches, watching, closing };
+        Self { input: BytesMut::new(), parser: Parser::default(), state }
+    }
+
+    /// Whether to read from the client now.
+    pub fn wants_input(&self) -> bool {
+        self.state.takes_commands()
+    }
+
+    /// Where the client's bytes go.
+    pub fn input(&mut self) -> &mut BytesMut {
+        &mut self.input
+    }
+
+    /// The bytes for the client.
+    pub fn output(&mut self) -> &mut BytesMut {
+        &mut self.state.pipeline.output
+    }
+
+    pub(crate) fn buffers(&mut self) -> (&mut BytesMut, &mut BytesMut) {
+        (&mut self.input, &mut self.state.pipeline.output)
+    }
+
+    /// Whether the connection must be closed once the requests in flight have been answered.
+    pub fn is_closing(&self) -> bool {
+        self.state.closing
+    }
+
+    /// The next request that may be submitted.
+    pub fn next_request(&mut self) -> Option<Request> {
+        let (state, mut rest) = (&mut self.state, &self.input[..]);
+        while !rest.is_empty() && state.takes_commands() {
+            match self.parser.next(&mut rest) {
+                Ok(Some(item)) => state.on_command(item),
+                Ok(None) => break,
+                Err(cause) => {
+                    state.answer(|_, reply| {
+                        reply.error(format!("ERR Protocol error: {cause}").as_bytes())
+                    });
+                    state.closing = true;
+                }
+            }
+        }
+        self.input.advance(self.input.len() - rest.len());
+        state.pipeline.next_request()
+    }
+
+    /// Takes the reply to the oldest request that has none yet.
+    pub fn on_reply(&mut self, mut result: Result<Vec<u8>, RequestError>) {
+        let state = &mut self.state;
+        if let Some(item) = state.watching.take_if(|_| state.pipeline.unanswered() == 1) {
+            state.watches.broken |= result.is_err();
+            if let Ok(reply) = &mut result {
+                state.watches.add(&item, reply);
+                *reply = b"+OK\r\n".to_vec();
+            }
+        }
+        state.pipeline.on_reply(result);
+    }
+}
+
+impl State {
+    fn takes_commands(&self) -> bool {
+        !self.closing && self.watching.is_none() && self.pipeline.has_room()
+    }
+
+    fn answer(&mut self, write: impl FnOnce(&mut Self, &mut Reply)) {
+        let mut reply = Reply::new(self.client.protocol, true);
+        write(self, &mut reply);
+        self.pipeline.push_reply(reply);
+    }
+
+    fn on_command(&mut self, item: &[u8]) {
+        let mut words = Words::new();
+        program::take_item(&mut &*item, &mut words);
+        let outcome = match Command::resolve(&words) {
+            Ok(command) => self.dispatch(command.handler, item, &words[1..]),
+            Err(error) => Err(self.refuse(words[0], error)),
+        };
+        if let Err(error) = outcome {
+            self.answer(|_, reply| reply.error(error.text()));
+        }
+    }
+
+    fn refuse(&mut self, name: &[u8], error: CommandError) -> CommandError {
+        // A web page can make a browser send commands to this port, in the body of a request.
+        self.closing |= name.eq_ignore_ascii_case(b"POST") || name.eq_ignore_ascii_case(b"Host:");
+        if name.eq_ignore_ascii_case(b"EXEC") {
+            (self.queue, self.watches) = Default::default();
+            let cause = error.text().strip_prefix(b"ERR ").unwrap_or_default();
+            return CommandError::quoting(
+                "EXECABORT Transaction discarded because of: ",
+                cause,
+                "",
+            );
+        }
+        if let Some(queue) = &mut self.queue {
+            queue.spoiled = true;
+        }
+        error
+    }
+
+    fn dispatch(&mut self, handler: Handler, item: &[u8], args: &[&[u8]]) -> Outcome {
+        use SessionCommand::{Discard, Exec, Multi, Quit, Reset, Unwatch, Watch};
+        let writes = matches!(handler, Handler::Write(_));
+        let command = match handler {
+            Handler::Session(command) => Some(command),
+            Handler::Read(_) | Handler::Write(_) => None,
+        };
+        let status = match (command, &mut self.queue) {
+            (None, None) => {
+                self.pipeline.push_item(self.client.protocol, item, writes);
+                return Ok(());
+            }
+            (Some(Exec), Some(_)) => return self.exec(),
+            (Some(Watch), None) => return self.watch(item, args),
+            (Some(Exec), None) => return Err(CommandError::new("ERR EXEC without MULTI")),
+            (Some(Discard), None) => return Err(CommandError::new("ERR DISCARD without MULTI")),
+            (Some(Multi), Some(_)) => {
+                return Err(CommandError::new("ERR MULTI calls can not be nested"));
+            }
+            (Some(Watch), Some(_)) => {
+                return Err(CommandError::new("ERR WATCH inside MULTI is not allowed"));
+            }
+            (Some(Multi), None) => {
+                self.queue = Some(Queue::default());
+                "OK"
+            }
+            (Some(Discard), Some(_)) | (Some(Unwatch), None) => {
+                (self.queue, self.watches) = Default::default();
+                "OK"
+            }
+            (Some(Reset), _) => {
+                (self.queue, self.watches) = Default::default();
+                self.client.reset();
+                "RESET"
+            }
+            (Some(Quit), _) => {
+                self.closing = true;
+                "OK"
+            }
+            (_, Some(queue)) => {
+                queue.push(item, &self.watches).inspect_err(|_| queue.spoiled = true)?;
+                queue.writes |= writes;
+                queue.has_session_commands |= command.is_some();
+                "QUEUED"
+            }
+            (Some(command), None) => {
+                self.answer(|state, reply| state.run_alone(command, args, reply));
+                return Ok(());
+            }
+        };
+        self.answer(|_, reply| reply.status(status));
+        Ok(())
+    }
+
+    fn run_alone(&mut self, command: SessionCommand, args: &[&[u8]], reply: &mut Reply) {
+        if let Err(error) = self.client.run(command, args, reply) {
+            reply.error(error.text());
+        }
+    }
+
+    fn watch(&mut self, item: &[u8], keys: &[&[u8]]) -> Outcome {
+        self.watches.check_room(keys)?;
+        self.pipeline.end_program();
+        self.pipeline.push_item(self.client.protocol, item, false);
+        self.watching = Some(item.to_vec());
+        Ok(())
+    }
+
+    fn exec(&mut self) -> Outcome {
+        let (mut queue, watches) =
+            (self.queue.take().unwrap_or_default(), std::mem::take(&mut self.watches));
+        if queue.spoiled {
+            let refusal = "EXECABORT Transaction discarded because of previous errors.";
+            return Err(CommandError::new(refusal));
+        }
+        if watches.broken {
+            self.answer(|_, reply| reply.null_array());
+            return Ok(());
+        }
+        let protocol = self.client.protocol;
+        if queue.has_session_commands {
+            queue.items = self.answer_session_commands(&queue.items, &watches)?;
+        }
+        self.pipeline.push_item(protocol, &watches.guard(&queue.items), queue.writes);
+        self.pipeline.end_program();
+        Ok(())
+    }
+
+    /// Runs a transaction's session commands here, and puts their replies in their place.
+    fn answer_session_commands(
+        &mut self,
+        items: &[u8],
+        watches: &Watches,
+    ) -> Result<Vec<u8>, CommandError> {
+        let (mut answered, mut item) = (Queue::default(), Vec::new());
+        for words in program::items(items) {
+            item.clear();
+            if let Handler::Session(command) = Command::resolve(&words)?.handler {
+                let mut reply = Reply::new(self.client.protocol, true);
+                self.run_alone(command, &words[1..], &mut reply);
+                push_item(&mut item, &[&b"ECHO"[..], &reply.into_bytes()]);
+            } else {
+                push_item(&mut item, &words);
+            }
+            answered.push(&item, watches)?;
+        }
+        Ok(answered.items)
+    }
+}

@@ -1,0 +1,71 @@
+//! MULTI, EXEC and WATCH. A transaction goes to the keyspace as one item, so it runs whole or not
+//! at all, and it carries its watches with it, so the keyspace remembers no connection.
+
+use std::collections::BTreeMap;
+
+use crate::commands::{CommandError, Outcome};
+use crate::program::{self, ITEM_BYTES_MAX, Watch, push_item};
+
+const TOO_LARGE: CommandError =
+    CommandError::new("ERR the transaction and its watched keys are larger than 64 MiB");
+
+/// What a watch or a queued command may add to the transaction beyond its own bytes.
+const FRAMING_BYTES: usize = 24;
+
+/// The commands since MULTI.
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    pub(super) items: Vec<u8>,
+    pub(super) writes: bool,
+    pub(super) has_session_commands: bool,
+    /// A command was refused, so EXEC will be too.
+    pub(super) spoiled: bool,
+}
+
+impl Queue {
+    pub(super) fn push(&mut self, item: &[u8], watches: &Watches) -> Outcome {
+        if self.items.len() + item.len() + watches.bytes > ITEM_BYTES_MAX {
+            return Err(TOO_LARGE);
+        }
+        if !self.spoiled {
+            self.items.extend_from_slice(item);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Watches {
+    /// A key's first watch stands until EXEC.
+    keys: BTreeMap<Vec<u8>, Vec<u8>>,
+    bytes: usize,
+    /// A WATCH failed, so nobody knows whether its keys have changed.
+    pub(super) broken: bool,
+}
+
+impl Watches {
+    pub(super) fn check_room(&mut self, keys: &[&[u8]]) -> Outcome {
+        let added: usize = keys.iter().map(|key| key.len() + FRAMING_BYTES).sum();
+        self.broken |= self.bytes + added > ITEM_BYTES_MAX;
+        if self.bytes + added > ITEM_BYTES_MAX { Err(TOO_LARGE) } else { Ok(()) }
+    }
+
+    /// Takes the keyspace's reply to the WATCH `item`.
+    pub(super) fn add(&mut self, item: &[u8], reply: &[u8]) {
+        let keys = program::items(item).flatten().skip(1);
+        for (key, watch) in keys.zip(reply.chunks(Watch::BYTES)) {
+            self.keys.entry(key.to_vec()).or_insert_with(|| {
+                self.bytes += key.len() + FRAMING_BYTES;
+                watch.to_vec()
+            });
+        }
+    }
+
+    /// The item that runs `items` if every watch holds.
+    pub(super) fn guard(&self, items: &[u8]) -> Vec<u8> {
+        let (mut watches, mut item) = (Vec::new(), Vec::new());
+        self.keys.iter().for_each(|(key, watch)| push_item(&mut watches, &[key, watch]));
+        push_item(&mut item, &[b"EXEC", &watches[..], items]);
+        item
+    }
+}

@@ -1,0 +1,37 @@
+use hedgerow_disk::DiskError;
+
+use crate::COMMAND_BYTES_MAX;
+
+/// Why a request got no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    /// No quorum answered in time. The request has had no effect and never will, so it is safe
+    /// to send it again.
+    #[error("no quorum answered in time; the command was not executed")]
+    NotExecuted,
+    /// The command left this member, but its result did not come back. It has taken effect once,
+    /// or will, or never will; sending it again may run it twice.
+    #[error("the outcome is unknown; the command may have taken effect, or may yet")]
+    OutcomeUnknown,
+    /// The request is over the size limit, and was not executed.
+    #[error("the command is larger than {COMMAND_BYTES_MAX} bytes and was not executed")]
+    TooLarge,
+}
+
+/// Why a replica cannot start, or must stop.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// Storage failed or is damaged.
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    /// The data directory was written by some other member.
+    #[error("the data directory belongs to another member or another cluster")]
+    ForeignData,
+    /// The peers know this member by a disk that it no longer has, or by a later state of it.
+    #[error(
+        "this member's data was erased or rolled back, so it may have forgotten its promises \
+         and must not vote; put its latest data directory back"
+    )]
+    LostData,
+}

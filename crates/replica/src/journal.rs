@@ -1,0 +1,192 @@
+//! Group commit, and the rule that nothing vouches for a write before it is synced.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use hedgerow_consensus::{Alarm, Decision, Height, Instant, LaneId, MemberSet, Position, WriteId};
+use hedgerow_disk::Log;
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Batch;
+use crate::charter::Charter;
+use crate::median::Median;
+use crate::wire::encode_into;
+
+/// How long a batch waits for the vote on it, so that one sync covers both.
+const BATCH_LINGER: Duration = Duration::from_millis(1);
+
+/// The log takes damage to its last frame for a torn write. So once it has been quiet this long,
+/// one more frame goes behind the last that anything vouched for.
+const SEAL_DELAY: Duration = Duration::from_millis(20);
+
+/// Records that nothing waits for are still written once there are this many bytes of them.
+const LAZY_BYTES_MAX: usize = 1 << 20;
+
+/// A stuck disk makes the outbox lose its oldest messages, as a network might.
+const HELD_MESSAGES_MAX: usize = 8192;
+
+/// A frame of the log is a run of these, encoded with postcard.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Record<E = ()> {
+    Charter(Charter),
+    Batch(LaneId, Height, Batch),
+    Decision(Position, Decision),
+    Engine(E),
+}
+
+/// Records gather in one open frame while the frame before it is being synced.
+#[derive(Debug)]
+pub(crate) struct Journal {
+    open: Vec<u8>,
+    open_id: WriteId,
+    /// `None` while the open frame holds nothing that will be vouched for.
+    flush_at: Option<Instant>,
+    seal_at: Option<Instant>,
+    flight: Option<Flight>,
+    sync_time: Median,
+    bytes_flushed: u64,
+}
+
+#[derive(Debug)]
+struct Flight {
+    since: Instant,
+    bytes: usize,
+    needs_seal: bool,
+}
+
+impl Journal {
+    /// Continues a log whose frames are all synced.
+    pub(crate) fn new(next_frame: u64, bytes_flushed: u64) -> Self {
+        Self {
+            open: Vec::new(),
+            open_id: WriteId(next_frame),
+            flush_at: None,
+            seal_at: Some(Instant::default()),
+            flight: None,
+            sync_time: Median::default(),
+            bytes_flushed,
+        }
+    }
+
+    pub(crate) fn append(&mut self, now: Instant, record: &Record<impl Serialize>) -> WriteId {
+        encode_into(&mut self.open, record);
+        match record {
+            Record::Charter(_) | Record::Engine(_) => self.flush_by(now),
+            Record::Batch(..) => self.flush_by(now + BATCH_LINGER),
+            // A quorum's registers can always yield a decision again.
+            Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX => {}
+            Record::Decision(..) => self.flush_by(now),
+        }
+        self.open_id
+    }
+
+    pub(crate) fn flush_by(&mut self, deadline: Instant) {
+        self.flush_at = Some(self.flush_at.map_or(deadline, |set| set.min(deadline)));
+    }
+
+    /// Closes the open frame if it is due and the disk is free.
+    pub(crate) fn flush(&mut self, alarm: &mut Alarm) -> Option<(WriteId, Vec<u8>)> {
+        if self.flight.is_some() || !alarm.is_due(self.flush_at.or(self.seal_at)?) {
+            return None;
+        }
+        let frame = (self.open_id, std::mem::take(&mut self.open));
+        let (bytes, needs_seal) = (frame.1.len(), self.flush_at.take().is_some());
+        self.flight = Some(Flight { since: alarm.now(), bytes, needs_seal });
+        self.open_id.0 += 1;
+        self.bytes_flushed += Log::frame_bytes(bytes);
+        Some(frame)
+    }
+
+    pub(crate) fn on_synced(&mut self, now: Instant) {
+        let flight = self.flight.take().expect("only a flushed frame gets synced");
+        self.sync_time.add(now - flight.since);
+        self.seal_at = flight.needs_seal.then(|| now + SEAL_DELAY);
+    }
+
+    pub(crate) fn is_synced(&self, write: WriteId) -> bool {
+        write.0 + u64::from(self.flight.is_some()) < self.open_id.0
+    }
+
+    /// The write that the next record joins.
+    pub(crate) fn open_id(&self) -> WriteId {
+        self.open_id
+    }
+
+    pub(crate) fn is_open_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// The write that holds the latest record.
+    pub(crate) fn last_write(&self) -> WriteId {
+        WriteId(self.open_id.0 - u64::from(self.open.is_empty()))
+    }
+
+    pub(crate) fn unsynced_bytes(&self) -> usize {
+        self.open.len() + self.flight.as_ref().map_or(0, |flight| flight.bytes)
+    }
+
+    /// The disk space of all that was appended since the checkpoint that this boot started from.
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.bytes_flushed + self.open.len() as u64
+    }
+
+    /// A sync that is stuck counts for as long as it has been.
+    pub(crate) fn sync_time(&self, now: Instant) -> Duration {
+        let stuck_for = self.flight.as_ref().map(|flight| now - flight.since);
+        self.sync_time.value().max(stuck_for.unwrap_or_default())
+    }
+}
+
+/// A rising number, of which only the synced part may be vouched for.
+#[derive(Debug, Default)]
+pub(crate) struct Watermark {
+    synced: u64,
+    unsynced: VecDeque<(WriteId, u64)>,
+}
+
+impl Watermark {
+    pub(crate) fn raise_after(&mut self, write: WriteId, value: u64) {
+        self.unsynced.pop_back_if(|(last, _)| *last == write);
+        self.unsynced.push_back((write, value));
+    }
+
+    pub(crate) fn raise_synced(&mut self, value: u64) {
+        self.synced = self.synced.max(value);
+    }
+
+    /// Returns whether the synced part rose.
+    pub(crate) fn settle(&mut self, journal: &Journal) -> bool {
+        let before = self.synced;
+        while let Some((_, value)) = self.unsynced.pop_front_if(|(id, _)| journal.is_synced(*id)) {
+            self.raise_synced(value);
+        }
+        self.synced > before
+    }
+
+    pub(crate) fn synced(&self) -> u64 {
+        self.synced
+    }
+}
+
+/// Engine messages that wait for their write.
+#[derive(Debug)]
+pub(crate) struct HeldMessages<T>(VecDeque<(WriteId, MemberSet, T)>);
+
+impl<T> HeldMessages<T> {
+    pub(crate) fn new() -> Self {
+        Self(VecDeque::new())
+    }
+
+    pub(crate) fn hold(&mut self, after: WriteId, to: MemberSet, message: T) {
+        if self.0.len() == HELD_MESSAGES_MAX {
+            self.0.pop_front();
+        }
+        let at = self.0.partition_point(|(write, ..)| *write <= after);
+        self.0.insert(at, (after, to, message));
+    }
+
+    pub(crate) fn release(&mut self, journal: &Journal) -> Option<(MemberSet, T)> {
+        let (_, to, message) = self.0.pop_front_if(|(write, ..)| journal.is_synced(*write))?;
+        Some((to, message))
+    }
+}

@@ -1,0 +1,132 @@
+//! One origin's batches, as one member holds them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use hedgerow_consensus::{Height, Instant, MEMBERS_MAX, MemberId, MemberSet, Seat};
+
+use crate::batch::Batch;
+use crate::chase::Chase;
+use crate::journal::Watermark;
+
+/// Batches are taken only in order, so to hold a height is to hold all below it. One that comes
+/// early is dropped, and fetched once its turn has come.
+#[derive(Debug, Default)]
+pub(super) struct Lane {
+    /// The height just below the first of `batches`.
+    trimmed: Height,
+    batches: VecDeque<Batch>,
+    applied: Height,
+    unapplied_bytes: usize,
+    /// What this member has synced.
+    pub(super) stored: Watermark,
+    stored_by: [Height; MEMBERS_MAX],
+    /// Where to fetch from. Unlike `stored_by`, it falls when a peer restarts.
+    pub(super) held_by: [Height; MEMBERS_MAX],
+    certified: Height,
+    /// A height that awaits its certificate, and since when.
+    timing: Option<(Height, Instant)>,
+    late: bool,
+    pub(super) chase: Chase,
+}
+
+impl Lane {
+    pub(super) fn held(&self) -> Height {
+        self.trimmed + self.batches.len() as Height
+    }
+
+    pub(super) fn applied(&self) -> Height {
+        self.applied
+    }
+
+    pub(super) fn certified(&self) -> Height {
+        self.certified
+    }
+
+    pub(super) fn unapplied_bytes(&self) -> usize {
+        self.unapplied_bytes
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    pub(super) fn push(&mut self, batch: Batch) {
+        self.unapplied_bytes += batch.weight();
+        self.batches.push_back(batch);
+    }
+
+    /// The batches from `first` on; none if `first` was trimmed.
+    pub(super) fn batches_from(&self, first: Height) -> impl Iterator<Item = &Batch> {
+        let skipped = first.checked_sub(self.trimmed + 1).unwrap_or(Height::MAX);
+        self.batches.range(skipped.min(self.batches.len() as Height) as usize..)
+    }
+
+    /// Marks the next batch as applied, and returns it.
+    pub(super) fn apply_next(&mut self) -> (Height, &Batch) {
+        let batch = &self.batches[(self.applied - self.trimmed) as usize];
+        self.applied += 1;
+        self.unapplied_bytes -= batch.weight();
+        (self.applied, batch)
+    }
+
+    /// Drops the batches that will now never run.
+    pub(super) fn close(&mut self) {
+        self.batches.truncate((self.applied - self.trimmed) as usize);
+        self.unapplied_bytes = 0;
+    }
+
+    pub(super) fn trim(&mut self, height: Height) {
+        let count = height.min(self.applied).saturating_sub(self.trimmed);
+        self.batches.drain(..count as usize);
+        self.trimmed += count;
+    }
+
+    /// A synced snapshot covers the lane up to `height`.
+    pub(super) fn skip_to(&mut self, height: Height) {
+        while self.applied < height.min(self.held()) {
+            self.apply_next();
+        }
+        self.trim(height);
+        self.trimmed = self.trimmed.max(height);
+        self.applied = self.applied.max(height);
+        self.stored.raise_synced(height);
+        self.certify(height);
+    }
+
+    pub(super) fn certify(&mut self, height: Height) {
+        self.certified = self.certified.max(height);
+    }
+
+    pub(super) fn acknowledge(&mut self, seat: Seat, member: MemberId, height: Height) {
+        let stored = &mut self.stored_by[member.index()];
+        *stored = height.max(*stored);
+        if height > self.certified {
+            let heights = self.stored_by[..seat.size()].iter().copied();
+            self.certify(seat.quorum_high(heights).unwrap_or(0));
+        }
+    }
+
+    /// The height to propose: all that is held while the lane reaches a quorum within
+    /// `patience`, and otherwise only what is certified, so that it cannot hold up a slot.
+    pub(super) fn proposable(&mut self, now: Instant, patience: Duration) -> Height {
+        if let Some((height, since)) = self.timing {
+            let arrived = self.certified >= height;
+            self.late = now - since > patience || (self.late && !arrived);
+            self.timing.take_if(|_| arrived);
+        }
+        if self.timing.is_none() && self.held() > self.certified {
+            self.timing = Some((self.held(), now));
+        }
+        if self.late { self.certified } else { self.held().max(self.certified) }
+    }
+
+    /// Those of `reachable` that are worth asking for the next batch; none if none is missing.
+    pub(super) fn holders(&self, reachable: MemberSet) -> MemberSet {
+        let ahead = |member: &MemberId| self.held_by[member.index()] > self.held();
+        let known: MemberSet = reachable.iter().filter(ahead).collect();
+        // A peer that has closed the lane no longer reports it, but may still serve it.
+        let guess = known.is_empty() || self.chase.unanswered() as usize >= known.len();
+        if guess && self.certified > self.held() { reachable } else { known }
+    }
+}

@@ -1,0 +1,102 @@
+use std::io::{self, Read};
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde::{Deserialize, Serialize};
+
+/// The cluster's time, which never runs backwards and is the same on every member for the same
+/// command. It follows the members' wall clocks, and no minority of them can move it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogTime(u64);
+
+impl LogTime {
+    /// The time that many microseconds after the Unix epoch.
+    pub const fn from_micros(micros: u64) -> Self {
+        Self(micros)
+    }
+
+    /// Microseconds since the Unix epoch.
+    pub const fn as_micros(self) -> u64 {
+        self.0
+    }
+
+    /// The time since `earlier`, or zero if that is later.
+    pub const fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// All that a command may depend on, besides its own bytes and the state.
+#[derive(Debug)]
+pub struct Context {
+    now: LogTime,
+    seed: [u8; 32],
+    random: Option<ChaCha8Rng>,
+    pub(crate) wants_reply: bool,
+}
+
+impl Context {
+    /// A context for testing a state machine on its own.
+    pub fn new(now: LogTime, seed: [u8; 32]) -> Self {
+        Self { now, seed, random: None, wants_reply: true }
+    }
+
+    /// The time of this command.
+    pub fn now(&self) -> LogTime {
+        self.now
+    }
+
+    /// A random number that is the same on every member. It is not secret.
+    pub fn random(&mut self) -> u64 {
+        self.random.get_or_insert_with(|| ChaCha8Rng::from_seed(self.seed)).next_u64()
+    }
+
+    /// False where nobody waits for the reply, so building it can be skipped. This differs
+    /// between members, and must never affect the state.
+    pub fn wants_reply(&self) -> bool {
+        self.wants_reply
+    }
+}
+
+/// The state that a cluster replicates.
+///
+/// Every member applies the same commands in the same order, so [`apply`](Self::apply) and
+/// [`advance`](Self::advance) must be deterministic: no clocks, no I/O, and no randomness or
+/// iteration order but the [`Context`]'s. The machine stores nothing itself. At each start it is
+/// rebuilt from its last snapshot and the commands since.
+///
+/// A panic in `apply` repeats on every member at every restart. Answer a bad command with an
+/// error reply instead.
+pub trait StateMachine: Send + 'static {
+    /// Runs a command, and returns its reply.
+    fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8>;
+
+    /// Answers a query. `now` is at least the time of the last command.
+    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8>;
+
+    /// Freezes the state. The result is read on another thread while commands go on, so a large
+    /// state should share its data with it rather than copy it.
+    fn snapshot(&self) -> Box<dyn Read + Send>;
+
+    /// Replaces the whole state with what a [`snapshot`](Self::snapshot) of any member yielded.
+    /// The bytes have passed their checksum.
+    fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()>;
+
+    /// Tells the time before each batch of commands. Whatever is due by `now` happens here.
+    fn advance(&mut self, now: LogTime) {
+        let _ = now;
+    }
+
+    /// When [`advance`](Self::advance) next has work. An idle cluster calls it soon after that.
+    fn next_deadline(&self) -> Option<LogTime> {
+        None
+    }
+
+    /// Whether the answer to `query` would change if time advanced to `now`. If so, the query
+    /// waits until it has. Asked only once [`next_deadline`](Self::next_deadline) has passed.
+    fn is_overdue(&self, query: &[u8], now: LogTime) -> bool {
+        let _ = (query, now);
+        true
+    }
+}

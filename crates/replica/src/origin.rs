@@ -1,0 +1,166 @@
+//! This member's own lane: its clients' commands, from arrival to reply.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use hedgerow_consensus::{Alarm, CutEntry, Height, Instant, LaneId, Pace, Seat};
+
+use crate::batch::Batch;
+use crate::config::request_deadline;
+use crate::journal::Journal;
+use crate::lanes::Lanes;
+use crate::peers::Weather;
+use crate::wire::{Message, Post};
+use crate::{RequestError, RequestId};
+
+#[derive(Debug)]
+struct Queued {
+    id: RequestId,
+    command: Bytes,
+    arrived: Instant,
+}
+
+/// A batch that has left, and whose clients still wait.
+#[derive(Debug)]
+struct Awaited {
+    height: Height,
+    clients: Vec<RequestId>,
+    arrived: Instant,
+}
+
+#[derive(Debug)]
+pub(crate) struct Origin {
+    seat: Seat,
+    lane: LaneId,
+    batch_bytes: usize,
+    queue: VecDeque<Queued>,
+    awaited: VecDeque<Awaited>,
+    sealed: Height,
+    announced: Height,
+    wants_tick: bool,
+    pace: Pace,
+}
+
+impl Origin {
+    pub(crate) fn new(seat: Seat, lane: LaneId, batch_bytes: usize) -> Self {
+        Self {
+            seat,
+            lane,
+            batch_bytes,
+            queue: VecDeque::new(),
+            awaited: VecDeque::new(),
+            sealed: 0,
+            announced: 0,
+            // An empty first batch closes the lanes of earlier boots, and once it has been
+            // applied this member knows that it has caught up.
+            wants_tick: true,
+            pace: Pace::new(2),
+        }
+    }
+
+    pub(crate) fn lane(&self) -> LaneId {
+        self.lane
+    }
+
+    pub(crate) fn sealed(&self) -> Height {
+        self.sealed
+    }
+
+    /// Whether a batch is on its way through the log, or about to be.
+    pub(crate) fn is_busy(&self, lanes: &Lanes) -> bool {
+        self.wants_tick || !self.queue.is_empty() || self.sealed > lanes.applied_height(self.lane)
+    }
+
+    pub(crate) fn enqueue(&mut self, id: RequestId, command: Bytes, now: Instant) {
+        self.queue.push_back(Queued { id, command, arrived: now });
+    }
+
+    /// Has a batch sealed even if no command waits, and returns its height.
+    pub(crate) fn tick(&mut self) -> Height {
+        self.wants_tick = true;
+        self.sealed + 1
+    }
+
+    /// Seals and sends what may go. Without a quorum nothing does, so that commands can still
+    /// fail as not executed.
+    pub(crate) fn seal(
+        &mut self,
+        weather: &Weather,
+        lanes: &mut Lanes,
+        journal: &mut Journal,
+        alarm: &mut Alarm,
+        post: &mut Post,
+    ) {
+        let lane = self.lane;
+        while (self.wants_tick || !self.queue.is_empty())
+            && weather.has_quorum
+            && lanes.has_window(lane)
+        {
+            let (count, full) = self.next_batch();
+            let in_flight = (self.sealed - lanes.applied_height(lane)) as usize;
+            if !full && !self.pace.admit(in_flight, weather.round_time, alarm) {
+                break;
+            }
+            let commands = self.queue.range(..count).map(|queued| &queued.command[..]);
+            let batch = Batch::new(weather.clock, commands);
+            (self.sealed, self.wants_tick) = (self.sealed + 1, false);
+            if let Some(arrived) = self.queue.front().map(|oldest| oldest.arrived) {
+                let clients = self.queue.drain(..count).map(|queued| queued.id).collect();
+                self.awaited.push_back(Awaited { height: self.sealed, clients, arrived });
+            }
+            let (first, batches) = (self.sealed, vec![batch.clone()]);
+            post.send(
+                self.seat.others(),
+                Message::Batches { lane, first, batches, fetched: false },
+            );
+            lanes.accept(lane, self.sealed, batch, alarm.now(), journal);
+        }
+    }
+
+    /// How many queued commands go into the next batch, and whether they fill it.
+    fn next_batch(&self) -> (usize, bool) {
+        let mut bytes = 0;
+        let last = self.queue.iter().position(|queued| {
+            bytes += Batch::packed_len(&queued.command);
+            bytes >= self.batch_bytes
+        });
+        last.map_or((self.queue.len(), false), |last| (last + 1, true))
+    }
+
+    /// Tells the others of a certified height, unless a decision has told them already.
+    pub(crate) fn announce(&mut self, lanes: &Lanes, post: &mut Post) {
+        let (lane, height) = (self.lane, lanes.certified_height(self.lane));
+        if height > self.announced {
+            self.announced = height;
+            if !lanes.ordered().reaches(&CutEntry { lane, height, certified: true }) {
+                post.send(self.seat.others(), Message::Certified { lane, height });
+            }
+        }
+    }
+
+    /// The clients of a batch that is being applied, one per command; none if they gave up.
+    pub(crate) fn take_clients(&mut self, lane: LaneId, height: Height) -> Vec<RequestId> {
+        let own = |awaited: &mut Awaited| (self.lane, awaited.height) == (lane, height);
+        self.awaited.pop_front_if(own).map(|awaited| awaited.clients).unwrap_or_default()
+    }
+
+    /// Fails the commands that waited too long, and those whose replies a snapshot skipped.
+    pub(crate) fn give_up(
+        &mut self,
+        weather: &Weather,
+        lanes: &Lanes,
+        alarm: &mut Alarm,
+        post: &mut Post,
+    ) {
+        let mut is_late = |arrived| alarm.is_due(request_deadline(arrived, weather.has_quorum));
+        let applied = lanes.applied_height(self.lane);
+        while let Some(Awaited { clients, .. }) =
+            self.awaited.pop_front_if(|sent| sent.height <= applied || is_late(sent.arrived))
+        {
+            clients.into_iter().for_each(|id| post.reply(id, Err(RequestError::OutcomeUnknown)));
+        }
+        while let Some(queued) = self.queue.pop_front_if(|queued| is_late(queued.arrived)) {
+            post.reply(queued.id, Err(RequestError::NotExecuted));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Linearizable reads, without clocks or disk writes.
+//!
+//! Every decision has touched a quorum. So a read asks a quorum how far each has been touched,
+//! waits until the greatest answer is applied, and then reads locally. A round serves all the
+//! reads that came before it was sent, and no later one.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hedgerow_consensus::{
+    Alarm, Engine, Height, Incarnation, Instant, Mark, MemberId, MemberSet, Pace, Seat,
+};
+
+use crate::apply::Applier;
+use crate::config::request_deadline;
+use crate::lanes::Lanes;
+use crate::origin::Origin;
+use crate::peers::Weather;
+use crate::wire::{Message, Nonce, Post};
+use crate::{RequestError, RequestId, StateMachine};
+
+const RESEND_MIN: Duration = Duration::from_millis(40);
+
+#[derive(Debug)]
+struct Read {
+    id: RequestId,
+    query: Bytes,
+    arrived: Instant,
+}
+
+#[derive(Debug)]
+struct Round {
+    number: u64,
+    reads: VecDeque<Read>,
+    answered: MemberSet,
+    mark: Mark,
+    /// The batch of this member's that brings log time up to the round's reads.
+    tick: Option<Height>,
+}
+
+/// Reads are answered in the order of their arrival, which keeps each connection's order.
+#[derive(Debug)]
+pub(crate) struct Reads {
+    seat: Seat,
+    latest: Nonce,
+    waiting: VecDeque<Read>,
+    rounds: VecDeque<Round>,
+    resend_at: Instant,
+    pace: Pace,
+}
+
+impl Reads {
+    pub(crate) fn new(seat: Seat, incarnation: Incarnation) -> Self {
+        Self {
+            seat,
+            latest: Nonce { incarnation, round: 0 },
+            waiting: VecDeque::new(),
+            rounds: VecDeque::new(),
+            resend_at: Instant::default(),
+            pace: Pace::new(1),
+        }
+    }
+
+    pub(crate) fn enqueue(&mut self, id: RequestId, query: Bytes, now: Instant) {
+        self.waiting.push_back(Read { id, query, arrived: now });
+    }
+
+    /// An answer was given after its round was sent, so it counts for earlier rounds too.
+    pub(crate) fn on_touched(&mut self, from: MemberId, nonce: Nonce, mark: Mark) {
+        if nonce.incarnation != self.latest.incarnation {
+            return;
+        }
+        for round in self.rounds.iter_mut().take_while(|round| round.number <= nonce.round) {
+            if round.answered.len() < self.seat.quorum() && round.answered.insert(from) {
+                round.mark = round.mark.max(mark);
+            }
+        }
+    }
+
+    /// Starts a round for the reads that wait, or repeats the latest.
+    pub(crate) fn probe(
+        &mut self,
+        engine: &impl Engine,
+        weather: &Weather,
+        alarm: &mut Alarm,
+        post: &mut Post,
+    ) {
+        let short = |round: &&Round| round.answered.len() < self.seat.quorum();
+        let unanswered = self.rounds.iter().rev().take_while(short).count();
+        if !self.waiting.is_empty() && self.pace.admit(unanswered, weather.round_time, alarm) {
+            self.latest.round += 1;
+            self.rounds.push_back(Round {
+                number: self.latest.round,
+                reads: std::mem::take(&mut self.waiting),
+                answered: self.seat.me().into(),
+                mark: engine.touched(),
+                tick: None,
+            });
+        } else if unanswered == 0 || !alarm.is_due(self.resend_at) {
+            return;
+        }
+        self.resend_at = alarm.after(RESEND_MIN + 2 * weather.round_time);
+        post.send(self.seat.others(), Message::Probe(self.latest));
+    }
+
+    /// Answers the reads whose barrier has cleared.
+    pub(crate) fn serve(
+        &mut self,
+        engine: &mut impl Engine,
+        applier: &Applier<impl StateMachine>,
+        (origin, lanes): (&mut Origin, &Lanes),
+        weather: &Weather,
+        post: &mut Post,
+    ) {
+        let Some(machine) = &applier.machine else { return };
+        while let Some(round) = self.rounds.front_mut()
+            && round.answered.len() >= self.seat.quorum()
+            && engine.resolve(round.mark).is_some_and(|position| position <= applier.position())
+            && round.tick.is_none_or(|tick| tick <= lanes.applied_height(origin.lane()))
+        {
+            // After its tick a round reads at log time, or a stream of deadlines could starve it.
+            let now = match round.tick {
+                Some(_) => applier.log_time(),
+                None => applier.log_time().max(weather.clock),
+            };
+            let something_due =
+                now > applier.log_time() && machine.next_deadline().is_some_and(|due| due <= now);
+            let is_ready =
+                |read: &mut Read| !something_due || !machine.is_overdue(&read.query, now);
+            while let Some(read) = round.reads.pop_front_if(is_ready) {
+                post.reply(read.id, Ok(machine.query(&read.query, now)));
+            }
+            if !round.reads.is_empty() {
+                round.tick = Some(origin.tick());
+                return;
+            }
+            self.rounds.pop_front();
+        }
+    }
+
+    /// Fails the reads that waited too long. None is ever served without its barrier.
+    pub(crate) fn give_up(&mut self, weather: &Weather, alarm: &mut Alarm, post: &mut Post) {
+        loop {
+            self.rounds.pop_front_if(|round| round.reads.is_empty());
+            let reads = self.rounds.front_mut().map_or(&mut self.waiting, |round| &mut round.reads);
+            let is_late =
+                |read: &mut Read| alarm.is_due(request_deadline(read.arrived, weather.has_quorum));
+            let Some(read) = reads.pop_front_if(is_late) else { return };
+            post.reply(read.id, Err(RequestError::NotExecuted));
+        }
+    }
+}

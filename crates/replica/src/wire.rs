@@ -1,0 +1,195 @@
+//! What members send each other, encoded with postcard.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use hedgerow_consensus::{
+    Decision, Engine, Height, Incarnation, Instant, LaneId, Mark, MemberSet, Position, Seat,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Batch;
+use crate::charter::Roster;
+use crate::snapshot::{Offer, SnapshotId};
+use crate::{LogTime, RequestError, RequestId};
+
+/// Rises with every change to the messages of the replica or of an engine.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Envelope<E> {
+    Engine(E),
+    Replica(Message),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    Heartbeat(Box<Heartbeat>),
+    /// Consecutive batches: a new one from its origin, or the answer to a fetch from anyone.
+    Batches {
+        lane: LaneId,
+        first: Height,
+        batches: Vec<Batch>,
+        fetched: bool,
+    },
+    /// To a lane's origin: the sender has synced every batch up to `height`.
+    Stored {
+        lane: LaneId,
+        height: Height,
+    },
+    /// From a lane's origin: a quorum has.
+    Certified {
+        lane: LaneId,
+        height: Height,
+    },
+    FetchBatches {
+        lane: LaneId,
+        first: Height,
+        applied: Position,
+    },
+    FetchDecisions {
+        first: Position,
+    },
+    Decisions {
+        first: Position,
+        decisions: Vec<Decision>,
+        fetched: bool,
+    },
+    Probe(Nonce),
+    Touched(Nonce, Mark),
+    /// The answer to a request for something that was trimmed.
+    Offer(Offer),
+    FetchChunk {
+        snapshot: SnapshotId,
+        offset: u64,
+    },
+    Chunk {
+        snapshot: SnapshotId,
+        offset: u64,
+        bytes: Bytes,
+    },
+}
+
+/// Names a round of the read barrier, across restarts too.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Nonce {
+    pub(crate) incarnation: Incarnation,
+    pub(crate) round: u64,
+}
+
+/// A member's whole standing. It repeats every acknowledgement and announcement, so none of
+/// those needs a timer of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Heartbeat {
+    pub(crate) roster: Roster,
+    pub(crate) pulse: Pulse,
+    pub(crate) progress: Progress,
+    pub(crate) lanes: Vec<LaneReport>,
+}
+
+/// The part of a heartbeat that measures the link.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Pulse {
+    pub(crate) stamp: Stamp,
+    /// The receiver's latest stamp, and how long ago it arrived.
+    pub(crate) echo: Option<(Stamp, Duration)>,
+    pub(crate) wants_echo: bool,
+    pub(crate) wall: LogTime,
+    pub(crate) sync_time: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub(crate) incarnation: Incarnation,
+    pub(crate) sent: Instant,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// Every decision up to here is known.
+    pub(crate) decided: Position,
+    /// After a crash, the sender would get this far from its own disk.
+    pub(crate) recoverable: Position,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct LaneReport {
+    pub(crate) lane: LaneId,
+    pub(crate) held: Height,
+    pub(crate) stored: Height,
+    pub(crate) certified: Height,
+}
+
+/// A peer's message that no member of this version would send.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Malformed {
+    #[error(transparent)]
+    Encoding(#[from] postcard::Error),
+    #[error("it names an impossible member, lane or position")]
+    Contents,
+}
+
+pub(crate) fn decode<E: Engine>(
+    bytes: &[u8],
+    seat: Seat,
+) -> Result<Envelope<E::Message>, Malformed> {
+    let envelope = postcard::from_bytes(bytes)?;
+    let well_formed = match &envelope {
+        Envelope::Engine(message) => E::cuts(message).all(|cut| cut.is_well_formed(seat)),
+        Envelope::Replica(message) => message.is_well_formed(seat),
+    };
+    well_formed.then_some(envelope).ok_or(Malformed::Contents)
+}
+
+impl Message {
+    fn is_well_formed(&self, seat: Seat) -> bool {
+        let counts_from_one = |first: &u64| (1..u64::MAX / 2).contains(first);
+        match self {
+            Self::Heartbeat(heartbeat) => {
+                heartbeat.roster.size() == seat.size()
+                    && heartbeat.lanes.iter().all(|report| seat.knows(report.lane.member))
+            }
+            Self::Batches { lane, first, .. } | Self::FetchBatches { lane, first, .. } => {
+                seat.knows(lane.member) && counts_from_one(first)
+            }
+            Self::Stored { lane, .. } | Self::Certified { lane, .. } => seat.knows(lane.member),
+            Self::FetchDecisions { first } => counts_from_one(first),
+            Self::Decisions { first, decisions, .. } => {
+                counts_from_one(first)
+                    && decisions.iter().all(|decision| decision.cut.is_well_formed(seat))
+            }
+            Self::Probe(_) | Self::Touched(..) => true,
+            Self::Offer(offer) => offer.size > 0,
+            Self::FetchChunk { .. } | Self::Chunk { .. } => true,
+        }
+    }
+}
+
+/// Messages and replies that are free to leave.
+#[derive(Debug, Default)]
+pub(crate) struct Post {
+    pub(crate) messages: Vec<(MemberSet, Bytes)>,
+    pub(crate) replies: Vec<(RequestId, Result<Vec<u8>, RequestError>)>,
+}
+
+impl Post {
+    pub(crate) fn send(&mut self, to: impl Into<MemberSet>, message: Message) {
+        self.send_envelope(to.into(), &Envelope::<()>::Replica(message));
+    }
+
+    pub(crate) fn send_envelope(&mut self, to: MemberSet, envelope: &Envelope<impl Serialize>) {
+        if !to.is_empty() {
+            let mut bytes = Vec::with_capacity(128);
+            encode_into(&mut bytes, envelope);
+            self.messages.push((to, bytes.into()));
+        }
+    }
+
+    pub(crate) fn reply(&mut self, id: RequestId, result: Result<Vec<u8>, RequestError>) {
+        self.replies.push((id, result));
+    }
+}
+
+pub(crate) fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    postcard::to_io(value, bytes).expect("every value of ours can be encoded into memory");
+}

@@ -1,0 +1,83 @@
+//! The agreement checker: a wrapper that digests all that a state machine is given.
+
+use std::hash::{Hash, Hasher};
+use std::io::{self, Cursor, Read};
+use std::sync::{Arc, Mutex};
+
+use hedgerow_redis::Keyspace;
+use hedgerow_replica::{Context, LogTime, StateMachine};
+use siphasher::sip::SipHasher13;
+
+/// The digest after each step of the one history that all members must follow.
+#[derive(Debug, Default)]
+pub(crate) struct Record {
+    digests: Vec<u64>,
+    pub(crate) first_fork: Option<usize>,
+    pub(crate) restores: u64,
+}
+
+/// Its step count and digest are part of its snapshots, so a step that a snapshot or a restart
+/// skips or repeats shows as a fork too.
+pub(crate) struct Audited {
+    keyspace: Keyspace,
+    steps: usize,
+    digest: u64,
+    record: Arc<Mutex<Record>>,
+}
+
+impl Audited {
+    pub(crate) fn new(record: Arc<Mutex<Record>>) -> Self {
+        Self { keyspace: Keyspace::default(), steps: 0, digest: 0, record }
+    }
+
+    fn step(&mut self, input: impl Hash) {
+        let mut hasher = SipHasher13::new();
+        (self.digest, input).hash(&mut hasher);
+        self.digest = hasher.finish();
+        let mut record = self.record.lock().expect("the simulator has one thread");
+        match record.digests.get(self.steps) {
+            None => record.digests.push(self.digest),
+            Some(&agreed) if agreed == self.digest => {}
+            Some(_) => _ = record.first_fork.get_or_insert(self.steps),
+        }
+        self.steps += 1;
+    }
+}
+
+impl StateMachine for Audited {
+    fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
+        self.step((command, context.random()));
+        self.keyspace.apply(command, context)
+    }
+
+    fn advance(&mut self, now: LogTime) {
+        self.step(now.as_micros());
+        self.keyspace.advance(now);
+    }
+
+    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
+        self.keyspace.query(query, now)
+    }
+
+    fn snapshot(&self) -> Box<dyn Read + Send> {
+        let header = [self.steps as u64, self.digest].map(u64::to_le_bytes).concat();
+        Box::new(Cursor::new(header).chain(self.keyspace.snapshot()))
+    }
+
+    fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
+        let mut header = [[0; 8]; 2];
+        snapshot.read_exact(header.as_flattened_mut())?;
+        let [steps, digest] = header.map(u64::from_le_bytes);
+        (self.steps, self.digest) = (steps as usize, digest);
+        self.record.lock().expect("the simulator has one thread").restores += 1;
+        self.keyspace.restore(snapshot)
+    }
+
+    fn next_deadline(&self) -> Option<LogTime> {
+        self.keyspace.next_deadline()
+    }
+
+    fn is_overdue(&self, query: &[u8], now: LogTime) -> bool {
+        self.keyspace.is_overdue(query, now)
+    }
+}

@@ -1,0 +1,113 @@
+//! Bugs to plant, so that the checkers can be seen to work. They wrap an engine from outside, and
+//! the product has no switch for them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use hedgerow_consensus::{
+    Alarm, Cut, Decision, Effect, Engine, Incarnation, Mark, MemberId, Outbox, Position, View,
+};
+
+/// A deliberate fault in every member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// Votes leave before the write that they vouch for is synced.
+    ReplyBeforeSync,
+    /// A leader that restarts still thinks that the top priority is its own.
+    ReusedTopPriority,
+    /// Reads wait for nothing to be applied.
+    ReadWithoutBarrier,
+}
+
+const NAMES: [(Bug, &str); 3] = [
+    (Bug::ReplyBeforeSync, "reply-before-sync"),
+    (Bug::ReusedTopPriority, "reused-top-priority"),
+    (Bug::ReadWithoutBarrier, "read-without-barrier"),
+];
+
+impl FromStr for Bug {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = NAMES.iter().find(|(_, name)| *name == text).map(|&(bug, _)| bug);
+        found.ok_or_else(|| format!("expected one of {}", NAMES.map(|(_, name)| name).join(", ")))
+    }
+}
+
+impl fmt::Display for Bug {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(NAMES[*self as usize].1)
+    }
+}
+
+pub(crate) struct Planted<E> {
+    pub(crate) engine: E,
+    pub(crate) bug: Option<Bug>,
+}
+
+impl<E: Engine> Planted<E> {
+    fn relay(&mut self, out: &mut Outbox<Self>, call: impl FnOnce(&mut E, &mut Outbox<E>)) {
+        let mut inner = Outbox::new(out.write());
+        call(&mut self.engine, &mut inner);
+        for effect in inner.into_effects() {
+            match effect {
+                Effect::Send { to, message, .. } if self.bug == Some(Bug::ReplyBeforeSync) => {
+                    out.send(to, message);
+                }
+                Effect::Send { to, after, message } => out.send_after(after, to, message),
+                Effect::Persist(record) => _ = out.persist(record),
+                Effect::Decide(position, decision) => out.decide(position, decision),
+                Effect::Share(position, to) => out.share(position, to),
+            }
+        }
+    }
+}
+
+impl<E: Engine> Engine for Planted<E> {
+    type Message = E::Message;
+    type Record = E::Record;
+
+    fn start(&mut self, incarnation: Incarnation) {
+        self.engine.start(if self.bug == Some(Bug::ReusedTopPriority) { 1 } else { incarnation });
+    }
+
+    fn resolve(&mut self, mark: Mark) -> Option<Position> {
+        if self.bug == Some(Bug::ReadWithoutBarrier) { Some(0) } else { self.engine.resolve(mark) }
+    }
+
+    fn handle(&mut self, from: MemberId, message: E::Message, out: &mut Outbox<Self>) {
+        self.relay(out, |engine, out| engine.handle(from, message, out));
+    }
+
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+        self.relay(out, |engine, out| engine.poll(view, alarm, out));
+    }
+
+    fn cuts(message: &E::Message) -> impl Iterator<Item = &Cut> {
+        E::cuts(message)
+    }
+
+    fn recover(&mut self, record: E::Record) {
+        self.engine.recover(record);
+    }
+
+    fn live_records(&self) -> Vec<E::Record> {
+        self.engine.live_records()
+    }
+
+    fn learn(&mut self, position: Position, decision: &Decision) {
+        self.engine.learn(position, decision);
+    }
+
+    fn skip_to(&mut self, position: Position, note: &[u8]) {
+        self.engine.skip_to(position, note);
+    }
+
+    fn touched(&self) -> Mark {
+        self.engine.touched()
+    }
+
+    fn leader(&self) -> Option<MemberId> {
+        self.engine.leader()
+    }
+}

@@ -1,0 +1,27 @@
+//! The deterministic simulator.
+//!
+//! A [`World`] runs the real replica, log, recovery, sessions and keyspace on a simulated clock,
+//! network and disk. [`run`] plays one seed on it: random faults under load, then a healed
+//! majority that must make progress, then a healed cluster that must converge and fall silent.
+//!
+//! | Checker | Fails when |
+//! |---|---|
+//! | Agreement | Two members, or two boots of one, apply different things at the same point |
+//! | Durability | An acknowledged write is lost, or any write runs twice, in part or after being refused |
+//! | Order | A connection's commands take effect out of order |
+//! | Linearizability | Porcupine finds no order for a key's history |
+//! | Progress | A healed majority does not answer, or a healed cluster does not settle |
+
+mod audit;
+mod bugs;
+mod faults;
+mod history;
+mod run;
+mod violation;
+mod world;
+
+pub use bugs::Bug;
+pub use history::{Action, History, Workload};
+pub use run::{Report, run};
+pub use violation::Violation;
+pub use world::{ConnectionId, Crash, Link, Setup, World};

@@ -1,0 +1,189 @@
+//! One seed, from start to verdict.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::{Action, Bug, ConnectionId, History, Setup, Violation, Workload, World, faults};
+
+const FAULTS: usize = 30;
+const BURSTS_PER_FAULT: usize = 14;
+
+/// How long a healed cluster may take to answer, or to settle.
+const PATIENCE: Duration = Duration::from_secs(120);
+const QUIET: Duration = Duration::from_millis(1500);
+
+/// What a run that passed went through.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// The size of the cluster.
+    pub members: usize,
+    /// The client operations that succeeded.
+    pub operations: usize,
+    /// The snapshots that members loaded, from their own disks or from peers.
+    pub snapshots_loaded: u64,
+    /// A digest of every event. The same seed gives the same digest.
+    pub trace: u64,
+}
+
+/// Simulates the cluster, load and faults that `seed` stands for.
+pub fn run(seed: u64, bug: Option<Bug>, prints_trace: bool) -> Result<Report, Violation> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let setup = Setup { bug, prints_trace, ..Setup::random(&mut rng) };
+    if prints_trace {
+        println!("{setup:?}");
+    }
+    let play = || {
+        let clients = vec![Client::default(); rng.random_range(2..=6)];
+        let (history, workload) = Default::default();
+        Run { world: World::new(setup), rng, history, workload, clients }.play()
+    };
+    catch_unwind(AssertUnwindSafe(play)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Err(Violation::Invariant(text.to_owned()))
+    })
+}
+
+#[derive(Clone, Default)]
+struct Client {
+    connection: Option<ConnectionId>,
+    is_waiting: bool,
+}
+
+struct Run {
+    world: World,
+    rng: ChaCha8Rng,
+    history: History,
+    workload: Workload,
+    clients: Vec<Client>,
+}
+
+impl Run {
+    fn play(mut self) -> Result<Report, Violation> {
+        let (size, round) = (self.world.setup().members, self.world.setup().round());
+        for _ in 0..FAULTS {
+            for _ in 0..self.rng.random_range(0..2 * BURSTS_PER_FAULT) {
+                self.send_burst();
+                let pause = round.mul_f64(self.rng.random());
+                self.pass(pause);
+            }
+            faults::strike(&mut self.world, &mut self.rng)?;
+            // Now and then, long enough for peers to be given up on and for requests to fail.
+            if self.rng.random_bool(0.05) {
+                let pause = Duration::from_millis(self.rng.random_range(100..4000));
+                self.pass(pause);
+            }
+            self.world.check()?;
+        }
+
+        let mut members = Vec::from_iter(0..size);
+        members.shuffle(&mut self.rng);
+        // A cluster is founded by all its members, and only then is a majority enough.
+        let founded = |member| self.world.status(member).is_some_and(|status| status.founded);
+        let healed = if members.iter().copied().all(founded) { size / 2 + 1 } else { size };
+        for group in [&members[..healed], &members] {
+            faults::heal(&mut self.world, group, &mut self.rng)?;
+            for &member in group {
+                self.insist(member, |run| run.workload.burst(&mut run.rng))?;
+            }
+        }
+        self.settle()?;
+        self.insist(members[0], |run| run.history.final_reads())?;
+        self.world.check()?;
+        self.history.check()?;
+        Ok(Report {
+            members: size,
+            operations: self.history.successes(),
+            snapshots_loaded: self.world.snapshots_loaded(),
+            trace: self.world.trace_digest(),
+        })
+    }
+
+    /// Has a random client send more. One that still waits pipelines it, or moves on.
+    fn send_burst(&mut self) {
+        let index = self.rng.random_range(0..self.clients.len());
+        let client = &mut self.clients[index];
+        let moves_on = self.rng.random_bool(if client.is_waiting { 0.15 } else { 0.03 });
+        if moves_on || client.connection.is_none_or(|connection| !self.world.is_open(connection)) {
+            let member = self.rng.random_range(0..self.world.setup().members);
+            *client = Client { connection: self.world.connect(member), is_waiting: false };
+        }
+        if let Some(connection) = client.connection
+            && (!client.is_waiting || self.rng.random_bool(0.3))
+        {
+            client.is_waiting = true;
+            let burst = self.workload.burst(&mut self.rng);
+            self.send(connection, burst);
+        }
+    }
+
+    fn send(&mut self, connection: ConnectionId, actions: Vec<Action>) {
+        let bytes = self.history.call(connection.0, actions, self.world.now());
+        self.world.send(connection, bytes);
+    }
+
+    /// Runs until `deadline`, or until a connection has all its replies, which it returns.
+    fn run_until(&mut self, deadline: Duration) -> Option<ConnectionId> {
+        loop {
+            let connection = self.world.run_until(deadline)?;
+            let bytes = self.world.receive(connection);
+            if self.history.receive(connection.0, &bytes, self.world.now()) {
+                let owner =
+                    self.clients.iter_mut().find(|client| client.connection == Some(connection));
+                owner.into_iter().for_each(|client| client.is_waiting = false);
+                return Some(connection);
+            }
+        }
+    }
+
+    fn pass(&mut self, span: Duration) {
+        let deadline = self.world.now() + span;
+        while self.run_until(deadline).is_some() {}
+    }
+
+    /// Sends bursts to `member` until all of one succeeds.
+    fn insist(
+        &mut self,
+        member: usize,
+        burst: fn(&mut Self) -> Vec<Action>,
+    ) -> Result<(), Violation> {
+        let deadline = self.world.now() + PATIENCE;
+        while self.world.now() < deadline
+            && let Some(connection) = self.world.connect(member)
+        {
+            let actions = burst(self);
+            self.send(connection, actions);
+            while self.run_until(deadline).is_some_and(|answered| answered != connection) {}
+            if self.history.all_succeeded_on(connection.0) {
+                return Ok(());
+            }
+        }
+        self.world.check()?;
+        Err(Violation::Progress(format!("member {member} does not answer, in a healed majority")))
+    }
+
+    /// Waits until all members are ready, at one position, and have stopped writing.
+    fn settle(&mut self) -> Result<(), Violation> {
+        let deadline = self.world.now() + PATIENCE;
+        loop {
+            self.pass(QUIET / 3);
+            let position =
+                |member| Some(self.world.status(member).filter(|status| status.ready)?.applied);
+            let positions: Vec<_> = (0..self.world.setup().members).map(position).collect();
+            let converged = positions.iter().all(|&at| at.is_some() && at == positions[0]);
+            if converged && self.world.disks_idle_for() >= QUIET {
+                return Ok(());
+            }
+            if self.world.now() > deadline {
+                self.world.check()?;
+                return Err(Violation::Progress(format!(
+                    "the cluster does not settle: {positions:?}"
+                )));
+            }
+        }
+    }
+}

@@ -1,0 +1,22 @@
+/// What a checker found.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Violation {
+    /// Members applied different commands, or the same at different times.
+    #[error("agreement: {0}")]
+    Agreement(String),
+    /// A write took effect another number of times than its client was told.
+    #[error("durability: {0}")]
+    Durability(String),
+    /// A connection's commands or replies were out of order.
+    #[error("order: {0}")]
+    Order(String),
+    /// No single order explains a key's history.
+    #[error("linearizability: {0}")]
+    Linearizability(String),
+    /// The cluster did not move on, or did not come to rest.
+    #[error("progress: {0}")]
+    Progress(String),
+    /// A member panicked, stopped, or could not recover.
+    #[error("invariant: {0}")]
+    Invariant(String),
+}

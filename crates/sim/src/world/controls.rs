@@ -1,0 +1,158 @@
+//! What a scenario can do to a world, and see of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hedgerow_consensus::{MemberId, QuePaxa, Seat};
+use hedgerow_disk::MemoryDirectory;
+use hedgerow_replica::{Config, Fault, Input, Replica, Status};
+use rand::RngExt;
+use rand::seq::SliceRandom;
+
+use super::process::{Process, Worker};
+use super::{ClientEnd, ConnectionId, Event, Link, World};
+use crate::audit::Audited;
+use crate::bugs::Planted;
+
+/// How a member dies.
+#[derive(Clone, Copy, Debug)]
+pub struct Crash {
+    /// How many more disk operations its workers get done.
+    pub disk_steps: u32,
+    /// Whether unsynced writes may be lost, and its peers get no word.
+    pub loses_power: bool,
+}
+
+impl World {
+    /// Boots a member that is down. On failure it stays down.
+    pub fn start(&mut self, member: usize) -> Result<(), Fault> {
+        assert!(!self.is_up(member), "member {member} is running");
+        self.note(("start", member));
+        let seat = Seat::new(member, self.setup.members);
+        let config =
+            Config { cluster: 1, seat, entropy: self.rng.random(), limits: self.setup.limits };
+        let engine = QuePaxa::new(seat, self.setup.window, self.rng.random());
+        let engine = Planted { engine, bug: self.setup.bug };
+        let host = &mut self.hosts[member];
+        let (disk, time) = (Arc::new(host.disk.clone()), host.time(self.now, self.now));
+        let opened =
+            Replica::open(config, engine, Audited::new(self.record.clone()), disk, || time);
+        host.process = Some(Process::new(opened?, self.now));
+        host.boot += 1;
+        self.wake(member, Duration::ZERO);
+        self.tell_peers(member, Input::LinkUp);
+        Ok(())
+    }
+
+    /// Kills a member if it is running, part of the way through its workers' jobs.
+    pub fn crash(&mut self, member: usize, crash: Crash) {
+        self.note(("crash", member, crash.disk_steps, crash.loses_power));
+        let host = &mut self.hosts[member];
+        let mut process = host.process.take();
+        host.disk.fail_after(Some(crash.disk_steps));
+        let mut workers = [Worker::Log, Worker::Snapshots];
+        workers.shuffle(&mut self.rng);
+        for worker in workers {
+            while process.as_mut().is_some_and(|process| process.work(worker).is_some()) {}
+        }
+        host.disk.fail_after(None);
+        if crash.loses_power {
+            host.disk.lose_power(&mut self.rng);
+        } else {
+            self.tell_peers(member, Input::LinkDown);
+        }
+        for &connection in process.iter().flat_map(|process| process.connections.keys()) {
+            self.schedule(self.now + self.setup.latency, Event::Hangup(connection));
+        }
+    }
+
+    fn tell_peers(&mut self, member: usize, news: fn(MemberId) -> Input<Audited>) {
+        for peer in (0..self.setup.members).filter(|&peer| peer != member) {
+            self.give(peer, news(MemberId(member as u8)));
+        }
+    }
+
+    /// Freezes or thaws a member. What is sent to it meanwhile waits.
+    pub fn set_paused(&mut self, member: usize, paused: bool) {
+        self.note(("pause", member, paused));
+        if let Some(process) = &mut self.hosts[member].process {
+            process.paused = paused;
+            self.wake(member, Duration::ZERO);
+        }
+    }
+
+    /// Changes one direction between two members.
+    pub fn set_link(&mut self, from: usize, to: usize, link: Link) {
+        self.note(("link", from, to, (link.loss * 100.0) as u8, link.delay, link.jitter));
+        self.hosts[from].wires[to].link = link;
+    }
+
+    /// Changes both directions between `member` and every other.
+    pub fn set_links_of(&mut self, member: usize, link: Link) {
+        for other in (0..self.setup.members).filter(|&other| other != member) {
+            self.set_link(member, other, link);
+            self.set_link(other, member, link);
+        }
+    }
+
+    /// Changes how long a member's storage jobs take.
+    pub fn set_sync_time(&mut self, member: usize, sync_time: Duration) {
+        self.note(("disk", member, sync_time));
+        self.hosts[member].sync_time = sync_time;
+    }
+
+    /// Sets a member's wall clock this many microseconds ahead of the true time.
+    pub fn set_clock_skew(&mut self, member: usize, micros: i64) {
+        self.note(("clock", member, micros));
+        self.hosts[member].skew_micros = micros;
+    }
+
+    /// A member's disk, to damage or replace while the member is down.
+    pub fn disk(&mut self, member: usize) -> &mut MemoryDirectory {
+        &mut self.hosts[member].disk
+    }
+
+    /// Whether a member is running, frozen or not.
+    pub fn is_up(&self, member: usize) -> bool {
+        self.hosts[member].process.is_some()
+    }
+
+    /// Whether a member is saving, serving, downloading or installing a snapshot.
+    pub fn has_snapshot_work(&self, member: usize) -> bool {
+        self.hosts[member].process.as_ref().is_some_and(Process::has_snapshot_work)
+    }
+
+    /// A running member's view.
+    pub fn status(&self, member: usize) -> Option<Status> {
+        Some(self.hosts[member].process.as_ref()?.opened.replica.status())
+    }
+
+    /// The leader according to the member that has applied most.
+    pub fn leader(&self) -> Option<usize> {
+        let statuses = (0..self.setup.members).filter_map(|member| self.status(member));
+        Some(statuses.max_by_key(|status| status.applied)?.leader?.index())
+    }
+
+    /// Opens a client's connection, unless the member is down.
+    pub fn connect(&mut self, member: usize) -> Option<ConnectionId> {
+        let id = ConnectionId(self.clients.len());
+        self.hosts[member].process.as_mut()?.accept(id);
+        self.clients.push(ClientEnd { member, received: Vec::new(), is_open: true });
+        Some(id)
+    }
+
+    /// Sends bytes on a client's connection.
+    pub fn send(&mut self, connection: ConnectionId, bytes: impl Into<Vec<u8>>) {
+        self.schedule(self.now + Self::CLIENT_LATENCY, Event::Request(connection, bytes.into()));
+    }
+
+    /// Takes the bytes that have reached a client.
+    pub fn receive(&mut self, connection: ConnectionId) -> Vec<u8> {
+        std::mem::take(&mut self.clients[connection.0].received)
+    }
+
+    /// Whether a client's connection is still open.
+    pub fn is_open(&self, connection: ConnectionId) -> bool {
+        self.clients[connection.0].is_open
+    }
+}

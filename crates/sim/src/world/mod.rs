@@ -1,0 +1,279 @@
+//! A cluster on a simulated clock, network and disk.
+
+mod controls;
+mod network;
+mod process;
+mod setup;
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hedgerow_consensus::{Instant, MemberId};
+use hedgerow_disk::MemoryDirectory;
+use hedgerow_replica::{Input, LogTime, Time};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use siphasher::sip::SipHasher13;
+
+pub use self::controls::Crash;
+pub use self::network::Link;
+use self::network::{Wire, around};
+use self::process::{Process, Worker};
+pub use self::setup::Setup;
+use crate::Violation;
+use crate::audit::{Audited, Record};
+
+/// The true time at which every simulation starts, in microseconds since the Unix epoch.
+const EPOCH_MICROS: u64 = 1_800_000_000_000_000;
+
+/// The longest that a member takes to notice an input. Inputs that come meanwhile share its turn.
+const REACTION_MAX: Duration = Duration::from_micros(30);
+
+/// Names a client's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub(crate) usize);
+
+#[derive(Debug, Hash)]
+enum Event {
+    Message { from: usize, to: usize, bytes: Bytes },
+    Turn(usize),
+    Work { member: usize, boot: u64, worker: Worker },
+    Request(ConnectionId, Vec<u8>),
+    Response(ConnectionId, Bytes),
+    Hangup(ConnectionId),
+}
+
+/// A machine, which outlives the boots of its member.
+struct Host {
+    process: Option<Process>,
+    boot: u64,
+    disk: MemoryDirectory,
+    sync_time: Duration,
+    skew_micros: i64,
+    /// Indexed by receiver.
+    wires: Vec<Wire>,
+}
+
+impl Host {
+    fn time(&self, now: Duration, booted_at: Duration) -> Time {
+        let wall = (EPOCH_MICROS + now.as_micros() as u64).saturating_add_signed(self.skew_micros);
+        Time { now: Instant::default() + (now - booted_at), wall: LogTime::from_micros(wall) }
+    }
+}
+
+struct ClientEnd {
+    member: usize,
+    received: Vec<u8>,
+    is_open: bool,
+}
+
+/// A simulated cluster. The same setup and the same calls give the same events.
+pub struct World {
+    setup: Setup,
+    rng: ChaCha8Rng,
+    now: Duration,
+    /// Ordered by time, and then by when they were scheduled.
+    events: BTreeMap<(Duration, u64), Event>,
+    scheduled: u64,
+    hosts: Vec<Host>,
+    clients: Vec<ClientEnd>,
+    record: Arc<Mutex<Record>>,
+    trace: SipHasher13,
+    last_disk_work: Duration,
+    stops: Vec<(usize, String)>,
+}
+
+impl World {
+    const CLIENT_LATENCY: Duration = Duration::from_micros(20);
+
+    /// A new cluster, with every member just started.
+    pub fn new(setup: Setup) -> Self {
+        let host = |_| Host {
+            process: None,
+            boot: 0,
+            disk: MemoryDirectory::default(),
+            sync_time: setup.sync_time,
+            skew_micros: 0,
+            wires: vec![Wire::default(); setup.members],
+        };
+        let mut world = Self {
+            rng: ChaCha8Rng::seed_from_u64(setup.seed),
+            now: Duration::ZERO,
+            events: BTreeMap::new(),
+            scheduled: 0,
+            hosts: (0..setup.members).map(host).collect(),
+            clients: Vec::new(),
+            record: Arc::default(),
+            trace: SipHasher13::new(),
+            last_disk_work: Duration::ZERO,
+            stops: Vec::new(),
+            setup,
+        };
+        for member in 0..world.setup.members {
+            world.start(member).expect("a blank disk opens");
+        }
+        world
+    }
+
+    /// What the world was made from.
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// The time since the start.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// How long ago any member's disk last did anything.
+    pub fn disks_idle_for(&self) -> Duration {
+        self.now - self.last_disk_work
+    }
+
+    /// A digest of every event so far.
+    pub fn trace_digest(&self) -> u64 {
+        self.trace.finish()
+    }
+
+    /// How often any member has loaded a snapshot.
+    pub fn snapshots_loaded(&self) -> u64 {
+        self.record.lock().expect("the simulator has one thread").restores
+    }
+
+    /// Fails if members have disagreed, or if one has stopped by itself.
+    pub fn check(&self) -> Result<(), Violation> {
+        if let Some(step) = self.record.lock().expect("the simulator has one thread").first_fork {
+            return Err(Violation::Agreement(format!("members differ at step {step}")));
+        }
+        match self.stops.first() {
+            Some((member, why)) => {
+                Err(Violation::Invariant(format!("member {member} stopped: {why}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Runs until `deadline`, or until something reaches a client, whose connection it returns.
+    pub fn run_until(&mut self, deadline: Duration) -> Option<ConnectionId> {
+        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= deadline) {
+            let ((time, _), event) = next.remove_entry();
+            self.now = time;
+            if let Some(connection) = self.happen(event) {
+                return Some(connection);
+            }
+        }
+        self.now = self.now.max(deadline);
+        None
+    }
+
+    /// Runs for `span`, whatever happens.
+    pub fn run_for(&mut self, span: Duration) {
+        let deadline = self.now + span;
+        while self.run_until(deadline).is_some() {}
+    }
+
+    fn note(&mut self, what: impl Hash + Debug) {
+        (self.now, &what).hash(&mut self.trace);
+        if self.setup.prints_trace {
+            println!("{:>12.6} {what:?}", self.now.as_secs_f64());
+        }
+    }
+
+    fn schedule(&mut self, at: Duration, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((at, self.scheduled), event);
+    }
+
+    fn happen(&mut self, event: Event) -> Option<ConnectionId> {
+        self.note(&event);
+        match event {
+            Event::Message { from, to, bytes } => {
+                self.give(to, Input::Message(MemberId(from as u8), bytes))
+            }
+            Event::Turn(member) => self.take_turn(member),
+            Event::Work { member, boot, worker } if boot == self.hosts[member].boot => {
+                let (completion, more) = self.hosts[member].process.as_mut()?.work(worker)?;
+                self.last_disk_work = self.now;
+                self.give(member, Input::Completion(completion));
+                if more {
+                    self.start_work(member, worker);
+                }
+            }
+            Event::Work { .. } => {}
+            Event::Request(id, bytes) => {
+                let member = self.clients[id.0].member;
+                let connection = self.hosts[member].process.as_mut()?.connections.get_mut(&id)?;
+                connection.session.input().extend_from_slice(&bytes);
+                self.wake(member, Duration::ZERO);
+            }
+            Event::Response(id, bytes) => {
+                self.clients[id.0].received.extend_from_slice(&bytes);
+                return Some(id);
+            }
+            Event::Hangup(id) => {
+                self.clients[id.0].is_open = false;
+                return Some(id);
+            }
+        }
+        None
+    }
+
+    fn give(&mut self, member: usize, input: Input<Audited>) {
+        if let Some(process) = &mut self.hosts[member].process {
+            process.inbox.push(input);
+            self.wake(member, Duration::ZERO);
+        }
+    }
+
+    /// Gives the member a turn after `sleep`, unless it has one sooner.
+    fn wake(&mut self, member: usize, sleep: Duration) {
+        let at = self.now + sleep + REACTION_MAX.mul_f64(self.rng.random());
+        if let Some(process) = &mut self.hosts[member].process
+            && at < process.next_turn
+        {
+            process.next_turn = at;
+            self.schedule(at, Event::Turn(member));
+        }
+    }
+
+    fn start_work(&mut self, member: usize, worker: Worker) {
+        let Host { sync_time, boot, .. } = self.hosts[member];
+        let done_at = self.now + around(sync_time, &mut self.rng);
+        self.schedule(done_at, Event::Work { member, boot, worker });
+    }
+
+    fn take_turn(&mut self, member: usize) {
+        let host = &mut self.hosts[member];
+        let Some(booted_at) = host.process.as_ref().map(|process| process.booted_at) else {
+            return;
+        };
+        let time = host.time(self.now, booted_at);
+        let Some(process) = host.process.as_mut().filter(|due| due.next_turn == self.now) else {
+            return;
+        };
+        process.next_turn = Duration::MAX;
+        if process.paused {
+            return;
+        }
+        let turn = process.take_turn(time);
+        for (to, bytes) in turn.messages {
+            let wire = &mut self.hosts[member].wires[to];
+            for arrival in wire.carry(self.now, self.setup.latency, &mut self.rng) {
+                self.schedule(arrival, Event::Message { from: member, to, bytes: bytes.clone() });
+            }
+        }
+        for (connection, bytes) in turn.client_bytes {
+            self.schedule(self.now + Self::CLIENT_LATENCY, Event::Response(connection, bytes));
+        }
+        turn.started.into_iter().for_each(|worker| self.start_work(member, worker));
+        self.wake(member, turn.sleep);
+        if let Some(fault) = turn.fault {
+            self.stops.push((member, fault));
+            self.crash(member, Crash { disk_steps: 0, loses_power: false });
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One boot of one member: its replica, its workers' queues and its clients' sessions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hedgerow::Request;
+use hedgerow_consensus::QuePaxa;
+use hedgerow_redis::Session;
+use hedgerow_replica::{
+    Completion, Input, LogJob, Opened, Output, RequestError, RequestId, SnapshotJob, Time,
+};
+
+use super::ConnectionId;
+use crate::audit::Audited;
+use crate::bugs::Planted;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Worker {
+    Log,
+    Snapshots,
+}
+
+type Reply = Result<Vec<u8>, RequestError>;
+
+pub(super) struct Connection {
+    pub(super) session: Session,
+    in_flight: VecDeque<RequestId>,
+}
+
+pub(super) struct Process {
+    pub(super) opened: Opened<Planted<QuePaxa>, Audited>,
+    pub(super) booted_at: Duration,
+    pub(super) paused: bool,
+    pub(super) inbox: Vec<Input<Audited>>,
+    pub(super) next_turn: Duration,
+    pub(super) connections: BTreeMap<ConnectionId, Connection>,
+    log_jobs: VecDeque<LogJob>,
+    snapshot_jobs: VecDeque<SnapshotJob<Audited>>,
+    requests: u64,
+    replies: BTreeMap<RequestId, Reply>,
+}
+
+/// What a turn of a process leads to.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub(super) messages: Vec<(usize, Bytes)>,
+    pub(super) client_bytes: Vec<(ConnectionId, Bytes)>,
+    /// The workers that were idle and now have a job.
+    pub(super) started: Vec<Worker>,
+    pub(super) fault: Option<String>,
+    pub(super) sleep: Duration,
+}
+
+impl Process {
+    pub(super) fn new(opened: Opened<Planted<QuePaxa>, Audited>, now: Duration) -> Self {
+        let (inbox, connections, log_jobs, snapshot_jobs, replies) = Default::default();
+        Self {
+            opened,
+            booted_at: now,
+            paused: false,
+            inbox,
+            next_turn: Duration::MAX,
+            connections,
+            log_jobs,
+            snapshot_jobs,
+            requests: 0,
+            replies,
+        }
+    }
+
+    pub(super) fn accept(&mut self, id: ConnectionId) {
+        let session = Session::new(id.0 as u64, Default::default());
+        self.connections.insert(id, Connection { session, in_flight: VecDeque::new() });
+    }
+
+    pub(super) fn take_turn(&mut self, time: Time) -> Turn {
+        let (mut turn, replica) = (Turn::default(), &mut self.opened.replica);
+        self.inbox.drain(..).for_each(|input| replica.handle(time, input));
+        for Connection { session, in_flight } in self.connections.values_mut() {
+            while let Some(request) = session.next_request() {
+                self.requests += 1;
+                let id = RequestId(self.requests);
+                in_flight.push_back(id);
+                let input = match request {
+                    Request::Command(command) => Input::Command(id, command.into()),
+                    Request::Query(query) => Input::Query(id, query.into()),
+                    other => unreachable!("a session asked for {other:?}"),
+                };
+                replica.handle(time, input);
+            }
+        }
+
+        let wake_at = replica.poll(time, |output| match output {
+            _ if turn.fault.is_some() => {}
+            Output::Send(to, bytes) => {
+                turn.messages.extend(to.iter().map(|to| (to.index(), bytes.clone())))
+            }
+            Output::Reply(id, reply) => _ = self.replies.insert(id, reply),
+            Output::Log(job) => {
+                turn.started.extend(self.log_jobs.is_empty().then_some(Worker::Log));
+                self.log_jobs.push_back(job);
+            }
+            Output::Snapshot(job) => {
+                turn.started.extend(self.snapshot_jobs.is_empty().then_some(Worker::Snapshots));
+                self.snapshot_jobs.push_back(job);
+            }
+            Output::Stop(fault) => turn.fault = Some(fault.to_string()),
+        });
+        turn.sleep = wake_at - time.now;
+
+        for (&id, Connection { session, in_flight }) in &mut self.connections {
+            while let Some(reply) = in_flight.front().and_then(|id| self.replies.remove(id)) {
+                in_flight.pop_front();
+                session.on_reply(reply);
+                // The session may have held a request back for this reply.
+                turn.sleep = Duration::ZERO;
+            }
+            if !session.output().is_empty() {
+                turn.client_bytes.push((id, session.output().split().freeze()));
+            }
+        }
+        turn
+    }
+
+    /// Runs the worker's oldest job. Returns its completion, and whether more jobs wait.
+    pub(super) fn work(&mut self, worker: Worker) -> Option<(Completion<Audited>, bool)> {
+        let Opened { log, snapshots, .. } = &mut self.opened;
+        Some(match worker {
+            Worker::Log => (log.run(self.log_jobs.pop_front()?), !self.log_jobs.is_empty()),
+            Worker::Snapshots => {
+                (snapshots.run(self.snapshot_jobs.pop_front()?), !self.snapshot_jobs.is_empty())
+            }
+        })
+    }
+
+    pub(super) fn has_snapshot_work(&self) -> bool {
+        !self.snapshot_jobs.is_empty()
+    }
+}

@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use hedgerow_consensus::QuePaxa;
+use hedgerow_replica::Limits;
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use crate::Bug;
+
+/// What stays the same for the whole of a simulation.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// Decides everything that is left to chance.
+    pub seed: u64,
+    /// The size of the cluster.
+    pub members: usize,
+    /// The usual time for a message to pass one way.
+    pub latency: Duration,
+    /// The usual time for a sync.
+    pub sync_time: Duration,
+    /// The replicas' sizes.
+    pub limits: Limits,
+    /// QuePaxa's window of slots.
+    pub window: u64,
+    /// A bug to plant.
+    pub bug: Option<Bug>,
+    /// Whether to print every event.
+    pub prints_trace: bool,
+}
+
+impl Setup {
+    /// A cluster on a local network, with the server's settings but for smaller segments.
+    pub fn local(members: usize) -> Self {
+        Self {
+            seed: 0,
+            members,
+            latency: Duration::from_micros(100),
+            sync_time: Duration::from_micros(300),
+            limits: Limits { segment_bytes: 32 << 10, ..Limits::default() },
+            window: QuePaxa::WINDOW,
+            bug: None,
+            prints_trace: false,
+        }
+    }
+
+    /// Any cluster, mostly small, and mostly with limits so low that a short run reaches them.
+    pub(crate) fn random(rng: &mut impl RngExt) -> Self {
+        fn pick<T: Copy>(rng: &mut impl RngExt, choices: &[T]) -> T {
+            *choices.choose(rng).expect("there are choices")
+        }
+        let members = match rng.random_bool(0.97) {
+            true => pick(rng, &[1, 2, 3, 3, 3, 3, 3, 3, 4, 4, 5, 5]),
+            false => rng.random_range(6..=13),
+        };
+        Self {
+            seed: rng.random(),
+            latency: Duration::from_micros(pick(rng, &[30, 200, 1_000, 5_000, 40_000])),
+            sync_time: Duration::from_micros(pick(rng, &[100, 500, 3_000, 15_000])),
+            limits: Limits {
+                page_bytes: pick(rng, &[200, 4 << 10, 64 << 10]),
+                chunk_bytes: pick(rng, &[4 << 10, 16 << 10, 1 << 20]),
+                lane_window_bytes: pick(rng, &[300, 4 << 10, 1 << 20]),
+                backlog_bytes: pick(rng, &[2 << 10, 1 << 20, 1 << 20]),
+                checkpoint_bytes: pick(rng, &[1, 300 << 10, 64 << 20]),
+                segment_bytes: pick(rng, &[12 << 10, 64 << 10]),
+            },
+            window: pick(rng, &[1, 2, 4, 8, QuePaxa::WINDOW]),
+            ..Self::local(members)
+        }
+    }
+
+    /// About how long a write takes.
+    pub(crate) fn round(&self) -> Duration {
+        2 * self.latency + self.sync_time
+    }
+}
