@@ -1,8 +1,14 @@
 //! Learning a slot from its recorders' votes, without being its proposer.
 
+use std::time::Duration;
+
+use super::QuePaxa;
+use super::message::Message;
 use super::proposal::{FIRST_STEP, Priority, Proposal};
 use super::recorder::Summary;
-use crate::{MemberId, MemberSet};
+use crate::{Alarm, Cut, Instant, MemberId, MemberSet, Outbox, Seat, WriteId};
+
+const SPARE_VOTE_DELAY: Duration = Duration::from_millis(3);
 
 /// The value that `summary` votes for: the leader's, if it reached the recorder before any other.
 pub(super) fn vote_in<V>(summary: &Summary<V>) -> Option<&V> {
@@ -37,5 +43,39 @@ impl<V: Clone + Eq> Tally<V> {
         assert!(only == value, "two values carry the top priority in one slot");
         self.voters.insert(from);
         self.voters.len() >= quorum
+    }
+}
+
+/// Who must hear a recorder's vote at once. Where two votes decide, a member that has no batch in
+/// the cut can do with the leader's and its own.
+pub(super) fn prompt_hearers(seat: Seat, leader: MemberId, cut: &Cut) -> MemberSet {
+    if seat.quorum() > 2 || leader == seat.me() {
+        return seat.all();
+    }
+    cut.entries().iter().map(|entry| entry.lane.member).chain([leader, seat.me()]).collect()
+}
+
+/// The votes for everyone else, who needs them only if a disk or a link is slow. They go out
+/// together, which saves a wake-up on both ends of most.
+#[derive(Debug, Default)]
+pub(super) struct SpareVotes {
+    votes: Vec<(WriteId, MemberSet, Message)>,
+    send_at: Option<Instant>,
+}
+
+impl SpareVotes {
+    pub(super) fn push(&mut self, after: WriteId, to: MemberSet, vote: &Message) {
+        if !to.is_empty() {
+            self.votes.push((after, to, vote.clone()));
+        }
+    }
+
+    pub(super) fn poll(&mut self, alarm: &mut Alarm, out: &mut Outbox<QuePaxa>) {
+        if !self.votes.is_empty() {
+            self.send_at.get_or_insert(alarm.now() + SPARE_VOTE_DELAY);
+        }
+        if self.send_at.take_if(|send_at| alarm.is_due(*send_at)).is_some() {
+            self.votes.drain(..).for_each(|(after, to, vote)| out.send_after(after, to, vote));
+        }
     }
 }

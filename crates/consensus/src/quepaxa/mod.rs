@@ -35,7 +35,7 @@ use std::time::Duration;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use self::fast_path::Tally;
+use self::fast_path::{SpareVotes, Tally};
 use self::hedge::{Hedge, Stall, Standing};
 use self::message::{Body, Message, Record, Request, Slot, Value, claim_in};
 use self::proposal::{FIRST_STEP, Priority, Proposal, Step};
@@ -66,6 +66,7 @@ pub struct QuePaxa {
     touched: Slot,
     /// The highest slot that a read waits for.
     demanded: Slot,
+    spare_votes: SpareVotes,
     hedge: Hedge,
     pace: Pace,
 }
@@ -106,6 +107,7 @@ impl QuePaxa {
             succession: Succession::new(window),
             touched: 0,
             demanded: 0,
+            spare_votes: SpareVotes::default(),
             hedge: Hedge::default(),
             pace: Pace::new(2),
         }
@@ -132,10 +134,13 @@ impl QuePaxa {
         }
         let summary = open.register.summary();
         let (to, body) = match fast_path::vote_in(&summary) {
-            Some(_) if from_leader => {
-                let to = if was_blank { self.seat.all() } else { from.into() };
-                (to, Body::Vote(summary.first.value))
+            Some(value) if from_leader && was_blank => {
+                let prompt = fast_path::prompt_hearers(self.seat, from, &value.cut);
+                let vote = Message { slot, body: Body::Vote(value.clone()) };
+                self.spare_votes.push(open.written, self.seat.all().without(prompt), &vote);
+                (prompt, vote.body)
             }
+            Some(_) if from_leader => (from.into(), Body::Vote(summary.first.value)),
             _ => (from.into(), Body::Recorded { request, summary }),
         };
         // Even a request that changed nothing waits: the state that it shows may be unsynced.
@@ -348,6 +353,7 @@ impl Engine for QuePaxa {
             self.step_in(stall, standing.frontier, view, out);
         }
         self.resend(view, alarm, out);
+        self.spare_votes.poll(alarm, out);
     }
 
     fn learn(&mut self, slot: Position, decision: &Decision) {

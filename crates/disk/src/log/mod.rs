@@ -12,11 +12,15 @@ mod segment;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use self::segment::{FIRST_FRAME_OFFSET, Segment, frame_span};
+use self::segment::{Draft, FIRST_FRAME_OFFSET, Segment, frame_span};
 use crate::{BLOCK_BYTES, Directory, DiskError};
 
 /// Trimmed segments beyond this many are deleted instead of being kept for reuse.
 const SPARE_SEGMENTS_MAX: usize = 32;
+
+/// A new segment is written in steps of this size as the active one fills, so that no append
+/// waits for the whole of it.
+const WRITE_AHEAD_STEP_BYTES: usize = 128 << 10;
 
 /// How new segments are made.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +41,7 @@ pub struct Log {
     /// The segments before the active one, oldest first, each with the first sequence after it.
     full: VecDeque<(u64, u64)>,
     last_index: u64,
+    draft: Option<Draft>,
     keep_from: u64,
 }
 
@@ -57,7 +62,7 @@ impl Log {
         let mut indexes: Vec<u64> =
             directory.list()?.iter().filter_map(|name| segment::index_of(name)).collect();
         if indexes.is_empty() {
-            Segment::create(&*directory, 1, size, options.salt)?;
+            Draft::begin(&*directory, options)?.finish(&*directory, 1)?;
             indexes.push(1);
         }
 
@@ -73,6 +78,7 @@ impl Log {
             offset: FIRST_FRAME_OFFSET,
             full: indexes[..start].iter().map(|&index| (index, next_sequence)).collect(),
             last_index: indexes[indexes.len() - 1],
+            draft: None,
             keep_from: 1,
             next_sequence,
             directory,
@@ -173,7 +179,26 @@ impl Log {
         self.active.write_frame(self.offset, sequence, payload)?;
         self.offset += span;
         self.next_sequence += 1;
+        self.write_ahead()?;
         Ok(sequence)
+    }
+
+    fn write_ahead(&mut self) -> Result<(), DiskError> {
+        let target = self.offset / WRITE_AHEAD_STEP_BYTES * WRITE_AHEAD_STEP_BYTES;
+        if target > 0 && self.last_index == self.active.index + 1 && self.spare().is_none() {
+            let draft = self.take_draft()?;
+            self.draft.insert(draft).fill_to(target)?;
+        }
+        Ok(())
+    }
+
+    fn take_draft(&mut self) -> Result<Draft, DiskError> {
+        self.draft.take().map_or_else(|| Draft::begin(&*self.directory, self.options), Ok)
+    }
+
+    /// The oldest segment, if it has been trimmed.
+    fn spare(&self) -> Option<u64> {
+        self.full.front().filter(|&&(_, end)| end <= self.keep_from).map(|&(index, _)| index)
     }
 
     /// Gives up the frames numbered below `sequence`; their segments will be reused.
@@ -191,17 +216,12 @@ impl Log {
             return Ok(());
         }
         self.last_index = index;
-        let keep_from = self.keep_from;
-        match self.full.pop_front_if(|&mut (_, end)| end <= keep_from) {
-            Some((spare, _)) => {
-                self.directory.rename(&segment::name(spare), &segment::name(index))?;
-                self.directory.sync()
-            }
-            None => {
-                let LogOptions { segment_bytes, salt } = self.options;
-                Segment::create(&*self.directory, index, segment_bytes, salt)
-            }
-        }
+        let Some(spare) = self.spare() else {
+            return self.take_draft()?.finish(&*self.directory, index);
+        };
+        self.full.pop_front();
+        self.directory.rename(&segment::name(spare), &segment::name(index))?;
+        self.directory.sync()
     }
 
     fn damage(&self, index: u64, reason: String) -> DiskError {

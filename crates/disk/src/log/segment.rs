@@ -8,6 +8,7 @@
 //! A frame's header checksum also covers the salt, the segment's index and the frame's offset.
 //! So neither a frame left from the file's earlier use nor one forged inside a payload is valid.
 
+use super::LogOptions;
 use crate::{BLOCK_BYTES, Caching, Checksum, Directory, DiskError, File, Format};
 
 const FORMAT: Format = Format { magic: *b"HEDGELOG", version: 1 };
@@ -40,6 +41,43 @@ pub(super) struct Frame<'a> {
     pub(super) payload: Option<&'a [u8]>,
 }
 
+/// A segment that is being filled with zeros, so that appending to it will change no metadata.
+pub(super) struct Draft {
+    file: Box<dyn File>,
+    options: LogOptions,
+    filled: usize,
+}
+
+impl Draft {
+    pub(super) fn begin(directory: &dyn Directory, options: LogOptions) -> Result<Self, DiskError> {
+        let mut header = [0; BLOCK_BYTES];
+        header[..CAPACITY_AT].copy_from_slice(&FORMAT.stamp());
+        header[CAPACITY_AT..SALT_AT].copy_from_slice(&(options.segment_bytes as u64).to_le_bytes());
+        header[SALT_AT..CHECKSUM_AT].copy_from_slice(&options.salt.to_le_bytes());
+        let checksum = Checksum::of(&header[..CHECKSUM_AT]);
+        header[CHECKSUM_AT..][..4].copy_from_slice(&checksum.to_le_bytes());
+        let mut file = directory.create(DRAFT_NAME, Caching::Direct)?;
+        file.write_at(0, &header)?;
+        Ok(Self { file, options, filled: BLOCK_BYTES })
+    }
+
+    pub(super) fn fill_to(&mut self, offset: usize) -> Result<(), DiskError> {
+        let missing = offset.min(self.options.segment_bytes).saturating_sub(self.filled);
+        if missing > 0 {
+            self.file.write_at(self.filled as u64, &vec![0; missing])?;
+            self.filled += missing;
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, directory: &dyn Directory, index: u64) -> Result<(), DiskError> {
+        self.fill_to(usize::MAX)?;
+        self.file.sync()?;
+        directory.rename(DRAFT_NAME, &name(index))?;
+        directory.sync()
+    }
+}
+
 pub(super) struct Segment {
     pub(super) index: u64,
     pub(super) capacity: usize,
@@ -48,27 +86,6 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    /// Writes a whole segment of zeros, so that appending to it changes no metadata.
-    pub(super) fn create(
-        directory: &dyn Directory,
-        index: u64,
-        capacity: usize,
-        salt: u32,
-    ) -> Result<(), DiskError> {
-        let mut bytes = vec![0; capacity];
-        bytes[..CAPACITY_AT].copy_from_slice(&FORMAT.stamp());
-        bytes[CAPACITY_AT..SALT_AT].copy_from_slice(&(capacity as u64).to_le_bytes());
-        bytes[SALT_AT..CHECKSUM_AT].copy_from_slice(&salt.to_le_bytes());
-        let checksum = Checksum::of(&bytes[..CHECKSUM_AT]);
-        bytes[CHECKSUM_AT..][..4].copy_from_slice(&checksum.to_le_bytes());
-
-        let mut file = directory.create(DRAFT_NAME, Caching::Direct)?;
-        file.write_at(0, &bytes)?;
-        file.sync()?;
-        directory.rename(DRAFT_NAME, &name(index))?;
-        directory.sync()
-    }
-
     pub(super) fn open(directory: &dyn Directory, index: u64) -> Result<Self, DiskError> {
         let path = directory.path(&name(index));
         let cut_short = || DiskError::damaged(&path, "the file was cut short");

@@ -14,8 +14,10 @@ use crate::quepaxa::proposer::{Progress, Proposer};
 use crate::quepaxa::recorder::{Register, Summary};
 
 const QUORUM: usize = 2;
-/// Round two's phase 2, the last step at which it can decide.
-const LAST_STEP: Step = FIRST_STEP + 6;
+
+/// Phase 2 of each round, the last step at which it can decide.
+const ONE_ROUND: Step = FIRST_STEP + 2;
+const TWO_ROUNDS: Step = ONE_ROUND + 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
@@ -24,6 +26,7 @@ enum Flaw {
 }
 
 struct Slot {
+    last_step: Step,
     leads: [bool; 2],
     flaw: Option<Flaw>,
 }
@@ -45,13 +48,14 @@ struct Recorder {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct State {
+    last_step: Step,
     recorders: [Recorder; 3],
     /// `None` once it has decided or used up its rounds.
     proposers: [Option<Proposer<u8>>; 2],
     sent: BTreeSet<Request>,
     /// One bit for each value that anyone has decided.
     decided: u8,
-    decided_in_round_two: bool,
+    decided_at_last: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +71,7 @@ fn requests_of(proposer: &Proposer<u8>) -> [Request; 2] {
 
 impl State {
     fn enter_step(&mut self, index: usize, proposer: Option<Proposer<u8>>) {
-        self.proposers[index] = proposer.filter(|proposer| proposer.step() <= LAST_STEP);
+        self.proposers[index] = proposer.filter(|proposer| proposer.step() <= self.last_step);
         self.sent.extend(self.proposers[index].iter().flat_map(requests_of));
         self.recorders.iter_mut().for_each(|recorder| recorder.replies[index] = None);
     }
@@ -86,7 +90,7 @@ impl State {
                 Progress::Advanced => return self.enter_step(index, Some(proposer)),
                 Progress::Decided(value) => {
                     self.decided |= 1 << value;
-                    self.decided_in_round_two |= step >= FIRST_STEP + 4;
+                    self.decided_at_last |= step == self.last_step;
                     return self.enter_step(index, None);
                 }
             }
@@ -122,7 +126,7 @@ impl Model for Slot {
     fn init_states(&self) -> Vec<State> {
         // Values break ties, so a leader must get a turn at holding each.
         let states = [[0, 1], [1, 0]].map(|values| {
-            let mut state = State::default();
+            let mut state = State { last_step: self.last_step, ..State::default() };
             for index in 0..2 {
                 state.enter_step(index, Some(Proposer::new(values[index], self.leads[index])));
             }
@@ -185,40 +189,42 @@ impl Model for Slot {
             Property::always("agreement", |_, state: &State| state.decided.count_ones() <= 1),
             Property::sometimes("the lesser value wins", |_, state: &State| state.decided == 1),
             Property::sometimes("the greater value wins", |_, state: &State| state.decided == 2),
-            Property::sometimes("round two decides", |_, state: &State| state.decided_in_round_two),
+            Property::sometimes("the last step decides", |_, state: &State| state.decided_at_last),
         ]
     }
 }
 
-fn check(slot: Slot) -> impl Checker<Slot> {
-    let checker = slot.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
+fn check(last_step: Step, leads: [bool; 2], flaw: Option<Flaw>) -> impl Checker<Slot> {
+    let checker = Slot { last_step, leads, flaw }.checker();
+    let checker = checker.finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
     println!("{} states", checker.unique_state_count());
     checker
 }
 
+/// Two rounds have millions of states, so an unoptimised build checks one.
+const DEPTH: Step = if cfg!(debug_assertions) { ONE_ROUND } else { TWO_ROUNDS };
+
 #[test]
 fn a_slot_with_a_leader_never_decides_two_values() {
-    check(Slot { leads: [true, false], flaw: None }).assert_properties();
+    check(DEPTH, [true, false], None).assert_properties();
 }
 
 #[test]
 fn a_slot_without_a_leader_never_decides_two_values() {
-    check(Slot { leads: [false, false], flaw: None }).assert_properties();
+    check(DEPTH, [false, false], None).assert_properties();
 }
 
 #[test]
 fn two_values_at_the_top_priority_fork_the_slot() {
-    check(Slot { leads: [true, true], flaw: None }).assert_any_discovery("agreement");
+    check(TWO_ROUNDS, [true, true], None).assert_any_discovery("agreement");
 }
 
 #[test]
 fn counting_a_late_reply_forks_the_slot() {
-    let flaw = Some(Flaw::CountsLateReplies);
-    check(Slot { leads: [false, false], flaw }).assert_any_discovery("agreement");
+    check(TWO_ROUNDS, [false; 2], Some(Flaw::CountsLateReplies)).assert_any_discovery("agreement");
 }
 
 #[test]
 fn forgetting_a_raised_best_forks_the_slot() {
-    let flaw = Some(Flaw::ForgetsRaisedBest);
-    check(Slot { leads: [false, false], flaw }).assert_any_discovery("agreement");
+    check(TWO_ROUNDS, [false; 2], Some(Flaw::ForgetsRaisedBest)).assert_any_discovery("agreement");
 }

@@ -146,6 +146,8 @@ fn a_vote_relays_the_proposal_past_a_cut_link() {
     let mut trio = Trio::led_by_a();
     trio.poll(A, &cut(A, 2));
     trio.hop_among(&[A, C]);
+    trio.now = trio.poll(C, &Cut::default()).expect("C has a vote for B");
+    trio.poll(C, &Cut::default());
     trio.run_among(&[B, C]);
     assert_eq!(trio.cut_at(B, NEXT), Some(&cut(A, 2)));
 }
