@@ -146,7 +146,7 @@ pub trait Engine {
 
     /// This member's answer to a read barrier. The greatest answer of any quorum covers every
     /// decision made so far, even one that only its proposer knows of.
-    fn touched(&self) -> Mark;
+    fn touched(&mut self) -> Mark;
 
     /// The position that clears a barrier at `mark`, once it is known. From this call on, the
     /// engine drives whatever stands in the way, since its proposer may have died.

@@ -33,6 +33,9 @@ impl Interpreter<'_> {
             return [b"-", MALFORMED.text(), b"\r\n"].concat();
         };
         let mut reply = Reply::new(protocol, wants_reply);
+        if let Access::Write(keyspace) = &access {
+            reply.bytes_before = keyspace.batch_reply_bytes;
+        }
         Interpreter { access, now: millis(now), in_transaction: false }
             .run_items(items, &mut reply);
         reply.into_bytes()
@@ -100,7 +103,10 @@ impl Interpreter<'_> {
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
         self.seed(|| [context.random(), context.random()]);
-        Interpreter::run(Access::Write(self), command, context.now(), context.wants_reply())
+        let reply =
+            Interpreter::run(Access::Write(self), command, context.now(), context.wants_reply());
+        self.batch_reply_bytes += reply.len();
+        reply
     }
 
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
@@ -116,6 +122,7 @@ impl StateMachine for Keyspace {
     }
 
     fn advance(&mut self, now: LogTime) {
+        self.batch_reply_bytes = 0;
         self.advance_to(millis(now));
     }
 

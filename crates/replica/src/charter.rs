@@ -18,6 +18,9 @@ enum Stage {
     Acquainted,
     /// Every identity is on every member's disk.
     Founded,
+    /// A peer showed that this disk is not, or no longer, the one that it knew. It stays so, or
+    /// a few restarts would carry a rolled-back member past all that its peers remember.
+    Lost,
 }
 
 /// The founders' disk identities, as far as one member knows them.
@@ -57,6 +60,8 @@ pub(crate) enum Meeting {
     Learned,
     /// The peer's disk is not the one that the cluster knows.
     Stranger,
+    /// This member's is not.
+    Disowned,
 }
 
 impl Charter {
@@ -92,27 +97,35 @@ impl Charter {
         self.roster.stage == Stage::Founded
     }
 
-    pub(crate) fn meet(&mut self, peer: MemberId, theirs: &Roster) -> Result<Meeting, Fault> {
+    pub(crate) fn is_lost(&self) -> bool {
+        self.roster.stage == Stage::Lost
+    }
+
+    pub(crate) fn mark_lost(&mut self) {
+        self.roster.stage = Stage::Lost;
+    }
+
+    pub(crate) fn meet(&mut self, peer: MemberId, theirs: &Roster) -> Meeting {
         if self.roster.disagrees_on(theirs, peer) {
-            return Ok(Meeting::Stranger);
+            return Meeting::Stranger;
         }
         if self.is_founded() {
-            return Ok(Meeting::Known);
+            return Meeting::Known;
         }
         if self.roster.disagrees_on(theirs, self.member) {
-            return Err(Fault::LostData);
+            return Meeting::Disowned;
         }
         let known = &mut self.roster.disks[peer.index()];
         let learned = known.is_none();
         *known = known.or(theirs.disks[peer.index()]);
         if theirs.disks == self.roster.disks {
             match theirs.stage {
-                Stage::Meeting => {}
+                Stage::Meeting | Stage::Lost => {}
                 Stage::Acquainted => _ = self.acquainted_peers.insert(peer),
                 Stage::Founded => self.acquainted_peers = Seat::new(0, theirs.size()).all(),
             }
         }
-        Ok(if learned { Meeting::Learned } else { Meeting::Known })
+        if learned { Meeting::Learned } else { Meeting::Known }
     }
 
     /// Moves to the next stage if it can, and returns whether it did. Call it only while the

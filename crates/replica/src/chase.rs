@@ -20,6 +20,9 @@ pub(crate) struct Chase {
     unanswered: u32,
     source: usize,
     answered: bool,
+    first_asked: Option<Instant>,
+    /// How long the last answer took, which for a large one on a slow link is many rounds.
+    answer_time: Duration,
 }
 
 impl Chase {
@@ -46,6 +49,9 @@ impl Chase {
     ) -> Option<MemberId> {
         if self.ask_at.is_none() || reached != self.reached {
             let grace = if self.answered { Duration::ZERO } else { weather.round_time };
+            if let Some(asked) = self.first_asked.take().filter(|_| self.answered) {
+                self.answer_time = RETRY_MAX.min(alarm.now() - asked);
+            }
             (self.reached, self.unanswered) = (reached, 0);
             self.ask_at = Some(alarm.now() + grace);
         }
@@ -56,7 +62,8 @@ impl Chase {
         self.source += usize::from(self.unanswered > 0);
         // Backing off keeps a large answer on a slow link from being asked for many times.
         let backoff = RETRY_MAX.min(RETRY_MIN * (1 << self.unanswered.min(8)));
-        self.ask_at = Some(alarm.after(backoff + 2 * weather.round_time));
+        self.ask_at = Some(alarm.after(backoff + 2 * weather.round_time.max(self.answer_time)));
+        self.first_asked.get_or_insert(alarm.now());
         self.unanswered += 1;
         holders.iter().nth(self.source % holders.len())
     }

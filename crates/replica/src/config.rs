@@ -44,7 +44,7 @@ pub struct Limits {
     pub chunk_bytes: usize,
     /// An origin seals no batch while this much of its lane is unapplied.
     pub lane_window_bytes: usize,
-    /// A member drops its peers' batches while this much of its log is unsynced.
+    /// A member seals no batch, and drops its peers', while this much of its log is unsynced.
     pub backlog_bytes: usize,
     /// The least that is logged between two checkpoints.
     pub checkpoint_bytes: u64,

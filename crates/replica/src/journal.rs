@@ -45,6 +45,7 @@ pub(crate) struct Journal {
     flight: Option<Flight>,
     sync_time: Median,
     bytes_flushed: u64,
+    backlog_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -56,7 +57,7 @@ struct Flight {
 
 impl Journal {
     /// Continues a log whose frames are all synced.
-    pub(crate) fn new(next_frame: u64, bytes_flushed: u64) -> Self {
+    pub(crate) fn new(next_frame: u64, bytes_flushed: u64, backlog_bytes: usize) -> Self {
         Self {
             open: Vec::new(),
             open_id: WriteId(next_frame),
@@ -65,6 +66,7 @@ impl Journal {
             flight: None,
             sync_time: Median::default(),
             bytes_flushed,
+            backlog_bytes,
         }
     }
 
@@ -74,7 +76,7 @@ impl Journal {
             Record::Charter(_) | Record::Engine(_) => self.flush_by(now),
             Record::Batch(..) => self.flush_by(now + BATCH_LINGER),
             // A quorum's registers can always yield a decision again.
-            Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX => {}
+            Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX && !self.is_full() => {}
             Record::Decision(..) => self.flush_by(now),
         }
         self.open_id
@@ -121,8 +123,10 @@ impl Journal {
         WriteId(self.open_id.0 - u64::from(self.open.is_empty()))
     }
 
-    pub(crate) fn unsynced_bytes(&self) -> usize {
+    /// Whether so much is unsynced that no more batches may be added.
+    pub(crate) fn is_full(&self) -> bool {
         self.open.len() + self.flight.as_ref().map_or(0, |flight| flight.bytes)
+            >= self.backlog_bytes
     }
 
     /// The disk space of all that was appended since the checkpoint that this boot started from.

@@ -95,6 +95,7 @@ impl Origin {
         while (self.wants_tick || !self.queue.is_empty())
             && weather.has_quorum
             && lanes.has_window(lane)
+            && !journal.is_full()
         {
             let (count, full) = self.next_batch();
             let in_flight = (self.sealed - lanes.applied_height(lane)) as usize;

@@ -74,6 +74,10 @@ impl Peers {
         Duration::from_millis(100.max(20 * self.seat.size() as u64))
     }
 
+    pub(crate) fn has_heard(&self, member: MemberId) -> bool {
+        self.peers[member.index()].latest.is_some()
+    }
+
     fn is_reachable(&self, member: MemberId, now: Instant) -> bool {
         let peer = &self.peers[member.index()];
         peer.echoed.is_some() && now < peer.present_until

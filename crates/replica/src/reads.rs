@@ -81,7 +81,7 @@ impl Reads {
     /// Starts a round for the reads that wait, or repeats the latest.
     pub(crate) fn probe(
         &mut self,
-        engine: &impl Engine,
+        engine: &mut impl Engine,
         weather: &Weather,
         alarm: &mut Alarm,
         post: &mut Post,
@@ -130,6 +130,9 @@ impl Reads {
                 |read: &mut Read| !something_due || !machine.is_overdue(&read.query, now);
             while let Some(read) = round.reads.pop_front_if(is_ready) {
                 post.reply(read.id, Ok(machine.query(&read.query, now)));
+                if post.is_laden() {
+                    return;
+                }
             }
             if !round.reads.is_empty() {
                 round.tick = Some(origin.tick());

@@ -15,6 +15,9 @@ use crate::snapshot::{Frozen, Manifest, SnapshotId, Stored};
 
 const DOWNLOAD_NAME: &str = "download.tmp";
 
+/// A donor, and its name for a snapshot.
+type Source = (MemberId, SnapshotId);
+
 /// Work for the [`LogWorker`].
 pub struct LogJob(pub(crate) LogTask);
 
@@ -31,7 +34,7 @@ pub(crate) enum SnapshotTask<M> {
     Discard(Vec<SnapshotId>),
     ReadChunk { to: MemberId, snapshot: SnapshotId, offset: u64, len: usize },
     WriteChunk { offset: u64, bytes: Bytes },
-    Install(SnapshotId, M),
+    Install { id: SnapshotId, machine: M, source: Source },
 }
 
 /// The result of a job, to be handed back to the replica.
@@ -48,8 +51,9 @@ pub(crate) enum Done<M> {
         bytes: Bytes,
     },
     ChunkWritten,
-    /// Without a snapshot if the download was damaged, in which case the machine is as it was.
-    Installed(Box<M>, Option<(Stored, Manifest)>),
+    Installed(Box<M>, Stored, Manifest),
+    /// The download was damaged, and the machine is as it was.
+    Refused(Box<M>, Source),
 }
 
 fn unless_failed<M>(
@@ -119,9 +123,13 @@ impl SnapshotWorker {
                 let draft = download.as_deref_mut().expect("chunks are written in order");
                 file::append(draft, offset, &bytes).map(|()| Done::ChunkWritten)
             }
-            SnapshotTask::Install(id, machine) => {
-                install(directory, download.take().expect("a download has chunks"), id, machine)
-            }
+            SnapshotTask::Install { id, machine, source } => install(
+                directory,
+                download.take().expect("a download has chunks"),
+                id,
+                machine,
+                source,
+            ),
         })
     }
 }
@@ -131,16 +139,17 @@ fn install<M: StateMachine>(
     mut draft: Box<dyn File>,
     id: SnapshotId,
     mut machine: M,
+    source: Source,
 ) -> Result<Done<M>, DiskError> {
     let verified = match Verified::open(directory, DOWNLOAD_NAME, id.position) {
         Err(damage @ DiskError::Damaged { .. }) => {
             tracing::warn!("refused a peer's snapshot: {damage}");
-            return Ok(Done::Installed(machine.into(), None));
+            return Ok(Done::Refused(machine.into(), source));
         }
         other => other?,
     };
     let stored = Stored { id, size: verified.size };
     let manifest = verified.restore(&mut machine)?;
     file::publish(directory, DOWNLOAD_NAME, &mut *draft, id)?;
-    Ok(Done::Installed(machine.into(), Some((stored, manifest))))
+    Ok(Done::Installed(machine.into(), stored, manifest))
 }

@@ -103,7 +103,7 @@ impl<E: Engine> Engine for Planted<E> {
         self.engine.skip_to(position, note);
     }
 
-    fn touched(&self) -> Mark {
+    fn touched(&mut self) -> Mark {
         self.engine.touched()
     }
 

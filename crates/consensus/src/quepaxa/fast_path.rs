@@ -8,7 +8,7 @@ use super::proposal::{FIRST_STEP, Priority, Proposal};
 use super::recorder::Summary;
 use crate::{Alarm, Cut, Instant, MemberId, MemberSet, Outbox, Seat, WriteId};
 
-const SPARE_VOTE_DELAY: Duration = Duration::from_millis(3);
+const SPARE_VOTE_DELAY: Duration = Duration::from_millis(1);
 
 /// The value that `summary` votes for: the leader's, if it reached the recorder before any other.
 pub(super) fn vote_in<V>(summary: &Summary<V>) -> Option<&V> {
@@ -46,17 +46,17 @@ impl<V: Clone + Eq> Tally<V> {
     }
 }
 
-/// Who must hear a recorder's vote at once. Where two votes decide, a member that has no batch in
-/// the cut can do with the leader's and its own.
+/// Who must hear a recorder's vote at once. Where two votes decide, only the leader and the
+/// members with a batch in the cut wait for it.
 pub(super) fn prompt_hearers(seat: Seat, leader: MemberId, cut: &Cut) -> MemberSet {
-    if seat.quorum() > 2 || leader == seat.me() {
+    if seat.quorum() > 2 {
         return seat.all();
     }
     cut.entries().iter().map(|entry| entry.lane.member).chain([leader, seat.me()]).collect()
 }
 
-/// The votes for everyone else, who needs them only if a disk or a link is slow. They go out
-/// together, which saves a wake-up on both ends of most.
+/// The votes for everyone else. They go out with the leader's next proposal, when a read asks, or
+/// after a short delay, which saves a wake-up on both ends of most.
 #[derive(Debug, Default)]
 pub(super) struct SpareVotes {
     votes: Vec<(WriteId, MemberSet, Message)>,
@@ -74,8 +74,18 @@ impl SpareVotes {
         if !self.votes.is_empty() {
             self.send_at.get_or_insert(alarm.now() + SPARE_VOTE_DELAY);
         }
-        if self.send_at.take_if(|send_at| alarm.is_due(*send_at)).is_some() {
-            self.votes.drain(..).for_each(|(after, to, vote)| out.send_after(after, to, vote));
+        if self.send_at.is_some_and(|send_at| alarm.is_due(send_at)) {
+            self.send(out);
         }
+    }
+
+    /// Has the next poll send them.
+    pub(super) fn hurry(&mut self) {
+        self.send_at = Some(Instant::default());
+    }
+
+    pub(super) fn send(&mut self, out: &mut Outbox<QuePaxa>) {
+        self.send_at = None;
+        self.votes.drain(..).for_each(|(after, to, vote)| out.send_after(after, to, vote));
     }
 }

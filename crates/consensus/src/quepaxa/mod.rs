@@ -241,6 +241,7 @@ impl QuePaxa {
             && slot <= self.succession.prefix() + self.succession.window()
             && self.pace.admit(self.open.len(), view.round_time, alarm)
         {
+            self.spare_votes.send(out);
             self.drive(slot, Value { cut: view.pending.clone(), claim: None }, out);
         }
     }
@@ -366,7 +367,8 @@ impl Engine for QuePaxa {
         self.change_succession(slot, |known| known.skip_to(slot, claim_in(note)));
     }
 
-    fn touched(&self) -> Mark {
+    fn touched(&mut self) -> Mark {
+        self.spare_votes.hurry();
         Mark(self.touched.into())
     }
 

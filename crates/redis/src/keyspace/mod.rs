@@ -67,6 +67,8 @@ pub struct Keyspace {
     removed_versions: Vec<u64>,
     /// The time of the latest batch.
     clock: Millis,
+    /// How much this member has replied to that batch. It is no part of the replicated state.
+    pub(crate) batch_reply_bytes: usize,
 }
 
 impl Default for Keyspace {
@@ -78,6 +80,7 @@ impl Default for Keyspace {
             version: 0,
             removed_versions: vec![0; 1 << SHARD_BITS],
             clock: 0,
+            batch_reply_bytes: 0,
         }
     }
 }

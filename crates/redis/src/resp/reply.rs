@@ -1,6 +1,6 @@
 //! Writes replies.
 
-/// The replies to one program stop growing at this size.
+/// The replies to one query, or to one batch of commands, stop growing at this size.
 const REPLY_BYTES_MAX: usize = 512 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,12 +16,14 @@ pub(crate) struct Reply {
     pub(crate) protocol: Protocol,
     wanted: bool,
     overflowed: bool,
+    /// The size of the batch's earlier replies.
+    pub(crate) bytes_before: usize,
 }
 
 impl Reply {
     /// A reply that is not `wanted` stays empty, at next to no cost.
     pub(crate) fn new(protocol: Protocol, wanted: bool) -> Self {
-        Self { bytes: Vec::new(), protocol, wanted, overflowed: false }
+        Self { bytes: Vec::new(), protocol, wanted, overflowed: false, bytes_before: 0 }
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
@@ -80,7 +82,7 @@ impl Reply {
 
     pub(crate) fn bulk(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
-        self.overflowed |= self.bytes.len() + value.len() > REPLY_BYTES_MAX;
+        self.overflowed |= self.bytes_before + self.bytes.len() + value.len() > REPLY_BYTES_MAX;
         if !self.overflowed {
             self.header(b'$', value.len());
             self.raw(value);

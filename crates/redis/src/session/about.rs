@@ -37,7 +37,8 @@ pub(super) fn subcommand_arity(command: &str, subcommand: &[u8]) -> CommandError
 
 pub(super) fn info(server: &ServerInfo, wanted: &[&[u8]], reply: &mut Reply) {
     let ServerInfo { member, port, clients_max } = server;
-    let sections: [(&str, &[(&str, &dyn std::fmt::Display)]); 6] = [
+    type Field<'a> = (&'a str, &'a dyn std::fmt::Display);
+    let sections: [(&str, &[Field<'_>]); 6] = [
         (
             "Server",
             &[

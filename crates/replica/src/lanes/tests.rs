@@ -52,7 +52,7 @@ struct Member {
 impl Member {
     fn new() -> Self {
         let lanes = Lanes::new(Seat::new(0, 3), Limits::default());
-        Self { lanes, journal: Journal::new(1, 0), post: Post::default() }
+        Self { lanes, journal: Journal::new(1, 0, usize::MAX), post: Post::default() }
     }
 
     fn receive(&mut self, lane: LaneId, heights: impl IntoIterator<Item = Height>) {

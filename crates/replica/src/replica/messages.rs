@@ -3,22 +3,21 @@
 use hedgerow_consensus::{Decision, Engine, Height, LaneId, MemberId, MemberSet, Position};
 
 use super::{Replica, UNAPPLIED_DECISIONS_MAX};
+use crate::StateMachine;
 use crate::batch::Batch;
 use crate::charter::Meeting;
 use crate::wire::{self, Envelope, Heartbeat, Message, Progress, Stamp};
-use crate::{Fault, StateMachine};
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     pub(super) fn on_bytes(&mut self, from: MemberId, bytes: &[u8]) {
         match wire::decode::<E>(bytes, self.config.seat) {
             Err(error) => tracing::warn!("dropped a message from member {}: {error}", from.0),
+            Ok(_) if self.charter.is_lost() => {}
             Ok(Envelope::Replica(Message::Heartbeat(heartbeat))) => {
-                if let Err(fault) = self.on_heartbeat(from, &heartbeat) {
-                    self.stop(fault);
-                }
+                self.on_heartbeat(from, &heartbeat)
             }
-            // A member that lost its disk stays here for good, and so never votes or answers.
-            Ok(_) if !self.charter.is_founded() => {}
+            // A peer's heartbeat is what would show that this member has lost its data.
+            Ok(_) if !self.charter.is_founded() || !self.peers.has_heard(from) => {}
             Ok(Envelope::Replica(message)) => self.on_message(from, message),
             Ok(Envelope::Engine(_)) if self.is_far_behind() => {}
             Ok(Envelope::Engine(message)) => {
@@ -66,6 +65,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
             Message::Touched(nonce, mark) => self.reads.on_touched(from, nonce, mark),
             Message::Offer(offer) => self.on_offer(from, offer),
+            Message::Refused(snapshot) => self.on_refused(snapshot),
             Message::FetchChunk { snapshot, offset } => self.on_fetch_chunk(from, snapshot, offset),
             Message::Chunk { snapshot, offset, bytes } => {
                 self.on_chunk(from, snapshot, offset, bytes);
@@ -79,7 +79,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         self.lanes.on_seen(from, lane, first + batches.len() as Height - 1);
         for (height, batch) in (first..).zip(batches) {
-            if self.is_backlog_full() {
+            if self.journal.is_full() {
                 break;
             }
             self.lanes.accept(lane, height, batch, self.time.now, &mut self.journal);
@@ -119,25 +119,25 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
-    fn on_heartbeat(&mut self, from: MemberId, heartbeat: &Heartbeat) -> Result<(), Fault> {
+    fn on_heartbeat(&mut self, from: MemberId, heartbeat: &Heartbeat) {
         let Heartbeat { roster, pulse, progress, lanes } = heartbeat;
-        match self.charter.meet(from, roster)? {
-            Meeting::Stranger => return Ok(()),
+        match self.charter.meet(from, roster) {
+            Meeting::Stranger => return,
+            meeting if meeting == Meeting::Disowned || self.shows_our_future(heartbeat) => {
+                self.charter.mark_lost();
+                return self.log_charter();
+            }
             Meeting::Learned => self.log_charter(),
-            Meeting::Known => {}
+            Meeting::Known | Meeting::Disowned => {}
         }
         // It may have just learned that the cluster is founded, with a batch right behind.
         self.advance_charter();
-        if self.shows_our_future(heartbeat) {
-            return Err(Fault::LostData);
-        }
         if self.peers.observe(from, self.time, *pulse, *progress) {
             self.lanes.on_reports(from, lanes);
             if pulse.wants_echo {
                 self.send_heartbeats(from.into());
             }
         }
-        Ok(())
     }
 
     /// Whether a peer has heard things from this member that it has not said yet, as happens when

@@ -124,6 +124,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.outputs.drain(..).for_each(&mut carry_out);
         self.post.messages.drain(..).for_each(|(to, bytes)| carry_out(Output::Send(to, bytes)));
         self.post.replies.drain(..).for_each(|(id, result)| carry_out(Output::Reply(id, result)));
+        self.post.reply_bytes = 0;
         alarm.earliest().expect("the next heartbeat is always scheduled")
     }
 
@@ -160,7 +161,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.apply(alarm);
         let decided = self.history.decided();
 
-        self.reads.probe(&self.engine, weather, alarm, &mut self.post);
+        self.reads.probe(&mut self.engine, weather, alarm, &mut self.post);
         let own_lane = (&mut self.origin, &self.lanes);
         self.reads.serve(&mut self.engine, &self.applier, own_lane, weather, &mut self.post);
         self.tick_at_deadline(weather, alarm);
@@ -173,7 +174,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.engine.poll(View { pending: &pending, ordered, round_time, absent }, alarm, &mut out);
         self.carry_out(out);
         self.release_held();
-        if self.history.decided() > decided {
+        if self.history.decided() > decided || self.post.is_laden() {
             alarm.after(AT_ONCE);
         }
     }
@@ -187,7 +188,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             |lane, height| self.origin.take_clients(lane, height),
             &mut self.post,
         ) {
-            let Some(left) = budget.checked_sub(bytes) else {
+            let Some(left) = budget.checked_sub(bytes).filter(|_| !self.post.is_laden()) else {
                 alarm.after(AT_ONCE);
                 break;
             };
@@ -229,16 +230,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         } else if let Some(peer) = self.decision_chase.poll(decided, ahead, weather, alarm) {
             self.post.send(peer, Message::FetchDecisions { first: decided + 1 });
         }
-        if !self.is_backlog_full() {
+        if !self.journal.is_full() {
             self.lanes.fetch(applied, weather, alarm, &mut self.post);
         }
         self.poll_download(weather, alarm);
         let decided_elsewhere = self.peers.furthest_decided(weather.reachable);
         self.readiness.observe(alarm.now(), applied, decided_elsewhere);
-    }
-
-    fn is_backlog_full(&self) -> bool {
-        self.journal.unsynced_bytes() >= self.config.limits.backlog_bytes
     }
 
     fn is_far_behind(&self) -> bool {
@@ -299,7 +296,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn advance_charter(&mut self) {
-        if self.journal.is_synced(self.charter_write) && self.charter.advance(self.config.seat) {
+        if !self.journal.is_synced(self.charter_write) {
+            return;
+        }
+        if self.charter.is_lost() {
+            self.stop(Fault::LostData);
+        } else if self.charter.advance(self.config.seat) {
             self.log_charter();
             self.send_heartbeats(self.config.seat.others());
         }

@@ -82,6 +82,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if charter.is_none() && !stored.is_empty() {
             return Err(DiskError::damaged(directory.path(""), "the log is missing").into());
         }
+        if charter.as_ref().is_some_and(Charter::is_lost) {
+            return Err(Fault::LostData);
+        }
         let charter = Charter::for_boot(charter, &config);
         let mut frame = Vec::new();
         encode_into(&mut frame, &Record::<()>::Charter(charter.clone()));
@@ -107,7 +110,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             decision_chase: Chase::default(),
             applier,
             reads: Reads::new(seat, lane.incarnation),
-            journal: Journal::new(log.next_sequence(), replayed_bytes),
+            journal: Journal::new(log.next_sequence(), replayed_bytes, limits.backlog_bytes),
             held: HeldMessages::new(),
             recoverable,
             checkpoints: Checkpoints::new(stored, limits.checkpoint_bytes),

@@ -93,13 +93,13 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let Some(download) = self.download.as_mut().filter(|_| idle) else { return };
         match download.poll(self.applier.position(), weather, alarm) {
             DownloadStep::Ask(donor, request) => self.post.send(donor, request),
-            DownloadStep::Install(position) if self.checkpoints.is_idle() => {
+            DownloadStep::Install(donor, snapshot) if self.checkpoints.is_idle() => {
                 self.download = None;
                 let machine = self.applier.machine.take().expect("no other install is running");
-                let id = self.checkpoints.begin_install(position);
-                self.start_job(SnapshotTask::Install(id, machine));
+                let id = self.checkpoints.begin_install(snapshot.position);
+                self.start_job(SnapshotTask::Install { id, machine, source: (donor, snapshot) });
             }
-            DownloadStep::Install(_) | DownloadStep::Wait => {}
+            DownloadStep::Install(..) | DownloadStep::Wait => {}
             DownloadStep::Abandon => self.download = None,
         }
     }
@@ -117,22 +117,32 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 self.post.send(to, Message::Chunk { snapshot, offset, bytes });
             }
             Done::ChunkWritten => self.chunks_being_written -= 1,
-            Done::Installed(machine, installed) => {
+            Done::Installed(machine, stored, manifest) => {
+                tracing::info!("installed a peer's snapshot of position {}", manifest.position);
                 self.applier.machine = Some(*machine);
-                let (stored, manifest) = installed.unzip();
-                let discarded = self.checkpoints.on_installed(stored);
+                let discarded = self.checkpoints.on_installed(Some(stored));
                 self.start_job(SnapshotTask::Discard(discarded));
-                if let Some(manifest) = manifest {
-                    tracing::info!("installed a peer's snapshot of position {}", manifest.position);
-                    self.recoverable.raise_synced(manifest.position);
-                    self.applier.skip_to(
-                        manifest,
-                        &mut self.engine,
-                        &mut self.history,
-                        &mut self.lanes,
-                    );
-                }
+                self.recoverable.raise_synced(manifest.position);
+                self.applier.skip_to(
+                    manifest,
+                    &mut self.engine,
+                    &mut self.history,
+                    &mut self.lanes,
+                );
             }
+            Done::Refused(machine, (donor, snapshot)) => {
+                self.applier.machine = Some(*machine);
+                self.checkpoints.on_installed(None);
+                self.post.send(donor, Message::Refused(snapshot));
+            }
+        }
+    }
+
+    /// The file has rotted since it was saved, and a new one takes its place.
+    pub(super) fn on_refused(&mut self, snapshot: SnapshotId) {
+        if self.checkpoints.newest().is_some_and(|newest| newest.id == snapshot) {
+            tracing::warn!("a peer found {} damaged", snapshot.name());
+            self.checkpoints.request();
         }
     }
 }

@@ -8,8 +8,9 @@ use crate::chase::Chase;
 use crate::peers::Weather;
 use crate::wire::Message;
 
-/// After this many requests without an answer, another offer is awaited.
-const UNANSWERED_MAX: u32 = 6;
+/// A donor that is there but has not answered this many requests, about a minute's worth, is
+/// given up. It may be saving a snapshot of its own before it reads the chunk.
+const UNANSWERED_MAX: u32 = 60;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Offer {
@@ -30,7 +31,7 @@ pub(crate) struct Download {
 pub(crate) enum DownloadStep {
     Wait,
     Ask(MemberId, Message),
-    Install(Position),
+    Install(MemberId, SnapshotId),
     Abandon,
 }
 
@@ -70,11 +71,12 @@ impl Download {
         alarm: &mut Alarm,
     ) -> DownloadStep {
         let Offer { snapshot, size, .. } = self.offer;
-        if applied >= snapshot.position || self.chase.unanswered() > UNANSWERED_MAX {
+        let tries = if weather.reachable.contains(self.donor) { UNANSWERED_MAX } else { 1 };
+        if applied >= snapshot.position || self.chase.unanswered() > tries {
             return DownloadStep::Abandon;
         }
         if self.received >= size {
-            return DownloadStep::Install(snapshot.position);
+            return DownloadStep::Install(self.donor, snapshot);
         }
         let request = Message::FetchChunk { snapshot, offset: self.received };
         let donor = self.chase.poll(self.received, self.donor.into(), weather, alarm);

@@ -127,8 +127,8 @@ impl Model for Slot {
         // Values break ties, so a leader must get a turn at holding each.
         let states = [[0, 1], [1, 0]].map(|values| {
             let mut state = State { last_step: self.last_step, ..State::default() };
-            for index in 0..2 {
-                state.enter_step(index, Some(Proposer::new(values[index], self.leads[index])));
+            for (index, value) in values.into_iter().enumerate() {
+                state.enter_step(index, Some(Proposer::new(value, self.leads[index])));
             }
             state
         });

@@ -121,11 +121,16 @@ impl Trio {
 const NEXT: Position = WINDOW + 1;
 
 #[test]
-fn every_member_decides_in_two_hops_on_the_fast_path() {
+fn leader_and_origin_decide_in_two_hops_and_a_reader_as_soon_as_it_asks() {
     let mut trio = Trio::led_by_a();
     trio.poll(A, &cut(B, 1));
     assert_eq!(trio.run_among(&[A, B, C]), 2);
-    assert!([A, B, C].iter().all(|&member| trio.cut_at(member, NEXT) == Some(&cut(B, 1))));
+    assert!([A, B].iter().all(|&member| trio.cut_at(member, NEXT) == Some(&cut(B, 1))));
+    assert_eq!(trio.cut_at(C, NEXT), None);
+    trio.engines[0].touched();
+    trio.poll(A, &Cut::default());
+    assert_eq!(trio.run_among(&[A, B, C]), 1);
+    assert_eq!(trio.cut_at(C, NEXT), Some(&cut(B, 1)));
 }
 
 #[test]
@@ -138,7 +143,7 @@ fn the_next_in_line_takes_over_the_fast_path_in_three_round_trips() {
     assert_eq!(trio.engines[2].leader(), Some(B));
     trio.poll(B, &cut(B, 2));
     assert_eq!(trio.run_among(&[B, C]), 2);
-    assert_eq!(trio.cut_at(C, NEXT + WINDOW), Some(&cut(B, 2)));
+    assert_eq!(trio.cut_at(B, NEXT + WINDOW), Some(&cut(B, 2)));
 }
 
 #[test]

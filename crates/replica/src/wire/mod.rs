@@ -1,5 +1,8 @@
 //! What members send each other, encoded with postcard.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +18,8 @@ use crate::{LogTime, RequestError, RequestId};
 
 /// Rises with every change to the messages of the replica or of an engine.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+const REPLY_BYTES_PER_POLL: usize = 16 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Envelope<E> {
@@ -68,6 +73,8 @@ pub(crate) enum Message {
         offset: u64,
         bytes: Bytes,
     },
+    /// The snapshot failed its checksum.
+    Refused(SnapshotId),
 }
 
 /// Names a round of the read barrier, across restarts too.
@@ -160,7 +167,7 @@ impl Message {
             }
             Self::Probe(_) | Self::Touched(..) => true,
             Self::Offer(offer) => offer.size > 0,
-            Self::FetchChunk { .. } | Self::Chunk { .. } => true,
+            Self::FetchChunk { .. } | Self::Chunk { .. } | Self::Refused(_) => true,
         }
     }
 }
@@ -170,6 +177,7 @@ impl Message {
 pub(crate) struct Post {
     pub(crate) messages: Vec<(MemberSet, Bytes)>,
     pub(crate) replies: Vec<(RequestId, Result<Vec<u8>, RequestError>)>,
+    pub(crate) reply_bytes: usize,
 }
 
 impl Post {
@@ -186,7 +194,14 @@ impl Post {
     }
 
     pub(crate) fn reply(&mut self, id: RequestId, result: Result<Vec<u8>, RequestError>) {
+        self.reply_bytes += result.as_ref().map_or(0, Vec::len);
         self.replies.push((id, result));
+    }
+
+    /// Whether to build no more replies until the driver has passed these on. Small requests can
+    /// ask for large replies, and their clients may be about to be cut off.
+    pub(crate) fn is_laden(&self) -> bool {
+        self.reply_bytes >= REPLY_BYTES_PER_POLL
     }
 }
 

@@ -1,0 +1,182 @@
+//! The command line and the listeners, as an operator meets them.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener};
+use std::path::Path;
+use std::process::{Command, Output};
+
+use hedgerow_bench::{Cluster, Frame, Process, RedisClient, free_ports, http_get, wait_until};
+use rustix::process::Signal;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_hedgerow");
+
+fn hedgerow(arguments: &[&str]) -> Output {
+    Command::new(BINARY).args(arguments).output().unwrap()
+}
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+fn assert_refused(arguments: &[&str], cause: &str) {
+    let output = hedgerow(arguments);
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{error}");
+    assert!(error.contains(cause) && error.lines().count() == 1, "{error}");
+}
+
+fn bulk(value: &str) -> Frame {
+    Frame::BulkString(value.into())
+}
+
+#[test]
+fn dev_starts_a_cluster_that_outlives_a_member_and_keeps_its_data() {
+    let scratch = tempfile::tempdir().unwrap();
+    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let port = (10_000..11_000).step_by(3).find(|&port| (port..port + 3).all(is_free)).unwrap();
+    let start = |run: &str| {
+        let (mut dev, log) = (Command::new(BINARY), scratch.path().join(run));
+        dev.current_dir(&scratch).args(["dev", "--port", &port.to_string()]);
+        let process = Process::spawn(&mut dev, &log).unwrap();
+        let ready = || std::fs::read_to_string(&log).ok().filter(|text| text.contains("Ctrl-C"));
+        (process, wait_until("dev is ready", ready).unwrap())
+    };
+
+    let (mut dev, banner) = start("first");
+    assert!(banner.contains(&format!("redis-cli -p {}", port + 2)), "{banner}");
+    RedisClient::connect(port).unwrap().set("key", "one").unwrap();
+    let first_pid = banner.split("pid ").nth(1).unwrap().split_whitespace().next().unwrap();
+    let first_pid = rustix::process::Pid::from_raw(first_pid.parse().unwrap()).unwrap();
+    rustix::process::kill_process(first_pid, Signal::KILL).unwrap();
+    RedisClient::connect(port + 1).unwrap().set("key", "two").unwrap();
+    dev.signal(Signal::INT).unwrap();
+    assert!(dev.exit_status().unwrap().success());
+    assert!((port..port + 3).all(is_free), "a member outlived dev");
+
+    let (dev, _) = start("second");
+    assert_eq!(RedisClient::connect(port).unwrap().call(&["GET", "key"]).unwrap(), bulk("two"));
+    drop(dev);
+    wait_until("the members end with dev", || (port..port + 3).all(is_free).then_some(())).unwrap();
+    let dir = scratch.path().join("hedgerow-dev");
+    assert_refused(&["dev", "--dir", text(&dir), "--nodes", "5"], "holds a cluster of 3");
+}
+
+#[test]
+fn each_mistake_gets_one_line_that_names_it() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (dir, home) = (scratch.path().join("cluster"), scratch.path().join("cluster/a"));
+    let (dir, home) = (text(&dir), text(&home));
+    let address = format!("127.0.0.1:{}", free_ports(1).unwrap()[0]);
+    let member = format!("a={address}");
+
+    assert_refused(
+        &["init", dir, "--member", &member, "--member", "A=b:1"],
+        "two members are named",
+    );
+    assert!(hedgerow(&["init", dir, "--member", &member]).status.success());
+    assert_refused(&["init", dir, "--member", &member], "is not empty");
+    assert_refused(&["serve", dir], "is a whole cluster");
+    assert_refused(&["serve", &format!("{dir}/b")], "b/member.toml: No such file");
+    assert_refused(&["status", dir], "no quorum");
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    for flag in ["--redis", "--http", "--peer-listen"] {
+        assert_refused(
+            &["serve", home, flag, &port],
+            &format!("127.0.0.1:{port}: Address already in use"),
+        );
+    }
+
+    let log = scratch.path().join("log");
+    let running = Process::spawn(Command::new(BINARY).args(["serve", home]), &log).unwrap();
+    wait_until("it has a quorum", || hedgerow(&["status", dir]).status.success().then_some(()))
+        .unwrap();
+    assert_refused(&["serve", home], "is locked by another running process");
+    drop(running);
+
+    let settings = Path::new(home).join("member.toml");
+    std::fs::write(&settings, std::fs::read_to_string(&settings).unwrap() + "colour = 1\n")
+        .unwrap();
+    assert_refused(&["serve", home], "member.toml, line 9: unknown field `colour`");
+}
+
+#[test]
+fn status_and_readiness_follow_the_quorum() {
+    let mut cluster = Cluster::start(Path::new(BINARY), 3).unwrap();
+    let (dir, http) = (cluster.directory(), cluster.http_ports[0]);
+    cluster.client(0).unwrap().set("key", "value").unwrap();
+    let status = cluster.status(0).unwrap();
+    assert!(status.name == "m0" && status.applied > 0 && status.leader.is_some(), "{status:?}");
+    assert!(status.members.len() == 3 && status.members.iter().all(|member| member.voter));
+
+    cluster.processes[2] = None;
+    let output = hedgerow(&["status", text(&dir), "--json"]);
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(output.status.success() && report["quorum"] == true, "{report}");
+    assert!(
+        report["members"][1]["reachable"] == true && report["members"][2]["reachable"] == false
+    );
+
+    cluster.processes[1] = None;
+    wait_until("it is not ready", || (http_get(http, "/readyz").ok()?.0 == 503).then_some(()))
+        .unwrap();
+    assert_eq!(http_get(http, "/livez").unwrap().0, 200);
+    assert_eq!(http_get(http, "/other").unwrap().0, 404);
+    assert_refused(&["status", text(&dir)], "no quorum");
+    let refusal = cluster.client(0).unwrap().call(&["SET", "key", "never"]).unwrap();
+    assert!(matches!(&refusal, Frame::Error(why) if why.contains("not executed")), "{refusal:?}");
+
+    cluster.restart(1).unwrap();
+    cluster.wait_until_ready(0).unwrap();
+    assert_eq!(cluster.client(0).unwrap().call(&["GET", "key"]).unwrap(), bulk("value"));
+}
+
+#[test]
+fn a_member_whose_data_was_erased_says_so_and_stops() {
+    let mut cluster = Cluster::start(Path::new(BINARY), 3).unwrap();
+    cluster.processes[1] = None;
+    std::fs::remove_dir_all(cluster.home(1).join("data")).unwrap();
+    cluster.restart(1).unwrap();
+    assert_eq!(cluster.process(1).exit_status().unwrap().code(), Some(1));
+    assert!(std::fs::read_to_string(cluster.log(1)).unwrap().contains("erased or rolled back"));
+    cluster.client(0).unwrap().set("key", "value").unwrap();
+}
+
+#[test]
+fn the_front_door_takes_large_values_long_pipelines_and_abuse() {
+    let cluster = Cluster::start(Path::new(BINARY), 3).unwrap();
+    let converse = |request: &[u8]| {
+        let (mut stream, mut replies) = (cluster.client(1).unwrap().stream, String::new());
+        stream.write_all(request).unwrap();
+        stream.shutdown(Shutdown::Write).unwrap();
+        stream.read_to_string(&mut replies).unwrap();
+        replies
+    };
+    let oversized = [&b"*2\r\n$3\r\nGET\r\n$999999999\r\n"[..], &[b'x'; 1 << 20]].concat();
+    assert_eq!(converse(&oversized), "-ERR Protocol error: invalid bulk length\r\n");
+    let replies = converse("INCR n\r\nGET n\r\n".repeat(100_000).as_bytes());
+    assert!(replies.ends_with(":100000\r\n$6\r\n100000\r\n") && replies.lines().count() == 300_000);
+
+    let mut client = cluster.client(2).unwrap();
+    client.set("large", vec![b'x'; 64 << 20]).unwrap();
+    assert_eq!(
+        cluster.client(0).unwrap().call(&["STRLEN", "large"]).unwrap(),
+        Frame::Integer(64 << 20)
+    );
+    assert!(matches!(client.call(&["APPEND", "large", "x"]).unwrap(), Frame::Error(_)));
+}
+
+#[test]
+fn sim_exits_1_with_a_command_that_replays_the_violation() {
+    assert!(
+        hedgerow(&["sim", "--engine", "quepaxa", "--seed", "1", "--runs", "2"]).status.success()
+    );
+    let found =
+        hedgerow(&["sim", "--seed", "0", "--runs", "50", "--plant", "read-without-barrier"]);
+    assert_eq!(found.status.code(), Some(1));
+    let report = String::from_utf8(found.stdout).unwrap();
+    let replay: Vec<_> =
+        report.split_once("with: hedgerow ").unwrap().1.split_whitespace().collect();
+    assert_eq!(String::from_utf8(hedgerow(&replay).stdout).unwrap(), report);
+}

@@ -1,0 +1,127 @@
+//! The library as its users see it: real files, real sockets, and a machine of their own.
+
+use std::io::{self, Cursor, Read};
+use std::net::TcpListener;
+use std::path::Path;
+
+use hedgerow::{
+    COMMAND_BYTES_MAX, Context, Engine, Error, LogTime, Member, Node, Options, Request,
+    RequestError, StateMachine,
+};
+use tempfile::TempDir;
+
+/// Keeps the first byte of every command.
+#[derive(Default)]
+struct Initials(Vec<u8>);
+
+impl StateMachine for Initials {
+    fn apply(&mut self, command: &[u8], _: &mut Context) -> Vec<u8> {
+        assert_ne!(command, b"panic");
+        self.0.extend(command.first());
+        self.0.clone()
+    }
+
+    fn query(&self, _: &[u8], _: LogTime) -> Vec<u8> {
+        self.0.clone()
+    }
+
+    fn snapshot(&self) -> Box<dyn Read + Send> {
+        Box::new(Cursor::new(self.0.clone()))
+    }
+
+    fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
+        self.0.clear();
+        snapshot.read_to_end(&mut self.0).map(drop)
+    }
+}
+
+/// Ports below those of outgoing connections, so none is taken while its member is down. Each
+/// test has a range of its own.
+fn init(size: usize, first_port: u16) -> TempDir {
+    let free = (first_port..first_port + 100)
+        .filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+    let member = |(at, port)| Member::new(&format!("m{at}"), &format!("127.0.0.1:{port}")).unwrap();
+    let members: Vec<_> = free.take(size).enumerate().map(member).collect();
+    let directory = tempfile::tempdir().unwrap();
+    hedgerow::init(&directory, &members, Engine::QuePaxa).unwrap();
+    directory
+}
+
+async fn start(directory: &Path, member: usize) -> Result<Node, Error> {
+    Node::start(directory.join(format!("m{member}")), Initials::default(), Options::default()).await
+}
+
+/// On a busy machine a quorum may be slow to form, and this error is safe to retry.
+async fn patiently(node: &Node, request: Request) -> Vec<u8> {
+    for _ in 0..20 {
+        match node.submit(request.clone()).await.await {
+            Err(RequestError::NotExecuted) => {}
+            other => return other.unwrap(),
+        }
+    }
+    panic!("no quorum formed");
+}
+
+fn snapshots(directory: &Path, member: usize) -> usize {
+    let files = std::fs::read_dir(directory.join(format!("m{member}/data"))).unwrap();
+    files.filter(|file| file.as_ref().unwrap().path().extension().unwrap() == "snapshot").count()
+}
+
+#[tokio::test]
+async fn a_member_that_fell_behind_the_log_catches_up_by_snapshot_and_restarts_from_it() {
+    let directory = init(3, 11_100);
+    let mut nodes = Vec::new();
+    for member in 0..3 {
+        nodes.push(start(directory.path(), member).await.unwrap());
+    }
+    let mut expected = patiently(&nodes[2], Request::Command("!".into())).await;
+    nodes[2].stop().await.unwrap();
+    while snapshots(directory.path(), 0) < 2 || snapshots(directory.path(), 1) < 2 {
+        let command = vec![expected.len() as u8; 4 << 20];
+        expected = patiently(&nodes[expected.len() % 2], Request::Command(command)).await;
+    }
+    for _ in 0..2 {
+        let node = start(directory.path(), 2).await.unwrap();
+        assert_eq!(patiently(&node, Request::Query(Vec::new())).await, expected);
+        node.stop().await.unwrap();
+        assert!(snapshots(directory.path(), 2) > 0);
+    }
+}
+
+#[tokio::test]
+async fn pipelined_commands_run_in_order_and_survive_a_restart() {
+    let directory = init(1, 11_200);
+    let node = start(directory.path(), 0).await.unwrap();
+    patiently(&node, Request::Command(Vec::new())).await;
+    let mut pending = Vec::new();
+    for byte in 0..=255 {
+        pending.push(node.submit(Request::Command(vec![byte])).await);
+    }
+    for (byte, reply) in (0..=255).zip(pending) {
+        assert_eq!(reply.await.unwrap(), Vec::from_iter(0..=byte));
+    }
+    assert_eq!(node.propose(vec![0; COMMAND_BYTES_MAX + 1]).await, Err(RequestError::TooLarge));
+    assert!(matches!(start(directory.path(), 0).await, Err(Error::Locked(_))));
+
+    node.stop().await.unwrap();
+    assert_eq!(node.propose("late").await, Err(RequestError::NotExecuted));
+    let node = start(directory.path(), 0).await.unwrap();
+    assert_eq!(patiently(&node, Request::Query(Vec::new())).await, Vec::from_iter(0..=255));
+}
+
+#[tokio::test]
+async fn a_panic_in_the_machine_stops_the_node_and_hangs_nobody() {
+    let directory = init(1, 11_300);
+    let node = start(directory.path(), 0).await.unwrap();
+    assert_eq!(node.propose("panic").await, Err(RequestError::OutcomeUnknown));
+    assert!(matches!(node.stopped().await, Err(Error::Panicked)));
+}
+
+#[tokio::test]
+async fn another_clusters_data_is_refused() {
+    let (ours, theirs) = (init(1, 11_400), init(1, 11_500));
+    start(theirs.path(), 0).await.unwrap().stop().await.unwrap();
+    std::fs::rename(theirs.path().join("m0/data"), ours.path().join("m0/data")).unwrap();
+    let refusal = start(ours.path(), 0).await.unwrap_err();
+    assert!(matches!(&refusal, Error::Data(why) if why.contains("another cluster")), "{refusal}");
+}

@@ -1,0 +1,266 @@
+//! Sessions on one keyspace, with a clock that the test moves. `scripts/check_clients.py`
+//! compares far more replies with a real Redis.
+
+use std::collections::BTreeSet;
+
+use hedgerow::{Context, LogTime, Request, RequestError, StateMachine};
+use hedgerow_redis::{Keyspace, Session};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+struct Server {
+    keyspace: Keyspace,
+    millis: u64,
+}
+
+fn session() -> Session {
+    Session::new(1, Default::default())
+}
+
+fn requests(session: &mut Session, input: &str) -> Vec<Request> {
+    session.input().extend_from_slice(input.as_bytes());
+    std::iter::from_fn(|| session.next_request()).collect()
+}
+
+fn output(session: &mut Session) -> String {
+    String::from_utf8_lossy(&session.output().split()).trim_end().replace("\r\n", " ")
+}
+
+impl Server {
+    fn new() -> Self {
+        Self { keyspace: Keyspace::default(), millis: 1_000_000 }
+    }
+
+    fn now(&self) -> LogTime {
+        LogTime::from_micros(self.millis * 1000)
+    }
+
+    fn feed(&mut self, session: &mut Session, input: &[u8]) {
+        session.input().extend_from_slice(input);
+        while let Some(request) = session.next_request() {
+            let now = self.now();
+            session.on_reply(Ok(match request {
+                Request::Command(command) => {
+                    self.keyspace.advance(now);
+                    self.keyspace.apply(&command, &mut Context::new(now, [7; 32]))
+                }
+                Request::Query(query) => self.keyspace.query(&query, now),
+                _ => unreachable!(),
+            }));
+        }
+    }
+
+    /// Commands are parted by semicolons.
+    fn on(&mut self, session: &mut Session, commands: &str) -> String {
+        self.feed(session, (commands.replace(';', "\n") + "\n").as_bytes());
+        output(session)
+    }
+
+    fn run(&mut self, commands: &str) -> String {
+        self.on(&mut session(), commands)
+    }
+
+    fn copy(&self) -> Self {
+        let mut copy = Self { millis: self.millis, ..Self::new() };
+        copy.keyspace.restore(&mut self.keyspace.snapshot()).unwrap();
+        copy
+    }
+}
+
+#[test]
+fn replies_are_those_of_redis() {
+    for (commands, expected) in [
+        ("SET k v NX GET; SET k w NX; SET k w XX GET; GET k", "$-1 $-1 $1 v $1 w"),
+        ("SET k v NX XX; SET k v EX 1 PX 1; SET k v EX", &["-ERR syntax error"; 3].join(" ")),
+        ("SET k v EX 0", "-ERR invalid expire time in 'set' command"),
+        ("SET k 1 EX 9; INCR k; SET k 3 KEEPTTL; TTL k; SET k 4; TTL k", "+OK :2 +OK :9 +OK :-1"),
+        ("SET k 9223372036854775807; INCR k", "+OK -ERR increment or decrement would overflow"),
+        ("SET k 01; INCR k", "+OK -ERR value is not an integer or out of range"),
+        (
+            "INCRBYFLOAT k 0.1; INCRBYFLOAT k 0.2; INCRBYFLOAT k 5e3",
+            "$3 0.1 $3 0.3 $22 5000.29999999999999982",
+        ),
+        ("SETRANGE k 2 ab; APPEND k c; GETRANGE k -3 -1; GETRANGE k 9 1", ":4 :5 $3 abc $0"),
+        (
+            "MSET a ohmytext b mynewtext; LCS a b; MSETNX a 1 c 2; EXISTS a c a",
+            "+OK $6 mytext :0 :2",
+        ),
+        (
+            "SET k v; EXPIRE k 5 GT; EXPIRE k 5 LT; PERSIST k; EXPIRE k 0; TTL k",
+            "+OK :0 :1 :1 :1 :-2",
+        ),
+        ("MSET hello 1 hallo 2 hxllo 3; KEYS h[^a-f]l*", "+OK *1 $5 hxllo"),
+        (r#"SET "a b" "\x41\n"; STRLEN 'a b'"#, "+OK :2"),
+        ("get", "-ERR wrong number of arguments for 'get' command"),
+        (r#"NOPE "a\r\nb""#, "-ERR unknown command 'NOPE', with args beginning with: 'a  b'"),
+        (
+            "MULTI; INCR n; PING; SET n x y; EXEC",
+            "+OK +QUEUED +QUEUED +QUEUED *3 :1 +PONG -ERR syntax error",
+        ),
+        ("MULTI; INCR n; DISCARD; GET n; QUIT; PING", "+OK +QUEUED +OK $-1 +OK"),
+    ] {
+        assert_eq!(Server::new().run(commands), expected, "{commands}");
+    }
+    let refused = Server::new().run("MULTI; INCR n; GET; EXEC; GET n");
+    assert!(refused.ends_with("-EXECABORT Transaction discarded because of previous errors. $-1"));
+    let switched = Server::new().run("GET k; HELLO 3; GET k");
+    assert!(switched.starts_with("$-1 %7 $6 server") && switched.ends_with("*0 _"), "{switched}");
+}
+
+#[test]
+fn a_request_may_be_cut_at_any_byte() {
+    let input = b"*3\r\n$3\r\nSET\r\n$0\r\n\r\n$4\r\n\r\n\r\n\r\n*0\r\n\r\nSTRLEN ''\r\n";
+    for piece in 1..input.len() {
+        let (mut server, mut session) = (Server::new(), session());
+        input.chunks(piece).for_each(|chunk| server.feed(&mut session, chunk));
+        assert_eq!(output(&mut session), "+OK :4");
+    }
+}
+
+#[test]
+fn a_malformed_or_oversized_request_is_refused_before_its_bytes_arrive() {
+    for (input, cause) in [
+        ("*1\r\n$67108865\r\n", "invalid bulk length"),
+        ("*1\r\n$-1\r\n", "invalid bulk length"),
+        ("*2000000000\r\n", "invalid multibulk length"),
+        ("*x\r\n", "invalid multibulk length"),
+        ("*1\r\n:1\r\n", "expected '$', got ':'"),
+        ("*1\r\n$1\r\nabc", "invalid CRLF in request"),
+        ("GET \"open\r\n", "unbalanced quotes in request"),
+        (&"x".repeat(70_000), "too big inline request"),
+    ] {
+        let mut session = session();
+        Server::new().feed(&mut session, format!("PING\r\n{input}").as_bytes());
+        assert_eq!(output(&mut session), format!("+PONG -ERR Protocol error: {cause}"));
+        assert!(session.is_closing());
+    }
+}
+
+#[test]
+fn a_browsers_request_runs_no_command() {
+    let mut server = Server::new();
+    server.run("POST / HTTP/1.1; Host: localhost; ; SET k v");
+    assert_eq!(server.run("EXISTS k"), ":0");
+}
+
+#[test]
+fn mangled_requests_never_panic_and_always_get_valid_replies() {
+    let rng = &mut ChaCha8Rng::seed_from_u64(0);
+    let valid = b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$1\r\n1\r\nMULTI\nINCRBYFLOAT k 0x1.8p1\nEXEC\nKEYS [a-\\\n";
+    let mut server = Server::new();
+    for _ in 0..5000 {
+        let (mut input, mut session) = (valid.to_vec(), session());
+        for _ in 0..rng.random_range(1..4) {
+            input[rng.random_range(0..valid.len())] = valid[rng.random_range(0..valid.len())];
+        }
+        server.feed(&mut session, &input);
+        let mut replies = &session.output()[..];
+        while !replies.is_empty() {
+            replies =
+                &replies[redis_protocol::resp2::decode::decode(replies).unwrap().unwrap().1..];
+        }
+        server
+            .keyspace
+            .apply(&[&[1, 2], &input[..]].concat(), &mut Context::new(server.now(), [0; 32]));
+    }
+}
+
+#[test]
+fn a_read_behind_a_write_travels_in_the_lane_and_a_write_waits_for_reads() {
+    let mut session = session();
+    assert!(matches!(requests(&mut session, "GET k\n")[..], [Request::Query(_)]));
+    assert_eq!(requests(&mut session, "SET k v\n"), []);
+    session.on_reply(Ok(b"$-1\r\n".to_vec()));
+    assert!(matches!(requests(&mut session, "")[..], [Request::Command(_)]));
+    assert!(matches!(requests(&mut session, "GET k\nPING\n")[..], [Request::Command(_)]));
+    (0..2).for_each(|_| session.on_reply(Err(RequestError::OutcomeUnknown)));
+    let replies = output(&mut session);
+    let codes: Vec<_> = replies.split(' ').filter(|word| word.starts_with(['-', '+'])).collect();
+    assert_eq!(codes, ["-UNKNOWN", "-CLUSTERDOWN", "+PONG"]);
+}
+
+#[test]
+fn exec_fails_exactly_when_a_watched_key_was_touched() {
+    for (before, meanwhile, millis, runs) in [
+        ("SET k v", "GET k; SET other v; DEL other", 0, true),
+        ("SET k v", "SET k v", 0, false),
+        ("SET k v", "EXPIRE k 100", 0, false),
+        ("SET k v", "DEL k", 0, false),
+        ("SET k v", "FLUSHALL", 0, false),
+        ("SET k v PX 10", "PING", 11, false),
+        ("SET k v; DEL k", "DEL k; FLUSHALL", 0, true),
+        ("PING", "SET k v; DEL k", 0, false),
+        ("PING", "SET k v; FLUSHALL", 0, false),
+        ("PING", "SET k v PX 10", 11, false),
+    ] {
+        let (mut server, mut watcher) = (Server::new(), session());
+        server.run(before);
+        assert_eq!(server.on(&mut watcher, "WATCH k"), "+OK");
+        server.run(meanwhile);
+        server.millis += millis;
+        let expected = if runs { "+OK +QUEUED *1 :1" } else { "+OK +QUEUED *-1" };
+        assert_eq!(
+            server.copy().on(&mut watcher, "MULTI; INCR n; EXEC"),
+            expected,
+            "{before}, {meanwhile}"
+        );
+    }
+}
+
+#[test]
+fn a_watch_that_failed_fails_its_transaction() {
+    let mut session = session();
+    assert_eq!(requests(&mut session, "WATCH k\nMULTI\nINCR k\nEXEC\n").len(), 1);
+    session.on_reply(Err(RequestError::NotExecuted));
+    assert_eq!(requests(&mut session, ""), []);
+    assert!(output(&mut session).ends_with("+OK +QUEUED *-1"));
+}
+
+#[test]
+fn expired_keys_are_invisible_at_once_and_only_reads_of_them_are_overdue() {
+    let mut server = Server::new();
+    (0..3000).for_each(|number| drop(server.run(&format!("SET k{number} v PX 10"))));
+    server.run("SET kept v");
+    server.millis += 11;
+    assert_eq!(server.keyspace.next_deadline(), Some(server.now()));
+    let is_overdue = |commands| match &requests(&mut session(), commands)[..] {
+        [Request::Query(query)] => server.keyspace.is_overdue(query, server.now()),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(["GET kept\n", "MGET kept k7\n", "DBSIZE\n"].map(is_overdue), [false, true, true]);
+    assert_eq!(server.run("DEL k2999; DBSIZE; KEYS *"), ":0 :1 *1 $4 kept");
+    (0..2).for_each(|_| server.keyspace.advance(server.now()));
+    assert_eq!(server.keyspace.next_deadline(), None);
+}
+
+#[test]
+fn a_scan_that_moves_between_members_returns_each_lasting_key_once() {
+    let mut server = Server::new();
+    (0..2000).for_each(|number| drop(server.run(&format!("SET lasting{number} v"))));
+    let (mut cursor, mut seen) = ("0".to_owned(), Vec::new());
+    for round in 0.. {
+        let reply = server.run(&format!("SCAN {cursor} COUNT 100 MATCH lasting*"));
+        seen.extend(reply.split(' ').filter(|word| word.starts_with("lasting")).map(String::from));
+        cursor = reply.split(' ').nth(2).unwrap().to_owned();
+        if cursor == "0" {
+            break;
+        }
+        (0..50).for_each(|number| drop(server.run(&format!("SET passing{round}:{number} v"))));
+        server = server.copy();
+    }
+    assert_eq!((seen.len(), BTreeSet::from_iter(&seen).len()), (2000, 2000));
+}
+
+#[test]
+fn the_logged_form_of_commands_is_pinned() {
+    let logged = requests(&mut session(), "SET k v\nget k\n");
+    assert_eq!(
+        logged,
+        [Request::Command(b"\x01\x02\x03\x03SET\x01k\x01v\x02\x03get\x01k".to_vec())]
+    );
+    let logged = requests(&mut session(), "MULTI\nINCR n\nEXEC\n");
+    assert_eq!(
+        logged,
+        [Request::Command(b"\x01\x02\x03\x04EXEC\x00\x08\x02\x04INCR\x01n".to_vec())]
+    );
+}

@@ -1,0 +1,95 @@
+use hedgerow_consensus::{Alarm, Cut, CutEntry, Effect, MemberId, Outbox, QuePaxa, View, WriteId};
+
+use super::*;
+use crate::charter::Charter;
+use crate::{Config, Limits};
+
+const LANE: LaneId = LaneId { member: MemberId(1), incarnation: 2 };
+
+fn seat() -> Seat {
+    Seat::new(0, 3)
+}
+
+fn cut() -> Cut {
+    Cut::from_iter([CutEntry { lane: LANE, height: 300, certified: false }])
+}
+
+/// A request and its reply on the slow path, then a request and a vote on the fast path.
+fn engine_messages(post: &mut Post) {
+    let claim = postcard::to_stdvec(&LaneId { member: MemberId(0), incarnation: 1 }).unwrap();
+    for note in [Vec::new(), claim] {
+        let (mut engine, mut out) = (QuePaxa::new(seat(), 1, [0; 32]), Outbox::new(WriteId(1)));
+        engine.skip_to(4, &note);
+        engine.start(1);
+        let (round_time, absent) = Default::default();
+        let view = View { pending: &cut(), ordered: &Cut::default(), round_time, absent };
+        engine.poll(view, &mut Alarm::new(Instant(0)), &mut out);
+        for effect in out.into_effects() {
+            if let Effect::Send { to, message, .. } = effect {
+                post.send_envelope(to, &Envelope::Engine(message));
+            }
+        }
+    }
+}
+
+fn one_of_each() -> Vec<Bytes> {
+    let config = Config { cluster: 7, seat: seat(), entropy: 9, limits: Limits::default() };
+    let (stamp, span) = (Stamp { incarnation: 2, sent: Instant(5) }, Duration::from_micros(6));
+    let (wall, nonce) = (LogTime::from_micros(8), Nonce { incarnation: 2, round: 3 });
+    let snapshot = SnapshotId { position: 4, replay_from: 5 };
+    let batches = vec![Batch::new(wall, [&b"one"[..], b""].into_iter())];
+    let decisions = vec![Decision { cut: cut(), note: vec![1, 2] }];
+    let mut post = Post::default();
+    for message in [
+        Message::Heartbeat(Box::new(Heartbeat {
+            roster: Charter::for_boot(None, &config).roster().clone(),
+            pulse: Pulse {
+                stamp,
+                echo: Some((stamp, span)),
+                wants_echo: true,
+                wall,
+                sync_time: span,
+            },
+            progress: Progress { decided: 4, recoverable: 3 },
+            lanes: vec![LaneReport { lane: LANE, held: 7, stored: 6, certified: 5 }],
+        })),
+        Message::Batches { lane: LANE, first: 3, batches, fetched: true },
+        Message::Stored { lane: LANE, height: 3 },
+        Message::Certified { lane: LANE, height: 3 },
+        Message::FetchBatches { lane: LANE, first: 3, applied: 4 },
+        Message::FetchDecisions { first: 3 },
+        Message::Decisions { first: 3, decisions, fetched: false },
+        Message::Probe(nonce),
+        Message::Touched(nonce, Mark(4)),
+        Message::Offer(Offer { snapshot, size: 6, floor: 3 }),
+        Message::FetchChunk { snapshot, offset: 6 },
+        Message::Chunk { snapshot, offset: 6, bytes: "bytes".into() },
+        Message::Refused(snapshot),
+    ] {
+        post.send(MemberId(1), message);
+    }
+    engine_messages(&mut post);
+    post.messages.into_iter().map(|(_, bytes)| bytes).collect()
+}
+
+/// If this fails, members of two releases no longer understand each other: raise the version.
+#[test]
+fn the_messages_of_this_protocol_version_are_pinned() {
+    let hex = |bytes: &Bytes| format!("{bytes:x}\n");
+    let messages: String = one_of_each().iter().map(hex).collect();
+    assert_eq!(format!("version {PROTOCOL_VERSION}\n{messages}"), include_str!("pinned.txt"));
+}
+
+#[test]
+fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
+    for bytes in one_of_each() {
+        assert!(decode::<QuePaxa>(&bytes, seat()).is_ok());
+        assert!((0..bytes.len()).all(|end| decode::<QuePaxa>(&bytes[..end], seat()).is_err()));
+    }
+    let is_refused = |bytes: &&Bytes| decode::<QuePaxa>(bytes, Seat::new(0, 1)).is_err();
+    let name_no_member = 7;
+    assert_eq!(
+        one_of_each().iter().filter(is_refused).count(),
+        one_of_each().len() - name_no_member
+    );
+}

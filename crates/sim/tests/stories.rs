@@ -1,0 +1,340 @@
+//! Failures that users of other systems have reported, played on the simulator.
+
+use std::time::Duration;
+
+use hedgerow_disk::{Caching, Directory, DiskError, MemoryDirectory};
+use hedgerow_replica::{Fault, Limits, NO_QUORUM_TIMEOUT};
+use hedgerow_sim::{ConnectionId, Crash, History, Link, Setup, Violation, Workload, World};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const MS: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+const POWER_LOSS: Crash = Crash { disk_steps: 1, loses_power: true };
+
+fn started(setup: Setup) -> World {
+    let mut world = World::new(setup);
+    world.run_for(SECOND);
+    world
+}
+
+fn with_frequent_checkpoints(setup: Setup) -> Setup {
+    let limits = Limits { checkpoint_bytes: 1, chunk_bytes: 32 << 10, ..setup.limits };
+    Setup { limits, ..setup }
+}
+
+fn send(world: &mut World, member: usize, commands: &str) -> ConnectionId {
+    let connection = world.connect(member).unwrap();
+    world.send(connection, format!("{commands}\n"));
+    connection
+}
+
+fn reply(world: &mut World, connection: ConnectionId) -> String {
+    let deadline = world.now() + 60 * SECOND;
+    loop {
+        let bytes = world.receive(connection);
+        if !bytes.is_empty() {
+            return String::from_utf8(bytes).unwrap().trim_end().replace("\r\n", " ");
+        }
+        world.run_until(deadline).expect("no reply came");
+    }
+}
+
+fn call(world: &mut World, member: usize, commands: &str) -> String {
+    let connection = send(world, member, commands);
+    reply(world, connection)
+}
+
+fn files(disk: &MemoryDirectory, suffix: &str) -> Vec<String> {
+    disk.list().unwrap().into_iter().filter(|name| name.ends_with(suffix)).collect()
+}
+
+/// Flips a bit of the first `needle` in the files that end in `suffix`.
+fn rot(disk: &MemoryDirectory, suffix: &str, needle: &[u8]) {
+    for name in files(disk, suffix).iter().rev() {
+        let mut file = disk.open(name, Caching::Cached).unwrap();
+        let mut bytes = vec![0; file.size().unwrap() as usize];
+        file.read_at(0, &mut bytes).unwrap();
+        if let Some(at) = bytes.windows(needle.len()).position(|window| window == needle) {
+            file.write_at(at as u64, &[needle[0] ^ 1]).unwrap();
+            return file.sync().unwrap();
+        }
+    }
+    panic!("no {suffix} file holds it");
+}
+
+#[test]
+fn every_acknowledged_write_survives_the_power_failing_everywhere() {
+    for (members, seed) in
+        [1, 3].into_iter().flat_map(|members| (0..20).map(move |seed| (members, seed)))
+    {
+        let mut world = started(Setup { seed, ..Setup::local(members) });
+        let mut floor = 0;
+        for round in 0..10 {
+            let count: u32 = call(&mut world, round % members, "INCR n")[1..].parse().unwrap();
+            assert!(count == floor + 1 || count == floor + 2, "{count} after {floor}");
+            floor = count;
+            // The next write is somewhere on its way to the disks.
+            send(&mut world, 0, "INCR n");
+            world.run_for(Duration::from_micros(30 * seed));
+            (0..members).for_each(|member| world.crash(member, POWER_LOSS));
+            (0..members).for_each(|member| world.start(member).unwrap());
+            world.run_for(SECOND);
+        }
+        world.check().unwrap();
+    }
+}
+
+#[test]
+fn damage_to_the_last_acknowledged_write_is_reported_and_not_truncated() {
+    let mut world = started(Setup::local(1));
+    assert_eq!(call(&mut world, 0, "SET key precious"), "+OK");
+    world.run_for(50 * MS);
+    world.crash(0, POWER_LOSS);
+    rot(world.disk(0), ".log", b"precious");
+    assert!(matches!(world.start(0), Err(Fault::Disk(DiskError::Damaged { .. }))));
+    rot(world.disk(0), ".log", b"qrecious");
+    world.start(0).unwrap();
+    assert_eq!(call(&mut world, 0, "GET key"), "$8 precious");
+}
+
+#[test]
+fn a_damaged_snapshot_is_made_up_for_by_the_older_one_but_two_are_reported() {
+    for damaged in 1..=2 {
+        let mut world = started(with_frequent_checkpoints(Setup::local(1)));
+        call(&mut world, 0, "SET key precious");
+        (0..200).for_each(|_| drop(call(&mut world, 0, "INCR n")));
+        world.run_for(SECOND);
+        world.crash(0, POWER_LOSS);
+        assert_eq!(files(world.disk(0), ".snapshot").len(), 2);
+        (0..damaged).for_each(|_| rot(world.disk(0), ".snapshot", b"precious"));
+        if damaged == 1 {
+            world.start(0).unwrap();
+            assert_eq!(call(&mut world, 0, "MGET key n"), "*2 $8 precious $3 200");
+        } else {
+            assert!(world.start(0).unwrap_err().to_string().contains(".snapshot is damaged"));
+        }
+    }
+}
+
+#[test]
+fn a_leader_that_thaws_serves_no_stale_read() {
+    let mut world = started(Setup::local(3));
+    let leader = world.leader().unwrap();
+    call(&mut world, leader, "SET key old");
+    let in_flight = send(&mut world, leader, "GET key");
+    world.run_for(Duration::from_micros(100));
+    world.set_paused(leader, true);
+    // It must not even hear of the new write, so only the barrier can save it.
+    world.set_links_of(leader, Link::CUT);
+    assert_eq!(call(&mut world, (leader + 1) % 3, "SET key new"), "+OK");
+    let later = send(&mut world, leader, "GET key");
+    world.run_for(MS);
+    world.set_paused(leader, false);
+    world.run_for(500 * MS);
+    world.set_links_of(leader, Link::default());
+    assert_eq!(reply(&mut world, later), "$3 new");
+    assert!(["$3 old", "$3 new"].contains(&&*reply(&mut world, in_flight)));
+}
+
+#[test]
+fn a_hundred_pipelines_through_flapping_links_repeat_and_mix_up_nothing() {
+    let (mut world, rng) = (started(Setup::local(3)), &mut ChaCha8Rng::seed_from_u64(16));
+    let leader = world.leader().unwrap();
+    let connections: Vec<_> =
+        (0..100).map(|at| world.connect((leader + 1 + at % 2) % 3).unwrap()).collect();
+    let (mut history, mut workload) = (History::default(), Workload::default());
+    let pass = |world: &mut World, history: &mut History, span| {
+        let deadline = world.now() + span;
+        while let Some(connection) = world.run_until(deadline) {
+            let index = connections.iter().position(|&known| known == connection).unwrap();
+            history.receive(index, &world.receive(connection), world.now());
+        }
+    };
+    for step in 0..2000 {
+        let index = step % connections.len();
+        let bytes = history.call(index, workload.burst(rng), world.now());
+        world.send(connections[index], bytes);
+        if step % 5 == 0 {
+            let link = if rng.random_bool(0.3) { Link::CUT } else { Link::default() };
+            world.set_link(rng.random_range(0..3), rng.random_range(0..3), link);
+        }
+        pass(&mut world, &mut history, 20 * MS);
+    }
+    (0..3).for_each(|member| world.set_links_of(member, Link::default()));
+    pass(&mut world, &mut history, 20 * SECOND);
+    let bytes = history.call(0, history.final_reads(), world.now());
+    world.send(connections[0], bytes);
+    pass(&mut world, &mut history, SECOND);
+    assert!(history.successes() > 2500);
+    assert_eq!(world.check().and(history.check()), Ok(()));
+}
+
+#[test]
+fn only_a_command_that_can_never_commit_gets_an_error_that_invites_a_retry() {
+    let mut world = started(Setup::local(3));
+    world.set_links_of(1, Link::CUT);
+    for (commands, expected) in
+        [("INCR sent", "-UNKNOWN "), ("INCR held", "-CLUSTERDOWN "), ("GET sent", "-CLUSTERDOWN ")]
+    {
+        let asked = world.now();
+        let error = call(&mut world, 1, commands);
+        assert!(error.starts_with(expected), "{commands}: {error}");
+        assert!(world.now() - asked < NO_QUORUM_TIMEOUT + 10 * MS);
+    }
+    world.set_links_of(1, Link::default());
+    world.run_for(5 * SECOND);
+    assert_eq!(call(&mut world, 0, "MGET sent held"), "*2 $1 1 $-1");
+}
+
+/// The agreement checker's digest is in the snapshots, so it sees any step skipped or repeated.
+#[test]
+fn a_member_killed_at_any_step_of_taking_or_installing_a_snapshot_restarts() {
+    let mut interrupted = 0;
+    for (installs, job) in
+        [false, true].into_iter().flat_map(|installs| (0..6).map(move |job| (installs, job)))
+    {
+        for disk_steps in 0..8 {
+            let mut world = started(with_frequent_checkpoints(Setup {
+                seed: disk_steps.into(),
+                ..Setup::local(3)
+            }));
+            let mut count = 0;
+            let mut write = |world: &mut World| {
+                count += 1;
+                assert_eq!(call(world, 0, "INCR n"), format!(":{count}"));
+            };
+            if installs {
+                world.crash(2, POWER_LOSS);
+                (0..150).for_each(|_| write(&mut world));
+                world.start(2).unwrap();
+            }
+            while !world.has_snapshot_work(2) {
+                write(&mut world);
+            }
+            world.run_for(world.setup().sync_time * job / 2);
+            interrupted += usize::from(world.has_snapshot_work(2));
+            world.crash(2, Crash { disk_steps, loses_power: true });
+            world.start(2).unwrap();
+            assert_eq!(call(&mut world, 2, "INCR n"), format!(":{}", count + 1));
+            world.check().unwrap();
+        }
+    }
+    assert!(interrupted >= 40, "only {interrupted} kills came during snapshot work");
+}
+
+#[test]
+fn a_member_that_was_erased_never_helps_to_forget_a_write() {
+    let mut world = started(Setup::local(3));
+    world.set_links_of(2, Link::CUT);
+    assert_eq!(call(&mut world, 0, "SET key kept"), "+OK");
+    world.set_links_of(2, Link::default());
+    world.set_links_of(1, Link::CUT);
+    world.crash(0, POWER_LOSS);
+    *world.disk(0) = MemoryDirectory::default();
+    world.start(0).unwrap();
+    assert!(call(&mut world, 2, "GET key").starts_with("-CLUSTERDOWN "));
+    assert!(matches!(world.check(), Err(Violation::Invariant(why)) if why.contains("erased")));
+    world.set_links_of(1, Link::default());
+    assert_eq!(call(&mut world, 2, "GET key"), "$4 kept");
+}
+
+/// If the batch's only copy died with its origin, no recorder may have taken its name.
+#[test]
+fn a_cut_whose_batch_was_lost_is_never_decided() {
+    let mut world = started(Setup::local(5));
+    let leader = world.leader().unwrap();
+    let (origin, witness) = ((leader + 3) % 5, (leader + 1) % 5);
+    (0..5).filter(|&to| to != leader).for_each(|to| world.set_link(origin, to, Link::CUT));
+    send(&mut world, origin, "SET lost 1");
+    world.run_for(Duration::from_micros(250));
+    [origin, leader].into_iter().for_each(|member| world.crash(member, POWER_LOSS));
+    assert_eq!(call(&mut world, witness, "INCR n\nGET lost"), ":1 $-1");
+}
+
+#[test]
+fn a_write_or_a_read_takes_one_round_trip_from_any_of_three_members() {
+    let mut world = started(Setup { latency: 50 * MS, ..Setup::local(3) });
+    world.run_for(2 * SECOND);
+    for (member, commands) in (0..3).flat_map(|member| [(member, "INCR n"), (member, "GET n")]) {
+        let asked = world.now();
+        call(&mut world, member, commands);
+        assert!(
+            world.now() - asked < 122 * MS,
+            "{commands} on {member}: {:?}",
+            world.now() - asked
+        );
+        world.run_for(SECOND);
+    }
+}
+
+#[test]
+fn a_key_expires_on_time_through_restarts_and_past_a_clock_that_is_an_hour_fast() {
+    let mut world = started(Setup::local(3));
+    world.set_clock_skew(1, 3_600_000_000);
+    world.run_for(SECOND);
+    call(&mut world, 1, "SET key value PX 6000");
+    let deadline = world.now() + 6 * SECOND;
+    for _ in 0..5 {
+        let leader = world.leader().unwrap();
+        world.crash(leader, POWER_LOSS);
+        world.run_for(100 * MS);
+        world.start(leader).unwrap();
+        world.run_for(SECOND);
+    }
+    world.run_for(deadline - world.now() - 10 * MS);
+    assert_eq!(call(&mut world, 1, "GET key"), "$5 value");
+    world.run_for(12 * MS);
+    assert_eq!(call(&mut world, 1, "GET key"), "$-1");
+}
+
+#[test]
+fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
+    let mut world = started(Setup::local(3));
+    world.crash(1, POWER_LOSS);
+    let copy = MemoryDirectory::default();
+    for name in files(world.disk(1), ".log") {
+        let mut bytes = vec![0; world.setup().limits.segment_bytes];
+        world.disk(1).open(&name, Caching::Cached).unwrap().read_at(0, &mut bytes).unwrap();
+        copy.create(&name, Caching::Cached).unwrap().write_at(0, &bytes).unwrap();
+    }
+    world.start(1).unwrap();
+    assert_eq!(call(&mut world, 1, "SET key value"), "+OK");
+    world.run_for(SECOND);
+    world.crash(1, POWER_LOSS);
+    *world.disk(1) = copy;
+    world.start(1).unwrap();
+    world.run_for(SECOND);
+    assert!((0..5).all(|_| matches!(world.start(1), Err(Fault::LostData))));
+}
+
+#[test]
+fn a_member_whose_disk_is_stuck_takes_its_clients_writes_only_up_to_its_backlog() {
+    let setup = Setup::local(3);
+    let mut world =
+        started(Setup { limits: Limits { backlog_bytes: 20_000, ..setup.limits }, ..setup });
+    world.set_sync_time(0, 3600 * SECOND);
+    let write = format!("SET key {}", "x".repeat(1000));
+    let acknowledged = (0..100).take_while(|_| call(&mut world, 0, &write) == "+OK").count();
+    assert!((10..20).contains(&acknowledged), "{acknowledged}");
+    assert_eq!(call(&mut world, 1, &write), "+OK");
+}
+
+#[test]
+fn a_snapshot_arrives_from_a_donor_that_is_slow_or_whose_file_has_rotted() {
+    for rots in [false, true] {
+        let mut world = started(with_frequent_checkpoints(Setup::local(3)));
+        world.crash(2, POWER_LOSS);
+        call(&mut world, 0, "SET key precious");
+        (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
+        world.run_for(SECOND);
+        world.crash(1, POWER_LOSS);
+        match rots {
+            true => rot(world.disk(0), ".snapshot", b"precious"),
+            false => world.set_sync_time(0, 2 * SECOND),
+        }
+        world.start(2).unwrap();
+        world.run_for(60 * SECOND);
+        assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
+    }
+}
