@@ -102,10 +102,13 @@ def check_redis_py(protocol: int) -> None:
         for member in range(3)
     ]
     clients[0].flushall()
-    expect(clients[0].pipeline().set("n", 0).set("brief", 1, px=50).execute(), [True, True])
+    transaction = clients[0].pipeline()
+    transaction.set("n", 0)
+    transaction.set("brief", 1, px=50)
+    expect(transaction.execute(), [True, True])
 
     def increment(pipe: redis.client.Pipeline) -> None:
-        value = int(str(pipe.get("n"))[2:-1])
+        value = int(pipe.get("n") or 0)
         pipe.multi()
         pipe.set("n", value + 1)
 
@@ -133,6 +136,8 @@ def comparable(command: list[str], reply: Reply) -> Reply:
     """Leave out what rightly differs: the order of keys, and the moment."""
     if command[0] == "KEYS" and isinstance(reply, list):
         return sorted(reply, key=repr)
+    if command[0] == "SCAN" and isinstance(reply, list):
+        return comparable(["KEYS"], reply[2])
     if ("TTL" in command[0] or "TIME" in command[0]) and isinstance(reply, bytes):
         is_time = reply[:1] == b":" and len(reply) > 6
         return b"a time" if is_time else reply
@@ -145,7 +150,7 @@ def random_command(rng: random.Random, in_transaction: bool) -> list[str]:
         command = [rng.choice(SLOTS[word]) if word in SLOTS else word for word in template]
         if rng.random() < 0.03:
             command = command[:-1] if len(command) > 1 else [*command, "extra"]
-        varies = command[0] == "KEYS" or "TTL" in command[0] or "TIME" in command[0]
+        varies = command[0] in ("KEYS", "SCAN") or "TTL" in command[0] or "TIME" in command[0]
         # Redis counts a key that has expired until it happens to notice.
         counts_expired = command[0] == "DBSIZE"
         if not (in_transaction and (varies or counts_expired)):

@@ -36,15 +36,26 @@ pub struct View<'a> {
     pub ordered: &'a Cut,
     /// The measured time to have a quorum sync something and say so.
     pub round_time: Duration,
+    /// The same for the slowest member that is not absent.
+    pub slowest_round_time: Duration,
     /// The members that seem dead or cut off. A hint for timing, never for safety.
     pub absent: MemberSet,
+}
+
+/// How soon a record must be synced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// As soon as the disk is free.
+    Now,
+    /// Within about a millisecond, so that later records can share the sync.
+    Soon,
 }
 
 /// What an engine asks of its replica.
 #[derive(Debug)]
 pub enum Effect<E: Engine + ?Sized> {
-    /// Log the record and sync it soon.
-    Persist(E::Record),
+    /// Log the record and sync it.
+    Persist(E::Record, Urgency),
     /// Send the message once `after` is synced. The sender may be among the receivers.
     Send {
         /// The receivers.
@@ -78,8 +89,8 @@ impl<E: Engine + ?Sized> Outbox<E> {
     }
 
     /// Logs `record`, and names the write for [`Outbox::send_after`].
-    pub fn persist(&mut self, record: E::Record) -> WriteId {
-        self.effects.push(Effect::Persist(record));
+    pub fn persist(&mut self, record: E::Record, urgency: Urgency) -> WriteId {
+        self.effects.push(Effect::Persist(record, urgency));
         self.write
     }
 

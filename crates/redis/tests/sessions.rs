@@ -2,6 +2,7 @@
 //! compares far more replies with a real Redis.
 
 use std::collections::BTreeSet;
+use std::io::Read;
 
 use hedgerow::{Context, LogTime, Request, RequestError, StateMachine};
 use hedgerow_redis::{Keyspace, Session};
@@ -263,4 +264,17 @@ fn the_logged_form_of_commands_is_pinned() {
         logged,
         [Request::Command(b"\x01\x02\x03\x04EXEC\x00\x08\x02\x04INCR\x01n".to_vec())]
     );
+}
+
+#[test]
+fn the_snapshot_of_format_1_is_pinned() {
+    let mut server = Server::new();
+    server.run("SET k value PX 5000; SET gone v; DEL gone");
+    let mut snapshot = Vec::new();
+    server.keyspace.snapshot().read_to_end(&mut snapshot).unwrap();
+    // It is mostly zeros, so the fixture lists the other bytes by their offsets.
+    let set = snapshot.iter().enumerate().filter(|&(_, &byte)| byte != 0);
+    let listing: String = set.map(|(offset, byte)| format!("{offset} {byte}\n")).collect();
+    assert_eq!(format!("{} bytes\n{listing}", snapshot.len()), include_str!("keyspace-1.sparse"));
+    assert_eq!(server.copy().run("GET k; PTTL k; DBSIZE"), "$5 value :5000 :1");
 }

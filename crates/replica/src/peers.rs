@@ -59,6 +59,7 @@ pub(crate) struct Weather {
     pub(crate) has_quorum: bool,
     /// How long it takes until a quorum has synced something and said so.
     pub(crate) round_time: Duration,
+    pub(crate) slowest_round_time: Duration,
     /// The quorum-th highest clock, which no minority can push forward.
     pub(crate) clock: LogTime,
 }
@@ -137,8 +138,9 @@ impl Peers {
         let absent = others().filter(|at| now >= self.peers[at.index()].present_until).collect();
         let peers = || reachable.iter().map(|at| &self.peers[at.index()]);
 
-        let rounds = peers().map(|peer| peer.round_trip.value().saturating_add(peer.sync_time));
-        let round_time = seat.quorum_high(rounds.chain([own_sync_time]).map(Reverse));
+        let round_of = |peer: &Peer| peer.round_trip.value().saturating_add(peer.sync_time);
+        let rounds = || peers().map(round_of).chain([own_sync_time]);
+        let round_time = seat.quorum_high(rounds().map(Reverse));
         let clock_of =
             |peer: &Peer| LogTime::from_micros(now.0.wrapping_add_signed(peer.clock_offset));
         let clock = seat.quorum_high(peers().map(clock_of).chain([time.wall]));
@@ -147,6 +149,7 @@ impl Peers {
             absent,
             has_quorum: clock.is_some(),
             round_time: round_time.map_or(ROUND_TIME_UNKNOWN, |round| round.0.min(ABSENCE * 10)),
+            slowest_round_time: rounds().max().unwrap_or_default(),
             clock: clock.unwrap_or_default(),
         }
     }

@@ -55,7 +55,7 @@ impl<E: Engine> Planted<E> {
                     out.send(to, message);
                 }
                 Effect::Send { to, after, message } => out.send_after(after, to, message),
-                Effect::Persist(record) => _ = out.persist(record),
+                Effect::Persist(record, urgency) => _ = out.persist(record, urgency),
                 Effect::Decide(position, decision) => out.decide(position, decision),
                 Effect::Share(position, to) => out.share(position, to),
             }

@@ -190,37 +190,35 @@ fn only_a_command_that_can_never_commit_gets_an_error_that_invites_a_retry() {
 /// The agreement checker's digest is in the snapshots, so it sees any step skipped or repeated.
 #[test]
 fn a_member_killed_at_any_step_of_taking_or_installing_a_snapshot_restarts() {
-    let mut interrupted = 0;
-    for (installs, job) in
-        [false, true].into_iter().flat_map(|installs| (0..6).map(move |job| (installs, job)))
-    {
+    for (installs, job) in [false, true].into_iter().flat_map(|i| (0..6).map(move |job| (i, job))) {
         for disk_steps in 0..8 {
-            let mut world = started(with_frequent_checkpoints(Setup {
-                seed: disk_steps.into(),
-                ..Setup::local(3)
-            }));
-            let mut count = 0;
-            let mut write = |world: &mut World| {
-                count += 1;
-                assert_eq!(call(world, 0, "INCR n"), format!(":{count}"));
-            };
+            let setup = Setup { seed: disk_steps.into(), ..Setup::local(3) };
+            let (mut world, mut writes) = (started(with_frequent_checkpoints(setup)), 0);
             if installs {
                 world.crash(2, POWER_LOSS);
-                (0..150).for_each(|_| write(&mut world));
+                writes = (0..150).map(|_| call(&mut world, 0, "INCR n")).count();
                 world.start(2).unwrap();
             }
-            while !world.has_snapshot_work(2) {
-                write(&mut world);
+            // Lets `job` sync times of snapshot work pass, and stops amid more.
+            let (step, mut worked) = (world.setup().sync_time / 10, 0);
+            for tick in 0.. {
+                worked += usize::from(world.has_snapshot_work(2));
+                if worked > 10 * job {
+                    break;
+                }
+                if tick % 20 == 0 {
+                    send(&mut world, 0, "INCR n");
+                    writes += 1;
+                }
+                world.run_for(step);
             }
-            world.run_for(world.setup().sync_time * job / 2);
-            interrupted += usize::from(world.has_snapshot_work(2));
             world.crash(2, Crash { disk_steps, loses_power: true });
             world.start(2).unwrap();
-            assert_eq!(call(&mut world, 2, "INCR n"), format!(":{}", count + 1));
+            world.run_for(SECOND);
+            assert_eq!(call(&mut world, 2, "INCR n"), format!(":{}", writes + 1));
             world.check().unwrap();
         }
     }
-    assert!(interrupted >= 40, "only {interrupted} kills came during snapshot work");
 }
 
 #[test]
@@ -336,5 +334,26 @@ fn a_snapshot_arrives_from_a_donor_that_is_slow_or_whose_file_has_rotted() {
         world.start(2).unwrap();
         world.run_for(60 * SECOND);
         assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
+    }
+}
+
+/// The third member syncs at leisure only while the other two are quick.
+#[test]
+fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
+    for (victim, dies) in (0..3).flat_map(|victim| [(victim, false), (victim, true)]) {
+        let mut world = started(Setup::local(3));
+        match dies {
+            true => world.crash(victim, Crash { disk_steps: 0, loses_power: false }),
+            false => world.set_sync_time(victim, 4 * SECOND),
+        }
+        for member in (0..3).filter(|&member| member != victim) {
+            let mut timed = || {
+                let asked = world.now();
+                call(&mut world, member, "INCR n");
+                world.now() - asked
+            };
+            let times: Vec<_> = (0..300).map(|_| timed()).collect();
+            assert!(times.iter().all(|&time| time < 10 * MS) && times[299] < MS, "{times:?}");
+        }
     }
 }

@@ -55,6 +55,17 @@ pub(super) fn prompt_hearers(seat: Seat, leader: MemberId, cut: &Cut) -> MemberS
     cut.entries().iter().map(|entry| entry.lane.member).chain([leader, seat.me()]).collect()
 }
 
+/// Whether this member is the one of three that a slot does not need. The leader's partner is
+/// whoever has a batch in the cut, or else the next in line. The third shares one sync among
+/// several slots, which delays a slot by about a millisecond if the partner stumbles.
+pub(super) fn is_spare(seat: Seat, leader: MemberId, cut: &Cut) -> bool {
+    if seat.size() != 3 || seat.me() == leader || cut.entry(seat.me()).is_some() {
+        return false;
+    }
+    let has_other_origin = cut.entries().iter().any(|entry| entry.lane.member != leader);
+    has_other_origin || seat.ring_from(leader).nth(1) != Some(seat.me())
+}
+
 /// The votes for everyone else. They go out with the leader's next proposal, when a read asks, or
 /// after a short delay, which saves a wake-up on both ends of most.
 #[derive(Debug, Default)]

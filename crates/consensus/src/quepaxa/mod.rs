@@ -18,6 +18,7 @@
 //!   would keep a dead leader until its epoch ends.
 //! - Fast-path votes go to every member, and a vote also relays the proposal. So any member
 //!   decides in one round trip and nobody announces the decision, for n² small messages a slot.
+//!   With three members, the votes and the sync that nobody waits for are grouped ([`fast_path`]).
 
 mod fast_path;
 mod hedge;
@@ -44,7 +45,7 @@ use self::recorder::{Register, Summary};
 use self::succession::Succession;
 use crate::{
     Alarm, Cut, Decision, Engine, Incarnation, Instant, LaneId, Mark, MemberId, Outbox, Pace,
-    Position, Seat, View, WriteId,
+    Position, Seat, Urgency, View, WriteId,
 };
 
 /// Slots further than this beyond the decided prefix are ignored until the member has caught up.
@@ -67,6 +68,8 @@ pub struct QuePaxa {
     /// The highest slot that a read waits for.
     demanded: Slot,
     spare_votes: SpareVotes,
+    /// Whether every member is there, and none is much slower than a quorum.
+    all_are_prompt: bool,
     hedge: Hedge,
     pace: Pace,
 }
@@ -108,6 +111,7 @@ impl QuePaxa {
             touched: 0,
             demanded: 0,
             spare_votes: SpareVotes::default(),
+            all_are_prompt: false,
             hedge: Hedge::default(),
             pace: Pace::new(2),
         }
@@ -129,8 +133,12 @@ impl QuePaxa {
         self.touched = self.touched.max(slot);
         let open = self.open.entry(slot).or_default();
         let was_blank = open.register.is_blank();
+        let spare = from_leader
+            && self.all_are_prompt
+            && fast_path::is_spare(self.seat, from, &proposal.value.cut);
         if open.register.record(request.step, proposal) {
-            open.written = out.persist(Record { slot, register: open.register.clone() });
+            let urgency = if spare { Urgency::Soon } else { Urgency::Now };
+            open.written = out.persist(Record { slot, register: open.register.clone() }, urgency);
         }
         let summary = open.register.summary();
         let (to, body) = match fast_path::vote_in(&summary) {
@@ -339,6 +347,8 @@ impl Engine for QuePaxa {
     }
 
     fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+        self.all_are_prompt =
+            view.absent.is_empty() && view.slowest_round_time <= 3 * view.round_time;
         let own_claim = self.succession.heir().filter(|&(_, heir)| heir == self.me());
         if let Some((claimed_at, _)) = own_claim {
             self.fill_window(claimed_at, out);

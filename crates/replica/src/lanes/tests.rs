@@ -25,6 +25,7 @@ fn weather() -> Weather {
         absent: MemberSet::default(),
         has_quorum: true,
         round_time: Duration::from_millis(1),
+        slowest_round_time: Duration::from_millis(1),
         clock: LogTime::default(),
     }
 }

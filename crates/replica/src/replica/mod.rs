@@ -7,7 +7,7 @@ mod snapshots;
 use std::time::Duration;
 
 use hedgerow_consensus::{
-    Alarm, Decision, Effect, Engine, Instant, MemberSet, Outbox, Position, View, WriteId,
+    Alarm, Decision, Effect, Engine, Instant, MemberSet, Outbox, Position, Urgency, View, WriteId,
 };
 
 pub use self::recovery::Opened;
@@ -169,9 +169,13 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.origin.announce(&self.lanes, &mut self.post);
 
         let (pending, ordered) = (self.lanes.pending(alarm.now(), weather), self.lanes.ordered());
-        let Weather { round_time, absent, .. } = *weather;
+        let Weather { round_time, slowest_round_time, absent, .. } = *weather;
         let mut out = Outbox::new(self.journal.open_id());
-        self.engine.poll(View { pending: &pending, ordered, round_time, absent }, alarm, &mut out);
+        self.engine.poll(
+            View { pending: &pending, ordered, round_time, slowest_round_time, absent },
+            alarm,
+            &mut out,
+        );
         self.carry_out(out);
         self.release_held();
         if self.history.decided() > decided || self.post.is_laden() {
@@ -251,8 +255,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn carry_out(&mut self, out: Outbox<E>) {
         for effect in out.into_effects() {
             match effect {
-                Effect::Persist(record) => {
+                Effect::Persist(record, urgency) => {
                     self.journal.append(self.time.now, &Record::Engine(record));
+                    if urgency == Urgency::Now {
+                        self.journal.flush_by(self.time.now);
+                    }
                 }
                 Effect::Send { to, after, message } => self.held.hold(after, to, message),
                 Effect::Decide(position, decision) => self.keep_decision(position, decision),

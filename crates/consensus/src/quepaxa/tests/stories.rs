@@ -53,7 +53,7 @@ impl Trio {
         call(&mut self.engines[me.index()], &mut out);
         for effect in out.into_effects() {
             match effect {
-                Effect::Persist(record) => self.logs[me.index()].push(record),
+                Effect::Persist(record, _) => self.logs[me.index()].push(record),
                 Effect::Send { to, message, .. } => {
                     self.wire.extend(to.iter().map(|to| (me, to, message.clone())));
                 }
@@ -73,7 +73,13 @@ impl Trio {
 
     fn poll(&mut self, me: MemberId, pending: &Cut) -> Option<Instant> {
         let (round_time, absent) = (Duration::from_millis(10), MemberSet::default());
-        let view = View { pending, ordered: &Cut::default(), round_time, absent };
+        let view = View {
+            pending,
+            ordered: &Cut::default(),
+            round_time,
+            slowest_round_time: round_time,
+            absent,
+        };
         let mut alarm = Alarm::new(self.now);
         self.call(me, |engine, out| engine.poll(view, &mut alarm, out));
         alarm.earliest()
@@ -232,7 +238,7 @@ fn every_reply_waits_for_the_write_that_holds_what_it_shows() {
     let raised_best = record(&mut engine, 2, FIRST_STEP + 1, 20);
     assert!(matches!(
         raised_best[..],
-        [Effect::Persist(_), Effect::Send { after: WriteId(2), .. }]
+        [Effect::Persist(_, Urgency::Now), Effect::Send { after: WriteId(2), .. }]
     ));
     let changed_nothing = record(&mut engine, 3, FIRST_STEP + 1, 5);
     assert!(matches!(changed_nothing[..], [Effect::Send { after: WriteId(2), .. }]));
