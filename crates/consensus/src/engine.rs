@@ -36,26 +36,15 @@ pub struct View<'a> {
     pub ordered: &'a Cut,
     /// The measured time to have a quorum sync something and say so.
     pub round_time: Duration,
-    /// The same for the slowest member that is not absent.
-    pub slowest_round_time: Duration,
     /// The members that seem dead or cut off. A hint for timing, never for safety.
     pub absent: MemberSet,
-}
-
-/// How soon a record must be synced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Urgency {
-    /// As soon as the disk is free.
-    Now,
-    /// Within about a millisecond, so that later records can share the sync.
-    Soon,
 }
 
 /// What an engine asks of its replica.
 #[derive(Debug)]
 pub enum Effect<E: Engine + ?Sized> {
-    /// Log the record and sync it.
-    Persist(E::Record, Urgency),
+    /// Log the record and sync it soon.
+    Persist(E::Record),
     /// Send the message once `after` is synced. The sender may be among the receivers.
     Send {
         /// The receivers.
@@ -89,8 +78,8 @@ impl<E: Engine + ?Sized> Outbox<E> {
     }
 
     /// Logs `record`, and names the write for [`Outbox::send_after`].
-    pub fn persist(&mut self, record: E::Record, urgency: Urgency) -> WriteId {
-        self.effects.push(Effect::Persist(record, urgency));
+    pub fn persist(&mut self, record: E::Record) -> WriteId {
+        self.effects.push(Effect::Persist(record));
         self.write
     }
 
@@ -134,6 +123,10 @@ pub trait Engine {
     /// The cuts that `message` names. It is delivered only once their eager batches are held.
     fn cuts(message: &Self::Message) -> impl Iterator<Item = &Cut>;
 
+    /// Whether `message` belongs to the usual course of a decision under a leader. It may then
+    /// reach a member that no quorum needs a little late.
+    fn is_routine(message: &Self::Message) -> bool;
+
     /// Takes back a record from the log, in the order of writing.
     fn recover(&mut self, record: Self::Record);
 
@@ -157,7 +150,7 @@ pub trait Engine {
 
     /// This member's answer to a read barrier. The greatest answer of any quorum covers every
     /// decision made so far, even one that only its proposer knows of.
-    fn touched(&mut self) -> Mark;
+    fn touched(&self) -> Mark;
 
     /// The position that clears a barrier at `mark`, once it is known. From this call on, the
     /// engine drives whatever stands in the way, since its proposer may have died.

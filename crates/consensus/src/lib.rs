@@ -12,7 +12,7 @@ mod quepaxa;
 mod time;
 
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
-pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Urgency, View, WriteId};
+pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, View, WriteId};
 pub use members::{MEMBERS_MAX, MemberId, MemberSet, Seat};
 pub use pace::Pace;
 pub use quepaxa::QuePaxa;

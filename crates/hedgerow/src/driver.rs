@@ -187,9 +187,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
     fn poll(&mut self) -> Instant {
         self.replica.poll(self.clock.read(), |output| match output {
             _ if matches!(self.outcome, Some(Err(_))) => {}
-            Output::Send(to, message) => {
-                to.iter().for_each(|peer| _ = self.mesh.send(peer.index(), message.clone()));
-            }
+            Output::Send(peer, message) => _ = self.mesh.send(peer.index(), message),
             Output::Reply(id, result) => {
                 let waiter = self.waiters.remove(&id).expect("each request is answered once");
                 let _ = waiter.respond.send(result);

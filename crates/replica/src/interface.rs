@@ -1,7 +1,7 @@
 //! What passes between a replica and its driver.
 
 use bytes::Bytes;
-use hedgerow_consensus::{Instant, MemberId, MemberSet, Position};
+use hedgerow_consensus::{Instant, MemberId, Position};
 
 use crate::{Completion, Fault, LogJob, LogTime, PeerStatus, RequestError, SnapshotJob};
 
@@ -38,7 +38,7 @@ pub enum Input<M> {
 /// Something that a member needs done.
 pub enum Output<M> {
     /// Send a message, or lose it.
-    Send(MemberSet, Bytes),
+    Send(MemberId, Bytes),
     /// Answer a request.
     Reply(RequestId, Result<Vec<u8>, RequestError>),
     /// Run this after the earlier log jobs.

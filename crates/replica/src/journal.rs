@@ -12,9 +12,8 @@ use crate::charter::Charter;
 use crate::median::Median;
 use crate::wire::encode_into;
 
-/// How long a record that is not urgent waits for others. A batch thus shares its sync with the
-/// vote on it.
-const LINGER: Duration = Duration::from_millis(1);
+/// How long a batch waits for the vote on it, so that one sync covers both.
+const BATCH_LINGER: Duration = Duration::from_millis(1);
 
 /// The log takes damage to its last frame for a torn write. So once it has been quiet this long,
 /// one more frame goes behind the last that anything vouched for.
@@ -74,8 +73,8 @@ impl Journal {
     pub(crate) fn append(&mut self, now: Instant, record: &Record<impl Serialize>) -> WriteId {
         encode_into(&mut self.open, record);
         match record {
-            Record::Charter(_) => self.flush_by(now),
-            Record::Batch(..) | Record::Engine(_) => self.flush_by(now + LINGER),
+            Record::Charter(_) | Record::Engine(_) => self.flush_by(now),
+            Record::Batch(..) => self.flush_by(now + BATCH_LINGER),
             // A quorum's registers can always yield a decision again.
             Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX && !self.is_full() => {}
             Record::Decision(..) => self.flush_by(now),

@@ -16,13 +16,14 @@
 //! | `apply` | Runs decided batches on the state machine |
 //!
 //! Beside them are `reads` (the barrier), `peers` (heartbeats and clocks), `charter` (identity),
-//! `chase` (catch-up timing) and `snapshot`.
+//! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot`.
 
 mod apply;
 mod batch;
 mod charter;
 mod chase;
 mod config;
+mod courier;
 mod error;
 mod gate;
 mod history;

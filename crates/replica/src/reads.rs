@@ -81,7 +81,7 @@ impl Reads {
     /// Starts a round for the reads that wait, or repeats the latest.
     pub(crate) fn probe(
         &mut self,
-        engine: &mut impl Engine,
+        engine: &impl Engine,
         weather: &Weather,
         alarm: &mut Alarm,
         post: &mut Post,

@@ -55,7 +55,7 @@ impl<E: Engine> Planted<E> {
                     out.send(to, message);
                 }
                 Effect::Send { to, after, message } => out.send_after(after, to, message),
-                Effect::Persist(record, urgency) => _ = out.persist(record, urgency),
+                Effect::Persist(record) => _ = out.persist(record),
                 Effect::Decide(position, decision) => out.decide(position, decision),
                 Effect::Share(position, to) => out.share(position, to),
             }
@@ -87,6 +87,10 @@ impl<E: Engine> Engine for Planted<E> {
         E::cuts(message)
     }
 
+    fn is_routine(message: &E::Message) -> bool {
+        E::is_routine(message)
+    }
+
     fn recover(&mut self, record: E::Record) {
         self.engine.recover(record);
     }
@@ -103,7 +107,7 @@ impl<E: Engine> Engine for Planted<E> {
         self.engine.skip_to(position, note);
     }
 
-    fn touched(&mut self) -> Mark {
+    fn touched(&self) -> Mark {
         self.engine.touched()
     }
 

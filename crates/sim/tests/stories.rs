@@ -337,7 +337,7 @@ fn a_snapshot_arrives_from_a_donor_that_is_slow_or_whose_file_has_rotted() {
     }
 }
 
-/// The third member syncs at leisure only while the other two are quick.
+/// Messages to the third member are held back only while the other two are quick.
 #[test]
 fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
     for (victim, dies) in (0..3).flat_map(|victim| [(victim, false), (victim, true)]) {

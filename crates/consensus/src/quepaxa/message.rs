@@ -56,6 +56,14 @@ pub(super) struct Request {
 }
 
 impl Message {
+    pub(super) fn is_on_fast_path(&self) -> bool {
+        match &self.body {
+            Body::Record { request, proposal } => proposal.is_leaders_opening(request.step),
+            Body::Recorded { .. } => false,
+            Body::Vote(_) => true,
+        }
+    }
+
     pub(super) fn cuts(&self) -> impl Iterator<Item = &Cut> {
         let (value, other) = match &self.body {
             Body::Record { proposal, .. } => (&proposal.value, None),

@@ -18,7 +18,6 @@
 //!   would keep a dead leader until its epoch ends.
 //! - Fast-path votes go to every member, and a vote also relays the proposal. So any member
 //!   decides in one round trip and nobody announces the decision, for n² small messages a slot.
-//!   With three members, the votes and the sync that nobody waits for are grouped ([`fast_path`]).
 
 mod fast_path;
 mod hedge;
@@ -36,16 +35,16 @@ use std::time::Duration;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use self::fast_path::{SpareVotes, Tally};
+use self::fast_path::Tally;
 use self::hedge::{Hedge, Stall, Standing};
 use self::message::{Body, Message, Record, Request, Slot, Value, claim_in};
-use self::proposal::{FIRST_STEP, Priority, Proposal, Step};
+use self::proposal::{FIRST_STEP, Proposal, Step};
 use self::proposer::{Progress, Proposer};
 use self::recorder::{Register, Summary};
 use self::succession::Succession;
 use crate::{
     Alarm, Cut, Decision, Engine, Incarnation, Instant, LaneId, Mark, MemberId, Outbox, Pace,
-    Position, Seat, Urgency, View, WriteId,
+    Position, Seat, View, WriteId,
 };
 
 /// Slots further than this beyond the decided prefix are ignored until the member has caught up.
@@ -67,9 +66,6 @@ pub struct QuePaxa {
     touched: Slot,
     /// The highest slot that a read waits for.
     demanded: Slot,
-    spare_votes: SpareVotes,
-    /// Whether every member is there, and none is much slower than a quorum.
-    all_are_prompt: bool,
     hedge: Hedge,
     pace: Pace,
 }
@@ -110,8 +106,6 @@ impl QuePaxa {
             succession: Succession::new(window),
             touched: 0,
             demanded: 0,
-            spare_votes: SpareVotes::default(),
-            all_are_prompt: false,
             hedge: Hedge::default(),
             pace: Pace::new(2),
         }
@@ -129,26 +123,19 @@ impl QuePaxa {
         proposal: Proposal<Value>,
         out: &mut Outbox<Self>,
     ) {
-        let from_leader = request.step == FIRST_STEP && proposal.priority == Priority::TOP;
+        let from_leader = proposal.is_leaders_opening(request.step);
         self.touched = self.touched.max(slot);
         let open = self.open.entry(slot).or_default();
         let was_blank = open.register.is_blank();
-        let spare = from_leader
-            && self.all_are_prompt
-            && fast_path::is_spare(self.seat, from, &proposal.value.cut);
         if open.register.record(request.step, proposal) {
-            let urgency = if spare { Urgency::Soon } else { Urgency::Now };
-            open.written = out.persist(Record { slot, register: open.register.clone() }, urgency);
+            open.written = out.persist(Record { slot, register: open.register.clone() });
         }
         let summary = open.register.summary();
         let (to, body) = match fast_path::vote_in(&summary) {
-            Some(value) if from_leader && was_blank => {
-                let prompt = fast_path::prompt_hearers(self.seat, from, &value.cut);
-                let vote = Message { slot, body: Body::Vote(value.clone()) };
-                self.spare_votes.push(open.written, self.seat.all().without(prompt), &vote);
-                (prompt, vote.body)
+            Some(_) if from_leader => {
+                let to = if was_blank { self.seat.all() } else { from.into() };
+                (to, Body::Vote(summary.first.value))
             }
-            Some(_) if from_leader => (from.into(), Body::Vote(summary.first.value)),
             _ => (from.into(), Body::Recorded { request, summary }),
         };
         // Even a request that changed nothing waits: the state that it shows may be unsynced.
@@ -249,7 +236,6 @@ impl QuePaxa {
             && slot <= self.succession.prefix() + self.succession.window()
             && self.pace.admit(self.open.len(), view.round_time, alarm)
         {
-            self.spare_votes.send(out);
             self.drive(slot, Value { cut: view.pending.clone(), claim: None }, out);
         }
     }
@@ -311,6 +297,10 @@ impl Engine for QuePaxa {
         message.cuts()
     }
 
+    fn is_routine(message: &Message) -> bool {
+        message.is_on_fast_path()
+    }
+
     fn recover(&mut self, Record { slot, register }: Record) {
         if !self.succession.is_decided(slot) {
             self.touched = self.touched.max(slot);
@@ -347,8 +337,6 @@ impl Engine for QuePaxa {
     }
 
     fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        self.all_are_prompt =
-            view.absent.is_empty() && view.slowest_round_time <= 3 * view.round_time;
         let own_claim = self.succession.heir().filter(|&(_, heir)| heir == self.me());
         if let Some((claimed_at, _)) = own_claim {
             self.fill_window(claimed_at, out);
@@ -364,7 +352,6 @@ impl Engine for QuePaxa {
             self.step_in(stall, standing.frontier, view, out);
         }
         self.resend(view, alarm, out);
-        self.spare_votes.poll(alarm, out);
     }
 
     fn learn(&mut self, slot: Position, decision: &Decision) {
@@ -377,8 +364,7 @@ impl Engine for QuePaxa {
         self.change_succession(slot, |known| known.skip_to(slot, claim_in(note)));
     }
 
-    fn touched(&mut self) -> Mark {
-        self.spare_votes.hurry();
+    fn touched(&self) -> Mark {
         Mark(self.touched.into())
     }
 

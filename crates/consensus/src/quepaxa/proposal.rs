@@ -27,3 +27,10 @@ pub(super) struct Proposal<V> {
     pub(super) priority: Priority,
     pub(super) value: V,
 }
+
+impl<V> Proposal<V> {
+    /// Whether this is the leader's proposal at the one step where it has an advantage.
+    pub(super) fn is_leaders_opening(&self, step: Step) -> bool {
+        step == FIRST_STEP && self.priority == Priority::TOP
+    }
+}

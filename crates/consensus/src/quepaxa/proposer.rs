@@ -44,7 +44,7 @@ impl<V: Clone + Ord> Proposer<V> {
     }
 
     pub(super) fn is_on_fast_path(&self) -> bool {
-        self.step == FIRST_STEP && self.proposal.priority == Priority::TOP
+        self.proposal.is_leaders_opening(self.step)
     }
 
     /// Whether each recorder must get a priority of its own at this step.

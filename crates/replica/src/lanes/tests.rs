@@ -31,7 +31,7 @@ fn weather() -> Weather {
 }
 
 fn messages(post: &mut Post) -> Vec<Message> {
-    let decode = |(_, bytes): (_, bytes::Bytes)| match wire::decode::<hedgerow_consensus::QuePaxa>(
+    let decode = |wire::Letter { bytes, .. }| match wire::decode::<hedgerow_consensus::QuePaxa>(
         &bytes,
         Seat::new(0, 3),
     )

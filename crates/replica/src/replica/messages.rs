@@ -29,6 +29,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn on_message(&mut self, from: MemberId, message: Message) {
+        if matches!(message, Message::Batches { fetched: false, .. } | Message::Probe(_)) {
+            self.courier.note_waiting(from, self.time.now);
+        }
         match message {
             Message::Heartbeat(_) => unreachable!("heartbeats are handled before founding too"),
             Message::Batches { lane, first, batches, fetched } => {

@@ -7,13 +7,14 @@ mod snapshots;
 use std::time::Duration;
 
 use hedgerow_consensus::{
-    Alarm, Decision, Effect, Engine, Instant, MemberSet, Outbox, Position, Urgency, View, WriteId,
+    Alarm, Decision, Effect, Engine, Instant, MemberSet, Outbox, Position, View, WriteId,
 };
 
 pub use self::recovery::Opened;
 use crate::apply::Applier;
 use crate::charter::Charter;
 use crate::chase::Chase;
+use crate::courier::Courier;
 use crate::gate::Gate;
 use crate::history::History;
 use crate::journal::{HeldMessages, Journal, Record, Watermark};
@@ -73,6 +74,7 @@ pub struct Replica<E: Engine, M> {
     chunks_being_read: MemberSet,
 
     post: Post,
+    courier: Courier,
     /// Jobs and faults; messages and replies are in `post`.
     outputs: Vec<Output<M>>,
 }
@@ -122,7 +124,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
         // Jobs first: a sync is the longest thing that a write waits for.
         self.outputs.drain(..).for_each(&mut carry_out);
-        self.post.messages.drain(..).for_each(|(to, bytes)| carry_out(Output::Send(to, bytes)));
+        let (letters, leader) = (self.post.messages.drain(..), self.engine.leader());
+        let send = |peer, bytes| carry_out(Output::Send(peer, bytes));
+        self.courier.deliver(letters, leader, weather, alarm, send);
         self.post.replies.drain(..).for_each(|(id, result)| carry_out(Output::Reply(id, result)));
         self.post.reply_bytes = 0;
         alarm.earliest().expect("the next heartbeat is always scheduled")
@@ -161,7 +165,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.apply(alarm);
         let decided = self.history.decided();
 
-        self.reads.probe(&mut self.engine, weather, alarm, &mut self.post);
+        self.reads.probe(&self.engine, weather, alarm, &mut self.post);
         let own_lane = (&mut self.origin, &self.lanes);
         self.reads.serve(&mut self.engine, &self.applier, own_lane, weather, &mut self.post);
         self.tick_at_deadline(weather, alarm);
@@ -169,13 +173,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.origin.announce(&self.lanes, &mut self.post);
 
         let (pending, ordered) = (self.lanes.pending(alarm.now(), weather), self.lanes.ordered());
-        let Weather { round_time, slowest_round_time, absent, .. } = *weather;
+        let Weather { round_time, absent, .. } = *weather;
         let mut out = Outbox::new(self.journal.open_id());
-        self.engine.poll(
-            View { pending: &pending, ordered, round_time, slowest_round_time, absent },
-            alarm,
-            &mut out,
-        );
+        self.engine.poll(View { pending: &pending, ordered, round_time, absent }, alarm, &mut out);
         self.carry_out(out);
         self.release_held();
         if self.history.decided() > decided || self.post.is_laden() {
@@ -255,11 +255,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn carry_out(&mut self, out: Outbox<E>) {
         for effect in out.into_effects() {
             match effect {
-                Effect::Persist(record, urgency) => {
+                Effect::Persist(record) => {
                     self.journal.append(self.time.now, &Record::Engine(record));
-                    if urgency == Urgency::Now {
-                        self.journal.flush_by(self.time.now);
-                    }
                 }
                 Effect::Send { to, after, message } => self.held.hold(after, to, message),
                 Effect::Decide(position, decision) => self.keep_decision(position, decision),
@@ -272,7 +269,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn release_held(&mut self) {
         let me = self.config.seat.me();
         while let Some((to, message)) = self.held.release(&self.journal) {
-            self.post.send_envelope(to.without(me), &Envelope::Engine(&message));
+            self.post.send_envelope(
+                to.without(me),
+                &Envelope::Engine(&message),
+                E::is_routine(&message),
+            );
             if to.contains(me) {
                 self.with_engine(|engine, out| engine.handle(me, message, out));
             }

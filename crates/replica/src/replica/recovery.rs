@@ -9,6 +9,7 @@ use super::Replica;
 use crate::apply::Applier;
 use crate::charter::Charter;
 use crate::chase::Chase;
+use crate::courier::Courier;
 use crate::gate::Gate;
 use crate::history::History;
 use crate::journal::{HeldMessages, Journal, Record, Watermark};
@@ -118,6 +119,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             chunks_being_written: 0,
             chunks_being_read: MemberSet::default(),
             post: Post::default(),
+            courier: Courier::new(seat),
             outputs: Vec::new(),
         };
         Ok(Opened { replica, log: LogWorker::new(log), snapshots: SnapshotWorker::new(directory) })

@@ -172,24 +172,39 @@ impl Message {
     }
 }
 
+#[derive(Debug)]
+pub(crate) struct Letter {
+    pub(crate) to: MemberSet,
+    pub(crate) bytes: Bytes,
+    /// Whether it is part of every write, and so worth grouping.
+    pub(crate) is_routine: bool,
+}
+
 /// Messages and replies that are free to leave.
 #[derive(Debug, Default)]
 pub(crate) struct Post {
-    pub(crate) messages: Vec<(MemberSet, Bytes)>,
+    pub(crate) messages: Vec<Letter>,
     pub(crate) replies: Vec<(RequestId, Result<Vec<u8>, RequestError>)>,
     pub(crate) reply_bytes: usize,
 }
 
 impl Post {
     pub(crate) fn send(&mut self, to: impl Into<MemberSet>, message: Message) {
-        self.send_envelope(to.into(), &Envelope::<()>::Replica(message));
+        let is_routine =
+            matches!(message, Message::Batches { fetched: false, .. } | Message::Stored { .. });
+        self.send_envelope(to.into(), &Envelope::<()>::Replica(message), is_routine);
     }
 
-    pub(crate) fn send_envelope(&mut self, to: MemberSet, envelope: &Envelope<impl Serialize>) {
+    pub(crate) fn send_envelope(
+        &mut self,
+        to: MemberSet,
+        envelope: &Envelope<impl Serialize>,
+        is_routine: bool,
+    ) {
         if !to.is_empty() {
             let mut bytes = Vec::with_capacity(128);
             encode_into(&mut bytes, envelope);
-            self.messages.push((to, bytes.into()));
+            self.messages.push(Letter { to, bytes: bytes.into(), is_routine });
         }
     }
 

@@ -21,18 +21,12 @@ fn engine_messages(post: &mut Post) {
         let (mut engine, mut out) = (QuePaxa::new(seat(), 1, [0; 32]), Outbox::new(WriteId(1)));
         engine.skip_to(4, &note);
         engine.start(1);
-        let (round_time, slowest_round_time, absent) = Default::default();
-        let view = View {
-            pending: &cut(),
-            ordered: &Cut::default(),
-            round_time,
-            slowest_round_time,
-            absent,
-        };
+        let (round_time, absent) = Default::default();
+        let view = View { pending: &cut(), ordered: &Cut::default(), round_time, absent };
         engine.poll(view, &mut Alarm::new(Instant(0)), &mut out);
         for effect in out.into_effects() {
             if let Effect::Send { to, message, .. } = effect {
-                post.send_envelope(to, &Envelope::Engine(message));
+                post.send_envelope(to, &Envelope::Engine(message), false);
             }
         }
     }
@@ -75,7 +69,7 @@ fn one_of_each() -> Vec<Bytes> {
         post.send(MemberId(1), message);
     }
     engine_messages(&mut post);
-    post.messages.into_iter().map(|(_, bytes)| bytes).collect()
+    post.messages.into_iter().map(|letter| letter.bytes).collect()
 }
 
 /// If this fails, members of two releases no longer understand each other: raise the version.

@@ -93,9 +93,7 @@ impl Process {
 
         let wake_at = replica.poll(time, |output| match output {
             _ if turn.fault.is_some() => {}
-            Output::Send(to, bytes) => {
-                turn.messages.extend(to.iter().map(|to| (to.index(), bytes.clone())))
-            }
+            Output::Send(to, bytes) => turn.messages.push((to.index(), bytes)),
             Output::Reply(id, reply) => _ = self.replies.insert(id, reply),
             Output::Log(job) => {
                 turn.started.extend(self.log_jobs.is_empty().then_some(Worker::Log));

@@ -53,7 +53,7 @@ impl Trio {
         call(&mut self.engines[me.index()], &mut out);
         for effect in out.into_effects() {
             match effect {
-                Effect::Persist(record, _) => self.logs[me.index()].push(record),
+                Effect::Persist(record) => self.logs[me.index()].push(record),
                 Effect::Send { to, message, .. } => {
                     self.wire.extend(to.iter().map(|to| (me, to, message.clone())));
                 }
@@ -73,13 +73,7 @@ impl Trio {
 
     fn poll(&mut self, me: MemberId, pending: &Cut) -> Option<Instant> {
         let (round_time, absent) = (Duration::from_millis(10), MemberSet::default());
-        let view = View {
-            pending,
-            ordered: &Cut::default(),
-            round_time,
-            slowest_round_time: round_time,
-            absent,
-        };
+        let view = View { pending, ordered: &Cut::default(), round_time, absent };
         let mut alarm = Alarm::new(self.now);
         self.call(me, |engine, out| engine.poll(view, &mut alarm, out));
         alarm.earliest()
@@ -127,16 +121,11 @@ impl Trio {
 const NEXT: Position = WINDOW + 1;
 
 #[test]
-fn leader_and_origin_decide_in_two_hops_and_a_reader_as_soon_as_it_asks() {
+fn every_member_decides_in_two_hops_on_the_fast_path() {
     let mut trio = Trio::led_by_a();
     trio.poll(A, &cut(B, 1));
     assert_eq!(trio.run_among(&[A, B, C]), 2);
-    assert!([A, B].iter().all(|&member| trio.cut_at(member, NEXT) == Some(&cut(B, 1))));
-    assert_eq!(trio.cut_at(C, NEXT), None);
-    trio.engines[0].touched();
-    trio.poll(A, &Cut::default());
-    assert_eq!(trio.run_among(&[A, B, C]), 1);
-    assert_eq!(trio.cut_at(C, NEXT), Some(&cut(B, 1)));
+    assert!([A, B, C].iter().all(|&member| trio.cut_at(member, NEXT) == Some(&cut(B, 1))));
 }
 
 #[test]
@@ -149,7 +138,7 @@ fn the_next_in_line_takes_over_the_fast_path_in_three_round_trips() {
     assert_eq!(trio.engines[2].leader(), Some(B));
     trio.poll(B, &cut(B, 2));
     assert_eq!(trio.run_among(&[B, C]), 2);
-    assert_eq!(trio.cut_at(B, NEXT + WINDOW), Some(&cut(B, 2)));
+    assert_eq!(trio.cut_at(C, NEXT + WINDOW), Some(&cut(B, 2)));
 }
 
 #[test]
@@ -157,8 +146,6 @@ fn a_vote_relays_the_proposal_past_a_cut_link() {
     let mut trio = Trio::led_by_a();
     trio.poll(A, &cut(A, 2));
     trio.hop_among(&[A, C]);
-    trio.now = trio.poll(C, &Cut::default()).expect("C has a vote for B");
-    trio.poll(C, &Cut::default());
     trio.run_among(&[B, C]);
     assert_eq!(trio.cut_at(B, NEXT), Some(&cut(A, 2)));
 }
@@ -238,7 +225,7 @@ fn every_reply_waits_for_the_write_that_holds_what_it_shows() {
     let raised_best = record(&mut engine, 2, FIRST_STEP + 1, 20);
     assert!(matches!(
         raised_best[..],
-        [Effect::Persist(_, Urgency::Now), Effect::Send { after: WriteId(2), .. }]
+        [Effect::Persist(_), Effect::Send { after: WriteId(2), .. }]
     ));
     let changed_nothing = record(&mut engine, 3, FIRST_STEP + 1, 5);
     assert!(matches!(changed_nothing[..], [Effect::Send { after: WriteId(2), .. }]));
