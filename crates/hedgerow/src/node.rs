@@ -105,7 +105,7 @@ impl Node {
     /// Hands a request over without waiting for its reply, for pipelining. Commands that run, run
     /// in the order of their submission, and so do queries; but a query may overtake a command.
     ///
-    /// Waits only while 256 MiB of requests are unanswered.
+    /// Waits only while 256 MiB of requests are unanswered. A request's time limit starts after that.
     pub async fn submit(&self, request: Request) -> Pending {
         let (bytes, if_stopped) = match &request {
             Request::Command(command) => (command.len(), RequestError::OutcomeUnknown),

@@ -1,22 +1,39 @@
 //! The patterns of KEYS, SCAN and CONFIG GET: `*`, `?`, `[a-z]`, `[^a]` and `\`.
 
-/// Going back only to the latest star keeps any pattern within pattern × text steps.
-pub(crate) fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
-    let mut after_star = None;
+use crate::budget::Budget;
+use crate::commands::CommandError;
+
+/// Patterns up to this long cost nothing, however many keys there are.
+const FREE_BYTES: usize = 64;
+
+/// Going back only to the latest star keeps any pattern within pattern × text steps. Each
+/// attempt with a long pattern is charged to `budget`.
+pub(crate) fn matches(
+    mut pattern: &[u8],
+    mut text: &[u8],
+    budget: &Budget,
+) -> Result<bool, CommandError> {
+    let charge = |pattern_bytes: usize| match pattern_bytes.checked_sub(FREE_BYTES) {
+        Some(steps @ 1..) => budget.spend(steps),
+        _ => Ok(()),
+    };
+    charge(pattern.len())?;
+    let mut after_star: Option<(&[u8], &[u8])> = None;
     loop {
         if let [b'*', rest @ ..] = pattern {
             pattern = rest;
             after_star = Some((pattern, text));
             continue;
         }
-        let Some((&byte, rest)) = text.split_first() else { return pattern.is_empty() };
+        let Some((&byte, rest)) = text.split_first() else { return Ok(pattern.is_empty()) };
         (pattern, text) = match (match_one(pattern, byte), &mut after_star) {
             (Some(pattern), _) => (pattern, rest),
             (None, Some((pattern, text))) => {
+                charge(pattern.len())?;
                 *text = &text[1..];
                 (*pattern, *text)
             }
-            (None, None) => return false,
+            (None, None) => return Ok(false),
         };
     }
 }

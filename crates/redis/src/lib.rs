@@ -5,6 +5,7 @@
 //! every member, and [`serve`] joins the two to sockets and a node. Replies and error texts are
 //! those of Redis 7.2.
 
+mod budget;
 mod commands;
 mod glob;
 mod keyspace;

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use hedgerow::{Context, LogTime, StateMachine};
 
+use crate::budget::Budget;
 use crate::commands::{Call, Command, CommandError, Handler, Outcome, SessionCommand};
 use crate::keyspace::{Keyspace, Millis};
 use crate::program::{self, Watch, Words};
@@ -25,6 +26,7 @@ struct Interpreter<'a> {
     access: Access<'a>,
     now: Millis,
     in_transaction: bool,
+    budget: Budget,
 }
 
 impl Interpreter<'_> {
@@ -36,7 +38,7 @@ impl Interpreter<'_> {
         if let Access::Write(keyspace) = &access {
             reply.bytes_before = keyspace.batch_reply_bytes;
         }
-        Interpreter { access, now: millis(now), in_transaction: false }
+        Interpreter { access, now: millis(now), in_transaction: false, budget: Budget::default() }
             .run_items(items, &mut reply);
         reply.into_bytes()
     }
@@ -67,7 +69,8 @@ impl Interpreter<'_> {
             return Ok(());
         }
         let command = Command::resolve(words)?;
-        let call = Call { name: command.name, args: &words[1..], now: self.now };
+        let call =
+            Call { name: command.name, args: &words[1..], now: self.now, budget: &self.budget };
         match (command.handler, &mut self.access) {
             (Handler::Write(write), Access::Write(keyspace)) => {
                 return write(keyspace, call, reply);

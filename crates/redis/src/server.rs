@@ -17,10 +17,6 @@ use crate::{ServerInfo, Session};
 const READ_BYTES_MIN: usize = 1 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
 
-/// A client that leaves this many bytes of replies unread is cut off. Waiting for it instead
-/// would deadlock clients that write a whole pipeline before they read.
-const UNREAD_BYTES_MAX: usize = 1 << 30;
-
 /// How long to discard a refused client's bytes. Closing on them would reset the connection, and
 /// could take the error with it.
 const LINGER: Duration = Duration::from_secs(2);
@@ -49,17 +45,18 @@ async fn converse(mut socket: TcpStream, mut session: Session, node: Node) -> io
     socket.set_nodelay(true)?;
     let (mut reader, mut writer) = socket.split();
     let mut in_flight = VecDeque::<Pending>::new();
-    let (mut read_bytes, mut client_is_done) = (READ_BYTES_MIN, false);
+    let (mut read_bytes, mut output_peak, mut client_is_done) = (READ_BYTES_MIN, 0, false);
     loop {
         while let Some(request) = session.next_request() {
             in_flight.push_back(node.submit(request).await);
         }
         let reads = session.wants_input() && !client_is_done;
-        let (input, output) = session.buffers();
-        if output.len() > UNREAD_BYTES_MAX {
+        if session.is_ignored() {
             tracing::warn!("closed a connection that left 1 GiB of replies unread");
             return Ok(());
         }
+        let (input, output) = session.buffers();
+        output_peak = output_peak.max(output.len());
         if input.capacity() - input.len() < read_bytes / 2 {
             input.reserve(read_bytes);
         }
@@ -71,7 +68,8 @@ async fn converse(mut socket: TcpStream, mut session: Session, node: Node) -> io
                 session.on_reply(reply);
             }
             written = writer.write_buf(output), if writes => {
-                if written? > READ_BYTES_MAX && output.is_empty() {
+                written?;
+                if output.is_empty() && std::mem::take(&mut output_peak) > READ_BYTES_MAX {
                     *output = BytesMut::new();
                 }
             }

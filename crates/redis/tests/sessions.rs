@@ -278,3 +278,43 @@ fn the_snapshot_of_format_1_is_pinned() {
     assert_eq!(format!("{} bytes\n{listing}", snapshot.len()), include_str!("keyspace-1.sparse"));
     assert_eq!(server.copy().run("GET k; PTTL k; DBSIZE"), "$5 value :5000 :1");
 }
+
+#[test]
+fn the_commands_behind_one_that_timed_out_fail_with_it() {
+    let mut session = session();
+    assert_eq!(requests(&mut session, "GET a\nPING\nSET a 1\nWATCH a\nWATCH b\n").len(), 1);
+    session.on_reply(Err(RequestError::NotExecuted));
+    assert_eq!(requests(&mut session, ""), []);
+    assert_eq!(output(&mut session).matches("-CLUSTERDOWN").count(), 4);
+    assert_eq!(requests(&mut session, "SET a 2\n").len(), 1, "a new command gets its own chance");
+}
+
+#[test]
+fn small_requests_cannot_take_unbounded_time() {
+    let mut server = Server::new();
+    let long = "a".repeat(40_000);
+    server.run(&format!("SET {long} v; SETRANGE text 3000 x"));
+    assert!(server.run(&format!("KEYS *{}b", &long[..20_000])).ends_with("would take too long"));
+    assert_eq!(server.run(&format!("KEYS *{}b", &long[..20])), "*0");
+    let replies = server.run(&"LCS text text LEN;".repeat(1000));
+    assert!(replies.starts_with(":3001 ") && replies.ends_with("would take too long"));
+
+    // Each of these would copy 60 MB if it did not work in place.
+    server.run("SETRANGE large 60000000 x");
+    let replies =
+        server.run(&"APPEND large y; EXPIRE large 100; SETRANGE large 0 z;".repeat(10_000));
+    assert!(replies.ends_with(":60010001 :1 :60010001"));
+    assert_eq!(server.run("GETRANGE large 0 0; TTL large; PERSIST large"), "$1 z :100 :1");
+    assert_eq!(server.keyspace.next_deadline(), None);
+}
+
+#[test]
+fn padding_is_refused_once_the_keyspace_is_large() {
+    let mut server = Server::new();
+    let pad = |number| server.run(&format!("SETRANGE k{number} 67108863 x"));
+    assert_eq!((0..1000).map(pad).position(|reply| reply.starts_with("-OOM")), Some(33));
+    assert_eq!(
+        server.run("SETRANGE small 9 x; DEL k0 k1; SETRANGE k0 67108863 x"),
+        ":10 :2 :67108864"
+    );
+}

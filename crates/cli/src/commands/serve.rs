@@ -6,6 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 
 use crate::arguments::Serve;
+use crate::listen::ListenAddress;
 use crate::{http, signal};
 
 const CLIENTS_MAX: u64 = 65_536;
@@ -17,24 +18,33 @@ pub(crate) async fn run(serve: Serve) -> anyhow::Result<()> {
     let level = if serve.supervised { tracing::Level::WARN } else { tracing::Level::INFO };
     let logs = tracing_subscriber::fmt().with_max_level(level).with_target(false);
     logs.with_writer(io::stderr).log_internal_errors(false).init();
-    let stop_requested = signal::stop_requested()?;
+    let mut stop_requested = std::pin::pin!(signal::stop_requested()?);
     let clients_max = clients_max();
 
     let mut options = Options::default();
     if let Some(address) = &serve.peer_listen {
         options = options.peer_listen(address.to_string());
     }
-    let node = Node::start(&serve.dir, Keyspace::default(), options).await?;
+    let bind = async |address: &Option<ListenAddress>, whom| match address {
+        Some(address) => address.bind(whom).await.map(Some),
+        None => Ok(None),
+    };
+    // A port in use is reported before recovery, which can take a while.
+    let (redis, http) =
+        (bind(&serve.redis, "Redis clients").await?, bind(&serve.http, "HTTP").await?);
+    let node = tokio::select! {
+        node = Node::start(&serve.dir, Keyspace::default(), options) => node?,
+        () = &mut stop_requested => return Ok(()),
+    };
     let member = node.status().await.map(|status| status.name).unwrap_or_default();
     let mut doors = JoinSet::new();
-    if let Some(address) = &serve.redis {
-        let listener = address.bind("Redis clients").await?;
+    if let Some(listener) = redis {
         let port = listener.local_addr()?.port();
         let server = ServerInfo { member: member.clone(), port, clients_max };
         doors.spawn(hedgerow_redis::serve(listener, node.clone(), server));
     }
-    if let Some(address) = &serve.http {
-        doors.spawn(http::serve(address.bind("HTTP").await?, node.clone()));
+    if let Some(listener) = http {
+        doors.spawn(http::serve(listener, node.clone()));
     }
     tracing::info!("member {member} is running");
 

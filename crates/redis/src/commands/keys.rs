@@ -38,9 +38,20 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
     Ok(())
 }
 
-/// In Redis only a lone star matches the empty key.
-fn matches(pattern: &[u8], key: &[u8]) -> bool {
-    pattern == b"*" || (key.is_empty() == pattern.is_empty() && glob::matches(pattern, key))
+fn matching<'a>(
+    keys: Vec<&'a [u8]>,
+    pattern: &[u8],
+    call: Call<'_>,
+) -> Result<Vec<&'a [u8]>, CommandError> {
+    if pattern == b"*" {
+        return Ok(keys);
+    }
+    let mut found = Vec::new();
+    // In Redis no other stars match the empty key.
+    for key in keys.into_iter().filter(|key| key.is_empty() == pattern.is_empty()) {
+        found.extend(glob::matches(pattern, key, call.budget)?.then_some(key));
+    }
+    Ok(found)
 }
 
 fn list(keys: &[&[u8]], reply: &mut Reply) {
@@ -49,9 +60,8 @@ fn list(keys: &[&[u8]], reply: &mut Reply) {
 }
 
 pub(super) fn keys(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (mut keys, _) = keyspace.scan(0, usize::MAX, call.now);
-    keys.retain(|key| matches(call.args[0], key));
-    list(&keys, reply);
+    let (keys, _) = keyspace.scan(0, usize::MAX, call.now);
+    list(&matching(keys, call.args[0], call)?, reply);
     Ok(())
 }
 
@@ -70,8 +80,8 @@ pub(super) fn scan(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Ou
             _ => return Err(CommandError::SYNTAX),
         }
     }
-    let (mut keys, next_cursor) = keyspace.scan(cursor, count, call.now);
-    keys.retain(|key| wants_strings && matches(pattern, key));
+    let (keys, next_cursor) = keyspace.scan(cursor, count, call.now);
+    let keys = if wants_strings { matching(keys, pattern, call)? } else { Vec::new() };
     reply.array(2);
     reply.bulk(next_cursor.to_string());
     list(&keys, reply);

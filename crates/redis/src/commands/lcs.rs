@@ -2,6 +2,7 @@
 
 use super::{Call, CommandError, Outcome, integer, keyword};
 use crate::STRING_BYTES_MAX;
+use crate::budget::Budget;
 use crate::keyspace::Keyspace;
 use crate::resp::Reply;
 
@@ -29,7 +30,7 @@ pub(super) fn lcs(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Out
     }
     let value = |key| keyspace.get(key, call.now).map_or(&[][..], |entry| entry.value);
     let (a, b) = (value(call.args[0]), value(call.args[1]));
-    let mut runs = common_runs(a, b)?;
+    let mut runs = common_runs(a, b, call.budget)?;
     let total = runs.iter().map(|run| run.len).sum();
 
     if wants_len {
@@ -62,13 +63,14 @@ fn describe(run: &Run, with_len: bool, reply: &mut Reply) {
 }
 
 /// The runs of one longest subsequence, last first, with ties broken as Redis breaks them.
-fn common_runs(a: &[u8], b: &[u8]) -> Result<Vec<Run>, CommandError> {
+fn common_runs(a: &[u8], b: &[u8], budget: &Budget) -> Result<Vec<Run>, CommandError> {
     let width = b.len() + 1;
     if (a.len() + 1) * width > STRING_BYTES_MAX / size_of::<u32>() {
         return Err(CommandError::new(
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len",
         ));
     }
+    budget.spend((a.len() + 1) * width)?;
     let mut longest = vec![0u32; (a.len() + 1) * width];
     for (i, j) in (1..=a.len()).flat_map(|i| (1..=b.len()).map(move |j| (i, j))) {
         let at = i * width + j;

@@ -9,6 +9,7 @@ mod table;
 
 pub(crate) use self::error::{CommandError, Outcome};
 pub(crate) use self::table::{COMMANDS, Command, Handler, SessionCommand, find};
+use crate::budget::Budget;
 use crate::keyspace::Millis;
 use crate::number::parse_integer;
 
@@ -19,6 +20,7 @@ pub(crate) struct Call<'a> {
     /// The words after the name.
     pub(crate) args: &'a [&'a [u8]],
     pub(crate) now: Millis,
+    pub(crate) budget: &'a Budget,
 }
 
 pub(crate) fn integer(word: &[u8]) -> Result<i64, CommandError> {

@@ -7,6 +7,11 @@ use crate::keyspace::{Keyspace, Millis};
 use crate::number::Float;
 use crate::resp::Reply;
 
+/// Padding is the one way for a few bytes in the log to take much memory, on every member and at
+/// every replay. So beyond this much data, only a little of it is allowed.
+const PADDED_KEYSPACE_BYTES_MAX: usize = 2 << 30;
+const FREE_PADDING_BYTES: usize = 1 << 10;
+
 const NOT_FLOAT: CommandError = CommandError::new("ERR value is not a valid float");
 
 fn value_of<'a>(keyspace: &'a Keyspace, key: &[u8], now: Millis) -> Option<&'a [u8]> {
@@ -205,25 +210,33 @@ fn update<V: AsRef<[u8]>>(
     Ok(value)
 }
 
-/// Writes `patch` at `offset`, or at the end, padding with zeros.
-fn overwrite(old: &[u8], offset: Option<usize>, patch: &[u8]) -> Result<Vec<u8>, CommandError> {
-    let offset = offset.unwrap_or(old.len());
+/// Writes `patch` at `offset`, or at the end, and replies with the new length.
+fn overwrite(
+    keyspace: &mut Keyspace,
+    call: Call<'_>,
+    offset: Option<usize>,
+    patch: &[u8],
+    reply: &mut Reply,
+) -> Outcome {
+    let old_len = value_of(keyspace, call.args[0], call.now).unwrap_or_default().len();
+    let offset = offset.unwrap_or(old_len);
     let end = offset.saturating_add(patch.len());
     if end > STRING_BYTES_MAX {
         let too_long = "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
         return Err(CommandError::new(too_long));
     }
-    let mut value = vec![0; end.max(old.len())];
-    value[..old.len()].copy_from_slice(old);
-    value[offset..end].copy_from_slice(patch);
-    Ok(value)
+    if offset > old_len + FREE_PADDING_BYTES && keyspace.value_bytes() > PADDED_KEYSPACE_BYTES_MAX {
+        return Err(CommandError::new(
+            "OOM no value is padded by over 1 KiB once all values exceed 2 GiB",
+        ));
+    }
+    keyspace.patch(call.args[0], offset, patch, call.now);
+    reply.count(end.max(old_len));
+    Ok(())
 }
 
 pub(super) fn append(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let value =
-        update(keyspace, call, |old| overwrite(old.unwrap_or_default(), None, call.args[1]))?;
-    reply.count(value.len());
-    Ok(())
+    overwrite(keyspace, call, None, call.args[1], reply)
 }
 
 pub(super) fn setrange(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
@@ -232,10 +245,7 @@ pub(super) fn setrange(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Repl
     if patch.is_empty() {
         return strlen(keyspace, call, reply);
     }
-    let value =
-        update(keyspace, call, |old| overwrite(old.unwrap_or_default(), Some(offset), patch))?;
-    reply.count(value.len());
-    Ok(())
+    overwrite(keyspace, call, Some(offset), patch, reply)
 }
 
 fn add(keyspace: &mut Keyspace, call: Call<'_>, amount: i64, reply: &mut Reply) -> Outcome {

@@ -61,6 +61,7 @@ pub struct Keyspace {
     hash_key: Option<[u64; 2]>,
     shards: Vec<Shard>,
     deadlines: BTreeSet<(Millis, Bytes)>,
+    value_bytes: usize,
     /// Counts changes. Each key carries the count at its last one, for WATCH.
     version: u64,
     /// For each shard, the highest version of any key that was removed from it.
@@ -77,6 +78,7 @@ impl Default for Keyspace {
             hash_key: None,
             shards: vec![Shard::default(); 1 << SHARD_BITS],
             deadlines: BTreeSet::new(),
+            value_bytes: 0,
             version: 0,
             removed_versions: vec![0; 1 << SHARD_BITS],
             clock: 0,
@@ -119,19 +121,21 @@ impl Keyspace {
     }
 
     fn insert(&mut self, slot: Slot) {
+        self.value_bytes += slot.value.len();
         let (hash_key, (shard, hash)) = (self.hash_key, locate(self.hash_key, &slot.key));
         let due = slot.deadline().map(|deadline| (deadline, slot.key.clone()));
         let shard = Arc::make_mut(&mut self.shards[shard]);
         if let Some(place) = shard.find_mut(hash, |old| old.key == slot.key) {
             let old = std::mem::replace(place, slot);
-            self.forget_deadline(old);
+            self.forget(old);
         } else {
             shard.insert_unique(hash, slot, |slot| locate(hash_key, &slot.key).1);
         }
         self.deadlines.extend(due);
     }
 
-    fn forget_deadline(&mut self, old: Slot) {
+    fn forget(&mut self, old: Slot) {
+        self.value_bytes -= old.value.len();
         if let Some(deadline) = old.deadline() {
             self.deadlines.remove(&(deadline, old.key));
         }
@@ -145,17 +149,60 @@ impl Keyspace {
         let (old, _) = found.remove();
         self.removed_versions[shard] = self.removed_versions[shard].max(old.version);
         let was_live = old.is_live(now);
-        self.forget_deadline(old);
+        self.forget(old);
         was_live
+    }
+
+    /// Changes a live key in place, so that the cost does not depend on its value's size.
+    fn edit<T>(
+        &mut self,
+        key: &[u8],
+        now: Millis,
+        change: impl FnOnce(&mut Slot) -> T,
+    ) -> Option<T> {
+        let (shard, hash) = locate(self.hash_key, key);
+        let slot = Arc::make_mut(&mut self.shards[shard]).find_mut(hash, |slot| *slot.key == *key);
+        let slot = slot.filter(|slot| slot.is_live(now))?;
+        self.version += 1;
+        slot.version = self.version;
+        self.value_bytes -= slot.value.len();
+        let result = change(slot);
+        self.value_bytes += slot.value.len();
+        Some(result)
+    }
+
+    /// Writes `patch` at `offset` of a value, which is created or padded with zeros if need be.
+    pub(crate) fn patch(&mut self, key: &[u8], offset: usize, patch: &[u8], now: Millis) {
+        if self.get(key, now).is_none() {
+            self.put(key, b"", None);
+        }
+        self.edit(key, now, |Slot { value, .. }| {
+            let end = offset + patch.len();
+            if value.is_empty() {
+                // Fresh zeros cost nothing until they are touched.
+                *value = Bytes::from_elem(0, end);
+            }
+            value.resize(end.max(value.len()), 0);
+            value[offset..end].copy_from_slice(patch);
+        });
     }
 
     /// A deadline that has come removes the key.
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>, now: Millis) {
+        let new = deadline.unwrap_or(Millis::MIN);
         if deadline.is_some_and(|deadline| deadline <= now) {
             self.remove(key, now);
-        } else if let Some(value) = self.get(key, now).map(|entry| entry.value.to_vec()) {
-            self.put(key, &value, deadline);
+        } else if let Some(old) =
+            self.edit(key, now, |slot| std::mem::replace(&mut slot.deadline, new))
+        {
+            self.deadlines.remove(&(old, key.into()));
+            self.deadlines.extend(deadline.map(|deadline| (deadline, key.into())));
         }
+    }
+
+    /// The size of all values, expired ones included until they are swept.
+    pub(crate) fn value_bytes(&self) -> usize {
+        self.value_bytes
     }
 
     pub(crate) fn clear(&mut self) {
@@ -166,6 +213,7 @@ impl Keyspace {
             }
         }
         self.deadlines.clear();
+        self.value_bytes = 0;
     }
 
     pub(crate) fn len(&self, now: Millis) -> usize {

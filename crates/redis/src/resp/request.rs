@@ -39,7 +39,6 @@ impl Parser {
             match self.expecting {
                 Expecting::Request => {
                     self.item.clear();
-                    self.item.shrink_to(RETAINED_BYTES_MAX);
                     let is_inline = input.first() != Some(&b'*');
                     let what = if is_inline { "inline request" } else { "mbulk count string" };
                     let Some(line) = take_line(input, what)? else { return Ok(None) };
@@ -80,6 +79,14 @@ impl Parser {
                     self.expecting = Expecting::Length;
                 }
             }
+        }
+    }
+
+    /// Lets go of a large request that has been handled.
+    pub(crate) fn release(&mut self) {
+        if matches!(self.expecting, Expecting::Request) && self.item.capacity() > RETAINED_BYTES_MAX
+        {
+            self.item = Vec::new();
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::budget::Budget;
 use crate::commands::{self, COMMANDS, Command, CommandError, Handler, Outcome, keyword};
 use crate::resp::Reply;
 use crate::{STRING_BYTES_MAX, glob};
@@ -95,8 +96,12 @@ pub(super) fn config(
         ("save", String::new()),
         ("timeout", "0".to_owned()),
     ];
+    let budget = Budget::default();
+    let patterns: Vec<_> = patterns.iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
     settings.retain(|(name, _)| {
-        patterns.iter().any(|pattern| glob::matches(&pattern.to_ascii_lowercase(), name.as_bytes()))
+        patterns
+            .iter()
+            .any(|pattern| glob::matches(pattern, name.as_bytes(), &budget).unwrap_or(false))
     });
     reply.map(settings.len());
     for (name, value) in settings {

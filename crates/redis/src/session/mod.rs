@@ -27,6 +27,8 @@ use crate::resp::{Parser, Reply};
 pub struct Session {
     input: BytesMut,
     parser: Parser,
+    /// A request has timed out. The commands behind it have waited as long, and fail with it.
+    giving_up: bool,
     state: State,
 }
 
@@ -47,7 +49,7 @@ impl Session {
         let (pipeline, queue, watches, watching, closing) = Default::default();
         let client = Client::new(id, server);
         let state = State { client, pipeline, queue, watches, watching, closing };
-        Self { input: BytesMut::new(), parser: Parser::default(), state }
+        Self { input: BytesMut::new(), parser: Parser::default(), giving_up: false, state }
     }
 
     /// Whether to read from the client now.
@@ -74,8 +76,29 @@ impl Session {
         self.state.closing
     }
 
+    /// Whether the client has left so many replies unread that it must be cut off.
+    pub(crate) fn is_ignored(&self) -> bool {
+        self.state.pipeline.is_ignored()
+    }
+
     /// The next request that may be submitted.
     pub fn next_request(&mut self) -> Option<Request> {
+        loop {
+            self.read_commands();
+            let pipeline = &mut self.state.pipeline;
+            self.giving_up &= pipeline.unanswered() > 0;
+            if !self.giving_up {
+                return pipeline.next_request();
+            }
+            if pipeline.in_flight() > 0 {
+                return None;
+            }
+            pipeline.next_request();
+            self.on_reply(Err(RequestError::NotExecuted));
+        }
+    }
+
+    fn read_commands(&mut self) {
         let (state, mut rest) = (&mut self.state, &self.input[..]);
         while !rest.is_empty() && state.takes_commands() {
             match self.parser.next(&mut rest) {
@@ -90,11 +113,12 @@ impl Session {
             }
         }
         self.input.advance(self.input.len() - rest.len());
-        state.pipeline.next_request()
+        self.parser.release();
     }
 
     /// Takes the reply to the oldest request that has none yet.
     pub fn on_reply(&mut self, mut result: Result<Vec<u8>, RequestError>) {
+        self.giving_up = result.as_ref().is_err_and(|&error| error != RequestError::TooLarge);
         let state = &mut self.state;
         if let Some(item) = state.watching.take_if(|_| state.pipeline.unanswered() == 1) {
             state.watches.broken |= result.is_err();

@@ -19,6 +19,10 @@ const PROGRAM_BYTES: usize = 256 << 10;
 const UNANSWERED_MAX: usize = 256;
 const UNANSWERED_BYTES_MAX: usize = 8 << 20;
 
+/// A client that leaves this many bytes of replies unread is cut off. Waiting for it instead
+/// would deadlock clients that write a whole pipeline before they read.
+const UNREAD_BYTES_MAX: usize = 1 << 30;
+
 #[derive(Debug)]
 struct Program {
     /// Taken when it is sent.
@@ -44,7 +48,17 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     pub(super) fn has_room(&self) -> bool {
-        self.programs.len() < UNANSWERED_MAX && self.unanswered_bytes < UNANSWERED_BYTES_MAX
+        self.programs.len() < UNANSWERED_MAX
+            && self.unanswered_bytes < UNANSWERED_BYTES_MAX
+            && !self.is_ignored()
+    }
+
+    pub(super) fn is_ignored(&self) -> bool {
+        self.output.len() > UNREAD_BYTES_MAX
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.sent
     }
 
     pub(super) fn unanswered(&self) -> usize {
