@@ -24,6 +24,12 @@ fn odd_seeds_pass() {
     passes((1..120).step_by(2));
 }
 
+/// A member kept asking for a snapshot that its donor had deleted.
+#[test]
+fn a_seed_that_once_failed_passes() {
+    run(157, None, false).unwrap();
+}
+
 #[test]
 fn a_seed_decides_the_whole_trace() {
     let traces = || Vec::from_iter((0..5).map(|seed| run(seed, None, false).unwrap().trace));

@@ -357,3 +357,18 @@ fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
         }
     }
 }
+
+#[test]
+fn a_download_starts_over_when_its_donor_deletes_the_snapshot() {
+    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
+    world.crash(2, POWER_LOSS);
+    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
+    world.set_links_of(2, Link { delay: 200 * MS, ..Link::default() });
+    world.start(2).unwrap();
+    while !world.has_snapshot_work(2) {
+        world.run_for(MS / 10);
+    }
+    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
+    world.run_for(6 * SECOND);
+    assert!(world.status(2).unwrap().ready);
+}

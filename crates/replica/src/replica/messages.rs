@@ -68,6 +68,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
             Message::Touched(nonce, mark) => self.reads.on_touched(from, nonce, mark),
             Message::Offer(offer) => self.on_offer(from, offer),
+            Message::Gone(snapshot) => drop(self.download.take_if(|it| it.is_of(from, snapshot))),
             Message::Refused(snapshot) => self.on_refused(snapshot),
             Message::FetchChunk { snapshot, offset } => self.on_fetch_chunk(from, snapshot, offset),
             Message::Chunk { snapshot, offset, bytes } => {

@@ -64,6 +64,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     pub(super) fn on_fetch_chunk(&mut self, to: MemberId, snapshot: SnapshotId, offset: u64) {
         let Some(stored) = self.checkpoints.find(snapshot) else {
+            self.post.send(to, Message::Gone(snapshot));
             return self.offer_snapshot(to.into());
         };
         if offset < stored.size && self.chunks_being_read.insert(to) {
@@ -74,7 +75,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     pub(super) fn on_offer(&mut self, donor: MemberId, offer: Offer) {
         let needed = self.applier.position() < offer.floor && self.applier.machine.is_some();
-        if needed && self.download.as_ref().is_none_or(|old| old.is_outdated_by(donor, &offer)) {
+        if needed && self.download.is_none() {
             self.download = Some(Download::new(donor, offer));
         }
     }

@@ -42,9 +42,8 @@ impl Download {
         Self { donor, offer, received: 0, chase }
     }
 
-    /// Whether the donor has made a new offer, which it does once it has deleted the old one.
-    pub(crate) fn is_outdated_by(&self, donor: MemberId, offer: &Offer) -> bool {
-        donor == self.donor && offer.floor > self.offer.snapshot.position
+    pub(crate) fn is_of(&self, donor: MemberId, snapshot: SnapshotId) -> bool {
+        (donor, snapshot) == (self.donor, self.offer.snapshot)
     }
 
     /// Returns whether the chunk is the next one, and must be written.
@@ -55,7 +54,7 @@ impl Download {
         offset: u64,
         len: usize,
     ) -> bool {
-        let next = (from, snapshot, offset) == (self.donor, self.offer.snapshot, self.received);
+        let next = self.is_of(from, snapshot) && offset == self.received;
         if next {
             self.received += len as u64;
             self.chase.on_answer();

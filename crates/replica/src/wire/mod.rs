@@ -75,6 +75,8 @@ pub(crate) enum Message {
     },
     /// The snapshot failed its checksum.
     Refused(SnapshotId),
+    /// The donor has deleted it.
+    Gone(SnapshotId),
 }
 
 /// Names a round of the read barrier, across restarts too.
@@ -167,7 +169,8 @@ impl Message {
             }
             Self::Probe(_) | Self::Touched(..) => true,
             Self::Offer(offer) => offer.size > 0,
-            Self::FetchChunk { .. } | Self::Chunk { .. } | Self::Refused(_) => true,
+            Self::FetchChunk { .. } | Self::Chunk { .. } => true,
+            Self::Refused(_) | Self::Gone(_) => true,
         }
     }
 }

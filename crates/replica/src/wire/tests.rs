@@ -65,6 +65,7 @@ fn one_of_each() -> Vec<Bytes> {
         Message::FetchChunk { snapshot, offset: 6 },
         Message::Chunk { snapshot, offset: 6, bytes: "bytes".into() },
         Message::Refused(snapshot),
+        Message::Gone(snapshot),
     ] {
         post.send(MemberId(1), message);
     }
@@ -87,7 +88,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode::<QuePaxa>(&bytes[..end], seat()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode::<QuePaxa>(bytes, Seat::new(0, 1)).is_err();
-    let name_no_member = 7;
+    let name_no_member = 8;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member
