@@ -7,11 +7,13 @@
 //!
 //! - What [`File::sync`] and [`Directory::sync`] returned for survives a power loss.
 //! - An unsynced write may be lost, torn or reordered, but harms no byte outside its own blocks.
+//!   Through the page cache, it harms none that it did not change, since sectors are written whole.
 //! - A rename is atomic.
 //! - Synced bytes may rot. That is detected, not prevented.
 
 mod error;
 mod log;
+mod mapping;
 mod memory;
 mod os;
 mod seam;
@@ -20,4 +22,4 @@ pub use error::DiskError;
 pub use log::{Log, LogOptions};
 pub use memory::MemoryDirectory;
 pub use os::OsDirectory;
-pub use seam::{BLOCK_BYTES, Caching, Checksum, Directory, File, Format};
+pub use seam::{BLOCK_BYTES, Caching, Checksum, Directory, File, Format, Mapping};

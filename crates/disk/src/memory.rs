@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rand::{Rng, RngExt};
 
-use crate::{BLOCK_BYTES, Caching, Directory, DiskError, File};
+use crate::{BLOCK_BYTES, Caching, Directory, DiskError, File, Mapping};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -27,6 +27,7 @@ struct State {
     synced_names: Names,
     unsynced_changes: Vec<NameChange>,
     changes_left: Option<u32>,
+    is_full: bool,
 }
 
 /// Binds or unbinds one name, or both at once for a rename.
@@ -50,7 +51,7 @@ impl NameChange {
 struct Contents {
     visible: Vec<u8>,
     synced: Vec<u8>,
-    unsynced_writes: Vec<(usize, Vec<u8>)>,
+    unsynced_writes: Vec<(usize, Vec<u8>, Caching)>,
 }
 
 fn splice(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
@@ -63,17 +64,22 @@ fn splice(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
 
 impl Contents {
     fn lose_power(&mut self, rng: &mut impl Rng) {
-        for (offset, mut bytes) in self.unsynced_writes.drain(..) {
+        for (offset, mut bytes, caching) in self.unsynced_writes.drain(..) {
             let survival = [0.0, 0.5, 0.9, 1.0][rng.random_range(0..4)];
             for (index, sector) in bytes.chunks_mut(SECTOR_BYTES).enumerate() {
+                let at = offset + index * SECTOR_BYTES;
                 if !rng.random_bool(survival) {
-                    match rng.random_range(0..8) {
-                        0 => sector.fill(0),
-                        1 => rng.fill_bytes(sector),
+                    let garbles = match rng.random_range(0..8) {
+                        kind @ 0..2 => kind == 1,
                         _ => continue,
+                    };
+                    for (at, byte) in (at..).zip(sector.iter_mut()) {
+                        if caching == Caching::Direct || self.synced.get(at) != Some(byte) {
+                            *byte = if garbles { rng.random() } else { 0 };
+                        }
                     }
                 }
-                splice(&mut self.synced, offset + index * SECTOR_BYTES, sector);
+                splice(&mut self.synced, at, sector);
             }
         }
         self.visible.clone_from(&self.synced);
@@ -100,6 +106,11 @@ impl MemoryDirectory {
         for contents in state.names.values() {
             lock(contents).lose_power(rng);
         }
+    }
+
+    /// While the disk is full, a write that would grow a file fails, after doing all that fits.
+    pub fn set_full(&self, is_full: bool) {
+        lock(&self.0).is_full = is_full;
     }
 
     fn spend(&self, action: &'static str, name: &str) -> Result<(), DiskError> {
@@ -197,18 +208,33 @@ impl File for MemoryFile {
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
         self.check_alignment(offset, bytes.len());
         self.disk.spend("write", &self.name)?;
+        let (offset, is_full) = (offset as usize, lock(&self.disk.0).is_full);
         let mut contents = lock(&self.contents);
-        splice(&mut contents.visible, offset as usize, bytes);
-        contents.unsynced_writes.push((offset as usize, bytes.to_vec()));
-        Ok(())
+        let room = if is_full { contents.visible.len().saturating_sub(offset) } else { usize::MAX };
+        if let fitting @ [_, ..] = &bytes[..room.min(bytes.len())] {
+            splice(&mut contents.visible, offset, fitting);
+            contents.unsynced_writes.push((offset, fitting.to_vec(), self.caching));
+        }
+        let no_room = || DiskError::io("write", &self.name, io::ErrorKind::StorageFull.into());
+        (room >= bytes.len()).then_some(()).ok_or_else(no_room)
     }
 
     fn sync(&mut self) -> Result<(), DiskError> {
         self.disk.spend("sync", &self.name)?;
         let contents = &mut *lock(&self.contents);
-        for (offset, bytes) in contents.unsynced_writes.drain(..) {
+        for (offset, bytes, _) in contents.unsynced_writes.drain(..) {
             splice(&mut contents.synced, offset, &bytes);
         }
         Ok(())
+    }
+
+    fn map(&mut self) -> Result<Box<dyn Mapping>, DiskError> {
+        Ok(Box::new(lock(&self.contents).visible.clone()))
+    }
+}
+
+impl Mapping for Vec<u8> {
+    fn bytes(&self, offset: u64, len: usize) -> Option<&[u8]> {
+        self.get(offset as usize..)?.get(..len)
     }
 }

@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::{BLOCK_BYTES, Caching, Directory, DiskError, File};
+use crate::mapping::MappedFile;
+use crate::{BLOCK_BYTES, Caching, Directory, DiskError, File, Mapping};
 
 /// Direct I/O moves through an aligned buffer of at most this size.
 const STAGING_BYTES_MAX: usize = 1 << 20;
@@ -49,7 +50,7 @@ impl OsDirectory {
         match options.read(true).write(true).mode(0o600).open(self.root.join(name)) {
             Ok(file) => {
                 let direct = caching == Caching::Direct && bypass_cache(&file);
-                Ok(Box::new(OsFile { file, path, staging: direct.then(Vec::new) }))
+                Ok(Box::new(OsFile { file, path, staging: direct.then(Vec::new), mapped: None }))
             }
             Err(cause) => Err(DiskError::io("open", path, cause)),
         }
@@ -109,6 +110,7 @@ struct OsFile {
     path: String,
     /// Present when the cache is bypassed, since the kernel then needs aligned memory.
     staging: Option<Vec<u8>>,
+    mapped: Option<MappedFile>,
 }
 
 fn aligned(staging: &mut Vec<u8>, len: usize) -> &mut [u8] {
@@ -155,5 +157,11 @@ impl File for OsFile {
 
     fn sync(&mut self) -> Result<(), DiskError> {
         self.file.sync_data().map_err(|cause| DiskError::io("sync", &self.path, cause))
+    }
+
+    fn map(&mut self) -> Result<Box<dyn Mapping>, DiskError> {
+        let mapped = MappedFile::new(&self.file, self.mapped.as_ref());
+        let mapped = mapped.map_err(|cause| DiskError::io("map", &self.path, cause))?;
+        Ok(Box::new(self.mapped.insert(mapped).clone()))
     }
 }

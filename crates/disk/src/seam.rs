@@ -42,6 +42,15 @@ pub trait File: Send {
     /// Makes every earlier write durable. After a failure the file must not be written again:
     /// the kernel may have dropped the dirty pages, and a retry would succeed falsely.
     fn sync(&mut self) -> Result<(), DiskError>;
+    /// A view of the file as it is now. The caller must not change any bytes that it goes on to
+    /// read through the view.
+    fn map(&mut self) -> Result<Box<dyn Mapping>, DiskError>;
+}
+
+/// A file's bytes, readable in place from any thread.
+pub trait Mapping: Send + Sync {
+    /// `None` if they reach beyond the file's length at the time of mapping.
+    fn bytes(&self, offset: u64, len: usize) -> Option<&[u8]>;
 }
 
 /// A running CRC-32C.

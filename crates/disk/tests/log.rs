@@ -200,3 +200,23 @@ fn the_bytes_of_format_version_1_are_pinned() {
     );
     assert_eq!(hex(&bytes[BLOCK_BYTES..][..22]), "010000000000000064000000672bdba8947059030101");
 }
+
+#[test]
+fn a_young_log_without_its_only_written_segment_is_reported() {
+    let root = tempfile::tempdir().unwrap();
+    open_at(root.path()).unwrap().0.append(b"frame").unwrap();
+    std::fs::remove_file(root.path().join("000000000001.log")).unwrap();
+    assert_damaged(root.path());
+}
+
+#[test]
+fn a_segment_that_a_large_frame_stretched_is_not_reused() {
+    let disk = MemoryDirectory::default();
+    let (mut log, _) = open(Arc::new(disk.clone()), 1).unwrap();
+    for length in [100_000].into_iter().chain([10; 40]) {
+        let sequence = log.append(&vec![1; length]).unwrap();
+        log.trim(sequence).unwrap();
+    }
+    let size = |name: &String| disk.open(name, Caching::Cached).unwrap().size().unwrap() as usize;
+    assert!(disk.list().unwrap().iter().all(|name| size(name) <= OPTIONS.segment_bytes));
+}

@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::segment::{Draft, FIRST_FRAME_OFFSET, Segment, frame_span};
-use crate::{BLOCK_BYTES, Directory, DiskError};
+use crate::{BLOCK_BYTES, Caching, Directory, DiskError};
 
 /// Trimmed segments beyond this many are deleted instead of being kept for reuse.
 const SPARE_SEGMENTS_MAX: usize = 32;
@@ -31,7 +31,8 @@ pub struct LogOptions {
     pub salt: u32,
 }
 
-/// The log in one directory. Frames are numbered from 1. After any error it must be dropped.
+/// The log in one directory. Frames are numbered from 1. After a write that found the disk full
+/// it may be used again; after any other error it must be dropped.
 pub struct Log {
     directory: Arc<dyn Directory>,
     options: LogOptions,
@@ -95,6 +96,9 @@ impl Log {
         }
 
         let written = log.next_sequence > 1;
+        if !written && indexes[0] != 1 {
+            return Err(log.damage(indexes[0].saturating_sub(1), "the file is missing".into()));
+        }
         if written && !indexes.contains(&(log.active.index + 1)) {
             return Err(log.damage(log.active.index + 1, "the file is missing".into()));
         }
@@ -154,6 +158,11 @@ impl Log {
         Ok(torn)
     }
 
+    /// Whether `directory` holds any part of a log.
+    pub fn exists(directory: &dyn Directory) -> Result<bool, DiskError> {
+        Ok(directory.list()?.iter().any(|name| segment::index_of(name).is_some()))
+    }
+
     /// The number that the next frame gets.
     pub fn next_sequence(&self) -> u64 {
         self.next_sequence
@@ -175,16 +184,16 @@ impl Log {
             self.offset = FIRST_FRAME_OFFSET;
             self.full.push_back((index, self.next_sequence));
         }
+        self.write_ahead(self.offset + span)?;
         let sequence = self.next_sequence;
         self.active.write_frame(self.offset, sequence, payload)?;
         self.offset += span;
         self.next_sequence += 1;
-        self.write_ahead()?;
         Ok(sequence)
     }
 
-    fn write_ahead(&mut self) -> Result<(), DiskError> {
-        let target = self.offset / WRITE_AHEAD_STEP_BYTES * WRITE_AHEAD_STEP_BYTES;
+    fn write_ahead(&mut self, filled: usize) -> Result<(), DiskError> {
+        let target = filled / WRITE_AHEAD_STEP_BYTES * WRITE_AHEAD_STEP_BYTES;
         if target > 0 && self.last_index == self.active.index + 1 && self.spare().is_none() {
             let draft = self.take_draft()?;
             self.draft.insert(draft).fill_to(target)?;
@@ -215,13 +224,23 @@ impl Log {
         if index <= self.last_index {
             return Ok(());
         }
+        // One that a large frame has stretched would keep its size for good.
+        while let Some(spare) = self.spare()
+            && self.directory.open(&segment::name(spare), Caching::Cached)?.size()?
+                > self.options.segment_bytes as u64
+        {
+            self.directory.remove(&segment::name(spare))?;
+            self.full.pop_front();
+        }
+        if let Some(spare) = self.spare() {
+            self.directory.rename(&segment::name(spare), &segment::name(index))?;
+            self.directory.sync()?;
+            self.full.pop_front();
+        } else {
+            self.take_draft()?.finish(&*self.directory, index)?;
+        }
         self.last_index = index;
-        let Some(spare) = self.spare() else {
-            return self.take_draft()?.finish(&*self.directory, index);
-        };
-        self.full.pop_front();
-        self.directory.rename(&segment::name(spare), &segment::name(index))?;
-        self.directory.sync()
+        Ok(())
     }
 
     fn damage(&self, index: u64, reason: String) -> DiskError {

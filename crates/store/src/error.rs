@@ -1,0 +1,50 @@
+use std::io;
+
+use hedgerow_disk::DiskError;
+
+/// Why the store refused. A write that fails has not been applied.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file is damaged, locked or of a newer format, or the operating system refused.
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    /// An option, or the size of a batch, is out of range.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// A key within an ordered map's prefix holds something else than one of its pages.
+    #[error("a page of an ordered map was overwritten or deleted")]
+    BrokenPage,
+    /// A write or sync failed in a way that leaves the files in doubt. Reads go on; to write
+    /// again, reopen the store.
+    #[error("the store takes no more writes, after: {0}")]
+    Stopped(String),
+}
+
+impl Error {
+    /// Whether the disk is full. Nothing is lost, and writes succeed again once there is room.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Disk(DiskError::Io { action, cause, .. })
+            if *action != "sync" && matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+/// Keeps a file from being written after a failure that must not be retried.
+#[derive(Debug, Default)]
+pub(crate) struct Fuse(std::sync::OnceLock<String>);
+
+impl Fuse {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.0.get().map_or(Ok(()), |cause| Err(Error::Stopped(cause.clone())))
+    }
+
+    pub(crate) fn guard<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        self.check()?;
+        work().inspect_err(|error| {
+            if !error.is_disk_full() {
+                let _ = self.0.set(error.to_string());
+            }
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! A persistent key-value store for point access: the lazy-trie of CedrusDB, copy-on-write.
+//!
+//! ```
+//! use hedgerow_store::{Batch, Options, Store};
+//!
+//! # let directory = tempfile::tempdir()?;
+//! let store = Store::open(&directory, Options::default())?;
+//! store.write(Batch::new().put(b"from", b"90").put(b"to", b"10"))?;
+//! let before = store.snapshot();
+//! store.write(Batch::new().delete(b"from"))?;
+//!
+//! assert_eq!(before.get(b"from")?, Some(&b"90"[..]));
+//! assert_eq!(store.snapshot().get(b"from")?, None);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A batch goes to the log and then into an *overlay* in memory. A full overlay is frozen, and a
+//! checkpoint merges it into the trie on disk, writing only to space that nothing refers to.
+//! Readers look through the overlays and then the memory-mapped trie, and take no lock.
+
+mod batch;
+mod draft;
+mod error;
+mod journal;
+mod options;
+mod ordered;
+mod overlay;
+mod snapshot;
+mod store;
+mod trie;
+
+pub use batch::{Batch, NOTE_BYTES_MAX, VALUE_BYTES_MAX};
+pub use draft::Draft;
+pub use error::Error;
+pub use options::{Durability, Options};
+pub use ordered::{OrderedMap, Range};
+pub use snapshot::{Scan, Snapshot};
+pub use store::Store;

@@ -1,0 +1,159 @@
+//! Merges sorted changes into a trie, by copying the paths that they touch.
+
+use std::cmp::Ordering;
+
+use hedgerow_disk::DiskError;
+
+use super::Trie;
+use super::format::{Pointer, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record};
+use super::staging::Staging;
+use crate::overlay::Entry;
+
+type Changes<'a> = &'a [(u64, &'a Entry)];
+
+/// Keys stay unwritten until it is known whether they merge with their siblings.
+enum Subtree {
+    Stored(Option<Pointer>),
+    Loose(Vec<Slot>),
+}
+
+impl Subtree {
+    /// `None` for a node, which always has more than a bucket can hold.
+    fn bucket_len(&self) -> Option<usize> {
+        match self {
+            Self::Stored(None) => Some(0),
+            Self::Stored(Some(block)) => {
+                (!block.is_node).then_some(block.len as usize / SLOT_BYTES)
+            }
+            Self::Loose(slots) => Some(slots.len()),
+        }
+    }
+}
+
+pub(super) struct Merge<'a> {
+    pub(super) trie: &'a Trie,
+    pub(super) staging: Staging<'a>,
+    /// The blocks of the old trie that the new one does without.
+    pub(super) replaced: Vec<Pointer>,
+}
+
+impl Merge<'_> {
+    /// Returns the new root, with everything below it written but not synced.
+    pub(super) fn run(&mut self, changes: Changes<'_>) -> Result<Option<Pointer>, DiskError> {
+        let mut root = self.trie.superblock.root;
+        if !changes.is_empty() {
+            let merged = self.merge(root, 0, changes)?;
+            root = self.store(merged, 0)?;
+        }
+        self.staging.flush().map(|()| root)
+    }
+
+    fn merge(
+        &mut self,
+        old: Option<Pointer>,
+        used_bits: u32,
+        changes: Changes<'_>,
+    ) -> Result<Subtree, DiskError> {
+        self.replaced.extend(old);
+        let Some(node) = old.filter(|block| block.is_node) else {
+            return self.merge_bucket(self.trie.slots(old)?, changes).map(Subtree::Loose);
+        };
+        let (trie, shape) = (self.trie, self.trie.shape());
+        let old_children = trie.children(node)?;
+        let mut children: Vec<_> =
+            old_children.iter().map(|child| Subtree::Stored(Pointer::decode(child))).collect();
+        let digit = |change: &(u64, &Entry)| shape.digit(change.0, used_bits);
+        for changes in changes.chunk_by(|a, b| digit(a) == digit(b)) {
+            let at = digit(&changes[0]);
+            children[at] = self.merge(
+                Pointer::decode(&old_children[at]),
+                used_bits + shape.digit_bits,
+                changes,
+            )?;
+        }
+
+        // Only buckets are ever hoisted. A lone node must stay, as its depth chooses its digit.
+        let total: Option<usize> = children.iter().map(Subtree::bucket_len).sum();
+        if total.is_none_or(|total| total > shape.sluggishness) {
+            return self.store_node(children, used_bits).map(Subtree::Stored);
+        }
+        let mut slots = Vec::new();
+        for child in children {
+            match child {
+                Subtree::Loose(loose) => slots.extend(loose),
+                Subtree::Stored(bucket) => {
+                    slots.extend(trie.slots(bucket)?);
+                    self.replaced.extend(bucket);
+                }
+            }
+        }
+        Ok(Subtree::Loose(slots))
+    }
+
+    fn merge_bucket(
+        &mut self,
+        mut old: &[Slot],
+        changes: Changes<'_>,
+    ) -> Result<Vec<Slot>, DiskError> {
+        let mut merged = Vec::with_capacity(old.len() + changes.len());
+        for &(hash, change) in changes {
+            while let [first, rest @ ..] = old {
+                match self.compare(first, hash, change.key())? {
+                    Ordering::Less => merged.push(*first),
+                    Ordering::Equal => self.replaced.push(record_in(first)),
+                    Ordering::Greater => break,
+                }
+                old = rest;
+            }
+            if let Some(value) = change.value() {
+                let key_len = (change.key().len() as u32).to_le_bytes();
+                merged.push(slot(hash, self.staging.add(&[&key_len, change.key(), value], false)?));
+            }
+        }
+        merged.extend(old);
+        Ok(merged)
+    }
+
+    fn compare(&self, slot: &Slot, hash: u64, key: &[u8]) -> Result<Ordering, DiskError> {
+        if hash_in(slot) != hash {
+            return Ok(hash_in(slot).cmp(&hash));
+        }
+        // An equal key proves itself, which spares reading the value that is being replaced.
+        let unchecked = split_record(self.trie.unchecked(record_in(slot))?);
+        if unchecked.is_some_and(|(found, _)| found == key) {
+            return Ok(Ordering::Equal);
+        }
+        Ok(self.trie.record(slot)?.0.cmp(key))
+    }
+
+    /// Writes loose keys as a bucket, or splits them if they are too many and the hash has digits
+    /// left to tell them apart.
+    fn store(&mut self, subtree: Subtree, used_bits: u32) -> Result<Option<Pointer>, DiskError> {
+        let (shape, slots) = match subtree {
+            Subtree::Stored(block) => return Ok(block),
+            Subtree::Loose(slots) if slots.is_empty() => return Ok(None),
+            Subtree::Loose(slots) => (self.trie.shape(), slots),
+        };
+        if slots.len() <= shape.sluggishness || used_bits >= u64::BITS {
+            return self.staging.add(&[slots.as_flattened()], false).map(Some);
+        }
+        let mut children: Vec<_> = (0..shape.branching()).map(|_| Subtree::Stored(None)).collect();
+        let digit = |slot: &Slot| shape.digit(hash_in(slot), used_bits);
+        for slots in slots.chunk_by(|a, b| digit(a) == digit(b)) {
+            children[digit(&slots[0])] = Subtree::Loose(slots.to_vec());
+        }
+        self.store_node(children, used_bits)
+    }
+
+    fn store_node(
+        &mut self,
+        children: Vec<Subtree>,
+        used_bits: u32,
+    ) -> Result<Option<Pointer>, DiskError> {
+        let below = used_bits + self.trie.shape().digit_bits;
+        let pointers =
+            children.into_iter().map(|child| self.store(child, below).map(Pointer::encode));
+        let node = pointers.collect::<Result<Vec<_>, _>>()?;
+        self.staging.add(&[node.as_flattened()], true).map(Some)
+    }
+}

@@ -1,0 +1,17 @@
+//! The lazy-trie on disk.
+//!
+//! A key's hash, read from the top, is its path. A *node* has a child for each digit. A subtree of
+//! at most `sluggishness` keys is one *bucket*, so paths are only as long as they must be, and the
+//! shape depends on the keys alone. A bucket lists its keys' hashes and points to their *records*.
+//! Every pointer carries the checksum of what it points to.
+
+mod file;
+mod format;
+mod merge;
+mod reader;
+mod space;
+mod staging;
+mod superblock;
+
+pub(crate) use self::file::TrieFile;
+pub(crate) use self::reader::Trie;
