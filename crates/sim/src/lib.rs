@@ -1,7 +1,7 @@
 //! The deterministic simulator.
 //!
 //! A [`World`] runs the real replica, log, recovery, sessions and keyspace on a simulated clock,
-//! network and disk. [`run`] plays one seed on it: random faults under load, then a healed
+//! network and disk. [`run()`] plays one seed on it: random faults under load, then a healed
 //! majority that must make progress, then a healed cluster that must converge and fall silent.
 //!
 //! | Checker | Fails when |
