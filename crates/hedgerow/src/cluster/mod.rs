@@ -30,7 +30,7 @@ const ADMINISTRATOR: &str = "administrator";
 const MEMBER: &str = "member";
 pub(crate) const DATA_DIRECTORY: &str = "data";
 
-/// The members of the cluster that [`init`] wrote to `directory`.
+/// The members of the cluster that [`init()`] wrote to `directory`.
 pub fn members(directory: impl AsRef<Path>) -> Result<Vec<Member>, Error> {
     Ok(Settings::read(&directory.as_ref().join(CLUSTER_FILE))?.members)
 }
