@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use hedgerow_disk::{BLOCK_BYTES, Checksum, Directory, DiskError, Log, LogOptions};
 
 use crate::error::Fuse;
-use crate::store::lock;
+use crate::threads::lock;
 use crate::{Batch, Error, Options};
 
 const SEGMENT_BYTES_MAX: usize = 4 << 20;

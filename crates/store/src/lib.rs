@@ -27,6 +27,7 @@ mod ordered;
 mod overlay;
 mod snapshot;
 mod store;
+mod threads;
 mod trie;
 
 pub use batch::{Batch, NOTE_BYTES_MAX, VALUE_BYTES_MAX};

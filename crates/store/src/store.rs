@@ -1,21 +1,19 @@
 use std::path::Path;
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use hedgerow_disk::{Directory, DiskError, OsDirectory};
+use hedgerow_disk::{Directory, OsDirectory};
 
 use crate::error::Fuse;
 use crate::journal::Journal;
 use crate::overlay::Overlay;
 use crate::snapshot::{Frozen, Layers};
+use crate::threads::{Helper, lock};
 use crate::trie::{Trie, TrieFile};
 use crate::{Batch, Durability, Error, Options, Snapshot};
 
 const BACKGROUND_SYNC_DELAY: Duration = Duration::from_millis(10);
-const DISK_FULL_PAUSE: Duration = Duration::from_millis(100);
 
 /// A checkpoint needs room for its changes beside what they replace. Keeping them to this
 /// fraction of the data keeps the file's size in proportion.
@@ -23,10 +21,6 @@ const DATA_BYTES_PER_OVERLAY_BYTE: u64 = 8;
 
 /// Below this, a checkpoint's syncs would cost more than its writes.
 const OVERLAY_BYTES_MIN: usize = 1 << 20;
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another thread broke an invariant of the store")
-}
 
 /// An open store, to be shared between threads. Writers take turns; readers wait for nobody.
 ///
@@ -46,36 +40,6 @@ struct Shared {
     file: Mutex<TrieFile>,
     fuse: Fuse,
     journal: Option<Journal>,
-}
-
-/// A thread that does one chore when woken. It keeps trying while the disk is full; writers
-/// report that, and every other failure.
-struct Helper {
-    wake: SyncSender<()>,
-    thread: JoinHandle<()>,
-}
-
-impl Helper {
-    fn spawn(shared: &Arc<Shared>, chore: fn(&Shared) -> Result<(), Error>) -> Result<Self, Error> {
-        let ((wake, woken), shared) = (mpsc::sync_channel(1), shared.clone());
-        let work = move || {
-            while woken.recv().is_ok() {
-                while chore(&shared).is_err_and(|error| error.is_disk_full())
-                    && woken.recv_timeout(DISK_FULL_PAUSE) != Err(RecvTimeoutError::Disconnected)
-                {
-                }
-            }
-        };
-        let thread = std::thread::Builder::new().name("store".into()).spawn(work);
-        Ok(Self {
-            wake,
-            thread: thread.map_err(|cause| DiskError::io("start", "a thread", cause))?,
-        })
-    }
-
-    fn wake(helper: Option<&Self>) {
-        helper.inspect(|helper| _ = helper.wake.try_send(()));
-    }
 }
 
 fn new_overlay(options: &Options, trie: &Trie, first: &Batch) -> Arc<Overlay> {
@@ -228,12 +192,7 @@ impl Shared {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        for Helper { wake, thread } in
-            [self.checkpointer.take(), self.syncer.take()].into_iter().flatten()
-        {
-            drop(wake);
-            let _ = thread.join();
-        }
+        [self.checkpointer.take(), self.syncer.take()].into_iter().flatten().for_each(Helper::stop);
         if let Some(journal) = self.shared.journal.as_ref().filter(|_| !std::thread::panicking()) {
             let _ = journal.seal();
         }

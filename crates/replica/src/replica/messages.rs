@@ -125,14 +125,16 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     fn on_heartbeat(&mut self, from: MemberId, heartbeat: &Heartbeat) {
         let Heartbeat { roster, pulse, progress, lanes } = heartbeat;
-        match self.charter.meet(from, roster) {
-            Meeting::Stranger => return,
-            meeting if meeting == Meeting::Disowned || self.shows_our_future(heartbeat) => {
-                self.charter.mark_lost();
-                return self.log_charter();
-            }
-            Meeting::Learned => self.log_charter(),
-            Meeting::Known | Meeting::Disowned => {}
+        let meeting = self.charter.meet(from, roster);
+        if meeting == Meeting::Stranger {
+            return;
+        }
+        if meeting == Meeting::Disowned || self.shows_our_future(heartbeat) {
+            self.charter.mark_lost();
+            return self.log_charter();
+        }
+        if meeting == Meeting::Learned {
+            self.log_charter();
         }
         // It may have just learned that the cluster is founded, with a batch right behind.
         self.advance_charter();

@@ -121,7 +121,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Done::Installed(machine, stored, manifest) => {
                 tracing::info!("installed a peer's snapshot of position {}", manifest.position);
                 self.applier.machine = Some(*machine);
-                let discarded = self.checkpoints.on_installed(Some(stored));
+                let discarded = self.checkpoints.on_installed(stored);
                 self.start_job(SnapshotTask::Discard(discarded));
                 self.recoverable.raise_synced(manifest.position);
                 self.applier.skip_to(
@@ -133,7 +133,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
             Done::Refused(machine, (donor, snapshot)) => {
                 self.applier.machine = Some(*machine);
-                self.checkpoints.on_installed(None);
+                self.checkpoints.abandon_install();
                 self.post.send(donor, Message::Refused(snapshot));
             }
         }

@@ -120,9 +120,13 @@ impl Checkpoints {
     }
 
     /// Returns the snapshots to delete: all others, since no log leads from them to this one.
-    pub(crate) fn on_installed(&mut self, installed: Option<Stored>) -> Vec<SnapshotId> {
+    pub(crate) fn on_installed(&mut self, installed: Stored) -> Vec<SnapshotId> {
         self.activity = Activity::Idle;
-        let replaced = installed.map(|stored| std::mem::replace(&mut self.stored, vec![stored]));
-        replaced.into_iter().flatten().map(|stored| stored.id).collect()
+        let replaced = std::mem::replace(&mut self.stored, vec![installed]);
+        replaced.into_iter().map(|stored| stored.id).collect()
+    }
+
+    pub(crate) fn abandon_install(&mut self) {
+        self.activity = Activity::Idle;
     }
 }
