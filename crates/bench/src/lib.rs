@@ -5,10 +5,11 @@
 
 mod client;
 mod experiments;
+mod load;
 mod process;
 mod targets;
 
 pub use client::{Frame, RedisClient, http_get};
-pub use experiments::{Table, failover, idle, latency, throughput};
+pub use experiments::{Table, checkpoints, failover, idle, latency, restart, throughput};
 pub use process::{Process, free_ports, wait_until};
 pub use targets::Cluster;

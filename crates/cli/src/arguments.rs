@@ -25,6 +25,8 @@ pub(crate) enum Command {
     Serve(Serve),
     /// Show the cluster at a glance; exit 1 without a quorum
     Status(Status),
+    /// Verify the files of a member that is stopped, and change nothing; exit 1 on damage
+    Check(Check),
     /// Simulate clusters under faults; exit 1 on a violation
     Sim(Sim),
     /// Measure local clusters, beside Valkey and etcd
@@ -88,6 +90,13 @@ pub(crate) struct Status {
 }
 
 #[derive(Args)]
+pub(crate) struct Check {
+    /// The member's directory, as written by `init`
+    #[arg(value_name = "DIR/NAME")]
+    pub(crate) dir: PathBuf,
+}
+
+#[derive(Args)]
 pub(crate) struct Sim {
     /// The consensus engine
     #[arg(long, default_value_t)]
@@ -123,6 +132,10 @@ pub(crate) enum Experiment {
     Latency,
     /// The longest gap between writes when the leader is killed or frozen
     Failover,
+    /// The slowest writes while checkpoints are saved and copied
+    Checkpoints,
+    /// The time until a killed member is ready again, with 1M and 10M keys
+    Restart,
     /// An idle member's memory, processor time and disk writes
     Idle,
 }

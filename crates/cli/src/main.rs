@@ -18,6 +18,7 @@ fn main() -> ExitCode {
         Command::Init(init) => commands::init::run(&init),
         Command::Serve(serve) => block_on(commands::serve::run(serve)),
         Command::Status(status) => block_on(commands::status::run(status)),
+        Command::Check(check) => commands::check::run(&check),
         Command::Sim(sim) => commands::sim::run(&sim),
         Command::Bench(bench) => commands::bench::run(&bench),
     };

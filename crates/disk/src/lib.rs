@@ -11,6 +11,7 @@
 //! - A rename is atomic.
 //! - Synced bytes may rot. That is detected, not prevented.
 
+mod dry_run;
 mod error;
 mod log;
 mod mapping;
@@ -18,6 +19,7 @@ mod memory;
 mod os;
 mod seam;
 
+pub use dry_run::DryRun;
 pub use error::DiskError;
 pub use log::{Log, LogOptions};
 pub use memory::MemoryDirectory;

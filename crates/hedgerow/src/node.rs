@@ -3,16 +3,15 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use hedgerow_consensus::{QuePaxa, Seat};
 use hedgerow_disk::OsDirectory;
 use hedgerow_net::Mesh;
-use hedgerow_replica::{Config, Limits, Replica};
+use hedgerow_replica::Replica;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use crate::cluster::{self, DATA_DIRECTORY};
 use crate::driver::{Call, Clock, Driver, Waiter};
-use crate::{COMMAND_BYTES_MAX, Engine, Error, RequestError, StateMachine, Status};
+use crate::{COMMAND_BYTES_MAX, Error, RequestError, StateMachine, Status};
 
 /// Callers wait while this much is in unanswered requests.
 const UNANSWERED_BYTES_MAX: usize = 256 << 20;
@@ -70,12 +69,7 @@ impl Node {
             Error::Network(format!("cannot listen for peers on {address}: {cause}"))
         })?;
 
-        let (clock, seat) = (Clock::start(), Seat::new(me, settings.members.len()));
-        let (cluster, limits) = (settings.cluster.0, Limits::default());
-        let config = Config { cluster, seat, entropy: rand::random(), limits };
-        let engine = match settings.engine {
-            Engine::QuePaxa => QuePaxa::new(seat, QuePaxa::WINDOW, rand::random()),
-        };
+        let (clock, (config, engine)) = (Clock::start(), settings.blank_replica(me));
         let recover = move || Replica::open(config, engine, machine, data, || clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
         let opened = opened.map_err(Error::from_fault)?;

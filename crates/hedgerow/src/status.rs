@@ -24,6 +24,10 @@ pub struct Status {
     pub leader: Option<String>,
     /// How many decisions this member has applied. Members at one number have the same state.
     pub applied: u64,
+    /// How many of them its last checkpoint holds. A restart replays the others from its log.
+    pub checkpointed: u64,
+    /// Whether it is saving a checkpoint, or installing a peer's.
+    pub checkpointing: bool,
     /// Whether this member exchanges messages with a quorum.
     pub quorum: bool,
     /// Whether it also has caught up.
@@ -65,6 +69,8 @@ impl Status {
             engine: settings.engine.to_string(),
             leader: seen.leader.map(|leader| settings.members[leader.index()].name().to_owned()),
             applied: seen.applied,
+            checkpointed: seen.checkpointed,
+            checkpointing: seen.is_checkpointing,
             quorum: seen.has_quorum,
             ready: seen.ready,
             members: settings.members.iter().zip(&seen.members).map(member).collect(),

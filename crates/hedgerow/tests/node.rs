@@ -62,13 +62,8 @@ async fn patiently(node: &Node, request: Request) -> Vec<u8> {
     panic!("no quorum formed");
 }
 
-fn snapshots(directory: &Path, member: usize) -> usize {
-    let files = std::fs::read_dir(directory.join(format!("m{member}/data"))).unwrap();
-    files.filter(|file| file.as_ref().unwrap().path().extension().unwrap() == "snapshot").count()
-}
-
 #[tokio::test]
-async fn a_member_that_fell_behind_the_log_catches_up_by_snapshot_and_restarts_from_it() {
+async fn a_member_that_fell_behind_the_log_catches_up_by_a_checkpoint_and_restarts_from_it() {
     let directory = init(3, 11_100);
     let mut nodes = Vec::new();
     for member in 0..3 {
@@ -76,7 +71,8 @@ async fn a_member_that_fell_behind_the_log_catches_up_by_snapshot_and_restarts_f
     }
     let mut expected = patiently(&nodes[2], Request::Command("!".into())).await;
     nodes[2].stop().await.unwrap();
-    while snapshots(directory.path(), 0) < 2 || snapshots(directory.path(), 1) < 2 {
+    // Three checkpoints' worth.
+    for _ in 0..28 {
         let command = vec![expected.len() as u8; 4 << 20];
         expected = patiently(&nodes[expected.len() % 2], Request::Command(command)).await;
     }
@@ -84,7 +80,7 @@ async fn a_member_that_fell_behind_the_log_catches_up_by_snapshot_and_restarts_f
         let node = start(directory.path(), 2).await.unwrap();
         assert_eq!(patiently(&node, Request::Query(Vec::new())).await, expected);
         node.stop().await.unwrap();
-        assert!(snapshots(directory.path(), 2) > 0);
+        assert!(hedgerow::check(directory.path().join("m2")).unwrap().checkpointed > 0);
     }
 }
 

@@ -1,16 +1,20 @@
 //! Runs programs on the keyspace.
 
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 
-use hedgerow::{Context, LogTime, StateMachine};
+use hedgerow::{Context, LogTime, StateMachine, Table};
 
 use crate::budget::Budget;
 use crate::commands::{Call, Command, CommandError, Handler, Outcome, SessionCommand};
-use crate::keyspace::{Keyspace, Millis};
+use crate::keyspace::{Keyspace, Millis, Tally};
 use crate::program::{self, Watch, Words};
 use crate::resp::Reply;
 
 const MALFORMED: CommandError = CommandError::new("ERR no session would send this request");
+
+/// The first keys of this many items at a time are fetched from memory together.
+const PREFETCHED_ITEMS: usize = 32;
+const PREFETCHED_KEY_BYTES_MAX: usize = 256;
 
 fn millis(time: LogTime) -> Millis {
     (time.as_micros() / 1000) as Millis
@@ -51,14 +55,25 @@ impl Interpreter<'_> {
     }
 
     fn run_items(&mut self, mut items: &[u8], reply: &mut Reply) {
-        let mut words = Words::new();
+        let (mut words, mut not_prefetched) = (Words::new(), items);
         while program::take_item(&mut items, &mut words) {
+            if items.len() < not_prefetched.len() && !items.is_empty() {
+                self.prefetch(&mut not_prefetched);
+            }
             reply.bounded(|reply| {
                 if let Err(error) = self.run_item(&words, reply) {
                     reply.error(error.text());
                 }
             });
         }
+    }
+
+    fn prefetch(&self, items: &mut &[u8]) {
+        let mut words = Words::new();
+        let first_arguments = (0..PREFETCHED_ITEMS)
+            .map_while(|_| program::take_item(items, &mut words).then(|| words.get(1).copied()));
+        let keys = first_arguments.flatten().filter(|key| key.len() <= PREFETCHED_KEY_BYTES_MAX);
+        self.keyspace().prefetch(keys);
     }
 
     fn run_item(&mut self, words: &[&[u8]], reply: &mut Reply) -> Outcome {
@@ -105,7 +120,6 @@ impl Interpreter<'_> {
 
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
-        self.seed(|| [context.random(), context.random()]);
         let reply =
             Interpreter::run(Access::Write(self), command, context.now(), context.wants_reply());
         self.batch_reply_bytes += reply.len();
@@ -117,11 +131,15 @@ impl StateMachine for Keyspace {
     }
 
     fn snapshot(&self) -> Box<dyn Read + Send> {
-        Box::new(self.encode())
+        Box::new(Cursor::new(self.tally.encode()))
     }
 
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
-        self.decode(snapshot)
+        Tally::decode(snapshot).map(|tally| self.tally = tally)
+    }
+
+    fn tables(&mut self) -> Vec<(&str, &mut Table)> {
+        self.named_tables()
     }
 
     fn advance(&mut self, now: LogTime) {
@@ -130,7 +148,7 @@ impl StateMachine for Keyspace {
     }
 
     fn next_deadline(&self) -> Option<LogTime> {
-        let gone_at = u64::try_from(self.first_deadline()?).unwrap_or(0) + 1;
+        let gone_at = u64::try_from(self.tally.first_deadline?).unwrap_or(0) + 1;
         Some(LogTime::from_micros(gone_at.saturating_mul(1000)))
     }
 

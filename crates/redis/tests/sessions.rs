@@ -3,14 +3,18 @@
 
 use std::collections::BTreeSet;
 use std::io::Read;
+use std::sync::Arc;
 
 use hedgerow::{Context, LogTime, Request, RequestError, StateMachine};
+use hedgerow_disk::MemoryDirectory;
 use hedgerow_redis::{Keyspace, Session};
+use hedgerow_store::{Checkpointer, Options};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 struct Server {
     keyspace: Keyspace,
+    store: Checkpointer,
     millis: u64,
 }
 
@@ -29,7 +33,12 @@ fn output(session: &mut Session) -> String {
 
 impl Server {
     fn new() -> Self {
-        Self { keyspace: Keyspace::default(), millis: 1_000_000 }
+        let mut options = Options::default();
+        options.hash_key = Some([7; 16]);
+        let store = Checkpointer::open(Arc::new(MemoryDirectory::default()), &options).unwrap();
+        let mut keyspace = Keyspace::default();
+        keyspace.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
+        Self { keyspace, store, millis: 1_000_000 }
     }
 
     fn now(&self) -> LogTime {
@@ -61,10 +70,19 @@ impl Server {
         self.on(&mut session(), commands)
     }
 
-    fn copy(&self) -> Self {
-        let mut copy = Self { millis: self.millis, ..Self::new() };
-        copy.keyspace.restore(&mut self.keyspace.snapshot()).unwrap();
-        copy
+    /// Goes on with nothing but a checkpoint.
+    fn restart(&mut self) -> &mut Self {
+        let changes = self.store.latest().freeze(self.keyspace.tables());
+        self.store.save(&changes, &mut self.keyspace.snapshot(), 1).unwrap();
+        let saved = self.store.latest();
+        self.keyspace = Keyspace::default();
+        self.keyspace.restore(&mut saved.note()).unwrap();
+        self.keyspace.tables().into_iter().for_each(|(name, table)| *table = saved.table(name));
+        self
+    }
+
+    fn stored_keys(&mut self) -> Vec<u64> {
+        self.restart().store.latest().tables().map(|(_, keys)| keys).collect()
     }
 }
 
@@ -201,7 +219,7 @@ fn exec_fails_exactly_when_a_watched_key_was_touched() {
         server.millis += millis;
         let expected = if runs { "+OK +QUEUED *1 :1" } else { "+OK +QUEUED *-1" };
         assert_eq!(
-            server.copy().on(&mut watcher, "MULTI; INCR n; EXEC"),
+            server.restart().on(&mut watcher, "MULTI; INCR n; EXEC"),
             expected,
             "{before}, {meanwhile}"
         );
@@ -247,7 +265,7 @@ fn a_scan_that_moves_between_members_returns_each_lasting_key_once() {
             break;
         }
         (0..50).for_each(|number| drop(server.run(&format!("SET passing{round}:{number} v"))));
-        server = server.copy();
+        server.restart();
     }
     assert_eq!((seen.len(), BTreeSet::from_iter(&seen).len()), (2000, 2000));
 }
@@ -267,16 +285,26 @@ fn the_logged_form_of_commands_is_pinned() {
 }
 
 #[test]
-fn the_snapshot_of_format_1_is_pinned() {
+fn the_stored_form_of_format_1_is_pinned() {
     let mut server = Server::new();
-    server.run("SET k value PX 5000; SET gone v; DEL gone");
-    let mut snapshot = Vec::new();
+    server.run("SET k value PX 5000; SETRANGE long 70000 x; SET gone v; DEL gone");
+    let (mut snapshot, mut listing) = (Vec::new(), String::new());
     server.keyspace.snapshot().read_to_end(&mut snapshot).unwrap();
-    // It is mostly zeros, so the fixture lists the other bytes by their offsets.
-    let set = snapshot.iter().enumerate().filter(|&(_, &byte)| byte != 0);
-    let listing: String = set.map(|(offset, byte)| format!("{offset} {byte}\n")).collect();
-    assert_eq!(format!("{} bytes\n{listing}", snapshot.len()), include_str!("keyspace-1.sparse"));
-    assert_eq!(server.copy().run("GET k; PTTL k; DBSIZE"), "$5 value :5000 :1");
+    // Much of it is zeros, so the fixture lists the other bytes by their offsets.
+    let mut list = |name: &str, bytes: &[u8]| {
+        let set = bytes.iter().enumerate().filter(|&(_, &byte)| byte != 0);
+        let set: String = set.map(|(offset, byte)| format!(" {offset}:{byte}")).collect();
+        listing += &format!("{name}, {} bytes{set}\n", bytes.len());
+    };
+    list("snapshot", &snapshot);
+    for (name, table) in server.keyspace.tables() {
+        for (key, value) in table.scan(0..=u64::MAX).map(Result::unwrap) {
+            list(&format!("{name} key"), key);
+            list(&format!("{name} value"), value);
+        }
+    }
+    assert_eq!(listing, include_str!("keyspace-1.sparse"));
+    assert_eq!(server.restart().run("GET k; PTTL k; DBSIZE"), "$5 value :5000 :2");
 }
 
 #[test]
@@ -309,12 +337,44 @@ fn small_requests_cannot_take_unbounded_time() {
 }
 
 #[test]
-fn padding_is_refused_once_the_keyspace_is_large() {
-    let mut server = Server::new();
-    let pad = |number| server.run(&format!("SETRANGE k{number} 67108863 x"));
-    assert_eq!((0..1000).map(pad).position(|reply| reply.starts_with("-OOM")), Some(33));
-    assert_eq!(
-        server.run("SETRANGE small 9 x; DEL k0 k1; SETRANGE k0 67108863 x"),
-        ":10 :2 :67108864"
-    );
+fn padding_takes_no_space_and_no_way_of_removing_a_key_leaves_any_of_it() {
+    for removal in ["DEL k", "SET k v; DEL k", "PEXPIRE k 0", "FLUSHALL", "GETEX k PX 1"] {
+        let mut server = Server::new();
+        server.run("SET k short EX 100; SETRANGE k 1000000 x");
+        assert_eq!(server.stored_keys(), [1, 1, 2], "deadline pages, keys and pieces");
+        server.run(removal);
+        server.millis += 2;
+        server.keyspace.advance(server.now());
+        assert_eq!(server.stored_keys(), [0, 0, 0], "{removal}");
+    }
+}
+
+#[test]
+fn a_string_in_pieces_reads_like_a_whole_one() {
+    let (rng, mut server) = (&mut ChaCha8Rng::seed_from_u64(3), Server::new());
+    let mut model = String::new();
+    for round in 0..400 {
+        let mut near_a_boundary =
+            || (rng.random_range(0..4) * 8192 + rng.random_range(0..5usize)).saturating_sub(2);
+        let [offset, len, first, last] = [(); 4].map(|()| near_a_boundary());
+        let text = char::from(b'a' + (round % 26) as u8).to_string().repeat(len + 1);
+        let (command, offset) = match rng.random_range(0..4) {
+            0 => {
+                model.clear();
+                ("SET k".to_owned(), 0)
+            }
+            1 => ("APPEND k".to_owned(), model.len()),
+            _ => (format!("SETRANGE k {offset}"), offset),
+        };
+        server.run(&format!("{command} {text}"));
+        model += &"\0".repeat((offset + text.len()).saturating_sub(model.len()));
+        model.replace_range(offset..offset + text.len(), &text);
+        if round % 7 == 0 {
+            server.restart();
+        }
+        let bulk = |text: &str| format!("${} {text}", text.len()).trim_end().to_owned();
+        let part = model.get(first..model.len().min(last + 1)).unwrap_or_default();
+        assert!(server.run("GET k") == bulk(&model), "round {round}");
+        assert!(server.run(&format!("GETRANGE k {first} {last}")) == bulk(part), "round {round}");
+    }
 }

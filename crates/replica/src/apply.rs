@@ -7,21 +7,38 @@ use crate::history::History;
 use crate::lanes::Lanes;
 use crate::snapshot::Manifest;
 use crate::wire::Post;
-use crate::{Context, LogTime, RequestId, StateMachine};
+use crate::{Config, Context, LogTime, RequestId, StateMachine};
 
 pub(crate) struct Applier<M> {
-    /// `None` while a worker loads a snapshot into it.
+    /// `None` while a worker loads a checkpoint into it.
     pub(crate) machine: Option<M>,
     cluster: u128,
     position: Position,
     log_time: LogTime,
     note: Vec<u8>,
+    changed_bytes: usize,
+    changed_bytes_max: usize,
 }
 
 impl<M: StateMachine> Applier<M> {
-    pub(crate) fn new(machine: M, cluster: u128) -> Self {
-        let (log_time, note) = Default::default();
-        Self { machine: Some(machine), cluster, position: 0, log_time, note }
+    pub(crate) fn new(machine: M, &Config { cluster, limits, .. }: &Config) -> Self {
+        let (position, log_time, note, changed_bytes) = Default::default();
+        let (machine, changed_bytes_max) = (Some(machine), 2 * limits.changed_bytes);
+        Self { machine, cluster, position, log_time, note, changed_bytes, changed_bytes_max }
+    }
+
+    pub(crate) fn machine_at_hand(&mut self) -> &mut M {
+        self.machine.as_mut().expect("no checkpoint is being installed")
+    }
+
+    /// The memory of the changes that no checkpoint has taken.
+    pub(crate) fn changed_bytes(&self) -> usize {
+        self.changed_bytes
+    }
+
+    pub(crate) fn count_changes(&mut self) {
+        let tables = self.machine_at_hand().tables();
+        self.changed_bytes = tables.iter().map(|(_, table)| table.changed_bytes()).sum();
     }
 
     pub(crate) fn position(&self) -> Position {
@@ -32,7 +49,8 @@ impl<M: StateMachine> Applier<M> {
         self.log_time
     }
 
-    /// Applies the next decision if it is known and held, and returns the bytes that it ran.
+    /// Applies the next decision if it is known and held and there is room for its changes, and
+    /// returns the bytes that it ran.
     pub(crate) fn step(
         &mut self,
         history: &History,
@@ -40,7 +58,8 @@ impl<M: StateMachine> Applier<M> {
         mut clients_of: impl FnMut(LaneId, Height) -> Vec<RequestId>,
         post: &mut Post,
     ) -> Option<usize> {
-        let machine = self.machine.as_mut()?;
+        let machine =
+            self.machine.as_mut().filter(|_| self.changed_bytes < self.changed_bytes_max)?;
         let decision = history.get(self.position + 1)?;
         if !decision.cut.entries().iter().all(|entry| lanes.holds(entry)) {
             return None;
@@ -56,16 +75,17 @@ impl<M: StateMachine> Applier<M> {
         if !decision.note.is_empty() {
             self.note.clone_from(&decision.note);
         }
+        self.count_changes();
         Some(bytes)
     }
 
-    /// What a snapshot needs besides the machine's own state.
+    /// What a checkpoint needs besides the machine's own state.
     pub(crate) fn manifest(&self, lanes: &Lanes) -> Manifest {
         let (applied, note) = (lanes.applied().clone(), self.note.clone());
         Manifest { position: self.position, applied, log_time: self.log_time, note }
     }
 
-    /// Brings every part up to a snapshot that the machine has just been restored from.
+    /// Brings every part up to a checkpoint that the machine has just been restored from.
     pub(crate) fn skip_to(
         &mut self,
         manifest: Manifest,
@@ -78,6 +98,7 @@ impl<M: StateMachine> Applier<M> {
         history.skip_to(position);
         lanes.skip_to(&applied);
         (self.position, self.log_time, self.note) = (position, log_time, note);
+        self.count_changes();
     }
 }
 

@@ -40,14 +40,17 @@ pub struct Config {
 pub struct Limits {
     /// A batch, or a page of fetched batches, is closed at this size.
     pub page_bytes: usize,
-    /// A snapshot is sent in chunks of this size.
+    /// A checkpoint is sent in chunks of this size.
     pub chunk_bytes: usize,
     /// An origin seals no batch while this much of its lane is unapplied.
     pub lane_window_bytes: usize,
     /// A member seals no batch, and drops its peers', while this much of its log is unsynced.
     pub backlog_bytes: usize,
-    /// The least that is logged between two checkpoints.
+    /// A checkpoint is due once this much has been logged, which bounds what a restart replays.
     pub checkpoint_bytes: u64,
+    /// It is also due once the tables' changes take this much memory. At twice as much, applying
+    /// waits for it.
+    pub changed_bytes: usize,
     /// The size of a log segment.
     pub segment_bytes: usize,
 }
@@ -59,7 +62,8 @@ impl Default for Limits {
             chunk_bytes: MIB,
             lane_window_bytes: 32 * MIB,
             backlog_bytes: 128 * MIB,
-            checkpoint_bytes: 64 * MIB as u64,
+            checkpoint_bytes: 32 * MIB as u64,
+            changed_bytes: 64 * MIB,
             segment_bytes: 4 * MIB,
         }
     }

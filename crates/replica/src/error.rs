@@ -25,6 +25,9 @@ pub enum Fault {
     /// Storage failed or is damaged.
     #[error(transparent)]
     Disk(#[from] DiskError),
+    /// The store refused for another reason.
+    #[error(transparent)]
+    Store(hedgerow_store::Error),
     /// The data directory was written by some other member.
     #[error("the data directory belongs to another member or another cluster")]
     ForeignData,
@@ -34,4 +37,13 @@ pub enum Fault {
          and must not vote; put its latest data directory back"
     )]
     LostData,
+}
+
+impl From<hedgerow_store::Error> for Fault {
+    fn from(error: hedgerow_store::Error) -> Self {
+        match error {
+            hedgerow_store::Error::Disk(error) => Self::Disk(error),
+            other => Self::Store(other),
+        }
+    }
 }

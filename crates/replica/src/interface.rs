@@ -56,6 +56,10 @@ pub struct Status {
     pub leader: Option<MemberId>,
     /// The last position applied here.
     pub applied: Position,
+    /// The position of the last checkpoint.
+    pub checkpointed: Position,
+    /// Whether the next is being saved.
+    pub is_checkpointing: bool,
     /// Whether all the founders have met.
     pub founded: bool,
     /// Whether this member reaches a quorum.

@@ -16,7 +16,7 @@
 //! | `apply` | Runs decided batches on the state machine |
 //!
 //! Beside them are `reads` (the barrier), `peers` (heartbeats and clocks), `charter` (identity),
-//! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot`.
+//! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot` (checkpoints).
 
 mod apply;
 mod batch;
@@ -48,6 +48,7 @@ pub use error::{Fault, RequestError};
 pub use interface::{Input, Output, RequestId, Status, Time};
 pub use machine::{Context, LogTime, StateMachine};
 pub use peers::PeerStatus;
-pub use replica::{Opened, Replica};
-pub use storage::{Completion, LogJob, LogWorker, SnapshotJob, SnapshotWorker};
+pub use replica::{Checked, Opened, Replica, check};
+pub use snapshot::{SnapshotJob, SnapshotWorker};
+pub use storage::{Completion, LogJob, LogWorker};
 pub use wire::PROTOCOL_VERSION;

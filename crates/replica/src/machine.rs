@@ -1,6 +1,7 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
+use hedgerow_store::Table;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
@@ -64,7 +65,10 @@ impl Context {
 /// Every member applies the same commands in the same order, so [`apply`](Self::apply) and
 /// [`advance`](Self::advance) must be deterministic: no clocks, no I/O, and no randomness or
 /// iteration order but the [`Context`]'s. The machine stores nothing itself. At each start it is
-/// rebuilt from its last snapshot and the commands since.
+/// rebuilt from its last checkpoint and the commands since.
+///
+/// A checkpoint saves a machine's [`snapshot`](Self::snapshot) whole, and of its
+/// [`tables`](Self::tables) only what has changed. So keep a large state in tables.
 ///
 /// A panic in `apply` repeats on every member at every restart. Answer a bad command with an
 /// error reply instead.
@@ -75,13 +79,22 @@ pub trait StateMachine: Send + 'static {
     /// Answers a query. `now` is at least the time of the last command.
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8>;
 
-    /// Freezes the state. The result is read on another thread while commands go on, so a large
-    /// state should share its data with it rather than copy it.
+    /// Freezes all the state that is not in tables. The result is read on another thread while
+    /// commands go on, so a large state should share its data with it rather than copy it.
     fn snapshot(&self) -> Box<dyn Read + Send>;
 
-    /// Replaces the whole state with what a [`snapshot`](Self::snapshot) of any member yielded.
-    /// The bytes have passed their checksum.
+    /// Replaces that state with what a [`snapshot`](Self::snapshot) of any member yielded. The
+    /// bytes have passed their checksum. The tables are replaced afterwards.
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()>;
+
+    /// The machine's tables, always the same ones, each under a name of its own. They start as
+    /// `Table::default()`; the node fills them from its store, and they must stay where they are.
+    ///
+    /// Tables may be larger than memory. If reading one meets damage, go on in any way that does
+    /// not panic: the node stops before any reply or change that followed gets out.
+    fn tables(&mut self) -> Vec<(&str, &mut Table)> {
+        Vec::new()
+    }
 
     /// Tells the time before each batch of commands. Whatever is due by `now` happens here.
     fn advance(&mut self, now: LogTime) {

@@ -82,7 +82,7 @@ fn files(directory: &Path) -> Vec<(std::ffi::OsString, Vec<u8>)> {
     files
 }
 
-/// Snapshots hold the first commands, decisions in the log the next, and only a register the last.
+/// A checkpoint holds the first commands, decisions in the log the next, and only a register the last.
 #[test]
 fn the_pinned_directory_of_format_1_opens_whole() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");

@@ -4,9 +4,12 @@ use std::hash::{Hash, Hasher};
 use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex};
 
+use hedgerow::Table;
 use hedgerow_redis::Keyspace;
 use hedgerow_replica::{Context, LogTime, StateMachine};
 use siphasher::sip::SipHasher13;
+
+const STEPS_PER_TABLE_AUDIT: usize = 64;
 
 /// The digest after each step of the one history that all members must follow.
 #[derive(Debug, Default)]
@@ -51,7 +54,11 @@ impl StateMachine for Audited {
     }
 
     fn advance(&mut self, now: LogTime) {
-        self.step(now.as_micros());
+        // Equal steps must also leave equal tables, whatever each member has checkpointed or copied.
+        let is_audit = self.steps.is_multiple_of(STEPS_PER_TABLE_AUDIT);
+        let digests = |(_, table): (_, &mut Table)| table.digest().ok();
+        let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
+        self.step((now.as_micros(), tables));
         self.keyspace.advance(now);
     }
 
@@ -71,6 +78,10 @@ impl StateMachine for Audited {
         (self.steps, self.digest) = (steps as usize, digest);
         self.record.lock().expect("the simulator has one thread").restores += 1;
         self.keyspace.restore(snapshot)
+    }
+
+    fn tables(&mut self) -> Vec<(&str, &mut Table)> {
+        self.keyspace.tables()
     }
 
     fn next_deadline(&self) -> Option<LogTime> {

@@ -19,7 +19,7 @@ fn started(setup: Setup) -> World {
 }
 
 fn with_frequent_checkpoints(setup: Setup) -> Setup {
-    let limits = Limits { checkpoint_bytes: 1, chunk_bytes: 32 << 10, ..setup.limits };
+    let limits = Limits { checkpoint_bytes: 100 << 10, chunk_bytes: 64, ..setup.limits };
     Setup { limits, ..setup }
 }
 
@@ -49,18 +49,33 @@ fn files(disk: &MemoryDirectory, suffix: &str) -> Vec<String> {
     disk.list().unwrap().into_iter().filter(|name| name.ends_with(suffix)).collect()
 }
 
-/// Flips a bit of the first `needle` in the files that end in `suffix`.
+/// Flips a bit of every `needle` in the files that end in `suffix`.
 fn rot(disk: &MemoryDirectory, suffix: &str, needle: &[u8]) {
-    for name in files(disk, suffix).iter().rev() {
-        let mut file = disk.open(name, Caching::Cached).unwrap();
+    let mut flipped = 0;
+    for name in files(disk, suffix) {
+        let mut file = disk.open(&name, Caching::Cached).unwrap();
         let mut bytes = vec![0; file.size().unwrap() as usize];
         file.read_at(0, &mut bytes).unwrap();
-        if let Some(at) = bytes.windows(needle.len()).position(|window| window == needle) {
-            file.write_at(at as u64, &[needle[0] ^ 1]).unwrap();
-            return file.sync().unwrap();
+        for at in (0..bytes.len()).filter(|&at| bytes[at..].starts_with(needle)) {
+            file.write_at(at as u64, &[needle[0] ^ 1]).and_then(|()| file.sync()).unwrap();
+            flipped += 1;
         }
     }
-    panic!("no {suffix} file holds it");
+    assert!(flipped > 0, "no {suffix} file holds it");
+}
+
+/// Member 2 is down, and has missed so much that only a copy of a store can bring it back.
+fn with_a_member_far_behind() -> World {
+    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
+    world.crash(2, POWER_LOSS);
+    call(&mut world, 0, "SET key precious");
+    (0..150).for_each(|key| drop(call(&mut world, 0, &format!("INCR n\nSET {key} value"))));
+    world.run_for(SECOND);
+    world
+}
+
+fn has_stopped_for_damage(world: &World) -> bool {
+    matches!(world.check(), Err(Violation::Invariant(why)) if why.contains("store.trie is damaged"))
 }
 
 #[test]
@@ -99,21 +114,29 @@ fn damage_to_the_last_acknowledged_write_is_reported_and_not_truncated() {
 }
 
 #[test]
-fn a_damaged_snapshot_is_made_up_for_by_the_older_one_but_two_are_reported() {
-    for damaged in 1..=2 {
-        let mut world = started(with_frequent_checkpoints(Setup::local(1)));
-        call(&mut world, 0, "SET key precious");
-        (0..200).for_each(|_| drop(call(&mut world, 0, "INCR n")));
-        world.run_for(SECOND);
+fn a_member_that_meets_damage_in_its_store_stops_without_a_wrong_reply() {
+    for command in ["GET key", "APPEND key x", "SET key other NX", "KEYS *"] {
+        let mut world = with_a_member_far_behind();
         world.crash(0, POWER_LOSS);
-        assert_eq!(files(world.disk(0), ".snapshot").len(), 2);
-        (0..damaged).for_each(|_| rot(world.disk(0), ".snapshot", b"precious"));
-        if damaged == 1 {
-            world.start(0).unwrap();
-            assert_eq!(call(&mut world, 0, "MGET key n"), "*2 $8 precious $3 200");
-        } else {
-            assert!(world.start(0).unwrap_err().to_string().contains(".snapshot is damaged"));
-        }
+        rot(world.disk(0), ".trie", b"precious");
+        world.start(0).unwrap();
+        assert_eq!(call(&mut world, 0, "GET n"), "$3 150");
+        let connection = send(&mut world, 0, command);
+        world.run_for(SECOND);
+        assert!(
+            world.receive(connection).is_empty() && has_stopped_for_damage(&world),
+            "{command}"
+        );
+    }
+}
+
+#[test]
+fn a_member_that_has_lost_its_store_or_its_log_does_not_start() {
+    for (suffix, cause) in [(".trie", "store.trie is missing"), (".log", "the log is missing")] {
+        let mut world = with_a_member_far_behind();
+        world.crash(0, POWER_LOSS);
+        files(world.disk(0), suffix).iter().for_each(|name| world.disk(0).remove(name).unwrap());
+        assert!((0..2).all(|_| world.start(0).unwrap_err().to_string().ends_with(cause)));
     }
 }
 
@@ -291,9 +314,10 @@ fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
     let mut world = started(Setup::local(3));
     world.crash(1, POWER_LOSS);
     let copy = MemoryDirectory::default();
-    for name in files(world.disk(1), ".log") {
-        let mut bytes = vec![0; world.setup().limits.segment_bytes];
-        world.disk(1).open(&name, Caching::Cached).unwrap().read_at(0, &mut bytes).unwrap();
+    for name in files(world.disk(1), "") {
+        let mut file = world.disk(1).open(&name, Caching::Cached).unwrap();
+        let mut bytes = vec![0; file.size().unwrap() as usize];
+        file.read_at(0, &mut bytes).unwrap();
         copy.create(&name, Caching::Cached).unwrap().write_at(0, &bytes).unwrap();
     }
     world.start(1).unwrap();
@@ -319,22 +343,28 @@ fn a_member_whose_disk_is_stuck_takes_its_clients_writes_only_up_to_its_backlog(
 }
 
 #[test]
-fn a_snapshot_arrives_from_a_donor_that_is_slow_or_whose_file_has_rotted() {
-    for rots in [false, true] {
-        let mut world = started(with_frequent_checkpoints(Setup::local(3)));
-        world.crash(2, POWER_LOSS);
-        call(&mut world, 0, "SET key precious");
-        (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
-        world.run_for(SECOND);
-        world.crash(1, POWER_LOSS);
-        match rots {
-            true => rot(world.disk(0), ".snapshot", b"precious"),
-            false => world.set_sync_time(0, 2 * SECOND),
-        }
-        world.start(2).unwrap();
-        world.run_for(60 * SECOND);
-        assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
-    }
+fn a_copy_arrives_from_a_donor_whose_disk_is_slow() {
+    let mut world = with_a_member_far_behind();
+    world.crash(1, POWER_LOSS);
+    world.set_sync_time(0, 2 * SECOND);
+    world.start(2).unwrap();
+    world.run_for(900 * SECOND);
+    assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
+}
+
+#[test]
+fn a_donor_whose_store_has_rotted_passes_none_of_it_on() {
+    let mut world = with_a_member_far_behind();
+    world.crash(0, POWER_LOSS);
+    rot(world.disk(0), ".trie", b"precious");
+    world.start(0).unwrap();
+    world.set_links_of(1, Link::CUT);
+    world.start(2).unwrap();
+    world.run_for(SECOND);
+    assert!(has_stopped_for_damage(&world));
+    world.set_links_of(1, Link::default());
+    world.run_for(10 * SECOND);
+    assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
 }
 
 /// Messages to the third member are held back only while the other two are quick.
@@ -358,17 +388,36 @@ fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
     }
 }
 
+/// The donor trims its log many times meanwhile, so one checkpoint would be of no use by the end.
 #[test]
-fn a_download_starts_over_when_its_donor_deletes_the_snapshot() {
-    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
-    world.crash(2, POWER_LOSS);
-    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
-    world.set_links_of(2, Link { delay: 200 * MS, ..Link::default() });
+fn one_copy_over_a_slow_link_is_enough_while_writes_go_on() {
+    let mut world = with_a_member_far_behind();
+    world.set_links_of(2, Link { delay: 20 * MS, ..Link::default() });
+    world.start(2).unwrap();
+    let (loaded, before) = (world.snapshots_loaded(), world.status(0).unwrap().checkpointed);
+    let mut writes = 150;
+    while !world.status(2).unwrap().ready {
+        call(&mut world, 0, "INCR n");
+        world.run_for(50 * MS);
+        writes += 1;
+        assert!(writes < 1000, "the member never catches up");
+    }
+    assert!(world.status(0).unwrap().checkpointed > before + 60);
+    assert_eq!(world.snapshots_loaded(), loaded + 1);
+    assert_eq!(call(&mut world, 2, "INCR n"), format!(":{}", writes + 1));
+    assert_eq!(files(world.disk(2), ".tmp"), [""; 0]);
+}
+
+#[test]
+fn a_download_starts_over_when_its_donor_restarts() {
+    let mut world = with_a_member_far_behind();
+    world.crash(1, POWER_LOSS);
     world.start(2).unwrap();
     while !world.has_snapshot_work(2) {
         world.run_for(MS / 10);
     }
-    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
-    world.run_for(6 * SECOND);
-    assert!(world.status(2).unwrap().ready);
+    world.crash(0, POWER_LOSS);
+    world.start(0).unwrap();
+    world.run_for(3 * SECOND);
+    assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
 }

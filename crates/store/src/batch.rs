@@ -9,9 +9,6 @@ use crate::Error;
 /// The longest key or value.
 pub const VALUE_BYTES_MAX: usize = 512 << 20;
 
-/// The longest note of a batch.
-pub const NOTE_BYTES_MAX: usize = 2048;
-
 const BATCH_BYTES_MAX: usize = 2 << 30;
 const DELETION: u32 = u32::MAX;
 
@@ -22,8 +19,6 @@ pub(crate) type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub(crate) bytes: Vec<u8>,
-    pub(crate) count: usize,
-    pub(crate) note: Option<Vec<u8>>,
     refusal: Option<&'static str>,
 }
 
@@ -43,20 +38,10 @@ impl Batch {
         self.push(key, &[], DELETION)
     }
 
-    /// Says how far the caller has got with this batch. See
-    /// [`Store::checkpointed_note`](crate::Store::checkpointed_note).
-    pub fn note(&mut self, note: &[u8]) -> &mut Self {
-        if note.len() > NOTE_BYTES_MAX {
-            self.refusal = Some("a note is longer than 2 KiB");
-        }
-        self.note = Some(note.to_vec());
-        self
-    }
-
     /// Empties the batch, and keeps its memory.
     pub fn clear(&mut self) -> &mut Self {
         self.bytes.clear();
-        (self.count, self.note, self.refusal) = Default::default();
+        self.refusal = None;
         self
     }
 
@@ -70,7 +55,6 @@ impl Batch {
             for part in [lengths.as_flattened(), key, value] {
                 self.bytes.extend_from_slice(part);
             }
-            self.count += 1;
         }
         self
     }
@@ -81,7 +65,6 @@ impl Batch {
 
     /// Adds logged batches.
     pub(crate) fn extend_from_log(&mut self, frame: &[u8]) {
-        self.count += changes(frame).count();
         self.bytes.extend_from_slice(frame);
     }
 

@@ -15,6 +15,9 @@ pub enum Error {
     /// A key within an ordered map's prefix holds something else than one of its pages.
     #[error("a page of an ordered map was overwritten or deleted")]
     BrokenPage,
+    /// What an import was given is not what an export made.
+    #[error("a copy of a store is malformed: {0}")]
+    BadTransfer(&'static str),
     /// A write or sync failed in a way that leaves the files in doubt. Reads go on; to write
     /// again, reopen the store.
     #[error("the store takes no more writes, after: {0}")]

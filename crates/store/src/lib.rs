@@ -17,9 +17,12 @@
 //! A batch goes to the log and then into an *overlay* in memory. A full overlay is frozen, and a
 //! checkpoint merges it into the trie on disk, writing only to space that nothing refers to.
 //! Readers look through the overlays and then the memory-mapped trie, and take no lock.
+//!
+//! An owner that has a log of its own uses [`Table`]s and a [`Checkpointer`] in place of a
+//! [`Store`], and copies checkpoints to other stores by [`Export`] and [`Import`].
 
 mod batch;
-mod draft;
+mod checkpoint;
 mod error;
 mod journal;
 mod options;
@@ -27,13 +30,19 @@ mod ordered;
 mod overlay;
 mod snapshot;
 mod store;
+mod table;
 mod threads;
+mod transfer;
 mod trie;
+mod view;
 
-pub use batch::{Batch, NOTE_BYTES_MAX, VALUE_BYTES_MAX};
-pub use draft::Draft;
+pub use batch::{Batch, VALUE_BYTES_MAX};
+pub use checkpoint::{Changes, Checkpoint, Checkpointer};
 pub use error::Error;
 pub use options::{Durability, Options};
 pub use ordered::{OrderedMap, Range};
-pub use snapshot::{Scan, Snapshot};
+pub use snapshot::Snapshot;
 pub use store::Store;
+pub use table::Table;
+pub use transfer::{Export, Import};
+pub use view::Scan;

@@ -8,16 +8,13 @@ pub enum Durability {
     Synced,
     /// The log is synced every 10 ms, and by [`Store::flush`](crate::Store::flush).
     Background,
-    /// The store has no log, and reopens at its last checkpoint. The caller has a log of its own,
-    /// and finds its place in it by [`Store::checkpointed_note`](crate::Store::checkpointed_note).
-    Checkpoints,
 }
 
 /// How to open a store. Start from the default and change fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// A store that was made with a log must be opened with one, and the other way round.
+    /// When a write is synced.
     pub durability: Durability,
     /// About the most memory that changes take before they are in the trie. It also bounds the
     /// log that a reopening replays. Stored data is in the page cache, and not counted.

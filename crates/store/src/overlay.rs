@@ -1,154 +1,243 @@
-//! The changes since a checkpoint: a hash table that one writer appends to, and that any number
-//! of readers see as of any moment, without a lock.
+//! The changes since a checkpoint: a hash table that one writer adds to, and that any number of
+//! readers see as of any moment, without a lock.
 //!
-//! A change is never altered. Its number is its version, and a reader ignores those from its
-//! *horizon* on. A key's cell in the table names its newest change, which names the one before.
+//! A change's number is its version, and a reader ignores those from its *horizon* on. A key's
+//! cell names its newest change, which names the one before. A writer that has no readers keeps
+//! no versions.
 
+use std::hint::black_box;
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use smallvec::SmallVec;
+
 use crate::batch::{Batch, Change};
 
-/// Changes are allocated this many at a time, so that an idle store takes little memory.
-const CHUNK_CHANGES: usize = 1024;
+/// The top bits of a hash choose its shard, so the shards are in the trie's order. Each grows by
+/// itself, so that growing never pauses for long, and keys may come in any order.
+const SHARD_BITS: u32 = 10;
+const CELLS_MIN: usize = 4;
 
-/// What a change costs beyond its key and value: its entry, two cells, and the allocator's share.
-const OVERHEAD_BYTES: usize = 80;
+/// What a change costs beyond its key and value, about.
+const OVERHEAD_BYTES: usize = 64;
 
-#[derive(Debug)]
+const DELETES: u32 = 1 << 31;
+
 pub(crate) struct Entry {
     pub(crate) hash: u64,
     /// The key, then the value.
-    bytes: Box<[u8]>,
+    bytes: SmallVec<[u8; 32]>,
+    /// With [`DELETES`] if there is no value.
     key_len: u32,
-    deletes: bool,
-    older: Option<u32>,
+    /// The number of the key's change before this one, plus one.
+    older: u32,
 }
 
 impl Entry {
+    fn new(hash: u64, (key, value): Change<'_>, older: Option<u32>) -> Self {
+        let mut bytes = SmallVec::with_capacity(key.len() + value.map_or(0, <[u8]>::len));
+        bytes.extend_from_slice(key);
+        bytes.extend_from_slice(value.unwrap_or_default());
+        let key_len = key.len() as u32 | if value.is_some() { 0 } else { DELETES };
+        Self { hash, bytes, key_len, older: older.map_or(0, |number| number + 1) }
+    }
+
     pub(crate) fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_len as usize]
+        &self.bytes[..(self.key_len & !DELETES) as usize]
     }
 
     pub(crate) fn value(&self) -> Option<&[u8]> {
-        (!self.deletes).then(|| &self.bytes[self.key_len as usize..])
+        self.bytes.get(self.key_len as usize..)
+    }
+
+    fn weight(&self) -> usize {
+        self.bytes.len() + OVERHEAD_BYTES
     }
 }
 
-type Chunk = Box<[OnceLock<Entry>]>;
+/// The top half of a hash above a change's number plus one, or zero.
+#[derive(Clone, Copy)]
+struct Cell(u64);
 
-#[derive(Debug)]
-pub(crate) struct Overlay {
-    /// Zero, or the low half of a hash above a change's number plus one. A key's search starts at
-    /// the top bits of its hash, so the table is roughly in the trie's order.
-    cells: Box<[AtomicU64]>,
-    chunks: Box<[OnceLock<Chunk>]>,
-    /// The end of the last whole batch.
-    horizon: AtomicUsize,
-    bytes_left: AtomicUsize,
-    changes_max: usize,
-    capacity_bytes: usize,
+impl Cell {
+    fn number(self) -> Option<u32> {
+        (self.0 as u32).checked_sub(1)
+    }
+
+    fn may_be_within(self, hashes: &RangeInclusive<u64>) -> bool {
+        (hashes.start() >> 32..=hashes.end() >> 32).contains(&(self.0 >> 32))
+    }
 }
 
-fn weight(batch: &Batch) -> usize {
-    batch.bytes.len() + batch.count * OVERHEAD_BYTES
+struct Shard {
+    cells: Box<[AtomicU64]>,
+    keys: AtomicUsize,
+    /// What took its place when it was half full. Readers may still be in this one.
+    larger: OnceLock<Box<Shard>>,
+}
+
+impl Shard {
+    fn new(cells: usize) -> Self {
+        let cells = (0..cells).map(|_| AtomicU64::new(0)).collect();
+        Self { cells, keys: AtomicUsize::new(0), larger: OnceLock::new() }
+    }
+
+    fn newest(&self) -> &Self {
+        self.larger.get().map_or(self, |larger| larger.newest())
+    }
+
+    /// The places where `hash` may be, up to the first that is empty.
+    fn probe(&self, hash: u64) -> impl Iterator<Item = (&AtomicU64, Cell)> {
+        let places = ((hash >> 32) as usize..).map(|at| &self.cells[at & (self.cells.len() - 1)]);
+        places.map(|place| (place, Cell(place.load(Acquire))))
+    }
+
+    fn taken(&self) -> impl Iterator<Item = Cell> {
+        self.cells.iter().map(|place| Cell(place.load(Acquire))).filter(|cell| cell.0 != 0)
+    }
+
+    fn count_key(&self) {
+        let keys = self.keys.load(Relaxed) + 1;
+        self.keys.store(keys, Relaxed);
+        if 2 * keys > self.cells.len() {
+            let larger = Self { keys: keys.into(), ..Self::new(2 * self.cells.len()) };
+            for cell in self.taken() {
+                let empty = larger.probe(cell.0).find(|(_, found)| found.0 == 0);
+                empty.expect("a shard is never full").0.store(cell.0, Relaxed);
+            }
+            self.larger.get_or_init(|| larger.into());
+        }
+    }
+}
+
+pub(crate) struct Overlay {
+    shards: Box<[OnceLock<Shard>]>,
+    first_cells: usize,
+    entries: boxcar::Vec<Entry>,
+    /// The end of the last whole batch.
+    horizon: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+fn shard_of(hash: u64) -> usize {
+    (hash >> (u64::BITS - SHARD_BITS)) as usize
 }
 
 impl Overlay {
-    /// An overlay of `bytes`, or as much more as `first` needs.
-    pub(crate) fn new(bytes: usize, first: &Batch) -> Self {
-        let changes_max = first.count.max(bytes / OVERHEAD_BYTES);
+    /// An overlay that need not grow before it has `keys`.
+    pub(crate) fn new(keys: usize) -> Self {
         Self {
-            cells: (0..(changes_max * 5 / 4 + 2).next_power_of_two())
-                .map(|_| AtomicU64::new(0))
-                .collect(),
-            chunks: (0..changes_max.div_ceil(CHUNK_CHANGES)).map(|_| OnceLock::new()).collect(),
+            shards: (0..1 << SHARD_BITS).map(|_| OnceLock::new()).collect(),
+            first_cells: ((keys >> SHARD_BITS) * 9 / 4).next_power_of_two().max(CELLS_MIN),
+            entries: boxcar::Vec::new(),
             horizon: AtomicUsize::new(0),
-            bytes_left: AtomicUsize::new(bytes.max(weight(first))),
-            changes_max,
-            capacity_bytes: bytes.max(weight(first)),
+            bytes: AtomicUsize::new(0),
         }
     }
 
+    /// Also the number of changes.
     pub(crate) fn horizon(&self) -> usize {
         self.horizon.load(Acquire)
     }
 
-    pub(crate) fn capacity_bytes(&self) -> usize {
-        self.capacity_bytes
+    /// About the memory that the changes take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
     }
 
-    pub(crate) fn fits(&self, batch: &Batch) -> bool {
-        weight(batch) <= self.bytes_left.load(Relaxed)
-            && self.horizon() + batch.count <= self.changes_max
-    }
-
-    /// Only one thread at a time may call this, with a batch that fits.
-    pub(crate) fn insert(&self, batch: &Batch, hash_of: impl Fn(&[u8]) -> u64) {
-        let first = self.horizon();
-        for (number, change) in (first..).zip(batch.changes()) {
-            self.insert_change(number, hash_of(change.0), change);
+    /// Only one thread at a time may call this.
+    pub(crate) fn append(&self, batch: &Batch, hash_of: impl Fn(&[u8]) -> u64) {
+        for change in batch.changes() {
+            let hash = hash_of(change.0);
+            let shard = self.shard_to_write(hash);
+            let (place, older) = self.find(shard, hash, change.0);
+            self.push(shard, place, Entry::new(hash, change, older));
         }
-        self.bytes_left.store(self.bytes_left.load(Relaxed) - weight(batch), Relaxed);
-        self.horizon.store(first + batch.count, Release);
+        self.horizon.store(self.entries.count(), Release);
     }
 
-    fn insert_change(&self, number: usize, hash: u64, (key, value): Change<'_>) {
-        let (cell, older) = self.find(hash, key);
-        let bytes = [key, value.unwrap_or_default()].concat().into();
-        let entry =
-            Entry { hash, bytes, key_len: key.len() as u32, deletes: value.is_none(), older };
-        let chunk = self.chunks[number / CHUNK_CHANGES]
-            .get_or_init(|| (0..CHUNK_CHANGES).map(|_| OnceLock::new()).collect());
-        chunk[number % CHUNK_CHANGES].set(entry).expect("there is one writer");
-        cell.store(hash << 32 | (number as u64 + 1), Release);
+    /// Makes a change in place of the key's last one.
+    pub(crate) fn overwrite(&mut self, hash: u64, change: Change<'_>) {
+        let (shard, entry) = (self.shard_to_write(hash), Entry::new(hash, change, None));
+        match self.find(shard, hash, change.0) {
+            (_, Some(number)) => {
+                let old = self.entries.get_mut(number as usize).expect("a cell names a change");
+                *self.bytes.get_mut() = *self.bytes.get_mut() - old.weight() + entry.weight();
+                *old = entry;
+            }
+            (place, None) => {
+                self.push(shard, place, entry);
+                *self.horizon.get_mut() += 1;
+                if let Some(shard) = self.shards[shard_of(hash)].get_mut()
+                    && let Some(larger) = shard.larger.take()
+                {
+                    *shard = *larger;
+                }
+            }
+        }
+    }
+
+    fn push(&self, shard: &Shard, place: &AtomicU64, entry: Entry) {
+        let (hash, is_new_key) = (entry.hash, entry.older == 0);
+        self.bytes.store(self.bytes() + entry.weight(), Relaxed);
+        let number = u32::try_from(self.entries.push(entry) + 1).expect("memory ends sooner");
+        place.store(hash >> 32 << 32 | u64::from(number), Release);
+        if is_new_key {
+            shard.count_key();
+        }
+    }
+
+    fn shard(&self, hash: u64) -> Option<&Shard> {
+        self.shards[shard_of(hash)].get().map(Shard::newest)
+    }
+
+    fn shard_to_write(&self, hash: u64) -> &Shard {
+        self.shards[shard_of(hash)].get_or_init(|| Shard::new(self.first_cells)).newest()
     }
 
     fn entry(&self, number: u32) -> &Entry {
-        let chunk = self.chunks[number as usize / CHUNK_CHANGES].get();
-        let entry = chunk.and_then(|chunk| chunk[number as usize % CHUNK_CHANGES].get());
-        entry.expect("a change is in place before its number is")
+        &self.entries[number as usize]
     }
 
-    /// The bits of a hash that do not choose its first cell.
-    fn spare_bits(&self) -> u32 {
-        u64::BITS - self.cells.len().ilog2()
-    }
-
-    fn cells_from(&self, hash: u64) -> impl Iterator<Item = &AtomicU64> {
-        let (before, from) = self.cells.split_at((hash >> self.spare_bits()) as usize);
-        from.iter().chain(before)
-    }
-
-    /// The key's cell, and its newest change if it has one.
-    fn find(&self, hash: u64, key: &[u8]) -> (&AtomicU64, Option<u32>) {
-        let found = self.cells_from(hash).find_map(|cell| {
-            let packed = cell.load(Acquire);
-            let number = (packed as u32).checked_sub(1);
-            let is_ours =
-                |number| packed >> 32 == u64::from(hash as u32) && self.entry(number).key() == key;
-            number.is_none_or(is_ours).then_some((cell, number))
+    /// The key's place, and its newest change if it has one.
+    fn find<'a>(&self, shard: &'a Shard, hash: u64, key: &[u8]) -> (&'a AtomicU64, Option<u32>) {
+        let found = shard.probe(hash).find_map(|(place, cell)| {
+            let is_ours = |number| cell.0 >> 32 == hash >> 32 && self.entry(number).key() == key;
+            cell.number().is_none_or(is_ours).then_some((place, cell.number()))
         });
-        found.expect("the table is never full")
+        found.expect("a shard is never full")
     }
 
     fn as_of(&self, mut number: u32, horizon: usize) -> Option<&Entry> {
         while number as usize >= horizon {
-            number = self.entry(number).older?;
+            number = self.entry(number).older.checked_sub(1)?;
         }
         Some(self.entry(number))
     }
 
     /// The key's last change before `horizon`.
     pub(crate) fn get(&self, hash: u64, key: &[u8], horizon: usize) -> Option<&Entry> {
-        if horizon == 0 { None } else { self.as_of(self.find(hash, key).1?, horizon) }
+        self.as_of(self.find(self.shard(hash)?, hash, key).1?, horizon)
     }
 
-    /// The end of a range from `hash` on that holds only a few dozen keys.
+    /// Brings the changes of `hashes` into the processor's cache, and keeps only the other hashes.
+    pub(crate) fn prefetch(&self, hashes: &mut Vec<u64>) {
+        let cells = |hash| self.shard(hash).into_iter().flat_map(move |shard| shard.probe(hash));
+        hashes.iter().for_each(|&hash| _ = black_box(cells(hash).next().map(|(_, cell)| cell.0)));
+        hashes.retain(|&hash| {
+            let mut taken = cells(hash).map(|(_, cell)| cell).take_while(|cell| cell.0 != 0);
+            let number = taken.find(|cell| cell.0 >> 32 == hash >> 32).and_then(Cell::number);
+            black_box(number.map(|number| (self.entry(number).hash, self.entry(number).older)));
+            number.is_none()
+        });
+    }
+
+    /// The end of a range from `hash` on that holds one shard's keys at most.
     pub(crate) fn stride_end(&self, hash: u64) -> u64 {
-        hash | u64::MAX >> u64::BITS.saturating_sub(self.spare_bits() + 6)
+        let busy = (shard_of(hash)..self.shards.len()).find(|&at| self.shards[at].get().is_some());
+        busy.map_or(u64::MAX, |at| (at as u64) << (u64::BITS - SHARD_BITS) | u64::MAX >> SHARD_BITS)
     }
 
     /// The last change before `horizon` of each key within `hashes`, in no certain order.
@@ -157,23 +246,26 @@ impl Overlay {
         hashes: RangeInclusive<u64>,
         horizon: usize,
     ) -> impl Iterator<Item = &Entry> {
-        let homes = (hashes.end() >> self.spare_bits()) - (hashes.start() >> self.spare_bits());
-        let numbers =
-            self.cells_from(*hashes.start()).map(|cell| (cell.load(Acquire) as u32).checked_sub(1));
-        (0..)
-            .zip(numbers)
-            .take_while(move |&(passed, number)| {
-                horizon > 0 && (passed < homes || number.is_some())
-            })
-            .filter_map(move |(_, number)| self.as_of(number?, horizon))
-            .filter(move |entry| hashes.contains(&entry.hash))
+        let shards = &self.shards[shard_of(*hashes.start())..=shard_of(*hashes.end())];
+        let cells = shards.iter().filter_map(OnceLock::get).flat_map(|it| it.newest().taken());
+        cells.filter_map(move |cell| {
+            let number = cell.number().filter(|_| cell.may_be_within(&hashes))?;
+            self.as_of(number, horizon).filter(|entry| hashes.contains(&entry.hash))
+        })
     }
 
     /// Each key's last change, sorted by hash and then by key.
     pub(crate) fn sorted(&self) -> Vec<(u64, &Entry)> {
-        let all = self.range(0..=u64::MAX, self.horizon());
-        let mut entries: Vec<_> = all.map(|entry| (entry.hash, entry)).collect();
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.key().cmp(b.1.key())));
-        entries
+        let mut sorted = Vec::with_capacity(self.horizon());
+        for shard in self.shards.iter().filter_map(OnceLock::get) {
+            let start = sorted.len();
+            let numbers = shard.newest().taken().filter_map(Cell::number);
+            sorted.extend(numbers.map(|number| (0, self.entry(number))));
+            // In a loop of their own, the cache misses overlap.
+            sorted[start..].iter_mut().for_each(|(hash, entry)| *hash = entry.hash);
+            sorted[start..]
+                .sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.key().cmp(b.1.key())));
+        }
+        sorted
     }
 }

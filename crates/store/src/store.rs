@@ -1,3 +1,4 @@
+use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,8 +11,11 @@ use crate::journal::Journal;
 use crate::overlay::Overlay;
 use crate::snapshot::{Frozen, Layers};
 use crate::threads::{Helper, lock};
-use crate::trie::{Trie, TrieFile};
+use crate::trie::{TableChanges, Trie, TrieFile, Update};
 use crate::{Batch, Durability, Error, Options, Snapshot};
+
+/// The name of a store's one table.
+const TABLE: &str = "";
 
 const BACKGROUND_SYNC_DELAY: Duration = Duration::from_millis(10);
 
@@ -27,8 +31,8 @@ const OVERLAY_BYTES_MIN: usize = 1 << 20;
 /// Dropping it syncs the log, but only [`Store::flush`] can report a failure to.
 pub struct Store {
     shared: Arc<Shared>,
-    /// The note of the latest batch that had one. Holding it is the turn to write.
-    turn: Mutex<Vec<u8>>,
+    /// Holding it is the turn to write.
+    turn: Mutex<()>,
     checkpointer: Option<Helper>,
     syncer: Option<Helper>,
 }
@@ -39,14 +43,13 @@ struct Shared {
     layers: ArcSwap<Layers>,
     file: Mutex<TrieFile>,
     fuse: Fuse,
-    journal: Option<Journal>,
+    journal: Journal,
 }
 
-fn new_overlay(options: &Options, trie: &Trie, first: &Batch) -> Arc<Overlay> {
-    let in_proportion = (trie.live_bytes() / DATA_BYTES_PER_OVERLAY_BYTE) as usize;
+fn overlay_capacity(options: &Options, trie: &Trie) -> usize {
+    let in_proportion = (trie.bytes() / DATA_BYTES_PER_OVERLAY_BYTE) as usize;
     // One overlay fills while another is merged, which takes half as much memory again.
-    let bytes = in_proportion.max(OVERLAY_BYTES_MIN).min(options.memory_bytes / 5 * 2);
-    Arc::new(Overlay::new(bytes, first))
+    in_proportion.max(OVERLAY_BYTES_MIN).min(options.memory_bytes / 5 * 2)
 }
 
 impl Store {
@@ -59,27 +62,17 @@ impl Store {
     pub fn open_in(directory: Arc<dyn Directory>, options: Options) -> Result<Self, Error> {
         options.check()?;
         // The log is made first, so that a store without one has lost it.
-        if options.durability != Durability::Checkpoints && !TrieFile::exists(&*directory)? {
+        if !TrieFile::exists(&*directory)? {
             Journal::create(directory.clone(), &options)?;
         }
-        let file = TrieFile::open(directory.clone(), &options)?;
-        let trie = file.current();
-        let (journal, replayed) = match (trie.replay_from(), options.durability) {
-            (None, Durability::Checkpoints) => (None, Batch::new()),
-            (None, _) => return Err(Error::Invalid("this store was made without a log")),
-            (_, Durability::Checkpoints) => {
-                return Err(Error::Invalid("this store was made with a log"));
-            }
-            (Some(from), _) => {
-                let (journal, replayed) = Journal::open(directory, from, &options)?;
-                (Some(journal), replayed)
-            }
-        };
-        let active = new_overlay(&options, &trie, &replayed);
-        active.insert(&replayed, |key| trie.shape().hash(key));
+        let file = TrieFile::open(directory.clone(), &options, true)?;
+        let trie = Arc::new(Trie::new(file.current(), TABLE));
+        let (journal, replayed) = Journal::open(directory, trie.image.replay_from(), &options)?;
+        let active = Arc::new(Overlay::new(replayed.changes().count()));
+        active.append(&replayed, |key| file.shape().hash(key));
 
-        let turn = Mutex::new(trie.note().to_vec());
-        let layers = ArcSwap::from_pointee(Layers { active, frozen: None, trie });
+        let capacity_bytes = overlay_capacity(&options, &trie);
+        let layers = ArcSwap::from_pointee(Layers { active, capacity_bytes, frozen: None, trie });
         let Options { threads, durability, .. } = options;
         let shared = Arc::new(Shared {
             options,
@@ -90,7 +83,7 @@ impl Store {
         });
         let sync_soon = |shared: &Shared| {
             std::thread::sleep(BACKGROUND_SYNC_DELAY);
-            shared.flush()
+            shared.journal.flush()
         };
         let syncs = threads && durability == Durability::Background;
         Ok(Self {
@@ -99,102 +92,94 @@ impl Store {
                 .transpose()?,
             syncer: syncs.then(|| Helper::spawn(&shared, sync_soon)).transpose()?,
             shared,
-            turn,
+            turn: Mutex::default(),
         })
     }
 
     /// The store as of the last batch whose write has returned, or a later one.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(self.shared.layers.load_full())
+        Snapshot::new(self.shared.layers.load())
     }
 
     /// Applies all of `batch` or none of it. Waits if checkpoints have fallen behind.
     pub fn write(&self, batch: &Batch) -> Result<(), Error> {
         batch.check()?;
         self.shared.fuse.check()?;
-        let mut note = lock(&self.turn);
-        if self.needs_new_overlay(batch) {
-            self.freeze(&note, batch)?;
+        let _turn = lock(&self.turn);
+        if self.needs_new_overlay() {
+            self.freeze()?;
             Helper::wake(self.checkpointer.as_ref());
         }
-        match (&self.shared.journal, self.shared.options.durability) {
-            (Some(journal), Durability::Synced) => journal.add_synced(batch)?,
-            (Some(journal), _) if journal.add_pending(batch)? => Helper::wake(self.syncer.as_ref()),
+        let Shared { options, journal, layers, .. } = &*self.shared;
+        match options.durability {
+            Durability::Synced => journal.add_synced(batch)?,
+            _ if journal.add_pending(batch)? => Helper::wake(self.syncer.as_ref()),
             _ => {}
         }
-        let layers = self.shared.layers.load();
-        layers.active.insert(batch, |key| layers.trie.shape().hash(key));
-        if let Some(new) = &batch.note {
-            note.clone_from(new);
-        }
+        let layers = layers.load();
+        layers.active.append(batch, |key| layers.trie.image.shape().hash(key));
         Ok(())
     }
 
-    fn needs_new_overlay(&self, batch: &Batch) -> bool {
-        let active = &self.shared.layers.load().active;
+    fn needs_new_overlay(&self) -> bool {
+        let Layers { active, capacity_bytes, .. } = &**self.shared.layers.load();
         // Small writes take far more of the log, a block for each sync, than of the overlay.
-        let logged = self.shared.journal.as_ref().map_or(0, Journal::bytes_to_replay);
-        !active.fits(batch) || logged > 2 * active.capacity_bytes() as u64
+        active.bytes().max(self.shared.journal.bytes_to_replay() as usize / 2) > *capacity_bytes
     }
 
-    /// Starts a new overlay with room for `next`. The caller has the turn.
-    fn freeze(&self, note: &[u8], next: &Batch) -> Result<(), Error> {
+    /// Starts a new overlay. The caller has the turn.
+    fn freeze(&self) -> Result<(), Error> {
         self.shared.merge_frozen()?;
-        let old = self.shared.layers.load();
-        let replay_from = self.shared.journal.as_ref().map(Journal::take_replay_point);
-        let frozen = Some(Frozen { changes: old.active.clone(), replay_from, note: note.to_vec() });
-        let active = new_overlay(&self.shared.options, &old.trie, next);
-        self.shared.layers.store(Arc::new(Layers { active, frozen, trie: old.trie.clone() }));
+        let Layers { active, trie, .. } = &**self.shared.layers.load();
+        let replay_from = self.shared.journal.take_replay_point();
+        self.shared.layers.store(Arc::new(Layers {
+            active: Arc::new(Overlay::new(active.horizon())),
+            capacity_bytes: overlay_capacity(&self.shared.options, trie),
+            frozen: Some(Frozen { changes: active.clone(), replay_from }),
+            trie: trie.clone(),
+        }));
         Ok(())
     }
 
-    /// Makes every earlier write durable: in the log, or without one, by a checkpoint.
+    /// Makes every earlier write durable.
     pub fn flush(&self) -> Result<(), Error> {
-        if self.shared.journal.is_some() { self.shared.flush() } else { self.checkpoint() }
+        self.shared.journal.flush()
     }
 
     /// Merges every earlier write into the trie, so that reopening has nothing to replay.
     /// Other threads go on writing meanwhile.
     pub fn checkpoint(&self) -> Result<(), Error> {
-        let note = lock(&self.turn);
-        self.shared.journal.as_ref().map_or(Ok(()), Journal::seal)?;
-        self.freeze(&note, &Batch::new())?;
-        drop(note);
+        let turn = lock(&self.turn);
+        self.shared.journal.seal()?;
+        self.freeze()?;
+        drop(turn);
         self.shared.merge_frozen()
-    }
-
-    /// The latest [note](Batch::note) among the batches of the last checkpoint. Under
-    /// [`Durability::Checkpoints`] it says, after opening, just which batches the store holds,
-    /// and later, which ones the caller's log need no longer keep.
-    pub fn checkpointed_note(&self) -> Vec<u8> {
-        self.shared.layers.load().trie.note().to_vec()
     }
 }
 
 impl Shared {
-    fn flush(&self) -> Result<(), Error> {
-        self.journal.as_ref().map_or(Ok(()), Journal::flush)
-    }
-
     /// Returns once nothing is frozen, whether this thread or another did the work.
     fn merge_frozen(&self) -> Result<(), Error> {
         let mut file = lock(&self.file);
         let layers = self.layers.load_full();
-        let Some(Frozen { changes, replay_from, note }) = &layers.frozen else { return Ok(()) };
-        self.flush()?;
-        self.fuse.guard(|| file.checkpoint(changes, *replay_from, note))?;
-        let (active, trie) = (layers.active.clone(), file.current());
-        self.layers.store(Arc::new(Layers { active, frozen: None, trie }));
+        let Some(Frozen { ref changes, replay_from }) = layers.frozen else { return Ok(()) };
+        self.journal.flush()?;
+        let tables =
+            &[TableChanges { name: TABLE.into(), clears: false, overlay: changes.clone() }];
+        let update = Update { tables, note: &mut io::empty(), keeps_note: false, replay_from };
+        self.fuse.guard(|| file.checkpoint(update))?;
+        let (active, trie) = (layers.active.clone(), Arc::new(Trie::new(file.current(), TABLE)));
+        self.layers.store(Arc::new(Layers { active, frozen: None, trie, ..*layers }));
         drop(file);
-        self.journal.as_ref().zip(*replay_from).map_or(Ok(()), |(journal, from)| journal.trim(from))
+        self.journal.trim(replay_from)
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
         [self.checkpointer.take(), self.syncer.take()].into_iter().flatten().for_each(Helper::stop);
-        if let Some(journal) = self.shared.journal.as_ref().filter(|_| !std::thread::panicking()) {
-            let _ = journal.seal();
+        if !std::thread::panicking() {
+            let _ = self.shared.journal.seal();
         }
     }
 }

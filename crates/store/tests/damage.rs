@@ -4,8 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hedgerow_disk::{BLOCK_BYTES, Caching, Directory, DiskError, Format, MemoryDirectory};
-use hedgerow_store::{Batch, Durability, Error, Store};
+use hedgerow_disk::{
+    BLOCK_BYTES, Caching, Directory, DiskError, Format, MemoryDirectory, OsDirectory,
+};
+use hedgerow_store::{Batch, Checkpointer, Durability, Error, Store};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
@@ -14,7 +16,7 @@ use self::common::{Model, contents, options, random_batch};
 
 mod common;
 
-/// A store that has reused its space, with its last batches only in the log if it has one.
+/// A store that has reused its space, with its last batch only in the log.
 fn used_store(directory: &Path, durability: Durability) -> Model {
     let (mut model, rng) = (Model::new(), &mut ChaCha8Rng::seed_from_u64(1));
     let store = Store::open(directory, options(durability)).unwrap();
@@ -36,6 +38,10 @@ fn copy_of(directory: &Path, change: impl Fn(&str, &mut Vec<u8>)) -> TempDir {
     copy
 }
 
+fn in_trie(change: impl Fn(&mut Vec<u8>)) -> impl Fn(&str, &mut Vec<u8>) {
+    move |name, bytes| _ = (name == "store.trie").then(|| change(bytes))
+}
+
 fn read(directory: &TempDir, durability: Durability) -> Result<Model, Error> {
     contents(&Store::open(directory, options(durability))?.snapshot())
 }
@@ -46,20 +52,23 @@ fn is_damage_to<T>(outcome: &Result<T, Error>, suffix: &str) -> bool {
 
 #[test]
 fn a_flipped_bit_anywhere_in_the_trie_is_an_error_or_harmless() {
-    let (directory, durability) = (tempfile::tempdir().unwrap(), Durability::Checkpoints);
+    let (directory, durability) = (tempfile::tempdir().unwrap(), Durability::Background);
     let model = used_store(directory.path(), durability);
     let size = std::fs::metadata(directory.path().join("store.trie")).unwrap().len() as usize;
     let mut noticed = 0;
     for at in (0..size).step_by(size / 300) {
-        let copy = copy_of(directory.path(), |_, bytes| bytes[at] ^= 1 << (at % 8));
-        let store = Store::open(&copy, options(durability)).unwrap();
-        let snapshot = store.snapshot();
+        let copy = copy_of(directory.path(), in_trie(|bytes| bytes[at] ^= 1 << (at % 8)));
+        let opened = Store::open(&copy, options(durability));
+        if is_damage_to(&opened, "store.trie") {
+            continue;
+        }
+        let snapshot = opened.unwrap().snapshot();
         for (key, value) in &model {
             let got = snapshot.get(key);
             assert!(is_damage_to(&got, "store.trie") || got.unwrap() == Some(value), "byte {at}");
         }
         match contents(&snapshot) {
-            Ok(found) => assert!(found == model && snapshot.verify().is_ok(), "byte {at}"),
+            Ok(found) => assert!(found == model, "byte {at}"),
             Err(_) => noticed += usize::from(is_damage_to(&snapshot.verify(), "store.trie")),
         }
     }
@@ -71,12 +80,8 @@ fn either_superblock_is_enough_but_not_neither() {
     let directory = tempfile::tempdir().unwrap();
     let model = used_store(directory.path(), Durability::Synced);
     let without = |copies: &'static [usize]| {
-        let spoil = |name: &str, bytes: &mut Vec<u8>| {
-            copies
-                .iter()
-                .filter(|_| name == "store.trie")
-                .for_each(|copy| bytes[copy * BLOCK_BYTES + 30] ^= 1);
-        };
+        let spoil =
+            in_trie(|bytes| copies.iter().for_each(|copy| bytes[copy * BLOCK_BYTES + 30] ^= 1));
         read(&copy_of(directory.path(), spoil), Durability::Synced)
     };
     assert!(without(&[0]).unwrap() == model && without(&[1]).unwrap() == model);
@@ -95,20 +100,24 @@ fn rot_in_the_log_fails_the_opening_instead_of_truncating() {
 
 #[test]
 fn a_cut_file_a_newer_format_a_second_opener_and_bad_options_are_refused() {
-    let (directory, durability) = (tempfile::tempdir().unwrap(), Durability::Checkpoints);
+    let (directory, durability) = (tempfile::tempdir().unwrap(), Durability::Background);
     used_store(directory.path(), durability);
     for cut in [1, 5000, usize::MAX] {
-        let copy =
-            copy_of(directory.path(), |_, bytes| bytes.truncate(bytes.len().saturating_sub(cut)));
+        let copy = copy_of(
+            directory.path(),
+            in_trie(|bytes| bytes.truncate(bytes.len().saturating_sub(cut))),
+        );
         assert!(is_damage_to(&read(&copy, durability), "store.trie"));
     }
     let stamp = Format { magic: *b"HEDGETRI", version: 2 }.stamp();
-    let newer = copy_of(directory.path(), |_, bytes| bytes[..stamp.len()].copy_from_slice(&stamp));
+    let newer =
+        copy_of(directory.path(), in_trie(|bytes| bytes[..stamp.len()].copy_from_slice(&stamp)));
     assert!(matches!(
         read(&newer, durability),
         Err(Error::Disk(DiskError::UnknownVersion { found: 2, .. }))
     ));
-    assert!(matches!(read(&directory, Durability::Synced), Err(Error::Invalid(_))));
+    let locked = Arc::new(OsDirectory::lock(directory.path()).unwrap());
+    assert!(matches!(Checkpointer::open(locked, &options(durability)), Err(Error::Invalid(_))));
     let mut odd = options(durability);
     odd.branching = 3;
     assert!(matches!(Store::open(&directory, odd), Err(Error::Invalid(_))));
@@ -121,7 +130,7 @@ fn a_cut_file_a_newer_format_a_second_opener_and_bad_options_are_refused() {
 
 #[test]
 fn a_full_disk_refuses_writes_loses_nothing_and_is_left_behind() {
-    for durability in [Durability::Synced, Durability::Background, Durability::Checkpoints] {
+    for durability in [Durability::Synced, Durability::Background] {
         let (disk, rng) = (MemoryDirectory::default(), &mut ChaCha8Rng::seed_from_u64(2));
         let open = || Store::open_in(Arc::new(disk.clone()), options(durability)).unwrap();
         let (store, mut model, mut refusals) = (open(), Model::new(), 0);

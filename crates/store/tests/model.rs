@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use hedgerow_disk::{Caching, Directory, MemoryDirectory};
-use hedgerow_store::{Batch, Durability, Error, Options, Snapshot, Store, VALUE_BYTES_MAX};
+use hedgerow_store::{Batch, Durability, Error, Options, Snapshot, Store, Table, VALUE_BYTES_MAX};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -34,8 +34,7 @@ fn assert_shows(snapshot: &Snapshot, model: &Model, seed: u64) {
 fn every_shape_agrees_with_a_map_through_snapshots_and_reopenings() {
     for seed in 0..48 {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
-        let mut options =
-            options([Durability::Background, Durability::Checkpoints][seed as usize % 2]);
+        let mut options = options(Durability::Background);
         options.branching = [2, 8, 16, 256][rng.random_range(0..4)];
         options.sluggishness = [1, 3, 16][rng.random_range(0..3)];
         // All keys collide; many share a hash; long paths before the first difference; no limit.
@@ -65,7 +64,7 @@ fn every_shape_agrees_with_a_map_through_snapshots_and_reopenings() {
 #[test]
 fn the_digest_and_the_order_depend_on_the_contents_alone() {
     let fill = |sluggishness, numbers: Vec<u32>, gone: Option<u32>, checkpoints: bool| {
-        let mut options = options(Durability::Checkpoints);
+        let mut options = options(Durability::Background);
         (options.sluggishness, options.memory_bytes) = (sluggishness, 1 << 20);
         let (_, store) = in_memory(options);
         for number in numbers {
@@ -116,7 +115,7 @@ fn a_scan_goes_on_through_splits_merges_and_reopenings() {
 
 #[test]
 fn overwriting_every_key_ten_times_reuses_the_space() {
-    let mut options = options(Durability::Checkpoints);
+    let mut options = options(Durability::Background);
     options.memory_bytes = 1 << 20;
     let (disk, store) = in_memory(options);
     let write_all = |round: u8| {
@@ -128,6 +127,40 @@ fn overwriting_every_key_ten_times_reuses_the_space() {
     let loaded = write_all(0);
     let overwritten = (1..=10).map(write_all).max().unwrap();
     assert!(overwritten < loaded * 3 / 2, "from {loaded} to {overwritten}");
+}
+
+/// Without it, a slow reader would make the file grow with every checkpoint.
+#[test]
+fn an_old_snapshot_holds_back_only_the_space_of_what_it_shows() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut options = options(Durability::Background);
+    options.memory_bytes = 256 << 10;
+    let store = Store::open(&directory, options).unwrap();
+    let write_all = |round: u8| {
+        let mut batch = Batch::new();
+        for number in 0..5000 {
+            store.write(batch.clear().put(&key(number), &[round; 128])).unwrap();
+        }
+        store.checkpoint().unwrap();
+        std::fs::metadata(directory.path().join("store.trie")).unwrap().len()
+    };
+    let (loaded, old) = (write_all(0), store.snapshot());
+    let pinned = (1..=10).map(write_all).max().unwrap();
+    assert!(pinned < 3 * loaded, "from {loaded} to {pinned}");
+    assert!(old.scan().map(Result::unwrap).filter(|pair| pair.1 == [0; 128]).count() == 5000);
+    drop(old);
+    let later = store.snapshot();
+    assert!((11..=15).map(write_all).max().unwrap() < pinned * 11 / 10);
+    later.verify().unwrap();
+}
+
+/// Keys in hash order would pile up in one place of a plain hash table, and this would not end.
+#[test]
+fn keys_may_be_written_in_the_order_of_a_scan() {
+    let (mut table, mut copy) = (Table::default(), Table::default());
+    (0..400_000).for_each(|number| table.put(&key(number), b""));
+    table.scan(0..=u64::MAX).for_each(|pair| copy.put(pair.unwrap().0, b""));
+    assert_eq!(copy.digest().unwrap(), table.digest().unwrap());
 }
 
 #[test]
@@ -167,14 +200,14 @@ fn the_largest_value_is_kept_and_a_larger_one_refused_with_its_batch() {
     let directory = tempfile::tempdir().unwrap();
     let mut value = vec![0; VALUE_BYTES_MAX + 1];
     value[VALUE_BYTES_MAX - 1] = 7;
-    let store = Store::open(&directory, options(Durability::Checkpoints)).unwrap();
+    let store = Store::open(&directory, options(Durability::Background)).unwrap();
     let refused = store.write(Batch::new().put(b"small", b"").put(b"large", &value));
     assert!(matches!(refused, Err(Error::Invalid(_))));
     store.write(Batch::new().put(b"large", &value[..VALUE_BYTES_MAX]).put(b"", b"")).unwrap();
-    store.flush().unwrap();
+    store.checkpoint().unwrap();
     drop(store);
 
-    let snapshot = Store::open(&directory, options(Durability::Checkpoints)).unwrap().snapshot();
+    let snapshot = Store::open(&directory, options(Durability::Background)).unwrap().snapshot();
     assert!(snapshot.get(b"large").unwrap() == Some(&value[..VALUE_BYTES_MAX]));
     assert_eq!(
         (snapshot.get(b"").unwrap(), snapshot.get(b"small").unwrap()),

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_store::{Batch, Draft, Durability, Error, Options, OrderedMap, Store};
+use hedgerow_store::{Batch, Error, Options, OrderedMap, Store, Table};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 fn store() -> Store {
     let mut options = Options::default();
-    (options.durability, options.threads) = (Durability::Checkpoints, false);
+    options.threads = false;
     Store::open_in(Arc::new(MemoryDirectory::default()), options).unwrap()
 }
 
@@ -23,19 +23,19 @@ fn it_agrees_with_a_plain_map_while_it_grows_and_shrinks_to_nothing() {
         let key =
             |number: u16| number.to_be_bytes().repeat(1 + usize::from(number) * 31 % longest / 2);
         for round in 0..40 {
-            let mut draft = Draft::from(store.snapshot());
+            let mut table = Table::from(store.snapshot());
             for _ in 0..150 {
                 let (key, value) =
                     (key(rng.random_range(0..2000)), vec![round; rng.random_range(0..9)]);
                 if rng.random_bool(if round < 20 { 0.9 } else { 0.1 }) {
-                    let existed = map.insert(&mut draft, &key, &value).unwrap();
+                    let existed = map.insert(&mut table, &key, &value).unwrap();
                     assert_eq!(existed, model.insert(key, value).is_some(), "seed {seed}");
                 } else {
-                    assert_eq!(map.get(&draft, &key).unwrap(), model.get(&key).map(Vec::as_slice));
-                    assert_eq!(map.remove(&mut draft, &key).unwrap(), model.remove(&key).is_some());
+                    assert_eq!(map.get(&table, &key).unwrap(), model.get(&key).map(Vec::as_slice));
+                    assert_eq!(map.remove(&mut table, &key).unwrap(), model.remove(&key).is_some());
                 }
             }
-            store.write(&draft.into_batch()).unwrap();
+            store.write(&table.into_batch().unwrap()).unwrap();
             let (stored, first) = (store.snapshot().into(), key(rng.random_range(0..2000)));
             let expected = model.range(first.clone()..).map(|(key, value)| (&key[..], &value[..]));
             assert!(
@@ -43,9 +43,9 @@ fn it_agrees_with_a_plain_map_while_it_grows_and_shrinks_to_nothing() {
                 "seed {seed}"
             );
         }
-        let mut draft = Draft::from(store.snapshot());
-        assert!(model.keys().all(|key| map.remove(&mut draft, key).unwrap()));
-        store.write(&draft.into_batch()).unwrap();
+        let mut table = Table::from(store.snapshot());
+        assert!(model.keys().all(|key| map.remove(&mut table, key).unwrap()));
+        store.write(&table.into_batch().unwrap()).unwrap();
         assert_eq!(store.snapshot().scan().count(), 0, "seed {seed} left pages behind");
     }
 }
@@ -53,10 +53,10 @@ fn it_agrees_with_a_plain_map_while_it_grows_and_shrinks_to_nothing() {
 #[test]
 fn no_page_grows_with_the_map_and_a_spoilt_one_is_an_error() {
     let (store, map) = (store(), OrderedMap::new("map"));
-    let mut draft = Draft::from(store.snapshot());
+    let mut table = Table::from(store.snapshot());
     (0..20_000u32)
-        .for_each(|number| _ = map.insert(&mut draft, &number.to_be_bytes(), b"").unwrap());
-    store.write(&draft.into_batch()).unwrap();
+        .for_each(|number| _ = map.insert(&mut table, &number.to_be_bytes(), b"").unwrap());
+    store.write(&table.into_batch().unwrap()).unwrap();
     assert!(store.snapshot().scan().all(|pair| pair.unwrap().1.len() < 1100));
 
     store.write(Batch::new().delete(b"map\x01\0\0\0\0\0\0\0")).unwrap();

@@ -112,10 +112,9 @@ fn work(disk: Careless, durability: Durability, seed: u64) -> (Vec<Model>, usize
     let Ok(store) = Store::open_in(Arc::new(disk), options(durability)) else { return (states, 0) };
     for number in 1..=BATCHES {
         states.push(states[number - 1].clone());
-        let mut batch = random_batch(&mut states[number], 0.3, rng);
+        let batch = random_batch(&mut states[number], 0.3, rng);
         let flushes = rng.random_bool(0.2);
-        if store.write(batch.note(&[number as u8])).is_err() || (flushes && store.flush().is_err())
-        {
+        if store.write(&batch).is_err() || (flushes && store.flush().is_err()) {
             break;
         }
         if flushes || durability == Durability::Synced {
@@ -163,12 +162,10 @@ fn crash_at_every_step(
                 None => Store::open_in(Arc::new(disk), options(durability))?,
             };
             store.snapshot().verify()?;
-            contents(&store.snapshot()).map(|found| (found, store.checkpointed_note()))
+            contents(&store.snapshot())
         };
-        let (found, note) = recover().map_err(|error| format!("step {steps}: {error}"))?;
-        let noted = usize::from(note.first().copied().unwrap_or(0));
-        let fits_note = durability != Durability::Checkpoints || found == states[noted];
-        if !(states[promised..].contains(&found) && fits_note) {
+        let found = recover().map_err(|error| format!("step {steps}: {error}"))?;
+        if !states[promised..].contains(&found) {
             return Err(format!(
                 "step {steps}: not the contents after batch {promised} or a later one"
             ));
@@ -182,7 +179,7 @@ fn crash_at_every_step(
 
 #[test]
 fn the_store_recovers_whole_batches_and_all_that_it_promised() {
-    for durability in [Durability::Synced, Durability::Background, Durability::Checkpoints] {
+    for durability in [Durability::Synced, Durability::Background] {
         for seed in 0..6 {
             let steps = crash_at_every_step(durability, None, seed);
             assert!(matches!(steps, Ok(30..)), "{durability:?}, seed {seed}: {steps:?}");

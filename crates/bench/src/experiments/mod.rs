@@ -1,15 +1,19 @@
 //! The experiments. Each takes the `hedgerow` binary to run, and the number of rounds.
 
+mod checkpoints;
 mod failover;
 mod idle;
 mod latency;
+mod restart;
 mod throughput;
 
 use std::fmt;
 
+pub use self::checkpoints::checkpoints;
 pub use self::failover::failover;
 pub use self::idle::idle;
 pub use self::latency::latency;
+pub use self::restart::restart;
 pub use self::throughput::throughput;
 
 /// An experiment's result, which prints as a Markdown table.
@@ -43,10 +47,16 @@ impl fmt::Display for Table {
     }
 }
 
-fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+/// Not a number if there are no samples.
+fn quantile(samples: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut samples = Vec::from_iter(samples);
     samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    let at = (samples.len() as f64 * share) as usize;
+    samples.get(at).or(samples.last()).copied().unwrap_or(f64::NAN)
+}
+
+fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(samples, 0.5)
 }
 
 /// Takes `rounds` rounds of figures, and returns the median of each.

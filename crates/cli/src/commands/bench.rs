@@ -15,6 +15,8 @@ pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
             Experiment::Throughput => hedgerow_bench::throughput(binary, rounds),
             Experiment::Latency => hedgerow_bench::latency(binary, rounds),
             Experiment::Failover => hedgerow_bench::failover(binary, rounds),
+            Experiment::Checkpoints => hedgerow_bench::checkpoints(binary, rounds),
+            Experiment::Restart => hedgerow_bench::restart(binary, rounds),
             Experiment::Idle => hedgerow_bench::idle(binary),
         };
         say!("{}", table?);

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub(crate) mod bench;
+pub(crate) mod check;
 pub(crate) mod dev;
 pub(crate) mod init;
 pub(crate) mod serve;

@@ -6,7 +6,7 @@
 //! DIR/administrator.crt, administrator.key
 //! DIR/NAME/member.toml                      as cluster.toml, and which member this is
 //! DIR/NAME/authority.crt, member.crt, member.key
-//! DIR/NAME/data/                            the log and snapshots, made at the first start
+//! DIR/NAME/data/                            the log and the store, made at the first start
 //! ```
 
 mod init;
@@ -37,6 +37,13 @@ pub fn members(directory: impl AsRef<Path>) -> Result<Vec<Member>, Error> {
 
 /// The settings, this member's index in them, and its end of the mesh.
 pub(crate) fn load_member(directory: &Path) -> Result<(Settings, usize, Endpoint), Error> {
+    let (settings, index) = read_member(directory)?;
+    let principal = Principal::Member(settings.members[index].name());
+    let endpoint = load_endpoint(directory, &settings, MEMBER, principal)?;
+    Ok((settings, index, endpoint))
+}
+
+pub(crate) fn read_member(directory: &Path) -> Result<(Settings, usize), Error> {
     let path = directory.join(MEMBER_FILE);
     if !path.exists() && directory.join(CLUSTER_FILE).exists() {
         let directory = directory.display();
@@ -49,8 +56,7 @@ pub(crate) fn load_member(directory: &Path) -> Result<(Settings, usize, Endpoint
         let problem = format!("{}: name = {name:?} is not among the members", path.display());
         return Err(Error::Settings(problem));
     };
-    let endpoint = load_endpoint(directory, &settings, MEMBER, Principal::Member(name))?;
-    Ok((settings, index, endpoint))
+    Ok((settings, index))
 }
 
 pub(crate) fn load_administrator(directory: &Path) -> Result<(Settings, Endpoint), Error> {

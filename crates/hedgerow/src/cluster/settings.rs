@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
 
+use hedgerow_consensus::{QuePaxa, Seat};
+use hedgerow_replica::{Config, Limits};
 use serde::{Deserialize, Deserializer};
 
 use super::{Engine, Member, read_text};
@@ -58,6 +60,15 @@ impl Settings {
 
     pub(super) fn for_member(&self, member: &Member) -> Self {
         Self { name: Some(member.name().to_owned()), ..self.clone() }
+    }
+
+    /// What member number `me` starts each boot with.
+    pub(crate) fn blank_replica(&self, me: usize) -> (Config, QuePaxa) {
+        let (cluster, seat) = (self.cluster.0, Seat::new(me, self.members.len()));
+        let engine = match self.engine {
+            Engine::QuePaxa => QuePaxa::new(seat, QuePaxa::WINDOW, rand::random()),
+        };
+        (Config { cluster, seat, entropy: rand::random(), limits: Limits::default() }, engine)
     }
 
     pub(super) fn read(path: &Path) -> Result<Self, Error> {

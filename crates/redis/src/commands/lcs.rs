@@ -28,9 +28,11 @@ pub(super) fn lcs(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Out
         let clash = "ERR If you want both the length and indexes, please just use IDX.";
         return Err(CommandError::new(clash));
     }
-    let value = |key| keyspace.get(key, call.now).map_or(&[][..], |entry| entry.value);
+    let value = |key| keyspace.get(key, call.now).map(|entry| entry.value).unwrap_or_default();
     let (a, b) = (value(call.args[0]), value(call.args[1]));
-    let mut runs = common_runs(a, b, call.budget)?;
+    pay_for_table((a.len() + 1) * (b.len() + 1), call.budget)?;
+    let (a, b) = (a.whole(), b.whole());
+    let mut runs = common_runs(&a, &b);
     let total = runs.iter().map(|run| run.len).sum();
 
     if wants_len {
@@ -62,15 +64,18 @@ fn describe(run: &Run, with_len: bool, reply: &mut Reply) {
     }
 }
 
-/// The runs of one longest subsequence, last first, with ties broken as Redis breaks them.
-fn common_runs(a: &[u8], b: &[u8], budget: &Budget) -> Result<Vec<Run>, CommandError> {
-    let width = b.len() + 1;
-    if (a.len() + 1) * width > STRING_BYTES_MAX / size_of::<u32>() {
+fn pay_for_table(cells: usize, budget: &Budget) -> Outcome {
+    if cells > STRING_BYTES_MAX / size_of::<u32>() {
         return Err(CommandError::new(
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len",
         ));
     }
-    budget.spend((a.len() + 1) * width)?;
+    budget.spend(cells)
+}
+
+/// The runs of one longest subsequence, last first, with ties broken as Redis breaks them.
+fn common_runs(a: &[u8], b: &[u8]) -> Vec<Run> {
+    let width = b.len() + 1;
     let mut longest = vec![0u32; (a.len() + 1) * width];
     for (i, j) in (1..=a.len()).flat_map(|i| (1..=b.len()).map(move |j| (i, j))) {
         let at = i * width + j;
@@ -92,5 +97,5 @@ fn common_runs(a: &[u8], b: &[u8], budget: &Budget) -> Result<Vec<Run>, CommandE
             j -= 1;
         }
     }
-    Ok(runs)
+    runs
 }

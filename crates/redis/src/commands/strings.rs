@@ -1,31 +1,39 @@
 //! String commands.
 
+use std::ops::Range;
+
 use super::expiry::Timing;
 use super::{Call, CommandError, Outcome, integer, keyword};
 use crate::STRING_BYTES_MAX;
-use crate::keyspace::{Keyspace, Millis};
+use crate::keyspace::{Keyspace, Millis, Value};
 use crate::number::Float;
 use crate::resp::Reply;
 
-/// Padding is the one way for a few bytes in the log to take much memory, on every member and at
-/// every replay. So beyond this much data, only a little of it is allowed.
-const PADDED_KEYSPACE_BYTES_MAX: usize = 2 << 30;
-const FREE_PADDING_BYTES: usize = 1 << 10;
-
 const NOT_FLOAT: CommandError = CommandError::new("ERR value is not a valid float");
 
-fn value_of<'a>(keyspace: &'a Keyspace, key: &[u8], now: Millis) -> Option<&'a [u8]> {
+fn value_of<'a>(keyspace: &'a Keyspace, key: &[u8], now: Millis) -> Option<Value<'a>> {
     keyspace.get(key, now).map(|entry| entry.value)
 }
 
+fn show_range(value: Value<'_>, range: Range<usize>, reply: &mut Reply) {
+    reply.bulk_with(range.len(), |bytes| value.read(range, |part| bytes.extend_from_slice(part)));
+}
+
+fn show(value: Option<Value<'_>>, reply: &mut Reply) {
+    match value {
+        Some(value) => show_range(value, 0..value.len(), reply),
+        None => reply.null(),
+    }
+}
+
 pub(super) fn get(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(value_of(keyspace, call.args[0], call.now));
+    show(value_of(keyspace, call.args[0], call.now), reply);
     Ok(())
 }
 
 pub(super) fn mget(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
     reply.array(call.args.len());
-    call.args.iter().for_each(|key| reply.bulk_or_null(value_of(keyspace, key, call.now)));
+    call.args.iter().for_each(|key| show(value_of(keyspace, key, call.now), reply));
     Ok(())
 }
 
@@ -40,7 +48,7 @@ pub(super) fn getrange(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -
     let index = |at: i64| if at < 0 { (at + value.len() as i64).max(0) } else { at } as usize;
     let range = index(first)..value.len().min(index(last) + 1);
     let backwards = first < 0 && last < 0 && first > last;
-    reply.bulk(value.get(range).filter(|_| !backwards).unwrap_or_default());
+    show_range(value, if backwards || range.is_empty() { 0..0 } else { range }, reply);
     Ok(())
 }
 
@@ -115,7 +123,7 @@ pub(super) fn set(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) ->
     let deadline = lifetime.deadline(call, old.and_then(|old| old.deadline))?;
     let allowed = options.must_exist.is_none_or(|must_exist| must_exist == old.is_some());
     match (options.returns_old, allowed) {
-        (true, _) => reply.bulk_or_null(old.map(|old| old.value)),
+        (true, _) => show(old.map(|old| old.value), reply),
         (false, true) => reply.ok(),
         (false, false) => reply.null(),
     }
@@ -132,7 +140,7 @@ pub(super) fn getex(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
         return Ok(());
     };
     let deadline = lifetime.deadline(call, entry.deadline)?;
-    reply.bulk(entry.value);
+    show(Some(entry.value), reply);
     if matches!(lifetime, Lifetime::Set(..)) || deadline != entry.deadline {
         keyspace.set_deadline(call.args[0], deadline, call.now);
     }
@@ -198,14 +206,16 @@ pub(super) fn msetnx(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply)
     Ok(())
 }
 
-/// Replaces a value with one made from it, and keeps its deadline.
+/// Replaces a number with one made from it, and keeps its deadline. A long string is no more a
+/// number than an empty one, and is passed as that.
 fn update<V: AsRef<[u8]>>(
     keyspace: &mut Keyspace,
     call: Call<'_>,
     change: impl FnOnce(Option<&[u8]>) -> Result<V, CommandError>,
 ) -> Result<V, CommandError> {
     let old = keyspace.get(call.args[0], call.now);
-    let (value, deadline) = (change(old.map(|old| old.value))?, old.and_then(|old| old.deadline));
+    let value = change(old.map(|old| old.value.short().unwrap_or_default()))?;
+    let deadline = old.and_then(|old| old.deadline);
     keyspace.put(call.args[0], value.as_ref(), deadline);
     Ok(value)
 }
@@ -224,11 +234,6 @@ fn overwrite(
     if end > STRING_BYTES_MAX {
         let too_long = "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
         return Err(CommandError::new(too_long));
-    }
-    if offset > old_len + FREE_PADDING_BYTES && keyspace.value_bytes() > PADDED_KEYSPACE_BYTES_MAX {
-        return Err(CommandError::new(
-            "OOM no value is padded by over 1 KiB once all values exceed 2 GiB",
-        ));
     }
     keyspace.patch(call.args[0], offset, patch, call.now);
     reply.count(end.max(old_len));

@@ -1,279 +1,230 @@
-//! The keys, their values and their deadlines.
+//! The keys, their values and their deadlines, in three tables of the store.
 
-mod snapshot;
+mod deadlines;
+mod record;
+mod tally;
+mod value;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use hedgerow::Table;
 
-use hashbrown::HashTable;
-use siphasher::sip::SipHasher13;
-use smallvec::SmallVec;
-
+use self::deadlines::Deadlines;
+use self::record::{Body, Head, Record};
+pub(crate) use self::tally::Tally;
+pub(crate) use self::value::Value;
+use self::value::{PIECE_BYTES, Pieces};
 use crate::program::Watch;
 
 /// Milliseconds of log time since the Unix epoch.
 pub(crate) type Millis = i64;
 
-/// Keys are spread over shards by the top bits of their hash. A snapshot shares the shards, and
-/// a write copies only the one that it touches.
-const SHARD_BITS: u32 = 12;
+/// A cursor is a hash without this many low bits, so that clients can hold it in a double.
+const CURSOR_SHIFT: u32 = 16;
 
-/// A cursor is this many top bits of a hash, so that clients can hold it in a double.
-const CURSOR_BITS: u32 = 48;
+/// How many expired keys one batch sweeps away, beyond as many as the batch before gave deadlines.
+/// The others are invisible while they wait.
+const SWEEP_KEYS_MIN: u64 = 1024;
 
-/// How many expired keys one batch sweeps away. The others are invisible while they wait.
-const SWEEP_KEYS_MAX: usize = 1024;
-
-type Bytes = SmallVec<[u8; 16]>;
-type Shard = Arc<HashTable<Slot>>;
-
-#[derive(Clone, Debug)]
-struct Slot {
-    key: Bytes,
-    value: Bytes,
-    /// `Millis::MIN` for none.
-    deadline: Millis,
-    version: u64,
+/// A read fails only on damage, and then the node stops before anything that follows gets out.
+fn unless_damaged<T: Default, E>(read: Result<T, E>) -> T {
+    read.unwrap_or_default()
 }
 
 /// A live key's contents.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
-    pub(crate) value: &'a [u8],
+    pub(crate) value: Value<'a>,
     /// The last millisecond of its life.
     pub(crate) deadline: Option<Millis>,
 }
 
-impl Slot {
-    fn deadline(&self) -> Option<Millis> {
-        Some(self.deadline).filter(|&deadline| deadline != Millis::MIN)
-    }
-
-    fn is_live(&self, now: Millis) -> bool {
-        self.deadline().is_none_or(|deadline| now <= deadline)
-    }
-}
-
 /// The Redis [`StateMachine`](hedgerow::StateMachine).
-#[derive(Debug)]
+#[derive(Default)]
 pub struct Keyspace {
-    /// Drawn from the log's random source by the first command, so clients cannot aim at it.
-    hash_key: Option<[u64; 2]>,
-    shards: Vec<Shard>,
-    deadlines: BTreeSet<(Millis, Bytes)>,
-    value_bytes: usize,
-    /// Counts changes. Each key carries the count at its last one, for WATCH.
-    version: u64,
-    /// For each shard, the highest version of any key that was removed from it.
-    removed_versions: Vec<u64>,
-    /// The time of the latest batch.
-    clock: Millis,
-    /// How much this member has replied to that batch. It is no part of the replicated state.
+    records: Table,
+    pieces: Pieces,
+    deadlines: Deadlines,
+    pub(crate) tally: Tally,
+    /// How much this member has replied to the latest batch. It is no part of the replicated state.
     pub(crate) batch_reply_bytes: usize,
-}
-
-impl Default for Keyspace {
-    fn default() -> Self {
-        Self {
-            hash_key: None,
-            shards: vec![Shard::default(); 1 << SHARD_BITS],
-            deadlines: BTreeSet::new(),
-            value_bytes: 0,
-            version: 0,
-            removed_versions: vec![0; 1 << SHARD_BITS],
-            clock: 0,
-            batch_reply_bytes: 0,
-        }
-    }
-}
-
-fn hash(hash_key: Option<[u64; 2]>, key: &[u8]) -> u64 {
-    let [low, high] = hash_key.unwrap_or_default();
-    SipHasher13::new_with_keys(low, high).hash(key)
-}
-
-/// A key's shard, and its hash within it: a table tells entries apart by the top bits too.
-fn locate(hash_key: Option<[u64; 2]>, key: &[u8]) -> (usize, u64) {
-    let hash = hash(hash_key, key);
-    ((hash >> (64 - SHARD_BITS)) as usize, hash.rotate_left(32))
+    scratch: Vec<u8>,
 }
 
 impl Keyspace {
-    pub(crate) fn seed(&mut self, random: impl FnOnce() -> [u64; 2]) {
-        self.hash_key.get_or_insert_with(random);
+    pub(crate) fn named_tables(&mut self) -> Vec<(&str, &mut Table)> {
+        vec![
+            ("redis.keys", &mut self.records),
+            ("redis.pieces", &mut self.pieces.0),
+            ("redis.deadlines", &mut self.deadlines.table),
+        ]
     }
 
-    fn slot(&self, key: &[u8]) -> Option<&Slot> {
-        let (shard, hash) = locate(self.hash_key, key);
-        self.shards[shard].find(hash, |slot| *slot.key == *key)
+    pub(crate) fn prefetch<'a>(&self, keys: impl IntoIterator<Item = &'a [u8]>) {
+        self.records.prefetch(keys);
+    }
+
+    fn record(&self, key: &[u8]) -> Option<Record<'_>> {
+        unless_damaged(self.records.get(key)).map(Record::decode)
+    }
+
+    fn live_record(&self, key: &[u8], now: Millis) -> Option<Record<'_>> {
+        self.record(key).filter(|record| record.head.is_live(now))
     }
 
     pub(crate) fn get(&self, key: &[u8], now: Millis) -> Option<Entry<'_>> {
-        let slot = self.slot(key).filter(|slot| slot.is_live(now))?;
-        Some(Entry { value: &slot.value, deadline: slot.deadline() })
+        let record = self.live_record(key, now)?;
+        Some(Entry { value: self.pieces.value_of(record), deadline: record.head.deadline })
+    }
+
+    /// Gives `key` a new record, in place of `old`.
+    fn write(&mut self, key: &[u8], old: Option<Head>, body: (Body, &[u8]), due: Option<Millis>) {
+        self.tally.version += 1;
+        self.tally.keys += u64::from(old.is_none());
+        let head = Head { version: self.tally.version, deadline: due, body: body.0 };
+        Record { head, tail: body.1 }.encode(&mut self.scratch);
+        self.records.put(key, &self.scratch);
+        self.move_deadline(key, old.and_then(|old| old.deadline), due);
+    }
+
+    fn move_deadline(&mut self, key: &[u8], old: Option<Millis>, new: Option<Millis>) {
+        if old == new {
+            return;
+        }
+        let (hash, first) = (self.records.hash(key), self.tally.first_deadline);
+        self.deadlines.replace(hash, old, new);
+        self.tally.deadlines_added += u64::from(new.is_some());
+        self.tally.first_deadline = match old == first {
+            true => self.deadlines.from(0).next().map(|(deadline, _)| deadline),
+            false => first.into_iter().chain(new).min(),
+        };
+    }
+
+    /// Frees what `key` has outside its record, which the caller must replace or delete.
+    fn vacate(&mut self, key: &[u8]) -> Option<Head> {
+        let record = unless_damaged(self.records.get(key)).map(Record::decode)?;
+        self.pieces.delete(record);
+        Some(record.head)
     }
 
     pub(crate) fn put(&mut self, key: &[u8], value: &[u8], deadline: Option<Millis>) {
-        self.version += 1;
-        let (key, value) = (Bytes::from_slice(key), Bytes::from_slice(value));
-        let deadline = deadline.unwrap_or(Millis::MIN);
-        self.insert(Slot { key, value, deadline, version: self.version });
-    }
-
-    fn insert(&mut self, slot: Slot) {
-        self.value_bytes += slot.value.len();
-        let (hash_key, (shard, hash)) = (self.hash_key, locate(self.hash_key, &slot.key));
-        let due = slot.deadline().map(|deadline| (deadline, slot.key.clone()));
-        let shard = Arc::make_mut(&mut self.shards[shard]);
-        if let Some(place) = shard.find_mut(hash, |old| old.key == slot.key) {
-            let old = std::mem::replace(place, slot);
-            self.forget(old);
-        } else {
-            shard.insert_unique(hash, slot, |slot| locate(hash_key, &slot.key).1);
+        let old = self.vacate(key);
+        if value.len() <= PIECE_BYTES {
+            return self.write(key, old, (Body::Short, value), deadline);
         }
-        self.deadlines.extend(due);
-    }
-
-    fn forget(&mut self, old: Slot) {
-        self.value_bytes -= old.value.len();
-        if let Some(deadline) = old.deadline() {
-            self.deadlines.remove(&(deadline, old.key));
-        }
+        let (id, mut present) = (self.tally.version + 1, Vec::new());
+        self.pieces.patch(id, &mut present, 0, value);
+        self.write(key, old, (Body::Long { id, len: value.len() }, &present), deadline);
     }
 
     /// Returns whether the key was live.
     pub(crate) fn remove(&mut self, key: &[u8], now: Millis) -> bool {
-        let (shard, hash) = locate(self.hash_key, key);
-        let table = Arc::make_mut(&mut self.shards[shard]);
-        let Ok(found) = table.find_entry(hash, |slot| *slot.key == *key) else { return false };
-        let (old, _) = found.remove();
-        self.removed_versions[shard] = self.removed_versions[shard].max(old.version);
-        let was_live = old.is_live(now);
-        self.forget(old);
-        was_live
-    }
-
-    /// Changes a live key in place, so that the cost does not depend on its value's size.
-    fn edit<T>(
-        &mut self,
-        key: &[u8],
-        now: Millis,
-        change: impl FnOnce(&mut Slot) -> T,
-    ) -> Option<T> {
-        let (shard, hash) = locate(self.hash_key, key);
-        let slot = Arc::make_mut(&mut self.shards[shard]).find_mut(hash, |slot| *slot.key == *key);
-        let slot = slot.filter(|slot| slot.is_live(now))?;
-        self.version += 1;
-        slot.version = self.version;
-        self.value_bytes -= slot.value.len();
-        let result = change(slot);
-        self.value_bytes += slot.value.len();
-        Some(result)
+        let Some(old) = self.vacate(key) else { return false };
+        self.records.delete(key);
+        self.tally.count_removal(self.records.hash(key), old.version);
+        self.move_deadline(key, old.deadline, None);
+        old.is_live(now)
     }
 
     /// Writes `patch` at `offset` of a value, which is created or padded with zeros if need be.
+    /// The cost does not depend on the value's size.
     pub(crate) fn patch(&mut self, key: &[u8], offset: usize, patch: &[u8], now: Millis) {
-        if self.get(key, now).is_none() {
+        if self.live_record(key, now).is_none() {
             self.put(key, b"", None);
         }
-        self.edit(key, now, |Slot { value, .. }| {
-            let end = offset + patch.len();
-            if value.is_empty() {
-                // Fresh zeros cost nothing until they are touched.
-                *value = Bytes::from_elem(0, end);
+        let Some(Record { head, tail }) = self.record(key) else { return };
+        let (mut tail, end) = (tail.to_vec(), offset + patch.len());
+        let body = match head.body {
+            Body::Short if end <= PIECE_BYTES => {
+                value::patch(&mut tail, offset, patch);
+                Body::Short
             }
-            value.resize(end.max(value.len()), 0);
-            value[offset..end].copy_from_slice(patch);
-        });
+            Body::Short => {
+                let (id, short) = (self.tally.version + 1, std::mem::take(&mut tail));
+                self.pieces.patch(id, &mut tail, 0, &short);
+                Body::Long { id, len: end }
+            }
+            Body::Long { id, len } => Body::Long { id, len: len.max(end) },
+        };
+        if let Body::Long { id, .. } = body {
+            self.pieces.patch(id, &mut tail, offset, patch);
+        }
+        self.write(key, Some(head), (body, &tail), head.deadline);
     }
 
     /// A deadline that has come removes the key.
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>, now: Millis) {
-        let new = deadline.unwrap_or(Millis::MIN);
         if deadline.is_some_and(|deadline| deadline <= now) {
             self.remove(key, now);
-        } else if let Some(old) =
-            self.edit(key, now, |slot| std::mem::replace(&mut slot.deadline, new))
-        {
-            self.deadlines.remove(&(old, key.into()));
-            self.deadlines.extend(deadline.map(|deadline| (deadline, key.into())));
+        } else if let Some(Record { head, tail }) = self.live_record(key, now) {
+            let tail = tail.to_vec();
+            self.write(key, Some(head), (head.body, &tail), deadline);
         }
-    }
-
-    /// The size of all values, expired ones included until they are swept.
-    pub(crate) fn value_bytes(&self) -> usize {
-        self.value_bytes
     }
 
     pub(crate) fn clear(&mut self) {
-        for (shard, removed) in self.shards.iter_mut().zip(&mut self.removed_versions) {
-            if !shard.is_empty() {
-                *removed = shard.iter().map(|slot| slot.version).fold(*removed, u64::max);
-                *shard = Shard::default();
-            }
+        if self.tally.keys > 0 {
+            self.named_tables().into_iter().for_each(|(_, table)| table.clear());
+            self.tally.count_removal_of_all();
         }
-        self.deadlines.clear();
-        self.value_bytes = 0;
     }
 
     pub(crate) fn len(&self, now: Millis) -> usize {
-        let expired = self.deadlines.range(..(now, Bytes::new())).count();
-        self.shards.iter().map(|shard| shard.len()).sum::<usize>() - expired
+        let expired = self.deadlines.from(0).take_while(|&(deadline, _)| deadline < now).count();
+        self.tally.keys as usize - expired
+    }
+
+    fn records_within(
+        &self,
+        hashes: std::ops::RangeInclusive<u64>,
+    ) -> impl Iterator<Item = (&[u8], Head)> {
+        let pairs = self.records.scan(hashes).map_while(|pair| unless_damaged(pair.map(Some)));
+        pairs.map(|(key, record)| (key, Record::decode(record).head))
     }
 
     /// About `count` keys in the order of their hashes, and the cursor to go on from, or 0 at the
     /// end. A cursor means the same on every member.
     pub(crate) fn scan(&self, cursor: u64, count: usize, now: Millis) -> (Vec<&[u8]>, u64) {
-        let mut keys = Vec::new();
-        let mut last = None;
-        for shard in self.shards.iter().skip((cursor >> (CURSOR_BITS - SHARD_BITS)) as usize) {
-            let live = shard.iter().filter(|slot| slot.is_live(now));
-            let place = |key| hash(self.hash_key, key) >> (64 - CURSOR_BITS);
-            let mut sorted: Vec<_> = live.map(|slot| (place(&slot.key), &slot.key[..])).collect();
-            sorted.sort_unstable();
-            for (place, key) in sorted.into_iter().filter(|&(place, _)| place >= cursor) {
-                if keys.len() >= count && last != Some(place) {
-                    return (keys, place);
-                }
-                keys.push(key);
-                last = Some(place);
+        let (mut keys, mut last) = (Vec::new(), None);
+        let Some(first) = cursor.checked_mul(1 << CURSOR_SHIFT) else { return (keys, 0) };
+        for (passed, (key, head)) in self.records_within(first..=u64::MAX).enumerate() {
+            let place = self.records.hash(key) >> CURSOR_SHIFT;
+            if last.replace(place) != Some(place) && passed >= count {
+                return (keys, place);
             }
+            keys.extend(head.is_live(now).then_some(key));
         }
         (keys, 0)
     }
 
     pub(crate) fn watch(&self, key: &[u8], now: Millis) -> Watch {
-        Watch { version: self.version, existed: self.get(key, now).is_some() }
+        Watch { version: self.tally.version, existed: self.live_record(key, now).is_some() }
     }
 
-    /// Nothing is kept of a removed key. So a watch on an absent key also fails if another key of
-    /// its shard was both written and removed since.
     pub(crate) fn is_unchanged(&self, key: &[u8], watch: Watch, now: Millis) -> bool {
-        let slot = self.slot(key);
-        let exists = slot.is_some_and(|slot| slot.is_live(now));
-        let removed = self.removed_versions[locate(self.hash_key, key).0];
-        exists == watch.existed && slot.map_or(removed, |slot| slot.version) <= watch.version
+        let head = self.record(key).map(|record| record.head);
+        let removed = || self.tally.removed_version(self.records.hash(key));
+        head.is_some_and(|head| head.is_live(now)) == watch.existed
+            && head.map_or_else(removed, |head| head.version) <= watch.version
     }
 
     pub(crate) fn advance_to(&mut self, now: Millis) {
-        self.clock = now;
-        for _ in 0..SWEEP_KEYS_MAX {
-            let Some((_, key)) = self.deadlines.first().filter(|(due, _)| *due < now) else {
-                break;
-            };
-            self.remove(&key.clone(), now);
+        self.tally.clock = now;
+        let quota = SWEEP_KEYS_MIN + std::mem::take(&mut self.tally.deadlines_added);
+        if self.tally.first_deadline.is_none_or(|first| now <= first) {
+            return;
         }
-    }
-
-    pub(crate) fn first_deadline(&self) -> Option<Millis> {
-        self.deadlines.first().map(|&(deadline, _)| deadline)
+        let due = self.deadlines.from(0).take_while(|&(deadline, _)| deadline < now);
+        let records = due.take(quota as usize).flat_map(|(_, it)| self.records_within(it..=it));
+        let expired = records.filter(|(_, head)| !head.is_live(now)).map(|(key, _)| key.to_vec());
+        for key in Vec::from_iter(expired) {
+            self.remove(&key, now);
+        }
     }
 
     /// Whether `key`, or any key, is live at the latest batch's time but no longer at `now`.
     pub(crate) fn expires_by(&self, key: Option<&[u8]>, now: Millis) -> bool {
         let deadline = match key {
-            Some(key) => self.get(key, self.clock).and_then(|entry| entry.deadline),
-            None => self.deadlines.range((self.clock, Bytes::new())..).next().map(|due| due.0),
+            Some(key) => self.get(key, self.tally.clock).and_then(|entry| entry.deadline),
+            None => self.deadlines.from(self.tally.clock).next().map(|(deadline, _)| deadline),
         };
         deadline.is_some_and(|deadline| deadline < now)
     }

@@ -81,11 +81,16 @@ impl Reply {
     }
 
     pub(crate) fn bulk(&mut self, value: impl AsRef<[u8]>) {
-        let value = value.as_ref();
-        self.overflowed |= self.bytes_before + self.bytes.len() + value.len() > REPLY_BYTES_MAX;
-        if !self.overflowed {
-            self.header(b'$', value.len());
-            self.raw(value);
+        self.bulk_with(value.as_ref().len(), |bytes| bytes.extend_from_slice(value.as_ref()));
+    }
+
+    /// `fill` appends `len` bytes, and is called only if they are wanted and fit.
+    pub(crate) fn bulk_with(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
+        self.overflowed |= self.bytes_before + self.bytes.len() + len > REPLY_BYTES_MAX;
+        if self.wanted && !self.overflowed {
+            self.header(b'$', len);
+            self.bytes.reserve(len + 2);
+            fill(&mut self.bytes);
             self.raw(b"\r\n");
         }
     }

@@ -68,12 +68,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
             Message::Touched(nonce, mark) => self.reads.on_touched(from, nonce, mark),
             Message::Offer(offer) => self.on_offer(from, offer),
-            Message::Gone(snapshot) => drop(self.download.take_if(|it| it.is_of(from, snapshot))),
-            Message::Refused(snapshot) => self.on_refused(snapshot),
-            Message::FetchChunk { snapshot, offset } => self.on_fetch_chunk(from, snapshot, offset),
-            Message::Chunk { snapshot, offset, bytes } => {
-                self.on_chunk(from, snapshot, offset, bytes);
-            }
+            Message::FetchChunk { transfer, index } => self.on_fetch_chunk(from, transfer, index),
+            Message::Chunk { transfer, index, bytes } => self.on_chunk(transfer, index, bytes),
+            Message::Gone(transfer) => self.abandon_download(transfer),
         }
     }
 

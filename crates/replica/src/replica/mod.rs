@@ -1,5 +1,6 @@
 //! The replica itself: it owns the parts, and passes work between them.
 
+mod check;
 mod messages;
 mod recovery;
 mod snapshots;
@@ -7,9 +8,10 @@ mod snapshots;
 use std::time::Duration;
 
 use hedgerow_consensus::{
-    Alarm, Decision, Effect, Engine, Instant, MemberSet, Outbox, Position, View, WriteId,
+    Alarm, Decision, Effect, Engine, Instant, Outbox, Position, View, WriteId,
 };
 
+pub use self::check::{Checked, check};
 pub use self::recovery::Opened;
 use crate::apply::Applier;
 use crate::charter::Charter;
@@ -23,9 +25,9 @@ use crate::origin::Origin;
 use crate::peers::{Peers, Weather};
 use crate::readiness::Readiness;
 use crate::reads::Reads;
-use crate::snapshot::{Checkpoints, Download};
+use crate::snapshot::{Checkpoints, Download, Uploads};
 use crate::storage::{Done, LogTask};
-use crate::wire::{Envelope, Message, Post};
+use crate::wire::{Envelope, Message, Nonce, Post};
 use crate::{
     COMMAND_BYTES_MAX, Config, Fault, Input, LogJob, Output, PeerStatus, RequestError,
     StateMachine, Status, Time,
@@ -70,8 +72,8 @@ pub struct Replica<E: Engine, M> {
     recoverable: Watermark,
     checkpoints: Checkpoints,
     download: Option<Download>,
-    chunks_being_written: usize,
-    chunks_being_read: MemberSet,
+    last_transfer: Nonce,
+    uploads: Uploads,
 
     post: Post,
     courier: Courier,
@@ -96,8 +98,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Input::LinkDown(peer) => self.peers.lose(peer),
             Input::Completion(completion) => match completion.0 {
                 Ok(Done::Synced) => self.on_synced(),
-                Ok(done) => self.on_snapshot_work(done),
-                Err(error) => self.stop(error.into()),
+                Ok(Done::Snapshot(done)) => self.on_snapshot_work(done),
+                Ok(Done::Nothing) => {}
+                Err(fault) => self.stop(fault),
             },
         }
     }
@@ -114,6 +117,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if self.charter.is_founded() {
             self.replicate(weather, alarm);
             self.catch_up(weather, alarm);
+        }
+        // The machine may have gone on after a failed read, so nothing that it did may get out.
+        if let Some(damage) = self.checkpoints.latest().damage() {
+            carry_out(Output::Stop(damage.into()));
+            return time.now;
         }
         if alarm.is_due(self.heartbeat_at) {
             self.heartbeat_at = alarm.after(self.peers.heartbeat_interval());
@@ -145,6 +153,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         Status {
             leader: self.engine.leader(),
             applied: self.applier.position(),
+            checkpointed: self.checkpoints.position(),
+            is_checkpointing: !self.checkpoints.is_idle(),
             founded: self.charter.is_founded(),
             has_quorum,
             ready: has_quorum && booted && self.readiness.is_caught_up(),
@@ -237,7 +247,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if !self.journal.is_full() {
             self.lanes.fetch(applied, weather, alarm, &mut self.post);
         }
-        self.poll_download(weather, alarm);
+        self.poll_transfers(weather, alarm);
         let decided_elsewhere = self.peers.furthest_decided(weather.reachable);
         self.readiness.observe(alarm.now(), applied, decided_elsewhere);
     }

@@ -1,9 +1,10 @@
-//! Rebuilding a replica from its newest whole snapshot and the log since.
+//! Rebuilding a replica from its last checkpoint and the log since.
 
 use std::sync::Arc;
 
-use hedgerow_consensus::{Engine, Instant, MemberSet, WriteId};
-use hedgerow_disk::{Caching, Directory, DiskError, Log, LogOptions};
+use hedgerow_consensus::{Engine, Instant, Position, WriteId};
+use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
+use hedgerow_store::{Checkpointer, Options};
 
 use super::Replica;
 use crate::apply::Applier;
@@ -18,9 +19,8 @@ use crate::origin::Origin;
 use crate::peers::Peers;
 use crate::readiness::Readiness;
 use crate::reads::Reads;
-use crate::snapshot::file::Verified;
-use crate::snapshot::{Checkpoints, SnapshotId, Stored};
-use crate::wire::{Post, encode_into};
+use crate::snapshot::{Checkpoints, Uploads, note};
+use crate::wire::{Nonce, Post, encode_into};
 use crate::{Config, Fault, LogWorker, SnapshotWorker, StateMachine, Time};
 
 /// A replica, and the workers for its jobs.
@@ -34,13 +34,14 @@ pub struct Opened<E: Engine, M> {
 }
 
 /// The parts of a replica that come from its disk.
-struct Recovery<E, M> {
+pub(super) struct Recovery<E, M> {
     config: Config,
     charter: Option<Charter>,
     lanes: Lanes,
     engine: E,
     history: History,
-    applier: Applier<M>,
+    pub(super) applier: Applier<M>,
+    pub(super) checkpointed: Position,
     replayed_bytes: u64,
 }
 
@@ -54,38 +55,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         directory: Arc<dyn Directory>,
         clock: impl FnOnce() -> Time,
     ) -> Result<Opened<E, M>, Fault> {
-        let Config { cluster, seat, entropy, limits } = config;
-        let mut recovery = Recovery {
-            config,
-            charter: None,
-            lanes: Lanes::new(seat, limits),
-            engine,
-            history: History::default(),
-            applier: Applier::new(machine, cluster),
-            replayed_bytes: 0,
-        };
-        let (stored, damaged) = recovery.load_snapshot(&*directory)?;
-        let replay_from = stored.last().map_or(1, |newest| newest.id.replay_from);
-        let options =
-            LogOptions { segment_bytes: limits.segment_bytes, salt: (entropy >> 64) as u32 };
-        let log = Log::open(directory.clone(), options, replay_from, |sequence, frame| {
-            recovery.replay(frame).map_err(|reason| {
-                DiskError::damaged(directory.path(""), format!("log frame {sequence} {reason}"))
-            })
-        });
-        if let Some(charter) = &recovery.charter {
-            charter.check_owner(&config)?;
-        }
-        let mut log = set_aside(&*directory, damaged, log)?;
-
-        let Recovery { charter, lanes, mut engine, history, applier, replayed_bytes, .. } =
-            recovery;
-        if charter.is_none() && !stored.is_empty() {
-            return Err(DiskError::damaged(directory.path(""), "the log is missing").into());
-        }
-        if charter.as_ref().is_some_and(Charter::is_lost) {
-            return Err(Fault::LostData);
-        }
+        let Config { seat, limits, .. } = config;
+        let (recovery, store, mut log) = Recovery::run(config, engine, machine, directory)?;
+        let Recovery { charter, lanes, mut engine, history, applier, .. } = recovery;
         let charter = Charter::for_boot(charter, &config);
         let mut frame = Vec::new();
         encode_into(&mut frame, &Record::<()>::Charter(charter.clone()));
@@ -111,73 +83,90 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             decision_chase: Chase::default(),
             applier,
             reads: Reads::new(seat, lane.incarnation),
-            journal: Journal::new(log.next_sequence(), replayed_bytes, limits.backlog_bytes),
+            journal: Journal::new(
+                log.next_sequence(),
+                recovery.replayed_bytes,
+                limits.backlog_bytes,
+            ),
             held: HeldMessages::new(),
             recoverable,
-            checkpoints: Checkpoints::new(stored, limits.checkpoint_bytes),
+            checkpoints: Checkpoints::new(store.latest().clone(), recovery.checkpointed, limits),
             download: None,
-            chunks_being_written: 0,
-            chunks_being_read: MemberSet::default(),
+            last_transfer: Nonce { incarnation: lane.incarnation, round: 0 },
+            uploads: Uploads::default(),
             post: Post::default(),
             courier: Courier::new(seat),
             outputs: Vec::new(),
         };
-        Ok(Opened { replica, log: LogWorker::new(log), snapshots: SnapshotWorker::new(directory) })
+        Ok(Opened { replica, log: LogWorker::new(log), snapshots: SnapshotWorker::new(store) })
     }
 }
 
-/// A snapshot that failed its checks, and why.
-type Damaged = (SnapshotId, DiskError);
+/// Members share it, so that they scan in one order. No client is told it.
+fn hash_key(config: &Config) -> [u8; 16] {
+    config.cluster.to_le_bytes()
+}
 
-/// If the log made up for the damaged snapshots, renames them out of the way. If not, they are
-/// the cause to report.
-fn set_aside(
-    directory: &dyn Directory,
-    mut damaged: Vec<Damaged>,
-    log: Result<Log, DiskError>,
-) -> Result<Log, DiskError> {
-    let log = log.map_err(|error| match error {
-        DiskError::Damaged { .. } if !damaged.is_empty() => damaged.remove(0).1,
-        other => other,
-    })?;
-    for (id, damage) in damaged {
-        tracing::warn!("{damage}; recovered without it, from the log");
-        directory.rename(&id.name(), &format!("{}.damaged", id.name()))?;
+/// The store is made before the log, and has a note only after it. So neither can be lost unseen.
+pub(super) fn open_store(
+    directory: &Arc<dyn Directory>,
+    config: &Config,
+) -> Result<Checkpointer, Fault> {
+    let missing =
+        |what| DiskError::damaged(directory.path(""), format!("{what} is missing")).into();
+    let has_log = Log::exists(&**directory)?;
+    if has_log && !Checkpointer::exists(&**directory)? {
+        return Err(missing("store.trie"));
     }
-    Ok(log)
+    let mut options = Options::default();
+    options.hash_key = Some(hash_key(config));
+    let store = Checkpointer::open(directory.clone(), &options)?;
+    if has_log || store.latest().note_bytes() == 0 { Ok(store) } else { Err(missing("the log")) }
 }
 
 impl<E: Engine, M: StateMachine> Recovery<E, M> {
-    /// Returns the snapshots up to the one that it loaded, and the damaged ones after it.
-    fn load_snapshot(
-        &mut self,
-        directory: &dyn Directory,
-    ) -> Result<(Vec<Stored>, Vec<Damaged>), DiskError> {
-        let mut ids: Vec<_> =
-            directory.list()?.iter().filter_map(|n| SnapshotId::parse(n)).collect();
-        ids.sort();
-        let mut damaged = Vec::new();
-        while let Some(&id) = ids.last() {
-            match Verified::open(directory, &id.name(), id.position) {
-                Err(damage @ DiskError::Damaged { .. }) => damaged.push((id, damage)),
-                verified => {
-                    let machine = self.applier.machine.as_mut().expect("nothing has taken it");
-                    let manifest = verified?.restore(machine)?;
-                    self.applier.skip_to(
-                        manifest,
-                        &mut self.engine,
-                        &mut self.history,
-                        &mut self.lanes,
-                    );
-                    break;
-                }
-            }
-            ids.pop();
-        }
-        let measure = |id: SnapshotId| {
-            Ok(Stored { id, size: directory.open(&id.name(), Caching::Cached)?.size()? })
+    pub(super) fn run(
+        config: Config,
+        engine: E,
+        mut machine: M,
+        directory: Arc<dyn Directory>,
+    ) -> Result<(Self, Checkpointer, Log), Fault> {
+        let Config { seat, entropy, limits, .. } = config;
+        let store = open_store(&directory, &config)?;
+        let manifest = note::restore(store.latest(), &mut machine)?;
+        let mut recovery = Self {
+            config,
+            charter: None,
+            lanes: Lanes::new(seat, limits),
+            engine,
+            history: History::default(),
+            applier: Applier::new(machine, &config),
+            checkpointed: manifest.as_ref().map_or(0, |manifest| manifest.position),
+            replayed_bytes: 0,
         };
-        Ok((ids.into_iter().map(measure).collect::<Result<_, DiskError>>()?, damaged))
+        if let Some(manifest) = manifest {
+            let Self { applier, engine, history, lanes, .. } = &mut recovery;
+            applier.skip_to(manifest, engine, history, lanes);
+        }
+        let options =
+            LogOptions { segment_bytes: limits.segment_bytes, salt: (entropy >> 64) as u32 };
+        let replay = |sequence, frame: &[u8]| {
+            recovery.replay(frame).map_err(|reason| {
+                DiskError::damaged(directory.path(""), format!("log frame {sequence} {reason}"))
+            })
+        };
+        let log = Log::open(directory.clone(), options, store.latest().replay_from(), replay);
+        if let Some(charter) = &recovery.charter {
+            charter.check_owner(&config)?;
+        }
+        let log = store.latest().damage().map_or(log, Err)?;
+        if recovery.charter.as_ref().is_some_and(Charter::is_lost) {
+            return Err(Fault::LostData);
+        }
+        if !store.latest().has_hash_key(hash_key(&config)) {
+            return Err(Fault::ForeignData);
+        }
+        Ok((recovery, store, log))
     }
 
     fn replay(&mut self, mut frame: &[u8]) -> Result<(), &'static str> {
@@ -192,7 +181,7 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
                 }
                 Record::Batch(lane, height, batch) => {
                     let recovered = self.lanes.recover(lane, height, batch);
-                    recovered.map_err(|_| "follows a snapshot that is missing")?;
+                    recovered.map_err(|_| "follows a checkpoint that is missing")?;
                 }
                 Record::Decision(position, decision) => {
                     self.engine.learn(position, &decision);

@@ -1,4 +1,4 @@
-//! Taking, serving and installing snapshots.
+//! Taking, serving and installing checkpoints.
 
 use bytes::Bytes;
 use hedgerow_consensus::{Alarm, Engine, MemberId, MemberSet};
@@ -6,9 +6,9 @@ use hedgerow_consensus::{Alarm, Engine, MemberId, MemberSet};
 use super::Replica;
 use crate::journal::Record;
 use crate::peers::Weather;
-use crate::snapshot::{Download, DownloadStep, Offer, SnapshotId};
-use crate::storage::{Done, LogTask, SnapshotTask};
-use crate::wire::Message;
+use crate::snapshot::{Download, DownloadStep, Offer, SnapshotDone, SnapshotTask, UploadStep};
+use crate::storage::LogTask;
+use crate::wire::{Message, Nonce};
 use crate::{LogJob, Output, SnapshotJob, StateMachine};
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
@@ -20,7 +20,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if let Some(frozen) = self.checkpoints.take_synced(&self.journal) {
             self.start_job(SnapshotTask::Save(frozen));
         }
-        if !self.checkpoints.is_due(&self.journal) {
+        if !self.checkpoints.is_due(&self.journal, self.applier.changed_bytes()) {
             return;
         }
         // Recovery starts at the live records, so nothing may come before them in their frame.
@@ -30,10 +30,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         if self.journal.is_open_empty() {
             self.log_live_records();
-            let machine = self.applier.machine.as_ref().expect("no snapshot is being installed");
             let manifest = self.applier.manifest(&self.lanes);
-            self.checkpoints.begin(&self.journal, manifest, machine.snapshot());
+            self.checkpoints.begin(&self.journal, &manifest, self.applier.machine_at_hand());
+            self.applier.count_changes();
             self.flush(alarm);
+            // Applying may have been waiting for room.
+            alarm.after(super::AT_ONCE);
         }
     }
 
@@ -51,99 +53,96 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     /// Answers members that asked for something trimmed.
     pub(super) fn offer_snapshot(&mut self, to: MemberSet) {
-        let floor = self.history.floor();
-        match self.checkpoints.newest().filter(|newest| newest.id.position >= floor) {
-            Some(newest) => {
-                let offer = Offer { snapshot: newest.id, size: newest.size, floor };
-                self.post.send(to, Message::Offer(offer));
-            }
-            // History would not lead on from an older snapshot. They will ask again.
-            None => self.checkpoints.request(),
+        let (position, floor) = (self.checkpoints.position(), self.history.floor());
+        if position >= floor {
+            self.post.send(to, Message::Offer(Offer { position, floor }));
+        } else {
+            // History would not lead on from this checkpoint. They will ask again.
+            self.checkpoints.request();
         }
     }
 
-    pub(super) fn on_fetch_chunk(&mut self, to: MemberId, snapshot: SnapshotId, offset: u64) {
-        let Some(stored) = self.checkpoints.find(snapshot) else {
-            self.post.send(to, Message::Gone(snapshot));
-            return self.offer_snapshot(to.into());
-        };
-        if offset < stored.size && self.chunks_being_read.insert(to) {
-            let len = (stored.size - offset).min(self.config.limits.chunk_bytes as u64) as usize;
-            self.start_job(SnapshotTask::ReadChunk { to, snapshot, offset, len });
+    pub(super) fn on_fetch_chunk(&mut self, to: MemberId, transfer: Nonce, index: u64) {
+        match self.uploads.on_request(to, transfer, index, self.time.now) {
+            UploadStep::Read => {
+                let bytes_max = self.config.limits.chunk_bytes;
+                self.start_job(SnapshotTask::ReadChunk { to, transfer, index, bytes_max });
+            }
+            UploadStep::Resend(bytes) => {
+                self.post.send(to, Message::Chunk { transfer, index, bytes });
+            }
+            UploadStep::Refuse => self.post.send(to, Message::Gone(transfer)),
+            UploadStep::Ignore => {}
         }
     }
 
     pub(super) fn on_offer(&mut self, donor: MemberId, offer: Offer) {
         let needed = self.applier.position() < offer.floor && self.applier.machine.is_some();
         if needed && self.download.is_none() {
-            self.download = Some(Download::new(donor, offer));
+            self.last_transfer.round += 1;
+            self.download = Some(Download::new(donor, self.last_transfer, offer));
         }
     }
 
-    pub(super) fn on_chunk(&mut self, from: MemberId, id: SnapshotId, offset: u64, bytes: Bytes) {
-        if let Some(download) = &mut self.download
-            && download.on_chunk(from, id, offset, bytes.len())
-        {
-            self.chunks_being_written += 1;
-            self.start_job(SnapshotTask::WriteChunk { offset, bytes });
+    fn download_of(&mut self, transfer: Nonce) -> Option<&mut Download> {
+        self.download.as_mut().filter(|download| download.transfer() == transfer)
+    }
+
+    pub(super) fn on_chunk(&mut self, transfer: Nonce, index: u64, bytes: Bytes) {
+        if self.download_of(transfer).is_some_and(|download| download.on_chunk(index)) {
+            self.start_job(SnapshotTask::WriteChunk { transfer, index, bytes });
         }
     }
 
-    pub(super) fn poll_download(&mut self, weather: &Weather, alarm: &mut Alarm) {
-        let idle = self.chunks_being_written == 0;
-        let Some(download) = self.download.as_mut().filter(|_| idle) else { return };
+    pub(super) fn abandon_download(&mut self, transfer: Nonce) {
+        if self.download.take_if(|download| download.transfer() == transfer).is_some() {
+            self.start_job(SnapshotTask::EndImport);
+        }
+    }
+
+    pub(super) fn poll_transfers(&mut self, weather: &Weather, alarm: &mut Alarm) {
+        if let Some(peer) = self.uploads.expire(alarm.now()) {
+            self.start_job(SnapshotTask::EndExport(peer));
+        }
+        let Some(download) = &mut self.download else { return };
         match download.poll(self.applier.position(), weather, alarm) {
             DownloadStep::Ask(donor, request) => self.post.send(donor, request),
-            DownloadStep::Install(donor, snapshot) if self.checkpoints.is_idle() => {
+            DownloadStep::Install if self.checkpoints.is_idle() => {
                 self.download = None;
                 let machine = self.applier.machine.take().expect("no other install is running");
-                let id = self.checkpoints.begin_install(snapshot.position);
-                self.start_job(SnapshotTask::Install { id, machine, source: (donor, snapshot) });
+                self.checkpoints.begin_install();
+                self.start_job(SnapshotTask::Install(machine));
             }
-            DownloadStep::Install(..) | DownloadStep::Wait => {}
-            DownloadStep::Abandon => self.download = None,
+            DownloadStep::Install | DownloadStep::Wait => {}
+            DownloadStep::Abandon => self.abandon_download(self.last_transfer),
         }
     }
 
-    pub(super) fn on_snapshot_work(&mut self, done: Done<M>) {
+    pub(super) fn on_snapshot_work(&mut self, done: SnapshotDone<M>) {
         match done {
-            Done::Nothing | Done::Synced => {}
-            Done::Saved(saved) => {
-                let (discarded, keep_from) = self.checkpoints.on_saved(saved);
-                self.start_job(SnapshotTask::Discard(discarded));
-                self.outputs.push(Output::Log(LogJob(LogTask::Trim(keep_from))));
+            SnapshotDone::Saved(saved, position, changes) => {
+                saved.rebase(self.applier.machine_at_hand().tables());
+                self.outputs.push(Output::Log(LogJob(LogTask::Trim(saved.replay_from()))));
+                let older = self.checkpoints.advance(saved, position);
+                self.start_job(SnapshotTask::Release(older, Some(changes)));
             }
-            Done::ChunkRead { to, snapshot, offset, bytes } => {
-                self.chunks_being_read = self.chunks_being_read.without(to);
-                self.post.send(to, Message::Chunk { snapshot, offset, bytes });
+            SnapshotDone::ChunkRead { to, transfer, index, bytes } => {
+                self.uploads.on_read(to, transfer, index, &bytes);
+                self.post.send(to, Message::Chunk { transfer, index, bytes });
             }
-            Done::ChunkWritten => self.chunks_being_written -= 1,
-            Done::Installed(machine, stored, manifest) => {
-                tracing::info!("installed a peer's snapshot of position {}", manifest.position);
+            SnapshotDone::ChunkWritten(transfer, whole_at) => {
+                self.download_of(transfer).into_iter().for_each(|it| it.on_written(whole_at));
+            }
+            SnapshotDone::Refused(transfer) => self.abandon_download(transfer),
+            SnapshotDone::Installed(machine, installed, manifest) => {
+                tracing::info!("installed a peer's checkpoint of position {}", manifest.position);
                 self.applier.machine = Some(*machine);
-                let discarded = self.checkpoints.on_installed(stored);
-                self.start_job(SnapshotTask::Discard(discarded));
+                let older = self.checkpoints.advance(installed, manifest.position);
+                self.start_job(SnapshotTask::Release(older, None));
                 self.recoverable.raise_synced(manifest.position);
-                self.applier.skip_to(
-                    manifest,
-                    &mut self.engine,
-                    &mut self.history,
-                    &mut self.lanes,
-                );
+                let Self { engine, history, lanes, .. } = self;
+                self.applier.skip_to(manifest, engine, history, lanes);
             }
-            Done::Refused(machine, (donor, snapshot)) => {
-                self.applier.machine = Some(*machine);
-                self.checkpoints.abandon_install();
-                self.post.send(donor, Message::Refused(snapshot));
-            }
-        }
-    }
-
-    /// The file has rotted since it was saved, and a new one takes its place.
-    pub(super) fn on_refused(&mut self, snapshot: SnapshotId) {
-        if self.checkpoints.newest().is_some_and(|newest| newest.id == snapshot) {
-            tracing::warn!("a peer found {} damaged", snapshot.name());
-            self.checkpoints.request();
         }
     }
 }

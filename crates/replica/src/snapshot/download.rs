@@ -1,21 +1,20 @@
-//! Fetching a peer's snapshot, one chunk in memory at a time.
+//! Fetching a copy of a peer's store, one chunk in memory at a time.
 
 use hedgerow_consensus::{Alarm, MemberId, Position};
 use serde::{Deserialize, Serialize};
 
-use super::SnapshotId;
 use crate::chase::Chase;
 use crate::peers::Weather;
-use crate::wire::Message;
+use crate::wire::{Message, Nonce};
 
 /// A donor that is there but has not answered this many requests, about a minute's worth, is
-/// given up. It may be saving a snapshot of its own before it reads the chunk.
+/// given up. It may be saving a checkpoint of its own before it reads the chunk.
 const UNANSWERED_MAX: u32 = 60;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Offer {
-    pub(crate) snapshot: SnapshotId,
-    pub(crate) size: u64,
+    /// A copy would reach this position, or a later one.
+    pub(crate) position: Position,
     /// The donor has nothing else for a member that has applied less than this.
     pub(crate) floor: Position,
 }
@@ -23,62 +22,68 @@ pub(crate) struct Offer {
 #[derive(Debug)]
 pub(crate) struct Download {
     donor: MemberId,
-    offer: Offer,
-    received: u64,
+    transfer: Nonce,
+    /// What was offered, and once the copy is whole, what it holds.
+    position: Position,
+    is_whole: bool,
+    chunks: u64,
+    is_writing: bool,
     chase: Chase,
 }
 
 pub(crate) enum DownloadStep {
     Wait,
     Ask(MemberId, Message),
-    Install(MemberId, SnapshotId),
+    Install,
     Abandon,
 }
 
 impl Download {
-    pub(crate) fn new(donor: MemberId, offer: Offer) -> Self {
+    pub(crate) fn new(donor: MemberId, transfer: Nonce, Offer { position, .. }: Offer) -> Self {
         let mut chase = Chase::default();
         chase.on_answer();
-        Self { donor, offer, received: 0, chase }
+        Self { donor, transfer, position, is_whole: false, chunks: 0, is_writing: false, chase }
     }
 
-    pub(crate) fn is_of(&self, donor: MemberId, snapshot: SnapshotId) -> bool {
-        (donor, snapshot) == (self.donor, self.offer.snapshot)
+    pub(crate) fn transfer(&self) -> Nonce {
+        self.transfer
     }
 
     /// Returns whether the chunk is the next one, and must be written.
-    pub(crate) fn on_chunk(
-        &mut self,
-        from: MemberId,
-        snapshot: SnapshotId,
-        offset: u64,
-        len: usize,
-    ) -> bool {
-        let next = self.is_of(from, snapshot) && offset == self.received;
-        if next {
-            self.received += len as u64;
+    pub(crate) fn on_chunk(&mut self, index: u64) -> bool {
+        let is_next = index == self.chunks && !self.is_writing && !self.is_whole;
+        if is_next {
+            (self.chunks, self.is_writing) = (index + 1, true);
             self.chase.on_answer();
         }
-        next
+        is_next
     }
 
-    /// Call it only while no chunk is being written, so that a slow disk slows the donor.
+    pub(crate) fn on_written(&mut self, whole_at: Option<Position>) {
+        (self.is_writing, self.is_whole) = (false, whole_at.is_some());
+        self.position = whole_at.unwrap_or(self.position);
+    }
+
     pub(crate) fn poll(
         &mut self,
         applied: Position,
         weather: &Weather,
         alarm: &mut Alarm,
     ) -> DownloadStep {
-        let Offer { snapshot, size, .. } = self.offer;
         let tries = if weather.reachable.contains(self.donor) { UNANSWERED_MAX } else { 1 };
-        if applied >= snapshot.position || self.chase.unanswered() > tries {
-            return DownloadStep::Abandon;
+        // A slow disk here must slow the donor.
+        if self.is_writing {
+            DownloadStep::Wait
+        } else if applied >= self.position {
+            DownloadStep::Abandon
+        } else if self.is_whole {
+            DownloadStep::Install
+        } else if self.chase.unanswered() > tries {
+            DownloadStep::Abandon
+        } else {
+            let request = Message::FetchChunk { transfer: self.transfer, index: self.chunks };
+            let donor = self.chase.poll(self.chunks, self.donor.into(), weather, alarm);
+            donor.map_or(DownloadStep::Wait, |donor| DownloadStep::Ask(donor, request))
         }
-        if self.received >= size {
-            return DownloadStep::Install(self.donor, snapshot);
-        }
-        let request = Message::FetchChunk { snapshot, offset: self.received };
-        let donor = self.chase.poll(self.received, self.donor.into(), weather, alarm);
-        donor.map_or(DownloadStep::Wait, |donor| DownloadStep::Ask(donor, request))
     }
 }

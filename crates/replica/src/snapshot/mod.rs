@@ -1,10 +1,15 @@
-//! Snapshots: taking them, so that the log can be trimmed, and passing them to members that have
+//! Checkpoints: saving them, so that the log can be trimmed, and copying them to members that have
 //! fallen behind what was trimmed.
 
 mod checkpoints;
 mod download;
-pub(crate) mod file;
+pub(crate) mod note;
+mod upload;
+mod worker;
 
-pub(crate) use self::checkpoints::{Checkpoints, Frozen, Stored};
+pub(crate) use self::checkpoints::{Checkpoints, Frozen};
 pub(crate) use self::download::{Download, DownloadStep, Offer};
-pub(crate) use self::file::{Manifest, SnapshotId};
+pub(crate) use self::note::Manifest;
+pub(crate) use self::upload::{UploadStep, Uploads};
+pub(crate) use self::worker::{SnapshotDone, SnapshotTask};
+pub use self::worker::{SnapshotJob, SnapshotWorker};

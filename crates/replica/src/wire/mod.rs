@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
 use crate::charter::Roster;
-use crate::snapshot::{Offer, SnapshotId};
+use crate::snapshot::Offer;
 use crate::{LogTime, RequestError, RequestId};
 
 /// Rises with every change to the messages of the replica or of an engine.
@@ -64,23 +64,22 @@ pub(crate) enum Message {
     Touched(Nonce, Mark),
     /// The answer to a request for something that was trimmed.
     Offer(Offer),
+    /// The first chunk starts a copy of the store, under a name that the asker has chosen.
     FetchChunk {
-        snapshot: SnapshotId,
-        offset: u64,
+        transfer: Nonce,
+        index: u64,
     },
     Chunk {
-        snapshot: SnapshotId,
-        offset: u64,
+        transfer: Nonce,
+        index: u64,
         bytes: Bytes,
     },
-    /// The snapshot failed its checksum.
-    Refused(SnapshotId),
-    /// The donor has deleted it.
-    Gone(SnapshotId),
+    /// The donor has forgotten the copy.
+    Gone(Nonce),
 }
 
-/// Names a round of the read barrier, across restarts too.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Names a round of the read barrier or a copy of the store, across restarts too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Nonce {
     pub(crate) incarnation: Incarnation,
     pub(crate) round: u64,
@@ -168,9 +167,7 @@ impl Message {
                     && decisions.iter().all(|decision| decision.cut.is_well_formed(seat))
             }
             Self::Probe(_) | Self::Touched(..) => true,
-            Self::Offer(offer) => offer.size > 0,
-            Self::FetchChunk { .. } | Self::Chunk { .. } => true,
-            Self::Refused(_) | Self::Gone(_) => true,
+            Self::Offer(_) | Self::FetchChunk { .. } | Self::Chunk { .. } | Self::Gone(_) => true,
         }
     }
 }

@@ -36,7 +36,6 @@ fn one_of_each() -> Vec<Bytes> {
     let config = Config { cluster: 7, seat: seat(), entropy: 9, limits: Limits::default() };
     let (stamp, span) = (Stamp { incarnation: 2, sent: Instant(5) }, Duration::from_micros(6));
     let (wall, nonce) = (LogTime::from_micros(8), Nonce { incarnation: 2, round: 3 });
-    let snapshot = SnapshotId { position: 4, replay_from: 5 };
     let batches = vec![Batch::new(wall, [&b"one"[..], b""].into_iter())];
     let decisions = vec![Decision { cut: cut(), note: vec![1, 2] }];
     let mut post = Post::default();
@@ -61,11 +60,10 @@ fn one_of_each() -> Vec<Bytes> {
         Message::Decisions { first: 3, decisions, fetched: false },
         Message::Probe(nonce),
         Message::Touched(nonce, Mark(4)),
-        Message::Offer(Offer { snapshot, size: 6, floor: 3 }),
-        Message::FetchChunk { snapshot, offset: 6 },
-        Message::Chunk { snapshot, offset: 6, bytes: "bytes".into() },
-        Message::Refused(snapshot),
-        Message::Gone(snapshot),
+        Message::Offer(Offer { position: 4, floor: 3 }),
+        Message::FetchChunk { transfer: nonce, index: 6 },
+        Message::Chunk { transfer: nonce, index: 6, bytes: "bytes".into() },
+        Message::Gone(nonce),
     ] {
         post.send(MemberId(1), message);
     }
@@ -88,7 +86,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode::<QuePaxa>(&bytes[..end], seat()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode::<QuePaxa>(bytes, Seat::new(0, 1)).is_err();
-    let name_no_member = 8;
+    let name_no_member = 7;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member

@@ -58,10 +58,11 @@ impl Setup {
             sync_time: Duration::from_micros(pick(rng, &[100, 500, 3_000, 15_000])),
             limits: Limits {
                 page_bytes: pick(rng, &[200, 4 << 10, 64 << 10]),
-                chunk_bytes: pick(rng, &[4 << 10, 16 << 10, 1 << 20]),
+                chunk_bytes: pick(rng, &[1 << 10, 4 << 10, 1 << 20]),
                 lane_window_bytes: pick(rng, &[300, 4 << 10, 1 << 20]),
                 backlog_bytes: pick(rng, &[2 << 10, 1 << 20, 1 << 20]),
-                checkpoint_bytes: pick(rng, &[1, 300 << 10, 64 << 20]),
+                checkpoint_bytes: pick(rng, &[40 << 10, 300 << 10, 64 << 20]),
+                changed_bytes: pick(rng, &[500, 1 << 20, 1 << 20]),
                 segment_bytes: pick(rng, &[12 << 10, 64 << 10]),
             },
             window: pick(rng, &[1, 2, 4, 8, QuePaxa::WINDOW]),

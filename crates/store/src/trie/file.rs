@@ -1,47 +1,53 @@
-//! The trie's file: opening it, and moving it from one checkpoint to the next.
+//! The file of tries: opening it, and moving it from one checkpoint to the next.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::io::Read;
+use std::sync::{Arc, OnceLock, Weak};
 
 use hedgerow_disk::{Caching, Directory, DiskError, File};
 
-use super::Trie;
-use super::format::{Pointer, Shape};
+use super::format::{Catalogue, Pointer, Shape};
+use super::image::{Image, Source};
 use super::merge::Merge;
 use super::space::Space;
 use super::staging::Staging;
 use super::superblock::{DATA_START, Superblock};
 use crate::overlay::Overlay;
-use crate::{Durability, Error, Options};
+use crate::{Error, Options};
 
-pub(super) const FILE_NAME: &str = "store.trie";
+const FILE_NAME: &str = "store.trie";
 const DRAFT_NAME: &str = "store.tmp";
+const NOTE_BLOCK_BYTES: u64 = 256 << 10;
+
+pub(crate) struct TableChanges {
+    pub(crate) name: String,
+    /// Whether the table was emptied before them.
+    pub(crate) clears: bool,
+    pub(crate) overlay: Arc<Overlay>,
+}
+
+/// What makes one checkpoint into the next.
+pub(crate) struct Update<'a> {
+    pub(crate) tables: &'a [TableChanges],
+    pub(crate) note: &'a mut dyn Read,
+    /// Whether `note` goes behind the old note, instead of in its place.
+    pub(crate) keeps_note: bool,
+    pub(crate) replay_from: u64,
+}
+
+/// What an image had, and its successor does without.
+#[derive(Default)]
+struct Leavings {
+    image: Weak<Image>,
+    blocks: Vec<Pointer>,
+    /// The tops of whole tries.
+    cleared: Vec<Pointer>,
+}
 
 pub(crate) struct TrieFile {
     file: Box<dyn File>,
-    current: Arc<Trie>,
+    current: Arc<Image>,
     space: Option<Space>,
-    /// Earlier tries, oldest first, each with the blocks that its successor replaced.
-    retired: VecDeque<(Weak<Trie>, Vec<Pointer>)>,
-}
-
-fn create(directory: &dyn Directory, options: &Options) -> Result<(), DiskError> {
-    let superblock = Superblock {
-        generation: 0,
-        shape: Shape {
-            digit_bits: options.branching.ilog2(),
-            sluggishness: options.sluggishness.into(),
-            hash_key: options.hash_key.unwrap_or_else(rand::random),
-            hash_mask: options.hash_mask,
-        },
-        root: None,
-        file_bytes: DATA_START,
-        live_bytes: 0,
-        replay_from: (options.durability != Durability::Checkpoints).then_some(1),
-        note: Vec::new(),
-    };
-    superblock.write(&mut *directory.create(DRAFT_NAME, Caching::Cached)?)?;
-    directory.rename(DRAFT_NAME, FILE_NAME)
+    leavings: Leavings,
 }
 
 impl TrieFile {
@@ -49,66 +55,158 @@ impl TrieFile {
         Ok(directory.list()?.iter().any(|name| name == FILE_NAME))
     }
 
-    /// Reads only the superblocks, however large the store is.
+    /// Reads only the superblocks and the catalogue, however large the store is.
     pub(crate) fn open(
         directory: Arc<dyn Directory>,
         options: &Options,
-    ) -> Result<Self, DiskError> {
+        owns_log: bool,
+    ) -> Result<Self, Error> {
         if !Self::exists(&*directory)? {
-            create(&*directory, options)?;
+            return Ok(Self::draft(directory, Shape::new(options), owns_log)?.publish()?);
         }
+        remove_draft(&*directory)?;
+        let opened = Self::recover(directory)?;
+        match (opened.current.superblock.owns_log, owns_log) {
+            (true, false) => Err(Error::Invalid("this store was made with a log of its own")),
+            (false, true) => Err(Error::Invalid("this store was made without a log of its own")),
+            _ => Ok(opened),
+        }
+    }
+
+    fn recover(directory: Arc<dyn Directory>) -> Result<Self, DiskError> {
         directory.sync()?;
         let mut file = directory.open(FILE_NAME, Caching::Cached)?;
         let superblock = Superblock::recover(&mut *file, &directory.path(FILE_NAME))?;
-        let current = Arc::new(Trie::new(superblock, file.map()?, directory));
-        Ok(Self { file, current, space: None, retired: VecDeque::new() })
+        Self::new(file, superblock, directory, FILE_NAME)
     }
 
-    pub(crate) fn current(&self) -> Arc<Trie> {
+    /// An empty file that no opening finds until it is [published](Self::publish).
+    pub(crate) fn draft(
+        directory: Arc<dyn Directory>,
+        shape: Shape,
+        owns_log: bool,
+    ) -> Result<Self, DiskError> {
+        let (generation, catalogue, file_bytes) = (0, None, DATA_START);
+        let superblock =
+            Superblock { generation, shape, catalogue, file_bytes, owns_log, replay_from: 1 };
+        // Creating would shrink an earlier draft, which may still be mapped.
+        remove_draft(&*directory)?;
+        let mut file = directory.create(DRAFT_NAME, Caching::Cached)?;
+        superblock.write(&mut *file)?;
+        Self::new(file, superblock, directory, DRAFT_NAME)
+    }
+
+    fn new(
+        mut file: Box<dyn File>,
+        superblock: Superblock,
+        directory: Arc<dyn Directory>,
+        name: &'static str,
+    ) -> Result<Self, DiskError> {
+        let source = Arc::new(Source { directory, name, first_damage: OnceLock::new() });
+        let current = Arc::new(Image::new(superblock, file.map()?, source)?);
+        Ok(Self { file, current, space: None, leavings: Leavings::default() })
+    }
+
+    /// Makes a draft the store.
+    pub(crate) fn publish(self) -> Result<Self, DiskError> {
+        let directory = self.current.source.directory.clone();
+        directory.rename(DRAFT_NAME, FILE_NAME)?;
+        Self::recover(directory)
+    }
+
+    /// Deletes a draft.
+    pub(crate) fn discard(self) -> Result<(), DiskError> {
+        remove_draft(&*self.current.source.directory)
+    }
+
+    pub(crate) fn shape(&self) -> &Shape {
+        self.current.shape()
+    }
+
+    pub(crate) fn current(&self) -> Arc<Image> {
         self.current.clone()
     }
 
-    /// Makes a trie with `changes` in it durable, and current. If the disk is full, all is left as
-    /// it was.
-    pub(crate) fn checkpoint(
-        &mut self,
-        changes: &Overlay,
-        replay_from: Option<u64>,
-        note: &[u8],
-    ) -> Result<(), Error> {
-        let old = self.current();
+    /// Makes the next image durable, and current. If the disk is full, all is left as it was.
+    pub(crate) fn checkpoint(&mut self, update: Update<'_>) -> Result<(), Error> {
+        let (old, replay_from) = (self.current(), update.replay_from);
         let space = match &mut self.space {
             Some(space) => space,
             unknown => unknown.insert(Space::survey(&old)?),
         };
-        while let Some((_, blocks)) =
-            self.retired.pop_front_if(|(trie, _)| trie.strong_count() == 0)
-        {
-            blocks.into_iter().for_each(|block| space.free(block));
-        }
+        std::mem::take(&mut self.leavings).free(&old, space)?;
 
-        let staging = Staging::new(&mut *self.file, space);
-        let mut merge = Merge { trie: &old, staging, replaced: Vec::new() };
-        let root = merge.run(&changes.sorted());
-        let (written, replaced) = (merge.staging.written, merge.replaced);
-        let root = root.inspect_err(|_| written.iter().for_each(|&block| space.free(block)))?;
+        let mut leavings = Leavings { image: Arc::downgrade(&old), ..Leavings::default() };
+        let mut staging = Staging::new(&mut *self.file, space);
+        let catalogue = write(update, &old, &mut staging, &mut leavings);
+        let written = staging.written;
+        let catalogue =
+            catalogue.inspect_err(|_| written.into_iter().for_each(|it| space.free(it)))?;
         self.file.sync()?;
 
-        let bytes =
-            |blocks: &[Pointer]| blocks.iter().map(|block| u64::from(block.len)).sum::<u64>();
         let superblock = Superblock {
             generation: old.superblock.generation + 1,
-            shape: old.superblock.shape,
-            root,
+            catalogue: Some(catalogue),
             file_bytes: self.file.size()?,
-            live_bytes: old.superblock.live_bytes + bytes(&written) - bytes(&replaced),
             replay_from,
-            note: note.to_vec(),
+            ..old.superblock
         };
         // Even a full disk may not be retried from here, since either root could be the durable one.
         superblock.write(&mut *self.file).map_err(|error| Error::Stopped(error.to_string()))?;
-        self.current = Arc::new(Trie::new(superblock, self.file.map()?, old.directory.clone()));
-        self.retired.push_back((Arc::downgrade(&old), replaced));
+        self.current = Arc::new(Image::new(superblock, self.file.map()?, old.source.clone())?);
+        self.leavings = leavings;
         Ok(())
+    }
+}
+
+fn remove_draft(directory: &dyn Directory) -> Result<(), DiskError> {
+    let exists = directory.list()?.iter().any(|name| name == DRAFT_NAME);
+    if exists { directory.remove(DRAFT_NAME) } else { Ok(()) }
+}
+
+/// Writes every new block, and returns the catalogue that leads to them.
+fn write(
+    update: Update<'_>,
+    image: &Image,
+    staging: &mut Staging<'_>,
+    leavings: &mut Leavings,
+) -> Result<Pointer, DiskError> {
+    let Catalogue { mut tables, mut note } = image.catalogue.clone();
+    let replaced = &mut leavings.blocks;
+    replaced.extend(image.superblock.catalogue);
+    for TableChanges { name, clears, overlay } in update.tables {
+        let root = tables.entry(name.clone()).or_default();
+        if *clears {
+            leavings.cleared.extend(std::mem::take(root).block);
+        }
+        *root = Merge { image, staging, replaced, root: *root }.run(&overlay.sorted())?;
+    }
+    if !update.keeps_note {
+        replaced.append(&mut note);
+    }
+    let unreadable = |cause| DiskError::io("read the note for", image.path(), cause);
+    let mut block = Vec::new();
+    while update.note.take(NOTE_BLOCK_BYTES).read_to_end(&mut block).map_err(unreadable)? > 0 {
+        note.push(staging.add(&[&block], false)?);
+        block.clear();
+    }
+    let catalogue = postcard::to_stdvec(&Catalogue { tables, note }).expect("it is plain data");
+    let catalogue = staging.add(&[&catalogue], false)?;
+    staging.flush().map(|()| catalogue)
+}
+
+impl Leavings {
+    /// This waits for the next checkpoint, by when most readers have moved on.
+    fn free(self, current: &Image, space: &mut Space) -> Result<(), DiskError> {
+        space.unpin_the_dead();
+        if self.image.strong_count() > 0 {
+            space.pin(self.image);
+        }
+        self.blocks.into_iter().for_each(|block| space.free(block));
+        let free = &mut |block| {
+            space.free(block);
+            Ok(())
+        };
+        self.cleared.into_iter().try_for_each(|top| current.walk(Some(top), free))
     }
 }

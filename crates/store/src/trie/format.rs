@@ -6,9 +6,15 @@
 //! bucket:   (hash u64 | pointer to a record)...       sorted by hash, then by key
 //! record:   key length u32 | key | value
 //! ```
+//!
+//! The [`Catalogue`] is one more block, encoded with postcard.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
+
+use crate::Options;
 
 pub(super) const POINTER_BYTES: usize = 14;
 pub(super) const SLOT_BYTES: usize = 8 + POINTER_BYTES;
@@ -24,11 +30,20 @@ pub(super) fn checksum(block: &[u8]) -> u32 {
 pub(crate) struct Shape {
     pub(super) digit_bits: u32,
     pub(super) sluggishness: usize,
-    pub(super) hash_key: [u8; 16],
+    pub(crate) hash_key: [u8; 16],
     pub(super) hash_mask: u64,
 }
 
 impl Shape {
+    pub(crate) fn new(options: &Options) -> Self {
+        Self {
+            digit_bits: options.branching.ilog2(),
+            sluggishness: options.sluggishness.into(),
+            hash_key: options.hash_key.unwrap_or_else(rand::random),
+            hash_mask: options.hash_mask,
+        }
+    }
+
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
         SipHasher13::new_with_key(&self.hash_key).hash(key) & self.hash_mask
     }
@@ -78,8 +93,25 @@ impl Pointer {
     }
 }
 
+/// The top of one table's trie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Root {
+    pub(super) block: Option<Pointer>,
+    pub(super) keys: u64,
+    /// The size of all that `block` leads to.
+    pub(super) bytes: u64,
+}
+
+/// All that a checkpoint holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Catalogue {
+    pub(super) tables: BTreeMap<String, Root>,
+    /// The blocks of the owner's note, in order.
+    pub(super) note: Vec<Pointer>,
+}
+
 /// One key of a bucket, as stored.
-pub(super) type Slot = [u8; SLOT_BYTES];
+pub(crate) type Slot = [u8; SLOT_BYTES];
 
 pub(super) fn slot(hash: u64, record: Pointer) -> Slot {
     let mut slot = [0; SLOT_BYTES];

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use hedgerow_disk::DiskError;
 
-use super::Trie;
-use super::format::{Pointer, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record};
+use super::Image;
+use super::format::{Pointer, Root, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record};
 use super::staging::Staging;
 use crate::overlay::Entry;
 
@@ -30,22 +30,33 @@ impl Subtree {
     }
 }
 
-pub(super) struct Merge<'a> {
-    pub(super) trie: &'a Trie,
-    pub(super) staging: Staging<'a>,
-    /// The blocks of the old trie that the new one does without.
-    pub(super) replaced: Vec<Pointer>,
+pub(super) struct Merge<'a, 'b> {
+    pub(super) image: &'a Image,
+    pub(super) staging: &'a mut Staging<'b>,
+    /// The blocks of the old image that the new one does without.
+    pub(super) replaced: &'a mut Vec<Pointer>,
+    pub(super) root: Root,
 }
 
-impl Merge<'_> {
-    /// Returns the new root, with everything below it written but not synced.
-    pub(super) fn run(&mut self, changes: Changes<'_>) -> Result<Option<Pointer>, DiskError> {
-        let mut root = self.trie.superblock.root;
+impl Merge<'_, '_> {
+    /// Returns the new root, with everything below it staged.
+    pub(super) fn run(mut self, changes: Changes<'_>) -> Result<Root, DiskError> {
         if !changes.is_empty() {
-            let merged = self.merge(root, 0, changes)?;
-            root = self.store(merged, 0)?;
+            let merged = self.merge(self.root.block, 0, changes)?;
+            self.root.block = self.store(merged, 0)?;
         }
-        self.staging.flush().map(|()| root)
+        Ok(self.root)
+    }
+
+    fn add(&mut self, parts: &[&[u8]], is_node: bool) -> Result<Pointer, DiskError> {
+        let block = self.staging.add(parts, is_node)?;
+        self.root.bytes += u64::from(block.len);
+        Ok(block)
+    }
+
+    fn replace(&mut self, block: Option<Pointer>) {
+        self.root.bytes -= block.map_or(0, |block| block.len.into());
+        self.replaced.extend(block);
     }
 
     fn merge(
@@ -54,12 +65,12 @@ impl Merge<'_> {
         used_bits: u32,
         changes: Changes<'_>,
     ) -> Result<Subtree, DiskError> {
-        self.replaced.extend(old);
+        self.replace(old);
         let Some(node) = old.filter(|block| block.is_node) else {
-            return self.merge_bucket(self.trie.slots(old)?, changes).map(Subtree::Loose);
+            return self.merge_bucket(self.image.slots(old)?, changes).map(Subtree::Loose);
         };
-        let (trie, shape) = (self.trie, self.trie.shape());
-        let old_children = trie.children(node)?;
+        let (image, shape) = (self.image, self.image.shape());
+        let old_children = image.children(node)?;
         let mut children: Vec<_> =
             old_children.iter().map(|child| Subtree::Stored(Pointer::decode(child))).collect();
         let digit = |change: &(u64, &Entry)| shape.digit(change.0, used_bits);
@@ -82,8 +93,8 @@ impl Merge<'_> {
             match child {
                 Subtree::Loose(loose) => slots.extend(loose),
                 Subtree::Stored(bucket) => {
-                    slots.extend(trie.slots(bucket)?);
-                    self.replaced.extend(bucket);
+                    slots.extend(image.slots(bucket)?);
+                    self.replace(bucket);
                 }
             }
         }
@@ -95,22 +106,26 @@ impl Merge<'_> {
         mut old: &[Slot],
         changes: Changes<'_>,
     ) -> Result<Vec<Slot>, DiskError> {
+        let is_changed = |slot: &&Slot| changes.iter().any(|change| change.0 == hash_in(slot));
+        old.iter().filter(is_changed).for_each(|slot| self.image.touch(record_in(slot), 1));
+        self.root.keys -= old.len() as u64;
         let mut merged = Vec::with_capacity(old.len() + changes.len());
         for &(hash, change) in changes {
             while let [first, rest @ ..] = old {
                 match self.compare(first, hash, change.key())? {
                     Ordering::Less => merged.push(*first),
-                    Ordering::Equal => self.replaced.push(record_in(first)),
+                    Ordering::Equal => self.replace(Some(record_in(first))),
                     Ordering::Greater => break,
                 }
                 old = rest;
             }
             if let Some(value) = change.value() {
                 let key_len = (change.key().len() as u32).to_le_bytes();
-                merged.push(slot(hash, self.staging.add(&[&key_len, change.key(), value], false)?));
+                merged.push(slot(hash, self.add(&[&key_len, change.key(), value], false)?));
             }
         }
         merged.extend(old);
+        self.root.keys += merged.len() as u64;
         Ok(merged)
     }
 
@@ -119,11 +134,11 @@ impl Merge<'_> {
             return Ok(hash_in(slot).cmp(&hash));
         }
         // An equal key proves itself, which spares reading the value that is being replaced.
-        let unchecked = split_record(self.trie.unchecked(record_in(slot))?);
+        let unchecked = split_record(self.image.unchecked(record_in(slot))?);
         if unchecked.is_some_and(|(found, _)| found == key) {
             return Ok(Ordering::Equal);
         }
-        Ok(self.trie.record(slot)?.0.cmp(key))
+        Ok(self.image.record(slot)?.0.cmp(key))
     }
 
     /// Writes loose keys as a bucket, or splits them if they are too many and the hash has digits
@@ -132,10 +147,10 @@ impl Merge<'_> {
         let (shape, slots) = match subtree {
             Subtree::Stored(block) => return Ok(block),
             Subtree::Loose(slots) if slots.is_empty() => return Ok(None),
-            Subtree::Loose(slots) => (self.trie.shape(), slots),
+            Subtree::Loose(slots) => (self.image.shape(), slots),
         };
         if slots.len() <= shape.sluggishness || used_bits >= u64::BITS {
-            return self.staging.add(&[slots.as_flattened()], false).map(Some);
+            return self.add(&[slots.as_flattened()], false).map(Some);
         }
         let mut children: Vec<_> = (0..shape.branching()).map(|_| Subtree::Stored(None)).collect();
         let digit = |slot: &Slot| shape.digit(hash_in(slot), used_bits);
@@ -150,10 +165,10 @@ impl Merge<'_> {
         children: Vec<Subtree>,
         used_bits: u32,
     ) -> Result<Option<Pointer>, DiskError> {
-        let below = used_bits + self.trie.shape().digit_bits;
+        let below = used_bits + self.image.shape().digit_bits;
         let pointers =
             children.into_iter().map(|child| self.store(child, below).map(Pointer::encode));
         let node = pointers.collect::<Result<Vec<_>, _>>()?;
-        self.staging.add(&[node.as_flattened()], true).map(Some)
+        self.add(&[node.as_flattened()], true).map(Some)
     }
 }

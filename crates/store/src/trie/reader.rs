@@ -1,127 +1,76 @@
-//! One checkpoint's trie, read in place. Each block is checked against its pointer at each use.
+//! Finding keys in one table of an image.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use hedgerow_disk::{Directory, DiskError, Mapping};
+use hedgerow_disk::DiskError;
 
-use super::file::FILE_NAME;
-use super::format::{
-    POINTER_BYTES, Pointer, Shape, Slot, checksum, hash_in, record_in, split_record,
-};
-use super::superblock::Superblock;
+use super::Image;
+use super::format::{Pointer, Root, Slot, hash_in, record_in};
+use super::shortcuts::{Place, Shortcuts};
 
-/// While this lives, nothing that it leads to is overwritten, and the directory stays locked.
+const PREFETCHED_BUCKET_LINES: usize = 12;
+const PREFETCHED_RECORD_LINES: usize = 3;
+
 pub(crate) struct Trie {
-    pub(super) superblock: Superblock,
-    mapping: Box<dyn Mapping>,
-    pub(super) directory: Arc<dyn Directory>,
-    /// Where each value of a hash's top bits leads, once a reader has been there.
-    shortcuts: Box<[OnceLock<Place>]>,
+    pub(crate) image: Arc<Image>,
+    root: Root,
+    shortcuts: Shortcuts,
 }
 
-/// A block or an empty child, and how many bits of a hash lead to it.
-type Place = (Option<Pointer>, u32);
-
-/// A trie has a shortcut for about this much data, up to 2 MiB of them.
-const BYTES_PER_SHORTCUT: u64 = 4096;
-const SHORTCUT_BITS_MAX: u32 = 16;
-
-/// A hash, and its key and value.
-type Pair<'a> = (u64, &'a [u8], &'a [u8]);
-
 impl Trie {
-    pub(super) fn new(
-        superblock: Superblock,
-        mapping: Box<dyn Mapping>,
-        directory: Arc<dyn Directory>,
-    ) -> Self {
-        let bits =
-            (superblock.live_bytes / BYTES_PER_SHORTCUT).max(1).ilog2().min(SHORTCUT_BITS_MAX);
-        let whole_digits = bits - bits % superblock.shape.digit_bits;
-        let shortcuts = (0..1 << whole_digits).map(|_| OnceLock::new()).collect();
-        Self { superblock, mapping, directory, shortcuts }
+    pub(crate) fn new(image: Arc<Image>, table: &str) -> Self {
+        let root = image.catalogue.tables.get(table).copied().unwrap_or_default();
+        Self { shortcuts: Shortcuts::new(image.shape(), root.keys), image, root }
     }
 
-    pub(crate) fn shape(&self) -> &Shape {
-        &self.superblock.shape
+    pub(crate) fn keys(&self) -> u64 {
+        self.root.keys
     }
 
-    pub(crate) fn note(&self) -> &[u8] {
-        &self.superblock.note
+    pub(crate) fn bytes(&self) -> u64 {
+        self.root.bytes
     }
 
-    pub(crate) fn live_bytes(&self) -> u64 {
-        self.superblock.live_bytes
-    }
-
-    pub(crate) fn replay_from(&self) -> Option<u64> {
-        self.superblock.replay_from
-    }
-
-    #[cold]
-    pub(super) fn damage(&self, block: Pointer, problem: &str) -> DiskError {
-        let reason = format!("the {} bytes at offset {} {problem}", block.len, block.offset);
-        DiskError::damaged(self.directory.path(FILE_NAME), reason)
-    }
-
-    pub(super) fn unchecked(&self, block: Pointer) -> Result<&[u8], DiskError> {
-        let bytes = self.mapping.bytes(block.offset, block.len as usize);
-        bytes.ok_or_else(|| self.damage(block, "lie beyond the end of the file"))
-    }
-
-    fn block(&self, block: Pointer) -> Result<&[u8], DiskError> {
-        let bytes = self.unchecked(block)?;
-        if checksum(bytes) == block.checksum {
-            Ok(bytes)
-        } else {
-            Err(self.damage(block, "fail their checksum"))
-        }
-    }
-
-    pub(super) fn children(&self, node: Pointer) -> Result<&[[u8; POINTER_BYTES]], DiskError> {
-        Ok(self.block(node)?.as_chunks().0)
-    }
-
-    pub(super) fn slots(&self, bucket: Option<Pointer>) -> Result<&[Slot], DiskError> {
-        bucket.map_or(Ok(&[]), |bucket| Ok(self.block(bucket)?.as_chunks().0))
-    }
-
-    pub(super) fn record(&self, slot: &Slot) -> Result<(&[u8], &[u8]), DiskError> {
-        let record = record_in(slot);
-        split_record(self.block(record)?).ok_or_else(|| self.damage(record, "are no record"))
+    pub(crate) fn has_root_of(&self, other: &Self) -> bool {
+        self.root == other.root
     }
 
     /// Goes down from `place` to a bucket, or until `bits_max` of the hash are used.
-    fn follow(
-        &self,
-        hash: u64,
-        (mut block, mut used_bits): Place,
-        bits_max: u32,
-    ) -> Result<Place, DiskError> {
+    fn follow(&self, hash: u64, place: Place, bits_max: u32) -> Result<Place, DiskError> {
+        let ((mut block, mut used_bits), shape) = (place, self.image.shape());
         while let Some(node) = block.filter(|block| block.is_node && used_bits < bits_max) {
-            block = Pointer::decode(&self.children(node)?[self.shape().digit(hash, used_bits)]);
-            used_bits += self.shape().digit_bits;
+            block = Pointer::decode(&self.image.children(node)?[shape.digit(hash, used_bits)]);
+            used_bits += shape.digit_bits;
         }
         Ok((block, used_bits))
     }
 
-    /// The bucket where `hash` belongs, and how many of its bits lead there.
-    fn descend(&self, hash: u64) -> Result<(&[Slot], u32), DiskError> {
-        let bits = self.shortcuts.len().ilog2();
-        let shortcut = &self.shortcuts[hash.unbounded_shr(u64::BITS - bits) as usize];
-        let start = match shortcut.get() {
-            Some(&known) => known,
-            None => self
-                .follow(hash, (self.superblock.root, 0), bits)
-                .inspect(|&found| _ = shortcut.set(found))?,
+    /// Finds the shortcut of `hash`, and those of its siblings while their parent is at hand.
+    #[cold]
+    fn learn_shortcuts(&self, hash: u64) -> Result<Place, DiskError> {
+        let (shortcuts, shape) = (&self.shortcuts, self.image.shape());
+        let parent = self.follow(hash, (self.root.block, 0), shortcuts.bits - shape.digit_bits)?;
+        let node = parent.0.filter(|block| block.is_node);
+        let children = node.map(|node| self.image.children(node)).transpose()?;
+        let first = shortcuts.index(hash) / shape.branching() * shape.branching();
+        let place = |at: usize| {
+            children.map_or(parent, |children| (Pointer::decode(&children[at]), shortcuts.bits))
         };
-        let (bucket, used_bits) = self.follow(hash, start, u64::BITS)?;
-        Ok((self.slots(bucket)?, used_bits))
+        (0..shape.branching()).for_each(|at| shortcuts.set(first + at, place(at)));
+        Ok(place(shortcuts.index(hash) - first))
+    }
+
+    /// The bucket where `hash` belongs.
+    #[inline]
+    fn descend(&self, hash: u64) -> Result<Place, DiskError> {
+        let start = self.shortcuts.get(hash).map_or_else(|| self.learn_shortcuts(hash), Ok)?;
+        self.follow(hash, start, u64::BITS)
     }
 
     pub(crate) fn get(&self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>, DiskError> {
-        for slot in self.descend(hash)?.0.iter().filter(|slot| hash_in(slot) == hash) {
-            let (found, value) = self.record(slot)?;
+        let slots = self.image.slots(self.descend(hash)?.0)?;
+        for slot in slots.iter().filter(|slot| hash_in(slot) == hash) {
+            let (found, value) = self.image.record(slot)?;
             if found == key {
                 return Ok(Some(value));
             }
@@ -129,35 +78,51 @@ impl Trie {
         Ok(None)
     }
 
+    /// Takes each step for all the hashes before the next, so that their cache misses overlap.
+    /// Damage is left for the reads to report.
+    pub(crate) fn prefetch(&self, hashes: &[u64]) {
+        let bucket = |&hash: &u64| Some((hash, self.descend(hash).ok()?.0?));
+        let buckets: Vec<_> = hashes.iter().filter_map(bucket).collect();
+        buckets.iter().for_each(|&(_, bucket)| self.image.touch(bucket, PREFETCHED_BUCKET_LINES));
+        let record = |(hash, bucket)| {
+            let slots = self.image.slots(Some(bucket)).ok()?;
+            slots.iter().find(|slot| hash_in(slot) == hash).map(record_in)
+        };
+        let records: Vec<_> = buckets.into_iter().filter_map(record).collect();
+        records.into_iter().for_each(|record| self.image.touch(record, PREFETCHED_RECORD_LINES));
+    }
+
     /// The keys from hash `first` on, up to `last` or the end of their bucket, which it returns.
-    pub(crate) fn stretch(&self, first: u64, last: u64) -> Result<(Vec<Pair<'_>>, u64), DiskError> {
-        let (slots, used_bits) = self.descend(first)?;
+    pub(crate) fn stretch(&self, first: u64, last: u64) -> Result<(&[Slot], u64), DiskError> {
+        let (bucket, used_bits) = self.descend(first)?;
         let last = last.min(first | u64::MAX.unbounded_shr(used_bits));
-        let within = slots.iter().filter(|slot| (first..=last).contains(&hash_in(slot)));
-        let pair = |slot| self.record(slot).map(|(key, value)| (hash_in(slot), key, value));
-        Ok((within.map(pair).collect::<Result<_, _>>()?, last))
+        let slots = self.image.slots(bucket)?;
+        let start = slots.partition_point(|slot| hash_in(slot) < first);
+        Ok((&slots[start..slots.partition_point(|slot| hash_in(slot) <= last)], last))
     }
 
-    /// Shows `visit` every block below `place`. Records are not read.
-    pub(super) fn walk(
+    /// Shows `visit` what turns `base`, an earlier trie of the same file, into this one, from
+    /// hash `first` to the end of a bucket, which it returns.
+    pub(crate) fn compare(
         &self,
-        place: Option<Pointer>,
-        visit: &mut impl FnMut(Pointer) -> Result<(), DiskError>,
-    ) -> Result<(), DiskError> {
-        let Some(block) = place else { return Ok(()) };
-        visit(block)?;
-        if block.is_node {
-            self.children(block)?
-                .iter()
-                .try_for_each(|child| self.walk(Pointer::decode(child), visit))
-        } else {
-            self.slots(place)?.iter().try_for_each(|slot| visit(record_in(slot)))
+        base: Option<&Self>,
+        first: u64,
+        mut visit: impl FnMut(&[u8], Option<&[u8]>),
+    ) -> Result<u64, DiskError> {
+        let last = self.stretch(first, u64::MAX)?.1;
+        let (old, last) = base.map_or(Ok((&[][..], last)), |base| base.stretch(first, last))?;
+        let new = self.stretch(first, last)?.0;
+        let added = new.iter().filter(|slot| !old.contains(slot));
+        let added: Vec<_> = self.image.records(added).collect::<Result<_, _>>()?;
+        for record in
+            base.unwrap_or(self).image.records(old.iter().filter(|slot| !new.contains(slot)))
+        {
+            let (hash, key, _) = record?;
+            if !added.iter().any(|&(new_hash, new_key, _)| (new_hash, new_key) == (hash, key)) {
+                visit(key, None);
+            }
         }
-    }
-
-    /// Checks every block's checksum, and that no two overlap.
-    pub(crate) fn verify(&self) -> Result<(), DiskError> {
-        super::space::Space::survey(self)?;
-        self.walk(self.superblock.root, &mut |block| self.block(block).map(drop))
+        added.into_iter().for_each(|(_, key, value)| visit(key, Some(value)));
+        Ok(last)
     }
 }

@@ -1,11 +1,13 @@
 //! Which parts of the file are in use: one bit for each 16 bytes, and next-fit allocation.
 //!
-//! It is never stored. The first checkpoint after opening rebuilds it from the trie's index, so no
+//! It is never stored. The first checkpoint after opening rebuilds it from the index, so no
 //! crash can leak space or leave a block both free and reachable.
+
+use std::sync::Weak;
 
 use hedgerow_disk::DiskError;
 
-use super::Trie;
+use super::Image;
 use super::format::Pointer;
 use super::superblock::DATA_START;
 
@@ -25,29 +27,51 @@ struct Cursor {
     has_wrapped: bool,
 }
 
-#[derive(Debug)]
+type Bitmap = Vec<u64>;
+
 pub(super) struct Space {
     /// Its length is the file's, in grains, and a multiple of 64.
-    used: Vec<u64>,
+    used: Bitmap,
     used_grains: u64,
     cursors: [Cursor; CLASSES],
+    /// Old images that are still being read, each with the grains that it may lead to.
+    pins: Vec<(Weak<Image>, Bitmap)>,
+    /// The grains that count as used only for their sake.
+    held: Bitmap,
 }
 
 fn grains(bytes: u64) -> u64 {
     bytes.div_ceil(GRAIN_BYTES)
 }
 
+fn word(bitmap: &Bitmap, index: usize) -> u64 {
+    bitmap.get(index).copied().unwrap_or(0)
+}
+
+/// Sets or clears `count` bits, which must all change.
+fn flip(bitmap: &mut Bitmap, first: u64, count: u64, sets: bool) {
+    let (mut at, end) = (first, first + count);
+    while at < end {
+        let bits = (64 - at % 64).min(end - at);
+        let (word, mask) = (&mut bitmap[(at / 64) as usize], u64::MAX >> (64 - bits) << (at % 64));
+        assert_eq!(*word & mask, if sets { 0 } else { mask }, "a block is taken or freed twice");
+        *word ^= mask;
+        at += bits;
+    }
+}
+
 impl Space {
-    pub(super) fn survey(trie: &Trie) -> Result<Self, DiskError> {
-        let words = grains(trie.superblock.file_bytes).div_ceil(64) as usize;
-        let mut space = Self { used: vec![0; words], used_grains: 0, cursors: Default::default() };
-        space.flip(0, grains(DATA_START), true);
-        trie.walk(trie.superblock.root, &mut |block| {
+    pub(super) fn survey(image: &Image) -> Result<Self, DiskError> {
+        let used = vec![0; grains(image.superblock.file_bytes).div_ceil(64) as usize];
+        let (used_grains, cursors, pins, held) = Default::default();
+        let mut space = Self { used, used_grains, cursors, pins, held };
+        space.take(0, grains(DATA_START));
+        image.walk_all(&mut |block| {
             let (first, count) = (block.offset / GRAIN_BYTES, grains(block.len.into()));
             if space.next(first, true, first + count) < first + count {
-                return Err(trie.damage(block, "overlap another block, or the file's end"));
+                return Err(image.damage(block, "overlap another block, or the file's end"));
             }
-            space.flip(first, count, true);
+            space.take(first, count);
             Ok(())
         })?;
         Ok(space)
@@ -57,21 +81,9 @@ impl Space {
         self.used.len() as u64 * 64
     }
 
-    fn flip(&mut self, first: u64, count: u64, used: bool) {
-        let (mut at, end) = (first, first + count);
-        while at < end {
-            let bits = (64 - at % 64).min(end - at);
-            let (word, mask) =
-                (&mut self.used[(at / 64) as usize], u64::MAX >> (64 - bits) << (at % 64));
-            assert_eq!(
-                *word & mask,
-                if used { 0 } else { mask },
-                "a block is taken or freed twice"
-            );
-            *word ^= mask;
-            at += bits;
-        }
-        self.used_grains = if used { self.used_grains + count } else { self.used_grains - count };
+    fn take(&mut self, first: u64, count: u64) {
+        flip(&mut self.used, first, count, true);
+        self.used_grains += count;
     }
 
     /// The first grain from `at` on that is `used`, or else `limit` or the file's end.
@@ -114,11 +126,42 @@ impl Space {
             (at, has_wrapped) = (0, true);
         };
         self.cursors[class] = Cursor { at, has_wrapped };
-        self.flip(first, count, true);
+        self.take(first, count);
         first * GRAIN_BYTES
     }
 
+    /// The block is reused once no pinned image can lead to it.
     pub(super) fn free(&mut self, block: Pointer) {
-        self.flip(block.offset / GRAIN_BYTES, grains(block.len.into()), false);
+        let (first, count) = (block.offset / GRAIN_BYTES, grains(block.len.into()));
+        if self.pinned((first / 64) as usize) >> (first % 64) & 1 == 1 {
+            flip(&mut self.held, first, count, true);
+        } else {
+            flip(&mut self.used, first, count, false);
+            self.used_grains -= count;
+        }
+    }
+
+    fn pinned(&self, index: usize) -> u64 {
+        self.pins.iter().fold(0, |pinned, (_, grains)| pinned | word(grains, index))
+    }
+
+    /// Keeps what is in use now from being reused while `image` lives. What is written later is
+    /// not held back, so an image costs at most its own size however long it lives.
+    pub(super) fn pin(&mut self, image: Weak<Image>) {
+        self.held.resize(self.used.len(), 0);
+        let live = self.used.iter().zip(&self.held).map(|(used, held)| used & !held);
+        self.pins.push((image, live.collect()));
+    }
+
+    pub(super) fn unpin_the_dead(&mut self) {
+        if self.pins.extract_if(.., |(image, _)| image.strong_count() == 0).count() == 0 {
+            return;
+        }
+        for index in 0..self.held.len() {
+            let freed = self.held[index] & !self.pinned(index);
+            self.held[index] ^= freed;
+            self.used[index] ^= freed;
+            self.used_grains -= u64::from(freed.count_ones());
+        }
     }
 }

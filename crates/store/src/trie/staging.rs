@@ -10,12 +10,21 @@ use super::space::Space;
 const STAGED_BYTES_MAX: usize = 4 << 20;
 const SPAN_BYTES_MAX: u64 = 256 << 10;
 
+/// A checkpoint syncs after writing this much, so that a log's syncs never queue behind it all.
+const SYNC_STEP_BYTES: u64 = 2 << 20;
+
+/// A large file grows by whole, aligned huge pages. Linux then caches and maps it in such pages,
+/// which makes both reading and rewriting it cheaper.
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
+const LARGE_FILE_BYTES: u64 = 8 * HUGE_PAGE_BYTES;
+
 pub(super) struct Staging<'a> {
     file: &'a mut dyn File,
     space: &'a mut Space,
     bytes: Vec<u8>,
     /// Where each range of `bytes` belongs.
     blocks: Vec<(u64, Range<usize>)>,
+    unsynced_bytes: u64,
     /// Every block so far, to be freed again if the checkpoint fails.
     pub(super) written: Vec<Pointer>,
 }
@@ -23,7 +32,8 @@ pub(super) struct Staging<'a> {
 impl<'a> Staging<'a> {
     pub(super) fn new(file: &'a mut dyn File, space: &'a mut Space) -> Self {
         space.begin_checkpoint();
-        Self { file, space, bytes: Vec::new(), blocks: Vec::new(), written: Vec::new() }
+        let (bytes, blocks, unsynced_bytes, written) = Default::default();
+        Self { file, space, bytes, blocks, unsynced_bytes, written }
     }
 
     /// Finds a place for the block that `parts` make up.
@@ -51,27 +61,42 @@ impl<'a> Staging<'a> {
             b.0 - end_of(a) < BLOCK_BYTES as u64
                 && a.0 / SPAN_BYTES_MAX == end_of(b) / SPAN_BYTES_MAX
         };
-        let (mut span, size) = (Vec::new(), self.file.size()?);
+        let needed = self.blocks.last().map_or(0, end_of);
+        let (mut span, size) = (Vec::new(), grow(self.file, needed)?);
         for blocks in self.blocks.chunk_by(are_near) {
             let (start, end) = (blocks[0].0, end_of(&blocks[blocks.len() - 1]));
             if let [(_, alone)] = blocks {
                 self.file.write_at(start, &self.bytes[alone.clone()])?;
-                continue;
+            } else {
+                span.resize((end - start) as usize, 0);
+                let (old, new) = span.split_at_mut(end.min(size).saturating_sub(start) as usize);
+                self.file.read_at(start.min(size), old)?;
+                new.fill(0);
+                for (offset, range) in blocks {
+                    span[(offset - start) as usize..][..range.len()]
+                        .copy_from_slice(&self.bytes[range.clone()]);
+                }
+                self.file.write_at(start, &span)?;
             }
-            span.clear();
-            span.resize((end - start) as usize, 0);
-            self.file.read_at(
-                start.min(size),
-                &mut span[..end.min(size).saturating_sub(start) as usize],
-            )?;
-            for (offset, range) in blocks {
-                span[(offset - start) as usize..][..range.len()]
-                    .copy_from_slice(&self.bytes[range.clone()]);
+            self.unsynced_bytes += (end - start).max(BLOCK_BYTES as u64);
+            if self.unsynced_bytes >= SYNC_STEP_BYTES {
+                self.unsynced_bytes = 0;
+                self.file.sync()?;
             }
-            self.file.write_at(start, &span)?;
         }
         self.blocks.clear();
         self.bytes.clear();
         Ok(())
     }
+}
+
+/// Makes a large file at least `needed` bytes long. Returns the file's size.
+fn grow(file: &mut dyn File, needed: u64) -> Result<u64, DiskError> {
+    let mut size = file.size()?;
+    while (LARGE_FILE_BYTES..needed).contains(&size) {
+        let step = HUGE_PAGE_BYTES - size % HUGE_PAGE_BYTES;
+        file.write_at(size, &vec![0; step as usize])?;
+        size += step;
+    }
+    Ok(size)
 }

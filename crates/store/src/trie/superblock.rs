@@ -23,21 +23,20 @@ pub(super) const DATA_START: u64 = 2 * BLOCK_BYTES as u64;
 pub(super) struct Superblock {
     pub(super) generation: u64,
     pub(super) shape: Shape,
-    pub(super) root: Option<Pointer>,
+    pub(super) catalogue: Option<Pointer>,
     /// The file is at least this long.
     pub(super) file_bytes: u64,
-    /// The size of all that the root leads to.
-    pub(super) live_bytes: u64,
-    /// The frame of the store's log to replay from, if it has a log.
-    pub(super) replay_from: Option<u64>,
-    pub(super) note: Vec<u8>,
+    /// Whether the log is a [`Store`](crate::Store)'s own.
+    pub(super) owns_log: bool,
+    /// The frame of the log from which to go on.
+    pub(super) replay_from: u64,
 }
 
 impl Superblock {
     fn encode(&self) -> [u8; BLOCK_BYTES] {
         let mut block = [0; BLOCK_BYTES];
         block[..Format::BYTES].copy_from_slice(&FORMAT.stamp());
-        postcard::to_slice(self, &mut block[BODY_AT..]).expect("the longest note fits");
+        postcard::to_slice(self, &mut block[BODY_AT..]).expect("the fields fit a block");
         let checksum = Checksum::of(&block[BODY_AT..]);
         block[Format::BYTES..BODY_AT].copy_from_slice(&checksum.to_le_bytes());
         block

@@ -1,0 +1,87 @@
+use std::ops::Range;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+
+use super::{Table, medians, quantile};
+use crate::Cluster;
+use crate::load::{BURST_WRITES, Load, Sample};
+
+const KEYS: u64 = 1_000_000;
+const STEADY_INTERVAL: Duration = Duration::from_micros(640);
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+
+/// After this many, a member that is down has missed what the others still keep.
+const CHECKPOINTS: usize = 3;
+
+/// The p99 of pipelined SETs over 1M keys: while no member saves a checkpoint, while one does, and
+/// while one copies another's store.
+pub fn checkpoints(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
+    let header = ["p99 of SET", "Usual", "In a checkpoint", "Ratio", "In a transfer", "Ratio"];
+    let steady = BURST_WRITES as f64 / STEADY_INTERVAL.as_secs_f64() / 1e3;
+    let mut table = Table::new(header);
+    for (name, interval) in
+        [("Flat out".to_owned(), None), (format!("{steady:.0}k a second"), Some(STEADY_INTERVAL))]
+    {
+        let [usual, saving, copying] = medians(rounds, || round(binary, interval))?;
+        let (millis, ratio) = (|p99| format!("{p99:.1} ms"), |p99| format!("{:.2}", p99 / usual));
+        table.push([
+            name,
+            millis(usual),
+            millis(saving),
+            ratio(saving),
+            millis(copying),
+            ratio(copying),
+        ]);
+    }
+    Ok(table)
+}
+
+fn round(binary: &Path, interval: Option<Duration>) -> anyhow::Result<[f64; 3]> {
+    let mut cluster = Cluster::start(binary, 3)?;
+    Load::fill(cluster.client(0)?, KEYS)?;
+    let load = Load::random(cluster.client(0)?, KEYS, interval)?;
+    let (calm, saving) = watch(&cluster)?;
+    let samples = load.stop()?;
+
+    cluster.processes[2] = None;
+    let missed = Load::random(cluster.client(0)?, KEYS, None)?;
+    watch(&cluster)?;
+    missed.stop()?;
+    let load = Load::random(cluster.client(0)?, KEYS, interval)?;
+    let start = Instant::now();
+    cluster.restart(2)?;
+    cluster.wait_until_ready(2)?;
+    let (copying, later_samples) = (start..Instant::now(), load.stop()?);
+    ensure!(std::fs::read_to_string(cluster.log(2))?.is_empty(), "member 2 had trouble");
+    Ok([p99(&samples, &calm), p99(&samples, &saving), p99(&later_samples, &[copying])])
+}
+
+type Spans = Vec<Range<Instant>>;
+
+/// Waits for some checkpoints. Returns when no member was saving one, and when any was.
+fn watch(cluster: &Cluster) -> anyhow::Result<(Spans, Spans)> {
+    let (mut calm, mut saving, mut positions) = (Spans::new(), Spans::new(), Vec::new());
+    let (mut since, mut was_saving) = (Instant::now(), true);
+    while positions.len() <= CHECKPOINTS {
+        std::thread::sleep(WATCH_INTERVAL);
+        let running = (0..3).filter(|&member| cluster.processes[member].is_some());
+        let statuses = running.map(|it| cluster.status(it)).collect::<anyhow::Result<Vec<_>>>()?;
+        let (now, is_saving) = (Instant::now(), statuses.iter().any(|it| it.checkpointing));
+        if is_saving || was_saving { &mut saving } else { &mut calm }.push(since..now);
+        (since, was_saving) = (now, is_saving);
+        positions.push(statuses[0].checkpointed);
+        positions.dedup();
+    }
+    Ok((calm, saving))
+}
+
+/// Of the bursts that were due within `spans`, which are in order.
+fn p99(samples: &[Sample], spans: &[Range<Instant>]) -> f64 {
+    let is_within = |due: &Instant| {
+        spans.get(spans.partition_point(|span| span.end <= *due)).is_some_and(|it| it.contains(due))
+    };
+    let within = samples.iter().filter(|(due, _)| is_within(due));
+    quantile(within.map(|(_, latency)| latency.as_secs_f64() * 1e3), 0.99)
+}

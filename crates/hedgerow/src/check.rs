@@ -1,0 +1,58 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use hedgerow_disk::OsDirectory;
+
+use crate::Error;
+use crate::cluster::{self, DATA_DIRECTORY};
+
+/// What [`check()`] found in files that are sound.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Findings {
+    /// How many decisions the last checkpoint holds.
+    pub checkpointed: u64,
+    /// How many the member would have applied after replaying its log.
+    pub recoverable: u64,
+    /// The checkpoint's tables.
+    pub tables: Vec<TableFindings>,
+    /// Each file and offset that the next start repairs by itself, losing nothing.
+    pub repairs: Vec<(String, u64)>,
+}
+
+/// One table of a checkpoint.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TableFindings {
+    /// Its name.
+    pub name: String,
+    /// How many keys it has.
+    pub keys: u64,
+    /// The same on all members whose checkpoints hold the same decisions.
+    pub digest: [u8; 32],
+}
+
+/// Verifies the log and the store of the stopped member in `directory`, and changes nothing.
+/// It blocks while it reads them whole.
+pub fn check(directory: impl AsRef<Path>) -> Result<Findings, Error> {
+    let (settings, me) = cluster::read_member(directory.as_ref())?;
+    let data = directory.as_ref().join(DATA_DIRECTORY);
+    let no_data = || Error::Data(format!("{} holds no data", data.display()));
+    if !data.exists() {
+        return Err(no_data());
+    }
+    let locked = Arc::new(OsDirectory::lock(&data).map_err(Error::from_fault)?);
+    let (config, engine) = settings.blank_replica(me);
+    let checked = hedgerow_replica::check(config, engine, locked).map_err(Error::from_fault)?;
+    let checked = checked.ok_or_else(no_data)?;
+    let table = |(name, keys): (&str, u64)| {
+        let digest = checked.checkpoint.table(name).digest().map_err(Error::from_fault)?;
+        Ok(TableFindings { name: name.to_owned(), keys, digest })
+    };
+    Ok(Findings {
+        checkpointed: checked.checkpointed,
+        recoverable: checked.recoverable,
+        tables: checked.checkpoint.tables().map(table).collect::<Result<_, Error>>()?,
+        repairs: checked.repairs,
+    })
+}

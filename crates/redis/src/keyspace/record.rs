@@ -1,0 +1,49 @@
+//! What is stored under a key: a [`Head`], encoded with postcard, and then a tail.
+
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+
+const HEAD_BYTES_MAX: usize = 48;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Head {
+    /// The keyspace's count of changes at this key's last one, for WATCH.
+    pub(super) version: u64,
+    pub(super) deadline: Option<Millis>,
+    pub(super) body: Body,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Body {
+    /// The tail is the string.
+    Short,
+    /// The string is in pieces under `id`. The tail has a bit for each piece that is there.
+    Long { id: u64, len: usize },
+}
+
+impl Head {
+    pub(super) fn is_live(self, now: Millis) -> bool {
+        self.deadline.is_none_or(|deadline| now <= deadline)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Record<'a> {
+    pub(super) head: Head,
+    pub(super) tail: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn decode(bytes: &'a [u8]) -> Self {
+        let (head, tail) = postcard::take_from_bytes(bytes).expect("the store returns what it got");
+        Self { head, tail }
+    }
+
+    pub(super) fn encode(self, bytes: &mut Vec<u8>) {
+        let mut head = [0; HEAD_BYTES_MAX];
+        bytes.clear();
+        bytes.extend_from_slice(postcard::to_slice(&self.head, &mut head).expect("any head fits"));
+        bytes.extend_from_slice(self.tail);
+    }
+}

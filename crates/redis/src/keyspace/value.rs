@@ -1,0 +1,133 @@
+//! Strings. A long one is kept in pieces, so that changing a part costs only that part.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use hedgerow::Table;
+
+use super::record::{Body, Record};
+use super::unless_damaged;
+
+/// Also the longest string that is kept whole, which is longer than any number.
+pub(super) const PIECE_BYTES: usize = 8 << 10;
+
+static ZEROS: [u8; PIECE_BYTES] = [0; PIECE_BYTES];
+
+/// Each piece under its string's id and its own index. What is missing from a piece's end, or a
+/// whole piece that is missing, is zeros.
+#[derive(Default)]
+pub(crate) struct Pieces(pub(super) Table);
+
+fn place(id: u64, index: usize) -> [u8; 12] {
+    let mut place = [0; 12];
+    place[..8].copy_from_slice(&id.to_le_bytes());
+    place[8..].copy_from_slice(&(index as u32).to_le_bytes());
+    place
+}
+
+/// The index of each piece that `range` of a string touches, and the part of it.
+fn spans(range: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let end = if range.is_empty() { 0 } else { range.end.div_ceil(PIECE_BYTES) };
+    (range.start / PIECE_BYTES..end).map(move |index| {
+        let start = index * PIECE_BYTES;
+        (index, range.start.saturating_sub(start)..PIECE_BYTES.min(range.end - start))
+    })
+}
+
+pub(super) fn patch(string: &mut Vec<u8>, offset: usize, patch: &[u8]) {
+    let end = offset + patch.len();
+    string.resize(end.max(string.len()), 0);
+    string[offset..end].copy_from_slice(patch);
+}
+
+impl Pieces {
+    fn get(&self, id: u64, index: usize) -> &[u8] {
+        unless_damaged(self.0.get(&place(id, index))).unwrap_or_default()
+    }
+
+    pub(super) fn value_of<'a>(&'a self, Record { head, tail }: Record<'a>) -> Value<'a> {
+        match head.body {
+            Body::Short => Value::Short(tail),
+            Body::Long { id, len } => Value::Long { pieces: self, id, len },
+        }
+    }
+
+    /// Writes `bytes` at `offset`, and sets the bits of their pieces in `present`.
+    pub(super) fn patch(
+        &mut self,
+        id: u64,
+        present: &mut Vec<u8>,
+        offset: usize,
+        mut bytes: &[u8],
+    ) {
+        for (index, span) in spans(offset..offset + bytes.len()) {
+            present.resize(present.len().max(index / 8 + 1), 0);
+            let keeps_some = present[index / 8] >> (index % 8) & 1 == 1 && span.len() < PIECE_BYTES;
+            let mut piece = if keeps_some { self.get(id, index).to_vec() } else { Vec::new() };
+            patch(&mut piece, span.start, &bytes[..span.len()]);
+            self.0.put(&place(id, index), &piece);
+            present[index / 8] |= 1 << (index % 8);
+            bytes = &bytes[span.len()..];
+        }
+    }
+
+    pub(super) fn delete(&mut self, Record { head, tail: present }: Record<'_>) {
+        let Body::Long { id, .. } = head.body else { return };
+        for (at, bits) in present.iter().enumerate().filter(|(_, bits)| **bits != 0) {
+            let indexes = (0..8).filter(|bit| bits >> bit & 1 == 1).map(|bit| 8 * at + bit);
+            indexes.for_each(|index| self.0.delete(&place(id, index)));
+        }
+    }
+}
+
+/// A string that is read only as far as it is needed.
+#[derive(Clone, Copy)]
+pub(crate) enum Value<'a> {
+    Short(&'a [u8]),
+    Long { pieces: &'a Pieces, id: u64, len: usize },
+}
+
+impl Default for Value<'_> {
+    fn default() -> Self {
+        Self::Short(&[])
+    }
+}
+
+impl<'a> Value<'a> {
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::Short(bytes) => bytes.len(),
+            Self::Long { len, .. } => len,
+        }
+    }
+
+    /// `None` if it is too long to be a number.
+    pub(crate) fn short(self) -> Option<&'a [u8]> {
+        if let Self::Short(bytes) = self { Some(bytes) } else { None }
+    }
+
+    /// Hands `take` the bytes within `range`, in parts.
+    pub(crate) fn read(self, range: Range<usize>, mut take: impl FnMut(&[u8])) {
+        match self {
+            Self::Short(bytes) => take(&bytes[range]),
+            Self::Long { pieces, id, .. } => {
+                for (index, span) in spans(range) {
+                    let piece = pieces.get(id, index);
+                    let stored =
+                        piece.get(span.start..span.end.min(piece.len())).unwrap_or_default();
+                    take(stored);
+                    take(&ZEROS[stored.len()..span.len()]);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn whole(self) -> Cow<'a, [u8]> {
+        let assemble = || {
+            let mut bytes = Vec::with_capacity(self.len());
+            self.read(0..self.len(), |part| bytes.extend_from_slice(part));
+            bytes.into()
+        };
+        self.short().map_or_else(assemble, Cow::from)
+    }
+}

@@ -1,0 +1,68 @@
+//! Trying a member's recovery without its state machine.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use hedgerow_consensus::{Engine, Position};
+use hedgerow_disk::{Directory, DryRun, Log};
+use hedgerow_store::{Checkpoint, Checkpointer};
+
+use super::recovery::{Recovery, open_store};
+use crate::{Config, Context, Fault, LogTime, StateMachine};
+
+/// What a member's files hold.
+pub struct Checked {
+    /// Its last checkpoint, every block of which is whole.
+    pub checkpoint: Checkpoint,
+    /// That checkpoint's position.
+    pub checkpointed: Position,
+    /// How far its log leads on from there.
+    pub recoverable: Position,
+    /// Each path and offset that the next start would repair: a write that a crash tore, or one
+    /// copy of what is kept twice.
+    pub repairs: Vec<(String, u64)>,
+}
+
+struct Ignoring;
+
+impl StateMachine for Ignoring {
+    fn apply(&mut self, _: &[u8], _: &mut Context) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn query(&self, _: &[u8], _: LogTime) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn snapshot(&self) -> Box<dyn Read + Send> {
+        Box::new(io::empty())
+    }
+
+    fn restore(&mut self, _: &mut dyn Read) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Reads all that a member's next start or any later read could need, and changes nothing.
+/// Returns `None` if the member has stored nothing yet.
+pub fn check(
+    config: Config,
+    engine: impl Engine,
+    directory: Arc<dyn Directory>,
+) -> Result<Option<Checked>, Fault> {
+    let dry_run = DryRun::new(directory);
+    let directory: Arc<dyn Directory> = Arc::new(dry_run.clone());
+    if !Log::exists(&*directory)? {
+        // Opening reports a store whose log is lost.
+        let has_store = Checkpointer::exists(&*directory)?;
+        return has_store.then(|| open_store(&directory, &config)).transpose().map(|_| None);
+    }
+    let (recovery, store, _) = Recovery::run(config, engine, Ignoring, directory)?;
+    store.latest().verify()?;
+    Ok(Some(Checked {
+        checkpoint: store.latest().clone(),
+        checkpointed: recovery.checkpointed,
+        recoverable: recovery.applier.position(),
+        repairs: dry_run.overwritten(),
+    }))
+}

@@ -1,0 +1,131 @@
+use std::io;
+use std::sync::Arc;
+
+use hedgerow_disk::{Checksum, Format};
+
+use super::{Bytes, FORMAT, Item};
+use crate::overlay::Overlay;
+use crate::trie::{TableChanges, TrieFile, Update};
+use crate::{Checkpoint, Error, VALUE_BYTES_MAX};
+
+const ITEM_BYTES_MAX: usize = 2 * VALUE_BYTES_MAX + 64;
+
+/// The receiving end, which writes each chunk to disk before it takes the next.
+pub struct Import {
+    file: TrieFile,
+    unparsed: Vec<u8>,
+    has_stamp: bool,
+    table: Option<String>,
+    checksum: Checksum,
+    is_whole: bool,
+}
+
+impl Import {
+    pub(crate) fn new(file: TrieFile) -> Self {
+        let (unparsed, has_stamp, table, checksum, is_whole) = Default::default();
+        Self { file, unparsed, has_stamp, table, checksum, is_whole }
+    }
+
+    /// Takes the next chunk, and returns whether it was the last. After an error the import can
+    /// only be discarded.
+    pub fn feed(&mut self, chunk: &[u8]) -> Result<bool, Error> {
+        let mut bytes = std::mem::take(&mut self.unparsed);
+        bytes.extend_from_slice(chunk);
+        let (mut rest, mut tables, mut note) = (&bytes[..], Vec::new(), Vec::new());
+        if !self.has_stamp
+            && let Some(stamp) = rest.split_off(..Format::BYTES)
+        {
+            FORMAT.check(stamp, "").map_err(|_| Error::BadTransfer("its format is unknown"))?;
+            self.has_stamp = true;
+        }
+        while self.has_stamp
+            && let Some(item) = take_item(&mut rest)?
+        {
+            self.accept(item, &mut tables, &mut note)?;
+        }
+        bytes.drain(..bytes.len() - rest.len());
+        self.unparsed = bytes;
+        if !(tables.is_empty() && note.is_empty()) {
+            let note = &mut &note[..];
+            self.file.checkpoint(Update {
+                tables: &tables,
+                note,
+                keeps_note: true,
+                replay_from: 1,
+            })?;
+        }
+        Ok(self.is_whole)
+    }
+
+    fn accept(
+        &mut self,
+        body: &[u8],
+        tables: &mut Vec<TableChanges>,
+        note: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let item = postcard::from_bytes(body).ok().filter(|_| !self.is_whole);
+        match item.ok_or(Error::BadTransfer("an item cannot be decoded"))? {
+            Item::Table { name, clears } => {
+                self.table = Some(name.to_owned());
+                let changes = changes_to(name, tables);
+                if clears {
+                    (changes.clears, changes.overlay) = (true, Arc::new(Overlay::new(0)));
+                }
+            }
+            Item::Change(Bytes(key), value) => {
+                let value = value.map(|Bytes(value)| value);
+                let fits = key.len().max(value.map_or(0, <[u8]>::len)) <= VALUE_BYTES_MAX;
+                let name = self.table.as_deref().filter(|_| fits);
+                let name =
+                    name.ok_or(Error::BadTransfer("a change is too long or has no table"))?;
+                let overlay = Arc::get_mut(&mut changes_to(name, tables).overlay);
+                let hash = self.file.shape().hash(key);
+                overlay.expect("nothing else has it yet").overwrite(hash, (key, value));
+            }
+            Item::Note(Bytes(block)) => note.extend_from_slice(block),
+            Item::End(checksum) if checksum == self.checksum.value() => self.is_whole = true,
+            Item::End(_) => return Err(Error::BadTransfer("it fails its checksum")),
+        }
+        self.checksum.update(body);
+        Ok(())
+    }
+
+    /// What has arrived so far.
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::new(self.file.current())
+    }
+
+    /// Deletes what has arrived.
+    pub fn discard(self) -> Result<(), Error> {
+        Ok(self.file.discard()?)
+    }
+
+    pub(crate) fn finish(mut self, replay_from: u64) -> Result<TrieFile, Error> {
+        if !self.is_whole {
+            return Err(Error::BadTransfer("it was cut short"));
+        }
+        let note = &mut io::empty();
+        self.file.checkpoint(Update { tables: &[], note, keeps_note: true, replay_from })?;
+        Ok(self.file)
+    }
+}
+
+fn take_item<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
+    let Some((length, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+    let length = u32::from_le_bytes(*length) as usize;
+    if length > ITEM_BYTES_MAX {
+        return Err(Error::BadTransfer("an item is too long"));
+    }
+    let Some((item, rest)) = rest.split_at_checked(length) else { return Ok(None) };
+    *bytes = rest;
+    Ok(Some(item))
+}
+
+fn changes_to<'a>(name: &str, tables: &'a mut Vec<TableChanges>) -> &'a mut TableChanges {
+    let index = tables.iter().position(|table| table.name == name).unwrap_or_else(|| {
+        let overlay = Arc::new(Overlay::new(0));
+        tables.push(TableChanges { name: name.to_owned(), clears: false, overlay });
+        tables.len() - 1
+    });
+    &mut tables[index]
+}

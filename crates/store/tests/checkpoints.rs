@@ -1,0 +1,262 @@
+//! Tables under a checkpointer, and copies of them, against plain maps.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::Arc;
+
+use hedgerow_disk::{Caching, Directory, MemoryDirectory, OsDirectory};
+use hedgerow_store::{Changes, Checkpoint, Checkpointer, Error, Export, Options, Table};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const NAMES: [&str; 2] = ["a", "b"];
+
+/// Each table's contents, and the note.
+type State = ([BTreeMap<Vec<u8>, Vec<u8>>; 2], Vec<u8>);
+
+fn options(seed: u64) -> Options {
+    let mut options = Options::default();
+    (options.sluggishness, options.hash_key) = (4, Some([7; 16]));
+    options.hash_mask = [u64::MAX, 0b111 << 61, 0xff][seed as usize % 3];
+    options
+}
+
+fn contents(table: &Table) -> BTreeMap<Vec<u8>, Vec<u8>> {
+    let pairs = table.scan(0..=u64::MAX).map(Result::unwrap);
+    let pairs = pairs.inspect(|&(key, value)| assert_eq!(table.get(key).unwrap(), Some(value)));
+    pairs.map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
+}
+
+fn state_of(checkpoint: &Checkpoint) -> State {
+    checkpoint.verify().unwrap();
+    let (tables, mut note) = (NAMES.map(|name| contents(&checkpoint.table(name))), Vec::new());
+    assert!(checkpoint.tables().zip(&tables).all(|((_, keys), table)| keys == table.len() as u64));
+    checkpoint.note().read_to_end(&mut note).unwrap();
+    (tables, note)
+}
+
+struct Owner {
+    store: Checkpointer,
+    tables: [Table; 2],
+    state: State,
+    rng: ChaCha8Rng,
+}
+
+impl Owner {
+    fn open(directory: impl Directory + 'static, seed: u64) -> Result<Self, Error> {
+        let store = Checkpointer::open(Arc::new(directory), &options(seed))?;
+        let (tables, state) = (NAMES.map(|it| store.latest().table(it)), state_of(store.latest()));
+        Ok(Self { store, tables, state, rng: ChaCha8Rng::seed_from_u64(seed) })
+    }
+
+    fn change(&mut self) {
+        for (table, model) in self.tables.iter_mut().zip(&mut self.state.0) {
+            for _ in 0..self.rng.random_range(0..60) {
+                let key = vec![self.rng.random_range(0..40); self.rng.random_range(0..4)];
+                let value = vec![self.rng.random(); self.rng.random_range(0..80)];
+                table.prefetch([&key[..], b"absent"]);
+                match self.rng.random_range(0..300) {
+                    0 => (table.clear(), model.clear()).0,
+                    1..100 => (table.delete(&key), model.remove(&key)).0,
+                    _ => (table.put(&key, &value), model.insert(key, value)).0,
+                }
+            }
+            assert_eq!(&contents(table), model);
+        }
+        let longest = if self.rng.random_bool(0.05) { 600_000 } else { 50 };
+        self.state.1 = vec![self.rng.random(); self.rng.random_range(1..longest)];
+    }
+
+    fn freeze(&mut self) -> (Changes, State) {
+        let tables = NAMES.into_iter().zip(&mut self.tables);
+        (self.store.latest().freeze(tables), self.state.clone())
+    }
+
+    fn save(&mut self, (changes, state): &(Changes, State)) -> Result<(), Error> {
+        let replay_from = self.store.latest().replay_from() + 1;
+        self.store.save(changes, &mut &state.1[..], replay_from)?;
+        self.store.latest().rebase(NAMES.into_iter().zip(&mut self.tables));
+        Ok(())
+    }
+
+    fn change_and_save(&mut self) {
+        self.change();
+        let frozen = self.freeze();
+        self.save(&frozen).unwrap();
+    }
+
+    fn copy_from(&mut self, donor: &Self) -> Result<(), Error> {
+        let (mut export, mut import) = (Export::new(donor.latest()), self.store.import()?);
+        while !import.feed(&export.next_chunk(&donor.latest(), 2000)?)? {}
+        self.store.install(import, 9)?;
+        self.tables = NAMES.map(|name| self.store.latest().table(name));
+        self.state = donor.state.clone();
+        Ok(())
+    }
+
+    fn latest(&self) -> Checkpoint {
+        self.store.latest().clone()
+    }
+}
+
+fn in_memory(seed: u64) -> Owner {
+    let mut owner = Owner::open(MemoryDirectory::default(), seed).unwrap();
+    (0..3).for_each(|_| owner.change_and_save());
+    owner
+}
+
+/// Old checkpoints are read from the real map, so they would show any space reused too soon.
+#[test]
+fn tables_change_while_they_are_saved_and_old_checkpoints_stay_as_they_were() {
+    for seed in 0..9 {
+        let (directory, mut last) = (tempfile::tempdir().unwrap(), State::default());
+        for _ in 0..2 {
+            let mut owner =
+                Owner::open(OsDirectory::lock(directory.path()).unwrap(), seed).unwrap();
+            assert!(owner.state == last, "seed {seed}");
+            let mut old = Vec::new();
+            for _ in 0..30 {
+                owner.change();
+                let frozen = owner.freeze();
+                owner.change();
+                owner.save(&frozen).unwrap();
+                last = frozen.1;
+                old.push((owner.latest(), last.clone()));
+                old.retain(|(checkpoint, then)| {
+                    assert!(state_of(checkpoint) == *then, "seed {seed}");
+                    owner.rng.random_bool(0.7)
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn the_power_may_fail_at_any_step_of_saving_or_installing() {
+    for seed in 0..6 {
+        let (donor, rng) = (in_memory(seed + 3), &mut ChaCha8Rng::seed_from_u64(seed));
+        for steps in 0.. {
+            let (disk, mut allowed) = (MemoryDirectory::default(), vec![(State::default(), 1)]);
+            disk.fail_after(Some(steps));
+            let outcome = Owner::open(disk.clone(), seed).and_then(|mut owner| {
+                for replay_from in [2, 3, 9, 10] {
+                    owner.change();
+                    let frozen = owner.freeze();
+                    let copies = replay_from == 9;
+                    allowed
+                        .push((if copies { &donor.state } else { &frozen.1 }.clone(), replay_from));
+                    if copies {
+                        owner.copy_from(&donor)?
+                    } else {
+                        owner.save(&frozen)?
+                    }
+                    allowed.remove(0);
+                }
+                Ok(())
+            });
+            disk.lose_power(rng);
+            disk.fail_after(None);
+            let found = Owner::open(disk.clone(), seed).unwrap();
+            let found = (found.state, found.store.latest().replay_from());
+            assert!(allowed.contains(&found), "seed {seed}, step {steps}");
+            assert_eq!(disk.list().unwrap(), ["store.trie"]);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_checkpoint_that_met_a_full_disk_may_be_saved_again() {
+    let disk = MemoryDirectory::default();
+    let (mut owner, mut refusals) = (Owner::open(disk.clone(), 0).unwrap(), 0);
+    for round in 0..20 {
+        owner.change();
+        owner.state.1 = vec![1; round * 5000];
+        let frozen = owner.freeze();
+        disk.set_full(true);
+        if let Err(error) = owner.save(&frozen) {
+            assert!(error.is_disk_full(), "{error}");
+            refusals += 1;
+            disk.set_full(false);
+            owner.save(&frozen).unwrap();
+        }
+        assert!(state_of(&owner.latest()) == frozen.1);
+    }
+    assert!(refusals > 2);
+}
+
+#[test]
+fn the_space_of_a_cleared_table_is_reused() {
+    let disk = MemoryDirectory::default();
+    let mut owner = Owner::open(disk.clone(), 0).unwrap();
+    let mut refill = |round: u8| {
+        owner.tables[0].clear();
+        (0..=255).for_each(|key| owner.tables[0].put(&[round, key], &[0; 1000]));
+        let frozen = owner.freeze();
+        owner.save(&frozen).unwrap();
+        disk.open("store.trie", Caching::Cached).unwrap().size().unwrap()
+    };
+    let first = refill(0);
+    assert!((1..30).map(refill).all(|size| size < 3 * first));
+}
+
+#[test]
+fn a_copy_ends_at_the_latest_checkpoint_however_the_donor_changes_meanwhile() {
+    for seed in 0..30 {
+        let (mut donor, mut receiver) = (in_memory(seed), in_memory(seed + 1));
+        let (mut export, mut import) =
+            (Export::new(donor.latest()), receiver.store.import().unwrap());
+        let (mut states, mut chunks) = (vec![donor.state.clone()], 0);
+        while !export.is_done() {
+            let chunk = export.next_chunk(&donor.latest(), 300).unwrap();
+            assert!(chunk.len() <= 300 && import.feed(&chunk).unwrap() == export.is_done());
+            chunks += 1;
+            if chunks < 60 && donor.rng.random_bool(0.3) {
+                match donor.rng.random_bool(0.1) {
+                    true => donor.copy_from(&in_memory(seed + chunks)).unwrap(),
+                    false => donor.change_and_save(),
+                }
+                states.push(donor.state.clone());
+            }
+        }
+        receiver.store.install(import, 5).unwrap();
+        // Only a short copy, or one that has got as far as the note, misses a checkpoint.
+        let copied = states.iter().rposition(|state| *state == state_of(&receiver.latest()));
+        assert!(copied.is_some_and(|at| at > 0 || chunks < 20), "seed {seed}");
+    }
+}
+
+fn small_stream() -> Vec<u8> {
+    let mut donor = Owner::open(MemoryDirectory::default(), 0).unwrap();
+    donor.tables[1].put(b"key", b"value");
+    donor.state.1 = b"note".into();
+    let frozen = donor.freeze();
+    donor.save(&frozen).unwrap();
+    Export::new(donor.latest()).next_chunk(&donor.latest(), 1 << 20).unwrap()
+}
+
+#[test]
+fn the_stream_of_format_1_is_pinned() {
+    let hex: String = small_stream().iter().map(|byte| format!("{byte:02x}")).collect();
+    let items = "040000000001610004000000000162000c00000001036b6579010576616c7565\
+                 0600000002046e6f74650600000003c0a4b2c109";
+    assert_eq!(hex, format!("484544474558465201000000a5f52cd3{items}"));
+}
+
+#[test]
+fn a_stream_that_is_cut_or_has_a_flipped_bit_is_never_installed() {
+    let (stream, mut receiver) = (small_stream(), in_memory(0));
+    for at in 0..stream.len() {
+        let mut flipped = stream.clone();
+        flipped[at] ^= 1 << (at % 8);
+        for bad in [&stream[..at], &flipped] {
+            let mut import = receiver.store.import().unwrap();
+            let outcome = import.feed(bad).and_then(|_| receiver.store.install(import, 1));
+            assert!(matches!(outcome, Err(Error::BadTransfer(_))), "byte {at}");
+        }
+    }
+    receiver.change_and_save();
+    assert!(state_of(&receiver.latest()) == receiver.state);
+}
