@@ -43,7 +43,7 @@ pub trait File: Send {
     /// the kernel may have dropped the dirty pages, and a retry would succeed falsely.
     fn sync(&mut self) -> Result<(), DiskError>;
     /// A view of the file as it is now. The caller must not change any bytes that it goes on to
-    /// read through the view.
+    /// read through the view, nor keep views from two openings of a file that it deletes.
     fn map(&mut self) -> Result<Box<dyn Mapping>, DiskError>;
 }
 

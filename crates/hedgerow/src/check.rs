@@ -28,7 +28,7 @@ pub struct TableFindings {
     pub name: String,
     /// How many keys it has.
     pub keys: u64,
-    /// The same on all members whose checkpoints hold the same decisions.
+    /// The same on all members whose checkpoints hold the same commands.
     pub digest: [u8; 32],
 }
 

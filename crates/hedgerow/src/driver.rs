@@ -7,11 +7,13 @@ use hedgerow_consensus::{Engine, Instant, MemberId};
 use hedgerow_net::{Event, Mesh};
 use hedgerow_replica::{
     Completion, Input, LogJob, LogTime, Opened, Output, Replica, RequestId, SnapshotJob, Time,
+    UploadJob,
 };
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use crate::cluster::Settings;
 use crate::status::STATUS_CALL;
+use crate::workers::Urgency::{Background, Foreground};
 use crate::workers::Worker;
 use crate::{Error, Request, RequestError, StateMachine, Status};
 
@@ -60,6 +62,7 @@ pub(crate) struct Driver<E: Engine, M> {
     completions: mpsc::UnboundedReceiver<Result<Completion<M>, Error>>,
     log: Worker<LogJob>,
     snapshots: Worker<SnapshotJob<M>>,
+    uploads: Worker<UploadJob>,
     waiters: HashMap<RequestId, Waiter>,
     requests: u64,
     outcome: Option<Result<(), Error>>,
@@ -82,8 +85,11 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
             events,
             calls,
             completions,
-            log: Worker::spawn("log", done.clone(), move |job| log.run(job))?,
-            snapshots: Worker::spawn("snapshots", done, move |job| snapshots.run(job))?,
+            log: Worker::spawn(("log", Foreground), done.clone(), move |job| log.run(job))?,
+            snapshots: Worker::spawn(("snapshots", Background), done.clone(), move |job| {
+                snapshots.run(job)
+            })?,
+            uploads: Worker::spawn(("uploads", Background), done, UploadJob::run)?,
             waiters: HashMap::new(),
             requests: 0,
             outcome: None,
@@ -119,6 +125,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
         self.mesh.close().await;
         self.log.finish().await;
         self.snapshots.finish().await;
+        self.uploads.finish().await;
         outcome
     }
 
@@ -194,6 +201,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
             }
             Output::Log(job) => self.log.submit(job),
             Output::Snapshot(job) => self.snapshots.submit(job),
+            Output::Upload(job) => self.uploads.submit(job),
             Output::Stop(fault) => self.outcome = Some(Err(Error::from_fault(fault))),
         })
     }

@@ -22,7 +22,8 @@ pub struct Status {
     pub engine: String,
     /// The member that is preferred as proposer. It has no other privilege.
     pub leader: Option<String>,
-    /// How many decisions this member has applied. Members at one number have the same state.
+    /// How many decisions this member has applied. Members at rest at one number have the same
+    /// state.
     pub applied: u64,
     /// How many of them its last checkpoint holds. A restart replays the others from its log.
     pub checkpointed: u64,

@@ -9,6 +9,21 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::Error;
 
+/// Whether a worker's jobs are on the path of every write.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Urgency {
+    Foreground,
+    Background,
+}
+
+/// Gives this thread about a tenth of a busy core. Only on Linux is niceness a thread's own.
+fn yield_to_other_threads() {
+    const NICENESS: i32 = 10;
+    if cfg!(target_os = "linux") {
+        let _ = rustix::process::nice(NICENESS);
+    }
+}
+
 /// A thread that runs jobs in order. The replica bounds how many are outstanding.
 pub(crate) struct Worker<J> {
     jobs: mpsc::Sender<J>,
@@ -17,12 +32,15 @@ pub(crate) struct Worker<J> {
 
 impl<J: Send + 'static> Worker<J> {
     pub(crate) fn spawn<M: Send + 'static>(
-        name: &str,
+        (name, urgency): (&str, Urgency),
         completions: UnboundedSender<Result<Completion<M>, Error>>,
         mut run: impl FnMut(J) -> Completion<M> + Send + 'static,
     ) -> Result<Self, Error> {
         let (jobs, queue) = mpsc::channel();
         let work = move || {
+            if urgency == Urgency::Background {
+                yield_to_other_threads();
+            }
             for job in queue {
                 // A snapshot job runs the user's code, and the node must hear if that panics.
                 let done = catch_unwind(AssertUnwindSafe(|| run(job))).map_err(|_| Error::Panicked);

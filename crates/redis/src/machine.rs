@@ -12,6 +12,10 @@ use crate::resp::Reply;
 
 const MALFORMED: CommandError = CommandError::new("ERR no session would send this request");
 
+/// A few bytes can rewrite a whole piece of a string, and no checkpoint can come amid a program.
+/// Only a transaction is long enough to reach this.
+const WRITTEN_BYTES_MAX: usize = 512 << 20;
+
 /// The first keys of this many items at a time are fetched from memory together.
 const PREFETCHED_ITEMS: usize = 32;
 const PREFETCHED_KEY_BYTES_MAX: usize = 256;
@@ -87,6 +91,9 @@ impl Interpreter<'_> {
         let call =
             Call { name: command.name, args: &words[1..], now: self.now, budget: &self.budget };
         match (command.handler, &mut self.access) {
+            (Handler::Write(_), Access::Write(it)) if it.written_bytes > WRITTEN_BYTES_MAX => {
+                return Err(CommandError::new("OOM this transaction has rewritten over 512 MiB"));
+            }
             (Handler::Write(write), Access::Write(keyspace)) => {
                 return write(keyspace, call, reply);
             }
@@ -120,6 +127,7 @@ impl Interpreter<'_> {
 
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
+        self.written_bytes = 0;
         let reply =
             Interpreter::run(Access::Write(self), command, context.now(), context.wants_reply());
         self.batch_reply_bytes += reply.len();

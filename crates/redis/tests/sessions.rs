@@ -337,6 +337,28 @@ fn small_requests_cannot_take_unbounded_time() {
 }
 
 #[test]
+fn a_transaction_of_small_commands_rewrites_only_so_much() {
+    let (mut server, mut session) = (Server::new(), session());
+    server.run("SETRANGE k 8000 x");
+    let replies =
+        server.on(&mut session, &format!("MULTI; {} EXEC", "SETRANGE k 0 y;".repeat(70_000)));
+    assert!(replies.contains(":8001") && replies.ends_with("has rewritten over 512 MiB"));
+    assert_eq!(server.run("APPEND k z"), ":8002");
+}
+
+#[test]
+fn a_pipeline_cannot_walk_the_keys_over_and_over() {
+    let mut server = Server::new();
+    server.run(&(0..5000).map(|key| format!("SET {key} v PX 1;")).collect::<String>());
+    server.millis += 5;
+    for (command, answer) in [("DBSIZE;", ":0 "), ("KEYS *;", "*0 "), ("SCAN 0 COUNT 9999;", "*2 ")]
+    {
+        let replies = server.run(&command.repeat(700));
+        assert!(replies.starts_with(answer) && replies.ends_with("would take too long"));
+    }
+}
+
+#[test]
 fn padding_takes_no_space_and_no_way_of_removing_a_key_leaves_any_of_it() {
     for removal in ["DEL k", "SET k v; DEL k", "PEXPIRE k 0", "FLUSHALL", "GETEX k PX 1"] {
         let mut server = Server::new();

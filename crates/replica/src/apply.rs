@@ -9,36 +9,59 @@ use crate::snapshot::Manifest;
 use crate::wire::Post;
 use crate::{Config, Context, LogTime, RequestId, StateMachine};
 
+const UNSAVED_FACTOR: usize = 2;
+
+/// A restart must redo what was being saved too, and should not have to wait for a checkpoint.
+const UNSAVED_FACTOR_AT_BOOT: usize = 2 * UNSAVED_FACTOR + 1;
+
 pub(crate) struct Applier<M> {
     /// `None` while a worker loads a checkpoint into it.
     pub(crate) machine: Option<M>,
     cluster: u128,
     position: Position,
+    /// Whether some of the next decision has been applied too.
+    is_amid_cut: bool,
+    restored_into: Position,
     log_time: LogTime,
     note: Vec<u8>,
-    changed_bytes: usize,
-    changed_bytes_max: usize,
+    unsaved_bytes: usize,
+    /// How many times a checkpoint's worth may be unsaved.
+    unsaved_factor: usize,
+    checkpoint_worth: usize,
 }
 
 impl<M: StateMachine> Applier<M> {
     pub(crate) fn new(machine: M, &Config { cluster, limits, .. }: &Config) -> Self {
-        let (position, log_time, note, changed_bytes) = Default::default();
-        let (machine, changed_bytes_max) = (Some(machine), 2 * limits.changed_bytes);
-        Self { machine, cluster, position, log_time, note, changed_bytes, changed_bytes_max }
+        Self {
+            machine: Some(machine),
+            cluster,
+            position: 0,
+            is_amid_cut: false,
+            restored_into: 0,
+            log_time: LogTime::default(),
+            note: Vec::new(),
+            unsaved_bytes: 0,
+            unsaved_factor: UNSAVED_FACTOR_AT_BOOT,
+            checkpoint_worth: limits.unsaved_bytes,
+        }
     }
 
     pub(crate) fn machine_at_hand(&mut self) -> &mut M {
         self.machine.as_mut().expect("no checkpoint is being installed")
     }
 
-    /// The memory of the changes that no checkpoint has taken.
-    pub(crate) fn changed_bytes(&self) -> usize {
-        self.changed_bytes
+    /// The weight of the changes that no checkpoint has taken.
+    pub(crate) fn unsaved_bytes(&self) -> usize {
+        self.unsaved_bytes
     }
 
-    pub(crate) fn count_changes(&mut self) {
+    pub(crate) fn on_frozen(&mut self) {
+        (self.unsaved_bytes, self.unsaved_factor) = (0, UNSAVED_FACTOR);
+    }
+
+    fn count_unsaved(&mut self) {
         let tables = self.machine_at_hand().tables();
-        self.changed_bytes = tables.iter().map(|(_, table)| table.changed_bytes()).sum();
+        self.unsaved_bytes = tables.iter().map(|(_, table)| table.unsaved_bytes()).sum();
     }
 
     pub(crate) fn position(&self) -> Position {
@@ -49,8 +72,15 @@ impl<M: StateMachine> Applier<M> {
         self.log_time
     }
 
-    /// Applies the next decision if it is known and held and there is room for its changes, and
-    /// returns the bytes that it ran.
+    /// The last position of which a checkpoint that was loaded held any batch.
+    pub(crate) fn restored_into(&self) -> Position {
+        self.restored_into
+    }
+
+    /// Applies a batch of the next decision, if that is known and held and there is room for more
+    /// changes. Returns the bytes that it ran.
+    ///
+    /// Small commands can make large changes, so a checkpoint may have to come amid a cut.
     pub(crate) fn step(
         &mut self,
         history: &History,
@@ -58,31 +88,34 @@ impl<M: StateMachine> Applier<M> {
         mut clients_of: impl FnMut(LaneId, Height) -> Vec<RequestId>,
         post: &mut Post,
     ) -> Option<usize> {
-        let machine =
-            self.machine.as_mut().filter(|_| self.changed_bytes < self.changed_bytes_max)?;
+        let has_room = self.unsaved_bytes < self.unsaved_factor * self.checkpoint_worth;
+        let machine = self.machine.as_mut().filter(|_| has_room)?;
         let decision = history.get(self.position + 1)?;
         if !decision.cut.entries().iter().all(|entry| lanes.holds(entry)) {
             return None;
         }
-        let mut bytes = 0;
-        lanes.apply(&decision.cut, |lane, height, batch| {
+        let bytes = lanes.apply_next(&decision.cut, |lane, height, batch| {
             self.log_time = self.log_time.max(batch.time);
             let context = Context::new(self.log_time, seed(self.cluster, lane, height));
             run(machine, batch, context, &clients_of(lane, height), post);
-            bytes += batch.weight();
+            batch.weight()
         });
-        self.position += 1;
-        if !decision.note.is_empty() {
-            self.note.clone_from(&decision.note);
+        self.is_amid_cut = !lanes.has_applied(&decision.cut);
+        if !self.is_amid_cut {
+            self.position += 1;
+            if !decision.note.is_empty() {
+                self.note.clone_from(&decision.note);
+            }
         }
-        self.count_changes();
-        Some(bytes)
+        self.count_unsaved();
+        Some(bytes.unwrap_or(0))
     }
 
     /// What a checkpoint needs besides the machine's own state.
     pub(crate) fn manifest(&self, lanes: &Lanes) -> Manifest {
         let (applied, note) = (lanes.applied().clone(), self.note.clone());
-        Manifest { position: self.position, applied, log_time: self.log_time, note }
+        let Self { position, is_amid_cut, log_time, .. } = *self;
+        Manifest { position, applied, is_amid_cut, log_time, note }
     }
 
     /// Brings every part up to a checkpoint that the machine has just been restored from.
@@ -93,12 +126,13 @@ impl<M: StateMachine> Applier<M> {
         history: &mut History,
         lanes: &mut Lanes,
     ) {
-        let Manifest { position, applied, log_time, note } = manifest;
+        let Manifest { position, applied, is_amid_cut, log_time, note } = manifest;
         engine.skip_to(position, &note);
         history.skip_to(position);
         lanes.skip_to(&applied);
         (self.position, self.log_time, self.note) = (position, log_time, note);
-        self.count_changes();
+        (self.is_amid_cut, self.restored_into) = (is_amid_cut, position + u64::from(is_amid_cut));
+        self.count_unsaved();
     }
 }
 

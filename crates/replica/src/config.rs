@@ -48,9 +48,9 @@ pub struct Limits {
     pub backlog_bytes: usize,
     /// A checkpoint is due once this much has been logged, which bounds what a restart replays.
     pub checkpoint_bytes: u64,
-    /// It is also due once the tables' changes take this much memory. At twice as much, applying
-    /// waits for it.
-    pub changed_bytes: usize,
+    /// It is also due once the tables' unsaved changes weigh this much, which bounds its work and
+    /// their memory. At twice as much, applying waits for it.
+    pub unsaved_bytes: usize,
     /// The size of a log segment.
     pub segment_bytes: usize,
 }
@@ -63,7 +63,7 @@ impl Default for Limits {
             lane_window_bytes: 32 * MIB,
             backlog_bytes: 128 * MIB,
             checkpoint_bytes: 32 * MIB as u64,
-            changed_bytes: 64 * MIB,
+            unsaved_bytes: 64 * MIB,
             segment_bytes: 4 * MIB,
         }
     }

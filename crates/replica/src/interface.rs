@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, MemberId, Position};
 
-use crate::{Completion, Fault, LogJob, LogTime, PeerStatus, RequestError, SnapshotJob};
+use crate::{Completion, Fault, LogJob, LogTime, PeerStatus, RequestError, SnapshotJob, UploadJob};
 
 /// Both of a member's clocks, read at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,8 @@ pub enum Output<M> {
     Log(LogJob),
     /// Run this after the earlier snapshot jobs.
     Snapshot(SnapshotJob<M>),
+    /// Run this on a third worker, so that copies go on while checkpoints are saved.
+    Upload(UploadJob),
     /// Drop the replica.
     Stop(Fault),
 }

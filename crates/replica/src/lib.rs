@@ -1,8 +1,8 @@
 //! One member of a cluster, without I/O.
 //!
 //! A [`Replica`] takes [`Input`]s and gives [`Output`]s. Whoever drives it, the server or the
-//! simulator, supplies the time, carries the messages and runs the storage jobs on the two
-//! workers that [`Replica::open`] returns.
+//! simulator, supplies the time, carries the messages and runs the storage jobs on workers
+//! of their own.
 //!
 //! A write goes through these modules in turn:
 //!
@@ -49,6 +49,6 @@ pub use interface::{Input, Output, RequestId, Status, Time};
 pub use machine::{Context, LogTime, StateMachine};
 pub use peers::PeerStatus;
 pub use replica::{Checked, Opened, Replica, check};
-pub use snapshot::{SnapshotJob, SnapshotWorker};
+pub use snapshot::{SnapshotJob, SnapshotWorker, UploadJob};
 pub use storage::{Completion, LogJob, LogWorker};
 pub use wire::PROTOCOL_VERSION;

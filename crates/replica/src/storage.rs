@@ -1,4 +1,4 @@
-//! The replica's blocking work, as jobs for two workers.
+//! The replica's blocking work, as jobs for workers.
 //!
 //! Each worker runs its jobs in order. They are apart so that no sync of the log waits for a
 //! checkpoint. After a job fails a worker runs no other, since a failed sync must not be retried.
@@ -7,7 +7,7 @@ use hedgerow_consensus::WriteId;
 use hedgerow_disk::Log;
 
 use crate::Fault;
-use crate::snapshot::SnapshotDone;
+use crate::snapshot::{ChunkRead, SnapshotDone};
 
 /// Work for the [`LogWorker`].
 pub struct LogJob(pub(crate) LogTask);
@@ -24,6 +24,7 @@ pub(crate) enum Done<M> {
     Nothing,
     Synced,
     Snapshot(SnapshotDone<M>),
+    ChunkRead(ChunkRead),
 }
 
 pub(crate) fn unless_failed<M>(

@@ -64,7 +64,7 @@ impl Alone {
                 Output::Log(job) => inputs.push(Input::Completion(log.run(job))),
                 Output::Snapshot(job) => inputs.push(Input::Completion(snapshots.run(job))),
                 Output::Reply(_, reply) => answer = Some(reply.unwrap()),
-                Output::Send(..) | Output::Stop(_) => panic!("a lone member sent or stopped"),
+                _ => panic!("a lone member sent or stopped"),
             });
         }
         String::from_utf8(answer.unwrap()).unwrap()

@@ -421,3 +421,17 @@ fn a_download_starts_over_when_its_donor_restarts() {
     world.run_for(3 * SECOND);
     assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
 }
+
+#[test]
+fn a_download_outlasts_a_short_cut_in_its_link() {
+    let mut world = with_a_member_far_behind();
+    world.crash(1, POWER_LOSS);
+    world.set_links_of(2, Link { delay: 10 * MS, ..Link::default() });
+    world.start(2).unwrap();
+    // No spell between the cuts is long enough for a whole copy.
+    for link in [Link { delay: 10 * MS, ..Link::default() }, Link::CUT].iter().cycle().take(60) {
+        world.set_links_of(2, *link);
+        world.run_for(1500 * MS);
+    }
+    assert!(world.status(2).unwrap().checkpointed > 0);
+}

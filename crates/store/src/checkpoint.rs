@@ -7,8 +7,11 @@ use std::sync::Arc;
 use hedgerow_disk::{Directory, DiskError};
 
 use crate::error::Fuse;
+use crate::transfer::Import;
 use crate::trie::{Image, TableChanges, Trie, TrieFile, Update};
-use crate::{Error, Import, Options, Table};
+use crate::{Error, Options, Table};
+
+const NO_IMPORT: Error = Error::Invalid("no import is under way");
 
 /// Named tables and a note, as they were when they were saved. Clones share them.
 #[derive(Clone)]
@@ -21,7 +24,7 @@ pub struct Checkpoint {
 pub struct Changes(Vec<TableChanges>);
 
 impl Checkpoint {
-    pub(crate) fn new(image: Arc<Image>) -> Self {
+    fn new(image: Arc<Image>) -> Self {
         let trie = |name: &str| (name.to_owned(), Arc::new(Trie::new(image.clone(), name)));
         Self { tries: Arc::new(image.table_names().map(trie).collect()), image }
     }
@@ -48,7 +51,7 @@ impl Checkpoint {
 
     /// What the owner saved beside the tables. It starts empty.
     pub fn note(&self) -> impl Read {
-        Note { image: &self.image, next_block: 0, rest: &[] }
+        Note::new(&self.image)
     }
 
     /// The note's length.
@@ -98,6 +101,12 @@ struct Note<'a> {
     rest: &'a [u8],
 }
 
+impl<'a> Note<'a> {
+    fn new(image: &'a Image) -> Self {
+        Self { image, next_block: 0, rest: &[] }
+    }
+}
+
 impl Read for Note<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.rest.is_empty() {
@@ -116,6 +125,7 @@ pub struct Checkpointer {
     directory: Arc<dyn Directory>,
     file: TrieFile,
     latest: Checkpoint,
+    import: Option<Import>,
     fuse: Fuse,
 }
 
@@ -125,7 +135,8 @@ impl Checkpointer {
     pub fn open(directory: Arc<dyn Directory>, options: &Options) -> Result<Self, Error> {
         options.check()?;
         let file = TrieFile::open(directory.clone(), options, false)?;
-        Ok(Self { directory, latest: Checkpoint::new(file.current()), file, fuse: Fuse::default() })
+        let (latest, fuse) = (Checkpoint::new(file.current()), Fuse::default());
+        Ok(Self { directory, file, latest, import: None, fuse })
     }
 
     /// Whether `directory` holds a store.
@@ -152,14 +163,33 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Starts to receive an [`Export`](crate::Export), into a second file. One at a time.
-    pub fn import(&self) -> Result<Import, Error> {
-        Ok(Import::new(TrieFile::draft(self.directory.clone(), *self.file.shape(), false)?))
+    /// Starts to receive an [`Export`](crate::Export) into a second file, in place of any import
+    /// that was under way.
+    pub fn begin_import(&mut self) -> Result<(), Error> {
+        self.import = None;
+        let draft = TrieFile::draft(self.directory.clone(), *self.file.shape(), false)?;
+        self.import = Some(Import::new(draft));
+        Ok(())
+    }
+
+    /// Writes the export's next chunk to disk. Once that was the last, returns the note of the
+    /// copy. An error ends the import.
+    pub fn import(&mut self, chunk: &[u8]) -> Result<Option<impl Read + use<'_>>, Error> {
+        let mut import = self.import.take().ok_or(NO_IMPORT)?;
+        if let Err(error) = import.feed(chunk) {
+            return import.discard().and(Err(error));
+        }
+        Ok(self.import.insert(import).whole_image().map(Note::new))
+    }
+
+    /// Deletes what has been imported.
+    pub fn discard_import(&mut self) -> Result<(), Error> {
+        self.import.take().map_or(Ok(()), Import::discard)
     }
 
     /// Puts a whole import in place of the store, atomically. Tables must be taken anew.
-    pub fn install(&mut self, import: Import, replay_from: u64) -> Result<(), Error> {
-        let draft = import.finish(replay_from)?;
+    pub fn install(&mut self, replay_from: u64) -> Result<(), Error> {
+        let draft = self.import.take().ok_or(NO_IMPORT)?.finish(replay_from)?;
         // Once the name may have changed, the old file must not be written.
         let publish = || draft.publish().map_err(|error| Error::Stopped(error.to_string()));
         self.file = self.fuse.guard(publish)?;

@@ -1,7 +1,7 @@
 //! The store's own log. A frame holds whole batches.
 //!
 //! Replaying a batch that the trie already holds does no harm, as long as all later ones are
-//! replayed too. So a checkpoint names any frame before its end, and syncs the log first.
+//! replayed too. So a checkpoint names any frame before its end, and seals the log first.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};

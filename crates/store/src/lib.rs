@@ -19,15 +19,17 @@
 //! Readers look through the overlays and then the memory-mapped trie, and take no lock.
 //!
 //! An owner that has a log of its own uses [`Table`]s and a [`Checkpointer`] in place of a
-//! [`Store`], and copies checkpoints to other stores by [`Export`] and [`Import`].
+//! [`Store`], and copies checkpoints to other stores by [`Export`].
 
 mod batch;
 mod checkpoint;
+mod entries;
 mod error;
 mod journal;
 mod options;
 mod ordered;
 mod overlay;
+mod prefetch;
 mod snapshot;
 mod store;
 mod table;
@@ -44,5 +46,5 @@ pub use ordered::{OrderedMap, Range};
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use table::Table;
-pub use transfer::{Export, Import};
+pub use transfer::Export;
 pub use view::Scan;

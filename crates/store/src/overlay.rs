@@ -5,7 +5,6 @@
 //! cell names its newest change, which names the one before. A writer that has no readers keeps
 //! no versions.
 
-use std::hint::black_box;
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,6 +13,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use smallvec::SmallVec;
 
 use crate::batch::{Batch, Change};
+use crate::entries::Entries;
+use crate::prefetch::prefetch;
 
 /// The top bits of a hash choose its shard, so the shards are in the trie's order. Each grows by
 /// itself, so that growing never pauses for long, and keys may come in any order.
@@ -88,13 +89,17 @@ impl Shard {
         self.larger.get().map_or(self, |larger| larger.newest())
     }
 
+    fn place(&self, hash: u64, tries: usize) -> &AtomicU64 {
+        &self.cells[((hash >> 32) as usize + tries) & (self.cells.len() - 1)]
+    }
+
     /// The places where `hash` may be, up to the first that is empty.
     fn probe(&self, hash: u64) -> impl Iterator<Item = (&AtomicU64, Cell)> {
-        let places = ((hash >> 32) as usize..).map(|at| &self.cells[at & (self.cells.len() - 1)]);
+        let places = (0..).map(move |tries| self.place(hash, tries));
         places.map(|place| (place, Cell(place.load(Acquire))))
     }
 
-    fn taken(&self) -> impl Iterator<Item = Cell> {
+    fn taken(&self) -> impl Iterator<Item = Cell> + Clone {
         self.cells.iter().map(|place| Cell(place.load(Acquire))).filter(|cell| cell.0 != 0)
     }
 
@@ -115,7 +120,7 @@ impl Shard {
 pub(crate) struct Overlay {
     shards: Box<[OnceLock<Shard>]>,
     first_cells: usize,
-    entries: boxcar::Vec<Entry>,
+    entries: Entries<Entry>,
     /// The end of the last whole batch.
     horizon: AtomicUsize,
     bytes: AtomicUsize,
@@ -131,7 +136,7 @@ impl Overlay {
         Self {
             shards: (0..1 << SHARD_BITS).map(|_| OnceLock::new()).collect(),
             first_cells: ((keys >> SHARD_BITS) * 9 / 4).next_power_of_two().max(CELLS_MIN),
-            entries: boxcar::Vec::new(),
+            entries: Entries::default(),
             horizon: AtomicUsize::new(0),
             bytes: AtomicUsize::new(0),
         }
@@ -155,7 +160,7 @@ impl Overlay {
             let (place, older) = self.find(shard, hash, change.0);
             self.push(shard, place, Entry::new(hash, change, older));
         }
-        self.horizon.store(self.entries.count(), Release);
+        self.horizon.store(self.entries.len(), Release);
     }
 
     /// Makes a change in place of the key's last one.
@@ -163,7 +168,7 @@ impl Overlay {
         let (shard, entry) = (self.shard_to_write(hash), Entry::new(hash, change, None));
         match self.find(shard, hash, change.0) {
             (_, Some(number)) => {
-                let old = self.entries.get_mut(number as usize).expect("a cell names a change");
+                let old = self.entries.get_mut(number);
                 *self.bytes.get_mut() = *self.bytes.get_mut() - old.weight() + entry.weight();
                 *old = entry;
             }
@@ -182,8 +187,7 @@ impl Overlay {
     fn push(&self, shard: &Shard, place: &AtomicU64, entry: Entry) {
         let (hash, is_new_key) = (entry.hash, entry.older == 0);
         self.bytes.store(self.bytes() + entry.weight(), Relaxed);
-        let number = u32::try_from(self.entries.push(entry) + 1).expect("memory ends sooner");
-        place.store(hash >> 32 << 32 | u64::from(number), Release);
+        place.store(hash >> 32 << 32 | u64::from(self.entries.push(entry) + 1), Release);
         if is_new_key {
             shard.count_key();
         }
@@ -198,7 +202,7 @@ impl Overlay {
     }
 
     fn entry(&self, number: u32) -> &Entry {
-        &self.entries[number as usize]
+        self.entries.get(number)
     }
 
     /// The key's place, and its newest change if it has one.
@@ -222,16 +226,17 @@ impl Overlay {
         self.as_of(self.find(self.shard(hash)?, hash, key).1?, horizon)
     }
 
-    /// Brings the changes of `hashes` into the processor's cache, and keeps only the other hashes.
-    pub(crate) fn prefetch(&self, hashes: &mut Vec<u64>) {
-        let cells = |hash| self.shard(hash).into_iter().flat_map(move |shard| shard.probe(hash));
-        hashes.iter().for_each(|&hash| _ = black_box(cells(hash).next().map(|(_, cell)| cell.0)));
-        hashes.retain(|&hash| {
-            let mut taken = cells(hash).map(|(_, cell)| cell).take_while(|cell| cell.0 != 0);
-            let number = taken.find(|cell| cell.0 >> 32 == hash >> 32).and_then(Cell::number);
-            black_box(number.map(|number| (self.entry(number).hash, self.entry(number).older)));
-            number.is_none()
+    pub(crate) fn prefetch_cell(&self, hash: u64) {
+        self.shard(hash).inspect(|shard| prefetch(shard.place(hash, 0)));
+    }
+
+    /// Returns whether `hash` seems to have a change.
+    pub(crate) fn prefetch_change(&self, hash: u64) -> bool {
+        let cell = self.shard(hash).and_then(|shard| {
+            let mut cells = shard.probe(hash).map(|(_, cell)| cell);
+            cells.find(|cell| cell.0 == 0 || cell.0 >> 32 == hash >> 32)
         });
+        cell.and_then(Cell::number).inspect(|&number| self.entries.prefetch(number)).is_some()
     }
 
     /// The end of a range from `hash` on that holds one shard's keys at most.
@@ -260,9 +265,8 @@ impl Overlay {
         for shard in self.shards.iter().filter_map(OnceLock::get) {
             let start = sorted.len();
             let numbers = shard.newest().taken().filter_map(Cell::number);
-            sorted.extend(numbers.map(|number| (0, self.entry(number))));
-            // In a loop of their own, the cache misses overlap.
-            sorted[start..].iter_mut().for_each(|(hash, entry)| *hash = entry.hash);
+            numbers.clone().for_each(|number| self.entries.prefetch(number));
+            sorted.extend(numbers.map(|number| self.entry(number)).map(|it| (it.hash, it)));
             sorted[start..]
                 .sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.key().cmp(b.1.key())));
         }

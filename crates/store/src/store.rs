@@ -58,7 +58,8 @@ impl Store {
         Self::open_in(Arc::new(OsDirectory::lock(directory.as_ref())?), options)
     }
 
-    /// The same on any file system, such as a simulated one.
+    /// The same on any file system, such as a simulated one. No snapshot of an earlier opening
+    /// may be left.
     pub fn open_in(directory: Arc<dyn Directory>, options: Options) -> Result<Self, Error> {
         options.check()?;
         // The log is made first, so that a store without one has lost it.
@@ -163,7 +164,7 @@ impl Shared {
         let mut file = lock(&self.file);
         let layers = self.layers.load_full();
         let Some(Frozen { ref changes, replay_from }) = layers.frozen else { return Ok(()) };
-        self.journal.flush()?;
+        self.journal.seal()?;
         let tables =
             &[TableChanges { name: TABLE.into(), clears: false, overlay: changes.clone() }];
         let update = Update { tables, note: &mut io::empty(), keeps_note: false, replay_from };

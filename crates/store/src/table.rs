@@ -101,9 +101,11 @@ impl Table {
         self.view().digest()
     }
 
-    /// About the memory of the changes that no checkpoint has taken. It differs between members.
-    pub fn changed_bytes(&self) -> usize {
-        self.changes.bytes()
+    /// About the work of the next checkpoint: the memory of the changes that none has taken, and
+    /// the part of the index that they touch. It differs between members.
+    pub fn unsaved_bytes(&self) -> usize {
+        let index = self.trie.as_ref().map(|trie| trie.rewritten_bytes(self.changes.horizon()));
+        self.changes.bytes() + index.unwrap_or(0)
     }
 
     /// The changes, for [`Store::write`](crate::Store::write).

@@ -27,13 +27,18 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Takes each step for all the hashes before the next, so that their cache misses overlap.
     pub(crate) fn prefetch(&self, mut hashes: Vec<u64>) {
-        self.overlays().for_each(|(overlay, _)| overlay.prefetch(&mut hashes));
-        self.trie.inspect(|trie| trie.prefetch(&hashes));
+        for &hash in &hashes {
+            self.overlays().for_each(|(overlay, _)| overlay.prefetch_cell(hash));
+            self.trie.inspect(|trie| trie.prefetch_shortcut(hash));
+        }
+        hashes.retain(|&hash| !self.overlays().any(|(overlay, _)| overlay.prefetch_change(hash)));
+        self.trie.inspect(|trie| trie.prefetch_records(&hashes));
     }
 
     pub(crate) fn scan(self, hashes: RangeInclusive<u64>) -> Scan<'a> {
-        Scan { view: self, hashes: Some(hashes), after: None, ready: Vec::new() }
+        Scan { view: self, hashes: Some(hashes), after: None, buckets: 1, ready: Vec::new() }
     }
 
     pub(crate) fn scan_after(self, key: &[u8]) -> Scan<'a> {
@@ -52,6 +57,8 @@ impl<'a> View<'a> {
     }
 }
 
+const BUCKETS_PER_FILL_MAX: usize = 64;
+
 /// A hash, its key, and the value unless the key was deleted.
 type Found<'a> = (u64, &'a [u8], Option<&'a [u8]>);
 
@@ -61,6 +68,8 @@ pub struct Scan<'a> {
     /// Those that are yet to be read.
     hashes: Option<RangeInclusive<u64>>,
     after: Option<(u64, Vec<u8>)>,
+    /// How many to read next. Each fill searches the overlays, so a long scan takes more at once.
+    buckets: usize,
     /// The rest of one stretch of hashes, last first.
     ready: Vec<Found<'a>>,
 }
@@ -68,15 +77,24 @@ pub struct Scan<'a> {
 impl Scan<'_> {
     fn fill(&mut self, first: u64, end: u64) -> Result<(), Error> {
         let strides = self.view.overlays().map(|(overlay, _)| overlay.stride_end(first));
-        let (mut last, mut slots) = (strides.fold(end, u64::min), &[][..]);
+        let (mut last, mut slots) = (strides.fold(end, u64::min), Vec::new());
         if let Some(trie) = self.view.trie {
-            (slots, last) = trie.stretch(first, last)?;
+            let (mut from, stride_end) = (Some(first), last);
+            for _ in 0..self.buckets {
+                let Some(first) = from.filter(|&from| from <= stride_end) else { break };
+                let stretch;
+                (stretch, last) = trie.stretch(first, stride_end)?;
+                slots.push(stretch);
+                from = last.checked_add(1);
+            }
+            self.buckets = BUCKETS_PER_FILL_MAX.min(2 * self.buckets);
         }
         for (overlay, horizon) in self.view.overlays() {
             let changes = overlay.range(first..=last, horizon);
             self.ready.extend(changes.map(|change| (change.hash, change.key(), change.value())));
         }
-        for record in self.view.trie.into_iter().flat_map(|trie| trie.image.records(slots)) {
+        let stored = slots.into_iter().filter_map(|it| Some(self.view.trie?.image.records(it)));
+        for record in stored.flatten() {
             let (hash, key, value) = record.inspect_err(|_| self.ready.clear())?;
             self.ready.push((hash, key, Some(value)));
         }

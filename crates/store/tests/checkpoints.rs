@@ -86,9 +86,10 @@ impl Owner {
     }
 
     fn copy_from(&mut self, donor: &Self) -> Result<(), Error> {
-        let (mut export, mut import) = (Export::new(donor.latest()), self.store.import()?);
-        while !import.feed(&export.next_chunk(&donor.latest(), 2000)?)? {}
-        self.store.install(import, 9)?;
+        let mut export = Export::new(donor.latest());
+        self.store.begin_import()?;
+        while self.store.import(&export.next_chunk(&donor.latest(), 2000)?)?.is_none() {}
+        self.store.install(9)?;
         self.tables = NAMES.map(|name| self.store.latest().table(name));
         self.state = donor.state.clone();
         Ok(())
@@ -179,12 +180,15 @@ fn a_checkpoint_that_met_a_full_disk_may_be_saved_again() {
         if let Err(error) = owner.save(&frozen) {
             assert!(error.is_disk_full(), "{error}");
             refusals += 1;
+            assert!((0..10).all(|_| owner.save(&frozen).is_err()));
             disk.set_full(false);
             owner.save(&frozen).unwrap();
         }
         assert!(state_of(&owner.latest()) == frozen.1);
     }
-    assert!(refusals > 2);
+    assert!(
+        refusals > 2 && disk.open("store.trie", Caching::Cached).unwrap().size().unwrap() < 400_000
+    );
 }
 
 #[test]
@@ -205,13 +209,18 @@ fn the_space_of_a_cleared_table_is_reused() {
 #[test]
 fn a_copy_ends_at_the_latest_checkpoint_however_the_donor_changes_meanwhile() {
     for seed in 0..30 {
-        let (mut donor, mut receiver) = (in_memory(seed), in_memory(seed + 1));
-        let (mut export, mut import) =
-            (Export::new(donor.latest()), receiver.store.import().unwrap());
+        let directory = tempfile::tempdir().unwrap();
+        let mut donor = Owner::open(OsDirectory::lock(directory.path()).unwrap(), seed).unwrap();
+        (0..3).for_each(|_| donor.change_and_save());
+        let (mut export, mut receiver) = (Export::new(donor.latest()), in_memory(seed + 1));
+        receiver.store.begin_import().unwrap();
         let (mut states, mut chunks) = (vec![donor.state.clone()], 0);
         while !export.is_done() {
             let chunk = export.next_chunk(&donor.latest(), 300).unwrap();
-            assert!(chunk.len() <= 300 && import.feed(&chunk).unwrap() == export.is_done());
+            assert!(
+                chunk.len() <= 300
+                    && receiver.store.import(&chunk).unwrap().is_some() == export.is_done()
+            );
             chunks += 1;
             if chunks < 60 && donor.rng.random_bool(0.3) {
                 match donor.rng.random_bool(0.1) {
@@ -221,11 +230,40 @@ fn a_copy_ends_at_the_latest_checkpoint_however_the_donor_changes_meanwhile() {
                 states.push(donor.state.clone());
             }
         }
-        receiver.store.install(import, 5).unwrap();
+        receiver.store.install(5).unwrap();
         // Only a short copy, or one that has got as far as the note, misses a checkpoint.
         let copied = states.iter().rposition(|state| *state == state_of(&receiver.latest()));
         assert!(copied.is_some_and(|at| at > 0 || chunks < 20), "seed {seed}");
     }
+}
+
+/// A round that read the whole index would never end between two of a busy donor's checkpoints.
+#[test]
+fn a_copy_of_a_large_table_ends_although_a_few_keys_keep_changing() {
+    let (mut donor, mut chunks) = (in_memory(0), 0u32);
+    (0..20_000u32).for_each(|key| donor.tables[0].put(&key.to_le_bytes(), b""));
+    let mut export = None;
+    while !export.as_ref().is_some_and(Export::is_done) {
+        donor.tables[0].put(b"hot", &chunks.to_le_bytes());
+        let frozen = donor.freeze();
+        donor.save(&frozen).unwrap();
+        let export = export.get_or_insert_with(|| Export::new(donor.latest()));
+        export.next_chunk(&donor.latest(), 8 << 10).unwrap();
+        chunks += 1;
+        assert!(chunks < 200);
+    }
+}
+
+#[test]
+fn an_import_that_met_a_full_disk_cannot_be_installed() {
+    let disk = MemoryDirectory::default();
+    let mut store = Owner::open(disk.clone(), 0).unwrap().store;
+    store.begin_import().unwrap();
+    disk.set_full(true);
+    assert!(store.import(&small_stream()).is_err_and(|error| error.is_disk_full()));
+    disk.set_full(false);
+    assert!(matches!(store.install(1), Err(Error::Invalid(_))));
+    assert_eq!(disk.list().unwrap(), ["store.trie"]);
 }
 
 fn small_stream() -> Vec<u8> {
@@ -252,8 +290,9 @@ fn a_stream_that_is_cut_or_has_a_flipped_bit_is_never_installed() {
         let mut flipped = stream.clone();
         flipped[at] ^= 1 << (at % 8);
         for bad in [&stream[..at], &flipped] {
-            let mut import = receiver.store.import().unwrap();
-            let outcome = import.feed(bad).and_then(|_| receiver.store.install(import, 1));
+            receiver.store.begin_import().unwrap();
+            let outcome = receiver.store.import(bad).map(drop);
+            let outcome = outcome.and_then(|()| receiver.store.install(1));
             assert!(matches!(outcome, Err(Error::BadTransfer(_))), "byte {at}");
         }
     }

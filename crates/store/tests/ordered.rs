@@ -61,4 +61,9 @@ fn no_page_grows_with_the_map_and_a_spoilt_one_is_an_error() {
 
     store.write(Batch::new().delete(b"map\x01\0\0\0\0\0\0\0")).unwrap();
     assert!(matches!(map.get(&store.snapshot().into(), &[0; 4]), Err(Error::BrokenPage)));
+
+    let mut table = Table::from(store.snapshot());
+    let root = table.get(b"map\0\0\0\0\0\0\0\0").unwrap().unwrap().to_vec();
+    (1..2000u64).for_each(|page| table.put(&[b"map", &page.to_le_bytes()[..]].concat(), &root));
+    assert!(matches!(map.get(&table, &[0; 4]), Err(Error::BrokenPage)), "a cycle");
 }

@@ -55,6 +55,13 @@ fn round(binary: &Path, interval: Option<Duration>) -> anyhow::Result<[f64; 3]> 
     cluster.wait_until_ready(2)?;
     let (copying, later_samples) = (start..Instant::now(), load.stop()?);
     ensure!(std::fs::read_to_string(cluster.log(2))?.is_empty(), "member 2 had trouble");
+    eprintln!(
+        "calm {} saving {} rate {:.0}k copy {:?}",
+        calm.len(),
+        saving.len(),
+        samples.len() as f64 * 0.064 / (samples.last().unwrap().0 - samples[0].0).as_secs_f64(),
+        copying.end - copying.start
+    );
     Ok([p99(&samples, &calm), p99(&samples, &saving), p99(&later_samples, &[copying])])
 }
 

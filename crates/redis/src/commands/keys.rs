@@ -23,8 +23,11 @@ pub(super) fn type_of(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) ->
 }
 
 pub(super) fn dbsize(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(keyspace.len(call.now));
-    Ok(())
+    call.budget.walk(|| {
+        let (live, expired) = keyspace.count(call.now);
+        reply.count(live);
+        Ok(expired)
+    })
 }
 
 pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
@@ -60,9 +63,11 @@ fn list(keys: &[&[u8]], reply: &mut Reply) {
 }
 
 pub(super) fn keys(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (keys, _) = keyspace.scan(0, usize::MAX, call.now);
-    list(&matching(keys, call.args[0], call)?, reply);
-    Ok(())
+    call.budget.walk(|| {
+        let (keys, _) = keyspace.scan(0, usize::MAX, call.now);
+        list(&matching(keys, call.args[0], call)?, reply);
+        Ok(keyspace.tally.keys as usize)
+    })
 }
 
 pub(super) fn scan(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
@@ -80,10 +85,12 @@ pub(super) fn scan(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Ou
             _ => return Err(CommandError::SYNTAX),
         }
     }
-    let (keys, next_cursor) = keyspace.scan(cursor, count, call.now);
-    let keys = if wants_strings { matching(keys, pattern, call)? } else { Vec::new() };
-    reply.array(2);
-    reply.bulk(next_cursor.to_string());
-    list(&keys, reply);
-    Ok(())
+    call.budget.walk(|| {
+        let (keys, next_cursor) = keyspace.scan(cursor, count, call.now);
+        let keys = if wants_strings { matching(keys, pattern, call)? } else { Vec::new() };
+        reply.array(2);
+        reply.bulk(next_cursor.to_string());
+        list(&keys, reply);
+        Ok(count.min(keyspace.tally.keys as usize))
+    })
 }

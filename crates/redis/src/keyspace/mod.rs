@@ -46,6 +46,8 @@ pub struct Keyspace {
     pub(crate) tally: Tally,
     /// How much this member has replied to the latest batch. It is no part of the replicated state.
     pub(crate) batch_reply_bytes: usize,
+    /// How much the running program has rewritten, about.
+    pub(crate) written_bytes: usize,
     scratch: Vec<u8>,
 }
 
@@ -82,6 +84,7 @@ impl Keyspace {
         let head = Head { version: self.tally.version, deadline: due, body: body.0 };
         Record { head, tail: body.1 }.encode(&mut self.scratch);
         self.records.put(key, &self.scratch);
+        self.written_bytes += self.scratch.len();
         self.move_deadline(key, old.and_then(|old| old.deadline), due);
     }
 
@@ -146,6 +149,7 @@ impl Keyspace {
         };
         if let Body::Long { id, .. } = body {
             self.pieces.patch(id, &mut tail, offset, patch);
+            self.written_bytes += 2 * PIECE_BYTES;
         }
         self.write(key, Some(head), (body, &tail), head.deadline);
     }
@@ -167,9 +171,10 @@ impl Keyspace {
         }
     }
 
-    pub(crate) fn len(&self, now: Millis) -> usize {
+    /// How many keys are live, and how many others had to be counted.
+    pub(crate) fn count(&self, now: Millis) -> (usize, usize) {
         let expired = self.deadlines.from(0).take_while(|&(deadline, _)| deadline < now).count();
-        self.tally.keys as usize - expired
+        (self.tally.keys as usize - expired, expired)
     }
 
     fn records_within(

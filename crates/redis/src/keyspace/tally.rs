@@ -18,7 +18,7 @@ pub(crate) struct Tally {
     /// Counts changes.
     pub(super) version: u64,
     /// Expired ones count until they are swept.
-    pub(super) keys: u64,
+    pub(crate) keys: u64,
     /// The time of the latest batch.
     pub(super) clock: Millis,
     pub(crate) first_deadline: Option<Millis>,

@@ -225,19 +225,27 @@ impl Lanes {
         batches.take_while(fits).cloned().collect()
     }
 
-    /// Runs each lane up to the cut's height, in member order. All of the cut must be held.
-    pub(crate) fn apply(&mut self, cut: &Cut, mut run: impl FnMut(LaneId, Height, &Batch)) {
-        for &entry in cut.entries() {
-            if self.applied.reaches(&entry) {
-                continue;
-            }
-            let lane = self.lanes.get_mut(&entry.lane).expect("the cut is held");
-            while lane.applied() < entry.height {
-                let (height, batch) = lane.apply_next();
-                run(entry.lane, height, batch);
-            }
-            self.raise_applied(entry);
-        }
+    /// Runs the cut's next batch: each lane up to its height, in member order. Returns `None` if
+    /// there is none left. All of the cut must be held.
+    pub(crate) fn apply_next<T>(
+        &mut self,
+        cut: &Cut,
+        run: impl FnOnce(LaneId, Height, &Batch) -> T,
+    ) -> Option<T> {
+        let &entry = cut.entries().iter().find(|entry| !self.applied.reaches(entry))?;
+        let lane = self.lanes.get_mut(&entry.lane).expect("the cut is held");
+        let (height, batch) = lane.apply_next();
+        let result = run(entry.lane, height, batch);
+        self.raise_applied(CutEntry { height, ..entry });
+        Some(result)
+    }
+
+    pub(crate) fn has_applied(&self, cut: &Cut) -> bool {
+        cut.entries().iter().all(|entry| self.applied.reaches(entry))
+    }
+
+    pub(crate) fn unapplied_bytes(&self) -> usize {
+        self.open_lanes().map(|(_, lane)| lane.unapplied_bytes()).sum()
     }
 
     fn raise_applied(&mut self, entry: CutEntry) {

@@ -74,7 +74,7 @@ impl Member {
     fn apply(&mut self, cut: &Cut) -> Vec<(LaneId, Height)> {
         let mut ran = Vec::new();
         self.lanes.on_decided(cut);
-        self.lanes.apply(cut, |lane, height, _| ran.push((lane, height)));
+        while self.lanes.apply_next(cut, |lane, height, _| ran.push((lane, height))).is_some() {}
         ran
     }
 }

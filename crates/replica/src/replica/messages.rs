@@ -46,7 +46,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 let batches = self.lanes.page(lane, first);
                 if !batches.is_empty() {
                     self.post.send(from, Message::Batches { lane, first, batches, fetched: true });
-                } else if applied < self.history.floor() {
+                } else if applied < self.floor() {
                     self.offer_snapshot(from.into());
                 }
             }

@@ -99,6 +99,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Input::Completion(completion) => match completion.0 {
                 Ok(Done::Synced) => self.on_synced(),
                 Ok(Done::Snapshot(done)) => self.on_snapshot_work(done),
+                Ok(Done::ChunkRead(chunk)) => self.on_chunk_read(chunk),
                 Ok(Done::Nothing) => {}
                 Err(fault) => self.stop(fault),
             },

@@ -90,7 +90,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             ),
             held: HeldMessages::new(),
             recoverable,
-            checkpoints: Checkpoints::new(store.latest().clone(), recovery.checkpointed, limits),
+            checkpoints: Checkpoints::new(store.latest().clone(), recovery.checkpointed, &config),
             download: None,
             last_transfer: Nonce { incarnation: lane.incarnation, round: 0 },
             uploads: Uploads::default(),

@@ -1,15 +1,17 @@
 //! Taking, serving and installing checkpoints.
 
 use bytes::Bytes;
-use hedgerow_consensus::{Alarm, Engine, MemberId, MemberSet};
+use hedgerow_consensus::{Alarm, Engine, MemberId, MemberSet, Position};
 
 use super::Replica;
 use crate::journal::Record;
 use crate::peers::Weather;
-use crate::snapshot::{Download, DownloadStep, Offer, SnapshotDone, SnapshotTask, UploadStep};
+use crate::snapshot::{
+    ChunkId, ChunkRead, Download, DownloadStep, Kind, Offer, SnapshotDone, SnapshotTask, UploadStep,
+};
 use crate::storage::LogTask;
 use crate::wire::{Message, Nonce};
-use crate::{LogJob, Output, SnapshotJob, StateMachine};
+use crate::{LogJob, Output, SnapshotJob, StateMachine, UploadJob};
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn start_job(&mut self, task: SnapshotTask<M>) {
@@ -20,23 +22,25 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if let Some(frozen) = self.checkpoints.take_synced(&self.journal) {
             self.start_job(SnapshotTask::Save(frozen));
         }
-        if !self.checkpoints.is_due(&self.journal, self.applier.changed_bytes()) {
-            return;
-        }
-        // Recovery starts at the live records, so nothing may come before them in their frame.
-        if !self.journal.is_open_empty() {
-            self.journal.flush_by(alarm.now());
-            self.flush(alarm);
-        }
-        if self.journal.is_open_empty() {
+        let (unsaved, backlog) = (self.applier.unsaved_bytes(), || self.lanes.unapplied_bytes());
+        let Some(kind) = self.checkpoints.due(&self.journal, unsaved, backlog) else { return };
+        if kind == Kind::Trimming {
+            // Recovery starts at the live records, so nothing may come before them in their frame.
+            if !self.journal.is_open_empty() {
+                self.journal.flush_by(alarm.now());
+                self.flush(alarm);
+            }
+            if !self.journal.is_open_empty() {
+                return;
+            }
             self.log_live_records();
-            let manifest = self.applier.manifest(&self.lanes);
-            self.checkpoints.begin(&self.journal, &manifest, self.applier.machine_at_hand());
-            self.applier.count_changes();
-            self.flush(alarm);
-            // Applying may have been waiting for room.
-            alarm.after(super::AT_ONCE);
         }
+        let manifest = self.applier.manifest(&self.lanes);
+        self.checkpoints.begin(kind, &self.journal, &manifest, self.applier.machine_at_hand());
+        self.applier.on_frozen();
+        self.flush(alarm);
+        // Applying may have been waiting for room.
+        alarm.after(super::AT_ONCE);
     }
 
     fn log_live_records(&mut self) {
@@ -51,9 +55,14 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
+    /// A member that has applied less than this may need batches that are gone from here.
+    pub(super) fn floor(&self) -> Position {
+        self.history.floor().max(self.applier.restored_into())
+    }
+
     /// Answers members that asked for something trimmed.
     pub(super) fn offer_snapshot(&mut self, to: MemberSet) {
-        let (position, floor) = (self.checkpoints.position(), self.history.floor());
+        let (position, floor) = (self.checkpoints.position(), self.floor());
         if position >= floor {
             self.post.send(to, Message::Offer(Offer { position, floor }));
         } else {
@@ -63,10 +72,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     pub(super) fn on_fetch_chunk(&mut self, to: MemberId, transfer: Nonce, index: u64) {
-        match self.uploads.on_request(to, transfer, index, self.time.now) {
-            UploadStep::Read => {
+        let id = ChunkId { transfer, index };
+        match self.uploads.on_request(to, id, self.time.now) {
+            UploadStep::Read(export) => {
+                let latest = self.checkpoints.latest().clone();
                 let bytes_max = self.config.limits.chunk_bytes;
-                self.start_job(SnapshotTask::ReadChunk { to, transfer, index, bytes_max });
+                self.outputs.push(Output::Upload(UploadJob { to, id, export, latest, bytes_max }));
             }
             UploadStep::Resend(bytes) => {
                 self.post.send(to, Message::Chunk { transfer, index, bytes });
@@ -74,6 +85,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             UploadStep::Refuse => self.post.send(to, Message::Gone(transfer)),
             UploadStep::Ignore => {}
         }
+    }
+
+    pub(super) fn on_chunk_read(&mut self, chunk: ChunkRead) {
+        let ChunkId { transfer, index } = chunk.id;
+        self.post.send(chunk.to, Message::Chunk { transfer, index, bytes: chunk.bytes.clone() });
+        self.uploads.on_read(chunk);
     }
 
     pub(super) fn on_offer(&mut self, donor: MemberId, offer: Offer) {
@@ -101,8 +118,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     pub(super) fn poll_transfers(&mut self, weather: &Weather, alarm: &mut Alarm) {
-        if let Some(peer) = self.uploads.expire(alarm.now()) {
-            self.start_job(SnapshotTask::EndExport(peer));
+        if let Some(expired) = self.uploads.expire(alarm.now()) {
+            self.start_job(SnapshotTask::Release(Box::new(expired)));
         }
         let Some(download) = &mut self.download else { return };
         match download.poll(self.applier.position(), weather, alarm) {
@@ -124,11 +141,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 saved.rebase(self.applier.machine_at_hand().tables());
                 self.outputs.push(Output::Log(LogJob(LogTask::Trim(saved.replay_from()))));
                 let older = self.checkpoints.advance(saved, position);
-                self.start_job(SnapshotTask::Release(older, Some(changes)));
-            }
-            SnapshotDone::ChunkRead { to, transfer, index, bytes } => {
-                self.uploads.on_read(to, transfer, index, &bytes);
-                self.post.send(to, Message::Chunk { transfer, index, bytes });
+                self.start_job(SnapshotTask::Release(Box::new((older, changes))));
             }
             SnapshotDone::ChunkWritten(transfer, whole_at) => {
                 self.download_of(transfer).into_iter().for_each(|it| it.on_written(whole_at));
@@ -138,7 +151,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 tracing::info!("installed a peer's checkpoint of position {}", manifest.position);
                 self.applier.machine = Some(*machine);
                 let older = self.checkpoints.advance(installed, manifest.position);
-                self.start_job(SnapshotTask::Release(older, None));
+                self.start_job(SnapshotTask::Release(Box::new(older)));
                 self.recoverable.raise_synced(manifest.position);
                 let Self { engine, history, lanes, .. } = self;
                 self.applier.skip_to(manifest, engine, history, lanes);

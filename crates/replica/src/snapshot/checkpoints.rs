@@ -12,7 +12,7 @@ use hedgerow_store::{Changes, Checkpoint};
 
 use super::{Manifest, note};
 use crate::journal::Journal;
-use crate::{Limits, StateMachine};
+use crate::{Config, Limits, StateMachine};
 
 /// A machine's snapshot is saved whole. Logging this many times its size between two checkpoints
 /// keeps that a fixed share of the cost.
@@ -26,6 +26,13 @@ pub(crate) struct Frozen {
     pub(crate) note: Box<dyn Read + Send>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Trimming,
+    /// Only makes room in memory. The log goes on from where it did, since too much of it is live.
+    Relieving,
+}
+
 enum Activity {
     Idle,
     AwaitingSync(Frozen),
@@ -35,6 +42,9 @@ enum Activity {
 
 pub(crate) struct Checkpoints {
     limits: Limits,
+    /// Members that log alike would save at the same moments, and all be slow at once. So each
+    /// takes its first checkpoint after a different share of the usual amount.
+    next_share: f64,
     latest: Checkpoint,
     position: Position,
     older_position: Position,
@@ -45,10 +55,18 @@ pub(crate) struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub(crate) fn new(latest: Checkpoint, position: Position, limits: Limits) -> Self {
-        let (older_position, last_at_bytes, requested) = Default::default();
-        let activity = Activity::Idle;
-        Self { limits, latest, position, older_position, activity, last_at_bytes, requested }
+    pub(crate) fn new(latest: Checkpoint, position: Position, config: &Config) -> Self {
+        let Config { seat, limits, .. } = *config;
+        Self {
+            limits,
+            next_share: (seat.me().index() + 1) as f64 / seat.size() as f64,
+            latest,
+            position,
+            older_position: 0,
+            activity: Activity::Idle,
+            last_at_bytes: 0,
+            requested: false,
+        }
     }
 
     pub(crate) fn latest(&self) -> &Checkpoint {
@@ -74,28 +92,48 @@ impl Checkpoints {
         self.requested |= self.is_idle();
     }
 
-    pub(crate) fn is_due(&self, journal: &Journal, changed_bytes: usize) -> bool {
+    /// `backlog` measures the batches that are unapplied.
+    pub(crate) fn due(
+        &self,
+        journal: &Journal,
+        unsaved_bytes: usize,
+        backlog: impl FnOnce() -> usize,
+    ) -> Option<Kind> {
         let logged = journal.total_bytes() - self.last_at_bytes;
-        let is_log_long = logged >= self.limits.checkpoint_bytes
+        let reaches = |bytes: u64, limit: u64| bytes as f64 >= limit as f64 * self.next_share;
+        let is_log_long = reaches(logged, self.limits.checkpoint_bytes)
             && logged >= self.latest.note_bytes() * LOG_BYTES_PER_NOTE_BYTE;
-        let has_many_changes = changed_bytes >= self.limits.changed_bytes;
-        self.is_idle() && (self.requested || is_log_long || has_many_changes)
+        let is_needed =
+            self.requested || reaches(unsaved_bytes as u64, self.limits.unsaved_bytes as u64);
+        if !(self.is_idle() && (is_log_long || is_needed)) {
+            None
+        } else if logged >= backlog() as u64 {
+            // Logging the backlog again at most doubles what is written.
+            Some(Kind::Trimming)
+        } else {
+            is_needed.then_some(Kind::Relieving)
+        }
     }
 
-    /// The open frame holds the live records, and nothing before them.
+    /// For one that trims, the open frame holds the live records and nothing before them.
     pub(crate) fn begin(
         &mut self,
+        kind: Kind,
         journal: &Journal,
         manifest: &Manifest,
         machine: &mut impl StateMachine,
     ) {
+        let mut replay_from = self.latest.replay_from();
+        if kind == Kind::Trimming {
+            (replay_from, self.last_at_bytes) = (journal.open_id().0, journal.total_bytes());
+        }
         self.activity = Activity::AwaitingSync(Frozen {
             position: manifest.position,
-            replay_from: journal.open_id().0,
+            replay_from,
             note: note::encode(manifest, machine),
             changes: self.latest.freeze(machine.tables()),
         });
-        (self.last_at_bytes, self.requested) = (journal.total_bytes(), false);
+        (self.requested, self.next_share) = (false, 1.0);
     }
 
     /// The frozen state, once it may be saved.

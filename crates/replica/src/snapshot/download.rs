@@ -11,6 +11,10 @@ use crate::wire::{Message, Nonce};
 /// given up. It may be saving a checkpoint of its own before it reads the chunk.
 const UNANSWERED_MAX: u32 = 60;
 
+/// One that is away gets about ten seconds if it has sent anything, since a copy cannot move to
+/// another donor.
+const UNANSWERED_WHILE_AWAY_MAX: u32 = 16;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Offer {
     /// A copy would reach this position, or a later one.
@@ -70,7 +74,11 @@ impl Download {
         weather: &Weather,
         alarm: &mut Alarm,
     ) -> DownloadStep {
-        let tries = if weather.reachable.contains(self.donor) { UNANSWERED_MAX } else { 1 };
+        let tries = match (weather.reachable.contains(self.donor), self.chunks) {
+            (true, _) => UNANSWERED_MAX,
+            (false, 0) => 1,
+            (false, _) => UNANSWERED_WHILE_AWAY_MAX,
+        };
         // A slow disk here must slow the donor.
         if self.is_writing {
             DownloadStep::Wait

@@ -7,9 +7,10 @@ pub(crate) mod note;
 mod upload;
 mod worker;
 
-pub(crate) use self::checkpoints::{Checkpoints, Frozen};
+pub(crate) use self::checkpoints::{Checkpoints, Frozen, Kind};
 pub(crate) use self::download::{Download, DownloadStep, Offer};
 pub(crate) use self::note::Manifest;
-pub(crate) use self::upload::{UploadStep, Uploads};
+pub use self::upload::UploadJob;
+pub(crate) use self::upload::{ChunkId, ChunkRead, UploadStep, Uploads};
 pub(crate) use self::worker::{SnapshotDone, SnapshotTask};
 pub use self::worker::{SnapshotJob, SnapshotWorker};

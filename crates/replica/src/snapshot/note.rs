@@ -22,7 +22,9 @@ const FORMAT: Format = Format { magic: *b"HEDGESNP", version: 1 };
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub(crate) position: Position,
+    /// It may reach into the next decision's cut.
     pub(crate) applied: Cut,
+    pub(crate) is_amid_cut: bool,
     pub(crate) log_time: LogTime,
     /// The latest note of any decision.
     pub(crate) note: Vec<u8>,
@@ -35,23 +37,14 @@ pub(crate) fn encode(manifest: &Manifest, machine: &impl StateMachine) -> Box<dy
     Box::new(Cursor::new(head).chain(machine.snapshot()))
 }
 
-fn unreadable(checkpoint: &Checkpoint, cause: io::Error) -> DiskError {
-    let refused = || DiskError::io("restore the state machine from", checkpoint.path(), cause);
-    checkpoint.damage().unwrap_or_else(refused)
-}
-
-/// The manifest, and the machine's snapshot behind it.
-pub(crate) fn open(checkpoint: &Checkpoint) -> Result<(Manifest, impl Read), DiskError> {
-    let (mut note, failed) = (checkpoint.note(), |cause| unreadable(checkpoint, cause));
+/// Reads up to the machine's snapshot.
+pub(crate) fn read_manifest(note: &mut impl Read) -> io::Result<Manifest> {
     let (mut stamp, mut length, mut encoded) = ([0; Format::BYTES], [0; 4], Vec::new());
-    note.read_exact(&mut stamp).map_err(failed)?;
-    FORMAT.check(&stamp, &checkpoint.path())?;
-    note.read_exact(&mut length).map_err(failed)?;
-    (&mut note)
-        .take(u32::from_le_bytes(length).into())
-        .read_to_end(&mut encoded)
-        .map_err(failed)?;
-    Ok((postcard::from_bytes(&encoded).map_err(io::Error::other).map_err(failed)?, note))
+    note.read_exact(&mut stamp)?;
+    FORMAT.check(&stamp, "its note").map_err(io::Error::other)?;
+    note.read_exact(&mut length)?;
+    note.take(u32::from_le_bytes(length).into()).read_to_end(&mut encoded)?;
+    postcard::from_bytes(&encoded).map_err(io::Error::other)
 }
 
 /// Puts `machine` into the state of `checkpoint`. A store's first checkpoint has no note, and
@@ -60,14 +53,19 @@ pub(crate) fn restore(
     checkpoint: &Checkpoint,
     machine: &mut impl StateMachine,
 ) -> Result<Option<Manifest>, DiskError> {
-    let mut opened = (checkpoint.note_bytes() > 0).then(|| open(checkpoint)).transpose()?;
-    if let Some((_, snapshot)) = &mut opened {
-        machine.restore(snapshot).map_err(|cause| unreadable(checkpoint, cause))?;
-    }
+    let mut read = |mut note| {
+        let manifest = read_manifest(&mut note)?;
+        machine.restore(&mut note).map(|()| manifest)
+    };
+    let manifest = (checkpoint.note_bytes() > 0).then(|| read(checkpoint.note())).transpose();
+    let manifest = manifest.map_err(|cause| {
+        let refused = || DiskError::io("restore the state machine from", checkpoint.path(), cause);
+        checkpoint.damage().unwrap_or_else(refused)
+    })?;
     let mut names = BTreeSet::new();
     for (name, table) in machine.tables() {
         assert!(names.insert(name), "the state machine has two tables called {name}");
         *table = checkpoint.table(name);
     }
-    Ok(opened.map(|(manifest, _)| manifest))
+    Ok(manifest)
 }

@@ -5,66 +5,101 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, MemberId};
+use hedgerow_store::{Checkpoint, Export};
 
+use crate::Completion;
+use crate::storage::Done;
 use crate::wire::Nonce;
 
 /// An upload keeps the store from reusing space, so one that nobody asks for is ended.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
+/// A chunk of some copy.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChunkId {
+    pub(crate) transfer: Nonce,
+    pub(crate) index: u64,
+}
+
+/// Reads the next chunk for a peer.
+pub struct UploadJob {
+    pub(crate) to: MemberId,
+    pub(crate) id: ChunkId,
+    /// `None` to start one.
+    pub(crate) export: Option<Box<Export>>,
+    pub(crate) latest: Checkpoint,
+    pub(crate) bytes_max: usize,
+}
+
+pub(crate) struct ChunkRead {
+    pub(crate) to: MemberId,
+    pub(crate) id: ChunkId,
+    pub(crate) bytes: Bytes,
+    /// `None` after the last chunk.
+    export: Option<Box<Export>>,
+}
+
+impl UploadJob {
+    /// Blocks until the job is done.
+    pub fn run<M>(self) -> Completion<M> {
+        let Self { to, id, export, latest, bytes_max } = self;
+        let mut export = export.unwrap_or_else(|| Export::new(latest.clone()).into());
+        let read = export.next_chunk(&latest, bytes_max).map(|bytes| {
+            let export = Some(export).filter(|export| !export.is_done());
+            Done::ChunkRead(ChunkRead { to, id, bytes: bytes.into(), export })
+        });
+        Completion(read.map_err(Into::into))
+    }
+}
+
 struct Upload {
-    transfer: Nonce,
-    index: u64,
+    id: ChunkId,
     /// Kept in case it gets lost. `None` while it is being read.
-    chunk: Option<Bytes>,
+    chunk: Option<ChunkRead>,
     asked_at: Instant,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Uploads(BTreeMap<MemberId, Upload>);
 
 pub(crate) enum UploadStep {
     Ignore,
-    Read,
+    Read(Option<Box<Export>>),
     Resend(Bytes),
     /// The copy cannot go on from there.
     Refuse,
 }
 
 impl Uploads {
-    pub(crate) fn on_request(
-        &mut self,
-        from: MemberId,
-        transfer: Nonce,
-        index: u64,
-        now: Instant,
-    ) -> UploadStep {
-        let is_next = match self.0.get_mut(&from) {
-            Some(upload) if (transfer, index) < (upload.transfer, upload.index) => {
-                return UploadStep::Ignore;
-            }
-            Some(upload) if (transfer, index) == (upload.transfer, upload.index) => {
+    pub(crate) fn on_request(&mut self, from: MemberId, id: ChunkId, now: Instant) -> UploadStep {
+        let export = match self.0.get_mut(&from) {
+            Some(upload) if id < upload.id => return UploadStep::Ignore,
+            Some(upload) if id == upload.id => {
                 upload.asked_at = now;
-                return upload.chunk.clone().map_or(UploadStep::Ignore, UploadStep::Resend);
+                let bytes = upload.chunk.as_ref().map(|chunk| chunk.bytes.clone());
+                return bytes.map_or(UploadStep::Ignore, UploadStep::Resend);
             }
-            Some(upload) if transfer == upload.transfer => index == upload.index + 1,
-            _ => index == 0,
+            Some(upload) if id == ChunkId { index: upload.id.index + 1, ..upload.id } => {
+                upload.chunk.as_mut().and_then(|chunk| chunk.export.take())
+            }
+            _ => None,
         };
-        if !is_next {
+        if export.is_none() && id.index > 0 {
             return UploadStep::Refuse;
         }
-        self.0.insert(from, Upload { transfer, index, chunk: None, asked_at: now });
-        UploadStep::Read
+        self.0.insert(from, Upload { id, chunk: None, asked_at: now });
+        UploadStep::Read(export)
     }
 
-    pub(crate) fn on_read(&mut self, to: MemberId, transfer: Nonce, index: u64, chunk: &Bytes) {
-        let upload = self.0.get_mut(&to).filter(|it| (it.transfer, it.index) == (transfer, index));
-        upload.into_iter().for_each(|upload| upload.chunk = Some(chunk.clone()));
+    pub(crate) fn on_read(&mut self, chunk: ChunkRead) {
+        if let Some(upload) = self.0.get_mut(&chunk.to).filter(|upload| upload.id == chunk.id) {
+            upload.chunk = Some(chunk);
+        }
     }
 
-    /// Ends an upload whose peer has stopped asking, and returns that peer.
-    pub(crate) fn expire(&mut self, now: Instant) -> Option<MemberId> {
+    /// Ends an upload whose peer has stopped asking, and returns what it held.
+    pub(crate) fn expire(&mut self, now: Instant) -> Option<ChunkRead> {
         let is_dead = |_: &MemberId, upload: &mut Upload| now - upload.asked_at > SILENCE_MAX;
-        self.0.extract_if(.., is_dead).next().map(|(peer, _)| peer)
+        self.0.extract_if(.., is_dead).next()?.1.chunk
     }
 }

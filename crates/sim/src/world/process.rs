@@ -9,6 +9,7 @@ use hedgerow_consensus::QuePaxa;
 use hedgerow_redis::Session;
 use hedgerow_replica::{
     Completion, Input, LogJob, Opened, Output, RequestError, RequestId, SnapshotJob, Time,
+    UploadJob,
 };
 
 use super::ConnectionId;
@@ -19,6 +20,7 @@ use crate::bugs::Planted;
 pub(super) enum Worker {
     Log,
     Snapshots,
+    Uploads,
 }
 
 type Reply = Result<Vec<u8>, RequestError>;
@@ -37,6 +39,7 @@ pub(super) struct Process {
     pub(super) connections: BTreeMap<ConnectionId, Connection>,
     log_jobs: VecDeque<LogJob>,
     snapshot_jobs: VecDeque<SnapshotJob<Audited>>,
+    upload_jobs: VecDeque<UploadJob>,
     requests: u64,
     replies: BTreeMap<RequestId, Reply>,
 }
@@ -54,7 +57,8 @@ pub(super) struct Turn {
 
 impl Process {
     pub(super) fn new(opened: Opened<Planted<QuePaxa>, Audited>, now: Duration) -> Self {
-        let (inbox, connections, log_jobs, snapshot_jobs, replies) = Default::default();
+        let (inbox, connections, log_jobs, snapshot_jobs, upload_jobs, replies) =
+            Default::default();
         Self {
             opened,
             booted_at: now,
@@ -64,6 +68,7 @@ impl Process {
             connections,
             log_jobs,
             snapshot_jobs,
+            upload_jobs,
             requests: 0,
             replies,
         }
@@ -103,6 +108,10 @@ impl Process {
                 turn.started.extend(self.snapshot_jobs.is_empty().then_some(Worker::Snapshots));
                 self.snapshot_jobs.push_back(job);
             }
+            Output::Upload(job) => {
+                turn.started.extend(self.upload_jobs.is_empty().then_some(Worker::Uploads));
+                self.upload_jobs.push_back(job);
+            }
             Output::Stop(fault) => turn.fault = Some(fault.to_string()),
         });
         turn.sleep = wake_at - time.now;
@@ -126,6 +135,7 @@ impl Process {
         let Opened { log, snapshots, .. } = &mut self.opened;
         Some(match worker {
             Worker::Log => (log.run(self.log_jobs.pop_front()?), !self.log_jobs.is_empty()),
+            Worker::Uploads => (self.upload_jobs.pop_front()?.run(), !self.upload_jobs.is_empty()),
             Worker::Snapshots => {
                 (snapshots.run(self.snapshot_jobs.pop_front()?), !self.snapshot_jobs.is_empty())
             }
@@ -133,6 +143,6 @@ impl Process {
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {
-        !self.snapshot_jobs.is_empty()
+        !(self.snapshot_jobs.is_empty() && self.upload_jobs.is_empty())
     }
 }

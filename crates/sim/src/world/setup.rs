@@ -62,7 +62,7 @@ impl Setup {
                 lane_window_bytes: pick(rng, &[300, 4 << 10, 1 << 20]),
                 backlog_bytes: pick(rng, &[2 << 10, 1 << 20, 1 << 20]),
                 checkpoint_bytes: pick(rng, &[40 << 10, 300 << 10, 64 << 20]),
-                changed_bytes: pick(rng, &[500, 1 << 20, 1 << 20]),
+                unsaved_bytes: pick(rng, &[300, 1 << 20, 1 << 20]),
                 segment_bytes: pick(rng, &[12 << 10, 64 << 10]),
             },
             window: pick(rng, &[1, 2, 4, 8, QuePaxa::WINDOW]),

@@ -18,6 +18,12 @@ const PAGE_BYTES: usize = 1024;
 /// A page of long keys is split only so far that a branch still branches.
 const SPLIT_ENTRIES_MIN: usize = 4;
 
+/// No sound map is deeper, since every branch has two children.
+const DEPTH_MAX: usize = 64;
+
+/// Several entries must fit one value of the table.
+const ENTRY_BYTES_MAX: usize = 16 << 20;
+
 type PageNumber = [u8; 8];
 const ROOT: PageNumber = [0; 8];
 
@@ -80,13 +86,16 @@ impl OrderedMap {
         mut visit: impl FnMut(PageNumber, Page<'a>, usize),
     ) -> Result<(PageNumber, Page<'a>), Error> {
         let (mut number, mut page) = (ROOT, self.page(table, ROOT)?);
-        while page.is_branch() {
+        for _ in 0..DEPTH_MAX {
+            if !page.is_branch() {
+                return Ok((number, page));
+            }
             let at = page.search(key)?.unwrap_or_else(|after| after.saturating_sub(1));
             visit(number, page, at);
             number = child(page, at)?;
             page = self.page(table, number)?;
         }
-        Ok((number, page))
+        Err(Error::BrokenPage)
     }
 
     /// The value of `key`.
@@ -106,6 +115,9 @@ impl OrderedMap {
 
     /// Sets `key`, and returns whether it was there before.
     pub fn insert(&self, table: &mut Table, key: &[u8], value: &[u8]) -> Result<bool, Error> {
+        if key.len() + value.len() > ENTRY_BYTES_MAX {
+            return Err(Error::Invalid("an entry of an ordered map is longer than 16 MiB"));
+        }
         self.change(table, key, Some(value))
     }
 
@@ -201,6 +213,9 @@ impl<'a> Range<'a> {
                 self.path.push((page, at + 1));
                 if !page.is_branch() {
                     return page.entry(at).map(Some);
+                }
+                if self.path.len() > DEPTH_MAX {
+                    return Err(Error::BrokenPage);
                 }
                 self.path.push((self.map.page(self.table, child(page, at)?)?, 0));
             }

@@ -122,7 +122,7 @@ impl Export {
             }
             None => {
                 self.encoder.push(&Item::Table { name, clears: false });
-                Some(0).filter(|_| base.is_none_or(|base| !trie.has_root_of(&base)))
+                Some(0)
             }
         };
         Ok(Stage::Table(index + usize::from(next.is_none()), next))

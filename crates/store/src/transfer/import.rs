@@ -5,13 +5,15 @@ use hedgerow_disk::{Checksum, Format};
 
 use super::{Bytes, FORMAT, Item};
 use crate::overlay::Overlay;
-use crate::trie::{TableChanges, TrieFile, Update};
-use crate::{Checkpoint, Error, VALUE_BYTES_MAX};
+use crate::trie::{Image, TableChanges, TrieFile, Update};
+use crate::{Error, VALUE_BYTES_MAX};
 
 const ITEM_BYTES_MAX: usize = 2 * VALUE_BYTES_MAX + 64;
+const TABLES_MAX: usize = 1024;
+const NAME_BYTES_MAX: usize = 1024;
 
 /// The receiving end, which writes each chunk to disk before it takes the next.
-pub struct Import {
+pub(crate) struct Import {
     file: TrieFile,
     unparsed: Vec<u8>,
     has_stamp: bool,
@@ -26,9 +28,8 @@ impl Import {
         Self { file, unparsed, has_stamp, table, checksum, is_whole }
     }
 
-    /// Takes the next chunk, and returns whether it was the last. After an error the import can
-    /// only be discarded.
-    pub fn feed(&mut self, chunk: &[u8]) -> Result<bool, Error> {
+    /// After an error the import can only be discarded.
+    pub(crate) fn feed(&mut self, chunk: &[u8]) -> Result<(), Error> {
         let mut bytes = std::mem::take(&mut self.unparsed);
         bytes.extend_from_slice(chunk);
         let (mut rest, mut tables, mut note) = (&bytes[..], Vec::new(), Vec::new());
@@ -54,7 +55,7 @@ impl Import {
                 replay_from: 1,
             })?;
         }
-        Ok(self.is_whole)
+        Ok(())
     }
 
     fn accept(
@@ -66,6 +67,10 @@ impl Import {
         let item = postcard::from_bytes(body).ok().filter(|_| !self.is_whole);
         match item.ok_or(Error::BadTransfer("an item cannot be decoded"))? {
             Item::Table { name, clears } => {
+                let known = self.file.image().table_names().count();
+                if name.len() > NAME_BYTES_MAX || known.max(tables.len()) > TABLES_MAX {
+                    return Err(Error::BadTransfer("it has too many tables, or too long a name"));
+                }
                 self.table = Some(name.to_owned());
                 let changes = changes_to(name, tables);
                 if clears {
@@ -90,13 +95,12 @@ impl Import {
         Ok(())
     }
 
-    /// What has arrived so far.
-    pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint::new(self.file.current())
+    pub(crate) fn whole_image(&self) -> Option<&Image> {
+        self.is_whole.then(|| self.file.image())
     }
 
     /// Deletes what has arrived.
-    pub fn discard(self) -> Result<(), Error> {
+    pub(crate) fn discard(self) -> Result<(), Error> {
         Ok(self.file.discard()?)
     }
 

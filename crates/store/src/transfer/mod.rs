@@ -14,7 +14,7 @@ use hedgerow_disk::Format;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::export::Export;
-pub use self::import::Import;
+pub(crate) use self::import::Import;
 
 const FORMAT: Format = Format { magic: *b"HEDGEXFR", version: 1 };
 

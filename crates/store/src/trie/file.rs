@@ -1,11 +1,12 @@
 //! The file of tries: opening it, and moving it from one checkpoint to the next.
 
 use std::io::Read;
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, OnceLock, Weak};
 
 use hedgerow_disk::{Caching, Directory, DiskError, File};
 
-use super::format::{Catalogue, Pointer, Shape};
+use super::format::{Catalogue, Kind, Pointer, Shape};
 use super::image::{Image, Source};
 use super::merge::Merge;
 use super::space::Space;
@@ -123,6 +124,10 @@ impl TrieFile {
         self.current.shape()
     }
 
+    pub(crate) fn image(&self) -> &Image {
+        &self.current
+    }
+
     pub(crate) fn current(&self) -> Arc<Image> {
         self.current.clone()
     }
@@ -139,9 +144,9 @@ impl TrieFile {
         let mut leavings = Leavings { image: Arc::downgrade(&old), ..Leavings::default() };
         let mut staging = Staging::new(&mut *self.file, space);
         let catalogue = write(update, &old, &mut staging, &mut leavings);
-        let written = staging.written;
-        let catalogue =
-            catalogue.inspect_err(|_| written.into_iter().for_each(|it| space.free(it)))?;
+        let undone = catalogue.is_err().then_some(staging.written);
+        space.end_checkpoint(undone);
+        let catalogue = catalogue?;
         self.file.sync()?;
 
         let superblock = Superblock {
@@ -187,11 +192,11 @@ fn write(
     let unreadable = |cause| DiskError::io("read the note for", image.path(), cause);
     let mut block = Vec::new();
     while update.note.take(NOTE_BLOCK_BYTES).read_to_end(&mut block).map_err(unreadable)? > 0 {
-        note.push(staging.add(&[&block], false)?);
+        note.push(staging.add(&[&block], Kind::Data)?);
         block.clear();
     }
     let catalogue = postcard::to_stdvec(&Catalogue { tables, note }).expect("it is plain data");
-    let catalogue = staging.add(&[&catalogue], false)?;
+    let catalogue = staging.add(&[&catalogue], Kind::Data)?;
     staging.flush().map(|()| catalogue)
 }
 
@@ -202,8 +207,10 @@ impl Leavings {
         if self.image.strong_count() > 0 {
             space.pin(self.image);
         }
+        // Counting references orders nothing, and the last reader must be done before any write.
+        fence(Ordering::Acquire);
         self.blocks.into_iter().for_each(|block| space.free(block));
-        let free = &mut |block| {
+        let free = &mut |block, _| {
             space.free(block);
             Ok(())
         };

@@ -58,6 +58,20 @@ impl Shape {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Node,
+    Bucket,
+    /// A record, the catalogue or a part of the note.
+    Data,
+}
+
+impl Kind {
+    pub(super) fn is_index(self) -> bool {
+        self != Self::Data
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Pointer {
     pub(super) offset: u64,

@@ -1,17 +1,15 @@
 //! One checkpoint's blocks, read in place. Each is checked against its pointer at each use.
 
-use std::hint::black_box;
 use std::sync::{Arc, OnceLock};
 
 use hedgerow_disk::{Directory, DiskError, Mapping};
 
 use super::format::{
-    Catalogue, POINTER_BYTES, Pointer, Shape, Slot, checksum, hash_in, record_in, split_record,
+    Catalogue, Kind, POINTER_BYTES, Pointer, Shape, Slot, checksum, hash_in, record_in, split_record,
 };
 use super::space::Space;
 use super::superblock::Superblock;
-
-const CACHE_LINE_BYTES: usize = 64;
+use crate::prefetch::prefetch;
 
 /// What all the images of one file share. It keeps the directory locked.
 pub(super) struct Source {
@@ -90,12 +88,11 @@ impl Image {
         bytes.ok_or_else(|| self.damage(block, "lie beyond the end of the file"))
     }
 
-    /// Starts to load the first cache lines of a block. Loads that nothing waits for overlap.
-    pub(super) fn touch(&self, block: Pointer, lines: usize) {
-        let len = (block.len as usize).min(lines * CACHE_LINE_BYTES);
-        let bytes = self.mapping.bytes(block.offset, len).unwrap_or_default();
-        let each_line = bytes.iter().step_by(CACHE_LINE_BYTES).chain(bytes.last());
-        black_box(each_line.fold(0, |all, byte| all | byte));
+    /// Returns the block's bytes, which are not checked.
+    pub(super) fn prefetch(&self, block: Pointer) -> &[u8] {
+        let bytes = self.mapping.bytes(block.offset, block.len as usize).unwrap_or_default();
+        prefetch(bytes);
+        bytes
     }
 
     fn block(&self, block: Pointer) -> Result<&[u8], DiskError> {
@@ -125,7 +122,7 @@ impl Image {
         slots: impl IntoIterator<Item = &'a Slot, IntoIter: Clone>,
     ) -> impl Iterator<Item = Result<Record<'a>, DiskError>> {
         let slots = slots.into_iter();
-        slots.clone().for_each(|slot| self.touch(record_in(slot), 1));
+        slots.clone().for_each(|slot| _ = self.prefetch(record_in(slot)));
         slots.map(|slot| self.record(slot).map(|(key, value)| (hash_in(slot), key, value)))
     }
 
@@ -133,30 +130,31 @@ impl Image {
     pub(super) fn walk(
         &self,
         top: Option<Pointer>,
-        visit: &mut impl FnMut(Pointer) -> Result<(), DiskError>,
+        visit: &mut impl FnMut(Pointer, Kind) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
         let Some(block) = top else { return Ok(()) };
-        visit(block)?;
+        visit(block, if block.is_node { Kind::Node } else { Kind::Bucket })?;
         if block.is_node {
-            let mut children = self.children(block)?.iter();
-            children.try_for_each(|child| self.walk(Pointer::decode(child), visit))
+            let mut children = self.children(block)?.iter().map(Pointer::decode);
+            children.clone().flatten().for_each(|child| _ = self.prefetch(child));
+            children.try_for_each(|child| self.walk(child, visit))
         } else {
-            self.slots(top)?.iter().try_for_each(|slot| visit(record_in(slot)))
+            self.slots(top)?.iter().try_for_each(|slot| visit(record_in(slot), Kind::Data))
         }
     }
 
     pub(super) fn walk_all(
         &self,
-        visit: &mut impl FnMut(Pointer) -> Result<(), DiskError>,
+        visit: &mut impl FnMut(Pointer, Kind) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
         let Catalogue { tables, note } = &self.catalogue;
-        self.superblock.catalogue.iter().chain(note).try_for_each(|&block| visit(block))?;
+        self.superblock.catalogue.iter().chain(note).try_for_each(|&block| visit(block, Kind::Data))?;
         tables.values().try_for_each(|root| self.walk(root.block, visit))
     }
 
     /// Checks every block's checksum, and that no two overlap.
     pub(crate) fn verify(&self) -> Result<(), DiskError> {
         Space::survey(self)?;
-        self.walk_all(&mut |block| self.block(block).map(drop))
+        self.walk_all(&mut |block, _| self.block(block).map(drop))
     }
 }

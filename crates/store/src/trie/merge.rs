@@ -5,9 +5,10 @@ use std::cmp::Ordering;
 use hedgerow_disk::DiskError;
 
 use super::Image;
-use super::format::{Pointer, Root, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record};
+use super::format::{Kind, Pointer, Root, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record};
 use super::staging::Staging;
 use crate::overlay::Entry;
+use crate::prefetch::prefetch;
 
 type Changes<'a> = &'a [(u64, &'a Entry)];
 
@@ -48,8 +49,8 @@ impl Merge<'_, '_> {
         Ok(self.root)
     }
 
-    fn add(&mut self, parts: &[&[u8]], is_node: bool) -> Result<Pointer, DiskError> {
-        let block = self.staging.add(parts, is_node)?;
+    fn add(&mut self, parts: &[&[u8]], kind: Kind) -> Result<Pointer, DiskError> {
+        let block = self.staging.add(parts, kind)?;
         self.root.bytes += u64::from(block.len);
         Ok(block)
     }
@@ -74,7 +75,10 @@ impl Merge<'_, '_> {
         let mut children: Vec<_> =
             old_children.iter().map(|child| Subtree::Stored(Pointer::decode(child))).collect();
         let digit = |change: &(u64, &Entry)| shape.digit(change.0, used_bits);
-        for changes in changes.chunk_by(|a, b| digit(a) == digit(b)) {
+        let groups = changes.chunk_by(|a, b| digit(a) == digit(b));
+        let child = |changes: Changes<'_>| Pointer::decode(&old_children[digit(&changes[0])]);
+        self.prefetch(groups.clone().filter_map(|changes| Some((child(changes)?, changes))));
+        for changes in groups {
             let at = digit(&changes[0]);
             children[at] = self.merge(
                 Pointer::decode(&old_children[at]),
@@ -101,13 +105,25 @@ impl Merge<'_, '_> {
         Ok(Subtree::Loose(slots))
     }
 
+    /// Fetches a node's changed children together, and then the records that their changes replace.
+    fn prefetch<'c>(&self, children: impl Iterator<Item = (Pointer, Changes<'c>)> + Clone) {
+        children.clone().for_each(|(child, _)| _ = self.image.prefetch(child));
+        for (bucket, changes) in children.filter(|(child, _)| !child.is_node) {
+            let mut slots = self.image.unchecked(bucket).unwrap_or_default().as_chunks().0.iter();
+            for &(hash, change) in changes {
+                prefetch(change);
+                let old = slots.clone().position(|slot| hash_in(slot) == hash);
+                let old = old.and_then(|at| slots.nth(at)?.last_chunk().and_then(Pointer::decode));
+                old.inspect(|&old| _ = self.image.prefetch(Pointer { len: 1, ..old }));
+            }
+        }
+    }
+
     fn merge_bucket(
         &mut self,
         mut old: &[Slot],
         changes: Changes<'_>,
     ) -> Result<Vec<Slot>, DiskError> {
-        let is_changed = |slot: &&Slot| changes.iter().any(|change| change.0 == hash_in(slot));
-        old.iter().filter(is_changed).for_each(|slot| self.image.touch(record_in(slot), 1));
         self.root.keys -= old.len() as u64;
         let mut merged = Vec::with_capacity(old.len() + changes.len());
         for &(hash, change) in changes {
@@ -121,7 +137,7 @@ impl Merge<'_, '_> {
             }
             if let Some(value) = change.value() {
                 let key_len = (change.key().len() as u32).to_le_bytes();
-                merged.push(slot(hash, self.add(&[&key_len, change.key(), value], false)?));
+                merged.push(slot(hash, self.add(&[&key_len, change.key(), value], Kind::Data)?));
             }
         }
         merged.extend(old);
@@ -150,7 +166,7 @@ impl Merge<'_, '_> {
             Subtree::Loose(slots) => (self.image.shape(), slots),
         };
         if slots.len() <= shape.sluggishness || used_bits >= u64::BITS {
-            return self.add(&[slots.as_flattened()], false).map(Some);
+            return self.add(&[slots.as_flattened()], Kind::Bucket).map(Some);
         }
         let mut children: Vec<_> = (0..shape.branching()).map(|_| Subtree::Stored(None)).collect();
         let digit = |slot: &Slot| shape.digit(hash_in(slot), used_bits);
@@ -169,6 +185,6 @@ impl Merge<'_, '_> {
         let pointers =
             children.into_iter().map(|child| self.store(child, below).map(Pointer::encode));
         let node = pointers.collect::<Result<Vec<_>, _>>()?;
-        self.add(&[node.as_flattened()], true).map(Some)
+        self.add(&[node.as_flattened()], Kind::Node).map(Some)
     }
 }

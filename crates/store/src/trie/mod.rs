@@ -16,6 +16,7 @@ mod shortcuts;
 mod space;
 mod staging;
 mod superblock;
+mod usage;
 
 pub(crate) use self::file::{TableChanges, TrieFile, Update};
 pub(crate) use self::format::Shape;

@@ -5,11 +5,8 @@ use std::sync::Arc;
 use hedgerow_disk::DiskError;
 
 use super::Image;
-use super::format::{Pointer, Root, Slot, hash_in, record_in};
+use super::format::{Pointer, Root, SLOT_BYTES, Slot, hash_in};
 use super::shortcuts::{Place, Shortcuts};
-
-const PREFETCHED_BUCKET_LINES: usize = 12;
-const PREFETCHED_RECORD_LINES: usize = 3;
 
 pub(crate) struct Trie {
     pub(crate) image: Arc<Image>,
@@ -31,8 +28,10 @@ impl Trie {
         self.root.bytes
     }
 
-    pub(crate) fn has_root_of(&self, other: &Self) -> bool {
-        self.root == other.root
+    /// About how much of the index is written anew when this many keys change.
+    pub(crate) fn rewritten_bytes(&self, changes: usize) -> usize {
+        let bucket_keys = self.image.shape().sluggishness.div_ceil(2);
+        (changes * bucket_keys).min(self.root.keys as usize) * SLOT_BYTES
     }
 
     /// Goes down from `place` to a bucket, or until `bits_max` of the hash are used.
@@ -78,18 +77,20 @@ impl Trie {
         Ok(None)
     }
 
-    /// Takes each step for all the hashes before the next, so that their cache misses overlap.
+    pub(crate) fn prefetch_shortcut(&self, hash: u64) {
+        self.shortcuts.prefetch(hash);
+    }
+
     /// Damage is left for the reads to report.
-    pub(crate) fn prefetch(&self, hashes: &[u64]) {
-        let bucket = |&hash: &u64| Some((hash, self.descend(hash).ok()?.0?));
-        let buckets: Vec<_> = hashes.iter().filter_map(bucket).collect();
-        buckets.iter().for_each(|&(_, bucket)| self.image.touch(bucket, PREFETCHED_BUCKET_LINES));
-        let record = |(hash, bucket)| {
-            let slots = self.image.slots(Some(bucket)).ok()?;
-            slots.iter().find(|slot| hash_in(slot) == hash).map(record_in)
-        };
-        let records: Vec<_> = buckets.into_iter().filter_map(record).collect();
-        records.into_iter().for_each(|record| self.image.touch(record, PREFETCHED_RECORD_LINES));
+    pub(crate) fn prefetch_records(&self, hashes: &[u64]) {
+        let bucket = |&hash: &u64| Some((hash, self.image.prefetch(self.descend(hash).ok()?.0?)));
+        let mut buckets = Vec::with_capacity(hashes.len());
+        buckets.extend(hashes.iter().filter_map(bucket));
+        for (hash, bucket) in buckets {
+            let slot = bucket.as_chunks().0.iter().find(|slot| hash_in(slot) == hash);
+            let record = slot.and_then(|slot| slot.last_chunk().and_then(Pointer::decode));
+            record.inspect(|&record| _ = self.image.prefetch(record));
+        }
     }
 
     /// The keys from hash `first` on, up to `last` or the end of their bucket, which it returns.
@@ -101,14 +102,30 @@ impl Trie {
         Ok((&slots[start..slots.partition_point(|slot| hash_in(slot) <= last)], last))
     }
 
+    /// The last hash of the subtree around `hash` that both tries share, if there is one.
+    fn end_of_shared(&self, other: &Self, hash: u64) -> Result<Option<u64>, DiskError> {
+        let (mut ours, mut theirs) = ((self.root.block, 0), (other.root.block, 0));
+        while ours != theirs {
+            if ![ours, theirs].iter().all(|place| place.0.is_some_and(|block| block.is_node)) {
+                return Ok(None);
+            }
+            ours = self.follow(hash, ours, ours.1 + 1)?;
+            theirs = other.follow(hash, theirs, theirs.1 + 1)?;
+        }
+        Ok(Some(hash | u64::MAX.unbounded_shr(ours.1)))
+    }
+
     /// Shows `visit` what turns `base`, an earlier trie of the same file, into this one, from
-    /// hash `first` to the end of a bucket, which it returns.
+    /// hash `first` to the end of a bucket or of what they share, which it returns.
     pub(crate) fn compare(
         &self,
         base: Option<&Self>,
         first: u64,
         mut visit: impl FnMut(&[u8], Option<&[u8]>),
     ) -> Result<u64, DiskError> {
+        if let Some(last) = base.map_or(Ok(None), |base| self.end_of_shared(base, first))? {
+            return Ok(last);
+        }
         let last = self.stretch(first, u64::MAX)?.1;
         let (old, last) = base.map_or(Ok((&[][..], last)), |base| base.stretch(first, last))?;
         let new = self.stretch(first, last)?.0;

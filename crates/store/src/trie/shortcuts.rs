@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::format::{POINTER_BYTES, Pointer, Shape};
+use crate::prefetch::prefetch;
 
 /// 16 MiB of shortcuts, which reach the buckets of 30 million keys.
 const BITS_MAX: u32 = 20;
@@ -31,6 +32,10 @@ impl Shortcuts {
 
     pub(super) fn index(&self, hash: u64) -> usize {
         (hash >> (u64::BITS - self.bits)) as usize
+    }
+
+    pub(super) fn prefetch(&self, hash: u64) {
+        prefetch(&self.places[self.index(hash)]);
     }
 
     pub(super) fn get(&self, hash: u64) -> Option<Place> {

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use hedgerow_disk::{BLOCK_BYTES, DiskError, File};
 
-use super::format::{Pointer, checksum};
+use super::format::{Kind, Pointer, checksum};
 use super::space::Space;
 
 const STAGED_BYTES_MAX: usize = 4 << 20;
 const SPAN_BYTES_MAX: u64 = 256 << 10;
 
 /// A checkpoint syncs after writing this much, so that a log's syncs never queue behind it all.
-const SYNC_STEP_BYTES: u64 = 2 << 20;
+const SYNC_STEP_BYTES: u64 = 1 << 20;
 
 /// A large file grows by whole, aligned huge pages. Linux then caches and maps it in such pages,
 /// which makes both reading and rewriting it cheaper.
@@ -37,11 +37,11 @@ impl<'a> Staging<'a> {
     }
 
     /// Finds a place for the block that `parts` make up.
-    pub(super) fn add(&mut self, parts: &[&[u8]], is_node: bool) -> Result<Pointer, DiskError> {
+    pub(super) fn add(&mut self, parts: &[&[u8]], kind: Kind) -> Result<Pointer, DiskError> {
         let start = self.bytes.len();
         parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
         let block = &self.bytes[start..];
-        let offset = self.space.allocate(block.len());
+        let (offset, is_node) = (self.space.allocate(block.len(), kind), kind == Kind::Node);
         let pointer =
             Pointer { offset, len: block.len() as u32, is_node, checksum: checksum(block) };
         self.written.push(pointer);
