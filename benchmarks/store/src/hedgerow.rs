@@ -3,9 +3,10 @@ use std::path::Path;
 use hedgerow_store::{Batch, Durability, Options, Store};
 
 impl crate::Subject for Store {
-    fn open(directory: &Path) -> Self {
+    fn open(directory: &Path, memory_bytes: Option<usize>) -> Self {
         let mut options = Options::default();
         options.durability = Durability::Background;
+        options.memory_bytes = memory_bytes.map_or(options.memory_bytes, |all| all / 4);
         Store::open(directory, options).unwrap()
     }
 

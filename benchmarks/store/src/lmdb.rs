@@ -13,6 +13,7 @@ type Handle = *mut c_void;
 struct Value(usize, *const u8);
 
 const NO_SYNC: c_uint = 0x10000;
+const NO_READ_AHEAD: c_uint = 0x80_0000;
 const READ_ONLY: c_uint = 0x20000;
 const NOT_FOUND: c_int = -30798;
 
@@ -62,14 +63,15 @@ fn check(code: c_int) {
 }
 
 impl crate::Subject for Lmdb {
-    fn open(directory: &Path) -> Self {
+    fn open(directory: &Path, memory_bytes: Option<usize>) -> Self {
         let path = CString::new(directory.as_os_str().as_bytes()).unwrap();
         let (mut environment, mut transaction, mut table) = (null_mut(), null_mut(), 0);
+        let flags = NO_SYNC | memory_bytes.map_or(0, |_| NO_READ_AHEAD);
         // SAFETY: each handle is checked before it is used, in the order that LMDB documents.
         unsafe {
             check(mdb_env_create(&mut environment));
             check(mdb_env_set_mapsize(environment, 64 << 30));
-            check(mdb_env_open(environment, path.as_ptr(), NO_SYNC, 0o600));
+            check(mdb_env_open(environment, path.as_ptr(), flags, 0o600));
             check(mdb_txn_begin(environment, null_mut(), 0, &mut transaction));
             check(mdb_dbi_open(transaction, null_mut(), 0, &mut table));
             check(mdb_txn_commit(transaction));
@@ -90,7 +92,7 @@ impl crate::Subject for Lmdb {
 
     fn get(&self, key: &[u8]) -> Option<u8> {
         let (mut reader, mut value) = (READER.get(), Value(0, null_mut()));
-        // SAFETY: no thread reads from two environments, and the value is read before the reset.
+        // SAFETY: only one environment is open at a time, and the value is read before the reset.
         unsafe {
             check(match reader.is_null() {
                 true => mdb_txn_begin(self.environment, null_mut(), READ_ONLY, &mut reader),
@@ -113,7 +115,8 @@ impl crate::Subject for Lmdb {
 
 impl Drop for Lmdb {
     fn drop(&mut self) {
-        // SAFETY: no transaction is used after this.
+        READER.set(null_mut());
+        // SAFETY: no transaction is used after this, since the other threads have ended.
         unsafe { mdb_env_close(self.environment) }
     }
 }

@@ -1,49 +1,61 @@
 //! Hedgerow's store beside LMDB and RocksDB, on the workloads of YCSB.
 //!
 //! All three return from a write before it is synced, and take one operation per transaction.
+//! They take turns at each workload, since a machine's speed drifts.
 
+mod child;
 mod hedgerow;
 mod lmdb;
 mod rocksdb;
+mod workload;
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use clap::Parser;
-use rand::rngs::SmallRng;
-use rand::{Rng, RngExt, SeedableRng};
-use rand_distr::Zipf;
+use clap::{Parser, ValueEnum};
+use hedgerow_store::Store;
+use tempfile::TempDir;
 
-const VALUE_BYTES: usize = 128;
-const ZIPF_EXPONENT: f64 = 0.99;
+use self::workload::*;
 
-/// A name, the share of updates, and whether the keys are Zipfian.
-const WORKLOADS: [(&str, f64, bool); 6] = [
-    ("C, uniform", 0.0, false),
-    ("C, Zipfian", 0.0, true),
-    ("B, uniform", 0.05, false),
-    ("B, Zipfian", 0.05, true),
-    ("A, uniform", 0.5, false),
-    ("A, Zipfian", 0.5, true),
-];
+/// Each figure is the median of this many turns.
+const TURNS: usize = 3;
 
 #[derive(Parser)]
 struct Arguments {
+    /// What to measure
+    #[arg(long, value_delimiter = ',', default_value = "speed,memory,mixed")]
+    parts: Vec<Part>,
     /// How many keys to load
     #[arg(long, default_value_t = 10_000_000)]
     keys: u64,
-    /// How long each workload runs
-    #[arg(long, default_value_t = 10)]
+    /// How long each of a workload's three turns runs
+    #[arg(long, default_value_t = 2)]
     seconds: u64,
     /// Leave out LMDB and RocksDB
     #[arg(long)]
     alone: bool,
+    /// An empty memory cgroup that may be changed, for the runs with less memory than data
+    #[arg(long)]
+    cgroup: Option<PathBuf>,
+    #[command(subcommand)]
+    child: Option<child::Task>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Inserts, A, B and C, and recovery
+    Speed,
+    /// Inserts on two threads, less memory than data, and the reuse of space
+    Memory,
+    /// A tenth of the keys, with values from 16 bytes to 4 KiB
+    Mixed,
 }
 
 trait Subject: Sync + Sized {
-    fn open(directory: &Path) -> Self;
+    /// `memory_bytes` is all that the process and its page cache may take, if that is limited.
+    fn open(directory: &Path, memory_bytes: Option<usize>) -> Self;
     fn put(&self, key: &[u8], value: &[u8]);
     /// The value's last byte, so that every subject reaches its end.
     fn get(&self, key: &[u8]) -> Option<u8>;
@@ -51,107 +63,163 @@ trait Subject: Sync + Sized {
     fn settle(&self);
 }
 
-/// 23 bytes, scattered as YCSB scatters them.
-fn key(number: u64) -> [u8; 23] {
-    let (mut key, mut rest) =
-        (*b"user0000000000000000000", number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    for digit in key[4..].iter_mut().rev() {
-        (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
-    }
-    key
+#[derive(Clone, Copy, Debug, ValueEnum)]
+#[value(rename_all = "verbatim")]
+enum Name {
+    Hedgerow,
+    Lmdb,
+    RocksDb,
 }
 
-fn put(subject: &impl Subject, number: u64, rng: &mut SmallRng) {
-    let mut value = [0; VALUE_BYTES];
-    rng.fill_bytes(&mut value);
-    subject.put(&key(number), &value);
+enum Any {
+    Hedgerow(Store),
+    Lmdb(lmdb::Lmdb),
+    RocksDb(rocksdb::RocksDb),
 }
 
-/// Thousands of operations a second.
-fn run(
-    subject: &impl Subject,
-    keys: u64,
-    workload: (f64, bool),
-    threads: u64,
-    span: Duration,
-) -> f64 {
-    let ((updates, is_zipfian), zipf) = (workload, Zipf::new(keys as f64, ZIPF_EXPONENT).unwrap());
-    let (start, operations) = (Instant::now(), AtomicU64::new(0));
-    let work = || {
-        let rng = &mut SmallRng::from_rng(&mut rand::rng());
-        while start.elapsed() < span {
-            for _ in 0..100 {
-                let number = if is_zipfian {
-                    rng.sample(zipf) as u64 - 1
-                } else {
-                    rng.random_range(0..keys)
-                };
-                if rng.random_bool(updates) {
-                    put(subject, number, rng);
-                } else {
-                    assert!(subject.get(&key(number)).is_some(), "a key is missing");
-                }
-            }
-            operations.fetch_add(100, Ordering::Relaxed);
+/// Evaluates `$body` with `$subject` as whichever store `$any` is.
+macro_rules! with {
+    ($any:expr, |$subject:ident| $body:expr) => {
+        match $any {
+            Any::Hedgerow($subject) => $body,
+            Any::Lmdb($subject) => $body,
+            Any::RocksDb($subject) => $body,
         }
     };
-    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
-    operations.into_inner() as f64 / start.elapsed().as_secs_f64() / 1e3
 }
+use with;
 
-fn disk_mib(directory: &Path) -> f64 {
-    let files = std::fs::read_dir(directory).unwrap().flatten().flat_map(|file| file.metadata());
-    files.map(|file| file.blocks() * 512).sum::<u64>() as f64 / f64::from(1 << 20)
-}
-
-fn measure<S: Subject>(&Arguments { keys, seconds, .. }: &Arguments) -> Vec<(String, f64)> {
-    let (directory, span) = (tempfile::tempdir().unwrap(), Duration::from_secs(seconds));
-    let mut rows = Vec::new();
-    let mut report = |name: String, figure: f64| {
-        eprintln!("{}: {name}: {figure:.0}", std::any::type_name::<S>());
-        rows.push((name, figure));
-    };
-    let (subject, rng) = (S::open(directory.path()), &mut SmallRng::seed_from_u64(0));
-    let start = Instant::now();
-    (0..keys).for_each(|number| put(&subject, number, rng));
-    subject.settle();
-    report("Inserts, 1 thread".into(), keys as f64 / start.elapsed().as_secs_f64() / 1e3);
-    report("MiB on disk after loading".into(), disk_mib(directory.path()));
-
-    run(&subject, keys, (0.0, false), 2, span);
-    for (name, updates, is_zipfian) in WORKLOADS {
-        for (threads, label) in [(1, "1 thread"), (2, "2 threads")] {
-            report(
-                format!("{name}, {label}"),
-                run(&subject, keys, (updates, is_zipfian), threads, span),
-            );
+impl Name {
+    fn open(self, directory: &Path, memory_bytes: Option<usize>) -> Any {
+        match self {
+            Self::Hedgerow => Any::Hedgerow(Subject::open(directory, memory_bytes)),
+            Self::Lmdb => Any::Lmdb(Subject::open(directory, memory_bytes)),
+            Self::RocksDb => Any::RocksDb(Subject::open(directory, memory_bytes)),
         }
     }
-    drop(subject);
-    report("MiB on disk at the end".into(), disk_mib(directory.path()));
-    let start = Instant::now();
-    let subject = S::open(directory.path());
-    assert!(subject.get(&key(0)).is_some());
-    report("Milliseconds to reopen and read".into(), start.elapsed().as_secs_f64() * 1e3);
-    rows
+}
+
+struct Contender {
+    name: Name,
+    store: Option<Any>,
+    directory: TempDir,
+}
+
+impl Contender {
+    fn new(name: Name) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        Self { name, store: Some(name.open(directory.path(), None)), directory }
+    }
+
+    fn store(&self) -> &Any {
+        self.store.as_ref().unwrap()
+    }
+
+    fn disk_mib(&self) -> f64 {
+        let files = std::fs::read_dir(&self.directory).unwrap().flatten();
+        let bytes: u64 = files.flat_map(|file| file.metadata()).map(|it| it.blocks() * 512).sum();
+        bytes as f64 / f64::from(1 << 20)
+    }
+}
+
+fn print_row(name: &str, figures: &[f64]) {
+    let cells: String = figures.iter().map(|figure| format!(" {figure:.0} |")).collect();
+    let ratios: String =
+        figures[1..].iter().map(|it| format!(" {:.2} |", figures[0] / it)).collect();
+    println!("| {name} |{cells}{ratios}");
+}
+
+fn row(name: &str, all: &[Contender], turns: usize, figure: impl Fn(&Contender) -> f64) {
+    let turns: Vec<Vec<f64>> = (0..turns).map(|_| all.iter().map(&figure).collect()).collect();
+    let median = |at: usize| {
+        let mut figures = Vec::from_iter(turns.iter().map(|turn| turn[at]));
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    };
+    print_row(name, &Vec::from_iter((0..all.len()).map(median)));
+}
+
+fn load(names: &[Name], data: Data, threads: u64, label: &str) -> Vec<Contender> {
+    let all = Vec::from_iter(names.iter().copied().map(Contender::new));
+    row(label, &all, 1, |it| with!(it.store(), |store| data.write_all(store, threads)));
+    all
+}
+
+/// A turn that writes also waits until that work is done, or it would slow the next store's.
+fn run(it: &Contender, data: Data, mix: Mix, threads: u64, span: Duration) -> f64 {
+    let rate = with!(it.store(), |store| data.run(store, mix, threads, span));
+    child::wait_until_quiet();
+    rate
 }
 
 fn main() {
-    let arguments = Arguments::parse();
-    let ours = measure::<hedgerow_store::Store>(&arguments);
-    if arguments.alone {
-        return;
+    let Arguments { parts, keys, seconds, alone, cgroup, child } = Arguments::parse();
+    let (data, span) = (Data { keys, is_mixed: false }, Duration::from_secs(seconds));
+    if let Some(task) = child {
+        return task.carry_out(data, span);
     }
-    let (lmdb, rocksdb) =
-        (measure::<lmdb::Lmdb>(&arguments), measure::<rocksdb::RocksDb>(&arguments));
+    let names = if alone { &[Name::Hedgerow] } else { Name::value_variants() };
     println!(
         "| Thousands of operations a second | Hedgerow | LMDB | RocksDB | To LMDB | To RocksDB |"
     );
     println!("|---|---|---|---|---|---|");
-    for (((name, ours), (_, lmdb)), (_, rocksdb)) in ours.iter().zip(lmdb).zip(rocksdb) {
-        let (to_lmdb, to_rocksdb) = (ours / lmdb, ours / rocksdb);
-        println!(
-            "| {name} | {ours:.0} | {lmdb:.0} | {rocksdb:.0} | {to_lmdb:.2} | {to_rocksdb:.2} |"
-        );
+    for part in parts {
+        match part {
+            Part::Speed => speed(names, data, span),
+            Part::Memory => memory(names, data, span, cgroup.as_deref()),
+            Part::Mixed => mixed(names, Data { keys: keys / 10, is_mixed: true }, span),
+        }
     }
+}
+
+fn speed(names: &[Name], data: Data, span: Duration) {
+    let mut all = load(names, data, 1, "Inserts, 1 thread");
+    row("MiB on disk after loading", &all, 1, Contender::disk_mib);
+    all.iter().for_each(|to_warm| _ = run(to_warm, data, C_UNIFORM, 2, 5 * span));
+    for mix in [C_UNIFORM, C_ZIPFIAN, B_UNIFORM, B_ZIPFIAN, A_UNIFORM, A_ZIPFIAN] {
+        for (threads, label) in [(1, "1 thread"), (2, "2 threads")] {
+            row(&format!("{}, {label}", mix.name), &all, TURNS, |it| {
+                run(it, data, mix, threads, span)
+            });
+        }
+    }
+    all.iter_mut().for_each(|it| it.store = None);
+    row("Milliseconds to open and read after kill -9", &all, TURNS, |it| {
+        child::write_and_die(it.name, it.directory.path(), data.keys, span.as_secs());
+        let start = Instant::now();
+        let store = it.name.open(it.directory.path(), None);
+        assert!(with!(&store, |store| store.get(&key(0)).is_some()));
+        start.elapsed().as_secs_f64() * 1e3
+    });
+}
+
+fn memory(names: &[Name], data: Data, span: Duration, cgroup: Option<&Path>) {
+    let (Data { keys, .. }, seconds) = (data, span.as_secs());
+    let mut all = load(names, data, 2, "Inserts, 2 threads");
+    let loaded_mib = all[0].disk_mib();
+    all.iter_mut().for_each(|it| it.store = None);
+    for (cgroup, factor) in cgroup.iter().flat_map(|cgroup| [(cgroup, 1.25), (cgroup, 4.0)]) {
+        let bytes = (keys as f64 * (KEY_BYTES + VALUE_BYTES) as f64 / factor) as usize;
+        let measure = |it: &Contender| {
+            child::run_cramped(it.name, it.directory.path(), (keys, seconds), cgroup, bytes)
+        };
+        let figures = Vec::from_iter(all.iter().map(measure));
+        for (at, mix) in child::CRAMPED_MIXES.iter().enumerate() {
+            let name = format!("{}, data {factor} times the memory", mix.name);
+            print_row(&name, &Vec::from_iter(figures.iter().map(|of_one| of_one[at])));
+        }
+    }
+    all.truncate(1);
+    let store = Name::Hedgerow.open(all[0].directory.path(), None);
+    (0..10).for_each(|_| _ = with!(&store, |store| data.write_all(store, 1)));
+    print_row("MiB on disk before overwriting every key ten times", &[loaded_mib]);
+    print_row("MiB on disk after that", &[all[0].disk_mib()]);
+}
+
+fn mixed(names: &[Name], mixed: Data, span: Duration) {
+    let all = load(names, mixed, 1, "Mixed sizes: inserts");
+    for mix in [C_ZIPFIAN, A_ZIPFIAN] {
+        row(&format!("Mixed sizes: {}", mix.name), &all, TURNS, |it| run(it, mixed, mix, 1, span));
+    }
+    row("Mixed sizes: MiB on disk after that", &all, 1, Contender::disk_mib);
 }

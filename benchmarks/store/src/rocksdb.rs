@@ -66,14 +66,15 @@ fn checked<T>(call: impl FnOnce(Failure) -> T) -> T {
 }
 
 impl crate::Subject for RocksDb {
-    fn open(directory: &Path) -> Self {
+    fn open(directory: &Path, memory_bytes: Option<usize>) -> Self {
         let path = CString::new(directory.as_os_str().as_bytes()).unwrap();
+        let cache_mib = memory_bytes.map_or(BLOCK_CACHE_MIB, |all| (all as u64 / 8) >> 20);
         // SAFETY: the options are new, and never freed.
         unsafe {
             let options = rocksdb_options_create();
             rocksdb_options_set_create_if_missing(options, 1);
             rocksdb_options_set_compression(options, 0);
-            rocksdb_options_optimize_for_point_lookup(options, BLOCK_CACHE_MIB);
+            rocksdb_options_optimize_for_point_lookup(options, cache_mib);
             let database = checked(|failure| rocksdb_open(options, path.as_ptr(), failure));
             Self {
                 database,

@@ -1,5 +1,6 @@
 //! The command line and the listeners, as an operator meets them.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::path::Path;
@@ -141,6 +142,45 @@ fn a_member_whose_data_was_erased_says_so_and_stops() {
     assert_eq!(cluster.process(1).exit_status().unwrap().code(), Some(1));
     assert!(std::fs::read_to_string(cluster.log(1)).unwrap().contains("erased or rolled back"));
     cluster.client(0).unwrap().set("key", "value").unwrap();
+}
+
+#[test]
+fn check_finds_damage_to_the_store_or_the_log_and_changes_nothing() {
+    let mut cluster = Cluster::start(BINARY.as_ref(), 1).unwrap();
+    let (home, mut client) = (cluster.home(0), cluster.client(0).unwrap());
+    client.set("stored", "precious").unwrap();
+    client.set("large", vec![1; 40 << 20]).unwrap();
+    let is_saved = || cluster.status(0).ok().filter(|it| it.checkpointed > 0 && !it.checkpointing);
+    wait_until("there is a checkpoint", is_saved).unwrap();
+    ["logged", "later"].into_iter().for_each(|key| client.set(key, format!("{key} only")).unwrap());
+    assert_refused(&["check", text(&home)], "locked");
+    cluster.processes[0] = None;
+
+    let files = || {
+        let paths = std::fs::read_dir(home.join("data")).unwrap().map(|it| it.unwrap().path());
+        BTreeMap::from_iter(paths.map(|path| (path.clone(), std::fs::read(path).unwrap())))
+    };
+    let sound = files();
+    let report = String::from_utf8(hedgerow(&["check", text(&home)]).stdout).unwrap();
+    assert!(report.contains("redis.keys: ") && report.ends_with("is sound\n"), "{report}");
+    assert!(files() == sound);
+    for (extension, needle) in [("trie", "precious"), ("log", "logged only"), ("trie", "HEDGETRI")]
+    {
+        let mut candidates =
+            sound.iter().filter(|(path, _)| path.extension().unwrap() == extension);
+        let find =
+            |bytes: &[u8]| bytes.windows(needle.len()).position(|it| it == needle.as_bytes());
+        let (path, bytes, at) =
+            candidates.find_map(|(path, bytes)| Some((path, bytes, find(bytes)?))).unwrap();
+        std::fs::write(path, [&bytes[..at], b"?", &bytes[at + 1..]].concat()).unwrap();
+        if at == 0 {
+            let report = String::from_utf8(hedgerow(&["check", text(&home)]).stdout).unwrap();
+            assert!(report.contains("store.trie is torn or damaged at byte 0;"), "{report}");
+        } else {
+            assert_refused(&["check", text(&home)], &format!("{} is damaged", text(path)));
+        }
+        std::fs::write(path, bytes).unwrap();
+    }
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod error;
 mod log;
 mod mapping;
 mod memory;
+mod memory_limit;
 mod os;
 mod seam;
 

@@ -2,12 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::{fs, io};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::Mapping;
+use crate::memory_limit::memory_limit;
 
 /// Address space is reserved beyond the file's end, and doubled when the file outgrows it, so a
 /// growing file is seldom mapped anew.
@@ -40,6 +41,16 @@ pub(crate) struct MappedFile {
 impl MappedFile {
     /// Shares the `earlier` map of the same file if that is large enough.
     pub(crate) fn new(file: &fs::File, earlier: Option<&Self>) -> io::Result<Self> {
+        // Reading ahead warms a file that fits in memory, and drives out the rest of a larger one.
+        static CACHED_BYTES_MAX: LazyLock<u64> = LazyLock::new(|| memory_limit() / 4 * 3);
+        let mapped = Self::map(file, earlier)?;
+        if mapped.size as u64 > *CACHED_BYTES_MAX {
+            mapped.map.advise(Advice::Random)?;
+        }
+        Ok(mapped)
+    }
+
+    fn map(file: &fs::File, earlier: Option<&Self>) -> io::Result<Self> {
         let size = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
         let backing = match earlier {
             Some(earlier) if earlier.map.len() >= size => {

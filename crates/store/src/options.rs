@@ -17,7 +17,7 @@ pub struct Options {
     /// When a write is synced.
     pub durability: Durability,
     /// About the most memory that changes take before they are in the trie. It also bounds the
-    /// log that a reopening replays. Stored data is in the page cache, and not counted.
+    /// log that a reopening replays. Stored data is in the page cache, and may exceed both.
     pub memory_bytes: usize,
     /// Whether checkpoints and background syncs have threads. Without, writers do that work when
     /// they must, and the store behaves the same in every run.

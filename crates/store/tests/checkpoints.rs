@@ -169,26 +169,28 @@ fn the_power_may_fail_at_any_step_of_saving_or_installing() {
 }
 
 #[test]
-fn a_checkpoint_that_met_a_full_disk_may_be_saved_again() {
-    let disk = MemoryDirectory::default();
-    let (mut owner, mut refusals) = (Owner::open(disk.clone(), 0).unwrap(), 0);
-    for round in 0..20 {
-        owner.change();
-        owner.state.1 = vec![1; round * 5000];
-        let frozen = owner.freeze();
-        disk.set_full(true);
-        if let Err(error) = owner.save(&frozen) {
-            assert!(error.is_disk_full(), "{error}");
-            refusals += 1;
-            assert!((0..10).all(|_| owner.save(&frozen).is_err()));
+fn a_checkpoint_that_met_a_full_disk_may_be_saved_again_and_takes_no_more_room_for_it() {
+    let final_size = |tries: usize| {
+        let disk = MemoryDirectory::default();
+        let mut owner = Owner::open(disk.clone(), 0).unwrap();
+        for round in 0..20 {
+            owner.change();
+            owner.tables[0].put(&[round; 9], &[0; 30_000]);
+            owner.state.0[0].insert(vec![round; 9], vec![0; 30_000]);
+            let frozen = owner.freeze();
+            disk.set_full(true);
+            let is_refused = |_| owner.save(&frozen).inspect_err(|it| assert!(it.is_disk_full()));
+            let is_saved = (0..tries).map(is_refused).any(|outcome| outcome.is_ok());
+            assert!(!is_saved || round > 0);
             disk.set_full(false);
-            owner.save(&frozen).unwrap();
+            if !is_saved {
+                owner.save(&frozen).unwrap();
+            }
+            assert!(state_of(&owner.latest()) == frozen.1);
         }
-        assert!(state_of(&owner.latest()) == frozen.1);
-    }
-    assert!(
-        refusals > 2 && disk.open("store.trie", Caching::Cached).unwrap().size().unwrap() < 400_000
-    );
+        disk.open("store.trie", Caching::Cached).unwrap().size().unwrap()
+    };
+    assert_eq!(final_size(20), final_size(2));
 }
 
 #[test]
@@ -204,6 +206,33 @@ fn the_space_of_a_cleared_table_is_reused() {
     };
     let first = refill(0);
     assert!((1..30).map(refill).all(|size| size < 3 * first));
+}
+
+/// With index and records mixed, each of these checkpoints dirties a third of the file.
+#[test]
+fn a_checkpoint_dirties_few_pages_and_the_file_stops_growing() {
+    let (directory, rng) = (tempfile::tempdir().unwrap(), &mut ChaCha8Rng::seed_from_u64(0));
+    let (locked, mut options) = (OsDirectory::lock(directory.path()).unwrap(), options(0));
+    options.sluggishness = Options::default().sluggishness;
+    let mut store = Checkpointer::open(Arc::new(locked), &options).unwrap();
+    let mut table = store.latest().table("a");
+    let mut write = |keys: &mut dyn Iterator<Item = u32>| {
+        keys.for_each(|key| table.put(&key.to_le_bytes(), &[key as u8 | 1; 120]));
+        let changes = store.latest().freeze([("a", &mut table)]);
+        store.save(&changes, &mut std::io::empty(), 1).unwrap();
+        store.latest().rebase([("a", &mut table)]);
+    };
+    let file = || std::fs::read(directory.path().join("store.trie")).unwrap();
+    write(&mut (0..100_000));
+    let loaded = file().len();
+    let mut update = || write(&mut (0..3000).map(|_| rng.random_range(0..100_000)));
+    (0..60).for_each(|_| update());
+    let before = file();
+    update();
+    let after = file();
+    let dirty = before.chunks(4096).zip(after.chunks(4096)).filter(|(old, new)| old != new).count();
+    assert!(dirty * 4096 < after.len() / 4 && after.len() < loaded * 3 / 2, "{dirty} pages");
+    store.latest().verify().unwrap();
 }
 
 #[test]

@@ -18,16 +18,25 @@ const CHECKPOINTS: usize = 3;
 /// The p99 of pipelined SETs over 1M keys: while no member saves a checkpoint, while one does, and
 /// while one copies another's store.
 pub fn checkpoints(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
-    let header = ["p99 of SET", "Usual", "In a checkpoint", "Ratio", "In a transfer", "Ratio"];
+    let header = [
+        "p99 of SET",
+        "Time in checkpoints",
+        "Otherwise",
+        "In a checkpoint",
+        "Ratio",
+        "In a transfer",
+        "Ratio",
+    ];
     let steady = BURST_WRITES as f64 / STEADY_INTERVAL.as_secs_f64() / 1e3;
     let mut table = Table::new(header);
     for (name, interval) in
         [("Flat out".to_owned(), None), (format!("{steady:.0}k a second"), Some(STEADY_INTERVAL))]
     {
-        let [usual, saving, copying] = medians(rounds, || round(binary, interval))?;
+        let [share, usual, saving, copying] = medians(rounds, || round(binary, interval))?;
         let (millis, ratio) = (|p99| format!("{p99:.1} ms"), |p99| format!("{:.2}", p99 / usual));
         table.push([
             name,
+            format!("{:.0}%", share * 100.0),
             millis(usual),
             millis(saving),
             ratio(saving),
@@ -38,7 +47,7 @@ pub fn checkpoints(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
     Ok(table)
 }
 
-fn round(binary: &Path, interval: Option<Duration>) -> anyhow::Result<[f64; 3]> {
+fn round(binary: &Path, interval: Option<Duration>) -> anyhow::Result<[f64; 4]> {
     let mut cluster = Cluster::start(binary, 3)?;
     Load::fill(cluster.client(0)?, KEYS)?;
     let load = Load::random(cluster.client(0)?, KEYS, interval)?;
@@ -55,14 +64,8 @@ fn round(binary: &Path, interval: Option<Duration>) -> anyhow::Result<[f64; 3]> 
     cluster.wait_until_ready(2)?;
     let (copying, later_samples) = (start..Instant::now(), load.stop()?);
     ensure!(std::fs::read_to_string(cluster.log(2))?.is_empty(), "member 2 had trouble");
-    eprintln!(
-        "calm {} saving {} rate {:.0}k copy {:?}",
-        calm.len(),
-        saving.len(),
-        samples.len() as f64 * 0.064 / (samples.last().unwrap().0 - samples[0].0).as_secs_f64(),
-        copying.end - copying.start
-    );
-    Ok([p99(&samples, &calm), p99(&samples, &saving), p99(&later_samples, &[copying])])
+    let share = saving.len() as f64 / (saving.len() + calm.len()) as f64;
+    Ok([share, p99(&samples, &calm), p99(&samples, &saving), p99(&later_samples, &[copying])])
 }
 
 type Spans = Vec<Range<Instant>>;

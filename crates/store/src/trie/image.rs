@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use hedgerow_disk::{Directory, DiskError, Mapping};
 
 use super::format::{
-    Catalogue, Kind, POINTER_BYTES, Pointer, Shape, Slot, checksum, hash_in, record_in, split_record,
+    Catalogue, Kind, POINTER_BYTES, Pointer, Shape, Slot, checksum, hash_in, record_in,
+    split_record,
 };
 use super::space::Space;
 use super::superblock::Superblock;
@@ -148,7 +149,11 @@ impl Image {
         visit: &mut impl FnMut(Pointer, Kind) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
         let Catalogue { tables, note } = &self.catalogue;
-        self.superblock.catalogue.iter().chain(note).try_for_each(|&block| visit(block, Kind::Data))?;
+        self.superblock
+            .catalogue
+            .iter()
+            .chain(note)
+            .try_for_each(|&block| visit(block, Kind::Data))?;
         tables.values().try_for_each(|root| self.walk(root.block, visit))
     }
 

@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use hedgerow_disk::DiskError;
 
 use super::Image;
-use super::format::{Kind, Pointer, Root, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record};
+use super::format::{
+    Kind, Pointer, Root, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record,
+};
 use super::staging::Staging;
 use crate::overlay::Entry;
 use crate::prefetch::prefetch;

@@ -14,7 +14,7 @@ use hedgerow_disk::DiskError;
 use super::Image;
 use super::format::{Kind, Pointer};
 use super::superblock::DATA_START;
-use super::usage::{Bitmap, GRAIN_BYTES, Usage, ZONE_GRAINS, masks};
+use super::usage::{Bitmap, GRAIN_BYTES, Usage, ZONE_GRAINS, Zones, masks};
 
 /// The file grows rather than be searched again while less than this share of it is free.
 const FREE_PERCENT_MIN: u64 = 20;
@@ -30,6 +30,7 @@ const CLASSES: usize = 12;
 #[derive(Clone, Copy, Debug, Default)]
 struct Cursor {
     at: u64,
+    zones: Zones,
     /// Nothing is freed during a checkpoint, so one new pass in each is all that can help.
     may_wrap: bool,
 }
@@ -68,19 +69,25 @@ impl Space {
         Ok(Self { usage, ..Self::default() })
     }
 
-    fn is_zoned(&self) -> bool {
-        self.usage.end() >= ZONED_GRAINS_MIN && !self.is_cramped
-    }
-
     pub(super) fn begin_checkpoint(&mut self) {
-        let has_room = |kind, zoned_percent_min| match self.is_zoned() {
-            true => self.usage.free_percent(Some(kind)) >= zoned_percent_min,
-            false => self.usage.free_percent(None) >= FREE_PERCENT_MIN || self.is_cramped,
+        let free = |zones| self.usage.free_percent(zones);
+        let within = |zones, percent_min| (zones, free(zones) >= percent_min);
+        let [for_data, for_index] = if self.is_cramped {
+            [(Zones::All, true); 2]
+        } else if self.usage.end() < ZONED_GRAINS_MIN {
+            [within(Zones::All, FREE_PERCENT_MIN); 2]
+        } else {
+            // A zone that the index has touched seldom empties again, so it takes none needlessly.
+            let is_roomy = free(Zones::Index) >= FREE_INDEX_PERCENT_MIN;
+            let for_index = if is_roomy { Zones::Index } else { Zones::IndexOrEmpty };
+            [
+                within(Zones::DataOrEmpty, FREE_PERCENT_MIN),
+                within(for_index, FREE_INDEX_PERCENT_MIN),
+            ]
         };
-        let for_index = has_room(Kind::Bucket, FREE_INDEX_PERCENT_MIN);
-        let for_data = has_room(Kind::Data, FREE_PERCENT_MIN);
-        self.cursors.iter_mut().for_each(|cursor| cursor.may_wrap = for_data);
-        self.cursors[CLASSES].may_wrap = for_index;
+        for (class, cursor) in self.cursors.iter_mut().enumerate() {
+            (cursor.zones, cursor.may_wrap) = if class == CLASSES { for_index } else { for_data };
+        }
         self.start = (self.cursors, self.usage.end());
     }
 
@@ -97,12 +104,13 @@ impl Space {
 
     /// Returns the offset of `bytes` that nothing uses.
     pub(super) fn allocate(&mut self, bytes: usize, kind: Kind) -> u64 {
-        let (count, is_zoned) = (grains(bytes as u64), self.is_zoned());
-        let class = if kind.is_index() { CLASSES } else { (count.ilog2() as usize).min(CLASSES - 1) };
-        let (Cursor { at, may_wrap }, usage) = (&mut self.cursors[class], &mut self.usage);
+        let count = grains(bytes as u64);
+        let class =
+            if kind.is_index() { CLASSES } else { (count.ilog2() as usize).min(CLASSES - 1) };
+        let (Cursor { at, zones, may_wrap }, usage) = (&mut self.cursors[class], &mut self.usage);
         let first = loop {
             let first = usage.next(*at, false, u64::MAX).max(*at);
-            if let Some(end) = usage.end_of_foreign_zone(first, count, kind).filter(|_| is_zoned) {
+            if let Some(end) = usage.end_of_closed_zone(first, count, *zones) {
                 *at = end;
                 continue;
             }
@@ -114,9 +122,12 @@ impl Space {
             } else if std::mem::take(may_wrap) {
                 *at = 0;
                 continue;
+            } else if *zones == Zones::Index {
+                (*at, *zones) = (0, Zones::IndexOrEmpty);
+                continue;
             }
             *at = first + count;
-            usage.resize(if is_zoned { at.next_multiple_of(ZONE_GRAINS) } else { *at });
+            usage.resize(if *zones == Zones::All { *at } else { at.next_multiple_of(ZONE_GRAINS) });
             break first;
         };
         usage.take(first, count, kind);

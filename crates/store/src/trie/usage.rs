@@ -15,6 +15,15 @@ struct Zone {
     holds_index: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Zones {
+    #[default]
+    All,
+    DataOrEmpty,
+    IndexOrEmpty,
+    Index,
+}
+
 #[derive(Default)]
 pub(super) struct Usage {
     pub(super) bits: Bitmap,
@@ -78,28 +87,32 @@ impl Usage {
         limit
     }
 
-    /// The end of the last zone that the grains touch and that holds the other sort of blocks.
-    pub(super) fn end_of_foreign_zone(&self, first: u64, count: u64, kind: Kind) -> Option<u64> {
-        let is_foreign = |&at: &u64| self.zones.get(at as usize).is_some_and(|it| !it.admits(kind));
-        let last = (first / ZONE_GRAINS..(first + count).div_ceil(ZONE_GRAINS)).rfind(is_foreign)?;
+    /// The end of the last zone that the grains touch and that is not `open`.
+    pub(super) fn end_of_closed_zone(&self, first: u64, count: u64, open: Zones) -> Option<u64> {
+        let is_closed =
+            |&at: &u64| self.zones.get(at as usize).is_some_and(|it| !it.is_among(open));
+        let last = (first / ZONE_GRAINS..(first + count).div_ceil(ZONE_GRAINS)).rfind(is_closed)?;
         Some((last + 1) * ZONE_GRAINS)
     }
 
-    /// How much is free of the zones that `kind` may go to, or with `None` of all.
-    pub(super) fn free_percent(&self, kind: Option<Kind>) -> u64 {
+    pub(super) fn free_percent(&self, zones: Zones) -> u64 {
         let (mut used, mut all) = (0, 0);
-        for (at, zone) in (0..).zip(&self.zones) {
-            if kind.is_none_or(|kind| zone.admits(kind)) {
-                used += zone.used_grains;
-                all += ZONE_GRAINS.min(self.end() - at * ZONE_GRAINS);
-            }
+        for (at, zone) in (0..).zip(&self.zones).filter(|(_, zone)| zone.is_among(zones)) {
+            used += zone.used_grains;
+            all += ZONE_GRAINS.min(self.end() - at * ZONE_GRAINS);
         }
         (all - used) * 100 / all.max(1)
     }
 }
 
 impl Zone {
-    fn admits(&self, kind: Kind) -> bool {
-        self.used_grains == 0 || self.holds_index == kind.is_index()
+    fn is_among(&self, zones: Zones) -> bool {
+        let is_empty = self.used_grains == 0;
+        match zones {
+            Zones::All => true,
+            Zones::DataOrEmpty => is_empty || !self.holds_index,
+            Zones::IndexOrEmpty => is_empty || self.holds_index,
+            Zones::Index => !is_empty && self.holds_index,
+        }
     }
 }
