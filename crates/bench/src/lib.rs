@@ -1,15 +1,19 @@
-//! Experiments on local clusters of real processes, beside Valkey and etcd.
+//! Experiments on local clusters of real processes, beside Valkey and etcd, and in the simulator.
 //!
-//! Speeds drift between runs and machines, so each experiment measures its peer in the same run,
-//! in alternating rounds, and reports the ratio of the medians.
+//! Speeds drift between runs and machines, so each experiment measures its peer in the same run.
 
 mod client;
-mod experiments;
+mod emulator;
+pub mod experiments;
+mod geography;
 mod load;
 mod process;
+mod report;
+mod statistics;
 mod targets;
 
 pub use client::{Frame, RedisClient, http_get};
-pub use experiments::{Table, checkpoints, failover, idle, latency, restart, throughput};
+pub use emulator::{Network, Shape};
 pub use process::{Process, free_ports, wait_until};
-pub use targets::Cluster;
+pub use report::{Outcome, Report};
+pub use targets::{Cluster, System};

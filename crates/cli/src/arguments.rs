@@ -29,7 +29,7 @@ pub(crate) enum Command {
     Check(Check),
     /// Simulate clusters under faults; exit 1 on a violation
     Sim(Sim),
-    /// Measure local clusters, beside Valkey and etcd
+    /// Measure local clusters under load and faults, beside Valkey and etcd
     Bench(Bench),
 }
 
@@ -75,6 +75,9 @@ pub(crate) struct Serve {
     /// Listen for peers here instead of at the address that they dial
     #[arg(long, value_name = "ADDR")]
     pub(crate) peer_listen: Option<ListenAddress>,
+    /// Hedge after this long instead of a measured time; only for experiments
+    #[arg(long, value_name = "MILLISECONDS")]
+    pub(crate) hedge_delay: Option<u32>,
     /// Stop when standard input closes, so that a member never outlives its supervisor
     #[arg(long, hide = true)]
     pub(crate) supervised: bool,
@@ -122,6 +125,41 @@ pub(crate) struct Bench {
     /// How many rounds each median is taken over
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) rounds: u16,
+    /// The systems to put through curve, failover, distance, slow-leader and attack
+    #[arg(long, value_delimiter = ',', default_value = "hedgerow,etcd,etcd-tuned,valkey")]
+    pub(crate) systems: Vec<hedgerow_bench::System>,
+    /// Write the tables and the plots' points to this file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) json: Option<PathBuf>,
+    /// Write a page with the tables and the plots to this file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+    /// Write each plot to EXPERIMENT.svg in this directory
+    #[arg(long, value_name = "DIR")]
+    pub(crate) plots: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) curve: Curve,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For curve")]
+pub(crate) struct Curve {
+    /// Open loops: writes a second, at random times
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    #[arg(default_value = "1000,4000,16000,64000,128000,192000,256000,384000,512000")]
+    pub(crate) rates: Vec<u32>,
+    /// Closed loops instead: writes in flight
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub(crate) clients: Vec<u32>,
+    /// The delay of each link, one way
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
+    pub(crate) delay: u16,
+    /// Up to this much more, at random
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
+    pub(crate) jitter: u16,
+    /// The bandwidth of each link, one way
+    #[arg(long, value_name = "MEGABITS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) bandwidth: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -130,8 +168,26 @@ pub(crate) enum Experiment {
     Throughput,
     /// One client's writes beside three etcd members; needs etcd
     Latency,
+    /// Latency against throughput
+    Curve,
     /// The longest gap between writes when the leader is killed or frozen
     Failover,
+    /// Writes and reads with 100 ms between the members
+    Distance,
+    /// Whoever leads sends everything 500 ms late
+    SlowLeader,
+    /// Five regions, of which a changing two send everything 500 ms late
+    Attack,
+    /// The time from the worst leader to the best, in five regions
+    Tuning,
+    /// Twice the load that the cluster can take
+    Overload,
+    /// Simulated: hedging delays that are forced
+    Hedging,
+    /// Simulated: the leader is the slowest machine
+    Unequal,
+    /// Simulated: 3 to 13 members whose bandwidth is the limit
+    Scale,
     /// The slowest writes while checkpoints are saved and copied
     Checkpoints,
     /// The time until a killed member is ready again, with 1M and 10M keys

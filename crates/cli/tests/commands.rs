@@ -139,7 +139,7 @@ fn a_member_whose_data_was_erased_says_so_and_stops() {
     cluster.processes[1] = None;
     std::fs::remove_dir_all(cluster.home(1).join("data")).unwrap();
     cluster.restart(1).unwrap();
-    assert_eq!(cluster.process(1).exit_status().unwrap().code(), Some(1));
+    assert_eq!(cluster.processes[1].as_mut().unwrap().exit_status().unwrap().code(), Some(1));
     assert!(std::fs::read_to_string(cluster.log(1)).unwrap().contains("erased or rolled back"));
     cluster.client(0).unwrap().set("key", "value").unwrap();
 }

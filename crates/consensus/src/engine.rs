@@ -4,7 +4,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Alarm, Cut, Incarnation, MemberId, MemberSet};
+use crate::{Alarm, Cut, Incarnation, LaneId, MemberId, MemberSet};
 
 /// Numbers decisions, from 1, in the order in which they are applied.
 pub type Position = u64;
@@ -38,6 +38,28 @@ pub struct View<'a> {
     pub round_time: Duration,
     /// The members that seem dead or cut off. A hint for timing, never for safety.
     pub absent: MemberSet,
+    /// This member and those that it reaches, the best leader first. Likewise only a hint.
+    pub candidates: &'a [Candidate],
+}
+
+/// How well a member would lead, by the measured links, disks and load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    /// Its present boot.
+    pub boot: LaneId,
+    /// How much longer the mean write would take than under the best leader.
+    pub handicap: Duration,
+}
+
+/// What an engine shows to operators.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// The members in the order in which they would propose, if the engine has one.
+    pub schedule: Vec<MemberId>,
+    /// How many decisions this boot has made or learned.
+    pub decisions: u64,
+    /// How many of those it saw made in one round trip.
+    pub fast_decisions: u64,
 }
 
 /// What an engine asks of its replica.
@@ -158,4 +180,7 @@ pub trait Engine {
 
     /// The member that is preferred as proposer, if any is.
     fn leader(&self) -> Option<MemberId>;
+
+    /// How it is doing.
+    fn report(&self) -> Report;
 }

@@ -12,7 +12,9 @@ mod quepaxa;
 mod time;
 
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
-pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, View, WriteId};
+pub use engine::{
+    Candidate, Decision, Effect, Engine, Mark, Outbox, Position, Report, View, WriteId,
+};
 pub use members::{MEMBERS_MAX, MemberId, MemberSet, Seat};
 pub use pace::Pace;
 pub use quepaxa::QuePaxa;

@@ -6,11 +6,12 @@ use std::time::{Duration, SystemTime};
 use hedgerow_consensus::{Engine, Instant, MemberId};
 use hedgerow_net::{Event, Mesh};
 use hedgerow_replica::{
-    Completion, Input, LogJob, LogTime, Opened, Output, Replica, RequestId, SnapshotJob, Time,
-    UploadJob,
+    Completion, Input, LogJob, LogTime, Opened, Output, Priority, Replica, RequestId, SnapshotJob,
+    Time, UploadJob,
 };
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
+use crate::admission::{Ticket, Window};
 use crate::cluster::Settings;
 use crate::status::STATUS_CALL;
 use crate::workers::Urgency::{Background, Foreground};
@@ -27,10 +28,9 @@ pub(crate) enum Call {
     Stop,
 }
 
-/// Holds a request's share of the node's memory until it is answered.
 pub(crate) struct Waiter {
     pub(crate) respond: oneshot::Sender<Result<Vec<u8>, RequestError>>,
-    pub(crate) _room: OwnedSemaphorePermit,
+    pub(crate) ticket: Ticket,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +59,7 @@ pub(crate) struct Driver<E: Engine, M> {
     mesh: Mesh,
     events: mpsc::Receiver<Event>,
     calls: mpsc::UnboundedReceiver<Call>,
+    window: Window,
     completions: mpsc::UnboundedReceiver<Result<Completion<M>, Error>>,
     log: Worker<LogJob>,
     snapshots: Worker<SnapshotJob<M>>,
@@ -74,7 +75,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
         clock: Clock,
         Opened { replica, mut log, mut snapshots }: Opened<E, M>,
         (mesh, events): (Mesh, mpsc::Receiver<Event>),
-        calls: mpsc::UnboundedReceiver<Call>,
+        (calls, window): (mpsc::UnboundedReceiver<Call>, Window),
     ) -> Result<Self, Error> {
         let (done, completions) = mpsc::unbounded_channel();
         Ok(Self {
@@ -84,6 +85,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
             mesh,
             events,
             calls,
+            window,
             completions,
             log: Worker::spawn(("log", Foreground), done.clone(), move |job| log.run(job))?,
             snapshots: Worker::spawn(("snapshots", Background), done.clone(), move |job| {
@@ -192,12 +194,19 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
     }
 
     fn poll(&mut self) -> Instant {
+        self.window.set_round_time(self.replica.round_time());
         self.replica.poll(self.clock.read(), |output| match output {
             _ if matches!(self.outcome, Some(Err(_))) => {}
-            Output::Send(peer, message) => _ = self.mesh.send(peer.index(), message),
+            Output::Send(peer, bytes, Priority::Urgent) => {
+                _ = self.mesh.send_urgent(peer.index(), &bytes)
+            }
+            Output::Send(peer, bytes, Priority::Bulk) => {
+                _ = self.mesh.send_bulk(peer.index(), bytes)
+            }
             Output::Reply(id, result) => {
                 let waiter = self.waiters.remove(&id).expect("each request is answered once");
                 let _ = waiter.respond.send(result);
+                self.window.on_answered(waiter.ticket);
             }
             Output::Log(job) => self.log.submit(job),
             Output::Snapshot(job) => self.snapshots.submit(job),

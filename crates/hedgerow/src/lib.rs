@@ -10,6 +10,7 @@
 #![doc = include_str!("../examples/counter.rs")]
 //! ```
 
+mod admission;
 mod check;
 mod cluster;
 mod driver;

@@ -2,33 +2,37 @@ use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use hedgerow_disk::OsDirectory;
 use hedgerow_net::Mesh;
 use hedgerow_replica::Replica;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::admission::{self, Admission};
 use crate::cluster::{self, DATA_DIRECTORY};
 use crate::driver::{Call, Clock, Driver, Waiter};
-use crate::{COMMAND_BYTES_MAX, Error, RequestError, StateMachine, Status};
-
-/// Callers wait while this much is in unanswered requests.
-const UNANSWERED_BYTES_MAX: usize = 256 << 20;
-
-/// What a request costs beyond its bytes, which bounds the number of empty ones.
-const REQUEST_OVERHEAD_BYTES: usize = 512;
+use crate::{Error, RequestError, StateMachine, Status};
 
 /// How to run a node. The default suits a member that can bind the address its peers dial.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     peer_listen: Option<String>,
+    hedge_delay: Option<Duration>,
 }
 
 impl Options {
     /// Binds `address` for peers, instead of the address that they dial.
     pub fn peer_listen(mut self, address: impl Into<String>) -> Self {
         self.peer_listen = Some(address.into());
+        self
+    }
+
+    /// Hedges after `delay` instead of a measured time. It is for experiments: any delay is safe,
+    /// and none is better.
+    pub fn hedge_delay(mut self, delay: Duration) -> Self {
+        self.hedge_delay = Some(delay);
         self
     }
 }
@@ -47,7 +51,7 @@ pub enum Request {
 #[derive(Clone, Debug)]
 pub struct Node {
     calls: mpsc::UnboundedSender<Call>,
-    room: Arc<Semaphore>,
+    admission: Admission,
     outcome: watch::Receiver<Option<Result<(), Error>>>,
 }
 
@@ -70,16 +74,18 @@ impl Node {
         })?;
 
         let (clock, (config, engine)) = (Clock::start(), settings.blank_replica(me));
+        let engine = engine.with_hedge_delay(options.hedge_delay);
         let recover = move || Replica::open(config, engine, machine, data, || clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
         let opened = opened.map_err(Error::from_fault)?;
 
         let (calls, call_queue) = mpsc::unbounded_channel();
         let mesh = Mesh::start(endpoint, me, listener);
-        let driver = Driver::new(settings, clock, opened, mesh, call_queue)?;
+        let (admission, window) = admission::open();
+        let driver = Driver::new(settings, clock, opened, mesh, (call_queue, window))?;
         let (report, outcome) = watch::channel(None);
         tokio::spawn(async move { report.send(Some(driver.run().await)) });
-        Ok(Self { calls, room: Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX)), outcome })
+        Ok(Self { calls, admission, outcome })
     }
 
     /// Replicates a command, and returns what [`StateMachine::apply`] made of it. By then a
@@ -99,16 +105,15 @@ impl Node {
     /// Hands a request over without waiting for its reply, for pipelining. Commands that run, run
     /// in the order of their submission, and so do queries; but a query may overtake a command.
     ///
-    /// Waits only while 256 MiB of requests are unanswered. A request's time limit starts after that.
+    /// Waits while the node has all the requests that it can soon answer. A request's time limit
+    /// starts after that.
     pub async fn submit(&self, request: Request) -> Pending {
         let (bytes, if_stopped) = match &request {
             Request::Command(command) => (command.len(), RequestError::OutcomeUnknown),
             Request::Query(query) => (query.len(), RequestError::NotExecuted),
         };
-        let weight = bytes.min(COMMAND_BYTES_MAX) + REQUEST_OVERHEAD_BYTES;
-        let room = self.room.clone().acquire_many_owned(weight as u32).await;
         let (respond, reply) = oneshot::channel();
-        let waiter = Waiter { respond, _room: room.expect("the semaphore is never closed") };
+        let waiter = Waiter { respond, ticket: self.admission.admit(bytes).await };
         match self.calls.send(Call::Request(request, waiter)) {
             Ok(()) => Pending { reply, if_stopped },
             Err(_) => Pending { reply, if_stopped: RequestError::NotExecuted },

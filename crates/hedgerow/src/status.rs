@@ -2,6 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hedgerow_consensus::MemberId;
 use hedgerow_replica::PeerStatus;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,8 @@ use crate::cluster::{self, Settings};
 use crate::{Error, Member};
 
 pub(crate) const STATUS_CALL: &[u8] = b"status";
+
+const SLOW_SYNC_US: u64 = 100_000;
 
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -22,6 +25,12 @@ pub struct Status {
     pub engine: String,
     /// The member that is preferred as proposer. It has no other privilege.
     pub leader: Option<String>,
+    /// The members in the order in which they propose: the leader, and then those that hedge.
+    pub schedule: Vec<String>,
+    /// How many decisions this member has seen since it started.
+    pub decisions: u64,
+    /// How many of those took one round trip.
+    pub fast_decisions: u64,
     /// How many decisions this member has applied. Members at rest at one number have the same
     /// state.
     pub applied: u64,
@@ -56,6 +65,13 @@ pub struct MemberStatus {
 }
 
 impl Status {
+    /// The members whose disks take far longer to sync than is usual in this cluster.
+    pub fn slow_disks(&self) -> impl Iterator<Item = &MemberStatus> {
+        let reachable = || self.members.iter().filter(|member| member.reachable);
+        let quickest = reachable().map(|member| member.sync_us).min().unwrap_or(0);
+        reachable().filter(move |member| member.sync_us > SLOW_SYNC_US + 4 * quickest)
+    }
+
     pub(crate) fn new(settings: &Settings, seen: hedgerow_replica::Status) -> Self {
         let member = |(member, peer): (&Member, &PeerStatus)| MemberStatus {
             name: member.name().to_owned(),
@@ -65,10 +81,14 @@ impl Status {
             round_trip_us: peer.round_trip.as_micros() as u64,
             sync_us: peer.sync_time.as_micros() as u64,
         };
+        let name = |member: MemberId| settings.members[member.index()].name().to_owned();
         Self {
             name: settings.name.clone().unwrap_or_default(),
             engine: settings.engine.to_string(),
-            leader: seen.leader.map(|leader| settings.members[leader.index()].name().to_owned()),
+            leader: seen.leader.map(name),
+            schedule: seen.engine.schedule.into_iter().map(name).collect(),
+            decisions: seen.engine.decisions,
+            fast_decisions: seen.engine.fast_decisions,
             applied: seen.applied,
             checkpointed: seen.checkpointed,
             checkpointing: seen.is_checkpointing,

@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::frame::write_frames;
+use crate::frame::write_message;
 use crate::handshake::Connection;
 use crate::{Endpoint, Event, NetError};
 
@@ -24,7 +24,7 @@ pub async fn ask(
 ) -> Result<Bytes, NetError> {
     timeout(within, async {
         let mut connection = endpoint.dial(member).await?;
-        write_frames(&mut connection.stream, &[request], &mut Vec::new()).await?;
+        write_message(&mut connection.stream, &request).await?;
         connection.next(CALL_BYTES_MAX).await
     })
     .await?
@@ -39,7 +39,7 @@ pub(crate) async fn answer(
         let request = connection.next(CALL_BYTES_MAX).await?;
         let _ = events.send(Event::AdminCall(request, respond)).await;
         if let Ok(response) = response.await {
-            write_frames(&mut connection.stream, &[response], &mut Vec::new()).await?;
+            write_message(&mut connection.stream, &response).await?;
         }
         Ok(connection.stream.shutdown().await?)
     })

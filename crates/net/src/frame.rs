@@ -1,4 +1,8 @@
-//! Messages on a stream: each behind its length, as four bytes, most significant first.
+//! Messages on a stream. Each frame is behind four bytes, most significant first: two flags, and
+//! its length.
+//!
+//! A long message may go in *parts*, with whole messages between them, so that those never wait
+//! for all of it.
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -7,33 +11,41 @@ use crate::NetError;
 
 const HEADER_BYTES: usize = 4;
 const BUFFER_BYTES: usize = 64 << 10;
+const IS_PART: u32 = 1 << 31;
+const IS_LAST_PART: u32 = 1 << 30;
 
 pub(crate) struct FrameReader<R> {
     pub(crate) stream: R,
     buffer: BytesMut,
+    parts: Vec<u8>,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub(crate) fn new(stream: R) -> Self {
-        Self { stream, buffer: BytesMut::new() }
+        Self { stream, buffer: BytesMut::new(), parts: Vec::new() }
     }
 
     /// Memory grows with the bytes that arrive, never with the length that was declared.
     pub(crate) async fn next(&mut self, bytes_max: usize) -> Result<Bytes, NetError> {
         loop {
-            if let Some(header) = self.buffer.first_chunk::<HEADER_BYTES>() {
-                let length = u32::from_be_bytes(*header) as usize;
-                if length > bytes_max {
-                    return Err(NetError::TooLarge(length));
+            while let Some(header) = self.buffer.first_chunk().copied().map(u32::from_be_bytes) {
+                let (length, is_part) =
+                    ((header & (IS_LAST_PART - 1)) as usize, header & IS_PART != 0);
+                let total = length + if is_part { self.parts.len() } else { 0 };
+                if total > bytes_max {
+                    return Err(NetError::TooLarge(total));
                 }
-                if self.buffer.len() >= HEADER_BYTES + length {
+                let Some(frame) = self.buffer.get(HEADER_BYTES..HEADER_BYTES + length) else {
+                    break;
+                };
+                if !is_part {
                     self.buffer.advance(HEADER_BYTES);
-                    let frame = self.buffer.split_to(length).freeze();
-                    if length > BUFFER_BYTES {
-                        // Lets the large allocation go with the frame.
-                        self.buffer = BytesMut::from(&self.buffer[..]);
-                    }
-                    return Ok(frame);
+                    return Ok(self.buffer.split_to(length).freeze());
+                }
+                self.parts.extend_from_slice(frame);
+                self.buffer.advance(HEADER_BYTES + length);
+                if header & IS_LAST_PART != 0 {
+                    return Ok(std::mem::take(&mut self.parts).into());
                 }
             }
             if self.buffer.capacity() - self.buffer.len() < BUFFER_BYTES / 4 {
@@ -46,23 +58,32 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     }
 }
 
-/// Writes the frames with as few TLS records and system calls as it can.
+fn push(frames: &mut Vec<u8>, flags: u32, bytes: &[u8]) {
+    frames.extend((flags | bytes.len() as u32).to_be_bytes());
+    frames.extend_from_slice(bytes);
+}
+
+pub(crate) fn push_whole(frames: &mut Vec<u8>, message: &[u8]) {
+    push(frames, 0, message);
+}
+
+pub(crate) fn push_part(frames: &mut Vec<u8>, part: &[u8], is_last: bool) {
+    push(frames, if is_last { IS_PART | IS_LAST_PART } else { IS_PART }, part);
+}
+
 pub(crate) async fn write_frames(
     stream: &mut (impl AsyncWrite + Unpin),
-    frames: &[Bytes],
-    scratch: &mut Vec<u8>,
+    frames: &[u8],
 ) -> Result<(), NetError> {
-    scratch.clear();
-    for frame in frames {
-        scratch.extend((frame.len() as u32).to_be_bytes());
-        let (head, rest) = frame.split_at(frame.len().min(BUFFER_BYTES));
-        scratch.extend_from_slice(head);
-        if scratch.len() >= BUFFER_BYTES {
-            stream.write_all(scratch).await?;
-            stream.write_all(rest).await?;
-            scratch.clear();
-        }
-    }
-    stream.write_all(scratch).await?;
+    stream.write_all(frames).await?;
     Ok(stream.flush().await?)
+}
+
+pub(crate) async fn write_message(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &[u8],
+) -> Result<(), NetError> {
+    let mut frame = Vec::new();
+    push_whole(&mut frame, message);
+    write_frames(stream, &frame).await
 }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use crate::error::bad_credentials;
-use crate::frame::{FrameReader, write_frames};
+use crate::frame::{FrameReader, write_message};
 use crate::{KeyPair, NetError, Principal};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -148,8 +148,7 @@ impl Endpoint {
 
     async fn greet(&self, stream: TlsStream<TcpStream>) -> Result<Connection, NetError> {
         let mut connection = FrameReader::new(stream);
-        let ours = std::slice::from_ref(&self.greeting);
-        write_frames(&mut connection.stream, ours, &mut Vec::new()).await?;
+        write_message(&mut connection.stream, &self.greeting).await?;
         let theirs = connection.next(GREETING_BYTES_MAX).await?;
         match theirs.first_chunk().map(|version| u32::from_be_bytes(*version)) {
             Some(theirs) if theirs != self.terms.version => {
@@ -165,5 +164,7 @@ fn tune(socket: &TcpStream) -> std::io::Result<()> {
     // After a partition TCP may have backed off for minutes; a new connection is quicker.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(socket).set_tcp_user_timeout(Some(HANDSHAKE_TIMEOUT))?;
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(socket).set_tcp_notsent_lowat(crate::queue::BULK_STEP_BYTES as u32)?;
     socket.set_nodelay(true)
 }

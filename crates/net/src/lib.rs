@@ -12,6 +12,7 @@ mod handshake;
 mod inbound;
 mod mesh;
 mod outbound;
+mod queue;
 
 pub use admin::ask;
 pub use authority::{Authority, KeyPair, Principal};

@@ -48,10 +48,15 @@ impl Mesh {
         (Self { links, tasks }, receiver)
     }
 
-    /// Queues a message and never waits. Returns false if it was dropped instead, because the
-    /// peer is not connected or has not read the last 128 MiB.
-    pub fn send(&self, peer: usize, message: Bytes) -> bool {
-        self.links[peer].send(message)
+    /// Queues a small message, ahead of all bulk data, and never waits. Returns false if it was
+    /// dropped instead, because the peer is not connected or has not read the last 16 MiB of them.
+    pub fn send_urgent(&self, peer: usize, message: &[u8]) -> bool {
+        self.links[peer].send(|queue| queue.push_urgent(message))
+    }
+
+    /// The same for a message of any size, of which 128 MiB may wait.
+    pub fn send_bulk(&self, peer: usize, message: Bytes) -> bool {
+        self.links[peer].send(|queue| queue.push_bulk(message))
     }
 
     /// Closes every connection, and returns once the port is free.

@@ -9,6 +9,10 @@ use crate::peers::Weather;
 const RETRY_MIN: Duration = Duration::from_millis(20);
 const RETRY_MAX: Duration = Duration::from_secs(1);
 
+/// Extra patience starts here, doubles with each needless answer, and halves each second.
+const PATIENCE_MIN: Duration = Duration::from_millis(20);
+const PATIENCE_MAX: Duration = Duration::from_secs(2);
+
 /// The pursuit of one rising number: a lane's height, the decided prefix, or a file's length.
 ///
 /// What is missing is usually on its way, so the first request waits a round. After that, each
@@ -23,6 +27,8 @@ pub(crate) struct Chase {
     first_asked: Option<Instant>,
     /// How long the last answer took, which for a large one on a slow link is many rounds.
     answer_time: Duration,
+    /// How much longer to wait, as of when.
+    patience: (Duration, Instant),
 }
 
 impl Chase {
@@ -32,7 +38,20 @@ impl Chase {
 
     /// Nothing is missing any more.
     pub(crate) fn rest(&mut self) {
-        *self = Self { source: self.source, ..Self::default() };
+        *self = Self { source: self.source, patience: self.patience, ..Self::default() };
+    }
+
+    /// Much data came twice. So it was only slow, as on a full link, where asking makes it slower.
+    pub(crate) fn on_duplicate(&mut self, now: Instant) {
+        self.patience = ((2 * self.patience_at(now)).clamp(PATIENCE_MIN, PATIENCE_MAX), now);
+    }
+
+    pub(crate) fn lose_patience(&mut self) {
+        self.patience = Default::default();
+    }
+
+    fn patience_at(&self, now: Instant) -> Duration {
+        self.patience.0 / (1 << (now - self.patience.1).as_secs().min(31))
     }
 
     pub(crate) fn unanswered(&self) -> u32 {
@@ -56,7 +75,7 @@ impl Chase {
             self.ask_at = Some(alarm.now() + grace);
         }
         self.answered = false;
-        if holders.is_empty() || !alarm.is_due(self.ask_at?) {
+        if holders.is_empty() || !alarm.is_due(self.ask_at? + self.patience_at(alarm.now())) {
             return None;
         }
         self.source += usize::from(self.unanswered > 0);

@@ -38,7 +38,9 @@ pub struct Config {
 /// Sizes that all members must share. The simulator shrinks them, to reach every limit often.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// A batch, or a page of fetched batches, is closed at this size.
+    /// A batch is closed at this size. Votes wait while one is applied.
+    pub batch_bytes: usize,
+    /// A page of fetched batches is closed at this size.
     pub page_bytes: usize,
     /// A checkpoint is sent in chunks of this size.
     pub chunk_bytes: usize,
@@ -58,6 +60,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            batch_bytes: MIB / 8,
             page_bytes: MIB,
             chunk_bytes: MIB,
             lane_window_bytes: 32 * MIB,

@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hedgerow_consensus::{Alarm, Instant, MemberId, MemberSet, Seat};
 
+use crate::Priority;
 use crate::peers::Weather;
 use crate::wire::Letter;
 
@@ -23,7 +24,7 @@ const SLOW_FACTOR: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 struct Bag {
-    messages: Vec<Bytes>,
+    messages: Vec<(Bytes, Priority)>,
     bytes: usize,
     since: Instant,
     /// When the peer last sent a batch or a probe, for which a client of its waits.
@@ -70,10 +71,10 @@ impl Courier {
         leader: Option<MemberId>,
         weather: &Weather,
         alarm: &mut Alarm,
-        mut send: impl FnMut(MemberId, Bytes),
+        mut send: impl FnMut(MemberId, Bytes, Priority),
     ) {
         let mut patient = self.bystanders(leader, weather, alarm.now());
-        for Letter { to, bytes, is_routine } in letters {
+        for Letter { to, bytes, is_routine, priority } in letters {
             if !is_routine {
                 patient = patient.without(to);
             }
@@ -83,7 +84,7 @@ impl Courier {
                     bag.since = alarm.now();
                 }
                 bag.bytes += bytes.len();
-                bag.messages.push(bytes.clone());
+                bag.messages.push((bytes.clone(), priority));
             }
         }
         for peer in self.seat.others().iter() {
@@ -91,7 +92,7 @@ impl Courier {
             let may_wait = patient.contains(peer) && bag.bytes < HELD_BYTES_MAX;
             if !bag.messages.is_empty() && (!may_wait || alarm.is_due(bag.since + DELAY)) {
                 bag.bytes = 0;
-                bag.messages.drain(..).for_each(|bytes| send(peer, bytes));
+                bag.messages.drain(..).for_each(|(bytes, priority)| send(peer, bytes, priority));
             }
         }
     }

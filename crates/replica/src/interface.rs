@@ -1,7 +1,7 @@
 //! What passes between a replica and its driver.
 
 use bytes::Bytes;
-use hedgerow_consensus::{Instant, MemberId, Position};
+use hedgerow_consensus::{Instant, MemberId, Position, Report};
 
 use crate::{Completion, Fault, LogJob, LogTime, PeerStatus, RequestError, SnapshotJob, UploadJob};
 
@@ -35,10 +35,19 @@ pub enum Input<M> {
     Completion(Completion<M>),
 }
 
+/// Messages of one priority should keep their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Priority {
+    /// Small, and should wait for no bulk data.
+    Urgent,
+    /// Batches, and copies of the store.
+    Bulk,
+}
+
 /// Something that a member needs done.
 pub enum Output<M> {
     /// Send a message, or lose it.
-    Send(MemberId, Bytes),
+    Send(MemberId, Bytes, Priority),
     /// Answer a request.
     Reply(RequestId, Result<Vec<u8>, RequestError>),
     /// Run this after the earlier log jobs.
@@ -56,6 +65,8 @@ pub enum Output<M> {
 pub struct Status {
     /// The member that is preferred as proposer.
     pub leader: Option<MemberId>,
+    /// The engine's own figures.
+    pub engine: Report,
     /// The last position applied here.
     pub applied: Position,
     /// The position of the last checkpoint.

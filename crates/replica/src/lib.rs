@@ -15,7 +15,8 @@
 //! | `history` | Keeps decisions in order |
 //! | `apply` | Runs decided batches on the state machine |
 //!
-//! Beside them are `reads` (the barrier), `peers` (heartbeats and clocks), `charter` (identity),
+//! Beside them are `reads` (the barrier), `peers` (heartbeats and clocks), `ranking` (who should
+//! lead), `charter` (identity),
 //! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot` (checkpoints).
 
 mod apply;
@@ -34,6 +35,7 @@ mod machine;
 mod median;
 mod origin;
 mod peers;
+mod ranking;
 mod readiness;
 mod reads;
 mod replica;
@@ -45,7 +47,7 @@ pub use config::{
     COMMAND_BYTES_MAX, Config, Limits, MESSAGE_BYTES_MAX, NO_QUORUM_TIMEOUT, REQUEST_TIMEOUT,
 };
 pub use error::{Fault, RequestError};
-pub use interface::{Input, Output, RequestId, Status, Time};
+pub use interface::{Input, Output, Priority, RequestId, Status, Time};
 pub use machine::{Context, LogTime, StateMachine};
 pub use peers::PeerStatus;
 pub use replica::{Checked, Opened, Replica, check};

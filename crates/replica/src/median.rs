@@ -20,6 +20,11 @@ impl Median {
         self.value = recent[(recent.len() - 1) / 2];
     }
 
+    /// Believes good news at once.
+    pub(crate) fn or_latest_if_less(&self) -> Duration {
+        self.value.min(self.samples[(self.taken + SAMPLES - 1) % SAMPLES])
+    }
+
     pub(crate) fn value(&self) -> Duration {
         self.value
     }

@@ -5,14 +5,20 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use hedgerow_consensus::{Incarnation, Instant, MemberId, MemberSet, Position, Seat};
+use hedgerow_consensus::{
+    Candidate, Incarnation, Instant, LaneId, MemberId, MemberSet, Position, Seat,
+};
 
 use crate::median::Median;
-use crate::wire::{Progress, Pulse, Stamp};
+use crate::ranking::{Map, Survey};
+use crate::wire::{Heartbeat, Progress, Pulse, Stamp};
 use crate::{LogTime, Time};
 
 /// A peer is absent once it has echoed nothing new for this long.
 const ABSENCE: Duration = Duration::from_secs(1);
+
+/// More decisions than are ever in flight.
+const BEHIND_DECISIONS: Position = 128;
 
 /// Stands in for the round time until a quorum has been measured.
 const ROUND_TIME_UNKNOWN: Duration = Duration::from_millis(20);
@@ -35,7 +41,7 @@ struct Peer {
     echoed: Option<Instant>,
     present_until: Instant,
     round_trip: Median,
-    sync_time: Duration,
+    survey: Survey,
     /// Its wall clock less our monotonic clock, in microseconds.
     clock_offset: i64,
     progress: Progress,
@@ -47,6 +53,8 @@ pub(crate) struct Peers {
     incarnation: Incarnation,
     /// Indexed by member; this member's own entry is unused.
     peers: Vec<Peer>,
+    recent_commands: f32,
+    candidates: Vec<Candidate>,
 }
 
 /// The state of the cluster at one moment, as one member sees it.
@@ -67,7 +75,8 @@ pub(crate) struct Weather {
 impl Peers {
     pub(crate) fn new(seat: Seat, incarnation: Incarnation, now: Instant) -> Self {
         let unheard = Peer { present_until: now + ABSENCE, ..Peer::default() };
-        Self { seat, incarnation, peers: vec![unheard; seat.size()] }
+        let peers = vec![unheard; seat.size()];
+        Self { seat, incarnation, peers, recent_commands: 0.0, candidates: Vec::new() }
     }
 
     /// Larger clusters beat more slowly, so that an idle member's work stays about the same.
@@ -84,31 +93,65 @@ impl Peers {
         peer.echoed.is_some() && now < peer.present_until
     }
 
-    pub(crate) fn pulse_for(&self, member: MemberId, time: Time, sync_time: Duration) -> Pulse {
+    /// An echo that is overdue counts for as long as it has been.
+    fn round_trip(&self, member: MemberId, now: Instant) -> Duration {
+        let peer = &self.peers[member.index()];
+        let age = peer.echoed.map_or(Duration::ZERO, |sent| now - sent);
+        peer.round_trip
+            .or_latest_if_less()
+            .max(age.saturating_sub(self.heartbeat_interval() * 9 / 4))
+    }
+
+    pub(crate) fn count_command(&mut self) {
+        self.recent_commands += 1.0;
+    }
+
+    pub(crate) fn survey(&self, now: Instant, sync_time: Duration, decided: Position) -> Survey {
+        let round_trip = |peer| self.is_reachable(peer, now).then(|| self.round_trip(peer, now));
+        let round_trips = self.seat.all().iter().map(round_trip).collect();
+        let is_behind = self.furthest_decided(self.seat.others()) > decided + BEHIND_DECISIONS;
+        Survey { round_trips, sync_time, commands: self.recent_commands as u32, is_behind }
+    }
+
+    /// Once for each heartbeat.
+    pub(crate) fn rank(&mut self, now: Instant, own: Survey) {
+        let survey = |member: MemberId| {
+            if member == self.seat.me() {
+                return Some((LaneId { member, incarnation: self.incarnation }, &own));
+            }
+            let Peer { latest, survey, .. } = &self.peers[member.index()];
+            let (Stamp { incarnation, .. }, _) =
+                latest.filter(|_| self.is_reachable(member, now))?;
+            Some((LaneId { member, incarnation }, survey))
+        };
+        let surveys = self.seat.all().iter().map(survey).collect();
+        self.candidates = Map { seat: self.seat, surveys }.candidates();
+        self.recent_commands *= 1.0 - self.heartbeat_interval().as_secs_f32();
+    }
+
+    pub(crate) fn candidates(&self) -> &[Candidate] {
+        &self.candidates
+    }
+
+    pub(crate) fn pulse_for(&self, member: MemberId, time: Time) -> Pulse {
         let latest = self.peers[member.index()].latest;
         Pulse {
             stamp: Stamp { incarnation: self.incarnation, sent: time.now },
             echo: latest.map(|(stamp, arrived)| (stamp, time.now - arrived)),
             wants_echo: !self.is_reachable(member, time.now),
             wall: time.wall,
-            sync_time,
         }
     }
 
     /// Returns false for a heartbeat that a later one has overtaken.
-    pub(crate) fn observe(
-        &mut self,
-        from: MemberId,
-        time: Time,
-        pulse: Pulse,
-        progress: Progress,
-    ) -> bool {
+    pub(crate) fn observe(&mut self, from: MemberId, time: Time, heartbeat: &Heartbeat) -> bool {
+        let Heartbeat { pulse, progress, ref survey, .. } = *heartbeat;
         let peer = &mut self.peers[from.index()];
         if peer.latest.is_some_and(|(stamp, _)| stamp > pulse.stamp) {
             return false;
         }
         peer.latest = Some((pulse.stamp, time.now));
-        (peer.sync_time, peer.progress) = (pulse.sync_time, progress);
+        (peer.survey, peer.progress) = (survey.clone(), progress);
         if let Some((stamp, held)) = pulse.echo
             && stamp.incarnation == self.incarnation
             && Some(stamp.sent) > peer.echoed
@@ -138,8 +181,10 @@ impl Peers {
         let absent = others().filter(|at| now >= self.peers[at.index()].present_until).collect();
         let peers = || reachable.iter().map(|at| &self.peers[at.index()]);
 
-        let round_of = |peer: &Peer| peer.round_trip.value().saturating_add(peer.sync_time);
-        let rounds = || peers().map(round_of).chain([own_sync_time]);
+        let round_of = |at: MemberId| {
+            self.round_trip(at, now).saturating_add(self.peers[at.index()].survey.sync_time)
+        };
+        let rounds = || reachable.iter().map(round_of).chain([own_sync_time]);
         let round_time = seat.quorum_high(rounds().map(Reverse));
         let clock_of =
             |peer: &Peer| LogTime::from_micros(now.0.wrapping_add_signed(peer.clock_offset));
@@ -170,8 +215,9 @@ impl Peers {
     }
 
     pub(crate) fn status(&self, member: MemberId, now: Instant) -> PeerStatus {
-        let Peer { round_trip, sync_time, .. } = &self.peers[member.index()];
-        let reachable = self.is_reachable(member, now);
-        PeerStatus { reachable, round_trip: round_trip.value(), sync_time: *sync_time }
+        let (reachable, peer) = (self.is_reachable(member, now), &self.peers[member.index()]);
+        let round_trip =
+            if reachable { self.round_trip(member, now) } else { peer.round_trip.value() };
+        PeerStatus { reachable, round_trip, sync_time: peer.survey.sync_time }
     }
 }

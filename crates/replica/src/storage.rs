@@ -12,6 +12,13 @@ use crate::snapshot::{ChunkRead, SnapshotDone};
 /// Work for the [`LogWorker`].
 pub struct LogJob(pub(crate) LogTask);
 
+impl LogJob {
+    /// How much it writes.
+    pub fn bytes(&self) -> usize {
+        if let LogTask::Append(_, frame) = &self.0 { frame.len() } else { 0 }
+    }
+}
+
 pub(crate) enum LogTask {
     Append(WriteId, Vec<u8>),
     Trim(u64),

@@ -23,14 +23,15 @@ pub(crate) struct Record {
 /// skips or repeats shows as a fork too.
 pub(crate) struct Audited {
     keyspace: Keyspace,
+    audits_tables: bool,
     steps: usize,
     digest: u64,
     record: Arc<Mutex<Record>>,
 }
 
 impl Audited {
-    pub(crate) fn new(record: Arc<Mutex<Record>>) -> Self {
-        Self { keyspace: Keyspace::default(), steps: 0, digest: 0, record }
+    pub(crate) fn new(record: Arc<Mutex<Record>>, audits_tables: bool) -> Self {
+        Self { keyspace: Keyspace::default(), audits_tables, steps: 0, digest: 0, record }
     }
 
     fn step(&mut self, input: impl Hash) {
@@ -55,7 +56,7 @@ impl StateMachine for Audited {
 
     fn advance(&mut self, now: LogTime) {
         // Equal steps must also leave equal tables, whatever each member has checkpointed or copied.
-        let is_audit = self.steps.is_multiple_of(STEPS_PER_TABLE_AUDIT);
+        let is_audit = self.audits_tables && self.steps.is_multiple_of(STEPS_PER_TABLE_AUDIT);
         let digests = |(_, table): (_, &mut Table)| table.digest().ok();
         let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
         self.step((now.as_micros(), tables));

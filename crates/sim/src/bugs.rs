@@ -5,7 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use hedgerow_consensus::{
-    Alarm, Cut, Decision, Effect, Engine, Incarnation, Mark, MemberId, Outbox, Position, View,
+    Alarm, Cut, Decision, Effect, Engine, Incarnation, Mark, MemberId, Outbox, Position, Report,
+    View,
 };
 
 /// A deliberate fault in every member.
@@ -109,6 +110,10 @@ impl<E: Engine> Engine for Planted<E> {
 
     fn touched(&self) -> Mark {
         self.engine.touched()
+    }
+
+    fn report(&self) -> Report {
+        self.engine.report()
     }
 
     fn leader(&self) -> Option<MemberId> {

@@ -17,11 +17,13 @@ mod bugs;
 mod faults;
 mod history;
 mod run;
+mod traffic;
 mod violation;
 mod world;
 
 pub use bugs::Bug;
 pub use history::{Action, History, Workload};
 pub use run::{Report, run};
+pub use traffic::{Arrivals, Sample, Traffic};
 pub use violation::Violation;
 pub use world::{ConnectionId, Crash, Link, Setup, World};

@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-use super::{Table, medians, quantile};
+use super::Lab;
 use crate::Cluster;
-use crate::load::{BURST_WRITES, Load, Sample};
+use crate::Outcome;
+use crate::load::{Load, Plan, Sample};
+use crate::report::Table;
+use crate::statistics::{medians, quantile};
+use crate::targets::Deployment;
 
-const KEYS: u64 = 1_000_000;
-const STEADY_INTERVAL: Duration = Duration::from_micros(640);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// After this many, a member that is down has missed what the others still keep.
@@ -17,7 +19,8 @@ const CHECKPOINTS: usize = 3;
 
 /// The p99 of pipelined SETs over 1M keys: while no member saves a checkpoint, while one does, and
 /// while one copies another's store.
-pub fn checkpoints(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
+pub fn checkpoints(lab: &Lab) -> anyhow::Result<Outcome> {
+    let (binary, rounds) = (&lab.binary, lab.rounds);
     let header = [
         "p99 of SET",
         "Time in checkpoints",
@@ -27,15 +30,12 @@ pub fn checkpoints(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
         "In a transfer",
         "Ratio",
     ];
-    let steady = BURST_WRITES as f64 / STEADY_INTERVAL.as_secs_f64() / 1e3;
     let mut table = Table::new(header);
-    for (name, interval) in
-        [("Flat out".to_owned(), None), (format!("{steady:.0}k a second"), Some(STEADY_INTERVAL))]
-    {
-        let [share, usual, saving, copying] = medians(rounds, || round(binary, interval))?;
+    for (name, plan) in [("Flat out", Plan::FLAT_OUT), ("100k a second", Plan::FLAT_OUT.at(1e5))] {
+        let [share, usual, saving, copying] = medians(rounds, || round(binary, plan))?;
         let (millis, ratio) = (|p99| format!("{p99:.1} ms"), |p99| format!("{:.2}", p99 / usual));
         table.push([
-            name,
+            name.into(),
             format!("{:.0}%", share * 100.0),
             millis(usual),
             millis(saving),
@@ -44,25 +44,25 @@ pub fn checkpoints(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
             ratio(copying),
         ]);
     }
-    Ok(table)
+    Ok(Outcome::real("Checkpoints and copies", table))
 }
 
-fn round(binary: &Path, interval: Option<Duration>) -> anyhow::Result<[f64; 4]> {
+fn round(binary: &Path, plan: Plan) -> anyhow::Result<[f64; 4]> {
     let mut cluster = Cluster::start(binary, 3)?;
-    Load::fill(cluster.client(0)?, KEYS)?;
-    let load = Load::random(cluster.client(0)?, KEYS, interval)?;
+    Load::fill(cluster.door(0), plan.keys)?;
+    let load = Load::start(&[cluster.door(0)], plan)?;
     let (calm, saving) = watch(&cluster)?;
-    let samples = load.stop()?;
+    let samples = load.stop();
 
     cluster.processes[2] = None;
-    let missed = Load::random(cluster.client(0)?, KEYS, None)?;
+    let missed = Load::start(&[cluster.door(0)], Plan::FLAT_OUT)?;
     watch(&cluster)?;
-    missed.stop()?;
-    let load = Load::random(cluster.client(0)?, KEYS, interval)?;
+    missed.stop();
+    let load = Load::start(&[cluster.door(0)], plan)?;
     let start = Instant::now();
     cluster.restart(2)?;
     cluster.wait_until_ready(2)?;
-    let (copying, later_samples) = (start..Instant::now(), load.stop()?);
+    let (copying, later_samples) = (start..Instant::now(), load.stop());
     ensure!(std::fs::read_to_string(cluster.log(2))?.is_empty(), "member 2 had trouble");
     let share = saving.len() as f64 / (saving.len() + calm.len()) as f64;
     Ok([share, p99(&samples, &calm), p99(&samples, &saving), p99(&later_samples, &[copying])])
@@ -92,6 +92,6 @@ fn p99(samples: &[Sample], spans: &[Range<Instant>]) -> f64 {
     let is_within = |due: &Instant| {
         spans.get(spans.partition_point(|span| span.end <= *due)).is_some_and(|it| it.contains(due))
     };
-    let within = samples.iter().filter(|(due, _)| is_within(due));
-    quantile(within.map(|(_, latency)| latency.as_secs_f64() * 1e3), 0.99)
+    let within = samples.iter().filter(|sample| is_within(&sample.due));
+    quantile(within.map(Sample::millis), 0.99)
 }

@@ -1,49 +1,74 @@
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::{Table, medians};
-use crate::Cluster;
+use super::{Lab, timeline};
+use crate::load::{Arrivals, Load, Plan, Sample};
+use crate::report::Table;
+use crate::statistics::{medians, millis};
+use crate::{Outcome, System};
 
 const WARM_UP: Duration = Duration::from_millis(700);
 const WATCH: Duration = Duration::from_secs(1);
+const WATCH_ELECTION: Duration = Duration::from_secs(3);
 
-/// The longest gap between one client's acknowledged writes on a survivor, in the second after
-/// the leader is killed or frozen.
-pub fn failover(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
-    let mut table =
-        Table::new(["Longest gap between writes", "On the next in line", "On the third member"]);
-    for (fault, signal) in [("Leader killed", Signal::KILL), ("Leader frozen", Signal::STOP)] {
-        let gaps = medians(rounds, || {
-            Ok([gap_millis(binary, signal, 1)?, gap_millis(binary, signal, 2)?])
+/// The longest gap between acknowledged writes on a survivor, after the leader is killed or frozen.
+///
+/// Writes come 500 times a second whether or not the last was answered, since etcd drops those
+/// that it forwards to a dead leader.
+pub fn failover(lab: &Lab) -> anyhow::Result<Outcome> {
+    let mut table = Table::new(["Longest gap between writes", "Leader killed", "Leader frozen"]);
+    let mut plot = timeline::plot("The leader is frozen");
+    for system in lab.consensus_systems() {
+        let (mut points, mut round) = (Vec::new(), 0);
+        let [killed, frozen] = medians(lab.rounds, || {
+            round += 1;
+            let [killed, frozen] =
+                [Signal::KILL, Signal::STOP].map(|it| strike(lab, system, it, 1 + round % 2));
+            let (killed, frozen) = (killed?, frozen?);
+            let acknowledged = frozen.1.iter().filter(|sample| sample.has_succeeded);
+            points = timeline::slowest(acknowledged, frozen.0 - WARM_UP, Duration::from_millis(20));
+            Ok([killed, frozen].map(|(at, samples)| longest_gap(at, &samples)))
         })?;
-        table.push([fault.to_owned(), format!("{:.1} ms", gaps[0]), format!("{:.1} ms", gaps[1])]);
+        table.push([system.to_string(), format!("{killed:.1} ms"), format!("{frozen:.1} ms")]);
+        plot.add(system, points);
     }
-    Ok(table)
+    plot.marks.push((WARM_UP.as_secs_f64(), "frozen".into()));
+    Ok(Outcome::real("The leader dies", table).and_plot(plot))
 }
 
-fn gap_millis(binary: &Path, signal: Signal, offset: usize) -> anyhow::Result<f64> {
-    let mut cluster = Cluster::start(binary, 3)?;
+/// Returns when the signal was sent, and the writes to the member `offset` after the leader.
+fn strike(
+    lab: &Lab,
+    system: System,
+    signal: Signal,
+    offset: usize,
+) -> anyhow::Result<(Instant, Vec<Sample>)> {
+    let cluster = system.deploy(&lab.binary, 3, None)?;
+    let plan = Plan { arrivals: Arrivals::Poisson(500.0), ..Plan::ONE_AT_A_TIME };
     // The lead may move by itself under load, and the fault must hit whoever has it.
-    let (leader, mut client) = loop {
-        let leader = cluster.leader(0)?;
-        let (mut client, start) = (cluster.client((leader + offset) % 3)?, Instant::now());
-        while start.elapsed() < WARM_UP {
-            client.set("key", "value")?;
+    loop {
+        let leader = cluster.leader()?;
+        let load = Load::start(&[cluster.door((leader + offset) % 3)], plan)?;
+        std::thread::sleep(WARM_UP);
+        if cluster.leader()? == leader {
+            let struck = Instant::now();
+            cluster.process(leader).signal(signal)?;
+            std::thread::sleep(if system == System::Hedgerow { WATCH } else { WATCH_ELECTION });
+            return Ok((struck, load.abort()));
         }
-        if cluster.leader(0)? == leader {
-            break (leader, client);
-        }
-    };
-    client.set("key", "value")?;
-    let start = Instant::now();
-    cluster.process(leader).signal(signal)?;
-    let (mut last, mut longest) = (start, Duration::ZERO);
-    while last - start < WATCH {
-        client.set("key", "value")?;
-        longest = longest.max(last.elapsed());
-        last = Instant::now();
+        load.stop();
     }
-    Ok(longest.as_secs_f64() * 1e3)
+}
+
+/// From the first request that was due after an acknowledgement, until the next acknowledgement.
+fn longest_gap(struck: Instant, samples: &[Sample]) -> f64 {
+    let mut acknowledged =
+        Vec::from_iter(samples.iter().filter(|it| it.has_succeeded).map(|it| it.ended));
+    acknowledged.sort();
+    let gap = |sample: &Sample| {
+        let next = acknowledged.get(acknowledged.partition_point(|&at| at < sample.due));
+        next.map_or(sample.ended, |&at| at) - sample.due
+    };
+    millis(samples.iter().filter(|it| it.due >= struck).map(gap).max().unwrap_or_default())
 }

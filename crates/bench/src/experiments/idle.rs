@@ -1,18 +1,20 @@
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
 
-use super::Table;
+use super::Lab;
 use crate::Cluster;
+use crate::Outcome;
+use crate::report::Table;
 
 const SETTLE: Duration = Duration::from_secs(1);
 const WATCH: Duration = Duration::from_secs(10);
 
 /// What each member of an idle cluster uses over ten seconds, after a thousand writes. It reads
 /// Linux's `/proc`.
-pub fn idle(binary: &Path) -> anyhow::Result<Table> {
-    let mut cluster = Cluster::start(binary, 3)?;
+pub fn idle(lab: &Lab) -> anyhow::Result<Outcome> {
+    let binary = &lab.binary;
+    let cluster = Cluster::start(binary, 3)?;
     let mut client = cluster.client(0)?;
     (0..1000).try_for_each(|number| client.set(&format!("key:{number}"), "value"))?;
     std::thread::sleep(SETTLE);
@@ -31,7 +33,13 @@ pub fn idle(binary: &Path) -> anyhow::Result<Table> {
             format!("{} bytes", after.written_bytes - before.written_bytes),
         ]);
     }
-    Ok(table)
+    Ok(Outcome::real("At rest", table))
+}
+
+pub(super) fn number_after(path: String, label: &str) -> anyhow::Result<u64> {
+    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+    let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(word.with_context(|| format!("{path} has no {label}"))?.parse()?)
 }
 
 struct Usage {
@@ -42,12 +50,6 @@ struct Usage {
 
 impl Usage {
     fn of(process: u32) -> anyhow::Result<Self> {
-        let number_after = |path: String, label: &str| {
-            let text =
-                std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-            let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
-            anyhow::Ok(word.with_context(|| format!("{path} has no {label}"))?.parse::<u64>()?)
-        };
         let mut processor = Duration::ZERO;
         for thread in std::fs::read_dir(format!("/proc/{process}/task"))? {
             let statistics = thread?.path().join("schedstat").display().to_string();

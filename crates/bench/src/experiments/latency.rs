@@ -1,37 +1,41 @@
-use std::path::Path;
 use std::time::Instant;
 
-use super::{Table, median, medians};
-use crate::Cluster;
-use crate::targets::{Etcd, EtcdClient};
+use super::Lab;
+use crate::load::etcd;
+use crate::report::Table;
+use crate::statistics::{median, medians};
+use crate::targets::{Deployment, Etcd};
+use crate::{Cluster, Outcome};
 
-const WRITES: usize = 2000;
+const WRITES: u64 = 2000;
 
-/// One client's median write, on the leader and on another member, beside etcd's.
-pub fn latency(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
-    let (cluster, etcd) = (Cluster::start(binary, 3)?, Etcd::start()?);
+/// One client's median write, on the leader and on another member, beside etcd's. The clients run
+/// on one thread, since a hop to another would be a good part of it.
+pub fn latency(lab: &Lab) -> anyhow::Result<Outcome> {
+    let (cluster, etcd) = (Cluster::start(&lab.binary, 3)?, Etcd::start(3, None, None)?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ours = |offset| {
         let mut client = cluster.client((cluster.leader(0)? + offset) % 3)?;
-        median_micros(|key| Ok(client.set(key, "12345678")?))
+        median_micros(|key| Ok(client.set(&format!("key:{key:012}"), "12345678")?))
     };
     let theirs = |offset| {
-        let mut client =
-            EtcdClient::connect(etcd.client_ports[(etcd.leader()? + offset) % 3usize])?;
-        median_micros(|key| client.put(key, "12345678"))
+        let port = etcd.client_ports[(etcd.leader()? + offset) % 3usize];
+        let (requests, _) = runtime.block_on(etcd::handshake(port))?;
+        median_micros(|key| runtime.block_on(etcd::call(requests.clone(), key, false)))
     };
     let mut table = Table::new(["One client's write, p50", "Hedgerow", "etcd", "Ratio"]);
     for (offset, place) in ["On the leader", "On another member"].into_iter().enumerate() {
-        let [ours, theirs] = medians(rounds, || Ok([ours(offset)?, theirs(offset)?]))?;
+        let [ours, theirs] = medians(lab.rounds, || Ok([ours(offset)?, theirs(offset)?]))?;
         let ratio = format!("{:.2}", ours / theirs);
         table.push([place.to_owned(), format!("{ours:.0} µs"), format!("{theirs:.0} µs"), ratio]);
     }
-    Ok(table)
+    Ok(Outcome::real("One client", table))
 }
 
-fn median_micros(mut write: impl FnMut(&str) -> anyhow::Result<()>) -> anyhow::Result<f64> {
-    let timed = |number| {
-        let (key, start) = (format!("key:{number:012}"), Instant::now());
-        write(&key).map(|()| start.elapsed().as_secs_f64() * 1e6)
+fn median_micros(mut write: impl FnMut(u64) -> anyhow::Result<()>) -> anyhow::Result<f64> {
+    let timed = |key| {
+        let start = Instant::now();
+        write(key).map(|()| start.elapsed().as_secs_f64() * 1e6)
     };
     Ok(median((0..WRITES).map(timed).collect::<anyhow::Result<Vec<_>>>()?))
 }

@@ -1,69 +1,88 @@
-//! The experiments. Each takes the `hedgerow` binary to run, and the number of rounds.
+//! The experiments.
 
 mod checkpoints;
+mod curve;
+mod distance;
 mod failover;
 mod idle;
 mod latency;
+mod overload;
+mod regions;
 mod restart;
+mod simulated;
+mod slow_leader;
 mod throughput;
+mod timeline;
 
-use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
 
 pub use self::checkpoints::checkpoints;
+pub use self::curve::{Curve, curve};
+pub use self::distance::distance;
 pub use self::failover::failover;
 pub use self::idle::idle;
 pub use self::latency::latency;
+pub use self::overload::overload;
+pub use self::regions::{attack, tuning};
 pub use self::restart::restart;
+pub use self::simulated::{hedging, scale, unequal};
+pub use self::slow_leader::slow_leader;
 pub use self::throughput::throughput;
+use crate::System;
 
-/// An experiment's result, which prints as a Markdown table.
-#[derive(Debug)]
-pub struct Table(Vec<Vec<String>>);
-
-impl Table {
-    /// A table with this header.
-    pub fn new<const N: usize>(header: [&str; N]) -> Self {
-        Self(vec![header.map(String::from).to_vec()])
-    }
-
-    /// Adds a row.
-    pub fn push<const N: usize>(&mut self, row: [String; N]) {
-        assert_eq!(N, self.0[0].len(), "a row is as wide as the header");
-        self.0.push(row.to_vec());
-    }
-}
-
-impl fmt::Display for Table {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = |at: usize| self.0.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
-        let rule = (0..self.0[0].len()).map(|at| "-".repeat(width(at))).collect();
-        for row in [&self.0[0], &rule].into_iter().chain(&self.0[1..]) {
-            row.iter()
-                .enumerate()
-                .try_for_each(|(at, cell)| write!(out, "| {cell:0$} ", width(at)))?;
-            writeln!(out, "|")?;
-        }
-        Ok(())
-    }
-}
-
-/// Not a number if there are no samples.
-fn quantile(samples: impl IntoIterator<Item = f64>, share: f64) -> f64 {
-    let mut samples = Vec::from_iter(samples);
-    samples.sort_by(f64::total_cmp);
-    let at = (samples.len() as f64 * share) as usize;
-    samples.get(at).or(samples.last()).copied().unwrap_or(f64::NAN)
-}
-
-fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
-    quantile(samples, 0.5)
-}
-
-/// Takes `rounds` rounds of figures, and returns the median of each.
-fn medians<const N: usize>(
+/// What every experiment is given.
+pub struct Lab {
+    binary: PathBuf,
     rounds: usize,
-    mut round: impl FnMut() -> anyhow::Result<[f64; N]>,
-) -> anyhow::Result<[f64; N]> {
-    let rounds = (0..rounds).map(|_| round()).collect::<anyhow::Result<Vec<_>>>()?;
-    Ok(std::array::from_fn(|figure| median(rounds.iter().map(|round| round[figure]))))
+    systems: Vec<System>,
+    progress: ProgressBar,
+}
+
+impl Lab {
+    /// Runs the `hedgerow` program `binary` for one of `experiments` after another, beside the other
+    /// `systems`. A progress bar shows on standard error, if that is a terminal.
+    pub fn new(binary: PathBuf, rounds: usize, systems: Vec<System>, experiments: usize) -> Self {
+        let style =
+            ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {prefix} {msg}");
+        let progress = ProgressBar::new(experiments as u64).with_style(style.expect("it is valid"));
+        progress.enable_steady_tick(Duration::from_secs(1));
+        Self { binary, rounds, systems, progress }
+    }
+
+    /// Shows the experiment's progress under `name`, and has `report` print clear of the bar.
+    pub fn run<T>(
+        &self,
+        name: String,
+        experiment: impl FnOnce(&Self) -> T,
+        report: impl FnOnce(&T),
+    ) -> T {
+        self.progress.set_prefix(name);
+        self.note("");
+        let outcome = experiment(self);
+        self.progress.inc(1);
+        self.progress.suspend(|| report(&outcome));
+        outcome
+    }
+
+    fn note(&self, step: impl ToString) {
+        self.progress.set_message(step.to_string());
+    }
+
+    fn systems(&self) -> impl Iterator<Item = System> {
+        self.systems.iter().copied().inspect(|system| self.note(system))
+    }
+
+    /// Those that keep their writes through a fault.
+    fn consensus_systems(&self) -> impl Iterator<Item = System> {
+        self.systems().filter(|&system| system != System::Valkey)
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.progress.finish_and_clear();
+    }
 }

@@ -1,10 +1,12 @@
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, ensure};
 
-use super::{Table, medians};
+use super::Lab;
 use crate::Cluster;
+use crate::Outcome;
+use crate::report::Table;
+use crate::statistics::medians;
 use crate::targets::ValkeyTrio;
 
 /// A name, the test, the pipeline's depth and the number of requests. The first fills the keys.
@@ -16,7 +18,8 @@ const LOADS: [(&str, &str, u32, u32); 3] = [
 
 /// `valkey-benchmark` with 50 clients, 1M keys and 8-byte values, on Hedgerow and on Valkey.
 /// Each round starts each anew, and only one runs at a time.
-pub fn throughput(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
+pub fn throughput(lab: &Lab) -> anyhow::Result<Outcome> {
+    let (binary, rounds) = (&lab.binary, lab.rounds);
     let figures: [f64; 2 * LOADS.len()] = medians(rounds, || {
         let mut figures = [[0.0; LOADS.len()]; 2];
         figures[0] = measure(Cluster::start(binary, 3)?, |cluster| cluster.redis_ports[0])?;
@@ -34,7 +37,7 @@ pub fn throughput(binary: &Path, rounds: usize) -> anyhow::Result<Table> {
             format!("{:.2}", ours / theirs),
         ]);
     }
-    Ok(table)
+    Ok(Outcome::real("Throughput", table))
 }
 
 fn measure<T>(target: T, port: fn(&T) -> u16) -> anyhow::Result<[f64; LOADS.len()]> {

@@ -4,7 +4,9 @@ use std::process::Command;
 use hedgerow::{Engine, Member, Status};
 use tempfile::TempDir;
 
-use crate::{Process, RedisClient, free_ports, http_get, wait_until};
+use super::Deployment;
+use crate::load::Door;
+use crate::{Network, Process, RedisClient, free_ports, http_get, wait_until};
 
 /// A Hedgerow cluster of real processes with default settings, in a temporary directory.
 #[derive(Debug)]
@@ -15,6 +17,7 @@ pub struct Cluster {
     pub redis_ports: Vec<u16>,
     /// Each member's HTTP port.
     pub http_ports: Vec<u16>,
+    peer_ports: Vec<u16>,
     binary: PathBuf,
     scratch: TempDir,
 }
@@ -22,7 +25,20 @@ pub struct Cluster {
 impl Cluster {
     /// Starts `size` members of the program `binary`, and waits until all are ready.
     pub fn start(binary: &Path, size: usize) -> anyhow::Result<Self> {
+        Self::start_behind(binary, size, None)
+    }
+
+    /// The same, with the members' links emulated by `network`.
+    pub fn start_behind(
+        binary: &Path,
+        size: usize,
+        network: Option<&Network>,
+    ) -> anyhow::Result<Self> {
+        let direct = free_ports(size)?;
+        let (dialled, listening) =
+            network.map_or((&direct, &direct), |it| (&it.dialled_ports, &it.listening_ports));
         let mut cluster = Self {
+            peer_ports: listening.clone(),
             processes: (0..size).map(|_| None).collect(),
             redis_ports: free_ports(size)?,
             http_ports: free_ports(size)?,
@@ -30,10 +46,12 @@ impl Cluster {
             scratch: tempfile::tempdir()?,
         };
         let member = |(at, port)| Member::new(&format!("m{at}"), &format!("127.0.0.1:{port}"));
-        let members: Result<Vec<_>, _> =
-            free_ports(size)?.into_iter().enumerate().map(member).collect();
+        let members: Result<Vec<_>, _> = dialled.iter().enumerate().map(member).collect();
         hedgerow::init(cluster.directory(), &members?, Engine::QuePaxa)?;
-        (0..size).try_for_each(|member| cluster.restart(member))?;
+        for member in 0..size {
+            cluster.restart(member)?;
+            network.inspect(|network| network.register(member, cluster.process(member).id()));
+        }
         (0..size).try_for_each(|member| cluster.wait_until_ready(member))?;
         Ok(cluster)
     }
@@ -59,14 +77,15 @@ impl Cluster {
         let mut serve = Command::new(&self.binary);
         serve.arg("serve").arg(self.home(member)).arg("--supervised");
         serve.args(["--redis", &self.redis_ports[member].to_string()]);
+        serve.args(["--peer-listen", &self.peer_ports[member].to_string()]);
         serve.args(["--http", &self.http_ports[member].to_string()]);
         self.processes[member] = Some(Process::spawn(&mut serve, &self.log(member))?);
         Ok(())
     }
 
     /// A running member's process.
-    pub fn process(&mut self, member: usize) -> &mut Process {
-        self.processes[member].as_mut().expect("the member is running")
+    pub fn process(&self, member: usize) -> &Process {
+        self.processes[member].as_ref().expect("the member is running")
     }
 
     /// Waits for `/readyz`.
@@ -91,5 +110,19 @@ impl Cluster {
     /// Connects to a member.
     pub fn client(&self, member: usize) -> std::io::Result<RedisClient> {
         RedisClient::connect(self.redis_ports[member])
+    }
+}
+
+impl Deployment for Cluster {
+    fn door(&self, member: usize) -> Door {
+        Door::Redis(self.redis_ports[member])
+    }
+
+    fn leader(&self) -> anyhow::Result<usize> {
+        self.leader(0)
+    }
+
+    fn process(&self, member: usize) -> &Process {
+        self.process(member)
     }
 }

@@ -1,9 +1,77 @@
-//! The systems under test, each as three processes on loopback.
+//! The systems under test, each as processes on loopback.
 
 mod etcd;
 mod hedgerow;
 mod valkey;
 
-pub(crate) use self::etcd::{Etcd, EtcdClient};
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+pub(crate) use self::etcd::Etcd;
 pub use self::hedgerow::Cluster;
 pub(crate) use self::valkey::ValkeyTrio;
+use crate::load::Door;
+use crate::{Network, Process};
+
+/// A system, and its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    /// With no setting changed.
+    Hedgerow,
+    /// With no setting changed.
+    Etcd,
+    /// With an election timeout of three round trips, or 100 ms if that is more.
+    TunedEtcd,
+    /// A primary and two replicas. It does not wait for its links, so they are not emulated.
+    Valkey,
+}
+
+const NAMES: [(System, &str, &str); 4] = [
+    (System::Hedgerow, "hedgerow", "Hedgerow"),
+    (System::Etcd, "etcd", "etcd"),
+    (System::TunedEtcd, "etcd-tuned", "etcd, tuned"),
+    (System::Valkey, "valkey", "Valkey trio"),
+];
+
+impl FromStr for System {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = NAMES.iter().find(|names| names.1 == text.trim()).map(|names| names.0);
+        found.ok_or_else(|| format!("expected one of {}", NAMES.map(|names| names.1).join(", ")))
+    }
+}
+
+impl fmt::Display for System {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(NAMES[*self as usize].2)
+    }
+}
+
+/// What experiments need of any running system.
+pub(crate) trait Deployment {
+    fn door(&self, member: usize) -> Door;
+    fn leader(&self) -> anyhow::Result<usize>;
+    fn process(&self, member: usize) -> &Process;
+}
+
+impl System {
+    /// `links` has the network, if one is emulated, and the usual round trip that it will have.
+    pub(crate) fn deploy(
+        self,
+        binary: &Path,
+        size: usize,
+        links: Option<(&Network, Duration)>,
+    ) -> anyhow::Result<Box<dyn Deployment>> {
+        let (network, round_trip) = links.unzip();
+        let election = (3 * round_trip.unwrap_or_default()).max(Duration::from_millis(100));
+        Ok(match self {
+            Self::Hedgerow => Box::new(Cluster::start_behind(binary, size, network)?),
+            Self::Etcd => Box::new(Etcd::start(size, network, None)?),
+            Self::TunedEtcd => Box::new(Etcd::start(size, network, Some(election))?),
+            Self::Valkey => Box::new(ValkeyTrio::start()?),
+        })
+    }
+}

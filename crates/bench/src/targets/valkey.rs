@@ -2,13 +2,15 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::Deployment;
+use crate::load::Door;
 use crate::{Frame, Process, RedisClient, free_ports, wait_until};
 
 /// A primary and two replicas, each syncing every write. Replication is asynchronous, so unlike
 /// Hedgerow it can lose acknowledged writes in a failover.
 pub(crate) struct ValkeyTrio {
     pub(crate) port: u16,
-    _processes: Vec<Process>,
+    processes: Vec<Process>,
     _scratch: TempDir,
 }
 
@@ -33,6 +35,21 @@ impl ValkeyTrio {
             primary.set("ready", "yes").ok()?;
             (primary.call(&["WAIT", "2", "100"]).ok()? == Frame::Integer(2)).then_some(())
         })?;
-        Ok(Self { port: ports[0], _processes: processes, _scratch: scratch })
+        Ok(Self { port: ports[0], processes, _scratch: scratch })
+    }
+}
+
+impl Deployment for ValkeyTrio {
+    /// Only the primary takes writes.
+    fn door(&self, _: usize) -> Door {
+        Door::Redis(self.port)
+    }
+
+    fn leader(&self) -> anyhow::Result<usize> {
+        Ok(0)
+    }
+
+    fn process(&self, member: usize) -> &Process {
+        &self.processes[member]
     }
 }

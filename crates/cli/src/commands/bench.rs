@@ -1,25 +1,78 @@
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
 use clap::ValueEnum;
+use hedgerow_bench::experiments::{self, Lab};
+use hedgerow_bench::{Outcome, Report, Shape};
 
 use super::say;
-use crate::arguments::{Bench, Experiment};
+use crate::arguments::{Bench, Curve, Experiment};
 
 pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
-    let (binary, rounds) = (&std::env::current_exe()?, bench.rounds.into());
-    let chosen = if bench.experiments.is_empty() {
-        Experiment::value_variants()
-    } else {
-        &bench.experiments
-    };
-    for experiment in chosen {
-        let table = match experiment {
-            Experiment::Throughput => hedgerow_bench::throughput(binary, rounds),
-            Experiment::Latency => hedgerow_bench::latency(binary, rounds),
-            Experiment::Failover => hedgerow_bench::failover(binary, rounds),
-            Experiment::Checkpoints => hedgerow_bench::checkpoints(binary, rounds),
-            Experiment::Restart => hedgerow_bench::restart(binary, rounds),
-            Experiment::Idle => hedgerow_bench::idle(binary),
-        };
-        say!("{}", table?);
+    let all = Experiment::value_variants();
+    let chosen = if bench.experiments.is_empty() { all } else { &bench.experiments };
+    // Saving at once finds a wrong path before the wait, and each time keeps what has been found.
+    let mut report = Report::default();
+    save(bench, &report)?;
+    let lab = Lab::new(
+        std::env::current_exe()?,
+        bench.rounds.into(),
+        bench.systems.clone(),
+        chosen.len(),
+    );
+    for &experiment in chosen {
+        let name = experiment.to_possible_value().expect("none is hidden").get_name().to_owned();
+        let print = |outcome: &anyhow::Result<Outcome>| outcome.iter().for_each(|it| say!("{it}"));
+        let outcome = lab.run(name.clone(), |lab| measure(experiment, lab, &bench.curve), print)?;
+        for (directory, svg) in bench.plots.iter().zip(outcome.svgs()?) {
+            write(&directory.join(&name).with_extension("svg"), svg)?;
+        }
+        report.0.push(outcome);
+        save(bench, &report)?;
     }
     Ok(())
+}
+
+fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<Outcome> {
+    match experiment {
+        Experiment::Throughput => experiments::throughput(lab),
+        Experiment::Latency => experiments::latency(lab),
+        Experiment::Curve => experiments::curve(lab, &curve.into()),
+        Experiment::Failover => experiments::failover(lab),
+        Experiment::Distance => experiments::distance(lab),
+        Experiment::SlowLeader => experiments::slow_leader(lab),
+        Experiment::Attack => experiments::attack(lab),
+        Experiment::Tuning => experiments::tuning(lab),
+        Experiment::Overload => experiments::overload(lab),
+        Experiment::Hedging => experiments::hedging(lab),
+        Experiment::Unequal => experiments::unequal(lab),
+        Experiment::Scale => experiments::scale(lab),
+        Experiment::Checkpoints => experiments::checkpoints(lab),
+        Experiment::Restart => experiments::restart(lab),
+        Experiment::Idle => experiments::idle(lab),
+    }
+}
+
+impl From<&Curve> for experiments::Curve {
+    fn from(curve: &Curve) -> Self {
+        let [delay, jitter] =
+            [curve.delay, curve.jitter].map(|it| Duration::from_millis(it.into()));
+        let bytes_per_second = curve.bandwidth.map(|megabits| u64::from(megabits) * 125_000);
+        let link = Shape { delay, jitter, bytes_per_second, is_cut: false };
+        Self { rates: curve.rates.clone(), clients: curve.clients.clone(), link }
+    }
+}
+
+fn save(bench: &Bench, report: &Report) -> anyhow::Result<()> {
+    if let Some(directory) = &bench.plots {
+        let cannot = || format!("cannot create {}", directory.display());
+        std::fs::create_dir_all(directory).with_context(cannot)?;
+    }
+    bench.json.iter().try_for_each(|path| write(path, report.json()))?;
+    bench.html.iter().try_for_each(|path| write(path, report.html()?))
+}
+
+fn write(path: &Path, contents: String) -> anyhow::Result<()> {
+    std::fs::write(path, contents).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -1,4 +1,5 @@
 use std::io;
+use std::time::Duration;
 
 use hedgerow::{Node, Options};
 use hedgerow_redis::{Keyspace, ServerInfo};
@@ -24,6 +25,9 @@ pub(crate) async fn run(serve: Serve) -> anyhow::Result<()> {
     let mut options = Options::default();
     if let Some(address) = &serve.peer_listen {
         options = options.peer_listen(address.to_string());
+    }
+    if let Some(millis) = serve.hedge_delay {
+        options = options.hedge_delay(Duration::from_millis(millis.into()));
     }
     let bind = async |address: &Option<ListenAddress>, whom| match address {
         Some(address) => address.bind(whom).await.map(Some),

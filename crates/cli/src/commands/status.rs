@@ -32,7 +32,10 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
 
 fn state(answer: &Result<Status, Error>) -> String {
     match answer {
-        Ok(status) if status.ready => "ready".into(),
+        Ok(status) if status.ready => match status.slow_disks().find(|it| it.name == status.name) {
+            Some(own) => format!("ready, but its disk takes {} ms to sync", own.sync_us / 1000),
+            None => "ready".into(),
+        },
         Ok(status) if status.quorum => "catching up".into(),
         Ok(status) if status.members.iter().any(|member| member.voter) => "no quorum".into(),
         Ok(_) => "waiting to meet every member".into(),

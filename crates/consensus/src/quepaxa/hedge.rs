@@ -1,12 +1,13 @@
-//! When a member that does not lead starts to propose (section 5.2).
+//! When a member that does not lead starts to propose (section 5.2), and when it takes the lead.
 //!
 //! Nothing here bears on safety or liveness. A hedge that comes early costs some messages, and
 //! one that comes late costs its own delay.
 
 use std::time::Duration;
 
-use super::message::Slot;
-use crate::{Alarm, Cut, Instant, MemberId, Seat, View};
+use super::message::{Claim, Slot};
+use super::tuning::laggards;
+use crate::{Alarm, Cut, Instant, MemberId, MemberSet, Seat, View};
 
 /// Added to every delay, for the scheduling noise that measurements of a quiet link miss.
 const SLACK: Duration = Duration::from_millis(4);
@@ -14,7 +15,10 @@ const SLACK: Duration = Duration::from_millis(4);
 /// A batch's way to the leader and the leader's round fit twice into this many rounds.
 const ROUNDS_PER_DELAY: u32 = 3;
 
-/// A leader that still talks is replaced only after this many stalls in a row.
+/// Hedges ride out a hiccup that is shorter than this, and the lead stays where it is.
+const TROUBLE_BEFORE_CLAIM: Duration = Duration::from_millis(40);
+
+/// A leader that still talks, and is not known to be slow, is replaced only after this many stalls in a row.
 const STALLS_BEFORE_CLAIM: u32 = 3;
 
 /// How long an absent leader stays appointed while nobody needs it.
@@ -23,6 +27,14 @@ const IDLE_TAKEOVER: Duration = Duration::from_secs(1);
 /// The paper's δ.
 pub(super) fn base_delay(view: View<'_>) -> Duration {
     view.round_time * ROUNDS_PER_DELAY + SLACK
+}
+
+/// All members, in the order in which they propose.
+pub(super) fn schedule(seat: Seat, claim: Option<&Claim>) -> impl Iterator<Item = MemberId> {
+    let named =
+        claim.into_iter().flat_map(|it| [&it.leader.member].into_iter().chain(&it.deputies));
+    let mut seen = MemberSet::default();
+    named.copied().chain(seat.all().iter()).filter(move |&it| seat.knows(it) && seen.insert(it))
 }
 
 /// What was outstanding at one moment. Watching a fixed target, rather than any progress, notices
@@ -38,13 +50,39 @@ struct Watch {
 
 /// The engine's state, as far as hedging needs it.
 #[derive(Clone, Copy)]
-pub(super) struct Standing {
+pub(super) struct Standing<'a> {
+    pub(super) seat: Seat,
     pub(super) prefix: Slot,
     /// The highest slot that was touched or that a read waits for.
     pub(super) frontier: Slot,
-    pub(super) leader: Option<MemberId>,
-    /// Whether `leader` is this very boot of this member.
+    pub(super) claim: Option<&'a Claim>,
+    /// Whether that names this very boot of this member.
     pub(super) leading: bool,
+}
+
+impl Standing<'_> {
+    fn leader(self) -> MemberId {
+        schedule(self.seat, self.claim).next().expect("a cluster has a member")
+    }
+
+    fn is_idle(self, view: View<'_>) -> bool {
+        self.prefix >= self.frontier && view.pending.is_empty()
+    }
+
+    /// How many members come before this one and are worth waiting for. A laggard comes after all,
+    /// unless it leads: the lead is taken only after a real stall.
+    fn rank(self, view: View<'_>) -> u32 {
+        let (me, laggards) = (self.seat.me(), laggards(view).without(self.leader()));
+        let is_ahead = |&member: &MemberId| member != me || laggards.contains(me);
+        let ahead = schedule(self.seat, self.claim).take_while(is_ahead);
+        ahead.collect::<MemberSet>().without(view.absent).without(laggards).len() as u32
+    }
+
+    /// A hedge takes about one delay to decide, so each member in line leaves the one before it
+    /// two. Whoever has nobody before it need not wait.
+    fn delays(self, view: View<'_>) -> u32 {
+        (2 * self.rank(view)).saturating_sub(1)
+    }
 }
 
 /// A hedge that is due.
@@ -56,7 +94,10 @@ pub(super) struct Stall {
 pub(super) struct Hedge {
     watch: Option<Watch>,
     leaderless_since: Option<Instant>,
-    stalls: u32,
+    /// When the first of the stalls in a row began, and how many there are.
+    trouble: Option<(Instant, u32)>,
+    /// For a delay that was forced.
+    forced_watch: Option<Watch>,
 }
 
 impl Hedge {
@@ -66,57 +107,90 @@ impl Hedge {
         }
     }
 
+    /// A `forced` delay says when to hedge. When to take the lead is measured all the same, so that
+    /// no delay can keep a dead leader or depose a good one.
     pub(super) fn poll(
         &mut self,
-        seat: Seat,
-        standing: Standing,
+        forced: Option<Duration>,
+        standing: Standing<'_>,
         view: View<'_>,
         alarm: &mut Alarm,
     ) -> Option<Stall> {
-        let now = alarm.now();
-        // The schedule is the ring of members from the leader on, less those that seem dead.
-        let rank = || {
-            let ring = seat.ring_from(standing.leader.unwrap_or(MemberId(0)));
-            let ahead = ring.take_while(|&member| member != seat.me());
-            ahead.filter(|&member| !view.absent.contains(member)).count() as u32
-        };
+        let measured = self.poll_measured(standing, view, alarm);
+        let Some(delay) = forced.filter(|_| !standing.leading) else { return measured };
+        let hedge = self.poll_forced(delay, standing, view, alarm);
+        measured.filter(|stall| stall.claim_lead).or(hedge)
+    }
 
-        if let Some(met) = self.watch.take_if(|watch| watch.is_met(standing, view))
-            && !met.hedged
-        {
-            self.stalls = 0;
+    fn poll_measured(
+        &mut self,
+        standing: Standing<'_>,
+        view: View<'_>,
+        alarm: &mut Alarm,
+    ) -> Option<Stall> {
+        let (now, seat) = (alarm.now(), standing.seat);
+        if self.watch.take_if(|watch| watch.is_met(standing, view)).is_some_and(|it| !it.hedged) {
+            self.trouble = None;
         }
-        if self.watch.is_none() && standing.prefix >= standing.frontier && view.pending.is_empty() {
+        if self.watch.is_none() && standing.is_idle(view) {
             let has_quorum = seat.size() - view.absent.len() >= seat.quorum();
-            let first_in_line = !standing.leading && has_quorum && rank() == 0;
+            let first_in_line = !standing.leading && has_quorum && standing.rank(view) == 0;
             self.leaderless_since = first_in_line.then(|| self.leaderless_since.unwrap_or(now));
             self.leaderless_since.take_if(|since| alarm.is_due(*since + IDLE_TAKEOVER))?;
             return Some(Stall { claim_lead: true });
         }
 
         let watch = self.watch.get_or_insert_with(|| Watch::new(now, standing, view));
-        // A hedge takes about one delay to decide, so each member in line leaves the one before
-        // it two. Whoever has no live member before it need not wait, except for itself.
-        let delays =
-            (2 * rank()).saturating_sub(1).max(u32::from(standing.leading || watch.hedged));
+        let delays = match standing.leading {
+            true => 1,
+            false => standing.delays(view).max(watch.hedged.into()),
+        };
         if !alarm.is_due(watch.since + base_delay(view) * delays) {
             return None;
         }
-        self.stalls += 1;
-        let failing = !watch.leader_spoke || self.stalls >= STALLS_BEFORE_CLAIM;
+        let (since, stalls) = self.trouble.get_or_insert((watch.since, 0));
+        *stalls += 1;
+        let is_slow = laggards(view).contains(standing.leader());
+        let is_failing = is_slow || !watch.leader_spoke || *stalls >= STALLS_BEFORE_CLAIM;
+        let is_lasting = now - *since >= TROUBLE_BEFORE_CLAIM;
         *watch = Watch { hedged: true, ..Watch::new(now, standing, view) };
         alarm.after(base_delay(view));
-        Some(Stall { claim_lead: failing && !standing.leading })
+        let is_vacant = standing.claim.is_none() || standing.rank(view) == 0;
+        Some(Stall { claim_lead: !standing.leading && (is_vacant || (is_failing && is_lasting)) })
+    }
+
+    fn poll_forced(
+        &mut self,
+        delay: Duration,
+        standing: Standing<'_>,
+        view: View<'_>,
+        alarm: &mut Alarm,
+    ) -> Option<Stall> {
+        self.forced_watch.take_if(|watch| watch.is_met(standing, view));
+        if self.forced_watch.is_none() && standing.is_idle(view) {
+            return None;
+        }
+        let fresh = Watch::new(alarm.now(), standing, view);
+        let Some(watch) = self.forced_watch.as_ref().filter(|it| it.hedged) else {
+            let watch = self.forced_watch.get_or_insert(fresh);
+            watch.hedged = alarm.is_due(watch.since + delay.saturating_mul(standing.delays(view)));
+            return watch.hedged.then_some(Stall { claim_lead: false });
+        };
+        // Hedging again at once would only pile slots on the one that is under way.
+        alarm.is_due(watch.since + delay.saturating_add(base_delay(view))).then(|| {
+            self.forced_watch = Some(Watch { hedged: true, ..fresh });
+            Stall { claim_lead: false }
+        })
     }
 }
 
 impl Watch {
-    fn new(since: Instant, standing: Standing, view: View<'_>) -> Self {
+    fn new(since: Instant, standing: Standing<'_>, view: View<'_>) -> Self {
         let (slot, cut) = (standing.frontier, view.pending.clone());
         Self { since, slot, cut, leader_spoke: false, hedged: false }
     }
 
-    fn is_met(&self, standing: Standing, view: View<'_>) -> bool {
+    fn is_met(&self, standing: Standing<'_>, view: View<'_>) -> bool {
         // An eager entry is withdrawn from the pending cut when its lane turns out late.
         let settled = |entry| view.ordered.reaches(entry) || !view.pending.reaches(entry);
         standing.prefix >= self.slot && self.cut.entries().iter().all(settled)

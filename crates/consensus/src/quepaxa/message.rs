@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::proposal::{Proposal, Step};
 use super::recorder::{Register, Summary};
-use crate::{Cut, Decision, Incarnation, LaneId, Position};
+use crate::{Cut, Decision, Incarnation, LaneId, MemberId, Position};
 
 pub(super) type Slot = Position;
 
@@ -13,7 +13,16 @@ pub(super) type Slot = Position;
 pub(super) struct Value {
     pub(super) cut: Cut,
     /// A bid to lead. It is part of the value because members can disagree on who finished a slot.
-    pub(super) claim: Option<LaneId>,
+    pub(super) claim: Option<Box<Claim>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Claim {
+    pub(super) leader: LaneId,
+    /// Who hedges first, and who next. Members that it leaves out come last.
+    pub(super) deputies: Vec<MemberId>,
+    /// Whether the leader before made it, and so fills what is left of its own window.
+    pub(super) is_granted: bool,
 }
 
 impl From<Value> for Decision {
@@ -23,7 +32,7 @@ impl From<Value> for Decision {
     }
 }
 
-pub(super) fn claim_in(note: &[u8]) -> Option<LaneId> {
+pub(super) fn claim_in(note: &[u8]) -> Option<Claim> {
     postcard::from_bytes(note).ok()
 }
 

@@ -15,7 +15,8 @@
 //! **Departures from the paper**, which assumes that members never restart:
 //! - Replies echo the request's step and the proposer's incarnation.
 //! - Leaders are appointed by claims inside decided values, not by epochs of fixed length, which
-//!   would keep a dead leader until its epoch ends.
+//!   would keep a dead leader until its epoch ends. A claim also holds the hedging schedule, and
+//!   a leader may make one for [a better member](tuning).
 //! - Fast-path votes go to every member, and a vote also relays the proposal. So any member
 //!   decides in one round trip and nobody announces the decision, for n² small messages a slot.
 
@@ -28,6 +29,7 @@ mod recorder;
 mod succession;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -37,14 +39,15 @@ use rand_chacha::ChaCha8Rng;
 
 use self::fast_path::Tally;
 use self::hedge::{Hedge, Stall, Standing};
-use self::message::{Body, Message, Record, Request, Slot, Value, claim_in};
+use self::message::{Body, Claim, Message, Record, Request, Slot, Value, claim_in};
 use self::proposal::{FIRST_STEP, Proposal, Step};
 use self::proposer::{Progress, Proposer};
 use self::recorder::{Register, Summary};
 use self::succession::Succession;
+use self::tuning::Tuning;
 use crate::{
     Alarm, Cut, Decision, Engine, Incarnation, Instant, LaneId, Mark, MemberId, Outbox, Pace,
-    Position, Seat, View, WriteId,
+    Position, Report, Seat, View, WriteId,
 };
 
 /// Slots further than this beyond the decided prefix are ignored until the member has caught up.
@@ -67,7 +70,11 @@ pub struct QuePaxa {
     /// The highest slot that a read waits for.
     demanded: Slot,
     hedge: Hedge,
+    forced_delay: Option<Duration>,
+    tuning: Tuning,
     pace: Pace,
+    decisions: u64,
+    fast_decisions: u64,
 }
 
 /// A slot that is not known to be decided.
@@ -107,8 +114,17 @@ impl QuePaxa {
             touched: 0,
             demanded: 0,
             hedge: Hedge::default(),
+            forced_delay: None,
+            tuning: Tuning::default(),
             pace: Pace::new(2),
+            decisions: 0,
+            fast_decisions: 0,
         }
+    }
+
+    /// Hedges after `delay` instead of a measured time. Any delay is safe and makes progress.
+    pub fn with_hedge_delay(self, delay: Option<Duration>) -> Self {
+        Self { forced_delay: delay, ..self }
     }
 
     fn me(&self) -> LaneId {
@@ -145,6 +161,7 @@ impl QuePaxa {
     fn on_vote(&mut self, from: MemberId, slot: Slot, value: Value, out: &mut Outbox<Self>) {
         let open = self.open.entry(slot).or_default();
         if open.votes.count(from, &value, self.seat.quorum()) {
+            self.fast_decisions += 1;
             return self.decide(slot, value, out);
         }
         let summary = fast_path::summary_of_vote(value);
@@ -214,12 +231,19 @@ impl QuePaxa {
     }
 
     /// Drives, with no-ops and all at once, the slots that a claim in `claimed_at` leaves to the
-    /// old leader.
-    fn fill_window(&mut self, claimed_at: Slot, out: &mut Outbox<Self>) {
+    /// old leader: those that this member leads, or else those that it does not.
+    fn fill_window(&mut self, claimed_at: Slot, fills_own: bool, out: &mut Outbox<Self>) {
         let first = claimed_at.max(self.succession.prefix()) + 1;
         for slot in first..claimed_at + self.succession.window() {
-            self.drive(slot, Value::default(), out);
+            if (self.succession.leader_of(slot) == Some(self.me())) == fills_own {
+                self.drive(slot, Value::default(), out);
+            }
         }
+    }
+
+    fn offered_claim(&self) -> Option<(Slot, &Claim)> {
+        let mut open = self.open.iter();
+        open.find_map(|(&slot, open)| Some((slot, open.drive.as_ref()?.offered.claim.as_deref()?)))
     }
 
     fn offers(&self) -> impl Iterator<Item = &Value> {
@@ -230,20 +254,47 @@ impl QuePaxa {
         !cut.is_empty() && !self.offers().any(|offered| offered.cut.covers(cut))
     }
 
-    fn lead(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        let slot = self.touched + 1;
-        if self.needs_proposing(view.pending)
-            && slot <= self.succession.prefix() + self.succession.window()
-            && self.pace.admit(self.open.len(), view.round_time, alarm)
+    /// Proposes in the next slot. The claim in `claimed_at` appoints this member.
+    fn lead(
+        &mut self,
+        claimed_at: Slot,
+        view: View<'_>,
+        alarm: &mut Alarm,
+        out: &mut Outbox<Self>,
+    ) {
+        let (succession, mut slot) = (&self.succession, self.touched + 1);
+        if succession.leader_of(slot) != Some(self.me()) {
+            slot = slot.max(claimed_at + succession.window());
+        }
+        if slot > succession.prefix() + succession.window() {
+            return;
+        }
+        let own = succession.heir().filter(|_| self.offered_claim().is_none());
+        let claim =
+            own.and_then(|(_, own)| self.tuning.advise(self.seat, own, view, alarm)).map(Box::new);
+        if claim.is_some()
+            || (self.needs_proposing(view.pending)
+                && self.pace.admit(self.open.len(), view.round_time, alarm))
         {
-            self.drive(slot, Value { cut: view.pending.clone(), claim: None }, out);
+            self.drive(slot, Value { cut: view.pending.clone(), claim }, out);
+        }
+    }
+
+    /// A leader that gives the lead away runs out its window on the fast path, so that its heir's
+    /// first slot waits for no other.
+    fn bow_out(&mut self, out: &mut Outbox<Self>) {
+        let is_for_another =
+            |(_, claim): &(_, &Claim)| claim.is_granted && claim.leader != self.me();
+        let grant = self.offered_claim().or(self.succession.heir()).filter(is_for_another);
+        if let Some((granted_at, _)) = grant {
+            self.fill_window(granted_at, true, out);
         }
     }
 
     /// Drives every hole, and offers the pending cut in the first free slot.
     fn step_in(&mut self, stall: Stall, frontier: Slot, view: View<'_>, out: &mut Outbox<Self>) {
-        let claiming = self.offers().any(|offered| offered.claim.is_some());
-        let claim = (stall.claim_lead && !claiming).then(|| self.me());
+        let claims = stall.claim_lead && self.offered_claim().is_none();
+        let claim = claims.then(|| Box::new(tuning::claim_for(self.me(), false, view)));
         let needs_free_slot = claim.is_some() || self.needs_proposing(view.pending);
         let prefix = self.succession.prefix();
         let limit = prefix + 2 * self.succession.window();
@@ -251,10 +302,11 @@ impl QuePaxa {
             self.drive(hole, Value { cut: view.pending.clone(), claim: None }, out);
         }
         if needs_free_slot && frontier < limit {
-            self.drive(frontier + 1, Value { cut: view.pending.clone(), claim }, out);
-            if claim.is_some() {
-                self.fill_window(frontier + 1, out);
-            }
+            // A slow leader's proposals may yet win the first slots, so a claim goes into all of
+            // the window that it would leave to that leader.
+            let value = Value { cut: view.pending.clone(), claim };
+            let slots = if claims { self.succession.window() } else { 1 };
+            (frontier + 1..=frontier + slots).for_each(|slot| self.drive(slot, value.clone(), out));
         }
     }
 
@@ -280,10 +332,11 @@ impl QuePaxa {
     }
 
     fn change_succession(&mut self, slot: Slot, change: impl FnOnce(&mut Succession)) {
-        let heir = self.succession.heir();
+        let claimed_at = |succession: &Succession| succession.heir().map(|(slot, _)| slot);
+        let before = claimed_at(&self.succession);
         change(&mut self.succession);
         self.touched = self.touched.max(slot);
-        if self.succession.heir() != heir {
+        if claimed_at(&self.succession) != before {
             self.hedge = Hedge::default();
         }
     }
@@ -337,18 +390,24 @@ impl Engine for QuePaxa {
     }
 
     fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        let own_claim = self.succession.heir().filter(|&(_, heir)| heir == self.me());
-        if let Some((claimed_at, _)) = own_claim {
-            self.fill_window(claimed_at, out);
-            self.lead(view, alarm, out);
+        let heir =
+            self.succession.heir().inspect(|(_, it)| self.tuning.observe(it, view, alarm.now()));
+        let own = heir.filter(|(_, it)| it.leader == self.me()).map(|(at, it)| (at, it.is_granted));
+        if let Some((claimed_at, is_granted)) = own {
+            if !is_granted {
+                self.fill_window(claimed_at, false, out);
+            }
+            self.lead(claimed_at, view, alarm, out);
         }
+        self.bow_out(out);
         let standing = Standing {
+            seat: self.seat,
             prefix: self.succession.prefix(),
             frontier: self.touched.max(self.demanded),
-            leader: self.leader(),
-            leading: own_claim.is_some(),
+            claim: self.succession.heir().map(|(_, claim)| claim),
+            leading: own.is_some(),
         };
-        if let Some(stall) = self.hedge.poll(self.seat, standing, view, alarm) {
+        if let Some(stall) = self.hedge.poll(self.forced_delay, standing, view, alarm) {
             self.step_in(stall, standing.frontier, view, out);
         }
         self.resend(view, alarm, out);
@@ -356,6 +415,7 @@ impl Engine for QuePaxa {
 
     fn learn(&mut self, slot: Position, decision: &Decision) {
         self.open.remove(&slot);
+        self.decisions += u64::from(self.me.is_some() && !self.succession.is_decided(slot));
         self.change_succession(slot, |known| known.decide(slot, claim_in(&decision.note)));
     }
 
@@ -375,6 +435,15 @@ impl Engine for QuePaxa {
     }
 
     fn leader(&self) -> Option<MemberId> {
-        self.succession.heir().map(|(_, heir)| heir.member).filter(|&heir| self.seat.knows(heir))
+        self.succession
+            .heir()
+            .map(|(_, heir)| heir.leader.member)
+            .filter(|&heir| self.seat.knows(heir))
+    }
+
+    fn report(&self) -> Report {
+        let claim = self.succession.heir().map(|(_, claim)| claim);
+        let schedule = hedge::schedule(self.seat, claim).collect();
+        Report { schedule, decisions: self.decisions, fast_decisions: self.fast_decisions }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::message::Slot;
+use super::message::{Claim, Slot};
 use crate::LaneId;
 
 /// Slot `s` is led by the last claim decided at or before `s - window`. A claim names one boot
@@ -12,9 +12,9 @@ pub(super) struct Succession {
     window: Slot,
     prefix: Slot,
     /// Decided slots beyond the prefix, with their claims.
-    ahead: BTreeMap<Slot, Option<LaneId>>,
+    ahead: BTreeMap<Slot, Option<Claim>>,
     /// The claims within the prefix that still govern some slot, oldest first.
-    claims: VecDeque<(Slot, LaneId)>,
+    claims: VecDeque<(Slot, Claim)>,
 }
 
 impl Succession {
@@ -36,17 +36,17 @@ impl Succession {
     }
 
     /// The latest claim of the prefix, and its slot.
-    pub(super) fn heir(&self) -> Option<(Slot, LaneId)> {
-        self.claims.back().copied()
+    pub(super) fn heir(&self) -> Option<(Slot, &Claim)> {
+        self.claims.back().map(|(slot, claim)| (*slot, claim))
     }
 
     /// `None` unless the whole prefix that appoints the slot's leader is known.
     pub(super) fn leader_of(&self, slot: Slot) -> Option<LaneId> {
         let appointed_by = slot.checked_sub(self.window).filter(|&by| by <= self.prefix)?;
-        self.claims.iter().rev().find(|&&(at, _)| at <= appointed_by).map(|&(_, claim)| claim)
+        self.claims.iter().rev().find(|&&(at, _)| at <= appointed_by).map(|(_, claim)| claim.leader)
     }
 
-    pub(super) fn decide(&mut self, slot: Slot, claim: Option<LaneId>) {
+    pub(super) fn decide(&mut self, slot: Slot, claim: Option<Claim>) {
         if slot > self.prefix {
             self.ahead.insert(slot, claim);
             self.extend_prefix();
@@ -55,7 +55,7 @@ impl Succession {
 
     /// A snapshot does not say where its claim was decided. Dating it at the snapshot's end
     /// leaves the next window without a known leader, which is always safe.
-    pub(super) fn skip_to(&mut self, slot: Slot, claim: Option<LaneId>) {
+    pub(super) fn skip_to(&mut self, slot: Slot, claim: Option<Claim>) {
         if slot > self.prefix {
             self.prefix = slot;
             self.claims = claim.map(|claim| (slot, claim)).into_iter().collect();

@@ -13,7 +13,7 @@ use crate::program;
 use crate::resp::{Protocol, Reply};
 
 /// A program takes no more commands beyond this size.
-const PROGRAM_BYTES: usize = 256 << 10;
+const PROGRAM_BYTES: usize = 64 << 10;
 
 /// The connection is not read while this many programs, or this many bytes, are unanswered.
 const UNANSWERED_MAX: usize = 256;

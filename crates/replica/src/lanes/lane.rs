@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hedgerow_consensus::{Height, Instant, MEMBERS_MAX, MemberId, MemberSet, Seat};
 
+use super::punctuality::Punctuality;
 use crate::batch::Batch;
 use crate::chase::Chase;
 use crate::journal::Watermark;
@@ -24,9 +25,7 @@ pub(super) struct Lane {
     /// Where to fetch from. Unlike `stored_by`, it falls when a peer restarts.
     pub(super) held_by: [Height; MEMBERS_MAX],
     certified: Height,
-    /// A height that awaits its certificate, and since when.
-    timing: Option<(Height, Instant)>,
-    late: bool,
+    punctuality: Punctuality,
     pub(super) chase: Chase,
 }
 
@@ -107,18 +106,11 @@ impl Lane {
         }
     }
 
-    /// The height to propose: all that is held while the lane reaches a quorum within
-    /// `patience`, and otherwise only what is certified, so that it cannot hold up a slot.
-    pub(super) fn proposable(&mut self, now: Instant, patience: Duration) -> Height {
-        if let Some((height, since)) = self.timing {
-            let arrived = self.certified >= height;
-            self.late = now - since > patience || (self.late && !arrived);
-            self.timing.take_if(|_| arrived);
-        }
-        if self.timing.is_none() && self.held() > self.certified {
-            self.timing = Some((self.held(), now));
-        }
-        if self.late { self.certified } else { self.held().max(self.certified) }
+    /// The height to propose.
+    pub(super) fn proposable(&mut self, now: Instant, round_time: Duration) -> Height {
+        let (held, certified) = (self.held(), self.certified);
+        let is_eager = self.punctuality.is_eager((held, certified), now, round_time);
+        if is_eager { held.max(certified) } else { certified }
     }
 
     /// Those of `reachable` that are worth asking for the next batch; none if none is missing.

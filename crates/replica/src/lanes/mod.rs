@@ -5,11 +5,11 @@
 //! so an origin may send a batch that its own disk does not have yet.
 
 mod lane;
+mod punctuality;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use hedgerow_consensus::{Alarm, Cut, CutEntry, Height, Instant, LaneId, MemberId, Position, Seat};
 
@@ -20,9 +20,7 @@ use crate::journal::{Journal, Record};
 use crate::peers::Weather;
 use crate::wire::{LaneReport, Message, Post};
 
-/// A lane is on time if a batch is certified within this many rounds, plus [`PATIENCE_SLACK`].
-const PATIENCE_ROUNDS: u32 = 3;
-const PATIENCE_SLACK: Duration = Duration::from_millis(10);
+const DUPLICATE_BYTES_HARMLESS: usize = 4 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Lanes {
@@ -151,6 +149,21 @@ impl Lanes {
         }
     }
 
+    /// Call it before any of a message's batches is accepted.
+    pub(crate) fn on_arrival(
+        &mut self,
+        id: LaneId,
+        first: Height,
+        batches: &[Batch],
+        now: Instant,
+    ) {
+        let Some(lane) = self.open_lane(id) else { return };
+        let known = (first..=lane.held()).zip(batches).map(|(_, batch)| batch.weight());
+        if known.sum::<usize>() > DUPLICATE_BYTES_HARMLESS {
+            lane.chase.on_duplicate(now);
+        }
+    }
+
     pub(crate) fn on_fetched(&mut self, id: LaneId) {
         self.open_lane(id).into_iter().for_each(|lane| lane.chase.on_answer());
     }
@@ -184,9 +197,8 @@ impl Lanes {
 
     /// The cut to propose.
     pub(crate) fn pending(&mut self, now: Instant, weather: &Weather) -> Cut {
-        let patience = weather.round_time * PATIENCE_ROUNDS + PATIENCE_SLACK;
         let entries = self.lanes.iter_mut().map(|(&id, lane)| {
-            let height = lane.proposable(now, patience);
+            let height = lane.proposable(now, weather.round_time);
             CutEntry { lane: id, height, certified: height <= lane.certified() }
         });
         entries.filter(|entry| entry.height > 0 && !self.ordered.reaches(entry)).collect()
@@ -202,6 +214,9 @@ impl Lanes {
     ) {
         let room = self.room();
         for (&id, lane) in &mut self.lanes {
+            if !weather.reachable.contains(id.member) {
+                lane.chase.lose_patience();
+            }
             let holders = lane.holders(weather.reachable);
             if holders.is_empty() || is_closed(&self.applied, id) || lane.unapplied_bytes() >= room
             {

@@ -148,8 +148,10 @@ fn a_late_lane_is_proposed_only_as_far_as_it_is_certified() {
     assert_eq!(proposed(&mut member, 100), None);
     member.lanes.on_certified(ORIGIN, 1);
     member.receive(ORIGIN, [2]);
-    assert_eq!(proposed(&mut member, 101), Some((1, true)));
+    assert_eq!(proposed(&mut member, 101), Some((2, false)), "once may be a hiccup");
+    assert_eq!(proposed(&mut member, 200), Some((1, true)));
     member.lanes.on_certified(ORIGIN, 2);
     member.receive(ORIGIN, [3]);
-    assert_eq!(proposed(&mut member, 102), Some((3, false)), "the lane is on time again");
+    assert_eq!(proposed(&mut member, 201), Some((2, true)), "twice takes a pause");
+    assert_eq!(proposed(&mut member, 210), Some((3, false)), "the lane is tried again");
 }

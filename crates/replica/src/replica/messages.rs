@@ -6,6 +6,7 @@ use super::{Replica, UNAPPLIED_DECISIONS_MAX};
 use crate::StateMachine;
 use crate::batch::Batch;
 use crate::charter::Meeting;
+use crate::ranking::Survey;
 use crate::wire::{self, Envelope, Heartbeat, Message, Progress, Stamp};
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
@@ -79,6 +80,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             return;
         }
         self.lanes.on_seen(from, lane, first + batches.len() as Height - 1);
+        self.lanes.on_arrival(lane, first, &batches, self.time.now);
         for (height, batch) in (first..).zip(batches) {
             if self.journal.is_full() {
                 break;
@@ -106,13 +108,19 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
+    pub(super) fn survey(&self) -> Survey {
+        let now = self.time.now;
+        self.peers.survey(now, self.journal.sync_time(now), self.history.decided())
+    }
+
     pub(super) fn send_heartbeats(&mut self, to: MemberSet) {
         let (decided, recoverable) = (self.history.decided(), self.recoverable.synced());
-        let sync_time = self.journal.sync_time(self.time.now);
+        let survey = self.survey();
         for peer in to.iter() {
             let heartbeat = Heartbeat {
                 roster: self.charter.roster().clone(),
-                pulse: self.peers.pulse_for(peer, self.time, sync_time),
+                pulse: self.peers.pulse_for(peer, self.time),
+                survey: survey.clone(),
                 progress: Progress { decided, recoverable },
                 lanes: self.lanes.reports(),
             };
@@ -121,7 +129,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn on_heartbeat(&mut self, from: MemberId, heartbeat: &Heartbeat) {
-        let Heartbeat { roster, pulse, progress, lanes } = heartbeat;
+        let Heartbeat { roster, pulse, lanes, .. } = heartbeat;
         let meeting = self.charter.meet(from, roster);
         if meeting == Meeting::Stranger {
             return;
@@ -135,7 +143,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         // It may have just learned that the cluster is founded, with a batch right behind.
         self.advance_charter();
-        if self.peers.observe(from, self.time, *pulse, *progress) {
+        if self.peers.observe(from, self.time, heartbeat) {
             self.lanes.on_reports(from, lanes);
             if pulse.wants_echo {
                 self.send_heartbeats(from.into());

@@ -27,14 +27,11 @@ use crate::readiness::Readiness;
 use crate::reads::Reads;
 use crate::snapshot::{Checkpoints, Download, Uploads};
 use crate::storage::{Done, LogTask};
-use crate::wire::{Envelope, Message, Nonce, Post};
+use crate::wire::{Message, Nonce, Post};
 use crate::{
     COMMAND_BYTES_MAX, Config, Fault, Input, LogJob, Output, PeerStatus, RequestError,
     StateMachine, Status, Time,
 };
-
-/// A member that catches up applies this many pages at a time, and attends to its peers between.
-const APPLY_PAGES_PER_POLL: usize = 2;
 
 /// With this many decisions unapplied, a member takes no more until it has caught up.
 const UNAPPLIED_DECISIONS_MAX: Position = 16_384;
@@ -55,6 +52,7 @@ pub struct Replica<E: Engine, M> {
     charter_write: WriteId,
     peers: Peers,
     heartbeat_at: Instant,
+    round_time: Option<Duration>,
     readiness: Readiness,
 
     origin: Origin,
@@ -91,7 +89,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             {
                 self.post.reply(id, Err(RequestError::TooLarge));
             }
-            Input::Command(id, command) => self.origin.enqueue(id, command, time.now),
+            Input::Command(id, command) => {
+                self.peers.count_command();
+                self.origin.enqueue(id, command, time.now);
+            }
             Input::Query(id, query) => self.reads.enqueue(id, query, time.now),
             Input::Message(from, bytes) => self.on_bytes(from, &bytes),
             Input::LinkUp(peer) => self.send_heartbeats(peer.into()),
@@ -113,6 +114,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let alarm = &mut Alarm::new(time.now);
         self.advance_charter();
         let weather = &self.weather();
+        self.round_time = weather.has_quorum.then_some(weather.round_time);
         self.origin.give_up(weather, &self.lanes, alarm, &mut self.post);
         self.reads.give_up(weather, alarm, &mut self.post);
         if self.charter.is_founded() {
@@ -126,6 +128,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         if alarm.is_due(self.heartbeat_at) {
             self.heartbeat_at = alarm.after(self.peers.heartbeat_interval());
+            self.peers.rank(time.now, self.survey());
             self.send_heartbeats(self.config.seat.others());
         }
         self.flush(alarm);
@@ -134,7 +137,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         // Jobs first: a sync is the longest thing that a write waits for.
         self.outputs.drain(..).for_each(&mut carry_out);
         let (letters, leader) = (self.post.messages.drain(..), self.engine.leader());
-        let send = |peer, bytes| carry_out(Output::Send(peer, bytes));
+        let send = |peer, bytes, priority| carry_out(Output::Send(peer, bytes, priority));
         self.courier.deliver(letters, leader, weather, alarm, send);
         self.post.replies.drain(..).for_each(|(id, result)| carry_out(Output::Reply(id, result)));
         self.post.reply_bytes = 0;
@@ -153,6 +156,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         };
         Status {
             leader: self.engine.leader(),
+            engine: self.engine.report(),
             applied: self.applier.position(),
             checkpointed: self.checkpoints.position(),
             is_checkpointing: !self.checkpoints.is_idle(),
@@ -161,6 +165,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             ready: has_quorum && booted && self.readiness.is_caught_up(),
             members: seat.all().iter().map(member).collect(),
         }
+    }
+
+    /// The time to have a quorum sync something and say so, as of the last poll. `None` if
+    /// there was no quorum.
+    pub fn round_time(&self) -> Option<Duration> {
+        self.round_time
     }
 
     fn weather(&self) -> Weather {
@@ -186,7 +196,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let (pending, ordered) = (self.lanes.pending(alarm.now(), weather), self.lanes.ordered());
         let Weather { round_time, absent, .. } = *weather;
         let mut out = Outbox::new(self.journal.open_id());
-        self.engine.poll(View { pending: &pending, ordered, round_time, absent }, alarm, &mut out);
+        let candidates = self.peers.candidates();
+        let view = View { pending: &pending, ordered, round_time, absent, candidates };
+        self.engine.poll(view, alarm, &mut out);
         self.carry_out(out);
         self.release_held();
         if self.history.decided() > decided || self.post.is_laden() {
@@ -194,9 +206,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
+    /// Applies about a full batch at a time, and attends to peers between.
     fn apply(&mut self, alarm: &mut Alarm) {
         let before = self.applier.position();
-        let mut budget = APPLY_PAGES_PER_POLL * self.config.limits.page_bytes;
+        let mut budget = self.config.limits.batch_bytes;
         while let Some(bytes) = self.applier.step(
             &self.history,
             &mut self.lanes,
@@ -280,11 +293,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn release_held(&mut self) {
         let me = self.config.seat.me();
         while let Some((to, message)) = self.held.release(&self.journal) {
-            self.post.send_envelope(
-                to.without(me),
-                &Envelope::Engine(&message),
-                E::is_routine(&message),
-            );
+            self.post.send_for_engine(to.without(me), &message, E::is_routine(&message));
             if to.contains(me) {
                 self.with_engine(|engine, out| engine.handle(me, message, out));
             }

@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
 use crate::charter::Roster;
+use crate::ranking::Survey;
 use crate::snapshot::Offer;
-use crate::{LogTime, RequestError, RequestId};
+use crate::{LogTime, Priority, RequestError, RequestId};
 
 /// Rises with every change to the messages of the replica or of an engine.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -91,6 +92,7 @@ pub(crate) struct Nonce {
 pub(crate) struct Heartbeat {
     pub(crate) roster: Roster,
     pub(crate) pulse: Pulse,
+    pub(crate) survey: Survey,
     pub(crate) progress: Progress,
     pub(crate) lanes: Vec<LaneReport>,
 }
@@ -103,7 +105,6 @@ pub(crate) struct Pulse {
     pub(crate) echo: Option<(Stamp, Duration)>,
     pub(crate) wants_echo: bool,
     pub(crate) wall: LogTime,
-    pub(crate) sync_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -155,6 +156,7 @@ impl Message {
         match self {
             Self::Heartbeat(heartbeat) => {
                 heartbeat.roster.size() == seat.size()
+                    && heartbeat.survey.round_trips.len() == seat.size()
                     && heartbeat.lanes.iter().all(|report| seat.knows(report.lane.member))
             }
             Self::Batches { lane, first, .. } | Self::FetchBatches { lane, first, .. } => {
@@ -178,6 +180,7 @@ pub(crate) struct Letter {
     pub(crate) bytes: Bytes,
     /// Whether it is part of every write, and so worth grouping.
     pub(crate) is_routine: bool,
+    pub(crate) priority: Priority,
 }
 
 /// Messages and replies that are free to leave.
@@ -192,19 +195,33 @@ impl Post {
     pub(crate) fn send(&mut self, to: impl Into<MemberSet>, message: Message) {
         let is_routine =
             matches!(message, Message::Batches { fetched: false, .. } | Message::Stored { .. });
-        self.send_envelope(to.into(), &Envelope::<()>::Replica(message), is_routine);
+        let priority = match message {
+            Message::Batches { .. } | Message::Chunk { .. } => Priority::Bulk,
+            _ => Priority::Urgent,
+        };
+        self.push(to.into(), &Envelope::<()>::Replica(message), is_routine, priority);
     }
 
-    pub(crate) fn send_envelope(
+    pub(crate) fn send_for_engine(
         &mut self,
         to: MemberSet,
-        envelope: &Envelope<impl Serialize>,
+        message: impl Serialize,
         is_routine: bool,
+    ) {
+        self.push(to, &Envelope::Engine(message), is_routine, Priority::Urgent);
+    }
+
+    fn push(
+        &mut self,
+        to: MemberSet,
+        envelope: &impl Serialize,
+        is_routine: bool,
+        priority: Priority,
     ) {
         if !to.is_empty() {
             let mut bytes = Vec::with_capacity(128);
             encode_into(&mut bytes, envelope);
-            self.messages.push(Letter { to, bytes: bytes.into(), is_routine });
+            self.messages.push(Letter { to, bytes: bytes.into(), is_routine, priority });
         }
     }
 

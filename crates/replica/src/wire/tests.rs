@@ -16,17 +16,20 @@ fn cut() -> Cut {
 
 /// A request and its reply on the slow path, then a request and a vote on the fast path.
 fn engine_messages(post: &mut Post) {
-    let claim = postcard::to_stdvec(&LaneId { member: MemberId(0), incarnation: 1 }).unwrap();
+    let claim =
+        postcard::to_stdvec(&(LaneId { member: MemberId(0), incarnation: 1 }, vec![2u8, 1], false))
+            .unwrap();
     for note in [Vec::new(), claim] {
         let (mut engine, mut out) = (QuePaxa::new(seat(), 1, [0; 32]), Outbox::new(WriteId(1)));
         engine.skip_to(4, &note);
         engine.start(1);
         let (round_time, absent) = Default::default();
-        let view = View { pending: &cut(), ordered: &Cut::default(), round_time, absent };
+        let view =
+            View { pending: &cut(), ordered: &Cut::default(), round_time, absent, candidates: &[] };
         engine.poll(view, &mut Alarm::new(Instant(0)), &mut out);
         for effect in out.into_effects() {
             if let Effect::Send { to, message, .. } = effect {
-                post.send_envelope(to, &Envelope::Engine(message), false);
+                post.send_for_engine(to, message, false);
             }
         }
     }
@@ -42,12 +45,12 @@ fn one_of_each() -> Vec<Bytes> {
     for message in [
         Message::Heartbeat(Box::new(Heartbeat {
             roster: Charter::for_boot(None, &config).roster().clone(),
-            pulse: Pulse {
-                stamp,
-                echo: Some((stamp, span)),
-                wants_echo: true,
-                wall,
+            pulse: Pulse { stamp, echo: Some((stamp, span)), wants_echo: true, wall },
+            survey: Survey {
+                round_trips: vec![None, Some(span), None],
                 sync_time: span,
+                commands: 9,
+                is_behind: true,
             },
             progress: Progress { decided: 4, recoverable: 3 },
             lanes: vec![LaneReport { lane: LANE, held: 7, stored: 6, certified: 5 }],

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hedgerow_consensus::{MemberId, QuePaxa, Seat};
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{Config, Fault, Input, Replica, Status};
+use hedgerow_replica::{Config, Fault, Input, Priority, Replica, Status};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
@@ -32,11 +32,19 @@ impl World {
         let config =
             Config { cluster: 1, seat, entropy: self.rng.random(), limits: self.setup.limits };
         let engine = QuePaxa::new(seat, self.setup.window, self.rng.random());
-        let engine = Planted { engine, bug: self.setup.bug };
+        let engine = Planted {
+            engine: engine.with_hedge_delay(self.setup.hedge_delay),
+            bug: self.setup.bug,
+        };
         let host = &mut self.hosts[member];
         let (disk, time) = (Arc::new(host.disk.clone()), host.time(self.now, self.now));
-        let opened =
-            Replica::open(config, engine, Audited::new(self.record.clone()), disk, || time);
+        let opened = Replica::open(
+            config,
+            engine,
+            Audited::new(self.record.clone(), self.setup.audits_tables),
+            disk,
+            || time,
+        );
         host.process = Some(Process::new(opened?, self.now));
         host.boot += 1;
         self.wake(member, Duration::ZERO);
@@ -81,10 +89,16 @@ impl World {
         }
     }
 
-    /// Changes one direction between two members.
+    /// Changes one direction between two members. A delay is lifted from what is under way too.
     pub fn set_link(&mut self, from: usize, to: usize, link: Link) {
         self.note(("link", from, to, (link.loss * 100.0) as u8, link.delay, link.jitter));
-        self.hosts[from].wires[to].link = link;
+        let lifted = self.hosts[from].wires[to].set(link);
+        let is_on_link = |_: &_, event: &mut Event| matches!(*event, Event::Message { from: a, to: b, .. } if (a, b) == (from, to));
+        if !lifted.is_zero() {
+            for ((at, _), event) in Vec::from_iter(self.events.extract_if(.., is_on_link)) {
+                self.schedule(self.now.max(at.saturating_sub(lifted)), event);
+            }
+        }
     }
 
     /// Changes both directions between `member` and every other.
@@ -99,6 +113,12 @@ impl World {
     pub fn set_sync_time(&mut self, member: usize, sync_time: Duration) {
         self.note(("disk", member, sync_time));
         self.hosts[member].sync_time = sync_time;
+    }
+
+    /// Makes a member take this much longer to notice anything, as a weak or busy machine does.
+    pub fn set_slowness(&mut self, member: usize, slowness: Duration) {
+        self.note(("slowness", member, slowness));
+        self.hosts[member].slowness = slowness;
     }
 
     /// Sets a member's wall clock this many microseconds ahead of the true time.
@@ -143,7 +163,9 @@ impl World {
 
     /// Sends bytes on a client's connection.
     pub fn send(&mut self, connection: ConnectionId, bytes: impl Into<Vec<u8>>) {
-        self.schedule(self.now + Self::CLIENT_LATENCY, Event::Request(connection, bytes.into()));
+        let (bytes, member) = (bytes.into(), self.clients[connection.0].member);
+        let (at, size) = (self.now + Self::CLIENT_LATENCY, (bytes.len(), Priority::Bulk));
+        self.schedule_arrival(at, member, size, Event::Request(connection, bytes));
     }
 
     /// Takes the bytes that have reached a client.

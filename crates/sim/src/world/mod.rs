@@ -14,14 +14,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, MemberId};
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{Input, LogTime, Time};
+use hedgerow_replica::{Input, LogTime, Priority, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use siphasher::sip::SipHasher13;
 
 pub use self::controls::Crash;
 pub use self::network::Link;
-use self::network::{Wire, around};
+use self::network::{Card, Wire, around};
 use self::process::{Process, Worker};
 pub use self::setup::Setup;
 use crate::Violation;
@@ -39,9 +39,23 @@ pub struct ConnectionId(pub(crate) usize);
 
 #[derive(Debug, Hash)]
 enum Event {
-    Message { from: usize, to: usize, bytes: Bytes },
+    /// Something has reached a member, and has yet to pass its network card.
+    Arrival {
+        to: usize,
+        size: (usize, Priority),
+        event: Box<Event>,
+    },
+    Message {
+        from: usize,
+        to: usize,
+        bytes: Bytes,
+    },
     Turn(usize),
-    Work { member: usize, boot: u64, worker: Worker },
+    Work {
+        member: usize,
+        boot: u64,
+        worker: Worker,
+    },
     Request(ConnectionId, Vec<u8>),
     Response(ConnectionId, Bytes),
     Hangup(ConnectionId),
@@ -54,6 +68,10 @@ struct Host {
     disk: MemoryDirectory,
     sync_time: Duration,
     skew_micros: i64,
+    /// Added to the time that it takes to notice anything.
+    slowness: Duration,
+    incoming: Card,
+    outgoing: Card,
     /// Indexed by receiver.
     wires: Vec<Wire>,
 }
@@ -84,6 +102,7 @@ pub struct World {
     record: Arc<Mutex<Record>>,
     trace: SipHasher13,
     last_disk_work: Duration,
+    bytes_sent: u64,
     stops: Vec<(usize, String)>,
 }
 
@@ -98,6 +117,9 @@ impl World {
             disk: MemoryDirectory::default(),
             sync_time: setup.sync_time,
             skew_micros: 0,
+            slowness: Duration::ZERO,
+            incoming: Card::default(),
+            outgoing: Card::default(),
             wires: vec![Wire::default(); setup.members],
         };
         let mut world = Self {
@@ -110,6 +132,7 @@ impl World {
             record: Arc::default(),
             trace: SipHasher13::new(),
             last_disk_work: Duration::ZERO,
+            bytes_sent: 0,
             stops: Vec::new(),
             setup,
         };
@@ -132,6 +155,11 @@ impl World {
     /// How long ago any member's disk last did anything.
     pub fn disks_idle_for(&self) -> Duration {
         self.now - self.last_disk_work
+    }
+
+    /// How much all members have sent.
+    pub fn bytes_sent(&self) -> u64 {
+        self.bytes_sent
     }
 
     /// A digest of every event so far.
@@ -188,9 +216,25 @@ impl World {
         self.events.insert((at, self.scheduled), event);
     }
 
+    fn schedule_arrival(&mut self, at: Duration, to: usize, size: (usize, Priority), event: Event) {
+        match self.setup.bandwidth {
+            Some(_) => self.schedule(at, Event::Arrival { to, size, event: event.into() }),
+            None => self.schedule(at, event),
+        }
+    }
+
+    fn departure(&mut self, member: usize, size: (usize, Priority)) -> Duration {
+        self.bytes_sent += size.0 as u64;
+        self.hosts[member].outgoing.pass(self.now, size, self.setup.bandwidth)
+    }
+
     fn happen(&mut self, event: Event) -> Option<ConnectionId> {
         self.note(&event);
         match event {
+            Event::Arrival { to, size, event } => {
+                let passed = self.hosts[to].incoming.pass(self.now, size, self.setup.bandwidth);
+                self.schedule(passed, *event);
+            }
             Event::Message { from, to, bytes } => {
                 self.give(to, Input::Message(MemberId(from as u8), bytes))
             }
@@ -231,7 +275,10 @@ impl World {
 
     /// Gives the member a turn after `sleep`, unless it has one sooner.
     fn wake(&mut self, member: usize, sleep: Duration) {
-        let at = self.now + sleep + REACTION_MAX.mul_f64(self.rng.random());
+        let at = self.now
+            + sleep
+            + self.hosts[member].slowness
+            + REACTION_MAX.mul_f64(self.rng.random());
         if let Some(process) = &mut self.hosts[member].process
             && at < process.next_turn
         {
@@ -242,7 +289,9 @@ impl World {
 
     fn start_work(&mut self, member: usize, worker: Worker) {
         let Host { sync_time, boot, .. } = self.hosts[member];
-        let done_at = self.now + around(sync_time, &mut self.rng);
+        let bytes = self.hosts[member].process.as_ref().map_or(0, |it| it.bytes_to_write(worker));
+        let writing = Duration::from_secs_f64(bytes as f64 / self.setup.disk_bandwidth as f64);
+        let done_at = self.now + writing + around(sync_time, &mut self.rng);
         self.schedule(done_at, Event::Work { member, boot, worker });
     }
 
@@ -260,14 +309,18 @@ impl World {
             return;
         }
         let turn = process.take_turn(time);
-        for (to, bytes) in turn.messages {
-            let wire = &mut self.hosts[member].wires[to];
-            for arrival in wire.carry(self.now, self.setup.latency, &mut self.rng) {
-                self.schedule(arrival, Event::Message { from: member, to, bytes: bytes.clone() });
+        for (to, bytes, priority) in turn.messages {
+            let size = (bytes.len(), priority);
+            let (departure, wire) =
+                (self.departure(member, size), &mut self.hosts[member].wires[to]);
+            for arrival in wire.carry(departure, (self.setup.latency, priority), &mut self.rng) {
+                let message = Event::Message { from: member, to, bytes: bytes.clone() };
+                self.schedule_arrival(arrival, to, size, message);
             }
         }
         for (connection, bytes) in turn.client_bytes {
-            self.schedule(self.now + Self::CLIENT_LATENCY, Event::Response(connection, bytes));
+            let departure = self.departure(member, (bytes.len(), Priority::Bulk));
+            self.schedule(departure + Self::CLIENT_LATENCY, Event::Response(connection, bytes));
         }
         turn.started.into_iter().for_each(|worker| self.start_work(member, worker));
         self.wake(member, turn.sleep);

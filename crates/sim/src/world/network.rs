@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use hedgerow_replica::Priority;
 use rand::RngExt;
 
 /// One direction between two members. The default is healthy.
@@ -23,27 +24,60 @@ impl Link {
 
 #[derive(Clone, Default)]
 pub(super) struct Wire {
-    pub(super) link: Link,
-    /// Without jitter, messages keep their order.
-    last_arrival: Duration,
+    link: Link,
+    /// Without jitter, messages of one priority keep their order.
+    last_arrivals: [Duration; 2],
 }
 
 impl Wire {
+    /// Returns how much sooner what is under way now arrives.
+    pub(super) fn set(&mut self, link: Link) -> Duration {
+        let lifted = std::mem::replace(&mut self.link, link).delay.saturating_sub(link.delay);
+        self.last_arrivals = self.last_arrivals.map(|arrival| arrival.saturating_sub(lifted));
+        lifted
+    }
+
     /// The times at which the copies of a message arrive.
     pub(super) fn carry(
         &mut self,
         now: Duration,
-        latency: Duration,
+        (latency, priority): (Duration, Priority),
         rng: &mut impl RngExt,
     ) -> Vec<Duration> {
         let Link { loss, repeats, delay, jitter } = self.link;
         let copies =
             if rng.random_bool(loss) { 0 } else { 1 + usize::from(rng.random_bool(repeats)) };
+        let last_arrival = &mut self.last_arrivals[priority as usize];
         let arrival = |_| {
-            self.last_arrival = self.last_arrival.max(now + delay + around(latency, rng));
-            self.last_arrival + jitter.mul_f64(rng.random::<f64>().powi(3))
+            *last_arrival = (*last_arrival).max(now + delay + around(latency, rng));
+            *last_arrival + jitter.mul_f64(rng.random::<f64>().powi(3))
         };
         (0..copies).map(arrival).collect()
+    }
+}
+
+/// The headers of IP, TCP, TLS and the mesh.
+const OVERHEAD_BYTES: usize = 78;
+
+/// One direction of a machine's network card, which all its links and clients share.
+#[derive(Clone, Default)]
+pub(super) struct Card {
+    busy_until: [Duration; 2],
+}
+
+impl Card {
+    /// When the last of `bytes` has passed. Urgent ones go first, and take their time from the rest.
+    pub(super) fn pass(
+        &mut self,
+        now: Duration,
+        (bytes, priority): (usize, Priority),
+        bytes_per_second: Option<u64>,
+    ) -> Duration {
+        let Some(rate) = bytes_per_second else { return now };
+        let time = Duration::from_secs_f64((bytes + OVERHEAD_BYTES) as f64 / rate as f64);
+        let delayed = &mut self.busy_until[priority as usize..];
+        delayed.iter_mut().for_each(|busy_until| *busy_until = now.max(*busy_until) + time);
+        delayed[0]
     }
 }
 

@@ -8,8 +8,8 @@ use hedgerow::Request;
 use hedgerow_consensus::QuePaxa;
 use hedgerow_redis::Session;
 use hedgerow_replica::{
-    Completion, Input, LogJob, Opened, Output, RequestError, RequestId, SnapshotJob, Time,
-    UploadJob,
+    Completion, Input, LogJob, Opened, Output, Priority, RequestError, RequestId, SnapshotJob,
+    Time, UploadJob,
 };
 
 use super::ConnectionId;
@@ -47,7 +47,7 @@ pub(super) struct Process {
 /// What a turn of a process leads to.
 #[derive(Default)]
 pub(super) struct Turn {
-    pub(super) messages: Vec<(usize, Bytes)>,
+    pub(super) messages: Vec<(usize, Bytes, Priority)>,
     pub(super) client_bytes: Vec<(ConnectionId, Bytes)>,
     /// The workers that were idle and now have a job.
     pub(super) started: Vec<Worker>,
@@ -98,7 +98,7 @@ impl Process {
 
         let wake_at = replica.poll(time, |output| match output {
             _ if turn.fault.is_some() => {}
-            Output::Send(to, bytes) => turn.messages.push((to.index(), bytes)),
+            Output::Send(to, bytes, priority) => turn.messages.push((to.index(), bytes, priority)),
             Output::Reply(id, reply) => _ = self.replies.insert(id, reply),
             Output::Log(job) => {
                 turn.started.extend(self.log_jobs.is_empty().then_some(Worker::Log));
@@ -140,6 +140,10 @@ impl Process {
                 (snapshots.run(self.snapshot_jobs.pop_front()?), !self.snapshot_jobs.is_empty())
             }
         })
+    }
+
+    pub(super) fn bytes_to_write(&self, worker: Worker) -> usize {
+        self.log_jobs.front().filter(|_| worker == Worker::Log).map_or(0, LogJob::bytes)
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {

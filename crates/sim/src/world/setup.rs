@@ -18,6 +18,14 @@ pub struct Setup {
     pub latency: Duration,
     /// The usual time for a sync.
     pub sync_time: Duration,
+    /// The bytes a second that each member can send, and receive.
+    pub bandwidth: Option<u64>,
+    /// The bytes a second that each member's log can take.
+    pub disk_bandwidth: u64,
+    /// A hedging delay to force.
+    pub hedge_delay: Option<Duration>,
+    /// Whether members' tables are compared, which is slow for large ones.
+    pub audits_tables: bool,
     /// The replicas' sizes.
     pub limits: Limits,
     /// QuePaxa's window of slots.
@@ -36,6 +44,10 @@ impl Setup {
             members,
             latency: Duration::from_micros(100),
             sync_time: Duration::from_micros(300),
+            bandwidth: None,
+            disk_bandwidth: 500_000_000,
+            hedge_delay: None,
+            audits_tables: true,
             limits: Limits { segment_bytes: 32 << 10, ..Limits::default() },
             window: QuePaxa::WINDOW,
             bug: None,
@@ -57,6 +69,7 @@ impl Setup {
             latency: Duration::from_micros(pick(rng, &[30, 200, 1_000, 5_000, 40_000])),
             sync_time: Duration::from_micros(pick(rng, &[100, 500, 3_000, 15_000])),
             limits: Limits {
+                batch_bytes: pick(rng, &[100, 4 << 10]),
                 page_bytes: pick(rng, &[200, 4 << 10, 64 << 10]),
                 chunk_bytes: pick(rng, &[1 << 10, 4 << 10, 1 << 20]),
                 lane_window_bytes: pick(rng, &[300, 4 << 10, 1 << 20]),
@@ -65,6 +78,10 @@ impl Setup {
                 unsaved_bytes: pick(rng, &[300, 1 << 20, 1 << 20]),
                 segment_bytes: pick(rng, &[12 << 10, 64 << 10]),
             },
+            bandwidth: rng.random_bool(0.2).then_some(2_000_000),
+            hedge_delay: rng
+                .random_bool(0.2)
+                .then(|| Duration::from_millis(pick(rng, &[0, 1, 9000]))),
             window: pick(rng, &[1, 2, 4, 8, QuePaxa::WINDOW]),
             ..Self::local(members)
         }

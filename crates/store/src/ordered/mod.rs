@@ -172,7 +172,7 @@ impl OrderedMap {
             table.put(&left, joined.bytes());
             return parent.splice(replaced, &[]);
         }
-        let (left_half, divide, right_half) = joined.halve()?;
+        let ([left_half, right_half], divide) = joined.halve()?;
         table.put(&left, &left_half);
         parent.splice(replaced, &[(divide, &self.store_new(table, &right_half)?)])
     }
@@ -180,7 +180,7 @@ impl OrderedMap {
     fn store_root(&self, table: &mut Table, root: Page<'_>) -> Result<(), Error> {
         let place = self.place(ROOT);
         if is_large(root) {
-            let (left, divide, right) = root.halve()?;
+            let ([left, right], divide) = root.halve()?;
             let (left, right) = (self.store_new(table, &left)?, self.store_new(table, &right)?);
             let entries: [Pair<'_>; 2] = [(&[], &left), (divide, &right)];
             table.put(&place, &Page::EMPTY_BRANCH.splice(0..0, &entries)?);

@@ -106,10 +106,10 @@ impl<'a> Page<'a> {
         Ok(page)
     }
 
-    /// The two halves, and between them the first key of the second.
-    pub(super) fn halve(self) -> Result<(Vec<u8>, &'a [u8], Vec<u8>), Error> {
+    /// The two halves, and the first key of the second.
+    pub(super) fn halve(self) -> Result<([Vec<u8>; 2], &'a [u8]), Error> {
         let middle = self.len() / 2;
         let left = self.splice(middle..self.len(), &[])?;
-        Ok((left, self.entry(middle)?.0, self.splice(0..middle, &[])?))
+        Ok(([left, self.splice(0..middle, &[])?], self.entry(middle)?.0))
     }
 }

@@ -72,8 +72,8 @@ impl Trio {
     }
 
     fn poll(&mut self, me: MemberId, pending: &Cut) -> Option<Instant> {
-        let (round_time, absent) = (Duration::from_millis(10), MemberSet::default());
-        let view = View { pending, ordered: &Cut::default(), round_time, absent };
+        let (round_time, absent) = (Duration::from_millis(20), MemberSet::default());
+        let view = View { pending, ordered: &Cut::default(), round_time, absent, candidates: &[] };
         let mut alarm = Alarm::new(self.now);
         self.call(me, |engine, out| engine.poll(view, &mut alarm, out));
         alarm.earliest()

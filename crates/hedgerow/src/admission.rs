@@ -1,0 +1,198 @@
+//! Keeps a node's queue short under overload, so that the excess waits with its callers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use crate::COMMAND_BYTES_MAX;
+
+/// Callers wait while this much is in unanswered requests.
+const UNANSWERED_BYTES_MAX: usize = 256 << 20;
+
+/// What a request costs beyond its bytes, which bounds the number of empty ones.
+const REQUEST_OVERHEAD_BYTES: usize = 512;
+
+/// The window is never smaller than this, and no request takes more of it.
+const WINDOW_BYTES_MIN: usize = 1 << 20;
+
+/// A request this small needs no room in the window, so a light client never queues behind heavy
+/// ones. Its connection's own limit bounds how many there are.
+const LIGHT_BYTES_MAX: usize = 1 << 10;
+
+/// The window is right if its requests take this long, and this many rounds.
+const QUEUE_TIME: Duration = Duration::from_millis(50);
+const QUEUE_ROUNDS: u32 = 4;
+
+/// Load lengthens rounds too, which must not widen the window in turn. So a longer round is
+/// believed only this slowly.
+const ROUND_RISE_PER_SECOND: Duration = Duration::from_millis(2);
+
+/// The callers' side.
+#[derive(Clone, Debug)]
+pub(crate) struct Admission {
+    memory: Arc<Semaphore>,
+    window: Arc<Semaphore>,
+}
+
+/// A request's room, until it is answered.
+pub(crate) struct Ticket {
+    _memory: OwnedSemaphorePermit,
+    window: Option<(OwnedSemaphorePermit, Instant)>,
+}
+
+/// The node's side, which sizes the window by how long requests take.
+pub(crate) struct Window {
+    permits: Arc<Semaphore>,
+    bytes: usize,
+    /// Permits that are out, and are not to come back.
+    excess: usize,
+    /// `None` without a quorum.
+    round_time: Option<Duration>,
+    unloaded_round: (Duration, Instant),
+    period_start: Instant,
+    /// Of this period. A queue that stands slows even the quickest, where a hiccup does not.
+    quickest: Duration,
+    was_full: bool,
+}
+
+pub(crate) fn open() -> (Admission, Window) {
+    let window = Arc::new(Semaphore::new(WINDOW_BYTES_MIN));
+    let node_side = Window {
+        permits: window.clone(),
+        bytes: WINDOW_BYTES_MIN,
+        excess: 0,
+        round_time: Some(Duration::ZERO),
+        unloaded_round: (Duration::MAX, Instant::now()),
+        period_start: Instant::now(),
+        quickest: Duration::MAX,
+        was_full: false,
+    };
+    (Admission { memory: Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX)), window }, node_side)
+}
+
+async fn take(semaphore: &Arc<Semaphore>, bytes: usize) -> OwnedSemaphorePermit {
+    let permit = semaphore.clone().acquire_many_owned(bytes as u32).await;
+    permit.expect("the semaphore is never closed")
+}
+
+impl Admission {
+    pub(crate) async fn admit(&self, bytes: usize) -> Ticket {
+        let mut window = None;
+        if bytes > LIGHT_BYTES_MAX {
+            window = Some((take(&self.window, bytes.min(WINDOW_BYTES_MIN)).await, Instant::now()));
+        }
+        let weight = bytes.min(COMMAND_BYTES_MAX) + REQUEST_OVERHEAD_BYTES;
+        Ticket { _memory: take(&self.memory, weight).await, window }
+    }
+}
+
+impl Window {
+    /// Without a quorum the window is wide open, so that every request fails in its stated time.
+    pub(crate) fn set_round_time(&mut self, round_time: Option<Duration>) {
+        match (std::mem::replace(&mut self.round_time, round_time), round_time) {
+            (Some(_), None) => self.scale(f64::INFINITY),
+            (None, Some(_)) => self.scale(0.0),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn on_answered(&mut self, ticket: Ticket) {
+        let Some((mut permit, admitted)) = ticket.window else { return };
+        if let Some(round_time) = self.round_time {
+            self.adapt(admitted, round_time);
+        }
+        if let Some(retired) = permit.split(self.excess.min(permit.num_permits())) {
+            self.excess -= retired.num_permits();
+            retired.forget();
+        }
+    }
+
+    fn adapt(&mut self, admitted: Instant, round_time: Duration) {
+        let (now, (unloaded, as_of)) = (Instant::now(), self.unloaded_round);
+        let rise = ROUND_RISE_PER_SECOND.mul_f64((now - as_of).as_secs_f64());
+        self.unloaded_round = (round_time.min(unloaded.saturating_add(rise)), now);
+        let target = QUEUE_TIME + QUEUE_ROUNDS * self.unloaded_round.0;
+        self.quickest = self.quickest.min(now - admitted);
+        self.was_full |= self.permits.available_permits() == 0;
+        if now - self.period_start >= target.min(4 * self.quickest) {
+            let most = if self.was_full { 2.0 } else { 1.0 };
+            self.scale(target.div_duration_f64(self.quickest).clamp(0.5, most));
+            (self.period_start, self.quickest, self.was_full) = (now, Duration::MAX, false);
+        }
+    }
+
+    fn scale(&mut self, factor: f64) {
+        let out = self.bytes + self.excess;
+        self.bytes =
+            ((self.bytes as f64 * factor) as usize).clamp(WINDOW_BYTES_MIN, UNANSWERED_BYTES_MAX);
+        self.permits.add_permits(self.bytes.saturating_sub(out));
+        let excess = out.saturating_sub(self.bytes);
+        self.excess = excess - self.permits.forget_permits(excess);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    const REQUEST_BYTES: usize = 64 << 10;
+
+    /// Offers endless load to a server that takes `round_time` for any request, and `service` more
+    /// for each in turn. Returns the last one's latency, and the share of time that it was busy.
+    async fn overload(round_time: Duration, service: Duration) -> (Duration, f64) {
+        let ((admission, mut window), start) = (open(), Instant::now());
+        let (mut queue, mut free_at, mut served) = (VecDeque::new(), start, 0);
+        let light = admission.clone();
+        let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
+        tokio::spawn(
+            async move { while tickets.send(admission.admit(REQUEST_BYTES).await).is_ok() {} },
+        );
+        loop {
+            let next_done =
+                queue.front().map_or(start + Duration::from_secs(999), |&(_, done, _)| done);
+            tokio::select! {
+                Some(ticket) = admitted.recv() => {
+                    free_at = free_at.max(Instant::now() + round_time) + service;
+                    queue.push_back((Instant::now(), free_at, ticket));
+                }
+                () = tokio::time::sleep_until(next_done) => {
+                    let (sent, done, ticket) = queue.pop_front().unwrap();
+                    window.set_round_time(Some(round_time));
+                    window.on_answered(ticket);
+                    served += 1;
+                    if done - start > Duration::from_secs(30) {
+                        assert!(tokio::time::timeout(Duration::ZERO, light.admit(100)).await.is_ok());
+                        return (done - sent, (service * served).div_duration_f64(done - start));
+                    }
+                }
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_a_quorum_no_request_waits_for_the_window() {
+        let ((admission, mut window), mut tickets) = (open(), Vec::new());
+        let admit = || tokio::time::timeout(Duration::ZERO, admission.admit(REQUEST_BYTES));
+        window.set_round_time(None);
+        for _ in 0..1000 {
+            tickets.push(admit().await.unwrap());
+        }
+        window.set_round_time(Some(Duration::ZERO));
+        assert!(admit().await.is_err());
+        tickets.into_iter().for_each(|ticket| window.on_answered(ticket));
+        assert_eq!(window.permits.available_permits(), window.bytes);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_window_fills_a_near_or_a_far_cluster_and_keeps_its_queue_short() {
+        for round_time in [1, 200].map(Duration::from_millis) {
+            let (latency, busy) = overload(round_time, Duration::from_millis(2)).await;
+            let target = QUEUE_TIME + QUEUE_ROUNDS * round_time;
+            assert!(latency < 2 * target && busy > 0.9, "{round_time:?}: {latency:?}, {busy}");
+        }
+    }
+}
