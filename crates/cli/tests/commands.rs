@@ -5,8 +5,11 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::path::Path;
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
 
-use hedgerow_bench::{Cluster, Frame, Process, RedisClient, free_ports, http_get, wait_until};
+use hedgerow_bench::{
+    Cluster, Frame, Network, Process, RedisClient, Shape, free_ports, http_get, wait_until,
+};
 use rustix::process::Signal;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_hedgerow");
@@ -205,6 +208,40 @@ fn the_front_door_takes_large_values_long_pipelines_and_abuse() {
         Frame::Integer(64 << 20)
     );
     assert!(matches!(client.call(&["APPEND", "large", "x"]).unwrap(), Frame::Error(_)));
+}
+
+#[test]
+fn the_link_emulator_delays_and_cuts_each_direction_by_itself() {
+    let network = Network::start(2).unwrap();
+    let cluster = Cluster::start_behind(BINARY.as_ref(), 2, Some(&network)).unwrap();
+    let delay = Duration::from_millis(150);
+    network.shape(|from, _| Shape::delayed(delay * from as u32));
+    let start = Instant::now();
+    cluster.client(0).unwrap().set("key", "value").unwrap();
+    assert!(start.elapsed() >= delay);
+    for is_cut in [true, false] {
+        network.shape(|from, _| Shape { is_cut: is_cut && from == 0, ..Shape::default() });
+        let follows = || cluster.status(1).ok().filter(|status| status.quorum != is_cut);
+        wait_until("the quorum follows the link", follows).unwrap();
+    }
+}
+
+#[test]
+fn bench_writes_its_table_as_text_json_and_html() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [json, html] = ["report.json", "report.html"].map(|name| scratch.path().join(name));
+    let arguments = "bench curve --systems hedgerow --clients 2 --delay 1 --bandwidth 100 --json";
+    let output = hedgerow(
+        &[Vec::from_iter(arguments.split(' ')), vec![text(&json), "--html", text(&html)]].concat(),
+    );
+    assert!(String::from_utf8(output.stdout).unwrap().contains("| Hedgerow | 2 clients |"));
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
+    assert!(report[0]["table"][1][2].as_str().unwrap().parse::<u32>().unwrap() > 0);
+    assert!(std::fs::read_to_string(html).unwrap().contains("<svg"));
+    assert_refused(
+        &["bench", "idle", "--json", text(&scratch.path().join("no/file"))],
+        "cannot write",
+    );
 }
 
 #[test]

@@ -121,3 +121,29 @@ pub async fn survey(
     }
     Ok(answers)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_is_slow_only_beside_the_others() {
+        let slow_among = |sync_times: [u64; 3]| {
+            let member = |sync_us: u64| {
+                serde_json::json!({
+                    "name": sync_us.to_string(), "address": "", "voter": true, "reachable": true,
+                    "round_trip_us": 0, "sync_us": sync_us,
+                })
+            };
+            let status = serde_json::json!({
+                "name": "", "engine": "", "schedule": [], "decisions": 0, "fast_decisions": 0,
+                "applied": 0, "checkpointed": 0, "checkpointing": false, "quorum": true,
+                "ready": true, "members": sync_times.map(member),
+            });
+            let status: Status = serde_json::from_value(status).unwrap();
+            Vec::from_iter(status.slow_disks().map(|member| member.name.clone()))
+        };
+        assert_eq!(slow_among([300, 4_000_000, 9_000]), ["4000000"]);
+        assert_eq!(slow_among([200_000, 300_000, 400_000]), [""; 0]);
+    }
+}

@@ -10,31 +10,34 @@ use crate::{Cluster, wait_until};
 
 const VICTIM: usize = 2;
 
-/// The time from starting a member that was killed under full load until it is ready. The kills
-/// are spread evenly over the time between two checkpoints.
+/// The time from starting a member that was killed under load until it is ready. The kills are
+/// spread evenly over the time between two checkpoints.
 pub fn restart(lab: &Lab) -> anyhow::Result<Outcome> {
-    let (binary, rounds) = (&lab.binary, lab.rounds);
     let mut table = Table::new(["Ready after kill -9", "Median", "Longest", "Median to 1M's"]);
-    let mut first_median = None;
+    let mut first_medians = [None; 2];
     for millions in [1, 10] {
-        let mut cluster = Cluster::start(binary, 3)?;
-        let keys = millions * 1_000_000;
-        Load::fill(cluster.door(0), keys)?;
-        let round = |at| millis_until_ready(&mut cluster, keys, (at as f64 + 0.5) / rounds as f64);
-        let millis = (0..rounds).map(round).collect::<anyhow::Result<Vec<_>>>()?;
-        let (median, longest) = (median(millis.clone()), quantile(millis, 1.0));
-        table.push([
-            format!("{millions}M keys"),
-            format!("{median:.0} ms"),
-            format!("{longest:.0} ms"),
-            format!("{:.2}", median / *first_median.get_or_insert(median)),
-        ]);
+        let mut cluster = Cluster::start(&lab.binary, 3)?;
+        let flat_out = Plan { keys: millions * 1_000_000, ..Plan::FLAT_OUT };
+        Load::fill(cluster.door(0), flat_out.keys)?;
+        let loads = [("100k a second", flat_out.at(1e5)), ("flat out", flat_out)];
+        for ((name, plan), first_median) in loads.into_iter().zip(&mut first_medians) {
+            let phases = (0..lab.rounds).map(|at| (at as f64 + 0.5) / lab.rounds as f64);
+            let round = |phase| millis_until_ready(&mut cluster, plan, phase);
+            let millis = phases.map(round).collect::<anyhow::Result<Vec<_>>>()?;
+            let (median, longest) = (median(millis.clone()), quantile(millis, 1.0));
+            table.push([
+                format!("{millions}M keys, {name}"),
+                format!("{median:.0} ms"),
+                format!("{longest:.0} ms"),
+                format!("{:.2}", median / *first_median.get_or_insert(median)),
+            ]);
+        }
     }
     Ok(Outcome::real("Restart", table))
 }
 
-fn millis_until_ready(cluster: &mut Cluster, keys: u64, phase: f64) -> anyhow::Result<f64> {
-    let load = Load::start(&[cluster.door(0)], Plan { keys, ..Plan::FLAT_OUT })?;
+fn millis_until_ready(cluster: &mut Cluster, plan: Plan, phase: f64) -> anyhow::Result<f64> {
+    let load = Load::start(&[cluster.door(0)], plan)?;
     let next_checkpoint = || {
         let last = cluster.status(VICTIM)?.checkpointed;
         let is_new = || cluster.status(VICTIM).ok().filter(|it| it.checkpointed > last);
