@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use super::{Lab, timeline};
 use crate::load::{Arrivals, Load, Plan, Sample};
-use crate::report::Table;
+use crate::report::{Plot, Table};
 use crate::statistics::{medians, millis};
 use crate::{Outcome, System};
 
@@ -18,7 +18,8 @@ const WATCH_ELECTION: Duration = Duration::from_secs(3);
 /// that it forwards to a dead leader.
 pub fn failover(lab: &Lab) -> anyhow::Result<Outcome> {
     let mut table = Table::new(["Longest gap between writes", "Leader killed", "Leader frozen"]);
-    let mut plot = timeline::plot("The leader is frozen");
+    let mut plot =
+        Plot::new("The leader is frozen", "Seconds", "Until the next acknowledgement, ms");
     for system in lab.consensus_systems() {
         let (mut points, mut round) = (Vec::new(), 0);
         let [killed, frozen] = medians(lab.rounds, || {
@@ -26,8 +27,7 @@ pub fn failover(lab: &Lab) -> anyhow::Result<Outcome> {
             let [killed, frozen] =
                 [Signal::KILL, Signal::STOP].map(|it| strike(lab, system, it, 1 + round % 2));
             let (killed, frozen) = (killed?, frozen?);
-            let acknowledged = frozen.1.iter().filter(|sample| sample.has_succeeded);
-            points = timeline::slowest(acknowledged, frozen.0 - WARM_UP, Duration::from_millis(20));
+            points = timeline::slowest(&frozen.1, frozen.0 - WARM_UP, Duration::from_millis(20));
             Ok([killed, frozen].map(|(at, samples)| longest_gap(at, &samples)))
         })?;
         table.push([system.to_string(), format!("{killed:.1} ms"), format!("{frozen:.1} ms")]);
@@ -37,7 +37,7 @@ pub fn failover(lab: &Lab) -> anyhow::Result<Outcome> {
     Ok(Outcome::real("The leader dies", table).and_plot(plot))
 }
 
-/// Returns when the signal was sent, and the writes to the member `offset` after the leader.
+/// Returns when the signal was sent, and the gaps on the member `offset` after the leader.
 fn strike(
     lab: &Lab,
     system: System,
@@ -55,20 +55,25 @@ fn strike(
             let struck = Instant::now();
             cluster.process(leader).signal(signal)?;
             std::thread::sleep(if system == System::Hedgerow { WATCH } else { WATCH_ELECTION });
-            return Ok((struck, load.abort()));
+            return Ok((struck, gaps(load.abort())));
         }
         load.stop();
     }
 }
 
-/// From the first request that was due after an acknowledgement, until the next acknowledgement.
-fn longest_gap(struck: Instant, samples: &[Sample]) -> f64 {
-    let mut acknowledged =
-        Vec::from_iter(samples.iter().filter(|it| it.has_succeeded).map(|it| it.ended));
+/// Ends each write at the first acknowledgement of any write since it was due.
+fn gaps(mut samples: Vec<Sample>) -> Vec<Sample> {
+    let successes = samples.iter().filter(|sample| sample.has_succeeded);
+    let mut acknowledged = Vec::from_iter(successes.map(|sample| sample.ended));
     acknowledged.sort();
-    let gap = |sample: &Sample| {
+    for sample in &mut samples {
         let next = acknowledged.get(acknowledged.partition_point(|&at| at < sample.due));
-        next.map_or(sample.ended, |&at| at) - sample.due
-    };
-    millis(samples.iter().filter(|it| it.due >= struck).map(gap).max().unwrap_or_default())
+        sample.ended = next.copied().unwrap_or(sample.ended);
+    }
+    samples
+}
+
+fn longest_gap(struck: Instant, gaps: &[Sample]) -> f64 {
+    let since = gaps.iter().filter(|gap| gap.due >= struck);
+    millis(since.map(|gap| gap.ended - gap.due).max().unwrap_or_default())
 }
