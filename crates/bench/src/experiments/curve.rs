@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::Lab;
-use crate::load::{Arrivals, Load, Plan, Sample};
+use crate::load::{Arrivals, Load, Plan, Sample, successes};
 use crate::report::{Plot, Table};
 use crate::statistics::quantile;
 use crate::{Network, Outcome, Shape, System};
@@ -44,8 +44,7 @@ pub fn curve(lab: &Lab, Curve { rates, clients, link }: &Curve) -> anyhow::Resul
         for (name, plan) in &loads {
             let (door, start) = (cluster.door(cluster.leader()?), Instant::now());
             let samples = Load::run(&[door], *plan, SPAN)?;
-            let answered =
-                samples.iter().filter(|sample| sample.has_succeeded).count() * plan.burst;
+            let answered = successes(&samples) * plan.burst;
             let rate =
                 answered as f64 / (start.elapsed().saturating_sub(2 * link.delay)).as_secs_f64();
             let [p50, p99] =

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use super::idle::number_after;
 use super::{Lab, timeline};
-use crate::load::{Arrivals, Load, Plan, Sample};
+use crate::load::{Arrivals, Load, Plan, Sample, successes};
 use crate::report::Table;
 use crate::statistics::{median, quantile};
 use crate::targets::Deployment;
@@ -19,7 +19,7 @@ pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
     let cluster = Cluster::start(&lab.binary, 3)?;
     let doors = [cluster.door(0); CONNECTIONS];
     let rate = |samples: &[Sample], span: Duration| {
-        let answered = samples.iter().filter(|sample| sample.has_succeeded).count();
+        let answered = successes(samples);
         (answered * Plan::FLAT_OUT.burst) as f64 / span.as_secs_f64()
     };
     Load::fill(doors[0], Plan::FLAT_OUT.keys)?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Lab, timeline};
 use crate::geography::{self, MEAN_ROUND_TRIP, REGIONS};
-use crate::load::{Load, Plan, Sample};
+use crate::load::{Load, Plan, Sample, successes};
 use crate::report::Table;
 use crate::statistics::{median, medians, millis, quantile};
 use crate::targets::Deployment;
@@ -74,7 +74,7 @@ pub fn attack(lab: &Lab) -> anyhow::Result<Outcome> {
                     / millis(geography::write_time(sample.door, leader(sample.door, &rest), &rest))
             }))
         };
-        let answered = attacked.iter().filter(|sample| sample.has_succeeded).count();
+        let answered = successes(&attacked);
         table.push([
             system.to_string(),
             format!("{:.0} ms", median(calm.iter().map(Sample::millis))),

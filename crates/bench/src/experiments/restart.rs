@@ -4,7 +4,7 @@ use super::Lab;
 use crate::Outcome;
 use crate::load::{Load, Plan};
 use crate::report::Table;
-use crate::statistics::{median, quantile};
+use crate::statistics::{median, millis, quantile};
 use crate::targets::Deployment;
 use crate::{Cluster, wait_until};
 
@@ -23,8 +23,8 @@ pub fn restart(lab: &Lab) -> anyhow::Result<Outcome> {
         for ((name, plan), first_median) in loads.into_iter().zip(&mut first_medians) {
             let phases = (0..lab.rounds).map(|at| (at as f64 + 0.5) / lab.rounds as f64);
             let round = |phase| millis_until_ready(&mut cluster, plan, phase);
-            let millis = phases.map(round).collect::<anyhow::Result<Vec<_>>>()?;
-            let (median, longest) = (median(millis.clone()), quantile(millis, 1.0));
+            let times = phases.map(round).collect::<anyhow::Result<Vec<_>>>()?;
+            let (median, longest) = (median(times.clone()), quantile(times, 1.0));
             table.push([
                 format!("{millions}M keys, {name}"),
                 format!("{median:.0} ms"),
@@ -53,5 +53,5 @@ fn millis_until_ready(cluster: &mut Cluster, plan: Plan, phase: f64) -> anyhow::
     let start = Instant::now();
     cluster.restart(VICTIM)?;
     cluster.wait_until_ready(VICTIM)?;
-    Ok(start.elapsed().as_secs_f64() * 1e3)
+    Ok(millis(start.elapsed()))
 }

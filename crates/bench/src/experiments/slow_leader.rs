@@ -1,9 +1,9 @@
 use std::time::{Duration, Instant};
 
 use super::{Lab, timeline};
-use crate::load::{Load, Plan, Sample};
+use crate::load::{Load, Plan, Sample, successes};
 use crate::report::Table;
-use crate::statistics::quantile;
+use crate::statistics::{millis, quantile};
 use crate::{Network, Outcome, Shape};
 
 const DELAY: Duration = Duration::from_millis(500);
@@ -34,13 +34,11 @@ pub fn slow_leader(lab: &Lab) -> anyhow::Result<Outcome> {
         let (calm, calm_span) = (phase(false)?, start.elapsed());
         let attacked =
             (0..PHASES).map(|_| phase(true)).collect::<anyhow::Result<Vec<_>>>()?.concat();
-        let rate = |samples: &[Sample], span: Duration| {
-            samples.iter().filter(|sample| sample.has_succeeded).count() as f64 / span.as_secs_f64()
-        };
+        let rate =
+            |samples: &[Sample], span: Duration| successes(samples) as f64 / span.as_secs_f64();
         let (before, during) =
             (rate(&calm, calm_span), rate(&attacked, start.elapsed() - calm_span));
-        let slowest =
-            quantile(attacked.iter().map(|it| (it.ended - it.due).as_secs_f64() * 1e3), 1.0);
+        let slowest = quantile(attacked.iter().map(|it| millis(it.ended - it.due)), 1.0);
         table.push([
             system.to_string(),
             format!("{before:.0}"),

@@ -73,6 +73,10 @@ impl Sample {
     }
 }
 
+pub(crate) fn successes(samples: &[Sample]) -> usize {
+    samples.iter().filter(|sample| sample.has_succeeded).count()
+}
+
 /// Reports a burst when it is dropped: as failed, unless told otherwise.
 struct Receipt {
     sample: Sample,
@@ -136,7 +140,7 @@ impl Load {
     pub(crate) fn fill(door: Door, keys: u64) -> anyhow::Result<()> {
         let mut load = Self::default();
         load.add(door, Plan::FLAT_OUT, 0..keys)?;
-        let written = load.finish().iter().filter(|sample| sample.has_succeeded).count();
+        let written = successes(&load.finish());
         ensure!(written as u64 == keys.div_ceil(Plan::FLAT_OUT.burst as u64), "a write failed");
         Ok(())
     }
