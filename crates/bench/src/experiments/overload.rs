@@ -9,6 +9,10 @@ use crate::targets::Deployment;
 use crate::{Cluster, Outcome};
 
 const CONNECTIONS: usize = 16;
+
+/// Saturation is the best of closed loops with this many bursts in flight on each connection.
+const DEPTHS: [usize; 3] = [8, 64, 512];
+
 const CALM: Duration = Duration::from_secs(3);
 const HALF: Duration = Duration::from_secs(10);
 const STEP: Duration = Duration::from_millis(100);
@@ -23,14 +27,17 @@ pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
         (answered * Plan::FLAT_OUT.burst) as f64 / span.as_secs_f64()
     };
     Load::fill(doors[0], Plan::FLAT_OUT.keys)?;
-    let saturating = Plan { arrivals: Arrivals::Closed(8), ..Plan::FLAT_OUT };
-    let peak = rate(&Load::run(&doors, saturating, HALF)?, HALF);
+    let mut peak = 0.0_f64;
+    for depth in DEPTHS {
+        let (start, plan) = (Instant::now(), Plan { arrivals: Arrivals::Closed(depth), ..Plan::FLAT_OUT });
+        peak = peak.max(rate(&Load::run(&doors, plan, HALF)?, start.elapsed()));
+    }
 
     std::thread::sleep(CALM);
     let (start, light) = (Instant::now(), Load::start(&doors[..1], Plan::ONE_AT_A_TIME.at(200.0))?);
     std::thread::sleep(CALM);
     let (began, heavy) =
-        (Instant::now(), Load::start(&doors, saturating.at(2.0 * peak / CONNECTIONS as f64))?);
+        (Instant::now(), Load::start(&doors, Plan::FLAT_OUT.at(2.0 * peak / CONNECTIONS as f64))?);
     let memory = [peak_memory_mib(&cluster)?, peak_memory_mib(&cluster)?];
     let (ended, heavy) = (Instant::now(), heavy.abort());
     std::thread::sleep(2 * CALM);
@@ -48,7 +55,7 @@ pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
 
     let mut table = Table::new(["At twice saturation", "Hedgerow"]);
     for (name, figure) in [
-        ("Peak of a closed loop", format!("{:.0}k a second", peak / 1e3)),
+        ("Peak of any closed loop", format!("{:.0}k a second", peak / 1e3)),
         ("Under overload", format!("{:.0}k a second, {:.0}%", kept / 1e3, kept / peak * 100.0)),
         ("Most memory, first and second 10 s", format!("{} and {} MiB", memory[0], memory[1])),
         ("The light client's p50 before", format!("{usual:.1} ms")),
