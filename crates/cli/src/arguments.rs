@@ -1,11 +1,12 @@
 //! The command line. Scripts rely on these spellings.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use hedgerow::{Engine, Member};
 
-use crate::listen::ListenAddress;
+use crate::settings::Settings;
 
 /// A replicated, durable, linearizable database that keeps committing without its leader.
 #[derive(Parser)]
@@ -25,12 +26,132 @@ pub(crate) enum Command {
     Serve(Serve),
     /// Show the cluster at a glance; exit 1 without a quorum
     Status(Status),
+    /// Add, remove or replace a member
+    #[command(subcommand)]
+    Member(MemberCommand),
+    /// Write a consistent backup while the cluster runs
+    Backup {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The file to write; an earlier backup there is replaced once the new one is whole
+        file: PathBuf,
+    },
+    /// Write a new cluster, of any size, that starts from a backup
+    Restore {
+        /// The backup
+        file: PathBuf,
+        #[command(flatten)]
+        new: Init,
+    },
+    /// Write a new cluster from a running survivor of one whose quorum is gone; may lose writes
+    Rebuild {
+        /// The old cluster's directory, with the administrator's key
+        #[arg(value_name = "OLDDIR")]
+        old: PathBuf,
+        #[command(flatten)]
+        new: Init,
+    },
+    /// Manage who may log in
+    #[command(subcommand)]
+    User(UserCommand),
+    /// Show or set how much data the cluster takes
+    Quota {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// A size such as 20GiB, or none
+        #[arg(value_name = "SIZE")]
+        limit: Option<Limit>,
+    },
+    /// Write new keys for the members and the administrator
+    Renew {
+        /// The cluster's directory, with the authority's key
+        dir: PathBuf,
+    },
     /// Verify the files of a member that is stopped, and change nothing; exit 1 on damage
     Check(Check),
     /// Simulate clusters under faults; exit 1 on a violation
     Sim(Sim),
     /// Measure local clusters under load and faults, beside Valkey and etcd
     Bench(Bench),
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum MemberCommand {
+    /// Write DIR/NAME for a new member, which votes once it is served and has caught up
+    Add {
+        /// The cluster's directory, with the authority's and the administrator's keys
+        dir: PathBuf,
+        /// The member, and the address at which its peers dial it
+        #[arg(value_name = "NAME=HOST:PORT")]
+        member: Member,
+    },
+    /// Take a member out, unless that would lose the quorum
+    Remove {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The member
+        name: String,
+    },
+    /// Rebuild a member from its peers, with the same address and new keys
+    Replace {
+        /// The cluster's directory, with the authority's and the administrator's keys
+        dir: PathBuf,
+        /// The member
+        name: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum UserCommand {
+    /// Add a user, with the password on standard input
+    Add {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The user; `default` is the one that logs in with a password alone
+        name: String,
+        /// Let it only read
+        #[arg(long)]
+        read_only: bool,
+        /// Let it name only keys that start so; may be given several times
+        #[arg(long = "prefix", value_name = "PREFIX", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        prefixes: Vec<String>,
+        /// Replace the password and the rights of a user that exists, and log it out
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Remove a user, whose connections lose their rights at once
+    Remove {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The user
+        name: String,
+    },
+    /// List the users and their rights
+    List {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+    },
+}
+
+/// A number of bytes, or no limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit(pub(crate) Option<u64>);
+
+impl FromStr for Limit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text.trim(), text.trim().parse::<bytesize::ByteSize>()) {
+            ("none", _) => Ok(Self(None)),
+            (_, Ok(size)) if size.as_u64() > 0 => Ok(Self(Some(size.as_u64()))),
+            _ => Err("expected a size above zero, such as 20GiB, or none"),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -66,15 +187,11 @@ pub(crate) struct Serve {
     /// The member's directory, as written by `init`
     #[arg(value_name = "DIR/NAME")]
     pub(crate) dir: PathBuf,
-    /// Serve Redis clients at HOST:PORT, or on loopback at PORT
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) redis: Option<ListenAddress>,
-    /// Serve /status, /livez and /readyz at HOST:PORT, or on loopback at PORT
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) http: Option<ListenAddress>,
-    /// Listen for peers here instead of at the address that they dial
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) peer_listen: Option<ListenAddress>,
+    /// Take what flags and the environment leave unset from here [default: DIR/NAME/serve.toml]
+    #[arg(long, env = "HEDGEROW_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
     /// Hedge after this long instead of a measured time; only for experiments
     #[arg(long, value_name = "MILLISECONDS")]
     pub(crate) hedge_delay: Option<u32>,
@@ -90,6 +207,9 @@ pub(crate) struct Status {
     /// Print JSON
     #[arg(long)]
     pub(crate) json: bool,
+    /// First wait this long at most until every member is ready and votes; exit 1 if one is not
+    #[arg(long, value_name = "SECONDS")]
+    pub(crate) wait: Option<u32>,
 }
 
 #[derive(Args)]
@@ -97,6 +217,12 @@ pub(crate) struct Check {
     /// The member's directory, as written by `init`
     #[arg(value_name = "DIR/NAME")]
     pub(crate) dir: PathBuf,
+    /// The file that it is served with [default: DIR/NAME/serve.toml]
+    #[arg(long, env = "HEDGEROW_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Where its log and its store are [default: as in that file, or DIR/NAME/data]
+    #[arg(long, env = "HEDGEROW_DATA", value_name = "PATH")]
+    pub(crate) data: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -182,6 +308,8 @@ pub(crate) enum Experiment {
     Tuning,
     /// Twice the load that the cluster can take
     Overload,
+    /// The slowest writes while members are added, removed, replaced and restarted
+    Membership,
     /// Simulated: hedging delays that are forced
     Hedging,
     /// Simulated: the leader is the slowest machine

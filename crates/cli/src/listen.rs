@@ -2,7 +2,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Context;
-use tokio::net::TcpListener;
+use serde::{Deserialize, Deserializer};
+use tokio::net::{TcpListener, lookup_host};
 
 /// `HOST:PORT`, or only a port, which then is on loopback.
 #[derive(Clone, Debug)]
@@ -19,6 +20,22 @@ impl FromStr for ListenAddress {
     }
 }
 
+impl<'de> Deserialize<'de> for ListenAddress {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected PORT or \"HOST:PORT\", with a port up to 65535")]
+        enum Written {
+            Port(u16),
+            Text(String),
+        }
+
+        match Written::deserialize(value)? {
+            Written::Port(port) => Ok(Self::loopback(port)),
+            Written::Text(text) => text.parse().map_err(serde::de::Error::custom),
+        }
+    }
+}
+
 impl fmt::Display for ListenAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
@@ -28,6 +45,12 @@ impl fmt::Display for ListenAddress {
 impl ListenAddress {
     pub(crate) fn loopback(port: u16) -> Self {
         Self(format!("127.0.0.1:{port}"))
+    }
+
+    pub(crate) async fn is_loopback(&self) -> anyhow::Result<bool> {
+        let mut addresses =
+            lookup_host(&self.0).await.with_context(|| format!("cannot resolve {self}"))?;
+        Ok(addresses.all(|address| address.ip().to_canonical().is_loopback()))
     }
 
     pub(crate) async fn bind(&self, whom: &str) -> anyhow::Result<TcpListener> {

@@ -4,11 +4,14 @@ mod arguments;
 mod commands;
 mod http;
 mod listen;
+mod metrics;
+mod progress;
+mod settings;
 mod signal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::arguments::{Arguments, Command};
 
@@ -18,7 +21,20 @@ fn main() -> ExitCode {
         Command::Init(init) => commands::init::run(&init),
         Command::Serve(serve) => block_on(commands::serve::run(serve)),
         Command::Status(status) => block_on(commands::status::run(status)),
-        Command::Check(check) => commands::check::run(&check),
+        Command::Member(command) => block_on(commands::member::run(command)),
+        Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
+        Command::Restore { file, new } => commands::backup::restore(&file, &new),
+        Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),
+        Command::User(command) => block_on(commands::rules::user(command)),
+        Command::Quota { dir, limit } => block_on(commands::rules::quota(&dir, limit)),
+        Command::Renew { dir } => commands::member::renew(&dir),
+        Command::Check(check) => commands::check::run(check),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "hedgerow", &mut script);
+            commands::say!("{}", String::from_utf8_lossy(&script));
+            Ok(())
+        }
         Command::Sim(sim) => commands::sim::run(&sim),
         Command::Bench(bench) => commands::bench::run(&bench),
     };

@@ -11,3 +11,13 @@ pub(crate) fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
         }
     })
 }
+
+/// Drops `work` at Ctrl-C, so that it cleans up after itself.
+pub(crate) async fn unless_stopped<T>(
+    work: impl Future<Output = Result<T, hedgerow::Error>>,
+) -> anyhow::Result<T> {
+    tokio::select! {
+        () = stop_requested()? => anyhow::bail!("interrupted"),
+        done = work => Ok(done?),
+    }
+}

@@ -1,33 +1,19 @@
 //! The command line and the listeners, as an operator meets them.
 
+mod common;
+
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
+use common::*;
 use hedgerow_bench::{
     Cluster, Frame, Network, Process, RedisClient, Shape, free_ports, http_get, wait_until,
 };
 use rustix::process::Signal;
-
-const BINARY: &str = env!("CARGO_BIN_EXE_hedgerow");
-
-fn hedgerow(arguments: &[&str]) -> Output {
-    Command::new(BINARY).args(arguments).output().unwrap()
-}
-
-fn text(path: &Path) -> &str {
-    path.to_str().unwrap()
-}
-
-fn assert_refused(arguments: &[&str], cause: &str) {
-    let output = hedgerow(arguments);
-    let error = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(1), "{error}");
-    assert!(error.contains(cause) && error.lines().count() == 1, "{error}");
-}
 
 fn bulk(value: &str) -> Frame {
     Frame::BulkString(value.into())
@@ -102,12 +88,12 @@ fn each_mistake_gets_one_line_that_names_it() {
     let settings = Path::new(home).join("member.toml");
     std::fs::write(&settings, std::fs::read_to_string(&settings).unwrap() + "colour = 1\n")
         .unwrap();
-    assert_refused(&["serve", home], "member.toml, line 9: unknown field `colour`");
+    assert_refused(&["serve", home], "member.toml, line 11: unknown setting `colour`");
 }
 
 #[test]
 fn status_and_readiness_follow_the_quorum() {
-    let mut cluster = Cluster::start(Path::new(BINARY), 3).unwrap();
+    let mut cluster = start(3);
     let (dir, http) = (cluster.directory(), cluster.http_ports[0]);
     cluster.client(0).unwrap().set("key", "value").unwrap();
     let status = cluster.status(0).unwrap();
@@ -137,19 +123,8 @@ fn status_and_readiness_follow_the_quorum() {
 }
 
 #[test]
-fn a_member_whose_data_was_erased_says_so_and_stops() {
-    let mut cluster = Cluster::start(Path::new(BINARY), 3).unwrap();
-    cluster.processes[1] = None;
-    std::fs::remove_dir_all(cluster.home(1).join("data")).unwrap();
-    cluster.restart(1).unwrap();
-    assert_eq!(cluster.processes[1].as_mut().unwrap().exit_status().unwrap().code(), Some(1));
-    assert!(std::fs::read_to_string(cluster.log(1)).unwrap().contains("erased or rolled back"));
-    cluster.client(0).unwrap().set("key", "value").unwrap();
-}
-
-#[test]
 fn check_finds_damage_to_the_store_or_the_log_and_changes_nothing() {
-    let mut cluster = Cluster::start(BINARY.as_ref(), 1).unwrap();
+    let mut cluster = start(1);
     let (home, mut client) = (cluster.home(0), cluster.client(0).unwrap());
     client.set("stored", "precious").unwrap();
     client.set("large", vec![1; 40 << 20]).unwrap();
@@ -170,7 +145,7 @@ fn check_finds_damage_to_the_store_or_the_log_and_changes_nothing() {
     for (extension, needle) in [("trie", "precious"), ("log", "logged only"), ("trie", "HEDGETRI")]
     {
         let mut candidates =
-            sound.iter().filter(|(path, _)| path.extension().unwrap() == extension);
+            sound.iter().filter(|(path, _)| path.extension() == Some(extension.as_ref()));
         let find =
             |bytes: &[u8]| bytes.windows(needle.len()).position(|it| it == needle.as_bytes());
         let (path, bytes, at) =
@@ -188,7 +163,7 @@ fn check_finds_damage_to_the_store_or_the_log_and_changes_nothing() {
 
 #[test]
 fn the_front_door_takes_large_values_long_pipelines_and_abuse() {
-    let cluster = Cluster::start(Path::new(BINARY), 3).unwrap();
+    let cluster = start(3);
     let converse = |request: &[u8]| {
         let (mut stream, mut replies) = (cluster.client(1).unwrap().stream, String::new());
         stream.write_all(request).unwrap();
@@ -213,7 +188,7 @@ fn the_front_door_takes_large_values_long_pipelines_and_abuse() {
 #[test]
 fn the_link_emulator_delays_and_cuts_each_direction_by_itself() {
     let network = Network::start(2).unwrap();
-    let cluster = Cluster::start_behind(BINARY.as_ref(), 2, Some(&network)).unwrap();
+    let cluster = Cluster::start_from(BINARY.as_ref(), 2, Some(&network), &["init"]).unwrap();
     let delay = Duration::from_millis(150);
     network.shape(|from, _| Shape::delayed(delay * from as u32));
     let start = Instant::now();

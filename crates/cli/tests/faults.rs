@@ -1,4 +1,4 @@
-//! Real processes, killed and frozen under load. What the clients saw must be linearizable.
+//! Real processes, killed, frozen and replaced under load. What the clients saw must be linearizable.
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use hedgerow_bench::{Cluster, RedisClient, wait_until};
+use hedgerow_bench::{Cluster, RedisClient, Turn, wait_until};
 use hedgerow_sim::{Action, History, Workload};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -37,6 +37,37 @@ impl Drop for StopOnDrop<'_> {
 }
 
 impl Load {
+    fn new(size: usize) -> Self {
+        Self {
+            start: Instant::now(),
+            record: Mutex::default(),
+            connections: AtomicUsize::new(0),
+            answered: (0..size).map(|_| AtomicUsize::new(0)).collect(),
+            done: AtomicBool::new(false),
+        }
+    }
+
+    fn check(&self, cluster: &Cluster) {
+        let running = || (0..cluster.processes.len()).filter(|&it| cluster.processes[it].is_some());
+        // A write here comes after every write that its own member still had in hand.
+        running().for_each(|member| cluster.client(member).unwrap().set("fence", "").unwrap());
+        let (reads, reader) =
+            (self.record.lock().unwrap().0.final_reads(), running().next().unwrap());
+        self.exchange(&mut cluster.client(reader).unwrap(), usize::MAX, reads).unwrap();
+        assert_eq!(self.record.lock().unwrap().0.check(), Ok(()));
+    }
+
+    /// A client that takes no error, and runs until `is_wanted` is cleared.
+    fn run_strict_client(&self, member: usize, mut client: RedisClient, is_wanted: &AtomicBool) {
+        let id = self.connections.fetch_add(1, Ordering::SeqCst);
+        let rng = &mut ChaCha8Rng::seed_from_u64(id as u64);
+        while is_wanted.load(Ordering::SeqCst) && !self.done.load(Ordering::SeqCst) {
+            let burst = self.record.lock().unwrap().1.burst(rng);
+            self.exchange(&mut client, id, burst).expect("a member that stays gives no error");
+            self.answered[member].fetch_add(1, Ordering::SeqCst);
+        }
+    }
+
     /// Sends one burst, and returns whether the connection has had nothing but successes.
     fn exchange(&self, client: &mut RedisClient, id: usize, actions: Vec<Action>) -> Option<()> {
         let bytes = self.record.lock().unwrap().0.call(id, actions, self.start.elapsed());
@@ -83,13 +114,7 @@ impl Load {
 
 fn under_load(size: usize, faults: impl FnOnce(&mut Cluster, &Load)) {
     let mut cluster = Cluster::start(Path::new(env!("CARGO_BIN_EXE_hedgerow")), size).unwrap();
-    let load = &Load {
-        start: Instant::now(),
-        record: Mutex::default(),
-        connections: AtomicUsize::new(0),
-        answered: (0..size).map(|_| AtomicUsize::new(0)).collect(),
-        done: AtomicBool::new(false),
-    };
+    let load = &Load::new(size);
     std::thread::scope(|scope| {
         let _stop = StopOnDrop(load);
         for client in 0..2 * size {
@@ -100,11 +125,7 @@ fn under_load(size: usize, faults: impl FnOnce(&mut Cluster, &Load)) {
         faults(&mut cluster, load);
         load.await_progress(0..size);
     });
-    // A write here comes after every write that its own member still had in hand.
-    (0..size).for_each(|member| cluster.client(member).unwrap().set("fence", "").unwrap());
-    let reads = load.record.lock().unwrap().0.final_reads();
-    load.exchange(&mut cluster.client(0).unwrap(), usize::MAX, reads).unwrap();
-    assert_eq!(load.record.lock().unwrap().0.check(), Ok(()));
+    load.check(&cluster);
 }
 
 fn all_but(size: usize, left_out: &[usize]) -> Vec<usize> {
@@ -161,4 +182,33 @@ fn five_members_go_on_with_one_dead_and_one_frozen() {
         cluster.restart(dead).unwrap();
         cluster.process(frozen).signal(Signal::CONT).unwrap();
     });
+}
+
+#[test]
+fn a_cluster_grows_shrinks_replaces_and_restarts_every_member_and_no_client_sees_an_error() {
+    let mut cluster = Cluster::start(Path::new(env!("CARGO_BIN_EXE_hedgerow")), 1).unwrap();
+    let (load, wanted) = (&Load::new(5), &[(); 5].map(|()| AtomicBool::new(false)));
+    std::thread::scope(|scope| {
+        let (_stop, mut clients) = (StopOnDrop(load), [(); 5].map(|()| None));
+        let on_turn = |cluster: &Cluster, turn| {
+            match turn {
+                Turn::Serves(member) => {
+                    let client = cluster.client(member)?;
+                    wanted[member].store(true, Ordering::SeqCst);
+                    clients[member] =
+                        Some(scope.spawn(move || {
+                            load.run_strict_client(member, client, &wanted[member])
+                        }));
+                    load.await_progress([member]);
+                }
+                Turn::Leaves(member) => {
+                    wanted[member].store(false, Ordering::SeqCst);
+                    clients[member].take().unwrap().join().unwrap();
+                }
+            }
+            Ok(())
+        };
+        cluster.tour(on_turn).unwrap();
+    });
+    load.check(&cluster);
 }

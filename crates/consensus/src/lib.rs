@@ -15,7 +15,7 @@ pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
 pub use engine::{
     Candidate, Decision, Effect, Engine, Mark, Outbox, Position, Report, View, WriteId,
 };
-pub use members::{MEMBERS_MAX, MemberId, MemberSet, Seat};
+pub use members::{MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};
 pub use pace::Pace;
 pub use quepaxa::QuePaxa;
 pub use time::{Alarm, Instant};

@@ -3,7 +3,11 @@ use serde::{Deserialize, Serialize};
 /// The size of the largest cluster.
 pub const MEMBERS_MAX: usize = 13;
 
-/// A member's place in the cluster's list of members.
+/// The most that one member talks to. Beyond the voters, they are those that are joining or
+/// leaving, and those of a later epoch.
+pub const PEERS_MAX: usize = u32::BITS as usize;
+
+/// A member's place among an epoch's voters, or behind them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MemberId(pub u8);
 
@@ -16,7 +20,7 @@ impl MemberId {
 
 /// A set of members. Counting through it counts distinct senders, however often each spoke.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MemberSet(u16);
+pub struct MemberSet(u32);
 
 impl MemberSet {
     /// Adds `member`, and returns whether it was new.
@@ -48,7 +52,7 @@ impl MemberSet {
 
     /// The members, in order.
     pub fn iter(self) -> impl Iterator<Item = MemberId> {
-        (0..(u16::BITS - self.0.leading_zeros()) as u8)
+        (0..(u32::BITS - self.0.leading_zeros()) as u8)
             .map(MemberId)
             .filter(move |&member| self.contains(member))
     }
@@ -74,9 +78,9 @@ pub struct Seat {
 }
 
 impl Seat {
-    /// The seat of member number `me` among `size`.
+    /// The seat of member number `me` among `size` voters. Beyond them it has no vote.
     pub fn new(me: usize, size: usize) -> Self {
-        assert!(me < size && size <= MEMBERS_MAX, "no seat {me} in a cluster of {size}");
+        assert!(me < PEERS_MAX && size <= MEMBERS_MAX, "no seat {me} in a cluster of {size}");
         Self { me: MemberId(me as u8), size: size as u8 }
     }
 
@@ -85,7 +89,12 @@ impl Seat {
         self.me
     }
 
-    /// The number of members.
+    /// Whether it votes. An engine is polled only if it does.
+    pub fn is_voter(self) -> bool {
+        self.knows(self.me)
+    }
+
+    /// The number of voters.
     pub fn size(self) -> usize {
         usize::from(self.size)
     }
@@ -95,22 +104,22 @@ impl Seat {
         self.size() / 2 + 1
     }
 
-    /// Whether `member` belongs to this cluster.
+    /// Whether `member` is a voter.
     pub fn knows(self, member: MemberId) -> bool {
         member.0 < self.size
     }
 
-    /// Every member.
+    /// Every voter.
     pub fn all(self) -> MemberSet {
         MemberSet((1 << self.size) - 1)
     }
 
-    /// Every member but this one.
+    /// Every voter but this one.
     pub fn others(self) -> MemberSet {
         self.all().without(self.me)
     }
 
-    /// Every member, from `first` on and wrapping around.
+    /// Every voter, from `first` on and wrapping around.
     pub fn ring_from(self, first: MemberId) -> impl Iterator<Item = MemberId> {
         (0..self.size).map(move |offset| MemberId((first.0 + offset) % self.size))
     }

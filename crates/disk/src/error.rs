@@ -45,6 +45,13 @@ impl DiskError {
         Self::Damaged { path: path.into(), reason: reason.into() }
     }
 
+    /// Whether a write found no room. Unlike a failed sync, it may be tried again.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { action, cause, .. }
+            if *action != "sync" && matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+
     /// Reports that `action` failed on `path`.
     pub fn io(action: &'static str, path: impl Into<String>, cause: io::Error) -> Self {
         Self::Io { action, path: path.into(), cause }

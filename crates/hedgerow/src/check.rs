@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use hedgerow_disk::OsDirectory;
 
-use crate::Error;
-use crate::cluster::{self, DATA_DIRECTORY};
+use crate::cluster::Home;
+use crate::{Error, Options};
 
 /// What [`check()`] found in files that are sound.
 #[derive(Clone, Debug)]
@@ -34,16 +34,16 @@ pub struct TableFindings {
 
 /// Verifies the log and the store of the stopped member in `directory`, and changes nothing.
 /// It blocks while it reads them whole.
-pub fn check(directory: impl AsRef<Path>) -> Result<Findings, Error> {
-    let (settings, me) = cluster::read_member(directory.as_ref())?;
-    let data = directory.as_ref().join(DATA_DIRECTORY);
-    let no_data = || Error::Data(format!("{} holds no data", data.display()));
+pub fn check(directory: impl AsRef<Path>, options: &Options) -> Result<Findings, Error> {
+    let home = Home::read(directory.as_ref())?;
+    let data = options.data_of(&home);
+    let no_data = || Error::Settings(format!("{} holds no data", data.display()));
     if !data.exists() {
         return Err(no_data());
     }
     let locked = Arc::new(OsDirectory::lock(&data).map_err(Error::from_fault)?);
-    let (config, engine) = settings.blank_replica(me);
-    let checked = hedgerow_replica::check(config, engine, locked).map_err(Error::from_fault)?;
+    let checked = hedgerow_replica::check(home.config(), home.settings.engine_maker(None), locked);
+    let checked = checked.map_err(|fault| home.with_remedy(Error::from_fault(fault)))?;
     let checked = checked.ok_or_else(no_data)?;
     let table = |(name, keys): (&str, u64)| {
         let digest = checked.checkpoint.table(name).digest().map_err(Error::from_fault)?;

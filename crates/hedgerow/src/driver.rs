@@ -3,34 +3,50 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use hedgerow_consensus::{Engine, Instant, MemberId};
+use hedgerow_consensus::{Engine, Instant, Position};
 use hedgerow_net::{Event, Mesh};
 use hedgerow_replica::{
-    Completion, Input, LogJob, LogTime, Opened, Output, Priority, Replica, RequestId, SnapshotJob,
-    Time, UploadJob,
+    Change, Completion, Contacts, Input, LogJob, LogTime, Opened, Output, PeerId, Priority,
+    ReadJob, Replica, RequestId, SnapshotJob, Time,
 };
+use hedgerow_store::Checkpoint;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
+use crate::admin::Service;
 use crate::admission::{Ticket, Window};
-use crate::cluster::Settings;
-use crate::status::STATUS_CALL;
+use crate::cluster::Home;
 use crate::workers::Urgency::{Background, Foreground};
 use crate::workers::Worker;
-use crate::{Error, Request, RequestError, StateMachine, Status};
+use crate::{Error, Request, RequestError, Requests, StateMachine, Status};
 
 /// The most inputs of one kind between two polls, so that none starves the others.
 const INPUTS_PER_TURN_MAX: usize = 1024;
 
-/// What a [`Node`](crate::Node) asks of its driver.
+const ADMIN_LINES_MAX: usize = 64;
+const RETIREMENT_MAX: Duration = Duration::from_secs(2);
+
+type Respond = oneshot::Sender<Result<Vec<u8>, RequestError>>;
+
+/// What a [`Node`](crate::Node) or the administrator asks of the driver.
 pub(crate) enum Call {
-    Request(Request, Waiter),
+    Task(Task, Respond, Option<Ticket>),
+    Save(oneshot::Sender<(Checkpoint, Position)>),
     Status(oneshot::Sender<Status>),
     Stop,
 }
 
-pub(crate) struct Waiter {
-    pub(crate) respond: oneshot::Sender<Result<Vec<u8>, RequestError>>,
-    pub(crate) ticket: Ticket,
+pub(crate) enum Task {
+    Request(Request),
+    Change(Change),
+    Barrier,
+}
+
+struct Waiter {
+    respond: Respond,
+    ticket: Option<Ticket>,
+    since: Instant,
+    is_query: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,47 +69,62 @@ impl Clock {
 }
 
 pub(crate) struct Driver<E: Engine, M> {
-    settings: Settings,
+    home: Home,
     clock: Clock,
     replica: Replica<E, M>,
     mesh: Mesh,
     events: mpsc::Receiver<Event>,
     calls: mpsc::UnboundedReceiver<Call>,
+    own_calls: mpsc::WeakUnboundedSender<Call>,
+    admin_lines: JoinSet<()>,
     window: Window,
     completions: mpsc::UnboundedReceiver<Result<Completion<M>, Error>>,
     log: Worker<LogJob>,
     snapshots: Worker<SnapshotJob<M>>,
-    uploads: Worker<UploadJob>,
+    reader: Worker<ReadJob>,
     waiters: HashMap<RequestId, Waiter>,
+    savers: HashMap<RequestId, oneshot::Sender<(Checkpoint, Position)>>,
     requests: u64,
+    /// Commands, and then queries.
+    answered: [Requests; 2],
+    stop_by: Option<Instant>,
     outcome: Option<Result<(), Error>>,
 }
 
 impl<E: Engine, M: StateMachine> Driver<E, M> {
     pub(crate) fn new(
-        settings: Settings,
+        home: Home,
         clock: Clock,
         Opened { replica, mut log, mut snapshots }: Opened<E, M>,
         (mesh, events): (Mesh, mpsc::Receiver<Event>),
-        (calls, window): (mpsc::UnboundedReceiver<Call>, Window),
+        (own_calls, calls, window): (
+            mpsc::WeakUnboundedSender<Call>,
+            mpsc::UnboundedReceiver<Call>,
+            Window,
+        ),
     ) -> Result<Self, Error> {
         let (done, completions) = mpsc::unbounded_channel();
         Ok(Self {
-            settings,
+            home,
             clock,
             replica,
             mesh,
             events,
             calls,
+            own_calls,
+            admin_lines: JoinSet::new(),
             window,
             completions,
             log: Worker::spawn(("log", Foreground), done.clone(), move |job| log.run(job))?,
             snapshots: Worker::spawn(("snapshots", Background), done.clone(), move |job| {
                 snapshots.run(job)
             })?,
-            uploads: Worker::spawn(("uploads", Background), done, UploadJob::run)?,
+            reader: Worker::spawn(("reader", Background), done, ReadJob::run)?,
             waiters: HashMap::new(),
+            savers: HashMap::new(),
             requests: 0,
+            answered: Default::default(),
+            stop_by: None,
             outcome: None,
         })
     }
@@ -108,9 +139,10 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
                     self.on_completion(self.clock.read(), completion);
                 }
                 Some(event) = self.events.recv() => self.on_event(self.clock.read(), event),
-                call = self.calls.recv() => {
-                    self.on_call(self.clock.read(), call.unwrap_or(Call::Stop));
-                }
+                call = self.calls.recv() => match call {
+                    Some(call) => self.on_call(self.clock.read(), call),
+                    None => break Ok(()),
+                },
                 () = &mut timer => {}
             }
             self.take_ready_inputs();
@@ -119,16 +151,17 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
             if timer.is_elapsed() || wake < timer.deadline() {
                 timer.as_mut().reset(wake);
             }
-            if let Some(outcome) = self.outcome.take() {
+            if let Some(outcome) = self.outcome.take().or(self.has_retired().then_some(Ok(()))) {
                 break outcome;
             }
         };
-        drop((self.calls, self.waiters));
+        drop((self.calls, self.waiters, self.savers));
+        self.admin_lines.shutdown().await;
         self.mesh.close().await;
         self.log.finish().await;
         self.snapshots.finish().await;
-        self.uploads.finish().await;
-        outcome
+        self.reader.finish().await;
+        outcome.map_err(|error| self.home.with_remedy(error))
     }
 
     /// Everything that is ready goes in before one poll, which is what makes batches grow.
@@ -155,16 +188,17 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
     }
 
     fn on_event(&mut self, time: Time, event: Event) {
-        let member = |index| MemberId(index as u8);
         let input = match event {
-            Event::Message(from, bytes) => Input::Message(member(from), bytes),
-            Event::LinkUp(peer) => Input::LinkUp(member(peer)),
-            Event::LinkDown(peer) => Input::LinkDown(member(peer)),
-            Event::AdminCall(request, respond) => {
-                if request == STATUS_CALL {
-                    let status =
-                        serde_json::to_vec(&self.status()).expect("a status is plain data");
-                    let _ = respond.send(status.into());
+            Event::Message(from, bytes) => Input::Message(PeerId(from), bytes),
+            Event::LinkUp(peer) => Input::LinkUp(PeerId(peer)),
+            Event::LinkDown(peer) => Input::LinkDown(PeerId(peer)),
+            Event::Dismissed => Input::Dismissed,
+            Event::Admin(line) => {
+                while self.admin_lines.try_join_next().is_some() {}
+                if self.admin_lines.len() < ADMIN_LINES_MAX {
+                    let service =
+                        Service::new(self.own_calls.clone(), self.home.settings.hash_key());
+                    self.admin_lines.spawn(async { _ = service.run(line).await });
                 }
                 return;
             }
@@ -173,45 +207,85 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
     }
 
     fn on_call(&mut self, time: Time, call: Call) {
-        match call {
-            Call::Request(request, waiter) => {
-                self.requests += 1;
-                let id = RequestId(self.requests);
-                self.waiters.insert(id, waiter);
-                let input = match request {
-                    Request::Command(command) => Input::Command(id, command.into()),
-                    Request::Query(query) => Input::Query(id, query.into()),
-                };
-                self.replica.handle(time, input);
+        self.requests += 1;
+        let id = RequestId(self.requests);
+        let input = match call {
+            Call::Task(task, respond, ticket) => {
+                let is_query = matches!(task, Task::Request(Request::Query(_)));
+                self.waiters.insert(id, Waiter { respond, ticket, since: time.now, is_query });
+                match task {
+                    Task::Request(Request::Command(command)) => Input::Command(id, command.into()),
+                    Task::Request(Request::Query(query)) => Input::Query(id, query.into()),
+                    Task::Change(change) => Input::Change(id, change),
+                    Task::Barrier => Input::Barrier(id),
+                }
             }
-            Call::Status(respond) => _ = respond.send(self.status()),
-            Call::Stop => _ = self.outcome.get_or_insert(Ok(())),
-        }
+            Call::Save(respond) => {
+                self.savers.insert(id, respond);
+                Input::Save(id)
+            }
+            Call::Status(respond) => return respond.send(self.status()).unwrap_or(()),
+            Call::Stop => {
+                self.stop_by.get_or_insert(time.now + RETIREMENT_MAX);
+                Input::Retire
+            }
+        };
+        self.replica.handle(time, input);
     }
 
     fn status(&self) -> Status {
-        Status::new(&self.settings, self.replica.status())
+        Status::new(&self.home, self.replica.status(), self.answered.clone())
+    }
+
+    fn has_retired(&self) -> bool {
+        self.stop_by.is_some_and(|deadline| {
+            let is_done = self.waiters.is_empty() && !self.replica.has_lead_to_hand_over();
+            is_done || self.clock.read().now >= deadline
+        })
     }
 
     fn poll(&mut self) -> Instant {
         self.window.set_round_time(self.replica.round_time());
-        self.replica.poll(self.clock.read(), |output| match output {
-            _ if matches!(self.outcome, Some(Err(_))) => {}
+        let time = self.clock.read();
+        self.replica.poll(time, |output| match output {
+            // A member that is removed still knows what became of its requests.
+            _ if matches!(&self.outcome, Some(Err(it)) if !matches!(it, Error::Removed)) => {}
             Output::Send(peer, bytes, Priority::Urgent) => {
-                _ = self.mesh.send_urgent(peer.index(), &bytes)
+                _ = self.mesh.send_urgent(peer.0, &bytes)
             }
-            Output::Send(peer, bytes, Priority::Bulk) => {
-                _ = self.mesh.send_bulk(peer.index(), bytes)
-            }
+            Output::Send(peer, bytes, Priority::Bulk) => _ = self.mesh.send_bulk(peer.0, bytes),
             Output::Reply(id, result) => {
-                let waiter = self.waiters.remove(&id).expect("each request is answered once");
-                let _ = waiter.respond.send(result);
-                self.window.on_answered(waiter.ticket);
+                let Waiter { respond, ticket, since, is_query } =
+                    self.waiters.remove(&id).expect("each request is answered once");
+                self.answered[usize::from(is_query)].add(time.now - since, result.is_err());
+                let _ = respond.send(result);
+                ticket.into_iter().for_each(|ticket| self.window.on_answered(ticket));
             }
+            Output::Saved(id, checkpoint, position) => {
+                let _ = self.savers.remove(&id).map(|it| it.send((checkpoint, position)));
+            }
+            Output::Contacts(contacts) => follow(contacts, &self.home, &mut self.mesh),
             Output::Log(job) => self.log.submit(job),
             Output::Snapshot(job) => self.snapshots.submit(job),
-            Output::Upload(job) => self.uploads.submit(job),
+            Output::Read(job) => self.reader.submit(job),
             Output::Stop(fault) => self.outcome = Some(Err(Error::from_fault(fault))),
         })
+    }
+}
+
+fn follow(Contacts { peers, refused, epoch }: Contacts, home: &Home, mesh: &mut Mesh) {
+    let routes = peers.into_iter().map(|peer| home.settings.route_to(peer));
+    mesh.set_peers(routes.collect(), refused.into_iter().map(|id| id.0).collect());
+    if epoch > 0 && home.may_found() {
+        // It syncs, which the replica must not wait for.
+        let home = home.clone();
+        tokio::task::spawn_blocking(move || {
+            // Files that are read-only are common, and matter once others have joined.
+            if let Err(error) = home.forbid_founding()
+                && epoch > 1
+            {
+                tracing::warn!(%error, "set founder = false in member.toml, as the members have changed");
+            }
+        });
     }
 }

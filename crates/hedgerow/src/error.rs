@@ -10,7 +10,7 @@ use hedgerow_replica::Fault;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// An argument, a settings file or a key is wrong.
+    /// An argument, a settings file or a key is wrong, or the data directory is not this member's.
     #[error("{0}")]
     Settings(String),
     /// An address could not be bound, or a member could not be reached.
@@ -22,9 +22,15 @@ pub enum Error {
     /// The operating system failed to read, write or sync a file.
     #[error("{0}")]
     Storage(String),
-    /// Stored data is damaged, lost, or not this member's. The member must not run on it.
+    /// Stored data is damaged or lost, or differs from a quorum's. The member must be replaced.
     #[error("{0}")]
     Data(String),
+    /// The cluster did not do what its administrator asked, and will not.
+    #[error("{0}")]
+    Refused(String),
+    /// The cluster has gone on without this member.
+    #[error("this member was removed from its cluster")]
+    Removed,
     /// The state machine or the node panicked.
     #[error("the node stopped after a panic")]
     Panicked,
@@ -39,7 +45,19 @@ impl Error {
         match fault.into() {
             Fault::Disk(locked @ DiskError::Locked { .. }) => Self::Locked(locked.to_string()),
             Fault::Disk(failure @ DiskError::Io { .. }) => Self::Storage(failure.to_string()),
+            wrong @ (Fault::ForeignData | Fault::Disk(DiskError::UnknownVersion { .. })) => {
+                Self::Settings(wrong.to_string())
+            }
+            Fault::Removed => Self::Removed,
             other => Self::Data(other.to_string()),
         }
+    }
+}
+
+/// Only keys are read through `?`; a failure to connect says to whom.
+#[doc(hidden)]
+impl From<hedgerow_net::NetError> for Error {
+    fn from(error: hedgerow_net::NetError) -> Self {
+        Self::Settings(error.to_string())
     }
 }

@@ -4,12 +4,14 @@
 //! each member. Any node takes any command or query. A command is answered once a quorum has it
 //! on disk, and a query sees every command that was answered before it began. The library owns
 //! all storage: logging, checkpoints and recovery need nothing from the machine but its bytes.
-//! A machine with a large state keeps it in [`Table`]s.
+//! A machine with a large state keeps it in [`Table`]s. An [`Administrator`] changes the members
+//! and takes backups.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/counter.rs")]
 //! ```
 
+mod admin;
 mod admission;
 mod check;
 mod cluster;
@@ -19,10 +21,11 @@ mod node;
 mod status;
 mod workers;
 
+pub use admin::{Administrator, Backup, renew, restore, survey};
 pub use check::{Findings, TableFindings, check};
 pub use cluster::{Engine, Member, init, members};
 pub use error::Error;
 pub use hedgerow_replica::{COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use node::{Node, Options, Pending, Request};
-pub use status::{MemberStatus, Status, survey};
+pub use status::{MemberStatus, Requests, Status};

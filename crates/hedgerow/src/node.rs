@@ -1,24 +1,24 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use hedgerow_disk::OsDirectory;
 use hedgerow_net::Mesh;
 use hedgerow_replica::Replica;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::admission::{self, Admission};
-use crate::cluster::{self, DATA_DIRECTORY};
-use crate::driver::{Call, Clock, Driver, Waiter};
+use crate::cluster::Home;
+use crate::driver::{Call, Clock, Driver, Task};
 use crate::{Error, RequestError, StateMachine, Status};
 
 /// How to run a node. The default suits a member that can bind the address its peers dial.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     peer_listen: Option<String>,
+    data: Option<PathBuf>,
     hedge_delay: Option<Duration>,
 }
 
@@ -27,6 +27,16 @@ impl Options {
     pub fn peer_listen(mut self, address: impl Into<String>) -> Self {
         self.peer_listen = Some(address.into());
         self
+    }
+
+    /// Keeps the log and the store in `directory`, instead of in `data` among the member's files.
+    pub fn data(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.data = Some(directory.into());
+        self
+    }
+
+    pub(crate) fn data_of(&self, home: &Home) -> PathBuf {
+        self.data.clone().unwrap_or_else(|| home.default_data())
     }
 
     /// Hedges after `delay` instead of a measured time. It is for experiments: any delay is safe,
@@ -65,24 +75,25 @@ impl Node {
         machine: impl StateMachine,
         options: Options,
     ) -> Result<Self, Error> {
-        let (settings, me, endpoint) = cluster::load_member(directory.as_ref())?;
-        let data = OsDirectory::lock(&directory.as_ref().join(DATA_DIRECTORY));
-        let data = Arc::new(data.map_err(Error::from_fault)?);
-        let address = options.peer_listen.as_deref().unwrap_or(settings.members[me].address());
+        let home = Home::read(directory.as_ref())?;
+        let (endpoint, data) =
+            (home.endpoint()?, Arc::new(home.lock_data(&options.data_of(&home))?));
+        let address = options.peer_listen.as_ref().unwrap_or(&home.me.address);
         let listener = TcpListener::bind(address).await.map_err(|cause| {
             Error::Network(format!("cannot listen for peers on {address}: {cause}"))
         })?;
 
-        let (clock, (config, engine)) = (Clock::start(), settings.blank_replica(me));
-        let engine = engine.with_hedge_delay(options.hedge_delay);
-        let recover = move || Replica::open(config, engine, machine, data, || clock.read());
+        let (clock, config) = (Clock::start(), home.config());
+        let make_engine = home.settings.engine_maker(options.hedge_delay);
+        let recover = move || Replica::open(config, make_engine, machine, data, || clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
-        let opened = opened.map_err(Error::from_fault)?;
+        let opened = opened.map_err(|fault| home.with_remedy(Error::from_fault(fault)))?;
 
         let (calls, call_queue) = mpsc::unbounded_channel();
-        let mesh = Mesh::start(endpoint, me, listener);
+        let mesh = Mesh::start(endpoint, listener);
         let (admission, window) = admission::open();
-        let driver = Driver::new(settings, clock, opened, mesh, (call_queue, window))?;
+        let driver =
+            Driver::new(home, clock, opened, mesh, (calls.downgrade(), call_queue, window))?;
         let (report, outcome) = watch::channel(None);
         tokio::spawn(async move { report.send(Some(driver.run().await)) });
         Ok(Self { calls, admission, outcome })
@@ -113,8 +124,8 @@ impl Node {
             Request::Query(query) => (query.len(), RequestError::NotExecuted),
         };
         let (respond, reply) = oneshot::channel();
-        let waiter = Waiter { respond, ticket: self.admission.admit(bytes).await };
-        match self.calls.send(Call::Request(request, waiter)) {
+        let ticket = self.admission.admit(bytes).await;
+        match self.calls.send(Call::Task(Task::Request(request), respond, Some(ticket))) {
             Ok(()) => Pending { reply, if_stopped },
             Err(_) => Pending { reply, if_stopped: RequestError::NotExecuted },
         }
@@ -128,15 +139,15 @@ impl Node {
     }
 
     /// Waits until the node has stopped, and returns why. A node stops by itself when its disk
-    /// fails or it finds that its data was lost.
+    /// fails, when it finds its data lost or wrong, and when it is removed.
     pub async fn stopped(&self) -> Result<(), Error> {
         let mut outcome = self.outcome.clone();
         let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
         outcome.unwrap_or(Err(Error::Panicked))
     }
 
-    /// Stops the node, and waits until its port and its directory are free. Nothing is lost
-    /// without this call.
+    /// Gives the node two seconds to hand over the lead and answer its requests, stops it, and
+    /// waits until its port and its directory are free. Nothing is lost without this call.
     pub async fn stop(&self) -> Result<(), Error> {
         let _ = self.calls.send(Call::Stop);
         self.stopped().await

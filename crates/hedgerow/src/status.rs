@@ -1,33 +1,30 @@
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hedgerow_consensus::MemberId;
 use hedgerow_replica::PeerStatus;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{self, Settings};
-use crate::{Error, Member};
+use crate::cluster::{Hex, Home};
 
-pub(crate) const STATUS_CALL: &[u8] = b"status";
-
-const SLOW_SYNC_US: u64 = 100_000;
-
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+/// A disk or a link is slow if it takes this long, and four times as long as the quickest.
+const SLOW_US: u64 = 100_000;
 
 /// One member's view of its cluster.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// This member's name.
     pub name: String,
     /// The engine's name.
     pub engine: String,
+    /// Rises with each change to the members. It is 0 until this member has any state.
+    pub epoch: u32,
     /// The member that is preferred as proposer. It has no other privilege.
     pub leader: Option<String>,
     /// The members in the order in which they propose: the leader, and then those that hedge.
     pub schedule: Vec<String>,
-    /// How many decisions this member has seen since it started.
+    /// How many decisions this member has seen since it started, or since the epoch did.
     pub decisions: u64,
     /// How many of those took one round trip.
     pub fast_decisions: u64,
@@ -38,53 +35,115 @@ pub struct Status {
     pub checkpointed: u64,
     /// Whether it is saving a checkpoint, or installing a peer's.
     pub checkpointing: bool,
+    /// The size of that checkpoint's tables.
+    pub stored_bytes: u64,
+    /// How many it had applied when its state was last found to equal a quorum's.
+    pub audited: Option<u64>,
     /// Whether this member exchanges messages with a quorum.
     pub quorum: bool,
-    /// Whether it also has caught up.
+    /// Whether it also votes, has caught up, has disk space and is not stopping.
     pub ready: bool,
-    /// Every member, this one included.
+    /// What is wrong, in words: each member that is gone or lags, and each slow link or disk.
+    pub troubles: Vec<String>,
+    /// The commands that this member has answered since it started.
+    pub writes: Requests,
+    /// The same for queries.
+    pub reads: Requests,
+    /// The voters, and then the newcomers.
     pub members: Vec<MemberStatus>,
 }
 
 /// One member, as another sees it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MemberStatus {
     /// Its name.
     pub name: String,
+    /// What tells it from any earlier member of that name.
+    pub id: String,
     /// Where its peers dial it.
     pub address: String,
     /// Whether it has a vote. In a new cluster nobody does until all the members have met.
     pub voter: bool,
-    /// Whether messages pass both ways.
+    /// Whether messages pass both ways. If not, what follows is as it last was.
     pub reachable: bool,
+    /// How many decisions it has applied.
+    pub applied: u64,
+    /// Whether it is more than a second behind.
+    pub lagging: bool,
+    /// Whether its disk is full.
+    pub disk_full: bool,
     /// The recent round trip to it, in microseconds.
     pub round_trip_us: u64,
     /// Its recent time to sync its log, in microseconds.
     pub sync_us: u64,
+    /// Its own round trips to the members that it reaches, in microseconds.
+    pub links: BTreeMap<String, u64>,
+}
+
+/// How many requests were answered, and how quickly.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Requests {
+    /// How many.
+    pub count: u64,
+    /// How many of those failed.
+    pub failures: u64,
+    /// The sum of their times, in microseconds.
+    pub total_us: u64,
+    /// How many took longer than those of the bucket before, and at most
+    /// [`bound_us`](Self::bound_us). The last has all the rest.
+    pub buckets: [u64; 20],
+}
+
+impl Requests {
+    /// The longest time in a bucket, in microseconds.
+    pub fn bound_us(bucket: usize) -> u64 {
+        64 << bucket
+    }
+
+    pub(crate) fn add(&mut self, time: Duration, has_failed: bool) {
+        let (micros, last) = (time.as_micros() as u64, self.buckets.len() - 1);
+        self.buckets[(0..last).find(|&at| micros <= Self::bound_us(at)).unwrap_or(last)] += 1;
+        self.count += 1;
+        self.failures += u64::from(has_failed);
+        self.total_us += micros;
+    }
 }
 
 impl Status {
-    /// The members whose disks take far longer to sync than is usual in this cluster.
-    pub fn slow_disks(&self) -> impl Iterator<Item = &MemberStatus> {
-        let reachable = || self.members.iter().filter(|member| member.reachable);
-        let quickest = reachable().map(|member| member.sync_us).min().unwrap_or(0);
-        reachable().filter(move |member| member.sync_us > SLOW_SYNC_US + 4 * quickest)
-    }
-
-    pub(crate) fn new(settings: &Settings, seen: hedgerow_replica::Status) -> Self {
-        let member = |(member, peer): (&Member, &PeerStatus)| MemberStatus {
-            name: member.name().to_owned(),
-            address: member.address().to_owned(),
-            voter: seen.founded,
+    pub(crate) fn new(
+        home: &Home,
+        seen: hedgerow_replica::Status,
+        [writes, reads]: [Requests; 2],
+    ) -> Self {
+        let link = |&(id, time): &(_, Duration)| {
+            let peer = seen.members.iter().find(|peer| peer.contact.id == id)?;
+            Some((peer.contact.name.clone(), time.as_micros() as u64))
+        };
+        let member = |peer: &PeerStatus| MemberStatus {
+            name: peer.contact.name.clone(),
+            id: Hex::from(peer.contact.id).to_string(),
+            address: home.settings.route_to(peer.contact.clone()).address,
+            voter: peer.is_voter,
             reachable: peer.reachable,
+            applied: peer.applied,
+            lagging: peer.is_lagging,
+            disk_full: peer.is_disk_full,
             round_trip_us: peer.round_trip.as_micros() as u64,
             sync_us: peer.sync_time.as_micros() as u64,
+            links: peer.round_trips.iter().filter_map(link).collect(),
         };
-        let name = |member: MemberId| settings.members[member.index()].name().to_owned();
+        let members = Vec::from_iter(seen.members.iter().map(member));
+        let name = |member: MemberId| members[member.index()].name.clone();
+        let dispute = format!(
+            "{}'s state differs from a peer's, and no quorum shows whose is right",
+            home.me.name
+        );
         Self {
-            name: settings.name.clone().unwrap_or_default(),
-            engine: settings.engine.to_string(),
+            name: home.me.name.clone(),
+            engine: home.settings.engine.to_string(),
+            epoch: seen.epoch,
             leader: seen.leader.map(name),
             schedule: seen.engine.schedule.into_iter().map(name).collect(),
             decisions: seen.engine.decisions,
@@ -92,58 +151,100 @@ impl Status {
             applied: seen.applied,
             checkpointed: seen.checkpointed,
             checkpointing: seen.is_checkpointing,
+            stored_bytes: seen.stored_bytes,
+            audited: seen.audited,
             quorum: seen.has_quorum,
             ready: seen.ready,
-            members: settings.members.iter().zip(&seen.members).map(member).collect(),
+            troubles: troubles(&members)
+                .into_iter()
+                .chain(seen.is_disputed.then_some(dispute))
+                .collect(),
+            writes,
+            reads,
+            members,
         }
     }
 }
 
-/// Asks every member of the cluster in `directory` for its status, with the administrator's key.
-/// Takes two seconds at most.
-pub async fn survey(
-    directory: impl AsRef<Path>,
-) -> Result<Vec<(Member, Result<Status, Error>)>, Error> {
-    let (settings, endpoint) = cluster::load_administrator(directory.as_ref())?;
-    let endpoint = Arc::new(endpoint);
-    let call = |index| {
-        let endpoint = endpoint.clone();
-        tokio::spawn(async move {
-            let answer = hedgerow_net::ask(&endpoint, index, STATUS_CALL.into(), SURVEY_TIMEOUT);
-            let answer = answer.await.map_err(|cause| Error::Network(cause.to_string()))?;
-            serde_json::from_slice(&answer).map_err(|cause| Error::Network(cause.to_string()))
-        })
-    };
-    let calls: Vec<_> = (0..settings.members.len()).map(call).collect();
-    let mut answers = Vec::new();
-    for (member, call) in settings.members.into_iter().zip(calls) {
-        answers.push((member, call.await.unwrap_or(Err(Error::Panicked))));
+fn troubles(members: &[MemberStatus]) -> Vec<String> {
+    let reachable = || members.iter().filter(|member| member.reachable);
+    let furthest = reachable().map(|member| member.applied).max().unwrap_or(0);
+    let slow_sync = SLOW_US + 4 * reachable().map(|member| member.sync_us).min().unwrap_or(0);
+    let slow_link = SLOW_US + 4 * reachable().flat_map(|it| it.links.values()).min().unwrap_or(&0);
+    let mut troubles = Vec::new();
+    for (at, member @ MemberStatus { name, .. }) in members.iter().enumerate() {
+        if !member.reachable {
+            troubles.push(format!("{name} is unreachable"));
+            continue;
+        }
+        if member.disk_full {
+            troubles.push(format!("{name}'s disk is full"));
+        } else if member.sync_us > slow_sync {
+            troubles.push(format!("{name}'s disk takes {} ms to sync", member.sync_us / 1000));
+        }
+        if member.lagging && member.applied < furthest {
+            troubles.push(format!("{name} lags by {} decisions", furthest - member.applied));
+        }
+        for other in members[at + 1..].iter().filter(|other| other.reachable) {
+            let link = format!("the link between {name} and {}", other.name);
+            match member.links.get(&other.name).max(other.links.get(name)) {
+                None => troubles.push(format!("{link} is down")),
+                Some(&us) if us > slow_link => {
+                    troubles.push(format!("{link} takes {} ms", us / 1000))
+                }
+                Some(_) => {}
+            }
+        }
     }
-    Ok(answers)
+    troubles
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn troubles_after(harm: impl FnOnce(&mut [MemberStatus; 3])) -> Vec<String> {
+        let mut members = ["a", "b", "c"].map(|name| MemberStatus {
+            name: name.into(),
+            reachable: true,
+            applied: 900,
+            sync_us: 300,
+            links: ["a", "b", "c"].map(|other| (other.into(), 200)).into(),
+            ..MemberStatus::default()
+        });
+        harm(&mut members);
+        troubles(&members)
+    }
+
+    #[test]
+    fn each_trouble_is_named() {
+        assert_eq!(
+            troubles_after(|[_, b, _]| b.sync_us = 4_000_000),
+            ["b's disk takes 4000 ms to sync"]
+        );
+        assert_eq!(
+            troubles_after(|[a, ..]| (a.disk_full, a.sync_us) = (true, 4_000_000)),
+            ["a's disk is full"]
+        );
+        assert_eq!(
+            troubles_after(|[.., c]| (c.lagging, c.applied) = (true, 100)),
+            ["c lags by 800 decisions"]
+        );
+        assert_eq!(
+            troubles_after(|[.., c]| (c.reachable, c.disk_full) = (false, true)),
+            ["c is unreachable"]
+        );
+        let slow = troubles_after(|[.., c]| _ = c.links.insert("a".into(), 500_000));
+        assert_eq!(slow, ["the link between a and c takes 500 ms"]);
+        let cut = troubles_after(|[_, b, c]| _ = (b.links.remove("c"), c.links.remove("b")));
+        assert_eq!(cut, ["the link between b and c is down"]);
+    }
+
     #[test]
     fn a_disk_is_slow_only_beside_the_others() {
-        let slow_among = |sync_times: [u64; 3]| {
-            let member = |sync_us: u64| {
-                serde_json::json!({
-                    "name": sync_us.to_string(), "address": "", "voter": true, "reachable": true,
-                    "round_trip_us": 0, "sync_us": sync_us,
-                })
-            };
-            let status = serde_json::json!({
-                "name": "", "engine": "", "schedule": [], "decisions": 0, "fast_decisions": 0,
-                "applied": 0, "checkpointed": 0, "checkpointing": false, "quorum": true,
-                "ready": true, "members": sync_times.map(member),
-            });
-            let status: Status = serde_json::from_value(status).unwrap();
-            Vec::from_iter(status.slow_disks().map(|member| member.name.clone()))
-        };
-        assert_eq!(slow_among([300, 4_000_000, 9_000]), ["4000000"]);
-        assert_eq!(slow_among([200_000, 300_000, 400_000]), [""; 0]);
+        assert_eq!(
+            troubles_after(|all| all.iter_mut().for_each(|it| it.sync_us = 300_000)),
+            [""; 0]
+        );
     }
 }

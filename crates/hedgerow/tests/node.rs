@@ -80,7 +80,10 @@ async fn a_member_that_fell_behind_the_log_catches_up_by_a_checkpoint_and_restar
         let node = start(directory.path(), 2).await.unwrap();
         assert_eq!(patiently(&node, Request::Query(Vec::new())).await, expected);
         node.stop().await.unwrap();
-        assert!(hedgerow::check(directory.path().join("m2")).unwrap().checkpointed > 0);
+        assert!(
+            hedgerow::check(directory.path().join("m2"), &Options::default()).unwrap().checkpointed
+                > 0
+        );
     }
 }
 
@@ -119,5 +122,8 @@ async fn another_clusters_data_is_refused() {
     start(theirs.path(), 0).await.unwrap().stop().await.unwrap();
     std::fs::rename(theirs.path().join("m0/data"), ours.path().join("m0/data")).unwrap();
     let refusal = start(ours.path(), 0).await.unwrap_err();
-    assert!(matches!(&refusal, Error::Data(why) if why.contains("another cluster")), "{refusal}");
+    assert!(
+        matches!(&refusal, Error::Settings(why) if why.contains("another cluster")),
+        "{refusal}"
+    );
 }

@@ -1,33 +1,35 @@
 //! The cluster's own certificate authority.
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyUsagePurpose,
 };
-use rustls::pki_types::ServerName;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
 
-use crate::NetError;
 use crate::error::bad_credentials;
+use crate::keys::read_pem;
+use crate::{KeyFiles, NetError};
 
 /// Whom a certificate names. Addresses are not part of it, so a member can move.
-#[derive(Clone, Copy, Debug)]
-pub enum Principal<'a> {
-    /// A member, whose name must be a DNS label.
-    Member(&'a str),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Principal {
+    /// The member with this id.
+    Member(u64),
     /// The holder of the administrator's key.
     Administrator,
 }
 
-impl Principal<'_> {
+impl Principal {
     fn dns_name(self) -> String {
         match self {
-            Self::Member(name) => format!("{name}.member.hedgerow.invalid"),
+            Self::Member(id) => format!("{id:016x}.member.hedgerow.invalid"),
             Self::Administrator => "administrator.hedgerow.invalid".to_owned(),
         }
     }
 
-    pub(crate) fn server_name(self) -> Result<ServerName<'static>, NetError> {
-        self.dns_name().try_into().map_err(bad_credentials("a member's name is no DNS label"))
+    pub(crate) fn server_name(self) -> ServerName<'static> {
+        self.dns_name().try_into().expect("it is a DNS name")
     }
 }
 
@@ -40,34 +42,58 @@ pub struct KeyPair {
 }
 
 /// Signs the certificates of one cluster.
-pub struct Authority(CertifiedIssuer<'static, rcgen::KeyPair>);
+pub struct Authority {
+    issuer: Issuer<'static, rcgen::KeyPair>,
+    certificate: String,
+}
+
+fn authority_params() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "Hedgerow cluster authority");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
 
 impl Authority {
     /// Makes a new authority with a new key.
     pub fn generate() -> Result<Self, NetError> {
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "Hedgerow cluster authority");
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let issuer =
-            rcgen::KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
-        issuer.map(Self).map_err(bad_credentials("cannot make the authority"))
+        let generate = |key| {
+            let certificate = authority_params().self_signed(&key)?.pem();
+            Ok(Self { issuer: Issuer::new(authority_params(), key), certificate })
+        };
+        rcgen::KeyPair::generate()
+            .and_then(generate)
+            .map_err(bad_credentials("cannot make the authority"))
+    }
+
+    /// Reads back the [`key_pair`](Self::key_pair) of one.
+    pub fn read(files: &KeyFiles) -> Result<Self, NetError> {
+        let key = rcgen::KeyPair::from_pem(&read_pem(&files.key, true)?);
+        let key = key.map_err(bad_credentials(&format!("{} holds no key", files.key.display())))?;
+        let (certificate, public) = (read_pem(&files.certificate, false)?, key.public_key_raw());
+        let der = CertificateDer::from_pem_slice(certificate.as_bytes());
+        if !der.is_ok_and(|der| der.windows(public.len()).any(|it| it == public)) {
+            let (key, certificate) = (files.key.display(), files.certificate.display());
+            return Err(NetError::Credentials(format!("{key} is not the key of {certificate}")));
+        }
+        Ok(Self { issuer: Issuer::new(authority_params(), key), certificate })
     }
 
     /// The authority's own certificate and key.
     pub fn key_pair(&self) -> KeyPair {
-        KeyPair { certificate: self.0.pem(), key: self.0.key().serialize_pem() }
+        KeyPair { certificate: self.certificate.clone(), key: self.issuer.key().serialize_pem() }
     }
 
     /// Makes a key for `principal`, and certifies it for both ends of a connection.
-    pub fn issue(&self, principal: Principal<'_>) -> Result<KeyPair, NetError> {
+    pub fn issue(&self, principal: Principal) -> Result<KeyPair, NetError> {
         let issue = || {
             let mut params = CertificateParams::new([principal.dns_name()])?;
             params.distinguished_name.push(DnType::CommonName, "Hedgerow");
             params.extended_key_usages =
                 vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
             let key = rcgen::KeyPair::generate()?;
-            let certificate = params.signed_by(&key, &self.0)?.pem();
+            let certificate = params.signed_by(&key, &self.issuer)?.pem();
             Ok(KeyPair { certificate, key: key.serialize_pem() })
         };
         issue().map_err(bad_credentials::<rcgen::Error>("cannot make a certificate"))

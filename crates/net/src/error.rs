@@ -17,12 +17,15 @@ pub enum NetError {
         /// The other side's.
         theirs: u32,
     },
-    /// The other side's settings name another cluster, or other members.
-    #[error("it belongs to another cluster, or lists other members")]
+    /// The other side's settings name another cluster.
+    #[error("it belongs to another cluster")]
     OtherCluster,
-    /// The certificate is the cluster's, but names neither a peer nor the administrator.
-    #[error("its certificate names no peer")]
+    /// The certificate is the cluster's, but does not name whom the caller says it is.
+    #[error("its certificate names someone else")]
     UnknownName,
+    /// The caller is no member any more.
+    #[error("the caller was removed from the cluster")]
+    Removed,
     /// The other side declared a message over the limit.
     #[error("it sent a message of {0} bytes, which is over the limit")]
     TooLarge(usize),

@@ -1,54 +1,42 @@
 //! The peer port: handshakes, then one reader for each peer.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::handshake::{Caller, Connection};
-use crate::outbound::Link;
-use crate::{Endpoint, Event, admin};
+use crate::handshake::Connection;
+use crate::mesh::Peers;
+use crate::{AdminLine, Endpoint, Event, Principal, accept};
 
 /// Beyond this many, the oldest handshake makes way, so idle strangers cannot lock peers out.
 const HANDSHAKES_MAX: usize = 128;
 
-/// How long to wait when the process is out of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
 pub(crate) async fn listen(
     listener: TcpListener,
     endpoint: Arc<Endpoint>,
-    links: Vec<Arc<Link>>,
+    mut peers: watch::Receiver<Peers>,
     events: mpsc::Sender<Event>,
 ) {
     let (mut handshakes, mut pending) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
-    let mut readers = JoinSet::new();
-    let mut reader_of: Vec<Option<AbortHandle>> = vec![None; links.len()];
+    let (mut readers, mut reader_of) = (JoinSet::new(), BTreeMap::<u64, AbortHandle>::new());
     loop {
         tokio::select! {
-            accepted = listener.accept() => {
-                let Ok((socket, address)) = accepted else {
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                };
+            (socket, address) = accept(&listener) => {
                 pending.retain(|handshake| !handshake.is_finished());
                 if pending.len() == HANDSHAKES_MAX && let Some(oldest) = pending.pop_front() {
                     oldest.abort();
                 }
-                let (endpoint, events) = (endpoint.clone(), events.clone());
+                let (endpoint, events, peers) = (endpoint.clone(), events.clone(), peers.clone());
                 pending.push_back(handshakes.spawn(async move {
-                    let outcome = match endpoint.accept(socket).await {
-                        Ok((Caller::Member(peer), connection)) => return Some((peer, connection)),
-                        Ok((Caller::Administrator, connection)) => {
-                            admin::answer(connection, events).await
+                    match endpoint.accept(socket, |id| peers.borrow().refused.contains(&id)).await {
+                        Ok((Principal::Member(peer), connection)) => return Some((peer, connection)),
+                        Ok((Principal::Administrator, connection)) => {
+                            _ = events.send(Event::Admin(AdminLine(connection).into())).await;
                         }
-                        Err(refusal) => Err(refusal),
-                    };
-                    if let Err(refusal) = outcome {
-                        tracing::debug!("closed the connection from {address}: {refusal}");
+                        Err(error) => tracing::debug!(%address, %error, "refused a connection"),
                     }
                     None
                 }));
@@ -58,17 +46,22 @@ pub(crate) async fn listen(
                 let limit = endpoint.terms.message_bytes_max;
                 let reader = readers.spawn(read(peer, connection, limit, events.clone()));
                 // The old connection may be dead without our knowing.
-                if let Some(old) = reader_of[peer].replace(reader) {
+                if let Some(old) = reader_of.insert(peer, reader) {
                     old.abort();
                 }
-                links[peer].peer_is_back.notify_one();
+                peers.borrow().links.get(&peer).inspect(|link| link.peer_is_back.notify_one());
             }
+            Ok(()) = peers.changed() => {}
             Some(_) = readers.join_next() => {}
         }
+        let is_over = |id: &u64, reader: &mut AbortHandle| {
+            reader.is_finished() || peers.borrow().refused.contains(id)
+        };
+        reader_of.extract_if(.., is_over).for_each(|(_, reader)| reader.abort());
     }
 }
 
-async fn read(peer: usize, mut connection: Connection, limit: usize, events: mpsc::Sender<Event>) {
+async fn read(peer: u64, mut connection: Connection, limit: usize, events: mpsc::Sender<Event>) {
     while let Ok(message) = connection.next(limit).await
         && events.send(Event::Message(peer, message)).await.is_ok()
     {}

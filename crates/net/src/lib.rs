@@ -1,4 +1,4 @@
-//! The mutually authenticated TLS mesh between members.
+//! The mutually authenticated TLS mesh between members, and TLS for clients.
 //!
 //! TLS is never optional: QuePaxa's liveness assumes that the network cannot read priorities.
 //! Each member dials every other and only sends on that connection, so a link is one direction of
@@ -6,16 +6,20 @@
 
 mod admin;
 mod authority;
+mod door;
 mod error;
 mod frame;
 mod handshake;
 mod inbound;
+mod keys;
 mod mesh;
 mod outbound;
 mod queue;
 
-pub use admin::ask;
+pub use admin::AdminLine;
 pub use authority::{Authority, KeyPair, Principal};
+pub use door::{ClientTls, accept};
 pub use error::NetError;
 pub use handshake::{Endpoint, Member, Terms};
+pub use keys::KeyFiles;
 pub use mesh::{Event, Mesh};

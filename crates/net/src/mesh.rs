@@ -1,62 +1,88 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::outbound::Link;
-use crate::{Endpoint, inbound};
+use crate::queue::Queue;
+use crate::{AdminLine, Endpoint, Member, inbound};
 
 /// Readers wait while this many events are unhandled, and TCP then slows the senders.
 const EVENTS_MAX: usize = 256;
 
-/// What the mesh reports. Members are numbered as in [`Terms::members`](crate::Terms::members).
-#[derive(Debug)]
+/// What the mesh reports. Members go by their ids.
 pub enum Event {
-    /// A peer's message.
-    Message(usize, Bytes),
+    /// A message from any member that is not refused, whether this one dials it or not.
+    Message(u64, Bytes),
     /// Messages to this peer now go out.
-    LinkUp(usize),
+    LinkUp(u64),
     /// The peer's connection to this member ended.
-    LinkDown(usize),
-    /// The administrator's request, and where its answer goes.
-    AdminCall(Bytes, oneshot::Sender<Bytes>),
+    LinkDown(u64),
+    /// A peer has refused this member as removed.
+    Dismissed,
+    /// The administrator has connected.
+    Admin(Box<AdminLine>),
+}
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    pub(crate) links: BTreeMap<u64, Arc<Link>>,
+    pub(crate) refused: Vec<u64>,
 }
 
 /// One member's connections. Dropping it closes them.
 pub struct Mesh {
-    links: Vec<Arc<Link>>,
+    endpoint: Arc<Endpoint>,
+    events: mpsc::Sender<Event>,
+    peers: watch::Sender<Peers>,
+    diallers: Vec<(Member, Arc<Link>, AbortHandle)>,
     tasks: JoinSet<()>,
 }
 
 impl Mesh {
-    /// Accepts on `listener`, and keeps dialling every member but `me`.
-    pub fn start(
-        endpoint: Endpoint,
-        me: usize,
-        listener: TcpListener,
-    ) -> (Self, mpsc::Receiver<Event>) {
-        let (events, receiver) = mpsc::channel(EVENTS_MAX);
-        let endpoint = Arc::new(endpoint);
-        let links: Vec<Arc<Link>> = endpoint.terms.members.iter().map(|_| Arc::default()).collect();
-        let mut tasks = JoinSet::new();
-        for (peer, link) in links.iter().enumerate().filter(|&(peer, _)| peer != me) {
-            tasks.spawn(link.clone().run(endpoint.clone(), peer, events.clone()));
+    /// Accepts on `listener`, and dials nobody yet.
+    pub fn start(endpoint: Endpoint, listener: TcpListener) -> (Self, mpsc::Receiver<Event>) {
+        let ((events, receiver), peers) = (mpsc::channel(EVENTS_MAX), watch::Sender::default());
+        let (endpoint, mut tasks) = (Arc::new(endpoint), JoinSet::new());
+        tasks.spawn(inbound::listen(listener, endpoint.clone(), peers.subscribe(), events.clone()));
+        (Self { endpoint, events, peers, diallers: Vec::new(), tasks }, receiver)
+    }
+
+    /// Keeps dialling `members` and no others, and turns away those that are `refused`.
+    pub fn set_peers(&mut self, members: Vec<Member>, refused: Vec<u64>) {
+        let gone = self.diallers.extract_if(.., |(member, ..)| !members.contains(member));
+        gone.for_each(|(.., task)| task.abort());
+        while self.tasks.try_join_next().is_some() {}
+        for member in members {
+            if self.diallers.iter().all(|(known, ..)| *known != member) {
+                let link = Arc::<Link>::default();
+                let dial =
+                    link.clone().run(self.endpoint.clone(), member.clone(), self.events.clone());
+                self.diallers.push((member, link, self.tasks.spawn(dial)));
+            }
         }
-        tasks.spawn(inbound::listen(listener, endpoint, links.clone(), events));
-        (Self { links, tasks }, receiver)
+        let links =
+            self.diallers.iter().map(|(member, link, _)| (member.id, link.clone())).collect();
+        self.peers.send_replace(Peers { links, refused });
+    }
+
+    fn send(&self, peer: u64, push: impl FnOnce(&mut Queue) -> bool) -> bool {
+        let dialler = self.diallers.iter().find(|(member, ..)| member.id == peer);
+        dialler.is_some_and(|(_, link, _)| link.send(push))
     }
 
     /// Queues a small message, ahead of all bulk data, and never waits. Returns false if it was
     /// dropped instead, because the peer is not connected or has not read the last 16 MiB of them.
-    pub fn send_urgent(&self, peer: usize, message: &[u8]) -> bool {
-        self.links[peer].send(|queue| queue.push_urgent(message))
+    pub fn send_urgent(&self, peer: u64, message: &[u8]) -> bool {
+        self.send(peer, |queue| queue.push_urgent(message))
     }
 
     /// The same for a message of any size, of which 128 MiB may wait.
-    pub fn send_bulk(&self, peer: usize, message: Bytes) -> bool {
-        self.links[peer].send(|queue| queue.push_bulk(message))
+    pub fn send_bulk(&self, peer: u64, message: Bytes) -> bool {
+        self.send(peer, |queue| queue.push_bulk(message))
     }
 
     /// Closes every connection, and returns once the port is free.

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc};
 use crate::frame::write_frames;
 use crate::handshake::Connection;
 use crate::queue::Queue;
-use crate::{Endpoint, Event, NetError};
+use crate::{Endpoint, Event, Member, NetError};
 
 const REDIAL_MIN: Duration = Duration::from_millis(10);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
@@ -40,26 +40,27 @@ impl Link {
     pub(crate) async fn run(
         self: Arc<Self>,
         endpoint: Arc<Endpoint>,
-        peer: usize,
+        member: Member,
         events: mpsc::Sender<Event>,
     ) {
-        let member = &endpoint.terms.members[peer];
+        let Member { id, name, address } = &member;
         let (mut pause, mut last_failure) = (REDIAL_MIN, String::new());
         loop {
-            let Err(failure) = match endpoint.dial(peer).await {
+            let Err(failure) = match endpoint.dial(&member).await {
                 Ok(connection) => {
-                    tracing::info!("connected to {} at {}", member.name, member.address);
+                    tracing::info!(peer = name, address, "connected");
                     (pause, last_failure) = (REDIAL_MIN, String::new());
                     *self.queue() = Some(Queue::default());
-                    let _ = events.send(Event::LinkUp(peer)).await;
+                    let _ = events.send(Event::LinkUp(*id)).await;
                     self.drain(connection).await
                 }
+                Err(NetError::Removed) => return events.send(Event::Dismissed).await.unwrap_or(()),
                 Err(failure) => Err(failure),
             };
             *self.queue() = None;
             if failure.to_string() != last_failure {
                 last_failure = failure.to_string();
-                tracing::info!("cannot reach {} at {}: {failure}", member.name, member.address);
+                tracing::info!(peer = name, address, error = last_failure, "cannot reach a peer");
             }
             let _ = tokio::time::timeout(pause, self.peer_is_back.notified()).await;
             pause = REDIAL_MAX.min(pause * 2);

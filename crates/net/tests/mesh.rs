@@ -1,38 +1,45 @@
 //! The mesh over real sockets on loopback.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_net::{Authority, Endpoint, Event, Member, Mesh, NetError, Principal, Terms, ask};
+use hedgerow_net::{
+    AdminLine, Authority, Endpoint, Event, KeyFiles, KeyPair, Member, Mesh, NetError, Principal,
+    Terms,
+};
+use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::Receiver;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+const TERMS: Terms = Terms { version: 1, cluster: 7, message_bytes_max: 2 << 20 };
 
 struct Cluster {
     authority: Authority,
-    terms: Terms,
+    scratch: TempDir,
+    routes: Vec<Member>,
     members: Vec<(Mesh, Receiver<Event>)>,
 }
 
 impl Cluster {
     /// Three members, with the links from the first up.
     async fn start() -> Self {
-        let (mut listeners, mut members) = (Vec::new(), Vec::new());
-        for name in ["a", "b", "c"] {
+        let (authority, scratch) = (Authority::generate().unwrap(), tempfile::tempdir().unwrap());
+        let mut cluster = Self { authority, scratch, routes: Vec::new(), members: Vec::new() };
+        for id in 0..3 {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = listener.local_addr().unwrap().to_string();
-            members.push(Member { name: name.into(), address });
-            listeners.push(listener);
+            cluster.routes.push(Member { id, name: id.to_string(), address });
+            cluster
+                .members
+                .push(Mesh::start(cluster.endpoint(Principal::Member(id), TERMS), listener));
         }
-        let terms = Terms { version: 1, cluster: 7, members, message_bytes_max: 2 << 20 };
-        let authority = Authority::generate().unwrap();
-        let mut cluster = Self { authority, terms, members: Vec::new() };
-        for (index, listener) in listeners.into_iter().enumerate() {
-            let principal = Principal::Member(&cluster.terms.members[index].name);
-            let endpoint = cluster.endpoint(principal, cluster.terms.clone());
-            cluster.members.push(Mesh::start(endpoint, index, listener));
+        for (at, (mesh, _)) in cluster.members.iter_mut().enumerate() {
+            let peers = cluster.routes.iter().filter(|peer| peer.id != at as u64);
+            mesh.set_peers(peers.cloned().collect(), Vec::new());
         }
         for _ in 0..2 {
             cluster.next(0, |event| matches!(event, Event::LinkUp(_)).then_some(())).await;
@@ -40,9 +47,20 @@ impl Cluster {
         cluster
     }
 
-    fn endpoint(&self, principal: Principal<'_>, terms: Terms) -> Endpoint {
-        let own = self.authority.issue(principal).unwrap();
-        Endpoint::new(terms, &self.authority.key_pair().certificate, &own).unwrap()
+    fn write_keys(&self, principal: Principal, authority: &Authority) -> KeyFiles {
+        let KeyPair { certificate, key } = authority.issue(principal).unwrap();
+        let write = |kind: &str, text: String| {
+            let path = self.scratch.path().join(format!("{principal:?}.{kind}"));
+            std::fs::write(&path, format!("\u{feff}{}", text.replace('\n', " \r\n"))).unwrap();
+            std::fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+            path
+        };
+        let authority = Some(write("authority", authority.key_pair().certificate));
+        KeyFiles { certificate: write("crt", certificate), key: write("key", key), authority }
+    }
+
+    fn endpoint(&self, principal: Principal, terms: Terms) -> Endpoint {
+        Endpoint::new(terms, principal, self.write_keys(principal, &self.authority)).unwrap()
     }
 
     async fn next<T>(&mut self, member: usize, pick: impl Fn(Event) -> Option<T>) -> T {
@@ -54,7 +72,7 @@ impl Cluster {
         }
     }
 
-    async fn next_message(&mut self, member: usize) -> (usize, Bytes) {
+    async fn next_message(&mut self, member: usize) -> (u64, Bytes) {
         let message = |event| match event {
             Event::Message(from, bytes) => Some((from, bytes)),
             _ => None,
@@ -119,7 +137,7 @@ async fn a_peer_that_stops_reading_loses_messages_and_delays_nobody() {
 #[tokio::test]
 async fn garbage_and_idle_strangers_only_lose_their_own_connections() {
     let mut cluster = Cluster::start().await;
-    let address = cluster.terms.members[1].address.clone();
+    let address = cluster.routes[1].address.clone();
     let mut idle = Vec::new();
     for _ in 0..200 {
         idle.push(TcpStream::connect(&address).await.unwrap());
@@ -135,48 +153,87 @@ async fn garbage_and_idle_strangers_only_lose_their_own_connections() {
 #[tokio::test]
 async fn only_this_clusters_administrator_is_answered() {
     let mut cluster = Cluster::start().await;
-    let terms = cluster.terms.clone();
-    let call = async |endpoint: Endpoint| ask(&endpoint, 1, "question".into(), PATIENCE).await;
+    let route = cluster.routes[1].clone();
+    let call = async |endpoint: Endpoint| AdminLine::open(&endpoint, &route).await;
 
-    let newer = cluster.endpoint(Principal::Administrator, Terms { version: 2, ..terms.clone() });
+    let newer = cluster.endpoint(Principal::Administrator, Terms { version: 2, ..TERMS });
     assert!(matches!(call(newer).await, Err(NetError::Version { ours: 2, theirs: 1 })));
-    let other = cluster.endpoint(Principal::Administrator, Terms { cluster: 8, ..terms.clone() });
+    let other = cluster.endpoint(Principal::Administrator, Terms { cluster: 8, ..TERMS });
     assert!(matches!(call(other).await, Err(NetError::OtherCluster)));
-    let unlisted = cluster.endpoint(Principal::Member("d"), terms.clone());
-    assert!(matches!(call(unlisted).await, Err(NetError::Io(_))));
-    let foreign = Authority::generate().unwrap();
-    let own = foreign.issue(Principal::Administrator).unwrap();
-    let stranger = Endpoint::new(terms.clone(), &foreign.key_pair().certificate, &own).unwrap();
+    let foreign = cluster.write_keys(Principal::Administrator, &Authority::generate().unwrap());
+    let stranger = Endpoint::new(TERMS, Principal::Administrator, foreign).unwrap();
     assert!(matches!(call(stranger).await, Err(NetError::Io(_))));
 
-    let administrator = cluster.endpoint(Principal::Administrator, terms);
-    let respond = cluster.next(1, |event| match event {
-        Event::AdminCall(request, respond) => respond.send(request.slice(..5)).ok(),
-        _ => None,
-    });
-    assert_eq!(tokio::join!(call(administrator), respond).0.unwrap(), "quest");
+    let mut line = call(cluster.endpoint(Principal::Administrator, TERMS)).await.unwrap();
+    line.send(b"question").await.unwrap();
+    let mut far_end =
+        cluster.next(1, |it| if let Event::Admin(line) = it { Some(line) } else { None }).await;
+    assert_eq!(far_end.receive(PATIENCE).await.unwrap(), "question");
 }
 
-/// The stranger trusts the member, so the refusal is the member's own.
 #[tokio::test]
-async fn a_certificate_from_another_authority_is_refused() {
+async fn a_member_that_was_removed_is_cut_off_and_told() {
+    let mut cluster = Cluster::start().await;
+    cluster.assert_delivers("welcome".into()).await;
+    cluster.members[1].0.set_peers(vec![cluster.routes[2].clone()], vec![0]);
+    cluster.next(0, |event| matches!(event, Event::Dismissed).then_some(())).await;
+    assert!(!cluster.members[0].0.send_urgent(1, b"vote"));
+}
+
+#[tokio::test]
+async fn keys_that_are_replaced_count_from_the_next_connection_and_broken_ones_never() {
+    let cluster = Cluster::start().await;
+    let call = async |authority: &Authority| {
+        let files = cluster.write_keys(Principal::Administrator, authority);
+        AdminLine::open(
+            &Endpoint::new(TERMS, Principal::Administrator, files).unwrap(),
+            &cluster.routes[1],
+        )
+        .await
+    };
+    let successor = Authority::generate().unwrap();
+    assert!(call(&successor).await.is_err());
+    let files = cluster.write_keys(Principal::Member(1), &successor);
+    assert!(call(&successor).await.is_ok() && call(&cluster.authority).await.is_err());
+    std::fs::write(&files.key, successor.issue(Principal::Member(1)).unwrap().key).unwrap();
+    assert!(call(&successor).await.is_ok());
+}
+
+/// Connects to member 1 without this crate's help. Returns the greeting that it gets, or why not.
+async fn greet(cluster: &Cluster, keys: KeyPair, claimed_id: &[u8]) -> std::io::Result<Vec<u8>> {
     use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-    let mut cluster = Cluster::start().await;
-    let forged = Authority::generate().unwrap().issue(Principal::Member("a")).unwrap();
     let mut roots = rustls::RootCertStore::empty();
     let authority = cluster.authority.key_pair().certificate;
     roots.add(CertificateDer::from_pem_slice(authority.as_bytes()).unwrap()).unwrap();
-    let chain = vec![CertificateDer::from_pem_slice(forged.certificate.as_bytes()).unwrap()];
-    let key = PrivateKeyDer::from_pem_slice(forged.key.as_bytes()).unwrap();
+    let chain = vec![CertificateDer::from_pem_slice(keys.certificate.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(keys.key.as_bytes()).unwrap();
     #[allow(deprecated, reason = "only one provider is built in")]
     let config = rustls::ClientConfig::builder().with_root_certificates(roots);
     let config = std::sync::Arc::new(config.with_client_auth_cert(chain, key).unwrap());
 
-    let socket = TcpStream::connect(&cluster.terms.members[1].address).await.unwrap();
-    let name = "b.member.hedgerow.invalid".try_into().unwrap();
-    let mut stream = tokio_rustls::TlsConnector::from(config).connect(name, socket).await.unwrap();
-    let refusal = stream.read_u8().await.unwrap_err();
-    assert!(refusal.to_string().contains("fatal alert"), "{refusal}");
+    let socket = TcpStream::connect(&cluster.routes[1].address).await?;
+    let name = "0000000000000001.member.hedgerow.invalid".try_into().unwrap();
+    let mut stream = tokio_rustls::TlsConnector::from(config).connect(name, socket).await?;
+    stream
+        .write_all(&[&[0, 0, 0, 20 + claimed_id.len() as u8], &GREETING[..], claimed_id].concat())
+        .await?;
+    let mut answer = vec![0; stream.read_u32().await? as usize];
+    stream.read_exact(&mut answer).await.map(|_| answer)
+}
+
+const GREETING: [u8; 20] = [0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7];
+
+/// The caller trusts the member, so each refusal is the member's own.
+#[tokio::test]
+async fn a_certificate_opens_the_door_only_for_whom_the_cluster_issued_it() {
+    let mut cluster = Cluster::start().await;
+    let (issue, id) = (|| cluster.authority.issue(Principal::Member(9)).unwrap(), u64::to_be_bytes);
+    assert_eq!(greet(&cluster, issue(), &id(9)).await.unwrap(), GREETING);
+    for another in [&id(0)[..], &[]] {
+        assert!(greet(&cluster, issue(), another).await.is_err());
+    }
+    let forged = Authority::generate().unwrap().issue(Principal::Member(9)).unwrap();
+    assert!(greet(&cluster, forged, &id(9)).await.is_err());
     cluster.assert_delivers("still here".into()).await;
 }

@@ -7,18 +7,24 @@
 
 mod budget;
 mod commands;
+mod gauges;
 mod glob;
 mod keyspace;
+mod login;
 mod machine;
 mod number;
 mod program;
 mod resp;
+mod rules;
 mod server;
 mod session;
 
+pub use gauges::Gauges;
 pub use keyspace::Keyspace;
+pub use login::hash_password;
+pub use rules::{Order, Receipt, Rules, User};
 pub use server::serve;
-pub use session::{ServerInfo, Session};
+pub use session::{Login, ServerInfo, Session, Verdict};
 
 /// The longest key or value.
 const STRING_BYTES_MAX: usize = 64 << 20;

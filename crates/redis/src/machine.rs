@@ -7,8 +7,9 @@ use hedgerow::{Context, LogTime, StateMachine, Table};
 use crate::budget::Budget;
 use crate::commands::{Call, Command, CommandError, Handler, Outcome, SessionCommand};
 use crate::keyspace::{Keyspace, Millis, Tally};
-use crate::program::{self, Watch, Words};
+use crate::program::{self, Caller, Watch, Words};
 use crate::resp::Reply;
+use crate::rules::{Order, UserId};
 
 const MALFORMED: CommandError = CommandError::new("ERR no session would send this request");
 
@@ -32,22 +33,43 @@ enum Access<'a> {
 
 struct Interpreter<'a> {
     access: Access<'a>,
+    user: UserId,
     now: Millis,
     in_transaction: bool,
     budget: Budget,
 }
 
+fn obey(access: Access<'_>, order: &[u8]) -> Option<Vec<u8>> {
+    let order = Order::decode(order)?;
+    match access {
+        Access::Read(keyspace) => {
+            matches!(order, Order::Show(_)).then(|| keyspace.tally.rules.reply(&order, Ok(())))
+        }
+        Access::Write(keyspace) => {
+            let outcome = keyspace.tally.rules.obey(&order);
+
+            Some(keyspace.tally.rules.reply(&order, outcome))
+        }
+    }
+}
+
 impl Interpreter<'_> {
     fn run(access: Access<'_>, program: &[u8], now: LogTime, wants_reply: bool) -> Vec<u8> {
-        let Some((protocol, items)) = program::open(program) else {
-            return [b"-", MALFORMED.text(), b"\r\n"].concat();
+        let Some((Caller { protocol, user }, items)) = program::open(program) else {
+            return obey(access, program).unwrap_or([b"-", MALFORMED.text(), b"\r\n"].concat());
         };
         let mut reply = Reply::new(protocol, wants_reply);
         if let Access::Write(keyspace) = &access {
             reply.bytes_before = keyspace.batch_reply_bytes;
         }
-        Interpreter { access, now: millis(now), in_transaction: false, budget: Budget::default() }
-            .run_items(items, &mut reply);
+        Interpreter {
+            access,
+            user,
+            now: millis(now),
+            in_transaction: false,
+            budget: Budget::default(),
+        }
+        .run_items(items, &mut reply);
         reply.into_bytes()
     }
 
@@ -84,10 +106,12 @@ impl Interpreter<'_> {
         if let [b"EXEC", watches, items] = words
             && !self.in_transaction
         {
-            self.run_transaction(watches, items, reply);
-            return Ok(());
+            return self.run_transaction(watches, items, reply);
         }
         let command = Command::resolve(words)?;
+        if !self.in_transaction {
+            self.keyspace().tally.rules.admit(self.user, command, words)?;
+        }
         let call =
             Call { name: command.name, args: &words[1..], now: self.now, budget: &self.budget };
         match (command.handler, &mut self.access) {
@@ -101,6 +125,7 @@ impl Interpreter<'_> {
             (Handler::Read(read), _) => return read(self.keyspace(), call, reply),
             (Handler::Session(SessionCommand::Echo), _) => reply.raw(call.args[0]),
             (Handler::Session(SessionCommand::Watch), _) => {
+                reply.raw(b"+");
                 for key in call.args {
                     reply.raw(&self.keyspace().watch(key, call.now).encode());
                 }
@@ -110,18 +135,24 @@ impl Interpreter<'_> {
         Ok(())
     }
 
-    fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) {
+    fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) -> Outcome {
+        // The rules are met by all of it or none.
+        for words in program::items(items) {
+            self.keyspace().tally.rules.admit(self.user, Command::resolve(&words)?, &words)?;
+        }
         let holds = |words: Words<'_>| {
             let watch = words.get(1).copied().and_then(Watch::decode);
             watch.is_some_and(|watch| self.keyspace().is_unchanged(words[0], watch, self.now))
         };
         if !program::items(watches).all(holds) {
-            return reply.null_array();
+            reply.null_array();
+            return Ok(());
         }
         reply.array(program::items(items).count());
         self.in_transaction = true;
         self.run_items(items, reply);
         self.in_transaction = false;
+        Ok(())
     }
 }
 
@@ -131,6 +162,7 @@ impl StateMachine for Keyspace {
         let reply =
             Interpreter::run(Access::Write(self), command, context.now(), context.wants_reply());
         self.batch_reply_bytes += reply.len();
+        self.update_gauges();
         reply
     }
 
@@ -143,7 +175,13 @@ impl StateMachine for Keyspace {
     }
 
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
-        Tally::decode(snapshot).map(|tally| self.tally = tally)
+        self.tally = Tally::decode(snapshot)?;
+        self.update_gauges();
+        Ok(())
+    }
+
+    fn digest(&self) -> Vec<u8> {
+        self.tally.encode()
     }
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
@@ -153,6 +191,7 @@ impl StateMachine for Keyspace {
     fn advance(&mut self, now: LogTime) {
         self.batch_reply_bytes = 0;
         self.advance_to(millis(now));
+        self.update_gauges();
     }
 
     fn next_deadline(&self) -> Option<LogTime> {

@@ -1,15 +1,16 @@
 //! Programs: what a session hands to the keyspace. They are logged, so this is a stored format.
 //!
 //! ```text
-//! program:  version u8 | RESP version u8 | item...
-//! item:     count | (length | bytes)...          counts and lengths are LEB128
+//! program:  version u8 | RESP version u8 | user | item...
+//! item:     count | (length | bytes)...          the user's id, counts and lengths are LEB128
+//! order:    version u8 | 0 | an Order, encoded with postcard
 //! ```
 //!
 //! An item is a command with its arguments, or one of three forms that only a session writes:
 //!
 //! | Item | Means |
 //! |---|---|
-//! | `WATCH key...` | Reply with one [`Watch`] for each key, not in RESP |
+//! | `WATCH key...` | Reply with `+` and one [`Watch`] for each key, not in RESP |
 //! | `EXEC watches items` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`] |
 //! | `ECHO reply` | Within `EXEC`: the reply to a command that the session answered |
 
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 
 use crate::STRING_BYTES_MAX;
 use crate::resp::Protocol;
+use crate::rules::UserId;
 
 const VERSION: u8 = 1;
 
@@ -27,17 +29,28 @@ const _: () = assert!(ITEM_BYTES_MAX + 1024 <= hedgerow::COMMAND_BYTES_MAX);
 /// An item's words. The first is the command's name.
 pub(crate) type Words<'a> = SmallVec<[&'a [u8]; 8]>;
 
-pub(crate) fn header(protocol: Protocol) -> [u8; 2] {
-    [VERSION, protocol as u8]
+pub(crate) const ORDER_HEADER: [u8; 2] = [VERSION, 0];
+
+/// For whom a program runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Caller {
+    pub(crate) protocol: Protocol,
+    pub(crate) user: UserId,
 }
 
-/// Splits a program into the protocol of its replies and its items.
-pub(crate) fn open(program: &[u8]) -> Option<(Protocol, &[u8])> {
-    match program {
-        [VERSION, 2, items @ ..] => Some((Protocol::Resp2, items)),
-        [VERSION, 3, items @ ..] => Some((Protocol::Resp3, items)),
-        _ => None,
-    }
+pub(crate) fn push_header(bytes: &mut Vec<u8>, Caller { protocol, user }: Caller) {
+    bytes.extend([VERSION, protocol as u8]);
+    push_length(bytes, user as usize);
+}
+
+/// Splits a program into its caller and its items.
+pub(crate) fn open(program: &[u8]) -> Option<(Caller, &[u8])> {
+    let (protocol, mut rest) = match program {
+        [VERSION, 2, rest @ ..] => (Protocol::Resp2, rest),
+        [VERSION, 3, rest @ ..] => (Protocol::Resp3, rest),
+        _ => return None,
+    };
+    Some((Caller { protocol, user: take_length(&mut rest)? as UserId }, rest))
 }
 
 pub(crate) fn push_length(bytes: &mut Vec<u8>, mut length: usize) {

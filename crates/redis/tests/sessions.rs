@@ -1,90 +1,15 @@
 //! Sessions on one keyspace, with a clock that the test moves. `scripts/check_clients.py`
 //! compares far more replies with a real Redis.
 
+mod common;
+
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::sync::Arc;
 
-use hedgerow::{Context, LogTime, Request, RequestError, StateMachine};
-use hedgerow_disk::MemoryDirectory;
-use hedgerow_redis::{Keyspace, Session};
-use hedgerow_store::{Checkpointer, Options};
+use common::*;
+use hedgerow::{Context, Request, RequestError, StateMachine};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-
-struct Server {
-    keyspace: Keyspace,
-    store: Checkpointer,
-    millis: u64,
-}
-
-fn session() -> Session {
-    Session::new(1, Default::default())
-}
-
-fn requests(session: &mut Session, input: &str) -> Vec<Request> {
-    session.input().extend_from_slice(input.as_bytes());
-    std::iter::from_fn(|| session.next_request()).collect()
-}
-
-fn output(session: &mut Session) -> String {
-    String::from_utf8_lossy(&session.output().split()).trim_end().replace("\r\n", " ")
-}
-
-impl Server {
-    fn new() -> Self {
-        let mut options = Options::default();
-        options.hash_key = Some([7; 16]);
-        let store = Checkpointer::open(Arc::new(MemoryDirectory::default()), &options).unwrap();
-        let mut keyspace = Keyspace::default();
-        keyspace.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
-        Self { keyspace, store, millis: 1_000_000 }
-    }
-
-    fn now(&self) -> LogTime {
-        LogTime::from_micros(self.millis * 1000)
-    }
-
-    fn feed(&mut self, session: &mut Session, input: &[u8]) {
-        session.input().extend_from_slice(input);
-        while let Some(request) = session.next_request() {
-            let now = self.now();
-            session.on_reply(Ok(match request {
-                Request::Command(command) => {
-                    self.keyspace.advance(now);
-                    self.keyspace.apply(&command, &mut Context::new(now, [7; 32]))
-                }
-                Request::Query(query) => self.keyspace.query(&query, now),
-                _ => unreachable!(),
-            }));
-        }
-    }
-
-    /// Commands are parted by semicolons.
-    fn on(&mut self, session: &mut Session, commands: &str) -> String {
-        self.feed(session, (commands.replace(';', "\n") + "\n").as_bytes());
-        output(session)
-    }
-
-    fn run(&mut self, commands: &str) -> String {
-        self.on(&mut session(), commands)
-    }
-
-    /// Goes on with nothing but a checkpoint.
-    fn restart(&mut self) -> &mut Self {
-        let changes = self.store.latest().freeze(self.keyspace.tables());
-        self.store.save(&changes, &mut self.keyspace.snapshot(), 1).unwrap();
-        let saved = self.store.latest();
-        self.keyspace = Keyspace::default();
-        self.keyspace.restore(&mut saved.note()).unwrap();
-        self.keyspace.tables().into_iter().for_each(|(name, table)| *table = saved.table(name));
-        self
-    }
-
-    fn stored_keys(&mut self) -> Vec<u64> {
-        self.restart().store.latest().tables().map(|(_, keys)| keys).collect()
-    }
-}
 
 #[test]
 fn replies_are_those_of_redis() {
@@ -180,7 +105,7 @@ fn mangled_requests_never_panic_and_always_get_valid_replies() {
         }
         server
             .keyspace
-            .apply(&[&[1, 2], &input[..]].concat(), &mut Context::new(server.now(), [0; 32]));
+            .apply(&[&[1, 2, 0], &input[..]].concat(), &mut Context::new(server.now(), [0; 32]));
     }
 }
 
@@ -275,12 +200,12 @@ fn the_logged_form_of_commands_is_pinned() {
     let logged = requests(&mut session(), "SET k v\nget k\n");
     assert_eq!(
         logged,
-        [Request::Command(b"\x01\x02\x03\x03SET\x01k\x01v\x02\x03get\x01k".to_vec())]
+        [Request::Command(b"\x01\x02\x00\x03\x03SET\x01k\x01v\x02\x03get\x01k".to_vec())]
     );
     let logged = requests(&mut session(), "MULTI\nINCR n\nEXEC\n");
     assert_eq!(
         logged,
-        [Request::Command(b"\x01\x02\x03\x04EXEC\x00\x08\x02\x04INCR\x01n".to_vec())]
+        [Request::Command(b"\x01\x02\x00\x03\x04EXEC\x00\x08\x02\x04INCR\x01n".to_vec())]
     );
 }
 

@@ -1,43 +1,40 @@
 //! Who this member is, and whether it may vote.
 //!
-//! A member that lost its disk has forgotten its promises. So each disk draws an identity, and a
-//! cluster starts only once every founder has synced every founder's identity. From then on any
-//! member can tell that a peer's disk is not the one that it founded the cluster with.
+//! A member that lost its disk has forgotten its promises. So each disk draws an identity, and the
+//! roster names every voter's. A cluster starts only once every founder has synced every founder's
+//! identity; a newcomer's is part of the command that gives it its vote.
 
-use hedgerow_consensus::{Incarnation, LaneId, MemberId, MemberSet, Seat};
+use hedgerow_consensus::{Incarnation, Position};
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, Fault};
+use crate::roster::{DiskId, Roster};
+use crate::{Config, Fault, PeerId};
 
-type DiskId = u64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum Stage {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Stage {
     Meeting,
-    /// Every identity is on this member's disk.
+    /// Every founder's identity is on this member's disk.
     Acquainted,
-    /// Every identity is on every member's disk.
+    /// Every founder's identity is on every founder's disk. A newcomer starts here.
     Founded,
-    /// A peer showed that this disk is not, or no longer, the one that it knew. It stays so, or
-    /// a few restarts would carry a rolled-back member past all that its peers remember.
+    /// It stays so, or a few restarts would carry it past all that its peers remember.
+    Barred(Bar),
+}
+
+/// Why a disk must never be used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Bar {
+    /// A peer showed that it is not, or no longer, the one that the cluster knows.
     Lost,
+    Diverged(Position),
 }
 
-/// The founders' disk identities, as far as one member knows them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Roster {
-    disks: Vec<Option<DiskId>>,
-    stage: Stage,
-}
-
-impl Roster {
-    pub(crate) fn size(&self) -> usize {
-        self.disks.len()
-    }
-
-    fn disagrees_on(&self, other: &Self, member: MemberId) -> bool {
-        let (ours, theirs) = (self.disks[member.index()], other.disks[member.index()]);
-        ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs)
+impl From<Bar> for Fault {
+    fn from(bar: Bar) -> Self {
+        match bar {
+            Bar::Lost => Self::LostData,
+            Bar::Diverged(position) => Self::Diverged(position),
+        }
     }
 }
 
@@ -45,14 +42,26 @@ impl Roster {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Charter {
     cluster: u128,
-    member: MemberId,
+    member: PeerId,
+    disk: DiskId,
     incarnation: Incarnation,
-    roster: Roster,
+    stage: Stage,
+    /// With their disks as far as those are known. Blank for a newcomer.
+    founders: Roster,
     #[serde(skip)]
-    acquainted_peers: MemberSet,
+    acquainted_peers: Vec<PeerId>,
 }
 
-/// What a peer's roster meant.
+/// The part of a heartbeat that says who sends it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Credentials {
+    pub(crate) disk: DiskId,
+    pub(crate) stage: Stage,
+    /// Left out for a peer that is known to have it.
+    pub(crate) roster: Option<Roster>,
+}
+
+/// What a peer's credentials meant.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Meeting {
     Known,
@@ -65,77 +74,114 @@ pub(crate) enum Meeting {
 }
 
 impl Charter {
-    /// The charter of this boot, given the last one in the log.
-    pub(crate) fn for_boot(logged: Option<Self>, config: &Config) -> Self {
-        let Config { cluster, seat, entropy, .. } = *config;
+    /// The charter of this boot, given the last one in the log. A cluster that was restored from
+    /// a backup is founded at the backup's `position`.
+    pub(crate) fn for_boot(logged: Option<Self>, config: &Config, position: Position) -> Self {
         let mut charter = logged.unwrap_or_else(|| {
-            let disks = seat.all().iter().map(|at| (at == seat.me()).then_some(entropy as DiskId));
-            let roster = Roster { disks: disks.collect(), stage: Stage::Meeting };
-            let acquainted_peers = MemberSet::default();
-            Self { cluster, member: seat.me(), incarnation: 0, roster, acquainted_peers }
+            let (stage, founders) = match &config.founders[..] {
+                [] => (Stage::Founded, Roster::default()),
+                founders => (Stage::Meeting, Roster::of_founders(founders, position)),
+            };
+            let Config { cluster, me: member, .. } = *config;
+            let (disk, acquainted_peers) = (config.entropy as DiskId, Vec::new());
+            Self { cluster, member, disk, incarnation: 0, stage, founders, acquainted_peers }
         });
+        charter.learn(charter.member, charter.disk);
         charter.incarnation += 1;
         charter
     }
 
+    /// A checkpoint can hold state of a founded cluster before the log has caught up with that.
+    pub(crate) fn catch_up_with(&mut self, applied: &Roster) {
+        if !applied.is_blank() {
+            self.stage = Stage::Founded;
+        }
+    }
+
     pub(crate) fn check_owner(&self, config: &Config) -> Result<(), Fault> {
-        let expected = (config.cluster, config.seat.me(), config.seat.size());
-        let owned = (self.cluster, self.member, self.roster.size()) == expected;
+        let owned = (self.cluster, self.member) == (config.cluster, config.me);
         owned.then_some(()).ok_or(Fault::ForeignData)
     }
 
-    /// The lane of this boot.
-    pub(crate) fn lane(&self) -> LaneId {
-        LaneId { member: self.member, incarnation: self.incarnation }
+    pub(crate) fn incarnation(&self) -> Incarnation {
+        self.incarnation
     }
 
-    pub(crate) fn roster(&self) -> &Roster {
-        &self.roster
+    pub(crate) fn founders(&self) -> &Roster {
+        &self.founders
+    }
+
+    pub(crate) fn credentials(&self, roster: Option<Roster>) -> Credentials {
+        Credentials { disk: self.disk, stage: self.stage, roster }
     }
 
     pub(crate) fn is_founded(&self) -> bool {
-        self.roster.stage == Stage::Founded
+        self.stage == Stage::Founded
     }
 
-    pub(crate) fn is_lost(&self) -> bool {
-        self.roster.stage == Stage::Lost
+    pub(crate) fn bar(&self) -> Option<Bar> {
+        if let Stage::Barred(bar) = self.stage { Some(bar) } else { None }
     }
 
-    pub(crate) fn mark_lost(&mut self) {
-        self.roster.stage = Stage::Lost;
+    pub(crate) fn set_bar(&mut self, bar: Bar) {
+        self.stage = Stage::Barred(bar);
     }
 
-    pub(crate) fn meet(&mut self, peer: MemberId, theirs: &Roster) -> Meeting {
-        if self.roster.disagrees_on(theirs, peer) {
+    /// Whether `roster` gives this member's vote to another disk.
+    pub(crate) fn is_disowned_by(&self, roster: &Roster) -> bool {
+        roster.disk_of(self.member).is_some_and(|disk| disk != self.disk)
+    }
+
+    /// Returns whether that is a founder whose disk was unknown.
+    fn learn(&mut self, id: PeerId, disk: DiskId) -> bool {
+        let mut unknown = self.founders.voters.iter_mut().filter(|it| it.disk.is_none());
+        unknown.find(|it| it.contact.id == id).map(|it| it.disk = Some(disk)).is_some()
+    }
+
+    /// `ours` is the roster that this member has applied.
+    pub(crate) fn meet(&mut self, peer: PeerId, theirs: &Credentials, ours: &Roster) -> Meeting {
+        let known = ours.disk_of(peer).or(self.founders.disk_of(peer));
+        if known.is_some_and(|disk| disk != theirs.disk) {
             return Meeting::Stranger;
+        }
+        let Some(roster) = &theirs.roster else { return Meeting::Known };
+        if self.is_disowned_by(roster) {
+            return Meeting::Disowned;
         }
         if self.is_founded() {
             return Meeting::Known;
         }
-        if self.roster.disagrees_on(theirs, self.member) {
-            return Meeting::Disowned;
-        }
-        let known = &mut self.roster.disks[peer.index()];
-        let learned = known.is_none();
-        *known = known.or(theirs.disks[peer.index()]);
-        if theirs.disks == self.roster.disks {
-            match theirs.stage {
-                Stage::Meeting | Stage::Lost => {}
-                Stage::Acquainted => _ = self.acquainted_peers.insert(peer),
-                Stage::Founded => self.acquainted_peers = Seat::new(0, theirs.size()).all(),
+        if theirs.stage == Stage::Founded {
+            if roster.disk_of(self.member).is_some() {
+                self.acquainted_peers = self.founders.members().map(|it| it.id).collect();
             }
+            return Meeting::Known;
+        }
+        // A founder that has lost its copy of a backup would start from another state.
+        if roster.since != self.founders.since {
+            let is_ours_lost = self.founders.since < roster.since;
+            return if is_ours_lost { Meeting::Disowned } else { Meeting::Stranger };
+        }
+        let learned = self.learn(peer, theirs.disk);
+        let disks =
+            |of: &Roster| Vec::from_iter(of.voters.iter().map(|it| (it.contact.id, it.disk)));
+        if theirs.stage == Stage::Acquainted
+            && disks(roster) == disks(&self.founders)
+            && !self.acquainted_peers.contains(&peer)
+        {
+            self.acquainted_peers.push(peer);
         }
         if learned { Meeting::Learned } else { Meeting::Known }
     }
 
     /// Moves to the next stage if it can, and returns whether it did. Call it only while the
     /// charter is synced.
-    pub(crate) fn advance(&mut self, seat: Seat) -> bool {
-        self.roster.stage = match self.roster.stage {
-            Stage::Meeting if self.roster.disks.iter().all(Option::is_some) => Stage::Acquainted,
-            Stage::Acquainted if seat.others().without(self.acquainted_peers).is_empty() => {
-                Stage::Founded
-            }
+    pub(crate) fn advance(&mut self) -> bool {
+        let is_acquainted = |id| id == self.member || self.acquainted_peers.contains(&id);
+        let mut founders = self.founders.voters.iter();
+        self.stage = match self.stage {
+            Stage::Meeting if founders.all(|it| it.disk.is_some()) => Stage::Acquainted,
+            Stage::Acquainted if founders.all(|it| is_acquainted(it.contact.id)) => Stage::Founded,
             _ => return false,
         };
         true

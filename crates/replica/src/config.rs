@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hedgerow_consensus::{Instant, Seat};
+use crate::{Contact, PeerId};
 
 const MIB: usize = 1 << 20;
 
@@ -17,18 +17,18 @@ pub const NO_QUORUM_TIMEOUT: Duration = Duration::from_secs(3);
 /// A request fails after this long in any case.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// When a request that came in at `arrived` fails.
-pub(crate) fn request_deadline(arrived: Instant, has_quorum: bool) -> Instant {
-    arrived + if has_quorum { REQUEST_TIMEOUT } else { NO_QUORUM_TIMEOUT }
-}
-
 /// What a replica is told at boot.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     /// Tells this cluster from every other.
     pub cluster: u128,
-    /// This member's place in it.
-    pub seat: Seat,
+    /// The store's. Members share it, so that they scan in one order. No client is told it.
+    pub hash_key: [u8; 16],
+    /// This member.
+    pub me: PeerId,
+    /// Those with which a blank disk founds the cluster, this member among them. With none, it
+    /// waits to be dialled by a cluster that runs.
+    pub founders: Vec<Contact>,
     /// A new random number at each boot. The first becomes the disk's identity.
     pub entropy: u128,
     /// Sizes.
@@ -55,6 +55,8 @@ pub struct Limits {
     pub unsaved_bytes: usize,
     /// The size of a log segment.
     pub segment_bytes: usize,
+    /// Members compare their states this often, if those have changed.
+    pub audit_interval: Duration,
 }
 
 impl Default for Limits {
@@ -68,6 +70,7 @@ impl Default for Limits {
             checkpoint_bytes: 32 * MIB as u64,
             unsaved_bytes: 64 * MIB,
             segment_bytes: 4 * MIB,
+            audit_interval: Duration::from_secs(3600),
         }
     }
 }

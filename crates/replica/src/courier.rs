@@ -39,8 +39,8 @@ pub(crate) struct Courier {
 }
 
 impl Courier {
-    pub(crate) fn new(seat: Seat) -> Self {
-        Self { seat, bags: vec![Bag::default(); seat.size()] }
+    pub(crate) fn new(seat: Seat, peers: usize) -> Self {
+        Self { seat, bags: vec![Bag::default(); peers] }
     }
 
     pub(crate) fn note_waiting(&mut self, peer: MemberId, now: Instant) {
@@ -49,7 +49,7 @@ impl Courier {
 
     fn bystanders(&self, leader: Option<MemberId>, weather: &Weather, now: Instant) -> MemberSet {
         let seat = self.seat;
-        let is_calm = weather.reachable == seat.others()
+        let is_calm = seat.others().without(weather.reachable).is_empty()
             && weather.slowest_round_time <= SLOW_FACTOR * weather.round_time;
         let Some(leader) = leader.filter(|_| seat.size() == 3 && is_calm) else {
             return MemberSet::default();
@@ -61,6 +61,21 @@ impl Courier {
         match seat.ring_from(leader).nth(1) {
             Some(next_in_line) if idle == seat.others() => idle.without(next_in_line),
             _ => idle,
+        }
+    }
+
+    /// Lets nothing wait.
+    pub(crate) fn deliver_all(
+        &mut self,
+        letters: impl Iterator<Item = Letter>,
+        mut send: impl FnMut(MemberId, Bytes, Priority),
+    ) {
+        for (peer, bag) in (0..).map(MemberId).zip(&mut self.bags) {
+            let messages = std::mem::take(bag).messages.into_iter();
+            messages.for_each(|(bytes, priority)| send(peer, bytes, priority));
+        }
+        for Letter { to, bytes, priority, .. } in letters {
+            to.iter().for_each(|peer| send(peer, bytes.clone(), priority));
         }
     }
 
@@ -87,8 +102,7 @@ impl Courier {
                 bag.messages.push((bytes.clone(), priority));
             }
         }
-        for peer in self.seat.others().iter() {
-            let bag = &mut self.bags[peer.index()];
+        for (peer, bag) in (0..).map(MemberId).zip(&mut self.bags) {
             let may_wait = patient.contains(peer) && bag.bytes < HELD_BYTES_MAX;
             if !bag.messages.is_empty() && (!may_wait || alarm.is_due(bag.since + DELAY)) {
                 bag.bytes = 0;

@@ -34,9 +34,15 @@ pub enum Fault {
     /// The peers know this member by a disk that it no longer has, or by a later state of it.
     #[error(
         "this member's data was erased or rolled back, so it may have forgotten its promises \
-         and must not vote; put its latest data directory back"
+         and must not vote"
     )]
     LostData,
+    /// An audit found that a quorum has another state.
+    #[error("this member's state differed from that of a quorum at position {0}")]
+    Diverged(u64),
+    /// The cluster has gone on without this member.
+    #[error("this member was removed from its cluster")]
+    Removed,
 }
 
 impl From<hedgerow_store::Error> for Fault {
@@ -45,5 +51,12 @@ impl From<hedgerow_store::Error> for Fault {
             hedgerow_store::Error::Disk(error) => Self::Disk(error),
             other => Self::Store(other),
         }
+    }
+}
+
+impl Fault {
+    /// Whether a write found no room.
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Disk(error) if error.is_disk_full())
     }
 }

@@ -1,9 +1,12 @@
 //! What passes between a replica and its driver.
 
 use bytes::Bytes;
-use hedgerow_consensus::{Instant, MemberId, Position, Report};
+use hedgerow_consensus::{Instant, Position};
+use hedgerow_store::Checkpoint;
 
-use crate::{Completion, Fault, LogJob, LogTime, PeerStatus, RequestError, SnapshotJob, UploadJob};
+use crate::{
+    Change, Completion, Contact, Fault, LogJob, LogTime, PeerId, ReadJob, RequestError, SnapshotJob,
+};
 
 /// Both of a member's clocks, read at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +21,11 @@ pub struct Time {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub u64);
 
+impl RequestId {
+    /// For what the replica submits by itself. Its reply goes nowhere.
+    pub(crate) const OWN: Self = Self(u64::MAX);
+}
+
 /// Something that happened to a member.
 pub enum Input<M> {
     /// A command to replicate. Those that run, run in the order of their arrival. The driver
@@ -25,12 +33,22 @@ pub enum Input<M> {
     Command(RequestId, Bytes),
     /// A query to answer linearizably. Queries too are answered in order.
     Query(RequestId, Bytes),
+    /// A change to the members. [`Refusal::check`](crate::Refusal::check) reads its reply.
+    Change(RequestId, Change),
+    /// Answered once every command that was answered anywhere before it has been applied here.
+    Barrier(RequestId),
+    /// Answered by [`Output::Saved`], with all that has been applied here.
+    Save(RequestId),
     /// A message from an authenticated peer.
-    Message(MemberId, Bytes),
+    Message(PeerId, Bytes),
     /// Messages can now be sent to this peer.
-    LinkUp(MemberId),
+    LinkUp(PeerId),
     /// The peer's connection closed.
-    LinkDown(MemberId),
+    LinkDown(PeerId),
+    /// A peer has this member among those that it [refuses](Contacts::refused).
+    Dismissed,
+    /// The member is about to stop, and should hand over the lead.
+    Retire,
     /// A worker finished a job.
     Completion(Completion<M>),
 }
@@ -47,38 +65,32 @@ pub enum Priority {
 /// Something that a member needs done.
 pub enum Output<M> {
     /// Send a message, or lose it.
-    Send(MemberId, Bytes, Priority),
+    Send(PeerId, Bytes, Priority),
     /// Answer a request.
     Reply(RequestId, Result<Vec<u8>, RequestError>),
+    /// Answer an [`Input::Save`] with a checkpoint and its position.
+    Saved(RequestId, Checkpoint, Position),
+    /// Talk to these peers from now on. The first output of a boot is one of these.
+    Contacts(Contacts),
     /// Run this after the earlier log jobs.
     Log(LogJob),
     /// Run this after the earlier snapshot jobs.
     Snapshot(SnapshotJob<M>),
-    /// Run this on a third worker, so that copies go on while checkpoints are saved.
-    Upload(UploadJob),
+    /// Run this on a third worker, so that copies and audits go on while checkpoints are saved.
+    Read(ReadJob),
     /// Drop the replica.
     Stop(Fault),
 }
 
-/// One member's view of itself and its cluster.
-#[derive(Clone, Debug)]
-pub struct Status {
-    /// The member that is preferred as proposer.
-    pub leader: Option<MemberId>,
-    /// The engine's own figures.
-    pub engine: Report,
-    /// The last position applied here.
-    pub applied: Position,
-    /// The position of the last checkpoint.
-    pub checkpointed: Position,
-    /// Whether the next is being saved.
-    pub is_checkpointing: bool,
-    /// Whether all the founders have met.
-    pub founded: bool,
-    /// Whether this member reaches a quorum.
-    pub has_quorum: bool,
-    /// Whether it also has caught up.
-    pub ready: bool,
-    /// Every member, this one included.
-    pub members: Vec<PeerStatus>,
+/// Whom a member talks to. It also listens to any other with a key of the cluster's, which may
+/// have joined since.
+#[derive(Clone, Debug, Default)]
+pub struct Contacts {
+    /// Those to dial.
+    pub peers: Vec<Contact>,
+    /// Those that were removed. They must be turned away, and told so.
+    pub refused: Vec<PeerId>,
+    /// Once it is above 0, this member must never be given [founders](crate::Config::founders) again.
+    /// If they all lost their disks, they would start a second cluster.
+    pub epoch: u32,
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::batch::Batch;
 use crate::charter::Charter;
 use crate::median::Median;
+use crate::roster::EpochNumber;
 use crate::wire::encode_into;
 
 /// How long a batch waits for the vote on it, so that one sync covers both.
@@ -32,6 +33,8 @@ pub(crate) enum Record<E = ()> {
     Batch(LaneId, Height, Batch),
     Decision(Position, Decision),
     Engine(E),
+    /// The batches, decisions and engine records that follow are of this epoch.
+    Epoch(EpochNumber),
 }
 
 /// Records gather in one open frame while the frame before it is being synced.
@@ -73,7 +76,7 @@ impl Journal {
     pub(crate) fn append(&mut self, now: Instant, record: &Record<impl Serialize>) -> WriteId {
         encode_into(&mut self.open, record);
         match record {
-            Record::Charter(_) | Record::Engine(_) => self.flush_by(now),
+            Record::Charter(_) | Record::Epoch(_) | Record::Engine(_) => self.flush_by(now),
             Record::Batch(..) => self.flush_by(now + BATCH_LINGER),
             // A quorum's registers can always yield a decision again.
             Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX && !self.is_full() => {}

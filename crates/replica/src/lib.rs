@@ -16,16 +16,20 @@
 //! | `apply` | Runs decided batches on the state machine |
 //!
 //! Beside them are `reads` (the barrier), `peers` (heartbeats and clocks), `ranking` (who should
-//! lead), `charter` (identity),
+//! lead), `roster` and `epoch` (membership), `charter` (identity), `audit` (comparing states),
 //! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot` (checkpoints).
 
 mod apply;
+mod audit;
 mod batch;
 mod charter;
 mod chase;
 mod config;
+mod control;
 mod courier;
+mod epoch;
 mod error;
+mod full_disk;
 mod gate;
 mod history;
 mod interface;
@@ -39,6 +43,7 @@ mod ranking;
 mod readiness;
 mod reads;
 mod replica;
+mod roster;
 mod snapshot;
 mod storage;
 mod wire;
@@ -46,11 +51,12 @@ mod wire;
 pub use config::{
     COMMAND_BYTES_MAX, Config, Limits, MESSAGE_BYTES_MAX, NO_QUORUM_TIMEOUT, REQUEST_TIMEOUT,
 };
+pub use epoch::EngineMaker;
 pub use error::{Fault, RequestError};
-pub use interface::{Input, Output, Priority, RequestId, Status, Time};
+pub use interface::{Contacts, Input, Output, Priority, RequestId, Time};
 pub use machine::{Context, LogTime, StateMachine};
-pub use peers::PeerStatus;
-pub use replica::{Checked, Opened, Replica, check};
-pub use snapshot::{SnapshotJob, SnapshotWorker, UploadJob};
-pub use storage::{Completion, LogJob, LogWorker};
+pub use replica::{Checked, Opened, PeerStatus, Replica, Status, check};
+pub use roster::{Change, Contact, PeerId, Refusal};
+pub use snapshot::{Seed, SnapshotJob, SnapshotWorker};
+pub use storage::{Completion, LogJob, LogWorker, ReadJob};
 pub use wire::PROTOCOL_VERSION;

@@ -80,7 +80,8 @@ pub trait StateMachine: Send + 'static {
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8>;
 
     /// Freezes all the state that is not in tables. The result is read on another thread while
-    /// commands go on, so a large state should share its data with it rather than copy it.
+    /// commands go on, so a large state should share its data with it rather than copy it. Its
+    /// bytes are held in memory until they are saved.
     fn snapshot(&self) -> Box<dyn Read + Send>;
 
     /// Replaces that state with what a [`snapshot`](Self::snapshot) of any member yielded. The
@@ -93,6 +94,12 @@ pub trait StateMachine: Send + 'static {
     /// Tables may be larger than memory. If reading one meets damage, go on in any way that does
     /// not panic: the node stops before any reply or change that followed gets out.
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
+        Vec::new()
+    }
+
+    /// Stands for the state that is not in tables when members compare their states, as they do
+    /// their tables. Equal states must give equal bytes: a member that differs from a quorum stops.
+    fn digest(&self) -> Vec<u8> {
         Vec::new()
     }
 

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use hedgerow_consensus::{Alarm, CutEntry, Height, Instant, LaneId, Pace, Seat};
 
-use crate::batch::Batch;
-use crate::config::request_deadline;
+use crate::batch::{Batch, Command};
 use crate::journal::Journal;
 use crate::lanes::Lanes;
 use crate::peers::Weather;
@@ -16,7 +15,7 @@ use crate::{RequestError, RequestId};
 #[derive(Debug)]
 struct Queued {
     id: RequestId,
-    command: Bytes,
+    command: Command<Bytes>,
     arrived: Instant,
 }
 
@@ -24,6 +23,7 @@ struct Queued {
 #[derive(Debug)]
 struct Awaited {
     height: Height,
+    batch: Batch,
     clients: Vec<RequestId>,
     arrived: Instant,
 }
@@ -71,7 +71,7 @@ impl Origin {
         self.wants_tick || !self.queue.is_empty() || self.sealed > lanes.applied_height(self.lane)
     }
 
-    pub(crate) fn enqueue(&mut self, id: RequestId, command: Bytes, now: Instant) {
+    pub(crate) fn enqueue(&mut self, id: RequestId, command: Command<Bytes>, now: Instant) {
         self.queue.push_back(Queued { id, command, arrived: now });
     }
 
@@ -102,12 +102,13 @@ impl Origin {
             if !full && !self.pace.admit(in_flight, weather.round_time, alarm) {
                 break;
             }
-            let commands = self.queue.range(..count).map(|queued| &queued.command[..]);
+            let commands = self.queue.range(..count).map(|queued| &queued.command);
             let batch = Batch::new(weather.clock, commands);
             (self.sealed, self.wants_tick) = (self.sealed + 1, false);
             if let Some(arrived) = self.queue.front().map(|oldest| oldest.arrived) {
                 let clients = self.queue.drain(..count).map(|queued| queued.id).collect();
-                self.awaited.push_back(Awaited { height: self.sealed, clients, arrived });
+                let (height, batch) = (self.sealed, batch.clone());
+                self.awaited.push_back(Awaited { height, batch, clients, arrived });
             }
             let (first, batches) = (self.sealed, vec![batch.clone()]);
             post.send(
@@ -145,6 +146,31 @@ impl Origin {
         self.awaited.pop_front_if(own).map(|awaited| awaited.clients).unwrap_or_default()
     }
 
+    /// Opens a lane in the next epoch. The batches that the `ended` one did not run never will
+    /// there, so their commands go first.
+    pub(crate) fn move_to(&mut self, seat: Seat, lane: LaneId, ended: &Lanes, post: &mut Post) {
+        let applied = ended.applied_height(self.lane);
+        self.abandon(|sent| sent.height <= applied, post);
+        let mut queue = VecDeque::new();
+        for Awaited { batch, clients, arrived, .. } in self.awaited.drain(..) {
+            let requeue = |(id, command)| Queued { id, command, arrived };
+            queue.extend(clients.into_iter().zip(batch.unpack()).map(requeue));
+        }
+        queue.append(&mut self.queue);
+        *self = Self { queue, ..Self::new(seat, lane, self.batch_bytes) };
+    }
+
+    /// A snapshot has skipped the end of this epoch, and so which batches ran in it.
+    pub(crate) fn abandon_all(&mut self, post: &mut Post) {
+        self.abandon(|_| true, post);
+    }
+
+    fn abandon(&mut self, mut is_lost: impl FnMut(&mut Awaited) -> bool, post: &mut Post) {
+        while let Some(Awaited { clients, .. }) = self.awaited.pop_front_if(&mut is_lost) {
+            clients.into_iter().for_each(|id| post.reply(id, Err(RequestError::OutcomeUnknown)));
+        }
+    }
+
     /// Fails the commands that waited too long, and those whose replies a snapshot skipped.
     pub(crate) fn give_up(
         &mut self,
@@ -153,13 +179,9 @@ impl Origin {
         alarm: &mut Alarm,
         post: &mut Post,
     ) {
-        let mut is_late = |arrived| alarm.is_due(request_deadline(arrived, weather.has_quorum));
+        let mut is_late = |arrived| alarm.is_due(arrived + weather.patience);
         let applied = lanes.applied_height(self.lane);
-        while let Some(Awaited { clients, .. }) =
-            self.awaited.pop_front_if(|sent| sent.height <= applied || is_late(sent.arrived))
-        {
-            clients.into_iter().for_each(|id| post.reply(id, Err(RequestError::OutcomeUnknown)));
-        }
+        self.abandon(|sent| sent.height <= applied || is_late(sent.arrived), post);
         while let Some(queued) = self.queue.pop_front_if(|queued| is_late(queued.arrived)) {
             post.reply(queued.id, Err(RequestError::NotExecuted));
         }

@@ -9,10 +9,12 @@ use hedgerow_consensus::{
     Candidate, Incarnation, Instant, LaneId, MemberId, MemberSet, Position, Seat,
 };
 
+use crate::audit::AuditReport;
 use crate::median::Median;
 use crate::ranking::{Map, Survey};
+use crate::roster::{EpochNumber, Roster};
 use crate::wire::{Heartbeat, Progress, Pulse, Stamp};
-use crate::{LogTime, Time};
+use crate::{LogTime, NO_QUORUM_TIMEOUT, PeerId, REQUEST_TIMEOUT, Time};
 
 /// A peer is absent once it has echoed nothing new for this long.
 const ABSENCE: Duration = Duration::from_secs(1);
@@ -22,17 +24,6 @@ const BEHIND_DECISIONS: Position = 128;
 
 /// Stands in for the round time until a quorum has been measured.
 const ROUND_TIME_UNKNOWN: Duration = Duration::from_millis(20);
-
-/// One member, as another sees it.
-#[derive(Clone, Copy, Debug)]
-pub struct PeerStatus {
-    /// Whether messages pass both ways.
-    pub reachable: bool,
-    /// The recent round-trip time.
-    pub round_trip: Duration,
-    /// Its recent time to sync its log.
-    pub sync_time: Duration,
-}
 
 #[derive(Clone, Debug, Default)]
 struct Peer {
@@ -44,15 +35,22 @@ struct Peer {
     survey: Survey,
     /// Its wall clock less our monotonic clock, in microseconds.
     clock_offset: i64,
+    epoch: EpochNumber,
     progress: Progress,
+    audit: AuditReport,
 }
 
 #[derive(Debug)]
 pub(crate) struct Peers {
     seat: Seat,
     incarnation: Incarnation,
-    /// Indexed by member; this member's own entry is unused.
+    /// The voters in their seats, then the newcomers, and then any others.
+    ids: Vec<PeerId>,
+    /// In the same order; this member's own entry is unused.
     peers: Vec<Peer>,
+    newcomers: MemberSet,
+    /// This member's epoch, and the last position before it.
+    epoch: (EpochNumber, Position),
     recent_commands: f32,
     candidates: Vec<Candidate>,
 }
@@ -62,9 +60,11 @@ pub(crate) struct Peers {
 pub(crate) struct Weather {
     /// The peers with which messages pass both ways.
     pub(crate) reachable: MemberSet,
-    /// The others, less those that have not yet had the time to answer this boot.
+    /// The other voters, less those that have not yet had the time to answer this boot.
     pub(crate) absent: MemberSet,
     pub(crate) has_quorum: bool,
+    /// How long a request may wait.
+    pub(crate) patience: Duration,
     /// How long it takes until a quorum has synced something and said so.
     pub(crate) round_time: Duration,
     pub(crate) slowest_round_time: Duration,
@@ -73,10 +73,39 @@ pub(crate) struct Weather {
 }
 
 impl Peers {
-    pub(crate) fn new(seat: Seat, incarnation: Incarnation, now: Instant) -> Self {
-        let unheard = Peer { present_until: now + ABSENCE, ..Peer::default() };
-        let peers = vec![unheard; seat.size()];
-        Self { seat, incarnation, peers, recent_commands: 0.0, candidates: Vec::new() }
+    pub(crate) fn new(seat: Seat, incarnation: Incarnation) -> Self {
+        let (ids, peers, newcomers, epoch, recent_commands, candidates) = Default::default();
+        Self { seat, incarnation, ids, peers, newcomers, epoch, recent_commands, candidates }
+    }
+
+    /// Numbers the peers as in `ids`, and keeps what is known of each.
+    pub(crate) fn reseat(&mut self, seat: Seat, roster: &Roster, ids: Vec<PeerId>, now: Instant) {
+        let unheard = || Peer { present_until: now + ABSENCE, ..Peer::default() };
+        let known = |&id: &PeerId| self.find(id).map(|at| self.peers[at.index()].clone());
+        self.peers = ids.iter().map(|id| known(id).unwrap_or_else(unheard)).collect();
+        if self.epoch.0 != roster.epoch {
+            self.candidates.clear();
+        }
+        (self.seat, self.ids, self.epoch) = (seat, ids, (roster.epoch, roster.since));
+        let newcomers = self.others().iter().filter(|&peer| roster.is_newcomer(self.id(peer)));
+        self.newcomers = newcomers.collect();
+    }
+
+    pub(crate) fn find(&self, id: PeerId) -> Option<MemberId> {
+        self.ids.iter().position(|&known| known == id).map(|at| MemberId(at as u8))
+    }
+
+    pub(crate) fn id(&self, peer: MemberId) -> PeerId {
+        self.ids[peer.index()]
+    }
+
+    /// With a vote or without.
+    pub(crate) fn others(&self) -> MemberSet {
+        (0..self.ids.len() as u8).map(MemberId).collect::<MemberSet>().without(self.seat.me())
+    }
+
+    pub(crate) fn newcomers_among(&self, peers: MemberSet) -> MemberSet {
+        peers.without(peers.without(self.newcomers))
     }
 
     /// Larger clusters beat more slowly, so that an idle member's work stays about the same.
@@ -88,9 +117,17 @@ impl Peers {
         self.peers[member.index()].latest.is_some()
     }
 
-    fn is_reachable(&self, member: MemberId, now: Instant) -> bool {
+    pub(crate) fn is_reachable(&self, member: MemberId, now: Instant) -> bool {
         let peer = &self.peers[member.index()];
         peer.echoed.is_some() && now < peer.present_until
+    }
+
+    pub(crate) fn is_well(&self, member: MemberId, now: Instant) -> bool {
+        self.is_reachable(member, now) && self.survey_of(member).is_well()
+    }
+
+    pub(crate) fn has_reached(&self, member: MemberId, epoch: EpochNumber, now: Instant) -> bool {
+        self.is_reachable(member, now) && self.peers[member.index()].epoch >= epoch
     }
 
     /// An echo that is overdue counts for as long as it has been.
@@ -107,10 +144,16 @@ impl Peers {
     }
 
     pub(crate) fn survey(&self, now: Instant, sync_time: Duration, decided: Position) -> Survey {
-        let round_trip = |peer| self.is_reachable(peer, now).then(|| self.round_trip(peer, now));
-        let round_trips = self.seat.all().iter().map(round_trip).collect();
-        let is_behind = self.furthest_decided(self.seat.others()) > decided + BEHIND_DECISIONS;
-        Survey { round_trips, sync_time, commands: self.recent_commands as u32, is_behind }
+        let reachable = self.others().iter().filter(|&peer| self.is_reachable(peer, now));
+        Survey {
+            round_trips: reachable
+                .map(|peer| (self.id(peer), self.round_trip(peer, now)))
+                .collect(),
+            sync_time,
+            commands: self.recent_commands as u32,
+            is_unfit: self.furthest_decided(self.seat.others()) > decided + BEHIND_DECISIONS,
+            ..Survey::default()
+        }
     }
 
     /// Once for each heartbeat.
@@ -125,7 +168,7 @@ impl Peers {
             Some((LaneId { member, incarnation }, survey))
         };
         let surveys = self.seat.all().iter().map(survey).collect();
-        self.candidates = Map { seat: self.seat, surveys }.candidates();
+        self.candidates = Map { seat: self.seat, ids: self.ids.clone(), surveys }.candidates();
         self.recent_commands *= 1.0 - self.heartbeat_interval().as_secs_f32();
     }
 
@@ -144,14 +187,21 @@ impl Peers {
     }
 
     /// Returns false for a heartbeat that a later one has overtaken.
-    pub(crate) fn observe(&mut self, from: MemberId, time: Time, heartbeat: &Heartbeat) -> bool {
-        let Heartbeat { pulse, progress, ref survey, .. } = *heartbeat;
+    pub(crate) fn observe(
+        &mut self,
+        from: MemberId,
+        time: Time,
+        epoch: EpochNumber,
+        heartbeat: &Heartbeat,
+    ) -> bool {
+        let Heartbeat { pulse, progress, ref survey, audit, .. } = *heartbeat;
         let peer = &mut self.peers[from.index()];
         if peer.latest.is_some_and(|(stamp, _)| stamp > pulse.stamp) {
             return false;
         }
         peer.latest = Some((pulse.stamp, time.now));
-        (peer.survey, peer.progress) = (survey.clone(), progress);
+        (peer.survey, peer.epoch, peer.progress, peer.audit) =
+            (survey.clone(), epoch, progress, audit);
         if let Some((stamp, held)) = pulse.echo
             && stamp.incarnation == self.incarnation
             && Some(stamp.sent) > peer.echoed
@@ -170,54 +220,85 @@ impl Peers {
         true
     }
 
-    pub(crate) fn lose(&mut self, member: MemberId) {
-        self.peers[member.index()].present_until = Instant::default();
+    pub(crate) fn lose(&mut self, id: PeerId) {
+        if let Some(peer) = self.find(id) {
+            self.peers[peer.index()].present_until = Instant::default();
+        }
     }
 
     pub(crate) fn weather(&self, time: Time, own_sync_time: Duration) -> Weather {
         let (seat, now) = (self.seat, time.now);
-        let others = || seat.others().iter();
-        let reachable: MemberSet = others().filter(|&at| self.is_reachable(at, now)).collect();
-        let absent = others().filter(|at| now >= self.peers[at.index()].present_until).collect();
-        let peers = || reachable.iter().map(|at| &self.peers[at.index()]);
+        let reachable: MemberSet =
+            self.others().iter().filter(|&at| self.is_reachable(at, now)).collect();
+        let is_absent = |at: &MemberId| now >= self.peers[at.index()].present_until;
+        let voters = || reachable.iter().filter(|&at| seat.knows(at));
 
-        let round_of = |at: MemberId| {
-            self.round_trip(at, now).saturating_add(self.peers[at.index()].survey.sync_time)
-        };
-        let rounds = || reachable.iter().map(round_of).chain([own_sync_time]);
+        let round_of =
+            |at: MemberId| self.round_trip(at, now).saturating_add(self.survey_of(at).sync_time);
+        let rounds = || voters().map(round_of).chain(seat.is_voter().then_some(own_sync_time));
         let round_time = seat.quorum_high(rounds().map(Reverse));
-        let clock_of =
-            |peer: &Peer| LogTime::from_micros(now.0.wrapping_add_signed(peer.clock_offset));
-        let clock = seat.quorum_high(peers().map(clock_of).chain([time.wall]));
+        let clock_of = |at: MemberId| {
+            LogTime::from_micros(now.0.wrapping_add_signed(self.peers[at.index()].clock_offset))
+        };
+        let clock =
+            seat.quorum_high(voters().map(clock_of).chain(seat.is_voter().then_some(time.wall)));
         Weather {
             reachable,
-            absent,
+            absent: seat.others().iter().filter(is_absent).collect(),
             has_quorum: clock.is_some(),
+            patience: if clock.is_some() { REQUEST_TIMEOUT } else { NO_QUORUM_TIMEOUT },
             round_time: round_time.map_or(ROUND_TIME_UNKNOWN, |round| round.0.min(ABSENCE * 10)),
             slowest_round_time: rounds().max().unwrap_or_default(),
             clock: clock.unwrap_or_default(),
         }
     }
 
+    /// What an earlier epoch decided beyond its end counts for nothing.
+    fn decided(&self, member: MemberId) -> Position {
+        let (Peer { epoch, progress, .. }, (own_epoch, since)) =
+            (&self.peers[member.index()], self.epoch);
+        if *epoch < own_epoch { progress.decided.min(since) } else { progress.decided }
+    }
+
     /// Those of `members` that know decisions beyond `position`.
     pub(crate) fn ahead_of(&self, position: Position, members: MemberSet) -> MemberSet {
-        members.iter().filter(|at| self.peers[at.index()].progress.decided > position).collect()
+        members.iter().filter(|&at| self.decided(at) > position).collect()
     }
 
     pub(crate) fn furthest_decided(&self, members: MemberSet) -> Position {
-        members.iter().map(|at| self.peers[at.index()].progress.decided).max().unwrap_or(0)
+        members.iter().map(|at| self.decided(at)).max().unwrap_or(0)
+    }
+
+    pub(crate) fn furthest_applied(&self) -> Position {
+        self.peers.iter().map(|peer| peer.progress.applied).max().unwrap_or(0)
     }
 
     /// No peer will ever ask for what came at or before this position.
     pub(crate) fn recoverable_by_all(&self) -> Position {
-        let others = self.seat.others().iter();
-        others.map(|at| self.peers[at.index()].progress.recoverable).min().unwrap_or(Position::MAX)
+        self.others()
+            .iter()
+            .map(|at| self.progress_of(at).recoverable)
+            .min()
+            .unwrap_or(Position::MAX)
     }
 
-    pub(crate) fn status(&self, member: MemberId, now: Instant) -> PeerStatus {
-        let (reachable, peer) = (self.is_reachable(member, now), &self.peers[member.index()]);
-        let round_trip =
-            if reachable { self.round_trip(member, now) } else { peer.round_trip.value() };
-        PeerStatus { reachable, round_trip, sync_time: peer.survey.sync_time }
+    pub(crate) fn survey_of(&self, member: MemberId) -> &Survey {
+        &self.peers[member.index()].survey
+    }
+
+    pub(crate) fn progress_of(&self, member: MemberId) -> Progress {
+        self.peers[member.index()].progress
+    }
+
+    pub(crate) fn audit_report(&self, member: MemberId) -> AuditReport {
+        self.peers[member.index()].audit
+    }
+
+    /// Unlike that of a peer that is reachable, that of one that is gone does not grow.
+    pub(crate) fn last_round_trip(&self, member: MemberId, now: Instant) -> Duration {
+        match self.is_reachable(member, now) {
+            true => self.round_trip(member, now),
+            false => self.peers[member.index()].round_trip.value(),
+        }
     }
 }

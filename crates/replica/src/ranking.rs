@@ -6,6 +6,8 @@ use std::time::Duration;
 use hedgerow_consensus::{Candidate, LaneId, MemberId, Seat};
 use serde::{Deserialize, Serialize};
 
+use crate::PeerId;
+
 /// What a link counts as if nothing passes it, since other members then relay.
 const CUT: Duration = Duration::from_secs(2);
 
@@ -18,18 +20,28 @@ const EVEN_SHARE: f64 = 0.1;
 /// What one member has measured.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Survey {
-    /// By member; `None` for one that it does not reach.
-    pub(crate) round_trips: Vec<Option<Duration>>,
+    /// To the peers that it reaches.
+    pub(crate) round_trips: Vec<(PeerId, Duration)>,
     pub(crate) sync_time: Duration,
     /// About how many commands its clients have sent in the last second.
     pub(crate) commands: u32,
-    /// Whether it has yet to catch up, and would not even learn that it leads.
-    pub(crate) is_behind: bool,
+    /// Whether it should not be counted on: it is about to stop, its disk is full, or it is so far
+    /// behind that it would not even learn that it leads.
+    pub(crate) is_unfit: bool,
+    pub(crate) is_disk_full: bool,
+    pub(crate) is_lagging: bool,
+}
+
+impl Survey {
+    pub(crate) fn is_well(&self) -> bool {
+        !self.is_unfit && !self.is_lagging
+    }
 }
 
 /// The present boot and survey of each member that this one reaches, and its own.
 pub(crate) struct Map<'a> {
     pub(crate) seat: Seat,
+    pub(crate) ids: Vec<PeerId>,
     pub(crate) surveys: Vec<Option<(LaneId, &'a Survey)>>,
 }
 
@@ -41,8 +53,8 @@ impl Map<'_> {
     /// Either end may have been heard from. If both were, the worse view counts.
     fn one_way(&self, from: MemberId, to: MemberId) -> Duration {
         let view = |by, of: MemberId| {
-            let round_trip = self.survey(by)?.round_trips.get(of.index()).copied().flatten();
-            Some(round_trip.map_or(CUT, |round_trip| CUT.min(round_trip / 2)))
+            let link = self.survey(by)?.round_trips.iter().find(|it| it.0 == self.ids[of.index()]);
+            Some(link.map_or(CUT, |&(_, round_trip)| CUT.min(round_trip / 2)))
         };
         if from == to { Duration::ZERO } else { view(from, to).max(view(to, from)).unwrap_or(CUT) }
     }
@@ -73,7 +85,7 @@ impl Map<'_> {
         let candidate = |&(boot, survey): &(LaneId, &Survey)| {
             let times =
                 origins.iter().map(|&it| self.write_time(it, boot.member).mul_f64(weight(it)));
-            Candidate { boot, handicap: times.chain(survey.is_behind.then_some(CUT)).sum() }
+            Candidate { boot, handicap: times.chain(survey.is_unfit.then_some(CUT)).sum() }
         };
         let mut candidates: Vec<_> = self.surveys.iter().flatten().map(candidate).collect();
         candidates.sort_by_key(|candidate| candidate.handicap);

@@ -7,21 +7,36 @@ use hedgerow_consensus::{Instant, Position};
 /// A member has caught up if it applies what its peers have decided within this long.
 const LAG_MAX: Duration = Duration::from_secs(1);
 
+/// It is close behind if that takes this long and this many rounds. Under a load that never lets
+/// it come so close, having stayed caught up for a while must do.
+const CLOSE_LAG: Duration = Duration::from_millis(30);
+const CLOSE_ROUNDS: u32 = 8;
+const CLOSE_AT_LAST: Duration = Duration::from_secs(10);
+
 #[derive(Debug, Default)]
 pub(crate) struct Readiness {
     target: Option<(Position, Instant)>,
-    caught_up: bool,
+    caught_up_since: Option<Instant>,
+    lag: Duration,
 }
 
 impl Readiness {
     pub(crate) fn observe(&mut self, now: Instant, applied: Position, decided_elsewhere: Position) {
         let (target, since) = *self.target.get_or_insert((decided_elsewhere, now));
         let (reached, in_time) = (applied >= target, now - since <= LAG_MAX);
-        self.caught_up = applied >= decided_elsewhere || (in_time && (reached || self.caught_up));
+        let is_level = applied >= decided_elsewhere;
+        let is_caught_up = is_level || (in_time && (reached || self.is_caught_up()));
+        self.caught_up_since = is_caught_up.then(|| self.caught_up_since.unwrap_or(now));
+        self.lag = if reached { now - since } else { self.lag.max(now - since) };
         self.target.take_if(|_| reached);
     }
 
     pub(crate) fn is_caught_up(&self) -> bool {
-        self.caught_up
+        self.caught_up_since.is_some()
+    }
+
+    pub(crate) fn is_close(&self, now: Instant, round_time: Duration) -> bool {
+        let is_close = self.lag <= CLOSE_LAG + CLOSE_ROUNDS * round_time;
+        self.caught_up_since.is_some_and(|since| is_close || now - since >= CLOSE_AT_LAST)
     }
 }

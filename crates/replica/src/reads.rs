@@ -13,7 +13,6 @@ use hedgerow_consensus::{
 };
 
 use crate::apply::Applier;
-use crate::config::request_deadline;
 use crate::lanes::Lanes;
 use crate::origin::Origin;
 use crate::peers::Weather;
@@ -64,6 +63,13 @@ impl Reads {
 
     pub(crate) fn enqueue(&mut self, id: RequestId, query: Bytes, now: Instant) {
         self.waiting.push_back(Read { id, query, arrived: now });
+    }
+
+    /// A barrier says nothing of the next epoch's decisions, so its reads need another.
+    pub(crate) fn start_over(&mut self, seat: Seat) {
+        let mut reads = VecDeque::from_iter(self.rounds.drain(..).flat_map(|round| round.reads));
+        reads.append(&mut self.waiting);
+        (self.seat, self.waiting) = (seat, reads);
     }
 
     /// An answer was given after its round was sent, so it counts for earlier rounds too.
@@ -147,8 +153,7 @@ impl Reads {
         loop {
             self.rounds.pop_front_if(|round| round.reads.is_empty());
             let reads = self.rounds.front_mut().map_or(&mut self.waiting, |round| &mut round.reads);
-            let is_late =
-                |read: &mut Read| alarm.is_due(request_deadline(read.arrived, weather.has_quorum));
+            let is_late = |read: &mut Read| alarm.is_due(read.arrived + weather.patience);
             let Some(read) = reads.pop_front_if(is_late) else { return };
             post.reply(read.id, Err(RequestError::NotExecuted));
         }

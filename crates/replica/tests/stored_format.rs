@@ -4,10 +4,11 @@ use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use hedgerow_consensus::{Instant, QuePaxa, Seat};
+use hedgerow_consensus::{Instant, QuePaxa};
 use hedgerow_disk::OsDirectory;
 use hedgerow_replica::{
-    Config, Context, Input, Limits, LogTime, Opened, Output, Replica, RequestId, StateMachine, Time,
+    Change, Config, Contact, Context, Input, Limits, LogTime, Opened, Output, PeerId, Replica,
+    RequestId, StateMachine, Time,
 };
 
 #[derive(Default)]
@@ -43,13 +44,18 @@ fn time(ticks: u64) -> Time {
 
 impl Alone {
     fn open(directory: &Path) -> Self {
-        let seat = Seat::new(0, 1);
         let limits =
             Limits { segment_bytes: 16 << 10, checkpoint_bytes: 24 << 10, ..Limits::default() };
-        let (config, engine) = (
-            Config { cluster: 7, seat, entropy: 1 << 70 | 9, limits },
-            QuePaxa::new(seat, 2, [0; 32]),
-        );
+        let founders = vec![Contact { id: PeerId(3), name: "a".into(), address: "host:1".into() }];
+        let config = Config {
+            cluster: 7,
+            hash_key: [7; 16],
+            me: PeerId(3),
+            founders,
+            entropy: 1 << 70 | 9,
+            limits,
+        };
+        let engine = Box::new(|seat| QuePaxa::new(seat, 2, [0; 32]));
         let directory = Arc::new(OsDirectory::lock(directory).unwrap());
         Self(Replica::open(config, engine, Text::default(), directory, || time(0)).unwrap(), 0)
     }
@@ -64,7 +70,8 @@ impl Alone {
                 Output::Log(job) => inputs.push(Input::Completion(log.run(job))),
                 Output::Snapshot(job) => inputs.push(Input::Completion(snapshots.run(job))),
                 Output::Reply(_, reply) => answer = Some(reply.unwrap()),
-                _ => panic!("a lone member sent or stopped"),
+                Output::Contacts(_) | Output::Send(..) => {}
+                _ => panic!("the member stopped"),
             });
         }
         String::from_utf8(answer.unwrap()).unwrap()
@@ -83,6 +90,7 @@ fn files(directory: &Path) -> Vec<(std::ffi::OsString, Vec<u8>)> {
 }
 
 /// A checkpoint holds the first commands, decisions in the log the next, and only a register the last.
+/// One change of members is in the checkpoint, and one in the log.
 #[test]
 fn the_pinned_directory_of_format_1_opens_whole() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
@@ -90,6 +98,11 @@ fn the_pinned_directory_of_format_1_opens_whole() {
         let mut member = Alone::open(&fixture);
         for command in ["a", "b", "c", "d", "e", "f", "g", "h"] {
             member.ask(Input::Command(RequestId(0), command.into()));
+            if ["a", "g"].contains(&command) {
+                let (id, name) = (PeerId(command.as_bytes()[0].into()), command.repeat(2));
+                let newcomer = Contact { id, address: name.clone(), name };
+                member.ask(Input::Change(RequestId(0), Change::Add(newcomer)));
+            }
         }
         panic!("wrote the missing fixture, which holds {}", member.read());
     }
@@ -97,8 +110,12 @@ fn the_pinned_directory_of_format_1_opens_whole() {
     for (name, bytes) in files(&fixture) {
         std::fs::write(copy.path().join(name), bytes).unwrap();
     }
+    let mut member = Alone::open(copy.path());
     assert_eq!(
-        Alone::open(copy.path()).read(),
-        "a@200#38 b@600#23 c@800#90 d@1300#9 e@1500#91 f@1700#81 g@1900#22 h@2100#41 "
+        member.read(),
+        "a@200#43 b@1200#38 c@1400#58 d@1600#46 e@1800#97 f@2000#39 g@2500#18 h@3200#25 "
     );
+    let status = member.0.replica.status();
+    let names = Vec::from_iter(status.members.iter().map(|member| &*member.contact.name));
+    assert_eq!((status.epoch, names), (3, vec!["a", "aa", "gg"]));
 }

@@ -81,6 +81,10 @@ impl StateMachine for Audited {
         self.keyspace.restore(snapshot)
     }
 
+    fn digest(&self) -> Vec<u8> {
+        self.keyspace.digest()
+    }
+
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
         self.keyspace.tables()
     }

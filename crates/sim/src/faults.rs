@@ -12,14 +12,14 @@ const HOUR_MICROS: i64 = 3_600_000_000;
 
 /// Does one thing to the world: mostly harm, and often enough repair that work gets done.
 pub(crate) fn strike(world: &mut World, rng: &mut impl RngExt) -> Result<(), Violation> {
-    let (members, round) = (world.setup().members, world.setup().round());
+    let (members, round) = (world.hosts(), world.setup().round());
     // The leader, and whoever is busy with a snapshot, have the most to lose.
     let busy = (0..members).find(|&member| world.has_snapshot_work(member));
     let favourite = busy.or(world.leader()).filter(|_| rng.random_bool(0.5));
     let victim = favourite.unwrap_or_else(|| rng.random_range(0..members));
     let other = rng.random_range(0..members);
 
-    match rng.random_range(0..24) {
+    match rng.random_range(0..25) {
         0 | 1 => world.crash(victim, crash(rng)),
         2..=5 => {
             world.crash(victim, crash(rng));
@@ -52,7 +52,8 @@ pub(crate) fn strike(world: &mut World, rng: &mut impl RngExt) -> Result<(), Vio
             let reach = [5_000, 1_000_000, HOUR_MICROS][rng.random_range(0..3)];
             world.set_clock_skew(victim, rng.random_range(-reach..=reach));
         }
-        18 | 19 => heal(world, &[victim, other], rng)?,
+        18 => world.disk(victim).set_full(true),
+        19 | 20 => heal(world, &[victim, other], rng)?,
         _ => heal(world, &Vec::from_iter(0..members), rng)?,
     }
     Ok(())
@@ -87,6 +88,7 @@ fn restart(world: &mut World, member: usize, rng: &mut impl RngExt) -> Result<()
         world.disk(member).fail_after(None);
         match outcome {
             Ok(()) => {}
+            Err(fault) if fault.is_disk_full() || world.excuses(member, &fault) => break,
             Err(Fault::Disk(DiskError::Io { .. })) if dies => world.crash(member, crash(rng)),
             Err(fault) => {
                 return Err(Violation::Invariant(format!(
@@ -105,6 +107,7 @@ pub(crate) fn heal(
     rng: &mut impl RngExt,
 ) -> Result<(), Violation> {
     for &member in members {
+        world.disk(member).set_full(false);
         restart(world, member, rng)?;
         world.set_paused(member, false);
         world.set_sync_time(member, world.setup().sync_time);

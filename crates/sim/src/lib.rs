@@ -1,7 +1,8 @@
 //! The deterministic simulator.
 //!
 //! A [`World`] runs the real replica, log, recovery, sessions and keyspace on a simulated clock,
-//! network and disk. [`run()`] plays one seed on it: random faults under load, then a healed
+//! network and disk. [`run()`] plays one seed on it: random faults and changes of members under
+//! load, then a healed
 //! majority that must make progress, then a healed cluster that must converge and fall silent.
 //!
 //! | Checker | Fails when |
@@ -16,6 +17,7 @@ mod audit;
 mod bugs;
 mod faults;
 mod history;
+mod operator;
 mod run;
 mod traffic;
 mod violation;
@@ -26,4 +28,4 @@ pub use history::{Action, History, Workload};
 pub use run::{Report, run};
 pub use traffic::{Arrivals, Sample, Traffic};
 pub use violation::Violation;
-pub use world::{ConnectionId, Crash, Link, Setup, World};
+pub use world::{ConnectionId, Crash, Link, Petition, Setup, World};

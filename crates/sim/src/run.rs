@@ -3,11 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Action, Bug, ConnectionId, History, Setup, Violation, Workload, World, faults};
+use crate::operator::Operator;
+use crate::{Action, Bug, ConnectionId, Crash, History, Setup, Violation, Workload, World, faults};
 
 const FAULTS: usize = 30;
 const BURSTS_PER_FAULT: usize = 14;
@@ -19,8 +20,8 @@ const QUIET: Duration = Duration::from_millis(1500);
 /// What a run that passed went through.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
-    /// The size of the cluster.
-    pub members: usize,
+    /// How often the members changed.
+    pub changes: u32,
     /// The client operations that succeeded.
     pub operations: usize,
     /// The snapshots that members loaded, from their own disks or from peers.
@@ -64,12 +65,16 @@ struct Run {
 
 impl Run {
     fn play(mut self) -> Result<Report, Violation> {
-        let (size, round) = (self.world.setup().members, self.world.setup().round());
+        let round = self.world.setup().round();
+        let mut operator = self.rng.random_bool(0.6).then(Operator::default);
         for _ in 0..FAULTS {
             for _ in 0..self.rng.random_range(0..2 * BURSTS_PER_FAULT) {
                 self.send_burst();
                 let pause = round.mul_f64(self.rng.random());
                 self.pass(pause);
+                if let Some(operator) = operator.as_mut().filter(|_| self.rng.random_bool(0.06)) {
+                    operator.act(&mut self.world, &mut self.rng);
+                }
             }
             faults::strike(&mut self.world, &mut self.rng)?;
             // Now and then, long enough for peers to be given up on and for requests to fail.
@@ -80,10 +85,16 @@ impl Run {
             self.world.check()?;
         }
 
-        let mut members = Vec::from_iter(0..size);
+        let has_settled = operator.is_some();
+        if let Some(operator) = operator {
+            self.finish_changes(operator)?;
+        }
+        let mut members = self.world.members();
         members.shuffle(&mut self.rng);
+        let size = members.len();
         // A cluster is founded by all its members, and only then is a majority enough.
-        let founded = |member| self.world.status(member).is_some_and(|status| status.founded);
+        let founded =
+            |member| has_settled || self.world.status(member).is_some_and(|it| it.founded);
         let healed = if members.iter().copied().all(founded) { size / 2 + 1 } else { size };
         for group in [&members[..healed], &members] {
             faults::heal(&mut self.world, group, &mut self.rng)?;
@@ -96,11 +107,34 @@ impl Run {
         self.world.check()?;
         self.history.check()?;
         Ok(Report {
-            members: size,
+            changes: self.world.epoch() - 1,
             operations: self.history.successes(),
             snapshots_loaded: self.world.snapshots_loaded(),
             trace: self.world.trace_digest(),
         })
+    }
+
+    /// Only once all is healed and has settled is it known who makes a majority. Every newcomer
+    /// must vote by then, and all then lose power, to come back a majority at a time.
+    fn finish_changes(&mut self, mut operator: Operator) -> Result<(), Violation> {
+        let (hosts, deadline) =
+            (Vec::from_iter(0..self.world.hosts()), self.world.now() + PATIENCE);
+        faults::heal(&mut self.world, &hosts, &mut self.rng)?;
+        while let Some(&through) = self.world.members().choose(&mut self.rng)
+            && operator.mend(&mut self.world, through)
+        {
+            self.pass(QUIET / 3);
+            if self.world.now() > deadline {
+                self.world.check()?;
+                self.world.note_statuses();
+                return Err(Violation::Progress("a wiped member cannot be replaced".into()));
+            }
+        }
+        self.settle()?;
+        hosts
+            .into_iter()
+            .for_each(|host| self.world.crash(host, Crash { disk_steps: 0, loses_power: true }));
+        Ok(())
     }
 
     /// Has a random client send more. One that still waits pipelines it, or moves on.
@@ -109,7 +143,7 @@ impl Run {
         let client = &mut self.clients[index];
         let moves_on = self.rng.random_bool(if client.is_waiting { 0.15 } else { 0.03 });
         if moves_on || client.connection.is_none_or(|connection| !self.world.is_open(connection)) {
-            let member = self.rng.random_range(0..self.world.setup().members);
+            let member = self.rng.random_range(0..self.world.hosts());
             *client = Client { connection: self.world.connect(member), is_waiting: false };
         }
         if let Some(connection) = client.connection
@@ -163,6 +197,7 @@ impl Run {
             }
         }
         self.world.check()?;
+        self.world.note_statuses();
         Err(Violation::Progress(format!("member {member} does not answer, in a healed majority")))
     }
 
@@ -173,13 +208,14 @@ impl Run {
             self.pass(QUIET / 3);
             let position =
                 |member| Some(self.world.status(member).filter(|status| status.ready)?.applied);
-            let positions: Vec<_> = (0..self.world.setup().members).map(position).collect();
+            let positions: Vec<_> = self.world.members().into_iter().map(position).collect();
             let converged = positions.iter().all(|&at| at.is_some() && at == positions[0]);
             if converged && self.world.disks_idle_for() >= QUIET {
                 return Ok(());
             }
             if self.world.now() > deadline {
                 self.world.check()?;
+                self.world.note_statuses();
                 return Err(Violation::Progress(format!(
                     "the cluster does not settle: {positions:?}"
                 )));

@@ -3,15 +3,19 @@
 use hedgerow_sim::{Bug, Violation, run};
 
 fn passes(seeds: impl Iterator<Item = u64>) {
-    let (mut operations, mut snapshots_loaded) = (0, 0);
+    let (mut operations, mut snapshots_loaded, mut changes) = (0, 0, 0);
     for seed in seeds {
         let report = run(seed, None, false).unwrap_or_else(|violation| {
             panic!("{violation}\nreplay with: hedgerow sim --seed {seed}");
         });
         operations += report.operations;
         snapshots_loaded += report.snapshots_loaded;
+        changes += report.changes;
     }
-    assert!(operations > 5_000 && snapshots_loaded > 100, "the runs did too little");
+    assert!(
+        operations > 5_000 && snapshots_loaded > 100 && changes > 50,
+        "the runs did too little"
+    );
 }
 
 #[test]
@@ -24,10 +28,10 @@ fn odd_seeds_pass() {
     passes((1..120).step_by(2));
 }
 
-/// A member kept asking for a snapshot that its donor had deleted.
+/// Members kept asking for audits, each of which wiped out the findings of the one before.
 #[test]
 fn a_seed_that_once_failed_passes() {
-    run(157, None, false).unwrap();
+    run(26, None, false).unwrap();
 }
 
 #[test]

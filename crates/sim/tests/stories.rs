@@ -1,68 +1,15 @@
 //! Failures that users of other systems have reported, played on the simulator.
 
+mod common;
+
 use std::time::Duration;
 
-use hedgerow_disk::{Caching, Directory, DiskError, MemoryDirectory};
+use common::*;
+use hedgerow_disk::{Directory, DiskError};
 use hedgerow_replica::{Fault, Limits, NO_QUORUM_TIMEOUT};
-use hedgerow_sim::{ConnectionId, Crash, History, Link, Setup, Violation, Workload, World};
+use hedgerow_sim::{Crash, History, Link, Setup, Violation, Workload, World};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-
-const MS: Duration = Duration::from_millis(1);
-const SECOND: Duration = Duration::from_secs(1);
-const POWER_LOSS: Crash = Crash { disk_steps: 1, loses_power: true };
-
-fn started(setup: Setup) -> World {
-    let mut world = World::new(setup);
-    world.run_for(SECOND);
-    world
-}
-
-fn with_frequent_checkpoints(setup: Setup) -> Setup {
-    let limits = Limits { checkpoint_bytes: 100 << 10, chunk_bytes: 64, ..setup.limits };
-    Setup { limits, ..setup }
-}
-
-fn send(world: &mut World, member: usize, commands: &str) -> ConnectionId {
-    let connection = world.connect(member).unwrap();
-    world.send(connection, format!("{commands}\n"));
-    connection
-}
-
-fn reply(world: &mut World, connection: ConnectionId) -> String {
-    let deadline = world.now() + 60 * SECOND;
-    loop {
-        let bytes = world.receive(connection);
-        if !bytes.is_empty() {
-            return String::from_utf8(bytes).unwrap().trim_end().replace("\r\n", " ");
-        }
-        world.run_until(deadline).expect("no reply came");
-    }
-}
-
-fn call(world: &mut World, member: usize, commands: &str) -> String {
-    let connection = send(world, member, commands);
-    reply(world, connection)
-}
-
-fn files(disk: &MemoryDirectory, suffix: &str) -> Vec<String> {
-    disk.list().unwrap().into_iter().filter(|name| name.ends_with(suffix)).collect()
-}
-
-/// Flips a bit of every `needle` in the files that end in `suffix`.
-fn rot(disk: &MemoryDirectory, suffix: &str, needle: &[u8]) {
-    let mut flipped = 0;
-    for name in files(disk, suffix) {
-        let mut file = disk.open(&name, Caching::Cached).unwrap();
-        let mut bytes = vec![0; file.size().unwrap() as usize];
-        file.read_at(0, &mut bytes).unwrap();
-        for at in (0..bytes.len()).filter(|&at| bytes[at..].starts_with(needle)) {
-            file.write_at(at as u64, &[needle[0] ^ 1]).and_then(|()| file.sync()).unwrap();
-            flipped += 1;
-        }
-    }
-    assert!(flipped > 0, "no {suffix} file holds it");
-}
 
 /// Member 2 is down, and has missed so much that only a copy of a store can bring it back.
 fn with_a_member_far_behind() -> World {
@@ -244,22 +191,6 @@ fn a_member_killed_at_any_step_of_taking_or_installing_a_snapshot_restarts() {
     }
 }
 
-#[test]
-fn a_member_that_was_erased_never_helps_to_forget_a_write() {
-    let mut world = started(Setup::local(3));
-    world.set_links_of(2, Link::CUT);
-    assert_eq!(call(&mut world, 0, "SET key kept"), "+OK");
-    world.set_links_of(2, Link::default());
-    world.set_links_of(1, Link::CUT);
-    world.crash(0, POWER_LOSS);
-    *world.disk(0) = MemoryDirectory::default();
-    world.start(0).unwrap();
-    assert!(call(&mut world, 2, "GET key").starts_with("-CLUSTERDOWN "));
-    assert!(matches!(world.check(), Err(Violation::Invariant(why)) if why.contains("erased")));
-    world.set_links_of(1, Link::default());
-    assert_eq!(call(&mut world, 2, "GET key"), "$4 kept");
-}
-
 /// If the batch's only copy died with its origin, no recorder may have taken its name.
 #[test]
 fn a_cut_whose_batch_was_lost_is_never_decided() {
@@ -313,13 +244,7 @@ fn a_key_expires_on_time_through_restarts_and_past_a_clock_that_is_an_hour_fast(
 fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
     let mut world = started(Setup::local(3));
     world.crash(1, POWER_LOSS);
-    let copy = MemoryDirectory::default();
-    for name in files(world.disk(1), "") {
-        let mut file = world.disk(1).open(&name, Caching::Cached).unwrap();
-        let mut bytes = vec![0; file.size().unwrap() as usize];
-        file.read_at(0, &mut bytes).unwrap();
-        copy.create(&name, Caching::Cached).unwrap().write_at(0, &bytes).unwrap();
-    }
+    let copy = copy_of(world.disk(1));
     world.start(1).unwrap();
     assert_eq!(call(&mut world, 1, "SET key value"), "+OK");
     world.run_for(SECOND);

@@ -174,7 +174,8 @@ fn any_hedging_delay_at_any_distance_carries_the_load_and_outlives_the_leader() 
             let most = if hedge_delay == Some(Duration::ZERO) { 6.0 } else { 1.15 };
             assert!(
                 samples.len() > 1400 && rounds < most,
-                "{latency:?}, {hedge_delay:?}: {rounds}"
+                "{latency:?}, {hedge_delay:?}: {} in {rounds} rounds",
+                samples.len()
             );
             assert_eq!(leaders, [leader], "{latency:?}, {hedge_delay:?}");
             world.set_paused(leader, true);

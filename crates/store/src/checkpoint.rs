@@ -44,6 +44,11 @@ impl Checkpoint {
         self.tries.iter().map(|(name, trie)| (&**name, trie.keys()))
     }
 
+    /// The size of the tables, with their index.
+    pub fn bytes(&self) -> u64 {
+        self.tries.values().map(|trie| trie.bytes()).sum()
+    }
+
     /// The frame of the owner's log from which to go on. It starts as 1.
     pub fn replay_from(&self) -> u64 {
         self.image.replay_from()

@@ -1,5 +1,3 @@
-use std::io;
-
 use hedgerow_disk::DiskError;
 
 /// Why the store refused. A write that fails has not been applied.
@@ -27,9 +25,7 @@ pub enum Error {
 impl Error {
     /// Whether the disk is full. Nothing is lost, and writes succeed again once there is room.
     pub fn is_disk_full(&self) -> bool {
-        use io::ErrorKind::{QuotaExceeded, StorageFull};
-        matches!(self, Self::Disk(DiskError::Io { action, cause, .. })
-            if *action != "sync" && matches!(cause.kind(), StorageFull | QuotaExceeded))
+        matches!(self, Self::Disk(error) if error.is_disk_full())
     }
 }
 

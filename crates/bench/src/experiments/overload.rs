@@ -29,7 +29,8 @@ pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
     Load::fill(doors[0], Plan::FLAT_OUT.keys)?;
     let mut peak = 0.0_f64;
     for depth in DEPTHS {
-        let (start, plan) = (Instant::now(), Plan { arrivals: Arrivals::Closed(depth), ..Plan::FLAT_OUT });
+        let (start, plan) =
+            (Instant::now(), Plan { arrivals: Arrivals::Closed(depth), ..Plan::FLAT_OUT });
         peak = peak.max(rate(&Load::run(&doors, plan, HALF)?, start.elapsed()));
     }
 

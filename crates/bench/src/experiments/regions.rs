@@ -107,7 +107,7 @@ pub fn tuning(lab: &Lab) -> anyhow::Result<Outcome> {
                 detour(from, to)
             })
         });
-        let cluster = Cluster::start_behind(&lab.binary, ALL.len(), Some(&network))?;
+        let cluster = Cluster::start_from(&lab.binary, ALL.len(), Some(&network), &["init"])?;
         let load = start_load(&cluster)?;
         std::thread::sleep(SETTLE);
         wait_until("the first member leads", || (cluster.leader(0).ok()? == 0).then_some(()))?;

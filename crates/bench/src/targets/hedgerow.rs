@@ -1,7 +1,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hedgerow::{Engine, Member, Status};
+use anyhow::ensure;
+use hedgerow::{Member, Status};
 use tempfile::TempDir;
 
 use super::Deployment;
@@ -17,43 +18,83 @@ pub struct Cluster {
     pub redis_ports: Vec<u16>,
     /// Each member's HTTP port.
     pub http_ports: Vec<u16>,
+    /// More flags for each member that is started from now on.
+    pub serve_arguments: Vec<String>,
     peer_ports: Vec<u16>,
     binary: PathBuf,
     scratch: TempDir,
 }
 
+fn on_loopback(member: usize, port: u16) -> anyhow::Result<Member> {
+    Ok(Member::new(&format!("m{member}"), &format!("127.0.0.1:{port}"))?)
+}
+
 impl Cluster {
     /// Starts `size` members of the program `binary`, and waits until all are ready.
     pub fn start(binary: &Path, size: usize) -> anyhow::Result<Self> {
-        Self::start_behind(binary, size, None)
+        Self::start_from(binary, size, None, &["init"])
     }
 
-    /// The same, with the members' links emulated by `network`.
-    pub fn start_behind(
+    /// The same, with the members' links emulated by `network`, and written by a `command` that
+    /// takes what `init` does.
+    pub fn start_from(
         binary: &Path,
         size: usize,
         network: Option<&Network>,
+        command: &[&str],
     ) -> anyhow::Result<Self> {
-        let direct = free_ports(size)?;
-        let (dialled, listening) =
-            network.map_or((&direct, &direct), |it| (&it.dialled_ports, &it.listening_ports));
+        let (processes, redis_ports, http_ports, serve_arguments, peer_ports) = Default::default();
+        let (binary, scratch) = (binary.to_owned(), tempfile::tempdir()?);
         let mut cluster = Self {
-            peer_ports: listening.clone(),
-            processes: (0..size).map(|_| None).collect(),
-            redis_ports: free_ports(size)?,
-            http_ports: free_ports(size)?,
-            binary: binary.to_owned(),
-            scratch: tempfile::tempdir()?,
+            processes,
+            redis_ports,
+            http_ports,
+            serve_arguments,
+            peer_ports,
+            binary,
+            scratch,
         };
-        let member = |(at, port)| Member::new(&format!("m{at}"), &format!("127.0.0.1:{port}"));
-        let members: Result<Vec<_>, _> = dialled.iter().enumerate().map(member).collect();
-        hedgerow::init(cluster.directory(), &members?, Engine::QuePaxa)?;
+        let mut flags = Vec::new();
+        for _ in 0..size {
+            let (member, mut contact) = cluster.make_room()?;
+            if let Some(network) = network {
+                cluster.peer_ports[member] = network.listening_ports[member];
+                contact = on_loopback(member, network.dialled_ports[member])?;
+            }
+            flags.push(format!("--member={contact}"));
+        }
+        cluster.administer(command, &Vec::from_iter(flags.iter().map(String::as_str)))?;
         for member in 0..size {
             cluster.restart(member)?;
             network.inspect(|network| network.register(member, cluster.process(member).id()));
         }
         (0..size).try_for_each(|member| cluster.wait_until_ready(member))?;
         Ok(cluster)
+    }
+
+    /// Finds ports for one more member.
+    pub(super) fn make_room(&mut self) -> anyhow::Result<(usize, Member)> {
+        let member = self.processes.len();
+        self.processes.push(None);
+        for ports in [&mut self.redis_ports, &mut self.http_ports, &mut self.peer_ports] {
+            ports.extend(free_ports(1)?);
+        }
+        Ok((member, on_loopback(member, self.peer_ports[member])?))
+    }
+
+    /// Runs `hedgerow COMMAND... DIR ARGUMENTS...`, and returns what it prints.
+    pub fn administer(&self, command: &[&str], arguments: &[&str]) -> anyhow::Result<String> {
+        let output = Command::new(&self.binary)
+            .args(command)
+            .arg(self.directory())
+            .args(arguments)
+            .output()?;
+        ensure!(
+            output.status.success(),
+            "{command:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// The directory that `init` wrote.
@@ -75,7 +116,7 @@ impl Cluster {
     pub fn restart(&mut self, member: usize) -> anyhow::Result<()> {
         self.processes[member] = None;
         let mut serve = Command::new(&self.binary);
-        serve.arg("serve").arg(self.home(member)).arg("--supervised");
+        serve.arg("serve").arg(self.home(member)).arg("--supervised").args(&self.serve_arguments);
         serve.args(["--redis", &self.redis_ports[member].to_string()]);
         serve.args(["--peer-listen", &self.peer_ports[member].to_string()]);
         serve.args(["--http", &self.http_ports[member].to_string()]);

@@ -2,6 +2,7 @@
 
 mod etcd;
 mod hedgerow;
+mod routines;
 mod valkey;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub(crate) use self::etcd::Etcd;
 pub use self::hedgerow::Cluster;
+pub use self::routines::Turn;
 pub(crate) use self::valkey::ValkeyTrio;
 use crate::load::Door;
 use crate::{Network, Process};
@@ -68,7 +70,7 @@ impl System {
         let (network, round_trip) = links.unzip();
         let election = (3 * round_trip.unwrap_or_default()).max(Duration::from_millis(100));
         Ok(match self {
-            Self::Hedgerow => Box::new(Cluster::start_behind(binary, size, network)?),
+            Self::Hedgerow => Box::new(Cluster::start_from(binary, size, network, &["init"])?),
             Self::Etcd => Box::new(Etcd::start(size, network, None)?),
             Self::TunedEtcd => Box::new(Etcd::start(size, network, Some(election))?),
             Self::Valkey => Box::new(ValkeyTrio::start()?),

@@ -45,6 +45,7 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Attack => experiments::attack(lab),
         Experiment::Tuning => experiments::tuning(lab),
         Experiment::Overload => experiments::overload(lab),
+        Experiment::Membership => experiments::membership(lab),
         Experiment::Hedging => experiments::hedging(lab),
         Experiment::Unequal => experiments::unequal(lab),
         Experiment::Scale => experiments::scale(lab),

@@ -2,9 +2,11 @@ use hedgerow::TableFindings;
 
 use super::say;
 use crate::arguments::Check;
+use crate::settings::Settings;
 
-pub(crate) fn run(Check { dir }: &Check) -> anyhow::Result<()> {
-    let findings = hedgerow::check(dir)?;
+pub(crate) fn run(Check { dir, config, data }: Check) -> anyhow::Result<()> {
+    let options = Settings::with_data(data).or_from_file(&dir, config.as_deref())?.node_options();
+    let findings = hedgerow::check(&dir, &options)?;
     say!("checkpoint: {} decisions", findings.checkpointed);
     for TableFindings { name, keys, digest, .. } in &findings.tables {
         let digest: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();

@@ -18,7 +18,7 @@ const NODES_DEFAULT: u8 = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// A member that does not stop when asked is killed after this long, which loses nothing.
-const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Process {
     name: String,
@@ -29,7 +29,7 @@ struct Process {
 
 pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
     let stop_requested = signal::stop_requested()?;
-    let is_new = std::fs::read_dir(&dev.dir).map_or(true, |mut files| files.next().is_none());
+    let is_new = super::init::is_empty(&dev.dir);
     let existing = if is_new { Vec::new() } else { hedgerow::members(&dev.dir)? };
     let count = if is_new { dev.nodes.unwrap_or(NODES_DEFAULT).into() } else { existing.len() };
     if let Some(nodes) = dev.nodes {
@@ -76,7 +76,14 @@ fn create(dev: &Dev, count: usize) -> anyhow::Result<Vec<Member>> {
 }
 
 fn spawn(dir: &Path, name: &str, redis_port: u16, http_port: u16) -> anyhow::Result<Process> {
-    let child = Command::new(std::env::current_exe()?)
+    let mut serve = Command::new(std::env::current_exe()?);
+    // Settings that are meant for one member would make several collide.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|it| it.starts_with("HEDGEROW_") && !it.contains("_LOG_")) {
+            serve.env_remove(name);
+        }
+    }
+    let child = serve
         .arg("serve")
         .arg(dir.join(name))
         .args([
@@ -101,7 +108,7 @@ async fn supervise(dir: &Path, processes: &mut Vec<Process>) -> anyhow::Result<(
                 bail!("member {name} could not start");
             }
         }
-        if answers.iter().all(|(_, answer)| answer.as_ref().is_ok_and(|status| status.ready)) {
+        if super::status::are_ready(&answers) {
             break;
         }
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -126,7 +133,7 @@ fn announce(dir: &Path, processes: &[Process]) {
     say!("Hedgerow is ready, with its data in {}. Any member serves any request:\n", dir.display());
     for Process { name, redis_port, http_port, child } in processes {
         let pid = child.id().unwrap_or_default();
-        say!("  {name}  redis-cli -p {redis_port}  http://127.0.0.1:{http_port}/status  pid {pid}");
+        say!("  {name}  redis-cli -p {redis_port}  http://127.0.0.1:{http_port}/  pid {pid}");
     }
     say!("\nCtrl-C stops the cluster.");
 }

@@ -1,9 +1,12 @@
 //! One module for each subcommand.
 
+pub(crate) mod backup;
 pub(crate) mod bench;
 pub(crate) mod check;
 pub(crate) mod dev;
 pub(crate) mod init;
+pub(crate) mod member;
+pub(crate) mod rules;
 pub(crate) mod serve;
 pub(crate) mod sim;
 pub(crate) mod status;
@@ -15,4 +18,4 @@ macro_rules! say {
         let _ = writeln!(std::io::stdout(), $($argument)*);
     }};
 }
-use say;
+pub(crate) use say;

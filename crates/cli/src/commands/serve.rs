@@ -1,64 +1,98 @@
 use std::io;
 use std::time::Duration;
 
-use hedgerow::{Node, Options};
+use hedgerow::{Error, Node};
 use hedgerow_redis::{Keyspace, ServerInfo};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::task::JoinSet;
+use tracing::Level;
 
 use crate::arguments::Serve;
 use crate::listen::ListenAddress;
+use crate::settings::{LogFormat, LogLevel, Settings};
 use crate::{http, signal};
 
 const CLIENTS_MAX: u64 = 65_536;
 
 /// Clients must never take the descriptors that the log, the peers and the HTTP port need.
-const DESCRIPTORS_RESERVED: u64 = 384;
+const DESCRIPTORS_RESERVED: u64 = 448;
 
-pub(crate) async fn run(serve: Serve) -> anyhow::Result<()> {
-    let level = if serve.supervised { tracing::Level::WARN } else { tracing::Level::INFO };
-    let logs = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    logs.with_writer(io::stderr).log_internal_errors(false).init();
+pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
+    let settings =
+        std::mem::take(&mut serve.settings).or_from_file(&serve.dir, serve.config.as_deref())?;
+    start_logging(&settings, serve.supervised);
+    let Err(error) = run_member(&serve, &settings).await else { return Ok(()) };
+    // A supervisor should not start it again.
+    if let Some(removal @ Error::Removed) = error.downcast_ref() {
+        tracing::warn!("{removal}");
+        return Ok(());
+    }
+
+    if settings.log_format == Some(LogFormat::Json) {
+        tracing::error!("{error:#}");
+    }
+    Err(error)
+}
+
+async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let mut stop_requested = std::pin::pin!(signal::stop_requested()?);
-    let clients_max = clients_max();
-
-    let mut options = Options::default();
-    if let Some(address) = &serve.peer_listen {
-        options = options.peer_listen(address.to_string());
-    }
-    if let Some(millis) = serve.hedge_delay {
-        options = options.hedge_delay(Duration::from_millis(millis.into()));
-    }
+    let hedge_delay = serve.hedge_delay.map(|millis| Duration::from_millis(millis.into()));
+    let options =
+        hedge_delay.into_iter().fold(settings.node_options(), |it, delay| it.hedge_delay(delay));
     let bind = async |address: &Option<ListenAddress>, whom| match address {
         Some(address) => address.bind(whom).await.map(Some),
         None => Ok(None),
     };
-    // A port in use is reported before recovery, which can take a while.
+    // A mistake is reported before recovery, which can take a while.
+    settings.check_exposure().await?;
+    let (tls, clients_max) = (settings.client_tls()?, clients_max());
     let (redis, http) =
-        (bind(&serve.redis, "Redis clients").await?, bind(&serve.http, "HTTP").await?);
+        (bind(&settings.redis, "Redis clients").await?, bind(&settings.http, "HTTP").await?);
+
+    let keyspace = Keyspace::default();
+    let gauges = keyspace.gauges();
     let node = tokio::select! {
-        node = Node::start(&serve.dir, Keyspace::default(), options) => node?,
+        node = Node::start(&serve.dir, keyspace, options) => node?,
         () = &mut stop_requested => return Ok(()),
     };
     let member = node.status().await.map(|status| status.name).unwrap_or_default();
-    let mut doors = JoinSet::new();
-    if let Some(listener) = redis {
-        let port = listener.local_addr()?.port();
-        let server = ServerInfo { member: member.clone(), port, clients_max };
-        doors.spawn(hedgerow_redis::serve(listener, node.clone(), server));
-    }
+    tracing::info!(member, version = env!("CARGO_PKG_VERSION"), "running");
+    let requires_auth = settings.requires_auth();
+    let server = ServerInfo { member, clients_max, requires_auth, gauges, port: 0 };
     if let Some(listener) = http {
-        doors.spawn(http::serve(listener, node.clone()));
+        tokio::spawn(http::serve(listener, node.clone(), server.gauges.clone()));
     }
-    tracing::info!("member {member} is running");
 
-    tokio::select! {
-        outcome = node.stopped() => return Ok(outcome?),
-        () = stop_requested => {}
-        () = supervisor_gone(), if serve.supervised => {}
+    let closed = async {
+        tokio::select! {
+            _ = node.stopped() => {}
+            () = stop_requested => tracing::info!("stopping"),
+            () = supervisor_gone(), if serve.supervised => {}
+        }
+    };
+    match redis {
+        Some(listener) => {
+            let server = ServerInfo { port: listener.local_addr()?.port(), ..server };
+            hedgerow_redis::serve((listener, tls), node.clone(), server, closed).await;
+        }
+        None => closed.await,
     }
-    doors.shutdown().await;
     Ok(node.stop().await?)
+}
+
+fn start_logging(settings: &Settings, is_supervised: bool) {
+    let level = match settings.log_level {
+        Some(LogLevel::Error) => Level::ERROR,
+        Some(LogLevel::Warn) => Level::WARN,
+        Some(LogLevel::Debug) => Level::DEBUG,
+        None if is_supervised => Level::WARN,
+        Some(LogLevel::Info) | None => Level::INFO,
+    };
+    let logs = tracing_subscriber::fmt().with_max_level(level).with_target(false);
+    let logs = logs.with_writer(io::stderr).log_internal_errors(false);
+    match settings.log_format {
+        Some(LogFormat::Json) => logs.json().flatten_event(true).init(),
+        Some(LogFormat::Text) | None => logs.init(),
+    }
 }
 
 /// Raises the limit on descriptors as far as it may, and returns how many clients fit.

@@ -16,6 +16,7 @@ struct Tally {
     passed: u64,
     operations: usize,
     snapshots_loaded: u64,
+    changes: u32,
     /// The traces' digests, added up so that the order of finishing does not matter.
     trace: u64,
     /// The failure of the earliest run, and that run's number.
@@ -29,6 +30,7 @@ impl Tally {
                 self.passed += 1;
                 self.operations += report.operations;
                 self.snapshots_loaded += report.snapshots_loaded;
+                self.changes += report.changes;
                 self.trace = self.trace.wrapping_add(report.trace);
             }
             Err(_) if self.failure.as_ref().is_some_and(|(earlier, _)| *earlier < run) => {}
@@ -61,7 +63,8 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
         if sim.trace { 1 } else { std::thread::available_parallelism().map_or(1, NonZero::get) };
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
 
-    let Tally { passed, operations, snapshots_loaded, trace, failure } = tally.into_inner()?;
+    let Tally { passed, operations, snapshots_loaded, changes, trace, failure } =
+        tally.into_inner()?;
     if let Some((run, violation)) = failure {
         let (seed, engine) = (first.wrapping_add(run), sim.engine);
         let plant = sim.plant.map(|bug| format!(" --plant {bug}")).unwrap_or_default();
@@ -71,7 +74,7 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
     }
     say!(
         "Passed {passed} of {runs} from seed {first}: {operations} operations, \
-         {snapshots_loaded} snapshots loaded, trace {trace:016x}"
+         {snapshots_loaded} snapshots loaded, {changes} changes of members, trace {trace:016x}"
     );
     Ok(())
 }

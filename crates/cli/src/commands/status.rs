@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use anyhow::ensure;
 use hedgerow::{Error, Member, Status};
 use serde_json::json;
@@ -5,42 +7,70 @@ use serde_json::json;
 use super::say;
 use crate::arguments;
 
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
 type Answer = (Member, Result<Status, Error>);
 
 pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
-    let answers = hedgerow::survey(&arguments.dir).await?;
+    let deadline = Instant::now() + Duration::from_secs(arguments.wait.unwrap_or(0).into());
+    let mut answers = hedgerow::survey(&arguments.dir).await?;
+    while !are_ready(&answers) && Instant::now() < deadline {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        answers = hedgerow::survey(&arguments.dir).await?;
+    }
     let statuses = || answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
     let freshest = statuses().max_by_key(|status| (status.quorum, status.applied));
-    let leader = freshest.and_then(|status| status.leader.as_deref());
-    let in_quorum = statuses().filter(|status| status.quorum).count();
-    let has_quorum = in_quorum > answers.len() / 2;
+    let in_quorum = statuses().filter(|status| status.quorum && is_voter(status)).count();
+    let voters = answers.iter().filter(|(member, _)| !is_newcomer(member, freshest)).count();
+    let has_quorum = in_quorum > voters / 2;
+    let troubles = freshest.map(|status| &status.troubles[..]).unwrap_or_default();
 
     if arguments.json {
         let members: Vec<_> = answers.iter().map(|answer| member_json(answer, freshest)).collect();
-        let (engine, applied) = freshest.map(|status| (&status.engine, status.applied)).unzip();
         let report = json!({
-            "engine": engine, "leader": leader, "applied": applied, "quorum": has_quorum,
-            "members": members,
+            "engine": freshest.map(|status| &status.engine),
+            "epoch": freshest.map(|status| status.epoch),
+            "leader": freshest.and_then(|status| status.leader.as_ref()),
+            "applied": freshest.map(|status| status.applied),
+            "quorum": has_quorum, "troubles": troubles, "members": members,
         });
         say!("{report:#}");
     } else {
-        print_table(&answers, leader);
+        print_table(&answers, freshest);
+        troubles.iter().for_each(|trouble| say!("! {trouble}"));
     }
-    ensure!(has_quorum, "no quorum: {in_quorum} of {} members are up and in touch", answers.len());
+    ensure!(has_quorum, "no quorum: {in_quorum} of {voters} voters are up and in touch");
+    ensure!(arguments.wait.is_none() || are_ready(&answers), "not every member is ready");
     Ok(())
 }
 
-fn state(answer: &Result<Status, Error>) -> String {
-    match answer {
-        Ok(status) if status.ready => match status.slow_disks().find(|it| it.name == status.name) {
-            Some(own) => format!("ready, but its disk takes {} ms to sync", own.sync_us / 1000),
-            None => "ready".into(),
-        },
-        Ok(status) if status.quorum => "catching up".into(),
-        Ok(status) if status.members.iter().any(|member| member.voter) => "no quorum".into(),
-        Ok(_) => "waiting to meet every member".into(),
-        Err(error) => format!("unreachable: {error}"),
+pub(super) fn are_ready(answers: &[Answer]) -> bool {
+    answers.iter().all(|(_, answer)| answer.as_ref().is_ok_and(|status| status.ready))
+}
+
+fn is_voter(status: &Status) -> bool {
+    status.members.iter().any(|member| member.name == status.name && member.voter)
+}
+
+fn is_newcomer(member: &Member, freshest: Option<&Status>) -> bool {
+    let founded = freshest.filter(|status| status.epoch > 0);
+    founded
+        .is_some_and(|it| it.members.iter().any(|seen| seen.name == member.name() && !seen.voter))
+}
+
+pub(crate) fn state(status: &Status) -> &'static str {
+    let own = status.members.iter().find(|member| member.name == status.name);
+    match status.members.iter().any(|member| member.voter) {
+        _ if status.ready => "ready",
+        _ if own.is_some_and(|own| own.disk_full) => "disk full",
+        true if status.quorum || status.epoch == 0 => "catching up",
+        true => "no quorum",
+        false => "waiting to meet the others",
     }
+}
+
+fn describe(answer: &Result<Status, Error>) -> String {
+    answer.as_ref().map_or_else(|error| format!("unreachable: {error}"), |it| state(it).to_owned())
 }
 
 fn member_json((member, answer): &Answer, freshest: Option<&Status>) -> serde_json::Value {
@@ -52,15 +82,20 @@ fn member_json((member, answer): &Answer, freshest: Option<&Status>) -> serde_js
         "reachable": answer.is_ok(),
         "ready": answer.as_ref().is_ok_and(|status| status.ready),
         "applied": answer.as_ref().ok().map(|status| status.applied),
-        "state": state(answer),
+        "state": describe(answer),
     })
 }
 
-fn print_table(answers: &[Answer], leader: Option<&str>) {
+fn print_table(answers: &[Answer], freshest: Option<&Status>) {
+    let leader = freshest.and_then(|status| status.leader.as_deref());
     let row = |(member, answer): &Answer| {
-        let role = if leader == Some(member.name()) { "leader" } else { "" };
+        let role = match leader == Some(member.name()) {
+            true => "leader",
+            false if is_newcomer(member, freshest) => "newcomer",
+            false => "",
+        };
         let applied = answer.as_ref().map_or(String::new(), |status| status.applied.to_string());
-        [member.name().into(), member.address().into(), role.into(), applied, state(answer)]
+        [member.name().into(), member.address().into(), role.into(), applied, describe(answer)]
     };
     let header = ["MEMBER", "ADDRESS", "ROLE", "APPLIED", "STATE"].map(String::from);
     let rows: Vec<[String; 5]> = [header].into_iter().chain(answers.iter().map(row)).collect();

@@ -301,7 +301,9 @@ impl QuePaxa {
         for hole in prefix + 1..=frontier.min(limit) {
             self.drive(hole, Value { cut: view.pending.clone(), claim: None }, out);
         }
-        if needs_free_slot && frontier < limit {
+        // Slots beyond the leader's window have no leader, and hedgers would only contend in them.
+        let free_limit = if claims { limit } else { prefix + self.succession.window() };
+        if needs_free_slot && frontier < free_limit {
             // A slow leader's proposals may yet win the first slots, so a claim goes into all of
             // the window that it would leave to that leader.
             let value = Value { cut: view.pending.clone(), claim };

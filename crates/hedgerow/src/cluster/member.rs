@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use hedgerow_consensus::MEMBERS_MAX;
+use hedgerow_replica::{Contact, PeerId};
 
 use crate::Error;
 
@@ -42,7 +43,7 @@ pub struct Member {
 
 impl Member {
     /// `name` is 1 to 63 letters, digits, `-` and `_`, with a letter or digit at each end, since
-    /// it goes into a certificate and a path. `address` is `HOST:PORT`.
+    /// it goes into a path. `address` is `HOST:PORT`.
     pub fn new(name: &str, address: &str) -> Result<Self, Error> {
         let (name, address) = (name.trim(), address.trim());
         let is_plain = |c: char| c.is_ascii_alphanumeric();
@@ -77,6 +78,10 @@ impl Member {
     /// `HOST:PORT`.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    pub(crate) fn with_id(&self, id: PeerId) -> Contact {
+        Contact { id, name: self.name.clone(), address: self.address.clone() }
     }
 
     pub(super) fn check_list(members: &[Self]) -> Result<(), String> {

@@ -3,25 +3,42 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 
-use hedgerow_consensus::{QuePaxa, Seat};
-use hedgerow_replica::{Config, Limits};
+use hedgerow_consensus::QuePaxa;
+use hedgerow_net::Terms;
+use hedgerow_replica::{Contact, EngineMaker, MESSAGE_BYTES_MAX, PROTOCOL_VERSION, PeerId};
+use hedgerow_settings::{SettingsFile, parsed};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::{Engine, Member, read_text};
+use super::{Engine, Member};
 use crate::Error;
 
 const FORMAT_VERSION: u32 = 1;
 
+/// A number that is written as that many hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ClusterId(pub(crate) u128);
+pub(crate) struct Hex<const DIGITS: usize>(pub(crate) u128);
 
-impl FromStr for ClusterId {
-    type Err = &'static str;
+impl<const DIGITS: usize> FromStr for Hex<DIGITS> {
+    type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let id = u128::from_str_radix(text.trim(), 16).ok().filter(|_| text.trim().len() == 32);
-        id.map(Self).ok_or("a cluster's id is 32 hexadecimal digits")
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == DIGITS);
+        number.map(Self).ok_or_else(|| format!("expected {DIGITS} hexadecimal digits"))
+    }
+}
+
+impl<const DIGITS: usize> Display for Hex<DIGITS> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:0DIGITS$x}", self.0)
+    }
+}
+
+impl From<PeerId> for Hex<16> {
+    fn from(id: PeerId) -> Self {
+        Self(id.0.into())
     }
 }
 
@@ -31,84 +48,129 @@ pub(crate) struct Settings {
     format: u32,
     /// Only in `member.toml`.
     pub(crate) name: Option<String>,
+    /// Whether that member founds the cluster with the others that are listed.
+    #[serde(default)]
+    pub(crate) founder: bool,
+    /// Whether the founders start from a backup.
+    #[serde(default)]
+    pub(crate) restored: bool,
     #[serde(deserialize_with = "parsed")]
-    pub(crate) cluster: ClusterId,
+    pub(crate) cluster: Hex<32>,
+    #[serde(deserialize_with = "parsed")]
+    hash_key: Hex<32>,
     #[serde(deserialize_with = "parsed")]
     pub(crate) engine: Engine,
-    #[serde(deserialize_with = "each_parsed")]
-    pub(crate) members: Vec<Member>,
+    #[serde(deserialize_with = "contacts")]
+    pub(crate) members: Vec<Contact>,
 }
 
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(text: D) -> Result<T, D::Error> {
-    String::deserialize(text)?.parse().map_err(serde::de::Error::custom)
-}
-
-fn each_parsed<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Member>, D::Error> {
+fn contacts<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Contact>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(transparent)]
-    struct Entry(#[serde(deserialize_with = "parsed")] Member);
+    #[serde(deny_unknown_fields)]
+    struct Entry {
+        name: String,
+        #[serde(deserialize_with = "parsed")]
+        id: Hex<16>,
+        address: String,
+    }
 
-    let members: Vec<_> = Vec::deserialize(list)?.into_iter().map(|Entry(member)| member).collect();
-    Member::check_list(&members).map_err(serde::de::Error::custom)?;
-    Ok(members)
+    let entries = Vec::<Entry>::deserialize(list)?;
+    let members = Result::from_iter(entries.iter().map(|it| Member::new(&it.name, &it.address)));
+    let members: Vec<_> = members.map_err(D::Error::custom)?;
+    Member::check_list(&members).map_err(D::Error::custom)?;
+    let contact = |(member, entry): (&Member, Entry)| member.with_id(PeerId(entry.id.0 as u64));
+    Ok(members.iter().zip(entries).map(contact).collect())
 }
 
 impl Settings {
-    pub(super) fn new(cluster: u128, engine: Engine, members: Vec<Member>) -> Self {
-        Self { format: FORMAT_VERSION, name: None, cluster: ClusterId(cluster), engine, members }
+    pub(crate) fn new(
+        cluster: u128,
+        hash_key: [u8; 16],
+        engine: Engine,
+        members: Vec<Contact>,
+    ) -> Self {
+        let (cluster, hash_key) = (Hex(cluster), Hex(u128::from_le_bytes(hash_key)));
+        Self {
+            format: FORMAT_VERSION,
+            name: None,
+            founder: false,
+            restored: false,
+            cluster,
+            hash_key,
+            engine,
+            members,
+        }
     }
 
-    pub(super) fn for_member(&self, member: &Member) -> Self {
-        Self { name: Some(member.name().to_owned()), ..self.clone() }
+    pub(crate) fn for_member(&self, name: &str, founder: bool) -> Self {
+        Self { name: Some(name.to_owned()), founder, ..self.clone() }
     }
 
-    /// What member number `me` starts each boot with.
-    pub(crate) fn blank_replica(&self, me: usize) -> (Config, QuePaxa) {
-        let (cluster, seat) = (self.cluster.0, Seat::new(me, self.members.len()));
-        let engine = match self.engine {
-            Engine::QuePaxa => QuePaxa::new(seat, QuePaxa::WINDOW, rand::random()),
-        };
-        (Config { cluster, seat, entropy: rand::random(), limits: Limits::default() }, engine)
+    pub(crate) fn hash_key(&self) -> [u8; 16] {
+        self.hash_key.0.to_le_bytes()
     }
 
-    pub(super) fn read(path: &Path) -> Result<Self, Error> {
-        Self::parse(&read_text(path)?)
-            .map_err(|problem| Error::Settings(format!("{}{problem}", path.display())))
+    pub(crate) fn terms(&self) -> Terms {
+        let (version, message_bytes_max) = (PROTOCOL_VERSION, MESSAGE_BYTES_MAX);
+        Terms { version, cluster: self.cluster.0, message_bytes_max }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn engine_maker(&self, hedge_delay: Option<Duration>) -> EngineMaker<QuePaxa> {
+        match self.engine {
+            Engine::QuePaxa => Box::new(move |seat| {
+                QuePaxa::new(seat, QuePaxa::WINDOW, rand::random()).with_hedge_delay(hedge_delay)
+            }),
+        }
+    }
+
+    /// An address in this file counts before the one that the cluster has agreed on.
+    pub(crate) fn route_to(&self, Contact { id, name, address }: Contact) -> hedgerow_net::Member {
+        let listed = self.members.iter().find(|listed| listed.id == id);
+        let address = listed.map_or(address, |listed| listed.address.clone());
+        hedgerow_net::Member { id: id.0, name, address }
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self, Error> {
+        SettingsFile::read(path).and_then(|file| Self::parse(&file)).map_err(Error::Settings)
+    }
+
+    fn parse(file: &SettingsFile) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
 
-        let locate = |error: toml::de::Error| {
-            let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|&&byte| byte == b'\n').count();
-            format!(", line {line}: {}", error.message().replace('\n', "; "))
-        };
         // A newer format may have keys that this one would call unknown.
-        if let Ok(Versioned { format }) = toml::from_str(text)
+        if let Ok(Versioned { format }) = file.parse()
             && format != FORMAT_VERSION
         {
-            return Err(format!(" has format {format}, and this release reads {FORMAT_VERSION}"));
+            let path = file.path();
+            return Err(format!(
+                "{path} has format {format}, and this release reads {FORMAT_VERSION}"
+            ));
         }
-        toml::from_str(text).map_err(locate)
+        file.parse()
     }
 }
 
 impl Display for Settings {
     /// Names and addresses have no characters that TOML would need escaped.
     fn fmt(&self, file: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(file, "# An address may be edited. Names, their order and the rest must stay.")?;
+        writeln!(file, "# An address may be edited. The rest must stay.")?;
         writeln!(file, "format = {}", self.format)?;
         if let Some(name) = &self.name {
-            writeln!(file, "name = \"{name}\"")?;
+            writeln!(file, "name = \"{name}\"\nfounder = {}", self.founder)?;
         }
-        writeln!(file, "cluster = \"{:032x}\"", self.cluster.0)?;
+        if self.restored {
+            writeln!(file, "restored = true")?;
+        }
+        writeln!(file, "cluster = \"{}\"\nhash_key = \"{}\"", self.cluster, self.hash_key)?;
         writeln!(file, "engine = \"{}\"", self.engine)?;
         writeln!(file, "members = [")?;
-        self.members.iter().try_for_each(|member| writeln!(file, "    \"{member}\","))?;
+        for Contact { id, name, address } in &self.members {
+            let id = Hex::from(*id);
+            writeln!(file, "    {{ name = \"{name}\", id = \"{id}\", address = \"{address}\" }},")?;
+        }
         writeln!(file, "]")
     }
 }
@@ -117,47 +179,65 @@ impl Display for Settings {
 mod tests {
     use super::*;
 
-    const FORMAT_1: &str = r#"# An address may be edited. Names, their order and the rest must stay.
+    const FORMAT_1: &str = r#"# An address may be edited. The rest must stay.
 format = 1
 name = "b"
+founder = true
 cluster = "000000000000000000000000000000ff"
+hash_key = "07070707070707070707070707070707"
 engine = "quepaxa"
 members = [
-    "a=db-1.example:7001",
-    "b=[::1]:7002",
+    { name = "a", id = "0000000000000001", address = "db-1.example:7001" },
+    { name = "b", id = "0000000000000002", address = "[::1]:7002" },
 ]
 "#;
 
+    fn parse(text: &str) -> Result<Settings, String> {
+        Settings::parse(&SettingsFile::new("file", text))
+    }
+
     #[test]
     fn format_1_is_pinned() {
-        let members = ["a=db-1.example:7001", "b=[::1]:7002"].map(|text| text.parse().unwrap());
+        let members = [("a=db-1.example:7001", 1), ("b=[::1]:7002", 2)]
+            .map(|(text, id)| text.parse::<Member>().unwrap().with_id(PeerId(id)));
         let settings =
-            Settings::new(255, Engine::QuePaxa, members.to_vec()).for_member(&members[1]);
+            Settings::new(255, [7; 16], Engine::QuePaxa, members.into()).for_member("b", true);
         assert_eq!(settings.to_string(), FORMAT_1);
-        assert_eq!(Settings::parse(FORMAT_1), Ok(settings));
+        assert_eq!(parse(FORMAT_1), Ok(settings));
     }
 
     #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let messy = FORMAT_1.replace('\n', " \r\n").replace("\"a=", "\" a = ");
-        std::fs::write(&file, format!("\u{feff}{messy}")).unwrap();
-        assert_eq!(Settings::read(file.path()).ok(), Settings::parse(FORMAT_1).ok());
+        let messy =
+            FORMAT_1.replace('\n', " \r\n").replace("\"a\"", "\" a \"").replace("ff\"", "ff \"");
+        assert_eq!(parse(&format!("\u{feff}{messy}")).unwrap(), parse(FORMAT_1).unwrap());
     }
 
     #[test]
     fn a_bad_setting_is_named_with_its_line() {
         for (good, bad, expected) in [
-            ("engine =", "enigne =", ", line 5: unknown field `enigne`"),
-            ("quepaxa", "raft", ", line 5: no engine \"raft\""),
-            ("00ff", "ff", ", line 4: a cluster's id is 32 hexadecimal digits"),
-            (":7001", ":70001", ", line 6: the address \"db-1.example:70001\" of member a"),
-            ("\"a=", "\"B=", ", line 6: two members are named b"),
-            ("\"a=", "\"../a=", ", line 6: the member name \"../a\""),
+            (
+                "engine =",
+                "enigne =",
+                ", line 7: unknown setting `enigne`; the nearest valid one is `engine`",
+            ),
+            (
+                "address = \"[",
+                "adress = \"[",
+                ", line 10: unknown setting `adress`; the nearest valid one is `address`",
+            ),
+            ("quepaxa", "raft", ", line 7: no engine \"raft\""),
+            ("00ff", "ff", ", line 5: expected 32 hexadecimal digits"),
+            (":7001", ":70001", ", line 8: the address \"db-1.example:70001\" of member a"),
+            ("\"a\"", "\"B\"", ", line 8: two members are named b"),
+            ("\"a\"", "\"../a\"", ", line 8: the member name \"../a\""),
             ("format = 1", "format = 2\nnew = 1", " has format 2, and this release reads 1"),
         ] {
-            let problem = Settings::parse(&FORMAT_1.replace(good, bad)).unwrap_err();
-            assert!(problem.starts_with(expected) && !problem.contains('\n'), "{problem}");
+            let problem = parse(&FORMAT_1.replace(good, bad)).unwrap_err();
+            assert!(
+                problem.starts_with(&format!("file{expected}")) && !problem.contains('\n'),
+                "{problem}"
+            );
         }
     }
 }

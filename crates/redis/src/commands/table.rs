@@ -53,18 +53,25 @@ pub(crate) struct Command {
     pub(crate) arity: i8,
     pub(crate) keys: KeyPositions,
     pub(crate) handler: Handler,
+    /// Whether it is refused while the data is over its quota.
+    pub(crate) may_grow: bool,
 }
 
 const fn read(name: &'static str, arity: i8, keys: KeyPositions, run: ReadFn) -> Command {
-    Command { name, arity, keys, handler: Handler::Read(run) }
+    Command { name, arity, keys, handler: Handler::Read(run), may_grow: false }
 }
 
 const fn write(name: &'static str, arity: i8, keys: KeyPositions, run: WriteFn) -> Command {
-    Command { name, arity, keys, handler: Handler::Write(run) }
+    Command { name, arity, keys, handler: Handler::Write(run), may_grow: true }
+}
+
+/// A write that adds no data.
+const fn tidy(name: &'static str, arity: i8, keys: KeyPositions, run: WriteFn) -> Command {
+    Command { may_grow: false, ..write(name, arity, keys, run) }
 }
 
 const fn session(name: &'static str, arity: i8, command: SessionCommand) -> Command {
-    Command { name, arity, keys: NO_KEY, handler: Handler::Session(command) }
+    Command { name, arity, keys: NO_KEY, handler: Handler::Session(command), may_grow: false }
 }
 
 pub(crate) static COMMANDS: &[Command] = &[
@@ -72,8 +79,8 @@ pub(crate) static COMMANDS: &[Command] = &[
     write("decr", 2, ONE_KEY, strings::decr),
     write("decrby", 3, ONE_KEY, strings::decrby),
     read("get", 2, ONE_KEY, strings::get),
-    write("getdel", 2, ONE_KEY, strings::getdel),
-    write("getex", -2, ONE_KEY, strings::getex),
+    tidy("getdel", 2, ONE_KEY, strings::getdel),
+    tidy("getex", -2, ONE_KEY, strings::getex),
     read("getrange", 4, ONE_KEY, strings::getrange),
     write("getset", 3, ONE_KEY, strings::getset),
     write("incr", 2, ONE_KEY, strings::incr),
@@ -91,27 +98,27 @@ pub(crate) static COMMANDS: &[Command] = &[
     read("strlen", 2, ONE_KEY, strings::strlen),
     read("substr", 4, ONE_KEY, strings::getrange),
     //
-    write("expire", -3, ONE_KEY, expiry::expire),
-    write("expireat", -3, ONE_KEY, expiry::expireat),
+    tidy("expire", -3, ONE_KEY, expiry::expire),
+    tidy("expireat", -3, ONE_KEY, expiry::expireat),
     read("expiretime", 2, ONE_KEY, expiry::expiretime),
-    write("persist", 2, ONE_KEY, expiry::persist),
-    write("pexpire", -3, ONE_KEY, expiry::pexpire),
-    write("pexpireat", -3, ONE_KEY, expiry::pexpireat),
+    tidy("persist", 2, ONE_KEY, expiry::persist),
+    tidy("pexpire", -3, ONE_KEY, expiry::pexpire),
+    tidy("pexpireat", -3, ONE_KEY, expiry::pexpireat),
     read("pexpiretime", 2, ONE_KEY, expiry::pexpiretime),
     read("pttl", 2, ONE_KEY, expiry::pttl),
     read("time", 1, NO_KEY, expiry::time),
     read("ttl", 2, ONE_KEY, expiry::ttl),
     //
     read("dbsize", 1, NO_KEY, keys::dbsize),
-    write("del", -2, ALL_KEYS, keys::del),
+    tidy("del", -2, ALL_KEYS, keys::del),
     read("exists", -2, ALL_KEYS, keys::exists),
-    write("flushall", -1, NO_KEY, keys::flush),
-    write("flushdb", -1, NO_KEY, keys::flush),
+    tidy("flushall", -1, NO_KEY, keys::flush),
+    tidy("flushdb", -1, NO_KEY, keys::flush),
     read("keys", 2, NO_KEY, keys::keys),
     read("scan", -2, NO_KEY, keys::scan),
     read("touch", -2, ALL_KEYS, keys::exists),
     read("type", 2, ONE_KEY, keys::type_of),
-    write("unlink", -2, ALL_KEYS, keys::del),
+    tidy("unlink", -2, ALL_KEYS, keys::del),
     //
     session("auth", -2, SessionCommand::Auth),
     session("client", -2, SessionCommand::Client),

@@ -5,6 +5,8 @@ mod record;
 mod tally;
 mod value;
 
+use std::sync::Arc;
+
 use hedgerow::Table;
 
 use self::deadlines::Deadlines;
@@ -12,6 +14,7 @@ use self::record::{Body, Head, Record};
 pub(crate) use self::tally::Tally;
 pub(crate) use self::value::Value;
 use self::value::{PIECE_BYTES, Pieces};
+use crate::Gauges;
 use crate::program::Watch;
 
 /// Milliseconds of log time since the Unix epoch.
@@ -49,9 +52,19 @@ pub struct Keyspace {
     /// How much the running program has rewritten, about.
     pub(crate) written_bytes: usize,
     scratch: Vec<u8>,
+    gauges: Arc<Gauges>,
 }
 
 impl Keyspace {
+    /// For this member's [`ServerInfo`](crate::ServerInfo).
+    pub fn gauges(&self) -> Arc<Gauges> {
+        self.gauges.clone()
+    }
+
+    pub(crate) fn update_gauges(&self) {
+        self.gauges.follow(&self.tally.rules);
+    }
+
     pub(crate) fn named_tables(&mut self) -> Vec<(&str, &mut Table)> {
         vec![
             ("redis.keys", &mut self.records),
@@ -77,12 +90,14 @@ impl Keyspace {
         Some(Entry { value: self.pieces.value_of(record), deadline: record.head.deadline })
     }
 
-    /// Gives `key` a new record, in place of `old`.
+    /// Gives `key` a new record, in place of `old`, whose weight the caller has taken off.
     fn write(&mut self, key: &[u8], old: Option<Head>, body: (Body, &[u8]), due: Option<Millis>) {
         self.tally.version += 1;
         self.tally.keys += u64::from(old.is_none());
         let head = Head { version: self.tally.version, deadline: due, body: body.0 };
-        Record { head, tail: body.1 }.encode(&mut self.scratch);
+        let record = Record { head, tail: body.1 };
+        record.encode(&mut self.scratch);
+        self.tally.rules.used_bytes += record.weight(key);
         self.records.put(key, &self.scratch);
         self.written_bytes += self.scratch.len();
         self.move_deadline(key, old.and_then(|old| old.deadline), due);
@@ -105,7 +120,16 @@ impl Keyspace {
     fn vacate(&mut self, key: &[u8]) -> Option<Head> {
         let record = unless_damaged(self.records.get(key)).map(Record::decode)?;
         self.pieces.delete(record);
+        self.tally.rules.used_bytes -= record.weight(key);
         Some(record.head)
+    }
+
+    /// A live key's record, which the caller must write again.
+    fn take_record(&mut self, key: &[u8], now: Millis) -> Option<(Head, Vec<u8>)> {
+        let record = self.live_record(key, now)?;
+        let (weight, taken) = (record.weight(key), (record.head, record.tail.to_vec()));
+        self.tally.rules.used_bytes -= weight;
+        Some(taken)
     }
 
     pub(crate) fn put(&mut self, key: &[u8], value: &[u8], deadline: Option<Millis>) {
@@ -133,8 +157,8 @@ impl Keyspace {
         if self.live_record(key, now).is_none() {
             self.put(key, b"", None);
         }
-        let Some(Record { head, tail }) = self.record(key) else { return };
-        let (mut tail, end) = (tail.to_vec(), offset + patch.len());
+        let Some((head, mut tail)) = self.take_record(key, now) else { return };
+        let end = offset + patch.len();
         let body = match head.body {
             Body::Short if end <= PIECE_BYTES => {
                 value::patch(&mut tail, offset, patch);
@@ -158,8 +182,7 @@ impl Keyspace {
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>, now: Millis) {
         if deadline.is_some_and(|deadline| deadline <= now) {
             self.remove(key, now);
-        } else if let Some(Record { head, tail }) = self.live_record(key, now) {
-            let tail = tail.to_vec();
+        } else if let Some((head, tail)) = self.take_record(key, now) {
             self.write(key, Some(head), (head.body, &tail), deadline);
         }
     }

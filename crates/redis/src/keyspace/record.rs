@@ -6,6 +6,9 @@ use super::Millis;
 
 const HEAD_BYTES_MAX: usize = 48;
 
+/// About what the store needs for a key beyond its bytes and its value's.
+const OVERHEAD_BYTES: usize = 40;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Head {
     /// The keyspace's count of changes at this key's last one, for WATCH.
@@ -38,6 +41,12 @@ impl<'a> Record<'a> {
     pub(super) fn decode(bytes: &'a [u8]) -> Self {
         let (head, tail) = postcard::take_from_bytes(bytes).expect("the store returns what it got");
         Self { head, tail }
+    }
+
+    /// What it counts for against the quota.
+    pub(super) fn weight(self, key: &[u8]) -> u64 {
+        let value = if let Body::Long { len, .. } = self.head.body { len } else { self.tail.len() };
+        (key.len() + value + OVERHEAD_BYTES) as u64
     }
 
     pub(super) fn encode(self, bytes: &mut Vec<u8>) {

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use serde::{Deserialize, Serialize};
 
 use super::Millis;
+use crate::Rules;
 
 const FORMAT: u8 = 1;
 
@@ -28,6 +29,7 @@ pub(crate) struct Tally {
     cleared_version: u64,
     /// For each shard, the highest version of any key that was removed from it since.
     removed_versions: Vec<u64>,
+    pub(crate) rules: Rules,
 }
 
 fn shard(hash: u64) -> usize {
@@ -43,7 +45,9 @@ impl Tally {
 
     pub(super) fn count_removal_of_all(&mut self) {
         let Self { version, clock, .. } = *self;
-        *self = Self { version, clock, cleared_version: version, ..Self::default() };
+        let mut rules = std::mem::take(&mut self.rules);
+        rules.used_bytes = 0;
+        *self = Self { version, clock, cleared_version: version, rules, ..Self::default() };
     }
 
     /// No key with this hash that was removed had a higher version.

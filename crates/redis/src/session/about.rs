@@ -1,16 +1,17 @@
 //! What a member says about itself: INFO, CONFIG GET and COMMAND.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use crate::budget::Budget;
 use crate::commands::{self, COMMANDS, Command, CommandError, Handler, Outcome, keyword};
 use crate::resp::Reply;
-use crate::{STRING_BYTES_MAX, glob};
+use crate::{Gauges, STRING_BYTES_MAX, glob};
 
 /// The release whose replies these are. Clients choose their commands by it.
 pub(super) const REDIS_VERSION: &str = "7.2.0";
 
-/// What sessions tell their clients about the member.
+/// What a member's sessions share, and tell their clients.
 #[derive(Clone, Debug, Default)]
 pub struct ServerInfo {
     /// The member's name.
@@ -19,6 +20,10 @@ pub struct ServerInfo {
     pub port: u16,
     /// Connections beyond this many are refused.
     pub clients_max: usize,
+    /// Whether clients must log in even while there are no users.
+    pub requires_auth: bool,
+    /// Those of the member's keyspace.
+    pub gauges: Arc<Gauges>,
 }
 
 pub(super) fn unknown_subcommand(command: &str, subcommand: &[u8]) -> CommandError {
@@ -37,7 +42,7 @@ pub(super) fn subcommand_arity(command: &str, subcommand: &[u8]) -> CommandError
 }
 
 pub(super) fn info(server: &ServerInfo, wanted: &[&[u8]], reply: &mut Reply) {
-    let ServerInfo { member, port, clients_max } = server;
+    let ServerInfo { member, port, clients_max, .. } = server;
     type Field<'a> = (&'a str, &'a dyn std::fmt::Display);
     let sections: [(&str, &[Field<'_>]); 6] = [
         (

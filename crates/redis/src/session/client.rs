@@ -1,17 +1,24 @@
 //! What a client says about itself, and the commands that a member answers alone.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::about::{self, REDIS_VERSION, ServerInfo};
+use super::greeting::{Hello, Login, Verdict};
 use crate::commands::{CommandError, Outcome, SessionCommand, integer, keyword};
-use crate::number::parse_integer;
+use crate::program::Caller;
 use crate::resp::{Protocol, Reply};
+use crate::rules::UserId;
 
 #[derive(Debug)]
 pub(super) struct Client {
     id: u64,
     server: Arc<ServerInfo>,
     pub(super) protocol: Protocol,
+    /// Whom it has logged in as.
+    user: Option<(UserId, String)>,
+    /// On the login in the command that is about to run.
+    pub(super) verdict: Option<Verdict>,
     name: String,
     library_name: String,
     library_version: String,
@@ -22,25 +29,52 @@ fn printable(word: &[u8]) -> Option<String> {
     word.iter().all(u8::is_ascii_graphic).then(|| String::from_utf8_lossy(word).into_owned())
 }
 
-fn client_name(word: &[u8]) -> Result<String, CommandError> {
+pub(super) fn client_name(word: &[u8]) -> Result<String, CommandError> {
     let refusal = "ERR Client names cannot contain spaces, newlines or special characters.";
     printable(word).ok_or(CommandError::new(refusal))
 }
 
-/// There are no passwords, so the default user is the only one and takes any.
-fn check_user(user: &[u8]) -> Outcome {
-    let refusal = "WRONGPASS invalid username-password pair or user is disabled.";
-    (user == b"default").then_some(()).ok_or(CommandError::new(refusal))
-}
-
 impl Client {
     pub(super) fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let (protocol, name, library_name, library_version) = Default::default();
-        Self { id, server, protocol, name, library_name, library_version }
+        let (protocol, user, verdict, name, library_name, library_version) = Default::default();
+        Self { id, server, protocol, user, verdict, name, library_name, library_version }
     }
 
     pub(super) fn reset(&mut self) {
-        (self.protocol, self.name) = Default::default();
+        (self.protocol, self.user, self.name) = Default::default();
+    }
+
+    pub(super) fn caller(&self) -> Caller {
+        Caller { protocol: self.protocol, user: self.user.as_ref().map_or(0, |(id, _)| *id) }
+    }
+
+    pub(super) fn must_log_in(&self) -> bool {
+        self.user.is_none()
+            && (self.server.requires_auth || self.server.gauges.has_users.load(Relaxed))
+    }
+
+    pub(super) fn count_commands(&self, count: u64) {
+        self.server.gauges.commands.fetch_add(count, Relaxed);
+    }
+
+    /// Without users, the default one takes any password, as in Redis.
+    fn log_in(&mut self, Login { user, .. }: Login) -> Outcome {
+        let refusal = match self.verdict.take() {
+            Some(Verdict::Granted(id)) => {
+                self.user = Some((id, user));
+                return Ok(());
+            }
+            Some(Verdict::NoUsers) if user == "default" && !self.server.requires_auth => {
+                self.user = None;
+                return Ok(());
+            }
+            Some(Verdict::NoUsers | Verdict::Denied) => {
+                "WRONGPASS invalid username-password pair or user is disabled."
+            }
+            Some(Verdict::Unavailable) => "CLUSTERDOWN no quorum answered in time",
+            None => "ERR logging in is not allowed inside MULTI",
+        };
+        Err(CommandError::new(refusal))
     }
 
     /// Runs a session command that is not about transactions.
@@ -59,13 +93,16 @@ impl Client {
                 Ok(0) => reply.ok(),
                 _ => return Err(CommandError::new("ERR DB index is out of range")),
             },
-            (Auth, [_]) => {
+            (Auth, [_]) if self.verdict.take_if(|it| matches!(it, Verdict::NoUsers)).is_some() => {
                 return Err(CommandError::new(
                     "ERR AUTH <password> called without any password configured for the default \
                      user. Are you sure your configuration is correct?",
                 ));
             }
-            (Auth, [user, _]) => check_user(user).map(|()| reply.ok())?,
+            (Auth, _) => {
+                self.log_in(Login::within(command, args).ok_or(CommandError::SYNTAX)?)?;
+                reply.ok();
+            }
             (Hello, _) => self.hello(args, reply)?,
             (Client, [subcommand, args @ ..]) => self.client(subcommand, args, reply)?,
             (Command, _) => about::command(args, reply)?,
@@ -80,37 +117,19 @@ impl Client {
     }
 
     fn hello(&mut self, args: &[&[u8]], reply: &mut Reply) -> Outcome {
-        let protocol = match args.first().map(|version| parse_integer(version)) {
-            None => self.protocol,
-            Some(Some(2)) => Protocol::Resp2,
-            Some(Some(3)) => Protocol::Resp3,
-            Some(Some(_)) => return Err(CommandError::new("NOPROTO unsupported protocol version")),
-            Some(None) => {
-                let refusal = "ERR Protocol version is not an integer or out of range";
-                return Err(CommandError::new(refusal));
+        let Hello { protocol, login, name } = Hello::parse(args)?;
+        match login {
+            Some(login) => self.log_in(login)?,
+            None if self.must_log_in() => {
+                return Err(CommandError::new(
+                    "NOAUTH HELLO must be called with the client already authenticated, otherwise \
+                     the HELLO <proto> AUTH <user> <pass> option can be used to authenticate the \
+                     client and select the RESP protocol version at the same time",
+                ));
             }
-        };
-        let (mut options, mut user, mut name) = (args.get(1..).unwrap_or_default(), None, None);
-        while let [option, rest @ ..] = options {
-            options = match (&keyword(option)[..], rest) {
-                (b"AUTH", [word, _, rest @ ..]) => {
-                    user = Some(word);
-                    rest
-                }
-                (b"SETNAME", [word, rest @ ..]) => {
-                    name = Some(client_name(word)?);
-                    rest
-                }
-                _ => {
-                    return Err(CommandError::quoting(
-                        "ERR Syntax error in HELLO option '",
-                        option,
-                        "'",
-                    ));
-                }
-            };
+            None => {}
         }
-        user.map_or(Ok(()), |user| check_user(user))?;
+        let protocol = protocol.unwrap_or(self.protocol);
         if let Some(name) = name {
             self.name = name;
         }
@@ -159,9 +178,10 @@ impl Client {
             }
             (b"INFO", []) => {
                 let Self { id, name, library_name, library_version, .. } = self;
-                let resp = self.protocol as u8;
+                let (resp, user) =
+                    (self.protocol as u8, self.user.as_ref().map_or("default", |it| &it.1));
                 reply.text(&format!(
-                    "id={id} name={name} db=0 user=default resp={resp} \
+                    "id={id} name={name} db=0 user={user} resp={resp} \
                      lib-name={library_name} lib-ver={library_version}\n"
                 ));
             }

@@ -2,6 +2,7 @@
 
 mod about;
 mod client;
+mod greeting;
 mod pipeline;
 mod transaction;
 
@@ -12,21 +13,29 @@ use hedgerow::{Request, RequestError};
 
 pub use self::about::ServerInfo;
 use self::client::Client;
+pub use self::greeting::{Login, Verdict};
 use self::pipeline::Pipeline;
 use self::transaction::{Queue, Watches};
 use crate::commands::{Command, CommandError, Handler, Outcome, SessionCommand};
 use crate::program::{self, Words, push_item};
 use crate::resp::{Parser, Reply};
+use crate::rules::NO_AUTH;
+
+/// The longest command of a client that has yet to log in, and the most that it may leave unread.
+const STRANGER_BYTES_MAX: usize = 16 << 10;
+const STRANGER_UNREAD_BYTES_MAX: usize = 256 << 10;
 
 /// Turns a client's bytes into requests for a node, and the node's replies into bytes.
 ///
 /// Append to [`input`](Self::input), submit every [`next_request`](Self::next_request) in order,
 /// hand the replies to [`on_reply`](Self::on_reply) in that order, and drain
-/// [`output`](Self::output).
+/// [`output`](Self::output). If there is a [`login`](Self::login), it waits for the verdict.
 #[derive(Debug)]
 pub struct Session {
     input: BytesMut,
     parser: Parser,
+    /// How much the parser has taken of the command that it is in.
+    partial_bytes: usize,
     /// A request has timed out. The commands behind it have waited as long, and fail with it.
     giving_up: bool,
     state: State,
@@ -40,16 +49,24 @@ struct State {
     watches: Watches,
     /// A WATCH that is unanswered. Nothing after it is read until then.
     watching: Option<Vec<u8>>,
+    /// The same for a command that logs in.
+    logging_in: Option<Vec<u8>>,
     closing: bool,
 }
 
 impl Session {
     /// A session for the member's connection number `id`.
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let (pipeline, queue, watches, watching, closing) = Default::default();
+        let (pipeline, queue, watches, watching, logging_in, closing) = Default::default();
         let client = Client::new(id, server);
-        let state = State { client, pipeline, queue, watches, watching, closing };
-        Self { input: BytesMut::new(), parser: Parser::default(), giving_up: false, state }
+        let state = State { client, pipeline, queue, watches, watching, logging_in, closing };
+        Self {
+            input: BytesMut::new(),
+            parser: Parser::default(),
+            partial_bytes: 0,
+            giving_up: false,
+            state,
+        }
     }
 
     /// Whether to read from the client now.
@@ -78,7 +95,14 @@ impl Session {
 
     /// Whether the client has left so many replies unread that it must be cut off.
     pub(crate) fn is_ignored(&self) -> bool {
-        self.state.pipeline.is_ignored()
+        let pipeline = &self.state.pipeline;
+        pipeline.is_ignored()
+            || (self.is_stranger() && pipeline.output.len() > STRANGER_UNREAD_BYTES_MAX)
+    }
+
+    /// Whether the client must log in before it is served.
+    pub(crate) fn is_stranger(&self) -> bool {
+        self.state.client.must_log_in()
     }
 
     /// The next request that may be submitted.
@@ -99,21 +123,44 @@ impl Session {
     }
 
     fn read_commands(&mut self) {
-        let (state, mut rest) = (&mut self.state, &self.input[..]);
+        let (state, mut rest, mut commands) = (&mut self.state, &self.input[..], 0);
         while !rest.is_empty() && state.takes_commands() {
+            let before = rest.len();
             match self.parser.next(&mut rest) {
-                Ok(Some(item)) => state.on_command(item),
-                Ok(None) => break,
-                Err(cause) => {
-                    state.answer(|_, reply| {
-                        reply.error(format!("ERR Protocol error: {cause}").as_bytes())
-                    });
-                    state.closing = true;
+                Ok(Some(item)) => {
+                    (commands, self.partial_bytes) = (commands + 1, 0);
+                    state.on_command(item);
                 }
+                Ok(None) => {
+                    self.partial_bytes += before - rest.len();
+                    if self.partial_bytes + rest.len() > STRANGER_BYTES_MAX
+                        && state.client.must_log_in()
+                    {
+                        state.hang_up(&"unauthenticated request length");
+                    }
+                    break;
+                }
+                Err(cause) => state.hang_up(&cause),
             }
         }
+        state.client.count_commands(commands);
         self.input.advance(self.input.len() - rest.len());
         self.parser.release();
+    }
+
+    /// What must be judged before the session goes on.
+    pub fn login(&self) -> Option<Login> {
+        let words = program::items(self.state.logging_in.as_ref()?).next()?;
+        let Handler::Session(command) = Command::resolve(&words).ok()?.handler else { return None };
+        Login::within(command, &words[1..])
+    }
+
+    /// Takes the verdict on the [`login`](Self::login).
+    pub fn on_verdict(&mut self, verdict: Verdict) {
+        if let Some(item) = self.state.logging_in.take() {
+            self.state.client.verdict = Some(verdict);
+            self.state.on_command(&item);
+        }
     }
 
     /// Takes the reply to the oldest request that has none yet.
@@ -121,10 +168,12 @@ impl Session {
         self.giving_up = result.as_ref().is_err_and(|&error| error != RequestError::TooLarge);
         let state = &mut self.state;
         if let Some(item) = state.watching.take_if(|_| state.pipeline.unanswered() == 1) {
-            state.watches.broken |= result.is_err();
-            if let Ok(reply) = &mut result {
-                state.watches.add(&item, reply);
-                *reply = b"+OK\r\n".to_vec();
+            match result.as_ref().map(|reply| reply.strip_prefix(b"+")) {
+                Ok(Some(watches)) => {
+                    state.watches.add(&item, watches);
+                    result = Ok(b"+OK\r\n".to_vec());
+                }
+                _ => state.watches.broken = true,
             }
         }
         state.pipeline.on_reply(result);
@@ -133,13 +182,21 @@ impl Session {
 
 impl State {
     fn takes_commands(&self) -> bool {
-        !self.closing && self.watching.is_none() && self.pipeline.has_room()
+        !self.closing
+            && self.watching.is_none()
+            && self.logging_in.is_none()
+            && self.pipeline.has_room()
     }
 
     fn answer(&mut self, write: impl FnOnce(&mut Self, &mut Reply)) {
         let mut reply = Reply::new(self.client.protocol, true);
         write(self, &mut reply);
         self.pipeline.push_reply(reply);
+    }
+
+    fn hang_up(&mut self, cause: &dyn std::fmt::Display) {
+        self.answer(|_, reply| reply.error(format!("ERR Protocol error: {cause}").as_bytes()));
+        self.closing = true;
     }
 
     fn on_command(&mut self, item: &[u8]) {
@@ -173,15 +230,19 @@ impl State {
     }
 
     fn dispatch(&mut self, handler: Handler, item: &[u8], args: &[&[u8]]) -> Outcome {
-        use SessionCommand::{Discard, Exec, Multi, Quit, Reset, Unwatch, Watch};
+        use SessionCommand::{Auth, Discard, Exec, Hello, Multi, Quit, Reset, Unwatch, Watch};
         let writes = matches!(handler, Handler::Write(_));
         let command = match handler {
             Handler::Session(command) => Some(command),
             Handler::Read(_) | Handler::Write(_) => None,
         };
+        if self.client.must_log_in() && !matches!(command, Some(Auth | Hello | Quit | Reset)) {
+            self.queue.iter_mut().for_each(|queue| queue.spoiled = true);
+            return Err(NO_AUTH);
+        }
         let status = match (command, &mut self.queue) {
             (None, None) => {
-                self.pipeline.push_item(self.client.protocol, item, writes);
+                self.pipeline.push_item(self.client.caller(), item, writes);
                 return Ok(());
             }
             (Some(Exec), Some(_)) => return self.exec(),
@@ -217,6 +278,12 @@ impl State {
                 queue.has_session_commands |= command.is_some();
                 "QUEUED"
             }
+            (Some(command), None)
+                if self.client.verdict.is_none() && Login::within(command, args).is_some() =>
+            {
+                self.logging_in = Some(item.to_vec());
+                return Ok(());
+            }
             (Some(command), None) => {
                 self.answer(|state, reply| state.run_alone(command, args, reply));
                 return Ok(());
@@ -235,7 +302,7 @@ impl State {
     fn watch(&mut self, item: &[u8], keys: &[&[u8]]) -> Outcome {
         self.watches.check_room(keys)?;
         self.pipeline.end_program();
-        self.pipeline.push_item(self.client.protocol, item, false);
+        self.pipeline.push_item(self.client.caller(), item, false);
         self.watching = Some(item.to_vec());
         Ok(())
     }
@@ -251,11 +318,11 @@ impl State {
             self.answer(|_, reply| reply.null_array());
             return Ok(());
         }
-        let protocol = self.client.protocol;
+        let caller = self.client.caller();
         if queue.has_session_commands {
             queue.items = self.answer_session_commands(&queue.items, &watches)?;
         }
-        self.pipeline.push_item(protocol, &watches.guard(&queue.items), queue.writes);
+        self.pipeline.push_item(caller, &watches.guard(&queue.items), queue.writes);
         self.pipeline.end_program();
         Ok(())
     }

@@ -9,8 +9,8 @@ use std::collections::VecDeque;
 use bytes::BytesMut;
 use hedgerow::{Request, RequestError};
 
-use crate::program;
-use crate::resp::{Protocol, Reply};
+use crate::program::{self, Caller};
+use crate::resp::Reply;
 
 /// A program takes no more commands beyond this size.
 const PROGRAM_BYTES: usize = 64 << 10;
@@ -78,11 +78,11 @@ impl Pipeline {
         self.end_program();
     }
 
-    pub(super) fn push_item(&mut self, protocol: Protocol, item: &[u8], writes: bool) {
+    pub(super) fn push_item(&mut self, caller: Caller, item: &[u8], writes: bool) {
         let fits = |last: &Program| last.size + item.len() <= PROGRAM_BYTES;
         if !(self.extendable && self.programs.back().is_some_and(fits)) {
             let mut bytes = Vec::with_capacity(item.len() + 64);
-            bytes.extend(program::header(protocol));
+            program::push_header(&mut bytes, caller);
             let followed_by = Vec::new();
             self.programs.push_back(Program { bytes, size: 0, commands: 0, writes, followed_by });
         }

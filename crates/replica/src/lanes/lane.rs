@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use hedgerow_consensus::{Height, Instant, MEMBERS_MAX, MemberId, MemberSet, Seat};
+use hedgerow_consensus::{Height, Instant, MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};
 
 use super::punctuality::Punctuality;
 use crate::batch::Batch;
@@ -23,7 +23,7 @@ pub(super) struct Lane {
     pub(super) stored: Watermark,
     stored_by: [Height; MEMBERS_MAX],
     /// Where to fetch from. Unlike `stored_by`, it falls when a peer restarts.
-    pub(super) held_by: [Height; MEMBERS_MAX],
+    pub(super) held_by: [Height; PEERS_MAX],
     certified: Height,
     punctuality: Punctuality,
     pub(super) chase: Chase,
@@ -98,6 +98,9 @@ impl Lane {
     }
 
     pub(super) fn acknowledge(&mut self, seat: Seat, member: MemberId, height: Height) {
+        if !seat.knows(member) {
+            return;
+        }
         let stored = &mut self.stored_by[member.index()];
         *stored = height.max(*stored);
         if height > self.certified {

@@ -18,7 +18,7 @@ use crate::Limits;
 use crate::batch::Batch;
 use crate::journal::{Journal, Record};
 use crate::peers::Weather;
-use crate::wire::{LaneReport, Message, Post};
+use crate::wire::{Fetch, LaneReport, Message, Post};
 
 const DUPLICATE_BYTES_HARMLESS: usize = 4 << 10;
 
@@ -127,7 +127,7 @@ impl Lanes {
         for (&id, lane) in &mut self.lanes {
             let (rose, height) = (lane.stored.settle(journal), lane.stored.synced());
             lane.acknowledge(seat, seat.me(), height);
-            if rose && id.member != seat.me() && height > lane.certified() {
+            if rose && seat.is_voter() && id.member != seat.me() && height > lane.certified() {
                 post.send(id.member, Message::Stored { lane: id, height });
             }
         }
@@ -223,7 +223,7 @@ impl Lanes {
                 lane.chase.rest();
             } else if let Some(holder) = lane.chase.poll(lane.held(), holders, weather, alarm) {
                 let first = lane.held() + 1;
-                post.send(holder, Message::FetchBatches { lane: id, first, applied });
+                post.send(holder, Message::Fetch(Fetch::Batches { lane: id, first, applied }));
             }
         }
     }

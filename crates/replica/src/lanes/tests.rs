@@ -5,7 +5,8 @@ use std::time::Duration;
 use hedgerow_consensus::{MemberSet, Position};
 
 use super::*;
-use crate::wire::{self, Envelope};
+use crate::batch::Command;
+use crate::wire::{self, Body};
 use crate::{LogTime, origin::Origin};
 
 const NOW: Instant = Instant(0);
@@ -24,6 +25,7 @@ fn weather() -> Weather {
         reachable: Seat::new(0, 3).others(),
         absent: MemberSet::default(),
         has_quorum: true,
+        patience: Duration::MAX,
         round_time: Duration::from_millis(1),
         slowest_round_time: Duration::from_millis(1),
         clock: LogTime::default(),
@@ -31,14 +33,10 @@ fn weather() -> Weather {
 }
 
 fn messages(post: &mut Post) -> Vec<Message> {
-    let decode = |wire::Letter { bytes, .. }| match wire::decode::<hedgerow_consensus::QuePaxa>(
-        &bytes,
-        Seat::new(0, 3),
-    )
-    .unwrap()
-    {
-        Envelope::Replica(message) => message,
-        Envelope::Engine(_) => unreachable!(),
+    let decode = |wire::Letter { bytes, .. }| {
+        let envelope = wire::decode::<hedgerow_consensus::QuePaxa>(&bytes, 0, Seat::new(0, 3));
+        let Body::Replica(message) = envelope.unwrap().body else { unreachable!() };
+        message
     };
     post.messages.drain(..).map(decode).collect()
 }
@@ -58,7 +56,7 @@ impl Member {
 
     fn receive(&mut self, lane: LaneId, heights: impl IntoIterator<Item = Height>) {
         for height in heights {
-            let batch = Batch::new(LogTime::default(), [&b"command"[..]].into_iter());
+            let batch = Batch::new(LogTime::default(), [Command::Machine("command".into())].iter());
             self.lanes.on_seen(lane.member, lane, height);
             self.lanes.accept(lane, height, batch, NOW, &mut self.journal);
         }
@@ -133,7 +131,10 @@ fn only_a_synced_unbroken_prefix_is_acknowledged_and_the_gap_is_fetched() {
     for now in [NOW, NOW + weather().round_time] {
         member.lanes.fetch(Position::MIN, &weather(), &mut Alarm::new(now), &mut member.post);
     }
-    assert!(matches!(messages(&mut member.post)[..], [Message::FetchBatches { first: 2, .. }]));
+    assert!(matches!(
+        messages(&mut member.post)[..],
+        [Message::Fetch(Fetch::Batches { first: 2, .. })]
+    ));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use hedgerow_disk::{Directory, DryRun, Log};
 use hedgerow_store::{Checkpoint, Checkpointer};
 
 use super::recovery::{Recovery, open_store};
-use crate::{Config, Context, Fault, LogTime, StateMachine};
+use crate::{Config, Context, EngineMaker, Fault, LogTime, StateMachine};
 
 /// What a member's files hold.
 pub struct Checked {
@@ -47,7 +47,7 @@ impl StateMachine for Ignoring {
 /// Returns `None` if the member has stored nothing yet.
 pub fn check(
     config: Config,
-    engine: impl Engine,
+    make_engine: EngineMaker<impl Engine>,
     directory: Arc<dyn Directory>,
 ) -> Result<Option<Checked>, Fault> {
     let dry_run = DryRun::new(directory);
@@ -55,9 +55,12 @@ pub fn check(
     if !Log::exists(&*directory)? {
         // Opening reports a store whose log is lost.
         let has_store = Checkpointer::exists(&*directory)?;
-        return has_store.then(|| open_store(&directory, &config)).transpose().map(|_| None);
+        return has_store
+            .then(|| open_store(&directory, config.hash_key))
+            .transpose()
+            .map(|_| None);
     }
-    let (recovery, store, _) = Recovery::run(config, engine, Ignoring, directory)?;
+    let (recovery, store, _) = Recovery::run(config, make_engine, Ignoring, directory)?;
     store.latest().verify()?;
     Ok(Some(Checked {
         checkpoint: store.latest().clone(),

@@ -1,9 +1,12 @@
 //! The replica itself: it owns the parts, and passes work between them.
 
 mod check;
+mod heartbeats;
+mod membership;
 mod messages;
 mod recovery;
 mod snapshots;
+mod status;
 
 use std::time::Duration;
 
@@ -13,24 +16,28 @@ use hedgerow_consensus::{
 
 pub use self::check::{Checked, check};
 pub use self::recovery::Opened;
-use crate::apply::Applier;
-use crate::charter::Charter;
-use crate::chase::Chase;
+pub(crate) use self::recovery::open_store;
+pub use self::status::{PeerStatus, Status};
+use crate::apply::{Applier, Step};
+use crate::audit::Auditor;
+use crate::batch::Command;
+use crate::charter::{Bar, Charter};
+use crate::control::Control;
 use crate::courier::Courier;
-use crate::gate::Gate;
-use crate::history::History;
-use crate::journal::{HeldMessages, Journal, Record, Watermark};
-use crate::lanes::Lanes;
+use crate::epoch::{EarlyMail, Epoch, Past};
+use crate::full_disk::FullDisk;
+use crate::journal::{Journal, Record, Watermark};
 use crate::origin::Origin;
 use crate::peers::{Peers, Weather};
 use crate::readiness::Readiness;
 use crate::reads::Reads;
+use crate::roster::{Amendment, Roster};
 use crate::snapshot::{Checkpoints, Download, Uploads};
 use crate::storage::{Done, LogTask};
-use crate::wire::{Message, Nonce, Post};
+use crate::wire::{Fetch, Message, Nonce, Post};
 use crate::{
-    COMMAND_BYTES_MAX, Config, Fault, Input, LogJob, Output, PeerStatus, RequestError,
-    StateMachine, Status, Time,
+    COMMAND_BYTES_MAX, Config, EngineMaker, Fault, Input, LogJob, NO_QUORUM_TIMEOUT, Output,
+    RequestError, RequestId, StateMachine, Time,
 };
 
 /// With this many decisions unapplied, a member takes no more until it has caught up.
@@ -52,20 +59,31 @@ pub struct Replica<E: Engine, M> {
     charter_write: WriteId,
     peers: Peers,
     heartbeat_at: Instant,
+    newcomer_heartbeat_at: Instant,
     round_time: Option<Duration>,
     readiness: Readiness,
+    /// Whether a batch of this boot has been applied.
+    has_booted: bool,
+    is_retiring: bool,
+
+    make_engine: EngineMaker<E>,
+    epoch: Epoch<E>,
+    past: Past,
+    early_mail: EarlyMail,
+    /// Whether its epoch has come.
+    has_early_mail: bool,
+    /// The latest that a peer has shown, until it is applied here.
+    later_roster: Option<Roster>,
+    has_leaver: bool,
+    promote_at: Instant,
 
     origin: Origin,
-    lanes: Lanes,
-    gate: Gate<E>,
-    engine: E,
-    history: History,
-    decision_chase: Chase,
     applier: Applier<M>,
     reads: Reads,
+    auditor: Auditor,
 
     journal: Journal,
-    held: HeldMessages<E::Message>,
+    full_disk: FullDisk<M>,
     /// The position that this member could reach again from its own disk.
     recoverable: Watermark,
     checkpoints: Checkpoints,
@@ -91,16 +109,25 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
             Input::Command(id, command) => {
                 self.peers.count_command();
-                self.origin.enqueue(id, command, time.now);
+                self.origin.enqueue(id, Command::Machine(command), time.now);
             }
             Input::Query(id, query) => self.reads.enqueue(id, query, time.now),
-            Input::Message(from, bytes) => self.on_bytes(from, &bytes),
-            Input::LinkUp(peer) => self.send_heartbeats(peer.into()),
+            Input::Change(id, change) => self.amend(id, Amendment::Ordered(change)),
+            Input::Barrier(id) => self.submit(id, &Control::Barrier),
+            Input::Save(id) => self.checkpoints.request_for(id),
+            Input::Message(from, bytes) => self.on_bytes(from, bytes),
+            Input::LinkUp(peer) => {
+                self.send_heartbeats(self.peers.find(peer).into_iter().collect())
+            }
             Input::LinkDown(peer) => self.peers.lose(peer),
+            Input::Dismissed => self.stop(Fault::Removed),
+            Input::Retire => (self.is_retiring, self.heartbeat_at) = (true, Instant::default()),
             Input::Completion(completion) => match completion.0 {
                 Ok(Done::Synced) => self.on_synced(),
                 Ok(Done::Snapshot(done)) => self.on_snapshot_work(done),
                 Ok(Done::ChunkRead(chunk)) => self.on_chunk_read(chunk),
+                Ok(Done::Digested(digested)) => self.on_digested(digested),
+                Ok(Done::NoRoom(job)) => self.on_no_room(Some(Output::Log(job))),
                 Ok(Done::Nothing) => {}
                 Err(fault) => self.stop(fault),
             },
@@ -113,12 +140,22 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.time = time;
         let alarm = &mut Alarm::new(time.now);
         self.advance_charter();
+        if std::mem::take(&mut self.has_early_mail) {
+            self.early_mail.take().into_iter().for_each(|(from, bytes)| self.on_bytes(from, bytes));
+        }
+        if self.charter.is_founded() {
+            self.release_parked();
+            self.apply(alarm);
+        }
+        // From here on, the epoch stays.
         let weather = &self.weather();
         self.round_time = weather.has_quorum.then_some(weather.round_time);
-        self.origin.give_up(weather, &self.lanes, alarm, &mut self.post);
+        self.origin.give_up(weather, &self.epoch.lanes, alarm, &mut self.post);
         self.reads.give_up(weather, alarm, &mut self.post);
         if self.charter.is_founded() {
-            self.replicate(weather, alarm);
+            if self.epoch.seat.is_voter() {
+                self.replicate(weather, alarm);
+            }
             self.catch_up(weather, alarm);
         }
         // The machine may have gone on after a failed read, so nothing that it did may get out.
@@ -126,45 +163,20 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             carry_out(Output::Stop(damage.into()));
             return time.now;
         }
-        if alarm.is_due(self.heartbeat_at) {
-            self.heartbeat_at = alarm.after(self.peers.heartbeat_interval());
-            self.peers.rank(time.now, self.survey());
-            self.send_heartbeats(self.config.seat.others());
-        }
+        self.beat(weather, alarm);
+        self.full_disk.poll(alarm, &mut self.outputs);
         self.flush(alarm);
         self.checkpoint(alarm);
 
         // Jobs first: a sync is the longest thing that a write waits for.
         self.outputs.drain(..).for_each(&mut carry_out);
-        let (letters, leader) = (self.post.messages.drain(..), self.engine.leader());
-        let send = |peer, bytes, priority| carry_out(Output::Send(peer, bytes, priority));
+        let (letters, leader) = (self.post.messages.drain(..), self.epoch.engine.leader());
+        let send =
+            |peer, bytes, priority| carry_out(Output::Send(self.peers.id(peer), bytes, priority));
         self.courier.deliver(letters, leader, weather, alarm, send);
         self.post.replies.drain(..).for_each(|(id, result)| carry_out(Output::Reply(id, result)));
         self.post.reply_bytes = 0;
         alarm.earliest().expect("the next heartbeat is always scheduled")
-    }
-
-    /// This member's view, as of the last call.
-    pub fn status(&self) -> Status {
-        let (seat, now) = (self.config.seat, self.time.now);
-        let has_quorum = self.weather().has_quorum;
-        let booted = self.lanes.applied_height(self.origin.lane()) > 0;
-        let sync_time = self.journal.sync_time(now);
-        let member = |member| match member == seat.me() {
-            true => PeerStatus { reachable: true, round_trip: Duration::ZERO, sync_time },
-            false => self.peers.status(member, now),
-        };
-        Status {
-            leader: self.engine.leader(),
-            engine: self.engine.report(),
-            applied: self.applier.position(),
-            checkpointed: self.checkpoints.position(),
-            is_checkpointing: !self.checkpoints.is_idle(),
-            founded: self.charter.is_founded(),
-            has_quorum,
-            ready: has_quorum && booted && self.readiness.is_caught_up(),
-            members: seat.all().iter().map(member).collect(),
-        }
     }
 
     /// The time to have a quorum sync something and say so, as of the last poll. `None` if
@@ -173,35 +185,59 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.round_time
     }
 
-    fn weather(&self) -> Weather {
-        let weather = self.peers.weather(self.time, self.journal.sync_time(self.time.now));
-        Weather { has_quorum: weather.has_quorum && self.charter.is_founded(), ..weather }
+    /// Whether this member leads, and another could.
+    pub fn has_lead_to_hand_over(&self) -> bool {
+        let seat = self.epoch.seat;
+        let has_heir = seat.others().iter().any(|peer| self.peers.is_well(peer, self.time.now));
+        self.epoch.engine.leader() == Some(seat.me()) && has_heir && self.round_time.is_some()
     }
 
-    fn replicate(&mut self, weather: &Weather, alarm: &mut Alarm) {
-        for (from, message) in self.gate.release(&self.lanes) {
+    /// Unlike the weather, it holds for a member without a vote too.
+    fn reaches_quorum(&self) -> bool {
+        self.peers.weather(self.time, Duration::ZERO).has_quorum
+    }
+
+    fn weather(&self) -> Weather {
+        let weather = self.peers.weather(self.time, self.journal.sync_time(self.time.now));
+        if self.epoch.seat.is_voter() {
+            return weather;
+        }
+        let is_removed = self.applier.roster().removed.contains(&self.config.me);
+        let patience = if is_removed { Duration::ZERO } else { NO_QUORUM_TIMEOUT };
+        Weather { has_quorum: false, patience, ..weather }
+    }
+
+    fn submit(&mut self, id: RequestId, control: &Control) {
+        self.origin.enqueue(id, Command::Control(control.encode()), self.time.now);
+    }
+
+    fn release_parked(&mut self) {
+        for (from, message) in self.epoch.gate.release(&self.epoch.lanes) {
             self.with_engine(|engine, out| engine.handle(from, message, out));
         }
         self.release_held();
-        self.apply(alarm);
-        let decided = self.history.decided();
+    }
 
-        self.reads.probe(&self.engine, weather, alarm, &mut self.post);
-        let own_lane = (&mut self.origin, &self.lanes);
-        self.reads.serve(&mut self.engine, &self.applier, own_lane, weather, &mut self.post);
+    fn replicate(&mut self, weather: &Weather, alarm: &mut Alarm) {
+        let decided = self.epoch.history.decided();
+
+        self.reads.probe(&self.epoch.engine, weather, alarm, &mut self.post);
+        let own_lane = (&mut self.origin, &self.epoch.lanes);
+        self.reads.serve(&mut self.epoch.engine, &self.applier, own_lane, weather, &mut self.post);
         self.tick_at_deadline(weather, alarm);
-        self.origin.seal(weather, &mut self.lanes, &mut self.journal, alarm, &mut self.post);
-        self.origin.announce(&self.lanes, &mut self.post);
+        self.origin.seal(weather, &mut self.epoch.lanes, &mut self.journal, alarm, &mut self.post);
+        self.origin.announce(&self.epoch.lanes, &mut self.post);
 
-        let (pending, ordered) = (self.lanes.pending(alarm.now(), weather), self.lanes.ordered());
+        let (pending, ordered) =
+            (self.epoch.lanes.pending(alarm.now(), weather), self.epoch.lanes.ordered());
         let Weather { round_time, absent, .. } = *weather;
         let mut out = Outbox::new(self.journal.open_id());
         let candidates = self.peers.candidates();
         let view = View { pending: &pending, ordered, round_time, absent, candidates };
-        self.engine.poll(view, alarm, &mut out);
+        self.epoch.engine.poll(view, alarm, &mut out);
         self.carry_out(out);
         self.release_held();
-        if self.history.decided() > decided || self.post.is_laden() {
+        if self.epoch.history.decided() > decided || self.post.is_laden() {
             alarm.after(AT_ONCE);
         }
     }
@@ -209,19 +245,35 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Applies about a full batch at a time, and attends to peers between.
     fn apply(&mut self, alarm: &mut Alarm) {
         let before = self.applier.position();
+        if self.peers.furthest_applied() > before {
+            self.applier.hurry();
+        }
         let mut budget = self.config.limits.batch_bytes;
-        while let Some(bytes) = self.applier.step(
-            &self.history,
-            &mut self.lanes,
-            |lane, height| self.origin.take_clients(lane, height),
-            &mut self.post,
-        ) {
-            let Some(left) = budget.checked_sub(bytes).filter(|_| !self.post.is_laden()) else {
+        while self.applier.has_room()
+            && let Some(Step { bytes, calls_for_audit }) = self.applier.step(
+                &self.epoch.history,
+                &mut self.epoch.lanes,
+                |lane, height| self.origin.take_clients(lane, height),
+                &mut self.post,
+            )
+        {
+            if self.applier.roster().epoch > self.epoch.number {
+                let ended = self.enter_epoch();
+                self.past.push(ended, self.applier.restored_into(), self.applier.position());
+                alarm.after(AT_ONCE);
+            }
+            if calls_for_audit {
+                self.join_audit();
+            }
+            let goes_on = !self.post.is_laden() && self.charter.is_founded();
+            let Some(left) = budget.checked_sub(bytes).filter(|_| goes_on) else {
                 alarm.after(AT_ONCE);
                 break;
             };
             budget = left;
         }
+        self.part_with_leaver();
+        self.has_booted |= self.epoch.lanes.applied_height(self.origin.lane()) > 0;
         let applied = self.applier.position();
         if applied > before {
             self.recoverable.raise_after(self.journal.last_write(), applied);
@@ -229,8 +281,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.recoverable.settle(&self.journal);
 
         let unneeded = self.peers.recoverable_by_all().max(self.checkpoints.older_position());
-        for decision in self.history.trim(unneeded.min(applied)) {
-            self.lanes.trim(&decision.cut);
+        self.past.trim(unneeded);
+        for decision in self.epoch.history.trim(unneeded.min(applied)) {
+            self.epoch.lanes.trim(&decision.cut);
         }
     }
 
@@ -238,10 +291,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn tick_at_deadline(&mut self, weather: &Weather, alarm: &mut Alarm) {
         let deadline = self.applier.machine.as_ref().and_then(M::next_deadline);
         let Some(deadline) = deadline.map(|due| due.max(self.applier.log_time())) else { return };
-        if !weather.has_quorum || self.origin.is_busy(&self.lanes) {
+        if !weather.has_quorum || self.origin.is_busy(&self.epoch.lanes) {
             return;
         }
-        let turn = u32::from(self.config.seat.me().0);
+        let turn = u32::from(self.epoch.seat.me().0);
         let delay = TICK_STAGGER + (TICK_STAGGER + 2 * weather.round_time) * turn;
         let wait =
             (deadline.since(weather.clock) + delay).saturating_sub(weather.clock.since(deadline));
@@ -251,28 +304,32 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn catch_up(&mut self, weather: &Weather, alarm: &mut Alarm) {
-        let (applied, decided) = (self.applier.position(), self.history.decided());
+        let (applied, decided) = (self.applier.position(), self.epoch.history.decided());
         let ahead = self.peers.ahead_of(decided, weather.reachable);
         if ahead.is_empty() || decided - applied > UNAPPLIED_DECISIONS_MAX / 2 {
-            self.decision_chase.rest();
-        } else if let Some(peer) = self.decision_chase.poll(decided, ahead, weather, alarm) {
-            self.post.send(peer, Message::FetchDecisions { first: decided + 1 });
+            self.epoch.decision_chase.rest();
+        } else if let Some(peer) = self.epoch.decision_chase.poll(decided, ahead, weather, alarm) {
+            self.post.send(peer, Message::Fetch(Fetch::Decisions { first: decided + 1 }));
         }
         if !self.journal.is_full() {
-            self.lanes.fetch(applied, weather, alarm, &mut self.post);
+            self.epoch.lanes.fetch(applied, weather, alarm, &mut self.post);
         }
         self.poll_transfers(weather, alarm);
         let decided_elsewhere = self.peers.furthest_decided(weather.reachable);
         self.readiness.observe(alarm.now(), applied, decided_elsewhere);
+        // A newcomer that hears too few voters cannot tell how far behind it is.
+        if !self.epoch.seat.is_voter() && !self.reaches_quorum() {
+            self.readiness = Readiness::default();
+        }
     }
 
     fn is_far_behind(&self) -> bool {
-        self.history.decided() - self.applier.position() > UNAPPLIED_DECISIONS_MAX
+        self.epoch.history.decided() - self.applier.position() > UNAPPLIED_DECISIONS_MAX
     }
 
     fn with_engine(&mut self, call: impl FnOnce(&mut E, &mut Outbox<E>)) {
         let mut out = Outbox::new(self.journal.open_id());
-        call(&mut self.engine, &mut out);
+        call(&mut self.epoch.engine, &mut out);
         self.carry_out(out);
     }
 
@@ -282,7 +339,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 Effect::Persist(record) => {
                     self.journal.append(self.time.now, &Record::Engine(record));
                 }
-                Effect::Send { to, after, message } => self.held.hold(after, to, message),
+                Effect::Send { to, after, message } => self.epoch.held.hold(after, to, message),
                 Effect::Decide(position, decision) => self.keep_decision(position, decision),
                 Effect::Share(position, to) => self.share_decision(position, to),
             }
@@ -291,8 +348,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     /// Sends the engine's messages whose writes are synced. Its own vote reaches it no sooner.
     fn release_held(&mut self) {
-        let me = self.config.seat.me();
-        while let Some((to, message)) = self.held.release(&self.journal) {
+        let me = self.epoch.seat.me();
+        while let Some((to, message)) = self.epoch.held.release(&self.journal) {
             self.post.send_for_engine(to.without(me), &message, E::is_routine(&message));
             if to.contains(me) {
                 self.with_engine(|engine, out| engine.handle(me, message, out));
@@ -301,8 +358,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn keep_decision(&mut self, position: Position, decision: Decision) {
-        if self.history.insert(position, &decision) {
-            self.lanes.on_decided(&decision.cut);
+        if self.epoch.keep(position, &decision) {
             self.log(Record::Decision(position, decision));
         }
     }
@@ -320,18 +376,31 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn on_synced(&mut self) {
         self.journal.on_synced(self.time.now);
         self.release_held();
-        self.lanes.on_synced(&self.journal, &mut self.post);
+        self.epoch.lanes.on_synced(&self.journal, &mut self.post);
     }
 
     fn advance_charter(&mut self) {
         if !self.journal.is_synced(self.charter_write) {
             return;
         }
-        if self.charter.is_lost() {
-            self.stop(Fault::LostData);
-        } else if self.charter.advance(self.config.seat) {
+        if let Some(bar) = self.charter.bar() {
+            self.stop(bar.into());
+        } else if self.charter.advance() {
             self.log_charter();
-            self.send_heartbeats(self.config.seat.others());
+            self.applier.found(&self.charter);
+            if self.charter.is_founded() {
+                self.enter_epoch();
+                self.checkpoints.stagger(self.epoch.seat);
+            }
+            self.send_heartbeats(self.peers.others());
+        }
+    }
+
+    /// Falls silent at once, and stops once the disk has it.
+    fn bar(&mut self, bar: Bar) {
+        if self.charter.bar().is_none() {
+            self.charter.set_bar(bar);
+            self.log_charter();
         }
     }
 

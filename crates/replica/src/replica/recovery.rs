@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use hedgerow_consensus::{Engine, Instant, Position, WriteId};
+use hedgerow_consensus::{Engine, Instant, LaneId, Position, WriteId};
 use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
 use hedgerow_store::{Checkpointer, Options};
 
 use super::Replica;
 use crate::apply::Applier;
+use crate::audit::Auditor;
 use crate::charter::Charter;
-use crate::chase::Chase;
 use crate::courier::Courier;
-use crate::gate::Gate;
-use crate::history::History;
-use crate::journal::{HeldMessages, Journal, Record, Watermark};
-use crate::lanes::Lanes;
+use crate::epoch::{EarlyMail, Epoch, Past};
+use crate::full_disk::FullDisk;
+use crate::journal::{Journal, Record, Watermark};
 use crate::origin::Origin;
 use crate::peers::Peers;
 use crate::readiness::Readiness;
 use crate::reads::Reads;
+use crate::roster::EpochNumber;
 use crate::snapshot::{Checkpoints, Uploads, note};
-use crate::wire::{Nonce, Post, encode_into};
-use crate::{Config, Fault, LogWorker, SnapshotWorker, StateMachine, Time};
+use crate::wire::{Nonce, Post, encode};
+use crate::{Config, EngineMaker, Fault, LogWorker, SnapshotWorker, StateMachine, Time};
+
+const CHECKPOINT_MISSING: &str = "follows a checkpoint that is missing";
 
 /// A replica, and the workers for its jobs.
 pub struct Opened<E: Engine, M> {
@@ -34,84 +36,98 @@ pub struct Opened<E: Engine, M> {
 }
 
 /// The parts of a replica that come from its disk.
-pub(super) struct Recovery<E, M> {
+pub(super) struct Recovery<E: Engine, M> {
     config: Config,
+    make_engine: EngineMaker<E>,
     charter: Option<Charter>,
-    lanes: Lanes,
-    engine: E,
-    history: History,
+    epoch: Epoch<E>,
+    past: Past,
+    /// The epoch of the records that are being read. The state may be ahead of it.
+    logged_epoch: EpochNumber,
     pub(super) applier: Applier<M>,
     pub(super) checkpointed: Position,
     replayed_bytes: u64,
 }
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
-    /// Recovers a member from `directory`, or starts one if that is empty. `engine` and `machine`
-    /// must be blank. Blocks until the new incarnation is synced, then reads `clock`.
+    /// Recovers a member from `directory`, or starts one if that is empty. `machine` must be
+    /// blank. Blocks until the new incarnation is synced, then reads `clock`.
     pub fn open(
         config: Config,
-        engine: E,
+        make_engine: EngineMaker<E>,
         machine: M,
         directory: Arc<dyn Directory>,
         clock: impl FnOnce() -> Time,
     ) -> Result<Opened<E, M>, Fault> {
-        let Config { seat, limits, .. } = config;
-        let (recovery, store, mut log) = Recovery::run(config, engine, machine, directory)?;
-        let Recovery { charter, lanes, mut engine, history, applier, .. } = recovery;
-        let charter = Charter::for_boot(charter, &config);
-        let mut frame = Vec::new();
-        encode_into(&mut frame, &Record::<()>::Charter(charter.clone()));
-        log.append(&frame)?;
+        let (recovery, store, mut log) = Recovery::run(config, make_engine, machine, directory)?;
+        let Recovery { config, make_engine, charter, mut epoch, past, applier, .. } = recovery;
+        let mut charter = Charter::for_boot(charter, &config, applier.position());
+        charter.catch_up_with(applier.roster());
+        let first_records = [Record::<()>::Charter(charter.clone()), Record::Epoch(epoch.number)];
+        log.append(&encode(&first_records))?;
 
-        let (lane, time) = (charter.lane(), clock());
-        engine.start(lane.incarnation);
+        let (seat, incarnation, limits, time) =
+            (epoch.seat, charter.incarnation(), config.limits, clock());
+        epoch.engine.start(incarnation);
         let mut recoverable = Watermark::default();
         recoverable.raise_synced(applier.position());
-        let replica = Self {
+        let mut replica = Self {
             config,
             time,
             charter,
             charter_write: WriteId::default(),
-            peers: Peers::new(seat, lane.incarnation, time.now),
+            peers: Peers::new(seat, incarnation),
             heartbeat_at: Instant::default(),
+            newcomer_heartbeat_at: Instant::default(),
             round_time: None,
             readiness: Readiness::default(),
-            origin: Origin::new(seat, lane, limits.batch_bytes),
-            lanes,
-            gate: Gate::new(seat.size()),
-            engine,
-            history,
-            decision_chase: Chase::default(),
+            has_booted: false,
+            is_retiring: false,
+            post: Post { epoch: epoch.number, ..Post::default() },
+            make_engine,
+            epoch,
+            past,
+            early_mail: EarlyMail::default(),
+            has_early_mail: false,
+            later_roster: None,
+            has_leaver: false,
+            promote_at: Instant::default(),
+            origin: Origin::new(
+                seat,
+                LaneId { member: seat.me(), incarnation },
+                limits.batch_bytes,
+            ),
             applier,
-            reads: Reads::new(seat, lane.incarnation),
+            reads: Reads::new(seat, incarnation),
+            auditor: Auditor::new(limits.audit_interval, incarnation > 1, time.now),
             journal: Journal::new(
                 log.next_sequence(),
                 recovery.replayed_bytes,
                 limits.backlog_bytes,
             ),
-            held: HeldMessages::new(),
+            full_disk: FullDisk::new(),
             recoverable,
-            checkpoints: Checkpoints::new(store.latest().clone(), recovery.checkpointed, &config),
+            checkpoints: Checkpoints::new(
+                store.latest().clone(),
+                recovery.checkpointed,
+                limits,
+                seat,
+            ),
             download: None,
-            last_transfer: Nonce { incarnation: lane.incarnation, round: 0 },
+            last_transfer: Nonce { incarnation, round: 0 },
             uploads: Uploads::default(),
-            post: Post::default(),
-            courier: Courier::new(seat),
+            courier: Courier::new(seat, 0),
             outputs: Vec::new(),
         };
+        replica.update_contacts();
         Ok(Opened { replica, log: LogWorker::new(log), snapshots: SnapshotWorker::new(store) })
     }
 }
 
-/// Members share it, so that they scan in one order. No client is told it.
-fn hash_key(config: &Config) -> [u8; 16] {
-    config.cluster.to_le_bytes()
-}
-
 /// The store is made before the log, and has a note only after it. So neither can be lost unseen.
-pub(super) fn open_store(
+pub(crate) fn open_store(
     directory: &Arc<dyn Directory>,
-    config: &Config,
+    hash_key: [u8; 16],
 ) -> Result<Checkpointer, Fault> {
     let missing =
         |what| DiskError::damaged(directory.path(""), format!("{what} is missing")).into();
@@ -120,7 +136,7 @@ pub(super) fn open_store(
         return Err(missing("store.trie"));
     }
     let mut options = Options::default();
-    options.hash_key = Some(hash_key(config));
+    options.hash_key = Some(hash_key);
     let store = Checkpointer::open(directory.clone(), &options)?;
     if has_log || store.latest().note_bytes() == 0 { Ok(store) } else { Err(missing("the log")) }
 }
@@ -128,29 +144,31 @@ pub(super) fn open_store(
 impl<E: Engine, M: StateMachine> Recovery<E, M> {
     pub(super) fn run(
         config: Config,
-        engine: E,
+        mut make_engine: EngineMaker<E>,
         mut machine: M,
         directory: Arc<dyn Directory>,
     ) -> Result<(Self, Checkpointer, Log), Fault> {
-        let Config { seat, entropy, limits, .. } = config;
-        let store = open_store(&directory, &config)?;
-        let manifest = note::restore(store.latest(), &mut machine)?;
+        let store = open_store(&directory, config.hash_key)?;
+        let manifest = note::restore(store.latest(), &mut machine)?.unwrap_or_default();
+        let mut epoch = Epoch::new(&manifest.roster, &config, &mut make_engine);
+        let mut applier = Applier::new(machine, &config);
+        epoch.skip_to(&manifest);
+        applier.skip_to(&manifest);
+        let options = LogOptions {
+            segment_bytes: config.limits.segment_bytes,
+            salt: (config.entropy >> 64) as u32,
+        };
         let mut recovery = Self {
             config,
+            make_engine,
             charter: None,
-            lanes: Lanes::new(seat, limits),
-            engine,
-            history: History::default(),
-            applier: Applier::new(machine, &config),
-            checkpointed: manifest.as_ref().map_or(0, |manifest| manifest.position),
+            epoch,
+            past: Past::default(),
+            logged_epoch: 0,
+            applier,
+            checkpointed: manifest.position,
             replayed_bytes: 0,
         };
-        if let Some(manifest) = manifest {
-            let Self { applier, engine, history, lanes, .. } = &mut recovery;
-            applier.skip_to(manifest, engine, history, lanes);
-        }
-        let options =
-            LogOptions { segment_bytes: limits.segment_bytes, salt: (entropy >> 64) as u32 };
         let replay = |sequence, frame: &[u8]| {
             recovery.replay(frame).map_err(|reason| {
                 DiskError::damaged(directory.path(""), format!("log frame {sequence} {reason}"))
@@ -158,13 +176,16 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
         };
         let log = Log::open(directory.clone(), options, store.latest().replay_from(), replay);
         if let Some(charter) = &recovery.charter {
-            charter.check_owner(&config)?;
+            charter.check_owner(&recovery.config)?;
         }
         let log = store.latest().damage().map_or(log, Err)?;
-        if recovery.charter.as_ref().is_some_and(Charter::is_lost) {
-            return Err(Fault::LostData);
+        if let Some(charter) = &recovery.charter {
+            charter.bar().map_or(Ok(()), Err)?;
+            if charter.is_disowned_by(recovery.applier.roster()) {
+                return Err(Fault::LostData);
+            }
         }
-        if !store.latest().has_hash_key(hash_key(&config)) {
+        if !store.latest().has_hash_key(recovery.config.hash_key) {
             return Err(Fault::ForeignData);
         }
         Ok((recovery, store, log))
@@ -177,24 +198,51 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
             (record, frame) = postcard::take_from_bytes(frame).map_err(|_| "cannot be decoded")?;
             match record {
                 Record::Charter(charter) => {
-                    let owned = self.charter.insert(charter).check_owner(&self.config);
-                    owned.map_err(|_| "is another member's")?;
+                    let charter = self.charter.insert(charter);
+                    charter.check_owner(&self.config).map_err(|_| "is another member's")?;
+                    self.applier.found(charter);
+                    self.follow_roster();
                 }
+                Record::Epoch(number) => self.reach(number)?,
+                _ if self.logged_epoch < self.epoch.number => {}
                 Record::Batch(lane, height, batch) => {
-                    let recovered = self.lanes.recover(lane, height, batch);
-                    recovered.map_err(|_| "follows a checkpoint that is missing")?;
+                    self.epoch
+                        .lanes
+                        .recover(lane, height, batch)
+                        .map_err(|_| CHECKPOINT_MISSING)?;
                 }
                 Record::Decision(position, decision) => {
-                    self.engine.learn(position, &decision);
-                    if self.history.insert(position, &decision) {
-                        self.lanes.on_decided(&decision.cut);
-                    }
+                    self.epoch.engine.learn(position, &decision);
+                    self.epoch.keep(position, &decision);
                 }
-                Record::Engine(record) => self.engine.recover(record),
+                Record::Engine(record) => self.epoch.engine.recover(record),
             }
         }
-        let (no_clients, post) = (|_, _| Vec::new(), &mut Post::default());
-        while self.applier.step(&self.history, &mut self.lanes, no_clients, post).is_some() {}
+        while self.applier.has_room() && self.apply() {}
         Ok(())
+    }
+
+    /// The records that follow can be read only in their own epoch, whatever memory that takes.
+    fn reach(&mut self, epoch: EpochNumber) -> Result<(), &'static str> {
+        while self.epoch.number < epoch && self.apply() {}
+        self.logged_epoch = epoch;
+        (self.epoch.number >= epoch).then_some(()).ok_or(CHECKPOINT_MISSING)
+    }
+
+    /// Returns whether there was anything to apply.
+    fn apply(&mut self) -> bool {
+        let (Epoch { history, lanes, .. }, no_clients) = (&mut self.epoch, |_, _| Vec::new());
+        let step = self.applier.step(history, lanes, no_clients, &mut Post::default());
+        self.follow_roster();
+        step.is_some()
+    }
+
+    fn follow_roster(&mut self) {
+        let roster = self.applier.roster();
+        if roster.epoch > self.epoch.number {
+            let next = Epoch::new(roster, &self.config, &mut self.make_engine);
+            let ended = std::mem::replace(&mut self.epoch, next);
+            self.past.push(ended, self.applier.restored_into(), roster.since);
+        }
     }
 }

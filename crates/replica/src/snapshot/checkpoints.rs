@@ -7,12 +7,12 @@
 
 use std::io::Read;
 
-use hedgerow_consensus::{Position, WriteId};
+use hedgerow_consensus::{Position, Seat, WriteId};
 use hedgerow_store::{Changes, Checkpoint};
 
 use super::{Manifest, note};
 use crate::journal::Journal;
-use crate::{Config, Limits, StateMachine};
+use crate::{Limits, RequestId, StateMachine};
 
 /// A machine's snapshot is saved whole. Logging this many times its size between two checkpoints
 /// keeps that a fixed share of the cost.
@@ -52,20 +52,28 @@ pub(crate) struct Checkpoints {
     /// The journal's size at the last checkpoint.
     last_at_bytes: u64,
     requested: bool,
+    /// Who waits for the next checkpoint to be saved, and who for the one under way.
+    waiting: Vec<RequestId>,
+    served: Vec<RequestId>,
+}
+
+fn share_of(seat: Seat) -> f64 {
+    ((seat.me().index() + 1) as f64 / seat.size() as f64).min(1.0)
 }
 
 impl Checkpoints {
-    pub(crate) fn new(latest: Checkpoint, position: Position, config: &Config) -> Self {
-        let Config { seat, limits, .. } = *config;
+    pub(crate) fn new(latest: Checkpoint, position: Position, limits: Limits, seat: Seat) -> Self {
         Self {
             limits,
-            next_share: (seat.me().index() + 1) as f64 / seat.size() as f64,
+            next_share: share_of(seat),
             latest,
             position,
             older_position: 0,
             activity: Activity::Idle,
             last_at_bytes: 0,
             requested: false,
+            waiting: Vec::new(),
+            served: Vec::new(),
         }
     }
 
@@ -92,6 +100,21 @@ impl Checkpoints {
         self.requested |= self.is_idle();
     }
 
+    /// Asks for one that holds all that has been applied by now.
+    pub(crate) fn request_for(&mut self, id: RequestId) {
+        self.waiting.push(id);
+    }
+
+    /// Those for whom the checkpoint that has just been saved was made.
+    pub(crate) fn take_served(&mut self) -> Vec<RequestId> {
+        std::mem::take(&mut self.served)
+    }
+
+    /// Call it when members may have fallen into step.
+    pub(crate) fn stagger(&mut self, seat: Seat) {
+        self.next_share = share_of(seat);
+    }
+
     /// `backlog` measures the batches that are unapplied.
     pub(crate) fn due(
         &self,
@@ -103,8 +126,9 @@ impl Checkpoints {
         let reaches = |bytes: u64, limit: u64| bytes as f64 >= limit as f64 * self.next_share;
         let is_log_long = reaches(logged, self.limits.checkpoint_bytes)
             && logged >= self.latest.note_bytes() * LOG_BYTES_PER_NOTE_BYTE;
-        let is_needed =
-            self.requested || reaches(unsaved_bytes as u64, self.limits.unsaved_bytes as u64);
+        let is_needed = self.requested
+            || !self.waiting.is_empty()
+            || reaches(unsaved_bytes as u64, self.limits.unsaved_bytes as u64);
         if !(self.is_idle() && (is_log_long || is_needed)) {
             None
         } else if logged >= backlog() as u64 {
@@ -134,6 +158,7 @@ impl Checkpoints {
             changes: self.latest.freeze(machine.tables()),
         });
         (self.requested, self.next_share) = (false, 1.0);
+        self.served.append(&mut self.waiting);
     }
 
     /// The frozen state, once it may be saved.
@@ -151,6 +176,10 @@ impl Checkpoints {
 
     pub(crate) fn begin_install(&mut self) {
         self.activity = Activity::Working;
+    }
+
+    pub(crate) fn cancel_install(&mut self) {
+        self.activity = Activity::Idle;
     }
 
     /// Takes a checkpoint that was saved or installed, and returns the one before it.

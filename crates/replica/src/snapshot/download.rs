@@ -3,9 +3,11 @@
 use hedgerow_consensus::{Alarm, MemberId, Position};
 use serde::{Deserialize, Serialize};
 
+use super::ChunkId;
+use crate::PeerId;
 use crate::chase::Chase;
-use crate::peers::Weather;
-use crate::wire::{Message, Nonce};
+use crate::peers::{Peers, Weather};
+use crate::wire::Nonce;
 
 /// A donor that is there but has not answered this many requests, about a minute's worth, is
 /// given up. It may be saving a checkpoint of its own before it reads the chunk.
@@ -25,7 +27,7 @@ pub(crate) struct Offer {
 
 #[derive(Debug)]
 pub(crate) struct Download {
-    donor: MemberId,
+    donor: PeerId,
     transfer: Nonce,
     /// What was offered, and once the copy is whole, what it holds.
     position: Position,
@@ -37,13 +39,13 @@ pub(crate) struct Download {
 
 pub(crate) enum DownloadStep {
     Wait,
-    Ask(MemberId, Message),
+    Ask(MemberId, ChunkId),
     Install,
     Abandon,
 }
 
 impl Download {
-    pub(crate) fn new(donor: MemberId, transfer: Nonce, Offer { position, .. }: Offer) -> Self {
+    pub(crate) fn new(donor: PeerId, transfer: Nonce, Offer { position, .. }: Offer) -> Self {
         let mut chase = Chase::default();
         chase.on_answer();
         Self { donor, transfer, position, is_whole: false, chunks: 0, is_writing: false, chase }
@@ -71,10 +73,11 @@ impl Download {
     pub(crate) fn poll(
         &mut self,
         applied: Position,
-        weather: &Weather,
+        (peers, weather): (&Peers, &Weather),
         alarm: &mut Alarm,
     ) -> DownloadStep {
-        let tries = match (weather.reachable.contains(self.donor), self.chunks) {
+        let donor = peers.find(self.donor);
+        let tries = match (donor.is_some_and(|it| weather.reachable.contains(it)), self.chunks) {
             (true, _) => UNANSWERED_MAX,
             (false, 0) => 1,
             (false, _) => UNANSWERED_WHILE_AWAY_MAX,
@@ -86,12 +89,12 @@ impl Download {
             DownloadStep::Abandon
         } else if self.is_whole {
             DownloadStep::Install
-        } else if self.chase.unanswered() > tries {
-            DownloadStep::Abandon
+        } else if let Some(donor) = donor.filter(|_| self.chase.unanswered() <= tries) {
+            let next = ChunkId { transfer: self.transfer, index: self.chunks };
+            let donor = self.chase.poll(self.chunks, donor.into(), weather, alarm);
+            donor.map_or(DownloadStep::Wait, |donor| DownloadStep::Ask(donor, next))
         } else {
-            let request = Message::FetchChunk { transfer: self.transfer, index: self.chunks };
-            let donor = self.chase.poll(self.chunks, self.donor.into(), weather, alarm);
-            donor.map_or(DownloadStep::Wait, |donor| DownloadStep::Ask(donor, request))
+            DownloadStep::Abandon
         }
     }
 }

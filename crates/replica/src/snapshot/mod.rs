@@ -4,13 +4,14 @@
 mod checkpoints;
 mod download;
 pub(crate) mod note;
+mod seed;
 mod upload;
 mod worker;
 
 pub(crate) use self::checkpoints::{Checkpoints, Frozen, Kind};
 pub(crate) use self::download::{Download, DownloadStep, Offer};
 pub(crate) use self::note::Manifest;
-pub use self::upload::UploadJob;
-pub(crate) use self::upload::{ChunkId, ChunkRead, UploadStep, Uploads};
+pub use self::seed::Seed;
+pub(crate) use self::upload::{ChunkId, ChunkRead, ChunkToRead, UploadStep, Uploads};
 pub(crate) use self::worker::{SnapshotDone, SnapshotTask};
 pub use self::worker::{SnapshotJob, SnapshotWorker};

@@ -13,7 +13,8 @@ use hedgerow_disk::{DiskError, Format};
 use hedgerow_store::Checkpoint;
 use serde::{Deserialize, Serialize};
 
-use crate::wire::encode_into;
+use crate::roster::Roster;
+use crate::wire;
 use crate::{LogTime, StateMachine};
 
 const FORMAT: Format = Format { magic: *b"HEDGESNP", version: 1 };
@@ -26,15 +27,21 @@ pub(crate) struct Manifest {
     pub(crate) applied: Cut,
     pub(crate) is_amid_cut: bool,
     pub(crate) log_time: LogTime,
-    /// The latest note of any decision.
+    /// The latest note of any decision of this epoch.
     pub(crate) note: Vec<u8>,
+    pub(crate) roster: Roster,
+    /// What the cut that is partly applied ends with.
+    pub(crate) next_roster: Option<Roster>,
+}
+
+/// All that comes before the machine's snapshot.
+pub(crate) fn head(manifest: &Manifest) -> Vec<u8> {
+    let encoded = wire::encode(manifest);
+    [&FORMAT.stamp()[..], &(encoded.len() as u32).to_le_bytes(), &encoded].concat()
 }
 
 pub(crate) fn encode(manifest: &Manifest, machine: &impl StateMachine) -> Box<dyn Read + Send> {
-    let mut encoded = Vec::new();
-    encode_into(&mut encoded, manifest);
-    let head = [&FORMAT.stamp()[..], &(encoded.len() as u32).to_le_bytes(), &encoded].concat();
-    Box::new(Cursor::new(head).chain(machine.snapshot()))
+    Box::new(Cursor::new(head(manifest)).chain(machine.snapshot()))
 }
 
 /// Reads up to the machine's snapshot.

@@ -4,51 +4,45 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_consensus::{Instant, MemberId};
-use hedgerow_store::{Checkpoint, Export};
+use hedgerow_consensus::Instant;
+use hedgerow_store::{Checkpoint, Error, Export};
+use serde::{Deserialize, Serialize};
 
-use crate::Completion;
-use crate::storage::Done;
+use crate::PeerId;
 use crate::wire::Nonce;
 
 /// An upload keeps the store from reusing space, so one that nobody asks for is ended.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 /// A chunk of some copy.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ChunkId {
     pub(crate) transfer: Nonce,
     pub(crate) index: u64,
 }
 
-/// Reads the next chunk for a peer.
-pub struct UploadJob {
-    pub(crate) to: MemberId,
+pub(crate) struct ChunkToRead {
+    pub(crate) to: PeerId,
     pub(crate) id: ChunkId,
     /// `None` to start one.
     pub(crate) export: Option<Box<Export>>,
     pub(crate) latest: Checkpoint,
-    pub(crate) bytes_max: usize,
 }
 
 pub(crate) struct ChunkRead {
-    pub(crate) to: MemberId,
+    pub(crate) to: PeerId,
     pub(crate) id: ChunkId,
     pub(crate) bytes: Bytes,
     /// `None` after the last chunk.
     export: Option<Box<Export>>,
 }
 
-impl UploadJob {
-    /// Blocks until the job is done.
-    pub fn run<M>(self) -> Completion<M> {
-        let Self { to, id, export, latest, bytes_max } = self;
+impl ChunkToRead {
+    pub(crate) fn read(self, bytes_max: usize) -> Result<ChunkRead, Error> {
+        let Self { to, id, export, latest } = self;
         let mut export = export.unwrap_or_else(|| Export::new(latest.clone()).into());
-        let read = export.next_chunk(&latest, bytes_max).map(|bytes| {
-            let export = Some(export).filter(|export| !export.is_done());
-            Done::ChunkRead(ChunkRead { to, id, bytes: bytes.into(), export })
-        });
-        Completion(read.map_err(Into::into))
+        let bytes = export.next_chunk(&latest, bytes_max)?.into();
+        Ok(ChunkRead { to, id, bytes, export: Some(export).filter(|export| !export.is_done()) })
     }
 }
 
@@ -60,7 +54,7 @@ struct Upload {
 }
 
 #[derive(Default)]
-pub(crate) struct Uploads(BTreeMap<MemberId, Upload>);
+pub(crate) struct Uploads(BTreeMap<PeerId, Upload>);
 
 pub(crate) enum UploadStep {
     Ignore,
@@ -71,7 +65,7 @@ pub(crate) enum UploadStep {
 }
 
 impl Uploads {
-    pub(crate) fn on_request(&mut self, from: MemberId, id: ChunkId, now: Instant) -> UploadStep {
+    pub(crate) fn on_request(&mut self, from: PeerId, id: ChunkId, now: Instant) -> UploadStep {
         let export = match self.0.get_mut(&from) {
             Some(upload) if id < upload.id => return UploadStep::Ignore,
             Some(upload) if id == upload.id => {
@@ -99,7 +93,7 @@ impl Uploads {
 
     /// Ends an upload whose peer has stopped asking, and returns what it held.
     pub(crate) fn expire(&mut self, now: Instant) -> Option<ChunkRead> {
-        let is_dead = |_: &MemberId, upload: &mut Upload| now - upload.asked_at > SILENCE_MAX;
+        let is_dead = |_: &PeerId, upload: &mut Upload| now - upload.asked_at > SILENCE_MAX;
         self.0.extract_if(.., is_dead).next()?.1.chunk
     }
 }

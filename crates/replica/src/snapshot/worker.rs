@@ -1,10 +1,13 @@
 //! The blocking work on the store.
 
+use std::io::{Cursor, Read};
+
 use bytes::Bytes;
 use hedgerow_consensus::Position;
+use hedgerow_disk::DiskError;
 use hedgerow_store::{Changes, Checkpoint, Checkpointer, Error};
 
-use super::{Frozen, Manifest, note};
+use super::{ChunkId, Frozen, Manifest, note};
 use crate::storage::{Done, unless_failed};
 use crate::wire::Nonce;
 use crate::{Completion, Fault, StateMachine};
@@ -16,11 +19,7 @@ pub(crate) enum SnapshotTask<M> {
     Save(Frozen),
     /// Freeing much memory, or the last use of a file, takes too long for the replica's thread.
     Release(Box<dyn Send>),
-    WriteChunk {
-        transfer: Nonce,
-        index: u64,
-        bytes: Bytes,
-    },
+    WriteChunk(ChunkId, Bytes),
     EndImport,
     Install(M),
 }
@@ -31,7 +30,10 @@ pub(crate) enum SnapshotDone<M> {
     ChunkWritten(Nonce, Option<Position>),
     /// The chunks do not make up a store.
     Refused(Nonce),
-    Installed(Box<M>, Checkpoint, Manifest),
+    Installed(Box<M>, Checkpoint, Box<Manifest>),
+    NoRoomToSave(Frozen),
+    NoRoomToImport,
+    NoRoomToInstall(Box<M>),
 }
 
 /// Saves, downloads and installs checkpoints.
@@ -63,16 +65,14 @@ impl SnapshotWorker {
         task: SnapshotTask<M>,
     ) -> Result<Option<SnapshotDone<M>>, Fault> {
         match task {
-            SnapshotTask::Save(Frozen { position, replay_from, changes, mut note }) => {
-                self.store.save(&changes, &mut note, replay_from)?;
-                return Ok(Some(SnapshotDone::Saved(self.latest().clone(), position, changes)));
-            }
-            SnapshotTask::WriteChunk { transfer, index, bytes } => {
+            SnapshotTask::Save(frozen) => return self.save(frozen).map(Some),
+            SnapshotTask::WriteChunk(ChunkId { transfer, index }, bytes) => {
                 return match self.write_chunk(index, &bytes) {
                     Err(refusal @ Error::BadTransfer(_)) => {
                         tracing::warn!("refused a peer's checkpoint: {refusal}");
                         Ok(Some(SnapshotDone::Refused(transfer)))
                     }
+                    Err(error) if error.is_disk_full() => Ok(Some(SnapshotDone::NoRoomToImport)),
                     whole_at => Ok(Some(SnapshotDone::ChunkWritten(transfer, whole_at?))),
                 };
             }
@@ -81,6 +81,24 @@ impl SnapshotWorker {
             SnapshotTask::EndImport => self.store.discard_import()?,
         }
         Ok(None)
+    }
+
+    fn save<M>(&mut self, mut frozen: Frozen) -> Result<SnapshotDone<M>, Fault> {
+        // The state cannot be frozen again if the disk turns out to be full.
+        let mut note = Vec::new();
+        let unreadable =
+            |cause| DiskError::io("read the snapshot for", self.latest().path(), cause);
+        frozen.note.read_to_end(&mut note).map_err(unreadable)?;
+        match self.store.save(&frozen.changes, &mut &note[..], frozen.replay_from) {
+            Ok(()) => {
+                Ok(SnapshotDone::Saved(self.latest().clone(), frozen.position, frozen.changes))
+            }
+            Err(error) if error.is_disk_full() => Ok(SnapshotDone::NoRoomToSave(Frozen {
+                note: Box::new(Cursor::new(note)),
+                ..frozen
+            })),
+            Err(error) => Err(error.into()),
+        }
     }
 
     fn write_chunk(&mut self, index: u64, bytes: &[u8]) -> Result<Option<Position>, Error> {
@@ -95,8 +113,13 @@ impl SnapshotWorker {
 
     /// The copy covers more than the last checkpoint here, so the same log completes it.
     fn install<M: StateMachine>(&mut self, mut machine: M) -> Result<SnapshotDone<M>, Fault> {
-        self.store.install(self.latest().replay_from())?;
+        match self.store.install(self.latest().replay_from()) {
+            Err(error) if error.is_disk_full() => {
+                return Ok(SnapshotDone::NoRoomToInstall(machine.into()));
+            }
+            installed => installed?,
+        }
         let manifest = note::restore(self.latest(), &mut machine)?.expect("its note has been read");
-        Ok(SnapshotDone::Installed(machine.into(), self.latest().clone(), manifest))
+        Ok(SnapshotDone::Installed(machine.into(), self.latest().clone(), manifest.into()))
     }
 }

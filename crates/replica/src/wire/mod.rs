@@ -11,10 +11,12 @@ use hedgerow_consensus::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::audit::AuditReport;
 use crate::batch::Batch;
-use crate::charter::Roster;
+use crate::charter::Credentials;
 use crate::ranking::Survey;
-use crate::snapshot::Offer;
+use crate::roster::{EpochNumber, Roster};
+use crate::snapshot::{ChunkId, Offer};
 use crate::{LogTime, Priority, RequestError, RequestId};
 
 /// Rises with every change to the messages of the replica or of an engine.
@@ -23,7 +25,14 @@ pub const PROTOCOL_VERSION: u32 = 1;
 const REPLY_BYTES_PER_POLL: usize = 16 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Envelope<E> {
+pub(crate) struct Envelope<E> {
+    /// Seats, lanes and the positions beyond an epoch's end mean nothing in another.
+    pub(crate) epoch: EpochNumber,
+    pub(crate) body: Body<E>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Body<E> {
     Engine(E),
     Replica(Message),
 }
@@ -48,14 +57,7 @@ pub(crate) enum Message {
         lane: LaneId,
         height: Height,
     },
-    FetchBatches {
-        lane: LaneId,
-        first: Height,
-        applied: Position,
-    },
-    FetchDecisions {
-        first: Position,
-    },
+    Fetch(Fetch),
     Decisions {
         first: Position,
         decisions: Vec<Decision>,
@@ -63,18 +65,24 @@ pub(crate) enum Message {
     },
     Probe(Nonce),
     Touched(Nonce, Mark),
+    Transfer(Transfer),
+}
+
+/// Answered in the sender's epoch, even by a member that has left it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Fetch {
+    Batches { lane: LaneId, first: Height, applied: Position },
+    Decisions { first: Position },
+}
+
+/// Copying a store, which goes on across epochs.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Transfer {
     /// The answer to a request for something that was trimmed.
     Offer(Offer),
-    /// The first chunk starts a copy of the store, under a name that the asker has chosen.
-    FetchChunk {
-        transfer: Nonce,
-        index: u64,
-    },
-    Chunk {
-        transfer: Nonce,
-        index: u64,
-        bytes: Bytes,
-    },
+    /// The first chunk starts a copy, under a name that the asker has chosen.
+    Fetch(ChunkId),
+    Chunk(ChunkId, Bytes),
     /// The donor has forgotten the copy.
     Gone(Nonce),
 }
@@ -90,11 +98,14 @@ pub(crate) struct Nonce {
 /// those needs a timer of its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
-    pub(crate) roster: Roster,
+    pub(crate) credentials: Credentials,
     pub(crate) pulse: Pulse,
     pub(crate) survey: Survey,
     pub(crate) progress: Progress,
     pub(crate) lanes: Vec<LaneReport>,
+    pub(crate) audit: AuditReport,
+    /// From a newcomer that has caught up.
+    pub(crate) wants_vote: bool,
 }
 
 /// The part of a heartbeat that measures the link.
@@ -117,6 +128,7 @@ pub(crate) struct Stamp {
 pub(crate) struct Progress {
     /// Every decision up to here is known.
     pub(crate) decided: Position,
+    pub(crate) applied: Position,
     /// After a crash, the sender would get this far from its own disk.
     pub(crate) recoverable: Position,
 }
@@ -138,38 +150,46 @@ pub(crate) enum Malformed {
     Contents,
 }
 
+/// Lanes are checked only in a message of `epoch`, since those of others are never kept.
 pub(crate) fn decode<E: Engine>(
     bytes: &[u8],
+    epoch: EpochNumber,
     seat: Seat,
 ) -> Result<Envelope<E::Message>, Malformed> {
-    let envelope = postcard::from_bytes(bytes)?;
-    let well_formed = match &envelope {
-        Envelope::Engine(message) => E::cuts(message).all(|cut| cut.is_well_formed(seat)),
-        Envelope::Replica(message) => message.is_well_formed(seat),
+    let envelope: Envelope<E::Message> = postcard::from_bytes(bytes)?;
+    let has_known_lanes = match &envelope.body {
+        _ if envelope.epoch != epoch => true,
+        Body::Engine(message) => E::cuts(message).all(|cut| cut.is_well_formed(seat)),
+        Body::Replica(message) => message.has_known_lanes(seat),
     };
-    well_formed.then_some(envelope).ok_or(Malformed::Contents)
+    let is_in_range = !matches!(&envelope.body, Body::Replica(it) if !it.is_in_range());
+    (has_known_lanes && is_in_range).then_some(envelope).ok_or(Malformed::Contents)
 }
 
 impl Message {
-    fn is_well_formed(&self, seat: Seat) -> bool {
-        let counts_from_one = |first: &u64| (1..u64::MAX / 2).contains(first);
+    fn has_known_lanes(&self, seat: Seat) -> bool {
         match self {
-            Self::Heartbeat(heartbeat) => {
-                heartbeat.roster.size() == seat.size()
-                    && heartbeat.survey.round_trips.len() == seat.size()
-                    && heartbeat.lanes.iter().all(|report| seat.knows(report.lane.member))
+            Self::Heartbeat(it) => it.lanes.iter().all(|report| seat.knows(report.lane.member)),
+            Self::Batches { lane, .. }
+            | Self::Fetch(Fetch::Batches { lane, .. })
+            | Self::Stored { lane, .. }
+            | Self::Certified { lane, .. } => seat.knows(lane.member),
+            Self::Decisions { decisions, .. } => {
+                decisions.iter().all(|it| it.cut.is_well_formed(seat))
             }
-            Self::Batches { lane, first, .. } | Self::FetchBatches { lane, first, .. } => {
-                seat.knows(lane.member) && counts_from_one(first)
+            Self::Fetch(_) | Self::Probe(_) | Self::Touched(..) | Self::Transfer(_) => true,
+        }
+    }
+
+    fn is_in_range(&self) -> bool {
+        match self {
+            Self::Heartbeat(it) => it.credentials.roster.iter().all(Roster::is_well_formed),
+            Self::Batches { first, .. }
+            | Self::Decisions { first, .. }
+            | Self::Fetch(Fetch::Batches { first, .. } | Fetch::Decisions { first }) => {
+                (1..u64::MAX / 2).contains(first)
             }
-            Self::Stored { lane, .. } | Self::Certified { lane, .. } => seat.knows(lane.member),
-            Self::FetchDecisions { first } => counts_from_one(first),
-            Self::Decisions { first, decisions, .. } => {
-                counts_from_one(first)
-                    && decisions.iter().all(|decision| decision.cut.is_well_formed(seat))
-            }
-            Self::Probe(_) | Self::Touched(..) => true,
-            Self::Offer(_) | Self::FetchChunk { .. } | Self::Chunk { .. } | Self::Gone(_) => true,
+            _ => true,
         }
     }
 }
@@ -186,6 +206,7 @@ pub(crate) struct Letter {
 /// Messages and replies that are free to leave.
 #[derive(Debug, Default)]
 pub(crate) struct Post {
+    pub(crate) epoch: EpochNumber,
     pub(crate) messages: Vec<Letter>,
     pub(crate) replies: Vec<(RequestId, Result<Vec<u8>, RequestError>)>,
     pub(crate) reply_bytes: usize,
@@ -193,13 +214,27 @@ pub(crate) struct Post {
 
 impl Post {
     pub(crate) fn send(&mut self, to: impl Into<MemberSet>, message: Message) {
+        self.send_in(self.epoch, to, message);
+    }
+
+    pub(crate) fn send_in(
+        &mut self,
+        epoch: EpochNumber,
+        to: impl Into<MemberSet>,
+        message: Message,
+    ) {
         let is_routine =
             matches!(message, Message::Batches { fetched: false, .. } | Message::Stored { .. });
         let priority = match message {
-            Message::Batches { .. } | Message::Chunk { .. } => Priority::Bulk,
+            Message::Batches { .. } | Message::Transfer(Transfer::Chunk(..)) => Priority::Bulk,
             _ => Priority::Urgent,
         };
-        self.push(to.into(), &Envelope::<()>::Replica(message), is_routine, priority);
+        self.push(
+            to.into(),
+            &Envelope { epoch, body: Body::<()>::Replica(message) },
+            is_routine,
+            priority,
+        );
     }
 
     pub(crate) fn send_for_engine(
@@ -208,7 +243,12 @@ impl Post {
         message: impl Serialize,
         is_routine: bool,
     ) {
-        self.push(to, &Envelope::Engine(message), is_routine, Priority::Urgent);
+        self.push(
+            to,
+            &Envelope { epoch: self.epoch, body: Body::Engine(message) },
+            is_routine,
+            Priority::Urgent,
+        );
     }
 
     fn push(
@@ -219,15 +259,15 @@ impl Post {
         priority: Priority,
     ) {
         if !to.is_empty() {
-            let mut bytes = Vec::with_capacity(128);
-            encode_into(&mut bytes, envelope);
-            self.messages.push(Letter { to, bytes: bytes.into(), is_routine, priority });
+            self.messages.push(Letter { to, bytes: encode(envelope).into(), is_routine, priority });
         }
     }
 
     pub(crate) fn reply(&mut self, id: RequestId, result: Result<Vec<u8>, RequestError>) {
-        self.reply_bytes += result.as_ref().map_or(0, Vec::len);
-        self.replies.push((id, result));
+        if id != RequestId::OWN {
+            self.reply_bytes += result.as_ref().map_or(0, Vec::len);
+            self.replies.push((id, result));
+        }
     }
 
     /// Whether to build no more replies until the driver has passed these on. Small requests can
@@ -239,4 +279,10 @@ impl Post {
 
 pub(crate) fn encode_into(bytes: &mut Vec<u8>, value: &impl Serialize) {
     postcard::to_io(value, bytes).expect("every value of ours can be encoded into memory");
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(128);
+    encode_into(&mut bytes, value);
+    bytes
 }

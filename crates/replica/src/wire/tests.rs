@@ -1,8 +1,13 @@
 use hedgerow_consensus::{Alarm, Cut, CutEntry, Effect, MemberId, Outbox, QuePaxa, View, WriteId};
 
 use super::*;
-use crate::charter::Charter;
-use crate::{Config, Limits};
+use crate::audit::Finding;
+use crate::batch::Command;
+use crate::charter::Stage;
+use crate::control::Control;
+use crate::roster::Amendment;
+use crate::roster::tests::contact;
+use crate::{Change, PeerId};
 
 const LANE: LaneId = LaneId { member: MemberId(1), incarnation: 2 };
 
@@ -36,37 +41,56 @@ fn engine_messages(post: &mut Post) {
 }
 
 fn one_of_each() -> Vec<Bytes> {
-    let config = Config { cluster: 7, seat: seat(), entropy: 9, limits: Limits::default() };
     let (stamp, span) = (Stamp { incarnation: 2, sent: Instant(5) }, Duration::from_micros(6));
     let (wall, nonce) = (LogTime::from_micros(8), Nonce { incarnation: 2, round: 3 });
-    let batches = vec![Batch::new(wall, [&b"one"[..], b""].into_iter())];
+    let removal = Amendment::Ordered(Change::Remove(PeerId(1)));
+    let roster = Roster::of_founders(&[0, 1].map(contact), 5).amended(&removal).unwrap();
+    let amendments =
+        [removal, Amendment::Ordered(Change::Add(contact(2))), Amendment::Promote(PeerId(2), 9)];
+    let controls = amendments
+        .map(|it| Control::Amend(2, it))
+        .into_iter()
+        .chain([Control::Barrier, Control::Audit]);
+    let commands =
+        controls.map(|it| Command::Control(it.encode())).chain([Command::Machine("one".into())]);
+    let (batches, chunk) = (
+        vec![Batch::new(wall, Vec::from_iter(commands).iter())],
+        ChunkId { transfer: nonce, index: 6 },
+    );
     let decisions = vec![Decision { cut: cut(), note: vec![1, 2] }];
-    let mut post = Post::default();
+    let mut post = Post { epoch: 2, ..Post::default() };
     for message in [
         Message::Heartbeat(Box::new(Heartbeat {
-            roster: Charter::for_boot(None, &config).roster().clone(),
+            credentials: Credentials { disk: 9, stage: Stage::Founded, roster },
             pulse: Pulse { stamp, echo: Some((stamp, span)), wants_echo: true, wall },
             survey: Survey {
-                round_trips: vec![None, Some(span), None],
+                round_trips: vec![(PeerId(1), span)],
                 sync_time: span,
                 commands: 9,
-                is_behind: true,
+                is_unfit: true,
+                is_disk_full: false,
+                is_lagging: true,
             },
-            progress: Progress { decided: 4, recoverable: 3 },
+            progress: Progress { decided: 5, applied: 4, recoverable: 3 },
             lanes: vec![LaneReport { lane: LANE, held: 7, stored: 6, certified: 5 }],
+            audit: AuditReport {
+                latest: Some(Finding { position: 2, digest: [7; 16] }),
+                is_running: true,
+            },
+            wants_vote: false,
         })),
         Message::Batches { lane: LANE, first: 3, batches, fetched: true },
         Message::Stored { lane: LANE, height: 3 },
         Message::Certified { lane: LANE, height: 3 },
-        Message::FetchBatches { lane: LANE, first: 3, applied: 4 },
-        Message::FetchDecisions { first: 3 },
+        Message::Fetch(Fetch::Batches { lane: LANE, first: 3, applied: 4 }),
+        Message::Fetch(Fetch::Decisions { first: 3 }),
         Message::Decisions { first: 3, decisions, fetched: false },
         Message::Probe(nonce),
         Message::Touched(nonce, Mark(4)),
-        Message::Offer(Offer { position: 4, floor: 3 }),
-        Message::FetchChunk { transfer: nonce, index: 6 },
-        Message::Chunk { transfer: nonce, index: 6, bytes: "bytes".into() },
-        Message::Gone(nonce),
+        Message::Transfer(Transfer::Offer(Offer { position: 4, floor: 3 })),
+        Message::Transfer(Transfer::Fetch(chunk)),
+        Message::Transfer(Transfer::Chunk(chunk, "bytes".into())),
+        Message::Transfer(Transfer::Gone(nonce)),
     ] {
         post.send(MemberId(1), message);
     }
@@ -85,10 +109,10 @@ fn the_messages_of_this_protocol_version_are_pinned() {
 #[test]
 fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
     for bytes in one_of_each() {
-        assert!(decode::<QuePaxa>(&bytes, seat()).is_ok());
-        assert!((0..bytes.len()).all(|end| decode::<QuePaxa>(&bytes[..end], seat()).is_err()));
+        assert!(decode::<QuePaxa>(&bytes, 2, seat()).is_ok());
+        assert!((0..bytes.len()).all(|end| decode::<QuePaxa>(&bytes[..end], 2, seat()).is_err()));
     }
-    let is_refused = |bytes: &&Bytes| decode::<QuePaxa>(bytes, Seat::new(0, 1)).is_err();
+    let is_refused = |bytes: &&Bytes| decode::<QuePaxa>(bytes, 2, Seat::new(0, 1)).is_err();
     let name_no_member = 7;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),

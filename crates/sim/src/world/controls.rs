@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow_consensus::{MemberId, QuePaxa, Seat};
+use hedgerow_consensus::QuePaxa;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{Config, Fault, Input, Priority, Replica, Status};
-use rand::RngExt;
+use hedgerow_replica::{Config, Fault, Input, PeerId, Priority, Replica, Status};
 use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 use super::process::{Process, Worker};
-use super::{ClientEnd, ConnectionId, Event, Link, World};
+use super::{ClientEnd, ConnectionId, Event, Link, Setup, World};
 use crate::audit::Audited;
 use crate::bugs::Planted;
 
@@ -28,14 +29,16 @@ impl World {
     pub fn start(&mut self, member: usize) -> Result<(), Fault> {
         assert!(!self.is_up(member), "member {member} is running");
         self.note(("start", member));
-        let seat = Seat::new(member, self.setup.members);
-        let config =
-            Config { cluster: 1, seat, entropy: self.rng.random(), limits: self.setup.limits };
-        let engine = QuePaxa::new(seat, self.setup.window, self.rng.random());
-        let engine = Planted {
-            engine: engine.with_hedge_delay(self.setup.hedge_delay),
-            bug: self.setup.bug,
-        };
+        let Setup { members, limits, window, hedge_delay, bug, .. } = self.setup;
+        let founders =
+            (0..members).filter(|_| self.hosts[member].may_found).map(Self::contact).collect();
+        let (me, entropy) = (PeerId(member as u64), self.rng.random());
+        let config = Config { cluster: 1, hash_key: [1; 16], me, founders, entropy, limits };
+        let mut seeds = ChaCha8Rng::from_rng(&mut self.rng);
+        let engine = Box::new(move |seat| Planted {
+            engine: QuePaxa::new(seat, window, seeds.random()).with_hedge_delay(hedge_delay),
+            bug,
+        });
         let host = &mut self.hosts[member];
         let (disk, time) = (Arc::new(host.disk.clone()), host.time(self.now, self.now));
         let opened = Replica::open(
@@ -74,10 +77,16 @@ impl World {
         }
     }
 
-    fn tell_peers(&mut self, member: usize, news: fn(MemberId) -> Input<Audited>) {
-        for peer in (0..self.setup.members).filter(|&peer| peer != member) {
-            self.give(peer, news(MemberId(member as u8)));
+    fn tell_peers(&mut self, member: usize, news: fn(PeerId) -> Input<Audited>) {
+        for peer in (0..self.hosts()).filter(|&peer| peer != member) {
+            self.give(peer, news(PeerId(member as u64)));
         }
+    }
+
+    /// Tells a member that it is about to be stopped.
+    pub fn retire(&mut self, member: usize) {
+        self.note(("retire", member));
+        self.give(member, Input::Retire);
     }
 
     /// Freezes or thaws a member. What is sent to it meanwhile waits.
@@ -103,7 +112,7 @@ impl World {
 
     /// Changes both directions between `member` and every other.
     pub fn set_links_of(&mut self, member: usize, link: Link) {
-        for other in (0..self.setup.members).filter(|&other| other != member) {
+        for other in (0..self.hosts()).filter(|&other| other != member) {
             self.set_link(member, other, link);
             self.set_link(other, member, link);
         }
@@ -113,6 +122,12 @@ impl World {
     pub fn set_sync_time(&mut self, member: usize, sync_time: Duration) {
         self.note(("disk", member, sync_time));
         self.hosts[member].sync_time = sync_time;
+    }
+
+    /// Makes a member's log jobs hang until it restarts, while its checkpoints go on.
+    pub fn set_log_stuck(&mut self, member: usize, is_stuck: bool) {
+        self.note(("stuck", member, is_stuck));
+        self.hosts[member].is_log_stuck = is_stuck;
     }
 
     /// Makes a member take this much longer to notice anything, as a weak or busy machine does.
@@ -149,8 +164,9 @@ impl World {
 
     /// The leader according to the member that has applied most.
     pub fn leader(&self) -> Option<usize> {
-        let statuses = (0..self.setup.members).filter_map(|member| self.status(member));
-        Some(statuses.max_by_key(|status| status.applied)?.leader?.index())
+        let statuses = (0..self.hosts()).filter_map(|member| self.status(member));
+        let status = statuses.max_by_key(|status| status.applied)?;
+        Some(status.members[status.leader?.index()].contact.id.0 as usize)
     }
 
     /// Opens a client's connection, unless the member is down.

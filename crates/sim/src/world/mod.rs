@@ -1,6 +1,7 @@
 //! A cluster on a simulated clock, network and disk.
 
 mod controls;
+mod membership;
 mod network;
 mod process;
 mod setup;
@@ -12,14 +13,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_consensus::{Instant, MemberId};
+use hedgerow_consensus::Instant;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{Input, LogTime, Priority, Time};
+use hedgerow_replica::{Contacts, Input, LogTime, PeerId, Priority, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use siphasher::sip::SipHasher13;
 
 pub use self::controls::Crash;
+pub use self::membership::Petition;
 pub use self::network::Link;
 use self::network::{Card, Wire, around};
 use self::process::{Process, Worker};
@@ -66,6 +68,10 @@ struct Host {
     process: Option<Process>,
     boot: u64,
     disk: MemoryDirectory,
+    may_found: bool,
+    was_wiped: bool,
+    is_log_stuck: bool,
+    contacts: Contacts,
     sync_time: Duration,
     skew_micros: i64,
     /// Added to the time that it takes to notice anything.
@@ -77,6 +83,24 @@ struct Host {
 }
 
 impl Host {
+    fn new(sync_time: Duration, may_found: bool) -> Self {
+        Self {
+            process: None,
+            boot: 0,
+            disk: MemoryDirectory::default(),
+            may_found,
+            was_wiped: false,
+            is_log_stuck: false,
+            contacts: Contacts::default(),
+            sync_time,
+            skew_micros: 0,
+            slowness: Duration::ZERO,
+            incoming: Card::default(),
+            outgoing: Card::default(),
+            wires: Vec::new(),
+        }
+    }
+
     fn time(&self, now: Duration, booted_at: Duration) -> Time {
         let wall = (EPOCH_MICROS + now.as_micros() as u64).saturating_add_signed(self.skew_micros);
         Time { now: Instant::default() + (now - booted_at), wall: LogTime::from_micros(wall) }
@@ -98,6 +122,7 @@ pub struct World {
     events: BTreeMap<(Duration, u64), Event>,
     scheduled: u64,
     hosts: Vec<Host>,
+    latest_roster: (u32, Vec<usize>),
     clients: Vec<ClientEnd>,
     record: Arc<Mutex<Record>>,
     trace: SipHasher13,
@@ -111,23 +136,13 @@ impl World {
 
     /// A new cluster, with every member just started.
     pub fn new(setup: Setup) -> Self {
-        let host = |_| Host {
-            process: None,
-            boot: 0,
-            disk: MemoryDirectory::default(),
-            sync_time: setup.sync_time,
-            skew_micros: 0,
-            slowness: Duration::ZERO,
-            incoming: Card::default(),
-            outgoing: Card::default(),
-            wires: vec![Wire::default(); setup.members],
-        };
         let mut world = Self {
             rng: ChaCha8Rng::seed_from_u64(setup.seed),
             now: Duration::ZERO,
             events: BTreeMap::new(),
             scheduled: 0,
-            hosts: (0..setup.members).map(host).collect(),
+            hosts: Vec::new(),
+            latest_roster: (1, Vec::from_iter(0..setup.members)),
             clients: Vec::new(),
             record: Arc::default(),
             trace: SipHasher13::new(),
@@ -136,7 +151,8 @@ impl World {
             stops: Vec::new(),
             setup,
         };
-        for member in 0..world.setup.members {
+        let founders = Vec::from_iter((0..world.setup.members).map(|_| world.add_host()));
+        for member in founders {
             world.start(member).expect("a blank disk opens");
         }
         world
@@ -172,7 +188,7 @@ impl World {
         self.record.lock().expect("the simulator has one thread").restores
     }
 
-    /// Fails if members have disagreed, or if one has stopped by itself.
+    /// Fails if members have disagreed, or if one has stopped without good cause.
     pub fn check(&self) -> Result<(), Violation> {
         if let Some(step) = self.record.lock().expect("the simulator has one thread").first_fork {
             return Err(Violation::Agreement(format!("members differ at step {step}")));
@@ -211,6 +227,13 @@ impl World {
         }
     }
 
+    /// Ends a trace with each member's view, which shows why the cluster is stuck.
+    pub(crate) fn note_statuses(&mut self) {
+        for member in 0..self.hosts() {
+            self.note(format!("member {member}: {:?}", self.status(member)));
+        }
+    }
+
     fn schedule(&mut self, at: Duration, event: Event) {
         self.scheduled += 1;
         self.events.insert((at, self.scheduled), event);
@@ -236,9 +259,14 @@ impl World {
                 self.schedule(passed, *event);
             }
             Event::Message { from, to, bytes } => {
-                self.give(to, Input::Message(MemberId(from as u8), bytes))
+                let sender = PeerId(from as u64);
+                match self.is_up(to) && self.hosts[to].contacts.refused.contains(&sender) {
+                    true => self.give(from, Input::Dismissed),
+                    false => self.give(to, Input::Message(sender, bytes)),
+                }
             }
             Event::Turn(member) => self.take_turn(member),
+            Event::Work { member, worker: Worker::Log, .. } if self.hosts[member].is_log_stuck => {}
             Event::Work { member, boot, worker } if boot == self.hosts[member].boot => {
                 let (completion, more) = self.hosts[member].process.as_mut()?.work(worker)?;
                 self.last_disk_work = self.now;
@@ -309,6 +337,7 @@ impl World {
             return;
         }
         let turn = process.take_turn(time);
+        turn.contacts.into_iter().for_each(|contacts| self.follow(member, contacts));
         for (to, bytes, priority) in turn.messages {
             let size = (bytes.len(), priority);
             let (departure, wire) =
@@ -325,7 +354,7 @@ impl World {
         turn.started.into_iter().for_each(|worker| self.start_work(member, worker));
         self.wake(member, turn.sleep);
         if let Some(fault) = turn.fault {
-            self.stops.push((member, fault));
+            self.stops.extend((!self.excuses(member, &fault)).then(|| (member, fault.to_string())));
             self.crash(member, Crash { disk_steps: 0, loses_power: false });
         }
     }

@@ -8,8 +8,8 @@ use hedgerow::Request;
 use hedgerow_consensus::QuePaxa;
 use hedgerow_redis::Session;
 use hedgerow_replica::{
-    Completion, Input, LogJob, Opened, Output, Priority, RequestError, RequestId, SnapshotJob,
-    Time, UploadJob,
+    Completion, Contacts, Fault, Input, LogJob, Opened, Output, Priority, ReadJob, RequestError,
+    RequestId, SnapshotJob, Time,
 };
 
 use super::ConnectionId;
@@ -20,7 +20,7 @@ use crate::bugs::Planted;
 pub(super) enum Worker {
     Log,
     Snapshots,
-    Uploads,
+    Reader,
 }
 
 type Reply = Result<Vec<u8>, RequestError>;
@@ -39,9 +39,9 @@ pub(super) struct Process {
     pub(super) connections: BTreeMap<ConnectionId, Connection>,
     log_jobs: VecDeque<LogJob>,
     snapshot_jobs: VecDeque<SnapshotJob<Audited>>,
-    upload_jobs: VecDeque<UploadJob>,
+    read_jobs: VecDeque<ReadJob>,
     requests: u64,
-    replies: BTreeMap<RequestId, Reply>,
+    pub(super) replies: BTreeMap<RequestId, Reply>,
 }
 
 /// What a turn of a process leads to.
@@ -51,14 +51,14 @@ pub(super) struct Turn {
     pub(super) client_bytes: Vec<(ConnectionId, Bytes)>,
     /// The workers that were idle and now have a job.
     pub(super) started: Vec<Worker>,
-    pub(super) fault: Option<String>,
+    pub(super) contacts: Option<Contacts>,
+    pub(super) fault: Option<Fault>,
     pub(super) sleep: Duration,
 }
 
 impl Process {
     pub(super) fn new(opened: Opened<Planted<QuePaxa>, Audited>, now: Duration) -> Self {
-        let (inbox, connections, log_jobs, snapshot_jobs, upload_jobs, replies) =
-            Default::default();
+        let (inbox, connections, log_jobs, snapshot_jobs, read_jobs, replies) = Default::default();
         Self {
             opened,
             booted_at: now,
@@ -68,7 +68,7 @@ impl Process {
             connections,
             log_jobs,
             snapshot_jobs,
-            upload_jobs,
+            read_jobs,
             requests: 0,
             replies,
         }
@@ -97,8 +97,12 @@ impl Process {
         }
 
         let wake_at = replica.poll(time, |output| match output {
-            _ if turn.fault.is_some() => {}
-            Output::Send(to, bytes, priority) => turn.messages.push((to.index(), bytes, priority)),
+            _ if turn.fault.as_ref().is_some_and(|it| !matches!(it, Fault::Removed)) => {}
+            Output::Contacts(contacts) => turn.contacts = Some(contacts),
+            Output::Saved(..) => unreachable!("no backup is asked for"),
+            Output::Send(to, bytes, priority) => {
+                turn.messages.push((to.0 as usize, bytes, priority))
+            }
             Output::Reply(id, reply) => _ = self.replies.insert(id, reply),
             Output::Log(job) => {
                 turn.started.extend(self.log_jobs.is_empty().then_some(Worker::Log));
@@ -108,11 +112,11 @@ impl Process {
                 turn.started.extend(self.snapshot_jobs.is_empty().then_some(Worker::Snapshots));
                 self.snapshot_jobs.push_back(job);
             }
-            Output::Upload(job) => {
-                turn.started.extend(self.upload_jobs.is_empty().then_some(Worker::Uploads));
-                self.upload_jobs.push_back(job);
+            Output::Read(job) => {
+                turn.started.extend(self.read_jobs.is_empty().then_some(Worker::Reader));
+                self.read_jobs.push_back(job);
             }
-            Output::Stop(fault) => turn.fault = Some(fault.to_string()),
+            Output::Stop(fault) => turn.fault = Some(fault),
         });
         turn.sleep = wake_at - time.now;
 
@@ -135,7 +139,7 @@ impl Process {
         let Opened { log, snapshots, .. } = &mut self.opened;
         Some(match worker {
             Worker::Log => (log.run(self.log_jobs.pop_front()?), !self.log_jobs.is_empty()),
-            Worker::Uploads => (self.upload_jobs.pop_front()?.run(), !self.upload_jobs.is_empty()),
+            Worker::Reader => (self.read_jobs.pop_front()?.run(), !self.read_jobs.is_empty()),
             Worker::Snapshots => {
                 (snapshots.run(self.snapshot_jobs.pop_front()?), !self.snapshot_jobs.is_empty())
             }
@@ -147,6 +151,6 @@ impl Process {
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {
-        !(self.snapshot_jobs.is_empty() && self.upload_jobs.is_empty())
+        !(self.snapshot_jobs.is_empty() && self.read_jobs.is_empty())
     }
 }

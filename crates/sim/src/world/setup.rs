@@ -12,7 +12,7 @@ use crate::Bug;
 pub struct Setup {
     /// Decides everything that is left to chance.
     pub seed: u64,
-    /// The size of the cluster.
+    /// How many found the cluster.
     pub members: usize,
     /// The usual time for a message to pass one way.
     pub latency: Duration,
@@ -77,6 +77,7 @@ impl Setup {
                 checkpoint_bytes: pick(rng, &[40 << 10, 300 << 10, 64 << 20]),
                 unsaved_bytes: pick(rng, &[300, 1 << 20, 1 << 20]),
                 segment_bytes: pick(rng, &[12 << 10, 64 << 10]),
+                audit_interval: Duration::from_millis(pick(rng, &[100, 3_600_000])),
             },
             bandwidth: rng.random_bool(0.2).then_some(2_000_000),
             hedge_delay: rng

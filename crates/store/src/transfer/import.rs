@@ -109,8 +109,10 @@ impl Import {
             return Err(Error::BadTransfer("it was cut short"));
         }
         let note = &mut io::empty();
-        self.file.checkpoint(Update { tables: &[], note, keeps_note: true, replay_from })?;
-        Ok(self.file)
+        match self.file.checkpoint(Update { tables: &[], note, keeps_note: true, replay_from }) {
+            Ok(()) => Ok(self.file),
+            Err(error) => self.discard().and(Err(error)),
+        }
     }
 }
 

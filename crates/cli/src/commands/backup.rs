@@ -1,0 +1,33 @@
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use anyhow::ensure;
+use hedgerow::{Administrator, Backup};
+
+use super::{init, say};
+use crate::arguments::Init;
+use crate::progress;
+use crate::signal::unless_stopped;
+
+pub(crate) async fn backup(dir: &Path, file: &Path) -> anyhow::Result<()> {
+    let Backup { member, applied, .. } =
+        unless_stopped(Administrator::open(dir)?.backup(file, progress::bar("Copying"))).await?;
+    say!("Wrote {}, from member {member} at {applied} decisions.", file.display());
+    Ok(())
+}
+
+pub(crate) fn restore(file: &Path, new: &Init) -> anyhow::Result<()> {
+    hedgerow::restore(file, &new.dir, &new.members, new.engine, progress::bar("Restoring"))?;
+    init::explain_start(new);
+    Ok(())
+}
+
+pub(crate) async fn rebuild(dir: &Path, new: &Init) -> anyhow::Result<()> {
+    ensure!(init::is_empty(&new.dir), "{} is not empty", new.dir.display());
+    let file = dir.join(format!("salvaged-{}.backup", UNIX_EPOCH.elapsed()?.as_secs()));
+    let Backup { member, applied, .. } =
+        unless_stopped(Administrator::open(dir)?.salvage(&file, progress::bar("Copying"))).await?;
+    say!("Saved the state of member {member} at {applied} decisions in {}.", file.display());
+    say!("Any write that had not reached it is lost. Stop the old members for good.");
+    restore(&file, new)
+}

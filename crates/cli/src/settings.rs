@@ -1,0 +1,132 @@
+//! How to serve: from flags, or else the environment, or else `serve.toml`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{anyhow, bail, ensure};
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
+use hedgerow_net::{ClientTls, KeyFiles};
+use hedgerow_settings::SettingsFile;
+use serde::Deserialize;
+
+use crate::listen::ListenAddress;
+
+const DEFAULT_FILE: &str = "serve.toml";
+
+#[derive(Args, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    /// Serve Redis clients at HOST:PORT, or on loopback at PORT
+    #[arg(long, env = "HEDGEROW_REDIS", value_name = "ADDR")]
+    pub(crate) redis: Option<ListenAddress>,
+    /// Serve the dashboard, metrics, status and health checks at HOST:PORT, or on loopback at PORT
+    #[arg(long, env = "HEDGEROW_HTTP", value_name = "ADDR")]
+    pub(crate) http: Option<ListenAddress>,
+    /// Listen for peers here instead of at the address that they dial
+    #[arg(long, env = "HEDGEROW_PEER_LISTEN", value_name = "ADDR")]
+    pub(crate) peer_listen: Option<ListenAddress>,
+    /// Keep the log and the store here [default: DIR/NAME/data]
+    #[arg(long, env = "HEDGEROW_DATA", value_name = "PATH")]
+    pub(crate) data: Option<PathBuf>,
+    /// Serve Redis clients over TLS, with this certificate chain
+    #[arg(long, env = "HEDGEROW_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, env = "HEDGEROW_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Take only clients with a certificate from an authority in this file
+    #[arg(long, env = "HEDGEROW_CLIENT_CA", value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+    /// Take only clients that log in, even while there are no users
+    #[arg(long, env = "HEDGEROW_REQUIRE_AUTH", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    require_auth: Option<bool>,
+    /// Serve Redis clients beyond loopback even if none has to show who it is
+    #[arg(long, env = "HEDGEROW_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_anonymous: Option<bool>,
+    /// How to log to standard error [default: text]
+    #[arg(long, env = "HEDGEROW_LOG_FORMAT", value_name = "FORMAT")]
+    pub(crate) log_format: Option<LogFormat>,
+    /// How much to log [default: info]
+    #[arg(long, env = "HEDGEROW_LOG_LEVEL", value_name = "LEVEL")]
+    pub(crate) log_level: Option<LogLevel>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl Settings {
+    /// Takes what is not set yet from `config`, or from the member's own file if it has one.
+    pub(crate) fn or_from_file(self, home: &Path, config: Option<&Path>) -> anyhow::Result<Self> {
+        let default = home.join(DEFAULT_FILE);
+        let Some(path) = config.or(default.symlink_metadata().is_ok().then_some(&default)) else {
+            return Ok(self);
+        };
+        let file: Self =
+            SettingsFile::read(path).and_then(|it| it.parse()).map_err(|why| anyhow!(why))?;
+        let beside = |relative: Option<PathBuf>| Some(path.parent()?.join(relative?));
+        Ok(Self {
+            redis: self.redis.or(file.redis),
+            http: self.http.or(file.http),
+            peer_listen: self.peer_listen.or(file.peer_listen),
+            data: self.data.or(beside(file.data)),
+            tls_cert: self.tls_cert.or(beside(file.tls_cert)),
+            tls_key: self.tls_key.or(beside(file.tls_key)),
+            client_ca: self.client_ca.or(beside(file.client_ca)),
+            require_auth: self.require_auth.or(file.require_auth),
+            allow_anonymous: self.allow_anonymous.or(file.allow_anonymous),
+            log_format: self.log_format.or(file.log_format),
+            log_level: self.log_level.or(file.log_level),
+        })
+    }
+
+    pub(crate) fn with_data(data: Option<PathBuf>) -> Self {
+        Self { data, ..Self::default() }
+    }
+
+    pub(crate) fn node_options(&self) -> hedgerow::Options {
+        let options = self.data.iter().fold(hedgerow::Options::default(), |it, path| it.data(path));
+        self.peer_listen.iter().fold(options, |it, address| it.peer_listen(address.to_string()))
+    }
+
+    pub(crate) fn requires_auth(&self) -> bool {
+        self.require_auth == Some(true)
+    }
+
+    pub(crate) fn client_tls(&self) -> anyhow::Result<Option<ClientTls>> {
+        let authority = self.client_ca.clone();
+        match (self.tls_cert.clone(), self.tls_key.clone()) {
+            (Some(certificate), Some(key)) => {
+                Ok(Some(ClientTls::new(KeyFiles { certificate, key, authority })?))
+            }
+            (None, None) if authority.is_none() => Ok(None),
+            _ => bail!("TLS needs both --tls-cert and --tls-key"),
+        }
+    }
+
+    pub(crate) async fn check_exposure(&self) -> anyhow::Result<()> {
+        let is_allowed =
+            self.requires_auth() || self.client_ca.is_some() || self.allow_anonymous == Some(true);
+        let Some(address) = self.redis.as_ref().filter(|_| !is_allowed) else { return Ok(()) };
+        ensure!(
+            address.is_loopback().await?,
+            "{address} is not on loopback, so anyone who reaches it could read and write; \
+             give --require-auth or --client-ca, or else --allow-anonymous"
+        );
+        Ok(())
+    }
+}

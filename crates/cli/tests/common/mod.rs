@@ -1,0 +1,44 @@
+#![allow(dead_code, reason = "each test program uses a part")]
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use hedgerow_bench::{Cluster, Frame, RedisClient};
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_hedgerow");
+
+pub(crate) fn start(size: usize) -> Cluster {
+    Cluster::start(BINARY.as_ref(), size).unwrap()
+}
+
+pub(crate) fn hedgerow(arguments: &[&str]) -> Output {
+    Command::new(BINARY).args(arguments).output().unwrap()
+}
+
+pub(crate) fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+pub(crate) fn assert_refused(arguments: &[&str], cause: &str) {
+    let output = hedgerow(arguments);
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{error}");
+    assert!(error.contains(cause) && error.lines().count() == 1, "{error}");
+}
+
+/// A reply as text, with `-` before an error.
+pub(crate) fn call(client: &mut RedisClient, command: &str) -> String {
+    match client.call(&Vec::from_iter(command.split(' '))).unwrap() {
+        Frame::SimpleString(text) | Frame::BulkString(text) => String::from_utf8(text).unwrap(),
+        Frame::Error(text) => format!("-{text}"),
+        Frame::Integer(number) => number.to_string(),
+        other => format!("{other:?}"),
+    }
+}
+
+/// Waits until a member has failed, and returns all that it has said.
+pub(crate) fn last_words(cluster: &mut Cluster, member: usize) -> String {
+    let exit = cluster.processes[member].take().unwrap().exit_status().unwrap();
+    assert_eq!(exit.code(), Some(1));
+    std::fs::read_to_string(cluster.log(member)).unwrap()
+}

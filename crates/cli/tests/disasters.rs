@@ -1,0 +1,217 @@
+//! Lost disks, lost quorums and full quotas, with real processes.
+
+mod common;
+
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use common::*;
+use hedgerow_bench::{Cluster, wait_until};
+
+fn get(cluster: &Cluster, member: usize, key: &str) -> String {
+    call(&mut cluster.client(member).unwrap(), &format!("GET {key}"))
+}
+
+/// A cluster that `hedgerow COMMAND SOURCE NEWDIR --member ...` has written.
+fn start_from(command: &str, source: &Path, size: usize) -> Cluster {
+    Cluster::start_from(BINARY.as_ref(), size, None, &[command, text(source)]).unwrap()
+}
+
+#[test]
+fn a_member_that_is_erased_or_damaged_says_what_to_run_and_that_rebuilds_it() {
+    let mut cluster = start(3);
+    cluster.client(0).unwrap().set("key", "value").unwrap();
+    let data = cluster.home(1).join("data");
+    let harms: [(&dyn Fn(), &str); 2] = [
+        (&|| fs::remove_dir_all(&data).unwrap(), "erased or rolled back"),
+        (&|| fs::write(data.join("store.trie"), [7; 9000]).unwrap(), "store.trie is damaged"),
+    ];
+    for (harm, cause) in harms {
+        cluster.processes[1] = None;
+        harm();
+        cluster.restart(1).unwrap();
+        let words = last_words(&mut cluster, 1);
+        let last = words.lines().last().unwrap();
+        assert!(
+            last.contains(cause) && last.contains("`hedgerow member replace DIR m1`"),
+            "{words}"
+        );
+        cluster.replace(1).unwrap();
+        assert_eq!(get(&cluster, 1, "key"), "value");
+    }
+    let names = fs::read_dir(cluster.home(1)).unwrap().map(|it| it.unwrap().file_name());
+    assert_eq!(names.filter(|it| it.to_str().unwrap().starts_with("data.replaced-")).count(), 2);
+}
+
+#[test]
+fn an_only_founder_that_is_erased_after_the_cluster_grew_starts_no_second_cluster() {
+    let mut cluster = start(1);
+    (0..2).for_each(|_| _ = cluster.grow().unwrap());
+    cluster.processes.fill_with(|| None);
+    fs::remove_dir_all(cluster.home(0).join("data")).unwrap();
+    cluster.restart(0).unwrap();
+    let mut client = wait_until("it listens", || cluster.client(0).ok()).unwrap();
+    assert!(call(&mut client, "SET key value").starts_with("-CLUSTERDOWN"));
+    cluster.restart(1).unwrap();
+    assert!(last_words(&mut cluster, 0).contains("erased"));
+}
+
+#[test]
+fn a_change_that_cannot_work_is_refused_and_a_removed_member_stays_out() {
+    let mut cluster = start(3);
+    let dir = cluster.directory();
+    let dir = text(&dir);
+    assert_refused(&["member", "add", dir, "M1=127.0.0.1:1"], "member m1 already has that name");
+    assert!(!cluster.directory().join("M1").exists());
+    assert_refused(&["member", "remove", dir, "m7"], "there is no member \"m7\", only m0, m1, m2");
+    cluster.administer(&["member", "add"], &["late=127.0.0.1:1"]).unwrap();
+    assert_refused(&["member", "replace", dir, "m1"], "late has no vote yet");
+    fs::remove_dir_all(cluster.directory().join("late")).unwrap();
+    cluster.administer(&["member", "add"], &["late=127.0.0.1:1"]).unwrap();
+    cluster.administer(&["member", "remove"], &["late"]).unwrap();
+    cluster.processes[2] = None;
+    wait_until("it is missed", || cluster.status(0).ok().filter(|it| !it.members[2].reachable))
+        .unwrap();
+    assert_refused(&["member", "remove", dir, "m1"], "would lose the quorum");
+    assert!(cluster.administer(&["status"], &[]).unwrap().contains("! m2 is unreachable"));
+
+    cluster.administer(&["member", "remove"], &["m2"]).unwrap();
+    cluster.restart(2).unwrap();
+    cluster.await_exit(2).unwrap();
+    assert!(fs::read_to_string(cluster.log(2)).unwrap().contains("was removed"));
+    cluster.processes[1] = None;
+    assert_refused(&["member", "add", dir, "m3=127.0.0.1:1"], "quorum");
+    assert_refused(&["backup", dir, &format!("{dir}/backup")], "no quorum");
+}
+
+#[test]
+fn a_backup_under_load_is_consistent_and_restores_to_a_cluster_that_no_old_member_can_join() {
+    let mut old = start(3);
+    let (file, mut client) = (old.directory().join("backup"), old.client(0).unwrap());
+    client.set("large", vec![b'x'; 9 << 20]).unwrap();
+    assert_eq!(call(&mut client, "SET expiring soon EX 1000"), "OK");
+    let (written, is_done) = (AtomicU64::new(0), AtomicBool::new(false));
+    let before = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(SeqCst) {
+                let next = written.load(SeqCst) + 1;
+                assert_eq!(call(&mut client, &format!("MSET left {next} right {next}")), "OK");
+                written.store(next, SeqCst);
+            }
+        });
+        let before =
+            wait_until("writes go on", || Some(written.load(SeqCst)).filter(|&it| it > 20));
+        let taken = old.administer(&["backup"], &[text(&file)]);
+        is_done.store(true, SeqCst);
+        taken.and(before).unwrap()
+    });
+    old.client(0).unwrap().set("later", "lost").unwrap();
+
+    let mut new = start_from("restore", &file, 2);
+    let client = &mut new.client(1).unwrap();
+    assert!(
+        get(&new, 0, "left") == get(&new, 1, "right")
+            && get(&new, 0, "left").parse::<u64>().unwrap() >= before
+    );
+    assert_eq!([call(client, "STRLEN large"), call(client, "EXISTS later")], ["9437184", "0"]);
+    assert!((900..=1000).contains(&call(client, "TTL expiring").parse().unwrap()));
+    assert_eq!([call(client, "PERSIST expiring"), call(client, "DBSIZE")], ["1", "4"]);
+    let third = new.grow().unwrap();
+    assert_eq!(get(&new, third, "expiring"), "soon");
+
+    // An old member that is pointed at a new one is turned away.
+    old.processes.fill_with(|| None);
+    let [theirs, ours] =
+        [&old, &new].map(|it| hedgerow::members(it.directory()).unwrap()[1].address().to_owned());
+    let settings = old.home(0).join("member.toml");
+    fs::write(&settings, fs::read_to_string(&settings).unwrap().replace(&theirs, &ours)).unwrap();
+    old.serve_arguments = vec!["--log-level=info".into()];
+    old.restart(0).unwrap();
+    let is_refused =
+        |log: &String| log.lines().any(|it| it.contains(&ours) && it.contains("certificate"));
+    wait_until("it is refused", || fs::read_to_string(old.log(0)).ok().filter(is_refused)).unwrap();
+}
+
+#[test]
+fn a_backup_that_is_cut_or_altered_is_refused_before_anything_is_written() {
+    let cluster = start(1);
+    let [file, target, notes] =
+        ["backup", "new", "notes"].map(|name| cluster.directory().join(name));
+    cluster.client(0).unwrap().set("key", "value").unwrap();
+    cluster.administer(&["backup"], &[text(&file)]).unwrap();
+    let sound = fs::read(&file).unwrap();
+    let cut = (0..sound.len()).step_by(23).map(|length| sound[..length].to_vec());
+    let flip = |at: usize| [&sound[..at], &[sound[at] ^ 4], &sound[at + 1..]].concat();
+    for bad in
+        cut.chain((0..sound.len()).step_by(7).map(flip)).chain([[&sound[..], b"\n"].concat()])
+    {
+        fs::write(&file, bad).unwrap();
+        assert_refused(
+            &["restore", text(&file), text(&target), "--member", "a=127.0.0.1:1"],
+            "is no sound backup",
+        );
+        assert!(!target.exists());
+    }
+    fs::write(&notes, "precious").unwrap();
+    assert_refused(
+        &["backup", text(&cluster.directory()), text(&notes)],
+        "exists, and is no backup",
+    );
+}
+
+#[test]
+fn the_pinned_backup_of_format_1_restores() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1.backup");
+    let cluster = start_from("restore", &fixture, 1);
+    let client = &mut cluster.client(0).unwrap();
+    assert_eq!([call(client, "AUTH app secret"), call(client, "GET app:key")], ["OK", "value"]);
+    assert!(call(client, "GET other").starts_with("-NOPERM"));
+    assert!(cluster.administer(&["quota"], &[]).unwrap().contains("of a quota of 1.0 GiB"));
+}
+
+#[test]
+fn a_restored_member_never_starts_without_the_restored_state() {
+    let (scratch, fixture) = (
+        tempfile::tempdir().unwrap(),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.backup"),
+    );
+    let [new, home, elsewhere] =
+        ["new", "new/a", "elsewhere"].map(|name| scratch.path().join(name));
+    assert!(
+        hedgerow(&["restore", fixture, text(&new), "--member", "a=127.0.0.1:1"]).status.success()
+    );
+    assert_refused(&["serve", text(&home), "--data", text(&elsewhere)], "lacks the restored state");
+}
+
+#[test]
+fn one_survivor_rebuilds_a_cluster_whose_quorum_is_gone() {
+    let mut old = start(3);
+    old.client(2).unwrap().set("key", "value").unwrap();
+    let (dir, target) = (old.directory(), old.directory().join("new"));
+    assert_refused(
+        &["rebuild", text(&dir), text(&target), "--member", "a=127.0.0.1:1"],
+        "has a quorum",
+    );
+    (old.processes[0], old.processes[1]) = (None, None);
+    wait_until("it is alone", || old.status(2).ok().filter(|it| !it.quorum)).unwrap();
+    assert_eq!(get(&start_from("rebuild", &dir, 3), 1, "key"), "value");
+}
+
+#[test]
+fn past_the_quota_reads_and_deletes_work_and_writes_and_space_come_back_unaided() {
+    let cluster = start(3);
+    cluster.administer(&["quota"], &["40MiB"]).unwrap();
+    let (client, value) = (&mut cluster.client(1).unwrap(), "x".repeat(1 << 20));
+    let store_bytes = || fs::metadata(cluster.home(1).join("data/store.trie")).unwrap().len();
+    for round in 0..6 {
+        let keys =
+            (0..).take_while(|key| client.set(&format!("{round}:{key}"), &value).is_ok()).count();
+        assert!(keys == 40 && call(client, "SET small 1").starts_with("-OOM"), "{keys}");
+        for key in 0..keys {
+            assert_eq!(call(client, &format!("STRLEN {round}:{key}")), "1048576");
+            assert_eq!(call(client, &format!("DEL {round}:{key}")), "1");
+        }
+    }
+    assert!(store_bytes() < 140 << 20, "the store does not reuse its space: {}", store_bytes());
+}

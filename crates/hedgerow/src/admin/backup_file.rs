@@ -1,0 +1,125 @@
+//! A backup on disk.
+//!
+//! ```text
+//! format stamp (16) | header | chunk of a copy of a store... | length 0 | BLAKE3 of all before it
+//! ```
+//!
+//! The header, encoded with postcard, and each chunk are behind their length as four bytes, least
+//! significant first.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
+
+use hedgerow_disk::{DiskError, Format};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::cluster::files::Draft;
+
+const FORMAT: Format = Format { magic: *b"HEDGEBAK", version: 1 };
+const CHUNK_BYTES_MAX: u32 = 16 << 20;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct BackupHeader {
+    pub(super) hash_key: [u8; 16],
+    pub(super) position: u64,
+    /// Of the store that was copied, which is somewhat more than the copy.
+    pub(super) bytes: u64,
+}
+
+/// An earlier backup at its path stays until this one is whole.
+pub(super) struct Writer<'a> {
+    draft: Draft,
+    path: &'a Path,
+    hasher: blake3::Hasher,
+}
+
+impl<'a> Writer<'a> {
+    pub(super) fn create(path: &'a Path) -> Result<Self, Error> {
+        let mut start = Vec::new();
+        let is_other = path.symlink_metadata().is_ok_and(|it| !it.is_file());
+        if !is_other && path.exists() {
+            let file = File::open(path).and_then(|file| file.take(8).read_to_end(&mut start));
+            file.map_err(Error::file("read", path))?;
+        }
+        if is_other || !FORMAT.magic.starts_with(&start) {
+            return Err(Error::Settings(format!("{} exists, and is no backup", path.display())));
+        }
+        let mut writer = Self { draft: Draft::new(path)?, path, hasher: blake3::Hasher::new() };
+        writer.write(&FORMAT.stamp()).map(|()| writer)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.hasher.update(bytes);
+        self.draft.file.write_all(bytes).map_err(Error::file("write", self.path))
+    }
+
+    /// Adds the header, or a chunk.
+    pub(super) fn add(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.write(&(bytes.len() as u32).to_le_bytes())?;
+        self.write(bytes)
+    }
+
+    pub(super) fn finish(mut self) -> Result<(), Error> {
+        self.add(&[])?;
+        self.write(self.hasher.finalize().as_bytes())?;
+        self.draft.publish()
+    }
+}
+
+pub(super) struct Reader<'a> {
+    file: BufReader<File>,
+    path: &'a Path,
+    hasher: blake3::Hasher,
+    pub(super) size: u64,
+}
+
+impl<'a> Reader<'a> {
+    /// The header can be trusted only once the last chunk has been read.
+    pub(super) fn open(path: &'a Path) -> Result<(Self, BackupHeader), Error> {
+        let file = File::open(path).map_err(Error::file("read", path))?;
+        let size = file.metadata().map_err(Error::file("read", path))?.len();
+        let mut reader =
+            Self { file: BufReader::new(file), path, hasher: blake3::Hasher::new(), size };
+        match FORMAT.check(&reader.read(Format::BYTES)?, &path.display().to_string()) {
+            Err(DiskError::Damaged { .. }) => return Err(reader.refuse("it does not start as one")),
+            checked => checked.map_err(Error::from_fault)?,
+        }
+        let header = reader.next()?.and_then(|header| postcard::from_bytes(&header).ok());
+        let header = header.ok_or_else(|| reader.refuse("it was altered"))?;
+        Ok((reader, header))
+    }
+
+    fn refuse(&self, why: &str) -> Error {
+        Error::Data(format!("{} is no sound backup: {why}", self.path.display()))
+    }
+
+    fn read(&mut self, length: usize) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; length];
+        self.file.read_exact(&mut bytes).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => self.refuse("it was cut short"),
+            _ => Error::file("read", self.path)(cause),
+        })?;
+        self.hasher.update(&bytes);
+        Ok(bytes)
+    }
+
+    pub(super) fn position(&self) -> u64 {
+        self.hasher.count()
+    }
+
+    /// The next chunk, or `None` once the checksum has been found right.
+    pub(super) fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        match u32::from_le_bytes(self.read(4)?.try_into().expect("four bytes were read")) {
+            0 => {
+                let expected = self.hasher.finalize();
+                let is_whole = self.read(blake3::OUT_LEN)? == expected.as_bytes()
+                    && self.position() == self.size;
+                is_whole.then_some(None).ok_or_else(|| self.refuse("it fails its checksum"))
+            }
+            length @ 1..=CHUNK_BYTES_MAX => self.read(length as usize).map(Some),
+            _ => Err(self.refuse("it was altered")),
+        }
+    }
+}

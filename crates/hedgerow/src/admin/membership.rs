@@ -1,0 +1,111 @@
+//! Changing the members, and their files with them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hedgerow_net::Authority;
+use hedgerow_replica::{Change, Contact, PeerId};
+use tokio::time::Instant;
+
+use super::protocol::Question;
+use super::{Administrator, RETRY_PAUSE, Survey};
+use crate::cluster::{AUTHORITY, CLUSTER_FILE, Home, files};
+use crate::{Error, Member};
+
+/// A member that is replaced while it runs stops by itself within this time.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
+
+impl Administrator {
+    /// Writes the directory of a new member. It has no vote until it is served and has caught up,
+    /// and then gets one by itself.
+    pub async fn add(&mut self, member: &Member) -> Result<(), Error> {
+        let (survey, new) = (self.survey_quorum().await?, member.with_id(PeerId(rand::random())));
+        // An attempt that was interrupted leaves a newcomer whose keys nobody has.
+        let is_orphan = |old: &Contact| {
+            *old == member.with_id(old.id)
+                && survey.newcomers().contains(&old.name)
+                && Home::find(&self.directory, old).is_none()
+        };
+        let change = match survey.members().find(is_orphan) {
+            Some(orphan) => Change::Replace(orphan.id, new.clone()),
+            None => Change::Add(new.clone()),
+        };
+        self.admit(survey, new, change).await.map(drop)
+    }
+
+    /// Takes a member out, unless too few of the others are well. It stops by itself, and its
+    /// certificate is refused from then on.
+    pub async fn remove(&mut self, name: &str) -> Result<(), Error> {
+        let survey = self.survey_quorum().await?;
+        let id = survey.find(name)?.id;
+        self.change(&survey, Change::Remove(id)).await?;
+        self.record(survey.members().filter(|member| member.id != id).collect())
+    }
+
+    /// Removes a member, and adds one with its name and address, new keys and no data. If the old
+    /// one's data is in this directory, returns where that now is. Elsewhere, the new member moves
+    /// it aside when it starts.
+    pub async fn replace(&mut self, name: &str) -> Result<Option<PathBuf>, Error> {
+        let survey = self.survey_quorum().await?;
+        let old = survey.find(name)?;
+        let is_working = survey.ready().iter().any(|member| member.route.id == old.id.0);
+        if let Some(waiting) = survey.newcomers().first().filter(|_| is_working) {
+            return Err(Error::Refused(format!(
+                "{waiting} has no vote yet, so that would leave one voter fewer again; serve or remove it first"
+            )));
+        }
+        let new = Contact { id: PeerId(rand::random()), ..old.clone() };
+        self.admit(survey, new.clone(), Change::Replace(old.id, new)).await
+    }
+
+    /// The files are drafted first, so that no member is added whose files cannot be written.
+    async fn admit(
+        &mut self,
+        survey: Survey,
+        new: Contact,
+        change: Change,
+    ) -> Result<Option<PathBuf>, Error> {
+        let mut settings = self.settings.clone();
+        settings.members =
+            survey.members().filter(|it| it.name != new.name).chain([new.clone()]).collect();
+        let (home, authority) = (
+            Home::within(&self.directory, &settings, &new, false),
+            Authority::read(&files::key_files(&self.directory, AUTHORITY))?,
+        );
+        let is_new = files::ensure_directory(home.path())?;
+        let admitted = async {
+            let drafts = home.draft(&authority)?;
+            self.change(&survey, change).await?;
+            files::publish(drafts)
+        };
+        admitted.await.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(home.path())))?;
+        self.record(settings.members)?;
+
+        let deadline = Instant::now() + EXIT_TIMEOUT;
+        loop {
+            match home.move_predecessor_aside(&home.default_data()) {
+                Err(Error::Locked(_)) if Instant::now() < deadline => {
+                    tokio::time::sleep(RETRY_PAUSE).await
+                }
+                Err(Error::Locked(_)) => return Ok(None),
+                moved => return moved,
+            }
+        }
+    }
+
+    async fn change(&self, survey: &Survey, change: Change) -> Result<(), Error> {
+        // A member that removes itself may stop before it has answered.
+        let is_leaving =
+            |id| matches!(change, Change::Remove(old) | Change::Replace(old, _) if old.0 == id);
+        let mut members = survey.ready();
+        members.sort_by_key(|member| is_leaving(member.route.id));
+        let mut homes = survey.members().filter_map(|member| Home::find(&self.directory, &member));
+        homes.try_for_each(|home| home.forbid_founding())?;
+        self.insist(&members, &Question::Change(change), true).await.map(drop)
+    }
+
+    fn record(&mut self, members: Vec<Contact>) -> Result<(), Error> {
+        self.settings.members = members;
+        files::write(&self.directory.join(CLUSTER_FILE), &self.settings.to_string())
+    }
+}

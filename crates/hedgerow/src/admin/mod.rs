@@ -1,0 +1,205 @@
+//! What the holder of the administrator's key can do to a running cluster.
+
+mod backup;
+mod backup_file;
+mod membership;
+mod protocol;
+mod renewal;
+mod service;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hedgerow_net::{AdminLine, Endpoint, Principal};
+use hedgerow_replica::{Contact, PeerId};
+use tokio::time::{Instant, timeout};
+
+pub use self::backup::{Backup, restore};
+use self::protocol::{Answer, Failure, Question};
+pub use self::renewal::renew;
+pub(crate) use self::service::Service;
+use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings, files};
+use crate::{Error, Member, Status};
+
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// How long a refusal that may pass is given to do so.
+const PATIENCE: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Acts on the cluster whose directory [`init`](crate::init) wrote, with the keys in it.
+pub struct Administrator {
+    directory: PathBuf,
+    settings: Settings,
+    endpoint: Arc<Endpoint>,
+}
+
+/// Each member of the latest epoch that any has reached, and its answer.
+struct Survey(Vec<(hedgerow_net::Member, Result<Status, Error>)>);
+
+struct Reached {
+    route: hedgerow_net::Member,
+    status: Status,
+}
+
+impl Survey {
+    fn members(&self) -> impl Iterator<Item = Contact> {
+        let contact =
+            |hedgerow_net::Member { id, name, address }| Contact { id: PeerId(id), name, address };
+        self.0.iter().map(|(route, _)| route.clone()).map(contact)
+    }
+
+    fn find(&self, name: &str) -> Result<Contact, Error> {
+        self.members().find(|member| member.name == name.trim()).ok_or_else(|| {
+            let names = Vec::from_iter(self.members().map(|member| member.name)).join(", ");
+            Error::Refused(format!("there is no member {name:?}, only {names}"))
+        })
+    }
+
+    fn reached(&self) -> impl Iterator<Item = Reached> {
+        let reached =
+            |(route, answer): (_, Result<_, _>)| Some(Reached { route, status: answer.ok()? });
+        self.0.iter().cloned().filter_map(reached)
+    }
+
+    fn newcomers(&self) -> Vec<String> {
+        let latest = self.reached().map(|it| it.status).max_by_key(|status| status.epoch);
+        latest
+            .into_iter()
+            .flat_map(|it| it.members)
+            .filter(|it| !it.voter)
+            .map(|it| it.name)
+            .collect()
+    }
+
+    fn ready(&self) -> Vec<Reached> {
+        self.reached().filter(|member| member.status.ready).collect()
+    }
+}
+
+/// Asks every member of the cluster in `directory` for its status, with the administrator's key.
+/// One that is silent for two seconds counts as unreachable.
+pub async fn survey(
+    directory: impl AsRef<Path>,
+) -> Result<Vec<(Member, Result<Status, Error>)>, Error> {
+    let Survey(answers) = Administrator::open(directory)?.survey().await;
+    answers
+        .into_iter()
+        .map(|(it, answer)| Ok((Member::new(&it.name, &it.address)?, answer)))
+        .collect()
+}
+
+impl Administrator {
+    /// Reads the settings and the administrator's key in `directory`.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
+        let directory = directory.as_ref().to_owned();
+        let settings = Settings::read(&directory.join(CLUSTER_FILE))?;
+        let keys = files::key_files(&directory, ADMINISTRATOR);
+        let endpoint = Endpoint::new(settings.terms(), Principal::Administrator, keys)?.into();
+        Ok(Self { directory, settings, endpoint })
+    }
+
+    /// As [`Node::propose`](crate::Node::propose), through any member that is ready.
+    pub async fn propose(&self, command: impl Into<Vec<u8>>) -> Result<Vec<u8>, Error> {
+        let members = self.survey_quorum().await?.ready();
+        self.insist(&members, &Question::Command(command.into()), false).await
+    }
+
+    /// As [`Node::query`](crate::Node::query).
+    pub async fn query(&self, query: impl Into<Vec<u8>>) -> Result<Vec<u8>, Error> {
+        let members = self.survey_quorum().await?.ready();
+        self.insist(&members, &Question::Query(query.into()), true).await
+    }
+
+    /// Another copy of this directory may have changed the members, so their word counts first.
+    async fn survey(&self) -> Survey {
+        let routes = |members: Vec<Contact>| {
+            Vec::from_iter(members.into_iter().map(|it| self.settings.route_to(it)))
+        };
+        let listed =
+            self.ask_status(routes(self.settings.members.clone()), &Survey(Vec::new())).await;
+        let latest = listed.reached().map(|it| it.status).max_by_key(|status| status.epoch);
+        let Some(latest) = latest.filter(|status| status.epoch > 0) else { return listed };
+        let contacts = latest.members.into_iter().filter_map(|member| {
+            let id = PeerId(member.id.parse::<Hex<16>>().ok()?.0 as u64);
+            Some(Member::new(&member.name, &member.address).ok()?.with_id(id))
+        });
+        self.ask_status(routes(contacts.collect()), &listed).await
+    }
+
+    async fn ask_status(&self, routes: Vec<hedgerow_net::Member>, known: &Survey) -> Survey {
+        let call = |route: &hedgerow_net::Member| {
+            let known = known.0.iter().find(|(asked, _)| asked == route).map(|it| it.1.clone());
+            let (endpoint, route) = (self.endpoint.clone(), route.clone());
+            tokio::spawn(async move {
+                if let Some(answer) = known {
+                    return answer;
+                }
+                let answer =
+                    timeout(SURVEY_TIMEOUT, ask(&endpoint, &route, &Question::Status)).await;
+                let answer =
+                    answer.map_err(|_| Error::Network("it did not answer in time".into()))?;
+                let json = answer.map_err(|cause| Error::Network(cause.to_string()))?;
+                serde_json::from_slice(&json).map_err(|cause| Error::Network(cause.to_string()))
+            })
+        };
+        let (calls, mut answers) = (Vec::from_iter(routes.iter().map(call)), Vec::new());
+        for (route, call) in routes.into_iter().zip(calls) {
+            answers.push((route, call.await.unwrap_or(Err(Error::Panicked))));
+        }
+        Survey(answers)
+    }
+
+    /// A survey in which some member is ready.
+    async fn survey_quorum(&self) -> Result<Survey, Error> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let survey = self.survey().await;
+            if !survey.ready().is_empty() {
+                return Ok(survey);
+            }
+            if Instant::now() >= deadline {
+                let (up, all) = (survey.reached().count(), survey.0.len());
+                return Err(Error::Refused(format!(
+                    "no quorum: {up} of {all} members answer, and none is ready; if it is gone for good, see `hedgerow rebuild`"
+                )));
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Asks `members` in turn, until one gives an answer that will not change.
+    async fn insist(
+        &self,
+        members: &[Reached],
+        question: &Question,
+        may_repeat: bool,
+    ) -> Result<Vec<u8>, Error> {
+        let (deadline, mut is_in_doubt) = (Instant::now() + PATIENCE, false);
+        for Reached { route, .. } in members.iter().cycle() {
+            let failure = match ask(&self.endpoint, route, question).await {
+                Ok(reply) => return Ok(reply.into()),
+                Err(failure) => failure,
+            };
+            is_in_doubt |= matches!(failure, Failure::Unknown(_));
+            let is_over = matches!(failure, Failure::Final(_)) || Instant::now() >= deadline;
+            if is_in_doubt && (is_over || !may_repeat) {
+                return Err(Error::Network(format!(
+                    "it is unknown whether that took effect: {failure}"
+                )));
+            } else if is_over {
+                return Err(Error::Refused(failure.to_string()));
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        unreachable!("some member is ready")
+    }
+}
+
+async fn ask(endpoint: &Endpoint, member: &hedgerow_net::Member, question: &Question) -> Answer {
+    let line = AdminLine::open(endpoint, member).await;
+    let mut line = line.map_err(|cause| Failure::Passing(cause.to_string()))?;
+    protocol::ask(&mut line, question, ANSWER_TIMEOUT).await
+}

@@ -1,0 +1,103 @@
+//! What the administrator asks of a member, encoded with postcard. Each question gets one answer.
+
+use std::time::Duration;
+
+use hedgerow_net::{AdminLine, NetError};
+use hedgerow_replica::{Change, Refusal};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::RequestError;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Question {
+    /// Answered with JSON.
+    Status,
+    Change(Change),
+    Command(Vec<u8>),
+    Query(Vec<u8>),
+    /// Answered with a [`BackupHeader`](super::backup_file::BackupHeader).
+    Backup {
+        needs_quorum: bool,
+    },
+    /// The backup's next chunk, or none at its end.
+    Chunk,
+}
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub(super) enum Failure {
+    /// Nothing has happened, and asking again may help.
+    #[error("{0}")]
+    Passing(String),
+    #[error("{0}")]
+    Final(String),
+    /// It may have taken effect.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+pub(super) type Answer = Result<bytes::Bytes, Failure>;
+
+impl From<RequestError> for Failure {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::NotExecuted => Self::Passing(error.to_string()),
+            RequestError::OutcomeUnknown => Self::Unknown(error.to_string()),
+            _ => Self::Final(error.to_string()),
+        }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Overtaken | Refusal::NoQuorum { .. } => Self::Passing(refusal.to_string()),
+            _ => Self::Final(refusal.to_string()),
+        }
+    }
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("it is plain data")
+}
+
+pub(super) async fn receive<T: DeserializeOwned>(
+    line: &mut AdminLine,
+    within: Duration,
+) -> Result<T, NetError> {
+    Ok(postcard::from_bytes(&line.receive(within).await?).map_err(std::io::Error::other)?)
+}
+
+pub(super) async fn ask(line: &mut AdminLine, question: &Question, within: Duration) -> Answer {
+    let exchange = async {
+        line.send(&encode(question)).await?;
+        receive(line, within).await
+    };
+    exchange.await.unwrap_or_else(|error| Err(Failure::Unknown(error.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use hedgerow_replica::{Contact, PeerId};
+
+    use super::*;
+
+    #[test]
+    fn the_questions_and_answers_of_this_protocol_version_are_pinned() {
+        let contact = Contact { id: PeerId(9), name: "a".into(), address: "b".into() };
+        let questions = [
+            Question::Status,
+            Question::Change(Change::Replace(PeerId(8), contact)),
+            Question::Command(vec![7]),
+            Question::Query(vec![7]),
+            Question::Backup { needs_quorum: true },
+            Question::Chunk,
+        ];
+        assert_eq!(
+            encode(&questions),
+            b"\0\x01\x02\x08\x09\x01a\x01b\x02\x01\x07\x03\x01\x07\x04\x01\x05"
+        );
+        let answers: [Answer; 2] = [Ok("a".into()), Err(Failure::Unknown("b".into()))];
+        assert_eq!(encode(&answers), b"\0\x01a\x01\x02\x01b");
+    }
+}

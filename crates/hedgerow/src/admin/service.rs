@@ -1,0 +1,102 @@
+//! The member's side of the administrator's connections.
+
+use std::time::Duration;
+
+use hedgerow_net::{AdminLine, NetError};
+use hedgerow_replica::Refusal;
+use hedgerow_store::{Checkpoint, Export};
+use tokio::sync::{mpsc, oneshot};
+
+use super::backup_file::BackupHeader;
+use super::protocol::{Answer, Failure, Question, encode, receive};
+use crate::driver::{Call, Task};
+use crate::{Request, RequestError};
+
+/// A backup keeps the store from reusing space, so one that nobody reads is ended.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+
+const CHUNK_BYTES: usize = 4 << 20;
+
+pub(crate) struct Service {
+    /// Weak, since a node stops when its last handle is dropped.
+    calls: mpsc::WeakUnboundedSender<Call>,
+    hash_key: [u8; 16],
+    backup: Option<Box<(Export, Checkpoint)>>,
+}
+
+fn stopped() -> Failure {
+    Failure::Unknown("the member has stopped".into())
+}
+
+impl Service {
+    pub(crate) fn new(calls: mpsc::WeakUnboundedSender<Call>, hash_key: [u8; 16]) -> Self {
+        Self { calls, hash_key, backup: None }
+    }
+
+    pub(crate) async fn run(mut self, mut line: Box<AdminLine>) -> Result<(), NetError> {
+        loop {
+            let question = receive(&mut line, SILENCE_MAX).await?;
+            line.send(&encode(&self.answer(question).await)).await?;
+        }
+    }
+
+    async fn call<T>(&self, make: impl FnOnce(oneshot::Sender<T>) -> Call) -> Result<T, Failure> {
+        let (respond, response) = oneshot::channel();
+        self.calls
+            .upgrade()
+            .and_then(|calls| calls.send(make(respond)).ok())
+            .ok_or_else(stopped)?;
+        response.await.map_err(|_| stopped())
+    }
+
+    async fn submit(&self, task: Task) -> Answer {
+        let reply: Result<_, RequestError> =
+            self.call(|respond| Call::Task(task, respond, None)).await?;
+        Ok(reply?.into())
+    }
+
+    async fn answer(&mut self, question: Question) -> Answer {
+        match question {
+            Question::Status => {
+                let status = self.call(Call::Status).await?;
+                Ok(serde_json::to_vec(&status).expect("a status is plain data").into())
+            }
+            Question::Change(change) => {
+                tracing::info!(?change, "the administrator asks for a change");
+                Refusal::check(&self.submit(Task::Change(change)).await?)?;
+                Ok(Default::default())
+            }
+            Question::Command(command) => {
+                self.submit(Task::Request(Request::Command(command))).await
+            }
+            Question::Query(query) => self.submit(Task::Request(Request::Query(query))).await,
+            Question::Backup { needs_quorum } => {
+                if needs_quorum {
+                    self.submit(Task::Barrier).await?;
+                }
+                let (checkpoint, position) = self.call(Call::Save).await?;
+                let header =
+                    BackupHeader { hash_key: self.hash_key, position, bytes: checkpoint.bytes() };
+                self.backup = Some((Export::new(checkpoint.clone()), checkpoint).into());
+                Ok(encode(&header).into())
+            }
+            Question::Chunk => self.next_chunk().await,
+        }
+    }
+
+    async fn next_chunk(&mut self) -> Answer {
+        let mut backup =
+            self.backup.take().ok_or(Failure::Final("no backup is under way".into()))?;
+        let read = move || {
+            let ((export, checkpoint), mut chunk) = (&mut *backup, Vec::new());
+            while chunk.is_empty() && !export.is_done() {
+                chunk = export.next_chunk(checkpoint, CHUNK_BYTES)?;
+            }
+            Ok::<_, hedgerow_store::Error>((backup, chunk))
+        };
+        let read = tokio::task::spawn_blocking(read).await.map_err(|_| stopped())?;
+        let (backup, chunk) = read.map_err(|damage| Failure::Final(damage.to_string()))?;
+        self.backup = Some(backup);
+        Ok(chunk.into())
+    }
+}

@@ -1,0 +1,160 @@
+//! One member's directory.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hedgerow_disk::OsDirectory;
+use hedgerow_net::{Authority, Endpoint, Principal};
+use hedgerow_replica::{Config, Contact, Limits};
+
+use super::files::{self, Draft};
+use super::{AUTHORITY, CLUSTER_FILE, Hex, Settings};
+use crate::Error;
+
+const MEMBER_FILE: &str = "member.toml";
+const MEMBER: &str = "member";
+const DATA_DIRECTORY: &str = "data";
+
+/// Outside the data directory, so that it outlives the data.
+const FOUNDED_FILE: &str = "founded";
+
+/// Within the data directory. Unlike the log, it can be read however damaged the data is.
+const OWNER_FILE: &str = "owner";
+
+#[derive(Clone)]
+pub(crate) struct Home {
+    path: PathBuf,
+    pub(crate) settings: Settings,
+    pub(crate) me: Contact,
+}
+
+impl Home {
+    pub(crate) fn read(path: &Path) -> Result<Self, Error> {
+        let file = path.join(MEMBER_FILE);
+        if !file.exists() && path.join(CLUSTER_FILE).exists() {
+            let path = path.display();
+            let advice = format!("{path} is a whole cluster; give one member's {path}/NAME");
+            return Err(Error::Settings(advice));
+        }
+        let settings = Settings::read(&file)?;
+        let name = settings.name.as_deref().unwrap_or_default().trim();
+        let Some(me) = settings.members.iter().find(|member| member.name == name).cloned() else {
+            let problem = format!("{}: name = {name:?} is not among the members", file.display());
+            return Err(Error::Settings(problem));
+        };
+        Ok(Self { path: path.into(), settings, me })
+    }
+
+    /// The home of `me` within the cluster's directory `root`.
+    pub(crate) fn within(root: &Path, cluster: &Settings, me: &Contact, is_founder: bool) -> Self {
+        let settings = cluster.for_member(&me.name, is_founder);
+        Self { path: root.join(&me.name), settings, me: me.clone() }
+    }
+
+    /// The same, if its files are there.
+    pub(crate) fn find(root: &Path, me: &Contact) -> Option<Self> {
+        Self::read(&root.join(&me.name)).ok().filter(|home| home.me.id == me.id)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn default_data(&self) -> PathBuf {
+        self.path.join(DATA_DIRECTORY)
+    }
+
+    pub(crate) fn draft_keys(&self, authority: &Authority) -> Result<Vec<Draft>, Error> {
+        files::draft_keys(&self.path, MEMBER, &authority.issue(Principal::Member(self.me.id.0))?)
+    }
+
+    /// All its files. The settings come last, so that a home that has them is whole.
+    pub(crate) fn draft(&self, authority: &Authority) -> Result<Vec<Draft>, Error> {
+        let mut drafts = self.draft_keys(authority)?;
+        let certificate = files::key_files(&self.path, AUTHORITY).certificate;
+        drafts.push(Draft::with_text(&certificate, &authority.key_pair().certificate)?);
+        drafts.push(Draft::with_text(&self.path.join(MEMBER_FILE), &self.settings.to_string())?);
+        Ok(drafts)
+    }
+
+    pub(crate) fn endpoint(&self) -> Result<Endpoint, Error> {
+        let (principal, files) =
+            (Principal::Member(self.me.id.0), files::key_files(&self.path, MEMBER));
+        Ok(Endpoint::new(self.settings.terms(), principal, files)?)
+    }
+
+    pub(crate) fn may_found(&self) -> bool {
+        self.settings.founder && !self.path.join(FOUNDED_FILE).exists()
+    }
+
+    /// Founders that have all lost their data would otherwise start a second cluster, which is
+    /// empty and takes writes.
+    pub(crate) fn forbid_founding(&self) -> Result<(), Error> {
+        let note = "This member's cluster has been founded, and must never be founded again.\n";
+        if self.may_found() { files::write(&self.path.join(FOUNDED_FILE), note) } else { Ok(()) }
+    }
+
+    pub(crate) fn config(&self) -> Config {
+        Config {
+            cluster: self.settings.cluster.0,
+            hash_key: self.settings.hash_key(),
+            me: self.me.id,
+            founders: if self.may_found() { self.settings.members.clone() } else { Vec::new() },
+            entropy: rand::random(),
+            limits: Limits::default(),
+        }
+    }
+
+    /// All of the owner file but the id.
+    fn owner_prefix(&self) -> String {
+        format!("{} {} ", self.settings.cluster, self.me.name)
+    }
+
+    /// Renames `data` if it belongs to a member that this one has replaced, and returns to what.
+    pub(crate) fn move_predecessor_aside(&self, data: &Path) -> Result<Option<PathBuf>, Error> {
+        let owner = fs::read_to_string(data.join(OWNER_FILE)).unwrap_or_default();
+        let id = owner.trim().strip_prefix(&self.owner_prefix()).and_then(|id| id.parse().ok());
+        let Some(id) = id.filter(|&id: &Hex<16>| id != self.me.id.into() && !self.settings.founder)
+        else {
+            return Ok(None);
+        };
+        let _stopped = OsDirectory::lock(data).map_err(Error::from_fault)?;
+        let aside = data.with_added_extension(format!("replaced-{id}"));
+        fs::rename(data, &aside).map_err(Error::file("move aside", data))?;
+        files::sync_parent(&aside).map(|()| Some(aside))
+    }
+
+    pub(crate) fn lock_data(&self, data: &Path) -> Result<OsDirectory, Error> {
+        if let Some(aside) = self.move_predecessor_aside(data)? {
+            tracing::info!(path = %aside.display(), "moved the replaced member's data aside");
+        }
+        let is_blank = !data.join(OWNER_FILE).exists();
+        if is_blank && self.may_found() && self.settings.restored {
+            let (data, name) = (data.display(), &self.me.name);
+            return Err(Error::Settings(format!(
+                "{data} lacks the restored state; copy {name}/data there, as `restore` wrote it"
+            )));
+        }
+        if is_blank && self.settings.founder && !self.may_found() {
+            tracing::warn!(path = %data.display(), "this member has run before, and its data is gone; it waits for its peers");
+        }
+        let locked = OsDirectory::lock(data).map_err(Error::from_fault)?;
+        if is_blank { self.claim(data).map(|()| locked) } else { Ok(locked) }
+    }
+
+    pub(crate) fn claim(&self, data: &Path) -> Result<(), Error> {
+        files::write(
+            &data.join(OWNER_FILE),
+            &format!("{}{}\n", self.owner_prefix(), Hex::from(self.me.id)),
+        )
+    }
+
+    /// Says what to run if the member's data is of no more use.
+    pub(crate) fn with_remedy(&self, error: Error) -> Error {
+        let (Error::Data(cause), name) = (&error, &self.me.name) else { return error };
+        Error::Data(format!(
+            "{cause}; run `hedgerow member replace DIR {name}` to rebuild it from its peers, \
+     or `hedgerow rebuild` or `restore` if they have no quorum"
+        ))
+    }
+}

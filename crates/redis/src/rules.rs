@@ -1,0 +1,165 @@
+//! What the administrator decrees: who may do what, and how much may be stored.
+//!
+//! The rules are replicated, and each command is held against them as it runs. So a change counts
+//! at once on every member, for connections that are open too.
+
+use serde::{Deserialize, Serialize};
+
+use crate::commands::{Command, CommandError, Handler, Outcome, SessionCommand};
+use crate::program;
+
+const USERS_MAX: usize = 4096;
+const USER_BYTES_MAX: usize = 2048;
+
+pub(crate) const NO_AUTH: CommandError = CommandError::new("NOAUTH Authentication required.");
+
+/// Stands for one user with one password. Zero stands for a client that has not logged in.
+pub(crate) type UserId = u32;
+
+/// One who may log in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct User {
+    /// `default` is the one that `AUTH` with a password alone logs in as.
+    pub name: String,
+    /// From [`hash_password`](crate::hash_password).
+    pub password_hash: String,
+    /// Whether it may not write.
+    pub is_read_only: bool,
+    /// If there are any, it may only name keys that start with one.
+    pub prefixes: Vec<String>,
+}
+
+/// The rules, and how near the data is to them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rules {
+    /// Ordered by id.
+    users: Vec<(UserId, User)>,
+    last_id: UserId,
+    /// Beyond this many bytes, commands that could add data are refused.
+    pub quota: Option<u64>,
+    /// The size of the keys and values, with a fixed amount for each key.
+    pub used_bytes: u64,
+}
+
+/// A command or query that no client's session can make.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Adds a user, or replaces the one of that name and logs its connections out.
+    SetUser(User),
+    /// Removes the user of that name.
+    RemoveUser(String),
+    /// Sets or lifts the quota.
+    SetQuota(Option<u64>),
+    /// A query for the rules, with all users or only the one of that name.
+    Show(Option<String>),
+}
+
+impl Order {
+    /// The bytes to propose, or to query with.
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, program::ORDER_HEADER.to_vec()).expect("an order is plain data")
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes.strip_prefix(&program::ORDER_HEADER)?).ok()
+    }
+}
+
+/// What an [`Order`] is answered with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The rules after it.
+    pub rules: Rules,
+    /// Whether there are any users, shown or not.
+    pub has_users: bool,
+}
+
+impl Receipt {
+    /// Reads a reply, which may be a refusal.
+    pub fn decode(reply: &[u8]) -> Result<Self, String> {
+        postcard::from_bytes(reply)
+            .unwrap_or_else(|_| Err("the cluster holds no Redis keyspace".into()))
+    }
+}
+
+impl Rules {
+    /// The users.
+    pub fn users(&self) -> impl Iterator<Item = &User> {
+        self.users.iter().map(|(_, user)| user)
+    }
+
+    pub(crate) fn has_users(&self) -> bool {
+        !self.users.is_empty()
+    }
+
+    pub(crate) fn into_first_user(self) -> Option<(UserId, User)> {
+        self.users.into_iter().next()
+    }
+
+    pub(crate) fn obey(&mut self, order: &Order) -> Result<(), String> {
+        let mut remove = |name: &str| self.users.extract_if(.., |it| it.1.name == name).count();
+        match order {
+            Order::SetUser(user) => {
+                if user.name.is_empty() || !user.name.bytes().all(|byte| byte.is_ascii_graphic()) {
+                    return Err("a user's name is ASCII, without spaces".into());
+                }
+                if postcard::to_stdvec(user).is_ok_and(|bytes| bytes.len() > USER_BYTES_MAX) {
+                    return Err("a user's name and prefixes are longer than 1,900 bytes".into());
+                }
+                if remove(&user.name) == 0 && self.users.len() == USERS_MAX {
+                    return Err(format!("a cluster has at most {USERS_MAX} users"));
+                }
+                self.last_id += 1;
+                self.users.push((self.last_id, user.clone()));
+            }
+            Order::RemoveUser(name) if remove(name) == 0 => {
+                return Err(format!("there is no user {name:?}"));
+            }
+            Order::SetQuota(quota) => self.quota = *quota,
+            Order::RemoveUser(_) | Order::Show(_) => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn reply(&self, order: &Order, outcome: Result<(), String>) -> Vec<u8> {
+        let is_shown = |user: &User| matches!(order, Order::Show(name) if name.as_ref().is_none_or(|it| *it == user.name));
+        let users = self.users.iter().filter(|(_, user)| is_shown(user)).cloned().collect();
+        let receipt = Receipt { rules: Self { users, ..*self }, has_users: self.has_users() };
+        postcard::to_stdvec(&outcome.map(|()| receipt)).expect("a receipt is plain data")
+    }
+
+    pub(crate) fn admit(&self, id: UserId, command: &Command, words: &[&[u8]]) -> Outcome {
+        if id != 0 || self.has_users() {
+            let at = self.users.binary_search_by_key(&id, |(id, _)| *id).map_err(|_| NO_AUTH)?;
+            self.users[at].1.permit(command, words)?;
+        }
+        if command.may_grow && self.quota.is_some_and(|quota| self.used_bytes > quota) {
+            return Err(CommandError::new(
+                "OOM command not allowed when the data is over its quota.",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl User {
+    fn permit(&self, command: &Command, words: &[&[u8]]) -> Outcome {
+        let is_within = |key: &[u8]| self.prefixes.iter().any(|it| key.starts_with(it.as_bytes()));
+        let is_about_no_key = command.name == "time"
+            || matches!(command.handler, Handler::Session(SessionCommand::Echo));
+        let refuse = || {
+            let (name, command) = (&self.name, command.name);
+            let why = format!(" has no permissions to run the '{command}' command");
+            Err(CommandError::quoting("NOPERM User ", name.as_bytes(), &why))
+        };
+        match command.keys_in(words) {
+            _ if self.is_read_only && matches!(command.handler, Handler::Write(_)) => refuse(),
+            _ if self.prefixes.is_empty() || is_about_no_key => Ok(()),
+            Some(mut keys) => keys
+                .all(is_within)
+                .then_some(())
+                .ok_or(CommandError::new("NOPERM No permissions to access a key")),
+            None => refuse(),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The arguments of AUTH and HELLO.
+
+use super::client::client_name;
+use crate::commands::{CommandError, SessionCommand, keyword};
+use crate::number::parse_integer;
+use crate::resp::Protocol;
+use crate::rules::UserId;
+
+/// What a client logs in with.
+#[derive(Clone)]
+pub struct Login {
+    /// The user's name.
+    pub user: String,
+    /// The password.
+    pub password: Vec<u8>,
+}
+
+/// What became of a [`Login`].
+#[derive(Clone, Copy, Debug)]
+pub enum Verdict {
+    /// It is right, for the user with this id.
+    Granted(UserId),
+    /// It is wrong.
+    Denied,
+    /// There is nobody to log in as.
+    NoUsers,
+    /// No quorum answered.
+    Unavailable,
+}
+
+/// What follows HELLO.
+#[derive(Default)]
+pub(super) struct Hello {
+    pub(super) protocol: Option<Protocol>,
+    pub(super) login: Option<Login>,
+    pub(super) name: Option<String>,
+}
+
+impl Login {
+    fn new(user: &[u8], password: &[u8]) -> Self {
+        Self { user: String::from_utf8_lossy(user).into_owned(), password: password.to_vec() }
+    }
+
+    /// The one that a command holds, if it is well formed.
+    pub(super) fn within(command: SessionCommand, args: &[&[u8]]) -> Option<Self> {
+        match (command, args) {
+            (SessionCommand::Auth, [password]) => Some(Self::new(b"default", password)),
+            (SessionCommand::Auth, [user, password]) => Some(Self::new(user, password)),
+            (SessionCommand::Hello, _) => Hello::parse(args).ok()?.login,
+            _ => None,
+        }
+    }
+}
+
+impl Hello {
+    pub(super) fn parse(args: &[&[u8]]) -> Result<Self, CommandError> {
+        let protocol = match args.first().map(|version| parse_integer(version)) {
+            None => None,
+            Some(Some(2)) => Some(Protocol::Resp2),
+            Some(Some(3)) => Some(Protocol::Resp3),
+            Some(Some(_)) => return Err(CommandError::new("NOPROTO unsupported protocol version")),
+            Some(None) => {
+                let refusal = "ERR Protocol version is not an integer or out of range";
+                return Err(CommandError::new(refusal));
+            }
+        };
+        let (mut hello, mut options) =
+            (Self { protocol, ..Self::default() }, args.get(1..).unwrap_or_default());
+        while let [option, rest @ ..] = options {
+            options = match (&keyword(option)[..], rest) {
+                (b"AUTH", [user, password, rest @ ..]) => {
+                    hello.login = Some(Login::new(user, password));
+                    rest
+                }
+                (b"SETNAME", [word, rest @ ..]) => {
+                    hello.name = Some(client_name(word)?);
+                    rest
+                }
+                _ => {
+                    return Err(CommandError::quoting(
+                        "ERR Syntax error in HELLO option '",
+                        option,
+                        "'",
+                    ));
+                }
+            };
+        }
+        Ok(hello)
+    }
+}

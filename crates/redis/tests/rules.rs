@@ -1,0 +1,165 @@
+//! Users and the quota, on one keyspace.
+
+mod common;
+
+use std::sync::Arc;
+
+use common::*;
+use hedgerow::{Context, Request, StateMachine};
+use hedgerow_redis::{Order, Receipt, ServerInfo, Session, User, Verdict};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+fn order(server: &mut Server, order: Order) -> Result<Receipt, String> {
+    Receipt::decode(
+        &server.keyspace.apply(&order.encode(), &mut Context::new(server.now(), [0; 32])),
+    )
+}
+
+fn user(name: &str, is_read_only: bool, prefixes: &[&str]) -> Order {
+    let prefixes = prefixes.iter().map(|&prefix| prefix.into()).collect();
+    Order::SetUser(User { name: name.into(), password_hash: "hash".into(), is_read_only, prefixes })
+}
+
+/// Users get their ids in turn, from 1.
+fn logged_in(server: &mut Server, id: u32) -> Session {
+    let mut session = session();
+    assert_eq!(server.on(&mut session, "AUTH app secret; PING"), "");
+    assert!(
+        session.login().is_some_and(|login| login.user == "app" && login.password == b"secret")
+    );
+    session.on_verdict(Verdict::Granted(id));
+    assert_eq!(server.on(&mut session, ""), "+OK +PONG");
+    session
+}
+
+#[test]
+fn a_user_with_prefixes_touches_no_other_key_in_any_way() {
+    let mut server = Server::new();
+    server.run("SET secret 1");
+    order(&mut server, user("app", false, &["a:", "b:"])).unwrap();
+    let app = &mut logged_in(server.restart(), 1);
+    assert_eq!(
+        server.on(app, "MSET a:1 secret b:1 2; WATCH a:1; MULTI; PING; INCR b:1; EXEC"),
+        "+OK +OK +OK +QUEUED +QUEUED *2 +PONG :3"
+    );
+    for command in [
+        "GET secret",
+        "MGET a:1 secret",
+        "MSET a:1 1 secret 2",
+        "LCS a:1 secret",
+        "KEYS a:*",
+        "SCAN 0",
+        "DBSIZE",
+        "FLUSHALL",
+        "WATCH a:1 secret",
+    ] {
+        assert!(server.on(app, command).starts_with("-NOPERM"), "{command}");
+    }
+    assert!(
+        server.on(app, "MULTI; EXEC").ends_with("*-1"),
+        "a watch that was refused holds nothing"
+    );
+    assert!(
+        server
+            .on(app, "MULTI; DEL a:1; DEL secret; EXEC; GET a:1")
+            .ends_with("-NOPERM No permissions to access a key $6 secret")
+    );
+}
+
+#[test]
+fn a_user_that_only_reads_changes_nothing_and_one_that_is_replaced_is_logged_out() {
+    let mut server = Server::new();
+    order(&mut server, user("app", true, &[])).unwrap();
+    let app = &mut logged_in(&mut server, 1);
+    for command in ["SET k v", "GETEX k", "EXPIRE k 1", "FLUSHDB", "MULTI; INCR k; EXEC"] {
+        assert!(
+            server.on(app, command).contains("-NOPERM User app has no permissions"),
+            "{command}"
+        );
+    }
+    assert_eq!(server.on(app, "DBSIZE"), ":0");
+    order(&mut server, user("app", false, &[])).unwrap();
+    assert!(server.on(app, "DBSIZE").starts_with("-NOAUTH"));
+    let app = &mut logged_in(&mut server, 2);
+    assert_eq!(
+        server.on(app, "SET k v; FLUSHALL; RESET; GET k"),
+        "+OK +OK +RESET -NOAUTH Authentication required."
+    );
+}
+
+#[test]
+fn a_stranger_gets_no_answer_and_little_memory() {
+    let mut server = Server::new();
+    let stranger =
+        &mut Session::new(1, Arc::new(ServerInfo { requires_auth: true, ..ServerInfo::default() }));
+    assert_eq!(
+        server.on(stranger, "PING; INFO; HELLO 3; MULTI; GET k").matches("-NOAUTH").count(),
+        5
+    );
+    server.feed(stranger, &[&b"*2\r\n$4\r\nAUTH\r\n$60000000\r\n"[..], &[b'x'; 20_000]].concat());
+    assert!(output(stranger).contains("unauthenticated") && stranger.is_closing());
+}
+
+#[test]
+fn a_bad_order_is_refused_and_a_query_changes_no_rule() {
+    let mut server = Server::new();
+    for (bad, cause) in [
+        (user("a b", false, &[]), "without spaces"),
+        (user("a", false, &["prefix"; 400]), "longer than"),
+        (Order::RemoveUser("a".into()), "no user"),
+    ] {
+        assert!(order(&mut server, bad).unwrap_err().contains(cause));
+    }
+    assert!(
+        server.keyspace.query(&user("a", false, &[]).encode(), server.now()).starts_with(b"-ERR")
+    );
+    assert_eq!(server.run("GET k"), "$-1");
+}
+
+#[test]
+fn the_logged_form_of_orders_and_of_a_users_commands_is_pinned() {
+    let orders = [user("a", true, &["p"]), Order::RemoveUser("a".into()), Order::SetQuota(Some(9))];
+    let expected: [&[u8]; 3] =
+        [b"\x01\0\0\x01a\x04hash\x01\x01\x01p", b"\x01\0\x01\x01a", b"\x01\0\x02\x01\x09"];
+    assert_eq!(orders.map(|order| order.encode()), expected);
+    let logged = requests(&mut logged_in(&mut Server::new(), 300), "DEL k\n");
+    assert_eq!(logged, [Request::Command(b"\x01\x02\xac\x02\x02\x03DEL\x01k".to_vec())]);
+}
+
+#[test]
+fn past_the_quota_only_what_adds_nothing_runs() {
+    let mut server = Server::new();
+    order(&mut server, Order::SetQuota(Some(100))).unwrap();
+    assert_eq!(server.run("SETRANGE big 99 x; EXPIRE big 9; STRLEN big"), ":100 :1 :100");
+    for command in ["SET k v", "INCR n", "APPEND big x", "MULTI; DEL big; SET k v; EXEC"] {
+        assert!(server.run(command).contains("-OOM"), "{command}");
+    }
+    server.millis += 10_000;
+    assert_eq!(server.run("SET k v"), "+OK");
+}
+
+#[test]
+fn the_size_that_is_held_against_the_quota_is_that_of_the_data() {
+    let (mut server, rng) = (Server::new(), &mut ChaCha8Rng::seed_from_u64(4));
+    for _ in 0..3000 {
+        let (key, number) = (rng.random_range(0..6), [1, 7, 9000, 40_000].choose(rng).unwrap());
+        let commands = [
+            format!("SET {key} {}", "x".repeat(*number)),
+            format!("SETRANGE {key} {number} x"),
+            format!("APPEND {key} {number}"),
+            format!("INCRBY {key} {number}"),
+            format!("PEXPIRE {key} {}", number - 1),
+            format!("GETEX {key} PERSIST"),
+            format!("GETDEL {key}"),
+            if key == 0 { "FLUSHALL".into() } else { format!("MSET {key} a {key} bc") },
+        ];
+        server.millis += 3;
+        server.run(commands.choose(rng).unwrap());
+        let mut ask =
+            |command, key| server.run(&format!("{command} {key}"))[1..].parse::<u64>().unwrap();
+        let expected: u64 = (0..6).map(|key| ask("EXISTS", key) * 41 + ask("STRLEN", key)).sum();
+        assert_eq!(order(&mut server, Order::Show(None)).unwrap().rules.used_bytes, expected);
+    }
+}

@@ -1,0 +1,141 @@
+//! Sending and reading heartbeats.
+
+use std::time::Duration;
+
+use hedgerow_consensus::{Alarm, Engine, MemberId, MemberSet};
+
+use super::Replica;
+use crate::charter::{Bar, Meeting};
+use crate::control::Control;
+use crate::peers::Weather;
+use crate::ranking::Survey;
+use crate::roster::EpochNumber;
+use crate::wire::{Heartbeat, Message, Progress, Stamp};
+use crate::{PeerId, RequestId, StateMachine};
+
+/// A newcomer learns of decisions only from heartbeats, and writes may wait for it to make up its
+/// lag once it votes.
+const NEWCOMER_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(10);
+
+impl<E: Engine, M: StateMachine> Replica<E, M> {
+    pub(super) fn beat(&mut self, weather: &Weather, alarm: &mut Alarm) {
+        let newcomers = self.peers.newcomers_among(weather.reachable);
+        if alarm.is_due(self.heartbeat_at) {
+            self.heartbeat_at = alarm.after(self.peers.heartbeat_interval());
+            self.peers.rank(alarm.now(), self.survey());
+            self.audit(weather);
+            self.send_heartbeats(self.peers.others());
+        } else if !newcomers.is_empty() && alarm.is_due(self.newcomer_heartbeat_at) {
+            self.newcomer_heartbeat_at = alarm.after(NEWCOMER_HEARTBEAT_INTERVAL);
+            self.send_heartbeats(newcomers);
+        }
+    }
+
+    fn audit(&mut self, weather: &Weather) {
+        let (seat, now) = (self.epoch.seat, self.time.now);
+        let reports = |peers: MemberSet| peers.iter().map(|peer| self.peers.audit_report(peer));
+        let findings = Vec::from_iter(reports(seat.others()).filter_map(|it| it.latest));
+        let is_calm = weather.has_quorum
+            && self.readiness.is_caught_up()
+            && self.checkpoints.is_idle()
+            && reports(weather.reachable).all(|report| !report.is_running);
+        if let Err(position) = self.auditor.judge(seat, &findings, now) {
+            self.bar(Bar::Diverged(position));
+        } else if is_calm && self.auditor.take_turn(self.applier.commands(), now) {
+            self.submit(RequestId::OWN, &Control::Audit);
+        }
+    }
+
+    pub(super) fn survey(&self) -> Survey {
+        let now = self.time.now;
+        let survey =
+            self.peers.survey(now, self.journal.sync_time(now), self.epoch.history.decided());
+        let is_disk_full = self.full_disk.is_full();
+        Survey {
+            is_unfit: survey.is_unfit || is_disk_full || self.is_retiring,
+            is_disk_full,
+            is_lagging: !self.readiness.is_caught_up(),
+            ..survey
+        }
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        Progress {
+            decided: self.epoch.history.decided(),
+            applied: self.applier.position(),
+            recoverable: self.recoverable.synced(),
+        }
+    }
+
+    pub(super) fn send_heartbeats(&mut self, to: MemberSet) {
+        let (survey, wants_vote) = (self.survey(), self.wants_vote());
+        let roster = Some(self.applier.roster()).filter(|it| !it.is_blank());
+        let roster = roster.unwrap_or(self.charter.founders());
+        for peer in to.iter() {
+            let has_roster = self.peers.has_reached(peer, roster.epoch, self.time.now);
+            let is_needed = !has_roster || !self.charter.is_founded();
+            let heartbeat = Heartbeat {
+                credentials: self.charter.credentials(is_needed.then(|| roster.clone())),
+                pulse: self.peers.pulse_for(peer, self.time),
+                survey: survey.clone(),
+                progress: self.progress(),
+                lanes: self.epoch.lanes.reports(),
+                audit: self.auditor.report(),
+                wants_vote,
+            };
+            self.post.send(peer, Message::Heartbeat(heartbeat.into()));
+        }
+    }
+
+    pub(super) fn on_heartbeat(
+        &mut self,
+        sender: PeerId,
+        epoch: EpochNumber,
+        heartbeat: &Heartbeat,
+    ) {
+        let Heartbeat { credentials, pulse, .. } = heartbeat;
+        match self.charter.meet(sender, credentials, self.applier.roster()) {
+            // Heartbeats to one that is unreachable carry the roster, which will tell it.
+            Meeting::Stranger => return self.peers.lose(sender),
+            Meeting::Disowned => return self.bar(Bar::Lost),
+            _ if self.shows_our_future(epoch, heartbeat) => return self.bar(Bar::Lost),
+            Meeting::Learned => self.log_charter(),
+            Meeting::Known => {}
+        }
+        // It may have just learned that the cluster is founded, with a batch right behind.
+        self.advance_charter();
+        credentials.roster.iter().for_each(|roster| self.hear_of(roster));
+        let Some(from) = self.peers.find(sender) else { return };
+        if self.peers.observe(from, self.time, epoch, heartbeat) {
+            self.on_standing(from, epoch, heartbeat);
+            if pulse.wants_echo {
+                self.send_heartbeats(from.into());
+            }
+        }
+    }
+
+    fn on_standing(&mut self, from: MemberId, epoch: EpochNumber, heartbeat: &Heartbeat) {
+        let is_in_step = epoch == self.epoch.number;
+        self.epoch.lanes.on_reports(from, if is_in_step { &heartbeat.lanes } else { &[] });
+        if is_in_step && heartbeat.wants_vote {
+            self.promote(self.peers.id(from), heartbeat.credentials.disk);
+        }
+    }
+
+    /// Whether a peer has heard things from this member that it has not said yet, as happens when
+    /// an old copy of its data directory is put back.
+    fn shows_our_future(&self, epoch: EpochNumber, heartbeat: &Heartbeat) -> bool {
+        let own = self.origin.lane();
+        let now = Stamp { incarnation: own.incarnation, sent: self.time.now };
+        let (member, sealed) = match &heartbeat.credentials.roster {
+            _ if epoch == self.epoch.number => (Some(own.member), Some(self.origin.sealed())),
+            Some(later) if epoch > self.epoch.number => {
+                (Some(later.seat_of(self.config.me).me()), None)
+            }
+            _ => (None, None),
+        };
+        let mut ours = heartbeat.lanes.iter().filter(|report| Some(report.lane.member) == member);
+        heartbeat.pulse.echo.is_some_and(|(stamp, _)| stamp > now)
+            || ours.any(|it| (it.lane.incarnation, Some(it.held)) > (own.incarnation, sealed))
+    }
+}

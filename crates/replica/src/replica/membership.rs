@@ -1,0 +1,156 @@
+//! Changing the members: vetting a change, entering an epoch, and knowing whom to talk to.
+
+use std::time::Duration;
+
+use hedgerow_consensus::{Engine, Instant, LaneId, MemberId, Seat};
+
+use super::Replica;
+use crate::charter::Bar;
+use crate::control::Control;
+use crate::courier::Courier;
+use crate::epoch::Epoch;
+use crate::journal::Record;
+use crate::roster::{Amendment, Roster};
+use crate::{Contact, Contacts, Fault, Output, PeerId, Refusal, RequestId, StateMachine};
+
+/// How long a promotion may take before it is proposed again.
+const PROMOTION_PAUSE: Duration = Duration::from_secs(1);
+
+impl<E: Engine, M: StateMachine> Replica<E, M> {
+    /// The roster that this member has applied, or else the best that it knows.
+    pub(super) fn known_roster(&self) -> &Roster {
+        Some(self.applier.roster()).filter(|it| !it.is_blank()).unwrap_or_else(|| self.rumour())
+    }
+
+    /// A roster that this member is yet to apply.
+    fn rumour(&self) -> &Roster {
+        self.later_roster.as_ref().unwrap_or(self.charter.founders())
+    }
+
+    /// Proposes an amendment, unless it makes no sense or would leave too few voters that are well.
+    pub(super) fn amend(&mut self, id: RequestId, amendment: Amendment) {
+        let roster = self.applier.roster();
+        let verdict = roster
+            .amended(&amendment)
+            .and_then(|next| next.map_or(Ok(()), |it| self.check_quorum(&it)));
+        match verdict {
+            Ok(()) => self.submit(id, &Control::Amend(roster.epoch, amendment)),
+            refused => self.post.reply(id, Ok(Refusal::reply(refused))),
+        }
+    }
+
+    /// A voter counts in the next epoch only once it has applied all of this one.
+    fn check_quorum(&self, next: &Roster) -> Result<(), Refusal> {
+        let is_well = |id: PeerId| match self.peers.find(id) {
+            _ if id == self.config.me => self.survey().is_well(),
+            peer => peer.is_some_and(|peer| self.peers.is_well(peer, self.time.now)),
+        };
+        let unwell = next.voters.iter().map(|voter| &voter.contact).filter(|it| !is_well(it.id));
+        let unwell = Vec::from_iter(unwell.map(|it| it.name.clone()));
+        let (voters, needed) = (next.voters.len(), Seat::new(0, next.voters.len()).quorum());
+        let is_enough = voters - unwell.len() >= needed;
+        is_enough.then_some(()).ok_or(Refusal::NoQuorum { voters, needed, unwell })
+    }
+
+    /// Gives a newcomer that has caught up its vote. Of the voters that try, the first succeeds.
+    pub(super) fn promote(&mut self, newcomer: PeerId, disk: u64) {
+        if self.epoch.seat.is_voter()
+            && self.applier.roster().is_newcomer(newcomer)
+            && self.time.now >= self.promote_at
+        {
+            self.promote_at = self.time.now + PROMOTION_PAUSE;
+            self.amend(RequestId::OWN, Amendment::Promote(newcomer, disk));
+        }
+    }
+
+    /// Whether this member is a newcomer that would not slow the voters.
+    pub(super) fn wants_vote(&self) -> bool {
+        self.applier.roster().is_newcomer(self.config.me)
+            && self.readiness.is_close(self.time.now, self.weather().round_time)
+            && self.survey().is_well()
+    }
+
+    /// Moves on to the epoch of the roster that has been applied, and returns the one before.
+    pub(super) fn enter_epoch(&mut self) -> Epoch<E> {
+        let roster = self.applier.roster();
+        let names = |members: &mut dyn Iterator<Item = &Contact>| {
+            Vec::from_iter(members.map(|member| member.name.clone())).join(",")
+        };
+        tracing::info!(
+            epoch = roster.epoch,
+            voters = names(&mut roster.voters.iter().map(|voter| &voter.contact)),
+            newcomers = names(&mut roster.newcomers.iter()),
+            "entered an epoch"
+        );
+        let next = Epoch::new(roster, &self.config, &mut self.make_engine);
+        let (ended, seat) =
+            (std::mem::replace(&mut self.epoch, next), roster.seat_of(self.config.me));
+        if self.charter.is_disowned_by(roster) {
+            self.bar(Bar::Lost);
+        }
+        let incarnation = self.charter.incarnation();
+        self.epoch.engine.start(incarnation);
+        self.log(Record::Epoch(self.epoch.number));
+        self.origin.move_to(
+            seat,
+            LaneId { member: seat.me(), incarnation },
+            &ended.lanes,
+            &mut self.post,
+        );
+        self.reads.start_over(seat);
+        self.update_contacts();
+        (self.post.epoch, self.has_early_mail) = (self.epoch.number, true);
+        (self.heartbeat_at, self.promote_at) = (Instant::default(), Instant::default());
+        ended
+    }
+
+    /// Takes a roster from a heartbeat. Those in it may be the only ones left that can help.
+    pub(super) fn hear_of(&mut self, roster: &Roster) {
+        if roster.epoch > self.epoch.number.max(self.rumour().epoch) {
+            self.later_roster = Some(roster.clone());
+            self.update_contacts();
+        }
+    }
+
+    /// Any decision of an epoch shows that a quorum of its voters has the state that it began with.
+    pub(super) fn part_with_leaver(&mut self) {
+        if self.has_leaver && self.applier.position() > self.applier.roster().since {
+            self.update_contacts();
+        }
+    }
+
+    /// Numbers the peers anew, and tells the driver of them.
+    pub(super) fn update_contacts(&mut self) {
+        self.send_all_now();
+        self.later_roster.take_if(|later| later.epoch <= self.epoch.number);
+        let (roster, me) = (self.applier.roster(), self.config.me);
+        let leaver = roster.leaver.as_ref().filter(|_| self.applier.position() == roster.since);
+        let mut peers = Vec::from_iter(roster.members().chain(leaver).cloned());
+        if self.rumour().epoch > roster.epoch {
+            let is_new = |guest: &&Contact| !peers.iter().any(|known| known.id == guest.id);
+            peers.extend(Vec::from_iter(self.rumour().members().filter(is_new).cloned()));
+        }
+        peers.retain(|peer| peer.id != me);
+        let is_refused = |id: &PeerId| leaver.is_none_or(|leaver| leaver.id != *id);
+        let refused = Vec::from_iter(roster.removed.iter().copied().filter(is_refused));
+
+        let mut ids = Vec::from_iter(peers.iter().map(|peer| peer.id));
+        ids.insert(self.epoch.seat.me().index(), me);
+        self.courier = Courier::new(self.epoch.seat, ids.len());
+        self.peers.reseat(self.epoch.seat, roster, ids, self.time.now);
+        let (is_dismissed, epoch) = (refused.contains(&me), roster.epoch);
+        self.has_leaver = leaver.is_some();
+        self.outputs.push(Output::Contacts(Contacts { peers, refused, epoch }));
+        if is_dismissed {
+            self.stop(Fault::Removed);
+        }
+    }
+
+    /// Sends what is addressed by numbers that are about to change.
+    fn send_all_now(&mut self) {
+        let send = |peer: MemberId, bytes, priority| {
+            self.outputs.push(Output::Send(self.peers.id(peer), bytes, priority));
+        };
+        self.courier.deliver_all(self.post.messages.drain(..), send);
+    }
+}

@@ -1,0 +1,46 @@
+//! The first state of a cluster that is restored from a copy of another's store.
+
+use std::io::{Cursor, Read};
+use std::sync::Arc;
+
+use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
+use hedgerow_store::Checkpointer;
+
+use super::{Manifest, note};
+use crate::replica::open_store;
+use crate::{Fault, Limits};
+
+/// Writes a data directory that any founder of a new cluster can start from.
+pub struct Seed {
+    directory: Arc<dyn Directory>,
+    store: Checkpointer,
+}
+
+impl Seed {
+    /// `directory` must be empty, and `hash_key` that of the store that was copied.
+    pub fn begin(directory: Arc<dyn Directory>, hash_key: [u8; 16]) -> Result<Self, Fault> {
+        let mut store = open_store(&directory, hash_key)?;
+        store.begin_import()?;
+        Ok(Self { directory, store })
+    }
+
+    /// Takes the next chunk of an [`Export`](hedgerow_store::Export).
+    pub fn add(&mut self, chunk: &[u8]) -> Result<(), Fault> {
+        Ok(self.store.import(chunk).map(drop)?)
+    }
+
+    /// Forgets the old cluster's members and lanes. Its positions and its time go on.
+    pub fn finish(mut self) -> Result<(), Fault> {
+        self.store.install(1)?;
+        let copy = self.store.latest().clone();
+        let mut old_note = copy.note();
+        let Manifest { position, log_time, .. } = note::read_manifest(&mut old_note)
+            .map_err(|cause| DiskError::io("read the note of", copy.path(), cause))?;
+        let head = note::head(&Manifest { position, log_time, ..Manifest::default() });
+        self.store.save(&copy.freeze([]), &mut Cursor::new(head).chain(old_note), 1)?;
+        let options =
+            LogOptions { segment_bytes: Limits::default().segment_bytes, salt: rand::random() };
+        Log::open(self.directory, options, 1, |_, _| Ok(()))?;
+        Ok(())
+    }
+}

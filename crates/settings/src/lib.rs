@@ -1,0 +1,59 @@
+//! TOML files that people edit. Each error is one line that names the file, the line and the cause.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+/// The text of a file, and where it came from.
+pub struct SettingsFile {
+    path: String,
+    text: String,
+}
+
+impl SettingsFile {
+    /// Reads the file at `path`.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let text = std::fs::read_to_string(path);
+        let text = text.map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        Ok(Self::new(&path.display().to_string(), &text))
+    }
+
+    /// The same for text that has been read.
+    pub fn new(path: &str, text: &str) -> Self {
+        Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() }
+    }
+
+    /// For messages.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// Its contents.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
+        toml::from_str(&self.text).map_err(|error| {
+            let before = self.text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|&byte| byte == b'\n').count();
+            let cause = suggest(error.message()).unwrap_or(error.message().replace('\n', "; "));
+            format!("{}, line {line}: {cause}", self.path)
+        })
+    }
+}
+
+/// Serde lists every valid key after an unknown one, each in backticks.
+fn suggest(message: &str) -> Option<String> {
+    let (unknown, valid) = message.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    let distance = |key: &&str| strsim::damerau_levenshtein(key, &unknown.to_lowercase());
+    let nearest = valid.split('`').skip(1).step_by(2).min_by_key(distance)?;
+    Some(format!(
+        "unknown setting `{}`; the nearest valid one is `{nearest}`",
+        unknown.escape_debug()
+    ))
+}
+
+/// For `deserialize_with`: a value that is written as a string.
+pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(text: D) -> Result<T, D::Error> {
+    String::deserialize(text)?.trim().parse().map_err(serde::de::Error::custom)
+}

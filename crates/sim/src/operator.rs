@@ -1,0 +1,68 @@
+//! Random changes to the members, and disks that are lost for good.
+
+use hedgerow_replica::{Change, PeerId};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use crate::{Crash, World};
+
+const HOSTS_ADDED_MAX: usize = 6;
+
+/// It takes no care but to leave a quorum of voters with their disks, without which nothing could
+/// go on.
+#[derive(Default)]
+pub(crate) struct Operator {
+    /// The one whose disk is lost, and the host that is to take its place.
+    casualty: Option<(usize, usize)>,
+    /// The last epoch in which a removal was asked for, which may yet happen.
+    removing_in: u32,
+}
+
+fn id(member: usize) -> PeerId {
+    PeerId(member as u64)
+}
+
+impl Operator {
+    pub(crate) fn act(&mut self, world: &mut World, rng: &mut impl RngExt) {
+        let members = world.members();
+        let (&through, &victim) =
+            (members.choose(rng).unwrap_or(&0), members.choose(rng).unwrap_or(&0));
+        let victim = world.leader().filter(|_| rng.random_bool(0.3)).unwrap_or(victim);
+        let has_hosts = world.hosts() < world.setup().members + HOSTS_ADDED_MAX;
+        let change = match rng.random_range(0..8) {
+            _ if self.mend(world, through) => return,
+            0..3 if has_hosts => Change::Add(World::contact(world.add_host())),
+            3 if has_hosts => Change::Replace(id(victim), World::contact(world.add_host())),
+            4 | 5 if has_hosts && self.can_spare_a_disk(world) => {
+                world.crash(victim, Crash { disk_steps: 0, loses_power: true });
+                world.wipe(victim);
+                self.casualty = Some((victim, world.add_host()));
+                return;
+            }
+            _ => Change::Remove(id(victim)),
+        };
+        if !matches!(change, Change::Add(_)) {
+            self.removing_in = world.epoch();
+        }
+        world.ask_for(through, change);
+    }
+
+    /// Until an epoch has decided something, one member may be alone in knowing of it.
+    fn can_spare_a_disk(&self, world: &World) -> bool {
+        let mut statuses = (0..world.hosts()).filter_map(|member| world.status(member));
+        let settled = statuses.find(|it| it.epoch == world.epoch() && it.engine.decisions > 0);
+        let needed = if self.removing_in < world.epoch() { 3 } else { 4 };
+        settled
+            .is_some_and(|it| it.members.iter().filter(|member| member.is_voter).count() >= needed)
+    }
+
+    /// Asks for a member that has lost its disk to be replaced. Returns whether there is one.
+    pub(crate) fn mend(&mut self, world: &mut World, through: usize) -> bool {
+        self.casualty.take_if(|(lost, _)| !world.members().contains(lost));
+        if let Some((lost, new)) = self.casualty {
+            self.removing_in = world.epoch();
+            world.ask_for(through, Change::Replace(id(lost), World::contact(new)));
+        }
+        self.casualty.is_some()
+    }
+}

@@ -1,0 +1,93 @@
+//! Hosts that come and go. A member's id is its host's number.
+
+use hedgerow_disk::MemoryDirectory;
+use hedgerow_replica::{
+    Change, Contact, Contacts, Fault, Input, PeerId, Refusal, RequestError, RequestId,
+};
+
+use super::{Host, World};
+
+/// Names a change that was asked for.
+#[derive(Clone, Copy, Debug)]
+pub struct Petition(usize, RequestId);
+
+impl World {
+    /// How the member on a host is known.
+    pub fn contact(host: usize) -> Contact {
+        Contact {
+            id: PeerId(host as u64),
+            name: format!("m{host}"),
+            address: format!("host:{host}"),
+        }
+    }
+
+    /// How many hosts there are, with a member or without.
+    pub fn hosts(&self) -> usize {
+        self.hosts.len()
+    }
+
+    /// The latest epoch that any member has entered.
+    pub fn epoch(&self) -> u32 {
+        self.latest_roster.0
+    }
+
+    /// Its voters and newcomers.
+    pub fn members(&self) -> Vec<usize> {
+        self.latest_roster.1.clone()
+    }
+
+    /// Adds a host with a blank disk, whose member is down. Returns its number.
+    pub fn add_host(&mut self) -> usize {
+        self.hosts.push(Host::new(self.setup.sync_time, self.hosts.len() < self.setup.members));
+        let count = self.hosts.len();
+        self.hosts.iter_mut().for_each(|host| host.wires.resize(count, Default::default()));
+        count - 1
+    }
+
+    /// Erases the disk of a member that is down.
+    pub fn wipe(&mut self, member: usize) {
+        self.note(("wipe", member));
+        (self.hosts[member].disk, self.hosts[member].was_wiped) =
+            (MemoryDirectory::default(), true);
+    }
+
+    /// Hands a change to a member, which loses it if it is down.
+    pub fn ask_for(&mut self, member: usize, change: Change) -> Petition {
+        self.note(("change", member, format!("{change:?}")));
+        // Far from the numbers that sessions use.
+        let id = RequestId(u64::MAX / 2 + self.scheduled);
+        self.scheduled += 1;
+        self.give(member, Input::Change(id, change));
+        Petition(member, id)
+    }
+
+    /// What has become of a change, if its member has said.
+    pub fn verdict(
+        &self,
+        Petition(member, id): Petition,
+    ) -> Option<Result<Result<(), Refusal>, RequestError>> {
+        let reply = self.hosts[member].process.as_ref()?.replies.get(&id)?;
+        Some(reply.clone().map(|reply| Refusal::check(&reply)))
+    }
+
+    /// Whether a member has good cause to stop with `fault`, or not to start.
+    pub fn excuses(&self, member: usize, fault: &Fault) -> bool {
+        match fault {
+            Fault::LostData => self.hosts[member].was_wiped,
+            Fault::Removed => !self.members().contains(&member),
+            _ => false,
+        }
+    }
+
+    pub(super) fn follow(&mut self, member: usize, contacts: Contacts) {
+        self.hosts[member].may_found &= contacts.epoch == 0;
+        let before = std::mem::replace(&mut self.hosts[member].contacts, contacts.clone());
+        for peer in contacts.peers.iter().filter(|peer| !before.peers.contains(peer)) {
+            self.give(member, Input::LinkUp(peer.id));
+        }
+        if let Some(status) = self.status(member).filter(|status| status.epoch > self.epoch()) {
+            let hosts = status.members.iter().map(|member| member.contact.id.0 as usize);
+            self.latest_roster = (status.epoch, hosts.collect());
+        }
+    }
+}

@@ -1,0 +1,408 @@
+//! Changes of members, full disks and members that differ, played on the simulator.
+
+mod common;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::*;
+use hedgerow_replica::{Change, Fault, Limits, PeerId, Refusal, RequestError};
+use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, Violation, World};
+use hedgerow_store::{Checkpointer, Options};
+
+fn remove(member: usize) -> Change {
+    Change::Remove(PeerId(member as u64))
+}
+
+fn change(
+    world: &mut World,
+    through: usize,
+    change: Change,
+) -> Result<Result<(), Refusal>, RequestError> {
+    let petition = world.ask_for(through, change);
+    until(world, |world| world.verdict(petition).is_some());
+    world.verdict(petition).unwrap()
+}
+
+/// Returns the newcomer, which is down.
+fn add(world: &mut World, through: usize) -> usize {
+    let new = world.add_host();
+    assert_eq!(change(world, through, Change::Add(World::contact(new))), Ok(Ok(())));
+    new
+}
+
+fn join(world: &mut World, new: usize) {
+    world.start(new).unwrap();
+    until(world, |world| is_ready(world, new));
+}
+
+fn is_ready(world: &World, member: usize) -> bool {
+    world.status(member).is_some_and(|status| status.ready)
+}
+
+fn until(world: &mut World, holds: impl Fn(&World) -> bool) {
+    let deadline = world.now() + 60 * SECOND;
+    while !holds(world) {
+        world.run_for(MS);
+        assert!(world.now() < deadline, "{:?}", world.check());
+    }
+}
+
+/// Returns the slowest write meanwhile. `Traffic` panics on any error.
+fn under_load(
+    world: &mut World,
+    traffic: &mut Traffic,
+    holds: impl Fn(&World) -> bool,
+) -> Duration {
+    let (deadline, mut slowest) = (world.now() + 60 * SECOND, Duration::ZERO);
+    while !holds(world) || traffic.longest_wait(world) > 5 * MS {
+        slowest = traffic.run(world, MS).iter().map(|it| it.latency).fold(slowest, Duration::max);
+        assert!(world.now() < deadline);
+    }
+    world.check().unwrap();
+    slowest
+}
+
+#[test]
+fn a_cluster_grows_and_loses_every_leader_in_turn_and_no_write_waits_long() {
+    let mut world = started(Setup::local(1));
+    let first = add(&mut world, 0);
+    join(&mut world, first);
+    let mut traffic = Traffic::new(&mut world, [first], Arrivals::Poisson(2000.0));
+    for _ in 0..3 {
+        let new = world.add_host();
+        world.ask_for(0, Change::Add(World::contact(new)));
+        world.start(new).unwrap();
+        assert!(under_load(&mut world, &mut traffic, |world| is_ready(world, new)) < 15 * MS);
+    }
+    while world.members() != [first] {
+        traffic.run(&mut world, 300 * MS);
+        let others = world.members().into_iter().find(|&member| member != first);
+        let victim = world.leader().filter(|&leader| leader != first).or(others).unwrap();
+        world.ask_for(victim, remove(victim));
+        assert!(under_load(&mut world, &mut traffic, |world| !world.is_up(victim)) < 15 * MS);
+    }
+}
+
+#[test]
+fn a_mistyped_address_costs_nothing_and_can_be_taken_back() {
+    for size in [1, 3] {
+        let mut world = started(Setup::local(size));
+        if size == 3 {
+            world.crash(2, POWER_LOSS);
+        }
+        let mistyped = add(&mut world, 0);
+        let mut traffic = Traffic::new(&mut world, [0], Arrivals::Poisson(100.0));
+        let end = world.now() + 10 * SECOND;
+        assert!(under_load(&mut world, &mut traffic, |world| world.now() > end) < 15 * MS);
+        assert!(!world.status(0).unwrap().members[mistyped].is_voter);
+        assert_eq!(change(&mut world, 0, remove(mistyped)), Ok(Ok(())));
+        assert_eq!((call(&mut world, 0, "INCR n"), world.members().len()), (":1".into(), size));
+    }
+}
+
+#[test]
+fn a_removal_that_would_lose_the_quorum_is_refused_with_who_is_down() {
+    let mut world = started(Setup::local(3));
+    world.crash(2, POWER_LOSS);
+    world.run_for(2 * SECOND);
+    let refusal = Refusal::NoQuorum { voters: 2, needed: 2, unwell: vec!["m2".into()] };
+    assert_eq!(change(&mut world, 0, remove(1)), Ok(Err(refusal)));
+    assert_eq!(change(&mut world, 0, remove(2)), Ok(Ok(())));
+}
+
+#[test]
+fn a_member_that_is_cut_off_removes_nobody_and_writes_nothing() {
+    for pause in [Duration::ZERO, 2 * SECOND] {
+        let mut world = started(Setup::local(5));
+        world.set_links_of(0, Link::CUT);
+        world.run_for(pause);
+        let petitions = [1, 2, 3, 4].map(|other| world.ask_for(0, remove(other)));
+        assert_eq!(call(&mut world, 1, "APPEND key majority"), ":8");
+        assert!(call(&mut world, 0, "APPEND key minority").starts_with('-'));
+        assert!(petitions.iter().all(|&it| !matches!(world.verdict(it), Some(Ok(Ok(()))) | None)));
+        assert_eq!(world.epoch(), 1);
+
+        world.set_links_of(0, Link::default());
+        world.run_for(2 * SECOND);
+        // One whose outcome was unknown may yet take effect, as a majority's decision.
+        assert!(world.members().len() >= 4);
+        let values =
+            Vec::from_iter(world.members().into_iter().map(|it| call(&mut world, it, "GET key")));
+        assert!(values.iter().all(|value| *value == values[0] && value.contains(" majority")));
+        world.check().unwrap();
+    }
+}
+
+#[test]
+fn a_member_that_was_erased_helps_to_forget_nothing_and_is_rebuilt_once_a_quorum_is_back() {
+    let mut world = started(Setup::local(3));
+    world.set_links_of(2, Link::CUT);
+    assert_eq!(call(&mut world, 0, "SET key kept"), "+OK");
+    world.set_links_of(2, Link::default());
+    world.set_links_of(1, Link::CUT);
+    world.crash(0, POWER_LOSS);
+    world.wipe(0);
+    world.start(0).unwrap();
+    assert!(call(&mut world, 2, "GET key").starts_with("-CLUSTERDOWN "));
+    assert!(!world.is_up(0) && matches!(world.start(0), Err(Fault::LostData)));
+    let new = world.add_host();
+    let replace = Change::Replace(PeerId(0), World::contact(new));
+    assert!(matches!(change(&mut world, 2, replace.clone()), Ok(Err(Refusal::NoQuorum { .. }))));
+
+    world.set_links_of(1, Link::default());
+    world.run_for(SECOND);
+    assert_eq!(change(&mut world, 2, replace), Ok(Ok(())));
+    join(&mut world, new);
+    world.crash(1, POWER_LOSS);
+    assert_eq!(call(&mut world, new, "GET key"), "$4 kept");
+    world.check().unwrap();
+}
+
+#[test]
+fn an_only_founder_or_a_newcomer_that_was_erased_never_starts_anew() {
+    for victim in [0, 1] {
+        let mut world = started(Setup::local(1));
+        for _ in 0..2 {
+            let new = add(&mut world, 0);
+            join(&mut world, new);
+        }
+        world.crash(victim, POWER_LOSS);
+        world.wipe(victim);
+        world.set_links_of(victim, Link::CUT);
+        world.start(victim).unwrap();
+        assert!(call(&mut world, victim, "SET key value").starts_with("-CLUSTERDOWN "));
+        world.set_links_of(victim, Link::default());
+        until(&mut world, |world| !world.is_up(victim));
+        assert!(matches!(world.start(victim), Err(Fault::LostData)));
+    }
+}
+
+#[test]
+fn a_member_returns_to_peers_that_it_has_never_heard_of() {
+    let mut world = started(Setup::local(3));
+    world.crash(2, POWER_LOSS);
+    for old in [0, 1] {
+        let new = add(&mut world, 1);
+        join(&mut world, new);
+        world.run_for(SECOND);
+        assert_eq!(change(&mut world, new, remove(old)), Ok(Ok(())));
+    }
+    call(&mut world, 4, "SET key new");
+    until(&mut world, |world| !world.is_up(0) && !world.is_up(1));
+    join(&mut world, 2);
+    world.crash(3, POWER_LOSS);
+    assert_eq!(call(&mut world, 2, "GET key"), "$3 new");
+}
+
+/// The old quorum that it asks has a removed member in it, which knows of no later write.
+#[test]
+fn a_read_on_a_member_that_has_missed_a_change_is_not_stale() {
+    let mut world = started(Setup::local(3));
+    call(&mut world, 0, "SET key old");
+    world.set_links_of(2, Link::CUT);
+    let new = add(&mut world, 0);
+    world.set_links_of(2, Link::CUT);
+    join(&mut world, new);
+    call(&mut world, new, "SET key new");
+    let read = send(&mut world, 2, "GET key");
+    world.run_for(10 * MS);
+    world.set_links_of(2, Link::default());
+    assert_eq!(reply(&mut world, read), "$3 new");
+}
+
+#[test]
+fn writes_that_are_ordered_behind_a_change_run_once_and_in_order_or_fail_for_certain() {
+    let mut world = started(Setup { latency: 20 * MS, ..Setup::local(3) });
+    world.run_for(2 * SECOND);
+    let (stayer, leaver) = (world.connect(0).unwrap(), world.connect(2).unwrap());
+    for step in 0..200 {
+        if step == 100 {
+            world.ask_for(1, remove(2));
+        }
+        world.send(stayer, "INCR stayer\n");
+        if step < 130 {
+            world.send(leaver, "INCR leaver\n");
+        }
+        world.run_for(MS);
+    }
+    world.run_for(2 * SECOND);
+    let expected: String = (1..=200).map(|count| format!(":{count}\r\n")).collect();
+    assert_eq!(String::from_utf8(world.receive(stayer)).unwrap(), expected);
+    let replies = String::from_utf8(world.receive(leaver)).unwrap();
+    let (done, refused) = (replies.matches(':').count(), replies.matches("-CLUSTERDOWN").count());
+    assert!(refused > 0 && done + refused == 130, "{replies}");
+    assert_eq!(call(&mut world, 0, "INCR leaver"), format!(":{}", done + 1));
+}
+
+#[test]
+fn a_newcomer_catches_up_over_a_slow_link_while_writes_go_on() {
+    let setup = Setup::local(3);
+    let limits = Limits { checkpoint_bytes: 400 << 10, chunk_bytes: 4 << 10, ..setup.limits };
+    let mut world = started(Setup { limits, audits_tables: false, ..setup });
+    let mut traffic = Traffic::new(&mut world, [0, 1], Arrivals::Poisson(50.0));
+    traffic.run(&mut world, 20 * SECOND);
+    let new = add(&mut world, 0);
+    world.set_links_of(new, Link { delay: 40 * MS, loss: 0.01, ..Link::default() });
+    world.start(new).unwrap();
+    let before = world.status(0).unwrap().checkpointed;
+    assert!(under_load(&mut world, &mut traffic, |world| is_ready(world, new)) < 15 * MS);
+    assert!(world.status(0).unwrap().checkpointed > before + 50);
+}
+
+#[test]
+fn a_leader_whose_disk_fills_steps_aside_says_why_and_returns() {
+    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
+    let full = world.leader().unwrap();
+    let [other, third] = [(full + 1) % 3, (full + 2) % 3];
+    let mut traffic = Traffic::new(&mut world, [other, third], Arrivals::Poisson(200.0));
+    world.disk(full).set_full(true);
+    let end = world.now() + 10 * SECOND;
+    assert!(under_load(&mut world, &mut traffic, |world| world.now() > end) < 15 * MS);
+    assert!(world.status(other).unwrap().members[full].is_disk_full);
+    assert!(world.leader() != Some(full) && !is_ready(&world, full));
+
+    // It has no room for a vote, so it makes no quorum.
+    world.run_for(SECOND);
+    world.set_links_of(third, Link::CUT);
+    assert!(call(&mut world, other, "INCR n").starts_with("-UNKNOWN "));
+    world.disk(full).set_full(false);
+    until(&mut world, |world| is_ready(world, full));
+    world.crash(full, POWER_LOSS);
+    world.start(full).unwrap();
+    assert_eq!(call(&mut world, full, "INCR n"), ":2");
+    world.check().unwrap();
+}
+
+/// Changes a value as a bug would, so that every checksum is right.
+fn alter(world: &mut World, member: usize) {
+    let mut store =
+        Checkpointer::open(Arc::new(world.disk(member).clone()), &Options::default()).unwrap();
+    let saved = store.latest().clone();
+    let mut table = saved.table("redis.keys");
+    let record = table.get(b"key").unwrap().unwrap().to_ascii_uppercase();
+    table.put(b"key", &record);
+    store
+        .save(&saved.freeze([("redis.keys", &mut table)]), &mut saved.note(), saved.replay_from())
+        .unwrap();
+}
+
+fn with_a_stopped_member(size: usize) -> World {
+    let mut world =
+        started(with_frequent_checkpoints(Setup { audits_tables: false, ..Setup::local(size) }));
+    call(&mut world, 0, "SET key precious");
+    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
+    world.run_for(SECOND);
+    world.crash(1, POWER_LOSS);
+    world
+}
+
+#[test]
+fn a_member_whose_value_was_altered_or_has_rotted_is_found_unasked_and_stops() {
+    for (rots, cause) in
+        [(false, "differed from that of a quorum"), (true, "store.trie is damaged")]
+    {
+        let mut world = with_a_stopped_member(3);
+        if rots {
+            rot(world.disk(1), ".trie", b"precious")
+        } else {
+            alter(&mut world, 1)
+        }
+        world.start(1).unwrap();
+        world.run_for(5 * SECOND);
+        assert!(
+            matches!(world.check(), Err(Violation::Invariant(why)) if why.contains("member 1") && why.contains(cause))
+        );
+        assert!(rots || matches!(world.start(1), Err(Fault::Diverged(_))));
+        assert!([0, 2].iter().all(|&it| world.status(it).unwrap().audited.is_some()));
+        assert_eq!(call(&mut world, 0, "GET key"), "$8 precious");
+    }
+}
+
+#[test]
+fn two_members_that_differ_say_so_and_neither_stops() {
+    let mut world = with_a_stopped_member(2);
+    alter(&mut world, 1);
+    world.start(1).unwrap();
+    world.run_for(5 * SECOND);
+    assert!([0, 1].iter().all(|&it| world.status(it).unwrap().is_disputed));
+}
+
+#[test]
+fn two_hundred_kills_under_load_leave_members_that_audit_alike() {
+    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
+    for kill in 0..200 {
+        (0..30).for_each(|at| _ = send(&mut world, at % 3, &format!("APPEND {at} {kill}")));
+        world.run_for(Duration::from_micros(137 * (kill % 23)));
+        let victim = (kill * kill / 7 % 3) as usize;
+        world.crash(victim, POWER_LOSS);
+        world.start(victim).unwrap();
+        world.run_for(5 * MS);
+    }
+    world.run_for(20 * SECOND);
+    let audited = [0, 1, 2].map(|member| world.status(member).unwrap().audited.unwrap());
+    assert!(audited[0] > 200 && audited == [audited[0]; 3] && world.check().is_ok(), "{audited:?}");
+}
+
+#[test]
+fn a_leader_that_is_told_to_stop_hands_over_at_once() {
+    let mut world = started(Setup::local(3));
+    let leader = world.leader().unwrap();
+    world.retire(leader);
+    world.run_for(2 * MS);
+    assert!(world.leader().is_some_and(|heir| heir != leader));
+}
+
+#[test]
+fn a_newcomer_that_returns_far_behind_gets_no_vote_until_it_has_caught_up() {
+    let mut world = started(Setup::local(3));
+    let new = add(&mut world, 0);
+    world.start(new).unwrap();
+    while !world.has_snapshot_work(new) {
+        world.run_for(MS / 20);
+    }
+    world.set_links_of(new, Link::CUT);
+    until(&mut world, |world| world.status(new).unwrap().epoch == 2);
+    world.crash(new, POWER_LOSS);
+    Traffic::new(&mut world, [0], Arrivals::Poisson(500.0)).run(&mut world, 2 * SECOND);
+    (0..3).for_each(|voter| world.set_link(new, voter, Link::default()));
+    world.start(new).unwrap();
+    world.run_for(15 * SECOND);
+    assert_eq!(world.epoch(), 2);
+    world.set_links_of(new, Link::default());
+    until(&mut world, |world| is_ready(world, new));
+}
+
+#[test]
+fn a_founder_whose_checkpoint_is_ahead_of_its_log_at_the_founding_restarts() {
+    for stuck_after in 0..30 {
+        let setup = Setup::local(3);
+        let mut world =
+            World::new(Setup { limits: Limits { unsaved_bytes: 100, ..setup.limits }, ..setup });
+        world.run_for(MS / 20 * stuck_after);
+        world.set_log_stuck(2, true);
+        (0..20).for_each(|key| {
+            _ = (send(&mut world, 0, &format!("SET {key} value")), world.run_for(MS))
+        });
+        world.crash(2, Crash { disk_steps: 0, loses_power: true });
+        world.set_log_stuck(2, false);
+        join(&mut world, 2);
+        assert_eq!(call(&mut world, 2, "INCR n"), ":1");
+    }
+}
+
+#[test]
+fn a_member_that_was_rolled_back_across_a_change_is_recognised_after_all_have_restarted() {
+    let mut world = started(Setup::local(3));
+    world.crash(1, POWER_LOSS);
+    let copy = copy_of(world.disk(1));
+    join(&mut world, 1);
+    add(&mut world, 0);
+    assert_eq!(call(&mut world, 1, "SET key value"), "+OK");
+    world.run_for(SECOND);
+    (0..3).for_each(|member| world.crash(member, POWER_LOSS));
+    *world.disk(1) = copy;
+    (0..3).for_each(|member| world.start(member).unwrap());
+    world.run_for(SECOND);
+    assert!(!world.is_up(1) && matches!(world.start(1), Err(Fault::LostData)));
+}
