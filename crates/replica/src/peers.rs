@@ -269,10 +269,6 @@ impl Peers {
         members.iter().map(|at| self.decided(at)).max().unwrap_or(0)
     }
 
-    pub(crate) fn furthest_applied(&self) -> Position {
-        self.peers.iter().map(|peer| peer.progress.applied).max().unwrap_or(0)
-    }
-
     /// No peer will ever ask for what came at or before this position.
     pub(crate) fn recoverable_by_all(&self) -> Position {
         self.others()

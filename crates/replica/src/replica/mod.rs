@@ -245,7 +245,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Applies about a full batch at a time, and attends to peers between.
     fn apply(&mut self, alarm: &mut Alarm) {
         let before = self.applier.position();
-        if self.peers.furthest_applied() > before {
+        if !self.readiness.is_caught_up() {
             self.applier.hurry();
         }
         let mut budget = self.config.limits.batch_bytes;
