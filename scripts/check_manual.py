@@ -34,7 +34,9 @@ def main(binary: Path) -> int:
     script = "".join(blocks)
     ports = dict(zip(sorted(set(PORT.findall(script))), free_ports(), strict=False))
     # `set -e` would overlook a failure before `&&`.
-    lines = (line if line.endswith("$!") else f"{{ {line}; }} || exit" for line in script.splitlines())
+    lines = (
+        line if line.endswith("$!") else f"{{ {line}; }} || exit" for line in script.splitlines()
+    )
     script = PORT.sub(lambda port: str(ports[port[0]]), "\n".join(lines))
     environment = os.environ | {
         "PATH": f"{binary.resolve().parent}{os.pathsep}{os.environ['PATH']}",

@@ -8,9 +8,11 @@ Absolute paths move below a temporary directory, and addresses to free ports on 
 import contextlib
 import http.client
 import json
+import os
 import random
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -28,6 +30,8 @@ MEMBER_FILES = ["member.toml", "authority.crt", "member.crt", "member.key"]
 GUARDS = {"--require-auth", "--client-ca", "--allow-anonymous"}
 REDIS, PEERS, HTTP = 6379, 7000, 8080
 START_SECONDS, STOP_SECONDS = 30, 5
+# Nothing is read-only to root.
+USER = os.getuid() or 65534
 
 
 @dataclass
@@ -116,7 +120,9 @@ def is_ok(port: int, path: str) -> bool:
 
 @contextlib.contextmanager
 def running(command: list[str], directory: Path) -> Iterator[subprocess.Popen[str]]:
-    with subprocess.Popen(command, cwd=directory, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, cwd=directory, user=USER, stdout=subprocess.PIPE, text=True
+    ) as process:
         # Ends any wait for a process that hangs.
         watchdog = threading.Timer(START_SECONDS, process.kill)
         watchdog.start()
@@ -129,9 +135,17 @@ def running(command: list[str], directory: Path) -> Iterator[subprocess.Popen[st
             process.kill()
 
 
+def install(binary: str, scratch: Path) -> str:
+    """Gives `scratch` to the user, with a copy of the binary that it can reach."""
+    copy = shutil.copy(binary, str(scratch))
+    for path in [scratch, *scratch.rglob("*")]:
+        shutil.chown(path, USER)
+    return copy
+
+
 def check_dev(binary: str, scratch: Path) -> None:
     port = free_ports(3)[0]
-    with running([binary, "dev", "--port", str(port)], scratch) as dev:
+    with running([install(binary, scratch), "dev", "--port", str(port)], scratch) as dev:
         assert dev.stdout and any("is ready" in line for line in dev.stdout), "dev did not start"
         assert ping(port) == b"+PONG\r\n"
 
@@ -168,7 +182,9 @@ def check_serve(binary: str, scratch: Path, launches: list[Launch]) -> None:
     members = [f"--member={name}=127.0.0.1:{own[PEERS]}" for name, own in ports.items()]
     subprocess.run([binary, "init", cluster, *members], check=True, stdout=subprocess.DEVNULL)
     lines = [stage(each, cluster, scratch / each.name, ports[each.name]) for each in launches]
-    read_only = set(scratch.glob("*/etc/**/*"))
+    for mount in scratch.glob("*/etc/**/"):
+        mount.chmod(0o555)
+    binary = install(binary, scratch)
 
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(running([binary, *line], scratch)) for line in lines]
@@ -179,7 +195,6 @@ def check_serve(binary: str, scratch: Path, launches: list[Launch]) -> None:
                     assert all(each.poll() is None for each in processes), f"{path} never passed"
                     time.sleep(0.05)
             assert ping(own[REDIS]).startswith((b"+PONG", b"-NOAUTH"))
-    assert set(scratch.glob("*/etc/**/*")) == read_only, "a member wrote to a read-only mount"
 
 
 def main() -> None:
