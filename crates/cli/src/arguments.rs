@@ -29,6 +29,9 @@ pub(crate) enum Command {
     /// Add, remove or replace a member
     #[command(subcommand)]
     Member(MemberCommand),
+    /// Change the consensus engine
+    #[command(subcommand)]
+    Engine(EngineCommand),
     /// Write a consistent backup while the cluster runs
     Backup {
         /// The cluster's directory, with the administrator's key
@@ -107,6 +110,17 @@ pub(crate) enum MemberCommand {
 }
 
 #[derive(Subcommand)]
+pub(crate) enum EngineCommand {
+    /// Go on with another engine, while the cluster serves
+    Set {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// quepaxa, racs or rabia
+        engine: Engine,
+    },
+}
+
+#[derive(Subcommand)]
 pub(crate) enum UserCommand {
     /// Add a user, with the password on standard input
     Add {
@@ -159,9 +173,9 @@ pub(crate) struct Dev {
     /// Members of a new cluster [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=13))]
     pub(crate) nodes: Option<u8>,
-    /// The consensus engine of a new cluster
-    #[arg(long, default_value_t)]
-    pub(crate) engine: Engine,
+    /// The consensus engine: quepaxa, racs or rabia [default: quepaxa, or the cluster's own]
+    #[arg(long)]
+    pub(crate) engine: Option<Engine>,
     /// Where the cluster keeps its data between runs
     #[arg(long, default_value = "hedgerow-dev")]
     pub(crate) dir: PathBuf,
@@ -177,7 +191,7 @@ pub(crate) struct Init {
     /// A member, and the address at which its peers dial it; give 1 to 13
     #[arg(long = "member", value_name = "NAME=HOST:PORT", required = true, num_args = 1)]
     pub(crate) members: Vec<Member>,
-    /// The consensus engine
+    /// The consensus engine: quepaxa, racs or rabia
     #[arg(long, default_value_t)]
     pub(crate) engine: Engine,
 }
@@ -192,7 +206,7 @@ pub(crate) struct Serve {
     pub(crate) config: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) settings: Settings,
-    /// Hedge after this long instead of a measured time; only for experiments
+    /// Hedge, or under RACS complain, after this long instead of a measured time; only for experiments
     #[arg(long, value_name = "MILLISECONDS")]
     pub(crate) hedge_delay: Option<u32>,
     /// Stop when standard input closes, so that a member never outlives its supervisor
@@ -227,9 +241,15 @@ pub(crate) struct Check {
 
 #[derive(Args)]
 pub(crate) struct Sim {
-    /// The consensus engine
+    /// The consensus engine: quepaxa, racs or rabia
     #[arg(long, default_value_t)]
     pub(crate) engine: Engine,
+    /// Change to other engines amid the faults
+    #[arg(long)]
+    pub(crate) switch_engines: bool,
+    /// How many found each cluster [default: the seed decides]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=13))]
+    pub(crate) members: Option<u8>,
     /// The first seed [default: a random one]
     #[arg(long)]
     pub(crate) seed: Option<u64>,
@@ -248,6 +268,9 @@ pub(crate) struct Sim {
 pub(crate) struct Bench {
     /// What to measure [default: all]
     pub(crate) experiments: Vec<Experiment>,
+    /// Hedgerow's consensus engine: quepaxa, racs or rabia
+    #[arg(long, default_value_t)]
+    pub(crate) engine: Engine,
     /// How many rounds each median is taken over
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) rounds: u16,
@@ -294,6 +317,8 @@ pub(crate) enum Experiment {
     Throughput,
     /// One client's writes beside three etcd members; needs etcd
     Latency,
+    /// The engines side by side; needs valkey-benchmark
+    Engines,
     /// Latency against throughput
     Curve,
     /// The longest gap between writes when the leader is killed or frozen

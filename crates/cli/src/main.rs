@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Command::Serve(serve) => block_on(commands::serve::run(serve)),
         Command::Status(status) => block_on(commands::status::run(status)),
         Command::Member(command) => block_on(commands::member::run(command)),
+        Command::Engine(command) => block_on(commands::engine::run(command)),
         Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
         Command::Restore { file, new } => commands::backup::restore(&file, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),

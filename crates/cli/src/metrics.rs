@@ -61,7 +61,7 @@ impl Report {
             ("ready", "Whether this member should get clients", status.ready.into()),
             ("quorum", "Whether it reaches a quorum", status.quorum.into()),
             ("leader", "Whether it leads", (status.leader.as_ref() == Some(&status.name)).into()),
-            ("epoch", "Rises with each change to the members", status.epoch.into()),
+            ("epoch", "Rises with each change of members or engine", status.epoch.into()),
             ("applied", "Decisions applied", status.applied),
             ("checkpointed", "Decisions in the last checkpoint", status.checkpointed),
             (
@@ -78,7 +78,10 @@ impl Report {
         }
         for (name, help, value) in [
             ("decisions", "Decisions seen", status.decisions),
-            ("fast_decisions", "Decisions that took one round trip", status.fast_decisions),
+            ("fast_decisions", "Decisions on the engine's fast path", status.fast_decisions),
+            ("forfeited_slots", "Rabia's decisions to forfeit a slot", status.forfeited),
+            ("binary_rounds", "The rounds that Rabia's decisions took", status.rounds),
+            ("fallbacks", "RACS's fallbacks that this member joined", status.fallbacks),
             ("client_commands", "Redis commands received", self.client_commands),
             (
                 "failed_requests",

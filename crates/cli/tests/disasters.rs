@@ -134,6 +134,19 @@ fn a_backup_under_load_is_consistent_and_restores_to_a_cluster_that_no_old_membe
 }
 
 #[test]
+fn a_backup_restores_under_each_other_engine() {
+    let (mut cluster, scratch) = (start(1), tempfile::tempdir().unwrap());
+    let file = scratch.path().join("backup");
+    for (count, engine) in (1..).zip(["racs", "rabia", "quepaxa"]) {
+        cluster.administer(&["backup"], &[text(&file)]).unwrap();
+        let restore = ["restore", "--engine", engine, text(&file)];
+        cluster = Cluster::start_from(BINARY.as_ref(), 2, None, &restore).unwrap();
+        assert_eq!(call(&mut cluster.client(1).unwrap(), "INCR n"), count.to_string());
+        assert_eq!(cluster.status(0).unwrap().engine, engine);
+    }
+}
+
+#[test]
 fn a_backup_that_is_cut_or_altered_is_refused_before_anything_is_written() {
     let cluster = start(1);
     let [file, target, notes] =

@@ -1,10 +1,10 @@
 use std::fmt::Debug;
-use std::time::Duration;
+use std::ops::RangeInclusive;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Alarm, Cut, Incarnation, LaneId, MemberId, MemberSet};
+use crate::{Alarm, Cut, Incarnation, MemberId, MemberSet, View};
 
 /// Numbers decisions, from 1, in the order in which they are applied.
 pub type Position = u64;
@@ -27,39 +27,29 @@ pub struct Decision {
     pub note: Vec<u8>,
 }
 
-/// What the replica knows that an engine needs when it is polled.
-#[derive(Clone, Copy, Debug)]
-pub struct View<'a> {
-    /// The cut to propose: every lane that has something beyond `ordered`.
-    pub pending: &'a Cut,
-    /// The furthest that any decision reaches.
-    pub ordered: &'a Cut,
-    /// The measured time to have a quorum sync something and say so.
-    pub round_time: Duration,
-    /// The members that seem dead or cut off. A hint for timing, never for safety.
-    pub absent: MemberSet,
-    /// This member and those that it reaches, the best leader first. Likewise only a hint.
-    pub candidates: &'a [Candidate],
-}
-
-/// How well a member would lead, by the measured links, disks and load.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Candidate {
-    /// Its present boot.
-    pub boot: LaneId,
-    /// How much longer the mean write would take than under the best leader.
-    pub handicap: Duration,
-}
-
 /// What an engine shows to operators.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// The members in the order in which they would propose, if the engine has one.
     pub schedule: Vec<MemberId>,
-    /// How many decisions this boot has made or learned.
+    /// How many decisions this boot has made or learned. Rabia leaves out those that it only
+    /// caught up on.
     pub decisions: u64,
-    /// How many of those it saw made in one round trip.
+    /// How many of those it saw made in the quickest way that the engine has.
     pub fast_decisions: u64,
+    /// RACS: how often it has left a leader for the fallback.
+    pub fallbacks: u64,
+    /// Rabia: how many of the decisions forfeited their slot.
+    pub forfeited: u64,
+    /// Rabia: how many binary rounds they took in all.
+    pub rounds: u64,
+}
+
+impl Report {
+    pub(crate) fn count(&mut self, is_fast: bool) {
+        self.decisions += 1;
+        self.fast_decisions += u64::from(is_fast);
+    }
 }
 
 /// What an engine asks of its replica.
@@ -78,8 +68,9 @@ pub enum Effect<E: Engine + ?Sized> {
     },
     /// A position is decided. Positions may be decided in any order.
     Decide(Position, Decision),
-    /// Tell members of a decided position: with the decision, or with a snapshot that covers it.
-    Share(Position, MemberSet),
+    /// Tell members of decided positions: with the decisions, as many as a message takes, or with a
+    /// snapshot that covers them.
+    Share(RangeInclusive<Position>, MemberSet),
 }
 
 /// Collects the effects of one call into an engine.
@@ -121,8 +112,27 @@ impl<E: Engine + ?Sized> Outbox<E> {
     }
 
     /// See [`Effect::Share`].
-    pub fn share(&mut self, position: Position, to: impl Into<MemberSet>) {
-        self.effects.push(Effect::Share(position, to.into()));
+    pub fn share(&mut self, positions: RangeInclusive<Position>, to: impl Into<MemberSet>) {
+        self.effects.push(Effect::Share(positions, to.into()));
+    }
+
+    /// Takes the effects of a `call` into an engine that is part of this one.
+    pub(crate) fn nest<Inner: Engine>(
+        &mut self,
+        wrap_message: impl Fn(Inner::Message) -> E::Message,
+        wrap_record: impl Fn(Inner::Record) -> E::Record,
+        call: impl FnOnce(&mut Outbox<Inner>),
+    ) {
+        let mut inner = Outbox::new(self.write);
+        call(&mut inner);
+        self.effects.extend(inner.effects.into_iter().map(|effect| match effect {
+            Effect::Persist(record) => Effect::Persist(wrap_record(record)),
+            Effect::Send { to, after, message } => {
+                Effect::Send { to, after, message: wrap_message(message) }
+            }
+            Effect::Decide(position, decision) => Effect::Decide(position, decision),
+            Effect::Share(positions, to) => Effect::Share(positions, to),
+        }));
     }
 
     /// The effects, in the order in which they must be carried out.
@@ -140,7 +150,7 @@ pub trait Engine {
     /// What members' engines say to each other. It may be lost, repeated or reordered.
     type Message: Clone + Debug + Serialize + DeserializeOwned;
     /// What the engine must remember across a restart.
-    type Record: Debug + Serialize + DeserializeOwned;
+    type Record: Clone + Debug + Serialize + DeserializeOwned;
 
     /// The cuts that `message` names. It is delivered only once their eager batches are held.
     fn cuts(message: &Self::Message) -> impl Iterator<Item = &Cut>;
@@ -174,7 +184,7 @@ pub trait Engine {
     /// decision made so far, even one that only its proposer knows of.
     fn touched(&self) -> Mark;
 
-    /// The position that clears a barrier at `mark`, once it is known. From this call on, the
+    /// A position that clears a barrier at `mark`, once one is known. From this call on, the
     /// engine drives whatever stands in the way, since its proposer may have died.
     fn resolve(&mut self, mark: Mark) -> Option<Position>;
 

@@ -4,18 +4,33 @@
 //! values, and sends and writes go out as [`Effect`]s, so the server, the simulator and the model
 //! checker all drive the same code.
 
+mod any;
+mod coin;
 mod cut;
 mod engine;
+mod grudge;
+mod kind;
 mod members;
 mod pace;
+mod prefix;
 mod quepaxa;
+mod rabia;
+mod racs;
+#[cfg(test)]
+mod testing;
 mod time;
+mod tuning;
+mod view;
 
+pub use any::{AnyEngine, Terms, Timing};
+pub use coin::Coin;
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
-pub use engine::{
-    Candidate, Decision, Effect, Engine, Mark, Outbox, Position, Report, View, WriteId,
-};
+pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Report, WriteId};
+pub use kind::{EngineKind, UnknownEngine};
 pub use members::{MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};
 pub use pace::Pace;
 pub use quepaxa::QuePaxa;
+pub use rabia::Rabia;
+pub use racs::Racs;
 pub use time::{Alarm, Instant};
+pub use view::{Candidate, View};

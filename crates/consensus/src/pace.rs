@@ -9,7 +9,7 @@ const TURNS_PER_ROUND: u32 = 16;
 
 /// Spaces out batches, slots and read rounds, so that they grow with load instead of multiplying.
 /// Nothing waits while the pipeline is shallow, so an idle cluster adds no delay.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pace {
     free_depth: usize,
     last_turn: Instant,

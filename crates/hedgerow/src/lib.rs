@@ -23,8 +23,9 @@ mod workers;
 
 pub use admin::{Administrator, Backup, renew, restore, survey};
 pub use check::{Findings, TableFindings, check};
-pub use cluster::{Engine, Member, init, members};
+pub use cluster::{Member, init, members};
 pub use error::Error;
+pub use hedgerow_consensus::{EngineKind as Engine, UnknownEngine};
 pub use hedgerow_replica::{COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use node::{Node, Options, Pending, Request};

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use hedgerow_consensus::{AnyEngine, Timing};
 use hedgerow_net::Mesh;
-use hedgerow_replica::Replica;
+use hedgerow_replica::{EngineMaker, Replica};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -39,8 +40,13 @@ impl Options {
         self.data.clone().unwrap_or_else(|| home.default_data())
     }
 
-    /// Hedges after `delay` instead of a measured time. It is for experiments: any delay is safe,
-    /// and none is better.
+    pub(crate) fn engine_maker(&self) -> EngineMaker<AnyEngine> {
+        let timing = Timing { forced_delay: self.hedge_delay, ..Timing::default() };
+        Box::new(move |terms| AnyEngine::new(terms, timing, rand::random()))
+    }
+
+    /// Hedges after `delay` instead of a measured time, or under RACS complains then. It is for
+    /// experiments: any delay is safe, and none is better.
     pub fn hedge_delay(mut self, delay: Duration) -> Self {
         self.hedge_delay = Some(delay);
         self
@@ -84,7 +90,7 @@ impl Node {
         })?;
 
         let (clock, config) = (Clock::start(), home.config());
-        let make_engine = home.settings.engine_maker(options.hedge_delay);
+        let make_engine = options.engine_maker();
         let recover = move || Replica::open(config, make_engine, machine, data, || clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
         let opened = opened.map_err(|fault| home.with_remedy(Error::from_fault(fault)))?;

@@ -18,16 +18,22 @@ pub struct Status {
     pub name: String,
     /// The engine's name.
     pub engine: String,
-    /// Rises with each change to the members. It is 0 until this member has any state.
+    /// Rises with each change of the members or the engine. It is 0 until this member has any state.
     pub epoch: u32,
-    /// The member that is preferred as proposer. It has no other privilege.
+    /// The member that is preferred as proposer. Rabia has none, nor has RACS in a fallback.
     pub leader: Option<String>,
     /// The members in the order in which they propose: the leader, and then those that hedge.
     pub schedule: Vec<String>,
     /// How many decisions this member has seen since it started, or since the epoch did.
     pub decisions: u64,
-    /// How many of those took one round trip.
+    /// How many of those took one round trip, or under Rabia one binary round.
     pub fast_decisions: u64,
+    /// Rabia: how many of them forfeited their slot.
+    pub forfeited: u64,
+    /// Rabia: how many binary rounds they took in all.
+    pub rounds: u64,
+    /// RACS: how often this member has left a leader for the fallback.
+    pub fallbacks: u64,
     /// How many decisions this member has applied. Members at rest at one number have the same
     /// state.
     pub applied: u64,
@@ -142,12 +148,15 @@ impl Status {
         );
         Self {
             name: home.me.name.clone(),
-            engine: home.settings.engine.to_string(),
+            engine: seen.engine_kind.to_string(),
             epoch: seen.epoch,
             leader: seen.leader.map(name),
             schedule: seen.engine.schedule.into_iter().map(name).collect(),
             decisions: seen.engine.decisions,
             fast_decisions: seen.engine.fast_decisions,
+            forfeited: seen.engine.forfeited,
+            rounds: seen.engine.rounds,
+            fallbacks: seen.engine.fallbacks,
             applied: seen.applied,
             checkpointed: seen.checkpointed,
             checkpointing: seen.is_checkpointing,

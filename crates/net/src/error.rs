@@ -18,7 +18,7 @@ pub enum NetError {
         theirs: u32,
     },
     /// The other side's settings name another cluster.
-    #[error("it belongs to another cluster")]
+    #[error("it belongs to another cluster, or `cluster`, `hash_key` or `engine` was edited")]
     OtherCluster,
     /// The certificate is the cluster's, but does not name whom the caller says it is.
     #[error("its certificate names someone else")]

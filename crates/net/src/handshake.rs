@@ -44,7 +44,7 @@ pub struct Member {
 pub struct Terms {
     /// The version of the messages.
     pub version: u32,
-    /// The cluster's id.
+    /// Stands for the cluster, and for the settings that its members must share.
     pub cluster: u128,
     /// The longest message.
     pub message_bytes_max: usize,

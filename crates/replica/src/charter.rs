@@ -80,7 +80,9 @@ impl Charter {
         let mut charter = logged.unwrap_or_else(|| {
             let (stage, founders) = match &config.founders[..] {
                 [] => (Stage::Founded, Roster::default()),
-                founders => (Stage::Meeting, Roster::of_founders(founders, position)),
+                founders => {
+                    (Stage::Meeting, Roster::of_founders(founders, config.engine, position))
+                }
             };
             let Config { cluster, me: member, .. } = *config;
             let (disk, acquainted_peers) = (config.entropy as DiskId, Vec::new());

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use hedgerow_consensus::EngineKind;
+
 use crate::{Contact, PeerId};
 
 const MIB: usize = 1 << 20;
@@ -22,13 +24,16 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Config {
     /// Tells this cluster from every other.
     pub cluster: u128,
-    /// The store's. Members share it, so that they scan in one order. No client is told it.
+    /// The key of the store's hash and of the engines' coin. Members share it, so that they scan in
+    /// one order and toss alike. No client is told it.
     pub hash_key: [u8; 16],
     /// This member.
     pub me: PeerId,
     /// Those with which a blank disk founds the cluster, this member among them. With none, it
     /// waits to be dialled by a cluster that runs.
     pub founders: Vec<Contact>,
+    /// The one that they found it with.
+    pub engine: EngineKind,
     /// A new random number at each boot. The first becomes the disk's identity.
     pub entropy: u128,
     /// Sizes.

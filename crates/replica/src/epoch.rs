@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use hedgerow_consensus::{Decision, Engine, Position, Seat};
+use hedgerow_consensus::{Coin, Decision, Engine, Position, Seat, Terms};
 
 use crate::chase::Chase;
 use crate::gate::Gate;
@@ -17,7 +17,7 @@ use crate::{Config, PeerId};
 const EARLY_BYTES_MAX: usize = 16 << 20;
 
 /// Makes the blank engine of each epoch.
-pub type EngineMaker<E> = Box<dyn FnMut(Seat) -> E + Send>;
+pub type EngineMaker<E> = Box<dyn FnMut(Terms) -> E + Send>;
 
 pub(crate) struct Epoch<E: Engine> {
     pub(crate) number: EpochNumber,
@@ -34,7 +34,9 @@ pub(crate) struct Epoch<E: Engine> {
 impl<E: Engine> Epoch<E> {
     pub(crate) fn new(roster: &Roster, config: &Config, make_engine: &mut EngineMaker<E>) -> Self {
         let seat = roster.seat_of(config.me);
-        let (mut engine, mut history) = (make_engine(seat), History::default());
+        let terms =
+            Terms { kind: roster.engine, seat, coin: Coin::new(config.hash_key, roster.epoch) };
+        let (mut engine, mut history) = (make_engine(terms), History::default());
         engine.skip_to(roster.since, &[]);
         history.skip_to(roster.since);
         Self {

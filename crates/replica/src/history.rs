@@ -52,8 +52,8 @@ impl History {
         }
     }
 
-    pub(crate) fn page(&self, first: Position) -> Vec<Decision> {
-        (first..).map_while(|position| self.get(position)).take(PAGE_DECISIONS).cloned().collect()
+    pub(crate) fn page(&self, positions: impl Iterator<Item = Position>) -> Vec<Decision> {
+        positions.map_while(|position| self.get(position)).take(PAGE_DECISIONS).cloned().collect()
     }
 
     /// Forgets the decisions up to `position`, which must be in the prefix, and yields them.

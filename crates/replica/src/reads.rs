@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::{
-    Alarm, Engine, Height, Incarnation, Instant, Mark, MemberId, MemberSet, Pace, Seat,
+    Alarm, Engine, Height, Incarnation, Instant, Mark, MemberId, MemberSet, Pace, Position, Seat,
 };
 
 use crate::apply::Applier;
@@ -34,8 +34,17 @@ struct Round {
     reads: VecDeque<Read>,
     answered: MemberSet,
     mark: Mark,
+    /// The first position that the engine has given for it. A later one could outrun applying.
+    position: Option<Position>,
     /// The batch of this member's that brings log time up to the round's reads.
     tick: Option<Height>,
+}
+
+impl Round {
+    fn resolve(&mut self, engine: &mut impl Engine) -> Option<Position> {
+        self.position = self.position.or_else(|| engine.resolve(self.mark));
+        self.position
+    }
 }
 
 /// Reads are answered in the order of their arrival, which keeps each connection's order.
@@ -101,6 +110,7 @@ impl Reads {
                 reads: std::mem::take(&mut self.waiting),
                 answered: self.seat.me().into(),
                 mark: engine.touched(),
+                position: None,
                 tick: None,
             });
         } else if unanswered == 0 || !alarm.is_due(self.resend_at) {
@@ -122,7 +132,7 @@ impl Reads {
         let Some(machine) = &applier.machine else { return };
         while let Some(round) = self.rounds.front_mut()
             && round.answered.len() >= self.seat.quorum()
-            && engine.resolve(round.mark).is_some_and(|position| position <= applier.position())
+            && round.resolve(engine).is_some_and(|position| position <= applier.position())
             && round.tick.is_none_or(|tick| tick <= lanes.applied_height(origin.lane()))
         {
             // After its tick a round reads at log time, or a stream of deadlines could starve it.

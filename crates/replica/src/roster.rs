@@ -1,10 +1,10 @@
-//! Who the members are, and how that changes.
+//! Who the members are and which engine they run, and how that changes.
 //!
 //! A change is a command like any other. The first one applied ends its *epoch*, after the rest of
 //! its cut. The next epoch has a fresh engine and fresh lanes, and its positions go on from there.
 //! So no engine knows of membership, and its quorums never change under it.
 
-use hedgerow_consensus::{MEMBERS_MAX, Position, Seat};
+use hedgerow_consensus::{EngineKind, MEMBERS_MAX, Position, Seat};
 use serde::{Deserialize, Serialize};
 
 /// Numbers rosters. A cluster is founded in epoch 1.
@@ -28,7 +28,7 @@ pub struct Contact {
     pub address: String,
 }
 
-/// What an administrator may do to the members. Doing it again changes nothing.
+/// What an administrator may do to the cluster. Doing it again changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     /// Takes in a newcomer, which gets its vote once it has caught up.
@@ -37,6 +37,8 @@ pub enum Change {
     Remove(PeerId),
     /// Both at once.
     Replace(PeerId, Contact),
+    /// Goes on with another engine.
+    Engine(EngineKind),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,11 +47,11 @@ pub(crate) enum Amendment {
     Promote(PeerId, DiskId),
 }
 
-/// Why the members were not changed.
+/// Why a change was not made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     /// It may be tried again at once.
-    #[error("another change to the members came first")]
+    #[error("another change to the cluster came first")]
     Overtaken,
     /// The id is nobody's.
     #[error("there is no such member")]
@@ -91,6 +93,7 @@ pub(crate) struct Roster {
     pub(crate) epoch: EpochNumber,
     /// The last position of the epoch before.
     pub(crate) since: Position,
+    pub(crate) engine: EngineKind,
     /// In the order of their seats.
     pub(crate) voters: Vec<Voter>,
     pub(crate) newcomers: Vec<Contact>,
@@ -101,9 +104,9 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    pub(crate) fn of_founders(founders: &[Contact], since: Position) -> Self {
+    pub(crate) fn of_founders(founders: &[Contact], engine: EngineKind, since: Position) -> Self {
         let voters = founders.iter().cloned().map(|contact| Voter { contact, disk: None });
-        Self { epoch: 1, since, voters: voters.collect(), ..Self::default() }
+        Self { epoch: 1, since, engine, voters: voters.collect(), ..Self::default() }
     }
 
     pub(crate) fn is_blank(&self) -> bool {
@@ -142,6 +145,8 @@ impl Roster {
                 return Ok(None);
             }
             Amendment::Ordered(Change::Remove(id)) if self.removed.contains(id) => return Ok(None),
+            Amendment::Ordered(Change::Engine(kind)) if *kind == self.engine => return Ok(None),
+            Amendment::Ordered(Change::Engine(kind)) => next.engine = *kind,
             Amendment::Ordered(Change::Add(new)) => next.add(new)?,
             Amendment::Ordered(Change::Remove(id)) => next.remove(*id)?,
             Amendment::Ordered(Change::Replace(id, new)) => next.remove(*id).and(next.add(new))?,
@@ -192,11 +197,14 @@ pub(crate) mod tests {
 
     #[test]
     fn a_change_that_is_repeated_does_nothing() {
-        let founded = Roster::of_founders(&[0, 1].map(contact), 0);
+        let founded = Roster::of_founders(&[0, 1].map(contact), EngineKind::QuePaxa, 0);
         let twin = Contact { id: PeerId(9), ..contact(1) };
-        for change in
-            [Change::Add(contact(2)), Change::Remove(PeerId(0)), Change::Replace(PeerId(1), twin)]
-        {
+        for change in [
+            Change::Add(contact(2)),
+            Change::Remove(PeerId(0)),
+            Change::Replace(PeerId(1), twin),
+            Change::Engine(EngineKind::Racs),
+        ] {
             let next = after(&founded, change.clone()).unwrap().unwrap();
             assert_eq!((next.epoch, after(&next, change)), (2, Ok(None)));
         }
@@ -213,7 +221,10 @@ pub(crate) mod tests {
             (&one, Change::Add(namesake), Refusal::Taken("m0".into())),
             (&thirteen, Change::Add(contact(13)), Refusal::Full),
         ] {
-            assert_eq!(after(&Roster::of_founders(founders, 0), change), Err(refusal));
+            assert_eq!(
+                after(&Roster::of_founders(founders, EngineKind::QuePaxa, 0), change),
+                Err(refusal)
+            );
         }
     }
 }

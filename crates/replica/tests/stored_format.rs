@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use hedgerow_consensus::{Instant, QuePaxa};
+use hedgerow_consensus::{AnyEngine, EngineKind, Instant, Timing};
 use hedgerow_disk::OsDirectory;
 use hedgerow_replica::{
     Change, Config, Contact, Context, Input, Limits, LogTime, Opened, Output, PeerId, Replica,
@@ -36,14 +36,14 @@ impl StateMachine for Text {
 }
 
 /// A cluster of one, whose jobs run at once and whose clock ticks with each poll.
-struct Alone(Opened<QuePaxa, Text>, u64);
+struct Alone(Opened<AnyEngine, Text>, u64);
 
 fn time(ticks: u64) -> Time {
     Time { now: Instant(ticks), wall: LogTime::from_micros(ticks) }
 }
 
 impl Alone {
-    fn open(directory: &Path) -> Self {
+    fn open(directory: &Path, engine: EngineKind) -> Self {
         let limits =
             Limits { segment_bytes: 16 << 10, checkpoint_bytes: 24 << 10, ..Limits::default() };
         let founders = vec![Contact { id: PeerId(3), name: "a".into(), address: "host:1".into() }];
@@ -52,10 +52,12 @@ impl Alone {
             hash_key: [7; 16],
             me: PeerId(3),
             founders,
+            engine,
             entropy: 1 << 70 | 9,
             limits,
         };
-        let engine = Box::new(|seat| QuePaxa::new(seat, 2, [0; 32]));
+        let timing = Timing { window: 2, forced_delay: None };
+        let engine = Box::new(move |terms| AnyEngine::new(terms, timing, [0; 32]));
         let directory = Arc::new(OsDirectory::lock(directory).unwrap());
         Self(Replica::open(config, engine, Text::default(), directory, || time(0)).unwrap(), 0)
     }
@@ -89,13 +91,12 @@ fn files(directory: &Path) -> Vec<(std::ffi::OsString, Vec<u8>)> {
     files
 }
 
-/// A checkpoint holds the first commands, decisions in the log the next, and only a register the last.
-/// One change of members is in the checkpoint, and one in the log.
-#[test]
-fn the_pinned_directory_of_format_1_opens_whole() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
+/// A checkpoint holds the first commands, decisions in the log the next, and only the engine's
+/// records the last. One change of members is in the checkpoint, and one in the log.
+fn read_fixture(engine: EngineKind) -> String {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format-1/{engine}"));
     if !fixture.exists() {
-        let mut member = Alone::open(&fixture);
+        let mut member = Alone::open(&fixture, engine);
         for command in ["a", "b", "c", "d", "e", "f", "g", "h"] {
             member.ask(Input::Command(RequestId(0), command.into()));
             if ["a", "g"].contains(&command) {
@@ -104,18 +105,39 @@ fn the_pinned_directory_of_format_1_opens_whole() {
                 member.ask(Input::Change(RequestId(0), Change::Add(newcomer)));
             }
         }
-        panic!("wrote the missing fixture, which holds {}", member.read());
+        panic!("wrote the missing fixture of {engine}, which holds {}", member.read());
     }
     let copy = tempfile::tempdir().unwrap();
     for (name, bytes) in files(&fixture) {
         std::fs::write(copy.path().join(name), bytes).unwrap();
     }
-    let mut member = Alone::open(copy.path());
+    let mut member = Alone::open(copy.path(), EngineKind::default());
+    let (text, status) = (member.read(), member.0.replica.status());
+    let names = Vec::from_iter(status.members.iter().map(|member| &*member.contact.name));
+    assert_eq!((status.epoch, status.engine_kind, names), (3, engine, vec!["a", "aa", "gg"]));
+    text
+}
+
+#[test]
+fn the_pinned_directory_of_format_1_opens_whole_under_quepaxa() {
     assert_eq!(
-        member.read(),
+        read_fixture(EngineKind::QuePaxa),
         "a@200#43 b@1200#38 c@1400#58 d@1600#46 e@1800#97 f@2000#39 g@2500#18 h@3200#25 "
     );
-    let status = member.0.replica.status();
-    let names = Vec::from_iter(status.members.iter().map(|member| &*member.contact.name));
-    assert_eq!((status.epoch, names), (3, vec!["a", "aa", "gg"]));
+}
+
+#[test]
+fn the_pinned_directory_of_format_1_opens_whole_under_racs() {
+    assert_eq!(
+        read_fixture(EngineKind::Racs),
+        "a@200#43 b@1200#38 c@1400#58 d@1600#46 e@1800#97 f@2000#39 g@2200#18 h@3100#25 "
+    );
+}
+
+#[test]
+fn the_pinned_directory_of_format_1_opens_whole_under_rabia() {
+    assert_eq!(
+        read_fixture(EngineKind::Rabia),
+        "a@200#43 b@700#38 c@900#58 d@1400#46 e@1600#97 f@1800#39 g@2000#18 h@2800#25 "
+    );
 }

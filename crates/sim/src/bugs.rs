@@ -14,7 +14,7 @@ use hedgerow_consensus::{
 pub enum Bug {
     /// Votes leave before the write that they vouch for is synced.
     ReplyBeforeSync,
-    /// A leader that restarts still thinks that the top priority is its own.
+    /// A leader of QuePaxa that restarts still thinks that the top priority is its own.
     ReusedTopPriority,
     /// Reads wait for nothing to be applied.
     ReadWithoutBarrier,
@@ -58,7 +58,7 @@ impl<E: Engine> Planted<E> {
                 Effect::Send { to, after, message } => out.send_after(after, to, message),
                 Effect::Persist(record) => _ = out.persist(record),
                 Effect::Decide(position, decision) => out.decide(position, decision),
-                Effect::Share(position, to) => out.share(position, to),
+                Effect::Share(positions, to) => out.share(positions, to),
             }
         }
     }

@@ -25,7 +25,7 @@ mod world;
 
 pub use bugs::Bug;
 pub use history::{Action, History, Workload};
-pub use run::{Report, run};
+pub use run::{Report, Scenario, run};
 pub use traffic::{Arrivals, Sample, Traffic};
 pub use violation::Violation;
 pub use world::{ConnectionId, Crash, Link, Petition, Setup, World};

@@ -3,6 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use hedgerow_consensus::EngineKind;
+use hedgerow_replica::Change;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -17,10 +19,38 @@ const BURSTS_PER_FAULT: usize = 14;
 const PATIENCE: Duration = Duration::from_secs(120);
 const QUIET: Duration = Duration::from_millis(1500);
 
+/// What is not left to the seed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scenario {
+    /// The first engine.
+    pub engine: EngineKind,
+    /// Whether others follow it.
+    pub switches_engines: bool,
+    /// How many found the cluster.
+    pub members: Option<usize>,
+    /// A bug to plant.
+    pub bug: Option<Bug>,
+    /// Whether to print every event.
+    pub prints_trace: bool,
+}
+
+impl Scenario {
+    /// The flags with which `hedgerow sim` plays it.
+    pub fn flags_for(self, seed: u64) -> String {
+        let flags = [
+            Some(format!("--engine {} --seed {seed}", self.engine)),
+            self.switches_engines.then(|| "--switch-engines".into()),
+            self.members.map(|members| format!("--members {members}")),
+            self.bug.map(|bug| format!("--plant {bug}")),
+        ];
+        Vec::from_iter(flags.into_iter().flatten()).join(" ")
+    }
+}
+
 /// What a run that passed went through.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
-    /// How often the members changed.
+    /// How often the members or the engine changed.
     pub changes: u32,
     /// The client operations that succeeded.
     pub operations: usize,
@@ -31,16 +61,19 @@ pub struct Report {
 }
 
 /// Simulates the cluster, load and faults that `seed` stands for.
-pub fn run(seed: u64, bug: Option<Bug>, prints_trace: bool) -> Result<Report, Violation> {
+pub fn run(seed: u64, scenario: Scenario) -> Result<Report, Violation> {
+    let Scenario { engine, switches_engines, members, bug, prints_trace } = scenario;
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let setup = Setup { bug, prints_trace, ..Setup::random(&mut rng) };
+    let drawn = Setup::random(&mut rng);
+    let members = members.unwrap_or(drawn.members);
+    let setup = Setup { members, engine, bug, prints_trace, ..drawn };
     if prints_trace {
         println!("{setup:?}");
     }
     let play = || {
         let clients = vec![Client::default(); rng.random_range(2..=6)];
         let (history, workload) = Default::default();
-        Run { world: World::new(setup), rng, history, workload, clients }.play()
+        Run { world: World::new(setup), rng, history, workload, clients }.play(switches_engines)
     };
     catch_unwind(AssertUnwindSafe(play)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -64,7 +97,7 @@ struct Run {
 }
 
 impl Run {
-    fn play(mut self) -> Result<Report, Violation> {
+    fn play(mut self, switches_engines: bool) -> Result<Report, Violation> {
         let round = self.world.setup().round();
         let mut operator = self.rng.random_bool(0.6).then(Operator::default);
         for _ in 0..FAULTS {
@@ -74,6 +107,11 @@ impl Run {
                 self.pass(pause);
                 if let Some(operator) = operator.as_mut().filter(|_| self.rng.random_bool(0.06)) {
                     operator.act(&mut self.world, &mut self.rng);
+                }
+                if switches_engines && self.rng.random_bool(0.06) {
+                    let engine = *EngineKind::ALL.choose(&mut self.rng).expect("there are engines");
+                    let through = self.rng.random_range(0..self.world.hosts());
+                    self.world.ask_for(through, Change::Engine(engine));
                 }
             }
             faults::strike(&mut self.world, &mut self.rng)?;
@@ -204,13 +242,15 @@ impl Run {
     /// Waits until all members are ready, at one position, and have stopped writing.
     fn settle(&mut self) -> Result<(), Violation> {
         let deadline = self.world.now() + PATIENCE;
+        // An engine with work left may be sitting out a delay that was forced.
+        let quiet = QUIET + self.world.setup().hedge_delay.unwrap_or_default();
         loop {
             self.pass(QUIET / 3);
             let position =
                 |member| Some(self.world.status(member).filter(|status| status.ready)?.applied);
             let positions: Vec<_> = self.world.members().into_iter().map(position).collect();
             let converged = positions.iter().all(|&at| at.is_some() && at == positions[0]);
-            if converged && self.world.disks_idle_for() >= QUIET {
+            if converged && self.world.disks_idle_for() >= quiet {
                 return Ok(());
             }
             if self.world.now() > deadline {

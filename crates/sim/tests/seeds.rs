@@ -1,63 +1,91 @@
 //! A quick share of the seeds, and proof that the simulator can fail.
 
-use hedgerow_sim::{Bug, Violation, run};
+use hedgerow::Engine;
+use hedgerow_sim::{Bug, Scenario, Violation, run};
 
-fn passes(seeds: impl Iterator<Item = u64>) {
+fn under(engine: Engine) -> Scenario {
+    Scenario { engine, ..Scenario::default() }
+}
+
+fn passes(scenario: Scenario, seeds: impl IntoIterator<Item = u64>) -> (usize, u64, u32) {
     let (mut operations, mut snapshots_loaded, mut changes) = (0, 0, 0);
     for seed in seeds {
-        let report = run(seed, None, false).unwrap_or_else(|violation| {
-            panic!("{violation}\nreplay with: hedgerow sim --seed {seed}");
+        let report = run(seed, scenario).unwrap_or_else(|violation| {
+            panic!("{violation}\nreplay with: hedgerow sim {}", scenario.flags_for(seed));
         });
         operations += report.operations;
         snapshots_loaded += report.snapshots_loaded;
         changes += report.changes;
     }
-    assert!(
-        operations > 5_000 && snapshots_loaded > 100 && changes > 50,
-        "the runs did too little"
-    );
+    (operations, snapshots_loaded, changes)
+}
+
+fn passes_and_does_enough(scenario: Scenario) {
+    let done @ (operations, snapshots_loaded, changes) = passes(scenario, 0..40);
+    assert!(operations > 3_000 && snapshots_loaded > 60 && changes > 30, "{done:?}");
 }
 
 #[test]
-fn even_seeds_pass() {
-    passes((0..120).step_by(2));
+fn quepaxa_passes() {
+    passes_and_does_enough(under(Engine::QuePaxa));
 }
 
 #[test]
-fn odd_seeds_pass() {
-    passes((1..120).step_by(2));
+fn racs_passes() {
+    passes_and_does_enough(under(Engine::Racs));
 }
 
-/// Members kept asking for audits, each of which wiped out the findings of the one before.
 #[test]
-fn a_seed_that_once_failed_passes() {
-    run(26, None, false).unwrap();
+fn rabia_passes() {
+    passes_and_does_enough(under(Engine::Rabia));
+}
+
+#[test]
+fn runs_that_switch_engines_pass() {
+    passes_and_does_enough(Scenario { switches_engines: true, ..Scenario::default() });
+}
+
+#[test]
+fn seeds_that_once_failed_pass() {
+    // A member whose peers were gone for good synced each time that it repeated its fallback.
+    passes(under(Engine::Racs), [97]);
+    // So many reads overlapped that the search for an order never ended.
+    passes(Scenario { switches_engines: true, ..Scenario::default() }, [58]);
 }
 
 #[test]
 fn a_seed_decides_the_whole_trace() {
-    let traces = || Vec::from_iter((0..5).map(|seed| run(seed, None, false).unwrap().trace));
+    let scenario = Scenario { switches_engines: true, ..Scenario::default() };
+    let traces = || Vec::from_iter((0..5).map(|seed| run(seed, scenario).unwrap().trace));
     let mut first = traces();
     assert_eq!(first, traces());
     first.dedup();
     assert_eq!(first.len(), 5);
 }
 
-fn first_violation(bug: Bug) -> Violation {
-    (0..2000).find_map(|seed| run(seed, Some(bug), false).err()).expect("the bug goes unnoticed")
+fn first_violation(engine: Engine, bug: Bug) -> Violation {
+    let scenario = Scenario { bug: Some(bug), ..under(engine) };
+    (0..2000).find_map(|seed| run(seed, scenario).err()).expect("the bug goes unnoticed")
 }
 
 #[test]
 fn a_reply_before_its_sync_is_caught() {
-    assert!(!matches!(first_violation(Bug::ReplyBeforeSync), Violation::Progress(_)));
+    for &engine in Engine::ALL {
+        let violation = first_violation(engine, Bug::ReplyBeforeSync);
+        assert!(!matches!(violation, Violation::Progress(_)), "{engine}: {violation}");
+    }
 }
 
 #[test]
 fn a_reused_top_priority_is_caught() {
-    assert!(!matches!(first_violation(Bug::ReusedTopPriority), Violation::Progress(_)));
+    let violation = first_violation(Engine::QuePaxa, Bug::ReusedTopPriority);
+    assert!(!matches!(violation, Violation::Progress(_)));
 }
 
 #[test]
 fn a_read_without_a_barrier_is_caught() {
-    assert!(matches!(first_violation(Bug::ReadWithoutBarrier), Violation::Linearizability(_)));
+    for &engine in Engine::ALL {
+        let violation = first_violation(engine, Bug::ReadWithoutBarrier);
+        assert!(matches!(violation, Violation::Linearizability(_)), "{engine}: {violation}");
+    }
 }

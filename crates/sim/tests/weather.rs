@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use hedgerow_sim::{Arrivals, Link, Sample, Setup, Traffic, World};
+use hedgerow::Engine;
+use hedgerow_sim::{Arrivals, Crash, Link, Sample, Setup, Traffic, World};
 
 const MS: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -233,7 +234,7 @@ fn a_slow_machine_hands_the_lead_to_one_of_several_that_are_as_good() {
 #[test]
 fn the_best_member_is_not_given_the_lead_while_it_catches_up() {
     let mut world = started(Setup::local(5));
-    world.crash(3, hedgerow_sim::Crash { disk_steps: 0, loses_power: false });
+    world.crash(3, Crash { disk_steps: 0, loses_power: false });
     let mut traffic = Traffic::new(&mut world, [1, 2, 4], Arrivals::Poisson(300.0));
     traffic.run(&mut world, 20 * SECOND);
     lay_out(&mut world, 0, 3);
@@ -244,4 +245,59 @@ fn the_best_member_is_not_given_the_lead_while_it_catches_up() {
         assert!(world.now() < 90 * SECOND && traffic.longest_wait(&world) < 500 * MS);
     }
     assert!(world.status(3).unwrap().applied + 200 > world.status(1).unwrap().applied);
+}
+
+#[test]
+fn under_any_engine_the_others_go_on_while_a_changing_minority_is_late() {
+    for &engine in Engine::ALL {
+        let mut world = started(Setup { engine, latency: 60 * MS, ..Setup::local(5) });
+        for victims in [[0, 1], [2, 4], [1, 3], [0, 2]] {
+            let delay = |member| if victims.contains(&member) { 500 * MS } else { Duration::ZERO };
+            (0..5).for_each(|member| delay_sends(&mut world, member, delay(member)));
+            let mut traffic = Traffic::new(&mut world, 0..5, Arrivals::Poisson(50.0));
+            let (samples, _) = watch(&mut world, &mut traffic, 8 * SECOND);
+            let (late, others): (Vec<Sample>, Vec<_>) =
+                samples.iter().partition(|it| victims.contains(&it.member));
+            let median = quantile(&others, 0.5);
+            assert!(others.len() > 1000 && median < SECOND, "{engine}: {median:?}");
+            assert!(late.len() > 400, "{engine}: {} of the late members' writes", late.len());
+        }
+    }
+}
+
+#[test]
+fn under_any_engine_a_member_that_dies_or_freezes_costs_the_others_milliseconds() {
+    for (&engine, victim) in Engine::ALL.iter().flat_map(|it| (0..3).map(move |at| (it, at))) {
+        for freezes in [false, true] {
+            let mut world = started(Setup { engine, ..Setup::local(3) });
+            let others = [(victim + 1) % 3, (victim + 2) % 3];
+            let mut traffic = Traffic::new(&mut world, others, Arrivals::Poisson(500.0));
+            traffic.run(&mut world, SECOND);
+            match freezes {
+                true => world.set_paused(victim, true),
+                false => world.crash(victim, Crash { disk_steps: 0, loses_power: false }),
+            }
+            let slowest = quantile(&watch(&mut world, &mut traffic, 2 * SECOND).0, 1.0);
+            assert!(slowest < 15 * MS, "{engine}, {victim}: {slowest:?}");
+        }
+    }
+}
+
+#[test]
+fn racs_commits_by_its_fallback_alone_when_its_timer_is_zero() {
+    let setup = Setup { engine: Engine::Racs, latency: 10 * MS, ..Setup::local(5) };
+    let mut world = started(Setup { hedge_delay: Some(Duration::ZERO), ..setup });
+    let mut traffic = Traffic::new(&mut world, 0..5, Arrivals::Poisson(200.0));
+    let (samples, _) = watch(&mut world, &mut traffic, 10 * SECOND);
+    let report = world.status(0).unwrap().engine;
+    assert!(samples.len() > 9500 && report.fast_decisions * 2 < report.decisions, "{report:?}");
+}
+
+#[test]
+fn racs_moves_the_lead_to_the_best_member_and_keeps_it_there() {
+    let mut world = started(Setup { engine: Engine::Racs, ..Setup::local(5) });
+    let mut traffic = Traffic::new(&mut world, 0..5, Arrivals::Poisson(50.0));
+    lay_out(&mut world, 0, 3);
+    watch(&mut world, &mut traffic, 5 * SECOND);
+    assert_eq!(watch(&mut world, &mut traffic, 20 * SECOND).1, [3]);
 }

@@ -1,5 +1,4 @@
 use std::ops::Range;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -20,7 +19,6 @@ const CHECKPOINTS: usize = 3;
 /// The p99 of pipelined SETs over 1M keys: while no member saves a checkpoint, while one does, and
 /// while one copies another's store.
 pub fn checkpoints(lab: &Lab) -> anyhow::Result<Outcome> {
-    let (binary, rounds) = (&lab.binary, lab.rounds);
     let header = [
         "p99 of SET",
         "Time in checkpoints",
@@ -32,7 +30,7 @@ pub fn checkpoints(lab: &Lab) -> anyhow::Result<Outcome> {
     ];
     let mut table = Table::new(header);
     for (name, plan) in [("Flat out", Plan::FLAT_OUT), ("100k a second", Plan::FLAT_OUT.at(1e5))] {
-        let [share, usual, saving, copying] = medians(rounds, || round(binary, plan))?;
+        let [share, usual, saving, copying] = medians(lab.rounds, || round(lab, plan))?;
         let (millis, ratio) = (|p99| format!("{p99:.1} ms"), |p99| format!("{:.2}", p99 / usual));
         table.push([
             name.into(),
@@ -47,8 +45,8 @@ pub fn checkpoints(lab: &Lab) -> anyhow::Result<Outcome> {
     Ok(Outcome::real("Checkpoints and copies", table))
 }
 
-fn round(binary: &Path, plan: Plan) -> anyhow::Result<[f64; 4]> {
-    let mut cluster = Cluster::start(binary, 3)?;
+fn round(lab: &Lab, plan: Plan) -> anyhow::Result<[f64; 4]> {
+    let mut cluster = lab.start(3)?;
     Load::fill(cluster.door(0), plan.keys)?;
     let load = Load::start(&[cluster.door(0)], plan)?;
     let (calm, saving) = watch(&cluster)?;

@@ -39,7 +39,7 @@ pub fn curve(lab: &Lab, Curve { rates, clients, link }: &Curve) -> anyhow::Resul
     for system in lab.systems().filter(|&system| system != System::TunedEtcd) {
         let network = (*link != Shape::default()).then(|| Network::start(3)).transpose()?;
         let network = network.as_ref().inspect(|network| network.shape(|_, _| *link));
-        let cluster = system.deploy(&lab.binary, 3, network.map(|it| (it, 2 * link.delay)))?;
+        let cluster = lab.deploy(system, 3, network.map(|it| (it, 2 * link.delay)))?;
         let mut points = Vec::new();
         for (name, plan) in &loads {
             let (door, start) = (cluster.door(cluster.leader()?), Instant::now());

@@ -23,7 +23,7 @@ pub fn distance(lab: &Lab) -> anyhow::Result<Outcome> {
     for system in lab.consensus_systems() {
         let network = Network::start(3)?;
         network.shape(|_, _| Shape::delayed(ROUND_TRIP / 2));
-        let cluster = system.deploy(&lab.binary, 3, Some((&network, ROUND_TRIP)))?;
+        let cluster = lab.deploy(system, 3, Some((&network, ROUND_TRIP)))?;
         let leader = cluster.leader()?;
         let doors = [0, 1, 2].map(|offset| cluster.door((leader + offset) % 3));
         let mut cells = vec![system.to_string()];

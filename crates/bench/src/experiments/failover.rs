@@ -44,7 +44,7 @@ fn strike(
     signal: Signal,
     offset: usize,
 ) -> anyhow::Result<(Instant, Vec<Sample>)> {
-    let cluster = system.deploy(&lab.binary, 3, None)?;
+    let cluster = lab.deploy(system, 3, None)?;
     let plan = Plan { arrivals: Arrivals::Poisson(500.0), ..Plan::ONE_AT_A_TIME };
     // The lead may move by itself under load, and the fault must hit whoever has it.
     loop {

@@ -3,7 +3,6 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::Lab;
-use crate::Cluster;
 use crate::Outcome;
 use crate::report::Table;
 
@@ -13,8 +12,7 @@ const WATCH: Duration = Duration::from_secs(10);
 /// What each member of an idle cluster uses over ten seconds, after a thousand writes. It reads
 /// Linux's `/proc`.
 pub fn idle(lab: &Lab) -> anyhow::Result<Outcome> {
-    let binary = &lab.binary;
-    let cluster = Cluster::start(binary, 3)?;
+    let cluster = lab.start(3)?;
     let mut client = cluster.client(0)?;
     (0..1000).try_for_each(|number| client.set(&format!("key:{number}"), "value"))?;
     std::thread::sleep(SETTLE);

@@ -1,18 +1,18 @@
 use std::time::Instant;
 
 use super::Lab;
+use crate::Outcome;
 use crate::load::etcd;
 use crate::report::Table;
 use crate::statistics::{median, medians};
 use crate::targets::{Deployment, Etcd};
-use crate::{Cluster, Outcome};
 
 const WRITES: u64 = 2000;
 
 /// One client's median write, on the leader and on another member, beside etcd's. The clients run
 /// on one thread, since a hop to another would be a good part of it.
 pub fn latency(lab: &Lab) -> anyhow::Result<Outcome> {
-    let (cluster, etcd) = (Cluster::start(&lab.binary, 3)?, Etcd::start(3, None, None)?);
+    let (cluster, etcd) = (lab.start(3)?, Etcd::start(3, None, None)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ours = |offset| {
         let mut client = cluster.client((cluster.leader(0)? + offset) % 3)?;

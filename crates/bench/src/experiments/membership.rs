@@ -6,7 +6,7 @@ use crate::load::{Load, Plan, Sample, successes};
 use crate::report::Table;
 use crate::statistics::{median, quantile};
 use crate::targets::Deployment;
-use crate::{Cluster, Outcome, Turn};
+use crate::{Outcome, Turn};
 
 const KEYS: u64 = 200_000;
 const PAUSE: Duration = Duration::from_millis(500);
@@ -47,7 +47,7 @@ pub fn membership(lab: &Lab) -> anyhow::Result<Outcome> {
 }
 
 fn tour(lab: &Lab) -> anyhow::Result<Round> {
-    let mut cluster = Cluster::start(&lab.binary, 1)?;
+    let mut cluster = lab.start(1)?;
     Load::fill(cluster.door(0), KEYS)?;
     let plan = Plan { keys: KEYS, ..Plan::ONE_AT_A_TIME.at(2000.0) };
     let (start, mut loads, mut samples) = (Instant::now(), BTreeMap::new(), Vec::new());

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod curve;
 mod distance;
+mod engines;
 mod failover;
 mod idle;
 mod latency;
@@ -18,11 +19,13 @@ mod timeline;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hedgerow::Engine;
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub use self::checkpoints::checkpoints;
 pub use self::curve::{Curve, curve};
 pub use self::distance::distance;
+pub use self::engines::engines;
 pub use self::failover::failover;
 pub use self::idle::idle;
 pub use self::latency::latency;
@@ -33,11 +36,13 @@ pub use self::restart::restart;
 pub use self::simulated::{hedging, scale, unequal};
 pub use self::slow_leader::slow_leader;
 pub use self::throughput::throughput;
-use crate::System;
+use crate::targets::Deployment;
+use crate::{Cluster, Network, System};
 
 /// What every experiment is given.
 pub struct Lab {
     binary: PathBuf,
+    engine: Engine,
     rounds: usize,
     systems: Vec<System>,
     progress: ProgressBar,
@@ -46,12 +51,18 @@ pub struct Lab {
 impl Lab {
     /// Runs the `hedgerow` program `binary` for one of `experiments` after another, beside the other
     /// `systems`. A progress bar shows on standard error, if that is a terminal.
-    pub fn new(binary: PathBuf, rounds: usize, systems: Vec<System>, experiments: usize) -> Self {
+    pub fn new(
+        binary: PathBuf,
+        engine: Engine,
+        rounds: usize,
+        systems: Vec<System>,
+        experiments: usize,
+    ) -> Self {
         let style =
             ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {prefix} {msg}");
         let progress = ProgressBar::new(experiments as u64).with_style(style.expect("it is valid"));
         progress.enable_steady_tick(Duration::from_secs(1));
-        Self { binary, rounds, systems, progress }
+        Self { binary, engine, rounds, systems, progress }
     }
 
     /// Shows the experiment's progress under `name`, and has `report` print clear of the bar.
@@ -67,6 +78,20 @@ impl Lab {
         self.progress.inc(1);
         self.progress.suspend(|| report(&outcome));
         outcome
+    }
+
+    fn start(&self, size: usize) -> anyhow::Result<Cluster> {
+        Cluster::start_with(&self.binary, size, None, self.engine)
+    }
+
+    /// `links` has the network, if one is emulated, and the usual round trip that it will have.
+    fn deploy(
+        &self,
+        system: System,
+        size: usize,
+        links: Option<(&Network, Duration)>,
+    ) -> anyhow::Result<Box<dyn Deployment>> {
+        system.deploy((&self.binary, self.engine), size, links)
     }
 
     fn note(&self, step: impl ToString) {

@@ -20,7 +20,7 @@ const STEP: Duration = Duration::from_millis(100);
 /// Pipelined SETs at twice the rate that the cluster can take, for 20 s, and a light client beside
 /// them. The heavy clients then hang up.
 pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
-    let cluster = Cluster::start(&lab.binary, 3)?;
+    let cluster = lab.start(3)?;
     let doors = [cluster.door(0); CONNECTIONS];
     let rate = |samples: &[Sample], span: Duration| {
         let answered = successes(samples);

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use hedgerow::Engine;
+
 use super::{Lab, timeline};
 use crate::geography::{self, MEAN_ROUND_TRIP, REGIONS};
 use crate::load::{Load, Plan, Sample, successes};
@@ -10,6 +12,7 @@ use crate::statistics::{median, medians, millis, quantile};
 use crate::targets::Deployment;
 use crate::{Cluster, Network, Outcome, Shape, wait_until};
 
+const TUNING: &str = "Finding the best leader";
 const ALL: [usize; 5] = [0, 1, 2, 3, 4];
 const WRITES_PER_SECOND: f64 = 100.0;
 const DELAY: Duration = Duration::from_millis(500);
@@ -46,7 +49,7 @@ pub fn attack(lab: &Lab) -> anyhow::Result<Outcome> {
     for system in lab.consensus_systems() {
         let network = Network::start(ALL.len())?;
         shape(&network, &[]);
-        let cluster = system.deploy(&lab.binary, ALL.len(), Some((&network, MEAN_ROUND_TRIP)))?;
+        let cluster = lab.deploy(system, ALL.len(), Some((&network, MEAN_ROUND_TRIP)))?;
         let load = start_load(&*cluster)?;
         std::thread::sleep(SETTLE);
         let start = Instant::now();
@@ -95,6 +98,9 @@ pub fn attack(lab: &Lab) -> anyhow::Result<Outcome> {
 /// leader. The time until one within 5% of the best has the lead, and then the share of decisions
 /// that take one round trip.
 pub fn tuning(lab: &Lab) -> anyhow::Result<Outcome> {
+    if lab.engine == Engine::Rabia {
+        return Ok(Outcome::real(TUNING, Table::new(["Rabia has no leader to find"])));
+    }
     let best = geography::mean_write_time(geography::best_leader(&ALL), &ALL);
     let is_good = |leader| geography::mean_write_time(leader, &ALL) <= best.mul_f64(1.05);
     let [seconds, fast_share, changes] = medians(lab.rounds, || {
@@ -107,7 +113,7 @@ pub fn tuning(lab: &Lab) -> anyhow::Result<Outcome> {
                 detour(from, to)
             })
         });
-        let cluster = Cluster::start_from(&lab.binary, ALL.len(), Some(&network), &["init"])?;
+        let cluster = Cluster::start_with(&lab.binary, ALL.len(), Some(&network), lab.engine)?;
         let load = start_load(&cluster)?;
         std::thread::sleep(SETTLE);
         wait_until("the first member leads", || (cluster.leader(0).ok()? == 0).then_some(()))?;
@@ -145,5 +151,5 @@ pub fn tuning(lab: &Lab) -> anyhow::Result<Outcome> {
         format!("{:.1}%", fast_share * 100.0),
         changes.to_string(),
     ]);
-    Ok(Outcome::real("Finding the best leader", table))
+    Ok(Outcome::real(TUNING, table))
 }

@@ -16,7 +16,7 @@ pub fn restart(lab: &Lab) -> anyhow::Result<Outcome> {
     let mut table = Table::new(["Ready after kill -9", "Median", "Longest", "Median to 1M's"]);
     let mut first_medians = [None; 2];
     for millions in [1, 10] {
-        let mut cluster = Cluster::start(&lab.binary, 3)?;
+        let mut cluster = lab.start(3)?;
         let flat_out = Plan { keys: millions * 1_000_000, ..Plan::FLAT_OUT };
         Load::fill(cluster.door(0), flat_out.keys)?;
         let loads = [("100k a second", flat_out.at(1e5)), ("flat out", flat_out)];

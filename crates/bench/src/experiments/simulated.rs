@@ -14,8 +14,8 @@ const SECOND: Duration = Duration::from_secs(1);
 /// 100 Mbit/s each way.
 const BANDWIDTH: u64 = 12_500_000;
 
-fn setup(members: usize) -> Setup {
-    let mut setup = Setup { audits_tables: false, ..Setup::local(members) };
+fn setup(lab: &Lab, members: usize) -> Setup {
+    let mut setup = Setup { engine: lab.engine, audits_tables: false, ..Setup::local(members) };
     setup.limits.segment_bytes = 1 << 20;
     setup
 }
@@ -39,7 +39,7 @@ pub fn hedging(lab: &Lab) -> anyhow::Result<Outcome> {
         let name =
             hedge_delay.map_or("Measured".into(), |delay| format!("{} ms", delay.as_millis()));
         lab.note(&name);
-        let mut world = World::new(Setup { hedge_delay, ..setup(5) });
+        let mut world = World::new(Setup { hedge_delay, ..setup(lab, 5) });
         for (from, to) in (0..5).flat_map(|from| (0..5).map(move |to| (from, to))) {
             world.set_link(
                 from,
@@ -68,20 +68,20 @@ pub fn hedging(lab: &Lab) -> anyhow::Result<Outcome> {
 }
 
 /// Five members on a local network. The leader becomes the slowest machine of the five.
-pub fn unequal(_: &Lab) -> anyhow::Result<Outcome> {
-    let mut world = World::new(setup(5));
+pub fn unequal(lab: &Lab) -> anyhow::Result<Outcome> {
+    let mut world = World::new(setup(lab, 5));
     world.run_for(SECOND);
     let mut traffic = Traffic::new(&mut world, 2..5, Arrivals::Poisson(300.0));
     let mut table = Table::new(["Seconds", "Leader", "Its slowness", "Median write"]);
     let slowness = [8, 4, 0, 0, 0].map(Duration::from_millis);
     slowness.iter().enumerate().for_each(|(member, &by)| world.set_slowness(member, by));
     for step in 0..6 {
-        let leader = world.leader().unwrap_or(0);
+        let leader = world.leader();
         let samples = traffic.run(&mut world, SECOND / 4);
         table.push([
             format!("{:.2}", f64::from(step) / 4.0),
-            leader.to_string(),
-            format!("{} ms", slowness[leader].as_millis()),
+            leader.map_or("None".into(), |leader| leader.to_string()),
+            leader.map_or(String::new(), |leader| format!("{} ms", slowness[leader].as_millis())),
             format!("{:.1} ms", median_millis(&samples)),
         ]);
     }
@@ -108,7 +108,7 @@ pub fn scale(lab: &Lab) -> anyhow::Result<Outcome> {
         for (is_spread, how) in [(true, "lanes"), (false, "one shipper")] {
             let name = format!("{command_bytes} bytes, {how}");
             lab.note(&name);
-            let rates = SIZES.map(|members| saturate(members, is_spread, command_bytes) / 1e3);
+            let rates = SIZES.map(|members| saturate(lab, members, is_spread, command_bytes) / 1e3);
             let cells = rates.map(|rate| format!("{rate:.1}"));
             let row =
                 [&[name.clone()][..], &cells, &[format!("{:.0}%", rates[4] / rates[0] * 100.0)]]
@@ -120,8 +120,8 @@ pub fn scale(lab: &Lab) -> anyhow::Result<Outcome> {
     Ok(Outcome::simulated("3 to 13 members", table).and_plot(plot))
 }
 
-fn saturate(members: usize, is_spread: bool, command_bytes: usize) -> f64 {
-    let mut world = World::new(Setup { bandwidth: Some(BANDWIDTH), ..setup(members) });
+fn saturate(lab: &Lab, members: usize, is_spread: bool, command_bytes: usize) -> f64 {
+    let mut world = World::new(Setup { bandwidth: Some(BANDWIDTH), ..setup(lab, members) });
     world.run_for(SECOND);
     let (origins, burst) = (if is_spread { members } else { 1 }, 4096 / command_bytes);
     // About a twentieth of a second's worth for each origin's card.

@@ -18,7 +18,7 @@ pub fn slow_leader(lab: &Lab) -> anyhow::Result<Outcome> {
     let mut plot = timeline::plot("The leader's messages are 500 ms late");
     for system in lab.consensus_systems() {
         let network = Network::start(3)?;
-        let cluster = system.deploy(&lab.binary, 3, Some((&network, Duration::ZERO)))?;
+        let cluster = lab.deploy(system, 3, Some((&network, Duration::ZERO)))?;
         let (start, mut marks) = (Instant::now(), Vec::new());
         let mut phase = |attacks: bool| {
             let leader = cluster.leader()?;

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::ensure;
-use hedgerow::{Member, Status};
+use hedgerow::{Engine, Member, Status};
 use tempfile::TempDir;
 
 use super::Deployment;
@@ -35,8 +35,17 @@ impl Cluster {
         Self::start_from(binary, size, None, &["init"])
     }
 
-    /// The same, with the members' links emulated by `network`, and written by a `command` that
-    /// takes what `init` does.
+    /// The same with any `engine`, and with the members' links emulated by `network`.
+    pub fn start_with(
+        binary: &Path,
+        size: usize,
+        network: Option<&Network>,
+        engine: Engine,
+    ) -> anyhow::Result<Self> {
+        Self::start_from(binary, size, network, &["init", &format!("--engine={engine}")])
+    }
+
+    /// The same, written by a `command` that takes what `init` does.
     pub fn start_from(
         binary: &Path,
         size: usize,
@@ -143,9 +152,12 @@ impl Cluster {
         Ok(serde_json::from_str(&http_get(self.http_ports[member], "/status")?.1)?)
     }
 
-    /// The leader, according to `witness`.
+    /// The leader, according to `witness`. Under Rabia, which has none, the witness stands in.
     pub fn leader(&self, witness: usize) -> anyhow::Result<usize> {
-        wait_until("there is a leader", || self.status(witness).ok()?.leader?[1..].parse().ok())
+        wait_until("there is a leader", || match self.status(witness).ok()? {
+            status if status.engine.parse() == Ok(Engine::Rabia) => Some(witness),
+            status => status.leader?[1..].parse().ok(),
+        })
     }
 
     /// Connects to a member.

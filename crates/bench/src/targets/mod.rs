@@ -10,6 +10,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
+use ::hedgerow::Engine;
+
 pub(crate) use self::etcd::Etcd;
 pub use self::hedgerow::Cluster;
 pub use self::routines::Turn;
@@ -55,22 +57,22 @@ impl fmt::Display for System {
 /// What experiments need of any running system.
 pub(crate) trait Deployment {
     fn door(&self, member: usize) -> Door;
+    /// Where nobody leads, any member stands in.
     fn leader(&self) -> anyhow::Result<usize>;
     fn process(&self, member: usize) -> &Process;
 }
 
 impl System {
-    /// `links` has the network, if one is emulated, and the usual round trip that it will have.
     pub(crate) fn deploy(
         self,
-        binary: &Path,
+        (binary, engine): (&Path, Engine),
         size: usize,
         links: Option<(&Network, Duration)>,
     ) -> anyhow::Result<Box<dyn Deployment>> {
         let (network, round_trip) = links.unzip();
         let election = (3 * round_trip.unwrap_or_default()).max(Duration::from_millis(100));
         Ok(match self {
-            Self::Hedgerow => Box::new(Cluster::start_from(binary, size, network, &["init"])?),
+            Self::Hedgerow => Box::new(Cluster::start_with(binary, size, network, engine)?),
             Self::Etcd => Box::new(Etcd::start(size, network, None)?),
             Self::TunedEtcd => Box::new(Etcd::start(size, network, Some(election))?),
             Self::Valkey => Box::new(ValkeyTrio::start()?),

@@ -17,6 +17,7 @@ pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
     save(bench, &report)?;
     let lab = Lab::new(
         std::env::current_exe()?,
+        bench.engine,
         bench.rounds.into(),
         bench.systems.clone(),
         chosen.len(),
@@ -38,6 +39,7 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
     match experiment {
         Experiment::Throughput => experiments::throughput(lab),
         Experiment::Latency => experiments::latency(lab),
+        Experiment::Engines => experiments::engines(lab),
         Experiment::Curve => experiments::curve(lab, &curve.into()),
         Experiment::Failover => experiments::failover(lab),
         Experiment::Distance => experiments::distance(lab),

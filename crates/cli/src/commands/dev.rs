@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use hedgerow::Member;
+use hedgerow::{Member, Status};
 use hedgerow_bench::free_ports;
 use tokio::process::{Child, Command};
 
@@ -56,7 +56,7 @@ pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
     let outcome = tokio::select! {
         biased;
         () = stop_requested => Ok(()),
-        outcome = supervise(&dev.dir, &mut processes) => outcome,
+        outcome = supervise(&dev, &mut processes) => outcome,
     };
     processes.iter_mut().for_each(|process| drop(process.child.stdin.take()));
     for Process { child, .. } in &mut processes {
@@ -71,7 +71,7 @@ fn create(dev: &Dev, count: usize) -> anyhow::Result<Vec<Member>> {
     let member = |(port, number)| Member::new(&format!("n{number}"), &format!("127.0.0.1:{port}"));
     let members =
         free_ports(count)?.into_iter().zip(1..).map(member).collect::<Result<Vec<_>, _>>()?;
-    hedgerow::init(&dev.dir, &members, dev.engine)?;
+    hedgerow::init(&dev.dir, &members, dev.engine.unwrap_or_default())?;
     Ok(members)
 }
 
@@ -100,7 +100,8 @@ fn spawn(dir: &Path, name: &str, redis_port: u16, http_port: u16) -> anyhow::Res
 }
 
 /// Returns only when the cluster cannot start, or no member is left.
-async fn supervise(dir: &Path, processes: &mut Vec<Process>) -> anyhow::Result<()> {
+async fn supervise(dev: &Dev, processes: &mut Vec<Process>) -> anyhow::Result<()> {
+    let dir = &dev.dir;
     loop {
         let answers = hedgerow::survey(dir).await?;
         for Process { name, child, .. } in processes.iter_mut() {
@@ -109,6 +110,7 @@ async fn supervise(dir: &Path, processes: &mut Vec<Process>) -> anyhow::Result<(
             }
         }
         if super::status::are_ready(&answers) {
+            check_engine(dev, answers.iter().filter_map(|(_, answer)| answer.as_ref().ok()))?;
             break;
         }
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -127,6 +129,19 @@ async fn supervise(dir: &Path, processes: &mut Vec<Process>) -> anyhow::Result<(
         ensure!(!processes.is_empty(), "every member has stopped");
         exits.recv().await;
     }
+}
+
+/// Only a cluster that runs can say which engine it has.
+fn check_engine<'a>(dev: &Dev, statuses: impl Iterator<Item = &'a Status>) -> anyhow::Result<()> {
+    if let Some((wanted, status)) = dev.engine.zip(statuses.max_by_key(|status| status.epoch)) {
+        let (dir, engine) = (dev.dir.display(), &status.engine);
+        ensure!(
+            *engine == wanted.to_string(),
+            "{dir} holds a cluster that runs {engine}; leave out --engine, and then run \
+             `hedgerow engine set {dir} {wanted}`"
+        );
+    }
+    Ok(())
 }
 
 fn announce(dir: &Path, processes: &[Process]) {

@@ -4,6 +4,7 @@ pub(crate) mod backup;
 pub(crate) mod bench;
 pub(crate) mod check;
 pub(crate) mod dev;
+pub(crate) mod engine;
 pub(crate) mod init;
 pub(crate) mod member;
 pub(crate) mod rules;

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::bail;
-use hedgerow_sim::{Report, Violation};
+use hedgerow_sim::{Report, Scenario, Violation};
 
 use super::say;
 use crate::arguments::Sim;
@@ -44,12 +44,19 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
     let first = sim.seed.unwrap_or_else(|| rand::random::<u32>().into());
     let (next_run, tally) = (AtomicU64::new(0), Mutex::new(Tally::default()));
     let shows_progress = std::io::stderr().is_terminal() && !sim.trace;
+    let scenario = Scenario {
+        engine: sim.engine,
+        switches_engines: sim.switch_engines,
+        members: sim.members.map(usize::from),
+        bug: sim.plant,
+        prints_trace: sim.trace,
+    };
     let work = || loop {
         let run = next_run.fetch_add(1, Ordering::Relaxed);
         if run >= runs {
             break;
         }
-        let outcome = hedgerow_sim::run(first.wrapping_add(run), sim.plant, sim.trace);
+        let outcome = hedgerow_sim::run(first.wrapping_add(run), scenario);
         let mut tally = tally.lock().expect("no run panics outside the simulator");
         tally.add(run, outcome);
         if tally.failure.is_some() {
@@ -66,15 +73,14 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
     let Tally { passed, operations, snapshots_loaded, changes, trace, failure } =
         tally.into_inner()?;
     if let Some((run, violation)) = failure {
-        let (seed, engine) = (first.wrapping_add(run), sim.engine);
-        let plant = sim.plant.map(|bug| format!(" --plant {bug}")).unwrap_or_default();
+        let seed = first.wrapping_add(run);
         say!("Seed {seed} violates {violation}");
-        say!("Replay it with: hedgerow sim --engine {engine} --seed {seed}{plant}");
+        say!("Replay it with: hedgerow sim {}", scenario.flags_for(seed));
         bail!("the simulation found a violation");
     }
     say!(
         "Passed {passed} of {runs} from seed {first}: {operations} operations, \
-         {snapshots_loaded} snapshots loaded, {changes} changes of members, trace {trace:016x}"
+         {snapshots_loaded} snapshots loaded, {changes} changes of epoch, trace {trace:016x}"
     );
     Ok(())
 }

@@ -24,6 +24,9 @@
  * @property {string[]} schedule
  * @property {number} decisions
  * @property {number} fast_decisions
+ * @property {number} forfeited
+ * @property {number} rounds
+ * @property {number} fallbacks
  * @property {number} checkpointed
  * @property {boolean} checkpointing
  * @property {number} stored_bytes
@@ -209,7 +212,7 @@ function drawFigures() {
     const { failures } = points[points.length - 1][kind];
     drawFigure(kind, duration, { p50: (point) => point[kind].p50, p99: (point) => point[kind].p99 }, failures);
   }
-  drawFigure("fast", percent, { "of slots took one round trip": (point) => point.fast });
+  drawFigure("fast", percent, { "of slots took one round": (point) => point.fast });
 }
 
 /** @param {"good" | "warn" | "bad"} tone @param {string} text */
@@ -270,6 +273,14 @@ function drawStorage({ stored_bytes, checkpointed, checkpointing, audited }) {
 }
 
 /** @param {Status} status */
+function describeEngine({ engine, decisions, forfeited, rounds, fallbacks }) {
+  if (engine === "racs") return `Nobody hedges. Fallbacks in this epoch: ${fallbacks}.`;
+  if (engine !== "rabia") return "Each proposes if those before it are late.";
+  const slots = Math.max(decisions, 1);
+  return `All propose at once. ${percent(forfeited / slots)} forfeited, ${(rounds / slots).toFixed(2)} rounds a slot.`;
+}
+
+/** @param {Status} status */
 function draw(status) {
   document.title = `${status.name} · Hedgerow`;
   fill("name", status.name);
@@ -277,6 +288,7 @@ function draw(status) {
   if (!status.quorum) fill("state", state("bad", "no quorum"));
   else fill("state", status.ready ? state("good", "ready") : state("warn", "catching up"));
   fill("troubles", ...status.troubles.map((trouble) => html("li", "", trouble)));
+  fill("engine-note", describeEngine(status));
   fill("schedule", ...status.schedule.map((name) => html("li", "", name)));
   drawFigures();
   drawMembers(status);

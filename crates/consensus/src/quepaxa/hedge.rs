@@ -1,4 +1,5 @@
 //! When a member that does not lead starts to propose (section 5.2), and when it takes the lead.
+//! The paper's δ is [`View::patience`].
 //!
 //! Nothing here bears on safety or liveness. A hedge that comes early costs some messages, and
 //! one that comes late costs its own delay.
@@ -6,14 +7,8 @@
 use std::time::Duration;
 
 use super::message::{Claim, Slot};
-use super::tuning::laggards;
+use crate::tuning::laggards;
 use crate::{Alarm, Cut, Instant, MemberId, MemberSet, Seat, View};
-
-/// Added to every delay, for the scheduling noise that measurements of a quiet link miss.
-const SLACK: Duration = Duration::from_millis(4);
-
-/// A batch's way to the leader and the leader's round fit twice into this many rounds.
-const ROUNDS_PER_DELAY: u32 = 3;
 
 /// Hedges ride out a hiccup that is shorter than this, and the lead stays where it is.
 const TROUBLE_BEFORE_CLAIM: Duration = Duration::from_millis(40);
@@ -23,11 +18,6 @@ const STALLS_BEFORE_CLAIM: u32 = 3;
 
 /// How long an absent leader stays appointed while nobody needs it.
 const IDLE_TAKEOVER: Duration = Duration::from_secs(1);
-
-/// The paper's δ.
-pub(super) fn base_delay(view: View<'_>) -> Duration {
-    view.round_time * ROUNDS_PER_DELAY + SLACK
-}
 
 /// All members, in the order in which they propose.
 pub(super) fn schedule(seat: Seat, claim: Option<&Claim>) -> impl Iterator<Item = MemberId> {
@@ -39,7 +29,7 @@ pub(super) fn schedule(seat: Seat, claim: Option<&Claim>) -> impl Iterator<Item 
 
 /// What was outstanding at one moment. Watching a fixed target, rather than any progress, notices
 /// a leader that keeps deciding but leaves out one lane.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Watch {
     since: Instant,
     slot: Slot,
@@ -90,7 +80,7 @@ pub(super) struct Stall {
     pub(super) claim_lead: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Hedge {
     watch: Option<Watch>,
     leaderless_since: Option<Instant>,
@@ -145,7 +135,7 @@ impl Hedge {
             true => 1,
             false => standing.delays(view).max(watch.hedged.into()),
         };
-        if !alarm.is_due(watch.since + base_delay(view) * delays) {
+        if !alarm.is_due(watch.since + view.patience() * delays) {
             return None;
         }
         let (since, stalls) = self.trouble.get_or_insert((watch.since, 0));
@@ -154,7 +144,7 @@ impl Hedge {
         let is_failing = is_slow || !watch.leader_spoke || *stalls >= STALLS_BEFORE_CLAIM;
         let is_lasting = now - *since >= TROUBLE_BEFORE_CLAIM;
         *watch = Watch { hedged: true, ..Watch::new(now, standing, view) };
-        alarm.after(base_delay(view));
+        alarm.after(view.patience());
         let is_vacant = standing.claim.is_none() || standing.rank(view) == 0;
         Some(Stall { claim_lead: !standing.leading && (is_vacant || (is_failing && is_lasting)) })
     }
@@ -177,7 +167,7 @@ impl Hedge {
             return watch.hedged.then_some(Stall { claim_lead: false });
         };
         // Hedging again at once would only pile slots on the one that is under way.
-        alarm.is_due(watch.since + delay.saturating_add(base_delay(view))).then(|| {
+        alarm.is_due(watch.since + delay.saturating_add(view.patience())).then(|| {
             self.forced_watch = Some(Watch { hedged: true, ..fresh });
             Stall { claim_lead: false }
         })
@@ -191,8 +181,6 @@ impl Watch {
     }
 
     fn is_met(&self, standing: Standing<'_>, view: View<'_>) -> bool {
-        // An eager entry is withdrawn from the pending cut when its lane turns out late.
-        let settled = |entry| view.ordered.reaches(entry) || !view.pending.reaches(entry);
-        standing.prefix >= self.slot && self.cut.entries().iter().all(settled)
+        standing.prefix >= self.slot && view.has_settled(&self.cut)
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::proposal::{Proposal, Step};
 use super::recorder::{Register, Summary};
-use crate::{Cut, Decision, Incarnation, LaneId, MemberId, Position};
+use crate::{Cut, Decision, Incarnation, LaneId, MemberId, Position, View};
 
 pub(super) type Slot = Position;
 
@@ -23,6 +23,13 @@ pub(super) struct Claim {
     pub(super) deputies: Vec<MemberId>,
     /// Whether the leader before made it, and so fills what is left of its own window.
     pub(super) is_granted: bool,
+}
+
+impl Claim {
+    pub(super) fn new(leader: LaneId, is_granted: bool, view: View<'_>) -> Self {
+        let members = view.candidates.iter().map(|it| it.boot.member);
+        Self { leader, deputies: members.filter(|&it| it != leader.member).collect(), is_granted }
+    }
 }
 
 impl From<Value> for Decision {
@@ -84,7 +91,7 @@ impl Message {
 }
 
 /// One slot's register, as logged.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub(super) slot: Slot,
     pub(super) register: Register<Value>,

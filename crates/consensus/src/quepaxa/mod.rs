@@ -16,7 +16,7 @@
 //! - Replies echo the request's step and the proposer's incarnation.
 //! - Leaders are appointed by claims inside decided values, not by epochs of fixed length, which
 //!   would keep a dead leader until its epoch ends. A claim also holds the hedging schedule, and
-//!   a leader may make one for [a better member](tuning).
+//!   a leader may make one for [a better member](crate::tuning).
 //! - Fast-path votes go to every member, and a vote also relays the proposal. So any member
 //!   decides in one round trip and nobody announces the decision, for n² small messages a slot.
 
@@ -29,7 +29,6 @@ mod recorder;
 mod succession;
 #[cfg(test)]
 mod tests;
-mod tuning;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,20 +43,17 @@ use self::proposal::{FIRST_STEP, Proposal, Step};
 use self::proposer::{Progress, Proposer};
 use self::recorder::{Register, Summary};
 use self::succession::Succession;
-use self::tuning::Tuning;
+use crate::tuning::{Term, Tuning};
 use crate::{
     Alarm, Cut, Decision, Engine, Incarnation, Instant, LaneId, Mark, MemberId, Outbox, Pace,
-    Position, Report, Seat, View, WriteId,
+    Position, Report, Seat, Timing, View, WriteId,
 };
 
 /// Slots further than this beyond the decided prefix are ignored until the member has caught up.
 const HORIZON: Slot = 4096;
 
-/// Links lose messages only when they break, so resending need not be quick.
-const RESEND_MIN: Duration = Duration::from_millis(40);
-
 /// The QuePaxa engine of one member.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct QuePaxa {
     seat: Seat,
     /// `None` during recovery.
@@ -72,13 +68,14 @@ pub struct QuePaxa {
     hedge: Hedge,
     forced_delay: Option<Duration>,
     tuning: Tuning,
+    /// The claim that `tuning` last took note of.
+    observed: Option<Claim>,
     pace: Pace,
-    decisions: u64,
-    fast_decisions: u64,
+    report: Report,
 }
 
 /// A slot that is not known to be decided.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct OpenSlot {
     register: Register<Value>,
     /// The write that holds `register`.
@@ -88,22 +85,17 @@ struct OpenSlot {
     drive: Option<Drive>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Drive {
     proposer: Proposer<Value>,
     offered: Value,
-    /// When to repeat the current step's requests; set by the first poll after they were sent.
-    resend_at: Option<Instant>,
+    /// When the current step's requests were sent, as of the first poll after that.
+    sent_at: Option<Instant>,
 }
 
 impl QuePaxa {
-    /// How many slots a leader may have in flight: enough to start one in every sixteenth of a
-    /// round trip, twice over.
-    pub const WINDOW: u64 = 32;
-
-    /// A blank engine. All members must use the same `window`, for the life of the cluster;
-    /// `seed` must be secret and new.
-    pub fn new(seat: Seat, window: u64, seed: [u8; 32]) -> Self {
+    /// A blank engine. `seed` must be secret and new.
+    pub fn new(seat: Seat, Timing { window, forced_delay }: Timing, seed: [u8; 32]) -> Self {
         assert!((1..=HORIZON / 4).contains(&window));
         Self {
             seat,
@@ -114,17 +106,12 @@ impl QuePaxa {
             touched: 0,
             demanded: 0,
             hedge: Hedge::default(),
-            forced_delay: None,
+            forced_delay,
             tuning: Tuning::default(),
+            observed: None,
             pace: Pace::new(2),
-            decisions: 0,
-            fast_decisions: 0,
+            report: Report::default(),
         }
-    }
-
-    /// Hedges after `delay` instead of a measured time. Any delay is safe and makes progress.
-    pub fn with_hedge_delay(self, delay: Option<Duration>) -> Self {
-        Self { forced_delay: delay, ..self }
     }
 
     fn me(&self) -> LaneId {
@@ -161,7 +148,7 @@ impl QuePaxa {
     fn on_vote(&mut self, from: MemberId, slot: Slot, value: Value, out: &mut Outbox<Self>) {
         let open = self.open.entry(slot).or_default();
         if open.votes.count(from, &value, self.seat.quorum()) {
-            self.fast_decisions += 1;
+            self.report.fast_decisions += 1;
             return self.decide(slot, value, out);
         }
         let summary = fast_path::summary_of_vote(value);
@@ -190,7 +177,7 @@ impl QuePaxa {
             Progress::Advanced => self.send_requests(slot, out),
             Progress::Decided(value) => {
                 self.decide(slot, value, out);
-                out.share(slot, self.seat.others());
+                out.share(slot..=slot, self.seat.others());
             }
         }
     }
@@ -199,8 +186,8 @@ impl QuePaxa {
     fn send_requests(&mut self, slot: Slot, out: &mut Outbox<Self>) {
         let me = self.me();
         let drive = self.open.get_mut(&slot).and_then(|open| open.drive.as_mut());
-        let Drive { proposer, resend_at, .. } = drive.expect("the slot is being driven");
-        *resend_at = None;
+        let Drive { proposer, sent_at, .. } = drive.expect("the slot is being driven");
+        *sent_at = None;
         let request = Request { incarnation: me.incarnation, step: proposer.step() };
         let mut draw = || proposer.request(self.random.next_u64());
         let message = |proposal| Message { slot, body: Body::Record { request, proposal } };
@@ -225,7 +212,7 @@ impl QuePaxa {
         let open = self.open.entry(slot).or_default();
         if open.drive.is_none() {
             let proposer = Proposer::new(value.clone(), leads);
-            open.drive = Some(Drive { proposer, offered: value, resend_at: None });
+            open.drive = Some(Drive { proposer, offered: value, sent_at: None });
             self.send_requests(slot, out);
         }
     }
@@ -270,8 +257,11 @@ impl QuePaxa {
             return;
         }
         let own = succession.heir().filter(|_| self.offered_claim().is_none());
-        let claim =
-            own.and_then(|(_, own)| self.tuning.advise(self.seat, own, view, alarm)).map(Box::new);
+        let heir = own.and_then(|(_, own)| {
+            let deputies = hedge::schedule(self.seat, Some(own)).skip(1);
+            self.tuning.advise(own.leader.member, deputies, view, alarm)
+        });
+        let claim = heir.map(|heir| Box::new(Claim::new(heir, true, view)));
         if claim.is_some()
             || (self.needs_proposing(view.pending)
                 && self.pace.admit(self.open.len(), view.round_time, alarm))
@@ -294,7 +284,7 @@ impl QuePaxa {
     /// Drives every hole, and offers the pending cut in the first free slot.
     fn step_in(&mut self, stall: Stall, frontier: Slot, view: View<'_>, out: &mut Outbox<Self>) {
         let claims = stall.claim_lead && self.offered_claim().is_none();
-        let claim = claims.then(|| Box::new(tuning::claim_for(self.me(), false, view)));
+        let claim = claims.then(|| Box::new(Claim::new(self.me(), false, view)));
         let needs_free_slot = claim.is_some() || self.needs_proposing(view.pending);
         let prefix = self.succession.prefix();
         let limit = prefix + 2 * self.succession.window();
@@ -313,12 +303,12 @@ impl QuePaxa {
     }
 
     fn resend(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        let interval = RESEND_MIN.max(2 * hedge::base_delay(view));
+        let interval = view.resend_interval();
         let mut overdue = Vec::new();
         for (&slot, open) in &mut self.open {
             if let Some(drive) = &mut open.drive {
-                let resend_at = *drive.resend_at.get_or_insert(alarm.now() + interval);
-                overdue.extend(alarm.is_due(resend_at).then_some(slot));
+                let sent_at = *drive.sent_at.get_or_insert(alarm.now());
+                overdue.extend(alarm.is_due(sent_at + interval).then_some(slot));
             }
         }
         for slot in overdue {
@@ -378,7 +368,7 @@ impl Engine for QuePaxa {
         }
         let decided = self.succession.is_decided(slot);
         match body {
-            Body::Record { .. } if decided => out.share(slot, from),
+            Body::Record { .. } if decided => out.share(slot..=slot, from),
             _ if decided || slot > self.succession.prefix() + HORIZON => {}
             Body::Record { request, proposal } if request.step >= FIRST_STEP => {
                 self.on_record(from, slot, request, proposal, out);
@@ -392,8 +382,12 @@ impl Engine for QuePaxa {
     }
 
     fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        let heir =
-            self.succession.heir().inspect(|(_, it)| self.tuning.observe(it, view, alarm.now()));
+        let heir = self.succession.heir();
+        if let Some((_, claim)) = heir.filter(|&(_, claim)| Some(claim) != self.observed.as_ref()) {
+            let term = Term { leader: Some(claim.leader), is_granted: claim.is_granted };
+            self.tuning.observe(term, view, alarm.now());
+            self.observed = Some(claim.clone());
+        }
         let own = heir.filter(|(_, it)| it.leader == self.me()).map(|(at, it)| (at, it.is_granted));
         if let Some((claimed_at, is_granted)) = own {
             if !is_granted {
@@ -417,7 +411,7 @@ impl Engine for QuePaxa {
 
     fn learn(&mut self, slot: Position, decision: &Decision) {
         self.open.remove(&slot);
-        self.decisions += u64::from(self.me.is_some() && !self.succession.is_decided(slot));
+        self.report.decisions += u64::from(self.me.is_some() && !self.succession.is_decided(slot));
         self.change_succession(slot, |known| known.decide(slot, claim_in(&decision.note)));
     }
 
@@ -446,6 +440,6 @@ impl Engine for QuePaxa {
     fn report(&self) -> Report {
         let claim = self.succession.heir().map(|(_, claim)| claim);
         let schedule = hedge::schedule(self.seat, claim).collect();
-        Report { schedule, decisions: self.decisions, fast_decisions: self.fast_decisions }
+        Report { schedule, ..self.report.clone() }
     }
 }

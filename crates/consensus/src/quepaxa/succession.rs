@@ -1,25 +1,24 @@
 //! Which slots are decided, and who may use the top priority in the others.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use super::message::{Claim, Slot};
 use crate::LaneId;
+use crate::prefix::Prefix;
 
 /// Slot `s` is led by the last claim decided at or before `s - window`. A claim names one boot
 /// of a member, so a leader that restarts and forgets what it proposed no longer leads.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Succession {
     window: Slot,
-    prefix: Slot,
-    /// Decided slots beyond the prefix, with their claims.
-    ahead: BTreeMap<Slot, Option<Claim>>,
+    decided: Prefix<Option<Claim>>,
     /// The claims within the prefix that still govern some slot, oldest first.
     claims: VecDeque<(Slot, Claim)>,
 }
 
 impl Succession {
     pub(super) fn new(window: Slot) -> Self {
-        Self { window, prefix: 0, ahead: BTreeMap::new(), claims: VecDeque::new() }
+        Self { window, decided: Prefix::default(), claims: VecDeque::new() }
     }
 
     pub(super) fn window(&self) -> Slot {
@@ -28,11 +27,11 @@ impl Succession {
 
     /// Every slot up to this one is decided.
     pub(super) fn prefix(&self) -> Slot {
-        self.prefix
+        self.decided.end()
     }
 
     pub(super) fn is_decided(&self, slot: Slot) -> bool {
-        slot <= self.prefix || self.ahead.contains_key(&slot)
+        self.decided.is_decided(slot)
     }
 
     /// The latest claim of the prefix, and its slot.
@@ -42,34 +41,29 @@ impl Succession {
 
     /// `None` unless the whole prefix that appoints the slot's leader is known.
     pub(super) fn leader_of(&self, slot: Slot) -> Option<LaneId> {
-        let appointed_by = slot.checked_sub(self.window).filter(|&by| by <= self.prefix)?;
+        let appointed_by = slot.checked_sub(self.window).filter(|&by| by <= self.prefix())?;
         self.claims.iter().rev().find(|&&(at, _)| at <= appointed_by).map(|(_, claim)| claim.leader)
     }
 
     pub(super) fn decide(&mut self, slot: Slot, claim: Option<Claim>) {
-        if slot > self.prefix {
-            self.ahead.insert(slot, claim);
-            self.extend_prefix();
-        }
+        self.decided.insert(slot, claim);
+        self.extend_prefix();
     }
 
     /// A snapshot does not say where its claim was decided. Dating it at the snapshot's end
     /// leaves the next window without a known leader, which is always safe.
     pub(super) fn skip_to(&mut self, slot: Slot, claim: Option<Claim>) {
-        if slot > self.prefix {
-            self.prefix = slot;
+        if self.decided.skip_to(slot) {
             self.claims = claim.map(|claim| (slot, claim)).into_iter().collect();
-            self.ahead.retain(|&later, _| later > slot);
             self.extend_prefix();
         }
     }
 
     fn extend_prefix(&mut self) {
-        while let Some(claim) = self.ahead.remove(&(self.prefix + 1)) {
-            self.prefix += 1;
-            self.claims.extend(claim.map(|claim| (self.prefix, claim)));
+        while let Some(claim) = self.decided.grow() {
+            self.claims.extend(claim.map(|claim| (self.decided.end(), claim)));
         }
-        while self.claims.get(1).is_some_and(|&(at, _)| at + self.window <= self.prefix) {
+        while self.claims.get(1).is_some_and(|&(at, _)| at + self.window <= self.prefix()) {
             self.claims.pop_front();
         }
     }

@@ -1,4 +1,4 @@
-//! Changing the members, and their files with them.
+//! Changing the engine, and the members with their files.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::protocol::Question;
 use super::{Administrator, RETRY_PAUSE, Survey};
 use crate::cluster::{AUTHORITY, CLUSTER_FILE, Home, files};
-use crate::{Error, Member};
+use crate::{Engine, Error, Member};
 
 /// A member that is replaced while it runs stops by itself within this time.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -56,6 +56,11 @@ impl Administrator {
         }
         let new = Contact { id: PeerId(rand::random()), ..old.clone() };
         self.admit(survey, new.clone(), Change::Replace(old.id, new)).await
+    }
+
+    /// Has the cluster go on with another engine, while it serves.
+    pub async fn set_engine(&self, engine: Engine) -> Result<(), Error> {
+        self.change(&self.survey_quorum().await?, Change::Engine(engine)).await
     }
 
     /// The files are drafted first, so that no member is added whose files cannot be written.

@@ -100,6 +100,7 @@ impl Home {
             hash_key: self.settings.hash_key(),
             me: self.me.id,
             founders: if self.may_found() { self.settings.members.clone() } else { Vec::new() },
+            engine: self.settings.engine,
             entropy: rand::random(),
             limits: Limits::default(),
         }

@@ -4,8 +4,8 @@ use std::path::Path;
 use hedgerow_net::{Authority, Principal};
 use hedgerow_replica::PeerId;
 
-use super::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, Engine, Home, Member, Settings, files};
-use crate::Error;
+use super::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, Home, Member, Settings, files};
+use crate::{Engine, Error};
 
 /// Writes a new cluster's settings and keys into `directory`, which must be empty or missing.
 ///

@@ -6,34 +6,6 @@ use hedgerow_replica::{Contact, PeerId};
 
 use crate::Error;
 
-/// The consensus protocol that orders a cluster's commands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Engine {
-    /// One round trip with a leader, and no timeout without one.
-    #[default]
-    QuePaxa,
-}
-
-impl FromStr for Engine {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        match name.trim() {
-            "quepaxa" => Ok(Self::QuePaxa),
-            other => Err(Error::Settings(format!("no engine {other:?}; this release has quepaxa"))),
-        }
-    }
-}
-
-impl fmt::Display for Engine {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::QuePaxa => "quepaxa",
-        })
-    }
-}
-
 /// A member's name, and the address at which its peers dial it. Parses from `NAME=HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {

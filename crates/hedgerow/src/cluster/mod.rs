@@ -21,7 +21,7 @@ use std::path::Path;
 pub(crate) use self::home::Home;
 pub use self::init::init;
 pub(crate) use self::init::{check_new, create};
-pub use self::member::{Engine, Member};
+pub use self::member::Member;
 pub(crate) use self::settings::{Hex, Settings};
 use crate::Error;
 

@@ -3,17 +3,15 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
-use std::time::Duration;
 
-use hedgerow_consensus::QuePaxa;
 use hedgerow_net::Terms;
-use hedgerow_replica::{Contact, EngineMaker, MESSAGE_BYTES_MAX, PROTOCOL_VERSION, PeerId};
+use hedgerow_replica::{Contact, MESSAGE_BYTES_MAX, PROTOCOL_VERSION, PeerId};
 use hedgerow_settings::{SettingsFile, parsed};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::{Engine, Member};
-use crate::Error;
+use super::Member;
+use crate::{Engine, Error};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -58,6 +56,7 @@ pub(crate) struct Settings {
     pub(crate) cluster: Hex<32>,
     #[serde(deserialize_with = "parsed")]
     hash_key: Hex<32>,
+    /// The one that the cluster was founded with. The log says which it runs now.
     #[serde(deserialize_with = "parsed")]
     pub(crate) engine: Engine,
     #[serde(deserialize_with = "contacts")]
@@ -112,15 +111,9 @@ impl Settings {
 
     pub(crate) fn terms(&self) -> Terms {
         let (version, message_bytes_max) = (PROTOCOL_VERSION, MESSAGE_BYTES_MAX);
-        Terms { version, cluster: self.cluster.0, message_bytes_max }
-    }
-
-    pub(crate) fn engine_maker(&self, hedge_delay: Option<Duration>) -> EngineMaker<QuePaxa> {
-        match self.engine {
-            Engine::QuePaxa => Box::new(move |seat| {
-                QuePaxa::new(seat, QuePaxa::WINDOW, rand::random()).with_hedge_delay(hedge_delay)
-            }),
-        }
+        // Members with another key would toss another coin, and founders found another cluster.
+        let cluster = self.cluster.0 ^ self.hash_key.0 ^ self.engine as u128;
+        Terms { version, cluster, message_bytes_max }
     }
 
     /// An address in this file counts before the one that the cluster has agreed on.
@@ -204,6 +197,14 @@ members = [
             Settings::new(255, [7; 16], Engine::QuePaxa, members.into()).for_member("b", true);
         assert_eq!(settings.to_string(), FORMAT_1);
         assert_eq!(parse(FORMAT_1), Ok(settings));
+    }
+
+    #[test]
+    fn members_whose_key_or_first_engine_differs_do_not_meet() {
+        let terms = |text: &str| parse(text).unwrap().terms().cluster;
+        for (ours, theirs) in [("0707\"", "0708\""), ("quepaxa", "racs")] {
+            assert_ne!(terms(FORMAT_1), terms(&FORMAT_1.replace(ours, theirs)));
+        }
     }
 
     #[test]

@@ -77,11 +77,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Vec::from_iter(members.map(|member| member.name.clone())).join(",")
         };
         tracing::info!(
-            epoch = roster.epoch,
-            voters = names(&mut roster.voters.iter().map(|voter| &voter.contact)),
-            newcomers = names(&mut roster.newcomers.iter()),
-            "entered an epoch"
-        );
+                   epoch = roster.epoch,
+        engine = %roster.engine,
+                   voters = names(&mut roster.voters.iter().map(|voter| &voter.contact)),
+                   newcomers = names(&mut roster.newcomers.iter()),
+                   "entered an epoch"
+               );
         let next = Epoch::new(roster, &self.config, &mut self.make_engine);
         let (ended, seat) =
             (std::mem::replace(&mut self.epoch, next), roster.seat_of(self.config.me));

@@ -1,5 +1,7 @@
 //! Handling peers' messages.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use hedgerow_consensus::{Decision, Engine, Height, LaneId, MemberId, MemberSet, Position};
 
@@ -107,7 +109,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             (Some(Archive { history, .. }), Fetch::Decisions { first })
                 if first > history.floor() =>
             {
-                Some(Message::Decisions { first, decisions: history.page(first), fetched: true })
+                Some(Message::Decisions { first, decisions: history.page(first..), fetched: true })
             }
             _ => None,
         };
@@ -140,14 +142,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
-    pub(super) fn share_decision(&mut self, position: Position, to: MemberSet) {
-        match self.epoch.history.get(position) {
-            Some(decision) => {
-                let decisions = vec![decision.clone()];
-                self.post
-                    .send(to, Message::Decisions { first: position, decisions, fetched: false });
-            }
-            None => self.offer_snapshot(to),
+    pub(super) fn share_decisions(&mut self, positions: RangeInclusive<Position>, to: MemberSet) {
+        let (first, decisions) = (*positions.start(), self.epoch.history.page(positions));
+        match decisions.is_empty() {
+            true => self.offer_snapshot(to),
+            false => self.post.send(to, Message::Decisions { first, decisions, fetched: false }),
         }
     }
 }

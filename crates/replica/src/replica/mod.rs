@@ -37,7 +37,7 @@ use crate::storage::{Done, LogTask};
 use crate::wire::{Fetch, Message, Nonce, Post};
 use crate::{
     COMMAND_BYTES_MAX, Config, EngineMaker, Fault, Input, LogJob, NO_QUORUM_TIMEOUT, Output,
-    RequestError, RequestId, StateMachine, Time,
+    REQUEST_TIMEOUT, RequestError, RequestId, StateMachine, Time,
 };
 
 /// With this many decisions unapplied, a member takes no more until it has caught up.
@@ -45,6 +45,10 @@ const UNAPPLIED_DECISIONS_MAX: Position = 16_384;
 
 /// How long after a deadline the first member appends a tick, and each member after the last.
 const TICK_STAGGER: Duration = Duration::from_millis(10);
+
+/// A request that is already old is not failed for a shorter loss of the quorum. A very large value
+/// can keep the members that busy.
+const QUORUM_HICCUP: Duration = Duration::from_millis(1500);
 
 const AT_ONCE: Duration = Duration::from_micros(1);
 
@@ -61,6 +65,7 @@ pub struct Replica<E: Engine, M> {
     heartbeat_at: Instant,
     newcomer_heartbeat_at: Instant,
     round_time: Option<Duration>,
+    quorum_lost_at: Option<Instant>,
     readiness: Readiness,
     /// Whether a batch of this boot has been applied.
     has_booted: bool,
@@ -148,7 +153,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             self.apply(alarm);
         }
         // From here on, the epoch stays.
-        let weather = &self.weather();
+        let weather = &self.weather_for_requests();
         self.round_time = weather.has_quorum.then_some(weather.round_time);
         self.origin.give_up(weather, &self.epoch.lanes, alarm, &mut self.post);
         self.reads.give_up(weather, alarm, &mut self.post);
@@ -207,6 +212,17 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         Weather { has_quorum: false, patience, ..weather }
     }
 
+    fn weather_for_requests(&mut self) -> Weather {
+        let (weather, now) = (self.weather(), self.time.now);
+        self.quorum_lost_at = (!weather.has_quorum).then(|| self.quorum_lost_at.unwrap_or(now));
+        match self.quorum_lost_at.filter(|_| self.epoch.seat.is_voter()) {
+            Some(lost) if now - lost < QUORUM_HICCUP => {
+                Weather { patience: REQUEST_TIMEOUT, ..weather }
+            }
+            _ => weather,
+        }
+    }
+
     fn submit(&mut self, id: RequestId, control: &Control) {
         self.origin.enqueue(id, Command::Control(control.encode()), self.time.now);
     }
@@ -236,8 +252,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let view = View { pending: &pending, ordered, round_time, absent, candidates };
         self.epoch.engine.poll(view, alarm, &mut out);
         self.carry_out(out);
-        self.release_held();
-        if self.epoch.history.decided() > decided || self.post.is_laden() {
+        if self.release_held() || self.epoch.history.decided() > decided || self.post.is_laden() {
             alarm.after(AT_ONCE);
         }
     }
@@ -341,20 +356,23 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 }
                 Effect::Send { to, after, message } => self.epoch.held.hold(after, to, message),
                 Effect::Decide(position, decision) => self.keep_decision(position, decision),
-                Effect::Share(position, to) => self.share_decision(position, to),
+                Effect::Share(positions, to) => self.share_decisions(positions, to),
             }
         }
     }
 
     /// Sends the engine's messages whose writes are synced. Its own vote reaches it no sooner.
-    fn release_held(&mut self) {
-        let me = self.epoch.seat.me();
+    /// Returns whether the engine got any.
+    fn release_held(&mut self) -> bool {
+        let (me, mut has_heard_itself) = (self.epoch.seat.me(), false);
         while let Some((to, message)) = self.epoch.held.release(&self.journal) {
             self.post.send_for_engine(to.without(me), &message, E::is_routine(&message));
             if to.contains(me) {
                 self.with_engine(|engine, out| engine.handle(me, message, out));
+                has_heard_itself = true;
             }
         }
+        has_heard_itself
     }
 
     fn keep_decision(&mut self, position: Position, decision: Decision) {

@@ -80,6 +80,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             heartbeat_at: Instant::default(),
             newcomer_heartbeat_at: Instant::default(),
             round_time: None,
+            quorum_lost_at: None,
             readiness: Readiness::default(),
             has_booted: false,
             is_retiring: false,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hedgerow_consensus::{Engine, MemberId, Position, Report};
+use hedgerow_consensus::{Engine, EngineKind, MemberId, Position, Report};
 
 use super::Replica;
 use crate::{Contact, PeerId, StateMachine};
@@ -10,10 +10,12 @@ use crate::{Contact, PeerId, StateMachine};
 /// One member's view of itself and its cluster.
 #[derive(Clone, Debug)]
 pub struct Status {
-    /// Rises with each change to the members.
+    /// Rises with each change of the members or the engine.
     pub epoch: u32,
     /// The place in `members` of the one that is preferred as proposer.
     pub leader: Option<MemberId>,
+    /// This epoch's.
+    pub engine_kind: EngineKind,
     /// The engine's own figures, for this epoch.
     pub engine: Report,
     /// The last position applied here.
@@ -85,6 +87,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         Status {
             epoch: self.epoch.number,
             leader: self.epoch.engine.leader(),
+            engine_kind: roster.engine,
             engine: self.epoch.engine.report(),
             applied: self.applier.position(),
             checkpointed: self.checkpoints.position(),

@@ -1,4 +1,4 @@
-use hedgerow_consensus::{Alarm, Cut, CutEntry, Effect, MemberId, Outbox, QuePaxa, View, WriteId};
+use hedgerow_consensus::{AnyEngine, Cut, CutEntry, EngineKind, MemberId};
 
 use super::*;
 use crate::audit::Finding;
@@ -19,34 +19,18 @@ fn cut() -> Cut {
     Cut::from_iter([CutEntry { lane: LANE, height: 300, certified: false }])
 }
 
-/// A request and its reply on the slow path, then a request and a vote on the fast path.
-fn engine_messages(post: &mut Post) {
-    let claim =
-        postcard::to_stdvec(&(LaneId { member: MemberId(0), incarnation: 1 }, vec![2u8, 1], false))
-            .unwrap();
-    for note in [Vec::new(), claim] {
-        let (mut engine, mut out) = (QuePaxa::new(seat(), 1, [0; 32]), Outbox::new(WriteId(1)));
-        engine.skip_to(4, &note);
-        engine.start(1);
-        let (round_time, absent) = Default::default();
-        let view =
-            View { pending: &cut(), ordered: &Cut::default(), round_time, absent, candidates: &[] };
-        engine.poll(view, &mut Alarm::new(Instant(0)), &mut out);
-        for effect in out.into_effects() {
-            if let Effect::Send { to, message, .. } = effect {
-                post.send_for_engine(to, message, false);
-            }
-        }
-    }
-}
-
 fn one_of_each() -> Vec<Bytes> {
     let (stamp, span) = (Stamp { incarnation: 2, sent: Instant(5) }, Duration::from_micros(6));
     let (wall, nonce) = (LogTime::from_micros(8), Nonce { incarnation: 2, round: 3 });
     let removal = Amendment::Ordered(Change::Remove(PeerId(1)));
-    let roster = Roster::of_founders(&[0, 1].map(contact), 5).amended(&removal).unwrap();
-    let amendments =
-        [removal, Amendment::Ordered(Change::Add(contact(2))), Amendment::Promote(PeerId(2), 9)];
+    let roster =
+        Roster::of_founders(&[0, 1].map(contact), EngineKind::Racs, 5).amended(&removal).unwrap();
+    let amendments = [
+        removal,
+        Amendment::Ordered(Change::Add(contact(2))),
+        Amendment::Promote(PeerId(2), 9),
+        Amendment::Ordered(Change::Engine(EngineKind::Rabia)),
+    ];
     let controls = amendments
         .map(|it| Control::Amend(2, it))
         .into_iter()
@@ -94,7 +78,8 @@ fn one_of_each() -> Vec<Bytes> {
     ] {
         post.send(MemberId(1), message);
     }
-    engine_messages(&mut post);
+    // Rabia's offer. The engines' crate pins all that they say.
+    post.send_for_engine(MemberId(1).into(), (2u8, 0u8, cut()), false);
     post.messages.into_iter().map(|letter| letter.bytes).collect()
 }
 
@@ -109,10 +94,10 @@ fn the_messages_of_this_protocol_version_are_pinned() {
 #[test]
 fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
     for bytes in one_of_each() {
-        assert!(decode::<QuePaxa>(&bytes, 2, seat()).is_ok());
-        assert!((0..bytes.len()).all(|end| decode::<QuePaxa>(&bytes[..end], 2, seat()).is_err()));
+        assert!(decode::<AnyEngine>(&bytes, 2, seat()).is_ok());
+        assert!((0..bytes.len()).all(|end| decode::<AnyEngine>(&bytes[..end], 2, seat()).is_err()));
     }
-    let is_refused = |bytes: &&Bytes| decode::<QuePaxa>(bytes, 2, Seat::new(0, 1)).is_err();
+    let is_refused = |bytes: &&Bytes| decode::<AnyEngine>(bytes, 2, Seat::new(0, 1)).is_err();
     let name_no_member = 7;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),

@@ -5,7 +5,7 @@ use porcupine_rs::Model;
 use super::{Action, Operation, Outcome};
 use crate::Violation;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Step {
     Append {
         text: String,
@@ -41,6 +41,28 @@ impl Model for StringKey {
     }
 }
 
+type Timed = porcupine_rs::Operation<StringKey>;
+
+/// The search is exponential in the reads that overlap, so it is spared those that others imply.
+fn without_implied_reads(mut history: Vec<Timed>) -> Vec<Timed> {
+    for at in (0..history.len()).rev() {
+        let read = history.remove(at);
+        let mut alike = history.iter().filter(|other| other.op == read.op);
+        let ends_sooner = |other: &Timed| other.return_time <= read.return_time;
+        let starts_later = |other: &Timed| other.call_time >= read.call_time;
+        let is_implied = match read.op {
+            // No value ever comes back, so it held all the time between two reads of it.
+            Step::Get(_) => alike.clone().any(ends_sooner) && alike.any(starts_later),
+            Step::Expired => alike.any(|other| ends_sooner(other) && starts_later(other)),
+            Step::Append { .. } | Step::Set(_) => false,
+        };
+        if !is_implied {
+            history.insert(at, read);
+        }
+    }
+    history
+}
+
 /// `step_of` leaves out a write of unknown outcome that nobody saw: it fits after all else.
 fn check(
     key: &str,
@@ -49,7 +71,7 @@ fn check(
 ) -> Result<(), Violation> {
     let timed = |operation: &&Operation| {
         let unbounded = operation.outcome == Outcome::Unknown;
-        Some(porcupine_rs::Operation::<StringKey> {
+        Some(Timed {
             op: step_of(operation)?,
             call_time: operation.called.as_nanos() as i64,
             return_time: if unbounded { i64::MAX } else { operation.returned.as_nanos() as i64 },
@@ -57,13 +79,13 @@ fn check(
             metadata: None,
         })
     };
-    let history: Vec<_> = operations.iter().filter_map(timed).collect();
+    let history = without_implied_reads(operations.iter().filter_map(timed).collect());
     if history.is_empty() || porcupine_rs::check_operations(&history) {
         return Ok(());
     }
     Err(Violation::Linearizability(format!(
         "no order explains the {} operations on {key}",
-        history.len()
+        operations.len()
     )))
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow_consensus::QuePaxa;
+use hedgerow_consensus::{AnyEngine, Timing};
 use hedgerow_disk::MemoryDirectory;
 use hedgerow_replica::{Config, Fault, Input, PeerId, Priority, Replica, Status};
 use rand::seq::SliceRandom;
@@ -29,21 +29,23 @@ impl World {
     pub fn start(&mut self, member: usize) -> Result<(), Fault> {
         assert!(!self.is_up(member), "member {member} is running");
         self.note(("start", member));
-        let Setup { members, limits, window, hedge_delay, bug, .. } = self.setup;
+        let Setup { members, engine, limits, window, hedge_delay, bug, .. } = self.setup;
         let founders =
             (0..members).filter(|_| self.hosts[member].may_found).map(Self::contact).collect();
         let (me, entropy) = (PeerId(member as u64), self.rng.random());
-        let config = Config { cluster: 1, hash_key: [1; 16], me, founders, entropy, limits };
+        let config =
+            Config { cluster: 1, hash_key: [1; 16], me, founders, engine, entropy, limits };
         let mut seeds = ChaCha8Rng::from_rng(&mut self.rng);
-        let engine = Box::new(move |seat| Planted {
-            engine: QuePaxa::new(seat, window, seeds.random()).with_hedge_delay(hedge_delay),
+        let timing = Timing { window, forced_delay: hedge_delay };
+        let make_engine = Box::new(move |terms| Planted {
+            engine: AnyEngine::new(terms, timing, seeds.random()),
             bug,
         });
         let host = &mut self.hosts[member];
         let (disk, time) = (Arc::new(host.disk.clone()), host.time(self.now, self.now));
         let opened = Replica::open(
             config,
-            engine,
+            make_engine,
             Audited::new(self.record.clone(), self.setup.audits_tables),
             disk,
             || time,

@@ -168,9 +168,14 @@ impl World {
         self.now
     }
 
-    /// How long ago any member's disk last did anything.
+    /// How long ago any member's disk last had anything to do.
     pub fn disks_idle_for(&self) -> Duration {
-        self.now - self.last_disk_work
+        let mut processes = self.hosts.iter().filter_map(|host| host.process.as_ref());
+        if processes.any(Process::has_work) {
+            Duration::ZERO
+        } else {
+            self.now - self.last_disk_work
+        }
     }
 
     /// How much all members have sent.

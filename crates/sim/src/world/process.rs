@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow::Request;
-use hedgerow_consensus::QuePaxa;
+use hedgerow_consensus::AnyEngine;
 use hedgerow_redis::Session;
 use hedgerow_replica::{
     Completion, Contacts, Fault, Input, LogJob, Opened, Output, Priority, ReadJob, RequestError,
@@ -31,7 +31,7 @@ pub(super) struct Connection {
 }
 
 pub(super) struct Process {
-    pub(super) opened: Opened<Planted<QuePaxa>, Audited>,
+    pub(super) opened: Opened<Planted<AnyEngine>, Audited>,
     pub(super) booted_at: Duration,
     pub(super) paused: bool,
     pub(super) inbox: Vec<Input<Audited>>,
@@ -57,7 +57,7 @@ pub(super) struct Turn {
 }
 
 impl Process {
-    pub(super) fn new(opened: Opened<Planted<QuePaxa>, Audited>, now: Duration) -> Self {
+    pub(super) fn new(opened: Opened<Planted<AnyEngine>, Audited>, now: Duration) -> Self {
         let (inbox, connections, log_jobs, snapshot_jobs, read_jobs, replies) = Default::default();
         Self {
             opened,
@@ -148,6 +148,10 @@ impl Process {
 
     pub(super) fn bytes_to_write(&self, worker: Worker) -> usize {
         self.log_jobs.front().filter(|_| worker == Worker::Log).map_or(0, LogJob::bytes)
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        !self.log_jobs.is_empty() || self.has_snapshot_work()
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hedgerow_consensus::QuePaxa;
+use hedgerow_consensus::{EngineKind, Timing};
 use hedgerow_replica::Limits;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -14,6 +14,8 @@ pub struct Setup {
     pub seed: u64,
     /// How many found the cluster.
     pub members: usize,
+    /// What they found it with.
+    pub engine: EngineKind,
     /// The usual time for a message to pass one way.
     pub latency: Duration,
     /// The usual time for a sync.
@@ -28,7 +30,7 @@ pub struct Setup {
     pub audits_tables: bool,
     /// The replicas' sizes.
     pub limits: Limits,
-    /// QuePaxa's window of slots.
+    /// How many positions a leader may have in flight.
     pub window: u64,
     /// A bug to plant.
     pub bug: Option<Bug>,
@@ -42,6 +44,7 @@ impl Setup {
         Self {
             seed: 0,
             members,
+            engine: EngineKind::default(),
             latency: Duration::from_micros(100),
             sync_time: Duration::from_micros(300),
             bandwidth: None,
@@ -49,7 +52,7 @@ impl Setup {
             hedge_delay: None,
             audits_tables: true,
             limits: Limits { segment_bytes: 32 << 10, ..Limits::default() },
-            window: QuePaxa::WINDOW,
+            window: Timing::default().window,
             bug: None,
             prints_trace: false,
         }
@@ -83,7 +86,7 @@ impl Setup {
             hedge_delay: rng
                 .random_bool(0.2)
                 .then(|| Duration::from_millis(pick(rng, &[0, 1, 9000]))),
-            window: pick(rng, &[1, 2, 4, 8, QuePaxa::WINDOW]),
+            window: pick(rng, &[1, 2, 4, 8, Timing::default().window]),
             ..Self::local(members)
         }
     }

@@ -1,14 +1,15 @@
-//! Changes of members, full disks and members that differ, played on the simulator.
-
-mod common;
+//! Changes of members and engine, full disks and members that differ, played on the simulator.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::*;
+use hedgerow::Engine;
 use hedgerow_replica::{Change, Fault, Limits, PeerId, Refusal, RequestError};
 use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, Violation, World};
 use hedgerow_store::{Checkpointer, Options};
+
+use super::local;
+use crate::common::*;
 
 fn remove(member: usize) -> Change {
     Change::Remove(PeerId(member as u64))
@@ -65,7 +66,7 @@ fn under_load(
 
 #[test]
 fn a_cluster_grows_and_loses_every_leader_in_turn_and_no_write_waits_long() {
-    let mut world = started(Setup::local(1));
+    let mut world = started(local(1));
     let first = add(&mut world, 0);
     join(&mut world, first);
     let mut traffic = Traffic::new(&mut world, [first], Arrivals::Poisson(2000.0));
@@ -85,9 +86,26 @@ fn a_cluster_grows_and_loses_every_leader_in_turn_and_no_write_waits_long() {
 }
 
 #[test]
+fn a_cluster_changes_to_any_engine_and_back_and_a_member_that_missed_it_follows() {
+    for &other in Engine::ALL {
+        let mut world = started(local(3));
+        let mut traffic = Traffic::new(&mut world, [0, 1], Arrivals::Poisson(1000.0));
+        for engine in [other, world.setup().engine] {
+            let runs_it = |world: &World, it| world.status(it).unwrap().engine_kind == engine;
+            world.crash(2, Crash { disk_steps: 0, loses_power: false });
+            world.ask_for(1, Change::Engine(engine));
+            assert!(under_load(&mut world, &mut traffic, |world| runs_it(world, 0)) < 15 * MS);
+            world.start(2).unwrap();
+            under_load(&mut world, &mut traffic, |world| is_ready(world, 2) && runs_it(world, 2));
+        }
+        assert_eq!(world.epoch(), if other == world.setup().engine { 1 } else { 3 });
+    }
+}
+
+#[test]
 fn a_mistyped_address_costs_nothing_and_can_be_taken_back() {
     for size in [1, 3] {
-        let mut world = started(Setup::local(size));
+        let mut world = started(local(size));
         if size == 3 {
             world.crash(2, POWER_LOSS);
         }
@@ -103,7 +121,7 @@ fn a_mistyped_address_costs_nothing_and_can_be_taken_back() {
 
 #[test]
 fn a_removal_that_would_lose_the_quorum_is_refused_with_who_is_down() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     world.crash(2, POWER_LOSS);
     world.run_for(2 * SECOND);
     let refusal = Refusal::NoQuorum { voters: 2, needed: 2, unwell: vec!["m2".into()] };
@@ -114,7 +132,7 @@ fn a_removal_that_would_lose_the_quorum_is_refused_with_who_is_down() {
 #[test]
 fn a_member_that_is_cut_off_removes_nobody_and_writes_nothing() {
     for pause in [Duration::ZERO, 2 * SECOND] {
-        let mut world = started(Setup::local(5));
+        let mut world = started(local(5));
         world.set_links_of(0, Link::CUT);
         world.run_for(pause);
         let petitions = [1, 2, 3, 4].map(|other| world.ask_for(0, remove(other)));
@@ -136,7 +154,7 @@ fn a_member_that_is_cut_off_removes_nobody_and_writes_nothing() {
 
 #[test]
 fn a_member_that_was_erased_helps_to_forget_nothing_and_is_rebuilt_once_a_quorum_is_back() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     world.set_links_of(2, Link::CUT);
     assert_eq!(call(&mut world, 0, "SET key kept"), "+OK");
     world.set_links_of(2, Link::default());
@@ -162,7 +180,7 @@ fn a_member_that_was_erased_helps_to_forget_nothing_and_is_rebuilt_once_a_quorum
 #[test]
 fn an_only_founder_or_a_newcomer_that_was_erased_never_starts_anew() {
     for victim in [0, 1] {
-        let mut world = started(Setup::local(1));
+        let mut world = started(local(1));
         for _ in 0..2 {
             let new = add(&mut world, 0);
             join(&mut world, new);
@@ -180,7 +198,7 @@ fn an_only_founder_or_a_newcomer_that_was_erased_never_starts_anew() {
 
 #[test]
 fn a_member_returns_to_peers_that_it_has_never_heard_of() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     world.crash(2, POWER_LOSS);
     for old in [0, 1] {
         let new = add(&mut world, 1);
@@ -198,7 +216,7 @@ fn a_member_returns_to_peers_that_it_has_never_heard_of() {
 /// The old quorum that it asks has a removed member in it, which knows of no later write.
 #[test]
 fn a_read_on_a_member_that_has_missed_a_change_is_not_stale() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     call(&mut world, 0, "SET key old");
     world.set_links_of(2, Link::CUT);
     let new = add(&mut world, 0);
@@ -213,7 +231,7 @@ fn a_read_on_a_member_that_has_missed_a_change_is_not_stale() {
 
 #[test]
 fn writes_that_are_ordered_behind_a_change_run_once_and_in_order_or_fail_for_certain() {
-    let mut world = started(Setup { latency: 20 * MS, ..Setup::local(3) });
+    let mut world = started(Setup { latency: 20 * MS, ..local(3) });
     world.run_for(2 * SECOND);
     let (stayer, leaver) = (world.connect(0).unwrap(), world.connect(2).unwrap());
     for step in 0..200 {
@@ -237,7 +255,7 @@ fn writes_that_are_ordered_behind_a_change_run_once_and_in_order_or_fail_for_cer
 
 #[test]
 fn a_newcomer_catches_up_over_a_slow_link_while_writes_go_on() {
-    let setup = Setup::local(3);
+    let setup = local(3);
     let limits = Limits { checkpoint_bytes: 400 << 10, chunk_bytes: 4 << 10, ..setup.limits };
     let mut world = started(Setup { limits, audits_tables: false, ..setup });
     let mut traffic = Traffic::new(&mut world, [0, 1], Arrivals::Poisson(50.0));
@@ -252,8 +270,8 @@ fn a_newcomer_catches_up_over_a_slow_link_while_writes_go_on() {
 
 #[test]
 fn a_leader_whose_disk_fills_steps_aside_says_why_and_returns() {
-    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
-    let full = world.leader().unwrap();
+    let mut world = started(with_frequent_checkpoints(local(3)));
+    let full = leader_or_any(&world);
     let [other, third] = [(full + 1) % 3, (full + 2) % 3];
     let mut traffic = Traffic::new(&mut world, [other, third], Arrivals::Poisson(200.0));
     world.disk(full).set_full(true);
@@ -289,7 +307,7 @@ fn alter(world: &mut World, member: usize) {
 
 fn with_a_stopped_member(size: usize) -> World {
     let mut world =
-        started(with_frequent_checkpoints(Setup { audits_tables: false, ..Setup::local(size) }));
+        started(with_frequent_checkpoints(Setup { audits_tables: false, ..local(size) }));
     call(&mut world, 0, "SET key precious");
     (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
     world.run_for(SECOND);
@@ -330,7 +348,7 @@ fn two_members_that_differ_say_so_and_neither_stops() {
 
 #[test]
 fn two_hundred_kills_under_load_leave_members_that_audit_alike() {
-    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
+    let mut world = started(with_frequent_checkpoints(local(3)));
     for kill in 0..200 {
         (0..30).for_each(|at| _ = send(&mut world, at % 3, &format!("APPEND {at} {kill}")));
         world.run_for(Duration::from_micros(137 * (kill % 23)));
@@ -346,16 +364,17 @@ fn two_hundred_kills_under_load_leave_members_that_audit_alike() {
 
 #[test]
 fn a_leader_that_is_told_to_stop_hands_over_at_once() {
-    let mut world = started(Setup::local(3));
-    let leader = world.leader().unwrap();
+    let mut world = started(local(3));
+    let leader = leader_or_any(&world);
     world.retire(leader);
     world.run_for(2 * MS);
-    assert!(world.leader().is_some_and(|heir| heir != leader));
+    assert_ne!(world.leader(), Some(leader));
+    assert_eq!(world.leader().is_none(), world.setup().engine == Engine::Rabia);
 }
 
 #[test]
 fn a_newcomer_that_returns_far_behind_gets_no_vote_until_it_has_caught_up() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     let new = add(&mut world, 0);
     world.start(new).unwrap();
     while !world.has_snapshot_work(new) {
@@ -376,7 +395,7 @@ fn a_newcomer_that_returns_far_behind_gets_no_vote_until_it_has_caught_up() {
 #[test]
 fn a_founder_whose_checkpoint_is_ahead_of_its_log_at_the_founding_restarts() {
     for stuck_after in 0..30 {
-        let setup = Setup::local(3);
+        let setup = local(3);
         let mut world =
             World::new(Setup { limits: Limits { unsaved_bytes: 100, ..setup.limits }, ..setup });
         world.run_for(MS / 20 * stuck_after);
@@ -393,7 +412,7 @@ fn a_founder_whose_checkpoint_is_ahead_of_its_log_at_the_founding_restarts() {
 
 #[test]
 fn a_member_that_was_rolled_back_across_a_change_is_recognised_after_all_have_restarted() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     world.crash(1, POWER_LOSS);
     let copy = copy_of(world.disk(1));
     join(&mut world, 1);

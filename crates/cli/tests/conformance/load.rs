@@ -1,4 +1,4 @@
-//! Real processes, killed, frozen and replaced under load. What the clients saw must be linearizable.
+//! Clients whose every operation is recorded, and checked at the end.
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use hedgerow_bench::{Cluster, RedisClient, Turn, wait_until};
+use hedgerow::Engine;
+use hedgerow_bench::{Cluster, RedisClient, wait_until};
 use hedgerow_sim::{Action, History, Workload};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use rustix::process::Signal;
 
 /// How many bursts each running member must answer between two faults.
 const BURSTS_PER_STEP: usize = 40;
@@ -18,7 +18,7 @@ const BURSTS_PER_STEP: usize = 40;
 /// A client leaves a connection that is silent this long, and its operations stay unknown.
 const CLIENT_TIMEOUT: Duration = Duration::from_millis(1500);
 
-struct Load {
+pub(crate) struct Load {
     start: Instant,
     record: Mutex<(History, Workload)>,
     connections: AtomicUsize,
@@ -28,7 +28,7 @@ struct Load {
 }
 
 /// Ends the clients even if the test panics.
-struct StopOnDrop<'a>(&'a Load);
+pub(crate) struct StopOnDrop<'a>(pub(crate) &'a Load);
 
 impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
@@ -37,7 +37,7 @@ impl Drop for StopOnDrop<'_> {
 }
 
 impl Load {
-    fn new(size: usize) -> Self {
+    pub(crate) fn new(size: usize) -> Self {
         Self {
             start: Instant::now(),
             record: Mutex::default(),
@@ -47,7 +47,7 @@ impl Load {
         }
     }
 
-    fn check(&self, cluster: &Cluster) {
+    pub(crate) fn check(&self, cluster: &Cluster) {
         let running = || (0..cluster.processes.len()).filter(|&it| cluster.processes[it].is_some());
         // A write here comes after every write that its own member still had in hand.
         running().for_each(|member| cluster.client(member).unwrap().set("fence", "").unwrap());
@@ -58,7 +58,12 @@ impl Load {
     }
 
     /// A client that takes no error, and runs until `is_wanted` is cleared.
-    fn run_strict_client(&self, member: usize, mut client: RedisClient, is_wanted: &AtomicBool) {
+    pub(crate) fn run_strict_client(
+        &self,
+        member: usize,
+        mut client: RedisClient,
+        is_wanted: &AtomicBool,
+    ) {
         let id = self.connections.fetch_add(1, Ordering::SeqCst);
         let rng = &mut ChaCha8Rng::seed_from_u64(id as u64);
         while is_wanted.load(Ordering::SeqCst) && !self.done.load(Ordering::SeqCst) {
@@ -100,7 +105,7 @@ impl Load {
         }
     }
 
-    fn await_progress(&self, members: impl IntoIterator<Item = usize>) {
+    pub(crate) fn await_progress(&self, members: impl IntoIterator<Item = usize>) {
         for member in members {
             let answered = || self.answered[member].load(Ordering::SeqCst);
             let target = answered() + BURSTS_PER_STEP;
@@ -112,8 +117,8 @@ impl Load {
     }
 }
 
-fn under_load(size: usize, faults: impl FnOnce(&mut Cluster, &Load)) {
-    let mut cluster = Cluster::start(Path::new(env!("CARGO_BIN_EXE_hedgerow")), size).unwrap();
+pub(crate) fn under_load(engine: Engine, size: usize, faults: impl FnOnce(&mut Cluster, &Load)) {
+    let mut cluster = start(engine, size);
     let load = &Load::new(size);
     std::thread::scope(|scope| {
         let _stop = StopOnDrop(load);
@@ -128,87 +133,6 @@ fn under_load(size: usize, faults: impl FnOnce(&mut Cluster, &Load)) {
     load.check(&cluster);
 }
 
-fn all_but(size: usize, left_out: &[usize]) -> Vec<usize> {
-    (0..size).filter(|member| !left_out.contains(member)).collect()
-}
-
-#[test]
-fn the_leader_and_then_each_member_is_killed_and_restarted() {
-    under_load(3, |cluster, load| {
-        for victim in [None, Some(0), Some(1), Some(2), None] {
-            let victim = victim.unwrap_or_else(|| cluster.leader(0).unwrap());
-            cluster.processes[victim] = None;
-            load.await_progress(all_but(3, &[victim]));
-            cluster.restart(victim).unwrap();
-            load.await_progress([victim]);
-        }
-    });
-}
-
-#[test]
-fn each_new_leader_is_frozen_and_thawed() {
-    under_load(3, |cluster, load| {
-        for _ in 0..4 {
-            let leader = cluster.leader(0).unwrap();
-            cluster.process(leader).signal(Signal::STOP).unwrap();
-            load.await_progress(all_but(3, &[leader]));
-            cluster.process(leader).signal(Signal::CONT).unwrap();
-            load.await_progress([leader]);
-        }
-    });
-}
-
-#[test]
-fn all_members_are_killed_at_once() {
-    for size in [1, 3] {
-        under_load(size, |cluster, load| {
-            for _ in 0..3 {
-                (0..size).for_each(|member| cluster.process(member).signal(Signal::KILL).unwrap());
-                (0..size).for_each(|member| cluster.restart(member).unwrap());
-                load.await_progress(0..size);
-            }
-        });
-    }
-}
-
-#[test]
-fn five_members_go_on_with_one_dead_and_one_frozen() {
-    under_load(5, |cluster, load| {
-        let dead = cluster.leader(0).unwrap();
-        let frozen = (dead + 1) % 5;
-        cluster.process(frozen).signal(Signal::STOP).unwrap();
-        cluster.processes[dead] = None;
-        load.await_progress(all_but(5, &[dead, frozen]));
-        cluster.restart(dead).unwrap();
-        cluster.process(frozen).signal(Signal::CONT).unwrap();
-    });
-}
-
-#[test]
-fn a_cluster_grows_shrinks_replaces_and_restarts_every_member_and_no_client_sees_an_error() {
-    let mut cluster = Cluster::start(Path::new(env!("CARGO_BIN_EXE_hedgerow")), 1).unwrap();
-    let (load, wanted) = (&Load::new(5), &[(); 5].map(|()| AtomicBool::new(false)));
-    std::thread::scope(|scope| {
-        let (_stop, mut clients) = (StopOnDrop(load), [(); 5].map(|()| None));
-        let on_turn = |cluster: &Cluster, turn| {
-            match turn {
-                Turn::Serves(member) => {
-                    let client = cluster.client(member)?;
-                    wanted[member].store(true, Ordering::SeqCst);
-                    clients[member] =
-                        Some(scope.spawn(move || {
-                            load.run_strict_client(member, client, &wanted[member])
-                        }));
-                    load.await_progress([member]);
-                }
-                Turn::Leaves(member) => {
-                    wanted[member].store(false, Ordering::SeqCst);
-                    clients[member].take().unwrap().join().unwrap();
-                }
-            }
-            Ok(())
-        };
-        cluster.tour(on_turn).unwrap();
-    });
-    load.check(&cluster);
+pub(crate) fn start(engine: Engine, size: usize) -> Cluster {
+    Cluster::start_with(Path::new(env!("CARGO_BIN_EXE_hedgerow")), size, None, engine).unwrap()
 }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use hedgerow::Engine;
 use hedgerow_disk::{Caching, Directory, MemoryDirectory};
 use hedgerow_replica::Limits;
 use hedgerow_sim::{ConnectionId, Crash, Setup, World};
@@ -12,6 +13,15 @@ pub(crate) fn started(setup: Setup) -> World {
     let mut world = World::new(setup);
     world.run_for(SECOND);
     world
+}
+
+/// Rabia has none.
+pub(crate) fn leader_or_any(world: &World) -> usize {
+    world.leader().unwrap_or(0)
+}
+
+pub(crate) fn syncs_per_write(world: &World) -> u32 {
+    if world.setup().engine == Engine::Rabia { 3 } else { 1 }
 }
 
 pub(crate) fn with_frequent_checkpoints(setup: Setup) -> Setup {

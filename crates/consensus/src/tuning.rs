@@ -1,4 +1,4 @@
-//! Moving the lead to where writes are quickest (section 5.3).
+//! Moving the lead to where writes are quickest (QuePaxa, section 5.3).
 //!
 //! The paper explores by letting each member lead for a while, which makes clients pay for every
 //! bad one. Here heartbeats explore all links at once, and only the member that looks best is
@@ -6,8 +6,7 @@
 
 use std::time::Duration;
 
-use super::hedge::schedule;
-use super::message::Claim;
+use crate::grudge::Grudge;
 use crate::{Alarm, Candidate, Instant, LaneId, MEMBERS_MAX, MemberId, MemberSet, Seat, View};
 
 /// A member is better if it saves this much, and this share of a round.
@@ -21,8 +20,6 @@ const LAGGARD_HANDICAP: Duration = Duration::from_millis(40);
 /// How long a change must look good. It doubles with each change that is still remembered.
 const HOLD: Duration = Duration::from_millis(300);
 const DISTRUST: Duration = Duration::from_secs(2);
-const MEMORY: Duration = Duration::from_secs(20);
-const DOUBLINGS_MAX: u32 = 7;
 
 fn margin(view: View<'_>) -> Duration {
     MARGIN + view.round_time / MARGINS_PER_ROUND
@@ -30,40 +27,37 @@ fn margin(view: View<'_>) -> Duration {
 
 /// The members that would lead far worse than the best. Nobody waits for them to hedge, and one
 /// that leads gives way at once.
-pub(super) fn laggards(view: View<'_>) -> MemberSet {
+pub(crate) fn laggards(view: View<'_>) -> MemberSet {
     let limit = LAGGARD_MARGINS * margin(view) + LAGGARD_HANDICAP;
     let slow = view.candidates.iter().filter(|it| it.handicap > limit);
     slow.map(|it| it.boot.member).collect()
 }
 
-pub(super) fn claim_for(leader: LaneId, is_granted: bool, view: View<'_>) -> Claim {
-    let members = view.candidates.iter().map(|it| it.boot.member);
-    Claim { leader, deputies: members.filter(|&it| it != leader.member).collect(), is_granted }
+/// Who should follow a leader that was deposed: the next in turn of those that are about the best,
+/// so that members whose measurements differ a little choose alike.
+pub(crate) fn successor(seat: Seat, deposed: MemberId, view: View<'_>) -> MemberId {
+    let present = seat.all().without(view.absent).without(deposed);
+    let rivals = || view.candidates.iter().filter(|it| present.contains(it.boot.member));
+    let bar = rivals().map(|it| it.handicap + margin(view)).min();
+    let good = MemberSet::from_iter(
+        rivals().filter(|it| Some(it.handicap) <= bar).map(|it| it.boot.member),
+    );
+    let choice = if good.is_empty() { present } else { good };
+    seat.ring_from(deposed).find(|&member| choice.contains(member)).unwrap_or(deposed)
 }
 
-/// Counts events, and from some time after the last forgets one for each [`MEMORY`].
-#[derive(Clone, Copy, Debug, Default)]
-struct Grudge {
-    count: u32,
-    fresh_until: Instant,
+/// One leader's time in office.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Term {
+    /// `None` if this member does not know which boot that is.
+    pub(crate) leader: Option<LaneId>,
+    /// Whether the leader before handed over.
+    pub(crate) is_granted: bool,
 }
 
-impl Grudge {
-    fn count_at(self, now: Instant) -> u32 {
-        self.count.saturating_sub((now - self.fresh_until).div_duration_f32(MEMORY) as u32)
-    }
-
-    /// The first event stays fresh for `span`, and each after it for twice as long.
-    fn add(&mut self, now: Instant, span: Duration) {
-        let before = self.count_at(now);
-        *self =
-            Self { count: DOUBLINGS_MAX.min(before + 1), fresh_until: now + span * (1 << before) };
-    }
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Tuning {
-    last_seen: Option<Claim>,
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tuning {
+    term: Option<Term>,
     grants: Grudge,
     /// For each member, how often it was given the lead and then deposed.
     failures: [Grudge; MEMBERS_MAX],
@@ -72,40 +66,35 @@ pub(super) struct Tuning {
 }
 
 impl Tuning {
-    /// Every member follows the claims, since any may lead next.
-    pub(super) fn observe(&mut self, claim: &Claim, view: View<'_>, now: Instant) {
-        if self.last_seen.as_ref() == Some(claim) {
-            return;
-        }
+    /// Every member takes note of each new term, since any may lead next.
+    pub(crate) fn observe(&mut self, term: Term, view: View<'_>, now: Instant) {
         self.wanted = None;
         // A fault that the measurements show needs no memory, since they also show its end.
         let looks_good =
             |boot| view.candidates.iter().any(|it| it.boot == boot && it.handicap <= margin(view));
-        match self.last_seen.replace(claim.clone()) {
-            Some(_) if claim.is_granted => self.grants.add(now, HOLD),
-            Some(deposed) if deposed.is_granted && looks_good(deposed.leader) => {
-                self.failures
-                    .get_mut(deposed.leader.member.index())
-                    .into_iter()
-                    .for_each(|it| it.add(now, DISTRUST));
+        match self.term.replace(term) {
+            Some(_) if term.is_granted => self.grants.add(now, HOLD),
+            Some(Term { leader: Some(deposed), is_granted: true }) if looks_good(deposed) => {
+                self.failures[deposed.member.index()].add(now, DISTRUST);
             }
             _ => {}
         }
     }
 
-    /// The claim that the leader should propose in place of its `own`, if any.
-    pub(super) fn advise(
+    /// Whom the `leader` should appoint, if anybody. That is itself if only the order of its
+    /// `deputies` should change.
+    pub(crate) fn advise(
         &mut self,
-        seat: Seat,
-        own: &Claim,
+        leader: MemberId,
+        deputies: impl IntoIterator<Item = MemberId>,
         view: View<'_>,
         alarm: &mut Alarm,
-    ) -> Option<Claim> {
+    ) -> Option<LaneId> {
         let (now, margin) = (alarm.now(), margin(view));
         let find = |member| view.candidates.iter().find(|it| it.boot.member == member);
         let beats = |one: &Candidate, other: &Candidate| one.handicap + margin < other.handicap;
-        let me = find(own.leader.member)?;
-        let is_trusted = |it: &&Candidate| now >= self.failures[it.boot.member.index()].fresh_until;
+        let me = find(leader)?;
+        let is_trusted = |it: &&Candidate| !self.failures[it.boot.member.index()].is_fresh(now);
         let best = view.candidates.iter().find(is_trusted).filter(|best| beats(best, me));
         // Noise reorders members that are about as good, which must not start the wait anew.
         let favourite = self.wanted.and_then(|(member, _)| find(member));
@@ -114,7 +103,7 @@ impl Tuning {
 
         // Only the first deputy's turn comes often, so only its place is worth a slot.
         let deputy = view.candidates.iter().find(|&it| it != me);
-        let first = schedule(seat, Some(own)).skip(1).find_map(find);
+        let first = deputies.into_iter().find_map(find);
         let is_stale = deputy.zip(first).is_some_and(|(best, first)| beats(best, first));
 
         let leader = better.or(is_stale.then_some(me)).map(|it| it.boot);
@@ -123,6 +112,6 @@ impl Tuning {
         let is_slow = |it: &Candidate| laggards(view).contains(it.boot.member);
         let is_due = better.is_some_and(|better| is_slow(me) && !is_slow(better))
             || alarm.is_due(since + HOLD * (1 << self.grants.count_at(now)));
-        leader.filter(|_| is_due).map(|leader| claim_for(leader, true, view))
+        leader.filter(|_| is_due)
     }
 }

@@ -1,19 +1,19 @@
 //! Failures that users of other systems have reported, played on the simulator.
 
-mod common;
-
 use std::time::Duration;
 
-use common::*;
 use hedgerow_disk::{Directory, DiskError};
 use hedgerow_replica::{Fault, Limits, NO_QUORUM_TIMEOUT};
 use hedgerow_sim::{Crash, History, Link, Setup, Violation, Workload, World};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::local;
+use crate::common::*;
+
 /// Member 2 is down, and has missed so much that only a copy of a store can bring it back.
 fn with_a_member_far_behind() -> World {
-    let mut world = started(with_frequent_checkpoints(Setup::local(3)));
+    let mut world = started(with_frequent_checkpoints(local(3)));
     world.crash(2, POWER_LOSS);
     call(&mut world, 0, "SET key precious");
     (0..150).for_each(|key| drop(call(&mut world, 0, &format!("INCR n\nSET {key} value"))));
@@ -30,7 +30,7 @@ fn every_acknowledged_write_survives_the_power_failing_everywhere() {
     for (members, seed) in
         [1, 3].into_iter().flat_map(|members| (0..20).map(move |seed| (members, seed)))
     {
-        let mut world = started(Setup { seed, ..Setup::local(members) });
+        let mut world = started(Setup { seed, ..local(members) });
         let mut floor = 0;
         for round in 0..10 {
             let count: u32 = call(&mut world, round % members, "INCR n")[1..].parse().unwrap();
@@ -49,7 +49,7 @@ fn every_acknowledged_write_survives_the_power_failing_everywhere() {
 
 #[test]
 fn damage_to_the_last_acknowledged_write_is_reported_and_not_truncated() {
-    let mut world = started(Setup::local(1));
+    let mut world = started(local(1));
     assert_eq!(call(&mut world, 0, "SET key precious"), "+OK");
     world.run_for(50 * MS);
     world.crash(0, POWER_LOSS);
@@ -89,8 +89,8 @@ fn a_member_that_has_lost_its_store_or_its_log_does_not_start() {
 
 #[test]
 fn a_leader_that_thaws_serves_no_stale_read() {
-    let mut world = started(Setup::local(3));
-    let leader = world.leader().unwrap();
+    let mut world = started(local(3));
+    let leader = leader_or_any(&world);
     call(&mut world, leader, "SET key old");
     let in_flight = send(&mut world, leader, "GET key");
     world.run_for(Duration::from_micros(100));
@@ -109,8 +109,8 @@ fn a_leader_that_thaws_serves_no_stale_read() {
 
 #[test]
 fn a_hundred_pipelines_through_flapping_links_repeat_and_mix_up_nothing() {
-    let (mut world, rng) = (started(Setup::local(3)), &mut ChaCha8Rng::seed_from_u64(16));
-    let leader = world.leader().unwrap();
+    let (mut world, rng) = (started(local(3)), &mut ChaCha8Rng::seed_from_u64(16));
+    let leader = leader_or_any(&world);
     let connections: Vec<_> =
         (0..100).map(|at| world.connect((leader + 1 + at % 2) % 3).unwrap()).collect();
     let (mut history, mut workload) = (History::default(), Workload::default());
@@ -142,7 +142,7 @@ fn a_hundred_pipelines_through_flapping_links_repeat_and_mix_up_nothing() {
 
 #[test]
 fn only_a_command_that_can_never_commit_gets_an_error_that_invites_a_retry() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     world.set_links_of(1, Link::CUT);
     for (commands, expected) in
         [("INCR sent", "-UNKNOWN "), ("INCR held", "-CLUSTERDOWN "), ("GET sent", "-CLUSTERDOWN ")]
@@ -157,12 +157,25 @@ fn only_a_command_that_can_never_commit_gets_an_error_that_invites_a_retry() {
     assert_eq!(call(&mut world, 0, "MGET sent held"), "*2 $1 1 $-1");
 }
 
+#[test]
+fn a_write_that_is_slow_is_not_failed_when_the_quorum_is_lost_for_a_moment() {
+    let mut world = started(local(3));
+    (0..3).for_each(|member| world.set_sync_time(member, 4 * SECOND));
+    let write = send(&mut world, 0, "INCR n");
+    world.run_for(2 * SECOND);
+    (0..3).for_each(|member| world.set_sync_time(member, MS));
+    [1, 2].into_iter().for_each(|member| world.set_paused(member, true));
+    world.run_for(1500 * MS);
+    [1, 2].into_iter().for_each(|member| world.set_paused(member, false));
+    assert_eq!(reply(&mut world, write), ":1");
+}
+
 /// The agreement checker's digest is in the snapshots, so it sees any step skipped or repeated.
 #[test]
 fn a_member_killed_at_any_step_of_taking_or_installing_a_snapshot_restarts() {
     for (installs, job) in [false, true].into_iter().flat_map(|i| (0..6).map(move |job| (i, job))) {
         for disk_steps in 0..8 {
-            let setup = Setup { seed: disk_steps.into(), ..Setup::local(3) };
+            let setup = Setup { seed: disk_steps.into(), ..local(3) };
             let (mut world, mut writes) = (started(with_frequent_checkpoints(setup)), 0);
             if installs {
                 world.crash(2, POWER_LOSS);
@@ -194,8 +207,8 @@ fn a_member_killed_at_any_step_of_taking_or_installing_a_snapshot_restarts() {
 /// If the batch's only copy died with its origin, no recorder may have taken its name.
 #[test]
 fn a_cut_whose_batch_was_lost_is_never_decided() {
-    let mut world = started(Setup::local(5));
-    let leader = world.leader().unwrap();
+    let mut world = started(local(5));
+    let leader = leader_or_any(&world);
     let (origin, witness) = ((leader + 3) % 5, (leader + 1) % 5);
     (0..5).filter(|&to| to != leader).for_each(|to| world.set_link(origin, to, Link::CUT));
     send(&mut world, origin, "SET lost 1");
@@ -206,7 +219,7 @@ fn a_cut_whose_batch_was_lost_is_never_decided() {
 
 #[test]
 fn a_write_or_a_read_takes_one_round_trip_from_any_of_three_members() {
-    let mut world = started(Setup { latency: 50 * MS, ..Setup::local(3) });
+    let mut world = started(Setup { latency: 50 * MS, ..local(3) });
     world.run_for(2 * SECOND);
     for (member, commands) in (0..3).flat_map(|member| [(member, "INCR n"), (member, "GET n")]) {
         let asked = world.now();
@@ -222,13 +235,13 @@ fn a_write_or_a_read_takes_one_round_trip_from_any_of_three_members() {
 
 #[test]
 fn a_key_expires_on_time_through_restarts_and_past_a_clock_that_is_an_hour_fast() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     world.set_clock_skew(1, 3_600_000_000);
     world.run_for(SECOND);
     call(&mut world, 1, "SET key value PX 6000");
     let deadline = world.now() + 6 * SECOND;
     for _ in 0..5 {
-        let leader = world.leader().unwrap();
+        let leader = leader_or_any(&world);
         world.crash(leader, POWER_LOSS);
         world.run_for(100 * MS);
         world.start(leader).unwrap();
@@ -242,7 +255,7 @@ fn a_key_expires_on_time_through_restarts_and_past_a_clock_that_is_an_hour_fast(
 
 #[test]
 fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
-    let mut world = started(Setup::local(3));
+    let mut world = started(local(3));
     world.crash(1, POWER_LOSS);
     let copy = copy_of(world.disk(1));
     world.start(1).unwrap();
@@ -257,7 +270,7 @@ fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
 
 #[test]
 fn a_member_whose_disk_is_stuck_takes_its_clients_writes_only_up_to_its_backlog() {
-    let setup = Setup::local(3);
+    let setup = local(3);
     let mut world =
         started(Setup { limits: Limits { backlog_bytes: 20_000, ..setup.limits }, ..setup });
     world.set_sync_time(0, 3600 * SECOND);
@@ -296,7 +309,7 @@ fn a_donor_whose_store_has_rotted_passes_none_of_it_on() {
 #[test]
 fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
     for (victim, dies) in (0..3).flat_map(|victim| [(victim, false), (victim, true)]) {
-        let mut world = started(Setup::local(3));
+        let mut world = started(local(3));
         match dies {
             true => world.crash(victim, Crash { disk_steps: 0, loses_power: false }),
             false => world.set_sync_time(victim, 4 * SECOND),
@@ -308,7 +321,8 @@ fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
                 world.now() - asked
             };
             let times: Vec<_> = (0..300).map(|_| timed()).collect();
-            assert!(times.iter().all(|&time| time < 10 * MS) && times[299] < MS, "{times:?}");
+            let usual = syncs_per_write(&world) * MS;
+ assert!(times.iter().all(|&time| time < 10 * MS) && times[299] < usual, "{times:?}");
         }
     }
 }
@@ -323,7 +337,7 @@ fn one_copy_over_a_slow_link_is_enough_while_writes_go_on() {
     let mut writes = 150;
     while !world.status(2).unwrap().ready {
         call(&mut world, 0, "INCR n");
-        world.run_for(50 * MS);
+        world.run_for(50 * MS * syncs_per_write(&world));
         writes += 1;
         assert!(writes < 1000, "the member never catches up");
     }

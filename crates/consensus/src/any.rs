@@ -1,0 +1,171 @@
+//! The engine that an epoch names, behind one type.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Alarm, Coin, Cut, Decision, Engine, EngineKind, Incarnation, Mark, MemberId, Outbox, Position,
+    QuePaxa, Rabia, Racs, Report, Seat, View,
+};
+
+/// What the members have agreed on for an epoch's engine, and this one's place in it.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// Which engine.
+    pub kind: EngineKind,
+    /// This member's.
+    pub seat: Seat,
+    /// This epoch's.
+    pub coin: Coin,
+}
+
+/// What tests and experiments vary. Rabia has neither a leader nor a timer, and ignores it.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How many positions a leader may have in flight. All members must use the same.
+    pub window: u64,
+    /// Stands in for the measured time after which a member stops waiting for the leader.
+    pub forced_delay: Option<Duration>,
+}
+
+impl Default for Timing {
+    /// The window lets a position start in every sixteenth of a round trip, twice over.
+    fn default() -> Self {
+        Self { window: 32, forced_delay: None }
+    }
+}
+
+/// Something of one engine's. The order of the variants is part of the stored and the wire format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum OneOf<Q, C, B> {
+    QuePaxa(Q),
+    Racs(C),
+    Rabia(B),
+}
+
+/// Runs `$body` on whichever variant it is.
+macro_rules! whichever {
+    ($one:expr, $name:ident => $body:expr) => {
+        match $one {
+            OneOf::QuePaxa($name) => $body,
+            OneOf::Racs($name) => $body,
+            OneOf::Rabia($name) => $body,
+        }
+    };
+}
+
+type MessageOf<E> = <E as Engine>::Message;
+type RecordOf<E> = <E as Engine>::Record;
+
+/// Any of the engines.
+#[derive(Clone, Debug)]
+pub struct AnyEngine(OneOf<Box<QuePaxa>, Box<Racs>, Box<Rabia>>);
+
+impl AnyEngine {
+    /// A blank engine. `seed` must be secret and new.
+    pub fn new(Terms { kind, seat, coin }: Terms, timing: Timing, seed: [u8; 32]) -> Self {
+        Self(match kind {
+            EngineKind::QuePaxa => OneOf::QuePaxa(QuePaxa::new(seat, timing, seed).into()),
+            EngineKind::Racs => OneOf::Racs(Racs::new(seat, coin, timing).into()),
+            EngineKind::Rabia => OneOf::Rabia(Rabia::new(seat, coin).into()),
+        })
+    }
+}
+
+impl Engine for AnyEngine {
+    type Message = OneOf<MessageOf<QuePaxa>, MessageOf<Racs>, MessageOf<Rabia>>;
+    type Record = OneOf<RecordOf<QuePaxa>, RecordOf<Racs>, RecordOf<Rabia>>;
+
+    fn cuts(message: &Self::Message) -> impl Iterator<Item = &Cut> {
+        let mut cuts = match message {
+            OneOf::QuePaxa(message) => OneOf::QuePaxa(QuePaxa::cuts(message)),
+            OneOf::Racs(message) => OneOf::Racs(Racs::cuts(message)),
+            OneOf::Rabia(message) => OneOf::Rabia(Rabia::cuts(message)),
+        };
+        std::iter::from_fn(move || whichever!(&mut cuts, cuts => cuts.next()))
+    }
+
+    fn is_routine(message: &Self::Message) -> bool {
+        match message {
+            OneOf::QuePaxa(message) => QuePaxa::is_routine(message),
+            OneOf::Racs(message) => Racs::is_routine(message),
+            OneOf::Rabia(message) => Rabia::is_routine(message),
+        }
+    }
+
+    fn recover(&mut self, record: Self::Record) {
+        match (&mut self.0, record) {
+            (OneOf::QuePaxa(engine), OneOf::QuePaxa(record)) => engine.recover(record),
+            (OneOf::Racs(engine), OneOf::Racs(record)) => engine.recover(record),
+            (OneOf::Rabia(engine), OneOf::Rabia(record)) => engine.recover(record),
+            _ => panic!("the log holds records of two engines in one epoch"),
+        }
+    }
+
+    fn live_records(&self) -> Vec<Self::Record> {
+        match &self.0 {
+            OneOf::QuePaxa(it) => it.live_records().into_iter().map(OneOf::QuePaxa).collect(),
+            OneOf::Racs(it) => it.live_records().into_iter().map(OneOf::Racs).collect(),
+            OneOf::Rabia(it) => it.live_records().into_iter().map(OneOf::Rabia).collect(),
+        }
+    }
+
+    fn handle(&mut self, from: MemberId, message: Self::Message, out: &mut Outbox<Self>) {
+        match (&mut self.0, message) {
+            (OneOf::QuePaxa(engine), OneOf::QuePaxa(message)) => {
+                out.nest(OneOf::QuePaxa, OneOf::QuePaxa, |out| engine.handle(from, message, out));
+            }
+            (OneOf::Racs(engine), OneOf::Racs(message)) => {
+                out.nest(OneOf::Racs, OneOf::Racs, |out| engine.handle(from, message, out));
+            }
+            (OneOf::Rabia(engine), OneOf::Rabia(message)) => {
+                out.nest(OneOf::Rabia, OneOf::Rabia, |out| engine.handle(from, message, out));
+            }
+            // No member sends that: those of one epoch have one engine.
+            _ => {}
+        }
+    }
+
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+        match &mut self.0 {
+            OneOf::QuePaxa(engine) => {
+                out.nest(OneOf::QuePaxa, OneOf::QuePaxa, |out| engine.poll(view, alarm, out));
+            }
+            OneOf::Racs(engine) => {
+                out.nest(OneOf::Racs, OneOf::Racs, |out| engine.poll(view, alarm, out));
+            }
+            OneOf::Rabia(engine) => {
+                out.nest(OneOf::Rabia, OneOf::Rabia, |out| engine.poll(view, alarm, out));
+            }
+        }
+    }
+
+    fn start(&mut self, incarnation: Incarnation) {
+        whichever!(&mut self.0, engine => engine.start(incarnation));
+    }
+
+    fn learn(&mut self, position: Position, decision: &Decision) {
+        whichever!(&mut self.0, engine => engine.learn(position, decision));
+    }
+
+    fn skip_to(&mut self, position: Position, note: &[u8]) {
+        whichever!(&mut self.0, engine => engine.skip_to(position, note));
+    }
+
+    fn touched(&self) -> Mark {
+        whichever!(&self.0, engine => engine.touched())
+    }
+
+    fn resolve(&mut self, mark: Mark) -> Option<Position> {
+        whichever!(&mut self.0, engine => engine.resolve(mark))
+    }
+
+    fn leader(&self) -> Option<MemberId> {
+        whichever!(&self.0, engine => engine.leader())
+    }
+
+    fn report(&self) -> Report {
+        whichever!(&self.0, engine => engine.report())
+    }
+}

@@ -1,0 +1,54 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// The consensus protocol that orders a cluster's commands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum EngineKind {
+    /// One round trip with a leader, and no timeout without one.
+    #[default]
+    QuePaxa,
+    /// A leader's chain of blocks, and a randomised fallback that commits while it is replaced.
+    Racs,
+    /// No leader at all. It suits a local network.
+    Rabia,
+}
+
+impl EngineKind {
+    /// Every engine of this release.
+    pub const ALL: &[Self] = &[Self::QuePaxa, Self::Racs, Self::Rabia];
+}
+
+impl fmt::Display for EngineKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::QuePaxa => "quepaxa",
+            Self::Racs => "racs",
+            Self::Rabia => "rabia",
+        })
+    }
+}
+
+impl FromStr for EngineKind {
+    type Err = UnknownEngine;
+
+    fn from_str(name: &str) -> Result<Self, UnknownEngine> {
+        let is_named = |kind: &&Self| kind.to_string().eq_ignore_ascii_case(name.trim());
+        Self::ALL.iter().find(is_named).copied().ok_or_else(|| UnknownEngine(name.trim().into()))
+    }
+}
+
+/// A name that is no engine's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnknownEngine(String);
+
+impl fmt::Display for UnknownEngine {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Vec::from_iter(EngineKind::ALL.iter().map(EngineKind::to_string));
+        write!(formatter, "no engine {:?}; this release has {}", self.0, names.join(", "))
+    }
+}
+
+impl std::error::Error for UnknownEngine {}
