@@ -98,7 +98,7 @@ impl Timer {
             0 if is_leader_absent => Duration::ZERO,
             // Without work, a forced zero would change views for ever.
             0 => self.forced.filter(|_| !view.pending.is_empty()).unwrap_or(measured),
-            _ => measured * (1 << BACKOFFS_MAX.min(expiries - 1)),
+            _ => view.patience() * (1 << BACKOFFS_MAX.min(expiries - 1)),
         };
         let has_run_out = alarm.is_due(watch.since + length(watch.expiries));
         if has_run_out {
