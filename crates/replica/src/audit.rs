@@ -185,3 +185,17 @@ impl Auditor {
         self.is_disputed
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Members that each kept their own time would wipe out each other's findings for ever.
+    #[test]
+    fn an_audit_that_a_peer_asked_for_puts_off_this_members_turn() {
+        let at = |pauses: u32| Instant::default() + PAUSE * pauses;
+        let mut auditor = Auditor::new(PAUSE_MAX, true, at(0));
+        auditor.hold_back(at(1));
+        assert_eq!([1, 2].map(|pauses| auditor.take_turn(1, at(pauses))), [false, true]);
+    }
+}

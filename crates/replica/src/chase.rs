@@ -20,7 +20,9 @@ const PATIENCE_MAX: Duration = Duration::from_secs(2);
 #[derive(Debug, Default)]
 pub(crate) struct Chase {
     reached: u64,
-    ask_at: Option<Instant>,
+    /// When the number last rose, or a request was sent.
+    since: Option<Instant>,
+    rose_by_answer: bool,
     unanswered: u32,
     source: usize,
     answered: bool,
@@ -58,6 +60,16 @@ impl Chase {
         self.unanswered
     }
 
+    /// By the present round, since one that was measured across a stall is far too long.
+    fn wait(&self, weather: &Weather) -> Duration {
+        let Some(earlier) = self.unanswered.checked_sub(1) else {
+            return if self.rose_by_answer { Duration::ZERO } else { weather.round_time };
+        };
+        // Backing off keeps a large answer on a slow link from being asked for many times.
+        RETRY_MAX.min(RETRY_MIN * (1 << earlier.min(8)))
+            + 2 * weather.round_time.max(self.answer_time)
+    }
+
     /// Returns the peer to ask for what follows `reached`, if it is time to ask.
     pub(crate) fn poll(
         &mut self,
@@ -66,24 +78,23 @@ impl Chase {
         weather: &Weather,
         alarm: &mut Alarm,
     ) -> Option<MemberId> {
-        if self.ask_at.is_none() || reached != self.reached {
-            let grace = if self.answered { Duration::ZERO } else { weather.round_time };
+        if self.since.is_none() || reached != self.reached {
             if let Some(asked) = self.first_asked.take().filter(|_| self.answered) {
                 self.answer_time = RETRY_MAX.min(alarm.now() - asked);
             }
             (self.reached, self.unanswered) = (reached, 0);
-            self.ask_at = Some(alarm.now() + grace);
+            (self.since, self.rose_by_answer) = (Some(alarm.now()), self.answered);
         }
         self.answered = false;
-        if holders.is_empty() || !alarm.is_due(self.ask_at? + self.patience_at(alarm.now())) {
+        let wait = self.wait(weather) + self.patience_at(alarm.now());
+        if holders.is_empty() || !alarm.is_due(self.since? + wait) {
             return None;
         }
         self.source += usize::from(self.unanswered > 0);
-        // Backing off keeps a large answer on a slow link from being asked for many times.
-        let backoff = RETRY_MAX.min(RETRY_MIN * (1 << self.unanswered.min(8)));
-        self.ask_at = Some(alarm.after(backoff + 2 * weather.round_time.max(self.answer_time)));
+        self.since = Some(alarm.now());
         self.first_asked.get_or_insert(alarm.now());
         self.unanswered += 1;
+        alarm.after(self.wait(weather));
         holders.iter().nth(self.source % holders.len())
     }
 }

@@ -54,7 +54,7 @@ pub(crate) struct Reads {
     latest: Nonce,
     waiting: VecDeque<Read>,
     rounds: VecDeque<Round>,
-    resend_at: Instant,
+    sent_at: Instant,
     pace: Pace,
 }
 
@@ -65,7 +65,7 @@ impl Reads {
             latest: Nonce { incarnation, round: 0 },
             waiting: VecDeque::new(),
             rounds: VecDeque::new(),
-            resend_at: Instant::default(),
+            sent_at: Instant::default(),
             pace: Pace::new(1),
         }
     }
@@ -103,6 +103,7 @@ impl Reads {
     ) {
         let short = |round: &&Round| round.answered.len() < self.seat.quorum();
         let unanswered = self.rounds.iter().rev().take_while(short).count();
+        let interval = RESEND_MIN + 2 * weather.round_time;
         if !self.waiting.is_empty() && self.pace.admit(unanswered, weather.round_time, alarm) {
             self.latest.round += 1;
             self.rounds.push_back(Round {
@@ -113,10 +114,11 @@ impl Reads {
                 position: None,
                 tick: None,
             });
-        } else if unanswered == 0 || !alarm.is_due(self.resend_at) {
+        } else if unanswered == 0 || !alarm.is_due(self.sent_at + interval) {
             return;
         }
-        self.resend_at = alarm.after(RESEND_MIN + 2 * weather.round_time);
+        self.sent_at = alarm.now();
+        alarm.after(interval);
         post.send(self.seat.others(), Message::Probe(self.latest));
     }
 

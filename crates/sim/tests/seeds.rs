@@ -49,6 +49,8 @@ fn runs_that_switch_engines_pass() {
 fn seeds_that_once_failed_pass() {
     // A member whose peers were gone for good synced each time that it repeated its fallback.
     passes(under(Engine::Racs), [97]);
+    // A fetch waited for a round that had been measured across a pause.
+    passes(Scenario { members: Some(3), ..under(Engine::Racs) }, [9137]);
     // So many reads overlapped that the search for an order never ended.
     passes(Scenario { switches_engines: true, ..Scenario::default() }, [58]);
 }
