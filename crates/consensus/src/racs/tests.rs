@@ -40,8 +40,7 @@ fn is_complaint(body: &Body) -> bool {
 /// A proposes five blocks, which are lost.
 fn grow_tail(trio: &mut Trio) {
     for height in 1..=5 {
-        trio.give(&[A], &cut(A, height));
-        trio.turn(A);
+        trio.write(A, &cut(A, height));
         if trio[A].engine.high().round == height {
             trio.expire(A);
         }
@@ -69,8 +68,7 @@ fn assert_a_and_b_follow_c(trio: &mut Trio) {
 fn every_member_commits_in_two_hops_and_blocks_pipeline() {
     let mut trio = electing(A);
     for height in 1..=2 {
-        trio.give(&[A], &cut(B, height));
-        trio.turn(A);
+        trio.write(A, &cut(B, height));
     }
     assert_eq!(trio.run(|_| true), 2);
     assert!([A, B, C].iter().all(|&it| trio.cuts_of(it) == [cut(B, 1), cut(B, 2)]));
@@ -83,8 +81,7 @@ fn the_fallback_commits_without_a_leader_and_then_one_leads_again() {
     trio.run(|it| among(&[B, C])(it) && it.message().is_some_and(|it| it.view == 0));
     assert!([B, C].iter().all(|&it| trio.cuts_of(it).contains(&cut(C, 1))));
     trio.settle(&[B, C]);
-    trio.give(&[B], &cut(C, 2));
-    trio.turn(B);
+    trio.write(B, &cut(C, 2));
     assert_eq!((trio.run(among(&[B, C])), trio.cuts_of(B).last()), (2, Some(&cut(C, 2))));
 }
 
@@ -119,8 +116,7 @@ fn a_member_that_alone_reaches_a_quorum_takes_the_lead() {
 fn a_leader_that_was_only_late_is_given_longer_the_next_time() {
     let mut trio = electing(C);
     let patience = |trio: &mut Trio, height| {
-        trio.give(&[C], &cut(C, height));
-        trio.turn(C);
+        trio.write(C, &cut(C, height));
         trio.clone().wait(C).unwrap()
     };
     let before = patience(&mut trio, 1);
@@ -132,8 +128,7 @@ fn a_leader_that_was_only_late_is_given_longer_the_next_time() {
 #[test]
 fn a_member_that_has_timed_out_votes_no_more() {
     let mut trio = electing(B);
-    trio.give(&[A], &cut(A, 1));
-    trio.turn(A);
+    trio.write(A, &cut(A, 1));
     freeze(&mut trio, [B, C]);
     trio.hop(among(&[B, C]));
     trio.hop(|it| it.to == B && says(it, |body| matches!(body, Body::Propose(_))));
@@ -254,8 +249,7 @@ fn a_member_that_restarts_never_builds_a_second_block_of_one_level() {
 #[test]
 fn a_barrier_covers_a_block_that_only_its_leader_knows_to_be_committed() {
     let mut trio = electing(A);
-    trio.give(&[A], &cut(A, 1));
-    trio.turn(A);
+    trio.write(A, &cut(A, 1));
     trio.hop(|it| it.to == B && says(it, |body| matches!(body, Body::Propose(_))));
     trio.hop(|letter| letter.to == A);
     trio.wire.clear();

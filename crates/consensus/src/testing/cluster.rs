@@ -154,6 +154,12 @@ impl<E: Engine> Cluster<E> {
         }
     }
 
+    /// Gives one member batches, and its turn.
+    pub(crate) fn write(&mut self, me: MemberId, cut: &Cut) {
+        self.give(&[me], cut);
+        self.turn(me);
+    }
+
     fn call(&mut self, me: MemberId, call: impl FnOnce(&mut E, &mut Outbox<E>)) {
         let mut out = Outbox::new(self[me].write);
         call(&mut self[me].engine, &mut out);

@@ -1,150 +1,78 @@
 //! Schedules that broke earlier designs, played against whole engines.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
-
-use crate::quepaxa::message::{Body, Message, Record, Request, Value};
+use crate::quepaxa::message::{Body, Message, Request, Value};
 use crate::quepaxa::proposal::{FIRST_STEP, Priority, Proposal, Step};
-use crate::testing::{A, B, C, cut};
+use crate::testing::{A, B, C, Cluster, Letter, among, cut};
 use crate::*;
 
 const WINDOW: u64 = 4;
+const NEXT: Position = WINDOW + 1;
 
 fn engine(me: MemberId) -> QuePaxa {
-    QuePaxa::new(
-        Seat::new(me.index(), 3),
-        Timing { window: WINDOW, forced_delay: None },
-        [me.0; 32],
-    )
+    let timing = Timing { window: WINDOW, forced_delay: None };
+    QuePaxa::new(Seat::new(me.index(), 3), timing, [me.0; 32])
 }
 
-/// Three engines with instant disks, and a network that moves only when told to.
-struct Trio {
-    engines: [QuePaxa; 3],
-    logs: [Vec<Record>; 3],
-    decided: [BTreeMap<Position, Decision>; 3],
-    wire: VecDeque<(MemberId, MemberId, Message)>,
-    now: Instant,
-}
+type Trio = Cluster<QuePaxa>;
 
 impl Trio {
     /// A leads, and has the fast path.
     fn led_by_a() -> Self {
-        let mut trio = Self {
-            engines: [A, B, C].map(engine),
-            logs: Default::default(),
-            decided: Default::default(),
-            wire: VecDeque::new(),
-            now: Instant(0),
-        };
-        trio.engines.iter_mut().for_each(|engine| engine.start(1));
-        trio.poll(A, &cut(A, 1));
-        trio.run_among(&[A, B, C]);
-        assert_eq!(trio.engines[1].leader(), Some(A));
-        assert_eq!(trio.decided[1].len() as u64, WINDOW);
+        let mut trio = Self::new(3, |seat| engine(seat.me()));
+        trio.write(A, &cut(A, 1));
+        trio.settle(&[A, B, C]);
+        assert_eq!((trio[B].engine.leader(), trio[B].decided.len() as u64), (Some(A), WINDOW));
         trio
-    }
-
-    fn call(&mut self, me: MemberId, call: impl FnOnce(&mut QuePaxa, &mut Outbox<QuePaxa>)) {
-        let mut out = Outbox::new(WriteId(1));
-        call(&mut self.engines[me.index()], &mut out);
-        for effect in out.into_effects() {
-            match effect {
-                Effect::Persist(record) => self.logs[me.index()].push(record),
-                Effect::Send { to, message, .. } => {
-                    self.wire.extend(to.iter().map(|to| (me, to, message.clone())));
-                }
-                Effect::Decide(slot, decision) => {
-                    self.decided[me.index()].insert(slot, decision);
-                }
-                Effect::Share(slots, to) => {
-                    let slot = *slots.start();
-                    let decision = self.decided[me.index()][&slot].clone();
-                    for member in to.iter() {
-                        self.engines[member.index()].learn(slot, &decision);
-                        self.decided[member.index()].insert(slot, decision.clone());
-                    }
-                }
-            }
-        }
-    }
-
-    fn poll(&mut self, me: MemberId, pending: &Cut) -> Option<Instant> {
-        let (round_time, absent) = (Duration::from_millis(20), MemberSet::default());
-        let view = View { pending, ordered: &Cut::default(), round_time, absent, candidates: &[] };
-        let mut alarm = Alarm::new(self.now);
-        self.call(me, |engine, out| engine.poll(view, &mut alarm, out));
-        alarm.earliest()
     }
 
     /// Waits out the hedging delay of `me`.
     fn hedge(&mut self, me: MemberId, pending: &Cut) {
-        self.now = self.poll(me, pending).expect("a hedge is scheduled");
-        assert!(self.wire.is_empty(), "{me:?} waits for its turn");
-        self.poll(me, pending);
-    }
-
-    /// Delivers what is on the wire now, if it passes between `members`, and loses the rest.
-    fn hop_among(&mut self, members: &[MemberId]) {
-        for (from, to, message) in std::mem::take(&mut self.wire) {
-            if members.contains(&from) && members.contains(&to) {
-                self.call(to, |engine, out| engine.handle(from, message, out));
-            }
-        }
-    }
-
-    /// Returns the number of hops.
-    fn run_among(&mut self, members: &[MemberId]) -> usize {
-        let mut hops = 0;
-        while !self.wire.is_empty() {
-            self.hop_among(members);
-            hops += 1;
-        }
-        hops
-    }
-
-    fn restart(&mut self, me: MemberId, incarnation: Incarnation) {
-        let mut engine = engine(me);
-        std::mem::take(&mut self.logs[me.index()]).into_iter().for_each(|r| engine.recover(r));
-        self.decided[me.index()].iter().for_each(|(&slot, decision)| engine.learn(slot, decision));
-        engine.start(incarnation);
-        self.engines[me.index()] = engine;
+        self.write(me, pending);
+        assert!(self.wire.iter().all(|it| it.from != me), "{me:?} waits for its turn");
+        self.expire(me);
     }
 
     fn cut_at(&self, me: MemberId, slot: Position) -> Option<&Cut> {
-        self.decided[me.index()].get(&slot).map(|decision| &decision.cut)
+        self[me].decided.get(&slot).map(|decision| &decision.cut)
     }
 }
 
-const NEXT: Position = WINDOW + 1;
+fn body_of(letter: &Letter<Message>) -> Option<&Body> {
+    letter.message().map(|message| &message.body)
+}
 
 #[test]
 fn every_member_decides_in_two_hops_on_the_fast_path() {
     let mut trio = Trio::led_by_a();
-    trio.poll(A, &cut(B, 1));
-    assert_eq!(trio.run_among(&[A, B, C]), 2);
+    trio.write(A, &cut(B, 1));
+    assert_eq!(trio.run(|_| true), 2);
     assert!([A, B, C].iter().all(|&member| trio.cut_at(member, NEXT) == Some(&cut(B, 1))));
 }
 
 #[test]
 fn the_next_in_line_takes_over_the_fast_path_in_three_round_trips() {
     let mut trio = Trio::led_by_a();
-    assert!(trio.poll(B, &cut(B, 1)) < trio.poll(C, &cut(B, 1)), "C waits longer than B");
+    let [delay_of_b, delay_of_c] = [B, C].map(|member| {
+        let mut trio = trio.clone();
+        trio.write(member, &cut(B, 1));
+        trio.wait(member)
+    });
+    assert!(delay_of_b < delay_of_c);
     trio.hedge(B, &cut(B, 1));
-    assert_eq!(trio.run_among(&[B, C]), 6);
-    assert_eq!(trio.cut_at(C, NEXT), Some(&cut(B, 1)));
-    assert_eq!(trio.engines[2].leader(), Some(B));
-    trio.poll(B, &cut(B, 2));
-    assert_eq!(trio.run_among(&[B, C]), 2);
+    (0..6).for_each(|_| _ = trio.hop(among(&[B, C])));
+    assert_eq!((trio.cut_at(B, NEXT), trio[B].engine.leader()), (Some(&cut(B, 1)), Some(B)));
+    trio.run(among(&[B, C]));
+    trio.write(B, &cut(B, 2));
+    assert_eq!(trio.run(among(&[B, C])), 2);
     assert_eq!(trio.cut_at(C, NEXT + WINDOW), Some(&cut(B, 2)));
 }
 
 #[test]
 fn a_vote_relays_the_proposal_past_a_cut_link() {
     let mut trio = Trio::led_by_a();
-    trio.poll(A, &cut(A, 2));
-    trio.hop_among(&[A, C]);
-    trio.run_among(&[B, C]);
+    trio.write(A, &cut(A, 2));
+    trio.hop(among(&[A, C]));
+    trio.run(among(&[B, C]));
     assert_eq!(trio.cut_at(B, NEXT), Some(&cut(A, 2)));
 }
 
@@ -152,19 +80,19 @@ fn a_vote_relays_the_proposal_past_a_cut_link() {
 #[test]
 fn a_restarted_leader_has_no_top_priority() {
     let mut trio = Trio::led_by_a();
-    trio.poll(A, &cut(A, 2));
-    trio.hop_among(&[A, B]);
+    trio.give(&[A], &cut(A, 2));
+    trio.poll(A);
+    trio.hop(among(&[A, B]));
     trio.wire.clear();
-    trio.logs[0].clear();
-    trio.restart(A, 2);
-    trio.poll(A, &cut(A, 9));
+    trio.restart(A);
+    trio.write(A, &cut(A, 9));
     let on_top = |body: &Body| match body {
         Body::Record { proposal, .. } => proposal.priority == Priority::TOP,
         Body::Recorded { .. } => false,
         Body::Vote(_) => true,
     };
-    assert!(!trio.wire.is_empty() && !trio.wire.iter().any(|(.., message)| on_top(&message.body)));
-    trio.run_among(&[A, B]);
+    assert!(!trio.wire.is_empty() && !trio.wire.iter().filter_map(body_of).any(on_top));
+    trio.run(among(&[A, B]));
     assert_eq!(trio.cut_at(A, NEXT), Some(&cut(A, 2)));
 }
 
@@ -173,23 +101,21 @@ fn a_restarted_leader_has_no_top_priority() {
 fn a_reply_to_an_earlier_incarnation_is_not_counted() {
     let mut trio = Trio::led_by_a();
     trio.hedge(B, &cut(B, 1));
-    trio.hop_among(&[B, C]);
-    let late_replies = std::mem::take(&mut trio.wire);
-    trio.restart(B, 2);
+    trio.hop(among(&[B, C]));
+    trio.wire.retain(|letter| letter.from == C);
+    trio.restart(B);
     trio.hedge(B, &cut(B, 1));
-    trio.wire.retain(|&(_, to, _)| to == B);
-    trio.wire.extend(late_replies);
-    trio.hop_among(&[B, C]);
-    assert!(trio.wire.is_empty(), "B moved on to another step");
+    trio.wire.retain(|letter| letter.to == B);
+    assert!(trio.hop(among(&[B, C])) && trio.wire.is_empty(), "B moved on to another step");
 }
 
 /// The slot that only a dead leader finished must not hang the reads that saw it touched.
 #[test]
 fn a_read_drives_an_abandoned_slot_and_the_holes_below_it() {
     let mut trio = Trio::led_by_a();
-    assert_eq!(trio.engines[1].resolve(Mark((NEXT + 2).into())), Some(NEXT + 2));
+    assert_eq!(trio[B].engine.resolve(Mark((NEXT + 2).into())), Some(NEXT + 2));
     trio.hedge(B, &Cut::default());
-    trio.run_among(&[B, C]);
+    trio.run(among(&[B, C]));
     assert!((NEXT..=NEXT + 2).all(|slot| trio.cut_at(B, slot) == Some(&Cut::default())));
 }
 
@@ -197,13 +123,12 @@ fn a_read_drives_an_abandoned_slot_and_the_holes_below_it() {
 #[test]
 fn a_barrier_answer_covers_a_slot_that_is_recorded_but_not_known_decided() {
     let mut trio = Trio::led_by_a();
-    trio.poll(A, &cut(A, 2));
-    trio.wire.retain(|(_, to, message)| *to == A || matches!(message.body, Body::Record { .. }));
-    trio.hop_among(&[A, B]);
-    trio.hop_among(&[A, B]);
+    trio.write(A, &cut(A, 2));
+    trio.wire.retain(|letter| matches!(body_of(letter), Some(Body::Record { .. })));
+    trio.run(among(&[A, B]));
     assert!(trio.cut_at(A, NEXT).is_some() && trio.cut_at(B, NEXT).is_none());
-    trio.restart(B, 2);
-    assert_eq!(trio.engines[1].touched(), Mark(NEXT.into()));
+    trio.restart(B);
+    assert_eq!(trio[B].engine.touched(), Mark(NEXT.into()));
 }
 
 fn record(engine: &mut QuePaxa, write: u64, step: Step, priority: u64) -> Vec<Effect<QuePaxa>> {

@@ -9,11 +9,6 @@ fn cluster(size: usize) -> Cluster<Rabia> {
     Cluster::new(size, |seat| Rabia::new(seat, Coin::new([0; 16], 1)))
 }
 
-fn write(cluster: &mut Cluster<Rabia>, origin: MemberId, height: Height) {
-    cluster.give(&[origin], &cut(origin, height));
-    cluster.turn(origin);
-}
-
 fn is_vote(letter: &Letter<Message>) -> bool {
     matches!(
         letter.message(),
@@ -24,7 +19,7 @@ fn is_vote(letter: &Letter<Message>) -> bool {
 #[test]
 fn equal_proposals_from_all_decide_in_two_hops_with_the_idle_lanes_slots() {
     let mut trio = cluster(3);
-    write(&mut trio, A, 1);
+    trio.write(A, &cut(A, 1));
     (0..2).for_each(|_| _ = trio.hop(|_| true));
     assert!([A, B, C].iter().all(|&it| trio[it].decided.len() == 3));
     assert_eq!(trio.cuts_of(C), [cut(A, 1)]);
@@ -33,10 +28,10 @@ fn equal_proposals_from_all_decide_in_two_hops_with_the_idle_lanes_slots() {
 #[test]
 fn a_dead_member_is_waited_for_by_no_timer_even_if_its_lane_was_busy() {
     let mut trio = cluster(3);
-    write(&mut trio, B, 1);
+    trio.write(B, &cut(B, 1));
     trio.settle(&[A, B, C]);
     for height in 1..=3 {
-        write(&mut trio, A, height);
+        trio.write(A, &cut(A, height));
         trio.run(among(&[A, C]));
         assert_eq!(trio[A].decided.len() as u64, 3 * height);
     }
@@ -47,7 +42,7 @@ fn a_dead_member_is_waited_for_by_no_timer_even_if_its_lane_was_busy() {
 #[test]
 fn a_member_that_has_decided_does_not_fall_silent() {
     let mut trio = cluster(3);
-    write(&mut trio, B, 1);
+    trio.write(B, &cut(B, 1));
     trio.run(|it| among(&[A, B])(it) && !(it.to == B && is_vote(it)) && it.message().is_some());
     assert_eq!((trio[A].decided.len(), trio[B].decided.len()), (1, 0));
     trio.wire.clear();
@@ -99,12 +94,12 @@ fn queues_that_a_dead_origin_left_unequal_do_not_forfeit_for_ever() {
 #[test]
 fn a_member_that_restarts_says_what_it_said_before() {
     let mut trio = cluster(3);
-    write(&mut trio, B, 1);
+    trio.write(B, &cut(B, 1));
     trio.run(|it| among(&[A, B])(it) && !(it.to == A && is_vote(it)) && it.message().is_some());
     assert_eq!((trio[A].decided.len(), trio[B].decided.len()), (0, 1));
     trio.wire.clear();
     trio.restart(A);
-    write(&mut trio, C, 1);
+    trio.write(C, &cut(C, 1));
     trio.settle(&[A, C]);
     assert_eq!(trio.cuts_of(C), [cut(B, 1), cut(C, 1)]);
 }
@@ -122,8 +117,8 @@ fn no_statement_leaves_before_its_sync() {
 #[test]
 fn two_pairs_of_four_members_decide_nothing() {
     let mut four = cluster(4);
-    write(&mut four, B, 1);
-    write(&mut four, C, 1);
+    four.write(B, &cut(B, 1));
+    four.write(C, &cut(C, 1));
     four.run(|letter| among(&[A, B])(letter) || among(&[C, D])(letter));
     assert!(four.agreed.is_empty());
     four.settle(&[A, B, C, D]);
@@ -133,7 +128,7 @@ fn two_pairs_of_four_members_decide_nothing() {
 #[test]
 fn a_barrier_covers_a_slot_that_one_member_knows_to_be_decided_and_drives_it() {
     let mut trio = cluster(3);
-    write(&mut trio, B, 1);
+    trio.write(B, &cut(B, 1));
     trio.run(|it| among(&[A, B])(it) && !(it.to == A && is_vote(it)) && it.message().is_some());
     trio.wire.clear();
     trio.restart(A);
