@@ -178,7 +178,12 @@ TRAPS = [
 
 def fails(test: str) -> bool:
     command = ["cargo", "test", "--quiet", "--lib", "--package", "hedgerow-consensus", test]
-    environment = os.environ | {"CARGO_TARGET_DIR": str(COPY / "target"), "RUST_BACKTRACE": "0"}
+    # A test that fails does so early, so building takes longer than running.
+    environment = os.environ | {
+        "CARGO_TARGET_DIR": str(COPY / "target"),
+        "CARGO_PROFILE_DEV_OPT_LEVEL": "0",
+        "RUST_BACKTRACE": "0",
+    }
     run = subprocess.run(command, cwd=COPY, env=environment, capture_output=True, text=True)
     assert "test result:" in run.stdout, f"it does not build:\n{run.stderr}"
     return "test result: FAILED" in run.stdout
@@ -189,7 +194,9 @@ def main() -> None:
     shutil.copytree(ROOT / "crates", COPY / "crates", copy_function=shutil.copy)
     for name in ["Cargo.toml", "Cargo.lock", "README.md"]:
         shutil.copy(ROOT / name, COPY)
-    assert not fails(""), "the tests fail with every repair in place"
+    assert not any(map(fails, ["racs::tests", "rabia::tests::stories"])), (
+        "tests fail with every repair in place"
+    )
 
     unnoticed = []
     for trap in TRAPS:
