@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use hedgerow::{Engine, Member};
+use hedgerow::{Certificates, CommitRule, Engine, Member};
 
 use crate::settings::Settings;
 
@@ -24,6 +24,16 @@ pub(crate) enum Command {
     Init(Init),
     /// Run one member
     Serve(Serve),
+    /// Serve Redis clients for a hotstuff cluster, and believe no single member
+    Proxy(Proxy),
+    /// Make a key for a member or a client of a hotstuff cluster, and its public half
+    Keygen {
+        /// The key to write, such as member.key; the public half then goes to member.pub
+        file: PathBuf,
+    },
+    /// Manage whose commands a hotstuff cluster runs
+    #[command(subcommand)]
+    Client(ClientCommand),
     /// Show the cluster at a glance; exit 1 without a quorum
     Status(Status),
     /// Add, remove or replace a member
@@ -92,6 +102,9 @@ pub(crate) enum MemberCommand {
         /// The member, and the address at which its peers dial it
         #[arg(value_name = "NAME=HOST:PORT")]
         member: Member,
+        /// Under hotstuff: the public half of a key that the member has made
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
     },
     /// Take a member out, unless that would lose the quorum
     Remove {
@@ -106,6 +119,35 @@ pub(crate) enum MemberCommand {
         dir: PathBuf,
         /// The member
         name: String,
+        /// Under hotstuff: the public half of a key that the member has made
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ClientCommand {
+    /// Write DIR/NAME.client for a proxy with a key of its own
+    Add {
+        /// The cluster's directory, with the authority's and the administrator's keys
+        dir: PathBuf,
+        /// The client
+        name: String,
+        /// The public half of a key that the client has made
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
+    },
+    /// Refuse a client's key from now on
+    Remove {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The client
+        name: String,
+    },
+    /// List the clients
+    List {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
     },
 }
 
@@ -170,16 +212,16 @@ impl FromStr for Limit {
 
 #[derive(Args)]
 pub(crate) struct Dev {
-    /// Members of a new cluster [default: 3]
+    /// Members of a new cluster [default: 3, or 4 under hotstuff]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=13))]
     pub(crate) nodes: Option<u8>,
-    /// The consensus engine: quepaxa, racs or rabia [default: quepaxa, or the cluster's own]
+    /// The consensus engine: quepaxa, racs, rabia or hotstuff [default: quepaxa, or the cluster's own]
     #[arg(long)]
     pub(crate) engine: Option<Engine>,
     /// Where the cluster keeps its data between runs
     #[arg(long, default_value = "hedgerow-dev")]
     pub(crate) dir: PathBuf,
-    /// The first member's Redis port; the others follow it
+    /// The first member's Redis port; the others follow it. Under hotstuff, the proxy's
     #[arg(long, default_value_t = 6379, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) port: u16,
 }
@@ -191,9 +233,32 @@ pub(crate) struct Init {
     /// A member, and the address at which its peers dial it; give 1 to 13
     #[arg(long = "member", value_name = "NAME=HOST:PORT", required = true, num_args = 1)]
     pub(crate) members: Vec<Member>,
-    /// The consensus engine: quepaxa, racs or rabia
+    /// The consensus engine: quepaxa, racs, rabia or hotstuff
     #[arg(long, default_value_t)]
     pub(crate) engine: Engine,
+    /// When hotstuff commits: two-chain or three-chain [default: two-chain]
+    #[arg(long, value_name = "RULE")]
+    pub(crate) commit_rule: Option<CommitRule>,
+    /// What hotstuff's certificates are: ed25519 or bls [default: ed25519]
+    #[arg(long, value_name = "KIND")]
+    pub(crate) certificates: Option<Certificates>,
+    /// Under hotstuff: the public half of a key that a member has made
+    #[arg(long = "key", value_name = "NAME=FILE")]
+    pub(crate) keys: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(mut_arg("redis", |arg| arg.required(true)))]
+#[command(mut_arg("http", |arg| arg.hide(true)), mut_arg("data", |arg| arg.hide(true)))]
+#[command(mut_arg("peer_listen", |arg| arg.hide(true)))]
+pub(crate) struct Proxy {
+    /// A client's directory, such as DIR/default.client, or the cluster's
+    pub(crate) dir: PathBuf,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
+    /// Stop when standard input closes
+    #[arg(long, hide = true)]
+    pub(crate) supervised: bool,
 }
 
 #[derive(Args)]
@@ -241,9 +306,15 @@ pub(crate) struct Check {
 
 #[derive(Args)]
 pub(crate) struct Sim {
-    /// The consensus engine: quepaxa, racs or rabia
+    /// The consensus engine: quepaxa, racs, rabia or hotstuff
     #[arg(long, default_value_t)]
     pub(crate) engine: Engine,
+    /// When hotstuff commits: two-chain or three-chain [default: the seed decides]
+    #[arg(long, value_name = "RULE")]
+    pub(crate) commit_rule: Option<CommitRule>,
+    /// How many of hotstuff's members lie [default: the seed decides, up to what it can bear]
+    #[arg(long)]
+    pub(crate) liars: Option<u8>,
     /// Change to other engines amid the faults
     #[arg(long)]
     pub(crate) switch_engines: bool,

@@ -82,6 +82,11 @@ impl Report {
             ("forfeited_slots", "Rabia's decisions to forfeit a slot", status.forfeited),
             ("binary_rounds", "The rounds that Rabia's decisions took", status.rounds),
             ("fallbacks", "RACS's fallbacks that this member joined", status.fallbacks),
+            (
+                "dropped_messages",
+                "Messages that were forged, malformed or of another epoch",
+                status.dropped_messages,
+            ),
             ("client_commands", "Redis commands received", self.client_commands),
             (
                 "failed_requests",

@@ -103,6 +103,12 @@ impl Settings {
         self.peer_listen.iter().fold(options, |it, address| it.peer_listen(address.to_string()))
     }
 
+    pub(crate) fn check_for_proxy(&self) -> anyhow::Result<()> {
+        let is_members = self.http.is_some() || self.peer_listen.is_some() || self.data.is_some();
+        ensure!(!is_members, "--http, --peer-listen and --data are only for `hedgerow serve`");
+        Ok(())
+    }
+
     pub(crate) fn requires_auth(&self) -> bool {
         self.require_auth == Some(true)
     }

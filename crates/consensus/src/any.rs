@@ -1,16 +1,17 @@
 //! The engine that an epoch names, behind one type.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alarm, Coin, Cut, Decision, Engine, EngineKind, Incarnation, Mark, MemberId, Outbox, Position,
-    QuePaxa, Rabia, Racs, Report, Seat, View,
+    Alarm, Coin, CommitRule, Cut, Decision, Engine, EngineKind, HotStuff, Incarnation, Mark,
+    MemberId, Notary, Outbox, Position, QuePaxa, Rabia, Racs, Report, Seat, View,
 };
 
 /// What the members have agreed on for an epoch's engine, and this one's place in it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Terms {
     /// Which engine.
     pub kind: EngineKind,
@@ -18,9 +19,11 @@ pub struct Terms {
     pub seat: Seat,
     /// This epoch's.
     pub coin: Coin,
+    /// What HotStuff needs, and no other.
+    pub signing: Option<(Arc<Notary>, CommitRule)>,
 }
 
-/// What tests and experiments vary. Rabia has neither a leader nor a timer, and ignores it.
+/// What tests and experiments vary. Rabia and HotStuff ignore it.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     /// How many positions a leader may have in flight. All members must use the same.
@@ -38,10 +41,12 @@ impl Default for Timing {
 
 /// Something of one engine's. The order of the variants is part of the stored and the wire format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum OneOf<Q, C, B> {
+#[expect(missing_docs, reason = "each is named for its engine")]
+pub enum OneOf<Q, C, B, H> {
     QuePaxa(Q),
     Racs(C),
     Rabia(B),
+    HotStuff(H),
 }
 
 /// Runs `$body` on whichever variant it is.
@@ -51,6 +56,7 @@ macro_rules! whichever {
             OneOf::QuePaxa($name) => $body,
             OneOf::Racs($name) => $body,
             OneOf::Rabia($name) => $body,
+            OneOf::HotStuff($name) => $body,
         }
     };
 }
@@ -60,28 +66,34 @@ type RecordOf<E> = <E as Engine>::Record;
 
 /// Any of the engines.
 #[derive(Clone, Debug)]
-pub struct AnyEngine(OneOf<Box<QuePaxa>, Box<Racs>, Box<Rabia>>);
+pub struct AnyEngine(OneOf<Box<QuePaxa>, Box<Racs>, Box<Rabia>, Box<HotStuff>>);
 
 impl AnyEngine {
     /// A blank engine. `seed` must be secret and new.
-    pub fn new(Terms { kind, seat, coin }: Terms, timing: Timing, seed: [u8; 32]) -> Self {
+    pub fn new(Terms { kind, seat, coin, signing }: Terms, timing: Timing, seed: [u8; 32]) -> Self {
         Self(match kind {
             EngineKind::QuePaxa => OneOf::QuePaxa(QuePaxa::new(seat, timing, seed).into()),
             EngineKind::Racs => OneOf::Racs(Racs::new(seat, coin, timing).into()),
             EngineKind::Rabia => OneOf::Rabia(Rabia::new(seat, coin).into()),
+            EngineKind::HotStuff => {
+                let (notary, rule) = signing.expect("a member of HotStuff has keys");
+                OneOf::HotStuff(HotStuff::new(notary, rule).into())
+            }
         })
     }
 }
 
 impl Engine for AnyEngine {
-    type Message = OneOf<MessageOf<QuePaxa>, MessageOf<Racs>, MessageOf<Rabia>>;
-    type Record = OneOf<RecordOf<QuePaxa>, RecordOf<Racs>, RecordOf<Rabia>>;
+    type Message =
+        OneOf<MessageOf<QuePaxa>, MessageOf<Racs>, MessageOf<Rabia>, MessageOf<HotStuff>>;
+    type Record = OneOf<RecordOf<QuePaxa>, RecordOf<Racs>, RecordOf<Rabia>, RecordOf<HotStuff>>;
 
     fn cuts(message: &Self::Message) -> impl Iterator<Item = &Cut> {
         let mut cuts = match message {
             OneOf::QuePaxa(message) => OneOf::QuePaxa(QuePaxa::cuts(message)),
             OneOf::Racs(message) => OneOf::Racs(Racs::cuts(message)),
             OneOf::Rabia(message) => OneOf::Rabia(Rabia::cuts(message)),
+            OneOf::HotStuff(message) => OneOf::HotStuff(HotStuff::cuts(message)),
         };
         std::iter::from_fn(move || whichever!(&mut cuts, cuts => cuts.next()))
     }
@@ -91,6 +103,7 @@ impl Engine for AnyEngine {
             OneOf::QuePaxa(message) => QuePaxa::is_routine(message),
             OneOf::Racs(message) => Racs::is_routine(message),
             OneOf::Rabia(message) => Rabia::is_routine(message),
+            OneOf::HotStuff(message) => HotStuff::is_routine(message),
         }
     }
 
@@ -99,6 +112,7 @@ impl Engine for AnyEngine {
             (OneOf::QuePaxa(engine), OneOf::QuePaxa(record)) => engine.recover(record),
             (OneOf::Racs(engine), OneOf::Racs(record)) => engine.recover(record),
             (OneOf::Rabia(engine), OneOf::Rabia(record)) => engine.recover(record),
+            (OneOf::HotStuff(engine), OneOf::HotStuff(record)) => engine.recover(record),
             _ => panic!("the log holds records of two engines in one epoch"),
         }
     }
@@ -108,6 +122,7 @@ impl Engine for AnyEngine {
             OneOf::QuePaxa(it) => it.live_records().into_iter().map(OneOf::QuePaxa).collect(),
             OneOf::Racs(it) => it.live_records().into_iter().map(OneOf::Racs).collect(),
             OneOf::Rabia(it) => it.live_records().into_iter().map(OneOf::Rabia).collect(),
+            OneOf::HotStuff(it) => it.live_records().into_iter().map(OneOf::HotStuff).collect(),
         }
     }
 
@@ -122,8 +137,11 @@ impl Engine for AnyEngine {
             (OneOf::Rabia(engine), OneOf::Rabia(message)) => {
                 out.nest(OneOf::Rabia, OneOf::Rabia, |out| engine.handle(from, message, out));
             }
-            // No member sends that: those of one epoch have one engine.
-            _ => {}
+            (OneOf::HotStuff(it), OneOf::HotStuff(message)) => {
+                out.nest(OneOf::HotStuff, OneOf::HotStuff, |out| it.handle(from, message, out));
+            }
+            // The members of one epoch have one engine.
+            _ => out.reject(from, None),
         }
     }
 
@@ -138,11 +156,18 @@ impl Engine for AnyEngine {
             OneOf::Rabia(engine) => {
                 out.nest(OneOf::Rabia, OneOf::Rabia, |out| engine.poll(view, alarm, out));
             }
+            OneOf::HotStuff(engine) => {
+                out.nest(OneOf::HotStuff, OneOf::HotStuff, |out| engine.poll(view, alarm, out));
+            }
         }
     }
 
     fn start(&mut self, incarnation: Incarnation) {
         whichever!(&mut self.0, engine => engine.start(incarnation));
+    }
+
+    fn vet(&self, first: Position, decisions: &mut [Decision]) -> bool {
+        whichever!(&self.0, engine => engine.vet(first, decisions))
     }
 
     fn learn(&mut self, position: Position, decision: &Decision) {

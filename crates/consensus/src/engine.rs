@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Alarm, Cut, Incarnation, MemberId, MemberSet, View};
+use crate::{Alarm, Cut, Evidence, Incarnation, MemberId, MemberSet, View};
 
 /// Numbers decisions, from 1, in the order in which they are applied.
 pub type Position = u64;
@@ -18,13 +18,22 @@ pub struct Mark(pub u128);
 pub struct WriteId(pub u64);
 
 /// What was agreed at one position.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
 pub struct Decision {
     /// The batches to run.
     pub cut: Cut,
     /// What the engine agreed on besides, such as a claim to lead. The replica stores and passes
     /// it on unread, and a snapshot keeps the latest one that is not empty.
     pub note: Vec<u8>,
+    /// Where members may lie: what shows that this decision and all before it were made. Some have
+    /// none, and it differs between members.
+    pub proof: Vec<u8>,
+}
+
+impl PartialEq for Decision {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.cut, &self.note) == (&other.cut, &other.note)
+    }
 }
 
 /// What an engine shows to operators.
@@ -71,6 +80,8 @@ pub enum Effect<E: Engine + ?Sized> {
     /// Tell members of decided positions: with the decisions, as many as a message takes, or with a
     /// snapshot that covers them.
     Share(RangeInclusive<Position>, MemberSet),
+    /// A member has sent what no honest one would. Anyone can see so from the evidence, if any.
+    Reject(MemberId, Option<Box<Evidence>>),
 }
 
 /// Collects the effects of one call into an engine.
@@ -116,6 +127,11 @@ impl<E: Engine + ?Sized> Outbox<E> {
         self.effects.push(Effect::Share(positions, to.into()));
     }
 
+    /// See [`Effect::Reject`].
+    pub fn reject(&mut self, member: MemberId, evidence: Option<Evidence>) {
+        self.effects.push(Effect::Reject(member, evidence.map(Box::new)));
+    }
+
     /// Takes the effects of a `call` into an engine that is part of this one.
     pub(crate) fn nest<Inner: Engine>(
         &mut self,
@@ -132,6 +148,7 @@ impl<E: Engine + ?Sized> Outbox<E> {
             }
             Effect::Decide(position, decision) => Effect::Decide(position, decision),
             Effect::Share(positions, to) => Effect::Share(positions, to),
+            Effect::Reject(member, evidence) => Effect::Reject(member, evidence),
         }));
     }
 
@@ -173,6 +190,12 @@ pub trait Engine {
 
     /// Proposes and acts on timers. Called after each run of inputs, and when `alarm` rings.
     fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>);
+
+    /// Whether to believe a peer's decisions for the positions from `first` on.
+    fn vet(&self, first: Position, decisions: &mut [Decision]) -> bool {
+        let _ = (first, decisions);
+        true
+    }
 
     /// Takes a decision that came from a peer or from the log.
     fn learn(&mut self, position: Position, decision: &Decision);

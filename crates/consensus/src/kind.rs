@@ -14,11 +14,16 @@ pub enum EngineKind {
     Racs,
     /// No leader at all. It suits a local network.
     Rabia,
+    /// Signed votes, among members of which less than a third may lie.
+    HotStuff,
 }
 
 impl EngineKind {
     /// Every engine of this release.
-    pub const ALL: &[Self] = &[Self::QuePaxa, Self::Racs, Self::Rabia];
+    pub const ALL: &[Self] = &[Self::QuePaxa, Self::Racs, Self::Rabia, Self::HotStuff];
+
+    /// Those whose members may crash but not lie. A running cluster can change between them.
+    pub const CRASH_TOLERANT: &[Self] = &[Self::QuePaxa, Self::Racs, Self::Rabia];
 }
 
 impl fmt::Display for EngineKind {
@@ -27,6 +32,7 @@ impl fmt::Display for EngineKind {
             Self::QuePaxa => "quepaxa",
             Self::Racs => "racs",
             Self::Rabia => "rabia",
+            Self::HotStuff => "hotstuff",
         })
     }
 }

@@ -9,6 +9,7 @@ mod coin;
 mod cut;
 mod engine;
 mod grudge;
+mod hotstuff;
 mod kind;
 mod members;
 mod pace;
@@ -16,21 +17,27 @@ mod prefix;
 mod quepaxa;
 mod rabia;
 mod racs;
+mod signing;
 #[cfg(test)]
 mod testing;
 mod time;
 mod tuning;
 mod view;
 
-pub use any::{AnyEngine, Terms, Timing};
+pub use any::{AnyEngine, OneOf, Terms, Timing};
 pub use coin::Coin;
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
 pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Report, WriteId};
+pub use hotstuff::{Block, CommitRule, HotStuff};
 pub use kind::{EngineKind, UnknownEngine};
 pub use members::{MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};
 pub use pace::Pace;
 pub use quepaxa::QuePaxa;
 pub use rabia::Rabia;
 pub use racs::Racs;
+pub use signing::{
+    Certificate, Digest, Evidence, Keyring, LaneCertificate, Notary, PublicKey, Realm, Scheme,
+    Signature, Signer, Statement, Tally, Tip, Topic, Verifier, digest_of,
+};
 pub use time::{Alarm, Instant};
 pub use view::{Candidate, View};

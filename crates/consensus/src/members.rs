@@ -5,7 +5,10 @@ pub const MEMBERS_MAX: usize = 13;
 
 /// The most that one member talks to. Beyond the voters, they are those that are joining or
 /// leaving, and those of a later epoch.
-pub const PEERS_MAX: usize = u32::BITS as usize;
+pub const PEERS_MAX: usize = 32;
+
+/// Engines alone can be simulated at this size.
+const SEATS_MAX: usize = u128::BITS as usize;
 
 /// A member's place among an epoch's voters, or behind them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,8 +22,10 @@ impl MemberId {
 }
 
 /// A set of members. Counting through it counts distinct senders, however often each spoke.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MemberSet(u32);
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct MemberSet(u128);
 
 impl MemberSet {
     /// Adds `member`, and returns whether it was new.
@@ -52,9 +57,12 @@ impl MemberSet {
 
     /// The members, in order.
     pub fn iter(self) -> impl Iterator<Item = MemberId> {
-        (0..(u32::BITS - self.0.leading_zeros()) as u8)
-            .map(MemberId)
-            .filter(move |&member| self.contains(member))
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let first = (rest != 0).then(|| MemberId(rest.trailing_zeros() as u8))?;
+            rest &= rest - 1;
+            Some(first)
+        })
     }
 }
 
@@ -75,13 +83,23 @@ impl FromIterator<MemberId> for MemberSet {
 pub struct Seat {
     me: MemberId,
     size: u8,
+    quorum: u8,
+    liars: u8,
 }
 
 impl Seat {
     /// The seat of member number `me` among `size` voters. Beyond them it has no vote.
     pub fn new(me: usize, size: usize) -> Self {
-        assert!(me < PEERS_MAX && size <= MEMBERS_MAX, "no seat {me} in a cluster of {size}");
-        Self { me: MemberId(me as u8), size: size as u8 }
+        assert!(me < SEATS_MAX && size <= SEATS_MAX, "no seat {me} in a cluster of {size}");
+        Self { me: MemberId(me as u8), size: size as u8, quorum: size as u8 / 2 + 1, liars: 0 }
+    }
+
+    /// The same among voters of which less than a third may lie. `vacancies` count as voters that
+    /// are silent, so that replacing a member does not lower the bar for the others.
+    pub fn among_liars(me: usize, size: usize, vacancies: usize) -> Self {
+        let seats = (size + vacancies).max(1);
+        let liars = (seats - 1) / 3;
+        Self { quorum: (seats - liars) as u8, liars: liars as u8, ..Self::new(me, size) }
     }
 
     /// This member.
@@ -99,9 +117,14 @@ impl Seat {
         usize::from(self.size)
     }
 
-    /// A strict majority, so that two quorums meet in a cluster of even size too.
+    /// So many that any two quorums share a member that does not lie.
     pub fn quorum(self) -> usize {
-        self.size() / 2 + 1
+        usize::from(self.quorum)
+    }
+
+    /// How many voters may lie. What one more than that say is true.
+    pub fn liars(self) -> usize {
+        usize::from(self.liars)
     }
 
     /// Whether `member` is a voter.
@@ -111,7 +134,7 @@ impl Seat {
 
     /// Every voter.
     pub fn all(self) -> MemberSet {
-        MemberSet((1 << self.size) - 1)
+        MemberSet(u128::MAX.unbounded_shr(u128::BITS - u32::from(self.size)))
     }
 
     /// Every voter but this one.
@@ -126,10 +149,19 @@ impl Seat {
 
     /// The greatest value that a quorum of `values`, one per member, reach or exceed.
     pub fn quorum_high<T: Ord>(self, values: impl IntoIterator<Item = T>) -> Option<T> {
-        let mut values: smallvec::SmallVec<[T; MEMBERS_MAX]> = values.into_iter().collect();
-        values.sort_unstable();
-        values.into_iter().rev().nth(self.quorum() - 1)
+        nth_highest(values, self.quorum() - 1)
     }
+
+    /// The greatest value that some member that does not lie reaches or exceeds.
+    pub fn credible_high<T: Ord>(self, values: impl IntoIterator<Item = T>) -> Option<T> {
+        nth_highest(values, self.liars())
+    }
+}
+
+fn nth_highest<T: Ord>(values: impl IntoIterator<Item = T>, skipped: usize) -> Option<T> {
+    let mut values: smallvec::SmallVec<[T; MEMBERS_MAX]> = values.into_iter().collect();
+    values.sort_unstable();
+    values.into_iter().rev().nth(skipped)
 }
 
 #[cfg(test)]
@@ -142,6 +174,17 @@ mod tests {
             let quorum = Seat::new(0, size).quorum();
             assert!(2 * quorum > size && 2 * (quorum - 1) <= size, "size {size}");
         }
+    }
+
+    #[test]
+    fn any_two_quorums_share_an_honest_member_and_the_honest_make_one() {
+        for size in 1..=SEATS_MAX {
+            let seat = Seat::among_liars(0, size, 0);
+            assert!(2 * seat.quorum() - size > seat.liars(), "size {size}");
+            assert_eq!((seat.quorum() + seat.liars(), seat.all().len()), (size, size));
+        }
+        let short = Seat::among_liars(0, 3, 1);
+        assert_eq!((short.quorum(), short.liars()), (3, 1));
     }
 
     #[test]

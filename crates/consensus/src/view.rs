@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Cut, LaneId, MemberSet};
+use crate::{Cut, LaneCertificate, LaneId, MemberSet};
 
 /// Added to every wait, for the scheduling noise that measurements of a quiet link miss.
 pub(crate) const SLACK: Duration = Duration::from_millis(4);
@@ -24,6 +24,10 @@ pub struct View<'a> {
     pub absent: MemberSet,
     /// This member and those that it reaches, the best leader first. Likewise only a hint.
     pub candidates: &'a [Candidate],
+    /// Where members may lie: a checked certificate for each entry of `pending`.
+    pub certified: &'a [LaneCertificate],
+    /// The members' wall clock, in microseconds since the Unix epoch.
+    pub clock: u64,
 }
 
 /// How well a member would lead, by the measured links, disks and load.

@@ -42,7 +42,7 @@ pub fn check(directory: impl AsRef<Path>, options: &Options) -> Result<Findings,
         return Err(no_data());
     }
     let locked = Arc::new(OsDirectory::lock(&data).map_err(Error::from_fault)?);
-    let checked = hedgerow_replica::check(home.config(), options.engine_maker(), locked);
+    let checked = hedgerow_replica::check(home.config()?, options.engine_maker(), locked);
     let checked = checked.map_err(|fault| home.with_remedy(Error::from_fault(fault)))?;
     let checked = checked.ok_or_else(no_data)?;
     let table = |(name, keys): (&str, u64)| {

@@ -1,13 +1,14 @@
 //! The task that gives a replica real time, a real disk and a real network.
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::time::{Duration, SystemTime};
 
-use hedgerow_consensus::{Engine, Instant, Position};
+use hedgerow_consensus::{Engine, Instant, Position, Signature};
 use hedgerow_net::{Event, Mesh};
 use hedgerow_replica::{
-    Change, Completion, Contacts, Input, LogJob, LogTime, Opened, Output, PeerId, Priority,
-    ReadJob, Replica, RequestId, SnapshotJob, Time,
+    Attestation, Change, ClientId, Completion, Contacts, Handover, Input, LineId, LogJob, LogTime,
+    Opened, Output, PeerId, Priority, ReadJob, Replica, RequestId, SnapshotJob, Time,
 };
 use hedgerow_store::Checkpoint;
 use tokio::sync::{mpsc, oneshot};
@@ -21,24 +22,28 @@ use crate::workers::Worker;
 use crate::{Error, Request, RequestError, Requests, StateMachine, Status};
 
 /// The most inputs of one kind between two polls, so that none starves the others.
-const INPUTS_PER_TURN_MAX: usize = 1024;
+pub(crate) const INPUTS_PER_TURN_MAX: usize = 1024;
 
 const ADMIN_LINES_MAX: usize = 64;
 const RETIREMENT_MAX: Duration = Duration::from_secs(2);
 
-type Respond = oneshot::Sender<Result<Vec<u8>, RequestError>>;
+pub(crate) type Saved = (Checkpoint, Position, Option<Attestation>);
+
+pub(crate) type Respond = oneshot::Sender<Result<Vec<u8>, RequestError>>;
 
 /// What a [`Node`](crate::Node) or the administrator asks of the driver.
 pub(crate) enum Call {
     Task(Task, Respond, Option<Ticket>),
-    Save(oneshot::Sender<(Checkpoint, Position)>),
+    /// With whether to wait for an attestation.
+    Save(oneshot::Sender<Saved>, bool),
+    Handovers(oneshot::Sender<Vec<Handover>>, u32),
     Status(oneshot::Sender<Status>),
     Stop,
 }
 
 pub(crate) enum Task {
     Request(Request),
-    Change(Change),
+    Change(Change, Option<(u32, Signature)>),
     Barrier,
 }
 
@@ -63,8 +68,12 @@ impl Clock {
         Time { now: Instant::default() + self.0.elapsed(), wall }
     }
 
-    fn at(self, instant: Instant) -> tokio::time::Instant {
-        self.0 + Duration::from_micros(instant.0)
+    /// Moving a timer costs more than the odd poll that finds nothing to do.
+    pub(crate) fn ring_by(self, timer: Pin<&mut tokio::time::Sleep>, instant: Instant) {
+        let wake = self.0 + Duration::from_micros(instant.0);
+        if timer.is_elapsed() || wake < timer.deadline() {
+            timer.reset(wake);
+        }
     }
 }
 
@@ -83,7 +92,7 @@ pub(crate) struct Driver<E: Engine, M> {
     snapshots: Worker<SnapshotJob<M>>,
     reader: Worker<ReadJob>,
     waiters: HashMap<RequestId, Waiter>,
-    savers: HashMap<RequestId, oneshot::Sender<(Checkpoint, Position)>>,
+    savers: HashMap<RequestId, oneshot::Sender<Saved>>,
     requests: u64,
     /// Commands, and then queries.
     answered: [Requests; 2],
@@ -146,11 +155,8 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
                 () = &mut timer => {}
             }
             self.take_ready_inputs();
-            let wake = self.clock.at(self.poll());
-            // Moving a timer costs more than the odd poll that finds nothing to do.
-            if timer.is_elapsed() || wake < timer.deadline() {
-                timer.as_mut().reset(wake);
-            }
+            let wake = self.poll();
+            self.clock.ring_by(timer.as_mut(), wake);
             if let Some(outcome) = self.outcome.take().or(self.has_retired().then_some(Ok(()))) {
                 break outcome;
             }
@@ -192,7 +198,10 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
             Event::Message(from, bytes) => Input::Message(PeerId(from), bytes),
             Event::LinkUp(peer) => Input::LinkUp(PeerId(peer)),
             Event::LinkDown(peer) => Input::LinkDown(PeerId(peer)),
-            Event::Dismissed => Input::Dismissed,
+            Event::Dismissed(by) => Input::Dismissed(PeerId(by)),
+            Event::Client { line, client, message } => {
+                Input::Client(LineId(line), ClientId(client), message)
+            }
             Event::Admin(line) => {
                 while self.admin_lines.try_join_next().is_some() {}
                 if self.admin_lines.len() < ADMIN_LINES_MAX {
@@ -216,13 +225,16 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
                 match task {
                     Task::Request(Request::Command(command)) => Input::Command(id, command.into()),
                     Task::Request(Request::Query(query)) => Input::Query(id, query.into()),
-                    Task::Change(change) => Input::Change(id, change),
+                    Task::Change(change, warrant) => Input::Change(id, change, warrant),
                     Task::Barrier => Input::Barrier(id),
                 }
             }
-            Call::Save(respond) => {
+            Call::Save(respond, is_attested) => {
                 self.savers.insert(id, respond);
-                Input::Save(id)
+                Input::Save(id, is_attested)
+            }
+            Call::Handovers(respond, epoch) => {
+                return respond.send(self.replica.handovers_after(epoch)).unwrap_or(());
             }
             Call::Status(respond) => return respond.send(self.status()).unwrap_or(()),
             Call::Stop => {
@@ -261,8 +273,13 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
                 let _ = respond.send(result);
                 ticket.into_iter().for_each(|ticket| self.window.on_answered(ticket));
             }
-            Output::Saved(id, checkpoint, position) => {
-                let _ = self.savers.remove(&id).map(|it| it.send((checkpoint, position)));
+            Output::Tell(line, bytes, priority) => {
+                _ = self.mesh.tell(line.0, bytes, priority == Priority::Urgent)
+            }
+            Output::Saved(id, checkpoint, position, attestation) => {
+                if let Some(respond) = self.savers.remove(&id) {
+                    let _ = respond.send((checkpoint, position, attestation));
+                }
             }
             Output::Contacts(contacts) => follow(contacts, &self.home, &mut self.mesh),
             Output::Log(job) => self.log.submit(job),

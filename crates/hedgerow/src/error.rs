@@ -54,6 +54,15 @@ impl Error {
     }
 }
 
+impl From<crate::RequestError> for Error {
+    fn from(error: crate::RequestError) -> Self {
+        match error {
+            crate::RequestError::OutcomeUnknown => Self::Network(error.to_string()),
+            _ => Self::Refused(error.to_string()),
+        }
+    }
+}
+
 /// Only keys are read through `?`; a failure to connect says to whom.
 #[doc(hidden)]
 impl From<hedgerow_net::NetError> for Error {

@@ -5,7 +5,8 @@
 //! on disk, and a query sees every command that was answered before it began. The library owns
 //! all storage: logging, checkpoints and recovery need nothing from the machine but its bytes.
 //! A machine with a large state keeps it in [`Table`]s. An [`Administrator`] changes the members
-//! and takes backups.
+//! and takes backups. Where members do not trust each other, choose [`Engine::HotStuff`] and send
+//! requests through [`Client::connect`].
 //!
 //! ```no_run
 #![doc = include_str!("../examples/counter.rs")]
@@ -14,19 +15,24 @@
 mod admin;
 mod admission;
 mod check;
+mod client;
 mod cluster;
 mod driver;
 mod error;
 mod node;
+mod proxy;
 mod status;
 mod workers;
 
 pub use admin::{Administrator, Backup, renew, restore, survey};
 pub use check::{Findings, TableFindings, check};
-pub use cluster::{Member, init, members};
+pub use client::{Client, Pending, Request};
+pub use cluster::{Member, Protocol, PublicKey, init, members};
 pub use error::Error;
-pub use hedgerow_consensus::{EngineKind as Engine, UnknownEngine};
+pub use hedgerow_consensus::{
+    CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownEngine,
+};
 pub use hedgerow_replica::{COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
-pub use node::{Node, Options, Pending, Request};
-pub use status::{MemberStatus, Requests, Status};
+pub use node::{Node, Options};
+pub use status::{Conflict, MemberStatus, Requests, Status};

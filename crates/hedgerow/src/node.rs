@@ -1,7 +1,5 @@
 use std::path::{Path, PathBuf};
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, Timing};
@@ -10,10 +8,10 @@ use hedgerow_replica::{EngineMaker, Replica};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::admission::{self, Admission};
+use crate::admission;
 use crate::cluster::Home;
-use crate::driver::{Call, Clock, Driver, Task};
-use crate::{Error, RequestError, StateMachine, Status};
+use crate::driver::{Call, Clock, Driver};
+use crate::{Client, Error, Pending, Request, RequestError, StateMachine, Status};
 
 /// How to run a node. The default suits a member that can bind the address its peers dial.
 #[derive(Clone, Debug, Default)]
@@ -53,21 +51,10 @@ impl Options {
     }
 }
 
-/// What [`Node::submit`] takes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Request {
-    /// For [`StateMachine::apply`], on every member.
-    Command(Vec<u8>),
-    /// For [`StateMachine::query`], on this member.
-    Query(Vec<u8>),
-}
-
 /// A running member. Clones share it, and it stops when the last is dropped.
 #[derive(Clone, Debug)]
 pub struct Node {
-    calls: mpsc::UnboundedSender<Call>,
-    admission: Admission,
+    client: Client,
     outcome: watch::Receiver<Option<Result<(), Error>>>,
 }
 
@@ -89,7 +76,7 @@ impl Node {
             Error::Network(format!("cannot listen for peers on {address}: {cause}"))
         })?;
 
-        let (clock, config) = (Clock::start(), home.config());
+        let (clock, config) = (Clock::start(), home.config()?);
         let make_engine = options.engine_maker();
         let recover = move || Replica::open(config, make_engine, machine, data, || clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
@@ -102,45 +89,33 @@ impl Node {
             Driver::new(home, clock, opened, mesh, (calls.downgrade(), call_queue, window))?;
         let (report, outcome) = watch::channel(None);
         tokio::spawn(async move { report.send(Some(driver.run().await)) });
-        Ok(Self { calls, admission, outcome })
+        Ok(Self { client: Client { calls, admission }, outcome })
     }
 
-    /// Replicates a command, and returns what [`StateMachine::apply`] made of it. By then a
-    /// quorum has it on disk.
-    ///
-    /// Fails within 3 seconds without a quorum, and within 15 in any case.
+    /// Sends requests through this member. Under HotStuff it refuses them, as they are not signed.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// See [`Client::propose`].
     pub async fn propose(&self, command: impl Into<Vec<u8>>) -> Result<Vec<u8>, RequestError> {
-        self.submit(Request::Command(command.into())).await.await
+        self.client.propose(command).await
     }
 
-    /// Returns what [`StateMachine::query`] makes of `query`, in a state that includes every
-    /// command that any member answered before this call. It fails as [`Node::propose`] does.
+    /// See [`Client::query`].
     pub async fn query(&self, query: impl Into<Vec<u8>>) -> Result<Vec<u8>, RequestError> {
-        self.submit(Request::Query(query.into())).await.await
+        self.client.query(query).await
     }
 
-    /// Hands a request over without waiting for its reply, for pipelining. Commands that run, run
-    /// in the order of their submission, and so do queries; but a query may overtake a command.
-    ///
-    /// Waits while the node has all the requests that it can soon answer. A request's time limit
-    /// starts after that.
+    /// See [`Client::submit`].
     pub async fn submit(&self, request: Request) -> Pending {
-        let (bytes, if_stopped) = match &request {
-            Request::Command(command) => (command.len(), RequestError::OutcomeUnknown),
-            Request::Query(query) => (query.len(), RequestError::NotExecuted),
-        };
-        let (respond, reply) = oneshot::channel();
-        let ticket = self.admission.admit(bytes).await;
-        match self.calls.send(Call::Task(Task::Request(request), respond, Some(ticket))) {
-            Ok(()) => Pending { reply, if_stopped },
-            Err(_) => Pending { reply, if_stopped: RequestError::NotExecuted },
-        }
+        self.client.submit(request).await
     }
 
     /// This member's view of the cluster, or `None` once it has stopped.
     pub async fn status(&self) -> Option<Status> {
         let (respond, status) = oneshot::channel();
-        self.calls.send(Call::Status(respond)).ok()?;
+        self.client.calls.send(Call::Status(respond)).ok()?;
         status.await.ok()
     }
 
@@ -155,22 +130,7 @@ impl Node {
     /// Gives the node two seconds to hand over the lead and answer its requests, stops it, and
     /// waits until its port and its directory are free. Nothing is lost without this call.
     pub async fn stop(&self) -> Result<(), Error> {
-        let _ = self.calls.send(Call::Stop);
+        let _ = self.client.calls.send(Call::Stop);
         self.stopped().await
-    }
-}
-
-/// The reply to a submitted request. Dropping it does not withdraw the request.
-#[derive(Debug)]
-pub struct Pending {
-    reply: oneshot::Receiver<Result<Vec<u8>, RequestError>>,
-    if_stopped: RequestError,
-}
-
-impl Future for Pending {
-    type Output = Result<Vec<u8>, RequestError>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.reply).poll(context).map(|reply| reply.unwrap_or(Err(self.if_stopped)))
     }
 }

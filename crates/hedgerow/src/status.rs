@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hedgerow_consensus::MemberId;
-use hedgerow_replica::PeerStatus;
+use hedgerow_consensus::{Evidence, MemberId, Topic};
+use hedgerow_replica::{Exhibit, PeerStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Hex, Home};
@@ -47,6 +47,14 @@ pub struct Status {
     pub audited: Option<u64>,
     /// Whether this member exchanges messages with a quorum.
     pub quorum: bool,
+    /// How many voters make one.
+    pub quorum_size: usize,
+    /// How many voters may lie without harm. It is 0 except under HotStuff.
+    pub liars_borne: usize,
+    /// How many messages it has dropped since it started, as forged, malformed or of another epoch.
+    pub dropped_messages: u64,
+    /// The members that it has seen sign two conflicting messages.
+    pub conflicts: Vec<Conflict>,
     /// Whether it also votes, has caught up, has disk space and is not stopping.
     pub ready: bool,
     /// What is wrong, in words: each member that is gone or lags, and each slow link or disk.
@@ -85,6 +93,35 @@ pub struct MemberStatus {
     pub sync_us: u64,
     /// Its own round trips to the members that it reaches, in microseconds.
     pub links: BTreeMap<String, u64>,
+}
+
+/// Proof that a member of a HotStuff cluster has lied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// Its name.
+    pub member: String,
+    /// What it did, in words.
+    pub summary: String,
+    /// Both statements with their signatures, encoded with postcard, in hexadecimal.
+    pub proof: String,
+}
+
+impl Conflict {
+    pub(crate) fn new(member: &str, evidence: &Evidence) -> Self {
+        let [(statement, _), _] = &evidence.0;
+        let (epoch, (first, second)) = (statement.epoch, statement.slot);
+        let what = match statement.topic {
+            Topic::Claim => format!("claims for batch {second} of its lane"),
+            Topic::Vote => format!("votes in view {first}.{second}"),
+            _ => format!("proposals in view {first}.{second}"),
+        };
+        Self {
+            member: member.into(),
+            summary: format!("{member} signed two conflicting {what}, in epoch {epoch}"),
+            proof: hex::encode(postcard::to_stdvec(evidence).expect("it is plain data")),
+        }
+    }
 }
 
 /// How many requests were answered, and how quickly.
@@ -146,7 +183,19 @@ impl Status {
             "{}'s state differs from a peer's, and no quorum shows whose is right",
             home.me.name
         );
+        let conflict = |Exhibit { culprit, evidence }: &Exhibit| {
+            let culprit = seen.members.iter().find(|peer| peer.contact.id == *culprit)?;
+            Some(Conflict::new(&culprit.contact.name, evidence))
+        };
+        let conflicts = Vec::from_iter(seen.exhibits.iter().filter_map(conflict));
+        let discredited = seen.members.iter().filter(|peer| peer.is_discredited);
+        let lies = discredited.map(|peer| format!("{} has passed on a forgery", peer.contact.name));
+        let lies = Vec::from_iter(conflicts.iter().map(|it| it.summary.clone()).chain(lies));
         Self {
+            quorum_size: seen.needed,
+            liars_borne: seen.liars,
+            dropped_messages: seen.dropped,
+            conflicts,
             name: home.me.name.clone(),
             engine: seen.engine_kind.to_string(),
             epoch: seen.epoch,
@@ -167,6 +216,7 @@ impl Status {
             troubles: troubles(&members)
                 .into_iter()
                 .chain(seen.is_disputed.then_some(dispute))
+                .chain(lies)
                 .collect(),
             writes,
             reads,
@@ -178,8 +228,10 @@ impl Status {
 fn troubles(members: &[MemberStatus]) -> Vec<String> {
     let reachable = || members.iter().filter(|member| member.reachable);
     let furthest = reachable().map(|member| member.applied).max().unwrap_or(0);
-    let slow_sync = SLOW_US + 4 * reachable().map(|member| member.sync_us).min().unwrap_or(0);
-    let slow_link = SLOW_US + 4 * reachable().flat_map(|it| it.links.values()).min().unwrap_or(&0);
+    let slow =
+        |quickest: Option<u64>| quickest.unwrap_or(0).saturating_mul(4).saturating_add(SLOW_US);
+    let slow_sync = slow(reachable().map(|member| member.sync_us).min());
+    let slow_link = slow(reachable().flat_map(|it| it.links.values().copied()).min());
     let mut troubles = Vec::new();
     for (at, member @ MemberStatus { name, .. }) in members.iter().enumerate() {
         if !member.reachable {

@@ -9,6 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 
 use crate::error::bad_credentials;
 use crate::keys::read_pem;
+use crate::signing_key::PublicHalf;
 use crate::{KeyFiles, NetError};
 
 /// Whom a certificate names. Addresses are not part of it, so a member can move.
@@ -18,12 +19,15 @@ pub enum Principal {
     Member(u64),
     /// The holder of the administrator's key.
     Administrator,
+    /// Under HotStuff, the client with this id.
+    Client(u64),
 }
 
 impl Principal {
     fn dns_name(self) -> String {
         match self {
             Self::Member(id) => format!("{id:016x}.member.hedgerow.invalid"),
+            Self::Client(id) => format!("{id:016x}.client.hedgerow.invalid"),
             Self::Administrator => "administrator.hedgerow.invalid".to_owned(),
         }
     }
@@ -87,15 +91,27 @@ impl Authority {
 
     /// Makes a key for `principal`, and certifies it for both ends of a connection.
     pub fn issue(&self, principal: Principal) -> Result<KeyPair, NetError> {
-        let issue = || {
+        let key = rcgen::KeyPair::generate().map_err(bad_credentials("cannot make a key"))?;
+        Ok(KeyPair { certificate: self.sign(principal, &key)?, key: key.serialize_pem() })
+    }
+
+    /// Certifies an Ed25519 key that somebody else may have made.
+    pub fn certify(&self, principal: Principal, key: [u8; 32]) -> Result<String, NetError> {
+        self.sign(principal, &PublicHalf(key))
+    }
+
+    fn sign(
+        &self,
+        principal: Principal,
+        key: &impl rcgen::PublicKeyData,
+    ) -> Result<String, NetError> {
+        let sign = || {
             let mut params = CertificateParams::new([principal.dns_name()])?;
             params.distinguished_name.push(DnType::CommonName, "Hedgerow");
             params.extended_key_usages =
                 vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-            let key = rcgen::KeyPair::generate()?;
-            let certificate = params.signed_by(&key, &self.issuer)?.pem();
-            Ok(KeyPair { certificate, key: key.serialize_pem() })
+            Ok(params.signed_by(key, &self.issuer)?.pem())
         };
-        issue().map_err(bad_credentials::<rcgen::Error>("cannot make a certificate"))
+        sign().map_err(bad_credentials::<rcgen::Error>("cannot make a certificate"))
     }
 }

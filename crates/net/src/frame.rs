@@ -5,7 +5,7 @@
 //! for all of it.
 
 use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 
 use crate::NetError;
 
@@ -23,6 +23,15 @@ pub(crate) struct FrameReader<R> {
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub(crate) fn new(stream: R) -> Self {
         Self { stream, buffer: BytesMut::new(), parts: Vec::new() }
+    }
+
+    /// Goes on with the reading half of the stream, and returns the other.
+    pub(crate) fn split(self) -> (FrameReader<ReadHalf<R>>, WriteHalf<R>)
+    where
+        R: AsyncWrite,
+    {
+        let (stream, writer) = tokio::io::split(self.stream);
+        (FrameReader { stream, buffer: self.buffer, parts: self.parts }, writer)
     }
 
     /// Memory grows with the bytes that arrive, never with the length that was declared.

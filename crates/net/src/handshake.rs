@@ -4,8 +4,8 @@
 //! greeting:  protocol version u32 | cluster id u128 | rest        most significant byte first
 //! ```
 //!
-//! The rest of the caller's is its id, which its certificate must name, or nothing from the
-//! administrator. The rest of the answer is nothing, or one byte if the caller was removed.
+//! The rest of the caller's is its id, which its certificate must name; a client's has a
+//! byte before it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller was removed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +25,8 @@ use crate::{KeyFiles, NetError, Principal};
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const GREETING_BYTES_MAX: usize = 4096;
 const REMOVED: &[u8] = &[1];
+const CLIENT: u8 = 1;
+const GREETING_HEAD_BYTES: usize = size_of::<u32>() + size_of::<u128>();
 
 pub(crate) type Connection = FrameReader<TlsStream<TcpStream>>;
 
@@ -46,11 +48,18 @@ pub struct Terms {
     pub version: u32,
     /// Stands for the cluster, and for the settings that its members must share.
     pub cluster: u128,
+    /// The same for settings that clients are not told.
+    pub private: u128,
     /// The longest message.
     pub message_bytes_max: usize,
 }
 
 impl Terms {
+    fn between(self, caller: Principal) -> Self {
+        let private = if matches!(caller, Principal::Client(_)) { 0 } else { self.private };
+        Self { cluster: self.cluster ^ private, ..self }
+    }
+
     fn greeting(self, rest: &[u8]) -> Vec<u8> {
         [&self.version.to_be_bytes()[..], &self.cluster.to_be_bytes(), rest].concat()
     }
@@ -65,10 +74,10 @@ impl Terms {
     }
 }
 
-/// One holder of a cluster's key: a member or the administrator.
+/// One holder of a cluster's key: a member, a client or the administrator.
 pub struct Endpoint {
     pub(crate) terms: Terms,
-    principal: Principal,
+    pub(crate) principal: Principal,
     tls: Renewable<(TlsAcceptor, TlsConnector)>,
 }
 
@@ -111,12 +120,13 @@ impl Endpoint {
                 self.tls.get().1.connect(Principal::Member(member.id).server_name(), socket);
             let mut connection = FrameReader::new(TlsStream::from(stream.await?));
             let id = match self.principal {
-                Principal::Member(id) => &id.to_be_bytes()[..],
-                Principal::Administrator => &[],
+                Principal::Member(id) => id.to_be_bytes().into(),
+                Principal::Client(id) => [&[CLIENT][..], &id.to_be_bytes()].concat(),
+                Principal::Administrator => Vec::new(),
             };
-            write_message(&mut connection.stream, &self.terms.greeting(id)).await?;
-            let is_removed =
-                self.terms.rest_of(&connection.next(GREETING_BYTES_MAX).await?)? == REMOVED;
+            let terms = self.terms.between(self.principal);
+            write_message(&mut connection.stream, &terms.greeting(&id)).await?;
+            let is_removed = terms.rest_of(&connection.next(GREETING_BYTES_MAX).await?)? == REMOVED;
             if is_removed { Err(NetError::Removed) } else { Ok(connection) }
         })
         .await?
@@ -132,25 +142,33 @@ impl Endpoint {
             let mut connection =
                 FrameReader::new(TlsStream::from(self.tls.get().0.accept(socket).await?));
             let greeting = connection.next(GREETING_BYTES_MAX).await?;
-            let caller = self.identify(&connection, &greeting);
+            let claimed = claimed_in(&greeting);
+            let terms = self.terms.between(claimed);
+            let caller = terms.rest_of(&greeting).and_then(|_| self.identify(&connection, claimed));
             // One that has another version or cluster learns so from the answer.
             let answer = match caller {
                 Err(NetError::UnknownName) => return Err(NetError::UnknownName),
                 Ok(Principal::Member(id)) if is_refused(id) => REMOVED,
                 _ => &[],
             };
-            write_message(&mut connection.stream, &self.terms.greeting(answer)).await?;
+            write_message(&mut connection.stream, &terms.greeting(answer)).await?;
             if answer == REMOVED { Err(NetError::Removed) } else { Ok((caller?, connection)) }
         })
         .await?
     }
 
-    fn identify(&self, connection: &Connection, greeting: &[u8]) -> Result<Principal, NetError> {
-        let id = self.terms.rest_of(greeting)?.try_into().map(u64::from_be_bytes);
-        let caller = id.map_or(Principal::Administrator, Principal::Member);
+    fn identify(&self, connection: &Connection, caller: Principal) -> Result<Principal, NetError> {
         let certificate = connection.stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let is_named = certificate.is_some_and(|it| names(it, caller)) && caller != self.principal;
         is_named.then_some(caller).ok_or(NetError::UnknownName)
+    }
+}
+
+fn claimed_in(greeting: &[u8]) -> Principal {
+    match greeting.get(GREETING_HEAD_BYTES..).and_then(<[u8]>::split_last_chunk) {
+        Some(([], id)) => Principal::Member(u64::from_be_bytes(*id)),
+        Some(([CLIENT], id)) => Principal::Client(u64::from_be_bytes(*id)),
+        _ => Principal::Administrator,
     }
 }
 

@@ -8,7 +8,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::handshake::Connection;
-use crate::mesh::Peers;
+use crate::lines::Lines;
+use crate::mesh::{Peers, report};
 use crate::{AdminLine, Endpoint, Event, Principal, accept};
 
 /// Beyond this many, the oldest handshake makes way, so idle strangers cannot lock peers out.
@@ -18,10 +19,12 @@ pub(crate) async fn listen(
     listener: TcpListener,
     endpoint: Arc<Endpoint>,
     mut peers: watch::Receiver<Peers>,
+    lines: Arc<Lines>,
     events: mpsc::Sender<Event>,
 ) {
     let (mut handshakes, mut pending) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     let (mut readers, mut reader_of) = (JoinSet::new(), BTreeMap::<u64, AbortHandle>::new());
+    let mut last_line = 0;
     loop {
         tokio::select! {
             (socket, address) = accept(&listener) => {
@@ -32,18 +35,27 @@ pub(crate) async fn listen(
                 let (endpoint, events, peers) = (endpoint.clone(), events.clone(), peers.clone());
                 pending.push_back(handshakes.spawn(async move {
                     match endpoint.accept(socket, |id| peers.borrow().refused.contains(&id)).await {
-                        Ok((Principal::Member(peer), connection)) => return Some((peer, connection)),
                         Ok((Principal::Administrator, connection)) => {
                             _ = events.send(Event::Admin(AdminLine(connection).into())).await;
                         }
+                        Ok(accepted) => return Some(accepted),
                         Err(error) => tracing::debug!(%address, %error, "refused a connection"),
                     }
                     None
                 }));
             }
             Some(handshake) = handshakes.join_next() => {
-                let Ok(Some((peer, connection))) = handshake else { continue };
                 let limit = endpoint.terms.message_bytes_max;
+                let (peer, connection) = match handshake {
+                    Ok(Some((Principal::Member(peer), connection))) => (peer, connection),
+                    Ok(Some((Principal::Client(client), connection))) => {
+                        last_line += 1;
+                        let line = (connection, limit);
+                        readers.spawn(lines.clone().serve((last_line, client), line, events.clone()));
+                        continue;
+                    }
+                    _ => continue,
+                };
                 let reader = readers.spawn(read(peer, connection, limit, events.clone()));
                 // The old connection may be dead without our knowing.
                 if let Some(old) = reader_of.insert(peer, reader) {
@@ -62,8 +74,8 @@ pub(crate) async fn listen(
 }
 
 async fn read(peer: u64, mut connection: Connection, limit: usize, events: mpsc::Sender<Event>) {
-    while let Ok(message) = connection.next(limit).await
-        && events.send(Event::Message(peer, message)).await.is_ok()
-    {}
+    while let Ok(message) = connection.next(limit).await {
+        report(&events, message.len(), Event::Message(peer, message)).await;
+    }
     let _ = events.send(Event::LinkDown(peer)).await;
 }

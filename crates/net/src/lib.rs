@@ -12,9 +12,11 @@ mod frame;
 mod handshake;
 mod inbound;
 mod keys;
+mod lines;
 mod mesh;
 mod outbound;
 mod queue;
+mod signing_key;
 
 pub use admin::AdminLine;
 pub use authority::{Authority, KeyPair, Principal};
@@ -23,3 +25,4 @@ pub use error::NetError;
 pub use handshake::{Endpoint, Member, Terms};
 pub use keys::KeyFiles;
 pub use mesh::{Event, Mesh};
+pub use signing_key::SigningKey;

@@ -6,12 +6,23 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::lines::Lines;
 use crate::outbound::Link;
 use crate::queue::Queue;
 use crate::{AdminLine, Endpoint, Member, inbound};
 
 /// Readers wait while this many events are unhandled, and TCP then slows the senders.
 const EVENTS_MAX: usize = 256;
+
+/// After a message of this size, its reader waits until it has been handled.
+const LARGE_BYTES: usize = 256 << 10;
+
+/// Passes on a message of that many `bytes`.
+pub(crate) async fn report(events: &mpsc::Sender<Event>, bytes: usize, event: Event) {
+    if events.send(event).await.is_ok() && bytes > LARGE_BYTES {
+        let _ = events.reserve_many(EVENTS_MAX).await;
+    }
+}
 
 /// What the mesh reports. Members go by their ids.
 pub enum Event {
@@ -21,8 +32,17 @@ pub enum Event {
     LinkUp(u64),
     /// The peer's connection to this member ended.
     LinkDown(u64),
-    /// A peer has refused this member as removed.
-    Dismissed,
+    /// That peer has refused this member as removed.
+    Dismissed(u64),
+    /// A client has sent a message.
+    Client {
+        /// Numbers its connection.
+        line: u64,
+        /// What its certificate names.
+        client: u64,
+        /// The message.
+        message: Bytes,
+    },
     /// The administrator has connected.
     Admin(Box<AdminLine>),
 }
@@ -33,22 +53,31 @@ pub(crate) struct Peers {
     pub(crate) refused: Vec<u64>,
 }
 
-/// One member's connections. Dropping it closes them.
+/// The connections of one member, or one client. Dropping it closes them.
 pub struct Mesh {
     endpoint: Arc<Endpoint>,
     events: mpsc::Sender<Event>,
     peers: watch::Sender<Peers>,
     diallers: Vec<(Member, Arc<Link>, AbortHandle)>,
+    lines: Arc<Lines>,
     tasks: JoinSet<()>,
 }
 
 impl Mesh {
     /// Accepts on `listener`, and dials nobody yet.
     pub fn start(endpoint: Endpoint, listener: TcpListener) -> (Self, mpsc::Receiver<Event>) {
-        let ((events, receiver), peers) = (mpsc::channel(EVENTS_MAX), watch::Sender::default());
-        let (endpoint, mut tasks) = (Arc::new(endpoint), JoinSet::new());
-        tasks.spawn(inbound::listen(listener, endpoint.clone(), peers.subscribe(), events.clone()));
-        (Self { endpoint, events, peers, diallers: Vec::new(), tasks }, receiver)
+        let (mut mesh, receiver) = Self::dial_only(endpoint);
+        let Self { endpoint, events, peers, lines, tasks, .. } = &mut mesh;
+        let (endpoint, peers) = (endpoint.clone(), peers.subscribe());
+        tasks.spawn(inbound::listen(listener, endpoint, peers, lines.clone(), events.clone()));
+        (mesh, receiver)
+    }
+
+    /// For a client, to which members answer on its own connections.
+    pub fn dial_only(endpoint: Endpoint) -> (Self, mpsc::Receiver<Event>) {
+        let ((events, receiver), endpoint) = (mpsc::channel(EVENTS_MAX), Arc::new(endpoint));
+        let (peers, diallers, lines, tasks) = Default::default();
+        (Self { endpoint, events, peers, diallers, lines, tasks }, receiver)
     }
 
     /// Keeps dialling `members` and no others, and turns away those that are `refused`.
@@ -83,6 +112,14 @@ impl Mesh {
     /// The same for a message of any size, of which 128 MiB may wait.
     pub fn send_bulk(&self, peer: u64, message: Bytes) -> bool {
         self.send(peer, |queue| queue.push_bulk(message))
+    }
+
+    /// Queues a message for a client, within the same limits.
+    pub fn tell(&self, line: u64, message: Bytes, is_urgent: bool) -> bool {
+        self.lines.get(line).is_some_and(|link| match is_urgent {
+            true => link.send(|queue| queue.push_urgent(&message)),
+            false => link.send(|queue| queue.push_bulk(message)),
+        })
     }
 
     /// Closes every connection, and returns once the port is free.

@@ -1,18 +1,24 @@
 //! The link to one peer: a bounded queue, and a task that dials and drains it.
 
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::{Notify, mpsc};
 
 use crate::frame::write_frames;
 use crate::handshake::Connection;
+use crate::mesh::report;
 use crate::queue::Queue;
-use crate::{Endpoint, Event, Member, NetError};
+use crate::{Endpoint, Event, Member, NetError, Principal};
 
 const REDIAL_MIN: Duration = Duration::from_millis(10);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
+
+/// A client and a member speak several times a second, and a large message may take long.
+const SILENCE_MAX: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub(crate) struct Link {
@@ -24,6 +30,10 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    pub(crate) fn connected() -> Self {
+        Self { queue: Mutex::new(Some(Queue::default())), ..Self::default() }
+    }
+
     fn queue(&self) -> MutexGuard<'_, Option<Queue>> {
         self.queue.lock().expect("no holder of a link's queue panics")
     }
@@ -52,9 +62,19 @@ impl Link {
                     (pause, last_failure) = (REDIAL_MIN, String::new());
                     *self.queue() = Some(Queue::default());
                     let _ = events.send(Event::LinkUp(*id)).await;
-                    self.drain(connection).await
+                    if let Principal::Client(_) = endpoint.principal {
+                        let line = (connection, endpoint.terms.message_bytes_max);
+                        let ended =
+                            self.converse(line, &events, |it| Event::Message(*id, it)).await;
+                        let _ = events.send(Event::LinkDown(*id)).await;
+                        ended
+                    } else {
+                        self.drain(connection).await
+                    }
                 }
-                Err(NetError::Removed) => return events.send(Event::Dismissed).await.unwrap_or(()),
+                Err(NetError::Removed) => {
+                    return events.send(Event::Dismissed(*id)).await.unwrap_or(());
+                }
                 Err(failure) => Err(failure),
             };
             *self.queue() = None;
@@ -67,7 +87,7 @@ impl Link {
         }
     }
 
-    async fn drain(&self, connection: Connection) -> Result<std::convert::Infallible, NetError> {
+    async fn drain(&self, connection: Connection) -> Result<Infallible, NetError> {
         let (mut stream, mut frames) = (connection.stream, Vec::new());
         loop {
             tokio::select! {
@@ -78,13 +98,47 @@ impl Link {
                     return Err(std::io::Error::other("it closed the connection").into());
                 }
             }
-            loop {
-                self.queue().as_mut().expect("the link is connected").take(&mut frames);
-                if frames.is_empty() {
-                    break;
-                }
-                write_frames(&mut stream, &frames).await?;
+            self.write_all(&mut stream, &mut frames).await?;
+        }
+    }
+
+    async fn write_all(
+        &self,
+        stream: &mut (impl AsyncWrite + Unpin),
+        frames: &mut Vec<u8>,
+    ) -> Result<(), NetError> {
+        loop {
+            self.queue().as_mut().expect("the link is connected").take(frames);
+            if frames.is_empty() {
+                return Ok(());
             }
+            write_frames(stream, frames).await?;
+        }
+    }
+
+    /// Drains the queue into a connection that carries messages the other way too.
+    pub(crate) async fn converse(
+        &self,
+        (connection, limit): (Connection, usize),
+        events: &mpsc::Sender<Event>,
+        event: impl Fn(Bytes) -> Event,
+    ) -> Result<Infallible, NetError> {
+        let ((mut reader, mut writer), mut frames) = (connection.split(), Vec::new());
+        let read = async {
+            loop {
+                let message = tokio::time::timeout(SILENCE_MAX, reader.next(limit)).await??;
+                report(events, message.len(), event(message)).await;
+            }
+        };
+        let write = async {
+            loop {
+                self.queued.notified().await;
+                self.write_all(&mut writer, &mut frames).await?;
+            }
+        };
+        tokio::select! {
+            ended = read => ended,
+            ended = write => ended,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use argon2::password_hash::SaltString;
 use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
-use hedgerow::Node;
+use hedgerow::Client;
 use tokio::sync::Semaphore;
 
 use crate::rules::UserId;
@@ -30,7 +30,7 @@ fn verify(password: &[u8], hash: Option<&str>) -> bool {
 
 /// Checks logins for one port.
 pub(crate) struct Doorman {
-    node: Node,
+    cluster: Client,
     /// Guessing takes one core at most, and never the node's thread.
     turn: Arc<Semaphore>,
     /// A pool of clients pays for the slow hash once. This never leaves memory.
@@ -39,9 +39,9 @@ pub(crate) struct Doorman {
 }
 
 impl Doorman {
-    pub(crate) fn new(node: Node) -> Self {
+    pub(crate) fn new(cluster: Client) -> Self {
         Self {
-            node,
+            cluster,
             turn: Arc::new(Semaphore::new(1)),
             known: Mutex::default(),
             key: rand::random(),
@@ -49,7 +49,7 @@ impl Doorman {
     }
 
     pub(crate) async fn judge(&self, Login { user, password }: Login) -> Verdict {
-        let reply = self.node.query(Order::Show(Some(user.clone())).encode()).await;
+        let reply = self.cluster.query(Order::Show(Some(user.clone())).encode()).await;
         let Some(receipt) = reply.ok().and_then(|reply| Receipt::decode(&reply).ok()) else {
             return Verdict::Unavailable;
         };

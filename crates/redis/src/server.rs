@@ -1,4 +1,4 @@
-//! The front door: sockets on one side, a node on the other, and a session between.
+//! The front door: sockets on one side, a cluster on the other, and a session between.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use hedgerow::{Node, Pending};
+use hedgerow::{Client, Pending};
 use hedgerow_net::{ClientTls, accept};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -34,7 +34,7 @@ const LINGER_WHEN_CLOSING: Duration = Duration::from_millis(50);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Door {
-    node: Node,
+    cluster: Client,
     tls: Option<ClientTls>,
     doorman: Doorman,
     is_closing: watch::Sender<bool>,
@@ -44,12 +44,12 @@ struct Door {
 /// closes their connections at once.
 pub async fn serve(
     (listener, tls): (TcpListener, Option<ClientTls>),
-    node: Node,
+    cluster: Client,
     server: ServerInfo,
     closed: impl Future<Output = ()>,
 ) {
-    let doorman = Doorman::new(node.clone());
-    let door = Arc::new(Door { node, tls, doorman, is_closing: watch::Sender::new(false) });
+    let doorman = Doorman::new(cluster.clone());
+    let door = Arc::new(Door { cluster, tls, doorman, is_closing: watch::Sender::new(false) });
     let (server, mut connections) = (Arc::new(server), JoinSet::new());
     let admit = async {
         for id in 1.. {
@@ -101,7 +101,7 @@ impl Door {
         let (mut is_done_reading, mut writes) = (false, false);
         loop {
             while let Some(request) = session.next_request() {
-                in_flight.push_back(self.node.submit(request).await);
+                in_flight.push_back(self.cluster.submit(request).await);
             }
             if let Some(login) = session.login() {
                 session.on_verdict(self.doorman.judge(login).await);

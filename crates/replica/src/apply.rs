@@ -1,16 +1,17 @@
 //! Runs decided cuts on the state machine.
 
-use hedgerow_consensus::{Height, LaneId, Position};
+use hedgerow_consensus::{Block, Height, LaneId, MemberId, Position, Verifier};
 
+use crate::agenda::{Agenda, Authority};
 use crate::batch::{Batch, Command};
 use crate::charter::Charter;
-use crate::control::Control;
 use crate::history::History;
 use crate::lanes::Lanes;
 use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::Manifest;
+use crate::trust::{Parcel, Teller};
 use crate::wire::Post;
-use crate::{Config, Context, LogTime, Refusal, RequestId, StateMachine};
+use crate::{Config, Context, Forged, LogTime, Refusal, RequestError, RequestId, StateMachine};
 
 /// Applying waits while this many checkpoints' worth is unsaved.
 const UNSAVED_FACTOR: usize = 2;
@@ -21,6 +22,9 @@ const UNSAVED_FACTOR_WHEN_BEHIND: usize = 4;
 
 /// A restart must redo what was being saved too, and should not have to wait for a checkpoint.
 const UNSAVED_FACTOR_AT_BOOT: usize = 2 * UNSAVED_FACTOR_WHEN_BEHIND + 1;
+
+/// Each costs far more than its bytes. No honest member has so many at once.
+const CONTROLS_PER_BATCH_MAX: usize = 16;
 
 pub(crate) struct Applier<M> {
     /// `None` while a worker loads a checkpoint into it.
@@ -33,36 +37,16 @@ pub(crate) struct Applier<M> {
     log_time: LogTime,
     note: Vec<u8>,
     agenda: Agenda,
+    /// Under HotStuff, what checks each command's signature.
+    checks: Option<(Authority, Teller)>,
+    /// The weight of the batches and decisions that this boot has applied.
+    bytes: u64,
     /// How many commands this boot has run. A checkpoint that was loaded counts as one.
     commands: u64,
     unsaved_bytes: usize,
     /// How many times a checkpoint's worth may be unsaved.
     unsaved_factor: usize,
     checkpoint_worth: usize,
-}
-
-/// The roster, and what takes effect at the end of the cut that is being applied.
-#[derive(Default)]
-struct Agenda {
-    roster: Roster,
-    next_roster: Option<Roster>,
-    audits: bool,
-}
-
-impl Agenda {
-    fn run(&mut self, control: &[u8]) -> Result<(), Refusal> {
-        match postcard::from_bytes(control).expect("a member of this version encoded it") {
-            Control::Barrier => {}
-            Control::Audit => self.audits = true,
-            Control::Amend(epoch, _)
-                if epoch != self.roster.epoch || self.next_roster.is_some() =>
-            {
-                return Err(Refusal::Overtaken);
-            }
-            Control::Amend(_, amendment) => self.next_roster = self.roster.amended(&amendment)?,
-        }
-        Ok(())
-    }
 }
 
 /// What [`Applier::step`] did.
@@ -73,8 +57,15 @@ pub(crate) struct Step {
 }
 
 impl<M: StateMachine> Applier<M> {
-    pub(crate) fn new(machine: M, &Config { cluster, limits, .. }: &Config) -> Self {
+    pub(crate) fn new(machine: M, &Config { cluster, limits, ref trust, .. }: &Config) -> Self {
+        let checks = trust.as_ref().map(|trust| {
+            let realm = trust.signer.realm().plain();
+            let administrator = Verifier::new(&trust.administrator, realm);
+            (Authority { realm, administrator }, Teller::new(realm))
+        });
         Self {
+            checks,
+            bytes: 0,
             machine: Some(machine),
             cluster,
             position: 0,
@@ -129,6 +120,34 @@ impl<M: StateMachine> Applier<M> {
         &self.agenda.roster
     }
 
+    pub(crate) fn agenda(&self) -> &Agenda {
+        &self.agenda
+    }
+
+    pub(crate) fn authority(&self) -> Option<&Authority> {
+        self.checks.as_ref().map(|(authority, _)| authority)
+    }
+
+    pub(crate) fn teller(&self) -> Option<&Teller> {
+        self.checks.as_ref().map(|(_, teller)| teller)
+    }
+
+    /// Whether one of the clients has signed the parcel, and it may yet run.
+    pub(crate) fn is_due(&mut self, parcel: &Parcel<'_>) -> bool {
+        self.checks.as_mut().is_some_and(|(_, teller)| {
+            !teller.sessions.is_past(&parcel.label)
+                && matches!(teller.check(parcel, &self.agenda.roster.clients), Ok(Some(_)))
+        })
+    }
+
+    pub(crate) fn is_between_cuts(&self) -> bool {
+        !self.is_amid_cut && self.machine.is_some()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub(crate) fn commands(&self) -> u64 {
         self.commands
     }
@@ -159,46 +178,83 @@ impl<M: StateMachine> Applier<M> {
         if !decision.cut.entries().iter().all(|entry| lanes.holds(entry)) {
             return None;
         }
+        // Where members may lie, only a time that the voters have checked counts.
+        let agreed = self.checks.as_ref().map(|_| LogTime::from_micros(Block::of(decision).time));
         let bytes = lanes.apply_next(&decision.cut, |lane, height, batch| {
+            self.log_time = self.log_time.max(agreed.unwrap_or(batch.time));
             let seed = seed(self.cluster, self.agenda.roster.epoch, lane, height);
-            self.run(batch, seed, &clients_of(lane, height), post);
+            self.run((lane.member, batch), seed, &clients_of(lane, height), post);
             batch.weight()
         });
         self.is_amid_cut = !lanes.has_applied(&decision.cut);
+        let mut calls_for_audit = false;
         if !self.is_amid_cut {
             self.position += 1;
-            if !decision.note.is_empty() {
+            calls_for_audit = self.agenda.end_cut(self.position);
+            if self.agenda.roster.since == self.position {
+                self.note.clear();
+            } else if !decision.note.is_empty() {
                 self.note.clone_from(&decision.note);
             }
-            if let Some(next) = self.agenda.next_roster.take() {
-                (self.agenda.roster, self.note) =
-                    (Roster { since: self.position, ..next }, Vec::new());
-            }
         }
+        self.bytes += (bytes.unwrap_or(0) + decision.note.len() + decision.proof.len()) as u64;
         self.count_unsaved();
-        let calls_for_audit = !self.is_amid_cut && std::mem::take(&mut self.agenda.audits);
         Some(Step { bytes: bytes.unwrap_or(0), calls_for_audit })
     }
 
-    fn run(&mut self, batch: &Batch, seed: [u8; 32], clients: &[RequestId], post: &mut Post) {
-        self.log_time = self.log_time.max(batch.time);
+    fn run(
+        &mut self,
+        (origin, batch): (MemberId, &Batch),
+        seed: [u8; 32],
+        clients: &[RequestId],
+        post: &mut Post,
+    ) {
         let mut context = Context::new(self.log_time, seed);
-        context.wants_reply = !clients.is_empty();
-        let (machine, mut clients) =
-            (self.machine.as_mut().expect("it is at hand"), clients.iter());
-        machine.advance(context.now());
+        context.wants_reply = !clients.is_empty() || self.checks.is_some();
+        self.machine_at_hand().advance(context.now());
+        let (mut clients, mut controls) = (clients.iter(), 0);
         for command in batch.commands() {
+            controls += usize::from(matches!(command, Command::Control(_)));
             let reply = match command {
-                Command::Machine(command) => {
-                    self.commands += 1;
-                    machine.apply(command, &mut context)
+                _ if self.agenda.discredited.contains(origin) => break,
+                Command::Machine(command) => self.run_on_machine(command, &mut context, post),
+                Command::Control(_)
+                    if self.checks.is_some() && controls > CONTROLS_PER_BATCH_MAX =>
+                {
+                    Ok(Refusal::reply(Err(Refusal::Overtaken)))
                 }
-                Command::Control(control) => Refusal::reply(self.agenda.run(control)),
+                Command::Control(control) => {
+                    let authority = self.checks.as_ref().map(|(authority, _)| authority);
+                    self.agenda.run(origin, control, authority).map(Refusal::reply)
+                }
             };
-            if let Some(&id) = clients.next() {
-                post.reply(id, Ok(reply));
-            }
+            let Ok(reply) = reply else {
+                assert!(self.checks.is_some(), "a member of this version encoded the command");
+                self.agenda.discredited.insert(origin);
+                break;
+            };
+            clients.next().into_iter().zip([reply]).for_each(|(&id, it)| post.reply(id, Ok(it)));
         }
+        clients.for_each(|&id| post.reply(id, Err(RequestError::NotExecuted)));
+    }
+
+    fn run_on_machine(
+        &mut self,
+        command: &[u8],
+        context: &mut Context,
+        post: &mut Post,
+    ) -> Result<Vec<u8>, Forged> {
+        let machine = self.machine.as_mut().expect("it is at hand");
+        self.commands += 1;
+        let Some((_, teller)) = &mut self.checks else {
+            return Ok(machine.apply(command, context));
+        };
+        let (parcel, clients) = ((command, self.position + 1), &self.agenda.roster.clients);
+        if let Some(outcome) = teller.run(parcel, clients, machine, context)? {
+            post.reply_bytes += outcome.replies.len();
+            post.outcomes.push(outcome);
+        }
+        Ok(Vec::new())
     }
 
     /// What a checkpoint needs besides the machine's own state.
@@ -210,18 +266,21 @@ impl<M: StateMachine> Applier<M> {
             is_amid_cut,
             log_time,
             note: self.note.clone(),
-            roster: self.agenda.roster.clone(),
-            next_roster: self.agenda.next_roster.clone(),
+            agenda: self.agenda.clone(),
+            tips: lanes.applied_tips(),
+            sessions: self.teller().map(|teller| teller.sessions.clone()).unwrap_or_default(),
         }
     }
 
     /// Takes a checkpoint that the machine has just been restored from.
     pub(crate) fn skip_to(&mut self, manifest: &Manifest) {
-        let Manifest { position, is_amid_cut, log_time, note, roster, next_roster, .. } =
+        let Manifest { position, is_amid_cut, log_time, note, agenda, sessions, .. } =
             manifest.clone();
-        (self.position, self.log_time, self.note) = (position, log_time, note);
+        (self.position, self.log_time, self.note, self.agenda) = (position, log_time, note, agenda);
         (self.is_amid_cut, self.restored_into) = (is_amid_cut, position + u64::from(is_amid_cut));
-        self.agenda = Agenda { roster, next_roster, audits: false };
+        if let Some((_, teller)) = &mut self.checks {
+            teller.sessions = sessions;
+        }
         self.commands += u64::from(position > 0);
         self.count_unsaved();
     }

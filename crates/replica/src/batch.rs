@@ -1,12 +1,11 @@
 use bytes::Bytes;
+use hedgerow_consensus::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::LogTime;
+use crate::{LogTime, packing};
 
 /// What a batch costs in memory beyond its commands, so that empty ones count against limits.
 const OVERHEAD_BYTES: usize = 64;
-
-const IS_CONTROL: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Command<B> {
@@ -33,23 +32,14 @@ impl<B> Command<B> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Batch {
     pub(crate) time: LogTime,
-    /// Each command behind its length, as four bytes, least significant first. The top bit
-    /// marks a control command.
+    /// With the flag on each control command.
     packed: Bytes,
-}
-
-fn split_command(packed: &[u8]) -> Option<(Command<&[u8]>, &[u8])> {
-    let (header, rest) = packed.split_first_chunk()?;
-    let header = u32::from_le_bytes(*header);
-    let (bytes, rest) = rest.split_at_checked((header & !IS_CONTROL) as usize)?;
-    let kind = if header & IS_CONTROL == 0 { Command::Machine } else { Command::Control };
-    Some((kind(bytes), rest))
 }
 
 impl Batch {
     /// The space that `command` takes in a batch.
     pub(crate) fn packed_len(command: &Command<Bytes>) -> usize {
-        size_of::<u32>() + command.bytes().len()
+        packing::HEADER_BYTES + command.bytes().len()
     }
 
     pub(crate) fn new<'a>(
@@ -58,21 +48,26 @@ impl Batch {
     ) -> Self {
         let mut packed = Vec::with_capacity(commands.clone().map(Self::packed_len).sum());
         for command in commands {
-            let flag = if matches!(command, Command::Control(_)) { IS_CONTROL } else { 0 };
-            packed.extend((command.bytes().len() as u32 | flag).to_le_bytes());
-            packed.extend_from_slice(command.bytes());
+            packing::push(&mut packed, matches!(command, Command::Control(_)), command.bytes());
         }
         Self { time, packed: packed.into() }
     }
 
     pub(crate) fn commands(&self) -> impl Iterator<Item = Command<&[u8]>> {
-        std::iter::successors(split_command(&self.packed), |(_, rest)| split_command(rest))
-            .map(|(command, _)| command)
+        packing::items(&self.packed).map(|(is_control, bytes)| match is_control {
+            true => Command::Control(bytes),
+            false => Command::Machine(bytes),
+        })
     }
 
     /// The commands, to go into other batches.
     pub(crate) fn unpack(&self) -> impl Iterator<Item = Command<Bytes>> {
         self.commands().map(|command| command.map(|bytes| self.packed.slice_ref(bytes)))
+    }
+
+    pub(crate) fn digest(&self) -> Digest {
+        let time = self.time.as_micros().to_le_bytes();
+        blake3::Hasher::new().update(&time).update(&self.packed).finalize().into()
     }
 
     pub(crate) fn weight(&self) -> usize {

@@ -4,6 +4,8 @@
 //! roster names every voter's. A cluster starts only once every founder has synced every founder's
 //! identity; a newcomer's is part of the command that gives it its vote.
 
+use std::collections::BTreeSet;
+
 use hedgerow_consensus::{Incarnation, Position};
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +51,9 @@ pub(crate) struct Charter {
     /// With their disks as far as those are known. Blank for a newcomer.
     founders: Roster,
     #[serde(skip)]
-    acquainted_peers: Vec<PeerId>,
+    acquainted_peers: BTreeSet<PeerId>,
+    #[serde(skip)]
+    founded_peers: BTreeSet<PeerId>,
 }
 
 /// The part of a heartbeat that says who sends it.
@@ -81,12 +85,24 @@ impl Charter {
             let (stage, founders) = match &config.founders[..] {
                 [] => (Stage::Founded, Roster::default()),
                 founders => {
-                    (Stage::Meeting, Roster::of_founders(founders, config.engine, position))
+                    let clients = config.trust.iter().flat_map(|it| it.lineup.clients.clone());
+                    let founders = Roster::of_founders(founders, config.engine, position);
+                    (Stage::Meeting, Roster { clients: clients.collect(), ..founders })
                 }
             };
             let Config { cluster, me: member, .. } = *config;
-            let (disk, acquainted_peers) = (config.entropy as DiskId, Vec::new());
-            Self { cluster, member, disk, incarnation: 0, stage, founders, acquainted_peers }
+            let (disk, (acquainted_peers, founded_peers)) =
+                (config.entropy as DiskId, Default::default());
+            Self {
+                cluster,
+                member,
+                disk,
+                incarnation: 0,
+                stage,
+                founders,
+                acquainted_peers,
+                founded_peers,
+            }
         });
         charter.learn(charter.member, charter.disk);
         charter.incarnation += 1;
@@ -155,6 +171,10 @@ impl Charter {
         }
         if theirs.stage == Stage::Founded {
             if roster.disk_of(self.member).is_some() {
+                self.acquainted_peers.insert(peer);
+                self.founded_peers.insert(peer);
+            }
+            if self.founded_peers.len() > self.founders.liars() {
                 self.acquainted_peers = self.founders.members().map(|it| it.id).collect();
             }
             return Meeting::Known;
@@ -165,13 +185,16 @@ impl Charter {
             return if is_ours_lost { Meeting::Disowned } else { Meeting::Stranger };
         }
         let learned = self.learn(peer, theirs.disk);
+        let is_signed = self.founders.is_signed();
+        if learned && is_signed {
+            self.founders.take_address(peer, roster);
+        }
         let disks =
             |of: &Roster| Vec::from_iter(of.voters.iter().map(|it| (it.contact.id, it.disk)));
-        if theirs.stage == Stage::Acquainted
-            && disks(roster) == disks(&self.founders)
-            && !self.acquainted_peers.contains(&peer)
-        {
-            self.acquainted_peers.push(peer);
+        let agrees =
+            disks(roster) == disks(&self.founders) && (!is_signed || *roster == self.founders);
+        if theirs.stage == Stage::Acquainted && agrees {
+            self.acquainted_peers.insert(peer);
         }
         if learned { Meeting::Learned } else { Meeting::Known }
     }

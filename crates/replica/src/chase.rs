@@ -38,6 +38,11 @@ impl Chase {
         self.answered = true;
     }
 
+    /// The next request goes to another peer, so that a liar cannot hold on to them with a trickle.
+    pub(crate) fn move_on(&mut self) {
+        self.source += 1;
+    }
+
     /// Nothing is missing any more.
     pub(crate) fn rest(&mut self) {
         *self = Self { source: self.source, patience: self.patience, ..Self::default() };

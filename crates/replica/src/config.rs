@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use hedgerow_consensus::EngineKind;
 
-use crate::{Contact, PeerId};
+use crate::{Contact, PeerId, Trust};
 
 const MIB: usize = 1 << 20;
 
@@ -18,6 +18,10 @@ pub const NO_QUORUM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A request fails after this long in any case.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A request that is already old is not failed for a shorter loss of the quorum. A very large value
+/// can keep the members that busy.
+pub(crate) const QUORUM_HICCUP: Duration = Duration::from_millis(1500);
 
 /// What a replica is told at boot.
 #[derive(Clone, Debug)]
@@ -38,6 +42,8 @@ pub struct Config {
     pub entropy: u128,
     /// Sizes.
     pub limits: Limits,
+    /// Under HotStuff, and no other engine.
+    pub trust: Option<Trust>,
 }
 
 /// Sizes that all members must share. The simulator shrinks them, to reach every limit often.

@@ -1,6 +1,7 @@
 //! Commands for the replicas themselves. They travel in lanes, among the state machine's.
 
 use bytes::Bytes;
+use hedgerow_consensus::Signature;
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
@@ -15,6 +16,8 @@ pub(crate) enum Control {
     Audit,
     /// Ends that epoch, unless another command has.
     Amend(EpochNumber, Amendment),
+    /// A voter of that epoch signs the next one's lineup.
+    Endorse(EpochNumber, Signature),
 }
 
 impl Control {
@@ -28,7 +31,8 @@ impl Refusal {
         encode(&verdict)
     }
 
-    /// Reads the reply to an [`Input::Change`](crate::Input::Change).
+    /// Reads the reply to an [`Input::Change`](crate::Input::Change). Under HotStuff the change
+    /// takes effect a little after it.
     pub fn check(reply: &[u8]) -> Result<(), Self> {
         postcard::from_bytes(reply).expect("this replica made the reply")
     }

@@ -1,20 +1,24 @@
 //! All that begins anew when the members change, and what is kept of the epochs before.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use hedgerow_consensus::{Coin, Decision, Engine, Position, Seat, Terms};
+use hedgerow_consensus::{
+    Block, Coin, Decision, Engine, Incarnation, Keyring, LaneId, Notary, Position, Seat, Terms, Tip,
+};
 
 use crate::chase::Chase;
 use crate::gate::Gate;
 use crate::history::History;
 use crate::journal::HeldMessages;
-use crate::lanes::Lanes;
+use crate::lanes::{Lanes, Vouching};
 use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::Manifest;
 use crate::{Config, PeerId};
 
-const EARLY_BYTES_MAX: usize = 16 << 20;
+/// From each peer.
+const EARLY_BYTES_MAX: usize = 8 << 20;
 
 /// Makes the blank engine of each epoch.
 pub type EngineMaker<E> = Box<dyn FnMut(Terms) -> E + Send>;
@@ -23,6 +27,8 @@ pub(crate) struct Epoch<E: Engine> {
     pub(crate) number: EpochNumber,
     pub(crate) seat: Seat,
     pub(crate) lanes: Lanes,
+    /// Under HotStuff.
+    pub(crate) vouching: Option<Vouching>,
     pub(crate) gate: Gate<E>,
     /// A member without a vote only tells it of decisions.
     pub(crate) engine: E,
@@ -34,15 +40,23 @@ pub(crate) struct Epoch<E: Engine> {
 impl<E: Engine> Epoch<E> {
     pub(crate) fn new(roster: &Roster, config: &Config, make_engine: &mut EngineMaker<E>) -> Self {
         let seat = roster.seat_of(config.me);
-        let terms =
-            Terms { kind: roster.engine, seat, coin: Coin::new(config.hash_key, roster.epoch) };
+        let signing = config.trust.as_ref().filter(|_| !roster.is_blank()).map(|trust| {
+            let keyring = Keyring::new(roster.lineup().keys(), trust.signer.realm());
+            let notary =
+                Notary { epoch: roster.epoch, seat, signer: trust.signer.clone(), keyring };
+            (Arc::new(notary), trust.rule)
+        });
+        let vouching = signing.as_ref().map(|(notary, _)| Vouching::new(notary.clone()));
+        let coin = Coin::new(config.hash_key, roster.epoch);
+        let terms = Terms { kind: roster.engine, seat, coin, signing };
         let (mut engine, mut history) = (make_engine(terms), History::default());
         engine.skip_to(roster.since, &[]);
         history.skip_to(roster.since);
         Self {
             number: roster.epoch,
             seat,
-            lanes: Lanes::new(seat, config.limits),
+            lanes: Lanes::new(seat, config.limits, vouching.is_some()),
+            vouching,
             gate: Gate::new(seat.size()),
             engine,
             held: HeldMessages::new(),
@@ -51,11 +65,19 @@ impl<E: Engine> Epoch<E> {
         }
     }
 
+    /// The lane that this member writes in the boot `incarnation`.
+    pub(crate) fn own_lane(&self, incarnation: Incarnation) -> LaneId {
+        match self.vouching {
+            Some(_) => Tip::lane_of(self.seat.me()),
+            None => LaneId { member: self.seat.me(), incarnation },
+        }
+    }
+
     /// Takes a checkpoint of this epoch.
     pub(crate) fn skip_to(&mut self, manifest: &Manifest) {
         self.engine.skip_to(manifest.position, &manifest.note);
         self.history.skip_to(manifest.position);
-        self.lanes.skip_to(&manifest.applied);
+        self.lanes.skip_to(&manifest.applied, &manifest.tips);
     }
 
     /// Returns whether the decision is new.
@@ -63,6 +85,8 @@ impl<E: Engine> Epoch<E> {
         let is_new = self.history.insert(position, decision);
         if is_new {
             self.lanes.on_decided(&decision.cut);
+            let tips = self.vouching.iter().flat_map(|_| Block::of(decision).tips);
+            tips.for_each(|tip| self.lanes.on_proven(&tip, true));
         }
         is_new
     }
@@ -119,13 +143,14 @@ impl Past {
 #[derive(Default)]
 pub(crate) struct EarlyMail {
     messages: Vec<(PeerId, Bytes)>,
-    bytes: usize,
+    bytes: BTreeMap<PeerId, usize>,
 }
 
 impl EarlyMail {
     pub(crate) fn keep(&mut self, from: PeerId, message: Bytes) {
-        self.bytes += message.len() + size_of::<(PeerId, Bytes)>();
-        if self.bytes <= EARLY_BYTES_MAX {
+        let bytes = self.bytes.entry(from).or_default();
+        *bytes += message.len() + size_of::<(PeerId, Bytes)>();
+        if *bytes <= EARLY_BYTES_MAX {
             self.messages.push((from, message));
         }
     }

@@ -17,6 +17,12 @@ pub enum RequestError {
     /// The request is over the size limit, and was not executed.
     #[error("the command is larger than {COMMAND_BYTES_MAX} bytes and was not executed")]
     TooLarge,
+    /// The cluster runs HotStuff, and none of its client keys has signed the request.
+    #[error(
+        "this cluster runs only commands that are signed with one of its client keys, as \
+         `hedgerow proxy` does; the command was not executed"
+    )]
+    Unsigned,
 }
 
 /// Why a replica cannot start, or must stop.

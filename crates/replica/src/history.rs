@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use hedgerow_consensus::{Decision, Position};
 
+use crate::roster::EpochNumber;
+
 /// The most decisions in one message.
 const PAGE_DECISIONS: usize = 1024;
 
@@ -32,6 +34,10 @@ impl History {
         self.prefix.get(index).or_else(|| self.ahead.get(&position))
     }
 
+    pub(crate) fn knows(&self, position: Position) -> bool {
+        position <= self.floor || self.get(position).is_some()
+    }
+
     /// Returns whether the decision is new.
     pub(crate) fn insert(&mut self, position: Position, decision: &Decision) -> bool {
         if let Some(known) = self.get(position) {
@@ -56,6 +62,19 @@ impl History {
         positions.map_while(|position| self.get(position)).take(PAGE_DECISIONS).cloned().collect()
     }
 
+    /// The same where a peer believes only what ends with a proof.
+    pub(crate) fn proven_page(&self, first: Position) -> Vec<Decision> {
+        let (mut page, mut proven) = (Vec::new(), 0);
+        while let Some(next) = self.get(first + page.len() as Position)
+            && (page.len() < PAGE_DECISIONS || proven == 0)
+        {
+            page.push(next.clone());
+            proven = if next.proof.is_empty() { proven } else { page.len() };
+        }
+        page.truncate(proven);
+        page
+    }
+
     /// Forgets the decisions up to `position`, which must be in the prefix, and yields them.
     pub(crate) fn trim(&mut self, position: Position) -> impl Iterator<Item = Decision> {
         let count = position.saturating_sub(self.floor);
@@ -75,5 +94,27 @@ impl History {
         let prefix = (self.floor + 1..).zip(&self.prefix);
         let ahead = self.ahead.iter().map(|(&position, decision)| (position, decision));
         prefix.skip(position.saturating_sub(self.floor) as usize).chain(ahead)
+    }
+}
+
+/// The last decision that has a proof, of this epoch and the one before. They outlast checkpoints,
+/// since this member may be the only honest one that has seen them. Its peers have the blocks.
+#[derive(Debug, Default)]
+pub(crate) struct Anchors(BTreeMap<EpochNumber, (Position, Decision)>);
+
+impl Anchors {
+    pub(crate) fn offer(&mut self, epoch: EpochNumber, position: Position, decision: &Decision) {
+        if !decision.proof.is_empty() && self.of(epoch).is_none_or(|(last, _)| *last < position) {
+            self.0.insert(epoch, (position, decision.clone()));
+            self.0.retain(|&earlier, _| earlier + 1 >= epoch);
+        }
+    }
+
+    pub(crate) fn of(&self, epoch: EpochNumber) -> Option<&(Position, Decision)> {
+        self.0.get(&epoch)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = (EpochNumber, Position, Decision)> {
+        self.0.iter().map(|(&epoch, (position, decision))| (epoch, *position, decision.clone()))
     }
 }

@@ -1,11 +1,12 @@
 //! What passes between a replica and its driver.
 
 use bytes::Bytes;
-use hedgerow_consensus::{Instant, Position};
+use hedgerow_consensus::{Instant, Position, Signature};
 use hedgerow_store::Checkpoint;
 
 use crate::{
-    Change, Completion, Contact, Fault, LogJob, LogTime, PeerId, ReadJob, RequestError, SnapshotJob,
+    Attestation, Change, ClientId, Completion, Contact, Fault, LineId, LogJob, LogTime, PeerId,
+    ReadJob, RequestError, SnapshotJob,
 };
 
 /// Both of a member's clocks, read at one moment.
@@ -33,20 +34,24 @@ pub enum Input<M> {
     Command(RequestId, Bytes),
     /// A query to answer linearizably. Queries too are answered in order.
     Query(RequestId, Bytes),
-    /// A change to the members. [`Refusal::check`](crate::Refusal::check) reads its reply.
-    Change(RequestId, Change),
+    /// A change to the members. [`Refusal::check`](crate::Refusal::check) reads its reply. Under
+    /// HotStuff it needs an epoch, and the administrator's signature [for it](Change::statement).
+    Change(RequestId, Change, Option<(u32, Signature)>),
     /// Answered once every command that was answered anywhere before it has been applied here.
     Barrier(RequestId),
-    /// Answered by [`Output::Saved`], with all that has been applied here.
-    Save(RequestId),
+    /// Answered by [`Output::Saved`], with all that has been applied here. With the flag, under
+    /// HotStuff, it waits until the checkpoint is attested.
+    Save(RequestId, bool),
     /// A message from an authenticated peer.
     Message(PeerId, Bytes),
+    /// A message from an authenticated [`Client`](crate::Client).
+    Client(LineId, ClientId, Bytes),
     /// Messages can now be sent to this peer.
     LinkUp(PeerId),
     /// The peer's connection closed.
     LinkDown(PeerId),
     /// A peer has this member among those that it [refuses](Contacts::refused).
-    Dismissed,
+    Dismissed(PeerId),
     /// The member is about to stop, and should hand over the lead.
     Retire,
     /// A worker finished a job.
@@ -68,8 +73,10 @@ pub enum Output<M> {
     Send(PeerId, Bytes, Priority),
     /// Answer a request.
     Reply(RequestId, Result<Vec<u8>, RequestError>),
-    /// Answer an [`Input::Save`] with a checkpoint and its position.
-    Saved(RequestId, Checkpoint, Position),
+    /// Answer an [`Input::Save`] with a checkpoint and its position, attested under HotStuff.
+    Saved(RequestId, Checkpoint, Position, Option<Attestation>),
+    /// Send a message to a client, or lose it.
+    Tell(LineId, Bytes, Priority),
     /// Talk to these peers from now on. The first output of a boot is one of these.
     Contacts(Contacts),
     /// Run this after the earlier log jobs.

@@ -7,6 +7,7 @@ use hedgerow_consensus::{Alarm, Decision, Height, Instant, LaneId, MemberSet, Po
 use hedgerow_disk::Log;
 use serde::{Deserialize, Serialize};
 
+use crate::Exhibit;
 use crate::batch::Batch;
 use crate::charter::Charter;
 use crate::median::Median;
@@ -35,6 +36,8 @@ pub(crate) enum Record<E = ()> {
     Engine(E),
     /// The batches, decisions and engine records that follow are of this epoch.
     Epoch(EpochNumber),
+    Anchor(EpochNumber, Position, Decision),
+    Exhibit(Box<Exhibit>),
 }
 
 /// Records gather in one open frame while the frame before it is being synced.
@@ -76,11 +79,10 @@ impl Journal {
     pub(crate) fn append(&mut self, now: Instant, record: &Record<impl Serialize>) -> WriteId {
         encode_into(&mut self.open, record);
         match record {
-            Record::Charter(_) | Record::Epoch(_) | Record::Engine(_) => self.flush_by(now),
             Record::Batch(..) => self.flush_by(now + BATCH_LINGER),
             // A quorum's registers can always yield a decision again.
             Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX && !self.is_full() => {}
-            Record::Decision(..) => self.flush_by(now),
+            _ => self.flush_by(now),
         }
         self.open_id
     }
@@ -159,6 +161,11 @@ impl Watermark {
 
     pub(crate) fn raise_synced(&mut self, value: u64) {
         self.synced = self.synced.max(value);
+    }
+
+    pub(crate) fn lower(&mut self, value: u64) {
+        self.synced = self.synced.min(value);
+        self.unsynced.iter_mut().for_each(|(_, unsynced)| *unsynced = value.min(*unsynced));
     }
 
     /// Returns whether the synced part rose.

@@ -18,7 +18,9 @@
 //! Beside them are `reads` (the barrier), `peers` (heartbeats and clocks), `ranking` (who should
 //! lead), `roster` and `epoch` (membership), `charter` (identity), `audit` (comparing states),
 //! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot` (checkpoints).
+//! Under HotStuff, `trust` adds what it takes to believe no single member.
 
+mod agenda;
 mod apply;
 mod audit;
 mod batch;
@@ -38,6 +40,7 @@ mod lanes;
 mod machine;
 mod median;
 mod origin;
+mod packing;
 mod peers;
 mod ranking;
 mod readiness;
@@ -46,6 +49,7 @@ mod replica;
 mod roster;
 mod snapshot;
 mod storage;
+mod trust;
 mod wire;
 
 pub use config::{
@@ -59,4 +63,8 @@ pub use replica::{Checked, Opened, PeerStatus, Replica, Status, check};
 pub use roster::{Change, Contact, PeerId, Refusal};
 pub use snapshot::{Seed, SnapshotJob, SnapshotWorker};
 pub use storage::{Completion, LogJob, LogWorker, ReadJob};
+pub use trust::{
+    Attestation, CLIENTS_MAX, Client, ClientId, ClientInput, ClientKey, ClientOutput, Exhibit,
+    Forged, Handover, Liar, Lie, LineId, Lineage, Lineup, RECEIPT_BYTES_MAX, Trust,
+};
 pub use wire::PROTOCOL_VERSION;

@@ -70,6 +70,9 @@ impl Context {
 /// A checkpoint saves a machine's [`snapshot`](Self::snapshot) whole, and of its
 /// [`tables`](Self::tables) only what has changed. So keep a large state in tables.
 ///
+/// Under HotStuff members sign their replies and their snapshots, so equal states must give equal
+/// bytes there too.
+///
 /// A panic in `apply` repeats on every member at every restart. Answer a bad command with an
 /// error reply instead.
 pub trait StateMachine: Send + 'static {

@@ -35,6 +35,9 @@ pub(crate) struct Origin {
     batch_bytes: usize,
     queue: VecDeque<Queued>,
     awaited: VecDeque<Awaited>,
+    queued_bytes: usize,
+    /// The lane's height when this boot took it up.
+    opened_at: Height,
     sealed: Height,
     announced: Height,
     wants_tick: bool,
@@ -42,14 +45,16 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    pub(crate) fn new(seat: Seat, lane: LaneId, batch_bytes: usize) -> Self {
+    pub(crate) fn new(seat: Seat, (lane, lanes): (LaneId, &Lanes), batch_bytes: usize) -> Self {
         Self {
             seat,
             lane,
             batch_bytes,
             queue: VecDeque::new(),
             awaited: VecDeque::new(),
-            sealed: 0,
+            queued_bytes: 0,
+            opened_at: lanes.held_height(lane),
+            sealed: lanes.held_height(lane),
             announced: 0,
             // An empty first batch closes the lanes of earlier boots, and once it has been
             // applied this member knows that it has caught up.
@@ -66,12 +71,22 @@ impl Origin {
         self.sealed
     }
 
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    /// Whether a batch of this boot has been applied.
+    pub(crate) fn has_run(&self, lanes: &Lanes) -> bool {
+        lanes.applied_height(self.lane) > self.opened_at
+    }
+
     /// Whether a batch is on its way through the log, or about to be.
     pub(crate) fn is_busy(&self, lanes: &Lanes) -> bool {
         self.wants_tick || !self.queue.is_empty() || self.sealed > lanes.applied_height(self.lane)
     }
 
     pub(crate) fn enqueue(&mut self, id: RequestId, command: Command<Bytes>, now: Instant) {
+        self.queued_bytes += Batch::packed_len(&command);
         self.queue.push_back(Queued { id, command, arrived: now });
     }
 
@@ -92,6 +107,7 @@ impl Origin {
         post: &mut Post,
     ) {
         let lane = self.lane;
+        self.sealed = lanes.held_height(lane);
         while (self.wants_tick || !self.queue.is_empty())
             && weather.has_quorum
             && lanes.has_window(lane)
@@ -103,6 +119,7 @@ impl Origin {
                 break;
             }
             let commands = self.queue.range(..count).map(|queued| &queued.command);
+            self.queued_bytes -= commands.clone().map(Batch::packed_len).sum::<usize>();
             let batch = Batch::new(weather.clock, commands);
             (self.sealed, self.wants_tick) = (self.sealed + 1, false);
             if let Some(arrived) = self.queue.front().map(|oldest| oldest.arrived) {
@@ -110,11 +127,11 @@ impl Origin {
                 let (height, batch) = (self.sealed, batch.clone());
                 self.awaited.push_back(Awaited { height, batch, clients, arrived });
             }
-            let (first, batches) = (self.sealed, vec![batch.clone()]);
-            post.send(
-                self.seat.others(),
-                Message::Batches { lane, first, batches, fetched: false },
-            );
+            if !lanes.is_chained() {
+                let (first, batches) = (self.sealed, vec![batch.clone()]);
+                let message = Message::Batches { lane, first, batches, fetched: false };
+                post.send(self.seat.others(), message);
+            }
             lanes.accept(lane, self.sealed, batch, alarm.now(), journal);
         }
     }
@@ -132,7 +149,7 @@ impl Origin {
     /// Tells the others of a certified height, unless a decision has told them already.
     pub(crate) fn announce(&mut self, lanes: &Lanes, post: &mut Post) {
         let (lane, height) = (self.lane, lanes.certified_height(self.lane));
-        if height > self.announced {
+        if height > self.announced && !lanes.is_chained() {
             self.announced = height;
             if !lanes.ordered().reaches(&CutEntry { lane, height, certified: true }) {
                 post.send(self.seat.others(), Message::Certified { lane, height });
@@ -148,7 +165,13 @@ impl Origin {
 
     /// Opens a lane in the next epoch. The batches that the `ended` one did not run never will
     /// there, so their commands go first.
-    pub(crate) fn move_to(&mut self, seat: Seat, lane: LaneId, ended: &Lanes, post: &mut Post) {
+    pub(crate) fn move_to(
+        &mut self,
+        seat: Seat,
+        lane: (LaneId, &Lanes),
+        ended: &Lanes,
+        post: &mut Post,
+    ) {
         let applied = ended.applied_height(self.lane);
         self.abandon(|sent| sent.height <= applied, post);
         let mut queue = VecDeque::new();
@@ -157,7 +180,8 @@ impl Origin {
             queue.extend(clients.into_iter().zip(batch.unpack()).map(requeue));
         }
         queue.append(&mut self.queue);
-        *self = Self { queue, ..Self::new(seat, lane, self.batch_bytes) };
+        let queued_bytes = queue.iter().map(|queued| Batch::packed_len(&queued.command)).sum();
+        *self = Self { queue, queued_bytes, ..Self::new(seat, lane, self.batch_bytes) };
     }
 
     /// A snapshot has skipped the end of this epoch, and so which batches ran in it.
@@ -183,6 +207,7 @@ impl Origin {
         let applied = lanes.applied_height(self.lane);
         self.abandon(|sent| sent.height <= applied || is_late(sent.arrived), post);
         while let Some(queued) = self.queue.pop_front_if(|queued| is_late(queued.arrived)) {
+            self.queued_bytes -= Batch::packed_len(&queued.command);
             post.reply(queued.id, Err(RequestError::NotExecuted));
         }
     }

@@ -38,6 +38,7 @@ struct Peer {
     epoch: EpochNumber,
     progress: Progress,
     audit: AuditReport,
+    lineup_epoch: EpochNumber,
 }
 
 #[derive(Debug)]
@@ -68,7 +69,8 @@ pub(crate) struct Weather {
     /// How long it takes until a quorum has synced something and said so.
     pub(crate) round_time: Duration,
     pub(crate) slowest_round_time: Duration,
-    /// The quorum-th highest clock, which no minority can push forward.
+    /// The quorum-th highest clock, which no minority can push forward. Where members may lie, one
+    /// that lies between two honest clocks.
     pub(crate) clock: LogTime,
 }
 
@@ -194,14 +196,15 @@ impl Peers {
         epoch: EpochNumber,
         heartbeat: &Heartbeat,
     ) -> bool {
-        let Heartbeat { pulse, progress, ref survey, audit, .. } = *heartbeat;
+        let Heartbeat { pulse, progress, ref survey, ref audit, ref testimony, .. } = *heartbeat;
         let peer = &mut self.peers[from.index()];
         if peer.latest.is_some_and(|(stamp, _)| stamp > pulse.stamp) {
             return false;
         }
         peer.latest = Some((pulse.stamp, time.now));
         (peer.survey, peer.epoch, peer.progress, peer.audit) =
-            (survey.clone(), epoch, progress, audit);
+            (survey.clone(), epoch, progress, audit.clone());
+        peer.lineup_epoch = testimony.as_ref().map_or(0, |it| it.lineup_epoch);
         if let Some((stamp, held)) = pulse.echo
             && stamp.incarnation == self.incarnation
             && Some(stamp.sent) > peer.echoed
@@ -240,8 +243,11 @@ impl Peers {
         let clock_of = |at: MemberId| {
             LogTime::from_micros(now.0.wrapping_add_signed(self.peers[at.index()].clock_offset))
         };
-        let clock =
-            seat.quorum_high(voters().map(clock_of).chain(seat.is_voter().then_some(time.wall)));
+        let clocks = || voters().map(clock_of).chain(seat.is_voter().then_some(time.wall));
+        let clock = match seat.quorum_high(clocks()) {
+            Some(_) if seat.liars() > 0 => seat.credible_high(clocks()),
+            clock => clock,
+        };
         Weather {
             reachable,
             absent: seat.others().iter().filter(is_absent).collect(),
@@ -265,8 +271,15 @@ impl Peers {
         members.iter().filter(|&at| self.decided(at) > position).collect()
     }
 
+    /// The voters that say that they should not be counted on.
+    pub(crate) fn unfit(&self) -> impl Iterator<Item = MemberId> {
+        self.seat.others().iter().filter(|&peer| self.survey_of(peer).is_unfit)
+    }
+
     pub(crate) fn furthest_decided(&self, members: MemberSet) -> Position {
-        members.iter().map(|at| self.decided(at)).max().unwrap_or(0)
+        let is_heard = |at: &MemberId| self.seat.liars() == 0 || self.seat.knows(*at);
+        let positions = members.iter().filter(is_heard).map(|at| self.decided(at));
+        self.seat.credible_high(positions).unwrap_or(0)
     }
 
     /// No peer will ever ask for what came at or before this position.
@@ -286,8 +299,12 @@ impl Peers {
         self.peers[member.index()].progress
     }
 
-    pub(crate) fn audit_report(&self, member: MemberId) -> AuditReport {
-        self.peers[member.index()].audit
+    pub(crate) fn audit_report(&self, member: MemberId) -> &AuditReport {
+        &self.peers[member.index()].audit
+    }
+
+    pub(crate) fn lineup_epoch(&self, member: MemberId) -> EpochNumber {
+        self.peers[member.index()].lineup_epoch
     }
 
     /// Unlike that of a peer that is reachable, that of one that is gone does not grow.

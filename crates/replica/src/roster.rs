@@ -4,8 +4,15 @@
 //! its cut. The next epoch has a fresh engine and fresh lanes, and its positions go on from there.
 //! So no engine knows of membership, and its quorums never change under it.
 
-use hedgerow_consensus::{EngineKind, MEMBERS_MAX, Position, Seat};
+use hedgerow_consensus::{
+    EngineKind, MEMBERS_MAX, Position, PublicKey, Seat, Signature, Statement, Topic, digest_of,
+};
 use serde::{Deserialize, Serialize};
+
+use crate::{CLIENTS_MAX, ClientId, ClientKey, Lineup};
+
+/// A host's name and a port.
+const ADDRESS_BYTES_MAX: usize = 259;
 
 /// Numbers rosters. A cluster is founded in epoch 1.
 pub(crate) type EpochNumber = u32;
@@ -26,6 +33,8 @@ pub struct Contact {
     pub name: String,
     /// Where its peers dial it.
     pub address: String,
+    /// What checks its signatures, under HotStuff.
+    pub key: Option<PublicKey>,
 }
 
 /// What an administrator may do to the cluster. Doing it again changes nothing.
@@ -39,11 +48,23 @@ pub enum Change {
     Replace(PeerId, Contact),
     /// Goes on with another engine.
     Engine(EngineKind),
+    /// Under HotStuff, lets a key sign commands.
+    Admit(ClientKey),
+    /// Takes that back from the key of this name.
+    Revoke(String),
+}
+
+impl Change {
+    /// What the administrator signs. It counts in that epoch alone.
+    pub fn statement(&self, epoch: u32) -> Statement {
+        Statement { epoch, topic: Topic::Change, slot: (0, 0), digest: digest_of(self) }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Amendment {
-    Ordered(Change),
+    /// Under HotStuff, with the administrator's signature.
+    Ordered(Change, Option<Signature>),
     Promote(PeerId, DiskId),
 }
 
@@ -56,12 +77,18 @@ pub enum Refusal {
     /// The id is nobody's.
     #[error("there is no such member")]
     Unknown,
-    /// The name or the address is a member's.
-    #[error("member {0} already has that name or address")]
+    /// The name, the address or the key is another's.
+    #[error("{0} already has that name, address or key")]
     Taken(String),
     /// The cluster is as large as it can be.
-    #[error("a cluster has at most {MEMBERS_MAX} members")]
+    #[error("a cluster has at most {MEMBERS_MAX} members and {CLIENTS_MAX} client keys")]
     Full,
+    /// The cluster runs HotStuff, and the administrator has not signed it.
+    #[error("the administrator has not signed that")]
+    Unsigned,
+    /// HotStuff's members and clients have keys, and those of other engines have none.
+    #[error("no running cluster changes to or from hotstuff; take a backup, and restore it")]
+    OtherTrust,
     /// Nobody would be left.
     #[error("it is the only voter")]
     LastVoter,
@@ -101,6 +128,17 @@ pub(crate) struct Roster {
     /// its peers until they have decided something.
     pub(crate) leaver: Option<Contact>,
     pub(crate) removed: Vec<PeerId>,
+    /// Under HotStuff: the seats of voters that newcomers are to replace.
+    pub(crate) vacancies: u8,
+    pub(crate) clients: Vec<ClientKey>,
+}
+
+impl From<&Lineup> for Roster {
+    fn from(lineup: &Lineup) -> Self {
+        let Lineup { epoch, voters, vacancies, newcomers, clients } = lineup.clone();
+        let founders = Self::of_founders(&voters, EngineKind::HotStuff, 0);
+        Self { epoch, vacancies, newcomers, clients, ..founders }
+    }
 }
 
 impl Roster {
@@ -120,6 +158,38 @@ impl Roster {
 
     pub(crate) fn is_well_formed(&self) -> bool {
         self.members().count() <= MEMBERS_MAX
+            && usize::from(self.vacancies) <= self.newcomers.len()
+            && self.clients.len() <= CLIENTS_MAX
+    }
+
+    /// Members that sign must have equal rosters, though their files may have other addresses. So
+    /// each founder's own counts.
+    pub(crate) fn take_address(&mut self, founder: PeerId, its: &Self) {
+        let own =
+            its.members().filter(|it| it.id == founder && it.address.len() <= ADDRESS_BYTES_MAX);
+        let ours = self.voters.iter_mut().filter(|it| it.contact.id == founder);
+        ours.zip(own).for_each(|(ours, own)| ours.contact.address.clone_from(&own.address));
+    }
+
+    pub(crate) fn is_signed(&self) -> bool {
+        self.engine == EngineKind::HotStuff
+    }
+
+    pub(crate) fn lineup(&self) -> Lineup {
+        let voters = self.voters.iter().map(|voter| voter.contact.clone()).collect();
+        let (newcomers, clients) = (self.newcomers.clone(), self.clients.clone());
+        Lineup { epoch: self.epoch, voters, vacancies: self.vacancies, newcomers, clients }
+    }
+
+    pub(crate) fn liars(&self) -> usize {
+        self.seat(0).liars()
+    }
+
+    pub(crate) fn seat(&self, place: usize) -> Seat {
+        match self.is_signed() {
+            true => Seat::among_liars(place, self.voters.len(), self.vacancies.into()),
+            false => Seat::new(place, self.voters.len()),
+        }
     }
 
     pub(crate) fn disk_of(&self, id: PeerId) -> Option<DiskId> {
@@ -132,43 +202,79 @@ impl Roster {
 
     /// One that is no member sits behind all that are.
     pub(crate) fn seat_of(&self, id: PeerId) -> Seat {
-        let place = self.members().take_while(|member| member.id != id).count();
-        Seat::new(place, self.voters.len())
+        self.seat(self.members().take_while(|member| member.id != id).count())
     }
 
     /// The next roster, but for its `since`. `None` if this one is as the amendment wants it.
     pub(crate) fn amended(&self, amendment: &Amendment) -> Result<Option<Self>, Refusal> {
         let mut next = Self { epoch: self.epoch + 1, leaver: None, ..self.clone() };
-        let has_known = |id| self.removed.contains(&id) || self.members().any(|it| it.id == id);
         match amendment {
-            Amendment::Ordered(Change::Add(new) | Change::Replace(_, new)) if has_known(new.id) => {
-                return Ok(None);
-            }
-            Amendment::Ordered(Change::Remove(id)) if self.removed.contains(id) => return Ok(None),
-            Amendment::Ordered(Change::Engine(kind)) if *kind == self.engine => return Ok(None),
-            Amendment::Ordered(Change::Engine(kind)) => next.engine = *kind,
-            Amendment::Ordered(Change::Add(new)) => next.add(new)?,
-            Amendment::Ordered(Change::Remove(id)) => next.remove(*id)?,
-            Amendment::Ordered(Change::Replace(id, new)) => next.remove(*id).and(next.add(new))?,
+            Amendment::Ordered(change, _) if self.has_had(change) => return Ok(None),
+            Amendment::Ordered(change, _) => next.change(change)?,
             &Amendment::Promote(id, disk) => {
                 let newcomer = next.newcomers.extract_if(.., |it| it.id == id).next();
                 let contact = newcomer.ok_or(Refusal::Unknown)?;
                 next.voters.push(Voter { contact, disk: Some(disk) });
+                next.vacancies = next.vacancies.saturating_sub(1);
             }
         }
-        Ok(Some(next))
+        next.vacancies = next.vacancies.min(next.newcomers.len() as u8);
+        next.is_well_formed().then_some(Some(next)).ok_or(Refusal::Full)
+    }
+
+    fn has_had(&self, change: &Change) -> bool {
+        match change {
+            Change::Add(new) | Change::Replace(_, new) => {
+                self.removed.contains(&new.id) || self.members().any(|it| it.id == new.id)
+            }
+            Change::Remove(id) => self.removed.contains(id),
+            Change::Engine(kind) => *kind == self.engine,
+            Change::Admit(client) => self.clients.contains(client),
+            Change::Revoke(name) => self.clients.iter().all(|client| client.name != *name),
+        }
+    }
+
+    fn change(&mut self, change: &Change) -> Result<(), Refusal> {
+        match change {
+            Change::Add(new) => self.add(new)?,
+            Change::Remove(id) => self.remove(*id)?,
+            Change::Replace(id, new) => {
+                let bears_liars = self.liars() > 0;
+                self.remove(*id).and(self.add(new))?;
+                self.vacancies += u8::from(bears_liars && self.leaver.is_some());
+            }
+            Change::Engine(kind) if self.is_signed() || *kind == EngineKind::HotStuff => {
+                return Err(Refusal::OtherTrust);
+            }
+            Change::Engine(kind) => self.engine = *kind,
+            Change::Admit(_) if !self.is_signed() => return Err(Refusal::OtherTrust),
+            Change::Admit(new) => {
+                let clashes = |old: &&ClientKey| {
+                    old.name.eq_ignore_ascii_case(&new.name)
+                        || ClientId::of(&old.key) == ClientId::of(&new.key)
+                };
+                if let Some(old) = self.clients.iter().find(clashes) {
+                    return Err(Refusal::Taken(format!("client {}", old.name)));
+                }
+                self.clients.push(new.clone());
+            }
+            Change::Revoke(name) => self.clients.retain(|client| client.name != *name),
+        }
+        Ok(())
     }
 
     fn add(&mut self, new: &Contact) -> Result<(), Refusal> {
+        let key = |contact: &Contact| contact.key.as_ref().map(PublicKey::ed25519);
         let clashes = |old: &&Contact| {
             old.name.eq_ignore_ascii_case(&new.name)
                 || old.address.eq_ignore_ascii_case(&new.address)
+                || (key(new).is_some() && key(new) == key(old))
         };
         if let Some(old) = self.members().find(clashes) {
-            return Err(Refusal::Taken(old.name.clone()));
+            return Err(Refusal::Taken(format!("member {}", old.name)));
         }
         self.newcomers.push(new.clone());
-        self.is_well_formed().then_some(()).ok_or(Refusal::Full)
+        (new.key.is_some() == self.is_signed()).then_some(()).ok_or(Refusal::OtherTrust)
     }
 
     fn remove(&mut self, id: PeerId) -> Result<(), Refusal> {
@@ -188,11 +294,11 @@ pub(crate) mod tests {
     use super::*;
 
     pub(crate) fn contact(id: u64) -> Contact {
-        Contact { id: PeerId(id), name: format!("m{id}"), address: format!("host:{id}") }
+        Contact { id: PeerId(id), name: format!("m{id}"), address: format!("host:{id}"), key: None }
     }
 
     fn after(roster: &Roster, change: Change) -> Result<Option<Roster>, Refusal> {
-        roster.amended(&Amendment::Ordered(change))
+        roster.amended(&Amendment::Ordered(change, None))
     }
 
     #[test]
@@ -218,7 +324,8 @@ pub(crate) mod tests {
             (&one[..], Change::Remove(PeerId(0)), Refusal::LastVoter),
             (&one, Change::Replace(PeerId(0), contact(1)), Refusal::LastVoter),
             (&one, Change::Remove(PeerId(1)), Refusal::Unknown),
-            (&one, Change::Add(namesake), Refusal::Taken("m0".into())),
+            (&one, Change::Add(namesake), Refusal::Taken("member m0".into())),
+            (&one, Change::Engine(EngineKind::HotStuff), Refusal::OtherTrust),
             (&thirteen, Change::Add(contact(13)), Refusal::Full),
         ] {
             assert_eq!(

@@ -17,6 +17,7 @@ pub(crate) struct Record {
     digests: Vec<u64>,
     pub(crate) first_fork: Option<usize>,
     pub(crate) restores: u64,
+    pub(crate) latest_time: LogTime,
 }
 
 /// Its step count and digest are part of its snapshots, so a step that a snapshot or a restart
@@ -60,6 +61,9 @@ impl StateMachine for Audited {
         let digests = |(_, table): (_, &mut Table)| table.digest().ok();
         let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
         self.step((now.as_micros(), tables));
+        let latest_time =
+            &mut self.record.lock().expect("the simulator has one thread").latest_time;
+        *latest_time = now.max(*latest_time);
         self.keyspace.advance(now);
     }
 

@@ -59,6 +59,7 @@ impl<E: Engine> Planted<E> {
                 Effect::Persist(record) => _ = out.persist(record),
                 Effect::Decide(position, decision) => out.decide(position, decision),
                 Effect::Share(positions, to) => out.share(positions, to),
+                Effect::Reject(member, evidence) => out.reject(member, evidence.map(|it| *it)),
             }
         }
     }
@@ -98,6 +99,10 @@ impl<E: Engine> Engine for Planted<E> {
 
     fn live_records(&self) -> Vec<E::Record> {
         self.engine.live_records()
+    }
+
+    fn vet(&self, first: Position, decisions: &mut [Decision]) -> bool {
+        self.engine.vet(first, decisions)
     }
 
     fn learn(&mut self, position: Position, decision: &Decision) {

@@ -100,7 +100,8 @@ fn restart(world: &mut World, member: usize, rng: &mut impl RngExt) -> Result<()
     Ok(())
 }
 
-/// Repairs `members` and the links among them. Their clocks stay as wrong as they were.
+/// Repairs `members` and the links among them. Their clocks stay as wrong as they were, unless
+/// there are liars, who could then have each take another's for the time.
 pub(crate) fn heal(
     world: &mut World,
     members: &[usize],
@@ -110,6 +111,9 @@ pub(crate) fn heal(
         world.disk(member).set_full(false);
         restart(world, member, rng)?;
         world.set_paused(member, false);
+        if (0..world.hosts()).any(|host| world.is_liar(host)) {
+            world.set_clock_skew(member, 0);
+        }
         world.set_sync_time(member, world.setup().sync_time);
         members.iter().for_each(|&other| world.set_link(member, other, Link::default()));
     }

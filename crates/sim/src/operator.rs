@@ -1,6 +1,7 @@
 //! Random changes to the members, and disks that are lost for good.
 
-use hedgerow_replica::{Change, PeerId};
+use hedgerow_consensus::EngineKind;
+use hedgerow_replica::{Change, PeerId, Status};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -28,12 +29,15 @@ impl Operator {
         let (&through, &victim) =
             (members.choose(rng).unwrap_or(&0), members.choose(rng).unwrap_or(&0));
         let victim = world.leader().filter(|_| rng.random_bool(0.3)).unwrap_or(victim);
+        // Without one honest voter, the rest might be too few to bear the liars.
+        let liar = members.iter().copied().find(|&member| world.is_liar(member));
+        let victim = liar.unwrap_or(victim);
         let has_hosts = world.hosts() < world.setup().members + HOSTS_ADDED_MAX;
         let change = match rng.random_range(0..8) {
             _ if self.mend(world, through) => return,
             0..3 if has_hosts => Change::Add(World::contact(world.add_host())),
             3 if has_hosts => Change::Replace(id(victim), World::contact(world.add_host())),
-            4 | 5 if has_hosts && self.can_spare_a_disk(world) => {
+            4 | 5 if has_hosts && liar.is_none() && self.can_spare_a_disk(world) => {
                 world.crash(victim, Crash { disk_steps: 0, loses_power: true });
                 world.wipe(victim);
                 self.casualty = Some((victim, world.add_host()));
@@ -51,7 +55,12 @@ impl Operator {
     fn can_spare_a_disk(&self, world: &World) -> bool {
         let mut statuses = (0..world.hosts()).filter_map(|member| world.status(member));
         let settled = statuses.find(|it| it.epoch == world.epoch() && it.engine.decisions > 0);
-        let needed = if self.removing_in < world.epoch() { 3 } else { 4 };
+        let is_removing = self.removing_in >= world.epoch();
+        let is_signed = world.setup().engine == EngineKind::HotStuff;
+        let needed = 3 + usize::from(is_removing || is_signed);
+        // There a seat that is vacant counts as one more member that is lost.
+        let has_vacancy = |it: &Status| is_removing || it.members.iter().any(|it| !it.is_voter);
+        let settled = settled.filter(|it| !(is_signed && has_vacancy(it)));
         settled
             .is_some_and(|it| it.members.iter().filter(|member| member.is_voter).count() >= needed)
     }

@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use hedgerow_consensus::EngineKind;
-use hedgerow_replica::Change;
+use hedgerow_consensus::{CommitRule, EngineKind};
+use hedgerow_replica::{Change, Lie};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -28,6 +28,10 @@ pub struct Scenario {
     pub switches_engines: bool,
     /// How many found the cluster.
     pub members: Option<usize>,
+    /// For HotStuff.
+    pub commit_rule: Option<CommitRule>,
+    /// How many of its members lie.
+    pub liars: Option<usize>,
     /// A bug to plant.
     pub bug: Option<Bug>,
     /// Whether to print every event.
@@ -41,6 +45,8 @@ impl Scenario {
             Some(format!("--engine {} --seed {seed}", self.engine)),
             self.switches_engines.then(|| "--switch-engines".into()),
             self.members.map(|members| format!("--members {members}")),
+            self.commit_rule.map(|rule| format!("--commit-rule {rule}")),
+            self.liars.map(|liars| format!("--liars {liars}")),
             self.bug.map(|bug| format!("--plant {bug}")),
         ];
         Vec::from_iter(flags.into_iter().flatten()).join(" ")
@@ -62,18 +68,24 @@ pub struct Report {
 
 /// Simulates the cluster, load and faults that `seed` stands for.
 pub fn run(seed: u64, scenario: Scenario) -> Result<Report, Violation> {
-    let Scenario { engine, switches_engines, members, bug, prints_trace } = scenario;
+    let Scenario { engine, members, commit_rule, bug, prints_trace, .. } = scenario;
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let drawn = Setup::random(&mut rng);
-    let members = members.unwrap_or(drawn.members);
-    let setup = Setup { members, engine, bug, prints_trace, ..drawn };
+    let mut drawn = Setup::random(&mut rng);
+    if engine == EngineKind::HotStuff {
+        drawn.members = [4, 4, 4, 4, 5, 5, 7][rng.random_range(0..7)];
+        drawn.commit_rule =
+            if rng.random() { CommitRule::TwoChain } else { CommitRule::ThreeChain };
+    }
+    let (members, commit_rule) =
+        (members.unwrap_or(drawn.members), commit_rule.unwrap_or(drawn.commit_rule));
+    let setup = Setup { members, engine, commit_rule, bug, prints_trace, ..drawn };
     if prints_trace {
         println!("{setup:?}");
     }
     let play = || {
         let clients = vec![Client::default(); rng.random_range(2..=6)];
         let (history, workload) = Default::default();
-        Run { world: World::new(setup), rng, history, workload, clients }.play(switches_engines)
+        Run { world: World::new(setup), rng, history, workload, clients }.play(scenario)
     };
     catch_unwind(AssertUnwindSafe(play)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -97,7 +109,11 @@ struct Run {
 }
 
 impl Run {
-    fn play(mut self, switches_engines: bool) -> Result<Report, Violation> {
+    fn play(
+        mut self,
+        Scenario { switches_engines, liars, .. }: Scenario,
+    ) -> Result<Report, Violation> {
+        self.corrupt(liars);
         let round = self.world.setup().round();
         let mut operator = self.rng.random_bool(0.6).then(Operator::default);
         for _ in 0..FAULTS {
@@ -109,7 +125,9 @@ impl Run {
                     operator.act(&mut self.world, &mut self.rng);
                 }
                 if switches_engines && self.rng.random_bool(0.06) {
-                    let engine = *EngineKind::ALL.choose(&mut self.rng).expect("there are engines");
+                    let engine = *EngineKind::CRASH_TOLERANT
+                        .choose(&mut self.rng)
+                        .expect("there are engines");
                     let through = self.rng.random_range(0..self.world.hosts());
                     self.world.ask_for(through, Change::Engine(engine));
                 }
@@ -127,13 +145,14 @@ impl Run {
         if let Some(operator) = operator {
             self.finish_changes(operator)?;
         }
-        let mut members = self.world.members();
+        let mut members = self.honest_members();
         members.shuffle(&mut self.rng);
-        let size = members.len();
+        let (size, quorum) =
+            (members.len(), self.world.setup().seat(self.world.members().len()).quorum());
         // A cluster is founded by all its members, and only then is a majority enough.
         let founded =
             |member| has_settled || self.world.status(member).is_some_and(|it| it.founded);
-        let healed = if members.iter().copied().all(founded) { size / 2 + 1 } else { size };
+        let healed = if members.iter().copied().all(founded) { quorum.min(size) } else { size };
         for group in [&members[..healed], &members] {
             faults::heal(&mut self.world, group, &mut self.rng)?;
             for &member in group {
@@ -152,13 +171,43 @@ impl Run {
         })
     }
 
+    fn honest_members(&self) -> Vec<usize> {
+        self.world.members().into_iter().filter(|&member| !self.world.is_liar(member)).collect()
+    }
+
+    /// Makes liars of `count` members, or of as many as the seed says. Founding takes all, so they
+    /// wait until that is done.
+    fn corrupt(&mut self, count: Option<usize>) {
+        let mut members = self.world.members();
+        let borne = self.world.setup().seat(members.len()).liars();
+        if count.unwrap_or(borne) == 0 || (count.is_none() && self.rng.random_bool(0.2)) {
+            return;
+        }
+        while !members.iter().all(|&it| self.world.status(it).is_some_and(|it| it.founded)) {
+            self.pass(self.world.setup().round());
+        }
+        members.shuffle(&mut self.rng);
+        // The first leader has the most chances.
+        members.sort_by_cached_key(|&member| member > 0 || self.rng.random_bool(0.5));
+        for member in members.into_iter().take(count.unwrap_or(borne)) {
+            let has_twin = self.rng.random_bool(0.4);
+            let share = if has_twin { 0.05 } else { 0.3 };
+            let lies =
+                Vec::from_iter(Lie::ALL.iter().copied().filter(|_| self.rng.random_bool(share)));
+            self.world.corrupt(member, &lies);
+            if has_twin {
+                self.world.add_twin(member);
+            }
+        }
+    }
+
     /// Only once all is healed and has settled is it known who makes a majority. Every newcomer
     /// must vote by then, and all then lose power, to come back a majority at a time.
     fn finish_changes(&mut self, mut operator: Operator) -> Result<(), Violation> {
         let (hosts, deadline) =
             (Vec::from_iter(0..self.world.hosts()), self.world.now() + PATIENCE);
         faults::heal(&mut self.world, &hosts, &mut self.rng)?;
-        while let Some(&through) = self.world.members().choose(&mut self.rng)
+        while let Some(&through) = self.honest_members().choose(&mut self.rng)
             && operator.mend(&mut self.world, through)
         {
             self.pass(QUIET / 3);
@@ -248,7 +297,7 @@ impl Run {
             self.pass(QUIET / 3);
             let position =
                 |member| Some(self.world.status(member).filter(|status| status.ready)?.applied);
-            let positions: Vec<_> = self.world.members().into_iter().map(position).collect();
+            let positions: Vec<_> = self.honest_members().into_iter().map(position).collect();
             let converged = positions.iter().all(|&at| at.is_some() && at == positions[0]);
             if converged && self.world.disks_idle_for() >= quiet {
                 return Ok(());

@@ -187,6 +187,11 @@ impl Checkpointer {
         Ok(self.import.insert(import).whole_image().map(Note::new))
     }
 
+    /// The import, once it is whole. It must be dropped before that is installed or discarded.
+    pub fn imported(&self) -> Option<Checkpoint> {
+        self.import.as_ref()?.whole_checkpoint().map(Checkpoint::new)
+    }
+
     /// Deletes what has been imported.
     pub fn discard_import(&mut self) -> Result<(), Error> {
         self.import.take().map_or(Ok(()), Import::discard)

@@ -40,9 +40,10 @@ pub fn engines(lab: &Lab) -> anyhow::Result<Outcome> {
     ]);
     for (name, work) in WORK {
         lab.note(name);
-        let round = |_| Result::from_iter(Engine::ALL.iter().map(|&it| measure(lab, it, work)));
+        let round =
+            |_| Result::from_iter(Engine::CRASH_TOLERANT.iter().map(|&it| measure(lab, it, work)));
         let rounds: Vec<Vec<_>> = (0..lab.rounds).map(round).collect::<anyhow::Result<_>>()?;
-        for (at, &engine) in Engine::ALL.iter().enumerate() {
+        for (at, &engine) in Engine::CRASH_TOLERANT.iter().enumerate() {
             let of =
                 |figure: fn(&(f64, Status)) -> f64| median(rounds.iter().map(|it| figure(&it[at])));
             let if_rabia = |cell| if engine == Engine::Rabia { cell } else { String::new() };

@@ -14,13 +14,15 @@ use crate::{Network, Process, RedisClient, free_ports, http_get, wait_until};
 pub struct Cluster {
     /// `None` for a member that is down; set it to that to kill the member.
     pub processes: Vec<Option<Process>>,
-    /// Each member's Redis port.
+    /// Each member's Redis port, or under HotStuff that of a proxy, which outlives the member.
     pub redis_ports: Vec<u16>,
     /// Each member's HTTP port.
     pub http_ports: Vec<u16>,
     /// More flags for each member that is started from now on.
     pub serve_arguments: Vec<String>,
     peer_ports: Vec<u16>,
+    /// `None` unless it runs HotStuff.
+    proxies: Option<Vec<Process>>,
     binary: PathBuf,
     scratch: TempDir,
 }
@@ -60,6 +62,7 @@ impl Cluster {
             http_ports,
             serve_arguments,
             peer_ports,
+            proxies: None,
             binary,
             scratch,
         };
@@ -73,6 +76,7 @@ impl Cluster {
             flags.push(format!("--member={contact}"));
         }
         cluster.administer(command, &Vec::from_iter(flags.iter().map(String::as_str)))?;
+        cluster.proxies = hedgerow::members(cluster.directory())?[0].key().map(|_| Vec::new());
         for member in 0..size {
             cluster.restart(member)?;
             network.inspect(|network| network.register(member, cluster.process(member).id()));
@@ -126,7 +130,21 @@ impl Cluster {
         self.processes[member] = None;
         let mut serve = Command::new(&self.binary);
         serve.arg("serve").arg(self.home(member)).arg("--supervised").args(&self.serve_arguments);
-        serve.args(["--redis", &self.redis_ports[member].to_string()]);
+        let (door, directory) =
+            (["--redis", &self.redis_ports[member].to_string()], self.directory());
+        match &mut self.proxies {
+            None => _ = serve.args(door),
+            Some(proxies) if member < proxies.len() => {}
+            Some(proxies) => {
+                let mut proxy = Command::new(&self.binary);
+                proxy.arg("proxy").arg(directory).arg("--supervised").args(door);
+                let log = self.scratch.path().join(format!("proxy{member}.log"));
+                proxies.push(Process::spawn(&mut proxy, &log)?);
+                wait_until("the proxy listens", || {
+                    RedisClient::connect(self.redis_ports[member]).ok()
+                })?;
+            }
+        }
         serve.args(["--peer-listen", &self.peer_ports[member].to_string()]);
         serve.args(["--http", &self.http_ports[member].to_string()]);
         self.processes[member] = Some(Process::spawn(&mut serve, &self.log(member))?);

@@ -17,7 +17,8 @@ pub(crate) async fn backup(dir: &Path, file: &Path) -> anyhow::Result<()> {
 }
 
 pub(crate) fn restore(file: &Path, new: &Init) -> anyhow::Result<()> {
-    hedgerow::restore(file, &new.dir, &new.members, new.engine, progress::bar("Restoring"))?;
+    let (members, protocol) = init::plan(new)?;
+    hedgerow::restore(file, &new.dir, &members, protocol, progress::bar("Restoring"))?;
     init::explain_start(new);
     Ok(())
 }

@@ -1,34 +1,38 @@
 use std::path::Path;
 
-use hedgerow::Administrator;
+use hedgerow::{Administrator, Member, PublicKey};
 
 use super::say;
 use crate::arguments::MemberCommand;
 
 pub(crate) async fn run(command: MemberCommand) -> anyhow::Result<()> {
     match command {
-        MemberCommand::Add { dir, member } => {
+        MemberCommand::Add { dir, member, key } => {
+            let given = key.as_ref().map(PublicKey::read).transpose()?;
+            let member = given.into_iter().fold(member, Member::with_key);
             Administrator::open(&dir)?.add(&member).await?;
             say!("Added {}.", member.name());
-            explain_start(&dir, member.name());
+            explain_start(&dir, member.name(), key.is_some());
         }
         MemberCommand::Remove { dir, name } => {
             Administrator::open(&dir)?.remove(&name).await?;
             say!("Removed {name}. It stops by itself, and its directory can then be deleted.");
         }
-        MemberCommand::Replace { dir, name } => {
-            let aside = Administrator::open(&dir)?.replace(&name).await?;
+        MemberCommand::Replace { dir, name, key } => {
+            let given = key.as_ref().map(PublicKey::read).transpose()?;
+            let aside = Administrator::open(&dir)?.replace_with_key(&name, given).await?;
             say!("Replaced {name}, whose old keys are now refused.");
             aside.inspect(|aside| say!("Its old data is in {}.", aside.display()));
-            explain_start(&dir, &name);
+            explain_start(&dir, &name, key.is_some());
         }
     }
     Ok(())
 }
 
-fn explain_start(dir: &Path, name: &str) {
+fn explain_start(dir: &Path, name: &str, has_own_key: bool) {
     let home = dir.join(name);
-    say!("Copy {} to its machine, and run:\n  hedgerow serve {0}", home.display());
+    let with_key = if has_own_key { ", put its key there as member.key" } else { "" };
+    say!("Copy {} to its machine{with_key}, and run:\n  hedgerow serve {0}", home.display());
     say!("It gets its vote by itself, once it has caught up.");
 }
 

@@ -1,7 +1,7 @@
 use std::io;
 use std::time::Duration;
 
-use hedgerow::{Error, Node};
+use hedgerow::{Engine, Error, Node, Status};
 use hedgerow_redis::{Keyspace, ServerInfo};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::Level;
@@ -54,7 +54,10 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         node = Node::start(&serve.dir, keyspace, options) => node?,
         () = &mut stop_requested => return Ok(()),
     };
-    let member = node.status().await.map(|status| status.name).unwrap_or_default();
+    let Status { name: member, engine, .. } = node.status().await.unwrap_or_default();
+    if redis.is_some() && engine.parse() == Ok(Engine::HotStuff) {
+        tracing::warn!("under hotstuff a member refuses Redis commands; run `hedgerow proxy`");
+    }
     tracing::info!(member, version = env!("CARGO_PKG_VERSION"), "running");
     let requires_auth = settings.requires_auth();
     let server = ServerInfo { member, clients_max, requires_auth, gauges, port: 0 };
@@ -72,14 +75,14 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     match redis {
         Some(listener) => {
             let server = ServerInfo { port: listener.local_addr()?.port(), ..server };
-            hedgerow_redis::serve((listener, tls), node.clone(), server, closed).await;
+            hedgerow_redis::serve((listener, tls), node.client().clone(), server, closed).await;
         }
         None => closed.await,
     }
     Ok(node.stop().await?)
 }
 
-fn start_logging(settings: &Settings, is_supervised: bool) {
+pub(super) fn start_logging(settings: &Settings, is_supervised: bool) {
     let level = match settings.log_level {
         Some(LogLevel::Error) => Level::ERROR,
         Some(LogLevel::Warn) => Level::WARN,
@@ -96,7 +99,7 @@ fn start_logging(settings: &Settings, is_supervised: bool) {
 }
 
 /// Raises the limit on descriptors as far as it may, and returns how many clients fit.
-fn clients_max() -> usize {
+pub(super) fn clients_max() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(CLIENTS_MAX + DESCRIPTORS_RESERVED);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
@@ -104,6 +107,6 @@ fn clients_max() -> usize {
     (allowed - DESCRIPTORS_RESERVED.min(allowed / 2)).min(CLIENTS_MAX) as usize
 }
 
-async fn supervisor_gone() {
+pub(super) async fn supervisor_gone() {
     let _ = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await;
 }

@@ -3,7 +3,8 @@ use std::num::NonZero;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
+use hedgerow::Engine;
 use hedgerow_sim::{Report, Scenario, Violation};
 
 use super::say;
@@ -42,12 +43,20 @@ impl Tally {
 pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
     let runs = sim.runs.unwrap_or(if sim.seed.is_some() { 1 } else { RUNS_DEFAULT });
     let first = sim.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    let is_signed = sim.engine == Engine::HotStuff;
+    ensure!(!(is_signed && sim.switch_engines), "no cluster changes to or from hotstuff");
+    ensure!(
+        is_signed || (sim.commit_rule.is_none() && sim.liars.is_none()),
+        "--commit-rule and --liars are only for --engine hotstuff"
+    );
     let (next_run, tally) = (AtomicU64::new(0), Mutex::new(Tally::default()));
     let shows_progress = std::io::stderr().is_terminal() && !sim.trace;
     let scenario = Scenario {
         engine: sim.engine,
         switches_engines: sim.switch_engines,
         members: sim.members.map(usize::from),
+        commit_rule: sim.commit_rule,
+        liars: sim.liars.map(usize::from),
         bug: sim.plant,
         prints_trace: sim.trace,
     };

@@ -1,3 +1,4 @@
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -19,11 +20,23 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
         answers = hedgerow::survey(&arguments.dir).await?;
     }
     let statuses = || answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
-    let freshest = statuses().max_by_key(|status| (status.quorum, status.applied));
+    let mut ranked = Vec::from_iter(statuses());
+    ranked.sort_by_key(|status| Reverse((status.quorum, status.applied)));
+    // A liar can claim to be the freshest. So that it cannot claim to be alone, all have their say.
+    let mut borne = Vec::from_iter(statuses().map(|status| status.liars_borne));
+    borne.sort_unstable();
+    let liars = borne.get(borne.len() / 2).copied().unwrap_or(0);
+    let freshest = ranked.get(liars).or(ranked.last()).copied();
+    let mut conflicts = Vec::from_iter(statuses().flat_map(|status| &status.conflicts));
+    conflicts.sort_by_key(|conflict| &conflict.member);
+    conflicts.dedup_by_key(|conflict| &conflict.member);
     let in_quorum = statuses().filter(|status| status.quorum && is_voter(status)).count();
     let voters = answers.iter().filter(|(member, _)| !is_newcomer(member, freshest)).count();
-    let has_quorum = in_quorum > voters / 2;
-    let troubles = freshest.map(|status| &status.troubles[..]).unwrap_or_default();
+    let has_quorum =
+        in_quorum > voters / 2 && freshest.is_some_and(|it| in_quorum >= it.quorum_size);
+    let mut troubles = Vec::from_iter(freshest.into_iter().flat_map(|status| &status.troubles));
+    troubles.retain(|trouble| !trouble.contains(" signed two conflicting "));
+    troubles.extend(conflicts.iter().map(|conflict| &conflict.summary));
 
     if arguments.json {
         let members: Vec<_> = answers.iter().map(|answer| member_json(answer, freshest)).collect();
@@ -32,12 +45,12 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
             "epoch": freshest.map(|status| status.epoch),
             "leader": freshest.and_then(|status| status.leader.as_ref()),
             "applied": freshest.map(|status| status.applied),
-            "quorum": has_quorum, "troubles": troubles, "members": members,
+            "quorum": has_quorum, "troubles": troubles, "conflicts": conflicts, "members": members,
         });
         say!("{report:#}");
     } else {
         print_table(&answers, freshest);
-        troubles.iter().for_each(|trouble| say!("! {trouble}"));
+        troubles.iter().for_each(|trouble| say!("! {}", trouble.replace(char::is_control, " ")));
     }
     ensure!(has_quorum, "no quorum: {in_quorum} of {voters} voters are up and in touch");
     ensure!(arguments.wait.is_none() || are_ready(&answers), "not every member is ready");

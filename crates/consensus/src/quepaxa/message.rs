@@ -35,7 +35,7 @@ impl Claim {
 impl From<Value> for Decision {
     fn from(Value { cut, claim }: Value) -> Self {
         let encode = |claim| postcard::to_stdvec(&claim).expect("a claim can be encoded");
-        Self { cut, note: claim.map(encode).unwrap_or_default() }
+        Self { proof: Vec::new(), cut, note: claim.map(encode).unwrap_or_default() }
     }
 }
 

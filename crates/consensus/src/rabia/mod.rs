@@ -170,8 +170,8 @@ impl Rabia {
         let ballot = &mut self.open.entry(slot).or_default().ballot;
         ballot.hear(self.seat, from, statement);
         let decision = match ballot.outcome(self.seat) {
-            Some(Outcome::Taken(cut)) => Decision { cut, note: Vec::new() },
-            Some(Outcome::Forfeited) => Decision { cut: Cut::default(), note: FORFEITED.into() },
+            Some(Outcome::Taken(cut)) => Decision { cut, ..Decision::default() },
+            Some(Outcome::Forfeited) => Decision { note: FORFEITED.into(), ..Decision::default() },
             None => return,
         };
         self.learn(slot, &decision);

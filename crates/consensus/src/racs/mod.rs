@@ -200,7 +200,7 @@ impl Racs {
             if self.tree.learn(id) {
                 let is_fast = tip.level == Level::Leader && id.view == tip.view;
                 self.report.count(is_fast);
-                out.decide(id.round, Decision { cut, note: id.to_note() });
+                out.decide(id.round, Decision { cut, note: id.to_note(), proof: Vec::new() });
             }
         }
     }

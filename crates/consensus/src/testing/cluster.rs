@@ -72,6 +72,10 @@ pub(crate) struct Cluster<E: Engine> {
     pub(crate) wire: Vec<Letter<E::Message>>,
     /// All that any member has ever decided.
     pub(crate) agreed: BTreeMap<Position, Decision>,
+    /// Who was found to have lied, and the evidence.
+    pub(crate) rejected: Vec<(MemberId, Option<Box<Evidence>>)>,
+    /// Those that all take for dead.
+    pub(crate) absent: MemberSet,
 }
 
 impl<E: Engine> std::ops::Index<MemberId> for Cluster<E> {
@@ -91,7 +95,8 @@ impl<E: Engine> std::ops::IndexMut<MemberId> for Cluster<E> {
 impl<E: Engine> Cluster<E> {
     pub(crate) fn new(size: usize, make: impl Fn(Seat) -> E + 'static) -> Self {
         let members = (0..size).map(|me| Self::boot(make(Seat::new(me, size)), &[], 1)).collect();
-        Self { make: Rc::new(make), members, wire: Vec::new(), agreed: BTreeMap::new() }
+        let (wire, agreed, rejected, absent) = Default::default();
+        Self { make: Rc::new(make), members, wire, agreed, rejected, absent }
     }
 
     fn boot(engine: E, log: &[Item<E::Record>], incarnation: Incarnation) -> Member<E> {
@@ -175,6 +180,7 @@ impl<E: Engine> Cluster<E> {
                     assert_eq!(*agreed, decision, "position {position} forks");
                     self[me].keep(position, &decision);
                 }
+                Effect::Reject(member, evidence) => self.rejected.push((member, evidence)),
                 Effect::Share(positions, to) => {
                     for position in positions {
                         let decision = self[me].decided[&position].clone();
@@ -185,14 +191,21 @@ impl<E: Engine> Cluster<E> {
         }
     }
 
+    /// Hands a member a message that no engine has sent.
+    pub(crate) fn forge(&mut self, from: MemberId, to: MemberId, message: E::Message) {
+        self.call(to, |engine, out| engine.handle(from, message, out));
+        self.turn(to);
+    }
+
     fn post(&mut self, from: MemberId, to: MemberSet, item: &Item<E::Message>) {
         self.wire.extend(to.iter().map(|to| Letter { from, to, item: item.clone() }));
     }
 
     pub(crate) fn poll(&mut self, me: MemberId) {
         let (pending, ordered) = (&self[me].pending(), &self[me].ordered.clone());
-        let absent = MemberSet::default();
-        let view = View { pending, ordered, round_time: ROUND_TIME, absent, candidates: &[] };
+        let certified = &Vec::from_iter(pending.entries().iter().map(super::certify));
+        let (round_time, absent, clock) = (ROUND_TIME, self.absent, super::CLOCK);
+        let view = View { pending, ordered, round_time, absent, candidates: &[], certified, clock };
         let mut alarm = Alarm::new(self[me].now);
         self.call(me, |engine, out| engine.poll(view, &mut alarm, out));
         self[me].alarm = alarm.earliest();

@@ -1,6 +1,6 @@
 //! A bounded model check of each whole engine.
 //!
-//! Three members take their steps together: sync, receive, poll. Before any of the first steps a
+//! Three members, or four of HotStuff, take their steps together: sync, receive, poll. Before any of the first steps a
 //! mishap may happen, and every way to place a few of them is tried. No position may fork, every
 //! barrier must cover all that is decided, and once healed the members must order all and go idle.
 
@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{A, Cluster, cut};
+use super::{A, Cluster, cut, engine};
 use crate::*;
 
 /// Enough for a timeout, a whole fallback and the next leader's first commit.
@@ -72,10 +72,8 @@ impl Drop for State {
 impl State {
     /// Every member has a batch.
     fn new(kind: EngineKind, size: usize, key: u8) -> Self {
-        let (coin, timing) = (Coin::new([key; 16], 1), Timing { window: 2, forced_delay: None });
-        let make = move |seat: Seat| {
-            AnyEngine::new(Terms { kind, seat, coin }, timing, [key ^ seat.me().0; 32])
-        };
+        let size = if kind == EngineKind::HotStuff { 4 } else { size };
+        let make = move |seat| engine(kind, seat, key, Timing { window: 2, forced_delay: None });
         let (is_mute, is_deaf, batches, story, step) = Default::default();
         let cluster = Cluster::new(size, make);
         let mut state = Self { cluster, is_mute, is_deaf, batches, story, step };
@@ -130,6 +128,7 @@ impl State {
 
     fn heal(mut self) {
         self.cluster.settle_with(&self.cluster.all(), Cluster::share_all);
+        assert!(self.cluster.rejected.is_empty(), "an honest member is taken for a liar");
     }
 
     /// Returns the number of schedules.
@@ -199,4 +198,4 @@ macro_rules! for_each_engine {
     )*};
 }
 
-for_each_engine!(quepaxa: QuePaxa, racs: Racs, rabia: Rabia);
+for_each_engine!(quepaxa: QuePaxa, racs: Racs, rabia: Rabia, hotstuff: HotStuff);

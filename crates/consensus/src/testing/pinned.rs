@@ -3,33 +3,34 @@
 
 use std::collections::BTreeMap;
 
-use super::{A, B, C, Cluster, cut};
+use super::{A, C, Cluster, cut, engine};
 use crate::*;
 
-/// The first message of each kind that three members send when one of them loses some.
+/// The first message of each kind that members send when one of them loses some.
 fn one_of_each(kind: EngineKind) -> BTreeMap<String, String> {
-    let (coin, mut found) = (Coin::new([0; 16], 1), BTreeMap::new());
-    let make = move |seat| AnyEngine::new(Terms { kind, seat, coin }, Timing::default(), [0; 32]);
-    let mut trio = Cluster::new(3, make);
+    let size = if kind == EngineKind::HotStuff { 4 } else { 3 };
+    let mut cluster = Cluster::new(size, move |seat| engine(kind, seat, 0, Timing::default()));
+    let (all, mut found) = (cluster.all(), BTreeMap::new());
     for step in 0..60 {
-        let member = [A, B, C][step % 3];
-        trio.give(&[A, B, C], &cut(member, step as Height / 6 + 1));
-        trio.turn(member);
-        for message in trio.wire.iter().filter_map(|letter| letter.message()) {
+        let member = all[step % size];
+        cluster.give(&all, &cut(member, step as Height / 6 + 1));
+        cluster.turn(member);
+        for message in cluster.wire.iter().filter_map(|letter| letter.message()) {
             let text = format!("{message:?}");
             let body = text.split("body: ").last().unwrap().split("statement: ").last().unwrap();
-            let name = body.trim_start_matches("Rabia(").split(['(', ' ']).next().unwrap();
+            let body = body.trim_start_matches("Rabia(").trim_start_matches("HotStuff(Message(");
+            let name = body.split(['(', ' ']).next().unwrap();
             let bytes = postcard::to_stdvec(message).unwrap();
             let hex = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
             found.entry(format!("{kind} {name}")).or_insert(hex);
         }
         match step {
-            9 | 12 => trio.wire.retain(|letter| letter.to != C),
-            20.. => trio.wire.retain(|letter| letter.from != A && letter.to != A),
+            9 | 12 => cluster.wire.retain(|letter| letter.to != C),
+            20.. => cluster.wire.retain(|letter| letter.from != A && letter.to != A),
             _ => {}
         }
-        if !trio.hop(|_| true) {
-            [A, B, C].into_iter().for_each(|member| _ = trio.wait(member));
+        if !cluster.hop(|_| true) {
+            all.iter().for_each(|&member| _ = cluster.wait(member));
         }
     }
     found

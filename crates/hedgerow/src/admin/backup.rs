@@ -7,16 +7,53 @@ use std::time::Duration;
 
 use hedgerow_disk::OsDirectory;
 use hedgerow_net::AdminLine;
-use hedgerow_replica::Seed;
+use hedgerow_replica::{Attestation, Fault, Lineage, Seed};
 
 use super::backup_file::{BackupHeader, Reader, Writer};
 use super::protocol::{Question, ask};
 use super::{Administrator, Reached};
-use crate::cluster::{self, files};
-use crate::{Engine, Error, Member};
+use crate::cluster::{self, ClientHome, DEFAULT_CLIENT, files};
+use crate::{Client, Error, Member, Protocol};
 
 /// A member saves a checkpoint first, and may be saving another just then.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+
+const UNSIGNED: &str = "its copy is not what the members have signed";
+
+/// A store that is rebuilt from a copy, only to be checked.
+struct Trial {
+    seed: Seed,
+    attestation: Attestation,
+    path: PathBuf,
+}
+
+impl Trial {
+    fn new(beside: &Path, hash_key: [u8; 16], attestation: Attestation) -> Result<Self, Error> {
+        let path = beside.with_added_extension(format!("{:08x}.check", rand::random::<u32>()));
+        let directory = Arc::new(OsDirectory::lock(&path).map_err(Error::from_fault)?);
+        Ok(Self {
+            seed: Seed::begin(directory, hash_key).map_err(Error::from_fault)?,
+            attestation,
+            path,
+        })
+    }
+
+    /// Takes the chunk that brings the copy to that many `bytes`.
+    fn refutes(&mut self, chunk: &[u8], bytes: u64) -> Result<bool, Error> {
+        match self.seed.add(chunk) {
+            Err(Fault::Store(hedgerow_store::Error::BadTransfer(_))) => Ok(true),
+            added => {
+                added.map(|()| bytes > self.attestation.bytes_max()).map_err(Error::from_fault)
+            }
+        }
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
+    }
+}
 
 /// What a backup holds.
 #[derive(Clone, Debug)]
@@ -31,15 +68,28 @@ pub struct Backup {
 impl Administrator {
     /// Writes a backup that holds every command that was answered before this call, while the
     /// cluster goes on. `progress` is told the bytes so far, and about how many there will be.
+    ///
+    /// Under HotStuff it is checked against the members' signatures, which takes as much space again.
     pub async fn backup(
         &self,
         file: impl AsRef<Path>,
-        progress: impl FnMut(u64, u64),
+        mut progress: impl FnMut(u64, u64),
     ) -> Result<Backup, Error> {
-        let mut sources = self.survey_quorum().await?.ready();
+        let survey = self.survey_quorum().await?;
+        let (mut sources, mut proof) = (survey.ready(), None);
+        if let Some(lineage) = &survey.lineage {
+            proof = Some((lineage, Client::connect(&self.directory).await?.position().await?));
+        }
         // The leader has more to do than the others.
         sources.sort_by_key(|it| it.status.leader.as_ref() == Some(&it.status.name));
-        self.copy(&sources[0], true, file.as_ref(), progress).await
+        let (last, others) = sources.split_last().expect("some member is ready");
+        for source in others {
+            match self.copy(source, (true, proof), file.as_ref(), &mut progress).await {
+                Err(Error::Network(why)) => tracing::warn!("{why}; trying another"),
+                outcome => return outcome,
+            }
+        }
+        self.copy(last, (true, proof), file.as_ref(), progress).await
     }
 
     /// The same for a cluster whose quorum is gone for good, from the member that has applied
@@ -60,13 +110,14 @@ impl Administrator {
         let best = best.ok_or(Error::Network(
             "no member with data answers; start one that has survived".into(),
         ))?;
-        self.copy(&best, false, file.as_ref(), progress).await
+        self.copy(&best, (false, None), file.as_ref(), progress).await
     }
 
+    /// With a `proof`, the copy must be attested under that lineage, at that position or later.
     async fn copy(
         &self,
         source: &Reached,
-        needs_quorum: bool,
+        (needs_quorum, proof): (bool, Option<(&Lineage, u64)>),
         file: &Path,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Backup, Error> {
@@ -81,14 +132,31 @@ impl Administrator {
             ask(&mut line, &question, ANSWER_TIMEOUT).await.map_err(|it| failed(&it))
         };
         let header = ask(Question::Backup { needs_quorum }).await?;
-        let BackupHeader { position, bytes, .. } =
+        let BackupHeader { position, bytes, hash_key } =
             postcard::from_bytes(&header).map_err(|it| failed(&it))?;
-        let (mut next, mut copied) = (header, 0);
-        while !next.is_empty() {
-            writer.add(&next)?;
-            copied += next.len() as u64;
+        let mut trial = None;
+        if let Some((lineage, floor)) = proof {
+            let attestation =
+                postcard::from_bytes(&ask(Question::Attestation).await?).unwrap_or(None);
+            let is_true = |it: &Attestation| it.position_under(lineage) == Some(position);
+            let attestation = attestation
+                .filter(is_true)
+                .filter(|_| position >= floor && hash_key == self.settings.hash_key());
+            trial =
+                Some(Trial::new(file, hash_key, attestation.ok_or_else(|| failed(&UNSIGNED))?)?);
+        }
+        writer.add(&header)?;
+        let mut copied = 0;
+        while let Some(chunk) = Some(ask(Question::Chunk).await?).filter(|it| !it.is_empty()) {
+            copied += chunk.len() as u64;
+            if trial.as_mut().map_or(Ok(false), |trial| trial.refutes(&chunk, copied))? {
+                return Err(failed(&UNSIGNED));
+            }
+            writer.add(&chunk)?;
             progress(copied, bytes.max(copied));
-            next = ask(Question::Chunk).await?;
+        }
+        if !trial.map_or(Ok(true), |it| it.seed.is(&it.attestation)).map_err(Error::from_fault)? {
+            return Err(failed(&UNSIGNED));
         }
         writer.finish().map(|()| Backup { member, applied: position })
     }
@@ -102,18 +170,18 @@ pub fn restore(
     file: impl AsRef<Path>,
     directory: impl AsRef<Path>,
     members: &[Member],
-    engine: Engine,
+    protocol: impl Into<Protocol>,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<(), Error> {
-    let (file, root) = (file.as_ref(), directory.as_ref());
-    cluster::check_new(root, members)?;
+    let (file, root, protocol) = (file.as_ref(), directory.as_ref(), protocol.into());
+    cluster::check_new(root, members, protocol)?;
     let (mut reader, BackupHeader { hash_key, .. }) = Reader::open(file)?;
     while reader.next()?.is_some() {
         progress(reader.position(), 2 * reader.size);
     }
 
     let mut first: Option<PathBuf> = None;
-    let created = cluster::create(root, members, engine, Some(hash_key), |home| {
+    let created = cluster::create(root, members, protocol, Some(hash_key), |home| {
         let data = home.default_data();
         match &first {
             Some(first) => copy_directory(first, &data)?,
@@ -122,7 +190,9 @@ pub fn restore(
         home.claim(&data)
     });
     if created.is_err() && first.is_some() {
-        members.iter().for_each(|member| _ = fs::remove_dir_all(root.join(member.name())));
+        let homes = members.iter().map(|member| root.join(member.name()));
+        let client = ClientHome::path_within(root, DEFAULT_CLIENT);
+        homes.chain([client]).for_each(|path| _ = fs::remove_dir_all(path));
     }
     created
 }

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hedgerow_net::Authority;
-use hedgerow_replica::{Change, Contact, PeerId};
+use hedgerow_net::{Authority, SigningKey};
+use hedgerow_replica::{Change, Contact, Lineup, PeerId, Refusal};
 use tokio::time::Instant;
 
 use super::protocol::Question;
-use super::{Administrator, RETRY_PAUSE, Survey};
-use crate::cluster::{AUTHORITY, CLUSTER_FILE, Home, files};
-use crate::{Engine, Error, Member};
+use super::{Administrator, RETRY_PAUSE, Survey, signed};
+use crate::cluster::{AUTHORITY, CLUSTER_FILE, ClientHome, Home, files};
+use crate::{Engine, Error, Member, PublicKey};
 
 /// A member that is replaced while it runs stops by itself within this time.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -19,10 +19,10 @@ impl Administrator {
     /// Writes the directory of a new member. It has no vote until it is served and has caught up,
     /// and then gets one by itself.
     pub async fn add(&mut self, member: &Member) -> Result<(), Error> {
-        let (survey, new) = (self.survey_quorum().await?, member.with_id(PeerId(rand::random())));
+        let (survey, (new, secret)) = (self.survey_quorum().await?, self.enrol(member)?);
         // An attempt that was interrupted leaves a newcomer whose keys nobody has.
         let is_orphan = |old: &Contact| {
-            *old == member.with_id(old.id)
+            (&*old.name, &*old.address) == (member.name(), member.address())
                 && survey.newcomers().contains(&old.name)
                 && Home::find(&self.directory, old).is_none()
         };
@@ -30,7 +30,7 @@ impl Administrator {
             Some(orphan) => Change::Replace(orphan.id, new.clone()),
             None => Change::Add(new.clone()),
         };
-        self.admit(survey, new, change).await.map(drop)
+        self.admit(survey, (new, secret), change).await.map(drop)
     }
 
     /// Takes a member out, unless too few of the others are well. It stops by itself, and its
@@ -38,14 +38,27 @@ impl Administrator {
     pub async fn remove(&mut self, name: &str) -> Result<(), Error> {
         let survey = self.survey_quorum().await?;
         let id = survey.find(name)?.id;
-        self.change(&survey, Change::Remove(id)).await?;
-        self.record(survey.members().filter(|member| member.id != id).collect())
+        survey
+            .lineage
+            .iter()
+            .try_for_each(|lineage| signed::check_removal(lineage.latest(), id))?;
+        let lineup = self.change(&survey, Change::Remove(id)).await?;
+        self.record(survey.members().filter(|member| member.id != id).collect(), lineup)
     }
 
     /// Removes a member, and adds one with its name and address, new keys and no data. If the old
     /// one's data is in this directory, returns where that now is. Elsewhere, the new member moves
     /// it aside when it starts.
     pub async fn replace(&mut self, name: &str) -> Result<Option<PathBuf>, Error> {
+        self.replace_with_key(name, None).await
+    }
+
+    /// The same under HotStuff for a member that may have made its own `key`.
+    pub async fn replace_with_key(
+        &mut self,
+        name: &str,
+        key: Option<PublicKey>,
+    ) -> Result<Option<PathBuf>, Error> {
         let survey = self.survey_quorum().await?;
         let old = survey.find(name)?;
         let is_working = survey.ready().iter().any(|member| member.route.id == old.id.0);
@@ -54,20 +67,29 @@ impl Administrator {
                 "{waiting} has no vote yet, so that would leave one voter fewer again; serve or remove it first"
             )));
         }
-        let new = Contact { id: PeerId(rand::random()), ..old.clone() };
-        self.admit(survey, new.clone(), Change::Replace(old.id, new)).await
+        let member = key.into_iter().fold(Member::new(&old.name, &old.address)?, Member::with_key);
+        let (new, secret) = self.enrol(&member)?;
+        self.admit(survey, (new.clone(), secret), Change::Replace(old.id, new)).await
+    }
+
+    fn enrol(&self, member: &Member) -> Result<(Contact, Option<SigningKey>), Error> {
+        member
+            .enrol(PeerId(rand::random()), self.settings.signing.as_ref().map(|it| it.certificates))
     }
 
     /// Has the cluster go on with another engine, while it serves.
     pub async fn set_engine(&self, engine: Engine) -> Result<(), Error> {
-        self.change(&self.survey_quorum().await?, Change::Engine(engine)).await
+        if self.settings.signing.is_some() != (engine == Engine::HotStuff) {
+            return Err(Error::Refused(Refusal::OtherTrust.to_string()));
+        }
+        self.change(&self.survey_quorum().await?, Change::Engine(engine)).await.map(drop)
     }
 
     /// The files are drafted first, so that no member is added whose files cannot be written.
     async fn admit(
         &mut self,
         survey: Survey,
-        new: Contact,
+        (new, secret): (Contact, Option<SigningKey>),
         change: Change,
     ) -> Result<Option<PathBuf>, Error> {
         let mut settings = self.settings.clone();
@@ -79,12 +101,19 @@ impl Administrator {
         );
         let is_new = files::ensure_directory(home.path())?;
         let admitted = async {
-            let drafts = home.draft(&authority)?;
-            self.change(&survey, change).await?;
-            files::publish(drafts)
+            let mut drafts = home.draft(&authority, secret.as_ref())?;
+            let lineup = self.change(&survey, change).await?;
+            // It must start from a lineup that is true, which is known only now.
+            if let Some(lineup) = &lineup {
+                settings.follow(lineup);
+                drafts = Home::within(&self.directory, &settings, &new, false)
+                    .draft(&authority, secret.as_ref())?;
+            }
+            files::publish(drafts).map(|()| lineup)
         };
-        admitted.await.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(home.path())))?;
-        self.record(settings.members)?;
+        let lineup =
+            admitted.await.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(home.path())))?;
+        self.record(settings.members, lineup)?;
 
         let deadline = Instant::now() + EXIT_TIMEOUT;
         loop {
@@ -98,7 +127,12 @@ impl Administrator {
         }
     }
 
-    async fn change(&self, survey: &Survey, change: Change) -> Result<(), Error> {
+    /// Under HotStuff, returns a lineup that shows it.
+    pub(super) async fn change(
+        &self,
+        survey: &Survey,
+        change: Change,
+    ) -> Result<Option<Lineup>, Error> {
         // A member that removes itself may stop before it has answered.
         let is_leaving =
             |id| matches!(change, Change::Remove(old) | Change::Replace(old, _) if old.0 == id);
@@ -106,11 +140,36 @@ impl Administrator {
         members.sort_by_key(|member| is_leaving(member.route.id));
         let mut homes = survey.members().filter_map(|member| Home::find(&self.directory, &member));
         homes.try_for_each(|home| home.forbid_founding())?;
-        self.insist(&members, &Question::Change(change), true).await.map(drop)
+        match survey.lineage.clone() {
+            Some(lineage) => {
+                let routes = Vec::from_iter(members.into_iter().map(|member| member.route));
+                self.sign_change(&routes, lineage, change).await.map(Some)
+            }
+            None => {
+                self.insist(&members, &Question::Change(change, None), true).await.map(|_| None)
+            }
+        }
     }
 
-    fn record(&mut self, members: Vec<Contact>) -> Result<(), Error> {
-        self.settings.members = members;
+    /// A `lineup` counts before the `members`, and goes to the clients' directories here too.
+    pub(super) fn record(
+        &mut self,
+        members: Vec<Contact>,
+        lineup: Option<Lineup>,
+    ) -> Result<(), Error> {
+        match &lineup {
+            Some(lineup) => {
+                self.settings.follow(lineup);
+                let paths = lineup
+                    .clients
+                    .iter()
+                    .map(|it| ClientHome::path_within(&self.directory, &it.name));
+                paths
+                    .flat_map(|path| ClientHome::read(&path))
+                    .try_for_each(|mut it| it.record(lineup))?;
+            }
+            None => self.settings.members = members,
+        }
         files::write(&self.directory.join(CLUSTER_FILE), &self.settings.to_string())
     }
 }

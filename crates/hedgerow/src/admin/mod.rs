@@ -6,13 +6,14 @@ mod membership;
 mod protocol;
 mod renewal;
 mod service;
+mod signed;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_net::{AdminLine, Endpoint, Principal};
-use hedgerow_replica::{Contact, PeerId};
+use hedgerow_replica::{Contact, Lineage, PeerId};
 use tokio::time::{Instant, timeout};
 
 pub use self::backup::{Backup, restore};
@@ -20,7 +21,7 @@ use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
 pub(crate) use self::service::Service;
 use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings, files};
-use crate::{Error, Member, Status};
+use crate::{Client, Error, Member, Status};
 
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -37,7 +38,12 @@ pub struct Administrator {
 }
 
 /// Each member of the latest epoch that any has reached, and its answer.
-struct Survey(Vec<(hedgerow_net::Member, Result<Status, Error>)>);
+#[derive(Default)]
+struct Survey {
+    answers: Vec<(hedgerow_net::Member, Result<Status, Error>)>,
+    /// Under HotStuff, what shows that they are the members.
+    lineage: Option<Lineage>,
+}
 
 struct Reached {
     route: hedgerow_net::Member,
@@ -46,9 +52,13 @@ struct Reached {
 
 impl Survey {
     fn members(&self) -> impl Iterator<Item = Contact> {
-        let contact =
-            |hedgerow_net::Member { id, name, address }| Contact { id: PeerId(id), name, address };
-        self.0.iter().map(|(route, _)| route.clone()).map(contact)
+        let contact = |hedgerow_net::Member { id, name, address }| Contact {
+            id: PeerId(id),
+            name,
+            address,
+            key: None,
+        };
+        self.answers.iter().map(|(route, _)| route.clone()).map(contact)
     }
 
     fn find(&self, name: &str) -> Result<Contact, Error> {
@@ -61,10 +71,13 @@ impl Survey {
     fn reached(&self) -> impl Iterator<Item = Reached> {
         let reached =
             |(route, answer): (_, Result<_, _>)| Some(Reached { route, status: answer.ok()? });
-        self.0.iter().cloned().filter_map(reached)
+        self.answers.iter().cloned().filter_map(reached)
     }
 
     fn newcomers(&self) -> Vec<String> {
+        if let Some(lineage) = &self.lineage {
+            return lineage.latest().newcomers.iter().map(|it| it.name.clone()).collect();
+        }
         let latest = self.reached().map(|it| it.status).max_by_key(|status| status.epoch);
         latest
             .into_iter()
@@ -80,11 +93,12 @@ impl Survey {
 }
 
 /// Asks every member of the cluster in `directory` for its status, with the administrator's key.
-/// One that is silent for two seconds counts as unreachable.
+/// One that is silent for two seconds counts as unreachable. Each answer is one member's word, but
+/// its [conflicts](Status::conflicts) have been checked.
 pub async fn survey(
     directory: impl AsRef<Path>,
 ) -> Result<Vec<(Member, Result<Status, Error>)>, Error> {
-    let Survey(answers) = Administrator::open(directory)?.survey().await;
+    let Survey { answers, .. } = Administrator::open(directory)?.survey().await;
     answers
         .into_iter()
         .map(|(it, answer)| Ok((Member::new(&it.name, &it.address)?, answer)))
@@ -95,20 +109,27 @@ impl Administrator {
     /// Reads the settings and the administrator's key in `directory`.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
         let directory = directory.as_ref().to_owned();
-        let settings = Settings::read(&directory.join(CLUSTER_FILE))?;
+        let settings = Settings::read_private(&directory.join(CLUSTER_FILE))?;
         let keys = files::key_files(&directory, ADMINISTRATOR);
         let endpoint = Endpoint::new(settings.terms(), Principal::Administrator, keys)?.into();
         Ok(Self { directory, settings, endpoint })
     }
 
-    /// As [`Node::propose`](crate::Node::propose), through any member that is ready.
+    /// As [`Node::propose`](crate::Node::propose), through any member that is ready. Under HotStuff,
+    /// the default client's key signs it.
     pub async fn propose(&self, command: impl Into<Vec<u8>>) -> Result<Vec<u8>, Error> {
+        if self.settings.signing.is_some() {
+            return Ok(Client::connect(&self.directory).await?.propose(command).await?);
+        }
         let members = self.survey_quorum().await?.ready();
         self.insist(&members, &Question::Command(command.into()), false).await
     }
 
     /// As [`Node::query`](crate::Node::query).
     pub async fn query(&self, query: impl Into<Vec<u8>>) -> Result<Vec<u8>, Error> {
+        if self.settings.signing.is_some() {
+            return Ok(Client::connect(&self.directory).await?.query(query).await?);
+        }
         let members = self.survey_quorum().await?.ready();
         self.insist(&members, &Question::Query(query.into()), true).await
     }
@@ -118,8 +139,21 @@ impl Administrator {
         let routes = |members: Vec<Contact>| {
             Vec::from_iter(members.into_iter().map(|it| self.settings.route_to(it)))
         };
+        if let Some((signing, lineup)) = self.settings.signing.as_ref().zip(self.settings.lineup())
+        {
+            let mut lineage = Lineage::new(lineup, self.settings.realm(signing));
+            self.trace(&mut lineage).await;
+            let members = routes(lineage.latest().members().cloned().collect());
+            let Survey { mut answers, .. } = self.ask_status(members, &Survey::default()).await;
+            for status in answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()) {
+                let reported = status.conflicts.iter().take(hedgerow_consensus::MEMBERS_MAX);
+                status.conflicts =
+                    reported.filter_map(|it| signed::confirm(it, &lineage)).collect();
+            }
+            return Survey { answers, lineage: Some(lineage) };
+        }
         let listed =
-            self.ask_status(routes(self.settings.members.clone()), &Survey(Vec::new())).await;
+            self.ask_status(routes(self.settings.members.clone()), &Survey::default()).await;
         let latest = listed.reached().map(|it| it.status).max_by_key(|status| status.epoch);
         let Some(latest) = latest.filter(|status| status.epoch > 0) else { return listed };
         let contacts = latest.members.into_iter().filter_map(|member| {
@@ -131,7 +165,8 @@ impl Administrator {
 
     async fn ask_status(&self, routes: Vec<hedgerow_net::Member>, known: &Survey) -> Survey {
         let call = |route: &hedgerow_net::Member| {
-            let known = known.0.iter().find(|(asked, _)| asked == route).map(|it| it.1.clone());
+            let known =
+                known.answers.iter().find(|(asked, _)| asked == route).map(|it| it.1.clone());
             let (endpoint, route) = (self.endpoint.clone(), route.clone());
             tokio::spawn(async move {
                 if let Some(answer) = known {
@@ -149,19 +184,20 @@ impl Administrator {
         for (route, call) in routes.into_iter().zip(calls) {
             answers.push((route, call.await.unwrap_or(Err(Error::Panicked))));
         }
-        Survey(answers)
+        Survey { answers, lineage: None }
     }
 
-    /// A survey in which some member is ready.
+    /// A survey in which some member that does not lie is ready.
     async fn survey_quorum(&self) -> Result<Survey, Error> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let survey = self.survey().await;
-            if !survey.ready().is_empty() {
+            let liars = survey.lineage.as_ref().map_or(0, |lineage| lineage.latest().liars());
+            if survey.ready().len() > liars {
                 return Ok(survey);
             }
             if Instant::now() >= deadline {
-                let (up, all) = (survey.reached().count(), survey.0.len());
+                let (up, all) = (survey.reached().count(), survey.answers.len());
                 return Err(Error::Refused(format!(
                     "no quorum: {up} of {all} members answer, and none is ready; if it is gone for good, see `hedgerow rebuild`"
                 )));

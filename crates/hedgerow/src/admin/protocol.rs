@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hedgerow_consensus::Signature;
 use hedgerow_net::{AdminLine, NetError};
 use hedgerow_replica::{Change, Refusal};
 use serde::de::DeserializeOwned;
@@ -13,7 +14,7 @@ use crate::RequestError;
 pub(super) enum Question {
     /// Answered with JSON.
     Status,
-    Change(Change),
+    Change(Change, Option<(u32, Signature)>),
     Command(Vec<u8>),
     Query(Vec<u8>),
     /// Answered with a [`BackupHeader`](super::backup_file::BackupHeader).
@@ -22,6 +23,10 @@ pub(super) enum Question {
     },
     /// The backup's next chunk, or none at its end.
     Chunk,
+    /// Under HotStuff: those that lead on from this epoch.
+    Handovers(u32),
+    /// That of the backup under way.
+    Attestation,
 }
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
@@ -84,18 +89,20 @@ mod tests {
 
     #[test]
     fn the_questions_and_answers_of_this_protocol_version_are_pinned() {
-        let contact = Contact { id: PeerId(9), name: "a".into(), address: "b".into() };
+        let contact = Contact { id: PeerId(9), name: "a".into(), address: "b".into(), key: None };
         let questions = [
             Question::Status,
-            Question::Change(Change::Replace(PeerId(8), contact)),
+            Question::Change(Change::Replace(PeerId(8), contact), None),
             Question::Command(vec![7]),
             Question::Query(vec![7]),
             Question::Backup { needs_quorum: true },
             Question::Chunk,
+            Question::Handovers(3),
+            Question::Attestation,
         ];
         assert_eq!(
             encode(&questions),
-            b"\0\x01\x02\x08\x09\x01a\x01b\x02\x01\x07\x03\x01\x07\x04\x01\x05"
+            b"\0\x01\x02\x08\x09\x01a\x01b\0\0\x02\x01\x07\x03\x01\x07\x04\x01\x05\x06\x03\x07"
         );
         let answers: [Answer; 2] = [Ok("a".into()), Err(Failure::Unknown("b".into()))];
         assert_eq!(encode(&answers), b"\0\x01a\x01\x02\x01b");

@@ -12,6 +12,11 @@ use crate::cluster::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, Home, Settings, fil
 pub fn renew(directory: impl AsRef<Path>) -> Result<Vec<String>, Error> {
     let root = directory.as_ref();
     let settings = Settings::read(&root.join(CLUSTER_FILE))?;
+    if settings.signing.is_some() {
+        let why =
+            "under hotstuff the members know each other's keys; use `hedgerow member replace`";
+        return Err(Error::Refused(why.into()));
+    }
     let authority = Authority::read(&files::key_files(root, AUTHORITY))?;
     let administrator = authority.issue(Principal::Administrator)?;
     files::publish(files::draft_keys(root, ADMINISTRATOR, &administrator)?)?;

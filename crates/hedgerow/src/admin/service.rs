@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hedgerow_net::{AdminLine, NetError};
-use hedgerow_replica::Refusal;
+use hedgerow_replica::{Attestation, Refusal};
 use hedgerow_store::{Checkpoint, Export};
 use tokio::sync::{mpsc, oneshot};
 
@@ -22,6 +22,7 @@ pub(crate) struct Service {
     calls: mpsc::WeakUnboundedSender<Call>,
     hash_key: [u8; 16],
     backup: Option<Box<(Export, Checkpoint)>>,
+    attestation: Option<Attestation>,
 }
 
 fn stopped() -> Failure {
@@ -30,7 +31,7 @@ fn stopped() -> Failure {
 
 impl Service {
     pub(crate) fn new(calls: mpsc::WeakUnboundedSender<Call>, hash_key: [u8; 16]) -> Self {
-        Self { calls, hash_key, backup: None }
+        Self { calls, hash_key, backup: None, attestation: None }
     }
 
     pub(crate) async fn run(mut self, mut line: Box<AdminLine>) -> Result<(), NetError> {
@@ -61,9 +62,9 @@ impl Service {
                 let status = self.call(Call::Status).await?;
                 Ok(serde_json::to_vec(&status).expect("a status is plain data").into())
             }
-            Question::Change(change) => {
+            Question::Change(change, warrant) => {
                 tracing::info!(?change, "the administrator asks for a change");
-                Refusal::check(&self.submit(Task::Change(change)).await?)?;
+                Refusal::check(&self.submit(Task::Change(change, warrant)).await?)?;
                 Ok(Default::default())
             }
             Question::Command(command) => {
@@ -74,11 +75,17 @@ impl Service {
                 if needs_quorum {
                     self.submit(Task::Barrier).await?;
                 }
-                let (checkpoint, position) = self.call(Call::Save).await?;
+                let (checkpoint, position, attestation) =
+                    self.call(|it| Call::Save(it, needs_quorum)).await?;
+                self.attestation = attestation;
                 let header =
                     BackupHeader { hash_key: self.hash_key, position, bytes: checkpoint.bytes() };
                 self.backup = Some((Export::new(checkpoint.clone()), checkpoint).into());
                 Ok(encode(&header).into())
+            }
+            Question::Attestation => Ok(encode(&self.attestation).into()),
+            Question::Handovers(epoch) => {
+                Ok(encode(&self.call(|it| Call::Handovers(it, epoch)).await?).into())
             }
             Question::Chunk => self.next_chunk().await,
         }

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use hedgerow_net::{KeyFiles, KeyPair};
+use hedgerow_consensus::PublicKey;
+use hedgerow_net::{Authority, KeyFiles, KeyPair, Principal, SigningKey};
 
 use super::AUTHORITY;
 use crate::Error;
@@ -79,6 +80,24 @@ pub(crate) fn draft_keys(
 ) -> Result<Vec<Draft>, Error> {
     let KeyFiles { certificate, key, .. } = key_files(directory, stem);
     Ok(vec![Draft::with_text(&key, &keys.key)?, Draft::with_text(&certificate, &keys.certificate)?])
+}
+
+/// The certificate of a key that signs, and the key itself unless only its holder has it.
+pub(crate) fn draft_signing_keys(
+    directory: &Path,
+    stem: &str,
+    (public, secret): (&PublicKey, Option<&SigningKey>),
+    principal: Principal,
+    authority: &Authority,
+) -> Result<Vec<Draft>, Error> {
+    let KeyFiles { certificate, key, .. } = key_files(directory, stem);
+    let certificate =
+        Draft::with_text(&certificate, &authority.certify(principal, public.ed25519())?);
+    secret
+        .map(|secret| Draft::with_text(&key, &secret.pem))
+        .into_iter()
+        .chain([certificate])
+        .collect()
 }
 
 pub(crate) fn publish(drafts: Vec<Draft>) -> Result<(), Error> {

@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use hedgerow_consensus::Signer;
 use hedgerow_disk::OsDirectory;
-use hedgerow_net::{Authority, Endpoint, Principal};
-use hedgerow_replica::{Config, Contact, Limits};
+use hedgerow_net::{Authority, Endpoint, Principal, SigningKey};
+use hedgerow_replica::{Config, Contact, Limits, Trust};
 
 use super::files::{self, Draft};
 use super::{AUTHORITY, CLUSTER_FILE, Hex, Settings};
@@ -36,7 +37,7 @@ impl Home {
             let advice = format!("{path} is a whole cluster; give one member's {path}/NAME");
             return Err(Error::Settings(advice));
         }
-        let settings = Settings::read(&file)?;
+        let settings = Settings::read_private(&file)?;
         let name = settings.name.as_deref().unwrap_or_default().trim();
         let Some(me) = settings.members.iter().find(|member| member.name == name).cloned() else {
             let problem = format!("{}: name = {name:?} is not among the members", file.display());
@@ -69,8 +70,18 @@ impl Home {
     }
 
     /// All its files. The settings come last, so that a home that has them is whole.
-    pub(crate) fn draft(&self, authority: &Authority) -> Result<Vec<Draft>, Error> {
-        let mut drafts = self.draft_keys(authority)?;
+    pub(crate) fn draft(
+        &self,
+        authority: &Authority,
+        secret: Option<&SigningKey>,
+    ) -> Result<Vec<Draft>, Error> {
+        let principal = Principal::Member(self.me.id.0);
+        let mut drafts = match &self.me.key {
+            Some(key) => {
+                files::draft_signing_keys(&self.path, MEMBER, (key, secret), principal, authority)?
+            }
+            None => self.draft_keys(authority)?,
+        };
         let certificate = files::key_files(&self.path, AUTHORITY).certificate;
         drafts.push(Draft::with_text(&certificate, &authority.key_pair().certificate)?);
         drafts.push(Draft::with_text(&self.path.join(MEMBER_FILE), &self.settings.to_string())?);
@@ -94,8 +105,25 @@ impl Home {
         if self.may_found() { files::write(&self.path.join(FOUNDED_FILE), note) } else { Ok(()) }
     }
 
-    pub(crate) fn config(&self) -> Config {
-        Config {
+    fn trust(&self) -> Result<Option<Trust>, Error> {
+        let Some((signing, lineup)) = self.settings.signing.as_ref().zip(self.settings.lineup())
+        else {
+            return Ok(None);
+        };
+        let file = files::key_files(&self.path, MEMBER).key;
+        let signer = Signer::new(SigningKey::read(&file)?.secret, self.settings.realm(signing));
+        if self.me.key != Some(signer.public_key()) {
+            let (file, name) = (file.display(), &self.me.name);
+            return Err(Error::Settings(format!(
+                "{file} is not the key that {MEMBER_FILE} has for {name}"
+            )));
+        }
+        let (rule, administrator) = (signing.commit_rule, signing.administrator.clone());
+        Ok(Some(Trust { signer, rule, administrator, lineup }))
+    }
+
+    pub(crate) fn config(&self) -> Result<Config, Error> {
+        Ok(Config {
             cluster: self.settings.cluster.0,
             hash_key: self.settings.hash_key(),
             me: self.me.id,
@@ -103,7 +131,8 @@ impl Home {
             engine: self.settings.engine,
             entropy: rand::random(),
             limits: Limits::default(),
-        }
+            trust: self.trust()?,
+        })
     }
 
     /// All of the owner file but the id.

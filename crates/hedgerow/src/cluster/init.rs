@@ -1,22 +1,78 @@
 use std::fs;
 use std::path::Path;
 
+use hedgerow_consensus::{CommitRule, Scheme};
 use hedgerow_net::{Authority, Principal};
-use hedgerow_replica::PeerId;
+use hedgerow_replica::{ClientKey, PeerId};
 
-use super::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, Home, Member, Settings, files};
+use super::settings::Signing;
+use super::{
+    ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, ClientHome, DEFAULT_CLIENT, Home, Member, Settings,
+    files, keys,
+};
 use crate::{Engine, Error};
+
+/// Fewer could not bear even one liar.
+pub(crate) const HOTSTUFF_MEMBERS_MIN: usize = 4;
+
+/// How a new cluster agrees. An [`Engine`] converts to it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Protocol {
+    engine: Engine,
+    commit_rule: Option<CommitRule>,
+    certificates: Option<Scheme>,
+}
+
+impl From<Engine> for Protocol {
+    fn from(engine: Engine) -> Self {
+        Self { engine, ..Self::default() }
+    }
+}
+
+impl Protocol {
+    /// Chooses when HotStuff commits.
+    pub fn commit_rule(self, rule: CommitRule) -> Self {
+        Self { commit_rule: Some(rule), ..self }
+    }
+
+    /// Chooses what HotStuff's certificates are.
+    pub fn certificates(self, scheme: Scheme) -> Self {
+        Self { certificates: Some(scheme), ..self }
+    }
+
+    fn check(self, members: &[Member]) -> Result<(), String> {
+        let has_keys = members.iter().any(|member| member.key().is_some());
+        match (self.engine, members.len()) {
+            (Engine::HotStuff, count @ ..HOTSTUFF_MEMBERS_MIN) => Err(format!(
+                "hotstuff needs {HOTSTUFF_MEMBERS_MIN} members to bear one that lies, not {count}"
+            )),
+            (Engine::HotStuff, _) if self.certificates == Some(Scheme::Simulated) => {
+                Err("simulated signatures are only for the simulator".into())
+            }
+            (Engine::HotStuff, _) => Ok(()),
+            _ if has_keys || self.commit_rule.is_some() || self.certificates.is_some() => {
+                Err("keys, a commit rule and certificates can be given only for hotstuff".into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 /// Writes a new cluster's settings and keys into `directory`, which must be empty or missing.
 ///
 /// Each member gets a self-contained `directory/NAME/` to copy to its machine. The authority's
-/// and the administrator's keys stay in `directory`.
-pub fn init(directory: impl AsRef<Path>, members: &[Member], engine: Engine) -> Result<(), Error> {
-    create(directory.as_ref(), members, engine, None, |_| Ok(()))
+/// and the administrator's keys stay in `directory`. Under HotStuff, `directory/default.client/` is
+/// for a [`Client`](crate::Client).
+pub fn init(
+    directory: impl AsRef<Path>,
+    members: &[Member],
+    protocol: impl Into<Protocol>,
+) -> Result<(), Error> {
+    create(directory.as_ref(), members, protocol.into(), None, |_| Ok(()))
 }
 
-pub(crate) fn check_new(root: &Path, members: &[Member]) -> Result<(), Error> {
-    Member::check_list(members).map_err(Error::Settings)?;
+pub(crate) fn check_new(root: &Path, members: &[Member], protocol: Protocol) -> Result<(), Error> {
+    Member::check_list(members).and(protocol.check(members)).map_err(Error::Settings)?;
     match fs::read_dir(root).is_ok_and(|mut files| files.next().is_some()) {
         true => Err(Error::Settings(format!("{} is not empty", root.display()))),
         false => Ok(()),
@@ -27,28 +83,70 @@ pub(crate) fn check_new(root: &Path, members: &[Member]) -> Result<(), Error> {
 pub(crate) fn create(
     root: &Path,
     members: &[Member],
-    engine: Engine,
+    protocol: Protocol,
     restored_hash_key: Option<[u8; 16]>,
     mut furnish: impl FnMut(&Home) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    check_new(root, members)?;
+    check_new(root, members, protocol)?;
+    let scheme =
+        (protocol.engine == Engine::HotStuff).then(|| protocol.certificates.unwrap_or_default());
+    let enrol = |member: &Member| member.enrol(PeerId(rand::random()), scheme);
+    let (founders, secrets): (_, Vec<_>) = members.iter().map(enrol).collect::<Result<_, _>>()?;
+    let hash_key = restored_hash_key.unwrap_or_else(rand::random);
+    let mut settings = Settings::new(rand::random(), hash_key, protocol.engine, founders);
+    settings.restored = restored_hash_key.is_some();
+
     fs::create_dir_all(root).map_err(Error::file("create", root))?;
     files::sync_parent(root)?;
-    let founders = members.iter().map(|member| member.with_id(PeerId(rand::random()))).collect();
-    let hash_key = restored_hash_key.unwrap_or_else(rand::random);
-    let mut settings = Settings::new(rand::random(), hash_key, engine, founders);
-    settings.restored = restored_hash_key.is_some();
+    let authority = Authority::generate()?;
+    let others = match scheme {
+        Some(scheme) => draft_signers(root, &mut settings, (protocol, scheme), &authority)?,
+        None => {
+            files::draft_keys(root, ADMINISTRATOR, &authority.issue(Principal::Administrator)?)?
+        }
+    };
     let homes =
         Vec::from_iter(settings.members.iter().map(|it| Home::within(root, &settings, it, true)));
     for home in &homes {
         files::ensure_directory(home.path())?;
         furnish(home)?;
     }
-
-    let authority = Authority::generate()?;
-    homes.iter().try_for_each(|home| files::publish(home.draft(&authority)?))?;
+    for (home, secret) in homes.iter().zip(&secrets) {
+        files::publish(home.draft(&authority, secret.as_ref())?)?;
+    }
     files::publish(files::draft_keys(root, AUTHORITY, &authority.key_pair())?)?;
-    let administrator = authority.issue(Principal::Administrator)?;
-    files::publish(files::draft_keys(root, ADMINISTRATOR, &administrator)?)?;
+    files::publish(others)?;
     files::write(&root.join(CLUSTER_FILE), &settings.to_string())
+}
+
+/// Makes the keys of the administrator and of the first client, and puts them in the settings.
+fn draft_signers(
+    root: &Path,
+    settings: &mut Settings,
+    (protocol, certificates): (Protocol, Scheme),
+    authority: &Authority,
+) -> Result<Vec<files::Draft>, Error> {
+    let (administrator, its_secret) = keys::given_or_new(None, Scheme::Ed25519)?;
+    let (client, client_secret) = keys::given_or_new(None, Scheme::Ed25519)?;
+    let keys = (&administrator, its_secret.as_ref());
+    let mut drafts =
+        files::draft_signing_keys(root, ADMINISTRATOR, keys, Principal::Administrator, authority)?;
+    settings.signing = Some(Signing {
+        commit_rule: protocol.commit_rule.unwrap_or_default(),
+        certificates,
+        administrator,
+        epoch: 1,
+        vacancies: 0,
+        newcomers: Vec::new(),
+        clients: vec![ClientKey { name: DEFAULT_CLIENT.into(), key: client.clone() }],
+    });
+    let path = ClientHome::path_within(root, DEFAULT_CLIENT);
+    files::ensure_directory(&path)?;
+    drafts.extend(ClientHome::draft(
+        &path,
+        settings,
+        (&client, client_secret.as_ref()),
+        authority,
+    )?);
+    Ok(drafts)
 }

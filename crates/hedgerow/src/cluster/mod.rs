@@ -8,19 +8,27 @@
 //! DIR/NAME/authority.crt, member.crt, member.key
 //! DIR/NAME/founded                          marks a founder that has run
 //! DIR/NAME/data/                            the log and the store, made at the first start
+//! DIR/NAME.client/cluster.toml              under HotStuff: the part that is public
+//! DIR/NAME.client/authority.crt, client.crt, client.key
 //! ```
 
+mod client_home;
 pub(crate) mod files;
 mod home;
 mod init;
+pub(crate) mod keys;
 mod member;
 mod settings;
 
 use std::path::Path;
 
+use hedgerow_replica::Contact;
+
+pub(crate) use self::client_home::{ClientHome, DEFAULT_CLIENT};
 pub(crate) use self::home::Home;
-pub use self::init::init;
-pub(crate) use self::init::{check_new, create};
+pub(crate) use self::init::{HOTSTUFF_MEMBERS_MIN, check_new, create};
+pub use self::init::{Protocol, init};
+pub use self::keys::PublicKey;
 pub use self::member::Member;
 pub(crate) use self::settings::{Hex, Settings};
 use crate::Error;
@@ -32,5 +40,8 @@ pub(crate) const ADMINISTRATOR: &str = "administrator";
 /// The members of the cluster in `directory`, as of the last change that was made from there.
 pub fn members(directory: impl AsRef<Path>) -> Result<Vec<Member>, Error> {
     let settings = Settings::read(&directory.as_ref().join(CLUSTER_FILE))?;
-    settings.members.iter().map(|member| Member::new(&member.name, &member.address)).collect()
+    let member = |Contact { name, address, key, .. }| {
+        Ok(key.map(PublicKey).into_iter().fold(Member::new(&name, &address)?, Member::with_key))
+    };
+    settings.members.into_iter().map(member).collect()
 }

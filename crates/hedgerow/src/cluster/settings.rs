@@ -4,8 +4,9 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
 
+use hedgerow_consensus::{CommitRule, PublicKey, Realm, Scheme};
 use hedgerow_net::Terms;
-use hedgerow_replica::{Contact, MESSAGE_BYTES_MAX, PROTOCOL_VERSION, PeerId};
+use hedgerow_replica::{ClientKey, Contact, Lineup, MESSAGE_BYTES_MAX, PROTOCOL_VERSION, PeerId};
 use hedgerow_settings::{SettingsFile, parsed};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -54,13 +55,56 @@ pub(crate) struct Settings {
     pub(crate) restored: bool,
     #[serde(deserialize_with = "parsed")]
     pub(crate) cluster: Hex<32>,
-    #[serde(deserialize_with = "parsed")]
-    hash_key: Hex<32>,
+    /// Clients are not told it.
+    #[serde(default, deserialize_with = "some_parsed")]
+    hash_key: Option<Hex<32>>,
     /// The one that the cluster was founded with. The log says which it runs now.
     #[serde(deserialize_with = "parsed")]
     pub(crate) engine: Engine,
     #[serde(deserialize_with = "contacts")]
     pub(crate) members: Vec<Contact>,
+    #[serde(rename = "hotstuff")]
+    pub(crate) signing: Option<Signing>,
+}
+
+/// What a HotStuff cluster has besides. With the members, it is the lineup of one epoch.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Signing {
+    #[serde(deserialize_with = "parsed")]
+    pub(crate) commit_rule: CommitRule,
+    #[serde(deserialize_with = "parsed")]
+    pub(crate) certificates: Scheme,
+    #[serde(deserialize_with = "parsed")]
+    pub(crate) administrator: PublicKey,
+    pub(crate) epoch: u32,
+    pub(crate) vacancies: u8,
+    /// The names of the members that have no vote.
+    pub(crate) newcomers: Vec<String>,
+    #[serde(deserialize_with = "clients")]
+    pub(crate) clients: Vec<ClientKey>,
+}
+
+fn some_parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    text: D,
+) -> Result<Option<T>, D::Error> {
+    parsed(text).map(Some)
+}
+
+fn clients<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<ClientKey>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Entry {
+        name: String,
+        #[serde(deserialize_with = "parsed")]
+        key: PublicKey,
+    }
+
+    let client = |Entry { name, key }| {
+        let name = Member::check_name(&name, "client").map_err(D::Error::custom)?.into();
+        Ok(ClientKey { name, key })
+    };
+    Vec::deserialize(list)?.into_iter().map(client).collect()
 }
 
 fn contacts<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Contact>, D::Error> {
@@ -71,10 +115,16 @@ fn contacts<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Contact>, D::Error
         #[serde(deserialize_with = "parsed")]
         id: Hex<16>,
         address: String,
+        #[serde(default, deserialize_with = "some_parsed")]
+        key: Option<PublicKey>,
     }
 
     let entries = Vec::<Entry>::deserialize(list)?;
-    let members = Result::from_iter(entries.iter().map(|it| Member::new(&it.name, &it.address)));
+    let member = |Entry { name, address, key, .. }: &Entry| {
+        let keys = key.clone().map(crate::PublicKey).into_iter();
+        Member::new(name, address).map(|member| keys.fold(member, Member::with_key))
+    };
+    let members = Result::from_iter(entries.iter().map(member));
     let members: Vec<_> = members.map_err(D::Error::custom)?;
     Member::check_list(&members).map_err(D::Error::custom)?;
     let contact = |(member, entry): (&Member, Entry)| member.with_id(PeerId(entry.id.0 as u64));
@@ -88,7 +138,7 @@ impl Settings {
         engine: Engine,
         members: Vec<Contact>,
     ) -> Self {
-        let (cluster, hash_key) = (Hex(cluster), Hex(u128::from_le_bytes(hash_key)));
+        let (cluster, hash_key) = (Hex(cluster), Some(Hex(u128::from_le_bytes(hash_key))));
         Self {
             format: FORMAT_VERSION,
             name: None,
@@ -98,6 +148,7 @@ impl Settings {
             hash_key,
             engine,
             members,
+            signing: None,
         }
     }
 
@@ -105,19 +156,53 @@ impl Settings {
         Self { name: Some(name.to_owned()), founder, ..self.clone() }
     }
 
+    pub(crate) fn for_client(&self) -> Self {
+        Self { hash_key: None, restored: false, ..self.clone() }
+    }
+
     pub(crate) fn hash_key(&self) -> [u8; 16] {
-        self.hash_key.0.to_le_bytes()
+        self.hash_key.expect("only a client's file lacks it").0.to_le_bytes()
+    }
+
+    pub(crate) fn realm(&self, signing: &Signing) -> Realm {
+        Realm { cluster: self.cluster.0, scheme: signing.certificates }
+    }
+
+    pub(crate) fn lineup(&self) -> Option<Lineup> {
+        let Signing { epoch, vacancies, newcomers, clients, .. } = self.signing.clone()?;
+        let is_newcomer = |member: &Contact| newcomers.iter().any(|it| it.trim() == member.name);
+        let (newcomers, voters) = self.members.iter().cloned().partition(is_newcomer);
+        Some(Lineup { epoch, voters, vacancies, newcomers, clients })
+    }
+
+    /// Takes a later lineup, and keeps the addresses that are here.
+    pub(crate) fn follow(&mut self, lineup: &Lineup) {
+        let routed =
+            |it: &Contact| Contact { address: self.route_to(it.clone()).address, ..it.clone() };
+        self.members = lineup.members().map(routed).collect();
+        if let Some(signing) = &mut self.signing {
+            (signing.epoch, signing.vacancies) = (lineup.epoch, lineup.vacancies);
+            signing.newcomers = lineup.newcomers.iter().map(|it| it.name.clone()).collect();
+            signing.clients.clone_from(&lineup.clients);
+        }
     }
 
     pub(crate) fn terms(&self) -> Terms {
         let (version, message_bytes_max) = (PROTOCOL_VERSION, MESSAGE_BYTES_MAX);
         // Members with another key would toss another coin, and founders found another cluster.
-        let cluster = self.cluster.0 ^ self.hash_key.0 ^ self.engine as u128;
-        Terms { version, cluster, message_bytes_max }
+        let protocol = self
+            .signing
+            .as_ref()
+            .map_or(0, |it| (it.commit_rule as u128) << 8 | (it.certificates as u128) << 16);
+        let cluster = self.cluster.0 ^ self.engine as u128 ^ protocol;
+        Terms { version, cluster, private: self.hash_key.map_or(0, |it| it.0), message_bytes_max }
     }
 
     /// An address in this file counts before the one that the cluster has agreed on.
-    pub(crate) fn route_to(&self, Contact { id, name, address }: Contact) -> hedgerow_net::Member {
+    pub(crate) fn route_to(
+        &self,
+        Contact { id, name, address, .. }: Contact,
+    ) -> hedgerow_net::Member {
         let listed = self.members.iter().find(|listed| listed.id == id);
         let address = listed.map_or(address, |listed| listed.address.clone());
         hedgerow_net::Member { id: id.0, name, address }
@@ -125,6 +210,33 @@ impl Settings {
 
     pub(crate) fn read(path: &Path) -> Result<Self, Error> {
         SettingsFile::read(path).and_then(|file| Self::parse(&file)).map_err(Error::Settings)
+    }
+
+    /// The same for a member or the administrator.
+    pub(crate) fn read_private(path: &Path) -> Result<Self, Error> {
+        let lacking =
+            format!("{} has no hash_key, as is right only for a client's", path.display());
+        Some(Self::read(path)?).filter(|it| it.hash_key.is_some()).ok_or(Error::Settings(lacking))
+    }
+
+    fn check_keys(&self) -> Result<(), &'static str> {
+        let scheme = self.signing.as_ref().map(|signing| signing.certificates);
+        let is_keyed = |member: &Contact| match (&member.key, scheme) {
+            (Some(key), Some(scheme)) => key.suits(scheme),
+            (key, scheme) => key.is_none() && scheme.is_none(),
+        };
+        if scheme.is_some() != (self.engine == Engine::HotStuff) {
+            Err("there must be a [hotstuff] table if that is the engine, and otherwise none")
+        } else if !self.members.iter().all(is_keyed) {
+            Err("each member must have a whole key under hotstuff, and otherwise none")
+        } else if self
+            .lineup()
+            .is_some_and(|it| it.epoch == 0 || usize::from(it.vacancies) > it.newcomers.len())
+        {
+            Err("the epoch or the vacancies in [hotstuff] were edited")
+        } else {
+            Ok(())
+        }
     }
 
     fn parse(file: &SettingsFile) -> Result<Self, String> {
@@ -142,7 +254,8 @@ impl Settings {
                 "{path} has format {format}, and this release reads {FORMAT_VERSION}"
             ));
         }
-        file.parse()
+        let settings: Self = file.parse()?;
+        settings.check_keys().map(|()| settings).map_err(|why| format!("{}: {why}", file.path()))
     }
 }
 
@@ -157,12 +270,33 @@ impl Display for Settings {
         if self.restored {
             writeln!(file, "restored = true")?;
         }
-        writeln!(file, "cluster = \"{}\"\nhash_key = \"{}\"", self.cluster, self.hash_key)?;
+        writeln!(file, "cluster = \"{}\"", self.cluster)?;
+        self.hash_key.iter().try_for_each(|key| writeln!(file, "hash_key = \"{key}\""))?;
         writeln!(file, "engine = \"{}\"", self.engine)?;
         writeln!(file, "members = [")?;
-        for Contact { id, name, address } in &self.members {
+        for Contact { id, name, address, key } in &self.members {
             let id = Hex::from(*id);
-            writeln!(file, "    {{ name = \"{name}\", id = \"{id}\", address = \"{address}\" }},")?;
+            let key = key.as_ref().map(|key| format!(", key = \"{key}\"")).unwrap_or_default();
+            writeln!(
+                file,
+                "    {{ name = \"{name}\", id = \"{id}\", address = \"{address}\"{key} }},"
+            )?;
+        }
+        writeln!(file, "]")?;
+        self.signing.iter().try_for_each(|signing| write!(file, "\n[hotstuff]\n{signing}"))
+    }
+}
+
+impl Display for Signing {
+    fn fmt(&self, file: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { commit_rule, certificates, administrator, epoch, vacancies, newcomers, .. } =
+            self;
+        writeln!(file, "commit_rule = \"{commit_rule}\"\ncertificates = \"{certificates}\"")?;
+        writeln!(file, "administrator = \"{administrator}\"")?;
+        writeln!(file, "epoch = {epoch}\nvacancies = {vacancies}\nnewcomers = {newcomers:?}")?;
+        writeln!(file, "clients = [")?;
+        for ClientKey { name, key } in &self.clients {
+            writeln!(file, "    {{ name = \"{name}\", key = \"{key}\" }},")?;
         }
         writeln!(file, "]")
     }
@@ -201,7 +335,8 @@ members = [
 
     #[test]
     fn members_whose_key_or_first_engine_differs_do_not_meet() {
-        let terms = |text: &str| parse(text).unwrap().terms().cluster;
+        let terms =
+            |text: &str| Some(parse(text).unwrap().terms()).map(|it| (it.cluster, it.private));
         for (ours, theirs) in [("0707\"", "0708\""), ("quepaxa", "racs")] {
             assert_ne!(terms(FORMAT_1), terms(&FORMAT_1.replace(ours, theirs)));
         }

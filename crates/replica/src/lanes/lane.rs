@@ -3,12 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use hedgerow_consensus::{Height, Instant, MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};
+use hedgerow_consensus::{
+    Digest, Height, Instant, LaneId, MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat,
+};
 
+use super::chain::{Chain, UNAPPLIED_BATCHES_MAX};
 use super::punctuality::Punctuality;
 use crate::batch::Batch;
 use crate::chase::Chase;
-use crate::journal::Watermark;
+use crate::journal::{Journal, Record, Watermark};
 
 /// Batches are taken only in order, so to hold a height is to hold all below it. One that comes
 /// early is dropped, and fetched once its turn has come.
@@ -27,9 +30,25 @@ pub(super) struct Lane {
     certified: Height,
     punctuality: Punctuality,
     pub(super) chase: Chase,
+    /// Where its origin may lie.
+    pub(super) chain: Option<Chain>,
 }
 
 impl Lane {
+    pub(super) fn new(is_chained: bool) -> Self {
+        Self { chain: is_chained.then(Chain::default), ..Self::default() }
+    }
+
+    /// How far it may be applied.
+    pub(super) fn usable(&self) -> Height {
+        self.chain.as_ref().map_or(self.held(), Chain::proven)
+    }
+
+    pub(super) fn has_room(&self, bytes: usize) -> bool {
+        self.unapplied_bytes < bytes
+            && (self.chain.is_none() || self.held() - self.applied < UNAPPLIED_BATCHES_MAX)
+    }
+
     pub(super) fn held(&self) -> Height {
         self.trimmed + self.batches.len() as Height
     }
@@ -52,7 +71,30 @@ impl Lane {
 
     pub(super) fn push(&mut self, batch: Batch) {
         self.unapplied_bytes += batch.weight();
+        self.chain.iter_mut().for_each(|chain| chain.push(batch.digest()));
         self.batches.push_back(batch);
+    }
+
+    /// Holds and logs the next batch.
+    pub(super) fn log(&mut self, id: LaneId, batch: Batch, now: Instant, journal: &mut Journal) {
+        let height = self.held() + 1;
+        let write = journal.append(now, &Record::<()>::Batch(id, height, batch.clone()));
+        if self.chain.is_some() {
+            // No vote comes before its certificate.
+            journal.flush_by(now);
+        }
+        self.stored.raise_after(write, height);
+        self.push(batch);
+    }
+
+    /// Drops the batches beyond `height`, which a certificate has shown to be the wrong ones.
+    pub(super) fn rewind(&mut self, height: Height) {
+        if height < self.held() {
+            let dropped = self.batches.drain((height - self.trimmed) as usize..);
+            self.unapplied_bytes -= dropped.map(|batch| batch.weight()).sum::<usize>();
+            self.chain.iter_mut().for_each(|chain| chain.truncate(height));
+            self.stored.lower(height);
+        }
     }
 
     /// The batches from `first` on; none if `first` was trimmed.
@@ -79,10 +121,14 @@ impl Lane {
         let count = height.min(self.applied).saturating_sub(self.trimmed);
         self.batches.drain(..count as usize);
         self.trimmed += count;
+        self.chain.iter_mut().for_each(|chain| chain.trim(self.trimmed));
     }
 
     /// A synced snapshot covers the lane up to `height`.
-    pub(super) fn skip_to(&mut self, height: Height) {
+    pub(super) fn skip_to(&mut self, height: Height, digest: Option<Digest>) {
+        if self.chain.as_ref().is_some_and(|chain| chain.digest_at(height) != digest) {
+            self.rewind(self.applied);
+        }
         while self.applied < height.min(self.held()) {
             self.apply_next();
         }
@@ -90,6 +136,7 @@ impl Lane {
         self.trimmed = self.trimmed.max(height);
         self.applied = self.applied.max(height);
         self.stored.raise_synced(height);
+        self.chain.iter_mut().zip(digest).for_each(|(chain, it)| chain.skip_to(height, it));
         self.certify(height);
     }
 

@@ -2,18 +2,27 @@
 //!
 //! The paper has one batch in flight per origin and assumes that members never restart. Here
 //! members acknowledge their synced prefix, which allows a window, and each boot opens a new lane,
-//! so an origin may send a batch that its own disk does not have yet.
+//! so an origin may send a batch that its own disk does not have yet. Where members may lie, an
+//! origin has one lane for an epoch and syncs first; `vouching` then certifies it.
 
+mod chain;
 mod lane;
+mod proving;
 mod punctuality;
 #[cfg(test)]
 mod tests;
+mod vouching;
 
 use std::collections::BTreeMap;
 
-use hedgerow_consensus::{Alarm, Cut, CutEntry, Height, Instant, LaneId, MemberId, Position, Seat};
+use hedgerow_consensus::{
+    Alarm, Cut, CutEntry, Height, Instant, LaneId, MemberId, Position, Seat, Tip,
+};
 
+pub(crate) use self::chain::Links;
+use self::chain::UNAPPLIED_BATCHES_MAX;
 use self::lane::Lane;
+pub(crate) use self::vouching::{Claim, Vouch, Vouching};
 use crate::Limits;
 use crate::batch::Batch;
 use crate::journal::{Journal, Record};
@@ -26,6 +35,7 @@ const DUPLICATE_BYTES_HARMLESS: usize = 4 << 10;
 pub(crate) struct Lanes {
     seat: Seat,
     limits: Limits,
+    is_chained: bool,
     lanes: BTreeMap<LaneId, Lane>,
     applied: Cut,
     ordered: Cut,
@@ -40,9 +50,9 @@ fn is_closed(applied: &Cut, id: LaneId) -> bool {
 }
 
 impl Lanes {
-    pub(crate) fn new(seat: Seat, limits: Limits) -> Self {
+    pub(crate) fn new(seat: Seat, limits: Limits, is_chained: bool) -> Self {
         let (applied, ordered) = Default::default();
-        Self { seat, limits, lanes: BTreeMap::new(), applied, ordered }
+        Self { seat, limits, is_chained, lanes: BTreeMap::new(), applied, ordered }
     }
 
     /// The furthest that any applied cut reaches.
@@ -56,7 +66,10 @@ impl Lanes {
     }
 
     fn open_lane(&mut self, id: LaneId) -> Option<&mut Lane> {
-        (!is_closed(&self.applied, id)).then(|| self.lanes.entry(id).or_default())
+        let is_possible = !self.is_chained || id == Tip::lane_of(id.member);
+        let blank = || Lane::new(self.is_chained);
+        (is_possible && !is_closed(&self.applied, id))
+            .then(|| self.lanes.entry(id).or_insert_with(blank))
     }
 
     fn open_lanes(&self) -> impl Iterator<Item = (LaneId, &Lane)> {
@@ -72,15 +85,35 @@ impl Lanes {
         self.lanes.get(&id).map_or(0, Lane::certified)
     }
 
+    pub(crate) fn held_height(&self, id: LaneId) -> Height {
+        self.lanes.get(&id).map_or(0, Lane::held)
+    }
+
+    pub(crate) fn stored_height(&self, id: LaneId) -> Height {
+        self.lanes.get(&id).map_or(0, |lane| lane.stored.synced())
+    }
+
+    pub(crate) fn is_chained(&self) -> bool {
+        self.is_chained
+    }
+
+    pub(crate) fn batches_after(&self, id: LaneId, height: Height) -> impl Iterator<Item = &Batch> {
+        let lane = self.lanes.get(&id).into_iter();
+        lane.flat_map(move |lane| lane.batches_from(height.saturating_add(1)))
+    }
+
     /// Whether `entry` could be applied now. What does nothing counts as held.
     pub(crate) fn holds(&self, entry: &CutEntry) -> bool {
         self.applied.reaches(entry)
-            || self.lanes.get(&entry.lane).is_some_and(|lane| lane.held() >= entry.height)
+            || self.lanes.get(&entry.lane).is_some_and(|lane| lane.usable() >= entry.height)
     }
 
     /// Whether the origin of `id` may seal another batch.
     pub(crate) fn has_window(&self, id: LaneId) -> bool {
-        self.lanes.get(&id).map_or(0, Lane::unapplied_bytes) < self.limits.lane_window_bytes
+        self.lanes.get(&id).is_none_or(|lane| {
+            lane.unapplied_bytes() < self.limits.lane_window_bytes
+                && (!self.is_chained || lane.held() - lane.applied() < UNAPPLIED_BATCHES_MAX / 2)
+        })
     }
 
     /// Holds and logs a batch if it is the next of its lane, and there is room.
@@ -95,11 +128,9 @@ impl Lanes {
         let room = self.room();
         if let Some(lane) = self.open_lane(id)
             && height == lane.held() + 1
-            && lane.unapplied_bytes() < room
+            && lane.has_room(room)
         {
-            let write = journal.append(now, &Record::<()>::Batch(id, height, batch.clone()));
-            lane.stored.raise_after(write, height);
-            lane.push(batch);
+            lane.log(id, batch, now, journal);
         }
     }
 
@@ -110,15 +141,16 @@ impl Lanes {
 
     /// Takes a batch from the log.
     pub(crate) fn recover(&mut self, id: LaneId, height: Height, batch: Batch) -> Result<(), Gap> {
-        match self.open_lane(id) {
-            Some(lane) if height == lane.held() + 1 => {
-                lane.push(batch);
-                lane.stored.raise_synced(height);
-            }
-            Some(lane) if height > lane.held() => return Err(Gap),
-            _ => {}
+        let Some(lane) = self.open_lane(id) else { return Ok(()) };
+        // A later record replaces one that turned out not to be certified.
+        if height > lane.usable() && lane.batches_from(height).next() != Some(&batch) {
+            lane.rewind(height - 1);
         }
-        Ok(())
+        if height == lane.held() + 1 {
+            lane.push(batch);
+            lane.stored.raise_synced(height);
+        }
+        (height <= lane.held()).then_some(()).ok_or(Gap)
     }
 
     /// Acknowledges what the last sync covered.
@@ -126,6 +158,9 @@ impl Lanes {
         let seat = self.seat;
         for (&id, lane) in &mut self.lanes {
             let (rose, height) = (lane.stored.settle(journal), lane.stored.synced());
+            if self.is_chained {
+                continue;
+            }
             lane.acknowledge(seat, seat.me(), height);
             if rose && seat.is_voter() && id.member != seat.me() && height > lane.certified() {
                 post.send(id.member, Message::Stored { lane: id, height });
@@ -190,8 +225,10 @@ impl Lanes {
         self.lanes.values_mut().for_each(|lane| lane.held_by[from.index()] = 0);
         for report in reports {
             self.on_seen(from, report.lane, report.held);
-            self.on_certified(report.lane, report.certified);
-            self.on_stored(from, report.lane, report.stored);
+            if !self.is_chained {
+                self.on_certified(report.lane, report.certified);
+                self.on_stored(from, report.lane, report.stored);
+            }
         }
     }
 
@@ -212,6 +249,9 @@ impl Lanes {
         alarm: &mut Alarm,
         post: &mut Post,
     ) {
+        if self.is_chained {
+            return self.fetch_proven(applied, weather, alarm, post);
+        }
         let room = self.room();
         for (&id, lane) in &mut self.lanes {
             if !weather.reachable.contains(id.member) {
@@ -236,8 +276,11 @@ impl Lanes {
             bytes += batch.weight();
             fits
         };
-        let batches = self.lanes.get(&id).into_iter().flat_map(|lane| lane.batches_from(first));
-        batches.take_while(fits).cloned().collect()
+        // After a crash an origin would put other batches in the place of those that it has not synced.
+        let is_own = self.is_chained && id.member == self.seat.me();
+        let last = if is_own { self.stored_height(id) } else { Height::MAX };
+        let batches = self.batches_after(id, first - 1).zip(first..=last);
+        batches.map(|(batch, _)| batch).take_while(fits).cloned().collect()
     }
 
     /// Runs the cut's next batch: each lane up to its height, in member order. Returns `None` if
@@ -278,10 +321,14 @@ impl Lanes {
     }
 
     /// Takes the heights of a snapshot. Batches beyond them stay, since they were vouched for.
-    pub(crate) fn skip_to(&mut self, applied: &Cut) {
+    pub(crate) fn skip_to(&mut self, applied: &Cut, tips: &[Tip]) {
         self.on_decided(applied);
         for &entry in applied.entries() {
-            self.lanes.entry(entry.lane).or_default().skip_to(entry.height);
+            let digest =
+                tips.iter().find(|tip| tip.member == entry.lane.member).map(|it| it.digest);
+            self.open_lane(entry.lane)
+                .into_iter()
+                .for_each(|lane| lane.skip_to(entry.height, digest));
             self.raise_applied(entry);
         }
         self.lanes.retain(|&id, _| !is_closed(&self.applied, id));

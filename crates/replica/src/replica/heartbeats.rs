@@ -5,13 +5,13 @@ use std::time::Duration;
 use hedgerow_consensus::{Alarm, Engine, MemberId, MemberSet};
 
 use super::Replica;
-use crate::charter::{Bar, Meeting};
-use crate::control::Control;
+use crate::charter::Meeting;
 use crate::peers::Weather;
 use crate::ranking::Survey;
 use crate::roster::EpochNumber;
+use crate::trust::Charge;
 use crate::wire::{Heartbeat, Message, Progress, Stamp};
-use crate::{PeerId, RequestId, StateMachine};
+use crate::{PeerId, StateMachine};
 
 /// A newcomer learns of decisions only from heartbeats, and writes may wait for it to make up its
 /// lag once it votes.
@@ -28,21 +28,6 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         } else if !newcomers.is_empty() && alarm.is_due(self.newcomer_heartbeat_at) {
             self.newcomer_heartbeat_at = alarm.after(NEWCOMER_HEARTBEAT_INTERVAL);
             self.send_heartbeats(newcomers);
-        }
-    }
-
-    fn audit(&mut self, weather: &Weather) {
-        let (seat, now) = (self.epoch.seat, self.time.now);
-        let reports = |peers: MemberSet| peers.iter().map(|peer| self.peers.audit_report(peer));
-        let findings = Vec::from_iter(reports(seat.others()).filter_map(|it| it.latest));
-        let is_calm = weather.has_quorum
-            && self.readiness.is_caught_up()
-            && self.checkpoints.is_idle()
-            && reports(weather.reachable).all(|report| !report.is_running);
-        if let Err(position) = self.auditor.judge(seat, &findings, now) {
-            self.bar(Bar::Diverged(position));
-        } else if is_calm && self.auditor.take_turn(self.applier.commands(), now) {
-            self.submit(RequestId::OWN, &Control::Audit);
         }
     }
 
@@ -69,9 +54,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     pub(super) fn send_heartbeats(&mut self, to: MemberSet) {
         let (survey, wants_vote) = (self.survey(), self.wants_vote());
-        let roster = Some(self.applier.roster()).filter(|it| !it.is_blank());
-        let roster = roster.unwrap_or(self.charter.founders());
         for peer in to.iter() {
+            let testimony = self.testimony_for(peer);
+            let roster = Some(self.applier.roster()).filter(|it| !it.is_blank());
+            let roster = roster.unwrap_or(self.charter.founders());
             let has_roster = self.peers.has_reached(peer, roster.epoch, self.time.now);
             let is_needed = !has_roster || !self.charter.is_founded();
             let heartbeat = Heartbeat {
@@ -80,8 +66,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 survey: survey.clone(),
                 progress: self.progress(),
                 lanes: self.epoch.lanes.reports(),
-                audit: self.auditor.report(),
+                audit: self.auditor.report().clone(),
                 wants_vote,
+                testimony,
             };
             self.post.send(peer, Message::Heartbeat(heartbeat.into()));
         }
@@ -93,22 +80,27 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         epoch: EpochNumber,
         heartbeat: &Heartbeat,
     ) {
-        let Heartbeat { credentials, pulse, .. } = heartbeat;
+        let Heartbeat { credentials, pulse, testimony, .. } = heartbeat;
+        testimony.iter().for_each(|it| self.follow_handovers(sender, &it.handovers));
         match self.charter.meet(sender, credentials, self.applier.roster()) {
             // Heartbeats to one that is unreachable carry the roster, which will tell it.
             Meeting::Stranger => return self.peers.lose(sender),
-            Meeting::Disowned => return self.bar(Bar::Lost),
-            _ if self.shows_our_future(epoch, heartbeat) => return self.bar(Bar::Lost),
+            Meeting::Disowned => return self.hear_charge(Charge::Lost, sender),
+            _ if self.shows_our_future(epoch, heartbeat) => {
+                return self.hear_charge(Charge::Lost, sender);
+            }
             Meeting::Learned => self.log_charter(),
             Meeting::Known => {}
         }
         // It may have just learned that the cluster is founded, with a batch right behind.
         self.advance_charter();
-        credentials.roster.iter().for_each(|roster| self.hear_of(roster));
+        if let Some(roster) = credentials.roster.as_ref().filter(|_| self.guard.is_none()) {
+            self.hear_of(roster);
+        }
         let Some(from) = self.peers.find(sender) else { return };
         if self.peers.observe(from, self.time, epoch, heartbeat) {
             self.on_standing(from, epoch, heartbeat);
-            if pulse.wants_echo {
+            if pulse.wants_echo && self.may_serve(sender) {
                 self.send_heartbeats(from.into());
             }
         }
@@ -117,6 +109,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn on_standing(&mut self, from: MemberId, epoch: EpochNumber, heartbeat: &Heartbeat) {
         let is_in_step = epoch == self.epoch.number;
         self.epoch.lanes.on_reports(from, if is_in_step { &heartbeat.lanes } else { &[] });
+        if let Some(testimony) = heartbeat.testimony.as_ref().filter(|_| is_in_step) {
+            self.on_testimony(from, testimony);
+        }
         if is_in_step && heartbeat.wants_vote {
             self.promote(self.peers.id(from), heartbeat.credentials.disk);
         }
@@ -126,7 +121,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// an old copy of its data directory is put back.
     fn shows_our_future(&self, epoch: EpochNumber, heartbeat: &Heartbeat) -> bool {
         let own = self.origin.lane();
-        let now = Stamp { incarnation: own.incarnation, sent: self.time.now };
+        let now = Stamp { incarnation: self.charter.incarnation(), sent: self.time.now };
         let (member, sealed) = match &heartbeat.credentials.roster {
             _ if epoch == self.epoch.number => (Some(own.member), Some(self.origin.sealed())),
             Some(later) if epoch > self.epoch.number => {
@@ -134,7 +129,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
             _ => (None, None),
         };
-        let mut ours = heartbeat.lanes.iter().filter(|report| Some(report.lane.member) == member);
+        // A liar can make a peer report a lane that has no batch.
+        let reports = heartbeat.lanes.iter().filter(|it| it.held > 0 || self.guard.is_none());
+        let mut ours = reports.filter(|report| Some(report.lane.member) == member);
         heartbeat.pulse.echo.is_some_and(|(stamp, _)| stamp > now)
             || ours.any(|it| (it.lane.incarnation, Some(it.held)) > (own.incarnation, sealed))
     }

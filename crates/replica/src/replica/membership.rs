@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hedgerow_consensus::{Engine, Instant, LaneId, MemberId, Seat};
+use hedgerow_consensus::{Engine, Instant, MemberId, Signature};
 
 use super::Replica;
 use crate::charter::Bar;
@@ -11,7 +11,7 @@ use crate::courier::Courier;
 use crate::epoch::Epoch;
 use crate::journal::Record;
 use crate::roster::{Amendment, Roster};
-use crate::{Contact, Contacts, Fault, Output, PeerId, Refusal, RequestId, StateMachine};
+use crate::{Change, Contact, Contacts, Fault, Output, PeerId, Refusal, RequestId, StateMachine};
 
 /// How long a promotion may take before it is proposed again.
 const PROMOTION_PAUSE: Duration = Duration::from_secs(1);
@@ -27,8 +27,25 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.later_roster.as_ref().unwrap_or(self.charter.founders())
     }
 
+    pub(super) fn on_change(
+        &mut self,
+        id: RequestId,
+        change: Change,
+        warrant: Option<(u32, Signature)>,
+    ) {
+        let (own_epoch, (epoch, signature)) = (self.epoch.number, warrant.unzip());
+        let refusal = match self.applier.authority() {
+            Some(it) if !it.has_signed(epoch.unwrap_or(0), &change, signature.as_ref()) => {
+                Refusal::Unsigned
+            }
+            Some(_) if epoch != Some(own_epoch) => Refusal::Overtaken,
+            _ => return self.amend(id, Amendment::Ordered(change, signature)),
+        };
+        self.post.reply(id, Ok(Refusal::reply(Err(refusal))));
+    }
+
     /// Proposes an amendment, unless it makes no sense or would leave too few voters that are well.
-    pub(super) fn amend(&mut self, id: RequestId, amendment: Amendment) {
+    fn amend(&mut self, id: RequestId, amendment: Amendment) {
         let roster = self.applier.roster();
         let verdict = roster
             .amended(&amendment)
@@ -47,15 +64,16 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         };
         let unwell = next.voters.iter().map(|voter| &voter.contact).filter(|it| !is_well(it.id));
         let unwell = Vec::from_iter(unwell.map(|it| it.name.clone()));
-        let (voters, needed) = (next.voters.len(), Seat::new(0, next.voters.len()).quorum());
+        let (voters, needed) = (next.voters.len(), next.seat(0).quorum());
         let is_enough = voters - unwell.len() >= needed;
         is_enough.then_some(()).ok_or(Refusal::NoQuorum { voters, needed, unwell })
     }
 
-    /// Gives a newcomer that has caught up its vote. Of the voters that try, the first succeeds.
+    /// Gives a newcomer that has caught up its vote. It takes one voter more than may lie.
     pub(super) fn promote(&mut self, newcomer: PeerId, disk: u64) {
         if self.epoch.seat.is_voter()
             && self.applier.roster().is_newcomer(newcomer)
+            && !self.applier.agenda().has_moved(self.epoch.seat.me(), newcomer, disk)
             && self.time.now >= self.promote_at
         {
             self.promote_at = self.time.now + PROMOTION_PAUSE;
@@ -76,13 +94,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let names = |members: &mut dyn Iterator<Item = &Contact>| {
             Vec::from_iter(members.map(|member| member.name.clone())).join(",")
         };
-        tracing::info!(
-                   epoch = roster.epoch,
-        engine = %roster.engine,
-                   voters = names(&mut roster.voters.iter().map(|voter| &voter.contact)),
-                   newcomers = names(&mut roster.newcomers.iter()),
-                   "entered an epoch"
-               );
+        let voters = names(&mut roster.voters.iter().map(|voter| &voter.contact));
+        let (epoch, newcomers) = (roster.epoch, names(&mut roster.newcomers.iter()));
+        tracing::info!(epoch, engine = %roster.engine, voters, newcomers, "entered an epoch");
         let next = Epoch::new(roster, &self.config, &mut self.make_engine);
         let (ended, seat) =
             (std::mem::replace(&mut self.epoch, next), roster.seat_of(self.config.me));
@@ -92,12 +106,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let incarnation = self.charter.incarnation();
         self.epoch.engine.start(incarnation);
         self.log(Record::Epoch(self.epoch.number));
-        self.origin.move_to(
-            seat,
-            LaneId { member: seat.me(), incarnation },
-            &ended.lanes,
-            &mut self.post,
-        );
+        let lane = (self.epoch.own_lane(incarnation), &self.epoch.lanes);
+        self.origin.move_to(seat, lane, &ended.lanes, &mut self.post);
         self.reads.start_over(seat);
         self.update_contacts();
         (self.post.epoch, self.has_early_mail) = (self.epoch.number, true);
@@ -125,6 +135,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.send_all_now();
         self.later_roster.take_if(|later| later.epoch <= self.epoch.number);
         let (roster, me) = (self.applier.roster(), self.config.me);
+        self.guard.iter_mut().for_each(|guard| guard.lineage.skip_to(roster.lineup()));
         let leaver = roster.leaver.as_ref().filter(|_| self.applier.position() == roster.since);
         let mut peers = Vec::from_iter(roster.members().chain(leaver).cloned());
         if self.rumour().epoch > roster.epoch {

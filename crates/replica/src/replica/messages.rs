@@ -8,17 +8,24 @@ use hedgerow_consensus::{Decision, Engine, Height, LaneId, MemberId, MemberSet, 
 use super::{Replica, UNAPPLIED_DECISIONS_MAX};
 use crate::batch::Batch;
 use crate::epoch::Archive;
+use crate::history::History;
 use crate::roster::EpochNumber;
 use crate::wire::{self, Body, Envelope, Fetch, Message};
 use crate::{PeerId, StateMachine};
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     pub(super) fn on_bytes(&mut self, sender: PeerId, bytes: Bytes) {
+        if self.conduct.is_muted(sender, self.time.now) {
+            return self.conduct.dropped += 1;
+        }
         let Envelope { epoch, body } =
             match wire::decode::<E>(&bytes, self.epoch.number, self.epoch.seat) {
                 Ok(_) if self.charter.bar().is_some() || sender == self.config.me => return,
                 Ok(envelope) => envelope,
-                Err(error) => return tracing::warn!(from = sender.0, %error, "dropped a message"),
+                Err(error) => {
+                    tracing::warn!(from = sender.0, %error, "dropped a message");
+                    return self.reject(sender, None);
+                }
             };
         if let Body::Replica(Message::Heartbeat(heartbeat)) = &body {
             return self.on_heartbeat(sender, epoch, heartbeat);
@@ -33,7 +40,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
             Body::Replica(Message::Transfer(message)) => self.on_transfer(sender, message),
             _ if epoch == self.epoch.number + 1 => self.early_mail.keep(sender, bytes),
-            _ if epoch != self.epoch.number => {}
+            _ if epoch != self.epoch.number => self.conduct.dropped += 1,
             Body::Replica(message) => self.on_message(from, message),
             Body::Engine(message) if self.both_vote(from) && !self.is_far_behind() => {
                 if let Some(message) = self.epoch.gate.admit(from, message, &mut self.epoch.lanes) {
@@ -53,9 +60,29 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if matches!(message, Message::Batches { fetched: false, .. } | Message::Probe(_)) {
             self.courier.note_waiting(from, self.time.now);
         }
+        let sender = self.peers.id(from);
         match message {
             Message::Heartbeat(_) | Message::Fetch(_) | Message::Transfer(_) => {
                 unreachable!("those are handled in any epoch")
+            }
+            Message::Vouch(_) | Message::Links(_) if self.guard.is_none() => {
+                self.reject(sender, None)
+            }
+            Message::Stored { .. }
+            | Message::Certified { .. }
+            | Message::Probe(_)
+            | Message::Touched(..)
+                if self.guard.is_some() =>
+            {
+                self.reject(sender, None)
+            }
+            Message::Batches { lane, .. } if self.guard.is_some() && lane.member != from => {
+                self.reject(sender, None)
+            }
+            Message::Vouch(vouch) => self.on_vouch(from, vouch),
+            Message::Links(_) if self.journal.is_full() => {}
+            Message::Links(links) => {
+                self.epoch.lanes.on_links(links, self.time.now, &mut self.journal)
             }
             Message::Batches { lane, first, batches, fetched } => {
                 self.on_batches(from, lane, first, batches);
@@ -66,9 +93,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Message::Stored { lane, height } => self.epoch.lanes.on_stored(from, lane, height),
             Message::Certified { lane, height } => self.epoch.lanes.on_certified(lane, height),
             Message::Decisions { first, decisions, fetched } => {
-                self.on_decisions(first, decisions);
+                self.on_decisions(sender, first, decisions);
                 if fetched {
                     self.epoch.decision_chase.on_answer();
+                    self.guard.iter().for_each(|_| self.epoch.decision_chase.move_on());
                 }
             }
             Message::Probe(_) | Message::Touched(..) if !self.both_vote(from) => {}
@@ -82,7 +110,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Answers in the asker's own epoch, since the same positions and lanes mean other things in
     /// the next.
     fn serve(&mut self, to: MemberId, epoch: EpochNumber, fetch: Fetch) {
-        if self.epoch.number == 0 {
+        if self.epoch.number == 0 || !self.may_serve(self.peers.id(to)) {
             return;
         }
         let archive = match epoch == self.epoch.number {
@@ -93,30 +121,54 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }),
             false => self.past.archive(epoch),
         };
-        let answer = match (archive, fetch) {
-            (Some(Archive { lanes, floor, .. }), Fetch::Batches { lane, first, applied }) => {
-                let batches = lanes.page(lane, first);
-                if batches.is_empty() && applied >= floor {
-                    return;
-                }
-                (!batches.is_empty()).then_some(Message::Batches {
-                    lane,
-                    first,
-                    batches,
-                    fetched: true,
-                })
+        let answer = archive.and_then(|Archive { history, lanes, .. }| match fetch {
+            Fetch::Batches { lane, first, .. } => {
+                let batches = Some(lanes.page(lane, first)).filter(|it| !it.is_empty())?;
+                Some(Message::Batches { lane, first, batches, fetched: true })
             }
-            (Some(Archive { history, .. }), Fetch::Decisions { first })
-                if first > history.floor() =>
-            {
-                Some(Message::Decisions { first, decisions: history.page(first..), fetched: true })
+            Fetch::Links { lane, first, through, .. } => {
+                lanes.links(lane, first, through).map(Message::Links)
             }
-            _ => None,
-        };
+            Fetch::Decisions { first } => {
+                let decisions = self.page_of(history, first..=Position::MAX)?;
+                Some(Message::Decisions { first, decisions, fetched: true })
+            }
+        });
+        let is_trimmed = archive.is_none_or(|Archive { history, floor, .. }| match fetch {
+            Fetch::Batches { applied, .. } | Fetch::Links { applied, .. } => applied < floor,
+            Fetch::Decisions { first } => first <= history.floor(),
+        });
         match answer {
-            Some(answer) => self.post.send_in(epoch, to, answer),
-            None => self.offer_snapshot(to.into()),
+            Some(answer) => self.answer(to.into(), epoch, answer),
+            None if is_trimmed => self.offer_instead(to.into(), epoch),
+            None => {}
         }
+    }
+
+    fn answer(&mut self, to: MemberSet, epoch: EpochNumber, message: Message) {
+        self.post.send_in(epoch, to, message);
+        let bytes = self.post.messages.last().map_or(0, |letter| letter.bytes.len());
+        to.iter().for_each(|peer| self.conduct.on_served(self.peers.id(peer), bytes));
+    }
+
+    fn page_of(
+        &self,
+        history: &History,
+        positions: RangeInclusive<Position>,
+    ) -> Option<Vec<Decision>> {
+        let page = match self.guard {
+            Some(_) => history.proven_page(*positions.start()),
+            None => history.page(positions),
+        };
+        Some(page).filter(|page| !page.is_empty())
+    }
+
+    fn offer_instead(&mut self, to: MemberSet, epoch: EpochNumber) {
+        if let Some((first, decision)) = self.anchors.of(epoch).cloned() {
+            let anchor = Message::Decisions { first, decisions: vec![decision], fetched: false };
+            self.post.send_in(epoch, to, anchor);
+        }
+        self.offer_snapshot(to);
     }
 
     fn on_batches(&mut self, from: MemberId, lane: LaneId, first: Height, batches: Vec<Batch>) {
@@ -134,19 +186,37 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
-    fn on_decisions(&mut self, first: Position, decisions: Vec<Decision>) {
-        let wanted = first..=self.applier.position() + UNAPPLIED_DECISIONS_MAX;
-        for (position, decision) in wanted.zip(decisions) {
+    fn on_decisions(&mut self, sender: PeerId, first: Position, mut decisions: Vec<Decision>) {
+        let mut last = self.applier.position() + UNAPPLIED_DECISIONS_MAX;
+        if self.guard.is_some() {
+            let mut positions = (first..).take(decisions.len());
+            if first > last || positions.all(|position| self.epoch.history.knows(position)) {
+                return;
+            }
+            if self.epoch.number == 0 || !self.epoch.engine.vet(first, &mut decisions) {
+                return self.reject(sender, None);
+            }
+            // Without its end, a page could not be passed on.
+            last = Position::MAX;
+        }
+        for (position, decision) in (first..=last).zip(decisions) {
             self.epoch.engine.learn(position, &decision);
             self.keep_decision(position, decision);
         }
     }
 
     pub(super) fn share_decisions(&mut self, positions: RangeInclusive<Position>, to: MemberSet) {
-        let (first, decisions) = (*positions.start(), self.epoch.history.page(positions));
-        match decisions.is_empty() {
-            true => self.offer_snapshot(to),
-            false => self.post.send(to, Message::Decisions { first, decisions, fetched: false }),
+        let to: MemberSet = to.iter().filter(|&peer| self.may_serve(self.peers.id(peer))).collect();
+        let (first, epoch) = (*positions.start(), self.epoch.number);
+        match Some(positions)
+            .filter(|_| !to.is_empty())
+            .map(|it| self.page_of(&self.epoch.history, it))
+        {
+            Some(Some(decisions)) => {
+                self.answer(to, epoch, Message::Decisions { first, decisions, fetched: false });
+            }
+            Some(None) => self.offer_instead(to, epoch),
+            None => {}
         }
     }
 }

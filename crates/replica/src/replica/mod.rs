@@ -1,6 +1,9 @@
 //! The replica itself: it owns the parts, and passes work between them.
 
+mod audits;
 mod check;
+mod clients;
+mod guard;
 mod heartbeats;
 mod membership;
 mod messages;
@@ -15,6 +18,7 @@ use hedgerow_consensus::{
 };
 
 pub use self::check::{Checked, check};
+use self::guard::Guard;
 pub use self::recovery::Opened;
 pub(crate) use self::recovery::open_store;
 pub use self::status::{PeerStatus, Status};
@@ -22,18 +26,21 @@ use crate::apply::{Applier, Step};
 use crate::audit::Auditor;
 use crate::batch::Command;
 use crate::charter::{Bar, Charter};
+use crate::config::QUORUM_HICCUP;
 use crate::control::Control;
 use crate::courier::Courier;
 use crate::epoch::{EarlyMail, Epoch, Past};
 use crate::full_disk::FullDisk;
+use crate::history::Anchors;
 use crate::journal::{Journal, Record, Watermark};
 use crate::origin::Origin;
 use crate::peers::{Peers, Weather};
 use crate::readiness::Readiness;
 use crate::reads::Reads;
-use crate::roster::{Amendment, Roster};
+use crate::roster::Roster;
 use crate::snapshot::{Checkpoints, Download, Uploads};
 use crate::storage::{Done, LogTask};
+use crate::trust::{Charge, Conduct};
 use crate::wire::{Fetch, Message, Nonce, Post};
 use crate::{
     COMMAND_BYTES_MAX, Config, EngineMaker, Fault, Input, LogJob, NO_QUORUM_TIMEOUT, Output,
@@ -45,10 +52,6 @@ const UNAPPLIED_DECISIONS_MAX: Position = 16_384;
 
 /// How long after a deadline the first member appends a tick, and each member after the last.
 const TICK_STAGGER: Duration = Duration::from_millis(10);
-
-/// A request that is already old is not failed for a shorter loss of the quorum. A very large value
-/// can keep the members that busy.
-const QUORUM_HICCUP: Duration = Duration::from_millis(1500);
 
 const AT_ONCE: Duration = Duration::from_micros(1);
 
@@ -86,6 +89,12 @@ pub struct Replica<E: Engine, M> {
     applier: Applier<M>,
     reads: Reads,
     auditor: Auditor,
+    /// Whether applying waits, so that an audit can begin where it is.
+    is_audit_waiting: bool,
+
+    guard: Option<Guard>,
+    conduct: Conduct,
+    anchors: Anchors,
 
     journal: Journal,
     full_disk: FullDisk<M>,
@@ -112,20 +121,27 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             {
                 self.post.reply(id, Err(RequestError::TooLarge));
             }
+            Input::Command(id, _) | Input::Query(id, _) if self.guard.is_some() => {
+                self.post.reply(id, Err(RequestError::Unsigned));
+            }
+            Input::Client(line, client, bytes) => self.on_client(line, client, &bytes),
             Input::Command(id, command) => {
                 self.peers.count_command();
                 self.origin.enqueue(id, Command::Machine(command), time.now);
             }
             Input::Query(id, query) => self.reads.enqueue(id, query, time.now),
-            Input::Change(id, change) => self.amend(id, Amendment::Ordered(change)),
+            Input::Change(id, change, warrant) => self.on_change(id, change, warrant),
             Input::Barrier(id) => self.submit(id, &Control::Barrier),
-            Input::Save(id) => self.checkpoints.request_for(id),
+            Input::Save(id, is_attested) => match self.guard.as_mut().filter(|_| is_attested) {
+                Some(guard) => guard.savers.push((id, self.applier.position())),
+                None => self.checkpoints.request_for(id),
+            },
             Input::Message(from, bytes) => self.on_bytes(from, bytes),
             Input::LinkUp(peer) => {
                 self.send_heartbeats(self.peers.find(peer).into_iter().collect())
             }
             Input::LinkDown(peer) => self.peers.lose(peer),
-            Input::Dismissed => self.stop(Fault::Removed),
+            Input::Dismissed(by) => self.hear_charge(Charge::Removed, by),
             Input::Retire => (self.is_retiring, self.heartbeat_at) = (true, Instant::default()),
             Input::Completion(completion) => match completion.0 {
                 Ok(Done::Synced) => self.on_synced(),
@@ -180,6 +196,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             |peer, bytes, priority| carry_out(Output::Send(self.peers.id(peer), bytes, priority));
         self.courier.deliver(letters, leader, weather, alarm, send);
         self.post.replies.drain(..).for_each(|(id, result)| carry_out(Output::Reply(id, result)));
+        self.send_receipts(&mut carry_out);
         self.post.reply_bytes = 0;
         alarm.earliest().expect("the next heartbeat is always scheduled")
     }
@@ -241,15 +258,27 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let own_lane = (&mut self.origin, &self.epoch.lanes);
         self.reads.serve(&mut self.epoch.engine, &self.applier, own_lane, weather, &mut self.post);
         self.tick_at_deadline(weather, alarm);
+        self.endorse();
         self.origin.seal(weather, &mut self.epoch.lanes, &mut self.journal, alarm, &mut self.post);
         self.origin.announce(&self.epoch.lanes, &mut self.post);
+        self.vouch();
 
-        let (pending, ordered) =
-            (self.epoch.lanes.pending(alarm.now(), weather), self.epoch.lanes.ordered());
-        let Weather { round_time, absent, .. } = *weather;
+        let Weather { round_time, mut absent, has_quorum, clock, .. } = *weather;
+        let (pending, certified) = match &self.epoch.vouching {
+            None => (self.epoch.lanes.pending(alarm.now(), weather), Vec::new()),
+            Some(vouching) => {
+                // A member is believed about itself, and not about who else would lead well.
+                absent = absent.iter().chain(self.peers.unfit()).collect();
+                let certified = vouching.unordered(&self.epoch.lanes);
+                (certified.iter().map(|it| it.tip.entry()).collect(), certified)
+            }
+        };
+        let clock = if has_quorum { clock } else { self.time.wall }.as_micros();
+        let (ordered, certified) = (self.epoch.lanes.ordered(), &certified);
         let mut out = Outbox::new(self.journal.open_id());
         let candidates = self.peers.candidates();
-        let view = View { pending: &pending, ordered, round_time, absent, candidates };
+        let view =
+            View { pending: &pending, ordered, round_time, absent, candidates, certified, clock };
         self.epoch.engine.poll(view, alarm, &mut out);
         self.carry_out(out);
         if self.release_held() || self.epoch.history.decided() > decided || self.post.is_laden() {
@@ -265,6 +294,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         let mut budget = self.config.limits.batch_bytes;
         while self.applier.has_room()
+            && !self.is_audit_waiting
             && let Some(Step { bytes, calls_for_audit }) = self.applier.step(
                 &self.epoch.history,
                 &mut self.epoch.lanes,
@@ -288,14 +318,16 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             budget = left;
         }
         self.part_with_leaver();
-        self.has_booted |= self.epoch.lanes.applied_height(self.origin.lane()) > 0;
+        self.has_booted |= self.origin.has_run(&self.epoch.lanes);
         let applied = self.applier.position();
         if applied > before {
             self.recoverable.raise_after(self.journal.last_write(), applied);
         }
         self.recoverable.settle(&self.journal);
 
-        let unneeded = self.peers.recoverable_by_all().max(self.checkpoints.older_position());
+        let retained = self.guard.as_ref().map_or(Position::MAX, |it| it.exhibitor.retained());
+        let unneeded =
+            self.peers.recoverable_by_all().max(self.checkpoints.older_position().min(retained));
         self.past.trim(unneeded);
         for decision in self.epoch.history.trim(unneeded.min(applied)) {
             self.epoch.lanes.trim(&decision.cut);
@@ -357,6 +389,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 Effect::Send { to, after, message } => self.epoch.held.hold(after, to, message),
                 Effect::Decide(position, decision) => self.keep_decision(position, decision),
                 Effect::Share(positions, to) => self.share_decisions(positions, to),
+                Effect::Reject(member, evidence) => self.reject(self.peers.id(member), evidence),
             }
         }
     }
@@ -377,6 +410,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     fn keep_decision(&mut self, position: Position, decision: Decision) {
         if self.epoch.keep(position, &decision) {
+            self.anchors.offer(self.epoch.number, position, &decision);
             self.log(Record::Decision(position, decision));
         }
     }

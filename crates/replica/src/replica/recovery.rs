@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
-use hedgerow_consensus::{Engine, Instant, LaneId, Position, WriteId};
+use hedgerow_consensus::{Engine, Instant, Position, WriteId};
 use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
 use hedgerow_store::{Checkpointer, Options};
 
-use super::Replica;
+use super::{Guard, Replica};
 use crate::apply::Applier;
 use crate::audit::Auditor;
 use crate::charter::Charter;
 use crate::courier::Courier;
 use crate::epoch::{EarlyMail, Epoch, Past};
 use crate::full_disk::FullDisk;
+use crate::history::Anchors;
 use crate::journal::{Journal, Record, Watermark};
 use crate::origin::Origin;
 use crate::peers::Peers;
 use crate::readiness::Readiness;
 use crate::reads::Reads;
-use crate::roster::EpochNumber;
+use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::{Checkpoints, Uploads, note};
+use crate::trust::Conduct;
 use crate::wire::{Nonce, Post, encode};
 use crate::{Config, EngineMaker, Fault, LogWorker, SnapshotWorker, StateMachine, Time};
 
@@ -42,6 +44,8 @@ pub(super) struct Recovery<E: Engine, M> {
     charter: Option<Charter>,
     epoch: Epoch<E>,
     past: Past,
+    anchors: Anchors,
+    conduct: Conduct,
     /// The epoch of the records that are being read. The state may be ahead of it.
     logged_epoch: EpochNumber,
     pub(super) applier: Applier<M>,
@@ -60,7 +64,17 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         clock: impl FnOnce() -> Time,
     ) -> Result<Opened<E, M>, Fault> {
         let (recovery, store, mut log) = Recovery::run(config, make_engine, machine, directory)?;
-        let Recovery { config, make_engine, charter, mut epoch, past, applier, .. } = recovery;
+        let Recovery {
+            config,
+            make_engine,
+            charter,
+            mut epoch,
+            past,
+            applier,
+            anchors,
+            conduct,
+            ..
+        } = recovery;
         let mut charter = Charter::for_boot(charter, &config, applier.position());
         charter.catch_up_with(applier.roster());
         let first_records = [Record::<()>::Charter(charter.clone()), Record::Epoch(epoch.number)];
@@ -71,7 +85,19 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         epoch.engine.start(incarnation);
         let mut recoverable = Watermark::default();
         recoverable.raise_synced(applier.position());
+        let origin =
+            Origin::new(seat, (epoch.own_lane(incarnation), &epoch.lanes), limits.batch_bytes);
         let mut replica = Self {
+            guard: config.trust.as_ref().map(Guard::new),
+            conduct,
+            anchors,
+            is_audit_waiting: false,
+            // A newcomer that may not believe its peers must know whom to dial.
+            later_roster: config
+                .trust
+                .as_ref()
+                .map(|trust| Roster::from(&trust.lineup))
+                .filter(|_| charter.is_founded()),
             config,
             time,
             charter,
@@ -90,14 +116,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             past,
             early_mail: EarlyMail::default(),
             has_early_mail: false,
-            later_roster: None,
             has_leaver: false,
             promote_at: Instant::default(),
-            origin: Origin::new(
-                seat,
-                LaneId { member: seat.me(), incarnation },
-                limits.batch_bytes,
-            ),
+            origin,
             applier,
             reads: Reads::new(seat, incarnation),
             auditor: Auditor::new(limits.audit_interval, incarnation > 1, time.now),
@@ -151,7 +172,7 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
     ) -> Result<(Self, Checkpointer, Log), Fault> {
         let store = open_store(&directory, config.hash_key)?;
         let manifest = note::restore(store.latest(), &mut machine)?.unwrap_or_default();
-        let mut epoch = Epoch::new(&manifest.roster, &config, &mut make_engine);
+        let mut epoch = Epoch::new(&manifest.agenda.roster, &config, &mut make_engine);
         let mut applier = Applier::new(machine, &config);
         epoch.skip_to(&manifest);
         applier.skip_to(&manifest);
@@ -165,6 +186,8 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
             charter: None,
             epoch,
             past: Past::default(),
+            anchors: Anchors::default(),
+            conduct: Conduct::default(),
             logged_epoch: 0,
             applier,
             checkpointed: manifest.position,
@@ -197,6 +220,9 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
         while !frame.is_empty() {
             let record;
             (record, frame) = postcard::take_from_bytes(frame).map_err(|_| "cannot be decoded")?;
+            if let Record::Decision(position, decision) = &record {
+                self.anchors.offer(self.logged_epoch, *position, decision);
+            }
             match record {
                 Record::Charter(charter) => {
                     let charter = self.charter.insert(charter);
@@ -205,6 +231,8 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
                     self.follow_roster();
                 }
                 Record::Epoch(number) => self.reach(number)?,
+                Record::Anchor(epoch, position, it) => self.anchors.offer(epoch, position, &it),
+                Record::Exhibit(exhibit) => _ = self.conduct.keep(&exhibit),
                 _ if self.logged_epoch < self.epoch.number => {}
                 Record::Batch(lane, height, batch) => {
                     self.epoch

@@ -3,7 +3,6 @@
 use hedgerow_consensus::{Alarm, Engine, MemberSet, Position};
 
 use super::Replica;
-use crate::audit::Digested;
 use crate::journal::Record;
 use crate::peers::Weather;
 use crate::snapshot::{
@@ -12,18 +11,22 @@ use crate::snapshot::{
 };
 use crate::storage::{LogTask, ReadTask};
 use crate::wire::{Message, Nonce, Transfer};
-use crate::{LogJob, Output, PeerId, ReadJob, SnapshotJob, StateMachine};
+use crate::{Attestation, LogJob, Output, PeerId, ReadJob, SnapshotJob, StateMachine};
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
-    fn start_job(&mut self, task: SnapshotTask<M>) {
+    pub(super) fn start_job(&mut self, task: SnapshotTask<M>) {
         self.outputs.push(Output::Snapshot(SnapshotJob(task)));
     }
 
-    fn start_reading(&mut self, task: ReadTask) {
+    pub(super) fn start_reading(&mut self, task: ReadTask) {
         self.outputs.push(Output::Read(ReadJob { task, bytes: self.config.limits.chunk_bytes }));
     }
 
     pub(super) fn checkpoint(&mut self, alarm: &mut Alarm) {
+        if self.is_audit_waiting && (self.checkpoints.is_idle() || self.full_disk.is_full()) {
+            self.join_audit();
+            alarm.after(super::AT_ONCE);
+        }
         if let Some(frozen) = self.checkpoints.take_synced(&self.journal) {
             self.start_job(SnapshotTask::Save(frozen));
         }
@@ -47,27 +50,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         alarm.after(super::AT_ONCE);
     }
 
-    fn freeze(&mut self, kind: Kind) {
+    pub(super) fn freeze(&mut self, kind: Kind) {
         let manifest = self.applier.manifest(&self.epoch.lanes);
         self.checkpoints.begin(kind, &self.journal, &manifest, self.applier.machine_at_hand());
         self.applier.on_frozen();
-    }
-
-    /// A member that is busy sits the audit out, since waiting would stall all members at once.
-    pub(super) fn join_audit(&mut self) {
-        self.auditor.hold_back(self.time.now);
-        if self.checkpoints.is_idle() && self.auditor.is_idle() {
-            self.freeze(Kind::Relieving);
-            self.checkpoints.stagger(self.epoch.seat);
-            self.auditor.begin(self.applier.machine_at_hand().digest(), self.applier.commands());
-        }
-    }
-
-    pub(super) fn on_digested(&mut self, digested: Digested) {
-        match digested {
-            Digested::Partly(digester) => self.start_reading(ReadTask::Audit(digester)),
-            Digested::Wholly(finding) => self.auditor.on_finding(finding),
-        }
     }
 
     fn log_live_records(&mut self) {
@@ -75,7 +61,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.log(Record::Epoch(self.epoch.number));
         let unapplied = self.epoch.history.after(self.applier.position());
         let decisions = unapplied.map(|(at, decision)| Record::Decision(at, decision.clone()));
-        for record in self.epoch.lanes.live_records().chain(decisions) {
+        let anchors = self.anchors.all().map(|(epoch, at, it)| Record::Anchor(epoch, at, it));
+        let exhibits = self.conduct.exhibits().iter().map(|it| Record::Exhibit(it.clone().into()));
+        for record in
+            self.epoch.lanes.live_records().chain(decisions).chain(anchors).chain(exhibits)
+        {
             self.journal.append(self.time.now, &record);
         }
         for record in self.epoch.engine.live_records() {
@@ -91,8 +81,14 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Answers members that asked for something trimmed.
     pub(super) fn offer_snapshot(&mut self, to: MemberSet) {
         let (position, floor) = (self.checkpoints.position(), self.floor());
-        if position >= floor {
-            self.post.send(to, Message::Transfer(Transfer::Offer(Offer { position, floor })));
+        let mut offer = |offer| self.post.send(to, Message::Transfer(Transfer::Offer(offer)));
+        if let Some(guard) = &mut self.guard {
+            guard.exhibitor.on_wanted(self.time.now);
+            if let Some((_, it)) = guard.exhibitor.exhibit(self.epoch.number) {
+                offer(Offer { position: it.finding.position, floor, attestation: Some(it) });
+            }
+        } else if position >= floor {
+            offer(Offer { position, floor, attestation: None });
         } else {
             // History would not lead on from this checkpoint. They will ask again.
             self.checkpoints.request();
@@ -104,9 +100,13 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             _ if !self.charter.is_founded() => {}
             Transfer::Offer(offer) => self.on_offer(from, offer),
             Transfer::Fetch(id) => self.on_fetch_chunk(from, id),
+            _ if self.download.as_ref().is_none_or(|download| download.donor() != from) => {}
             Transfer::Chunk(id, bytes) => {
-                if self.download_of(id.transfer).is_some_and(|it| it.on_chunk(id.index)) {
-                    self.start_job(SnapshotTask::WriteChunk(id, bytes));
+                if let Some(download) = self.download_of(id.transfer)
+                    && download.on_chunk(id.index, bytes.len())
+                {
+                    let expected = download.expected();
+                    self.start_job(SnapshotTask::WriteChunk(id, bytes, expected));
                 }
             }
             Transfer::Gone(transfer) => self.abandon_download(transfer),
@@ -118,9 +118,16 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn on_fetch_chunk(&mut self, to: PeerId, id: ChunkId) {
-        match self.uploads.on_request(to, id, self.time.now) {
+        if !self.may_serve(to) {
+            return;
+        }
+        self.conduct.on_served(to, self.config.limits.chunk_bytes);
+        let (source, latest) = match &self.guard {
+            Some(guard) => (guard.exhibitor.exhibit(self.epoch.number).map(|it| it.0), None),
+            None => (Some(self.checkpoints.latest()), Some(self.checkpoints.latest().clone())),
+        };
+        match self.uploads.on_request(to, id, source, self.time.now) {
             UploadStep::Read(export) => {
-                let latest = self.checkpoints.latest().clone();
                 self.start_reading(ReadTask::Upload(ChunkToRead { to, id, export, latest }));
             }
             UploadStep::Resend(bytes) => self.send_transfer(to, Transfer::Chunk(id, bytes)),
@@ -136,10 +143,23 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     fn on_offer(&mut self, donor: PeerId, offer: Offer) {
         let needed = self.applier.position() < offer.floor && self.applier.machine.is_some();
-        if needed && self.download.is_none() && !self.full_disk.is_full() {
-            self.last_transfer.round += 1;
-            self.download = Some(Download::new(donor, self.last_transfer, offer));
+        let is_ahead = self.applier.position() < offer.position;
+        if !(needed && is_ahead) || self.download.is_some() || self.full_disk.is_full() {
+            return;
         }
+        let mut terms = None;
+        if let Some(guard) = &self.guard {
+            let is_current = |it: &Attestation| it.finding.epoch == guard.lineage.latest().epoch;
+            let Some(attestation) = offer.attestation.filter(is_current) else { return };
+            let (finding, now) = (attestation.finding, self.time.now);
+            if attestation.position_under(&guard.lineage) != Some(offer.position) {
+                return self.reject(donor, None);
+            }
+            let Some(deadline) = guard.donors.deadline(donor, finding.bytes, now) else { return };
+            terms = Some((finding, deadline));
+        }
+        self.last_transfer.round += 1;
+        self.download = Some(Download::new(donor, self.last_transfer, offer.position, terms));
     }
 
     fn download_of(&mut self, transfer: Nonce) -> Option<&mut Download> {
@@ -153,7 +173,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn abandon_download(&mut self, transfer: Nonce) {
-        if self.download.take_if(|download| download.transfer() == transfer).is_some() {
+        if let Some(download) = self.download.take_if(|it| it.transfer() == transfer) {
+            if let Some(guard) = &mut self.guard {
+                guard.donors.on_failure(download.donor(), self.time.now);
+            }
             self.start_job(SnapshotTask::EndImport);
         }
     }
@@ -184,10 +207,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 saved.rebase(self.applier.machine_at_hand().tables());
                 self.outputs.push(Output::Log(LogJob(LogTask::Trim(saved.replay_from()))));
                 if let Some(digester) = self.auditor.on_saved(&saved, position) {
-                    self.start_reading(ReadTask::Audit(digester.into()));
+                    self.start_reading(ReadTask::Audit(digester));
                 }
                 let served = self.checkpoints.take_served().into_iter();
-                self.outputs.extend(served.map(|id| Output::Saved(id, saved.clone(), position)));
+                self.outputs
+                    .extend(served.map(|id| Output::Saved(id, saved.clone(), position, None)));
                 let older = self.checkpoints.advance(saved, position);
                 self.start_job(SnapshotTask::Release(Box::new((older, changes))));
             }
@@ -218,7 +242,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn skip_to(&mut self, manifest: &Manifest) {
         self.recoverable.raise_synced(manifest.position);
         self.applier.skip_to(manifest);
-        if manifest.roster.epoch > self.epoch.number {
+        if let Some(guard) = &mut self.guard {
+            guard.exhibitor.forget();
+            guard.donors = Default::default();
+        }
+        self.is_audit_waiting = false;
+        if manifest.agenda.roster.epoch > self.epoch.number {
             self.origin.abandon_all(&mut self.post);
             self.enter_epoch();
         }

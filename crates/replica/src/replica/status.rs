@@ -5,7 +5,7 @@ use std::time::Duration;
 use hedgerow_consensus::{Engine, EngineKind, MemberId, Position, Report};
 
 use super::Replica;
-use crate::{Contact, PeerId, StateMachine};
+use crate::{Contact, Exhibit, PeerId, StateMachine};
 
 /// One member's view of itself and its cluster.
 #[derive(Clone, Debug)]
@@ -36,6 +36,14 @@ pub struct Status {
     pub has_quorum: bool,
     /// Whether it also votes, has caught up and is fit to go on.
     pub ready: bool,
+    /// How many voters make a quorum.
+    pub needed: usize,
+    /// How many may lie.
+    pub liars: usize,
+    /// How many messages this boot has dropped as forged, malformed or of another epoch.
+    pub dropped: u64,
+    /// Proof that members have lied.
+    pub exhibits: Vec<Exhibit>,
     /// The voters, and then the newcomers.
     pub members: Vec<PeerStatus>,
 }
@@ -61,9 +69,16 @@ pub struct PeerStatus {
     pub applied: Position,
     /// Whether it takes more than a second to apply what its peers have decided.
     pub is_lagging: bool,
+    /// Whether its lane has held a forgery in this epoch.
+    pub is_discredited: bool,
 }
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
+    pub(super) fn is_ready(&self) -> bool {
+        let is_fit = !self.is_retiring && !self.full_disk.is_full();
+        self.weather().has_quorum && self.has_booted && self.readiness.is_caught_up() && is_fit
+    }
+
     /// This member's view, as of the last call.
     pub fn status(&self) -> Status {
         let (roster, now, own) = (self.known_roster(), self.time.now, self.survey());
@@ -81,9 +96,13 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 is_disk_full: survey.is_disk_full,
                 applied: peer.map_or(self.progress(), |peer| self.peers.progress_of(peer)).applied,
                 is_lagging: survey.is_lagging,
+                is_discredited: self
+                    .applier
+                    .agenda()
+                    .discredited
+                    .contains(roster.seat_of(contact.id).me()),
             }
         };
-        let is_fit = !self.is_retiring && !own.is_disk_full;
         Status {
             epoch: self.epoch.number,
             leader: self.epoch.engine.leader(),
@@ -97,7 +116,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             is_disputed: self.auditor.is_disputed(),
             founded: self.charter.is_founded(),
             has_quorum: self.reaches_quorum(),
-            ready: self.weather().has_quorum && self.has_booted && !own.is_lagging && is_fit,
+            ready: self.is_ready(),
+            needed: roster.seat(0).quorum(),
+            liars: roster.liars(),
+            dropped: self.conduct.dropped,
+            exhibits: self.conduct.exhibits().into(),
             members: roster.members().map(member).collect(),
         }
     }

@@ -1,13 +1,17 @@
 //! Fetching a copy of a peer's store, one chunk in memory at a time.
 
-use hedgerow_consensus::{Alarm, MemberId, Position};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hedgerow_consensus::{Alarm, Instant, MemberId, Position};
 use serde::{Deserialize, Serialize};
 
 use super::ChunkId;
-use crate::PeerId;
+use crate::audit::Finding;
 use crate::chase::Chase;
 use crate::peers::{Peers, Weather};
 use crate::wire::Nonce;
+use crate::{Attestation, PeerId};
 
 /// A donor that is there but has not answered this many requests, about a minute's worth, is
 /// given up. It may be saving a checkpoint of its own before it reads the chunk.
@@ -17,12 +21,41 @@ const UNANSWERED_MAX: u32 = 60;
 /// another donor.
 const UNANSWERED_WHILE_AWAY_MAX: u32 = 16;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// A donor that may lie gets this long, and a second for each megabyte. Each copy that fails doubles it.
+const ALLOWANCE: Duration = Duration::from_secs(300);
+
+/// For each copy of a donor's that has failed, the others get this long to make an offer.
+const HANDICAP: Duration = Duration::from_secs(2);
+
+/// Keeps a liar from taking up every download.
+#[derive(Debug, Default)]
+pub(crate) struct Donors {
+    failures: BTreeMap<PeerId, u32>,
+    failed_at: Instant,
+}
+
+impl Donors {
+    pub(crate) fn on_failure(&mut self, donor: PeerId, now: Instant) {
+        *self.failures.entry(donor).or_default() += 1;
+        self.failed_at = now;
+    }
+
+    /// When a copy from `donor` must be done. `None` if it is not its turn.
+    pub(crate) fn deadline(&self, donor: PeerId, bytes: u64, now: Instant) -> Option<Instant> {
+        let failures = self.failures.get(&donor).copied().unwrap_or(0).min(8);
+        let allowance = (ALLOWANCE + Duration::from_secs(bytes >> 20)) * (1 << failures);
+        (now >= self.failed_at + HANDICAP * failures).then(|| now + allowance)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Offer {
     /// A copy would reach this position, or a later one.
     pub(crate) position: Position,
     /// The donor has nothing else for a member that has applied less than this.
     pub(crate) floor: Position,
+    /// Under HotStuff. The copy is then of exactly this checkpoint.
+    pub(crate) attestation: Option<Attestation>,
 }
 
 #[derive(Debug)]
@@ -35,6 +68,9 @@ pub(crate) struct Download {
     chunks: u64,
     is_writing: bool,
     chase: Chase,
+    bytes: u64,
+    /// Where the donor may lie: what the copy must be, and by when.
+    terms: Option<(Finding, Instant)>,
 }
 
 pub(crate) enum DownloadStep {
@@ -45,10 +81,28 @@ pub(crate) enum DownloadStep {
 }
 
 impl Download {
-    pub(crate) fn new(donor: PeerId, transfer: Nonce, Offer { position, .. }: Offer) -> Self {
+    pub(crate) fn new(
+        donor: PeerId,
+        transfer: Nonce,
+        position: Position,
+        terms: Option<(Finding, Instant)>,
+    ) -> Self {
         let mut chase = Chase::default();
         chase.on_answer();
-        Self { donor, transfer, position, is_whole: false, chunks: 0, is_writing: false, chase }
+        let (is_whole, is_writing, chunks, bytes) = Default::default();
+        Self { donor, transfer, position, is_whole, chunks, is_writing, chase, bytes, terms }
+    }
+
+    pub(crate) fn donor(&self) -> PeerId {
+        self.donor
+    }
+
+    pub(crate) fn expected(&self) -> Option<Finding> {
+        self.terms.map(|(finding, _)| finding)
+    }
+
+    fn is_overdone(&self, now: Instant) -> bool {
+        self.terms.is_some_and(|(it, deadline)| self.bytes > it.copy_bytes_max() || now > deadline)
     }
 
     pub(crate) fn transfer(&self) -> Nonce {
@@ -56,10 +110,11 @@ impl Download {
     }
 
     /// Returns whether the chunk is the next one, and must be written.
-    pub(crate) fn on_chunk(&mut self, index: u64) -> bool {
+    pub(crate) fn on_chunk(&mut self, index: u64, bytes: usize) -> bool {
         let is_next = index == self.chunks && !self.is_writing && !self.is_whole;
         if is_next {
             (self.chunks, self.is_writing) = (index + 1, true);
+            self.bytes += bytes as u64;
             self.chase.on_answer();
         }
         is_next
@@ -89,7 +144,9 @@ impl Download {
             DownloadStep::Abandon
         } else if self.is_whole {
             DownloadStep::Install
-        } else if let Some(donor) = donor.filter(|_| self.chase.unanswered() <= tries) {
+        } else if let Some(donor) = donor.filter(|_| self.chase.unanswered() <= tries)
+            && !self.is_overdone(alarm.now())
+        {
             let next = ChunkId { transfer: self.transfer, index: self.chunks };
             let donor = self.chase.poll(self.chunks, donor.into(), weather, alarm);
             donor.map_or(DownloadStep::Wait, |donor| DownloadStep::Ask(donor, next))

@@ -9,7 +9,7 @@ mod upload;
 mod worker;
 
 pub(crate) use self::checkpoints::{Checkpoints, Frozen, Kind};
-pub(crate) use self::download::{Download, DownloadStep, Offer};
+pub(crate) use self::download::{Donors, Download, DownloadStep, Offer};
 pub(crate) use self::note::Manifest;
 pub use self::seed::Seed;
 pub(crate) use self::upload::{ChunkId, ChunkRead, ChunkToRead, UploadStep, Uploads};

@@ -8,12 +8,13 @@
 use std::collections::BTreeSet;
 use std::io::{self, Cursor, Read};
 
-use hedgerow_consensus::{Cut, Position};
+use hedgerow_consensus::{Cut, Position, Tip};
 use hedgerow_disk::{DiskError, Format};
 use hedgerow_store::Checkpoint;
 use serde::{Deserialize, Serialize};
 
-use crate::roster::Roster;
+use crate::agenda::Agenda;
+use crate::trust::Sessions;
 use crate::wire;
 use crate::{LogTime, StateMachine};
 
@@ -29,9 +30,10 @@ pub(crate) struct Manifest {
     pub(crate) log_time: LogTime,
     /// The latest note of any decision of this epoch.
     pub(crate) note: Vec<u8>,
-    pub(crate) roster: Roster,
-    /// What the cut that is partly applied ends with.
-    pub(crate) next_roster: Option<Roster>,
+    pub(crate) agenda: Agenda,
+    /// Under HotStuff, the digests that go with `applied`.
+    pub(crate) tips: Vec<Tip>,
+    pub(crate) sessions: Sessions,
 }
 
 /// All that comes before the machine's snapshot.

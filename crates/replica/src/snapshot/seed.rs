@@ -7,8 +7,9 @@ use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
 use hedgerow_store::Checkpointer;
 
 use super::{Manifest, note};
+use crate::audit::Digester;
 use crate::replica::open_store;
-use crate::{Fault, Limits};
+use crate::{Attestation, Fault, Limits};
 
 /// Writes a data directory that any founder of a new cluster can start from.
 pub struct Seed {
@@ -27,6 +28,12 @@ impl Seed {
     /// Takes the next chunk of an [`Export`](hedgerow_store::Export).
     pub fn add(&mut self, chunk: &[u8]) -> Result<(), Fault> {
         Ok(self.store.import(chunk).map(drop)?)
+    }
+
+    /// Whether the chunks make up the checkpoint that is attested. It reads all of it.
+    pub fn is(&self, attestation: &Attestation) -> Result<bool, Fault> {
+        let confirms = |copy| Digester::confirms(copy, attestation.finding);
+        Ok(self.store.imported().map_or(Ok(false), confirms)?)
     }
 
     /// Forgets the old cluster's members and lanes. Its positions and its time go on.

@@ -24,9 +24,9 @@ pub(crate) struct ChunkId {
 pub(crate) struct ChunkToRead {
     pub(crate) to: PeerId,
     pub(crate) id: ChunkId,
-    /// `None` to start one.
-    pub(crate) export: Option<Box<Export>>,
-    pub(crate) latest: Checkpoint,
+    pub(crate) export: Box<Export>,
+    /// What the copy should move on to, if to anything.
+    pub(crate) latest: Option<Checkpoint>,
 }
 
 pub(crate) struct ChunkRead {
@@ -39,8 +39,8 @@ pub(crate) struct ChunkRead {
 
 impl ChunkToRead {
     pub(crate) fn read(self, bytes_max: usize) -> Result<ChunkRead, Error> {
-        let Self { to, id, export, latest } = self;
-        let mut export = export.unwrap_or_else(|| Export::new(latest.clone()).into());
+        let Self { to, id, mut export, latest } = self;
+        let latest = latest.unwrap_or_else(|| export.target().clone());
         let bytes = export.next_chunk(&latest, bytes_max)?.into();
         Ok(ChunkRead { to, id, bytes, export: Some(export).filter(|export| !export.is_done()) })
     }
@@ -58,14 +58,20 @@ pub(crate) struct Uploads(BTreeMap<PeerId, Upload>);
 
 pub(crate) enum UploadStep {
     Ignore,
-    Read(Option<Box<Export>>),
+    Read(Box<Export>),
     Resend(Bytes),
     /// The copy cannot go on from there.
     Refuse,
 }
 
 impl Uploads {
-    pub(crate) fn on_request(&mut self, from: PeerId, id: ChunkId, now: Instant) -> UploadStep {
+    pub(crate) fn on_request(
+        &mut self,
+        from: PeerId,
+        id: ChunkId,
+        source: Option<&Checkpoint>,
+        now: Instant,
+    ) -> UploadStep {
         let export = match self.0.get_mut(&from) {
             Some(upload) if id < upload.id => return UploadStep::Ignore,
             Some(upload) if id == upload.id => {
@@ -73,14 +79,15 @@ impl Uploads {
                 let bytes = upload.chunk.as_ref().map(|chunk| chunk.bytes.clone());
                 return bytes.map_or(UploadStep::Ignore, UploadStep::Resend);
             }
+            // So no peer has more than one chunk in the reader's queue.
+            Some(Upload { chunk: None, .. }) => return UploadStep::Ignore,
             Some(upload) if id == ChunkId { index: upload.id.index + 1, ..upload.id } => {
                 upload.chunk.as_mut().and_then(|chunk| chunk.export.take())
             }
             _ => None,
         };
-        if export.is_none() && id.index > 0 {
-            return UploadStep::Refuse;
-        }
+        let begin = || source.filter(|_| id.index == 0).map(|it| Export::new(it.clone()).into());
+        let Some(export) = export.or_else(begin) else { return UploadStep::Refuse };
         self.0.insert(from, Upload { id, chunk: None, asked_at: now });
         UploadStep::Read(export)
     }

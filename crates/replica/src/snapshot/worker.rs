@@ -8,6 +8,7 @@ use hedgerow_disk::DiskError;
 use hedgerow_store::{Changes, Checkpoint, Checkpointer, Error};
 
 use super::{ChunkId, Frozen, Manifest, note};
+use crate::audit::{Digester, Finding};
 use crate::storage::{Done, unless_failed};
 use crate::wire::Nonce;
 use crate::{Completion, Fault, StateMachine};
@@ -19,7 +20,8 @@ pub(crate) enum SnapshotTask<M> {
     Save(Frozen),
     /// Freeing much memory, or the last use of a file, takes too long for the replica's thread.
     Release(Box<dyn Send>),
-    WriteChunk(ChunkId, Bytes),
+    /// With what the whole copy must be, if its donor may lie.
+    WriteChunk(ChunkId, Bytes, Option<Finding>),
     EndImport,
     Install(M),
 }
@@ -66,8 +68,8 @@ impl SnapshotWorker {
     ) -> Result<Option<SnapshotDone<M>>, Fault> {
         match task {
             SnapshotTask::Save(frozen) => return self.save(frozen).map(Some),
-            SnapshotTask::WriteChunk(ChunkId { transfer, index }, bytes) => {
-                return match self.write_chunk(index, &bytes) {
+            SnapshotTask::WriteChunk(ChunkId { transfer, index }, bytes, expected) => {
+                return match self.write_chunk(index, &bytes, expected) {
                     Err(refusal @ Error::BadTransfer(_)) => {
                         tracing::warn!("refused a peer's checkpoint: {refusal}");
                         Ok(Some(SnapshotDone::Refused(transfer)))
@@ -101,11 +103,23 @@ impl SnapshotWorker {
         }
     }
 
-    fn write_chunk(&mut self, index: u64, bytes: &[u8]) -> Result<Option<Position>, Error> {
+    fn write_chunk(
+        &mut self,
+        index: u64,
+        bytes: &[u8],
+        expected: Option<Finding>,
+    ) -> Result<Option<Position>, Error> {
         if index == 0 {
             self.store.begin_import()?;
         }
-        let manifest = self.store.import(bytes)?.map(|mut note| note::read_manifest(&mut note));
+        self.store.import(bytes)?;
+        let copy = self.store.imported();
+        if let Some((copy, expected)) = copy.clone().zip(expected)
+            && !Digester::confirms(copy, expected)?
+        {
+            return Err(Error::BadTransfer("it is not what the members have signed"));
+        }
+        let manifest = copy.map(|copy| note::read_manifest(&mut copy.note()));
         let manifest =
             manifest.transpose().map_err(|_| Error::BadTransfer("its note is unknown"))?;
         Ok(manifest.map(|manifest| manifest.position))

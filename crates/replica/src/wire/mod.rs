@@ -7,17 +7,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::{
-    Decision, Engine, Height, Incarnation, Instant, LaneId, Mark, MemberSet, Position, Seat,
+    Decision, Engine, Height, Incarnation, Instant, LaneCertificate, LaneId, MEMBERS_MAX, Mark,
+    MemberSet, PEERS_MAX, Position, Seat,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::audit::AuditReport;
 use crate::batch::Batch;
 use crate::charter::Credentials;
+use crate::lanes::{Claim, Links, Vouch};
 use crate::ranking::Survey;
 use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::{ChunkId, Offer};
-use crate::{LogTime, Priority, RequestError, RequestId};
+use crate::trust::Outcome;
+use crate::{Handover, LogTime, Priority, RequestError, RequestId};
 
 /// Rises with every change to the messages of the replica or of an engine.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -66,13 +69,17 @@ pub(crate) enum Message {
     Probe(Nonce),
     Touched(Nonce, Mark),
     Transfer(Transfer),
+    /// Under HotStuff, in the place of `Stored` and `Certified`.
+    Vouch(Vouch),
+    Links(Links),
 }
 
 /// Answered in the sender's epoch, even by a member that has left it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Fetch {
     Batches { lane: LaneId, first: Height, applied: Position },
     Decisions { first: Position },
+    Links { lane: LaneId, first: Height, through: Height, applied: Position },
 }
 
 /// Copying a store, which goes on across epochs.
@@ -106,6 +113,17 @@ pub(crate) struct Heartbeat {
     pub(crate) audit: AuditReport,
     /// From a newcomer that has caught up.
     pub(crate) wants_vote: bool,
+    pub(crate) testimony: Option<Testimony>,
+}
+
+/// The part of a heartbeat that a member of a HotStuff cluster can check.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Testimony {
+    /// That of the latest lineup that the sender knows.
+    pub(crate) lineup_epoch: EpochNumber,
+    pub(crate) handovers: Vec<Handover>,
+    pub(crate) claim: Option<Claim>,
+    pub(crate) certificates: Vec<LaneCertificate>,
 }
 
 /// The part of a heartbeat that measures the link.
@@ -171,24 +189,36 @@ impl Message {
         match self {
             Self::Heartbeat(it) => it.lanes.iter().all(|report| seat.knows(report.lane.member)),
             Self::Batches { lane, .. }
-            | Self::Fetch(Fetch::Batches { lane, .. })
+            | Self::Links(Links { lane, .. })
+            | Self::Fetch(Fetch::Batches { lane, .. } | Fetch::Links { lane, .. })
             | Self::Stored { lane, .. }
             | Self::Certified { lane, .. } => seat.knows(lane.member),
             Self::Decisions { decisions, .. } => {
                 decisions.iter().all(|it| it.cut.is_well_formed(seat))
             }
-            Self::Fetch(_) | Self::Probe(_) | Self::Touched(..) | Self::Transfer(_) => true,
+            Self::Fetch(_)
+            | Self::Probe(_)
+            | Self::Touched(..)
+            | Self::Transfer(_)
+            | Self::Vouch(_) => true,
         }
     }
 
     fn is_in_range(&self) -> bool {
         match self {
-            Self::Heartbeat(it) => it.credentials.roster.iter().all(Roster::is_well_formed),
+            Self::Heartbeat(it) => {
+                let is_short = |it: &Testimony| {
+                    it.handovers.len() <= Handover::PER_PAGE && it.certificates.len() <= MEMBERS_MAX
+                };
+                it.credentials.roster.iter().all(Roster::is_well_formed)
+                    && it.survey.round_trips.len() <= PEERS_MAX
+                    && it.testimony.iter().all(is_short)
+            }
             Self::Batches { first, .. }
             | Self::Decisions { first, .. }
-            | Self::Fetch(Fetch::Batches { first, .. } | Fetch::Decisions { first }) => {
-                (1..u64::MAX / 2).contains(first)
-            }
+            | Self::Links(Links { first, .. })
+            | Self::Fetch(Fetch::Batches { first, .. } | Fetch::Decisions { first })
+            | Self::Fetch(Fetch::Links { first, .. }) => (1..u64::MAX / 2).contains(first),
             _ => true,
         }
     }
@@ -209,6 +239,7 @@ pub(crate) struct Post {
     pub(crate) epoch: EpochNumber,
     pub(crate) messages: Vec<Letter>,
     pub(crate) replies: Vec<(RequestId, Result<Vec<u8>, RequestError>)>,
+    pub(crate) outcomes: Vec<Outcome>,
     pub(crate) reply_bytes: usize,
 }
 
@@ -226,7 +257,9 @@ impl Post {
         let is_routine =
             matches!(message, Message::Batches { fetched: false, .. } | Message::Stored { .. });
         let priority = match message {
-            Message::Batches { .. } | Message::Transfer(Transfer::Chunk(..)) => Priority::Bulk,
+            Message::Batches { .. }
+            | Message::Links(_)
+            | Message::Transfer(Transfer::Chunk(..)) => Priority::Bulk,
             _ => Priority::Urgent,
         };
         self.push(

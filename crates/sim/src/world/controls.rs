@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, Timing};
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{Config, Fault, Input, PeerId, Priority, Replica, Status};
+use hedgerow_replica::{
+    Client, ClientInput, Config, Fault, Input, PeerId, Priority, Replica, Status,
+};
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::process::{Process, Worker};
-use super::{ClientEnd, ConnectionId, Event, Link, Setup, World};
+use super::{CLUSTER, ClientEnd, ConnectionId, Event, Link, Setup, World, keys};
 use crate::audit::Audited;
 use crate::bugs::Planted;
 
@@ -29,12 +31,21 @@ impl World {
     pub fn start(&mut self, member: usize) -> Result<(), Fault> {
         assert!(!self.is_up(member), "member {member} is running");
         self.note(("start", member));
-        let Setup { members, engine, limits, window, hedge_delay, bug, .. } = self.setup;
+        let Setup { engine, limits, window, hedge_delay, bug, .. } = self.setup;
         let founders =
-            (0..members).filter(|_| self.hosts[member].may_found).map(Self::contact).collect();
-        let (me, entropy) = (PeerId(member as u64), self.rng.random());
-        let config =
-            Config { cluster: 1, hash_key: [1; 16], me, founders, engine, entropy, limits };
+            if self.hosts[member].may_found { self.setup.founders() } else { Vec::new() };
+        let (me, entropy) = (self.id(member), self.rng.random());
+        let trust = self.trust_of(self.hosts[member].identity);
+        let config = Config {
+            cluster: CLUSTER,
+            hash_key: [1; 16],
+            me,
+            founders,
+            engine,
+            entropy,
+            limits,
+            trust,
+        };
         let mut seeds = ChaCha8Rng::from_rng(&mut self.rng);
         let timing = Timing { window, forced_delay: hedge_delay };
         let make_engine = Box::new(move |terms| Planted {
@@ -43,17 +54,25 @@ impl World {
         });
         let host = &mut self.hosts[member];
         let (disk, time) = (Arc::new(host.disk.clone()), host.time(self.now, self.now));
+        // Each proxy begins with the member on its own host.
+        let proxy =
+            self.setup.signer(keys::CLIENT).zip(self.lineage.as_ref()).map(|(signer, it)| {
+                let entropy = self.rng.random::<u64>() << 8 | member as u64;
+                Client::new(signer, it.latest().clone(), time, entropy)
+            });
+        let record = if host.liar.is_some() { Arc::default() } else { self.record.clone() };
         let opened = Replica::open(
             config,
             make_engine,
-            Audited::new(self.record.clone(), self.setup.audits_tables),
+            Audited::new(record, self.setup.audits_tables),
             disk,
             || time,
         );
-        host.process = Some(Process::new(opened?, self.now));
+        host.process = Some(Process::new(opened?, proxy, self.now));
         host.boot += 1;
         self.wake(member, Duration::ZERO);
-        self.tell_peers(member, Input::LinkUp);
+        self.tell_peers(member, Input::LinkUp, ClientInput::LinkUp);
+        (0..self.hosts()).for_each(|it| self.give_proxy(member, ClientInput::LinkUp(self.id(it))));
         Ok(())
     }
 
@@ -72,16 +91,22 @@ impl World {
         if crash.loses_power {
             host.disk.lose_power(&mut self.rng);
         } else {
-            self.tell_peers(member, Input::LinkDown);
+            self.tell_peers(member, Input::LinkDown, ClientInput::LinkDown);
         }
         for &connection in process.iter().flat_map(|process| process.connections.keys()) {
             self.schedule(self.now + self.setup.latency, Event::Hangup(connection));
         }
     }
 
-    fn tell_peers(&mut self, member: usize, news: fn(PeerId) -> Input<Audited>) {
+    fn tell_peers(
+        &mut self,
+        member: usize,
+        news: fn(PeerId) -> Input<Audited>,
+        for_proxies: fn(PeerId) -> ClientInput,
+    ) {
         for peer in (0..self.hosts()).filter(|&peer| peer != member) {
-            self.give(peer, news(PeerId(member as u64)));
+            self.give(peer, news(self.id(member)));
+            self.give_proxy(peer, for_proxies(self.id(member)));
         }
     }
 
@@ -166,7 +191,8 @@ impl World {
 
     /// The leader according to the member that has applied most.
     pub fn leader(&self) -> Option<usize> {
-        let statuses = (0..self.hosts()).filter_map(|member| self.status(member));
+        let honest = (0..self.hosts()).filter(|&host| !self.is_liar(host));
+        let statuses = honest.filter_map(|member| self.status(member));
         let status = statuses.max_by_key(|status| status.applied)?;
         Some(status.members[status.leader?.index()].contact.id.0 as usize)
     }

@@ -18,6 +18,7 @@ impl World {
             id: PeerId(host as u64),
             name: format!("m{host}"),
             address: format!("host:{host}"),
+            key: None,
         }
     }
 
@@ -38,7 +39,11 @@ impl World {
 
     /// Adds a host with a blank disk, whose member is down. Returns its number.
     pub fn add_host(&mut self) -> usize {
-        self.hosts.push(Host::new(self.setup.sync_time, self.hosts.len() < self.setup.members));
+        self.hosts.push(Host::new(
+            self.hosts(),
+            self.setup.sync_time,
+            self.hosts() < self.setup.members,
+        ));
         let count = self.hosts.len();
         self.hosts.iter_mut().for_each(|host| host.wires.resize(count, Default::default()));
         count - 1
@@ -57,7 +62,11 @@ impl World {
         // Far from the numbers that sessions use.
         let id = RequestId(u64::MAX / 2 + self.scheduled);
         self.scheduled += 1;
-        self.give(member, Input::Change(id, change));
+        let (change, epoch) =
+            (self.setup.with_keys(change), self.status(member).map_or(0, |it| it.epoch));
+        let warrant =
+            self.setup.administrator().map(|it| (epoch, it.sign(&change.statement(epoch))));
+        self.give(member, Input::Change(id, change, warrant));
         Petition(member, id)
     }
 
@@ -73,6 +82,7 @@ impl World {
     /// Whether a member has good cause to stop with `fault`, or not to start.
     pub fn excuses(&self, member: usize, fault: &Fault) -> bool {
         match fault {
+            _ if self.is_liar(member) => true,
             Fault::LostData => self.hosts[member].was_wiped,
             Fault::Removed => !self.members().contains(&member),
             _ => false,
@@ -88,6 +98,11 @@ impl World {
         if let Some(status) = self.status(member).filter(|status| status.epoch > self.epoch()) {
             let hosts = status.members.iter().map(|member| member.contact.id.0 as usize);
             self.latest_roster = (status.epoch, hosts.collect());
+        }
+        if let Some((lineage, process)) =
+            self.lineage.as_mut().zip(self.hosts[member].process.as_ref())
+        {
+            let _ = lineage.follow(&process.opened.replica.handovers_after(lineage.latest().epoch));
         }
     }
 }

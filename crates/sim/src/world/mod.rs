@@ -1,6 +1,8 @@
 //! A cluster on a simulated clock, network and disk.
 
 mod controls;
+mod keys;
+mod liars;
 mod membership;
 mod network;
 mod process;
@@ -15,7 +17,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use hedgerow_consensus::Instant;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{Contacts, Input, LogTime, PeerId, Priority, Time};
+use hedgerow_replica::{
+    ClientId, ClientInput, Contacts, Input, Liar, LineId, Lineage, LogTime, PeerId, Priority, Time,
+};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use siphasher::sip::SipHasher13;
@@ -24,13 +28,18 @@ pub use self::controls::Crash;
 pub use self::membership::Petition;
 pub use self::network::Link;
 use self::network::{Card, Wire, around};
-use self::process::{Process, Worker};
+use self::process::{Channel, Process, Worker};
 pub use self::setup::Setup;
 use crate::Violation;
 use crate::audit::{Audited, Record};
 
 /// The true time at which every simulation starts, in microseconds since the Unix epoch.
 const EPOCH_MICROS: u64 = 1_800_000_000_000_000;
+
+const CLUSTER: u128 = 1;
+
+/// No fault sets a clock further ahead.
+const SKEW_MAX: Duration = Duration::from_secs(3660);
 
 /// The longest that a member takes to notice an input. Inputs that come meanwhile share its turn.
 const REACTION_MAX: Duration = Duration::from_micros(30);
@@ -50,6 +59,7 @@ enum Event {
     Message {
         from: usize,
         to: usize,
+        channel: Channel,
         bytes: Bytes,
     },
     Turn(usize),
@@ -65,6 +75,9 @@ enum Event {
 
 /// A machine, which outlives the boots of its member.
 struct Host {
+    /// The number of its member, which is its own unless it is a twin.
+    identity: usize,
+    liar: Option<Liar>,
     process: Option<Process>,
     boot: u64,
     disk: MemoryDirectory,
@@ -83,8 +96,10 @@ struct Host {
 }
 
 impl Host {
-    fn new(sync_time: Duration, may_found: bool) -> Self {
+    fn new(identity: usize, sync_time: Duration, may_found: bool) -> Self {
         Self {
+            identity,
+            liar: None,
             process: None,
             boot: 0,
             disk: MemoryDirectory::default(),
@@ -123,6 +138,9 @@ pub struct World {
     scheduled: u64,
     hosts: Vec<Host>,
     latest_roster: (u32, Vec<usize>),
+    /// Under HotStuff, what the administrator would know.
+    lineage: Option<Lineage>,
+    client: ClientId,
     clients: Vec<ClientEnd>,
     record: Arc<Mutex<Record>>,
     trace: SipHasher13,
@@ -143,6 +161,13 @@ impl World {
             scheduled: 0,
             hosts: Vec::new(),
             latest_roster: (1, Vec::from_iter(0..setup.members)),
+            lineage: setup
+                .first_lineup()
+                .zip(setup.realm())
+                .map(|(it, realm)| Lineage::new(it, realm)),
+            client: setup
+                .signer(keys::CLIENT)
+                .map_or(ClientId(0), |it| ClientId::of(&it.public_key())),
             clients: Vec::new(),
             record: Arc::default(),
             trace: SipHasher13::new(),
@@ -170,7 +195,8 @@ impl World {
 
     /// How long ago any member's disk last had anything to do.
     pub fn disks_idle_for(&self) -> Duration {
-        let mut processes = self.hosts.iter().filter_map(|host| host.process.as_ref());
+        let honest = self.hosts.iter().filter(|host| host.liar.is_none());
+        let mut processes = honest.filter_map(|host| host.process.as_ref());
         if processes.any(Process::has_work) {
             Duration::ZERO
         } else {
@@ -195,8 +221,12 @@ impl World {
 
     /// Fails if members have disagreed, or if one has stopped without good cause.
     pub fn check(&self) -> Result<(), Violation> {
-        if let Some(step) = self.record.lock().expect("the simulator has one thread").first_fork {
+        let record = self.record.lock().expect("the simulator has one thread");
+        if let Some(step) = record.first_fork {
             return Err(Violation::Agreement(format!("members differ at step {step}")));
+        }
+        if record.latest_time.since(LogTime::from_micros(EPOCH_MICROS)) > self.now + SKEW_MAX {
+            return Err(Violation::Invariant("log time is ahead of every honest clock".into()));
         }
         match self.stops.first() {
             Some((member, why)) => {
@@ -263,18 +293,13 @@ impl World {
                 let passed = self.hosts[to].incoming.pass(self.now, size, self.setup.bandwidth);
                 self.schedule(passed, *event);
             }
-            Event::Message { from, to, bytes } => {
-                let sender = PeerId(from as u64);
-                match self.is_up(to) && self.hosts[to].contacts.refused.contains(&sender) {
-                    true => self.give(from, Input::Dismissed),
-                    false => self.give(to, Input::Message(sender, bytes)),
-                }
-            }
+            Event::Message { from, to, channel, bytes } => self.deliver((from, to), channel, bytes),
             Event::Turn(member) => self.take_turn(member),
             Event::Work { member, worker: Worker::Log, .. } if self.hosts[member].is_log_stuck => {}
             Event::Work { member, boot, worker } if boot == self.hosts[member].boot => {
                 let (completion, more) = self.hosts[member].process.as_mut()?.work(worker)?;
-                self.last_disk_work = self.now;
+                self.last_disk_work =
+                    if self.is_liar(member) { self.last_disk_work } else { self.now };
                 self.give(member, Input::Completion(completion));
                 if more {
                     self.start_work(member, worker);
@@ -297,6 +322,64 @@ impl World {
             }
         }
         None
+    }
+
+    fn id(&self, host: usize) -> PeerId {
+        PeerId(self.hosts[host].identity as u64)
+    }
+
+    fn deliver(&mut self, (from, to): (usize, usize), channel: Channel, bytes: Bytes) {
+        let (sender, is_up) = (self.id(from), self.is_up(to));
+        let Host { contacts, liar, .. } = &mut self.hosts[to];
+        match channel {
+            Channel::Peer if is_up && contacts.refused.contains(&sender) => {
+                self.give(from, Input::Dismissed(self.id(to)));
+            }
+            Channel::Peer => {
+                let heard = liar.as_mut().map_or(Some(bytes.clone()), |liar| liar.hear(&bytes));
+                heard.into_iter().for_each(|bytes| self.give(to, Input::Message(sender, bytes)));
+            }
+            Channel::FromProxy if liar.as_mut().is_some_and(|liar| !liar.hears_client(&bytes)) => {}
+            Channel::FromProxy => {
+                self.give(to, Input::Client(LineId(from as u64), self.client, bytes))
+            }
+            Channel::ToProxy => self.give_proxy(to, ClientInput::Message(sender, bytes)),
+        }
+    }
+
+    fn dispatch(
+        &mut self,
+        from: usize,
+        (to, channel): (usize, Channel),
+        bytes: Bytes,
+        priority: Priority,
+    ) {
+        let told = match (&mut self.hosts[from].liar, channel) {
+            (Some(liar), Channel::Peer) => liar.tell(PeerId(to as u64), bytes),
+            (Some(liar), Channel::ToProxy) => liar.tell_client(bytes),
+            _ => vec![bytes],
+        };
+        for host in 0..self.hosts() {
+            let name = if channel == Channel::ToProxy { host } else { self.hosts[host].identity };
+            for bytes in told.iter().filter(|_| name == to) {
+                let size = (bytes.len(), priority);
+                let (departure, wire) =
+                    (self.departure(from, size), &mut self.hosts[from].wires[host]);
+                for arrival in wire.carry(departure, (self.setup.latency, priority), &mut self.rng)
+                {
+                    let message = Event::Message { from, to: host, channel, bytes: bytes.clone() };
+                    self.schedule_arrival(arrival, host, size, message);
+                }
+            }
+        }
+    }
+
+    fn give_proxy(&mut self, host: usize, input: ClientInput) {
+        if let Some((_, inbox)) = self.hosts[host].process.as_mut().and_then(|it| it.proxy.as_mut())
+        {
+            inbox.push(input);
+            self.wake(host, Duration::ZERO);
+        }
     }
 
     fn give(&mut self, member: usize, input: Input<Audited>) {
@@ -344,13 +427,7 @@ impl World {
         let turn = process.take_turn(time);
         turn.contacts.into_iter().for_each(|contacts| self.follow(member, contacts));
         for (to, bytes, priority) in turn.messages {
-            let size = (bytes.len(), priority);
-            let (departure, wire) =
-                (self.departure(member, size), &mut self.hosts[member].wires[to]);
-            for arrival in wire.carry(departure, (self.setup.latency, priority), &mut self.rng) {
-                let message = Event::Message { from: member, to, bytes: bytes.clone() };
-                self.schedule_arrival(arrival, to, size, message);
-            }
+            self.dispatch(member, to, bytes, priority);
         }
         for (connection, bytes) in turn.client_bytes {
             let departure = self.departure(member, (bytes.len(), Priority::Bulk));

@@ -1,4 +1,5 @@
-//! One boot of one member: its replica, its workers' queues and its clients' sessions.
+//! One boot of one member: its replica, its workers' queues and its clients' sessions. Under
+//! HotStuff those go through a proxy, which lives and dies with the member beside it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -8,8 +9,8 @@ use hedgerow::Request;
 use hedgerow_consensus::AnyEngine;
 use hedgerow_redis::Session;
 use hedgerow_replica::{
-    Completion, Contacts, Fault, Input, LogJob, Opened, Output, Priority, ReadJob, RequestError,
-    RequestId, SnapshotJob, Time,
+    Client, ClientInput, ClientOutput, Completion, Contacts, Fault, Input, LogJob, Opened, Output,
+    Priority, ReadJob, RequestError, RequestId, SnapshotJob, Time,
 };
 
 use super::ConnectionId;
@@ -23,6 +24,14 @@ pub(super) enum Worker {
     Reader,
 }
 
+/// Who on a host sends to whom on another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Channel {
+    Peer,
+    FromProxy,
+    ToProxy,
+}
+
 type Reply = Result<Vec<u8>, RequestError>;
 
 pub(super) struct Connection {
@@ -32,6 +41,8 @@ pub(super) struct Connection {
 
 pub(super) struct Process {
     pub(super) opened: Opened<Planted<AnyEngine>, Audited>,
+    /// With its inbox.
+    pub(super) proxy: Option<(Client, Vec<ClientInput>)>,
     pub(super) booted_at: Duration,
     pub(super) paused: bool,
     pub(super) inbox: Vec<Input<Audited>>,
@@ -47,7 +58,7 @@ pub(super) struct Process {
 /// What a turn of a process leads to.
 #[derive(Default)]
 pub(super) struct Turn {
-    pub(super) messages: Vec<(usize, Bytes, Priority)>,
+    pub(super) messages: Vec<((usize, Channel), Bytes, Priority)>,
     pub(super) client_bytes: Vec<(ConnectionId, Bytes)>,
     /// The workers that were idle and now have a job.
     pub(super) started: Vec<Worker>,
@@ -57,10 +68,15 @@ pub(super) struct Turn {
 }
 
 impl Process {
-    pub(super) fn new(opened: Opened<Planted<AnyEngine>, Audited>, now: Duration) -> Self {
+    pub(super) fn new(
+        opened: Opened<Planted<AnyEngine>, Audited>,
+        proxy: Option<Client>,
+        now: Duration,
+    ) -> Self {
         let (inbox, connections, log_jobs, snapshot_jobs, read_jobs, replies) = Default::default();
         Self {
             opened,
+            proxy: proxy.map(|proxy| (proxy, Vec::new())),
             booted_at: now,
             paused: false,
             inbox,
@@ -87,21 +103,31 @@ impl Process {
                 self.requests += 1;
                 let id = RequestId(self.requests);
                 in_flight.push_back(id);
-                let input = match request {
-                    Request::Command(command) => Input::Command(id, command.into()),
-                    Request::Query(query) => Input::Query(id, query.into()),
-                    other => unreachable!("a session asked for {other:?}"),
-                };
-                replica.handle(time, input);
+                match (request, &mut self.proxy) {
+                    (Request::Command(it), None) => {
+                        replica.handle(time, Input::Command(id, it.into()))
+                    }
+                    (Request::Query(it), None) => replica.handle(time, Input::Query(id, it.into())),
+                    (Request::Command(it), Some((_, inbox))) => {
+                        inbox.push(ClientInput::Command(id, it.into()))
+                    }
+                    (Request::Query(it), Some((_, inbox))) => {
+                        inbox.push(ClientInput::Query(id, it.into()))
+                    }
+                    (other, _) => unreachable!("a session asked for {other:?}"),
+                }
             }
         }
 
-        let wake_at = replica.poll(time, |output| match output {
+        let mut wake_at = replica.poll(time, |output| match output {
             _ if turn.fault.as_ref().is_some_and(|it| !matches!(it, Fault::Removed)) => {}
             Output::Contacts(contacts) => turn.contacts = Some(contacts),
             Output::Saved(..) => unreachable!("no backup is asked for"),
             Output::Send(to, bytes, priority) => {
-                turn.messages.push((to.0 as usize, bytes, priority))
+                turn.messages.push(((to.0 as usize, Channel::Peer), bytes, priority))
+            }
+            Output::Tell(line, bytes, priority) => {
+                turn.messages.push(((line.0 as usize, Channel::ToProxy), bytes, priority))
             }
             Output::Reply(id, reply) => _ = self.replies.insert(id, reply),
             Output::Log(job) => {
@@ -118,6 +144,16 @@ impl Process {
             }
             Output::Stop(fault) => turn.fault = Some(fault),
         });
+        if let Some((proxy, inbox)) = &mut self.proxy {
+            inbox.drain(..).for_each(|input| proxy.handle(time, input));
+            wake_at = wake_at.min(proxy.poll(time, |output| match output {
+                ClientOutput::Send(to, bytes, priority) => {
+                    turn.messages.push(((to.0 as usize, Channel::FromProxy), bytes, priority))
+                }
+                ClientOutput::Reply(id, reply) => _ = self.replies.insert(id, reply),
+                ClientOutput::Lineup(_) => {}
+            }));
+        }
         turn.sleep = wake_at - time.now;
 
         for (&id, Connection { session, in_flight }) in &mut self.connections {

@@ -1,11 +1,14 @@
 use std::time::Duration;
 
-use hedgerow_consensus::{EngineKind, Timing};
+use hedgerow_consensus::{CommitRule, EngineKind, Scheme, Seat, Timing};
 use hedgerow_replica::Limits;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use crate::Bug;
+
+/// From a client to its member and back, for the lane's certificate, and for two blocks.
+const HOTSTUFF_ROUNDS: u32 = 4;
 
 /// What stays the same for the whole of a simulation.
 #[derive(Clone, Debug)]
@@ -16,6 +19,10 @@ pub struct Setup {
     pub members: usize,
     /// What they found it with.
     pub engine: EngineKind,
+    /// For HotStuff.
+    pub commit_rule: CommitRule,
+    /// Likewise.
+    pub scheme: Scheme,
     /// The usual time for a message to pass one way.
     pub latency: Duration,
     /// The usual time for a sync.
@@ -45,6 +52,8 @@ impl Setup {
             seed: 0,
             members,
             engine: EngineKind::default(),
+            commit_rule: CommitRule::default(),
+            scheme: Scheme::Simulated,
             latency: Duration::from_micros(100),
             sync_time: Duration::from_micros(300),
             bandwidth: None,
@@ -93,6 +102,15 @@ impl Setup {
 
     /// About how long a write takes.
     pub(crate) fn round(&self) -> Duration {
-        2 * self.latency + self.sync_time
+        let rounds = if self.engine == EngineKind::HotStuff { HOTSTUFF_ROUNDS } else { 1 };
+        rounds * (2 * self.latency + self.sync_time)
+    }
+
+    /// Where a member sits among that many voters.
+    pub fn seat(&self, voters: usize) -> Seat {
+        match self.engine {
+            EngineKind::HotStuff => Seat::among_liars(0, voters, 0),
+            _ => Seat::new(0, voters),
+        }
     }
 }

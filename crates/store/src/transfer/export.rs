@@ -64,6 +64,11 @@ impl Export {
         Self { base: None, target: checkpoint, stage: Stage::Table(0, None), encoder }
     }
 
+    /// The checkpoint that the present round leads to.
+    pub fn target(&self) -> &Checkpoint {
+        &self.target
+    }
+
     /// Whether every chunk has been taken.
     pub fn is_done(&self) -> bool {
         matches!(self.stage, Stage::Done) && self.encoder.len() == 0

@@ -99,6 +99,10 @@ impl Import {
         self.is_whole.then(|| self.file.image())
     }
 
+    pub(crate) fn whole_checkpoint(&self) -> Option<Arc<Image>> {
+        self.is_whole.then(|| self.file.current())
+    }
+
     /// Deletes what has arrived.
     pub(crate) fn discard(self) -> Result<(), Error> {
         Ok(self.file.discard()?)

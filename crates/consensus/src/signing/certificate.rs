@@ -1,0 +1,141 @@
+//! Several members' signatures on one statement.
+
+use std::collections::BTreeMap;
+
+use blst::min_pk as bls;
+use serde::{Deserialize, Serialize};
+
+use super::keys::{Signature, verify_bls};
+use crate::{MemberId, MemberSet, PublicKey, Realm, Scheme, Statement, Verifier};
+
+/// The signatures in the order of their signers, or their aggregate.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Certificate {
+    signers: MemberSet,
+    signatures: Signature,
+}
+
+impl Certificate {
+    /// Who is said to have signed.
+    pub fn signers(&self) -> MemberSet {
+        self.signers
+    }
+}
+
+/// The keys of an epoch's voters, in the order of their seats.
+#[derive(Clone, Debug)]
+pub struct Keyring {
+    realm: Realm,
+    keys: Vec<Verifier>,
+}
+
+impl Keyring {
+    /// Checks each key once.
+    pub fn new<'a>(keys: impl IntoIterator<Item = &'a PublicKey>, realm: Realm) -> Self {
+        Self { realm, keys: keys.into_iter().map(|key| Verifier::new(key, realm)).collect() }
+    }
+
+    /// The key of a voter.
+    pub fn key(&self, member: MemberId) -> Option<&Verifier> {
+        self.keys.get(member.index())
+    }
+
+    /// Whether `member` has signed `statement`.
+    pub fn verify_one(
+        &self,
+        member: MemberId,
+        statement: &Statement,
+        signature: &Signature,
+    ) -> bool {
+        self.key(member).is_some_and(|key| key.verify(statement, signature))
+    }
+
+    /// Whether all the certificate's signers have signed `statement`, and they are `needed` or more.
+    pub fn verify(&self, statement: &Statement, certificate: &Certificate, needed: usize) -> bool {
+        let Certificate { signers, signatures: Signature(bytes) } = certificate;
+        let keys: Option<Vec<_>> = signers.iter().map(|member| self.key(member)).collect();
+        let Some(keys) = keys.filter(|keys| keys.len() >= needed.max(1)) else { return false };
+        let scheme = self.realm.scheme.for_topic(statement.topic);
+        if scheme == Scheme::Bls {
+            let keys: Option<Vec<_>> = keys.iter().map(|key| key.bls.as_ref()).collect();
+            let message = statement.bytes(self.realm.cluster);
+            return keys.is_some_and(|keys| verify_bls(&keys, &message, bytes));
+        }
+        let signatures = bytes.chunks(scheme.signature_bytes());
+        signatures.len() == keys.len()
+            && keys.iter().zip(signatures).all(|(key, it)| key.verify_bytes(statement, it))
+    }
+
+    /// Joins signatures on `statement`, without checking them. `None` if one is no signature at all.
+    pub fn join<'a>(
+        &self,
+        statement: &Statement,
+        shares: impl IntoIterator<Item = (MemberId, &'a Signature)>,
+    ) -> Option<Certificate> {
+        let shares = BTreeMap::from_iter(shares);
+        let parts = shares.values().map(|signature| &signature.0[..]);
+        let bytes = if self.realm.scheme.for_topic(statement.topic) == Scheme::Bls {
+            let sum = bls::AggregateSignature::aggregate_serialized(&Vec::from_iter(parts), false);
+            sum.ok()?.to_signature().compress().into()
+        } else {
+            parts.flatten().copied().collect()
+        };
+        Some(Certificate { signers: shares.into_keys().collect(), signatures: Signature(bytes) })
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Share {
+    signature: Signature,
+    is_checked: bool,
+}
+
+/// Gathers signatures on one statement, and checks none until there are enough.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    statement: Statement,
+    shares: BTreeMap<MemberId, Share>,
+}
+
+impl Tally {
+    /// An empty one.
+    pub fn new(statement: Statement) -> Self {
+        Self { statement, shares: BTreeMap::new() }
+    }
+
+    /// Takes a member's first signature. One's own `is_checked` already.
+    pub fn add(&mut self, member: MemberId, signature: Signature, is_checked: bool) {
+        self.shares.entry(member).or_insert(Share { signature, is_checked });
+    }
+
+    /// The certificate, if `needed` signatures are good. Those that are not get dropped, and their
+    /// senders are added to `forgers`.
+    pub fn certify(
+        &mut self,
+        keyring: &Keyring,
+        needed: usize,
+        forgers: &mut MemberSet,
+    ) -> Option<Certificate> {
+        let statement = self.statement;
+        let join = |shares: &BTreeMap<MemberId, Share>| {
+            let first = shares.iter().take(needed).map(|(&member, it)| (member, &it.signature));
+            (shares.len() >= needed).then(|| keyring.join(&statement, first))
+        };
+        let hopeful = join(&self.shares)?;
+        // One pairing serves all, unless somebody has lied.
+        if keyring.realm.scheme.for_topic(statement.topic) == Scheme::Bls
+            && let Some(whole) = hopeful.filter(|it| keyring.verify(&statement, it, needed))
+        {
+            return Some(whole);
+        }
+        self.shares.retain(|&member, share| {
+            share.is_checked =
+                share.is_checked || keyring.verify_one(member, &statement, &share.signature);
+            if !share.is_checked {
+                forgers.insert(member);
+            }
+            share.is_checked
+        });
+        join(&self.shares)?
+    }
+}

@@ -1,0 +1,175 @@
+//! Administering a HotStuff cluster, whose members are believed only for what enough have signed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hedgerow_consensus::{Evidence, Scheme, Signer, Verifier};
+use hedgerow_net::{Authority, SigningKey};
+use hedgerow_replica::{Change, ClientKey, Handover, Lineage, Lineup, PeerId};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use super::protocol::{Failure, Question};
+use super::{Administrator, PATIENCE, RETRY_PAUSE, SURVEY_TIMEOUT, Survey, ask};
+use crate::cluster::{ADMINISTRATOR, AUTHORITY, ClientHome, HOTSTUFF_MEMBERS_MIN, files, keys};
+use crate::{Conflict, Error, Member, PublicKey};
+
+/// How long a change that one member says it has made may take to show.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+
+fn has_had(lineup: &Lineup, change: &Change) -> bool {
+    let has = |id: &PeerId| lineup.members().any(|member| member.id == *id);
+    match change {
+        Change::Add(new) | Change::Replace(_, new) => has(&new.id),
+        Change::Remove(id) => !has(id),
+        Change::Admit(client) => lineup.clients.contains(client),
+        Change::Revoke(name) => lineup.clients.iter().all(|client| client.name != *name),
+        Change::Engine(engine) => *engine == crate::Engine::HotStuff,
+    }
+}
+
+/// Whether taking out `id` would leave the cluster unable to bear a liar.
+pub(super) fn check_removal(lineup: &Lineup, id: PeerId) -> Result<(), Error> {
+    let stays =
+        |members: &[hedgerow_replica::Contact]| members.iter().filter(|it| it.id != id).count();
+    let seats = stays(&lineup.voters) + stays(&lineup.newcomers).min(lineup.vacancies.into());
+    (seats >= HOTSTUFF_MEMBERS_MIN).then_some(()).ok_or(Error::Refused(format!(
+        "hotstuff needs {HOTSTUFF_MEMBERS_MIN} members to bear one that lies; add one first, or use \
+         `hedgerow member replace`"
+    )))
+}
+
+impl Administrator {
+    /// Lets a key sign commands, and returns the directory that it has written for its holder. If
+    /// only the public half is given, the holder puts the other there as `client.key`.
+    pub async fn add_client(
+        &mut self,
+        name: &str,
+        key: Option<&PublicKey>,
+    ) -> Result<PathBuf, Error> {
+        let name = Member::check_name(name, "client")?;
+        let (survey, (key, secret)) =
+            (self.survey_signed().await?, keys::given_or_new(key, Scheme::Ed25519)?);
+        let authority = Authority::read(&files::key_files(&self.directory, AUTHORITY))?;
+        let path = ClientHome::path_within(&self.directory, name);
+        let is_new = files::ensure_directory(&path)?;
+        let admitted = async {
+            let mut settings = self.settings.clone();
+            survey.lineage.iter().for_each(|lineage| settings.follow(lineage.latest()));
+            let drafts = ClientHome::draft(&path, &settings, (&key, secret.as_ref()), &authority)?;
+            let lineup =
+                self.change(&survey, Change::Admit(ClientKey { name: name.into(), key })).await?;
+            files::publish(drafts).map(|()| lineup)
+        };
+        let lineup =
+            admitted.await.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(&path)))?;
+        self.record(Vec::new(), lineup).map(|()| path)
+    }
+
+    /// From now on the cluster runs no command that this client's key has signed.
+    pub async fn remove_client(&mut self, name: &str) -> Result<(), Error> {
+        let (names, name) = (self.clients().await?, name.trim());
+        if !names.iter().any(|known| known == name) {
+            let names = names.join(", ");
+            return Err(Error::Refused(format!("there is no client {name:?}, only {names}")));
+        }
+        let lineup = self.change(&self.survey_quorum().await?, Change::Revoke(name.into())).await?;
+        self.record(Vec::new(), lineup)
+    }
+
+    /// The names of the keys that may sign commands.
+    pub async fn clients(&self) -> Result<Vec<String>, Error> {
+        let lineage = self.survey_signed().await?.lineage.into_iter();
+        Ok(lineage.flat_map(|it| it.latest().clients.clone()).map(|client| client.name).collect())
+    }
+
+    async fn survey_signed(&self) -> Result<Survey, Error> {
+        match self.settings.signing {
+            Some(_) => self.survey_quorum().await,
+            None => {
+                Err(Error::Refused("only hotstuff has client keys; see `hedgerow user`".into()))
+            }
+        }
+    }
+
+    /// Follows the members' handovers as far as any of them leads.
+    pub(super) async fn trace(&self, lineage: &mut Lineage) {
+        loop {
+            let (mut calls, epoch) = (JoinSet::new(), lineage.latest().epoch);
+            for member in lineage.latest().members() {
+                let (endpoint, route) =
+                    (self.endpoint.clone(), self.settings.route_to(member.clone()));
+                let call = async move { ask(&endpoint, &route, &Question::Handovers(epoch)).await };
+                calls.spawn(timeout(SURVEY_TIMEOUT, call));
+            }
+            // So many answers include one of an honest member that has kept up.
+            let mut awaited = 2 * lineage.latest().liars() + 1;
+            while awaited > 0
+                && let Some(answer) = calls.join_next().await
+            {
+                let Ok(Ok(Ok(bytes))) = answer else { continue };
+                let _ = lineage
+                    .follow(&postcard::from_bytes::<Vec<Handover>>(&bytes).unwrap_or_default());
+                awaited -= 1;
+            }
+            if lineage.latest().epoch == epoch {
+                return;
+            }
+        }
+    }
+
+    /// Hands the change to one member after another, until a lineup shows it.
+    pub(super) async fn sign_change(
+        &self,
+        routes: &[hedgerow_net::Member],
+        mut lineage: Lineage,
+        change: Change,
+    ) -> Result<Lineup, Error> {
+        let key = SigningKey::read(&files::key_files(&self.directory, ADMINISTRATOR).key)?;
+        let (signer, start) = (Signer::new(key.secret, lineage.realm()), Instant::now());
+        let (mut refusals, mut is_in_doubt) = (0, false);
+        for (tries, route) in (1..).zip(routes.iter().cycle()) {
+            let epoch = lineage.latest().epoch;
+            let warrant = Some((epoch, signer.sign(&change.statement(epoch))));
+            let question = Question::Change(change.clone(), warrant);
+            let answer = timeout(PATIENCE, ask(&self.endpoint, route, &question)).await;
+            let answer =
+                answer.unwrap_or(Err(Failure::Unknown("it did not answer in time".into())));
+            let may_show = matches!(answer, Ok(_) | Err(Failure::Unknown(_)));
+            let deadline =
+                Instant::now() + if may_show { HANDOVER_TIMEOUT } else { Duration::ZERO };
+            loop {
+                self.trace(&mut lineage).await;
+                if has_had(lineage.latest(), &change) {
+                    return Ok(lineage.latest().clone());
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
+                if Instant::now() >= deadline {
+                    break;
+                }
+            }
+            is_in_doubt |= may_show;
+            refusals += usize::from(matches!(answer, Err(Failure::Final(_))));
+            if refusals > lineage.latest().liars()
+                || (tries >= routes.len() && start.elapsed() > PATIENCE)
+            {
+                let why = answer.err().map_or("no lineup shows it".into(), |it| it.to_string());
+                return Err(match is_in_doubt {
+                    true => {
+                        Error::Network(format!("it is unknown whether that took effect: {why}"))
+                    }
+                    false => Error::Refused(why),
+                });
+            }
+        }
+        unreachable!("some member is ready")
+    }
+}
+
+/// What a member reports, as the proof shows it. `None` if that convicts no member.
+pub(super) fn confirm(reported: &Conflict, lineage: &Lineage) -> Option<Conflict> {
+    let evidence: Evidence = postcard::from_bytes(&hex::decode(&reported.proof).ok()?).ok()?;
+    let culprit = lineage.latest().members().find(|member| member.name == reported.member)?;
+    let key = Verifier::new(culprit.key.as_ref()?, lineage.realm());
+    evidence.convicts(&key).then(|| Conflict::new(&culprit.name, &evidence))
+}

@@ -1,0 +1,67 @@
+//! Keys that sign, under HotStuff.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use hedgerow_consensus::{Realm, Scheme, Signer};
+use hedgerow_net::SigningKey;
+
+use super::files;
+use crate::Error;
+
+const FILE_BYTES_MAX: u64 = 4096;
+
+/// The half of a key that its holder hands over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicKey(pub(crate) hedgerow_consensus::PublicKey);
+
+impl PublicKey {
+    /// Writes a new key to `file`, which must not exist, and its public half beside it. Returns the
+    /// path of that, which ends in `.pub`.
+    pub fn generate(file: impl AsRef<Path>) -> Result<PathBuf, Error> {
+        let (file, public) = (file.as_ref(), file.as_ref().with_extension("pub"));
+        let taken = [file, &public].into_iter().find(|path| path.symlink_metadata().is_ok());
+        if let Some(path) = taken {
+            return Err(Error::Settings(format!("{} exists", path.display())));
+        } else if file == public {
+            return Err(Error::Settings(format!(
+                "{} is no name for a private key",
+                file.display()
+            )));
+        }
+        let key = SigningKey::generate()?;
+        files::write(file, &key.pem)?;
+        files::write(&public, &format!("{}\n", public_half(&key, Scheme::Bls))).map(|()| public)
+    }
+
+    /// Reads a public half.
+    pub fn read(file: impl AsRef<Path>) -> Result<Self, Error> {
+        let (file, mut bytes) = (file.as_ref(), Vec::new());
+        let read = std::fs::File::open(file)
+            .and_then(|it| it.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
+        read.map_err(Error::file("read", file))?;
+        let refuse = |why| {
+            Error::Settings(format!("{}: {why}; `hedgerow keygen` writes one", file.display()))
+        };
+        String::from_utf8_lossy(&bytes).parse().map(Self).map_err(refuse)
+    }
+}
+
+/// A public key is the same in every cluster.
+pub(crate) fn public_half(key: &SigningKey, scheme: Scheme) -> hedgerow_consensus::PublicKey {
+    Signer::new(key.secret, Realm { cluster: 0, scheme }).public_key()
+}
+
+/// The key that was `given`, or else a new one with its secret.
+pub(crate) fn given_or_new(
+    given: Option<&PublicKey>,
+    scheme: Scheme,
+) -> Result<(hedgerow_consensus::PublicKey, Option<SigningKey>), Error> {
+    match given {
+        Some(PublicKey(key)) if key.suits(scheme) => Ok((key.clone().for_scheme(scheme), None)),
+        Some(_) => Err(Error::Settings(format!("a public key lacks its part for {scheme}"))),
+        None => SigningKey::generate()
+            .map(|it| (public_half(&it, scheme), Some(it)))
+            .map_err(Into::into),
+    }
+}

@@ -1,0 +1,262 @@
+//! Liars for the simulator. Each is an honest replica whose messages are rewritten from outside, so
+//! the replica itself has no switch for them.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use hedgerow_consensus::{AnyEngine, Digest, Engine, OneOf, Signer, Statement, Topic};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::parcel::{Receipt, receipt_statement};
+use super::{Parcel, ToClient, ToMember};
+use crate::batch::{Batch, Command};
+use crate::lanes::{Claim, Vouch};
+use crate::wire::{Body, Envelope, Heartbeat, Message, Stamp, Transfer, encode};
+use crate::{LogTime, PeerId, packing};
+
+type Letter = Envelope<<AnyEngine as Engine>::Message>;
+
+const DAY_MICROS: u64 = 86_400_000_000;
+const REMEMBERED_MAX: usize = 256;
+
+/// A multiple of CRC-32C's polynomial, so that the bytes that it alters keep their checksum.
+const UNSEEN_BY_CHECKSUM: [u8; 5] = [0xf1, 0x76, 0xec, 0x05, 0x01];
+
+/// One way to lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lie {
+    /// Signs two blocks, votes or claims for one slot, and sends its peers different batches.
+    Equivocate,
+    /// Keeps all but its heartbeats from some peers, and changes which.
+    Withhold,
+    /// Leaves out its clients' parcels, and as leader the first member's lane.
+    Censor,
+    /// Signs replies that it has made up.
+    ForgeReplies,
+    /// Stamps its blocks and heartbeats a day ahead or behind.
+    ForgeTime,
+    /// Alters the decisions, batches and copies that it serves.
+    ForgeHistory,
+    /// Claims to be far ahead, and that its peers have lost their data.
+    Slander,
+    /// Sends damaged copies of its messages, and old ones again.
+    Garble,
+}
+
+impl Lie {
+    /// Every way.
+    pub const ALL: &[Self] = &[
+        Self::Equivocate,
+        Self::Withhold,
+        Self::Censor,
+        Self::ForgeReplies,
+        Self::ForgeTime,
+        Self::ForgeHistory,
+        Self::Slander,
+        Self::Garble,
+    ];
+}
+
+/// Stands between one replica and its peers and clients.
+pub struct Liar {
+    lies: Vec<Lie>,
+    signer: Signer,
+    rng: ChaCha8Rng,
+    /// One bit for each peer that it lies to.
+    dupes: u64,
+    is_early: bool,
+    /// Its replica's latest. Its peers may echo those of a twin.
+    stamp: Option<Stamp>,
+    sent: VecDeque<Bytes>,
+    /// The parcels that it has seen, so that it can sign for them.
+    parcels: VecDeque<(u128, Statement)>,
+}
+
+impl Liar {
+    /// With no `lies` it only keeps its replica from noticing a twin.
+    pub fn new(lies: &[Lie], signer: Signer, seed: u64) -> Self {
+        let (mut rng, (sent, parcels)) = (ChaCha8Rng::seed_from_u64(seed), Default::default());
+        let (dupes, is_early) = rng.random();
+        Self { lies: lies.into(), signer, rng, dupes, is_early, stamp: None, sent, parcels }
+    }
+
+    fn tells(&self, lie: Lie) -> bool {
+        self.lies.contains(&lie)
+    }
+
+    fn shift(&self, wall: &mut LogTime) {
+        if self.tells(Lie::ForgeTime) {
+            let shift = if self.is_early { u64::saturating_sub } else { u64::saturating_add };
+            *wall = LogTime::from_micros(shift(wall.as_micros(), DAY_MICROS));
+        }
+    }
+
+    fn note_parcel(&mut self, bytes: &[u8]) {
+        self.parcels.extend(Parcel::open(bytes).map(|it| (it.label.session, it.statement())));
+        while self.parcels.len() > REMEMBERED_MAX {
+            self.parcels.pop_front();
+        }
+    }
+
+    /// What its replica gets of a peer's message.
+    pub fn hear(&mut self, bytes: &[u8]) -> Option<Bytes> {
+        let mut letter: Letter = postcard::from_bytes(bytes).ok()?;
+        let censors = self.tells(Lie::Censor);
+        match &mut letter.body {
+            Body::Replica(Message::Heartbeat(heartbeat)) => {
+                heartbeat.lanes.iter_mut().for_each(|report| report.held = 0);
+                let echo = heartbeat.pulse.echo.iter_mut().zip(self.stamp);
+                echo.filter(|((it, _), own)| it.incarnation != own.incarnation || it > own)
+                    .for_each(|((it, _), own)| *it = own);
+                self.shift(&mut heartbeat.pulse.wall);
+                if let Some(testimony) = &mut heartbeat.testimony {
+                    testimony.certificates.retain(|it| !censors || it.tip.member.0 > 0);
+                }
+            }
+            Body::Replica(Message::Vouch(Vouch::Certified(it)))
+                if censors && it.tip.member.0 == 0 =>
+            {
+                return None;
+            }
+            Body::Replica(Message::Batches { batches, .. }) if self.tells(Lie::ForgeReplies) => {
+                for command in batches.iter().flat_map(Batch::commands) {
+                    let (Command::Machine(bytes) | Command::Control(bytes)) = command;
+                    self.note_parcel(bytes);
+                }
+            }
+            _ => {}
+        }
+        Some(encode(&letter).into())
+    }
+
+    /// Whether its replica gets a client's message.
+    pub fn hears_client(&mut self, bytes: &[u8]) -> bool {
+        let Ok(ToMember::Parcel(parcel)) = postcard::from_bytes(bytes) else { return true };
+        self.note_parcel(&parcel);
+        !self.tells(Lie::Censor)
+    }
+
+    /// What a client gets of its replica's message.
+    pub fn tell_client(&mut self, bytes: Bytes) -> Vec<Bytes> {
+        let forged = match postcard::from_bytes(&bytes) {
+            Ok(ToClient::Receipt(receipt)) if self.tells(Lie::ForgeReplies) => {
+                self.forge_receipt(receipt).map(ToClient::Receipt)
+            }
+            Ok(ToClient::Standing(mut standing)) if self.tells(Lie::Slander) => {
+                standing.floor = Some(u128::MAX);
+                standing.handovers.iter_mut().for_each(|it| it.lineup.voters.truncate(1));
+                Some(ToClient::Standing(standing))
+            }
+            _ => None,
+        };
+        // Twice, in case that should count as two members.
+        let told = forged.map_or(vec![bytes], |it| vec![encode(&it).into(); 2]);
+        self.garble(told)
+    }
+
+    /// Changes each digit of the last line of each reply, which keeps it well formed.
+    fn forge_receipt(&self, receipt: Receipt) -> Option<Receipt> {
+        let is_its = |(session, it): &&(_, Statement)| {
+            (*session, it.slot.1) == (receipt.session, receipt.sequence)
+        };
+        let ((_, parcel), mut replies) = (self.parcels.iter().rfind(is_its)?, Vec::new());
+        for (flag, reply) in packing::items(&receipt.replies) {
+            let mut reply = reply.to_vec();
+            let body = reply.len().saturating_sub(2);
+            let start = reply[..body].iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
+            let digits = reply[start..].iter_mut().take_while(|byte| **byte != b'$');
+            digits.filter(|byte| byte.is_ascii_digit()).for_each(|digit| *digit = b'7');
+            packing::push(&mut replies, flag, &reply);
+        }
+        let signature = self.signer.sign(&receipt_statement(parcel, receipt.position, &replies));
+        Some(Receipt { replies: replies.into(), signature, ..receipt })
+    }
+
+    /// What a peer gets of its replica's message.
+    pub fn tell(&mut self, to: PeerId, bytes: Bytes) -> Vec<Bytes> {
+        if self.rng.random_bool(0.002) {
+            self.dupes = self.rng.random();
+        }
+        let Ok(mut letter) = postcard::from_bytes::<Letter>(&bytes) else { return vec![bytes] };
+        let (is_dupe, epoch) = (self.dupes >> (to.0 % 64) & 1 == 1, letter.epoch);
+        let equivocates = is_dupe && self.tells(Lie::Equivocate);
+        match &mut letter.body {
+            Body::Replica(Message::Heartbeat(heartbeat)) => self.forge_heartbeat(heartbeat),
+            _ if is_dupe && self.tells(Lie::Withhold) => return Vec::new(),
+            Body::Engine(OneOf::HotStuff(message)) if equivocates => {
+                *message = message.contradicted(epoch, &self.signer).unwrap_or(message.clone());
+            }
+            Body::Replica(Message::Batches { batches, .. }) if equivocates => alter(batches),
+            Body::Replica(Message::Vouch(Vouch::Claim(Claim { tip, signature })))
+                if equivocates =>
+            {
+                tip.digest = Digest::default();
+                *signature = self.signer.sign(&tip.statement(epoch, Topic::Claim));
+            }
+            Body::Replica(message) if self.tells(Lie::ForgeHistory) => forge_history(message),
+            _ => {}
+        }
+        let forged = Bytes::from(encode(&letter));
+        let shows_both = equivocates && forged != bytes && self.rng.random_bool(0.1);
+        self.garble([forged].into_iter().chain(shows_both.then_some(bytes)).collect())
+    }
+
+    fn forge_heartbeat(&mut self, heartbeat: &mut Heartbeat) {
+        self.stamp = Some(heartbeat.pulse.stamp);
+        self.shift(&mut heartbeat.pulse.wall);
+        if !self.tells(Lie::Slander) || self.rng.random_bool(0.3) {
+            return;
+        }
+        let Heartbeat { progress, lanes, audit, survey, credentials, pulse, .. } = heartbeat;
+        (progress.decided, progress.applied, progress.recoverable) = [u64::MAX; 3].into();
+        (audit.is_running, survey.commands) = (true, u32::MAX);
+        audit.latest.iter_mut().for_each(|finding| finding.digest = Digest::default());
+        lanes.iter_mut().for_each(|it| (it.stored, it.certified) = (u64::MAX, u64::MAX));
+        if self.rng.random() {
+            lanes.iter_mut().for_each(|report| report.held = u64::MAX);
+            pulse.echo.iter_mut().for_each(|(stamp, _)| stamp.incarnation = u32::MAX);
+            let voters = credentials.roster.iter_mut().flat_map(|roster| &mut roster.voters);
+            voters.for_each(|voter| voter.disk = Some(0));
+        }
+    }
+
+    fn garble(&mut self, mut told: Vec<Bytes>) -> Vec<Bytes> {
+        let Some(first) = told.first().cloned().filter(|_| self.tells(Lie::Garble)) else {
+            return told;
+        };
+        if self.rng.random_bool(0.1) {
+            let (mut damaged, at) = (first.to_vec(), self.rng.random_range(0..first.len()));
+            match self.rng.random() {
+                true => damaged[at] = self.rng.random(),
+                // The largest number that there is, or close to it.
+                false => _ = damaged.splice(at..=at, [0xff; 9].into_iter().chain([1])),
+            }
+            told.insert(0, damaged.into());
+        }
+        self.sent.push_back(first);
+        let old = self.rng.random_range(0..4 * REMEMBERED_MAX);
+        told.extend(self.sent.get(old).cloned());
+        self.sent.drain(..self.sent.len().saturating_sub(REMEMBERED_MAX));
+        told
+    }
+}
+
+fn alter(batches: &mut [Batch]) {
+    batches.iter_mut().for_each(|batch| *batch = Batch::new(LogTime::default(), [].iter()));
+}
+
+fn forge_history(message: &mut Message) {
+    match message {
+        Message::Decisions { decisions, .. } => decisions[0].cut = Default::default(),
+        Message::Links(links) => alter(&mut links.batches),
+        Message::Transfer(Transfer::Chunk(_, chunk)) => {
+            let mut bytes = chunk.to_vec();
+            if let Some(at) = bytes.windows(5).position(|it| it == b"list:" || it == b"preci") {
+                bytes[at..].iter_mut().zip(UNSEEN_BY_CHECKSUM).for_each(|(byte, it)| *byte ^= it);
+            }
+            *chunk = bytes.into();
+        }
+        _ => {}
+    }
+}
