@@ -38,6 +38,7 @@ pub(crate) struct Agenda {
     /// What the cut that is being applied ends with.
     next_roster: Option<Roster>,
     audits: bool,
+    audited_at: Position,
     audit_movers: MemberSet,
     promotions: BTreeMap<(PeerId, MemberId), DiskId>,
     /// Each epoch's voters' signatures on the next.
@@ -56,7 +57,8 @@ impl Agenda {
         let is_closed = self.next_roster.is_some() || self.unsigned.is_some();
         match postcard::from_bytes(control).map_err(|_| Forged)? {
             Control::Barrier => {}
-            Control::Audit => {
+            Control::Audit(asked_at) if self.audits || asked_at < self.audited_at => {}
+            Control::Audit(_) => {
                 self.audit_movers.insert(origin);
                 if self.audit_movers.len() > self.roster.liars() {
                     (self.audits, self.audit_movers) = (true, MemberSet::default());
@@ -143,6 +145,7 @@ impl Agenda {
     /// Ends the cut at `position`. Returns whether members now audit their state.
     pub(crate) fn end_cut(&mut self, position: Position) -> bool {
         let audits = std::mem::take(&mut self.audits);
+        self.audited_at = if audits { position } else { self.audited_at };
         if let Some(next) = self.next_roster.take() {
             let handovers = std::mem::take(&mut self.handovers);
             *self =

@@ -1,7 +1,7 @@
 //! Commands for the replicas themselves. They travel in lanes, among the state machine's.
 
 use bytes::Bytes;
-use hedgerow_consensus::Signature;
+use hedgerow_consensus::{Position, Signature};
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
@@ -12,8 +12,8 @@ use crate::wire::encode;
 pub(crate) enum Control {
     /// Does nothing, after every command that was answered before it.
     Barrier,
-    /// Members digest their state as of the end of this cut.
-    Audit,
+    /// Members digest their state as of the end of this cut, unless they have since that position.
+    Audit(Position),
     /// Ends that epoch, unless another command has.
     Amend(EpochNumber, Amendment),
     /// A voter of that epoch signs the next one's lineup.

@@ -43,7 +43,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             && ((self.checkpoints.is_idle() && self.auditor.take_turn(commands, now))
                 || (is_asked && self.auditor.take_extra_turn(now)))
         {
-            self.submit(RequestId::OWN, &Control::Audit);
+            self.submit(RequestId::OWN, &Control::Audit(self.applier.position()));
         }
     }
 
@@ -118,7 +118,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let report = |voter| if voter == seat.me() { own } else { self.peers.audit_report(voter) };
         let signed =
             |voter| Some((voter, report(voter).latest?, report(voter).signature.as_ref()?));
-        let forgers = guard.exhibitor.gather(seat.all().iter().filter_map(signed), &guard.lineage);
+        let forgers = guard
+            .exhibitor
+            .gather(seat.all().iter().filter_map(signed), (self.epoch.number, &guard.lineage));
 
         if let Some((checkpoint, attestation)) = guard.exhibitor.exhibit(self.epoch.number) {
             let position = attestation.finding.position;

@@ -149,8 +149,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         let mut terms = None;
         if let Some(guard) = &self.guard {
-            let is_current = |it: &Attestation| it.finding.epoch == guard.lineage.latest().epoch;
-            let Some(attestation) = offer.attestation.filter(is_current) else { return };
+            let is_known = |it: &Attestation| guard.lineage.witnesses(it.finding.epoch).is_some();
+            let Some(attestation) = offer.attestation.filter(is_known) else { return };
             let (finding, now) = (attestation.finding, self.time.now);
             if attestation.position_under(&guard.lineage) != Some(offer.position) {
                 return self.reject(donor, None);

@@ -31,7 +31,7 @@ impl Attestation {
         self.finding.copy_bytes_max()
     }
 
-    /// The checkpoint's position, if the latest lineup vouches for it.
+    /// The checkpoint's position, if the lineage vouches for it.
     pub fn position_under(&self, lineage: &Lineage) -> Option<Position> {
         let is_true = lineage.vouches_for(&self.finding.statement(), &self.certificate);
         is_true.then_some(self.finding.position)
@@ -70,17 +70,18 @@ impl Exhibitor {
     pub(crate) fn gather<'a>(
         &mut self,
         findings: impl Iterator<Item = (MemberId, Finding, &'a Signature)>,
-        lineage: &Lineage,
+        (epoch, lineage): (u32, &Lineage),
     ) -> MemberSet {
-        let (mut forgers, lineup) = (MemberSet::default(), lineage.latest());
-        let is_open =
-            |pin: &&mut Pin| pin.certificate.is_none() && pin.finding.epoch == lineup.epoch;
-        if let Some(pin) = self.pin.as_mut().filter(is_open) {
+        let mut forgers = MemberSet::default();
+        // In another epoch, seats mean other members.
+        let is_open = |pin: &&mut Pin| pin.certificate.is_none() && pin.finding.epoch == epoch;
+        if let Some(pin) = self.pin.as_mut().filter(is_open)
+            && let Some((keyring, needed)) = lineage.witnesses(epoch)
+        {
             for (member, _, signature) in findings.filter(|(_, it, _)| *it == pin.finding) {
                 pin.tally.add(member, signature.clone(), false);
             }
-            pin.certificate =
-                pin.tally.certify(lineage.keyring(), lineup.liars() + 1, &mut forgers);
+            pin.certificate = pin.tally.certify(keyring, needed, &mut forgers);
         }
         forgers
     }

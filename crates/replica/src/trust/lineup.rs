@@ -97,12 +97,14 @@ pub struct Lineage {
     realm: Realm,
     lineup: Lineup,
     keyring: Keyring,
+    /// The epoch before, and how many of its voters may lie. All that are honest may still be in it.
+    before: Option<(Keyring, usize)>,
 }
 
 impl Lineage {
     /// Starts from a lineup that is trusted.
     pub fn new(lineup: Lineup, realm: Realm) -> Self {
-        Self { realm, keyring: lineup.keyring(realm), lineup }
+        Self { realm, keyring: lineup.keyring(realm), lineup, before: None }
     }
 
     /// The lineup.
@@ -119,16 +121,28 @@ impl Lineage {
         &self.keyring
     }
 
-    /// Whether more of its voters than may lie have signed `statement`.
+    /// The keys of an epoch's voters, if they are known, and how many signatures include an honest one.
+    pub(crate) fn witnesses(&self, epoch: u32) -> Option<(&Keyring, usize)> {
+        match self.lineup.epoch.checked_sub(epoch)? {
+            0 => Some((&self.keyring, self.lineup.liars() + 1)),
+            1 => self.before.as_ref().map(|(keyring, liars)| (keyring, liars + 1)),
+            _ => None,
+        }
+    }
+
+    /// Whether more voters than may lie have signed `statement`.
     pub(crate) fn vouches_for(&self, statement: &Statement, certificate: &Certificate) -> bool {
-        statement.epoch == self.lineup.epoch
-            && self.keyring.verify(statement, certificate, self.lineup.liars() + 1)
+        let witnesses = self.witnesses(statement.epoch);
+        witnesses.is_some_and(|(keyring, needed)| keyring.verify(statement, certificate, needed))
     }
 
     /// Takes one that is trusted, if it is later.
     pub(crate) fn skip_to(&mut self, lineup: Lineup) {
         if lineup.epoch > self.lineup.epoch {
-            *self = Self::new(lineup, self.realm);
+            let is_next = lineup.epoch == self.lineup.epoch + 1;
+            let Self { lineup, keyring, .. } =
+                std::mem::replace(self, Self::new(lineup, self.realm));
+            self.before = is_next.then(|| (keyring, lineup.liars()));
         }
     }
 

@@ -265,7 +265,9 @@ impl World {
     /// Ends a trace with each member's view, which shows why the cluster is stuck.
     pub(crate) fn note_statuses(&mut self) {
         for member in 0..self.hosts() {
-            self.note(format!("member {member}: {:?}", self.status(member)));
+            let mut status = self.status(member);
+            status.iter_mut().flat_map(|it| &mut it.members).for_each(|it| it.contact.key = None);
+            self.note(format!("member {member}: {status:?}"));
         }
     }
 
