@@ -390,6 +390,12 @@ pub(crate) enum Experiment {
     Latency,
     /// The engines side by side; needs valkey-benchmark
     Engines,
+    /// Four members of HotStuff and a proxy, beside QuePaxa; needs valkey-benchmark
+    Hotstuff,
+    /// The time to check a certificate of each kind, and its size
+    Certificates,
+    /// Simulated: the signatures that 4 to 128 members of HotStuff receive
+    Authenticators,
     /// Latency against throughput
     Curve,
     /// The longest gap between writes when the leader is killed or frozen

@@ -8,7 +8,7 @@ pub const MEMBERS_MAX: usize = 13;
 pub const PEERS_MAX: usize = 32;
 
 /// Engines alone can be simulated at this size.
-const SEATS_MAX: usize = u128::BITS as usize;
+pub(crate) const SEATS_MAX: usize = u128::BITS as usize;
 
 /// A member's place among an epoch's voters, or behind them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -53,6 +53,12 @@ impl MemberSet {
     /// Whether there are none.
     pub fn is_empty(self) -> bool {
         self.0 == 0
+    }
+
+    /// The first member after `last`, wrapping around. Asking in this order reaches each member that
+    /// stays in the set, however the others come and go.
+    pub fn next_after(self, last: Option<MemberId>) -> Option<MemberId> {
+        self.iter().find(|&member| Some(member) > last).or(self.iter().next())
     }
 
     /// The members, in order.

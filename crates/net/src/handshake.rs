@@ -144,7 +144,9 @@ impl Endpoint {
             let greeting = connection.next(GREETING_BYTES_MAX).await?;
             let claimed = claimed_in(&greeting);
             let terms = self.terms.between(claimed);
-            let caller = terms.rest_of(&greeting).and_then(|_| self.identify(&connection, claimed));
+            let caller = self
+                .identify(&connection, claimed)
+                .and_then(|it| terms.rest_of(&greeting).map(|_| it));
             // One that has another version or cluster learns so from the answer.
             let answer = match caller {
                 Err(NetError::UnknownName) => return Err(NetError::UnknownName),

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::Receiver;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const TERMS: Terms = Terms { version: 1, cluster: 7, message_bytes_max: 2 << 20 };
+const TERMS: Terms = Terms { private: 0, version: 1, cluster: 7, message_bytes_max: 2 << 20 };
 
 struct Cluster {
     authority: Authority,
@@ -176,7 +176,7 @@ async fn a_member_that_was_removed_is_cut_off_and_told() {
     let mut cluster = Cluster::start().await;
     cluster.assert_delivers("welcome".into()).await;
     cluster.members[1].0.set_peers(vec![cluster.routes[2].clone()], vec![0]);
-    cluster.next(0, |event| matches!(event, Event::Dismissed).then_some(())).await;
+    cluster.next(0, |event| matches!(event, Event::Dismissed(_)).then_some(())).await;
     assert!(!cluster.members[0].0.send_urgent(1, b"vote"));
 }
 

@@ -7,7 +7,7 @@
 use std::io;
 use std::time::Duration;
 
-use hedgerow_consensus::{Digest, Instant, Position, Seat, Signature, Statement, Topic};
+use hedgerow_consensus::{Digest, Instant, Position, Seat, Signature, Statement, Topic, digest_of};
 use hedgerow_disk::DiskError;
 use hedgerow_store::{Checkpoint, Error};
 use serde::{Deserialize, Serialize};
@@ -85,7 +85,7 @@ impl Digester {
         }
     }
 
-    /// Reads about `bytes` more. A table that is empty counts as one that is missing.
+    /// Reads about `bytes` more. Unless the digest is signed, a table that is empty counts as missing.
     pub(crate) fn run(mut self: Box<Self>, mut bytes: usize) -> Result<Digested, Error> {
         let checkpoint = self.checkpoint.clone();
         match self.rest.take() {
@@ -93,6 +93,7 @@ impl Digester {
             Some(Rest::WholeNote) => {
                 let unreadable =
                     |cause| DiskError::io("read the note of", checkpoint.path(), cause);
+                self.hasher.update(&digest_of(&Vec::from_iter(checkpoint.tables())));
                 self.hasher.update(&checkpoint.note_bytes().to_le_bytes());
                 io::copy(&mut checkpoint.note(), &mut self.hasher)
                     .map_err(|cause| checkpoint.damage().unwrap_or_else(|| unreadable(cause)))?;

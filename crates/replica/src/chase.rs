@@ -24,7 +24,9 @@ pub(crate) struct Chase {
     since: Option<Instant>,
     rose_by_answer: bool,
     unanswered: u32,
-    source: usize,
+    /// Where peers may lie: none keeps the requests, or puts them off, with a trickle.
+    is_wary: bool,
+    source: Option<MemberId>,
     answered: bool,
     first_asked: Option<Instant>,
     /// How long the last answer took, which for a large one on a slow link is many rounds.
@@ -34,18 +36,17 @@ pub(crate) struct Chase {
 }
 
 impl Chase {
+    pub(crate) fn new(is_wary: bool) -> Self {
+        Self { is_wary, ..Self::default() }
+    }
+
     pub(crate) fn on_answer(&mut self) {
         self.answered = true;
     }
 
-    /// The next request goes to another peer, so that a liar cannot hold on to them with a trickle.
-    pub(crate) fn move_on(&mut self) {
-        self.source += 1;
-    }
-
     /// Nothing is missing any more.
     pub(crate) fn rest(&mut self) {
-        *self = Self { source: self.source, patience: self.patience, ..Self::default() };
+        *self = Self { source: self.source, patience: self.patience, ..Self::new(self.is_wary) };
     }
 
     /// Much data came twice. So it was only slow, as on a full link, where asking makes it slower.
@@ -83,23 +84,59 @@ impl Chase {
         weather: &Weather,
         alarm: &mut Alarm,
     ) -> Option<MemberId> {
-        if self.since.is_none() || reached != self.reached {
+        let has_risen = reached != self.reached && (self.answered || !self.is_wary);
+        self.reached = reached;
+        if self.since.is_none() || has_risen {
             if let Some(asked) = self.first_asked.take().filter(|_| self.answered) {
                 self.answer_time = RETRY_MAX.min(alarm.now() - asked);
             }
-            (self.reached, self.unanswered) = (reached, 0);
+            self.unanswered = 0;
             (self.since, self.rose_by_answer) = (Some(alarm.now()), self.answered);
         }
         self.answered = false;
-        let wait = self.wait(weather) + self.patience_at(alarm.now());
+        let goes_on = self.is_wary && self.rose_by_answer && self.unanswered == 0;
+        let wait = self.wait(weather)
+            + if goes_on { Duration::ZERO } else { self.patience_at(alarm.now()) };
         if holders.is_empty() || !alarm.is_due(self.since? + wait) {
             return None;
         }
-        self.source += usize::from(self.unanswered > 0);
+        let stays = |it: &MemberId| holders.contains(*it) && self.unanswered == 0 && !self.is_wary;
+        self.source = self.source.filter(stays).or(holders.next_after(self.source));
         self.since = Some(alarm.now());
         self.first_asked.get_or_insert(alarm.now());
         self.unanswered += 1;
         alarm.after(self.wait(weather));
-        holders.iter().nth(self.source % holders.len())
+        self.source
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::LogTime;
+
+    /// A liar raises the number a little before each poll, and does or does not call that an answer.
+    #[test]
+    fn a_trickle_keeps_no_request_from_the_other_peers() {
+        let (holders, round_time) = ((0..3).map(MemberId).collect(), Duration::from_millis(10));
+        let weather = Weather {
+            reachable: holders,
+            absent: MemberSet::default(),
+            has_quorum: true,
+            patience: round_time,
+            round_time,
+            slowest_round_time: round_time,
+            clock: LogTime::default(),
+        };
+        for is_answer in [false, true] {
+            let mut chase = Chase::new(true);
+            let asked = (0..100).filter_map(|step| {
+                if is_answer {
+                    chase.on_answer();
+                }
+                chase.poll(step, holders, &weather, &mut Alarm::new(Instant(step * 5000)))
+            });
+            assert_eq!(MemberSet::from_iter(asked), holders);
+        }
     }
 }

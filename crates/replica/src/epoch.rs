@@ -61,7 +61,7 @@ impl<E: Engine> Epoch<E> {
             engine,
             held: HeldMessages::new(),
             history,
-            decision_chase: Chase::default(),
+            decision_chase: Chase::new(config.trust.is_some()),
         }
     }
 

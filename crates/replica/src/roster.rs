@@ -83,7 +83,7 @@ pub enum Refusal {
     /// The cluster is as large as it can be.
     #[error("a cluster has at most {MEMBERS_MAX} members and {CLIENTS_MAX} client keys")]
     Full,
-    /// The cluster runs HotStuff, and the administrator has not signed it.
+    /// The cluster runs HotStuff, and the administrator has not signed it. Nothing else is in its way.
     #[error("the administrator has not signed that")]
     Unsigned,
     /// HotStuff's members and clients have keys, and those of other engines have none.
@@ -165,8 +165,10 @@ impl Roster {
     /// Members that sign must have equal rosters, though their files may have other addresses. So
     /// each founder's own counts.
     pub(crate) fn take_address(&mut self, founder: PeerId, its: &Self) {
-        let own =
-            its.members().filter(|it| it.id == founder && it.address.len() <= ADDRESS_BYTES_MAX);
+        let others = Vec::from_iter(self.members().map(|it| it.address.to_ascii_lowercase()));
+        let is_fit =
+            |it: &str| it.len() <= ADDRESS_BYTES_MAX && !others.contains(&it.to_ascii_lowercase());
+        let own = its.members().filter(|it| it.id == founder && is_fit(&it.address));
         let ours = self.voters.iter_mut().filter(|it| it.contact.id == founder);
         ours.zip(own).for_each(|(ours, own)| ours.contact.address.clone_from(&own.address));
     }

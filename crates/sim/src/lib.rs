@@ -11,10 +11,12 @@
 //! | Durability | An acknowledged write is lost, or any write runs twice, in part or after being refused |
 //! | Order | A connection's commands take effect out of order |
 //! | Linearizability | Porcupine finds no order for a key's history |
+//! | Time | Log time gets ahead of every honest clock |
 //! | Progress | A healed majority does not answer, or a healed cluster does not settle |
 
 mod audit;
 mod bugs;
+mod census;
 mod faults;
 mod history;
 mod operator;
@@ -24,6 +26,7 @@ mod violation;
 mod world;
 
 pub use bugs::Bug;
+pub use census::{Cost, census};
 pub use history::{Action, History, Workload};
 pub use run::{Report, Scenario, run};
 pub use traffic::{Arrivals, Sample, Traffic};

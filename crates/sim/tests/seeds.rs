@@ -41,6 +41,11 @@ fn rabia_passes() {
 }
 
 #[test]
+fn hotstuff_passes_among_liars() {
+    passes_and_does_enough(under(Engine::HotStuff));
+}
+
+#[test]
 fn runs_that_switch_engines_pass() {
     passes_and_does_enough(Scenario { switches_engines: true, ..Scenario::default() });
 }
@@ -72,7 +77,7 @@ fn first_violation(engine: Engine, bug: Bug) -> Violation {
 
 #[test]
 fn a_reply_before_its_sync_is_caught() {
-    for &engine in Engine::ALL {
+    for &engine in Engine::CRASH_TOLERANT {
         let violation = first_violation(engine, Bug::ReplyBeforeSync);
         assert!(!matches!(violation, Violation::Progress(_)), "{engine}: {violation}");
     }
@@ -86,7 +91,7 @@ fn a_reused_top_priority_is_caught() {
 
 #[test]
 fn a_read_without_a_barrier_is_caught() {
-    for &engine in Engine::ALL {
+    for &engine in Engine::CRASH_TOLERANT {
         let violation = first_violation(engine, Bug::ReadWithoutBarrier);
         assert!(matches!(violation, Violation::Linearizability(_)), "{engine}: {violation}");
     }

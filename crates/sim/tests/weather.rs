@@ -248,8 +248,8 @@ fn the_best_member_is_not_given_the_lead_while_it_catches_up() {
 }
 
 #[test]
-fn under_any_engine_the_others_go_on_while_a_changing_minority_is_late() {
-    for &engine in Engine::ALL {
+fn under_each_crash_tolerant_engine_the_others_go_on_while_a_changing_minority_is_late() {
+    for &engine in Engine::CRASH_TOLERANT {
         let mut world = started(Setup { engine, latency: 60 * MS, ..Setup::local(5) });
         for victims in [[0, 1], [2, 4], [1, 3], [0, 2]] {
             let delay = |member| if victims.contains(&member) { 500 * MS } else { Duration::ZERO };
@@ -266,8 +266,10 @@ fn under_any_engine_the_others_go_on_while_a_changing_minority_is_late() {
 }
 
 #[test]
-fn under_any_engine_a_member_that_dies_or_freezes_costs_the_others_milliseconds() {
-    for (&engine, victim) in Engine::ALL.iter().flat_map(|it| (0..3).map(move |at| (it, at))) {
+fn under_each_crash_tolerant_engine_a_member_that_dies_or_freezes_costs_the_others_milliseconds() {
+    for (&engine, victim) in
+        Engine::CRASH_TOLERANT.iter().flat_map(|it| (0..3).map(move |at| (it, at)))
+    {
         for freezes in [false, true] {
             let mut world = started(Setup { engine, ..Setup::local(3) });
             let others = [(victim + 1) % 3, (victim + 2) % 3];

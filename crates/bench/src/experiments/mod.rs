@@ -1,5 +1,6 @@
 //! The experiments.
 
+mod byzantine;
 mod checkpoints;
 mod curve;
 mod distance;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use hedgerow::Engine;
 use indicatif::{ProgressBar, ProgressStyle};
 
+pub use self::byzantine::{authenticators, certificates, hotstuff};
 pub use self::checkpoints::checkpoints;
 pub use self::curve::{Curve, curve};
 pub use self::distance::distance;

@@ -39,14 +39,14 @@ impl Cluster {
         Ok(())
     }
 
-    /// Grows a cluster of one to five, removes its leader twice, replaces each member that is left,
+    /// Grows a cluster by four, removes its leader twice, replaces each member that is left,
     /// and restarts each.
     pub fn tour(
         &mut self,
         mut on_turn: impl FnMut(&Self, Turn) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let mut members = vec![0];
-        on_turn(self, Turn::Serves(0))?;
+        let mut members = Vec::from_iter(0..self.processes.len());
+        members.iter().try_for_each(|&member| on_turn(self, Turn::Serves(member)))?;
         for _ in 0..4 {
             members.push(self.grow()?);
             on_turn(self, Turn::Serves(members.len() - 1))?;

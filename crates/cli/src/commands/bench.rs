@@ -1,8 +1,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::ValueEnum;
+use hedgerow::Engine;
 use hedgerow_bench::experiments::{self, Lab};
 use hedgerow_bench::{Outcome, Report, Shape};
 
@@ -10,6 +11,8 @@ use super::say;
 use crate::arguments::{Bench, Curve, Experiment};
 
 pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
+    let advice = "the other experiments have too few members for it; run `hedgerow bench hotstuff`";
+    ensure!(bench.engine != Engine::HotStuff, advice);
     let all = Experiment::value_variants();
     let chosen = if bench.experiments.is_empty() { all } else { &bench.experiments };
     // Saving at once finds a wrong path before the wait, and each time keeps what has been found.
@@ -40,6 +43,9 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Throughput => experiments::throughput(lab),
         Experiment::Latency => experiments::latency(lab),
         Experiment::Engines => experiments::engines(lab),
+        Experiment::Hotstuff => experiments::hotstuff(lab),
+        Experiment::Certificates => experiments::certificates(lab),
+        Experiment::Authenticators => experiments::authenticators(lab),
         Experiment::Curve => experiments::curve(lab, &curve.into()),
         Experiment::Failover => experiments::failover(lab),
         Experiment::Distance => experiments::distance(lab),

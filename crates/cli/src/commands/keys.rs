@@ -25,6 +25,11 @@ pub(crate) async fn client(command: ClientCommand) -> anyhow::Result<()> {
         ClientCommand::Remove { dir, name } => {
             Administrator::open(dir)?.remove_client(&name).await?;
             say!("Removed client {name}, whose commands are now refused.");
+            if name.trim() == "default" {
+                say!(
+                    "`backup`, `user` and `quota` sign as that client, so add one of that name again."
+                );
+            }
         }
         ClientCommand::List { dir } => {
             Administrator::open(dir)?.clients().await?.iter().for_each(|name| say!("{name}"));

@@ -22,10 +22,8 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
     let statuses = || answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
     let mut ranked = Vec::from_iter(statuses());
     ranked.sort_by_key(|status| Reverse((status.quorum, status.applied)));
-    // A liar can claim to be the freshest. So that it cannot claim to be alone, all have their say.
-    let mut borne = Vec::from_iter(statuses().map(|status| status.liars_borne));
-    borne.sort_unstable();
-    let liars = borne.get(borne.len() / 2).copied().unwrap_or(0);
+    // A liar can claim to be the freshest.
+    let liars = statuses().next().map_or(0, |status| status.liars_borne);
     let freshest = ranked.get(liars).or(ranked.last()).copied();
     let mut conflicts = Vec::from_iter(statuses().flat_map(|status| &status.conflicts));
     conflicts.sort_by_key(|conflict| &conflict.member);

@@ -9,17 +9,24 @@ use rustix::process::Signal;
 use super::ENGINE;
 use crate::load::{Load, StopOnDrop, start, under_load};
 
+/// Those that bear one fault, and two.
+const SMALL: usize = if matches!(ENGINE, Engine::HotStuff) { 4 } else { 3 };
+const LARGE: usize = 2 * SMALL - 1;
+
+/// The fewest that `init` takes.
+const LEAST: usize = if matches!(ENGINE, Engine::HotStuff) { SMALL } else { 1 };
+
 fn all_but(size: usize, left_out: &[usize]) -> Vec<usize> {
     (0..size).filter(|member| !left_out.contains(member)).collect()
 }
 
 #[test]
 fn the_leader_and_then_each_member_is_killed_and_restarted() {
-    under_load(ENGINE, 3, |cluster, load| {
+    under_load(ENGINE, SMALL, |cluster, load| {
         for victim in [None, Some(0), Some(1), Some(2), None] {
             let victim = victim.unwrap_or_else(|| cluster.leader(0).unwrap());
             cluster.processes[victim] = None;
-            load.await_progress(all_but(3, &[victim]));
+            load.await_progress(all_but(SMALL, &[victim]));
             cluster.restart(victim).unwrap();
             load.await_progress([victim]);
         }
@@ -28,11 +35,11 @@ fn the_leader_and_then_each_member_is_killed_and_restarted() {
 
 #[test]
 fn each_new_leader_is_frozen_and_thawed() {
-    under_load(ENGINE, 3, |cluster, load| {
+    under_load(ENGINE, SMALL, |cluster, load| {
         for _ in 0..4 {
             let leader = cluster.leader(0).unwrap();
             cluster.process(leader).signal(Signal::STOP).unwrap();
-            load.await_progress(all_but(3, &[leader]));
+            load.await_progress(all_but(SMALL, &[leader]));
             cluster.process(leader).signal(Signal::CONT).unwrap();
             load.await_progress([leader]);
         }
@@ -41,7 +48,7 @@ fn each_new_leader_is_frozen_and_thawed() {
 
 #[test]
 fn all_members_are_killed_at_once() {
-    for size in [1, 3] {
+    for size in [LEAST, SMALL] {
         under_load(ENGINE, size, |cluster, load| {
             for _ in 0..3 {
                 (0..size).for_each(|member| cluster.process(member).signal(Signal::KILL).unwrap());
@@ -53,13 +60,13 @@ fn all_members_are_killed_at_once() {
 }
 
 #[test]
-fn five_members_go_on_with_one_dead_and_one_frozen() {
-    under_load(ENGINE, 5, |cluster, load| {
+fn the_others_go_on_with_one_dead_and_one_frozen() {
+    under_load(ENGINE, LARGE, |cluster, load| {
         let dead = cluster.leader(0).unwrap();
-        let frozen = (dead + 1) % 5;
+        let frozen = (dead + 1) % LARGE;
         cluster.process(frozen).signal(Signal::STOP).unwrap();
         cluster.processes[dead] = None;
-        load.await_progress(all_but(5, &[dead, frozen]));
+        load.await_progress(all_but(LARGE, &[dead, frozen]));
         cluster.restart(dead).unwrap();
         cluster.process(frozen).signal(Signal::CONT).unwrap();
     });
@@ -67,11 +74,16 @@ fn five_members_go_on_with_one_dead_and_one_frozen() {
 
 #[test]
 fn the_engine_changes_to_each_other_while_a_member_is_down() {
-    under_load(ENGINE, 3, |cluster, load| {
-        for (victim, engine) in Engine::ALL.iter().filter(|&&it| it != ENGINE).enumerate() {
+    under_load(ENGINE, SMALL, |cluster, load| {
+        for (victim, &engine) in Engine::ALL.iter().filter(|&&it| it != ENGINE).enumerate() {
+            let set = |cluster: &Cluster| cluster.administer(&["engine", "set"], &[&engine.to_string()]);
+            if [engine, ENGINE].contains(&Engine::HotStuff) {
+                assert!(set(cluster).unwrap_err().to_string().contains("to or from hotstuff"));
+                continue;
+            }
             cluster.processes[victim] = None;
-            cluster.administer(&["engine", "set"], &[&engine.to_string()]).unwrap();
-            load.await_progress(all_but(3, &[victim]));
+            set(cluster).unwrap();
+            load.await_progress(all_but(SMALL, &[victim]));
             cluster.restart(victim).unwrap();
             load.await_progress([victim]);
             assert_eq!(cluster.status(victim).unwrap().engine, engine.to_string());
@@ -81,10 +93,10 @@ fn the_engine_changes_to_each_other_while_a_member_is_down() {
 
 #[test]
 fn a_cluster_grows_shrinks_replaces_and_restarts_every_member_and_no_client_sees_an_error() {
-    let mut cluster = start(ENGINE, 1);
-    let (load, wanted) = (&Load::new(5), &[(); 5].map(|()| AtomicBool::new(false)));
+    let mut cluster = start(ENGINE, LEAST);
+    let (load, wanted) = (&Load::new(LEAST + 4), &[(); LEAST + 4].map(|()| AtomicBool::new(false)));
     std::thread::scope(|scope| {
-        let (_stop, mut clients) = (StopOnDrop(load), [(); 5].map(|()| None));
+        let (_stop, mut clients) = (StopOnDrop(load), [(); LEAST + 4].map(|()| None));
         let on_turn = |cluster: &Cluster, turn| {
             match turn {
                 Turn::Serves(member) => {

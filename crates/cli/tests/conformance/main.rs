@@ -15,4 +15,4 @@ macro_rules! for_each_engine {
     )*};
 }
 
-for_each_engine!(quepaxa: QuePaxa, racs: Racs, rabia: Rabia);
+for_each_engine!(quepaxa: QuePaxa, racs: Racs, rabia: Rabia, hotstuff: HotStuff);

@@ -71,7 +71,7 @@ pub struct HotStuff {
     led: Option<Term>,
     office: Option<Office>,
     search: Option<Search>,
-    fetches: usize,
+    last_asked: Option<MemberId>,
     report: Report,
 }
 
@@ -79,7 +79,7 @@ impl HotStuff {
     /// A blank engine.
     pub fn new(notary: Arc<Notary>, rule: CommitRule) -> Self {
         let (genesis, safety, write, pacemaker, tree, ordered, report) = Default::default();
-        let (seen, proposal, led, office, search, fetches) = Default::default();
+        let (seen, proposal, led, office, search, last_asked) = Default::default();
         Self {
             notary,
             rule,
@@ -94,7 +94,7 @@ impl HotStuff {
             led,
             office,
             search,
-            fetches,
+            last_asked,
             report,
         }
     }

@@ -101,11 +101,15 @@ impl Pacemaker {
         for (&member, (reported, signature)) in &self.timeouts {
             groups.entry(*reported).or_default().push((member, signature));
         }
-        let join = |(reported, shares)| {
+        let join = |(reported, shares): (_, Vec<_>)| {
             let statement = timeout_statement(notary.epoch, self.term, reported);
-            (reported, notary.keyring.join(&statement, shares).expect("each has been checked"))
+            notary
+                .keyring
+                .join_checked(&statement, &shares)
+                .into_iter()
+                .map(move |it| (reported, it))
         };
-        let groups = groups.into_iter().map(join).collect();
+        let groups = groups.into_iter().flat_map(join).collect();
         self.on_ended(&TimeoutCertificate { term: self.term, groups });
     }
 

@@ -42,11 +42,11 @@ impl HotStuff {
         let peers = seat.others().without(view.absent);
         let peers = if peers.is_empty() { seat.others() } else { peers };
         if alarm.is_due(search.since + wait(search.tries))
-            && let Some(peer) = peers.iter().nth(self.fetches % peers.len().max(1))
+            && let Some(peer) = peers.next_after(self.last_asked)
         {
             *search = Search { since: alarm.now(), tries: search.tries.saturating_add(1) };
             alarm.after(wait(search.tries));
-            self.fetches += 1;
+            self.last_asked = Some(peer);
             out.send(peer, Message(Body::Fetch(missing, self.tree.root().position)));
         }
     }
@@ -80,6 +80,8 @@ impl HotStuff {
     /// The last decision's proof vouches for all before it, by their hashes.
     pub(super) fn are_proven(&self, first: Position, decisions: &[Decision]) -> Option<()> {
         let proof = CommitProof::of(decisions.last()?)?;
+        // It is kept and passed on, so it may have no padding.
+        (postcard::to_stdvec(&proof).ok()? == decisions.last()?.proof).then_some(())?;
         let chain = Vec::from_iter(&proof.descendants);
         let is_linked = || chain.windows(2).all(|pair| pair[0].parent == pair[1].id());
         let mut expected = self.rule.commits(&chain)?;

@@ -66,6 +66,22 @@ impl Keyring {
             && keys.iter().zip(signatures).all(|(key, it)| key.verify_bytes(statement, it))
     }
 
+    /// Joins signatures that have been checked, into one certificate if that is valid. Liars can have
+    /// BLS keys that cancel each other, whose signatures count only apart.
+    pub(crate) fn join_checked(
+        &self,
+        statement: &Statement,
+        shares: &[(MemberId, &Signature)],
+    ) -> Vec<Certificate> {
+        let join =
+            |shares: &[_]| self.join(statement, shares.iter().copied()).expect("each is checked");
+        let whole = join(shares);
+        match self.realm.scheme != Scheme::Bls || self.verify(statement, &whole, 1) {
+            true => vec![whole],
+            false => shares.chunks(1).map(join).collect(),
+        }
+    }
+
     /// Joins signatures on `statement`, without checking them. `None` if one is no signature at all.
     pub fn join<'a>(
         &self,

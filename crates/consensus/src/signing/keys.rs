@@ -10,6 +10,7 @@ use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
+use crate::members::SEATS_MAX;
 use crate::{Statement, Topic};
 
 /// The suite with proofs of possession, from the IRTF's draft on BLS signatures.
@@ -83,7 +84,18 @@ impl Realm {
 
 /// One signer's signature, or an aggregate.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<u8>")]
 pub struct Signature(pub(super) Vec<u8>);
+
+impl TryFrom<Vec<u8>> for Signature {
+    type Error = &'static str;
+
+    /// Some are kept before they are checked.
+    fn try_from(bytes: Vec<u8>) -> Result<Self, Self::Error> {
+        let longest_list = SEATS_MAX * Scheme::Ed25519.signature_bytes();
+        (bytes.len() <= longest_list).then_some(Self(bytes)).ok_or("a signature is too long")
+    }
+}
 
 /// The half of a key that may be shown. It is written in hexadecimal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -193,6 +205,20 @@ impl Signer {
             }
             _ => self.ed25519.sign(&message).to_bytes().into(),
         })
+    }
+}
+
+#[cfg(test)]
+impl Signer {
+    /// The same, with the BLS key that cancels this one's.
+    pub(super) fn negated(&self) -> Self {
+        let order = hex::decode("73eda753299d7d483339d80809a1d80553bda402fffe5bfeffffffff00000001")
+            .unwrap();
+        let (mut bytes, mut borrow) = (self.bls.as_ref().unwrap().to_bytes(), false);
+        for (byte, limit) in bytes.iter_mut().zip(order).rev() {
+            (*byte, borrow) = limit.borrowing_sub(*byte, borrow);
+        }
+        Self { bls: bls::SecretKey::from_bytes(&bytes).ok(), ..self.clone() }
     }
 }
 

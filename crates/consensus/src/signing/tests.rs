@@ -64,6 +64,17 @@ fn a_certificate_cannot_count_a_signer_twice_or_name_one_that_did_not_sign() {
 }
 
 #[test]
+fn signatures_of_bls_keys_that_cancel_are_kept_apart() {
+    let one = quartet(Scheme::Bls).0.remove(0);
+    let liars = [one.negated(), one];
+    let keyring = Keyring::new(&liars.each_ref().map(Signer::public_key), liars[0].realm());
+    let signatures = liars.map(|liar| liar.sign(&VOTE));
+    let joined =
+        keyring.join_checked(&VOTE, &Vec::from_iter((0..2).map(MemberId).zip(&signatures)));
+    assert!(joined.len() == 2 && joined.iter().all(|it| keyring.verify(&VOTE, it, 1)));
+}
+
+#[test]
 fn a_bls_key_is_refused_without_its_own_proof_of_possession() {
     let (signers, _) = quartet(Scheme::Bls);
     let [own, other] = [0, 1].map(|at| signers[at].public_key().to_string());
@@ -97,5 +108,5 @@ fn keys_and_signatures_are_pinned() {
         let signer = &quartet(scheme).0[0];
         hex::encode(&digest_of(&(signer.public_key(), signer.sign(&VOTE)))[..8])
     });
-    assert_eq!(pinned, ["", ""]);
+    assert_eq!(pinned, ["6360a0423cfcc920", "b98c6fd781203dd8"]);
 }

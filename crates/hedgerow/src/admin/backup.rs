@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hedgerow_disk::OsDirectory;
 use hedgerow_net::AdminLine;
@@ -18,13 +18,17 @@ use crate::{Client, Error, Member, Protocol};
 /// A member saves a checkpoint first, and may be saving another just then.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
-const UNSIGNED: &str = "its copy is not what the members have signed";
+const UNSIGNED: &str = "it did not deliver the checkpoint that the members have signed";
+
+/// In bytes a second. A member that may lie is given up below this.
+const RATE_MIN: u64 = 100_000;
 
 /// A store that is rebuilt from a copy, only to be checked.
 struct Trial {
     seed: Seed,
     attestation: Attestation,
     path: PathBuf,
+    began: Instant,
 }
 
 impl Trial {
@@ -35,11 +39,15 @@ impl Trial {
             seed: Seed::begin(directory, hash_key).map_err(Error::from_fault)?,
             attestation,
             path,
+            began: Instant::now(),
         })
     }
 
     /// Takes the chunk that brings the copy to that many `bytes`.
     fn refutes(&mut self, chunk: &[u8], bytes: u64) -> Result<bool, Error> {
+        if self.began.elapsed() > 3 * ANSWER_TIMEOUT + Duration::from_secs(bytes / RATE_MIN) {
+            return Ok(true);
+        }
         match self.seed.add(chunk) {
             Err(Fault::Store(hedgerow_store::Error::BadTransfer(_))) => Ok(true),
             added => {
@@ -106,6 +114,10 @@ impl Administrator {
             ));
         }
         let survivors = survey.reached().filter(|it| it.status.epoch > 0);
+        if survey.lineage.is_some() && survey.reached().count() > 1 {
+            let why = "this takes one member's word, so stop all but the one that you trust";
+            return Err(Error::Refused(why.into()));
+        }
         let best = survivors.max_by_key(|it| it.status.applied);
         let best = best.ok_or(Error::Network(
             "no member with data answers; start one that has survived".into(),

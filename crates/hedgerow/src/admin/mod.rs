@@ -146,9 +146,7 @@ impl Administrator {
             let members = routes(lineage.latest().members().cloned().collect());
             let Survey { mut answers, .. } = self.ask_status(members, &Survey::default()).await;
             for status in answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()) {
-                let reported = status.conflicts.iter().take(hedgerow_consensus::MEMBERS_MAX);
-                status.conflicts =
-                    reported.filter_map(|it| signed::confirm(it, &lineage)).collect();
+                signed::correct(status, &lineage);
             }
             return Survey { answers, lineage: Some(lineage) };
         }
@@ -177,7 +175,8 @@ impl Administrator {
                 let answer =
                     answer.map_err(|_| Error::Network("it did not answer in time".into()))?;
                 let json = answer.map_err(|cause| Error::Network(cause.to_string()))?;
-                serde_json::from_slice(&json).map_err(|cause| Error::Network(cause.to_string()))
+                serde_json::from_slice(&json)
+                    .map_err(|_| Error::Network("its status is malformed".into()))
             })
         };
         let (calls, mut answers) = (Vec::from_iter(routes.iter().map(call)), Vec::new());

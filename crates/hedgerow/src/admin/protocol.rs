@@ -10,10 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::RequestError;
 
+const REASON_CHARS_MAX: usize = 2000;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Question {
     /// Answered with JSON.
     Status,
+    /// Under HotStuff, one without a signature is only tried.
     Change(Change, Option<(u32, Signature)>),
     Command(Vec<u8>),
     Query(Vec<u8>),
@@ -78,7 +81,13 @@ pub(super) async fn ask(line: &mut AdminLine, question: &Question, within: Durat
         line.send(&encode(question)).await?;
         receive(line, within).await
     };
-    exchange.await.unwrap_or_else(|error| Err(Failure::Unknown(error.to_string())))
+    let mut answer =
+        exchange.await.unwrap_or_else(|error| Err(Failure::Unknown(error.to_string())));
+    // It goes to a terminal, and its member may lie.
+    if let Err(Failure::Passing(why) | Failure::Final(why) | Failure::Unknown(why)) = &mut answer {
+        *why = why.chars().filter(|it| !it.is_control()).take(REASON_CHARS_MAX).collect();
+    }
+    answer
 }
 
 #[cfg(test)]

@@ -64,7 +64,11 @@ impl Service {
             }
             Question::Change(change, warrant) => {
                 tracing::info!(?change, "the administrator asks for a change");
-                Refusal::check(&self.submit(Task::Change(change, warrant)).await?)?;
+                let is_trial = warrant.is_none();
+                match Refusal::check(&self.submit(Task::Change(change, warrant)).await?) {
+                    Err(Refusal::Unsigned) if is_trial => {}
+                    verdict => verdict?,
+                }
                 Ok(Default::default())
             }
             Question::Command(command) => {

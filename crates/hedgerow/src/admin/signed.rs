@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hedgerow_consensus::{Evidence, Scheme, Signer, Verifier};
+use hedgerow_consensus::{Evidence, MEMBERS_MAX, Scheme, Signer, Verifier};
 use hedgerow_net::{Authority, SigningKey};
 use hedgerow_replica::{Change, ClientKey, Handover, Lineage, Lineup, PeerId};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use super::protocol::{Failure, Question};
+use super::protocol::{Answer, Failure, Question};
 use super::{Administrator, PATIENCE, RETRY_PAUSE, SURVEY_TIMEOUT, Survey, ask};
 use crate::cluster::{ADMINISTRATOR, AUTHORITY, ClientHome, HOTSTUFF_MEMBERS_MIN, files, keys};
-use crate::{Conflict, Error, Member, PublicKey};
+use crate::{Conflict, Error, Member, PublicKey, Status};
 
 /// How long a change that one member says it has made may take to show.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -118,6 +118,40 @@ impl Administrator {
         }
     }
 
+    async fn offer(&self, route: &hedgerow_net::Member, question: &Question) -> Answer {
+        let answer = timeout(SURVEY_TIMEOUT, ask(&self.endpoint, route, question)).await;
+        answer.unwrap_or(Err(Failure::Unknown("it did not answer in time".into())))
+    }
+
+    /// A signature cannot be taken back, so none is given until an honest member would go along.
+    async fn try_change(
+        &self,
+        routes: &[hedgerow_net::Member],
+        liars: usize,
+        change: &Change,
+    ) -> Result<(), Error> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let (mut consents, mut failures) = (0, Vec::new());
+            for route in routes {
+                match self.offer(route, &Question::Change(change.clone(), None)).await {
+                    Ok(_) if consents == liars => return Ok(()),
+                    Ok(_) => consents += 1,
+                    Err(failure) => failures.push(failure),
+                }
+            }
+            let finals = failures.iter().filter(|it| matches!(it, Failure::Final(_))).count();
+            if finals > liars || Instant::now() >= deadline {
+                let reasons = Vec::from_iter(failures.iter().map(Failure::to_string));
+                let commonest = reasons
+                    .iter()
+                    .max_by_key(|&one| reasons.iter().filter(|&it| it == one).count());
+                return Err(Error::Refused(commonest.cloned().unwrap_or_default()));
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
     /// Hands the change to one member after another, until a lineup shows it.
     pub(super) async fn sign_change(
         &self,
@@ -126,48 +160,44 @@ impl Administrator {
         change: Change,
     ) -> Result<Lineup, Error> {
         let key = SigningKey::read(&files::key_files(&self.directory, ADMINISTRATOR).key)?;
-        let (signer, start) = (Signer::new(key.secret, lineage.realm()), Instant::now());
-        let (mut refusals, mut is_in_doubt) = (0, false);
-        for (tries, route) in (1..).zip(routes.iter().cycle()) {
+        let (signer, mut tried_in) = (Signer::new(key.secret, lineage.realm()), 0);
+        for route in routes.iter().cycle().take(2 * routes.len()) {
             let epoch = lineage.latest().epoch;
+            if std::mem::replace(&mut tried_in, epoch) != epoch {
+                self.try_change(routes, lineage.latest().liars(), &change).await?;
+            }
             let warrant = Some((epoch, signer.sign(&change.statement(epoch))));
-            let question = Question::Change(change.clone(), warrant);
-            let answer = timeout(PATIENCE, ask(&self.endpoint, route, &question)).await;
-            let answer =
-                answer.unwrap_or(Err(Failure::Unknown("it did not answer in time".into())));
-            let may_show = matches!(answer, Ok(_) | Err(Failure::Unknown(_)));
+            let answer = self.offer(route, &Question::Change(change.clone(), warrant)).await;
             let deadline =
-                Instant::now() + if may_show { HANDOVER_TIMEOUT } else { Duration::ZERO };
-            loop {
+                Instant::now() + if answer.is_ok() { HANDOVER_TIMEOUT } else { RETRY_PAUSE };
+            while Instant::now() < deadline {
                 self.trace(&mut lineage).await;
                 if has_had(lineage.latest(), &change) {
                     return Ok(lineage.latest().clone());
                 }
                 tokio::time::sleep(RETRY_PAUSE).await;
-                if Instant::now() >= deadline {
-                    break;
-                }
-            }
-            is_in_doubt |= may_show;
-            refusals += usize::from(matches!(answer, Err(Failure::Final(_))));
-            if refusals > lineage.latest().liars()
-                || (tries >= routes.len() && start.elapsed() > PATIENCE)
-            {
-                let why = answer.err().map_or("no lineup shows it".into(), |it| it.to_string());
-                return Err(match is_in_doubt {
-                    true => {
-                        Error::Network(format!("it is unknown whether that took effect: {why}"))
-                    }
-                    false => Error::Refused(why),
-                });
             }
         }
-        unreachable!("some member is ready")
+        Err(Error::Network(
+            "it is unknown whether that takes effect: no lineup shows it yet".into(),
+        ))
+    }
+}
+
+/// Puts right what the lineage says otherwise of a member's `status`.
+pub(super) fn correct(status: &mut Status, lineage: &Lineage) {
+    let lineup = lineage.latest();
+    let reported = status.conflicts.iter().take(MEMBERS_MAX);
+    status.conflicts = reported.filter_map(|it| confirm(it, lineage)).collect();
+    let seats = lineup.voters.len() + usize::from(lineup.vacancies);
+    (status.liars_borne, status.quorum_size) = (lineup.liars(), seats - lineup.liars());
+    for member in &mut status.members {
+        member.voter &= lineup.voters.iter().any(|voter| voter.name == member.name);
     }
 }
 
 /// What a member reports, as the proof shows it. `None` if that convicts no member.
-pub(super) fn confirm(reported: &Conflict, lineage: &Lineage) -> Option<Conflict> {
+fn confirm(reported: &Conflict, lineage: &Lineage) -> Option<Conflict> {
     let evidence: Evidence = postcard::from_bytes(&hex::decode(&reported.proof).ok()?).ok()?;
     let culprit = lineage.latest().members().find(|member| member.name == reported.member)?;
     let key = Verifier::new(culprit.key.as_ref()?, lineage.realm());

@@ -10,6 +10,7 @@ use hedgerow_consensus::{Digest, Height, LaneId};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
+use crate::wire::few_batches;
 
 /// Bounds the digests that come with a page.
 pub(super) const UNAPPLIED_BATCHES_MAX: Height = 4096;
@@ -26,6 +27,7 @@ const ANNOUNCED_MAX: usize = 64;
 pub(crate) struct Links {
     pub(crate) lane: LaneId,
     pub(crate) first: Height,
+    #[serde(deserialize_with = "few_batches")]
     pub(crate) batches: Vec<Batch>,
     pub(crate) rest: Vec<Digest>,
 }

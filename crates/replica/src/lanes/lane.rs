@@ -36,7 +36,11 @@ pub(super) struct Lane {
 
 impl Lane {
     pub(super) fn new(is_chained: bool) -> Self {
-        Self { chain: is_chained.then(Chain::default), ..Self::default() }
+        Self {
+            chase: Chase::new(is_chained),
+            chain: is_chained.then(Chain::default),
+            ..Self::default()
+        }
     }
 
     /// How far it may be applied.

@@ -52,7 +52,7 @@ impl Lanes {
                 // One cut never spans more than that, so the next to apply always fits.
                 Some(through) if proven_bytes() < room => {
                     let fetch = Fetch::Links { lane: id, first, through, applied };
-                    (fetch, first.max(held.min(through)), weather.reachable)
+                    (fetch, first, weather.reachable)
                 }
                 None if is_claimed && weather.reachable.contains(id.member) => (
                     Fetch::Batches { lane: id, first: held + 1, applied },
@@ -64,7 +64,7 @@ impl Lanes {
                     continue;
                 }
             };
-            if let Some(holder) = lane.chase.poll(reached + first, holders, weather, alarm) {
+            if let Some(holder) = lane.chase.poll(reached, holders, weather, alarm) {
                 post.send(holder, Message::Fetch(fetch));
             }
         }
@@ -106,6 +106,5 @@ impl Lanes {
         }
         lane.chain.iter_mut().for_each(|chain| chain.certify(last, end, true));
         lane.chase.on_answer();
-        lane.chase.move_on();
     }
 }

@@ -50,7 +50,7 @@ struct Member {
 
 impl Member {
     fn new() -> Self {
-        let lanes = Lanes::new(Seat::new(0, 3), Limits::default());
+        let lanes = Lanes::new(Seat::new(0, 3), Limits::default(), false);
         Self { lanes, journal: Journal::new(1, 0, usize::MAX), post: Post::default() }
     }
 
@@ -80,7 +80,7 @@ impl Member {
 #[test]
 fn a_lone_last_batch_is_announced_once_certified() {
     let (mut member, own) = (Member::new(), lane(0, 1));
-    let mut origin = Origin::new(Seat::new(0, 3), own, 1024);
+    let mut origin = Origin::new(Seat::new(0, 3), (own, &member.lanes), 1024);
     let Member { lanes, journal, post } = &mut member;
     origin.seal(&weather(), lanes, journal, &mut Alarm::new(NOW), post);
     member.lanes.on_stored(MemberId(2), own, 1);

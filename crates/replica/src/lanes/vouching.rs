@@ -6,9 +6,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hedgerow_consensus::{
-    Evidence, Height, LaneCertificate, MemberId, MemberSet, Notary, Signature, Tally, Tip, Topic,
+    Alarm, Evidence, Height, Instant, LaneCertificate, MemberId, MemberSet, Notary, Signature,
+    Tally, Tip, Topic,
 };
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,10 @@ use super::Lanes;
 use crate::wire::{Message, Post};
 
 const OPEN_CLAIMS_MAX: usize = 2;
+
+/// About half of the leader's timer.
+const FORWARD_AFTER: Duration = Duration::from_millis(15);
+const FORWARD_AFTER_ROUNDS: u32 = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Claim {
@@ -42,6 +48,8 @@ struct Origin {
     /// The last that it has signed for.
     answered: Option<(Claim, Signature)>,
     certificate: Option<LaneCertificate>,
+    /// A tip that was certified and not ordered, since when, and the leader that has been told so.
+    ageing: Option<(Tip, Instant, Option<MemberId>)>,
 }
 
 #[derive(Debug)]
@@ -127,6 +135,30 @@ impl Vouching {
         self.claim(lanes, post);
         // Alone, a member is its own quorum.
         self.certify(lanes, post);
+    }
+
+    /// An origin could show its certificate to all but the leader, and so have that deposed.
+    pub(crate) fn forward(
+        &mut self,
+        (leader, round_time): (MemberId, Duration),
+        lanes: &Lanes,
+        alarm: &mut Alarm,
+        post: &mut Post,
+    ) {
+        let is_ordered = |tip: &Tip| lanes.ordered().reaches(&tip.entry());
+        for Origin { certificate, ageing, .. } in &mut self.origins {
+            ageing.take_if(|(tip, ..)| is_ordered(tip));
+            let Some(latest) = certificate.as_ref().filter(|it| !is_ordered(&it.tip)) else {
+                continue;
+            };
+            let (_, since, told) = ageing.get_or_insert((latest.tip, alarm.now(), None));
+            let is_told = *told == Some(leader) || leader == self.notary.seat.me();
+            if !is_told && alarm.is_due(*since + FORWARD_AFTER + FORWARD_AFTER_ROUNDS * round_time)
+            {
+                *told = Some(leader);
+                post.send(leader, Message::Vouch(Vouch::Certified(latest.clone())));
+            }
+        }
     }
 
     fn answer_claims(&mut self, lanes: &Lanes, post: &mut Post) {

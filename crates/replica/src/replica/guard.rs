@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hedgerow_consensus::{Engine, Evidence, Instant, MemberId, Position, Signer};
+use hedgerow_consensus::{Alarm, Engine, Evidence, Instant, MemberId, Position, Signer};
 
 use super::Replica;
 use crate::charter::Bar;
@@ -120,9 +120,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.reject_lane_liars();
     }
 
-    pub(super) fn vouch(&mut self) {
+    pub(super) fn vouch(&mut self, round_time: Duration, alarm: &mut Alarm) {
         if let Some(vouching) = &mut self.epoch.vouching {
             vouching.poll(&mut self.epoch.lanes, &mut self.post);
+            if let Some(leader) = self.epoch.engine.leader() {
+                vouching.forward((leader, round_time), &self.epoch.lanes, alarm, &mut self.post);
+            }
         }
         self.reject_lane_liars();
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use hedgerow_consensus::{Engine, Instant, MemberId, Signature};
 
 use super::Replica;
+use crate::agenda::Authority;
 use crate::charter::Bar;
 use crate::control::Control;
 use crate::courier::Courier;
@@ -34,24 +35,28 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         warrant: Option<(u32, Signature)>,
     ) {
         let (own_epoch, (epoch, signature)) = (self.epoch.number, warrant.unzip());
-        let refusal = match self.applier.authority() {
-            Some(it) if !it.has_signed(epoch.unwrap_or(0), &change, signature.as_ref()) => {
-                Refusal::Unsigned
+        let is_signed =
+            |it: &Authority| it.has_signed(epoch.unwrap_or(0), &change, signature.as_ref());
+        let refusal = match self.applier.authority().map(is_signed) {
+            // The administrator asks before it signs, since a liar could use its signature later.
+            Some(false) => {
+                self.vet(&Amendment::Ordered(change, None)).err().unwrap_or(Refusal::Unsigned)
             }
-            Some(_) if epoch != Some(own_epoch) => Refusal::Overtaken,
+            Some(true) if epoch != Some(own_epoch) => Refusal::Overtaken,
             _ => return self.amend(id, Amendment::Ordered(change, signature)),
         };
         self.post.reply(id, Ok(Refusal::reply(Err(refusal))));
     }
 
+    fn vet(&self, amendment: &Amendment) -> Result<(), Refusal> {
+        let next = self.applier.roster().amended(amendment)?;
+        next.map_or(Ok(()), |next| self.check_quorum(&next))
+    }
+
     /// Proposes an amendment, unless it makes no sense or would leave too few voters that are well.
     fn amend(&mut self, id: RequestId, amendment: Amendment) {
-        let roster = self.applier.roster();
-        let verdict = roster
-            .amended(&amendment)
-            .and_then(|next| next.map_or(Ok(()), |it| self.check_quorum(&it)));
-        match verdict {
-            Ok(()) => self.submit(id, &Control::Amend(roster.epoch, amendment)),
+        match self.vet(&amendment) {
+            Ok(()) => self.submit(id, &Control::Amend(self.applier.roster().epoch, amendment)),
             refused => self.post.reply(id, Ok(Refusal::reply(refused))),
         }
     }

@@ -96,7 +96,6 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 self.on_decisions(sender, first, decisions);
                 if fetched {
                     self.epoch.decision_chase.on_answer();
-                    self.guard.iter().for_each(|_| self.epoch.decision_chase.move_on());
                 }
             }
             Message::Probe(_) | Message::Touched(..) if !self.both_vote(from) => {}

@@ -261,7 +261,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.endorse();
         self.origin.seal(weather, &mut self.epoch.lanes, &mut self.journal, alarm, &mut self.post);
         self.origin.announce(&self.epoch.lanes, &mut self.post);
-        self.vouch();
+        self.vouch(weather.round_time, alarm);
 
         let Weather { round_time, mut absent, has_quorum, clock, .. } = *weather;
         let (pending, certified) = match &self.epoch.vouching {

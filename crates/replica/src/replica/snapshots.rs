@@ -175,7 +175,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn abandon_download(&mut self, transfer: Nonce) {
         if let Some(download) = self.download.take_if(|it| it.transfer() == transfer) {
             if let Some(guard) = &mut self.guard {
-                guard.donors.on_failure(download.donor(), self.time.now);
+                guard.donors.on_tried(download.donor(), self.time.now);
             }
             self.start_job(SnapshotTask::EndImport);
         }
@@ -185,13 +185,19 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if let Some(expired) = self.uploads.expire(alarm.now()) {
             self.start_job(SnapshotTask::Release(Box::new(expired)));
         }
+        if let Some(guard) =
+            self.guard.as_mut().filter(|_| self.readiness.is_caught_up() && weather.has_quorum)
+        {
+            guard.donors = Default::default();
+        }
         let Some(download) = &mut self.download else { return };
         match download.poll(self.applier.position(), (&self.peers, weather), alarm) {
             DownloadStep::Ask(donor, id) => {
                 self.post.send(donor, Message::Transfer(Transfer::Fetch(id)))
             }
             DownloadStep::Install if self.checkpoints.is_idle() => {
-                self.download = None;
+                let donor = self.download.take().expect("it is whole").donor();
+                self.guard.iter_mut().for_each(|guard| guard.donors.on_tried(donor, alarm.now()));
                 let machine = self.applier.machine.take().expect("no other install is running");
                 self.checkpoints.begin_install();
                 self.start_job(SnapshotTask::Install(machine));
@@ -244,7 +250,6 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.applier.skip_to(manifest);
         if let Some(guard) = &mut self.guard {
             guard.exhibitor.forget();
-            guard.donors = Default::default();
         }
         self.is_audit_waiting = false;
         if manifest.agenda.roster.epoch > self.epoch.number {

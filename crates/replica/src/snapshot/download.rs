@@ -21,30 +21,30 @@ const UNANSWERED_MAX: u32 = 60;
 /// another donor.
 const UNANSWERED_WHILE_AWAY_MAX: u32 = 16;
 
-/// A donor that may lie gets this long, and a second for each megabyte. Each copy that fails doubles it.
+/// A donor that may lie gets this long, and a second for each megabyte. Each try doubles it.
 const ALLOWANCE: Duration = Duration::from_secs(300);
 
-/// For each copy of a donor's that has failed, the others get this long to make an offer.
+/// For each copy of a donor's that has not caught this member up, the others get this long to make an offer.
 const HANDICAP: Duration = Duration::from_secs(2);
 
 /// Keeps a liar from taking up every download.
 #[derive(Debug, Default)]
 pub(crate) struct Donors {
-    failures: BTreeMap<PeerId, u32>,
-    failed_at: Instant,
+    tries: BTreeMap<PeerId, u32>,
+    tried_at: Instant,
 }
 
 impl Donors {
-    pub(crate) fn on_failure(&mut self, donor: PeerId, now: Instant) {
-        *self.failures.entry(donor).or_default() += 1;
-        self.failed_at = now;
+    pub(crate) fn on_tried(&mut self, donor: PeerId, now: Instant) {
+        *self.tries.entry(donor).or_default() += 1;
+        self.tried_at = now;
     }
 
     /// When a copy from `donor` must be done. `None` if it is not its turn.
     pub(crate) fn deadline(&self, donor: PeerId, bytes: u64, now: Instant) -> Option<Instant> {
-        let failures = self.failures.get(&donor).copied().unwrap_or(0).min(8);
-        let allowance = (ALLOWANCE + Duration::from_secs(bytes >> 20)) * (1 << failures);
-        (now >= self.failed_at + HANDICAP * failures).then(|| now + allowance)
+        let tries = self.tries.get(&donor).copied().unwrap_or(0).min(8);
+        let allowance = (ALLOWANCE + Duration::from_secs(bytes >> 20)) * (1 << tries);
+        (now >= self.tried_at + HANDICAP * tries).then(|| now + allowance)
     }
 }
 

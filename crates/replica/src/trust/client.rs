@@ -25,11 +25,12 @@ const HELLO_INTERVAL: Duration = Duration::from_millis(200);
 const HELLO_INTERVAL_WITHOUT_QUORUM: Duration = Duration::from_millis(40);
 const ABSENCE: Duration = Duration::from_secs(1);
 
-/// A member gets this long, this many of the usual times and the time to pass the bytes at this rate.
+/// A member gets at least this long for each parcel's worth, and the time to pass the bytes at this rate. Each that fails doubles
+/// it, and it falls again to this many of the usual times. So no member can earn more by being slow.
 const RETRY_MIN: Duration = Duration::from_millis(60);
 const RETRY_LATENCIES: u32 = 3;
 const RETRY_BYTES_PER_SECOND: f64 = 8e6;
-const BACKOFFS_MAX: u32 = 4;
+const RETRY_MAX: Duration = Duration::from_secs(4);
 const LATENCY_MAX: Duration = Duration::from_secs(2);
 
 /// Something that happened to a client.
@@ -98,7 +99,7 @@ pub struct Client {
     turn: usize,
     origin: Option<PeerId>,
     moved_at: Instant,
-    retries: u32,
+    allowance: Duration,
     latency: Duration,
     outputs: Vec<ClientOutput>,
 }
@@ -122,7 +123,7 @@ impl Client {
             turn: entropy as u8 as usize,
             origin: None,
             moved_at: time.now,
-            retries: 0,
+            allowance: RETRY_MIN,
             latency: Duration::ZERO,
         }
     }
@@ -153,10 +154,10 @@ impl Client {
                 self.queue.push_back(queued(id, Kind::Barrier, Bytes::new()))
             }
             ClientInput::Message(from, _) if self.lineup().seat_of(from).is_none() => {}
-            ClientInput::Message(from, bytes) => match postcard::from_bytes(&bytes) {
-                Ok(ToClient::Standing(standing)) => self.on_standing(from, standing, now),
-                Ok(ToClient::Receipt(receipt)) => self.on_receipt(from, &receipt, now),
-                Err(_) => {}
+            ClientInput::Message(from, bytes) => match ToClient::decode(&bytes) {
+                Some(ToClient::Standing(standing)) => self.on_standing(from, standing, now),
+                Some(ToClient::Receipt(receipt)) => self.on_receipt(from, &receipt, now),
+                None => {}
             },
             ClientInput::LinkUp(member) => self.greet(member, true),
             ClientInput::LinkDown(member) => _ = self.standings.remove(&member),
@@ -192,7 +193,7 @@ impl Client {
 
         let flight = self.flights.remove(&sequence).expect("it was just found");
         self.latency = (3 * self.latency + LATENCY_MAX.min(now - flight.sent)) / 4;
-        (self.moved_at, self.retries) = (now, 0);
+        self.allowance = self.allowance.min(RETRY_MIN + RETRY_LATENCIES * self.latency);
         let mut replies = packing::items(replies);
         for (id, kind) in flight.requests {
             let reply = match kind {
@@ -218,6 +219,7 @@ impl Client {
         if has_quorum {
             self.keep_origin(alarm);
             self.seal(alarm);
+            self.is_late(alarm);
         }
         let is_waiting = !has_quorum && !self.queue.is_empty();
         let interval = if is_waiting { HELLO_INTERVAL_WITHOUT_QUORUM } else { HELLO_INTERVAL };
@@ -264,17 +266,18 @@ impl Client {
         let requests = std::mem::take(&mut self.flights).into_values().flat_map(|it| it.requests);
         let unknown = |(id, _)| ClientOutput::Reply(id, Err(RequestError::OutcomeUnknown));
         self.outputs.extend(requests.map(unknown));
-        (self.label.follows, self.retries) = (false, 0);
+        self.label.follows = false;
     }
 
     fn give_up(&mut self, alarm: &mut Alarm) {
         let is_lost = self.quorum_lost_at.is_some_and(|lost| alarm.is_due(lost + QUORUM_HICCUP));
         let patience = if is_lost { NO_QUORUM_TIMEOUT } else { REQUEST_TIMEOUT };
-        if self.flights.values().next().is_some_and(|it| alarm.is_due(it.arrived + patience)) {
-            self.abandon();
-        }
         let is_revoked = self.quorum_lost_at.is_none()
             && self.lineup().clients.iter().all(|it| ClientId::of(&it.key) != self.label.client);
+        let is_late = |it: &Flight| is_revoked || alarm.is_due(it.arrived + patience);
+        if self.flights.values().next().is_some_and(is_late) {
+            self.abandon();
+        }
         let error = if is_revoked { RequestError::Unsigned } else { RequestError::NotExecuted };
         let mut is_over = |it: &mut Queued| is_revoked || alarm.is_due(it.arrived + patience);
         while let Some(queued) = self.queue.pop_front_if(&mut is_over) {
@@ -286,15 +289,20 @@ impl Client {
         self.flights.values().map(|flight| flight.message.len()).sum()
     }
 
-    fn retry_wait(&self) -> Duration {
-        let passing = self.unanswered_bytes() as f64 / RETRY_BYTES_PER_SECOND;
-        let wait = RETRY_MIN + RETRY_LATENCIES * self.latency + Duration::from_secs_f64(passing);
-        wait * (1 << BACKOFFS_MAX.min(self.retries))
+    fn is_late(&self, alarm: &mut Alarm) -> bool {
+        let passing =
+            Duration::from_secs_f64(self.unanswered_bytes() as f64 / RETRY_BYTES_PER_SECOND);
+        let oldest = self.flights.values().next();
+        oldest.is_some_and(|it| {
+            let sizes = 1 + it.message.len() / PARCEL_BYTES;
+            let wait = RETRY_MAX.min(self.allowance * sizes as u32) + passing;
+            alarm.is_due(it.sent.max(self.moved_at) + wait)
+        })
     }
 
     /// Moves on to another member if this one is gone, or has not got the parcels through.
     fn keep_origin(&mut self, alarm: &mut Alarm) {
-        let is_late = !self.flights.is_empty() && alarm.is_due(self.moved_at + self.retry_wait());
+        let is_late = self.is_late(alarm);
         let voters = &self.lineage.latest().voters;
         // Liars may be alone in saying that they are ready.
         let ready = self.standings.values().filter(|(it, _)| it.is_ready).count();
@@ -310,13 +318,13 @@ impl Client {
         let next = (first..first + voters.len()).find(|at| is_fit(voters[at % voters.len()].id));
         self.turn = next.unwrap_or(first);
         let origin = *self.origin.insert(voters[self.turn % voters.len()].id);
-        (self.moved_at, self.retries) = (alarm.now(), self.retries + u32::from(is_late));
+        self.moved_at = alarm.now();
+        self.allowance = RETRY_MAX.min(self.allowance * (1 + u32::from(is_late)));
         let resend =
             |flight: &Flight| ClientOutput::Send(origin, flight.message.clone(), Priority::Bulk);
         self.outputs.extend(self.flights.values().map(resend));
         if !self.flights.is_empty() {
             self.greet_all(alarm.now(), true);
-            alarm.after(self.retry_wait());
         }
     }
 
@@ -343,12 +351,10 @@ impl Client {
             let (parcel, statement) = Parcel::seal(self.label, &packed, &self.signer);
             let (message, sent) = (Bytes::from(encode(&ToMember::Parcel(parcel))), alarm.now());
             self.outputs.push(ClientOutput::Send(origin, message.clone(), Priority::Bulk));
-            self.moved_at = if self.flights.is_empty() { sent } else { self.moved_at };
             let flight =
                 Flight { message, statement, requests, arrived, sent, receipts: BTreeMap::new() };
             self.flights.insert(self.label.sequence, flight);
             (self.label.sequence, self.label.follows) = (self.label.sequence + 1, true);
-            alarm.is_due(self.moved_at + self.retry_wait());
         }
     }
 }

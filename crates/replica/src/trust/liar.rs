@@ -32,6 +32,8 @@ pub enum Lie {
     Withhold,
     /// Leaves out its clients' parcels, and as leader the first member's lane.
     Censor,
+    /// Shows the certificates of its lane to all but the first member.
+    Frame,
     /// Signs replies that it has made up.
     ForgeReplies,
     /// Stamps its blocks and heartbeats a day ahead or behind.
@@ -50,6 +52,7 @@ impl Lie {
         Self::Equivocate,
         Self::Withhold,
         Self::Censor,
+        Self::Frame,
         Self::ForgeReplies,
         Self::ForgeTime,
         Self::ForgeHistory,
@@ -183,6 +186,11 @@ impl Liar {
         let equivocates = is_dupe && self.tells(Lie::Equivocate);
         match &mut letter.body {
             Body::Replica(Message::Heartbeat(heartbeat)) => self.forge_heartbeat(heartbeat),
+            Body::Replica(Message::Vouch(Vouch::Certified(_)))
+                if to.0 == 0 && self.tells(Lie::Frame) =>
+            {
+                return Vec::new();
+            }
             _ if is_dupe && self.tells(Lie::Withhold) => return Vec::new(),
             Body::Engine(OneOf::HotStuff(message)) if equivocates => {
                 *message = message.contradicted(epoch, &self.signer).unwrap_or(message.clone());
@@ -194,6 +202,8 @@ impl Liar {
                 tip.digest = Digest::default();
                 *signature = self.signer.sign(&tip.statement(epoch, Topic::Claim));
             }
+            // It is heard no more for a while, and its copies would never be asked for.
+            Body::Replica(Message::Decisions { .. }) if self.rng.random() => {}
             Body::Replica(message) if self.tells(Lie::ForgeHistory) => forge_history(message),
             _ => {}
         }

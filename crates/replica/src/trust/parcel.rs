@@ -20,6 +20,8 @@ pub(super) const REPLY_BYTES_MAX: usize = 512 << 20;
 /// The largest message to a client.
 pub const RECEIPT_BYTES_MAX: usize = REPLY_BYTES_MAX + (80 << 20);
 
+const STANDING_BYTES_MAX: usize = 1 << 20;
+
 /// A client has this many parcels unanswered at most.
 pub(super) const UNANSWERED_MAX: usize = 64;
 
@@ -98,6 +100,15 @@ pub(crate) struct Hello {
 pub(crate) enum ToClient {
     Standing(Standing),
     Receipt(Receipt),
+}
+
+impl ToClient {
+    /// Only a receipt may be large.
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let is_receipt = bytes.first() == Some(&1);
+        (is_receipt || bytes.len() <= STANDING_BYTES_MAX)
+            .then(|| postcard::from_bytes(bytes).ok())?
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +11,8 @@ use hedgerow_consensus::{
     Decision, Engine, Height, Incarnation, Instant, LaneCertificate, LaneId, MEMBERS_MAX, Mark,
     MemberSet, PEERS_MAX, Position, Seat,
 };
-use serde::{Deserialize, Serialize};
+use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::audit::AuditReport;
 use crate::batch::Batch;
@@ -20,10 +22,22 @@ use crate::ranking::Survey;
 use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::{ChunkId, Offer};
 use crate::trust::Outcome;
-use crate::{Handover, LogTime, Priority, RequestError, RequestId};
+use crate::{COMMAND_BYTES_MAX, Handover, LogTime, Priority, RequestError, RequestId};
 
 /// Rises with every change to the messages of the replica or of an engine.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The largest command behind others. Any larger batch might not fit into a page.
+const BATCH_BYTES_MAX: usize = COMMAND_BYTES_MAX + (1 << 20);
+
+/// A list of empty things takes far more memory than bytes, so only data may come in larger messages.
+pub(crate) const PLAIN_BYTES_MAX: usize = 8 << 20;
+
+/// The variants of `Body` and `Message` that are `Batches`, `Transfer` and `Links`.
+const BULK_KINDS: [(u32, u32); 3] = [(1, 1), (1, 8), (1, 10)];
+
+/// Above what fits into a page.
+const BATCHES_MAX: usize = 1 << 16;
 
 const REPLY_BYTES_PER_POLL: usize = 16 << 20;
 
@@ -47,6 +61,7 @@ pub(crate) enum Message {
     Batches {
         lane: LaneId,
         first: Height,
+        #[serde(deserialize_with = "few_batches")]
         batches: Vec<Batch>,
         fetched: bool,
     },
@@ -166,6 +181,32 @@ pub(crate) enum Malformed {
     Encoding(#[from] postcard::Error),
     #[error("it names an impossible member, lane or position")]
     Contents,
+    #[error("it is too large for its kind")]
+    Size,
+}
+
+pub(crate) fn few_batches<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Batch>, D::Error> {
+    struct Few;
+
+    impl<'de> Visitor<'de> for Few {
+        type Value = Vec<Batch>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(formatter, "at most {BATCHES_MAX} batches")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<Batch>, A::Error> {
+            let batches =
+                std::iter::from_fn(|| list.next_element().transpose()).take(BATCHES_MAX + 1);
+            let batches: Vec<_> = batches.collect::<Result<_, _>>()?;
+            let count = batches.len();
+            (count <= BATCHES_MAX)
+                .then_some(batches)
+                .ok_or_else(|| A::Error::invalid_length(count, &self))
+        }
+    }
+
+    list.deserialize_seq(Few)
 }
 
 /// Lanes are checked only in a message of `epoch`, since those of others are never kept.
@@ -174,6 +215,10 @@ pub(crate) fn decode<E: Engine>(
     epoch: EpochNumber,
     seat: Seat,
 ) -> Result<Envelope<E::Message>, Malformed> {
+    let (_, body, kind): (EpochNumber, u32, u32) = postcard::from_bytes(bytes)?;
+    if bytes.len() > PLAIN_BYTES_MAX && !BULK_KINDS.contains(&(body, kind)) {
+        return Err(Malformed::Size);
+    }
     let envelope: Envelope<E::Message> = postcard::from_bytes(bytes)?;
     let has_known_lanes = match &envelope.body {
         _ if envelope.epoch != epoch => true,
@@ -213,6 +258,11 @@ impl Message {
                 it.credentials.roster.iter().all(Roster::is_well_formed)
                     && it.survey.round_trips.len() <= PEERS_MAX
                     && it.testimony.iter().all(is_short)
+            }
+            Self::Batches { batches, .. }
+                if batches.iter().any(|it| it.weight() > BATCH_BYTES_MAX) =>
+            {
+                false
             }
             Self::Batches { first, .. }
             | Self::Decisions { first, .. }

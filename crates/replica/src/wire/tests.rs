@@ -1,4 +1,6 @@
-use hedgerow_consensus::{AnyEngine, Cut, CutEntry, EngineKind, MemberId};
+use hedgerow_consensus::{
+    AnyEngine, Cut, CutEntry, EngineKind, MemberId, Realm, Scheme, Signer, Tip, Topic,
+};
 
 use super::*;
 use crate::audit::Finding;
@@ -7,7 +9,7 @@ use crate::charter::Stage;
 use crate::control::Control;
 use crate::roster::Amendment;
 use crate::roster::tests::contact;
-use crate::{Change, PeerId};
+use crate::{Change, ClientKey, Lineup, PeerId};
 
 const LANE: LaneId = LaneId { member: MemberId(1), incarnation: 2 };
 
@@ -22,26 +24,41 @@ fn cut() -> Cut {
 fn one_of_each() -> Vec<Bytes> {
     let (stamp, span) = (Stamp { incarnation: 2, sent: Instant(5) }, Duration::from_micros(6));
     let (wall, nonce) = (LogTime::from_micros(8), Nonce { incarnation: 2, round: 3 });
-    let removal = Amendment::Ordered(Change::Remove(PeerId(1)));
+    let signer = Signer::new([1; 32], Realm { cluster: 7, scheme: Scheme::Simulated });
+    let tip = Tip { member: LANE.member, height: 3, digest: [5; 32] };
+    let signature = signer.sign(&tip.statement(2, Topic::Claim));
+    let claim = Claim { tip, signature: signature.clone() };
+    let certified = LaneCertificate { tip, certificate: Default::default() };
+    let client = ClientKey { name: "c".into(), key: signer.public_key() };
+    let lineup = Lineup {
+        epoch: 2,
+        voters: vec![contact(0)],
+        clients: vec![client.clone()],
+        ..Lineup::default()
+    };
+    let removal = Amendment::Ordered(Change::Remove(PeerId(1)), None);
     let roster =
         Roster::of_founders(&[0, 1].map(contact), EngineKind::Racs, 5).amended(&removal).unwrap();
     let amendments = [
         removal,
-        Amendment::Ordered(Change::Add(contact(2))),
+        Amendment::Ordered(Change::Add(contact(2)), None),
+        Amendment::Ordered(Change::Admit(client), Some(signature.clone())),
+        Amendment::Ordered(Change::Revoke("c".into()), None),
         Amendment::Promote(PeerId(2), 9),
-        Amendment::Ordered(Change::Engine(EngineKind::Rabia)),
+        Amendment::Ordered(Change::Engine(EngineKind::Rabia), None),
     ];
-    let controls = amendments
-        .map(|it| Control::Amend(2, it))
-        .into_iter()
-        .chain([Control::Barrier, Control::Audit]);
+    let controls = amendments.map(|it| Control::Amend(2, it)).into_iter().chain([
+        Control::Barrier,
+        Control::Audit(4),
+        Control::Endorse(2, signature.clone()),
+    ]);
     let commands =
         controls.map(|it| Command::Control(it.encode())).chain([Command::Machine("one".into())]);
     let (batches, chunk) = (
         vec![Batch::new(wall, Vec::from_iter(commands).iter())],
         ChunkId { transfer: nonce, index: 6 },
     );
-    let decisions = vec![Decision { cut: cut(), note: vec![1, 2] }];
+    let decisions = vec![Decision { cut: cut(), note: vec![1, 2], proof: vec![3] }];
     let mut post = Post { epoch: 2, ..Post::default() };
     for message in [
         Message::Heartbeat(Box::new(Heartbeat {
@@ -58,11 +75,23 @@ fn one_of_each() -> Vec<Bytes> {
             progress: Progress { decided: 5, applied: 4, recoverable: 3 },
             lanes: vec![LaneReport { lane: LANE, held: 7, stored: 6, certified: 5 }],
             audit: AuditReport {
-                latest: Some(Finding { position: 2, digest: [7; 16] }),
+                latest: Some(Finding { epoch: 1, position: 2, bytes: 3, digest: [7; 32] }),
+                signature: Some(signature.clone()),
                 is_running: true,
             },
             wants_vote: false,
+            testimony: Some(Testimony {
+                lineup_epoch: 2,
+                handovers: vec![Handover { lineup, certificate: Default::default() }],
+                claim: Some(claim.clone()),
+                certificates: vec![certified.clone()],
+            }),
         })),
+        Message::Vouch(Vouch::Claim(claim)),
+        Message::Vouch(Vouch::Custody(3, signature)),
+        Message::Vouch(Vouch::Certified(certified)),
+        Message::Fetch(Fetch::Links { lane: LANE, first: 3, through: 5, applied: 4 }),
+        Message::Links(Links { lane: LANE, first: 3, batches: Vec::new(), rest: vec![[5; 32]] }),
         Message::Batches { lane: LANE, first: 3, batches, fetched: true },
         Message::Stored { lane: LANE, height: 3 },
         Message::Certified { lane: LANE, height: 3 },
@@ -71,7 +100,7 @@ fn one_of_each() -> Vec<Bytes> {
         Message::Decisions { first: 3, decisions, fetched: false },
         Message::Probe(nonce),
         Message::Touched(nonce, Mark(4)),
-        Message::Transfer(Transfer::Offer(Offer { position: 4, floor: 3 })),
+        Message::Transfer(Transfer::Offer(Offer { position: 4, floor: 3, attestation: None })),
         Message::Transfer(Transfer::Fetch(chunk)),
         Message::Transfer(Transfer::Chunk(chunk, "bytes".into())),
         Message::Transfer(Transfer::Gone(nonce)),
@@ -98,9 +127,30 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode::<AnyEngine>(&bytes[..end], 2, seat()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode::<AnyEngine>(bytes, 2, Seat::new(0, 1)).is_err();
-    let name_no_member = 7;
+    let name_no_member = 10;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member
     );
+}
+
+#[test]
+fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
+    let takes = |message| {
+        let bytes = encode(&Envelope { epoch: 2, body: Body::<()>::Replica(message) });
+        decode::<AnyEngine>(&bytes, 2, seat()).is_ok()
+    };
+    let batch =
+        |bytes| Batch::new(LogTime::default(), [Command::Machine(vec![0; bytes].into())].iter());
+    let sent = |batches| Message::Batches { lane: LANE, first: 1, batches, fetched: false };
+    let links = |batches| Message::Links(Links { lane: LANE, first: 1, batches, rest: Vec::new() });
+    for wrap in [sent, links] {
+        assert!(takes(wrap(vec![batch(PLAIN_BYTES_MAX)])));
+        assert!(!takes(wrap(vec![batch(0); BATCHES_MAX + 1])));
+    }
+    assert!(!takes(sent(vec![batch(BATCH_BYTES_MAX)])));
+    let chunk = ChunkId { transfer: Nonce { incarnation: 1, round: 1 }, index: 0 };
+    assert!(takes(Message::Transfer(Transfer::Chunk(chunk, vec![0; PLAIN_BYTES_MAX].into()))));
+    let decisions = vec![Decision { proof: vec![0; PLAIN_BYTES_MAX], ..Decision::default() }];
+    assert!(!takes(Message::Decisions { first: 1, decisions, fetched: false }));
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use hedgerow::Engine;
 use hedgerow_disk::{Caching, Directory, MemoryDirectory};
 use hedgerow_replica::Limits;
-use hedgerow_sim::{ConnectionId, Crash, Setup, World};
+use hedgerow_sim::{ConnectionId, Crash, Setup, Traffic, World};
 
 pub(crate) const MS: Duration = Duration::from_millis(1);
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
@@ -21,7 +21,53 @@ pub(crate) fn leader_or_any(world: &World) -> usize {
 }
 
 pub(crate) fn syncs_per_write(world: &World) -> u32 {
-    if world.setup().engine == Engine::Rabia { 3 } else { 1 }
+    match world.setup().engine {
+        Engine::Rabia => 3,
+        Engine::HotStuff => 4,
+        _ => 1,
+    }
+}
+
+/// No write takes this long on a local network, whatever fails. HotStuff has a timer to wait for.
+pub(crate) fn hiccup(world: &World) -> Duration {
+    if world.setup().engine == Engine::HotStuff { 150 * MS } else { 15 * MS }
+}
+
+pub(crate) fn founders(world: &World) -> std::ops::Range<usize> {
+    0..world.setup().members
+}
+
+pub(crate) fn until(world: &mut World, holds: impl Fn(&World) -> bool) {
+    let deadline = world.now() + 60 * SECOND;
+    while !holds(world) {
+        world.run_for(MS);
+        assert!(world.now() < deadline, "{:?}", world.check());
+    }
+}
+
+pub(crate) fn is_ready(world: &World, member: usize) -> bool {
+    world.status(member).is_some_and(|status| status.ready)
+}
+
+/// Runs until the condition `holds`, and fails if any write is refused or takes long.
+pub(crate) fn smoothly(world: &mut World, traffic: &mut Traffic, holds: impl Fn(&World) -> bool) {
+    let slowest = under_load(world, traffic, holds);
+    assert!(slowest < hiccup(world), "{slowest:?}");
+}
+
+/// Returns the slowest write meanwhile. `Traffic` panics on any error.
+pub(crate) fn under_load(
+    world: &mut World,
+    traffic: &mut Traffic,
+    holds: impl Fn(&World) -> bool,
+) -> Duration {
+    let (deadline, mut slowest) = (world.now() + 60 * SECOND, Duration::ZERO);
+    while !holds(world) || traffic.longest_wait(world) > hiccup(world) / 3 {
+        slowest = traffic.run(world, MS).iter().map(|it| it.latency).fold(slowest, Duration::max);
+        assert!(world.now() < deadline);
+    }
+    world.check().unwrap();
+    slowest
 }
 
 pub(crate) fn with_frequent_checkpoints(setup: Setup) -> Setup {
@@ -53,14 +99,6 @@ pub(crate) fn call(world: &mut World, member: usize, commands: &str) -> String {
 
 pub(crate) fn files(disk: &MemoryDirectory, suffix: &str) -> Vec<String> {
     disk.list().unwrap().into_iter().filter(|name| name.ends_with(suffix)).collect()
-}
-
-pub(crate) fn copy_of(disk: &MemoryDirectory) -> MemoryDirectory {
-    let copy = MemoryDirectory::default();
-    for name in files(disk, "") {
-        copy.create(&name, Caching::Cached).unwrap().write_at(0, &read(disk, &name)).unwrap();
-    }
-    copy
 }
 
 fn read(disk: &MemoryDirectory, name: &str) -> Vec<u8> {

@@ -5,7 +5,7 @@
 mod common;
 
 macro_rules! for_each_engine {
-    ($($module:ident: $engine:ident),*) => {$(
+    ($($module:ident: $engine:ident $(and $more:ident)?),*) => {$(
         #[path = "."]
         mod $module {
             use hedgerow::Engine;
@@ -13,12 +13,21 @@ macro_rules! for_each_engine {
 
             mod operations;
             mod stories;
+            $(mod $more;)?
 
+            /// As many members as bear the faults that a majority of `members` does.
             fn local(members: usize) -> Setup {
+                let more = if Engine::$engine == Engine::HotStuff { (members - 1) / 2 } else { 0 };
+                let members = members + more;
                 Setup { engine: Engine::$engine, ..Setup::local(members) }
             }
         }
     )*};
 }
 
-for_each_engine!(quepaxa: QuePaxa, racs: Racs, rabia: Rabia);
+for_each_engine!(
+    quepaxa: QuePaxa and trusting,
+    racs: Racs and trusting,
+    rabia: Rabia and trusting,
+    hotstuff: HotStuff
+);

@@ -20,9 +20,12 @@ fn change(
     through: usize,
     change: Change,
 ) -> Result<Result<(), Refusal>, RequestError> {
-    let petition = world.ask_for(through, change);
+    let (epoch, petition) = (world.status(through).unwrap().epoch, world.ask_for(through, change));
     until(world, |world| world.verdict(petition).is_some());
-    world.verdict(petition).unwrap()
+    let verdict = world.verdict(petition).unwrap();
+    // Under HotStuff the voters have yet to sign the next lineup.
+    until(world, |world| verdict != Ok(Ok(())) || world.status(through).is_none_or(|it| it.epoch > epoch));
+    verdict
 }
 
 /// Returns the newcomer, which is down.
@@ -37,33 +40,6 @@ fn join(world: &mut World, new: usize) {
     until(world, |world| is_ready(world, new));
 }
 
-fn is_ready(world: &World, member: usize) -> bool {
-    world.status(member).is_some_and(|status| status.ready)
-}
-
-fn until(world: &mut World, holds: impl Fn(&World) -> bool) {
-    let deadline = world.now() + 60 * SECOND;
-    while !holds(world) {
-        world.run_for(MS);
-        assert!(world.now() < deadline, "{:?}", world.check());
-    }
-}
-
-/// Returns the slowest write meanwhile. `Traffic` panics on any error.
-fn under_load(
-    world: &mut World,
-    traffic: &mut Traffic,
-    holds: impl Fn(&World) -> bool,
-) -> Duration {
-    let (deadline, mut slowest) = (world.now() + 60 * SECOND, Duration::ZERO);
-    while !holds(world) || traffic.longest_wait(world) > 5 * MS {
-        slowest = traffic.run(world, MS).iter().map(|it| it.latency).fold(slowest, Duration::max);
-        assert!(world.now() < deadline);
-    }
-    world.check().unwrap();
-    slowest
-}
-
 #[test]
 fn a_cluster_grows_and_loses_every_leader_in_turn_and_no_write_waits_long() {
     let mut world = started(local(1));
@@ -74,31 +50,14 @@ fn a_cluster_grows_and_loses_every_leader_in_turn_and_no_write_waits_long() {
         let new = world.add_host();
         world.ask_for(0, Change::Add(World::contact(new)));
         world.start(new).unwrap();
-        assert!(under_load(&mut world, &mut traffic, |world| is_ready(world, new)) < 15 * MS);
+        smoothly(&mut world, &mut traffic, |world| is_ready(world, new));
     }
     while world.members() != [first] {
         traffic.run(&mut world, 300 * MS);
         let others = world.members().into_iter().find(|&member| member != first);
         let victim = world.leader().filter(|&leader| leader != first).or(others).unwrap();
         world.ask_for(victim, remove(victim));
-        assert!(under_load(&mut world, &mut traffic, |world| !world.is_up(victim)) < 15 * MS);
-    }
-}
-
-#[test]
-fn a_cluster_changes_to_any_engine_and_back_and_a_member_that_missed_it_follows() {
-    for &other in Engine::ALL {
-        let mut world = started(local(3));
-        let mut traffic = Traffic::new(&mut world, [0, 1], Arrivals::Poisson(1000.0));
-        for engine in [other, world.setup().engine] {
-            let runs_it = |world: &World, it| world.status(it).unwrap().engine_kind == engine;
-            world.crash(2, Crash { disk_steps: 0, loses_power: false });
-            world.ask_for(1, Change::Engine(engine));
-            assert!(under_load(&mut world, &mut traffic, |world| runs_it(world, 0)) < 15 * MS);
-            world.start(2).unwrap();
-            under_load(&mut world, &mut traffic, |world| is_ready(world, 2) && runs_it(world, 2));
-        }
-        assert_eq!(world.epoch(), if other == world.setup().engine { 1 } else { 3 });
+        smoothly(&mut world, &mut traffic, |world| !world.is_up(victim));
     }
 }
 
@@ -112,10 +71,11 @@ fn a_mistyped_address_costs_nothing_and_can_be_taken_back() {
         let mistyped = add(&mut world, 0);
         let mut traffic = Traffic::new(&mut world, [0], Arrivals::Poisson(100.0));
         let end = world.now() + 10 * SECOND;
-        assert!(under_load(&mut world, &mut traffic, |world| world.now() > end) < 15 * MS);
+        smoothly(&mut world, &mut traffic, |world| world.now() > end);
         assert!(!world.status(0).unwrap().members[mistyped].is_voter);
         assert_eq!(change(&mut world, 0, remove(mistyped)), Ok(Ok(())));
-        assert_eq!((call(&mut world, 0, "INCR n"), world.members().len()), (":1".into(), size));
+        assert_eq!(call(&mut world, 0, "INCR n"), ":1");
+        assert_eq!(world.members().len(), world.setup().members);
     }
 }
 
@@ -124,7 +84,8 @@ fn a_removal_that_would_lose_the_quorum_is_refused_with_who_is_down() {
     let mut world = started(local(3));
     world.crash(2, POWER_LOSS);
     world.run_for(2 * SECOND);
-    let refusal = Refusal::NoQuorum { voters: 2, needed: 2, unwell: vec!["m2".into()] };
+    let voters = world.setup().members - 1;
+    let refusal = Refusal::NoQuorum { voters, needed: voters, unwell: vec!["m2".into()] };
     assert_eq!(change(&mut world, 0, remove(1)), Ok(Err(refusal)));
     assert_eq!(change(&mut world, 0, remove(2)), Ok(Ok(())));
 }
@@ -144,7 +105,7 @@ fn a_member_that_is_cut_off_removes_nobody_and_writes_nothing() {
         world.set_links_of(0, Link::default());
         world.run_for(2 * SECOND);
         // One whose outcome was unknown may yet take effect, as a majority's decision.
-        assert!(world.members().len() >= 4);
+        assert!(world.members().len() + 1 >= world.setup().members);
         let values =
             Vec::from_iter(world.members().into_iter().map(|it| call(&mut world, it, "GET key")));
         assert!(values.iter().all(|value| *value == values[0] && value.contains(" majority")));
@@ -249,7 +210,9 @@ fn writes_that_are_ordered_behind_a_change_run_once_and_in_order_or_fail_for_cer
     assert_eq!(String::from_utf8(world.receive(stayer)).unwrap(), expected);
     let replies = String::from_utf8(world.receive(leaver)).unwrap();
     let (done, refused) = (replies.matches(':').count(), replies.matches("-CLUSTERDOWN").count());
-    assert!(refused > 0 && done + refused == 130, "{replies}");
+    // A proxy goes on with another member.
+    assert_eq!(refused == 0, world.setup().engine == Engine::HotStuff);
+    assert!(done + refused == 130, "{replies}");
     assert_eq!(call(&mut world, 0, "INCR leaver"), format!(":{}", done + 1));
 }
 
@@ -264,7 +227,7 @@ fn a_newcomer_catches_up_over_a_slow_link_while_writes_go_on() {
     world.set_links_of(new, Link { delay: 40 * MS, loss: 0.01, ..Link::default() });
     world.start(new).unwrap();
     let before = world.status(0).unwrap().checkpointed;
-    assert!(under_load(&mut world, &mut traffic, |world| is_ready(world, new)) < 15 * MS);
+    smoothly(&mut world, &mut traffic, |world| is_ready(world, new));
     assert!(world.status(0).unwrap().checkpointed > before + 50);
 }
 
@@ -276,7 +239,7 @@ fn a_leader_whose_disk_fills_steps_aside_says_why_and_returns() {
     let mut traffic = Traffic::new(&mut world, [other, third], Arrivals::Poisson(200.0));
     world.disk(full).set_full(true);
     let end = world.now() + 10 * SECOND;
-    assert!(under_load(&mut world, &mut traffic, |world| world.now() > end) < 15 * MS);
+    smoothly(&mut world, &mut traffic, |world| world.now() > end);
     assert!(world.status(other).unwrap().members[full].is_disk_full);
     assert!(world.leader() != Some(full) && !is_ready(&world, full));
 
@@ -384,7 +347,7 @@ fn a_newcomer_that_returns_far_behind_gets_no_vote_until_it_has_caught_up() {
     until(&mut world, |world| world.status(new).unwrap().epoch == 2);
     world.crash(new, POWER_LOSS);
     Traffic::new(&mut world, [0], Arrivals::Poisson(500.0)).run(&mut world, 2 * SECOND);
-    (0..3).for_each(|voter| world.set_link(new, voter, Link::default()));
+    founders(&world).for_each(|voter| world.set_link(new, voter, Link::default()));
     world.start(new).unwrap();
     world.run_for(15 * SECOND);
     assert_eq!(world.epoch(), 2);
@@ -414,14 +377,14 @@ fn a_founder_whose_checkpoint_is_ahead_of_its_log_at_the_founding_restarts() {
 fn a_member_that_was_rolled_back_across_a_change_is_recognised_after_all_have_restarted() {
     let mut world = started(local(3));
     world.crash(1, POWER_LOSS);
-    let copy = copy_of(world.disk(1));
+    let copy = world.copy_of_disk(1);
     join(&mut world, 1);
     add(&mut world, 0);
     assert_eq!(call(&mut world, 1, "SET key value"), "+OK");
     world.run_for(SECOND);
-    (0..3).for_each(|member| world.crash(member, POWER_LOSS));
+    founders(&world).for_each(|member| world.crash(member, POWER_LOSS));
     *world.disk(1) = copy;
-    (0..3).for_each(|member| world.start(member).unwrap());
+    founders(&world).for_each(|member| world.start(member).unwrap());
     world.run_for(SECOND);
     assert!(!world.is_up(1) && matches!(world.start(1), Err(Fault::LostData)));
 }

@@ -1,0 +1,55 @@
+//! What holds only where members believe each other.
+
+use hedgerow::Engine;
+use hedgerow_replica::{Change, Limits};
+use hedgerow_sim::{Arrivals, Crash, Setup, Traffic, World};
+
+use super::local;
+use crate::common::*;
+
+#[test]
+fn a_cluster_changes_to_any_engine_and_back_and_a_member_that_missed_it_follows() {
+    for &other in Engine::CRASH_TOLERANT {
+        let mut world = started(local(3));
+        let mut traffic = Traffic::new(&mut world, [0, 1], Arrivals::Poisson(1000.0));
+        for engine in [other, world.setup().engine] {
+            let runs_it = |world: &World, it| world.status(it).unwrap().engine_kind == engine;
+            world.crash(2, Crash { disk_steps: 0, loses_power: false });
+            world.ask_for(1, Change::Engine(engine));
+            smoothly(&mut world, &mut traffic, |world| runs_it(world, 0));
+            world.start(2).unwrap();
+            under_load(&mut world, &mut traffic, |world| is_ready(world, 2) && runs_it(world, 2));
+        }
+        assert_eq!(world.epoch(), if other == world.setup().engine { 1 } else { 3 });
+    }
+}
+
+#[test]
+fn a_write_or_a_read_takes_one_round_trip_from_any_of_three_members() {
+    let mut world = started(Setup { latency: 50 * MS, ..local(3) });
+    world.run_for(2 * SECOND);
+    for (member, commands) in (0..3).flat_map(|member| [(member, "INCR n"), (member, "GET n")]) {
+        let asked = world.now();
+        call(&mut world, member, commands);
+        assert!(
+            world.now() - asked < 122 * MS,
+            "{commands} on {member}: {:?}",
+            world.now() - asked
+        );
+        world.run_for(SECOND);
+    }
+}
+
+
+#[test]
+fn a_member_whose_disk_is_stuck_takes_its_clients_writes_only_up_to_its_backlog() {
+    let setup = local(3);
+    let mut world =
+        started(Setup { limits: Limits { backlog_bytes: 20_000, ..setup.limits }, ..setup });
+    world.set_sync_time(0, 3600 * SECOND);
+    let write = format!("SET key {}", "x".repeat(1000));
+    let acknowledged = (0..100).take_while(|_| call(&mut world, 0, &write) == "+OK").count();
+    assert!((10..20).contains(&acknowledged), "{acknowledged}");
+    assert_eq!(call(&mut world, 1, &write), "+OK");
+}
+
