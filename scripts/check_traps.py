@@ -1,4 +1,4 @@
-"""Undo each repair to RACS and Rabia in a copy of the engines, and see its test fail.
+"""Undo each repair to RACS, Rabia and HotStuff in a copy of the engines, and see its test fail.
 
 Usage: check_traps.py
 
@@ -162,8 +162,8 @@ TRAPS = [
     Trap(
         "Rabia: a quorum is (n + 1) / 2",
         "members.rs",
-        "self.size() / 2 + 1",
-        "(self.size() + 1) / 2",
+        "size as u8 / 2 + 1",
+        "(size as u8 + 1) / 2",
         ["two_pairs_of_four_members_decide_nothing", "a_slot_never_has_two_outcomes"],
     ),
     Trap(
@@ -172,6 +172,90 @@ TRAPS = [
         "Mark(self.touched_slot().into())",
         "Mark(self.decided.furthest().into())",
         ["a_barrier_covers_a_slot_that_one_member_knows_to_be_decided_and_drives_it", RABIA_MODEL],
+    ),
+    Trap(
+        "HotStuff: the commit point can fall",
+        "hotstuff/tree.rs",
+        "if root.position >= self.root.position {",
+        "if true {",
+        ["an_old_proposal_or_decision_does_not_rewind"],
+    ),
+    Trap(
+        "HotStuff: leaders take turns at each view",
+        "hotstuff/leader.rs",
+        "ViewNumber { term, step: high.block.view.step + 1 }",
+        "ViewNumber { term: term + 1, step: 0 }",
+        ["any_three_of_four_commit"],
+    ),
+    Trap(
+        "HotStuff: parent links are enough to commit",
+        "hotstuff/safety.rs",
+        "chain.last().filter(|_| is_unbroken)",
+        "chain.last()",
+        ["certified_blocks_whose_views_are_not_consecutive"],
+    ),
+    Trap(
+        "HotStuff: votes go by height",
+        "hotstuff/safety.rs",
+        "view > self.voted",
+        "(view.step > self.voted.step || self.voted.step == 0)",
+        ["a_leader_cannot_use_up_views_or_positions"],
+    ),
+    Trap(
+        "HotStuff: a certificate is taken for any branch",
+        "hotstuff/safety.rs",
+        "block.parent == parent.block",
+        "true",
+        ["a_certificate_from_another_branch"],
+    ),
+    Trap(
+        "HotStuff: no lock",
+        "hotstuff/safety.rs",
+        "certified >= self.lock",
+        "true",
+        ["a_new_leader_cannot_go_below"],
+    ),
+    Trap(
+        "HotStuff: what timeouts report is ignored",
+        "hotstuff/safety.rs",
+        "certified >= timeouts.highest()",
+        "true",
+        ["a_new_leader_cannot_go_below"],
+    ),
+    Trap(
+        "HotStuff: voting after timing out",
+        "hotstuff/safety.rs",
+        "&& self.report_in(view.term).is_none()",
+        "",
+        ["a_member_that_has_timed_out_votes_no_more_in_that_term"],
+    ),
+    Trap(
+        "HotStuff: votes are counted by view",
+        "hotstuff/leader.rs",
+        "if vote.0 != ballot.block || ",
+        "if ",
+        ["a_vote_for_another_block_spoils_no_certificate"],
+    ),
+    Trap(
+        "HotStuff: a restart forgets the vote",
+        "hotstuff/mod.rs",
+        "blocks.chain([self.state()]).collect()",
+        "blocks.collect()",
+        ["a_member_that_restarts_between_two_proposals"],
+    ),
+    Trap(
+        "HotStuff: blocks are not logged",
+        "hotstuff/voter.rs",
+        "out.persist(Record(Kept::Block(block)));",
+        "",
+        ["survives_the_power_failing_everywhere"],
+    ),
+    Trap(
+        "HotStuff: the last certificate is not announced",
+        "hotstuff/leader.rs",
+        "return self.announce(out);",
+        "return;",
+        ["and_then_all_fall_silent"],
     ),
 ]
 
@@ -194,7 +278,7 @@ def main() -> None:
     shutil.copytree(ROOT / "crates", COPY / "crates", copy_function=shutil.copy)
     for name in ["Cargo.toml", "Cargo.lock", "README.md"]:
         shutil.copy(ROOT / name, COPY)
-    assert not any(map(fails, ["racs::tests", "rabia::tests::stories"])), (
+    assert not any(map(fails, ["racs::tests", "rabia::tests::stories", "hotstuff::tests"])), (
         "tests fail with every repair in place"
     )
 

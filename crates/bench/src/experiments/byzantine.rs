@@ -58,7 +58,7 @@ fn measure(lab: &Lab, name: &str, init: &[&str]) -> anyhow::Result<[f64; 4]> {
     let cluster = Cluster::start_from(&lab.binary, 4, None, init)?;
     let alone = Load::run(&[cluster.door(0)], Plan::ONE_AT_A_TIME, SPAN / 3)?;
     let latency = median(alone.iter().map(|it| millis(it.ended - it.due)));
-    let rate = throughput::PIPELINED_SET.rate(cluster.redis_ports[0])?;
+    let rate = throughput::PIPELINED_SET.shortened(2).rate(cluster.redis_ports[0])?;
 
     // The lead may move under load, and the fault must hit whoever has it.
     loop {

@@ -58,6 +58,10 @@ fn measure<T>(target: T, port: fn(&T) -> u16) -> anyhow::Result<[f64; LOADS.len(
 }
 
 impl Run {
+    pub(super) fn shortened(self, factor: u32) -> Self {
+        Self { requests: self.requests / factor, ..self }
+    }
+
     pub(super) fn rate(&self, port: u16) -> anyhow::Result<f64> {
         let Self { test, depth, requests, .. } = self;
         let arguments =

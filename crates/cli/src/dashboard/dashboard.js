@@ -275,6 +275,7 @@ function drawStorage({ stored_bytes, checkpointed, checkpointing, audited }) {
 /** @param {Status} status */
 function describeEngine({ engine, decisions, forfeited, rounds, fallbacks }) {
   if (engine === "racs") return `Nobody hedges. Fallbacks in this epoch: ${fallbacks}.`;
+  if (engine === "hotstuff") return "Each leads once a quorum has given up on the one before.";
   if (engine !== "rabia") return "Each proposes if those before it are late.";
   const slots = Math.max(decisions, 1);
   return `All propose at once. ${percent(forfeited / slots)} forfeited, ${(rounds / slots).toFixed(2)} rounds a slot.`;

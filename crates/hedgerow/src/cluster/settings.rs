@@ -334,6 +334,39 @@ members = [
     }
 
     #[test]
+    fn format_1_is_pinned_under_hotstuff() {
+        let key = |at| {
+            hedgerow_consensus::Signer::new([at; 32], Realm { cluster: 0, scheme: Scheme::Ed25519 })
+                .public_key()
+        };
+        let (a, b, client) = (key(1), key(2), key(3));
+        let text = FORMAT_1
+            .replace("quepaxa", "hotstuff")
+            .replace("7001\"", &format!("7001\", key = \"{a}\""))
+            .replace("7002\"", &format!("7002\", key = \"{b}\""));
+        let table = format!(
+            r#"
+[hotstuff]
+commit_rule = "three-chain"
+certificates = "ed25519"
+administrator = "{client}"
+epoch = 3
+vacancies = 1
+newcomers = ["a"]
+clients = [
+    {{ name = "shop", key = "{client}" }},
+]
+"#
+        );
+        let settings = parse(&format!("{text}{table}")).unwrap();
+        assert_eq!(settings.to_string(), format!("{text}{table}"));
+        assert_eq!(settings.lineup().unwrap().voters[0].key, Some(b));
+        assert!(parse(&text).unwrap_err().contains("there must be a [hotstuff] table"));
+        let lacks_bls = format!("{text}{}", table.replace("ed25519", "bls"));
+        assert!(parse(&lacks_bls).unwrap_err().contains("must have a whole key"));
+    }
+
+    #[test]
     fn members_whose_key_or_first_engine_differs_do_not_meet() {
         let terms =
             |text: &str| Some(parse(text).unwrap().terms()).map(|it| (it.cluster, it.private));
