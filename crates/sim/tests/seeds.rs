@@ -52,10 +52,16 @@ fn runs_that_switch_engines_pass() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
+    // A motion for an audit that came too late for one called for the next, without end.
+    passes(Scenario { liars: Some(0), ..under(Engine::HotStuff) }, [38]);
+    // A liar showed the next lineup to a member that needed a copy from the epoch before.
+    passes(under(Engine::HotStuff), [28]);
     // A member whose peers were gone for good synced each time that it repeated its fallback.
     passes(under(Engine::Racs), [97]);
     // A fetch waited for a round that had been measured across a pause.
     passes(Scenario { members: Some(3), ..under(Engine::Racs) }, [9137]);
+    // The one member that had ended an epoch saved a checkpoint before its log had the proof.
+    passes(Scenario { members: Some(5), ..under(Engine::HotStuff) }, [20131]);
     // So many reads overlapped that the search for an order never ended.
     passes(Scenario { switches_engines: true, ..Scenario::default() }, [58]);
 }

@@ -135,7 +135,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         });
         let is_trimmed = archive.is_none_or(|Archive { history, floor, .. }| match fetch {
             Fetch::Batches { applied, .. } | Fetch::Links { applied, .. } => applied < floor,
-            Fetch::Decisions { first } => first <= history.floor(),
+            // Or the proof that a page must end with is.
+            Fetch::Decisions { first } => first <= history.decided(),
         });
         match answer {
             Some(answer) => self.answer(to.into(), epoch, answer),

@@ -1,6 +1,6 @@
 //! Taking, serving and installing checkpoints.
 
-use hedgerow_consensus::{Alarm, Engine, MemberSet, Position};
+use hedgerow_consensus::{Alarm, Engine, MemberSet, Position, WriteId};
 
 use super::Replica;
 use crate::journal::Record;
@@ -52,7 +52,18 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     pub(super) fn freeze(&mut self, kind: Kind) {
         let manifest = self.applier.manifest(&self.epoch.lanes);
-        self.checkpoints.begin(kind, &self.journal, &manifest, self.applier.machine_at_hand());
+        // This member may be alone in holding the proof of what it has applied.
+        let awaited =
+            if self.guard.is_some() { self.journal.last_write() } else { WriteId::default() };
+        if awaited == self.journal.open_id() {
+            self.journal.flush_by(self.time.now);
+        }
+        self.checkpoints.begin(
+            kind,
+            (&self.journal, awaited),
+            &manifest,
+            self.applier.machine_at_hand(),
+        );
         self.applier.on_frozen();
     }
 

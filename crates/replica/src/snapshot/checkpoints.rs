@@ -35,7 +35,7 @@ pub(crate) enum Kind {
 
 enum Activity {
     Idle,
-    AwaitingSync(Frozen),
+    AwaitingSync(Frozen, WriteId),
     /// A worker is saving or installing a checkpoint.
     Working,
 }
@@ -139,11 +139,12 @@ impl Checkpoints {
         }
     }
 
-    /// For one that trims, the open frame holds the live records and nothing before them.
+    /// For one that trims, the open frame holds the live records and nothing before them. It is saved
+    /// once that frame is synced, and the `awaited` one.
     pub(crate) fn begin(
         &mut self,
         kind: Kind,
-        journal: &Journal,
+        (journal, awaited): (&Journal, WriteId),
         manifest: &Manifest,
         machine: &mut impl StateMachine,
     ) {
@@ -151,12 +152,13 @@ impl Checkpoints {
         if kind == Kind::Trimming {
             (replay_from, self.last_at_bytes) = (journal.open_id().0, journal.total_bytes());
         }
-        self.activity = Activity::AwaitingSync(Frozen {
+        let frozen = Frozen {
             position: manifest.position,
             replay_from,
             note: note::encode(manifest, machine),
             changes: self.latest.freeze(machine.tables()),
-        });
+        };
+        self.activity = Activity::AwaitingSync(frozen, awaited.max(WriteId(replay_from)));
         (self.requested, self.next_share) = (false, 1.0);
         self.served.append(&mut self.waiting);
     }
@@ -164,9 +166,7 @@ impl Checkpoints {
     /// The frozen state, once it may be saved.
     pub(crate) fn take_synced(&mut self, journal: &Journal) -> Option<Frozen> {
         match std::mem::replace(&mut self.activity, Activity::Working) {
-            Activity::AwaitingSync(frozen) if journal.is_synced(WriteId(frozen.replay_from)) => {
-                Some(frozen)
-            }
+            Activity::AwaitingSync(frozen, write) if journal.is_synced(write) => Some(frozen),
             other => {
                 self.activity = other;
                 None
