@@ -339,7 +339,7 @@ pub(crate) struct Sim {
 pub(crate) struct Bench {
     /// What to measure [default: all]
     pub(crate) experiments: Vec<Experiment>,
-    /// Hedgerow's consensus engine: quepaxa, racs or rabia
+    /// Hedgerow's consensus engine: quepaxa, racs, rabia, or for a few experiments hotstuff
     #[arg(long, default_value_t)]
     pub(crate) engine: Engine,
     /// How many rounds each median is taken over

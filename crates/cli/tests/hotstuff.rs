@@ -30,7 +30,23 @@ fn open_door(command: &str, home: &Path) -> (Process, RedisClient) {
     (process, wait_until("it listens", || RedisClient::connect(port).ok()).unwrap())
 }
 
-/// Changes every value in a stopped member's store, so that every checksum is right.
+#[test]
+fn dev_starts_four_members_and_a_proxy_and_knows_them_again() {
+    let (scratch, port) = (tempfile::tempdir().unwrap(), free_ports(1).unwrap()[0]);
+    for (flags, count) in [(&["--engine=hotstuff"][..], "1"), (&[], "2")] {
+        let (mut dev, log) = (Command::new(BINARY), scratch.path().join(count));
+        dev.current_dir(&scratch).args(["dev", "--port", &port.to_string()]).args(flags);
+        let mut dev = Process::spawn(&mut dev, &log).unwrap();
+        let ready = || fs::read_to_string(&log).ok().filter(|text| text.contains("Ctrl-C"));
+        assert_eq!(wait_until("dev is ready", ready).unwrap().matches(" pid ").count(), 5);
+        let mut client = wait_until("it listens", || RedisClient::connect(port).ok()).unwrap();
+        assert_eq!(call(&mut client, "INCR n"), count);
+        dev.signal(rustix::process::Signal::INT).unwrap();
+        assert!(dev.exit_status().unwrap().success());
+    }
+}
+
+/// Changes a value in a stopped member's store, so that every checksum is right.
 fn alter(home: &Path) {
     let directory = Arc::new(hedgerow_disk::OsDirectory::lock(&home.join("data")).unwrap());
     let mut store = Checkpointer::open(directory, &Options::default()).unwrap();

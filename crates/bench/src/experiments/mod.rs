@@ -82,8 +82,13 @@ impl Lab {
         outcome
     }
 
+    /// HotStuff needs one more member to bear one fault.
+    fn size_for(&self, size: usize) -> usize {
+        size + usize::from(self.engine == Engine::HotStuff)
+    }
+
     fn start(&self, size: usize) -> anyhow::Result<Cluster> {
-        Cluster::start_with(&self.binary, size, None, self.engine)
+        Cluster::start_with(&self.binary, self.size_for(size), None, self.engine)
     }
 
     /// `links` has the network, if one is emulated, and the usual round trip that it will have.
@@ -93,6 +98,7 @@ impl Lab {
         size: usize,
         links: Option<(&Network, Duration)>,
     ) -> anyhow::Result<Box<dyn Deployment>> {
+        let size = if system == System::Hedgerow { self.size_for(size) } else { size };
         system.deploy((&self.binary, self.engine), size, links)
     }
 

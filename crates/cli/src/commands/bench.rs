@@ -10,11 +10,22 @@ use hedgerow_bench::{Outcome, Report, Shape};
 use super::say;
 use crate::arguments::{Bench, Curve, Experiment};
 
+/// The others are laid out for majorities.
+const FOR_HOTSTUFF: [Experiment; 5] = [
+    Experiment::Throughput,
+    Experiment::Latency,
+    Experiment::Failover,
+    Experiment::Idle,
+    Experiment::Hotstuff,
+];
+
 pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
-    let advice = "the other experiments have too few members for it; run `hedgerow bench hotstuff`";
-    ensure!(bench.engine != Engine::HotStuff, advice);
     let all = Experiment::value_variants();
     let chosen = if bench.experiments.is_empty() { all } else { &bench.experiments };
+    ensure!(
+        bench.engine != Engine::HotStuff || chosen.iter().all(|it| FOR_HOTSTUFF.contains(it)),
+        "--engine hotstuff is for throughput, latency, failover and idle; see also `hedgerow bench hotstuff`"
+    );
     // Saving at once finds a wrong path before the wait, and each time keeps what has been found.
     let mut report = Report::default();
     save(bench, &report)?;

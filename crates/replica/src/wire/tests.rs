@@ -1,14 +1,15 @@
 use hedgerow_consensus::{
-    AnyEngine, Cut, CutEntry, EngineKind, MemberId, Realm, Scheme, Signer, Tip, Topic,
+    AnyEngine, Cut, CutEntry, EngineKind, MemberId, Realm, Scheme, Seat, Signer, Tip, Topic,
 };
 
+use super::decode::{BATCH_BYTES_MAX, BATCHES_MAX, PLAIN_BYTES_MAX};
 use super::*;
 use crate::audit::Finding;
 use crate::batch::Command;
 use crate::charter::Stage;
 use crate::control::Control;
-use crate::roster::Amendment;
 use crate::roster::tests::contact;
+use crate::roster::{Amendment, Roster};
 use crate::{Change, ClientKey, Lineup, PeerId};
 
 const LANE: LaneId = LaneId { member: MemberId(1), incarnation: 2 };

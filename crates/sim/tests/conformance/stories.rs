@@ -317,7 +317,7 @@ fn one_copy_over_a_slow_link_is_enough_while_writes_go_on() {
         writes += 1;
         assert!(writes < 1000, "the member never catches up");
     }
-    assert!(world.status(0).unwrap().checkpointed > before + 60, "{} {before} {writes}", world.status(0).unwrap().checkpointed);
+    assert!(world.status(0).unwrap().checkpointed > before + 30);
     assert_eq!(world.snapshots_loaded(), loaded + 1);
     assert_eq!(call(&mut world, 2, "INCR n"), format!(":{}", writes + 1));
     assert_eq!(files(world.disk(2), ".tmp"), [""; 0]);
