@@ -52,7 +52,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             encode(&ToClient::Standing(standing)).into(),
             Priority::Urgent,
         ));
-        if guard.lineage.latest().clients.iter().any(|it| ClientId::of(&it.key) == client) {
+        if guard.lineage.latest().admits(client) {
             guard.desk.listen(client, *session, line, self.time.now);
             let lacks = lacks.iter().take(Desk::RECEIPTS_PER_HELLO_MAX);
             let outcomes =

@@ -25,10 +25,11 @@ const HELLO_INTERVAL: Duration = Duration::from_millis(200);
 const HELLO_INTERVAL_WITHOUT_QUORUM: Duration = Duration::from_millis(40);
 const ABSENCE: Duration = Duration::from_secs(1);
 
-/// A member gets at least this long for each parcel's worth, and the time to pass the bytes at this rate. Each that fails doubles
-/// it, and it falls again to this many of the usual times. So no member can earn more by being slow.
+/// A member gets at least this long for each parcel's worth. Each member that fails doubles it.
 const RETRY_MIN: Duration = Duration::from_millis(60);
+/// An answer brings it down to this many of the usual times, so no member earns more by being slow.
 const RETRY_LATENCIES: u32 = 3;
+/// On top comes the time to pass the unanswered bytes at this rate.
 const RETRY_BYTES_PER_SECOND: f64 = 8e6;
 const RETRY_MAX: Duration = Duration::from_secs(4);
 const LATENCY_MAX: Duration = Duration::from_secs(2);
@@ -219,7 +220,9 @@ impl Client {
         if has_quorum {
             self.keep_origin(alarm);
             self.seal(alarm);
-            self.is_late(alarm);
+            if let Some(deadline) = self.origin_deadline() {
+                alarm.is_due(deadline);
+            }
         }
         let is_waiting = !has_quorum && !self.queue.is_empty();
         let interval = if is_waiting { HELLO_INTERVAL_WITHOUT_QUORUM } else { HELLO_INTERVAL };
@@ -272,8 +275,7 @@ impl Client {
     fn give_up(&mut self, alarm: &mut Alarm) {
         let is_lost = self.quorum_lost_at.is_some_and(|lost| alarm.is_due(lost + QUORUM_HICCUP));
         let patience = if is_lost { NO_QUORUM_TIMEOUT } else { REQUEST_TIMEOUT };
-        let is_revoked = self.quorum_lost_at.is_none()
-            && self.lineup().clients.iter().all(|it| ClientId::of(&it.key) != self.label.client);
+        let is_revoked = self.quorum_lost_at.is_none() && !self.lineup().admits(self.label.client);
         let is_late = |it: &Flight| is_revoked || alarm.is_due(it.arrived + patience);
         if self.flights.values().next().is_some_and(is_late) {
             self.abandon();
@@ -289,20 +291,19 @@ impl Client {
         self.flights.values().map(|flight| flight.message.len()).sum()
     }
 
-    fn is_late(&self, alarm: &mut Alarm) -> bool {
+    /// When the oldest parcel must have come back.
+    fn origin_deadline(&self) -> Option<Instant> {
+        let oldest = self.flights.values().next()?;
         let passing =
             Duration::from_secs_f64(self.unanswered_bytes() as f64 / RETRY_BYTES_PER_SECOND);
-        let oldest = self.flights.values().next();
-        oldest.is_some_and(|it| {
-            let sizes = 1 + it.message.len() / PARCEL_BYTES;
-            let wait = RETRY_MAX.min(self.allowance * sizes as u32) + passing;
-            alarm.is_due(it.sent.max(self.moved_at) + wait)
-        })
+        let sizes = 1 + oldest.message.len() / PARCEL_BYTES;
+        let wait = RETRY_MAX.min(self.allowance * sizes as u32) + passing;
+        Some(oldest.sent.max(self.moved_at) + wait)
     }
 
     /// Moves on to another member if this one is gone, or has not got the parcels through.
     fn keep_origin(&mut self, alarm: &mut Alarm) {
-        let is_late = self.is_late(alarm);
+        let is_late = self.origin_deadline().is_some_and(|deadline| alarm.is_due(deadline));
         let voters = &self.lineage.latest().voters;
         // Liars may be alone in saying that they are ready.
         let ready = self.standings.values().filter(|(it, _)| it.is_ready).count();

@@ -56,6 +56,10 @@ impl Lineup {
         Seat::among_liars(0, self.voters.len(), self.vacancies.into()).liars()
     }
 
+    pub(crate) fn admits(&self, client: ClientId) -> bool {
+        self.clients.iter().any(|it| ClientId::of(&it.key) == client)
+    }
+
     pub(crate) fn seat_of(&self, id: PeerId) -> Option<MemberId> {
         self.voters.iter().position(|voter| voter.id == id).map(|at| MemberId(at as u8))
     }
