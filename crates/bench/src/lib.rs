@@ -16,4 +16,4 @@ pub use client::{Frame, RedisClient, http_get};
 pub use emulator::{Network, Shape};
 pub use process::{Process, free_ports, wait_until};
 pub use report::{Outcome, Report};
-pub use targets::{Cluster, System, Turn};
+pub use targets::{Cluster, System, Turn, Validators};

@@ -82,6 +82,9 @@ pub(crate) enum Command {
     },
     /// Verify the files of a member that is stopped, and change nothing; exit 1 on damage
     Check(Check),
+    /// Run and use a payment network
+    #[command(subcommand)]
+    Ledger(crate::commands::ledger::Ledger),
     /// Simulate clusters under faults; exit 1 on a violation
     Sim(Sim),
     /// Measure local clusters under load and faults, beside Valkey and etcd
@@ -321,18 +324,24 @@ pub(crate) struct Sim {
     /// How many found each cluster [default: the seed decides]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=13))]
     pub(crate) members: Option<u8>,
-    /// The first seed [default: a random one]
-    #[arg(long)]
-    pub(crate) seed: Option<u64>,
-    /// How many consecutive seeds to run [default: 1 with --seed, otherwise 100]
-    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
-    pub(crate) runs: Option<u64>,
+    #[command(flatten)]
+    pub(crate) seeds: Seeds,
     /// Plant a bug, to see the checkers catch it
     #[arg(long, value_name = "BUG")]
     pub(crate) plant: Option<hedgerow_sim::Bug>,
     /// Print every event
     #[arg(long)]
     pub(crate) trace: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Seeds {
+    /// The first seed [default: a random one]
+    #[arg(long)]
+    pub(crate) seed: Option<u64>,
+    /// How many consecutive seeds to run [default: 1 with --seed, otherwise 100]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) runs: Option<u64>,
 }
 
 #[derive(Args)]
@@ -424,4 +433,10 @@ pub(crate) enum Experiment {
     Restart,
     /// An idle member's memory, processor time and disk writes
     Idle,
+    /// Twelve validators of the ledger, beside the ceiling that signatures set
+    Payments,
+    /// Simulated: the ledger with 125 to 2,000 validators in twenty cities
+    Thousands,
+    /// Simulated: the ledger's honest payments beside double spends
+    DoubleSpends,
 }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use anyhow::Context;
@@ -53,6 +54,16 @@ impl ListenAddress {
         Ok(addresses.all(|address| address.ip().to_canonical().is_loopback()))
     }
 
+    pub(crate) async fn bind_if_given(
+        address: &Option<Self>,
+        whom: &str,
+    ) -> anyhow::Result<Option<TcpListener>> {
+        match address {
+            Some(address) => address.bind(whom).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     pub(crate) async fn bind(&self, whom: &str) -> anyhow::Result<TcpListener> {
         let listener = TcpListener::bind(&self.0).await;
         let listener = listener.with_context(|| format!("cannot listen for {whom} on {self}"))?;
@@ -60,4 +71,20 @@ impl ListenAddress {
         rustix::net::listen(&listener, 4096)?;
         Ok(listener)
     }
+}
+
+/// Consecutive ports on loopback. Holding them keeps them from being chosen for something else.
+pub(crate) async fn hold_ports(
+    first: u16,
+    count: usize,
+    whom: &str,
+) -> anyhow::Result<(RangeInclusive<u16>, Vec<TcpListener>)> {
+    let last = first
+        .checked_add(count as u16 - 1)
+        .context("the last member's port would be over 65535")?;
+    let mut held = Vec::new();
+    for port in first..=last {
+        held.push(ListenAddress::loopback(port).bind(whom).await?);
+    }
+    Ok((first..=last, held))
 }

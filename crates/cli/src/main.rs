@@ -4,10 +4,10 @@ mod arguments;
 mod commands;
 mod http;
 mod listen;
-mod metrics;
 mod progress;
 mod settings;
 mod signal;
+mod supervisor;
 
 use std::process::ExitCode;
 
@@ -39,6 +39,7 @@ fn main() -> ExitCode {
             commands::say!("{}", String::from_utf8_lossy(&script));
             Ok(())
         }
+        Command::Ledger(command) => block_on(commands::ledger::run(command)),
         Command::Sim(sim) => commands::sim::run(&sim),
         Command::Bench(bench) => commands::bench::run(&bench),
     };

@@ -18,6 +18,7 @@ mod quepaxa;
 mod rabia;
 mod racs;
 mod signing;
+pub mod snow;
 #[cfg(test)]
 mod testing;
 mod time;

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use hedgerow_disk::DiskError;
 use hedgerow_replica::Fault;
+use hedgerow_settings::files::FileError;
 
 /// Why a cluster could not be set up, or a node could not start or had to stop.
 ///
@@ -38,7 +39,7 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file(action: &str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Storage(format!("cannot {action} {}: {cause}", path.into().display()))
+        move |cause| FileError::of(action, path)(cause).into()
     }
 
     pub(crate) fn from_fault(fault: impl Into<Fault>) -> Self {
@@ -60,6 +61,13 @@ impl From<crate::RequestError> for Error {
             crate::RequestError::OutcomeUnknown => Self::Network(error.to_string()),
             _ => Self::Refused(error.to_string()),
         }
+    }
+}
+
+#[doc(hidden)]
+impl From<FileError> for Error {
+    fn from(error: FileError) -> Self {
+        Self::Storage(error.0)
     }
 }
 

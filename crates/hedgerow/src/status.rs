@@ -145,7 +145,8 @@ impl Requests {
         64 << bucket
     }
 
-    pub(crate) fn add(&mut self, time: Duration, has_failed: bool) {
+    /// Counts one more.
+    pub fn add(&mut self, time: Duration, has_failed: bool) {
         let (micros, last) = (time.as_micros() as u64, self.buckets.len() - 1);
         self.buckets[(0..last).find(|&at| micros <= Self::bound_us(at)).unwrap_or(last)] += 1;
         self.count += 1;

@@ -58,6 +58,16 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetErr
 }
 
 impl KeyFiles {
+    /// The stem of the authority's files.
+    pub const AUTHORITY: &str = "authority";
+
+    /// `STEM.crt` and `STEM.key`, beside `authority.crt`.
+    pub fn within(directory: &Path, stem: &str) -> Self {
+        let path = |stem, extension| directory.join(stem).with_extension(extension);
+        let authority = Some(path(Self::AUTHORITY, "crt"));
+        Self { certificate: path(stem, "crt"), key: path(stem, "key"), authority }
+    }
+
     fn read(&self) -> Result<Keys, NetError> {
         let key = PrivateKeyDer::from_pem_slice(read_pem(&self.key, true)?.as_bytes());
         Ok(Keys {

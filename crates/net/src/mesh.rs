@@ -58,7 +58,7 @@ pub struct Mesh {
     endpoint: Arc<Endpoint>,
     events: mpsc::Sender<Event>,
     peers: watch::Sender<Peers>,
-    diallers: Vec<(Member, Arc<Link>, AbortHandle)>,
+    diallers: BTreeMap<u64, (Member, Arc<Link>, AbortHandle)>,
     lines: Arc<Lines>,
     tasks: JoinSet<()>,
 }
@@ -82,25 +82,28 @@ impl Mesh {
 
     /// Keeps dialling `members` and no others, and turns away those that are `refused`.
     pub fn set_peers(&mut self, members: Vec<Member>, refused: Vec<u64>) {
-        let gone = self.diallers.extract_if(.., |(member, ..)| !members.contains(member));
-        gone.for_each(|(.., task)| task.abort());
+        let gone = self.diallers.extract_if(.., |_, (member, ..)| !members.contains(member));
+        gone.for_each(|(_, (.., task))| task.abort());
         while self.tasks.try_join_next().is_some() {}
         for member in members {
-            if self.diallers.iter().all(|(known, ..)| *known != member) {
+            if !self.diallers.contains_key(&member.id) {
                 let link = Arc::<Link>::default();
                 let dial =
                     link.clone().run(self.endpoint.clone(), member.clone(), self.events.clone());
-                self.diallers.push((member, link, self.tasks.spawn(dial)));
+                self.diallers.insert(member.id, (member, link, self.tasks.spawn(dial)));
             }
         }
-        let links =
-            self.diallers.iter().map(|(member, link, _)| (member.id, link.clone())).collect();
+        let links = self.diallers.iter().map(|(&id, (_, link, _))| (id, link.clone())).collect();
         self.peers.send_replace(Peers { links, refused });
     }
 
     fn send(&self, peer: u64, push: impl FnOnce(&mut Queue) -> bool) -> bool {
-        let dialler = self.diallers.iter().find(|(member, ..)| member.id == peer);
-        dialler.is_some_and(|(_, link, _)| link.send(push))
+        self.diallers.get(&peer).is_some_and(|(_, link, _)| link.send(push))
+    }
+
+    /// Whether messages to this peer go out.
+    pub fn is_connected(&self, peer: u64) -> bool {
+        self.diallers.get(&peer).is_some_and(|(_, link, _)| link.is_connected())
     }
 
     /// Queues a small message, ahead of all bulk data, and never waits. Returns false if it was

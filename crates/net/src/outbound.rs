@@ -38,6 +38,10 @@ impl Link {
         self.queue.lock().expect("no holder of a link's queue panics")
     }
 
+    pub(crate) fn is_connected(&self) -> bool {
+        self.queue().is_some()
+    }
+
     /// Returns whether the message was queued.
     pub(crate) fn send(&self, push: impl FnOnce(&mut Queue) -> bool) -> bool {
         let is_queued = self.queue().as_mut().is_some_and(push);

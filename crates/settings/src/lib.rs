@@ -1,5 +1,7 @@
 //! TOML files that people edit. Each error is one line that names the file, the line and the cause.
 
+pub mod files;
+
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;

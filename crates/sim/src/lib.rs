@@ -19,6 +19,7 @@ mod bugs;
 mod census;
 mod faults;
 mod history;
+pub mod ledger;
 mod operator;
 mod run;
 mod traffic;

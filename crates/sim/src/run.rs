@@ -1,6 +1,5 @@
 //! One seed, from start to verdict.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use hedgerow_consensus::{CommitRule, EngineKind};
@@ -87,11 +86,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Report, Violation> {
         let (history, workload) = Default::default();
         Run { world: World::new(setup), rng, history, workload, clients }.play(scenario)
     };
-    catch_unwind(AssertUnwindSafe(play)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-        Err(Violation::Invariant(text.to_owned()))
-    })
+    Violation::unless_panic(play)
 }
 
 #[derive(Clone, Default)]

@@ -1,3 +1,5 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 /// What a checker found.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
@@ -19,4 +21,14 @@ pub enum Violation {
     /// A member panicked, stopped, or could not recover.
     #[error("invariant: {0}")]
     Invariant(String),
+}
+
+impl Violation {
+    pub(crate) fn unless_panic<T>(play: impl FnOnce() -> Result<T, Self>) -> Result<T, Self> {
+        catch_unwind(AssertUnwindSafe(play)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+            Err(Self::Invariant(text.to_owned()))
+        })
+    }
 }

@@ -2,6 +2,7 @@
 
 mod etcd;
 mod hedgerow;
+mod ledger;
 mod routines;
 mod valkey;
 
@@ -14,6 +15,7 @@ use ::hedgerow::Engine;
 
 pub(crate) use self::etcd::Etcd;
 pub use self::hedgerow::Cluster;
+pub use self::ledger::Validators;
 pub use self::routines::Turn;
 pub(crate) use self::valkey::ValkeyTrio;
 use crate::load::Door;

@@ -71,6 +71,9 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Checkpoints => experiments::checkpoints(lab),
         Experiment::Restart => experiments::restart(lab),
         Experiment::Idle => experiments::idle(lab),
+        Experiment::Payments => experiments::payments(lab),
+        Experiment::Thousands => experiments::thousands(lab),
+        Experiment::DoubleSpends => experiments::double_spends(lab),
     }
 }
 

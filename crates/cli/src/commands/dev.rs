@@ -1,35 +1,18 @@
 //! A local cluster of real processes.
 
-use std::ffi::OsString;
 use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::ensure;
 use hedgerow::{Engine, Member, Status};
 use hedgerow_bench::free_ports;
-use tokio::process::{Child, Command};
 
-use super::say;
 use crate::arguments::Dev;
-use crate::listen::ListenAddress;
+use crate::listen::hold_ports;
 use crate::signal;
+use crate::supervisor::Supervisor;
 
 const NODES_DEFAULT: u8 = 3;
 const NODES_DEFAULT_UNDER_HOTSTUFF: u8 = 4;
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
-
-/// A member that does not stop when asked is killed after this long, which loses nothing.
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
-
-struct Process {
-    name: String,
-    /// How it was started.
-    arguments: Vec<OsString>,
-    /// How to reach it.
-    doors: String,
-    child: Child,
-}
 
 pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
     let stop_requested = signal::stop_requested()?;
@@ -46,39 +29,37 @@ pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
         let advice = "leave out --nodes, or choose another --dir";
         ensure!(count == usize::from(nodes), "{dir} holds a cluster of {count} members; {advice}");
     }
-    let last_port = dev.port.checked_add(if has_proxy { 0 } else { count as u16 - 1 });
-    let redis_ports = dev.port..=last_port.context("the last member's port would be over 65535")?;
-
-    // Holding the Redis ports keeps them from being chosen for something else.
-    let mut held = Vec::new();
-    for port in redis_ports.clone() {
-        held.push(ListenAddress::loopback(port).bind("Redis clients").await?);
-    }
+    let (mut redis_ports, held) =
+        hold_ports(dev.port, if has_proxy { 1 } else { count }, "Redis clients").await?;
     let members = if is_new { create(&dev, count)? } else { existing };
     let http_ports = free_ports(count)?;
     drop(held);
 
-    let mut processes = Vec::new();
-    let mut redis_ports = redis_ports;
+    let mut supervisor = Supervisor::default();
     if has_proxy {
-        processes.push(spawn("proxy", ("proxy", &dev.dir), redis_ports.next(), None)?);
+        spawn(&mut supervisor, ("The", "proxy"), ("proxy", &dev.dir), [redis_ports.next(), None])?;
     }
     for (member, http_port) in members.iter().zip(http_ports) {
         let command = ("serve", &*dev.dir.join(member.name()));
-        processes.push(spawn(member.name(), command, redis_ports.next(), Some(http_port))?);
+        spawn(
+            &mut supervisor,
+            ("Member", member.name()),
+            command,
+            [redis_ports.next(), Some(http_port)],
+        )?;
     }
-    let outcome = tokio::select! {
-        biased;
-        () = stop_requested => Ok(()),
-        outcome = supervise(&dev, &mut processes) => outcome,
-    };
-    processes.iter_mut().for_each(|process| drop(process.child.stdin.take()));
-    for Process { child, .. } in &mut processes {
-        if tokio::time::timeout(STOP_TIMEOUT, child.wait()).await.is_err() {
-            child.kill().await?;
+    let are_ready = async || {
+        let answers = hedgerow::survey(&dev.dir).await?;
+        let statuses = answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
+        if super::status::are_ready(&answers) {
+            check_engine(&dev, statuses).map(|()| true)
+        } else {
+            Ok(false)
         }
-    }
-    outcome
+    };
+    let (dir, who) = (dev.dir.display(), if has_proxy { "The proxy" } else { "Any member" });
+    let head = format!("Hedgerow is ready, with its data in {dir}. {who} serves any request:");
+    supervisor.run(are_ready, (head, "Ctrl-C stops the cluster.".into()), stop_requested).await
 }
 
 fn create(dev: &Dev, count: usize) -> anyhow::Result<Vec<Member>> {
@@ -90,64 +71,18 @@ fn create(dev: &Dev, count: usize) -> anyhow::Result<Vec<Member>> {
 }
 
 fn spawn(
-    name: &str,
+    supervisor: &mut Supervisor,
+    who: (&'static str, &str),
     (command, dir): (&str, &Path),
-    redis_port: Option<u16>,
-    http_port: Option<u16>,
-) -> anyhow::Result<Process> {
+    [redis_port, http_port]: [Option<u16>; 2],
+) -> anyhow::Result<()> {
     let mut arguments = vec![command.into(), dir.into()];
     for (flag, port) in [("--redis", redis_port), ("--http", http_port)] {
         arguments.extend(port.into_iter().flat_map(|port| [flag.into(), port.to_string().into()]));
     }
     let redis = redis_port.map(|port| format!("redis-cli -p {port}  "));
     let http = http_port.map(|port| format!("http://127.0.0.1:{port}/  "));
-    let doors = redis.into_iter().chain(http).collect();
-    let mut serve = Command::new(std::env::current_exe()?);
-    // Settings that are meant for one member would make several collide.
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|it| it.starts_with("HEDGEROW_") && !it.contains("_LOG_")) {
-            serve.env_remove(name);
-        }
-    }
-    let child = serve
-        .args(&arguments)
-        .arg("--supervised")
-        .stdin(Stdio::piped())
-        .spawn()
-        .with_context(|| format!("cannot start {name}"))?;
-    Ok(Process { name: name.to_owned(), arguments, doors, child })
-}
-
-/// Returns only when the cluster cannot start, or no member is left.
-async fn supervise(dev: &Dev, processes: &mut Vec<Process>) -> anyhow::Result<()> {
-    let dir = &dev.dir;
-    loop {
-        let answers = hedgerow::survey(dir).await?;
-        for Process { name, child, .. } in processes.iter_mut() {
-            if child.try_wait()?.is_some() {
-                bail!("{name} could not start");
-            }
-        }
-        if super::status::are_ready(&answers) {
-            check_engine(dev, answers.iter().filter_map(|(_, answer)| answer.as_ref().ok()))?;
-            break;
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
-    }
-    announce(dir, processes);
-
-    let mut exits = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::child())?;
-    loop {
-        processes.retain_mut(|Process { name, arguments, child, .. }| {
-            let Ok(Some(exit)) = child.try_wait() else { return true };
-            let who = if name == "proxy" { "The" } else { "Member" };
-            say!("{who} {name} stopped ({exit}). To bring it back:");
-            say!("  hedgerow {}", arguments.join(" ".as_ref()).display());
-            false
-        });
-        ensure!(!processes.is_empty(), "every member has stopped");
-        exits.recv().await;
-    }
+    supervisor.spawn(who, arguments, redis.into_iter().chain(http).collect())
 }
 
 /// Only a cluster that runs can say which engine it has.
@@ -166,13 +101,4 @@ fn check_engine<'a>(dev: &Dev, statuses: impl Iterator<Item = &'a Status>) -> an
         );
     }
     Ok(())
-}
-
-fn announce(dir: &Path, processes: &[Process]) {
-    let who = if processes[0].arguments[0] == "proxy" { "The proxy" } else { "Any member" };
-    say!("Hedgerow is ready, with its data in {}. {who} serves any request:\n", dir.display());
-    for Process { name, doors, child, .. } in processes {
-        say!("  {name}  {doors}pid {}", child.id().unwrap_or_default());
-    }
-    say!("\nCtrl-C stops the cluster.");
 }

@@ -7,6 +7,7 @@ pub(crate) mod dev;
 pub(crate) mod engine;
 pub(crate) mod init;
 pub(crate) mod keys;
+pub(crate) mod ledger;
 pub(crate) mod member;
 pub(crate) mod proxy;
 pub(crate) mod rules;

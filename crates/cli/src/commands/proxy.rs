@@ -1,13 +1,14 @@
 use hedgerow::Client;
 use hedgerow_redis::ServerInfo;
 
-use super::serve::{clients_max, start_logging, supervisor_gone};
+use super::serve::{clients_max, start_logging};
 use crate::arguments::Proxy;
 use crate::signal;
+use crate::supervisor::supervisor_gone;
 
 pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::Result<()> {
     settings.check_for_proxy()?;
-    start_logging(&settings, supervised);
+    start_logging((settings.log_level, settings.log_format), supervised);
     let stop_requested = signal::stop_requested()?;
     settings.check_exposure().await?;
     let (tls, client) = (settings.client_tls()?, Client::connect(&dir).await?);

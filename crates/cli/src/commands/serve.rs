@@ -9,6 +9,7 @@ use tracing::Level;
 use crate::arguments::Serve;
 use crate::listen::ListenAddress;
 use crate::settings::{LogFormat, LogLevel, Settings};
+use crate::supervisor::supervisor_gone;
 use crate::{http, signal};
 
 const CLIENTS_MAX: u64 = 65_536;
@@ -19,7 +20,7 @@ const DESCRIPTORS_RESERVED: u64 = 448;
 pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
     let settings =
         std::mem::take(&mut serve.settings).or_from_file(&serve.dir, serve.config.as_deref())?;
-    start_logging(&settings, serve.supervised);
+    start_logging((settings.log_level, settings.log_format), serve.supervised);
     let Err(error) = run_member(&serve, &settings).await else { return Ok(()) };
     // A supervisor should not start it again.
     if let Some(removal @ Error::Removed) = error.downcast_ref() {
@@ -38,15 +39,13 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let hedge_delay = serve.hedge_delay.map(|millis| Duration::from_millis(millis.into()));
     let options =
         hedge_delay.into_iter().fold(settings.node_options(), |it, delay| it.hedge_delay(delay));
-    let bind = async |address: &Option<ListenAddress>, whom| match address {
-        Some(address) => address.bind(whom).await.map(Some),
-        None => Ok(None),
-    };
     // A mistake is reported before recovery, which can take a while.
     settings.check_exposure().await?;
     let (tls, clients_max) = (settings.client_tls()?, clients_max());
-    let (redis, http) =
-        (bind(&settings.redis, "Redis clients").await?, bind(&settings.http, "HTTP").await?);
+    let (redis, http) = (
+        ListenAddress::bind_if_given(&settings.redis, "Redis clients").await?,
+        ListenAddress::bind_if_given(&settings.http, "HTTP").await?,
+    );
 
     let keyspace = Keyspace::default();
     let gauges = keyspace.gauges();
@@ -62,7 +61,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let requires_auth = settings.requires_auth();
     let server = ServerInfo { member, clients_max, requires_auth, gauges, port: 0 };
     if let Some(listener) = http {
-        tokio::spawn(http::serve(listener, node.clone(), server.gauges.clone()));
+        tokio::spawn(http::monitor_member(listener, node.clone(), server.gauges.clone()));
     }
 
     let closed = async {
@@ -82,8 +81,11 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     Ok(node.stop().await?)
 }
 
-pub(super) fn start_logging(settings: &Settings, is_supervised: bool) {
-    let level = match settings.log_level {
+pub(super) fn start_logging(
+    (level, format): (Option<LogLevel>, Option<LogFormat>),
+    is_supervised: bool,
+) {
+    let level = match level {
         Some(LogLevel::Error) => Level::ERROR,
         Some(LogLevel::Warn) => Level::WARN,
         Some(LogLevel::Debug) => Level::DEBUG,
@@ -92,7 +94,7 @@ pub(super) fn start_logging(settings: &Settings, is_supervised: bool) {
     };
     let logs = tracing_subscriber::fmt().with_max_level(level).with_target(false);
     let logs = logs.with_writer(io::stderr).log_internal_errors(false);
-    match settings.log_format {
+    match format {
         Some(LogFormat::Json) => logs.json().flatten_event(true).init(),
         Some(LogFormat::Text) | None => logs.init(),
     }
@@ -105,8 +107,4 @@ pub(super) fn clients_max() -> usize {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     let allowed = getrlimit(Resource::Nofile).current.unwrap_or(wanted);
     (allowed - DESCRIPTORS_RESERVED.min(allowed / 2)).min(CLIENTS_MAX) as usize
-}
-
-pub(super) async fn supervisor_gone() {
-    let _ = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await;
 }

@@ -1,4 +1,8 @@
-// Polls `status` and draws it. Data enters the page only as text nodes, never as markup.
+// A member's dashboard.
+
+import {
+  NOTHING, amount, drawFacts, drawFigure, duration, fill, html, latency, percent, size, state, watch, whole,
+} from "./common.js";
 
 /**
  * @typedef {object} Member
@@ -12,8 +16,6 @@
  * @property {number} sync_us
  * @property {Record<string, number>} links Round trips in microseconds, by peer.
  */
-
-/** @typedef {{failures: number, buckets: number[]}} Requests */
 
 /**
  * @typedef {object} Status
@@ -34,62 +36,20 @@
  * @property {boolean} quorum
  * @property {boolean} ready
  * @property {string[]} troubles
- * @property {Requests} writes
- * @property {Requests} reads
+ * @property {import("./common.js").Requests} writes
+ * @property {import("./common.js").Requests} reads
  * @property {number} client_commands
  * @property {Member[]} members
  */
 
-/** @typedef {{at: number, status: Status}} Sample */
+/** @typedef {ReturnType<typeof measure> & {at: number}} Point */
 
-/**
- * The figures between two samples; NaN where nothing happened to measure.
- * @typedef {{p50: number, p99: number, failures: number}} Latency
- * @typedef {{at: number, rate: number, fast: number, writes: Latency, reads: Latency}} Point
- */
-
-const POLL_MS = 500;
-const TIMEOUT_MS = 2000;
-const WINDOW_MS = 2000;
-const CHART_MS = 60_000;
-const FIRST_BUCKET_US = 64;
-const NOTHING = "–";
-
-/** Recent samples, with no restart or silence between them. @type {Sample[]} */
-let samples = [];
-/** @type {Point[]} */
-let points = [];
-
-// Measuring
-
-/** @param {number[]} buckets @param {number} share */
-function percentile(buckets, share) {
-  let rank = share * buckets.reduce((sum, count) => sum + count, 0);
-  for (const [index, count] of buckets.entries()) {
-    if (count > 0 && rank <= count) {
-      const high = FIRST_BUCKET_US * 2 ** index;
-      const low = index === 0 ? 0 : high / 2;
-      return index === buckets.length - 1 ? low : low + ((high - low) * rank) / count;
-    }
-    rank -= count;
-  }
-  return NaN;
-}
-
-/** @param {Requests} from @param {Requests} to @returns {Latency} */
-function latency(from, to) {
-  const buckets = to.buckets.map((count, index) => count - from.buckets[index]);
-  const failures = to.failures - from.failures;
-  return { p50: percentile(buckets, 0.5), p99: percentile(buckets, 0.99), failures };
-}
-
-/** @param {Sample} first @param {Sample} last @returns {Point} */
-function measure({ at: start, status: from }, { at, status: to }) {
+/** @param {Status} from @param {Status} to @param {number} seconds */
+function measure(from, to, seconds) {
   const decisions = to.decisions - from.decisions;
   const isComparable = to.epoch === from.epoch && decisions > 0;
   return {
-    at,
-    rate: (1000 * (to.client_commands - from.client_commands)) / (at - start),
+    rate: (to.client_commands - from.client_commands) / seconds,
     fast: isComparable ? (to.fast_decisions - from.fast_decisions) / decisions : NaN,
     writes: latency(from.writes, to.writes),
     reads: latency(from.reads, to.reads),
@@ -106,117 +66,15 @@ function hasRestarted(from, to) {
     || (to.epoch === from.epoch && to.decisions < from.decisions);
 }
 
-/** A sample measured against itself is all NaN, which breaks the lines. @param {Sample} sample */
-function record(sample) {
-  const previous = samples.at(-1);
-  if (previous && hasRestarted(previous.status, sample.status)) samples = [];
-  samples = [...samples.filter(({ at }) => sample.at - at < WINDOW_MS + POLL_MS / 2), sample];
-  points = [...points.filter(({ at }) => sample.at - at < CHART_MS), measure(samples[0], sample)];
-}
-
-// Formatting
-
-const whole = new Intl.NumberFormat("en").format;
-const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
-
-/** @param {number} step @param {string[]} units @returns {(value: number) => string} */
-const scaled = (step, units) => (value) => {
-  let unit = 0;
-  for (; value >= 999.5 && unit < units.length - 1; unit++) value /= step;
-  return rounded(value) + units[unit];
-};
-const amount = scaled(1000, ["", "k", "M"]);
-const duration = scaled(1000, [" µs", " ms", " s"]);
-const size = scaled(1024, [" B", " KiB", " MiB", " GiB", " TiB"]);
-/** @param {number} share */
-const percent = (share) => `${rounded(100 * share)}%`;
-
-// Drawing
-
-/** @param {string} tag @param {string} classes @param {...(Node | string)} children */
-function html(tag, classes, ...children) {
-  const node = document.createElement(tag);
-  if (classes) node.className = classes;
-  node.append(...children);
-  return node;
-}
-
-/** @param {string} tag @param {Record<string, string>} attributes @param {...Node} children */
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-
-/** Replaces only what differs, so that a selection survives. @param {Node} old @param {Node} next */
-function patch(old, next) {
-  const children = [...next.childNodes];
-  while (old.childNodes.length > children.length) old.lastChild?.remove();
-  for (const [index, child] of children.entries()) {
-    const present = old.childNodes[index];
-    if (!present) old.appendChild(child);
-    else if (present.cloneNode().isEqualNode(child.cloneNode())) patch(present, child);
-    else present.replaceWith(child);
-  }
-}
-
-/** @param {string} id @param {...(Node | string)} children */
-function fill(id, ...children) {
-  patch(/** @type {Node} */ (document.getElementById(id)), html("div", "", ...children));
-}
-
-/** The next of 1, 2, 5, 10 and so on, which keeps a scale from twitching. @param {number} value */
-function ceiling(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 5].find((factor) => factor * power >= value) ?? 10);
-}
-
-/**
- * @param {string} id
- * @param {(value: number) => string} format
- * @param {Record<string, (point: Point) => number>} series By label.
- * @param {number} [failures]
- */
-function drawFigure(id, format, series, failures) {
-  const latest = points[points.length - 1];
-  const picks = Object.values(series);
-  const known = picks.flatMap((pick) => points.map(pick)).filter(isFinite);
-  const top = ceiling(Math.max(1, ...known));
-  const values = Object.entries(series).map(([label, pick], index) => {
-    const text = isFinite(pick(latest)) ? format(pick(latest)) : NOTHING;
-    return html("p", `line-${index}`, html("b", "", text), html("small", "", label));
-  });
-  const lines = picks.map((pick, index) => {
-    const steps = points.map((point, place) => {
-      if (!isFinite(pick(point))) return "";
-      const x = 100 * (1 - (latest.at - point.at) / CHART_MS);
-      const to = `${x.toFixed(2)} ${(100 * (1 - pick(point) / top)).toFixed(2)}`;
-      // `h0` leaves a dot where a point stands alone.
-      return place > 0 && isFinite(pick(points[place - 1])) ? `L${to}` : `M${to}h0`;
-    });
-    return svg("path", { class: `line-${index}`, d: steps.join("") });
-  });
-  const failed = html("small", "bad", failures ? `${whole(failures)} failed` : "");
-  fill(
-    id,
-    html("div", "values", ...values),
-    html("div", "scale", failed, html("small", "", known.length ? format(top) : NOTHING)),
-    svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" }, ...lines),
-  );
-}
-
-function drawFigures() {
-  drawFigure("throughput", amount, { "commands a second": (point) => point.rate });
+/** @param {Point[]} points */
+function drawFigures(points) {
+  drawFigure("throughput", amount, points, { "commands a second": (point) => point.rate });
   for (const kind of /** @type {const} */ (["writes", "reads"])) {
     const { failures } = points[points.length - 1][kind];
-    drawFigure(kind, duration, { p50: (point) => point[kind].p50, p99: (point) => point[kind].p99 }, failures);
+    drawFigure(kind, duration, points, { p50: (it) => it[kind].p50, p99: (it) => it[kind].p99 }, failures);
   }
-  drawFigure("fast", percent, { "of slots took one round": (point) => point.fast });
+  drawFigure("fast", percent, points, { "of slots took one round": (point) => point.fast });
 }
-
-/** @param {"good" | "warn" | "bad"} tone @param {string} text */
-const state = (tone, text) => html("span", `state ${tone}`, text);
 
 /** @param {Member} member */
 function stateOf({ reachable, disk_full, lagging }) {
@@ -264,12 +122,11 @@ function drawLinks({ members }) {
 
 /** @param {Status} status */
 function drawStorage({ stored_bytes, checkpointed, checkpointing, audited }) {
-  const facts = Object.entries({
+  drawFacts("storage", {
     Size: size(stored_bytes),
     Checkpoint: (checkpointing ? "saving; " : "") + whole(checkpointed),
     Audited: audited === null ? "not yet" : whole(audited),
   });
-  fill("storage", ...facts.flatMap(([term, text]) => [html("dt", "", term), html("dd", "", text)]));
 }
 
 /** @param {Status} status */
@@ -281,8 +138,8 @@ function describeEngine({ engine, decisions, forfeited, rounds, fallbacks }) {
   return `All propose at once. ${percent(forfeited / slots)} forfeited, ${(rounds / slots).toFixed(2)} rounds a slot.`;
 }
 
-/** @param {Status} status */
-function draw(status) {
+/** @param {Status} status @param {Point[]} points */
+function draw(status, points) {
   document.title = `${status.name} · Hedgerow`;
   fill("name", status.name);
   fill("identity", `${status.engine} · epoch ${status.epoch}`);
@@ -291,36 +148,10 @@ function draw(status) {
   fill("troubles", ...status.troubles.map((trouble) => html("li", "", trouble)));
   fill("engine-note", describeEngine(status));
   fill("schedule", ...status.schedule.map((name) => html("li", "", name)));
-  drawFigures();
+  drawFigures(points);
   drawMembers(status);
   drawLinks(status);
   drawStorage(status);
 }
 
-// Polling
-
-/** @returns {Promise<Status | null>} */
-async function ask() {
-  try {
-    const response = await fetch("status", { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-    return response.ok ? await response.json() : null;
-  } catch {
-    return null;
-  }
-}
-
-async function poll() {
-  const started = performance.now();
-  const status = await ask();
-  setTimeout(poll, started + POLL_MS - performance.now());
-  document.body.classList.toggle("silent", !status);
-  if (status) {
-    record({ at: performance.now(), status });
-    draw(status);
-  } else {
-    samples = [];
-    fill("state", state("bad", "not answering"));
-  }
-}
-
-poll();
+watch({ measure, draw, hasRestarted });

@@ -64,7 +64,7 @@ impl<'a> Writer<'a> {
     pub(super) fn finish(mut self) -> Result<(), Error> {
         self.add(&[])?;
         self.write(self.hasher.finalize().as_bytes())?;
-        self.draft.publish()
+        Ok(self.draft.publish()?)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hedgerow_net::{Authority, SigningKey};
+use hedgerow_net::{Authority, KeyFiles, SigningKey};
 use hedgerow_replica::{Change, Contact, Lineup, PeerId, Refusal};
 use tokio::time::Instant;
 
@@ -97,7 +97,7 @@ impl Administrator {
             survey.members().filter(|it| it.name != new.name).chain([new.clone()]).collect();
         let (home, authority) = (
             Home::within(&self.directory, &settings, &new, false),
-            Authority::read(&files::key_files(&self.directory, AUTHORITY))?,
+            Authority::read(&KeyFiles::within(&self.directory, AUTHORITY))?,
         );
         let is_new = files::ensure_directory(home.path())?;
         let admitted = async {
@@ -170,6 +170,6 @@ impl Administrator {
             }
             None => self.settings.members = members,
         }
-        files::write(&self.directory.join(CLUSTER_FILE), &self.settings.to_string())
+        Ok(files::write(&self.directory.join(CLUSTER_FILE), &self.settings.to_string())?)
     }
 }

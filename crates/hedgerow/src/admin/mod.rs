@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow_net::{AdminLine, Endpoint, Principal};
+use hedgerow_net::{AdminLine, Endpoint, KeyFiles, Principal};
 use hedgerow_replica::{Contact, Lineage, PeerId};
 use tokio::time::{Instant, timeout};
 
@@ -20,7 +20,7 @@ pub use self::backup::{Backup, restore};
 use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
 pub(crate) use self::service::Service;
-use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings, files};
+use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings};
 use crate::{Client, Error, Member, Status};
 
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -110,7 +110,7 @@ impl Administrator {
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
         let directory = directory.as_ref().to_owned();
         let settings = Settings::read_private(&directory.join(CLUSTER_FILE))?;
-        let keys = files::key_files(&directory, ADMINISTRATOR);
+        let keys = KeyFiles::within(&directory, ADMINISTRATOR);
         let endpoint = Endpoint::new(settings.terms(), Principal::Administrator, keys)?.into();
         Ok(Self { directory, settings, endpoint })
     }

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use hedgerow_net::{Authority, Principal};
+use hedgerow_net::{Authority, KeyFiles, Principal};
 
 use crate::Error;
 use crate::cluster::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, Home, Settings, files};
@@ -17,7 +17,7 @@ pub fn renew(directory: impl AsRef<Path>) -> Result<Vec<String>, Error> {
             "under hotstuff the members know each other's keys; use `hedgerow member replace`";
         return Err(Error::Refused(why.into()));
     }
-    let authority = Authority::read(&files::key_files(root, AUTHORITY))?;
+    let authority = Authority::read(&KeyFiles::within(root, AUTHORITY))?;
     let administrator = authority.issue(Principal::Administrator)?;
     files::publish(files::draft_keys(root, ADMINISTRATOR, &administrator)?)?;
     let renew = |home: Home| files::publish(home.draft_keys(&authority)?).map(|()| home.me.name);

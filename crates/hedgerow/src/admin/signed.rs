@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hedgerow_consensus::{Evidence, MEMBERS_MAX, Scheme, Signer, Verifier};
-use hedgerow_net::{Authority, SigningKey};
+use hedgerow_net::{Authority, KeyFiles, SigningKey};
 use hedgerow_replica::{Change, ClientKey, Handover, Lineage, Lineup, PeerId};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -50,7 +50,7 @@ impl Administrator {
         let name = Member::check_name(name, "client")?;
         let (survey, (key, secret)) =
             (self.survey_signed().await?, keys::given_or_new(key, Scheme::Ed25519)?);
-        let authority = Authority::read(&files::key_files(&self.directory, AUTHORITY))?;
+        let authority = Authority::read(&KeyFiles::within(&self.directory, AUTHORITY))?;
         let path = ClientHome::path_within(&self.directory, name);
         let is_new = files::ensure_directory(&path)?;
         let admitted = async {
@@ -159,7 +159,7 @@ impl Administrator {
         mut lineage: Lineage,
         change: Change,
     ) -> Result<Lineup, Error> {
-        let key = SigningKey::read(&files::key_files(&self.directory, ADMINISTRATOR).key)?;
+        let key = SigningKey::read(&KeyFiles::within(&self.directory, ADMINISTRATOR).key)?;
         let (signer, mut tried_in) = (Signer::new(key.secret, lineage.realm()), 0);
         for route in routes.iter().cycle().take(2 * routes.len()) {
             let epoch = lineage.latest().epoch;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hedgerow_consensus::{PublicKey, Signer};
-use hedgerow_net::{Authority, Endpoint, Principal, SigningKey, Terms};
+use hedgerow_net::{Authority, Endpoint, KeyFiles, Principal, SigningKey, Terms};
 use hedgerow_replica::{ClientId, Lineup, RECEIPT_BYTES_MAX};
 
 use super::files::{self, Draft};
@@ -39,7 +39,7 @@ impl ClientHome {
                 path.display()
             )));
         };
-        let key = SigningKey::read(&files::key_files(&path, CLIENT).key)?;
+        let key = SigningKey::read(&KeyFiles::within(&path, CLIENT).key)?;
         let signer = Signer::new(key.secret, settings.realm(signing).plain());
         Ok(Self { path, settings, signer })
     }
@@ -54,7 +54,7 @@ impl ClientHome {
         let principal = Principal::Client(ClientId::of(public).0);
         let mut drafts =
             files::draft_signing_keys(path, CLIENT, (public, secret), principal, authority)?;
-        let certificate = files::key_files(path, AUTHORITY).certificate;
+        let certificate = KeyFiles::within(path, AUTHORITY).certificate;
         drafts.push(Draft::with_text(&certificate, &authority.key_pair().certificate)?);
         drafts.push(Draft::with_text(&path.join(CLUSTER_FILE), &cluster.for_client().to_string())?);
         Ok(drafts)
@@ -67,11 +67,11 @@ impl ClientHome {
     pub(crate) fn endpoint(&self) -> Result<Endpoint, Error> {
         let principal = Principal::Client(ClientId::of(&self.signer.public_key()).0);
         let terms = Terms { message_bytes_max: RECEIPT_BYTES_MAX, ..self.settings.terms() };
-        Ok(Endpoint::new(terms, principal, files::key_files(&self.path, CLIENT))?)
+        Ok(Endpoint::new(terms, principal, KeyFiles::within(&self.path, CLIENT))?)
     }
 
     pub(crate) fn record(&mut self, lineup: &Lineup) -> Result<(), Error> {
         self.settings.follow(lineup);
-        files::write(&self.path.join(CLUSTER_FILE), &self.settings.to_string())
+        Ok(files::write(&self.path.join(CLUSTER_FILE), &self.settings.to_string())?)
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hedgerow_consensus::Signer;
 use hedgerow_disk::OsDirectory;
-use hedgerow_net::{Authority, Endpoint, Principal, SigningKey};
+use hedgerow_net::{Authority, Endpoint, KeyFiles, Principal, SigningKey};
 use hedgerow_replica::{Config, Contact, Limits, Trust};
 
 use super::files::{self, Draft};
@@ -82,7 +82,7 @@ impl Home {
             }
             None => self.draft_keys(authority)?,
         };
-        let certificate = files::key_files(&self.path, AUTHORITY).certificate;
+        let certificate = KeyFiles::within(&self.path, AUTHORITY).certificate;
         drafts.push(Draft::with_text(&certificate, &authority.key_pair().certificate)?);
         drafts.push(Draft::with_text(&self.path.join(MEMBER_FILE), &self.settings.to_string())?);
         Ok(drafts)
@@ -90,7 +90,7 @@ impl Home {
 
     pub(crate) fn endpoint(&self) -> Result<Endpoint, Error> {
         let (principal, files) =
-            (Principal::Member(self.me.id.0), files::key_files(&self.path, MEMBER));
+            (Principal::Member(self.me.id.0), KeyFiles::within(&self.path, MEMBER));
         Ok(Endpoint::new(self.settings.terms(), principal, files)?)
     }
 
@@ -102,7 +102,10 @@ impl Home {
     /// empty and takes writes.
     pub(crate) fn forbid_founding(&self) -> Result<(), Error> {
         let note = "This member's cluster has been founded, and must never be founded again.\n";
-        if self.may_found() { files::write(&self.path.join(FOUNDED_FILE), note) } else { Ok(()) }
+        if self.may_found() {
+            files::write(&self.path.join(FOUNDED_FILE), note)?;
+        }
+        Ok(())
     }
 
     fn trust(&self) -> Result<Option<Trust>, Error> {
@@ -110,7 +113,7 @@ impl Home {
         else {
             return Ok(None);
         };
-        let file = files::key_files(&self.path, MEMBER).key;
+        let file = KeyFiles::within(&self.path, MEMBER).key;
         let signer = Signer::new(SigningKey::read(&file)?.secret, self.settings.realm(signing));
         if self.me.key != Some(signer.public_key()) {
             let (file, name) = (file.display(), &self.me.name);
@@ -151,7 +154,8 @@ impl Home {
         let _stopped = OsDirectory::lock(data).map_err(Error::from_fault)?;
         let aside = data.with_added_extension(format!("replaced-{id}"));
         fs::rename(data, &aside).map_err(Error::file("move aside", data))?;
-        files::sync_parent(&aside).map(|()| Some(aside))
+        files::sync_parent(&aside)?;
+        Ok(Some(aside))
     }
 
     pub(crate) fn lock_data(&self, data: &Path) -> Result<OsDirectory, Error> {
@@ -173,10 +177,8 @@ impl Home {
     }
 
     pub(crate) fn claim(&self, data: &Path) -> Result<(), Error> {
-        files::write(
-            &data.join(OWNER_FILE),
-            &format!("{}{}\n", self.owner_prefix(), Hex::from(self.me.id)),
-        )
+        let owner = format!("{}{}\n", self.owner_prefix(), Hex::from(self.me.id));
+        Ok(files::write(&data.join(OWNER_FILE), &owner)?)
     }
 
     /// Says what to run if the member's data is of no more use.

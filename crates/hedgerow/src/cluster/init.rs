@@ -96,8 +96,7 @@ pub(crate) fn create(
     let mut settings = Settings::new(rand::random(), hash_key, protocol.engine, founders);
     settings.restored = restored_hash_key.is_some();
 
-    fs::create_dir_all(root).map_err(Error::file("create", root))?;
-    files::sync_parent(root)?;
+    files::create_directories(root)?;
     let authority = Authority::generate()?;
     let others = match scheme {
         Some(scheme) => draft_signers(root, &mut settings, (protocol, scheme), &authority)?,
@@ -116,7 +115,7 @@ pub(crate) fn create(
     }
     files::publish(files::draft_keys(root, AUTHORITY, &authority.key_pair())?)?;
     files::publish(others)?;
-    files::write(&root.join(CLUSTER_FILE), &settings.to_string())
+    Ok(files::write(&root.join(CLUSTER_FILE), &settings.to_string())?)
 }
 
 /// Makes the keys of the administrator and of the first client, and puts them in the settings.

@@ -31,7 +31,8 @@ impl PublicKey {
         }
         let key = SigningKey::generate()?;
         files::write(file, &key.pem)?;
-        files::write(&public, &format!("{}\n", public_half(&key, Scheme::Bls))).map(|()| public)
+        Ok(files::write(&public, &format!("{}\n", public_half(&key, Scheme::Bls)))
+            .map(|()| public)?)
     }
 
     /// Reads a public half.

@@ -34,7 +34,7 @@ pub(crate) use self::settings::{Hex, Settings};
 use crate::Error;
 
 pub(crate) const CLUSTER_FILE: &str = "cluster.toml";
-pub(crate) const AUTHORITY: &str = "authority";
+pub(crate) const AUTHORITY: &str = hedgerow_net::KeyFiles::AUTHORITY;
 pub(crate) const ADMINISTRATOR: &str = "administrator";
 
 /// The members of the cluster in `directory`, as of the last change that was made from there.

@@ -5,7 +5,7 @@ mod keys;
 mod liars;
 mod mail;
 mod membership;
-mod network;
+pub(crate) mod network;
 mod process;
 mod setup;
 

@@ -23,7 +23,7 @@ impl Link {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Wire {
+pub(crate) struct Wire {
     link: Link,
     /// Without jitter, messages of one priority keep their order.
     last_arrivals: [Duration; 2],
@@ -31,14 +31,14 @@ pub(super) struct Wire {
 
 impl Wire {
     /// Returns how much sooner what is under way now arrives.
-    pub(super) fn set(&mut self, link: Link) -> Duration {
+    pub(crate) fn set(&mut self, link: Link) -> Duration {
         let lifted = std::mem::replace(&mut self.link, link).delay.saturating_sub(link.delay);
         self.last_arrivals = self.last_arrivals.map(|arrival| arrival.saturating_sub(lifted));
         lifted
     }
 
     /// The times at which the copies of a message arrive.
-    pub(super) fn carry(
+    pub(crate) fn carry(
         &mut self,
         now: Duration,
         (latency, priority): (Duration, Priority),
@@ -61,13 +61,13 @@ const OVERHEAD_BYTES: usize = 78;
 
 /// One direction of a machine's network card, which all its links and clients share.
 #[derive(Clone, Default)]
-pub(super) struct Card {
+pub(crate) struct Card {
     busy_until: [Duration; 2],
 }
 
 impl Card {
     /// When the last of `bytes` has passed. Urgent ones go first, and take their time from the rest.
-    pub(super) fn pass(
+    pub(crate) fn pass(
         &mut self,
         now: Duration,
         (bytes, priority): (usize, Priority),
@@ -82,6 +82,6 @@ impl Card {
 }
 
 /// Within a fifth of `usual`.
-pub(super) fn around(usual: Duration, rng: &mut impl RngExt) -> Duration {
+pub(crate) fn around(usual: Duration, rng: &mut impl RngExt) -> Duration {
     usual.mul_f64(rng.random_range(0.8..1.2))
 }

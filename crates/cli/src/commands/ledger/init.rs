@@ -1,0 +1,29 @@
+use anyhow::Error;
+use hedgerow_ledger::{Charter, Genesis};
+use hedgerow_settings::SettingsFile;
+
+use super::arguments::Init;
+use crate::commands::say;
+
+pub(super) fn run(init: Init) -> anyhow::Result<()> {
+    let genesis = match &init.genesis {
+        Some(path) => SettingsFile::read(path).and_then(|file| Genesis::parse(&file)),
+        None => {
+            let mut charter = Charter::new(init.validators, init.fund);
+            charter.addresses = init.addresses.unwrap_or(charter.addresses);
+            charter.snow = init.snow.parameters()?;
+            Genesis::new(charter)
+        }
+    };
+    let genesis = genesis.map_err(Error::msg)?;
+    hedgerow_ledger::init(&init.dir, &genesis)?;
+    let first = init.dir.join(&genesis.charter().validators[0].name);
+    say!(
+        "Wrote a new network to {}. Its coins are the outputs of {}.",
+        init.dir.display(),
+        genesis.txid()
+    );
+    say!("Copy each validator's directory to its machine, and run it like this:");
+    say!("  hedgerow ledger serve {} --rpc 18443", first.display());
+    Ok(())
+}

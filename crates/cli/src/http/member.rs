@@ -1,0 +1,144 @@
+//! A member's read-only port. It shows no keys and no values.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hedgerow::{MemberStatus, Node, Status};
+use hedgerow_redis::Gauges;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+use serde::Serialize;
+use tokio::net::TcpListener;
+
+use super::metrics::{self, seconds};
+use super::monitor;
+
+pub(crate) async fn monitor_member(listener: TcpListener, node: Node, gauges: Arc<Gauges>) {
+    let report = move || {
+        let (node, gauges) = (node.clone(), gauges.clone());
+        async move { Some(Report::new(node.status().await?, &gauges)) }
+    };
+    monitor::serve(listener, report).await;
+}
+
+#[derive(Debug, Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: Status,
+    client_commands: u64,
+    used_bytes: u64,
+    quota_bytes: Option<u64>,
+}
+
+impl Report {
+    fn new(status: Status, gauges: &Gauges) -> Self {
+        Self {
+            status,
+            client_commands: gauges.commands.load(Relaxed),
+            used_bytes: gauges.used_bytes.load(Relaxed),
+            quota_bytes: Some(gauges.quota_bytes.load(Relaxed)).filter(|&bytes| bytes > 0),
+        }
+    }
+}
+
+impl monitor::Report for Report {
+    const PAGE: &str = include_str!("../dashboard/index.html");
+    const SCRIPT: &str = include_str!("../dashboard/dashboard.js");
+
+    fn obstacle(&self) -> Option<String> {
+        (!self.status.ready).then(|| crate::commands::status::state(&self.status).to_string())
+    }
+}
+
+impl Collector for Report {
+    fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        self.encode_own(&mut out)?;
+        self.encode_members(&mut out)?;
+        let mut times = out.encode_descriptor(
+            "request_seconds",
+            "Time until a request was answered. A pipeline's commands travel as one",
+            None,
+            MetricType::Histogram,
+        )?;
+        for (kind, requests) in [("write", &self.status.writes), ("read", &self.status.reads)] {
+            metrics::histogram(times.encode_family(&[("kind", kind)])?, requests)?;
+        }
+        Ok(())
+    }
+}
+
+impl Report {
+    fn encode_own(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let status = &self.status;
+        metrics::gauges(
+            out,
+            [
+                ("ready", "Whether this member should get clients", status.ready.into()),
+                ("quorum", "Whether it reaches a quorum", status.quorum.into()),
+                (
+                    "leader",
+                    "Whether it leads",
+                    (status.leader.as_ref() == Some(&status.name)).into(),
+                ),
+                ("epoch", "Rises with each change of members or engine", status.epoch.into()),
+                ("applied", "Decisions applied", status.applied),
+                ("checkpointed", "Decisions in the last checkpoint", status.checkpointed),
+                (
+                    "audited",
+                    "Decisions applied when its state last equalled a quorum's",
+                    status.audited.unwrap_or(0),
+                ),
+                ("stored_bytes", "Size of the last checkpoint's tables", status.stored_bytes),
+                ("used_bytes", "Size of the data, as the quota counts it", self.used_bytes),
+                ("quota_bytes", "The quota, or 0 for none", self.quota_bytes.unwrap_or(0)),
+                (
+                    "troubles",
+                    "How many things /status names as wrong",
+                    status.troubles.len() as u64,
+                ),
+            ],
+        )?;
+        metrics::counters(
+            out,
+            [
+                ("decisions", "Decisions seen", status.decisions),
+                ("fast_decisions", "Decisions on the engine's fast path", status.fast_decisions),
+                ("forfeited_slots", "Rabia's decisions to forfeit a slot", status.forfeited),
+                ("binary_rounds", "The rounds that Rabia's decisions took", status.rounds),
+                ("fallbacks", "RACS's fallbacks that this member joined", status.fallbacks),
+                (
+                    "dropped_messages",
+                    "Messages that were forged, malformed or of another epoch",
+                    status.dropped_messages,
+                ),
+                ("client_commands", "Redis commands received", self.client_commands),
+                (
+                    "failed_requests",
+                    "Requests that failed",
+                    status.writes.failures + status.reads.failures,
+                ),
+            ],
+        )
+    }
+
+    fn encode_members(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        type Read = fn(&MemberStatus) -> f64;
+        let gauges: [(_, _, Read); 6] = [
+            ("member_voter", "Whether a member votes", |it| it.voter.into()),
+            ("member_reachable", "Whether messages pass both ways", |it| it.reachable.into()),
+            ("member_disk_full", "Whether its disk is full", |it| it.disk_full.into()),
+            ("member_applied", "Decisions that it has applied", |it| it.applied as f64),
+            ("member_round_trip_seconds", "Round trip to it", |it| seconds(it.round_trip_us)),
+            ("member_sync_seconds", "Its time to sync its log", |it| seconds(it.sync_us)),
+        ];
+        for (name, help, read) in gauges {
+            let mut gauge = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for member in &self.status.members {
+                gauge.encode_family(&[("member", &*member.name)])?.encode_gauge(&read(member))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,51 @@
+//! What Prometheus reads.
+
+use std::fmt;
+
+use hedgerow::Requests;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeGaugeValue, MetricEncoder, NoLabelSet, text,
+};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(super) fn encode(report: impl Collector) -> String {
+    let (mut registry, mut page) = (Registry::with_prefix("hedgerow"), String::new());
+    registry.register_collector(Box::new(report));
+    text::encode(&mut page, &registry).expect("a string takes any text");
+    page
+}
+
+pub(super) fn seconds(micros: u64) -> f64 {
+    micros as f64 / 1e6
+}
+
+/// Each has a name, a line of help and a value.
+pub(super) fn gauges<'a, V: EncodeGaugeValue>(
+    out: &mut DescriptorEncoder,
+    all: impl IntoIterator<Item = (&'a str, &'a str, V)>,
+) -> fmt::Result {
+    all.into_iter().try_for_each(|(name, help, value)| {
+        out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+    })
+}
+
+pub(super) fn counters<'a>(
+    out: &mut DescriptorEncoder,
+    all: impl IntoIterator<Item = (&'a str, &'a str, u64)>,
+) -> fmt::Result {
+    all.into_iter().try_for_each(|(name, help, value)| {
+        let mut counter = out.encode_descriptor(name, help, None, MetricType::Counter)?;
+        counter.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    })
+}
+
+pub(super) fn histogram(mut out: MetricEncoder, requests: &Requests) -> fmt::Result {
+    let last = requests.buckets.len() - 1;
+    let bound = |at| if at < last { seconds(Requests::bound_us(at)) } else { f64::INFINITY };
+    let buckets = Vec::from_iter((0..).map(bound).zip(requests.buckets));
+    out.encode_histogram::<NoLabelSet>(seconds(requests.total_us), requests.count, &buckets, None)
+}

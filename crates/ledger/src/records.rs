@@ -1,0 +1,149 @@
+//! What the ledger keeps in its store. A key is a tag and then, like a value, postcard.
+
+use bitcoin::{OutPoint, TxOut, Txid};
+use bytes::Bytes;
+use hedgerow_store::Snapshot;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::vertex::VertexId;
+use crate::wire::Answer;
+use crate::{Fault, Payment, Vertex};
+
+/// Rises with each change to these records.
+pub(crate) const FORMAT: u32 = 1;
+
+pub(crate) type Key = SmallVec<[u8; 48]>;
+
+pub(crate) trait Record: Serialize + DeserializeOwned {
+    const TAG: u8;
+    type Name: Serialize + DeserializeOwned;
+
+    fn key(name: &Self::Name) -> Key {
+        postcard::to_extend(name, Key::from_slice(&[Self::TAG])).expect("a name is plain data")
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, Fault> {
+        postcard::from_bytes(bytes).map_err(|_| Fault::Unreadable(Self::TAG.into()))
+    }
+}
+
+macro_rules! records {
+    ($($tag:literal $name:ty => $record:ty,)*) => {$(
+        impl Record for $record {
+            const TAG: u8 = $tag;
+            type Name = $name;
+        }
+    )*};
+}
+
+records! {
+    b'i' () => Identity,
+    b's' () => Summary,
+    b'c' OutPoint => TxOut,
+    b'h' OutPoint => Claim,
+    b'f' Txid => Fate,
+    b'n' u64 => Txid,
+    b'v' VertexId => Bytes,
+    b'l' u32 => Live,
+    b'r' VertexId => Retired,
+}
+
+/// Whose data this is. It keeps its layout in every format.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) format: u32,
+    pub(crate) genesis: [u8; 32],
+    pub(crate) validator: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// Accepted payments are numbered from 0, in this node's order.
+    pub(crate) accepted: u64,
+    pub(crate) burnt_satoshis: u64,
+    /// Every [`Live`] record has a lower number.
+    pub(crate) live_numbers: u32,
+    pub(crate) is_bootstrapped: bool,
+}
+
+/// This node's preference among the spenders of a coin. It outlives them in memory.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub(crate) holder: Option<Txid>,
+    pub(crate) is_contested: bool,
+}
+
+/// What has become of a payment, for good.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Fate {
+    /// With the stored vertex that has it, unless it is the genesis.
+    Accepted(Option<VertexId>),
+    Rejected,
+}
+
+/// A vertex to take up again after a restart.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Live {
+    pub(crate) vertex: VertexId,
+    pub(crate) is_own: bool,
+}
+
+/// What it takes to answer for a vertex that has left memory.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Retired {
+    pub(crate) answer: Answer,
+    pub(crate) is_all_accepted: bool,
+    /// The slots that were undecided.
+    pub(crate) open: Vec<(u8, Txid)>,
+}
+
+/// The ledger as it stood on one node's disk at one moment. It shows only what is accepted.
+pub struct Accounts(pub(crate) Snapshot);
+
+impl Accounts {
+    pub(crate) fn get<R: Record>(&self, name: &R::Name) -> Result<Option<R>, Fault> {
+        self.0.get(&R::key(name))?.map(R::decode).transpose()
+    }
+
+    pub(crate) fn summary(&self) -> Result<Summary, Fault> {
+        Ok(self.get(&())?.unwrap_or_default())
+    }
+
+    /// A coin that has not been spent.
+    pub fn coin(&self, coin: OutPoint) -> Result<Option<TxOut>, Fault> {
+        self.get(&coin)
+    }
+
+    /// All of those, in no order. This reads the whole store.
+    pub fn coins(&self) -> impl Iterator<Item = Result<(OutPoint, TxOut), Fault>> {
+        let coin = |name, value| {
+            let name = postcard::from_bytes(name).map_err(|_| Fault::Unreadable(TxOut::TAG.into()));
+            Ok((name?, TxOut::decode(value)?))
+        };
+        self.0.scan().filter_map(move |pair| match pair {
+            Ok((key, value)) => Some(coin(key.strip_prefix(&[TxOut::TAG])?, value)),
+            Err(error) => Some(Err(error.into())),
+        })
+    }
+
+    /// The sum of all fees, and of all outputs that nobody can spend.
+    pub fn burnt_satoshis(&self) -> Result<u64, Fault> {
+        Ok(self.summary()?.burnt_satoshis)
+    }
+
+    /// Whether a payment was accepted, once it is decided.
+    pub fn is_accepted(&self, id: Txid) -> Result<Option<bool>, Fault> {
+        Ok(self.get::<Fate>(&id)?.map(|fate| fate != Fate::Rejected))
+    }
+
+    /// One that was accepted.
+    pub fn payment(&self, id: Txid) -> Result<Option<std::sync::Arc<Payment>>, Fault> {
+        let Some(Fate::Accepted(Some(home))) = self.get(&id)? else { return Ok(None) };
+        let payments =
+            self.get::<Bytes>(&home)?.and_then(Vertex::decode).and_then(|it| it.payments());
+        let found = payments.into_iter().flatten().find(|payment| payment.id() == id);
+        found.map(Some).ok_or(Fault::Unreadable(Bytes::TAG.into()))
+    }
+}
