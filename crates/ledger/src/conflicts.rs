@@ -41,6 +41,13 @@ pub(crate) struct Candidate {
     pub(crate) stall: Stall,
 }
 
+impl Candidate {
+    /// Whether most of the stake is known to hold and prefer it.
+    pub(crate) fn is_established(&self) -> bool {
+        self.conviction.streak >= 2
+    }
+}
+
 /// Whether the coins that a payment spends are there.
 pub(crate) enum Funding {
     Ready {
@@ -116,6 +123,12 @@ impl Conflicts {
         let is_preferred = |it: &Candidate| it.preferred_in.is_some_and(|it| books.is_synced(it));
         is_preferred(candidate)
             && candidate.ancestors.iter().all(|&id| self.get(id).is_none_or(is_preferred))
+    }
+
+    /// There is no need to ask about it while a rival keeps winning.
+    pub(crate) fn is_losing(&self, candidate: &Candidate) -> bool {
+        let is_winning = |id| self.get(id).is_some_and(Candidate::is_established);
+        candidate.is_contested && self.rivals(&candidate.payment).into_iter().any(is_winning)
     }
 
     /// The vertex of a rival that this node prefers.

@@ -226,9 +226,13 @@ impl Dag {
         self.entries.get_mut(&id)
     }
 
-    /// Ancestors first. Only as of the last refresh.
-    pub(crate) fn polled(&self) -> impl DoubleEndedIterator<Item = (VertexId, &Entry)> {
-        self.entries.iter().filter(|(_, it)| it.summary.homes != 0).map(|(&id, entry)| (id, entry))
+    /// Ancestors first. What they say is as of the last refresh.
+    pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = (VertexId, &Entry)> {
+        self.entries.iter().map(|(&id, entry)| (id, entry))
+    }
+
+    pub(crate) fn polled(&self) -> impl Iterator<Item = (VertexId, &Entry)> {
+        self.entries().filter(|(_, entry)| entry.summary.homes != 0)
     }
 
     /// Call it after any change to a candidate's vote, home or fate.
@@ -398,10 +402,12 @@ impl Dag {
         Some((answer, None))
     }
 
-    /// The oldest childless vertices that have won a poll and have no rival in them.
+    /// The oldest childless vertices whose payments have all won a poll, or lead their contests.
     pub(crate) fn choose_parents(&self, conflicts: &Conflicts) -> Vec<VertexId> {
         let taken = BTreeSet::from_iter(self.polled().flat_map(|(_, entry)| &entry.parents));
-        let is_safe = |(_, it): (_, &Candidate)| !it.is_contested && it.conviction.confidence > 0;
+        let is_safe = |(_, it): (_, &Candidate)| {
+            it.is_established() || !it.is_contested && it.conviction.confidence > 0
+        };
         let is_fit = |(id, entry): &(VertexId, &Entry)| {
             !taken.contains(id) && entry.is_whole() && entry.homes(conflicts).all(is_safe)
         };

@@ -12,9 +12,6 @@ use crate::dag::Dag;
 use crate::vertex::{PARENTS_MAX, Slots, VertexId};
 use crate::wire::Answer;
 
-/// After this streak, enough voters know a vertex for it to stand for its ancestors.
-const STREAK_TO_STAND_IN: u32 = 2;
-
 struct Tally {
     slot: u8,
     payment: Txid,
@@ -25,6 +22,8 @@ struct Subject {
     vertex: VertexId,
     /// If not, only answers on its descendants speak of it.
     is_named: bool,
+    /// Whether enough voters know it for it to stand for its ancestors.
+    is_established: bool,
     /// Places in the list of subjects.
     parents: SmallVec<[usize; PARENTS_MAX]>,
     tallies: Vec<Tally>,
@@ -50,22 +49,23 @@ impl Poll {
         sample: Sample,
         (dag, conflicts): (&Dag, &Conflicts),
     ) -> Self {
-        let places = BTreeMap::from_iter(dag.polled().rev().map(|(id, _)| id).zip(0..));
+        let places = BTreeMap::from_iter(dag.entries().rev().map(|(id, _)| id).zip(0..));
         // The lowest floor that a voter like this node would give on some descendant.
         let mut floors = vec![u64::MAX; places.len()];
         let (mut subjects, mut contests) = (Vec::new(), BTreeMap::<OutPoint, Vec<_>>::new());
-        for (place, (vertex, entry)) in dag.polled().rev().enumerate() {
+        for (place, (vertex, entry)) in dag.entries().rev().enumerate() {
             let (mut tallies, mut is_established, mut is_plain) =
                 (Vec::new(), true, !entry.is_exposed);
-            for (slot, candidate) in entry.homes(conflicts) {
+            for (slot, candidate) in entry.homes(conflicts).filter(|it| !conflicts.is_losing(it.1))
+            {
                 tallies.push(Tally { slot, payment: candidate.payment.id(), votes: 0 });
-                is_established &= candidate.conviction.streak >= STREAK_TO_STAND_IN;
-                is_plain &= !candidate.is_contested;
+                is_established &= candidate.is_established();
+                is_plain &= !candidate.is_contested || candidate.is_established();
                 for &coin in candidate.payment.inputs().iter().filter(|_| candidate.is_contested) {
                     contests.entry(coin).or_default().push((place, slot));
                 }
             }
-            let is_named = !is_plain || floors[place] > vertex.height;
+            let is_named = !tallies.is_empty() && (!is_plain || floors[place] > vertex.height);
             let floor = floors[place].min(if is_named && is_established {
                 entry.floor()
             } else {
@@ -74,7 +74,7 @@ impl Poll {
             let parents =
                 SmallVec::from_iter(entry.parents.iter().filter_map(|it| places.get(it).copied()));
             parents.iter().for_each(|&parent| floors[parent] = floor.min(floors[parent]));
-            subjects.push(Subject { vertex, is_named, parents, tallies });
+            subjects.push(Subject { vertex, is_named, is_established, parents, tallies });
         }
         let contests = contests.into_values().filter(|spenders| spenders.len() > 1).collect();
         Self { number, began, sample, heard: 0, is_settled: false, subjects, contests }
@@ -83,6 +83,11 @@ impl Poll {
     /// What to ask about.
     pub(crate) fn names(&self) -> Vec<VertexId> {
         self.subjects.iter().filter(|it| it.is_named).map(|it| it.vertex).collect()
+    }
+
+    /// What a bystander may not have heard of.
+    pub(crate) fn news(&self) -> Vec<VertexId> {
+        self.subjects.iter().filter(|it| !it.is_established).map(|it| it.vertex).collect()
     }
 
     /// Counts a voter's first reply, or its absence. Returns whether it was awaited.

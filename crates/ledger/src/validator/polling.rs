@@ -87,14 +87,16 @@ impl Validator {
             BTreeSet::from_iter(sample.awaited()),
             Poll::new(number, self.now, sample, (&self.dag, &self.conflicts)),
         );
-        let mut names = poll.names();
-        names.truncate(NAMES_MAX);
+        let [names, news] = [poll.names(), poll.news()].map(|mut all| {
+            all.truncate(NAMES_MAX);
+            all
+        });
         self.polls.push_back(poll);
 
         // Draws that repeat leave room for more bystanders.
         let spare = usize::from(k) + 1 - voters.len();
         let bystanders = self.any_peers(spare).into_iter().filter(|it| !voters.contains(it));
-        self.send_to_all(bystanders, &Message::Offer(names.clone()));
+        self.send_to_all(bystanders, &Message::Offer(news));
         if voters.contains(&self.me) {
             let (answers, _) = self.answers(&names);
             self.on_votes(self.me, number, &answers, &[]);
