@@ -70,14 +70,14 @@ def expect(actual: object, expected: object, what: str = "") -> None:
 
 
 @contextlib.contextmanager
-def serving(command: list[str], ready: bytes) -> Iterator[None]:
+def serving(command: list[str], ready: bytes) -> Iterator[str]:
     with (
         tempfile.TemporaryDirectory() as scratch,
         subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE) as process,
     ):
         try:
             expect(any(ready in line for line in process.stdout or []), True, command[0])
-            yield
+            yield scratch
         finally:
             process.terminate()
 

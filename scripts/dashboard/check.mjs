@@ -1,4 +1,4 @@
-// Checks the dashboard of a fresh `hedgerow dev` cluster in headless Chromium.
+// Checks the dashboard of a fresh `hedgerow dev` cluster, and of a ledger, in headless Chromium.
 //
 // Usage: node check.mjs PATH/TO/hedgerow [--screenshot FILE]
 // The browser is $CHROMIUM, or else `chromium` on the PATH.
@@ -18,7 +18,8 @@ import { chromium } from "playwright-core";
 const PATIENCE_MS = 30_000;
 const SCREENSHOT_PATIENCE_MS = 90_000;
 const MEMBERS = 3;
-const BANNER_LINE = /(\S+) +redis-cli -p (\d+) +(http:\/\/[\d.:]+)\S* +pid (\d+)/;
+const PIPED = { stdio: ["ignore", "pipe", "inherit"] };
+const BANNER_LINE = /(\S+) +(?:redis-cli -p |JSON-RPC on [\d.]+:)(\d+) +(http:\/\/[\d.:]+)\S* +pid (\d+)/;
 
 const { values: options, positionals: [binary] } = parseArgs({
   options: { screenshot: { type: "string" } },
@@ -184,10 +185,31 @@ async function showsFailures(browser, members) {
   await close();
 }
 
+async function showsLedger(browser, scratch) {
+  const [dir, port] = [join(scratch, "ledger"), await freePorts()];
+  const dev = spawn(binary, ["ledger", "dev", "--nodes", MEMBERS, "--dir", dir, "--port", port], PIPED);
+  const exit = once(dev, "exit");
+  try {
+    const [first, second] = await readBanner(dev);
+    const { see, close } = await open(browser, first);
+    await see("#state", /^ready$/);
+    const wallet = (...words) =>
+      execFileSync(binary, ["ledger", "wallet", "--rpc", port, "--file", join(dir, "wallet.toml"), ...words]);
+    wallet("pay", wallet("new").toString().trim(), "1000");
+    await see("#ledger", /^Accepted1Rejected0/);
+    process.kill(second.pid, "SIGKILL");
+    await see("#state", "too little stake");
+    await close();
+  } finally {
+    dev.kill();
+    await exit;
+  }
+}
+
 const executablePath = process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();
 const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 const dir = mkdtempSync(join(tmpdir(), "hedgerow-dashboard-"));
-const dev = spawn(binary, ["dev", "--dir", dir, "--port", await freePorts()], { stdio: ["ignore", "pipe", "inherit"] });
+const dev = spawn(binary, ["dev", "--dir", dir, "--port", await freePorts()], PIPED);
 const exit = once(dev, "exit");
 try {
   const members = await readBanner(dev);
@@ -195,6 +217,8 @@ try {
     await check(browser, members);
     console.log(`ok: ${check.name}`);
   }
+  await showsLedger(browser, dir);
+  console.log("ok: showsLedger");
 } finally {
   await browser.close();
   dev.kill();

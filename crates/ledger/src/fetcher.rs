@@ -1,7 +1,8 @@
-//! Asking for each missing vertex once. It never asks again by itself: whatever made a vertex
-//! missed, such as a peer's polls, comes again.
+//! Asking for missing vertices. It never asks again by itself: whatever made a vertex missed, such
+//! as a peer's polls, comes again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use hedgerow_consensus::Instant;
 use hedgerow_consensus::snow::Voter;
@@ -11,35 +12,69 @@ use crate::wire::{Message, WANTS_MAX, Want};
 /// How many answers one peer may owe. It can name vertices that nobody has.
 const OWED_MAX: usize = 4 * WANTS_MAX;
 
+/// The first to be asked has this fraction of the patience to itself. After that all who offer are
+/// asked, so that none can hold a vertex back.
+const HEAD_START: u32 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    HeardOf,
+    /// As a rival, or as funding.
+    Needed,
+}
+
+struct Asked {
+    is_needed: bool,
+    open_to_all: Instant,
+    peers: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Fetcher {
-    /// Whether each is needed, or was only heard of.
-    asked: BTreeMap<Want, bool>,
+    asked: BTreeMap<Want, Asked>,
     oldest_first: VecDeque<(Instant, Voter, Want)>,
-    owed: BTreeMap<Voter, usize>,
+    owed: BTreeMap<Voter, BTreeSet<Want>>,
     unsent: BTreeMap<Voter, Vec<Want>>,
 }
 
 impl Fetcher {
-    pub(crate) fn ask(&mut self, peer: Voter, want: Want, is_needed: bool, until: Instant) {
-        if let Some(was_needed) = self.asked.get_mut(&want) {
-            *was_needed |= is_needed;
-        } else if let owed @ ..OWED_MAX = self.owed.entry(peer).or_default() {
-            *owed += 1;
-            self.asked.insert(want, is_needed);
-            self.oldest_first.push_back((until, peer, want));
+    pub(crate) fn ask(
+        &mut self,
+        peer: Voter,
+        (want, need): (Want, Need),
+        now: Instant,
+        patience: Duration,
+    ) {
+        let owed = self.owed.entry(peer).or_default();
+        if owed.len() == OWED_MAX {
+            return;
+        }
+        let asked = self.asked.entry(want).or_insert(Asked {
+            is_needed: false,
+            open_to_all: now + patience / HEAD_START,
+            peers: 0,
+        });
+        asked.is_needed |= need == Need::Needed;
+        let is_open = asked.peers == 0 || now >= asked.open_to_all;
+        if is_open && owed.insert(want) {
+            asked.peers += 1;
+            self.oldest_first.push_back((now + patience, peer, want));
             self.unsent.entry(peer).or_default().push(want);
         }
     }
 
     pub(crate) fn is_needed(&self, want: Want) -> bool {
-        self.asked.get(&want) == Some(&true)
+        self.asked.get(&want).is_some_and(|asked| asked.is_needed)
     }
 
     pub(crate) fn expire(&mut self, now: Instant) {
         while let Some((_, peer, want)) = self.oldest_first.pop_front_if(|it| it.0 <= now) {
-            self.asked.remove(&want);
-            self.owed.entry(peer).and_modify(|owed| *owed -= 1);
+            self.owed.entry(peer).and_modify(|owed| _ = owed.remove(&want));
+            let asked = self.asked.get_mut(&want).expect("it is kept while any peer owes it");
+            asked.peers -= 1;
+            if asked.peers == 0 {
+                self.asked.remove(&want);
+            }
         }
     }
 

@@ -7,12 +7,14 @@
 mod books;
 mod conflicts;
 mod dag;
+mod entry;
 mod fetcher;
 mod genesis;
 mod home;
 mod node;
 mod payment;
 mod poll;
+mod rations;
 mod records;
 mod refusal;
 pub mod rpc;

@@ -1,45 +1,63 @@
 //! One poll, which asks about every undecided payment at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bitcoin::{OutPoint, Txid};
 use hedgerow_consensus::Instant;
-use hedgerow_consensus::snow::{Parameters, Sample, Verdict, Voter};
-use smallvec::SmallVec;
+use hedgerow_consensus::snow::{Parameters, Sample, Voter};
+use smallvec::{SmallVec, smallvec};
 
 use crate::conflicts::Conflicts;
 use crate::dag::Dag;
-use crate::vertex::{PARENTS_MAX, Slots, VertexId};
+use crate::vertex::{PARENTS_MAX, Slots, VertexId, each_slot};
 use crate::wire::Answer;
 
-struct Tally {
-    slot: u8,
-    payment: Txid,
-    votes: u64,
-}
-
-struct Subject {
-    vertex: VertexId,
+/// One vertex's part in a poll.
+pub(crate) struct Subject {
+    pub(crate) vertex: VertexId,
     /// If not, only answers on its descendants speak of it.
-    is_named: bool,
+    pub(crate) is_named: bool,
     /// Whether enough voters know it for it to stand for its ancestors.
     is_established: bool,
     /// Places in the list of subjects.
     parents: SmallVec<[usize; PARENTS_MAX]>,
-    tallies: Vec<Tally>,
+    payments: Arc<[Txid]>,
+    pub(crate) polled: Slots,
+    /// Those, in groups that all voters have treated alike, with their votes. Mostly there is one.
+    tallies: SmallVec<[(Slots, u64); 2]>,
+}
+
+impl Subject {
+    fn count(&mut self, ballot: Slots, weight: u64) {
+        for at in 0..self.tallies.len() {
+            let (slots, votes) = self.tallies[at];
+            if slots & ballot != 0 {
+                self.tallies[at] = (slots & ballot, votes + weight);
+                self.tallies.extend((slots & !ballot != 0).then_some((slots & !ballot, votes)));
+            }
+        }
+    }
+
+    /// Each payment's own.
+    pub(crate) fn votes(&self) -> impl Iterator<Item = (Txid, u64)> {
+        let each =
+            move |&(slots, votes)| each_slot(slots).map(move |at| (self.payments[at], votes));
+        self.tallies.iter().flat_map(each)
+    }
 }
 
 pub(crate) struct Poll {
     pub(crate) number: u64,
     pub(crate) began: Instant,
-    pub(crate) sample: Sample,
+    sample: Sample,
     /// The votes of those that have answered.
     pub(crate) heard: u64,
     pub(crate) is_settled: bool,
     /// Descendants first.
-    subjects: Vec<Subject>,
+    pub(crate) subjects: Vec<Subject>,
     /// For each coin with several spenders, their subjects and slots.
-    contests: Vec<Vec<(usize, u8)>>,
+    contests: Vec<Vec<(usize, usize)>>,
 }
 
 impl Poll {
@@ -49,32 +67,42 @@ impl Poll {
         sample: Sample,
         (dag, conflicts): (&Dag, &Conflicts),
     ) -> Self {
-        let places = BTreeMap::from_iter(dag.entries().rev().map(|(id, _)| id).zip(0..));
+        let ids = Vec::from_iter(dag.entries().rev().map(|(id, _)| id));
+        let place_of = |id: &VertexId| ids.binary_search_by(|other| id.cmp(other)).ok();
         // The lowest floor that a voter like this node would give on some descendant.
-        let mut floors = vec![u64::MAX; places.len()];
+        let mut floors = vec![u64::MAX; ids.len()];
         let (mut subjects, mut contests) = (Vec::new(), BTreeMap::<OutPoint, Vec<_>>::new());
         for (place, (vertex, entry)) in dag.entries().rev().enumerate() {
-            let (mut tallies, mut is_established, mut is_plain) =
-                (Vec::new(), true, !entry.is_exposed);
-            for (slot, candidate) in entry.homes(conflicts).filter(|it| !conflicts.is_losing(it.1))
-            {
-                tallies.push(Tally { slot, payment: candidate.payment.id(), votes: 0 });
-                is_established &= candidate.is_established();
-                is_plain &= !candidate.is_contested || candidate.is_established();
-                for &coin in candidate.payment.inputs().iter().filter(|_| candidate.is_contested) {
-                    contests.entry(coin).or_default().push((place, slot));
+            let (mut polled, mut may_be_implied) = (entry.homes(), !entry.is_exposed);
+            for (slot, candidate) in entry.candidates(entry.contested(), conflicts) {
+                if conflicts.is_losing(candidate) {
+                    polled &= !(1 << slot);
+                } else {
+                    may_be_implied &= candidate.is_established();
+                    let coins = candidate.payment.inputs().iter();
+                    coins.for_each(|&coin| contests.entry(coin).or_default().push((place, slot)));
                 }
             }
-            let is_named = !tallies.is_empty() && (!is_plain || floors[place] > vertex.height);
+            let is_named = polled != 0 && !(may_be_implied && floors[place] <= vertex.height);
+            let is_established = entry.is_established || polled == 0;
             let floor = floors[place].min(if is_named && is_established {
                 entry.floor()
             } else {
                 u64::MAX
             });
-            let parents =
-                SmallVec::from_iter(entry.parents.iter().filter_map(|it| places.get(it).copied()));
+            let parents = SmallVec::from_iter(entry.parents.iter().filter_map(place_of));
             parents.iter().for_each(|&parent| floors[parent] = floor.min(floors[parent]));
-            subjects.push(Subject { vertex, is_named, is_established, parents, tallies });
+            let (payments, tallies) =
+                (entry.ids.clone(), if polled == 0 { smallvec![] } else { smallvec![(polled, 0)] });
+            subjects.push(Subject {
+                vertex,
+                is_named,
+                is_established,
+                parents,
+                payments,
+                polled,
+                tallies,
+            });
         }
         let contests = contests.into_values().filter(|spenders| spenders.len() > 1).collect();
         Self { number, began, sample, heard: 0, is_settled: false, subjects, contests }
@@ -101,17 +129,13 @@ impl Poll {
         if let Some(answers) = answers.filter(|_| !self.is_settled) {
             self.heard += weight;
             let ballot = self.ballot(answers);
-            for (subject, votes) in self.subjects.iter_mut().zip(ballot) {
-                subject
-                    .tallies
-                    .iter_mut()
-                    .for_each(|it| it.votes += weight * (votes >> it.slot & 1));
-            }
+            self.subjects.iter_mut().zip(ballot).for_each(|(it, votes)| it.count(votes, weight));
         }
         // A poll that can only fail must still show whether enough voters are there.
         let is_settled = |votes| parameters.is_settled(votes, self.sample.outstanding());
-        self.is_settled |= is_settled(self.heard)
-            && self.subjects.iter().flat_map(|it| &it.tallies).all(|it| is_settled(it.votes));
+        self.is_settled = self.is_settled
+            || is_settled(self.heard)
+                && self.subjects.iter().flat_map(|it| &it.tallies).all(|it| is_settled(it.1));
         true
     }
 
@@ -123,34 +147,16 @@ impl Poll {
         for (place, subject) in self.subjects.iter().enumerate() {
             let answer =
                 subject.is_named.then(|| answers.next()).flatten().unwrap_or(&Answer::NONE);
-            ballot.push(if floors[place] <= subject.vertex.height {
-                Slots::MAX
-            } else {
-                answer.votes
-            });
+            let is_implied = floors[place] <= subject.vertex.height;
+            ballot.push(if is_implied { Slots::MAX } else { answer.votes });
             let floor = floors[place].min(answer.floor);
             subject.parents.iter().for_each(|&parent| floors[parent] = floor.min(floors[parent]));
         }
-        let has_vote = |&&(place, slot): &&(usize, u8)| ballot[place] >> slot & 1 == 1;
+        let has_vote = |&&(place, slot): &&(usize, usize)| ballot[place] >> slot & 1 == 1;
         let doubled = self.contests.iter().filter(|it| it.iter().filter(has_vote).count() > 1);
         for &(place, slot) in BTreeSet::from_iter(doubled.flatten()) {
             ballot[place] &= !(1 << slot);
         }
         ballot
-    }
-
-    /// Each payment's own, oldest first. With its vertex, if that was not named.
-    pub(crate) fn verdicts(
-        self,
-        parameters: Parameters,
-    ) -> impl Iterator<Item = (Txid, Verdict, Option<VertexId>)> {
-        self.subjects.into_iter().rev().flat_map(
-            move |Subject { vertex, is_named, tallies, .. }| {
-                let unnamed = (!is_named).then_some(vertex);
-                tallies
-                    .into_iter()
-                    .map(move |it| (it.payment, parameters.verdict(it.votes), unnamed))
-            },
-        )
     }
 }

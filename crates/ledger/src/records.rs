@@ -14,14 +14,18 @@ use crate::{Fault, Payment, Vertex};
 /// Rises with each change to these records.
 pub(crate) const FORMAT: u32 = 1;
 
-pub(crate) type Key = SmallVec<[u8; 48]>;
+const KEY_BYTES_MAX: usize = 48;
+
+pub(crate) type Key = SmallVec<[u8; KEY_BYTES_MAX]>;
 
 pub(crate) trait Record: Serialize + DeserializeOwned {
     const TAG: u8;
     type Name: Serialize + DeserializeOwned;
 
     fn key(name: &Self::Name) -> Key {
-        postcard::to_extend(name, Key::from_slice(&[Self::TAG])).expect("a name is plain data")
+        let mut key = [Self::TAG; KEY_BYTES_MAX];
+        let length = 1 + postcard::to_slice(name, &mut key[1..]).expect("a name is short").len();
+        Key::from_buf_and_len(key, length)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Fault> {

@@ -28,7 +28,7 @@ pub enum Refusal {
         "mandatory-script-verify-flag-failed (the witness of input {0} does not unlock its coin)"
     )]
     BadScript(usize),
-    /// This node holds an undecided rival.
+    /// This node knows of a rival to it, or to an undecided payment that it rests on.
     #[error("txn-mempool-conflict")]
     Conflict,
     /// It rests on too many undecided payments.

@@ -8,6 +8,9 @@ use hedgerow_consensus::snow::Parameters;
 /// Peers that have not voted for a payment after this many polls and this long lack it.
 const STRANDED: (u32, Duration) = (16, Duration::from_secs(3));
 
+/// Each waits twice as long as the one before.
+const REISSUES_MAX: u32 = 5;
+
 /// A contest that nobody wins for this many polls and this long is left frozen.
 const FROZEN: (u32, Duration) = (64, Duration::from_secs(10));
 
@@ -21,16 +24,35 @@ pub(crate) struct Stall {
     /// Since it or a rival last won one.
     stalemates: u32,
     since: Instant,
+    reissues: u32,
 }
 
 impl Stall {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { arrived: now, polls: 0, stalemates: 0, since: now }
+        Self { arrived: now, polls: 0, stalemates: 0, since: now, reissues: 0 }
     }
 
-    pub(crate) fn count_poll(&mut self) {
-        (self.polls, self.stalemates) =
-            (self.polls.saturating_add(1), self.stalemates.saturating_add(1));
+    pub(crate) fn count_poll(&mut self, has_quorum: bool, is_won: bool, now: Instant) {
+        self.polls = self.polls.saturating_add(has_quorum.into());
+        self.stalemates = self.stalemates.saturating_add(has_quorum.into());
+        if is_won {
+            self.end(now);
+        }
+    }
+
+    /// Whether its origin has yet to give up.
+    pub(crate) fn may_reissue(&self) -> bool {
+        self.reissues < REISSUES_MAX
+    }
+
+    /// Counts a reissue, if one is due.
+    pub(crate) fn take_reissue(&mut self, now: Instant) -> bool {
+        let is_due = self.has_lasted((STRANDED.0, STRANDED.1 * (1 << self.reissues)), now);
+        if is_due {
+            self.reissues += 1;
+            self.end(now);
+        }
+        is_due
     }
 
     pub(crate) fn end(&mut self, now: Instant) {

@@ -16,6 +16,12 @@ pub(crate) const VERTEX_BYTES_MAX: usize = 512 << 10;
 /// A set of the places in a vertex, as bits.
 pub type Slots = u64;
 
+/// The places in a set, lowest first.
+pub(crate) fn each_slot(slots: Slots) -> impl Iterator<Item = usize> {
+    let rests = std::iter::successors(Some(slots), |rest| Some(rest & rest.wrapping_sub(1)));
+    rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize)
+}
+
 /// Names a vertex. Ancestors sort before their descendants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VertexId {
@@ -65,7 +71,10 @@ impl Vertex {
     /// The same from its bytes.
     pub fn decode(bytes: Bytes) -> Option<Self> {
         let within = (bytes.len() <= VERTEX_BYTES_MAX).then_some(&bytes[..])?;
-        let Written { parents, payments, .. } = postcard::from_bytes(within).ok()?;
+        let (Written { parents, payments, .. }, []) = postcard::take_from_bytes(within).ok()?
+        else {
+            return None;
+        };
         if parents.len() > PARENTS_MAX || !(1..=PAYMENTS_MAX).contains(&payments.len()) {
             return None;
         }

@@ -87,6 +87,17 @@ impl Message {
         })
     }
 
+    /// About how many records it takes to answer.
+    pub(crate) fn lookups(&self) -> usize {
+        match self {
+            Self::Fetch(wants) => wants.len(),
+            Self::Query(_, names) | Self::Offer(names) => names.len(),
+            Self::List(..) => PAGE,
+            Self::Confirm(_, ids) => ids.len(),
+            _ => 0,
+        }
+    }
+
     /// Whether it should overtake vertices, which may be large.
     pub fn is_urgent(&self) -> bool {
         !matches!(self, Self::Vertex(_) | Self::Listed(..) | Self::Confirm(..))

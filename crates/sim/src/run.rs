@@ -279,6 +279,10 @@ impl Run {
             }
         }
         self.world.check()?;
+        // A change whose outcome was unknown may have removed it only now.
+        if !self.world.members().contains(&member) {
+            return Ok(());
+        }
         self.world.note_statuses();
         Err(Violation::Progress(format!("member {member} does not answer, in a healed majority")))
     }

@@ -186,10 +186,13 @@ impl Driver {
     /// Returns the peer that a message could not be sent to.
     fn carry_out(&mut self, output: Output) -> Option<Voter> {
         match output {
-            Output::Send { to, bytes, is_urgent: true } => {
-                return (!self.mesh.send_urgent(to.0.into(), &bytes)).then_some(to);
+            Output::Send { to, bytes, is_urgent } => {
+                let is_sent = match is_urgent {
+                    true => self.mesh.send_urgent(to.0.into(), &bytes),
+                    false => self.mesh.send_bulk(to.0.into(), bytes),
+                };
+                return (!is_sent).then_some(to);
             }
-            Output::Send { to, bytes, .. } => _ = self.mesh.send_bulk(to.0.into(), bytes),
             Output::Verify(checks) => self.unverified.push_back(checks),
             Output::Write(batch) => {
                 let store = self.store.clone();

@@ -1,15 +1,19 @@
 //! From a vertex's payments to candidates. Nothing enters a contest before it is funded and verified.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bitcoin::{TxOut, Txid};
 use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use hedgerow_consensus::snow::Voter;
 
 use super::interface::Sponsor;
 use super::{Check, Output, Validator};
 use crate::conflicts::Funding;
-use crate::dag::{Entry, Source, State};
+use crate::dag::Slot;
+use crate::entry::{Entry, Source, State};
+use crate::fetcher::Need;
 use crate::records::{Fate, Live, Record};
 use crate::wire::Want;
 use crate::{Fault, Payment, Vertex, VertexId};
@@ -39,6 +43,36 @@ impl Lost {
     }
 }
 
+/// The copies of each payment that are being verified. A forged one must not keep another waiting.
+#[derive(Default)]
+pub(super) struct Verifying(HashMap<Txid, Vec<Arc<Payment>>>);
+
+impl Verifying {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn contains(&self, id: &Txid) -> bool {
+        self.0.contains_key(id)
+    }
+
+    fn has_copy(&self, payment: &Payment) -> bool {
+        self.0
+            .get(&payment.id())
+            .is_some_and(|copies| copies.iter().any(|it| it.bytes() == payment.bytes()))
+    }
+
+    fn remove(&mut self, payment: &Arc<Payment>) {
+        let copies = self.0.get_mut(&payment.id()).expect("it was being verified");
+        copies.remove(
+            copies.iter().position(|it| Arc::ptr_eq(it, payment)).expect("so was this copy"),
+        );
+        if copies.is_empty() {
+            self.0.remove(&payment.id());
+        }
+    }
+}
+
 impl Validator {
     /// After a restart. The claims on disk give each payment its old preference, in any order.
     pub(super) fn take_up(&mut self, live: Vec<(u32, Live)>) -> Result<(), Fault> {
@@ -49,8 +83,8 @@ impl Validator {
             };
             let source = if is_own { Source::Own } else { Source::Disk };
             let mut entry = Entry::new(vertex, payments, source, self.now);
-            entry.is_wanted = true;
-            self.dag.insert(id, entry, Some(number));
+            (entry.is_wanted, entry.live_number) = (true, Some(number));
+            self.dag.insert(id, entry);
             self.consider_all(id);
         }
         self.spread_news();
@@ -59,23 +93,25 @@ impl Validator {
 
     /// Every payment of the vertex that has been left out.
     pub(super) fn consider_all(&mut self, id: VertexId) {
-        let slots = self.dag.get(id).into_iter().flat_map(|entry| (0..).zip(&entry.slots));
-        let left_out = slots.filter(|(_, slot)| slot.state() == State::LeftOut);
+        let slots =
+            self.dag.get(id).into_iter().flat_map(|entry| entry.states().iter().enumerate());
+        let left_out = slots.filter(|(_, state)| **state == State::LeftOut);
         Vec::from_iter(left_out.map(|(at, _)| (id, at)))
             .into_iter()
             .for_each(|it| self.consider(it));
     }
 
-    pub(super) fn consider(&mut self, slot: (VertexId, u8)) {
+    pub(super) fn consider(&mut self, slot: Slot) {
         let state = self.next_state(slot);
         self.dag.set_state(slot, state);
     }
 
-    fn next_state(&mut self, (vertex, at): (VertexId, u8)) -> State {
+    fn next_state(&mut self, (vertex, at): Slot) -> State {
         let entry = self.dag.get(vertex).expect("a vertex stays while its slots are considered");
-        let slot = &entry.slots[usize::from(at)];
-        let (payment, id, source) = (slot.payment.clone(), slot.payment.id(), entry.source);
-        let is_wanted = entry.is_wanted || self.conflicts.confirmed.contains(&id);
+        let (payment, id, source) = (entry.payments[at].clone(), entry.ids[at], entry.source);
+        let (is_verified, is_confirmed) =
+            (entry.verified >> at & 1 == 1, self.conflicts.confirmed.contains(&id));
+        let is_wanted = entry.is_wanted || is_confirmed;
         if self.conflicts.get(id).is_some() {
             self.move_if_stranded(payment, vertex);
             return State::Held;
@@ -83,12 +119,16 @@ impl Validator {
         match self.books.get(&id) {
             Some(Fate::Accepted(_)) => return State::Accepted,
             Some(Fate::Rejected) => return State::Dead,
-            None if self.verifying.contains(&id) => return State::Waiting(id),
+            // A newcomer does not poll, so nothing else would ever leave its memory.
+            None if !is_confirmed && !self.is_ready() => return State::LeftOut,
+            None if !is_verified && self.verifying.has_copy(&payment) => return State::Waiting(id),
             None => {}
         }
         let (spent, ancestors) = match self.conflicts.funding(&payment, &self.books) {
             Funding::Ready { spent, ancestors } => (spent, ancestors),
-            Funding::TooDeep(ancestor) => return State::Waiting(ancestor),
+            Funding::TooDeep(ancestor) | Funding::Contested(ancestor) => {
+                return State::Waiting(ancestor);
+            }
             Funding::Unknown(funder) if !self.lost.contains(funder) => {
                 if let Source::Peer(peer) = source {
                     self.ask_for_funding(peer, funder);
@@ -101,12 +141,12 @@ impl Validator {
         if !self.conflicts.has_room_for(&payment) {
             if !is_wanted {
                 return State::LeftOut;
-            } else if slot.is_verified {
+            } else if is_verified {
                 self.conflicts.make_room_for(&payment, &mut self.books);
                 return self.next_state((vertex, at));
             }
         }
-        if !slot.is_verified {
+        if !is_verified {
             self.verify(payment, spent, Sponsor::Slot((vertex, at)));
             return State::Verifying;
         }
@@ -117,13 +157,13 @@ impl Validator {
         State::Held
     }
 
-    pub(super) fn ask_for_funding(&mut self, peer: hedgerow_consensus::snow::Voter, funder: Txid) {
+    pub(super) fn ask_for_funding(&mut self, peer: Voter, funder: Txid) {
         if !self.verifying.contains(&funder) && self.conflicts.get(funder).is_none() {
-            self.ask(peer, Want::Payment(funder), true);
+            self.ask(peer, Want::Payment(funder), Need::Needed);
         }
     }
 
-    fn lose(&mut self, payment: &Payment) -> State {
+    pub(super) fn lose(&mut self, payment: &Payment) -> State {
         // It may have held claims before it was shelved, or before a restart.
         self.conflicts.release(payment, &mut self.books);
         self.lost.insert(payment.id());
@@ -137,12 +177,14 @@ impl Validator {
         let candidate = self.conflicts.get_mut(payment.id()).expect("it is a candidate");
         if candidate.stall.is_stranded(self.now) && candidate.payment.bytes() == payment.bytes() {
             (candidate.home, candidate.payment) = (Some(vertex), payment);
+            candidate.stall.end(self.now);
+            self.dag.doubt_all();
             self.keep(vertex);
         }
     }
 
     pub(super) fn verify(&mut self, payment: Arc<Payment>, spent: Vec<TxOut>, sponsor: Sponsor) {
-        self.verifying.insert(payment.id());
+        self.verifying.0.entry(payment.id()).or_default().push(payment.clone());
         self.checks.push(Check { payment, spent, sponsor, outcome: None });
     }
 
@@ -151,14 +193,14 @@ impl Validator {
     pub(super) fn on_verified(&mut self, Check { payment, sponsor, outcome, .. }: Check) {
         let outcome = outcome.expect("a check is run before it is handed back");
         self.counts.verified += 1;
-        self.verifying.remove(&payment.id());
+        self.verifying.remove(&payment);
         self.news.push(payment.id());
         match sponsor {
             Sponsor::Client(request) => self.on_submission_verified(request, payment, outcome),
             Sponsor::Slot(slot) if outcome.is_err() => self.dag.set_state(slot, State::Dead),
             Sponsor::Slot(slot @ (vertex, at)) => {
                 let entry = self.dag.get_mut(vertex).expect("a vertex stays while it is verified");
-                entry.slots[usize::from(at)].is_verified = true;
+                entry.verified |= 1 << at;
                 self.consider(slot);
             }
         }

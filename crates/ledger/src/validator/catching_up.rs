@@ -34,11 +34,16 @@ const JURY_DRAWS: u8 = 255;
 
 /// How often a peer is asked for the same payments.
 const FETCHES_MAX: u32 = 3;
+const SLACK_MAX: u32 = 8;
 
 pub(super) struct CatchUp {
     /// About how far down any honest peer's list this node has everything.
     checked: u64,
     scan: Option<Scan>,
+    /// Multiplies the time for each step. It doubles when one is late, so slow links get through.
+    slack: u32,
+    /// Every second source is drawn by stake, so that no liar can be the only lead.
+    is_turn_of_leads: bool,
     /// How many payments each peer last said it has accepted.
     standings: BTreeMap<Voter, u64>,
     /// Peers that have said that they are ahead, and have not been read since.
@@ -52,7 +57,16 @@ impl CatchUp {
     pub(super) fn new(accepted: u64) -> Self {
         let last = (Instant::default(), accepted);
         let (standings, leads) = Default::default();
-        Self { checked: accepted, scan: None, standings, leads, scanned: last, greeted: last }
+        Self {
+            checked: accepted,
+            scan: None,
+            slack: 1,
+            is_turn_of_leads: true,
+            standings,
+            leads,
+            scanned: last,
+            greeted: last,
+        }
     }
 }
 
@@ -142,10 +156,9 @@ impl Validator {
             self.books.summary.is_bootstrapped = true;
             self.announce_rest(alarm);
         } else if alarm.is_due(self.catch_up.greeted.0 + INTERVAL) {
-            self.catch_up.greeted.0 = self.now;
             alarm.after(INTERVAL);
             // Under load, asking again would move the goal for ever.
-            let is_stuck = self.catch_up.scan.is_none() && self.catch_up.leads.is_empty();
+            let is_stuck = std::mem::replace(&mut self.catch_up.greeted, (self.now, own)).1 == own;
             let asked = Vec::from_iter(
                 others
                     .into_iter()
@@ -171,16 +184,22 @@ impl Validator {
 
     fn choose_source(&mut self, alarm: &mut Alarm) -> Option<Voter> {
         let accepted = self.books.summary.accepted;
-        let CatchUp { standings, leads, scanned, .. } = &mut self.catch_up;
+        let CatchUp { standings, leads, scanned, is_turn_of_leads, .. } = &mut self.catch_up;
         leads.retain(|lead| standings.get(lead).is_some_and(|&theirs| theirs > accepted));
-        let is_busy = self.conflicts.len() > 0 || scanned.1 != accepted;
+        let is_behind = !self.books.summary.is_bootstrapped && !standings.is_empty();
+        let is_busy = self.conflicts.len() > 0 || scanned.1 != accepted || is_behind;
         if (leads.is_empty() && !is_busy) || !alarm.is_due(scanned.0 + INTERVAL) {
             return None;
         }
         *scanned = (self.now, accepted);
         alarm.after(INTERVAL);
-        let lead =
-            leads.iter().copied().choose(&mut self.rng).inspect(|lead| _ = leads.remove(lead));
+        let is_turn = std::mem::replace(is_turn_of_leads, !*is_turn_of_leads) || !is_busy;
+        let lead = leads
+            .iter()
+            .copied()
+            .filter(|_| is_turn)
+            .choose(&mut self.rng)
+            .inspect(|lead| _ = leads.remove(lead));
         Some(lead.unwrap_or_else(|| self.genesis.stakes.draw(&mut self.rng)))
             .filter(|&it| it != self.me)
     }
@@ -208,7 +227,7 @@ impl Validator {
 
     /// A page is large, and may wait behind vertices.
     fn scan_deadline(&self) -> Instant {
-        self.now + self.tempo.patience() + INTERVAL
+        self.now + (self.tempo.patience() + INTERVAL) * self.catch_up.slack
     }
 
     pub(super) fn on_listed(&mut self, from: Voter, number: u64, ids: Vec<Txid>, total: u64) {
@@ -273,8 +292,15 @@ impl Validator {
         }
     }
 
+    pub(super) fn excuse_juror(&mut self, peer: Voter) {
+        if let Some(Scan { step: Step::Confirming { jury, .. }, .. }) = &mut self.catch_up.scan {
+            jury.take(peer);
+        }
+    }
+
     fn advance(&mut self, mut scan: Scan, alarm: &mut Alarm) -> Option<Scan> {
         let is_late = alarm.is_due(scan.deadline);
+        self.catch_up.slack = SLACK_MAX.min(self.catch_up.slack << u32::from(is_late));
         match &mut scan.step {
             Step::Listing => (!is_late).then_some(scan),
             Step::Confirming { jury, majority, votes } => {
@@ -290,7 +316,11 @@ impl Validator {
                 rest.iter().for_each(|&id| self.conflicts.accept_if_due(id, &mut self.books));
                 let is_whole = rest.len() == votes.len();
                 self.advance(
-                    Scan { step: Step::Fetching { rest, asked: 0, times: 0, is_whole }, ..scan },
+                    Scan {
+                        step: Step::Fetching { rest, asked: 0, times: 0, is_whole },
+                        deadline: self.scan_deadline(),
+                        ..scan
+                    },
                     alarm,
                 )
             }
@@ -310,13 +340,11 @@ impl Validator {
                     return self.widen(&scan).inspect(|scan| _ = alarm.is_due(scan.deadline));
                 }
                 (*asked, *times) = (rest.len().min(WANTS_MAX), *times + 1);
-                for &id in rest[..*asked]
-                    .iter()
-                    .filter(|&&id| !self.verifying.contains(&id))
-                    .collect::<Vec<_>>()
-                {
-                    self.ask(scan.source, Want::Payment(id), true);
-                }
+                let missing = rest[..*asked].iter().filter(|id| !self.verifying.contains(id));
+                self.send(
+                    scan.source,
+                    &Message::Fetch(missing.copied().map(Want::Payment).collect()),
+                );
                 scan.deadline = self.scan_deadline();
                 alarm.is_due(scan.deadline);
                 Some(scan)
@@ -333,6 +361,7 @@ impl Validator {
         if accepted + ((self.conflicts.len() + self.verifying.len()) as u64) < end {
             return self.widen(&scan);
         }
+        self.catch_up.slack = 1;
         let level = scan.skipped.unwrap_or(end).min(accepted);
         self.catch_up.checked =
             if scan.skipped.is_some() { level } else { level.max(self.catch_up.checked) };

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use hedgerow_consensus::snow::Voter;
 
 use super::Validator;
-use crate::dag::{Entry, Load, Source, State};
+use crate::dag::Load;
+use crate::entry::{Entry, Source, State};
+use crate::fetcher::Need;
 use crate::records::{Fate, Retired};
 use crate::wire::Want;
 use crate::{Message, Vertex, VertexId};
@@ -22,9 +24,9 @@ const SERVED_BYTES_MAX: usize = 4 << 20;
 pub(super) const BACKLOG_MAX: usize = 1 << 18;
 
 impl Validator {
-    pub(super) fn ask(&mut self, peer: Voter, want: Want, is_needed: bool) {
+    pub(super) fn ask(&mut self, peer: Voter, want: Want, need: Need) {
         if peer != self.me {
-            self.fetcher.ask(peer, want, is_needed, self.now + self.tempo.patience());
+            self.fetcher.ask(peer, (want, need), self.now, self.tempo.patience());
         }
     }
 
@@ -32,11 +34,11 @@ impl Validator {
     pub(super) fn look_into(&mut self, peer: Voter, id: VertexId) {
         let Some(entry) = self.dag.get(id) else {
             if self.is_ready() && self.books.get::<Retired>(&id).is_none() {
-                self.ask(peer, Want::Vertex(id), false);
+                self.ask(peer, Want::Vertex(id), Need::HeardOf);
             }
             return;
         };
-        let awaited = entry.slots.iter().find_map(|slot| match slot.state() {
+        let awaited = entry.states().iter().find_map(|&state| match state {
             State::Waiting(funder) => Some(funder),
             _ => None,
         });
@@ -50,7 +52,7 @@ impl Validator {
                 entry.is_wanted = true;
                 self.consider_all(id);
             }
-            None => self.ask(voter, Want::Vertex(id), true),
+            None => self.ask(voter, Want::Vertex(id), Need::Needed),
         }
     }
 
@@ -75,6 +77,7 @@ impl Validator {
                 self.send(from, &Message::Vertex(found));
             }
         }
+        self.rations.charge(from, bytes >> 8, self.now);
     }
 
     pub(super) fn on_vertex(&mut self, from: Voter, bytes: Bytes) {
@@ -87,11 +90,8 @@ impl Validator {
         let vertex = Vertex::decode(bytes)?;
         let id = vertex.id;
         if let Some(entry) = self.dag.get(id) {
-            if entry
-                .slots
-                .iter()
-                .any(|it| it.state() == State::LeftOut && self.is_needed(it.payment.id()))
-            {
+            let mut slots = entry.states().iter().zip(&*entry.ids);
+            if slots.any(|(&state, &id)| state == State::LeftOut && self.is_needed(id)) {
                 self.look_into_rival(from, id);
             }
             return Some(());
@@ -108,10 +108,12 @@ impl Validator {
             return Some(());
         }
         let limit = if is_wanted { Load::WANTED } else { Load::PEERS };
-        (self.books.backlog() < BACKLOG_MAX && self.dag.make_room(from, limit)).then_some(())?;
+        (self.books.backlog() < BACKLOG_MAX
+            && self.dag.make_room(from, limit, (&self.conflicts, &mut self.books), self.now))
+        .then_some(())?;
         let mut entry = Entry::new(vertex, payments, Source::Peer(from), self.now);
         entry.is_wanted = is_wanted;
-        self.dag.insert(id, entry, None);
+        self.dag.insert(id, entry);
         self.consider_all(id);
         Some(())
     }

@@ -9,7 +9,7 @@ use hedgerow_consensus::snow::Voter;
 use hedgerow_store::Batch;
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Payment, Refusal, VertexId};
+use crate::{Message, Payment, Refusal};
 
 /// The driver's number for a client's payment.
 pub type RequestId = u64;
@@ -69,7 +69,7 @@ pub struct Check {
 #[derive(Clone, Copy)]
 pub(super) enum Sponsor {
     Client(RequestId),
-    Slot((VertexId, u8)),
+    Slot(crate::dag::Slot),
 }
 
 impl Check {

@@ -1,6 +1,6 @@
 //! Clients' payments: checking them, and putting them into vertices.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use super::gossip::BACKLOG_MAX;
 use super::interface::Sponsor;
 use super::{Output, RequestId, Validator};
 use crate::conflicts::Funding;
-use crate::dag::{Entry, Load, Source};
+use crate::dag::Load;
+use crate::entry::{Entry, Source};
 use crate::payment::WEIGHT_MAX;
 use crate::records::Fate;
 use crate::vertex::PAYMENTS_MAX;
@@ -30,10 +31,12 @@ const PAUSE_MAX: Duration = Duration::from_millis(100);
 pub(super) struct Desk {
     /// In order, so that a payment may spend the one before.
     submitted: VecDeque<(RequestId, Arc<Payment>, Option<FeeRate>)>,
+    /// Only these keep the next waiting. A peer could keep any id being verified for ever.
+    verifying: BTreeSet<Txid>,
     /// Candidates that need a vertex, each with the client that waits for that.
     unissued: VecDeque<(Txid, Option<RequestId>)>,
     /// The size of each payment whose client has not been answered.
-    sizes: std::collections::BTreeMap<RequestId, usize>,
+    sizes: BTreeMap<RequestId, usize>,
     bytes: usize,
     issued_at: Instant,
 }
@@ -82,7 +85,7 @@ impl Validator {
     pub(super) fn take_submissions(&mut self) {
         while let Some((_, payment, _)) = self.desk.submitted.front() {
             let mut involved = payment.inputs().iter().map(|coin| coin.txid).chain([payment.id()]);
-            if involved.any(|id| self.verifying.contains(&id)) {
+            if involved.any(|id| self.desk.verifying.contains(&id)) {
                 return;
             }
             let (request, payment, fee_rate_max) =
@@ -91,7 +94,10 @@ impl Validator {
                 Some((fee, ..)) if fee_rate_max.is_some_and(|rate| fee > payment.fee_at(rate)) => {
                     self.reply(request, Err(Refusal::FeeTooHigh))
                 }
-                Some((_, spent, _)) => self.verify(payment, spent, Sponsor::Client(request)),
+                Some((_, spent, _)) => {
+                    self.desk.verifying.insert(payment.id());
+                    self.verify(payment, spent, Sponsor::Client(request));
+                }
                 None => {}
             }
         }
@@ -115,7 +121,8 @@ impl Validator {
         match self.conflicts.funding(payment, &self.books) {
             Funding::Unknown(_) | Funding::Never => Err(Refusal::MissingOrSpent),
             Funding::TooDeep(_) => Err(Refusal::TooDeep),
-            Funding::Ready { .. } if !self.conflicts.rivals(payment).is_empty() => {
+            Funding::Contested(_) => Err(Refusal::Conflict),
+            Funding::Ready { .. } if self.conflicts.is_opposed(payment, &self.books) => {
                 Err(Refusal::Conflict)
             }
             Funding::Ready { spent, ancestors } => {
@@ -130,6 +137,7 @@ impl Validator {
         payment: Arc<Payment>,
         outcome: Result<(), Refusal>,
     ) {
+        self.desk.verifying.remove(&payment.id());
         if let Err(refusal) = outcome {
             self.reply(request, Err(refusal));
         } else if let Some((fee, _, ancestors)) = self.backing(request, &payment) {
@@ -185,13 +193,16 @@ impl Validator {
         let vertex =
             Vertex::new(self.rng.random(), parents, &payments).expect("it is within the limits");
         let (id, ids) = (vertex.id, Vec::from_iter(payments.iter().map(|payment| payment.id())));
-        self.dag.insert(id, Entry::new(vertex, payments, Source::Own, self.now), None);
+        self.dag.insert(id, Entry::new(vertex, payments, Source::Own, self.now));
         self.keep(id);
         for payment in ids {
             if let Some(candidate) = self.conflicts.get_mut(payment) {
                 candidate.home = Some(id);
                 candidate.stall.end(self.now);
             }
+        }
+        if is_reissue {
+            self.dag.doubt_all();
         }
         self.consider_all(id);
     }

@@ -13,7 +13,7 @@ mod interface;
 mod issuing;
 mod polling;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bitcoin::Txid;
@@ -23,15 +23,17 @@ use hedgerow_store::Store;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 
-use self::admission::Lost;
+use self::admission::{Lost, Verifying};
 use self::catching_up::CatchUp;
 pub use self::interface::{Check, Input, Output, RequestId, Standing};
 use self::issuing::Desk;
 use crate::books::Books;
-use crate::conflicts::{Conflicts, Exit};
+use crate::conflicts::{Candidate, Conflicts, Exit};
 use crate::dag::Dag;
+use crate::entry::State;
 use crate::fetcher::Fetcher;
 use crate::poll::Poll;
+use crate::rations::Rations;
 use crate::tempo::Tempo;
 use crate::{Accounts, Fault, Genesis, Message};
 
@@ -51,8 +53,7 @@ pub struct Validator {
     conflicts: Conflicts,
     lost: Lost,
     desk: Desk,
-    /// One copy of each is verified at a time. Never walked.
-    verifying: HashSet<Txid>,
+    verifying: Verifying,
     checks: Vec<Check>,
     /// Payments of which there is news for whatever waits for them.
     news: Vec<Txid>,
@@ -60,6 +61,7 @@ pub struct Validator {
     polls: VecDeque<Poll>,
     tempo: Tempo,
     fetcher: Fetcher,
+    rations: Rations,
     catch_up: CatchUp,
     /// Of the next question. It starts anywhere, so that no answer from before a restart fits.
     number: u64,
@@ -96,12 +98,13 @@ impl Validator {
             dag,
             lost: Lost::default(),
             desk: Desk::default(),
-            verifying: HashSet::new(),
+            verifying: Verifying::default(),
             checks: Vec::new(),
             news: Vec::new(),
             polls: VecDeque::new(),
             tempo: Tempo::default(),
             fetcher: Fetcher::default(),
+            rations: Rations::default(),
             written_at: Instant::default(),
             held: Default::default(),
             outputs: Vec::new(),
@@ -160,15 +163,22 @@ impl Validator {
                 self.on_submit(request, payment, fee_rate_max)
             }
             Input::Message(from, bytes) => match Message::decode(&bytes) {
-                Some(message) if self.is_peer(from) => self.on_message(from, message),
+                Some(message)
+                    if self.is_peer(from) && self.rations.charge(from, message.lookups(), now) =>
+                {
+                    self.on_message(from, message)
+                }
                 _ => self.counts.dropped_messages += 1,
             },
             Input::LinkUp(peer) => self.tell_standing(peer),
-            Input::Unreachable(peer) => self.on_unreachable(peer),
+            Input::Unreachable(peer) => {
+                self.polls.iter_mut().for_each(|poll| _ = poll.hear(peer, None, &self.parameters));
+                self.excuse_juror(peer);
+            }
             Input::Verified(checks) => checks.into_iter().for_each(|check| self.on_verified(check)),
             Input::Written => {
                 self.books.end_write();
-                self.dag.invalidate();
+                self.dag.touch();
                 self.outputs.append(&mut self.held[1]);
             }
         }
@@ -232,6 +242,7 @@ impl Validator {
     }
 
     fn refresh(&mut self) {
+        self.spread_news();
         self.dag.refresh(&self.conflicts, &mut self.books, self.now);
     }
 
@@ -251,13 +262,27 @@ impl Validator {
 
     fn spread_news(&mut self) {
         loop {
-            for (id, exit, arrived) in std::mem::take(&mut self.conflicts.exits) {
-                self.dag.invalidate();
-                self.news.push(id);
+            if std::mem::take(&mut self.conflicts.has_stirred) {
+                self.dag.doubt_all();
+            }
+            for (exit, Candidate { payment, home, stall, .. }) in
+                std::mem::take(&mut self.conflicts.exits)
+            {
+                let id = payment.id();
+                if let Some(home) =
+                    home.and_then(|it| self.dag.get_mut(it)).filter(|_| exit == Exit::Accepted)
+                {
+                    home.on_accepted(id);
+                }
+                self.dag.touch();
                 if exit == Exit::Shelved {
                     self.counts.shelved += 1;
+                    // Whatever waits for it would fetch it back, for ever.
+                    let waiting = Vec::from_iter(self.dag.waiting_for(id));
+                    waiting.into_iter().for_each(|slot| self.dag.set_state(slot, State::LeftOut));
                 } else {
-                    self.counts.decisions.add(self.now - arrived, exit == Exit::Rejected);
+                    self.news.push(id);
+                    self.counts.decisions.add(self.now - stall.arrived, exit == Exit::Rejected);
                     self.once_synced(Output::Decided(id, exit == Exit::Accepted));
                 }
             }

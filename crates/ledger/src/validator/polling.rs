@@ -4,14 +4,16 @@
 //! only once most of the stake holds a payment, and by then a rival is known too.
 
 use std::collections::BTreeSet;
+use std::ops::BitOr;
 
+use bitcoin::Txid;
 use hedgerow_consensus::Alarm;
-use hedgerow_consensus::snow::{Verdict, Voter};
+use hedgerow_consensus::snow::{Conviction, Verdict, Voter};
 
 use super::Validator;
-use crate::conflicts::Exit;
-use crate::dag::Source;
-use crate::poll::Poll;
+use crate::conflicts::{Candidate, Exit, STREAK_ESTABLISHED};
+use crate::entry::{Entry, Source};
+use crate::poll::{Poll, Subject};
 use crate::wire::{Answer, NAMES_MAX, RIVALS_NAMED_MAX};
 use crate::{Message, VertexId};
 
@@ -30,16 +32,12 @@ impl Validator {
 
     pub(super) fn on_query(&mut self, from: Voter, number: u64, names: &[VertexId]) {
         let (answers, rivals) = self.answers(names);
-        for (&name, _) in
-            names.iter().zip(&answers).filter(|(id, _)| !self.is_whole(**id)).collect::<Vec<_>>()
-        {
-            self.look_into(from, name);
+        for &name in names {
+            if !self.dag.get(name).is_some_and(Entry::is_whole) {
+                self.look_into(from, name);
+            }
         }
         self.send(from, &Message::Votes(number, answers, rivals));
-    }
-
-    fn is_whole(&self, id: VertexId) -> bool {
-        self.dag.get(id).is_some_and(|entry| entry.is_whole())
     }
 
     pub(super) fn on_votes(
@@ -60,10 +58,6 @@ impl Validator {
             self.tempo.on_enough_answers(self.now - poll.began);
         }
         rivals.iter().for_each(|&rival| self.look_into_rival(from, rival));
-    }
-
-    pub(super) fn on_unreachable(&mut self, peer: Voter) {
-        self.polls.iter_mut().for_each(|poll| _ = poll.hear(peer, None, &self.parameters));
     }
 
     pub(super) fn begin_poll(&mut self, alarm: &mut Alarm) {
@@ -114,23 +108,8 @@ impl Validator {
             if !has_quorum && !poll.is_settled {
                 self.tempo.on_timeout();
             }
-            let mut is_convincing = false;
-            for (id, verdict, unnamed) in poll.verdicts(self.parameters) {
-                let Some(candidate) = self.conflicts.get_mut(id) else { continue };
-                if has_quorum {
-                    candidate.stall.count_poll();
-                }
-                if candidate.is_contested {
-                    self.dag.invalidate();
-                }
-                // Whoever made the descendant may be using it to keep ending this streak.
-                if let Some(entry) = unnamed.and_then(|vertex| self.dag.get_mut(vertex)) {
-                    entry.is_exposed |= verdict != Verdict::Convincing;
-                }
-                is_convincing |= verdict == Verdict::Convincing;
-                self.conflicts.record(id, verdict, &mut self.books, self.now);
-                self.mind_stall(id);
-            }
+            let record = |it| self.record(it, has_quorum);
+            let is_convincing = poll.subjects.iter().rev().map(record).fold(false, BitOr::bitor);
             if is_convincing {
                 self.tempo.progress_at = self.now;
             }
@@ -140,20 +119,41 @@ impl Validator {
         }
     }
 
+    /// Returns whether any streak grew.
+    fn record(&mut self, subject: &Subject, has_quorum: bool) -> bool {
+        let (mut shortest, mut longest) = (u32::MAX, 0);
+        for (id, votes) in subject.votes() {
+            let verdict = self.parameters.verdict(votes);
+            let recorded =
+                self.conflicts.record(id, (verdict, has_quorum), &mut self.books, self.now);
+            let Some((Conviction { streak, .. }, is_contested)) = recorded else { continue };
+            (shortest, longest) = (shortest.min(streak), longest.max(streak));
+            if is_contested || verdict == Verdict::Failed {
+                self.mind_stall(id);
+            }
+        }
+        if let Some(entry) = self.dag.get_mut(subject.vertex).filter(|_| subject.polled != 0) {
+            let is_all_polled = entry.homes() & !entry.contested() & !subject.polled == 0;
+            entry.is_established = is_all_polled && shortest >= STREAK_ESTABLISHED;
+            // Whoever made the descendant may be using it to keep ending these streaks.
+            entry.is_exposed |= !subject.is_named && shortest == 0;
+        }
+        longest > 0
+    }
+
     /// Reissues a client's payment that peers seem to lack, and shelves any other that is frozen.
-    fn mind_stall(&mut self, id: bitcoin::Txid) {
-        let Some(candidate) = self.conflicts.get_mut(id) else { return };
-        let is_own = || {
-            candidate
-                .home
-                .and_then(|it| self.dag.get(it))
-                .is_some_and(|it| it.source == Source::Own)
+    fn mind_stall(&mut self, id: Txid) {
+        let Some(Candidate { home, stall, is_contested, .. }) = self.conflicts.get_mut(id) else {
+            return;
         };
-        if candidate.stall.is_stranded(self.now) && !candidate.is_contested && is_own() {
-            candidate.stall.end(self.now);
-            self.desk.reissue(id);
-            self.counts.reissued += 1;
-        } else if candidate.stall.is_frozen(candidate.is_contested, &self.parameters, self.now) {
+        let is_own =
+            home.and_then(|it| self.dag.get(it)).is_some_and(|it| it.source == Source::Own);
+        if is_own && !*is_contested && stall.may_reissue() {
+            if stall.take_reissue(self.now) {
+                self.desk.reissue(id);
+                self.counts.reissued += 1;
+            }
+        } else if stall.is_frozen(*is_contested, &self.parameters, self.now) {
             self.conflicts.remove(id, Exit::Shelved, &mut self.books);
         }
     }

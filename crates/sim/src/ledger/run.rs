@@ -135,7 +135,13 @@ impl Run {
                 "node {node} has not accepted the honest payment {id}"
             )));
         } else if !is_silent {
-            return Err(Violation::Progress("the network does not fall silent".into()));
+            let pending = |node| {
+                self.world.validator(node).map(|it| it.standing()).map(|it| (it.ready, it.pending))
+            };
+            let states = Vec::from_iter(nodes.into_iter().filter_map(pending));
+            return Err(Violation::Progress(format!(
+                "the network does not fall silent; readiness and undecided payments: {states:?}"
+            )));
         }
 
         let world = &self.world;

@@ -141,9 +141,97 @@ fn a_contest_that_nobody_can_win_leaves_memory_but_not_its_preferences() {
 
     // Were the contest forgotten, this would be accepted early, though a node may have decided.
     let late = payer.pay(&[&coins[0]]);
-    world.pay(0, &late);
+    assert_eq!(refusal(&mut world, 0, &late), Some(Refusal::Conflict));
+    gossip(&mut world, 0..NODES, &late);
     settle(&mut world);
     assert_eq!(rivals.iter().chain([&late]).map(|it| acceptors(&world, it)).sum::<usize>(), 0);
+}
+
+#[test]
+fn a_payment_that_peers_will_never_vote_for_is_not_reissued_for_ever() {
+    let (mut world, mut payer, coins) = start();
+    let rivals = [(); 4].map(|()| payer.pay(&[&coins[0]]));
+    world.crash(0);
+    (1..NODES).for_each(|node| _ = world.pay(node, &rivals[node % 4]));
+    settle(&mut world);
+    world.restart(0);
+    world.run_for(SECOND);
+    world.pay(0, &payer.pay(&[&coins[0]]));
+    settle(&mut world);
+    let standing = standing(&mut world, 0);
+    assert!(matches!(standing, Standing { reissued: 5, shelved: 1, .. }), "{standing:?}");
+}
+
+#[test]
+fn nothing_is_taken_that_rests_on_a_contest() {
+    let (mut world, mut payer, coins) = start();
+    let [a, b] = [(); 2].map(|()| payer.pay(&[&coins[0]]));
+    let child = payer.pay(&[&Payer::coin(&a, 0)]);
+    for payment in [&a, &b, &child] {
+        gossip(&mut world, 0..NODES, payment);
+        world.run_for(10 * MILLISECOND);
+    }
+    assert_eq!(standing(&mut world, 1).pending, 2);
+    assert_eq!(refusal(&mut world, 1, &payer.pay(&[&Payer::coin(&a, 1)])), Some(Refusal::Conflict));
+    settle(&mut world);
+    assert_eq!(acceptors(&world, &child), NODES);
+}
+
+#[test]
+fn forgeries_that_keep_coming_hold_up_neither_their_id_nor_other_clients() {
+    let (mut world, mut payer, coins) = start();
+    let [genuine, other] = [0, 1].map(|coin| payer.pay(&[&coins[coin]]));
+    let forged = Payer::corrupt(&genuine);
+    (0..200).for_each(|_| _ = world.inject_vertex(0, [1], &[], std::slice::from_ref(&forged)));
+    world.submit(1, &forged);
+    let request = world.pay(1, &other);
+    gossip(&mut world, [1], &genuine);
+    world.run_for(12 * MILLISECOND);
+    assert!(matches!(standing(&mut world, 1), Standing { verified: ..10, pending: 2, .. }));
+    assert_eq!(world.reply(request), Some(&Ok(other.id())));
+}
+
+#[test]
+fn junk_beside_a_payment_does_not_stay_on_disk() {
+    let (mut world, mut payer, coins) = start();
+    let (honest, mut junk) = (payer.pay(&[&coins[0]]), payer.transaction(&[&coins[1]]));
+    junk.input[0].witness = [vec![0; 300_000]].as_slice().into();
+    world.register(&honest);
+    world.inject_vertex(0, [1], &[], &[Payment::new(&junk).unwrap(), honest.clone()]);
+    settle(&mut world);
+
+    // A newcomer is sent whatever has been kept.
+    let (_, before) = world.sent();
+    world.wipe(1);
+    world.restart(1);
+    settle(&mut world);
+    assert!(acceptors(&world, &honest) == NODES && world.sent().1 - before < 10_000);
+}
+
+#[test]
+fn a_peer_that_offers_and_never_sends_cannot_keep_a_vertex_back() {
+    let (mut world, mut payer, coins) = start();
+    let payment = payer.pay(&[&coins[0]]);
+    world.register(&payment);
+    world.corrupt(0, Conduct::Silent);
+    world.partition(&[1, 2]);
+    world.set_link(1, 2, hedgerow_sim::Link::CUT);
+    let vertex = world.inject_vertex(0, [2], &[], &[payment]);
+    for round in 0..2000 {
+        world.inject(0, 1, &Message::Offer(vec![vertex]));
+        world.run_for(MILLISECOND);
+        if round == 100 {
+            world.set_link(1, 2, hedgerow_sim::Link::default());
+        }
+    }
+    assert_eq!(standing(&mut world, 1).pending, 1);
+}
+
+#[test]
+fn a_peer_that_asks_too_much_is_not_answered() {
+    let (mut world, ..) = start();
+    (0..1000).for_each(|number| world.inject(0, 1, &Message::List(number, 0)));
+    assert!((800..1000).contains(&standing(&mut world, 1).dropped_messages));
 }
 
 #[test]

@@ -13,12 +13,12 @@ fn pay_all(world: &mut World, payer: &mut Payer, coins: &[Coin]) -> Vec<Arc<Paym
 
 #[test]
 fn a_new_node_is_silent_until_it_has_what_a_majority_of_the_stake_has() {
-    let (mut world, mut payer, coins) = start_with(Kind::Taproot, 8, 1100);
+    let (mut world, mut payer, coins) = start_with(Kind::Taproot, 5, 1100);
     let first = pay_all(&mut world, &mut payer, &coins[1..]);
     let second =
         pay_all(&mut world, &mut payer, &Vec::from_iter(first.iter().map(|it| Payer::coin(it, 0))));
     world.wipe(0);
-    world.partition(&[0, 1, 2, 3]);
+    world.partition(&[0, 1]);
     world.restart(0);
     world.run_for(10 * SECOND);
     assert!(matches!(standing(&mut world, 0), Standing { ready: false, accepted: 0, .. }));

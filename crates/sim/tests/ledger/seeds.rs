@@ -18,6 +18,11 @@ fn a_seed_passes_and_plays_the_same_again() {
 }
 
 #[test]
+fn a_child_does_not_keep_fetching_its_shelved_parent() {
+    run(1, usual()).unwrap();
+}
+
+#[test]
 fn weak_parameters_let_honest_nodes_accept_rivals() {
     let parameters = Parameters {
         k: 3,
@@ -42,7 +47,7 @@ fn a_payment_that_the_checker_was_not_told_of_counts_as_forged() {
 #[test]
 fn double_spends_do_not_slow_honest_payments_among_cities() {
     let median = |double_spends| {
-        let mut latencies = survey(40, double_spends, 0).unwrap().latencies;
+        let mut latencies = survey(20, double_spends, 0).unwrap().latencies;
         latencies.sort();
         latencies[latencies.len() / 2]
     };

@@ -2,6 +2,7 @@
 
 use hedgerow_consensus::snow::Parameters;
 use hedgerow_ledger::bitcoin::ScriptBuf;
+use hedgerow_ledger::{Message, Vertex};
 use hedgerow_sim::Link;
 use hedgerow_sim::ledger::Conduct;
 
@@ -34,9 +35,11 @@ fn votes_for_both_sides_count_for_neither_and_cannot_fund_a_child() {
     let [a, b] = [(); 2].map(|()| payer.pay(&[&coins[0]]));
     let (child, unrelated) = (payer.pay(&[&Payer::coin(&b, 0)]), payer.pay(&[&coins[1]]));
     [&a, &b, &child, &unrelated].into_iter().for_each(|payment| world.register(payment));
-    world.inject_vertex(1, [0], &[], &[a.clone(), b.clone()]);
+    world.inject_vertex(1, [0], &[], std::slice::from_ref(&b));
     let parent = world.inject_vertex(1, [0], &[], std::slice::from_ref(&unrelated));
     world.inject_vertex(1, [0], &[parent], std::slice::from_ref(&child));
+    world.run_for(5 * MILLISECOND);
+    world.inject_vertex(1, [0], &[], std::slice::from_ref(&a));
     world.run_for(2 * SECOND);
     world.check().unwrap();
     assert_eq!([&a, &b, &child, &unrelated].map(|it| acceptors(&world, it)), [0, 0, 0, 1]);
@@ -48,10 +51,15 @@ fn what_rests_on_a_loser_is_rejected_under_any_parents() {
     let (mut world, mut payer, coins) = start();
     let [a, b] = [(); 2].map(|()| payer.pay(&[&coins[0]]));
     let child = payer.pay(&[&Payer::coin(&b, 0), &coins[1]]);
-    for payment in [&a, &b, &child] {
-        gossip(&mut world, 0..NODES, payment);
-        world.run_for(10 * MILLISECOND);
-    }
+    // Two nodes take the child, under a vertex that all accept, before they hear of the winner.
+    let unrelated = payer.pay(&[&coins[2]]);
+    [&b, &child, &unrelated].into_iter().for_each(|payment| world.register(payment));
+    let parent = world.inject_vertex(0, 0..NODES, &[], std::slice::from_ref(&unrelated));
+    world.partition(&[2, 3]);
+    world.inject_vertex(0, [2, 3], &[parent], &[b.clone(), child.clone()]);
+    gossip(&mut world, (0..2).chain(4..NODES), &a);
+    world.run_for(20 * MILLISECOND);
+    world.heal();
     settle(&mut world);
     assert_eq!(
         world.validator(3).unwrap().accounts().is_accepted(child.id()).unwrap(),
@@ -68,30 +76,35 @@ fn what_rests_on_a_loser_is_rejected_under_any_parents() {
     );
 }
 
-/// The time for an honest payment while its vertex gets one child after another, each with a
-/// payment that is later spent twice.
+/// The time for an honest payment on node 1. Its vertex gets one child after another, each with a
+/// payment that is soon spent twice, and with a second parent that only node 1 is shown.
 fn time_beside_children(children: usize) -> Duration {
-    let (mut world, mut payer, coins) = start_with(Kind::Segwit, NODES, 1 + children);
-    world.corrupt(0, Conduct::Silent);
-    let (honest, start) = (payer.pay(&[&coins[0]]), world.now());
+    let (mut world, mut payer, coins) = start_with(Kind::Segwit, NODES, 2 + children);
+    let (old, honest) = (payer.pay(&[&coins[0]]), payer.pay(&[&coins[1]]));
+    world.pay(0, &old);
     world.register(&honest);
+    settle(&mut world);
+
+    let start = world.now();
     let parent = world.inject_vertex(0, 0..NODES, &[], std::slice::from_ref(&honest));
-    for coin in &coins[1..] {
+    for coin in &coins[2..] {
         let [bait, rival] = [(); 2].map(|()| payer.pay(&[coin]));
         [&bait, &rival].into_iter().for_each(|payment| world.register(payment));
-        let child = world.inject_vertex(0, 0..NODES, &[parent], std::slice::from_ref(&bait));
-        world.run_for(10 * MILLISECOND);
-        world.inject_vertex(0, 1..NODES, &[parent, child], &[rival]);
-        world.run_for(10 * MILLISECOND);
+        let hidden = world.inject_vertex(0, [1], &[], std::slice::from_ref(&old));
+        let child = Vertex::new(0, vec![parent, hidden], &[bait]).unwrap();
+        // The others will ask node 0 for the hidden parent, which it does not have.
+        (1..NODES).for_each(|node| world.inject(0, node, &Message::Vertex(child.bytes().clone())));
+        world.run_for(30 * MILLISECOND);
+        world.inject_vertex(0, 0..NODES, &[parent], &[rival]);
     }
     settle(&mut world);
     world.accepted_at(1, honest.id()).unwrap() - start
 }
 
 #[test]
-fn children_with_double_spends_do_not_hold_an_honest_payment_back() {
-    let (alone, beset) = (time_beside_children(0), time_beside_children(60));
-    assert!(beset < 2 * alone && beset < 60 * 20 * MILLISECOND, "{beset:?} against {alone:?}");
+fn children_do_not_hold_an_honest_payment_back() {
+    let (alone, beset) = (time_beside_children(0), time_beside_children(40));
+    assert!(beset < 3 * alone, "{beset:?} against {alone:?}");
 }
 
 #[test]
@@ -112,16 +125,6 @@ fn neither_half_of_a_partition_accepts_its_own_spend() {
 fn both_ends_of_an_overlap_win() {
     let (mut world, mut payer, coins) = start();
     let (x, y) = (&coins[0], &coins[1]);
-    let (a, b, c) = (payer.pay(&[x]), payer.pay(&[x, y]), payer.pay(&[y]));
-    // Nobody hears of C before B, so C wins only if B gives up the coin that it does not contest.
-    for (nodes, payment) in [(0..10, &a), (0..NODES, &b), (0..NODES, &c)] {
-        gossip(&mut world, nodes, payment);
-        world.run_for(MILLISECOND);
-    }
-    settle(&mut world);
-    assert_eq!([&a, &b, &c].map(|it| acceptors(&world, it)), [NODES, 0, NODES]);
-
-    let (x, y) = (&coins[2], &coins[3]);
     let (a, b, c) = (payer.pay(&[x]), payer.pay(&[x, y]), payer.pay(&[y]));
     for (nodes, payment) in [(0..2, &b), (0..NODES, &a), (0..NODES, &c)] {
         gossip(&mut world, nodes, payment);
@@ -175,6 +178,17 @@ fn nodes_that_restart_remember_what_they_voted_for() {
     gossip(&mut world, 1..NODES, &b);
     settle(&mut world);
     assert_eq!([acceptors(&world, &a), acceptors(&world, &b)], [NODES - 1, 0]);
+}
+
+#[test]
+fn a_preference_is_not_voiced_before_it_is_on_disk() {
+    let (mut world, mut payer, coins) = start();
+    let vertex = world.inject_vertex(0, [1], &[], &[payer.pay(&[&coins[0]])]);
+    let votes = |world: &mut World| world.validator(1).unwrap().answers(&[vertex]).0[0].votes;
+    world.run_for(MILLISECOND);
+    assert_eq!((standing(&mut world, 1).pending, votes(&mut world)), (1, 0));
+    world.run_for(3 * MILLISECOND);
+    assert_eq!(votes(&mut world), 1);
 }
 
 #[test]

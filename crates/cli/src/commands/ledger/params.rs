@@ -27,7 +27,8 @@ pub(super) fn run(params: &Params) -> anyhow::Result<()> {
          - Honest validators have equal stakes, poll equally often, and start on either side.\n\
          - The faulty stake sees everything and votes at will, for {} polls of each node. It cannot\n  \
            predict a sample, or choose which messages between honest nodes are late.\n\
-         - A node changes sides after any one poll, as in Snowflake. Snowball is steadier.\n\
+         - A node changes sides after any one poll, as in Snowflake. The ledger runs Snowball,\n  \
+           for which this is an estimate.\n\
          - Polls are independent. Those that run at once see nearly the same network.\n\
          No bound is given on the time to settle a contest, which liars can put off.",
         faulty * 100.0,

@@ -3,10 +3,14 @@
 //! Conflict is not transitive: of A(x), B(x, y) and C(y), both A and C can win. So each payment has
 //! a conviction of its own, and is preferred while it holds the [`Claim`] on every coin it spends.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bitcoin::{Amount, OutPoint, TxOut, Txid};
+use foldhash::HashMap;
 use hedgerow_consensus::Instant;
 use hedgerow_consensus::snow::{Conviction, Parameters, Verdict};
 use smallvec::SmallVec;
@@ -22,6 +26,9 @@ pub(crate) const SPENDERS_MAX: usize = 8;
 
 /// How many undecided payments one may rest on. Bitcoin Core's figure.
 const ANCESTORS_MAX: usize = 25;
+
+/// After this streak, most of the stake is known to hold and prefer a payment.
+pub(crate) const STREAK_ESTABLISHED: u32 = 2;
 
 type Ids = SmallVec<[Txid; 1]>;
 
@@ -42,9 +49,8 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    /// Whether most of the stake is known to hold and prefer it.
     pub(crate) fn is_established(&self) -> bool {
-        self.conviction.streak >= 2
+        self.conviction.streak >= STREAK_ESTABLISHED
     }
 }
 
@@ -58,6 +64,8 @@ pub(crate) enum Funding {
     Unknown(Txid),
     /// Not until this one is decided.
     TooDeep(Txid),
+    /// Likewise. Whatever rests on a loser would fill the network and never pay a fee.
+    Contested(Txid),
     Never,
 }
 
@@ -79,13 +87,15 @@ pub(crate) struct Conflicts {
     /// Accepted by a majority of the stake, and so needing no polls.
     pub(crate) confirmed: BTreeSet<Txid>,
     /// For the validator to take.
-    pub(crate) exits: Vec<(Txid, Exit, Instant)>,
+    pub(crate) exits: Vec<(Exit, Candidate)>,
+    /// Likewise: whether a contest has begun or changed.
+    pub(crate) has_stirred: bool,
 }
 
 impl Conflicts {
     pub(crate) fn new(parameters: Parameters) -> Self {
         let (candidates, spenders, confirmed, exits) = Default::default();
-        Self { parameters, candidates, spenders, confirmed, exits }
+        Self { parameters, candidates, spenders, confirmed, exits, has_stirred: false }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -110,7 +120,10 @@ impl Conflicts {
 
     pub(crate) fn rivals(&self, payment: &Payment) -> Ids {
         let all = payment.inputs().iter().flat_map(|coin| self.spenders(coin));
-        BTreeSet::from_iter(all.copied().filter(|&id| id != payment.id())).into_iter().collect()
+        let mut rivals = Ids::from_iter(all.copied().filter(|&id| id != payment.id()));
+        rivals.sort_unstable();
+        rivals.dedup();
+        rivals
     }
 
     fn dependants(&self, id: Txid) -> impl Iterator<Item = Txid> {
@@ -155,11 +168,19 @@ impl Conflicts {
                 None => unknown = Some(input.txid),
             }
         }
+        let contested = ancestors.iter().find(|&id| self.candidates[id].is_contested);
         match (unknown, ancestors.first()) {
             (Some(id), _) => Funding::Unknown(id),
+            _ if let Some(&id) = contested => Funding::Contested(id),
             (_, Some(&id)) if ancestors.len() > ANCESTORS_MAX => Funding::TooDeep(id),
             _ => Funding::Ready { spent, ancestors: ancestors.into_iter().collect() },
         }
+    }
+
+    /// Whether this node prefers another spender of one of its coins, even one that is shelved.
+    pub(crate) fn is_opposed(&self, payment: &Payment, books: &Books) -> bool {
+        let holders = payment.inputs().iter().filter_map(|coin| books.get::<Claim>(coin)?.holder);
+        holders.chain(self.rivals(payment)).any(|spender| spender != payment.id())
     }
 
     pub(crate) fn has_room_for(&self, payment: &Payment) -> bool {
@@ -208,17 +229,21 @@ impl Conflicts {
         };
         self.candidates.insert(id, candidate);
         self.set_preferred(id, is_free, books);
-        self.accept_if_due(id, books);
+        if self.confirmed.contains(&id) {
+            self.accept_if_due(id, books);
+        }
     }
 
     fn set_preferred(&mut self, id: Txid, is_preferred: bool, books: &mut Books) {
         let candidate = self.known(id);
         candidate.preferred_in = is_preferred.then(|| books.next_write());
+        let has_stirred = candidate.is_contested;
         for coin in candidate.payment.inputs() {
             let other = || books.get::<Claim>(coin)?.holder.filter(|&holder| holder != id);
             let holder = if is_preferred { Some(id) } else { other() };
             books.put(coin, &Claim { holder, is_contested: candidate.is_contested });
         }
+        self.has_stirred |= has_stirred;
     }
 
     /// Whoever now finds all its coins unclaimed becomes preferred.
@@ -233,17 +258,25 @@ impl Conflicts {
     }
 
     /// Takes one poll's verdict on one payment, which no other payment's votes have a part in.
-    pub(crate) fn record(&mut self, id: Txid, verdict: Verdict, books: &mut Books, now: Instant) {
-        let Some(candidate) = self.get_mut(id) else { return };
+    /// Returns its conviction, and whether it is contested, unless it had left before.
+    pub(crate) fn record(
+        &mut self,
+        id: Txid,
+        (verdict, has_quorum): (Verdict, bool),
+        books: &mut Books,
+        now: Instant,
+    ) -> Option<(Conviction, bool)> {
+        let candidate = self.candidates.get_mut(&id)?;
         candidate.conviction.record(verdict);
-        if verdict == Verdict::Failed {
-            return;
-        }
-        candidate.stall.end(now);
-        if candidate.is_contested {
+        candidate.stall.count_poll(has_quorum, verdict != Verdict::Failed, now);
+        let Candidate { conviction, is_contested, .. } = *candidate;
+        if is_contested && verdict != Verdict::Failed {
             self.beat_rivals(id, books, now);
         }
-        self.accept_if_due(id, books);
+        if conviction.streak >= self.parameters.beta(is_contested) {
+            self.accept_if_due(id, books);
+        }
+        Some((conviction, is_contested))
     }
 
     fn beat_rivals(&mut self, id: Txid, books: &mut Books, now: Instant) {
@@ -287,7 +320,8 @@ impl Conflicts {
     }
 
     fn accept(&mut self, id: Txid, home: VertexId, books: &mut Books) {
-        let Candidate { payment, fee, .. } = self.take(id, Exit::Accepted);
+        let &Candidate { ref payment, fee, .. } = self.take(id, Exit::Accepted);
+        let payment = payment.clone();
         for coin in payment.inputs() {
             books.delete::<TxOut>(coin);
             books.delete::<Claim>(coin);
@@ -306,7 +340,7 @@ impl Conflicts {
         let (mut next, mut gone) = (vec![id], Vec::new());
         while let Some(id) = next.pop() {
             if self.get(id).is_some() {
-                gone.push(self.take(id, exit).payment);
+                gone.push(self.take(id, exit).payment.clone());
                 next.extend(self.dependants(id));
             }
         }
@@ -320,7 +354,8 @@ impl Conflicts {
     pub(crate) fn release(&mut self, payment: &Payment, books: &mut Books) {
         for coin in payment.inputs() {
             let Some(claim) = books.get::<Claim>(coin) else { continue };
-            let is_gone = books.get::<Fate>(&coin.txid) == Some(Fate::Rejected);
+            let is_gone =
+                books.get::<Fate>(&coin.txid).is_some() && books.get::<TxOut>(coin).is_none();
             match claim.holder == Some(payment.id()) {
                 true if claim.is_contested && !is_gone => {
                     books.put(coin, &Claim { holder: None, ..claim })
@@ -334,7 +369,7 @@ impl Conflicts {
         }
     }
 
-    fn take(&mut self, id: Txid, exit: Exit) -> Candidate {
+    fn take(&mut self, id: Txid, exit: Exit) -> &Candidate {
         let candidate = self.candidates.remove(&id).expect("only candidates leave");
         for coin in candidate.payment.inputs() {
             let spenders = self.spenders.get_mut(coin).expect("a candidate's coins have spenders");
@@ -343,7 +378,7 @@ impl Conflicts {
                 self.spenders.remove(coin);
             }
         }
-        self.exits.push((id, exit, candidate.stall.arrived));
-        candidate
+        self.has_stirred |= exit != Exit::Accepted;
+        &self.exits.push_mut((exit, candidate)).1
     }
 }
