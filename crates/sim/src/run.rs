@@ -301,6 +301,12 @@ impl Run {
             if converged && self.world.disks_idle_for() >= quiet {
                 return Ok(());
             }
+            // A liar can always keep the others writing, if only with batches of its own.
+            if converged && self.world.now() + PATIENCE / 2 > deadline {
+                let liars =
+                    Vec::from_iter((0..self.world.hosts()).filter(|&it| self.world.is_liar(it)));
+                liars.into_iter().for_each(|liar| self.world.set_paused(liar, true));
+            }
             if self.world.now() > deadline {
                 self.world.check()?;
                 self.world.note_statuses();

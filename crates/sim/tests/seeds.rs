@@ -1,6 +1,6 @@
 //! A quick share of the seeds, and proof that the simulator can fail.
 
-use hedgerow::Engine;
+use hedgerow::{CommitRule, Engine};
 use hedgerow_sim::{Bug, Scenario, Violation, run};
 
 fn under(engine: Engine) -> Scenario {
@@ -62,6 +62,16 @@ fn seeds_that_once_failed_pass() {
     passes(Scenario { members: Some(3), ..under(Engine::Racs) }, [9137]);
     // The one member that had ended an epoch saved a checkpoint before its log had the proof.
     passes(Scenario { members: Some(5), ..under(Engine::HotStuff) }, [20131]);
+    let signed = |members, rule| Scenario {
+        members: Some(members),
+        commit_rule: Some(rule),
+        ..under(Engine::HotStuff)
+    };
+    // An audit's own blocks outweighed what was kept for a copy, so each called for the next.
+    passes(signed(7, CommitRule::ThreeChain), [5519]);
+    // The checker blamed a member that had just been removed, a liar's own writes, and two faults among five.
+    passes(signed(5, CommitRule::ThreeChain), [6631]);
+    passes(signed(5, CommitRule::TwoChain), [6841, 7721]);
     // So many reads overlapped that the search for an order never ended.
     passes(Scenario { switches_engines: true, ..Scenario::default() }, [58]);
 }

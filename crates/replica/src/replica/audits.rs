@@ -20,6 +20,9 @@ const REST_ROUNDS: u32 = 8;
 /// An attested checkpoint is let go once the history behind it weighs this many lane windows.
 const RETAINED_WINDOWS_MAX: u64 = 16;
 
+/// But not for the blocks and proofs that the audit itself brings after it, however small the window.
+const RETAINED_BYTES_MIN: u64 = 64 << 10;
+
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Once for each heartbeat.
     pub(super) fn audit(&mut self, weather: &Weather) {
@@ -134,7 +137,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             |peer| Some(self.peers.progress_of(peer).recoverable) < guard.exhibitor.pinned_at();
         let is_needed = !self.auditor.is_idle() || weather.reachable.iter().any(lacks);
         let bytes_max = RETAINED_WINDOWS_MAX * self.config.limits.lane_window_bytes as u64;
-        let bytes = (self.applier.bytes(), bytes_max);
+        let bytes = (self.applier.bytes(), bytes_max.max(RETAINED_BYTES_MIN));
         if let Some(released) = guard.exhibitor.release(is_needed, bytes, self.time.now) {
             self.start_job(SnapshotTask::Release(Box::new(released)));
         }

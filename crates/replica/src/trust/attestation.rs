@@ -51,13 +51,16 @@ pub(crate) struct Exhibitor {
     pin: Option<Pin>,
     /// The first position that a copy may still be under way for, and how much was applied by then.
     retained: Option<(Position, u64)>,
+    /// The same for the latest audit.
+    latest: (Position, u64),
     needed_at: Instant,
     wanted_at: Option<Instant>,
 }
 
 impl Exhibitor {
     pub(crate) fn on_audit(&mut self, position: Position, applied_bytes: u64, now: Instant) {
-        self.retained.get_or_insert((position, applied_bytes));
+        self.latest = (position, applied_bytes);
+        self.retained.get_or_insert(self.latest);
         self.needed_at = now;
     }
 
@@ -119,8 +122,13 @@ impl Exhibitor {
     ) -> Option<Checkpoint> {
         self.needed_at = if is_needed { now } else { self.needed_at };
         let is_idle = now - self.needed_at > KEEP;
-        self.retained.take_if(|(_, since)| is_idle || applied_bytes - *since > bytes_max)?;
-        self.pin.take().map(|pin| pin.checkpoint)
+        let is_over = |&(_, since): &(Position, u64)| is_idle || applied_bytes - since > bytes_max;
+        self.retained.take_if(|it| is_over(it))?;
+        // Dropping a fresh checkpoint too would call for an audit, whose bytes would make the next
+        // member drop its own, without end.
+        self.retained = Some(self.latest).filter(|latest| !is_over(latest));
+        let kept_from = self.retained();
+        self.pin.take_if(|pin| pin.finding.position < kept_from).map(|pin| pin.checkpoint)
     }
 
     /// History has skipped ahead, and no longer leads on from the checkpoint.
