@@ -17,7 +17,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from check_clients import expect, run, serving
 from embit import ec, networks, script  # type: ignore[import-untyped]
 from embit.descriptor.checksum import add_checksum  # type: ignore[import-untyped]
 from embit.transaction import (  # type: ignore[import-untyped]
@@ -25,6 +24,8 @@ from embit.transaction import (  # type: ignore[import-untyped]
     TransactionInput,
     TransactionOutput,
 )
+
+from check_clients import expect, run, serving
 
 README = Path(__file__).parent.parent / "README.md"
 FIRST_PORT = 9443
@@ -40,31 +41,31 @@ BOTH = script.multisig(2, [key.get_public_key() for key in KEYS])
 @dataclass
 class Lock:
     kind: str
-    script: Any
-    unlock: Callable[[Any], None]
+    locking: script.Script
+    unlock: Callable[[Transaction], None]
 
     @property
     def address(self) -> str:
-        return str(self.script.address(networks.NETWORKS["regtest"]))
+        return str(self.locking.address(networks.NETWORKS["regtest"]))
 
 
-def sign_segwit(payment: Any) -> None:
+def sign_segwit(payment: Transaction) -> None:
     digest = payment.sighash_segwit(0, script.p2pkh(PUBLIC), SATOSHIS)
     payment.vin[0].witness = script.witness_p2wpkh(KEYS[0].sign(digest), PUBLIC)
 
 
-def sign_wrapped(payment: Any) -> None:
+def sign_wrapped(payment: Transaction) -> None:
     sign_segwit(payment)
     payment.vin[0].script_sig = script.script_sig_p2sh(script.p2wpkh(PUBLIC))
 
 
-def sign_multisig(payment: Any) -> None:
+def sign_multisig(payment: Transaction) -> None:
     digest = payment.sighash_segwit(0, BOTH, SATOSHIS)
     signatures = [key.sign(digest).serialize() + b"\x01" for key in KEYS]
     payment.vin[0].witness = script.Witness([b"", *signatures, BOTH.data])
 
 
-def sign_taproot(payment: Any) -> None:
+def sign_taproot(payment: Transaction) -> None:
     digest = payment.sighash_taproot(0, [script.p2tr(PUBLIC)], [SATOSHIS])
     signature = KEYS[0].taproot_tweak().schnorr_sign(digest)
     payment.vin[0].witness = script.Witness([signature.serialize()])
@@ -78,7 +79,7 @@ LOCKS = [
 ]
 
 
-def call(port: int, method: str, *parameters: object) -> Any:
+def call(port: int, method: str, *parameters: object) -> Any:  # noqa: ANN401
     """The result, or else the error's code."""
     body = json.dumps({"method": method, "params": parameters, "id": 1}).encode()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -94,7 +95,7 @@ def check_payment(port: int, lock: Lock) -> None:
     [coin] = call(port, "scantxoutset", "start", [descriptor])["unspents"]
     expect((coin["amount"] * 10**8, coin["desc"]), (SATOSHIS, descriptor))
     spent = TransactionInput(bytes.fromhex(coin["txid"]), coin["vout"])
-    payment = Transaction(vin=[spent], vout=[TransactionOutput(SATOSHIS - FEE, lock.script)])
+    payment = Transaction(vin=[spent], vout=[TransactionOutput(SATOSHIS - FEE, lock.locking)])
     lock.unlock(payment)
     signed, txid = payment.serialize().hex(), payment.txid().hex()
     payment.vout[0].value -= 1
