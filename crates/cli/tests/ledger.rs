@@ -115,6 +115,13 @@ fn malformed_calls_get_bitcoin_cores_codes() {
     ] {
         assert_eq!(call(port, method, parameters), Err(code), "{method}");
     }
+    // Long waits in chunked requests leave room for other calls.
+    let wait = json!({ "method": "waitfortransaction", "params": [id, 3_600_000] }).to_string();
+    let _waiting = [(); 8].map(|()| {
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let head = "POST / HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n";
+        write!(stream, "{head}{:x}\r\n{wait}\r\n0\r\n\r\n", wait.len()).map(|()| stream).unwrap()
+    });
     assert_eq!(fate(port, &payment, 0), "unknown");
 
     let code = |body: &str| {

@@ -63,6 +63,7 @@ impl Wallet {
 
     /// Adds a key, and makes the file if there is none. A new file's addresses are for `network`.
     pub fn add_key(path: &Path, key: &Key, network: Option<Network>) -> Result<Address, Error> {
+        let path = &path.canonicalize().unwrap_or(path.into());
         // Of two callers at once, one's key would otherwise be lost, and the coins paid to it.
         let directory =
             path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
@@ -71,12 +72,12 @@ impl Wallet {
             Error::Storage(format!("cannot lock {}: {cause}", directory.display()))
         })?;
         let mut wallet = match path.symlink_metadata() {
-            Ok(_) => Self::open(&path.canonicalize().unwrap_or(path.into()))?,
-            Err(_) => Self {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Self {
                 path: path.into(),
                 network: network.unwrap_or(Network::Regtest),
                 keys: Vec::new(),
             },
+            _ => Self::open(path)?,
         };
         if network.is_some_and(|network| network != wallet.network) {
             return Err(Error::Settings(format!(

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use hedgerow_consensus::EngineKind;
 use hedgerow_disk::DiskError;
 use hedgerow_replica::Fault;
 use rand::RngExt;
@@ -102,8 +101,7 @@ fn restart(world: &mut World, member: usize, rng: &mut impl RngExt) -> Result<()
 }
 
 /// Repairs `members` and the links among them. Their clocks stay as wrong as they were, unless
-/// there are liars, who could then have each take another's for the time, or HotStuff has faulty
-/// members besides, since it counts a wrong clock among those.
+/// there are liars, who could then have each take another's for the time.
 pub(crate) fn heal(
     world: &mut World,
     members: &[usize],
@@ -113,10 +111,7 @@ pub(crate) fn heal(
         world.disk(member).set_full(false);
         restart(world, member, rng)?;
         world.set_paused(member, false);
-        let is_partly_healed = world.members().iter().any(|it| !members.contains(it));
-        if (0..world.hosts()).any(|host| world.is_liar(host))
-            || (is_partly_healed && world.setup().engine == EngineKind::HotStuff)
-        {
+        if (0..world.hosts()).any(|host| world.is_liar(host)) {
             world.set_clock_skew(member, 0);
         }
         world.set_sync_time(member, world.setup().sync_time);

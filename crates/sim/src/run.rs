@@ -150,12 +150,18 @@ impl Run {
         let healed = if members.iter().copied().all(founded) { quorum.min(size) } else { size };
         for group in [&members[..healed], &members] {
             faults::heal(&mut self.world, group, &mut self.rng)?;
+            // HotStuff counts a wrong clock among its faults, and the others have used those up.
+            if self.world.setup().engine == EngineKind::HotStuff && group.len() < size {
+                group.iter().for_each(|&member| self.world.set_clock_skew(member, 0));
+            }
             for &member in group {
                 self.insist(member, |run| run.workload.burst(&mut run.rng))?;
             }
         }
         self.settle()?;
-        self.insist(members[0], |run| run.history.final_reads())?;
+        let reader = members.iter().copied().find(|it| self.world.members().contains(it));
+        let reader = reader.unwrap_or_else(|| self.world.members()[0]);
+        self.insist(reader, |run| run.history.final_reads())?;
         self.world.check()?;
         self.history.check()?;
         Ok(Report {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hedgerow_ledger::{Node, Status, rpc};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
@@ -14,7 +15,7 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use serde::Serialize;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::server::{self, JSON, Limits, Page, Response, TEXT};
 use super::{metrics, monitor};
@@ -26,6 +27,10 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Of all the requests that are being read or answered. Others wait their turn.
 const REQUESTS_BYTES_MAX: usize = 4 * rpc::REQUEST_BYTES_MAX;
 
+/// Of all the replies that clients have not read, beyond the start of each.
+const REPLIES_BYTES_MAX: usize = 256 << 20;
+const REPLY_BYTES_FREE: usize = 64 << 10;
+
 /// Slows guessing, as in Bitcoin Core.
 const WRONG_PASSWORD_PAUSE: Duration = Duration::from_millis(250);
 
@@ -33,6 +38,19 @@ struct Door {
     node: Node,
     password: Option<String>,
     room: Semaphore,
+    reply_room: Arc<Semaphore>,
+}
+
+/// A reply, which keeps its room until its client has read it.
+struct Unsent {
+    reply: String,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        self.reply.as_bytes()
+    }
 }
 
 pub(crate) async fn serve_rpc(
@@ -41,7 +59,9 @@ pub(crate) async fn serve_rpc(
     password: Option<String>,
     clients_max: usize,
 ) {
-    let door = Arc::new(Door { node, password, room: Semaphore::new(REQUESTS_BYTES_MAX) });
+    let (room, reply_room) =
+        (Semaphore::new(REQUESTS_BYTES_MAX), Semaphore::new(REPLIES_BYTES_MAX).into());
+    let door = Arc::new(Door { node, password, room, reply_room });
     let limits = Limits { connections: clients_max.min(CONNECTIONS_MAX), idle: IDLE_TIMEOUT };
     server::serve(listener, limits, move |request| door.clone().respond(request)).await;
 }
@@ -51,11 +71,21 @@ impl Door {
         let login = request.headers().get(AUTHORIZATION).map_or(&[][..], |it| it.as_bytes());
         if self.password.as_ref().is_some_and(|password| !rpc::is_authorized(login, password)) {
             tokio::time::sleep(WRONG_PASSWORD_PAUSE).await;
-            let page =
-                (StatusCode::UNAUTHORIZED, TEXT, "the password is missing or wrong\n".into());
+            let page = (StatusCode::UNAUTHORIZED, TEXT, "the password is missing or wrong\n");
             return server::response(page, (WWW_AUTHENTICATE, "Basic realm=\"jsonrpc\""));
         }
-        server::response(self.call(request).await, (ALLOW, "POST"))
+        let (code, content_type, reply) = self.call(request).await;
+        let charge = reply.len().saturating_sub(REPLY_BYTES_FREE).min(REPLIES_BYTES_MAX);
+        match self.reply_room.clone().try_acquire_many_owned(charge as u32) {
+            Ok(_room) => {
+                let body = Bytes::from_owner(Unsent { reply, _room });
+                server::response((code, content_type, body), (ALLOW, "POST"))
+            }
+            Err(_) => {
+                let why = "the calls were made, but too many large replies are unread\n";
+                server::response((StatusCode::SERVICE_UNAVAILABLE, TEXT, why), (ALLOW, "POST"))
+            }
+        }
     }
 
     async fn call(&self, request: Request<Incoming>) -> Page {
@@ -69,12 +99,15 @@ impl Door {
         let limit = rpc::REQUEST_BYTES_MAX;
         let bytes =
             request.body().size_hint().upper().map_or(limit as u64, |it| it.min(limit as u64));
-        let _room = self.room.acquire_many(bytes as u32).await;
+        let mut room = self.room.acquire_many(bytes as u32).await.expect("it is never closed");
         match tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), limit).collect())
             .await
         {
             Ok(Ok(body)) => {
-                let (code, reply) = rpc::respond(&self.node, &body.to_bytes()).await;
+                let body = body.to_bytes();
+                // A body of unknown length has taken room for the largest, and a wait may be long.
+                drop(room.split(room.num_permits().saturating_sub(body.len())));
+                let (code, reply) = rpc::respond(&self.node, &body).await;
                 (code, JSON, reply)
             }
             Ok(Err(_)) => (

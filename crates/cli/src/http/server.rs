@@ -32,7 +32,7 @@ pub(super) struct Limits {
 }
 
 pub(super) fn response(
-    (code, content_type, body): Page,
+    (code, content_type, body): (StatusCode, &str, impl Into<Bytes>),
     (name, value): (HeaderName, &str),
 ) -> Response {
     let response = hyper::Response::builder()
@@ -42,7 +42,7 @@ pub(super) fn response(
         .header(CACHE_CONTROL, "no-store")
         .header(CONTENT_SECURITY_POLICY, "default-src 'self'; img-src data:")
         .header(X_CONTENT_TYPE_OPTIONS, "nosniff");
-    response.body(body.into()).expect("the headers are valid")
+    response.body(Full::new(body.into())).expect("the headers are valid")
 }
 
 pub(super) async fn serve<F: Future<Output = Response> + Send + 'static>(

@@ -80,7 +80,8 @@ async fn respond_to_batch(node: &Node, calls: &[Value]) -> (StatusCode, String) 
         begun.push(methods::begin(node, call).await);
     }
     for (call, begun) in calls.iter().zip(begun) {
-        let outcome = match bytes < RESPONSE_BYTES_MAX {
+        // A payment has been handed over already, and must not be told that it has failed.
+        let outcome = match bytes < RESPONSE_BYTES_MAX || call["method"] == "sendrawtransaction" {
             true => begun.await,
             false => Err(Failure(-7, "The batch's response is over 64 MiB".into())),
         };
