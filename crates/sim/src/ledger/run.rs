@@ -14,7 +14,9 @@ use super::{Coin, Conduct, Payer, Setup, World};
 use crate::{Link, Violation};
 
 const STEPS: usize = 40;
-const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A contest that keeps leaning one way is shelved only after a thousand polls, at four a second.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// What is chosen for all seeds.
 #[derive(Clone, Copy, Debug)]

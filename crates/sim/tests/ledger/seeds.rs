@@ -23,6 +23,11 @@ fn a_child_does_not_keep_fetching_its_shelved_parent() {
 }
 
 #[test]
+fn a_contest_that_keeps_leaning_is_shelved_in_the_end() {
+    run(679, usual()).unwrap();
+}
+
+#[test]
 fn weak_parameters_let_honest_nodes_accept_rivals() {
     let parameters = Parameters {
         k: 3,
