@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hedgerow_consensus::EngineKind;
 use hedgerow_disk::DiskError;
 use hedgerow_replica::Fault;
 use rand::RngExt;
@@ -100,18 +101,21 @@ fn restart(world: &mut World, member: usize, rng: &mut impl RngExt) -> Result<()
     Ok(())
 }
 
-/// Repairs `members` and the links among them. Their clocks stay as wrong as they were, unless
-/// there are liars, who could then have each take another's for the time.
+/// Repairs `members` and the links among them. Their clocks stay as wrong as they were, but HotStuff
+/// counts a wrong clock among its faults, and has none to spare while others lie or stay broken.
 pub(crate) fn heal(
     world: &mut World,
     members: &[usize],
     rng: &mut impl RngExt,
 ) -> Result<(), Violation> {
+    let is_faulty = |it: &usize| world.is_liar(*it) || !members.contains(it);
+    let sets_clocks =
+        world.setup().engine == EngineKind::HotStuff && world.members().iter().any(is_faulty);
     for &member in members {
         world.disk(member).set_full(false);
         restart(world, member, rng)?;
         world.set_paused(member, false);
-        if (0..world.hosts()).any(|host| world.is_liar(host)) {
+        if sets_clocks {
             world.set_clock_skew(member, 0);
         }
         world.set_sync_time(member, world.setup().sync_time);

@@ -150,10 +150,6 @@ impl Run {
         let healed = if members.iter().copied().all(founded) { quorum.min(size) } else { size };
         for group in [&members[..healed], &members] {
             faults::heal(&mut self.world, group, &mut self.rng)?;
-            // HotStuff counts a wrong clock among its faults, and the others have used those up.
-            if self.world.setup().engine == EngineKind::HotStuff && group.len() < size {
-                group.iter().for_each(|&member| self.world.set_clock_skew(member, 0));
-            }
             for &member in group {
                 self.insist(member, |run| run.workload.burst(&mut run.rng))?;
             }
@@ -307,7 +303,8 @@ impl Run {
             if converged && self.world.disks_idle_for() >= quiet {
                 return Ok(());
             }
-            // A liar can always keep the others writing, if only with batches of its own.
+            // A liar can always keep the others writing, with its batches or by asking for copies.
+            // So they need fall silent only once it has.
             if converged && self.world.now() + PATIENCE / 2 > deadline {
                 let liars =
                     Vec::from_iter((0..self.world.hosts()).filter(|&it| self.world.is_liar(it)));
