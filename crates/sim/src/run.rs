@@ -140,6 +140,29 @@ impl Run {
         if let Some(operator) = operator {
             self.finish_changes(operator)?;
         }
+        let members = loop {
+            let planned_for = self.world.members();
+            match self.recover(has_settled) {
+                // A change whose outcome was unknown has come, so others make the majority now.
+                Err(Violation::Progress(_)) if self.world.members() != planned_for => {}
+                members => break members?,
+            }
+        };
+        let reader = members.iter().copied().find(|it| self.world.members().contains(it));
+        let reader = reader.unwrap_or_else(|| self.world.members()[0]);
+        self.insist(reader, |run| run.history.final_reads())?;
+        self.world.check()?;
+        self.history.check()?;
+        Ok(Report {
+            changes: self.world.epoch() - 1,
+            operations: self.history.successes(),
+            snapshots_loaded: self.world.snapshots_loaded(),
+            trace: self.world.trace_digest(),
+        })
+    }
+
+    /// Heals a majority, which must answer, and then all, who must settle. Returns the honest ones.
+    fn recover(&mut self, has_settled: bool) -> Result<Vec<usize>, Violation> {
         let mut members = self.honest_members();
         members.shuffle(&mut self.rng);
         let (size, quorum) =
@@ -154,18 +177,7 @@ impl Run {
                 self.insist(member, |run| run.workload.burst(&mut run.rng))?;
             }
         }
-        self.settle()?;
-        let reader = members.iter().copied().find(|it| self.world.members().contains(it));
-        let reader = reader.unwrap_or_else(|| self.world.members()[0]);
-        self.insist(reader, |run| run.history.final_reads())?;
-        self.world.check()?;
-        self.history.check()?;
-        Ok(Report {
-            changes: self.world.epoch() - 1,
-            operations: self.history.successes(),
-            snapshots_loaded: self.world.snapshots_loaded(),
-            trace: self.world.trace_digest(),
-        })
+        self.settle().map(|()| members)
     }
 
     fn honest_members(&self) -> Vec<usize> {

@@ -72,6 +72,9 @@ fn seeds_that_once_failed_pass() {
     // The checker blamed a member that had just been removed, a liar's own writes, and two faults among five.
     passes(signed(5, CommitRule::ThreeChain), [6631]);
     passes(signed(5, CommitRule::TwoChain), [6841, 7721]);
+    // It healed a majority of the members that there were before a late change.
+    passes(signed(5, CommitRule::TwoChain), [303]);
+    passes(signed(7, CommitRule::ThreeChain), [429]);
     // So many reads overlapped that the search for an order never ended.
     passes(Scenario { switches_engines: true, ..Scenario::default() }, [58]);
 }
