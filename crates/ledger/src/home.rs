@@ -28,9 +28,7 @@ const VALIDATOR: &str = "validator";
 /// Writes a new network into `directory`, which must be empty or missing. Each validator gets a
 /// self-contained `directory/NAME/` to copy to its machine.
 pub fn init(directory: &Path, genesis: &Genesis) -> Result<(), Error> {
-    if std::fs::read_dir(directory).is_ok_and(|mut files| files.next().is_some()) {
-        return Err(Error::Settings(format!("{} is not empty", directory.display())));
-    }
+    files::check_vacant(directory)?;
     files::create_directories(directory)?;
     let (authority, text) = (Authority::generate()?, genesis.to_string());
     let write_keys = |files: KeyFiles, KeyPair { certificate, key }| {

@@ -69,6 +69,14 @@ pub fn sync_parent(path: &Path) -> Result<(), FileError> {
     File::open(parent).and_then(|open| open.sync_all()).map_err(FileError::of("sync", parent))
 }
 
+/// Fails if there is a directory with anything in it.
+pub fn check_vacant(path: &Path) -> Result<(), FileError> {
+    match fs::read_dir(path).is_ok_and(|mut files| files.next().is_some()) {
+        true => Err(FileError(format!("{} is not empty", path.display()))),
+        false => Ok(()),
+    }
+}
+
 /// Makes a directory, and any above it.
 pub fn create_directories(path: &Path) -> Result<(), FileError> {
     fs::create_dir_all(path).map_err(FileError::of("create", path)).and_then(|()| sync_parent(path))

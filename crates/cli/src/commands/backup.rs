@@ -1,7 +1,6 @@
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use anyhow::ensure;
 use hedgerow::{Administrator, Backup};
 
 use super::{init, say};
@@ -24,7 +23,7 @@ pub(crate) fn restore(file: &Path, new: &Init) -> anyhow::Result<()> {
 }
 
 pub(crate) async fn rebuild(dir: &Path, new: &Init) -> anyhow::Result<()> {
-    ensure!(init::is_empty(&new.dir), "{} is not empty", new.dir.display());
+    hedgerow_settings::files::check_vacant(&new.dir).map_err(hedgerow::Error::from)?;
     let file = dir.join(format!("salvaged-{}.backup", UNIX_EPOCH.elapsed()?.as_secs()));
     let Backup { member, applied, .. } =
         unless_stopped(Administrator::open(dir)?.salvage(&file, progress::bar("Copying"))).await?;

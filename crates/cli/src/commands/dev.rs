@@ -16,7 +16,7 @@ const NODES_DEFAULT_UNDER_HOTSTUFF: u8 = 4;
 
 pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
     let stop_requested = signal::stop_requested()?;
-    let is_new = super::init::is_empty(&dev.dir);
+    let is_new = hedgerow_settings::files::check_vacant(&dev.dir).is_ok();
     let existing = if is_new { Vec::new() } else { hedgerow::members(&dev.dir)? };
     let has_proxy = match is_new {
         true => dev.engine == Some(Engine::HotStuff),

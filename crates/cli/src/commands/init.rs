@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use anyhow::Context;
 use hedgerow::{Engine, Member, Protocol, PublicKey};
 
@@ -24,10 +22,6 @@ pub(super) fn plan(init: &Init) -> anyhow::Result<(Vec<Member>, Protocol)> {
     }
     let protocol = init.commit_rule.into_iter().fold(init.engine.into(), Protocol::commit_rule);
     Ok((members, init.certificates.into_iter().fold(protocol, Protocol::certificates)))
-}
-
-pub(super) fn is_empty(dir: &Path) -> bool {
-    std::fs::read_dir(dir).map_or(true, |mut files| files.next().is_none())
 }
 
 pub(super) fn explain_start(Init { dir, members, engine, keys, .. }: &Init) {

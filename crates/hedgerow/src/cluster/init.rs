@@ -1,4 +1,3 @@
-use std::fs;
 use std::path::Path;
 
 use hedgerow_consensus::{CommitRule, Scheme};
@@ -73,10 +72,7 @@ pub fn init(
 
 pub(crate) fn check_new(root: &Path, members: &[Member], protocol: Protocol) -> Result<(), Error> {
     Member::check_list(members).and(protocol.check(members)).map_err(Error::Settings)?;
-    match fs::read_dir(root).is_ok_and(|mut files| files.next().is_some()) {
-        true => Err(Error::Settings(format!("{} is not empty", root.display()))),
-        false => Ok(()),
-    }
+    Ok(hedgerow_settings::files::check_vacant(root)?)
 }
 
 /// `furnish` fills each member's directory before anything can be started from it.

@@ -7,7 +7,7 @@ use hedgerow_ledger::rpc::Client;
 use hedgerow_ledger::{Charter, Genesis, Grant, Key, Kind, Stakeholder, Wallet};
 
 use super::arguments::Dev;
-use crate::commands::init::is_empty;
+
 use crate::listen::{ListenAddress, hold_ports};
 use crate::signal;
 use crate::supervisor::Supervisor;
@@ -18,7 +18,10 @@ const WALLET_SATOSHIS: u64 = 5_000_000_000;
 
 pub(super) async fn run(dev: Dev) -> anyhow::Result<()> {
     let stop_requested = signal::stop_requested()?;
-    let existing = (!is_empty(&dev.dir)).then(|| reopen(&dev)).transpose()?;
+    let existing = hedgerow_settings::files::check_vacant(&dev.dir)
+        .is_err()
+        .then(|| reopen(&dev))
+        .transpose()?;
     let wanted = dev.nodes.unwrap_or(NODES_DEFAULT).into();
     let count = existing.as_ref().map_or(wanted, |it| it.charter().validators.len());
     let (rpc_ports, held) = hold_ports(dev.port, count, "JSON-RPC").await?;
