@@ -14,7 +14,8 @@ const REISSUES_MAX: u32 = 5;
 /// A contest that nobody wins for this many polls and this long is left frozen.
 const FROZEN: (u32, Duration) = (64, Duration::from_secs(10));
 
-/// So is one that liars have kept in balance for this many times the deciding streak.
+/// So is a payment that keeps winning too weakly, for this many times the deciding streak. This node
+/// may know of no rival: those who prefer one may have shelved it.
 const STREAKS_MAX: u32 = 25;
 
 pub(crate) struct Stall {
@@ -67,14 +68,11 @@ impl Stall {
         self.has_lasted(STRANDED, now)
     }
 
-    pub(crate) fn is_frozen(
-        &self,
-        is_contested: bool,
-        parameters: &Parameters,
-        now: Instant,
-    ) -> bool {
-        let is_endless =
-            self.polls / STREAKS_MAX >= parameters.beta_rogue && now - self.arrived >= FROZEN.1;
-        self.has_lasted(FROZEN, now) || (is_contested && is_endless)
+    pub(crate) fn is_frozen(&self, now: Instant) -> bool {
+        self.has_lasted(FROZEN, now)
+    }
+
+    pub(crate) fn is_endless(&self, parameters: &Parameters, now: Instant) -> bool {
+        self.polls / STREAKS_MAX >= parameters.beta_rogue && now - self.arrived >= FROZEN.1
     }
 }

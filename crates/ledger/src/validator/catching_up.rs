@@ -193,7 +193,7 @@ impl Validator {
         }
         *scanned = (self.now, accepted);
         alarm.after(INTERVAL);
-        let is_turn = std::mem::replace(is_turn_of_leads, !*is_turn_of_leads) || !is_busy;
+        let is_turn = std::mem::replace(is_turn_of_leads, !*is_turn_of_leads);
         let lead = leads
             .iter()
             .copied()

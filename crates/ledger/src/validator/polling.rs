@@ -8,7 +8,7 @@ use std::ops::BitOr;
 
 use bitcoin::Txid;
 use hedgerow_consensus::Alarm;
-use hedgerow_consensus::snow::{Conviction, Verdict, Voter};
+use hedgerow_consensus::snow::{Conviction, Voter};
 
 use super::Validator;
 use crate::conflicts::{Candidate, Exit, STREAK_ESTABLISHED};
@@ -128,7 +128,7 @@ impl Validator {
                 self.conflicts.record(id, (verdict, has_quorum), &mut self.books, self.now);
             let Some((Conviction { streak, .. }, is_contested)) = recorded else { continue };
             (shortest, longest) = (shortest.min(streak), longest.max(streak));
-            if is_contested || verdict == Verdict::Failed {
+            if is_contested || streak == 0 {
                 self.mind_stall(id);
             }
         }
@@ -148,12 +148,13 @@ impl Validator {
         };
         let is_own =
             home.and_then(|it| self.dag.get(it)).is_some_and(|it| it.source == Source::Own);
-        if is_own && !*is_contested && stall.may_reissue() {
+        let is_endless = stall.is_endless(&self.parameters, self.now);
+        if is_own && !*is_contested && stall.may_reissue() && !is_endless {
             if stall.take_reissue(self.now) {
                 self.desk.reissue(id);
                 self.counts.reissued += 1;
             }
-        } else if stall.is_frozen(*is_contested, &self.parameters, self.now) {
+        } else if is_endless || stall.is_frozen(self.now) {
             self.conflicts.remove(id, Exit::Shelved, &mut self.books);
         }
     }

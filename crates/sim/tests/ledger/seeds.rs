@@ -28,6 +28,16 @@ fn a_contest_that_keeps_leaning_is_shelved_in_the_end() {
 }
 
 #[test]
+fn a_payment_whose_rival_only_others_know_is_shelved_in_the_end() {
+    run(1403, usual()).unwrap();
+}
+
+#[test]
+fn a_liar_that_keeps_claiming_to_be_ahead_is_not_the_only_source() {
+    run(1109, usual()).unwrap();
+}
+
+#[test]
 fn weak_parameters_let_honest_nodes_accept_rivals() {
     let parameters = Parameters {
         k: 3,
