@@ -4,12 +4,13 @@
 //! could take back.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use hedgerow_consensus::snow::Voter;
 use hedgerow_disk::DiskError;
 use hedgerow_store::{Batch, Store};
+use smallvec::SmallVec;
 
 use crate::Genesis;
 use crate::records::{Accounts, FORMAT, Fate, Identity, Key, Record, Summary};
@@ -41,10 +42,13 @@ impl From<DiskError> for Fault {
 /// Counts batches from 1.
 pub(crate) type WriteNumber = u64;
 
-type Changes = BTreeMap<Key, Option<Vec<u8>>>;
+/// Their order in a batch is random, and matters to nothing.
+type Changes = HashMap<Key, Option<SmallVec<[u8; 48]>>>;
 
 pub(crate) struct Books {
     store: Arc<Store>,
+    /// As of the last batch that is known to be synced.
+    pub(crate) accounts: Accounts,
     pub(crate) summary: Summary,
     summary_written: Summary,
     pub(crate) synced_summary: Summary,
@@ -70,6 +74,7 @@ impl Books {
         let (summary, (open, writing, fault)) = (accounts.summary()?, Default::default());
         let mut books = Self {
             store,
+            accounts,
             summary,
             summary_written: summary,
             synced_summary: summary,
@@ -98,7 +103,7 @@ impl Books {
     }
 
     pub(crate) fn get_synced<R: Record>(&self, name: &R::Name) -> Option<R> {
-        self.checked(Accounts(self.store.snapshot()).get(name))
+        self.checked(self.accounts.get(name))
     }
 
     fn checked<R>(&self, read: Result<Option<R>, Fault>) -> Option<R> {
@@ -113,7 +118,7 @@ impl Books {
     }
 
     pub(crate) fn put<R: Record>(&mut self, name: &R::Name, record: &R) {
-        let value = postcard::to_stdvec(record).expect("a record is plain data");
+        let value = postcard::to_extend(record, SmallVec::new()).expect("a record is plain data");
         self.open.insert(R::key(name), Some(value));
     }
 
@@ -159,6 +164,7 @@ impl Books {
 
     pub(crate) fn end_write(&mut self) {
         self.writing.take().expect("a batch was being written");
+        self.accounts = Accounts(self.store.snapshot());
         (self.synced, self.synced_summary) = (self.synced + 1, self.summary_written);
     }
 }

@@ -104,6 +104,7 @@ pub(crate) struct Retired {
 }
 
 /// The ledger as it stood on one node's disk at one moment. It shows only what is accepted.
+#[derive(Clone)]
 pub struct Accounts(pub(crate) Snapshot);
 
 impl Accounts {

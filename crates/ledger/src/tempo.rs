@@ -8,7 +8,7 @@ use hedgerow_consensus::Instant;
 /// leave the processor to the signatures.
 const INTERVAL_MIN: Duration = Duration::from_millis(2);
 const INTERVAL_PER_CANDIDATE: Duration = Duration::from_micros(40);
-const INTERVAL_UNDER_LOAD: Duration = Duration::from_millis(50);
+const INTERVAL_UNDER_LOAD: Duration = Duration::from_millis(100);
 
 /// While polls win nothing, the pause is this fraction of the time since one did.
 const BACK_OFF: u32 = 16;

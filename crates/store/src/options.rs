@@ -19,6 +19,9 @@ pub struct Options {
     /// About the most memory that changes take before they are in the trie. It also bounds the
     /// log that a reopening replays. Stored data is in the page cache, and may exceed both.
     pub memory_bytes: usize,
+    /// No checkpoint begins for fewer changes than this, unless `memory_bytes` calls for one. More
+    /// makes writing to a small store cheaper, and its files larger.
+    pub checkpoint_bytes_min: usize,
     /// Whether checkpoints and background syncs have threads. Without, writers do that work when
     /// they must, and the store behaves the same in every run.
     pub threads: bool,
@@ -38,6 +41,7 @@ impl Default for Options {
         Self {
             durability: Durability::default(),
             memory_bytes: 256 << 20,
+            checkpoint_bytes_min: 1 << 20,
             threads: true,
             branching: 16,
             sluggishness: 32,

@@ -23,9 +23,6 @@ const BACKGROUND_SYNC_DELAY: Duration = Duration::from_millis(10);
 /// fraction of the data keeps the file's size in proportion.
 const DATA_BYTES_PER_OVERLAY_BYTE: u64 = 8;
 
-/// Below this, a checkpoint's syncs would cost more than its writes.
-const OVERLAY_BYTES_MIN: usize = 1 << 20;
-
 /// An open store, to be shared between threads. Writers take turns; readers wait for nobody.
 ///
 /// Dropping it syncs the log, but only [`Store::flush`] can report a failure to.
@@ -49,7 +46,7 @@ struct Shared {
 fn overlay_capacity(options: &Options, trie: &Trie) -> usize {
     let in_proportion = (trie.bytes() / DATA_BYTES_PER_OVERLAY_BYTE) as usize;
     // One overlay fills while another is merged, which takes half as much memory again.
-    in_proportion.max(OVERLAY_BYTES_MIN).min(options.memory_bytes / 5 * 2)
+    in_proportion.max(options.checkpoint_bytes_min).min(options.memory_bytes / 5 * 2)
 }
 
 impl Store {

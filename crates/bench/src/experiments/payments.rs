@@ -18,7 +18,7 @@ use crate::{Outcome, Validators};
 
 const NODES: usize = 12;
 const LONE_PAYMENTS: usize = 20;
-const PAYMENTS: usize = 20_000;
+const PAYMENTS: usize = 50_000;
 
 /// One payment in this many has a second input, which makes their mean size 250 bytes.
 const TWO_INPUTS_EVERY: usize = 5;
@@ -183,14 +183,14 @@ pub fn thousands(lab: &Lab) -> anyhow::Result<Outcome> {
     Ok(Outcome::simulated("125 to 2,000 validators", table).and_plot(plot))
 }
 
-/// The same with 1,000 nodes, where some payments have a rival.
+/// The same with 250 nodes, where some payments have a rival.
 pub fn double_spends(lab: &Lab) -> anyhow::Result<Outcome> {
     let mut table =
         Table::new(["Payments with a rival", "Median of the honest ones", "To none", "Slowest"]);
     let (mut rows, mut first) = (Vec::new(), None);
     for percent in [0.0, 10.0, 25.0] {
         lab.note(format!("{percent}%"));
-        let survey = survey(1000, percent / 100.0, 0)?;
+        let survey = survey(250, percent / 100.0, 0)?;
         let [median, slowest] = [0.5, 1.0].map(|share| latency(&survey, share));
         let ratio = median / *first.get_or_insert(median);
         table.push([
@@ -208,5 +208,5 @@ pub fn double_spends(lab: &Lab) -> anyhow::Result<Outcome> {
     );
     plot.add("Slowest", rows.iter().map(|it| (it.0, it.2)));
     plot.add("Median", rows.iter().map(|it| (it.0, it.1)));
-    Ok(Outcome::simulated("Double spends among 1,000 validators", table).and_plot(plot))
+    Ok(Outcome::simulated("Double spends among 250 validators", table).and_plot(plot))
 }

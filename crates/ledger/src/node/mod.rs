@@ -102,7 +102,8 @@ impl Node {
     ) -> Result<(Self, impl Future<Output = Result<(), Error>> + use<>), Error> {
         let (endpoint, genesis) = (home.endpoint()?, home.genesis.clone());
         let mut options = Options::default();
-        options.memory_bytes = STORE_MEMORY_BYTES;
+        (options.memory_bytes, options.checkpoint_bytes_min) =
+            (STORE_MEMORY_BYTES, STORE_MEMORY_BYTES / 4);
         let store = Arc::new(Store::open(home.path.join("data"), options).map_err(Fault::from)?);
         let validator = Validator::open(
             genesis.clone(),

@@ -47,7 +47,6 @@ pub struct Validator {
     me: Voter,
     now: Instant,
     rng: ChaCha20Rng,
-    store: Arc<Store>,
     books: Books,
     dag: Dag,
     conflicts: Conflicts,
@@ -82,7 +81,7 @@ impl Validator {
         now: Instant,
     ) -> Result<Self, Fault> {
         let (parameters, mut rng) = (genesis.charter.snow, ChaCha20Rng::from_seed(seed));
-        let books = Books::open(store.clone(), &genesis, me)?;
+        let books = Books::open(store, &genesis, me)?;
         let (dag, live) = Dag::recover(&books);
         let mut validator = Self {
             catch_up: CatchUp::new(books.summary.accepted),
@@ -93,7 +92,6 @@ impl Validator {
             me,
             now,
             rng,
-            store,
             books,
             dag,
             lost: Lost::default(),
@@ -121,7 +119,7 @@ impl Validator {
 
     /// What its disk holds now.
     pub fn accounts(&self) -> Accounts {
-        Accounts(self.store.snapshot())
+        self.books.accounts.clone()
     }
 
     /// Whether it holds this payment, or a decision on it that is not on disk yet.
@@ -260,36 +258,39 @@ impl Validator {
         self.held[0].push(output);
     }
 
+    /// Has whatever waits for a payment consider it again, which may be news in turn.
     fn spread_news(&mut self) {
         loop {
             if std::mem::take(&mut self.conflicts.has_stirred) {
                 self.dag.doubt_all();
             }
-            for (exit, Candidate { payment, home, stall, .. }) in
-                std::mem::take(&mut self.conflicts.exits)
-            {
-                let id = payment.id();
-                if let Some(home) =
-                    home.and_then(|it| self.dag.get_mut(it)).filter(|_| exit == Exit::Accepted)
-                {
-                    home.on_accepted(id);
-                }
-                self.dag.touch();
-                if exit == Exit::Shelved {
-                    self.counts.shelved += 1;
-                    // Whatever waits for it would fetch it back, for ever.
-                    let waiting = Vec::from_iter(self.dag.waiting_for(id));
-                    waiting.into_iter().for_each(|slot| self.dag.set_state(slot, State::LeftOut));
-                } else {
-                    self.news.push(id);
-                    self.counts.decisions.add(self.now - stall.arrived, exit == Exit::Rejected);
-                    self.once_synced(Output::Decided(id, exit == Exit::Accepted));
-                }
+            for (exit, candidate) in std::mem::take(&mut self.conflicts.exits) {
+                self.on_exit(exit, candidate);
             }
             let Some(id) = self.news.pop() else { return };
             Vec::from_iter(self.dag.waiting_for(id))
                 .into_iter()
                 .for_each(|slot| self.consider(slot));
+        }
+    }
+
+    fn on_exit(&mut self, exit: Exit, Candidate { payment, home, stall, .. }: Candidate) {
+        let id = payment.id();
+        if let Some(home) =
+            home.and_then(|it| self.dag.get_mut(it)).filter(|_| exit == Exit::Accepted)
+        {
+            home.on_accepted(id);
+        }
+        self.dag.touch();
+        if exit == Exit::Shelved {
+            self.counts.shelved += 1;
+            // Whatever waits for it would fetch it back, for ever.
+            let waiting = Vec::from_iter(self.dag.waiting_for(id));
+            waiting.into_iter().for_each(|slot| self.dag.set_state(slot, State::LeftOut));
+        } else {
+            self.news.push(id);
+            self.counts.decisions.add(self.now - stall.arrived, exit == Exit::Rejected);
+            self.once_synced(Output::Decided(id, exit == Exit::Accepted));
         }
     }
 
