@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hedgerow_consensus::Instant;
-use hedgerow_consensus::snow::Parameters;
+use hedgerow_consensus::snow::{Parameters, Verdict};
 
 /// Peers that have not voted for a payment after this many polls and this long lack it.
 const STRANDED: (u32, Duration) = (16, Duration::from_secs(3));
@@ -33,10 +33,17 @@ impl Stall {
         Self { arrived: now, polls: 0, stalemates: 0, since: now, reissues: 0 }
     }
 
-    pub(crate) fn count_poll(&mut self, has_quorum: bool, is_won: bool, now: Instant) {
-        self.polls = self.polls.saturating_add(has_quorum.into());
+    pub(crate) fn count_poll(
+        &mut self,
+        (verdict, has_quorum): (Verdict, bool),
+        is_contested: bool,
+        now: Instant,
+    ) {
+        // Where all who answer are for it, only absent voters end its streaks, and they may return.
+        let is_opposed = is_contested || verdict != Verdict::Convincing;
+        self.polls = self.polls.saturating_add((has_quorum && is_opposed).into());
         self.stalemates = self.stalemates.saturating_add(has_quorum.into());
-        if is_won {
+        if verdict != Verdict::Failed {
             self.end(now);
         }
     }

@@ -268,7 +268,7 @@ impl Conflicts {
     ) -> Option<(Conviction, bool)> {
         let candidate = self.candidates.get_mut(&id)?;
         candidate.conviction.record(verdict);
-        candidate.stall.count_poll(has_quorum, verdict != Verdict::Failed, now);
+        candidate.stall.count_poll((verdict, has_quorum), candidate.is_contested, now);
         let Candidate { conviction, is_contested, .. } = *candidate;
         if is_contested && verdict != Verdict::Failed {
             self.beat_rivals(id, books, now);

@@ -132,17 +132,21 @@ impl Run {
         self.liars.iter().for_each(|&liar| self.world.crash(liar));
         let is_silent = self.world.run_until(PATIENCE, |world| world.is_at_rest());
         self.world.check()?;
+        let describe = |&node| {
+            let it = self.world.validator(node)?.standing();
+            Some(format!(
+                "{node}: ready {}, {} accepted, {} undecided, {} shelved",
+                it.ready, it.accepted, it.pending, it.shelved
+            ))
+        };
+        let states = Vec::from_iter(nodes.iter().filter_map(describe)).join("; ");
         if let Some((node, id)) = owed.pop() {
             return Err(Violation::Progress(format!(
-                "node {node} has not accepted the honest payment {id}"
+                "node {node} has not accepted the honest payment {id} ({states})"
             )));
         } else if !is_silent {
-            let pending = |node| {
-                self.world.validator(node).map(|it| it.standing()).map(|it| (it.ready, it.pending))
-            };
-            let states = Vec::from_iter(nodes.into_iter().filter_map(pending));
             return Err(Violation::Progress(format!(
-                "the network does not fall silent; readiness and undecided payments: {states:?}"
+                "the network does not fall silent ({states})"
             )));
         }
 

@@ -33,6 +33,11 @@ fn a_payment_whose_rival_only_others_know_is_shelved_in_the_end() {
 }
 
 #[test]
+fn a_payment_that_only_lacks_absent_voters_is_not_shelved() {
+    run(331, usual()).unwrap();
+}
+
+#[test]
 fn a_liar_that_keeps_claiming_to_be_ahead_is_not_the_only_source() {
     run(1109, usual()).unwrap();
 }
