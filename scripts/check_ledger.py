@@ -25,7 +25,7 @@ from embit.transaction import (  # type: ignore[import-untyped]
     TransactionOutput,
 )
 
-from check_clients import expect, run, serving
+from harness import expect, run, serving
 
 README = Path(__file__).parent.parent / "README.md"
 FIRST_PORT = 9443

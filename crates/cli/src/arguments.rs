@@ -64,6 +64,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         new: Init,
     },
+    /// Copy a running Redis into a cluster; exit 1 if anything is left out
+    Import(Import),
     /// Manage who may log in
     #[command(subcommand)]
     User(UserCommand),
@@ -395,6 +397,10 @@ pub(crate) struct Curve {
 pub(crate) enum Experiment {
     /// SET and GET beside three Valkey servers; needs valkey-server and valkey-benchmark
     Throughput,
+    /// Likewise, pipelined writes of every type
+    Writes,
+    /// Operations on one collection of 1M members and of 10M
+    Collections,
     /// One client's writes beside three etcd members; needs etcd
     Latency,
     /// The engines side by side; needs valkey-benchmark
@@ -439,4 +445,21 @@ pub(crate) enum Experiment {
     Thousands,
     /// Simulated: the ledger's honest payments beside double spends
     DoubleSpends,
+}
+
+#[derive(Args)]
+pub(crate) struct Import {
+    /// The Redis, as redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS; only HOST is needed
+    #[arg(value_name = "URL", env = "HEDGEROW_IMPORT_FROM", hide_env_values = true)]
+    pub(crate) source: String,
+    /// A member's or a proxy's Redis port, in the same form
+    #[arg(long, value_name = "URL", env = "HEDGEROW_IMPORT_INTO", hide_env_values = true)]
+    #[arg(default_value = "redis://127.0.0.1:6379")]
+    pub(crate) into: String,
+    /// Import into databases that have keys, and overwrite those of the same name
+    #[arg(long)]
+    pub(crate) replace: bool,
+    /// The authorities that TLS trusts
+    #[arg(long, value_name = "FILE", default_value = "/etc/ssl/certs/ca-certificates.crt")]
+    pub(crate) cacert: PathBuf,
 }

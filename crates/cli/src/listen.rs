@@ -48,6 +48,11 @@ impl ListenAddress {
         Self(format!("127.0.0.1:{port}"))
     }
 
+    pub(crate) fn host_and_port(&self) -> (String, u16) {
+        let (host, port) = self.0.rsplit_once(':').expect("it was made with a port");
+        (host.trim_matches(['[', ']']).into(), port.parse().expect("it was made with a port"))
+    }
+
     pub(crate) async fn is_loopback(&self) -> anyhow::Result<bool> {
         let mut addresses =
             lookup_host(&self.0).await.with_context(|| format!("cannot resolve {self}"))?;

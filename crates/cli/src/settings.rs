@@ -6,6 +6,7 @@ use anyhow::{anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 use hedgerow_net::{ClientTls, KeyFiles};
+use hedgerow_redis::{Ports, ServerInfo};
 use hedgerow_settings::SettingsFile;
 use serde::Deserialize;
 
@@ -45,6 +46,15 @@ pub(crate) struct Settings {
     #[arg(long, env = "HEDGEROW_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_anonymous: Option<bool>,
+    /// Also answer as a sentinel here, for clients that need a port of their own for it
+    #[arg(long, env = "HEDGEROW_SENTINEL", value_name = "ADDR")]
+    sentinel: Option<ListenAddress>,
+    /// What Sentinel clients know the cluster as [default: mymaster]
+    #[arg(long, env = "HEDGEROW_SENTINEL_NAME", value_name = "NAME")]
+    sentinel_name: Option<String>,
+    /// Send Sentinel clients to this HOST:PORT [default: where their connection arrived]
+    #[arg(long, env = "HEDGEROW_SENTINEL_ADDRESS", value_name = "ADDR")]
+    sentinel_address: Option<ListenAddress>,
     /// How to log to standard error [default: text]
     #[arg(long, env = "HEDGEROW_LOG_FORMAT", value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
@@ -89,6 +99,9 @@ impl Settings {
             client_ca: self.client_ca.or(beside(file.client_ca)),
             require_auth: self.require_auth.or(file.require_auth),
             allow_anonymous: self.allow_anonymous.or(file.allow_anonymous),
+            sentinel: self.sentinel.or(file.sentinel),
+            sentinel_name: self.sentinel_name.or(file.sentinel_name),
+            sentinel_address: self.sentinel_address.or(file.sentinel_address),
             log_format: self.log_format.or(file.log_format),
             log_level: self.log_level.or(file.log_level),
         })
@@ -109,11 +122,21 @@ impl Settings {
         Ok(())
     }
 
-    pub(crate) fn requires_auth(&self) -> bool {
+    /// All of it that the settings decide.
+    pub(crate) fn server_info(&self) -> ServerInfo {
+        ServerInfo {
+            requires_auth: self.requires_auth(),
+            sentinel_name: self.sentinel_name.clone().unwrap_or("mymaster".into()),
+            sentinel_address: self.sentinel_address.as_ref().map(ListenAddress::host_and_port),
+            ..ServerInfo::default()
+        }
+    }
+
+    fn requires_auth(&self) -> bool {
         self.require_auth == Some(true)
     }
 
-    pub(crate) fn client_tls(&self) -> anyhow::Result<Option<ClientTls>> {
+    fn client_tls(&self) -> anyhow::Result<Option<ClientTls>> {
         let authority = self.client_ca.clone();
         match (self.tls_cert.clone(), self.tls_key.clone()) {
             (Some(certificate), Some(key)) => {
@@ -124,15 +147,25 @@ impl Settings {
         }
     }
 
-    pub(crate) async fn check_exposure(&self) -> anyhow::Result<()> {
+    async fn check_exposure(&self) -> anyhow::Result<()> {
         let is_allowed =
             self.requires_auth() || self.client_ca.is_some() || self.allow_anonymous == Some(true);
-        let Some(address) = self.redis.as_ref().filter(|_| !is_allowed) else { return Ok(()) };
-        ensure!(
-            address.is_loopback().await?,
-            "{address} is not on loopback, so anyone who reaches it could read and write; \
-             give --require-auth or --client-ca, or else --allow-anonymous"
-        );
+        for address in self.redis.iter().chain(&self.sentinel).filter(|_| !is_allowed) {
+            ensure!(
+                address.is_loopback().await?,
+                "{address} is not on loopback, so anyone who reaches it could read and write; \
+                 give --require-auth or --client-ca, or else --allow-anonymous"
+            );
+        }
         Ok(())
+    }
+
+    pub(crate) async fn open_ports(&self) -> anyhow::Result<Option<Ports>> {
+        self.check_exposure().await?;
+        ensure!(self.sentinel.is_none() || self.redis.is_some(), "--sentinel needs --redis");
+        let tls = self.client_tls()?;
+        let redis = ListenAddress::bind_if_given(&self.redis, "Redis clients").await?;
+        let sentinel = ListenAddress::bind_if_given(&self.sentinel, "Sentinel clients").await?;
+        Ok(redis.map(|redis| Ports { redis, sentinel, tls }))
     }
 }

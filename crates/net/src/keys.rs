@@ -78,8 +78,9 @@ impl KeyFiles {
     }
 }
 
+/// The ciphers of every TLS connection.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

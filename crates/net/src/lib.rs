@@ -23,6 +23,6 @@ pub use authority::{Authority, KeyPair, Principal};
 pub use door::{ClientTls, accept};
 pub use error::NetError;
 pub use handshake::{Endpoint, Member, Terms};
-pub use keys::KeyFiles;
+pub use keys::{KeyFiles, provider};
 pub use mesh::{Event, Mesh};
 pub use signing_key::SigningKey;

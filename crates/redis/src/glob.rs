@@ -1,7 +1,7 @@
 //! The patterns of KEYS, SCAN and CONFIG GET: `*`, `?`, `[a-z]`, `[^a]` and `\`.
 
 use crate::budget::Budget;
-use crate::commands::CommandError;
+use crate::error::CommandError;
 
 /// Patterns up to this long cost nothing, however many keys there are.
 const FREE_BYTES: usize = 64;
@@ -17,6 +17,9 @@ pub(crate) fn matches(
         Some(steps @ 1..) => budget.spend(steps),
         _ => Ok(()),
     };
+    if text.is_empty() {
+        return Ok(matches!(pattern, b"" | b"*"));
+    }
     charge(pattern.len())?;
     let mut after_star: Option<(&[u8], &[u8])> = None;
     loop {

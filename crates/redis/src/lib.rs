@@ -7,24 +7,35 @@
 
 mod budget;
 mod commands;
+mod error;
 mod gauges;
 mod glob;
+mod guests;
+mod interpreter;
 mod keyspace;
+mod library;
 mod login;
+mod lua;
 mod machine;
 mod number;
 mod program;
+mod random;
 mod resp;
 mod rules;
 mod server;
 mod session;
+mod switchboard;
 
 pub use gauges::Gauges;
 pub use keyspace::Keyspace;
 pub use login::hash_password;
 pub use rules::{Order, Receipt, Rules, User};
-pub use server::serve;
+pub use server::{Ports, serve};
 pub use session::{Login, ServerInfo, Session, Verdict};
+pub use switchboard::Switchboard;
 
 /// The longest key or value.
 const STRING_BYTES_MAX: usize = 64 << 20;
+
+/// The longest element of a collection.
+const ELEMENT_BYTES_MAX: usize = 16 << 20;

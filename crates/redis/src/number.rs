@@ -1,7 +1,7 @@
 //! Numbers as Redis reads and prints them.
 
 use num_bigint::BigUint;
-use rustc_apfloat::ieee::X87DoubleExtended;
+use rustc_apfloat::ieee::{Double, X87DoubleExtended};
 use rustc_apfloat::{Float as _, Round, Status};
 
 const FLOAT_BYTES_MAX: usize = 5 * 1024 - 1;
@@ -21,6 +21,76 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
     })
 }
 
+/// Reads all of `text` as C's `strtod` would. The flag says whether the number is in range.
+fn read_float<F: rustc_apfloat::Float>(text: &[u8]) -> Option<(F, bool)> {
+    let text = str::from_utf8(text).ok().filter(|text| text.len() <= FLOAT_BYTES_MAX)?;
+    let magnitude = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
+    let spelled = match magnitude.strip_prefix("0x") {
+        _ if magnitude == "inf" || magnitude == "infinity" => "inf".to_owned(),
+        Some(hex) => format!("0x{}", spell_out(hex, 16, 'p')?),
+        None => spell_out(&magnitude, 10, 'e')?,
+    };
+    let parsed = F::from_str_r(&spelled, Round::NearestTiesToEven).ok()?;
+    let vanished = parsed.value.is_zero() && parsed.status.contains(Status::INEXACT);
+    let in_range = !vanished && !parsed.status.contains(Status::OVERFLOW);
+    Some((if text.starts_with('-') { -parsed.value } else { parsed.value }, in_range))
+}
+
+fn read_double(text: &[u8], must_be_in_range: bool) -> Option<f64> {
+    let plain = str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
+    plain.filter(|it| it.is_normal() || text == b"0").or_else(|| {
+        let (value, in_range) = read_float::<Double>(text)?;
+        (in_range || !must_be_in_range).then(|| f64::from_bits(value.to_bits() as u64))
+    })
+}
+
+pub(crate) fn parse_double(text: &[u8]) -> Option<f64> {
+    read_double(text, true)
+}
+
+/// Where Redis calls `strtod` and checks less: spaces may lead, and nothing at all is zero.
+pub(crate) fn parse_double_loosely(text: &[u8], must_be_in_range: bool) -> Option<f64> {
+    match text.split(|&byte| byte == 0).next().unwrap_or_default() {
+        [] => Some(0.0),
+        text => read_double(text.trim_ascii_start(), must_be_in_range),
+    }
+}
+
+/// The shortest digits that read back as `value`, laid out as Redis lays them out.
+pub(crate) fn print_double(value: f64) -> String {
+    if value.is_nan() {
+        return "nan".into();
+    } else if value == 0.0 || value.is_infinite() {
+        return value.to_string();
+    } else if value.fract() == 0.0 && value.abs() <= (i64::MAX / 2) as f64 {
+        return (value as i64).to_string();
+    }
+    let scientific = format!("{value:e}");
+    let (mantissa, exponent) = scientific.split_once('e').expect("it is scientific");
+    let exponent: i32 = exponent.parse().expect("it is scientific");
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+    let is_plain = match exponent + 1 - digits {
+        0.. => exponent < digits + 7,
+        scale => scale > -7 || exponent.abs() < 4,
+    };
+    if is_plain { value.to_string() } else { format!("{mantissa}e{exponent:+}") }
+}
+
+/// As Lua prints numbers: C's `%.14g`.
+pub(crate) fn print_general(value: f64) -> String {
+    let scientific = format!("{value:.13e}");
+    let Some((mantissa, exponent)) = scientific.split_once('e') else { return print_double(value) };
+    let exponent: i32 = exponent.parse().expect("it is scientific");
+    let trim = |digits: &str| match digits.contains('.') {
+        true => digits.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        false => digits.to_owned(),
+    };
+    match exponent {
+        -4..14 => trim(&format!("{value:.*}", (13 - exponent) as usize)),
+        _ => format!("{}e{exponent:+03}", trim(mantissa)),
+    }
+}
+
 /// The `long double` of x86-64, which is why 0.1 + 0.2 prints as 0.3 in Redis. Doing it in
 /// software gives every member the same digits, whatever its processor.
 #[derive(Clone, Copy)]
@@ -28,17 +98,17 @@ pub(crate) struct Float(X87DoubleExtended);
 
 impl Float {
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(text).ok().filter(|text| text.len() <= FLOAT_BYTES_MAX)?;
-        let magnitude = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
-        let spelled = match magnitude.strip_prefix("0x") {
-            _ if magnitude == "inf" || magnitude == "infinity" => "inf".to_owned(),
-            Some(hex) => format!("0x{}", spell_out(hex, 16, 'p')?),
-            None => spell_out(&magnitude, 10, 'e')?,
-        };
-        let parsed = X87DoubleExtended::from_str_r(&spelled, Round::NearestTiesToEven).ok()?;
-        let vanished = parsed.value.is_zero() && parsed.status.contains(Status::INEXACT);
-        let in_range = !vanished && !parsed.status.contains(Status::OVERFLOW);
-        in_range.then(|| Self(if text.starts_with('-') { -parsed.value } else { parsed.value }))
+        read_float(text).and_then(|(value, in_range)| in_range.then_some(Self(value)))
+    }
+
+    pub(crate) fn is_finite(self) -> bool {
+        self.0.is_finite()
+    }
+
+    /// Rounded up, and within the range of the type.
+    pub(crate) fn thousandths(self) -> i64 {
+        let scaled = (self.0 * X87DoubleExtended::from_u128(1000).value).value;
+        scaled.to_i128_r(64, Round::TowardPositive, &mut false).value as i64
     }
 
     /// The sum with up to 17 decimals and no exponent, or `None` if it is not finite.

@@ -1,22 +1,27 @@
 //! Programs: what a session hands to the keyspace. They are logged, so this is a stored format.
 //!
 //! ```text
-//! program:  version u8 | RESP version u8 | user | item...
+//! program:  version u8 | RESP version u8 | database u8 | salt u16 | user | item...
 //! item:     count | (length | bytes)...          the user's id, counts and lengths are LEB128
 //! order:    version u8 | 0 | an Order, encoded with postcard
+//! notice:   version u8 | 1 | a Notice, likewise
 //! ```
 //!
-//! An item is a command with its arguments, or one of three forms that only a session writes:
+//! An item is a command with its arguments, or one of four forms that only a session writes:
 //!
 //! | Item | Means |
 //! |---|---|
-//! | `WATCH key...` | Reply with `+` and one [`Watch`] for each key, not in RESP |
+//! | `WATCH key...` | Reply with a [`Progress`] |
 //! | `EXEC watches items` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`] |
-//! | `ECHO reply` | Within `EXEC`: the reply to a command that the session answered |
+//! | `ECHO reply` | The reply to a command that the session answered |
+//! | `VISIT attempt item` | A guest's [`Attempt`] at a command that subscribes or may block |
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::STRING_BYTES_MAX;
+use crate::guests::{DoorId, Guest};
+use crate::keyspace::{DATABASES, DbIndex};
 use crate::resp::Protocol;
 use crate::rules::UserId;
 
@@ -30,48 +35,63 @@ const _: () = assert!(ITEM_BYTES_MAX + 1024 <= hedgerow::COMMAND_BYTES_MAX);
 pub(crate) type Words<'a> = SmallVec<[&'a [u8]; 8]>;
 
 pub(crate) const ORDER_HEADER: [u8; 2] = [VERSION, 0];
+const NOTICE_HEADER: [u8; 2] = [VERSION, 1];
+
+/// The most guests that one notice names.
+pub(crate) const DEPARTED_MAX: usize = 1 << 20;
 
 /// For whom a program runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Caller {
     pub(crate) protocol: Protocol,
+    pub(crate) db: DbIndex,
     pub(crate) user: UserId,
+    /// Makes random replies differ between calls, though not between members.
+    pub(crate) salt: u16,
 }
 
-pub(crate) fn push_header(bytes: &mut Vec<u8>, Caller { protocol, user }: Caller) {
-    bytes.extend([VERSION, protocol as u8]);
-    push_length(bytes, user as usize);
+pub(crate) fn push_header(bytes: &mut Vec<u8>, Caller { protocol, db, user, salt }: Caller) {
+    bytes.extend([VERSION, protocol as u8, db]);
+    bytes.extend(salt.to_le_bytes());
+    push_length(bytes, user.into());
 }
 
 /// Splits a program into its caller and its items.
 pub(crate) fn open(program: &[u8]) -> Option<(Caller, &[u8])> {
-    let (protocol, mut rest) = match program {
-        [VERSION, 2, rest @ ..] => (Protocol::Resp2, rest),
-        [VERSION, 3, rest @ ..] => (Protocol::Resp3, rest),
-        _ => return None,
+    let (&[VERSION, protocol, db, low, high], mut rest) = program.split_first_chunk()? else {
+        return None;
     };
-    Some((Caller { protocol, user: take_length(&mut rest)? as UserId }, rest))
+    let protocol =
+        [Protocol::Resp2, Protocol::Resp3].into_iter().find(|&it| it as u8 == protocol)?;
+    let (user, salt) = (take_length(&mut rest)? as UserId, u16::from_le_bytes([low, high]));
+    (usize::from(db) < DATABASES).then_some((Caller { protocol, db, user, salt }, rest))
 }
 
-pub(crate) fn push_length(bytes: &mut Vec<u8>, mut length: usize) {
+pub(crate) fn push_length(bytes: &mut impl Extend<u8>, mut length: u64) {
     while length >= 0x80 {
-        bytes.push(length as u8 | 0x80);
+        bytes.extend([length as u8 | 0x80]);
         length >>= 7;
     }
-    bytes.push(length as u8);
+    bytes.extend([length as u8]);
 }
 
 pub(crate) fn push_item(bytes: &mut Vec<u8>, words: &[impl AsRef<[u8]>]) {
-    push_length(bytes, words.len());
+    push_length(bytes, words.len() as u64);
     for word in words {
-        push_length(bytes, word.as_ref().len());
+        push_length(bytes, word.as_ref().len() as u64);
         bytes.extend_from_slice(word.as_ref());
     }
 }
 
-fn take_length(bytes: &mut &[u8]) -> Option<usize> {
+pub(crate) fn item(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let mut item = Vec::with_capacity(words.iter().map(|it| it.as_ref().len() + 2).sum());
+    push_item(&mut item, words);
+    item
+}
+
+pub(crate) fn take_length(bytes: &mut &[u8]) -> Option<usize> {
     let mut length = 0;
-    for shift in [0, 7, 14, 21] {
+    for shift in [0, 7, 14, 21, 28] {
         let byte = *bytes.split_off_first()?;
         length |= usize::from(byte & 0x7f) << shift;
         if byte < 0x80 {
@@ -101,23 +121,82 @@ pub(crate) fn items(mut bytes: &[u8]) -> impl Iterator<Item = Words<'_>> {
     })
 }
 
+fn encode(header: &[u8], value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, header.to_vec()).expect("it is plain data")
+}
+
 /// What a key was like when a client watched it. It means the same on every member.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Watch {
-    /// The keyspace's count of changes.
+    pub(crate) db: DbIndex,
+    /// The database's count of changes.
     pub(crate) version: u64,
     pub(crate) existed: bool,
 }
 
 impl Watch {
-    pub(crate) const BYTES: usize = 8;
-
-    pub(crate) fn encode(self) -> [u8; Self::BYTES] {
-        (self.version << 1 | u64::from(self.existed)).to_le_bytes()
+    pub(crate) fn encode(self) -> Vec<u8> {
+        encode(&[], &self)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let packed = u64::from_le_bytes(bytes.try_into().ok()?);
-        Some(Self { version: packed >> 1, existed: packed & 1 == 1 })
+        postcard::from_bytes(bytes).ok().filter(|it: &Self| usize::from(it.db) < DATABASES)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    pub(crate) guest: Guest,
+    /// Its time is up, so it must not wait again.
+    pub(crate) is_last: bool,
+}
+
+impl Attempt {
+    pub(crate) fn at(self, command: &[u8]) -> Vec<u8> {
+        item(&[b"VISIT", &encode(&[], &self)[..], command])
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// Renews a door's lease, and names the guests that have left it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Notice {
+    pub(crate) door: DoorId,
+    pub(crate) departed: Vec<u64>,
+}
+
+impl Notice {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        encode(&NOTICE_HEADER, self)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes.strip_prefix(&NOTICE_HEADER)?).ok()
+    }
+}
+
+/// A reply for the session rather than its client. It starts with a byte that no RESP does.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Progress {
+    Watching(Vec<Watch>),
+    /// Whether the guest now has any subscription.
+    Listening(bool),
+    /// As in a [`Wait`](crate::guests::Wait).
+    Waiting {
+        timeout: i64,
+        retry: Vec<u8>,
+    },
+}
+
+impl Progress {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        encode(b"@", self)
+    }
+
+    pub(crate) fn decode(reply: &[u8]) -> Option<Self> {
+        postcard::from_bytes(reply.strip_prefix(b"@")?).ok()
     }
 }

@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::commands::{Command, CommandError, Handler, Outcome, SessionCommand};
+use crate::commands::{Command, Effect, Keys};
+use crate::error::{CommandError, Outcome};
 use crate::program;
 
 const USERS_MAX: usize = 4096;
@@ -25,7 +26,7 @@ pub struct User {
     pub password_hash: String,
     /// Whether it may not write.
     pub is_read_only: bool,
-    /// If there are any, it may only name keys that start with one.
+    /// If there are any, it may only name keys and channels that start with one.
     pub prefixes: Vec<String>,
 }
 
@@ -128,38 +129,45 @@ impl Rules {
         postcard::to_stdvec(&outcome.map(|()| receipt)).expect("a receipt is plain data")
     }
 
-    pub(crate) fn admit(&self, id: UserId, command: &Command, words: &[&[u8]]) -> Outcome {
-        if id != 0 || self.has_users() {
-            let at = self.users.binary_search_by_key(&id, |(id, _)| *id).map_err(|_| NO_AUTH)?;
-            self.users[at].1.permit(command, words)?;
+    pub(crate) fn permit(&self, id: UserId, command: &Command, words: &[&[u8]]) -> Outcome {
+        if id == 0 && !self.has_users() {
+            return Ok(());
         }
-        if command.may_grow && self.quota.is_some_and(|quota| self.used_bytes > quota) {
-            return Err(CommandError::new(
-                "OOM command not allowed when the data is over its quota.",
-            ));
+        let at = self.users.binary_search_by_key(&id, |(id, _)| *id).map_err(|_| NO_AUTH)?;
+        self.users[at].1.permit(command, words)
+    }
+
+    pub(crate) fn check_quota(&self, effect: Effect) -> Outcome {
+        match effect == Effect::Grow && self.quota.is_some_and(|quota| self.used_bytes > quota) {
+            true => {
+                Err(CommandError::new("OOM command not allowed when the data is over its quota."))
+            }
+            false => Ok(()),
         }
-        Ok(())
     }
 }
 
 impl User {
     fn permit(&self, command: &Command, words: &[&[u8]]) -> Outcome {
-        let is_within = |key: &[u8]| self.prefixes.iter().any(|it| key.starts_with(it.as_bytes()));
-        let is_about_no_key = command.name == "time"
-            || matches!(command.handler, Handler::Session(SessionCommand::Echo));
-        let refuse = || {
-            let (name, command) = (&self.name, command.name);
-            let why = format!(" has no permissions to run the '{command}' command");
-            Err(CommandError::quoting("NOPERM User ", name.as_bytes(), &why))
+        let is_confined = !self.prefixes.is_empty();
+        if (self.is_read_only && command.effect != Effect::None)
+            || (is_confined && command.keys.reach_further(words))
+        {
+            let why = format!(" has no permissions to run the '{}' command", command.name);
+            return Err(CommandError::quoting("NOPERM User ", self.name.as_bytes(), &why));
+        }
+        // A prefix that has a pattern's characters would let a pattern match more than it.
+        let fits = |prefix: &&String| {
+            command.name != "psubscribe" || !prefix.contains(['*', '?', '[', '\\'])
         };
-        match command.keys_in(words) {
-            _ if self.is_read_only && matches!(command.handler, Handler::Write(_)) => refuse(),
-            _ if self.prefixes.is_empty() || is_about_no_key => Ok(()),
-            Some(mut keys) => keys
-                .all(is_within)
-                .then_some(())
-                .ok_or(CommandError::new("NOPERM No permissions to access a key")),
-            None => refuse(),
+        let is_within =
+            |key: &[u8]| self.prefixes.iter().filter(fits).any(|it| key.starts_with(it.as_bytes()));
+        match command.keys {
+            keys if !is_confined || keys.among(words).into_iter().all(is_within) => Ok(()),
+            Keys::Channels { .. } => {
+                Err(CommandError::new("NOPERM No permissions to access a channel"))
+            }
+            _ => Err(CommandError::new("NOPERM No permissions to access a key")),
         }
     }
 }

@@ -12,9 +12,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::guests::LEASE_MILLIS;
 use crate::login::Doorman;
-use crate::{ServerInfo, Session};
+use crate::{ServerInfo, Session, Switchboard};
 
 /// A connection's reads start small, so idle ones cost little, and double while they come full.
 const READ_BYTES_MIN: usize = 1 << 10;
@@ -33,27 +35,55 @@ const LINGER_WHEN_CLOSING: Duration = Duration::from_millis(50);
 /// A client that must log in is cut off if it has not after this long.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
+const RENEWAL: Duration = Duration::from_millis(LEASE_MILLIS as u64 / 3);
+
 struct Door {
+    opened: Instant,
     cluster: Client,
     tls: Option<ClientTls>,
     doorman: Doorman,
     is_closing: watch::Sender<bool>,
 }
 
+/// Where clients come in.
+pub struct Ports {
+    /// The port in the [`ServerInfo`].
+    pub redis: TcpListener,
+    /// One more like it, for the clients that insist on a `ROLE` of sentinel.
+    pub sentinel: Option<TcpListener>,
+    /// For both.
+    pub tls: Option<ClientTls>,
+}
+
+impl Ports {
+    async fn accept(&self) -> TcpStream {
+        tokio::select! {
+            (socket, _) = accept(&self.redis) => socket,
+            Some((socket, _)) = async { Some(accept(self.sentinel.as_ref()?).await) } => socket,
+        }
+    }
+}
+
 /// Serves Redis clients until `closed`, and then answers what it has read. Dropping the future
 /// closes their connections at once.
 pub async fn serve(
-    (listener, tls): (TcpListener, Option<ClientTls>),
+    mut ports: Ports,
     cluster: Client,
     server: ServerInfo,
     closed: impl Future<Output = ()>,
 ) {
     let doorman = Doorman::new(cluster.clone());
-    let door = Arc::new(Door { cluster, tls, doorman, is_closing: watch::Sender::new(false) });
+    let door = Arc::new(Door {
+        opened: Instant::now(),
+        cluster,
+        tls: ports.tls.take(),
+        doorman,
+        is_closing: watch::Sender::new(false),
+    });
     let (server, mut connections) = (Arc::new(server), JoinSet::new());
     let admit = async {
         for id in 1.. {
-            let (socket, _) = accept(&listener).await;
+            let socket = ports.accept().await;
             while connections.try_join_next().is_some() {}
             if connections.len() < server.clients_max {
                 connections.spawn(door.clone().open(socket, Session::new(id, server.clone())));
@@ -64,16 +94,36 @@ pub async fn serve(
     };
     tokio::select! {
         () = admit => {}
+        () = door.keep_lease(&server.switchboard) => {}
         () = closed => {}
     }
-    drop(listener);
+    drop(ports);
     door.is_closing.send_replace(true);
-    let _ = tokio::time::timeout(DRAIN, async { while connections.join_next().await.is_some() {} })
-        .await;
+    let drain = async {
+        while connections.join_next().await.is_some() {}
+        door.give_notice(&server.switchboard).await;
+    };
+    let _ = timeout(DRAIN, drain).await;
 }
 
 impl Door {
-    async fn open(self: Arc<Self>, mut socket: TcpStream, session: Session) -> io::Result<()> {
+    async fn keep_lease(&self, switchboard: &Switchboard) {
+        loop {
+            let _ = timeout(RENEWAL, switchboard.departure.notified()).await;
+            self.give_notice(switchboard).await;
+        }
+    }
+
+    async fn give_notice(&self, switchboard: &Switchboard) {
+        if let Some(notice) = switchboard.notice()
+            && self.cluster.propose(notice.clone()).await.is_err()
+        {
+            switchboard.on_notice_failed(&notice);
+        }
+    }
+
+    async fn open(self: Arc<Self>, mut socket: TcpStream, mut session: Session) -> io::Result<()> {
+        session.set_addresses(socket.local_addr()?, socket.peer_addr()?);
         socket.set_nodelay(true)?;
         match &self.tls {
             None => self.converse(socket.split(), session).await,
@@ -99,7 +149,13 @@ impl Door {
             session.is_stranger().then(|| Box::pin(tokio::time::sleep(LOGIN_TIMEOUT)));
         let (mut read_bytes, mut output_peak) = (READ_BYTES_MIN, 0);
         let (mut is_done_reading, mut writes) = (false, false);
+        let mailbox = session.mailbox();
+        let mut bell = std::pin::pin!(mailbox.bell.notified());
         loop {
+            session.set_time(self.opened.elapsed());
+            if is_done_reading {
+                session.abandon_wait();
+            }
             while let Some(request) = session.next_request() {
                 in_flight.push_back(self.cluster.submit(request).await);
             }
@@ -109,10 +165,12 @@ impl Door {
             }
             login_timer.take_if(|_| !session.is_stranger());
             let reads = session.wants_input() && !is_done_reading;
-            if session.is_ignored() {
-                tracing::warn!("closed a connection that left too many replies unread");
+            if let Some(cause) = session.cut_off() {
+                tracing::warn!("closed a connection: {cause}");
                 return Ok(());
             }
+            let is_alive = reads || session.is_blocked() || !session.output().is_empty();
+            let alarm = session.alarm().and_then(|at| self.opened.checked_add(at));
             let (input, output) = session.buffers();
             output_peak = output_peak.max(output.len());
             if input.capacity() - input.len() < read_bytes / 2 {
@@ -142,13 +200,15 @@ impl Door {
                     Ok(count) if count == room => read_bytes = READ_BYTES_MAX.min(2 * read_bytes),
                     Ok(_) => {}
                 },
+                () = &mut bell, if is_alive => bell.set(mailbox.bell.notified()),
+                Some(()) = async { sleep_until(alarm?).await; Some(()) } => {}
                 else => break,
             }
         }
+        drop(session);
         writer.shutdown().await?;
         let linger = if *self.is_closing.borrow() { LINGER_WHEN_CLOSING } else { LINGER };
-        let _ = tokio::time::timeout(linger, tokio::io::copy(&mut reader, &mut tokio::io::sink()))
-            .await;
+        let _ = timeout(linger, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await;
         Ok(())
     }
 }

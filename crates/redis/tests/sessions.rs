@@ -1,4 +1,4 @@
-//! Sessions on one keyspace, with a clock that the test moves. `scripts/check_clients.py`
+//! Sessions on one keyspace, with a clock that the test moves. `scripts/check_replies.py`
 //! compares far more replies with a real Redis.
 
 mod common;
@@ -103,9 +103,10 @@ fn mangled_requests_never_panic_and_always_get_valid_replies() {
             replies =
                 &replies[redis_protocol::resp2::decode::decode(replies).unwrap().unwrap().1..];
         }
-        server
-            .keyspace
-            .apply(&[&[1, 2, 0], &input[..]].concat(), &mut Context::new(server.now(), [0; 32]));
+        server.keyspace.apply(
+            &[&[1, 2, 0, 0, 0, 0], &input[..]].concat(),
+            &mut Context::new(server.now(), [0; 32]),
+        );
     }
 }
 
@@ -200,12 +201,12 @@ fn the_logged_form_of_commands_is_pinned() {
     let logged = requests(&mut session(), "SET k v\nget k\n");
     assert_eq!(
         logged,
-        [Request::Command(b"\x01\x02\x00\x03\x03SET\x01k\x01v\x02\x03get\x01k".to_vec())]
+        [Request::Command(b"\x01\x02\0\x01\x80\0\x03\x03SET\x01k\x01v\x02\x03get\x01k".to_vec())]
     );
     let logged = requests(&mut session(), "MULTI\nINCR n\nEXEC\n");
     assert_eq!(
         logged,
-        [Request::Command(b"\x01\x02\x00\x03\x04EXEC\x00\x08\x02\x04INCR\x01n".to_vec())]
+        [Request::Command(b"\x01\x02\0\x01\x80\0\x03\x04EXEC\x00\x08\x02\x04INCR\x01n".to_vec())]
     );
 }
 
@@ -213,6 +214,17 @@ fn the_logged_form_of_commands_is_pinned() {
 fn the_stored_form_of_format_1_is_pinned() {
     let mut server = Server::new();
     server.run("SET k value PX 5000; SETRANGE long 70000 x; SET gone v; DEL gone");
+    server.run("SELECT 1; RPUSH l a; SADD s a; HSET h a b; ZADD z 1.5 a; SCRIPT LOAD return");
+    server.run("SELECT 2; XADD x 1-2 a b; XGROUP CREATE x g 0; XREADGROUP GROUP g c STREAMS x >");
+    server.run(&format!(r#"SELECT 3; SADD indexed "{}""#, r"\x00".repeat(5000)));
+    server.call(&[
+        "FUNCTION",
+        "LOAD",
+        "#!lua name=a\nredis.register_function('f', function() end)",
+    ]);
+    let (mut waiter, mut listener) = (server.connect(), server.connect());
+    server.on(&mut waiter, "BLPOP w 0");
+    server.on(&mut listener, "SUBSCRIBE c");
     let (mut snapshot, mut listing) = (Vec::new(), String::new());
     server.keyspace.snapshot().read_to_end(&mut snapshot).unwrap();
     // Much of it is zeros, so the fixture lists the other bytes by their offsets.
@@ -276,8 +288,7 @@ fn a_pipeline_cannot_walk_the_keys_over_and_over() {
     let mut server = Server::new();
     server.run(&(0..5000).map(|key| format!("SET {key} v PX 1;")).collect::<String>());
     server.millis += 5;
-    for (command, answer) in [("DBSIZE;", ":0 "), ("KEYS *;", "*0 "), ("SCAN 0 COUNT 9999;", "*2 ")]
-    {
+    for (command, answer) in [("KEYS *;", "*0 "), ("SCAN 0 COUNT 9999;", "*2 ")] {
         let replies = server.run(&command.repeat(700));
         assert!(replies.starts_with(answer) && replies.ends_with("would take too long"));
     }
@@ -288,11 +299,11 @@ fn padding_takes_no_space_and_no_way_of_removing_a_key_leaves_any_of_it() {
     for removal in ["DEL k", "SET k v; DEL k", "PEXPIRE k 0", "FLUSHALL", "GETEX k PX 1"] {
         let mut server = Server::new();
         server.run("SET k short EX 100; SETRANGE k 1000000 x");
-        assert_eq!(server.stored_keys(), [1, 1, 2], "deadline pages, keys and pieces");
+        assert_eq!(server.records(), 3, "the key and two pieces");
         server.run(removal);
         server.millis += 2;
         server.keyspace.advance(server.now());
-        assert_eq!(server.stored_keys(), [0, 0, 0], "{removal}");
+        assert_eq!(server.records(), 0, "{removal}");
     }
 }
 

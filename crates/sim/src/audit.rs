@@ -31,8 +31,8 @@ pub(crate) struct Audited {
 }
 
 impl Audited {
-    pub(crate) fn new(record: Arc<Mutex<Record>>, audits_tables: bool) -> Self {
-        Self { keyspace: Keyspace::default(), audits_tables, steps: 0, digest: 0, record }
+    pub(crate) fn new(keyspace: Keyspace, record: Arc<Mutex<Record>>, audits_tables: bool) -> Self {
+        Self { keyspace, audits_tables, steps: 0, digest: 0, record }
     }
 
     fn step(&mut self, input: impl Hash) {
@@ -56,11 +56,11 @@ impl StateMachine for Audited {
     }
 
     fn advance(&mut self, now: LogTime) {
-        // Equal steps must also leave equal tables, whatever each member has checkpointed or copied.
+        // Equal steps must also leave equal states, whatever each member has checkpointed or copied.
         let is_audit = self.audits_tables && self.steps.is_multiple_of(STEPS_PER_TABLE_AUDIT);
         let digests = |(_, table): (_, &mut Table)| table.digest().ok();
         let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
-        self.step((now.as_micros(), tables));
+        self.step((now.as_micros(), tables, is_audit.then(|| self.digest())));
         let latest_time =
             &mut self.record.lock().expect("the simulator has one thread").latest_time;
         *latest_time = now.max(*latest_time);

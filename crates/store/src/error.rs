@@ -10,7 +10,7 @@ pub enum Error {
     /// An option, or the size of a batch, is out of range.
     #[error("{0}")]
     Invalid(&'static str),
-    /// A key within an ordered map's prefix holds something else than one of its pages.
+    /// A key of an ordered map holds something else than one of its pages.
     #[error("a page of an ordered map was overwritten or deleted")]
     BrokenPage,
     /// What an import was given is not what an export made.

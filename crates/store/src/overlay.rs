@@ -5,7 +5,7 @@
 //! cell names its newest change, which names the one before. A writer that has no readers keeps
 //! no versions.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -23,6 +23,9 @@ const CELLS_MIN: usize = 4;
 
 /// What a change costs beyond its key and value, about.
 const OVERHEAD_BYTES: usize = 64;
+
+/// Room for an edited value to go on growing.
+const SPARE_BYTES: usize = 128;
 
 const DELETES: u32 = 1 << 31;
 
@@ -118,7 +121,8 @@ impl Shard {
 }
 
 pub(crate) struct Overlay {
-    shards: Box<[OnceLock<Shard>]>,
+    /// Made at the first change, so that an unused table costs little.
+    shards: OnceLock<Box<[OnceLock<Shard>]>>,
     first_cells: usize,
     entries: Entries<Entry>,
     /// The end of the last whole batch.
@@ -134,7 +138,7 @@ impl Overlay {
     /// An overlay that need not grow before it has `keys`.
     pub(crate) fn new(keys: usize) -> Self {
         Self {
-            shards: (0..1 << SHARD_BITS).map(|_| OnceLock::new()).collect(),
+            shards: OnceLock::new(),
             first_cells: ((keys >> SHARD_BITS) * 9 / 4).next_power_of_two().max(CELLS_MIN),
             entries: Entries::default(),
             horizon: AtomicUsize::new(0),
@@ -175,13 +179,40 @@ impl Overlay {
             (place, None) => {
                 self.push(shard, place, entry);
                 *self.horizon.get_mut() += 1;
-                if let Some(shard) = self.shards[shard_of(hash)].get_mut()
+                if let Some(shards) = self.shards.get_mut()
+                    && let Some(shard) = shards[shard_of(hash)].get_mut()
                     && let Some(larger) = shard.larger.take()
                 {
                     *shard = *larger;
                 }
             }
         }
+    }
+
+    /// Edits the value of the key's last change, if it has one, and returns the value's new length.
+    pub(crate) fn splice(
+        &mut self,
+        hash: u64,
+        key: &[u8],
+        span: Range<usize>,
+        new: &[u8],
+    ) -> Option<usize> {
+        let number = self.find(self.shard(hash)?, hash, key).1?;
+        let entry = self.entries.get_mut(number);
+        entry.value()?.get(span.clone())?;
+        let (start, end) = (key.len() + span.start, key.len() + span.end);
+        if span.len() == new.len() {
+            entry.bytes[start..end].copy_from_slice(new);
+        } else {
+            entry.bytes.drain(start..end);
+            // Doubling would take memory that nothing counts.
+            if entry.bytes.len() + new.len() > entry.bytes.capacity() {
+                entry.bytes.reserve_exact(new.len() + SPARE_BYTES);
+            }
+            entry.bytes.insert_from_slice(start, new);
+            *self.bytes.get_mut() = *self.bytes.get_mut() + new.len() - span.len();
+        }
+        Some(entry.bytes.len() - key.len())
     }
 
     fn push(&self, shard: &Shard, place: &AtomicU64, entry: Entry) {
@@ -193,12 +224,18 @@ impl Overlay {
         }
     }
 
+    fn shards(&self) -> &[OnceLock<Shard>] {
+        self.shards.get().map_or(&[], |shards| shards)
+    }
+
     fn shard(&self, hash: u64) -> Option<&Shard> {
-        self.shards[shard_of(hash)].get().map(Shard::newest)
+        self.shards().get(shard_of(hash))?.get().map(Shard::newest)
     }
 
     fn shard_to_write(&self, hash: u64) -> &Shard {
-        self.shards[shard_of(hash)].get_or_init(|| Shard::new(self.first_cells)).newest()
+        let shards =
+            self.shards.get_or_init(|| (0..1 << SHARD_BITS).map(|_| OnceLock::new()).collect());
+        shards[shard_of(hash)].get_or_init(|| Shard::new(self.first_cells)).newest()
     }
 
     fn entry(&self, number: u32) -> &Entry {
@@ -241,7 +278,8 @@ impl Overlay {
 
     /// The end of a range from `hash` on that holds one shard's keys at most.
     pub(crate) fn stride_end(&self, hash: u64) -> u64 {
-        let busy = (shard_of(hash)..self.shards.len()).find(|&at| self.shards[at].get().is_some());
+        let busy =
+            (shard_of(hash)..self.shards().len()).find(|&at| self.shards()[at].get().is_some());
         busy.map_or(u64::MAX, |at| (at as u64) << (u64::BITS - SHARD_BITS) | u64::MAX >> SHARD_BITS)
     }
 
@@ -251,7 +289,10 @@ impl Overlay {
         hashes: RangeInclusive<u64>,
         horizon: usize,
     ) -> impl Iterator<Item = &Entry> {
-        let shards = &self.shards[shard_of(*hashes.start())..=shard_of(*hashes.end())];
+        let shards = self
+            .shards()
+            .get(shard_of(*hashes.start())..=shard_of(*hashes.end()))
+            .unwrap_or_default();
         let cells = shards.iter().filter_map(OnceLock::get).flat_map(|it| it.newest().taken());
         cells.filter_map(move |cell| {
             let number = cell.number().filter(|_| cell.may_be_within(&hashes))?;
@@ -262,7 +303,7 @@ impl Overlay {
     /// Each key's last change, sorted by hash and then by key.
     pub(crate) fn sorted(&self) -> Vec<(u64, &Entry)> {
         let mut sorted = Vec::with_capacity(self.horizon());
-        for shard in self.shards.iter().filter_map(OnceLock::get) {
+        for shard in self.shards().iter().filter_map(OnceLock::get) {
             let start = sorted.len();
             let numbers = shard.newest().taken().filter_map(Cell::number);
             numbers.clone().for_each(|number| self.entries.prefetch(number));

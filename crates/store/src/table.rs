@@ -1,4 +1,4 @@
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use crate::overlay::Overlay;
@@ -70,6 +70,23 @@ impl Table {
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
         assert!(key.len().max(value.len()) <= VALUE_BYTES_MAX, "a key or a value is too long");
         self.changes.overwrite(self.hash(key), (key, Some(value)));
+    }
+
+    /// Puts `new` in place of a part of a page, and returns the page's new length.
+    pub(crate) fn splice(
+        &mut self,
+        key: &[u8],
+        span: Range<usize>,
+        new: &[u8],
+    ) -> Result<usize, Error> {
+        if let Some(len) = self.changes.splice(self.hash(key), key, span.clone(), new) {
+            return Ok(len);
+        }
+        let kept = self.get(key)?.and_then(|old| old.get(..span.start).zip(old.get(span.end..)));
+        let (before, after) = kept.ok_or(Error::BrokenPage)?;
+        let page = [before, new, after].concat();
+        self.put(key, &page);
+        Ok(page.len())
     }
 
     /// Removes a key, if it is there.

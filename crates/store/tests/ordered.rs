@@ -1,10 +1,10 @@
-//! The ordered map against a plain one.
+//! The ordered map against a plain map and a plain list.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_store::{Batch, Error, Options, OrderedMap, Store, Table};
+use hedgerow_store::{Error, Options, OrderedMap, Store, Table};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -18,16 +18,15 @@ fn store() -> Store {
 fn it_agrees_with_a_plain_map_while_it_grows_and_shrinks_to_nothing() {
     for seed in 0..12 {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
-        let (store, map, mut model) = (store(), OrderedMap::new("map"), BTreeMap::new());
-        let longest = [2, 40, 1500][seed as usize % 3];
-        let key =
-            |number: u16| number.to_be_bytes().repeat(1 + usize::from(number) * 31 % longest / 2);
+        let (store, mut map, mut model) = (store(), OrderedMap::new(7), BTreeMap::new());
+        let shared = vec![0; [0, 40, 300, 1500][seed as usize % 4]];
+        let key = |number: u16| [&shared[..], &number.to_be_bytes()].concat();
         for round in 0..40 {
             let mut table = Table::from(store.snapshot());
-            for _ in 0..150 {
-                let (key, value) =
-                    (key(rng.random_range(0..2000)), vec![round; rng.random_range(0..9)]);
-                if rng.random_bool(if round < 20 { 0.9 } else { 0.1 }) {
+            for _ in 0..300 {
+                let key = key(rng.random_range(0..1500));
+                if rng.random_bool([0.9, 0.03][usize::from(round) / 10 % 2]) {
+                    let value = vec![round; rng.random_range(0..9)];
                     let existed = map.insert(&mut table, &key, &value).unwrap();
                     assert_eq!(existed, model.insert(key, value).is_some(), "seed {seed}");
                 } else {
@@ -36,12 +35,11 @@ fn it_agrees_with_a_plain_map_while_it_grows_and_shrinks_to_nothing() {
                 }
             }
             store.write(&table.into_batch().unwrap()).unwrap();
-            let (stored, first) = (store.snapshot().into(), key(rng.random_range(0..2000)));
+            let (stored, first) = (store.snapshot().into(), key(rng.random_range(0..1500)));
             let expected = model.range(first.clone()..).map(|(key, value)| (&key[..], &value[..]));
-            assert!(
-                map.range(&stored, &first).unwrap().map(Result::unwrap).eq(expected),
-                "seed {seed}"
-            );
+            let found = || map.range(&stored, map.rank(&stored, &first).unwrap()..usize::MAX);
+            assert!(found().map(Result::unwrap).eq(expected.clone()), "seed {seed}");
+            assert!(found().rev().map(Result::unwrap).eq(expected.rev()), "seed {seed}");
         }
         let mut table = Table::from(store.snapshot());
         assert!(model.keys().all(|key| map.remove(&mut table, key).unwrap()));
@@ -51,19 +49,42 @@ fn it_agrees_with_a_plain_map_while_it_grows_and_shrinks_to_nothing() {
 }
 
 #[test]
-fn no_page_grows_with_the_map_and_a_spoilt_one_is_an_error() {
-    let (store, map) = (store(), OrderedMap::new("map"));
-    let mut table = Table::from(store.snapshot());
-    (0..20_000u32)
-        .for_each(|number| _ = map.insert(&mut table, &number.to_be_bytes(), b"").unwrap());
-    store.write(&table.into_batch().unwrap()).unwrap();
-    assert!(store.snapshot().scan().all(|pair| pair.unwrap().1.len() < 1100));
+fn spliced_by_rank_it_agrees_with_a_plain_list() {
+    for seed in 0..6 {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let (mut table, mut list, mut model) = (Table::default(), OrderedMap::new(0), Vec::new());
+        for step in 0..30_000u32 {
+            let start =
+                [0, model.len(), rng.random_range(0..=model.len())][step as usize / 900 % 3];
+            let removed = if rng.random_ratio(1, 2000) { 2000 } else { rng.random_range(0..5) / 4 };
+            let ranks = start..model.len().min(start + removed);
+            let copies = rng.random_range(0..[2, 30, 400][seed as usize % 3]);
+            let new = rng.random_bool(0.8).then(|| step.to_le_bytes().repeat(copies));
+            list.splice(&mut table, ranks.clone(), new.as_deref().map(|it| (&[][..], it))).unwrap();
+            model.splice(ranks, new);
+        }
+        assert!(
+            list.range(&table, 0..usize::MAX).map(|it| it.unwrap().1).eq(&model),
+            "seed {seed}"
+        );
+        list.splice(&mut table, 0..model.len(), None).unwrap();
+        assert_eq!(table.scan(0..=u64::MAX).count(), 0, "seed {seed} left pages behind");
+    }
+}
 
-    store.write(Batch::new().delete(b"map\x01\0\0\0\0\0\0\0")).unwrap();
-    assert!(matches!(map.get(&store.snapshot().into(), &[0; 4]), Err(Error::BrokenPage)));
+#[test]
+fn pages_stay_small_and_full_and_a_lost_one_is_an_error() {
+    let (mut table, mut map) = (Table::default(), OrderedMap::new(1));
+    let key = u32::to_be_bytes;
+    (0..64_000).for_each(|number| _ = map.insert(&mut table, &key(number), b"").unwrap());
+    let sizes =
+        |table: &Table| Vec::from_iter(table.scan(0..=u64::MAX).map(|it| it.unwrap().1.len()));
+    assert!(sizes(&table).len() < 1030 && sizes(&table).iter().all(|&size| size <= 1024));
+    for number in (0..64_000).filter(|number| number % 64 != 0) {
+        map.remove(&mut table, &key(number)).unwrap();
+    }
+    assert!(sizes(&table).len() < 100, "{} pages for 1,000 entries", sizes(&table).len());
 
-    let mut table = Table::from(store.snapshot());
-    let root = table.get(b"map\0\0\0\0\0\0\0\0").unwrap().unwrap().to_vec();
-    (1..2000u64).for_each(|page| table.put(&[b"map", &page.to_le_bytes()[..]].concat(), &root));
-    assert!(matches!(map.get(&table, &[0; 4]), Err(Error::BrokenPage)), "a cycle");
+    table.delete(&[1, 1]);
+    assert!(matches!(map.get(&table, &key(0)), Err(Error::BrokenPage)));
 }

@@ -2,6 +2,7 @@
 
 mod byzantine;
 mod checkpoints;
+mod collections;
 mod curve;
 mod distance;
 mod engines;
@@ -26,6 +27,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 pub use self::byzantine::{authenticators, certificates, hotstuff};
 pub use self::checkpoints::checkpoints;
+pub use self::collections::collections;
 pub use self::curve::{Curve, curve};
 pub use self::distance::distance;
 pub use self::engines::engines;
@@ -39,7 +41,7 @@ pub use self::regions::{attack, tuning};
 pub use self::restart::restart;
 pub use self::simulated::{hedging, scale, unequal};
 pub use self::slow_leader::slow_leader;
-pub use self::throughput::throughput;
+pub use self::throughput::{throughput, writes};
 use crate::targets::Deployment;
 use crate::{Cluster, Network, System};
 

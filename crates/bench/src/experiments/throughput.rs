@@ -26,18 +26,51 @@ const LOADS: [Run; 3] = [
     Run { name: "GET, -P 64", test: "get", ..PIPELINED_SET },
 ];
 
+/// The benchmark's default tests that write, in its order, so that the pops have their elements.
+const WRITES: [Run; 13] = [
+    write("SET"),
+    write("INCR"),
+    write("LPUSH"),
+    write("RPUSH"),
+    write("LPOP"),
+    write("RPOP"),
+    write("SADD"),
+    write("HSET"),
+    write("SPOP"),
+    write("ZADD"),
+    write("ZPOPMIN"),
+    Run { requests: 200_000, ..write("MSET") },
+    write("XADD"),
+];
+
+const fn write(test: &'static str) -> Run {
+    Run { name: test, test, requests: 1_000_000, ..PIPELINED_SET }
+}
+
 /// `valkey-benchmark` with 50 clients, 1M keys and 8-byte values, on Hedgerow and on Valkey.
 /// Each round starts each anew, and only one runs at a time.
 pub fn throughput(lab: &Lab) -> anyhow::Result<Outcome> {
-    let figures: [f64; 2 * LOADS.len()] = medians(lab.rounds, || {
-        let mut figures = [[0.0; LOADS.len()]; 2];
-        figures[0] = measure(lab.start(3)?, |cluster| cluster.redis_ports[0])?;
-        figures[1] = measure(ValkeyTrio::start()?, |trio| trio.port)?;
-        Ok(figures.as_flattened().try_into()?)
+    compare::<{ 2 * LOADS.len() }>(lab, "Throughput", &LOADS)
+}
+
+/// Likewise for every type, with pipelines of 64.
+pub fn writes(lab: &Lab) -> anyhow::Result<Outcome> {
+    compare::<{ 2 * WRITES.len() }>(lab, "Pipelined writes", &WRITES)
+}
+
+fn compare<const FIGURES: usize>(
+    lab: &Lab,
+    title: &'static str,
+    runs: &[Run],
+) -> anyhow::Result<Outcome> {
+    let figures: [f64; FIGURES] = medians(lab.rounds, || {
+        let ours = measure(runs, lab.start(3)?, |cluster| cluster.redis_ports[0])?;
+        let theirs = measure(runs, ValkeyTrio::start()?, |trio| trio.port)?;
+        Ok([ours, theirs].concat()[..].try_into()?)
     })?;
-    let (ours, theirs) = figures.split_at(LOADS.len());
+    let (ours, theirs) = figures.split_at(runs.len());
     let mut table = Table::new(["Operations a second", "Hedgerow", "Valkey trio", "Ratio"]);
-    for ((Run { name, .. }, ours), theirs) in LOADS.iter().zip(ours).zip(theirs) {
+    for ((Run { name, .. }, ours), theirs) in runs.iter().zip(ours).zip(theirs) {
         let thousands = |rate: &f64| format!("{:.0}k", rate / 1000.0);
         table.push([
             name.to_string(),
@@ -46,15 +79,11 @@ pub fn throughput(lab: &Lab) -> anyhow::Result<Outcome> {
             format!("{:.2}", ours / theirs),
         ]);
     }
-    Ok(Outcome::real("Throughput", table))
+    Ok(Outcome::real(title, table))
 }
 
-fn measure<T>(target: T, port: fn(&T) -> u16) -> anyhow::Result<[f64; LOADS.len()]> {
-    let mut rates = [0.0; LOADS.len()];
-    for (rate, run) in rates.iter_mut().zip(LOADS) {
-        *rate = run.rate(port(&target))?;
-    }
-    Ok(rates)
+fn measure<T>(runs: &[Run], target: T, port: fn(&T) -> u16) -> anyhow::Result<Vec<f64>> {
+    runs.iter().map(|run| run.rate(port(&target))).collect()
 }
 
 impl Run {

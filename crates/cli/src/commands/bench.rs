@@ -52,6 +52,8 @@ pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
 fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<Outcome> {
     match experiment {
         Experiment::Throughput => experiments::throughput(lab),
+        Experiment::Writes => experiments::writes(lab),
+        Experiment::Collections => experiments::collections(lab),
         Experiment::Latency => experiments::latency(lab),
         Experiment::Engines => experiments::engines(lab),
         Experiment::Hotstuff => experiments::hotstuff(lab),

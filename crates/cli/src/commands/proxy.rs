@@ -10,16 +10,13 @@ pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::R
     settings.check_for_proxy()?;
     start_logging((settings.log_level, settings.log_format), supervised);
     let stop_requested = signal::stop_requested()?;
-    settings.check_exposure().await?;
-    let (tls, client) = (settings.client_tls()?, Client::connect(&dir).await?);
-    let listener =
-        settings.redis.as_ref().expect("the flag is required").bind("Redis clients").await?;
+    let ports = settings.open_ports().await?.expect("the flag is required");
+    let client = Client::connect(&dir).await?;
     let server = ServerInfo {
         member: "proxy".into(),
-        port: listener.local_addr()?.port(),
+        port: ports.redis.local_addr()?.port(),
         clients_max: clients_max(),
-        requires_auth: settings.requires_auth(),
-        ..ServerInfo::default()
+        ..settings.server_info()
     };
     tracing::info!(port = server.port, version = env!("CARGO_PKG_VERSION"), "running");
     let closed = async {
@@ -28,6 +25,6 @@ pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::R
             () = supervisor_gone(), if supervised => {}
         }
     };
-    hedgerow_redis::serve((listener, tls), client, server, closed).await;
+    hedgerow_redis::serve(ports, client, server, closed).await;
     Ok(())
 }

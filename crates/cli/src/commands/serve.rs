@@ -10,7 +10,7 @@ use crate::arguments::Serve;
 use crate::listen::ListenAddress;
 use crate::settings::{LogFormat, LogLevel, Settings};
 use crate::supervisor::supervisor_gone;
-use crate::{http, signal};
+use crate::{http, sentinel, signal};
 
 const CLIENTS_MAX: u64 = 65_536;
 
@@ -40,15 +40,11 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let options =
         hedge_delay.into_iter().fold(settings.node_options(), |it, delay| it.hedge_delay(delay));
     // A mistake is reported before recovery, which can take a while.
-    settings.check_exposure().await?;
-    let (tls, clients_max) = (settings.client_tls()?, clients_max());
-    let (redis, http) = (
-        ListenAddress::bind_if_given(&settings.redis, "Redis clients").await?,
-        ListenAddress::bind_if_given(&settings.http, "HTTP").await?,
-    );
+    let (redis, clients_max) = (settings.open_ports().await?, clients_max());
+    let http = ListenAddress::bind_if_given(&settings.http, "HTTP").await?;
 
-    let keyspace = Keyspace::default();
-    let gauges = keyspace.gauges();
+    let mut keyspace = Keyspace::default();
+    let (gauges, switchboard) = (keyspace.gauges(), keyspace.open_switchboard(rand::random()));
     let node = tokio::select! {
         node = Node::start(&serve.dir, keyspace, options) => node?,
         () = &mut stop_requested => return Ok(()),
@@ -58,8 +54,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         tracing::warn!("under hotstuff a member refuses Redis commands; run `hedgerow proxy`");
     }
     tracing::info!(member, version = env!("CARGO_PKG_VERSION"), "running");
-    let requires_auth = settings.requires_auth();
-    let server = ServerInfo { member, clients_max, requires_auth, gauges, port: 0 };
+    let server = ServerInfo { member, clients_max, gauges, switchboard, ..settings.server_info() };
     if let Some(listener) = http {
         tokio::spawn(http::monitor_member(listener, node.clone(), server.gauges.clone()));
     }
@@ -72,9 +67,10 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         }
     };
     match redis {
-        Some(listener) => {
-            let server = ServerInfo { port: listener.local_addr()?.port(), ..server };
-            hedgerow_redis::serve((listener, tls), node.client().clone(), server, closed).await;
+        Some(ports) => {
+            let server = ServerInfo { port: ports.redis.local_addr()?.port(), ..server };
+            tokio::spawn(sentinel::announce_switches(node.clone(), server.switchboard.clone()));
+            hedgerow_redis::serve(ports, node.client().clone(), server, closed).await;
         }
         None => closed.await,
     }

@@ -1,7 +1,9 @@
 //! Deadlines, which are absolute and in log time, so no restart or change of leader moves one.
 
-use super::{Call, CommandError, Outcome, integer, keyword};
-use crate::keyspace::{Keyspace, Millis};
+use super::Call;
+use super::words::{integer, keyword};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::{Database, Millis};
 use crate::resp::Reply;
 
 /// How a command spells a time.
@@ -45,12 +47,7 @@ fn invalid(call: Call<'_>) -> CommandError {
     CommandError::quoting("ERR invalid expire time in '", call.name.as_bytes(), "' command")
 }
 
-fn set_expiry(
-    keyspace: &mut Keyspace,
-    call: Call<'_>,
-    timing: Timing,
-    reply: &mut Reply,
-) -> Outcome {
+fn set_expiry(db: &mut Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
     let [mut nx, mut xx, mut gt, mut lt] = [false; 4];
     for option in &call.args[2..] {
         match &keyword(option)[..] {
@@ -69,70 +66,69 @@ fn set_expiry(
         return Err(CommandError::new("ERR GT and LT options at the same time are not compatible"));
     }
     let new = timing.deadline(integer(call.args[1])?, call)?;
-    let allowed = keyspace.get(call.args[0], call.now).is_some_and(|entry| match entry.deadline {
+    let allowed = db.get(call.args[0], call.now).is_some_and(|entry| match entry.deadline() {
         Some(old) => !(nx || (gt && new <= old) || (lt && new >= old)),
         // No deadline counts as the latest of all.
         None => !(xx || gt),
     });
     if allowed {
-        keyspace.set_deadline(call.args[0], Some(new), call.now);
+        db.set_deadline(call.args[0], Some(new), call.now);
     }
     reply.integer(allowed.into());
     Ok(())
 }
 
-pub(super) fn expire(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    set_expiry(keyspace, call, Timing::SECONDS, reply)
+pub(super) fn expire(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    set_expiry(db, call, Timing::SECONDS, reply)
 }
 
-pub(super) fn pexpire(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    set_expiry(keyspace, call, Timing::MILLIS, reply)
+pub(super) fn pexpire(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    set_expiry(db, call, Timing::MILLIS, reply)
 }
 
-pub(super) fn expireat(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    set_expiry(keyspace, call, Timing::UNIX_SECONDS, reply)
+pub(super) fn expireat(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    set_expiry(db, call, Timing::UNIX_SECONDS, reply)
 }
 
-pub(super) fn pexpireat(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    set_expiry(keyspace, call, Timing::UNIX_MILLIS, reply)
+pub(super) fn pexpireat(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    set_expiry(db, call, Timing::UNIX_MILLIS, reply)
 }
 
-pub(super) fn persist(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let expires =
-        keyspace.get(call.args[0], call.now).is_some_and(|entry| entry.deadline.is_some());
+pub(super) fn persist(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let expires = db.get(call.args[0], call.now).is_some_and(|entry| entry.deadline().is_some());
     if expires {
-        keyspace.set_deadline(call.args[0], None, call.now);
+        db.set_deadline(call.args[0], None, call.now);
     }
     reply.integer(expires.into());
     Ok(())
 }
 
-fn show_expiry(keyspace: &Keyspace, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
+fn show_expiry(db: &Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
     let unit = timing.millis_per_unit;
     let rounded =
         |deadline: Millis| (deadline - timing.origin(call.now)).saturating_add(unit / 2) / unit;
-    let entry = keyspace.get(call.args[0], call.now);
-    reply.integer(entry.map_or(-2, |entry| entry.deadline.map_or(-1, rounded)));
+    let entry = db.get(call.args[0], call.now);
+    reply.integer(entry.map_or(-2, |entry| entry.deadline().map_or(-1, rounded)));
     Ok(())
 }
 
-pub(super) fn ttl(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    show_expiry(keyspace, call, Timing::SECONDS, reply)
+pub(super) fn ttl(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    show_expiry(db, call, Timing::SECONDS, reply)
 }
 
-pub(super) fn pttl(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    show_expiry(keyspace, call, Timing::MILLIS, reply)
+pub(super) fn pttl(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    show_expiry(db, call, Timing::MILLIS, reply)
 }
 
-pub(super) fn expiretime(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    show_expiry(keyspace, call, Timing::UNIX_SECONDS, reply)
+pub(super) fn expiretime(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    show_expiry(db, call, Timing::UNIX_SECONDS, reply)
 }
 
-pub(super) fn pexpiretime(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    show_expiry(keyspace, call, Timing::UNIX_MILLIS, reply)
+pub(super) fn pexpiretime(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    show_expiry(db, call, Timing::UNIX_MILLIS, reply)
 }
 
-pub(super) fn time(_: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn time(_: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     reply.array(2);
     reply.bulk((call.now / 1000).to_string());
     reply.bulk((call.now % 1000 * 1000).to_string());

@@ -1,96 +1,145 @@
-//! Commands on keys, whatever they hold.
+//! Commands on keys and databases, whatever they hold.
 
-use super::{Call, CommandError, Outcome, integer, keyword};
-use crate::glob;
-use crate::keyspace::Keyspace;
+use super::Call;
+use super::words::{NO_SUCH_KEY, choice, database, database_numbered, integer, keyword};
+use crate::budget::check_copy;
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::{Database, DbIndex, Entry, Keyspace};
+use crate::number::parse_integer;
 use crate::resp::Reply;
 
-const SCAN_COUNT_DEFAULT: usize = 10;
+/// RANDOMKEY chooses among this many neighbours, which evens out the gaps between hashes.
+const RANDOM_NEIGHBOURS: usize = 8;
 
-pub(super) fn del(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(call.args.iter().filter(|key| keyspace.remove(key, call.now)).count());
+const SAME_OBJECT: CommandError =
+    CommandError::new("ERR source and destination objects are the same");
+
+pub(super) fn del(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.count(call.args.iter().filter(|key| db.remove(key, call.now)).count());
     Ok(())
 }
 
-pub(super) fn exists(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(call.args.iter().filter(|key| keyspace.get(key, call.now).is_some()).count());
+pub(super) fn exists(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.count(call.args.iter().filter(|key| db.get(key, call.now).is_some()).count());
     Ok(())
 }
 
-pub(super) fn type_of(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.status(keyspace.get(call.args[0], call.now).map_or("none", |_| "string"));
+pub(super) fn type_of(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.status(db.get(call.args[0], call.now).map_or("none", Entry::type_name));
     Ok(())
 }
 
-pub(super) fn dbsize(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn memory_usage(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    for option in call.args[1..].chunks(2) {
+        match option {
+            [name, count] if name.eq_ignore_ascii_case(b"SAMPLES") && integer(count)? >= 0 => {}
+            _ => return Err(CommandError::SYNTAX),
+        }
+    }
+    match db.get(call.args[0], call.now) {
+        Some(entry) => reply.count(call.args[0].len() + entry.weight() as usize),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+pub(super) fn dbsize(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.count(db.count(call.now));
+    Ok(())
+}
+
+pub(super) fn randomkey(db: &Database, mut call: Call<'_>, reply: &mut Reply) -> Outcome {
     call.budget.walk(|| {
-        let (live, expired) = keyspace.count(call.now);
-        reply.count(live);
-        Ok(expired)
+        let (mut passed, wanted) = (0, db.count(call.now).min(RANDOM_NEIGHBOURS));
+        let keys = db.keys_around(call.random.next(), call.now).inspect(|_| passed += 1);
+        let keys = Vec::from_iter(keys.flatten().take(wanted));
+        reply.bulk_or_null(keys.get(call.random.below(wanted.max(1))).copied());
+        Ok(passed)
     })
 }
 
-pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    match call.args {
-        [] => {}
-        [mode] if matches!(&keyword(mode)[..], b"SYNC" | b"ASYNC") => {}
-        _ => return Err(CommandError::SYNTAX),
+/// RENAME and RENAMENX.
+pub(super) fn rename(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let (from, to, replaces) = (call.args[0], call.args[1], call.name == "rename");
+    db.get(from, call.now).ok_or(NO_SUCH_KEY)?;
+    let is_done = from != to && (replaces || db.get(to, call.now).is_none());
+    if is_done {
+        db.rename(from, to, call.now);
     }
-    keyspace.clear();
+    if replaces {
+        reply.ok()
+    } else {
+        reply.integer(is_done.into())
+    }
+    Ok(())
+}
+
+/// Returns whether it copied the call's first key.
+fn copy_to(
+    keyspace: &mut Keyspace,
+    (db, key): (DbIndex, &[u8]),
+    replaces: bool,
+    call: Call<'_>,
+) -> Result<bool, CommandError> {
+    if (db, key) == (call.db, call.args[0]) {
+        return Err(SAME_OBJECT);
+    }
+    let is_free = replaces || keyspace.db(db).get(key, call.now).is_none();
+    let Some(entry) = keyspace.db(call.db).get(call.args[0], call.now).filter(|_| is_free) else {
+        return Ok(false);
+    };
+    check_copy([entry.weight() as usize])?;
+    let (contents, deadline) = (entry.copy(), entry.deadline());
+    keyspace.db_mut(db).paste(key, &contents, deadline);
+    // The interpreter looks at the selected database only.
+    keyspace.db_mut(call.db).written_bytes +=
+        std::mem::take(&mut keyspace.db_mut(db).written_bytes);
+    Ok(true)
+}
+
+pub(super) fn copy(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let (mut db, mut replaces, mut options) = (call.db, false, call.args[2..].iter());
+    while let Some(option) = options.next() {
+        match &keyword(option)[..] {
+            b"REPLACE" => replaces = true,
+            b"DB" => db = database(options.next().ok_or(CommandError::SYNTAX)?)?,
+            _ => return Err(CommandError::SYNTAX),
+        }
+    }
+    reply.integer(copy_to(keyspace, (db, call.args[1]), replaces, call)?.into());
+    Ok(())
+}
+
+pub(super) fn move_key(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let is_copied = copy_to(keyspace, (database(call.args[1])?, call.args[0]), false, call)?;
+    reply.integer((is_copied && keyspace.db_mut(call.db).remove(call.args[0], call.now)).into());
+    Ok(())
+}
+
+pub(super) fn swapdb(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let number = |word, refusal| {
+        parse_integer(word)
+            .filter(|&it| i32::try_from(it).is_ok())
+            .ok_or(CommandError::new(refusal))
+    };
+    let first = number(call.args[0], "ERR invalid first DB index")?;
+    let second = number(call.args[1], "ERR invalid second DB index")?;
+    keyspace.swap(database_numbered(first)?, database_numbered(second)?);
     reply.ok();
     Ok(())
 }
 
-fn matching<'a>(
-    keys: Vec<&'a [u8]>,
-    pattern: &[u8],
-    call: Call<'_>,
-) -> Result<Vec<&'a [u8]>, CommandError> {
-    if pattern == b"*" {
-        return Ok(keys);
+/// FLUSHDB and FLUSHALL.
+pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    match call.args {
+        [] => {}
+        [mode] => _ = choice(mode, ["SYNC", "ASYNC"])?,
+        _ => return Err(CommandError::SYNTAX),
     }
-    let mut found = Vec::new();
-    // In Redis no other stars match the empty key.
-    for key in keys.into_iter().filter(|key| key.is_empty() == pattern.is_empty()) {
-        found.extend(glob::matches(pattern, key, call.budget)?.then_some(key));
+    match call.name {
+        "flushdb" => keyspace.db_mut(call.db).clear(),
+        _ => keyspace.databases.iter_mut().for_each(Database::clear),
     }
-    Ok(found)
-}
-
-fn list(keys: &[&[u8]], reply: &mut Reply) {
-    reply.array(keys.len());
-    keys.iter().for_each(|key| reply.bulk(key));
-}
-
-pub(super) fn keys(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    call.budget.walk(|| {
-        let (keys, _) = keyspace.scan(0, usize::MAX, call.now);
-        list(&matching(keys, call.args[0], call)?, reply);
-        Ok(keyspace.tally.keys as usize)
-    })
-}
-
-pub(super) fn scan(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let cursor = str::from_utf8(call.args[0]).ok().and_then(|digits| digits.parse().ok());
-    let cursor = cursor.ok_or(CommandError::new("ERR invalid cursor"))?;
-    let (mut count, mut pattern, mut wants_strings) = (SCAN_COUNT_DEFAULT, &b"*"[..], true);
-    for option in call.args[1..].chunks(2) {
-        match (&keyword(option[0])[..], option.get(1)) {
-            (b"MATCH", Some(word)) => pattern = word,
-            (b"TYPE", Some(word)) => wants_strings = word.eq_ignore_ascii_case(b"string"),
-            (b"COUNT", Some(word)) => match integer(word)? {
-                positive @ 1.. => count = positive as usize,
-                _ => return Err(CommandError::SYNTAX),
-            },
-            _ => return Err(CommandError::SYNTAX),
-        }
-    }
-    call.budget.walk(|| {
-        let (keys, next_cursor) = keyspace.scan(cursor, count, call.now);
-        let keys = if wants_strings { matching(keys, pattern, call)? } else { Vec::new() };
-        reply.array(2);
-        reply.bulk(next_cursor.to_string());
-        list(&keys, reply);
-        Ok(count.min(keyspace.tally.keys as usize))
-    })
+    reply.ok();
+    Ok(())
 }

@@ -1,9 +1,10 @@
 //! LCS: the longest common subsequence of two strings.
 
-use super::{Call, CommandError, Outcome, integer, keyword};
-use crate::STRING_BYTES_MAX;
-use crate::budget::Budget;
-use crate::keyspace::Keyspace;
+use super::Call;
+use super::words::{integer, keyword};
+use crate::budget::{Budget, check_copy};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::Database;
 use crate::resp::Reply;
 
 /// Bytes that are consecutive in both strings.
@@ -12,7 +13,10 @@ struct Run {
     len: usize,
 }
 
-pub(super) fn lcs(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn lcs(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let refusal = |_| CommandError::new("ERR The specified keys must contain string values");
+    let value = |key| db.string(key, call.now).map(Option::unwrap_or_default).map_err(refusal);
+    let (a, b) = (value(call.args[0])?, value(call.args[1])?);
     let [mut wants_len, mut wants_runs, mut with_run_len] = [false; 3];
     let (mut run_len_min, mut options) = (0, call.args[2..].iter());
     while let Some(option) = options.next() {
@@ -28,8 +32,6 @@ pub(super) fn lcs(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Out
         let clash = "ERR If you want both the length and indexes, please just use IDX.";
         return Err(CommandError::new(clash));
     }
-    let value = |key| keyspace.get(key, call.now).map(|entry| entry.value).unwrap_or_default();
-    let (a, b) = (value(call.args[0]), value(call.args[1]));
     pay_for_table((a.len() + 1) * (b.len() + 1), call.budget)?;
     let (a, b) = (a.whole(), b.whole());
     let mut runs = common_runs(&a, &b);
@@ -65,7 +67,7 @@ fn describe(run: &Run, with_len: bool, reply: &mut Reply) {
 }
 
 fn pay_for_table(cells: usize, budget: &Budget) -> Outcome {
-    if cells > STRING_BYTES_MAX / size_of::<u32>() {
+    if check_copy([cells.saturating_mul(size_of::<u32>())]).is_err() {
         return Err(CommandError::new(
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len",
         ));

@@ -1,17 +1,36 @@
 //! The commands that run on the keyspace.
 
-mod error;
+mod bitfield;
+mod bits;
+mod channels;
 mod expiry;
+mod hashes;
 mod keys;
 mod lcs;
+mod lists;
+mod popping;
+mod scan;
+mod scripts;
+mod sets;
+mod sort;
+mod sorted;
+mod streams;
 mod strings;
 mod table;
+mod users;
+mod words;
 
-pub(crate) use self::error::{CommandError, Outcome};
-pub(crate) use self::table::{COMMANDS, Command, Handler, SessionCommand, find};
+use std::collections::BTreeSet;
+
+pub(crate) use self::channels::subscribe;
+pub(crate) use self::scripts::{Invocation, callable_from_script};
+pub(crate) use self::table::{Command, Effect, Handler, Keys, SessionCommand, find};
+pub(crate) use self::words::{database, integer, keyword};
 use crate::budget::Budget;
-use crate::keyspace::Millis;
-use crate::number::parse_integer;
+use crate::error::CommandError;
+use crate::guests::Turn;
+use crate::keyspace::{DbIndex, Millis};
+use crate::random::Random;
 
 /// One use of a command, whose arity has been checked.
 #[derive(Clone, Copy)]
@@ -20,14 +39,37 @@ pub(crate) struct Call<'a> {
     /// The words after the name.
     pub(crate) args: &'a [&'a [u8]],
     pub(crate) now: Millis,
+    pub(crate) db: DbIndex,
     pub(crate) budget: &'a Budget,
+    pub(crate) random: Random,
+    /// Only where the command may block.
+    pub(crate) turn: Option<&'a Turn<'a>>,
 }
 
-pub(crate) fn integer(word: &[u8]) -> Result<i64, CommandError> {
-    parse_integer(word).ok_or(CommandError::NOT_INTEGER)
-}
+impl<'a> Call<'a> {
+    /// The arguments from `first` on, two by two.
+    fn pairs(self, first: usize) -> Result<&'a [[&'a [u8]; 2]], CommandError> {
+        match self.args[first..].as_chunks() {
+            (pairs, []) => Ok(pairs),
+            _ => Err(CommandError::arity(self.name)),
+        }
+    }
 
-/// An option's name in capitals, for matching; empty if it is too long to be one.
-pub(crate) fn keyword(word: &[u8]) -> smallvec::SmallVec<[u8; 24]> {
-    word.iter().filter(|_| word.len() <= 24).map(u8::to_ascii_uppercase).collect()
+    /// Random positions below `len`: up to `count` different ones, or if it is negative, that many
+    /// with repeats.
+    fn pick(mut self, len: usize, count: i64) -> Result<Vec<usize>, CommandError> {
+        let size = if len == 0 || count > 0 { len.min(count as usize) } else { -count as usize };
+        self.budget.spend_on_keys(size)?;
+        if count < 0 {
+            return Ok((0..size).map(|_| self.random.below(len)).collect());
+        }
+        // Floyd's sampling, and then a shuffle.
+        let mut chosen = BTreeSet::new();
+        for top in len - size..len {
+            _ = chosen.insert(self.random.below(top + 1)) || chosen.insert(top);
+        }
+        let mut chosen = Vec::from_iter(chosen);
+        (1..size).for_each(|at| chosen.swap(at, self.random.below(at + 1)));
+        Ok(chosen)
+    }
 }

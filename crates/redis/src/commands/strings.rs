@@ -2,18 +2,14 @@
 
 use std::ops::Range;
 
+use super::Call;
 use super::expiry::Timing;
-use super::{Call, CommandError, Outcome, integer, keyword};
+use super::words::{NOT_FLOAT, integer, keyword};
 use crate::STRING_BYTES_MAX;
-use crate::keyspace::{Keyspace, Millis, Value};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::{Database, Entry, Millis, Value};
 use crate::number::Float;
 use crate::resp::Reply;
-
-const NOT_FLOAT: CommandError = CommandError::new("ERR value is not a valid float");
-
-fn value_of<'a>(keyspace: &'a Keyspace, key: &[u8], now: Millis) -> Option<Value<'a>> {
-    keyspace.get(key, now).map(|entry| entry.value)
-}
 
 fn show_range(value: Value<'_>, range: Range<usize>, reply: &mut Reply) {
     reply.bulk_with(range.len(), |bytes| value.read(range, |part| bytes.extend_from_slice(part)));
@@ -26,29 +22,34 @@ fn show(value: Option<Value<'_>>, reply: &mut Reply) {
     }
 }
 
-pub(super) fn get(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    show(value_of(keyspace, call.args[0], call.now), reply);
+pub(super) fn get(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    show(db.string(call.args[0], call.now)?, reply);
     Ok(())
 }
 
-pub(super) fn mget(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn mget(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     reply.array(call.args.len());
-    call.args.iter().for_each(|key| show(value_of(keyspace, key, call.now), reply));
+    call.args.iter().for_each(|key| show(db.string(key, call.now).unwrap_or_default(), reply));
     Ok(())
 }
 
-pub(super) fn strlen(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(value_of(keyspace, call.args[0], call.now).unwrap_or_default().len());
+pub(super) fn strlen(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.count(db.string(call.args[0], call.now)?.unwrap_or_default().len());
     Ok(())
 }
 
-pub(super) fn getrange(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (first, last) = (integer(call.args[1])?, integer(call.args[2])?);
-    let value = value_of(keyspace, call.args[0], call.now).unwrap_or_default();
-    let index = |at: i64| if at < 0 { (at + value.len() as i64).max(0) } else { at } as usize;
-    let range = index(first)..value.len().min(index(last) + 1);
+/// Unlike a list's range, one that ends before the start still has the first byte or bit.
+pub(super) fn clamped(first: i64, last: i64, len: usize) -> Range<usize> {
+    let index = |at: i64| if at < 0 { (at + len as i64).max(0) } else { at } as usize;
+    let range = index(first)..len.min(index(last) + 1);
     let backwards = first < 0 && last < 0 && first > last;
-    show_range(value, if backwards || range.is_empty() { 0..0 } else { range }, reply);
+    if backwards || range.is_empty() { 0..0 } else { range }
+}
+
+pub(super) fn getrange(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let (first, last) = (integer(call.args[1])?, integer(call.args[2])?);
+    let value = db.string(call.args[0], call.now)?.unwrap_or_default();
+    show_range(value, clamped(first, last, value.len()), reply);
     Ok(())
 }
 
@@ -110,97 +111,85 @@ impl Lifetime<'_> {
     }
 }
 
-pub(super) fn set(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn set(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (key, value) = (call.args[0], call.args[1]);
     if call.args.len() == 2 {
-        keyspace.put(key, value, None);
+        db.put(key, value, None);
         reply.ok();
         return Ok(());
     }
     let options = SetOptions::parse(&call.args[2..], true)?;
-    let old = keyspace.get(key, call.now);
+    let old = db.get(key, call.now);
     let lifetime = options.lifetime.unwrap_or(Lifetime::Clear);
-    let deadline = lifetime.deadline(call, old.and_then(|old| old.deadline))?;
+    let deadline = lifetime.deadline(call, old.and_then(|old| old.deadline()))?;
     let allowed = options.must_exist.is_none_or(|must_exist| must_exist == old.is_some());
     match (options.returns_old, allowed) {
-        (true, _) => show(old.map(|old| old.value), reply),
+        (true, _) => show(old.map(Entry::string).transpose()?, reply),
         (false, true) => reply.ok(),
         (false, false) => reply.null(),
     }
     if allowed {
-        keyspace.put(key, value, deadline);
+        db.put(key, value, deadline);
     }
     Ok(())
 }
 
-pub(super) fn getex(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn getex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let lifetime = SetOptions::parse(&call.args[1..], false)?.lifetime.unwrap_or(Lifetime::Keep);
-    let Some(entry) = keyspace.get(call.args[0], call.now) else {
+    let Some(entry) = db.get(call.args[0], call.now) else {
         reply.null();
         return Ok(());
     };
-    let deadline = lifetime.deadline(call, entry.deadline)?;
-    show(Some(entry.value), reply);
-    if matches!(lifetime, Lifetime::Set(..)) || deadline != entry.deadline {
-        keyspace.set_deadline(call.args[0], deadline, call.now);
+    let (value, deadline) = (entry.string()?, lifetime.deadline(call, entry.deadline())?);
+    show(Some(value), reply);
+    if matches!(lifetime, Lifetime::Set(..)) || deadline != entry.deadline() {
+        db.set_deadline(call.args[0], deadline, call.now);
     }
     Ok(())
 }
 
-pub(super) fn setex(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    set_timed(keyspace, call, Timing::SECONDS, reply)
+pub(super) fn setex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    set_timed(db, call, Timing::SECONDS, reply)
 }
 
-pub(super) fn psetex(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    set_timed(keyspace, call, Timing::MILLIS, reply)
+pub(super) fn psetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    set_timed(db, call, Timing::MILLIS, reply)
 }
 
-fn set_timed(
-    keyspace: &mut Keyspace,
-    call: Call<'_>,
-    timing: Timing,
-    reply: &mut Reply,
-) -> Outcome {
+fn set_timed(db: &mut Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
     let deadline = timing.positive_deadline(call.args[1], call)?;
-    keyspace.put(call.args[0], call.args[2], Some(deadline));
+    db.put(call.args[0], call.args[2], Some(deadline));
     reply.ok();
     Ok(())
 }
 
-pub(super) fn getset(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    get(keyspace, call, reply)?;
-    keyspace.put(call.args[0], call.args[1], None);
+pub(super) fn getset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    get(db, call, reply)?;
+    db.put(call.args[0], call.args[1], None);
     Ok(())
 }
 
-pub(super) fn getdel(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    get(keyspace, call, reply)?;
-    keyspace.remove(call.args[0], call.now);
+pub(super) fn getdel(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    get(db, call, reply)?;
+    db.remove(call.args[0], call.now);
     Ok(())
 }
 
-pub(super) fn setnx(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    msetnx(keyspace, call, reply)
+pub(super) fn setnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    msetnx(db, call, reply)
 }
 
-fn pairs<'a>(call: Call<'a>) -> Result<&'a [[&'a [u8]; 2]], CommandError> {
-    match call.args.as_chunks() {
-        (pairs, []) => Ok(pairs),
-        _ => Err(CommandError::arity(call.name)),
-    }
-}
-
-pub(super) fn mset(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    pairs(call)?.iter().for_each(|[key, value]| keyspace.put(key, value, None));
+pub(super) fn mset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.pairs(0)?.iter().for_each(|[key, value]| db.put(key, value, None));
     reply.ok();
     Ok(())
 }
 
-pub(super) fn msetnx(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let pairs = pairs(call)?;
-    let all_new = pairs.iter().all(|[key, _]| keyspace.get(key, call.now).is_none());
+pub(super) fn msetnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let pairs = call.pairs(0)?;
+    let all_new = pairs.iter().all(|[key, _]| db.get(key, call.now).is_none());
     if all_new {
-        pairs.iter().for_each(|[key, value]| keyspace.put(key, value, None));
+        pairs.iter().for_each(|[key, value]| db.put(key, value, None));
     }
     reply.integer(all_new.into());
     Ok(())
@@ -209,84 +198,91 @@ pub(super) fn msetnx(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply)
 /// Replaces a number with one made from it, and keeps its deadline. A long string is no more a
 /// number than an empty one, and is passed as that.
 fn update<V: AsRef<[u8]>>(
-    keyspace: &mut Keyspace,
+    db: &mut Database,
     call: Call<'_>,
     change: impl FnOnce(Option<&[u8]>) -> Result<V, CommandError>,
 ) -> Result<V, CommandError> {
-    let old = keyspace.get(call.args[0], call.now);
-    let value = change(old.map(|old| old.value.short().unwrap_or_default()))?;
-    let deadline = old.and_then(|old| old.deadline);
-    keyspace.put(call.args[0], value.as_ref(), deadline);
+    let old = db.get(call.args[0], call.now);
+    let value =
+        change(old.map(Entry::string).transpose()?.map(|old| old.short().unwrap_or_default()))?;
+    let deadline = old.and_then(|old| old.deadline());
+    db.put(call.args[0], value.as_ref(), deadline);
     Ok(value)
 }
 
 /// Writes `patch` at `offset`, or at the end, and replies with the new length.
 fn overwrite(
-    keyspace: &mut Keyspace,
+    db: &mut Database,
     call: Call<'_>,
     offset: Option<usize>,
     patch: &[u8],
     reply: &mut Reply,
 ) -> Outcome {
-    let old_len = value_of(keyspace, call.args[0], call.now).unwrap_or_default().len();
+    let old_len = db.string(call.args[0], call.now)?.unwrap_or_default().len();
     let offset = offset.unwrap_or(old_len);
     let end = offset.saturating_add(patch.len());
     if end > STRING_BYTES_MAX {
         let too_long = "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
         return Err(CommandError::new(too_long));
     }
-    keyspace.patch(call.args[0], offset, patch, call.now);
+    db.patch(call.args[0], offset, patch, call.now);
     reply.count(end.max(old_len));
     Ok(())
 }
 
-pub(super) fn append(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    overwrite(keyspace, call, None, call.args[1], reply)
+pub(super) fn append(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    overwrite(db, call, None, call.args[1], reply)
 }
 
-pub(super) fn setrange(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn setrange(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (offset, patch) = (usize::try_from(integer(call.args[1])?), call.args[2]);
     let offset = offset.map_err(|_| CommandError::new("ERR offset is out of range"))?;
     if patch.is_empty() {
-        return strlen(keyspace, call, reply);
+        return strlen(db, call, reply);
     }
-    overwrite(keyspace, call, Some(offset), patch, reply)
+    overwrite(db, call, Some(offset), patch, reply)
 }
 
-fn add(keyspace: &mut Keyspace, call: Call<'_>, amount: i64, reply: &mut Reply) -> Outcome {
+pub(super) fn checked_sum(a: i64, b: i64) -> Result<i64, CommandError> {
+    a.checked_add(b).ok_or(CommandError::new("ERR increment or decrement would overflow"))
+}
+
+pub(super) fn float_sum(a: Float, b: Float) -> Result<String, CommandError> {
+    a.print_sum(b).ok_or(CommandError::new("ERR increment would produce NaN or Infinity"))
+}
+
+fn add(db: &mut Database, call: Call<'_>, amount: i64, reply: &mut Reply) -> Outcome {
     let (mut sum, mut digits) = (0, itoa::Buffer::new());
     let digits = &mut digits;
-    update(keyspace, call, |old| {
-        let overflow = CommandError::new("ERR increment or decrement would overflow");
-        sum = old.map_or(Ok(0), integer)?.checked_add(amount).ok_or(overflow)?;
+    update(db, call, |old| {
+        sum = checked_sum(old.map_or(Ok(0), integer)?, amount)?;
         Ok(digits.format(sum))
     })?;
     reply.integer(sum);
     Ok(())
 }
 
-pub(super) fn incr(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    add(keyspace, call, 1, reply)
+pub(super) fn incr(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    add(db, call, 1, reply)
 }
 
-pub(super) fn decr(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    add(keyspace, call, -1, reply)
+pub(super) fn decr(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    add(db, call, -1, reply)
 }
 
-pub(super) fn incrby(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    add(keyspace, call, integer(call.args[1])?, reply)
+pub(super) fn incrby(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    add(db, call, integer(call.args[1])?, reply)
 }
 
-pub(super) fn decrby(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn decrby(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let amount = integer(call.args[1])?.checked_neg();
-    add(keyspace, call, amount.ok_or(CommandError::new("ERR decrement would overflow"))?, reply)
+    add(db, call, amount.ok_or(CommandError::new("ERR decrement would overflow"))?, reply)
 }
 
-pub(super) fn incrbyfloat(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulk(update(keyspace, call, |old| {
+pub(super) fn incrbyfloat(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.bulk(update(db, call, |old| {
         let old = Float::parse(old.unwrap_or(b"0")).ok_or(NOT_FLOAT)?;
-        let sum = old.print_sum(Float::parse(call.args[1]).ok_or(NOT_FLOAT)?);
-        sum.ok_or(CommandError::new("ERR increment would produce NaN or Infinity"))
+        float_sum(old, Float::parse(call.args[1]).ok_or(NOT_FLOAT)?)
     })?);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Millis;
+use super::{Kind, Millis};
 
 const HEAD_BYTES_MAX: usize = 48;
 
@@ -11,7 +11,7 @@ const OVERHEAD_BYTES: usize = 40;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Head {
-    /// The keyspace's count of changes at this key's last one, for WATCH.
+    /// The database's count of changes at this key's last one, for WATCH.
     pub(super) version: u64,
     pub(super) deadline: Option<Millis>,
     pub(super) body: Body,
@@ -23,9 +23,16 @@ pub(super) enum Body {
     Short,
     /// The string is in pieces under `id`. The tail has a bit for each piece that is there.
     Long { id: u64, len: usize },
+    /// The tail is its [`Shape`](super::collection::Shape), and its members take `bytes`.
+    Collection { kind: Kind, bytes: usize },
 }
 
 impl Head {
+    /// `None` for a string.
+    pub(super) fn kind(self) -> Option<Kind> {
+        if let Body::Collection { kind, .. } = self.body { Some(kind) } else { None }
+    }
+
     pub(super) fn is_live(self, now: Millis) -> bool {
         self.deadline.is_none_or(|deadline| now <= deadline)
     }
@@ -45,7 +52,10 @@ impl<'a> Record<'a> {
 
     /// What it counts for against the quota.
     pub(super) fn weight(self, key: &[u8]) -> u64 {
-        let value = if let Body::Long { len, .. } = self.head.body { len } else { self.tail.len() };
+        let value = match self.head.body {
+            Body::Short => self.tail.len(),
+            Body::Long { len: bytes, .. } | Body::Collection { bytes, .. } => bytes,
+        };
         (key.len() + value + OVERHEAD_BYTES) as u64
     }
 

@@ -1,28 +1,30 @@
 //! Strings. A long one is kept in pieces, so that changing a part costs only that part.
+//!
+//! Each piece is under its string's id and its own index. What is missing from a piece's end, or a
+//! whole piece that is missing, is zeros.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use hedgerow::Table;
 
-use super::record::{Body, Record};
+use smallvec::SmallVec;
+
 use super::unless_damaged;
+use crate::program::push_length;
 
 /// Also the longest string that is kept whole, which is longer than any number.
-pub(super) const PIECE_BYTES: usize = 8 << 10;
+pub(crate) const PIECE_BYTES: usize = 8 << 10;
 
 static ZEROS: [u8; PIECE_BYTES] = [0; PIECE_BYTES];
 
-/// Each piece under its string's id and its own index. What is missing from a piece's end, or a
-/// whole piece that is missing, is zeros.
-#[derive(Default)]
-pub(crate) struct Pieces(pub(super) Table);
+pub(super) type Address = SmallVec<[u8; 64]>;
 
-fn place(id: u64, index: usize) -> [u8; 12] {
-    let mut place = [0; 12];
-    place[..8].copy_from_slice(&id.to_le_bytes());
-    place[8..].copy_from_slice(&(index as u32).to_le_bytes());
-    place
+/// The key of a part, as an ordered map would have it for a page: both numbers in LEB128.
+pub(super) fn address(id: u64, index: usize) -> Address {
+    let mut address = Address::new();
+    [id, index as u64].into_iter().for_each(|number| push_length(&mut address, number));
+    address
 }
 
 /// The index of each piece that `range` of a string touches, and the part of it.
@@ -40,43 +42,32 @@ pub(super) fn patch(string: &mut Vec<u8>, offset: usize, patch: &[u8]) {
     string[offset..end].copy_from_slice(patch);
 }
 
-impl Pieces {
-    fn get(&self, id: u64, index: usize) -> &[u8] {
-        unless_damaged(self.0.get(&place(id, index))).unwrap_or_default()
-    }
+fn piece(parts: &Table, id: u64, index: usize) -> &[u8] {
+    unless_damaged(parts.get(&address(id, index))).unwrap_or_default()
+}
 
-    pub(super) fn value_of<'a>(&'a self, Record { head, tail }: Record<'a>) -> Value<'a> {
-        match head.body {
-            Body::Short => Value::Short(tail),
-            Body::Long { id, len } => Value::Long { pieces: self, id, len },
-        }
+/// Writes `bytes` at `offset`, and sets the bits of their pieces in `present`.
+pub(super) fn patch_pieces(
+    parts: &mut Table,
+    (id, present): (u64, &mut Vec<u8>),
+    offset: usize,
+    mut bytes: &[u8],
+) {
+    for (index, span) in spans(offset..offset + bytes.len()) {
+        present.resize(present.len().max(index / 8 + 1), 0);
+        let keeps_some = present[index / 8] >> (index % 8) & 1 == 1 && span.len() < PIECE_BYTES;
+        let mut piece = if keeps_some { piece(parts, id, index).to_vec() } else { Vec::new() };
+        patch(&mut piece, span.start, &bytes[..span.len()]);
+        parts.put(&address(id, index), &piece);
+        present[index / 8] |= 1 << (index % 8);
+        bytes = &bytes[span.len()..];
     }
+}
 
-    /// Writes `bytes` at `offset`, and sets the bits of their pieces in `present`.
-    pub(super) fn patch(
-        &mut self,
-        id: u64,
-        present: &mut Vec<u8>,
-        offset: usize,
-        mut bytes: &[u8],
-    ) {
-        for (index, span) in spans(offset..offset + bytes.len()) {
-            present.resize(present.len().max(index / 8 + 1), 0);
-            let keeps_some = present[index / 8] >> (index % 8) & 1 == 1 && span.len() < PIECE_BYTES;
-            let mut piece = if keeps_some { self.get(id, index).to_vec() } else { Vec::new() };
-            patch(&mut piece, span.start, &bytes[..span.len()]);
-            self.0.put(&place(id, index), &piece);
-            present[index / 8] |= 1 << (index % 8);
-            bytes = &bytes[span.len()..];
-        }
-    }
-
-    pub(super) fn delete(&mut self, Record { head, tail: present }: Record<'_>) {
-        let Body::Long { id, .. } = head.body else { return };
-        for (at, bits) in present.iter().enumerate().filter(|(_, bits)| **bits != 0) {
-            let indexes = (0..8).filter(|bit| bits >> bit & 1 == 1).map(|bit| 8 * at + bit);
-            indexes.for_each(|index| self.0.delete(&place(id, index)));
-        }
+pub(super) fn delete_pieces(parts: &mut Table, id: u64, present: &[u8]) {
+    for (at, bits) in present.iter().enumerate().filter(|(_, bits)| **bits != 0) {
+        let indexes = (0..8).filter(|bit| bits >> bit & 1 == 1).map(|bit| 8 * at + bit);
+        indexes.for_each(|index| parts.delete(&address(id, index)));
     }
 }
 
@@ -84,7 +75,7 @@ impl Pieces {
 #[derive(Clone, Copy)]
 pub(crate) enum Value<'a> {
     Short(&'a [u8]),
-    Long { pieces: &'a Pieces, id: u64, len: usize },
+    Long { parts: &'a Table, id: u64, len: usize },
 }
 
 impl Default for Value<'_> {
@@ -110,9 +101,9 @@ impl<'a> Value<'a> {
     pub(crate) fn read(self, range: Range<usize>, mut take: impl FnMut(&[u8])) {
         match self {
             Self::Short(bytes) => take(&bytes[range]),
-            Self::Long { pieces, id, .. } => {
+            Self::Long { parts, id, .. } => {
                 for (index, span) in spans(range) {
-                    let piece = pieces.get(id, index);
+                    let piece = piece(parts, id, index);
                     let stored =
                         piece.get(span.start..span.end.min(piece.len())).unwrap_or_default();
                     take(stored);

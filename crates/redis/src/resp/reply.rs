@@ -1,5 +1,8 @@
 //! Writes replies.
 
+use crate::error::Outcome;
+use crate::number::print_double;
+
 /// The replies to one query, or to one batch of commands, stop growing at this size.
 const REPLY_BYTES_MAX: usize = 512 << 20;
 
@@ -34,14 +37,32 @@ impl Reply {
         self.bytes
     }
 
-    /// Lets `write` give one command's reply, and puts an error in its place if it is too large.
-    pub(crate) fn bounded(&mut self, write: impl FnOnce(&mut Self)) {
-        let start = self.bytes.len();
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len);
+    }
+
+    /// Lets `write` give one command's reply, and puts an error in its place if it fails or is too
+    /// large.
+    pub(crate) fn bounded(&mut self, write: impl FnOnce(&mut Self) -> Outcome) {
+        let (start, outcome) = (self.len(), write(self));
+        let error = match (&outcome, std::mem::take(&mut self.overflowed)) {
+            (Ok(()), false) => return,
+            (Ok(()), true) => b"ERR the command ran, but the replies waiting here exceed 512 MiB",
+            (Err(error), _) => error.text(),
+        };
+        self.truncate(start);
+        self.error(error);
+    }
+
+    /// Puts what `write` writes before all that has been written since `start`.
+    pub(crate) fn insert(&mut self, start: usize, write: impl FnOnce(&mut Self)) {
+        let end = self.len();
         write(self);
-        if std::mem::take(&mut self.overflowed) {
-            self.bytes.truncate(start);
-            self.error(b"ERR the command ran, but the replies waiting here exceed 512 MiB");
-        }
+        self.bytes[start..].rotate_left(end - start);
     }
 
     pub(crate) fn raw(&mut self, bytes: &[u8]) {
@@ -62,14 +83,44 @@ impl Reply {
         self.raw(b"+OK\r\n");
     }
 
-    pub(crate) fn status(&mut self, text: &str) {
-        [b"+", text.as_bytes(), b"\r\n"].into_iter().for_each(|part| self.raw(part));
+    /// `text` may quote a client, whose line ends must not end the reply.
+    pub(crate) fn line(&mut self, kind: u8, text: &[u8]) {
+        if self.wanted {
+            let one_line =
+                text.iter().map(|&byte| if b"\r\n".contains(&byte) { b' ' } else { byte });
+            self.bytes.extend([kind].into_iter().chain(one_line).chain(*b"\r\n"));
+        }
     }
 
-    /// `text` starts with its code. It may quote a client, whose line ends must not end the reply.
+    pub(crate) fn status(&mut self, text: &str) {
+        self.line(b'+', text.as_bytes());
+    }
+
+    /// `text` starts with its code.
     pub(crate) fn error(&mut self, text: &[u8]) {
-        let one_line = text.iter().map(|&byte| if b"\r\n".contains(&byte) { b' ' } else { byte });
-        self.raw(&b"-".iter().copied().chain(one_line).chain(*b"\r\n").collect::<Vec<u8>>());
+        self.line(b'-', text);
+    }
+
+    pub(crate) fn integer_or_null(&mut self, value: Option<i64>) {
+        match value {
+            Some(value) => self.integer(value),
+            None => self.null(),
+        }
+    }
+
+    pub(crate) fn double(&mut self, value: f64) {
+        match self.protocol {
+            _ if !self.wanted => {}
+            Protocol::Resp2 => self.bulk(print_double(value)),
+            Protocol::Resp3 => self.line(b',', print_double(value).as_bytes()),
+        }
+    }
+
+    pub(crate) fn double_or_null(&mut self, value: Option<f64>) {
+        match value {
+            Some(value) => self.double(value),
+            None => self.null(),
+        }
     }
 
     pub(crate) fn integer(&mut self, value: i64) {
@@ -102,16 +153,31 @@ impl Reply {
         }
     }
 
+    pub(crate) fn bulks(&mut self, values: &[impl AsRef<[u8]>]) {
+        self.array(values.len());
+        values.iter().for_each(|value| self.bulk(value));
+    }
+
+    /// A map's key, to be followed by its value.
+    pub(crate) fn field(&mut self, name: &str) -> &mut Self {
+        self.bulk(name);
+        self
+    }
+
     /// Text for people, which RESP3 clients print without quoting.
     pub(crate) fn text(&mut self, text: &str) {
+        self.verbatim(*b"txt", text.as_bytes());
+    }
+
+    pub(crate) fn verbatim(&mut self, format: [u8; 3], text: &[u8]) {
         if self.protocol == Protocol::Resp2 {
             return self.bulk(text);
         }
         self.header(b'=', text.len() + 4);
-        [b"txt:", text.as_bytes(), b"\r\n"].into_iter().for_each(|part| self.raw(part));
+        [&format[..], b":", text, b"\r\n"].into_iter().for_each(|part| self.raw(part));
     }
 
-    fn either<T>(&self, resp2: T, resp3: T) -> T {
+    pub(crate) fn either<T>(&self, resp2: T, resp3: T) -> T {
         if self.protocol == Protocol::Resp2 { resp2 } else { resp3 }
     }
 
@@ -133,5 +199,28 @@ impl Reply {
 
     pub(crate) fn map(&mut self, pairs: usize) {
         self.header(self.either(b'*', b'%'), self.either(2 * pairs, pairs));
+    }
+
+    /// A message that answers no request.
+    pub(crate) fn push(&mut self, elements: usize) {
+        self.header(self.either(b'*', b'>'), elements);
+    }
+
+    /// An array that is flat in RESP2. Each pair starts with [`pair`](Self::pair).
+    pub(crate) fn pairs(&mut self, pairs: usize) {
+        self.array(self.either(2 * pairs, pairs));
+    }
+
+    pub(crate) fn pair(&mut self) {
+        self.raw(self.either(b"".as_slice(), b"*2\r\n"));
+    }
+
+    /// A map that is an array of pairs in RESP2. Each starts with [`map_pair`](Self::map_pair).
+    pub(crate) fn map_or_pairs(&mut self, pairs: usize) {
+        self.header(self.either(b'*', b'%'), pairs);
+    }
+
+    pub(crate) fn map_pair(&mut self) {
+        self.raw(self.either(b"*2\r\n".as_slice(), b""));
     }
 }

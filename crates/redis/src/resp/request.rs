@@ -94,7 +94,7 @@ impl Parser {
         let count = parse_integer(digits).filter(|&count| count <= ARGUMENTS_MAX);
         if let count @ 1.. = count.ok_or("invalid multibulk length")? {
             (self.expecting, self.arguments_left) = (Expecting::Length, count as usize);
-            push_length(&mut self.item, count as usize);
+            push_length(&mut self.item, count as u64);
         }
         Ok(())
     }
@@ -106,7 +106,7 @@ impl Parser {
         if self.item.len() + length > ITEM_BYTES_MAX {
             return Err("request is larger than 64 MiB".into());
         }
-        push_length(&mut self.item, length);
+        push_length(&mut self.item, length as u64);
         self.expecting = Expecting::Bytes(length);
         Ok(())
     }

@@ -1,67 +1,83 @@
-//! What a member says about itself: INFO, CONFIG GET and COMMAND.
+//! What a member says about itself: INFO and CONFIG.
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use crate::budget::Budget;
-use crate::commands::{self, COMMANDS, Command, CommandError, Handler, Outcome, keyword};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::DATABASES;
 use crate::resp::Reply;
-use crate::{Gauges, STRING_BYTES_MAX, glob};
+use crate::{Gauges, STRING_BYTES_MAX, Switchboard, glob};
 
 /// The release whose replies these are. Clients choose their commands by it.
-pub(super) const REDIS_VERSION: &str = "7.2.0";
+pub(crate) const REDIS_VERSION: &str = "7.2.0";
 
 /// What a member's sessions share, and tell their clients.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct ServerInfo {
     /// The member's name.
     pub member: String,
-    /// The port that clients dial.
+    /// The port that it listens on.
     pub port: u16,
     /// Connections beyond this many are refused.
     pub clients_max: usize,
     /// Whether clients must log in even while there are no users.
     pub requires_auth: bool,
+    /// What Sentinel clients know the cluster as.
+    pub sentinel_name: String,
+    /// The host and port that they are told, if not those that they have dialled.
+    pub sentinel_address: Option<(String, u16)>,
+    /// Whether any has asked.
+    pub has_sentinel_clients: AtomicBool,
     /// Those of the member's keyspace.
     pub gauges: Arc<Gauges>,
+    /// Likewise.
+    pub switchboard: Arc<Switchboard>,
 }
 
-pub(super) fn unknown_subcommand(command: &str, subcommand: &[u8]) -> CommandError {
-    CommandError::quoting(
-        "ERR unknown subcommand '",
-        subcommand,
-        &format!("'. Try {command} HELP."),
-    )
-}
-
-pub(super) fn subcommand_arity(command: &str, subcommand: &[u8]) -> CommandError {
-    CommandError::arity(&format!(
-        "{command}|{}",
-        String::from_utf8_lossy(subcommand).to_lowercase()
-    ))
-}
-
-pub(super) fn info(server: &ServerInfo, wanted: &[&[u8]], reply: &mut Reply) {
-    let ServerInfo { member, port, clients_max, .. } = server;
-    type Field<'a> = (&'a str, &'a dyn std::fmt::Display);
-    let sections: [(&str, &[Field<'_>]); 6] = [
+pub(super) fn info(server: &ServerInfo, uptime: Duration, wanted: &[&[u8]], reply: &mut Reply) {
+    let ServerInfo { member, port, clients_max, gauges, switchboard, .. } = server;
+    let [commands, used, quota] =
+        [&gauges.commands, &gauges.used_bytes, &gauges.quota_bytes].map(|it| it.load(Relaxed));
+    let (version, process, uptime) =
+        (env!("CARGO_PKG_VERSION"), std::process::id(), uptime.as_secs());
+    let sizes = gauges.sizes.iter().map(|it| it.each_ref().map(|it| it.load(Relaxed))).enumerate();
+    let sizes = sizes
+        .filter(|it| it.1[0] > 0)
+        .map(|(db, [keys, due])| format!("db{db}:keys={keys},expires={due},avg_ttl=0 "));
+    let sections = [
         (
             "Server",
-            &[
-                ("redis_version", &REDIS_VERSION),
-                ("redis_mode", &"standalone"),
-                ("hedgerow_version", &env!("CARGO_PKG_VERSION")),
-                ("hedgerow_member", member),
-                ("process_id", &std::process::id()),
-                ("tcp_port", port),
-            ],
+            format!(
+                "redis_version:{REDIS_VERSION} redis_mode:standalone hedgerow_version:{version} \
+             hedgerow_member:{member} process_id:{process} tcp_port:{port} uptime_in_seconds:{uptime} \
+             uptime_in_days:{}",
+                uptime / 86_400
+            ),
         ),
-        ("Clients", &[("maxclients", clients_max)]),
-        ("Memory", &[("maxmemory", &0), ("maxmemory_policy", &"noeviction")]),
-        ("Persistence", &[("loading", &0), ("aof_enabled", &1)]),
+        (
+            "Clients",
+            format!(
+                "connected_clients:{} maxclients:{clients_max}",
+                switchboard.connections().len()
+            ),
+        ),
+        (
+            "Memory",
+            format!(
+                "used_memory:{used} used_memory_human:{:.2}M maxmemory:{quota} maxmemory_policy:noeviction",
+                used as f64 / f64::from(1 << 20)
+            ),
+        ),
+        ("Persistence", "loading:0 aof_enabled:1".into()),
+        ("Stats", format!("total_commands_processed:{commands} evicted_keys:0")),
         // Every member takes writes, which is what clients ask the role for.
-        ("Replication", &[("role", &"master"), ("connected_slaves", &0)]),
-        ("Cluster", &[("cluster_enabled", &0)]),
+        ("Replication", "role:master connected_slaves:0".into()),
+        ("Cluster", "cluster_enabled:0".into()),
+        ("Keyspace", sizes.collect()),
     ];
     let asks_for = |title: &str| {
         let names = [title, "all", "default", "everything"];
@@ -73,35 +89,29 @@ pub(super) fn info(server: &ServerInfo, wanted: &[&[u8]], reply: &mut Reply) {
     for (title, fields) in sections.iter().filter(|(title, _)| asks_for(title)) {
         let gap = if text.is_empty() { "" } else { "\r\n" };
         let _ = write!(text, "{gap}# {title}\r\n");
-        fields.iter().for_each(|(name, value)| _ = write!(text, "{name}:{value}\r\n"));
+        fields.split_whitespace().for_each(|field| _ = write!(text, "{field}\r\n"));
     }
     reply.text(&text);
 }
 
-pub(super) fn config(
-    server: &ServerInfo,
-    subcommand: &[u8],
-    patterns: &[&[u8]],
-    reply: &mut Reply,
-) -> Outcome {
-    match &keyword(subcommand)[..] {
-        b"GET" if patterns.is_empty() => return Err(subcommand_arity("config", subcommand)),
-        b"GET" => {}
-        _ => return Err(unknown_subcommand("CONFIG", subcommand)),
-    }
-    let mut settings = vec![
-        ("appendfsync", "always".to_owned()),
-        ("appendonly", "yes".to_owned()),
-        ("databases", "1".to_owned()),
+fn settings(server: &ServerInfo) -> Vec<(&'static str, String)> {
+    vec![
+        ("appendfsync", "always".into()),
+        ("appendonly", "yes".into()),
+        ("databases", DATABASES.to_string()),
         ("maxclients", server.clients_max.to_string()),
-        ("maxmemory", "0".to_owned()),
-        ("maxmemory-policy", "noeviction".to_owned()),
+        ("maxmemory", server.gauges.quota_bytes.load(Relaxed).to_string()),
+        ("maxmemory-policy", "noeviction".into()),
+        ("notify-keyspace-events", String::new()),
         ("port", server.port.to_string()),
         ("proto-max-bulk-len", STRING_BYTES_MAX.to_string()),
         ("save", String::new()),
-        ("timeout", "0".to_owned()),
-    ];
-    let budget = Budget::default();
+        ("timeout", "0".into()),
+    ]
+}
+
+pub(super) fn get_settings(server: &ServerInfo, patterns: &[&[u8]], reply: &mut Reply) {
+    let (budget, mut settings) = (Budget::default(), settings(server));
     let patterns: Vec<_> = patterns.iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
     settings.retain(|(name, _)| {
         patterns
@@ -109,55 +119,26 @@ pub(super) fn config(
             .any(|pattern| glob::matches(pattern, name.as_bytes(), &budget).unwrap_or(false))
     });
     reply.map(settings.len());
-    for (name, value) in settings {
-        reply.bulk(name);
-        reply.bulk(value);
-    }
-    Ok(())
+    settings.iter().for_each(|(name, value)| reply.field(name).bulk(value));
 }
 
-pub(super) fn command(args: &[&[u8]], reply: &mut Reply) -> Outcome {
-    let (subcommand, names) = match args {
-        [] => (&b"INFO"[..], args),
-        [subcommand, names @ ..] => (*subcommand, names),
+/// Succeeds only if it changes nothing.
+pub(super) fn set_settings(server: &ServerInfo, args: &[&[u8]], reply: &mut Reply) -> Outcome {
+    let (settings, (pairs, [])) = (settings(server), args.as_chunks()) else {
+        return Err(CommandError::SYNTAX);
     };
-    match (&keyword(subcommand)[..], names) {
-        (b"INFO", []) => {
-            reply.array(COMMANDS.len());
-            COMMANDS.iter().for_each(|command| describe(command, reply));
+    let holds = |[name, value]: &[&[u8]; 2]| {
+        settings
+            .iter()
+            .any(|it| name.eq_ignore_ascii_case(it.0.as_bytes()) && *value == it.1.as_bytes())
+    };
+    match pairs.iter().find(|pair| !holds(pair)) {
+        Some([name, _]) => {
+            Err(CommandError::quoting("ERR Hedgerow cannot change the setting '", name, "'"))
         }
-        (b"INFO", names) => {
-            reply.array(names.len());
-            for name in names {
-                match commands::find(name) {
-                    Some(command) => describe(command, reply),
-                    None => reply.null(),
-                }
-            }
+        None => {
+            reply.ok();
+            Ok(())
         }
-        (b"COUNT", []) => reply.count(COMMANDS.len()),
-        (b"COUNT", _) => return Err(subcommand_arity("command", subcommand)),
-        (b"LIST", []) => {
-            reply.array(COMMANDS.len());
-            COMMANDS.iter().for_each(|command| reply.bulk(command.name));
-        }
-        // Refusing DOCS makes redis-cli fall back on its built-in help.
-        _ => return Err(unknown_subcommand("COMMAND", subcommand)),
     }
-    Ok(())
-}
-
-fn describe(command: &Command, reply: &mut Reply) {
-    reply.array(10);
-    reply.bulk(command.name);
-    reply.integer(command.arity.into());
-    reply.set(1);
-    reply.status(match command.handler {
-        Handler::Read(_) => "readonly",
-        Handler::Write(_) => "write",
-        Handler::Session(_) => "fast",
-    });
-    command.keys.iter().for_each(|&position| reply.integer(position.into()));
-    // Categories, tips, key specifications and subcommands.
-    (0..4).for_each(|_| reply.set(0));
 }

@@ -1,55 +1,70 @@
-//! What a client says about itself, and the commands that a member answers alone.
+//! A connection's settings, and the commands that a member answers alone.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::about::{self, REDIS_VERSION, ServerInfo};
+use super::catalogue;
 use super::greeting::{Hello, Login, Verdict};
-use crate::commands::{CommandError, Outcome, SessionCommand, integer, keyword};
+use crate::commands::{self, SessionCommand, integer};
+use crate::error::{CommandError, Outcome};
 use crate::program::Caller;
 use crate::resp::{Protocol, Reply};
-use crate::rules::UserId;
+use crate::switchboard::{Booking, Mailbox, Visit};
 
 #[derive(Debug)]
 pub(super) struct Client {
-    id: u64,
-    server: Arc<ServerInfo>,
-    pub(super) protocol: Protocol,
-    /// Whom it has logged in as.
-    user: Option<(UserId, String)>,
+    pub(super) server: Arc<ServerInfo>,
+    pub(super) mailbox: Arc<Mailbox>,
+    /// Its user is 0 until it logs in.
+    caller: Caller,
     /// On the login in the command that is about to run.
     pub(super) verdict: Option<Verdict>,
-    name: String,
-    library_name: String,
-    library_version: String,
 }
 
-/// The text of a word that can stand in CLIENT INFO's space-separated list.
-fn printable(word: &[u8]) -> Option<String> {
-    word.iter().all(u8::is_ascii_graphic).then(|| String::from_utf8_lossy(word).into_owned())
-}
-
-pub(super) fn client_name(word: &[u8]) -> Result<String, CommandError> {
-    let refusal = "ERR Client names cannot contain spaces, newlines or special characters.";
-    printable(word).ok_or(CommandError::new(refusal))
+impl Drop for Client {
+    fn drop(&mut self) {
+        let id = self.mailbox.profile().id;
+        self.server.switchboard.disconnect(id);
+    }
 }
 
 impl Client {
     pub(super) fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let (protocol, user, verdict, name, library_name, library_version) = Default::default();
-        Self { id, server, protocol, user, verdict, name, library_name, library_version }
+        let mailbox = Arc::<Mailbox>::default();
+        mailbox.profile().id = id;
+        server.switchboard.connect(id, mailbox.clone());
+        let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
+        Self { server, mailbox, caller, verdict: None }
     }
 
     pub(super) fn reset(&mut self) {
-        (self.protocol, self.user, self.name) = Default::default();
+        self.caller = Caller { salt: self.caller.salt, ..Caller::default() };
+        let mut profile = self.mailbox.profile();
+        (profile.protocol, profile.user, profile.name, profile.db) = Default::default();
     }
 
-    pub(super) fn caller(&self) -> Caller {
-        Caller { protocol: self.protocol, user: self.user.as_ref().map_or(0, |(id, _)| *id) }
+    /// For the next program.
+    pub(super) fn caller(&mut self) -> Caller {
+        self.caller.salt = self.caller.salt.wrapping_add(1);
+        self.caller
+    }
+
+    pub(super) fn protocol(&self) -> Protocol {
+        self.caller.protocol
+    }
+
+    pub(super) fn reply(&self) -> Reply {
+        Reply::new(self.caller.protocol, true)
+    }
+
+    pub(super) fn check_in(&self, visit: Visit) -> Booking {
+        self.server.switchboard.check_in(&self.mailbox, visit)
     }
 
     pub(super) fn must_log_in(&self) -> bool {
-        self.user.is_none()
+        self.caller.user == 0
             && (self.server.requires_auth || self.server.gauges.has_users.load(Relaxed))
     }
 
@@ -61,11 +76,11 @@ impl Client {
     fn log_in(&mut self, Login { user, .. }: Login) -> Outcome {
         let refusal = match self.verdict.take() {
             Some(Verdict::Granted(id)) => {
-                self.user = Some((id, user));
+                (self.caller.user, self.mailbox.profile().user) = (id, Some(user));
                 return Ok(());
             }
             Some(Verdict::NoUsers) if user == "default" && !self.server.requires_auth => {
-                self.user = None;
+                (self.caller.user, self.mailbox.profile().user) = (0, None);
                 return Ok(());
             }
             Some(Verdict::NoUsers | Verdict::Denied) => {
@@ -77,22 +92,23 @@ impl Client {
         Err(CommandError::new(refusal))
     }
 
-    /// Runs a session command that is not about transactions.
+    /// Runs a session command that is not about transactions or subscriptions.
     pub(super) fn run(
         &mut self,
-        command: SessionCommand,
+        (command, name): (SessionCommand, &str),
         args: &[&[u8]],
-        reply: &mut Reply,
+        (reply, now): (&mut Reply, Duration),
     ) -> Outcome {
         use SessionCommand::*;
         match (command, args) {
             (Ping, []) => reply.status("PONG"),
             (Ping | Echo, [message]) => reply.bulk(message),
             (Ping, _) => return Err(CommandError::arity("ping")),
-            (Select, [index]) => match i32::try_from(integer(index)?) {
-                Ok(0) => reply.ok(),
-                _ => return Err(CommandError::new("ERR DB index is out of range")),
-            },
+            (Select, [index]) => {
+                self.caller.db = commands::database(index)?;
+                self.mailbox.profile().db = self.caller.db;
+                reply.ok();
+            }
             (Auth, [_]) if self.verdict.take_if(|it| matches!(it, Verdict::NoUsers)).is_some() => {
                 return Err(CommandError::new(
                     "ERR AUTH <password> called without any password configured for the default \
@@ -104,12 +120,19 @@ impl Client {
                 reply.ok();
             }
             (Hello, _) => self.hello(args, reply)?,
-            (Client, [subcommand, args @ ..]) => self.client(subcommand, args, reply)?,
-            (Command, _) => about::command(args, reply)?,
-            (Config, [subcommand, args @ ..]) => {
-                about::config(&self.server, subcommand, args, reply)?
+            (Acl, []) => reply.bulk(self.mailbox.profile().user.as_deref().unwrap_or("default")),
+            (Acl, _) => {
+                return Err(CommandError::new("ERR users are managed with `hedgerow user`"));
             }
-            (Info, _) => about::info(&self.server, args, reply),
+            (Client, _) => self.client(name, args, reply)?,
+            (Command, _) => catalogue::command(name, args, reply)?,
+            (Help, _) => catalogue::help(name, reply),
+            (Config, _) if name == "config|get" => about::get_settings(&self.server, args, reply),
+            (Config, _) => about::set_settings(&self.server, args, reply)?,
+            (Info, _) => about::info(&self.server, now, args, reply),
+            (Role, _) => self.role(reply),
+            (Sentinel, _) => self.sentinel(name, args, reply),
+            (Wait, _) => wait(args, reply)?,
             (Unwatch, _) => reply.ok(),
             _ => return Err(CommandError::SYNTAX),
         }
@@ -129,11 +152,12 @@ impl Client {
             }
             None => {}
         }
-        let protocol = protocol.unwrap_or(self.protocol);
+        let (protocol, mut profile) =
+            (protocol.unwrap_or(self.caller.protocol), self.mailbox.profile());
         if let Some(name) = name {
-            self.name = name;
+            profile.name = name;
         }
-        (self.protocol, reply.protocol) = (protocol, protocol);
+        (self.caller.protocol, profile.protocol, reply.protocol) = (protocol, protocol, protocol);
 
         reply.map(7);
         ["server", "redis", "version", REDIS_VERSION, "proto"]
@@ -141,55 +165,26 @@ impl Client {
             .for_each(|word| reply.bulk(word));
         reply.integer(protocol as i64);
         reply.bulk("id");
-        reply.integer(self.id as i64);
+        reply.integer(profile.id as i64);
         ["mode", "standalone", "role", "master", "modules"]
             .iter()
             .for_each(|word| reply.bulk(word));
         reply.array(0);
         Ok(())
     }
+}
 
-    fn client(&mut self, subcommand: &[u8], args: &[&[u8]], reply: &mut Reply) -> Outcome {
-        match (&keyword(subcommand)[..], args) {
-            (b"ID", []) => reply.integer(self.id as i64),
-            (b"GETNAME", []) => {
-                reply.bulk_or_null(Some(self.name.as_bytes()).filter(|name| !name.is_empty()))
-            }
-            (b"SETNAME", [name]) => {
-                self.name = client_name(name)?;
-                reply.ok();
-            }
-            (b"SETINFO", [attribute, value]) => {
-                let field = match &keyword(attribute)[..] {
-                    b"LIB-NAME" => &mut self.library_name,
-                    b"LIB-VER" => &mut self.library_version,
-                    _ => {
-                        return Err(CommandError::quoting(
-                            "ERR Unrecognized option '",
-                            attribute,
-                            "'",
-                        ));
-                    }
-                };
-                let refusal = " cannot contain spaces, newlines or special characters.";
-                *field = printable(value)
-                    .ok_or_else(|| CommandError::quoting("ERR ", attribute, refusal))?;
-                reply.ok();
-            }
-            (b"INFO", []) => {
-                let Self { id, name, library_name, library_version, .. } = self;
-                let (resp, user) =
-                    (self.protocol as u8, self.user.as_ref().map_or("default", |it| &it.1));
-                reply.text(&format!(
-                    "id={id} name={name} db=0 user={user} resp={resp} \
-                     lib-name={library_name} lib-ver={library_version}\n"
-                ));
-            }
-            (b"ID" | b"GETNAME" | b"SETNAME" | b"SETINFO" | b"INFO", _) => {
-                return Err(about::subcommand_arity("client", subcommand));
-            }
-            _ => return Err(about::unknown_subcommand("CLIENT", subcommand)),
-        }
-        Ok(())
+/// WAIT and WAITAOF. Every write that has been answered is already as safe as it can be, so each
+/// count is the one that was asked for.
+fn wait(args: &[&[u8]], reply: &mut Reply) -> Outcome {
+    let (counts, timeout) = args.split_at(args.len() - 1);
+    let counts = counts.iter().map(|it| integer(it)).collect::<Result<Vec<_>, _>>()?;
+    match integer(timeout[0]) {
+        Err(_) => return Err(CommandError::new("ERR timeout is not an integer or out of range")),
+        Ok(..0) => return Err(CommandError::new("ERR timeout is negative")),
+        Ok(_) if counts.len() > 1 => reply.array(counts.len()),
+        Ok(_) => {}
     }
+    counts.iter().for_each(|&count| reply.integer(count.max(0)));
+    Ok(())
 }

@@ -1,7 +1,8 @@
 //! The arguments of AUTH and HELLO.
 
-use super::client::client_name;
-use crate::commands::{CommandError, SessionCommand, keyword};
+use super::profile::client_name;
+use crate::commands::{SessionCommand, keyword};
+use crate::error::CommandError;
 use crate::number::parse_integer;
 use crate::resp::Protocol;
 use crate::rules::UserId;

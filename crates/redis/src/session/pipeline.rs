@@ -95,6 +95,12 @@ impl Pipeline {
         self.extendable = true;
     }
 
+    pub(super) fn push_alone(&mut self, caller: Caller, item: &[u8], writes: bool) {
+        self.end_program();
+        self.push_item(caller, item, writes);
+        self.end_program();
+    }
+
     pub(super) fn end_program(&mut self) {
         self.extendable = false;
     }

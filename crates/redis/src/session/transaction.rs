@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::commands::{CommandError, Outcome};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::DbIndex;
 use crate::program::{self, ITEM_BYTES_MAX, Watch, push_item};
 
 const TOO_LARGE: CommandError =
@@ -37,7 +38,7 @@ impl Queue {
 #[derive(Debug, Default)]
 pub(super) struct Watches {
     /// A key's first watch stands until EXEC.
-    keys: BTreeMap<Vec<u8>, Vec<u8>>,
+    keys: BTreeMap<(DbIndex, Vec<u8>), Watch>,
     bytes: usize,
     /// A WATCH failed, so nobody knows whether its keys have changed.
     pub(super) broken: bool,
@@ -51,21 +52,22 @@ impl Watches {
     }
 
     /// Takes the keyspace's reply to the WATCH `item`.
-    pub(super) fn add(&mut self, item: &[u8], reply: &[u8]) {
+    pub(super) fn add(&mut self, item: &[u8], watches: Vec<Watch>) {
         let keys = program::items(item).flatten().skip(1);
-        for (key, watch) in keys.zip(reply.chunks(Watch::BYTES)) {
-            self.keys.entry(key.to_vec()).or_insert_with(|| {
+        for (key, watch) in keys.zip(watches) {
+            self.keys.entry((watch.db, key.to_vec())).or_insert_with(|| {
                 self.bytes += key.len() + FRAMING_BYTES;
-                watch.to_vec()
+                watch
             });
         }
     }
 
     /// The item that runs `items` if every watch holds.
     pub(super) fn guard(&self, items: &[u8]) -> Vec<u8> {
-        let (mut watches, mut item) = (Vec::new(), Vec::new());
-        self.keys.iter().for_each(|(key, watch)| push_item(&mut watches, &[key, watch]));
-        push_item(&mut item, &[b"EXEC", &watches[..], items]);
-        item
+        let mut watches = Vec::new();
+        self.keys
+            .iter()
+            .for_each(|((_, key), watch)| push_item(&mut watches, &[key, &watch.encode()]));
+        program::item(&[b"EXEC", &watches[..], items])
     }
 }

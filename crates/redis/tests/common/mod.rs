@@ -1,16 +1,19 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hedgerow::{Context, LogTime, Request, StateMachine};
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_redis::{Keyspace, Session};
+use hedgerow_redis::{Keyspace, ServerInfo, Session};
 use hedgerow_store::{Checkpointer, Options};
 
 pub(crate) struct Server {
     pub(crate) keyspace: Keyspace,
     pub(crate) store: Checkpointer,
     pub(crate) millis: u64,
+    info: Arc<ServerInfo>,
 }
 
 pub(crate) fn session() -> Session {
@@ -33,7 +36,19 @@ impl Server {
         let store = Checkpointer::open(Arc::new(MemoryDirectory::default()), &options).unwrap();
         let mut keyspace = Keyspace::default();
         keyspace.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
-        Self { keyspace, store, millis: 1_000_000 }
+        let switchboard = keyspace.open_switchboard(NonZeroU64::MIN);
+        let info = Arc::new(ServerInfo { switchboard, ..ServerInfo::default() });
+        Self { keyspace, store, millis: 1_000_000, info }
+    }
+
+    /// A session that can wait and listen, until the next restart.
+    pub(crate) fn connect(&self) -> Session {
+        Session::new(1, self.info.clone())
+    }
+
+    pub(crate) fn pass(&mut self, millis: u64) {
+        self.millis += millis;
+        self.keyspace.advance(self.now());
     }
 
     pub(crate) fn now(&self) -> LogTime {
@@ -42,6 +57,7 @@ impl Server {
 
     pub(crate) fn feed(&mut self, session: &mut Session, input: &[u8]) {
         session.input().extend_from_slice(input);
+        session.set_time(Duration::from_millis(self.millis));
         while let Some(request) = session.next_request() {
             let now = self.now();
             session.on_reply(Ok(match request {
@@ -65,6 +81,14 @@ impl Server {
         self.on(&mut session(), commands)
     }
 
+    /// One command, whose words may hold anything.
+    pub(crate) fn call(&mut self, words: &[&str]) -> String {
+        let bulks = String::from_iter(words.iter().map(|it| format!("${}\r\n{it}\r\n", it.len())));
+        let mut session = session();
+        self.feed(&mut session, format!("*{}\r\n{bulks}", words.len()).as_bytes());
+        output(&mut session)
+    }
+
     /// Goes on with nothing but a checkpoint.
     pub(crate) fn restart(&mut self) -> &mut Self {
         let changes = self.store.latest().freeze(self.keyspace.tables());
@@ -76,7 +100,8 @@ impl Server {
         self
     }
 
-    pub(crate) fn stored_keys(&mut self) -> Vec<u64> {
-        self.restart().store.latest().tables().map(|(_, keys)| keys).collect()
+    /// How many records all tables have.
+    pub(crate) fn records(&mut self) -> u64 {
+        self.restart().store.latest().tables().map(|(_, keys)| keys).sum()
     }
 }

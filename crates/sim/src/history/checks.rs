@@ -57,3 +57,32 @@ pub(super) fn connections_keep_their_order(operations: &[&Operation]) -> Result<
     }
     Ok(())
 }
+
+/// Each token that was pushed was popped once or is `left`, but for one for each pop whose outcome
+/// is unknown.
+pub(super) fn each_token_is_taken_once(
+    left: &str,
+    operations: &[&Operation],
+) -> Result<(), Violation> {
+    let (mut seen, mut may_be_lost) = (left.to_owned(), 0);
+    for operation in operations {
+        match (&operation.action, &operation.outcome) {
+            (Action::Pop(_), Outcome::Got(Some(token))) => seen += token,
+            (Action::Pop(_), Outcome::Unknown) => may_be_lost += 1,
+            _ => {}
+        }
+    }
+    for Operation { action, outcome, .. } in operations {
+        let Action::Push(token) = action else { continue };
+        match (seen.matches(token).count(), outcome) {
+            (0, Outcome::NotExecuted) | (1, Outcome::Done) | (0 | 1, Outcome::Unknown) => {}
+            (0, _) if may_be_lost > 0 => may_be_lost -= 1,
+            (times, _) => {
+                return Err(Violation::Durability(format!(
+                    "{action:?} was {outcome:?}, but came out {times} times"
+                )));
+            }
+        }
+    }
+    Ok(())
+}

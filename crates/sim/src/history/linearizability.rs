@@ -115,7 +115,7 @@ pub(super) fn check_expiring(key: &str, operations: &[&Operation]) -> Result<(),
             .any(|read| matches!(&read.outcome, Outcome::Got(Some(seen)) if seen == token))
     };
     check(key, operations, |operation| match (&operation.action, &operation.outcome) {
-        (Action::SetExpiring { token, .. }, Outcome::Set) => Some(Step::Set(token.clone())),
+        (Action::SetExpiring { token, .. }, Outcome::Done) => Some(Step::Set(token.clone())),
         (Action::SetExpiring { token, .. }, Outcome::Unknown) => {
             was_seen(token).then(|| Step::Set(token.clone()))
         }

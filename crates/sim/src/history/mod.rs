@@ -22,7 +22,7 @@ enum Outcome {
     NotExecuted,
     /// The length after an append.
     Appended(usize),
-    Set,
+    Done,
     Got(Option<String>),
     /// A reply that does not fit its command.
     Garbled(String),
@@ -126,6 +126,11 @@ impl History {
         for (key, operations) in by_key {
             if key.starts_with("expiring") {
                 linearizability::check_expiring(key, &operations)?;
+            } else if key == Action::QUEUE {
+                checks::each_token_is_taken_once(
+                    checks::final_list(key, &operations)?,
+                    &operations,
+                )?;
             } else {
                 let list = checks::final_list(key, &operations)?;
                 checks::each_write_counts_as_told(list, &operations)?;
@@ -137,6 +142,20 @@ impl History {
     }
 }
 
+/// The tokens within a reply, in the order of the numbers before them.
+fn join_tokens(frame: &Frame) -> String {
+    let (mut frames, mut parts) = (vec![frame], Vec::new());
+    while let Some(frame) = frames.pop() {
+        match frame {
+            Frame::Array(items) => frames.extend(items),
+            Frame::BulkString(part) => parts.push(String::from_utf8_lossy(part)),
+            _ => {}
+        }
+    }
+    parts.sort();
+    parts.iter().filter_map(|part| Some(&part[part.find('<')?..])).collect()
+}
+
 fn outcome(action: &Action, frame: Frame) -> Outcome {
     match (action, &frame) {
         (_, Frame::Error(text)) if text.starts_with("CLUSTERDOWN ") => Outcome::NotExecuted,
@@ -145,7 +164,12 @@ fn outcome(action: &Action, frame: Frame) -> Outcome {
         (Action::Append { parts, .. }, Frame::Array(replies)) if replies.len() == parts.len() => {
             outcome(action, replies[parts.len() - 1].clone())
         }
-        (Action::SetExpiring { .. }, Frame::SimpleString(_)) => Outcome::Set,
+        (Action::SetExpiring { .. }, Frame::SimpleString(_)) => Outcome::Done,
+        (Action::Push(_), Frame::Integer(_)) | (Action::Churn(_), _) => Outcome::Done,
+        (Action::Pop(_), Frame::Null) => Outcome::Got(None),
+        (Action::Pop(_) | Action::Get { .. }, Frame::Array(_)) => {
+            Outcome::Got(Some(join_tokens(&frame)))
+        }
         (Action::Get { .. }, Frame::Null) => Outcome::Got(None),
         (Action::Get { .. }, Frame::BulkString(value)) => {
             Outcome::Got(Some(String::from_utf8_lossy(value).into_owned()))

@@ -75,3 +75,22 @@ fn a_reply_to_the_wrong_command_is_caught() {
         assert!(matches!(check([(vec![get("list")], replies.into())]), Err(Violation::Order(_))));
     }
 }
+
+#[test]
+fn a_token_that_is_lost_or_popped_twice_is_caught() {
+    let (token, nothing) = (format!("*1\r\n{}", bulk("<1>")), "*0\r\n");
+    let after = |popped: &str, left: &str| {
+        let push = (vec![Action::Push("<1>".into())], ":1\r\n".into());
+        check([
+            push,
+            (vec![Action::Pop(1)], popped.into()),
+            (vec![get(Action::QUEUE)], left.into()),
+        ])
+    };
+    for (popped, left) in [(&*token, nothing), ("*-1\r\n", &token), ("", nothing)] {
+        assert_eq!(after(popped, left), Ok(()));
+    }
+    for (popped, left) in [(&*token, &*token), ("*-1\r\n", nothing)] {
+        assert!(matches!(after(popped, left), Err(Violation::Durability(_))));
+    }
+}

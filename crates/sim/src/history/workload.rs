@@ -1,15 +1,52 @@
 //! What clients do. Every write carries a token of its own, so its effect can be counted.
 
 use rand::RngExt;
+use rand::seq::IndexedRandom;
 
 /// A list moves on to a new key after this many appends, which keeps each key's history short.
 const APPENDS_PER_KEY: u64 = 24;
 const LISTS: u64 = 2;
 
+/// A list whose key starts with one of these names is a collection of that type. A script adds each
+/// part behind the length so far, with these arguments, and the last command reads them all.
+const COLLECTIONS: [(&str, &str, &str); 5] = [
+    ("elements", "'rpush',k,p", "LRANGE @ 0 -1"),
+    ("set", "'sadd',k,p", "SMEMBERS @"),
+    ("hash", "'hset',k,p,''", "HKEYS @"),
+    ("sorted", "'zadd',k,n,p", "ZRANGE @ 0 -1"),
+    ("stream", "'xadd',k,'*','f',p", "XRANGE @ - +"),
+];
+
+/// Their replies are not checked. They depend on time, chance or order, which must be the same on
+/// every member. `#` stands for a random number.
+const CHURN: [&str; 16] = [
+    "SADD s # # # #",
+    "SPOP s",
+    "HINCRBYFLOAT h # 0.#",
+    "ZUNIONSTORE z 2 z s WEIGHTS 0.5 #",
+    "BZPOPMIN z 0.0#",
+    "SORT s LIMIT 0 # STORE l",
+    "BLMOVE l l LEFT RIGHT 0.0#",
+    "XADD x MAXLEN ~ 8 * f #",
+    "XGROUP CREATE x g $ MKSTREAM",
+    "XREADGROUP GROUP g c# BLOCK 1# STREAMS x >",
+    "XAUTOCLAIM x g c# # 0",
+    "BITFIELD b INCRBY u8 # #",
+    "COPY z z DB 1 REPLACE",
+    "PEXPIRE s #",
+    "PUBLISH c #",
+    "EVAL \"local t={} for i=1,9 do t[{}]=math.random() end local k,v=next(t) \
+     return redis.call('set','r',tostring(k)..v..redis.call('time')[2])\" 0",
+];
+
+fn collection(key: &str) -> Option<(&str, &str)> {
+    COLLECTIONS.iter().find(|it| key.starts_with(it.0)).map(|it| (it.1, it.2))
+}
+
 /// One operation of a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// `APPEND` of each part; in a `MULTI` block if there are several.
+    /// `APPEND` of each part, or its like for a collection; in a `MULTI` block if there are several.
     Append {
         /// The key.
         key: String,
@@ -25,24 +62,40 @@ pub enum Action {
         /// Its time to live.
         millis: u32,
     },
-    /// `GET`.
+    /// `GET`, or its like for a collection.
     Get {
         /// The key.
         key: String,
     },
+    /// `RPUSH` of a token to the queue.
+    Push(String),
+    /// `BLPOP` from the queue, for this many milliseconds.
+    Pop(u32),
+    /// A command that only the members' digests check.
+    Churn(String),
 }
 
 impl Action {
+    pub(super) const QUEUE: &str = "queue";
+
     pub(super) fn key(&self) -> &str {
-        let (Self::Append { key, .. } | Self::SetExpiring { key, .. } | Self::Get { key }) = self;
-        key
+        match self {
+            Self::Append { key, .. } | Self::SetExpiring { key, .. } | Self::Get { key } => key,
+            Self::Push(_) | Self::Pop(_) | Self::Churn(_) => Self::QUEUE,
+        }
     }
 
     /// The commands, each of which gets one reply.
     pub(super) fn commands(&self) -> Vec<String> {
         match self {
             Self::Append { key, parts } => {
-                let appends = parts.iter().map(|part| format!("APPEND {key} {part}"));
+                let appends = parts.iter().map(|part| match collection(key) {
+                    None => format!("APPEND {key} {part}"),
+                    Some((add, _)) => format!(
+                        "EVAL \"local k=KEYS[1] local n=redis.call('incrby',k..'#',#ARGV[1]) \
+                         local p=n+1e4 ..ARGV[1] redis.call({add}) return n\" 1 {key} {part}"
+                    ),
+                });
                 match parts.len() {
                     1 => appends.collect(),
                     _ => {
@@ -53,7 +106,13 @@ impl Action {
             Self::SetExpiring { key, token, millis } => {
                 vec![format!("SET {key} {token} PX {millis}")]
             }
-            Self::Get { key } => vec![format!("GET {key}")],
+            Self::Get { key } if key == Self::QUEUE => vec![format!("LRANGE {key} 0 -1")],
+            Self::Get { key } => vec![collection(key).map_or("GET @", |it| it.1).replace('@', key)],
+            Self::Push(token) => vec![format!("RPUSH {} {token}", Self::QUEUE)],
+            Self::Pop(millis) => {
+                vec![format!("BLPOP {} {}", Self::QUEUE, f64::from(*millis) / 1000.0)]
+            }
+            Self::Churn(command) => vec![command.clone()],
         }
     }
 }
@@ -73,13 +132,15 @@ impl Workload {
 
     fn action(&mut self, rng: &mut impl RngExt) -> Action {
         let era = self.tokens / (APPENDS_PER_KEY * LISTS);
-        let (list, expiring) =
-            (format!("list:{era}:{}", rng.random_range(0..LISTS)), format!("expiring:{era}"));
+        let number = rng.random_range(0..LISTS);
+        let kind =
+            if number == 0 { "list" } else { COLLECTIONS[era as usize % COLLECTIONS.len()].0 };
+        let (list, expiring) = (format!("{kind}:{era}"), format!("expiring:{era}"));
         let mut token = || {
             self.tokens += 1;
             format!("<{}>", self.tokens)
         };
-        match rng.random_range(0..20) {
+        match rng.random_range(0..24) {
             0..7 => Action::Append { key: list, parts: vec![token()] },
             7..9 => Action::Append { key: list, parts: vec![token(), token()] },
             9 => Action::SetExpiring {
@@ -88,6 +149,15 @@ impl Workload {
                 millis: rng.random_range(1..60),
             },
             10..13 => Action::Get { key: expiring },
+            13 => Action::Push(token()),
+            14 => Action::Pop(rng.random_range(1..100)),
+            15..17 => {
+                let parts = CHURN.choose(rng).expect("there are some").split('#');
+                let command = parts
+                    .map(String::from)
+                    .reduce(|all, part| format!("{all}{}{part}", rng.random_range(1..30)));
+                Action::Churn(command.unwrap_or_default())
+            }
             _ => Action::Get { key: list },
         }
     }

@@ -1,10 +1,12 @@
 //! What a scenario can do to a world, and see of it.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, Timing};
 use hedgerow_disk::MemoryDirectory;
+use hedgerow_redis::{Keyspace, ServerInfo};
 use hedgerow_replica::{
     Client, ClientInput, Config, Fault, Input, PeerId, Priority, Replica, Status,
 };
@@ -61,14 +63,19 @@ impl World {
                 Client::new(signer, it.latest().clone(), time, entropy)
             });
         let record = if host.liar.is_some() { Arc::default() } else { self.record.clone() };
+        let (mut keyspace, mut server) = (Keyspace::default(), ServerInfo::default());
+        if proxy.is_none() {
+            let door = NonZeroU64::MIN.saturating_add(host.boot << 16 | member as u64);
+            server.switchboard = keyspace.open_switchboard(door);
+        }
         let opened = Replica::open(
             config,
             make_engine,
-            Audited::new(record, self.setup.audits_tables),
+            Audited::new(keyspace, record, self.setup.audits_tables),
             disk,
             || time,
         );
-        host.process = Some(Process::new(opened?, proxy, self.now));
+        host.process = Some(Process::new(opened?, proxy, server, self.now));
         host.boot += 1;
         self.wake(member, Duration::ZERO);
         self.tell_peers(member, Input::LinkUp, ClientInput::LinkUp);

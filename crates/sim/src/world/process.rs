@@ -2,12 +2,13 @@
 //! HotStuff those go through a proxy, which lives and dies with the member beside it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow::Request;
-use hedgerow_consensus::AnyEngine;
-use hedgerow_redis::Session;
+use hedgerow_consensus::{AnyEngine, Instant};
+use hedgerow_redis::{ServerInfo, Session};
 use hedgerow_replica::{
     Client, ClientInput, ClientOutput, Completion, Contacts, Fault, Input, LogJob, Opened, Output,
     Priority, ReadJob, RequestError, RequestId, SnapshotJob, Time,
@@ -37,12 +38,15 @@ type Reply = Result<Vec<u8>, RequestError>;
 pub(super) struct Connection {
     pub(super) session: Session,
     in_flight: VecDeque<RequestId>,
+    /// The session made it at the end of a turn.
+    next: Option<Request>,
 }
 
 pub(super) struct Process {
     pub(super) opened: Opened<Planted<AnyEngine>, Audited>,
     /// With its inbox.
     pub(super) proxy: Option<(Client, Vec<ClientInput>)>,
+    server: Arc<ServerInfo>,
     pub(super) booted_at: Duration,
     pub(super) paused: bool,
     pub(super) inbox: Vec<Input<Audited>>,
@@ -71,12 +75,14 @@ impl Process {
     pub(super) fn new(
         opened: Opened<Planted<AnyEngine>, Audited>,
         proxy: Option<Client>,
+        server: ServerInfo,
         now: Duration,
     ) -> Self {
         let (inbox, connections, log_jobs, snapshot_jobs, read_jobs, replies) = Default::default();
         Self {
             opened,
             proxy: proxy.map(|proxy| (proxy, Vec::new())),
+            server: Arc::new(server),
             booted_at: now,
             paused: false,
             inbox,
@@ -91,15 +97,17 @@ impl Process {
     }
 
     pub(super) fn accept(&mut self, id: ConnectionId) {
-        let session = Session::new(id.0 as u64, Default::default());
-        self.connections.insert(id, Connection { session, in_flight: VecDeque::new() });
+        let session = Session::new(id.0 as u64, self.server.clone());
+        self.connections.insert(id, Connection { session, in_flight: VecDeque::new(), next: None });
     }
 
     pub(super) fn take_turn(&mut self, time: Time) -> Turn {
         let (mut turn, replica) = (Turn::default(), &mut self.opened.replica);
+        let uptime = time.now - Instant::default();
         self.inbox.drain(..).for_each(|input| replica.handle(time, input));
-        for Connection { session, in_flight } in self.connections.values_mut() {
-            while let Some(request) = session.next_request() {
+        for Connection { session, in_flight, next } in self.connections.values_mut() {
+            session.set_time(uptime);
+            while let Some(request) = next.take().or_else(|| session.next_request()) {
                 self.requests += 1;
                 let id = RequestId(self.requests);
                 in_flight.push_back(id);
@@ -156,13 +164,15 @@ impl Process {
         }
         turn.sleep = wake_at - time.now;
 
-        for (&id, Connection { session, in_flight }) in &mut self.connections {
+        for (&id, Connection { session, in_flight, next }) in &mut self.connections {
             while let Some(reply) = in_flight.front().and_then(|id| self.replies.remove(id)) {
                 in_flight.pop_front();
                 session.on_reply(reply);
-                // The session may have held a request back for this reply.
-                turn.sleep = Duration::ZERO;
             }
+            // It may have held a request back for a reply, or have been woken.
+            *next = session.next_request();
+            let due = if next.is_some() { Some(uptime) } else { session.alarm() };
+            turn.sleep = due.map_or(turn.sleep, |due| turn.sleep.min(due.saturating_sub(uptime)));
             if !session.output().is_empty() {
                 turn.client_bytes.push((id, session.output().split().freeze()));
             }

@@ -11,6 +11,7 @@ macro_rules! for_each_engine {
             use hedgerow::Engine;
             use hedgerow_sim::Setup;
 
+            mod applications;
             mod operations;
             mod stories;
             $(mod $more;)?

@@ -1,233 +1,224 @@
-//! A B+tree whose pages are values of a table.
+//! A B+tree whose pages are values of a table, and whose branches count what is below them.
 //!
-//! ```text
-//! prefix                  the number of the next new page, u64 least significant byte first
-//! prefix | page number    a page; the root is number 0
-//! ```
+//! A page is stored under the map's id and its own number, both LEB128. The root is not stored:
+//! it is part of the map's value, so a small map has nothing in the table.
 
+mod change;
 mod page;
+mod range;
 
+use std::borrow::Cow;
+use std::ops;
+
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use self::page::{Page, Pair};
+use self::page::{Child, Encoded, Entry, Pair, entries};
+pub use self::range::Range;
 use crate::{Error, Table};
 
-/// Every change rewrites a page, so they are small. One below a quarter of this is merged.
-const PAGE_BYTES: usize = 1024;
-
-/// A page of long keys is split only so far that a branch still branches.
-const SPLIT_ENTRIES_MIN: usize = 4;
-
-/// No sound map is deeper, since every branch has two children.
-const DEPTH_MAX: usize = 64;
-
 /// Several entries must fit one value of the table.
-const ENTRY_BYTES_MAX: usize = 16 << 20;
+const ENTRY_BYTES_MAX: usize = 32 << 20;
 
-type PageNumber = [u8; 8];
-const ROOT: PageNumber = [0; 8];
+const ROOT: u64 = 0;
 
-/// The branches from the root down, each with the child that was taken.
-type Path = SmallVec<[(PageNumber, usize); 6]>;
-
-fn is_small(page: Page<'_>) -> bool {
-    page.bytes().len() < PAGE_BYTES / 4 || page.len() < SPLIT_ENTRIES_MIN / 2
-}
-
-fn is_large(page: Page<'_>) -> bool {
-    page.bytes().len() > PAGE_BYTES && page.len() >= SPLIT_ENTRIES_MIN
-}
-
-fn child(branch: Page<'_>, at: usize) -> Result<PageNumber, Error> {
-    branch.entry(at)?.1.try_into().map_err(|_| Error::BrokenPage)
-}
-
-/// A map that keeps its keys in order, for what hashing cannot do. It owns a prefix of a
-/// [`Table`]'s keys, and changes atomically with whatever else is in that.
+/// A map that keeps its entries in order and finds them by key or by rank, for what hashing cannot
+/// do. Its pages are in a [`Table`], which every call is given.
 ///
-/// Each operation reads one page per level, and most rewrite one. Keep keys and values short.
-#[derive(Clone, Debug)]
-pub struct OrderedMap {
-    prefix: Vec<u8>,
+/// This value holds the root, and changes with the map. Serialize it into the table or the
+/// snapshot after each change. It borrows from the bytes that it is deserialized from.
+///
+/// Each operation reads one page per level. Keep keys and values short.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OrderedMap<'a> {
+    id: u64,
+    pages_made: u64,
+    /// The levels of branches.
+    height: u8,
+    len: usize,
+    bytes: usize,
+    #[serde(borrow, with = "serde_bytes")]
+    root: Cow<'a, [u8]>,
 }
 
-impl OrderedMap {
-    /// The map whose pages are under `prefix`, with which no other key may start.
-    pub fn new(prefix: impl Into<Vec<u8>>) -> Self {
-        Self { prefix: prefix.into() }
+#[derive(Clone, Copy)]
+enum Target<'a> {
+    Key(&'a [u8]),
+    Rank(usize),
+}
+
+/// A branch on the way to a leaf.
+#[derive(Clone, Copy)]
+struct Step {
+    branch: Child,
+    /// Where the entry of the child that was taken ends.
+    end: usize,
+}
+
+/// Where an entry is, or belongs.
+struct Place {
+    /// From the root down.
+    path: SmallVec<[Step; 6]>,
+    leaf: Child,
+    offset: usize,
+    /// In the leaf.
+    index: usize,
+    rank: usize,
+}
+
+impl OrderedMap<'_> {
+    /// An empty map. It owns the keys of its table that start with `id` in LEB128.
+    pub fn new(id: u64) -> Self {
+        Self { id, pages_made: 0, height: 0, len: 0, bytes: 0, root: Cow::default() }
     }
 
-    fn place(&self, number: PageNumber) -> SmallVec<[u8; 32]> {
-        let mut place = SmallVec::from_slice(&self.prefix);
-        place.extend_from_slice(&number);
-        place
+    /// The same map, borrowing nothing.
+    pub fn into_owned(self) -> OrderedMap<'static> {
+        let Self { id, pages_made, height, len, bytes, root } = self;
+        OrderedMap { id, pages_made, height, len, bytes, root: root.into_owned().into() }
     }
 
-    fn page<'a>(&self, table: &'a Table, number: PageNumber) -> Result<Page<'a>, Error> {
-        match table.get(&self.place(number))? {
-            None if number == ROOT => Ok(Page::EMPTY),
-            bytes => Page::open(bytes.unwrap_or_default()),
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// What the entries take in their pages: their keys and values, and a few bytes each.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether there are none. An empty map has nothing in the table.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    fn address(&self, number: u64) -> Encoded {
+        let mut address = Encoded::new();
+        [self.id, number].into_iter().for_each(|part| page::push_length(&mut address, part));
+        address
+    }
+
+    fn page<'a>(&'a self, table: &'a Table, number: u64) -> Result<&'a [u8], Error> {
+        match number {
+            ROOT => Ok(&self.root),
+            _ => table.get(&self.address(number))?.ok_or(Error::BrokenPage),
         }
     }
 
-    fn store_new(&self, table: &mut Table, page: &[u8]) -> Result<PageNumber, Error> {
-        let number = table.get(&self.prefix)?.map_or(Ok(1u64.to_le_bytes()), PageNumber::try_from);
-        let number = number.map_err(|_| Error::BrokenPage)?;
-        table.put(&self.prefix, &(u64::from_le_bytes(number) + 1).to_le_bytes());
-        table.put(&self.place(number), page);
-        Ok(number)
+    /// Also returns the leaf.
+    fn find<'a>(
+        &'a self,
+        table: &'a Table,
+        target: Target<'_>,
+    ) -> Result<(Place, &'a [u8]), Error> {
+        let (mut path, mut before) = (SmallVec::new(), 0);
+        let (mut node, mut page) = (Child { len: self.len, number: ROOT }, &self.root[..]);
+        for _ in 0..self.height {
+            let Some((end, skipped)) = choose_child(page, node.len, target, before) else {
+                return Err(Error::BrokenPage);
+            };
+            path.push(Step { branch: node, end });
+            node = Child::ending(&page[..end]).ok_or(Error::BrokenPage)?;
+            (page, before) = (self.page(table, node.number)?, before + skipped);
+        }
+        let is_reached = |(index, entry): &(usize, Entry<'_>)| match target {
+            Target::Key(key) => entry.key >= key,
+            Target::Rank(rank) => before + index == rank,
+        };
+        let found = match target {
+            Target::Rank(rank) if rank == self.len => None,
+            _ => entries(page, 0).enumerate().find(is_reached),
+        };
+        let (index, offset) = found.map_or((node.len, page.len()), |(at, it)| (at, it.start));
+        Ok((Place { path, leaf: node, offset, index, rank: before + index }, page))
     }
 
-    /// The leaf where `key` belongs, and its number. `visit` sees each branch on the way.
-    fn descend<'a>(
-        &self,
+    fn find_key<'a>(
+        &'a self,
         table: &'a Table,
         key: &[u8],
-        mut visit: impl FnMut(PageNumber, Page<'a>, usize),
-    ) -> Result<(PageNumber, Page<'a>), Error> {
-        let (mut number, mut page) = (ROOT, self.page(table, ROOT)?);
-        for _ in 0..DEPTH_MAX {
-            if !page.is_branch() {
-                return Ok((number, page));
-            }
-            let at = page.search(key)?.unwrap_or_else(|after| after.saturating_sub(1));
-            visit(number, page, at);
-            number = child(page, at)?;
-            page = self.page(table, number)?;
-        }
-        Err(Error::BrokenPage)
+    ) -> Result<(Place, Option<Entry<'a>>), Error> {
+        let (place, leaf) = self.find(table, Target::Key(key))?;
+        let entry = entries(leaf, place.offset).next().filter(|entry| entry.key == key);
+        Ok((place, entry))
     }
 
     /// The value of `key`.
-    pub fn get<'a>(&self, table: &'a Table, key: &[u8]) -> Result<Option<&'a [u8]>, Error> {
-        let (_, leaf) = self.descend(table, key, |_, _, _| {})?;
-        leaf.search(key)?.ok().map(|at| Ok(leaf.entry(at)?.1)).transpose()
+    pub fn get<'a>(&'a self, table: &'a Table, key: &[u8]) -> Result<Option<&'a [u8]>, Error> {
+        Ok(self.find_key(table, key)?.1.map(|entry| entry.value))
     }
 
-    /// The keys from `first` on, in order, and their values.
-    pub fn range<'a>(&'a self, table: &'a Table, first: &[u8]) -> Result<Range<'a>, Error> {
-        let mut path = Vec::new();
-        let (_, leaf) = self.descend(table, first, |_, branch, at| path.push((branch, at + 1)))?;
-        let (Ok(at) | Err(at)) = leaf.search(first)?;
-        path.push((leaf, at));
-        Ok(Range { map: self, table, path })
+    /// How many keys are below `key`.
+    pub fn rank(&self, table: &Table, key: &[u8]) -> Result<usize, Error> {
+        Ok(self.find(table, Target::Key(key))?.0.rank)
+    }
+
+    /// The entries with these ranks, as far as there are any.
+    pub fn range<'a>(&'a self, table: &'a Table, ranks: ops::Range<usize>) -> Range<'a> {
+        Range::new(self, table, ranks.start..ranks.end.min(self.len))
     }
 
     /// Sets `key`, and returns whether it was there before.
-    pub fn insert(&self, table: &mut Table, key: &[u8], value: &[u8]) -> Result<bool, Error> {
-        if key.len() + value.len() > ENTRY_BYTES_MAX {
-            return Err(Error::Invalid("an entry of an ordered map is longer than 16 MiB"));
-        }
-        self.change(table, key, Some(value))
+    pub fn insert(&mut self, table: &mut Table, key: &[u8], value: &[u8]) -> Result<bool, Error> {
+        let (place, old) = self.find_key(table, key)?;
+        let (removed, end) = old.map_or((0, place.offset), |old| (1, old.end));
+        self.change(table, &place, (removed, end), Some((key, value))).map(|()| removed == 1)
     }
 
-    /// Removes `key`, and returns whether it was there. An empty map leaves nothing in the table.
-    pub fn remove(&self, table: &mut Table, key: &[u8]) -> Result<bool, Error> {
-        self.change(table, key, None)
+    /// Removes `key`, and returns whether it was there.
+    pub fn remove(&mut self, table: &mut Table, key: &[u8]) -> Result<bool, Error> {
+        let (place, Some(Entry { end, .. })) = self.find_key(table, key)? else { return Ok(false) };
+        self.change(table, &place, (1, end), None).map(|()| true)
     }
 
-    fn change(&self, table: &mut Table, key: &[u8], value: Option<&[u8]>) -> Result<bool, Error> {
-        let mut path = Path::new();
-        let (mut number, leaf) =
-            self.descend(table, key, |number, _, at| path.push((number, at)))?;
-        let found = leaf.search(key)?;
-        if found.is_err() && value.is_none() {
-            return Ok(false);
-        }
-        let replaced = found.map_or_else(|at| at..at, |at| at..at + 1);
-        let mut changed = leaf.splice(replaced, value.map(|value| (key, value)).as_slice())?;
-        while let Some((parent, at)) = path.pop() {
-            let page = Page::open(&changed)?;
-            if !is_small(page) && !is_large(page) {
-                table.put(&self.place(number), &changed);
-                return Ok(found.is_ok());
-            }
-            (number, changed) = (parent, self.rebalance(table, parent, at, page)?);
-        }
-        self.store_root(table, Page::open(&changed)?).map(|()| found.is_ok())
-    }
-
-    /// Stores a changed child, joined with a sibling if it is small and split if it is then large.
-    /// Returns the changed parent.
-    fn rebalance(
-        &self,
+    /// Puts `new`, if any, in place of the entries with these ranks. That makes a list of a map
+    /// that is never searched by key; its keys are best left empty.
+    pub fn splice(
+        &mut self,
         table: &mut Table,
-        parent: PageNumber,
-        at: usize,
-        changed: Page<'_>,
-    ) -> Result<Vec<u8>, Error> {
-        let parent = self.page(table, parent)?.bytes().to_vec();
-        let parent = Page::open(&parent)?;
-        let (mut children, mut joined) = (at..at + 1, changed.bytes().to_vec());
-        if is_small(changed) {
-            children = if at == 0 { 0..2 } else { at - 1..at + 1 };
-            let sibling = self.page(table, child(parent, if at == 0 { 1 } else { at - 1 })?)?;
-            let side = if at == 0 { changed.len() } else { 0 };
-            joined = changed.splice(side..side, &sibling.entries()?)?;
-            table.delete(&self.place(child(parent, children.end - 1)?));
+        ranks: ops::Range<usize>,
+        mut new: Option<Pair<'_>>,
+    ) -> Result<(), Error> {
+        if ranks.start > ranks.end || ranks.end > self.len {
+            return Err(Error::Invalid("an ordered map has no such ranks"));
         }
-        let (joined, left) = (Page::open(&joined)?, self.place(child(parent, children.start)?));
-        let replaced = children.start + 1..children.end;
-        if !is_large(joined) {
-            table.put(&left, joined.bytes());
-            return parent.splice(replaced, &[]);
-        }
-        let ([left_half, right_half], divide) = joined.halve()?;
-        table.put(&left, &left_half);
-        parent.splice(replaced, &[(divide, &self.store_new(table, &right_half)?)])
-    }
-
-    fn store_root(&self, table: &mut Table, root: Page<'_>) -> Result<(), Error> {
-        let place = self.place(ROOT);
-        if is_large(root) {
-            let ([left, right], divide) = root.halve()?;
-            let (left, right) = (self.store_new(table, &left)?, self.store_new(table, &right)?);
-            let entries: [Pair<'_>; 2] = [(&[], &left), (divide, &right)];
-            table.put(&place, &Page::EMPTY_BRANCH.splice(0..0, &entries)?);
-        } else if root.is_branch() && root.len() == 1 {
-            let only_child = self.page(table, child(root, 0)?)?.bytes().to_vec();
-            table.put(&place, &only_child);
-            table.delete(&self.place(child(root, 0)?));
-        } else if root.len() == 0 {
-            table.delete(&place);
-            table.delete(&self.prefix);
-        } else {
-            table.put(&place, root.bytes());
+        let (mut rank, mut left) = (ranks.start, ranks.len());
+        while left > 0 || new.is_some() {
+            let (place, leaf) = self.find(table, Target::Rank(rank))?;
+            let removed = entries(leaf, place.offset).take(left).zip(1..).last();
+            let removed = removed.map_or((0, place.offset), |(last, count)| (count, last.end));
+            if removed.0 == 0 && left > 0 {
+                return Err(Error::BrokenPage);
+            }
+            (rank, left) = (rank + usize::from(new.is_some()), left - removed.0);
+            self.change(table, &place, removed, new.take())?;
         }
         Ok(())
     }
 }
 
-/// Keys of an [`OrderedMap`] in order, and their values. It ends after an error.
-pub struct Range<'a> {
-    map: &'a OrderedMap,
-    table: &'a Table,
-    /// The pages from the root down, each with the entry to visit next.
-    path: Vec<(Page<'a>, usize)>,
-}
-
-impl<'a> Range<'a> {
-    fn step(&mut self) -> Result<Option<Pair<'a>>, Error> {
-        while let Some((page, at)) = self.path.pop() {
-            if at < page.len() {
-                self.path.push((page, at + 1));
-                if !page.is_branch() {
-                    return page.entry(at).map(Some);
-                }
-                if self.path.len() > DEPTH_MAX {
-                    return Err(Error::BrokenPage);
-                }
-                self.path.push((self.map.page(self.table, child(page, at)?)?, 0));
-            }
+/// Where the entry of the target's child ends, and how much is in the children before it. `before`
+/// entries come before the branch, and `len` are in it.
+fn choose_child(
+    branch: &[u8],
+    len: usize,
+    target: Target<'_>,
+    before: usize,
+) -> Option<(usize, usize)> {
+    let before_last = len.checked_sub(Child::ending(branch)?.len)?;
+    if matches!(target, Target::Rank(rank) if rank >= before + before_last) {
+        return Some((branch.len(), before_last));
+    }
+    let (mut children, mut skipped) = (entries(branch, 0), 0);
+    let mut chosen = children.next()?;
+    for next in children {
+        let through = skipped + Child::ending(chosen.value)?.len;
+        match target {
+            Target::Key(key) if key < next.key => break,
+            Target::Rank(rank) if rank < before + through => break,
+            _ => (chosen, skipped) = (next, through),
         }
-        Ok(None)
     }
-}
-
-impl<'a> Iterator for Range<'a> {
-    type Item = Result<(&'a [u8], &'a [u8]), Error>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.step().inspect_err(|_| self.path.clear()).transpose()
-    }
+    Some((chosen.end, skipped))
 }

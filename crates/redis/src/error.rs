@@ -1,10 +1,11 @@
 use std::borrow::Cow;
 
-/// A command that fails has changed nothing and written no reply.
+/// A command that fails has changed nothing, unless it is a script. The error replaces its reply.
 pub(crate) type Outcome = Result<(), CommandError>;
 
 /// Errors quote this much of a client's word.
 const QUOTED_BYTES_MAX: usize = 128;
+const JOINED_BYTES_MAX: usize = 64 << 10;
 
 /// The text of an error reply, with its code.
 #[derive(Debug)]
@@ -13,6 +14,8 @@ pub(crate) struct CommandError(Cow<'static, [u8]>);
 impl CommandError {
     pub(crate) const SYNTAX: Self = Self::new("ERR syntax error");
     pub(crate) const NOT_INTEGER: Self = Self::new("ERR value is not an integer or out of range");
+    pub(crate) const WRONG_TYPE: Self =
+        Self::new("WRONGTYPE Operation against a key holding the wrong kind of value");
 
     pub(crate) const fn new(text: &'static str) -> Self {
         Self(Cow::Borrowed(text.as_bytes()))
@@ -20,6 +23,28 @@ impl CommandError {
 
     pub(crate) fn quoting(before: &str, word: &[u8], after: &str) -> Self {
         Self([before.as_bytes(), clip(word, QUOTED_BYTES_MAX), after.as_bytes()].concat().into())
+    }
+
+    pub(crate) fn joining(parts: &[&[u8]]) -> Self {
+        Self(parts.iter().flat_map(|part| clip(part, JOINED_BYTES_MAX)).copied().collect())
+    }
+
+    pub(crate) fn unknown_subcommand(command: &str, word: &[u8]) -> Self {
+        Self::quoting(
+            "ERR unknown subcommand '",
+            word,
+            &format!("'. Try {} HELP.", command.to_uppercase()),
+        )
+    }
+
+    /// `name` has a bar in it.
+    pub(crate) fn subcommand_syntax(name: &str) -> Self {
+        let name = name.to_uppercase();
+        let (command, word) = name.split_once('|').unwrap_or_default();
+        format!(
+            "ERR unknown subcommand or wrong number of arguments for '{word}'. Try {command} HELP."
+        )
+        .into()
     }
 
     pub(crate) fn arity(name: &str) -> Self {
@@ -40,6 +65,16 @@ impl CommandError {
 
     pub(crate) fn text(&self) -> &[u8] {
         &self.0
+    }
+
+    pub(crate) fn without_code(&self) -> &[u8] {
+        self.0.splitn(2, |&byte| byte == b' ').nth(1).unwrap_or_default()
+    }
+}
+
+impl From<String> for CommandError {
+    fn from(text: String) -> Self {
+        Self(text.into_bytes().into())
     }
 }
 

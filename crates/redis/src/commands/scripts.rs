@@ -1,0 +1,283 @@
+//! Keeping scripts and libraries, and finding the one to run.
+
+use bytes::Bytes;
+
+use super::words::{choice, integer, keyword};
+use super::{Call, Command, Handler, SessionCommand, find};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::{Keyspace, unless_damaged};
+use crate::library::{self, Flags, Library};
+use crate::resp::Reply;
+use crate::{glob, lua};
+
+/// Beyond this, all scripts are forgotten. Clients load theirs again when they get NOSCRIPT.
+const SCRIPTS_BYTES_MAX: u64 = 256 << 20;
+const SCRIPT_OVERHEAD_BYTES: usize = 80;
+
+/// Libraries are part of every snapshot.
+const LIBRARIES_BYTES_MAX: usize = 16 << 20;
+
+/// A script, or a function of a library, with what it is called on.
+pub(crate) struct Invocation<'a> {
+    pub(crate) code: Bytes,
+    pub(crate) digest: String,
+    pub(crate) function: Option<String>,
+    /// `None` for a script that declares none.
+    pub(crate) flags: Option<Flags>,
+    pub(crate) keys: &'a [&'a [u8]],
+    pub(crate) args: &'a [&'a [u8]],
+}
+
+/// The command that a script's `words` call. What a member answers alone would differ between them.
+pub(crate) fn callable_from_script(words: &[&[u8]]) -> Result<&'static Command, CommandError> {
+    use SessionCommand::{Echo, Ping, Select};
+    let is_known = |it: &Command| {
+        it.subcommands().is_empty() || words.get(1).is_none_or(|word| it.subcommand(word).is_some())
+    };
+    let command =
+        Command::resolve(words).map_err(|_| match find(words[0]).is_some_and(is_known) {
+            true => CommandError::new("ERR Wrong number of args calling Redis command from script"),
+            false => CommandError::new("ERR Unknown Redis command called from script"),
+        })?;
+    let is_allowed = match command.handler {
+        Handler::Session(kind) => matches!(kind, Echo | Ping | Select),
+        Handler::Script(_) | Handler::Subcommands(_) => false,
+        _ => !["acl|", "function|", "script|"].iter().any(|it| command.name.starts_with(it)),
+    };
+    if command.keys == super::Keys::Streams && command.may_block(words) {
+        let name = command.name;
+        return Err(
+            format!("ERR {name} command is not allowed with BLOCK option from scripts").into()
+        );
+    }
+    is_allowed
+        .then_some(command)
+        .ok_or(CommandError::new("ERR This Redis command is not allowed from script"))
+}
+
+/// The keys and the other arguments.
+fn split<'a>(call: Call<'a>) -> Result<[&'a [&'a [u8]]; 2], CommandError> {
+    let keys = match integer(call.args[1]) {
+        Err(_) if call.name.starts_with("fcall") => {
+            Err(CommandError::new("ERR Bad number of keys provided"))
+        }
+        keys => keys,
+    }?;
+    let keys = usize::try_from(keys)
+        .map_err(|_| CommandError::new("ERR Number of keys can't be negative"))?;
+    let split = call.args[2..].split_at_checked(keys).map(Into::into);
+    split.ok_or(CommandError::new("ERR Number of keys can't be greater than number of args"))
+}
+
+fn check_writes<'a>(
+    invocation: Invocation<'a>,
+    name: &str,
+) -> Result<Invocation<'a>, CommandError> {
+    match name.ends_with("_ro") && invocation.flags.is_some_and(|it| !it.forbid_writes()) {
+        true => Err(CommandError::new(
+            "ERR Can not execute a script with write flag using *_ro command.",
+        )),
+        false => Ok(invocation),
+    }
+}
+
+fn script<'a>(code: &[u8], digest: String, call: Call<'a>) -> Result<Invocation<'a>, CommandError> {
+    let ([keys, args], flags) = (split(call)?, library::script_flags(code)?);
+    check_writes(
+        Invocation {
+            code: Bytes::copy_from_slice(code),
+            digest,
+            function: None,
+            flags,
+            keys,
+            args,
+        },
+        call.name,
+    )
+}
+
+fn stored<'a>(keyspace: &'a Keyspace, digest: &[u8]) -> Option<&'a [u8]> {
+    (digest.len() == 40)
+        .then(|| unless_damaged(keyspace.scripts.get(&digest.to_ascii_lowercase())))?
+}
+
+/// Returns the script's digest.
+fn remember(keyspace: &mut Keyspace, code: &[u8], call: Call<'_>) -> Result<String, CommandError> {
+    let digest = lua::sha1(code);
+    if stored(keyspace, digest.as_bytes()).is_none() {
+        library::script_flags(code)?;
+        call.budget.admit_run(code.len())?;
+        lua::check_script(code, &digest)?;
+        if keyspace.tally.script_bytes > SCRIPTS_BYTES_MAX {
+            forget_scripts(keyspace);
+        }
+        keyspace.scripts.put(digest.as_bytes(), code);
+        keyspace.tally.script_bytes += (code.len() + SCRIPT_OVERHEAD_BYTES) as u64;
+    }
+    Ok(digest)
+}
+
+fn forget_scripts(keyspace: &mut Keyspace) {
+    keyspace.scripts.clear();
+    keyspace.tally.script_bytes = 0;
+}
+
+pub(super) fn eval<'a>(
+    keyspace: &mut Keyspace,
+    call: Call<'a>,
+) -> Result<Invocation<'a>, CommandError> {
+    split(call)?;
+    script(call.args[0], remember(keyspace, call.args[0], call)?, call)
+}
+
+pub(super) fn evalsha<'a>(
+    keyspace: &mut Keyspace,
+    call: Call<'a>,
+) -> Result<Invocation<'a>, CommandError> {
+    if call.args[0].len() == 40 {
+        split(call)?;
+    }
+    let code = stored(keyspace, call.args[0]);
+    let code = code.ok_or(CommandError::new("NOSCRIPT No matching script. Please use EVAL."))?;
+    script(code, String::from_utf8_lossy(call.args[0]).to_ascii_lowercase(), call)
+}
+
+pub(super) fn fcall<'a>(
+    keyspace: &mut Keyspace,
+    call: Call<'a>,
+) -> Result<Invocation<'a>, CommandError> {
+    let name = library::name(call.args[0]).unwrap_or_default().to_ascii_lowercase();
+    let found =
+        keyspace.tally.libraries.values().find_map(|it| Some((it, it.functions.get(&name)?)));
+    let (library, function) = found.ok_or(CommandError::new("ERR Function not found"))?;
+    let ([keys, args], code, digest) = (split(call)?, library.code.clone(), library.digest.clone());
+    let (flags, function) = (Some(function.flags), Some(function.name.clone()));
+    check_writes(Invocation { code, digest, function, flags, keys, args }, call.name)
+}
+
+pub(super) fn load(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.bulk(remember(keyspace, call.args[0], call)?);
+    Ok(())
+}
+
+pub(super) fn exists(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.array(call.args.len());
+    call.args.iter().for_each(|digest| reply.integer(stored(keyspace, digest).is_some().into()));
+    Ok(())
+}
+
+/// SCRIPT FLUSH and FUNCTION FLUSH.
+pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let is_scripts = call.name == "script|flush";
+    match call.args {
+        [] => {}
+        [mode] if choice(mode, ["SYNC", "ASYNC"]).is_ok() => {}
+        _ if is_scripts => {
+            return Err(CommandError::new("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
+        }
+        [_] => return Err(CommandError::new("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")),
+        _ => return Err(CommandError::subcommand_syntax(call.name)),
+    }
+    if is_scripts {
+        forget_scripts(keyspace)
+    } else {
+        keyspace.tally.libraries.clear()
+    }
+    reply.ok();
+    Ok(())
+}
+
+/// A script has always ended by the time that another command runs.
+pub(super) fn kill(_: &Keyspace, _: Call<'_>, _: &mut Reply) -> Outcome {
+    Err(CommandError::new("NOTBUSY No scripts in execution right now."))
+}
+
+pub(super) fn load_library(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let (code, options) = call.args.split_last().expect("the arity has been checked");
+    if let Some(option) = options.iter().find(|it| !it.eq_ignore_ascii_case(b"REPLACE")) {
+        return Err(CommandError::quoting("ERR Unknown option given: ", option, ""));
+    }
+    let (name, libraries) = (library::library_name(code)?, &mut keyspace.tally.libraries);
+    if options.is_empty() && libraries.contains_key(&name) {
+        return Err(format!("ERR Library '{name}' already exists").into());
+    }
+    let others = || libraries.iter().filter(|it| *it.0 != name).map(|it| it.1);
+    let digest = lua::sha1(code);
+    let functions = lua::register_functions(code, &digest, call.budget)?;
+    if let Some((_, taken)) =
+        functions.iter().find(|(it, _)| others().any(|other| other.functions.contains_key(*it)))
+    {
+        return Err(format!("ERR Function {} already exists", taken.name).into());
+    }
+    let library = Library { code: Bytes::copy_from_slice(code), digest, functions };
+    let size = |it: &Library| postcard::experimental::serialized_size(it).unwrap_or(0);
+    if others().chain([&library]).map(size).sum::<usize>() > LIBRARIES_BYTES_MAX {
+        return Err(CommandError::new("OOM the libraries would take over 16 MiB"));
+    }
+    reply.bulk(&name);
+    libraries.insert(name, library);
+    Ok(())
+}
+
+pub(super) fn delete_library(
+    keyspace: &mut Keyspace,
+    call: Call<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let removed = keyspace.tally.libraries.remove(&library::name(call.args[0]).unwrap_or_default());
+    removed.map(|_| reply.ok()).ok_or(CommandError::new("ERR Library not found"))
+}
+
+pub(super) fn list_libraries(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let (mut with_code, mut pattern, mut words) = (false, None, call.args.iter());
+    while let Some(word) = words.next() {
+        match &keyword(word)[..] {
+            b"WITHCODE" if !with_code => with_code = true,
+            b"LIBRARYNAME" if pattern.is_none() => {
+                pattern = Some(
+                    words
+                        .next()
+                        .ok_or(CommandError::new("ERR library name argument was not given"))?
+                        .to_ascii_lowercase(),
+                );
+            }
+            _ => return Err(CommandError::quoting("ERR Unknown argument ", word, "")),
+        }
+    }
+    let (pattern, mut shown) = (pattern.unwrap_or(b"*".into()), Vec::new());
+    for entry @ (name, _) in &keyspace.tally.libraries {
+        shown.extend(
+            glob::matches(&pattern, name.to_ascii_lowercase().as_bytes(), call.budget)?
+                .then_some(entry),
+        );
+    }
+    reply.array(shown.len());
+    for (name, library) in shown {
+        reply.map(3 + usize::from(with_code));
+        reply.field("library_name").bulk(name);
+        reply.field("engine").bulk("LUA");
+        reply.field("functions").array(library.functions.len());
+        for function in library.functions.values() {
+            reply.map(3);
+            reply.field("name").bulk(&function.name);
+            reply.field("description").bulk_or_null(function.description.as_deref());
+            reply.field("flags").set(function.flags.names().len());
+            function.flags.names().into_iter().for_each(|flag| reply.status(flag));
+        }
+        if with_code {
+            reply.field("library_code").bulk(&library.code);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn library_stats(keyspace: &Keyspace, _: Call<'_>, reply: &mut Reply) -> Outcome {
+    let libraries = &keyspace.tally.libraries;
+    reply.map(2);
+    reply.field("running_script").null();
+    reply.field("engines").map(1);
+    reply.field("LUA").map(2);
+    reply.field("libraries_count").count(libraries.len());
+    reply.field("functions_count").count(libraries.values().map(|it| it.functions.len()).sum());
+    Ok(())
+}

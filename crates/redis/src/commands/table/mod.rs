@@ -1,0 +1,165 @@
+//! The one table of commands, which drives dispatch, arity, key positions, permissions, COMMAND
+//! and the manual's list.
+
+mod keys;
+mod list;
+
+use std::sync::LazyLock;
+
+pub(crate) use self::keys::Keys;
+use self::list::GROUPS;
+use super::{Call, Invocation};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::{Database, Keyspace};
+use crate::resp::Reply;
+
+type ReadFn<T> = fn(&T, Call<'_>, &mut Reply) -> Outcome;
+type WriteFn<T> = fn(&mut T, Call<'_>, &mut Reply) -> Outcome;
+type ScriptFn = for<'a> fn(&mut Keyspace, Call<'a>) -> Result<Invocation<'a>, CommandError>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Handler {
+    /// Of the selected database.
+    Read(ReadFn<Database>),
+    Write(WriteFn<Database>),
+    /// Of more than that.
+    ReadAll(ReadFn<Keyspace>),
+    WriteAll(WriteFn<Keyspace>),
+    /// Finds the script to run.
+    Script(ScriptFn),
+    Session(SessionCommand),
+    /// Their names are this one's, a bar and their own.
+    Subcommands(&'static [Command]),
+}
+
+/// The commands that concern a connection or a member rather than the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SessionCommand {
+    Acl,
+    Auth,
+    Client,
+    Command,
+    Config,
+    Discard,
+    Echo,
+    Exec,
+    Hello,
+    Help,
+    Info,
+    Multi,
+    Ping,
+    Quit,
+    Reset,
+    Role,
+    Select,
+    Sentinel,
+    Subscribe,
+    Unwatch,
+    Wait,
+    Watch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// Allowed to a user, or a script, that may only read.
+    None,
+    /// A write that adds no data.
+    Tidy,
+    /// Refused while the data is over its quota.
+    Grow,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Command {
+    pub(crate) name: &'static str,
+    /// The number of words, name included; if negative, the least number.
+    pub(crate) arity: i8,
+    pub(crate) keys: Keys,
+    pub(crate) handler: Handler,
+    pub(crate) effect: Effect,
+    pub(crate) is_blocking: bool,
+    /// How many words its name has.
+    pub(crate) depth: usize,
+}
+
+/// A name of up to 16 bytes as one number, so that lookup compares no strings.
+fn fold(name: &[u8]) -> Option<(u128, usize)> {
+    let fold = |folded: u128, byte: &u8| folded << 8 | u128::from(byte.to_ascii_lowercase());
+    (name.len() <= 16).then(|| (name.iter().fold(0, fold), name.len()))
+}
+
+pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
+    static BY_NAME: LazyLock<foldhash::HashMap<(u128, usize), &Command>> = LazyLock::new(|| {
+        let entry = |it: &'static Command| (fold(it.name.as_bytes()).expect("names are short"), it);
+        Command::all().map(entry).collect()
+    });
+    BY_NAME.get(&fold(name)?).copied()
+}
+
+impl Command {
+    /// Without subcommands.
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        GROUPS.iter().flat_map(|(_, commands)| commands.iter())
+    }
+
+    pub(crate) fn subcommands(&self) -> &'static [Self] {
+        if let Handler::Subcommands(all) = self.handler { all } else { &[] }
+    }
+
+    pub(crate) fn subcommand(&self, word: &[u8]) -> Option<&'static Self> {
+        let is_named =
+            |it: &&Self| word.eq_ignore_ascii_case(&it.name.as_bytes()[self.name.len() + 1..]);
+        self.subcommands().iter().find(is_named)
+    }
+
+    /// The command that `words` call, if they are enough for it.
+    pub(crate) fn resolve(words: &[&[u8]]) -> Result<&'static Self, CommandError> {
+        let mut command = find(words[0]).ok_or_else(|| CommandError::unknown_command(words))?;
+        if let (Handler::Subcommands(_), Some(word)) = (command.handler, words.get(1)) {
+            command = command
+                .subcommand(word)
+                .ok_or_else(|| CommandError::unknown_subcommand(command.name, word))?;
+        }
+        let needed = usize::from(command.arity.unsigned_abs());
+        let fits = words.len() == needed || (command.arity < 0 && words.len() > needed);
+        fits.then_some(command).ok_or_else(|| CommandError::arity(command.name))
+    }
+
+    /// Whether it must go through the log.
+    pub(crate) fn changes_state(&self) -> bool {
+        matches!(self.handler, Handler::Write(_) | Handler::WriteAll(_) | Handler::Script(_))
+    }
+
+    /// A script that may only read may still publish, as in Redis.
+    pub(crate) fn writes_data(&self) -> bool {
+        self.effect != Effect::None && !matches!(self.keys, Keys::Channels { .. })
+    }
+
+    /// A stream is read without waiting unless the words say otherwise.
+    pub(crate) fn may_block(&self, words: &[&[u8]]) -> bool {
+        self.is_blocking && (self.keys != Keys::Streams || keys::has_block_option(words))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_command() {
+        let describe = |command: &Command| {
+            let own_names =
+                command.subcommands().iter().map(|it| &it.name[command.name.len() + 1..]);
+            let own_names = Vec::from_iter(own_names.filter(|&it| it != "help")).join(", ");
+            format!("`{}` ({own_names})", command.name).replace(" ()", "").to_uppercase()
+        };
+        let row = |(group, commands): &(&str, &[Command])| {
+            format!("| {group} | {} |\n", Vec::from_iter(commands.iter().map(describe)).join(" "))
+        };
+        let table = String::from_iter(GROUPS.iter().map(row));
+        assert!(
+            include_str!("../../../../../docs/redis.md").contains(&table),
+            "it should have:\n{table}"
+        );
+    }
+}

@@ -1,0 +1,89 @@
+//! Who listens to what.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ENTRY_BYTES, Guest, NAMES_BYTES_MAX};
+use crate::error::{CommandError, Outcome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Channel,
+    Pattern,
+    Shard,
+}
+
+/// The arrays have an entry for each scope.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Subscribers {
+    by_topic: [BTreeMap<Vec<u8>, BTreeSet<Guest>>; 3],
+    by_guest: BTreeMap<Guest, [BTreeSet<Vec<u8>>; 3]>,
+    bytes: usize,
+}
+
+impl Subscribers {
+    pub(crate) fn topics(&self, scope: Scope) -> impl Iterator<Item = &[u8]> {
+        self.by_topic[scope as usize].keys().map(Vec::as_slice)
+    }
+
+    pub(crate) fn topics_of(&self, guest: Guest, scope: Scope) -> Vec<Vec<u8>> {
+        self.by_guest.get(&guest).iter().flat_map(|it| &it[scope as usize]).cloned().collect()
+    }
+
+    pub(crate) fn listening_to(
+        &self,
+        (scope, name): (Scope, &[u8]),
+    ) -> impl ExactSizeIterator<Item = Guest> {
+        self.by_topic[scope as usize].get(name).map(BTreeSet::iter).unwrap_or_default().copied()
+    }
+
+    pub(crate) fn has_any(&self, guests: RangeInclusive<Guest>) -> bool {
+        self.by_guest.range(guests).next().is_some()
+    }
+
+    /// What a confirmation counts: shard channels apart, and the others together.
+    pub(crate) fn count_beside(&self, guest: Guest, scope: Scope) -> usize {
+        self.by_guest.get(&guest).map_or(0, |[channels, patterns, shards]| match scope {
+            Scope::Shard => shards.len(),
+            _ => channels.len() + patterns.len(),
+        })
+    }
+
+    pub(crate) fn check_room(&self, names: &[Vec<u8>]) -> Outcome {
+        let bytes = self.bytes + names.iter().map(|name| name.len() + ENTRY_BYTES).sum::<usize>();
+        let refusal = CommandError::new("OOM the cluster's subscriptions would take over 64 MiB");
+        (bytes <= NAMES_BYTES_MAX).then_some(()).ok_or(refusal)
+    }
+
+    pub(crate) fn set(&mut self, guest: Guest, (scope, name): (Scope, &[u8]), listens: bool) {
+        let (by_topic, own) =
+            (&mut self.by_topic[scope as usize], self.by_guest.entry(guest).or_default());
+        if listens && own[scope as usize].insert(name.to_vec()) {
+            by_topic.entry(name.to_vec()).or_default().insert(guest);
+            self.bytes += name.len() + ENTRY_BYTES;
+        } else if !listens && own[scope as usize].remove(name) {
+            if by_topic.get_mut(name).is_some_and(|it| it.remove(&guest) && it.is_empty()) {
+                by_topic.remove(name);
+            }
+            self.bytes -= name.len() + ENTRY_BYTES;
+        }
+        if own.iter().all(BTreeSet::is_empty) {
+            self.by_guest.remove(&guest);
+        }
+    }
+
+    /// Returns those of `guests` that listened to anything.
+    pub(super) fn dismiss(&mut self, guests: &RangeInclusive<Guest>) -> Vec<Guest> {
+        let present = Vec::from_iter(self.by_guest.range(guests.clone()).map(|(&guest, _)| guest));
+        for &guest in &present {
+            for scope in [Scope::Channel, Scope::Pattern, Scope::Shard] {
+                self.topics_of(guest, scope)
+                    .iter()
+                    .for_each(|it| self.set(guest, (scope, it), false));
+            }
+        }
+        present
+    }
+}

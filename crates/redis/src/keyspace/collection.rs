@@ -1,0 +1,220 @@
+//! Lists, sets, hashes, sorted sets and streams. Each is two ordered maps, whose roots are in its
+//! key's record, so a small one is nothing but that record.
+//!
+//! | Kind | `items` | `sorted` |
+//! |---|---|---|
+//! | List | The elements, by position | |
+//! | Set, hash | The [members](super::members), by position | |
+//! | Sorted set | Likewise, with their scores | [Score and member](super::sorted) |
+//! | Stream | [Its history and groups](super::stream) | The entries, by id |
+
+use std::ops::{Deref, Range};
+
+use hedgerow::{OrderedMap, Table};
+use serde::{Deserialize, Serialize};
+
+use super::unless_damaged;
+
+/// About the memory that a change takes until the next checkpoint, beyond its bytes.
+const CHANGE_BYTES: usize = 64;
+
+pub(super) type Pair<'a> = (&'a [u8], &'a [u8]);
+
+/// The entries of both maps.
+type Entries = [Vec<(Vec<u8>, Vec<u8>)>; 2];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    List,
+    Set,
+    Hash,
+    SortedSet,
+    Stream,
+}
+
+impl Kind {
+    pub(crate) fn name(self) -> &'static str {
+        ["list", "set", "hash", "zset", "stream"][self as usize]
+    }
+
+    fn has_members(self) -> bool {
+        !matches!(self, Self::List | Self::Stream)
+    }
+}
+
+/// A key's value, apart from any database.
+pub(crate) enum Contents {
+    String(Vec<u8>),
+    Collection(Kind, Entries),
+}
+
+/// The tail of a collection's record, in postcard.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Shape<'a> {
+    /// That of `items`. The next is that of `sorted`.
+    pub(super) id: u64,
+    /// The size of the members' own records, once they have any.
+    pub(super) index_bytes: Option<usize>,
+    #[serde(borrow)]
+    pub(super) items: OrderedMap<'a>,
+    #[serde(borrow)]
+    pub(super) sorted: OrderedMap<'a>,
+}
+
+impl<'a> Shape<'a> {
+    pub(super) const IDS: u64 = 2;
+
+    pub(super) fn new(id: u64) -> Self {
+        Self { id, index_bytes: None, items: OrderedMap::new(id), sorted: OrderedMap::new(id + 1) }
+    }
+
+    pub(super) fn decode(tail: &'a [u8]) -> Self {
+        postcard::from_bytes(tail).expect("the store returns what it got")
+    }
+
+    pub(super) fn encode(&self, tail: &mut Vec<u8>) {
+        tail.clear();
+        *tail = postcard::to_extend(self, std::mem::take(tail)).expect("a shape is plain data");
+    }
+
+    /// The id under which no member has a record.
+    pub(super) fn spare_id(&self) -> u64 {
+        self.id + 1
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.items.is_empty() && self.sorted.is_empty()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.items.bytes() + self.sorted.bytes() + self.index_bytes.unwrap_or(0)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Effects {
+    pub(super) changes: usize,
+    pub(super) written_bytes: usize,
+    /// Whether any of them fails a WATCH. Those to a stream's groups do not.
+    pub(super) is_watched: bool,
+}
+
+pub(crate) struct Collection<'a, T> {
+    pub(super) parts: T,
+    pub(super) shape: Shape<'a>,
+    pub(super) effects: Effects,
+}
+
+pub(crate) type View<'a> = Collection<'a, &'a Table>;
+pub(crate) type Edit<'a> = Collection<'a, &'a mut Table>;
+
+pub(super) fn pairs<'a>(
+    map: &'a OrderedMap<'_>,
+    parts: &'a Table,
+    ranks: Range<usize>,
+) -> impl DoubleEndedIterator<Item = Pair<'a>> {
+    map.range(parts, ranks).filter_map(Result::ok)
+}
+
+impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
+    pub(super) fn new(parts: T, shape: Shape<'a>) -> Self {
+        Self { parts, shape, effects: Effects::default() }
+    }
+
+    /// Of anything but a stream.
+    pub(crate) fn len(&self) -> usize {
+        self.shape.items.len()
+    }
+
+    /// Whether there is no such key.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.shape.is_empty()
+    }
+
+    /// Whether its record holds all of it.
+    pub(crate) fn is_compact(&self) -> bool {
+        self.shape.index_bytes.is_none()
+    }
+
+    /// Of a list.
+    pub(crate) fn elements(&self, ranks: Range<usize>) -> impl DoubleEndedIterator<Item = &[u8]> {
+        pairs(&self.shape.items, &self.parts, ranks).map(|(_, element)| element)
+    }
+
+    pub(super) fn copy(&self, kind: Kind) -> Contents {
+        let own = |(key, value): Pair<'_>| (key.to_vec(), value.to_vec());
+        let all = |map| pairs(map, &self.parts, 0..usize::MAX).map(own).collect();
+        let items = match kind.has_members() {
+            true => self.members(0..usize::MAX).map(own).collect(),
+            false => all(&self.shape.items),
+        };
+        Contents::Collection(kind, [items, all(&self.shape.sorted)])
+    }
+}
+
+impl Edit<'_> {
+    pub(super) fn count_change(&mut self, new: Option<Pair<'_>>, is_watched: bool) {
+        self.effects.changes += 1;
+        self.effects.written_bytes += CHANGE_BYTES + new.map_or(0, |it| it.0.len() + it.1.len());
+        self.effects.is_watched |= is_watched;
+    }
+
+    /// Fails watches, as Redis does for some commands that change nothing.
+    pub(crate) fn touch(&mut self) {
+        self.count_change(None, true);
+    }
+
+    pub(super) fn splice_items(&mut self, ranks: Range<usize>, new: Option<Pair<'_>>) {
+        if !ranks.is_empty() || new.is_some() {
+            self.count_change(new, true);
+            unless_damaged(self.shape.items.splice(self.parts, ranks, new));
+        }
+    }
+
+    /// Puts `new`, if any, in place of some elements of a list.
+    pub(crate) fn splice(&mut self, ranks: Range<usize>, new: Option<&[u8]>) {
+        self.splice_items(ranks, new.map(|element| (&[][..], element)));
+    }
+
+    pub(super) fn put_sorted(&mut self, key: &[u8], value: &[u8]) {
+        self.count_change(Some((key, value)), true);
+        unless_damaged(self.shape.sorted.insert(self.parts, key, value));
+    }
+
+    pub(super) fn remove_sorted(&mut self, key: &[u8]) -> bool {
+        let was_there = unless_damaged(self.shape.sorted.remove(self.parts, key));
+        was_there.then(|| self.touch()).is_some()
+    }
+
+    pub(super) fn cut_sorted(&mut self, ranks: Range<usize>) {
+        if !ranks.is_empty() {
+            self.touch();
+            unless_damaged(self.shape.sorted.splice(self.parts, ranks, None));
+        }
+    }
+
+    pub(super) fn paste(&mut self, kind: Kind, [items, sorted]: &Entries) {
+        for (at, (key, value)) in items.iter().enumerate() {
+            match kind.has_members() {
+                true => _ = self.put(key, value),
+                false => self.splice_items(at..at, Some((key, value))),
+            }
+        }
+        sorted.iter().for_each(|(key, value)| self.put_sorted(key, value));
+    }
+
+    /// Removes up to `quota` entries of a collection that no key has, and returns what is left of
+    /// the quota.
+    pub(super) fn erode(&mut self, mut quota: usize) -> usize {
+        let mut last = |len: usize| {
+            let count = len.min(quota);
+            quota -= count;
+            len - count..len
+        };
+        let (items, sorted) = (last(self.len()), last(self.shape.sorted.len()));
+        self.forget_members(items.clone());
+        self.splice_items(items, None);
+        self.cut_sorted(sorted);
+        quota
+    }
+}

@@ -1,0 +1,338 @@
+//! One database: a table with a record for each key, and a table for the parts of large values.
+
+use std::ops::RangeInclusive;
+
+use hedgerow::Table;
+
+use super::collection::{Collection, Contents, Edit, Kind, Shape, View};
+use super::record::{Body, Head, Record};
+use super::summary::Summary;
+use super::value::{self, PIECE_BYTES, Value};
+use super::{Millis, unless_damaged};
+use crate::error::CommandError;
+use crate::program::Watch;
+
+/// A cursor is a hash without this many low bits, so that clients can hold it in a double.
+const CURSOR_SHIFT: u32 = 16;
+
+/// A live key.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    record: Record<'a>,
+    parts: &'a Table,
+}
+
+impl<'a> Entry<'a> {
+    /// The last millisecond of its life.
+    pub(crate) fn deadline(self) -> Option<Millis> {
+        self.record.head.deadline
+    }
+
+    /// `None` for a string.
+    pub(crate) fn kind(self) -> Option<Kind> {
+        self.record.head.kind()
+    }
+
+    pub(crate) fn type_name(self) -> &'static str {
+        self.kind().map_or("string", Kind::name)
+    }
+
+    /// What it counts for against the quota, but for its key.
+    pub(crate) fn weight(self) -> u64 {
+        self.record.weight(&[])
+    }
+
+    pub(crate) fn string(self) -> Result<Value<'a>, CommandError> {
+        match self.record.head.body {
+            Body::Short => Ok(Value::Short(self.record.tail)),
+            Body::Long { id, len } => Ok(Value::Long { parts: self.parts, id, len }),
+            Body::Collection { .. } => Err(CommandError::WRONG_TYPE),
+        }
+    }
+
+    pub(crate) fn collection(self, kind: Kind) -> Result<View<'a>, CommandError> {
+        match self.kind() == Some(kind) {
+            true => Ok(Collection::new(self.parts, Shape::decode(self.record.tail))),
+            false => Err(CommandError::WRONG_TYPE),
+        }
+    }
+
+    /// Its value, apart from any database.
+    pub(crate) fn copy(self) -> Contents {
+        match self.kind() {
+            Some(kind) => Collection::new(self.parts, Shape::decode(self.record.tail)).copy(kind),
+            None => Contents::String(self.string().unwrap_or_default().whole().into_owned()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Database {
+    pub(super) records: Table,
+    pub(super) parts: Table,
+    pub(super) summary: Summary,
+    /// About how much has been rewritten, for the interpreter to take.
+    pub(crate) written_bytes: usize,
+    scratch: [Vec<u8>; 2],
+}
+
+impl Database {
+    pub(crate) fn prefetch<'a>(&self, keys: impl IntoIterator<Item = &'a [u8]>) {
+        self.records.prefetch(keys);
+    }
+
+    fn record(&self, key: &[u8]) -> Option<Record<'_>> {
+        unless_damaged(self.records.get(key)).map(Record::decode)
+    }
+
+    pub(crate) fn get(&self, key: &[u8], now: Millis) -> Option<Entry<'_>> {
+        let record = self.record(key).filter(|record| record.head.is_live(now))?;
+        Some(Entry { record, parts: &self.parts })
+    }
+
+    pub(crate) fn string(
+        &self,
+        key: &[u8],
+        now: Millis,
+    ) -> Result<Option<Value<'_>>, CommandError> {
+        self.get(key, now).map(Entry::string).transpose()
+    }
+
+    /// A key that is not there is an empty collection of any kind.
+    pub(crate) fn read(
+        &self,
+        key: &[u8],
+        kind: Kind,
+        now: Millis,
+    ) -> Result<View<'_>, CommandError> {
+        let empty = || Ok(Collection::new(&self.parts, Shape::new(0)));
+        self.get(key, now).map_or_else(empty, |entry| entry.collection(kind))
+    }
+
+    /// Lets `change` work on a collection, which comes and goes with its members.
+    pub(crate) fn edit<T>(
+        &mut self,
+        (key, kind): (&[u8], Kind),
+        now: Millis,
+        change: impl FnOnce(&mut Edit<'_>) -> Result<T, CommandError>,
+    ) -> Result<T, CommandError> {
+        let record = unless_damaged(self.records.get(key)).map(Record::decode);
+        let shape = match record {
+            None => Shape::new(self.summary.next_id),
+            Some(record) if !record.head.is_live(now) => {
+                self.remove(key, now);
+                return self.edit((key, kind), now, change);
+            }
+            Some(record) if record.head.kind() == Some(kind) => Shape::decode(record.tail),
+            Some(_) => return Err(CommandError::WRONG_TYPE),
+        };
+        let mut collection = Collection::new(&mut self.parts, shape);
+        let outcome = change(&mut collection);
+        let Collection { shape, effects, .. } = collection;
+        if effects.changes == 0 {
+            return outcome;
+        }
+        let mut tail = std::mem::take(&mut self.scratch[1]);
+        shape.encode(&mut tail);
+        let (old, body) =
+            (record.map(|it| it.head), Body::Collection { kind, bytes: shape.bytes() });
+        self.summary.used_bytes -= record.map_or(0, |it| it.weight(key));
+        self.summary.added += effects.changes;
+        self.written_bytes += effects.written_bytes;
+        match (old, shape.is_empty()) {
+            (None, true) => {}
+            (Some(old), true) => self.delete_record(key, old),
+            (Some(old), false) if !effects.is_watched => {
+                self.store(key, Record { head: Head { body, ..old }, tail: &tail })
+            }
+            (_, false) => {
+                self.summary.take_ids(if old.is_none() { Shape::IDS } else { 0 });
+                self.write(key, old, (body, &tail), old.and_then(|old| old.deadline));
+            }
+        }
+        self.scratch[1] = tail;
+        outcome
+    }
+
+    fn store(&mut self, key: &[u8], record: Record<'_>) {
+        record.encode(&mut self.scratch[0]);
+        self.summary.used_bytes += record.weight(key);
+        self.records.put(key, &self.scratch[0]);
+        self.written_bytes += self.scratch[0].len();
+    }
+
+    /// Gives `key` a new record, in place of `old`, whose weight the caller has taken off.
+    fn write(&mut self, key: &[u8], old: Option<Head>, body: (Body, &[u8]), due: Option<Millis>) {
+        self.summary.version += 1;
+        self.summary.keys += u64::from(old.is_none());
+        let head = Head { version: self.summary.version, deadline: due, body: body.0 };
+        self.store(key, Record { head, tail: body.1 });
+        self.move_deadline(key, old.and_then(|old| old.deadline), due);
+    }
+
+    fn delete_record(&mut self, key: &[u8], old: Head) {
+        self.records.delete(key);
+        self.summary.count_removal(self.records.hash(key), old.version);
+        self.move_deadline(key, old.deadline, None);
+    }
+
+    /// Frees what `key` has outside its record, which the caller must replace or delete.
+    fn vacate(&mut self, key: &[u8]) -> Option<Head> {
+        let record = unless_damaged(self.records.get(key)).map(Record::decode)?;
+        match record.head.body {
+            Body::Short => {}
+            Body::Long { id, .. } => value::delete_pieces(&mut self.parts, id, record.tail),
+            Body::Collection { .. } => self.summary.discard(&mut self.parts, record.tail),
+        }
+        self.summary.used_bytes -= record.weight(key);
+        Some(record.head)
+    }
+
+    /// A live key's record, which the caller must write again.
+    fn take_record(&mut self, key: &[u8], now: Millis) -> Option<(Head, Vec<u8>)> {
+        let record = self.get(key, now)?.record;
+        let (weight, taken) = (record.weight(key), (record.head, record.tail.to_vec()));
+        self.summary.used_bytes -= weight;
+        Some(taken)
+    }
+
+    pub(crate) fn put(&mut self, key: &[u8], value: &[u8], deadline: Option<Millis>) {
+        let old = self.vacate(key);
+        if value.len() <= PIECE_BYTES {
+            return self.write(key, old, (Body::Short, value), deadline);
+        }
+        let (id, mut present) = (self.summary.take_ids(1), Vec::new());
+        value::patch_pieces(&mut self.parts, (id, &mut present), 0, value);
+        self.written_bytes += value.len();
+        self.write(key, old, (Body::Long { id, len: value.len() }, &present), deadline);
+    }
+
+    /// Puts a new collection, which may be empty, in place of whatever `key` holds.
+    pub(crate) fn replace(&mut self, (key, kind): (&[u8], Kind), fill: impl FnOnce(&mut Edit<'_>)) {
+        self.remove(key, 0);
+        let filled = self.edit((key, kind), 0, |collection| {
+            fill(collection);
+            Ok(())
+        });
+        filled.expect("a key that was removed is of no wrong type");
+    }
+
+    pub(crate) fn paste(&mut self, key: &[u8], contents: &Contents, deadline: Option<Millis>) {
+        match contents {
+            Contents::String(value) => self.put(key, value, deadline),
+            Contents::Collection(kind, entries) => {
+                self.replace((key, *kind), |collection| collection.paste(*kind, entries));
+                self.set_deadline(key, deadline, 0);
+            }
+        }
+    }
+
+    /// Returns whether the key was live.
+    pub(crate) fn remove(&mut self, key: &[u8], now: Millis) -> bool {
+        let Some(old) = self.vacate(key) else { return false };
+        self.delete_record(key, old);
+        old.is_live(now)
+    }
+
+    /// The parts stay where they are. The keys must differ.
+    pub(crate) fn rename(&mut self, from: &[u8], to: &[u8], now: Millis) {
+        let Some((head, tail)) = self.take_record(from, now) else { return };
+        self.delete_record(from, head);
+        let old = self.vacate(to);
+        self.write(to, old, (head.body, &tail), head.deadline);
+    }
+
+    /// Writes `patch` at `offset` of a string, which is created or padded with zeros if need be.
+    /// The cost does not depend on the string's size.
+    pub(crate) fn patch(&mut self, key: &[u8], offset: usize, patch: &[u8], now: Millis) {
+        if !matches!(self.string(key, now), Ok(Some(_))) {
+            self.put(key, b"", None);
+        }
+        let Some((head, mut tail)) = self.take_record(key, now) else { return };
+        let end = offset + patch.len();
+        let body = match head.body {
+            Body::Long { id, len } => Body::Long { id, len: len.max(end) },
+            _ if end <= PIECE_BYTES => {
+                value::patch(&mut tail, offset, patch);
+                Body::Short
+            }
+            _ => {
+                let (id, short) = (self.summary.take_ids(1), std::mem::take(&mut tail));
+                value::patch_pieces(&mut self.parts, (id, &mut tail), 0, &short);
+                Body::Long { id, len: end }
+            }
+        };
+        if let Body::Long { id, .. } = body {
+            value::patch_pieces(&mut self.parts, (id, &mut tail), offset, patch);
+            self.written_bytes += 2 * PIECE_BYTES;
+        }
+        self.write(key, Some(head), (body, &tail), head.deadline);
+    }
+
+    /// A deadline that has come removes the key.
+    pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>, now: Millis) {
+        if deadline.is_some_and(|deadline| deadline <= now) {
+            self.remove(key, now);
+        } else if let Some((head, tail)) = self.take_record(key, now) {
+            self.write(key, Some(head), (head.body, &tail), deadline);
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        if self.summary.keys > 0 {
+            [&mut self.records, &mut self.parts].into_iter().for_each(Table::clear);
+            self.summary.count_removal_of_all();
+        }
+    }
+
+    /// How many keys there are, and how many have a deadline. Unswept ones count.
+    pub(crate) fn sizes(&self) -> [usize; 2] {
+        [self.summary.keys as usize, self.summary.deadlines.len()]
+    }
+
+    pub(super) fn entries_within(
+        &self,
+        hashes: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = (&[u8], Entry<'_>)> {
+        let pairs = self.records.scan(hashes).map_while(|pair| unless_damaged(pair.map(Some)));
+        pairs.map(|(key, it)| (key, Entry { record: Record::decode(it), parts: &self.parts }))
+    }
+
+    /// The keys in the order of their hashes, from `hash` on and around. Unswept ones are `None`.
+    pub(crate) fn keys_around(
+        &self,
+        hash: u64,
+        now: Millis,
+    ) -> impl Iterator<Item = Option<&[u8]>> {
+        let entries = self.entries_within(hash..=u64::MAX).chain(self.entries_within(0..=hash));
+        entries.map(move |(key, entry)| entry.record.head.is_live(now).then_some(key))
+    }
+
+    /// About `count` keys in the order of their hashes, each with its type's name, and the cursor
+    /// to go on from, or 0 at the end. A cursor means the same on every member.
+    pub(crate) fn scan(&self, cursor: u64, count: usize, now: Millis) -> (Vec<(&[u8], &str)>, u64) {
+        let (mut keys, mut last) = (Vec::new(), None);
+        let Some(first) = cursor.checked_mul(1 << CURSOR_SHIFT) else { return (keys, 0) };
+        for (passed, (key, entry)) in self.entries_within(first..=u64::MAX).enumerate() {
+            let place = self.records.hash(key) >> CURSOR_SHIFT;
+            if last.replace(place) != Some(place) && passed >= count {
+                return (keys, place);
+            }
+            keys.extend(entry.record.head.is_live(now).then(|| (key, entry.type_name())));
+        }
+        (keys, 0)
+    }
+
+    /// It changes with every write.
+    pub(crate) fn version(&self) -> u64 {
+        self.summary.version
+    }
+
+    pub(crate) fn is_unchanged(&self, key: &[u8], watch: Watch, now: Millis) -> bool {
+        let head = self.record(key).map(|record| record.head);
+        let removed = || self.summary.removed_version(self.records.hash(key));
+        head.is_some_and(|head| head.is_live(now)) == watch.existed
+            && head.map_or_else(removed, |head| head.version) <= watch.version
+            && !(watch.existed && watch.version < self.summary.swapped_version)
+    }
+}

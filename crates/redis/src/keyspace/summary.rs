@@ -1,0 +1,91 @@
+//! A database's state outside its tables.
+
+use hedgerow::OrderedMap;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Millis;
+
+/// Nothing is kept of a removed key. So a watch on an absent key also fails if another key with
+/// these top bits of its hash was both written and removed since.
+const SHARD_BITS: u32 = 12;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// Counts changes.
+    pub(super) version: u64,
+    /// Expired ones count until they are swept.
+    pub(super) keys: u64,
+    pub(super) used_bytes: u64,
+    /// Each map and each long string has an id of its own in the table of parts.
+    pub(super) next_id: u64,
+    /// An entry is a deadline and a key's hash, so its size does not depend on the key's. Should
+    /// two keys ever share both, one may stay unswept; it expires all the same.
+    #[serde(deserialize_with = "owned")]
+    pub(super) deadlines: OrderedMap<'static>,
+    pub(super) first_deadline: Option<Millis>,
+    /// The ids of collections that have been removed, and whose parts have not.
+    #[serde(deserialize_with = "owned")]
+    pub(super) garbage: OrderedMap<'static>,
+    /// Deadlines and members since the latest batch began. The sweep keeps up with them.
+    pub(super) added: usize,
+    /// The version when all keys were last removed.
+    cleared_version: u64,
+    /// The version when the database last took another's place.
+    pub(super) swapped_version: u64,
+    /// For each shard, the highest version of any key that was removed from it since.
+    removed_versions: Vec<u64>,
+}
+
+fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::Error> {
+    OrderedMap::deserialize(input).map(OrderedMap::into_owned)
+}
+
+fn shard(hash: u64) -> usize {
+    (hash >> (u64::BITS - SHARD_BITS)) as usize
+}
+
+impl Default for Summary {
+    fn default() -> Self {
+        Self {
+            version: 0,
+            keys: 0,
+            used_bytes: 0,
+            next_id: 2,
+            deadlines: OrderedMap::new(0),
+            first_deadline: None,
+            garbage: OrderedMap::new(1),
+            added: 0,
+            cleared_version: 0,
+            swapped_version: 0,
+            removed_versions: Vec::new(),
+        }
+    }
+}
+
+impl Summary {
+    pub(super) fn take_ids(&mut self, count: u64) -> u64 {
+        self.next_id += count;
+        self.next_id - count
+    }
+
+    pub(super) fn count_removal(&mut self, hash: u64, version: u64) {
+        self.keys -= 1;
+        self.removed_versions.resize(1 << SHARD_BITS, 0);
+        self.removed_versions[shard(hash)] = version.max(self.removed_versions[shard(hash)]);
+    }
+
+    pub(super) fn count_removal_of_all(&mut self) {
+        let Self { version, swapped_version, .. } = *self;
+        *self = Self { version, swapped_version, cleared_version: version, ..Self::default() };
+    }
+
+    /// `version` is the higher of the two databases'.
+    pub(super) fn count_swap(&mut self, version: u64) {
+        (self.version, self.swapped_version) = (version + 1, version + 1);
+    }
+
+    /// No key with this hash that was removed had a higher version.
+    pub(super) fn removed_version(&self, hash: u64) -> u64 {
+        self.removed_versions.get(shard(hash)).map_or(0, |&it| it).max(self.cleared_version)
+    }
+}

@@ -1,0 +1,121 @@
+//! What a database does by itself, a little before each batch: removing the keys that have
+//! expired, and the parts of collections that have been removed.
+
+use hedgerow::Table;
+
+use super::collection::{Collection, Shape};
+use super::summary::Summary;
+use super::value::address;
+use super::{Database, Millis, unless_damaged};
+
+/// How many keys, and how many members, one batch sweeps away beyond what the batch before added.
+/// The others are invisible while they wait.
+const SWEPT_KEYS_MIN: usize = 1024;
+const SWEPT_MEMBERS_MIN: usize = 4096;
+
+/// A collection of up to this many members goes at once.
+const DISCARDED_MEMBERS_MAX: usize = 128;
+
+/// Most significant byte first. No deadline is before the Unix epoch.
+fn entry(deadline: Millis, hash: u64) -> [u8; 16] {
+    ((deadline as u128) << 64 | u128::from(hash)).to_be_bytes()
+}
+
+impl Summary {
+    /// Removes the collection with this encoded shape, or leaves the rest of it for later. The
+    /// shape then waits as the collection's part number 0, which no page has.
+    pub(super) fn discard(&mut self, parts: &mut Table, shape: &[u8]) {
+        self.erode(parts, shape, DISCARDED_MEMBERS_MAX);
+    }
+
+    /// Returns how much of the quota is left.
+    fn erode(&mut self, parts: &mut Table, shape: &[u8], quota: usize) -> usize {
+        let mut collection = Collection::new(&mut *parts, Shape::decode(shape));
+        let (left, shape) = (collection.erode(quota), collection.shape);
+        if !shape.is_empty() {
+            let (id, mut encoded) = (shape.spare_id(), Vec::new());
+            shape.encode(&mut encoded);
+            parts.put(&address(id, 0), &encoded);
+            unless_damaged(self.garbage.insert(parts, &id.to_be_bytes(), &[]));
+        }
+        left
+    }
+}
+
+impl Database {
+    /// The deadlines from `first` on, each with its key's hash.
+    fn deadlines(&self, first: Millis) -> impl Iterator<Item = (Millis, u64)> {
+        let range = self.summary.deadlines.range(&self.parts, self.count_before(first)..usize::MAX);
+        range.map_while(|found| {
+            let packed = u128::from_be_bytes(unless_damaged(found).0.try_into().ok()?);
+            Some(((packed >> 64) as Millis, packed as u64))
+        })
+    }
+
+    fn count_before(&self, deadline: Millis) -> usize {
+        unless_damaged(self.summary.deadlines.rank(&self.parts, &entry(deadline, 0)))
+    }
+
+    /// How many keys are live.
+    pub(crate) fn count(&self, now: Millis) -> usize {
+        (self.summary.keys as usize).saturating_sub(self.count_before(now))
+    }
+
+    pub(super) fn move_deadline(&mut self, key: &[u8], old: Option<Millis>, new: Option<Millis>) {
+        if old == new {
+            return;
+        }
+        let (hash, first) = (self.records.hash(key), self.summary.first_deadline);
+        if let Some(old) = old {
+            unless_damaged(self.summary.deadlines.remove(&mut self.parts, &entry(old, hash)));
+        }
+        if let Some(new) = new {
+            unless_damaged(self.summary.deadlines.insert(&mut self.parts, &entry(new, hash), &[]));
+            self.summary.added += 1;
+        }
+        self.summary.first_deadline = match old == first {
+            true => self.deadlines(0).next().map(|(deadline, _)| deadline),
+            false => first.into_iter().chain(new).min(),
+        };
+    }
+
+    /// The last millisecond in which there is nothing to sweep.
+    pub(crate) fn idle_until(&self) -> Option<Millis> {
+        if self.summary.garbage.is_empty() { self.summary.first_deadline } else { Some(0) }
+    }
+
+    pub(crate) fn sweep(&mut self, now: Millis) {
+        let added = std::mem::take(&mut self.summary.added);
+        if self.summary.first_deadline.is_some_and(|first| first < now) {
+            self.sweep_keys(now, SWEPT_KEYS_MIN + added);
+        }
+        let mut quota = SWEPT_MEMBERS_MIN + added;
+        while quota > 0 && !self.summary.garbage.is_empty() {
+            let first = self.summary.garbage.range(&self.parts, 0..1).next();
+            let Some(Ok(Ok(id))) = first.map(|it| it.map(|(id, _)| id.try_into())) else { return };
+            let place = address(u64::from_be_bytes(id), 0);
+            let Some(shape) = unless_damaged(self.parts.get(&place)).map(Vec::from) else { return };
+            self.parts.delete(&place);
+            unless_damaged(self.summary.garbage.remove(&mut self.parts, &id));
+            quota = self.summary.erode(&mut self.parts, &shape, quota);
+        }
+    }
+
+    fn sweep_keys(&mut self, now: Millis, quota: usize) {
+        let due = self.deadlines(0).take_while(|&(deadline, _)| deadline < now);
+        let entries = due.take(quota).flat_map(|(_, hash)| self.entries_within(hash..=hash));
+        let expired = entries.filter(|(_, entry)| entry.deadline().is_some_and(|it| it < now));
+        for key in Vec::from_iter(expired.map(|(key, _)| key.to_vec())) {
+            self.remove(&key, now);
+        }
+    }
+
+    /// Whether `key`, or any key, is live at `clock` but no longer at `now`.
+    pub(crate) fn expires_within(&self, key: Option<&[u8]>, clock: Millis, now: Millis) -> bool {
+        let deadline = match key {
+            Some(key) => self.get(key, clock).and_then(|entry| entry.deadline()),
+            None => self.deadlines(clock).next().map(|(deadline, _)| deadline),
+        };
+        deadline.is_some_and(|deadline| deadline < now)
+    }
+}

@@ -1,0 +1,250 @@
+//! `cjson`, with its default settings. Its strings are bytes, and need not be UTF-8.
+
+use crate::lua::data::{Data, Failure, Table};
+use crate::lua::native::{Call, Native, Results};
+use crate::number::{parse_double_loosely, print_general};
+
+const DEPTH_MAX: usize = 1000;
+
+/// The letters of the short escapes, and what they stand for.
+const ESCAPES: [&[u8; 8]; 2] = [b"\"\\/bfnrt", b"\"\\/\x08\x0c\n\r\t"];
+
+pub(super) const FUNCTIONS: &[(&str, Native)] = &[("encode", encode), ("decode", decode)];
+
+fn check_count(call: &Call<'_>) -> Result<(), Failure> {
+    (call.count == 1)
+        .then_some(())
+        .ok_or_else(|| Failure::Argument(1, "expected 1 argument".into()))
+}
+
+fn encode(call: &Call<'_>) -> Results {
+    check_count(call)?;
+    let mut json = Vec::new();
+    write(&call.data(1, DEPTH_MAX)?, call, &mut json)?;
+    Ok(vec![Data::Text(json)])
+}
+
+fn refusal(value: &Data, why: &str) -> Failure {
+    format!("Cannot serialise {}: {why}", value.type_name()).into()
+}
+
+fn write(value: &Data, call: &Call<'_>, json: &mut Vec<u8>) -> Result<(), Failure> {
+    match value {
+        Data::Nil | Data::Null => json.extend(b"null"),
+        Data::Bool(it) => json.extend(it.to_string().bytes()),
+        Data::Number(it) if it.is_finite() => json.extend(print_general(*it).bytes()),
+        Data::Number(_) => return Err(refusal(value, "must not be NaN or Inf")),
+        Data::Text(text) => call.spend(text.len()).map(|()| write_text(text, json))?,
+        Data::Table(table) => write_table(table, call, json)?,
+        Data::TooDeep => {
+            return Err(format!("Cannot serialise, excessive nesting ({})", DEPTH_MAX + 1).into());
+        }
+        _ => return Err(refusal(value, "type not supported")),
+    }
+    Ok(())
+}
+
+fn write_text(text: &[u8], json: &mut Vec<u8>) {
+    json.push(b'"');
+    for &byte in text {
+        match ESCAPES[1].iter().position(|&it| it == byte) {
+            Some(at) => json.extend([b'\\', ESCAPES[0][at]]),
+            None if byte.is_ascii_control() => json.extend(format!("\\u{byte:04x}").bytes()),
+            None => json.push(byte),
+        }
+    }
+    json.push(b'"');
+}
+
+/// The elements, holes too, if the table has any and all its keys are positions.
+fn as_array(table: &Table) -> Result<Option<Vec<&Data>>, Failure> {
+    let position = |key: &Data| match *key {
+        Data::Number(at) if at >= 1.0 && at.fract() == 0.0 => Some(at as usize),
+        _ => None,
+    };
+    let Some(positions) = table.pairs.iter().map(|it| position(&it.0)).collect::<Option<Vec<_>>>()
+    else {
+        return Ok(None);
+    };
+    let len = positions.iter().copied().max().unwrap_or(table.items.len());
+    if len > 10.max(2 * table.len()) {
+        return Err("Cannot serialise table: excessively sparse array".into());
+    }
+    let mut elements = Vec::from_iter(&table.items);
+    elements.resize(len, &Data::Nil);
+    positions.iter().zip(&table.pairs).for_each(|(at, (_, value))| elements[at - 1] = value);
+    Ok((len > 0).then_some(elements))
+}
+
+fn write_table(table: &Table, call: &Call<'_>, json: &mut Vec<u8>) -> Result<(), Failure> {
+    let elements = as_array(table)?;
+    let [open, close] = *if elements.is_some() { b"[]" } else { b"{}" };
+    json.push(open);
+    match elements {
+        Some(elements) => elements
+            .into_iter()
+            .try_for_each(|it| write(it, call, json).map(|()| json.push(b',')))?,
+        None => table.try_for_each(|key, value| {
+            match key {
+                Data::Text(_) => write(key, call, json)?,
+                Data::Number(it) => write_text(print_general(*it).as_bytes(), json),
+                _ => return Err(refusal(key, "table key must be a number or string")),
+            }
+            json.push(b':');
+            write(value, call, json).map(|()| json.push(b','))
+        })?,
+    }
+    json.pop_if(|last| *last == b',');
+    json.push(close);
+    Ok(())
+}
+
+enum Token {
+    Value(Data),
+    Mark(u8),
+    End,
+    Invalid(&'static str),
+}
+
+struct Parser<'a, 'run> {
+    call: &'a Call<'run>,
+    json: &'a [u8],
+    at: usize,
+    /// Of the latest token.
+    start: usize,
+}
+
+fn decode(call: &Call<'_>) -> Results {
+    check_count(call)?;
+    let mut parser = Parser { call, json: call.text(1)?, at: 0, start: 0 };
+    call.spend(parser.json.len())?;
+    let first = parser.next();
+    let value = parser.value(first, 0)?;
+    match parser.next() {
+        Token::End => Ok(vec![value]),
+        other => Err(parser.expected("the end", &other)),
+    }
+}
+
+impl Parser<'_, '_> {
+    fn expected(&self, wanted: &str, found: &Token) -> Failure {
+        let found = match found {
+            Token::Value(Data::Text(_)) => "T_STRING",
+            Token::Value(Data::Number(_)) => "T_NUMBER",
+            Token::Value(Data::Bool(_)) => "T_BOOLEAN",
+            Token::Value(_) => "T_NULL",
+            Token::Mark(b'{') => "T_OBJ_BEGIN",
+            Token::Mark(b'}') => "T_OBJ_END",
+            Token::Mark(b'[') => "T_ARR_BEGIN",
+            Token::Mark(b']') => "T_ARR_END",
+            Token::Mark(b':') => "T_COLON",
+            Token::Mark(_) => "T_COMMA",
+            Token::End => "T_END",
+            Token::Invalid(why) => why,
+        };
+        format!("Expected {wanted} but found {found} at character {}", self.start + 1).into()
+    }
+
+    fn value(&mut self, token: Token, depth: usize) -> Result<Data, Failure> {
+        self.call.spend_on_value(0)?;
+        let (close, ending) = match token {
+            Token::Value(value) => return Ok(value),
+            Token::Mark(b'[' | b'{') if depth == DEPTH_MAX => {
+                let (depth, at) = (depth + 1, self.at);
+                return Err(format!(
+                    "Found too many nested data structures ({depth}) at character {at}"
+                )
+                .into());
+            }
+            Token::Mark(b'[') => (b']', "comma or array end"),
+            Token::Mark(b'{') => (b'}', "comma or object end"),
+            other => return Err(self.expected("value", &other)),
+        };
+        let (mut table, mut token) = (Box::<Table>::default(), self.next());
+        if matches!(token, Token::Mark(mark) if mark == close) {
+            return Ok(Data::Table(table));
+        }
+        loop {
+            match close {
+                b']' => table.items.push(self.value(token, depth + 1)?),
+                _ => table.pairs.push(self.pair(token, depth + 1)?),
+            }
+            token = match self.next() {
+                Token::Mark(b',') => self.next(),
+                Token::Mark(mark) if mark == close => return Ok(Data::Table(table)),
+                other => return Err(self.expected(ending, &other)),
+            };
+        }
+    }
+
+    fn pair(&mut self, token: Token, depth: usize) -> Result<(Data, Data), Failure> {
+        let Token::Value(key @ Data::Text(_)) = token else {
+            return Err(self.expected("object key string", &token));
+        };
+        let token = match self.next() {
+            Token::Mark(b':') => self.next(),
+            other => return Err(self.expected("colon", &other)),
+        };
+        Ok((key, self.value(token, depth)?))
+    }
+
+    fn next(&mut self) -> Token {
+        self.at += self.json[self.at..].iter().take_while(|it| b" \t\r\n".contains(it)).count();
+        self.start = self.at;
+        let rest = &self.json[self.at..];
+        let word = &rest[..rest
+            .iter()
+            .take_while(|it| it.is_ascii_alphanumeric() || b"+-.".contains(it))
+            .count()];
+        self.at += word.len().max(rest.len().min(1));
+        match (word, rest.first()) {
+            (_, None) => Token::End,
+            (_, Some(b'"')) => {
+                self.text().map_or_else(Token::Invalid, |text| Token::Value(Data::Text(text)))
+            }
+            (_, Some(&mark @ (b'{' | b'}' | b'[' | b']' | b':' | b','))) => Token::Mark(mark),
+            (b"null", _) => Token::Value(Data::Null),
+            (b"true" | b"false", _) => Token::Value(Data::Bool(word == b"true")),
+            _ => match parse_double_loosely(word, false) {
+                Some(number) if !word.is_empty() => Token::Value(Data::Number(number)),
+                _ if matches!(rest[0], b'-' | b'0'..=b'9') => Token::Invalid("invalid number"),
+                _ => Token::Invalid("invalid token"),
+            },
+        }
+    }
+
+    fn text(&mut self) -> Result<Vec<u8>, &'static str> {
+        let (mut text, opening) = (Vec::new(), self.start);
+        loop {
+            self.start = self.at;
+            self.at += match self.json[self.at..] {
+                [] | [0, ..] => return Err("unexpected end of string"),
+                [b'"', ..] => break,
+                [b'\\', b'u', ..] => {
+                    let letter = self.unicode().ok_or("invalid unicode escape code")?;
+                    text.extend(letter.encode_utf8(&mut [0; 4]).bytes());
+                    6 * letter.len_utf16()
+                }
+                [b'\\', ref rest @ ..] => {
+                    let at = ESCAPES[0].iter().position(|it| Some(it) == rest.first());
+                    text.push(ESCAPES[1][at.ok_or("invalid escape code")?]);
+                    2
+                }
+                [byte, ..] => {
+                    text.push(byte);
+                    1
+                }
+            };
+        }
+        (self.start, self.at) = (opening, self.at + 1);
+        Ok(text)
+    }
+
+    fn unicode(&self) -> Option<char> {
+        let unit = |escape: &[u8]| {
+            let digits = escape.strip_prefix(b"\\u")?.iter().map(|&it| char::from(it).to_digit(16));
+            digits.into_iter().try_fold(0, |unit, digit| Some(unit << 4 | digit? as u16))
+        };
+        char::decode_utf16(self.json[self.at..].chunks_exact(6).map_while(unit)).next()?.ok()
+    }
+}

@@ -1,0 +1,47 @@
+//! What scripts can call beyond Lua's own libraries, and what replaces parts of those.
+
+mod bit;
+mod json;
+mod math;
+mod msgpack;
+mod packing;
+mod patterns;
+mod redis;
+mod strings;
+
+use std::ffi::CStr;
+
+use super::data::Data;
+use super::native::Native;
+
+type Fields = Vec<(&'static str, Data)>;
+
+fn functions(natives: &[(&'static str, Native)]) -> Fields {
+    natives.iter().map(|&(name, native)| (name, Data::Closure(native, Box::default()))).collect()
+}
+
+pub(super) fn all() -> [(&'static CStr, Fields); 7] {
+    [
+        (c"bit", functions(bit::FUNCTIONS)),
+        (c"cjson", [functions(json::FUNCTIONS), vec![("null", Data::Null)]].concat()),
+        (c"cmsgpack", functions(msgpack::FUNCTIONS)),
+        (c"math", functions(math::FUNCTIONS)),
+        (c"redis", [functions(redis::FUNCTIONS), redis::constants()].concat()),
+        (c"string", functions(strings::FUNCTIONS)),
+        (c"struct", functions(packing::FUNCTIONS)),
+    ]
+}
+
+/// The metatable of the globals. It catches mistakes as Redis does; no script can leave anything
+/// behind in any case.
+pub(super) fn global_guard() -> Data {
+    let guards = functions(&[
+        ("__index", |call| {
+            let name = String::from_utf8_lossy(call.text(2)?);
+            Err(format!("Script attempted to access nonexistent global variable '{name:.200}'")
+                .into())
+        }),
+        ("__newindex", |_| Err("Attempt to modify a readonly table".into())),
+    ]);
+    Data::map(guards.into_iter().map(|(name, guard)| (Data::text(name), guard)).collect())
+}

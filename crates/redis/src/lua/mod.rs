@@ -1,0 +1,196 @@
+//! Lua 5.1, made to give the same result on every member.
+//!
+//! Each run starts from the same bytes in an [`arena`], so nothing survives from one to the next,
+//! and addresses, table order and the collector's timing are the same everywhere. One [`Budget`]
+//! pays for instructions, memory and commands, so a script that is cut short ends at the same place
+//! everywhere too.
+
+mod arena;
+mod data;
+mod guards;
+mod libraries;
+mod native;
+mod replies;
+mod vm;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use self::data::{Data, Reference};
+use self::vm::{Image, Vm};
+use crate::budget::Budget;
+use crate::commands::Invocation;
+use crate::error::{CommandError, Outcome};
+use crate::library::Function;
+use crate::random::Random;
+use crate::resp::{Protocol, Reply};
+
+/// Beyond this, a thread forgets all that it has compiled.
+const COMPILED_BYTES_MAX: usize = 128 << 20;
+
+/// Runs a command for a script.
+pub(crate) type Host<'a> = &'a mut dyn FnMut(&[&[u8]], &mut Reply) -> Outcome;
+
+/// By their names in lower case.
+type Functions = BTreeMap<String, (Function, Reference)>;
+
+/// What lives for one run, outside the arena.
+struct Run<'a> {
+    budget: &'a Budget,
+    /// There is none while a library is loaded.
+    host: Option<RefCell<Host<'a>>>,
+    /// That of the replies that the script sees.
+    protocol: Cell<Protocol>,
+    random_state: Cell<u64>,
+    /// Where the script was when it failed.
+    line: Cell<Option<i32>>,
+    functions: RefCell<Functions>,
+}
+
+impl<'a> Run<'a> {
+    fn new(budget: &'a Budget, host: Option<Host<'a>>, mut random: Random) -> Self {
+        let (protocol, line, functions) = Default::default();
+        Self {
+            budget,
+            host: host.map(RefCell::new),
+            protocol,
+            random_state: random.next().into(),
+            line,
+            functions,
+        }
+    }
+}
+
+/// A script that has been compiled, or a library that has also been run.
+struct Compiled {
+    code: Box<[u8]>,
+    image: Image,
+    chunk: Reference,
+    functions: Functions,
+    steps: usize,
+}
+
+/// It affects nothing but speed.
+#[derive(Default)]
+struct Cache {
+    by_digest: foldhash::HashMap<String, Rc<Compiled>>,
+    bytes: usize,
+}
+
+thread_local! {
+    static MACHINE: RefCell<(Vm, Cache)> = RefCell::new((Vm::new(), Cache::default()));
+}
+
+pub(crate) fn sha1(bytes: &[u8]) -> String {
+    sha1_smol::Sha1::from(bytes).digest().to_string()
+}
+
+fn compile(vm: &mut Vm, code: &[u8], is_library: bool) -> Result<Compiled, CommandError> {
+    let budget = Budget::default();
+    let run = Run::new(&budget, None, Random::default());
+    // The line stays, so that errors have the right numbers.
+    let first_line = if code.starts_with(b"#!") {
+        code.iter().take_while(|&&it| it != b'\n').count()
+    } else {
+        0
+    };
+    let (name, refusal) = match is_library {
+        true => (c"@user_function", "ERR Error compiling function: "),
+        false => (c"@user_script", "ERR Error compiling script (new function): "),
+    };
+    let mut state = vm.start(None, &run);
+    let chunk = state.load(&code[first_line..], name);
+    let chunk =
+        chunk.map_err(|why| CommandError::joining(&[refusal.as_bytes(), &why.into_message()]))?;
+    if is_library && let Err(error) = state.call(chunk, []) {
+        let why = if budget.is_spent() {
+            b"ERR FUNCTION LOAD timeout".into()
+        } else {
+            error.into_error()
+        };
+        return Err(CommandError::joining(&[b"ERR Error registering functions: ", &why]));
+    }
+    let (image, functions) = (state.freeze(), run.functions.take());
+    if is_library && functions.is_empty() {
+        return Err(CommandError::new("ERR No functions registered"));
+    }
+    Ok(Compiled { code: code.into(), image, chunk, functions, steps: budget.spent() })
+}
+
+fn with_compiled<T>(
+    (code, digest, is_library): (&[u8], &str, bool),
+    work: impl FnOnce(&mut Vm, &Compiled) -> Result<T, CommandError>,
+) -> Result<T, CommandError> {
+    MACHINE.with_borrow_mut(|(vm, cache)| {
+        // Two texts can be made to share a SHA-1.
+        let is_same =
+            |it: &&Rc<Compiled>| *it.code == *code && it.functions.is_empty() != is_library;
+        if let Some(compiled) = cache.by_digest.get(digest).filter(is_same) {
+            return work(vm, compiled);
+        }
+        let compiled = Rc::new(compile(vm, code, is_library)?);
+        if cache.bytes > COMPILED_BYTES_MAX {
+            *cache = Cache::default();
+        }
+        cache.bytes += code.len() + compiled.image.len();
+        cache.by_digest.insert(digest.into(), compiled.clone());
+        work(vm, &compiled)
+    })
+}
+
+pub(crate) fn check_script(code: &[u8], digest: &str) -> Outcome {
+    with_compiled((code, digest, false), |_, _| Ok(()))
+}
+
+/// Runs a library's code, and returns the functions that it registers.
+pub(crate) fn register_functions(
+    code: &[u8],
+    digest: &str,
+    budget: &Budget,
+) -> Result<BTreeMap<String, Function>, CommandError> {
+    budget.spend(0)?;
+    let registered =
+        with_compiled((code, digest, true), |_, Compiled { functions, steps, .. }| {
+            Ok((functions.iter().map(|(name, it)| (name.clone(), it.0.clone())).collect(), *steps))
+        });
+    // One that failed may have taken all that it could.
+    _ = budget.spend(registered.as_ref().map_or(usize::MAX / 2, |it| it.1));
+    registered.map(|it| it.0)
+}
+
+pub(crate) fn run(
+    invocation: &Invocation<'_>,
+    (host, budget, random): (Host<'_>, &Budget, Random),
+    reply: &mut Reply,
+) -> Outcome {
+    let Invocation { code, digest, function, keys, args, .. } = invocation;
+    let run = Run::new(budget, Some(host), random);
+    let [keys, args] = [keys, args].map(|words| Data::array(words.iter().map(Data::text)));
+    let outcome = with_compiled((code, digest, function.is_some()), |vm, compiled| {
+        let mut state = vm.start(Some(&compiled.image), &run);
+        Ok(match function {
+            Some(name) => {
+                state.call(compiled.functions[&name.to_ascii_lowercase()].1, [keys, args])
+            }
+            None => state
+                .define([(c"KEYS", keys), (c"ARGV", args)])
+                .and_then(|()| state.call(compiled.chunk, [])),
+        })
+    })?;
+    let (name, source) = function.as_ref().map_or((digest, "script"), |name| (name, "function"));
+    let place = |line| format!(" script: {name}, on @user_{source}:{line}.");
+    match outcome {
+        _ if budget.is_spent() => Err(CommandError::new(
+            "ERR the script was stopped after 100,000,000 steps; what it wrote until then stays",
+        )),
+        Ok(value) => {
+            replies::write(&value, run.protocol.get(), reply);
+            Ok(())
+        }
+        Err(error) => {
+            let place = run.line.get().map(place).unwrap_or_default();
+            Err(CommandError::joining(&[&error.into_error(), place.as_bytes()]))
+        }
+    }
+}

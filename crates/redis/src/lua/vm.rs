@@ -1,0 +1,200 @@
+//! One thread's interpreter.
+
+#![allow(unsafe_code, reason = "it calls Lua's C interface")]
+
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use mlua_sys::*;
+
+use super::Run;
+use super::arena::{self, Arena, COPIED_BYTES_PER_STEP};
+use super::data::{Data, Failure, Reference};
+use super::guards::{self, GUARDS, INSTRUCTIONS_PER_HOOK};
+use super::libraries;
+use super::native::Call;
+use crate::budget::Budget;
+use crate::random::Random;
+
+/// How deeply a script's result may nest.
+const RESULT_DEPTH_MAX: usize = 1000;
+
+/// They reach files or the terminal, or could run Lua code from within the collector or the parser.
+const REMOVED: [&CStr; 5] = [c"dofile", c"load", c"loadfile", c"newproxy", c"print"];
+
+/// An interpreter at rest. It is of use only to the [`Vm`] that it came from, and so stays on its
+/// thread.
+pub(super) struct Image {
+    bytes: Box<[MaybeUninit<u8>]>,
+    state: *mut lua_State,
+}
+
+impl Image {
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+pub(super) struct Vm {
+    arena: Arena,
+    /// With the libraries, and no script.
+    blank: Image,
+}
+
+/// An interpreter within a run. Its arena does not fail, except under `Call::protect`.
+pub(super) struct State<'a> {
+    arena: &'a mut Arena,
+    state: *mut lua_State,
+    call: Call<'a>,
+}
+
+/// # Safety
+/// `state` must be new, in an arena that does not fail.
+unsafe fn open_libraries(state: *mut lua_State) {
+    // SAFETY: each library is opened before it is used, and no metatable is set until the end.
+    unsafe {
+        for open in [luaopen_base, luaopen_table, luaopen_string, luaopen_math] {
+            lua_pushcfunction(state, open);
+            lua_call(state, 0, 0);
+        }
+        for name in REMOVED {
+            lua_pushnil(state);
+            lua_setglobal(state, name.as_ptr());
+        }
+        for (library, name, guard) in GUARDS {
+            lua_getglobal_(state, library.as_ptr());
+            lua_getfield_(state, 1, name.as_ptr());
+            lua_pushcclosure(state, guard, 1);
+            lua_setfield(state, 1, name.as_ptr());
+            lua_settop(state, 0);
+        }
+        let push = |data: &Data| Call::new(state).push(data).expect("the libraries are small");
+        for (library, fields) in libraries::all() {
+            luaL_findtable(state, LUA_GLOBALSINDEX, library.as_ptr(), 0);
+            for (name, value) in fields {
+                [Data::text(name), value].iter().for_each(push);
+                lua_rawset(state, 1);
+            }
+            lua_settop(state, 0);
+        }
+        // Valkey's name for it.
+        lua_getglobal_(state, c"redis".as_ptr());
+        lua_setglobal(state, c"server".as_ptr());
+        push(&libraries::global_guard());
+        lua_setmetatable(state, LUA_GLOBALSINDEX);
+    }
+}
+
+impl Vm {
+    pub(super) fn new() -> Self {
+        let (mut arena, budget) = (Arena::new(), Budget::default());
+        let run = Run::new(&budget, None, Random::default());
+        // SAFETY: the run outlives all that is done here, and a new heap does not fail.
+        let blank = unsafe {
+            (*arena.heap).run = ptr::from_ref(&run).cast();
+            let state = lua_newstate(arena::reallocate, arena.heap.cast());
+            open_libraries(state);
+            State { arena: &mut arena, state, call: Call::new(state) }.freeze()
+        };
+        Self { arena, blank }
+    }
+
+    /// Without an image, there is no script yet.
+    pub(super) fn start<'a>(&'a mut self, image: Option<&Image>, run: &'a Run<'_>) -> State<'a> {
+        let Image { bytes, state } = image.unwrap_or(&self.blank);
+        _ = run.budget.spend(bytes.len() / COPIED_BYTES_PER_STEP);
+        // SAFETY: a thread has one `Vm`, so the image is from this arena, and the borrows keep both
+        // that and the run for the state alone.
+        unsafe {
+            self.arena.restore(bytes);
+            (*self.arena.heap).run = ptr::from_ref(run).cast();
+            lua_sethook(
+                *state,
+                Some(guards::count_instructions),
+                LUA_MASKCOUNT,
+                INSTRUCTIONS_PER_HOOK,
+            );
+            State { arena: &mut self.arena, state: *state, call: Call::new(*state) }
+        }
+    }
+}
+
+impl State<'_> {
+    /// A copy of the top of the stack, which is then emptied.
+    fn take(&mut self, depth: usize) -> Result<Data, Data> {
+        // SAFETY: each caller has left a value.
+        unsafe {
+            let data = self.call.copy(lua_gettop(self.state), depth);
+            lua_settop(self.state, 0);
+            data.map_err(unspoken)
+        }
+    }
+
+    pub(super) fn load(&mut self, code: &[u8], name: &CStr) -> Result<Reference, Data> {
+        // SAFETY: the stack is empty, and the parser is under Lua's own protection.
+        unsafe {
+            (*self.arena.heap).may_fail = true;
+            guards::load_text(self.state, code, name.as_ptr());
+            (*self.arena.heap).may_fail = false;
+        }
+        match self.take(0)? {
+            Data::Function(chunk) => Ok(chunk),
+            error => Err(error),
+        }
+    }
+
+    pub(super) fn define<const N: usize>(
+        &mut self,
+        globals: [(&CStr, Data); N],
+    ) -> Result<(), Data> {
+        globals
+            .iter()
+            .try_for_each(|(name, value)| {
+                [&Data::text(name.to_bytes()), value]
+                    .into_iter()
+                    .try_for_each(|it| self.call.push(it))?;
+                // SAFETY: the key is a string.
+                unsafe { lua_rawset(self.state, LUA_GLOBALSINDEX) };
+                Ok(())
+            })
+            .map_err(unspoken)
+    }
+
+    /// Returns the function's first result, or what it raised.
+    pub(super) fn call<const N: usize>(
+        &mut self,
+        function: Reference,
+        args: [Data; N],
+    ) -> Result<Data, Data> {
+        // SAFETY: the stack is empty, so it has room and the handler is first.
+        let outcome = unsafe {
+            lua_pushcfunction(self.state, guards::note_line);
+            [Data::Function(function)]
+                .iter()
+                .chain(&args)
+                .try_for_each(|it| self.call.push(it))
+                .map_err(unspoken)?;
+            self.call.protect(N, 1)
+        };
+        if outcome.is_ok() { self.take(RESULT_DEPTH_MAX) } else { Err(self.take(1)?) }
+    }
+
+    pub(super) fn freeze(self) -> Image {
+        // SAFETY: without userdata the collector runs no Lua code.
+        unsafe { lua_gc(self.state, LUA_GCCOLLECT, 0) };
+        Image { bytes: self.arena.save(), state: self.state }
+    }
+}
+
+/// Outside Lua's calls, only a spent budget makes anything fail.
+fn unspoken(_: Failure) -> Data {
+    Data::text("the script is too large")
+}
+
+impl Drop for State<'_> {
+    fn drop(&mut self) {
+        // SAFETY: every state starts by restoring the arena.
+        unsafe { self.arena.trim() };
+    }
+}

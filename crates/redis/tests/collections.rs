@@ -1,0 +1,109 @@
+//! Collections that outgrow their key's record, beside simple models.
+
+mod common;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use common::*;
+use hedgerow::StateMachine;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const FILLERS: [&str; 5] = ["RPUSH k #", "SADD k #", "HSET k # v", "ZADD k # #", "XADD k * # v"];
+
+fn fill(server: &mut Server, command: &str, count: usize) {
+    server
+        .run(&String::from_iter((0..count).map(|it| command.replace('#', &it.to_string()) + ";")));
+}
+
+fn bulks(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|it| it.to_string()));
+    items.iter().fold(format!("*{}", items.len()), |all, it| format!("{all} ${} {it}", it.len()))
+}
+
+#[test]
+fn a_small_collection_is_one_record() {
+    for command in FILLERS {
+        let mut server = Server::new();
+        fill(&mut server, command, 10);
+        assert_eq!(server.records(), 1, "{command}");
+    }
+}
+
+#[test]
+fn a_large_collection_goes_at_once_and_its_parts_little_by_little() {
+    for (command, removal) in
+        FILLERS.into_iter().zip(["DEL k", "PEXPIRE k 0", "UNLINK k"].repeat(2))
+    {
+        let mut server = Server::new();
+        fill(&mut server, command, 20_000);
+        server.pass(1);
+        assert_eq!(server.run(&format!("COPY k c; RENAME c k; {removal}; DBSIZE")), ":1 +OK :1 :0");
+        assert!(server.records() > 0, "{command}");
+        while server.keyspace.next_deadline().is_some() {
+            server.restart().pass(1);
+        }
+        assert_eq!(server.records(), 0, "{command}");
+    }
+}
+
+#[test]
+fn a_long_list_is_like_a_deque() {
+    let (rng, mut server) = (&mut ChaCha8Rng::seed_from_u64(0), Server::new());
+    let mut model = VecDeque::from_iter(0..3000);
+    fill(&mut server, "RPUSH k #", model.len());
+    for new in 3000..5000 {
+        let at = rng.random_range(0..model.len());
+        let old = model[at];
+        server.run(&match rng.random_range(0..6) {
+            0 => (model.push_front(new), format!("LPUSH k {new}")).1,
+            1 => (model.insert(at, new), format!("LINSERT k BEFORE {old} {new}")).1,
+            2 => (model[at] = new, format!("LSET k {at} {new}")).1,
+            3 => (model.remove(at), format!("LREM k -1 {old}")).1,
+            4 => (model.rotate_left(1), "LMOVE k k LEFT RIGHT".into()).1,
+            _ => (model.pop_back(), "LTRIM k 0 -2".into()).1,
+        });
+        if new % 200 == 0 {
+            assert_eq!(server.restart().run("LRANGE k 0 -1"), bulks(&model));
+        }
+    }
+}
+
+#[test]
+fn a_large_sorted_set_is_like_a_sorted_map() {
+    let (rng, mut server) = (&mut ChaCha8Rng::seed_from_u64(0), Server::new());
+    let mut model = BTreeMap::new();
+    for round in 1..=8000 {
+        let (name, score) = (format!("m{}", rng.random_range(0..3000)), rng.random_range(-99..99));
+        server.run(&match rng.random_range(0..1000) {
+            0 => {
+                (model.retain(|_, it| *it != score), format!("ZREMRANGEBYSCORE k {score} {score}"))
+                    .1
+            }
+            1..300 => (model.remove(&name), format!("ZREM k {name}")).1,
+            _ => (model.insert(name.clone(), score), format!("ZADD k {score} {name}")).1,
+        });
+        if round % 500 == 0 {
+            let order = Vec::from_iter(BTreeSet::from_iter(model.iter().map(|it| (it.1, it.0))));
+            assert_eq!(server.restart().run("ZRANGE k 0 -1"), bulks(order.iter().map(|it| it.1)));
+            assert_eq!(server.run(&format!("ZRANK k {}", order[99].1)), ":99");
+        }
+    }
+}
+
+#[test]
+fn a_scan_misses_no_member_that_is_there_throughout() {
+    let mut server = Server::new();
+    fill(&mut server, "SADD k lasting# passing#", 1000);
+    let (mut cursor, mut seen) = ("0".to_owned(), BTreeSet::new());
+    for round in 0.. {
+        let reply = server.run(&format!("SSCAN k {cursor} MATCH lasting*"));
+        seen.extend(reply.split(' ').filter(|word| word.starts_with("lasting")).map(String::from));
+        cursor = reply.split(' ').nth(2).unwrap().to_owned();
+        if cursor == "0" {
+            break;
+        }
+        server.run(&format!("SREM k passing{round} passing{}; SADD k new{round}", 999 - round));
+    }
+    assert_eq!(seen.len(), 1000);
+}

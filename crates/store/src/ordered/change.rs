@@ -1,0 +1,192 @@
+//! Changing a leaf, and keeping the pages above it counted and of a good size.
+
+use std::ops::Range;
+
+use super::page::{self, CHILD_BYTES, Child, Encoded, Entry, Pair, entries};
+use super::{ENTRY_BYTES_MAX, OrderedMap, Place, ROOT, Step};
+use crate::{Error, Table};
+
+/// A checkpoint writes each changed page whole, and a page is searched from its start, so they are
+/// small. One below a quarter of this joins a sibling, if both fit.
+const PAGE_BYTES: usize = 1024;
+const LEAF_ENTRIES_MAX: usize = 64;
+
+/// A page that has just been changed.
+#[derive(Clone, Copy)]
+struct Changed {
+    child: Child,
+    bytes: usize,
+    is_leaf: bool,
+}
+
+impl Changed {
+    /// In quarters of a page.
+    fn exceeds(self, quarters: usize) -> bool {
+        self.bytes > quarters * PAGE_BYTES / 4
+            || (self.is_leaf && self.child.len > quarters * LEAF_ENTRIES_MAX / 4)
+    }
+}
+
+/// Where to split a page. A map that grows at one end leaves full pages behind.
+#[derive(Clone, Copy)]
+enum Cut {
+    Start,
+    Middle,
+    End,
+}
+
+impl OrderedMap<'_> {
+    /// Puts `new` in place of `removed` entries, which reach to `end` of their leaf.
+    pub(super) fn change(
+        &mut self,
+        table: &mut Table,
+        place: &Place,
+        (removed, end): (usize, usize),
+        new: Option<Pair<'_>>,
+    ) -> Result<(), Error> {
+        if new.is_some_and(|(key, value)| key.len() + value.len() > ENTRY_BYTES_MAX) {
+            return Err(Error::Invalid("an entry of an ordered map is longer than 32 MiB"));
+        }
+        let cut = match place.rank {
+            0 => Cut::Start,
+            rank if rank == self.len => Cut::End,
+            _ => Cut::Middle,
+        };
+        let recount = |it: Child| {
+            let len = (it.len + usize::from(new.is_some())).saturating_sub(removed);
+            Child { len, ..it }
+        };
+        let (span, entry) = (place.offset..end, page::encode(new));
+        self.bytes = (self.bytes + entry.len()).saturating_sub(span.len());
+        let bytes = self.edit(table, place.leaf.number, span, &entry)?;
+        let mut changed = Changed { child: recount(place.leaf), bytes, is_leaf: true };
+        for &step in place.path.iter().rev() {
+            let mut span = step.end - CHILD_BYTES..step.end;
+            let mut entry = Encoded::from_slice(&changed.child.encode());
+            if changed.exceeds(4) && changed.child.len > 0 {
+                entry = self.split(table, changed, cut)?;
+            } else if new.is_none() && !changed.exceeds(1) {
+                (span, entry) = self.join(table, step, changed)?.unwrap_or((span, entry));
+            }
+            let bytes = self.edit(table, step.branch.number, span, &entry)?;
+            changed = Changed { child: recount(step.branch), bytes, is_leaf: false };
+        }
+        self.len = changed.child.len;
+        self.mend_root(table, changed, cut)
+    }
+
+    /// Returns the page's new size.
+    fn edit(
+        &mut self,
+        table: &mut Table,
+        number: u64,
+        span: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<usize, Error> {
+        if number != ROOT {
+            return table.splice(&self.address(number), span, bytes);
+        }
+        self.root = [&self.root[..span.start], bytes, &self.root[span.end..]].concat().into();
+        Ok(self.root.len())
+    }
+
+    fn store_new(&mut self, table: &mut Table, page: &[u8]) -> u64 {
+        self.pages_made += 1;
+        table.put(&self.address(self.pages_made), page);
+        self.pages_made
+    }
+
+    /// Returns the child's value for its parent, and after that the entry of its new sibling. A
+    /// page of long entries is split only so far that a branch still branches.
+    fn split(&mut self, table: &mut Table, large: Changed, cut: Cut) -> Result<Encoded, Error> {
+        let page = self.page(table, large.child.number)?;
+        let (all, least) = (Vec::from_iter(entries(page, 0)), if large.is_leaf { 1 } else { 2 });
+        if all.len() < 2 * least {
+            return Ok(Encoded::from_slice(&large.child.encode()));
+        }
+        let at = match cut {
+            Cut::Start => 0,
+            Cut::Middle => all.partition_point(|it| it.start.midpoint(it.end) < page.len() / 2),
+            Cut::End => all.len(),
+        };
+        let (left, right) = all.split_at(at.clamp(least, all.len() - least));
+        let weigh = |it: &Entry<'_>| Child::ending(it.value).map_or(0, |child| child.len);
+        let (len, divide) = match large.is_leaf {
+            true => (right.len(), shortest_above(left[left.len() - 1].key, right[0].key)),
+            false => (right.iter().map(weigh).sum(), right[0].key),
+        };
+        let (span, divide) = (right[0].start..page.len(), divide.to_vec());
+        let moved = page[span.clone()].to_vec();
+        let sibling = Child { len, number: self.store_new(table, &moved) };
+        self.edit(table, large.child.number, span, &[])?;
+        let kept = Child { len: large.child.len.saturating_sub(len), ..large.child };
+        let added = page::encode([(&divide[..], &sibling.encode()[..])]);
+        Ok(kept.encode().into_iter().chain(added).collect())
+    }
+
+    /// Drops a page that is empty, or joins it to a sibling. Returns the edit for its parent.
+    fn join(
+        &mut self,
+        table: &mut Table,
+        parent: Step,
+        small: Changed,
+    ) -> Result<Option<(Range<usize>, Encoded)>, Error> {
+        let branch = self.page(table, parent.branch.number)?;
+        let before = entries(branch, 0).take_while(|it| it.end < parent.end).last();
+        let mut children = entries(branch, before.map_or(0, |it| it.end));
+        let own = children.next().ok_or(Error::BrokenPage)?;
+        if small.child.len == 0 {
+            let span = own.start..own.end;
+            table.delete(&self.address(small.child.number));
+            return Ok(Some((span, Encoded::new())));
+        }
+        let pairs = [before.zip(Some(own)), Some(own).zip(children.next())];
+        for (left, right) in Vec::from_iter(pairs.into_iter().flatten()) {
+            let child = |it: Entry<'_>| match it.end == own.end {
+                true => Ok(small.child),
+                false => Child::ending(it.value).ok_or(Error::BrokenPage),
+            };
+            let (kept, gone) = (child(left)?, child(right)?);
+            let (end, moved) =
+                (self.page(table, kept.number)?.len(), self.page(table, gone.number)?);
+            let child = Child { len: kept.len + gone.len, ..kept };
+            if (Changed { child, bytes: end + moved.len(), ..small }).exceeds(4) {
+                continue;
+            }
+            // A branch's first key has not been kept up, and now it will be looked at.
+            let key = |it: Entry<'_>| (it.start == 0 && !small.is_leaf).then_some(right.key);
+            let moved =
+                page::encode(entries(moved, 0).map(|it| (key(it).unwrap_or(it.key), it.value)));
+            let span = left.end - CHILD_BYTES..right.end;
+            self.edit(table, kept.number, end..end, &moved)?;
+            table.delete(&self.address(gone.number));
+            return Ok(Some((span, Encoded::from_slice(&child.encode()))));
+        }
+        Ok(None)
+    }
+
+    fn mend_root(&mut self, table: &mut Table, root: Changed, cut: Cut) -> Result<(), Error> {
+        if root.exceeds(4) && entries(&self.root, 0).nth(if root.is_leaf { 1 } else { 3 }).is_some()
+        {
+            let page = std::mem::take(&mut self.root);
+            let child = Child { number: self.store_new(table, &page), ..root.child };
+            let children = self.split(table, Changed { child, ..root }, cut)?;
+            let (first, second) = children.split_at(CHILD_BYTES);
+            self.root = [&page::encode([(&[][..], first)])[..], second].concat().into();
+            self.height += 1;
+        }
+        while self.height > 0 && entries(&self.root, 0).nth(1).is_none() {
+            let only = Child::ending(&self.root).map(|child| child.number);
+            let page = only.map(|number| self.page(table, number)).transpose()?;
+            (self.root, self.height) = (page.unwrap_or_default().to_vec().into(), self.height - 1);
+            only.into_iter().for_each(|number| table.delete(&self.address(number)));
+        }
+        Ok(())
+    }
+}
+
+/// The shortest start of `high` that is above `low`.
+fn shortest_above<'a>(low: &[u8], high: &'a [u8]) -> &'a [u8] {
+    let shared = low.iter().zip(high).take_while(|(low, high)| low == high).count();
+    &high[..high.len().min(shared + 1)]
+}

@@ -1,0 +1,1 @@
+"""Sends the same commands to Hedgerow, Valkey and Redis 7.2, and compares the replies."""

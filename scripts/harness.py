@@ -1,0 +1,91 @@
+"""What the checks share: running programs, and a local cluster."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import redis
+
+PATIENCE_SECONDS = 120
+PORTS = [9379, 9380, 9381]
+PEER_PORTS = [9391, 9392, 9393]
+
+
+def run(*command: object) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    expect(done.returncode, 0, f"{words}: {done.stdout}{done.stderr}")
+    expect("WARNING" in done.stderr, False, done.stderr)
+    return done.stdout.strip()
+
+
+def expect(actual: object, expected: object, what: str = "") -> None:
+    if actual != expected:
+        raise SystemExit(f"{what}: got {actual!r}, expected {expected!r}")
+
+
+def wait_until(what: str, holds: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not holds():
+        expect(time.monotonic() < deadline, True, f"gave up waiting until {what}")
+        time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def serving(command: list[str], ready: bytes) -> Iterator[str]:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE) as process,
+    ):
+        try:
+            expect(any(ready in line for line in process.stdout or []), True, command[0])
+            yield scratch
+        finally:
+            process.terminate()
+
+
+def serving_peer(program: str, port: int) -> contextlib.AbstractContextManager[str]:
+    """A Redis or Valkey server, which notices timeouts quickly and logs only its start."""
+    options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--hz", "500"]
+    return serving([program, *options], b"Ready to accept connections")
+
+
+def succeeds(call: Callable[[], object]) -> bool:
+    with contextlib.suppress(redis.RedisError):
+        call()
+        return True
+    return False
+
+
+class Cluster(contextlib.ExitStack):
+    """Three members on `PORTS`, each of which can be killed."""
+
+    def __init__(self, hedgerow: str) -> None:
+        super().__init__()
+        self.hedgerow = hedgerow
+        self.processes: dict[int, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> "Cluster":
+        self.dir = self.enter_context(tempfile.TemporaryDirectory())
+        members = [f"--member=m{at}=127.0.0.1:{port}" for at, port in enumerate(PEER_PORTS)]
+        run(self.hedgerow, "init", self.dir, *members)
+        self.start(0, 1, 2)
+        return self
+
+    def start(self, *members: int) -> None:
+        for at in members:
+            command = [self.hedgerow, "serve", f"{self.dir}/m{at}", f"--redis=127.0.0.1:{PORTS[at]}"]
+            environment = os.environ | {"HEDGEROW_LOG_LEVEL": "error"}
+            self.processes[at] = self.enter_context(subprocess.Popen(command, env=environment))
+            self.callback(self.processes[at].kill)
+        for at in members:
+            client = redis.Redis(port=PORTS[at])
+            wait_until(f"member {at} serves", partial(succeeds, client.dbsize))
+
+    def kill(self, member: int) -> None:
+        self.processes[member].kill()
+        self.processes[member].wait()
