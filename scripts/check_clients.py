@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import redis
+
 from harness import PORTS, expect, run, serving, wait_until
 
 CLIENTS = Path(__file__).parent / "clients"
@@ -30,10 +31,7 @@ def check_benchmark() -> None:
 
 
 def check_redis_py(protocol: int) -> None:
-    clients = [
-        redis.Redis(port=port, protocol=protocol, client_name="check")
-        for port in PORTS
-    ]
+    clients = [redis.Redis(port=port, protocol=protocol, client_name="check") for port in PORTS]
     clients[0].flushall()
     transaction = clients[0].pipeline()
     transaction.set("n", 0)

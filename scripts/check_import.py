@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import redis
+
 from differential.replies import Connection, Reply, comparable
 from harness import PORTS, Cluster, expect, run, serving_peer
 
@@ -70,7 +71,9 @@ def main() -> None:
         source, target = redis.Redis(port=SOURCE_PORT), redis.Redis(port=PORTS[1])
         for db in (0, 5):
             fill(redis.Redis(port=SOURCE_PORT, db=db))
-        source.function_load("#!lua name=one\nredis.register_function('one', function() return 1 end)")
+        source.function_load(
+            "#!lua name=one\nredis.register_function('one', function() return 1 end)"
+        )
         run(*command)
         for db in (0, 5):
             ours, theirs = contents(PORTS[1], db), contents(SOURCE_PORT, db)

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import redis
+
 from harness import PORTS, Cluster, expect, run, wait_until
 
 JOBS = 1000

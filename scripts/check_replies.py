@@ -14,7 +14,7 @@ PORTS = [9379, 9382, 9383]
 
 
 def main() -> None:
-    first, seeds = map(int, sys.argv[2:] or [0, 200])
+    first, seeds = map(int, sys.argv[2:] or ["0", "200"])
     with (
         Cluster(sys.argv[1]),
         serving_peer("valkey-server", PORTS[1]),

@@ -78,7 +78,12 @@ class Cluster(contextlib.ExitStack):
 
     def start(self, *members: int) -> None:
         for at in members:
-            command = [self.hedgerow, "serve", f"{self.dir}/m{at}", f"--redis=127.0.0.1:{PORTS[at]}"]
+            command = [
+                self.hedgerow,
+                "serve",
+                f"{self.dir}/m{at}",
+                f"--redis=127.0.0.1:{PORTS[at]}",
+            ]
             environment = os.environ | {"HEDGEROW_LOG_LEVEL": "error"}
             self.processes[at] = self.enter_context(subprocess.Popen(command, env=environment))
             self.callback(self.processes[at].kill)

@@ -2,7 +2,7 @@
 
 import sys
 
-from celery import Celery
+from celery import Celery  # type: ignore[import-untyped]
 from redis.sentinel import Sentinel
 
 SENTINELS = [("127.0.0.1", port) for port in (9380, 9381, 9379)]
@@ -15,7 +15,7 @@ app.conf.result_backend_transport_options = {"master_name": "mymaster"}
 app.conf.task_acks_late = True
 
 
-@app.task(name="finish")
+@app.task(name="finish")  # type: ignore[untyped-decorator]
 def finish(number: int) -> None:
     connection.sadd("done", number)
 

@@ -36,7 +36,7 @@ impl<'a> Options<'a> {
 
 fn cursor(word: &[u8]) -> Result<u64, CommandError> {
     let cursor = str::from_utf8(word).ok().and_then(|digits| digits.parse().ok());
-    cursor.ok_or(CommandError::new("ERR invalid cursor"))
+    cursor.or(word.is_empty().then_some(0)).ok_or(CommandError::new("ERR invalid cursor"))
 }
 
 pub(super) fn matching<'a>(
