@@ -7,6 +7,9 @@ const STEPS_MAX: usize = 100_000_000;
 const STEPS_PER_KEY: usize = 30;
 const STEPS_PER_ELEMENT: usize = 5;
 
+/// Hashing or comparing this many bytes takes about as long as finding a key.
+pub(crate) const BYTES_PER_KEY: usize = 256;
+
 /// The most that one command may gather in memory.
 const COPIED_BYTES_MAX: usize = 512 << 20;
 
@@ -44,6 +47,10 @@ impl Budget {
         self.spent.set(self.spent.get().saturating_add(steps));
         let refusal = "ERR this command, with those pipelined before it, would take too long";
         if self.is_spent() { Err(CommandError::new(refusal)) } else { Ok(()) }
+    }
+
+    pub(crate) fn left(&self) -> usize {
+        STEPS_MAX.saturating_sub(self.spent.get())
     }
 
     pub(crate) fn spent(&self) -> usize {

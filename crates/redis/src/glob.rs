@@ -3,48 +3,43 @@
 use crate::budget::Budget;
 use crate::error::CommandError;
 
-/// Patterns up to this long cost nothing, however many keys there are.
-const FREE_BYTES: usize = 64;
-
-/// Going back only to the latest star keeps any pattern within pattern × text steps. Each
-/// attempt with a long pattern is charged to `budget`.
+/// Going back only to the latest star keeps any pattern within pattern × text steps. Those beyond
+/// `free_steps` are charged to `budget`.
 pub(crate) fn matches(
-    mut pattern: &[u8],
-    mut text: &[u8],
+    (mut pattern, mut text): (&[u8], &[u8]),
+    free_steps: usize,
     budget: &Budget,
 ) -> Result<bool, CommandError> {
-    let charge = |pattern_bytes: usize| match pattern_bytes.checked_sub(FREE_BYTES) {
-        Some(steps @ 1..) => budget.spend(steps),
-        _ => Ok(()),
-    };
     if text.is_empty() {
         return Ok(matches!(pattern, b"" | b"*"));
     }
-    charge(pattern.len())?;
-    let mut after_star: Option<(&[u8], &[u8])> = None;
-    loop {
+    let (mut steps, mut after_star) = (0, None::<(&[u8], &[u8])>);
+    let is_match = loop {
+        steps += 1;
         if let [b'*', rest @ ..] = pattern {
             pattern = rest;
             after_star = Some((pattern, text));
             continue;
         }
-        let Some((&byte, rest)) = text.split_first() else { return Ok(pattern.is_empty()) };
-        (pattern, text) = match (match_one(pattern, byte), &mut after_star) {
-            (Some(pattern), _) => (pattern, rest),
-            (None, Some((pattern, text))) => {
-                charge(pattern.len())?;
+        let Some((&byte, rest)) = text.split_first() else { break pattern.is_empty() };
+        let (fits, further) = match_one(pattern, byte);
+        steps += pattern.len() - further.len();
+        (pattern, text) = match &mut after_star {
+            _ if fits => (further, rest),
+            Some((pattern, text)) if steps <= free_steps + budget.left() => {
                 *text = &text[1..];
                 (*pattern, *text)
             }
-            (None, None) => return Ok(false),
+            _ => break false,
         };
-    }
+    };
+    if steps > free_steps { budget.spend(steps - free_steps) } else { Ok(()) }.map(|()| is_match)
 }
 
-/// The rest of the pattern, if its first element matches `byte`.
-fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
-    let (matched, rest) = match pattern {
-        [] => return None,
+/// Whether the pattern's first element matches `byte`, and the rest of the pattern.
+fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
+    match pattern {
+        [] => (false, pattern),
         [b'?', rest @ ..] => (true, rest),
         [b'[', b'^', class @ ..] => {
             let (found, rest) = search_class(class, byte);
@@ -52,8 +47,7 @@ fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
         }
         [b'[', class @ ..] => search_class(class, byte),
         [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte, rest),
-    };
-    matched.then_some(rest)
+    }
 }
 
 fn search_class(mut class: &[u8], byte: u8) -> (bool, &[u8]) {

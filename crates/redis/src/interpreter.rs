@@ -17,7 +17,6 @@ pub(crate) const MALFORMED: CommandError =
     CommandError::new("ERR no session would send this request");
 
 /// A few bytes can rewrite a whole piece of a string, and no checkpoint can come amid a program.
-/// Only a transaction or a script is long enough to reach this.
 const WRITTEN_BYTES_MAX: usize = 512 << 20;
 
 /// The first keys of this many items at a time are fetched from memory together.
@@ -176,7 +175,9 @@ impl Interpreter<'_> {
         write: impl FnOnce(&mut Keyspace) -> Outcome,
     ) -> Outcome {
         if self.written_bytes > WRITTEN_BYTES_MAX {
-            return Err(CommandError::new("OOM this transaction has rewritten over 512 MiB"));
+            return Err(CommandError::new(
+                "OOM this transaction or pipeline has rewritten over 512 MiB",
+            ));
         }
         let (db, keyspace) = (self.caller.db, self.keyspace_mut()?);
         let outcome = write(keyspace);

@@ -90,7 +90,8 @@ impl StateMachine for Keyspace {
     fn advance(&mut self, now: LogTime) {
         let now = millis(now);
         (self.tally.clock, self.batch_reply_bytes) = (now, 0);
-        self.databases.iter_mut().for_each(|db| db.sweep(now));
+        let waiters = &mut self.tally.guests.waiters;
+        self.databases.iter_mut().for_each(|db| db.sweep(now, |key| waiters.stir(key)));
         self.tally.guests.advance(now, &self.switchboard);
         self.make_offers(now);
         self.update_gauges();

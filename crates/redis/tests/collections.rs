@@ -107,3 +107,52 @@ fn a_scan_misses_no_member_that_is_there_throughout() {
     }
     assert_eq!(seen.len(), 1000);
 }
+
+#[test]
+fn large_members_go_little_by_little_too() {
+    let mut server = Server::new();
+    (0..20).for_each(|it| _ = server.call(&["SADD", "k", &format!("{it}{}", "m".repeat(1 << 20))]));
+    server.pass(1);
+    server.run("DEL k");
+    server.pass(1);
+    assert!(server.records() > 10);
+}
+
+#[test]
+fn naming_something_large_again_and_again_is_refused() {
+    let (mut server, large) = (Server::new(), "a".repeat(8 << 20));
+    server.call(&["SADD", "s", &large]);
+    let mut listener = server.connect();
+    server.on(&mut listener, &format!("PSUBSCRIBE *{}b", &large[..55]));
+    for words in [
+        [vec!["SORT", "s", "ALPHA"], ["GET", "#"].repeat(10_000)].concat(),
+        [vec!["SINTERSTORE", "d"], vec!["s"; 10_000]].concat(),
+        vec!["PUBLISH", &large, "m"],
+    ] {
+        assert!(server.call(&words).ends_with("would take too long"), "{}", words[0]);
+    }
+}
+
+#[test]
+fn one_command_hands_a_consumer_only_so_much() {
+    let (mut server, name) = (Server::new(), "n".repeat(4096));
+    fill(&mut server, "XADD x * a b", 100);
+    server.run(&format!("XGROUP CREATE x {name} 0"));
+    let read = |server: &mut Server, times: usize| {
+        let command = vec!["XREADGROUP", "GROUP", &name, &name, "STREAMS"];
+        server.call(&[command, vec!["x"; times], vec![">"; times]].concat())
+    };
+    assert_eq!(read(&mut server, 20_000), "-ERR too many streams for one command");
+    assert!(read(&mut server, 5000).starts_with("*34 *2 $1 x *3 "));
+    let claim = [vec!["XCLAIM", "x", &name, &name, "0"], vec!["1-1"; 20_000]].concat();
+    assert_eq!(server.call(&claim), "-ERR too many IDs for one command");
+}
+
+#[test]
+fn a_watch_sees_a_key_that_came_with_a_swap_and_went() {
+    let (mut server, mut watcher) = (Server::new(), session());
+    server.run("SET a 1; SET a 2; SELECT 1; SET w 1");
+    server.on(&mut watcher, "WATCH w");
+    server.run("SWAPDB 0 1; DEL w");
+    assert_eq!(server.on(&mut watcher, "MULTI; SET a 3; EXEC"), "+OK +QUEUED *-1");
+}

@@ -23,6 +23,23 @@ fn waiters_are_served_in_the_order_in_which_they_came() {
 }
 
 #[test]
+fn a_newcomer_that_asks_for_many_leaves_a_waiter_its_element() {
+    for (wait, write) in [
+        ("BLMPOP 0 1 q LEFT COUNT 9", "RPUSH q a b"),
+        ("BZMPOP 0 1 q MIN COUNT 9", "ZADD q 1 a 2 b"),
+        ("XREADGROUP GROUP g c BLOCK 0 STREAMS x >", "XADD x 1-1 k a; XADD x 2-1 k b"),
+    ] {
+        let mut server = Server::new();
+        let [mut waiter, mut newcomer] = [(); 2].map(|()| server.connect());
+        server.run("XGROUP CREATE x g $ MKSTREAM");
+        server.on(&mut waiter, wait);
+        server.run(write);
+        assert!(!server.on(&mut newcomer, wait).contains("$1 b"), "{wait}");
+        assert!(server.on(&mut waiter, "").contains("$1 b"), "{wait}");
+    }
+}
+
+#[test]
 fn whatever_brings_an_element_wakes_a_waiter() {
     for (wait, write, expected) in [
         ("BRPOP q 0", "RPUSH p a; RENAME p q", "$1 a"),
@@ -37,12 +54,14 @@ fn whatever_brings_an_element_wakes_a_waiter() {
         ("XREADGROUP GROUP g c BLOCK 0 STREAMS x >", "XADD x 2-1 c d", "$1 c $1 d"),
         ("XREADGROUP GROUP g c BLOCK 0 STREAMS x >", "XGROUP SETID x g 0", "$1 a $1 b"),
         ("XREADGROUP GROUP g c BLOCK 0 STREAMS x >", "DEL x", "with GROUP option"),
+        ("XREADGROUP GROUP g c BLOCK 0 STREAMS x >", "PEXPIRE x 1", "with GROUP option"),
     ] {
         let mut server = Server::new();
         let mut waiter = server.connect();
         server.run("XADD x 1-1 a b; XGROUP CREATE x g $");
         assert_eq!(server.on(&mut waiter, wait), "");
         server.run(write);
+        server.pass(2);
         let reply = server.on(&mut waiter, "");
         assert!(reply.ends_with(expected), "{wait}, {write}: {reply}");
     }

@@ -64,6 +64,8 @@ fn no_script_takes_all_the_time_memory_or_stack() {
         "return loadstring('return ' .. string.rep('(', 100000))()",
         "return struct.pack('c2000000000', 'a')",
         "return unpack({}, -2^31, 2^31 - 1)",
+        "return loadstring('local a return a' .. string.rep(' or a', 1e6))()",
+        "local function f() for i = 1, 980 do end end while true do coroutine.wrap(f)() end",
     ] {
         let reply = eval(&mut server, code);
         assert!(reply.starts_with('-'), "{code}: {reply:.200}");
@@ -90,4 +92,11 @@ fn scripts_and_libraries_outlast_a_restart() {
     let library = "#!lua name=a\nredis.register_function('eight', function() return 8 end)";
     server.call(&["FUNCTION", "LOAD", library]);
     assert_eq!(server.restart().run(&format!("EVALSHA {digest} 0; FCALL eight 0")), ":7 :8");
+}
+
+#[test]
+fn a_library_that_does_not_compile_costs_the_next_command_nothing() {
+    let replies =
+        Server::new().run("MULTI; FUNCTION LOAD \"#!lua name=a\\n?\"; EVAL 'return 1' 0; EXEC");
+    assert!(replies.contains("Error compiling") && replies.ends_with(" :1"), "{replies}");
 }

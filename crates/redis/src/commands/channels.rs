@@ -56,7 +56,7 @@ pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply
     let mut patterns = Vec::new();
     for pattern in subscribers.topics(Scope::Pattern).filter(|_| scope == Scope::Channel) {
         call.budget.spend(1)?;
-        patterns.extend(glob::matches(pattern, channel, call.budget)?.then_some(pattern));
+        patterns.extend(glob::matches((pattern, channel), 0, call.budget)?.then_some(pattern));
     }
     let mut receivers = 0;
     let mut send = |topic, words: &[&[u8]]| {

@@ -88,7 +88,7 @@ fn copy_to(
     let Some(entry) = keyspace.db(call.db).get(call.args[0], call.now).filter(|_| is_free) else {
         return Ok(false);
     };
-    check_copy([entry.weight() as usize])?;
+    check_copy([entry.copy_bytes()])?;
     let (contents, deadline) = (entry.copy(), entry.deadline());
     keyspace.db_mut(db).paste(key, &contents, deadline);
     // The interpreter looks at the selected database only.

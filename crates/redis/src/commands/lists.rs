@@ -57,7 +57,7 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
 /// BLPOP and BRPOP.
 pub(super) fn blocking_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (keys, seconds) = call.args.split_at(call.args.len() - 1);
-    let Some(key) = first_ready(db, (keys, List), timeout(seconds[0], call)?, call)? else {
+    let Some((key, _)) = first_ready(db, (keys, List), timeout(seconds[0], call)?, call)? else {
         reply.null_array();
         return Ok(());
     };
@@ -92,7 +92,7 @@ pub(super) fn transfer(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> 
         rest => (true, false, rest),
     };
     let timeout = rest.first().map_or(Ok(0), |word| timeout(word, call))?;
-    let Some(source) = first_ready(db, (&call.args[..1], List), timeout, call)? else {
+    let Some((source, _)) = first_ready(db, (&call.args[..1], List), timeout, call)? else {
         // Redis has one null for a wait that has ended, and another for none.
         if call.turn.is_some() {
             reply.null_array()

@@ -22,18 +22,19 @@ pub(super) fn checked_timeout(millis: i64, call: Call<'_>) -> Result<i64, Comman
     }
 }
 
-/// The first key that has something for this caller. If there is none, a caller that may block
-/// waits for `timeout`.
+/// The first key that has something for this caller, and how much. If there is none, a caller that
+/// may block waits for `timeout`.
 pub(super) fn first_ready<'a>(
     db: &Database,
     (keys, kind): (&[&'a [u8]], Kind),
     timeout: i64,
     call: Call<'_>,
-) -> Result<Option<&'a [u8]>, CommandError> {
+) -> Result<Option<(&'a [u8], usize)>, CommandError> {
     for key in keys {
         let len = db.read(key, kind, call.now)?.len();
-        if len > 0 && call.turn.is_none_or(|turn| turn.has_come(key, Want::Pop(kind), len)) {
-            return Ok(Some(key));
+        let share = call.turn.map_or(len, |turn| turn.share(key, Want::Pop(kind), len));
+        if share > 0 {
+            return Ok(Some((key, share)));
         }
     }
     if let Some(turn) = call.turn {
@@ -71,7 +72,8 @@ impl<'a> MultiPop<'a> {
             _ => return Err(CommandError::SYNTAX),
         };
         let timeout = timed.first().map_or(Ok(0), |word| timeout(word, call))?;
-        Ok(Self { key: first_ready(db, (keys, kind), timeout, call)?, from_end, count })
+        let (key, share) = first_ready(db, (keys, kind), timeout, call)?.unzip();
+        Ok(Self { key, from_end, count: count.min(share.unwrap_or(0)) })
     }
 }
 

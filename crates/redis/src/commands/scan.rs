@@ -46,9 +46,10 @@ pub(super) fn matching<'a>(
 ) -> Result<Vec<&'a [u8]>, CommandError> {
     let mut found = Vec::new();
     for name in names {
-        found.extend(
-            (pattern == b"*" || glob::matches(pattern, name, call.budget)?).then_some(name),
-        );
+        // An ordinary pattern costs nothing, however many names there are.
+        let free_steps = 64 + 8 * name.len();
+        let is_match = pattern == b"*" || glob::matches((pattern, name), free_steps, call.budget)?;
+        found.extend(is_match.then_some(name));
     }
     Ok(found)
 }

@@ -106,8 +106,7 @@ fn remember(keyspace: &mut Keyspace, code: &[u8], call: Call<'_>) -> Result<Stri
     let digest = lua::sha1(code);
     if stored(keyspace, digest.as_bytes()).is_none() {
         library::script_flags(code)?;
-        call.budget.admit_run(code.len())?;
-        lua::check_script(code, &digest)?;
+        lua::load((code, &digest, false), call.budget)?;
         if keyspace.tally.script_bytes > SCRIPTS_BYTES_MAX {
             forget_scripts(keyspace);
         }
@@ -203,7 +202,7 @@ pub(super) fn load_library(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut 
     }
     let others = || libraries.iter().filter(|it| *it.0 != name).map(|it| it.1);
     let digest = lua::sha1(code);
-    let functions = lua::register_functions(code, &digest, call.budget)?;
+    let functions = lua::load((code, &digest, true), call.budget)?;
     if let Some((_, taken)) =
         functions.iter().find(|(it, _)| others().any(|other| other.functions.contains_key(*it)))
     {
@@ -247,7 +246,7 @@ pub(super) fn list_libraries(keyspace: &Keyspace, call: Call<'_>, reply: &mut Re
     let (pattern, mut shown) = (pattern.unwrap_or(b"*".into()), Vec::new());
     for entry @ (name, _) in &keyspace.tally.libraries {
         shown.extend(
-            glob::matches(&pattern, name.to_ascii_lowercase().as_bytes(), call.budget)?
+            glob::matches((&pattern, name.to_ascii_lowercase().as_bytes()), 0, call.budget)?
                 .then_some(entry),
         );
     }

@@ -2,6 +2,7 @@
 
 use super::Call;
 use super::words::{at_least, check_elements, count, signed_count};
+use crate::budget::{BYTES_PER_KEY, check_copy};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Set;
 use crate::keyspace::{Database, View};
@@ -130,21 +131,24 @@ impl Operation {
         let all = |set: &'a View<'_>| set.names(0..set.len());
         call.budget.spend(0)?;
         let mut looked_at = 0;
-        let mut has = |set: &View<'_>, name| {
-            looked_at += 1;
+        let mut has = |set: &View<'_>, name: &[u8]| {
+            looked_at += 1 + name.len() / BYTES_PER_KEY;
             set.get(name).is_some()
         };
         let members: Vec<_> = match (self, sets.iter().min_by_key(|set| set.len())) {
             (Self::Intersection, Some(smallest)) => {
-                let is_in_all = |name: &&'a [u8]| sets.iter().all(|set| has(set, *name));
+                let is_in_all = |name: &&'a [u8]| sets.iter().all(|set| has(set, name));
                 all(smallest).filter(is_in_all).take(limit).collect()
             }
             (Self::Difference, _) => {
-                all(&sets[0]).filter(|name| !sets[1..].iter().any(|set| has(set, *name))).collect()
+                all(&sets[0]).filter(|name| !sets[1..].iter().any(|set| has(set, name))).collect()
             }
             _ => {
                 let mut seen = foldhash::HashSet::default();
-                let names = sets.iter().flat_map(all).inspect(|_| looked_at += 1);
+                let names = sets
+                    .iter()
+                    .flat_map(all)
+                    .inspect(|it| looked_at += 1 + it.len() / BYTES_PER_KEY);
                 names.filter(|&name| seen.insert(name)).collect()
             }
         };
@@ -155,12 +159,12 @@ impl Operation {
 /// A key that is named again is read again, so a long list of one large key is charged for first.
 pub(super) fn check_inputs(sets: &[View<'_>], call: Call<'_>) -> Outcome {
     const FREE_INPUTS: usize = 16;
-    let (sizes, further) =
-        (sets.iter().map(|set| set.len()), sets.len().saturating_sub(FREE_INPUTS));
+    let size = |set: &View<'_>| set.len() + set.bytes() / BYTES_PER_KEY;
+    let further = sets.len().saturating_sub(FREE_INPUTS);
     let work = match Operation::of(call) {
-        Operation::Union => sizes.skip(FREE_INPUTS).sum(),
-        Operation::Intersection => sizes.min().unwrap_or(0).saturating_mul(further),
-        Operation::Difference => sets[0].len().saturating_mul(further),
+        Operation::Union => sets.iter().skip(FREE_INPUTS).map(size).sum(),
+        Operation::Intersection => sets.iter().min_by_key(|it| it.len()).map_or(0, size) * further,
+        Operation::Difference => size(&sets[0]) * further,
     };
     call.budget.spend_on_keys(work)
 }
@@ -187,7 +191,7 @@ pub(super) fn combine(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outco
 pub(super) fn store(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let sets = sets(db, &call.args[1..], call)?;
     let members = Operation::of(call).apply(&sets, usize::MAX, call)?;
-    crate::budget::check_copy(members.iter().map(|member| member.len()))?;
+    check_copy(members.iter().map(|member| member.len()))?;
     let members = Vec::from_iter(members.into_iter().map(Vec::from));
     db.replace((call.args[0], Set), |set| members.iter().for_each(|it| _ = set.add(it, &[])));
     reply.count(members.len());

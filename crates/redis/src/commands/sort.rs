@@ -32,6 +32,7 @@ fn look_up<'a>(
     element: &[u8],
     call: Call<'_>,
 ) -> Result<Found<'a>, CommandError> {
+    call.budget.spend(element.len() / 4)?;
     if pattern == b"#" {
         return Ok(Some(element.to_vec().into()));
     }

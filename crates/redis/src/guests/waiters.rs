@@ -74,12 +74,16 @@ pub(crate) struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    /// Whether this caller may take one of the `supply` elements that there are.
-    pub(crate) fn has_come(&self, key: &[u8], want: Want, supply: usize) -> bool {
+    /// How many of the `supply` elements this caller may take: those not offered to one ahead of it.
+    pub(crate) fn share(&self, key: &[u8], want: Want, supply: usize) -> usize {
         let Waiters { lines, waiters, .. } = self.waiters;
-        lines.get(key).and_then(|lines| lines.get(&(self.db, want))).is_none_or(|line| {
-            supply > line.offered.len()
-                || waiters.get(&self.guest).is_some_and(|it| line.offered.contains_key(&it.ticket))
+        let Some(line) = lines.get(key).and_then(|it| it.get(&(self.db, want))) else {
+            return supply;
+        };
+        let ticket = waiters.get(&self.guest).map(|it| it.ticket);
+        supply.saturating_sub(match ticket.filter(|it| line.offered.contains_key(it)) {
+            Some(ticket) => line.offered.range(..ticket).count(),
+            None => line.offered.len(),
         })
     }
 

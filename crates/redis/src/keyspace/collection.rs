@@ -13,10 +13,11 @@ use std::ops::{Deref, Range};
 use hedgerow::{OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
+use super::sweep::SWEPT_BYTES_PER_MEMBER;
 use super::unless_damaged;
 
 /// About the memory that a change takes until the next checkpoint, beyond its bytes.
-const CHANGE_BYTES: usize = 64;
+pub(super) const CHANGE_BYTES: usize = 64;
 
 pub(super) type Pair<'a> = (&'a [u8], &'a [u8]);
 
@@ -86,6 +87,10 @@ impl<'a> Shape<'a> {
         self.items.is_empty() && self.sorted.is_empty()
     }
 
+    pub(super) fn entries(&self) -> usize {
+        self.items.len() + self.sorted.len()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.items.bytes() + self.sorted.bytes() + self.index_bytes.unwrap_or(0)
     }
@@ -124,6 +129,10 @@ impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
     /// Of anything but a stream.
     pub(crate) fn len(&self) -> usize {
         self.shape.items.len()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.shape.bytes()
     }
 
     /// Whether there is no such key.
@@ -206,9 +215,10 @@ impl Edit<'_> {
     /// Removes up to `quota` entries of a collection that no key has, and returns what is left of
     /// the quota.
     pub(super) fn erode(&mut self, mut quota: usize) -> usize {
+        let each = 1 + self.bytes() / self.shape.entries().max(1) / SWEPT_BYTES_PER_MEMBER;
         let mut last = |len: usize| {
-            let count = len.min(quota);
-            quota -= count;
+            let count = len.min(quota.div_ceil(each));
+            quota = quota.saturating_sub(count * each);
             len - count..len
         };
         let (items, sorted) = (last(self.len()), last(self.shape.sorted.len()));

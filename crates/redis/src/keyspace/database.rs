@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 
 use hedgerow::Table;
 
-use super::collection::{Collection, Contents, Edit, Kind, Shape, View};
+use super::collection::{CHANGE_BYTES, Collection, Contents, Edit, Kind, Shape, View};
 use super::record::{Body, Head, Record};
 use super::summary::Summary;
+use super::sweep::SWEPT_BYTES_PER_MEMBER;
 use super::value::{self, PIECE_BYTES, Value};
 use super::{Millis, unless_damaged};
 use crate::error::CommandError;
@@ -55,6 +56,12 @@ impl<'a> Entry<'a> {
             true => Ok(Collection::new(self.parts, Shape::decode(self.record.tail))),
             false => Err(CommandError::WRONG_TYPE),
         }
+    }
+
+    /// About the memory that a copy takes.
+    pub(crate) fn copy_bytes(self) -> usize {
+        let entries = self.kind().map_or(0, |_| Shape::decode(self.record.tail).entries());
+        self.weight() as usize + entries * CHANGE_BYTES
     }
 
     /// Its value, apart from any database.
@@ -137,7 +144,7 @@ impl Database {
         let (old, body) =
             (record.map(|it| it.head), Body::Collection { kind, bytes: shape.bytes() });
         self.summary.used_bytes -= record.map_or(0, |it| it.weight(key));
-        self.summary.added += effects.changes;
+        self.summary.added += effects.changes + effects.written_bytes / SWEPT_BYTES_PER_MEMBER;
         self.written_bytes += effects.written_bytes;
         match (old, shape.is_empty()) {
             (None, true) => {}

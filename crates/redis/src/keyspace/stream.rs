@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::collection::{Collection, Edit, pairs};
 use super::value::Address;
 use super::{Millis, unless_damaged};
-use crate::program::{self, Words};
+use crate::program;
 
 /// Milliseconds in the upper half, and a sequence number in the lower.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -143,18 +143,16 @@ impl<T: Deref<Target = Table>> Collection<'_, T> {
         id.next().map_or(self.entry_count(), |next| self.entry_rank(next))..self.entry_count()
     }
 
+    /// Each with its fields and values as an item, which takes time to read.
     pub(crate) fn entries(
         &self,
         ranks: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (StreamId, Words<'_>)> {
-        pairs(&self.shape.sorted, &self.parts, ranks).map(|(id, item)| {
-            (StreamId::ending(id), program::items(item).next().unwrap_or_default())
-        })
+    ) -> impl DoubleEndedIterator<Item = (StreamId, &[u8])> {
+        pairs(&self.shape.sorted, &self.parts, ranks).map(|(id, item)| (StreamId::ending(id), item))
     }
 
-    pub(crate) fn entry(&self, id: StreamId) -> Option<Words<'_>> {
-        program::items(unless_damaged(self.shape.sorted.get(&self.parts, &id.0.to_be_bytes()))?)
-            .next()
+    pub(crate) fn entry(&self, id: StreamId) -> Option<&[u8]> {
+        unless_damaged(self.shape.sorted.get(&self.parts, &id.0.to_be_bytes()))
     }
 
     pub(crate) fn group(&self, name: &[u8]) -> Option<Group> {

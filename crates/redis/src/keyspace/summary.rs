@@ -71,7 +71,9 @@ impl Summary {
     pub(super) fn count_removal(&mut self, hash: u64, version: u64) {
         self.keys -= 1;
         self.removed_versions.resize(1 << SHARD_BITS, 0);
-        self.removed_versions[shard(hash)] = version.max(self.removed_versions[shard(hash)]);
+        // A key that came with a swap has the version that it had elsewhere.
+        let highest = &mut self.removed_versions[shard(hash)];
+        *highest = version.max(self.swapped_version).max(*highest);
     }
 
     pub(super) fn count_removal_of_all(&mut self) {

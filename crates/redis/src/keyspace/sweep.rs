@@ -13,6 +13,9 @@ use super::{Database, Millis, unless_damaged};
 const SWEPT_KEYS_MIN: usize = 1024;
 const SWEPT_MEMBERS_MIN: usize = 4096;
 
+/// A member counts once more for each this many bytes.
+pub(super) const SWEPT_BYTES_PER_MEMBER: usize = 1024;
+
 /// A collection of up to this many members goes at once.
 const DISCARDED_MEMBERS_MAX: usize = 128;
 
@@ -84,10 +87,11 @@ impl Database {
         if self.summary.garbage.is_empty() { self.summary.first_deadline } else { Some(0) }
     }
 
-    pub(crate) fn sweep(&mut self, now: Millis) {
+    /// `on_expiry` is told of each key that goes.
+    pub(crate) fn sweep(&mut self, now: Millis, on_expiry: impl FnMut(&[u8])) {
         let added = std::mem::take(&mut self.summary.added);
         if self.summary.first_deadline.is_some_and(|first| first < now) {
-            self.sweep_keys(now, SWEPT_KEYS_MIN + added);
+            self.sweep_keys(now, SWEPT_KEYS_MIN + added, on_expiry);
         }
         let mut quota = SWEPT_MEMBERS_MIN + added;
         while quota > 0 && !self.summary.garbage.is_empty() {
@@ -101,12 +105,13 @@ impl Database {
         }
     }
 
-    fn sweep_keys(&mut self, now: Millis, quota: usize) {
+    fn sweep_keys(&mut self, now: Millis, quota: usize, mut on_expiry: impl FnMut(&[u8])) {
         let due = self.deadlines(0).take_while(|&(deadline, _)| deadline < now);
         let entries = due.take(quota).flat_map(|(_, hash)| self.entries_within(hash..=hash));
         let expired = entries.filter(|(_, entry)| entry.deadline().is_some_and(|it| it < now));
         for key in Vec::from_iter(expired.map(|(key, _)| key.to_vec())) {
             self.remove(&key, now);
+            on_expiry(&key);
         }
     }
 

@@ -16,13 +16,15 @@ use super::native::run;
 pub(super) const INSTRUCTIONS_PER_HOOK: c_int = 1000;
 
 /// Each takes the place of the library's function of that name, which is its closure's value.
-pub(super) const GUARDS: [(&CStr, &CStr, lua_CFunction); 14] = [
+pub(super) const GUARDS: [(&CStr, &CStr, lua_CFunction); 16] = [
     (c"_G", c"collectgarbage", collect_garbage),
     (c"_G", c"loadstring", load_string),
     (c"_G", c"pcall", pcall),
     (c"_G", c"tostring", to_string),
     (c"_G", c"unpack", unpack),
     (c"_G", c"xpcall", xpcall),
+    (c"coroutine", c"create", new_coroutine),
+    (c"coroutine", c"wrap", new_coroutine),
     (c"string", c"rep", repeat),
     (c"table", c"concat", walk),
     (c"table", c"foreach", walk),
@@ -97,6 +99,13 @@ pub(super) unsafe extern "C-unwind" fn note_line(state: *mut lua_State) -> c_int
     1
 }
 
+/// For each of these words, Lua's parser may walk a list of all those before it.
+pub(super) fn parsing_steps(code: &[u8]) -> usize {
+    let words = code.split(|byte| !byte.is_ascii_alphanumeric());
+    let jumps = words.filter(|it| matches!(*it, b"and" | b"or" | b"elseif" | b"break")).count();
+    5 * code.len() + jumps * jumps / 2
+}
+
 /// Leaves the function, or else the error, on the stack. Bytecode can corrupt memory.
 pub(super) unsafe fn load_text(
     state: *mut lua_State,
@@ -118,18 +127,21 @@ unsafe extern "C-unwind" fn load_string(state: *mut lua_State) -> c_int {
     unsafe {
         let mut len = 0;
         let code = luaL_checklstring(state, 1, &mut len);
-        spend(state, 10 * len);
-        if load_text(
-            state,
-            std::slice::from_raw_parts(code.cast(), len),
-            luaL_optstring(state, 2, code),
-        ) {
+        let text = std::slice::from_raw_parts(code.cast(), len);
+        spend(state, parsing_steps(text));
+        if load_text(state, text, luaL_optstring(state, 2, code)) {
             return 1;
         }
         lua_pushnil(state);
         lua_insert(state, -2);
     }
     2
+}
+
+/// Each counts its instructions afresh, and may end before the hook is due.
+unsafe extern "C-unwind" fn new_coroutine(state: *mut lua_State) -> c_int {
+    // SAFETY: the guarded function checks the arguments.
+    unsafe { pass_on(state, INSTRUCTIONS_PER_HOOK as usize) }
 }
 
 unsafe extern "C-unwind" fn collect_garbage(state: *mut lua_State) -> c_int {

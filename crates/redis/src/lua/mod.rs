@@ -29,6 +29,9 @@ use crate::resp::{Protocol, Reply};
 /// Beyond this, a thread forgets all that it has compiled.
 const COMPILED_BYTES_MAX: usize = 128 << 20;
 
+/// Each run pays a share of compiling, since it must not matter whether this member has to.
+const RUNS_PER_COMPILATION: usize = 256;
+
 /// Runs a command for a script.
 pub(crate) type Host<'a> = &'a mut dyn FnMut(&[&[u8]], &mut Reply) -> Outcome;
 
@@ -86,9 +89,14 @@ pub(crate) fn sha1(bytes: &[u8]) -> String {
     sha1_smol::Sha1::from(bytes).digest().to_string()
 }
 
-fn compile(vm: &mut Vm, code: &[u8], is_library: bool) -> Result<Compiled, CommandError> {
-    let budget = Budget::default();
-    let run = Run::new(&budget, None, Random::default());
+fn compile(
+    vm: &mut Vm,
+    (code, is_library): (&[u8], bool),
+    budget: &Budget,
+) -> Result<Compiled, CommandError> {
+    let too_large = CommandError::new("ERR the script is too large to compile");
+    budget.spend(guards::parsing_steps(code)).map_err(|_| too_large)?;
+    let run = Run::new(budget, None, Random::default());
     // The line stays, so that errors have the right numbers.
     let first_line = if code.starts_with(b"#!") {
         code.iter().take_while(|&&it| it != b'\n').count()
@@ -118,8 +126,10 @@ fn compile(vm: &mut Vm, code: &[u8], is_library: bool) -> Result<Compiled, Comma
     Ok(Compiled { code: code.into(), image, chunk, functions, steps: budget.spent() })
 }
 
+/// Nothing that fails is kept, so every member charges `budget` the same for it.
 fn with_compiled<T>(
     (code, digest, is_library): (&[u8], &str, bool),
+    budget: &Budget,
     work: impl FnOnce(&mut Vm, &Compiled) -> Result<T, CommandError>,
 ) -> Result<T, CommandError> {
     MACHINE.with_borrow_mut(|(vm, cache)| {
@@ -129,7 +139,9 @@ fn with_compiled<T>(
         if let Some(compiled) = cache.by_digest.get(digest).filter(is_same) {
             return work(vm, compiled);
         }
-        let compiled = Rc::new(compile(vm, code, is_library)?);
+        let own = Budget::default();
+        let compiled = compile(vm, (code, is_library), &own);
+        let compiled = Rc::new(compiled.inspect_err(|_| _ = budget.spend(own.spent()))?);
         if cache.bytes > COMPILED_BYTES_MAX {
             *cache = Cache::default();
         }
@@ -139,24 +151,16 @@ fn with_compiled<T>(
     })
 }
 
-pub(crate) fn check_script(code: &[u8], digest: &str) -> Outcome {
-    with_compiled((code, digest, false), |_, _| Ok(()))
-}
-
-/// Runs a library's code, and returns the functions that it registers.
-pub(crate) fn register_functions(
-    code: &[u8],
-    digest: &str,
+/// Compiles a script, or runs a library's code and returns the functions that it registers.
+pub(crate) fn load(
+    source: (&[u8], &str, bool),
     budget: &Budget,
 ) -> Result<BTreeMap<String, Function>, CommandError> {
     budget.spend(0)?;
-    let registered =
-        with_compiled((code, digest, true), |_, Compiled { functions, steps, .. }| {
-            Ok((functions.iter().map(|(name, it)| (name.clone(), it.0.clone())).collect(), *steps))
-        });
-    // One that failed may have taken all that it could.
-    _ = budget.spend(registered.as_ref().map_or(usize::MAX / 2, |it| it.1));
-    registered.map(|it| it.0)
+    with_compiled(source, budget, |_, Compiled { functions, steps, .. }| {
+        _ = budget.spend(*steps);
+        Ok(functions.iter().map(|(name, it)| (name.clone(), it.0.clone())).collect())
+    })
 }
 
 pub(crate) fn run(
@@ -167,11 +171,15 @@ pub(crate) fn run(
     let Invocation { code, digest, function, keys, args, .. } = invocation;
     let run = Run::new(budget, Some(host), random);
     let [keys, args] = [keys, args].map(|words| Data::array(words.iter().map(Data::text)));
-    let outcome = with_compiled((code, digest, function.is_some()), |vm, compiled| {
+    let outcome = with_compiled((code, digest, function.is_some()), budget, |vm, compiled| {
+        _ = budget.spend(compiled.steps / RUNS_PER_COMPILATION);
         let mut state = vm.start(Some(&compiled.image), &run);
         Ok(match function {
             Some(name) => {
-                state.call(compiled.functions[&name.to_ascii_lowercase()].1, [keys, args])
+                // A name may be made of an address, which another release can change.
+                let found = compiled.functions.get(&name.to_ascii_lowercase());
+                state
+                    .call(found.ok_or(CommandError::new("ERR Function not found"))?.1, [keys, args])
             }
             None => state
                 .define([(c"KEYS", keys), (c"ARGV", args)])

@@ -16,6 +16,8 @@ use super::data::{Data, Failure, Reference, Table};
 
 const STEPS_PER_CALL: usize = 20;
 const STEPS_PER_VALUE: usize = 8;
+/// A copy of even a small table takes about 300 bytes.
+const STEPS_PER_TABLE: usize = 100;
 const BYTES_PER_STEP: usize = 8;
 const MESSAGE_BYTES_MAX: usize = 4096;
 
@@ -63,6 +65,10 @@ impl<'a> Call<'a> {
     /// Pays for a value that Rust code is about to hold.
     pub(super) fn spend_on_value(&self, bytes: usize) -> Result<(), Failure> {
         self.spend(STEPS_PER_VALUE + bytes / BYTES_PER_STEP)
+    }
+
+    pub(super) fn new_table(&self) -> Result<Box<Table>, Failure> {
+        self.spend(STEPS_PER_TABLE).map(|()| Box::default())
     }
 
     fn make_room(&self) -> Result<(), Failure> {
@@ -176,7 +182,7 @@ impl<'a> Call<'a> {
                     Data::text(self.text_at(index))
                 }
                 LUA_TTABLE if depth == 0 => Data::TooDeep,
-                LUA_TTABLE => Data::Table(Box::new(self.copy_table(index, depth - 1)?)),
+                LUA_TTABLE => Data::Table(self.copy_table(index, depth - 1)?),
                 LUA_TFUNCTION => {
                     self.make_room()?;
                     lua_pushvalue(state, index);
@@ -190,8 +196,8 @@ impl<'a> Call<'a> {
 
     /// # Safety
     /// Likewise, and it must hold a table.
-    unsafe fn copy_table(&self, index: c_int, depth: usize) -> Result<Table, Failure> {
-        let (state, mut table) = (self.state, Table::default());
+    unsafe fn copy_table(&self, index: c_int, depth: usize) -> Result<Box<Table>, Failure> {
+        let (state, mut table) = (self.state, self.new_table()?);
         self.make_room()?;
         // SAFETY: there is room for a key and a value, and raw access raises nothing.
         unsafe {

@@ -33,6 +33,11 @@ impl Reply {
         self.wanted
     }
 
+    /// Whether more of this command's reply would be kept.
+    pub(crate) fn has_room(&self) -> bool {
+        self.wanted && !self.overflowed
+    }
+
     pub(crate) fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }
@@ -138,7 +143,7 @@ impl Reply {
     /// `fill` appends `len` bytes, and is called only if they are wanted and fit.
     pub(crate) fn bulk_with(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
         self.overflowed |= self.bytes_before + self.bytes.len() + len > REPLY_BYTES_MAX;
-        if self.wanted && !self.overflowed {
+        if self.has_room() {
             self.header(b'$', len);
             self.bytes.reserve(len + 2);
             fill(&mut self.bytes);

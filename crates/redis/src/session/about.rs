@@ -116,7 +116,7 @@ pub(super) fn get_settings(server: &ServerInfo, patterns: &[&[u8]], reply: &mut 
     settings.retain(|(name, _)| {
         patterns
             .iter()
-            .any(|pattern| glob::matches(pattern, name.as_bytes(), &budget).unwrap_or(false))
+            .any(|pattern| glob::matches((pattern, name.as_bytes()), 0, &budget).unwrap_or(false))
     });
     reply.map(settings.len());
     settings.iter().for_each(|(name, value)| reply.field(name).bulk(value));

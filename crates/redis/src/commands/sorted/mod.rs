@@ -193,7 +193,8 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
 /// BZPOPMIN and BZPOPMAX.
 pub(super) fn blocking_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (keys, seconds) = call.args.split_at(call.args.len() - 1);
-    let Some(key) = first_ready(db, (keys, SortedSet), timeout(seconds[0], call)?, call)? else {
+    let Some((key, _)) = first_ready(db, (keys, SortedSet), timeout(seconds[0], call)?, call)?
+    else {
         reply.null_array();
         return Ok(());
     };

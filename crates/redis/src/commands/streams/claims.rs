@@ -1,6 +1,6 @@
 //! Entries that have not been acknowledged: XPENDING, XCLAIM and XAUTOCLAIM.
 
-use super::groups::{attend, check_names};
+use super::groups::{attend, check_names, deliveries_max, pay_for_deliveries};
 use super::{bound, id, interval, show_entry, show_id};
 use crate::commands::Call;
 use crate::commands::words::{integer, keyword};
@@ -104,6 +104,7 @@ fn number(word: &[u8], what: &str, call: Call<'_>) -> Result<i64, CommandError> 
 impl Claim {
     fn new(call: Call<'_>) -> Result<Self, CommandError> {
         check_names(&call.args[2..3])?;
+        call.budget.spend(0)?;
         Ok(Self {
             idle_min: number(call.args[3], "min-idle-time", call)?,
             at: call.now,
@@ -132,13 +133,10 @@ impl Claim {
 
     fn finish(&self, stream: &mut Edit<'_>, call: Call<'_>, reply: &mut Reply) {
         attend(stream, [call.args[1], call.args[2]], !self.claimed.is_empty(), call.now);
+        pay_for_deliveries(self.claimed.len(), call);
         reply.array(self.claimed.len());
         for &id in &self.claimed {
-            if self.ids_only {
-                show_id(id, reply)
-            } else {
-                show_entry(id, stream.entry(id).as_deref(), reply)
-            }
+            if self.ids_only { show_id(id, reply) } else { show_entry(id, stream.entry(id), reply) }
         }
     }
 }
@@ -172,6 +170,9 @@ pub(crate) fn xclaim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
                 }
             }
         }
+        if ids.len() > deliveries_max(call.args[1], call.args[2]) {
+            return Err(CommandError::new("ERR too many IDs for one command"));
+        }
         if !(0..=call.now).contains(&claim.at) {
             claim.at = call.now;
         }
@@ -196,6 +197,7 @@ pub(crate) fn xautoclaim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
             _ => return Err(CommandError::SYNTAX),
         }
     }
+    let count = count.min(deliveries_max(call.args[1], call.args[2]));
     db.edit((call.args[0], Stream), call.now, |stream| {
         existing(stream.group(call.args[1]), call)?;
         let pending = stream.pending(call.args[1], None, start..=StreamId::MAX).1;

@@ -33,6 +33,17 @@ pub(super) fn attend(
     stream.set_consumer(group, name, Consumer { seen_at: now, active_at });
 }
 
+/// How many entries one command may hand to a consumer. Each delivery holds both names twice.
+pub(super) fn deliveries_max(group: &[u8], consumer: &[u8]) -> usize {
+    const DELIVERY_BYTES: usize = 1024;
+    (256 << 20) / (DELIVERY_BYTES + 2 * (group.len() + consumer.len()))
+}
+
+/// Afterwards, so that only the next command is refused.
+pub(super) fn pay_for_deliveries(count: usize, call: Call<'_>) {
+    _ = call.budget.spend_on_keys(10 * count);
+}
+
 /// What a group's progress is reckoned from. Deleting from the middle leaves it unknown.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
@@ -70,10 +81,12 @@ impl Extent {
     }
 
     pub(super) fn lag(self, group: Group) -> Option<i64> {
-        let added = self.history.entries_added;
-        let counted =
-            group.entries_read.filter(|_| added > 0 && !self.has_holes_from(group.last_id));
-        counted.or_else(|| self.added_through(group.last_id)).map(|read| added - read)
+        let History { entries_added, max_deleted_id, .. } = self.history;
+        if self.first_id.is_none_or(|first| group.last_id.max(max_deleted_id) < first) {
+            return Some(self.len);
+        }
+        let counted = group.entries_read.filter(|_| !self.has_holes_from(group.last_id));
+        counted.or_else(|| self.added_through(group.last_id)).map(|read| entries_added - read)
     }
 }
 

@@ -94,7 +94,7 @@ pub(crate) fn stream(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
     let groups = stream.groups();
     if let Some(most) = most {
         reply.field("entries").array(len.min(most));
-        stream.entries(0..most).for_each(|(id, fields)| show_entry(id, Some(&fields), reply));
+        stream.entries(0..most).for_each(|(id, fields)| show_entry(id, Some(fields), reply));
         reply.field("groups").array(groups.len());
         groups.into_iter().for_each(|group| show_group(&stream, group, most, reply));
         return Ok(());
@@ -102,7 +102,7 @@ pub(crate) fn stream(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
     reply.field("groups").count(groups.len());
     for (name, at) in [("first-entry", 0), ("last-entry", len.saturating_sub(1))] {
         match stream.entries(at..at + 1).next() {
-            Some((id, fields)) => show_entry(id, Some(&fields), reply.field(name)),
+            Some((id, fields)) => show_entry(id, Some(fields), reply.field(name)),
             None => reply.field(name).null(),
         }
     }

@@ -13,6 +13,7 @@ use super::words::{NO_SUCH_KEY, check_sizes, integer, keyword};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Stream;
 use crate::keyspace::{Database, Edit, History, StreamId};
+use crate::program;
 use crate::resp::Reply;
 
 /// Trimming with `~` takes this many entries at a time, as Redis does by default.
@@ -68,11 +69,14 @@ fn show_id(id: StreamId, reply: &mut Reply) {
 }
 
 /// One that has been deleted has no fields.
-fn show_entry(id: StreamId, fields: Option<&[&[u8]]>, reply: &mut Reply) {
+fn show_entry(id: StreamId, item: Option<&[u8]>, reply: &mut Reply) {
+    if !reply.has_room() {
+        return;
+    }
     reply.array(2);
     show_id(id, reply);
-    match fields {
-        Some(fields) => reply.bulks(fields),
+    match item.and_then(|item| program::items(item).next()) {
+        Some(fields) => reply.bulks(&fields),
         None => reply.null_array(),
     }
 }
@@ -300,6 +304,6 @@ pub(super) fn xrange(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
     call.budget.admit_run(part.len())?;
     reply.array(part.len());
     let entries = stream.entries(all.start + part.start..all.start + part.end);
-    directed(entries, is_reversed).for_each(|(id, fields)| show_entry(id, Some(&fields), reply));
+    directed(entries, is_reversed).for_each(|(id, fields)| show_entry(id, Some(fields), reply));
     Ok(())
 }

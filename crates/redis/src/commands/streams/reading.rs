@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::groups::{Extent, attend, check_names};
+use super::groups::{Extent, attend, check_names, deliveries_max, pay_for_deliveries};
 use super::{id, show_entry};
 use crate::commands::Call;
 use crate::commands::popping::checked_timeout;
@@ -67,6 +67,12 @@ impl<'a> Reading<'a> {
         };
         if is_group && it.group.is_none() {
             return Err(CommandError::new("ERR Missing GROUP option for XREADGROUP"));
+        }
+        if let Some([group, consumer]) = it.group {
+            it.count = it.count.min(deliveries_max(group, consumer) / keys.len());
+            if it.count == 0 {
+                return Err(CommandError::new("ERR too many streams for one command"));
+            }
         }
         for (key, word) in keys.iter().zip(ids) {
             it.streams.push((key, it.start(db, key, word, call)?));
@@ -147,7 +153,7 @@ pub(crate) fn xread(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome
         reply.map_pair();
         reply.bulk(key);
         reply.array(ranks.len());
-        stream.entries(ranks).for_each(|(id, fields)| show_entry(id, Some(&fields), reply));
+        stream.entries(ranks).for_each(|(id, fields)| show_entry(id, Some(fields), reply));
     }
     Ok(())
 }
@@ -162,13 +168,11 @@ pub(crate) fn xreadgroup(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
     for &(key, after) in &reading.streams {
         db.edit((key, Stream), call.now, |stream| {
             let Some(group) = stream.group(name) else { return Ok(()) };
-            let new = stream.entries_after(group.last_id);
-            let may_take = |turn: &crate::guests::Turn<'_>| {
-                reading.timeout.is_none()
-                    || turn.has_come(key, Want::Group(name.to_vec()), new.len())
-            };
-            let takes_new =
-                after == StreamId::MAX && !new.is_empty() && call.turn.is_none_or(may_take);
+            let mut new = stream.entries_after(group.last_id);
+            if let Some((turn, _)) = call.turn.zip(reading.timeout) {
+                new.end = new.start + turn.share(key, Want::Group(name.to_vec()), new.len());
+            }
+            let takes_new = after == StreamId::MAX && !new.is_empty();
             attend(stream, names, takes_new && !reading.needs_no_ack, call.now);
             if takes_new || after != StreamId::MAX {
                 streams += 1;
@@ -184,7 +188,7 @@ pub(crate) fn xreadgroup(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
                 }
                 None => 0,
             };
-            _ = call.budget.spend_on_keys(served);
+            pay_for_deliveries(served, call);
             Ok(())
         })?;
     }
@@ -203,7 +207,7 @@ fn deliver(
     reply.array(ranks.len());
     for (id, fields) in stream.entries(ranks) {
         group = Group { last_id: id, entries_read: extent.read_through(id, group.entries_read) };
-        show_entry(id, Some(&fields), reply);
+        show_entry(id, Some(fields), reply);
         ids.push(id);
     }
     stream.set_group(name, group);

@@ -160,7 +160,7 @@ impl Parser<'_, '_> {
             Token::Mark(b'{') => (b'}', "comma or object end"),
             other => return Err(self.expected("value", &other)),
         };
-        let (mut table, mut token) = (Box::<Table>::default(), self.next());
+        let (mut table, mut token) = (self.call.new_table()?, self.next());
         if matches!(token, Token::Mark(mark) if mark == close) {
             return Ok(Data::Table(table));
         }

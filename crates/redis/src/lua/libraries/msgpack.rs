@@ -1,6 +1,6 @@
 //! `cmsgpack`: MessagePack, without binary strings and extensions, as in Redis.
 
-use crate::lua::data::{Data, Failure, Table};
+use crate::lua::data::{Data, Failure};
 use crate::lua::native::{Call, Native, Results};
 
 /// Deeper tables are packed as nil.
@@ -124,7 +124,7 @@ fn read(bytes: &mut &[u8], call: &Call<'_>, depth: usize) -> Result<Data, Failur
     } else if depth == UNPACKED_DEPTH_MAX {
         return Err("Too deeply nested input.".into());
     }
-    let (mut table, mut next) = (Box::<Table>::default(), || read(bytes, call, depth + 1));
+    let (mut table, mut next) = (call.new_table()?, || read(bytes, call, depth + 1));
     for _ in 0..length {
         match marker {
             0x90..=0x9f | 0xdc | 0xdd => table.items.push(next()?),

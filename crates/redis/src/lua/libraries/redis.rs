@@ -98,7 +98,12 @@ fn run_command(call: &Call<'_>) -> Result<(Data, bool), Failure> {
         Vec::from_iter(words.iter().map(Vec::as_slice)),
         Reply::new(call.run.protocol.get(), true),
     );
-    reply.bounded(|reply| host.borrow_mut()(&words, reply));
+    reply.bounded(|reply| {
+        let outcome = host.borrow_mut()(&words, reply);
+        // Here, since a reply that is too large is then dropped.
+        _ = call.spend(reply.len() / 8);
+        outcome
+    });
     let bytes = reply.into_bytes();
     Ok((replies::read(&mut &bytes[..], call)?, bytes[0] == b'-'))
 }
