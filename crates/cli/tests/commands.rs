@@ -140,7 +140,7 @@ fn check_finds_damage_to_the_store_or_the_log_and_changes_nothing() {
     };
     let sound = files();
     let report = String::from_utf8(hedgerow(&["check", text(&home)]).stdout).unwrap();
-    assert!(report.contains("redis.keys: ") && report.ends_with("is sound\n"), "{report}");
+    assert!(report.contains("redis.0.keys: ") && report.ends_with("is sound\n"), "{report}");
     assert!(files() == sound);
     for (extension, needle) in [("trie", "precious"), ("log", "logged only"), ("trie", "HEDGETRI")]
     {

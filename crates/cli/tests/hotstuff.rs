@@ -50,7 +50,7 @@ fn dev_starts_four_members_and_a_proxy_and_knows_them_again() {
 fn alter(home: &Path) {
     let directory = Arc::new(hedgerow_disk::OsDirectory::lock(&home.join("data")).unwrap());
     let mut store = Checkpointer::open(directory, &Options::default()).unwrap();
-    let (saved, name) = (store.latest().clone(), "redis.keys");
+    let (saved, name) = (store.latest().clone(), "redis.0.keys");
     let mut table = saved.table(name);
     let record = table.get(b"key").unwrap().expect("a checkpoint has it").to_ascii_uppercase();
     table.put(b"key", &record);

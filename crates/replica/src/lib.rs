@@ -50,6 +50,7 @@ mod roster;
 mod snapshot;
 mod storage;
 mod trust;
+mod underway;
 mod wire;
 
 pub use config::{

@@ -203,7 +203,9 @@ fn commits_resume_at_once_after_half_an_hour_without_a_quorum_and_large_values_p
         assert!(world.now() - back < 3 * SECOND, "{:?}", world.now() - back);
 
         let write = format!("*3\r\n$3\r\nSET\r\n$3\r\nkey\r\n$500000\r\n{}\r", "x".repeat(500_000));
+        let began = world.now();
         (0..8).for_each(|at| assert_eq!(call(&mut world, at % 4, &write), "+OK"));
+        assert!(world.now() - began < 45 * SECOND, "repeated answers clog the links");
         assert!((0..4).all(|member| world.status(member).unwrap().exhibits.is_empty()));
         world.check().unwrap();
     }

@@ -8,7 +8,8 @@ pub(crate) fn run(Check { dir, config, data }: Check) -> anyhow::Result<()> {
     let options = Settings::with_data(data).or_from_file(&dir, config.as_deref())?.node_options();
     let findings = hedgerow::check(&dir, &options)?;
     say!("checkpoint: {} decisions", findings.checkpointed);
-    for TableFindings { name, keys, digest, .. } in &findings.tables {
+    for TableFindings { name, keys, digest, .. } in findings.tables.iter().filter(|it| it.keys > 0)
+    {
         let digest: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
         say!("  {name}: {keys} keys, digest {digest}");
     }

@@ -109,7 +109,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Answers in the asker's own epoch, since the same positions and lanes mean other things in
     /// the next.
     fn serve(&mut self, to: MemberId, epoch: EpochNumber, fetch: Fetch) {
-        if self.epoch.number == 0 || !self.may_serve(self.peers.id(to)) {
+        let (peer, now) = (self.peers.id(to), self.time.now);
+        if self.epoch.number == 0
+            || !self.may_serve(peer)
+            || self.underway.answers(peer, fetch, now)
+        {
             return;
         }
         let archive = match epoch == self.epoch.number {
@@ -139,16 +143,21 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Fetch::Decisions { first } => first <= history.decided(),
         });
         match answer {
-            Some(answer) => self.answer(to.into(), epoch, answer),
+            Some(answer) => {
+                let bytes = self.answer(to.into(), epoch, answer);
+                self.underway.on_answer((peer, fetch), bytes, now);
+            }
             None if is_trimmed => self.offer_instead(to.into(), epoch),
             None => {}
         }
     }
 
-    fn answer(&mut self, to: MemberSet, epoch: EpochNumber, message: Message) {
+    /// Returns the answer's size.
+    fn answer(&mut self, to: MemberSet, epoch: EpochNumber, message: Message) -> usize {
         self.post.send_in(epoch, to, message);
         let bytes = self.post.messages.last().map_or(0, |letter| letter.bytes.len());
         to.iter().for_each(|peer| self.conduct.on_served(self.peers.id(peer), bytes));
+        bytes
     }
 
     fn page_of(

@@ -41,6 +41,7 @@ use crate::roster::Roster;
 use crate::snapshot::{Checkpoints, Download, Uploads};
 use crate::storage::{Done, LogTask};
 use crate::trust::{Charge, Conduct};
+use crate::underway::Underway;
 use crate::wire::{Fetch, Message, Nonce, Post};
 use crate::{
     COMMAND_BYTES_MAX, Config, EngineMaker, Fault, Input, LogJob, NO_QUORUM_TIMEOUT, Output,
@@ -77,6 +78,7 @@ pub struct Replica<E: Engine, M> {
     make_engine: EngineMaker<E>,
     epoch: Epoch<E>,
     past: Past,
+    underway: Underway,
     early_mail: EarlyMail,
     /// Whether its epoch has come.
     has_early_mail: bool,
@@ -138,6 +140,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             },
             Input::Message(from, bytes) => self.on_bytes(from, bytes),
             Input::LinkUp(peer) => {
+                self.underway.on_new_link(peer);
                 self.send_heartbeats(self.peers.find(peer).into_iter().collect())
             }
             Input::LinkDown(peer) => self.peers.lose(peer),

@@ -114,6 +114,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             make_engine,
             epoch,
             past,
+            underway: Default::default(),
             early_mail: EarlyMail::default(),
             has_early_mail: false,
             has_leaver: false,

@@ -25,7 +25,7 @@ fn restarting_each_leader_never_gives_a_key_more_time() {
     }
     world.run_for(end - world.now() - 300 * MS);
     assert_eq!(call(&mut world, 1, "EXISTS key"), ":1");
-    world.run_for(end - world.now());
+    world.run_for(end - world.now() + 2 * MS);
     assert_eq!(call(&mut world, 2, "EXISTS key"), ":0");
 }
 

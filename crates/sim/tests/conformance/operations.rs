@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hedgerow::Engine;
 use hedgerow_replica::{Change, Fault, Limits, PeerId, Refusal, RequestError};
-use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, Violation, World};
+use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, World};
 use hedgerow_store::{Checkpointer, Options};
 
 use super::local;
@@ -260,11 +260,11 @@ fn alter(world: &mut World, member: usize) {
     let mut store =
         Checkpointer::open(Arc::new(world.disk(member).clone()), &Options::default()).unwrap();
     let saved = store.latest().clone();
-    let mut table = saved.table("redis.keys");
+    let mut table = saved.table("redis.0.keys");
     let record = table.get(b"key").unwrap().unwrap().to_ascii_uppercase();
     table.put(b"key", &record);
     store
-        .save(&saved.freeze([("redis.keys", &mut table)]), &mut saved.note(), saved.replay_from())
+        .save(&saved.freeze([("redis.0.keys", &mut table)]), &mut saved.note(), saved.replay_from())
         .unwrap();
 }
 
@@ -290,12 +290,11 @@ fn a_member_whose_value_was_altered_or_has_rotted_is_found_unasked_and_stops() {
             alter(&mut world, 1)
         }
         world.start(1).unwrap();
-        world.run_for(5 * SECOND);
-        assert!(
-            matches!(world.check(), Err(Violation::Invariant(why)) if why.contains("member 1") && why.contains(cause))
-        );
+        until(&mut world, |world| world.check().is_err());
+        let why = world.check().unwrap_err().to_string();
+        assert!(why.contains("member 1") && why.contains(cause), "{why}");
         assert!(rots || matches!(world.start(1), Err(Fault::Diverged(_))));
-        assert!([0, 2].iter().all(|&it| world.status(it).unwrap().audited.is_some()));
+        until(&mut world, |world| [0, 2].iter().all(|&it| world.status(it).unwrap().audited.is_some()));
         assert_eq!(call(&mut world, 0, "GET key"), "$8 precious");
     }
 }

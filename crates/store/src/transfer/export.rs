@@ -87,6 +87,11 @@ impl Export {
     }
 
     fn step(&mut self, latest: &Checkpoint) -> Result<Stage, Error> {
+        while let Stage::Table(index, None) = self.stage
+            && self.stays_empty(index)
+        {
+            self.stage = Stage::Table(index + 1, None);
+        }
         match self.stage {
             Stage::Table(index, at) if index < self.target.tables().count() => {
                 self.step_in_table(index, at)
@@ -113,6 +118,12 @@ impl Export {
             }
             Stage::Done => Ok(Stage::Done),
         }
+    }
+
+    /// Only a round that is quicker than the next checkpoint can be the last.
+    fn stays_empty(&self, index: usize) -> bool {
+        let table = self.target.tables().nth(index).filter(|&(_, keys)| keys == 0);
+        table.zip(self.base.as_ref()).is_some_and(|(it, base)| base.tables().any(|old| old == it))
     }
 
     fn step_in_table(&mut self, index: usize, at: Option<u64>) -> Result<Stage, Error> {
