@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,6 +13,7 @@ import redis
 
 PATIENCE_SECONDS = 120
 PORTS = [9379, 9380, 9381]
+ETCD_PORTS = [9385, 9386, 9387]
 PEER_PORTS = [9391, 9392, 9393]
 
 
@@ -41,11 +43,16 @@ def serving(command: list[str], ready: bytes) -> Iterator[str]:
         tempfile.TemporaryDirectory() as scratch,
         subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE) as process,
     ):
+        # A server whose log is not read comes to a halt.
+        drain = threading.Thread(target=list, args=[process.stdout])
         try:
             expect(any(ready in line for line in process.stdout or []), True, command[0])
+            drain.start()
             yield scratch
         finally:
             process.terminate()
+            if drain.is_alive():
+                drain.join()
 
 
 def serving_peer(program: str, port: int) -> contextlib.AbstractContextManager[str]:
@@ -64,9 +71,9 @@ def succeeds(call: Callable[[], object]) -> bool:
 class Cluster(contextlib.ExitStack):
     """Three members on `PORTS`, each of which can be killed."""
 
-    def __init__(self, hedgerow: str) -> None:
+    def __init__(self, hedgerow: str, serves_etcd: bool = False) -> None:
         super().__init__()
-        self.hedgerow = hedgerow
+        self.hedgerow, self.serves_etcd = hedgerow, serves_etcd
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> "Cluster":
@@ -84,6 +91,7 @@ class Cluster(contextlib.ExitStack):
                 f"{self.dir}/m{at}",
                 f"--redis=127.0.0.1:{PORTS[at]}",
             ]
+            command += [f"--etcd={ETCD_PORTS[at]}"] if self.serves_etcd else []
             environment = os.environ | {"HEDGEROW_LOG_LEVEL": "error"}
             self.processes[at] = self.enter_context(subprocess.Popen(command, env=environment))
             self.callback(self.processes[at].kill)

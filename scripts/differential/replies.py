@@ -64,8 +64,16 @@ def timeless(reply: Reply, is_pending_entry: bool = False) -> Reply:
     ]
 
 
+def unsigned(reply: Reply) -> Reply:
+    """Whether Redis keeps the sign of a zero score depends on the set's encoding."""
+    if isinstance(reply, list):
+        return [*map(unsigned, reply)]
+    return {b"$2\r\n-0\r\n": b"$1\r\n0\r\n", b",-0\r\n": b",0\r\n"}.get(reply, reply)
+
+
 def comparable(command: Command, reply: Reply) -> Reply:
     name = command[0]
+    reply = unsigned(reply) if name.startswith(("Z", "BZ")) else reply
     if name in RANDOM:
         return shape(reply)
     if isinstance(reply, bytes):

@@ -14,6 +14,7 @@ mod targets;
 
 pub use client::{Frame, RedisClient, http_get};
 pub use emulator::{Network, Shape};
+pub use load::etcd::etcd_client;
 pub use process::{Process, free_ports, wait_until};
 pub use report::{Outcome, Report};
 pub use targets::{Cluster, System, Turn, Validators};

@@ -64,7 +64,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         new: Init,
     },
-    /// Copy a running Redis into a cluster; exit 1 if anything is left out
+    /// Copy a running Redis or etcd into a cluster; exit 1 if anything is left out
     Import(Import),
     /// Manage who may log in
     #[command(subcommand)]
@@ -229,6 +229,9 @@ pub(crate) struct Dev {
     /// The first member's Redis port; the others follow it. Under hotstuff, the proxy's
     #[arg(long, default_value_t = 6379, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) port: u16,
+    /// The first member's etcd port; the others follow it [default: free ones]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) etcd_port: Option<u16>,
 }
 
 #[derive(Args)]
@@ -323,6 +326,9 @@ pub(crate) struct Sim {
     /// Change to other engines amid the faults
     #[arg(long)]
     pub(crate) switch_engines: bool,
+    /// Add etcd clients, with watches and leases
+    #[arg(long)]
+    pub(crate) etcd: bool,
     /// How many found each cluster [default: the seed decides]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=13))]
     pub(crate) members: Option<u8>,
@@ -403,6 +409,8 @@ pub(crate) enum Experiment {
     Collections,
     /// One client's writes beside three etcd members; needs etcd
     Latency,
+    /// The etcd port beside three etcd members; needs etcd
+    Etcd,
     /// The engines side by side; needs valkey-benchmark
     Engines,
     /// Four members of HotStuff and a proxy, beside QuePaxa; needs valkey-benchmark
@@ -449,17 +457,22 @@ pub(crate) enum Experiment {
 
 #[derive(Args)]
 pub(crate) struct Import {
-    /// The Redis, as redis://USER:PASSWORD@HOST:PORT/DATABASE, or rediss:// for TLS; only HOST is needed
+    /// As redis://USER:PASSWORD@HOST:PORT/DATABASE or etcd://USER:PASSWORD@HOST:PORT, or rediss:// or etcds:// for TLS; only HOST is needed
     #[arg(value_name = "URL", env = "HEDGEROW_IMPORT_FROM", hide_env_values = true)]
     pub(crate) source: String,
-    /// A member's or a proxy's Redis port, in the same form
+    /// A member's or a proxy's port for that protocol, in the same form [default: its usual port on loopback]
     #[arg(long, value_name = "URL", env = "HEDGEROW_IMPORT_INTO", hide_env_values = true)]
-    #[arg(default_value = "redis://127.0.0.1:6379")]
-    pub(crate) into: String,
+    pub(crate) into: Option<String>,
     /// Import into databases that have keys, and overwrite those of the same name
     #[arg(long)]
     pub(crate) replace: bool,
     /// The authorities that TLS trusts
     #[arg(long, value_name = "FILE", default_value = "/etc/ssl/certs/ca-certificates.crt")]
     pub(crate) cacert: PathBuf,
+    /// A certificate to show, to a server that asks for one
+    #[arg(long, value_name = "FILE", requires = "key")]
+    pub(crate) cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub(crate) key: Option<PathBuf>,
 }

@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
         Command::Restore { file, new } => commands::backup::restore(&file, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),
-        Command::Import(import) => commands::import::run(&import),
+        Command::Import(import) => block_on(commands::import::run(import)),
         Command::User(command) => block_on(commands::rules::user(command)),
         Command::Quota { dir, limit } => block_on(commands::rules::quota(&dir, limit)),
         Command::Renew { dir } => commands::member::renew(&dir),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
+use hedgerow_etcd::Port;
 use hedgerow_net::{ClientTls, KeyFiles};
 use hedgerow_redis::{Ports, ServerInfo};
 use hedgerow_settings::SettingsFile;
@@ -14,12 +15,21 @@ use crate::listen::ListenAddress;
 
 const DEFAULT_FILE: &str = "serve.toml";
 
+pub(crate) const NO_ETCD_UNDER_HOTSTUFF: &str =
+    "--etcd does not work under hotstuff: its watches and logins rest on one member's word";
+
 #[derive(Args, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
     /// Serve Redis clients at HOST:PORT, or on loopback at PORT
     #[arg(long, env = "HEDGEROW_REDIS", value_name = "ADDR")]
     pub(crate) redis: Option<ListenAddress>,
+    /// Serve etcd clients at HOST:PORT, or on loopback at PORT
+    #[arg(long, env = "HEDGEROW_ETCD", value_name = "ADDR")]
+    pub(crate) etcd: Option<ListenAddress>,
+    /// What etcd's list of members gives as this one's client URL [default: from --etcd]
+    #[arg(long, env = "HEDGEROW_ETCD_URL", value_name = "URL")]
+    etcd_url: Option<String>,
     /// Serve the dashboard, metrics, status and health checks at HOST:PORT, or on loopback at PORT
     #[arg(long, env = "HEDGEROW_HTTP", value_name = "ADDR")]
     pub(crate) http: Option<ListenAddress>,
@@ -29,7 +39,7 @@ pub(crate) struct Settings {
     /// Keep the log and the store here [default: DIR/NAME/data]
     #[arg(long, env = "HEDGEROW_DATA", value_name = "PATH")]
     pub(crate) data: Option<PathBuf>,
-    /// Serve Redis clients over TLS, with this certificate chain
+    /// Serve clients over TLS, with this certificate chain
     #[arg(long, env = "HEDGEROW_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// The key of that certificate
@@ -42,7 +52,7 @@ pub(crate) struct Settings {
     #[arg(long, env = "HEDGEROW_REQUIRE_AUTH", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     require_auth: Option<bool>,
-    /// Serve Redis clients beyond loopback even if none has to show who it is
+    /// Serve clients beyond loopback even if none has to show who it is
     #[arg(long, env = "HEDGEROW_ALLOW_ANONYMOUS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_anonymous: Option<bool>,
@@ -91,6 +101,8 @@ impl Settings {
         let beside = |relative: Option<PathBuf>| Some(path.parent()?.join(relative?));
         Ok(Self {
             redis: self.redis.or(file.redis),
+            etcd: self.etcd.or(file.etcd),
+            etcd_url: self.etcd_url.or(file.etcd_url),
             http: self.http.or(file.http),
             peer_listen: self.peer_listen.or(file.peer_listen),
             data: self.data.or(beside(file.data)),
@@ -119,6 +131,7 @@ impl Settings {
     pub(crate) fn check_for_proxy(&self) -> anyhow::Result<()> {
         let is_members = self.http.is_some() || self.peer_listen.is_some() || self.data.is_some();
         ensure!(!is_members, "--http, --peer-listen and --data are only for `hedgerow serve`");
+        ensure!(self.etcd.is_none(), NO_ETCD_UNDER_HOTSTUFF);
         Ok(())
     }
 
@@ -136,11 +149,11 @@ impl Settings {
         self.require_auth == Some(true)
     }
 
-    fn client_tls(&self) -> anyhow::Result<Option<ClientTls>> {
+    fn client_tls(&self, protocols: &'static [&str]) -> anyhow::Result<Option<ClientTls>> {
         let authority = self.client_ca.clone();
         match (self.tls_cert.clone(), self.tls_key.clone()) {
             (Some(certificate), Some(key)) => {
-                Ok(Some(ClientTls::new(KeyFiles { certificate, key, authority })?))
+                Ok(Some(ClientTls::new(KeyFiles { certificate, key, authority }, protocols)?))
             }
             (None, None) if authority.is_none() => Ok(None),
             _ => bail!("TLS needs both --tls-cert and --tls-key"),
@@ -150,7 +163,9 @@ impl Settings {
     async fn check_exposure(&self) -> anyhow::Result<()> {
         let is_allowed =
             self.requires_auth() || self.client_ca.is_some() || self.allow_anonymous == Some(true);
-        for address in self.redis.iter().chain(&self.sentinel).filter(|_| !is_allowed) {
+        for address in
+            self.redis.iter().chain(&self.sentinel).chain(&self.etcd).filter(|_| !is_allowed)
+        {
             ensure!(
                 address.is_loopback().await?,
                 "{address} is not on loopback, so anyone who reaches it could read and write; \
@@ -160,10 +175,20 @@ impl Settings {
         Ok(())
     }
 
+    pub(crate) async fn open_etcd_port(&self, clients_max: usize) -> anyhow::Result<Option<Port>> {
+        self.check_exposure().await?;
+        let url = self.etcd_url.as_deref().map(|url| url.trim().to_owned());
+        let is_url = |url: &String| ["http://", "https://"].iter().any(|it| url.starts_with(it));
+        ensure!(url.iter().all(is_url), "--etcd-url must start with http:// or https://");
+        let (tls, requires_auth) = (self.client_tls(&["h2", "http/1.1"])?, self.requires_auth());
+        let listener = ListenAddress::bind_if_given(&self.etcd, "etcd clients").await?;
+        Ok(listener.map(|listener| Port { listener, tls, url, requires_auth, clients_max }))
+    }
+
     pub(crate) async fn open_ports(&self) -> anyhow::Result<Option<Ports>> {
         self.check_exposure().await?;
         ensure!(self.sentinel.is_none() || self.redis.is_some(), "--sentinel needs --redis");
-        let tls = self.client_tls()?;
+        let tls = self.client_tls(&[])?;
         let redis = ListenAddress::bind_if_given(&self.redis, "Redis clients").await?;
         let sentinel = ListenAddress::bind_if_given(&self.sentinel, "Sentinel clients").await?;
         Ok(redis.map(|redis| Ports { redis, sentinel, tls }))

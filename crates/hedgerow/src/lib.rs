@@ -24,7 +24,7 @@ mod proxy;
 mod status;
 mod workers;
 
-pub use admin::{Administrator, Backup, renew, restore, survey};
+pub use admin::{Administrator, Backup, BackupStream, renew, restore, survey};
 pub use check::{Findings, TableFindings, check};
 pub use client::{Client, Pending, Request};
 pub use cluster::{Member, Protocol, PublicKey, init, members};

@@ -8,6 +8,7 @@ use hedgerow_replica::{EngineMaker, Replica};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::admin::{BackupStream, Service};
 use crate::admission;
 use crate::cluster::Home;
 use crate::driver::{Call, Clock, Driver};
@@ -55,6 +56,7 @@ impl Options {
 #[derive(Clone, Debug)]
 pub struct Node {
     client: Client,
+    hash_key: [u8; 16],
     outcome: watch::Receiver<Option<Result<(), Error>>>,
 }
 
@@ -76,7 +78,7 @@ impl Node {
             Error::Network(format!("cannot listen for peers on {address}: {cause}"))
         })?;
 
-        let (clock, config) = (Clock::start(), home.config()?);
+        let (clock, config, hash_key) = (Clock::start(), home.config()?, home.settings.hash_key());
         let make_engine = options.engine_maker();
         let recover = move || Replica::open(config, make_engine, machine, data, || clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
@@ -89,7 +91,7 @@ impl Node {
             Driver::new(home, clock, opened, mesh, (calls.downgrade(), call_queue, window))?;
         let (report, outcome) = watch::channel(None);
         tokio::spawn(async move { report.send(Some(driver.run().await)) });
-        Ok(Self { client: Client { calls, admission }, outcome })
+        Ok(Self { client: Client { calls, admission }, hash_key, outcome })
     }
 
     /// Sends requests through this member. Under HotStuff it refuses them, as they are not signed.
@@ -117,6 +119,12 @@ impl Node {
         let (respond, status) = oneshot::channel();
         self.client.calls.send(Call::Status(respond)).ok()?;
         status.await.ok()
+    }
+
+    /// A backup for [`restore`](crate::restore), with every command that was answered before it is
+    /// first read. While it is held, the store reuses no space. It fails under HotStuff.
+    pub fn backup(&self) -> BackupStream {
+        BackupStream::new(Service::new(self.client.calls.downgrade(), self.hash_key))
     }
 
     /// Waits until the node has stopped, and returns why. A node stops by itself when its disk

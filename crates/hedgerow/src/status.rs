@@ -16,6 +16,12 @@ const SLOW_US: u64 = 100_000;
 pub struct Status {
     /// This member's name.
     pub name: String,
+    /// Its id, as in [`MemberStatus::id`].
+    pub id: String,
+    /// Where its peers dial it.
+    pub address: String,
+    /// What tells its cluster from any other, and from one restored from its backup.
+    pub cluster: String,
     /// The engine's name.
     pub engine: String,
     /// Rises with each change of the members or the engine. It is 0 until this member has any state.
@@ -198,6 +204,9 @@ impl Status {
             dropped_messages: seen.dropped,
             conflicts,
             name: home.me.name.clone(),
+            id: Hex::from(home.me.id).to_string(),
+            address: home.me.address.clone(),
+            cluster: home.settings.cluster.to_string(),
             engine: seen.engine_kind.to_string(),
             epoch: seen.epoch,
             leader: seen.leader.map(name),

@@ -1,6 +1,7 @@
 //! What every listening port needs, and TLS for those of clients.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
@@ -27,10 +28,13 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 pub struct ClientTls(Renewable<TlsAcceptor>);
 
 impl ClientTls {
-    /// Each connection gets what the files hold at that time.
-    pub fn new(files: KeyFiles) -> Result<Self, NetError> {
-        let build =
-            |keys: &crate::keys::Keys| keys.server_config(rustls::ALL_VERSIONS).map(Into::into);
+    /// Each connection gets what the files hold at that time. `protocols` are offered by ALPN.
+    pub fn new(files: KeyFiles, protocols: &'static [&str]) -> Result<Self, NetError> {
+        let build = |keys: &crate::keys::Keys| {
+            let mut config = Arc::unwrap_or_clone(keys.server_config(rustls::ALL_VERSIONS)?);
+            config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
+            Ok(Arc::new(config).into())
+        };
         Renewable::new(files, Box::new(build)).map(Self)
     }
 

@@ -1,4 +1,4 @@
-//! The mutually authenticated TLS mesh between members, and TLS for clients.
+//! The mutually authenticated TLS mesh between members, and TLS and passwords for clients.
 //!
 //! TLS is never optional: QuePaxa's liveness assumes that the network cannot read priorities.
 //! Each member dials every other and only sends on that connection, so a link is one direction of
@@ -15,6 +15,7 @@ mod keys;
 mod lines;
 mod mesh;
 mod outbound;
+mod passwords;
 mod queue;
 mod signing_key;
 
@@ -25,4 +26,5 @@ pub use error::NetError;
 pub use handshake::{Endpoint, Member, Terms};
 pub use keys::{KeyFiles, provider};
 pub use mesh::{Event, Mesh};
+pub use passwords::{Passwords, hash_password};
 pub use signing_key::SigningKey;

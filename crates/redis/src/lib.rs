@@ -27,8 +27,8 @@ mod session;
 mod switchboard;
 
 pub use gauges::Gauges;
+pub use hedgerow_net::hash_password;
 pub use keyspace::Keyspace;
-pub use login::hash_password;
 pub use rules::{Order, Receipt, Rules, User};
 pub use server::{Ports, serve};
 pub use session::{Login, ServerInfo, Session, Verdict};

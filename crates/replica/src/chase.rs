@@ -29,6 +29,8 @@ pub(crate) struct Chase {
     source: Option<MemberId>,
     answered: bool,
     first_asked: Option<Instant>,
+    /// Those that have been asked since the number rose, but for the latest request.
+    tried: MemberSet,
     /// How long the last answer took, which for a large one on a slow link is many rounds.
     answer_time: Duration,
     /// How much longer to wait, as of when.
@@ -42,6 +44,15 @@ impl Chase {
 
     pub(crate) fn on_answer(&mut self) {
         self.answered = true;
+    }
+
+    /// Waiting for others before does not count as the time of this answer, or each silent peer
+    /// would lengthen the wait for the next.
+    pub(crate) fn on_answer_from(&mut self, peer: MemberId) {
+        if self.source == Some(peer) && self.unanswered > 0 && !self.tried.contains(peer) {
+            self.first_asked = self.since;
+        }
+        self.on_answer();
     }
 
     /// Nothing is missing any more.
@@ -100,6 +111,10 @@ impl Chase {
         if holders.is_empty() || !alarm.is_due(self.since? + wait) {
             return None;
         }
+        self.tried = match self.unanswered {
+            0 => MemberSet::default(),
+            _ => self.tried.iter().chain(self.source).collect(),
+        };
         let stays = |it: &MemberId| holders.contains(*it) && self.unanswered == 0 && !self.is_wary;
         self.source = self.source.filter(stays).or(holders.next_after(self.source));
         self.since = Some(alarm.now());
@@ -115,19 +130,38 @@ mod tests {
     use super::*;
     use crate::LogTime;
 
-    /// A liar raises the number a little before each poll, and does or does not call that an answer.
-    #[test]
-    fn a_trickle_keeps_no_request_from_the_other_peers() {
-        let (holders, round_time) = ((0..3).map(MemberId).collect(), Duration::from_millis(10));
-        let weather = Weather {
-            reachable: holders,
+    fn weather() -> Weather {
+        let round_time = Duration::from_millis(10);
+        Weather {
+            reachable: (0..3).map(MemberId).collect(),
             absent: MemberSet::default(),
             has_quorum: true,
             patience: round_time,
             round_time,
             slowest_round_time: round_time,
             clock: LogTime::default(),
-        };
+        }
+    }
+
+    /// Three newcomers once asked each other, and took four seconds for each page from the one voter.
+    #[test]
+    fn silent_peers_do_not_lengthen_the_wait_for_each_other() {
+        let (weather, mut chase, mut pages) = (weather(), Chase::new(true), 0);
+        for millis in 0..10_000 {
+            let alarm = &mut Alarm::new(Instant(millis * 1000));
+            if let Some(peer @ MemberId(0)) = chase.poll(pages, weather.reachable, &weather, alarm)
+            {
+                chase.on_answer_from(peer);
+                pages += 1;
+            }
+        }
+        assert!(pages > 90, "{pages}");
+    }
+
+    /// A liar raises the number a little before each poll, and does or does not call that an answer.
+    #[test]
+    fn a_trickle_keeps_no_request_from_the_other_peers() {
+        let (holders, weather) = (weather().reachable, weather());
         for is_answer in [false, true] {
             let mut chase = Chase::new(true);
             let asked = (0..100).filter_map(|step| {

@@ -5,9 +5,11 @@ use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex};
 
 use hedgerow::Table;
-use hedgerow_redis::Keyspace;
+use hedgerow_database::Database;
 use hedgerow_replica::{Context, LogTime, StateMachine};
 use siphasher::sip::SipHasher13;
+
+use crate::etcd::Chronicle;
 
 const STEPS_PER_TABLE_AUDIT: usize = 64;
 
@@ -18,12 +20,13 @@ pub(crate) struct Record {
     pub(crate) first_fork: Option<usize>,
     pub(crate) restores: u64,
     pub(crate) latest_time: LogTime,
+    pub(crate) chronicle: Chronicle,
 }
 
 /// Its step count and digest are part of its snapshots, so a step that a snapshot or a restart
 /// skips or repeats shows as a fork too.
 pub(crate) struct Audited {
-    keyspace: Keyspace,
+    database: Database,
     audits_tables: bool,
     steps: usize,
     digest: u64,
@@ -31,8 +34,15 @@ pub(crate) struct Audited {
 }
 
 impl Audited {
-    pub(crate) fn new(keyspace: Keyspace, record: Arc<Mutex<Record>>, audits_tables: bool) -> Self {
-        Self { keyspace, audits_tables, steps: 0, digest: 0, record }
+    pub(crate) fn new(database: Database, record: Arc<Mutex<Record>>, audits_tables: bool) -> Self {
+        Self { database, audits_tables, steps: 0, digest: 0, record }
+    }
+
+    fn chronicle(&self, expired_between: Option<[LogTime; 2]>) {
+        let chronicle = &mut self.record.lock().expect("the simulator has one thread").chronicle;
+        if self.database.etcd.revision() > chronicle.revision() {
+            chronicle.follow(&self.database.etcd, expired_between);
+        }
     }
 
     fn step(&mut self, input: impl Hash) {
@@ -52,7 +62,9 @@ impl Audited {
 impl StateMachine for Audited {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
         self.step((command, context.random()));
-        self.keyspace.apply(command, context)
+        let reply = self.database.apply(command, context);
+        self.chronicle(None);
+        reply
     }
 
     fn advance(&mut self, now: LogTime) {
@@ -61,19 +73,21 @@ impl StateMachine for Audited {
         let digests = |(_, table): (_, &mut Table)| table.digest().ok();
         let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
         self.step((now.as_micros(), tables, is_audit.then(|| self.digest())));
-        let latest_time =
-            &mut self.record.lock().expect("the simulator has one thread").latest_time;
-        *latest_time = now.max(*latest_time);
-        self.keyspace.advance(now);
+        let mut record = self.record.lock().expect("the simulator has one thread");
+        let before = record.latest_time;
+        record.latest_time = now.max(before);
+        drop(record);
+        self.database.advance(now);
+        self.chronicle(Some([before, now]));
     }
 
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
-        self.keyspace.query(query, now)
+        self.database.query(query, now)
     }
 
     fn snapshot(&self) -> Box<dyn Read + Send> {
         let header = [self.steps as u64, self.digest].map(u64::to_le_bytes).concat();
-        Box::new(Cursor::new(header).chain(self.keyspace.snapshot()))
+        Box::new(Cursor::new(header).chain(self.database.snapshot()))
     }
 
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
@@ -82,22 +96,22 @@ impl StateMachine for Audited {
         let [steps, digest] = header.map(u64::from_le_bytes);
         (self.steps, self.digest) = (steps as usize, digest);
         self.record.lock().expect("the simulator has one thread").restores += 1;
-        self.keyspace.restore(snapshot)
+        self.database.restore(snapshot)
     }
 
     fn digest(&self) -> Vec<u8> {
-        self.keyspace.digest()
+        self.database.digest()
     }
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
-        self.keyspace.tables()
+        self.database.tables()
     }
 
     fn next_deadline(&self) -> Option<LogTime> {
-        self.keyspace.next_deadline()
+        self.database.next_deadline()
     }
 
     fn is_overdue(&self, query: &[u8], now: LogTime) -> bool {
-        self.keyspace.is_overdue(query, now)
+        self.database.is_overdue(query, now)
     }
 }

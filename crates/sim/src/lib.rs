@@ -12,11 +12,14 @@
 //! | Order | A connection's commands take effect out of order |
 //! | Linearizability | Porcupine finds no order for a key's history |
 //! | Time | Log time gets ahead of every honest clock |
+//! | Watch | An etcd watcher misses an event, or is told of progress that it has not made |
+//! | Lease | An etcd lease ends too soon or too late |
 //! | Progress | A healed majority does not answer, or a healed cluster does not settle |
 
 mod audit;
 mod bugs;
 mod census;
+pub mod etcd;
 mod faults;
 mod history;
 pub mod ledger;

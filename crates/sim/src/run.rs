@@ -9,7 +9,9 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::operator::Operator;
-use crate::{Action, Bug, ConnectionId, Crash, History, Setup, Violation, Workload, World, faults};
+use crate::{
+    Action, Bug, ConnectionId, Crash, History, Setup, Violation, Workload, World, etcd, faults,
+};
 
 const FAULTS: usize = 30;
 const BURSTS_PER_FAULT: usize = 14;
@@ -31,6 +33,8 @@ pub struct Scenario {
     pub commit_rule: Option<CommitRule>,
     /// How many of its members lie.
     pub liars: Option<usize>,
+    /// Whether etcd clients work beside the Redis ones.
+    pub has_etcd_clients: bool,
     /// A bug to plant.
     pub bug: Option<Bug>,
     /// Whether to print every event.
@@ -46,6 +50,7 @@ impl Scenario {
             self.members.map(|members| format!("--members {members}")),
             self.commit_rule.map(|rule| format!("--commit-rule {rule}")),
             self.liars.map(|liars| format!("--liars {liars}")),
+            self.has_etcd_clients.then(|| "--etcd".into()),
             self.bug.map(|bug| format!("--plant {bug}")),
         ];
         Vec::from_iter(flags.into_iter().flatten()).join(" ")
@@ -106,14 +111,16 @@ struct Run {
 impl Run {
     fn play(
         mut self,
-        Scenario { switches_engines, liars, .. }: Scenario,
+        Scenario { switches_engines, liars, has_etcd_clients, .. }: Scenario,
     ) -> Result<Report, Violation> {
         self.corrupt(liars);
         let round = self.world.setup().round();
         let mut operator = self.rng.random_bool(0.6).then(Operator::default);
+        let mut etcd = has_etcd_clients.then(etcd::Load::default);
         for _ in 0..FAULTS {
             for _ in 0..self.rng.random_range(0..2 * BURSTS_PER_FAULT) {
                 self.send_burst();
+                etcd.iter_mut().for_each(|load| load.step(&mut self.world, &mut self.rng));
                 let pause = round.mul_f64(self.rng.random());
                 self.pass(pause);
                 if let Some(operator) = operator.as_mut().filter(|_| self.rng.random_bool(0.06)) {
@@ -153,12 +160,26 @@ impl Run {
         self.insist(reader, |run| run.history.final_reads())?;
         self.world.check()?;
         self.history.check()?;
+        let etcd_operations = etcd.map_or(Ok(0), |load| self.finish_etcd(load, reader))?;
         Ok(Report {
             changes: self.world.epoch() - 1,
-            operations: self.history.successes(),
+            operations: self.history.successes() + etcd_operations,
             snapshots_loaded: self.world.snapshots_loaded(),
             trace: self.world.trace_digest(),
         })
+    }
+
+    fn finish_etcd(&mut self, mut load: etcd::Load, member: usize) -> Result<usize, Violation> {
+        let deadline = self.world.now() + PATIENCE;
+        while self.world.members().contains(&member)
+            && !load.catch_up(&mut self.world, &mut self.rng, member)
+        {
+            self.pass(self.world.setup().round());
+            if self.world.now() > deadline {
+                return Err(Violation::Progress("a watcher does not catch up".into()));
+            }
+        }
+        load.check(&self.world)
     }
 
     /// Heals a majority, which must answer, and then all, who must settle. Returns the honest ones.

@@ -15,6 +15,12 @@ pub enum Violation {
     /// No single order explains a key's history.
     #[error("linearizability: {0}")]
     Linearizability(String),
+    /// A watcher's events had a gap, or were out of order.
+    #[error("watch: {0}")]
+    Watch(String),
+    /// A lease ended too soon or too late.
+    #[error("lease: {0}")]
+    Lease(String),
     /// The cluster did not move on, or did not come to rest.
     #[error("progress: {0}")]
     Progress(String),

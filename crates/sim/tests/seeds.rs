@@ -51,6 +51,14 @@ fn runs_that_switch_engines_pass() {
 }
 
 #[test]
+fn etcd_clients_pass_under_every_crash_tolerant_engine() {
+    passes(
+        Scenario { switches_engines: true, has_etcd_clients: true, ..Scenario::default() },
+        0..20,
+    );
+}
+
+#[test]
 fn seeds_that_once_failed_pass() {
     // A motion for an audit that came too late for one called for the next, without end.
     passes(Scenario { liars: Some(0), ..under(Engine::HotStuff) }, [38]);

@@ -20,8 +20,8 @@ pub fn latency(lab: &Lab) -> anyhow::Result<Outcome> {
     };
     let theirs = |offset| {
         let port = etcd.client_ports[(etcd.leader()? + offset) % 3usize];
-        let (requests, _) = runtime.block_on(etcd::handshake(port))?;
-        median_micros(|key| runtime.block_on(etcd::call(requests.clone(), key, false)))
+        let connection = runtime.block_on(etcd::etcd_client(port))?;
+        median_micros(|key| runtime.block_on(etcd::call(&connection, key, false)))
     };
     let mut table = Table::new(["One client's write, p50", "Hedgerow", "etcd", "Ratio"]);
     for (offset, place) in ["On the leader", "On another member"].into_iter().enumerate() {

@@ -1,14 +1,10 @@
 use std::io;
 use std::sync::Arc;
 
-use anyhow::ensure;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http2::{self, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hedgerow_etcd::proto::{Done, PutRequest, RangeRequest};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
-use tokio::task::AbortHandle;
 
 use super::{Closer, Connection, Receipt, TIMEOUT, VALUE, push_key};
 
@@ -16,9 +12,9 @@ const BURSTS_IN_FLIGHT_MAX: usize = 1000;
 
 /// A gRPC connection that knows two calls.
 pub(super) struct Channel {
-    requests: SendRequest<Full<Bytes>>,
+    requests: hedgerow_etcd::Connection,
     room: Arc<Semaphore>,
-    connection: AbortHandle,
+    socket: std::net::TcpStream,
     runtime: Runtime,
 }
 
@@ -26,47 +22,47 @@ impl Channel {
     pub(super) fn connect(port: u16) -> anyhow::Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let (requests, connection) = runtime.block_on(handshake(port))?;
-        Ok(Self {
-            requests,
-            room: Semaphore::new(BURSTS_IN_FLIGHT_MAX).into(),
-            connection,
-            runtime,
-        })
+        let socket = std::net::TcpStream::connect(("127.0.0.1", port))?;
+        let requests = runtime.block_on(speak(socket.try_clone()?))?;
+        Ok(Self { requests, room: Semaphore::new(BURSTS_IN_FLIGHT_MAX).into(), socket, runtime })
     }
 }
 
-pub(crate) async fn handshake(
-    port: u16,
-) -> anyhow::Result<(SendRequest<Full<Bytes>>, AbortHandle)> {
-    let socket = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+async fn speak(socket: std::net::TcpStream) -> anyhow::Result<hedgerow_etcd::Connection> {
     socket.set_nodelay(true)?;
-    let (requests, connection) =
-        http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
-    Ok((requests, tokio::spawn(connection).abort_handle()))
+    socket.set_nonblocking(true)?;
+    Ok(hedgerow_etcd::Connection::open(tokio::net::TcpStream::from_std(socket)?).await?)
+}
+
+/// Connects to a port on loopback.
+pub async fn etcd_client(port: u16) -> anyhow::Result<hedgerow_etcd::Connection> {
+    speak(std::net::TcpStream::connect(("127.0.0.1", port))?).await
+}
+
+pub(crate) fn key_of(number: u64) -> Bytes {
+    let mut key = Vec::new();
+    push_key(&mut key, number);
+    key.into()
 }
 
 /// A Put, or a linearizable Range of one key.
 pub(crate) async fn call(
-    mut requests: SendRequest<Full<Bytes>>,
+    connection: &hedgerow_etcd::Connection,
     key: u64,
     reads: bool,
 ) -> anyhow::Result<()> {
-    // Protobuf fields 1 and 2, each short enough for a length of one byte.
-    let mut message = vec![1 << 3 | 2, 16];
-    push_key(&mut message, key);
-    if !reads {
-        message.extend([&[2 << 3 | 2, VALUE.len() as u8], VALUE.as_bytes()].concat());
-    }
-    let body = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
-    let method = if reads { "Range" } else { "Put" };
-    let request = hyper::Request::post(format!("http://127.0.0.1/etcdserverpb.KV/{method}"))
-        .header("content-type", "application/grpc")
-        .header("te", "trailers")
-        .body(Full::from(body))?;
-    let body = requests.send_request(request).await?.into_body().collect().await?;
-    let status = body.trailers().and_then(|trailers| trailers.get("grpc-status"));
-    ensure!(status.is_some_and(|status| status == "0"), "etcd refused a {method}");
+    let key = key_of(key);
+    let Done { .. } = match reads {
+        true => {
+            connection
+                .call("etcdserverpb.KV/Range", &RangeRequest { key, ..Default::default() })
+                .await?
+        }
+        false => {
+            let put = PutRequest { key, value: VALUE.into(), ..Default::default() };
+            connection.call("etcdserverpb.KV/Put", &put).await?
+        }
+    };
     Ok(())
 }
 
@@ -78,7 +74,10 @@ impl Connection for Channel {
         let room = self.runtime.block_on(self.room.clone().acquire_owned());
         let (requests, keys) = (self.requests.clone(), keys.to_vec());
         self.runtime.spawn(async move {
-            let start = |key| tokio::time::timeout(TIMEOUT, call(requests.clone(), key, reads));
+            let start = |key| {
+                let requests = requests.clone();
+                tokio::time::timeout(TIMEOUT, async move { call(&requests, key, reads).await })
+            };
             let outcomes =
                 tokio::task::JoinSet::from_iter(keys.into_iter().map(start)).join_all().await;
             receipt.sign(outcomes.iter().all(|outcome| matches!(outcome, Ok(Ok(())))));
@@ -88,7 +87,7 @@ impl Connection for Channel {
     }
 
     fn closer(&self) -> io::Result<Closer> {
-        let connection = self.connection.clone();
-        Ok(Box::new(move || connection.abort()))
+        let socket = self.socket.try_clone()?;
+        Ok(Box::new(move || _ = socket.shutdown(std::net::Shutdown::Both)))
     }
 }

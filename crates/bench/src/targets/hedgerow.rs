@@ -16,6 +16,8 @@ pub struct Cluster {
     pub processes: Vec<Option<Process>>,
     /// Each member's Redis port, or under HotStuff that of a proxy, which outlives the member.
     pub redis_ports: Vec<u16>,
+    /// Each member's etcd port, which under HotStuff stays closed.
+    pub etcd_ports: Vec<u16>,
     /// Each member's HTTP port.
     pub http_ports: Vec<u16>,
     /// More flags for each member that is started from now on.
@@ -59,6 +61,7 @@ impl Cluster {
         let mut cluster = Self {
             processes,
             redis_ports,
+            etcd_ports: Vec::new(),
             http_ports,
             serve_arguments,
             peer_ports,
@@ -89,7 +92,12 @@ impl Cluster {
     pub(super) fn make_room(&mut self) -> anyhow::Result<(usize, Member)> {
         let member = self.processes.len();
         self.processes.push(None);
-        for ports in [&mut self.redis_ports, &mut self.http_ports, &mut self.peer_ports] {
+        for ports in [
+            &mut self.redis_ports,
+            &mut self.etcd_ports,
+            &mut self.http_ports,
+            &mut self.peer_ports,
+        ] {
             ports.extend(free_ports(1)?);
         }
         Ok((member, on_loopback(member, self.peer_ports[member])?))
@@ -133,7 +141,7 @@ impl Cluster {
         let (door, directory) =
             (["--redis", &self.redis_ports[member].to_string()], self.directory());
         match &mut self.proxies {
-            None => _ = serve.args(door),
+            None => _ = serve.args(door).args(["--etcd", &self.etcd_ports[member].to_string()]),
             Some(proxies) if member < proxies.len() => {}
             Some(proxies) => {
                 let mut proxy = Command::new(&self.binary);

@@ -55,6 +55,7 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Writes => experiments::writes(lab),
         Experiment::Collections => experiments::collections(lab),
         Experiment::Latency => experiments::latency(lab),
+        Experiment::Etcd => experiments::etcd(lab),
         Experiment::Engines => experiments::engines(lab),
         Experiment::Hotstuff => experiments::hotstuff(lab),
         Experiment::Certificates => experiments::certificates(lab),

@@ -8,6 +8,7 @@ use hedgerow_bench::free_ports;
 
 use crate::arguments::Dev;
 use crate::listen::hold_ports;
+use crate::settings::NO_ETCD_UNDER_HOTSTUFF;
 use crate::signal;
 use crate::supervisor::Supervisor;
 
@@ -31,13 +32,28 @@ pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
     }
     let (mut redis_ports, held) =
         hold_ports(dev.port, if has_proxy { 1 } else { count }, "Redis clients").await?;
+    let asked = match dev.etcd_port {
+        Some(first) => {
+            ensure!(!has_proxy, NO_ETCD_UNDER_HOTSTUFF);
+            Some(hold_ports(first, count, "etcd clients").await?)
+        }
+        None => None,
+    };
     let members = if is_new { create(&dev, count)? } else { existing };
-    let http_ports = free_ports(count)?;
+    let mut http_ports = free_ports(2 * count)?;
+    let etcd_ports = http_ports.split_off(count);
+    let etcd_ports = asked.map_or(etcd_ports, |(ports, _)| ports.collect());
+    let mut etcd_ports = etcd_ports.into_iter().filter(|_| !has_proxy);
     drop(held);
 
     let mut supervisor = Supervisor::default();
     if has_proxy {
-        spawn(&mut supervisor, ("The", "proxy"), ("proxy", &dev.dir), [redis_ports.next(), None])?;
+        spawn(
+            &mut supervisor,
+            ("The", "proxy"),
+            ("proxy", &dev.dir),
+            [redis_ports.next(), None, None],
+        )?;
     }
     for (member, http_port) in members.iter().zip(http_ports) {
         let command = ("serve", &*dev.dir.join(member.name()));
@@ -45,7 +61,7 @@ pub(crate) async fn run(dev: Dev) -> anyhow::Result<()> {
             &mut supervisor,
             ("Member", member.name()),
             command,
-            [redis_ports.next(), Some(http_port)],
+            [redis_ports.next(), etcd_ports.next(), Some(http_port)],
         )?;
     }
     let are_ready = async || {
@@ -74,15 +90,16 @@ fn spawn(
     supervisor: &mut Supervisor,
     who: (&'static str, &str),
     (command, dir): (&str, &Path),
-    [redis_port, http_port]: [Option<u16>; 2],
+    [redis_port, etcd_port, http_port]: [Option<u16>; 3],
 ) -> anyhow::Result<()> {
     let mut arguments = vec![command.into(), dir.into()];
-    for (flag, port) in [("--redis", redis_port), ("--http", http_port)] {
+    for (flag, port) in [("--redis", redis_port), ("--etcd", etcd_port), ("--http", http_port)] {
         arguments.extend(port.into_iter().flat_map(|port| [flag.into(), port.to_string().into()]));
     }
     let redis = redis_port.map(|port| format!("redis-cli -p {port}  "));
+    let etcd = etcd_port.map(|port| format!("etcdctl --endpoints 127.0.0.1:{port}  "));
     let http = http_port.map(|port| format!("http://127.0.0.1:{port}/  "));
-    supervisor.spawn(who, arguments, redis.into_iter().chain(http).collect())
+    supervisor.spawn(who, arguments, redis.into_iter().chain(etcd).chain(http).collect())
 }
 
 /// Only a cluster that runs can say which engine it has.

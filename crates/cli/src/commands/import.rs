@@ -2,11 +2,23 @@ use anyhow::ensure;
 
 use super::say;
 use crate::arguments::Import;
-use crate::import::{self, Report};
+use crate::import::{self, etcd, redis};
 use crate::progress;
 
-pub(crate) fn run(arguments: &Import) -> anyhow::Result<()> {
-    let Report { copied, libraries, left } = import::run(arguments, progress::bar("Importing"))?;
+pub(crate) async fn run(arguments: Import) -> anyhow::Result<()> {
+    let progress = progress::bar("Importing");
+    if import::is_of_etcd(&arguments) {
+        let etcd::Report { keys, leases, revision, users } =
+            etcd::run(&arguments, progress).await?;
+        say!("Copied {keys} keys and {leases} leases, as of revision {revision}.");
+        if users > 0 {
+            say!(
+                "etcd does not give out its {users} users' passwords. Add them and their roles with etcdctl."
+            );
+        }
+        return Ok(());
+    }
+    let redis::Report { copied, libraries, left } = redis::run(&arguments, progress)?;
     let kinds = String::from_iter(copied.iter().map(|(kind, keys)| format!("\n  {kind}: {keys}")));
     say!("Keys copied: {}{kinds}", copied.values().sum::<u64>());
     say!("Libraries of functions copied: {libraries}");

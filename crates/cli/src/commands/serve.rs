@@ -1,14 +1,17 @@
 use std::io;
 use std::time::Duration;
 
+use anyhow::ensure;
 use hedgerow::{Engine, Error, Node, Status};
-use hedgerow_redis::{Keyspace, ServerInfo};
+use hedgerow_database::Database;
+use hedgerow_redis::ServerInfo;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::watch;
 use tracing::Level;
 
 use crate::arguments::Serve;
 use crate::listen::ListenAddress;
-use crate::settings::{LogFormat, LogLevel, Settings};
+use crate::settings::{LogFormat, LogLevel, NO_ETCD_UNDER_HOTSTUFF, Settings};
 use crate::supervisor::supervisor_gone;
 use crate::{http, sentinel, signal};
 
@@ -40,17 +43,23 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let options =
         hedge_delay.into_iter().fold(settings.node_options(), |it, delay| it.hedge_delay(delay));
     // A mistake is reported before recovery, which can take a while.
-    let (redis, clients_max) = (settings.open_ports().await?, clients_max());
+    let redis = settings.open_ports().await?;
+    let clients_max =
+        clients_max() / if redis.is_some() && settings.etcd.is_some() { 2 } else { 1 };
+    let etcd = settings.open_etcd_port(clients_max).await?;
     let http = ListenAddress::bind_if_given(&settings.http, "HTTP").await?;
 
-    let mut keyspace = Keyspace::default();
-    let (gauges, switchboard) = (keyspace.gauges(), keyspace.open_switchboard(rand::random()));
+    let mut database = Database::default();
+    let switchboard = database.redis.open_switchboard(rand::random());
+    let (gauges, etcd_gauges) = (database.redis.gauges(), database.etcd.gauges());
     let node = tokio::select! {
-        node = Node::start(&serve.dir, keyspace, options) => node?,
+        node = Node::start(&serve.dir, database, options) => node?,
         () = &mut stop_requested => return Ok(()),
     };
     let Status { name: member, engine, .. } = node.status().await.unwrap_or_default();
-    if redis.is_some() && engine.parse() == Ok(Engine::HotStuff) {
+    let may_lie = engine.parse() == Ok(Engine::HotStuff);
+    ensure!(etcd.is_none() || !may_lie, NO_ETCD_UNDER_HOTSTUFF);
+    if redis.is_some() && may_lie {
         tracing::warn!("under hotstuff a member refuses Redis commands; run `hedgerow proxy`");
     }
     tracing::info!(member, version = env!("CARGO_PKG_VERSION"), "running");
@@ -59,21 +68,33 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         tokio::spawn(http::monitor_member(listener, node.clone(), server.gauges.clone()));
     }
 
-    let closed = async {
+    let is_open = watch::Sender::new(true);
+    let closed = async || _ = is_open.subscribe().wait_for(|is_open| !is_open).await;
+    let close = async {
         tokio::select! {
             _ = node.stopped() => {}
             () = stop_requested => tracing::info!("stopping"),
             () = supervisor_gone(), if serve.supervised => {}
         }
+        is_open.send_replace(false);
     };
-    match redis {
-        Some(ports) => {
-            let server = ServerInfo { port: ports.redis.local_addr()?.port(), ..server };
-            tokio::spawn(sentinel::announce_switches(node.clone(), server.switchboard.clone()));
-            hedgerow_redis::serve(ports, node.client().clone(), server, closed).await;
-        }
-        None => closed.await,
-    }
+    let serve_redis = async {
+        let Some(ports) = redis else { return };
+        let port = ports.redis.local_addr().expect("it is bound").port();
+        tokio::spawn(sentinel::announce_switches(node.clone(), server.switchboard.clone()));
+        hedgerow_redis::serve(
+            ports,
+            node.client().clone(),
+            ServerInfo { port, ..server },
+            closed(),
+        )
+        .await;
+    };
+    let serve_etcd = async {
+        let Some(port) = etcd else { return };
+        hedgerow_etcd::serve(port, node.clone(), etcd_gauges, closed()).await;
+    };
+    tokio::join!(close, serve_redis, serve_etcd);
     Ok(node.stop().await?)
 }
 

@@ -9,6 +9,7 @@ use hedgerow_sim::{Report, Scenario, Violation};
 
 use super::say;
 use crate::arguments::{Seeds, Sim};
+use crate::settings::NO_ETCD_UNDER_HOTSTUFF;
 
 const RUNS_DEFAULT: u64 = 100;
 
@@ -19,12 +20,14 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
         is_signed || (sim.commit_rule.is_none() && sim.liars.is_none()),
         "--commit-rule and --liars are only for --engine hotstuff"
     );
+    ensure!(!(is_signed && sim.etcd), NO_ETCD_UNDER_HOTSTUFF);
     let scenario = Scenario {
         engine: sim.engine,
         switches_engines: sim.switch_engines,
         members: sim.members.map(usize::from),
         commit_rule: sim.commit_rule,
         liars: sim.liars.map(usize::from),
+        has_etcd_clients: sim.etcd,
         bug: sim.plant,
         prints_trace: sim.trace,
     };

@@ -5,7 +5,8 @@
 //! ```
 //!
 //! The header, encoded with postcard, and each chunk are behind their length as four bytes, least
-//! significant first.
+//! significant first. What `etcdctl snapshot save` writes goes on with zeros to a multiple of 512
+//! bytes, and a SHA-256.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -28,11 +29,26 @@ pub(super) struct BackupHeader {
     pub(super) bytes: u64,
 }
 
+/// Makes the bytes of a backup.
+#[derive(Default)]
+pub(super) struct Framer(blake3::Hasher);
+
+impl Framer {
+    /// For the header, each chunk, and an empty one that ends the backup.
+    pub(super) fn frame(&mut self, part: &[u8]) -> Vec<u8> {
+        let start = if self.0.count() == 0 { &FORMAT.stamp()[..] } else { &[] };
+        let mut bytes = [start, &(part.len() as u32).to_le_bytes(), part].concat();
+        self.0.update(&bytes);
+        bytes.extend(part.is_empty().then(|| *self.0.finalize().as_bytes()).into_iter().flatten());
+        bytes
+    }
+}
+
 /// An earlier backup at its path stays until this one is whole.
 pub(super) struct Writer<'a> {
     draft: Draft,
     path: &'a Path,
-    hasher: blake3::Hasher,
+    framer: Framer,
 }
 
 impl<'a> Writer<'a> {
@@ -46,24 +62,16 @@ impl<'a> Writer<'a> {
         if is_other || !FORMAT.magic.starts_with(&start) {
             return Err(Error::Settings(format!("{} exists, and is no backup", path.display())));
         }
-        let mut writer = Self { draft: Draft::new(path)?, path, hasher: blake3::Hasher::new() };
-        writer.write(&FORMAT.stamp()).map(|()| writer)
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        self.hasher.update(bytes);
-        self.draft.file.write_all(bytes).map_err(Error::file("write", self.path))
+        Ok(Self { draft: Draft::new(path)?, path, framer: Framer::default() })
     }
 
     /// Adds the header, or a chunk.
-    pub(super) fn add(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        self.write(&(bytes.len() as u32).to_le_bytes())?;
-        self.write(bytes)
+    pub(super) fn add(&mut self, part: &[u8]) -> Result<(), Error> {
+        self.draft.file.write_all(&self.framer.frame(part)).map_err(Error::file("write", self.path))
     }
 
     pub(super) fn finish(mut self) -> Result<(), Error> {
         self.add(&[])?;
-        self.write(self.hasher.finalize().as_bytes())?;
         Ok(self.draft.publish()?)
     }
 }
@@ -115,7 +123,8 @@ impl<'a> Reader<'a> {
             0 => {
                 let expected = self.hasher.finalize();
                 let is_whole = self.read(blake3::OUT_LEN)? == expected.as_bytes()
-                    && self.position() == self.size;
+                    && [self.position(), self.position().next_multiple_of(512) + 32]
+                        .contains(&self.size);
                 is_whole.then_some(None).ok_or_else(|| self.refuse("it fails its checksum"))
             }
             length @ 1..=CHUNK_BYTES_MAX => self.read(length as usize).map(Some),

@@ -19,6 +19,7 @@ use tokio::time::{Instant, timeout};
 pub use self::backup::{Backup, restore};
 use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
+pub use self::service::BackupStream;
 pub(crate) use self::service::Service;
 use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings};
 use crate::{Client, Error, Member, Status};

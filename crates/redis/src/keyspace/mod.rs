@@ -11,6 +11,7 @@ mod sweep;
 mod tally;
 mod value;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use hedgerow::Table;
@@ -20,7 +21,7 @@ pub(crate) use self::database::{Database, Entry};
 pub(crate) use self::stream::{Consumer, Delivery, Group, History, StreamId};
 pub(crate) use self::tally::Tally;
 pub(crate) use self::value::{PIECE_BYTES, Value};
-use crate::{Gauges, Switchboard};
+use crate::{Gauges, Rules, Switchboard};
 
 /// Milliseconds of log time since the Unix epoch.
 pub(crate) type Millis = i64;
@@ -46,6 +47,8 @@ pub struct Keyspace {
     /// How much this member has replied to the latest batch. It is no part of the replicated state,
     /// and neither is what follows.
     pub(crate) batch_reply_bytes: usize,
+    /// What others have taken of the quota.
+    foreign_bytes: u64,
     pub(crate) switchboard: Arc<Switchboard>,
     gauges: Arc<Gauges>,
 }
@@ -60,6 +63,15 @@ impl Keyspace {
     pub fn open_switchboard(&mut self, door: std::num::NonZeroU64) -> Arc<Switchboard> {
         self.switchboard = Arc::new(Switchboard::new(door.get()));
         self.switchboard.clone()
+    }
+
+    /// Counts `bytes` that are stored elsewhere against the quota, from now on.
+    pub fn share_quota(&mut self, bytes: u64) -> &Rules {
+        if std::mem::replace(&mut self.foreign_bytes, bytes) != bytes {
+            self.tally.rules.used_bytes = self.used_bytes();
+            self.gauges.used_bytes.store(self.tally.rules.used_bytes, Relaxed);
+        }
+        &self.tally.rules
     }
 
     fn slot(&self, index: DbIndex) -> usize {
@@ -91,7 +103,8 @@ impl Keyspace {
     }
 
     fn used_bytes(&self) -> u64 {
-        self.tally.script_bytes + self.databases.iter().map(|it| it.summary.used_bytes).sum::<u64>()
+        let keys: u64 = self.databases.iter().map(|it| it.summary.used_bytes).sum();
+        keys + self.tally.script_bytes + self.foreign_bytes
     }
 
     pub(crate) fn update_gauges(&mut self) {

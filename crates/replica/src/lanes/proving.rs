@@ -1,6 +1,8 @@
 //! Fetching and serving batches where any member may lie.
 
-use hedgerow_consensus::{Alarm, Digest, Height, Instant, LaneId, MemberSet, Position, Tip};
+use hedgerow_consensus::{
+    Alarm, Digest, Height, Instant, LaneId, MemberId, MemberSet, Position, Tip,
+};
 
 use super::Lanes;
 use super::chain::{Links, UNAPPLIED_BATCHES_MAX, extend};
@@ -83,7 +85,12 @@ impl Lanes {
 
     /// Takes a page if it leads to a certified digest. One that does not may be from an honest member
     /// that its origin has lied to.
-    pub(crate) fn on_links(&mut self, links: Links, now: Instant, journal: &mut Journal) {
+    pub(crate) fn on_links(
+        &mut self,
+        (from, links): (MemberId, Links),
+        now: Instant,
+        journal: &mut Journal,
+    ) {
         let Links { lane: id, first, batches, rest } = links;
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         let chain = lane.chain.as_ref().expect("every lane has one");
@@ -105,6 +112,6 @@ impl Lanes {
             }
         }
         lane.chain.iter_mut().for_each(|chain| chain.certify(last, end, true));
-        lane.chase.on_answer();
+        lane.chase.on_answer_from(from);
     }
 }

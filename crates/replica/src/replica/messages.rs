@@ -82,7 +82,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Message::Vouch(vouch) => self.on_vouch(from, vouch),
             Message::Links(_) if self.journal.is_full() => {}
             Message::Links(links) => {
-                self.epoch.lanes.on_links(links, self.time.now, &mut self.journal)
+                self.epoch.lanes.on_links((from, links), self.time.now, &mut self.journal)
             }
             Message::Batches { lane, first, batches, fetched } => {
                 self.on_batches(from, lane, first, batches);
@@ -95,7 +95,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Message::Decisions { first, decisions, fetched } => {
                 self.on_decisions(sender, first, decisions);
                 if fetched {
-                    self.epoch.decision_chase.on_answer();
+                    self.epoch.decision_chase.on_answer_from(from);
                 }
             }
             Message::Probe(_) | Message::Touched(..) if !self.both_vote(from) => {}

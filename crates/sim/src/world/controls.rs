@@ -4,20 +4,24 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hedgerow::Request;
 use hedgerow_consensus::{AnyEngine, Timing};
+use hedgerow_database::Database;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_redis::{Keyspace, ServerInfo};
+use hedgerow_redis::ServerInfo;
 use hedgerow_replica::{
-    Client, ClientInput, Config, Fault, Input, PeerId, Priority, Replica, Status,
+    Client, ClientInput, Config, Fault, Input, LogTime, PeerId, Priority, Replica, RequestError,
+    RequestId, Status,
 };
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::process::{Process, Worker};
-use super::{CLUSTER, ClientEnd, ConnectionId, Event, Link, Setup, World, keys};
+use super::{CLUSTER, ClientEnd, ConnectionId, Event, Link, Petition, Setup, World, keys};
 use crate::audit::Audited;
 use crate::bugs::Planted;
+use crate::etcd::Chronicle;
 
 /// How a member dies.
 #[derive(Clone, Copy, Debug)]
@@ -63,15 +67,15 @@ impl World {
                 Client::new(signer, it.latest().clone(), time, entropy)
             });
         let record = if host.liar.is_some() { Arc::default() } else { self.record.clone() };
-        let (mut keyspace, mut server) = (Keyspace::default(), ServerInfo::default());
+        let (mut database, mut server) = (Database::default(), ServerInfo::default());
         if proxy.is_none() {
             let door = NonZeroU64::MIN.saturating_add(host.boot << 16 | member as u64);
-            server.switchboard = keyspace.open_switchboard(door);
+            server.switchboard = database.redis.open_switchboard(door);
         }
         let opened = Replica::open(
             config,
             make_engine,
-            Audited::new(keyspace, record, self.setup.audits_tables),
+            Audited::new(database, record, self.setup.audits_tables),
             disk,
             || time,
         );
@@ -184,6 +188,48 @@ impl World {
     /// Whether a member is running, frozen or not.
     pub fn is_up(&self, member: usize) -> bool {
         self.hosts[member].process.is_some()
+    }
+
+    /// How often a member that is running has started.
+    pub fn boot(&self, member: usize) -> Option<u64> {
+        self.is_up(member).then_some(self.hosts[member].boot)
+    }
+
+    /// Hands a member a request, as a front door does.
+    pub fn submit(&mut self, member: usize, request: Request) -> Petition {
+        let id = self.own_request_id();
+        self.give(
+            member,
+            match request {
+                Request::Command(command) => Input::Command(id, command.into()),
+                Request::Query(query) => Input::Query(id, query.into()),
+                other => unreachable!("no door asks for {other:?}"),
+            },
+        );
+        Petition(member, id)
+    }
+
+    /// Its reply, once.
+    pub fn take_reply(
+        &mut self,
+        Petition(member, id): Petition,
+    ) -> Option<Result<Vec<u8>, RequestError>> {
+        self.hosts[member].process.as_mut()?.replies.remove(&id)
+    }
+
+    /// Far from the numbers that sessions use.
+    pub(super) fn own_request_id(&mut self) -> RequestId {
+        self.scheduled += 1;
+        RequestId(u64::MAX / 2 + self.scheduled - 1)
+    }
+
+    /// The time of the latest batch that any member has applied.
+    pub fn log_time(&self) -> LogTime {
+        self.record.lock().expect("the simulator has one thread").latest_time
+    }
+
+    pub(crate) fn with_chronicle<T>(&self, read: impl FnOnce(&Chronicle) -> T) -> T {
+        read(&self.record.lock().expect("the simulator has one thread").chronicle)
     }
 
     /// Whether a member is saving, serving, downloading or installing a snapshot.

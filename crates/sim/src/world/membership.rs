@@ -9,7 +9,7 @@ use super::{Host, World};
 
 /// Names a change that was asked for.
 #[derive(Clone, Copy, Debug)]
-pub struct Petition(usize, RequestId);
+pub struct Petition(pub(super) usize, pub(super) RequestId);
 
 impl World {
     /// How the member on a host is known.
@@ -59,9 +59,7 @@ impl World {
     /// Hands a change to a member, which loses it if it is down.
     pub fn ask_for(&mut self, member: usize, change: Change) -> Petition {
         self.note(("change", member, format!("{change:?}")));
-        // Far from the numbers that sessions use.
-        let id = RequestId(u64::MAX / 2 + self.scheduled);
-        self.scheduled += 1;
+        let id = self.own_request_id();
         let (change, epoch) =
             (self.setup.with_keys(change), self.status(member).map_or(0, |it| it.epoch));
         let warrant =

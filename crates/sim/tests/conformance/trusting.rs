@@ -1,7 +1,10 @@
 //! What holds only where members believe each other.
 
 use hedgerow::Engine;
+use hedgerow_etcd::Op;
+use hedgerow_etcd::proto::{GrantRequest, LeaseRequest, LeaseResponse};
 use hedgerow_replica::{Change, Limits};
+use hedgerow_sim::etcd::{order, response};
 use hedgerow_sim::{Arrivals, Crash, Setup, Traffic, World};
 
 use super::local;
@@ -53,3 +56,30 @@ fn a_member_whose_disk_is_stuck_takes_its_clients_writes_only_up_to_its_backlog(
     assert_eq!(call(&mut world, 1, &write), "+OK");
 }
 
+
+#[test]
+fn restarting_each_leader_never_renews_a_lease_and_an_idle_cluster_ends_it() {
+    let seconds_left = |world: &mut World, member, request| {
+        let petition = world.submit(member, request);
+        world.run_for(100 * MS);
+        response::<LeaseResponse>(world.take_reply(petition).unwrap()).unwrap().ttl
+    };
+    let ask = || order(Op::LeaseTimeToLive, &LeaseRequest { id: 7, keys: false });
+    let mut world = started(local(3));
+    let end = world.now() + 60 * SECOND;
+    assert_eq!(seconds_left(&mut world, 0, order(Op::LeaseGrant, &GrantRequest { id: 7, ttl: 60 })), 60);
+    for left in [50, 40, 30, 20, 10] {
+        world.run_for(end - world.now() - left * SECOND);
+        let leader = leader_or_any(&world);
+        world.crash(leader, POWER_LOSS);
+        world.start(leader).unwrap();
+        until(&mut world, |world| is_ready(world, leader));
+        assert!((left - 3..=left).contains(&(seconds_left(&mut world, leader, ask()) as u32)));
+    }
+    world.run_for(end - world.now());
+    assert_eq!(seconds_left(&mut world, 1, ask()), 0);
+    let before = world.log_time();
+    world.run_for(400 * MS);
+    assert!(world.log_time() > before, "nobody has asked");
+    assert_eq!(seconds_left(&mut world, 2, ask()), -1);
+}

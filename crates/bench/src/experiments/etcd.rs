@@ -1,0 +1,138 @@
+//! The etcd port beside etcd, with one gRPC client for both.
+
+use std::time::{Duration, Instant};
+
+use hedgerow_etcd::proto::request_op::Request;
+use hedgerow_etcd::proto::{
+    Done, PutRequest, RequestOp, TxnRequest, WatchCreate, WatchRequest, WatchResponse,
+    watch_request,
+};
+use tokio::task::JoinSet;
+
+use super::Lab;
+use super::idle::number_after;
+use crate::load::etcd::{call, etcd_client, key_of};
+use crate::report::Table;
+use crate::statistics::{median, medians};
+use crate::targets::{Deployment, Etcd};
+use crate::{Outcome, Process};
+
+const KEYS: u64 = 1_000_000;
+const CONNECTIONS: u64 = 10;
+const CLIENTS_PER_CONNECTION: usize = 100;
+const WATCHERS: u64 = 10_000;
+const SPAN: Duration = Duration::from_secs(3);
+
+/// Calls a second, from 1,000 clients.
+async fn rate(port: u16, keys: u64, reads: bool) -> anyhow::Result<f64> {
+    let (mut clients, start) = (JoinSet::new(), Instant::now());
+    for _ in 0..CONNECTIONS {
+        for connection in vec![etcd_client(port).await?; CLIENTS_PER_CONNECTION] {
+            clients.spawn(async move {
+                let mut calls = 0u32;
+                while start.elapsed() < SPAN {
+                    call(&connection, rand::random_range(0..keys), reads).await?;
+                    calls += 1;
+                }
+                anyhow::Ok(calls)
+            });
+        }
+    }
+    let calls: u32 = clients.join_all().await.into_iter().sum::<anyhow::Result<_>>()?;
+    Ok(f64::from(calls) / start.elapsed().as_secs_f64())
+}
+
+async fn median_micros(port: u16) -> anyhow::Result<f64> {
+    let (connection, mut times) = (etcd_client(port).await?, Vec::new());
+    for key in 0..1000 {
+        let start = Instant::now();
+        call(&connection, key, false).await?;
+        times.push(start.elapsed().as_secs_f64() * 1e6);
+    }
+    Ok(median(times))
+}
+
+/// The share of its puts that a member keeps when each has a watcher.
+async fn share_with_watchers(port: u16) -> anyhow::Result<f64> {
+    let (unwatched, mut streams) = (rate(port, WATCHERS, false).await?, JoinSet::new());
+    for first in 0..CONNECTIONS {
+        let create = |key| {
+            watch_request::Request::CreateRequest(WatchCreate {
+                key: key_of(key),
+                ..Default::default()
+            })
+        };
+        let keys = (first..WATCHERS).step_by(CONNECTIONS as usize);
+        let requests = Vec::from_iter(keys.map(|key| WatchRequest { request: Some(create(key)) }));
+        let connection = etcd_client(port).await?;
+        let mut responses =
+            connection.stream::<WatchResponse>("etcdserverpb.Watch/Watch", &requests).await?;
+        for _ in &requests {
+            responses.next().await?;
+        }
+        streams.spawn(async move { while let Ok(Some(_)) = responses.next().await {} });
+    }
+    Ok(rate(port, WATCHERS, false).await? / unwatched)
+}
+
+async fn resident_mib_when_full(port: u16, process: &Process) -> anyhow::Result<f64> {
+    const PUTS: u64 = 125;
+    let (connection, mut loaders) = (etcd_client(port).await?, JoinSet::new());
+    for (loader, connection) in (0..CONNECTIONS).zip(std::iter::repeat(connection)) {
+        loaders.spawn(async move {
+            for first in (loader * PUTS..KEYS).step_by((CONNECTIONS * PUTS) as usize) {
+                let put = |key| PutRequest {
+                    key: key_of(key),
+                    value: "12345678".into(),
+                    ..Default::default()
+                };
+                let success = (first..first + PUTS)
+                    .map(|key| RequestOp { request: Some(Request::RequestPut(put(key))) });
+                let txn = TxnRequest { success: success.collect(), ..Default::default() };
+                connection.call::<Done>("etcdserverpb.KV/Txn", &txn).await?;
+            }
+            anyhow::Ok(())
+        });
+    }
+    loaders.join_all().await.into_iter().collect::<anyhow::Result<()>>()?;
+    tokio::time::sleep(SPAN).await;
+    Ok(number_after(format!("/proc/{}/status", process.id()), "VmRSS:")? as f64 / 1024.0)
+}
+
+/// Three members of each, with all clients on the leader.
+pub fn etcd(lab: &Lab) -> anyhow::Result<Outcome> {
+    let (cluster, etcd) = (lab.start(3)?, Etcd::start(3, None, None)?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let leaders = || anyhow::Ok((cluster.leader(0)?, etcd.leader()?));
+    let mut table = Table::new(["Over gRPC", "Hedgerow", "etcd", "Ratio"]);
+    let mut add = |what: &str, digits: usize, [ours, theirs]: [f64; 2]| {
+        table.push([
+            what.into(),
+            format!("{ours:.digits$}"),
+            format!("{theirs:.digits$}"),
+            format!("{:.2}", ours / theirs),
+        ]);
+    };
+    let both = |measure: &dyn Fn(u16) -> anyhow::Result<f64>| {
+        medians(lab.rounds, || {
+            let (ours, theirs) = leaders()?;
+            Ok([measure(cluster.etcd_ports[ours])?, measure(etcd.client_ports[theirs])?])
+        })
+    };
+    add("One client's put, p50 in µs", 0, both(&|port| runtime.block_on(median_micros(port)))?);
+    add("Puts a second", 0, both(&|port| runtime.block_on(rate(port, KEYS, false)))?);
+    add("Linearizable gets a second", 0, both(&|port| runtime.block_on(rate(port, 1000, true)))?);
+    add(
+        "Share of puts kept with 10,000 watchers",
+        2,
+        both(&|port| runtime.block_on(share_with_watchers(port)))?,
+    );
+    drop((cluster, etcd));
+
+    let (cluster, etcd) = (lab.start(3)?, Etcd::start(3, None, None)?);
+    let ours =
+        runtime.block_on(resident_mib_when_full(cluster.etcd_ports[0], cluster.process(0)))?;
+    let theirs = runtime.block_on(resident_mib_when_full(etcd.client_ports[0], etcd.process(0)))?;
+    add("MiB resident with 1M keys", 0, [ours, theirs]);
+    Ok(Outcome::real("Beside etcd", table))
+}

@@ -1,0 +1,137 @@
+//! The etcd port of real processes: the quota, partitions and restores.
+
+mod common;
+
+use std::sync::LazyLock;
+
+use common::*;
+use hedgerow::Engine;
+use hedgerow_bench::{Cluster, Network, Shape, etcd_client, http_get, wait_until};
+use hedgerow_etcd::proto::*;
+use hedgerow_etcd::{Connection, Error, Responses};
+use prost::Message;
+use tokio::runtime::Runtime;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+struct Client(Connection);
+
+impl Client {
+    fn of(cluster: &Cluster, member: usize) -> Self {
+        Self(RUNTIME.block_on(etcd_client(cluster.etcd_ports[member])).unwrap())
+    }
+
+    fn call<T: Message + Default>(&self, method: &str, request: impl Message) -> Result<T, Error> {
+        RUNTIME.block_on(self.0.call(&format!("etcdserverpb.{method}"), &request))
+    }
+
+    fn put(&self, key: impl ToString, value: impl Into<Vec<u8>>) -> Result<i64, Error> {
+        let put = PutRequest {
+            key: key.to_string().into(),
+            value: value.into().into(),
+            ..Default::default()
+        };
+        self.call("KV/Put", put).map(|it: Done| it.header.unwrap().revision)
+    }
+
+    /// As Patroni reads.
+    fn get(&self, key: &'static str) -> Result<Vec<u8>, Error> {
+        let range = RangeRequest { key: key.into(), serializable: true, ..Default::default() };
+        self.call("KV/Range", range).map(|it: RangeResponse| it.kvs[0].value.to_vec())
+    }
+
+    fn watch(&self, key: &'static str, start_revision: i64) -> Responses<WatchResponse> {
+        let terms = WatchCreate { key: key.into(), start_revision, ..Default::default() };
+        let request = WatchRequest { request: Some(watch_request::Request::CreateRequest(terms)) };
+        let mut watch =
+            RUNTIME.block_on(self.0.stream("etcdserverpb.Watch/Watch", [&request])).unwrap();
+        assert!(next::<WatchResponse>(&mut watch).unwrap().created);
+        watch
+    }
+}
+
+fn next<T: Message + Default>(responses: &mut Responses<T>) -> Result<T, Error> {
+    RUNTIME.block_on(responses.next()).map(Option::unwrap)
+}
+
+#[test]
+fn past_the_quota_reads_and_deletes_work_and_writes_come_back_after_a_compaction() {
+    let cluster = start(3);
+    let client = Client::of(&cluster, 0);
+    cluster.administer(&["quota"], &["1MiB"]).unwrap();
+    client.put("kept", "value").unwrap();
+    assert_eq!(client.put("large", vec![0; 2 << 20]), Err(Error::TOO_LARGE));
+    let refusal = (0..99).find_map(|it| client.put(format!("junk{it}"), vec![0; 100_000]).err());
+    assert_eq!(refusal, Some(Error::NO_SPACE));
+    assert!(call(&mut cluster.client(1).unwrap(), "SET shares quota").starts_with("-OOM"));
+    let alarms = || client.call::<AlarmResponse>("Maintenance/Alarm", ()).unwrap().alarms.len();
+    assert_eq!((alarms(), client.get("kept")), (1, Ok(b"value".into())));
+
+    let junk = DeleteRequest { key: "junk".into(), range_end: "junl".into(), prev_kv: false };
+    let revision = client.call::<Done>("KV/DeleteRange", junk).unwrap().header.unwrap().revision;
+    client.call::<Done>("KV/Compact", RevisionRequest { revision }).unwrap();
+    wait_until("the alarm ends", || (alarms() == 0).then_some(())).unwrap();
+    client.put("more", vec![0; 500_000]).unwrap();
+}
+
+#[test]
+fn a_member_that_is_cut_off_ends_its_watches_fails_its_health_and_serves_nothing_stale() {
+    for &engine in Engine::CRASH_TOLERANT.iter() {
+        let network = Network::start(3).unwrap();
+        let cluster = Cluster::start_with(BINARY.as_ref(), 3, Some(&network), engine).unwrap();
+        let (other, lone, mut strict) =
+            (Client::of(&cluster, 0), Client::of(&cluster, 2), Client::of(&cluster, 2));
+        strict.0.metadata.insert("hasleader", "true".parse().unwrap());
+        other.put("primary", "old").unwrap();
+        let (mut patient_watch, mut strict_watch) =
+            (lone.watch("primary", 0), strict.watch("primary", 0));
+
+        network.shape(|from, to| Shape { is_cut: from == 2 || to == 2, ..Shape::default() });
+        other.put("primary", "new").unwrap();
+        assert_eq!(lone.get("primary"), Err(Error::NO_LEADER));
+        assert_eq!(next(&mut strict_watch), Err(Error::NO_LEADER));
+        assert_eq!(http_get(cluster.etcd_ports[2], "/health").unwrap().0, 503);
+
+        network.shape(|_, _| Shape::default());
+        assert_eq!(wait_until("it serves", || lone.get("primary").ok()).unwrap(), b"new");
+        assert_eq!(next(&mut patient_watch).unwrap().events[0].kv.as_ref().unwrap().value, "new");
+    }
+}
+
+#[test]
+fn a_snapshot_restores_far_above_the_old_revisions_so_watchers_list_again() {
+    let (old, scratch) = (start(3), tempfile::tempdir().unwrap());
+    let (client, file) = (Client::of(&old, 1), scratch.path().join("snapshot.db"));
+    client.put("key", "saved").unwrap();
+    let mut snapshot = Vec::new();
+    RUNTIME.block_on(async {
+        let mut parts = client.0.stream("etcdserverpb.Maintenance/Snapshot", [&()]).await.unwrap();
+        while let Some(SnapshotResponse { blob, .. }) = parts.next().await.unwrap() {
+            snapshot.extend(blob);
+        }
+    });
+    let seen = (0..20).map(|_| client.put("key", "lost").unwrap()).last().unwrap();
+
+    std::fs::write(&file, &snapshot[..snapshot.len() / 2]).unwrap();
+    let target = scratch.path().join("new");
+    assert_refused(
+        &["restore", text(&file), text(&target), "--member", "a=127.0.0.1:1"],
+        "cut short",
+    );
+    std::fs::write(&file, snapshot).unwrap();
+    let new = Cluster::start_from(BINARY.as_ref(), 1, None, &["restore", text(&file)]).unwrap();
+    let client = Client::of(&new, 0);
+    assert!(next(&mut client.watch("key", seen + 1)).unwrap().compact_revision > seen + 1_000_000);
+    assert_eq!(client.get("key").unwrap(), b"saved");
+
+    let refusal = client.call::<Done>("Cluster/MemberAdd", ()).unwrap_err();
+    assert!(refusal.message.contains("hedgerow member add"));
+}
+
+#[test]
+fn hotstuff_refuses_the_port() {
+    let mut cluster = Cluster::start_with(BINARY.as_ref(), 4, None, Engine::HotStuff).unwrap();
+    cluster.serve_arguments = vec![format!("--etcd={}", cluster.etcd_ports[0])];
+    cluster.restart(0).unwrap();
+    assert!(last_words(&mut cluster, 0).contains("one member's word"));
+}

@@ -1,0 +1,220 @@
+//! From an HTTP request to the service that answers it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
+use hyper::{Request, Response, StatusCode};
+use prost::Message;
+
+use super::Door;
+use super::cluster::VERSION;
+use super::exchange::{Body, Dialect, Replies, Requests, json, refusal};
+use super::logins::token_hash;
+use super::methods::{Method, Service, Streaming};
+use crate::{Caller, Code, Error, Op};
+
+/// For a request to arrive, since a large one holds memory meanwhile.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A client that does not read gets this long for the end of its call.
+const END_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Refreshes of one stream that are ordered together.
+const REFRESHES_MAX: usize = 256;
+
+fn wants_leader(headers: &HeaderMap) -> bool {
+    ["hasleader", "grpc-metadata-hasleader"]
+        .iter()
+        .any(|name| headers.get(*name).is_some_and(|it| it == "true"))
+}
+
+async fn only(requests: &mut Requests) -> Result<Bytes, Error> {
+    let request = tokio::time::timeout(READ_TIMEOUT, requests.next()).await;
+    Ok(request.map_err(|_| Error::malformed("the request did not arrive"))??.unwrap_or_default())
+}
+
+impl Door {
+    pub(super) async fn respond(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        mut caller: Caller,
+    ) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        let (path, headers) = (head.uri.path(), &head.headers);
+        let is_json = !headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
+        let method = match is_json {
+            true => Method::of_gateway(path).filter(|_| head.method == hyper::Method::POST),
+            false => Method::of_grpc(path),
+        };
+        let Some(method) = method else {
+            return match is_json {
+                true => json(self.page(path).await),
+                false => refusal(
+                    &Error::new(Code::UNIMPLEMENTED, format!("unknown method {path}")),
+                    false,
+                ),
+            };
+        };
+        let needs_leader = wants_leader(headers);
+        if needs_leader && !*self.has_quorum.borrow() {
+            return refusal(&Error::NO_LEADER, is_json);
+        }
+        let token = headers.get("token").or(headers.get(AUTHORIZATION)).filter(|it| !it.is_empty());
+        caller.token_hash = token.map(|token| token_hash(token.as_bytes()));
+
+        let dialect = Dialect { method, is_json, signature: self.signature.clone() };
+        let mut requests = Requests::new(dialect.clone(), body, self.request_memory.clone());
+        if let Service::Stream(service) = method.service {
+            let (replies, response) = dialect.stream();
+            tokio::spawn(self.stream((service, needs_leader), caller, requests, replies));
+            return response;
+        }
+        let outcome = match (only(&mut requests).await, method.service) {
+            (Err(error), _) => Err(error),
+            (Ok(request), Service::Order(op)) => self.order(op, &caller, &request).await,
+            (Ok(request), service) => {
+                let answer = Box::pin(self.answer(service, &caller, request));
+                Box::pin(self.unless_cut_off(needs_leader, answer)).await.map(Bytes::from)
+            }
+        };
+        outcome.map_or_else(|error| refusal(&error, is_json), |response| dialect.whole(&response))
+    }
+
+    async fn page(&self, path: &str) -> (StatusCode, Bytes) {
+        let (status, json) = match path {
+            "/version" => (
+                StatusCode::OK,
+                format!(r#"{{"etcdserver":"{VERSION}","etcdcluster":"{VERSION}"}}"#),
+            ),
+            "/livez" => (StatusCode::OK, r#"{"health":"true"}"#.into()),
+            "/health" | "/readyz" if self.is_healthy().await => {
+                (StatusCode::OK, r#"{"health":"true"}"#.into())
+            }
+            "/health" | "/readyz" => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                r#"{"health":"false","reason":"RAFT NO LEADER"}"#.into(),
+            ),
+            "/metrics" => {
+                (StatusCode::NOT_FOUND, r#"{"error":"metrics are on the port of --http"}"#.into())
+            }
+            _ => (
+                StatusCode::NOT_FOUND,
+                r#"{"error":"Not Found","message":"Not Found","code":5}"#.into(),
+            ),
+        };
+        (status, json.into())
+    }
+
+    async fn unless_cut_off<T>(
+        &self,
+        needs_leader: bool,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let lost =
+            async { _ = self.has_quorum.subscribe().wait_for(|has_quorum| !has_quorum).await };
+        tokio::select! {
+            outcome = work => outcome,
+            () = self.closing() => Err(Error::STOPPED),
+            () = lost, if needs_leader => Err(Error::NO_LEADER),
+        }
+    }
+
+    async fn answer(
+        self: &Arc<Self>,
+        service: Service,
+        caller: &Caller,
+        request: Bytes,
+    ) -> Result<Vec<u8>, Error> {
+        Ok(match service {
+            Service::WithPassword(op) => {
+                self.set_password(op, caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::Authenticate => {
+                self.authenticate(Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::Lock => self.lock(caller, Message::decode(request)?).await?.encode_to_vec(),
+            Service::Unlock => {
+                self.unlock(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::Campaign => {
+                self.campaign(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::Proclaim => {
+                self.proclaim(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::Leader => {
+                self.leader(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::Resign => {
+                self.resign(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::MemberList => self.members().await?.encode_to_vec(),
+            Service::Status => self.status().await?.encode_to_vec(),
+            Service::Alarm => self.alarms(Message::decode(request)?).await?.encode_to_vec(),
+            Service::Hash => self.hash(caller, Message::decode(request)?).await?.encode_to_vec(),
+            Service::Health => self.health().await.encode_to_vec(),
+            Service::Instead(advice) => return Err(Error::new(Code::UNIMPLEMENTED, advice)),
+            Service::Order(_) | Service::Stream(_) => unreachable!("those are not answered here"),
+        })
+    }
+
+    async fn stream(
+        self: Arc<Self>,
+        (service, needs_leader): (Streaming, bool),
+        caller: Caller,
+        mut requests: Requests,
+        replies: Replies,
+    ) {
+        let work = async {
+            match service {
+                Streaming::Watch => self.watch(&caller, requests, &replies).await,
+                Streaming::KeepAlive => self.keep_alive(&caller, requests, &replies).await,
+                Streaming::Observe => {
+                    Box::pin(self.observe(
+                        &caller,
+                        Message::decode(only(&mut requests).await?)?,
+                        &replies,
+                    ))
+                    .await
+                }
+                Streaming::Snapshot => Box::pin(self.snapshot(&caller, &replies)).await,
+                Streaming::Health => self.watch_health(&replies).await,
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.unless_cut_off(needs_leader, work) => outcome,
+            () = replies.abandoned() => return,
+        };
+        _ = tokio::time::timeout(END_TIMEOUT, replies.end(outcome.err())).await;
+    }
+
+    /// One client may refresh thousands of leases, so they do not wait for each other.
+    async fn keep_alive(
+        self: &Arc<Self>,
+        caller: &Caller,
+        mut requests: Requests,
+        replies: &Replies,
+    ) -> Result<(), Error> {
+        let (mut refreshes, mut is_open) = (tokio::task::JoinSet::new(), true);
+        loop {
+            tokio::select! {
+                request = requests.next(), if is_open && refreshes.len() < REFRESHES_MAX => {
+                    let (door, caller, Some(request)) = (self.clone(), caller.clone(), request?) else {
+                        is_open = false;
+                        continue;
+                    };
+                    refreshes.spawn(async move { door.order(Op::LeaseKeepAlive, &caller, &request).await });
+                }
+                Some(response) = refreshes.join_next() => {
+                    replies.send(&response.map_err(|_| Error::STOPPED)??).await?;
+                }
+                else => return Ok(()),
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Every call that is served.
+
+use crate::Op;
+
+/// How a call is served.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Service {
+    /// The request goes to the keyspace as it is.
+    Order(Op),
+    /// Likewise, with a hash in place of its password.
+    WithPassword(Op),
+    Authenticate,
+    Lock,
+    Unlock,
+    Campaign,
+    Proclaim,
+    Leader,
+    Resign,
+    MemberList,
+    Status,
+    Alarm,
+    Hash,
+    Health,
+    /// It is not. Says what to run instead.
+    Instead(&'static str),
+    Stream(Streaming),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Streaming {
+    Watch,
+    KeepAlive,
+    Observe,
+    Snapshot,
+    Health,
+}
+
+pub(super) struct Method {
+    /// gRPC's.
+    path: &'static str,
+    /// The JSON gateway's, after the version.
+    routes: &'static [&'static str],
+    /// The names of the messages.
+    pub(super) request: &'static str,
+    pub(super) response: &'static str,
+    pub(super) service: Service,
+}
+
+macro_rules! methods {
+    ($($group:literal { $($name:ident $($route:literal)*: $request:ident -> $response:ident = $service:expr;)* })*) => {
+        &[$($(Method {
+            path: concat!("/", $group, "/", stringify!($name)),
+            routes: &[$($route),*],
+            request: concat!("etcd.", stringify!($request)),
+            response: concat!("etcd.", stringify!($response)),
+            service: $service,
+        },)*)*]
+    };
+}
+
+use Service::*;
+
+const METHODS: &[Method] = methods! {
+    "etcdserverpb.KV" {
+        Range "kv/range": RangeRequest -> RangeResponse = Order(Op::Range);
+        Put "kv/put": PutRequest -> PutResponse = Order(Op::Put);
+        Txn "kv/txn": TxnRequest -> TxnResponse = Order(Op::Txn);
+        DeleteRange "kv/deleterange": DeleteRequest -> DeleteResponse = Order(Op::DeleteRange);
+        Compact "kv/compaction": RevisionRequest -> Done = Order(Op::Compact);
+    }
+    "etcdserverpb.Watch" {
+        Watch "watch": WatchRequest -> WatchResponse = Stream(Streaming::Watch);
+    }
+    "etcdserverpb.Lease" {
+        LeaseGrant "lease/grant": GrantRequest -> LeaseResponse = Order(Op::LeaseGrant);
+        LeaseRevoke "lease/revoke" "kv/lease/revoke": LeaseRequest -> Done = Order(Op::LeaseRevoke);
+        LeaseKeepAlive "lease/keepalive": LeaseRequest -> LeaseResponse = Stream(Streaming::KeepAlive);
+        LeaseTimeToLive "lease/timetolive" "kv/lease/timetolive": LeaseRequest -> LeaseResponse = Order(Op::LeaseTimeToLive);
+        LeaseLeases "lease/leases" "kv/lease/leases": Empty -> LeaseList = Order(Op::LeaseLeases);
+    }
+    "v3lockpb.Lock" {
+        Lock "lock/lock": LockRequest -> LockResponse = Lock;
+        Unlock "lock/unlock": UnlockRequest -> Done = Unlock;
+    }
+    "v3electionpb.Election" {
+        Campaign "election/campaign": LockRequest -> CampaignResponse = Campaign;
+        Proclaim "election/proclaim": ProclaimRequest -> Done = Proclaim;
+        Leader "election/leader": LockRequest -> LeaderResponse = Leader;
+        Observe "election/observe": LockRequest -> LeaderResponse = Stream(Streaming::Observe);
+        Resign "election/resign": ProclaimRequest -> Done = Resign;
+    }
+    "etcdserverpb.Cluster" {
+        MemberList "cluster/member/list": Empty -> MemberList = MemberList;
+        MemberAdd "cluster/member/add": Empty -> Done = Instead("run `hedgerow member add`");
+        MemberRemove "cluster/member/remove": Empty -> Done = Instead("run `hedgerow member remove`");
+        MemberUpdate "cluster/member/update": Empty -> Done = Instead("run `hedgerow member remove` and `hedgerow member add`");
+        MemberPromote "cluster/member/promote": Empty -> Done = Instead("a member from `hedgerow member add` gets its vote by itself");
+    }
+    "etcdserverpb.Maintenance" {
+        Status "maintenance/status": Empty -> StatusResponse = Status;
+        Alarm "maintenance/alarm": AlarmRequest -> AlarmResponse = Alarm;
+        Defragment "maintenance/defragment": Empty -> Done = Order(Op::MayAdminister);
+        Hash "maintenance/hash": Empty -> HashResponse = Hash;
+        HashKV "maintenance/hashkv": RevisionRequest -> HashResponse = Hash;
+        Snapshot "maintenance/snapshot": Empty -> SnapshotResponse = Stream(Streaming::Snapshot);
+        MoveLeader "maintenance/transfer-leadership": Empty -> Done = Instead("the lead moves by itself; `hedgerow status` shows it");
+        Downgrade "maintenance/downgrade": Empty -> Done = Instead("run `hedgerow backup` before changing versions");
+    }
+    "etcdserverpb.Auth" {
+        AuthEnable "auth/enable": Empty -> Done = Order(Op::AuthEnable);
+        AuthDisable "auth/disable": Empty -> Done = Order(Op::AuthDisable);
+        AuthStatus "auth/status": Empty -> AuthStatus = Order(Op::AuthStatus);
+        Authenticate "auth/authenticate": Login -> LoginResponse = Authenticate;
+        UserAdd "auth/user/add": NewUser -> Done = WithPassword(Op::UserAdd);
+        UserGet "auth/user/get": Named -> RoleList = Order(Op::UserGet);
+        UserList "auth/user/list": Empty -> UserList = Order(Op::UserList);
+        UserDelete "auth/user/delete": Named -> Done = Order(Op::UserDelete);
+        UserChangePassword "auth/user/changepw": Login -> Done = WithPassword(Op::UserChangePassword);
+        UserGrantRole "auth/user/grant": RoleGrant -> Done = Order(Op::UserGrantRole);
+        UserRevokeRole "auth/user/revoke": RoleRevocation -> Done = Order(Op::UserRevokeRole);
+        RoleAdd "auth/role/add": Named -> Done = Order(Op::RoleAdd);
+        RoleGet "auth/role/get": RoleRequest -> PermissionList = Order(Op::RoleGet);
+        RoleList "auth/role/list": Empty -> RoleList = Order(Op::RoleList);
+        RoleDelete "auth/role/delete": RoleRequest -> Done = Order(Op::RoleDelete);
+        RoleGrantPermission "auth/role/grant": PermissionGrant -> Done = Order(Op::RoleGrantPermission);
+        RoleRevokePermission "auth/role/revoke": RoleRequest -> Done = Order(Op::RoleRevokePermission);
+    }
+    "grpc.health.v1.Health" {
+        Check: Empty -> Health = Health;
+        Watch: Empty -> Health = Stream(Streaming::Health);
+    }
+    "hedgerow.Import" {
+        Import: ImportRequest -> Done = Order(Op::Import);
+    }
+};
+
+impl Method {
+    pub(super) fn of_grpc(path: &str) -> Option<&'static Self> {
+        METHODS.iter().find(|method| method.path == path)
+    }
+
+    pub(super) fn of_gateway(path: &str) -> Option<&'static Self> {
+        let route = ["/v3/", "/v3beta/"].iter().find_map(|version| path.strip_prefix(version))?;
+        METHODS.iter().find(|method| method.routes.contains(&route))
+    }
+
+    pub(super) fn has_header(&self) -> bool {
+        !matches!(self.service, Health | Stream(Streaming::Health))
+    }
+}

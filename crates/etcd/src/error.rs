@@ -1,0 +1,150 @@
+//! Refusals. Clients match their texts, so those are etcd's.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use hedgerow::RequestError;
+use serde::{Deserialize, Serialize};
+
+/// A gRPC status code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Code(pub u8);
+
+impl Code {
+    pub(crate) const UNKNOWN: Self = Self(2);
+    pub(crate) const INVALID_ARGUMENT: Self = Self(3);
+    pub(crate) const NOT_FOUND: Self = Self(5);
+    pub(crate) const PERMISSION_DENIED: Self = Self(7);
+    pub(crate) const RESOURCE_EXHAUSTED: Self = Self(8);
+    pub(crate) const FAILED_PRECONDITION: Self = Self(9);
+    pub(crate) const OUT_OF_RANGE: Self = Self(11);
+    pub(crate) const UNIMPLEMENTED: Self = Self(12);
+    pub(crate) const UNAVAILABLE: Self = Self(14);
+    pub(crate) const UNAUTHENTICATED: Self = Self(16);
+
+    /// Its name in Go, and what the JSON gateway answers for it.
+    pub(crate) fn name_and_http_status(self) -> (&'static str, u16) {
+        match self {
+            Self::INVALID_ARGUMENT => ("InvalidArgument", 400),
+            Self::NOT_FOUND => ("NotFound", 404),
+            Self::PERMISSION_DENIED => ("PermissionDenied", 403),
+            Self::RESOURCE_EXHAUSTED => ("ResourceExhausted", 429),
+            Self::FAILED_PRECONDITION => ("FailedPrecondition", 400),
+            Self::OUT_OF_RANGE => ("OutOfRange", 400),
+            Self::UNIMPLEMENTED => ("Unimplemented", 501),
+            Self::UNAVAILABLE => ("Unavailable", 503),
+            Self::UNAUTHENTICATED => ("Unauthenticated", 401),
+            _ => ("Unknown", 500),
+        }
+    }
+}
+
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    /// Its kind.
+    pub code: Code,
+    /// Its text.
+    pub message: Cow<'static, str>,
+}
+
+macro_rules! errors {
+    ($($code:ident { $($name:ident = $text:literal,)* })*) => {
+        impl Error {$($(
+            #[doc = $text]
+            pub const $name: Self =
+                Self { code: Code::$code, message: Cow::Borrowed(concat!("etcdserver: ", $text)) };
+        )*)*}
+    };
+}
+
+errors! {
+    INVALID_ARGUMENT {
+        EMPTY_KEY = "key is not provided",
+        NO_KEY = "key not found",
+        VALUE_PROVIDED = "value is provided",
+        LEASE_PROVIDED = "lease is provided",
+        TOO_MANY_OPS = "too many operations in txn request",
+        DUPLICATE_KEY = "duplicate key given in txn request",
+        BAD_SORT = "invalid sort option",
+        TOO_LARGE = "request is too large",
+        EMPTY_USER = "user name is empty",
+        EMPTY_ROLE = "role name is empty",
+        NO_PERMISSION_GIVEN = "permission not given",
+        LOGIN_FAILED = "authentication failed, invalid user ID or password",
+        ROOT_NEEDED = "invalid auth management",
+    }
+    OUT_OF_RANGE {
+        COMPACTED = "mvcc: required revision has been compacted",
+        FUTURE_REVISION = "mvcc: required revision is a future revision",
+        TTL_TOO_LARGE = "too large lease TTL",
+    }
+    RESOURCE_EXHAUSTED {
+        NO_SPACE = "mvcc: database space exceeded",
+        TOO_MUCH_WORK = "the request passes over too many keys, or its response exceeds 512 MiB",
+        TOO_MANY_RIGHTS = "users and roles would take over 4 MiB",
+    }
+    NOT_FOUND {
+        NO_LEASE = "requested lease not found",
+    }
+    FAILED_PRECONDITION {
+        LEASE_EXISTS = "lease already exists",
+        NO_ROOT = "root user does not exist",
+        ROOT_LACKS_ROLE = "root user does not have root role",
+        USER_EXISTS = "user name already exists",
+        NO_USER = "user name not found",
+        ROLE_EXISTS = "role name already exists",
+        NO_ROLE = "role name not found",
+        ROLE_NOT_GRANTED = "role is not granted to the user",
+        PERMISSION_NOT_GRANTED = "permission is not granted to the role",
+        AUTH_DISABLED = "authentication is not enabled",
+    }
+    PERMISSION_DENIED {
+        DENIED = "permission denied",
+        NOT_LOCAL = "with --require-auth, only loopback is served until `etcdctl auth enable`",
+        SNAPSHOT_UNGUARDED = "a snapshot holds the Redis users' data too; run `etcdctl auth enable` or `hedgerow backup`",
+    }
+    UNAUTHENTICATED {
+        BAD_TOKEN = "invalid auth token",
+    }
+    UNAVAILABLE {
+        NO_LEADER = "no leader",
+        TIMED_OUT = "request timed out",
+        STOPPED = "server stopped",
+        RESTORED = "the cluster has just been restored",
+    }
+}
+
+impl Error {
+    pub(crate) fn new(code: Code, message: impl fmt::Display) -> Self {
+        Self { code, message: message.to_string().into() }
+    }
+
+    pub(crate) fn malformed(cause: impl fmt::Display) -> Self {
+        Self::new(Code::INVALID_ARGUMENT, cause)
+    }
+}
+
+impl From<RequestError> for Error {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::NotExecuted => Self::NO_LEADER,
+            RequestError::OutcomeUnknown => Self::TIMED_OUT,
+            other => Self::new(Code::UNAVAILABLE, other),
+        }
+    }
+}
+
+impl From<prost::DecodeError> for Error {
+    fn from(cause: prost::DecodeError) -> Self {
+        Self::malformed(cause)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

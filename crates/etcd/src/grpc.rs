@@ -1,0 +1,65 @@
+//! gRPC's frames and status, which are all that it adds to HTTP/2.
+//!
+//! ```text
+//! message:  is compressed u8 | length u32, most significant byte first | protobuf
+//! ```
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use hyper::HeaderMap;
+use hyper::header::HeaderValue;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
+
+use crate::{Code, Error};
+
+pub(crate) const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/grpc");
+
+const PREFIX_BYTES: usize = 5;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// Protobuf merges parts that follow each other.
+pub(crate) fn frame(parts: &[&[u8]]) -> Bytes {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    let mut frame = Vec::with_capacity(PREFIX_BYTES + length);
+    frame.put_u8(0);
+    frame.put_u32(length as u32);
+    parts.iter().for_each(|part| frame.put_slice(part));
+    frame.into()
+}
+
+/// The length of the first message, once its prefix has come.
+pub(crate) fn announced(buffer: &[u8]) -> Option<usize> {
+    buffer.get(1..PREFIX_BYTES).map(|mut length| length.get_u32() as usize)
+}
+
+/// The first message, if all of it has come.
+pub(crate) fn unframe(buffer: &mut BytesMut) -> Result<Option<Bytes>, Error> {
+    match announced(buffer).filter(|length| buffer.len() >= PREFIX_BYTES + length) {
+        None => Ok(None),
+        Some(_) if buffer[0] != 0 => {
+            Err(Error::new(Code::UNIMPLEMENTED, "compression is not served"))
+        }
+        Some(length) => {
+            Ok(Some(buffer.split_to(PREFIX_BYTES + length).freeze().slice(PREFIX_BYTES..)))
+        }
+    }
+}
+
+pub(crate) fn write_status(error: Option<&Error>, headers: &mut HeaderMap) {
+    let Some(Error { code, message }) = error else {
+        headers.insert("grpc-status", HeaderValue::from_static("0"));
+        return;
+    };
+    let message = utf8_percent_encode(message, ESCAPED).to_string();
+    headers.insert("grpc-status", u16::from(code.0).into());
+    headers.insert("grpc-message", message.try_into().expect("it has been escaped"));
+}
+
+/// `None` if the headers have no status.
+pub(crate) fn read_status(headers: &HeaderMap) -> Option<Result<(), Error>> {
+    let code = headers.get("grpc-status")?.to_str().ok().and_then(|it| it.parse().ok());
+    let message = headers.get("grpc-message").map_or(&[][..], HeaderValue::as_bytes);
+    Some(match code.map_or(Code::UNKNOWN, Code) {
+        Code(0) => Ok(()),
+        code => Err(Error::new(code, percent_decode(message).decode_utf8_lossy())),
+    })
+}

@@ -1,0 +1,156 @@
+//! Forgetting old versions, a little before each batch.
+
+use std::time::Duration;
+
+use hedgerow::LogTime;
+use serde::{Deserialize, Serialize};
+
+use super::history::{EventId, History, Record};
+use super::{after, unless_damaged};
+use crate::proto::{Event, Page, PageRequest, event};
+use crate::{Error, Revision, header};
+
+/// Watchers that keep up are a round trip behind, so what is compacted stays this long for them.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// How many events one batch passes, beyond those that the batch before added.
+const SWEPT_MIN: u32 = 2048;
+
+/// A page ends with the revision that brings it to either.
+const PAGE_BYTES: usize = 1 << 20;
+const PAGE_EVENTS: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Compaction {
+    /// Clients get nothing before it.
+    pub(super) revision: Revision,
+    /// What is before it may really be gone.
+    floor: Revision,
+    /// The next floor.
+    rise: Option<(Revision, LogTime)>,
+    /// The next event to pass. Nothing from it on has been removed.
+    cursor: EventId,
+    added: u32,
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self { revision: -1, floor: 0, rise: None, cursor: EventId(1, 0), added: 0 }
+    }
+}
+
+impl Compaction {
+    pub(super) fn count_event(&mut self) {
+        self.added = self.added.saturating_add(1);
+    }
+
+    pub(super) fn due_at(&self) -> Option<LogTime> {
+        if self.cursor.0 <= self.floor {
+            Some(LogTime::default())
+        } else {
+            self.rise.map(|it| it.1)
+        }
+    }
+
+    fn raise_floor(&mut self, floor: Revision) {
+        // The old floor's deletions were kept for watchers.
+        self.cursor = self.cursor.min(EventId(self.floor, 0));
+        self.floor = floor;
+    }
+}
+
+impl History {
+    pub(super) fn compact(&mut self, revision: Revision, now: LogTime) -> Result<(), Error> {
+        let (latest, compaction) = (self.revision(), &mut self.summary.compaction);
+        if revision <= compaction.revision {
+            return Err(Error::COMPACTED);
+        } else if revision > latest {
+            return Err(Error::FUTURE_REVISION);
+        }
+        compaction.revision = revision;
+        compaction.rise.get_or_insert((revision, after(now, GRACE)));
+        Ok(())
+    }
+
+    /// Goes on at `revision` or above, with all before that compacted at once.
+    pub(super) fn jump(&mut self, revision: Revision) {
+        self.commit();
+        let id = self.next_id();
+        self.commit();
+        let revision = revision.max(id.0);
+        self.store(id, &Record::Jump(revision));
+        let compaction = &mut self.summary.compaction;
+        (self.summary.revision, compaction.revision, compaction.rise) = (revision, revision, None);
+        compaction.raise_floor(revision);
+    }
+
+    pub(super) fn sweep(&mut self, now: LogTime) {
+        let compaction = &mut self.summary.compaction;
+        if let Some((floor, _)) = compaction.rise.take_if(|(_, due)| *due <= now) {
+            compaction.raise_floor(floor);
+            let next = compaction.revision;
+            compaction.rise = (next > floor).then(|| (next, after(now, GRACE)));
+        }
+        let floor = compaction.floor;
+        for _ in 0..SWEPT_MIN.saturating_add(std::mem::take(&mut compaction.added)) {
+            let id = self.summary.compaction.cursor;
+            if id.0 > floor {
+                break;
+            }
+            self.summary.compaction.cursor = self.pass(id, floor);
+        }
+    }
+
+    /// Removes what the event made obsolete, and returns the id that may follow it.
+    fn pass(&mut self, id: EventId, floor: Revision) -> EventId {
+        let version = match self.record(id) {
+            None => return EventId(id.0 + 1, 0),
+            Some(Record::Change(version)) => version,
+            Some(Record::Jump(revision)) => {
+                self.events.delete(&id.address());
+                return EventId(revision, 0);
+            }
+        };
+        let previous = version.previous;
+        if !version.exists() && id.0 < floor {
+            if self.head(version.key) == Some(id) {
+                let key = version.key.to_vec();
+                self.heads.delete(&key);
+                unless_damaged(self.summary.dead.remove(&mut self.order, &key));
+            }
+            self.forget(id);
+        }
+        previous.into_iter().for_each(|previous| self.forget(previous));
+        EventId(id.0, id.1 + 1)
+    }
+
+    fn forget(&mut self, id: EventId) {
+        if let Some(bytes) = self.version(id).map(|version| version.bytes()) {
+            self.summary.used_bytes -= bytes as u64;
+            self.events.delete(&id.address());
+        }
+    }
+
+    pub(super) fn page(&self, PageRequest { first, is_live }: PageRequest) -> Page {
+        let Compaction { revision: compacted, floor, .. } = self.summary.compaction;
+        let oldest = if is_live { floor } else { compacted };
+        let mut page = Page { header: header(self.revision()), ..Page::default() };
+        if first < oldest.max(0) {
+            return Page { compact_revision: oldest.max(1), ..page };
+        }
+        let mut bytes = 0;
+        page.last = first - 1;
+        while page.last < self.revision() && bytes < PAGE_BYTES && page.events.len() < PAGE_EVENTS {
+            page.last += 1;
+            for version in self.events_of(page.last) {
+                let previous = version.previous.filter(|_| page.last > oldest);
+                let previous = previous.and_then(|id| self.version(id)).filter(|it| it.exists());
+                bytes += version.bytes() + previous.map_or(0, |it| it.bytes());
+                let kind = if version.exists() { event::Kind::Put } else { event::Kind::Delete };
+                let (kv, prev_kv) = (Some(version.show()), previous.map(|it| it.show()));
+                page.events.push(Event { r#type: kind.into(), kv, prev_kv });
+            }
+        }
+        page
+    }
+}

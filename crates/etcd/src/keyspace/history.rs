@@ -1,0 +1,224 @@
+//! Every kept version of every key.
+//!
+//! | Table | Holds |
+//! |---|---|
+//! | `events` | Each change, under its revision and its number within that. It names the one before it |
+//! | `heads` | For each key, its latest event |
+//! | `order` | The pages of two ordered maps: the keys that exist, and deleted ones that have events |
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use hedgerow::{OrderedMap, Table};
+use serde::{Deserialize, Serialize};
+
+use super::{decode, owned, unless_damaged};
+use crate::proto::KeyValue;
+use crate::span::Span;
+use crate::{Error, Revision};
+
+/// About what the store needs for an event beyond its bytes.
+const EVENT_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct EventId(pub(super) Revision, pub(super) u32);
+
+impl EventId {
+    pub(super) fn address(self) -> [u8; 12] {
+        let bytes = ((self.0 as u128) << 32 | u128::from(self.1)).to_be_bytes();
+        *bytes.last_chunk().expect("twelve are fewer than sixteen")
+    }
+}
+
+/// A key from one change to the next. Number 0 is a deletion.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Version<'a> {
+    #[serde(with = "serde_bytes")]
+    pub(super) key: &'a [u8],
+    #[serde(with = "serde_bytes")]
+    pub(super) value: &'a [u8],
+    pub(super) number: i64,
+    pub(super) created: Revision,
+    pub(super) modified: Revision,
+    pub(super) lease: i64,
+    pub(super) previous: Option<EventId>,
+}
+
+impl Version<'_> {
+    pub(super) fn exists(&self) -> bool {
+        self.number > 0
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.key.len() + self.value.len() + EVENT_BYTES
+    }
+
+    pub(super) fn show(self) -> KeyValue {
+        KeyValue {
+            key: Bytes::copy_from_slice(self.key),
+            value: Bytes::copy_from_slice(self.value),
+            version: self.number,
+            create_revision: self.created,
+            mod_revision: self.modified,
+            lease: self.lease,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Record<'a> {
+    Change(#[serde(borrow)] Version<'a>),
+    /// There is no revision between the one before and this.
+    Jump(Revision),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub(super) revision: Revision,
+    pub(super) used_bytes: u64,
+    #[serde(deserialize_with = "owned")]
+    pub(super) live: OrderedMap<'static>,
+    #[serde(deserialize_with = "owned")]
+    pub(super) dead: OrderedMap<'static>,
+    pub(super) compaction: super::compaction::Compaction,
+}
+
+impl Default for Summary {
+    fn default() -> Self {
+        let (live, dead) = (OrderedMap::new(0), OrderedMap::new(1));
+        Self { revision: 1, used_bytes: 0, live, dead, compaction: Default::default() }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) events: Table,
+    pub(super) heads: Table,
+    pub(super) order: Table,
+    pub(super) summary: Summary,
+    /// How many events the revision that is being made has.
+    changes: u32,
+    scratch: Vec<u8>,
+}
+
+impl History {
+    pub(super) fn revision(&self) -> Revision {
+        self.summary.revision
+    }
+
+    /// The revision that a request's stands for.
+    pub(super) fn resolve(&self, asked: Revision) -> Result<Revision, Error> {
+        match asked {
+            ..=0 => Ok(self.revision()),
+            _ if asked > self.revision() => Err(Error::FUTURE_REVISION),
+            _ if asked < self.summary.compaction.revision => Err(Error::COMPACTED),
+            _ => Ok(asked),
+        }
+    }
+
+    pub(super) fn record(&self, id: EventId) -> Option<Record<'_>> {
+        unless_damaged(self.events.get(&id.address())).map(decode)
+    }
+
+    pub(super) fn version(&self, id: EventId) -> Option<Version<'_>> {
+        if let Record::Change(version) = self.record(id)? { Some(version) } else { None }
+    }
+
+    pub(super) fn head(&self, key: &[u8]) -> Option<EventId> {
+        unless_damaged(self.heads.get(key)).map(decode)
+    }
+
+    pub(super) fn get(&self, key: &[u8], at: Revision) -> Option<Version<'_>> {
+        let mut id = self.head(key)?;
+        while id.0 > at {
+            id = self.version(id)?.previous?;
+        }
+        self.version(id).filter(Version::exists)
+    }
+
+    pub(super) fn latest(&self, key: &[u8]) -> Option<Version<'_>> {
+        self.get(key, Revision::MAX)
+    }
+
+    /// It must not have been compacted away.
+    pub(super) fn events_of(&self, revision: Revision) -> impl Iterator<Item = Version<'_>> {
+        (0..).map_while(move |number| self.version(EventId(revision, number)))
+    }
+
+    fn ranks(&self, map: &OrderedMap<'_>, span: Span<'_>) -> Range<usize> {
+        let rank = |key: &[u8]| unless_damaged(map.rank(&self.order, key));
+        rank(span.0)..span.beyond().map_or(map.len(), |end| rank(&end))
+    }
+
+    /// In the order of their keys.
+    pub(super) fn scan<'a>(
+        &'a self,
+        span: Span<'_>,
+        at: Revision,
+    ) -> impl Iterator<Item = Version<'a>> + use<'a> {
+        let keys = |map: &'a OrderedMap<'a>, is_needed: bool| {
+            let ranks = if is_needed && !span.is_single() { self.ranks(map, span) } else { 0..0 };
+            map.range(&self.order, ranks).map_while(Result::ok).map(|(key, _)| key).peekable()
+        };
+        let mut live = keys(&self.summary.live, true);
+        let mut dead = keys(&self.summary.dead, at < self.revision());
+        let merged = std::iter::from_fn(move || {
+            dead.next_if(|key| live.peek().is_none_or(|other| key < other)).or_else(|| live.next())
+        });
+        let single = span.is_single().then(|| self.get(span.0, at)).flatten();
+        single.into_iter().chain(merged.filter_map(move |key| self.get(key, at)))
+    }
+
+    /// How many keys `span` had, and how many events or keys it took to find out.
+    pub(super) fn count(&self, span: Span<'_>, at: Revision) -> (usize, usize) {
+        let [live, dead] =
+            [&self.summary.live, &self.summary.dead].map(|it| self.ranks(it, span).len());
+        if self.revision() - at > (live + dead) as i64 {
+            return (self.scan(span, at).count(), live + dead);
+        }
+        let (mut count, mut passed) = (live, 0);
+        for event in (at + 1..=self.revision()).rev().flat_map(|it| self.events_of(it)) {
+            passed += 1;
+            match event.number {
+                0 if span.contains(event.key) => count += 1,
+                1 if span.contains(event.key) => count = count.saturating_sub(1),
+                _ => {}
+            }
+        }
+        (count, passed)
+    }
+
+    /// The id of the next change. All until [`commit`](Self::commit) share a revision.
+    pub(super) fn next_id(&mut self) -> EventId {
+        self.summary.revision += Revision::from(self.changes == 0);
+        self.summary.compaction.count_event();
+        self.changes += 1;
+        EventId(self.revision(), self.changes - 1)
+    }
+
+    pub(super) fn commit(&mut self) {
+        self.changes = 0;
+    }
+
+    pub(super) fn store(&mut self, id: EventId, record: &Record<'_>) {
+        self.scratch.clear();
+        postcard::to_io(record, &mut self.scratch).expect("it is plain data");
+        self.events.put(&id.address(), &self.scratch);
+    }
+
+    /// Makes `new` its key's latest version.
+    pub(super) fn write(&mut self, id: EventId, new: Version<'_>, existed: bool) {
+        let (key, previous) = (new.key, self.head(new.key));
+        self.store(id, &Record::Change(Version { previous, ..new }));
+        self.heads.put(key, postcard::to_slice(&id, &mut [0; 16]).expect("an id is that short"));
+        let Summary { used_bytes, live, dead, .. } = &mut self.summary;
+        *used_bytes += new.bytes() as u64;
+        if existed != new.exists() {
+            let (from, to) = if existed { (live, dead) } else { (dead, live) };
+            if previous.is_some() {
+                unless_damaged(from.remove(&mut self.order, key));
+            }
+            unless_damaged(to.insert(&mut self.order, key, &[]));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Leases, on log time. Nothing but a refresh moves one's end.
+
+use std::time::Duration;
+
+use hedgerow::{LogTime, OrderedMap, Table};
+use serde::{Deserialize, Serialize};
+
+use super::{after, decode, owned, unless_damaged};
+use crate::span::end_of_prefix;
+
+/// A refresh gets its time before it is acknowledged, so a lease lasts this much longer.
+const MARGIN: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Lease {
+    /// In seconds.
+    pub(super) ttl: i64,
+    end: LogTime,
+}
+
+impl Lease {
+    pub(super) fn seconds_left(self, now: LogTime) -> i64 {
+        self.end.since(now).saturating_sub(MARGIN).as_secs() as i64
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Summary {
+    #[serde(deserialize_with = "owned")]
+    by_id: OrderedMap<'static>,
+    /// An end and an id.
+    #[serde(deserialize_with = "owned")]
+    ends: OrderedMap<'static>,
+    /// An id and a key.
+    #[serde(deserialize_with = "owned")]
+    keys: OrderedMap<'static>,
+    first: Option<(LogTime, i64)>,
+}
+
+impl Default for Summary {
+    fn default() -> Self {
+        let [by_id, ends, keys] = [0, 1, 2].map(OrderedMap::new);
+        Self { by_id, ends, keys, first: None }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Leases {
+    pub(super) pages: Table,
+    pub(super) summary: Summary,
+}
+
+fn end_entry(id: i64, lease: Lease) -> Vec<u8> {
+    [lease.end.as_micros().to_be_bytes(), id.to_be_bytes()].concat()
+}
+
+fn key_entry(id: i64, key: &[u8]) -> Vec<u8> {
+    [&id.to_be_bytes(), key].concat()
+}
+
+fn number(bytes: &[u8]) -> i64 {
+    bytes.first_chunk().map_or(0, |it| i64::from_be_bytes(*it))
+}
+
+impl Leases {
+    pub(super) fn get(&self, id: i64) -> Option<Lease> {
+        unless_damaged(self.summary.by_id.get(&self.pages, &id.to_be_bytes())).map(decode)
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = i64> {
+        let all = self.summary.by_id.range(&self.pages, 0..usize::MAX);
+        all.map_while(Result::ok).map(|(id, _)| number(id))
+    }
+
+    /// The lease that ends next.
+    pub(super) fn first(&self) -> Option<(LogTime, i64)> {
+        self.summary.first
+    }
+
+    pub(super) fn used_bytes(&self) -> u64 {
+        let Summary { by_id, ends, keys, .. } = &self.summary;
+        (by_id.bytes() + ends.bytes() + keys.bytes()) as u64
+    }
+
+    pub(super) fn start(&mut self, id: i64, ttl: i64, now: LogTime) {
+        self.set(
+            id,
+            Some(Lease { ttl, end: after(now, Duration::from_secs(ttl as u64) + MARGIN) }),
+        );
+    }
+
+    pub(super) fn set(&mut self, id: i64, new: Option<Lease>) {
+        let (old, pages) = (self.get(id), &mut self.pages);
+        let Summary { by_id, ends, first, .. } = &mut self.summary;
+        if let Some(old) = old {
+            unless_damaged(ends.remove(pages, &end_entry(id, old)));
+        }
+        unless_damaged(match new {
+            Some(new) => {
+                unless_damaged(ends.insert(pages, &end_entry(id, new), &[]));
+                let value = postcard::to_stdvec(&new).expect("it is plain data");
+                by_id.insert(pages, &id.to_be_bytes(), &value)
+            }
+            None => by_id.remove(pages, &id.to_be_bytes()),
+        });
+        let entry = ends.range(pages, 0..1).next().and_then(Result::ok);
+        *first = entry.map(|(it, _)| (LogTime::from_micros(number(it) as u64), number(&it[8..])));
+    }
+
+    pub(super) fn keys(&self, id: i64) -> impl Iterator<Item = &[u8]> {
+        let keys = &self.summary.keys;
+        let rank = |key: &[u8]| unless_damaged(keys.rank(&self.pages, key));
+        let end = if id == -1 { keys.len() } else { rank(&end_of_prefix(&id.to_be_bytes())) };
+        let entries = keys.range(&self.pages, rank(&id.to_be_bytes())..end);
+        entries.map_while(Result::ok).map(|(entry, _)| &entry[8..])
+    }
+
+    /// Zero stands for no lease.
+    pub(super) fn move_key(&mut self, key: &[u8], old: i64, new: i64) {
+        if old != new && old != 0 {
+            unless_damaged(self.summary.keys.remove(&mut self.pages, &key_entry(old, key)));
+        }
+        if old != new && new != 0 {
+            unless_damaged(self.summary.keys.insert(&mut self.pages, &key_entry(new, key), &[]));
+        }
+    }
+}

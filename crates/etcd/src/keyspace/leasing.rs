@@ -1,0 +1,99 @@
+//! The calls on leases.
+
+use bytes::Bytes;
+use hedgerow::{Context, LogTime};
+
+use super::Keyspace;
+use super::auth::{Access, Rights};
+use crate::Error;
+use crate::order::{Outcome, reply};
+use crate::proto::{GrantRequest, LeaseList, LeaseRequest, LeaseResponse};
+use crate::span::Span;
+
+/// In seconds, as in etcd with its default timeouts.
+const TTL_MIN: i64 = 2;
+const TTL_MAX: i64 = 9_000_000_000;
+
+/// After this many leases and keys, the other leases that are due wait for the next batch.
+const EXPIRED_MAX: usize = 4096;
+
+impl Keyspace {
+    pub(super) fn permit_lease(
+        &self,
+        rights: &Rights<'_>,
+        access: Access,
+        id: i64,
+    ) -> Result<(), Error> {
+        match rights.are_all() || id == 0 {
+            true => Ok(()),
+            false => self.leases.keys(id).try_for_each(|key| rights.check(access, Span(key, &[]))),
+        }
+    }
+
+    fn lease_response(&self, id: i64, ttl: i64) -> LeaseResponse {
+        LeaseResponse { header: self.header(), id, ttl, ..LeaseResponse::default() }
+    }
+
+    pub(super) fn grant(
+        &mut self,
+        GrantRequest { ttl, mut id }: GrantRequest,
+        context: &mut Context,
+    ) -> Outcome {
+        if self.is_over_quota() {
+            return Err(Error::NO_SPACE);
+        } else if ttl > TTL_MAX {
+            return Err(Error::TTL_TOO_LARGE);
+        } else if self.leases.get(id).is_some() {
+            return Err(Error::LEASE_EXISTS);
+        }
+        while id == 0 || self.leases.get(id).is_some() {
+            id = (context.random() >> 1) as i64;
+        }
+        self.leases.start(id, ttl.max(TTL_MIN), context.now());
+        reply(&self.lease_response(id, ttl.max(TTL_MIN)))
+    }
+
+    pub(super) fn keep_alive(&mut self, id: i64, now: LogTime) -> Outcome {
+        let ttl = self.leases.get(id).map(|lease| lease.ttl);
+        ttl.into_iter().for_each(|ttl| self.leases.start(id, ttl, now));
+        reply(&self.lease_response(id, ttl.unwrap_or(0)))
+    }
+
+    /// Returns how many keys went with it, in one revision.
+    pub(super) fn revoke(&mut self, id: i64) -> usize {
+        let keys = Vec::from_iter(self.leases.keys(id).map(Vec::from));
+        keys.iter().for_each(|key| self.remove(key, id));
+        self.leases.set(id, None);
+        self.history.commit();
+        keys.len()
+    }
+
+    pub(super) fn expire(&mut self, now: LogTime) {
+        let mut work = 0;
+        while let Some((_, id)) = self.leases.first().filter(|it| it.0 <= now && work < EXPIRED_MAX)
+        {
+            work += 1 + self.revoke(id);
+        }
+    }
+
+    pub(super) fn time_to_live(
+        &self,
+        request: LeaseRequest,
+        rights: &Rights<'_>,
+        now: LogTime,
+    ) -> Outcome {
+        let LeaseRequest { id, keys: shows_keys } = request;
+        let Some(lease) = self.leases.get(id) else { return reply(&self.lease_response(id, -1)) };
+        let mut response = self.lease_response(id, lease.seconds_left(now));
+        if shows_keys {
+            self.permit_lease(rights, Access::Read, id)?;
+            response.keys = self.leases.keys(id).map(Bytes::copy_from_slice).collect();
+        }
+        reply(&LeaseResponse { granted_ttl: lease.ttl, ..response })
+    }
+
+    pub(super) fn list_leases(&self) -> Outcome {
+        let leases = self.leases.ids().map(|id| LeaseRequest { id, keys: false }).collect();
+        reply(&LeaseList { header: self.header(), leases })
+    }
+}

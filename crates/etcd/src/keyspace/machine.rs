@@ -1,0 +1,77 @@
+//! The keyspace as a node sees it. Its snapshot is the version of its whole format as one byte, and
+//! then the state outside its tables in postcard.
+
+use std::io::{self, Cursor, Read};
+
+use hedgerow::{Context, LogTime, StateMachine, Table};
+
+use super::Keyspace;
+use crate::Error;
+use crate::order::{Order, refusal};
+
+const FORMAT: u8 = 1;
+
+impl StateMachine for Keyspace {
+    fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
+        let outcome = Order::decode(command).and_then(|(order, it)| self.obey(&order, it, context));
+        self.history.commit();
+        self.update_gauges();
+        outcome.unwrap_or_else(refusal)
+    }
+
+    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
+        let outcome =
+            Order::decode(query).and_then(|(order, request)| match self.register.cluster {
+                Some(known) if known != order.cluster => Err(Error::RESTORED),
+                _ => self.answer(&order, request, now),
+            });
+        outcome.unwrap_or_else(refusal)
+    }
+
+    fn snapshot(&self) -> Box<dyn Read + Send> {
+        Box::new(Cursor::new(self.digest()))
+    }
+
+    fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        snapshot.read_to_end(&mut bytes)?;
+        let state = bytes.strip_prefix(&[FORMAT]);
+        let state =
+            state.ok_or_else(|| io::Error::other("the etcd keyspace's format is unknown"))?;
+        (self.history.summary, self.leases.summary, self.register) =
+            postcard::from_bytes(state).map_err(io::Error::other)?;
+        self.update_gauges();
+        self.update_urls();
+        Ok(())
+    }
+
+    fn digest(&self) -> Vec<u8> {
+        let state = (&self.history.summary, &self.leases.summary, &self.register);
+        postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
+    }
+
+    fn tables(&mut self) -> Vec<(&str, &mut Table)> {
+        vec![
+            ("etcd.events", &mut self.history.events),
+            ("etcd.heads", &mut self.history.heads),
+            ("etcd.order", &mut self.history.order),
+            ("etcd.leases", &mut self.leases.pages),
+        ]
+    }
+
+    fn advance(&mut self, now: LogTime) {
+        self.register.clock = now;
+        self.expire(now);
+        self.history.sweep(now);
+        self.update_gauges();
+    }
+
+    fn next_deadline(&self) -> Option<LogTime> {
+        let lease_end = self.leases.first().map(|(end, _)| end);
+        lease_end.into_iter().chain(self.history.summary.compaction.due_at()).min()
+    }
+
+    fn is_overdue(&self, _: &[u8], now: LogTime) -> bool {
+        self.leases.first().is_some_and(|(end, _)| end <= now)
+    }
+}

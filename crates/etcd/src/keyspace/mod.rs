@@ -1,0 +1,132 @@
+//! All that is replicated: keys with their history, leases, users, and the members' URLs.
+
+mod auth;
+mod compaction;
+mod history;
+mod leases;
+mod leasing;
+mod machine;
+mod orders;
+mod reading;
+mod transactions;
+mod users;
+mod validity;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hedgerow::{LogTime, OrderedMap};
+use serde::{Deserialize, Deserializer, Serialize};
+use tokio::sync::watch;
+
+use self::auth::{Auth, Rights};
+use self::history::History;
+use self::leases::Leases;
+use crate::proto::Header;
+use crate::{Caller, Error, Revision};
+
+/// A read fails only on damage, and then the node stops before anything that follows gets out.
+fn unless_damaged<T: Default, E>(read: Result<T, E>) -> T {
+    read.unwrap_or_default()
+}
+
+fn decode<'a, T: Deserialize<'a>>(value: &'a [u8]) -> T {
+    postcard::from_bytes(value).expect("the store returns what it got")
+}
+
+fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::Error> {
+    OrderedMap::deserialize(input).map(OrderedMap::into_owned)
+}
+
+fn after(now: LogTime, span: Duration) -> LogTime {
+    LogTime::from_micros(now.as_micros().saturating_add(span.as_micros() as u64))
+}
+
+/// What the keyspace must know of the one that shares its store.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Neighbour {
+    /// How much of the quota it leaves, if there is one.
+    pub room: Option<i64>,
+    /// Whether its clients must log in.
+    pub has_users: bool,
+}
+
+/// This member's state at a glance, which may be stale.
+#[derive(Clone, Debug, Default)]
+pub struct Gauges {
+    pub(crate) revision: Revision,
+    pub(crate) compacted: Revision,
+    pub(crate) used_bytes: u64,
+    pub(crate) is_over_quota: bool,
+    pub(crate) urls: BTreeMap<u64, Vec<String>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Register {
+    /// The id in the latest command.
+    cluster: Option<u64>,
+    /// The time of the latest batch.
+    clock: LogTime,
+    urls: BTreeMap<u64, Vec<String>>,
+    auth: Auth,
+}
+
+/// The etcd [`StateMachine`](hedgerow::StateMachine).
+#[derive(Default)]
+pub struct Keyspace {
+    history: History,
+    leases: Leases,
+    register: Register,
+    neighbour: Neighbour,
+    gauges: watch::Sender<Gauges>,
+}
+
+impl Keyspace {
+    /// For this member's door, which is woken by each change.
+    pub fn gauges(&self) -> watch::Receiver<Gauges> {
+        self.gauges.subscribe()
+    }
+
+    /// The latest.
+    pub fn revision(&self) -> Revision {
+        self.history.revision()
+    }
+
+    /// What counts against the quota.
+    pub fn used_bytes(&self) -> u64 {
+        self.history.summary.used_bytes + self.leases.used_bytes()
+    }
+
+    /// It must be the same on every member, at each command.
+    pub fn set_neighbour(&mut self, neighbour: Neighbour) {
+        let was_over_quota = self.is_over_quota();
+        self.neighbour = neighbour;
+        if self.is_over_quota() != was_over_quota {
+            self.update_gauges();
+        }
+    }
+
+    fn is_over_quota(&self) -> bool {
+        self.neighbour.room.is_some_and(|room| self.used_bytes() as i64 > room)
+    }
+
+    fn header(&self) -> Option<Header> {
+        crate::header(self.history.revision())
+    }
+
+    fn rights(&self, caller: &Caller) -> Result<Rights<'_>, Error> {
+        self.register.auth.rights(caller, self.register.clock)
+    }
+
+    fn update_gauges(&self) {
+        self.gauges.send_if_modified(|it| {
+            it.compacted = self.history.summary.compaction.revision;
+            (it.used_bytes, it.is_over_quota) = (self.used_bytes(), self.is_over_quota());
+            std::mem::replace(&mut it.revision, self.history.revision()) != it.revision
+        });
+    }
+
+    fn update_urls(&self) {
+        self.gauges.send_modify(|it| it.urls.clone_from(&self.register.urls));
+    }
+}

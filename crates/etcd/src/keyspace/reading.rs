@@ -1,0 +1,136 @@
+//! Ranges and comparisons.
+
+use std::cell::Cell;
+use std::cmp::Ordering;
+
+use super::history::{History, Version};
+use crate::proto::compare::{Relation, Target};
+use crate::proto::range_request::{SortOrder, SortTarget};
+use crate::proto::{Compare, RangeRequest, RangeResponse};
+use crate::span::Span;
+use crate::{Error, header};
+
+const BUDGET_BYTES: usize = 512 << 20;
+
+/// Passing a key or an event without showing it costs this much.
+const PASSING_BYTES: usize = 32;
+
+/// Bounds the response and the work of one request, since a member does nothing else meanwhile.
+#[derive(Default)]
+pub(super) struct Budget(Cell<usize>);
+
+impl Budget {
+    pub(super) fn spend(&self, bytes: usize) -> Result<(), Error> {
+        self.0.set(self.0.get().saturating_add(bytes));
+        if self.0.get() > BUDGET_BYTES { Err(Error::TOO_MUCH_WORK) } else { Ok(()) }
+    }
+}
+
+impl RangeRequest {
+    pub(super) fn span(&self) -> Span<'_> {
+        Span(&self.key, &self.range_end)
+    }
+
+    fn bounds(&self) -> [[i64; 2]; 2] {
+        [
+            [self.min_mod_revision, self.max_mod_revision],
+            [self.min_create_revision, self.max_create_revision],
+        ]
+    }
+
+    fn admits(&self, version: &Version<'_>) -> bool {
+        let is_within =
+            |([min, max], it): ([i64; 2], i64)| (min == 0 || it >= min) && (max == 0 || it <= max);
+        self.bounds().into_iter().zip([version.modified, version.created]).all(is_within)
+    }
+
+    fn order(&self, a: &Version<'_>, b: &Version<'_>) -> Ordering {
+        let order = match self.sort_target() {
+            SortTarget::Key => a.key.cmp(b.key),
+            SortTarget::Version => a.number.cmp(&b.number),
+            SortTarget::Create => a.created.cmp(&b.created),
+            SortTarget::Mod => a.modified.cmp(&b.modified),
+            SortTarget::Value => a.value.cmp(b.value),
+        };
+        if self.sort_order() == SortOrder::Descend { order.reverse() } else { order }
+    }
+
+    /// Whether the first keys may not be the ones to show. As in etcd, a target without an order
+    /// sorts only those.
+    fn needs_all(&self) -> bool {
+        let is_sorted = match self.sort_order() {
+            SortOrder::None => false,
+            SortOrder::Ascend => self.sort_target() != SortTarget::Key,
+            SortOrder::Descend => true,
+        };
+        is_sorted || self.bounds() != [[0; 2]; 2]
+    }
+}
+
+impl Compare {
+    pub(super) fn span(&self) -> Span<'_> {
+        Span(&self.key, &self.range_end)
+    }
+
+    fn fits(&self, version: &Version<'_>) -> bool {
+        let order = match self.target() {
+            Target::Version => version.number.cmp(&self.version),
+            Target::Create => version.created.cmp(&self.create_revision),
+            Target::Mod => version.modified.cmp(&self.mod_revision),
+            Target::Value => version.value.cmp(&self.value),
+            Target::Lease => version.lease.cmp(&self.lease),
+        };
+        match self.result() {
+            Relation::Equal => order.is_eq(),
+            Relation::Greater => order.is_gt(),
+            Relation::Less => order.is_lt(),
+            Relation::NotEqual => order.is_ne(),
+        }
+    }
+}
+
+impl History {
+    pub(super) fn range(
+        &self,
+        request: &RangeRequest,
+        budget: &Budget,
+    ) -> Result<RangeResponse, Error> {
+        let (span, at) = (request.span(), self.resolve(request.revision)?);
+        let limit = if request.limit > 0 { request.limit as usize } else { usize::MAX };
+        let needed = match request.count_only {
+            true => 0,
+            false if request.needs_all() => usize::MAX,
+            false => limit.saturating_add(1),
+        };
+        let (mut found, mut passed) = (Vec::new(), 0);
+        for version in self.scan(span, at).take(needed) {
+            budget.spend(PASSING_BYTES)?;
+            passed += 1;
+            found.extend(request.admits(&version).then_some(version));
+        }
+        let (count, work) = if passed < needed { (passed, 0) } else { self.count(span, at) };
+        budget.spend(work * PASSING_BYTES)?;
+        found.sort_by(|a, b| request.order(a, b));
+        let more = found.len() > limit;
+        let show = |version: Version<'_>| {
+            let shown = if request.keys_only { Version { value: &[], ..version } } else { version };
+            budget.spend(shown.bytes()).map(|()| shown.show())
+        };
+        let kvs = found.into_iter().take(limit).map(show).collect::<Result<_, _>>()?;
+        Ok(RangeResponse { header: header(self.revision()), kvs, more, count: count as i64 })
+    }
+
+    pub(super) fn holds(&self, compare: &Compare, budget: &Budget) -> Result<bool, Error> {
+        let mut versions = self.scan(compare.span(), self.revision()).peekable();
+        if versions.peek().is_none() {
+            return Ok(compare.target() != Target::Value && compare.fits(&Version::default()));
+        }
+        for version in versions {
+            budget.spend(PASSING_BYTES + compare.value.len() / PASSING_BYTES)?;
+            if !compare.fits(&version) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

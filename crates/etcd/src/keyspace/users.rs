@@ -1,0 +1,156 @@
+//! The calls that show and change users and roles. The door has put hashes in place of passwords.
+
+use prost::Message;
+
+use super::auth::{Auth, ROOT, Rights, User};
+use crate::Error;
+use crate::order::{Op, Outcome, reply};
+use crate::proto::permission::Kind;
+use crate::proto::{
+    AuthStatus, Header, Login, Named, Permission, PermissionGrant, PermissionList, RoleGrant,
+    RoleList, RoleRequest, UserList,
+};
+
+/// They are part of every checkpoint's note.
+const RIGHTS_BYTES_MAX: usize = 4 << 20;
+
+fn ensure(holds: bool, error: Error) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(error) }
+}
+
+impl Auth {
+    /// Each user may see itself and its own roles.
+    pub(super) fn show(
+        &self,
+        (op, bytes): (Op, &[u8]),
+        rights: &Rights<'_>,
+        header: Option<Header>,
+    ) -> Outcome {
+        let Named { name } = Named::decode(bytes)?;
+        match (op, rights) {
+            (Op::UserGet, Rights::Of(_, own, _)) if name == *own => {}
+            (Op::RoleGet, Rights::Of(.., user)) if user.roles.contains(&name) => {}
+            _ => rights.check_all()?,
+        }
+        match op {
+            Op::UserGet => {
+                let roles = &self.users.get(&name).ok_or(Error::NO_USER)?.roles;
+                reply(&RoleList { header, roles: roles.iter().cloned().collect() })
+            }
+            Op::RoleGet => {
+                let show = |((key, end), &perm_type): (&(Vec<u8>, Vec<u8>), _)| Permission {
+                    perm_type,
+                    key: key.clone().into(),
+                    range_end: end.clone().into(),
+                };
+                let role = self.roles.get(&name).ok_or(Error::NO_ROLE)?;
+                reply(&PermissionList { header, perm: role.iter().map(show).collect() })
+            }
+            Op::UserList => {
+                reply(&UserList { header, users: self.users.keys().cloned().collect() })
+            }
+            Op::RoleList => {
+                reply(&RoleList { header, roles: self.roles.keys().cloned().collect() })
+            }
+            _ => reply(&AuthStatus {
+                header,
+                enabled: self.is_enabled,
+                auth_revision: self.revision,
+            }),
+        }
+    }
+
+    pub(super) fn change(&mut self, op: Op, bytes: &[u8]) -> Result<(), Error> {
+        if matches!(op, Op::UserAdd | Op::UserGrantRole | Op::RoleAdd | Op::RoleGrantPermission) {
+            let size = postcard::to_stdvec(&(&self.users, &self.roles)).map_or(0, |it| it.len());
+            ensure(size + bytes.len() <= RIGHTS_BYTES_MAX, Error::TOO_MANY_RIGHTS)?;
+        }
+        match op {
+            Op::AuthEnable => {
+                let root = self.users.get(ROOT).ok_or(Error::NO_ROOT)?;
+                ensure(root.roles.contains(ROOT), Error::ROOT_LACKS_ROLE)?;
+                self.is_enabled = true;
+            }
+            Op::AuthDisable => (self.is_enabled, self.tokens) = Default::default(),
+            Op::UserAdd | Op::UserDelete | Op::UserChangePassword => {
+                self.change_user(op, Login::decode(bytes)?)?
+            }
+            Op::UserGrantRole | Op::UserRevokeRole => {
+                self.change_grant(op, RoleGrant::decode(bytes)?)?
+            }
+            Op::RoleGrantPermission => {
+                let PermissionGrant { name, perm } = PermissionGrant::decode(bytes)?;
+                let perm = perm.ok_or(Error::NO_PERMISSION_GIVEN)?;
+                Kind::try_from(perm.perm_type).map_err(|_| Error::NO_PERMISSION_GIVEN)?;
+                let role = self.roles.get_mut(&name).ok_or(Error::NO_ROLE)?;
+                role.insert((perm.key.into(), perm.range_end.into()), perm.perm_type);
+            }
+            _ => self.change_role(op, RoleRequest::decode(bytes)?)?,
+        }
+        self.revision += 1;
+        Ok(())
+    }
+
+    fn spare_root(&self, names: &[&str]) -> Result<(), Error> {
+        ensure(!self.is_enabled || names.iter().any(|name| *name != ROOT), Error::ROOT_NEEDED)
+    }
+
+    fn change_user(
+        &mut self,
+        op: Op,
+        Login { name, password: password_hash }: Login,
+    ) -> Result<(), Error> {
+        match op {
+            Op::UserAdd => {
+                ensure(!name.is_empty(), Error::EMPTY_USER)?;
+                ensure(!self.users.contains_key(&name), Error::USER_EXISTS)?;
+                self.users.insert(name.clone(), User { password_hash, ..User::default() });
+            }
+            Op::UserDelete => {
+                self.spare_root(&[&name])?;
+                self.users.remove(&name).ok_or(Error::NO_USER)?;
+            }
+            _ => self.users.get_mut(&name).ok_or(Error::NO_USER)?.password_hash = password_hash,
+        }
+        self.tokens.retain(|_, (_, owner)| *owner != name);
+        Ok(())
+    }
+
+    fn change_grant(&mut self, op: Op, RoleGrant { user, role }: RoleGrant) -> Result<(), Error> {
+        if op == Op::UserRevokeRole {
+            self.spare_root(&[&user, &role])?;
+        }
+        let roles = &mut self.users.get_mut(&user).ok_or(Error::NO_USER)?.roles;
+        if op == Op::UserRevokeRole {
+            return ensure(roles.remove(&role), Error::ROLE_NOT_GRANTED);
+        }
+        ensure(role == ROOT || self.roles.contains_key(&role), Error::NO_ROLE)?;
+        roles.insert(role);
+        Ok(())
+    }
+
+    fn change_role(
+        &mut self,
+        op: Op,
+        RoleRequest { role, key, range_end }: RoleRequest,
+    ) -> Result<(), Error> {
+        match op {
+            Op::RoleAdd => {
+                ensure(!role.is_empty(), Error::EMPTY_ROLE)?;
+                ensure(!self.roles.contains_key(&role), Error::ROLE_EXISTS)?;
+                self.roles.insert(role, Default::default());
+            }
+            Op::RoleDelete => {
+                self.spare_root(&[&role])?;
+                self.roles.remove(&role).ok_or(Error::NO_ROLE)?;
+                self.users.values_mut().for_each(|user| _ = user.roles.remove(&role));
+            }
+            _ => {
+                let role = self.roles.get_mut(&role).ok_or(Error::NO_ROLE)?;
+                role.remove(&(key.into(), range_end.into()))
+                    .ok_or(Error::PERMISSION_NOT_GRANTED)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! What the door hands to the keyspace. Orders are logged, so this is a stored format.
+//!
+//! ```text
+//! order:  'e' | version u8 | cluster, op and caller, in postcard | the request, in protobuf
+//! reply:  0 | the response, in protobuf      or      1 | an Error, in postcard
+//! ```
+
+use bytes::Bytes;
+use hedgerow::Request;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::proto::TxnRequest;
+
+const HEADER: [u8; 2] = [b'e', 1];
+
+/// What to do. Most are etcd's calls. New ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "they are named as in etcd")]
+pub enum Op {
+    Range,
+    Put,
+    DeleteRange,
+    Txn,
+    Compact,
+    LeaseGrant,
+    LeaseRevoke,
+    LeaseKeepAlive,
+    LeaseTimeToLive,
+    LeaseLeases,
+    AuthEnable,
+    AuthDisable,
+    AuthStatus,
+    UserAdd,
+    UserGet,
+    UserList,
+    UserDelete,
+    UserChangePassword,
+    UserGrantRole,
+    UserRevokeRole,
+    RoleAdd,
+    RoleGet,
+    RoleList,
+    RoleDelete,
+    RoleGrantPermission,
+    RoleRevokePermission,
+    /// Answers with the revision alone.
+    Ping,
+    /// Likewise, if the caller may read the request's keys.
+    MayRead,
+    /// Likewise, if the caller may do anything.
+    MayAdminister,
+    /// Likewise, if the caller may have the whole store.
+    MayCopy,
+    /// A page of events, for the hub.
+    Page,
+    /// A user's hash, for the door to check.
+    PasswordHash,
+    /// Makes a token valid, if the hash is still the user's.
+    LogIn,
+    /// Gives a member's client URLs.
+    Announce,
+    /// Takes keys as they are, and goes on above a revision.
+    Import,
+}
+
+/// Who asks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Caller {
+    /// Whether to refuse it even while authentication is off.
+    pub(crate) is_stranger: bool,
+    /// So the log holds nothing to log in with.
+    pub(crate) token_hash: Option<[u8; 16]>,
+    /// The common name in its certificate.
+    pub(crate) certified: Option<String>,
+}
+
+/// All of an order but its request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    /// The id of the door's cluster. A keyspace that knows another has been restored.
+    pub cluster: u64,
+    /// What to do.
+    pub op: Op,
+    /// For whom.
+    pub caller: Caller,
+}
+
+impl Order {
+    /// Whether `bytes` are for this keyspace.
+    pub fn is_in(bytes: &[u8]) -> bool {
+        bytes.first() == Some(&HEADER[0])
+    }
+
+    /// A query if it can be, or else a command.
+    pub fn with(&self, request: &[u8]) -> Request {
+        let is_query = match self.op {
+            Op::Txn => TxnRequest::decode(request).is_ok_and(|txn| !txn.writes()),
+            op => op.only_reads(),
+        };
+        let bytes = self.encode(request);
+        if is_query { Request::Query(bytes) } else { Request::Command(bytes) }
+    }
+
+    pub(crate) fn encode(&self, request: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(request.len() + 40);
+        bytes.extend(HEADER);
+        let mut bytes = postcard::to_extend(self, bytes).expect("an order is plain data");
+        bytes.extend_from_slice(request);
+        bytes
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<(Self, &[u8]), Error> {
+        let order = bytes.strip_prefix(&HEADER).and_then(|it| postcard::take_from_bytes(it).ok());
+        order.ok_or_else(|| Error::malformed("no door would send this request"))
+    }
+}
+
+impl Op {
+    pub(crate) fn only_reads(self) -> bool {
+        use Op::*;
+        matches!(self, Range | LeaseTimeToLive | LeaseLeases | Page | PasswordHash)
+            || matches!(self, AuthStatus | UserGet | UserList | RoleGet | RoleList)
+            || matches!(self, Ping | MayRead | MayAdminister | MayCopy)
+    }
+}
+
+/// A reply, or what to make an error's reply of.
+pub(crate) type Outcome = Result<Vec<u8>, Error>;
+
+pub(crate) fn reply(response: &impl Message) -> Outcome {
+    // With room for the door's part of the header.
+    let mut bytes = Vec::with_capacity(response.encoded_len() + 32);
+    bytes.push(0);
+    response.encode(&mut bytes).expect("a vector grows");
+    Ok(bytes)
+}
+
+pub(crate) fn refusal(error: Error) -> Vec<u8> {
+    postcard::to_extend(&error, vec![1]).expect("an error is plain data")
+}
+
+/// The response in a reply of the keyspace.
+pub fn open_reply(reply: Vec<u8>) -> Result<Bytes, Error> {
+    match reply.split_first() {
+        Some((0, _)) => Ok(Bytes::from(reply).slice(1..)),
+        other => Err(other
+            .and_then(|(_, error)| postcard::from_bytes(error).ok())
+            .unwrap_or_else(|| Error::malformed("the cluster holds no etcd keyspace"))),
+    }
+}

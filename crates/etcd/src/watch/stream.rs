@@ -1,0 +1,98 @@
+//! One client's watchers, and what waits to be sent to it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use prost::Message;
+use tokio::sync::Notify;
+
+use crate::proto::{Event, KeyValue, WatchCreate, WatchResponse};
+use crate::span::Span;
+use crate::{REQUEST_BYTES_MAX, Revision, header};
+
+/// A stream with this much unsent gets no more. Its watchers fall behind, and read it again later.
+const UNSENT_BYTES_MAX: usize = 1 << 20;
+
+pub(super) struct Watcher {
+    pub(super) terms: WatchCreate,
+    /// It wants nothing before this revision.
+    pub(super) next: Revision,
+    /// Whether it has had no event since the last periodic notice was due.
+    pub(super) is_quiet: bool,
+}
+
+impl Watcher {
+    pub(super) fn span(&self) -> Span<'_> {
+        Span(&self.terms.key, &self.terms.range_end)
+    }
+
+    pub(super) fn wants(&self, event: &Event) -> bool {
+        // Each filter has the number of the kind that it leaves out.
+        let is_wanted =
+            |kv: &KeyValue| kv.mod_revision >= self.next && self.span().contains(&kv.key);
+        event.kv.as_ref().is_some_and(is_wanted) && !self.terms.filters.contains(&event.r#type)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Stream {
+    pub(super) watchers: BTreeMap<i64, Watcher>,
+    /// Those that the live pages are of no use to, by their next revision.
+    pub(super) behind: BTreeSet<(Revision, i64)>,
+    /// No lower id is given out again.
+    pub(super) next_id: i64,
+    /// The client waits to hear that all its watchers have come this far.
+    pub(super) awaited: Option<Revision>,
+    pub(super) has_output: Arc<Notify>,
+    unsent: VecDeque<Vec<u8>>,
+    unsent_bytes: usize,
+}
+
+impl Stream {
+    pub(super) fn has_room(&self) -> bool {
+        self.unsent_bytes < UNSENT_BYTES_MAX
+    }
+
+    /// It is encoded at once, so it keeps no page in memory.
+    pub(super) fn send(&mut self, response: &WatchResponse) {
+        self.unsent.push_back(response.encode_to_vec());
+        self.unsent_bytes += self.unsent.back().map_or(0, Vec::len);
+        self.has_output.notify_one();
+    }
+
+    pub(super) fn take(&mut self) -> Option<Vec<u8>> {
+        self.unsent.pop_front().inspect(|response| self.unsent_bytes -= response.len())
+    }
+
+    /// `events` are all that the watcher wants through revision `last`.
+    pub(super) fn deliver<'a>(
+        &mut self,
+        id: i64,
+        events: impl Iterator<Item = &'a Event>,
+        last: Revision,
+    ) {
+        let watcher = self.watchers.get_mut(&id).expect("only a watcher gets events");
+        let WatchCreate { prev_kv, fragment, .. } = watcher.terms;
+        let mut events = events.peekable();
+        watcher.is_quiet &= events.peek().is_none();
+        watcher.next = watcher.next.max(last + 1);
+        while events.peek().is_some() {
+            let mut response =
+                WatchResponse { header: header(last), watch_id: id, ..Default::default() };
+            let mut bytes = 0;
+            while let Some(event) = events.next_if(|it| {
+                !fragment || bytes == 0 || bytes + it.encoded_len() < REQUEST_BYTES_MAX
+            }) {
+                let shown = Event {
+                    prev_kv: event.prev_kv.clone().filter(|_| prev_kv),
+                    kv: event.kv.clone(),
+                    ..*event
+                };
+                bytes += shown.encoded_len();
+                response.events.push(shown);
+            }
+            response.fragment = events.peek().is_some();
+            self.send(&response);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Clients' passwords, which are stored as salted Argon2id hashes.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use argon2::password_hash::SaltString;
+use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
+use tokio::sync::Semaphore;
+
+/// Hashes that users no longer have stay until there are this many.
+const KNOWN_MAX: usize = 16_384;
+
+/// Takes tens of milliseconds, by design.
+pub fn hash_password(password: &[u8]) -> String {
+    let salt = SaltString::encode_b64(&rand::random::<[u8; 16]>()).expect("it has a usual length");
+    Argon2::default()
+        .hash_password(password, &salt)
+        .expect("any password can be hashed")
+        .to_string()
+}
+
+/// Checks passwords for one port.
+pub struct Passwords {
+    /// Guessing takes one core at most, and never the node's thread.
+    turn: Arc<Semaphore>,
+    /// A pool of clients pays for the slow hash once. This never leaves memory.
+    known: Mutex<BTreeMap<String, blake3::Hash>>,
+    key: [u8; 32],
+}
+
+impl Default for Passwords {
+    fn default() -> Self {
+        Self { turn: Arc::new(Semaphore::new(1)), known: Mutex::default(), key: rand::random() }
+    }
+}
+
+impl Passwords {
+    /// As [`hash_password`], on another thread.
+    pub async fn hash(&self, password: Vec<u8>) -> String {
+        let turn = self.turn.clone().acquire_owned().await;
+        let hash = move || (hash_password(&password), turn).0;
+        tokio::task::spawn_blocking(hash).await.unwrap_or_default()
+    }
+
+    /// An empty `hash` takes as long, so that the time does not show who is a user.
+    pub async fn verify(&self, password: Vec<u8>, hash: &str) -> bool {
+        let quick = blake3::keyed_hash(&self.key, &password);
+        let known = || self.known.lock().expect("no holder of the map panics");
+        let is_known = || known().get(hash) == Some(&quick);
+        if is_known() {
+            return true;
+        }
+        let (turn, stored) = (self.turn.clone().acquire_owned().await, hash.to_owned());
+        let check = move || {
+            let _turn = turn;
+            match PasswordHash::new(&stored) {
+                Ok(hash) => Argon2::default().verify_password(&password, &hash).is_ok(),
+                Err(_) => hash_password(&password).is_empty(),
+            }
+        };
+        let is_right = is_known() || tokio::task::spawn_blocking(check).await.unwrap_or(false);
+        if is_right {
+            let mut known = known();
+            if known.len() >= KNOWN_MAX {
+                known.clear();
+            }
+            known.insert(hash.into(), quick);
+        }
+        is_right
+    }
+}

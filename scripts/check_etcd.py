@@ -1,0 +1,154 @@
+"""Compare a fresh cluster with a real etcd, and use it with etcdctl and the Go client.
+
+Usage: check_etcd.py PATH/TO/hedgerow [FIRST_SEED SEEDS]
+
+Needs etcd, etcdctl and Go on the PATH.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from differential.etcd import KEYS, Calls, Json, Server, plain, sighting, text
+from harness import ETCD_PORTS, Cluster, expect, run, serving, wait_until
+
+ORACLE_PORT = 9382
+ORACLE = f"http://127.0.0.1:{ORACLE_PORT}"
+EVERYTHING = {"key": text("\0"), "range_end": text("\0")}
+
+
+class Comparison:
+    def __init__(self) -> None:
+        self.servers = [Server(ETCD_PORTS[0]), Server(ORACLE_PORT)]
+        self.compared = self.compacted = 0
+
+    def check(self, route: str, body: Json, place: str = "") -> Json:
+        ours, theirs = (server.call(route, body) for server in self.servers)
+        self.compared += 1
+        if route.startswith("auth"):
+            # etcd leaves the revision out of some of these.
+            ours["header"] = theirs["header"] = None
+        expect(plain(ours), plain(theirs), f"{place}: {route} {json.dumps(body)[:2000]}")
+        return ours
+
+    def run_episode(self, seed: int) -> None:
+        calls, place, watches = Calls(seed), f"seed {seed}", []
+        calls.revision = int(self.check("kv/range", EVERYTHING)["header"]["revision"])
+        revision = calls.rng.choice(calls.near())
+        if "error" not in self.check("kv/compaction", {"revision": revision}, place):
+            self.compacted = revision
+        for number in range(100):
+            if number % 30 == 0:
+                terms = calls.watch()
+                # etcd 3.4 loses the deletions of that very revision.
+                if terms.get("start_revision") == self.compacted:
+                    terms["start_revision"] += 1
+                pair = [server.watch(terms) for server in self.servers]
+                watches.append((terms, pair))
+            header = self.check(*calls.next(), place).get("header", {})
+            calls.revision = int(header.get("revision", calls.revision))
+        # Twice, since a watch may start one revision ahead.
+        for _ in range(2):
+            last = int(self.check("kv/put", {"key": text("a")})["header"]["revision"])
+        for terms, pair in watches:
+            ours, theirs = (sighting(watch, last) for watch in pair)
+            expect(ours, theirs, f"{place}: watch {terms}")
+
+    def run_expiry(self) -> None:
+        self.check("lease/grant", {"ID": 1, "TTL": 1})
+        for key in KEYS[:3]:
+            revision = self.check("kv/put", {"key": text(key), "lease": 1})["header"]["revision"]
+        terms = EVERYTHING | {"start_revision": revision, "filters": ["NOPUT"]}
+        watches = [server.watch(terms) for server in self.servers]
+        ours, theirs = (sighting(watch, int(revision)) for watch in watches)
+        expect(ours, theirs, "a lease that ends")
+
+    def run_users(self, seeds: range) -> None:
+        self.check("auth/enable", {})
+        for name in ("root", "ann", "ann"):
+            self.check("auth/user/add", {"name": name, "password": "secret"})
+        self.check("auth/enable", {})
+        self.check("auth/user/grant", {"user": "root", "role": "root"})
+        self.check("auth/enable", {})
+        self.check("kv/range", EVERYTHING)
+        self.check("auth/authenticate", {"name": "ann", "password": "wrong"})
+        tokens = {
+            (server, name): server.call("auth/authenticate", {"name": name, "password": "secret"})
+            for server in self.servers
+            for name in ("root", "ann")
+        }
+
+        def act_as(name: str) -> None:
+            for server in self.servers:
+                server.token = tokens[server, name]["token"]
+
+        for seed in seeds:
+            calls = Calls(seed)
+            act_as("root")
+            self.check(*calls.next_of_users(), f"seed {seed}")
+            act_as("ann")
+            self.check("auth/user/list", {})
+            for key, end in (("a", ""), ("b", "d"), ("c", "y")):
+                self.check("kv/range", {"key": text(key), "range_end": text(end)}, f"seed {seed}")
+                self.check("kv/put", {"key": text(key), "prev_kv": end == "d"}, f"seed {seed}")
+        act_as("root")
+        self.check("auth/user/delete", {"name": "root"})
+        self.check("auth/disable", {})
+
+
+def check_etcdctl(hedgerow: str) -> None:
+    def etcdctl(*words: object, member: int = 0) -> str:
+        return run("etcdctl", f"--endpoints=127.0.0.1:{ETCD_PORTS[member]}", *words)
+
+    expect(etcdctl("put", "greeting", "hello"), "OK")
+    expect(etcdctl("get", "greeting", member=1), "greeting\nhello")
+    wait_until("all have a URL", lambda: etcdctl("member", "list").count("http://") == 3)
+    etcdctl("endpoint", "health", "--cluster")
+    expect(etcdctl("endpoint", "status", "--cluster").count("true"), 1, "leaders")
+    hashes = etcdctl("endpoint", "hashkv", "--cluster").splitlines()
+    expect(len({line.split()[1] for line in hashes}), 1, "different hashes")
+    expect(etcdctl("lock", "mutex", "echo", "held"), "held")
+    expect(etcdctl("alarm", "list") + etcdctl("defrag")[:8], "Finished")
+    with tempfile.TemporaryDirectory() as scratch:
+        etcdctl("snapshot", "save", f"{scratch}/snapshot.db")
+        run(hedgerow, "restore", f"{scratch}/snapshot.db", f"{scratch}/new", "--member=a=[::1]:1")
+
+
+def check_import(hedgerow: str) -> None:
+    source, copy = Server(ORACLE_PORT), Server(ETCD_PORTS[1])
+    source.call("lease/grant", {"ID": 5, "TTL": 900})
+    for number in range(300):
+        source.call("kv/put", {"key": text(f"k{number % 200}"), "lease": 5 * (number % 2)})
+    command = [hedgerow, "import", f"etcd://127.0.0.1:{ORACLE_PORT}"]
+    command.append(f"--into=etcd://127.0.0.1:{ETCD_PORTS[0]}")
+    run(*command)
+    old, new = (server.call("kv/range", EVERYTHING) for server in (source, copy))
+    expect(new["kvs"], old["kvs"], "the copy")
+    expect(int(new["header"]["revision"]) > int(old["header"]["revision"]), True, "its revision")
+    expect(len(copy.call("lease/timetolive", {"ID": 5, "keys": True})["keys"]), 100, "leased keys")
+    expect(b"has keys" in subprocess.run(command, capture_output=True).stderr, True, "a refusal")
+
+
+def main() -> None:
+    first, seeds = map(int, sys.argv[2:] or ["0", "60"])
+    urls = [f"--{flag}-client-urls={ORACLE}" for flag in ("listen", "advertise")]
+    options = ["--listen-peer-urls=http://127.0.0.1:9383", "--logger=zap", "--log-outputs=stdout"]
+    with serving(["etcd", *urls, *options], b"serving client traffic"):
+        with Cluster(sys.argv[1], serves_etcd=True):
+            comparison = Comparison()
+            for seed in range(first, first + seeds):
+                comparison.run_episode(seed)
+            comparison.run_expiry()
+            comparison.run_users(range(first, first + seeds))
+            print(f"{comparison.compared} responses are etcd's")
+            check_etcdctl(sys.argv[1])
+            run("go", "run", "-C", Path(__file__).parent / "clients/go", "./etcd", *ETCD_PORTS)
+        with Cluster(sys.argv[1], serves_etcd=True):
+            check_import(sys.argv[1])
+    print("etcdctl, the Go client and an import work")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+// Checks etcd's own Go client against three members, whose ports are the arguments.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"sync"
+
+	etcd "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+)
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func expect(actual any, expected string) {
+	if fmt.Sprint(actual) != expected {
+		log.Panicf("got %v, expected %v", actual, expected)
+	}
+}
+
+func main() {
+	ctx := etcd.WithRequireLeader(context.Background())
+	var sessions []*concurrency.Session
+	for _, port := range os.Args[1:] {
+		client := must(etcd.New(etcd.Config{Endpoints: []string{"127.0.0.1:" + port}}))
+		sessions = append(sessions, must(concurrency.NewSession(client)))
+	}
+
+	client := sessions[0].Client()
+	must(client.Put(ctx, "guarded", "0"))
+	var group sync.WaitGroup
+	for _, session := range sessions {
+		group.Go(func() {
+			for range 30 {
+				mutex := concurrency.NewMutex(session, "mutex")
+				check(mutex.Lock(ctx))
+				old := must(strconv.Atoi(string(must(session.Client().Get(ctx, "guarded")).Kvs[0].Value)))
+				must(session.Client().Put(ctx, "guarded", strconv.Itoa(old+1)))
+				check(mutex.Unlock(ctx))
+			}
+		})
+	}
+	group.Wait()
+	expect(string(must(client.Get(ctx, "guarded")).Kvs[0].Value), "90")
+
+	election := func(member int) *concurrency.Election {
+		return concurrency.NewElection(sessions[member], "election")
+	}
+	check(election(1).Campaign(ctx, "first"))
+	leaders := election(0).Observe(ctx)
+	expect(string((<-leaders).Kvs[0].Value), "first")
+	group.Go(func() { check(election(2).Campaign(ctx, "second")) })
+	check(sessions[1].Close())
+	group.Wait()
+	expect(string((<-leaders).Kvs[0].Value), "second")
+}
