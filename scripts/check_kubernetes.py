@@ -163,7 +163,7 @@ def main() -> None:
             raise
         finally:
             is_over.set()
-        print(f"{count} objects, {2 * count} events and one primary, through {kills.result()} kills")
+        print(f"{count} objects, {2 * count} events, one primary, {kills.result()} kills")
 
 
 if __name__ == "__main__":

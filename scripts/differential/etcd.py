@@ -149,15 +149,14 @@ class Calls:
         user, role = self.rng.choice(["ann", "bob"]), self.rng.choice(["one", "two"])
         span = {"key": text(self.rng.choice("ac")), "range_end": text(self.rng.choice("dz"))}
         permission = span | self.some(0.7, permType=["WRITE", "READWRITE"])
-        return self.rng.choice(
-            [
-                ("auth/user/get", {"name": user}),
-                ("auth/user/list", {}),
-                *[("auth/user/grant", {"user": user, "role": role})] * 2,
-                ("auth/user/revoke", {"name": user, "role": role}),
-                *[("auth/role/add", {"name": role})] * 2,
-                ("auth/role/list", {}),
-                *[("auth/role/grant", {"name": role, "perm": permission})] * 2,
-                ("auth/role/revoke", {"role": role} | span),
-            ]
-        )
+        calls: list[tuple[str, Json]] = [
+            ("auth/user/get", {"name": user}),
+            ("auth/user/list", {}),
+            *[("auth/user/grant", {"user": user, "role": role})] * 2,
+            ("auth/user/revoke", {"name": user, "role": role}),
+            *[("auth/role/add", {"name": role})] * 2,
+            ("auth/role/list", {}),
+            *[("auth/role/grant", {"name": role, "perm": permission})] * 2,
+            ("auth/role/revoke", {"role": role} | span),
+        ]
+        return self.rng.choice(calls)

@@ -110,7 +110,7 @@ fn a_snapshot_restores_far_above_the_old_revisions_so_watchers_list_again() {
             snapshot.extend(blob);
         }
     });
-    let seen = (0..20).map(|_| client.put("key", "lost").unwrap()).last().unwrap();
+    let seen = (0..20).map(|_| client.put("key", "lost").unwrap()).max().unwrap();
 
     std::fs::write(&file, &snapshot[..snapshot.len() / 2]).unwrap();
     let target = scratch.path().join("new");

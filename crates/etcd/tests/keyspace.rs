@@ -121,12 +121,11 @@ fn compaction_gives_all_the_space_back_by_itself() {
     let (key, range_end) = everything();
     server.run(Op::DeleteRange, &DeleteRequest { key, range_end, prev_kv: false });
     assert_eq!([full - 8000, full, 0].map(|it| server.count(it)), [Ok(1000), Ok(3000), Ok(0)]);
-    let before = server.keyspace.used_bytes();
     server.compact();
     assert_eq!(server.count(full), Err(Error::COMPACTED));
     server.restart();
     server.settle();
-    assert!(server.keyspace.used_bytes() < before / 4);
+    assert_eq!(server.keyspace.used_bytes(), 0);
     server.put("last", 0);
     server.compact();
     server.settle();
@@ -182,6 +181,54 @@ fn progress_comes_after_every_earlier_event_and_to_an_idle_watcher_too() {
         assert_eq!((notice.watch_id, notice.header.unwrap().revision), (-1, 3001));
         assert!(before.iter().flat_map(revisions).eq(2..2 + events));
     }
+}
+
+#[test]
+fn a_watcher_of_the_future_holds_progress_back_only_while_it_lasts() {
+    let (mut server, mut hub) = (Server::new(), Hub::default());
+    let stream = hub.open().0;
+    server.watch(&mut hub, stream, WatchCreate { start_revision: 1 << 50, ..Default::default() });
+    hub.request_progress(stream, 1);
+    assert_eq!(take(&mut hub, stream), []);
+    hub.cancel(stream, 0);
+    assert_eq!(take(&mut hub, stream).last().unwrap().watch_id, -1);
+}
+
+#[test]
+fn a_small_transaction_cannot_take_unbounded_time() {
+    use request_op::Request::*;
+    let ops = |count, make: &dyn Fn(usize) -> request_op::Request| {
+        Vec::from_iter((0..count).map(|it| RequestOp { request: Some(make(it)) }))
+    };
+    let nest = |success, failure| RequestTxn(TxnRequest { compare: vec![], success, failure });
+    let many = |make: &dyn Fn(usize) -> request_op::Request| {
+        ops(60, &|outer| nest(ops(60, &|inner| make(60 * outer + inner)), vec![]))
+    };
+    let (key, range_end) = everything();
+    let puts =
+        many(&|it| RequestPut(PutRequest { key: it.to_string().into(), ..Default::default() }));
+    let deletes = many(&|_| {
+        RequestDeleteRange(DeleteRequest {
+            key: key.clone(),
+            range_end: range_end.clone(),
+            prev_kv: false,
+        })
+    });
+    let mut server = Server::new();
+    let txn = TxnRequest {
+        success: ops(1, &|_| nest(puts.clone(), deletes.clone())),
+        ..Default::default()
+    };
+    assert_eq!(server.call::<Done>(Op::Txn, &txn), Err(Error::TOO_MANY_OPS));
+
+    (0..5000).for_each(|_| _ = server.put("hot", 0));
+    let success = many(&|_| {
+        RequestRange(RangeRequest { key: "hot".into(), revision: 2, ..Default::default() })
+    });
+    assert_eq!(
+        server.call::<Done>(Op::Txn, &TxnRequest { success, ..Default::default() }),
+        Err(Error::TOO_MUCH_WORK)
+    );
 }
 
 #[test]

@@ -16,9 +16,6 @@ use super::logins::token_hash;
 use super::methods::{Method, Service, Streaming};
 use crate::{Caller, Code, Error, Op};
 
-/// For a request to arrive, since a large one holds memory meanwhile.
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// A client that does not read gets this long for the end of its call.
 const END_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -32,8 +29,7 @@ fn wants_leader(headers: &HeaderMap) -> bool {
 }
 
 async fn only(requests: &mut Requests) -> Result<Bytes, Error> {
-    let request = tokio::time::timeout(READ_TIMEOUT, requests.next()).await;
-    Ok(request.map_err(|_| Error::malformed("the request did not arrive"))??.unwrap_or_default())
+    Ok(requests.next().await?.unwrap_or_default())
 }
 
 impl Door {
@@ -71,6 +67,16 @@ impl Door {
         let mut requests = Requests::new(dialect.clone(), body, self.request_memory.clone());
         if let Service::Stream(service) = method.service {
             let (replies, response) = dialect.stream();
+            // Patroni tries another member only if the HTTP status says that this one failed.
+            if is_json && service == Streaming::KeepAlive {
+                let refresh = async {
+                    let request = only(&mut requests).await?;
+                    replies.send(&self.order(Op::LeaseKeepAlive, &caller, &request).await?).await
+                };
+                if let Err(error) = Box::pin(refresh).await {
+                    return refusal(&error, is_json);
+                }
+            }
             tokio::spawn(self.stream((service, needs_leader), caller, requests, replies));
             return response;
         }

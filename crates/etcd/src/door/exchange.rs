@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
@@ -11,13 +12,17 @@ use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Response, StatusCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{Instant, timeout_at};
 
 use super::gateway;
-use super::methods::Method;
+use super::methods::{Method, Service};
 use crate::{Error, REQUEST_BYTES_MAX, grpc};
 
 /// A smaller request is read without reserving memory for it.
 const LARGE_BYTES: usize = 16 << 10;
+
+/// For a large request to arrive, since it holds memory meanwhile.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Base64 and the names of fields make a request longer.
 const JSON_BYTES_MAX: usize = 2 * REQUEST_BYTES_MAX;
@@ -37,7 +42,7 @@ pub(super) struct Requests {
     buffer: BytesMut,
     /// The bytes that large requests may take together.
     memory: Arc<Semaphore>,
-    reserved: Option<OwnedSemaphorePermit>,
+    reserved: Option<(OwnedSemaphorePermit, Instant)>,
 }
 
 impl Requests {
@@ -47,7 +52,6 @@ impl Requests {
 
     /// As protobuf, or `None` once the client has sent all. It may be cancelled.
     pub(super) async fn next(&mut self) -> Result<Option<Bytes>, Error> {
-        self.reserved.take_if(|_| self.buffer.len() <= LARGE_BYTES);
         loop {
             let (request, needed) = match self.dialect.is_json {
                 true if self.buffer.len() > JSON_BYTES_MAX => return Err(Error::TOO_LARGE),
@@ -62,14 +66,24 @@ impl Requests {
             };
             match request {
                 Some(request) if request.len() > REQUEST_BYTES_MAX => return Err(Error::TOO_LARGE),
-                Some(request) => return Ok(Some(request)),
+                Some(request) => {
+                    self.reserved
+                        .take_if(|_| matches!(self.dialect.method.service, Service::Stream(_)));
+                    return Ok(Some(request));
+                }
                 None if self.buffer.len() > LARGE_BYTES && self.reserved.is_none() => {
-                    self.reserved =
-                        self.memory.clone().acquire_many_owned(needed as u32).await.ok();
+                    let permit = self.memory.clone().acquire_many_owned(needed as u32).await;
+                    self.reserved = permit.ok().map(|it| (it, Instant::now() + READ_TIMEOUT));
                 }
                 None => {}
             }
-            match self.body.frame().await.transpose().map_err(Error::malformed)? {
+            let frame = match self.reserved {
+                Some((_, end)) => {
+                    timeout_at(end, self.body.frame()).await.map_err(|_| Error::TIMED_OUT)?
+                }
+                None => self.body.frame().await,
+            };
+            match frame.transpose().map_err(Error::malformed)? {
                 Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |it| it)),
                 None if self.buffer.trim_ascii().is_empty() => return Ok(None),
                 None => return Err(Error::malformed("the request was cut short")),

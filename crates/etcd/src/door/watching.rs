@@ -96,8 +96,9 @@ impl Door {
                     Some(request) => {
                         if let Some(request) = WatchRequest::decode(request)?.request {
                             subscription.heed(request, caller).await?;
-                            // So a client that only asks gets no more than it reads.
-                            if let Some(response) = self.with_hub(|hub| hub.take(subscription.id)) {
+                            // However often a client asks, it gets its events, and no more than it reads.
+                            let take_all = |hub: &mut Hub| Vec::from_iter(std::iter::from_fn(|| hub.take(subscription.id)));
+                            for response in self.with_hub(take_all) {
                                 replies.send(&response).await?;
                             }
                         }

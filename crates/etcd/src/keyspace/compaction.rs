@@ -125,8 +125,8 @@ impl History {
     }
 
     fn forget(&mut self, id: EventId) {
-        if let Some(bytes) = self.version(id).map(|version| version.bytes()) {
-            self.summary.used_bytes -= bytes as u64;
+        if let Some(weight) = self.version(id).map(|version| version.weight()) {
+            self.summary.used_bytes -= weight;
             self.events.delete(&id.address());
         }
     }

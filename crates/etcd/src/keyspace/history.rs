@@ -6,6 +6,7 @@
 //! | `heads` | For each key, its latest event |
 //! | `order` | The pages of two ordered maps: the keys that exist, and deleted ones that have events |
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -53,6 +54,11 @@ impl Version<'_> {
         self.key.len() + self.value.len() + EVENT_BYTES
     }
 
+    /// Against the quota. The last deletions outlast a compaction, so they must count for nothing.
+    pub(super) fn weight(&self) -> u64 {
+        if self.exists() { self.bytes() as u64 } else { 0 }
+    }
+
     pub(super) fn show(self) -> KeyValue {
         KeyValue {
             key: Bytes::copy_from_slice(self.key),
@@ -98,6 +104,8 @@ pub(super) struct History {
     pub(super) summary: Summary,
     /// How many events the revision that is being made has.
     changes: u32,
+    /// How many events have been read, for a range to pay for.
+    pub(super) reads: Cell<usize>,
     scratch: Vec<u8>,
 }
 
@@ -117,6 +125,7 @@ impl History {
     }
 
     pub(super) fn record(&self, id: EventId) -> Option<Record<'_>> {
+        self.reads.set(self.reads.get().wrapping_add(1));
         unless_damaged(self.events.get(&id.address())).map(decode)
     }
 
@@ -169,23 +178,21 @@ impl History {
         single.into_iter().chain(merged.filter_map(move |key| self.get(key, at)))
     }
 
-    /// How many keys `span` had, and how many events or keys it took to find out.
-    pub(super) fn count(&self, span: Span<'_>, at: Revision) -> (usize, usize) {
+    pub(super) fn count(&self, span: Span<'_>, at: Revision) -> usize {
         let [live, dead] =
             [&self.summary.live, &self.summary.dead].map(|it| self.ranks(it, span).len());
         if self.revision() - at > (live + dead) as i64 {
-            return (self.scan(span, at).count(), live + dead);
+            return self.scan(span, at).count();
         }
-        let (mut count, mut passed) = (live, 0);
+        let mut count = live;
         for event in (at + 1..=self.revision()).rev().flat_map(|it| self.events_of(it)) {
-            passed += 1;
             match event.number {
                 0 if span.contains(event.key) => count += 1,
                 1 if span.contains(event.key) => count = count.saturating_sub(1),
                 _ => {}
             }
         }
-        (count, passed)
+        count
     }
 
     /// The id of the next change. All until [`commit`](Self::commit) share a revision.
@@ -212,7 +219,7 @@ impl History {
         self.store(id, &Record::Change(Version { previous, ..new }));
         self.heads.put(key, postcard::to_slice(&id, &mut [0; 16]).expect("an id is that short"));
         let Summary { used_bytes, live, dead, .. } = &mut self.summary;
-        *used_bytes += new.bytes() as u64;
+        *used_bytes += new.weight();
         if existed != new.exists() {
             let (from, to) = if existed { (live, dead) } else { (dead, live) };
             if previous.is_some() {

@@ -95,6 +95,8 @@ impl History {
         request: &RangeRequest,
         budget: &Budget,
     ) -> Result<RangeResponse, Error> {
+        budget.spend(0)?;
+        self.reads.set(0);
         let (span, at) = (request.span(), self.resolve(request.revision)?);
         let limit = if request.limit > 0 { request.limit as usize } else { usize::MAX };
         let needed = match request.count_only {
@@ -104,12 +106,11 @@ impl History {
         };
         let (mut found, mut passed) = (Vec::new(), 0);
         for version in self.scan(span, at).take(needed) {
-            budget.spend(PASSING_BYTES)?;
             passed += 1;
             found.extend(request.admits(&version).then_some(version));
         }
-        let (count, work) = if passed < needed { (passed, 0) } else { self.count(span, at) };
-        budget.spend(work * PASSING_BYTES)?;
+        let count = if passed < needed { passed } else { self.count(span, at) };
+        budget.spend(self.reads.get() * PASSING_BYTES)?;
         found.sort_by(|a, b| request.order(a, b));
         let more = found.len() > limit;
         let show = |version: Version<'_>| {

@@ -1,6 +1,8 @@
 //! Range, Put, DeleteRange and Txn. Each is planned against the state before it, which is where it
 //! can be refused, and then run whole.
 
+use std::collections::BTreeSet;
+
 use prost::Message;
 
 use super::Keyspace;
@@ -44,15 +46,24 @@ fn walk(request: &Request, path: &mut Path, step: Step<'_>) -> Result<Response, 
 }
 
 impl Keyspace {
-    fn permit(&self, rights: &Rights<'_>, request: &Request) -> Result<(), Error> {
+    fn permit(
+        &self,
+        rights: &Rights<'_>,
+        request: &Request,
+        leases: &mut BTreeSet<i64>,
+    ) -> Result<(), Error> {
         let (span, shows) = match request {
             Request::RequestRange(range) => return rights.check(Access::Read, range.span()),
             Request::RequestTxn(txn) => {
                 txn.compare.iter().try_for_each(|it| rights.check(Access::Read, it.span()))?;
-                return txn.both_branches().try_for_each(|request| self.permit(rights, request));
+                return txn
+                    .both_branches()
+                    .try_for_each(|request| self.permit(rights, request, leases));
             }
             Request::RequestPut(put) => {
-                self.permit_lease(rights, Access::Write, put.lease)?;
+                if leases.insert(put.lease) {
+                    self.permit_lease(rights, Access::Write, put.lease)?;
+                }
                 (Span(&put.key, &[]), put.prev_kv)
             }
             Request::RequestDeleteRange(delete) => (delete.span(), delete.prev_kv),
@@ -64,7 +75,7 @@ impl Keyspace {
     fn plan(&self, request: &Request, rights: &Rights<'_>) -> Result<Path, Error> {
         request.check()?;
         if !rights.are_all() {
-            self.permit(rights, request)?;
+            self.permit(rights, request, &mut BTreeSet::new())?;
         }
         if self.is_over_quota() && request.may_put() {
             return Err(Error::NO_SPACE);

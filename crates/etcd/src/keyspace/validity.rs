@@ -15,6 +15,9 @@ const OPS_MAX: usize = 128;
 /// At all depths together.
 const ALL_OPS_MAX: usize = 16_384;
 
+/// Between the puts of one branch and the deletes of the other.
+const OVERLAPS_MAX: usize = 1 << 20;
+
 pub(super) fn requests(ops: &[RequestOp]) -> impl Iterator<Item = &Request> {
     ops.iter().filter_map(|op| op.request.as_ref())
 }
@@ -54,7 +57,7 @@ impl TxnRequest {
     }
 
     /// What either branch may put and delete. No key may change twice in one revision.
-    fn footprint(&self) -> Result<(Vec<&[u8]>, Vec<Span<'_>>), Error> {
+    fn footprint(&self, steps: &mut usize) -> Result<(Vec<&[u8]>, Vec<Span<'_>>), Error> {
         let mut whole = (Vec::new(), Vec::new());
         for branch in [&self.success, &self.failure] {
             let (mut puts, mut deletes) = (BTreeMap::<&[u8], _>::new(), Vec::new());
@@ -63,7 +66,7 @@ impl TxnRequest {
                     Request::RequestRange(_) => continue,
                     Request::RequestPut(put) => (vec![&put.key[..]], vec![]),
                     Request::RequestDeleteRange(delete) => (vec![], vec![delete.span()]),
-                    Request::RequestTxn(txn) => txn.footprint()?,
+                    Request::RequestTxn(txn) => txn.footprint(steps)?,
                 };
                 if keys.into_iter().any(|key| *puts.entry(key).or_insert(at) != at) {
                     return Err(Error::DUPLICATE_KEY);
@@ -71,9 +74,13 @@ impl TxnRequest {
                 deletes.extend(spans.into_iter().filter(|it| !it.is_empty()).map(|it| (it, at)));
             }
             for &(span, at) in &deletes {
-                let mut within = puts.range::<[u8], _>((Bound::Included(span.0), span.end()));
-                if within.any(|(_, &other)| other != at) {
-                    return Err(Error::DUPLICATE_KEY);
+                for (_, &other) in puts.range::<[u8], _>((Bound::Included(span.0), span.end())) {
+                    *steps += 1;
+                    if other != at {
+                        return Err(Error::DUPLICATE_KEY);
+                    } else if *steps > OVERLAPS_MAX {
+                        return Err(Error::TOO_MANY_OPS);
+                    }
                 }
             }
             whole.0.extend(puts.into_keys());
@@ -102,7 +109,7 @@ impl Request {
             },
             Self::RequestDeleteRange(delete) => check_key(&delete.key),
             Self::RequestTxn(txn) => {
-                txn.check_parts(OPS_MAX).and_then(|_| txn.footprint().map(drop))
+                txn.check_parts(OPS_MAX).and_then(|_| txn.footprint(&mut 0).map(drop))
             }
         }
     }

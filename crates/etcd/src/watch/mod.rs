@@ -123,7 +123,6 @@ impl Hub {
         stream.send(&WatchResponse { watch_id: id, ..created });
         let next =
             if terms.start_revision == 0 { revision + 1 } else { terms.start_revision.max(-1) };
-        stream.awaited = stream.awaited.map(|awaited| awaited.max(next - 1));
         // The request's buffer may be far larger than its keys.
         (terms.key, terms.range_end) = (terms.key.to_vec().into(), terms.range_end.to_vec().into());
         terms.filters = [0, 1].into_iter().filter(|it| terms.filters.contains(it)).collect();
@@ -148,10 +147,8 @@ impl Hub {
     pub fn request_progress(&mut self, id: StreamId, revision: Revision) {
         self.skip_unwatched(revision);
         let stream = self.stream(id);
-        // A client takes up again after the notice, which must not be before a watcher's start.
-        let starts = stream.watchers.values().map(|watcher| watcher.next - 1);
         // Moving an earlier request on could put the notice off for ever.
-        stream.awaited = stream.awaited.or(Some(starts.fold(revision, Revision::max)));
+        stream.awaited = stream.awaited.or(Some(revision));
         self.awaiting.insert(id);
         self.report_progress();
     }
@@ -318,7 +315,10 @@ impl Hub {
     fn report_progress(&mut self) {
         self.awaiting.retain(|id| {
             let stream = self.streams.get_mut(id).expect("a stream that is closed awaits nothing");
-            let is_due = stream.behind.is_empty() && stream.awaited <= Some(self.revision);
+            // A client takes up again after the notice, which must not be before a watcher's start.
+            let is_due = stream.behind.is_empty()
+                && stream.awaited <= Some(self.revision)
+                && stream.watchers.values().all(|watcher| watcher.next <= self.revision + 1);
             if is_due {
                 stream.awaited = None;
                 stream.send(&WatchResponse {
