@@ -19,7 +19,7 @@ const PATIENCE_MS = 30_000;
 const SCREENSHOT_PATIENCE_MS = 90_000;
 const MEMBERS = 3;
 const PIPED = { stdio: ["ignore", "pipe", "inherit"] };
-const BANNER_LINE = /(\S+) +(?:redis-cli -p |JSON-RPC on [\d.]+:)(\d+) +(http:\/\/[\d.:]+)\S* +pid (\d+)/;
+const BANNER_LINE = /(\S+) +(?:redis-cli -p |JSON-RPC on [\d.]+:)(\d+) +(?:etcdctl \S+ \S+ +)?(http:\/\/[\d.:]+)\S* +pid (\d+)/;
 
 const { values: options, positionals: [binary] } = parseArgs({
   options: { screenshot: { type: "string" } },

@@ -71,7 +71,7 @@ pub(crate) fn under_load(
 }
 
 pub(crate) fn with_frequent_checkpoints(setup: Setup) -> Setup {
-    let limits = Limits { checkpoint_bytes: 100 << 10, chunk_bytes: 64, ..setup.limits };
+    let limits = Limits { checkpoint_bytes: 100 << 10, chunk_bytes: 96, ..setup.limits };
     Setup { limits, ..setup }
 }
 

@@ -294,7 +294,8 @@ fn a_member_whose_value_was_altered_or_has_rotted_is_found_unasked_and_stops() {
         let why = world.check().unwrap_err().to_string();
         assert!(why.contains("member 1") && why.contains(cause), "{why}");
         assert!(rots || matches!(world.start(1), Err(Fault::Diverged(_))));
-        assert!(rots || [0, 2].iter().all(|&it| world.status(it).unwrap().audited.is_some()));
+        let is_audited = |world: &World, member| world.status(member).unwrap().audited.is_some();
+        until(&mut world, |world| rots || (is_audited(world, 0) && is_audited(world, 2)));
         assert_eq!(call(&mut world, 0, "GET key"), "$8 precious");
     }
 }
