@@ -19,7 +19,7 @@ pub(crate) const MALFORMED: CommandError =
 /// A few bytes can rewrite a whole piece of a string, and no checkpoint can come amid a program.
 const WRITTEN_BYTES_MAX: usize = 512 << 20;
 
-/// The first keys of this many items at a time are fetched from memory together.
+/// The keys and members of this many items at a time are fetched from memory together.
 const PREFETCHED_ITEMS: usize = 32;
 const PREFETCHED_KEY_BYTES_MAX: usize = 256;
 
@@ -64,6 +64,16 @@ pub(crate) fn run(
     reply.into_bytes()
 }
 
+/// A wrong guess costs only time.
+fn likely_member<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
+    let at = match words[0].first_chunk()?.map(|letter| letter.to_ascii_lowercase()) {
+        [b'z', b'a', b'd'] | [b'z', b'i', b'n'] => 3,
+        [b'h' | b'z', ..] | [b's', b'a', b'd'] | [b's', b'r', b'e'] | [b's', b'i', b's'] => 2,
+        _ => return None,
+    };
+    words.get(at).copied()
+}
+
 impl Interpreter<'_> {
     fn keyspace(&self) -> &Keyspace {
         match &self.access {
@@ -87,11 +97,27 @@ impl Interpreter<'_> {
     }
 
     fn prefetch(&self, items: &mut &[u8]) {
-        let mut words = Words::new();
-        let first_arguments = (0..PREFETCHED_ITEMS)
-            .map_while(|_| program::take_item(items, &mut words).then(|| words.get(1).copied()));
-        let keys = first_arguments.flatten().filter(|key| key.len() <= PREFETCHED_KEY_BYTES_MAX);
-        self.keyspace().db(self.caller.db).prefetch(keys);
+        let (mut words, mut keys, mut members) =
+            (Words::new(), Vec::with_capacity(PREFETCHED_ITEMS), Vec::new());
+        let is_short = |word: &&[u8]| word.len() <= PREFETCHED_KEY_BYTES_MAX;
+        for _ in 0..PREFETCHED_ITEMS {
+            if keys.len() >= 2 * PREFETCHED_ITEMS || !program::take_item(items, &mut words) {
+                break;
+            }
+            let Some(key) = words.get(1).copied().filter(is_short) else { continue };
+            members.extend(likely_member(&words).filter(is_short).map(|name| (key, name)));
+            // Short commands are too common to look up twice, and mostly have one key.
+            match (6..2 * PREFETCHED_ITEMS).contains(&words.len()).then(|| Command::resolve(&words))
+            {
+                Some(Ok(command)) => {
+                    keys.extend(command.keys.among(&words).into_iter().filter(is_short))
+                }
+                _ => keys.push(key),
+            }
+        }
+        let db = self.keyspace().db(self.caller.db);
+        db.prefetch(keys);
+        db.prefetch_members(&members);
     }
 
     fn run_item(&mut self, words: &[&[u8]], reply: &mut Reply) -> Outcome {

@@ -92,9 +92,84 @@ fn a_large_sorted_set_is_like_a_sorted_map() {
 }
 
 #[test]
+fn a_hash_of_short_and_long_members_is_like_a_map_as_it_grows_and_shrinks() {
+    let (rng, mut server) = (&mut ChaCha8Rng::seed_from_u64(0), Server::new());
+    let mut model = BTreeMap::new();
+    let name = |number: usize| format!("{number}{}", "n".repeat([0, 0, 157, 300][number % 4]));
+    for round in 1..=12_000 {
+        let (name, value) =
+            (name(rng.random_range(0..1000)), "v".repeat([1, 5, 24, 160, 161][round % 5]));
+        let (changed, reply) = match rng.random_ratio([9, 1, 5][round / 4001], 10) {
+            true => (
+                model.insert(name.clone(), value.clone()).is_none(),
+                server.call(&["HSET", "k", &name, &value]),
+            ),
+            false => (model.remove(&name).is_some(), server.call(&["HDEL", "k", &name])),
+        };
+        assert_eq!(reply, format!(":{}", u8::from(changed)));
+        if round % 500 == 0 {
+            let all = server.restart().run("HGETALL k");
+            let words = Vec::from_iter(all.split(' ').skip(2).step_by(2).map(String::from));
+            let pairs = words.chunks(2).map(|it| (it[0].clone(), it[1].clone()));
+            assert_eq!((words.len(), BTreeMap::from_iter(pairs)), (2 * model.len(), model.clone()));
+        }
+    }
+    server.run("COPY k c; DEL c");
+    model.keys().for_each(|name| _ = server.call(&["HDEL", "k", name]));
+    server.pass(1);
+    assert_eq!(server.records(), 0);
+}
+
+#[test]
+fn random_members_are_about_equally_likely_and_pops_take_each_once() {
+    let mut server = Server::new();
+    fill(&mut server, "SADD k member#", 600);
+    let mut members = |command: &str| {
+        let replies = server.run(command);
+        Vec::from_iter(replies.split(' ').filter(|it| it.starts_with('m')).map(String::from))
+    };
+    let mut counts = BTreeMap::<_, usize>::new();
+    for member in members(&"SRANDMEMBER k -200;".repeat(600)) {
+        *counts.entry(member).or_default() += 1;
+    }
+    assert!(counts.len() == 600 && counts.values().all(|it| (130..270).contains(it)), "{counts:?}");
+    for (command, count) in
+        [("SRANDMEMBER k 200", 200), ("SRANDMEMBER k 900", 600), ("SPOP k 900", 600)]
+    {
+        let members = members(command);
+        assert_eq!((members.len(), BTreeSet::from_iter(members).len()), (count, count));
+    }
+    assert_eq!(server.records(), 0);
+}
+
+#[test]
+fn members_that_are_crowded_into_a_few_hashes_keep_small_buckets_and_leave_nothing() {
+    for ending in ["DEL k", "SPOP k 9999"] {
+        let mut server = Server::new();
+        fill(&mut server, "SADD k member#", 30_000);
+        let all = server.run("SMEMBERS k");
+        let all = Vec::from_iter(all.split(' ').skip(2).step_by(2));
+        let (kept, removed) = all.split_at(1000);
+        assert_eq!(server.call(&[&["SREM", "k"], removed].concat()), ":29000");
+        let tables = server.keyspace.tables();
+        let sizes =
+            tables.iter().flat_map(|it| it.1.scan(0..=u64::MAX)).map(|it| it.unwrap().1.len());
+        assert!(sizes.max() <= Some(1024));
+        let drawn = server.run("SRANDMEMBER k 300; SSCAN k 0 COUNT 9999");
+        let drawn = Vec::from_iter(drawn.split(' ').filter(|it| it.starts_with('m')));
+        assert_eq!(drawn.len(), 1300);
+        assert_eq!(BTreeSet::from_iter(&drawn), BTreeSet::from_iter(kept));
+        server.run(ending);
+        server.pass(1);
+        assert_eq!(server.records(), 0, "{ending}");
+    }
+}
+
+#[test]
 fn a_scan_misses_no_member_that_is_there_throughout() {
     let mut server = Server::new();
-    fill(&mut server, "SADD k lasting# passing#", 1000);
+    fill(&mut server, "SADD k lasting#", 1000);
+    let passing = String::from_iter((0..9000).map(|it| format!(" passing{it}")));
     let (mut cursor, mut seen) = ("0".to_owned(), BTreeSet::new());
     for round in 0.. {
         let reply = server.run(&format!("SSCAN k {cursor} MATCH lasting*"));
@@ -103,15 +178,19 @@ fn a_scan_misses_no_member_that_is_there_throughout() {
         if cursor == "0" {
             break;
         }
-        server.run(&format!("SREM k passing{round} passing{}; SADD k new{round}", 999 - round));
+        if round % 10 == 0 {
+            let change = ["SADD", "SREM"][round / 10 % 2];
+            server.run(&format!("{change} k{passing}; SUNIONSTORE k k"));
+        }
     }
     assert_eq!(seen.len(), 1000);
 }
 
 #[test]
-fn large_members_go_little_by_little_too() {
+fn large_elements_go_little_by_little_too() {
     let mut server = Server::new();
-    (0..20).for_each(|it| _ = server.call(&["SADD", "k", &format!("{it}{}", "m".repeat(1 << 20))]));
+    (0..20)
+        .for_each(|it| _ = server.call(&["RPUSH", "k", &format!("{it}{}", "m".repeat(1 << 20))]));
     server.pass(1);
     server.run("DEL k");
     server.pass(1);

@@ -216,7 +216,7 @@ fn the_stored_form_of_format_1_is_pinned() {
     server.run("SET k value PX 5000; SETRANGE long 70000 x; SET gone v; DEL gone");
     server.run("SELECT 1; RPUSH l a; SADD s a; HSET h a b; ZADD z 1.5 a; SCRIPT LOAD return");
     server.run("SELECT 2; XADD x 1-2 a b; XGROUP CREATE x g 0; XREADGROUP GROUP g c STREAMS x >");
-    server.run(&format!(r#"SELECT 3; SADD indexed "{}""#, r"\x00".repeat(5000)));
+    server.run(&format!(r#"SELECT 3; HSET hashed a b "{0}" "{0}""#, r"\x00".repeat(600)));
     server.call(&[
         "FUNCTION",
         "LOAD",

@@ -27,12 +27,14 @@ const OVERHEAD_BYTES: usize = 64;
 /// Room for an edited value to go on growing.
 const SPARE_BYTES: usize = 128;
 
+const PREFETCHED_BYTES: usize = 256;
+const INLINE_BYTES: usize = 32;
 const DELETES: u32 = 1 << 31;
 
 pub(crate) struct Entry {
     pub(crate) hash: u64,
     /// The key, then the value.
-    bytes: SmallVec<[u8; 32]>,
+    bytes: SmallVec<[u8; INLINE_BYTES]>,
     /// With [`DELETES`] if there is no value.
     key_len: u32,
     /// The number of the key's change before this one, plus one.
@@ -41,15 +43,40 @@ pub(crate) struct Entry {
 
 impl Entry {
     fn new(hash: u64, (key, value): Change<'_>, older: Option<u32>) -> Self {
-        let mut bytes = SmallVec::with_capacity(key.len() + value.map_or(0, <[u8]>::len));
-        bytes.extend_from_slice(key);
-        bytes.extend_from_slice(value.unwrap_or_default());
+        let (tail, mut inline) = (value.unwrap_or_default(), [0; INLINE_BYTES]);
+        let bytes = match inline.get_mut(..key.len() + tail.len()) {
+            Some(both) => {
+                both[..key.len()].copy_from_slice(key);
+                both[key.len()..].copy_from_slice(tail);
+                SmallVec::from_buf_and_len(inline, key.len() + tail.len())
+            }
+            None => SmallVec::from_vec([key, tail].concat()),
+        };
         let key_len = key.len() as u32 | if value.is_some() { 0 } else { DELETES };
         Self { hash, bytes, key_len, older: older.map_or(0, |number| number + 1) }
     }
 
+    /// Keeps its memory, if that is about the right size.
+    fn replace(&mut self, (key, value): Change<'_>) {
+        let spare = |value: &[u8]| self.bytes.capacity().checked_sub(key.len() + value.len());
+        match value.filter(|value| spare(value).is_some_and(|spare| spare <= SPARE_BYTES)) {
+            Some(value) => {
+                self.bytes.truncate(key.len());
+                self.bytes.extend_from_slice(value);
+                self.key_len &= !DELETES;
+            }
+            None => *self = Self::new(self.hash, (key, value), None),
+        }
+    }
+
     pub(crate) fn key(&self) -> &[u8] {
         &self.bytes[..(self.key_len & !DELETES) as usize]
+    }
+
+    /// The value is about to be read, and need not wait for the key's cache miss.
+    fn has_key(&self, key: &[u8]) -> bool {
+        prefetch(&self.bytes[..self.bytes.len().min(PREFETCHED_BYTES)]);
+        self.key() == key
     }
 
     pub(crate) fn value(&self) -> Option<&[u8]> {
@@ -89,7 +116,11 @@ impl Shard {
     }
 
     fn newest(&self) -> &Self {
-        self.larger.get().map_or(self, |larger| larger.newest())
+        let mut shard = self;
+        while let Some(larger) = shard.larger.get() {
+            shard = larger;
+        }
+        shard
     }
 
     fn place(&self, hash: u64, tries: usize) -> &AtomicU64 {
@@ -169,15 +200,16 @@ impl Overlay {
 
     /// Makes a change in place of the key's last one.
     pub(crate) fn overwrite(&mut self, hash: u64, change: Change<'_>) {
-        let (shard, entry) = (self.shard_to_write(hash), Entry::new(hash, change, None));
+        let shard = self.shard_to_write(hash);
         match self.find(shard, hash, change.0) {
             (_, Some(number)) => {
                 let old = self.entries.get_mut(number);
-                *self.bytes.get_mut() = *self.bytes.get_mut() - old.weight() + entry.weight();
-                *old = entry;
+                *self.bytes.get_mut() -= old.weight();
+                old.replace(change);
+                *self.bytes.get_mut() += old.weight();
             }
             (place, None) => {
-                self.push(shard, place, entry);
+                self.push(shard, place, Entry::new(hash, change, None));
                 *self.horizon.get_mut() += 1;
                 if let Some(shards) = self.shards.get_mut()
                     && let Some(shard) = shards[shard_of(hash)].get_mut()
@@ -243,12 +275,15 @@ impl Overlay {
     }
 
     /// The key's place, and its newest change if it has one.
+    #[inline]
     fn find<'a>(&self, shard: &'a Shard, hash: u64, key: &[u8]) -> (&'a AtomicU64, Option<u32>) {
-        let found = shard.probe(hash).find_map(|(place, cell)| {
-            let is_ours = |number| cell.0 >> 32 == hash >> 32 && self.entry(number).key() == key;
-            cell.number().is_none_or(is_ours).then_some((place, cell.number()))
-        });
-        found.expect("a shard is never full")
+        for (place, cell) in shard.probe(hash) {
+            let is_ours = |number| cell.0 >> 32 == hash >> 32 && self.entry(number).has_key(key);
+            if cell.number().is_none_or(is_ours) {
+                return (place, cell.number());
+            }
+        }
+        unreachable!("a shard is never full")
     }
 
     fn as_of(&self, mut number: u32, horizon: usize) -> Option<&Entry> {
@@ -267,13 +302,16 @@ impl Overlay {
         self.shard(hash).inspect(|shard| prefetch(shard.place(hash, 0)));
     }
 
-    /// Returns whether `hash` seems to have a change.
-    pub(crate) fn prefetch_change(&self, hash: u64) -> bool {
-        let cell = self.shard(hash).and_then(|shard| {
-            let mut cells = shard.probe(hash).map(|(_, cell)| cell);
-            cells.find(|cell| cell.0 == 0 || cell.0 >> 32 == hash >> 32)
-        });
-        cell.and_then(Cell::number).inspect(|&number| self.entries.prefetch(number)).is_some()
+    /// The number of what seems to be the change to `hash`.
+    pub(crate) fn prefetch_change(&self, hash: u64) -> Option<u32> {
+        let mut cells = self.shard(hash)?.probe(hash).map(|(_, cell)| cell);
+        let number = cells.find(|cell| cell.0 == 0 || cell.0 >> 32 == hash >> 32)?.number()?;
+        self.entries.prefetch(number);
+        Some(number)
+    }
+
+    pub(crate) fn prefetch_bytes(&self, number: u32) {
+        prefetch(&self.entry(number).bytes[..]);
     }
 
     /// The end of a range from `hash` on that holds one shard's keys at most.

@@ -33,8 +33,13 @@ impl<'a> View<'a> {
             self.overlays().for_each(|(overlay, _)| overlay.prefetch_cell(hash));
             self.trie.inspect(|trie| trie.prefetch_shortcut(hash));
         }
-        hashes.retain(|&hash| !self.overlays().any(|(overlay, _)| overlay.prefetch_change(hash)));
+        let mut changes = Vec::with_capacity(hashes.len());
+        hashes.retain(|&hash| {
+            let change = self.overlays().find_map(|(it, _)| Some((it, it.prefetch_change(hash)?)));
+            change.map(|change| changes.push(change)).is_none()
+        });
         self.trie.inspect(|trie| trie.prefetch_records(&hashes));
+        changes.into_iter().for_each(|(overlay, number)| overlay.prefetch_bytes(number));
     }
 
     pub(crate) fn scan(self, hashes: RangeInclusive<u64>) -> Scan<'a> {

@@ -103,17 +103,16 @@ pub(super) fn hlen(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
 /// HGETALL, HKEYS and HVALS.
 pub(super) fn list(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let hash = db.read(call.args[0], Hash, call.now)?;
-    let all = 0..hash.len();
-    call.budget.admit_run(all.len())?;
+    call.budget.admit_run(hash.len())?;
     if call.name == "hgetall" {
-        reply.map(all.len())
+        reply.map(hash.len())
     } else {
-        reply.array(all.len())
+        reply.array(hash.len())
     }
     match call.name {
-        "hkeys" => hash.names(all).for_each(|field| reply.bulk(field)),
-        "hvals" => hash.members(all).for_each(|(_, value)| reply.bulk(value)),
-        _ => hash.members(all).flat_map(<[_; 2]>::from).for_each(|part| reply.bulk(part)),
+        "hkeys" => hash.names().for_each(|field| reply.bulk(field)),
+        "hvals" => hash.members().for_each(|(_, value)| reply.bulk(value)),
+        _ => hash.members().flat_map(<[_; 2]>::from).for_each(|part| reply.bulk(part)),
     }
     Ok(())
 }
@@ -122,18 +121,18 @@ pub(super) fn hrandfield(db: &Database, call: Call<'_>, reply: &mut Reply) -> Ou
     let counted = (call.args.len() > 1).then(|| random_count(&call.args[1..], "WITHVALUES"));
     let (count, with_values) = counted.transpose()?.unzip();
     let hash = db.read(call.args[0], Hash, call.now)?;
-    let positions = call.pick(hash.len(), count.unwrap_or(1))?;
+    let members = call.pick_members(&hash, count.unwrap_or(1))?;
     match with_values {
-        Some(true) => reply.pairs(positions.len()),
-        Some(false) => reply.array(positions.len()),
+        Some(true) => reply.pairs(members.len()),
+        Some(false) => reply.array(members.len()),
         None if hash.is_empty() => reply.null(),
         None => {}
     }
-    for (field, value) in positions.into_iter().flat_map(|at| hash.members(at..at + 1)) {
+    for field in members {
         if with_values == Some(true) {
             reply.pair();
             reply.bulk(field);
-            reply.bulk(value);
+            reply.bulk(hash.get(field).unwrap_or_default());
         } else {
             reply.bulk(field);
         }

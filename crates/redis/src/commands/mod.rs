@@ -8,6 +8,7 @@ mod hashes;
 mod keys;
 mod lcs;
 mod lists;
+mod picking;
 mod popping;
 mod scan;
 mod scripts;
@@ -19,8 +20,6 @@ mod strings;
 mod table;
 mod users;
 mod words;
-
-use std::collections::BTreeSet;
 
 pub(crate) use self::channels::subscribe;
 pub(crate) use self::scripts::{Invocation, callable_from_script};
@@ -53,23 +52,5 @@ impl<'a> Call<'a> {
             (pairs, []) => Ok(pairs),
             _ => Err(CommandError::arity(self.name)),
         }
-    }
-
-    /// Random positions below `len`: up to `count` different ones, or if it is negative, that many
-    /// with repeats.
-    fn pick(mut self, len: usize, count: i64) -> Result<Vec<usize>, CommandError> {
-        let size = if len == 0 || count > 0 { len.min(count as usize) } else { -count as usize };
-        self.budget.spend_on_keys(size)?;
-        if count < 0 {
-            return Ok((0..size).map(|_| self.random.below(len)).collect());
-        }
-        // Floyd's sampling, and then a shuffle.
-        let mut chosen = BTreeSet::new();
-        for top in len - size..len {
-            _ = chosen.insert(self.random.below(top + 1)) || chosen.insert(top);
-        }
-        let mut chosen = Vec::from_iter(chosen);
-        (1..size).for_each(|at| chosen.swap(at, self.random.below(at + 1)));
-        Ok(chosen)
     }
 }

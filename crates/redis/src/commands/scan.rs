@@ -87,11 +87,11 @@ pub(super) fn scan_members(db: &Database, call: Call<'_>, reply: &mut Reply) -> 
     };
     let (cursor, members) = (cursor(call.args[1])?, db.read(call.args[0], kind, call.now)?);
     let options = Options::parse(if members.is_empty() { &[] } else { &call.args[2..] }, call)?;
-    let positions = members.scan(cursor, options.count);
     call.budget.walk(|| {
-        let names = matching(members.names(positions.clone()), options.pattern, call)?;
+        let (passed, next_cursor) = members.scan(cursor, options.count);
+        let names = matching(passed.iter().copied(), options.pattern, call)?;
         reply.array(2);
-        reply.bulk(positions.start.to_string());
+        reply.bulk(next_cursor.to_string());
         reply.array(names.len() * if kind == Kind::Set { 1 } else { 2 });
         for name in names {
             reply.bulk(name);
@@ -101,6 +101,6 @@ pub(super) fn scan_members(db: &Database, call: Call<'_>, reply: &mut Reply) -> 
                 _ => {}
             }
         }
-        Ok(positions.len())
+        Ok(passed.len().max(options.count.min(members.len())))
     })
 }

@@ -57,7 +57,7 @@ pub(super) fn smembers(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outc
     let set = db.read(call.args[0], Set, call.now)?;
     call.budget.admit_run(set.len())?;
     reply.set(set.len());
-    set.names(0..set.len()).for_each(|member| reply.bulk(member));
+    set.names().for_each(|member| reply.bulk(member));
     Ok(())
 }
 
@@ -81,9 +81,8 @@ pub(super) fn spop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
             None if set.is_empty() => reply.null(),
             None => {}
         }
-        for left in (1..=set.len()).rev().take(count.unwrap_or(1)) {
-            let at = random.below(left);
-            let member = set.names(at..at + 1).next().unwrap_or_default().to_vec();
+        for _ in 0..count.unwrap_or(1).min(set.len()) {
+            let member = set.draw(&mut random).unwrap_or_default().to_vec();
             set.remove(&member);
             reply.bulk(member);
         }
@@ -94,13 +93,13 @@ pub(super) fn spop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
 pub(super) fn srandmember(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let count = optional(call, signed_count)?;
     let set = db.read(call.args[0], Set, call.now)?;
-    let positions = call.pick(set.len(), count.unwrap_or(1))?;
+    let members = call.pick_members(&set, count.unwrap_or(1))?;
     match count {
-        Some(_) => reply.array(positions.len()),
+        Some(_) => reply.array(members.len()),
         None if set.is_empty() => reply.null(),
         None => {}
     }
-    positions.into_iter().flat_map(|at| set.names(at..at + 1)).for_each(|it| reply.bulk(it));
+    members.into_iter().for_each(|name| reply.bulk(name));
     Ok(())
 }
 
@@ -128,7 +127,7 @@ impl Operation {
         limit: usize,
         call: Call<'_>,
     ) -> Result<Vec<&'a [u8]>, CommandError> {
-        let all = |set: &'a View<'_>| set.names(0..set.len());
+        let all = |set: &'a View<'_>| set.names();
         call.budget.spend(0)?;
         let mut looked_at = 0;
         let mut has = |set: &View<'_>, name: &[u8]| {

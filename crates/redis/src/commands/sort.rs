@@ -85,7 +85,7 @@ impl<'a> Sort<'a> {
         let mut elements: Vec<_> = match kind {
             Kind::List => directed(source.elements(all), is_reversed).collect(),
             Kind::SortedSet => directed(source.ranked(all), is_reversed).map(|it| it.0).collect(),
-            _ => source.names(all).collect(),
+            _ => source.names().collect(),
         };
         if !self.keeps_order {
             elements = self.order(db, elements, call)?;

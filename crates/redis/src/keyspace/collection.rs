@@ -4,7 +4,7 @@
 //! | Kind | `items` | `sorted` |
 //! |---|---|---|
 //! | List | The elements, by position | |
-//! | Set, hash | The [members](super::members), by position | |
+//! | Set, hash | The [members](super::members), while they are few | |
 //! | Sorted set | Likewise, with their scores | [Score and member](super::sorted) |
 //! | Stream | [Its history and groups](super::stream) | The entries, by id |
 
@@ -13,13 +13,14 @@ use std::ops::{Deref, Range};
 use hedgerow::{OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
+use super::buckets::Buckets;
 use super::sweep::SWEPT_BYTES_PER_MEMBER;
 use super::unless_damaged;
 
 /// About the memory that a change takes until the next checkpoint, beyond its bytes.
 pub(super) const CHANGE_BYTES: usize = 64;
 
-pub(super) type Pair<'a> = (&'a [u8], &'a [u8]);
+pub(crate) type Pair<'a> = (&'a [u8], &'a [u8]);
 
 /// The entries of both maps.
 type Entries = [Vec<(Vec<u8>, Vec<u8>)>; 2];
@@ -52,10 +53,10 @@ pub(crate) enum Contents {
 /// The tail of a collection's record, in postcard.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Shape<'a> {
-    /// That of `items`. The next is that of `sorted`.
+    /// That of `items` or `buckets`. The next is that of `sorted`.
     pub(super) id: u64,
-    /// The size of the members' own records, once they have any.
-    pub(super) index_bytes: Option<usize>,
+    /// In place of `items`, for many members.
+    pub(super) buckets: Option<Buckets>,
     #[serde(borrow)]
     pub(super) items: OrderedMap<'a>,
     #[serde(borrow)]
@@ -66,7 +67,7 @@ impl<'a> Shape<'a> {
     pub(super) const IDS: u64 = 2;
 
     pub(super) fn new(id: u64) -> Self {
-        Self { id, index_bytes: None, items: OrderedMap::new(id), sorted: OrderedMap::new(id + 1) }
+        Self { id, buckets: None, items: OrderedMap::new(id), sorted: OrderedMap::new(id + 1) }
     }
 
     pub(super) fn decode(tail: &'a [u8]) -> Self {
@@ -78,21 +79,20 @@ impl<'a> Shape<'a> {
         *tail = postcard::to_extend(self, std::mem::take(tail)).expect("a shape is plain data");
     }
 
-    /// The id under which no member has a record.
-    pub(super) fn spare_id(&self) -> u64 {
-        self.id + 1
+    pub(super) fn is_empty(&self) -> bool {
+        self.items.is_empty() && self.sorted.is_empty() && self.buckets.is_none()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.items.is_empty() && self.sorted.is_empty()
+    fn len(&self) -> usize {
+        self.buckets.map_or(self.items.len(), |buckets| buckets.len())
     }
 
     pub(super) fn entries(&self) -> usize {
-        self.items.len() + self.sorted.len()
+        self.len() + self.sorted.len()
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.items.bytes() + self.sorted.bytes() + self.index_bytes.unwrap_or(0)
+        self.items.bytes() + self.sorted.bytes() + self.buckets.map_or(0, |it| it.bytes())
     }
 }
 
@@ -100,6 +100,8 @@ impl<'a> Shape<'a> {
 pub(super) struct Effects {
     pub(super) changes: usize,
     pub(super) written_bytes: usize,
+    /// Of the buckets that they fell into, each time.
+    pub(super) bucket_bytes: usize,
     /// Whether any of them fails a WATCH. Those to a stream's groups do not.
     pub(super) is_watched: bool,
 }
@@ -128,7 +130,7 @@ impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
 
     /// Of anything but a stream.
     pub(crate) fn len(&self) -> usize {
-        self.shape.items.len()
+        self.shape.len()
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -140,11 +142,6 @@ impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
         self.shape.is_empty()
     }
 
-    /// Whether its record holds all of it.
-    pub(crate) fn is_compact(&self) -> bool {
-        self.shape.index_bytes.is_none()
-    }
-
     /// Of a list.
     pub(crate) fn elements(&self, ranks: Range<usize>) -> impl DoubleEndedIterator<Item = &[u8]> {
         pairs(&self.shape.items, &self.parts, ranks).map(|(_, element)| element)
@@ -154,7 +151,7 @@ impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
         let own = |(key, value): Pair<'_>| (key.to_vec(), value.to_vec());
         let all = |map| pairs(map, &self.parts, 0..usize::MAX).map(own).collect();
         let items = match kind.has_members() {
-            true => self.members(0..usize::MAX).map(own).collect(),
+            true => self.members().map(own).collect(),
             false => all(&self.shape.items),
         };
         Contents::Collection(kind, [items, all(&self.shape.sorted)])
@@ -190,6 +187,13 @@ impl Edit<'_> {
         unless_damaged(self.shape.sorted.insert(self.parts, key, value));
     }
 
+    /// The key must be above all the others.
+    pub(super) fn append_sorted(&mut self, key: &[u8], value: &[u8]) {
+        self.count_change(Some((key, value)), true);
+        let end = self.shape.sorted.len();
+        unless_damaged(self.shape.sorted.splice(self.parts, end..end, Some((key, value))));
+    }
+
     pub(super) fn remove_sorted(&mut self, key: &[u8]) -> bool {
         let was_there = unless_damaged(self.shape.sorted.remove(self.parts, key));
         was_there.then(|| self.touch()).is_some()
@@ -209,20 +213,23 @@ impl Edit<'_> {
                 false => self.splice_items(at..at, Some((key, value))),
             }
         }
-        sorted.iter().for_each(|(key, value)| self.put_sorted(key, value));
+        sorted.iter().for_each(|(key, value)| self.append_sorted(key, value));
     }
 
     /// Removes up to `quota` entries of a collection that no key has, and returns what is left of
     /// the quota.
     pub(super) fn erode(&mut self, mut quota: usize) -> usize {
+        while let Some(buckets) = self.shape.buckets.filter(|_| quota > 0) {
+            let (work, rest) = buckets.erode(self.parts);
+            (quota, self.shape.buckets) = (quota.saturating_sub(work), rest);
+        }
         let each = 1 + self.bytes() / self.shape.entries().max(1) / SWEPT_BYTES_PER_MEMBER;
         let mut last = |len: usize| {
             let count = len.min(quota.div_ceil(each));
             quota = quota.saturating_sub(count * each);
             len - count..len
         };
-        let (items, sorted) = (last(self.len()), last(self.shape.sorted.len()));
-        self.forget_members(items.clone());
+        let (items, sorted) = (last(self.shape.items.len()), last(self.shape.sorted.len()));
         self.splice_items(items, None);
         self.cut_sorted(sorted);
         quota

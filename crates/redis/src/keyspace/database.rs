@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use hedgerow::Table;
 
-use super::collection::{CHANGE_BYTES, Collection, Contents, Edit, Kind, Shape, View};
+use super::buckets::CURSOR_SHIFT;
+use super::collection::{CHANGE_BYTES, Collection, Contents, Edit, Kind, Pair, Shape, View};
 use super::record::{Body, Head, Record};
 use super::summary::Summary;
 use super::sweep::SWEPT_BYTES_PER_MEMBER;
@@ -12,9 +13,6 @@ use super::value::{self, PIECE_BYTES, Value};
 use super::{Millis, unless_damaged};
 use crate::error::CommandError;
 use crate::program::Watch;
-
-/// A cursor is a hash without this many low bits, so that clients can hold it in a double.
-const CURSOR_SHIFT: u32 = 16;
 
 /// A live key.
 #[derive(Clone, Copy)]
@@ -88,6 +86,18 @@ impl Database {
         self.records.prefetch(keys);
     }
 
+    /// Likewise for members, each named after its key.
+    pub(crate) fn prefetch_members(&self, members: &[Pair<'_>]) {
+        let mut addresses = Vec::new();
+        for members in members.chunk_by(|a, b| a.0 == b.0) {
+            let record = self.record(members[0].0).filter(|it| it.head.kind().is_some());
+            if let Some(buckets) = record.and_then(|record| Shape::decode(record.tail).buckets) {
+                addresses.extend(members.iter().map(|it| buckets.address_for(&self.parts, it.1)));
+            }
+        }
+        self.parts.prefetch(addresses.iter().map(|address| &address[..]));
+    }
+
     fn record(&self, key: &[u8]) -> Option<Record<'_>> {
         unless_damaged(self.records.get(key)).map(Record::decode)
     }
@@ -145,7 +155,7 @@ impl Database {
             (record.map(|it| it.head), Body::Collection { kind, bytes: shape.bytes() });
         self.summary.used_bytes -= record.map_or(0, |it| it.weight(key));
         self.summary.added += effects.changes + effects.written_bytes / SWEPT_BYTES_PER_MEMBER;
-        self.written_bytes += effects.written_bytes;
+        self.written_bytes += effects.written_bytes + effects.bucket_bytes.min(shape.bytes());
         match (old, shape.is_empty()) {
             (None, true) => {}
             (Some(old), true) => self.delete_record(key, old),

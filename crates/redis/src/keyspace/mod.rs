@@ -1,5 +1,7 @@
 //! All that is replicated: sixteen databases, the scripts, and who waits or listens.
 
+mod bucket;
+mod buckets;
 mod collection;
 mod database;
 mod members;

@@ -4,11 +4,14 @@
 use std::ops::{Deref, Range};
 
 use hedgerow::Table;
+use smallvec::SmallVec;
 
+use super::bucket::INLINE_BYTES_MAX;
 use super::collection::{Collection, Edit, pairs};
 use super::unless_damaged;
 use super::value::Address;
 
+const PREFETCHED_POPS: usize = 16;
 const SIGN: u64 = 1 << 63;
 
 /// Adding zero turns -0 into 0.
@@ -69,7 +72,21 @@ impl Edit<'_> {
     }
 
     pub(crate) fn remove_ranked(&mut self, ranks: Range<usize>) {
-        for name in Vec::from_iter(self.ranked(ranks.clone()).map(|it| Address::from(it.0))) {
+        // A queue is popped at one end, again and again.
+        if let Some(buckets) = self.shape.buckets
+            && !ranks.is_empty()
+            && buckets.len() % PREFETCHED_POPS == 0
+            && buckets.bytes() <= buckets.len() * INLINE_BYTES_MAX
+        {
+            let first = ranks.end.saturating_sub(PREFETCHED_POPS).min(ranks.start);
+            let next = self
+                .ranked(first..first + PREFETCHED_POPS)
+                .filter(|it| it.0.len() <= INLINE_BYTES_MAX);
+            let addresses = Vec::from_iter(next.map(|it| buckets.address_for(self.parts, it.0)));
+            self.parts.prefetch(addresses.iter().map(|address| &address[..]));
+        }
+        let names = self.ranked(ranks.clone()).map(|it| Address::from_slice(it.0));
+        for name in SmallVec::<[Address; 1]>::from_iter(names) {
             self.remove(&name);
         }
         self.cut_sorted(ranks);

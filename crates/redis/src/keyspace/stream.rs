@@ -213,8 +213,9 @@ impl Edit<'_> {
         self.put_state(b"h", &history);
     }
 
+    /// `id` must be above all the others.
     pub(crate) fn add_entry(&mut self, id: StreamId, fields: &[&[u8]]) {
-        self.put_sorted(&id.0.to_be_bytes(), &program::item(fields));
+        self.append_sorted(&id.0.to_be_bytes(), &program::item(fields));
     }
 
     pub(crate) fn remove_entry(&mut self, id: StreamId) -> bool {

@@ -36,7 +36,7 @@ impl Summary {
         let mut collection = Collection::new(&mut *parts, Shape::decode(shape));
         let (left, shape) = (collection.erode(quota), collection.shape);
         if !shape.is_empty() {
-            let (id, mut encoded) = (shape.spare_id(), Vec::new());
+            let (id, mut encoded) = (shape.id, Vec::new());
             shape.encode(&mut encoded);
             parts.put(&address(id, 0), &encoded);
             unless_damaged(self.garbage.insert(parts, &id.to_be_bytes(), &[]));

@@ -11,7 +11,6 @@ use hedgerow::Table;
 use smallvec::SmallVec;
 
 use super::unless_damaged;
-use crate::program::push_length;
 
 /// Also the longest string that is kept whole, which is longer than any number.
 pub(crate) const PIECE_BYTES: usize = 8 << 10;
@@ -22,9 +21,9 @@ pub(super) type Address = SmallVec<[u8; 64]>;
 
 /// The key of a part, as an ordered map would have it for a page: both numbers in LEB128.
 pub(super) fn address(id: u64, index: usize) -> Address {
-    let mut address = Address::new();
-    [id, index as u64].into_iter().for_each(|number| push_length(&mut address, number));
-    address
+    let mut bytes = [0; 64];
+    let len = postcard::to_slice(&(id, index), &mut bytes).expect("two numbers fit").len();
+    Address::from_buf_and_len(bytes, len)
 }
 
 /// The index of each piece that `range` of a string touches, and the part of it.

@@ -7,7 +7,7 @@ use super::{ENTRY_BYTES_MAX, OrderedMap, Place, ROOT, Step};
 use crate::{Error, Table};
 
 /// A checkpoint writes each changed page whole, and a page is searched from its start, so they are
-/// small. One below a quarter of this joins a sibling, if both fit.
+/// small. One below a quarter of this tries to join a sibling each time that its entries halve.
 const PAGE_BYTES: usize = 1024;
 const LEAF_ENTRIES_MAX: usize = 64;
 
@@ -60,16 +60,20 @@ impl OrderedMap<'_> {
         self.bytes = (self.bytes + entry.len()).saturating_sub(span.len());
         let bytes = self.edit(table, place.leaf.number, span, &entry)?;
         let mut changed = Changed { child: recount(place.leaf), bytes, is_leaf: true };
+        let mut len_before = place.leaf.len;
         for &step in place.path.iter().rev() {
             let mut span = step.end - CHILD_BYTES..step.end;
             let mut entry = Encoded::from_slice(&changed.child.encode());
             if changed.exceeds(4) && changed.child.len > 0 {
                 entry = self.split(table, changed, cut)?;
-            } else if new.is_none() && !changed.exceeds(1) {
+            } else if changed.child.len.checked_ilog2() < len_before.checked_ilog2()
+                && !changed.exceeds(1)
+            {
                 (span, entry) = self.join(table, step, changed)?.unwrap_or((span, entry));
             }
             let bytes = self.edit(table, step.branch.number, span, &entry)?;
             changed = Changed { child: recount(step.branch), bytes, is_leaf: false };
+            len_before = step.branch.len;
         }
         self.len = changed.child.len;
         self.mend_root(table, changed, cut)
@@ -86,7 +90,13 @@ impl OrderedMap<'_> {
         if number != ROOT {
             return table.splice(&self.address(number), span, bytes);
         }
-        self.root = [&self.root[..span.start], bytes, &self.root[span.end..]].concat().into();
+        match span.len() == bytes.len() {
+            true => self.root.to_mut()[span].copy_from_slice(bytes),
+            false => {
+                self.root =
+                    [&self.root[..span.start], bytes, &self.root[span.end..]].concat().into()
+            }
+        }
         Ok(self.root.len())
     }
 

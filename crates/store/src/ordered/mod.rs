@@ -13,8 +13,9 @@ use std::ops;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use self::page::{Child, Encoded, Entry, Pair, entries};
+use self::page::{Child, Entry, Pair, entries, is_below};
 pub use self::range::Range;
+use crate::prefetch::prefetch;
 use crate::{Error, Table};
 
 /// Several entries must fit one value of the table.
@@ -93,10 +94,12 @@ impl OrderedMap<'_> {
         self.len == 0
     }
 
-    fn address(&self, number: u64) -> Encoded {
-        let mut address = Encoded::new();
-        [self.id, number].into_iter().for_each(|part| page::push_length(&mut address, part));
-        address
+    #[inline]
+    fn address(&self, number: u64) -> SmallVec<[u8; 24]> {
+        let mut bytes = [0; 24];
+        let len =
+            postcard::to_slice(&(self.id, number), &mut bytes).expect("two numbers fit").len();
+        SmallVec::from_buf_and_len(bytes, len)
     }
 
     fn page<'a>(&'a self, table: &'a Table, number: u64) -> Result<&'a [u8], Error> {
@@ -122,13 +125,12 @@ impl OrderedMap<'_> {
             node = Child::ending(&page[..end]).ok_or(Error::BrokenPage)?;
             (page, before) = (self.page(table, node.number)?, before + skipped);
         }
-        let is_reached = |(index, entry): &(usize, Entry<'_>)| match target {
-            Target::Key(key) => entry.key >= key,
-            Target::Rank(rank) => before + index == rank,
-        };
+        prefetch(page);
+        let mut all = entries(page, 0).enumerate();
         let found = match target {
+            Target::Key(key) => all.find(|(_, entry)| !is_below(entry.key, key)),
             Target::Rank(rank) if rank == self.len => None,
-            _ => entries(page, 0).enumerate().find(is_reached),
+            Target::Rank(rank) => all.find(|(index, _)| before + index == rank),
         };
         let (index, offset) = found.map_or((node.len, page.len()), |(at, it)| (at, it.start));
         Ok((Place { path, leaf: node, offset, index, rank: before + index }, page))
@@ -215,7 +217,7 @@ fn choose_child(
     for next in children {
         let through = skipped + Child::ending(chosen.value)?.len;
         match target {
-            Target::Key(key) if key < next.key => break,
+            Target::Key(key) if is_below(key, next.key) => break,
             Target::Rank(rank) if rank < before + through => break,
             _ => (chosen, skipped) = (next, through),
         }

@@ -24,11 +24,12 @@ pub(super) struct Child {
 
 impl Child {
     /// The one whose entry ends where `bytes` do.
+    #[inline]
     pub(super) fn ending(bytes: &[u8]) -> Option<Self> {
-        let mut packed = [0; 16];
-        packed[..CHILD_BYTES].copy_from_slice(bytes.last_chunk::<CHILD_BYTES>()?);
-        let packed = u128::from_le_bytes(packed);
-        Some(Self { len: (packed & ((1 << 48) - 1)) as usize, number: (packed >> 48) as u64 })
+        let child = bytes.last_chunk::<CHILD_BYTES>()?;
+        let [low, high] =
+            [child.first_chunk()?, child.last_chunk()?].map(|it| u64::from_le_bytes(*it));
+        Some(Self { len: (low & ((1 << 48) - 1)) as usize, number: high >> 16 })
     }
 
     pub(super) fn encode(self) -> [u8; CHILD_BYTES] {
@@ -46,7 +47,7 @@ pub(super) struct Entry<'a> {
     pub(super) end: usize,
 }
 
-pub(super) fn push_length(bytes: &mut Encoded, mut length: u64) {
+fn push_length(bytes: &mut Encoded, mut length: u64) {
     while length >= 0x80 {
         bytes.push(length as u8 | 0x80);
         length >>= 7;
@@ -54,7 +55,6 @@ pub(super) fn push_length(bytes: &mut Encoded, mut length: u64) {
     bytes.push(length as u8);
 }
 
-#[inline]
 fn take_length(bytes: &mut &[u8]) -> Option<usize> {
     let mut length = 0;
     for shift in [0, 7, 14, 21] {
@@ -65,6 +65,26 @@ fn take_length(bytes: &mut &[u8]) -> Option<usize> {
         }
     }
     None
+}
+
+#[inline(never)]
+fn take_lengths(mut entry: &[u8]) -> Option<(usize, usize, &[u8])> {
+    Some((take_length(&mut entry)?, take_length(&mut entry)?, entry))
+}
+
+/// `a < b`. Most keys are so short that calling `memcmp` would cost more than comparing them.
+#[inline(always)]
+pub(super) fn is_below(a: &[u8], b: &[u8]) -> bool {
+    let shared = a.len().min(b.len());
+    let (Some(a_end), Some(b_end)) = (a[..shared].last_chunk(), b[..shared].last_chunk()) else {
+        return a.iter().lt(b);
+    };
+    for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+        if a != b {
+            return u64::from_be_bytes(*a) < u64::from_be_bytes(*b);
+        }
+    }
+    (u64::from_be_bytes(*a_end), a.len()) < (u64::from_be_bytes(*b_end), b.len())
 }
 
 pub(super) fn encode<'a>(pairs: impl IntoIterator<Item = Pair<'a>>) -> Encoded {
@@ -90,10 +110,12 @@ pub(super) fn entries(page: &[u8], start: usize) -> Entries<'_> {
 impl<'a> Iterator for Entries<'a> {
     type Item = Entry<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Entry<'a>> {
-        let mut rest = self.page.get(self.start..)?;
-        let (key, value) = (take_length(&mut rest)?, take_length(&mut rest)?);
+        let (key, value, mut rest) = match self.page.get(self.start..)? {
+            &[key @ ..0x80, value @ ..0x80, ref rest @ ..] => (key.into(), value.into(), rest),
+            entry => take_lengths(entry)?,
+        };
         let (key, value) = (rest.split_off(..key)?, rest.split_off(..value)?);
         let end = self.page.len() - rest.len();
         Some(Entry { key, value, start: std::mem::replace(&mut self.start, end), end })

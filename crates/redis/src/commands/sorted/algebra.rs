@@ -97,7 +97,7 @@ impl<'a> Combination<'a> {
                 *total = Some(total.map_or(score, |total| (self.aggregate)(total, score)));
             };
             match set.len() < names.len() {
-                true => set.names(0..set.len()).for_each(add),
+                true => set.names().for_each(add),
                 false => names.iter().copied().for_each(add),
             }
         }

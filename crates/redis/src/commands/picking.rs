@@ -1,0 +1,48 @@
+//! Random members, for SRANDMEMBER, HRANDFIELD and ZRANDMEMBER. A count asks for up to that many
+//! different ones or, if it is negative, for that many with repeats.
+
+use std::collections::BTreeSet;
+
+use super::Call;
+use crate::error::CommandError;
+use crate::keyspace::View;
+
+/// For a larger share of the members, it is quicker to list them all than to draw each.
+const DRAWN_SHARE_MAX: usize = 3;
+
+impl Call<'_> {
+    /// Positions below `len`.
+    pub(super) fn pick(mut self, len: usize, count: i64) -> Result<Vec<usize>, CommandError> {
+        let size = if len == 0 || count > 0 { len.min(count as usize) } else { -count as usize };
+        self.budget.spend_on_keys(size)?;
+        if count < 0 {
+            return Ok((0..size).map(|_| self.random.below(len)).collect());
+        }
+        // Floyd's sampling, and then a shuffle.
+        let mut chosen = BTreeSet::new();
+        for top in len - size..len {
+            _ = chosen.insert(self.random.below(top + 1)) || chosen.insert(top);
+        }
+        let mut chosen = Vec::from_iter(chosen);
+        (1..size).for_each(|at| chosen.swap(at, self.random.below(at + 1)));
+        Ok(chosen)
+    }
+
+    pub(super) fn pick_members<'a>(
+        mut self,
+        collection: &'a View<'_>,
+        count: i64,
+    ) -> Result<Vec<&'a [u8]>, CommandError> {
+        let size = count.unsigned_abs() as usize;
+        if size > collection.len() / DRAWN_SHARE_MAX {
+            let (positions, all) = (self.pick(collection.len(), count)?, collection.names());
+            let all = Vec::from_iter(all);
+            return Ok(positions.into_iter().filter_map(|at| all.get(at).copied()).collect());
+        }
+        self.budget.spend_on_keys(size)?;
+        let mut seen = foldhash::HashSet::default();
+        // Only a damaged store could use up the draws.
+        let draws = (0..64 * size).map_while(|_| collection.draw(&mut self.random));
+        Ok(draws.filter(|&name| count < 0 || seen.insert(name)).take(size).collect())
+    }
+}
