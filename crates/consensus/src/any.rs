@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Alarm, Coin, CommitRule, Cut, Decision, Engine, EngineKind, HotStuff, Incarnation, Mark,
-    MemberId, Notary, Outbox, Position, QuePaxa, Rabia, Racs, Report, Seat, View,
+    MemberId, Notary, Outbox, Position, QuePaxa, Rabia, Racs, Report, Seat, Urgency, View,
 };
 
 /// What the members have agreed on for an epoch's engine, and this one's place in it.
@@ -98,12 +98,12 @@ impl Engine for AnyEngine {
         std::iter::from_fn(move || whichever!(&mut cuts, cuts => cuts.next()))
     }
 
-    fn is_routine(message: &Self::Message) -> bool {
+    fn urgency(message: &Self::Message) -> Urgency {
         match message {
-            OneOf::QuePaxa(message) => QuePaxa::is_routine(message),
-            OneOf::Racs(message) => Racs::is_routine(message),
-            OneOf::Rabia(message) => Rabia::is_routine(message),
-            OneOf::HotStuff(message) => HotStuff::is_routine(message),
+            OneOf::QuePaxa(message) => QuePaxa::urgency(message),
+            OneOf::Racs(message) => Racs::urgency(message),
+            OneOf::Rabia(message) => Rabia::urgency(message),
+            OneOf::HotStuff(message) => HotStuff::urgency(message),
         }
     }
 

@@ -158,6 +158,20 @@ impl<E: Engine + ?Sized> Outbox<E> {
     }
 }
 
+/// Whether a message may wait a little, to travel with later ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// A routine vote, which only tells of a decision. It can be late for any member that has no
+    /// client waiting, if the leader sends it.
+    #[default]
+    Vote,
+    /// Part of the usual course of a decision under a leader. It can be late for a member that
+    /// no quorum needs.
+    Routine,
+    /// It never waits.
+    Prompt,
+}
+
 /// A consensus protocol, and nothing else.
 ///
 /// The replica owns batching, the log, catch-up, snapshots and the read barrier's messages. At
@@ -172,9 +186,8 @@ pub trait Engine {
     /// The cuts that `message` names. It is delivered only once their eager batches are held.
     fn cuts(message: &Self::Message) -> impl Iterator<Item = &Cut>;
 
-    /// Whether `message` belongs to the usual course of a decision under a leader. It may then
-    /// reach a member that no quorum needs a little late.
-    fn is_routine(message: &Self::Message) -> bool;
+    /// How soon `message` must arrive.
+    fn urgency(message: &Self::Message) -> Urgency;
 
     /// Takes back a record from the log, in the order of writing.
     fn recover(&mut self, record: Self::Record);

@@ -28,7 +28,7 @@ mod view;
 pub use any::{AnyEngine, OneOf, Terms, Timing};
 pub use coin::Coin;
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
-pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Report, WriteId};
+pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Report, Urgency, WriteId};
 pub use hotstuff::{Block, CommitRule, HotStuff};
 pub use kind::{EngineKind, UnknownEngine};
 pub use members::{MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};

@@ -2,13 +2,14 @@
 //!
 //! Of three members a write needs two: the leader, and its origin or else the next in line. The
 //! third gets batches, proposals and votes up to a millisecond late, several at a time, and so
-//! wakes and syncs that much less often. If one of the two stumbles, a write takes that much
-//! longer; if one is slow or absent, nothing is held back.
+//! wakes and syncs that much less often. Unless it is the origin, the second gets the leader's vote
+//! with the next proposal. If one of the two stumbles, a write takes that much longer; if one is
+//! slow or absent, nothing is held back.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_consensus::{Alarm, Instant, MemberId, MemberSet, Seat};
+use hedgerow_consensus::{Alarm, Instant, MemberId, MemberSet, Seat, Urgency};
 
 use crate::Priority;
 use crate::peers::Weather;
@@ -26,6 +27,8 @@ const SLOW_FACTOR: u32 = 3;
 struct Bag {
     messages: Vec<(Bytes, Priority)>,
     bytes: usize,
+    /// The highest among them.
+    urgency: Urgency,
     since: Instant,
     /// When the peer last sent a batch or a probe, for which a client of its waits.
     asked: Option<Instant>,
@@ -47,21 +50,24 @@ impl Courier {
         self.bags[peer.index()].asked = Some(now);
     }
 
-    fn bystanders(&self, leader: Option<MemberId>, weather: &Weather, now: Instant) -> MemberSet {
+    /// The most urgent kind of message that may wait for `peer`, if any.
+    fn patience(
+        &self,
+        peer: MemberId,
+        leader: Option<MemberId>,
+        weather: &Weather,
+        now: Instant,
+    ) -> Option<Urgency> {
         let seat = self.seat;
         let is_calm = seat.others().without(weather.reachable).is_empty()
             && weather.slowest_round_time <= SLOW_FACTOR * weather.round_time;
-        let Some(leader) = leader.filter(|_| seat.size() == 3 && is_calm) else {
-            return MemberSet::default();
-        };
+        let leader = leader.filter(|_| seat.size() == 3 && is_calm)?;
         let memory = DELAY + 2 * weather.round_time;
         let is_idle =
             |peer: &MemberId| self.bags[peer.index()].asked.is_none_or(|at| now - at > memory);
         let idle: MemberSet = seat.others().without(leader).iter().filter(is_idle).collect();
-        match seat.ring_from(leader).nth(1) {
-            Some(next_in_line) if idle == seat.others() => idle.without(next_in_line),
-            _ => idle,
-        }
+        let is_needed = idle == seat.others() && seat.ring_from(leader).nth(1) == Some(peer);
+        idle.contains(peer).then_some(if is_needed { Urgency::Vote } else { Urgency::Routine })
     }
 
     /// Lets nothing wait.
@@ -88,25 +94,25 @@ impl Courier {
         alarm: &mut Alarm,
         mut send: impl FnMut(MemberId, Bytes, Priority),
     ) {
-        let mut patient = self.bystanders(leader, weather, alarm.now());
-        for Letter { to, bytes, is_routine, priority } in letters {
-            if !is_routine {
-                patient = patient.without(to);
-            }
+        for Letter { to, bytes, urgency, priority } in letters {
             for peer in to.iter() {
                 let bag = &mut self.bags[peer.index()];
                 if bag.messages.is_empty() {
-                    bag.since = alarm.now();
+                    (bag.since, bag.bytes, bag.urgency) = (alarm.now(), 0, urgency);
                 }
-                bag.bytes += bytes.len();
+                (bag.bytes, bag.urgency) = (bag.bytes + bytes.len(), bag.urgency.max(urgency));
                 bag.messages.push((bytes.clone(), priority));
             }
         }
-        for (peer, bag) in (0..).map(MemberId).zip(&mut self.bags) {
-            let may_wait = patient.contains(peer) && bag.bytes < HELD_BYTES_MAX;
-            if !bag.messages.is_empty() && (!may_wait || alarm.is_due(bag.since + DELAY)) {
-                bag.bytes = 0;
-                bag.messages.drain(..).for_each(|(bytes, priority)| send(peer, bytes, priority));
+        for peer in (0..self.bags.len()).map(|index| MemberId(index as u8)) {
+            let Bag { ref messages, bytes, urgency, since, .. } = self.bags[peer.index()];
+            let may_wait = || {
+                bytes < HELD_BYTES_MAX
+                    && Some(urgency) <= self.patience(peer, leader, weather, alarm.now())
+            };
+            if !messages.is_empty() && (!may_wait() || alarm.is_due(since + DELAY)) {
+                let messages = self.bags[peer.index()].messages.drain(..);
+                messages.for_each(|(bytes, priority)| send(peer, bytes, priority));
             }
         }
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use hedgerow_consensus::{Height, Instant, LaneId};
 
 use crate::PeerId;
+use crate::roster::EpochNumber;
 use crate::wire::Fetch;
 
 const LARGE_BYTES: usize = 64 << 10;
@@ -17,25 +18,31 @@ const BYTES_PER_SECOND: f64 = 250e3;
 const WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// The lane, and the heights that were asked for.
-type Page = (LaneId, Height, Option<Height>);
+type Page = ((EpochNumber, LaneId), Height, Option<Height>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Underway(Vec<(PeerId, Page, Instant)>);
 
-fn page(fetch: Fetch) -> Option<Page> {
+fn page((epoch, fetch): (EpochNumber, Fetch)) -> Option<Page> {
     match fetch {
-        Fetch::Batches { lane, first, .. } => Some((lane, first, None)),
-        Fetch::Links { lane, first, through, .. } => Some((lane, first, Some(through))),
+        Fetch::Batches { lane, first, .. } => Some(((epoch, lane), first, None)),
+        Fetch::Links { lane, first, through, .. } => Some(((epoch, lane), first, Some(through))),
         Fetch::Decisions { .. } => None,
     }
 }
 
 impl Underway {
-    pub(crate) fn answers(&self, peer: PeerId, fetch: Fetch, now: Instant) -> bool {
+    pub(crate) fn answers(&self, peer: PeerId, fetch: (EpochNumber, Fetch), now: Instant) -> bool {
         self.0.iter().any(|&(to, it, until)| to == peer && Some(it) == page(fetch) && now < until)
     }
 
-    pub(crate) fn on_answer(&mut self, (peer, fetch): (PeerId, Fetch), bytes: usize, now: Instant) {
+    pub(crate) fn on_answer(
+        &mut self,
+        peer: PeerId,
+        fetch: (EpochNumber, Fetch),
+        bytes: usize,
+        now: Instant,
+    ) {
         let Some(page) = page(fetch).filter(|_| bytes >= LARGE_BYTES) else { return };
         self.0.retain(|&(to, (lane, ..), until)| now < until && (to, lane) != (peer, page.0));
         let wait = WAIT_MAX.min(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));

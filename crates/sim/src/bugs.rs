@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use hedgerow_consensus::{
     Alarm, Cut, Decision, Effect, Engine, Incarnation, Mark, MemberId, Outbox, Position, Report,
-    View,
+    Urgency, View,
 };
 
 /// A deliberate fault in every member.
@@ -89,8 +89,8 @@ impl<E: Engine> Engine for Planted<E> {
         E::cuts(message)
     }
 
-    fn is_routine(message: &E::Message) -> bool {
-        E::is_routine(message)
+    fn urgency(message: &E::Message) -> Urgency {
+        E::urgency(message)
     }
 
     fn recover(&mut self, record: E::Record) {

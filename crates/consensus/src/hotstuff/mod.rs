@@ -48,7 +48,7 @@ use self::sync::Search;
 use self::tree::Tree;
 use crate::{
     Alarm, Cut, Decision, Engine, Evidence, Incarnation, Mark, MemberId, Notary, Outbox, Position,
-    Report, Seat, Signature, View, WriteId,
+    Report, Seat, Signature, Urgency, View, WriteId,
 };
 
 /// One member's HotStuff engine.
@@ -241,8 +241,8 @@ impl Engine for HotStuff {
         std::iter::empty()
     }
 
-    fn is_routine(_: &Message) -> bool {
-        false
+    fn urgency(_: &Message) -> Urgency {
+        Urgency::Prompt
     }
 
     fn recover(&mut self, Record(kept): Record) {

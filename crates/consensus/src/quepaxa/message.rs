@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::proposal::{Proposal, Step};
 use super::recorder::{Register, Summary};
-use crate::{Cut, Decision, Incarnation, LaneId, MemberId, Position, View};
+use crate::{Cut, Decision, Incarnation, LaneId, MemberId, Position, Urgency, View};
 
 pub(super) type Slot = Position;
 
@@ -72,11 +72,13 @@ pub(super) struct Request {
 }
 
 impl Message {
-    pub(super) fn is_on_fast_path(&self) -> bool {
+    pub(super) fn urgency(&self) -> Urgency {
         match &self.body {
-            Body::Record { request, proposal } => proposal.is_leaders_opening(request.step),
-            Body::Recorded { .. } => false,
-            Body::Vote(_) => true,
+            Body::Record { request, proposal } if proposal.is_leaders_opening(request.step) => {
+                Urgency::Routine
+            }
+            Body::Record { .. } | Body::Recorded { .. } => Urgency::Prompt,
+            Body::Vote(_) => Urgency::Vote,
         }
     }
 

@@ -46,7 +46,7 @@ use self::succession::Succession;
 use crate::tuning::{Term, Tuning};
 use crate::{
     Alarm, Cut, Decision, Engine, Incarnation, Instant, LaneId, Mark, MemberId, Outbox, Pace,
-    Position, Report, Seat, Timing, View, WriteId,
+    Position, Report, Seat, Timing, Urgency, View, WriteId,
 };
 
 /// Slots further than this beyond the decided prefix are ignored until the member has caught up.
@@ -342,8 +342,8 @@ impl Engine for QuePaxa {
         message.cuts()
     }
 
-    fn is_routine(message: &Message) -> bool {
-        message.is_on_fast_path()
+    fn urgency(message: &Message) -> Urgency {
+        message.urgency()
     }
 
     fn recover(&mut self, Record { slot, register }: Record) {

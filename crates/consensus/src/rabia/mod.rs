@@ -37,7 +37,7 @@ use self::queue::Queue;
 use crate::prefix::Prefix;
 use crate::{
     Alarm, Coin, Cut, Decision, Engine, Incarnation, Instant, MEMBERS_MAX, Mark, MemberId,
-    MemberSet, Outbox, Position, Report, Seat, View, WriteId,
+    MemberSet, Outbox, Position, Report, Seat, Urgency, View, WriteId,
 };
 
 type Slot = Position;
@@ -209,8 +209,8 @@ impl Engine for Rabia {
         .into_iter()
     }
 
-    fn is_routine(_: &Message) -> bool {
-        false
+    fn urgency(_: &Message) -> Urgency {
+        Urgency::Prompt
     }
 
     fn recover(&mut self, Record { slot, statement }: Record) {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockId, Chain, ViewNumber};
+use crate::Urgency;
 
 /// Each tells how far its sender is, so no partial broadcast leaves a member behind for long.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,8 +52,12 @@ impl Body {
         }
     }
 
-    pub(super) fn is_routine(&self) -> bool {
-        matches!(self, Self::Propose(_) | Self::Vote(_))
+    pub(super) fn urgency(&self) -> Urgency {
+        match self {
+            Self::Propose(_) => Urgency::Routine,
+            Self::Vote(_) => Urgency::Vote,
+            _ => Urgency::Prompt,
+        }
     }
 }
 

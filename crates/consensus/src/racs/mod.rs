@@ -49,7 +49,7 @@ use self::tree::{Fate, Tree};
 use crate::tuning::{self, Term, Tuning};
 use crate::{
     Alarm, Coin, Cut, Decision, Engine, Incarnation, Instant, Mark, MemberId, MemberSet, Outbox,
-    Pace, Position, Report, Seat, Timing, View, WriteId,
+    Pace, Position, Report, Seat, Timing, Urgency, View, WriteId,
 };
 
 /// The oldest then makes way, as if the network had lost it.
@@ -266,7 +266,7 @@ impl Racs {
         self.commit(message.committed, out);
         self.keep_up(message.view, out);
         if message.view < self.standing.view {
-            if !message.body.is_routine() {
+            if message.body.urgency() == Urgency::Prompt {
                 self.tell(from, Body::Status, out);
             }
             return None;
@@ -377,8 +377,8 @@ impl Engine for Racs {
         message.body.chain().into_iter().flat_map(|chain| &chain.blocks).map(|block| &block.cut)
     }
 
-    fn is_routine(message: &Message) -> bool {
-        message.body.is_routine()
+    fn urgency(message: &Message) -> Urgency {
+        message.body.urgency()
     }
 
     fn recover(&mut self, record: Record) {

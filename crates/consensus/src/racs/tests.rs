@@ -132,8 +132,8 @@ fn a_member_that_has_timed_out_votes_no_more() {
     freeze(&mut trio, [B, C]);
     trio.hop(among(&[B, C]));
     trio.hop(|it| it.to == B && says(it, |body| matches!(body, Body::Propose(_))));
-    trio.hop(|it| it.to == A && says(it, Body::is_routine));
-    trio.wire.retain(|it| !says(it, Body::is_routine));
+    trio.hop(|it| it.to == A && says(it, |body| body.urgency() < Urgency::Prompt));
+    trio.wire.retain(|it| !says(it, |body| body.urgency() < Urgency::Prompt));
     trio.settle(&[B, C]);
     assert_eq!((trio.cuts_of(A), &trio[C].decided[&2].cut), (vec![], &cut(B, 1)));
 }

@@ -112,7 +112,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let (peer, now) = (self.peers.id(to), self.time.now);
         if self.epoch.number == 0
             || !self.may_serve(peer)
-            || self.underway.answers(peer, fetch, now)
+            || self.underway.answers(peer, (epoch, fetch), now)
         {
             return;
         }
@@ -145,7 +145,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         match answer {
             Some(answer) => {
                 let bytes = self.answer(to.into(), epoch, answer);
-                self.underway.on_answer((peer, fetch), bytes, now);
+                self.underway.on_answer(peer, (epoch, fetch), bytes, now);
             }
             None if is_trimmed => self.offer_instead(to.into(), epoch),
             None => {}

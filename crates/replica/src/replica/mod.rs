@@ -402,7 +402,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn release_held(&mut self) -> bool {
         let (me, mut has_heard_itself) = (self.epoch.seat.me(), false);
         while let Some((to, message)) = self.epoch.held.release(&self.journal) {
-            self.post.send_for_engine(to.without(me), &message, E::is_routine(&message));
+            self.post.send_for_engine(to.without(me), &message, E::urgency(&message));
             if to.contains(me) {
                 self.with_engine(|engine, out| engine.handle(me, message, out));
                 has_heard_itself = true;

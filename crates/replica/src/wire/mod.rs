@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hedgerow_consensus::{
     Decision, Height, Incarnation, Instant, LaneCertificate, LaneId, Mark, MemberSet, Position,
+    Urgency,
 };
 use serde::{Deserialize, Serialize};
 
@@ -165,8 +166,7 @@ pub(crate) struct LaneReport {
 pub(crate) struct Letter {
     pub(crate) to: MemberSet,
     pub(crate) bytes: Bytes,
-    /// Whether it is part of every write, and so worth grouping.
-    pub(crate) is_routine: bool,
+    pub(crate) urgency: Urgency,
     pub(crate) priority: Priority,
 }
 
@@ -191,8 +191,10 @@ impl Post {
         to: impl Into<MemberSet>,
         message: Message,
     ) {
-        let is_routine =
-            matches!(message, Message::Batches { fetched: false, .. } | Message::Stored { .. });
+        let urgency = match message {
+            Message::Batches { fetched: false, .. } | Message::Stored { .. } => Urgency::Routine,
+            _ => Urgency::Prompt,
+        };
         let priority = match message {
             Message::Batches { .. }
             | Message::Links(_)
@@ -202,7 +204,7 @@ impl Post {
         self.push(
             to.into(),
             &Envelope { epoch, body: Body::<()>::Replica(message) },
-            is_routine,
+            urgency,
             priority,
         );
     }
@@ -211,12 +213,12 @@ impl Post {
         &mut self,
         to: MemberSet,
         message: impl Serialize,
-        is_routine: bool,
+        urgency: Urgency,
     ) {
         self.push(
             to,
             &Envelope { epoch: self.epoch, body: Body::Engine(message) },
-            is_routine,
+            urgency,
             Priority::Urgent,
         );
     }
@@ -225,11 +227,11 @@ impl Post {
         &mut self,
         to: MemberSet,
         envelope: &impl Serialize,
-        is_routine: bool,
+        urgency: Urgency,
         priority: Priority,
     ) {
         if !to.is_empty() {
-            self.messages.push(Letter { to, bytes: encode(envelope).into(), is_routine, priority });
+            self.messages.push(Letter { to, bytes: encode(envelope).into(), urgency, priority });
         }
     }
 

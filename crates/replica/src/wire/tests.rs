@@ -1,5 +1,6 @@
 use hedgerow_consensus::{
     AnyEngine, Cut, CutEntry, EngineKind, MemberId, Realm, Scheme, Seat, Signer, Tip, Topic,
+    Urgency,
 };
 
 use super::decode::{BATCH_BYTES_MAX, BATCHES_MAX, PLAIN_BYTES_MAX};
@@ -109,7 +110,7 @@ fn one_of_each() -> Vec<Bytes> {
         post.send(MemberId(1), message);
     }
     // Rabia's offer. The engines' crate pins all that they say.
-    post.send_for_engine(MemberId(1).into(), (2u8, 0u8, cut()), false);
+    post.send_for_engine(MemberId(1).into(), (2u8, 0u8, cut()), Urgency::Prompt);
     post.messages.into_iter().map(|letter| letter.bytes).collect()
 }
 
