@@ -2,17 +2,18 @@
 
 Usage: check_etcd.py PATH/TO/hedgerow [FIRST_SEED SEEDS]
 
-Needs etcd, etcdctl and Go on the PATH.
+Needs etcd, etcdctl, Go and OpenSSL 3 on the PATH.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from differential.etcd import KEYS, Calls, Json, Server, plain, sighting, text
-from harness import ETCD_PORTS, Cluster, expect, run, serving, wait_until
+from harness import ETCD_PORTS, PEER_PORTS, Cluster, expect, run, serving, wait_until
 
 ORACLE_PORT = 9382
 ORACLE = f"http://127.0.0.1:{ORACLE_PORT}"
@@ -64,6 +65,53 @@ class Comparison:
         watches = [server.watch(terms) for server in self.servers]
         ours, theirs = (sighting(watch, int(revision)) for watch in watches)
         expect(ours, theirs, "a lease that ends")
+
+    def run_locks(self) -> None:
+        name = text("line")
+        first, second = ({"name": name, "lease": lease} for lease in (11, 12))
+        for lease in (11, 12):
+            self.check("lease/grant", {"ID": lease, "TTL": 900})
+        self.check("lock/lock", first | {"lease": 13})
+        key = self.check("lock/lock", first)["key"]
+        self.check("lock/lock", first)
+        self.check_wait(("lock/lock", second), ("lock/unlock", {"key": key}))
+        self.check_wait(("lock/lock", first), ("lease/revoke", {"ID": 12}))
+        self.check("lock/unlock", {"key": key})
+
+        self.check("lease/grant", {"ID": 12, "TTL": 900})
+        self.check("election/leader", {"name": name})
+        self.check("election/resign", {})
+        leader = self.check("election/campaign", first | {"value": text("a")})["leader"]
+        observers = [server.stream("election/observe", {"name": name}) for server in self.servers]
+
+        def observe() -> None:
+            ours, theirs = (json.loads(it.readline())["result"]["kv"] for it in observers)
+            expect(ours, theirs, "an observer")
+
+        observe()
+        self.check("election/proclaim", {"leader": leader, "value": text("b")})
+        observe()
+        campaign = second | {"value": text("c")}
+        self.check_wait(("election/campaign", campaign), ("election/resign", {"leader": leader}))
+        observe()
+        self.check("election/proclaim", {"leader": leader, "value": text("d")})
+        self.check("election/leader", {"name": name})
+        for observer in observers:
+            observer.close()
+
+    def check_wait(self, waiting: tuple[str, Json], release: tuple[str, Json]) -> None:
+        """The first call must wait in line until the second."""
+        line = {"key": text("line/"), "range_end": text("line0"), "count_only": True}
+        with ThreadPoolExecutor() as pool:
+            waits = [pool.submit(Server(it.port).call, *waiting) for it in self.servers]
+            wait_until(
+                "both stand in line",
+                lambda: all(it.call("kv/range", line)["count"] == "2" for it in self.servers),
+            )
+            expect([wait.done() for wait in waits], [False, False], waiting[0])
+            self.check(*release)
+            ours, theirs = (wait.result() | {"header": None} for wait in waits)
+        expect(ours, theirs, waiting[0])
 
     def run_users(self, seeds: range) -> None:
         self.check("auth/enable", {})
@@ -132,6 +180,50 @@ def check_import(hedgerow: str) -> None:
     expect(b"has keys" in subprocess.run(command, capture_output=True).stderr, True, "a refusal")
 
 
+def make_keys(folder: str) -> None:
+    """An authority, and keys from it for a server on loopback and for the users root and ann."""
+    request = ["openssl", "req", "-x509", "-newkey=rsa:2048", "-noenc"]
+    issued = [f"-CA={folder}/ca.crt", f"-CAkey={folder}/ca.key"]
+    issued += ["-addext=basicConstraints=CA:FALSE", "-addext=subjectAltName=IP:127.0.0.1"]
+    for name in ("ca", "server", "root", "ann"):
+        files = [f"-keyout={folder}/{name}.key", f"-out={folder}/{name}.crt"]
+        run(*request, *files, f"-subj=/CN={name}", *(issued if name != "ca" else []))
+
+
+def check_tls(hedgerow: str, folder: str) -> None:
+    def keys(user: str) -> list[str]:
+        own = [f"--cert={folder}/{user}.crt", f"--key={folder}/{user}.key"]
+        return [f"--cacert={folder}/ca.crt", *(own if user else [])]
+
+    def etcdctl(user: str, words: str) -> str:
+        command = ["etcdctl", f"--endpoints=https://127.0.0.1:{ETCD_PORTS[0]}", *keys(user)]
+        command += ["--command-timeout=1s"] if not user else []
+        done = subprocess.run([*command, *words.split()], capture_output=True, text=True)
+        return (done.stderr if done.returncode else done.stdout).strip().splitlines()[-1]
+
+    make_keys(folder)
+    run(hedgerow, "init", f"{folder}/cluster", f"--member=m=127.0.0.1:{PEER_PORTS[0]}")
+    command = [hedgerow, "serve", f"{folder}/cluster/m", f"--etcd={ETCD_PORTS[0]}"]
+    command += [f"--tls-cert={folder}/server.crt", f"--tls-key={folder}/server.key"]
+    with serving([*command, f"--client-ca={folder}/ca.crt", "--require-auth"], b"running"):
+        expect(etcdctl("", "get k0"), "Error: context deadline exceeded", "without a certificate")
+        copy = [f"etcd://127.0.0.1:{ORACLE_PORT}", f"--into=etcds://127.0.0.1:{ETCD_PORTS[0]}"]
+        run(hedgerow, "import", *copy, *keys("root"))
+        for words in (
+            "user add root --no-password",
+            "user add ann --no-password",
+            "role add reader",
+            "role grant-permission reader --prefix read k",
+            "user grant-role ann reader",
+            "user grant-role root root",
+        ):
+            etcdctl("root", words)
+        expect(etcdctl("root", "auth enable"), "Authentication Enabled")
+        expect(etcdctl("ann", "get --keys-only k7"), "k7")
+        expect(etcdctl("ann", "put k7 v"), "Error: etcdserver: permission denied")
+        expect(etcdctl("root", "put k7 v"), "OK")
+
+
 def main() -> None:
     first, seeds = map(int, sys.argv[2:] or ["0", "60"])
     urls = [f"--{flag}-client-urls={ORACLE}" for flag in ("listen", "advertise")]
@@ -142,13 +234,16 @@ def main() -> None:
             for seed in range(first, first + seeds):
                 comparison.run_episode(seed)
             comparison.run_expiry()
+            comparison.run_locks()
             comparison.run_users(range(first, first + seeds))
             print(f"{comparison.compared} responses are etcd's")
             check_etcdctl(sys.argv[1])
             run("go", "run", "-C", Path(__file__).parent / "clients/go", "./etcd", *ETCD_PORTS)
         with Cluster(sys.argv[1], serves_etcd=True):
             check_import(sys.argv[1])
-    print("etcdctl, the Go client and an import work")
+        with tempfile.TemporaryDirectory() as folder:
+            check_tls(sys.argv[1], folder)
+    print("etcdctl, the Go client, TLS and an import work")
 
 
 if __name__ == "__main__":

@@ -8,9 +8,21 @@ Needs valkey-server and redis-server on the PATH.
 import sys
 
 from differential.compare import Comparison
+from differential.forms import Command
+from differential.replies import Reply
 from harness import Cluster, expect, serving_peer
 
 PORTS = [9379, 9382, 9383]
+
+
+class PlantedBug(Comparison):
+    """Hedgerow pushes at the wrong end, which no reply to the push itself gives away."""
+
+    def ask(self, command: Command) -> list[Reply]:
+        wrong = ["LPUSH", *command[1:]] if command[0] == "RPUSH" else command
+        for connection, sent in zip(self.connections, [wrong, command, command], strict=True):
+            connection.send(sent)
+        return [connection.receive() for connection in self.connections]
 
 
 def main() -> None:
@@ -29,6 +41,9 @@ def main() -> None:
             differences += comparison.differences
             changed = dict(comparison.changed_in_valkey.most_common())
             print(f"RESP{protocol}: {comparison.compared} replies; Valkey has changed {changed}")
+        planted = PlantedBug(PORTS, 2)
+        planted.run_episodes(range(20))
+        expect(len(planted.differences) > 0, True, "the planted bug is found")
     print(*differences, sep="\n")
     expect(len(differences), 0, "differences")
 

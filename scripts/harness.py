@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from subprocess import PIPE, STDOUT
 
 import redis
 
@@ -41,7 +42,7 @@ def wait_until(what: str, holds: Callable[[], object]) -> None:
 def serving(command: list[str], ready: bytes) -> Iterator[str]:
     with (
         tempfile.TemporaryDirectory() as scratch,
-        subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE) as process,
+        subprocess.Popen(command, cwd=scratch, stdout=PIPE, stderr=STDOUT) as process,
     ):
         # A server whose log is not read comes to a halt.
         drain = threading.Thread(target=list, args=[process.stdout])

@@ -46,10 +46,13 @@ class Server:
         reply: Json = json.loads(self.connection.getresponse().read())
         return reply
 
-    def watch(self, terms: Json) -> http.client.HTTPResponse:
+    def stream(self, route: str, body: Json) -> http.client.HTTPResponse:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
-        self.send(connection, "watch", {"create_request": terms})
+        self.send(connection, route, body)
         return connection.getresponse()
+
+    def watch(self, terms: Json) -> http.client.HTTPResponse:
+        return self.stream("watch", {"create_request": terms})
 
 
 def sighting(watch: http.client.HTTPResponse, last: int) -> list[object]:

@@ -28,6 +28,20 @@ fn wants_leader(headers: &HeaderMap) -> bool {
         .any(|name| headers.get(*name).is_some_and(|it| it == "true"))
 }
 
+/// etcd's locks and elections lose the code of an error within them. A client can still be told to
+/// try another member.
+fn as_etcd_tells(service: Service, error: Error) -> Error {
+    use Service::*;
+    match service {
+        Lock | Unlock | Campaign | Proclaim | Leader | Resign
+            if error.code != Code::UNAVAILABLE =>
+        {
+            Error { code: Code::UNKNOWN, ..error }
+        }
+        _ => error,
+    }
+}
+
 async fn only(requests: &mut Requests) -> Result<Bytes, Error> {
     Ok(requests.next().await?.unwrap_or_default())
 }
@@ -85,7 +99,10 @@ impl Door {
             (Ok(request), Service::Order(op)) => self.order(op, &caller, &request).await,
             (Ok(request), service) => {
                 let answer = Box::pin(self.answer(service, &caller, request));
-                Box::pin(self.unless_cut_off(needs_leader, answer)).await.map(Bytes::from)
+                Box::pin(self.unless_cut_off(needs_leader, answer))
+                    .await
+                    .map(Bytes::from)
+                    .map_err(|error| as_etcd_tells(service, error))
             }
         };
         outcome.map_or_else(|error| refusal(&error, is_json), |response| dialect.whole(&response))

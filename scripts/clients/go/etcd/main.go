@@ -11,6 +11,7 @@ import (
 
 	etcd "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
+	health "google.golang.org/grpc/health/grpc_health_v1"
 )
 
 func check(err error) {
@@ -39,6 +40,10 @@ func main() {
 	}
 
 	client := sessions[0].Client()
+	doctor := health.NewHealthClient(client.ActiveConnection())
+	expect(must(doctor.Check(ctx, &health.HealthCheckRequest{})).Status, "SERVING")
+	expect(must(must(doctor.Watch(ctx, &health.HealthCheckRequest{})).Recv()).Status, "SERVING")
+
 	must(client.Put(ctx, "guarded", "0"))
 	var group sync.WaitGroup
 	for _, session := range sessions {
