@@ -405,6 +405,8 @@ pub(crate) enum Experiment {
     Throughput,
     /// Likewise, pipelined writes of every type
     Writes,
+    /// SET and GET with 1M keys and with 10M; needs valkey-benchmark
+    Growth,
     /// Operations on one collection of 1M members and of 10M
     Collections,
     /// One client's writes beside three etcd members; needs etcd

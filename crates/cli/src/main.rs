@@ -1,5 +1,6 @@
 //! The `hedgerow` binary.
 
+mod allocator;
 mod arguments;
 mod commands;
 mod http;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
 /// more than most of the steps between them.
 fn block_on(task: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.spawn(allocator::return_free_memory());
     let outcome = runtime.block_on(task);
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();

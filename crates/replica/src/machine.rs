@@ -43,6 +43,11 @@ impl Context {
         Self { now, seed, random: None, wants_reply: true }
     }
 
+    /// The same on a member where nobody waits, for testing that the state is no different there.
+    pub fn without_reply(self) -> Self {
+        Self { wants_reply: false, ..self }
+    }
+
     /// The time of this command.
     pub fn now(&self) -> LogTime {
         self.now

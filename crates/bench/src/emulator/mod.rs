@@ -8,6 +8,7 @@ mod caller;
 use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -57,6 +58,7 @@ struct Shared {
     /// By sender, and then by receiver.
     directions: Vec<Vec<Direction>>,
     processes: Mutex<Vec<u32>>,
+    admits_strangers: AtomicBool,
 }
 
 /// The links between some members. It stops when it is dropped.
@@ -77,7 +79,11 @@ impl Network {
         let direction =
             |_| Direction { shape: watch::Sender::default(), free_at: Instant::now().into() };
         let directions = (0..size).map(|_| (0..size).map(direction).collect()).collect();
-        let shared = Arc::new(Shared { directions, processes: vec![0; size].into() });
+        let shared = Arc::new(Shared {
+            directions,
+            processes: vec![0; size].into(),
+            admits_strangers: false.into(),
+        });
         let (dialled_ports, listening_ports) = (free_ports(size)?, free_ports(size)?);
         for (member, (&dialled, &port)) in dialled_ports.iter().zip(&listening_ports).enumerate() {
             let (_within, socket) = (runtime.enter(), TcpSocket::new_v4()?);
@@ -91,6 +97,11 @@ impl Network {
     /// Says which process a member is. Connections from any other are closed.
     pub fn register(&self, member: usize, process: u32) {
         self.shared.processes.lock().expect("no relay panics")[member] = process;
+    }
+
+    /// From now on, those connections count as the member's own. An administrator needs that.
+    pub fn admit_strangers(&self) {
+        self.shared.admits_strangers.store(true, Ordering::Relaxed);
     }
 
     /// Gives each direction, by sender and receiver, its shape.
@@ -117,7 +128,8 @@ async fn join(near: TcpStream, to: usize, port: u16, shared: Arc<Shared>) -> io:
     let processes = shared.processes.lock().expect("no relay panics").clone();
     let ports = (near.peer_addr()?.port(), near.local_addr()?.port());
     let from = tokio::task::spawn_blocking(move || caller::caller(ports.0, ports.1, &processes));
-    let from = from.await?.ok_or(io::ErrorKind::NotFound)?;
+    let from = from.await?.or(shared.admits_strangers.load(Ordering::Relaxed).then_some(to));
+    let from = from.ok_or(io::ErrorKind::NotFound)?;
     let far = TcpStream::connect(loopback(port)).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     let ((near_reader, near_writer), (far_reader, far_writer)) =

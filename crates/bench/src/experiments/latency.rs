@@ -1,4 +1,9 @@
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
 use std::time::Instant;
+
+use hedgerow_disk::{Log, LogOptions, OsDirectory};
 
 use super::Lab;
 use crate::Outcome;
@@ -23,13 +28,36 @@ pub fn latency(lab: &Lab) -> anyhow::Result<Outcome> {
         let connection = runtime.block_on(etcd::etcd_client(port))?;
         median_micros(|key| runtime.block_on(etcd::call(&connection, key, false)))
     };
-    let mut table = Table::new(["One client's write, p50", "Hedgerow", "etcd", "Ratio"]);
-    for (offset, place) in ["On the leader", "On another member"].into_iter().enumerate() {
-        let [ours, theirs] = medians(lab.rounds, || Ok([ours(offset)?, theirs(offset)?]))?;
+    let mut table = Table::new(["One client's write, p50", "Hedgerow", "Beside it", "Ratio"]);
+    let mut push = |what: &str, [ours, theirs]: [f64; 2]| {
         let ratio = format!("{:.2}", ours / theirs);
-        table.push([place.to_owned(), format!("{ours:.0} µs"), format!("{theirs:.0} µs"), ratio]);
+        table.push([what.to_owned(), format!("{ours:.0} µs"), format!("{theirs:.0} µs"), ratio]);
+    };
+    for (offset, place) in ["On the leader", "On another member"].into_iter().enumerate() {
+        push(
+            &format!("{place}, beside etcd"),
+            medians(lab.rounds, || Ok([ours(offset)?, theirs(offset)?]))?,
+        );
     }
+    let [ours, floor] = medians(lab.rounds, || Ok([ours(0)?, sync()? + 2.0 * round_trip()?]))?;
+    push("Beside a lone sync and two round trips", [ours, floor]);
     Ok(Outcome::real("One client", table))
+}
+
+fn sync() -> anyhow::Result<f64> {
+    let scratch = tempfile::tempdir()?;
+    let directory = Arc::new(OsDirectory::lock(scratch.path())?);
+    let options = LogOptions { segment_bytes: 16 << 20, salt: 0 };
+    let mut log = Log::open(directory, options, 1, |_, _| Ok(()))?;
+    median_micros(|_| Ok(log.append(&[0; 100]).map(drop)?))
+}
+
+fn round_trip() -> anyhow::Result<f64> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let mut client = TcpStream::connect(listener.local_addr()?)?;
+    let server = listener.accept()?.0;
+    std::thread::spawn(move || std::io::copy(&mut &server, &mut &server));
+    median_micros(|_| Ok(client.write_all(&[0]).and_then(|()| client.read_exact(&mut [0]))?))
 }
 
 fn median_micros(mut write: impl FnMut(u64) -> anyhow::Result<()>) -> anyhow::Result<f64> {

@@ -43,7 +43,7 @@ pub use self::regions::{attack, tuning};
 pub use self::restart::restart;
 pub use self::simulated::{hedging, scale, unequal};
 pub use self::slow_leader::slow_leader;
-pub use self::throughput::{throughput, writes};
+pub use self::throughput::{growth, throughput, writes};
 use crate::targets::Deployment;
 use crate::{Cluster, Network, System};
 

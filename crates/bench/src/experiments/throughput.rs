@@ -14,16 +14,28 @@ pub(super) struct Run {
     test: &'static str,
     depth: u32,
     requests: u32,
+    value_bytes: u32,
+    keys: u32,
+    /// Whether it takes the keys in turn, instead of at random.
+    is_sequential: bool,
 }
 
-pub(super) const PIPELINED_SET: Run =
-    Run { name: "SET, -P 64", test: "set", depth: 64, requests: 4_000_000 };
+pub(super) const PIPELINED_SET: Run = Run {
+    name: "SET, -P 64",
+    test: "set",
+    depth: 64,
+    requests: 4_000_000,
+    value_bytes: 8,
+    keys: 1_000_000,
+    is_sequential: false,
+};
 
 /// The first fills the keys.
-const LOADS: [Run; 3] = [
+const LOADS: [Run; 4] = [
     PIPELINED_SET,
-    Run { name: "SET", test: "set", depth: 1, requests: 200_000 },
+    Run { name: "SET", test: "set", depth: 1, requests: 200_000, ..PIPELINED_SET },
     Run { name: "GET, -P 64", test: "get", ..PIPELINED_SET },
+    Run { name: "SET of 1 KiB, -P 64", requests: 500_000, value_bytes: 1024, ..PIPELINED_SET },
 ];
 
 /// The benchmark's default tests that write, in its order, so that the pops have their elements.
@@ -58,6 +70,42 @@ pub fn writes(lab: &Lab) -> anyhow::Result<Outcome> {
     compare::<{ 2 * WRITES.len() }>(lab, "Pipelined writes", &WRITES)
 }
 
+/// Pipelined SETs and GETs of random keys, once there are 1M and once there are 10M.
+pub fn growth(lab: &Lab) -> anyhow::Result<Outcome> {
+    let figures: [f64; 6] = medians(lab.rounds, || {
+        let sizes = [1_000_000, 10_000_000].into_iter().map(|keys| {
+            let set = Run { keys, ..PIPELINED_SET };
+            let runs = [
+                Run { requests: keys, is_sequential: true, ..set },
+                Run { test: "get", ..set },
+                set,
+            ];
+            measure(&runs, lab.start(3)?, |cluster| cluster.redis_ports[0])
+        });
+        Ok(sizes.collect::<anyhow::Result<Vec<_>>>()?.concat()[..].try_into()?)
+    })?;
+    let rates = ["Filling", "GET, -P 64", "SET, -P 64"].into_iter().enumerate();
+    let rows = rates.map(|(at, name)| (name, figures[3 + at], figures[at]));
+    Ok(Outcome::real("More keys", ratios(["10M keys", "1M keys"], rows)))
+}
+
+fn ratios<'a>(
+    [ours, theirs]: [&'static str; 2],
+    rows: impl Iterator<Item = (&'a str, f64, f64)>,
+) -> Table {
+    let mut table = Table::new(["Operations a second", ours, theirs, "Ratio"]);
+    for (name, ours, theirs) in rows {
+        let thousands = |rate: f64| format!("{:.0}k", rate / 1000.0);
+        table.push([
+            name.into(),
+            thousands(ours),
+            thousands(theirs),
+            format!("{:.2}", ours / theirs),
+        ]);
+    }
+    table
+}
+
 fn compare<const FIGURES: usize>(
     lab: &Lab,
     title: &'static str,
@@ -68,18 +116,9 @@ fn compare<const FIGURES: usize>(
         let theirs = measure(runs, ValkeyTrio::start()?, |trio| trio.port)?;
         Ok([ours, theirs].concat()[..].try_into()?)
     })?;
-    let (ours, theirs) = figures.split_at(runs.len());
-    let mut table = Table::new(["Operations a second", "Hedgerow", "Valkey trio", "Ratio"]);
-    for ((Run { name, .. }, ours), theirs) in runs.iter().zip(ours).zip(theirs) {
-        let thousands = |rate: &f64| format!("{:.0}k", rate / 1000.0);
-        table.push([
-            name.to_string(),
-            thousands(ours),
-            thousands(theirs),
-            format!("{:.2}", ours / theirs),
-        ]);
-    }
-    Ok(Outcome::real(title, table))
+    let rows =
+        runs.iter().enumerate().map(|(at, it)| (it.name, figures[at], figures[runs.len() + at]));
+    Ok(Outcome::real(title, ratios(["Hedgerow", "Valkey trio"], rows)))
 }
 
 fn measure<T>(runs: &[Run], target: T, port: fn(&T) -> u16) -> anyhow::Result<Vec<f64>> {
@@ -92,9 +131,11 @@ impl Run {
     }
 
     pub(super) fn rate(&self, port: u16) -> anyhow::Result<f64> {
-        let Self { test, depth, requests, .. } = self;
-        let arguments =
-            format!("-p {port} -t {test} -P {depth} -n {requests} -c 50 -d 8 -r 1000000 --csv");
+        let Self { test, depth, requests, value_bytes, keys, .. } = self;
+        let arguments = format!(
+            "-p {port} -t {test} -P {depth} -n {requests} -c 50 -d {value_bytes} -r {keys} --csv"
+        );
+        let arguments = arguments + if self.is_sequential { " --sequential" } else { "" };
         let output = Command::new("valkey-benchmark").args(arguments.split(' ')).output();
         let output = output.context("cannot run valkey-benchmark")?;
         ensure!(

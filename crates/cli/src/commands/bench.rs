@@ -53,6 +53,7 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
     match experiment {
         Experiment::Throughput => experiments::throughput(lab),
         Experiment::Writes => experiments::writes(lab),
+        Experiment::Growth => experiments::growth(lab),
         Experiment::Collections => experiments::collections(lab),
         Experiment::Latency => experiments::latency(lab),
         Experiment::Etcd => experiments::etcd(lab),

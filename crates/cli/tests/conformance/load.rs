@@ -1,7 +1,7 @@
 //! Clients whose every operation is recorded, and checked at the end.
 
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -47,14 +47,17 @@ impl Load {
         }
     }
 
-    pub(crate) fn check(&self, cluster: &Cluster) {
+    /// Returns how many operations succeeded.
+    pub(crate) fn check(&self, cluster: &Cluster) -> usize {
         let running = || (0..cluster.processes.len()).filter(|&it| cluster.processes[it].is_some());
         // A write here comes after every write that its own member still had in hand.
         running().for_each(|member| cluster.client(member).unwrap().set("fence", "").unwrap());
         let (reads, reader) =
             (self.record.lock().unwrap().0.final_reads(), running().next().unwrap());
         self.exchange(&mut cluster.client(reader).unwrap(), usize::MAX, reads).unwrap();
-        assert_eq!(self.record.lock().unwrap().0.check(), Ok(()));
+        let history = &self.record.lock().unwrap().0;
+        assert_eq!(history.check(), Ok(()));
+        history.successes()
     }
 
     /// A client that takes no error, and runs until `is_wanted` is cleared.
@@ -87,7 +90,7 @@ impl Load {
         }
     }
 
-    fn run_client(&self, member: usize, port: u16, seed: u64) {
+    pub(crate) fn run_client(&self, member: usize, port: u16, seed: u64) {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let is_done = || self.done.load(Ordering::SeqCst);
         let connect =
@@ -133,6 +136,11 @@ pub(crate) fn under_load(engine: Engine, size: usize, faults: impl FnOnce(&mut C
     load.check(&cluster);
 }
 
+/// `HEDGEROW` may name another, such as a release build.
+pub(crate) fn binary() -> PathBuf {
+    std::env::var_os("HEDGEROW").unwrap_or(env!("CARGO_BIN_EXE_hedgerow").into()).into()
+}
+
 pub(crate) fn start(engine: Engine, size: usize) -> Cluster {
-    Cluster::start_with(Path::new(env!("CARGO_BIN_EXE_hedgerow")), size, None, engine).unwrap()
+    Cluster::start_with(&binary(), size, None, engine).unwrap()
 }

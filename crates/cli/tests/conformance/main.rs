@@ -2,7 +2,9 @@
 
 #![expect(clippy::duplicate_mod, reason = "each engine gets the same tests")]
 
+mod etcd_load;
 mod load;
+mod soak;
 
 macro_rules! for_each_engine {
     ($($module:ident: $engine:ident),*) => {$(

@@ -13,6 +13,11 @@ impl World {
         PeerId(self.hosts[host].identity as u64)
     }
 
+    /// Hands a member any bytes, as if a peer had sent them.
+    pub fn forge(&mut self, from: usize, to: usize, message: Vec<u8>) {
+        self.deliver((from, to), Channel::Peer, message.into());
+    }
+
     pub(super) fn deliver(&mut self, (from, to): (usize, usize), channel: Channel, bytes: Bytes) {
         let (sender, is_up) = (self.id(from), self.is_up(to));
         let Host { contacts, liar, .. } = &mut self.hosts[to];

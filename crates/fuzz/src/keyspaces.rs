@@ -1,0 +1,129 @@
+//! Clients' requests. The member that replies and one that does not must end up the same.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hedgerow::{Context, LogTime, Request, StateMachine};
+use hedgerow_database::Database;
+use hedgerow_etcd::proto::*;
+use hedgerow_etcd::{Caller, Op, Order};
+use hedgerow_redis::{ServerInfo, Session};
+use prost::Message;
+
+use crate::{BREAK, Target, messages};
+
+/// Between two messages.
+const PAUSE: Duration = Duration::from_millis(700);
+
+#[derive(Default)]
+struct Members {
+    origin: Database,
+    other: Database,
+    elapsed: Duration,
+}
+
+impl Members {
+    fn answer(&mut self, request: Request) -> Vec<u8> {
+        let now = LogTime::from_micros(1_700_000_000_000_000 + self.elapsed.as_micros() as u64);
+        [&mut self.origin, &mut self.other].into_iter().for_each(|member| member.advance(now));
+        match request {
+            Request::Command(command) => {
+                self.other.apply(&command, &mut Context::new(now, [7; 32]).without_reply());
+                self.origin.apply(&command, &mut Context::new(now, [7; 32]))
+            }
+            Request::Query(query) => self.origin.query(&query, now),
+            other => unreachable!("no door asks for {other:?}"),
+        }
+    }
+
+    fn compare(mut self) {
+        assert!(self.origin.digest() == self.other.digest(), "the members differ");
+        for ((name, ours), (_, theirs)) in self.origin.tables().into_iter().zip(self.other.tables())
+        {
+            let [ours, theirs] = [ours, theirs].map(|it| it.scan(0..=u64::MAX).map(Result::ok));
+            assert!(ours.eq(theirs), "the members differ in {name}");
+        }
+        Database::default().restore(&mut self.origin.snapshot()).expect("a snapshot restores");
+    }
+}
+
+pub(crate) const RESP: Target = Target {
+    name: "resp",
+    seeds: || {
+        let seeds: [&[&str]; 3] = [
+            &[
+                "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$1\r\n1\r\nMULTI\nPEXPIRE k 5\nEXEC\n",
+                "KEYS [a-\\\n",
+            ],
+            &["HELLO 3\nBLPOP l 1\n", "RPUSH l \"a\\x00\" 'b'\nSUBSCRIBE c\n", "PUBLISH c m\n"],
+            &["EVAL 'return cjson.decode(cjson.encode{redis.call(\"SADD\", \"s\", 1)})' 0\n"],
+        ];
+        seeds.map(|seed| Vec::from_iter(seed.iter().map(|it| it.as_bytes())).join(BREAK)).into()
+    },
+    run: two_clients_take_turns,
+};
+
+fn two_clients_take_turns(input: &[u8]) {
+    let mut members = Members::default();
+    let switchboard = members.origin.redis.open_switchboard(NonZeroU64::MIN);
+    let server = Arc::new(ServerInfo { switchboard, ..ServerInfo::default() });
+    let mut sessions = [1, 2].map(|id| Session::new(id, server.clone()));
+    for (turn, bytes) in messages(input).enumerate() {
+        sessions[turn % 2].input().extend_from_slice(bytes);
+        for session in &mut sessions {
+            session.set_time(members.elapsed);
+            while let Some(request) = session.next_request() {
+                session.on_reply(Ok(members.answer(request)));
+            }
+            session.output().clear();
+        }
+        members.elapsed += PAUSE;
+    }
+    members.compare();
+}
+
+pub(crate) const ETCD: Target = Target { name: "etcd", seeds: etcd_seeds, run: calls_in_turn };
+
+fn etcd_seeds() -> Vec<Vec<u8>> {
+    fn call(op: Op, request: impl Message) -> Vec<u8> {
+        [vec![op as u8], request.encode_to_vec()].concat()
+    }
+    let put = PutRequest { key: "a".into(), value: "v".into(), lease: 1, ..Default::default() };
+    let range =
+        RangeRequest { key: "a".into(), range_end: "z".into(), revision: 2, ..Default::default() };
+    let delete = DeleteRequest { key: "a".into(), range_end: "z".into(), prev_kv: true };
+    let ops = [
+        request_op::Request::RequestPut(put.clone()),
+        request_op::Request::RequestRange(range.clone()),
+    ];
+    let txn = TxnRequest {
+        compare: vec![Compare { key: "a".into(), version: 1, ..Default::default() }],
+        success: ops.map(|it| RequestOp { request: Some(it) }).into(),
+        failure: Vec::new(),
+    };
+    let kv = KeyValue { key: "b".into(), version: 1, mod_revision: 3, ..Default::default() };
+    let keys = [
+        call(Op::LeaseGrant, GrantRequest { ttl: 3, id: 1 }),
+        call(Op::Put, put),
+        call(Op::Txn, txn),
+        call(Op::Range, range),
+        call(Op::LeaseKeepAlive, LeaseRequest { id: 1, ..Default::default() }),
+        call(Op::DeleteRange, delete),
+        call(Op::Page, PageRequest { first: 2, is_live: true }),
+        call(Op::Compact, RevisionRequest { revision: 3 }),
+        call(Op::Import, ImportRequest { revision: 9, kvs: vec![kv] }),
+    ];
+    let root = || Login { name: "root".into(), password: "root".into() };
+    let users = [Op::UserAdd, Op::RoleAdd, Op::UserGrantRole, Op::UserGet, Op::AuthEnable];
+    vec![keys.join(BREAK), users.map(|op| call(op, root())).join(BREAK)]
+}
+
+fn calls_in_turn(input: &[u8]) {
+    let mut members = Members::default();
+    for (op, request) in messages(input).filter_map(|it| postcard::take_from_bytes(it).ok()) {
+        members.answer(Order { cluster: 1, op, caller: Caller::default() }.with(request));
+        members.elapsed += PAUSE;
+    }
+    members.compare();
+}
