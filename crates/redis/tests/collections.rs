@@ -159,6 +159,8 @@ fn members_that_are_crowded_into_a_few_hashes_keep_small_buckets_and_leave_nothi
         let drawn = Vec::from_iter(drawn.split(' ').filter(|it| it.starts_with('m')));
         assert_eq!(drawn.len(), 1300);
         assert_eq!(BTreeSet::from_iter(&drawn), BTreeSet::from_iter(kept));
+        fill(&mut server, "SADD k other#", 100);
+        assert!(server.run("SRANDMEMBER k 350").starts_with("*350 "));
         server.run(ending);
         server.pass(1);
         assert_eq!(server.records(), 0, "{ending}");
@@ -201,6 +203,8 @@ fn large_elements_go_little_by_little_too() {
 fn naming_something_large_again_and_again_is_refused() {
     let (mut server, large) = (Server::new(), "a".repeat(8 << 20));
     server.call(&["SADD", "s", &large]);
+    server.call(&["HSET", "h", &large, "v"]);
+    assert!(server.run("HRANDFIELD h -3000000 WITHVALUES").starts_with('-'));
     let mut listener = server.connect();
     server.on(&mut listener, &format!("PSUBSCRIBE *{}b", &large[..55]));
     for words in [

@@ -129,7 +129,9 @@ pub(super) fn hrandfield(db: &Database, call: Call<'_>, reply: &mut Reply) -> Ou
         None => {}
     }
     for field in members {
-        if with_values == Some(true) {
+        if !reply.has_room() {
+            break;
+        } else if with_values == Some(true) {
             reply.pair();
             reply.bulk(field);
             reply.bulk(hash.get(field).unwrap_or_default());

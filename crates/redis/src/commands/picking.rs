@@ -34,15 +34,19 @@ impl Call<'_> {
         count: i64,
     ) -> Result<Vec<&'a [u8]>, CommandError> {
         let size = count.unsigned_abs() as usize;
-        if size > collection.len() / DRAWN_SHARE_MAX {
-            let (positions, all) = (self.pick(collection.len(), count)?, collection.names());
-            let all = Vec::from_iter(all);
-            return Ok(positions.into_iter().filter_map(|at| all.get(at).copied()).collect());
+        if size <= collection.len() / DRAWN_SHARE_MAX {
+            self.budget.spend_on_keys(size)?;
+            let mut seen = foldhash::HashSet::default();
+            let draws = (0..4 * size).map_while(|_| collection.draw(&mut self.random));
+            let drawn = Vec::from_iter(draws.filter(|&it| count < 0 || seen.insert(it)).take(size));
+            // Where most members are crowded into a few hashes, the others come up again and again.
+            if drawn.len() == size {
+                return Ok(drawn);
+            }
         }
-        self.budget.spend_on_keys(size)?;
-        let mut seen = foldhash::HashSet::default();
-        // Only a damaged store could use up the draws.
-        let draws = (0..64 * size).map_while(|_| collection.draw(&mut self.random));
-        Ok(draws.filter(|&name| count < 0 || seen.insert(name)).take(size).collect())
+        self.budget.admit_run(collection.len())?;
+        let (positions, all) =
+            (self.pick(collection.len(), count)?, Vec::from_iter(collection.names()));
+        Ok(positions.into_iter().filter_map(|at| all.get(at).copied()).collect())
     }
 }

@@ -96,6 +96,7 @@ pub(super) fn scan_members(db: &Database, call: Call<'_>, reply: &mut Reply) -> 
         for name in names {
             reply.bulk(name);
             match kind {
+                _ if !reply.has_room() => break,
                 Kind::Hash => reply.bulk(members.get(name).unwrap_or_default()),
                 Kind::SortedSet => reply.bulk(print_double(members.score(name).unwrap_or(0.0))),
                 _ => {}

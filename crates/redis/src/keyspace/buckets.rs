@@ -325,7 +325,7 @@ impl Buckets {
         doomed.iter().flatten().flatten().for_each(|&record| self.delete_record(parts, record));
         self.store(parts, node, &[]);
         self.eroded += u64::from(node == top);
-        let work = 1 + doomed.len() + (node.ilog2() - top.ilog2()) as usize;
+        let work = doomed.len().max(1) + (node.ilog2() - top.ilog2()) as usize;
         (work, (self.eroded < self.split).then_some(self))
     }
 }
