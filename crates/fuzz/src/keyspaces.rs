@@ -127,3 +127,16 @@ fn calls_in_turn(input: &[u8]) {
     }
     members.compare();
 }
+
+#[test]
+#[should_panic(expected = "the members differ in redis.0.keys")]
+fn a_member_that_stores_something_else_is_noticed() {
+    let mut members = Members::default();
+    for (member, line) in [(&mut members.origin, "SET k a\n"), (&mut members.other, "SET k b\n")] {
+        let mut session = Session::new(1, Arc::default());
+        session.input().extend_from_slice(line.as_bytes());
+        let Some(Request::Command(command)) = session.next_request() else { return };
+        member.apply(&command, &mut Context::new(LogTime::default(), [7; 32]));
+    }
+    members.compare();
+}

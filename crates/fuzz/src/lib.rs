@@ -1,7 +1,6 @@
 //! Fuzz targets. Each takes any bytes, and panics if Hedgerow does or if it breaks a promise.
 //!
-//! `scripts/fuzz.py` runs them under libFuzzer. What it finds goes in `findings`, under a name that
-//! starts with the target's, and is then a test.
+//! `scripts/fuzz.py` runs them under libFuzzer. Add what it finds to the target's seeds, which are tests.
 
 mod files;
 mod keyspaces;
@@ -66,17 +65,6 @@ mod tests {
                 }
                 run(&input);
             }
-        }
-    }
-
-    #[test]
-    fn what_has_been_found_stays_fixed() {
-        let findings = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/findings"));
-        for file in findings.unwrap().map(Result::unwrap) {
-            let name = file.file_name().into_string().unwrap();
-            println!("{name}");
-            let target = TARGETS.iter().find(|target| name.starts_with(target.name)).unwrap();
-            (target.run)(&std::fs::read(file.path()).unwrap());
         }
     }
 }
