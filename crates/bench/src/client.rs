@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use redis_protocol::resp2::decode::decode;
-pub use redis_protocol::resp2::types::OwnedFrame as Frame;
+pub use hedgerow_redis::client::Frame;
+use hedgerow_redis::client::{Replies, push_command};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -21,39 +21,40 @@ fn connect(port: u16) -> io::Result<TcpStream> {
 pub struct RedisClient {
     /// The socket, for callers that speak for themselves.
     pub stream: TcpStream,
-    unparsed: Vec<u8>,
+    replies: Replies,
 }
 
 impl RedisClient {
     /// Connects.
     pub fn connect(port: u16) -> io::Result<Self> {
-        Ok(Self { stream: connect(port)?, unparsed: Vec::new() })
+        Ok(Self { stream: connect(port)?, replies: Replies::default() })
     }
 
     /// Sends a command, and waits for its reply.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> io::Result<Frame> {
-        let mut request = format!("*{}\r\n", words.len()).into_bytes();
-        for word in words.iter().map(AsRef::as_ref) {
-            write!(request, "${}\r\n", word.len())?;
-            request.extend_from_slice(word);
-            request.extend_from_slice(b"\r\n");
-        }
+        let mut request = Vec::new();
+        push_command(&mut request, words);
         self.stream.write_all(&request)?;
         self.reply()
     }
 
     /// Waits for the next reply.
     pub fn reply(&mut self) -> io::Result<Frame> {
-        loop {
-            if let Some((frame, length)) = decode(&self.unparsed).map_err(io::Error::other)? {
-                self.unparsed.drain(..length);
-                return Ok(frame);
-            }
-            let mut buffer = [0; 16 << 10];
-            match self.stream.read(&mut buffer)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                count => self.unparsed.extend_from_slice(&buffer[..count]),
-            }
+        self.replies.next(&mut self.stream)
+    }
+
+    /// Sends `lines` of inline commands at once, and fails if any is refused.
+    pub(crate) fn run(&mut self, lines: &str) -> anyhow::Result<()> {
+        let (mut replies, mut buffer) = (Vec::new(), vec![0; 1 << 20]);
+        self.stream.write_all([lines, "PING\n"].concat().as_bytes())?;
+        while !replies.ends_with(b"+PONG\r\n") {
+            let count = self.stream.read(&mut buffer)?;
+            anyhow::ensure!(count > 0, "the member closed the connection");
+            replies.extend_from_slice(&buffer[..count]);
+        }
+        match replies.split(|&it| it == b'\n').find(|line| line.starts_with(b"-")) {
+            Some(refusal) => anyhow::bail!("{}", refusal.escape_ascii()),
+            None => Ok(()),
         }
     }
 

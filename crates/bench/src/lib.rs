@@ -11,10 +11,12 @@ mod process;
 mod report;
 mod statistics;
 mod targets;
+mod usage;
 
 pub use client::{Frame, RedisClient, http_get};
 pub use emulator::{Network, Shape};
+pub use hedgerow_net::free_ports;
 pub use load::etcd::etcd_client;
-pub use process::{Process, free_ports, wait_until};
+pub use process::{Process, wait_until};
 pub use report::{Outcome, Report};
 pub use targets::{Cluster, System, Turn, Validators};

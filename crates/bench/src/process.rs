@@ -1,32 +1,20 @@
-//! Child processes, their ports, and waiting for them.
+//! Child processes, and waiting for them.
 
-use std::collections::BTreeSet;
 use std::io;
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Below the range that systems give to outgoing connections, so that none takes a member's port
-/// while the member is down.
-const PORTS: std::ops::Range<u16> = 12_000..32_000;
-
-/// Ports on loopback that are free now, and that this process has not handed out before.
-pub fn free_ports(count: usize) -> io::Result<Vec<u16>> {
-    static TAKEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
-    let mut taken = TAKEN.lock().expect("no holder of the set panics");
-    let candidates = std::iter::repeat_with(|| rand::random_range(PORTS)).take(PORTS.len());
-    let is_free =
-        |&port: &u16| taken.insert(port) && TcpListener::bind(("127.0.0.1", port)).is_ok();
-    let ports: Vec<u16> = candidates.filter(is_free).take(count).collect();
-    if ports.len() == count { Ok(ports) } else { Err(io::Error::other("no free port on loopback")) }
+/// If it fails, so will the connection that is one too many.
+pub(crate) fn allow_many_descriptors() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Polls until `probe` gives something, for a minute at most.

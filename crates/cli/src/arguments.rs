@@ -259,6 +259,7 @@ pub(crate) struct Init {
 #[command(mut_arg("redis", |arg| arg.required(true)))]
 #[command(mut_arg("http", |arg| arg.hide(true)), mut_arg("data", |arg| arg.hide(true)))]
 #[command(mut_arg("peer_listen", |arg| arg.hide(true)))]
+#[command(mut_arg("etcd", |arg| arg.hide(true)), mut_arg("etcd_url", |arg| arg.hide(true)))]
 pub(crate) struct Proxy {
     /// A client's directory, such as DIR/default.client, or the cluster's
     pub(crate) dir: PathBuf,
@@ -407,6 +408,8 @@ pub(crate) enum Experiment {
     Writes,
     /// SET and GET with 1M keys and with 10M; needs valkey-benchmark
     Growth,
+    /// Time and memory at ten times the size of values, pipelines, transactions, watchers and data
+    Tenfold,
     /// Operations on one collection of 1M members and of 10M
     Collections,
     /// One client's writes beside three etcd members; needs etcd

@@ -6,7 +6,8 @@ mod commands;
 mod http;
 mod import;
 mod listen;
-mod progress;
+mod output;
+mod process;
 mod sentinel;
 mod settings;
 mod signal;
@@ -40,7 +41,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "hedgerow", &mut script);
-            commands::say!("{}", String::from_utf8_lossy(&script));
+            output::say!("{}", String::from_utf8_lossy(&script));
             Ok(())
         }
         Command::Ledger(command) => block_on(commands::ledger::run(command)),

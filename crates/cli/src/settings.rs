@@ -185,7 +185,7 @@ impl Settings {
         Ok(listener.map(|listener| Port { listener, tls, url, requires_auth, clients_max }))
     }
 
-    pub(crate) async fn open_ports(&self) -> anyhow::Result<Option<Ports>> {
+    pub(crate) async fn open_redis_ports(&self) -> anyhow::Result<Option<Ports>> {
         self.check_exposure().await?;
         ensure!(self.sentinel.is_none() || self.redis.is_some(), "--sentinel needs --redis");
         let tls = self.client_tls(&[])?;

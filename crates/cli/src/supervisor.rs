@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::commands::say;
+use crate::output::say;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -102,7 +102,8 @@ impl Supervisor {
             self.0.retain_mut(|Process { title, name, arguments, child, .. }| {
                 let Ok(Some(exit)) = child.try_wait() else { return true };
                 say!("{title} {name} stopped ({exit}). To bring it back:");
-                say!("  hedgerow {}", arguments.join(" ".as_ref()).display());
+                let words = arguments.iter().map(|word| word.to_string_lossy());
+                say!("  hedgerow {}", shell_words::join(words));
                 false
             });
             ensure!(!self.0.is_empty(), "every member has stopped");

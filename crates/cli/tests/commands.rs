@@ -20,6 +20,17 @@ fn bulk(value: &str) -> Frame {
 }
 
 #[test]
+fn a_member_that_could_not_run_scripts_does_not_start() {
+    let mut cluster = start(1);
+    cluster.processes[0] = None;
+    let limited = ["-c", r#"ulimit -v 6000000; exec "$0" serve "$1" --redis "$2""#, BINARY];
+    let mut serve = Command::new("sh");
+    serve.args(limited).arg(cluster.home(0)).arg(cluster.redis_ports[0].to_string());
+    cluster.processes[0] = Some(Process::spawn(&mut serve, &cluster.log(0)).unwrap());
+    assert!(last_words(&mut cluster, 0).contains("8 GiB of address space"));
+}
+
+#[test]
 fn dev_starts_a_cluster_that_outlives_a_member_and_keeps_its_data() {
     let scratch = tempfile::tempdir().unwrap();
     let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();

@@ -1,13 +1,12 @@
 //! The engine that an epoch names, behind one type.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Alarm, Coin, CommitRule, Cut, Decision, Engine, EngineKind, HotStuff, Incarnation, Mark,
-    MemberId, Notary, Outbox, Position, QuePaxa, Rabia, Racs, Report, Seat, Urgency, View,
+    MemberId, Notary, Outbox, Position, QuePaxa, Rabia, Racs, Report, Seat, Timing, Urgency, View,
 };
 
 /// What the members have agreed on for an epoch's engine, and this one's place in it.
@@ -21,22 +20,6 @@ pub struct Terms {
     pub coin: Coin,
     /// What HotStuff needs, and no other.
     pub signing: Option<(Arc<Notary>, CommitRule)>,
-}
-
-/// What tests and experiments vary. Rabia and HotStuff ignore it.
-#[derive(Clone, Copy, Debug)]
-pub struct Timing {
-    /// How many positions a leader may have in flight. All members must use the same.
-    pub window: u64,
-    /// Stands in for the measured time after which a member stops waiting for the leader.
-    pub forced_delay: Option<Duration>,
-}
-
-impl Default for Timing {
-    /// The window lets a position start in every sixteenth of a round trip, twice over.
-    fn default() -> Self {
-        Self { window: 32, forced_delay: None }
-    }
 }
 
 /// Something of one engine's. The order of the variants is part of the stored and the wire format.

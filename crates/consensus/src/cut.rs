@@ -63,7 +63,7 @@ impl Cut {
     }
 
     /// Whether `other` does nothing once this cut has been applied.
-    pub fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         other.0.iter().all(|entry| self.reaches(entry))
     }
 

@@ -3,6 +3,10 @@
 //! An [`Engine`] orders [`Cut`]s and nothing else. Time, messages and disk completions come in as
 //! values, and sends and writes go out as [`Effect`]s, so the server, the simulator and the model
 //! checker all drive the same code.
+//!
+//! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
+
+#![warn(clippy::disallowed_methods)]
 
 mod any;
 mod coin;
@@ -22,10 +26,11 @@ pub mod snow;
 #[cfg(test)]
 mod testing;
 mod time;
+mod timing;
 mod tuning;
 mod view;
 
-pub use any::{AnyEngine, OneOf, Terms, Timing};
+pub use any::{AnyEngine, OneOf, Terms};
 pub use coin::Coin;
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
 pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Report, Urgency, WriteId};
@@ -41,4 +46,5 @@ pub use signing::{
     Signature, Signer, Statement, Tally, Tip, Topic, Verifier, digest_of,
 };
 pub use time::{Alarm, Instant};
+pub use timing::Timing;
 pub use view::{Candidate, View};

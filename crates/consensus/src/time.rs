@@ -43,17 +43,23 @@ impl Alarm {
     }
 
     /// Whether `deadline` has come. If not, the alarm will ring by then.
+    #[must_use]
     pub fn is_due(&mut self, deadline: Instant) -> bool {
+        self.ring_by(deadline);
+        deadline <= self.now
+    }
+
+    /// Rings by `deadline`, unless that has come.
+    pub fn ring_by(&mut self, deadline: Instant) {
         if deadline > self.now {
             self.earliest = Some(self.earliest.map_or(deadline, |set| set.min(deadline)));
         }
-        deadline <= self.now
     }
 
     /// Returns the time `span` from now, and rings by then.
     pub fn after(&mut self, span: Duration) -> Instant {
         let deadline = self.now + span;
-        self.is_due(deadline);
+        self.ring_by(deadline);
         deadline
     }
 

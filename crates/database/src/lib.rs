@@ -5,6 +5,8 @@
 //! snapshot:  length of etcd's u64, least significant byte first | etcd's | Redis's
 //! ```
 
+#![warn(clippy::disallowed_methods)]
+
 use std::io::{self, Cursor, Read};
 
 use hedgerow::{Context, LogTime, StateMachine, Table};

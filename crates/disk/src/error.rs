@@ -2,6 +2,7 @@ use std::io;
 
 /// Why storage failed. Every variant names the file.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum DiskError {
     /// The operating system refused.
     #[error("cannot {action} {path}: {cause}")]
@@ -49,7 +50,7 @@ impl DiskError {
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { action, cause, .. }
-            if *action != "sync" && matches!(cause.kind(), StorageFull | QuotaExceeded))
+            if !action.starts_with("sync") && matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 
     /// Reports that `action` failed on `path`.

@@ -10,6 +10,8 @@
 //!   Through the page cache, it harms none that it did not change, since sectors are written whole.
 //! - A rename is atomic.
 //! - Synced bytes may rot. That is detected, not prevented.
+//!
+//! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
 
 mod dry_run;
 mod error;

@@ -38,7 +38,9 @@ impl Connection {
     pub async fn open(
         socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     ) -> Result<Self, Error> {
-        let handshake = Builder::new(TokioExecutor::new()).handshake(TokioIo::new(socket));
+        let handshake = Builder::new(TokioExecutor::new())
+            .initial_connection_window_size(grpc::CONNECTION_WINDOW_BYTES)
+            .handshake(TokioIo::new(socket));
         let (requests, connection) = handshake.await.map_err(broken)?;
         tokio::spawn(connection);
         Ok(Self { requests, metadata: HeaderMap::new() })

@@ -11,6 +11,10 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 use crate::{Code, Error};
 
+/// The h2 crate closes a connection with more than one small unread frame for each 512 bytes of
+/// this. Its default allows 2,000, which a burst of calls or of refreshed leases exceeds.
+pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+
 pub(crate) const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/grpc");
 
 const PREFIX_BYTES: usize = 5;

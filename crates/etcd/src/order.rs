@@ -150,3 +150,25 @@ pub fn open_reply(reply: Vec<u8>) -> Result<Bytes, Error> {
             .unwrap_or_else(|| Error::malformed("the cluster holds no etcd keyspace"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logged_numbers_of_operations_and_the_form_of_a_caller_are_pinned() {
+        let ops = (0..).map_while(|number| postcard::from_bytes::<Op>(&[number]).ok());
+        assert_eq!(
+            String::from_iter(ops.map(|op| format!("{op:?} "))),
+            "Range Put DeleteRange Txn Compact LeaseGrant LeaseRevoke LeaseKeepAlive \
+             LeaseTimeToLive LeaseLeases AuthEnable AuthDisable AuthStatus UserAdd UserGet UserList \
+             UserDelete UserChangePassword UserGrantRole UserRevokeRole RoleAdd RoleGet RoleList \
+             RoleDelete RoleGrantPermission RoleRevokePermission Ping MayRead MayAdminister MayCopy \
+             Page PasswordHash LogIn Announce Import "
+        );
+        let (token_hash, certified) = (Some(*b"0123456789abcdef"), Some("me".into()));
+        let caller = Caller { is_stranger: true, token_hash, certified };
+        let logged = Order { cluster: 7, op: Op::Txn, caller }.encode(b"request");
+        assert_eq!(logged, b"e\x01\x07\x03\x01\x010123456789abcdef\x01\x02merequest");
+    }
+}

@@ -276,6 +276,7 @@ fn the_logged_and_stored_forms_are_pinned() {
     server.run(Op::RoleAdd, &Named { name: "role".into() });
     [("a", 0), ("a", 9), ("b", 0)].into_iter().for_each(|(key, lease)| _ = server.put(key, lease));
     server.run(Op::DeleteRange, &DeleteRequest { key: "b".into(), ..Default::default() });
+    server.run(Op::Import, &ImportRequest { revision: 70, kvs: vec![] });
     let Request::Command(command) =
         order(1, Op::Import, &ImportRequest { revision: 7, kvs: vec![] })
     else {

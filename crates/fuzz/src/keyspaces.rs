@@ -76,7 +76,7 @@ fn two_clients_take_turns(input: &[u8]) {
             while let Some(request) = session.next_request() {
                 session.on_reply(Ok(members.answer(request)));
             }
-            session.output().clear();
+            while !session.output().split().is_empty() {}
         }
         members.elapsed += PAUSE;
     }

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hedgerow_disk::OsDirectory;
@@ -16,8 +16,18 @@ pub struct Findings {
     pub recoverable: u64,
     /// The checkpoint's tables.
     pub tables: Vec<TableFindings>,
-    /// Each file and offset that the next start repairs by itself, losing nothing.
-    pub repairs: Vec<(String, u64)>,
+    /// What the next start repairs by itself, losing nothing.
+    pub repairs: Vec<Repair>,
+}
+
+/// A place that was being written in a crash, or that has a sound copy.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Repair {
+    /// The file.
+    pub path: PathBuf,
+    /// Where in it.
+    pub offset: u64,
 }
 
 /// One table of a checkpoint.
@@ -49,10 +59,11 @@ pub fn check(directory: impl AsRef<Path>, options: &Options) -> Result<Findings,
         let digest = checked.checkpoint.table(name).digest().map_err(Error::from_fault)?;
         Ok(TableFindings { name: name.to_owned(), keys, digest })
     };
+    let repair = |(path, offset): (String, u64)| Repair { path: path.into(), offset };
     Ok(Findings {
         checkpointed: checked.checkpointed,
         recoverable: checked.recoverable,
         tables: checked.checkpoint.tables().map(table).collect::<Result<_, Error>>()?,
-        repairs: checked.repairs,
+        repairs: Vec::from_iter(checked.repairs.into_iter().map(repair)),
     })
 }

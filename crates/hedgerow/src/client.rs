@@ -5,20 +5,10 @@ use std::task::{Context, Poll};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::admission::{self, Admission};
+use crate::call::{Call, Task};
 use crate::cluster::ClientHome;
-use crate::driver::{Call, Task};
 use crate::proxy::Proxy;
-use crate::{Error, RequestError};
-
-/// What [`Client::submit`] takes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Request {
-    /// For [`StateMachine::apply`](crate::StateMachine::apply), on every member.
-    Command(Vec<u8>),
-    /// For [`StateMachine::query`](crate::StateMachine::query).
-    Query(Vec<u8>),
-}
+use crate::{Error, Request, RequestError};
 
 /// A way to send requests: through a [`Node`](crate::Node) in this process, or to a HotStuff
 /// cluster. Clones share it.

@@ -1,80 +1,34 @@
 //! The task that gives a replica real time, a real disk and a real network.
 
 use std::collections::HashMap;
-use std::pin::Pin;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use hedgerow_consensus::{Engine, Instant, Position, Signature};
+use hedgerow_consensus::{Engine, Instant};
 use hedgerow_net::{Event, Mesh};
 use hedgerow_replica::{
-    Attestation, Change, ClientId, Completion, Contacts, Handover, Input, LineId, LogJob, LogTime,
-    Opened, Output, PeerId, Priority, ReadJob, Replica, RequestId, SnapshotJob, Time,
+    ClientId, Completion, Contacts, Input, LineId, LogJob, Opened, Output, PeerId, Priority,
+    ReadJob, Replica, RequestId, SnapshotJob, Time,
 };
-use hedgerow_store::Checkpoint;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use crate::admin::Service;
 use crate::admission::{Ticket, Window};
+use crate::call::{Call, INPUTS_PER_TURN_MAX, Respond, Saved, Task};
+use crate::clock::Clock;
 use crate::cluster::Home;
 use crate::workers::Urgency::{Background, Foreground};
 use crate::workers::Worker;
-use crate::{Error, Request, RequestError, Requests, StateMachine, Status};
-
-/// The most inputs of one kind between two polls, so that none starves the others.
-pub(crate) const INPUTS_PER_TURN_MAX: usize = 1024;
+use crate::{Error, Request, StateMachine, Status, Timings};
 
 const ADMIN_LINES_MAX: usize = 64;
 const RETIREMENT_MAX: Duration = Duration::from_secs(2);
-
-pub(crate) type Saved = (Checkpoint, Position, Option<Attestation>);
-
-pub(crate) type Respond = oneshot::Sender<Result<Vec<u8>, RequestError>>;
-
-/// What a [`Node`](crate::Node) or the administrator asks of the driver.
-pub(crate) enum Call {
-    Task(Task, Respond, Option<Ticket>),
-    /// With whether to wait for an attestation.
-    Save(oneshot::Sender<Saved>, bool),
-    Handovers(oneshot::Sender<Vec<Handover>>, u32),
-    Status(oneshot::Sender<Status>),
-    Stop,
-}
-
-pub(crate) enum Task {
-    Request(Request),
-    Change(Change, Option<(u32, Signature)>),
-    Barrier,
-}
 
 struct Waiter {
     respond: Respond,
     ticket: Option<Ticket>,
     since: Instant,
     is_query: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Clock(tokio::time::Instant);
-
-impl Clock {
-    pub(crate) fn start() -> Self {
-        Self(tokio::time::Instant::now())
-    }
-
-    pub(crate) fn read(self) -> Time {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let wall = LogTime::from_micros(wall.as_micros() as u64);
-        Time { now: Instant::default() + self.0.elapsed(), wall }
-    }
-
-    /// Moving a timer costs more than the odd poll that finds nothing to do.
-    pub(crate) fn ring_by(self, timer: Pin<&mut tokio::time::Sleep>, instant: Instant) {
-        let wake = self.0 + Duration::from_micros(instant.0);
-        if timer.is_elapsed() || wake < timer.deadline() {
-            timer.reset(wake);
-        }
-    }
 }
 
 pub(crate) struct Driver<E: Engine, M> {
@@ -95,7 +49,7 @@ pub(crate) struct Driver<E: Engine, M> {
     savers: HashMap<RequestId, oneshot::Sender<Saved>>,
     requests: u64,
     /// Commands, and then queries.
-    answered: [Requests; 2],
+    answered: [Timings; 2],
     stop_by: Option<Instant>,
     outcome: Option<Result<(), Error>>,
 }
@@ -262,10 +216,9 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
         self.replica.poll(time, |output| match output {
             // A member that is removed still knows what became of its requests.
             _ if matches!(&self.outcome, Some(Err(it)) if !matches!(it, Error::Removed)) => {}
-            Output::Send(peer, bytes, Priority::Urgent) => {
-                _ = self.mesh.send_urgent(peer.0, &bytes)
+            Output::Send(peer, bytes, priority) => {
+                _ = self.mesh.send(peer.0, bytes, priority == Priority::Urgent)
             }
-            Output::Send(peer, bytes, Priority::Bulk) => _ = self.mesh.send_bulk(peer.0, bytes),
             Output::Reply(id, result) => {
                 let Waiter { respond, ticket, since, is_query } =
                     self.waiters.remove(&id).expect("each request is answered once");

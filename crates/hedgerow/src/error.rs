@@ -5,13 +5,16 @@ use hedgerow_disk::DiskError;
 use hedgerow_replica::Fault;
 use hedgerow_settings::files::FileError;
 
+use crate::TableError;
+
 /// Why a cluster could not be set up, or a node could not start or had to stop.
 ///
 /// Each message is one line that names the cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// An argument, a settings file or a key is wrong, or the data directory is not this member's.
+    /// An argument, a settings file or a key is wrong, or the data directory is not this member's,
+    /// or is from a later release.
     #[error("{0}")]
     Settings(String),
     /// An address could not be bound, or a member could not be reached.
@@ -29,6 +32,9 @@ pub enum Error {
     /// The cluster did not do what its administrator asked, and will not.
     #[error("{0}")]
     Refused(String),
+    /// A request was sent and not answered. It has taken effect once, or will, or never will.
+    #[error("{0}")]
+    OutcomeUnknown(String),
     /// The cluster has gone on without this member.
     #[error("this member was removed from its cluster")]
     Removed,
@@ -46,6 +52,7 @@ impl Error {
         match fault.into() {
             Fault::Disk(locked @ DiskError::Locked { .. }) => Self::Locked(locked.to_string()),
             Fault::Disk(failure @ DiskError::Io { .. }) => Self::Storage(failure.to_string()),
+            Fault::Store(failure @ TableError::Stopped(_)) => Self::Storage(failure.to_string()),
             wrong @ (Fault::ForeignData | Fault::Disk(DiskError::UnknownVersion { .. })) => {
                 Self::Settings(wrong.to_string())
             }
@@ -58,7 +65,7 @@ impl Error {
 impl From<crate::RequestError> for Error {
     fn from(error: crate::RequestError) -> Self {
         match error {
-            crate::RequestError::OutcomeUnknown => Self::Network(error.to_string()),
+            crate::RequestError::OutcomeUnknown => Self::OutcomeUnknown(error.to_string()),
             _ => Self::Refused(error.to_string()),
         }
     }
@@ -76,5 +83,17 @@ impl From<FileError> for Error {
 impl From<hedgerow_net::NetError> for Error {
     fn from(error: hedgerow_net::NetError) -> Self {
         Self::Settings(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The remedy for lost data is to replace the member, and this one only needs a restart.
+    #[test]
+    fn a_write_that_stops_the_store_is_not_lost_data() {
+        let error = Error::from_fault(TableError::Stopped("no space".into()));
+        assert!(matches!(error, Error::Storage(_)), "{error:?}");
     }
 }

@@ -14,8 +14,10 @@
 
 mod admin;
 mod admission;
+mod call;
 mod check;
 mod client;
+mod clock;
 mod cluster;
 mod driver;
 mod error;
@@ -25,9 +27,10 @@ mod status;
 mod workers;
 
 pub use admin::{Administrator, Backup, BackupStream, renew, restore, survey};
-pub use check::{Findings, TableFindings, check};
-pub use client::{Client, Pending, Request};
-pub use cluster::{Member, Protocol, PublicKey, init, members};
+pub use call::Request;
+pub use check::{Findings, Repair, TableFindings, check};
+pub use client::{Client, Pending};
+pub use cluster::{Member, Protocol, PublicKey, init, keygen, members};
 pub use error::Error;
 pub use hedgerow_consensus::{
     CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownEngine,
@@ -35,4 +38,4 @@ pub use hedgerow_consensus::{
 pub use hedgerow_replica::{COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use node::{Node, Options};
-pub use status::{Conflict, MemberStatus, Requests, Status};
+pub use status::{Conflict, MemberStatus, Status, Timings};

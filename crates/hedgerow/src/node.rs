@@ -10,8 +10,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::admin::{BackupStream, Service};
 use crate::admission;
+use crate::call::Call;
+use crate::clock::Clock;
 use crate::cluster::Home;
-use crate::driver::{Call, Clock, Driver};
+use crate::driver::Driver;
 use crate::{Client, Error, Pending, Request, RequestError, StateMachine, Status};
 
 /// How to run a node. The default suits a member that can bind the address its peers dial.
@@ -46,6 +48,7 @@ impl Options {
 
     /// Hedges after `delay` instead of a measured time, or under RACS complains then. It is for
     /// experiments: any delay is safe, and none is better.
+    #[doc(hidden)]
     pub fn hedge_delay(mut self, delay: Duration) -> Self {
         self.hedge_delay = Some(delay);
         self
@@ -122,7 +125,9 @@ impl Node {
     }
 
     /// A backup for [`restore`](crate::restore), with every command that was answered before it is
-    /// first read. While it is held, the store reuses no space. It fails under HotStuff.
+    /// first read. While it is held, the store reuses no space.
+    /// Under HotStuff it rests on this member's word, which [`Administrator::backup`](crate::Administrator::backup)
+    /// does not.
     pub fn backup(&self) -> BackupStream {
         BackupStream::new(Service::new(self.client.calls.downgrade(), self.hash_key))
     }

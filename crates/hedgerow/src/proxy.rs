@@ -1,6 +1,7 @@
 //! The task that gives a client of a HotStuff cluster real time and a real network.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hedgerow_consensus::Instant;
@@ -9,8 +10,9 @@ use hedgerow_replica::{Client, ClientInput, ClientOutput, PeerId, Priority, Requ
 use tokio::sync::mpsc;
 
 use crate::admission::{Ticket, Window};
+use crate::call::{Call, INPUTS_PER_TURN_MAX, Respond, Task};
+use crate::clock::Clock;
 use crate::cluster::ClientHome;
-use crate::driver::{Call, Clock, INPUTS_PER_TURN_MAX, Respond, Task};
 use crate::{Error, Request};
 
 pub(crate) struct Proxy {
@@ -23,6 +25,8 @@ pub(crate) struct Proxy {
     window: Window,
     waiters: HashMap<RequestId, (Respond, Option<Ticket>)>,
     requests: u64,
+    /// The latest epoch that has gone to disk. The writes may start out of order.
+    recorded: Arc<Mutex<u32>>,
 }
 
 impl Proxy {
@@ -33,8 +37,8 @@ impl Proxy {
     ) -> Result<Self, Error> {
         let ((mesh, events), clock) = (Mesh::dial_only(home.endpoint()?), Clock::start());
         let client = Client::new(home.signer.clone(), home.lineup(), clock.read(), rand::random());
-        let (waiters, requests) = Default::default();
-        Ok(Self { home, clock, client, mesh, events, calls, window, waiters, requests })
+        let (waiters, requests, recorded) = Default::default();
+        Ok(Self { home, clock, client, mesh, events, calls, window, waiters, requests, recorded })
     }
 
     /// Runs until every handle is dropped.
@@ -93,10 +97,9 @@ impl Proxy {
     fn poll(&mut self) -> Instant {
         self.window.set_round_time(self.client.round_time());
         self.client.poll(self.clock.read(), |output| match output {
-            ClientOutput::Send(to, bytes, Priority::Urgent) => {
-                _ = self.mesh.send_urgent(to.0, &bytes)
+            ClientOutput::Send(to, bytes, priority) => {
+                _ = self.mesh.send(to.0, bytes, priority == Priority::Urgent)
             }
-            ClientOutput::Send(to, bytes, Priority::Bulk) => _ = self.mesh.send_bulk(to.0, bytes),
             ClientOutput::Reply(id, result) => {
                 let (respond, ticket) = self.waiters.remove(&id).expect("each is answered once");
                 let _ = respond.send(result);
@@ -108,9 +111,14 @@ impl Proxy {
                 if lineup.epoch > self.home.lineup().epoch {
                     // Members that it knew may all be gone by its next start.
                     let mut home = self.home.clone();
+                    let recorded = self.recorded.clone();
                     tokio::task::spawn_blocking(move || {
-                        if let Err(error) = home.record(&lineup) {
-                            tracing::warn!(%error, "cannot note that the members have changed");
+                        let mut recorded = recorded.lock().expect("recording does not panic");
+                        if lineup.epoch > *recorded {
+                            *recorded = lineup.epoch;
+                            if let Err(error) = home.record(&lineup) {
+                                tracing::warn!(%error, "cannot note that the members have changed");
+                            }
                         }
                     });
                 }

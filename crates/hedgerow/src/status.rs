@@ -12,6 +12,7 @@ const SLOW_US: u64 = 100_000;
 
 /// One member's view of its cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Status {
     /// This member's name.
@@ -66,15 +67,16 @@ pub struct Status {
     /// What is wrong, in words: each member that is gone or lags, and each slow link or disk.
     pub troubles: Vec<String>,
     /// The commands that this member has answered since it started.
-    pub writes: Requests,
+    pub writes: Timings,
     /// The same for queries.
-    pub reads: Requests,
+    pub reads: Timings,
     /// The voters, and then the newcomers.
     pub members: Vec<MemberStatus>,
 }
 
 /// One member, as another sees it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct MemberStatus {
     /// Its name.
@@ -103,6 +105,7 @@ pub struct MemberStatus {
 
 /// Proof that a member of a HotStuff cluster has lied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Conflict {
     /// Its name.
@@ -132,26 +135,33 @@ impl Conflict {
 
 /// How many requests were answered, and how quickly.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
-pub struct Requests {
+pub struct Timings {
     /// How many.
     pub count: u64,
     /// How many of those failed.
     pub failures: u64,
     /// The sum of their times, in microseconds.
     pub total_us: u64,
-    /// How many took longer than those of the bucket before, and at most
-    /// [`bound_us`](Self::bound_us). The last has all the rest.
-    pub buckets: [u64; 20],
+    buckets: [u64; 20],
 }
 
-impl Requests {
-    /// The longest time in a bucket, in microseconds.
-    pub fn bound_us(bucket: usize) -> u64 {
+impl Timings {
+    /// Each bucket's longest time, and how many took longer than those of the bucket before. The
+    /// last has all the rest.
+    pub fn buckets(&self) -> impl Iterator<Item = (Option<Duration>, u64)> + '_ {
+        let is_bounded = |at: usize| at + 1 < self.buckets.len();
+        let bound = move |at| is_bounded(at).then(|| Duration::from_micros(Self::bound_us(at)));
+        (0..).map(bound).zip(self.buckets)
+    }
+
+    fn bound_us(bucket: usize) -> u64 {
         64 << bucket
     }
 
     /// Counts one more.
+    #[doc(hidden)]
     pub fn add(&mut self, time: Duration, has_failed: bool) {
         let (micros, last) = (time.as_micros() as u64, self.buckets.len() - 1);
         self.buckets[(0..last).find(|&at| micros <= Self::bound_us(at)).unwrap_or(last)] += 1;
@@ -162,10 +172,22 @@ impl Requests {
 }
 
 impl Status {
+    /// A few words for people, such as "ready" or "no quorum".
+    pub fn state(&self) -> &'static str {
+        let own = self.members.iter().find(|member| member.name == self.name);
+        match self.members.iter().any(|member| member.voter) {
+            _ if self.ready => "ready",
+            _ if own.is_some_and(|own| own.disk_full) => "disk full",
+            true if self.quorum || self.epoch == 0 => "catching up",
+            true => "no quorum",
+            false => "waiting to meet the others",
+        }
+    }
+
     pub(crate) fn new(
         home: &Home,
         seen: hedgerow_replica::Status,
-        [writes, reads]: [Requests; 2],
+        [writes, reads]: [Timings; 2],
     ) -> Self {
         let link = |&(id, time): &(_, Duration)| {
             let peer = seen.members.iter().find(|peer| peer.contact.id == id)?;
@@ -309,6 +331,16 @@ mod tests {
         assert_eq!(slow, ["the link between a and c takes 500 ms"]);
         let cut = troubles_after(|[_, b, c]| _ = (b.links.remove("c"), c.links.remove("b")));
         assert_eq!(cut, ["the link between b and c is down"]);
+    }
+
+    /// Scripts read it, and so do the commands of other releases.
+    #[test]
+    fn no_field_of_the_first_release_is_lost_and_none_is_needed() {
+        let pinned: serde_json::Value =
+            serde_json::from_str(include_str!("status-1.json")).unwrap();
+        let status: Status = serde_json::from_value(pinned.clone()).unwrap();
+        assert_eq!(serde_json::to_value(status).unwrap(), pinned);
+        assert!(serde_json::from_str::<Status>(r#"{"members": [{}], "later": 1}"#).is_ok());
     }
 
     #[test]

@@ -181,17 +181,7 @@ impl Genesis {
 
     /// Reads a genesis file.
     pub fn parse(file: &SettingsFile) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Stamp {
-            format: u32,
-        }
-
-        match file.parse::<Stamp>()?.format {
-            FORMAT => Self::new(file.parse()?).map_err(|cause| format!("{}: {cause}", file.path())),
-            other => {
-                Err(format!("{} has format {other}; this version reads {FORMAT}", file.path()))
-            }
-        }
+        Self::new(file.parse_format(FORMAT)?).map_err(|cause| format!("{}: {cause}", file.path()))
     }
 
     /// What it was made from.

@@ -22,6 +22,7 @@ use crate::wire::{MESSAGE_BYTES_MAX, PROTOCOL_VERSION};
 use crate::{Genesis, Stakeholder};
 
 const GENESIS_FILE: &str = "genesis.toml";
+const FORMAT: u32 = 1;
 const VALIDATOR_FILE: &str = "validator.toml";
 const VALIDATOR: &str = "validator";
 
@@ -40,7 +41,10 @@ pub fn init(directory: &Path, genesis: &Genesis) -> Result<(), Error> {
         write_keys(KeyFiles::within(&home, VALIDATOR), authority.issue(Principal::Member(id))?)?;
         let trusted = KeyFiles::within(&home, KeyFiles::AUTHORITY).certificate;
         files::write(&trusted, &authority.key_pair().certificate)?;
-        files::write(&home.join(VALIDATOR_FILE), &format!("name = \"{name}\"\n"))?;
+        files::write(
+            &home.join(VALIDATOR_FILE),
+            &format!("format = {FORMAT}\nname = \"{name}\"\n"),
+        )?;
         files::write(&home.join(GENESIS_FILE), &text)?;
     }
     write_keys(KeyFiles::within(directory, KeyFiles::AUTHORITY), authority.key_pair())?;
@@ -68,6 +72,8 @@ impl Home {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Written {
+            #[serde(rename = "format")]
+            _format: u32,
             name: String,
         }
 
@@ -77,8 +83,9 @@ impl Home {
             let advice = format!("{whole} is no validator's directory; try {}", one.display());
             return Err(Error::Settings(advice));
         }
-        let Written { name } =
-            SettingsFile::read(&file).and_then(|it| it.parse()).map_err(Error::Settings)?;
+        let Written { name, .. } = SettingsFile::read(&file)
+            .and_then(|it| it.parse_format(FORMAT))
+            .map_err(Error::Settings)?;
         let place = genesis.charter.validators.iter().position(|it| it.name == name.trim());
         let unknown = || {
             Error::Settings(format!("{}: the genesis has no validator {name:?}", file.display()))

@@ -4,10 +4,12 @@
 //! real time, a store and the TLS mesh, and answers Bitcoin Core's JSON-RPC. A [`Wallet`] pays
 //! through that.
 
+mod accounts;
 mod books;
 mod conflicts;
 mod dag;
 mod entry;
+mod fault;
 mod fetcher;
 mod genesis;
 mod home;
@@ -26,13 +28,13 @@ mod vertex;
 mod wallet;
 mod wire;
 
+pub use accounts::Accounts;
 pub use bitcoin;
-pub use books::Fault;
+pub use fault::Fault;
 pub use genesis::{Charter, Genesis, Grant, Stakeholder};
 pub use home::{Home, init};
 pub use node::{Fate, Node, Status};
 pub use payment::Payment;
-pub use records::Accounts;
 pub use refusal::Refusal;
 pub use signing::{Key, Kind, sign};
 pub use validator::{Check, Input, Output, RequestId, Standing, Validator};

@@ -44,15 +44,10 @@ pub struct Wallet {
 impl Wallet {
     /// Reads one.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let written: Written =
-            SettingsFile::read(path).and_then(|it| it.parse()).map_err(Error::Settings)?;
+        let written: Written = SettingsFile::read(path)
+            .and_then(|it| it.parse_format(FORMAT))
+            .map_err(Error::Settings)?;
         let refuse = |cause: String| Error::Settings(format!("{}: {cause}", path.display()));
-        if written.format != FORMAT {
-            return Err(refuse(format!(
-                "it has format {}; this version reads {FORMAT}",
-                written.format
-            )));
-        }
         let key = |(number, WrittenKey { kind, wif })| match PrivateKey::from_wif(wif.trim()) {
             Ok(key) => Ok(Key::from_secret(kind, key.inner)),
             Err(_) => Err(refuse(format!("key {number} is not in the wallet import format"))),

@@ -99,7 +99,7 @@ impl Message {
     }
 
     /// Whether it should overtake vertices, which may be large.
-    pub fn is_urgent(&self) -> bool {
+    pub(crate) fn is_urgent(&self) -> bool {
         !matches!(self, Self::Vertex(_) | Self::Listed(..) | Self::Confirm(..))
     }
 }

@@ -115,3 +115,15 @@ impl Authority {
         sign().map_err(bad_credentials::<rcgen::Error>("cannot make a certificate"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_in_issued_certificates_are_pinned() {
+        let all = [Principal::Member(10), Principal::Client(11), Principal::Administrator];
+        let names = ["000000000000000a.member", "000000000000000b.client", "administrator"];
+        assert_eq!(all.map(Principal::dns_name), names.map(|it| format!("{it}.hedgerow.invalid")));
+    }
+}

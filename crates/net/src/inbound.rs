@@ -7,13 +7,20 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::event::report;
 use crate::handshake::Connection;
 use crate::lines::Lines;
-use crate::mesh::{Peers, report};
+use crate::outbound::Link;
 use crate::{AdminLine, Endpoint, Event, Principal, accept};
 
 /// Beyond this many, the oldest handshake makes way, so idle strangers cannot lock peers out.
 const HANDSHAKES_MAX: usize = 128;
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    pub(crate) links: BTreeMap<u64, Arc<Link>>,
+    pub(crate) refused: Vec<u64>,
+}
 
 pub(crate) async fn listen(
     listener: TcpListener,

@@ -3,11 +3,14 @@
 //! TLS is never optional: QuePaxa's liveness assumes that the network cannot read priorities.
 //! Each member dials every other and only sends on that connection, so a link is one direction of
 //! a pair, with a queue of its own. Delivery is best effort; the replica repeats what matters.
+//!
+//! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
 
 mod admin;
 mod authority;
 mod door;
 mod error;
+mod event;
 mod frame;
 mod handshake;
 mod inbound;
@@ -16,6 +19,7 @@ mod lines;
 mod mesh;
 mod outbound;
 mod passwords;
+mod ports;
 mod queue;
 mod signing_key;
 
@@ -23,8 +27,10 @@ pub use admin::AdminLine;
 pub use authority::{Authority, KeyPair, Principal};
 pub use door::{ClientTls, accept};
 pub use error::NetError;
+pub use event::Event;
 pub use handshake::{Endpoint, Member, Terms};
 pub use keys::{KeyFiles, provider};
-pub use mesh::{Event, Mesh};
+pub use mesh::Mesh;
 pub use passwords::{Passwords, hash_password};
+pub use ports::free_ports;
 pub use signing_key::SigningKey;

@@ -6,52 +6,11 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::event::EVENTS_MAX;
+use crate::inbound::{self, Peers};
 use crate::lines::Lines;
 use crate::outbound::Link;
-use crate::queue::Queue;
-use crate::{AdminLine, Endpoint, Member, inbound};
-
-/// Readers wait while this many events are unhandled, and TCP then slows the senders.
-const EVENTS_MAX: usize = 256;
-
-/// After a message of this size, its reader waits until it has been handled.
-const LARGE_BYTES: usize = 256 << 10;
-
-/// Passes on a message of that many `bytes`.
-pub(crate) async fn report(events: &mpsc::Sender<Event>, bytes: usize, event: Event) {
-    if events.send(event).await.is_ok() && bytes > LARGE_BYTES {
-        let _ = events.reserve_many(EVENTS_MAX).await;
-    }
-}
-
-/// What the mesh reports. Members go by their ids.
-pub enum Event {
-    /// A message from any member that is not refused, whether this one dials it or not.
-    Message(u64, Bytes),
-    /// Messages to this peer now go out.
-    LinkUp(u64),
-    /// The peer's connection to this member ended.
-    LinkDown(u64),
-    /// That peer has refused this member as removed.
-    Dismissed(u64),
-    /// A client has sent a message.
-    Client {
-        /// Numbers its connection.
-        line: u64,
-        /// What its certificate names.
-        client: u64,
-        /// The message.
-        message: Bytes,
-    },
-    /// The administrator has connected.
-    Admin(Box<AdminLine>),
-}
-
-#[derive(Default)]
-pub(crate) struct Peers {
-    pub(crate) links: BTreeMap<u64, Arc<Link>>,
-    pub(crate) refused: Vec<u64>,
-}
+use crate::{Endpoint, Event, Member};
 
 /// The connections of one member, or one client. Dropping it closes them.
 pub struct Mesh {
@@ -97,36 +56,31 @@ impl Mesh {
         self.peers.send_replace(Peers { links, refused });
     }
 
-    fn send(&self, peer: u64, push: impl FnOnce(&mut Queue) -> bool) -> bool {
-        self.diallers.get(&peer).is_some_and(|(_, link, _)| link.send(push))
-    }
-
     /// Whether messages to this peer go out.
     pub fn is_connected(&self, peer: u64) -> bool {
         self.diallers.get(&peer).is_some_and(|(_, link, _)| link.is_connected())
     }
 
-    /// Queues a small message, ahead of all bulk data, and never waits. Returns false if it was
-    /// dropped instead, because the peer is not connected or has not read the last 16 MiB of them.
-    pub fn send_urgent(&self, peer: u64, message: &[u8]) -> bool {
-        self.send(peer, |queue| queue.push_urgent(message))
+    /// Queues a message, and never waits. An urgent one must be small, and goes ahead of all others.
+    /// Returns false if it was dropped instead, because the peer is not connected, or has left
+    /// 16 MiB of urgent messages or 128 MiB of others unread.
+    pub fn send(&self, peer: u64, message: Bytes, is_urgent: bool) -> bool {
+        self.diallers.get(&peer).is_some_and(|(_, link, _)| push(link, message, is_urgent))
     }
 
-    /// The same for a message of any size, of which 128 MiB may wait.
-    pub fn send_bulk(&self, peer: u64, message: Bytes) -> bool {
-        self.send(peer, |queue| queue.push_bulk(message))
-    }
-
-    /// Queues a message for a client, within the same limits.
+    /// The same for a client.
     pub fn tell(&self, line: u64, message: Bytes, is_urgent: bool) -> bool {
-        self.lines.get(line).is_some_and(|link| match is_urgent {
-            true => link.send(|queue| queue.push_urgent(&message)),
-            false => link.send(|queue| queue.push_bulk(message)),
-        })
+        self.lines.get(line).is_some_and(|link| push(&link, message, is_urgent))
     }
 
     /// Closes every connection, and returns once the port is free.
     pub async fn close(mut self) {
         self.tasks.shutdown().await;
     }
+}
+
+fn push(link: &Link, message: Bytes, is_urgent: bool) -> bool {
+    link.send(
+        |queue| if is_urgent { queue.push_urgent(&message) } else { queue.push_bulk(message) },
+    )
 }

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::{Notify, mpsc};
 
+use crate::event::report;
 use crate::frame::write_frames;
 use crate::handshake::Connection;
-use crate::mesh::report;
 use crate::queue::Queue;
 use crate::{Endpoint, Event, Member, NetError, Principal};
 

@@ -81,7 +81,7 @@ impl Cluster {
     }
 
     async fn assert_delivers(&mut self, message: Bytes) {
-        assert!(self.members[0].0.send_bulk(1, message.clone()));
+        assert!(self.members[0].0.send(1, message.clone(), false));
         assert_eq!(self.next_message(1).await, (0, message));
     }
 }
@@ -91,7 +91,9 @@ async fn messages_of_any_size_arrive_whole_and_in_order() {
     let mut cluster = Cluster::start().await;
     let sizes = [0, 1, 65_531, 65_532, 65_536, 65_537, 2 << 20, 3];
     let messages = sizes.map(|size| Bytes::from_iter((0..size).map(|at| (at % 251) as u8)));
-    messages.iter().for_each(|message| assert!(cluster.members[0].0.send_bulk(1, message.clone())));
+    messages
+        .iter()
+        .for_each(|message| assert!(cluster.members[0].0.send(1, message.clone(), false)));
     for message in messages {
         assert_eq!(cluster.next_message(1).await, (0, message));
     }
@@ -101,9 +103,9 @@ async fn messages_of_any_size_arrive_whole_and_in_order() {
 async fn an_urgent_message_overtakes_bulk_data_that_is_under_way() {
     let mut cluster = Cluster::start().await;
     let bulk = Bytes::from(vec![7; 1 << 20]);
-    (0..60).for_each(|_| assert!(cluster.members[0].0.send_bulk(1, bulk.clone())));
+    (0..60).for_each(|_| assert!(cluster.members[0].0.send(1, bulk.clone(), false)));
     assert_eq!(cluster.next_message(1).await.1, bulk);
-    assert!(cluster.members[0].0.send_urgent(1, b"vote"));
+    assert!(cluster.members[0].0.send(1, "vote".into(), true));
     let mut arrivals = Vec::new();
     for _ in 0..60 {
         arrivals.push(cluster.next_message(1).await.1);
@@ -115,7 +117,7 @@ async fn an_urgent_message_overtakes_bulk_data_that_is_under_way() {
 #[tokio::test]
 async fn an_oversized_message_ends_the_connection_and_the_link_comes_back() {
     let mut cluster = Cluster::start().await;
-    cluster.members[0].0.send_bulk(1, vec![0; 3 << 20].into());
+    cluster.members[0].0.send(1, vec![0; 3 << 20].into(), false);
     cluster.next(1, |event| matches!(event, Event::LinkDown(0)).then_some(())).await;
     cluster.next(0, |event| matches!(event, Event::LinkUp(1)).then_some(())).await;
     cluster.assert_delivers("again".into()).await;
@@ -126,7 +128,7 @@ async fn a_peer_that_stops_reading_loses_messages_and_delays_nobody() {
     let mut cluster = Cluster::start().await;
     let bulk = Bytes::from(vec![0; 256 << 10]);
     let mut queued = 0;
-    while cluster.members[0].0.send_bulk(2, bulk.clone()) {
+    while cluster.members[0].0.send(2, bulk.clone(), false) {
         queued += 1;
         assert!(queued < 2000, "the queue has no bound");
         cluster.assert_delivers("vote".into()).await;
@@ -177,7 +179,7 @@ async fn a_member_that_was_removed_is_cut_off_and_told() {
     cluster.assert_delivers("welcome".into()).await;
     cluster.members[1].0.set_peers(vec![cluster.routes[2].clone()], vec![0]);
     cluster.next(0, |event| matches!(event, Event::Dismissed(_)).then_some(())).await;
-    assert!(!cluster.members[0].0.send_urgent(1, b"vote"));
+    assert!(!cluster.members[0].0.send(1, "vote".into(), true));
 }
 
 #[tokio::test]

@@ -16,6 +16,11 @@ impl CommandError {
     pub(crate) const NOT_INTEGER: Self = Self::new("ERR value is not an integer or out of range");
     pub(crate) const WRONG_TYPE: Self =
         Self::new("WRONGTYPE Operation against a key holding the wrong kind of value");
+    pub(crate) const TOO_MANY_KEYS: Self =
+        Self::new("ERR Number of keys can't be greater than number of args");
+    pub(crate) const NEGATIVE_TIMEOUT: Self = Self::new("ERR timeout is negative");
+    pub(crate) const BAD_TIMEOUT: Self = Self::new("ERR timeout is not an integer or out of range");
+    pub(crate) const NO_FUNCTION: Self = Self::new("ERR Function not found");
 
     pub(crate) const fn new(text: &'static str) -> Self {
         Self(Cow::Borrowed(text.as_bytes()))

@@ -3,11 +3,12 @@
 use std::cell::Cell;
 
 use crate::budget::Budget;
-use crate::commands::{self, Call, Command, Effect, Handler, Invocation, Keys, SessionCommand};
+use crate::commands::{self, Call, Command, Effect, Handler, Keys, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::guests::{Turn, Wait};
 use crate::keyspace::{Keyspace, Millis};
 use crate::library::Flags;
+use crate::library::Invocation;
 use crate::lua;
 use crate::program::{self, Attempt, Caller, Progress, Watch, Words};
 use crate::random::Random;

@@ -5,7 +5,10 @@
 //! every member, and [`serve`] joins the two to sockets and a node. Replies and error texts are
 //! those of Redis 7.2.
 
+#![warn(clippy::disallowed_methods)]
+
 mod budget;
+pub mod client;
 mod commands;
 mod error;
 mod gauges;
@@ -27,15 +30,18 @@ mod session;
 mod switchboard;
 
 pub use gauges::Gauges;
-pub use hedgerow_net::hash_password;
-pub use keyspace::Keyspace;
+pub use keyspace::{DATABASES, Keyspace};
+pub use lua::check_address_space;
 pub use rules::{Order, Receipt, Rules, User};
 pub use server::{Ports, serve};
 pub use session::{Login, ServerInfo, Session, Verdict};
 pub use switchboard::Switchboard;
 
 /// The longest key or value.
-const STRING_BYTES_MAX: usize = 64 << 20;
+pub const STRING_BYTES_MAX: usize = 64 << 20;
 
 /// The longest element of a collection.
 const ELEMENT_BYTES_MAX: usize = 16 << 20;
+
+/// The release whose replies these are. Clients choose their commands by it.
+const REDIS_VERSION: &str = "7.2.0";

@@ -119,3 +119,14 @@ pub(crate) fn library_name(code: &[u8]) -> Result<String, CommandError> {
         false => Err(CommandError::quoting("ERR Engine '", engine, "' not found")),
     }
 }
+
+/// A script, or a function of a library, with what it is called on.
+pub(crate) struct Invocation<'a> {
+    pub(crate) code: Bytes,
+    pub(crate) digest: String,
+    pub(crate) function: Option<String>,
+    /// `None` for a script that declares none.
+    pub(crate) flags: Option<Flags>,
+    pub(crate) keys: &'a [&'a [u8]],
+    pub(crate) args: &'a [&'a [u8]],
+}

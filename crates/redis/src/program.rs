@@ -200,3 +200,16 @@ impl Progress {
         postcard::from_bytes(reply.strip_prefix(b"@")?).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logged_forms_of_watches_visits_and_notices_are_pinned() {
+        assert_eq!(Watch { db: 2, version: 3, existed: true }.encode(), [2, 3, 1]);
+        let attempt = Attempt { guest: Guest { door: 4, number: 5 }, is_last: true };
+        assert_eq!(attempt.at(b"c"), b"\x03\x05VISIT\x03\x04\x05\x01\x01c");
+        assert_eq!(Notice { door: 4, departed: vec![5, 6] }.encode(), [VERSION, 1, 4, 2, 5, 6]);
+    }
+}

@@ -22,7 +22,7 @@ pub(crate) type UserId = u32;
 pub struct User {
     /// `default` is the one that `AUTH` with a password alone logs in as.
     pub name: String,
-    /// From [`hash_password`](crate::hash_password).
+    /// From [`hash_password`](hedgerow_net::hash_password).
     pub password_hash: String,
     /// Whether it may not write.
     pub is_read_only: bool,

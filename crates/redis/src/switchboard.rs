@@ -1,14 +1,15 @@
 //! How a member's keyspace reaches the member's own connections. None of it is replicated.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::Notify;
 
 use crate::guests::{DoorId, Guest};
+use crate::keyspace::DbIndex;
 use crate::program::{DEPARTED_MAX, Notice};
-use crate::resp::Reply;
-use crate::session::Profile;
+use crate::resp::{Protocol, Reply};
 
 /// A subscriber that leaves this much unread is cut off, as by Redis's default.
 pub(crate) const MAIL_BYTES_MAX: usize = 32 << 20;
@@ -22,6 +23,22 @@ pub(crate) struct Mail {
     pub(crate) is_cut_off: bool,
     /// Another member has gone, which Sentinel clients should hear.
     pub(crate) has_switch: bool,
+}
+
+/// What the member's other connections can see of one.
+#[derive(Debug, Default)]
+pub(crate) struct Profile {
+    pub(crate) id: u64,
+    pub(crate) peer: Option<SocketAddr>,
+    pub(crate) local: Option<SocketAddr>,
+    pub(crate) name: String,
+    pub(crate) db: DbIndex,
+    pub(crate) user: Option<String>,
+    pub(crate) protocol: Protocol,
+    /// Whether it is on each kind of [`Visit`].
+    pub(crate) visits: [bool; 2],
+    pub(crate) library_name: String,
+    pub(crate) library_version: String,
 }
 
 #[derive(Debug, Default)]

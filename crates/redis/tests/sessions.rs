@@ -225,6 +225,9 @@ fn the_stored_form_of_format_1_is_pinned() {
     let (mut waiter, mut listener) = (server.connect(), server.connect());
     server.on(&mut waiter, "BLPOP w 0");
     server.on(&mut listener, "SUBSCRIBE c");
+    let (mut reader, mut consumer) = (server.connect(), server.connect());
+    server.on(&mut reader, "XREAD BLOCK 0 STREAMS y 3-4");
+    server.on(&mut consumer, "SELECT 2; XREADGROUP GROUP g c BLOCK 0 STREAMS x >");
     let (mut snapshot, mut listing) = (Vec::new(), String::new());
     server.keyspace.snapshot().read_to_end(&mut snapshot).unwrap();
     // Much of it is zeros, so the fixture lists the other bytes by their offsets.

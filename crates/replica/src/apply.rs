@@ -7,10 +7,10 @@ use crate::batch::{Batch, Command};
 use crate::charter::Charter;
 use crate::history::History;
 use crate::lanes::Lanes;
+use crate::post::Post;
 use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::Manifest;
 use crate::trust::{Parcel, Teller};
-use crate::wire::Post;
 use crate::{Config, Context, Forged, LogTime, Refusal, RequestError, RequestId, StateMachine};
 
 /// Applying waits while this many checkpoints' worth is unsaved.

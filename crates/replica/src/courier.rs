@@ -13,7 +13,7 @@ use hedgerow_consensus::{Alarm, Instant, MemberId, MemberSet, Seat, Urgency};
 
 use crate::Priority;
 use crate::peers::Weather;
-use crate::wire::Letter;
+use crate::post::Letter;
 
 const DELAY: Duration = Duration::from_millis(1);
 

@@ -19,6 +19,10 @@
 //! lead), `roster` and `epoch` (membership), `charter` (identity), `audit` (comparing states),
 //! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot` (checkpoints).
 //! Under HotStuff, `trust` adds what it takes to believe no single member.
+//!
+//! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
+
+#![warn(clippy::disallowed_methods)]
 
 mod agenda;
 mod apply;
@@ -42,6 +46,7 @@ mod median;
 mod origin;
 mod packing;
 mod peers;
+mod post;
 mod ranking;
 mod readiness;
 mod reads;

@@ -9,7 +9,8 @@ use crate::batch::{Batch, Command};
 use crate::journal::Journal;
 use crate::lanes::Lanes;
 use crate::peers::Weather;
-use crate::wire::{Message, Post};
+use crate::post::Post;
+use crate::wire::Message;
 use crate::{RequestError, RequestId};
 
 #[derive(Debug)]

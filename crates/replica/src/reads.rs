@@ -16,7 +16,8 @@ use crate::apply::Applier;
 use crate::lanes::Lanes;
 use crate::origin::Origin;
 use crate::peers::Weather;
-use crate::wire::{Message, Nonce, Post};
+use crate::post::Post;
+use crate::wire::{Message, Nonce};
 use crate::{RequestError, RequestId, StateMachine};
 
 const RESEND_MIN: Duration = Duration::from_millis(40);

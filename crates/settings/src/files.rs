@@ -6,7 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// One line that names the file and the cause.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct FileError(pub String);
 
 impl FileError {
@@ -79,7 +80,10 @@ pub fn check_vacant(path: &Path) -> Result<(), FileError> {
 
 /// Makes a directory, and any above it.
 pub fn create_directories(path: &Path) -> Result<(), FileError> {
-    fs::create_dir_all(path).map_err(FileError::of("create", path)).and_then(|()| sync_parent(path))
+    let is_missing = |it: &&Path| !it.as_os_str().is_empty() && !it.exists();
+    let above = Vec::from_iter(path.ancestors().skip(1).take_while(is_missing));
+    fs::create_dir_all(path).map_err(FileError::of("create", path))?;
+    above.into_iter().chain([path]).try_for_each(sync_parent)
 }
 
 /// Makes a directory that only its owner can enter, and returns whether it is new.

@@ -1,4 +1,6 @@
 //! TOML files that people edit. Each error is one line that names the file, the line and the cause.
+//!
+//! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
 
 pub mod files;
 
@@ -18,8 +20,8 @@ pub struct SettingsFile {
 impl SettingsFile {
     /// Reads the file at `path`.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = std::fs::read_to_string(path);
-        let text = text.map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        let text = std::fs::read_to_string(path).map_err(files::FileError::of("read", path));
+        let text = text.map_err(|error| error.0)?;
         Ok(Self::new(&path.display().to_string(), &text))
     }
 
@@ -31,6 +33,23 @@ impl SettingsFile {
     /// For messages.
     pub fn path(&self) -> &str {
         &self.path
+    }
+
+    /// Its contents, if its `format` is the `supported` one. That is looked at first, since a newer
+    /// format may have keys that this one would call unknown.
+    pub fn parse_format<T: DeserializeOwned>(&self, supported: u32) -> Result<T, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        match self.parse() {
+            Ok(Versioned { format }) if format != supported => Err(format!(
+                "{} has format {format}, and this release reads {supported}",
+                self.path
+            )),
+            _ => self.parse(),
+        }
     }
 
     /// Its contents.

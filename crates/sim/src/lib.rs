@@ -2,8 +2,8 @@
 //!
 //! A [`World`] runs the real replica, log, recovery, sessions and keyspace on a simulated clock,
 //! network and disk. [`run()`] plays one seed on it: random faults and changes of members under
-//! load, then a healed
-//! majority that must make progress, then a healed cluster that must converge and fall silent.
+//! load, then a healed majority that must make progress, then a healed cluster that must converge
+//! and fall silent.
 //!
 //! | Checker | Fails when |
 //! |---|---|
@@ -15,6 +15,8 @@
 //! | Watch | An etcd watcher misses an event, or is told of progress that it has not made |
 //! | Lease | An etcd lease ends too soon or too late |
 //! | Progress | A healed majority does not answer, or a healed cluster does not settle |
+
+#![warn(clippy::disallowed_methods)]
 
 mod audit;
 mod bugs;

@@ -18,8 +18,8 @@
 //! checkpoint merges it into the trie on disk, writing only to space that nothing refers to.
 //! Readers look through the overlays and then the memory-mapped trie, and take no lock.
 //!
-//! An owner that has a log of its own uses [`Table`]s and a [`Checkpointer`] in place of a
-//! [`Store`], and copies checkpoints to other stores by [`Export`].
+//! A Hedgerow member has a log of its own, so its state machine uses [`Table`]s in place of a
+//! [`Store`]. The hidden items that save and copy those are not stable.
 
 mod batch;
 mod checkpoint;
@@ -39,12 +39,15 @@ mod trie;
 mod view;
 
 pub use batch::{Batch, VALUE_BYTES_MAX};
+#[doc(hidden)]
 pub use checkpoint::{Changes, Checkpoint, Checkpointer};
 pub use error::Error;
+pub use hedgerow_disk::DiskError;
 pub use options::{Durability, Options};
 pub use ordered::{OrderedMap, Range};
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use table::Table;
+#[doc(hidden)]
 pub use transfer::Export;
 pub use view::Scan;

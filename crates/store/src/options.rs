@@ -2,6 +2,7 @@ use crate::Error;
 
 /// What makes a write survive a crash. In every case a crash keeps whole batches, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Durability {
     /// A write returns once it is synced to the store's log.
     #[default]
@@ -33,6 +34,7 @@ pub struct Options {
     /// in the same order and have comparable digests. Keep it from whoever chooses keys.
     pub hash_key: Option<[u8; 16]>,
     /// For a new store: the bits of the hash to use. Fewer force collisions, for tests.
+    #[doc(hidden)]
     pub hash_mask: u64,
 }
 

@@ -29,6 +29,12 @@ pub struct Snapshot {
     pub(crate) horizon: usize,
 }
 
+impl std::fmt::Debug for Snapshot {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Snapshot").finish_non_exhaustive()
+    }
+}
+
 impl Clone for Snapshot {
     fn clone(&self) -> Self {
         Self { layers: Guard::from_inner(self.layers.clone()), horizon: self.horizon }

@@ -34,6 +34,12 @@ pub struct Store {
     syncer: Option<Helper>,
 }
 
+impl std::fmt::Debug for Store {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Store").finish_non_exhaustive()
+    }
+}
+
 struct Shared {
     options: Options,
     /// A writer replaces it only while nothing is frozen, and a checkpoint only while something is.
@@ -57,6 +63,7 @@ impl Store {
 
     /// The same on any file system, such as a simulated one. No snapshot of an earlier opening
     /// may be left.
+    #[doc(hidden)]
     pub fn open_in(directory: Arc<dyn Directory>, options: Options) -> Result<Self, Error> {
         options.check()?;
         // The log is made first, so that a store without one has lost it.

@@ -21,6 +21,12 @@ pub struct Table {
     trie: Option<Arc<Trie>>,
 }
 
+impl std::fmt::Debug for Table {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Table").finish_non_exhaustive()
+    }
+}
+
 impl Default for Table {
     fn default() -> Self {
         let shape = Shape::new(&Options { hash_key: Some([0; 16]), ..Options::default() });
@@ -120,6 +126,7 @@ impl Table {
 
     /// About the work of the next checkpoint: the memory of the changes that none has taken, and
     /// the part of the index that they touch. It differs between members.
+    #[doc(hidden)]
     pub fn unsaved_bytes(&self) -> usize {
         let index = self.trie.as_ref().map(|trie| trie.rewritten_bytes(self.changes.horizon()));
         self.changes.bytes() + index.unwrap_or(0)

@@ -184,6 +184,11 @@ fn the_pinned_store_of_format_1_opens_whole() {
     }
     let found = read(&copy_of(&fixture, |_, _| {}), Durability::Synced).unwrap();
     assert_eq!(found, (1..=30).map(pair).collect());
+
+    // Members of two releases compare digests.
+    let copy = copy_of(&fixture, |_, _| {});
+    let digest = Store::open(&copy, options(Durability::Synced)).unwrap().snapshot().digest();
+    assert_eq!(digest.unwrap()[..8], [33, 177, 9, 217, 28, 159, 179, 250]);
 }
 
 #[test]

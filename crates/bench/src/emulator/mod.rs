@@ -64,9 +64,9 @@ struct Shared {
 /// The links between some members. It stops when it is dropped.
 pub struct Network {
     /// Where each member is dialled.
-    pub dialled_ports: Vec<u16>,
+    pub(crate) dialled_ports: Vec<u16>,
     /// Where each member must listen.
-    pub listening_ports: Vec<u16>,
+    pub(crate) listening_ports: Vec<u16>,
     shared: Arc<Shared>,
     _runtime: Runtime,
 }

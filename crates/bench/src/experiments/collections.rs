@@ -1,7 +1,4 @@
-use std::io::{Read, Write};
 use std::time::Instant;
-
-use anyhow::ensure;
 
 use super::Lab;
 use crate::report::Table;
@@ -63,15 +60,7 @@ fn measure(lab: &Lab, size: u64, [add, read, write]: [&str; 3]) -> anyhow::Resul
 
 /// How long it takes until all of `lines` have been answered.
 fn micros(client: &mut RedisClient, lines: String) -> anyhow::Result<f64> {
-    let (began, mut replies, mut buffer) = (Instant::now(), Vec::new(), vec![0; 1 << 20]);
-    client.stream.write_all((lines + "PING\n").as_bytes())?;
-    while !replies.ends_with(b"+PONG\r\n") {
-        let count = client.stream.read(&mut buffer)?;
-        ensure!(count > 0, "the member closed the connection");
-        replies.extend_from_slice(&buffer[..count]);
-    }
-    let elapsed = began.elapsed();
-    let refusal = replies.split(|&it| it == b'\n').find(|line| line.starts_with(b"-"));
-    ensure!(refusal.is_none(), "{}", refusal.unwrap_or_default().escape_ascii());
-    Ok(elapsed.as_secs_f64() * 1e6)
+    let began = Instant::now();
+    client.run(&lines)?;
+    Ok(began.elapsed().as_secs_f64() * 1e6)
 }

@@ -2,19 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use hedgerow_etcd::proto::request_op::Request;
-use hedgerow_etcd::proto::{
-    Done, PutRequest, RequestOp, TxnRequest, WatchCreate, WatchRequest, WatchResponse,
-    watch_request,
-};
+use hedgerow_etcd::proto::WatchCreate;
 use tokio::task::JoinSet;
 
 use super::Lab;
-use super::idle::number_after;
-use crate::load::etcd::{call, etcd_client, key_of};
+use crate::load::etcd::{call, etcd_client, fill, key_of, watch};
 use crate::report::Table;
 use crate::statistics::{median, medians};
 use crate::targets::{Deployment, Etcd};
+use crate::usage::Usage;
 use crate::{Outcome, Process};
 
 const KEYS: u64 = 1_000_000;
@@ -56,47 +52,20 @@ async fn median_micros(port: u16) -> anyhow::Result<f64> {
 async fn share_with_watchers(port: u16) -> anyhow::Result<f64> {
     let (unwatched, mut streams) = (rate(port, WATCHERS, false).await?, JoinSet::new());
     for first in 0..CONNECTIONS {
-        let create = |key| {
-            watch_request::Request::CreateRequest(WatchCreate {
-                key: key_of(key),
-                ..Default::default()
-            })
-        };
         let keys = (first..WATCHERS).step_by(CONNECTIONS as usize);
-        let requests = Vec::from_iter(keys.map(|key| WatchRequest { request: Some(create(key)) }));
-        let connection = etcd_client(port).await?;
-        let mut responses =
-            connection.stream::<WatchResponse>("etcdserverpb.Watch/Watch", &requests).await?;
-        for _ in &requests {
-            responses.next().await?;
-        }
+        let terms = keys.map(|key| WatchCreate { key: key_of(key), ..Default::default() });
+        let mut responses = watch(&etcd_client(port).await?, terms).await?;
         streams.spawn(async move { while let Ok(Some(_)) = responses.next().await {} });
     }
-    Ok(rate(port, WATCHERS, false).await? / unwatched)
+    let watched = rate(port, WATCHERS, false).await?;
+    anyhow::ensure!(streams.try_join_next().is_none(), "a stream of watchers has ended");
+    Ok(watched / unwatched)
 }
 
 async fn resident_mib_when_full(port: u16, process: &Process) -> anyhow::Result<f64> {
-    const PUTS: u64 = 125;
-    let (connection, mut loaders) = (etcd_client(port).await?, JoinSet::new());
-    for (loader, connection) in (0..CONNECTIONS).zip(std::iter::repeat(connection)) {
-        loaders.spawn(async move {
-            for first in (loader * PUTS..KEYS).step_by((CONNECTIONS * PUTS) as usize) {
-                let put = |key| PutRequest {
-                    key: key_of(key),
-                    value: "12345678".into(),
-                    ..Default::default()
-                };
-                let success = (first..first + PUTS)
-                    .map(|key| RequestOp { request: Some(Request::RequestPut(put(key))) });
-                let txn = TxnRequest { success: success.collect(), ..Default::default() };
-                connection.call::<Done>("etcdserverpb.KV/Txn", &txn).await?;
-            }
-            anyhow::Ok(())
-        });
-    }
-    loaders.join_all().await.into_iter().collect::<anyhow::Result<()>>()?;
+    fill(port, KEYS).await?;
     tokio::time::sleep(SPAN).await;
-    Ok(number_after(format!("/proc/{}/status", process.id()), "VmRSS:")? as f64 / 1024.0)
+    Ok(Usage::of(process)?.resident_mib)
 }
 
 /// Three members of each, with all clients on the leader.

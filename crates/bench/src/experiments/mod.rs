@@ -17,6 +17,7 @@ mod regions;
 mod restart;
 mod simulated;
 mod slow_leader;
+mod tenfold;
 mod throughput;
 mod timeline;
 
@@ -43,6 +44,7 @@ pub use self::regions::{attack, tuning};
 pub use self::restart::restart;
 pub use self::simulated::{hedging, scale, unequal};
 pub use self::slow_leader::slow_leader;
+pub use self::tenfold::tenfold;
 pub use self::throughput::{growth, throughput, writes};
 use crate::targets::Deployment;
 use crate::{Cluster, Network, System};

@@ -1,11 +1,11 @@
 use std::time::{Duration, Instant};
 
-use super::idle::number_after;
 use super::{Lab, timeline};
 use crate::load::{Arrivals, Load, Plan, Sample, successes};
 use crate::report::Table;
 use crate::statistics::{median, quantile};
 use crate::targets::Deployment;
+use crate::usage::Usage;
 use crate::{Cluster, Outcome};
 
 const CONNECTIONS: usize = 16;
@@ -58,7 +58,10 @@ pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
     for (name, figure) in [
         ("Peak of any closed loop", format!("{:.0}k a second", peak / 1e3)),
         ("Under overload", format!("{:.0}k a second, {:.0}%", kept / 1e3, kept / peak * 100.0)),
-        ("Most memory, first and second 10 s", format!("{} and {} MiB", memory[0], memory[1])),
+        (
+            "Most memory, first and second 10 s",
+            format!("{:.0} and {:.0} MiB", memory[0], memory[1]),
+        ),
         ("The light client's p50 before", format!("{usual:.1} ms")),
         (
             "Its p50 and p99 meanwhile",
@@ -81,12 +84,11 @@ pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
 }
 
 /// Of the member with the clients, without the page cache, over the next while.
-fn peak_memory_mib(cluster: &Cluster) -> anyhow::Result<u64> {
-    let (start, mut peak) = (Instant::now(), 0);
+fn peak_memory_mib(cluster: &Cluster) -> anyhow::Result<f64> {
+    let (start, mut peak) = (Instant::now(), 0.0_f64);
     while start.elapsed() < HALF {
-        peak = peak
-            .max(number_after(format!("/proc/{}/status", cluster.process(0).id()), "RssAnon:")?);
+        peak = peak.max(Usage::of(cluster.process(0))?.heap_mib);
         std::thread::sleep(STEP);
     }
-    Ok(peak >> 10)
+    Ok(peak)
 }

@@ -2,9 +2,14 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hedgerow_etcd::proto::{Done, PutRequest, RangeRequest};
+use hedgerow_etcd::Responses;
+use hedgerow_etcd::proto::{
+    Done, PutRequest, RangeRequest, RequestOp, TxnRequest, WatchCreate, WatchRequest,
+    WatchResponse, request_op, watch_request,
+};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 use super::{Closer, Connection, Receipt, TIMEOUT, VALUE, push_key};
 
@@ -45,25 +50,57 @@ pub(crate) fn key_of(number: u64) -> Bytes {
     key.into()
 }
 
+fn put(key: u64) -> PutRequest {
+    PutRequest { key: key_of(key), value: VALUE.into(), ..Default::default() }
+}
+
 /// A Put, or a linearizable Range of one key.
 pub(crate) async fn call(
     connection: &hedgerow_etcd::Connection,
     key: u64,
     reads: bool,
 ) -> anyhow::Result<()> {
-    let key = key_of(key);
+    let range = RangeRequest { key: key_of(key), ..Default::default() };
     let Done { .. } = match reads {
-        true => {
-            connection
-                .call("etcdserverpb.KV/Range", &RangeRequest { key, ..Default::default() })
-                .await?
-        }
-        false => {
-            let put = PutRequest { key, value: VALUE.into(), ..Default::default() };
-            connection.call("etcdserverpb.KV/Put", &put).await?
-        }
+        true => connection.call("etcdserverpb.KV/Range", &range).await?,
+        false => connection.call("etcdserverpb.KV/Put", &put(key)).await?,
     };
     Ok(())
+}
+
+/// Puts the first `keys` keys, in transactions.
+pub(crate) async fn fill(port: u16, keys: u64) -> anyhow::Result<()> {
+    const LOADERS: u64 = 10;
+    const PUTS: u64 = 125;
+    let (connection, mut loaders) = (etcd_client(port).await?, JoinSet::new());
+    for (loader, connection) in (0..LOADERS).zip(std::iter::repeat(connection)) {
+        loaders.spawn(async move {
+            for first in (loader * PUTS..keys).step_by((LOADERS * PUTS) as usize) {
+                let success = (first..keys.min(first + PUTS)).map(|key| RequestOp {
+                    request: Some(request_op::Request::RequestPut(put(key))),
+                });
+                let txn = TxnRequest { success: success.collect(), ..Default::default() };
+                connection.call::<Done>("etcdserverpb.KV/Txn", &txn).await?;
+            }
+            anyhow::Ok(())
+        });
+    }
+    loaders.join_all().await.into_iter().collect()
+}
+
+/// Opens one stream, and waits until all its watchers have been created.
+pub(crate) async fn watch(
+    connection: &hedgerow_etcd::Connection,
+    watchers: impl Iterator<Item = WatchCreate>,
+) -> anyhow::Result<Responses<WatchResponse>> {
+    let create =
+        |terms| WatchRequest { request: Some(watch_request::Request::CreateRequest(terms)) };
+    let requests = Vec::from_iter(watchers.map(create));
+    let mut responses = connection.stream("etcdserverpb.Watch/Watch", &requests).await?;
+    for _ in &requests {
+        responses.next().await?;
+    }
+    Ok(responses)
 }
 
 impl Connection for Channel {
@@ -78,8 +115,7 @@ impl Connection for Channel {
                 let requests = requests.clone();
                 tokio::time::timeout(TIMEOUT, async move { call(&requests, key, reads).await })
             };
-            let outcomes =
-                tokio::task::JoinSet::from_iter(keys.into_iter().map(start)).join_all().await;
+            let outcomes = JoinSet::from_iter(keys.into_iter().map(start)).join_all().await;
             receipt.sign(outcomes.iter().all(|outcome| matches!(outcome, Ok(Ok(())))));
             drop(room);
         });

@@ -7,8 +7,8 @@ use hedgerow::Engine;
 use hedgerow_bench::experiments::{self, Lab};
 use hedgerow_bench::{Outcome, Report, Shape};
 
-use super::say;
 use crate::arguments::{Bench, Curve, Experiment};
+use crate::output::say;
 
 /// The others are laid out for majorities.
 const FOR_HOTSTUFF: [Experiment; 5] = [
@@ -54,6 +54,7 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Throughput => experiments::throughput(lab),
         Experiment::Writes => experiments::writes(lab),
         Experiment::Growth => experiments::growth(lab),
+        Experiment::Tenfold => experiments::tenfold(lab),
         Experiment::Collections => experiments::collections(lab),
         Experiment::Latency => experiments::latency(lab),
         Experiment::Etcd => experiments::etcd(lab),

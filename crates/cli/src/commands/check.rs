@@ -1,7 +1,7 @@
 use hedgerow::TableFindings;
 
-use super::say;
 use crate::arguments::Check;
+use crate::output::say;
 use crate::settings::Settings;
 
 pub(crate) fn run(Check { dir, config, data }: Check) -> anyhow::Result<()> {
@@ -14,7 +14,8 @@ pub(crate) fn run(Check { dir, config, data }: Check) -> anyhow::Result<()> {
         say!("  {name}: {keys} keys, digest {digest}");
     }
     say!("log: {} more decisions", findings.recoverable - findings.checkpointed);
-    for (path, offset) in &findings.repairs {
+    for hedgerow::Repair { path, offset, .. } in &findings.repairs {
+        let path = path.display();
         say!("{path} is torn or damaged at byte {offset}; the next start repairs that");
     }
     say!("{} is sound", dir.display());

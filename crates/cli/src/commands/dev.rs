@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use hedgerow::{Engine, Member, Status};
-use hedgerow_bench::free_ports;
+use hedgerow_net::free_ports;
 
 use crate::arguments::Dev;
 use crate::listen::hold_ports;

@@ -1,7 +1,7 @@
 use hedgerow::Administrator;
 
-use super::say;
 use crate::arguments::EngineCommand;
+use crate::output::say;
 
 pub(crate) async fn run(EngineCommand::Set { dir, engine }: EngineCommand) -> anyhow::Result<()> {
     Administrator::open(&dir)?.set_engine(engine).await?;

@@ -1,12 +1,12 @@
 use anyhow::ensure;
 
-use super::say;
 use crate::arguments::Import;
 use crate::import::{self, etcd, redis};
-use crate::progress;
+use crate::output::progress_bar;
+use crate::output::say;
 
 pub(crate) async fn run(arguments: Import) -> anyhow::Result<()> {
-    let progress = progress::bar("Importing");
+    let progress = progress_bar("Importing");
     if import::is_of_etcd(&arguments) {
         let etcd::Report { keys, leases, revision, users } =
             etcd::run(&arguments, progress).await?;

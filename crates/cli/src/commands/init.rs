@@ -1,8 +1,8 @@
 use anyhow::Context;
 use hedgerow::{Engine, Member, Protocol, PublicKey};
 
-use super::say;
 use crate::arguments::Init;
+use crate::output::say;
 
 pub(crate) fn run(init: &Init) -> anyhow::Result<()> {
     let (members, protocol) = plan(init)?;

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use hedgerow::{Administrator, PublicKey};
 
-use super::say;
 use crate::arguments::ClientCommand;
+use crate::output::say;
 
 pub(crate) fn keygen(file: &Path) -> anyhow::Result<()> {
-    let public = PublicKey::generate(file)?;
+    let public = hedgerow::keygen(file)?;
     say!("Wrote {}. Keep it, and give {} to the administrator.", file.display(), public.display());
     Ok(())
 }

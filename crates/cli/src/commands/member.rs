@@ -2,8 +2,8 @@ use std::path::Path;
 
 use hedgerow::{Administrator, Member, PublicKey};
 
-use super::say;
 use crate::arguments::MemberCommand;
+use crate::output::say;
 
 pub(crate) async fn run(command: MemberCommand) -> anyhow::Result<()> {
     match command {
@@ -20,7 +20,7 @@ pub(crate) async fn run(command: MemberCommand) -> anyhow::Result<()> {
         }
         MemberCommand::Replace { dir, name, key } => {
             let given = key.as_ref().map(PublicKey::read).transpose()?;
-            let aside = Administrator::open(&dir)?.replace_with_key(&name, given).await?;
+            let aside = Administrator::open(&dir)?.replace_with_key(&name, given.as_ref()).await?;
             say!("Replaced {name}, whose old keys are now refused.");
             aside.inspect(|aside| say!("Its old data is in {}.", aside.display()));
             explain_start(&dir, &name, key.is_some());

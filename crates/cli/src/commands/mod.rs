@@ -1,4 +1,4 @@
-//! One module for each subcommand.
+//! The subcommands, by subject.
 
 pub(crate) mod backup;
 pub(crate) mod bench;
@@ -15,12 +15,3 @@ pub(crate) mod rules;
 pub(crate) mod serve;
 pub(crate) mod sim;
 pub(crate) mod status;
-
-/// Prints a line, and unlike `println!` does not panic when the reader has gone.
-macro_rules! say {
-    ($($argument:tt)*) => {{
-        use std::io::Write;
-        let _ = writeln!(std::io::stdout(), $($argument)*);
-    }};
-}
-pub(crate) use say;

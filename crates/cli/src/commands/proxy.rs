@@ -1,8 +1,8 @@
 use hedgerow::Client;
 use hedgerow_redis::ServerInfo;
 
-use super::serve::{clients_max, start_logging};
 use crate::arguments::Proxy;
+use crate::process::{clients_max, start_logging};
 use crate::signal;
 use crate::supervisor::supervisor_gone;
 
@@ -10,7 +10,7 @@ pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::R
     settings.check_for_proxy()?;
     start_logging((settings.log_level, settings.log_format), supervised);
     let stop_requested = signal::stop_requested()?;
-    let ports = settings.open_ports().await?.expect("the flag is required");
+    let ports = settings.open_redis_ports().await?.expect("the flag is required");
     let client = Client::connect(&dir).await?;
     let server = ServerInfo {
         member: "proxy".into(),

@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use hedgerow::Administrator;
-use hedgerow_redis::{Order, Receipt, User, hash_password};
+use hedgerow_net::hash_password;
+use hedgerow_redis::{Order, Receipt, User};
 
-use super::say;
 use crate::arguments::{Limit, UserCommand};
+use crate::output::say;
 
 const PASSWORD_BYTES_MAX: usize = 4096;
 

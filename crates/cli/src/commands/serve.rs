@@ -1,24 +1,17 @@
-use std::io;
 use std::time::Duration;
 
 use anyhow::ensure;
 use hedgerow::{Engine, Error, Node, Status};
 use hedgerow_database::Database;
 use hedgerow_redis::ServerInfo;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::watch;
-use tracing::Level;
 
 use crate::arguments::Serve;
 use crate::listen::ListenAddress;
-use crate::settings::{LogFormat, LogLevel, NO_ETCD_UNDER_HOTSTUFF, Settings};
+use crate::process::{clients_max, start_logging};
+use crate::settings::{LogFormat, NO_ETCD_UNDER_HOTSTUFF, Settings};
 use crate::supervisor::supervisor_gone;
 use crate::{http, sentinel, signal};
-
-const CLIENTS_MAX: u64 = 65_536;
-
-/// Clients must never take the descriptors that the log, the peers and the HTTP port need.
-const DESCRIPTORS_RESERVED: u64 = 448;
 
 pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
     let settings =
@@ -43,7 +36,11 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let options =
         hedge_delay.into_iter().fold(settings.node_options(), |it, delay| it.hedge_delay(delay));
     // A mistake is reported before recovery, which can take a while.
-    let redis = settings.open_ports().await?;
+    let redis = settings.open_redis_ports().await?;
+    match hedgerow_redis::check_address_space() {
+        Err(error) if redis.is_none() => tracing::warn!("no member may serve Redis: {error}"),
+        checked => checked?,
+    }
     let clients_max =
         clients_max() / if redis.is_some() && settings.etcd.is_some() { 2 } else { 1 };
     let etcd = settings.open_etcd_port(clients_max).await?;
@@ -96,32 +93,4 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     };
     tokio::join!(close, serve_redis, serve_etcd);
     Ok(node.stop().await?)
-}
-
-pub(super) fn start_logging(
-    (level, format): (Option<LogLevel>, Option<LogFormat>),
-    is_supervised: bool,
-) {
-    let level = match level {
-        Some(LogLevel::Error) => Level::ERROR,
-        Some(LogLevel::Warn) => Level::WARN,
-        Some(LogLevel::Debug) => Level::DEBUG,
-        None if is_supervised => Level::WARN,
-        Some(LogLevel::Info) | None => Level::INFO,
-    };
-    let logs = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    let logs = logs.with_writer(io::stderr).log_internal_errors(false);
-    match format {
-        Some(LogFormat::Json) => logs.json().flatten_event(true).init(),
-        Some(LogFormat::Text) | None => logs.init(),
-    }
-}
-
-/// Raises the limit on descriptors as far as it may, and returns how many clients fit.
-pub(super) fn clients_max() -> usize {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(CLIENTS_MAX + DESCRIPTORS_RESERVED);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    let allowed = getrlimit(Resource::Nofile).current.unwrap_or(wanted);
-    (allowed - DESCRIPTORS_RESERVED.min(allowed / 2)).min(CLIENTS_MAX) as usize
 }

@@ -1,4 +1,3 @@
-use std::io::IsTerminal;
 use std::num::NonZero;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,8 +6,8 @@ use anyhow::{bail, ensure};
 use hedgerow::Engine;
 use hedgerow_sim::{Report, Scenario, Violation};
 
-use super::say;
 use crate::arguments::{Seeds, Sim};
+use crate::output::{progress_bar, say};
 use crate::settings::NO_ETCD_UNDER_HOTSTUFF;
 
 const RUNS_DEFAULT: u64 = 100;
@@ -56,7 +55,7 @@ pub(super) fn play<R: Send>(
     let runs = seeds.runs.unwrap_or(if seeds.seed.is_some() { 1 } else { RUNS_DEFAULT });
     let first = seeds.seed.unwrap_or_else(|| rand::random::<u32>().into());
     let (next_run, outcomes) = (AtomicU64::new(0), Mutex::new((Vec::new(), Vec::new())));
-    let shows_progress = std::io::stderr().is_terminal() && !do_print;
+    let progress = Mutex::new((!do_print).then(|| progress_bar("Simulating")));
     let work = || {
         while let Some(number) =
             Some(next_run.fetch_add(1, Ordering::Relaxed)).filter(|&it| it < runs)
@@ -70,14 +69,15 @@ pub(super) fn play<R: Send>(
             }
             if !failures.is_empty() {
                 break;
-            } else if shows_progress {
-                eprint!("{} of {runs}\r", reports.len());
+            } else if let Some(show) = &mut *progress.lock().expect("the bar does not panic") {
+                show(reports.len() as u64, runs);
             }
         }
     };
     let threads =
         if do_print { 1 } else { std::thread::available_parallelism().map_or(1, NonZero::get) };
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    drop(progress);
 
     let (reports, failures) = outcomes.into_inner().expect("no run panics outside the simulator");
     if let Some((number, violation)) = failures.into_iter().min_by_key(|failure| failure.0) {

@@ -5,8 +5,8 @@ use anyhow::ensure;
 use hedgerow::{Error, Member, Status};
 use serde_json::json;
 
-use super::say;
 use crate::arguments;
+use crate::output::say;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -69,19 +69,8 @@ fn is_newcomer(member: &Member, freshest: Option<&Status>) -> bool {
         .is_some_and(|it| it.members.iter().any(|seen| seen.name == member.name() && !seen.voter))
 }
 
-pub(crate) fn state(status: &Status) -> &'static str {
-    let own = status.members.iter().find(|member| member.name == status.name);
-    match status.members.iter().any(|member| member.voter) {
-        _ if status.ready => "ready",
-        _ if own.is_some_and(|own| own.disk_full) => "disk full",
-        true if status.quorum || status.epoch == 0 => "catching up",
-        true => "no quorum",
-        false => "waiting to meet the others",
-    }
-}
-
 fn describe(answer: &Result<Status, Error>) -> String {
-    answer.as_ref().map_or_else(|error| format!("unreachable: {error}"), |it| state(it).to_owned())
+    answer.as_ref().map_or_else(|error| format!("unreachable: {error}"), |it| it.state().to_owned())
 }
 
 fn member_json((member, answer): &Answer, freshest: Option<&Status>) -> serde_json::Value {

@@ -48,7 +48,7 @@ impl monitor::Report for Report {
     const SCRIPT: &str = include_str!("../dashboard/dashboard.js");
 
     fn obstacle(&self) -> Option<String> {
-        (!self.status.ready).then(|| crate::commands::status::state(&self.status).to_string())
+        (!self.status.ready).then(|| self.status.state().to_string())
     }
 }
 

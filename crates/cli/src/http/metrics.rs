@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hedgerow::Requests;
+use hedgerow::Timings;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeGaugeValue, MetricEncoder, NoLabelSet, text,
@@ -43,9 +43,10 @@ pub(super) fn counters<'a>(
     })
 }
 
-pub(super) fn histogram(mut out: MetricEncoder, requests: &Requests) -> fmt::Result {
-    let last = requests.buckets.len() - 1;
-    let bound = |at| if at < last { seconds(Requests::bound_us(at)) } else { f64::INFINITY };
-    let buckets = Vec::from_iter((0..).map(bound).zip(requests.buckets));
+pub(super) fn histogram(mut out: MetricEncoder, requests: &Timings) -> fmt::Result {
+    let bucket = |(bound, count): (Option<std::time::Duration>, u64)| {
+        (bound.map_or(f64::INFINITY, |it| seconds(it.as_micros() as u64)), count)
+    };
+    let buckets = Vec::from_iter(requests.buckets().map(bucket));
     out.encode_histogram::<NoLabelSet>(seconds(requests.total_us), requests.count, &buckets, None)
 }

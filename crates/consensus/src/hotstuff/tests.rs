@@ -357,3 +357,9 @@ fn decisions_are_believed_only_with_a_proof_of_exactly_those() {
         assert!(!vets(1, |page| *page[1].proof.last_mut().unwrap() ^= 1));
     }
 }
+
+/// The pinned run never lacks a block.
+#[test]
+fn the_answer_to_a_fetch_is_pinned() {
+    assert_eq!(postcard::to_stdvec(&super::message::Body::Blocks(Vec::new())).unwrap(), [5, 0]);
+}

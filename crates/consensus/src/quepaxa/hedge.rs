@@ -40,7 +40,7 @@ struct Watch {
 
 /// The engine's state, as far as hedging needs it.
 #[derive(Clone, Copy)]
-pub(super) struct Standing<'a> {
+pub(super) struct Outlook<'a> {
     pub(super) seat: Seat,
     pub(super) prefix: Slot,
     /// The highest slot that was touched or that a read waits for.
@@ -50,7 +50,7 @@ pub(super) struct Standing<'a> {
     pub(super) leading: bool,
 }
 
-impl Standing<'_> {
+impl Outlook<'_> {
     fn leader(self) -> MemberId {
         schedule(self.seat, self.claim).next().expect("a cluster has a member")
     }
@@ -102,7 +102,7 @@ impl Hedge {
     pub(super) fn poll(
         &mut self,
         forced: Option<Duration>,
-        standing: Standing<'_>,
+        standing: Outlook<'_>,
         view: View<'_>,
         alarm: &mut Alarm,
     ) -> Option<Stall> {
@@ -114,7 +114,7 @@ impl Hedge {
 
     fn poll_measured(
         &mut self,
-        standing: Standing<'_>,
+        standing: Outlook<'_>,
         view: View<'_>,
         alarm: &mut Alarm,
     ) -> Option<Stall> {
@@ -152,7 +152,7 @@ impl Hedge {
     fn poll_forced(
         &mut self,
         delay: Duration,
-        standing: Standing<'_>,
+        standing: Outlook<'_>,
         view: View<'_>,
         alarm: &mut Alarm,
     ) -> Option<Stall> {
@@ -175,12 +175,12 @@ impl Hedge {
 }
 
 impl Watch {
-    fn new(since: Instant, standing: Standing<'_>, view: View<'_>) -> Self {
+    fn new(since: Instant, standing: Outlook<'_>, view: View<'_>) -> Self {
         let (slot, cut) = (standing.frontier, view.pending.clone());
         Self { since, slot, cut, leader_spoke: false, hedged: false }
     }
 
-    fn is_met(&self, standing: Standing<'_>, view: View<'_>) -> bool {
+    fn is_met(&self, standing: Outlook<'_>, view: View<'_>) -> bool {
         standing.prefix >= self.slot && view.has_settled(&self.cut)
     }
 }

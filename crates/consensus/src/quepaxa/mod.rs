@@ -37,7 +37,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use self::fast_path::Tally;
-use self::hedge::{Hedge, Stall, Standing};
+use self::hedge::{Hedge, Outlook, Stall};
 use self::message::{Body, Claim, Message, Record, Request, Slot, Value, claim_in};
 use self::proposal::{FIRST_STEP, Proposal, Step};
 use self::proposer::{Progress, Proposer};
@@ -396,7 +396,7 @@ impl Engine for QuePaxa {
             self.lead(claimed_at, view, alarm, out);
         }
         self.bow_out(out);
-        let standing = Standing {
+        let standing = Outlook {
             seat: self.seat,
             prefix: self.succession.prefix(),
             frontier: self.touched.max(self.demanded),

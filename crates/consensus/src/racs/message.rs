@@ -63,7 +63,7 @@ impl Body {
 
 /// What a member has promised.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Standing {
+pub struct Promises {
     pub(super) view: ViewNumber,
     /// The highest-ranked block that it has vouched for.
     pub(super) high: BlockId,
@@ -82,5 +82,5 @@ pub(super) struct Frozen {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     Block(Block),
-    Standing(Standing),
+    Promises(Promises),
 }

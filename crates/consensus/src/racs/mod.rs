@@ -43,7 +43,7 @@ use std::collections::VecDeque;
 use self::block::{Block, BlockId, Chain, Level, Rank, ViewNumber};
 use self::fallback::Fallback;
 use self::leader_path::LeaderPath;
-use self::message::{Body, Message, Record, Standing};
+use self::message::{Body, Message, Promises, Record};
 use self::timer::{Outlook, Timer};
 use self::tree::{Fate, Tree};
 use crate::tuning::{self, Term, Tuning};
@@ -65,7 +65,7 @@ pub struct Racs {
     coin: Coin,
     window: u64,
     tree: Tree,
-    standing: Standing,
+    standing: Promises,
     boot: Boot,
     /// The write that holds `standing` and every open block.
     written: WriteId,
@@ -125,7 +125,7 @@ impl Racs {
             coin,
             window,
             tree: Tree::default(),
-            standing: Standing::default(),
+            standing: Promises::default(),
             boot: Boot::Blank,
             written: WriteId::default(),
             orphans: VecDeque::new(),
@@ -172,7 +172,7 @@ impl Racs {
     }
 
     fn save(&mut self, out: &mut Outbox<Self>) {
-        self.written = out.persist(Record::Standing(self.standing));
+        self.written = out.persist(Record::Promises(self.standing));
     }
 
     fn adopt(&mut self, block: &Block, out: &mut Outbox<Self>) {
@@ -227,7 +227,7 @@ impl Racs {
 
     fn enter(&mut self, view: ViewNumber, out: &mut Outbox<Self>) {
         self.was_granted = Some(!self.is_frozen());
-        self.standing = Standing { view, high: self.high(), frozen: None };
+        self.standing = Promises { view, high: self.high(), frozen: None };
         (self.leader_path, self.fallback, self.heard_in_view) = Default::default();
         self.timer.restart();
         self.save(out);
@@ -384,12 +384,12 @@ impl Engine for Racs {
     fn recover(&mut self, record: Record) {
         match record {
             Record::Block(block) => _ = self.tree.adopt(&block),
-            Record::Standing(standing) => (self.standing, self.boot) = (standing, Boot::Recovered),
+            Record::Promises(standing) => (self.standing, self.boot) = (standing, Boot::Recovered),
         }
     }
 
     fn live_records(&self) -> Vec<Record> {
-        let standing = (self.boot != Boot::Blank).then_some(Record::Standing(self.standing));
+        let standing = (self.boot != Boot::Blank).then_some(Record::Promises(self.standing));
         self.tree.open_blocks().cloned().map(Record::Block).chain(standing).collect()
     }
 

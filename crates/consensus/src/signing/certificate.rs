@@ -17,7 +17,7 @@ pub struct Certificate {
 
 impl Certificate {
     /// Who is said to have signed.
-    pub fn signers(&self) -> MemberSet {
+    pub(crate) fn signers(&self) -> MemberSet {
         self.signers
     }
 }

@@ -20,7 +20,7 @@ pub struct Notary {
 
 impl Notary {
     /// Whether a quorum has signed `statement`.
-    pub fn is_certified(&self, statement: &Statement, certificate: &Certificate) -> bool {
+    pub(crate) fn is_certified(&self, statement: &Statement, certificate: &Certificate) -> bool {
         self.keyring.verify(statement, certificate, self.seat.quorum())
     }
 

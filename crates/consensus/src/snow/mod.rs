@@ -5,7 +5,8 @@
 //! probability that [`Risk`] bounds, and yields no certificate, so Snow is not an
 //! [`Engine`](crate::Engine).
 //!
-//! [`Snow`] decides one value. The ledger runs a [`Conviction`] for each of many payments.
+//! [`Snow`] decides one value, as in the paper, and is what the tests hold against [`Risk`]. The
+//! ledger runs a [`Conviction`] for each of many payments.
 
 mod decree;
 mod parameters;

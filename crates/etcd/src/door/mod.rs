@@ -27,13 +27,16 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use self::cluster::member_id;
 use crate::proto::{Done, Header};
-use crate::{Caller, Error, Gauges, Hub, Op, Order, Revision, open_reply};
+use crate::{Caller, Error, Gauges, Hub, Op, Order, Revision, grpc, open_reply};
 
 /// How long the calls under way get when the door closes.
 const DRAIN: Duration = Duration::from_secs(2);
 
 /// Finds the clients whose machines have gone.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A stream of small requests must wait before it has more unread frames than its connection may.
+const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 
 const CALLS_PER_CONNECTION_MAX: u32 = 65_536;
 const HEADER_BYTES_MAX: usize = 16 << 10;
@@ -177,6 +180,8 @@ impl Door {
             .http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
+            .initial_connection_window_size(grpc::CONNECTION_WINDOW_BYTES)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .max_header_list_size(HEADER_BYTES_MAX as u32)
             .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)
             // Clients cancel all their calls together when a deadline passes.

@@ -154,7 +154,7 @@ impl Hub {
     }
 
     /// Gives a notice to each watcher that asked for them, and has had no event since the last call.
-    pub fn notify_quiet(&mut self) {
+    pub(crate) fn notify_quiet(&mut self) {
         for stream in self.streams.values_mut() {
             let mut due = Vec::new();
             for (&id, watcher) in

@@ -27,20 +27,17 @@ const RATE_MIN: u64 = 100_000;
 struct Trial {
     seed: Seed,
     attestation: Attestation,
-    path: PathBuf,
+    _scratch: Scratch,
     began: Instant,
 }
 
 impl Trial {
     fn new(beside: &Path, hash_key: [u8; 16], attestation: Attestation) -> Result<Self, Error> {
         let path = beside.with_added_extension(format!("{:08x}.check", rand::random::<u32>()));
-        let directory = Arc::new(OsDirectory::lock(&path).map_err(Error::from_fault)?);
-        Ok(Self {
-            seed: Seed::begin(directory, hash_key).map_err(Error::from_fault)?,
-            attestation,
-            path,
-            began: Instant::now(),
-        })
+        let scratch = Scratch(path);
+        let directory = Arc::new(OsDirectory::lock(&scratch.0).map_err(Error::from_fault)?);
+        let seed = Seed::begin(directory, hash_key).map_err(Error::from_fault)?;
+        Ok(Self { seed, attestation, _scratch: scratch, began: Instant::now() })
     }
 
     /// Takes the chunk that brings the copy to that many `bytes`.
@@ -57,9 +54,12 @@ impl Trial {
     }
 }
 
-impl Drop for Trial {
+/// A directory that is removed with this.
+struct Scratch(PathBuf);
+
+impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.path);
+        let _ = fs::remove_dir_all(&self.0);
     }
 }
 
@@ -167,7 +167,10 @@ impl Administrator {
             writer.add(&chunk)?;
             progress(copied, bytes.max(copied));
         }
-        if !trial.map_or(Ok(true), |it| it.seed.is(&it.attestation)).map_err(Error::from_fault)? {
+        if !trial
+            .map_or(Ok(true), |it| it.seed.matches(&it.attestation))
+            .map_err(Error::from_fault)?
+        {
             return Err(failed(&UNSIGNED));
         }
         writer.finish().map(|()| Backup { member, applied: position })
@@ -217,7 +220,7 @@ fn unpack(file: &Path, data: &Path, mut progress: impl FnMut(u64, u64)) -> Resul
         seed.add(&chunk).map_err(Error::from_fault)?;
         progress(reader.size + reader.position(), 2 * reader.size);
     }
-    seed.finish().map_err(Error::from_fault)
+    seed.finish(rand::random()).map_err(Error::from_fault)
 }
 
 fn copy_directory(from: &Path, to: &Path) -> Result<(), Error> {

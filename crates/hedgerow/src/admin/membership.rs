@@ -57,8 +57,9 @@ impl Administrator {
     pub async fn replace_with_key(
         &mut self,
         name: &str,
-        key: Option<PublicKey>,
+        key: Option<&PublicKey>,
     ) -> Result<Option<PathBuf>, Error> {
+        let key = key.cloned();
         let survey = self.survey_quorum().await?;
         let old = survey.find(name)?;
         let is_working = survey.ready().iter().any(|member| member.route.id == old.id.0);

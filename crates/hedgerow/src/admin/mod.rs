@@ -38,6 +38,12 @@ pub struct Administrator {
     endpoint: Arc<Endpoint>,
 }
 
+impl std::fmt::Debug for Administrator {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Administrator").finish_non_exhaustive()
+    }
+}
+
 /// Each member of the latest epoch that any has reached, and its answer.
 #[derive(Default)]
 struct Survey {
@@ -222,7 +228,7 @@ impl Administrator {
             is_in_doubt |= matches!(failure, Failure::Unknown(_));
             let is_over = matches!(failure, Failure::Final(_)) || Instant::now() >= deadline;
             if is_in_doubt && (is_over || !may_repeat) {
-                return Err(Error::Network(format!(
+                return Err(Error::OutcomeUnknown(format!(
                     "it is unknown whether that took effect: {failure}"
                 )));
             } else if is_over {

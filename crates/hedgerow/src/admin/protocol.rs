@@ -113,7 +113,9 @@ mod tests {
             encode(&questions),
             b"\0\x01\x02\x08\x09\x01a\x01b\0\0\x02\x01\x07\x03\x01\x07\x04\x01\x05\x06\x03\x07"
         );
-        let answers: [Answer; 2] = [Ok("a".into()), Err(Failure::Unknown("b".into()))];
-        assert_eq!(encode(&answers), b"\0\x01a\x01\x02\x01b");
+        assert_eq!(encode(&Answer::Ok("a".into())), b"\0\x01a");
+        let failures = [Failure::Passing, Failure::Final, Failure::Unknown];
+        let answers = failures.map(|failure| Answer::Err(failure("b".into())));
+        assert_eq!(encode(&answers), b"\x01\0\x01b\x01\x01\x01b\x01\x02\x01b");
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::backup_file::{BackupHeader, Framer};
 use super::protocol::{Answer, Failure, Question, encode, receive};
-use crate::driver::{Call, Task};
+use crate::call::{Call, Task};
 use crate::{Error, Request, RequestError};
 
 /// A backup keeps the store from reusing space, so one that nobody reads is ended.

@@ -178,7 +178,7 @@ impl Administrator {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
-        Err(Error::Network(
+        Err(Error::OutcomeUnknown(
             "it is unknown whether that takes effect: no lineup shows it yet".into(),
         ))
     }

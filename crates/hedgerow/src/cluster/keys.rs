@@ -15,26 +15,22 @@ const FILE_BYTES_MAX: u64 = 4096;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey(pub(crate) hedgerow_consensus::PublicKey);
 
-impl PublicKey {
-    /// Writes a new key to `file`, which must not exist, and its public half beside it. Returns the
-    /// path of that, which ends in `.pub`.
-    pub fn generate(file: impl AsRef<Path>) -> Result<PathBuf, Error> {
-        let (file, public) = (file.as_ref(), file.as_ref().with_extension("pub"));
-        let taken = [file, &public].into_iter().find(|path| path.symlink_metadata().is_ok());
-        if let Some(path) = taken {
-            return Err(Error::Settings(format!("{} exists", path.display())));
-        } else if file == public {
-            return Err(Error::Settings(format!(
-                "{} is no name for a private key",
-                file.display()
-            )));
-        }
-        let key = SigningKey::generate()?;
-        files::write(file, &key.pem)?;
-        Ok(files::write(&public, &format!("{}\n", public_half(&key, Scheme::Bls)))
-            .map(|()| public)?)
+/// Writes a new key to `file`, which must not exist, and its public half beside it. Returns the
+/// path of that, which ends in `.pub`.
+pub fn keygen(file: impl AsRef<Path>) -> Result<PathBuf, Error> {
+    let (file, public) = (file.as_ref(), file.as_ref().with_extension("pub"));
+    let taken = [file, &public].into_iter().find(|path| path.symlink_metadata().is_ok());
+    if let Some(path) = taken {
+        return Err(Error::Settings(format!("{} exists", path.display())));
+    } else if file == public {
+        return Err(Error::Settings(format!("{} is no name for a private key", file.display())));
     }
+    let key = SigningKey::generate()?;
+    files::write(file, &key.pem)?;
+    Ok(files::write(&public, &format!("{}\n", public_half(&key, Scheme::Bls))).map(|()| public)?)
+}
 
+impl PublicKey {
     /// Reads a public half.
     pub fn read(file: impl AsRef<Path>) -> Result<Self, Error> {
         let (file, mut bytes) = (file.as_ref(), Vec::new());

@@ -28,7 +28,7 @@ pub(crate) use self::client_home::{ClientHome, DEFAULT_CLIENT};
 pub(crate) use self::home::Home;
 pub(crate) use self::init::{HOTSTUFF_MEMBERS_MIN, check_new, create};
 pub use self::init::{Protocol, init};
-pub use self::keys::PublicKey;
+pub use self::keys::{PublicKey, keygen};
 pub use self::member::Member;
 pub(crate) use self::settings::{Hex, Settings};
 use crate::Error;

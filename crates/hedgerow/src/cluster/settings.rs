@@ -240,21 +240,7 @@ impl Settings {
     }
 
     fn parse(file: &SettingsFile) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-
-        // A newer format may have keys that this one would call unknown.
-        if let Ok(Versioned { format }) = file.parse()
-            && format != FORMAT_VERSION
-        {
-            let path = file.path();
-            return Err(format!(
-                "{path} has format {format}, and this release reads {FORMAT_VERSION}"
-            ));
-        }
-        let settings: Self = file.parse()?;
+        let settings: Self = file.parse_format(FORMAT_VERSION)?;
         settings.check_keys().map(|()| settings).map_err(|why| format!("{}: {why}", file.path()))
     }
 }

@@ -187,11 +187,7 @@ impl Driver {
     fn carry_out(&mut self, output: Output) -> Option<Voter> {
         match output {
             Output::Send { to, bytes, is_urgent } => {
-                let is_sent = match is_urgent {
-                    true => self.mesh.send_urgent(to.0.into(), &bytes),
-                    false => self.mesh.send_bulk(to.0.into(), bytes),
-                };
-                return (!is_sent).then_some(to);
+                return (!self.mesh.send(to.0.into(), bytes, is_urgent)).then_some(to);
             }
             Output::Verify(checks) => self.unverified.push_back(checks),
             Output::Write(batch) => {

@@ -78,10 +78,10 @@ pub struct Node {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        use hedgerow_store::Error::Disk;
+        use hedgerow_store::Error::{Disk, Stopped};
         let kind = match fault {
             Fault::Store(Disk(DiskError::Locked { .. })) => Self::Locked,
-            Fault::Store(Disk(DiskError::Io { .. })) => Self::Storage,
+            Fault::Store(Disk(DiskError::Io { .. }) | Stopped(_)) => Self::Storage,
             Fault::ForeignData | Fault::UnknownFormat(_) => Self::Settings,
             _ => Self::Data,
         };

@@ -147,7 +147,7 @@ impl Client {
     }
 
     /// The coins at these addresses.
-    pub async fn coins_of(
+    pub(crate) async fn coins_of(
         &mut self,
         addresses: &[Address],
     ) -> Result<Vec<(OutPoint, TxOut)>, Error> {

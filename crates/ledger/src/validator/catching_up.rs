@@ -140,7 +140,7 @@ impl Validator {
         if self.catch_up.scan.is_none() {
             self.conflicts.confirmed.clear();
             self.catch_up.scan = self.choose_source(alarm).map(|it| self.begin_scan(it, OVERLAP));
-            self.catch_up.scan.as_ref().map(|scan| alarm.is_due(scan.deadline));
+            self.catch_up.scan.iter().for_each(|scan| alarm.ring_by(scan.deadline));
         }
         if self.is_ready() { self.announce_rest(alarm) } else { self.bootstrap(alarm) }
     }
@@ -333,11 +333,11 @@ impl Validator {
                 }
                 if rest.is_empty() {
                     let next = if *is_whole { self.next_page(scan) } else { None };
-                    return next.inspect(|scan| _ = alarm.is_due(scan.deadline));
+                    return next.inspect(|scan| alarm.ring_by(scan.deadline));
                 } else if *asked > 0 && !is_late {
                     return Some(scan);
                 } else if *times == FETCHES_MAX {
-                    return self.widen(&scan).inspect(|scan| _ = alarm.is_due(scan.deadline));
+                    return self.widen(&scan).inspect(|scan| alarm.ring_by(scan.deadline));
                 }
                 (*asked, *times) = (rest.len().min(WANTS_MAX), *times + 1);
                 let missing = rest[..*asked].iter().filter(|id| !self.verifying.contains(id));
@@ -346,7 +346,7 @@ impl Validator {
                     &Message::Fetch(missing.copied().map(Want::Payment).collect()),
                 );
                 scan.deadline = self.scan_deadline();
-                alarm.is_due(scan.deadline);
+                alarm.ring_by(scan.deadline);
                 Some(scan)
             }
         }

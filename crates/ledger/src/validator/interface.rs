@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bitcoin::{FeeRate, TxOut, Txid};
 use bytes::Bytes;
-use hedgerow::Requests;
+use hedgerow::Timings;
 use hedgerow_consensus::snow::Voter;
 use hedgerow_store::Batch;
 use serde::{Deserialize, Serialize};
@@ -96,7 +96,7 @@ pub struct Standing {
     /// Their size.
     pub vertex_bytes: u64,
     /// The times from holding a payment to deciding it. A rejection counts as a failure.
-    pub decisions: Requests,
+    pub decisions: Timings,
     /// Payments that left memory undecided.
     pub shelved: u64,
     /// Clients' payments that were put into a second vertex.

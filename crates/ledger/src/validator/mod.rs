@@ -123,13 +123,13 @@ impl Validator {
     }
 
     /// Whether it holds this payment, or a decision on it that is not on disk yet.
-    pub fn is_pending(&self, id: Txid) -> bool {
+    pub(crate) fn is_pending(&self, id: Txid) -> bool {
         let fate = |get: fn(&Books, &Txid) -> Option<crate::records::Fate>| get(&self.books, &id);
         self.conflicts.get(id).is_some() || fate(Books::get) != fate(Books::get_synced)
     }
 
     /// Whether it has lately seen this payment spend a coin that was gone.
-    pub fn is_lost(&self, id: Txid) -> bool {
+    pub(crate) fn is_lost(&self, id: Txid) -> bool {
         self.lost.contains(id)
     }
 
@@ -225,7 +225,7 @@ impl Validator {
         // While there are candidates, each poll does this.
         if self.conflicts.len() == 0 || !self.is_ready() {
             self.refresh();
-            self.dag.next_expiry().map(|expiry| alarm.is_due(expiry));
+            self.dag.next_expiry().into_iter().for_each(|expiry| alarm.ring_by(expiry));
         }
         self.write(alarm);
 

@@ -69,7 +69,7 @@ impl Validator {
             return;
         }
         self.tempo.polled_at = self.now;
-        alarm.is_due(next(self));
+        alarm.ring_by(next(self));
         self.refresh();
         if self.dag.polled().next().is_none() {
             return;

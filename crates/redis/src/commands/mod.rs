@@ -22,7 +22,7 @@ mod users;
 mod words;
 
 pub(crate) use self::channels::subscribe;
-pub(crate) use self::scripts::{Invocation, callable_from_script};
+pub(crate) use self::scripts::callable_from_script;
 pub(crate) use self::table::{Command, Effect, Handler, Keys, SessionCommand, find};
 pub(crate) use self::words::{database, integer, keyword};
 use crate::budget::Budget;

@@ -16,7 +16,7 @@ pub(super) fn timeout(word: &[u8], call: Call<'_>) -> Result<i64, CommandError> 
 
 pub(super) fn checked_timeout(millis: i64, call: Call<'_>) -> Result<i64, CommandError> {
     match millis.checked_add(call.now) {
-        _ if millis < 0 => Err(CommandError::new("ERR timeout is negative")),
+        _ if millis < 0 => Err(CommandError::NEGATIVE_TIMEOUT),
         None => Err(CommandError::new("ERR timeout is out of range")),
         Some(_) => Ok(millis),
     }

@@ -6,7 +6,7 @@ use super::words::{choice, integer, keyword};
 use super::{Call, Command, Handler, SessionCommand, find};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Keyspace, unless_damaged};
-use crate::library::{self, Flags, Library};
+use crate::library::{self, Invocation, Library};
 use crate::resp::Reply;
 use crate::{glob, lua};
 
@@ -16,17 +16,6 @@ const SCRIPT_OVERHEAD_BYTES: usize = 80;
 
 /// Libraries are part of every snapshot.
 const LIBRARIES_BYTES_MAX: usize = 16 << 20;
-
-/// A script, or a function of a library, with what it is called on.
-pub(crate) struct Invocation<'a> {
-    pub(crate) code: Bytes,
-    pub(crate) digest: String,
-    pub(crate) function: Option<String>,
-    /// `None` for a script that declares none.
-    pub(crate) flags: Option<Flags>,
-    pub(crate) keys: &'a [&'a [u8]],
-    pub(crate) args: &'a [&'a [u8]],
-}
 
 /// The command that a script's `words` call. What a member answers alone would differ between them.
 pub(crate) fn callable_from_script(words: &[&[u8]]) -> Result<&'static Command, CommandError> {
@@ -66,7 +55,7 @@ fn split<'a>(call: Call<'a>) -> Result<[&'a [&'a [u8]]; 2], CommandError> {
     let keys = usize::try_from(keys)
         .map_err(|_| CommandError::new("ERR Number of keys can't be negative"))?;
     let split = call.args[2..].split_at_checked(keys).map(Into::into);
-    split.ok_or(CommandError::new("ERR Number of keys can't be greater than number of args"))
+    split.ok_or(CommandError::TOO_MANY_KEYS)
 }
 
 fn check_writes<'a>(
@@ -148,7 +137,7 @@ pub(super) fn fcall<'a>(
     let name = library::name(call.args[0]).unwrap_or_default().to_ascii_lowercase();
     let found =
         keyspace.tally.libraries.values().find_map(|it| Some((it, it.functions.get(&name)?)));
-    let (library, function) = found.ok_or(CommandError::new("ERR Function not found"))?;
+    let (library, function) = found.ok_or(CommandError::NO_FUNCTION)?;
     let ([keys, args], code, digest) = (split(call)?, library.code.clone(), library.digest.clone());
     let (flags, function) = (Some(function.flags), Some(function.name.clone()));
     check_writes(Invocation { code, digest, function, flags, keys, args }, call.name)

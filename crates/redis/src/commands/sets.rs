@@ -203,7 +203,7 @@ pub(super) fn limit(word: &[u8]) -> Result<usize, CommandError> {
 
 pub(super) fn sintercard(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let keys = at_least(1, call.args[0], "ERR numkeys should be greater than 0")?;
-    let too_many = CommandError::new("ERR Number of keys can't be greater than number of args");
+    let too_many = CommandError::TOO_MANY_KEYS;
     let (keys, options) = call.args[1..].split_at_checked(keys).ok_or(too_many)?;
     let mut most = usize::MAX;
     for option in options.chunks(2) {

@@ -28,7 +28,8 @@ use crate::{Gauges, Rules, Switchboard};
 /// Milliseconds of log time since the Unix epoch.
 pub(crate) type Millis = i64;
 
-pub(crate) const DATABASES: usize = 16;
+/// How many `SELECT` can choose from.
+pub const DATABASES: usize = 16;
 
 /// The number that clients select a database by.
 pub(crate) type DbIndex = u8;

@@ -7,7 +7,7 @@
 #![allow(unsafe_code, reason = "it is an allocator")]
 
 use std::ffi::c_void;
-use std::ptr;
+use std::{io, ptr};
 
 use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 
@@ -46,11 +46,24 @@ fn class(bytes: usize) -> (usize, usize) {
     (4 * (shift - 4) + steps, steps << shift)
 }
 
+fn reserve() -> io::Result<MmapMut> {
+    MmapOptions::new().len(2 * ARENA_BYTES).no_reserve_swap().map_anon().map_err(|cause| {
+        io::Error::other(format!(
+            "Lua scripts need 8 GiB of address space, though not of memory; \
+             see `ulimit -v`, `ulimit -d` and vm.overcommit_memory: {cause}"
+        ))
+    })
+}
+
+/// Fails if this process would stop at the first script that any member is sent.
+pub fn check_address_space() -> io::Result<()> {
+    reserve().map(drop)
+}
+
 impl Arena {
     pub(super) fn new() -> Self {
-        let mapping = MmapOptions::new().len(2 * ARENA_BYTES).no_reserve_swap().map_anon();
         // Failing the script instead would make this member differ.
-        let mut mapping = mapping.expect("scripts need 8 GiB of address space");
+        let mut mapping = reserve().unwrap_or_else(|error| panic!("{error}"));
         let start = mapping.as_mut_ptr();
         let heap = start.map_addr(|it| it.next_multiple_of(ARENA_BYTES)).cast::<Heap>();
         // SAFETY: the mapping has an arena's worth from there, of zeros, which are a valid heap.

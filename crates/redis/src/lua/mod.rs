@@ -17,12 +17,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+pub use self::arena::check_address_space;
 use self::data::{Data, Reference};
 use self::vm::{Image, Vm};
 use crate::budget::Budget;
-use crate::commands::Invocation;
 use crate::error::{CommandError, Outcome};
-use crate::library::Function;
+use crate::library::{Function, Invocation};
 use crate::random::Random;
 use crate::resp::{Protocol, Reply};
 
@@ -178,8 +178,7 @@ pub(crate) fn run(
             Some(name) => {
                 // A name may be made of an address, which another release can change.
                 let found = compiled.functions.get(&name.to_ascii_lowercase());
-                state
-                    .call(found.ok_or(CommandError::new("ERR Function not found"))?.1, [keys, args])
+                state.call(found.ok_or(CommandError::NO_FUNCTION)?.1, [keys, args])
             }
             None => state
                 .define([(c"KEYS", keys), (c"ARGV", args)])

@@ -6,14 +6,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::REDIS_VERSION;
 use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DATABASES;
 use crate::resp::Reply;
 use crate::{Gauges, STRING_BYTES_MAX, Switchboard, glob};
-
-/// The release whose replies these are. Clients choose their commands by it.
-pub(crate) const REDIS_VERSION: &str = "7.2.0";
 
 /// What a member's sessions share, and tell their clients.
 #[derive(Debug, Default)]

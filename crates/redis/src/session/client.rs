@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::about::{self, REDIS_VERSION, ServerInfo};
+use super::about::{self, ServerInfo};
 use super::catalogue;
 use super::greeting::{Hello, Login, Verdict};
+use crate::REDIS_VERSION;
 use crate::commands::{self, SessionCommand, integer};
 use crate::error::{CommandError, Outcome};
 use crate::program::Caller;
@@ -180,8 +181,8 @@ fn wait(args: &[&[u8]], reply: &mut Reply) -> Outcome {
     let (counts, timeout) = args.split_at(args.len() - 1);
     let counts = counts.iter().map(|it| integer(it)).collect::<Result<Vec<_>, _>>()?;
     match integer(timeout[0]) {
-        Err(_) => return Err(CommandError::new("ERR timeout is not an integer or out of range")),
-        Ok(..0) => return Err(CommandError::new("ERR timeout is negative")),
+        Err(_) => return Err(CommandError::BAD_TIMEOUT),
+        Ok(..0) => return Err(CommandError::NEGATIVE_TIMEOUT),
         Ok(_) if counts.len() > 1 => reply.array(counts.len()),
         Ok(_) => {}
     }

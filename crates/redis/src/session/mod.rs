@@ -5,6 +5,7 @@ mod catalogue;
 mod client;
 mod dispatch;
 mod greeting;
+mod output;
 mod pipeline;
 mod profile;
 mod sentinel;
@@ -19,12 +20,10 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use hedgerow::{Request, RequestError};
 
-pub(crate) use self::about::REDIS_VERSION;
 pub use self::about::ServerInfo;
 use self::client::Client;
 pub use self::greeting::{Login, Verdict};
 use self::pipeline::Pipeline;
-pub(crate) use self::profile::Profile;
 use self::transaction::{Queue, Watches};
 use self::visits::{Blocked, Listener};
 use crate::commands::{Command, Handler};
@@ -116,7 +115,7 @@ impl Session {
     }
 
     /// Whether to read from the client now.
-    pub fn wants_input(&self) -> bool {
+    pub(crate) fn wants_input(&self) -> bool {
         self.state.takes_commands()
             || (self.state.is_resting() && self.input.len() < READ_AHEAD_BYTES_MAX)
     }
@@ -137,13 +136,13 @@ impl Session {
         &mut self.input
     }
 
-    /// The bytes for the client.
+    /// The next bytes for the client. More may follow once these are taken.
     pub fn output(&mut self) -> &mut BytesMut {
-        &mut self.state.pipeline.output
+        self.state.pipeline.output.next()
     }
 
     pub(crate) fn buffers(&mut self) -> (&mut BytesMut, &mut BytesMut) {
-        (&mut self.input, &mut self.state.pipeline.output)
+        (&mut self.input, self.state.pipeline.output.next())
     }
 
     /// Whether the connection must be closed once the requests in flight have been answered.

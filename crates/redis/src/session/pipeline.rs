@@ -6,9 +6,9 @@
 
 use std::collections::VecDeque;
 
-use bytes::BytesMut;
 use hedgerow::{Request, RequestError};
 
+use super::output::Output;
 use crate::program::{self, Caller};
 use crate::resp::Reply;
 
@@ -43,7 +43,7 @@ pub(super) struct Pipeline {
     /// Whether the last program may take more commands.
     extendable: bool,
     unanswered_bytes: usize,
-    pub(super) output: BytesMut,
+    pub(super) output: Output,
 }
 
 impl Pipeline {
@@ -73,7 +73,7 @@ impl Pipeline {
                 last.followed_by.extend_from_slice(&bytes);
                 self.unanswered_bytes += bytes.len();
             }
-            None => self.output.extend_from_slice(&bytes),
+            None => self.output.push(bytes),
         }
         self.end_program();
     }
@@ -125,7 +125,7 @@ impl Pipeline {
         let program = self.programs.pop_front().expect("a request is in flight");
         self.unanswered_bytes -= program.size + program.followed_by.len();
         match result {
-            Ok(replies) => self.output.extend_from_slice(&replies),
+            Ok(replies) => self.output.push(replies),
             Err(error) => {
                 // Clients retry on CLUSTERDOWN, so it is only for what can never take effect.
                 let (code, error) = match error {
@@ -136,9 +136,9 @@ impl Pipeline {
                     other => ("ERR", other),
                 };
                 let line = format!("-{code} {error}\r\n");
-                self.output.extend_from_slice(line.repeat(program.commands).as_bytes());
+                self.output.push(line.repeat(program.commands).into());
             }
         }
-        self.output.extend_from_slice(&program.followed_by);
+        self.output.push(program.followed_by);
     }
 }

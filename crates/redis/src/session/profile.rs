@@ -7,25 +7,8 @@ use std::sync::Arc;
 use super::client::Client;
 use crate::commands::{integer, keyword};
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::DbIndex;
-use crate::resp::{Protocol, Reply};
-use crate::switchboard::{Mailbox, Visit};
-
-/// What the member's other connections can see of one.
-#[derive(Debug, Default)]
-pub(crate) struct Profile {
-    pub(super) id: u64,
-    pub(super) peer: Option<SocketAddr>,
-    pub(super) local: Option<SocketAddr>,
-    pub(super) name: String,
-    pub(super) db: DbIndex,
-    pub(super) user: Option<String>,
-    pub(crate) protocol: Protocol,
-    /// Whether it is on each kind of [`Visit`].
-    pub(crate) visits: [bool; 2],
-    library_name: String,
-    library_version: String,
-}
+use crate::resp::Reply;
+use crate::switchboard::{Mailbox, Profile, Visit};
 
 impl Profile {
     fn user(&self) -> &str {

@@ -144,7 +144,7 @@ impl State {
         }
         let mut mail = self.client.mailbox.mail();
         self.is_cut_off |= mail.is_cut_off;
-        self.pipeline.output.extend_from_slice(&std::mem::take(&mut mail.messages));
+        self.pipeline.output.push(std::mem::take(&mut mail.messages));
         let has_switch = std::mem::take(&mut mail.has_switch);
         drop(mail);
         if has_switch && self.listener.as_ref().is_some_and(|it| it.hears_switches) {
@@ -153,7 +153,7 @@ impl State {
             [b"message", SWITCH_CHANNEL, self.client.switch().as_bytes()]
                 .iter()
                 .for_each(|it| message.bulk(it));
-            self.pipeline.output.extend_from_slice(&message.into_bytes());
+            self.pipeline.output.push(message.into_bytes());
         }
     }
 }

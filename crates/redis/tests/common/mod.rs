@@ -26,7 +26,8 @@ pub(crate) fn requests(session: &mut Session, input: &str) -> Vec<Request> {
 }
 
 pub(crate) fn output(session: &mut Session) -> String {
-    String::from_utf8_lossy(&session.output().split()).trim_end().replace("\r\n", " ")
+    let pieces = std::iter::from_fn(|| Some(session.output().split()).filter(|it| !it.is_empty()));
+    String::from_utf8_lossy(&Vec::from_iter(pieces).concat()).trim_end().replace("\r\n", " ")
 }
 
 impl Server {

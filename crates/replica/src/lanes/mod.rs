@@ -27,7 +27,8 @@ use crate::Limits;
 use crate::batch::Batch;
 use crate::journal::{Journal, Record};
 use crate::peers::Weather;
-use crate::wire::{Fetch, LaneReport, Message, Post};
+use crate::post::Post;
+use crate::wire::{Fetch, LaneReport, Message};
 
 const DUPLICATE_BYTES_HARMLESS: usize = 4 << 10;
 

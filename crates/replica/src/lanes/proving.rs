@@ -9,7 +9,8 @@ use super::chain::{Links, UNAPPLIED_BATCHES_MAX, extend};
 use crate::batch::Batch;
 use crate::journal::Journal;
 use crate::peers::Weather;
-use crate::wire::{Fetch, Message, Post};
+use crate::post::Post;
+use crate::wire::{Fetch, Message};
 
 impl Lanes {
     pub(crate) fn digest_at(&self, id: LaneId, height: Height) -> Option<Digest> {

@@ -33,7 +33,7 @@ fn weather() -> Weather {
 }
 
 fn messages(post: &mut Post) -> Vec<Message> {
-    let decode = |wire::Letter { bytes, .. }| {
+    let decode = |crate::post::Letter { bytes, .. }| {
         let envelope = wire::decode::<hedgerow_consensus::AnyEngine>(&bytes, 0, Seat::new(0, 3));
         let Body::Replica(message) = envelope.unwrap().body else { unreachable!() };
         message

@@ -15,7 +15,8 @@ use hedgerow_consensus::{
 use serde::{Deserialize, Serialize};
 
 use super::Lanes;
-use crate::wire::{Message, Post};
+use crate::post::Post;
+use crate::wire::Message;
 
 const OPEN_CLAIMS_MAX: usize = 2;
 

@@ -7,7 +7,8 @@ use hedgerow_consensus::{Engine, Position};
 use hedgerow_disk::{Directory, DryRun, Log};
 use hedgerow_store::{Checkpoint, Checkpointer};
 
-use super::recovery::{Recovery, open_store};
+use super::recovery::Recovery;
+use crate::snapshot::open_store;
 use crate::{Config, Context, EngineMaker, Fault, LogTime, StateMachine};
 
 /// What a member's files hold.

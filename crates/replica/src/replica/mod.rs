@@ -20,7 +20,6 @@ use hedgerow_consensus::{
 pub use self::check::{Checked, check};
 use self::guard::Guard;
 pub use self::recovery::Opened;
-pub(crate) use self::recovery::open_store;
 pub use self::status::{PeerStatus, Status};
 use crate::apply::{Applier, Step};
 use crate::audit::Auditor;
@@ -35,6 +34,7 @@ use crate::history::Anchors;
 use crate::journal::{Journal, Record, Watermark};
 use crate::origin::Origin;
 use crate::peers::{Peers, Weather};
+use crate::post::Post;
 use crate::readiness::Readiness;
 use crate::reads::Reads;
 use crate::roster::Roster;
@@ -42,7 +42,7 @@ use crate::snapshot::{Checkpoints, Download, Uploads};
 use crate::storage::{Done, LogTask};
 use crate::trust::{Charge, Conduct};
 use crate::underway::Underway;
-use crate::wire::{Fetch, Message, Nonce, Post};
+use crate::wire::{Fetch, Message, Nonce};
 use crate::{
     COMMAND_BYTES_MAX, Config, EngineMaker, Fault, Input, LogJob, NO_QUORUM_TIMEOUT, Output,
     REQUEST_TIMEOUT, RequestError, RequestId, StateMachine, Time,

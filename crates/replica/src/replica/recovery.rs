@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hedgerow_consensus::{Engine, Instant, Position, WriteId};
 use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
-use hedgerow_store::{Checkpointer, Options};
+use hedgerow_store::Checkpointer;
 
 use super::{Guard, Replica};
 use crate::apply::Applier;
@@ -17,12 +17,13 @@ use crate::history::Anchors;
 use crate::journal::{Journal, Record, Watermark};
 use crate::origin::Origin;
 use crate::peers::Peers;
+use crate::post::Post;
 use crate::readiness::Readiness;
 use crate::reads::Reads;
 use crate::roster::{EpochNumber, Roster};
-use crate::snapshot::{Checkpoints, Uploads, note};
+use crate::snapshot::{Checkpoints, Uploads, note, open_store};
 use crate::trust::Conduct;
-use crate::wire::{Nonce, Post, encode};
+use crate::wire::{Nonce, encode};
 use crate::{Config, EngineMaker, Fault, LogWorker, SnapshotWorker, StateMachine, Time};
 
 const CHECKPOINT_MISSING: &str = "follows a checkpoint that is missing";
@@ -145,23 +146,6 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         replica.update_contacts();
         Ok(Opened { replica, log: LogWorker::new(log), snapshots: SnapshotWorker::new(store) })
     }
-}
-
-/// The store is made before the log, and has a note only after it. So neither can be lost unseen.
-pub(crate) fn open_store(
-    directory: &Arc<dyn Directory>,
-    hash_key: [u8; 16],
-) -> Result<Checkpointer, Fault> {
-    let missing =
-        |what| DiskError::damaged(directory.path(""), format!("{what} is missing")).into();
-    let has_log = Log::exists(&**directory)?;
-    if has_log && !Checkpointer::exists(&**directory)? {
-        return Err(missing("store.trie"));
-    }
-    let mut options = Options::default();
-    options.hash_key = Some(hash_key);
-    let store = Checkpointer::open(directory.clone(), &options)?;
-    if has_log || store.latest().note_bytes() == 0 { Ok(store) } else { Err(missing("the log")) }
 }
 
 impl<E: Engine, M: StateMachine> Recovery<E, M> {

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
 use hedgerow_store::Checkpointer;
 
-use super::{Manifest, note};
+use super::{Manifest, note, open_store};
 use crate::audit::Digester;
-use crate::replica::open_store;
 use crate::{Attestation, Fault, Limits};
 
 /// Writes a data directory that any founder of a new cluster can start from.
@@ -31,13 +30,13 @@ impl Seed {
     }
 
     /// Whether the chunks make up the checkpoint that is attested. It reads all of it.
-    pub fn is(&self, attestation: &Attestation) -> Result<bool, Fault> {
+    pub fn matches(&self, attestation: &Attestation) -> Result<bool, Fault> {
         let confirms = |copy| Digester::confirms(copy, attestation.finding);
         Ok(self.store.imported().map_or(Ok(false), confirms)?)
     }
 
     /// Forgets the old cluster's members and lanes. Its positions and its time go on.
-    pub fn finish(mut self) -> Result<(), Fault> {
+    pub fn finish(mut self, salt: u32) -> Result<(), Fault> {
         self.store.install(1)?;
         let copy = self.store.latest().clone();
         let mut old_note = copy.note();
@@ -45,8 +44,7 @@ impl Seed {
             .map_err(|cause| DiskError::io("read the note of", copy.path(), cause))?;
         let head = note::head(&Manifest { position, log_time, ..Manifest::default() });
         self.store.save(&copy.freeze([]), &mut Cursor::new(head).chain(old_note), 1)?;
-        let options =
-            LogOptions { segment_bytes: Limits::default().segment_bytes, salt: rand::random() };
+        let options = LogOptions { segment_bytes: Limits::default().segment_bytes, salt };
         Log::open(self.directory, options, 1, |_, _| Ok(()))?;
         Ok(())
     }

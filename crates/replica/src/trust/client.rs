@@ -221,7 +221,7 @@ impl Client {
             self.keep_origin(alarm);
             self.seal(alarm);
             if let Some(deadline) = self.origin_deadline() {
-                alarm.is_due(deadline);
+                alarm.ring_by(deadline);
             }
         }
         let is_waiting = !has_quorum && !self.queue.is_empty();

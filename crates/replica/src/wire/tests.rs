@@ -1,17 +1,19 @@
 use hedgerow_consensus::{
-    AnyEngine, Cut, CutEntry, EngineKind, MemberId, Realm, Scheme, Seat, Signer, Tip, Topic,
-    Urgency,
+    AnyEngine, Cut, CutEntry, EngineKind, Evidence, MemberId, Realm, Scheme, Seat, Signer, Tip,
+    Topic, Urgency,
 };
 
 use super::decode::{BATCH_BYTES_MAX, BATCHES_MAX, PLAIN_BYTES_MAX};
 use super::*;
 use crate::audit::Finding;
 use crate::batch::Command;
-use crate::charter::Stage;
+use crate::charter::{Bar, Stage};
 use crate::control::Control;
+use crate::journal::Record;
+use crate::post::Post;
 use crate::roster::tests::contact;
 use crate::roster::{Amendment, Roster};
-use crate::{Change, ClientKey, Lineup, PeerId};
+use crate::{Change, ClientKey, Exhibit, Lineup, PeerId};
 
 const LANE: LaneId = LaneId { member: MemberId(1), incarnation: 2 };
 
@@ -155,4 +157,22 @@ fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
     assert!(takes(Message::Transfer(Transfer::Chunk(chunk, vec![0; PLAIN_BYTES_MAX].into()))));
     let decisions = vec![Decision { proof: vec![0; PLAIN_BYTES_MAX], ..Decision::default() }];
     assert!(!takes(Message::Decisions { first: 1, decisions, fetched: false }));
+}
+
+/// The stored fixtures are of runs without faults, which leave none of these.
+#[test]
+fn the_records_of_faults_are_pinned() {
+    let bars = [Bar::Lost, Bar::Diverged(4)].map(Stage::Barred);
+    assert_eq!(encode(&bars), [3, 0, 3, 1, 4]);
+    let decision = Decision { cut: Cut::default(), note: vec![1], proof: vec![2] };
+    assert_eq!(encode(&Record::<()>::Anchor(7, 8, decision)), [5, 7, 8, 0, 1, 1, 1, 2]);
+
+    let signer = Signer::new([1; 32], Realm { cluster: 7, scheme: Scheme::Simulated });
+    let signed = [[5; 32], [6; 32]].map(|digest| {
+        let statement = Tip { member: LANE.member, height: 3, digest }.statement(2, Topic::Claim);
+        (statement, signer.sign(&statement))
+    });
+    let expected = [&[6, 9][..], &encode(&signed)].concat();
+    let exhibit = Exhibit { culprit: PeerId(9), evidence: Evidence(signed) };
+    assert_eq!(encode(&Record::<()>::Exhibit(exhibit.into())), expected);
 }

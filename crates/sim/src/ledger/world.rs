@@ -134,7 +134,7 @@ impl World {
     }
 
     /// All of them.
-    pub fn nodes(&self) -> std::ops::Range<usize> {
+    pub(crate) fn nodes(&self) -> std::ops::Range<usize> {
         0..self.processes.len()
     }
 

@@ -162,7 +162,7 @@ impl World {
         self.hosts[member].sync_time = sync_time;
     }
 
-    /// Makes a member's log jobs hang until it restarts, while its checkpoints go on.
+    /// Makes a member's log jobs hang, or go on, while its checkpoints go on.
     pub fn set_log_stuck(&mut self, member: usize, is_stuck: bool) {
         self.note(("stuck", member, is_stuck));
         self.hosts[member].is_log_stuck = is_stuck;

@@ -15,7 +15,7 @@ impl World {
     }
 
     /// Whether the member on a host lies, or has a twin.
-    pub fn is_liar(&self, host: usize) -> bool {
+    pub(crate) fn is_liar(&self, host: usize) -> bool {
         self.hosts[host].liar.is_some()
     }
 

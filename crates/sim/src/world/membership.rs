@@ -7,7 +7,7 @@ use hedgerow_replica::{
 
 use super::{Host, World};
 
-/// Names a change that was asked for.
+/// Names a request to a member.
 #[derive(Clone, Copy, Debug)]
 pub struct Petition(pub(super) usize, pub(super) RequestId);
 
@@ -78,7 +78,7 @@ impl World {
     }
 
     /// Whether a member has good cause to stop with `fault`, or not to start.
-    pub fn excuses(&self, member: usize, fault: &Fault) -> bool {
+    pub(crate) fn excuses(&self, member: usize, fault: &Fault) -> bool {
         match fault {
             _ if self.is_liar(member) => true,
             Fault::LostData => self.hosts[member].was_wiped,

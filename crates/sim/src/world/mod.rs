@@ -193,7 +193,7 @@ impl World {
     }
 
     /// How long ago any member's disk last had anything to do.
-    pub fn disks_idle_for(&self) -> Duration {
+    pub(crate) fn disks_idle_for(&self) -> Duration {
         let honest = self.hosts.iter().filter(|host| host.liar.is_none());
         let mut processes = honest.filter_map(|host| host.process.as_ref());
         if processes.any(Process::has_work) {
@@ -209,7 +209,7 @@ impl World {
     }
 
     /// A digest of every event so far.
-    pub fn trace_digest(&self) -> u64 {
+    pub(crate) fn trace_digest(&self) -> u64 {
         self.trace.finish()
     }
 

@@ -17,29 +17,13 @@ fn a_seed_passes_and_plays_the_same_again() {
     assert_eq!(run(0, usual()), Ok(report));
 }
 
+/// Each once stalled: on a shelved parent, a contest that kept leaning, a rival that only others
+/// knew, absent voters, and a liar that claimed to be ahead.
 #[test]
-fn a_child_does_not_keep_fetching_its_shelved_parent() {
-    run(1, usual()).unwrap();
-}
-
-#[test]
-fn a_contest_that_keeps_leaning_is_shelved_in_the_end() {
-    run(679, usual()).unwrap();
-}
-
-#[test]
-fn a_payment_whose_rival_only_others_know_is_shelved_in_the_end() {
-    run(1403, usual()).unwrap();
-}
-
-#[test]
-fn a_payment_that_only_lacks_absent_voters_is_not_shelved() {
-    run(331, usual()).unwrap();
-}
-
-#[test]
-fn a_liar_that_keeps_claiming_to_be_ahead_is_not_the_only_source() {
-    run(1109, usual()).unwrap();
+fn seeds_that_once_failed_pass() {
+    for seed in [1, 679, 1403, 331, 1109] {
+        assert_eq!(run(seed, usual()).err(), None, "seed {seed}");
+    }
 }
 
 #[test]

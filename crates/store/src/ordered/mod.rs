@@ -30,6 +30,7 @@ const ROOT: u64 = 0;
 /// snapshot after each change. It borrows from the bytes that it is deserialized from.
 ///
 /// Each operation reads one page per level. Keep keys and values short.
+// Users store these fields, by name or in order, so they never change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OrderedMap<'a> {
     id: u64,

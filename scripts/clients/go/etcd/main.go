@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 
+	wire "go.etcd.io/etcd/api/v3/etcdserverpb"
 	etcd "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	health "google.golang.org/grpc/health/grpc_health_v1"
@@ -31,6 +32,27 @@ func expect(actual any, expected string) {
 	}
 }
 
+// HTTP/2 libraries take thousands of small unread frames for an attack, and close the connection.
+func checkBursts(ctx context.Context, client *etcd.Client) {
+	const calls = 20_000
+	lease := must(client.Grant(ctx, 600)).ID
+	refreshes := must(wire.NewLeaseClient(client.ActiveConnection()).LeaseKeepAlive(ctx))
+	var group sync.WaitGroup
+	group.Go(func() {
+		for range calls {
+			check(refreshes.Send(&wire.LeaseKeepAliveRequest{ID: int64(lease)}))
+		}
+	})
+	for range calls {
+		expect(must(refreshes.Recv()).TTL, "600")
+	}
+	for range calls {
+		group.Go(func() { must(client.Put(ctx, "burst", "")) })
+	}
+	group.Wait()
+	expect(must(client.Get(ctx, "burst")).Kvs[0].Version, strconv.Itoa(calls))
+}
+
 func main() {
 	ctx := etcd.WithRequireLeader(context.Background())
 	var sessions []*concurrency.Session
@@ -43,6 +65,8 @@ func main() {
 	doctor := health.NewHealthClient(client.ActiveConnection())
 	expect(must(doctor.Check(ctx, &health.HealthCheckRequest{})).Status, "SERVING")
 	expect(must(must(doctor.Watch(ctx, &health.HealthCheckRequest{})).Recv()).Status, "SERVING")
+
+	checkBursts(ctx, client)
 
 	must(client.Put(ctx, "guarded", "0"))
 	var group sync.WaitGroup

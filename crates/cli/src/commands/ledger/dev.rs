@@ -1,10 +1,10 @@
 //! A local network of real processes.
 
 use anyhow::{Error, ensure};
-use hedgerow_bench::free_ports;
 use hedgerow_ledger::bitcoin::Network;
 use hedgerow_ledger::rpc::Client;
 use hedgerow_ledger::{Charter, Genesis, Grant, Key, Kind, Stakeholder, Wallet};
+use hedgerow_net::free_ports;
 
 use super::arguments::Dev;
 

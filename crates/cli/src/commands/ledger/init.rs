@@ -3,7 +3,7 @@ use hedgerow_ledger::{Charter, Genesis};
 use hedgerow_settings::SettingsFile;
 
 use super::arguments::Init;
-use crate::commands::say;
+use crate::output::say;
 
 pub(super) fn run(init: Init) -> anyhow::Result<()> {
     let genesis = match &init.genesis {

@@ -1,7 +1,7 @@
 use hedgerow_consensus::snow::Risk;
 
 use super::arguments::{Params, Snow};
-use crate::commands::say;
+use crate::output::say;
 
 pub(super) fn run(params: &Params) -> anyhow::Result<()> {
     let (Params { nodes, faulty, .. }, parameters) = (params, params.snow.parameters()?);

@@ -2,8 +2,8 @@ use anyhow::ensure;
 use hedgerow_ledger::{Home, Node};
 
 use super::arguments::Serve;
-use crate::commands::serve::{clients_max, start_logging};
 use crate::listen::ListenAddress;
+use crate::process::{clients_max, start_logging};
 use crate::supervisor::supervisor_gone;
 use crate::{http, signal};
 

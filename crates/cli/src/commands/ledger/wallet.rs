@@ -6,7 +6,7 @@ use hedgerow_ledger::rpc::Client;
 use hedgerow_ledger::{Fate, Key, Kind, Wallet};
 
 use super::arguments::{self, WalletCommand};
-use crate::commands::say;
+use crate::output::say;
 
 pub(super) async fn run(arguments: arguments::Wallet) -> anyhow::Result<()> {
     let node = &mut Client::new(arguments.rpc.to_string(), arguments.password.read()?);

@@ -1,7 +1,7 @@
 //! Copying what a stream has beside its entries: its last id, and its groups.
 
 use super::key::{PAGE, successor};
-use super::link::{Frame, Link, Shape, Words, words};
+use super::link::{Frame, Lenient, Link, Words, words};
 
 /// Redis 6 does not have all the fields.
 fn option(name: &str, value: &Frame) -> Words {

@@ -1,11 +1,11 @@
 //! Copying one key, a page at a time.
 
-use super::link::{Frame, Shape, Words, words};
+use hedgerow_redis::STRING_BYTES_MAX;
+
+use super::link::{Frame, Lenient, Words, words};
 
 pub(super) const PAGE: usize = 256;
 
-/// Hedgerow's limits. A longer request would end the connection.
-const STRING_BYTES_MAX: usize = 64 << 20;
 const COMMAND_BYTES: usize = 1 << 20;
 
 pub(super) struct Key {
@@ -75,7 +75,7 @@ impl Key {
                 let add = |entry: &Frame| {
                     [
                         words!["XADD", self.name, entry.at(0).bytes()],
-                        entry.at(1).items().iter().map(Shape::bytes).collect(),
+                        entry.at(1).items().iter().map(Lenient::bytes).collect(),
                     ]
                     .concat()
                 };

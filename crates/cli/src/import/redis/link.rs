@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use anyhow::{Context, anyhow, bail};
-use redis_protocol::resp2::decode::decode;
-pub(super) use redis_protocol::resp2::types::OwnedFrame as Frame;
+use anyhow::{Context, bail};
+pub(super) use hedgerow_redis::client::Frame;
+use hedgerow_redis::client::{Replies, push_command};
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::arguments::Import;
@@ -26,7 +26,7 @@ pub(super) struct Link {
     /// Its host and port.
     pub(super) name: String,
     stream: Box<dyn Stream>,
-    unparsed: Vec<u8>,
+    replies: Replies,
 }
 
 impl Link {
@@ -42,7 +42,7 @@ impl Link {
             }
             None => Box::new(socket),
         };
-        let mut link = Self { name, stream, unparsed: Vec::new() };
+        let mut link = Self { name, stream, replies: Replies::default() };
         if !login.is_empty() {
             link.call([words!["AUTH"], login.clone()].concat())?;
         }
@@ -62,39 +62,17 @@ impl Link {
         self.exchange(commands).with_context(|| format!("lost the connection to {}", self.name))
     }
 
-    fn exchange(&mut self, commands: &[Words]) -> anyhow::Result<Vec<Frame>> {
+    fn exchange(&mut self, commands: &[Words]) -> std::io::Result<Vec<Frame>> {
         let mut request = Vec::new();
-        for words in commands {
-            write!(request, "*{}\r\n", words.len())?;
-            for word in words {
-                write!(request, "${}\r\n", word.len())?;
-                [word, &b"\r\n"[..]].iter().for_each(|part| request.extend_from_slice(part));
-            }
-        }
+        commands.iter().for_each(|words| push_command(&mut request, words));
         self.stream.write_all(&request)?;
         self.stream.flush()?;
-        let (mut replies, mut start, mut buffer) = (Vec::new(), 0, vec![0; 256 << 10]);
-        while replies.len() < commands.len() {
-            match decode(&self.unparsed[start..])
-                .map_err(|_| anyhow!("it does not speak Redis's protocol"))?
-            {
-                Some((reply, length)) => {
-                    replies.push(reply);
-                    start += length;
-                }
-                None => match self.stream.read(&mut buffer)? {
-                    0 => bail!("it closed the connection"),
-                    count => self.unparsed.extend_from_slice(&buffer[..count]),
-                },
-            }
-        }
-        self.unparsed.drain(..start);
-        Ok(replies)
+        commands.iter().map(|_| self.replies.next(&mut self.stream)).collect()
     }
 }
 
 /// Reads replies leniently: whatever is not there is empty.
-pub(super) trait Shape {
+pub(super) trait Lenient {
     fn items(&self) -> &[Frame];
     fn bytes(&self) -> Vec<u8>;
 
@@ -117,7 +95,7 @@ pub(super) trait Shape {
     }
 }
 
-impl Shape for Frame {
+impl Lenient for Frame {
     fn items(&self) -> &[Frame] {
         if let Self::Array(items) = self { items } else { &[] }
     }

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 
+use hedgerow_redis::DATABASES;
+
 use self::key::{Key, PAGE};
-use self::link::{Frame, Link, Shape, Words, words};
+use self::link::{Frame, Lenient, Link, Words, words};
 use super::{REDIS, addresses};
 use crate::arguments::Import;
-
-const DATABASES: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Report {
@@ -139,7 +139,7 @@ impl Importer {
 
     /// Leaves out the keys that have gone.
     fn describe(&mut self, names: &[Frame]) -> anyhow::Result<Vec<Key>> {
-        let names = std::collections::BTreeSet::from_iter(names.iter().map(Shape::bytes));
+        let names = std::collections::BTreeSet::from_iter(names.iter().map(Lenient::bytes));
         let time = self.source.call(words!["TIME"])?;
         let now = 1000 * time.at(0).number().unwrap_or(0) + time.at(1).number().unwrap_or(0) / 1000;
         let questions = names

@@ -34,8 +34,7 @@ impl<'a> Reading<'a> {
             let name = keyword(words.split_off_first().ok_or(CommandError::SYNTAX)?);
             match (&name[..], words) {
                 (b"BLOCK", [word, rest @ ..]) => {
-                    let refusal =
-                        CommandError::new("ERR timeout is not an integer or out of range");
+                    let refusal = CommandError::BAD_TIMEOUT;
                     let timeout = checked_timeout(parse_integer(word).ok_or(refusal)?, call)?;
                     (it.timeout, words) = (Some(timeout), rest);
                 }

@@ -8,9 +8,10 @@ use std::sync::LazyLock;
 
 pub(crate) use self::keys::Keys;
 use self::list::GROUPS;
-use super::{Call, Invocation};
+use super::Call;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Database, Keyspace};
+use crate::library::Invocation;
 use crate::resp::Reply;
 
 type ReadFn<T> = fn(&T, Call<'_>, &mut Reply) -> Outcome;

@@ -1,13 +1,13 @@
 //! The `redis` table.
 
 use super::Fields;
+use crate::REDIS_VERSION;
 use crate::library::{self, Flags, Function};
 use crate::lua::data::{Data, Failure};
 use crate::lua::native::{Call, Native, Results};
 use crate::lua::{replies, sha1};
 use crate::number::print_double;
 use crate::resp::{Protocol, Reply};
-use crate::session::REDIS_VERSION;
 
 const STEPS_PER_COMMAND: usize = 100;
 
