@@ -5,6 +5,7 @@
 //! past, or whose stream is full, is *behind*: it remembers only its next revision, and gets pages
 //! of the past when there is room. So it has every event in order, or finds them compacted.
 
+mod by_key;
 mod index;
 mod stream;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+use self::by_key::ByKey;
 use self::index::Index;
 use self::stream::{Stream, Watcher};
 use crate::proto::{Page, PageRequest, WatchCreate, WatchResponse};
@@ -209,8 +211,10 @@ impl Hub {
             true if page.compact_revision > 0 => self.skip_to(page.compact_revision),
             true => self.on_live_page(page),
             false => {
+                // No watcher may get ahead of the notices of progress.
+                let events = ByKey::new(&page.events, page.last.min(self.revision));
                 for id in Vec::from_iter(self.lagging.iter().copied()) {
-                    self.on_past_page(id, request.first, page);
+                    self.on_past_page(id, request.first, page, &events);
                 }
             }
         }
@@ -238,7 +242,7 @@ impl Hub {
         }
     }
 
-    fn on_past_page(&mut self, stream_id: StreamId, first: Revision, page: &Page) {
+    fn on_past_page(&mut self, stream_id: StreamId, first: Revision, page: &Page, events: &ByKey) {
         let behind = self.streams[&stream_id].behind.iter().copied();
         if page.compact_revision > 0 {
             let lost = Vec::from_iter(behind.take_while(|it| it.0 < page.compact_revision));
@@ -246,21 +250,17 @@ impl Hub {
                 .into_iter()
                 .for_each(|(_, id)| self.end((stream_id, id), page.compact_revision));
         }
-        // No watcher may get ahead of the notices of progress.
-        let last = page.last.min(self.revision);
+        let last = events.last;
         let served =
             Vec::from_iter(behind.skip_while(|it| it.0 < first).take_while(|it| it.0 <= last));
-        let events = &page.events[..page
-            .events
-            .partition_point(|it| it.kv.as_ref().is_some_and(|it| it.mod_revision <= last))];
         for (next, id) in served {
             let stream = self.stream(stream_id);
             if !stream.has_room() {
                 break;
             }
-            let wanted = Vec::from_iter(events.iter().filter(|it| stream.watchers[&id].wants(it)));
+            let wanted = events.wanted_by(&stream.watchers[&id]);
             stream.behind.remove(&(next, id));
-            stream.deliver(id, wanted.into_iter(), last);
+            stream.deliver(id, wanted, last);
             self.file((stream_id, id));
         }
         if self.streams[&stream_id].behind.is_empty() {

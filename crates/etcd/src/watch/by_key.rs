@@ -1,0 +1,34 @@
+//! Finds a watcher's events in a page without looking at all of them.
+
+use super::stream::Watcher;
+use crate::Revision;
+use crate::proto::Event;
+
+pub(super) struct ByKey<'a> {
+    /// Later events are left out.
+    pub(super) last: Revision,
+    events: &'a [Event],
+    /// Each event's key and place, sorted.
+    places: Vec<(&'a [u8], usize)>,
+}
+
+impl<'a> ByKey<'a> {
+    pub(super) fn new(events: &'a [Event], last: Revision) -> Self {
+        let place = |(at, event): (usize, &'a Event)| {
+            event.kv.as_ref().filter(|kv| kv.mod_revision <= last).map(|kv| (&kv.key[..], at))
+        };
+        let mut places = Vec::from_iter(events.iter().enumerate().filter_map(place));
+        places.sort_unstable();
+        Self { last, events, places }
+    }
+
+    /// In the page's order.
+    pub(super) fn wanted_by(&self, watcher: &Watcher) -> impl Iterator<Item = &'a Event> + use<'a> {
+        let (span, events) = (watcher.span(), self.events);
+        let from = &self.places[self.places.partition_point(|&(key, _)| key < span.0)..];
+        let within = from.iter().take_while(|(key, _)| span.contains(key)).map(|&(_, at)| at);
+        let mut wanted = Vec::from_iter(within.filter(|&at| watcher.wants(&events[at])));
+        wanted.sort_unstable();
+        wanted.into_iter().map(move |at| &events[at])
+    }
+}
