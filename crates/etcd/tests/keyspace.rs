@@ -274,6 +274,14 @@ fn the_logged_and_stored_forms_are_pinned() {
     let mut server = Server::new();
     server.run(Op::LeaseGrant, &GrantRequest { ttl: 5, id: 9 });
     server.run(Op::RoleAdd, &Named { name: "role".into() });
+    let perm = Some(Permission { perm_type: 2, key: "p".into(), range_end: "q".into() });
+    server.run(Op::RoleGrantPermission, &PermissionGrant { name: "role".into(), perm });
+    server.run(Op::UserAdd, &Login { name: "user".into(), password: "hash".into() });
+    server.run(Op::UserGrantRole, &RoleGrant { user: "user".into(), role: "role".into() });
+    server.run(
+        Op::Announce,
+        &Member { id: 3, client_ur_ls: vec!["url".into()], ..Default::default() },
+    );
     [("a", 0), ("a", 9), ("b", 0)].into_iter().for_each(|(key, lease)| _ = server.put(key, lease));
     server.run(Op::DeleteRange, &DeleteRequest { key: "b".into(), ..Default::default() });
     server.run(Op::Import, &ImportRequest { revision: 70, kvs: vec![] });
@@ -289,5 +297,11 @@ fn the_logged_and_stored_forms_are_pinned() {
             listing += &format!("{name} {} {}\n", hex::encode(key), hex::encode(value));
         }
     }
+    server.run(Op::UserAdd, &Login { name: "root".into(), password: "other".into() });
+    server.run(Op::UserGrantRole, &RoleGrant { user: "root".into(), role: "root".into() });
+    server.run(Op::AuthEnable, &());
+    let (name, password_hash) = ("user".into(), "hash".into());
+    server.run(Op::LogIn, &Session { name, password_hash, token_hash: vec![7; 16].into() });
+    listing += &format!("{}\n", hex::encode(server.keyspace.digest()));
     assert_eq!(listing, include_str!("keyspace-1.txt"));
 }

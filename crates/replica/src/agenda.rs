@@ -160,3 +160,26 @@ impl Agenda {
         self.handovers[first..].iter().take(Handover::PER_PAGE).cloned().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::encode;
+
+    /// The stored fixtures have no change under way.
+    #[test]
+    fn the_stored_form_of_a_change_under_way_is_pinned() {
+        let agenda = Agenda {
+            next_roster: Some(Roster::default()),
+            audits: true,
+            audited_at: 4,
+            audit_movers: MemberId(1).into(),
+            promotions: [((PeerId(7), MemberId(8)), 9)].into(),
+            discredited: MemberId(0).into(),
+            ..Agenda::default()
+        };
+        let roster = encode(&Roster::default());
+        let expected = [&roster[..], &[0, 1], &roster, &[1, 4, 2, 1, 7, 8, 9, 0, 1]].concat();
+        assert_eq!(encode(&agenda), expected);
+    }
+}

@@ -100,7 +100,6 @@ impl Administrator {
             Home::within(&self.directory, &settings, &new, false),
             Authority::read(&KeyFiles::within(&self.directory, AUTHORITY))?,
         );
-        let is_new = files::ensure_directory(home.path())?;
         let admitted = async {
             let mut drafts = home.draft(&authority, secret.as_ref())?;
             let lineup = self.change(&survey, change).await?;
@@ -112,8 +111,7 @@ impl Administrator {
             }
             files::publish(drafts).map(|()| lineup)
         };
-        let lineup =
-            admitted.await.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(home.path())))?;
+        let lineup = files::in_directory(home.path(), admitted).await?;
         self.record(settings.members, lineup)?;
 
         let deadline = Instant::now() + EXIT_TIMEOUT;

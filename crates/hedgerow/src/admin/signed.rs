@@ -52,7 +52,6 @@ impl Administrator {
             (self.survey_signed().await?, keys::given_or_new(key, Scheme::Ed25519)?);
         let authority = Authority::read(&KeyFiles::within(&self.directory, AUTHORITY))?;
         let path = ClientHome::path_within(&self.directory, name);
-        let is_new = files::ensure_directory(&path)?;
         let admitted = async {
             let mut settings = self.settings.clone();
             survey.lineage.iter().for_each(|lineage| settings.follow(lineage.latest()));
@@ -61,8 +60,7 @@ impl Administrator {
                 self.change(&survey, Change::Admit(ClientKey { name: name.into(), key })).await?;
             files::publish(drafts).map(|()| lineup)
         };
-        let lineup =
-            admitted.await.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(&path)))?;
+        let lineup = files::in_directory(&path, admitted).await?;
         self.record(Vec::new(), lineup).map(|()| path)
     }
 

@@ -7,7 +7,7 @@ use hedgerow_net::{Authority, Endpoint, KeyFiles, Principal, SigningKey, Terms};
 use hedgerow_replica::{ClientId, Lineup, RECEIPT_BYTES_MAX};
 
 use super::files::{self, Draft};
-use super::{AUTHORITY, CLUSTER_FILE, Settings};
+use super::{CLUSTER_FILE, Settings};
 use crate::Error;
 
 /// The one that a new cluster has.
@@ -54,8 +54,7 @@ impl ClientHome {
         let principal = Principal::Client(ClientId::of(public).0);
         let mut drafts =
             files::draft_signing_keys(path, CLIENT, (public, secret), principal, authority)?;
-        let certificate = KeyFiles::within(path, AUTHORITY).certificate;
-        drafts.push(Draft::with_text(&certificate, &authority.key_pair().certificate)?);
+        drafts.push(files::draft_authority(path, authority)?);
         drafts.push(Draft::with_text(&path.join(CLUSTER_FILE), &cluster.for_client().to_string())?);
         Ok(drafts)
     }

@@ -34,6 +34,21 @@ pub(crate) fn draft_signing_keys(
     Ok(key.into_iter().chain([certificate]).collect::<Result<_, _>>()?)
 }
 
+/// The certificate that a member or a client trusts.
+pub(crate) fn draft_authority(directory: &Path, authority: &Authority) -> Result<Draft, Error> {
+    let path = KeyFiles::within(directory, KeyFiles::AUTHORITY).certificate;
+    Ok(Draft::with_text(&path, &authority.key_pair().certificate)?)
+}
+
+/// Makes `directory` for `work`, and removes it again if that fails and it is new.
+pub(crate) async fn in_directory<T>(
+    directory: &Path,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let is_new = ensure_directory(directory)?;
+    work.await.inspect_err(|_| _ = is_new.then(|| std::fs::remove_dir(directory)))
+}
+
 pub(crate) fn publish(drafts: Vec<Draft>) -> Result<(), Error> {
     Ok(drafts.into_iter().try_for_each(Draft::publish)?)
 }

@@ -9,7 +9,7 @@ use hedgerow_net::{Authority, Endpoint, KeyFiles, Principal, SigningKey};
 use hedgerow_replica::{Config, Contact, Limits, Trust};
 
 use super::files::{self, Draft};
-use super::{AUTHORITY, CLUSTER_FILE, Hex, Settings};
+use super::{CLUSTER_FILE, Hex, Settings};
 use crate::Error;
 
 const MEMBER_FILE: &str = "member.toml";
@@ -82,8 +82,7 @@ impl Home {
             }
             None => self.draft_keys(authority)?,
         };
-        let certificate = KeyFiles::within(&self.path, AUTHORITY).certificate;
-        drafts.push(Draft::with_text(&certificate, &authority.key_pair().certificate)?);
+        drafts.push(files::draft_authority(&self.path, authority)?);
         drafts.push(Draft::with_text(&self.path.join(MEMBER_FILE), &self.settings.to_string())?);
         Ok(drafts)
     }

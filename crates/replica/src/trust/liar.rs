@@ -23,6 +23,9 @@ const REMEMBERED_MAX: usize = 256;
 /// A multiple of CRC-32C's polynomial, so that the bytes that it alters keep their checksum.
 const UNSEEN_BY_CHECKSUM: [u8; 5] = [0xf1, 0x76, 0xec, 0x05, 0x01];
 
+/// Bytes of a key or a value, which can be altered and leave a copy well formed.
+type Needle = [u8; UNSEEN_BY_CHECKSUM.len()];
+
 /// One way to lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lie {
@@ -74,14 +77,26 @@ pub struct Liar {
     sent: VecDeque<Bytes>,
     /// The parcels that it has seen, so that it can sign for them.
     parcels: VecDeque<(u128, Statement)>,
+    needles: &'static [Needle],
 }
 
 impl Liar {
-    /// With no `lies` it only keeps its replica from noticing a twin.
-    pub fn new(lies: &[Lie], signer: Signer, seed: u64) -> Self {
+    /// With no `lies` it only keeps its replica from noticing a twin. In a copy that it forges, it
+    /// alters the first of the `needles` that it finds.
+    pub fn new(lies: &[Lie], needles: &'static [Needle], signer: Signer, seed: u64) -> Self {
         let (mut rng, (sent, parcels)) = (ChaCha8Rng::seed_from_u64(seed), Default::default());
         let (dupes, is_early) = rng.random();
-        Self { lies: lies.into(), signer, rng, dupes, is_early, stamp: None, sent, parcels }
+        Self {
+            lies: lies.into(),
+            signer,
+            rng,
+            dupes,
+            is_early,
+            stamp: None,
+            sent,
+            parcels,
+            needles,
+        }
     }
 
     fn tells(&self, lie: Lie) -> bool {
@@ -204,7 +219,9 @@ impl Liar {
             }
             // It is heard no more for a while, and its copies would never be asked for.
             Body::Replica(Message::Decisions { .. }) if self.rng.random() => {}
-            Body::Replica(message) if self.tells(Lie::ForgeHistory) => forge_history(message),
+            Body::Replica(message) if self.tells(Lie::ForgeHistory) => {
+                forge_history(message, self.needles)
+            }
             _ => {}
         }
         let forged = Bytes::from(encode(&letter));
@@ -256,13 +273,13 @@ fn alter(batches: &mut [Batch]) {
     batches.iter_mut().for_each(|batch| *batch = Batch::new(LogTime::default(), [].iter()));
 }
 
-fn forge_history(message: &mut Message) {
+fn forge_history(message: &mut Message, needles: &[Needle]) {
     match message {
         Message::Decisions { decisions, .. } => decisions[0].cut = Default::default(),
         Message::Links(links) => alter(&mut links.batches),
         Message::Transfer(Transfer::Chunk(_, chunk)) => {
             let mut bytes = chunk.to_vec();
-            if let Some(at) = bytes.windows(5).position(|it| it == b"list:" || it == b"preci") {
+            if let Some(at) = bytes.array_windows().position(|it| needles.contains(it)) {
                 bytes[at..].iter_mut().zip(UNSEEN_BY_CHECKSUM).for_each(|(byte, it)| *byte ^= it);
             }
             *chunk = bytes.into();

@@ -159,6 +159,15 @@ fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
     assert!(!takes(Message::Decisions { first: 1, decisions, fetched: false }));
 }
 
+#[test]
+fn the_refusals_of_changes_are_pinned() {
+    use crate::Refusal::*;
+    let no_quorum = NoQuorum { voters: 5, needed: 3, unwell: vec!["b".into()] };
+    let all =
+        [Overtaken, Unknown, Taken("a".into()), Full, Unsigned, OtherTrust, LastVoter, no_quorum];
+    assert_eq!(encode(&all), [0, 1, 2, 1, b'a', 3, 4, 5, 6, 7, 5, 3, 1, 1, b'b']);
+}
+
 /// The stored fixtures are of runs without faults, which leave none of these.
 #[test]
 fn the_records_of_faults_are_pinned() {

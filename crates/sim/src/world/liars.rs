@@ -6,12 +6,15 @@ use rand::RngExt;
 
 use super::{Crash, World};
 
+/// The start of the workload's lists, and of the value that scripted tests look for.
+const NEEDLES: [[u8; 5]; 2] = [*b"list:", *b"preci"];
+
 impl World {
     /// Has a member of a HotStuff cluster tell `lies` from now on. The checkers go on without it.
     pub fn corrupt(&mut self, member: usize, lies: &[Lie]) {
         self.note(("corrupt", member, lies));
         let signer = self.setup.signer(self.hosts[member].identity).expect("it runs HotStuff");
-        self.hosts[member].liar = Some(Liar::new(lies, signer, self.rng.random()));
+        self.hosts[member].liar = Some(Liar::new(lies, &NEEDLES, signer, self.rng.random()));
     }
 
     /// Whether the member on a host lies, or has a twin.
