@@ -86,10 +86,8 @@ impl Network {
         });
         let (dialled_ports, listening_ports) = (free_ports(size)?, free_ports(size)?);
         for (member, (&dialled, &port)) in dialled_ports.iter().zip(&listening_ports).enumerate() {
-            let (_within, socket) = (runtime.enter(), TcpSocket::new_v4()?);
-            socket.set_recv_buffer_size(2 * READ_BYTES as u32)?;
-            socket.bind(loopback(dialled))?;
-            runtime.spawn(accept(socket.listen(128)?, member, port, shared.clone()));
+            let _within = runtime.enter();
+            runtime.spawn(accept(listen(dialled)?, member, port, shared.clone()));
         }
         Ok(Self { dialled_ports, listening_ports, shared, _runtime: runtime })
     }
@@ -116,6 +114,15 @@ impl Network {
 
 fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
+}
+
+fn listen(port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    // A port counts as free while the closed connections of its last owner linger.
+    socket.set_reuseaddr(true)?;
+    socket.set_recv_buffer_size(2 * READ_BYTES as u32)?;
+    socket.bind(loopback(port))?;
+    socket.listen(128)
 }
 
 async fn accept(listener: TcpListener, to: usize, port: u16, shared: Arc<Shared>) {
@@ -186,5 +193,20 @@ impl Direction {
         let start = (*free_at).max(Instant::now() - Duration::from_millis(2));
         *free_at = start + Duration::from_secs_f64(bytes as f64 / rate as f64);
         *free_at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_relay_takes_a_port_whose_last_owner_closed_a_connection() {
+        let port = free_ports(1).unwrap()[0];
+        let owner = TcpListener::bind(loopback(port)).await.unwrap();
+        let _client = TcpStream::connect(loopback(port)).await.unwrap();
+        drop(owner.accept().await.unwrap());
+        drop(owner);
+        listen(port).unwrap();
     }
 }
