@@ -266,6 +266,7 @@ def fails(test: str) -> bool:
     environment = os.environ | {
         "CARGO_TARGET_DIR": str(COPY / "target"),
         "CARGO_PROFILE_DEV_OPT_LEVEL": "0",
+        "CARGO_INCREMENTAL": "1",
         "RUST_BACKTRACE": "0",
     }
     run = subprocess.run(command, cwd=COPY, env=environment, capture_output=True, text=True)

@@ -11,6 +11,10 @@ use crate::Error;
 
 const FILE_BYTES_MAX: u64 = 4096;
 
+/// A public half's file is this label with the version, and then the key's digits.
+const LABEL: &str = "hedgerow-key-";
+const VERSION: &str = "1";
+
 /// The half of a key that its holder hands over.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey(pub(crate) hedgerow_consensus::PublicKey);
@@ -27,7 +31,8 @@ pub fn keygen(file: impl AsRef<Path>) -> Result<PathBuf, Error> {
     }
     let key = SigningKey::generate()?;
     files::write(file, &key.pem)?;
-    Ok(files::write(&public, &format!("{}\n", public_half(&key, Scheme::Bls))).map(|()| public)?)
+    files::write(&public, &PublicKey(public_half(&key, Scheme::Bls)).encode())?;
+    Ok(public)
 }
 
 impl PublicKey {
@@ -40,7 +45,20 @@ impl PublicKey {
         let refuse = |why| {
             Error::Settings(format!("{}: {why}; `hedgerow keygen` writes one", file.display()))
         };
-        String::from_utf8_lossy(&bytes).parse().map(Self).map_err(refuse)
+        Self::decode(&String::from_utf8_lossy(&bytes)).map_err(refuse)
+    }
+
+    fn encode(&self) -> String {
+        format!("{LABEL}{VERSION} {}\n", self.0)
+    }
+
+    fn decode(text: &str) -> Result<Self, &'static str> {
+        let labelled = text.trim_start_matches('\u{feff}').trim_start().strip_prefix(LABEL);
+        match labelled.and_then(|rest| rest.split_once(char::is_whitespace)) {
+            Some((VERSION, digits)) => digits.parse().map(Self),
+            Some(_) => Err("the public key is in a format that this version does not know"),
+            None => Err("expected a public key"),
+        }
     }
 }
 
@@ -60,5 +78,23 @@ pub(crate) fn given_or_new(
         None => SigningKey::generate()
             .map(|it| (public_half(&it, scheme), Some(it)))
             .map_err(Into::into),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PINNED: &str = include_str!("key-1.pub");
+
+    #[test]
+    fn format_1_reads_however_it_was_saved_and_another_is_refused() {
+        let wrapped = format!("\u{feff} {}\r\n{}\r\n", &PINNED[..72], &PINNED[72..]);
+        for text in [PINNED, &wrapped, &PINNED.replace(' ', "\r\n")] {
+            assert_eq!(PublicKey::decode(text).unwrap().encode(), PINNED);
+        }
+        let refusal = |text: &str| PublicKey::decode(text).unwrap_err();
+        assert!(refusal(&PINNED.replace("key-1", "key-2")).contains("format"));
+        assert!(refusal(&PINNED[..99]).contains("damaged"));
     }
 }
