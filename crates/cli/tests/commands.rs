@@ -13,6 +13,7 @@ use common::*;
 use hedgerow_bench::{
     Cluster, Frame, Network, Process, RedisClient, Shape, free_ports, http_get, wait_until,
 };
+use hedgerow_net::is_port_free;
 use rustix::process::Signal;
 
 fn bulk(value: &str) -> Frame {
@@ -33,8 +34,8 @@ fn a_member_that_could_not_run_scripts_does_not_start() {
 #[test]
 fn dev_starts_a_cluster_that_outlives_a_member_and_keeps_its_data() {
     let scratch = tempfile::tempdir().unwrap();
-    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
-    let port = (10_000..11_000).step_by(3).find(|&port| (port..port + 3).all(is_free)).unwrap();
+    let are_free = |first: u16| (first..first + 3).all(is_port_free);
+    let port = (10_000..11_000).step_by(3).find(|&port| are_free(port)).unwrap();
     let start = |run: &str| {
         let (mut dev, log) = (Command::new(BINARY), scratch.path().join(run));
         dev.current_dir(&scratch).args(["dev", "--port", &port.to_string()]);
@@ -52,12 +53,12 @@ fn dev_starts_a_cluster_that_outlives_a_member_and_keeps_its_data() {
     RedisClient::connect(port + 1).unwrap().set("key", "two").unwrap();
     dev.signal(Signal::INT).unwrap();
     assert!(dev.exit_status().unwrap().success());
-    assert!((port..port + 3).all(is_free), "a member outlived dev");
+    assert!(are_free(port), "a member outlived dev");
 
     let (dev, _) = start("second");
     assert_eq!(RedisClient::connect(port).unwrap().call(&["GET", "key"]).unwrap(), bulk("two"));
     drop(dev);
-    wait_until("the members end with dev", || (port..port + 3).all(is_free).then_some(())).unwrap();
+    wait_until("the members end with dev", || are_free(port).then_some(())).unwrap();
     let dir = scratch.path().join("hedgerow-dev");
     assert_refused(&["dev", "--dir", text(&dir), "--nodes", "5"], "holds a cluster of 3");
 }

@@ -1,13 +1,13 @@
 //! The library as its users see it: real files, real sockets, and a machine of their own.
 
 use std::io::{self, Cursor, Read};
-use std::net::TcpListener;
 use std::path::Path;
 
 use hedgerow::{
     COMMAND_BYTES_MAX, Context, Engine, Error, LogTime, Member, Node, Options, Request,
     RequestError, StateMachine,
 };
+use hedgerow_net::free_ports;
 use tempfile::TempDir;
 
 /// Keeps the first byte of every command.
@@ -35,13 +35,9 @@ impl StateMachine for Initials {
     }
 }
 
-/// Ports below those of outgoing connections, so none is taken while its member is down. Each
-/// test has a range of its own.
-fn init(size: usize, first_port: u16) -> TempDir {
-    let free = (first_port..first_port + 100)
-        .filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+fn init(size: usize) -> TempDir {
     let member = |(at, port)| Member::new(&format!("m{at}"), &format!("127.0.0.1:{port}")).unwrap();
-    let members: Vec<_> = free.take(size).enumerate().map(member).collect();
+    let members: Vec<_> = free_ports(size).unwrap().into_iter().enumerate().map(member).collect();
     let directory = tempfile::tempdir().unwrap();
     hedgerow::init(&directory, &members, Engine::QuePaxa).unwrap();
     directory
@@ -64,7 +60,7 @@ async fn patiently(node: &Node, request: Request) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_member_that_fell_behind_the_log_catches_up_by_a_checkpoint_and_restarts_from_it() {
-    let directory = init(3, 11_100);
+    let directory = init(3);
     let mut nodes = Vec::new();
     for member in 0..3 {
         nodes.push(start(directory.path(), member).await.unwrap());
@@ -89,7 +85,7 @@ async fn a_member_that_fell_behind_the_log_catches_up_by_a_checkpoint_and_restar
 
 #[tokio::test]
 async fn pipelined_commands_run_in_order_and_survive_a_restart() {
-    let directory = init(1, 11_200);
+    let directory = init(1);
     let node = start(directory.path(), 0).await.unwrap();
     patiently(&node, Request::Command(Vec::new())).await;
     let mut pending = Vec::new();
@@ -110,7 +106,7 @@ async fn pipelined_commands_run_in_order_and_survive_a_restart() {
 
 #[tokio::test]
 async fn a_panic_in_the_machine_stops_the_node_and_hangs_nobody() {
-    let directory = init(1, 11_300);
+    let directory = init(1);
     let node = start(directory.path(), 0).await.unwrap();
     assert_eq!(node.propose("panic").await, Err(RequestError::OutcomeUnknown));
     assert!(matches!(node.stopped().await, Err(Error::Panicked)));
@@ -118,7 +114,7 @@ async fn a_panic_in_the_machine_stops_the_node_and_hangs_nobody() {
 
 #[tokio::test]
 async fn another_clusters_data_is_refused() {
-    let (ours, theirs) = (init(1, 11_400), init(1, 11_500));
+    let (ours, theirs) = (init(1), init(1));
     start(theirs.path(), 0).await.unwrap().stop().await.unwrap();
     std::fs::rename(theirs.path().join("m0/data"), ours.path().join("m0/data")).unwrap();
     let refusal = start(ours.path(), 0).await.unwrap_err();

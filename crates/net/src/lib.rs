@@ -32,5 +32,5 @@ pub use handshake::{Endpoint, Member, Terms};
 pub use keys::{KeyFiles, provider};
 pub use mesh::Mesh;
 pub use passwords::{Passwords, hash_password};
-pub use ports::free_ports;
+pub use ports::{free_ports, is_port_free};
 pub use signing_key::SigningKey;

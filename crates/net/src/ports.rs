@@ -16,9 +16,14 @@ pub fn free_ports(count: usize) -> io::Result<Vec<u16>> {
     static TAKEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let mut taken = TAKEN.lock().expect("no holder of the set panics");
     let candidates = std::iter::repeat_with(|| rand::random_range(PORTS)).take(PORTS.len());
-    let is_free = |&port: &u16| taken.insert(port) && probe(port).is_ok();
-    let ports: Vec<u16> = candidates.filter(is_free).take(count).collect();
+    let free = candidates.filter(|&port| taken.insert(port) && is_port_free(port));
+    let ports: Vec<u16> = free.take(count).collect();
     if ports.len() == count { Ok(ports) } else { Err(io::Error::other("no free port on loopback")) }
+}
+
+/// Whether a listener could take `port` on loopback.
+pub fn is_port_free(port: u16) -> bool {
+    probe(port).is_ok()
 }
 
 /// Binds without listening. A child that another thread is starting holds a copy of the socket for
