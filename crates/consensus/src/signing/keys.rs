@@ -145,7 +145,7 @@ impl FromStr for PublicKey {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let digits = String::from_iter(text.trim_start_matches('\u{feff}').split_whitespace());
+        let digits = String::from_iter(text.split_whitespace());
         let bytes = hex::decode(digits).unwrap_or_default();
         let (&ed25519, bls) = bytes.split_first_chunk().ok_or("expected a public key")?;
         let key = Self { ed25519, bls: bls.into() };

@@ -78,7 +78,7 @@ fn signatures_of_bls_keys_that_cancel_are_kept_apart() {
 fn a_bls_key_is_refused_without_its_own_proof_of_possession() {
     let (signers, _) = quartet(Scheme::Bls);
     let [own, other] = [0, 1].map(|at| signers[at].public_key().to_string());
-    assert_eq!(format!("\u{feff} {own}\r\n").parse(), Ok(signers[0].public_key()));
+    assert_eq!(format!(" {own}\r\n").parse(), Ok(signers[0].public_key()));
     let identity = format!("{}c0{}c0{}", &own[..64], "0".repeat(94), "0".repeat(190));
     let borrowed = [64, 160].map(|at| format!("{}{}", &own[..at], &other[at..]));
     for text in borrowed.iter().chain([&identity]) {
