@@ -402,6 +402,22 @@ pub(crate) struct Curve {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Experiment {
+    // They run in this order. Those that time single writes come first, since deleting the
+    // others' data can stall the disk's syncs for a while.
+    /// One client's writes beside three etcd members; needs etcd
+    Latency,
+    /// The longest gap between writes when the leader is killed or frozen
+    Failover,
+    /// Writes and reads with 100 ms between the members
+    Distance,
+    /// Whoever leads sends everything 500 ms late
+    SlowLeader,
+    /// Five regions, of which a changing two send everything 500 ms late
+    Attack,
+    /// The time from the worst leader to the best, in five regions
+    Tuning,
+    /// The slowest writes while members are added, removed, replaced and restarted
+    Membership,
     /// SET and GET beside three Valkey servers; needs valkey-server and valkey-benchmark
     Throughput,
     /// Likewise, pipelined writes of every type
@@ -412,8 +428,6 @@ pub(crate) enum Experiment {
     Tenfold,
     /// Operations on one collection of 1M members and of 10M
     Collections,
-    /// One client's writes beside three etcd members; needs etcd
-    Latency,
     /// The etcd port beside three etcd members; needs etcd
     Etcd,
     /// The engines side by side; needs valkey-benchmark
@@ -426,20 +440,8 @@ pub(crate) enum Experiment {
     Authenticators,
     /// Latency against throughput
     Curve,
-    /// The longest gap between writes when the leader is killed or frozen
-    Failover,
-    /// Writes and reads with 100 ms between the members
-    Distance,
-    /// Whoever leads sends everything 500 ms late
-    SlowLeader,
-    /// Five regions, of which a changing two send everything 500 ms late
-    Attack,
-    /// The time from the worst leader to the best, in five regions
-    Tuning,
     /// Twice the load that the cluster can take
     Overload,
-    /// The slowest writes while members are added, removed, replaced and restarted
-    Membership,
     /// Simulated: hedging delays that are forced
     Hedging,
     /// Simulated: the leader is the slowest machine
