@@ -3,6 +3,7 @@
 //! Speeds drift between runs and machines, so each experiment measures its peer in the same run.
 
 mod client;
+mod disk;
 mod emulator;
 pub mod experiments;
 mod geography;

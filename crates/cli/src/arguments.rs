@@ -402,8 +402,6 @@ pub(crate) struct Curve {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Experiment {
-    // They run in this order. Those that time single writes come first, since deleting the
-    // others' data can stall the disk's syncs for a while.
     /// One client's writes beside three etcd members; needs etcd
     Latency,
     /// The longest gap between writes when the leader is killed or frozen

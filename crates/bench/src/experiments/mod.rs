@@ -24,6 +24,7 @@ mod timeline;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
 use hedgerow::Engine;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -47,7 +48,7 @@ pub use self::slow_leader::slow_leader;
 pub use self::tenfold::tenfold;
 pub use self::throughput::{growth, throughput, writes};
 use crate::targets::Deployment;
-use crate::{Cluster, Network, System};
+use crate::{Cluster, Network, Outcome, System, disk};
 
 /// What every experiment is given.
 pub struct Lab {
@@ -76,18 +77,20 @@ impl Lab {
     }
 
     /// Shows the experiment's progress under `name`, and has `report` print clear of the bar.
-    pub fn run<T>(
+    pub fn run(
         &self,
         name: String,
-        experiment: impl FnOnce(&Self) -> T,
-        report: impl FnOnce(&T),
-    ) -> T {
+        experiment: impl FnOnce(&Self) -> anyhow::Result<Outcome>,
+        report: impl FnOnce(&Outcome),
+    ) -> anyhow::Result<Outcome> {
         self.progress.set_prefix(name);
+        self.note("waiting for a quiet disk");
+        disk::wait_until_quiet().context("cannot sync a temporary file")?;
         self.note("");
-        let outcome = experiment(self);
+        let outcome = experiment(self)?;
         self.progress.inc(1);
         self.progress.suspend(|| report(&outcome));
-        outcome
+        Ok(outcome)
     }
 
     /// HotStuff needs one more member to bear one fault.

@@ -38,7 +38,7 @@ pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
     );
     for &experiment in chosen {
         let name = experiment.to_possible_value().expect("none is hidden").get_name().to_owned();
-        let print = |outcome: &anyhow::Result<Outcome>| outcome.iter().for_each(|it| say!("{it}"));
+        let print = |outcome: &Outcome| say!("{outcome}");
         let outcome = lab.run(name.clone(), |lab| measure(experiment, lab, &bench.curve), print)?;
         for (directory, svg) in bench.plots.iter().zip(outcome.svgs()?) {
             write(&directory.join(&name).with_extension("svg"), svg)?;
