@@ -48,7 +48,7 @@ fn main() -> ExitCode {
         Command::Sim(sim) => commands::sim::run(&sim),
         Command::Bench(bench) => commands::bench::run(&bench),
     };
-    match outcome {
+    match outcome.and_then(|()| output::ensure_nothing_was_lost()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

@@ -3,10 +3,11 @@
 mod common;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use common::*;
@@ -243,4 +244,19 @@ fn sim_exits_1_with_a_command_that_replays_the_violation() {
     let replay: Vec<_> =
         report.split_once("with: hedgerow ").unwrap().1.split_whitespace().collect();
     assert_eq!(String::from_utf8(hedgerow(&replay).stdout).unwrap(), report);
+}
+
+#[test]
+fn output_that_is_lost_is_an_error_unless_its_reader_has_gone() {
+    let trace_into = |stdout: Stdio| {
+        let arguments = ["sim", "--seed", "17", "--trace"];
+        let ended = Command::new(BINARY).args(arguments).stdout(stdout).output().unwrap();
+        (ended.status.code(), String::from_utf8(ended.stderr).unwrap())
+    };
+    let (_, unread) = std::io::pipe().unwrap();
+    assert_eq!(trace_into(unread.into()), (Some(0), String::new()));
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    let (code, error) = trace_into(full.into());
+    assert_eq!(code, Some(1));
+    assert!(error.starts_with("error: cannot write to standard output: No space left"), "{error}");
 }

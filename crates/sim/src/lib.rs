@@ -37,4 +37,4 @@ pub use history::{Action, History, Workload};
 pub use run::{Report, Scenario, run};
 pub use traffic::{Arrivals, Sample, Traffic};
 pub use violation::Violation;
-pub use world::{ConnectionId, Crash, Link, Petition, Setup, World};
+pub use world::{ConnectionId, Crash, Link, Petition, Setup, Tracer, World};

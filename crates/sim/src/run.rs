@@ -10,7 +10,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::operator::Operator;
 use crate::{
-    Action, Bug, ConnectionId, Crash, History, Setup, Violation, Workload, World, etcd, faults,
+    Action, Bug, ConnectionId, Crash, History, Setup, Tracer, Violation, Workload, World, etcd,
+    faults,
 };
 
 const FAULTS: usize = 30;
@@ -37,8 +38,8 @@ pub struct Scenario {
     pub has_etcd_clients: bool,
     /// A bug to plant.
     pub bug: Option<Bug>,
-    /// Whether to print every event.
-    pub prints_trace: bool,
+    /// What to show every event to.
+    pub tracer: Option<Tracer>,
 }
 
 impl Scenario {
@@ -72,7 +73,7 @@ pub struct Report {
 
 /// Simulates the cluster, load and faults that `seed` stands for.
 pub fn run(seed: u64, scenario: Scenario) -> Result<Report, Violation> {
-    let Scenario { engine, members, commit_rule, bug, prints_trace, .. } = scenario;
+    let Scenario { engine, members, commit_rule, bug, tracer, .. } = scenario;
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut drawn = Setup::random(&mut rng);
     if engine == EngineKind::HotStuff {
@@ -82,9 +83,9 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Report, Violation> {
     }
     let (members, commit_rule) =
         (members.unwrap_or(drawn.members), commit_rule.unwrap_or(drawn.commit_rule));
-    let setup = Setup { members, engine, commit_rule, bug, prints_trace, ..drawn };
-    if prints_trace {
-        println!("{setup:?}");
+    let setup = Setup { members, engine, commit_rule, bug, tracer, ..drawn };
+    if let Some(Tracer(show)) = tracer {
+        show(format_args!("{setup:?}"));
     }
     let play = || {
         let clients = vec![Client::default(); rng.random_range(2..=6)];

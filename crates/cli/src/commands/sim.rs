@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{bail, ensure};
 use hedgerow::Engine;
-use hedgerow_sim::{Report, Scenario, Violation};
+use hedgerow_sim::{Report, Scenario, Tracer, Violation};
 
 use crate::arguments::{Seeds, Sim};
-use crate::output::{progress_bar, say};
+use crate::output::{print_line, progress_bar, say};
 use crate::settings::NO_ETCD_UNDER_HOTSTUFF;
 
 const RUNS_DEFAULT: u64 = 100;
@@ -28,7 +28,7 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
         liars: sim.liars.map(usize::from),
         has_etcd_clients: sim.etcd,
         bug: sim.plant,
-        prints_trace: sim.trace,
+        tracer: sim.trace.then_some(Tracer(print_line)),
     };
     let add_up = |reports: &[Report]| {
         // The sum of the traces' digests does not depend on the order of finishing.

@@ -28,7 +28,7 @@ pub use self::membership::Petition;
 pub use self::network::Link;
 use self::network::{Card, Wire, around};
 use self::process::{Channel, Process, Worker};
-pub use self::setup::Setup;
+pub use self::setup::{Setup, Tracer};
 use crate::Violation;
 use crate::audit::{Audited, Record};
 
@@ -256,8 +256,8 @@ impl World {
 
     fn note(&mut self, what: impl Hash + Debug) {
         (self.now, &what).hash(&mut self.trace);
-        if self.setup.prints_trace {
-            println!("{:>12.6} {what:?}", self.now.as_secs_f64());
+        if let Some(Tracer(show)) = self.setup.tracer {
+            show(format_args!("{:>12.6} {what:?}", self.now.as_secs_f64()));
         }
     }
 

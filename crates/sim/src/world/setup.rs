@@ -1,3 +1,4 @@
+use std::fmt;
 use std::time::Duration;
 
 use hedgerow_consensus::{CommitRule, EngineKind, Scheme, Seat, Timing};
@@ -9,6 +10,17 @@ use crate::Bug;
 
 /// From a client to its member and back, for the lane's certificate, and for two blocks.
 const HOTSTUFF_ROUNDS: u32 = 4;
+
+/// Takes the lines of a trace.
+#[derive(Clone, Copy)]
+pub struct Tracer(pub fn(fmt::Arguments));
+
+/// Without the function's address, which would make two traces of one seed differ.
+impl fmt::Debug for Tracer {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("Tracer")
+    }
+}
 
 /// What stays the same for the whole of a simulation.
 #[derive(Clone, Debug)]
@@ -41,8 +53,8 @@ pub struct Setup {
     pub window: u64,
     /// A bug to plant.
     pub bug: Option<Bug>,
-    /// Whether to print every event.
-    pub prints_trace: bool,
+    /// What to show every event to.
+    pub tracer: Option<Tracer>,
 }
 
 impl Setup {
@@ -63,7 +75,7 @@ impl Setup {
             limits: Limits { segment_bytes: 32 << 10, ..Limits::default() },
             window: Timing::default().window,
             bug: None,
-            prints_trace: false,
+            tracer: None,
         }
     }
 
