@@ -28,7 +28,12 @@ def check(cluster: Cluster, name: str, application: list[str]) -> None:
     own, lasting = redis.Redis(port=PORTS[1]), redis.Redis(port=PORTS[2])
     lasting.flushall()
     run(*application, "enqueue", 0, JOBS // 2)
-    worker = cluster.enter_context(subprocess.Popen([*application, "work"]))
+    # Node.js makes its output non-blocking, and would leave ours so when it is killed.
+    log = Path(cluster.dir, f"{name}.log")
+    cluster.callback(lambda: print(log.read_text(), end=""))
+    with log.open("w") as output:
+        worker = subprocess.Popen([*application, "work"], stdout=output, stderr=output)
+    cluster.enter_context(worker)
     cluster.callback(worker.kill)
 
     def wait_for_jobs(count: int) -> None:
