@@ -20,7 +20,7 @@ enum Standing {
     OnTime,
     /// A height awaits its certificate, since then.
     Timing(Height, Instant),
-    /// Until that height is certified, and that time has come.
+    /// Since then, until that height is certified and the pause is over.
     Late(Height, Instant),
 }
 
@@ -39,11 +39,12 @@ impl Punctuality {
         round_time: Duration,
     ) -> bool {
         let patience = round_time * 3 / 2 + SLACK;
+        // In present rounds, so that a pause that began under overload shrinks when the load ends.
+        let pause = patience * ((1 << self.times_late.saturating_sub(1).min(DOUBLINGS_MAX)) - 1);
         match self.standing {
             Standing::Timing(height, since) if now - since > patience => {
-                let pause = patience * ((1 << self.times_late) - 1);
-                self.standing = Standing::Late(height, now + pause);
-                self.times_late = DOUBLINGS_MAX.min(self.times_late + 1);
+                self.standing = Standing::Late(height, now);
+                self.times_late = self.times_late.saturating_add(1);
                 self.times_on_time_since = 0;
             }
             Standing::Timing(height, _) if certified >= height => {
@@ -53,7 +54,7 @@ impl Punctuality {
                     *self = Self::default();
                 }
             }
-            Standing::Late(height, until) if certified >= height && now >= until => {
+            Standing::Late(height, since) if certified >= height && now - since >= pause => {
                 self.standing = Standing::OnTime;
             }
             _ => {}
@@ -62,5 +63,26 @@ impl Punctuality {
             self.standing = Standing::Timing(held, now);
         }
         !matches!(self.standing, Standing::Late(..))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_that_began_under_overload_ends_soon_after_it() {
+        let (loaded, calm) = (Duration::from_millis(100), Duration::from_millis(1));
+        let (mut lane, mut now, mut height) = (Punctuality::default(), Instant::default(), 0);
+        for _ in 0..20 {
+            now = now + Duration::from_secs(60);
+            assert!(lane.is_eager((height + 1, height), now, loaded));
+            now = now + 2 * loaded;
+            assert!(!lane.is_eager((height + 1, height), now, loaded));
+            height += 1;
+        }
+        now = now + Duration::from_secs(1);
+        assert!(!lane.is_eager((height, height), now, loaded));
+        assert!(lane.is_eager((height, height), now, calm));
     }
 }
