@@ -39,8 +39,6 @@ impl Punctuality {
         round_time: Duration,
     ) -> bool {
         let patience = round_time * 3 / 2 + SLACK;
-        // In present rounds, so that a pause that began under overload shrinks when the load ends.
-        let pause = patience * ((1 << self.times_late.saturating_sub(1).min(DOUBLINGS_MAX)) - 1);
         match self.standing {
             Standing::Timing(height, since) if now - since > patience => {
                 self.standing = Standing::Late(height, now);
@@ -54,7 +52,9 @@ impl Punctuality {
                     *self = Self::default();
                 }
             }
-            Standing::Late(height, since) if certified >= height && now - since >= pause => {
+            Standing::Late(height, since)
+                if certified >= height && now - since >= self.pause(patience) =>
+            {
                 self.standing = Standing::OnTime;
             }
             _ => {}
@@ -63,6 +63,11 @@ impl Punctuality {
             self.standing = Standing::Timing(held, now);
         }
         !matches!(self.standing, Standing::Late(..))
+    }
+
+    /// In present rounds, so that a pause that began under overload shrinks when the load ends.
+    fn pause(&self, patience: Duration) -> Duration {
+        patience * ((1 << (self.times_late - 1).min(DOUBLINGS_MAX)) - 1)
     }
 }
 
