@@ -35,11 +35,14 @@ impl StateMachine for Initials {
     }
 }
 
-fn init(size: usize) -> TempDir {
+fn members(size: usize) -> Vec<Member> {
     let member = |(at, port)| Member::new(&format!("m{at}"), &format!("127.0.0.1:{port}")).unwrap();
-    let members: Vec<_> = free_ports(size).unwrap().into_iter().enumerate().map(member).collect();
+    free_ports(size).unwrap().into_iter().enumerate().map(member).collect()
+}
+
+fn init(size: usize) -> TempDir {
     let directory = tempfile::tempdir().unwrap();
-    hedgerow::init(&directory, &members, Engine::QuePaxa).unwrap();
+    hedgerow::init(&directory, &members(size), Engine::QuePaxa).unwrap();
     directory
 }
 
@@ -122,4 +125,33 @@ async fn another_clusters_data_is_refused() {
         matches!(&refusal, Error::Settings(why) if why.contains("another cluster")),
         "{refusal}"
     );
+}
+
+#[tokio::test]
+async fn a_backup_is_whole_though_its_calls_are_cancelled_and_a_failed_one_never_ends() {
+    let directory = init(1);
+    let node = start(directory.path(), 0).await.unwrap();
+    let expected = patiently(&node, Request::Command("kept".into())).await;
+    let (mut backup, mut too_late, mut bytes) = (node.backup(), node.backup(), Vec::new());
+    loop {
+        tokio::select! {
+            biased;
+            part = backup.next() => match part.unwrap() {
+                Some(part) => bytes.extend(part),
+                None => break,
+            },
+            () = tokio::task::yield_now() => {}
+        }
+    }
+    drop(backup);
+    node.stop().await.unwrap();
+    for _ in 0..2 {
+        assert!(matches!(too_late.next().await, Err(Error::Refused(_))));
+    }
+
+    let (file, restored) = (directory.path().join("backup"), directory.path().join("restored"));
+    std::fs::write(&file, bytes).unwrap();
+    hedgerow::restore(file, &restored, &members(1), Engine::QuePaxa, |_, _| {}).unwrap();
+    let node = start(&restored, 0).await.unwrap();
+    assert_eq!(patiently(&node, Request::Query(Vec::new())).await, expected);
 }

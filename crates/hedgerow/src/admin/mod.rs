@@ -2,6 +2,7 @@
 
 mod backup;
 mod backup_file;
+mod backup_stream;
 mod membership;
 mod protocol;
 mod renewal;
@@ -17,9 +18,9 @@ use hedgerow_replica::{Contact, Lineage, PeerId};
 use tokio::time::{Instant, timeout};
 
 pub use self::backup::{Backup, restore};
+pub use self::backup_stream::BackupStream;
 use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
-pub use self::service::BackupStream;
 pub(crate) use self::service::Service;
 use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings};
 use crate::{Client, Error, Member, Status};

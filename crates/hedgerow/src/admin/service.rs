@@ -7,10 +7,10 @@ use hedgerow_replica::{Attestation, Refusal};
 use hedgerow_store::{Checkpoint, Export};
 use tokio::sync::{mpsc, oneshot};
 
-use super::backup_file::{BackupHeader, Framer};
+use super::backup_file::BackupHeader;
 use super::protocol::{Answer, Failure, Question, encode, receive};
 use crate::call::{Call, Task};
-use crate::{Error, Request, RequestError};
+use crate::{Request, RequestError};
 
 /// A backup keeps the store from reusing space, so one that nobody reads is ended.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
@@ -27,29 +27,6 @@ pub(crate) struct Service {
 
 fn stopped() -> Failure {
     Failure::Unknown("the member has stopped".into())
-}
-
-/// The bytes of a backup file, from [`Node::backup`](crate::Node::backup).
-pub struct BackupStream {
-    service: Service,
-    question: Option<Question>,
-    framer: Framer,
-}
-
-impl BackupStream {
-    pub(crate) fn new(service: Service) -> Self {
-        let question = Some(Question::Backup { needs_quorum: true });
-        Self { service, question, framer: Framer::default() }
-    }
-
-    /// The next few megabytes, or `None` at the end. After an error, the bytes so far are useless.
-    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
-        let Some(question) = self.question.take() else { return Ok(None) };
-        let part =
-            self.service.answer(question).await.map_err(|it| Error::Refused(it.to_string()))?;
-        self.question = (!part.is_empty()).then_some(Question::Chunk);
-        Ok(Some(self.framer.frame(&part)))
-    }
 }
 
 impl Service {
@@ -79,7 +56,7 @@ impl Service {
         Ok(reply?.into())
     }
 
-    async fn answer(&mut self, question: Question) -> Answer {
+    pub(super) async fn answer(&mut self, question: Question) -> Answer {
         match question {
             Question::Status => {
                 let status = self.call(Call::Status).await?;
