@@ -3,6 +3,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::names::{UnknownName, choose};
+
 /// The consensus protocol that orders a cluster's commands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -38,23 +40,9 @@ impl fmt::Display for EngineKind {
 }
 
 impl FromStr for EngineKind {
-    type Err = UnknownEngine;
+    type Err = UnknownName;
 
-    fn from_str(name: &str) -> Result<Self, UnknownEngine> {
-        let is_named = |kind: &&Self| kind.to_string().eq_ignore_ascii_case(name.trim());
-        Self::ALL.iter().find(is_named).copied().ok_or_else(|| UnknownEngine(name.trim().into()))
+    fn from_str(name: &str) -> Result<Self, UnknownName> {
+        choose("engine", Self::ALL, name)
     }
 }
-
-/// A name that is no engine's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UnknownEngine(String);
-
-impl fmt::Display for UnknownEngine {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = Vec::from_iter(EngineKind::ALL.iter().map(EngineKind::to_string));
-        write!(formatter, "no engine {:?}; this release has {}", self.0, names.join(", "))
-    }
-}
-
-impl std::error::Error for UnknownEngine {}

@@ -33,7 +33,7 @@ pub use client::{Client, Pending};
 pub use cluster::{Member, Protocol, PublicKey, init, keygen, members};
 pub use error::Error;
 pub use hedgerow_consensus::{
-    CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownEngine,
+    CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownName,
 };
 pub use hedgerow_replica::{COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockId, QuorumCertificate, Term, TimeoutCertificate, ViewNumber};
+use crate::names::{UnknownName, choose};
 
 /// When HotStuff commits a block. A cluster keeps the rule that it was founded with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,12 +43,10 @@ impl fmt::Display for CommitRule {
 }
 
 impl FromStr for CommitRule {
-    type Err = &'static str;
+    type Err = UnknownName;
 
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let is_named = |rule: &Self| rule.to_string().eq_ignore_ascii_case(name.trim());
-        let rule = [Self::TwoChain, Self::ThreeChain].into_iter().find(is_named);
-        rule.ok_or("expected two-chain or three-chain")
+    fn from_str(name: &str) -> Result<Self, UnknownName> {
+        choose("commit rule", &[Self::TwoChain, Self::ThreeChain], name)
     }
 }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use crate::members::SEATS_MAX;
+use crate::names::{UnknownName, choose};
 use crate::{Statement, Topic};
 
 /// The suite with proofs of possession, from the IRTF's draft on BLS signatures.
@@ -58,11 +59,10 @@ impl fmt::Display for Scheme {
 }
 
 impl FromStr for Scheme {
-    type Err = &'static str;
+    type Err = UnknownName;
 
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let is_named = |scheme: &Self| scheme.to_string().eq_ignore_ascii_case(name.trim());
-        [Self::Ed25519, Self::Bls].into_iter().find(is_named).ok_or("expected ed25519 or bls")
+    fn from_str(name: &str) -> Result<Self, UnknownName> {
+        choose("kind of certificate", &[Self::Ed25519, Self::Bls], name)
     }
 }
 
