@@ -6,6 +6,7 @@ use std::io;
 pub enum DiskError {
     /// The operating system refused.
     #[error("cannot {action} {path}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// The verb that failed.
         action: &'static str,
@@ -16,6 +17,7 @@ pub enum DiskError {
     },
     /// Data that had been synced is wrong or gone.
     #[error("{path} is damaged: {reason}")]
+    #[non_exhaustive]
     Damaged {
         /// The file or directory.
         path: String,
@@ -24,6 +26,7 @@ pub enum DiskError {
     },
     /// The file is whole, but in a format that this release does not know.
     #[error("{path} has format version {found}, and this release reads version {supported}")]
+    #[non_exhaustive]
     UnknownVersion {
         /// The file.
         path: String,
@@ -34,6 +37,7 @@ pub enum DiskError {
     },
     /// Another process has the directory open.
     #[error("{path} is locked by another running process")]
+    #[non_exhaustive]
     Locked {
         /// The directory.
         path: String,
@@ -42,6 +46,7 @@ pub enum DiskError {
 
 impl DiskError {
     /// Reports damage to `path`.
+    #[doc(hidden)]
     pub fn damaged(path: impl Into<String>, reason: impl Into<String>) -> Self {
         Self::Damaged { path: path.into(), reason: reason.into() }
     }
@@ -54,6 +59,7 @@ impl DiskError {
     }
 
     /// Reports that `action` failed on `path`.
+    #[doc(hidden)]
     pub fn io(action: &'static str, path: impl Into<String>, cause: io::Error) -> Self {
         Self::Io { action, path: path.into(), cause }
     }

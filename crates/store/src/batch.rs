@@ -60,7 +60,7 @@ impl Batch {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.refusal.map_or(Ok(()), |refusal| Err(Error::Invalid(refusal)))
+        self.refusal.map_or(Ok(()), |refusal| Err(Error::Invalid(refusal.into())))
     }
 
     /// Adds logged batches.

@@ -11,7 +11,9 @@ use crate::transfer::Import;
 use crate::trie::{Image, TableChanges, Trie, TrieFile, Update};
 use crate::{Error, Options, Table};
 
-const NO_IMPORT: Error = Error::Invalid("no import is under way");
+fn no_import() -> Error {
+    Error::Invalid("no import is under way".into())
+}
 
 /// Named tables and a note, as they were when they were saved. Clones share them.
 #[derive(Clone)]
@@ -180,7 +182,7 @@ impl Checkpointer {
     /// Writes the export's next chunk to disk. Once that was the last, returns the note of the
     /// copy. An error ends the import.
     pub fn import(&mut self, chunk: &[u8]) -> Result<Option<impl Read + use<'_>>, Error> {
-        let mut import = self.import.take().ok_or(NO_IMPORT)?;
+        let mut import = self.import.take().ok_or_else(no_import)?;
         if let Err(error) = import.feed(chunk) {
             return import.discard().and(Err(error));
         }
@@ -199,7 +201,7 @@ impl Checkpointer {
 
     /// Puts a whole import in place of the store, atomically. Tables must be taken anew.
     pub fn install(&mut self, replay_from: u64) -> Result<(), Error> {
-        let draft = self.import.take().ok_or(NO_IMPORT)?.finish(replay_from)?;
+        let draft = self.import.take().ok_or_else(no_import)?.finish(replay_from)?;
         // Once the name may have changed, the old file must not be written.
         let publish = || draft.publish().map_err(|error| Error::Stopped(error.to_string()));
         self.file = self.fuse.guard(publish)?;

@@ -9,12 +9,13 @@ pub enum Error {
     Disk(#[from] DiskError),
     /// An option, or the size of a batch, is out of range.
     #[error("{0}")]
-    Invalid(&'static str),
+    Invalid(String),
     /// A key of an ordered map holds something else than one of its pages.
     #[error("a page of an ordered map was overwritten or deleted")]
     BrokenPage,
     /// What an import was given is not what an export made.
     #[error("a copy of a store is malformed: {0}")]
+    #[doc(hidden)]
     BadTransfer(&'static str),
     /// A write or sync failed in a way that leaves the files in doubt. Reads go on; to write
     /// again, reopen the store.

@@ -55,10 +55,11 @@ impl Default for Options {
 
 impl Options {
     pub(crate) fn check(&self) -> Result<(), Error> {
-        if !(self.branching.is_power_of_two() && (2..=256).contains(&self.branching)) {
-            Err(Error::Invalid("branching must be a power of two from 2 to 256"))
-        } else if !(1..=1024).contains(&self.sluggishness) {
-            Err(Error::Invalid("sluggishness must be from 1 to 1024"))
+        let Self { branching, sluggishness, .. } = self;
+        if !(branching.is_power_of_two() && (2..=256).contains(branching)) {
+            Err(Error::Invalid(format!("branching {branching} is no power of two from 2 to 256")))
+        } else if !(1..=1024).contains(sluggishness) {
+            Err(Error::Invalid(format!("sluggishness {sluggishness} is not from 1 to 1024")))
         } else {
             Ok(())
         }

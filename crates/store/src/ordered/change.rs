@@ -45,7 +45,7 @@ impl OrderedMap<'_> {
         new: Option<Pair<'_>>,
     ) -> Result<(), Error> {
         if new.is_some_and(|(key, value)| key.len() + value.len() > ENTRY_BYTES_MAX) {
-            return Err(Error::Invalid("an entry of an ordered map is longer than 32 MiB"));
+            return Err(Error::Invalid("an entry of an ordered map is longer than 32 MiB".into()));
         }
         let cut = match place.rank {
             0 => Cut::Start,

@@ -184,7 +184,10 @@ impl OrderedMap<'_> {
         mut new: Option<Pair<'_>>,
     ) -> Result<(), Error> {
         if ranks.start > ranks.end || ranks.end > self.len {
-            return Err(Error::Invalid("an ordered map has no such ranks"));
+            return Err(Error::Invalid(format!(
+                "a map of {} entries has no ranks {ranks:?}",
+                self.len
+            )));
         }
         let (mut rank, mut left) = (ranks.start, ranks.len());
         while left > 0 || new.is_some() {

@@ -68,8 +68,12 @@ impl TrieFile {
         remove_draft(&*directory)?;
         let opened = Self::recover(directory)?;
         match (opened.current.superblock.owns_log, owns_log) {
-            (true, false) => Err(Error::Invalid("this store was made with a log of its own")),
-            (false, true) => Err(Error::Invalid("this store was made without a log of its own")),
+            (true, false) => {
+                Err(Error::Invalid("this store was made with a log of its own".into()))
+            }
+            (false, true) => {
+                Err(Error::Invalid("this store was made without a log of its own".into()))
+            }
             _ => Ok(opened),
         }
     }
