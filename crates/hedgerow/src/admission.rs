@@ -22,7 +22,7 @@ const WINDOW_BYTES_MIN: usize = 1 << 20;
 const LIGHT_BYTES_MAX: usize = 1 << 10;
 
 /// The window is right if its requests take this long, and this many rounds.
-const QUEUE_TIME: Duration = Duration::from_millis(50);
+const QUEUE_TIME: Duration = Duration::from_millis(120);
 const QUEUE_ROUNDS: u32 = 4;
 
 /// Load lengthens rounds too, which must not widen the window in turn. So a longer round is
