@@ -23,36 +23,36 @@ const STEP: Duration = Duration::from_millis(100);
 pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
     let cluster = lab.start(3)?;
     Load::fill(cluster.door(0), Plan::FLAT_OUT.keys)?;
-    let (mut closed, mut floods) = (DEPTHS.map(|_| Vec::new()), Vec::new());
+    let mut floods = Vec::new();
     // In turns, since a machine's speed drifts.
     for _ in 0..lab.rounds {
         let mut peak = 0.0_f64;
-        for (depth, rates) in DEPTHS.into_iter().zip(&mut closed) {
-            let rate = closed_loop(&cluster, depth)?;
-            peak = peak.max(rate);
-            rates.push(rate);
+        for depth in DEPTHS {
+            peak = peak.max(closed_loop(&cluster, depth)?);
         }
-        floods.push(Flood::run(&cluster, 2.0 * peak)?);
+        floods.push(Flood::run(&cluster, peak)?);
     }
 
-    let typical = |figure: &dyn Fn(&Flood) -> f64| median(floods.iter().map(figure));
-    let (closed, kept) = (closed.map(median), typical(&|flood| flood.kept));
-    let share = kept / closed.into_iter().fold(0.0, f64::max) * 100.0;
-    let closed = closed.map(|rate| format!("{:.0}k", rate / 1e3)).join(", ");
-    let memory = (0..WINDOWS).map(|window| typical(&|flood| flood.memory_mib[window]));
-    let memory = Vec::from_iter(memory.map(|mib| format!("{mib:.0}"))).join(", ");
-    let [p50, p99] = [0.5, 0.99].map(|share| typical(&|flood| flood.meanwhile(share)));
-    let mut table = Table::new(["At twice saturation", "Hedgerow"]);
-    for (name, figure) in [
-        ("Closed loops, from the shallowest", format!("{closed} a second")),
-        ("Under overload", format!("{:.0}k a second, {share:.0}% of the best", kept / 1e3)),
-        ("Most memory in each 10 s", format!("{memory} MiB")),
-        ("The light client's p50 before", format!("{:.1} ms", typical(&Flood::before))),
-        ("Its p50 and p99 meanwhile", format!("{p50:.0} and {p99:.0} ms")),
-        ("Its p50 is within twice the usual after", format!("{:.1} s", typical(&Flood::recovery))),
-    ] {
-        table.push([name.to_owned(), figure]);
+    let mut table = Table::new(["At twice the best closed loop", "Median", "Least", "Most"]);
+    let mut row = |name: &str, decimals: usize, figures: &[f64]| {
+        let spread = [0.5, 0.0, 1.0].map(|share| quantile(figures.iter().copied(), share));
+        let [median, least, most] = spread.map(|figure| format!("{figure:.decimals$}"));
+        table.push([name.to_owned(), median, least, most]);
+    };
+    let each = |figure: &dyn Fn(&Flood) -> f64| Vec::from_iter(floods.iter().map(figure));
+    row("The best closed loop, thousands a second", 0, &each(&|it| it.peak / 1e3));
+    row("Under overload", 0, &each(&|it| it.kept / 1e3));
+    row("Per cent kept", 0, &each(&|it| it.kept / it.peak * 100.0));
+    for window in 0..WINDOWS {
+        let name =
+            format!("Peak MiB, in the 10 s from second {}", WINDOW.as_secs() * window as u64);
+        row(&name, 0, &each(&|it| it.memory_mib[window]));
     }
+    row("The light client's p50 before, ms", 1, &each(&Flood::before));
+    row("Its p50 meanwhile", 0, &each(&|it| it.meanwhile(0.5)));
+    row("Its p99 meanwhile", 0, &each(&|it| it.meanwhile(0.99)));
+    row("Its errors", 0, &each(&|it| (it.light.len() - successes(&it.light)) as f64));
+    row("Seconds until it has recovered", 1, &each(&Flood::recovery));
     let last = floods.last().expect("there is a round at least");
     Ok(Outcome::real("Overload", table).and_plot(last.plot()))
 }
@@ -73,25 +73,28 @@ struct Flood {
     start: Instant,
     began: Instant,
     ended: Instant,
+    peak: f64,
     kept: f64,
     memory_mib: Vec<f64>,
 }
 
 impl Flood {
-    fn run(cluster: &Cluster, offered: f64) -> anyhow::Result<Self> {
+    fn run(cluster: &Cluster, peak: f64) -> anyhow::Result<Self> {
         let doors = [cluster.door(0); CONNECTIONS];
         std::thread::sleep(CALM);
         let (start, light) =
             (Instant::now(), Load::start(&doors[..1], Plan::ONE_AT_A_TIME.at(200.0))?);
         std::thread::sleep(CALM);
-        let (began, heavy) =
-            (Instant::now(), Load::start(&doors, Plan::FLAT_OUT.at(offered / CONNECTIONS as f64))?);
+        let (began, heavy) = (
+            Instant::now(),
+            Load::start(&doors, Plan::FLAT_OUT.at(2.0 * peak / CONNECTIONS as f64))?,
+        );
         let memory_mib =
             (0..WINDOWS).map(|_| peak_memory_mib(cluster)).collect::<Result<_, _>>()?;
         let (ended, heavy) = (Instant::now(), heavy.abort());
         std::thread::sleep(2 * CALM);
         let kept = rate(&heavy, ended - began);
-        Ok(Self { light: light.stop(), start, began, ended, kept, memory_mib })
+        Ok(Self { light: light.stop(), start, began, ended, peak, kept, memory_mib })
     }
 
     fn within(&self, from: Instant, to: Instant) -> impl Iterator<Item = f64> {
@@ -106,13 +109,14 @@ impl Flood {
         quantile(self.within(self.began, self.ended), share)
     }
 
+    /// Until the light client's p50 stays within twice the usual for a second.
     fn recovery(&self) -> f64 {
-        let is_usual = |&after: &Duration| {
-            let from = self.ended + after;
+        let is_usual = |steps: u32| {
+            let from = self.ended + STEP * steps;
             median(self.within(from, from + 2 * STEP)) <= 2.0 * self.before()
         };
-        let after = (0..50).map(|steps| STEP * steps).find(is_usual);
-        after.map_or(f64::INFINITY, |after| after.as_secs_f64())
+        let steps = (0..50).find(|&steps| (steps..steps + 9).all(is_usual));
+        steps.map_or(f64::INFINITY, |steps| (STEP * steps).as_secs_f64())
     }
 
     fn plot(&self) -> Plot {
