@@ -142,10 +142,10 @@ mod tests {
     const REQUEST_BYTES: usize = 64 << 10;
 
     /// Offers endless load to a server that takes `round_time` for any request, and `service` more
-    /// for each in turn. Returns the last one's latency, and the share of time that it was busy.
-    async fn overload(round_time: Duration, service: Duration) -> (Duration, f64) {
+    /// for each in turn. Returns every latency, and the share of time that it was busy.
+    async fn overload(round_time: Duration, service: Duration) -> (Vec<Duration>, f64) {
         let ((admission, mut window), start) = (open(), Instant::now());
-        let (mut queue, mut free_at, mut served) = (VecDeque::new(), start, 0);
+        let (mut queue, mut free_at, mut latencies) = (VecDeque::new(), start, Vec::new());
         let light = admission.clone();
         let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
         tokio::spawn(
@@ -163,10 +163,11 @@ mod tests {
                     let (sent, done, ticket) = queue.pop_front().unwrap();
                     window.set_round_time(Some(round_time));
                     window.on_answered(ticket);
-                    served += 1;
+                    latencies.push(done - sent);
                     if done - start > Duration::from_secs(30) {
                         assert!(tokio::time::timeout(Duration::ZERO, light.admit(100)).await.is_ok());
-                        return (done - sent, (service * served).div_duration_f64(done - start));
+                        let busy = (service * latencies.len() as u32).div_duration_f64(done - start);
+                        return (latencies, busy);
                     }
                 }
             }
@@ -190,9 +191,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_window_fills_a_near_or_a_far_cluster_and_keeps_its_queue_short() {
         for round_time in [1, 200].map(Duration::from_millis) {
-            let (latency, busy) = overload(round_time, Duration::from_millis(2)).await;
+            let (latencies, busy) = overload(round_time, Duration::from_millis(2)).await;
             let target = QUEUE_TIME + QUEUE_ROUNDS * round_time;
-            assert!(latency < 2 * target && busy > 0.9, "{round_time:?}: {latency:?}, {busy}");
+            let mean = latencies.iter().sum::<Duration>() / latencies.len() as u32;
+            let longest = latencies.into_iter().max().unwrap();
+            // The window swings, as it learns of a change one queue later.
+            assert!(mean < 2 * target && longest < 3 * target, "{mean:?}, {longest:?}");
+            assert!(busy > 0.9, "{round_time:?}: {busy}");
         }
     }
 }
