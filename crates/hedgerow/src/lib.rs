@@ -35,7 +35,9 @@ pub use error::Error;
 pub use hedgerow_consensus::{
     CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownName,
 };
-pub use hedgerow_replica::{COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine};
+pub use hedgerow_replica::{
+    COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine, Version,
+};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use node::{Node, Options};
 pub use status::{Conflict, MemberStatus, Status, Timings};

@@ -56,6 +56,7 @@ mod snapshot;
 mod storage;
 mod trust;
 mod underway;
+mod version;
 mod wire;
 
 pub use config::{
@@ -73,4 +74,5 @@ pub use trust::{
     Attestation, CLIENTS_MAX, Client, ClientId, ClientInput, ClientKey, ClientOutput, Exhibit,
     Forged, Handover, Liar, Lie, LineId, Lineage, Lineup, RECEIPT_BYTES_MAX, Trust,
 };
+pub use version::Version;
 pub use wire::PROTOCOL_VERSION;

@@ -6,6 +6,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::Version;
+
 /// The cluster's time, which never runs backwards and is the same on every member for the same
 /// command. It follows the members' wall clocks, and no minority of them can move it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,6 +34,7 @@ impl LogTime {
 #[derive(Debug)]
 pub struct Context {
     now: LogTime,
+    version: Version,
     seed: [u8; 32],
     random: Option<ChaCha8Rng>,
     pub(crate) wants_reply: bool,
@@ -40,7 +43,12 @@ pub struct Context {
 impl Context {
     /// A context for testing a state machine on its own.
     pub fn new(now: LogTime, seed: [u8; 32]) -> Self {
-        Self { now, seed, random: None, wants_reply: true }
+        Self { now, version: Version::LATEST, seed, random: None, wants_reply: true }
+    }
+
+    /// The same for a command that was logged under `version`.
+    pub fn at_version(self, version: Version) -> Self {
+        Self { version, ..self }
     }
 
     /// The same on a member where nobody waits, for testing that the state is no different there.
@@ -51,6 +59,11 @@ impl Context {
     /// The time of this command.
     pub fn now(&self) -> LogTime {
         self.now
+    }
+
+    /// The cluster version under which this command was logged.
+    pub fn version(&self) -> Version {
+        self.version
     }
 
     /// A random number that is the same on every member. It is not secret.
