@@ -1,6 +1,8 @@
 //! The payment network as real processes.
 
 mod common;
+#[path = "ledger/wallet.rs"]
+mod wallet;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -111,6 +113,9 @@ fn malformed_calls_get_bitcoin_cores_codes() {
         ("scantxoutset", json!(["start", ["addr(nonsense)"]]), -5),
         ("scantxoutset", json!(["start", [format!("addr({address})#qqqqqqqq")]]), -5),
         ("scantxoutset", json!(["begin", []]), -8),
+        ("gettxspendingprevout", json!([[]]), -8),
+        ("gettxspendingprevout", json!([[{ "txid": id, "vout": -1 }]]), -8),
+        ("gettxspendingprevout", json!([[{ "txid": id }]]), -3),
         ("getblock", json!([]), -32601),
     ] {
         assert_eq!(call(port, method, parameters), Err(code), "{method}");

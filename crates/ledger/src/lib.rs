@@ -39,5 +39,7 @@ pub use refusal::Refusal;
 pub use signing::{Key, Kind, sign};
 pub use validator::{Check, Input, Output, RequestId, Standing, Validator};
 pub use vertex::{Slots, Vertex, VertexId};
-pub use wallet::Wallet;
+pub use wallet::{
+    Attempt, Coin, CoinState, Holdings, Order, Outcome, SignedPayment, Spender, Wallet,
+};
 pub use wire::{Answer, Message, Want};

@@ -1,3 +1,6 @@
+/// How the message of [`Refusal::FeeTooLow`] begins. Its code is that of many other refusals.
+pub(crate) const FEE_TOO_LOW: &str = "min relay fee not met";
+
 /// Why a payment is not taken. The words before any parenthesis are those of Bitcoin Core.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -15,7 +18,7 @@ pub enum Refusal {
     #[error("bad-txns-in-belowout, value in ({0}) < value out ({1})")]
     Overdrawn(u64, u64),
     /// Its fee, and the least for its size.
-    #[error("min relay fee not met, {0} < {1}")]
+    #[error("{FEE_TOO_LOW}, {0} < {1}")]
     FeeTooLow(u64, u64),
     /// Its fee is more than its sender allowed.
     #[error("Fee exceeds maximum configured by user (e.g. -maxtxfee, maxfeerate)")]

@@ -61,15 +61,15 @@ impl Key {
     }
 }
 
-/// A transaction that spends each coin with its key.
-pub fn sign(inputs: &[(OutPoint, TxOut, &Key)], output: Vec<TxOut>) -> Transaction {
+/// What [`sign`] makes, without the witnesses.
+pub(crate) fn unsigned(inputs: &[(OutPoint, TxOut, &Key)], output: Vec<TxOut>) -> Transaction {
     let input = inputs.iter().map(|it| TxIn { previous_output: it.0, ..TxIn::default() }).collect();
-    let mut cache = SighashCache::new(Transaction {
-        version: Version::TWO,
-        lock_time: absolute::LockTime::ZERO,
-        input,
-        output,
-    });
+    Transaction { version: Version::TWO, lock_time: absolute::LockTime::ZERO, input, output }
+}
+
+/// A transaction that spends each coin with its key. The same arguments give the same bytes.
+pub fn sign(inputs: &[(OutPoint, TxOut, &Key)], output: Vec<TxOut>) -> Transaction {
+    let mut cache = SighashCache::new(unsigned(inputs, output));
     let spent = Vec::from_iter(inputs.iter().map(|(_, coin, _)| coin));
     for (at, (_, coin, Key { kind, pair })) in inputs.iter().enumerate() {
         let witness = match kind {

@@ -163,6 +163,22 @@ fn a_wallet_of_format_1_has_its_addresses() {
 }
 
 #[test]
+fn a_wallet_of_either_format_keeps_all_that_it_has_when_it_is_written_again() {
+    for format in ["format-1", "format-2"] {
+        let original = fixture("..").join(format).join("wallet.toml");
+        let scratch = tempfile::tempdir().unwrap();
+        let copy = scratch.path().join("wallet.toml");
+        std::fs::copy(&original, &copy).unwrap();
+        Wallet::add_key(&copy, &Wallet::open(&copy).unwrap().keys()[0], None).unwrap();
+
+        let read = |path| std::fs::read_to_string(path).unwrap().parse::<toml::Table>().unwrap();
+        let mut written = read(&copy);
+        written["keys"].as_array_mut().unwrap().pop();
+        assert_eq!(written, read(&original), "{format}");
+    }
+}
+
+#[test]
 fn the_messages_of_protocol_1_keep_their_bytes() {
     let parent = Vertex::new(1, Vec::new(), &[payment(0, 9000)]).unwrap();
     let child = Vertex::new(2, vec![parent.id()], &[payment(1, 9000)]).unwrap();

@@ -5,6 +5,7 @@
 pub mod files;
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -38,15 +39,24 @@ impl SettingsFile {
     /// Its contents, if its `format` is the `supported` one. That is looked at first, since a newer
     /// format may have keys that this one would call unknown.
     pub fn parse_format<T: DeserializeOwned>(&self, supported: u32) -> Result<T, String> {
+        self.parse_formats(supported..=supported)
+    }
+
+    /// The same, where `T` can read each of several formats.
+    pub fn parse_formats<T: DeserializeOwned>(
+        &self,
+        supported: RangeInclusive<u32>,
+    ) -> Result<T, String> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
 
         match self.parse() {
-            Ok(Versioned { format }) if format != supported => Err(format!(
-                "{} has format {format}, and this release reads {supported}",
-                self.path
+            Ok(Versioned { format }) if !supported.contains(&format) => Err(format!(
+                "{} has format {format}, and this release reads {}",
+                self.path,
+                supported.end()
             )),
             _ => self.parse(),
         }

@@ -16,7 +16,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::{Fate, Payment, Status};
+use super::{BATCH_MAX, UNKNOWN_METHOD};
+use crate::records::Claim;
+use crate::refusal::FEE_TOO_LOW;
+use crate::{Fate, Payment, Refusal, Status};
 
 const RESPONSE_BYTES_MAX: usize = 1 << 30;
 
@@ -40,6 +43,22 @@ struct Reply {
 struct Refused {
     code: i32,
     message: String,
+}
+
+impl From<Refused> for Error {
+    fn from(Refused { code, message }: Refused) -> Self {
+        Self::Refused(format!("{} (code {code})", message.escape_debug()))
+    }
+}
+
+/// A node's answer to one payment.
+pub(crate) enum Receipt {
+    /// It holds the payment, or has accepted it.
+    Taken,
+    /// Another node may take it, or this one later.
+    Refused(String),
+    /// Its fee is below the least of the genesis, so no node ever takes it.
+    Invalid(String),
 }
 
 impl Client {
@@ -82,15 +101,14 @@ impl Client {
     }
 
     /// Makes one call for each list of parameters, in one request.
-    async fn call_each<T: DeserializeOwned>(
+    async fn call_batch<T: DeserializeOwned>(
         &mut self,
         method: &str,
-        parameters: impl IntoIterator<Item = Value>,
+        parameters: &[Value],
         wait: Duration,
-    ) -> Result<Vec<T>, Error> {
-        let calls = Value::from_iter(
-            parameters.into_iter().map(|it| json!({ "method": method, "params": it })),
-        );
+    ) -> Result<Vec<Result<T, Refused>>, Error> {
+        let calls =
+            Value::from_iter(parameters.iter().map(|it| json!({ "method": method, "params": it })));
         let response =
             tokio::time::timeout(wait.saturating_add(TIMEOUT), self.post(calls.to_string())).await;
         let failed = |cause: &dyn std::fmt::Display| {
@@ -100,10 +118,8 @@ impl Client {
         let replies = serde_json::from_slice::<Vec<Reply>>(&body).ok();
         let replies = replies.filter(|it| Some(it.len()) == calls.as_array().map(Vec::len));
         let read = |Reply { result, error }| match error {
-            Some(Refused { code, message }) => {
-                Err(Error::Refused(format!("{} (code {code})", message.escape_debug())))
-            }
-            None => serde_json::from_value(result).map_err(|cause| failed(&cause)),
+            Some(refused) => Ok(Err(refused)),
+            None => serde_json::from_value(result).map(Ok).map_err(|cause| failed(&cause)),
         };
         replies
             .ok_or_else(|| failed(&"it does not speak JSON-RPC"))?
@@ -112,12 +128,37 @@ impl Client {
             .collect()
     }
 
+    /// The same in as many requests as it takes. It fails if any call is refused.
+    async fn call_each<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        parameters: &[Value],
+        wait: Duration,
+    ) -> Result<Vec<T>, Error> {
+        let mut results = Vec::new();
+        for batch in parameters.chunks(BATCH_MAX) {
+            for result in self.call_batch(method, batch, wait).await? {
+                results.push(result?);
+            }
+        }
+        Ok(results)
+    }
+
+    /// The inner error is the node's refusal.
+    async fn try_call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        parameters: Value,
+    ) -> Result<Result<T, Refused>, Error> {
+        Ok(self.call_batch(method, &[parameters], Duration::ZERO).await?.remove(0))
+    }
+
     async fn call<T: DeserializeOwned>(
         &mut self,
         method: &str,
         parameters: Value,
     ) -> Result<T, Error> {
-        Ok(self.call_each(method, [parameters], Duration::ZERO).await?.remove(0))
+        Ok(self.try_call(method, parameters).await??)
     }
 
     /// How the node is doing.
@@ -129,7 +170,20 @@ impl Client {
     pub async fn send(&mut self, payments: &[impl AsRef<Payment>]) -> Result<Vec<Txid>, Error> {
         let parameters =
             Vec::from_iter(payments.iter().map(|it| json!([hex::encode(it.as_ref().bytes())])));
-        self.call_each("sendrawtransaction", parameters, Duration::ZERO).await
+        self.call_each("sendrawtransaction", &parameters, Duration::ZERO).await
+    }
+
+    /// Hands one payment over, which may have been sent before.
+    pub(crate) async fn offer(&mut self, payment: &Payment) -> Result<Receipt, Error> {
+        let parameters = json!([hex::encode(payment.bytes())]);
+        Ok(match self.try_call::<Txid>("sendrawtransaction", parameters).await? {
+            Ok(_) => Receipt::Taken,
+            Err(refused) if refused.code == Refusal::AlreadyAccepted.code() => Receipt::Taken,
+            Err(refused) if refused.message.starts_with(FEE_TOO_LOW) => {
+                Receipt::Invalid(Error::from(refused).to_string())
+            }
+            Err(refused) => Receipt::Refused(Error::from(refused).to_string()),
+        })
     }
 
     /// Returns once all are decided, or after `patience`.
@@ -142,8 +196,46 @@ impl Client {
         let parameters =
             Vec::from_iter(ids.iter().map(|id| json!([id, patience.as_millis() as u64])));
         let waited: Vec<Waited> =
-            self.call_each("waitfortransaction", parameters, patience).await?;
+            self.call_each("waitfortransaction", &parameters, patience).await?;
         Ok(waited.into_iter().map(|it| it.status).collect())
+    }
+
+    /// Where these payments stand now.
+    pub(crate) async fn fates(&mut self, ids: &[Txid]) -> Result<Vec<Fate>, Error> {
+        self.wait_for(ids, Duration::ZERO).await
+    }
+
+    /// Whether the node has each of these coins.
+    pub(crate) async fn are_unspent(&mut self, coins: &[OutPoint]) -> Result<Vec<bool>, Error> {
+        let parameters = Vec::from_iter(coins.iter().map(|coin| json!([coin.txid, coin.vout])));
+        let found: Vec<Value> = self.call_each("gettxout", &parameters, Duration::ZERO).await?;
+        Ok(found.iter().map(|coin| !coin.is_null()).collect())
+    }
+
+    /// What the node has seen of undecided spends of each coin. A node of the first release cannot
+    /// tell, and counts as having seen none.
+    pub(crate) async fn claims_on(&mut self, coins: &[OutPoint]) -> Result<Vec<Claim>, Error> {
+        #[derive(Deserialize)]
+        struct Spend {
+            spendingtxid: Option<Txid>,
+            #[serde(default)]
+            contested: bool,
+        }
+
+        let mut claims = Vec::new();
+        for coins in coins.chunks(BATCH_MAX) {
+            let outputs = coins.iter().map(|coin| json!({ "txid": coin.txid, "vout": coin.vout }));
+            let parameters = json!([Value::from_iter(outputs)]);
+            match self.try_call::<Vec<Spend>>("gettxspendingprevout", parameters).await? {
+                Err(refused) if refused.code == UNKNOWN_METHOD => break,
+                spends => claims.extend(spends?.into_iter().map(|spend| Claim {
+                    holder: spend.spendingtxid,
+                    is_contested: spend.contested,
+                })),
+            }
+        }
+        claims.resize(coins.len(), Claim::default());
+        Ok(claims)
     }
 
     /// The coins at these addresses.

@@ -1,4 +1,5 @@
-//! The calls. They show only what is accepted and on disk.
+//! The calls. They show only what is on disk, and all but `gettxspendingprevout` only what is
+//! accepted.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,7 +8,10 @@ use bitcoin::consensus::{deserialize, serialize};
 use bitcoin::{Amount, FeeRate, OutPoint, ScriptBuf, Txid};
 use serde_json::{Value, json};
 
-use super::{Begun, Failure, INVALID_REQUEST, UNKNOWN_METHOD, shapes};
+use super::{
+    BATCH_MAX, Begun, FEE_RATE_MAX_DEFAULT, Failure, INVALID_REQUEST, UNKNOWN_METHOD, shapes,
+};
+use crate::records::Claim;
 use crate::{Genesis, Node, Payment, Refusal};
 
 const MISUSE: i32 = -1;
@@ -15,16 +19,15 @@ const WRONG_TYPE: i32 = -3;
 const NOT_FOUND: i32 = -5;
 const BAD_PARAMETER: i32 = -8;
 
-/// Bitcoin Core's, in bitcoins for 1,000 virtual bytes.
-const FEE_RATE_MAX_DEFAULT: f64 = 0.1;
 const WAIT_DEFAULT: Duration = Duration::from_secs(30);
 const WAIT_MAX: Duration = Duration::from_secs(3600);
 
 /// Each call, its parameters, and how many of those it needs.
-const METHODS: [(&str, &[&str], usize); 6] = [
+const METHODS: [(&str, &[&str], usize); 7] = [
     ("sendrawtransaction", &["hexstring", "maxfeerate", "maxburnamount"], 1),
     ("getrawtransaction", &["txid", "verbose", "blockhash"], 1),
     ("gettxout", &["txid", "n", "include_mempool"], 2),
+    ("gettxspendingprevout", &["outputs"], 1),
     ("scantxoutset", &["action", "scanobjects"], 1),
     ("waitfortransaction", &["txid", "timeout"], 1),
     ("getledgerinfo", &[], 0),
@@ -45,6 +48,7 @@ pub(super) async fn begin<'a>(node: &'a Node, call: &'a Value) -> Begun<'a> {
             "waitfortransaction" => wait(node, parameters).await?,
             "getrawtransaction" => Box::pin(async move { transaction(node, parameters) }),
             "gettxout" => Box::pin(async move { coin(node, parameters) }),
+            "gettxspendingprevout" => Box::pin(async move { spends(node, parameters) }),
             "scantxoutset" => Box::pin(scan(node, parameters)),
             _ => Box::pin(async { Ok(json!(node.status().await?)) }),
         })
@@ -92,9 +96,9 @@ fn txid(value: &Value) -> Result<Txid, Failure> {
     text(value, "txid")?.parse().map_err(malformed)
 }
 
-fn bitcoins(value: &Value, default: f64) -> Result<Amount, Failure> {
+fn bitcoins(value: &Value, default: Amount) -> Result<Amount, Failure> {
     let number = match value {
-        Value::Null => Some(default),
+        Value::Null => return Ok(default),
         Value::String(text) => text.trim().parse().ok(),
         _ => value.as_f64(),
     };
@@ -107,11 +111,12 @@ async fn send<'a>(
     node: &Node,
     [hex, fee_rate_max, burn_max]: Parameters<'_>,
 ) -> Result<Begun<'a>, Failure> {
-    let per_kvb = bitcoins(fee_rate_max, FEE_RATE_MAX_DEFAULT)?.to_sat();
+    let default = Amount::from_sat(4 * FEE_RATE_MAX_DEFAULT.to_sat_per_kwu());
+    let per_kvb = bitcoins(fee_rate_max, default)?.to_sat();
     let fee_rate_max = (per_kvb > 0).then(|| FeeRate::from_sat_per_kwu(per_kvb.div_ceil(4)));
     let bytes = hex::decode(text(hex, "hexstring")?).map_err(|_| Refusal::Undecodable)?;
     let payment = Payment::decode(bytes.into())?;
-    if payment.unspendable() > bitcoins(burn_max, 0.0)? {
+    if payment.unspendable() > bitcoins(burn_max, Amount::ZERO)? {
         return Err(Refusal::BurnsTooMuch.into());
     }
     let taken = node.submit(payment, fee_rate_max).await;
@@ -150,6 +155,25 @@ fn coin(node: &Node, [id, number, _]: Parameters<'_>) -> Result<Value, Failure> 
     let Ok(number) = number.try_into() else { return Ok(Value::Null) };
     let coin = node.accounts().coin(OutPoint::new(id, number))?;
     Ok(coin.map_or(Value::Null, |coin| shapes::coin(&coin, &node.genesis)))
+}
+
+/// For each coin, the undecided spend that this node prefers, even if it has shelved it.
+fn spends(node: &Node, [outputs, ..]: Parameters<'_>) -> Result<Value, Failure> {
+    let invalid = |why: &str| Failure(BAD_PARAMETER, format!("Invalid parameter, {why}"));
+    let outputs = outputs.as_array().ok_or_else(|| expected("array", "outputs"))?;
+    if outputs.is_empty() {
+        return Err(invalid("outputs are missing"));
+    } else if outputs.len() > BATCH_MAX {
+        return Err(invalid(&format!("there may be at most {BATCH_MAX} outputs")));
+    }
+    let accounts = node.accounts();
+    let spend = |output: &Value| {
+        let number = output["vout"].as_i64().ok_or_else(|| expected("number", "vout"))?;
+        let number = number.try_into().map_err(|_| invalid("vout is out of range"))?;
+        let coin = OutPoint::new(txid(&output["txid"])?, number);
+        Ok(shapes::spend(coin, accounts.get::<Claim>(&coin)?.unwrap_or_default()))
+    };
+    outputs.iter().map(spend).collect()
 }
 
 async fn scan(node: &Node, [action, objects, _]: Parameters<'_>) -> Result<Value, Failure> {

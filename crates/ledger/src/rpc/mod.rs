@@ -7,15 +7,20 @@ mod shapes;
 use std::pin::Pin;
 
 use base64::Engine;
+use bitcoin::FeeRate;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
 pub use self::client::Client;
+pub(crate) use self::client::Receipt;
 use crate::Node;
 
 /// The largest request, which holds ten payments of the largest size.
 pub const REQUEST_BYTES_MAX: usize = 8 << 20;
 const BATCH_MAX: usize = 10_000;
+
+/// The default of `maxfeerate`, as in Bitcoin Core: 0.1 bitcoins for 1,000 virtual bytes.
+pub(crate) const FEE_RATE_MAX_DEFAULT: FeeRate = FeeRate::from_sat_per_vb_u32(10_000);
 
 const INVALID_REQUEST: i32 = -32600;
 const UNKNOWN_METHOD: i32 = -32601;

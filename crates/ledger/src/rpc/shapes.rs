@@ -7,6 +7,7 @@ use bitcoin::{Address, Amount, OutPoint, Script, Transaction, TxIn, TxOut};
 use serde_json::{Value, json};
 
 use crate::Genesis;
+use crate::records::Claim;
 
 pub(super) fn transaction(transaction: &Transaction, genesis: &Genesis) -> Value {
     let input = |TxIn { previous_output, script_sig, sequence, witness }: &TxIn| {
@@ -47,6 +48,17 @@ pub(super) fn coin(coin: &TxOut, genesis: &Genesis) -> Value {
         "scriptPubKey": script(&coin.script_pubkey, genesis),
         "coinbase": false,
     })
+}
+
+pub(super) fn spend(coin: OutPoint, claim: Claim) -> Value {
+    let mut shape = json!({ "txid": coin.txid, "vout": coin.vout });
+    if let Some(holder) = claim.holder {
+        shape["spendingtxid"] = json!(holder);
+    }
+    if claim.is_contested {
+        shape["contested"] = true.into();
+    }
+    shape
 }
 
 pub(super) fn scan(found: &[(OutPoint, TxOut)], searched: u64, genesis: &Genesis) -> Value {

@@ -114,12 +114,17 @@ impl Validator {
         None
     }
 
-    fn appraise(&self, payment: &Payment) -> Result<Backing, Refusal> {
+    fn appraise(&mut self, payment: &Payment) -> Result<Backing, Refusal> {
         if let Some(Fate::Accepted(_)) = self.books.get(&payment.id()) {
             return Err(Refusal::AlreadyAccepted);
         }
         match self.conflicts.funding(payment, &self.books) {
-            Funding::Unknown(_) | Funding::Never => Err(Refusal::MissingOrSpent),
+            Funding::Unknown(_) => Err(Refusal::MissingOrSpent),
+            Funding::Never => {
+                // If it was shelved before its rival won, it still has claims on its other coins.
+                self.conflicts.release(payment, &mut self.books);
+                Err(Refusal::MissingOrSpent)
+            }
             Funding::TooDeep(_) => Err(Refusal::TooDeep),
             Funding::Contested(_) => Err(Refusal::Conflict),
             Funding::Ready { .. } if self.conflicts.is_opposed(payment, &self.books) => {

@@ -102,7 +102,7 @@ pub(crate) struct Password {
 pub(crate) struct Wallet {
     #[command(subcommand)]
     pub(crate) command: WalletCommand,
-    /// The wallet's keys
+    /// The wallet's keys and payments
     #[arg(long, global = true, default_value = "wallet.toml")]
     pub(crate) file: PathBuf,
     /// The node to ask, and to believe: HOST:PORT, or PORT on loopback
@@ -127,6 +127,8 @@ pub(crate) enum WalletCommand {
     Addresses,
     /// Print how many satoshis the wallet has
     Balance,
+    /// List the coins and unfinished payments, and say what to do about any that are held up
+    Coins,
     /// Pay, and wait until the payment is accepted; exit 1 if it is not
     Pay {
         /// Whom to pay
@@ -137,10 +139,24 @@ pub(crate) enum WalletCommand {
         /// Satoshis for each virtual byte
         #[arg(long, default_value_t = 1, value_name = "RATE")]
         fee_rate: u32,
-        /// How long to wait
-        #[arg(long, default_value_t = 60, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(..=3600))]
-        timeout: u64,
+        /// Pay even if an earlier payment of this amount to this address is unfinished
+        #[arg(long)]
+        again: bool,
+        #[command(flatten)]
+        patience: Patience,
     },
+    /// Send the unfinished payments again, and wait for them; exit 1 unless all are accepted
+    Resend {
+        #[command(flatten)]
+        patience: Patience,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Patience {
+    /// How long to wait
+    #[arg(long, default_value_t = 60, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(..=3600))]
+    pub(crate) timeout: u64,
 }
 
 #[derive(Args)]
