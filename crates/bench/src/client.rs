@@ -69,8 +69,18 @@ impl RedisClient {
 
 /// The status code and the body of `path` at a port on loopback.
 pub fn http_get(port: u16, path: &str) -> io::Result<(u16, String)> {
+    http_exchange(port, &format!("GET {path} HTTP/1.0\r\n\r\n"))
+}
+
+/// Likewise for a POST of `body`. Each of the `headers` ends with CRLF.
+pub fn http_post(port: u16, path: &str, headers: &str, body: &str) -> io::Result<(u16, String)> {
+    let head = format!("POST {path} HTTP/1.0\r\n{headers}Content-Length: {}", body.len());
+    http_exchange(port, &format!("{head}\r\n\r\n{body}"))
+}
+
+fn http_exchange(port: u16, request: &str) -> io::Result<(u16, String)> {
     let (mut stream, mut response) = (connect(port)?, String::new());
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    stream.write_all(request.as_bytes())?;
     stream.read_to_string(&mut response)?;
     let code = response.split(' ').nth(1).and_then(|code| code.parse().ok());
     let body = response.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());

@@ -14,7 +14,7 @@ mod statistics;
 mod targets;
 mod usage;
 
-pub use client::{Frame, RedisClient, http_get};
+pub use client::{Frame, RedisClient, http_get, http_post};
 pub use emulator::{Network, Shape};
 pub use hedgerow_net::free_ports;
 pub use load::etcd::etcd_client;

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use hedgerow::{Engine, Member, Status};
 use tempfile::TempDir;
 
@@ -56,19 +56,7 @@ impl Cluster {
         network: Option<&Network>,
         command: &[&str],
     ) -> anyhow::Result<Self> {
-        let (processes, redis_ports, http_ports, serve_arguments, peer_ports) = Default::default();
-        let (binary, scratch) = (binary.to_owned(), tempfile::tempdir()?);
-        let mut cluster = Self {
-            processes,
-            redis_ports,
-            etcd_ports: Vec::new(),
-            http_ports,
-            serve_arguments,
-            peer_ports,
-            proxies: None,
-            binary,
-            scratch,
-        };
+        let mut cluster = Self::without_members(binary, tempfile::tempdir()?);
         let mut flags = Vec::new();
         for _ in 0..size {
             let (member, mut contact) = cluster.make_room()?;
@@ -79,13 +67,59 @@ impl Cluster {
             flags.push(format!("--member={contact}"));
         }
         cluster.administer(command, &Vec::from_iter(flags.iter().map(String::as_str)))?;
-        cluster.proxies = hedgerow::members(cluster.directory())?[0].key().map(|_| Vec::new());
-        for member in 0..size {
-            cluster.restart(member)?;
-            network.inspect(|network| network.register(member, cluster.process(member).id()));
-        }
-        (0..size).try_for_each(|member| cluster.wait_until_ready(member))?;
+        cluster.start_members(network)?;
         Ok(cluster)
+    }
+
+    /// Starts the stopped cluster in `scratch/cluster`, whose members are `m0`, `m1` and so on.
+    /// They are first moved to free ports, by editing the settings as an operator would.
+    pub fn resume(binary: &Path, scratch: TempDir) -> anyhow::Result<Self> {
+        let mut cluster = Self::without_members(binary, scratch);
+        let mut members = hedgerow::members(cluster.directory())?;
+        members.sort_by(|a, b| a.name().cmp(b.name()));
+        let mut files = vec![cluster.directory().join("cluster.toml")];
+        files.push(cluster.directory().join("default.client/cluster.toml"));
+        files.extend((0..members.len()).map(|member| cluster.home(member).join("member.toml")));
+        files.retain(|file| file.exists());
+        let latest = std::fs::read_to_string(&files[0])?;
+        for member in members {
+            let (_, moved) = cluster.make_room()?;
+            // A file from before a member was replaced has its old id, so the whole line is copied.
+            let is_its_line =
+                |line: &&str| line.contains(&format!("{{ name = {:?}", member.name()));
+            let line = latest.lines().find(is_its_line).context("a member has no line")?;
+            let line = line.replace(member.address(), moved.address());
+            for file in &files {
+                let settings = std::fs::read_to_string(file)?;
+                let old = settings.lines().find(is_its_line).context("a member has no line")?;
+                std::fs::write(file, settings.replace(old, &line))?;
+            }
+        }
+        cluster.start_members(None)?;
+        Ok(cluster)
+    }
+
+    fn without_members(binary: &Path, scratch: TempDir) -> Self {
+        Self {
+            processes: Vec::new(),
+            redis_ports: Vec::new(),
+            etcd_ports: Vec::new(),
+            http_ports: Vec::new(),
+            serve_arguments: Vec::new(),
+            peer_ports: Vec::new(),
+            proxies: None,
+            binary: binary.to_owned(),
+            scratch,
+        }
+    }
+
+    fn start_members(&mut self, network: Option<&Network>) -> anyhow::Result<()> {
+        self.proxies = hedgerow::members(self.directory())?[0].key().map(|_| Vec::new());
+        for member in 0..self.processes.len() {
+            self.restart(member)?;
+            network.inspect(|network| network.register(member, self.process(member).id()));
+        }
+        (0..self.processes.len()).try_for_each(|member| self.wait_until_ready(member))
     }
 
     /// Finds ports for one more member.

@@ -1,0 +1,1 @@
+"""What the fixtures of a release hold."""
