@@ -78,6 +78,55 @@ fn users_count_on_every_member_at_once_and_no_file_holds_a_password() {
 }
 
 #[test]
+fn a_subscriber_on_any_member_is_cut_off_when_it_loses_its_rights() {
+    let cluster = start(3);
+    let subscribe = |login: Option<&str>| {
+        let mut client = cluster.client(1).unwrap();
+        login.inspect(|name| assert_eq!(call(&mut client, &format!("AUTH {name} secret")), "OK"));
+        assert!(call(&mut client, "SUBSCRIBE news").starts_with("Array"));
+        client
+    };
+    let anonymous = subscribe(None);
+    ["kept", "removed", "narrowed"].iter().for_each(|name| add_user(&cluster, name, "secret"));
+    let [mut kept, removed, narrowed] = ["kept", "removed", "narrowed"].map(Some).map(subscribe);
+    cluster.administer(&["user", "remove"], &["removed"]).unwrap();
+    add_user(&cluster, "narrowed --replace --prefix other:", "secret");
+
+    let publisher = &mut cluster.client(0).unwrap();
+    call(publisher, "AUTH kept secret");
+    call(publisher, "PUBLISH news private");
+    kept.reply().unwrap();
+    for mut client in [anonymous, removed, narrowed] {
+        assert_eq!(client.stream.read(&mut [0; 64]).unwrap(), 0);
+    }
+}
+
+#[test]
+fn a_script_that_reads_a_damaged_block_publishes_nothing() {
+    let mut cluster = start(1);
+    let value = "sound-value-".repeat(20);
+    cluster.client(0).unwrap().set("key", &value).unwrap();
+    // A backup saves a checkpoint.
+    let backup = cluster.directory().join("backup");
+    cluster.administer(&["backup"], &[text(&backup)]).unwrap();
+    cluster.processes[0] = None;
+    let path = cluster.home(0).join("data/store.trie");
+    let mut store = fs::read(&path).unwrap();
+    let at = store.windows(value.len()).position(|it| it == value.as_bytes()).unwrap();
+    store[at] ^= 1;
+    fs::write(&path, store).unwrap();
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+
+    let mut subscriber = cluster.client(0).unwrap();
+    call(&mut subscriber, "SUBSCRIBE news");
+    let script = "redis.call('PUBLISH', 'news', tostring(redis.call('GET', 'key')))";
+    _ = cluster.client(0).unwrap().call(&["EVAL", script, "0"]);
+    assert!(last_words(&mut cluster, 0).contains("is damaged"));
+    let heard = subscriber.reply();
+    assert!(heard.is_err(), "{heard:?}");
+}
+
+#[test]
 fn a_mistake_that_would_let_anyone_in_is_refused() {
     let mut cluster = start(1);
     cluster.processes[0] = None;

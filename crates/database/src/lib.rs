@@ -41,6 +41,11 @@ impl StateMachine for Database {
         reply
     }
 
+    fn release_events(&mut self) {
+        self.redis.release_events();
+        self.etcd.release_events();
+    }
+
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
         if Order::is_in(query) { self.etcd.query(query, now) } else { self.redis.query(query, now) }
     }

@@ -1,9 +1,11 @@
 //! What every listening port needs, and TLS for those of clients.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -14,14 +16,39 @@ use crate::{KeyFiles, NetError};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// The next connection. It waits while the process is out of descriptors.
+/// A connection that has been silent this long is probed, at that interval.
+const PROBE_AFTER: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// A connection fails once its other end has acknowledged neither probes nor data for this long.
+/// The kernel also counts the time during which a full receive window keeps data from being sent.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+
+/// The next connection, which will fail if the machine at its other end vanishes. It waits while
+/// the process is out of descriptors.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
-            Ok(accepted) => return accepted,
+            Ok((socket, address)) => {
+                if let Err(error) = limit_silence(&socket) {
+                    tracing::debug!(%error, %address, "cannot probe a connection");
+                }
+                return (socket, address);
+            }
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
+}
+
+fn limit_silence(socket: &TcpStream) -> io::Result<()> {
+    let socket = SockRef::from(socket);
+    let probes = (SILENCE_MAX - PROBE_AFTER).as_secs() / PROBE_INTERVAL.as_secs();
+    let keepalive = TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_INTERVAL);
+    socket.set_tcp_keepalive(&keepalive.with_retries(probes as u32))?;
+    // No probe is sent while data is unacknowledged, and TCP would resend that for 15 minutes.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(SILENCE_MAX))?;
+    Ok(())
 }
 
 /// TLS 1.2 and 1.3 for clients, which must show a certificate if an authority is given.
@@ -41,5 +68,24 @@ impl ClientTls {
     /// Shakes hands.
     pub async fn accept(&self, socket: TcpStream) -> Result<TlsStream<TcpStream>, NetError> {
         Ok(tokio::time::timeout(HANDSHAKE_TIMEOUT, self.0.get().accept(socket)).await??)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    /// Otherwise a worker whose machine has vanished stays in line, and swallows a later job.
+    #[tokio::test]
+    async fn an_accepted_connection_is_probed_and_fails_after_a_minute_of_silence() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (socket, _) = accept(&listener).await;
+        let socket = SockRef::from(&socket);
+        assert!(socket.keepalive().unwrap());
+        let probing =
+            socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
+        assert_eq!(socket.tcp_keepalive_time().unwrap() + probing, Duration::from_secs(60));
+        assert_eq!(socket.tcp_user_timeout().unwrap(), Some(Duration::from_secs(60)));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use hedgerow::Version;
+
 use crate::budget::Budget;
 use crate::commands::{self, Call, Command, Effect, Handler, Keys, SessionCommand};
 use crate::error::{CommandError, Outcome};
@@ -13,6 +15,7 @@ use crate::lua;
 use crate::program::{self, Attempt, Caller, Progress, Watch, Words};
 use crate::random::Random;
 use crate::resp::Reply;
+use crate::share::Share;
 
 pub(crate) const MALFORMED: CommandError =
     CommandError::new("ERR no session would send this request");
@@ -42,6 +45,7 @@ struct Interpreter<'a> {
     access: Access<'a>,
     caller: Caller,
     now: Millis,
+    version: Version,
     budgets: &'a Budgets,
     random: Random,
     in_transaction: bool,
@@ -52,6 +56,7 @@ pub(crate) fn run(
     access: Access<'_>,
     (caller, items): (Caller, &[u8]),
     now: Millis,
+    version: Version,
     wants_reply: bool,
 ) -> Vec<u8> {
     let mut reply = Reply::new(caller.protocol, wants_reply);
@@ -60,8 +65,17 @@ pub(crate) fn run(
     }
     let (budgets, random) =
         (&Budgets::default(), Random::default().with(now as u64).with(caller.salt.into()));
-    Interpreter { access, caller, now, budgets, random, in_transaction: false, written_bytes: 0 }
-        .run_items(items, &mut reply);
+    Interpreter {
+        access,
+        caller,
+        now,
+        version,
+        budgets,
+        random,
+        in_transaction: false,
+        written_bytes: 0,
+    }
+    .run_items(items, &mut reply);
     reply.into_bytes()
 }
 
@@ -153,7 +167,18 @@ impl Interpreter<'_> {
         let (name, args, db) = (command.name, &words[command.depth..], self.caller.db);
         self.random.next();
         let random = self.random.with(self.keyspace().db(db).version());
-        Call { name, args, now: self.now, db, budget, random, turn: None }
+        let is_read_only = self.keyspace().tally.rules.is_read_only(self.caller.user);
+        Call {
+            name,
+            args,
+            now: self.now,
+            version: self.version,
+            is_read_only,
+            db,
+            budget,
+            random,
+            turn: None,
+        }
     }
 
     fn run_command(
@@ -261,6 +286,8 @@ impl Interpreter<'_> {
             );
             return Ok(());
         }
+        let is_read_only = self.keyspace().tally.rules.is_read_only(self.caller.user);
+        let share = Share::of(is_read_only, self.version);
         // The command borrows the keyspace, and its turn the lines.
         let waiters = std::mem::take(&mut self.keyspace_mut()?.tally.guests.waiters);
         let (turn, start) =
@@ -280,7 +307,7 @@ impl Interpreter<'_> {
         };
         // Nothing could wake a proxy's client, which polls.
         if guest.door != 0 {
-            guests.waiters.join(guest, db, wants)?;
+            guests.waiters.join(guest, db, wants, share)?;
             guests.renew(guest.door, now);
         }
         reply.truncate(start);

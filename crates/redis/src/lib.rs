@@ -20,6 +20,7 @@ mod library;
 mod login;
 mod lua;
 mod machine;
+mod migration;
 mod number;
 mod program;
 mod random;
@@ -27,6 +28,7 @@ mod resp;
 mod rules;
 mod server;
 mod session;
+mod share;
 mod switchboard;
 
 pub use gauges::Gauges;

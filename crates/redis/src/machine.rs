@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow::{Context, LogTime, StateMachine, Table};
+use hedgerow::{Context, LogTime, StateMachine, Table, Version};
 
 use crate::commands::{Command, Handler, Keys};
 use crate::guests::Guest;
@@ -44,9 +44,16 @@ impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
         let now = millis(context.now());
         let reply = if let Some(program) = program::open(command) {
-            interpreter::run(Access::Write(self), program, now, context.wants_reply())
+            interpreter::run(
+                Access::Write(self),
+                program,
+                now,
+                context.version(),
+                context.wants_reply(),
+            )
         } else if let Some(order) = Order::decode(command) {
             let outcome = self.tally.rules.obey(&order);
+            self.switchboard.follow_logins(self.tally.rules.logins());
             self.tally.rules.reply(&order, outcome)
         } else if let Some(notice) = Notice::decode(command) {
             self.heed(notice, now);
@@ -56,13 +63,15 @@ impl StateMachine for Keyspace {
         };
         self.batch_reply_bytes += reply.len();
         self.make_offers(now);
-        self.update_gauges();
+        self.count_used_bytes();
         reply
     }
 
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
         match (program::open(query), Order::decode(query)) {
-            (Some(program), _) => interpreter::run(Access::Read(self), program, millis(now), true),
+            (Some(program), _) => {
+                interpreter::run(Access::Read(self), program, millis(now), Version::LATEST, true)
+            }
             (_, Some(order @ Order::Show(_))) => self.tally.rules.reply(&order, Ok(())),
             _ => malformed(),
         }
@@ -74,9 +83,16 @@ impl StateMachine for Keyspace {
 
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
         self.decode(snapshot)?;
+        self.count_used_bytes();
         self.update_gauges();
+        self.switchboard.follow_logins(self.tally.rules.logins());
         self.switchboard.interrupt_all();
         Ok(())
+    }
+
+    fn release_events(&mut self) {
+        self.update_gauges();
+        self.switchboard.release_mail();
     }
 
     fn digest(&self) -> Vec<u8> {
@@ -94,7 +110,7 @@ impl StateMachine for Keyspace {
         self.databases.iter_mut().for_each(|db| db.sweep(now, |key| waiters.stir(key)));
         self.tally.guests.advance(now, &self.switchboard);
         self.make_offers(now);
-        self.update_gauges();
+        self.count_used_bytes();
     }
 
     fn next_deadline(&self) -> Option<LogTime> {

@@ -42,6 +42,24 @@ pub struct Rules {
     pub used_bytes: u64,
 }
 
+/// The logins that hold at one point of the log.
+#[derive(Debug, Default)]
+pub(crate) struct Logins {
+    /// In order.
+    ids: Vec<UserId>,
+    last_id: UserId,
+}
+
+impl Logins {
+    /// Whether that user has been removed or replaced. Zero is revoked while there is any user.
+    pub(crate) fn is_revoked(&self, id: UserId) -> bool {
+        match id {
+            0 => !self.ids.is_empty(),
+            _ => id <= self.last_id && self.ids.binary_search(&id).is_err(),
+        }
+    }
+}
+
 /// A command or query that no client's session can make.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -93,6 +111,19 @@ impl Rules {
         !self.users.is_empty()
     }
 
+    pub(crate) fn logins(&self) -> Logins {
+        Logins { ids: self.users.iter().map(|(id, _)| *id).collect(), last_id: self.last_id }
+    }
+
+    fn user(&self, id: UserId) -> Option<&User> {
+        let at = self.users.binary_search_by_key(&id, |(id, _)| *id).ok()?;
+        Some(&self.users[at].1)
+    }
+
+    pub(crate) fn is_read_only(&self, id: UserId) -> bool {
+        self.user(id).is_some_and(|user| user.is_read_only)
+    }
+
     pub(crate) fn into_first_user(self) -> Option<(UserId, User)> {
         self.users.into_iter().next()
     }
@@ -133,8 +164,7 @@ impl Rules {
         if id == 0 && !self.has_users() {
             return Ok(());
         }
-        let at = self.users.binary_search_by_key(&id, |(id, _)| *id).map_err(|_| NO_AUTH)?;
-        self.users[at].1.permit(command, words)
+        self.user(id).ok_or(NO_AUTH)?.permit(command, words)
     }
 
     pub(crate) fn check_quota(&self, effect: Effect) -> Outcome {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use crate::guests::LEASE_MILLIS;
 use crate::login::Doorman;
@@ -145,8 +146,7 @@ impl Door {
         let (mut in_flight, mut is_closing) =
             (VecDeque::<Pending>::new(), self.is_closing.subscribe());
         let mut closing = std::pin::pin!(async { _ = is_closing.wait_for(|&it| it).await });
-        let mut login_timer =
-            session.is_stranger().then(|| Box::pin(tokio::time::sleep(LOGIN_TIMEOUT)));
+        let mut login_timer: Option<Pin<Box<Sleep>>> = None;
         let (mut read_bytes, mut output_peak) = (READ_BYTES_MIN, 0);
         let (mut is_done_reading, mut writes) = (false, false);
         let mailbox = session.mailbox();
@@ -163,7 +163,11 @@ impl Door {
                 session.on_verdict(self.doorman.judge(login).await);
                 continue;
             }
-            login_timer.take_if(|_| !session.is_stranger());
+            if session.is_stranger() {
+                login_timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(LOGIN_TIMEOUT)));
+            } else {
+                login_timer = None;
+            }
             let reads = session.wants_input() && !is_done_reading;
             if let Some(cause) = session.cut_off() {
                 tracing::warn!("closed a connection: {cause}");

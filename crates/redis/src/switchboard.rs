@@ -1,6 +1,9 @@
 //! How a member's keyspace reaches the member's own connections. None of it is replicated.
+//!
+//! A command may have read a damaged block, which the node finds out only after it. So the mail
+//! that commands produce is held here until the node releases it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -10,6 +13,7 @@ use crate::guests::{DoorId, Guest};
 use crate::keyspace::DbIndex;
 use crate::program::{DEPARTED_MAX, Notice};
 use crate::resp::{Protocol, Reply};
+use crate::rules::{Logins, UserId};
 
 /// A subscriber that leaves this much unread is cut off, as by Redis's default.
 pub(crate) const MAIL_BYTES_MAX: usize = 32 << 20;
@@ -23,10 +27,31 @@ pub(crate) struct Mail {
     pub(crate) is_cut_off: bool,
     /// Another member has gone, which Sentinel clients should hear.
     pub(crate) has_switch: bool,
+    /// The latest user of this connection that has been removed or replaced.
+    pub(crate) revoked_user: Option<UserId>,
+}
+
+impl Mail {
+    fn interrupt(&mut self, visit: Visit) {
+        match visit {
+            Visit::Waiting => self.is_woken = true,
+            Visit::Listening => self.is_cut_off = true,
+        }
+    }
+
+    fn append(&mut self, mut held: Self) {
+        if self.messages.is_empty() && !self.is_cut_off {
+            self.messages = held.messages;
+        } else if !self.is_cut_off {
+            self.messages.append(&mut held.messages);
+        }
+        self.is_woken |= held.is_woken;
+        self.is_cut_off |= held.is_cut_off;
+    }
 }
 
 /// What the member's other connections can see of one.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Profile {
     pub(crate) id: u64,
     pub(crate) peer: Option<SocketAddr>,
@@ -34,6 +59,7 @@ pub(crate) struct Profile {
     pub(crate) name: String,
     pub(crate) db: DbIndex,
     pub(crate) user: Option<String>,
+    pub(crate) user_id: UserId,
     pub(crate) protocol: Protocol,
     /// Whether it is on each kind of [`Visit`].
     pub(crate) visits: [bool; 2],
@@ -66,11 +92,8 @@ impl Mailbox {
         self.bell.notify_one();
     }
 
-    fn interrupt(&self, visit: Visit) {
-        self.deliver(|mail| match visit {
-            Visit::Waiting => mail.is_woken = true,
-            Visit::Listening => mail.is_cut_off = true,
-        });
+    pub(crate) fn kill(&self) {
+        self.deliver(|mail| mail.is_cut_off = true);
     }
 }
 
@@ -80,15 +103,35 @@ pub(crate) enum Visit {
     Listening,
 }
 
+/// One of this member's guests.
+#[derive(Debug)]
+struct Visitor {
+    mailbox: Arc<Mailbox>,
+    visit: Visit,
+    /// Those whose rights the visit rests on. A subscriber may log in anew and keep its channels.
+    users: BTreeSet<UserId>,
+    /// What commands have produced for it since the last release.
+    held: Option<Mail>,
+}
+
+impl Visitor {
+    fn interrupt_now(&self) {
+        self.mailbox.deliver(|mail| mail.interrupt(self.visit));
+    }
+}
+
 #[derive(Debug, Default)]
 struct Register {
     /// By their ids.
     connections: BTreeMap<u64, Arc<Mailbox>>,
     /// By their numbers.
-    guests: BTreeMap<u64, (Arc<Mailbox>, Visit)>,
+    guests: BTreeMap<u64, Visitor>,
     last_number: u64,
+    /// The guests for which mail is held.
+    addressees: Vec<u64>,
     /// Guests that went without telling the keyspace.
     departed: Vec<u64>,
+    logins: Logins,
 }
 
 /// Joins one member's [`Keyspace`](crate::Keyspace) to its sessions, so that they can wait for
@@ -127,36 +170,87 @@ impl Switchboard {
         let mut register = lock(&self.register);
         register.last_number += 1;
         let guest = Guest { door: self.door, number: register.last_number };
-        register.guests.insert(guest.number, (mailbox.clone(), visit));
+        let visitor =
+            Visitor { mailbox: mailbox.clone(), visit, users: BTreeSet::new(), held: None };
+        register.guests.insert(guest.number, visitor);
         Booking { guest, switchboard: self.clone(), is_settled: false }
     }
 
-    fn find(&self, guest: Guest) -> Option<(Arc<Mailbox>, Visit)> {
-        (guest.door == self.door)
-            .then(|| lock(&self.register).guests.get(&guest.number).cloned())?
+    /// Records who a connection has logged in as. Returns false if that user has gone meanwhile.
+    pub(crate) fn log_in(&self, mailbox: &Mailbox, id: UserId, name: &str) -> bool {
+        let register = lock(&self.register);
+        if register.logins.is_revoked(id) {
+            return false;
+        }
+        let mut profile = mailbox.profile();
+        profile.user_id = id;
+        profile.user = Some(name.into());
+        true
     }
 
-    /// Sends a subscriber what `write` writes, if it is this door's.
+    /// Logs out the connections whose users have gone, wakes their waiters and cuts off their
+    /// subscribers. It does so at once, so that they get nothing of any later command.
+    pub(crate) fn follow_logins(&self, logins: Logins) {
+        let mut register = lock(&self.register);
+        for mailbox in register.connections.values() {
+            let id = mailbox.profile().user_id;
+            if logins.is_revoked(id) {
+                mailbox.deliver(|mail| mail.revoked_user = Some(id));
+            }
+        }
+        let is_revoked = |it: &&Visitor| it.users.iter().any(|&id| logins.is_revoked(id));
+        register.guests.values().filter(is_revoked).for_each(Visitor::interrupt_now);
+        register.logins = logins;
+    }
+
+    /// Changes the mail that is held for `guest`, if it is this door's.
+    fn hold(&self, guest: Guest, change: impl FnOnce(&mut Mail, &Mailbox, Visit)) {
+        if guest.door != self.door {
+            return;
+        }
+        let Register { guests, addressees, .. } = &mut *lock(&self.register);
+        let Some(Visitor { mailbox, visit, held, .. }) = guests.get_mut(&guest.number) else {
+            return;
+        };
+        if held.is_none() {
+            addressees.push(guest.number);
+        }
+        change(held.get_or_insert_default(), mailbox, *visit);
+    }
+
+    /// Sends a subscriber what `write` writes, at the next release.
     pub(crate) fn post(&self, guest: Guest, write: impl FnOnce(&mut Reply)) {
-        let Some((mailbox, _)) = self.find(guest) else { return };
-        let mut message = Reply::new(mailbox.profile().protocol, true);
-        write(&mut message);
-        mailbox.deliver(|mail| {
-            mail.is_cut_off |= mail.messages.len() + message.len() > MAIL_BYTES_MAX;
-            if !mail.is_cut_off {
-                mail.messages.extend_from_slice(&message.into_bytes());
+        self.hold(guest, |held, mailbox, _| {
+            let mut message = Reply::new(mailbox.profile().protocol, true);
+            write(&mut message);
+            let unread_bytes = mailbox.mail().messages.len() + held.messages.len();
+            held.is_cut_off |= unread_bytes + message.len() > MAIL_BYTES_MAX;
+            if !held.is_cut_off {
+                held.messages.extend_from_slice(&message.into_bytes());
             }
         });
     }
 
-    /// Wakes a waiter, or cuts a subscriber off, if it is this door's.
+    /// Wakes a waiter, or cuts a subscriber off, at the next release.
     pub(crate) fn interrupt(&self, guest: Guest) {
-        self.find(guest).inspect(|(mailbox, visit)| mailbox.interrupt(*visit));
+        self.hold(guest, |held, _, visit| held.interrupt(visit));
+    }
+
+    /// Delivers the mail that is held.
+    pub(crate) fn release_mail(&self) {
+        let Register { guests, addressees, .. } = &mut *lock(&self.register);
+        for number in addressees.drain(..) {
+            if let Some(visitor) = guests.get_mut(&number)
+                && let Some(held) = visitor.held.take()
+            {
+                visitor.mailbox.deliver(|mail| mail.append(held));
+            }
+        }
     }
 
     /// For when mail may have been missed.
     pub(crate) fn interrupt_all(&self) {
-        lock(&self.register).guests.values().for_each(|(mailbox, visit)| mailbox.interrupt(*visit));
+        lock(&self.register).guests.values().for_each(Visitor::interrupt_now);
     }
 
     /// The command that keeps this door's lease and reports who has left, if any is needed.
@@ -183,14 +277,14 @@ impl Switchboard {
     /// Whether any client is subscribed, and so may care for
     /// [`announce_switch`](Self::announce_switch).
     pub fn has_subscribers(&self) -> bool {
-        lock(&self.register).guests.values().any(|(_, visit)| *visit == Visit::Listening)
+        lock(&self.register).guests.values().any(|it| it.visit == Visit::Listening)
     }
 
     /// Tells the subscribers of `+switch-master` that this member is the one to use.
     pub fn announce_switch(&self) {
         let register = lock(&self.register);
-        let subscribers = register.guests.values().filter(|(_, visit)| *visit == Visit::Listening);
-        subscribers.for_each(|(mailbox, _)| mailbox.deliver(|mail| mail.has_switch = true));
+        let subscribers = register.guests.values().filter(|it| it.visit == Visit::Listening);
+        subscribers.for_each(|it| it.mailbox.deliver(|mail| mail.has_switch = true));
     }
 }
 
@@ -203,6 +297,13 @@ pub(crate) struct Booking {
 }
 
 impl Booking {
+    /// Makes the visit end when `user` is revoked. It must come before that user's attempt is sent.
+    pub(crate) fn rest_on(&self, user: UserId) {
+        if let Some(visitor) = lock(&self.switchboard.register).guests.get_mut(&self.guest.number) {
+            visitor.users.insert(user);
+        }
+    }
+
     /// Ends it where the keyspace has already forgotten the guest.
     pub(crate) fn settle(mut self) {
         self.is_settled = true;
@@ -212,7 +313,7 @@ impl Booking {
 impl Drop for Booking {
     fn drop(&mut self) {
         let mut register = lock(&self.switchboard.register);
-        if let Some((mailbox, visit)) = register.guests.remove(&self.guest.number) {
+        if let Some(Visitor { mailbox, visit, .. }) = register.guests.remove(&self.guest.number) {
             mailbox.profile().visits[visit as usize] = false;
         }
         if !self.is_settled && self.switchboard.has_keyspace() {

@@ -3,7 +3,7 @@
 mod common;
 
 use common::*;
-use hedgerow::StateMachine;
+use hedgerow::{Context, Request, StateMachine};
 
 #[test]
 fn waiters_are_served_in_the_order_in_which_they_came() {
@@ -98,4 +98,20 @@ fn a_message_is_sent_once_for_each_subscription_that_it_matches() {
     assert_eq!(server.on(&mut listener, ""), expected);
     server.pass(15_001);
     assert_eq!(server.run("PUBLISH news a"), ":0", "nobody renewed the member's lease");
+}
+
+#[test]
+fn messages_and_wake_ups_wait_until_the_node_releases_them() {
+    let mut server = Server::new();
+    let [mut listener, mut waiter] = [(); 2].map(|()| server.connect());
+    server.on(&mut listener, "SUBSCRIBE news");
+    server.on(&mut waiter, "BLPOP q 0");
+    let sent = requests(&mut session(), "PUBLISH news a\nRPUSH q b\n");
+    let [Request::Command(command)] = &sent[..] else { panic!("{sent:?}") };
+    server.keyspace.apply(command, &mut Context::new(server.now(), [7; 32]));
+    assert_eq!(server.on(&mut listener, ""), "");
+    assert_eq!(server.on(&mut waiter, ""), "");
+    server.keyspace.release_events();
+    assert_eq!(server.on(&mut listener, ""), "*3 $7 message $4 news $1 a");
+    assert_eq!(server.on(&mut waiter, ""), "*2 $1 q $1 b");
 }

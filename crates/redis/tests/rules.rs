@@ -5,16 +5,14 @@ mod common;
 use std::sync::Arc;
 
 use common::*;
-use hedgerow::{Context, Request, StateMachine};
+use hedgerow::{Request, StateMachine, Version};
 use hedgerow_redis::{Order, Receipt, ServerInfo, Session, User, Verdict};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 fn order(server: &mut Server, order: Order) -> Result<Receipt, String> {
-    Receipt::decode(
-        &server.keyspace.apply(&order.encode(), &mut Context::new(server.now(), [0; 32])),
-    )
+    Receipt::decode(&server.apply(&order.encode()))
 }
 
 fn user(name: &str, is_read_only: bool, prefixes: &[&str]) -> Order {
@@ -87,6 +85,125 @@ fn a_user_that_only_reads_changes_nothing_and_one_that_is_replaced_is_logged_out
         server.on(app, "SET k v; FLUSHALL; RESET; GET k"),
         "+OK +OK +RESET -NOAUTH Authentication required."
     );
+}
+
+/// A session that can wait and listen, as the user with that id.
+fn connected_as(server: &mut Server, id: u32) -> Session {
+    let mut session = server.connect();
+    log_in(server, &mut session, id);
+    session
+}
+
+fn log_in(server: &mut Server, session: &mut Session, id: u32) {
+    server.on(session, "AUTH app secret");
+    session.on_verdict(Verdict::Granted(id));
+    assert_eq!(server.on(session, ""), "+OK");
+}
+
+#[test]
+fn a_subscriber_hears_nothing_once_the_user_that_it_subscribed_as_is_gone() {
+    let mut server = Server::new();
+    let mut anonymous = server.connect();
+    server.on(&mut anonymous, "SUBSCRIBE news");
+    for name in ["admin", "removed", "narrowed"] {
+        order(&mut server, user(name, false, &[])).unwrap();
+    }
+    let [mut kept, mut removed, mut narrowed, mut switched] =
+        [1, 2, 3, 2].map(|id| connected_as(&mut server, id));
+    for session in [&mut kept, &mut removed, &mut narrowed, &mut switched] {
+        assert!(server.on(session, "HELLO 3; PSUBSCRIBE n*").ends_with("n* :1"));
+    }
+    log_in(&mut server, &mut switched, 1);
+    order(&mut server, Order::RemoveUser("removed".into())).unwrap();
+    order(&mut server, user("narrowed", false, &["other:"])).unwrap();
+
+    let admin = &mut connected_as(&mut server, 1);
+    server.on(admin, "PUBLISH news secret");
+    assert!(server.on(&mut kept, "").ends_with("secret"));
+    for session in [&mut anonymous, &mut removed, &mut narrowed, &mut switched] {
+        assert_eq!(server.on(session, ""), "");
+    }
+}
+
+#[test]
+fn a_user_that_is_gone_stops_waiting_and_gets_no_answer_from_its_member() {
+    let mut server = Server::new();
+    order(&mut server, user("app", false, &[])).unwrap();
+    let [mut waiter, mut idle, mut queuing] = [1; 3].map(|id| connected_as(&mut server, id));
+    assert_eq!(server.on(&mut waiter, "BLPOP jobs 0"), "");
+    server.on(&mut queuing, "MULTI; SET k v");
+    let mut late = server.connect();
+    server.on(&mut late, "AUTH app secret");
+    order(&mut server, user("app", false, &[])).unwrap();
+
+    assert!(server.on(&mut waiter, "").starts_with("-NOAUTH"));
+    for command in ["INFO", "CLIENT LIST", "CLIENT KILL USER app", "CONFIG GET *", "PING"] {
+        assert!(server.on(&mut idle, command).starts_with("-NOAUTH"), "{command}");
+    }
+    late.on_verdict(Verdict::Granted(1));
+    assert!(server.on(&mut late, "").starts_with("-WRONGPASS"));
+    assert!(server.on(&mut queuing, "EXEC").starts_with("-NOAUTH"));
+    log_in(&mut server, &mut queuing, 2);
+    assert_eq!(server.on(&mut queuing, "GET k"), "$-1");
+    assert_eq!(server.on(&mut queuing, "CLIENT LIST").matches("id=").count(), 1);
+}
+
+/// A writer and a reader.
+fn writer_and_reader(server: &mut Server) -> [Session; 2] {
+    order(server, user("writer", false, &[])).unwrap();
+    order(server, user("reader", true, &[])).unwrap();
+    [1, 2].map(|id| connected_as(server, id))
+}
+
+#[test]
+fn a_readers_scripts_take_neither_the_quota_nor_the_place_of_a_writers() {
+    let mut server = Server::new();
+    let [writer, reader] = &mut writer_and_reader(&mut server);
+    order(&mut server, Order::SetQuota(Some(1 << 20))).unwrap();
+    let digest = |reply: String| reply["$40 ".len()..].to_owned();
+    let own = digest(server.call_on(reader, &["SCRIPT", "LOAD", "return 1"]));
+    let shared = digest(server.call_on(reader, &["SCRIPT", "LOAD", "return 2"]));
+    server.call_on(writer, &["SCRIPT", "LOAD", "return 2"]);
+    assert_eq!(server.restart().on(reader, &format!("EVALSHA {own} 0")), ":1");
+    for number in 0..17 {
+        let script = format!("return {number} --{}", "x".repeat(1 << 20));
+        assert_eq!(server.call_on(reader, &["EVAL", &script, "0"]), format!(":{number}"));
+    }
+    assert_eq!(
+        server.on(writer, &format!("SET k v; SCRIPT EXISTS {own} {shared}")),
+        "+OK *2 :0 :1"
+    );
+    server.on(writer, "SCRIPT FLUSH; DEL k");
+    assert_eq!(server.records(), 0);
+}
+
+#[test]
+fn under_version_1_a_readers_scripts_count_against_the_quota() {
+    let mut server = Server::new();
+    server.version = Version::V1;
+    let [writer, reader] = &mut writer_and_reader(&mut server);
+    order(&mut server, Order::SetQuota(Some(50))).unwrap();
+    server.on(reader, "SCRIPT LOAD return");
+    assert!(server.on(writer, "SET k v").starts_with("-OOM"));
+}
+
+#[test]
+fn a_reader_leaves_writers_room_to_wait_subscribe_and_publish() {
+    let mut server = Server::new();
+    let [writer, reader] = &mut writer_and_reader(&mut server);
+    let long = &"x".repeat(33 << 20);
+    assert!(server.call_on(reader, &["SUBSCRIBE", long]).ends_with("over 32 MiB"));
+    let wait = ["XREAD", "BLOCK", "0", "STREAMS", long, "$"];
+    assert!(server.call_on(reader, &wait).ends_with("over 32 MiB"));
+    assert_eq!(server.call_on(writer, &wait), "");
+
+    let mut server = Server::new();
+    let [writer, reader] = &mut writer_and_reader(&mut server);
+    let pattern = &long[..300 << 10];
+    assert!(server.call_on(reader, &["PSUBSCRIBE", pattern]).ends_with("over 256 KiB"));
+    for session in [writer, reader] {
+        assert!(server.call_on(session, &["PSUBSCRIBE", pattern]).ends_with(":1"));
+    }
 }
 
 #[test]

@@ -258,6 +258,24 @@ fn the_commands_behind_one_that_timed_out_fail_with_it() {
 }
 
 #[test]
+fn a_transaction_that_did_not_run_leaves_its_connection_as_it_was() {
+    let (mut server, mut session) = (Server::new(), session());
+    let transaction = "MULTI; SELECT 1; CLIENT SETNAME new; SET k one; EXEC";
+    let check = "CLIENT GETNAME; GET k";
+    server.run("SET k zero");
+    assert_eq!(requests(&mut session, &(transaction.replace(';', "\n") + "\n")).len(), 1);
+    session.on_reply(Err(RequestError::NotExecuted));
+    assert_eq!(requests(&mut session, ""), []);
+    assert!(output(&mut session).contains("-CLUSTERDOWN"));
+    assert_eq!(server.on(&mut session, check), "$-1 $4 zero");
+
+    let replies = server.on(&mut session, &format!("WATCH w; SET w 1; {transaction}; {check}"));
+    assert!(replies.ends_with("*-1 $-1 $4 zero"), "{replies}");
+    let replies = server.on(&mut session, &format!("{transaction}; {check}"));
+    assert!(replies.ends_with("$3 new $3 one"), "{replies}");
+}
+
+#[test]
 fn small_requests_cannot_take_unbounded_time() {
     let mut server = Server::new();
     let long = "a".repeat(40_000);

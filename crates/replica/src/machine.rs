@@ -97,6 +97,12 @@ pub trait StateMachine: Send + 'static {
     /// Runs a command, and returns its reply.
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8>;
 
+    /// Lets out what commands have produced besides their replies, such as messages to this
+    /// member's clients. [`apply`](Self::apply) and [`advance`](Self::advance) may have read a
+    /// damaged block, so they only collect those. The node calls this once it knows that they have
+    /// not, and before it sends their replies. It must not change the replicated state.
+    fn release_events(&mut self) {}
+
     /// Answers a query. `now` is at least the time of the last command.
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8>;
 

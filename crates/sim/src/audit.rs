@@ -81,6 +81,10 @@ impl StateMachine for Audited {
         self.chronicle(Some([before, now]));
     }
 
+    fn release_events(&mut self) {
+        self.database.release_events();
+    }
+
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
         self.database.query(query, now)
     }

@@ -29,7 +29,7 @@ pub(crate) fn subscribe(keyspace: &mut Keyspace, guest: Guest, call: Call<'_>) -
         names => names.iter().map(|name| name.to_vec()).collect(),
     };
     if !leaves {
-        subscribers.check_room(&names)?;
+        subscribers.check_room(scope, &names, call.share())?;
     }
     let confirm = |name: Option<&[u8]>, count| {
         keyspace.switchboard.post(guest, |reply| {

@@ -21,6 +21,8 @@ mod table;
 mod users;
 mod words;
 
+use hedgerow::Version;
+
 pub(crate) use self::channels::subscribe;
 pub(crate) use self::scripts::callable_from_script;
 pub(crate) use self::table::{Command, Effect, Handler, Keys, SessionCommand, find};
@@ -30,6 +32,7 @@ use crate::error::CommandError;
 use crate::guests::Turn;
 use crate::keyspace::{DbIndex, Millis};
 use crate::random::Random;
+use crate::share::Share;
 
 /// One use of a command, whose arity has been checked.
 #[derive(Clone, Copy)]
@@ -38,6 +41,10 @@ pub(crate) struct Call<'a> {
     /// The words after the name.
     pub(crate) args: &'a [&'a [u8]],
     pub(crate) now: Millis,
+    /// The cluster version under which the command was logged. A query has the latest.
+    pub(crate) version: Version,
+    /// Whether the caller is a read-only user.
+    pub(crate) is_read_only: bool,
     pub(crate) db: DbIndex,
     pub(crate) budget: &'a Budget,
     pub(crate) random: Random,
@@ -46,6 +53,10 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    fn share(self) -> Share {
+        Share::of(self.is_read_only, self.version)
+    }
+
     /// The arguments from `first` on, two by two.
     fn pairs(self, first: usize) -> Result<&'a [[&'a [u8]; 2]], CommandError> {
         match self.args[first..].as_chunks() {

@@ -8,6 +8,7 @@ use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Keyspace, unless_damaged};
 use crate::library::{self, Invocation, Library};
 use crate::resp::Reply;
+use crate::share::Share;
 use crate::{glob, lua};
 
 /// Beyond this, all scripts are forgotten. Clients load theirs again when they get NOSCRIPT.
@@ -86,27 +87,38 @@ fn script<'a>(code: &[u8], digest: String, call: Call<'a>) -> Result<Invocation<
 }
 
 fn stored<'a>(keyspace: &'a Keyspace, digest: &[u8]) -> Option<&'a [u8]> {
-    (digest.len() == 40)
-        .then(|| unless_damaged(keyspace.scripts.get(&digest.to_ascii_lowercase())))?
+    let digest = (digest.len() == 40).then(|| digest.to_ascii_lowercase())?;
+    unless_damaged(keyspace.scripts.get(&digest)).or_else(|| keyspace.reader_scripts.get(&digest))
 }
 
 /// Returns the script's digest.
 fn remember(keyspace: &mut Keyspace, code: &[u8], call: Call<'_>) -> Result<String, CommandError> {
     let digest = lua::sha1(code);
-    if stored(keyspace, digest.as_bytes()).is_none() {
-        library::script_flags(code)?;
-        lua::load((code, &digest, false), call.budget)?;
-        if keyspace.tally.script_bytes > SCRIPTS_BYTES_MAX {
-            forget_scripts(keyspace);
-        }
-        keyspace.scripts.put(digest.as_bytes(), code);
-        keyspace.tally.script_bytes += (code.len() + SCRIPT_OVERHEAD_BYTES) as u64;
+    let is_cached = match call.share() {
+        Share::Whole => unless_damaged(keyspace.scripts.get(digest.as_bytes())).is_some(),
+        Share::Reader => stored(keyspace, digest.as_bytes()).is_some(),
+    };
+    if is_cached {
+        return Ok(digest);
     }
+    library::script_flags(code)?;
+    lua::load((code, &digest, false), call.budget)?;
+    let bytes = (code.len() + SCRIPT_OVERHEAD_BYTES) as u64;
+    if call.share() == Share::Reader {
+        keyspace.reader_scripts.insert(digest.as_bytes(), code, bytes);
+        return Ok(digest);
+    }
+    if keyspace.tally.script_bytes > SCRIPTS_BYTES_MAX {
+        forget_scripts(keyspace);
+    }
+    keyspace.scripts.put(digest.as_bytes(), code);
+    keyspace.tally.script_bytes += bytes;
     Ok(digest)
 }
 
 fn forget_scripts(keyspace: &mut Keyspace) {
     keyspace.scripts.clear();
+    keyspace.reader_scripts.clear();
     keyspace.tally.script_bytes = 0;
 }
 

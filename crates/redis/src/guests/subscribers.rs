@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{ENTRY_BYTES, Guest, NAMES_BYTES_MAX};
 use crate::error::{CommandError, Outcome};
+use crate::share::Share;
+
+/// Each PUBLISH is matched against every pattern, and fails if that takes too long.
+const READER_PATTERNS_BYTES_MAX: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
@@ -51,10 +55,26 @@ impl Subscribers {
         })
     }
 
-    pub(crate) fn check_room(&self, names: &[Vec<u8>]) -> Outcome {
+    pub(crate) fn check_room(&self, scope: Scope, names: &[Vec<u8>], share: Share) -> Outcome {
         let bytes = self.bytes + names.iter().map(|name| name.len() + ENTRY_BYTES).sum::<usize>();
-        let refusal = CommandError::new("OOM the cluster's subscriptions would take over 64 MiB");
-        (bytes <= NAMES_BYTES_MAX).then_some(()).ok_or(refusal)
+        let bytes_max = share.of_limit(NAMES_BYTES_MAX);
+        if bytes > bytes_max {
+            let mebibytes = bytes_max >> 20;
+            return Err(
+                format!("OOM the cluster's subscriptions would take over {mebibytes} MiB").into()
+            );
+        }
+        if scope == Scope::Pattern && share == Share::Reader {
+            let new = names.iter().filter(|name| self.listening_to((scope, name)).len() == 0);
+            let new_bytes: usize = new.map(Vec::len).sum();
+            let old_bytes = || self.topics(scope).map(<[u8]>::len).sum::<usize>();
+            if new_bytes > 0 && old_bytes() + new_bytes > READER_PATTERNS_BYTES_MAX {
+                return Err(CommandError::new(
+                    "OOM a read-only user cannot take the cluster's patterns over 256 KiB",
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn set(&mut self, guest: Guest, (scope, name): (Scope, &[u8]), listens: bool) {

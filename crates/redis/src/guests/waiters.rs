@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{DoorId, ENTRY_BYTES, Guest, NAMES_BYTES_MAX};
 use crate::Switchboard;
-use crate::error::{CommandError, Outcome};
+use crate::error::Outcome;
 use crate::keyspace::{Database, DbIndex, Kind, Millis, StreamId};
+use crate::share::Share;
 
 const OFFER_MILLIS: Millis = 1000;
 
@@ -127,13 +128,17 @@ impl Waiters {
         guest: Guest,
         db: DbIndex,
         wants: Vec<(Vec<u8>, Want)>,
+        share: Share,
     ) -> Outcome {
         self.tickets += 1;
         let ticket = self.leave(guest).unwrap_or(self.tickets);
-        if self.bytes + weight(&wants) > NAMES_BYTES_MAX {
-            return Err(CommandError::new(
-                "OOM the keys that clients wait for would take over 64 MiB",
-            ));
+        let bytes_max = share.of_limit(NAMES_BYTES_MAX);
+        if self.bytes + weight(&wants) > bytes_max {
+            let mebibytes = bytes_max >> 20;
+            return Err(format!(
+                "OOM the keys that clients wait for would take over {mebibytes} MiB"
+            )
+            .into());
         }
         for (key, want) in &wants {
             let line = self.lines.entry(key.clone()).or_default().entry((db, want.clone()));

@@ -5,6 +5,7 @@ mod buckets;
 mod collection;
 mod database;
 mod members;
+mod reader_scripts;
 mod record;
 mod sorted;
 mod stream;
@@ -13,13 +14,13 @@ mod sweep;
 mod tally;
 mod value;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use hedgerow::Table;
 
 pub(crate) use self::collection::{Collection, Edit, Kind, View};
 pub(crate) use self::database::{Database, Entry};
+use self::reader_scripts::ReaderScripts;
 pub(crate) use self::stream::{Consumer, Delivery, Group, History, StreamId};
 pub(crate) use self::tally::Tally;
 pub(crate) use self::value::{PIECE_BYTES, Value};
@@ -46,6 +47,7 @@ pub struct Keyspace {
     pub(crate) databases: Box<[Database; DATABASES]>,
     /// Each script's text under its SHA-1.
     pub(crate) scripts: Table,
+    pub(crate) reader_scripts: ReaderScripts,
     pub(crate) tally: Tally,
     /// How much this member has replied to the latest batch. It is no part of the replicated state,
     /// and neither is what follows.
@@ -54,6 +56,7 @@ pub struct Keyspace {
     foreign_bytes: u64,
     pub(crate) switchboard: Arc<Switchboard>,
     gauges: Arc<Gauges>,
+    are_gauges_stale: bool,
 }
 
 impl Keyspace {
@@ -71,8 +74,7 @@ impl Keyspace {
     /// Counts `bytes` that are stored elsewhere against the quota, from now on.
     pub fn share_quota(&mut self, bytes: u64) -> &Rules {
         if std::mem::replace(&mut self.foreign_bytes, bytes) != bytes {
-            self.tally.rules.used_bytes = self.used_bytes();
-            self.gauges.used_bytes.store(self.tally.rules.used_bytes, Relaxed);
+            self.count_used_bytes();
         }
         &self.tally.rules
     }
@@ -105,13 +107,16 @@ impl Keyspace {
         guests.drop_unused_leases();
     }
 
-    fn used_bytes(&self) -> u64 {
+    pub(crate) fn count_used_bytes(&mut self) {
         let keys: u64 = self.databases.iter().map(|it| it.summary.used_bytes).sum();
-        keys + self.tally.script_bytes + self.foreign_bytes
+        self.tally.rules.used_bytes = keys + self.tally.script_bytes + self.foreign_bytes;
+        self.are_gauges_stale = true;
     }
 
     pub(crate) fn update_gauges(&mut self) {
-        self.tally.rules.used_bytes = self.used_bytes();
+        if !std::mem::take(&mut self.are_gauges_stale) {
+            return;
+        }
         let sizes = (0..DATABASES).map(|index| self.db(index as DbIndex).sizes());
         self.gauges.follow(&self.tally.rules, sizes);
     }
@@ -120,11 +125,12 @@ impl Keyspace {
         static NAMES: LazyLock<[[String; 2]; DATABASES]> = LazyLock::new(|| {
             std::array::from_fn(|slot| ["keys", "parts"].map(|it| format!("redis.{slot}.{it}")))
         });
-        let mut tables = Vec::with_capacity(2 * DATABASES + 1);
+        let mut tables = Vec::with_capacity(2 * DATABASES + 2);
         for ([keys, parts], db) in NAMES.iter().zip(self.databases.iter_mut()) {
             tables.extend([(&**keys, &mut db.records), (&**parts, &mut db.parts)]);
         }
         tables.push(("redis.scripts", &mut self.scripts));
+        tables.push(("redis.reader_scripts", &mut self.reader_scripts.table));
         tables
     }
 }

@@ -12,7 +12,8 @@ use crate::commands::{self, SessionCommand, integer};
 use crate::error::{CommandError, Outcome};
 use crate::program::Caller;
 use crate::resp::{Protocol, Reply};
-use crate::switchboard::{Booking, Mailbox, Visit};
+use crate::rules::UserId;
+use crate::switchboard::{Booking, Mailbox, Profile, Visit};
 
 #[derive(Debug)]
 pub(super) struct Client {
@@ -22,6 +23,20 @@ pub(super) struct Client {
     caller: Caller,
     /// On the login in the command that is about to run.
     pub(super) verdict: Option<Verdict>,
+    /// Whether its user has been removed or replaced since it logged in.
+    pub(super) is_revoked: bool,
+    /// What the session commands of a transaction have done, until the keyspace has run it.
+    pub(super) tentative: Option<Tentative>,
+}
+
+/// A transaction's session commands run before it is sent, since it carries their replies. They
+/// count only if it then runs.
+#[derive(Debug)]
+pub(super) struct Tentative {
+    caller_before: Caller,
+    profile_before: Profile,
+    /// The connections that its CLIENT KILL has chosen.
+    pub(super) doomed: Vec<Arc<Mailbox>>,
 }
 
 impl Drop for Client {
@@ -37,13 +52,46 @@ impl Client {
         mailbox.profile().id = id;
         server.switchboard.connect(id, mailbox.clone());
         let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
-        Self { server, mailbox, caller, verdict: None }
+        Self { server, mailbox, caller, verdict: None, is_revoked: false, tentative: None }
     }
 
     pub(super) fn reset(&mut self) {
         self.caller = Caller { salt: self.caller.salt, ..Caller::default() };
+        self.log_out();
         let mut profile = self.mailbox.profile();
-        (profile.protocol, profile.user, profile.name, profile.db) = Default::default();
+        (profile.protocol, profile.name, profile.db) = Default::default();
+    }
+
+    fn log_out(&mut self) {
+        self.caller.user = 0;
+        self.is_revoked = false;
+        let mut profile = self.mailbox.profile();
+        profile.user = None;
+        profile.user_id = 0;
+    }
+
+    pub(super) fn user(&self) -> UserId {
+        self.caller.user
+    }
+
+    pub(super) fn begin_tentative(&mut self) {
+        let profile_before = self.mailbox.profile().clone();
+        self.tentative =
+            Some(Tentative { caller_before: self.caller, profile_before, doomed: Vec::new() });
+    }
+
+    /// Completes or undoes the session commands of a transaction.
+    pub(super) fn end_tentative(&mut self, has_run: bool) {
+        let Some(Tentative { caller_before, profile_before, doomed }) = self.tentative.take()
+        else {
+            return;
+        };
+        if has_run {
+            doomed.iter().for_each(|it| it.kill());
+        } else {
+            self.caller = Caller { salt: self.caller.salt, ..caller_before };
+            *self.mailbox.profile() = profile_before;
+        }
     }
 
     /// For the next program.
@@ -65,8 +113,10 @@ impl Client {
     }
 
     pub(super) fn must_log_in(&self) -> bool {
-        self.caller.user == 0
-            && (self.server.requires_auth || self.server.gauges.has_users.load(Relaxed))
+        match self.caller.user {
+            0 => self.server.requires_auth || self.server.gauges.has_users.load(Relaxed),
+            _ => self.is_revoked,
+        }
     }
 
     pub(super) fn count_commands(&self, count: u64) {
@@ -76,15 +126,18 @@ impl Client {
     /// Without users, the default one takes any password, as in Redis.
     fn log_in(&mut self, Login { user, .. }: Login) -> Outcome {
         let refusal = match self.verdict.take() {
-            Some(Verdict::Granted(id)) => {
-                (self.caller.user, self.mailbox.profile().user) = (id, Some(user));
+            Some(Verdict::Granted(id))
+                if self.server.switchboard.log_in(&self.mailbox, id, &user) =>
+            {
+                self.caller.user = id;
+                self.is_revoked = false;
                 return Ok(());
             }
             Some(Verdict::NoUsers) if user == "default" && !self.server.requires_auth => {
-                (self.caller.user, self.mailbox.profile().user) = (0, None);
+                self.log_out();
                 return Ok(());
             }
-            Some(Verdict::NoUsers | Verdict::Denied) => {
+            Some(Verdict::Granted(_) | Verdict::NoUsers | Verdict::Denied) => {
                 "WRONGPASS invalid username-password pair or user is disabled."
             }
             Some(Verdict::Unavailable) => "CLUSTERDOWN no quorum answered in time",

@@ -93,8 +93,15 @@ impl State {
         };
         let (kind, writes, args) =
             (kind_of(command), command.changes_state(), &words[command.depth..]);
-        self.admit(command)
-            .inspect_err(|_| self.queue.iter_mut().for_each(|queue| queue.spoiled = true))?;
+        if let Err(refusal) = self.admit(command) {
+            // A client that was logged out amid a transaction must leave it to log in again.
+            if matches!(kind, Some(Exec | Discard)) {
+                self.queue = None;
+                self.watches = Watches::default();
+            }
+            self.queue.iter_mut().for_each(|queue| queue.spoiled = true);
+            return Err(refusal);
+        }
         let status = match (kind, &mut self.queue) {
             (None, None) => {
                 match command.may_block(words) {
@@ -186,7 +193,7 @@ impl State {
     }
 
     fn exec(&mut self) -> Outcome {
-        let (mut queue, watches) =
+        let (queue, watches) =
             (self.queue.take().unwrap_or_default(), std::mem::take(&mut self.watches));
         if queue.spoiled {
             let refusal = "EXECABORT Transaction discarded because of previous errors.";
@@ -198,10 +205,16 @@ impl State {
         }
         let caller = self.client.caller();
         if queue.has_session_commands {
-            queue.items = self.answer_session_commands(&queue.items, &watches)?;
+            self.client.begin_tentative();
+            let items = self
+                .answer_session_commands(&queue.items, &watches)
+                .inspect_err(|_| self.client.end_tentative(false))?;
+            self.pipeline.push_alone(caller, &watches.guard(&items), queue.writes);
+            self.hold = Some(Hold::Exec);
+        } else {
+            self.pipeline.push_item(caller, &watches.guard(&queue.items), queue.writes);
+            self.pipeline.end_program();
         }
-        self.pipeline.push_item(caller, &watches.guard(&queue.items), queue.writes);
-        self.pipeline.end_program();
         Ok(())
     }
 

@@ -61,8 +61,12 @@ enum Hold {
     Watch(Vec<u8>),
     Login(Vec<u8>),
     Block(Blocked),
-    Subscribe { is_new: bool },
+    Subscribe {
+        is_new: bool,
+    },
     Sentinel,
+    /// A transaction with session commands.
+    Exec,
 }
 
 #[derive(Debug)]
@@ -158,7 +162,9 @@ impl Session {
             || (self.is_stranger() && pipeline.output.len() > STRANGER_UNREAD_BYTES_MAX);
         match is_ignored {
             true => Some("it left too much unread"),
-            false => is_cut_off.then_some("it was killed, or has missed messages"),
+            false => is_cut_off.then_some(
+                "it was killed, has missed messages, or subscribed as a user that is gone",
+            ),
         }
     }
 
@@ -250,6 +256,11 @@ impl Session {
             }
             (Some(Hold::Block(blocked)), _) => state.on_attempt(blocked, reply),
             (Some(Hold::Subscribe { is_new }), _) => state.on_subscribed(is_new, reply),
+            (Some(Hold::Exec), _) => {
+                let has_run = reply.is_some_and(|it| it.starts_with(b"*") && it != b"*-1\r\n");
+                state.client.end_tentative(has_run);
+                true
+            }
             // They take an error as final, and a closed connection as a reason to ask the next.
             (Some(Hold::Sentinel), None) => false,
             _ => true,

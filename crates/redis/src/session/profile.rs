@@ -104,11 +104,14 @@ impl Client {
         Ok(())
     }
 
-    /// A client sees, and may kill, only the connections of its own user.
+    /// A client sees, and may kill, only the connections of its own user. One that replaces that
+    /// user has the same name, but another id.
     fn fellows(&self, is_wanted: impl Fn(&Profile) -> bool) -> Vec<Arc<Mailbox>> {
-        let (user, mut all) =
-            (self.mailbox.profile().user.clone(), self.server.switchboard.connections());
-        all.retain(|it| Some(it.profile()).is_some_and(|it| it.user == user && is_wanted(&it)));
+        let mut all = self.server.switchboard.connections();
+        all.retain(|it| {
+            let profile = it.profile();
+            profile.user_id == self.user() && is_wanted(&profile)
+        });
         all
     }
 
@@ -128,7 +131,7 @@ impl Client {
         Ok(())
     }
 
-    fn kill(&self, args: &[&[u8]], reply: &mut Reply) -> Outcome {
+    fn kill(&mut self, args: &[&[u8]], reply: &mut Reply) -> Outcome {
         let filters = match args.as_chunks() {
             ([], [address]) => &[[&b"ADDR"[..], address]][..],
             (filters, [])
@@ -145,7 +148,10 @@ impl Client {
                     it.attribute(name).is_some_and(|it| it.as_bytes() == *value)
                 })
         });
-        doomed.iter().for_each(|it| it.deliver(|mail| mail.is_cut_off = true));
+        match &mut self.tentative {
+            Some(tentative) => tentative.doomed.extend(doomed.iter().cloned()),
+            None => doomed.iter().for_each(|it| it.kill()),
+        }
         match args {
             [_] if doomed.is_empty() => return Err(CommandError::new("ERR No such client")),
             [_] => reply.ok(),

@@ -39,6 +39,7 @@ impl State {
 
     pub(super) fn block(&mut self, item: &[u8]) {
         let booking = self.client.check_in(Visit::Waiting);
+        booking.rest_on(self.client.user());
         self.attempt(Attempt { guest: booking.guest, is_last: false }, item);
         let (item, began) = (item.to_vec(), self.now);
         self.hold = Some(Hold::Block(Blocked {
@@ -112,6 +113,7 @@ impl State {
             hears_switches: false,
         });
         listener.hears_switches |= names.contains(&SWITCH_CHANNEL);
+        listener.booking.rest_on(self.client.user());
         let guest = listener.booking.guest;
         self.attempt(Attempt { guest, is_last: false }, item);
         self.hold = Some(Hold::Subscribe { is_new });
@@ -146,7 +148,10 @@ impl State {
         self.is_cut_off |= mail.is_cut_off;
         self.pipeline.output.push(std::mem::take(&mut mail.messages));
         let has_switch = std::mem::take(&mut mail.has_switch);
+        let revoked_user = mail.revoked_user.take();
         drop(mail);
+        self.client.is_revoked |=
+            revoked_user.is_some_and(|id| id != 0 && id == self.client.user());
         if has_switch && self.listener.as_ref().is_some_and(|it| it.hears_switches) {
             let mut message = self.client.reply();
             message.push(3);

@@ -1,10 +1,11 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
+use std::cell::Cell;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow::{Context, LogTime, Request, StateMachine};
+use hedgerow::{Context, LogTime, Request, StateMachine, Version};
 use hedgerow_disk::MemoryDirectory;
 use hedgerow_redis::{Keyspace, ServerInfo, Session};
 use hedgerow_store::{Checkpointer, Options};
@@ -13,7 +14,9 @@ pub(crate) struct Server {
     pub(crate) keyspace: Keyspace,
     pub(crate) store: Checkpointer,
     pub(crate) millis: u64,
+    pub(crate) version: Version,
     info: Arc<ServerInfo>,
+    connections: Cell<u64>,
 }
 
 pub(crate) fn session() -> Session {
@@ -39,21 +42,37 @@ impl Server {
         keyspace.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
         let switchboard = keyspace.open_switchboard(NonZeroU64::MIN);
         let info = Arc::new(ServerInfo { switchboard, ..ServerInfo::default() });
-        Self { keyspace, store, millis: 1_000_000, info }
+        Self {
+            keyspace,
+            store,
+            millis: 1_000_000,
+            version: Version::LATEST,
+            info,
+            connections: Cell::new(0),
+        }
     }
 
     /// A session that can wait and listen, until the next restart.
     pub(crate) fn connect(&self) -> Session {
-        Session::new(1, self.info.clone())
+        self.connections.set(self.connections.get() + 1);
+        Session::new(self.connections.get(), self.info.clone())
     }
 
     pub(crate) fn pass(&mut self, millis: u64) {
         self.millis += millis;
         self.keyspace.advance(self.now());
+        self.keyspace.release_events();
     }
 
     pub(crate) fn now(&self) -> LogTime {
         LogTime::from_micros(self.millis * 1000)
+    }
+
+    pub(crate) fn apply(&mut self, command: &[u8]) -> Vec<u8> {
+        let mut context = Context::new(self.now(), [7; 32]).at_version(self.version);
+        let reply = self.keyspace.apply(command, &mut context);
+        self.keyspace.release_events();
+        reply
     }
 
     pub(crate) fn feed(&mut self, session: &mut Session, input: &[u8]) {
@@ -64,7 +83,7 @@ impl Server {
             session.on_reply(Ok(match request {
                 Request::Command(command) => {
                     self.keyspace.advance(now);
-                    self.keyspace.apply(&command, &mut Context::new(now, [7; 32]))
+                    self.apply(&command)
                 }
                 Request::Query(query) => self.keyspace.query(&query, now),
                 _ => unreachable!(),
@@ -84,10 +103,13 @@ impl Server {
 
     /// One command, whose words may hold anything.
     pub(crate) fn call(&mut self, words: &[&str]) -> String {
+        self.call_on(&mut session(), words)
+    }
+
+    pub(crate) fn call_on(&mut self, session: &mut Session, words: &[&str]) -> String {
         let bulks = String::from_iter(words.iter().map(|it| format!("${}\r\n{it}\r\n", it.len())));
-        let mut session = session();
-        self.feed(&mut session, format!("*{}\r\n{bulks}", words.len()).as_bytes());
-        output(&mut session)
+        self.feed(session, format!("*{}\r\n{bulks}", words.len()).as_bytes());
+        output(session)
     }
 
     /// Goes on with nothing but a checkpoint.

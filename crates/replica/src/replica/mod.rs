@@ -170,6 +170,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if self.charter.is_founded() {
             self.release_parked();
             self.apply(alarm);
+            if let Some(machine) = &mut self.applier.machine
+                && self.checkpoints.latest().damage().is_none()
+            {
+                machine.release_events();
+            }
         }
         // From here on, the epoch stays.
         let weather = &self.weather_for_requests();
