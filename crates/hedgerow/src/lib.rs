@@ -36,7 +36,7 @@ pub use hedgerow_consensus::{
     CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownName,
 };
 pub use hedgerow_replica::{
-    COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine, Version,
+    COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine, StatePart, Version,
 };
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use node::{Node, Options};

@@ -68,7 +68,7 @@ pub use interface::{Contacts, Input, Output, Priority, RequestId, Time};
 pub use machine::{Context, LogTime, StateMachine};
 pub use replica::{Checked, Opened, PeerStatus, Replica, Status, check};
 pub use roster::{Change, Contact, PeerId, Refusal};
-pub use snapshot::{Seed, SnapshotJob, SnapshotWorker};
+pub use snapshot::{Seed, SnapshotJob, SnapshotWorker, StatePart};
 pub use storage::{Completion, LogJob, LogWorker, ReadJob};
 pub use trust::{
     Attestation, CLIENTS_MAX, Client, ClientId, ClientInput, ClientKey, ClientOutput, Exhibit,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hedgerow_net::{AdminLine, NetError};
-use hedgerow_replica::{Attestation, Refusal};
+use hedgerow_replica::{Attestation, Refusal, StatePart};
 use hedgerow_store::{Checkpoint, Export};
 use tokio::sync::{mpsc, oneshot};
 
@@ -21,6 +21,8 @@ pub(crate) struct Service {
     /// Weak, since a node stops when its last handle is dropped.
     calls: mpsc::WeakUnboundedSender<Call>,
     hash_key: [u8; 16],
+    /// If it is set, backups hold nothing else.
+    part: Option<StatePart>,
     backup: Option<Box<(Export, Checkpoint)>>,
     attestation: Option<Attestation>,
 }
@@ -31,7 +33,11 @@ fn stopped() -> Failure {
 
 impl Service {
     pub(crate) fn new(calls: mpsc::WeakUnboundedSender<Call>, hash_key: [u8; 16]) -> Self {
-        Self { calls, hash_key, backup: None, attestation: None }
+        Self { calls, hash_key, part: None, backup: None, attestation: None }
+    }
+
+    pub(crate) fn confined_to(self, part: StatePart) -> Self {
+        Self { part: Some(part), ..self }
     }
 
     pub(crate) async fn run(mut self, mut line: Box<AdminLine>) -> Result<(), NetError> {
@@ -84,7 +90,12 @@ impl Service {
                 self.attestation = attestation;
                 let header =
                     BackupHeader { hash_key: self.hash_key, position, bytes: checkpoint.bytes() };
-                self.backup = Some((Export::new(checkpoint.clone()), checkpoint).into());
+                let export = match self.part {
+                    Some(part) => part.export(&checkpoint),
+                    None => Ok(Export::new(checkpoint.clone())),
+                };
+                let export = export.map_err(|damage| Failure::Final(damage.to_string()))?;
+                self.backup = Some((export, checkpoint).into());
                 Ok(encode(&header).into())
             }
             Question::Attestation => Ok(encode(&self.attestation).into()),

@@ -4,6 +4,7 @@
 mod checkpoints;
 mod download;
 pub(crate) mod note;
+mod part;
 mod seed;
 mod upload;
 mod worker;
@@ -16,6 +17,7 @@ use hedgerow_store::{Checkpointer, Options};
 
 pub(crate) use self::download::{Donors, Download, DownloadStep, Offer};
 pub(crate) use self::note::Manifest;
+pub use self::part::StatePart;
 pub use self::seed::Seed;
 pub(crate) use self::upload::{ChunkId, ChunkRead, ChunkToRead, UploadStep, Uploads};
 pub(crate) use self::worker::{SnapshotDone, SnapshotTask};

@@ -8,6 +8,9 @@ use crate::{Checkpoint, Error};
 /// Comparing a bucket counts as this many bytes of a chunk, so that a chunk's work is bounded too.
 const BYTES_PER_BUCKET: usize = 32;
 
+/// A note that is not the checkpoint's own is sent in blocks of this size.
+const NOTE_BLOCK_BYTES: usize = 64 << 10;
+
 #[derive(Default)]
 struct Encoder {
     unsent: Vec<u8>,
@@ -55,13 +58,22 @@ pub struct Export {
     target: Checkpoint,
     stage: Stage,
     encoder: Encoder,
+    has_table: fn(&str) -> bool,
+    /// If it is set, it takes the place of the checkpoint's.
+    note: Option<Vec<u8>>,
 }
 
 impl Export {
     /// Starts with all of `checkpoint`.
     pub fn new(checkpoint: Checkpoint) -> Self {
         let encoder = Encoder { unsent: FORMAT.stamp().into(), ..Encoder::default() };
-        Self { base: None, target: checkpoint, stage: Stage::Table(0, None), encoder }
+        let stage = Stage::Table(0, None);
+        Self { base: None, target: checkpoint, stage, encoder, has_table: |_| true, note: None }
+    }
+
+    /// Copies only the tables whose names `has_table` accepts, and gives the copy another `note`.
+    pub fn of_part(checkpoint: Checkpoint, has_table: fn(&str) -> bool, note: Vec<u8>) -> Self {
+        Self { has_table, note: Some(note), ..Self::new(checkpoint) }
     }
 
     /// The checkpoint that the present round leads to.
@@ -88,7 +100,7 @@ impl Export {
 
     fn step(&mut self, latest: &Checkpoint) -> Result<Stage, Error> {
         while let Stage::Table(index, None) = self.stage
-            && self.stays_empty(index)
+            && (self.is_left_out(index) || self.stays_empty(index))
         {
             self.stage = Stage::Table(index + 1, None);
         }
@@ -111,13 +123,20 @@ impl Export {
                 Ok(Stage::Table(0, None))
             }
             Stage::Note(index) => {
-                let block = self.target.image.note_block(index)?;
+                let block = match &self.note {
+                    Some(note) => note.chunks(NOTE_BLOCK_BYTES).nth(index),
+                    None => self.target.image.note_block(index)?,
+                };
                 let end = Item::End(self.encoder.checksum.value());
                 self.encoder.push(&block.map_or(end, |block| Item::Note(Bytes(block))));
                 Ok(if block.is_some() { Stage::Note(index + 1) } else { Stage::Done })
             }
             Stage::Done => Ok(Stage::Done),
         }
+    }
+
+    fn is_left_out(&self, index: usize) -> bool {
+        self.target.tables().nth(index).is_some_and(|(name, _)| !(self.has_table)(name))
     }
 
     /// Only a round that is quicker than the next checkpoint can be the last.
