@@ -1,6 +1,8 @@
-//! The etcd port of real processes: the quota, partitions and restores.
+//! The etcd port of real processes: the quota, partitions, restores and rights.
 
 mod common;
+#[path = "etcd/rights.rs"]
+mod rights;
 
 use std::sync::LazyLock;
 
@@ -11,6 +13,7 @@ use hedgerow_etcd::proto::*;
 use hedgerow_etcd::{Connection, Error, Responses};
 use prost::Message;
 use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -40,13 +43,58 @@ impl Client {
         self.call("KV/Range", range).map(|it: RangeResponse| it.kvs[0].value.to_vec())
     }
 
+    /// Makes a call that may wait. `method` is its whole name.
+    fn begin(&self, method: &'static str, request: impl Message + 'static) -> Call {
+        let connection = self.0.clone();
+        Call(RUNTIME.spawn(async move { connection.call(method, &request).await }))
+    }
+
+    fn grant(&self, id: i64) {
+        self.call::<Done>("Lease/LeaseGrant", GrantRequest { ttl: 600, id }).unwrap();
+    }
+
+    fn lock(&self, lease: i64) -> Call {
+        self.begin(
+            "v3lockpb.Lock/Lock",
+            LockRequest { name: "lock".into(), lease, value: "".into() },
+        )
+    }
+
+    /// Waits until the line for the lock has exactly the candidates with these leases.
+    fn await_line(&self, leases: &[i64]) {
+        let line =
+            RangeRequest { key: "lock/".into(), range_end: "lock0".into(), ..Default::default() };
+        let is_so = |it: RangeResponse| it.kvs.iter().map(|kv| &kv.lease).eq(leases).then_some(());
+        wait_until("the line is so", || is_so(self.call("KV/Range", line.clone()).ok()?)).unwrap();
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        let (mut parts, mut snapshot) = (self.stream("Maintenance/Snapshot", ()), Vec::new());
+        while let Some(SnapshotResponse { blob, .. }) = RUNTIME.block_on(parts.next()).unwrap() {
+            snapshot.extend(blob);
+        }
+        snapshot
+    }
+
+    fn stream<T>(&self, method: &str, request: impl Message) -> Responses<T> {
+        RUNTIME.block_on(self.0.stream(&format!("etcdserverpb.{method}"), [&request])).unwrap()
+    }
+
     fn watch(&self, key: &'static str, start_revision: i64) -> Responses<WatchResponse> {
         let terms = WatchCreate { key: key.into(), start_revision, ..Default::default() };
         let request = WatchRequest { request: Some(watch_request::Request::CreateRequest(terms)) };
-        let mut watch =
-            RUNTIME.block_on(self.0.stream("etcdserverpb.Watch/Watch", [&request])).unwrap();
+        let mut watch = self.stream("Watch/Watch", request);
         assert!(next::<WatchResponse>(&mut watch).unwrap().created);
         watch
+    }
+}
+
+/// A call that is under way.
+struct Call(JoinHandle<Result<(), Error>>);
+
+impl Call {
+    fn outcome(self) -> Result<(), Error> {
+        RUNTIME.block_on(self.0).unwrap()
     }
 }
 
@@ -99,17 +147,52 @@ fn a_member_that_is_cut_off_ends_its_watches_fails_its_health_and_serves_nothing
 }
 
 #[test]
+fn a_call_that_may_have_run_never_says_no_leader_and_its_late_withdrawal_frees_no_lock() {
+    let network = Network::start(3).unwrap();
+    let cluster = Cluster::start_with(BINARY.as_ref(), 3, Some(&network), Engine::QuePaxa).unwrap();
+    let (other, mut strict) = (Client::of(&cluster, 0), Client::of(&cluster, 2));
+    strict.0.metadata.insert("hasleader", "true".parse().unwrap());
+    (1..=3).for_each(|lease| other.grant(lease));
+    other.lock(1).outcome().unwrap();
+    let mut calls = vec![strict.lock(2)];
+    other.await_line(&[1, 2]);
+    calls.push(strict.lock(3));
+    other.await_line(&[1, 2, 3]);
+    let rev = other.put("election/1", "old").unwrap();
+    let leader =
+        Some(LeaderKey { name: "election".into(), key: "election/1".into(), rev, lease: 1 });
+
+    network.shape(|from, to| Shape { is_cut: from == 2 || to == 2, ..Shape::default() });
+    let proclaim = ProclaimRequest { leader, value: "new".into() };
+    let campaign = LockRequest { name: "election".into(), lease: 2, value: "next".into() };
+    calls.extend([
+        strict.begin("v3electionpb.Election/Proclaim", proclaim.clone()),
+        strict.begin("v3electionpb.Election/Resign", proclaim.clone()),
+        strict.begin("v3electionpb.Election/Campaign", campaign),
+        strict.begin("v3lockpb.Lock/Unlock", UnlockRequest { key: "unheld/1".into() }),
+        strict.begin("etcdserverpb.Lease/LeaseKeepAlive", LeaseRequest { id: 1, keys: false }),
+    ]);
+    for (at, call) in calls.into_iter().enumerate() {
+        assert_eq!(call.outcome(), Err(Error::TIMED_OUT), "call {at}");
+    }
+    let refused = strict.begin("v3electionpb.Election/Proclaim", proclaim);
+    assert_eq!(refused.outcome(), Err(Error::NO_LEADER));
+
+    // The second candidate asks another member, and gets the lock.
+    other.begin("v3lockpb.Lock/Unlock", UnlockRequest { key: "lock/1".into() }).outcome().unwrap();
+    other.lock(2).outcome().unwrap();
+    network.shape(|_, _| Shape::default());
+    other.await_line(&[2]);
+    wait_until("it serves", || strict.put("after", "the withdrawals").ok()).unwrap();
+    other.await_line(&[2]);
+}
+
+#[test]
 fn a_snapshot_restores_far_above_the_old_revisions_so_watchers_list_again() {
     let (old, scratch) = (start(3), tempfile::tempdir().unwrap());
     let (client, file) = (Client::of(&old, 1), scratch.path().join("snapshot.db"));
     client.put("key", "saved").unwrap();
-    let mut snapshot = Vec::new();
-    RUNTIME.block_on(async {
-        let mut parts = client.0.stream("etcdserverpb.Maintenance/Snapshot", [&()]).await.unwrap();
-        while let Some(SnapshotResponse { blob, .. }) = parts.next().await.unwrap() {
-            snapshot.extend(blob);
-        }
-    });
+    let snapshot = client.snapshot();
     let seen = (0..20).map(|_| client.put("key", "lost").unwrap()).max().unwrap();
 
     std::fs::write(&file, &snapshot[..snapshot.len() / 2]).unwrap();
@@ -121,7 +204,8 @@ fn a_snapshot_restores_far_above_the_old_revisions_so_watchers_list_again() {
     std::fs::write(&file, snapshot).unwrap();
     let new = Cluster::start_from(BINARY.as_ref(), 1, None, &["restore", text(&file)]).unwrap();
     let client = Client::of(&new, 0);
-    assert!(next(&mut client.watch("key", seen + 1)).unwrap().compact_revision > seen + 1_000_000);
+    let restored = next(&mut client.watch("key", seen + 1)).unwrap().compact_revision;
+    assert!(restored > seen + 1_000_000 && restored.to_string().len() <= 14, "{restored}");
     assert_eq!(client.get("key").unwrap(), b"saved");
 
     let refusal = client.call::<Done>("Cluster/MemberAdd", ()).unwrap_err();

@@ -17,14 +17,6 @@ use rustix::process::Signal;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-fn add_user(cluster: &Cluster, arguments: &str, password: &str) {
-    let mut add = Command::new(BINARY);
-    add.args(["user", "add"]).arg(cluster.directory()).args(arguments.split(' '));
-    let mut add = add.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
-    add.stdin.take().unwrap().write_all(password.as_bytes()).unwrap();
-    assert!(add.wait().unwrap().success());
-}
-
 fn files_within(directory: &Path) -> Vec<std::path::PathBuf> {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files_within(&path) } else { vec![path] }).collect()

@@ -9,7 +9,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow::{Context, LogTime, StateMachine, Table};
+use hedgerow::{Context, LogTime, StateMachine, StatePart, Table};
 use hedgerow_etcd::{Neighbour, Order};
 
 /// Hands each request to the keyspace that its first byte names.
@@ -21,13 +21,35 @@ pub struct Database {
     pub etcd: hedgerow_etcd::Keyspace,
 }
 
+fn join_snapshots(etcd: &[u8], redis: &[u8]) -> Vec<u8> {
+    [&(etcd.len() as u64).to_le_bytes()[..], etcd, redis].concat()
+}
+
+/// Reads the length at the start of a snapshot, and returns a reader of etcd's.
+fn etcd_snapshot(snapshot: &mut dyn Read) -> io::Result<impl Read> {
+    let mut length = [0; 8];
+    snapshot.read_exact(&mut length)?;
+    Ok(snapshot.take(u64::from_le_bytes(length)))
+}
+
 impl Database {
+    /// The etcd keyspace beside an empty Redis keyspace. It is all that etcd's clients may copy.
+    pub const ETCD_PART: StatePart = StatePart {
+        has_table: |name| name.starts_with("etcd."),
+        snapshot: |whole| {
+            let mut etcd = Vec::new();
+            etcd_snapshot(whole)?.read_to_end(&mut etcd)?;
+            Ok(join_snapshots(&etcd, &hedgerow_redis::Keyspace::default().digest()))
+        },
+    };
+
     /// It must follow every change, so that it does not matter when a member was restored.
     fn share_quota(&mut self) {
         let rules = self.redis.share_quota(self.etcd.used_bytes());
         let redis_bytes = rules.used_bytes - self.etcd.used_bytes();
         let room = rules.quota.map(|quota| quota.min(i64::MAX as u64) as i64 - redis_bytes as i64);
-        self.etcd.set_neighbour(Neighbour { room, has_users: rules.users().next().is_some() });
+        let is_in_use = redis_bytes > 0 || rules.users().next().is_some();
+        self.etcd.set_neighbour(Neighbour { room, is_in_use });
     }
 }
 
@@ -55,9 +77,7 @@ impl StateMachine for Database {
     }
 
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
-        let mut length = [0; 8];
-        snapshot.read_exact(&mut length)?;
-        self.etcd.restore(&mut snapshot.take(u64::from_le_bytes(length)))?;
+        self.etcd.restore(&mut etcd_snapshot(snapshot)?)?;
         self.redis.restore(snapshot)?;
         self.share_quota();
         Ok(())
@@ -65,8 +85,7 @@ impl StateMachine for Database {
 
     /// Each keyspace's digest is its snapshot.
     fn digest(&self) -> Vec<u8> {
-        let etcd = self.etcd.digest();
-        [&(etcd.len() as u64).to_le_bytes()[..], &etcd, &self.redis.digest()].concat()
+        join_snapshots(&self.etcd.digest(), &self.redis.digest())
     }
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {

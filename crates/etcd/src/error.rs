@@ -83,6 +83,8 @@ errors! {
         NO_SPACE = "mvcc: database space exceeded",
         TOO_MUCH_WORK = "the request passes over too many keys, or its response exceeds 512 MiB",
         TOO_MANY_RIGHTS = "users and roles would take over 4 MiB",
+        READER_LEASES = "leases take so much room that only users who may write a key get another",
+        TOO_MANY_WATCHERS = "this member has too many watchers",
     }
     NOT_FOUND {
         NO_LEASE = "requested lease not found",
@@ -102,7 +104,6 @@ errors! {
     PERMISSION_DENIED {
         DENIED = "permission denied",
         NOT_LOCAL = "with --require-auth, only loopback is served until `etcdctl auth enable`",
-        SNAPSHOT_UNGUARDED = "a snapshot holds the Redis users' data too; run `etcdctl auth enable` or `hedgerow backup`",
     }
     UNAUTHENTICATED {
         BAD_TOKEN = "invalid auth token",
@@ -112,6 +113,7 @@ errors! {
         TIMED_OUT = "request timed out",
         STOPPED = "server stopped",
         RESTORED = "the cluster has just been restored",
+        TOKEN_DUE = "the token is about to be extended",
     }
 }
 
@@ -122,6 +124,11 @@ impl Error {
 
     pub(crate) fn malformed(cause: impl fmt::Display) -> Self {
         Self::new(Code::INVALID_ARGUMENT, cause)
+    }
+
+    /// The same failure in a call of which a part may have run. `no leader` would deny that.
+    pub(crate) fn after_effects(self) -> Self {
+        if self == Self::NO_LEADER { Self::TIMED_OUT } else { self }
     }
 }
 

@@ -9,6 +9,7 @@ mod door;
 mod error;
 mod grpc;
 mod keyspace;
+mod migration;
 mod order;
 mod span;
 mod watch;

@@ -47,11 +47,11 @@ pub enum Op {
     RoleRevokePermission,
     /// Answers with the revision alone.
     Ping,
-    /// Likewise, if the caller may read the request's keys.
+    /// Answers with an `Admission`, if the caller may read the request's keys.
     MayRead,
-    /// Likewise, if the caller may do anything.
+    /// Answers with the revision, if the caller may do anything.
     MayAdminister,
-    /// Likewise, if the caller may have the whole store.
+    /// Likewise, if the caller may have a snapshot.
     MayCopy,
     /// A page of events, for the hub.
     Page,
@@ -63,7 +63,17 @@ pub enum Op {
     Announce,
     /// Takes keys as they are, and goes on above a revision.
     Import,
+    /// Answers with the revision, if the caller has logged in or need not.
+    MayEnter,
+    /// Likewise, if the caller may write the request's keys.
+    MayWrite,
+    /// A transaction of the door's own, which takes a candidate for a lock out of the line. It
+    /// needs no rights, since the candidate may have lost them.
+    Withdraw,
 }
+
+/// Stands for a token.
+pub(crate) type TokenHash = [u8; 16];
 
 /// Who asks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,9 +81,16 @@ pub struct Caller {
     /// Whether to refuse it even while authentication is off.
     pub(crate) is_stranger: bool,
     /// So the log holds nothing to log in with.
-    pub(crate) token_hash: Option<[u8; 16]>,
+    pub(crate) token_hash: Option<TokenHash>,
     /// The common name in its certificate.
     pub(crate) certified: Option<String>,
+}
+
+impl Caller {
+    /// The bearer of a token, for driving a keyspace without a door.
+    pub fn with_token_hash(hash: [u8; 16]) -> Self {
+        Self { token_hash: Some(hash), ..Self::default() }
+    }
 }
 
 /// All of an order but its request.
@@ -103,7 +120,8 @@ impl Order {
         if is_query { Request::Query(bytes) } else { Request::Command(bytes) }
     }
 
-    pub(crate) fn encode(&self, request: &[u8]) -> Vec<u8> {
+    /// The bytes of the order, as a command or a query.
+    pub fn encode(&self, request: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(request.len() + 40);
         bytes.extend(HEADER);
         let mut bytes = postcard::to_extend(self, bytes).expect("an order is plain data");
@@ -122,7 +140,7 @@ impl Op {
         use Op::*;
         matches!(self, Range | LeaseTimeToLive | LeaseLeases | Page | PasswordHash)
             || matches!(self, AuthStatus | UserGet | UserList | RoleGet | RoleList)
-            || matches!(self, Ping | MayRead | MayAdminister | MayCopy)
+            || matches!(self, Ping | MayRead | MayAdminister | MayCopy | MayEnter | MayWrite)
     }
 }
 
@@ -164,7 +182,7 @@ mod tests {
              LeaseTimeToLive LeaseLeases AuthEnable AuthDisable AuthStatus UserAdd UserGet UserList \
              UserDelete UserChangePassword UserGrantRole UserRevokeRole RoleAdd RoleGet RoleList \
              RoleDelete RoleGrantPermission RoleRevokePermission Ping MayRead MayAdminister MayCopy \
-             Page PasswordHash LogIn Announce Import "
+             Page PasswordHash LogIn Announce Import MayEnter MayWrite Withdraw "
         );
         let (token_hash, certified) = (Some(*b"0123456789abcdef"), Some("me".into()));
         let caller = Caller { is_stranger: true, token_hash, certified };

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hedgerow::{Context, LogTime, Request, StateMachine};
+use hedgerow::{Context, LogTime, Request, StateMachine, Version};
 use hedgerow_disk::MemoryDirectory;
+use hedgerow_etcd::proto::permission::Kind;
 use hedgerow_etcd::proto::*;
-use hedgerow_etcd::{Caller, Error, Hub, Keyspace, Op, Order, StreamId, open_reply};
+use hedgerow_etcd::{Caller, Error, Hub, Keyspace, Neighbour, Op, Order, StreamId, open_reply};
 use hedgerow_store::{Checkpointer, Options};
 use prost::Message;
 
@@ -15,10 +16,8 @@ struct Server {
     store: Checkpointer,
     cluster: u64,
     millis: u64,
-}
-
-fn order(cluster: u64, op: Op, request: &impl Message) -> Request {
-    Order { cluster, op, caller: Caller::default() }.with(&request.encode_to_vec())
+    caller: Caller,
+    version: Version,
 }
 
 fn everything() -> (Bytes, Bytes) {
@@ -32,7 +31,8 @@ impl Server {
         let store = Checkpointer::open(Arc::new(MemoryDirectory::default()), &options).unwrap();
         let mut keyspace = Keyspace::default();
         keyspace.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
-        Self { keyspace, store, cluster: 1, millis: 1_000_000 }
+        let (caller, version) = (Caller::default(), Version::LATEST);
+        Self { keyspace, store, cluster: 1, millis: 1_000_000, caller, version }
     }
 
     fn pass(&mut self, millis: u64) -> LogTime {
@@ -41,10 +41,54 @@ impl Server {
         LogTime::from_micros(self.millis * 1000)
     }
 
+    fn order(&self, op: Op) -> Order {
+        Order { cluster: self.cluster, op, caller: self.caller.clone() }
+    }
+
+    fn apply(&mut self, command: &[u8]) -> Vec<u8> {
+        let mut context = Context::new(self.pass(0), [7; 32]).at_version(self.version);
+        self.keyspace.apply(command, &mut context)
+    }
+
+    /// With authentication on, and the users `root`, `reader` and `writer`, whose roles have the
+    /// same names and cover the key `key`. Nobody is logged in.
+    fn with_users(version: Version) -> Self {
+        let mut server = Self { version, ..Self::new() };
+        for (name, kind) in [("root", Kind::Read), ("reader", Kind::Read), ("writer", Kind::Write)]
+        {
+            server.run(Op::UserAdd, &Login { name: name.into(), password: "hash".into() });
+            server.run(Op::RoleAdd, &Named { name: name.into() });
+            let perm =
+                Permission { perm_type: kind.into(), key: "key".into(), ..Default::default() };
+            server.run(
+                Op::RoleGrantPermission,
+                &PermissionGrant { name: name.into(), perm: Some(perm) },
+            );
+            server.run(Op::UserGrantRole, &RoleGrant { user: name.into(), role: name.into() });
+        }
+        server.run(Op::AuthEnable, &());
+        server
+    }
+
+    /// Makes further calls with a new token of that user, which `number` tells from other tokens.
+    fn log_in(&mut self, name: &str, number: u128) -> Caller {
+        let token_hash = number.to_be_bytes().to_vec().into();
+        self.run(
+            Op::LogIn,
+            &Session { name: name.into(), password_hash: "hash".into(), token_hash },
+        );
+        self.caller = Caller::with_token_hash(number.to_be_bytes());
+        self.caller.clone()
+    }
+
+    fn attempt(&mut self, op: Op, request: &impl Message) -> Result<(), Error> {
+        self.call(op, request)
+    }
+
     fn call<T: Message + Default>(&mut self, op: Op, request: &impl Message) -> Result<T, Error> {
         let now = self.pass(0);
-        let reply = match order(self.cluster, op, request) {
-            Request::Command(it) => self.keyspace.apply(&it, &mut Context::new(now, [7; 32])),
+        let reply = match self.order(op).with(&request.encode_to_vec()) {
+            Request::Command(it) => self.apply(&it),
             Request::Query(it) => self.keyspace.query(&it, now),
             _ => unreachable!(),
         };
@@ -98,7 +142,8 @@ impl Server {
     fn watch(&mut self, hub: &mut Hub, stream: StreamId, terms: WatchCreate) {
         let (key, range_end) =
             if terms.key.is_empty() { everything() } else { (terms.key, terms.range_end) };
-        hub.create(stream, WatchCreate { key, range_end, ..terms }, Ok(self.keyspace.revision()));
+        let terms = WatchCreate { key, range_end, ..terms };
+        hub.create(stream, terms.clone(), self.call(Op::MayRead, &terms));
         assert!(take(hub, stream).last().unwrap().created);
     }
 }
@@ -270,6 +315,144 @@ fn in_another_cluster_nothing_is_read_until_the_revision_has_jumped() {
 }
 
 #[test]
+fn a_restore_goes_above_the_old_cluster_and_keeps_short_revisions_within_14_digits() {
+    const YEAR_MILLIS: u64 = 31_557_600_000;
+    let restore = |version, saved: i64, year: u64| {
+        let mut server = Server { version, millis: (year - 1970) * YEAR_MILLIS, ..Server::new() };
+        server.run(Op::Import, &ImportRequest { revision: saved - 1, kvs: vec![] });
+        server.cluster = 2;
+        server.put("key", 0)
+    };
+    let busy_year = 99_000 * (YEAR_MILLIS / 1000) as i64;
+    let of_version_1 = restore(Version::V1, 5, 2027);
+    assert_eq!(of_version_1, (57 * YEAR_MILLIS * 1000) as i64 + 1);
+    for saved in [5, restore(Version::V2, 5, 2026), 50_000_000_000_000, of_version_1] {
+        let [first, again] = [2027, 2028].map(|year| restore(Version::V2, saved, year));
+        assert!(first > saved + busy_year, "{saved} became {first}");
+        assert!(again > first + busy_year, "a year later, {saved} became {again}");
+        assert_eq!(again.to_string().len() <= 14, saved != of_version_1, "{again}");
+    }
+    assert_eq!(restore(Version::V2, 5, 2055).to_string().len(), 14);
+    assert!(restore(Version::V2, of_version_1, 2030) > restore(Version::V1, of_version_1, 2029));
+}
+
+#[test]
+fn compacting_and_refreshing_take_rights_except_in_a_log_of_version_1() {
+    for (version, outcome) in [(Version::V1, Ok(())), (Version::V2, Err(Error::DENIED))] {
+        let (mut server, lease) =
+            (Server::with_users(version), LeaseRequest { id: 9, keys: false });
+        server.log_in("writer", 1);
+        server.run(Op::LeaseGrant, &GrantRequest { ttl: 60, id: 9 });
+        let revision = server.put("key", 9);
+        server.run(Op::LeaseKeepAlive, &lease);
+        assert_eq!(server.attempt(Op::Compact, &RevisionRequest { revision }), outcome);
+        assert_eq!(server.attempt(Op::LeaseLeases, &()), Err(Error::DENIED));
+        server.log_in("reader", 2);
+        assert_eq!(server.attempt(Op::LeaseKeepAlive, &lease), outcome);
+        assert_eq!(server.attempt(Op::LeaseLeases, &()), Ok(()));
+        server.caller = Caller::default();
+        assert_eq!(server.attempt(Op::LeaseKeepAlive, &lease), outcome.or(Err(Error::EMPTY_USER)));
+    }
+}
+
+#[test]
+fn a_token_lasts_while_it_is_used_and_ends_an_hour_later() {
+    const MINUTE: u64 = 60_000;
+    let mut server = Server::with_users(Version::V2);
+    let (writer, reader) = (server.log_in("writer", 1), server.log_in("reader", 2));
+    let (range, mut commands) = (RangeRequest { key: "key".into(), ..Default::default() }, 0);
+    for _ in 0..180 {
+        server.pass(MINUTE);
+        server.caller = writer.clone();
+        server.put("key", 0);
+        server.caller = reader.clone();
+        if server.attempt(Op::Range, &range) == Err(Error::TOKEN_DUE) {
+            server.apply(&server.order(Op::Ping).encode(&[]));
+            commands += 1;
+        }
+        server.run(Op::Range, &range);
+    }
+    assert_eq!(commands, 30, "few reads cost a command");
+    server.pass(60 * MINUTE);
+    server.apply(&server.order(Op::Ping).encode(&[]));
+    assert_eq!(server.attempt(Op::Range, &range), Err(Error::BAD_TOKEN));
+
+    let mut server = Server::with_users(Version::V1);
+    server.log_in("writer", 1);
+    let put = PutRequest { key: "key".into(), ..Default::default() };
+    for outcome in [Ok(()), Err(Error::BAD_TOKEN)] {
+        server.pass(40 * MINUTE);
+        assert_eq!(server.attempt(Op::Put, &put), outcome);
+    }
+}
+
+#[test]
+fn a_readers_logins_push_out_no_other_users_token() {
+    let mut server = Server::with_users(Version::V2);
+    let writer = server.log_in("writer", 0);
+    server.pass(1);
+    (1..16_384).for_each(|number| _ = server.log_in("reader", number));
+    for (version, number, outcome) in
+        [(Version::V2, 16_384, Ok(())), (Version::V1, 16_385, Err(Error::BAD_TOKEN))]
+    {
+        server.version = version;
+        server.log_in("reader", number);
+        server.caller = writer.clone();
+        assert_eq!(server.attempt(Op::MayEnter, &()), outcome);
+    }
+}
+
+#[test]
+fn a_readers_leases_leave_half_of_the_free_space() {
+    const ROOM: u64 = 20_000;
+    let grant = |id| GrantRequest { ttl: 60, id };
+    let fill = |version| {
+        let mut server = Server::with_users(version);
+        server.keyspace.set_neighbour(Neighbour { room: Some(ROOM as i64), is_in_use: false });
+        server.log_in("reader", 1);
+        let refusal = (1..10_000).find_map(|id| server.attempt(Op::LeaseGrant, &grant(id)).err());
+        (server, refusal)
+    };
+    assert_eq!(fill(Version::V1).1, Some(Error::NO_SPACE));
+    let (mut server, refusal) = fill(Version::V2);
+    assert_eq!(refusal, Some(Error::READER_LEASES));
+    assert!(server.keyspace.used_bytes().abs_diff(ROOM / 2) < 100);
+    server.log_in("writer", 2);
+    server.run(Op::LeaseGrant, &grant(-1));
+    server.put("key", -1);
+}
+
+#[test]
+fn readers_leave_room_for_the_watchers_of_writers() {
+    let (mut server, mut hub) = (Server::with_users(Version::V2), Hub::default());
+    let (stream, small) = (hub.open().0, WatchCreate { key: "key".into(), ..Default::default() });
+    let [root, reader] = [("root", 1), ("reader", 2)].map(|(name, number)| {
+        server.log_in(name, number);
+        server.call::<Admission>(Op::MayRead, &small)
+    });
+    let large = WatchCreate { key: vec![1; 1 << 20].into(), ..Default::default() };
+    let mut is_taken = |admission: &Result<Admission, Error>| {
+        hub.create(stream, large.clone(), admission.clone());
+        !take(&mut hub, stream)[0].canceled
+    };
+    assert_eq!((0..256).take_while(|_| is_taken(&reader)).count(), 127);
+    assert!(is_taken(&root));
+}
+
+#[test]
+fn a_watcher_that_has_ended_counts_as_watched_until_its_events_are_taken() {
+    let (mut server, mut hub) = (Server::new(), Hub::default());
+    let stream = hub.open().0;
+    server.watch(&mut hub, stream, WatchCreate { key: "key".into(), ..Default::default() });
+    server.put("key", 0);
+    server.feed(&mut hub);
+    hub.cancel(stream, 0);
+    assert_eq!(hub.watched(stream)[0].key, "key");
+    assert_eq!(take(&mut hub, stream).len(), 2);
+    assert_eq!(hub.watched(stream), []);
+}
+
+#[test]
 fn the_logged_and_stored_forms_are_pinned() {
     let mut server = Server::new();
     server.run(Op::LeaseGrant, &GrantRequest { ttl: 5, id: 9 });
@@ -285,11 +468,8 @@ fn the_logged_and_stored_forms_are_pinned() {
     [("a", 0), ("a", 9), ("b", 0)].into_iter().for_each(|(key, lease)| _ = server.put(key, lease));
     server.run(Op::DeleteRange, &DeleteRequest { key: "b".into(), ..Default::default() });
     server.run(Op::Import, &ImportRequest { revision: 70, kvs: vec![] });
-    let Request::Command(command) =
-        order(1, Op::Import, &ImportRequest { revision: 7, kvs: vec![] })
-    else {
-        panic!()
-    };
+    let import = ImportRequest { revision: 7, kvs: vec![] };
+    let command = server.order(Op::Import).encode(&import.encode_to_vec());
     let mut listing =
         format!("{}\n{}\n", hex::encode(command), hex::encode(server.keyspace.digest()));
     for (name, table) in server.keyspace.tables() {

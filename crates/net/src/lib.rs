@@ -31,6 +31,6 @@ pub use event::Event;
 pub use handshake::{Endpoint, Member, Terms};
 pub use keys::{KeyFiles, provider};
 pub use mesh::Mesh;
-pub use passwords::{Passwords, hash_password};
+pub use passwords::{BCRYPT_COSTS, Passwords, hash_password, is_bcrypt_hash};
 pub use ports::{free_ports, is_port_free};
 pub use signing_key::SigningKey;

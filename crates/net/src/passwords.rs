@@ -1,6 +1,8 @@
-//! Clients' passwords, which are stored as salted Argon2id hashes.
+//! Clients' passwords, which are stored as salted Argon2id hashes. A hash that a client brings
+//! itself is bcrypt's, as in etcd.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use argon2::password_hash::SaltString;
@@ -17,6 +19,14 @@ pub fn hash_password(password: &[u8]) -> String {
         .hash_password(password, &salt)
         .expect("any password can be hashed")
         .to_string()
+}
+
+/// The costs of bcrypt that are taken. The highest needs some seconds, for which other logins wait.
+pub const BCRYPT_COSTS: RangeInclusive<u32> = 4..=16;
+
+/// Whether `hash` is a bcrypt hash that [`Passwords::verify`] can check.
+pub fn is_bcrypt_hash(hash: &str) -> bool {
+    hash.parse::<bcrypt::HashParts>().is_ok_and(|it| BCRYPT_COSTS.contains(&it.get_cost()))
 }
 
 /// Checks passwords for one port.
@@ -53,6 +63,9 @@ impl Passwords {
         let (turn, stored) = (self.turn.clone().acquire_owned().await, hash.to_owned());
         let check = move || {
             let _turn = turn;
+            if is_bcrypt_hash(&stored) {
+                return bcrypt::verify(&password, &stored).unwrap_or(false);
+            }
             match PasswordHash::new(&stored) {
                 Ok(hash) => Argon2::default().verify_password(&password, &hash).is_ok(),
                 Err(_) => hash_password(&password).is_empty(),

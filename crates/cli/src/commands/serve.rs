@@ -89,7 +89,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     };
     let serve_etcd = async {
         let Some(port) = etcd else { return };
-        hedgerow_etcd::serve(port, node.clone(), etcd_gauges, closed()).await;
+        hedgerow_etcd::serve(port, node.clone(), etcd_gauges, Database::ETCD_PART, closed()).await;
     };
     tokio::join!(close, serve_redis, serve_etcd);
     Ok(node.stop().await?)

@@ -1,7 +1,8 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
+use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use hedgerow_bench::{Cluster, Frame, RedisClient};
 
@@ -41,4 +42,13 @@ pub(crate) fn last_words(cluster: &mut Cluster, member: usize) -> String {
     let exit = cluster.processes[member].take().unwrap().exit_status().unwrap();
     assert_eq!(exit.code(), Some(1));
     std::fs::read_to_string(cluster.log(member)).unwrap()
+}
+
+/// Adds a Redis user.
+pub(crate) fn add_user(cluster: &Cluster, arguments: &str, password: &str) {
+    let mut add = Command::new(BINARY);
+    add.args(["user", "add"]).arg(cluster.directory()).args(arguments.split(' '));
+    let mut add = add.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    add.stdin.take().unwrap().write_all(password.as_bytes()).unwrap();
+    assert!(add.wait().unwrap().success());
 }

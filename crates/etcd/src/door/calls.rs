@@ -99,7 +99,12 @@ impl Door {
             (Ok(request), Service::Order(op)) => self.order(op, &caller, &request).await,
             (Ok(request), service) => {
                 let answer = Box::pin(self.answer(service, &caller, request));
-                Box::pin(self.unless_cut_off(needs_leader, answer))
+                let lost = async {
+                    self.leader_lost(needs_leader).await;
+                    // A command that is under way may yet run.
+                    if service.makes_commands() { Error::TIMED_OUT } else { Error::NO_LEADER }
+                };
+                Box::pin(self.attend(&caller, answer, lost))
                     .await
                     .map(Bytes::from)
                     .map_err(|error| as_etcd_tells(service, error))
@@ -133,17 +138,26 @@ impl Door {
         (status, json.into())
     }
 
-    async fn unless_cut_off<T>(
+    /// Waits until this member has no quorum, or for ever if the call needs no leader.
+    async fn leader_lost(&self, needs_leader: bool) {
+        if !needs_leader {
+            return std::future::pending().await;
+        }
+        _ = self.has_quorum.subscribe().wait_for(|has_quorum| !has_quorum).await;
+    }
+
+    /// Runs a call that may take long, until it is done or `interrupted`, or the door closes.
+    async fn attend<T>(
         &self,
-        needs_leader: bool,
+        caller: &Caller,
         work: impl Future<Output = Result<T, Error>>,
+        interrupted: impl Future<Output = Error>,
     ) -> Result<T, Error> {
-        let lost =
-            async { _ = self.has_quorum.subscribe().wait_for(|has_quorum| !has_quorum).await };
         tokio::select! {
             outcome = work => outcome,
+            error = interrupted => Err(error),
             () = self.closing() => Err(Error::STOPPED),
-            () = lost, if needs_leader => Err(Error::NO_LEADER),
+            never = self.keep_token(caller) => match never {},
         }
     }
 
@@ -154,8 +168,12 @@ impl Door {
         request: Bytes,
     ) -> Result<Vec<u8>, Error> {
         Ok(match service {
-            Service::WithPassword(op) => {
-                self.set_password(op, caller, Message::decode(request)?).await?.encode_to_vec()
+            Service::AddUser => {
+                self.add_user(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::ChangePassword => {
+                let new = Message::decode(request)?;
+                self.set_password(Op::UserChangePassword, caller, new).await?.encode_to_vec()
             }
             Service::Authenticate => {
                 self.authenticate(Message::decode(request)?).await?.encode_to_vec()
@@ -176,12 +194,18 @@ impl Door {
             Service::Resign => {
                 self.resign(caller, Message::decode(request)?).await?.encode_to_vec()
             }
-            Service::MemberList => self.members().await?.encode_to_vec(),
-            Service::Status => self.status().await?.encode_to_vec(),
-            Service::Alarm => self.alarms(Message::decode(request)?).await?.encode_to_vec(),
+            Service::MemberList => self.members(caller).await?.encode_to_vec(),
+            Service::Status => self.status(caller).await?.encode_to_vec(),
+            Service::Alarm => self.alarms(caller, Message::decode(request)?).await?.encode_to_vec(),
             Service::Hash => self.hash(caller, Message::decode(request)?).await?.encode_to_vec(),
             Service::Health => self.health().await.encode_to_vec(),
-            Service::Instead(advice) => return Err(Error::new(Code::UNIMPLEMENTED, advice)),
+            Service::Instead(advice) => {
+                // The advice is of use without a quorum too.
+                return Err(match self.revision(Op::MayAdminister, caller, &()).await {
+                    Err(denial) if denial.code != Code::UNAVAILABLE => denial,
+                    _ => Error::new(Code::UNIMPLEMENTED, advice),
+                });
+            }
             Service::Order(_) | Service::Stream(_) => unreachable!("those are not answered here"),
         })
     }
@@ -196,7 +220,9 @@ impl Door {
         let work = async {
             match service {
                 Streaming::Watch => self.watch(&caller, requests, &replies).await,
-                Streaming::KeepAlive => self.keep_alive(&caller, requests, &replies).await,
+                Streaming::KeepAlive => {
+                    self.keep_alive(&caller, needs_leader, requests, &replies).await
+                }
                 Streaming::Observe => {
                     Box::pin(self.observe(
                         &caller,
@@ -209,8 +235,13 @@ impl Door {
                 Streaming::Health => self.watch_health(&replies).await,
             }
         };
+        let lost = async {
+            // A stream of refreshes ends by itself, since it knows whether one is under way.
+            self.leader_lost(needs_leader && service != Streaming::KeepAlive).await;
+            Error::NO_LEADER
+        };
         let outcome = tokio::select! {
-            outcome = self.unless_cut_off(needs_leader, work) => outcome,
+            outcome = self.attend(&caller, work, lost) => outcome,
             () = replies.abandoned() => return,
         };
         _ = tokio::time::timeout(END_TIMEOUT, replies.end(outcome.err())).await;
@@ -220,11 +251,16 @@ impl Door {
     async fn keep_alive(
         self: &Arc<Self>,
         caller: &Caller,
+        needs_leader: bool,
         mut requests: Requests,
         replies: &Replies,
     ) -> Result<(), Error> {
         let (mut refreshes, mut is_open) = (tokio::task::JoinSet::new(), true);
-        loop {
+        let mut lost = std::pin::pin!(self.leader_lost(needs_leader));
+        let error = loop {
+            if !is_open && refreshes.is_empty() {
+                return Ok(());
+            }
             tokio::select! {
                 request = requests.next(), if is_open && refreshes.len() < REFRESHES_MAX => {
                     let (door, caller, Some(request)) = (self.clone(), caller.clone(), request?) else {
@@ -233,11 +269,13 @@ impl Door {
                     };
                     refreshes.spawn(async move { door.order(Op::LeaseKeepAlive, &caller, &request).await });
                 }
-                Some(response) = refreshes.join_next() => {
-                    replies.send(&response.map_err(|_| Error::STOPPED)??).await?;
-                }
-                else => return Ok(()),
+                Some(outcome) = refreshes.join_next() => match outcome.map_err(|_| Error::STOPPED)? {
+                    Ok(response) => replies.send(&response).await?,
+                    Err(error) => break error,
+                },
+                () = &mut lost => break Error::NO_LEADER,
             }
-        }
+        };
+        Err(if refreshes.is_empty() { error } else { error.after_effects() })
     }
 }

@@ -80,13 +80,14 @@ impl Door {
         }
     }
 
-    async fn view(&self) -> Result<Status, Error> {
+    async fn view(&self, caller: &Caller) -> Result<Status, Error> {
+        self.check_login(caller).await?;
         self.node.status().await.ok_or(Error::STOPPED)
     }
 
     /// This member's own view, so it needs no quorum.
-    pub(super) async fn members(&self) -> Result<MemberList, Error> {
-        let (status, gauges) = (self.view().await?, self.gauges.borrow().clone());
+    pub(super) async fn members(&self, caller: &Caller) -> Result<MemberList, Error> {
+        let (status, gauges) = (self.view(caller).await?, self.gauges.borrow().clone());
         let member = |MemberStatus { name, id, address, voter, .. }| Member {
             id: member_id(&id),
             name,
@@ -97,8 +98,8 @@ impl Door {
         Ok(MemberList { header: None, members: status.members.into_iter().map(member).collect() })
     }
 
-    pub(super) async fn status(&self) -> Result<StatusResponse, Error> {
-        let (status, gauges) = (self.view().await?, self.gauges.borrow().clone());
+    pub(super) async fn status(&self, caller: &Caller) -> Result<StatusResponse, Error> {
+        let (status, gauges) = (self.view(caller).await?, self.gauges.borrow().clone());
         // Tools take a cluster without a leader for broken, and Rabia never has one.
         let leads = |it: &&MemberStatus| {
             status.leader.as_ref().map_or(it.voter && it.reachable, |name| *name == it.name)
@@ -119,11 +120,16 @@ impl Door {
         })
     }
 
-    pub(super) async fn alarms(&self, request: AlarmRequest) -> Result<AlarmResponse, Error> {
+    pub(super) async fn alarms(
+        &self,
+        caller: &Caller,
+        request: AlarmRequest,
+    ) -> Result<AlarmResponse, Error> {
+        let check = if request.action() == Action::Get { Op::MayEnter } else { Op::MayAdminister };
+        let header = header(self.revision(check, caller, &()).await?);
         if request.action() == Action::Activate {
             return Err(Error::new(Code::UNIMPLEMENTED, "the alarm follows `hedgerow quota`"));
         }
-        let header = header(self.revision(Op::Ping, &Caller::default(), &()).await?);
         let is_raised = request.action() == Action::Get && self.gauges.borrow().is_over_quota;
         let alarm = Alarm { member_id: self.me, alarm: alarm::Kind::Nospace.into() };
         Ok(AlarmResponse { header, alarms: is_raised.then_some(alarm).into_iter().collect() })
@@ -159,10 +165,17 @@ impl Door {
         Ok(HashResponse { header: header(latest), hash, compact_revision, hash_revision: revision })
     }
 
-    /// A backup of the whole store, for `hedgerow restore`.
+    /// A backup of the etcd keyspace alone, for `hedgerow restore`.
     pub(super) async fn snapshot(&self, caller: &Caller, replies: &Replies) -> Result<(), Error> {
+        let mut recheck = self.recheck();
         let header = header(self.revision(Op::MayCopy, caller, &()).await?);
-        let send = async |blob: &[u8], remaining_bytes| {
+        if self.gauges.borrow().is_neighbour_in_use {
+            tracing::warn!(
+                "an etcd snapshot leaves out Redis's keys and users; `hedgerow backup` saves all"
+            );
+        }
+        let mut send = async |blob: &[u8], remaining_bytes| {
+            recheck.run(async { self.order(Op::MayCopy, caller, &[]).await.map(drop) }).await?;
             let response =
                 SnapshotResponse { header, remaining_bytes, blob: Bytes::copy_from_slice(blob) };
             // A backup keeps the store from reusing space.
@@ -173,7 +186,8 @@ impl Door {
             .await;
             sent.unwrap_or(Err(Error::TIMED_OUT))
         };
-        let (mut backup, mut digest, mut length) = (self.node.backup(), Sha256::new(), 0);
+        let (mut backup, mut digest, mut length) =
+            (self.node.backup_of(self.own_state), Sha256::new(), 0);
         while let Some(part) =
             backup.next().await.map_err(|it| Error::new(Code::UNAVAILABLE, it))?
         {

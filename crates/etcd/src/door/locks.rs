@@ -6,8 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 
-use super::Door;
 use super::exchange::Replies;
+use super::rights::Recheck;
+use super::{Door, RETRY_PAUSE};
 use crate::proto::range_request::{SortOrder, SortTarget};
 use crate::proto::request_op::Request;
 use crate::proto::response_op::Response;
@@ -55,9 +56,25 @@ fn put(LeaderKey { key, lease, .. }: &LeaderKey, value: Bytes) -> Request {
     Request::RequestPut(PutRequest { key: key.clone(), value, lease: *lease, ..Default::default() })
 }
 
+fn deletion(place: &LeaderKey) -> DeleteRequest {
+    DeleteRequest { key: place.key.clone(), ..Default::default() }
+}
+
+/// Takes a candidate out of the line, unless it has come to the head. This can run late, and by then
+/// its client may have asked again with the same lease and been told that it holds the lock.
 fn withdrawal(place: &LeaderKey) -> TxnRequest {
-    let delete = DeleteRequest { key: place.key.clone(), ..Default::default() };
-    guarded(place, Request::RequestDeleteRange(delete))
+    let RangeRequest { key, range_end, .. } = candidates(&place.name, SortOrder::None);
+    let none_is_older = Compare {
+        result: compare::Relation::Greater.into(),
+        target: compare::Target::Create.into(),
+        key,
+        range_end,
+        create_revision: place.rev - 1,
+        ..Default::default()
+    };
+    let delete = ops([Request::RequestDeleteRange(deletion(place))]);
+    let txn = TxnRequest { compare: vec![none_is_older], success: Vec::new(), failure: delete };
+    guarded(place, Request::RequestTxn(txn))
 }
 
 fn named(leader: Option<LeaderKey>) -> Result<LeaderKey, Error> {
@@ -65,26 +82,43 @@ fn named(leader: Option<LeaderKey>) -> Result<LeaderKey, Error> {
 }
 
 /// Gives up its place in the line if the client stops waiting.
-struct Waiting(Option<(Arc<Door>, Caller, TxnRequest)>);
+struct Waiting<'a> {
+    door: &'a Arc<Door>,
+    /// `None` once it holds the lock.
+    place: Option<&'a LeaderKey>,
+}
 
-impl Drop for Waiting {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        if let Some((door, caller, txn)) = self.0.take() {
-            tokio::spawn(async move { door.revision(Op::Txn, &caller, &txn).await });
-        }
+        let Some(txn) = self.place.map(withdrawal) else { return };
+        let door = self.door.clone();
+        tokio::spawn(async move {
+            let is_passing = |error: Error| error.code == Code::UNAVAILABLE;
+            while door.revision(Op::Withdraw, &Caller::default(), &txn).await.is_err_and(is_passing)
+                && !*door.is_closing.borrow()
+            {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        });
     }
 }
 
 impl Door {
-    async fn join_line(
+    async fn join_line(&self, caller: &Caller, request: LockRequest) -> Result<LeaderKey, Error> {
+        if request.lease != 0 {
+            return self.put_candidate(caller, request).await;
+        }
+        let grant = GrantRequest { ttl: TTL_DEFAULT, id: 0 };
+        let lease = self.ask::<LeaseResponse>(Op::LeaseGrant, caller, &grant).await?.id;
+        let request = LockRequest { lease, ..request };
+        self.put_candidate(caller, request).await.map_err(Error::after_effects)
+    }
+
+    async fn put_candidate(
         &self,
         caller: &Caller,
-        LockRequest { name, mut lease, value }: LockRequest,
+        LockRequest { name, lease, value }: LockRequest,
     ) -> Result<LeaderKey, Error> {
-        if lease == 0 {
-            let grant = GrantRequest { ttl: TTL_DEFAULT, id: 0 };
-            lease = self.ask::<LeaseResponse>(Op::LeaseGrant, caller, &grant).await?.id;
-        }
         let key = Bytes::from([&name[..], format!("/{lease:x}").as_bytes()].concat());
         let place = LeaderKey { name, key: key.clone(), rev: 0, lease };
         let get = Request::RequestRange(RangeRequest { key, ..Default::default() });
@@ -101,37 +135,49 @@ impl Door {
         Ok(place)
     }
 
-    async fn acquire(
+    /// Waits until no candidate is ahead, for as long as the caller may write its own key.
+    async fn wait_for_turn(
         self: &Arc<Self>,
         caller: &Caller,
-        request: LockRequest,
-    ) -> Result<(Option<Header>, LeaderKey), Error> {
-        let place = self.join_line(caller, request).await?;
-        let mut waiting = Waiting(Some((self.clone(), caller.clone(), withdrawal(&place))));
+        place: &LeaderKey,
+        mut recheck: Recheck,
+    ) -> Result<Option<Header>, Error> {
         let ahead = RangeRequest {
             max_create_revision: place.rev - 1,
             ..candidates(&place.name, SortOrder::Descend)
         };
-        let look = guarded(&place, Request::RequestRange(ahead));
+        let (look, own_key) = (guarded(place, Request::RequestRange(ahead)), deletion(place));
         loop {
             let TxnResponse { header, mut responses, .. } =
                 self.ask(Op::Txn, caller, &look).await?;
+            let may_write = async { self.revision(Op::MayWrite, caller, &own_key).await.map(drop) };
+            recheck.run(may_write).await?;
             let Some(Response::ResponseRange(mut ahead)) =
                 responses.pop().and_then(|it| it.response)
             else {
                 return Err(failure("mutex: session is expired"));
             };
-            let Some(ahead) = ahead.kvs.pop() else {
-                waiting.0 = None;
-                return Ok((header, place));
-            };
-            self.next_change(
-                caller,
-                (ahead.key, Bytes::new()),
-                header.unwrap_or_default().revision,
-            )
-            .await?;
+            let Some(ahead) = ahead.kvs.pop() else { return Ok(header) };
+            let revision = header.unwrap_or_default().revision;
+            tokio::select! {
+                change = self.next_change(caller, (ahead.key, Bytes::new()), revision) => { change?; }
+                () = recheck.due() => {}
+            }
         }
+    }
+
+    async fn acquire(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: LockRequest,
+    ) -> Result<(Option<Header>, LeaderKey), Error> {
+        let recheck = self.recheck();
+        let place = self.join_line(caller, request).await?;
+        let mut waiting = Waiting { door: self, place: Some(&place) };
+        let turn = self.wait_for_turn(caller, &place, recheck).await;
+        let header = turn.map_err(Error::after_effects)?;
+        waiting.place = None;
+        Ok((header, place.clone()))
     }
 
     pub(super) async fn lock(
@@ -178,7 +224,9 @@ impl Door {
         caller: &Caller,
         request: ProclaimRequest,
     ) -> Result<Done, Error> {
-        self.ask(Op::Txn, caller, &withdrawal(&named(request.leader)?)).await
+        let place = named(request.leader)?;
+        let delete = Request::RequestDeleteRange(deletion(&place));
+        self.ask(Op::Txn, caller, &guarded(&place, delete)).await
     }
 
     async fn leader_at(
@@ -203,7 +251,7 @@ impl Door {
     }
 
     pub(super) async fn observe(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         request: LockRequest,
         replies: &Replies,

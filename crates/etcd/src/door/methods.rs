@@ -7,8 +7,8 @@ use crate::Op;
 pub(super) enum Service {
     /// The request goes to the keyspace as it is.
     Order(Op),
-    /// Likewise, with a hash in place of its password.
-    WithPassword(Op),
+    AddUser,
+    ChangePassword,
     Authenticate,
     Lock,
     Unlock,
@@ -24,6 +24,14 @@ pub(super) enum Service {
     /// It is not. Says what to run instead.
     Instead(&'static str),
     Stream(Streaming),
+}
+
+impl Service {
+    /// Whether the door sends commands of its own making for it.
+    pub(super) fn makes_commands(self) -> bool {
+        matches!(self, AddUser | ChangePassword | Authenticate)
+            || matches!(self, Lock | Unlock | Campaign | Proclaim | Resign)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -111,11 +119,11 @@ const METHODS: &[Method] = methods! {
         AuthDisable "auth/disable": Empty -> Done = Order(Op::AuthDisable);
         AuthStatus "auth/status": Empty -> AuthStatus = Order(Op::AuthStatus);
         Authenticate "auth/authenticate": Login -> LoginResponse = Authenticate;
-        UserAdd "auth/user/add": NewUser -> Done = WithPassword(Op::UserAdd);
+        UserAdd "auth/user/add": NewUser -> Done = AddUser;
         UserGet "auth/user/get": Named -> RoleList = Order(Op::UserGet);
         UserList "auth/user/list": Empty -> UserList = Order(Op::UserList);
         UserDelete "auth/user/delete": Named -> Done = Order(Op::UserDelete);
-        UserChangePassword "auth/user/changepw": Login -> Done = WithPassword(Op::UserChangePassword);
+        UserChangePassword "auth/user/changepw": NewPassword -> Done = ChangePassword;
         UserGrantRole "auth/user/grant": RoleGrant -> Done = Order(Op::UserGrantRole);
         UserRevokeRole "auth/user/revoke": RoleRevocation -> Done = Order(Op::UserRevokeRole);
         RoleAdd "auth/role/add": Named -> Done = Order(Op::RoleAdd);

@@ -7,6 +7,7 @@ mod gateway;
 mod locks;
 mod logins;
 mod methods;
+mod rights;
 mod watching;
 
 use std::convert::Infallible;
@@ -14,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow::{Node, Request, Status};
+use hedgerow::{Node, Request, StatePart, Status};
 use hedgerow_net::{ClientTls, accept};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -26,11 +27,15 @@ use tokio::task::JoinSet;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use self::cluster::member_id;
+use crate::keyspace::LocalAuth;
 use crate::proto::{Done, Header};
 use crate::{Caller, Error, Gauges, Hub, Op, Order, Revision, grpc, open_reply};
 
 /// How long the calls under way get when the door closes.
 const DRAIN: Duration = Duration::from_secs(2);
+
+/// Before the door repeats an order of its own that has failed.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Finds the clients whose machines have gone.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
@@ -62,6 +67,9 @@ pub struct Port {
 struct Door {
     node: Node,
     gauges: watch::Receiver<Gauges>,
+    auth: watch::Sender<LocalAuth>,
+    /// What a snapshot holds.
+    own_state: StatePart,
     cluster: u64,
     me: u64,
     signature: Bytes,
@@ -75,17 +83,18 @@ struct Door {
 }
 
 /// Serves etcd clients until `closed`, and then ends the calls under way. `gauges` are those of the
-/// node's keyspace.
+/// node's keyspace, and `own_state` is its part of the node's state.
 pub async fn serve(
     port: Port,
     node: Node,
     gauges: watch::Receiver<Gauges>,
+    own_state: StatePart,
     closed: impl Future<Output = ()>,
 ) {
     let Some(status) = node.status().await else { return };
     let url = port.own_url(&status);
     let Port { listener, tls, requires_auth, clients_max, .. } = port;
-    let (door, tls) = (Arc::new(Door::new(node, gauges, &status)), Arc::new(tls));
+    let (door, tls) = (Arc::new(Door::new(node, gauges, own_state, &status)), Arc::new(tls));
     let mut connections = JoinSet::new();
     let admit = async {
         loop {
@@ -128,12 +137,20 @@ fn common_name(certificate: &[u8]) -> Option<String> {
 }
 
 impl Door {
-    fn new(node: Node, gauges: watch::Receiver<Gauges>, status: &Status) -> Self {
+    fn new(
+        node: Node,
+        gauges: watch::Receiver<Gauges>,
+        own_state: StatePart,
+        status: &Status,
+    ) -> Self {
+        let auth = gauges.borrow().auth.clone();
         let (cluster, me) = (member_id(&status.cluster), member_id(&status.id));
         let header = Header { cluster_id: cluster, member_id: me, revision: 0, raft_term: TERM };
         Self {
             node,
             gauges,
+            auth,
+            own_state,
             cluster,
             me,
             signature: Done { header: Some(header) }.encode_to_vec().into(),
@@ -208,9 +225,11 @@ impl Door {
         let order = Order { cluster: self.cluster, op, caller: caller.clone() };
         let run = async |request| open_reply(self.node.submit(request).await.await?);
         match run(order.with(request)).await {
-            // Only a command can move the revision on.
-            Err(error) if error == Error::RESTORED => {
-                run(Request::Command(order.encode(request))).await
+            // Only a command can complete a restore or extend a token, and any command does.
+            Err(error) if error == Error::RESTORED || error == Error::TOKEN_DUE => {
+                let ping = Order { op: Op::Ping, ..order.clone() };
+                run(Request::Command(ping.encode(&[]))).await?;
+                run(order.with(request)).await
             }
             outcome => outcome,
         }

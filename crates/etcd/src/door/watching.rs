@@ -6,28 +6,35 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Door;
 use super::exchange::{Replies, Requests};
+use super::rights::Recheck;
+use super::{Door, RETRY_PAUSE};
 use crate::proto::watch_request::Request;
 use crate::proto::{PageRequest, WatchCreate, WatchRequest, WatchResponse};
 use crate::{Caller, Code, Error, Hub, Op, Revision, StreamId};
 
 const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Under load, pages are read no more often than this, so that each serves many writes.
 const PAGE_INTERVAL: Duration = Duration::from_millis(1);
 
+/// How many watchers of one stream have their rights checked at a time.
+const CHECKS_MAX: usize = 256;
+
 const LIVE: usize = 0;
 const PAST: usize = 1;
 
-/// A stream of the hub, which closes with this.
+/// A stream of the hub, which closes with this. It yields nothing once its caller may no longer read
+/// all that it watches.
 struct Subscription<'a> {
-    door: &'a Door,
+    door: &'a Arc<Door>,
+    caller: &'a Caller,
     id: StreamId,
     has_output: Arc<Notify>,
+    recheck: Recheck,
 }
 
 impl Drop for Subscription<'_> {
@@ -37,21 +44,44 @@ impl Drop for Subscription<'_> {
 }
 
 impl Subscription<'_> {
+    /// The hub is locked meanwhile, so no event from after a change of rights can slip in.
+    fn take(&self) -> Option<Vec<u8>> {
+        self.door.with_hub(|hub| if self.recheck.is_due() { None } else { hub.take(self.id) })
+    }
+
     /// It may be cancelled.
-    async fn next(&self) -> Vec<u8> {
+    async fn next(&mut self) -> Result<Vec<u8>, Error> {
         loop {
-            if let Some(response) = self.door.with_hub(|hub| hub.take(self.id)) {
-                return response;
+            self.confirm_rights().await?;
+            if let Some(response) = self.take() {
+                return Ok(response);
             }
-            self.has_output.notified().await;
+            tokio::select! {
+                () = self.has_output.notified() => {}
+                () = self.recheck.due() => {}
+            }
         }
     }
 
-    async fn heed(&self, request: Request, caller: &Caller) -> Result<(), Error> {
-        let Self { door, id, .. } = *self;
+    async fn confirm_rights(&mut self) -> Result<(), Error> {
+        let Self { door, caller, id, .. } = *self;
+        let check = async {
+            for some in door.with_hub(|hub| hub.watched(id)).chunks(CHECKS_MAX) {
+                let checks = JoinSet::from_iter(some.iter().cloned().map(|terms| {
+                    let (door, caller) = (door.clone(), caller.clone());
+                    async move { door.revision(Op::MayRead, &caller, &terms).await.map(drop) }
+                }));
+                checks.join_all().await.into_iter().collect::<Result<(), _>>()?;
+            }
+            Ok(())
+        };
+        self.recheck.run(check).await
+    }
+
+    async fn heed(&self, request: Request) -> Result<(), Error> {
+        let Self { door, caller, id, .. } = *self;
         match request {
-            Request::CreateRequest(terms) => match door.revision(Op::MayRead, caller, &terms).await
-            {
+            Request::CreateRequest(terms) => match door.ask(Op::MayRead, caller, &terms).await {
                 // The client tries another member if its stream ends, but not if its watcher does.
                 Err(error) if error.code == Code::UNAVAILABLE => return Err(error),
                 admission => door.with_hub(|hub| hub.create(id, terms, admission)),
@@ -67,6 +97,13 @@ impl Subscription<'_> {
     }
 }
 
+/// How a stream ends when one of its watchers has lost its rights. Clients ignore the reason of a
+/// cancellation, or all of it. After this code they log in if need be and create each watcher again,
+/// so those that are still allowed go on, and the others are refused in the usual way.
+fn resumable(denial: Error) -> Error {
+    Error { code: Code::UNAVAILABLE, ..denial }
+}
+
 impl Door {
     fn with_hub<T>(&self, work: impl FnOnce(&mut Hub) -> T) -> T {
         let mut hub = self.hub.lock().expect("no holder of the hub panics");
@@ -77,28 +114,28 @@ impl Door {
         result
     }
 
-    fn subscribe(&self) -> Subscription<'_> {
+    fn subscribe<'a>(self: &'a Arc<Self>, caller: &'a Caller) -> Subscription<'a> {
         let (id, has_output) = self.with_hub(Hub::open);
-        Subscription { door: self, id, has_output }
+        Subscription { door: self, caller, id, has_output, recheck: self.recheck() }
     }
 
     pub(super) async fn watch(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         mut requests: Requests,
         replies: &Replies,
     ) -> Result<(), Error> {
-        let (subscription, mut is_open) = (self.subscribe(), true);
+        let (mut subscription, mut is_open) = (self.subscribe(caller), true);
         loop {
             tokio::select! {
-                response = subscription.next() => replies.send(&response).await?,
+                response = subscription.next() => replies.send(&response.map_err(resumable)?).await?,
                 request = requests.next(), if is_open => match request? {
                     Some(request) => {
                         if let Some(request) = WatchRequest::decode(request)?.request {
-                            subscription.heed(request, caller).await?;
+                            subscription.heed(request).await?;
                             // However often a client asks, it gets its events, and no more than it reads.
-                            let take_all = |hub: &mut Hub| Vec::from_iter(std::iter::from_fn(|| hub.take(subscription.id)));
-                            for response in self.with_hub(take_all) {
+                            subscription.confirm_rights().await.map_err(resumable)?;
+                            for response in Vec::from_iter(std::iter::from_fn(|| subscription.take())) {
                                 replies.send(&response).await?;
                             }
                         }
@@ -111,17 +148,17 @@ impl Door {
 
     /// The revision of the first change to some keys after `revision`, or 0 if that is not known.
     pub(super) async fn next_change(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         (key, range_end): (Bytes, Bytes),
         revision: Revision,
     ) -> Result<Revision, Error> {
-        let subscription = self.subscribe();
+        let mut subscription = self.subscribe(caller);
         let terms =
             WatchCreate { key, range_end, start_revision: revision + 1, ..Default::default() };
-        subscription.heed(Request::CreateRequest(terms), caller).await?;
+        subscription.heed(Request::CreateRequest(terms)).await?;
         loop {
-            let response = WatchResponse::decode(&subscription.next().await[..])?;
+            let response = WatchResponse::decode(&subscription.next().await?[..])?;
             match response.events.first().and_then(|event| event.kv.as_ref()) {
                 Some(kv) => return Ok(kv.mod_revision),
                 None if response.compact_revision > 0 => return Ok(0),

@@ -1,22 +1,18 @@
-//! Users, roles and tokens, and what they permit.
+//! Users and roles, and what they permit.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use hedgerow::LogTime;
+use hedgerow::{Context, LogTime};
 use serde::{Deserialize, Serialize};
 
-use super::after;
+use super::tokens::Tokens;
+use crate::order::TokenHash;
 use crate::proto::Session;
 use crate::proto::permission::Kind;
 use crate::span::Span;
 use crate::{Caller, Error};
 
 pub(super) const ROOT: &str = "root";
-
-/// Clients log in again by themselves when a token has gone.
-const TOKEN_LIFE: Duration = Duration::from_secs(3600);
-const TOKENS_MAX: usize = 16_384;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct User {
@@ -35,8 +31,29 @@ pub(super) struct Auth {
     pub(super) revision: u64,
     pub(super) users: BTreeMap<String, User>,
     pub(super) roles: BTreeMap<String, Role>,
-    /// Each with its end and its user.
-    pub(super) tokens: BTreeMap<[u8; 16], (LogTime, String)>,
+    pub(super) tokens: Tokens,
+}
+
+/// What a door can know of [`Auth`] without a quorum.
+#[derive(Debug, Default)]
+pub(crate) struct LocalAuth {
+    /// Counts the changes of users and roles that this member has applied.
+    pub(crate) revision: u64,
+    pub(crate) is_enabled: bool,
+    /// In order.
+    tokens: Vec<TokenHash>,
+}
+
+impl LocalAuth {
+    /// Whether the caller has logged in, or need not.
+    pub(crate) fn check_login(&self, caller: &Caller) -> Result<(), Error> {
+        match (self.is_enabled, &caller.token_hash) {
+            (false, _) if caller.is_stranger => Err(Error::NOT_LOCAL),
+            (true, Some(hash)) if self.tokens.binary_search(hash).is_err() => Err(Error::BAD_TOKEN),
+            (true, None) if caller.certified.is_none() => Err(Error::EMPTY_USER),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,12 +69,17 @@ pub(super) enum Rights<'a> {
 }
 
 impl Auth {
+    pub(super) fn local(&self) -> LocalAuth {
+        let tokens = self.tokens.hashes().collect();
+        LocalAuth { revision: self.revision, is_enabled: self.is_enabled, tokens }
+    }
+
     pub(super) fn rights(&self, caller: &Caller, now: LogTime) -> Result<Rights<'_>, Error> {
         if !self.is_enabled {
             return if caller.is_stranger { Err(Error::NOT_LOCAL) } else { Ok(Rights::All) };
         }
         let name = match &caller.token_hash {
-            Some(hash) => &self.tokens.get(hash).filter(|it| now < it.0).ok_or(Error::BAD_TOKEN)?.1,
+            Some(hash) => self.tokens.user(hash, now).ok_or(Error::BAD_TOKEN)?,
             None => caller.certified.as_ref().ok_or(Error::EMPTY_USER)?,
         };
         let (name, user) = self.users.get_key_value(name).ok_or(Error::DENIED)?;
@@ -71,19 +93,14 @@ impl Auth {
         }
     }
 
-    pub(super) fn log_in(&mut self, session: Session, now: LogTime) -> Result<(), Error> {
+    pub(super) fn log_in(&mut self, session: Session, context: &Context) -> Result<(), Error> {
         let is_current = self.password_hash(&session.name)? == session.password_hash;
         let hash = session
             .token_hash
             .first_chunk()
             .filter(|_| is_current && !session.password_hash.is_empty());
         let hash = *hash.ok_or(Error::LOGIN_FAILED)?;
-        self.tokens.retain(|_, (end, _)| now < *end);
-        if self.tokens.len() >= TOKENS_MAX {
-            let oldest = self.tokens.iter().min_by_key(|(_, (end, _))| *end).map(|(&hash, _)| hash);
-            self.tokens.retain(|&hash, _| Some(hash) != oldest);
-        }
-        self.tokens.insert(hash, (after(now, TOKEN_LIFE), session.name));
+        self.tokens.add(hash, session.name, context.now(), context.version());
         Ok(())
     }
 }
@@ -97,16 +114,26 @@ impl Rights<'_> {
         if self.are_all() { Ok(()) } else { Err(Error::DENIED) }
     }
 
-    /// Several permissions may cover a span together.
-    pub(super) fn check(&self, access: Access, span: Span<'_>) -> Result<(), Error> {
-        let Self::Of(auth, _, user) = self else { return Ok(()) };
+    /// Whether the caller may write no key at all.
+    pub(super) fn is_reader(&self) -> bool {
+        self.grants(Access::Write).is_some_and(|mut grants| grants.next().is_none())
+    }
+
+    /// The spans to which the caller has that access, or `None` if it has all rights.
+    fn grants(&self, access: Access) -> Option<impl Iterator<Item = Span<'_>>> {
+        let Self::Of(auth, _, user) = self else { return None };
         let lacking = match access {
             Access::Read => Kind::Write,
             Access::Write => Kind::Read,
         };
         let grants = user.roles.iter().filter_map(|role| auth.roles.get(role)).flatten();
-        let grants = grants.filter(|&(_, &kind)| kind != i32::from(lacking));
-        let mut grants = Vec::from_iter(grants.map(|((key, end), _)| Span(key, end)));
+        let grants = grants.filter(move |&(_, &kind)| kind != i32::from(lacking));
+        Some(grants.map(|((key, end), _)| Span(key, end)))
+    }
+
+    /// Several permissions may cover a span together.
+    pub(super) fn check(&self, access: Access, span: Span<'_>) -> Result<(), Error> {
+        let Some(mut grants) = self.grants(access).map(Vec::from_iter) else { return Ok(()) };
         grants.sort_unstable_by_key(|grant| grant.0);
         let mut uncovered = span.0.to_vec();
         for grant in grants {

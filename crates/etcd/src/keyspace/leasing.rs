@@ -17,7 +17,18 @@ const TTL_MAX: i64 = 9_000_000_000;
 /// After this many leases and keys, the other leases that are due wait for the next batch.
 const EXPIRED_MAX: usize = 4096;
 
+/// A user who may write no key gets a lease only while all leases take less than this.
+const READER_LEASE_BYTES_MAX: i64 = 16 << 20;
+
 impl Keyspace {
+    /// Readers need leases for the sessions with which they observe elections. Their leases must
+    /// leave at least half of the quota's free space to writers.
+    pub(super) fn check_room_for_readers(&self) -> Result<(), Error> {
+        let free = self.neighbour.room.map_or(i64::MAX, |room| room - self.used_bytes() as i64);
+        let has_room = (self.leases.used_bytes() as i64) < free.min(READER_LEASE_BYTES_MAX);
+        if has_room { Ok(()) } else { Err(Error::READER_LEASES) }
+    }
+
     pub(super) fn permit_lease(
         &self,
         rights: &Rights<'_>,
@@ -92,7 +103,9 @@ impl Keyspace {
         reply(&LeaseResponse { granted_ttl: lease.ttl, ..response })
     }
 
-    pub(super) fn list_leases(&self) -> Outcome {
+    /// As in etcd, it takes the right to read every key that has a lease.
+    pub(super) fn list_leases(&self, rights: &Rights<'_>) -> Outcome {
+        self.leases.ids().try_for_each(|id| self.permit_lease(rights, Access::Read, id))?;
         let leases = self.leases.ids().map(|id| LeaseRequest { id, keys: false }).collect();
         reply(&LeaseList { header: self.header(), leases })
     }

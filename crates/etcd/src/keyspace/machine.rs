@@ -6,7 +6,6 @@ use std::io::{self, Cursor, Read};
 use hedgerow::{Context, LogTime, StateMachine, Table};
 
 use super::Keyspace;
-use crate::Error;
 use crate::order::{Order, refusal};
 
 const FORMAT: u8 = 1;
@@ -20,11 +19,10 @@ impl StateMachine for Keyspace {
     }
 
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
-        let outcome =
-            Order::decode(query).and_then(|(order, request)| match self.register.cluster {
-                Some(known) if known != order.cluster => Err(Error::RESTORED),
-                _ => self.answer(&order, request, now),
-            });
+        let outcome = Order::decode(query).and_then(|(order, request)| {
+            self.check_upkeep(&order, now)?;
+            self.answer(&order, request, now)
+        });
         outcome.unwrap_or_else(refusal)
     }
 
@@ -42,6 +40,7 @@ impl StateMachine for Keyspace {
             postcard::from_bytes(state).map_err(io::Error::other)?;
         self.update_gauges();
         self.update_urls();
+        self.update_local_auth();
         Ok(())
     }
 

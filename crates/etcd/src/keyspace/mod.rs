@@ -8,6 +8,8 @@ mod leasing;
 mod machine;
 mod orders;
 mod reading;
+mod restoring;
+mod tokens;
 mod transactions;
 mod users;
 mod validity;
@@ -19,9 +21,11 @@ use hedgerow::{LogTime, OrderedMap};
 use serde::{Deserialize, Deserializer, Serialize};
 use tokio::sync::watch;
 
+pub(crate) use self::auth::LocalAuth;
 use self::auth::{Auth, Rights};
 use self::history::History;
 use self::leases::Leases;
+pub(crate) use self::tokens::EXTENSION_INTERVAL;
 use crate::proto::Header;
 use crate::{Caller, Error, Revision};
 
@@ -47,8 +51,8 @@ fn after(now: LogTime, span: Duration) -> LogTime {
 pub struct Neighbour {
     /// How much of the quota it leaves, if there is one.
     pub room: Option<i64>,
-    /// Whether its clients must log in.
-    pub has_users: bool,
+    /// Whether it has data or users, which a snapshot leaves out.
+    pub is_in_use: bool,
 }
 
 /// This member's state at a glance, which may be stale.
@@ -58,7 +62,10 @@ pub struct Gauges {
     pub(crate) compacted: Revision,
     pub(crate) used_bytes: u64,
     pub(crate) is_over_quota: bool,
+    pub(crate) is_neighbour_in_use: bool,
     pub(crate) urls: BTreeMap<u64, Vec<String>>,
+    /// A channel of its own, which notifies only when users or roles change.
+    pub(crate) auth: watch::Sender<LocalAuth>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -99,9 +106,9 @@ impl Keyspace {
 
     /// It must be the same on every member, at each command.
     pub fn set_neighbour(&mut self, neighbour: Neighbour) {
-        let was_over_quota = self.is_over_quota();
+        let before = (self.is_over_quota(), self.neighbour.is_in_use);
         self.neighbour = neighbour;
-        if self.is_over_quota() != was_over_quota {
+        if (self.is_over_quota(), neighbour.is_in_use) != before {
             self.update_gauges();
         }
     }
@@ -122,8 +129,16 @@ impl Keyspace {
         self.gauges.send_if_modified(|it| {
             it.compacted = self.history.summary.compaction.revision;
             (it.used_bytes, it.is_over_quota) = (self.used_bytes(), self.is_over_quota());
+            it.is_neighbour_in_use = self.neighbour.is_in_use;
             std::mem::replace(&mut it.revision, self.history.revision()) != it.revision
         });
+    }
+
+    /// The door must learn of a change of rights before it can read any later event.
+    fn update_local_auth(&self) {
+        let new = self.register.auth.local();
+        let replace = |old: &mut LocalAuth| std::mem::replace(old, new).revision != old.revision;
+        self.gauges.borrow().auth.send_if_modified(replace);
     }
 
     fn update_urls(&self) {

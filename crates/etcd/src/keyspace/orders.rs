@@ -5,13 +5,14 @@ use prost::Message;
 
 use super::auth::Access;
 use super::history::Version;
-use super::{Keyspace, transactions};
+use super::{Keyspace, restoring, transactions};
 use crate::order::{Op, Order, Outcome, reply};
 use crate::proto::{
-    Done, ImportRequest, LeaseRequest, LoginResponse, Member, Named, RevisionRequest, WatchCreate,
+    Admission, DeleteRequest, Done, ImportRequest, LeaseRequest, LoginResponse, Member, Named,
+    RevisionRequest, WatchCreate,
 };
 use crate::span::Span;
-use crate::{Error, Revision};
+use crate::{Error, Revision, migration};
 
 /// Clients hold revisions in doubles, and they must never overflow.
 const IMPORTED_REVISION_MAX: Revision = 1 << 53;
@@ -22,6 +23,32 @@ const ANNOUNCED_MAX: usize = 1024;
 impl Keyspace {
     fn done(&self) -> Outcome {
         reply(&Done { header: self.header() })
+    }
+
+    /// Refuses a query while there is [`upkeep`](Self::upkeep) to do, which takes a command.
+    pub(super) fn check_upkeep(&self, order: &Order, now: LogTime) -> Result<(), Error> {
+        let tokens = &self.register.auth.tokens;
+        if self.register.cluster.is_some_and(|known| known != order.cluster) {
+            Err(Error::RESTORED)
+        } else if order.caller.token_hash.is_some_and(|hash| tokens.is_due(&hash, now)) {
+            Err(Error::TOKEN_DUE)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// What every command does first: it completes a restore, and extends its caller's token.
+    fn upkeep(&mut self, order: &Order, context: &Context) {
+        let (now, version) = (context.now(), context.version());
+        if self.register.cluster.replace(order.cluster).is_some_and(|old| old != order.cluster) {
+            let revision = migration::restored_revision(version, now)
+                .unwrap_or_else(|| restoring::first_revision(self.revision(), now));
+            self.history.jump(revision);
+            self.register.urls.clear();
+        }
+        if let Some(hash) = order.caller.token_hash.filter(|_| migration::extends_tokens(version)) {
+            self.register.auth.tokens.extend(&hash, now);
+        }
     }
 
     pub(super) fn answer(
@@ -35,18 +62,22 @@ impl Keyspace {
         match op {
             Op::Range | Op::Txn => self.read_keys(&transactions::decode(*op, bytes)?, &rights()?),
             Op::LeaseTimeToLive => self.time_to_live(Message::decode(bytes)?, &rights()?, now),
-            Op::LeaseLeases => rights().and_then(|_| self.list_leases()),
+            Op::LeaseLeases => self.list_leases(&rights()?),
             Op::AuthStatus | Op::UserGet | Op::UserList | Op::RoleGet | Op::RoleList => {
                 auth.show((*op, bytes), &rights()?, self.header())
             }
             Op::Ping => self.done(),
             Op::MayRead => {
                 let WatchCreate { key, range_end, .. } = Message::decode(bytes)?;
-                rights()?.check(Access::Read, Span(&key, &range_end)).and_then(|()| self.done())
+                let rights = rights()?;
+                rights.check(Access::Read, Span(&key, &range_end))?;
+                reply(&Admission { header: self.header(), is_reader: rights.is_reader() })
             }
-            Op::MayCopy if self.neighbour.has_users && !auth.is_enabled => {
-                Err(Error::SNAPSHOT_UNGUARDED)
+            Op::MayWrite => {
+                let span = DeleteRequest::decode(bytes)?;
+                rights()?.check(Access::Write, span.span()).and_then(|()| self.done())
             }
+            Op::MayEnter => rights().and_then(|_| self.done()),
             Op::MayCopy | Op::MayAdminister => rights()?.check_all().and_then(|()| self.done()),
             Op::Page => reply(&self.history.page(Message::decode(bytes)?)),
             Op::PasswordHash => {
@@ -58,32 +89,40 @@ impl Keyspace {
     }
 
     pub(super) fn obey(&mut self, order: &Order, bytes: &[u8], context: &mut Context) -> Outcome {
-        let (Order { op, caller, cluster }, now) = (order, context.now());
-        if self.register.cluster.replace(*cluster).is_some_and(|old| old != *cluster) {
-            // No cluster makes a revision each microsecond, so this is above all of the old one's.
-            self.history.jump(now.as_micros() as Revision);
-            self.register.urls.clear();
-        }
+        self.upkeep(order, context);
+        let (Order { op, caller, .. }, now, version) = (order, context.now(), context.version());
         match op {
-            Op::Put | Op::DeleteRange | Op::Txn => {
+            Op::Put | Op::DeleteRange | Op::Txn | Op::Withdraw => {
                 return self.change_keys((*op, bytes), caller, context.wants_reply());
             }
             _ if op.only_reads() => return self.answer(order, bytes, now),
-            Op::LogIn => self.register.auth.log_in(Message::decode(bytes)?, now)?,
+            Op::LogIn => {
+                self.register.auth.log_in(Message::decode(bytes)?, context)?;
+                self.update_local_auth();
+            }
             Op::Announce => self.announce(Message::decode(bytes)?),
             Op::Compact => {
-                self.rights(caller)?;
+                let rights = self.rights(caller)?;
+                if migration::guards_compaction_and_refresh(version) {
+                    rights.check_all()?;
+                }
                 self.history.compact(RevisionRequest::decode(bytes)?.revision, now)?;
             }
             Op::LeaseGrant => {
-                self.rights(caller)?;
+                if self.rights(caller)?.is_reader() && migration::limits_readers(version) {
+                    self.check_room_for_readers()?;
+                }
                 return self.grant(Message::decode(bytes)?, context);
             }
-            // A stream of these outlasts its token, so the id is all that it takes.
-            Op::LeaseKeepAlive if self.register.auth.is_enabled || !caller.is_stranger => {
-                return self.keep_alive(LeaseRequest::decode(bytes)?.id, now);
+            Op::LeaseKeepAlive => {
+                let id = LeaseRequest::decode(bytes)?.id;
+                if migration::guards_compaction_and_refresh(version) {
+                    self.permit_lease(&self.rights(caller)?, Access::Write, id)?;
+                } else if caller.is_stranger && !self.register.auth.is_enabled {
+                    return Err(Error::NOT_LOCAL);
+                }
+                return self.keep_alive(id, now);
             }
-            Op::LeaseKeepAlive => return Err(Error::NOT_LOCAL),
             Op::LeaseRevoke => {
                 let id = LeaseRequest::decode(bytes)?.id;
                 self.permit_lease(&self.rights(caller)?, Access::Write, id)?;
@@ -97,6 +136,7 @@ impl Keyspace {
             _ => {
                 self.rights(caller)?.check_all()?;
                 self.register.auth.change(*op, bytes)?;
+                self.update_local_auth();
             }
         }
         self.done()

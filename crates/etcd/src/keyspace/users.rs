@@ -112,7 +112,7 @@ impl Auth {
             }
             _ => self.users.get_mut(&name).ok_or(Error::NO_USER)?.password_hash = password_hash,
         }
-        self.tokens.retain(|_, (_, owner)| *owner != name);
+        self.tokens.remove_all_of(&name);
         Ok(())
     }
 

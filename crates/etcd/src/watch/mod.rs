@@ -18,11 +18,12 @@ use tokio::sync::Notify;
 use self::by_key::ByKey;
 use self::index::Index;
 use self::stream::{Stream, Watcher};
-use crate::proto::{Page, PageRequest, WatchCreate, WatchResponse};
+use crate::proto::{Admission, Page, PageRequest, WatchCreate, WatchResponse};
 use crate::span::Span;
 use crate::{Error, Revision, header};
 
-/// For the keys of all watchers, with [`WATCHER_BYTES`] more for each.
+/// For the keys of all watchers, with [`WATCHER_BYTES`] more for each. Users who may write no key
+/// get no further watcher once half of it is taken, since writers need watchers to wait for locks.
 const WATCHERS_BYTES_MAX: usize = 256 << 20;
 const WATCHER_BYTES: usize = 512;
 
@@ -82,15 +83,23 @@ impl Hub {
         self.stream(stream).take()
     }
 
+    /// The terms of every watcher whose events the stream may yet yield.
+    pub fn watched(&mut self, stream: StreamId) -> Vec<WatchCreate> {
+        let Stream { watchers, ended, .. } = self.stream(stream);
+        watchers.values().map(|watcher| &watcher.terms).chain(&*ended).cloned().collect()
+    }
+
     /// `admission` is what [`Op::MayRead`](crate::Op::MayRead) made of `terms`.
     pub fn create(
         &mut self,
         stream_id: StreamId,
         mut terms: WatchCreate,
-        admission: Result<Revision, Error>,
+        admission: Result<Admission, Error>,
     ) {
-        let revision = *admission.as_ref().unwrap_or(&self.revision);
-        let is_full = self.bytes + weight(&terms) > WATCHERS_BYTES_MAX;
+        let Admission { header: admitted_at, is_reader } = admission.clone().unwrap_or_default();
+        let revision = admitted_at.map_or(self.revision, |it| it.revision);
+        let bytes_max = if is_reader { WATCHERS_BYTES_MAX / 2 } else { WATCHERS_BYTES_MAX };
+        let is_full = self.bytes + weight(&terms) > bytes_max;
         self.skip_unwatched(revision);
         let stream = self.stream(stream_id);
         let refusal = match admission {
@@ -104,7 +113,7 @@ impl Hub {
             _ if terms.watch_id != 0 && stream.watchers.contains_key(&terms.watch_id) => {
                 Some("mvcc: duplicate watch ID provided on the WatchStream".into())
             }
-            _ => is_full.then(|| "etcdserver: this member has too many watchers".into()),
+            _ => is_full.then(|| Error::TOO_MANY_WATCHERS.to_string()),
         };
         let created =
             WatchResponse { header: header(revision), created: true, ..Default::default() };
@@ -289,17 +298,18 @@ impl Hub {
         }
     }
 
-    fn remove(&mut self, id: WatcherId) -> Option<()> {
+    fn remove(&mut self, id: WatcherId) -> Option<Watcher> {
         let stream = self.stream(id.0);
         let watcher = stream.watchers.remove(&id.1)?;
         stream.behind.remove(&(watcher.next, id.1));
         self.index.set(watcher.span().prefix(), id, false);
         self.bytes -= weight(&watcher.terms);
-        Some(())
+        Some(watcher)
     }
 
     fn end(&mut self, id: WatcherId, compact_revision: Revision) {
-        if self.remove(id).is_some() {
+        if let Some(watcher) = self.remove(id) {
+            self.stream(id.0).ended.push(watcher.terms);
             let (header, watch_id) = (header(self.revision), id.1);
             let response = WatchResponse {
                 header,

@@ -37,6 +37,8 @@ impl Watcher {
 #[derive(Default)]
 pub(super) struct Stream {
     pub(super) watchers: BTreeMap<i64, Watcher>,
+    /// The terms of watchers that have ended, while their events may still be unsent.
+    pub(super) ended: Vec<WatchCreate>,
     /// Those that the live pages are of no use to, by their next revision.
     pub(super) behind: BTreeSet<(Revision, i64)>,
     /// No lower id is given out again.
@@ -61,7 +63,12 @@ impl Stream {
     }
 
     pub(super) fn take(&mut self) -> Option<Vec<u8>> {
-        self.unsent.pop_front().inspect(|response| self.unsent_bytes -= response.len())
+        let response = self.unsent.pop_front()?;
+        self.unsent_bytes -= response.len();
+        if self.unsent.is_empty() {
+            self.ended.clear();
+        }
+        Some(response)
     }
 
     /// `events` are all that the watcher wants through revision `last`.

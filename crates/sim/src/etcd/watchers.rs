@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hedgerow_etcd::proto::{Done, PageRequest, WatchCreate, WatchResponse};
+use hedgerow_etcd::proto::{Admission, PageRequest, WatchCreate, WatchResponse};
 use hedgerow_etcd::{Hub, Op, Revision, StreamId};
 use prost::Message;
 use rand::RngExt;
@@ -118,10 +118,13 @@ impl Watchers {
         match watcher.asking {
             Some((petition, creates)) => {
                 if let Some(reply) = world.take_reply(petition) {
-                    let Ok(Done { header: Some(header) }) = response(reply) else { return false };
+                    let Ok(admission @ Admission { header: Some(header), .. }) = response(reply)
+                    else {
+                        return false;
+                    };
                     watcher.asking = None;
                     match creates {
-                        true => hub.create(stream, sighting.terms.clone(), Ok(header.revision)),
+                        true => hub.create(stream, sighting.terms.clone(), Ok(admission)),
                         false => hub.request_progress(stream, header.revision),
                     }
                 }

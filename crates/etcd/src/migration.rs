@@ -1,0 +1,26 @@
+//! What commands did under earlier cluster versions, whose logs must replay to the same state.
+
+use hedgerow::{LogTime, Version};
+
+use crate::Revision;
+
+/// Under version 1 any user could compact, and a lease's id was enough to refresh it.
+pub(crate) fn guards_compaction_and_refresh(version: Version) -> bool {
+    version >= Version::V2
+}
+
+/// Under version 1 a user who may write no key could grant any number of leases, and any user's
+/// logins could push out another's tokens.
+pub(crate) fn limits_readers(version: Version) -> bool {
+    version >= Version::V2
+}
+
+/// Under version 1 a token ended an hour after its login, whether it was used or not.
+pub(crate) fn extends_tokens(version: Version) -> bool {
+    version >= Version::V2
+}
+
+/// Under version 1 a restore took the revision to the time in microseconds.
+pub(crate) fn restored_revision(version: Version, now: LogTime) -> Option<Revision> {
+    (version < Version::V2).then(|| now.as_micros() as Revision)
+}
