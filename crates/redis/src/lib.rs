@@ -33,7 +33,7 @@ mod switchboard;
 
 pub use gauges::Gauges;
 pub use keyspace::{DATABASES, Keyspace};
-pub use lua::check_address_space;
+pub use lua::check_lua;
 pub use rules::{Order, Receipt, Rules, User};
 pub use server::{Ports, serve};
 pub use session::{Login, ServerInfo, Session, Verdict};

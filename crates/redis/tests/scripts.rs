@@ -35,6 +35,113 @@ fn addresses_table_order_chance_and_time_are_the_same_everywhere() {
     assert!(on_two_members(|server| eval(server, code)).starts_with("*7 *150 "));
 }
 
+// The results in the next three tests are those of the first release on plain x86-64. Old logs
+// replay to them, so none may change. `scripts/check-architectures` runs these tests elsewhere.
+
+#[test]
+fn every_machine_gives_these_values() {
+    let mut server = Server::new();
+    for (expression, expected) in [
+        ("10 % 0.1", "0"),
+        ("string.format('%x', -1)", "ffffffffffffffff"),
+        ("string.format('%d', 0/0)", "-9223372036854775808"),
+        ("string.format('%d', 2^63)", "-9223372036854775808"),
+        ("string.format('%u', 2^64)", "0"),
+        ("0/0", "-nan"),
+        ("-(0/0)", "nan"),
+        ("math.huge - math.huge", "-nan"),
+        ("math.sqrt(-1)", "-nan"),
+        ("math.log(-1)", "-nan"),
+        ("(-8) ^ 0.5", "-nan"),
+        ("math.fmod(1, 0)", "-nan"),
+        ("('abcdef'):sub(2, math.huge)", ""),
+        ("('abcdef'):sub(math.huge)", "abcdef"),
+        ("select(2^32 + 2, 'a', 'b')", "b"),
+        ("tonumber('-nan')", "-nan"),
+        ("tonumber('0b11', 2)", "nil"),
+        ("tonumber('-1', 16)", "1.844674407371e+19"),
+        ("'a' < 'B'", "false"),
+        ("'z' < '\\200'", "true"),
+        ("('\\233'):upper():byte()", "233"),
+        ("{}", "table: 0x00007c00"),
+        ("collectgarbage('count')", "24.69140625"),
+        ("#('x'):rep(20000) + collectgarbage('count')", "20075.477539062"),
+        (
+            "redis.sha1hex(string.dump(function() return 0.1 end))",
+            "995b97bdb8f72df4dc59b8ec7dcf58161c8d9e67",
+        ),
+    ] {
+        let reply = eval(&mut server, &format!("return tostring({expression})"));
+        assert_eq!(reply, format!("${} {expected}", expected.len()).trim_end(), "{expression}");
+    }
+    let generator = "local x = 12345
+        for _ = 1, 5 do x = (x * 1103515245 + 12345) % 2147483647 end
+        return x";
+    assert_eq!(eval(&mut server, generator), ":104522176");
+}
+
+#[test]
+fn every_machine_gives_the_same_bits_for_awkward_numbers() {
+    let mut differing = Vec::new();
+    for (expressions, digest) in [
+        ("a + b, a - b, a * b, a / b, -a", "a8b4b58b46f3"),
+        ("a % b", "5155964fc0e6"),
+        ("a ^ b, math.pow(a, b)", "c6f568629ce6"),
+        ("a .. '', a < b, a <= b, a == b", "46f227fa4d14"),
+        ("math.floor(a), math.ceil(a), math.abs(a), math.modf(a)", "125555106119"),
+        ("math.sqrt(a), math.deg(a), math.rad(a), math.frexp(a)", "55a7e17f56eb"),
+        ("math.fmod(a, b)", "c559e8d12a8a"),
+        ("math.ldexp(a, b)", "38251d65fa29"),
+        ("math.min(a, b), math.max(a, b)", "9c906803b9f9"),
+        ("math.sin(a), math.cos(a), math.tan(a)", "b79ac55fe08c"),
+        ("math.asin(a), math.acos(a), math.atan(a)", "9b3b283b2cb7"),
+        ("math.atan2(a, b)", "9cb52aa28d7c"),
+        ("math.sinh(a), math.cosh(a), math.tanh(a)", "1e25238b1452"),
+        ("math.exp(a), math.log(a), math.log10(a)", "c3ce07ccde43"),
+        ("math.randomseed(a) or math.random(a, b)", "3219c5cdea79"),
+        ("('%d %5i %x %#X %o %u %c'):format(a, a, a, a, a, a, a)", "7195f42428e6"),
+        ("('%.17g %e %+.3f %G %#010g'):format(a, a, a, a, a)", "454e3b6643e5"),
+        ("tonumber(('%.17g'):format(a)), tonumber(('-nan(%u)'):format(b))", "20f684d69faa"),
+        ("tonumber('11', a)", "76cc9d37e256"),
+        ("('abcdef'):sub(a, b), ('abcdef'):byte(a, b)", "7e3475c2fea7"),
+        ("('abcdef'):find('c', a), ('aaa'):gsub('a', 'b', b)", "d593df657254"),
+        ("string.char(a)", "9f439baa1cb0"),
+        ("select(a, 'x', 'y', 'z')", "6ea27a99d02c"),
+        ("table.concat({'x', 'y', 'z'}, '', a, b)", "968402e02a90"),
+        ("next({[a] = 1, [b] = 2, 3})", "80dbade03c90"),
+        ("bit.tobit(a), bit.lshift(a, b), bit.tohex(a, b)", "09257ba415f5"),
+        (
+            "struct.pack('fdiL', a, a, a, a), struct.unpack('f', struct.pack('f', a))",
+            "315b6a95c1bf",
+        ),
+        ("cmsgpack.pack(a), cjson.encode(a)", "11de0cc6eeec"),
+        ("redis.call('SET', 'n', a), redis.call('INCRBYFLOAT', 'n', b)", "86dde88c460d"),
+        ("redis.call('ZADD', 'z', a, 'm'), redis.call('ZINCRBY', 'z', b, 'm')", "2a6400cf0ba3"),
+        (
+            "redis.call('ZADD', 'z', a, 'm'), unpack(redis.call('ZINTER', 2, 'z', 'z', 'WEIGHTS', 0.1, b, 'WITHSCORES'))",
+            "1e3e04aea794",
+        ),
+        (
+            "redis.call('ZADD', 'z', a, 'm'), unpack(redis.call('ZUNION', 2, 'z', 'z', 'WEIGHTS', 0, b, 'AGGREGATE', 'MIN', 'WITHSCORES'))",
+            "a66df45bb282",
+        ),
+    ] {
+        let reply = Server::new().call(&["EVAL", include_str!("sweep.lua"), "0", expressions]);
+        if reply != format!("$12 {digest}") {
+            differing.push(format!("{expressions}: {reply}"));
+        }
+    }
+    assert!(differing.is_empty(), "{differing:#?}");
+}
+
+#[test]
+fn every_machine_stops_a_script_at_the_same_place() {
+    let mut server = Server::new();
+    let code = "while true do local s = ('%d'):format(redis.call('incr', 'n')):rep(2e4) end";
+    assert!(eval(&mut server, code).contains("was stopped"));
+    assert_eq!(server.run("GET n"), "$4 2557");
+}
+
 #[test]
 fn an_endless_loop_ends_at_the_same_instruction_everywhere() {
     let code =

@@ -37,7 +37,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         hedge_delay.into_iter().fold(settings.node_options(), |it, delay| it.hedge_delay(delay));
     // A mistake is reported before recovery, which can take a while.
     let redis = settings.open_redis_ports().await?;
-    match hedgerow_redis::check_address_space() {
+    match hedgerow_redis::check_lua() {
         Err(error) if redis.is_none() => tracing::warn!("no member may serve Redis: {error}"),
         checked => checked?,
     }

@@ -55,20 +55,14 @@ fn reserve() -> io::Result<MmapMut> {
     })
 }
 
-/// Fails if this process would stop at the first script that any member is sent.
-pub fn check_address_space() -> io::Result<()> {
-    reserve().map(drop)
-}
-
 impl Arena {
-    pub(super) fn new() -> Self {
-        // Failing the script instead would make this member differ.
-        let mut mapping = reserve().unwrap_or_else(|error| panic!("{error}"));
+    pub(super) fn new() -> io::Result<Self> {
+        let mut mapping = reserve()?;
         let start = mapping.as_mut_ptr();
         let heap = start.map_addr(|it| it.next_multiple_of(ARENA_BYTES)).cast::<Heap>();
         // SAFETY: the mapping has an arena's worth from there, of zeros, which are a valid heap.
         unsafe { (*heap).top = size_of::<Heap>() };
-        Self { mapping, heap }
+        Ok(Self { mapping, heap })
     }
 
     fn used(&self) -> usize {

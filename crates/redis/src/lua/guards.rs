@@ -287,9 +287,3 @@ unsafe extern "C-unwind" fn compare(state: *mut lua_State) -> c_int {
     }
     1
 }
-
-/// Lua's `^` calls this. C libraries round it differently, so the program has its own.
-#[unsafe(no_mangle)]
-extern "C" fn pow(base: f64, exponent: f64) -> f64 {
-    libm::pow(base, exponent)
-}

@@ -3,21 +3,22 @@
 //! Each run starts from the same bytes in an [`arena`], so nothing survives from one to the next,
 //! and addresses, table order and the collector's timing are the same everywhere. One [`Budget`]
 //! pays for instructions, memory and commands, so a script that is cut short ends at the same place
-//! everywhere too.
+//! everywhere too. [`portable`] gives arithmetic one result on every machine.
 
 mod arena;
 mod data;
 mod guards;
 mod libraries;
 mod native;
+mod portable;
 mod replies;
 mod vm;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
 
-pub use self::arena::check_address_space;
 use self::data::{Data, Reference};
 use self::vm::{Image, Vm};
 use crate::budget::Budget;
@@ -82,7 +83,17 @@ struct Cache {
 }
 
 thread_local! {
-    static MACHINE: RefCell<(Vm, Cache)> = RefCell::new((Vm::new(), Cache::default()));
+    static MACHINE: RefCell<(Vm, Cache)> = {
+        // Failing the script instead would make this member differ.
+        let vm = Vm::new().unwrap_or_else(|error| panic!("{error}"));
+        RefCell::new((vm, Cache::default()))
+    };
+}
+
+/// Fails if this process would stop at the first script that any member is sent, because it lacks
+/// the address space or would compute other results than other members.
+pub fn check_lua() -> io::Result<()> {
+    Vm::new().map(drop)
 }
 
 pub(crate) fn sha1(bytes: &[u8]) -> String {

@@ -4,7 +4,7 @@
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::{io, ptr};
 
 use mlua_sys::*;
 
@@ -14,6 +14,7 @@ use super::data::{Data, Failure, Reference};
 use super::guards::{self, GUARDS, INSTRUCTIONS_PER_HOOK};
 use super::libraries;
 use super::native::Call;
+use super::portable::{PROBES, PlainLocale, Probe};
 use crate::budget::Budget;
 use crate::random::Random;
 
@@ -47,6 +48,7 @@ pub(super) struct State<'a> {
     arena: &'a mut Arena,
     state: *mut lua_State,
     call: Call<'a>,
+    _locale: PlainLocale,
 }
 
 /// # Safety
@@ -87,24 +89,41 @@ unsafe fn open_libraries(state: *mut lua_State) {
 }
 
 impl Vm {
-    pub(super) fn new() -> Self {
-        let (mut arena, budget) = (Arena::new(), Budget::default());
+    pub(super) fn new() -> io::Result<Self> {
+        let (mut arena, budget) = (Arena::new()?, Budget::default());
         let run = Run::new(&budget, None, Random::default());
         // SAFETY: the run outlives all that is done here, and a new heap does not fail.
         let blank = unsafe {
             (*arena.heap).run = ptr::from_ref(&run).cast();
             let state = lua_newstate(arena::reallocate, arena.heap.cast());
             open_libraries(state);
-            State { arena: &mut arena, state, call: Call::new(state) }.freeze()
+            State::new(&mut arena, state).freeze()
         };
-        Self { arena, blank }
+        let mut vm = Self { arena, blank };
+        PROBES.iter().try_for_each(|probe| vm.check(probe))?;
+        Ok(vm)
+    }
+
+    fn check(&mut self, Probe { expression, expected }: &Probe) -> io::Result<()> {
+        let budget = Budget::default();
+        let run = Run::new(&budget, None, Random::default());
+        let mut state = self.start(None, &run);
+        let chunk = state.load(format!("return {expression}").as_bytes(), c"@probe");
+        let (Ok(found) | Err(found)) = chunk.and_then(|chunk| state.call(chunk, []));
+        match String::from_utf8_lossy(&found.into_message()) {
+            found if found == *expected => Ok(()),
+            found => Err(io::Error::other(format!(
+                "Lua's `{expression}` gives {found} here and {expected} on other members; \
+                 build without another Lua, and load no library that was built with -ffast-math"
+            ))),
+        }
     }
 
     /// Without an image, there is no script yet.
     pub(super) fn start<'a>(&'a mut self, image: Option<&Image>, run: &'a Run<'_>) -> State<'a> {
         let Image { bytes, state } = image.unwrap_or(&self.blank);
         _ = run.budget.spend(bytes.len() / COPIED_BYTES_PER_STEP);
-        // SAFETY: a thread has one `Vm`, so the image is from this arena, and the borrows keep both
+        // SAFETY: only one `Vm` of a thread hands out images, so the image is from this arena, and the borrows keep both
         // that and the run for the state alone.
         unsafe {
             self.arena.restore(bytes);
@@ -115,12 +134,19 @@ impl Vm {
                 LUA_MASKCOUNT,
                 INSTRUCTIONS_PER_HOOK,
             );
-            State { arena: &mut self.arena, state: *state, call: Call::new(*state) }
+            State::new(&mut self.arena, *state)
         }
     }
 }
 
-impl State<'_> {
+impl<'a> State<'a> {
+    /// # Safety
+    /// `state` must be in `arena`, whose run must outlive this.
+    unsafe fn new(arena: &'a mut Arena, state: *mut lua_State) -> Self {
+        // SAFETY: as the caller says.
+        Self { arena, state, call: unsafe { Call::new(state) }, _locale: PlainLocale::enter() }
+    }
+
     /// A copy of the top of the stack, which is then emptied.
     fn take(&mut self, depth: usize) -> Result<Data, Data> {
         // SAFETY: each caller has left a value.
@@ -196,5 +222,17 @@ impl Drop for State<'_> {
     fn drop(&mut self) {
         // SAFETY: every state starts by restoring the arena.
         unsafe { self.arena.trim() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_that_fails_names_both_results() {
+        let probe = Probe { expression: "tostring(1/4)", expected: "0.2" };
+        let error = Vm::new().unwrap().check(&probe).unwrap_err().to_string();
+        assert!(error.contains("`tostring(1/4)` gives 0.25 here and 0.2 on other"), "{error}");
     }
 }
