@@ -7,11 +7,11 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 
 use common::*;
-use hedgerow_bench::{Cluster, Process, RedisClient, free_ports, http_get, wait_until};
+use hedgerow_bench::{Process, RedisClient, free_ports, http_get, wait_until};
 use hedgerow_net::{Authority, KeyPair, Principal};
 use rustix::process::Signal;
 use rustls::pki_types::pem::PemObject;

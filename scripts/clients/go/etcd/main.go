@@ -53,6 +53,31 @@ func checkBursts(ctx context.Context, client *etcd.Client) {
 	expect(must(client.Get(ctx, "burst")).Kvs[0].Version, strconv.Itoa(calls))
 }
 
+// A watch stream ends when one of its watchers loses its rights. The client must resume the others.
+// This leaves authentication on.
+func checkNarrowedWatch(ctx context.Context, client *etcd.Client) {
+	for _, name := range []string{"root", "ann"} {
+		must(client.UserAdd(ctx, name, name))
+		must(client.RoleAdd(ctx, name))
+		must(client.UserGrantRole(ctx, name, name))
+	}
+	for _, key := range []string{"kept", "lost"} {
+		must(client.RoleGrantPermission(ctx, "ann", key, "", etcd.PermissionType(etcd.PermRead)))
+	}
+	must(client.AuthEnable(ctx))
+	logIn := func(name string) *etcd.Client {
+		return must(etcd.New(etcd.Config{Endpoints: client.Endpoints(), Username: name, Password: name}))
+	}
+	root, ann := logIn("root"), logIn("ann")
+	kept, lost := ann.Watch(ctx, "kept"), ann.Watch(ctx, "lost")
+	must(root.RoleRevokePermission(ctx, "ann", "lost", ""))
+	must(root.Put(ctx, "lost", "secret"))
+	must(root.Put(ctx, "kept", "public"))
+	expect(string((<-kept).Events[0].Kv.Value), "public")
+	refusal := <-lost
+	expect(refusal.Err(), "rpc error: code = PermissionDenied desc = etcdserver: permission denied")
+}
+
 func main() {
 	ctx := etcd.WithRequireLeader(context.Background())
 	var sessions []*concurrency.Session
@@ -94,4 +119,6 @@ func main() {
 	check(sessions[1].Close())
 	group.Wait()
 	expect(string((<-leaders).Kvs[0].Value), "second")
+
+	checkNarrowedWatch(ctx, client)
 }
