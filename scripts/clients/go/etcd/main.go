@@ -57,6 +57,9 @@ func checkBursts(ctx context.Context, client *etcd.Client) {
 // This leaves authentication on.
 func checkNarrowedWatch(ctx context.Context, client *etcd.Client) {
 	for _, name := range []string{"root", "ann"} {
+		// Other checks may have left a user or a role of this name.
+		_, _ = client.UserDelete(ctx, name)
+		_, _ = client.RoleDelete(ctx, name)
 		must(client.UserAdd(ctx, name, name))
 		must(client.RoleAdd(ctx, name))
 		must(client.UserGrantRole(ctx, name, name))
