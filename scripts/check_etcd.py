@@ -144,6 +144,12 @@ class Comparison:
         act_as("root")
         self.check("auth/user/delete", {"name": "root"})
         self.check("auth/disable", {})
+        for server in self.servers:
+            server.token = ""
+        # The import over TLS would list the users and roles as missing.
+        for kind, field in (("user", "name"), ("role", "role")):
+            for name in self.check(f"auth/{kind}/list", {}).get(f"{kind}s", []):
+                self.check(f"auth/{kind}/delete", {field: name})
 
 
 def check_etcdctl(hedgerow: str) -> None:
@@ -163,21 +169,6 @@ def check_etcdctl(hedgerow: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         etcdctl("snapshot", "save", f"{scratch}/snapshot.db")
         run(hedgerow, "restore", f"{scratch}/snapshot.db", f"{scratch}/new", "--member=a=[::1]:1")
-
-
-def check_import(hedgerow: str) -> None:
-    source, copy = Server(ORACLE_PORT), Server(ETCD_PORTS[1])
-    source.call("lease/grant", {"ID": 5, "TTL": 900})
-    for number in range(300):
-        source.call("kv/put", {"key": text(f"k{number % 200}"), "lease": 5 * (number % 2)})
-    command = [hedgerow, "import", f"etcd://127.0.0.1:{ORACLE_PORT}"]
-    command.append(f"--into=etcd://127.0.0.1:{ETCD_PORTS[0]}")
-    run(*command)
-    old, new = (server.call("kv/range", EVERYTHING) for server in (source, copy))
-    expect(new["kvs"], old["kvs"], "the copy")
-    expect(int(new["header"]["revision"]) > int(old["header"]["revision"]), True, "its revision")
-    expect(len(copy.call("lease/timetolive", {"ID": 5, "keys": True})["keys"]), 100, "leased keys")
-    expect(b"has keys" in subprocess.run(command, capture_output=True).stderr, True, "a refusal")
 
 
 def make_keys(folder: str) -> None:
@@ -207,6 +198,7 @@ def check_tls(hedgerow: str, folder: str) -> None:
     command += [f"--tls-cert={folder}/server.crt", f"--tls-key={folder}/server.key"]
     with serving([*command, f"--client-ca={folder}/ca.crt", "--require-auth"], b"running"):
         expect(etcdctl("", "get k0"), "Error: context deadline exceeded", "without a certificate")
+        Server(ORACLE_PORT).call("kv/put", {"key": text("k7")})
         copy = [f"etcd://127.0.0.1:{ORACLE_PORT}", f"--into=etcds://127.0.0.1:{ETCD_PORTS[0]}"]
         run(hedgerow, "import", *copy, *keys("root"))
         for words in (
@@ -239,11 +231,9 @@ def main() -> None:
             print(f"{comparison.compared} responses are etcd's")
             check_etcdctl(sys.argv[1])
             run("go", "run", "-C", Path(__file__).parent / "clients/go", "./etcd", *ETCD_PORTS)
-        with Cluster(sys.argv[1], serves_etcd=True):
-            check_import(sys.argv[1])
         with tempfile.TemporaryDirectory() as folder:
             check_tls(sys.argv[1], folder)
-    print("etcdctl, the Go client, TLS and an import work")
+    print("etcdctl, the Go client and TLS work")
 
 
 if __name__ == "__main__":

@@ -468,7 +468,7 @@ pub(crate) struct Import {
     /// A member's or a proxy's port for that protocol, in the same form [default: its usual port on loopback]
     #[arg(long, value_name = "URL", env = "HEDGEROW_IMPORT_INTO", hide_env_values = true)]
     pub(crate) into: Option<String>,
-    /// Import into databases that have keys, and overwrite those of the same name
+    /// Leave exactly the source's keys, and delete all others; for one database or one primary of a Cluster, only within it
     #[arg(long)]
     pub(crate) replace: bool,
     /// The authorities that TLS trusts

@@ -30,8 +30,8 @@ pub use watch::{Hub, StreamId};
 /// Counts the commands that have changed a key.
 pub type Revision = i64;
 
-/// etcd's default. A watcher that asks for fragments gets them in this size too.
-const REQUEST_BYTES_MAX: usize = 1536 << 10;
+/// The longest request, by etcd's default. A watcher that asks for fragments gets them in this size too.
+pub const REQUEST_BYTES_MAX: usize = 1536 << 10;
 
 fn header(revision: Revision) -> Option<proto::Header> {
     Some(proto::Header { revision, ..Default::default() })

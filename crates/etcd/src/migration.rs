@@ -24,3 +24,8 @@ pub(crate) fn extends_tokens(version: Version) -> bool {
 pub(crate) fn restored_revision(version: Version, now: LogTime) -> Option<Revision> {
     (version < Version::V2).then(|| now.as_micros() as Revision)
 }
+
+/// Under version 1 an import set no leases, and silently dropped each key whose lease was missing.
+pub(crate) fn imports_leases(version: Version) -> bool {
+    version >= Version::V2
+}

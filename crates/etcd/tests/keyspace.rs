@@ -314,12 +314,55 @@ fn in_another_cluster_nothing_is_read_until_the_revision_has_jumped() {
     assert_eq!([old, 0].map(|it| server.count(it)), [Err(Error::COMPACTED), Ok(2)]);
 }
 
+fn leased_import(lease: i64) -> ImportRequest {
+    let kv = KeyValue { key: "key".into(), version: 1, lease, ..Default::default() };
+    ImportRequest { revision: 9, kvs: vec![kv], leases: vec![] }
+}
+
+#[test]
+fn an_imported_lease_keeps_its_time_left_until_a_refresh_gives_it_its_ttl() {
+    let mut server = Server::new();
+    let lease = |id, seconds_left| ImportRequest {
+        leases: vec![ImportedLease { id, ttl: 100, seconds_left }],
+        ..Default::default()
+    };
+    for wrong in [lease(0, 5), lease(7, -1), lease(7, 101)] {
+        assert!(server.call::<Done>(Op::Import, &wrong).is_err());
+    }
+    server.run(Op::Import, &lease(7, 5));
+    server.run(Op::Import, &leased_import(7));
+    server.pass(5000);
+    assert_eq!(server.count(0), Ok(1));
+    server.pass(1000);
+    assert_eq!(server.count(0), Ok(0));
+
+    server.run(Op::Import, &lease(7, 5));
+    server.run(Op::Import, &leased_import(7));
+    server.run(Op::LeaseKeepAlive, &LeaseRequest { id: 7, keys: false });
+    server.pass(100_000);
+    assert_eq!(server.count(0), Ok(1));
+    server.run(Op::Import, &lease(7, 0));
+    assert_eq!(server.count(0), Ok(0));
+}
+
+/// Version 1 acknowledged such a key and dropped it, and its logs must replay to the same state.
+#[test]
+fn an_imported_key_without_its_lease_is_refused() {
+    let mut server = Server::new();
+    assert_eq!(server.call::<Done>(Op::Import, &leased_import(7)), Err(Error::NO_LEASE));
+    assert_eq!(server.keyspace.revision(), 1);
+
+    server.version = Version::V1;
+    server.run(Op::Import, &leased_import(7));
+    assert_eq!((server.keyspace.revision(), server.count(0)), (10, Ok(0)));
+}
+
 #[test]
 fn a_restore_goes_above_the_old_cluster_and_keeps_short_revisions_within_14_digits() {
     const YEAR_MILLIS: u64 = 31_557_600_000;
     let restore = |version, saved: i64, year: u64| {
         let mut server = Server { version, millis: (year - 1970) * YEAR_MILLIS, ..Server::new() };
-        server.run(Op::Import, &ImportRequest { revision: saved - 1, kvs: vec![] });
+        server.run(Op::Import, &ImportRequest { revision: saved - 1, ..Default::default() });
         server.cluster = 2;
         server.put("key", 0)
     };
@@ -467,8 +510,8 @@ fn the_logged_and_stored_forms_are_pinned() {
     );
     [("a", 0), ("a", 9), ("b", 0)].into_iter().for_each(|(key, lease)| _ = server.put(key, lease));
     server.run(Op::DeleteRange, &DeleteRequest { key: "b".into(), ..Default::default() });
-    server.run(Op::Import, &ImportRequest { revision: 70, kvs: vec![] });
-    let import = ImportRequest { revision: 7, kvs: vec![] };
+    server.run(Op::Import, &ImportRequest { revision: 70, ..Default::default() });
+    let import = ImportRequest { revision: 7, ..Default::default() };
     let command = server.order(Op::Import).encode(&import.encode_to_vec());
     let mut listing =
         format!("{}\n{}\n", hex::encode(command), hex::encode(server.keyspace.digest()));

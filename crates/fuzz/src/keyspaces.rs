@@ -103,6 +103,7 @@ fn etcd_seeds() -> Vec<Vec<u8>> {
         failure: Vec::new(),
     };
     let kv = KeyValue { key: "b".into(), version: 1, mod_revision: 3, ..Default::default() };
+    let lease = ImportedLease { id: 2, ttl: 5, seconds_left: 4 };
     let keys = [
         call(Op::LeaseGrant, GrantRequest { ttl: 3, id: 1 }),
         call(Op::Put, put),
@@ -112,7 +113,7 @@ fn etcd_seeds() -> Vec<Vec<u8>> {
         call(Op::DeleteRange, delete),
         call(Op::Page, PageRequest { first: 2, is_live: true }),
         call(Op::Compact, RevisionRequest { revision: 3 }),
-        call(Op::Import, ImportRequest { revision: 9, kvs: vec![kv] }),
+        call(Op::Import, ImportRequest { revision: 9, kvs: vec![kv], leases: vec![lease] }),
     ];
     let root = || Login { name: "root".into(), password: "root".into() };
     let users = [Op::UserAdd, Op::RoleAdd, Op::UserGrantRole, Op::UserGet, Op::AuthEnable];

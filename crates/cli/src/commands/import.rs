@@ -1,28 +1,18 @@
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use crate::arguments::Import;
-use crate::import::{self, etcd, redis};
-use crate::output::progress_bar;
-use crate::output::say;
+use crate::import::{self, Report};
+use crate::output::{progress_bar, say};
 
 pub(crate) async fn run(arguments: Import) -> anyhow::Result<()> {
-    let progress = progress_bar("Importing");
-    if import::is_of_etcd(&arguments) {
-        let etcd::Report { keys, leases, revision, users } =
-            etcd::run(&arguments, progress).await?;
-        say!("Copied {keys} keys and {leases} leases, as of revision {revision}.");
-        if users > 0 {
-            say!(
-                "etcd does not give out its {users} users' passwords. Add them and their roles with etcdctl."
-            );
-        }
-        return Ok(());
+    let mut report = Report::default();
+    let outcome = import::run(&arguments, &mut report, progress_bar("Importing")).await;
+    if !report.has_begun {
+        return outcome;
     }
-    let redis::Report { copied, libraries, left } = redis::run(&arguments, progress)?;
-    let kinds = String::from_iter(copied.iter().map(|(kind, keys)| format!("\n  {kind}: {keys}")));
-    say!("Keys copied: {}{kinds}", copied.values().sum::<u64>());
-    say!("Libraries of functions copied: {libraries}");
-    left.iter().for_each(|what| say!("Not copied: {what}"));
-    ensure!(left.is_empty(), "not everything was copied");
+    report.summary.iter().for_each(|line| say!("{line}"));
+    report.missing.iter().for_each(|what| say!("Not copied: {what}"));
+    outcome.context("the import stopped part way, and must be run again with --replace")?;
+    ensure!(report.missing.is_empty(), "not everything was copied");
     Ok(())
 }

@@ -107,6 +107,11 @@ impl Leases {
         *first = entry.map(|(it, _)| (LogTime::from_micros(number(it) as u64), number(&it[8..])));
     }
 
+    /// Changes what a refresh gives it, and not its end.
+    pub(super) fn set_ttl(&mut self, id: i64, ttl: i64) {
+        self.set(id, self.get(id).map(|lease| Lease { ttl, ..lease }));
+    }
+
     pub(super) fn keys(&self, id: i64) -> impl Iterator<Item = &[u8]> {
         let keys = &self.summary.keys;
         let rank = |key: &[u8]| unless_damaged(keys.rank(&self.pages, key));

@@ -12,7 +12,7 @@ use crate::span::Span;
 
 /// In seconds, as in etcd with its default timeouts.
 const TTL_MIN: i64 = 2;
-const TTL_MAX: i64 = 9_000_000_000;
+pub(super) const TTL_MAX: i64 = 9_000_000_000;
 
 /// After this many leases and keys, the other leases that are due wait for the next batch.
 const EXPIRED_MAX: usize = 4096;

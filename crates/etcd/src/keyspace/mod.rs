@@ -3,6 +3,7 @@
 mod auth;
 mod compaction;
 mod history;
+mod importing;
 mod leases;
 mod leasing;
 mod machine;

@@ -4,18 +4,14 @@ use hedgerow::{Context, LogTime};
 use prost::Message;
 
 use super::auth::Access;
-use super::history::Version;
 use super::{Keyspace, restoring, transactions};
 use crate::order::{Op, Order, Outcome, reply};
 use crate::proto::{
-    Admission, DeleteRequest, Done, ImportRequest, LeaseRequest, LoginResponse, Member, Named,
-    RevisionRequest, WatchCreate,
+    Admission, DeleteRequest, Done, LeaseRequest, LoginResponse, Member, Named, RevisionRequest,
+    WatchCreate,
 };
 use crate::span::Span;
-use crate::{Error, Revision, migration};
-
-/// Clients hold revisions in doubles, and they must never overflow.
-const IMPORTED_REVISION_MAX: Revision = 1 << 53;
+use crate::{Error, migration};
 
 /// Beyond this, nearly all are of members that have gone. The others announce again as they start.
 const ANNOUNCED_MAX: usize = 1024;
@@ -131,7 +127,7 @@ impl Keyspace {
             }
             Op::Import => {
                 self.rights(caller)?.check_all()?;
-                self.import(Message::decode(bytes)?)?;
+                self.import(Message::decode(bytes)?, context)?;
             }
             _ => {
                 self.rights(caller)?.check_all()?;
@@ -148,41 +144,5 @@ impl Keyspace {
         }
         self.register.urls.insert(id, urls);
         self.update_urls();
-    }
-
-    /// The keys keep their revisions and versions. No watcher may see that, so all is compacted.
-    fn import(&mut self, ImportRequest { revision, kvs }: ImportRequest) -> Result<(), Error> {
-        if self.is_over_quota() {
-            return Err(Error::NO_SPACE);
-        }
-        let is_sound = kvs.is_sorted_by(|a, b| a.key < b.key)
-            && revision <= IMPORTED_REVISION_MAX
-            && kvs
-                .iter()
-                .all(|it| !it.key.is_empty() && it.version > 0 && it.mod_revision <= revision);
-        if !is_sound {
-            return Err(Error::malformed("these keys are not of a range at that revision"));
-        }
-        for kv in &kvs {
-            // A key whose lease has ended meanwhile would have gone with it.
-            if kv.lease != 0 && self.leases.get(kv.lease).is_none() {
-                continue;
-            }
-            let (id, old) = (self.history.next_id(), self.history.latest(&kv.key));
-            let existed = old.is_some();
-            self.leases.move_key(&kv.key, old.map_or(0, |old| old.lease), kv.lease);
-            let new = Version {
-                key: &kv.key,
-                value: &kv.value,
-                number: kv.version,
-                created: kv.create_revision,
-                modified: kv.mod_revision,
-                lease: kv.lease,
-                previous: None,
-            };
-            self.history.write(id, new, existed);
-        }
-        self.history.jump(revision + 1);
-        Ok(())
     }
 }

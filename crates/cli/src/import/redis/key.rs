@@ -1,109 +1,206 @@
-//! Copying one key, a page at a time.
+//! Copying one key, a page at a time, without I/O.
 
 use hedgerow_redis::STRING_BYTES_MAX;
 
+use super::PAGE;
+use super::lifetime::Lifetime;
 use super::link::{Frame, Lenient, Words, words};
+use super::stream::Stream;
 
-pub(super) const PAGE: usize = 256;
-
+/// A command that adds elements takes no more of them once it is this long.
 const COMMAND_BYTES: usize = 1 << 20;
+
+/// A member closes the connection for a request much longer than the longest string.
+const REQUEST_BYTES_MAX: usize = STRING_BYTES_MAX + (256 << 10);
+
+const KINDS: [&str; 6] = ["string", "list", "set", "hash", "zset", "stream"];
+
+pub(super) enum State {
+    /// The next page starts at this cursor.
+    Reading(String),
+    Copied,
+    /// It expired or was deleted at the source meanwhile.
+    Gone,
+    /// The copy does not have it, for this reason.
+    Failed(String),
+}
 
 pub(super) struct Key {
     pub(super) name: Vec<u8>,
+    /// As `TYPE` names it.
     pub(super) kind: String,
-    /// In milliseconds since the Unix epoch.
-    pub(super) deadline: Option<i64>,
-    /// Where the next page starts, until there is none.
-    pub(super) cursor: Option<String>,
-    pub(super) failure: Option<String>,
+    pub(super) state: State,
+    pub(super) lifetime: Option<Lifetime>,
+    pub(super) stream: Option<Stream>,
+    /// Whether the target's key of this name is given up. It stays if the source refuses to be read.
+    pub(super) is_overwritten: bool,
+    /// How many fields of a hash were left out because they expire.
+    expiring_fields: usize,
+    is_hyperloglog: bool,
 }
 
-/// The id right after a stream's `id`.
-pub(super) fn successor(id: &Frame) -> Option<String> {
-    let id = id.text();
-    let (millis, sequence) = id.split_once('-')?;
-    let next = (u128::from(millis.parse::<u64>().ok()?) << 64
-        | u128::from(sequence.parse::<u64>().ok()?))
-    .checked_add(1)?;
-    Some(format!("{}-{}", next >> 64, next as u64))
+/// To Redis it is a string that starts with this, an encoding, and the rest of a header of 16 bytes.
+fn is_hyperloglog(value: &[u8]) -> bool {
+    value.len() >= 16 && matches!(value, [b'H', b'Y', b'L', b'L', 0 | 1, ..])
 }
 
 impl Key {
-    pub(super) fn new(name: Vec<u8>, kind: String, deadline: Option<i64>) -> Self {
-        let mut key = Self { name, kind, deadline, cursor: Some("0".into()), failure: None };
-        if !["string", "list", "set", "hash", "zset", "stream"].contains(&&*key.kind) {
-            key.fail(format!("Hedgerow has no type {}", key.kind));
+    /// From the replies to `TYPE`, `PTTL` and `PEXPIRETIME`.
+    pub(super) fn new(name: Vec<u8>, [kind, left, date]: &[Frame; 3]) -> Self {
+        let mut key = Self {
+            name,
+            kind: kind.text(),
+            state: State::Reading("0".into()),
+            lifetime: Lifetime::new(left, date),
+            stream: None,
+            is_overwritten: false,
+            expiring_fields: 0,
+            is_hyperloglog: false,
+        };
+        match (kind, left) {
+            (Frame::Error(why), _) | (_, Frame::Error(why)) => key.fail(why),
+            _ if key.name.len() > STRING_BYTES_MAX => key.fail("its name is over 64 MiB"),
+            _ if key.kind == "none" || left.number() == Some(-2) => key.state = State::Gone,
+            _ if !KINDS.contains(&&*key.kind) => {
+                key.is_overwritten = true;
+                key.fail(&format!("Hedgerow has no type {}", key.kind));
+            }
+            _ => {}
         }
         key
     }
 
-    pub(super) fn fail(&mut self, why: String) {
-        self.cursor = None;
-        self.failure.get_or_insert(why);
+    /// The first cause is kept.
+    pub(super) fn fail(&mut self, why: &str) {
+        if !matches!(self.state, State::Failed(_)) {
+            self.state = State::Failed(why.into());
+        }
     }
 
+    pub(super) fn is_reading(&self) -> bool {
+        matches!(self.state, State::Reading(_))
+    }
+
+    /// What the copy lacks of this key, and why.
+    pub(super) fn shortfall(&self) -> Option<String> {
+        match &self.state {
+            State::Failed(why) => Some(why.clone()),
+            State::Copied if self.expiring_fields > 0 => Some(format!(
+                "Hedgerow's fields cannot expire, so it lacks the {} that would",
+                self.expiring_fields
+            )),
+            State::Copied if self.is_hyperloglog => {
+                Some("Hedgerow has no HyperLogLogs, so only its bytes were copied".into())
+            }
+            _ => None,
+        }
+    }
+
+    fn cursor(&self) -> &str {
+        if let State::Reading(cursor) = &self.state { cursor } else { "" }
+    }
+
+    /// Of a list.
     fn offset(&self) -> usize {
-        self.cursor.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0)
+        self.cursor().parse().unwrap_or(0)
     }
 
     pub(super) fn read_page(&self) -> Words {
-        let (name, cursor, count) =
-            (&self.name, self.cursor.clone().unwrap_or_default(), PAGE.to_string());
-        match &*self.kind {
-            "string" => words!["GET", name],
-            "list" => words!["LRANGE", name, cursor, (self.offset() + PAGE - 1).to_string()],
-            "stream" => words!["XRANGE", name, cursor, "+", "COUNT", count],
-            kind => words![format!("{}SCAN", &kind[..1]), name, cursor, "COUNT", count],
+        let (name, cursor) = (&self.name, self.cursor());
+        match (&*self.kind, &self.stream) {
+            (_, Some(stream)) => stream.read_page(name, cursor),
+            ("string", _) => words!["GET", name],
+            ("list", _) => words!["LRANGE", name, cursor, (self.offset() + PAGE - 1).to_string()],
+            (kind, _) => {
+                words![format!("{}SCAN", &kind[..1]), name, cursor, "COUNT", PAGE.to_string()]
+            }
         }
     }
 
-    /// Moves on, and returns the commands that write the page.
-    pub(super) fn take_page(&mut self, page: &Frame) -> Vec<Words> {
-        let is_full = page.items().len() == PAGE;
-        let scanned = || Some(page.at(0).text()).filter(|cursor| cursor != "0");
-        let (cursor, commands) = match (&*self.kind, page) {
-            (_, Frame::Error(error)) => return self.refuse(error),
-            (_, Frame::Null) => (None, Vec::new()),
-            ("string", _) => (None, vec![words!["SET", self.name, page.bytes()]]),
-            ("list", _) => {
-                (is_full.then(|| (self.offset() + PAGE).to_string()), self.add("RPUSH", page, &[0]))
-            }
-            ("set", _) => (scanned(), self.add("SADD", page.at(1), &[0])),
-            ("hash", _) => (scanned(), self.add("HSET", page.at(1), &[0, 1])),
-            ("zset", _) => (scanned(), self.add("ZADD", page.at(1), &[1, 0])),
-            _ => {
-                let add = |entry: &Frame| {
-                    [
-                        words!["XADD", self.name, entry.at(0).bytes()],
-                        entry.at(1).items().iter().map(Lenient::bytes).collect(),
-                    ]
-                    .concat()
-                };
-                (successor(page.at(PAGE - 1).at(0)), page.items().iter().map(add).collect())
-            }
+    /// The question whether the fields in a page of a hash expire.
+    pub(super) fn read_field_lifetimes(&self, page: &Frame) -> Option<Words> {
+        let pairs = if self.kind == "hash" { page.at(1).items() } else { &[] };
+        let fields = Words::from_iter(pairs.iter().step_by(2).map(Lenient::bytes));
+        let start = words!["HPTTL", self.name, "FIELDS", fields.len().to_string()];
+        (!fields.is_empty()).then(|| [start, fields].concat())
+    }
+
+    /// Moves on, and returns the commands that write the page. The last page's also finish the key.
+    pub(super) fn take_page(&mut self, page: &Frame, field_lifetimes: &Frame) -> Vec<Words> {
+        if let (Frame::Error(why), _) | (_, Frame::Error(why)) = (page, field_lifetimes) {
+            self.fail(why);
+            return Vec::new();
+        }
+        let mut commands = Vec::new();
+        if !std::mem::replace(&mut self.is_overwritten, true) {
+            commands.push(words!["DEL", self.name]);
+        }
+        if *page == Frame::Null {
+            self.state = State::Gone;
+            return commands;
+        }
+        commands.extend(self.write_page(page, field_lifetimes));
+        self.state = self.cursor_after(page).map_or(State::Copied, State::Reading);
+        if !self.is_reading() {
+            commands.extend(self.stream.take().into_iter().flat_map(|it| it.finish(&self.name)));
+            commands.extend(self.lifetime.map(|it| it.command(&self.name)));
+        }
+        let is_oversized = |words: &Words| {
+            let sizes = || words.iter().map(Vec::len);
+            sizes().any(|size| size > STRING_BYTES_MAX)
+                || sizes().sum::<usize>() > REQUEST_BYTES_MAX
         };
-        self.cursor = cursor;
-        let size = |words: &Words| words[2..].iter().map(Vec::len).sum::<usize>();
-        match commands.iter().any(|it| size(it) > STRING_BYTES_MAX) {
-            true => self.refuse("it has a value of over 64 MiB"),
-            false => commands,
+        if commands.iter().any(is_oversized) {
+            self.fail("it has a value of over 64 MiB");
+            commands.clear();
+        }
+        commands
+    }
+
+    fn cursor_after(&self, page: &Frame) -> Option<String> {
+        match &*self.kind {
+            "string" => None,
+            "list" => (page.items().len() == PAGE).then(|| (self.offset() + PAGE).to_string()),
+            "stream" => Stream::cursor_after(page),
+            _ => Some(page.at(0).text()).filter(|cursor| cursor != "0"),
         }
     }
 
-    fn refuse(&mut self, why: &str) -> Vec<Words> {
-        self.fail(why.into());
-        Vec::new()
+    fn write_page(&mut self, page: &Frame, field_lifetimes: &Frame) -> Vec<Words> {
+        let pairs = page.at(1).items().as_chunks().0.iter();
+        match (&*self.kind, &mut self.stream) {
+            (_, Some(stream)) => stream.write_page(&self.name, page),
+            ("string", _) => {
+                let value = page.bytes();
+                self.is_hyperloglog = is_hyperloglog(&value);
+                vec![vec!["SET".into(), self.name.clone(), value]]
+            }
+            ("list", _) => self.add("RPUSH", page.items().iter().map(|element| [element])),
+            ("set", _) => self.add("SADD", page.at(1).items().iter().map(|member| [member])),
+            ("zset", _) => self.add("ZADD", pairs.map(|[member, score]| [score, member])),
+            _ => {
+                // A field that would expire must not last for ever, so it is left out.
+                let left = |at: usize| field_lifetimes.at(at).number().unwrap_or(-1);
+                self.expiring_fields += (0..pairs.len()).filter(|&at| left(at) >= 0).count();
+                let lasting = pairs.enumerate().filter(|&(at, _)| left(at) == -1);
+                self.add("HSET", lasting.map(|(_, pair)| pair.each_ref()))
+            }
+        }
     }
 
-    /// `order` is that in which the command takes the words of one element.
-    fn add(&self, command: &str, elements: &Frame, order: &[usize]) -> Vec<Words> {
+    /// Each element has its words in the order that `command` takes.
+    fn add<'a, const WORDS: usize>(
+        &self,
+        command: &str,
+        elements: impl Iterator<Item = [&'a Frame; WORDS]>,
+    ) -> Vec<Words> {
         let (mut commands, mut bytes) = (Vec::<Words>::new(), usize::MAX);
-        for element in elements.items().chunks_exact(order.len()) {
+        for element in elements {
             if bytes > COMMAND_BYTES {
                 commands.push(words![command, self.name]);
                 bytes = 0;
             }
-            for word in order.iter().map(|&at| element[at].bytes()) {
+            for word in element.map(Lenient::bytes) {
                 bytes += word.len();
                 commands.last_mut().expect("one has been started").push(word);
             }

@@ -1,0 +1,111 @@
+//! A connection to an etcd or a member.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, bail, ensure};
+use hedgerow_etcd::proto::{Login, RangeRequest, RangeResponse};
+use hedgerow_etcd::{Connection, Error};
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::arguments::Import;
+use crate::import::{Address, TIMEOUT};
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// `protocol` is the name by which TLS offers it.
+pub(super) async fn connect(
+    address: &Address,
+    import: &Import,
+    protocol: &str,
+) -> anyhow::Result<Box<dyn Socket>> {
+    let socket = TcpStream::connect((&*address.host, address.port)).await?;
+    socket.set_nodelay(true)?;
+    Ok(match address.tls(import, &[protocol])? {
+        Some((config, server)) => {
+            Box::new(tokio_rustls::TlsConnector::from(config).connect(server, socket).await?)
+        }
+        None => Box::new(socket),
+    })
+}
+
+/// Whether a call failed with this refusal.
+pub(super) fn is(error: &anyhow::Error, refusal: &Error) -> bool {
+    error.downcast_ref::<Error>().is_some_and(|it| it.message == refusal.message)
+}
+
+/// Clones share the connection and its token.
+#[derive(Clone)]
+pub(super) struct Link {
+    /// Its host and port.
+    pub(super) name: String,
+    pub(super) login: Option<Login>,
+    connection: Arc<Mutex<Connection>>,
+}
+
+impl Link {
+    pub(super) async fn open(address: &Address, import: &Import) -> anyhow::Result<Self> {
+        ensure!(address.db.is_none(), "etcd has no databases");
+        let login = match &address.login[..] {
+            [] => None,
+            [name, password] => {
+                let [name, password] =
+                    [name, password].map(|it| String::from_utf8_lossy(it).into());
+                Some(Login { name, password })
+            }
+            _ => bail!("give both a user and a password for {address}"),
+        };
+        let open = async { Ok(Connection::open(connect(address, import, "h2").await?).await?) };
+        let connection = in_time(open).await.with_context(|| format!("cannot reach {address}"))?;
+        let link =
+            Self { name: address.to_string(), login, connection: Arc::new(connection.into()) };
+        link.log_in().await?;
+        Ok(link)
+    }
+
+    fn connection(&self) -> std::sync::MutexGuard<'_, Connection> {
+        self.connection.lock().expect("no holder of the connection panics")
+    }
+
+    async fn log_in(&self) -> anyhow::Result<()> {
+        let Some(Login { name, password }) = self.login.clone() else { return Ok(()) };
+        let mut connection = self.connection().clone();
+        connection.metadata.clear();
+        let outcome = in_time(async { Ok(connection.log_in(name, password).await?) }).await;
+        outcome.with_context(|| format!("cannot log in to {}", self.name))?;
+        *self.connection() = connection;
+        Ok(())
+    }
+
+    /// Logs in again if the import has outlasted its token.
+    pub(super) async fn call<T: Message + Default>(
+        &self,
+        method: &str,
+        request: &impl Message,
+    ) -> anyhow::Result<T> {
+        let attempt = || async {
+            let connection = self.connection().clone();
+            let response = in_time(async { Ok(connection.call(method, request).await?) });
+            response.await.with_context(|| format!("{method} failed on {}", self.name))
+        };
+        match attempt().await {
+            Err(error) if is(&error, &Error::BAD_TOKEN) => self.log_in().await?,
+            outcome => return outcome,
+        }
+        attempt().await
+    }
+
+    pub(super) async fn range(&self, request: &RangeRequest) -> anyhow::Result<RangeResponse> {
+        self.call("etcdserverpb.KV/Range", request).await
+    }
+}
+
+pub(super) async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(TIMEOUT, work)
+        .await
+        .ok()
+        .with_context(|| format!("no answer came within {TIMEOUT:?}"))?
+}

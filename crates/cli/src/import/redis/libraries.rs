@@ -1,0 +1,90 @@
+//! Copying the libraries of functions.
+
+use std::collections::BTreeMap;
+
+use anyhow::bail;
+
+use super::link::{Answer, Frame, Lenient, Link, Words, words};
+use crate::import::{Quoted, Report};
+
+/// The code of each library, by its name.
+type CodeByName = BTreeMap<Vec<u8>, Vec<u8>>;
+
+pub(super) struct Libraries {
+    /// `None` if the source would not show them.
+    source: Option<CodeByName>,
+    target: CodeByName,
+}
+
+fn list() -> Words {
+    words!["FUNCTION", "LIST", "WITHCODE"]
+}
+
+fn by_name(list: &Frame) -> CodeByName {
+    let entry = |it: &Frame| (it.field("library_name").bytes(), it.field("library_code").bytes());
+    list.items().iter().map(entry).collect()
+}
+
+impl Libraries {
+    pub(super) fn read(
+        source: &mut Link,
+        target: &mut Link,
+        report: &mut Report,
+    ) -> anyhow::Result<Self> {
+        let source = match source.inquire(list())? {
+            Answer::Reply(list) => Some(by_name(&list)),
+            // Functions came with Redis 7.
+            Answer::UnknownCommand => Some(CodeByName::new()),
+            Answer::Refusal(why) => {
+                report
+                    .missing
+                    .push(format!("any functions, which the source would not show: {why}"));
+                None
+            }
+        };
+        Ok(Self { source, target: by_name(&target.call(list())?) })
+    }
+
+    pub(super) fn ensure_none_is_overwritten(&self, target: &Link) -> anyhow::Result<()> {
+        for (name, code) in self.source.iter().flatten() {
+            if self.target.get(name).is_some_and(|other| other != code) {
+                bail!(
+                    "{} has another library named {}; give --replace to overwrite it",
+                    target.name,
+                    Quoted(name)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn copy(
+        self,
+        target: &mut Link,
+        removes_others: bool,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
+        let Some(source) = self.source else { return Ok(()) };
+        // Old libraries go first, since a function may have moved from one of them to another.
+        for (name, code) in &self.target {
+            match source.get(name) {
+                Some(new) if new == code => continue,
+                Some(_) => {}
+                None if !removes_others => continue,
+                None => report.summary.push(format!("Removed the library {}.", Quoted(name))),
+            }
+            target.call(words!["FUNCTION", "DELETE", name])?;
+        }
+        let mut copied = 0;
+        for (name, code) in source {
+            match target.ask(&[words!["FUNCTION", "LOAD", "REPLACE", code]])?.remove(0) {
+                Frame::Error(why) => {
+                    report.missing.push(format!("the library {}: {why}", Quoted(&name)));
+                }
+                _ => copied += 1,
+            }
+        }
+        report.summary.push(format!("Libraries of functions copied: {copied}"));
+        Ok(())
+    }
+}

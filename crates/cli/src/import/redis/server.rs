@@ -1,0 +1,121 @@
+//! What a server says of itself, and what it holds beside keys and functions.
+
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
+
+use super::link::{Answer, Lenient, Link, words};
+use crate::import::{Quoted, Report};
+
+/// The rules of a user whom nothing restricts. Which of them show depends on the release.
+const OPEN_RULES: [&str; 8] =
+    ["on", "nopass", "sanitize-payload", "skip-sanitize-payload", "~*", "&*", "alldbs", "+@all"];
+
+/// The reply to `INFO`.
+pub(super) struct Info(BTreeMap<String, String>);
+
+impl Info {
+    pub(super) fn read(link: &mut Link) -> anyhow::Result<Self> {
+        let text = link.call(words!["INFO"])?.text();
+        let fields = text.lines().filter_map(|line| line.split_once(':'));
+        Ok(Self(fields.map(|(name, value)| (name.into(), value.into())).collect()))
+    }
+
+    /// Empty if there is no such field.
+    pub(super) fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    /// How many keys each database has, if it has any.
+    pub(super) fn sizes(&self) -> BTreeMap<usize, u64> {
+        let read = |(name, figures): (&String, &String)| {
+            let keys = figures.split(',').find_map(|it| it.strip_prefix("keys="))?;
+            Some((name.strip_prefix("db")?.parse().ok()?, keys.parse().ok().filter(|&it| it > 0)?))
+        };
+        self.0.iter().filter_map(read).collect()
+    }
+
+    fn is_of_hedgerow(&self) -> bool {
+        !self.get("hedgerow_version").is_empty()
+    }
+}
+
+pub(super) fn check_target(target: &mut Link) -> anyhow::Result<()> {
+    let is_hedgerow = Info::read(target)?.is_of_hedgerow();
+    ensure!(is_hedgerow, "{} is not Hedgerow; name a member with --into", target.name);
+    Ok(())
+}
+
+/// A sentinel or a server that is loading would pass for an empty one.
+pub(super) fn check_source(source: &Link, info: &Info, report: &mut Report) -> anyhow::Result<()> {
+    let name = &source.name;
+    // Copying a server onto itself would delete each key before reading it.
+    ensure!(!info.is_of_hedgerow(), "{name} is Hedgerow, whose data moves with `hedgerow backup`");
+    ensure!(
+        ![info.get("redis_mode"), info.get("server_mode")].contains(&"sentinel"),
+        "{name} is a sentinel, which has no keys; import the primary that it watches"
+    );
+    ensure!(info.get("loading") != "1", "{name} is still loading its data; wait until it is done");
+    if info.get("role") == "slave" {
+        let primary = format!("{}:{}", info.get("master_host"), info.get("master_port"));
+        ensure!(
+            info.get("cluster_enabled") != "1",
+            "{name} is a replica in a Cluster; import its primary, {primary}"
+        );
+        if info.get("master_link_status") != "up" {
+            report.missing.push(format!(
+                "any newer data on {primary}: {name} is its replica, and is not in step with it"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The names in a reply to `ACL LIST` that one can log in as, or that restrict anonymous clients.
+fn logins(list: &impl Lenient) -> Vec<String> {
+    let login = |line: String| {
+        let ["user", name, rules @ ..] = &Vec::from_iter(line.split(' '))[..] else { return None };
+        let is_open = *name == "default" && rules.iter().all(|rule| OPEN_RULES.contains(rule));
+        (rules.contains(&"on") && !is_open).then(|| name.to_string())
+    };
+    list.items().iter().map(Lenient::text).filter_map(login).collect()
+}
+
+/// Passwords cannot be read, so a user counts as carried over once the target has one of its name.
+pub(super) fn list_users(
+    source: &mut Link,
+    target: &mut Link,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let theirs = match source.inquire(words!["ACL", "LIST"])? {
+        Answer::Reply(list) => logins(&list),
+        // Redis 5 has one password, and hosted services often hide the command.
+        Answer::UnknownCommand => Vec::from_iter(source.user.clone()),
+        Answer::Refusal(why) => {
+            report.missing.push(format!("any users, which the source would not show: {why}"));
+            return Ok(());
+        }
+    };
+    let ours = logins(&target.call(words!["ACL", "LIST"])?);
+    for name in theirs.iter().filter(|name| !ours.contains(name)) {
+        let name = Quoted(name.as_bytes());
+        report.missing.push(format!("the user {name}: add it with `hedgerow user add`"));
+    }
+    Ok(())
+}
+
+/// The search modules keep their indexes outside of the keys.
+pub(super) fn list_indexes(source: &mut Link, report: &mut Report) -> anyhow::Result<()> {
+    match source.inquire(words!["FT._LIST"])? {
+        Answer::Reply(names) => report.missing.extend(names.items().iter().map(|name| {
+            format!("the search index {}: Hedgerow has no modules", Quoted(&name.bytes()))
+        })),
+        Answer::UnknownCommand => {}
+        Answer::Refusal(why) => {
+            report
+                .missing
+                .push(format!("any search indexes, which the source would not show: {why}"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! What an import has to tell, whether it ends well or not.
+
+use std::fmt;
+
+/// A key can take megabytes, so only its start is shown.
+const SHOWN_BYTES_MAX: usize = 200;
+
+#[derive(Default)]
+pub(crate) struct Report {
+    /// What was done, a line each.
+    pub(crate) summary: Vec<String>,
+    /// What the source has and the copy lacks, each with its cause.
+    pub(crate) missing: Vec<String>,
+    /// Whether the target may have been changed.
+    pub(crate) has_begun: bool,
+}
+
+/// Shows a name from the source so that it is safe on a terminal.
+pub(super) struct Quoted<'a>(pub(super) &'a [u8]);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.split_at_checked(SHOWN_BYTES_MAX) {
+            Some((start, [_, ..])) => write!(out, "\"{}\"...", start.escape_ascii()),
+            _ => write!(out, "\"{}\"", self.0.escape_ascii()),
+        }
+    }
+}

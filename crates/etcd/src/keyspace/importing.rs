@@ -1,0 +1,83 @@
+//! Taking keys and leases as they were in another cluster.
+
+use hedgerow::{Context, LogTime};
+
+use super::Keyspace;
+use super::history::Version;
+use super::leasing::TTL_MAX;
+use crate::proto::{ImportRequest, ImportedLease, KeyValue};
+use crate::{Error, Revision, migration};
+
+/// Clients hold revisions in doubles, and they must never overflow.
+const IMPORTED_REVISION_MAX: Revision = 1 << 53;
+
+impl Keyspace {
+    /// The keys keep their revisions and versions. No watcher may see that, so all is compacted.
+    pub(super) fn import(
+        &mut self,
+        ImportRequest { revision, mut kvs, leases }: ImportRequest,
+        context: &Context,
+    ) -> Result<(), Error> {
+        if self.is_over_quota() {
+            return Err(Error::NO_SPACE);
+        }
+        let is_sound = kvs.is_sorted_by(|a, b| a.key < b.key)
+            && revision <= IMPORTED_REVISION_MAX
+            && kvs
+                .iter()
+                .all(|it| !it.key.is_empty() && it.version > 0 && it.mod_revision <= revision);
+        if !is_sound {
+            return Err(Error::malformed("these keys are not of a range at that revision"));
+        }
+        let has_its_lease = |kv: &KeyValue| kv.lease == 0 || self.leases.get(kv.lease).is_some();
+        if migration::imports_leases(context.version()) {
+            let is_sound = |it: &ImportedLease| {
+                it.id != 0 && it.ttl <= TTL_MAX && (0..=it.ttl).contains(&it.seconds_left)
+            };
+            if !kvs.iter().all(has_its_lease) {
+                return Err(Error::NO_LEASE);
+            } else if !leases.iter().all(is_sound) {
+                return Err(Error::malformed(
+                    "a lease needs an id, and no more time left than its TTL",
+                ));
+            }
+            kvs.iter().for_each(|kv| self.import_key(kv));
+            self.history.commit();
+            leases.iter().for_each(|lease| self.import_lease(lease, context.now()));
+        } else {
+            kvs.retain(has_its_lease);
+            kvs.iter().for_each(|kv| self.import_key(kv));
+        }
+        self.history.jump(revision + 1);
+        Ok(())
+    }
+
+    fn import_key(&mut self, kv: &KeyValue) {
+        let (id, old) = (self.history.next_id(), self.history.latest(&kv.key));
+        let existed = old.is_some();
+        self.leases.move_key(&kv.key, old.map_or(0, |old| old.lease), kv.lease);
+        let new = Version {
+            key: &kv.key,
+            value: &kv.value,
+            number: kv.version,
+            created: kv.create_revision,
+            modified: kv.mod_revision,
+            lease: kv.lease,
+            previous: None,
+        };
+        self.history.write(id, new, existed);
+    }
+
+    fn import_lease(
+        &mut self,
+        &ImportedLease { id, ttl, seconds_left }: &ImportedLease,
+        now: LogTime,
+    ) {
+        if seconds_left == 0 {
+            self.revoke(id);
+        } else {
+            self.leases.start(id, seconds_left, now);
+            self.leases.set_ttl(id, ttl);
+        }
+    }
+}
