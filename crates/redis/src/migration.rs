@@ -6,3 +6,9 @@ use hedgerow::Version;
 pub(crate) fn limits_readers(version: Version) -> bool {
     version >= Version::V2
 }
+
+/// Under version 1 a range by name held only members of the lowest score, but that an upper bound
+/// of `+` took in all others.
+pub(crate) fn compares_names_across_scores(version: Version) -> bool {
+    version >= Version::V2
+}

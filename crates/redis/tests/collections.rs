@@ -5,7 +5,7 @@ mod common;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use common::*;
-use hedgerow::StateMachine;
+use hedgerow::{StateMachine, Version};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -89,6 +89,58 @@ fn a_large_sorted_set_is_like_a_sorted_map() {
             assert_eq!(server.run(&format!("ZRANK k {}", order[99].1)), ":99");
         }
     }
+}
+
+#[test]
+fn a_range_by_name_reaches_across_scores() {
+    let mut server = Server::new();
+    server.run("ZADD z 10 ant 20 bee 30 cat");
+    assert_eq!(server.run("ZRANGEBYLEX z [ant [bee"), bulks(["ant", "bee"]));
+    assert_eq!(server.run("ZRANGE z (ant + BYLEX LIMIT 1 5"), bulks(["cat"]));
+    assert_eq!(server.run("ZREVRANGEBYLEX z (cat -"), bulks(["bee", "ant"]));
+    assert_eq!(server.run("ZLEXCOUNT z [ant [bee; ZRANGESTORE c z [cat [b BYLEX REV"), ":2 :2");
+    assert_eq!(server.run("ZREMRANGEBYLEX z [ant [bee; ZRANGE z 0 -1"), ":2 *1 $3 cat");
+}
+
+#[test]
+fn a_range_over_names_that_are_out_of_order_ends_at_the_first_beyond_it() {
+    let mut server = Server::new();
+    server.run("ZADD z 1 a 2 c 3 b 4 z 5 d 6 e");
+    assert_eq!(server.run("ZRANGEBYLEX z [c [e"), bulks(["c", "b"]));
+    assert_eq!(server.run("ZRANGEBYLEX z [c [e LIMIT 3 9"), bulks(["d", "e"]));
+    assert_eq!(server.run("ZREVRANGEBYLEX z [e [c"), bulks(["e", "d", "z"]));
+    assert_eq!(server.run("ZLEXCOUNT z [c [e; ZLEXCOUNT z [d [e; ZLEXCOUNT z [y +"), ":2 :0 :0");
+}
+
+#[test]
+fn a_large_set_whose_names_rise_with_its_scores_has_exact_ranges_by_name() {
+    let (rng, mut server) = (&mut ChaCha8Rng::seed_from_u64(0), Server::new());
+    let mut model = Vec::from_iter((1000..3000).step_by(2));
+    server.run(&String::from_iter(model.iter().map(|it| format!("ZADD k {} {it};", it / 7))));
+    for _ in 0..200 {
+        let low = rng.random_range(1000..3000);
+        let high = low + rng.random_range(0..30);
+        let is_within = |name: &i32| (low..high).contains(name);
+        let within = Vec::from_iter(model.iter().copied().filter(is_within));
+        assert_eq!(server.run(&format!("ZRANGEBYLEX k [{low} ({high}")), bulks(&within));
+        let reversed = server.run(&format!("ZREVRANGEBYLEX k ({high} [{low} LIMIT 2 3"));
+        assert_eq!(reversed, bulks(within.iter().rev().skip(2).take(3)));
+        let counts = format!("ZLEXCOUNT k [{low} ({high}; ZREMRANGEBYLEX k [{low} ({high}");
+        assert_eq!(server.run(&counts), format!(":{0} :{0}", within.len()));
+        model.retain(|name| !is_within(name));
+    }
+    assert_eq!(server.run("ZRANGEBYLEX k - +"), bulks(&model));
+}
+
+#[test]
+fn a_range_by_name_from_a_log_of_version_1_keeps_to_the_lowest_score() {
+    let mut server = Server::new();
+    server.version = Version::V1;
+    server.run("ZADD z 10 ant 20 bee 30 cat");
+    let script = "return redis.call('SET', 'n', redis.call('ZLEXCOUNT', 'z', '[ant', '[bee'))";
+    server.call(&["EVAL", script, "0"]);
+    let writes = "ZRANGESTORE c z [ant [bee BYLEX; ZREMRANGEBYLEX z [ant [bee; GET n";
+    assert_eq!(server.run(writes), ":1 :1 $1 1");
 }
 
 #[test]

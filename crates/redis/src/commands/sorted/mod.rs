@@ -1,6 +1,7 @@
 //! Sorted set commands, on single members and at the ends.
 
 pub(super) mod algebra;
+mod names;
 pub(super) mod ranges;
 
 use super::Call;

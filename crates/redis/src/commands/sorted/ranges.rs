@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::names::{NameBound, Walk};
 use super::{own, show, store};
 use crate::commands::Call;
 use crate::commands::popping::directed;
@@ -9,6 +10,7 @@ use crate::commands::words::{integer, keyword, span};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::SortedSet;
 use crate::keyspace::{Database, View};
+use crate::migration;
 use crate::number::parse_double_loosely;
 use crate::resp::Reply;
 
@@ -19,18 +21,17 @@ enum By {
     Name,
 }
 
-/// A place between two members.
+/// A place in the order of scores.
 #[derive(Clone, Copy)]
-enum Bound<'a> {
-    Start,
-    End,
-    Score { score: f64, is_after: bool },
-    Name { name: &'a [u8], is_after: bool },
+struct ScoreBound {
+    score: f64,
+    is_after: bool,
 }
 
 enum Bounds<'a> {
     Ranks(i64, i64),
-    Between(Bound<'a>, Bound<'a>),
+    Scores(ScoreBound, ScoreBound),
+    Names(NameBound<'a>, NameBound<'a>),
 }
 
 impl By {
@@ -44,46 +45,62 @@ impl By {
         }
     }
 
-    fn bound(self, word: &[u8], is_upper: bool) -> Result<Bound<'_>, CommandError> {
-        let is_after = word.starts_with(b"(") != is_upper;
-        match (self, word) {
-            (Self::Name, b"-") => Ok(Bound::Start),
-            (Self::Name, b"+") => Ok(Bound::End),
-            (Self::Name, [b'(' | b'[', name @ ..]) => Ok(Bound::Name { name, is_after }),
-            (Self::Name, _) => Err(CommandError::new("ERR min or max not valid string range item")),
-            (_, [b'(', number @ ..] | number) => parse_double_loosely(number, false)
-                .map(|score| Bound::Score { score, is_after })
-                .ok_or(CommandError::new("ERR min or max is not a float")),
-        }
-    }
-
     fn bounds<'a>(self, low: &'a [u8], high: &'a [u8]) -> Result<Bounds<'a>, CommandError> {
         Ok(match self {
             Self::Rank => Bounds::Ranks(integer(low)?, integer(high)?),
-            _ => Bounds::Between(self.bound(low, false)?, self.bound(high, true)?),
+            Self::Score => Bounds::Scores(score_bound(low, false)?, score_bound(high, true)?),
+            Self::Name => Bounds::Names(name_bound(low, false)?, name_bound(high, true)?),
         })
     }
 }
 
-impl Bounds<'_> {
+fn score_bound(word: &[u8], is_upper: bool) -> Result<ScoreBound, CommandError> {
+    let score = parse_double_loosely(word.strip_prefix(b"(").unwrap_or(word), false);
+    let score = score.ok_or(CommandError::new("ERR min or max is not a float"))?;
+    Ok(ScoreBound { score, is_after: word.starts_with(b"(") != is_upper })
+}
+
+fn name_bound(word: &[u8], is_upper: bool) -> Result<NameBound<'_>, CommandError> {
+    match (word, is_upper) {
+        (b"-", _) => Ok(NameBound::Start),
+        (b"+", _) => Ok(NameBound::End),
+        ([b'[', name @ ..], false) | ([b'(', name @ ..], true) => Ok(NameBound::Before(name)),
+        ([b'(', name @ ..], false) | ([b'[', name @ ..], true) => Ok(NameBound::After(name)),
+        _ => Err(CommandError::new("ERR min or max not valid string range item")),
+    }
+}
+
+fn score_at(set: &View<'_>, rank: usize) -> Option<f64> {
+    set.ranked(rank..rank + 1).next().map(|(_, score)| score)
+}
+
+impl<'a> Bounds<'a> {
+    /// A walk, if the set's own order cannot find this range.
+    fn walk(&self, set: &'a View<'a>, is_reversed: bool, call: Call<'_>) -> Option<Walk<'a>> {
+        let Self::Names(low, high) = *self else { return None };
+        let scores_differ = score_at(set, set.len().checked_sub(1)?) != score_at(set, 0);
+        (scores_differ && migration::compares_names_across_scores(call.version))
+            .then(|| Walk::new(set, low, high, is_reversed))
+    }
+
+    /// The range in the set's own order, which has names in order only within one score.
     fn ranks(&self, set: &View<'_>) -> Range<usize> {
-        let rank = |bound| match bound {
-            Bound::Start => 0,
-            Bound::End => set.len(),
-            Bound::Score { score, is_after: true } => set.rank_after(score),
-            Bound::Score { score, .. } => set.rank(&[], score),
-            // Names have an order only where all scores are the same.
-            Bound::Name { name, is_after } => set.ranked(0..1).next().map_or(0, |(_, score)| {
-                set.rank(&[name, if is_after { &[0] } else { &[] }].concat(), score)
-            }),
+        let by_score = |ScoreBound { score, is_after }| {
+            if is_after { set.rank_after(score) } else { set.rank(&[], score) }
         };
-        match *self {
-            Self::Ranks(first, last) => span(first, last, set.len()),
-            Self::Between(low, high) => {
-                let start = rank(low);
-                start..rank(high).max(start)
-            }
-        }
+        let rank_of = |name: &[u8]| score_at(set, 0).map_or(0, |score| set.rank(name, score));
+        let by_name = |bound| match bound {
+            NameBound::Start => 0,
+            NameBound::End => set.len(),
+            NameBound::Before(name) => rank_of(name),
+            NameBound::After(name) => rank_of(&[name, &[0]].concat()),
+        };
+        let [start, end] = match *self {
+            Self::Ranks(first, last) => return span(first, last, set.len()),
+            Self::Scores(low, high) => [low, high].map(by_score),
+            Self::Names(low, high) => [low, high].map(by_name),
+        };
+        start..end.max(start)
     }
 }
 
@@ -129,21 +146,26 @@ impl<'a> Selection<'a> {
         Ok(Self { key: args[0], bounds, limit, is_reversed, with_scores })
     }
 
-    fn ranks(&self, set: &View<'_>) -> Range<usize> {
-        let all = self.bounds.ranks(set);
-        let (all, part) = match self.bounds {
-            Bounds::Ranks(..) => (0..set.len(), all),
-            // A negative offset skips all, and a negative count takes all.
-            Bounds::Between(..) => {
-                let skipped = all.len().min(self.limit.0 as usize);
-                let taken = (all.len() - skipped).min(self.limit.1 as usize);
-                (all, skipped..skipped + taken)
+    /// Charges the call for the members.
+    fn ranks(&self, set: &View<'_>, call: Call<'_>) -> Result<Range<usize>, CommandError> {
+        // A walk takes time, which a spent budget does not have.
+        call.budget.spend(0)?;
+        // A negative offset skips all, and a negative count takes all.
+        let (skipped, taken) = (self.limit.0 as usize, self.limit.1 as usize);
+        let (all, part) = match (self.bounds.walk(set, self.is_reversed, call), &self.bounds) {
+            (Some(walk), _) => (0..set.len(), walk.positions(skipped, taken)),
+            (None, Bounds::Ranks(..)) => (0..set.len(), self.bounds.ranks(set)),
+            (None, _) => {
+                let all = self.bounds.ranks(set);
+                let part = skipped.min(all.len())..skipped.saturating_add(taken).min(all.len());
+                (all, part)
             }
         };
-        match self.is_reversed {
+        call.budget.admit_run(part.len())?;
+        Ok(match self.is_reversed {
             true => all.end - part.end..all.end - part.start,
             false => all.start + part.start..all.start + part.end,
-        }
+        })
     }
 }
 
@@ -151,8 +173,7 @@ impl<'a> Selection<'a> {
 pub(crate) fn zrange(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let selection = Selection::parse(call)?;
     let set = db.read(selection.key, SortedSet, call.now)?;
-    let ranks = selection.ranks(&set);
-    call.budget.admit_run(ranks.len())?;
+    let ranks = selection.ranks(&set, call)?;
     let members = directed(set.ranked(ranks.clone()), selection.is_reversed);
     show(members, ranks.len(), selection.with_scores, reply);
     Ok(())
@@ -161,28 +182,33 @@ pub(crate) fn zrange(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
 pub(crate) fn zrangestore(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let selection = Selection::parse(call)?;
     let set = db.read(selection.key, SortedSet, call.now)?;
-    let ranks = selection.ranks(&set);
-    call.budget.admit_run(ranks.len())?;
+    let ranks = selection.ranks(&set, call)?;
     let members = own(set.ranked(ranks).collect())?;
     store(db, &members, call, reply)
 }
 
-fn ranks(db: &Database, call: Call<'_>) -> Result<Range<usize>, CommandError> {
-    let bounds = By::of(call).unwrap_or(By::Rank).bounds(call.args[1], call.args[2])?;
-    Ok(bounds.ranks(&db.read(call.args[0], SortedSet, call.now)?))
+/// Those of a command that takes a key and two bounds.
+fn bounds(call: Call<'_>) -> Result<Bounds<'_>, CommandError> {
+    By::of(call).unwrap_or(By::Rank).bounds(call.args[1], call.args[2])
 }
 
 /// ZCOUNT and ZLEXCOUNT.
 pub(crate) fn zcount(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(ranks(db, call)?.len());
+    let (bounds, set) = (bounds(call)?, db.read(call.args[0], SortedSet, call.now)?);
+    let walk = bounds.walk(&set, false, call);
+    reply.count(walk.map_or_else(|| bounds.ranks(&set).len(), |walk| walk.count()));
     Ok(())
 }
 
 /// ZREMRANGEBYRANK, ZREMRANGEBYSCORE and ZREMRANGEBYLEX.
 pub(crate) fn zremrange(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let ranks = ranks(db, call)?;
+    let (bounds, set) = (bounds(call)?, db.read(call.args[0], SortedSet, call.now)?);
+    let walk = bounds.walk(&set, false, call);
+    let ranks = walk.map_or_else(|| bounds.ranks(&set), |walk| walk.positions(0, usize::MAX));
+    let len = set.len();
+    drop(set);
     reply.count(ranks.len());
-    if ranks.len() == db.read(call.args[0], SortedSet, call.now)?.len() {
+    if ranks.len() == len {
         db.remove(call.args[0], call.now);
         return Ok(());
     }
