@@ -47,6 +47,10 @@ fn every_machine_gives_these_values() {
         ("string.format('%d', 0/0)", "-9223372036854775808"),
         ("string.format('%d', 2^63)", "-9223372036854775808"),
         ("string.format('%u', 2^64)", "0"),
+        (
+            "('%#g|%#.0g|%-#9.3G|%#.3g'):format(999999.5, 9.5, -999.9, 1000)",
+            "1.e+06|1.e+01|-1.E+03  |1.00e+03",
+        ),
         ("0/0", "-nan"),
         ("-(0/0)", "nan"),
         ("math.huge - math.huge", "-nan"),

@@ -49,19 +49,41 @@ static inline unsigned long portable_unsigned_long(double number) {
 #define lua_number2int(integer, number) ((integer) = portable_int(number))
 #define lua_number2integer(integer, number) ((integer) = portable_long(number))
 
-/* `string.format` is the only code that hands `sprintf` an integer, and its casts are in no macro.
+/* When rounding pushes a number into the form with an exponent, glibc's `%#g` drops the zeros that
+ * other libraries keep: 999999.5 is `1.e+06`. So that case is spelled as `%#.0e`. */
+static inline int portable_print(char *buffer, const char *format, double number) {
+  int width_end = strcspn(format, ".eEfgG");
+  char letter = format[strlen(format) - 1];
+  if ((letter == 'g' || letter == 'G') && strchr(format, '#')) {
+    int digits = format[width_end] == '.' ? atoi(format + width_end + 1) : 6;
+    double limit = 10;
+    while (--digits > 0) limit *= 10;
+    if (limit - 0.5 <= fabs(number) && fabs(number) < limit) {
+      char respelled[32];
+      snprintf(respelled, sizeof respelled, "%.*s.0%c", width_end, format, letter == 'g' ? 'e' : 'E');
+      return sprintf(buffer, respelled, number);
+    }
+  }
+  return sprintf(buffer, format, number);
+}
+
+#undef lua_number2str
+#define lua_number2str(buffer, number) snprintf(buffer, LUAI_MAXNUMBER2STR, LUA_NUMBER_FMT, number)
+
+/* `string.format` is now the only code that hands `sprintf` a number, and its casts are in no macro.
  * So the cast only picks a branch here, which reads the argument again from that function's `L`
  * and `arg`. The other callers compile against this `arg`, which exists nowhere: one that took
  * such a branch would fail to link. */
 extern int arg;
+#define PORTABLE_ARGUMENT luaL_checknumber(L, arg)
 #undef sprintf
-#define sprintf(buffer, format, value)                                                     \
-  sprintf(buffer, format,                                                                  \
-          _Generic((value),                                                                \
-              int: portable_int(luaL_checknumber(L, arg)),                                 \
-              long: portable_long(luaL_checknumber(L, arg)),                               \
-              unsigned long: portable_unsigned_long(luaL_checknumber(L, arg)),             \
-              default: (value)))
+#define sprintf(buffer, format, value)                                                   \
+  _Generic((value),                                                                      \
+      int: sprintf(buffer, format, portable_int(PORTABLE_ARGUMENT)),                     \
+      long: sprintf(buffer, format, portable_long(PORTABLE_ARGUMENT)),                   \
+      unsigned long: sprintf(buffer, format, portable_unsigned_long(PORTABLE_ARGUMENT)), \
+      double: portable_print(buffer, format, PORTABLE_ARGUMENT),                         \
+      default: sprintf(buffer, format, value))
 struct lua_State;
 double luaL_checknumber(struct lua_State *L, int arg);
 

@@ -6,7 +6,7 @@
 //! | What could differ | Where it is fixed |
 //! |---|---|
 //! | Fused multiply-add, the sign of `char`, overflow | The compiler's flags, in `build.rs` |
-//! | Casts of numbers that are out of range, sizes of buffers | `portable.h` |
+//! | Casts of numbers that are out of range, and the C library's quirks | `portable.h` |
 //! | The sign and payload of a NaN | [`settle`], for both C and Rust |
 //! | The rounding of `pow`, `sin` and the like | One version of the `libm` crate |
 //! | The locale | [`PlainLocale`] |
