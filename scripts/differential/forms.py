@@ -49,7 +49,11 @@ class Forms:
     def spoil(self, command: Command) -> Command:
         at = self.rng.randint(1, len(command))
         removed, added = self.rng.choice([(1, 0), (0, 1), (1, 1), (len(command), 0)])
-        return command[:at] + [self.rng.choice(JUNK)] * added + command[at + removed :]
+        junk = self.rng.choice(JUNK)
+        # Redis takes -1 as a cursor, and a cursor that no server gave has no defined answer.
+        if junk == "-1" and command[0].endswith("SCAN"):
+            junk = "x"
+        return command[:at] + [junk] * added + command[at + removed :]
 
     def episode(self, length: int) -> Iterator[Command]:
         """Most commands are of neighbouring forms, so that they meet each other's effects."""
