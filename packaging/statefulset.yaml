@@ -1,4 +1,4 @@
-# Three members, named after their pods. docs/installing.md makes the secrets.
+# Three members, named after their pods. docs/installing.md makes the secrets, and founds the cluster.
 apiVersion: v1
 kind: Service
 metadata:

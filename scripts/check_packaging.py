@@ -188,6 +188,7 @@ def check_serve(binary: str, scratch: Path, launches: list[Launch]) -> None:
 
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(running([binary, *line], scratch)) for line in lines]
+        subprocess.run([binary, "found", cluster], check=True, stdout=subprocess.DEVNULL)
         for launch in launches:
             own = ports[launch.name]
             for path in launch.probes:

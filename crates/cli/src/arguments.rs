@@ -77,7 +77,12 @@ pub(crate) enum Command {
         #[arg(value_name = "SIZE")]
         limit: Option<Limit>,
     },
-    /// Write new keys for the members and the administrator
+    /// Let a new cluster start whose members' directories are read-only; run it once, by hand
+    Found {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+    },
+    /// Write new keys for the members and the administrator, and revoke the administrator's old one
     Renew {
         /// The cluster's directory, with the authority's key
         dir: PathBuf,
@@ -283,6 +288,9 @@ pub(crate) struct Serve {
     /// Hedge, or under RACS complain, after this long instead of a measured time; only for experiments
     #[arg(long, value_name = "MILLISECONDS")]
     pub(crate) hedge_delay: Option<u32>,
+    /// Talk to no peer, and only let `hedgerow rebuild` copy the data, as after a fork
+    #[arg(long)]
+    pub(crate) salvage: bool,
     /// Stop when standard input closes, so that a member never outlives its supervisor
     #[arg(long, hide = true)]
     pub(crate) supervised: bool,

@@ -36,7 +36,8 @@ fn main() -> ExitCode {
         Command::Import(import) => block_on(commands::import::run(import)),
         Command::User(command) => block_on(commands::rules::user(command)),
         Command::Quota { dir, limit } => block_on(commands::rules::quota(&dir, limit)),
-        Command::Renew { dir } => commands::member::renew(&dir),
+        Command::Found { dir } => block_on(commands::init::found(&dir)),
+        Command::Renew { dir } => block_on(commands::member::renew(&dir)),
         Command::Check(check) => commands::check::run(check),
         Command::Completions { shell } => {
             let mut script = Vec::new();

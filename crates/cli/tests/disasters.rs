@@ -4,10 +4,11 @@ mod common;
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use common::*;
-use hedgerow_bench::{Cluster, wait_until};
+use hedgerow_bench::{Cluster, Process, RedisClient, free_ports, wait_until};
 
 fn get(cluster: &Cluster, member: usize, key: &str) -> String {
     call(&mut cluster.client(member).unwrap(), &format!("GET {key}"))
@@ -55,6 +56,89 @@ fn an_only_founder_that_is_erased_after_the_cluster_grew_starts_no_second_cluste
     assert!(call(&mut client, "SET key value").starts_with("-CLUSTERDOWN"));
     cluster.restart(1).unwrap();
     assert!(last_words(&mut cluster, 0).contains("erased"));
+}
+
+#[test]
+fn a_replaced_member_joins_when_only_its_new_keys_are_copied_over() {
+    let mut cluster = start(3);
+    cluster.client(0).unwrap().set("key", "value").unwrap();
+    let (settings, data) = (cluster.home(1).join("member.toml"), cluster.home(1).join("data"));
+    let (old_settings, elsewhere) = (fs::read(&settings).unwrap(), cluster.directory().join("far"));
+    for _ in 0..2 {
+        cluster.processes[1] = None;
+        fs::rename(&data, &elsewhere).unwrap();
+        cluster.administer(&["member", "replace"], &["m1"]).unwrap();
+        fs::rename(&elsewhere, &data).and_then(|()| fs::write(&settings, &old_settings)).unwrap();
+        cluster.restart(1).and_then(|()| cluster.wait_until_ready(1)).unwrap();
+        assert_eq!(get(&cluster, 1, "key"), "value");
+    }
+}
+
+#[test]
+fn a_member_with_a_read_only_directory_waits_to_be_founded_and_is_never_founded_twice() {
+    const NAME: &str = "ip-10-0-0-1.ec2.internal";
+    let scratch = tempfile::tempdir().unwrap();
+    let [dir, data, log] = ["cluster", "volume", "log"].map(|name| scratch.path().join(name));
+    let [peer, redis] = free_ports(2).unwrap()[..] else { unreachable!() };
+    let member = format!("{NAME}=127.0.0.1:{peer}");
+    assert!(hedgerow(&["init", text(&dir), "--member", &member]).status.success());
+    // Permissions do not bind root. This path leaves room for the names that exist, and no longer one.
+    let home = format!("{:/<4080}", text(&dir.join(NAME)));
+    let serve = |state: &str| {
+        let mut serve = Command::new(BINARY);
+        serve.args(["serve", &home, "--data", text(&data), "--redis", &redis.to_string()]);
+        let process = Process::spawn(&mut serve, &log).unwrap();
+        let status = || String::from_utf8(hedgerow(&["status", text(&dir)]).stdout).unwrap();
+        wait_until(state, || status().contains(state).then_some(())).unwrap();
+        process
+    };
+    let count = || {
+        call(&mut wait_until("it listens", || RedisClient::connect(redis).ok()).unwrap(), "INCR n")
+    };
+
+    let process = serve("waiting for `hedgerow found`");
+    assert!(hedgerow(&["found", text(&dir)]).stdout.starts_with(b"Founded"));
+    assert_eq!(count(), "1");
+    drop(process);
+    let process = serve("ready");
+    assert!(hedgerow(&["found", text(&dir)]).stdout.ends_with(b"founded already.\n"));
+    assert_eq!(count(), "2");
+    drop(process);
+
+    fs::remove_dir_all(&data).unwrap();
+    let _process = serve("waiting for `hedgerow found`");
+    assert_refused(&["found", text(&dir)], "was founded before");
+    assert!(count().starts_with("-CLUSTERDOWN"));
+    assert!(fs::read_to_string(&log).unwrap().contains("run `hedgerow found DIR` once"));
+}
+
+#[test]
+fn members_that_find_a_fork_stop_and_the_history_that_is_chosen_can_be_rebuilt() {
+    let mut old = start(3);
+    let (data, snapshot) = (old.home(0).join("data"), old.directory().join("snapshot"));
+    let run = |cluster: &mut Cluster, members: [usize; 2], command: &str| {
+        members.into_iter().for_each(|member| cluster.restart(member).unwrap());
+        members.into_iter().for_each(|member| cluster.wait_until_ready(member).unwrap());
+        assert_eq!(call(&mut cluster.client(members[1]).unwrap(), command), "OK");
+        let is_saved = || cluster.status(members[1]).ok().filter(|it| it.audited.is_some());
+        wait_until("it has a checkpoint", is_saved).unwrap();
+        cluster.processes.fill_with(|| None);
+    };
+    old.processes.fill_with(|| None);
+    assert!(Command::new("cp").arg("-a").args([&data, &snapshot]).status().unwrap().success());
+    run(&mut old, [0, 1], "SET history true");
+    fs::remove_dir_all(&data).and_then(|()| fs::rename(&snapshot, &data)).unwrap();
+    run(&mut old, [0, 2], "SET history false");
+
+    [1, 2].into_iter().for_each(|member| old.restart(member).unwrap());
+    for member in [1, 2] {
+        let words = last_words(&mut old, member);
+        assert!(words.contains("has forked") && words.contains("serve --salvage"), "{words}");
+    }
+    old.serve_arguments = vec!["--salvage".into()];
+    old.restart(1).unwrap();
+    wait_until("it runs", || old.status(1).ok()).unwrap();
+    assert_eq!(get(&start_from("rebuild", &old.directory(), 1), 0, "history"), "true");
 }
 
 #[test]

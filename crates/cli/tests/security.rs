@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use common::*;
-use hedgerow_bench::{Process, RedisClient, free_ports, http_get, wait_until};
+use hedgerow_bench::{Cluster, Process, RedisClient, free_ports, http_get, wait_until};
 use hedgerow_net::{Authority, KeyPair, Principal};
 use rustix::process::Signal;
 use rustls::pki_types::pem::PemObject;
@@ -220,6 +220,42 @@ fn members_take_up_renewed_keys_without_a_restart() {
     cluster.processes[2] = None;
     cluster.restart(1).and_then(|()| cluster.wait_until_ready(1)).unwrap();
     cluster.client(1).unwrap().set("key", "value").unwrap();
+}
+
+#[test]
+fn renewing_revokes_the_old_keys_for_good_and_says_so_if_it_cannot() {
+    let (mut cluster, scratch) = (start(3), tempfile::tempdir().unwrap());
+    let (dir, old) = (cluster.directory(), scratch.path().join("old"));
+    assert!(Command::new("cp").arg("-a").args([&dir, &old]).status().unwrap().success());
+    let backup = scratch.path().join("backup");
+    let assert_revoked =
+        || assert_refused(&["backup", text(&old), text(&backup)], "refuses this key");
+    cluster.administer(&["renew"], &[]).unwrap();
+    assert_revoked();
+    let has_said = |cluster: &Cluster, words: &str| {
+        let log = || fs::read_to_string(cluster.log(0)).ok().filter(|log| log.contains(words));
+        wait_until(words, log).unwrap();
+    };
+    cluster.serve_arguments = vec!["--log-level=info".into()];
+    // Its key is renewed once more, so that it says so at this level.
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+    cluster.administer(&["renew"], &[]).unwrap();
+    has_said(&cluster, "old key is now refused");
+    (1..3).for_each(|member| _ = cluster.client(member).unwrap().set("key", "value"));
+
+    cluster.processes.fill_with(|| None);
+    for file in ["member.crt", "member.key"] {
+        fs::copy(old.join("m0").join(file), cluster.home(0).join(file)).unwrap();
+    }
+    (1..3).for_each(|member| cluster.restart(member).unwrap());
+    (1..3).for_each(|member| cluster.wait_until_ready(member).unwrap());
+    cluster.restart(0).unwrap();
+    has_said(&cluster, "refuses this key");
+    cluster.processes[0] = None;
+    assert!(!hedgerow(&["backup", text(&old), text(&backup)]).status.success() && !backup.exists());
+
+    cluster.processes.fill_with(|| None);
+    assert_refused(&["renew", text(&dir)], "nothing is revoked yet");
 }
 
 #[test]

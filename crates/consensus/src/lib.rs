@@ -35,7 +35,7 @@ pub use any::{AnyEngine, OneOf, Terms};
 pub use coin::Coin;
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
 pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Report, Urgency, WriteId};
-pub use hotstuff::{Block, CommitRule, HotStuff};
+pub use hotstuff::{BLOCK_AHEAD_MAX, Block, CommitRule, HotStuff};
 pub use kind::EngineKind;
 pub use members::{MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};
 pub use names::UnknownName;

@@ -26,7 +26,7 @@ pub struct View<'a> {
     pub candidates: &'a [Candidate],
     /// Where members may lie: a checked certificate for each entry of `pending`.
     pub certified: &'a [LaneCertificate],
-    /// The members' wall clock, in microseconds since the Unix epoch.
+    /// The cluster's steady clock, in microseconds since the Unix epoch.
     pub clock: u64,
 }
 

@@ -9,7 +9,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow::{Context, LogTime, StateMachine, StatePart, Table};
+use hedgerow::{Context, Environment, LogTime, StateMachine, StatePart, Table};
 use hedgerow_etcd::{Neighbour, Order};
 
 /// Hands each request to the keyspace that its first byte names.
@@ -92,6 +92,11 @@ impl StateMachine for Database {
         let mut tables = self.redis.tables();
         tables.extend(self.etcd.tables());
         tables
+    }
+
+    fn set_environment(&mut self, environment: Environment) {
+        self.redis.set_environment(environment);
+        self.etcd.set_environment(environment);
     }
 
     fn advance(&mut self, now: LogTime) {

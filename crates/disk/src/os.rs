@@ -121,38 +121,59 @@ fn aligned(staging: &mut Vec<u8>, len: usize) -> &mut [u8] {
     &mut staging[start..start + len]
 }
 
+impl OsFile {
+    /// A file system may agree to bypass the cache, and then refuse blocks that are smaller than its
+    /// device's sectors. It has done nothing then, so the transfer is made again through the cache.
+    fn transfer(&mut self, mut attempt: impl FnMut(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        match attempt(self) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput && self.staging.is_some() => {
+                rustix::fs::fcntl_setfl(&self.file, rustix::fs::OFlags::empty())?;
+                self.staging = None;
+                attempt(self)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn read(&mut self, mut offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let Some(staging) = &mut self.staging else {
+            return self.file.read_exact_at(buffer, offset);
+        };
+        buffer.chunks_mut(STAGING_BYTES_MAX).try_for_each(|chunk| {
+            let staged = aligned(staging, chunk.len());
+            self.file.read_exact_at(staged, offset)?;
+            chunk.copy_from_slice(staged);
+            offset += chunk.len() as u64;
+            Ok(())
+        })
+    }
+
+    fn write(&mut self, mut offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let Some(staging) = &mut self.staging else { return self.file.write_all_at(bytes, offset) };
+        bytes.chunks(STAGING_BYTES_MAX).try_for_each(|chunk| {
+            let staged = aligned(staging, chunk.len());
+            staged.copy_from_slice(chunk);
+            self.file.write_all_at(staged, offset)?;
+            offset += chunk.len() as u64;
+            Ok(())
+        })
+    }
+}
+
 impl File for OsFile {
     fn size(&self) -> Result<u64, DiskError> {
         let metadata = self.file.metadata();
         Ok(metadata.map_err(|cause| DiskError::io("measure", &self.path, cause))?.len())
     }
 
-    fn read_at(&mut self, mut offset: u64, buffer: &mut [u8]) -> Result<(), DiskError> {
-        match &mut self.staging {
-            None => self.file.read_exact_at(buffer, offset),
-            Some(staging) => buffer.chunks_mut(STAGING_BYTES_MAX).try_for_each(|chunk| {
-                let staged = aligned(staging, chunk.len());
-                self.file.read_exact_at(staged, offset)?;
-                chunk.copy_from_slice(staged);
-                offset += chunk.len() as u64;
-                Ok(())
-            }),
-        }
-        .map_err(|cause| DiskError::io("read", &self.path, cause))
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), DiskError> {
+        let read = self.transfer(|file| file.read(offset, buffer));
+        read.map_err(|cause| DiskError::io("read", &self.path, cause))
     }
 
-    fn write_at(&mut self, mut offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
-        match &mut self.staging {
-            None => self.file.write_all_at(bytes, offset),
-            Some(staging) => bytes.chunks(STAGING_BYTES_MAX).try_for_each(|chunk| {
-                let staged = aligned(staging, chunk.len());
-                staged.copy_from_slice(chunk);
-                self.file.write_all_at(staged, offset)?;
-                offset += chunk.len() as u64;
-                Ok(())
-            }),
-        }
-        .map_err(|cause| DiskError::io("write", &self.path, cause))
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
+        let written = self.transfer(|file| file.write(offset, bytes));
+        written.map_err(|cause| DiskError::io("write", &self.path, cause))
     }
 
     fn sync(&mut self) -> Result<(), DiskError> {
@@ -163,5 +184,21 @@ impl File for OsFile {
         let mapped = MappedFile::new(&self.file, self.mapped.as_ref());
         let mapped = mapped.map_err(|cause| DiskError::io("map", &self.path, cause))?;
         Ok(Box::new(self.mapped.insert(mapped).clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// To any device these are what the log's blocks are to one with sectors of 16 KiB.
+    #[test]
+    fn transfers_that_are_too_small_to_bypass_the_cache_go_through_it() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = OsDirectory::lock(scratch.path()).unwrap();
+        directory.create("file", Caching::Direct).unwrap().write_at(3, b"small").unwrap();
+        let mut read = [0; 4];
+        directory.open("file", Caching::Direct).unwrap().read_at(4, &mut read).unwrap();
+        assert_eq!(&read, b"mall");
     }
 }

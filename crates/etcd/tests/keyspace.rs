@@ -114,6 +114,17 @@ impl Server {
         self.run(Op::Compact, &RevisionRequest { revision: self.keyspace.revision() });
     }
 
+    /// Format 2 only adds the lease clock, which has missed no time here.
+    fn snapshot_in_format_1(&mut self) -> Vec<u8> {
+        let snapshot = self.keyspace.digest();
+        let [2, ref state @ .., 0, 0] = snapshot[..] else { panic!("{snapshot:?}") };
+        let old = [&[1], state].concat();
+        let mut restored = Keyspace::default();
+        restored.restore(&mut &old[..]).unwrap();
+        assert_eq!(restored.digest(), snapshot);
+        old
+    }
+
     fn settle(&mut self) {
         while self.keyspace.next_deadline().is_some() {
             self.pass(1000);
@@ -514,7 +525,7 @@ fn the_logged_and_stored_forms_are_pinned() {
     let import = ImportRequest { revision: 7, ..Default::default() };
     let command = server.order(Op::Import).encode(&import.encode_to_vec());
     let mut listing =
-        format!("{}\n{}\n", hex::encode(command), hex::encode(server.keyspace.digest()));
+        format!("{}\n{}\n", hex::encode(command), hex::encode(server.snapshot_in_format_1()));
     for (name, table) in server.keyspace.tables() {
         for (key, value) in table.scan(0..=u64::MAX).map(Result::unwrap) {
             listing += &format!("{name} {} {}\n", hex::encode(key), hex::encode(value));
@@ -525,6 +536,6 @@ fn the_logged_and_stored_forms_are_pinned() {
     server.run(Op::AuthEnable, &());
     let (name, password_hash) = ("user".into(), "hash".into());
     server.run(Op::LogIn, &Session { name, password_hash, token_hash: vec![7; 16].into() });
-    listing += &format!("{}\n", hex::encode(server.keyspace.digest()));
+    listing += &format!("{}\n", hex::encode(server.snapshot_in_format_1()));
     assert_eq!(listing, include_str!("keyspace-1.txt"));
 }

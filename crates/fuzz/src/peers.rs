@@ -9,6 +9,8 @@ use hedgerow_sim::{Setup, World};
 use crate::{Target, messages, pinned};
 
 const EPOCH: u8 = 1;
+/// The sync mark and the epoch, before the body of each pinned message.
+const PINNED_HEAD_BYTES: usize = 3;
 const FOUNDING: Duration = Duration::from_millis(20);
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -17,8 +19,9 @@ pub(crate) const PEERS: Target = Target { name: "peers", seeds, run };
 fn seeds() -> Vec<Vec<u8>> {
     let of_replica = pinned(include_str!("../../replica/src/wire/pinned.txt"));
     let of_engines = pinned(include_str!("../../consensus/src/testing/pinned.txt"));
-    let bodies =
-        of_replica.map(|it| it[1..].to_vec()).chain(of_engines.map(|it| [vec![0], it].concat()));
+    let bodies = of_replica
+        .map(|it| it[PINNED_HEAD_BYTES..].to_vec())
+        .chain(of_engines.map(|it| [vec![0], it].concat()));
     bodies.map(|body| [vec![EPOCH], body].concat()).collect()
 }
 

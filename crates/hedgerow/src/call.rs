@@ -1,9 +1,9 @@
 //! What handles send to the task behind them.
 
 use hedgerow_consensus::{Position, Signature};
-use hedgerow_replica::{Attestation, Change, Handover};
+use hedgerow_replica::{Attestation, Change, Handover, KeyHolder};
 use hedgerow_store::Checkpoint;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::admission::Ticket;
 use crate::{RequestError, Status};
@@ -32,6 +32,8 @@ pub(crate) enum Call {
     Save(oneshot::Sender<Saved>, bool),
     Handovers(oneshot::Sender<Vec<Handover>>, u32),
     Status(oneshot::Sender<Status>),
+    /// Lets the founders start the cluster.
+    Found,
     Stop,
 }
 
@@ -39,4 +41,23 @@ pub(crate) enum Task {
     Request(Request),
     Change(Change, Option<(u32, Signature)>),
     Barrier,
+    KeyUsed(KeyHolder, u64),
+}
+
+/// A way to the driver that does not keep it running, since a node stops with its last handle.
+#[derive(Clone)]
+pub(crate) struct WeakCalls(pub(crate) mpsc::WeakUnboundedSender<Call>);
+
+impl WeakCalls {
+    /// `None` if the driver has stopped.
+    pub(crate) fn send(&self, call: Call) -> Option<()> {
+        self.0.upgrade()?.send(call).ok()
+    }
+
+    /// Sends a call and waits for its response. `None` if the driver stops first.
+    pub(crate) async fn ask<T>(&self, make: impl FnOnce(oneshot::Sender<T>) -> Call) -> Option<T> {
+        let (respond, response) = oneshot::channel();
+        self.send(make(respond))?;
+        response.await.ok()
+    }
 }

@@ -1,28 +1,52 @@
 //! Real time, as a replica takes it.
 
+use std::fs;
 use std::pin::Pin;
 use std::time::{Duration, SystemTime};
 
 use hedgerow_consensus::Instant;
-use hedgerow_replica::{LogTime, Time};
+use hedgerow_replica::{LogTime, Time, Uptime};
+use rustix::time::{ClockId, clock_gettime};
+
+/// Unlike the monotonic clock, it goes on while the machine is suspended.
+#[cfg(target_os = "linux")]
+const UPTIME: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const UPTIME: ClockId = ClockId::Monotonic;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Clock(tokio::time::Instant);
+pub(crate) struct Clock {
+    started: tokio::time::Instant,
+    machine_boot: u64,
+}
+
+/// A container's uptime may be shifted from its host's, so the shift is part of the name. Where the
+/// system names no boot, each start counts as one.
+fn machine_boot() -> u64 {
+    let Ok(boot) = fs::read("/proc/sys/kernel/random/boot_id") else { return rand::random() };
+    let shift = fs::read("/proc/self/timens_offsets").unwrap_or_default();
+    let hash = blake3::hash(&[boot, shift].concat());
+    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash is longer"))
+}
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        Self(tokio::time::Instant::now())
+        Self { started: tokio::time::Instant::now(), machine_boot: machine_boot() }
     }
 
     pub(crate) fn read(self) -> Time {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let wall = LogTime::from_micros(wall.as_micros() as u64);
-        Time { now: Instant::default() + self.0.elapsed(), wall }
+        let elapsed = clock_gettime(UPTIME).try_into().unwrap_or_default();
+        Time {
+            now: Instant::default() + self.started.elapsed(),
+            wall: LogTime::default().after(wall),
+            uptime: Uptime { machine_boot: self.machine_boot, elapsed },
+        }
     }
 
     /// Moving a timer costs more than the odd poll that finds nothing to do.
     pub(crate) fn ring_by(self, timer: Pin<&mut tokio::time::Sleep>, instant: Instant) {
-        let wake = self.0 + Duration::from_micros(instant.0);
+        let wake = self.started + Duration::from_micros(instant.0);
         if timer.is_elapsed() || wake < timer.deadline() {
             timer.reset(wake);
         }

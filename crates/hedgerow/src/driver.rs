@@ -4,22 +4,22 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use hedgerow_consensus::{Engine, Instant};
-use hedgerow_net::{Event, Mesh};
+use hedgerow_net::{Event, Mesh, Principal};
 use hedgerow_replica::{
-    ClientId, Completion, Contacts, Input, LineId, LogJob, Opened, Output, PeerId, Priority,
-    ReadJob, Replica, RequestId, SnapshotJob, Time,
+    ClientId, Completion, Contacts, Input, KeyHolder, LineId, LogJob, Opened, Output, PeerId,
+    Priority, ReadJob, Replica, RequestId, SnapshotJob, Time,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use crate::admin::Service;
 use crate::admission::{Ticket, Window};
-use crate::call::{Call, INPUTS_PER_TURN_MAX, Respond, Saved, Task};
+use crate::call::{Call, INPUTS_PER_TURN_MAX, Respond, Saved, Task, WeakCalls};
 use crate::clock::Clock;
 use crate::cluster::Home;
 use crate::workers::Urgency::{Background, Foreground};
 use crate::workers::Worker;
-use crate::{Error, Request, StateMachine, Status, Timings};
+use crate::{Error, Request, StateMachine, Status, Timings, chores};
 
 const ADMIN_LINES_MAX: usize = 64;
 const RETIREMENT_MAX: Duration = Duration::from_secs(2);
@@ -38,8 +38,10 @@ pub(crate) struct Driver<E: Engine, M> {
     mesh: Mesh,
     events: mpsc::Receiver<Event>,
     calls: mpsc::UnboundedReceiver<Call>,
-    own_calls: mpsc::WeakUnboundedSender<Call>,
+    own_calls: WeakCalls,
     admin_lines: JoinSet<()>,
+    chores: JoinSet<()>,
+    has_met_founders: bool,
     window: Window,
     completions: mpsc::UnboundedReceiver<Result<Completion<M>, Error>>,
     log: Worker<LogJob>,
@@ -60,11 +62,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
         clock: Clock,
         Opened { replica, mut log, mut snapshots }: Opened<E, M>,
         (mesh, events): (Mesh, mpsc::Receiver<Event>),
-        (own_calls, calls, window): (
-            mpsc::WeakUnboundedSender<Call>,
-            mpsc::UnboundedReceiver<Call>,
-            Window,
-        ),
+        (own_calls, calls, window): (WeakCalls, mpsc::UnboundedReceiver<Call>, Window),
     ) -> Result<Self, Error> {
         let (done, completions) = mpsc::unbounded_channel();
         Ok(Self {
@@ -76,6 +74,8 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
             calls,
             own_calls,
             admin_lines: JoinSet::new(),
+            chores: JoinSet::new(),
+            has_met_founders: false,
             window,
             completions,
             log: Worker::spawn(("log", Foreground), done.clone(), move |job| log.run(job))?,
@@ -95,6 +95,10 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
     /// Runs until told to stop or until a fault, then lets go of the port and the directory.
     pub(crate) async fn run(mut self) -> Result<(), Error> {
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        let (me, endpoint) = (self.home.me.id, self.mesh.endpoint());
+        self.chores.spawn(chores::announce_keys(me, endpoint, self.own_calls.clone()));
+        // The first poll says which keys are refused, so it comes before any connection is served.
+        self.poll();
         let outcome = loop {
             tokio::select! {
                 biased;
@@ -111,17 +115,27 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
             self.take_ready_inputs();
             let wake = self.poll();
             self.clock.ring_by(timer.as_mut(), wake);
+            self.record_founding();
             if let Some(outcome) = self.outcome.take().or(self.has_retired().then_some(Ok(()))) {
                 break outcome;
             }
         };
         drop((self.calls, self.waiters, self.savers));
         self.admin_lines.shutdown().await;
+        self.chores.shutdown().await;
         self.mesh.close().await;
         self.log.finish().await;
         self.snapshots.finish().await;
         self.reader.finish().await;
         outcome.map_err(|error| self.home.with_remedy(error))
+    }
+
+    fn record_founding(&mut self) {
+        if !self.has_met_founders && self.replica.has_met_founders() {
+            self.has_met_founders = true;
+            let (home, is_founded) = (self.home.clone(), self.replica.status().founded);
+            self.chores.spawn(chores::record_founding(home, is_founded, self.own_calls.clone()));
+        }
     }
 
     /// Everything that is ready goes in before one poll, which is what makes batches grow.
@@ -181,6 +195,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
                     Task::Request(Request::Query(query)) => Input::Query(id, query.into()),
                     Task::Change(change, warrant) => Input::Change(id, change, warrant),
                     Task::Barrier => Input::Barrier(id),
+                    Task::KeyUsed(holder, generation) => Input::KeyUsed(id, holder, generation),
                 }
             }
             Call::Save(respond, is_attested) => {
@@ -191,6 +206,7 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
                 return respond.send(self.replica.handovers_after(epoch)).unwrap_or(());
             }
             Call::Status(respond) => return respond.send(self.status()).unwrap_or(()),
+            Call::Found => Input::Found,
             Call::Stop => {
                 self.stop_by.get_or_insert(time.now + RETIREMENT_MAX);
                 Input::Retire
@@ -243,19 +259,14 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
     }
 }
 
-fn follow(Contacts { peers, refused, epoch }: Contacts, home: &Home, mesh: &mut Mesh) {
+fn follow(Contacts { peers, refused, key_generations }: Contacts, home: &Home, mesh: &mut Mesh) {
+    let principal = |holder| match holder {
+        KeyHolder::Administrator => Principal::Administrator,
+        KeyHolder::Member(PeerId(id)) => Principal::Member(id),
+    };
+    mesh.accept_only(
+        key_generations.into_iter().map(|(it, oldest)| (principal(it), oldest)).collect(),
+    );
     let routes = peers.into_iter().map(|peer| home.settings.route_to(peer));
     mesh.set_peers(routes.collect(), refused.into_iter().map(|id| id.0).collect());
-    if epoch > 0 && home.may_found() {
-        // It syncs, which the replica must not wait for.
-        let home = home.clone();
-        tokio::task::spawn_blocking(move || {
-            // Files that are read-only are common, and matter once others have joined.
-            if let Err(error) = home.forbid_founding()
-                && epoch > 1
-            {
-                tracing::warn!(%error, "set founder = false in member.toml, as the members have changed");
-            }
-        });
-    }
 }

@@ -29,6 +29,10 @@ pub enum Error {
     /// Stored data is damaged or lost, or differs from a quorum's. The member must be replaced.
     #[error("{0}")]
     Data(String),
+    /// A peer has another history than this member. Either may hold acknowledged writes, so the
+    /// data must be kept until someone has chosen.
+    #[error("{0}")]
+    Forked(String),
     /// The cluster did not do what its administrator asked, and will not.
     #[error("{0}")]
     Refused(String),
@@ -53,9 +57,10 @@ impl Error {
             Fault::Disk(locked @ DiskError::Locked { .. }) => Self::Locked(locked.to_string()),
             Fault::Disk(failure @ DiskError::Io { .. }) => Self::Storage(failure.to_string()),
             Fault::Store(failure @ TableError::Stopped(_)) => Self::Storage(failure.to_string()),
-            wrong @ (Fault::ForeignData | Fault::Disk(DiskError::UnknownVersion { .. })) => {
-                Self::Settings(wrong.to_string())
-            }
+            wrong @ (Fault::ForeignData
+            | Fault::UnknownVersion(_)
+            | Fault::Disk(DiskError::UnknownVersion { .. })) => Self::Settings(wrong.to_string()),
+            fork @ Fault::Forked(_) => Self::Forked(fork.to_string()),
             Fault::Removed => Self::Removed,
             other => Self::Data(other.to_string()),
         }

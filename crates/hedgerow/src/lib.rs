@@ -16,6 +16,7 @@ mod admin;
 mod admission;
 mod call;
 mod check;
+mod chores;
 mod client;
 mod clock;
 mod cluster;
@@ -36,7 +37,8 @@ pub use hedgerow_consensus::{
     CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownName,
 };
 pub use hedgerow_replica::{
-    COMMAND_BYTES_MAX, Context, LogTime, RequestError, StateMachine, StatePart, Version,
+    COMMAND_BYTES_MAX, Context, Environment, LogTime, RequestError, StateMachine, StatePart,
+    Version,
 };
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use node::{Node, Options};

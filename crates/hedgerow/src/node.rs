@@ -3,14 +3,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, Timing};
-use hedgerow_net::Mesh;
-use hedgerow_replica::{EngineMaker, Replica};
+use hedgerow_net::{Mesh, listen_as};
+use hedgerow_replica::{Config, EngineMaker, Replica};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::admin::{BackupStream, Service};
 use crate::admission;
-use crate::call::Call;
+use crate::call::{Call, WeakCalls};
 use crate::clock::Clock;
 use crate::cluster::Home;
 use crate::driver::Driver;
@@ -22,6 +22,7 @@ pub struct Options {
     peer_listen: Option<String>,
     data: Option<PathBuf>,
     hedge_delay: Option<Duration>,
+    is_salvaging: bool,
 }
 
 impl Options {
@@ -34,6 +35,13 @@ impl Options {
     /// Keeps the log and the store in `directory`, instead of in `data` among the member's files.
     pub fn data(mut self, directory: impl Into<PathBuf>) -> Self {
         self.data = Some(directory.into());
+        self
+    }
+
+    /// Talks to no peer, and only lets [`Administrator::salvage`](crate::Administrator::salvage) copy
+    /// the data. A member that has stopped after a fork or a rollback starts only so.
+    pub fn salvage(mut self) -> Self {
+        self.is_salvaging = true;
         self
     }
 
@@ -77,11 +85,16 @@ impl Node {
         let (endpoint, data) =
             (home.endpoint()?, Arc::new(home.lock_data(&options.data_of(&home))?));
         let address = options.peer_listen.as_ref().unwrap_or(&home.me.address);
-        let listener = TcpListener::bind(address).await.map_err(|cause| {
+        let listener = match options.peer_listen {
+            Some(_) => TcpListener::bind(address).await,
+            None => listen_as(address).await,
+        };
+        let listener = listener.map_err(|cause| {
             Error::Network(format!("cannot listen for peers on {address}: {cause}"))
         })?;
 
-        let (clock, config, hash_key) = (Clock::start(), home.config()?, home.settings.hash_key());
+        let config = Config { is_salvaging: options.is_salvaging, ..home.config()? };
+        let (clock, hash_key) = (Clock::start(), home.settings.hash_key());
         let make_engine = options.engine_maker();
         let recover = move || Replica::open(config, make_engine, machine, data, || clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
@@ -90,8 +103,13 @@ impl Node {
         let (calls, call_queue) = mpsc::unbounded_channel();
         let mesh = Mesh::start(endpoint, listener);
         let (admission, window) = admission::open();
-        let driver =
-            Driver::new(home, clock, opened, mesh, (calls.downgrade(), call_queue, window))?;
+        let driver = Driver::new(
+            home,
+            clock,
+            opened,
+            mesh,
+            (WeakCalls(calls.downgrade()), call_queue, window),
+        )?;
         let (report, outcome) = watch::channel(None);
         tokio::spawn(async move { report.send(Some(driver.run().await)) });
         Ok(Self { client: Client { calls, admission }, hash_key, outcome })
@@ -129,12 +147,12 @@ impl Node {
     /// Under HotStuff it rests on this member's word, which [`Administrator::backup`](crate::Administrator::backup)
     /// does not.
     pub fn backup(&self) -> BackupStream {
-        BackupStream::new(Service::new(self.client.calls.downgrade(), self.hash_key))
+        BackupStream::new(Service::new(WeakCalls(self.client.calls.downgrade()), self.hash_key))
     }
 
     /// As [`backup`](Self::backup), but of one part of the state.
     pub fn backup_of(&self, part: crate::StatePart) -> BackupStream {
-        let service = Service::new(self.client.calls.downgrade(), self.hash_key);
+        let service = Service::new(WeakCalls(self.client.calls.downgrade()), self.hash_key);
         BackupStream::new(service.confined_to(part))
     }
 

@@ -89,7 +89,7 @@ impl Proxy {
             Task::Request(Request::Command(command)) => ClientInput::Command(id, command.into()),
             Task::Request(Request::Query(query)) => ClientInput::Query(id, query.into()),
             Task::Barrier => ClientInput::Barrier(id),
-            Task::Change(..) => unreachable!("only a node takes that"),
+            Task::Change(..) | Task::KeyUsed(..) => unreachable!("only a node takes that"),
         };
         self.client.handle(time, input);
     }

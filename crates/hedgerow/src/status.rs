@@ -10,6 +10,9 @@ use crate::cluster::{Hex, Home};
 /// A disk or a link is slow if it takes this long, and four times as long as the quickest.
 const SLOW_US: u64 = 100_000;
 
+/// A wall clock is named as wrong if it is this far from the cluster's date.
+const SKEW_MAX_US: u64 = 1_000_000;
+
 /// One member's view of its cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,6 +30,10 @@ pub struct Status {
     pub engine: String,
     /// Rises with each change of the members or the engine. It is 0 until this member has any state.
     pub epoch: u32,
+    /// The cluster version, which decides what each command does.
+    pub cluster_version: u32,
+    /// Whether this member has met all the founders, and waits for `hedgerow found`.
+    pub awaits_founding: bool,
     /// The member that is preferred as proposer. Rabia has none, nor has RACS in a fallback.
     pub leader: Option<String>,
     /// The members in the order in which they propose: the leader, and then those that hedge.
@@ -64,7 +71,8 @@ pub struct Status {
     pub conflicts: Vec<Conflict>,
     /// Whether it also votes, has caught up, has disk space and is not stopping.
     pub ready: bool,
-    /// What is wrong, in words: each member that is gone or lags, and each slow link or disk.
+    /// What is wrong, in words: each member that is gone or lags, and each slow link or disk, and each
+    /// clock that is off.
     pub troubles: Vec<String>,
     /// The commands that this member has answered since it started.
     pub writes: Timings,
@@ -99,6 +107,8 @@ pub struct MemberStatus {
     pub round_trip_us: u64,
     /// Its recent time to sync its log, in microseconds.
     pub sync_us: u64,
+    /// How far its wall clock is ahead of the cluster's date, in microseconds.
+    pub clock_skew_us: i64,
     /// Its own round trips to the members that it reaches, in microseconds.
     pub links: BTreeMap<String, u64>,
 }
@@ -177,6 +187,7 @@ impl Status {
         let own = self.members.iter().find(|member| member.name == self.name);
         match self.members.iter().any(|member| member.voter) {
             _ if self.ready => "ready",
+            _ if self.awaits_founding => "waiting for `hedgerow found`",
             _ if own.is_some_and(|own| own.disk_full) => "disk full",
             true if self.quorum || self.epoch == 0 => "catching up",
             true => "no quorum",
@@ -204,6 +215,7 @@ impl Status {
             disk_full: peer.is_disk_full,
             round_trip_us: peer.round_trip.as_micros() as u64,
             sync_us: peer.sync_time.as_micros() as u64,
+            clock_skew_us: peer.clock_skew_micros,
             links: peer.round_trips.iter().filter_map(link).collect(),
         };
         let members = Vec::from_iter(seen.members.iter().map(member));
@@ -231,6 +243,8 @@ impl Status {
             cluster: home.settings.cluster.to_string(),
             engine: seen.engine_kind.to_string(),
             epoch: seen.epoch,
+            cluster_version: seen.version.into(),
+            awaits_founding: seen.awaits_founding,
             leader: seen.leader.map(name),
             schedule: seen.engine.schedule.into_iter().map(name).collect(),
             decisions: seen.engine.decisions,
@@ -274,6 +288,11 @@ fn troubles(members: &[MemberStatus]) -> Vec<String> {
             troubles.push(format!("{name}'s disk is full"));
         } else if member.sync_us > slow_sync {
             troubles.push(format!("{name}'s disk takes {} ms to sync", member.sync_us / 1000));
+        }
+        if member.clock_skew_us.unsigned_abs() >= SKEW_MAX_US {
+            let side = if member.clock_skew_us > 0 { "ahead" } else { "behind" };
+            let seconds = (member.clock_skew_us as f64 / 1e6).abs();
+            troubles.push(format!("{name}'s clock is {seconds:.0} s {side}"));
         }
         if member.lagging && member.applied < furthest {
             troubles.push(format!("{name} lags by {} decisions", furthest - member.applied));
@@ -327,6 +346,10 @@ mod tests {
             troubles_after(|[.., c]| (c.reachable, c.disk_full) = (false, true)),
             ["c is unreachable"]
         );
+        assert_eq!(
+            troubles_after(|[a, b, _]| (a.clock_skew_us, b.clock_skew_us) = (900_000, -59_990_000)),
+            ["b's clock is 60 s behind"]
+        );
         let slow = troubles_after(|[.., c]| _ = c.links.insert("a".into(), 500_000));
         assert_eq!(slow, ["the link between a and c takes 500 ms"]);
         let cut = troubles_after(|[_, b, c]| _ = (b.links.remove("c"), c.links.remove("b")));
@@ -339,7 +362,12 @@ mod tests {
         let pinned: serde_json::Value =
             serde_json::from_str(include_str!("status-1.json")).unwrap();
         let status: Status = serde_json::from_value(pinned.clone()).unwrap();
-        assert_eq!(serde_json::to_value(status).unwrap(), pinned);
+        let mut written = serde_json::to_value(status).unwrap();
+        for (pointer, object) in [("/members/0", &pinned["members"][0]), ("", &pinned)] {
+            let fields = written.pointer_mut(pointer).unwrap().as_object_mut().unwrap();
+            fields.retain(|name, _| object.get(name).is_some());
+        }
+        assert_eq!(written, pinned);
         assert!(serde_json::from_str::<Status>(r#"{"members": [{}], "later": 1}"#).is_ok());
     }
 

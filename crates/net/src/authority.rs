@@ -10,10 +10,10 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use crate::error::bad_credentials;
 use crate::keys::read_pem;
 use crate::signing_key::PublicHalf;
-use crate::{KeyFiles, NetError};
+use crate::{KeyFiles, NetError, Provenance};
 
 /// Whom a certificate names. Addresses are not part of it, so a member can move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Principal {
     /// The member with this id.
     Member(u64),
@@ -91,23 +91,37 @@ impl Authority {
 
     /// Makes a key for `principal`, and certifies it for both ends of a connection.
     pub fn issue(&self, principal: Principal) -> Result<KeyPair, NetError> {
+        self.issue_after(principal, &Provenance::default())
+    }
+
+    /// The same for a key that follows others.
+    pub fn issue_after(
+        &self,
+        principal: Principal,
+        provenance: &Provenance,
+    ) -> Result<KeyPair, NetError> {
         let key = rcgen::KeyPair::generate().map_err(bad_credentials("cannot make a key"))?;
-        Ok(KeyPair { certificate: self.sign(principal, &key)?, key: key.serialize_pem() })
+        Ok(KeyPair {
+            certificate: self.sign(principal, provenance, &key)?,
+            key: key.serialize_pem(),
+        })
     }
 
     /// Certifies an Ed25519 key that somebody else may have made.
     pub fn certify(&self, principal: Principal, key: [u8; 32]) -> Result<String, NetError> {
-        self.sign(principal, &PublicHalf(key))
+        self.sign(principal, &Provenance::default(), &PublicHalf(key))
     }
 
     fn sign(
         &self,
         principal: Principal,
+        provenance: &Provenance,
         key: &impl rcgen::PublicKeyData,
     ) -> Result<String, NetError> {
         let sign = || {
             let mut params = CertificateParams::new([principal.dns_name()])?;
             params.distinguished_name.push(DnType::CommonName, "Hedgerow");
+            params.distinguished_name.push(DnType::OrganizationalUnitName, provenance.to_unit());
             params.extended_key_usages =
                 vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
             Ok(params.signed_by(key, &self.issuer)?.pem())

@@ -5,16 +5,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::time_provider::DefaultTimeProvider;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use crate::handshake::HANDSHAKE_TIMEOUT;
 use crate::keys::Renewable;
+use crate::socket::give_up_after;
 use crate::{KeyFiles, NetError};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// A client that has not finished its handshake by then gives up its place.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection that has been silent this long is probed, at that interval.
 const PROBE_AFTER: Duration = Duration::from_secs(10);
@@ -41,14 +45,11 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 }
 
 fn limit_silence(socket: &TcpStream) -> io::Result<()> {
-    let socket = SockRef::from(socket);
     let probes = (SILENCE_MAX - PROBE_AFTER).as_secs() / PROBE_INTERVAL.as_secs();
     let keepalive = TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_INTERVAL);
-    socket.set_tcp_keepalive(&keepalive.with_retries(probes as u32))?;
+    SockRef::from(socket).set_tcp_keepalive(&keepalive.with_retries(probes as u32))?;
     // No probe is sent while data is unacknowledged, and TCP would resend that for 15 minutes.
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(SILENCE_MAX))?;
-    Ok(())
+    give_up_after(socket, SILENCE_MAX)
 }
 
 /// TLS 1.2 and 1.3 for clients, which must show a certificate if an authority is given.
@@ -58,7 +59,8 @@ impl ClientTls {
     /// Each connection gets what the files hold at that time. `protocols` are offered by ALPN.
     pub fn new(files: KeyFiles, protocols: &'static [&str]) -> Result<Self, NetError> {
         let build = |keys: &crate::keys::Keys| {
-            let mut config = Arc::unwrap_or_clone(keys.server_config(rustls::ALL_VERSIONS)?);
+            let config = keys.server_config(rustls::ALL_VERSIONS, Arc::new(DefaultTimeProvider))?;
+            let mut config = Arc::unwrap_or_clone(config);
             config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             Ok(Arc::new(config).into())
         };

@@ -26,6 +26,12 @@ pub enum NetError {
     /// The caller is no member any more.
     #[error("the caller was removed from the cluster")]
     Removed,
+    /// This side's key has been renewed, and it has shown the old one.
+    #[error("it refuses this key, which `hedgerow renew` has replaced; use the new one")]
+    Revoked,
+    /// The other side's has.
+    #[error("it has a key that `hedgerow renew` has replaced; give it the new one")]
+    PeerRevoked,
     /// The other side declared a message over the limit.
     #[error("it sent a message of {0} bytes, which is over the limit")]
     TooLarge(usize),

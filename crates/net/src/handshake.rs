@@ -4,8 +4,11 @@
 //! greeting:  protocol version u32 | cluster id u128 | rest        most significant byte first
 //! ```
 //!
-//! The rest of the caller's is its id, which its certificate must name; a client's has a
-//! byte before it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller was removed.
+//! The rest of the caller's is its id, which its certificate must name; a client's has a byte before
+//! it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller
+//! was removed or its key is revoked.
+//!
+//! Neither side has a time limit here, since any fixed one would cut off some slow link for good.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,18 +16,29 @@ use std::time::Duration;
 use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::time_provider::TimeProvider;
 use rustls::version::TLS13;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use crate::frame::{FrameReader, write_message};
 use crate::keys::{Keys, Renewable, provider};
-use crate::{KeyFiles, NetError, Principal};
+use crate::revocation::PeerKey;
+use crate::socket::{connect, give_up_after, tune};
+use crate::{Generations, KeyFiles, NetError, Principal, Provenance};
 
-pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A link that is quick counts as dead after this long without an answer.
+pub(crate) const PATIENCE_MIN: Duration = Duration::from_secs(5);
+
+/// The cluster's own certificates never expire. They are checked as of this date, in 2001, so that a
+/// wall clock that is wrong by decades cuts no member off.
+const FIXED_DATE: UnixTime = UnixTime::since_unix_epoch(Duration::from_secs(1_000_000_000));
+
 const GREETING_BYTES_MAX: usize = 4096;
 const REMOVED: &[u8] = &[1];
+const REVOKED: &[u8] = &[2];
 const CLIENT: u8 = 1;
 const GREETING_HEAD_BYTES: usize = size_of::<u32>() + size_of::<u128>();
 
@@ -78,7 +92,29 @@ impl Terms {
 pub struct Endpoint {
     pub(crate) terms: Terms,
     pub(crate) principal: Principal,
-    tls: Renewable<(TlsAcceptor, TlsConnector)>,
+    tls: Renewable<Tls>,
+    pub(crate) accepted: watch::Sender<Generations>,
+}
+
+#[derive(Clone)]
+struct Tls {
+    acceptor: TlsAcceptor,
+    connector: TlsConnector,
+    generation: u64,
+}
+
+#[derive(Debug)]
+struct FixedDate;
+
+impl TimeProvider for FixedDate {
+    fn current_time(&self) -> Option<UnixTime> {
+        Some(FIXED_DATE)
+    }
+}
+
+/// How long to wait for a link on which a handshake, of three round trips, has taken `handshake`.
+pub(crate) fn patience_after(handshake: Duration) -> Duration {
+    PATIENCE_MIN.max(2 * handshake)
 }
 
 fn names(certificate: &CertificateDer<'_>, principal: Principal) -> bool {
@@ -86,22 +122,25 @@ fn names(certificate: &CertificateDer<'_>, principal: Principal) -> bool {
     ParsedCertificate::try_from(certificate).and_then(verify).is_ok()
 }
 
-fn configure(
-    keys: &Keys,
-    principal: Principal,
-) -> Result<(TlsAcceptor, TlsConnector), rustls::Error> {
+fn configure(keys: &Keys, principal: Principal) -> Result<Tls, rustls::Error> {
     let refuse = |why: &str| Err(rustls::Error::General(why.to_owned()));
-    if keys.verifier()?.verify_client_cert(&keys.chain[0], &[], UnixTime::now()).is_err() {
+    if keys.verifier()?.verify_client_cert(&keys.chain[0], &[], FIXED_DATE).is_err() {
         return refuse("the certificate is not from this cluster's authority");
     }
     if !names(&keys.chain[0], principal) {
-        return refuse("the certificate was issued to someone else");
+        return refuse(
+            "the certificate was issued to someone else; copy the settings that came with it too",
+        );
     }
-    let client = ClientConfig::builder_with_provider(provider())
+    let client = ClientConfig::builder_with_details(provider(), Arc::new(FixedDate))
         .with_protocol_versions(&[&TLS13])?
         .with_root_certificates(keys.roots()?)
         .with_client_auth_cert(keys.chain.clone(), keys.key.clone_key())?;
-    Ok((keys.server_config(&[&TLS13])?.into(), Arc::new(client).into()))
+    Ok(Tls {
+        acceptor: keys.server_config(&[&TLS13], Arc::new(FixedDate))?.into(),
+        connector: Arc::new(client).into(),
+        generation: Provenance::of(&keys.chain[0]).generation,
+    })
 }
 
 impl Endpoint {
@@ -109,60 +148,68 @@ impl Endpoint {
     /// that is there at that time.
     pub fn new(terms: Terms, principal: Principal, files: KeyFiles) -> Result<Self, NetError> {
         let tls = Renewable::new(files, Box::new(move |keys| configure(keys, principal)))?;
-        Ok(Self { terms, principal, tls })
+        Ok(Self { terms, principal, tls, accepted: watch::Sender::default() })
     }
 
-    pub(crate) async fn dial(&self, member: &Member) -> Result<Connection, NetError> {
-        timeout(HANDSHAKE_TIMEOUT, async {
-            let socket = TcpStream::connect(&member.address).await?;
-            tune(&socket)?;
-            let stream =
-                self.tls.get().1.connect(Principal::Member(member.id).server_name(), socket);
-            let mut connection = FrameReader::new(TlsStream::from(stream.await?));
-            let id = match self.principal {
-                Principal::Member(id) => id.to_be_bytes().into(),
-                Principal::Client(id) => [&[CLIENT][..], &id.to_be_bytes()].concat(),
-                Principal::Administrator => Vec::new(),
-            };
-            let terms = self.terms.between(self.principal);
-            write_message(&mut connection.stream, &terms.greeting(&id)).await?;
-            let is_removed = terms.rest_of(&connection.next(GREETING_BYTES_MAX).await?)? == REMOVED;
-            if is_removed { Err(NetError::Removed) } else { Ok(connection) }
-        })
-        .await?
+    /// Reads the key's files, and returns its generation if older ones are still accepted.
+    pub fn unannounced_generation(&self) -> Option<u64> {
+        let generation = self.tls.get().generation;
+        let oldest = self.accepted.borrow().get(&self.principal).copied().unwrap_or(0);
+        (generation > oldest).then_some(generation)
+    }
+
+    pub(crate) async fn dial(&self, member: &Member) -> Result<(PeerKey, Connection), NetError> {
+        let (began, callee) = (Instant::now(), Principal::Member(member.id));
+        let socket = connect(&member.address).await?;
+        tune(&socket)?;
+        let stream = self.tls.get().connector.connect(callee.server_name(), socket).await?;
+        let mut connection = FrameReader::new(TlsStream::from(stream));
+        let key = self.identify(&connection, callee)?;
+        if key.is_revoked() {
+            return Err(NetError::PeerRevoked);
+        }
+        let id = match self.principal {
+            Principal::Member(id) => id.to_be_bytes().into(),
+            Principal::Client(id) => [&[CLIENT][..], &id.to_be_bytes()].concat(),
+            Principal::Administrator => Vec::new(),
+        };
+        let terms = self.terms.between(self.principal);
+        write_message(&mut connection.stream, &terms.greeting(&id)).await?;
+        match terms.rest_of(&connection.next(GREETING_BYTES_MAX).await?)? {
+            REMOVED => return Err(NetError::Removed),
+            REVOKED => return Err(NetError::Revoked),
+            _ => {}
+        }
+        give_up_after(connection.stream.get_ref().0, patience_after(began.elapsed()))?;
+        Ok((key, connection))
     }
 
     pub(crate) async fn accept(
         &self,
         socket: TcpStream,
-        is_refused: impl Fn(u64) -> bool,
-    ) -> Result<(Principal, Connection), NetError> {
-        timeout(HANDSHAKE_TIMEOUT, async {
-            tune(&socket)?;
-            let mut connection =
-                FrameReader::new(TlsStream::from(self.tls.get().0.accept(socket).await?));
-            let greeting = connection.next(GREETING_BYTES_MAX).await?;
-            let claimed = claimed_in(&greeting);
-            let terms = self.terms.between(claimed);
-            let caller = self
-                .identify(&connection, claimed)
-                .and_then(|it| terms.rest_of(&greeting).map(|_| it));
-            // One that has another version or cluster learns so from the answer.
-            let answer = match caller {
-                Err(NetError::UnknownName) => return Err(NetError::UnknownName),
-                Ok(Principal::Member(id)) if is_refused(id) => REMOVED,
-                _ => &[],
-            };
-            write_message(&mut connection.stream, &terms.greeting(answer)).await?;
-            if answer == REMOVED { Err(NetError::Removed) } else { Ok((caller?, connection)) }
-        })
-        .await?
+        is_removed: impl Fn(u64) -> bool,
+    ) -> Result<(PeerKey, Connection), NetError> {
+        tune(&socket)?;
+        let stream = self.tls.get().acceptor.accept(socket).await?;
+        let mut connection = FrameReader::new(TlsStream::from(stream));
+        let greeting = connection.next(GREETING_BYTES_MAX).await?;
+        let key = self.identify(&connection, claimed_in(&greeting))?;
+        let terms = self.terms.between(key.holder);
+        // One that has another version or cluster learns so from the answer's own.
+        let (answer, refusal) = match (terms.rest_of(&greeting), key.holder) {
+            (Err(mismatch), _) => (&[][..], Some(mismatch)),
+            (_, Principal::Member(id)) if is_removed(id) => (REMOVED, Some(NetError::Removed)),
+            _ if key.is_revoked() => (REVOKED, Some(NetError::PeerRevoked)),
+            _ => (&[][..], None),
+        };
+        write_message(&mut connection.stream, &terms.greeting(answer)).await?;
+        refusal.map_or(Ok((key, connection)), Err)
     }
 
-    fn identify(&self, connection: &Connection, caller: Principal) -> Result<Principal, NetError> {
+    fn identify(&self, connection: &Connection, peer: Principal) -> Result<PeerKey, NetError> {
         let certificate = connection.stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let is_named = certificate.is_some_and(|it| names(it, caller)) && caller != self.principal;
-        is_named.then_some(caller).ok_or(NetError::UnknownName)
+        let certificate = certificate.filter(|it| names(it, peer) && peer != self.principal);
+        Ok(PeerKey::new(peer, certificate.ok_or(NetError::UnknownName)?, self.accepted.subscribe()))
     }
 }
 
@@ -172,13 +219,4 @@ fn claimed_in(greeting: &[u8]) -> Principal {
         Some(([CLIENT], id)) => Principal::Client(u64::from_be_bytes(*id)),
         _ => Principal::Administrator,
     }
-}
-
-fn tune(socket: &TcpStream) -> std::io::Result<()> {
-    // After a partition TCP may have backed off for minutes; a new connection is quicker.
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(socket).set_tcp_user_timeout(Some(HANDSHAKE_TIMEOUT))?;
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(socket).set_tcp_notsent_lowat(crate::queue::BULK_STEP_BYTES as u32)?;
-    socket.set_nodelay(true)
 }

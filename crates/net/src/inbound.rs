@@ -11,7 +11,8 @@ use crate::event::report;
 use crate::handshake::Connection;
 use crate::lines::Lines;
 use crate::outbound::Link;
-use crate::{AdminLine, Endpoint, Event, Principal, accept};
+use crate::revocation::PeerKey;
+use crate::{AdminLine, Endpoint, Event, NetError, Principal, accept};
 
 /// Beyond this many, the oldest handshake makes way, so idle strangers cannot lock peers out.
 const HANDSHAKES_MAX: usize = 128;
@@ -42,10 +43,13 @@ pub(crate) async fn listen(
                 let (endpoint, events, peers) = (endpoint.clone(), events.clone(), peers.clone());
                 pending.push_back(handshakes.spawn(async move {
                     match endpoint.accept(socket, |id| peers.borrow().refused.contains(&id)).await {
-                        Ok((Principal::Administrator, connection)) => {
-                            _ = events.send(Event::Admin(AdminLine(connection).into())).await;
+                        Ok((key, connection)) if key.holder == Principal::Administrator => {
+                            _ = events.send(Event::Admin(AdminLine { key, connection }.into())).await;
                         }
                         Ok(accepted) => return Some(accepted),
+                        Err(error @ NetError::PeerRevoked) => {
+                            tracing::warn!(%address, %error, "refused a connection");
+                        }
                         Err(error) => tracing::debug!(%address, %error, "refused a connection"),
                     }
                     None
@@ -53,17 +57,18 @@ pub(crate) async fn listen(
             }
             Some(handshake) = handshakes.join_next() => {
                 let limit = endpoint.terms.message_bytes_max;
-                let (peer, connection) = match handshake {
-                    Ok(Some((Principal::Member(peer), connection))) => (peer, connection),
-                    Ok(Some((Principal::Client(client), connection))) => {
+                let Ok(Some((key, connection))) = handshake else { continue };
+                let peer = match key.holder {
+                    Principal::Member(peer) => peer,
+                    Principal::Client(client) => {
                         last_line += 1;
                         let line = (connection, limit);
                         readers.spawn(lines.clone().serve((last_line, client), line, events.clone()));
                         continue;
                     }
-                    _ => continue,
+                    Principal::Administrator => continue,
                 };
-                let reader = readers.spawn(read(peer, connection, limit, events.clone()));
+                let reader = readers.spawn(read(peer, key, connection, limit, events.clone()));
                 // The old connection may be dead without our knowing.
                 if let Some(old) = reader_of.insert(peer, reader) {
                     old.abort();
@@ -80,9 +85,21 @@ pub(crate) async fn listen(
     }
 }
 
-async fn read(peer: u64, mut connection: Connection, limit: usize, events: mpsc::Sender<Event>) {
-    while let Ok(message) = connection.next(limit).await {
-        report(&events, message.len(), Event::Message(peer, message)).await;
+async fn read(
+    peer: u64,
+    key: PeerKey,
+    mut connection: Connection,
+    limit: usize,
+    events: mpsc::Sender<Event>,
+) {
+    let pass_on = async {
+        while let Ok(message) = connection.next(limit).await {
+            report(&events, message.len(), Event::Message(peer, message)).await;
+        }
+    };
+    tokio::select! {
+        () = pass_on => {}
+        () = key.revoked() => {}
     }
     let _ = events.send(Event::LinkDown(peer)).await;
 }

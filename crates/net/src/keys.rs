@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use rustls::time_provider::TimeProvider;
 use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion};
 
 use crate::NetError;
@@ -51,7 +52,7 @@ pub(crate) fn read_pem(path: &Path, is_secret: bool) -> Result<String, NetError>
     Ok(text.trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetError> {
+pub(crate) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, NetError> {
     let all = Result::from_iter(CertificateDer::pem_slice_iter(read_pem(path, false)?.as_bytes()));
     let missing = || NetError::Credentials(format!("{} holds no certificate", path.display()));
     all.ok().filter(|all: &Vec<_>| !all.is_empty()).ok_or_else(missing)
@@ -102,8 +103,9 @@ impl Keys {
     pub(crate) fn server_config(
         &self,
         versions: &[&'static SupportedProtocolVersion],
+        date: Arc<dyn TimeProvider>,
     ) -> Result<Arc<ServerConfig>, rustls::Error> {
-        let mut server = ServerConfig::builder_with_provider(provider())
+        let mut server = ServerConfig::builder_with_details(provider(), date)
             .with_protocol_versions(versions)?
             .with_client_cert_verifier(self.verifier()?)
             .with_single_cert(self.chain.clone(), self.key.clone_key())?;

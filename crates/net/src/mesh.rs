@@ -10,7 +10,7 @@ use crate::event::EVENTS_MAX;
 use crate::inbound::{self, Peers};
 use crate::lines::Lines;
 use crate::outbound::Link;
-use crate::{Endpoint, Event, Member};
+use crate::{Endpoint, Event, Generations, Member};
 
 /// The connections of one member, or one client. Dropping it closes them.
 pub struct Mesh {
@@ -54,6 +54,16 @@ impl Mesh {
         }
         let links = self.diallers.iter().map(|(&id, (_, link, _))| (id, link.clone())).collect();
         self.peers.send_replace(Peers { links, refused });
+    }
+
+    /// Turns away the keys that are older than these, and ends their connections.
+    pub fn accept_only(&self, generations: Generations) {
+        self.endpoint.accepted.send_replace(generations);
+    }
+
+    /// Whose connections these are.
+    pub fn endpoint(&self) -> Arc<Endpoint> {
+        self.endpoint.clone()
     }
 
     /// Whether messages to this peer go out.

@@ -7,10 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, timeout};
 
 use crate::event::report;
 use crate::frame::write_frames;
-use crate::handshake::Connection;
+use crate::handshake::{Connection, PATIENCE_MIN, patience_after};
 use crate::queue::Queue;
 use crate::{Endpoint, Event, Member, NetError, Principal};
 
@@ -59,9 +60,14 @@ impl Link {
     ) {
         let Member { id, name, address } = &member;
         let (mut pause, mut last_failure) = (REDIAL_MIN, String::new());
+        let mut patience = PATIENCE_MIN;
         loop {
-            let Err(failure) = match endpoint.dial(&member).await {
-                Ok(connection) => {
+            let began = Instant::now();
+            let dialled = timeout(patience, endpoint.dial(&member)).await;
+            // The link may only be slow, so each handshake gets twice as long as the last one took.
+            patience = patience_after(began.elapsed());
+            let Err(failure) = match dialled.unwrap_or(Err(NetError::Timeout)) {
+                Ok((key, connection)) => {
                     tracing::info!(peer = name, address, "connected");
                     (pause, last_failure) = (REDIAL_MIN, String::new());
                     *self.queue() = Some(Queue::default());
@@ -73,7 +79,10 @@ impl Link {
                         let _ = events.send(Event::LinkDown(*id)).await;
                         ended
                     } else {
-                        self.drain(connection).await
+                        tokio::select! {
+                            ended = self.drain(connection) => ended,
+                            () = key.revoked() => Err(std::io::Error::other("its key was renewed").into()),
+                        }
                     }
                 }
                 Err(NetError::Removed) => {
@@ -86,7 +95,7 @@ impl Link {
                 last_failure = failure.to_string();
                 tracing::info!(peer = name, address, error = last_failure, "cannot reach a peer");
             }
-            let _ = tokio::time::timeout(pause, self.peer_is_back.notified()).await;
+            let _ = timeout(pause, self.peer_is_back.notified()).await;
             pause = REDIAL_MAX.min(pause * 2);
         }
     }
@@ -130,7 +139,7 @@ impl Link {
         let ((mut reader, mut writer), mut frames) = (connection.split(), Vec::new());
         let read = async {
             loop {
-                let message = tokio::time::timeout(SILENCE_MAX, reader.next(limit)).await??;
+                let message = timeout(SILENCE_MAX, reader.next(limit)).await??;
                 report(events, message.len(), event(message)).await;
             }
         };

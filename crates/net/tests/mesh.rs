@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hedgerow_net::{
     AdminLine, Authority, Endpoint, Event, KeyFiles, KeyPair, Member, Mesh, NetError, Principal,
-    Terms,
+    Provenance, Terms,
 };
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -48,7 +48,11 @@ impl Cluster {
     }
 
     fn write_keys(&self, principal: Principal, authority: &Authority) -> KeyFiles {
-        let KeyPair { certificate, key } = authority.issue(principal).unwrap();
+        self.write_pair(principal, authority, authority.issue(principal).unwrap())
+    }
+
+    fn write_pair(&self, principal: Principal, authority: &Authority, keys: KeyPair) -> KeyFiles {
+        let KeyPair { certificate, key } = keys;
         let write = |kind: &str, text: String| {
             let path = self.scratch.path().join(format!("{principal:?}.{kind}"));
             std::fs::write(&path, format!("\u{feff}{}", text.replace('\n', " \r\n"))).unwrap();
@@ -199,6 +203,64 @@ async fn keys_that_are_replaced_count_from_the_next_connection_and_broken_ones_n
     assert!(call(&successor).await.is_ok() && call(&cluster.authority).await.is_err());
     std::fs::write(&files.key, successor.issue(Principal::Member(1)).unwrap().key).unwrap();
     assert!(call(&successor).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_revoked_key_loses_its_open_connections_and_gets_no_new_ones_in_either_direction() {
+    let mut cluster = Cluster::start().await;
+    let (route, old) =
+        (cluster.routes[1].clone(), cluster.endpoint(Principal::Administrator, TERMS));
+    let mut line = AdminLine::open(&old, &route).await.unwrap();
+    let mut far_end =
+        cluster.next(1, |it| if let Event::Admin(line) = it { Some(line) } else { None }).await;
+    cluster.assert_delivers("with the old key".into()).await;
+
+    cluster.members[1]
+        .0
+        .accept_only([(Principal::Administrator, 1), (Principal::Member(0), 1)].into());
+    line.send(b"question").await.unwrap();
+    assert!(matches!(far_end.receive(PATIENCE).await, Err(NetError::PeerRevoked)));
+    assert!(matches!(far_end.send(b"answer").await, Err(NetError::PeerRevoked)));
+    assert!(matches!(AdminLine::open(&old, &route).await, Err(NetError::Revoked)));
+    cluster.next(1, |event| matches!(event, Event::LinkDown(0)).then_some(())).await;
+    cluster.next(0, |event| matches!(event, Event::LinkDown(1)).then_some(())).await;
+    assert!(!cluster.members[1].0.is_connected(0));
+
+    let renewed =
+        cluster.authority.issue_after(Principal::Member(0), &Provenance::default().renewed());
+    cluster.write_pair(Principal::Member(0), &cluster.authority, renewed.unwrap());
+    cluster.next(0, |event| matches!(event, Event::LinkUp(1)).then_some(())).await;
+    cluster.assert_delivers("with the new key".into()).await;
+}
+
+/// Time is paused, so it leaps ahead whenever all tasks wait.
+#[tokio::test(start_paused = true)]
+async fn a_link_comes_up_although_its_handshake_takes_a_minute() {
+    let (authority, scratch) = (Authority::generate().unwrap(), tempfile::tempdir().unwrap());
+    let mut cluster = Cluster { authority, scratch, routes: Vec::new(), members: Vec::new() };
+    let [near, far, relay] = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0"));
+    let (near, far, relay) = (near.await.unwrap(), far.await.unwrap(), relay.await.unwrap());
+    let (far_address, address) =
+        (far.local_addr().unwrap(), relay.local_addr().unwrap().to_string());
+    for (id, listener) in [(0, near), (1, far)] {
+        cluster.members.push(Mesh::start(cluster.endpoint(Principal::Member(id), TERMS), listener));
+    }
+    tokio::spawn(async move {
+        while let Ok((mut caller, _)) = relay.accept().await {
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_secs(60)).await;
+                tokio::io::copy_bidirectional(
+                    &mut caller,
+                    &mut TcpStream::connect(far_address).await?,
+                )
+                .await
+            });
+        }
+    });
+    cluster.members[0].0.set_peers(vec![Member { id: 1, name: "far".into(), address }], Vec::new());
+    let event =
+        tokio::time::timeout(Duration::from_secs(86_400), cluster.members[0].1.recv()).await;
+    assert!(matches!(event, Ok(Some(Event::LinkUp(1)))));
 }
 
 /// Connects to member 1 without this crate's help. Returns the greeting that it gets, or why not.

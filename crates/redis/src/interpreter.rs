@@ -172,6 +172,7 @@ impl Interpreter<'_> {
             name,
             args,
             now: self.now,
+            date_offset: self.keyspace().environment.date_offset_micros / 1000,
             version: self.version,
             is_read_only,
             db,

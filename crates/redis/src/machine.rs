@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow::{Context, LogTime, StateMachine, Table, Version};
+use hedgerow::{Context, Environment, LogTime, StateMachine, Table, Version};
 
 use crate::commands::{Command, Handler, Keys};
 use crate::guests::Guest;
@@ -101,6 +101,10 @@ impl StateMachine for Keyspace {
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
         self.named_tables()
+    }
+
+    fn set_environment(&mut self, environment: Environment) {
+        self.environment = environment;
     }
 
     fn advance(&mut self, now: LogTime) {

@@ -1,8 +1,10 @@
-//! What control commands act on: the roster, and what is about to happen to it.
+//! What control commands act on: the roster, what is about to happen to it, the date's offset and
+//! the keys that are revoked.
 //!
-//! Where members may lie, a change needs the administrator's signature, and a promotion or an audit
-//! needs more voters to move it than may lie. As many then sign the next lineup before the epoch ends.
+//! Where members may lie, a change needs the administrator's signature, and anything else needs
+//! more voters to move it than may lie. As many then sign the next lineup before the epoch ends.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use hedgerow_consensus::{MemberId, MemberSet, Position, Realm, Signature, Verifier};
@@ -11,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::Control;
 use crate::roster::{Amendment, DiskId, Roster};
 use crate::trust::{Forged, Handover};
-use crate::{Change, PeerId, Refusal};
+use crate::{Change, Environment, KeyGenerations, PeerId, Refusal, Version};
 
 /// What checks signatures on control commands.
 pub(crate) struct Authority {
@@ -34,20 +36,31 @@ impl Authority {
 pub(crate) struct Agenda {
     pub(crate) roster: Roster,
     /// A roster that is agreed on, and the voters that have signed it so far.
-    unsigned: Option<(Roster, BTreeMap<MemberId, Signature>)>,
+    pub(crate) unsigned: Option<(Roster, BTreeMap<MemberId, Signature>)>,
     /// What the cut that is being applied ends with.
-    next_roster: Option<Roster>,
-    audits: bool,
-    audited_at: Position,
-    audit_movers: MemberSet,
-    promotions: BTreeMap<(PeerId, MemberId), DiskId>,
+    pub(crate) next_roster: Option<Roster>,
+    pub(crate) audits: bool,
+    pub(crate) audited_at: Position,
+    pub(crate) audit_movers: MemberSet,
+    pub(crate) promotions: BTreeMap<(PeerId, MemberId), DiskId>,
     /// Each epoch's voters' signatures on the next.
     pub(crate) handovers: Vec<Handover>,
     /// Those whose lanes have held a forgery in this epoch. Nothing more of theirs is run, or checked.
     pub(crate) discredited: MemberSet,
+    /// The version that each voter has moved to go to.
+    pub(crate) upgrades: BTreeMap<MemberId, Version>,
+    /// In microseconds.
+    pub(crate) date_offset: i64,
+    /// The offset that each voter has moved to take instead.
+    pub(crate) date_motions: BTreeMap<MemberId, i64>,
+    pub(crate) key_generations: KeyGenerations,
 }
 
 impl Agenda {
+    pub(crate) fn environment(&self) -> Environment {
+        Environment { version: self.roster.version, date_offset_micros: self.date_offset }
+    }
+
     pub(crate) fn run(
         &mut self,
         origin: MemberId,
@@ -72,8 +85,28 @@ impl Agenda {
                 self.endorse(origin, signature, authority.ok_or(Forged)?.realm)?;
             }
             Control::Endorse(..) => {}
+            Control::SetDateOffset { from, .. } if from != self.date_offset => {}
+            Control::SetDateOffset { to, .. } => self.move_date(origin, to),
+            // Those keys are never renewed, and a liar could otherwise lock anybody out.
+            Control::KeyUsed(..) if authority.is_some() => return Err(Forged),
+            Control::KeyUsed(holder, generation) => {
+                let oldest = self.key_generations.entry(holder).or_default();
+                *oldest = generation.max(*oldest);
+            }
         }
         Ok(Ok(()))
+    }
+
+    /// The offset moves only as far as some voter that does not lie wants it to.
+    fn move_date(&mut self, origin: MemberId, offset: i64) {
+        self.date_motions.insert(origin, offset);
+        let (seat, motions) = (self.roster.seat(0), self.date_motions.values().copied());
+        let later = seat.credible_high(motions.clone()).filter(|&it| it > self.date_offset);
+        let earlier = seat.credible_high(motions.map(Reverse)).map(|Reverse(it)| it);
+        if let Some(offset) = later.or(earlier.filter(|&it| it < self.date_offset)) {
+            self.date_offset = offset;
+            self.date_motions.clear();
+        }
     }
 
     fn amend(
@@ -95,6 +128,13 @@ impl Agenda {
             &Amendment::Promote(id, disk) => {
                 self.promotions.insert((id, origin), disk);
                 let alike = self.promotions.iter().filter(|&(key, &it)| (key.0, it) == (id, disk));
+                if alike.count() <= self.roster.liars() {
+                    return Ok(Ok(()));
+                }
+            }
+            &Amendment::Upgrade(version) => {
+                self.upgrades.insert(origin, version);
+                let alike = self.upgrades.values().filter(|&&it| it == version);
                 if alike.count() <= self.roster.liars() {
                     return Ok(Ok(()));
                 }
@@ -147,9 +187,9 @@ impl Agenda {
         let audits = std::mem::take(&mut self.audits);
         self.audited_at = if audits { position } else { self.audited_at };
         if let Some(next) = self.next_roster.take() {
-            let handovers = std::mem::take(&mut self.handovers);
-            *self =
-                Self { roster: Roster { since: position, ..next }, handovers, ..Self::default() };
+            let Self { handovers, date_offset, key_generations, .. } = std::mem::take(self);
+            let roster = Roster { since: position, ..next };
+            *self = Self { roster, handovers, date_offset, key_generations, ..Self::default() };
         }
         audits
     }
@@ -163,23 +203,31 @@ impl Agenda {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::wire::encode;
+    use hedgerow_consensus::EngineKind;
 
-    /// The stored fixtures have no change under way.
+    use super::*;
+    use crate::roster::tests::contact;
+
     #[test]
-    fn the_stored_form_of_a_change_under_way_is_pinned() {
-        let agenda = Agenda {
-            next_roster: Some(Roster::default()),
-            audits: true,
-            audited_at: 4,
-            audit_movers: MemberId(1).into(),
-            promotions: [((PeerId(7), MemberId(8)), 9)].into(),
-            discredited: MemberId(0).into(),
-            ..Agenda::default()
+    fn one_liar_among_four_neither_moves_the_date_nor_raises_the_version() {
+        let roster = Roster::of_founders(&[0, 1, 2, 3].map(contact), EngineKind::HotStuff, 0);
+        let roster = Roster { version: Version::V1, ..roster };
+        let mut agenda = Agenda { roster, ..Agenda::default() };
+        let mut run = |voter, control: Control| {
+            agenda.run(MemberId(voter), &control.encode(), None).unwrap().unwrap();
+            agenda.end_cut(1);
+            agenda.environment()
         };
-        let roster = encode(&Roster::default());
-        let expected = [&roster[..], &[0, 1], &roster, &[1, 4, 2, 1, 7, 8, 9, 0, 1]].concat();
-        assert_eq!(encode(&agenda), expected);
+        let upgrade = || Control::Amend(1, Amendment::Upgrade(Version::V2));
+        for _ in 0..2 {
+            run(0, Control::SetDateOffset { from: 0, to: 9000 });
+            assert_eq!(
+                run(0, upgrade()),
+                Environment { version: Version::V1, date_offset_micros: 0 }
+            );
+        }
+        assert_eq!(run(1, Control::SetDateOffset { from: 0, to: -5 }).date_offset_micros, 0);
+        assert_eq!(run(2, Control::SetDateOffset { from: 0, to: -7 }).date_offset_micros, -5);
+        assert_eq!(run(1, upgrade()), Environment { version: Version::V2, date_offset_micros: -5 });
     }
 }

@@ -5,13 +5,16 @@ use hedgerow_consensus::{Block, Height, LaneId, MemberId, Position, Verifier};
 use crate::agenda::{Agenda, Authority};
 use crate::batch::{Batch, Command};
 use crate::charter::Charter;
+use crate::fork::{ForkDetector, HistoryPoint};
 use crate::history::History;
 use crate::lanes::Lanes;
 use crate::post::Post;
 use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::Manifest;
 use crate::trust::{Parcel, Teller};
-use crate::{Config, Context, Forged, LogTime, Refusal, RequestError, RequestId, StateMachine};
+use crate::{
+    Config, Context, Forged, LogTime, Refusal, RequestError, RequestId, StateMachine, Version,
+};
 
 /// Applying waits while this many checkpoints' worth is unsaved.
 const UNSAVED_FACTOR: usize = 2;
@@ -37,6 +40,7 @@ pub(crate) struct Applier<M> {
     log_time: LogTime,
     note: Vec<u8>,
     agenda: Agenda,
+    forks: ForkDetector,
     /// Under HotStuff, what checks each command's signature.
     checks: Option<(Authority, Teller)>,
     /// The weight of the batches and decisions that this boot has applied.
@@ -74,6 +78,7 @@ impl<M: StateMachine> Applier<M> {
             log_time: LogTime::default(),
             note: Vec::new(),
             agenda: Agenda::default(),
+            forks: ForkDetector::default(),
             commands: 0,
             unsaved_bytes: 0,
             unsaved_factor: UNSAVED_FACTOR_AT_BOOT,
@@ -124,6 +129,15 @@ impl<M: StateMachine> Applier<M> {
         &self.agenda
     }
 
+    pub(crate) fn history_point(&self) -> HistoryPoint {
+        self.forks.point(self.position)
+    }
+
+    /// Whether a peer that is at `point` has applied other decisions than this member.
+    pub(crate) fn contradicts(&self, point: HistoryPoint) -> bool {
+        self.forks.contradicts(self.position, point)
+    }
+
     pub(crate) fn authority(&self) -> Option<&Authority> {
         self.checks.as_ref().map(|(authority, _)| authority)
     }
@@ -156,7 +170,13 @@ impl<M: StateMachine> Applier<M> {
     pub(crate) fn found(&mut self, charter: &Charter) {
         if charter.is_founded() && self.agenda.roster.is_blank() {
             self.agenda.roster = charter.founders().clone();
+            self.share_environment();
         }
+    }
+
+    fn share_environment(&mut self) {
+        let environment = self.agenda.environment();
+        self.machine.iter_mut().for_each(|machine| machine.set_environment(environment));
     }
 
     pub(crate) fn has_room(&self) -> bool {
@@ -175,21 +195,30 @@ impl<M: StateMachine> Applier<M> {
         post: &mut Post,
     ) -> Option<Step> {
         let decision = history.get(self.position + 1).filter(|_| self.machine.is_some())?;
-        if !decision.cut.entries().iter().all(|entry| lanes.holds(entry)) {
+        let version = self.agenda.roster.version;
+        if version > Version::LATEST || !decision.cut.entries().iter().all(|it| lanes.holds(it)) {
             return None;
         }
+        // The checkpoints of version 1 have no digest, so members could not agree on one.
+        let is_digested = version >= Version::V2;
         // Where members may lie, only a time that the voters have checked counts.
         let agreed = self.checks.as_ref().map(|_| LogTime::from_micros(Block::of(decision).time));
         let bytes = lanes.apply_next(&decision.cut, |lane, height, batch| {
             self.log_time = self.log_time.max(agreed.unwrap_or(batch.time));
             let seed = seed(self.cluster, self.agenda.roster.epoch, lane, height);
             self.run((lane.member, batch), seed, &clients_of(lane, height), post);
+            if is_digested && height == 1 {
+                self.forks.on_new_lane(self.position + 1, decision);
+            }
             batch.weight()
         });
         self.is_amid_cut = !lanes.has_applied(&decision.cut);
         let mut calls_for_audit = false;
         if !self.is_amid_cut {
             self.position += 1;
+            if is_digested {
+                self.forks.on_applied(decision);
+            }
             calls_for_audit = self.agenda.end_cut(self.position);
             if self.agenda.roster.since == self.position {
                 self.note.clear();
@@ -198,6 +227,7 @@ impl<M: StateMachine> Applier<M> {
             }
         }
         self.bytes += (bytes.unwrap_or(0) + decision.note.len() + decision.proof.len()) as u64;
+        self.share_environment();
         self.count_unsaved();
         Some(Step { bytes: bytes.unwrap_or(0), calls_for_audit })
     }
@@ -209,7 +239,7 @@ impl<M: StateMachine> Applier<M> {
         clients: &[RequestId],
         post: &mut Post,
     ) {
-        let mut context = Context::new(self.log_time, seed);
+        let mut context = Context::new(self.log_time, seed).within(self.agenda.environment());
         context.wants_reply = !clients.is_empty() || self.checks.is_some();
         self.machine_at_hand().advance(context.now());
         let (mut clients, mut controls) = (clients.iter(), 0);
@@ -269,6 +299,7 @@ impl<M: StateMachine> Applier<M> {
             agenda: self.agenda.clone(),
             tips: lanes.applied_tips(),
             sessions: self.teller().map(|teller| teller.sessions.clone()).unwrap_or_default(),
+            history: self.forks.digest().clone(),
         }
     }
 
@@ -281,7 +312,9 @@ impl<M: StateMachine> Applier<M> {
         if let Some((_, teller)) = &mut self.checks {
             teller.sessions = sessions;
         }
+        self.forks = ForkDetector::restored(manifest.history.clone());
         self.commands += u64::from(position > 0);
+        self.share_environment();
         self.count_unsaved();
     }
 }

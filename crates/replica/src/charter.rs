@@ -2,13 +2,15 @@
 //!
 //! A member that lost its disk has forgotten its promises. So each disk draws an identity, and the
 //! roster names every voter's. A cluster starts only once every founder has synced every founder's
-//! identity; a newcomer's is part of the command that gives it its vote.
+//! identity; a newcomer's is part of the command that gives it its vote. Founders that have all
+//! lost their disks look just like new ones, so they also wait for permission.
 
 use std::collections::BTreeSet;
 
 use hedgerow_consensus::{Incarnation, Position};
 use serde::{Deserialize, Serialize};
 
+use crate::rollback::{BootId, Boots};
 use crate::roster::{DiskId, Roster};
 use crate::{Config, Fault, PeerId};
 
@@ -29,6 +31,7 @@ pub(crate) enum Bar {
     /// A peer showed that it is not, or no longer, the one that the cluster knows.
     Lost,
     Diverged(Position),
+    Forked(Position),
 }
 
 impl From<Bar> for Fault {
@@ -36,6 +39,7 @@ impl From<Bar> for Fault {
         match bar {
             Bar::Lost => Self::LostData,
             Bar::Diverged(position) => Self::Diverged(position),
+            Bar::Forked(position) => Self::Forked(position),
         }
     }
 }
@@ -50,6 +54,9 @@ pub(crate) struct Charter {
     stage: Stage,
     /// With their disks as far as those are known. Blank for a newcomer.
     founders: Roster,
+    boots: Boots,
+    #[serde(skip)]
+    may_found: bool,
     #[serde(skip)]
     acquainted_peers: BTreeSet<PeerId>,
     #[serde(skip)]
@@ -78,9 +85,36 @@ pub(crate) enum Meeting {
 }
 
 impl Charter {
-    /// The charter of this boot, given the last one in the log. A cluster that was restored from
-    /// a backup is founded at the backup's `position`.
-    pub(crate) fn for_boot(logged: Option<Self>, config: &Config, position: Position) -> Self {
+    pub(crate) fn new(
+        cluster: u128,
+        member: PeerId,
+        disk: DiskId,
+        incarnation: Incarnation,
+        stage: Stage,
+        founders: Roster,
+    ) -> Self {
+        Self {
+            cluster,
+            member,
+            disk,
+            incarnation,
+            stage,
+            founders,
+            boots: Boots::default(),
+            may_found: false,
+            acquainted_peers: BTreeSet::new(),
+            founded_peers: BTreeSet::new(),
+        }
+    }
+
+    /// The charter of this boot, given the last one in the log, whose next frame is `first_frame`.
+    /// A cluster that was restored from a backup is founded at the backup's `position`.
+    pub(crate) fn for_boot(
+        logged: Option<Self>,
+        config: &Config,
+        position: Position,
+        first_frame: u64,
+    ) -> Self {
         let mut charter = logged.unwrap_or_else(|| {
             let (stage, founders) = match &config.founders[..] {
                 [] => (Stage::Founded, Roster::default()),
@@ -90,28 +124,17 @@ impl Charter {
                     (Stage::Meeting, Roster { clients: clients.collect(), ..founders })
                 }
             };
-            let Config { cluster, me: member, .. } = *config;
-            let (disk, (acquainted_peers, founded_peers)) =
-                (config.entropy as DiskId, Default::default());
-            Self {
-                cluster,
-                member,
-                disk,
-                incarnation: 0,
-                stage,
-                founders,
-                acquainted_peers,
-                founded_peers,
-            }
+            Self::new(config.cluster, config.me, config.entropy as DiskId, 0, stage, founders)
         });
         charter.learn(charter.member, charter.disk);
         charter.incarnation += 1;
+        charter.boots.begin((config.entropy >> 96) as BootId, first_frame);
         charter
     }
 
     /// A checkpoint can hold state of a founded cluster before the log has caught up with that.
     pub(crate) fn catch_up_with(&mut self, applied: &Roster) {
-        if !applied.is_blank() {
+        if !applied.is_blank() && self.bar().is_none() {
             self.stage = Stage::Founded;
         }
     }
@@ -123,6 +146,10 @@ impl Charter {
 
     pub(crate) fn incarnation(&self) -> Incarnation {
         self.incarnation
+    }
+
+    pub(crate) fn boots(&self) -> &Boots {
+        &self.boots
     }
 
     pub(crate) fn founders(&self) -> &Roster {
@@ -186,6 +213,10 @@ impl Charter {
         }
         let learned = self.learn(peer, theirs.disk);
         let is_signed = self.founders.is_signed();
+        if learned {
+            // A founder that began under an earlier release keeps that release's version.
+            self.founders.version = self.founders.version.min(roster.version);
+        }
         if learned && is_signed {
             self.founders.take_address(peer, roster);
         }
@@ -199,14 +230,25 @@ impl Charter {
         if learned { Meeting::Learned } else { Meeting::Known }
     }
 
+    /// Whether nothing but permission keeps this member from founding the cluster.
+    pub(crate) fn awaits_founding(&self) -> bool {
+        let is_acquainted = |id| id == self.member || self.acquainted_peers.contains(&id);
+        self.stage == Stage::Acquainted && self.founders.members().all(|it| is_acquainted(it.id))
+    }
+
+    pub(crate) fn permit_founding(&mut self) {
+        self.may_found = true;
+    }
+
     /// Moves to the next stage if it can, and returns whether it did. Call it only while the
     /// charter is synced.
     pub(crate) fn advance(&mut self) -> bool {
-        let is_acquainted = |id| id == self.member || self.acquainted_peers.contains(&id);
-        let mut founders = self.founders.voters.iter();
+        let knows_all = || self.founders.voters.iter().all(|it| it.disk.is_some());
+        // A cluster that a peer has founded with this very disk is no second one.
+        let may_found = || self.may_found || self.founded_peers.len() > self.founders.liars();
         self.stage = match self.stage {
-            Stage::Meeting if founders.all(|it| it.disk.is_some()) => Stage::Acquainted,
-            Stage::Acquainted if founders.all(|it| is_acquainted(it.contact.id)) => Stage::Founded,
+            Stage::Meeting if knows_all() => Stage::Acquainted,
+            Stage::Acquainted if self.awaits_founding() && may_found() => Stage::Founded,
             _ => return false,
         };
         true

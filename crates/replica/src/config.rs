@@ -16,7 +16,7 @@ pub const MESSAGE_BYTES_MAX: usize = COMMAND_BYTES_MAX + 8 * MIB;
 /// seconds after which common clients give up and send a command again.
 pub const NO_QUORUM_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A request fails after this long in any case.
+/// A request fails after this long in any case, unless the links are so slow that it needs longer.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A request that is already old is not failed for a shorter loss of the quorum. A very large value
@@ -44,6 +44,9 @@ pub struct Config {
     pub limits: Limits,
     /// Under HotStuff, and no other engine.
     pub trust: Option<Trust>,
+    /// Whether to talk to no peer, and only let a copy of the data be taken. A member that has
+    /// stopped for good starts only so.
+    pub is_salvaging: bool,
 }
 
 /// Sizes that all members must share. The simulator shrinks them, to reach every limit often.

@@ -1,6 +1,6 @@
 use hedgerow_disk::DiskError;
 
-use crate::COMMAND_BYTES_MAX;
+use crate::{COMMAND_BYTES_MAX, Version};
 
 /// Why a request got no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +46,18 @@ pub enum Fault {
     /// An audit found that a quorum has another state.
     #[error("this member's state differed from that of a quorum at position {0}")]
     Diverged(u64),
+    /// A peer has other decisions than this member, at this position or before it.
+    #[error(
+        "the cluster's history has forked at or before position {0}, as happens when members go \
+         on after their data was rolled back; either side may hold acknowledged writes"
+    )]
+    Forked(u64),
+    /// The cluster runs under the rules of a later release.
+    #[error(
+        "the cluster is at version {0}, and this release knows versions up to {latest}; \
+         install a later release", latest = Version::LATEST
+    )]
+    UnknownVersion(Version),
     /// The cluster has gone on without this member.
     #[error("this member was removed from its cluster")]
     Removed,

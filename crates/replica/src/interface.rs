@@ -1,21 +1,34 @@
 //! What passes between a replica and its driver.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, Position, Signature};
 use hedgerow_store::Checkpoint;
 
 use crate::{
-    Attestation, Change, ClientId, Completion, Contact, Fault, LineId, LogJob, LogTime, PeerId,
-    ReadJob, RequestError, SnapshotJob,
+    Attestation, Change, ClientId, Completion, Contact, Fault, KeyGenerations, KeyHolder, LineId,
+    LogJob, LogTime, PeerId, ReadJob, RequestError, SnapshotJob,
 };
 
-/// Both of a member's clocks, read at one moment.
+/// A member's clocks, read at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Time {
     /// The monotonic clock.
     pub now: Instant,
     /// The wall clock, which may be wrong and may jump.
     pub wall: LogTime,
+    /// The clock that outlasts the process.
+    pub uptime: Uptime,
+}
+
+/// How long a machine has been up, with any time that it was suspended.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Uptime {
+    /// Tells this boot of this machine from any other. Only readings that share it can be compared.
+    pub machine_boot: u64,
+    /// The time since that boot.
+    pub elapsed: Duration,
 }
 
 /// The driver's name for a request. Each request gets exactly one [`Output::Reply`].
@@ -42,6 +55,10 @@ pub enum Input<M> {
     /// Answered by [`Output::Saved`], with all that has been applied here. With the flag, under
     /// HotStuff, it waits until the checkpoint is attested.
     Save(RequestId, bool),
+    /// The holder has a key of this generation. Answered once its older keys are refused here.
+    KeyUsed(RequestId, KeyHolder, u64),
+    /// The founders may start the cluster, since nothing could make them start it a second time.
+    Found,
     /// A message from an authenticated peer.
     Message(PeerId, Bytes),
     /// A message from an authenticated [`Client`](crate::Client).
@@ -97,7 +114,6 @@ pub struct Contacts {
     pub peers: Vec<Contact>,
     /// Those that were removed. They must be turned away, and told so.
     pub refused: Vec<PeerId>,
-    /// Once it is above 0, this member must never be given [founders](crate::Config::founders) again.
-    /// If they all lost their disks, they would start a second cluster.
-    pub epoch: u32,
+    /// Keys that are older than these must be turned away too.
+    pub key_generations: KeyGenerations,
 }

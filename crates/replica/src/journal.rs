@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::Exhibit;
 use crate::batch::Batch;
 use crate::charter::Charter;
+use crate::clock::ClockAnchor;
 use crate::median::Median;
+use crate::migration::CharterV1;
+use crate::rollback::MarksByPeer;
 use crate::roster::EpochNumber;
 use crate::wire::encode_into;
 
@@ -30,7 +33,8 @@ const HELD_MESSAGES_MAX: usize = 8192;
 /// A frame of the log is a run of these, encoded with postcard.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<E = ()> {
-    Charter(Charter),
+    /// Only ever read.
+    CharterV1(CharterV1),
     Batch(LaneId, Height, Batch),
     Decision(Position, Decision),
     Engine(E),
@@ -38,6 +42,9 @@ pub(crate) enum Record<E = ()> {
     Epoch(EpochNumber),
     Anchor(EpochNumber, Position, Decision),
     Exhibit(Box<Exhibit>),
+    Charter(Charter),
+    Clock(ClockAnchor),
+    Marks(MarksByPeer),
 }
 
 /// Records gather in one open frame while the frame before it is being synced.
@@ -80,6 +87,8 @@ impl Journal {
         encode_into(&mut self.open, record);
         match record {
             Record::Batch(..) => self.flush_by(now + BATCH_LINGER),
+            // Peers' marks rise with each of their writes, so writing for them would never end.
+            Record::Marks(_) => {}
             // A quorum's registers can always yield a decision again.
             Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX && !self.is_full() => {}
             _ => self.flush_by(now),
@@ -91,9 +100,14 @@ impl Journal {
         self.flush_at = Some(self.flush_at.map_or(deadline, |set| set.min(deadline)));
     }
 
-    /// Closes the open frame if it is due and the disk is free.
+    /// Whether the open frame is due, and the disk is free.
+    pub(crate) fn is_due(&self, alarm: &mut Alarm) -> bool {
+        self.flight.is_none() && self.flush_at.or(self.seal_at).is_some_and(|at| alarm.is_due(at))
+    }
+
+    /// Closes the open frame if it is due.
     pub(crate) fn flush(&mut self, alarm: &mut Alarm) -> Option<(WriteId, Vec<u8>)> {
-        if self.flight.is_some() || !alarm.is_due(self.flush_at.or(self.seal_at)?) {
+        if !self.is_due(alarm) {
             return None;
         }
         let frame = (self.open_id, std::mem::take(&mut self.open));
@@ -111,7 +125,11 @@ impl Journal {
     }
 
     pub(crate) fn is_synced(&self, write: WriteId) -> bool {
-        write.0 + u64::from(self.flight.is_some()) < self.open_id.0
+        write <= self.last_synced()
+    }
+
+    pub(crate) fn last_synced(&self) -> WriteId {
+        WriteId(self.open_id.0 - 1 - u64::from(self.flight.is_some()))
     }
 
     /// The write that the next record joins.

@@ -15,9 +15,10 @@
 //! | `history` | Keeps decisions in order |
 //! | `apply` | Runs decided batches on the state machine |
 //!
-//! Beside them are `reads` (the barrier), `peers` (heartbeats and clocks), `ranking` (who should
-//! lead), `roster` and `epoch` (membership), `charter` (identity), `audit` (comparing states),
-//! `chase` (catch-up timing), `courier` (grouping messages) and `snapshot` (checkpoints).
+//! Beside them are `reads` (the barrier), `peers` (heartbeats), `clock` (the steady clock), `ranking`
+//! (who should lead), `roster` and `epoch` (membership), `charter`, `rollback` and `fork` (identity),
+//! `audit` (comparing states), `chase` (catch-up timing), `courier` (grouping messages), `snapshot`
+//! (checkpoints) and `migration` (what earlier releases stored).
 //! Under HotStuff, `trust` adds what it takes to believe no single member.
 //!
 //! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
@@ -30,11 +31,13 @@ mod audit;
 mod batch;
 mod charter;
 mod chase;
+mod clock;
 mod config;
 mod control;
 mod courier;
 mod epoch;
 mod error;
+mod fork;
 mod full_disk;
 mod gate;
 mod history;
@@ -43,6 +46,7 @@ mod journal;
 mod lanes;
 mod machine;
 mod median;
+mod migration;
 mod origin;
 mod packing;
 mod peers;
@@ -51,6 +55,7 @@ mod ranking;
 mod readiness;
 mod reads;
 mod replica;
+mod rollback;
 mod roster;
 mod snapshot;
 mod storage;
@@ -62,12 +67,14 @@ mod wire;
 pub use config::{
     COMMAND_BYTES_MAX, Config, Limits, MESSAGE_BYTES_MAX, NO_QUORUM_TIMEOUT, REQUEST_TIMEOUT,
 };
+pub use control::{KeyGenerations, KeyHolder};
 pub use epoch::EngineMaker;
 pub use error::{Fault, RequestError};
-pub use interface::{Contacts, Input, Output, Priority, RequestId, Time};
-pub use machine::{Context, LogTime, StateMachine};
-pub use replica::{Checked, Opened, PeerStatus, Replica, Status, check};
-pub use roster::{Change, Contact, PeerId, Refusal};
+pub use interface::{Contacts, Input, Output, Priority, RequestId, Time, Uptime};
+pub use machine::{Context, Environment, LogTime, StateMachine};
+pub use replica::{Checked, ClockState, Opened, PeerStatus, Replica, Status, check};
+pub use rollback::SyncMark;
+pub use roster::{Change, Contact, HOTSTUFF_MEMBERS_MIN, PeerId, Refusal};
 pub use snapshot::{Seed, SnapshotJob, SnapshotWorker, StatePart};
 pub use storage::{Completion, LogJob, LogWorker, ReadJob};
 pub use trust::{

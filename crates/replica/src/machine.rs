@@ -1,5 +1,5 @@
 use std::io::{self, Read};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hedgerow_store::Table;
 use rand::{Rng, SeedableRng};
@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Version;
 
-/// The cluster's time, which never runs backwards and is the same on every member for the same
-/// command. It follows the members' wall clocks, and no minority of them can move it.
+/// A reading of the cluster's steady clock, which never runs backwards and is the same on every
+/// member for the same command. The clock starts at the members' wall clocks, and does not follow
+/// them when they step. So use it for durations, and [`Context::date`] for the date.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogTime(u64);
 
@@ -28,13 +29,43 @@ impl LogTime {
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// The time `span` later.
+    pub fn after(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+
+    /// The time `span` earlier.
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+
+    pub(crate) fn shifted(self, micros: i64) -> Self {
+        Self(self.0.saturating_add_signed(micros))
+    }
+
+    /// The microseconds by which this is later than `other`, or less than zero if it is earlier.
+    pub(crate) fn lead_over(self, other: Self) -> i64 {
+        self.0.wrapping_sub(other.0) as i64
+    }
+}
+
+/// What the cluster has agreed on that may affect a command or a query.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Environment {
+    /// The cluster version.
+    pub version: Version,
+    /// What to add to a [`LogTime`] to get the date. It changes when a quorum's wall clocks have
+    /// disagreed with the date for ten seconds.
+    pub date_offset_micros: i64,
 }
 
 /// All that a command may depend on, besides its own bytes and the state.
 #[derive(Debug)]
 pub struct Context {
     now: LogTime,
-    version: Version,
+    environment: Environment,
     seed: [u8; 32],
     random: Option<ChaCha8Rng>,
     pub(crate) wants_reply: bool,
@@ -43,12 +74,17 @@ pub struct Context {
 impl Context {
     /// A context for testing a state machine on its own.
     pub fn new(now: LogTime, seed: [u8; 32]) -> Self {
-        Self { now, version: Version::LATEST, seed, random: None, wants_reply: true }
+        Self { now, environment: Environment::default(), seed, random: None, wants_reply: true }
     }
 
     /// The same for a command that was logged under `version`.
     pub fn at_version(self, version: Version) -> Self {
-        Self { version, ..self }
+        let environment = Environment { version, ..self.environment };
+        self.within(environment)
+    }
+
+    pub(crate) fn within(self, environment: Environment) -> Self {
+        Self { environment, ..self }
     }
 
     /// The same on a member where nobody waits, for testing that the state is no different there.
@@ -56,14 +92,21 @@ impl Context {
         Self { wants_reply: false, ..self }
     }
 
-    /// The time of this command.
+    /// The time of this command, for measuring durations.
     pub fn now(&self) -> LogTime {
         self.now
     }
 
+    /// The date of this command. Unlike [`now`](Self::now) it steps, in either direction, when a
+    /// quorum's wall clocks have.
+    pub fn date(&self) -> SystemTime {
+        let date = self.now.shifted(self.environment.date_offset_micros);
+        SystemTime::UNIX_EPOCH + date.since(LogTime::default())
+    }
+
     /// The cluster version under which this command was logged.
     pub fn version(&self) -> Version {
-        self.version
+        self.environment.version
     }
 
     /// A random number that is the same on every member. It is not secret.
@@ -128,6 +171,12 @@ pub trait StateMachine: Send + 'static {
     /// their tables. Equal states must give equal bytes: a member that differs from a quorum stops.
     fn digest(&self) -> Vec<u8> {
         Vec::new()
+    }
+
+    /// Tells the machine what holds for the calls that follow, for those that have no [`Context`].
+    /// The node keeps it, and tells it again after a restore, so it belongs in no snapshot.
+    fn set_environment(&mut self, environment: Environment) {
+        let _ = environment;
     }
 
     /// Tells the time before each batch of commands. Whatever is due by `now` happens here.

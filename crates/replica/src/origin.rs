@@ -11,7 +11,7 @@ use crate::lanes::Lanes;
 use crate::peers::Weather;
 use crate::post::Post;
 use crate::wire::Message;
-use crate::{RequestError, RequestId};
+use crate::{LogTime, RequestError, RequestId, Version};
 
 #[derive(Debug)]
 struct Queued {
@@ -42,11 +42,19 @@ pub(crate) struct Origin {
     sealed: Height,
     announced: Height,
     wants_tick: bool,
+    /// Whether the epoch is of an earlier version. Only control commands go then, and log time
+    /// stands still, so that nothing new happens under that version's rules.
+    is_upgrading: bool,
     pace: Pace,
 }
 
 impl Origin {
-    pub(crate) fn new(seat: Seat, (lane, lanes): (LaneId, &Lanes), batch_bytes: usize) -> Self {
+    pub(crate) fn new(
+        seat: Seat,
+        (lane, lanes): (LaneId, &Lanes),
+        version: Version,
+        batch_bytes: usize,
+    ) -> Self {
         Self {
             seat,
             lane,
@@ -60,6 +68,7 @@ impl Origin {
             // An empty first batch closes the lanes of earlier boots, and once it has been
             // applied this member knows that it has caught up.
             wants_tick: true,
+            is_upgrading: version < Version::LATEST,
             pace: Pace::new(2),
         }
     }
@@ -76,9 +85,17 @@ impl Origin {
         self.queued_bytes
     }
 
-    /// Whether a batch of this boot has been applied.
+    pub(crate) fn is_upgrading(&self) -> bool {
+        self.is_upgrading
+    }
+
+    fn may_send(&self, command: &Command<Bytes>) -> bool {
+        !self.is_upgrading || matches!(command, Command::Control(_))
+    }
+
+    /// Whether a batch of this boot has been applied under the latest version.
     pub(crate) fn has_run(&self, lanes: &Lanes) -> bool {
-        lanes.applied_height(self.lane) > self.opened_at
+        !self.is_upgrading && lanes.applied_height(self.lane) > self.opened_at
     }
 
     /// Whether a batch is on its way through the log, or about to be.
@@ -88,7 +105,11 @@ impl Origin {
 
     pub(crate) fn enqueue(&mut self, id: RequestId, command: Command<Bytes>, now: Instant) {
         self.queued_bytes += Batch::packed_len(&command);
-        self.queue.push_back(Queued { id, command, arrived: now });
+        let place = match self.is_upgrading && self.may_send(&command) {
+            true => self.queue.partition_point(|queued| self.may_send(&queued.command)),
+            false => self.queue.len(),
+        };
+        self.queue.insert(place, Queued { id, command, arrived: now });
     }
 
     /// Has a batch sealed even if no command waits, and returns its height.
@@ -109,7 +130,7 @@ impl Origin {
     ) {
         let lane = self.lane;
         self.sealed = lanes.held_height(lane);
-        while (self.wants_tick || !self.queue.is_empty())
+        while (self.wants_tick || self.queue.front().is_some_and(|it| self.may_send(&it.command)))
             && weather.has_quorum
             && lanes.has_window(lane)
             && !journal.is_full()
@@ -121,9 +142,10 @@ impl Origin {
             }
             let commands = self.queue.range(..count).map(|queued| &queued.command);
             self.queued_bytes -= commands.clone().map(Batch::packed_len).sum::<usize>();
-            let batch = Batch::new(weather.clock, commands);
+            let time = if self.is_upgrading { LogTime::default() } else { weather.clock };
+            let batch = Batch::new(time, commands);
             (self.sealed, self.wants_tick) = (self.sealed + 1, false);
-            if let Some(arrived) = self.queue.front().map(|oldest| oldest.arrived) {
+            if let Some(arrived) = self.queue.range(..count).next().map(|oldest| oldest.arrived) {
                 let clients = self.queue.drain(..count).map(|queued| queued.id).collect();
                 let (height, batch) = (self.sealed, batch.clone());
                 self.awaited.push_back(Awaited { height, batch, clients, arrived });
@@ -139,12 +161,14 @@ impl Origin {
 
     /// How many queued commands go into the next batch, and whether they fill it.
     fn next_batch(&self) -> (usize, bool) {
-        let mut bytes = 0;
-        let last = self.queue.iter().position(|queued| {
-            bytes += Batch::packed_len(&queued.command);
-            bytes >= self.batch_bytes
-        });
-        last.map_or((self.queue.len(), false), |last| (last + 1, true))
+        let (mut count, mut bytes) = (0, 0);
+        for queued in self.queue.iter().take_while(|queued| self.may_send(&queued.command)) {
+            (count, bytes) = (count + 1, bytes + Batch::packed_len(&queued.command));
+            if bytes >= self.batch_bytes {
+                return (count, true);
+            }
+        }
+        (count, false)
     }
 
     /// Tells the others of a certified height, unless a decision has told them already.
@@ -170,6 +194,7 @@ impl Origin {
         &mut self,
         seat: Seat,
         lane: (LaneId, &Lanes),
+        version: Version,
         ended: &Lanes,
         post: &mut Post,
     ) {
@@ -181,8 +206,10 @@ impl Origin {
             queue.extend(clients.into_iter().zip(batch.unpack()).map(requeue));
         }
         queue.append(&mut self.queue);
-        let queued_bytes = queue.iter().map(|queued| Batch::packed_len(&queued.command)).sum();
-        *self = Self { queue, queued_bytes, ..Self::new(seat, lane, self.batch_bytes) };
+        *self = Self::new(seat, lane, version, self.batch_bytes);
+        for Queued { id, command, arrived } in queue {
+            self.enqueue(id, command, arrived);
+        }
     }
 
     /// A snapshot has skipped the end of this epoch, and so which batches ran in it.

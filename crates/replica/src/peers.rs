@@ -1,4 +1,4 @@
-//! What heartbeats tell: who is there, how far away, how far along, and what time it is.
+//! What heartbeats tell: who is there, how far away, how far along, and what their clocks show.
 //!
 //! All of it steers timing alone. No decision and no read depends on it for safety.
 
@@ -10,6 +10,7 @@ use hedgerow_consensus::{
 };
 
 use crate::audit::AuditReport;
+use crate::clock::{ClockReport, ClockSample};
 use crate::median::Median;
 use crate::ranking::{Map, Survey};
 use crate::roster::{EpochNumber, Roster};
@@ -25,6 +26,9 @@ const BEHIND_DECISIONS: Position = 128;
 /// Stands in for the round time until a quorum has been measured.
 const ROUND_TIME_UNKNOWN: Duration = Duration::from_millis(20);
 
+/// A request may take this many round trips, however slow the links are.
+const PATIENCE_ROUND_TRIPS: u32 = 16;
+
 #[derive(Clone, Debug, Default)]
 struct Peer {
     latest: Option<(Stamp, Instant)>,
@@ -33,8 +37,7 @@ struct Peer {
     present_until: Instant,
     round_trip: Median,
     survey: Survey,
-    /// Its wall clock less our monotonic clock, in microseconds.
-    clock_offset: i64,
+    clock: Option<ClockSample>,
     epoch: EpochNumber,
     progress: Progress,
     audit: AuditReport,
@@ -69,8 +72,7 @@ pub(crate) struct Weather {
     /// How long it takes until a quorum has synced something and said so.
     pub(crate) round_time: Duration,
     pub(crate) slowest_round_time: Duration,
-    /// The quorum-th highest clock, which no minority can push forward. Where members may lie, one
-    /// that lies between two honest clocks.
+    /// The steady clock.
     pub(crate) clock: LogTime,
 }
 
@@ -178,13 +180,13 @@ impl Peers {
         &self.candidates
     }
 
-    pub(crate) fn pulse_for(&self, member: MemberId, time: Time) -> Pulse {
+    pub(crate) fn pulse_for(&self, member: MemberId, time: Time, clock: ClockReport) -> Pulse {
         let latest = self.peers[member.index()].latest;
         Pulse {
             stamp: Stamp { incarnation: self.incarnation, sent: time.now },
             echo: latest.map(|(stamp, arrived)| (stamp, time.now - arrived)),
             wants_echo: !self.is_reachable(member, time.now),
-            wall: time.wall,
+            clock,
         }
     }
 
@@ -213,12 +215,8 @@ impl Peers {
             peer.echoed = Some(stamp.sent);
             peer.present_until = time.now + ABSENCE;
             peer.round_trip.add(round_trip);
-            // Its clock now lies within one round trip after its reading. Taking the point
-            // nearest our own keeps a slow link from passing for a slow clock.
-            let earliest = pulse.wall.as_micros();
-            let latest = earliest.saturating_add(round_trip.as_micros() as u64);
-            let estimate = time.wall.as_micros().clamp(earliest, latest);
-            peer.clock_offset = estimate.wrapping_sub(time.now.0) as i64;
+            let arrived = time.uptime.elapsed;
+            peer.clock = Some(ClockSample { report: pulse.clock, arrived, round_trip });
         }
         true
     }
@@ -229,8 +227,18 @@ impl Peers {
         }
     }
 
-    pub(crate) fn weather(&self, time: Time, own_sync_time: Duration) -> Weather {
-        let (seat, now) = (self.seat, time.now);
+    pub(crate) fn clock_sample(&self, member: MemberId) -> Option<ClockSample> {
+        self.peers[member.index()].clock
+    }
+
+    /// Those of the other voters that are reachable.
+    pub(crate) fn clock_samples(&self, now: Instant) -> Vec<ClockSample> {
+        let voters = self.seat.others().iter().filter(|&voter| self.is_reachable(voter, now));
+        voters.filter_map(|voter| self.clock_sample(voter)).collect()
+    }
+
+    pub(crate) fn weather(&self, now: Instant, own_sync_time: Duration, clock: LogTime) -> Weather {
+        let seat = self.seat;
         let reachable: MemberSet =
             self.others().iter().filter(|&at| self.is_reachable(at, now)).collect();
         let is_absent = |at: &MemberId| now >= self.peers[at.index()].present_until;
@@ -240,22 +248,20 @@ impl Peers {
             |at: MemberId| self.round_trip(at, now).saturating_add(self.survey_of(at).sync_time);
         let rounds = || voters().map(round_of).chain(seat.is_voter().then_some(own_sync_time));
         let round_time = seat.quorum_high(rounds().map(Reverse));
-        let clock_of = |at: MemberId| {
-            LogTime::from_micros(now.0.wrapping_add_signed(self.peers[at.index()].clock_offset))
-        };
-        let clocks = || voters().map(clock_of).chain(seat.is_voter().then_some(time.wall));
-        let clock = match seat.quorum_high(clocks()) {
-            Some(_) if seat.liars() > 0 => seat.credible_high(clocks()),
-            clock => clock,
+        let round_trips = voters().map(|at| self.peers[at.index()].round_trip.value());
+        let round_trips = round_trips.chain(seat.is_voter().then_some(Duration::ZERO));
+        let patience = match seat.quorum_high(round_trips.map(Reverse)) {
+            Some(Reverse(round_trip)) => REQUEST_TIMEOUT.max(PATIENCE_ROUND_TRIPS * round_trip),
+            None => NO_QUORUM_TIMEOUT,
         };
         Weather {
             reachable,
             absent: seat.others().iter().filter(is_absent).collect(),
-            has_quorum: clock.is_some(),
-            patience: if clock.is_some() { REQUEST_TIMEOUT } else { NO_QUORUM_TIMEOUT },
+            has_quorum: round_time.is_some(),
+            patience,
             round_time: round_time.map_or(ROUND_TIME_UNKNOWN, |round| round.0.min(ABSENCE * 10)),
             slowest_round_time: rounds().max().unwrap_or_default(),
-            clock: clock.unwrap_or_default(),
+            clock,
         }
     }
 

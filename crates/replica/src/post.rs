@@ -4,6 +4,7 @@ use bytes::Bytes;
 use hedgerow_consensus::{MemberSet, Urgency};
 use serde::Serialize;
 
+use crate::rollback::SyncMark;
 use crate::roster::EpochNumber;
 use crate::trust::Outcome;
 use crate::wire::{Body, Envelope, Message, Transfer, encode};
@@ -23,6 +24,7 @@ pub(crate) struct Letter {
 #[derive(Debug, Default)]
 pub(crate) struct Post {
     pub(crate) epoch: EpochNumber,
+    pub(crate) mark: SyncMark,
     pub(crate) messages: Vec<Letter>,
     pub(crate) replies: Vec<(RequestId, Result<Vec<u8>, RequestError>)>,
     pub(crate) outcomes: Vec<Outcome>,
@@ -52,7 +54,7 @@ impl Post {
         };
         self.push(
             to.into(),
-            &Envelope { epoch, body: Body::<()>::Replica(message) },
+            &Envelope { mark: self.mark, epoch, body: Body::<()>::Replica(message) },
             urgency,
             priority,
         );
@@ -66,7 +68,7 @@ impl Post {
     ) {
         self.push(
             to,
-            &Envelope { epoch: self.epoch, body: Body::Engine(message) },
+            &Envelope { mark: self.mark, epoch: self.epoch, body: Body::Engine(message) },
             urgency,
             Priority::Urgent,
         );

@@ -9,10 +9,13 @@ use hedgerow_consensus::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{CLIENTS_MAX, ClientId, ClientKey, Lineup};
+use crate::{CLIENTS_MAX, ClientId, ClientKey, Lineup, Version};
 
 /// A host's name and a port.
 const ADDRESS_BYTES_MAX: usize = 259;
+
+/// Fewer could not bear even one liar.
+pub const HOTSTUFF_MEMBERS_MIN: usize = 4;
 
 /// Numbers rosters. A cluster is founded in epoch 1.
 pub(crate) type EpochNumber = u32;
@@ -66,6 +69,8 @@ pub(crate) enum Amendment {
     /// Under HotStuff, with the administrator's signature.
     Ordered(Change, Option<Signature>),
     Promote(PeerId, DiskId),
+    /// Raises the cluster version.
+    Upgrade(Version),
 }
 
 /// Why a change was not made.
@@ -105,6 +110,17 @@ pub enum Refusal {
         /// The names of those that are unreachable, behind or out of space.
         unwell: Vec<String>,
     },
+    /// The rest of a HotStuff cluster would have to believe a single member.
+    #[error(
+        "hotstuff needs {HOTSTUFF_MEMBERS_MIN} members to bear one that lies; add one first, or use \
+         `hedgerow member replace`"
+    )]
+    TooFewSeats,
+    /// A voter that works would be replaced while this newcomer has yet to get its vote.
+    #[error(
+        "{0} has no vote yet, so that would leave one voter fewer again; serve or remove it first"
+    )]
+    NewcomerWaits(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +147,7 @@ pub(crate) struct Roster {
     /// Under HotStuff: the seats of voters that newcomers are to replace.
     pub(crate) vacancies: u8,
     pub(crate) clients: Vec<ClientKey>,
+    pub(crate) version: Version,
 }
 
 impl From<&Lineup> for Roster {
@@ -219,9 +236,19 @@ impl Roster {
                 next.voters.push(Voter { contact, disk: Some(disk) });
                 next.vacancies = next.vacancies.saturating_sub(1);
             }
+            &Amendment::Upgrade(version) if version <= self.version => return Ok(None),
+            &Amendment::Upgrade(version) => next.version = version,
         }
         next.vacancies = next.vacancies.min(next.newcomers.len() as u8);
+        let has_floor = self.is_signed() && self.version >= Version::V2;
+        if has_floor && next.seats() < self.seats().min(HOTSTUFF_MEMBERS_MIN) {
+            return Err(Refusal::TooFewSeats);
+        }
         next.is_well_formed().then_some(Some(next)).ok_or(Refusal::Full)
+    }
+
+    fn seats(&self) -> usize {
+        self.voters.len() + usize::from(self.vacancies)
     }
 
     fn has_had(&self, change: &Change) -> bool {
@@ -316,6 +343,15 @@ pub(crate) mod tests {
             let next = after(&founded, change.clone()).unwrap().unwrap();
             assert_eq!((next.epoch, after(&next, change)), (2, Ok(None)));
         }
+    }
+
+    #[test]
+    fn no_removal_takes_hotstuff_below_four_seats_but_one_that_version_1_has_logged() {
+        let five = Roster::of_founders(&[0, 1, 2, 3, 4].map(contact), EngineKind::HotStuff, 0);
+        let four = after(&five, Change::Remove(PeerId(4))).unwrap().unwrap();
+        assert_eq!(after(&four, Change::Remove(PeerId(3))), Err(Refusal::TooFewSeats));
+        let old = Roster { version: Version::V1, ..four };
+        assert_eq!(after(&old, Change::Remove(PeerId(3))).unwrap().unwrap().voters.len(), 3);
     }
 
     #[test]

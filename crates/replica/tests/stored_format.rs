@@ -3,13 +3,14 @@
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, EngineKind, Instant, Realm, Scheme, Signer, Timing};
 use hedgerow_disk::OsDirectory;
 use hedgerow_replica::{
-    Change, Client, ClientId, ClientInput, ClientKey, ClientOutput, Config, Contact, Context,
-    Input, Limits, LineId, Lineup, LogTime, Opened, Output, PeerId, Replica, RequestId,
-    StateMachine, Time, Trust,
+    Client, ClientId, ClientInput, ClientKey, ClientOutput, Config, Contact, Context, Input,
+    Limits, LineId, Lineup, LogTime, Opened, Output, PeerId, Replica, RequestId, StateMachine,
+    Time, Trust, Uptime, Version,
 };
 
 #[derive(Default)]
@@ -50,7 +51,8 @@ fn contact(id: u8, name: &str, address: &str, engine: EngineKind) -> Contact {
 }
 
 fn time(ticks: u64) -> Time {
-    Time { now: Instant(ticks), wall: LogTime::from_micros(ticks) }
+    let uptime = Uptime { machine_boot: 1, elapsed: Duration::from_micros(ticks) };
+    Time { now: Instant(ticks), wall: LogTime::from_micros(ticks), uptime }
 }
 
 impl Alone {
@@ -74,6 +76,7 @@ impl Alone {
             entropy: 1 << 70 | 9,
             limits,
             trust,
+            is_salvaging: false,
         };
         let timing = Timing { window: 2, forced_delay: None };
         let engine = Box::new(move |terms| AnyEngine::new(terms, timing, [0; 32]));
@@ -139,20 +142,6 @@ fn files(directory: &Path) -> Vec<(std::ffi::OsString, Vec<u8>)> {
 /// records the last. One change of members is in the checkpoint, and one in the log.
 fn read_fixture(engine: EngineKind) -> String {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format-1/{engine}"));
-    if !fixture.exists() {
-        let mut member = Alone::open(&fixture, engine, 1);
-        for command in ["a", "b", "c", "d", "e", "f", "g", "h"] {
-            member.ask(Input::Command(RequestId(0), command.into()));
-            if ["a", "g"].contains(&command) {
-                let (name, epoch) = (command.repeat(2), member.0.replica.status().epoch);
-                let change = Change::Add(contact(command.as_bytes()[0], &name, &name, engine));
-                let warrant =
-                    member.2.as_ref().map(|_| (epoch, signer(0).sign(&change.statement(epoch))));
-                member.ask(Input::Change(RequestId(0), change, warrant));
-            }
-        }
-        panic!("wrote the missing fixture of {engine}, which holds {}", member.read());
-    }
     let copy = tempfile::tempdir().unwrap();
     for (name, bytes) in files(&fixture) {
         std::fs::write(copy.path().join(name), bytes).unwrap();
@@ -161,7 +150,9 @@ fn read_fixture(engine: EngineKind) -> String {
     let mut member = Alone::open(copy.path(), founded_with, 2);
     let (text, status) = (member.read(), member.0.replica.status());
     let names = Vec::from_iter(status.members.iter().map(|member| &*member.contact.name));
-    assert_eq!((status.epoch, status.engine_kind, names), (3, engine, vec!["a", "aa", "gg"]));
+    assert_eq!((status.engine_kind, names), (engine, vec!["a", "aa", "gg"]));
+    // The step to the latest version takes one epoch more than the fixture has.
+    assert_eq!((status.epoch, status.version), (4, Version::LATEST));
     text
 }
 

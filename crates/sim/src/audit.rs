@@ -2,14 +2,15 @@
 
 use std::hash::{Hash, Hasher};
 use std::io::{self, Cursor, Read};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use hedgerow::Table;
 use hedgerow_database::Database;
-use hedgerow_replica::{Context, LogTime, StateMachine};
+use hedgerow_replica::{Context, Environment, LogTime, StateMachine};
 use siphasher::sip::SipHasher13;
 
 use crate::etcd::Chronicle;
+use crate::true_time::TimeChecker;
 
 const STEPS_PER_TABLE_AUDIT: usize = 64;
 
@@ -21,6 +22,11 @@ pub(crate) struct Record {
     pub(crate) restores: u64,
     pub(crate) latest_time: LogTime,
     pub(crate) chronicle: Chronicle,
+    pub(crate) time: TimeChecker,
+}
+
+pub(crate) fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
+    record.lock().expect("the simulator has one thread")
 }
 
 /// Its step count and digest are part of its snapshots, so a step that a snapshot or a restart
@@ -39,7 +45,7 @@ impl Audited {
     }
 
     fn chronicle(&self, expired_between: Option<[LogTime; 2]>) {
-        let chronicle = &mut self.record.lock().expect("the simulator has one thread").chronicle;
+        let chronicle = &mut lock(&self.record).chronicle;
         if self.database.etcd.revision() > chronicle.revision() {
             chronicle.follow(&self.database.etcd, expired_between);
         }
@@ -49,7 +55,7 @@ impl Audited {
         let mut hasher = SipHasher13::new();
         (self.digest, input).hash(&mut hasher);
         self.digest = hasher.finish();
-        let mut record = self.record.lock().expect("the simulator has one thread");
+        let mut record = lock(&self.record);
         match record.digests.get(self.steps) {
             None => record.digests.push(self.digest),
             Some(&agreed) if agreed == self.digest => {}
@@ -62,6 +68,7 @@ impl Audited {
 impl StateMachine for Audited {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
         self.step((command, context.random()));
+        lock(&self.record).time.on_command(command, context.now());
         let reply = self.database.apply(command, context);
         self.chronicle(None);
         reply
@@ -73,12 +80,18 @@ impl StateMachine for Audited {
         let digests = |(_, table): (_, &mut Table)| table.digest().ok();
         let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
         self.step((now.as_micros(), tables, is_audit.then(|| self.digest())));
-        let mut record = self.record.lock().expect("the simulator has one thread");
+        let mut record = lock(&self.record);
         let before = record.latest_time;
         record.latest_time = now.max(before);
+        record.time.on_batch(now);
+        record.chronicle.note_gap(before, now);
         drop(record);
         self.database.advance(now);
         self.chronicle(Some([before, now]));
+    }
+
+    fn set_environment(&mut self, environment: Environment) {
+        self.database.set_environment(environment);
     }
 
     fn release_events(&mut self) {
@@ -99,7 +112,7 @@ impl StateMachine for Audited {
         snapshot.read_exact(header.as_flattened_mut())?;
         let [steps, digest] = header.map(u64::from_le_bytes);
         (self.steps, self.digest) = (steps as usize, digest);
-        self.record.lock().expect("the simulator has one thread").restores += 1;
+        lock(&self.record).restores += 1;
         self.database.restore(snapshot)
     }
 

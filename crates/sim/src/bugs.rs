@@ -1,5 +1,5 @@
-//! Bugs to plant, so that the checkers can be seen to work. They wrap an engine from outside, and
-//! the product has no switch for them.
+//! Bugs to plant, so that the checkers can be seen to work. They wrap an engine or a clock from
+//! outside, and the product has no switch for them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,12 +18,18 @@ pub enum Bug {
     ReusedTopPriority,
     /// Reads wait for nothing to be applied.
     ReadWithoutBarrier,
+    /// The steady clock advances by the wall clock.
+    WallClockAsUptime,
+    /// A member compares uptimes across a reboot of its machine.
+    UnnoticedReboot,
 }
 
-const NAMES: [(Bug, &str); 3] = [
+const NAMES: [(Bug, &str); 5] = [
     (Bug::ReplyBeforeSync, "reply-before-sync"),
     (Bug::ReusedTopPriority, "reused-top-priority"),
     (Bug::ReadWithoutBarrier, "read-without-barrier"),
+    (Bug::WallClockAsUptime, "wall-clock-as-uptime"),
+    (Bug::UnnoticedReboot, "unnoticed-reboot"),
 ];
 
 impl FromStr for Bug {

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use hedgerow_consensus::EngineKind;
 use hedgerow_disk::DiskError;
 use hedgerow_replica::Fault;
 use rand::RngExt;
 
 use crate::{Crash, Link, Violation, World};
 
-const HOUR_MICROS: i64 = 3_600_000_000;
+/// Wall clocks step by multiples of this. A member does not log a much smaller step, which would
+/// blur the time checker's bounds.
+const CLOCK_STEP_MICROS: i64 = 50_000;
+
+/// How far a wall clock may be set off, in those steps: a second, an hour and a year.
+const CLOCK_REACHES: [i64; 3] = [20, 72_000, 630_000_000];
 
 /// Does one thing to the world: mostly harm, and often enough repair that work gets done.
 pub(crate) fn strike(world: &mut World, rng: &mut impl RngExt) -> Result<(), Violation> {
@@ -50,8 +54,14 @@ pub(crate) fn strike(world: &mut World, rng: &mut impl RngExt) -> Result<(), Vio
         14 => pairs(members).for_each(|(from, to)| world.set_link(from, to, bad_link(round, rng))),
         15 | 16 => world.set_sync_time(victim, round * rng.random_range(2..40)),
         17 => {
-            let reach = [5_000, 1_000_000, HOUR_MICROS][rng.random_range(0..3)];
-            world.set_clock_skew(victim, rng.random_range(-reach..=reach));
+            let reach = CLOCK_REACHES[rng.random_range(0..3)];
+            let shared = rng.random_bool(0.5).then(|| rng.random_range(-reach..=reach));
+            for member in 0..members {
+                if member == victim || rng.random() {
+                    let steps = shared.unwrap_or_else(|| rng.random_range(-reach..=reach));
+                    world.set_clock_skew(member, steps * CLOCK_STEP_MICROS);
+                }
+            }
         }
         18 => world.disk(victim).set_full(true),
         19 | 20 => heal(world, &[victim, other], rng)?,
@@ -101,23 +111,16 @@ fn restart(world: &mut World, member: usize, rng: &mut impl RngExt) -> Result<()
     Ok(())
 }
 
-/// Repairs `members` and the links among them. Their clocks stay as wrong as they were, but HotStuff
-/// counts a wrong clock among its faults, and has none to spare while others lie or stay broken.
+/// Repairs `members` and the links among them. Their wall clocks stay as wrong as they were.
 pub(crate) fn heal(
     world: &mut World,
     members: &[usize],
     rng: &mut impl RngExt,
 ) -> Result<(), Violation> {
-    let is_faulty = |it: &usize| world.is_liar(*it) || !members.contains(it);
-    let sets_clocks =
-        world.setup().engine == EngineKind::HotStuff && world.members().iter().any(is_faulty);
     for &member in members {
         world.disk(member).set_full(false);
         restart(world, member, rng)?;
         world.set_paused(member, false);
-        if sets_clocks {
-            world.set_clock_skew(member, 0);
-        }
         world.set_sync_time(member, world.setup().sync_time);
         members.iter().for_each(|&other| world.set_link(member, other, Link::default()));
     }

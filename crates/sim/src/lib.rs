@@ -11,7 +11,8 @@
 //! | Durability | An acknowledged write is lost, or any write runs twice, in part or after being refused |
 //! | Order | A connection's commands take effect out of order |
 //! | Linearizability | Porcupine finds no order for a key's history |
-//! | Time | Log time gets ahead of every honest clock |
+//! | Time | Log time gains on the true time or falls behind it, whatever the wall clocks do |
+//! | Rollback | A member whose disk went back in time becomes ready |
 //! | Watch | An etcd watcher misses an event, or is told of progress that it has not made |
 //! | Lease | An etcd lease ends too soon or too late |
 //! | Progress | A healed majority does not answer, or a healed cluster does not settle |
@@ -28,6 +29,7 @@ pub mod ledger;
 mod operator;
 mod run;
 mod traffic;
+mod true_time;
 mod violation;
 mod world;
 

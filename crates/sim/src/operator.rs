@@ -1,6 +1,7 @@
-//! Random changes to the members, and disks that are lost for good.
+//! Random changes to the members, and disks that are lost for good or go back in time.
 
 use hedgerow_consensus::EngineKind;
+use hedgerow_disk::MemoryDirectory;
 use hedgerow_replica::{Change, PeerId, Status};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -17,6 +18,15 @@ pub(crate) struct Operator {
     casualty: Option<(usize, usize)>,
     /// The last epoch in which a removal was asked for, which may yet happen.
     removing_in: u32,
+    snapshot: Option<Snapshot>,
+}
+
+/// A copy of a running member's disk.
+struct Snapshot {
+    member: usize,
+    disk: MemoryDirectory,
+    /// The last frame that it may hold, which is the one that was being written.
+    last_frame: u64,
 }
 
 fn id(member: usize) -> PeerId {
@@ -33,11 +43,13 @@ impl Operator {
         let liar = members.iter().copied().find(|&member| world.is_liar(member));
         let victim = liar.unwrap_or(victim);
         let has_hosts = world.hosts() < world.setup().members + HOSTS_ADDED_MAX;
+        let may_lose_a_disk = has_hosts && liar.is_none() && self.can_spare_a_disk(world);
         let change = match rng.random_range(0..8) {
             _ if self.mend(world, through) => return,
+            _ if may_lose_a_disk && self.roll_back(world, victim) => return,
             0..3 if has_hosts => Change::Add(World::contact(world.add_host())),
             3 if has_hosts => Change::Replace(id(victim), World::contact(world.add_host())),
-            4 | 5 if has_hosts && liar.is_none() && self.can_spare_a_disk(world) => {
+            4 if may_lose_a_disk => {
                 world.crash(victim, Crash { disk_steps: 0, loses_power: true });
                 world.wipe(victim);
                 self.casualty = Some((victim, world.add_host()));
@@ -49,6 +61,26 @@ impl Operator {
             self.removing_in = world.epoch();
         }
         world.ask_for(through, change);
+    }
+
+    /// Puts an earlier snapshot back, if every peer can tell, or else takes one of `victim`. Returns
+    /// whether it put one back.
+    fn roll_back(&mut self, world: &mut World, victim: usize) -> bool {
+        self.snapshot.take_if(|it| !world.members().contains(&it.member));
+        let is_due = |it: &mut Snapshot| world.has_been_seen_beyond(it.member, it.last_frame);
+        if let Some(Snapshot { member, disk, .. }) = self.snapshot.take_if(is_due) {
+            world.crash(member, Crash { disk_steps: 0, loses_power: true });
+            world.roll_back(member, disk);
+            // It fails only if the copy is of a member that had stopped for good.
+            let _ = world.start(member);
+            self.casualty = Some((member, world.add_host()));
+            return true;
+        }
+        if let Some(mark) = world.sync_mark(victim).filter(|_| self.snapshot.is_none()) {
+            let disk = world.copy_of_disk(victim);
+            self.snapshot = Some(Snapshot { member: victim, disk, last_frame: mark.frame + 1 });
+        }
+        false
     }
 
     /// Until an epoch has decided something, one member may be alone in knowing of it.

@@ -21,6 +21,9 @@ pub enum Violation {
     /// A lease ended too soon or too late.
     #[error("lease: {0}")]
     Lease(String),
+    /// Log time did not keep pace with the true time.
+    #[error("time: {0}")]
+    Time(String),
     /// The cluster did not move on, or did not come to rest.
     #[error("progress: {0}")]
     Progress(String),

@@ -123,3 +123,13 @@ fn a_read_without_a_barrier_is_caught() {
         assert!(matches!(violation, Violation::Linearizability(_)), "{engine}: {violation}");
     }
 }
+
+#[test]
+fn a_steady_clock_that_follows_the_wall_clock_or_misses_a_reboot_is_caught() {
+    for bug in [Bug::WallClockAsUptime, Bug::UnnoticedReboot] {
+        for engine in [Engine::QuePaxa, Engine::HotStuff] {
+            let violation = first_violation(engine, bug);
+            assert!(matches!(violation, Violation::Time(_)), "{bug}, {engine}: {violation}");
+        }
+    }
+}

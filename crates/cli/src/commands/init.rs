@@ -43,3 +43,11 @@ pub(super) fn explain_start(Init { dir, members, engine, keys, .. }: &Init) {
     }
     say!("The cluster starts once all of its members have met.");
 }
+
+pub(crate) async fn found(dir: &std::path::Path) -> anyhow::Result<()> {
+    match hedgerow::Administrator::open(dir)?.found().await? {
+        true => say!("Founded the cluster. It never needs this again."),
+        false => say!("The cluster is founded already."),
+    }
+    Ok(())
+}

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use anyhow::Context;
 use hedgerow::{Administrator, Member, PublicKey};
 
 use crate::arguments::MemberCommand;
@@ -36,7 +37,7 @@ fn explain_start(dir: &Path, name: &str, has_own_key: bool) {
     say!("It gets its vote by itself, once it has caught up.");
 }
 
-pub(crate) fn renew(dir: &Path) -> anyhow::Result<()> {
+pub(crate) async fn renew(dir: &Path) -> anyhow::Result<()> {
     let names = hedgerow::renew(dir)?;
     say!("Renewed the administrator's keys, and these members': {}", names.join(", "));
     for member in
@@ -45,6 +46,14 @@ pub(crate) fn renew(dir: &Path) -> anyhow::Result<()> {
         say!("Left out {}, whose directory is not here.", member.name());
     }
     say!("Copy each member.crt and member.key to its machine. No restart is needed.");
-    say!("The old keys stay valid; `hedgerow member replace` revokes a member's.");
+    let behind = Administrator::open(dir)?.revoke_old_keys().await;
+    let behind =
+        behind.context("nothing is revoked yet, so run this again once there is a quorum")?;
+    say!(
+        "The administrator's old key is now refused, and so is each member's once it has its new one."
+    );
+    if !behind.is_empty() {
+        say!("These refuse it only once they have caught up: {}", behind.join(", "));
+    }
     Ok(())
 }

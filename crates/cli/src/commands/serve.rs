@@ -35,6 +35,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let hedge_delay = serve.hedge_delay.map(|millis| Duration::from_millis(millis.into()));
     let options =
         hedge_delay.into_iter().fold(settings.node_options(), |it, delay| it.hedge_delay(delay));
+    let options = if serve.salvage { options.salvage() } else { options };
     // A mistake is reported before recovery, which can take a while.
     let redis = settings.open_redis_ports().await?;
     match hedgerow_redis::check_lua() {

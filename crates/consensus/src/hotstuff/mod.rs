@@ -46,6 +46,7 @@ pub use self::safety::CommitRule;
 use self::safety::Safety;
 use self::sync::Search;
 use self::tree::Tree;
+pub use self::voter::BLOCK_AHEAD_MAX;
 use crate::{
     Alarm, Cut, Decision, Engine, Evidence, Incarnation, Mark, MemberId, Notary, Outbox, Position,
     Report, Seat, Signature, Urgency, View, WriteId,

@@ -11,7 +11,7 @@ use super::tree::Break;
 use crate::{Evidence, LaneCertificate, MemberId, Outbox, Topic, View};
 
 /// How far a block's time may be ahead of a voter's, beyond a round.
-const AHEAD_MAX: Duration = Duration::from_millis(250);
+pub const BLOCK_AHEAD_MAX: Duration = Duration::from_millis(250);
 
 /// How far it may be behind, beyond the timer. A leader that could hold time back at will could
 /// make a key that is written meanwhile expire early.
@@ -114,7 +114,7 @@ impl HotStuff {
     fn is_timely(&self, time: u64, parent_time: u64, view: View<'_>) -> bool {
         let micros = |span: Duration| span.as_micros() as u64;
         let earliest = view.clock.saturating_sub(micros(BEHIND_MAX + self.pacemaker.length(view)));
-        let latest = view.clock.saturating_add(micros(AHEAD_MAX + view.round_time));
+        let latest = view.clock.saturating_add(micros(BLOCK_AHEAD_MAX + view.round_time));
         (earliest.max(parent_time + 1)..=latest.max(parent_time + 1)).contains(&time)
     }
 }

@@ -6,7 +6,7 @@ use hedgerow::LogTime;
 use serde::{Deserialize, Serialize};
 
 use super::history::{EventId, History, Record};
-use super::{after, unless_damaged};
+use super::unless_damaged;
 use crate::proto::{Event, Page, PageRequest, event};
 use crate::{Error, Revision, header};
 
@@ -68,7 +68,7 @@ impl History {
             return Err(Error::FUTURE_REVISION);
         }
         compaction.revision = revision;
-        compaction.rise.get_or_insert((revision, after(now, GRACE)));
+        compaction.rise.get_or_insert((revision, now.after(GRACE)));
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl History {
         if let Some((floor, _)) = compaction.rise.take_if(|(_, due)| *due <= now) {
             compaction.raise_floor(floor);
             let next = compaction.revision;
-            compaction.rise = (next > floor).then(|| (next, after(now, GRACE)));
+            compaction.rise = (next > floor).then(|| (next, now.after(GRACE)));
         }
         let floor = compaction.floor;
         for _ in 0..SWEPT_MIN.saturating_add(std::mem::take(&mut compaction.added)) {

@@ -76,7 +76,7 @@ impl Keyspace {
         if seconds_left == 0 {
             self.revoke(id);
         } else {
-            self.leases.start(id, seconds_left, now);
+            self.leases.start(id, seconds_left, self.lease_time(now));
             self.leases.set_ttl(id, ttl);
         }
     }

@@ -1,11 +1,11 @@
-//! Leases, on log time. Nothing but a refresh moves one's end.
+//! Leases, on the [lease clock](super::lease_clock). Nothing but a refresh moves one's end.
 
 use std::time::Duration;
 
 use hedgerow::{LogTime, OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
-use super::{after, decode, owned, unless_damaged};
+use super::{decode, owned, unless_damaged};
 use crate::span::end_of_prefix;
 
 /// A refresh gets its time before it is acknowledged, so a lease lasts this much longer.
@@ -83,10 +83,7 @@ impl Leases {
     }
 
     pub(super) fn start(&mut self, id: i64, ttl: i64, now: LogTime) {
-        self.set(
-            id,
-            Some(Lease { ttl, end: after(now, Duration::from_secs(ttl as u64) + MARGIN) }),
-        );
+        self.set(id, Some(Lease { ttl, end: now.after(Duration::from_secs(ttl as u64) + MARGIN) }));
     }
 
     pub(super) fn set(&mut self, id: i64, new: Option<Lease>) {

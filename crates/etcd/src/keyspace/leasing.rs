@@ -1,10 +1,11 @@
 //! The calls on leases.
 
 use bytes::Bytes;
-use hedgerow::{Context, LogTime};
+use hedgerow::{Context, LogTime, Version};
 
 use super::Keyspace;
 use super::auth::{Access, Rights};
+use super::lease_clock::{LeaseClock, Wait};
 use crate::Error;
 use crate::order::{Outcome, reply};
 use crate::proto::{GrantRequest, LeaseList, LeaseRequest, LeaseResponse};
@@ -27,6 +28,27 @@ impl Keyspace {
         let free = self.neighbour.room.map_or(i64::MAX, |room| room - self.used_bytes() as i64);
         let has_room = (self.leases.used_bytes() as i64) < free.min(READER_LEASE_BYTES_MAX);
         if has_room { Ok(()) } else { Err(Error::READER_LEASES) }
+    }
+
+    /// `None` if no outage could matter: there is no lease, or version 1 counts all time.
+    fn wait(&self) -> Option<Wait> {
+        let (first_end, _) =
+            self.leases.first().filter(|_| self.environment.version >= Version::V2)?;
+        Some(Wait { since: self.register.clock, first_end })
+    }
+
+    /// The lease clock as a batch at `now` would leave it.
+    pub(super) fn lease_clock_at(&self, now: LogTime) -> LeaseClock {
+        self.wait().map_or(self.lease_clock, |wait| self.lease_clock.reach(wait, now))
+    }
+
+    pub(super) fn lease_time(&self, now: LogTime) -> LogTime {
+        self.lease_clock_at(now).read(now)
+    }
+
+    /// The log time at which the leases need a batch.
+    pub(super) fn lease_deadline(&self) -> Option<LogTime> {
+        self.wait().map(|wait| self.lease_clock.next_batch(wait))
     }
 
     pub(super) fn permit_lease(
@@ -60,12 +82,12 @@ impl Keyspace {
         while id == 0 || self.leases.get(id).is_some() {
             id = (context.random() >> 1) as i64;
         }
-        self.leases.start(id, ttl.max(TTL_MIN), context.now());
+        self.leases.start(id, ttl.max(TTL_MIN), self.lease_time(context.now()));
         reply(&self.lease_response(id, ttl.max(TTL_MIN)))
     }
 
     pub(super) fn keep_alive(&mut self, id: i64, now: LogTime) -> Outcome {
-        let ttl = self.leases.get(id).map(|lease| lease.ttl);
+        let (ttl, now) = (self.leases.get(id).map(|lease| lease.ttl), self.lease_time(now));
         ttl.into_iter().for_each(|ttl| self.leases.start(id, ttl, now));
         reply(&self.lease_response(id, ttl.unwrap_or(0)))
     }
@@ -80,7 +102,7 @@ impl Keyspace {
     }
 
     pub(super) fn expire(&mut self, now: LogTime) {
-        let mut work = 0;
+        let (mut work, now) = (0, self.lease_time(now));
         while let Some((_, id)) = self.leases.first().filter(|it| it.0 <= now && work < EXPIRED_MAX)
         {
             work += 1 + self.revoke(id);
@@ -95,7 +117,7 @@ impl Keyspace {
     ) -> Outcome {
         let LeaseRequest { id, keys: shows_keys } = request;
         let Some(lease) = self.leases.get(id) else { return reply(&self.lease_response(id, -1)) };
-        let mut response = self.lease_response(id, lease.seconds_left(now));
+        let mut response = self.lease_response(id, lease.seconds_left(self.lease_time(now)));
         if shows_keys {
             self.permit_lease(rights, Access::Read, id)?;
             response.keys = self.leases.keys(id).map(Bytes::copy_from_slice).collect();

@@ -3,12 +3,15 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow::{Context, LogTime, StateMachine, Table};
+use hedgerow::{Context, Environment, LogTime, StateMachine, Table};
 
 use super::Keyspace;
 use crate::order::{Order, refusal};
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
+
+/// It ends before the lease clock, which had counted all time.
+const FORMAT_1: u8 = 1;
 
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
@@ -33,11 +36,16 @@ impl StateMachine for Keyspace {
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
         let mut bytes = Vec::new();
         snapshot.read_to_end(&mut bytes)?;
-        let state = bytes.strip_prefix(&[FORMAT]);
-        let state =
-            state.ok_or_else(|| io::Error::other("the etcd keyspace's format is unknown"))?;
-        (self.history.summary, self.leases.summary, self.register) =
-            postcard::from_bytes(state).map_err(io::Error::other)?;
+        let Some((&format @ (FORMAT | FORMAT_1), state)) = bytes.split_first() else {
+            return Err(io::Error::other("the etcd keyspace's format is unknown"));
+        };
+        let rest;
+        ((self.history.summary, self.leases.summary, self.register), rest) =
+            postcard::take_from_bytes(state).map_err(io::Error::other)?;
+        self.lease_clock = match format {
+            FORMAT_1 => Default::default(),
+            _ => postcard::from_bytes(rest).map_err(io::Error::other)?,
+        };
         self.update_gauges();
         self.update_urls();
         self.update_local_auth();
@@ -45,7 +53,7 @@ impl StateMachine for Keyspace {
     }
 
     fn digest(&self) -> Vec<u8> {
-        let state = (&self.history.summary, &self.leases.summary, &self.register);
+        let state = (&self.history.summary, &self.leases.summary, &self.register, self.lease_clock);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
 
@@ -58,7 +66,12 @@ impl StateMachine for Keyspace {
         ]
     }
 
+    fn set_environment(&mut self, environment: Environment) {
+        self.environment = environment;
+    }
+
     fn advance(&mut self, now: LogTime) {
+        self.lease_clock = self.lease_clock_at(now);
         self.register.clock = now;
         self.expire(now);
         self.history.sweep(now);
@@ -66,11 +79,10 @@ impl StateMachine for Keyspace {
     }
 
     fn next_deadline(&self) -> Option<LogTime> {
-        let lease_end = self.leases.first().map(|(end, _)| end);
-        lease_end.into_iter().chain(self.history.summary.compaction.due_at()).min()
+        self.lease_deadline().into_iter().chain(self.history.summary.compaction.due_at()).min()
     }
 
     fn is_overdue(&self, _: &[u8], now: LogTime) -> bool {
-        self.leases.first().is_some_and(|(end, _)| end <= now)
+        self.leases.first().is_some_and(|(end, _)| end <= self.lease_time(now))
     }
 }

@@ -4,6 +4,7 @@ mod auth;
 mod compaction;
 mod history;
 mod importing;
+mod lease_clock;
 mod leases;
 mod leasing;
 mod machine;
@@ -16,15 +17,15 @@ mod users;
 mod validity;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use hedgerow::{LogTime, OrderedMap};
+use hedgerow::{Environment, LogTime, OrderedMap};
 use serde::{Deserialize, Deserializer, Serialize};
 use tokio::sync::watch;
 
 pub(crate) use self::auth::LocalAuth;
 use self::auth::{Auth, Rights};
 use self::history::History;
+use self::lease_clock::LeaseClock;
 use self::leases::Leases;
 pub(crate) use self::tokens::EXTENSION_INTERVAL;
 use crate::proto::Header;
@@ -41,10 +42,6 @@ fn decode<'a, T: Deserialize<'a>>(value: &'a [u8]) -> T {
 
 fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::Error> {
     OrderedMap::deserialize(input).map(OrderedMap::into_owned)
-}
-
-fn after(now: LogTime, span: Duration) -> LogTime {
-    LogTime::from_micros(now.as_micros().saturating_add(span.as_micros() as u64))
 }
 
 /// What the keyspace must know of the one that shares its store.
@@ -84,7 +81,9 @@ struct Register {
 pub struct Keyspace {
     history: History,
     leases: Leases,
+    lease_clock: LeaseClock,
     register: Register,
+    environment: Environment,
     neighbour: Neighbour,
     gauges: watch::Sender<Gauges>,
 }

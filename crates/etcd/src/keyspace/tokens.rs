@@ -6,7 +6,6 @@ use std::time::Duration;
 use hedgerow::{LogTime, Version};
 use serde::{Deserialize, Serialize};
 
-use super::after;
 use crate::migration;
 use crate::order::TokenHash;
 
@@ -48,7 +47,7 @@ impl Tokens {
 
     pub(super) fn extend(&mut self, hash: &TokenHash, now: LogTime) {
         if let Some(token) = self.0.get_mut(hash).filter(|token| now < token.end) {
-            token.end = after(now, LIFE);
+            token.end = now.after(LIFE);
         }
     }
 
@@ -57,7 +56,7 @@ impl Tokens {
         if self.0.len() >= TOKENS_MAX {
             self.evict(version);
         }
-        self.0.insert(hash, Token { end: after(now, LIFE), user });
+        self.0.insert(hash, Token { end: now.after(LIFE), user });
     }
 
     /// Removes the idlest token of the user who has most, so that one user cannot log others out.

@@ -8,7 +8,7 @@ use hedgerow_replica::{Change, Contact, Lineup, PeerId, Refusal};
 use tokio::time::Instant;
 
 use super::protocol::Question;
-use super::{Administrator, RETRY_PAUSE, Survey, signed};
+use super::{Administrator, RETRY_PAUSE, Survey};
 use crate::cluster::{AUTHORITY, CLUSTER_FILE, ClientHome, Home, files};
 use crate::{Engine, Error, Member, PublicKey};
 
@@ -38,10 +38,6 @@ impl Administrator {
     pub async fn remove(&mut self, name: &str) -> Result<(), Error> {
         let survey = self.survey_quorum().await?;
         let id = survey.find(name)?.id;
-        survey
-            .lineage
-            .iter()
-            .try_for_each(|lineage| signed::check_removal(lineage.latest(), id))?;
         let lineup = self.change(&survey, Change::Remove(id)).await?;
         self.record(survey.members().filter(|member| member.id != id).collect(), lineup)
     }
@@ -62,12 +58,6 @@ impl Administrator {
         let key = key.cloned();
         let survey = self.survey_quorum().await?;
         let old = survey.find(name)?;
-        let is_working = survey.ready().iter().any(|member| member.route.id == old.id.0);
-        if let Some(waiting) = survey.newcomers().first().filter(|_| is_working) {
-            return Err(Error::Refused(format!(
-                "{waiting} has no vote yet, so that would leave one voter fewer again; serve or remove it first"
-            )));
-        }
         let member = key.into_iter().fold(Member::new(&old.name, &old.address)?, Member::with_key);
         let (new, secret) = self.enrol(&member)?;
         self.admit(survey, (new.clone(), secret), Change::Replace(old.id, new)).await
@@ -96,10 +86,11 @@ impl Administrator {
         let mut settings = self.settings.clone();
         settings.members =
             survey.members().filter(|it| it.name != new.name).chain([new.clone()]).collect();
-        let (home, authority) = (
-            Home::within(&self.directory, &settings, &new, false),
-            Authority::read(&KeyFiles::within(&self.directory, AUTHORITY))?,
-        );
+        let mut home = Home::within(&self.directory, &settings, &new, false);
+        if let Change::Replace(old, _) = change {
+            home = home.replacing(old);
+        }
+        let authority = Authority::read(&KeyFiles::within(&self.directory, AUTHORITY))?;
         let admitted = async {
             let mut drafts = home.draft(&authority, secret.as_ref())?;
             let lineup = self.change(&survey, change).await?;

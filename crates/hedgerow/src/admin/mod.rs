@@ -3,7 +3,9 @@
 mod backup;
 mod backup_file;
 mod backup_stream;
+mod founding;
 mod membership;
+mod pace;
 mod protocol;
 mod renewal;
 mod service;
@@ -14,19 +16,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_net::{AdminLine, Endpoint, KeyFiles, Principal};
-use hedgerow_replica::{Contact, Lineage, PeerId};
+use hedgerow_replica::{Contact, Lineage, PeerId, REQUEST_TIMEOUT};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 pub use self::backup::{Backup, restore};
 pub use self::backup_stream::BackupStream;
+use self::pace::Pace;
 use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
 pub(crate) use self::service::Service;
 use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings};
 use crate::{Client, Error, Member, Status};
-
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long a refusal that may pass is given to do so.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -37,6 +38,7 @@ pub struct Administrator {
     directory: PathBuf,
     settings: Settings,
     endpoint: Arc<Endpoint>,
+    pace: Pace,
 }
 
 impl std::fmt::Debug for Administrator {
@@ -101,8 +103,9 @@ impl Survey {
 }
 
 /// Asks every member of the cluster in `directory` for its status, with the administrator's key.
-/// One that is silent for two seconds counts as unreachable. Each answer is one member's word, but
-/// its [conflicts](Status::conflicts) have been checked.
+/// One that is silent for two seconds counts as unreachable, or for longer if the others' answers show
+/// slow links or none comes. Each answer is one member's word, but its
+/// [conflicts](Status::conflicts) have been checked.
 pub async fn survey(
     directory: impl AsRef<Path>,
 ) -> Result<Vec<(Member, Result<Status, Error>)>, Error> {
@@ -120,7 +123,7 @@ impl Administrator {
         let settings = Settings::read_private(&directory.join(CLUSTER_FILE))?;
         let keys = KeyFiles::within(&directory, ADMINISTRATOR);
         let endpoint = Endpoint::new(settings.terms(), Principal::Administrator, keys)?.into();
-        Ok(Self { directory, settings, endpoint })
+        Ok(Self { directory, settings, endpoint, pace: Pace::default() })
     }
 
     /// As [`Node::propose`](crate::Node::propose), through any member that is ready. Under HotStuff,
@@ -170,26 +173,25 @@ impl Administrator {
     }
 
     async fn ask_status(&self, routes: Vec<hedgerow_net::Member>, known: &Survey) -> Survey {
-        let call = |route: &hedgerow_net::Member| {
-            let known =
-                known.answers.iter().find(|(asked, _)| asked == route).map(|it| it.1.clone());
-            let (endpoint, route) = (self.endpoint.clone(), route.clone());
-            tokio::spawn(async move {
-                if let Some(answer) = known {
-                    return answer;
+        let (mut calls, mut answers, began) = (JoinSet::new(), Vec::new(), Instant::now());
+        for (place, route) in routes.into_iter().enumerate() {
+            let known = known.answers.iter().find(|(asked, _)| *asked == route);
+            if known.is_none() {
+                let (endpoint, route) = (self.endpoint.clone(), route.clone());
+                calls.spawn(async move { (place, status_of(&endpoint, &route).await) });
+            }
+            let silence = || Err(Error::Network("it did not answer in time".into()));
+            answers.push((route, known.map_or_else(silence, |(_, answer)| answer.clone())));
+        }
+        while let Some((place, answer)) = self.pace.next(&mut calls, began).await {
+            if let Ok(status) = &answer {
+                self.pace.on_answer(began.elapsed());
+                for peer in status.members.iter().filter(|peer| peer.reachable) {
+                    self.pace.on_round_trip(Duration::from_micros(peer.round_trip_us));
                 }
-                let answer =
-                    timeout(SURVEY_TIMEOUT, ask(&endpoint, &route, &Question::Status)).await;
-                let answer =
-                    answer.map_err(|_| Error::Network("it did not answer in time".into()))?;
-                let json = answer.map_err(|cause| Error::Network(cause.to_string()))?;
-                serde_json::from_slice(&json)
-                    .map_err(|_| Error::Network("its status is malformed".into()))
-            })
-        };
-        let (calls, mut answers) = (Vec::from_iter(routes.iter().map(call)), Vec::new());
-        for (route, call) in routes.into_iter().zip(calls) {
-            answers.push((route, call.await.unwrap_or(Err(Error::Panicked))));
+                self.notice_founding(status);
+            }
+            answers[place].1 = answer;
         }
         Survey { answers, lineage: None }
     }
@@ -205,12 +207,26 @@ impl Administrator {
             }
             if Instant::now() >= deadline {
                 let (up, all) = (survey.reached().count(), survey.answers.len());
+                let silent = survey.answers.iter().find_map(|(member, answer)| {
+                    answer.as_ref().err().map(|error| format!(" ({}: {error})", member.name))
+                });
+                let cause = silent.unwrap_or_default();
                 return Err(Error::Refused(format!(
-                    "no quorum: {up} of {all} members answer, and none is ready; if it is gone for good, see `hedgerow rebuild`"
+                    "no quorum: {up} of {all} members answer{cause}, and none is ready; if it is gone for good, see `hedgerow rebuild`"
                 )));
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }
+    }
+
+    async fn ask_within(
+        &self,
+        patience: Duration,
+        route: &hedgerow_net::Member,
+        question: &Question,
+    ) -> Answer {
+        let answer = timeout(patience, ask(&self.endpoint, route, question)).await;
+        answer.unwrap_or(Err(Failure::Unknown("it did not answer in time".into())))
     }
 
     /// Asks `members` in turn, until one gives an answer that will not change.
@@ -222,7 +238,8 @@ impl Administrator {
     ) -> Result<Vec<u8>, Error> {
         let (deadline, mut is_in_doubt) = (Instant::now() + PATIENCE, false);
         for Reached { route, .. } in members.iter().cycle() {
-            let failure = match ask(&self.endpoint, route, question).await {
+            let patience = REQUEST_TIMEOUT + 2 * self.pace.patience();
+            let failure = match self.ask_within(patience, route, question).await {
                 Ok(reply) => return Ok(reply.into()),
                 Err(failure) => failure,
             };
@@ -241,8 +258,15 @@ impl Administrator {
     }
 }
 
+async fn status_of(endpoint: &Endpoint, member: &hedgerow_net::Member) -> Result<Status, Error> {
+    let json = ask(endpoint, member, &Question::Status).await;
+    let json = json.map_err(|cause| Error::Network(cause.to_string()))?;
+    serde_json::from_slice(&json).map_err(|_| Error::Network("its status is malformed".into()))
+}
+
+/// The caller limits how long it waits.
 async fn ask(endpoint: &Endpoint, member: &hedgerow_net::Member, question: &Question) -> Answer {
     let line = AdminLine::open(endpoint, member).await;
     let mut line = line.map_err(|cause| Failure::Passing(cause.to_string()))?;
-    protocol::ask(&mut line, question, ANSWER_TIMEOUT).await
+    protocol::ask(&mut line, question, Duration::MAX).await
 }

@@ -30,6 +30,10 @@ pub(super) enum Question {
     Handovers(u32),
     /// That of the backup under way.
     Attestation,
+    /// The founders may start the cluster.
+    Found,
+    /// The administrator's keys that are older than this connection's are to be refused.
+    RevokeOldKeys,
 }
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
@@ -108,10 +112,12 @@ mod tests {
             Question::Chunk,
             Question::Handovers(3),
             Question::Attestation,
+            Question::Found,
+            Question::RevokeOldKeys,
         ];
         assert_eq!(
             encode(&questions),
-            b"\0\x01\x02\x08\x09\x01a\x01b\0\0\x02\x01\x07\x03\x01\x07\x04\x01\x05\x06\x03\x07"
+            b"\0\x01\x02\x08\x09\x01a\x01b\0\0\x02\x01\x07\x03\x01\x07\x04\x01\x05\x06\x03\x07\x08\x09"
         );
         assert_eq!(encode(&Answer::Ok("a".into())), b"\0\x01a");
         let failures = [Failure::Passing, Failure::Final, Failure::Unknown];

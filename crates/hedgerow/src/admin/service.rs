@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use hedgerow_net::{AdminLine, NetError};
-use hedgerow_replica::{Attestation, Refusal, StatePart};
+use hedgerow_replica::{Attestation, KeyHolder, Refusal, StatePart};
 use hedgerow_store::{Checkpoint, Export};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::backup_file::BackupHeader;
 use super::protocol::{Answer, Failure, Question, encode, receive};
-use crate::call::{Call, Task};
+use crate::call::{Call, Task, WeakCalls};
 use crate::{Request, RequestError};
 
 /// A backup keeps the store from reusing space, so one that nobody reads is ended.
@@ -18,8 +18,9 @@ const SILENCE_MAX: Duration = Duration::from_secs(60);
 const CHUNK_BYTES: usize = 4 << 20;
 
 pub(crate) struct Service {
-    /// Weak, since a node stops when its last handle is dropped.
-    calls: mpsc::WeakUnboundedSender<Call>,
+    calls: WeakCalls,
+    /// That of the administrator's key.
+    generation: u64,
     hash_key: [u8; 16],
     /// If it is set, backups hold nothing else.
     part: Option<StatePart>,
@@ -32,8 +33,8 @@ fn stopped() -> Failure {
 }
 
 impl Service {
-    pub(crate) fn new(calls: mpsc::WeakUnboundedSender<Call>, hash_key: [u8; 16]) -> Self {
-        Self { calls, hash_key, part: None, backup: None, attestation: None }
+    pub(crate) fn new(calls: WeakCalls, hash_key: [u8; 16]) -> Self {
+        Self { calls, generation: 0, hash_key, part: None, backup: None, attestation: None }
     }
 
     pub(crate) fn confined_to(self, part: StatePart) -> Self {
@@ -41,6 +42,7 @@ impl Service {
     }
 
     pub(crate) async fn run(mut self, mut line: Box<AdminLine>) -> Result<(), NetError> {
+        self.generation = line.generation();
         loop {
             let question = receive(&mut line, SILENCE_MAX).await?;
             line.send(&encode(&self.answer(question).await)).await?;
@@ -48,12 +50,7 @@ impl Service {
     }
 
     async fn call<T>(&self, make: impl FnOnce(oneshot::Sender<T>) -> Call) -> Result<T, Failure> {
-        let (respond, response) = oneshot::channel();
-        self.calls
-            .upgrade()
-            .and_then(|calls| calls.send(make(respond)).ok())
-            .ok_or_else(stopped)?;
-        response.await.map_err(|_| stopped())
+        self.calls.ask(make).await.ok_or_else(stopped)
     }
 
     async fn submit(&self, task: Task) -> Answer {
@@ -103,6 +100,14 @@ impl Service {
                 Ok(encode(&self.call(|it| Call::Handovers(it, epoch)).await?).into())
             }
             Question::Chunk => self.next_chunk().await,
+            Question::Found => {
+                tracing::info!("the administrator lets the cluster be founded");
+                self.calls.send(Call::Found).map(|()| Default::default()).ok_or_else(stopped)
+            }
+            Question::RevokeOldKeys => {
+                tracing::info!("the administrator revokes its old keys");
+                self.submit(Task::KeyUsed(KeyHolder::Administrator, self.generation)).await
+            }
         }
     }
 

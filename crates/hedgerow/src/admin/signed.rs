@@ -1,21 +1,17 @@
 //! Administering a HotStuff cluster, whose members are believed only for what enough have signed.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use hedgerow_consensus::{Evidence, MEMBERS_MAX, Scheme, Signer, Verifier};
 use hedgerow_net::{Authority, KeyFiles, SigningKey};
 use hedgerow_replica::{Change, ClientKey, Handover, Lineage, Lineup, PeerId};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::protocol::{Answer, Failure, Question};
-use super::{Administrator, PATIENCE, RETRY_PAUSE, SURVEY_TIMEOUT, Survey, ask};
-use crate::cluster::{ADMINISTRATOR, AUTHORITY, ClientHome, HOTSTUFF_MEMBERS_MIN, files, keys};
+use super::{Administrator, PATIENCE, RETRY_PAUSE, Survey, ask};
+use crate::cluster::{ADMINISTRATOR, AUTHORITY, ClientHome, files, keys};
 use crate::{Conflict, Error, Member, PublicKey, Status};
-
-/// How long a change that one member says it has made may take to show.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 fn has_had(lineup: &Lineup, change: &Change) -> bool {
     let has = |id: &PeerId| lineup.members().any(|member| member.id == *id);
@@ -26,17 +22,6 @@ fn has_had(lineup: &Lineup, change: &Change) -> bool {
         Change::Revoke(name) => lineup.clients.iter().all(|client| client.name != *name),
         Change::Engine(engine) => *engine == crate::Engine::HotStuff,
     }
-}
-
-/// Whether taking out `id` would leave the cluster unable to bear a liar.
-pub(super) fn check_removal(lineup: &Lineup, id: PeerId) -> Result<(), Error> {
-    let stays =
-        |members: &[hedgerow_replica::Contact]| members.iter().filter(|it| it.id != id).count();
-    let seats = stays(&lineup.voters) + stays(&lineup.newcomers).min(lineup.vacancies.into());
-    (seats >= HOTSTUFF_MEMBERS_MIN).then_some(()).ok_or(Error::Refused(format!(
-        "hotstuff needs {HOTSTUFF_MEMBERS_MIN} members to bear one that lies; add one first, or use \
-         `hedgerow member replace`"
-    )))
 }
 
 impl Administrator {
@@ -94,18 +79,20 @@ impl Administrator {
     pub(super) async fn trace(&self, lineage: &mut Lineage) {
         loop {
             let (mut calls, epoch) = (JoinSet::new(), lineage.latest().epoch);
+            let began = Instant::now();
             for member in lineage.latest().members() {
                 let (endpoint, route) =
                     (self.endpoint.clone(), self.settings.route_to(member.clone()));
                 let call = async move { ask(&endpoint, &route, &Question::Handovers(epoch)).await };
-                calls.spawn(timeout(SURVEY_TIMEOUT, call));
+                calls.spawn(call);
             }
             // So many answers include one of an honest member that has kept up.
             let mut awaited = 2 * lineage.latest().liars() + 1;
             while awaited > 0
-                && let Some(answer) = calls.join_next().await
+                && let Some(answer) = self.pace.next(&mut calls, began).await
             {
-                let Ok(Ok(Ok(bytes))) = answer else { continue };
+                let Ok(bytes) = answer else { continue };
+                self.pace.on_answer(began.elapsed());
                 let _ = lineage
                     .follow(&postcard::from_bytes::<Vec<Handover>>(&bytes).unwrap_or_default());
                 awaited -= 1;
@@ -117,8 +104,7 @@ impl Administrator {
     }
 
     async fn offer(&self, route: &hedgerow_net::Member, question: &Question) -> Answer {
-        let answer = timeout(SURVEY_TIMEOUT, ask(&self.endpoint, route, question)).await;
-        answer.unwrap_or(Err(Failure::Unknown("it did not answer in time".into())))
+        self.ask_within(self.pace.patience(), route, question).await
     }
 
     /// A signature cannot be taken back, so none is given until an honest member would go along.
@@ -166,8 +152,8 @@ impl Administrator {
             }
             let warrant = Some((epoch, signer.sign(&change.statement(epoch))));
             let answer = self.offer(route, &Question::Change(change.clone(), warrant)).await;
-            let deadline =
-                Instant::now() + if answer.is_ok() { HANDOVER_TIMEOUT } else { RETRY_PAUSE };
+            let wait = if answer.is_ok() { self.pace.patience() } else { RETRY_PAUSE };
+            let deadline = Instant::now() + wait;
             while Instant::now() < deadline {
                 self.trace(&mut lineage).await;
                 if has_had(lineage.latest(), &change) {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use hedgerow_consensus::Signer;
 use hedgerow_disk::OsDirectory;
-use hedgerow_net::{Authority, Endpoint, KeyFiles, Principal, SigningKey};
-use hedgerow_replica::{Config, Contact, Limits, Trust};
+use hedgerow_net::{Authority, Endpoint, KeyFiles, Principal, Provenance, SigningKey};
+use hedgerow_replica::{Config, Contact, Limits, PeerId, Trust};
 
 use super::files::{self, Draft};
 use super::{CLUSTER_FILE, Hex, Settings};
@@ -27,6 +27,8 @@ pub(crate) struct Home {
     path: PathBuf,
     pub(crate) settings: Settings,
     pub(crate) me: Contact,
+    /// That of the keys that are drafted for it.
+    provenance: Provenance,
 }
 
 impl Home {
@@ -37,19 +39,36 @@ impl Home {
             let advice = format!("{path} is a whole cluster; give one member's {path}/NAME");
             return Err(Error::Settings(advice));
         }
-        let settings = Settings::read_private(&file)?;
+        let mut settings = Settings::read_private(&file)?;
         let name = settings.name.as_deref().unwrap_or_default().trim();
-        let Some(me) = settings.members.iter().find(|member| member.name == name).cloned() else {
+        let Some(me) = settings.members.iter_mut().find(|member| member.name == name) else {
             let problem = format!("{}: name = {name:?} is not among the members", file.display());
             return Err(Error::Settings(problem));
         };
-        Ok(Self { path: path.into(), settings, me })
+        // After `member replace`, the new keys may have been copied beside the old settings.
+        let certificate = KeyFiles::within(path, MEMBER).certificate;
+        if let Some(successor) = Provenance::successor_of(me.id.0, &certificate) {
+            (me.id, settings.founder) = (PeerId(successor), false);
+        }
+        let (me, provenance) = (me.clone(), Provenance::read(&certificate).unwrap_or_default());
+        Ok(Self { path: path.into(), settings, me, provenance })
     }
 
     /// The home of `me` within the cluster's directory `root`.
     pub(crate) fn within(root: &Path, cluster: &Settings, me: &Contact, is_founder: bool) -> Self {
-        let settings = cluster.for_member(&me.name, is_founder);
-        Self { path: root.join(&me.name), settings, me: me.clone() }
+        let (settings, provenance) = (cluster.for_member(&me.name, is_founder), Default::default());
+        Self { path: root.join(&me.name), settings, me: me.clone(), provenance }
+    }
+
+    /// The same for a member that takes the place of `old`, whose files may still be there.
+    pub(crate) fn replacing(self, old: PeerId) -> Self {
+        let provenance = Self::read(&self.path).map(|home| home.provenance).unwrap_or_default();
+        Self { provenance: provenance.succeeded(old.0), ..self }
+    }
+
+    /// The same with keys of the next generation.
+    pub(crate) fn renewed(self) -> Self {
+        Self { provenance: self.provenance.renewed(), ..self }
     }
 
     /// The same, if its files are there.
@@ -66,7 +85,8 @@ impl Home {
     }
 
     pub(crate) fn draft_keys(&self, authority: &Authority) -> Result<Vec<Draft>, Error> {
-        files::draft_keys(&self.path, MEMBER, &authority.issue(Principal::Member(self.me.id.0))?)
+        let keys = authority.issue_after(Principal::Member(self.me.id.0), &self.provenance)?;
+        files::draft_keys(&self.path, MEMBER, &keys)
     }
 
     /// All its files. The settings come last, so that a home that has them is whole.
@@ -134,6 +154,7 @@ impl Home {
             entropy: rand::random(),
             limits: Limits::default(),
             trust: self.trust()?,
+            is_salvaging: false,
         })
     }
 
@@ -182,10 +203,17 @@ impl Home {
 
     /// Says what to run if the member's data is of no more use.
     pub(crate) fn with_remedy(&self, error: Error) -> Error {
-        let (Error::Data(cause), name) = (&error, &self.me.name) else { return error };
-        Error::Data(format!(
-            "{cause}; run `hedgerow member replace DIR {name}` to rebuild it from its peers, \
-     or `hedgerow rebuild` or `restore` if they have no quorum"
-        ))
+        let name = &self.me.name;
+        match error {
+            Error::Data(cause) => Error::Data(format!(
+                "{cause}; run `hedgerow member replace DIR {name}` to rebuild it from its peers, \
+                 or `hedgerow rebuild` or `restore` if they have no quorum"
+            )),
+            Error::Forked(cause) => Error::Forked(format!(
+                "{cause}. This member has kept its data. Stop all members, start the one whose \
+                 history is to stay with `hedgerow serve --salvage`, and run `hedgerow rebuild`"
+            )),
+            other => other,
+        }
     }
 }

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use hedgerow_consensus::{CommitRule, Scheme};
 use hedgerow_net::{Authority, Principal};
-use hedgerow_replica::{ClientKey, PeerId};
+use hedgerow_replica::{ClientKey, HOTSTUFF_MEMBERS_MIN, PeerId};
 
 use super::settings::Signing;
 use super::{
@@ -10,9 +10,6 @@ use super::{
     files, keys,
 };
 use crate::{Engine, Error};
-
-/// Fewer could not bear even one liar.
-pub(crate) const HOTSTUFF_MEMBERS_MIN: usize = 4;
 
 /// How a new cluster agrees. An [`Engine`] converts to it.
 #[derive(Clone, Copy, Debug, Default)]

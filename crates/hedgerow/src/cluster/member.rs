@@ -8,6 +8,12 @@ use hedgerow_replica::{Contact, PeerId};
 use super::keys::{PublicKey, given_or_new};
 use crate::Error;
 
+/// With what is added to it, a name still fits into a file's.
+const NAME_BYTES_MAX: usize = 240;
+
+/// A member's directory lies beside the files that end so.
+const RESERVED_ENDINGS: [&str; 7] = ["toml", "crt", "key", "client", "founded", "backup", "part"];
+
 fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric()
 }
@@ -21,7 +27,7 @@ pub struct Member {
 }
 
 impl Member {
-    /// `name` is 1 to 63 letters, digits, `-` and `_`, with a letter or digit at each end, since
+    /// `name` is 1 to 240 letters, digits, `.`, `-` and `_`, with a letter or digit at each end, since
     /// it goes into a path. `address` is `HOST:PORT`.
     pub fn new(name: &str, address: &str) -> Result<Self, Error> {
         let (name, address) = (Self::check_name(name, "member")?, address.trim());
@@ -41,15 +47,20 @@ impl Member {
 
     pub(crate) fn check_name<'a>(name: &'a str, of: &str) -> Result<&'a str, Error> {
         let name = name.trim();
-        let is_fit = name.len() <= 63
+        let is_fit = name.len() <= NAME_BYTES_MAX
             && (name.starts_with(is_plain) && name.ends_with(is_plain))
-            && name.chars().all(|c| is_plain(c) || "-_".contains(c));
-        is_fit.then_some(name).ok_or_else(|| {
-            Error::Settings(format!(
-                "the {of} name {name:?} must be 1 to 63 letters, digits, '-' and '_', \
-                 with a letter or digit at each end"
-            ))
-        })
+            && name.chars().all(|c| is_plain(c) || ".-_".contains(c));
+        let is_reserved = |it: &&str| RESERVED_ENDINGS.contains(&&*it.to_ascii_lowercase());
+        match name.rsplit_once('.').map(|(_, ending)| ending).filter(is_reserved) {
+            _ if !is_fit => Err(Error::Settings(format!(
+                "the {of} name {name:?} must be 1 to {NAME_BYTES_MAX} letters, digits, '.', '-' and \
+                 '_', with a letter or digit at each end"
+            ))),
+            Some(ending) => Err(Error::Settings(format!(
+                "the {of} name {name:?} must not end in .{ending}, as the cluster's own files do"
+            ))),
+            None => Ok(name),
+        }
     }
 
     /// Under HotStuff: the member has made its own key, and puts it into its directory as

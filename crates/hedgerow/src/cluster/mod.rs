@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! DIR/cluster.toml                          the id, the engine and the members
+//! DIR/cluster.founded                       marks a cluster that has been seen to run
 //! DIR/authority.crt, authority.key          signs the other certificates
 //! DIR/administrator.crt, administrator.key
 //! DIR/NAME/member.toml                      as cluster.toml, and which member this is
@@ -26,8 +27,8 @@ use hedgerow_replica::Contact;
 
 pub(crate) use self::client_home::{ClientHome, DEFAULT_CLIENT};
 pub(crate) use self::home::Home;
-pub(crate) use self::init::{HOTSTUFF_MEMBERS_MIN, check_new, create};
 pub use self::init::{Protocol, init};
+pub(crate) use self::init::{check_new, create};
 pub use self::keys::{PublicKey, keygen};
 pub use self::member::Member;
 pub(crate) use self::settings::{Hex, Settings};

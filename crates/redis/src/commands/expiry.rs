@@ -1,4 +1,5 @@
-//! Deadlines, which are absolute and in log time, so no restart or change of leader moves one.
+//! Deadlines, which are absolute and in log time, so no restart, change of leader or step of a wall
+//! clock moves one.
 
 use super::Call;
 use super::words::{integer, keyword};
@@ -19,15 +20,17 @@ impl Timing {
     pub(super) const UNIX_SECONDS: Self = Self { from_now: false, ..Self::SECONDS };
     pub(super) const UNIX_MILLIS: Self = Self { from_now: false, ..Self::MILLIS };
 
-    fn origin(self, now: Millis) -> Millis {
-        if self.from_now { now } else { 0 }
+    /// In milliseconds.
+    fn amount(self, deadline: Millis, call: Call<'_>) -> Millis {
+        if self.from_now { deadline - call.now } else { call.date_of(deadline) }
     }
 
     fn deadline(self, amount: i64, call: Call<'_>) -> Result<Millis, CommandError> {
-        let millis = amount.checked_mul(self.millis_per_unit);
-        millis
-            .and_then(|millis| millis.checked_add(self.origin(call.now)))
-            .ok_or_else(|| invalid(call))
+        let millis = amount.checked_mul(self.millis_per_unit).ok_or_else(|| invalid(call))?;
+        match self.from_now {
+            true => millis.checked_add(call.now).ok_or_else(|| invalid(call)),
+            false => Ok(call.time_of(millis)),
+        }
     }
 
     /// SET and its kin refuse an amount of zero or less, where EXPIRE deletes the key.
@@ -105,8 +108,7 @@ pub(super) fn persist(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> O
 
 fn show_expiry(db: &Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
     let unit = timing.millis_per_unit;
-    let rounded =
-        |deadline: Millis| (deadline - timing.origin(call.now)).saturating_add(unit / 2) / unit;
+    let rounded = |deadline: Millis| timing.amount(deadline, call).saturating_add(unit / 2) / unit;
     let entry = db.get(call.args[0], call.now);
     reply.integer(entry.map_or(-2, |entry| entry.deadline().map_or(-1, rounded)));
     Ok(())
@@ -129,8 +131,9 @@ pub(super) fn pexpiretime(db: &Database, call: Call<'_>, reply: &mut Reply) -> O
 }
 
 pub(super) fn time(_: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let date = call.date_of(call.now);
     reply.array(2);
-    reply.bulk((call.now / 1000).to_string());
-    reply.bulk((call.now % 1000 * 1000).to_string());
+    reply.bulk((date / 1000).to_string());
+    reply.bulk((date % 1000 * 1000).to_string());
     Ok(())
 }

@@ -41,6 +41,8 @@ pub(crate) struct Call<'a> {
     /// The words after the name.
     pub(crate) args: &'a [&'a [u8]],
     pub(crate) now: Millis,
+    /// What turns log time into a date. Only log time is stored, and clients see only dates.
+    pub(crate) date_offset: Millis,
     /// The cluster version under which the command was logged. A query has the latest.
     pub(crate) version: Version,
     /// Whether the caller is a read-only user.
@@ -53,6 +55,14 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    fn date_of(self, time: Millis) -> Millis {
+        time.saturating_add(self.date_offset)
+    }
+
+    fn time_of(self, date: Millis) -> Millis {
+        date.saturating_sub(self.date_offset)
+    }
+
     fn share(self) -> Share {
         Share::of(self.is_read_only, self.version)
     }

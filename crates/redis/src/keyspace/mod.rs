@@ -16,7 +16,7 @@ mod value;
 
 use std::sync::{Arc, LazyLock};
 
-use hedgerow::Table;
+use hedgerow::{Environment, Table};
 
 pub(crate) use self::collection::{Collection, Edit, Kind, View};
 pub(crate) use self::database::{Database, Entry};
@@ -52,6 +52,7 @@ pub struct Keyspace {
     /// How much this member has replied to the latest batch. It is no part of the replicated state,
     /// and neither is what follows.
     pub(crate) batch_reply_bytes: usize,
+    pub(crate) environment: Environment,
     /// What others have taken of the quota.
     foreign_bytes: u64,
     pub(crate) switchboard: Arc<Switchboard>,

@@ -80,7 +80,8 @@ impl Member {
 #[test]
 fn a_lone_last_batch_is_announced_once_certified() {
     let (mut member, own) = (Member::new(), lane(0, 1));
-    let mut origin = Origin::new(Seat::new(0, 3), (own, &member.lanes), 1024);
+    let mut origin =
+        Origin::new(Seat::new(0, 3), (own, &member.lanes), crate::Version::LATEST, 1024);
     let Member { lanes, journal, post } = &mut member;
     origin.seal(&weather(), lanes, journal, &mut Alarm::new(NOW), post);
     member.lanes.on_stored(MemberId(2), own, 1);

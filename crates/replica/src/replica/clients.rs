@@ -18,7 +18,7 @@ const QUEUED_BYTES_MAX: usize = 64 << 20;
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     pub(super) fn on_client(&mut self, line: LineId, client: ClientId, bytes: &[u8]) {
         match postcard::from_bytes(bytes) {
-            _ if self.guard.is_none() || self.charter.bar().is_some() => {}
+            _ if self.guard.is_none() || self.is_isolated() => {}
             Ok(ToMember::Hello(hello)) => self.on_hello(line, client, &hello),
             Ok(ToMember::Parcel(parcel)) if self.takes(client, &parcel) => {
                 self.peers.count_command();

@@ -63,6 +63,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         match charge {
             _ if !self.guard.as_ref().is_none_or(is_upheld) => {}
             Charge::Lost => self.bar(Bar::Lost),
+            Charge::Forked(position) => self.bar(Bar::Forked(position)),
             Charge::Removed => self.stop(Fault::Removed),
         }
     }

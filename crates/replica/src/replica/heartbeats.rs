@@ -10,7 +10,7 @@ use crate::peers::Weather;
 use crate::ranking::Survey;
 use crate::roster::EpochNumber;
 use crate::trust::Charge;
-use crate::wire::{Heartbeat, Message, Progress, Stamp};
+use crate::wire::{Heartbeat, Message, Progress};
 use crate::{PeerId, StateMachine};
 
 /// A newcomer learns of decisions only from heartbeats, and writes may wait for it to make up its
@@ -24,6 +24,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             self.heartbeat_at = alarm.after(self.peers.heartbeat_interval());
             self.peers.rank(alarm.now(), self.survey());
             self.audit(weather);
+            self.steer_clock();
+            self.watch_date();
             self.send_heartbeats(self.peers.others());
         } else if !newcomers.is_empty() && alarm.is_due(self.newcomer_heartbeat_at) {
             self.newcomer_heartbeat_at = alarm.after(NEWCOMER_HEARTBEAT_INTERVAL);
@@ -53,6 +55,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     pub(super) fn send_heartbeats(&mut self, to: MemberSet) {
+        if self.is_isolated() {
+            return self.send_fork_notice(to);
+        }
         let (survey, wants_vote) = (self.survey(), self.wants_vote());
         for peer in to.iter() {
             let testimony = self.testimony_for(peer);
@@ -62,9 +67,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             let is_needed = !has_roster || !self.charter.is_founded();
             let heartbeat = Heartbeat {
                 credentials: self.charter.credentials(is_needed.then(|| roster.clone())),
-                pulse: self.peers.pulse_for(peer, self.time),
+                pulse: self.peers.pulse_for(peer, self.time, self.clock.report(self.time)),
                 survey: survey.clone(),
                 progress: self.progress(),
+                history: self.applier.history_point(),
+                marks: self.marks.report_for(self.peers.id(peer)),
                 lanes: self.epoch.lanes.reports(),
                 audit: self.auditor.report().clone(),
                 wants_vote,
@@ -80,7 +87,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         epoch: EpochNumber,
         heartbeat: &Heartbeat,
     ) {
-        let Heartbeat { credentials, pulse, testimony, .. } = heartbeat;
+        let Heartbeat { credentials, pulse, testimony, marks, history, .. } = heartbeat;
         testimony.iter().for_each(|it| self.follow_handovers(sender, &it.handovers));
         match self.charter.meet(sender, credentials, self.applier.roster()) {
             // Heartbeats to one that is unreachable carry the roster, which will tell it.
@@ -92,6 +99,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Meeting::Learned => self.log_charter(),
             Meeting::Known => {}
         }
+        if self.finds_fork(sender, *history) {
+            return;
+        }
+        marks.seen.into_iter().for_each(|mark| self.marks.confirm(sender, mark));
         // It may have just learned that the cluster is founded, with a batch right behind.
         self.advance_charter();
         if let Some(roster) = credentials.roster.as_ref().filter(|_| self.guard.is_none()) {
@@ -100,7 +111,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let Some(from) = self.peers.find(sender) else { return };
         if self.peers.observe(from, self.time, epoch, heartbeat) {
             self.on_standing(from, epoch, heartbeat);
-            if pulse.wants_echo && self.may_serve(sender) {
+            self.steer_clock();
+            // The peer ignores this boot until it has the confirmation.
+            let awaits_confirmation = marks.seen.is_some_and(|it| it.boot != self.sync_mark().boot);
+            if (pulse.wants_echo || awaits_confirmation) && self.may_serve(sender) {
                 self.send_heartbeats(from.into());
             }
         }
@@ -115,24 +129,5 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if is_in_step && heartbeat.wants_vote {
             self.promote(self.peers.id(from), heartbeat.credentials.disk);
         }
-    }
-
-    /// Whether a peer has heard things from this member that it has not said yet, as happens when
-    /// an old copy of its data directory is put back.
-    fn shows_our_future(&self, epoch: EpochNumber, heartbeat: &Heartbeat) -> bool {
-        let own = self.origin.lane();
-        let now = Stamp { incarnation: self.charter.incarnation(), sent: self.time.now };
-        let (member, sealed) = match &heartbeat.credentials.roster {
-            _ if epoch == self.epoch.number => (Some(own.member), Some(self.origin.sealed())),
-            Some(later) if epoch > self.epoch.number => {
-                (Some(later.seat_of(self.config.me).me()), None)
-            }
-            _ => (None, None),
-        };
-        // A liar can make a peer report a lane that has no batch.
-        let reports = heartbeat.lanes.iter().filter(|it| it.held > 0 || self.guard.is_none());
-        let mut ours = reports.filter(|report| Some(report.lane.member) == member);
-        heartbeat.pulse.echo.is_some_and(|(stamp, _)| stamp > now)
-            || ours.any(|it| (it.lane.incarnation, Some(it.held)) > (own.incarnation, sealed))
     }
 }

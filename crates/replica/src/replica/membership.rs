@@ -11,11 +11,14 @@ use crate::control::Control;
 use crate::courier::Courier;
 use crate::epoch::Epoch;
 use crate::journal::Record;
+use crate::peers::Weather;
 use crate::roster::{Amendment, Roster};
-use crate::{Change, Contact, Contacts, Fault, Output, PeerId, Refusal, RequestId, StateMachine};
+use crate::{
+    Change, Contact, Contacts, Fault, Output, PeerId, Refusal, RequestId, StateMachine, Version,
+};
 
-/// How long a promotion may take before it is proposed again.
-const PROMOTION_PAUSE: Duration = Duration::from_secs(1);
+/// How long a promotion or an upgrade may take before it is proposed again.
+const PROPOSAL_PAUSE: Duration = Duration::from_secs(1);
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// The roster that this member has applied, or else the best that it knows.
@@ -49,11 +52,27 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn vet(&self, amendment: &Amendment) -> Result<(), Refusal> {
-        let next = self.applier.roster().amended(amendment)?;
-        next.map_or(Ok(()), |next| self.check_quorum(&next))
+        let roster = self.applier.roster();
+        let Some(next) = roster.amended(amendment)? else { return Ok(()) };
+        if let Amendment::Ordered(Change::Replace(old, _), _) = *amendment
+            && let Some(waiting) = roster.newcomers.first()
+            && !roster.is_newcomer(old)
+            && self.is_well(old)
+        {
+            return Err(Refusal::NewcomerWaits(waiting.name.clone()));
+        }
+        self.check_quorum(&next)
+    }
+
+    fn is_well(&self, id: PeerId) -> bool {
+        match self.peers.find(id) {
+            _ if id == self.config.me => self.survey().is_well(),
+            peer => peer.is_some_and(|peer| self.peers.is_well(peer, self.time.now)),
+        }
     }
 
     /// Proposes an amendment, unless it makes no sense or would leave too few voters that are well.
+    /// It counts only in the epoch that it was vetted in, so two at once cannot both pass.
     fn amend(&mut self, id: RequestId, amendment: Amendment) {
         match self.vet(&amendment) {
             Ok(()) => self.submit(id, &Control::Amend(self.applier.roster().epoch, amendment)),
@@ -63,11 +82,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     /// A voter counts in the next epoch only once it has applied all of this one.
     fn check_quorum(&self, next: &Roster) -> Result<(), Refusal> {
-        let is_well = |id: PeerId| match self.peers.find(id) {
-            _ if id == self.config.me => self.survey().is_well(),
-            peer => peer.is_some_and(|peer| self.peers.is_well(peer, self.time.now)),
-        };
-        let unwell = next.voters.iter().map(|voter| &voter.contact).filter(|it| !is_well(it.id));
+        let unwell =
+            next.voters.iter().map(|voter| &voter.contact).filter(|it| !self.is_well(it.id));
         let unwell = Vec::from_iter(unwell.map(|it| it.name.clone()));
         let (voters, needed) = (next.voters.len(), next.seat(0).quorum());
         let is_enough = voters - unwell.len() >= needed;
@@ -79,10 +95,20 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if self.epoch.seat.is_voter()
             && self.applier.roster().is_newcomer(newcomer)
             && !self.applier.agenda().has_moved(self.epoch.seat.me(), newcomer, disk)
-            && self.time.now >= self.promote_at
+            && self.time.now >= self.propose_at
         {
-            self.promote_at = self.time.now + PROMOTION_PAUSE;
+            self.propose_at = self.time.now + PROPOSAL_PAUSE;
             self.amend(RequestId::OWN, Amendment::Promote(newcomer, disk));
+        }
+    }
+
+    /// Members of an earlier release cannot talk to this one, so any quorum that decides this knows
+    /// the version. It takes one voter more than may lie.
+    pub(super) fn propose_upgrade(&mut self, weather: &Weather) {
+        if weather.has_quorum && self.time.now >= self.propose_at {
+            self.propose_at = self.time.now + PROPOSAL_PAUSE;
+            let upgrade = Amendment::Upgrade(Version::LATEST);
+            self.submit(RequestId::OWN, &Control::Amend(self.epoch.number, upgrade));
         }
     }
 
@@ -101,22 +127,25 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         };
         let voters = names(&mut roster.voters.iter().map(|voter| &voter.contact));
         let (epoch, newcomers) = (roster.epoch, names(&mut roster.newcomers.iter()));
-        tracing::info!(epoch, engine = %roster.engine, voters, newcomers, "entered an epoch");
+        let (engine, version) = (roster.engine, roster.version);
+        tracing::info!(epoch, %engine, %version, voters, newcomers, "entered an epoch");
         let next = Epoch::new(roster, &self.config, &mut self.make_engine);
         let (ended, seat) =
             (std::mem::replace(&mut self.epoch, next), roster.seat_of(self.config.me));
         if self.charter.is_disowned_by(roster) {
             self.bar(Bar::Lost);
         }
+        version.check().unwrap_or_else(|fault| self.stop(fault));
         let incarnation = self.charter.incarnation();
         self.epoch.engine.start(incarnation);
         self.log(Record::Epoch(self.epoch.number));
         let lane = (self.epoch.own_lane(incarnation), &self.epoch.lanes);
-        self.origin.move_to(seat, lane, &ended.lanes, &mut self.post);
+        self.origin.move_to(seat, lane, version, &ended.lanes, &mut self.post);
         self.reads.start_over(seat);
         self.update_contacts();
+        self.steer_clock();
         (self.post.epoch, self.has_early_mail) = (self.epoch.number, true);
-        (self.heartbeat_at, self.promote_at) = (Instant::default(), Instant::default());
+        (self.heartbeat_at, self.propose_at) = (Instant::default(), Instant::default());
         ended
     }
 
@@ -128,9 +157,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
-    /// Any decision of an epoch shows that a quorum of its voters has the state that it began with.
-    pub(super) fn part_with_leaver(&mut self) {
-        if self.has_leaver && self.applier.position() > self.applier.roster().since {
+    /// Follows what has been applied within an epoch.
+    pub(super) fn refresh_contacts(&mut self) {
+        // Any decision of an epoch shows that a quorum of its voters has the state that it began with.
+        let parts_with_leaver =
+            self.has_leaver && self.applier.position() > self.applier.roster().since;
+        if parts_with_leaver || self.key_generations != self.applier.agenda().key_generations {
             self.update_contacts();
         }
     }
@@ -155,9 +187,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         ids.insert(self.epoch.seat.me().index(), me);
         self.courier = Courier::new(self.epoch.seat, ids.len());
         self.peers.reseat(self.epoch.seat, roster, ids, self.time.now);
-        let (is_dismissed, epoch) = (refused.contains(&me), roster.epoch);
+        self.marks.forget(&refused);
+        self.key_generations.clone_from(&self.applier.agenda().key_generations);
+        let (is_dismissed, key_generations) = (refused.contains(&me), self.key_generations.clone());
         self.has_leaver = leaver.is_some();
-        self.outputs.push(Output::Contacts(Contacts { peers, refused, epoch }));
+        self.outputs.push(Output::Contacts(Contacts { peers, refused, key_generations }));
         if is_dismissed {
             self.stop(Fault::Removed);
         }

@@ -10,6 +10,7 @@ use crate::batch::Batch;
 use crate::epoch::Archive;
 use crate::history::History;
 use crate::roster::EpochNumber;
+use crate::trust::Charge;
 use crate::wire::{self, Body, Envelope, Fetch, Message};
 use crate::{PeerId, StateMachine};
 
@@ -18,20 +19,32 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if self.conduct.is_muted(sender, self.time.now) {
             return self.conduct.dropped += 1;
         }
-        let Envelope { epoch, body } =
+        let Envelope { mark, epoch, body } =
             match wire::decode::<E>(&bytes, self.epoch.number, self.epoch.seat) {
-                Ok(_) if self.charter.bar().is_some() || sender == self.config.me => return,
+                Ok(_) if self.is_isolated() || sender == self.config.me => return,
                 Ok(envelope) => envelope,
                 Err(error) => {
                     tracing::warn!(from = sender.0, %error, "dropped a message");
                     return self.reject(sender, None);
                 }
             };
-        if let Body::Replica(Message::Heartbeat(heartbeat)) = &body {
-            return self.on_heartbeat(sender, epoch, heartbeat);
+        let from = self.peers.find(sender);
+        let confirmed = match &body {
+            Body::Replica(Message::Heartbeat(heartbeat)) => heartbeat.marks.confirmed,
+            _ => None,
+        };
+        // A member without a vote has promised nothing that it could forget.
+        let is_sound = !from.is_some_and(|from| self.epoch.seat.knows(from))
+            || self.marks.observe(sender, mark, confirmed);
+        match &body {
+            Body::Replica(Message::Heartbeat(it)) => return self.on_heartbeat(sender, epoch, it),
+            &Body::Replica(Message::Forked(position)) => {
+                return self.hear_charge(Charge::Forked(position), sender);
+            }
+            _ => {}
         }
         // A peer's heartbeat is what would show that this member has lost its data.
-        let Some(from) = self.peers.find(sender).filter(|&from| self.peers.has_heard(from)) else {
+        let Some(from) = from.filter(|&from| is_sound && self.peers.has_heard(from)) else {
             return;
         };
         match body {
@@ -62,7 +75,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         let sender = self.peers.id(from);
         match message {
-            Message::Heartbeat(_) | Message::Fetch(_) | Message::Transfer(_) => {
+            Message::Heartbeat(_)
+            | Message::Forked(_)
+            | Message::Fetch(_)
+            | Message::Transfer(_) => {
                 unreachable!("those are handled in any epoch")
             }
             Message::Vouch(_) | Message::Links(_) if self.guard.is_none() => {
@@ -209,6 +225,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             last = Position::MAX;
         }
         for (position, decision) in (first..=last).zip(decisions) {
+            if self.finds_rival(position, &decision) {
+                return;
+            }
             self.epoch.engine.learn(position, &decision);
             self.keep_decision(position, decision);
         }

@@ -5,11 +5,13 @@ mod check;
 mod clients;
 mod guard;
 mod heartbeats;
+mod identity;
 mod membership;
 mod messages;
 mod recovery;
 mod snapshots;
 mod status;
+mod timekeeping;
 
 use std::time::Duration;
 
@@ -21,10 +23,12 @@ pub use self::check::{Checked, check};
 use self::guard::Guard;
 pub use self::recovery::Opened;
 pub use self::status::{PeerStatus, Status};
+pub use self::timekeeping::ClockState;
 use crate::apply::{Applier, Step};
 use crate::audit::Auditor;
 use crate::batch::Command;
-use crate::charter::{Bar, Charter};
+use crate::charter::Charter;
+use crate::clock::{Clock, DateWatch};
 use crate::config::QUORUM_HICCUP;
 use crate::control::Control;
 use crate::courier::Courier;
@@ -37,6 +41,7 @@ use crate::peers::{Peers, Weather};
 use crate::post::Post;
 use crate::readiness::Readiness;
 use crate::reads::Reads;
+use crate::rollback::Marks;
 use crate::roster::Roster;
 use crate::snapshot::{Checkpoints, Download, Uploads};
 use crate::storage::{Done, LogTask};
@@ -44,8 +49,8 @@ use crate::trust::{Charge, Conduct};
 use crate::underway::Underway;
 use crate::wire::{Fetch, Message, Nonce};
 use crate::{
-    COMMAND_BYTES_MAX, Config, EngineMaker, Fault, Input, LogJob, NO_QUORUM_TIMEOUT, Output,
-    REQUEST_TIMEOUT, RequestError, RequestId, StateMachine, Time,
+    COMMAND_BYTES_MAX, Config, EngineMaker, Fault, Input, KeyGenerations, LogJob, LogTime,
+    NO_QUORUM_TIMEOUT, Output, REQUEST_TIMEOUT, RequestError, RequestId, StateMachine, Time,
 };
 
 /// With this many decisions unapplied, a member takes no more until it has caught up.
@@ -65,6 +70,12 @@ pub struct Replica<E: Engine, M> {
     time: Time,
     charter: Charter,
     charter_write: WriteId,
+    /// A member that is barred runs until then.
+    stop_at: Instant,
+    marks: Marks,
+    clock: Clock,
+    clock_write: WriteId,
+    date_watch: DateWatch,
     peers: Peers,
     heartbeat_at: Instant,
     newcomer_heartbeat_at: Instant,
@@ -85,7 +96,10 @@ pub struct Replica<E: Engine, M> {
     /// The latest that a peer has shown, until it is applied here.
     later_roster: Option<Roster>,
     has_leaver: bool,
-    promote_at: Instant,
+    /// When this member may next propose a promotion or an upgrade.
+    propose_at: Instant,
+    /// Those that the driver was last told of.
+    key_generations: KeyGenerations,
 
     origin: Origin,
     applier: Applier<M>,
@@ -134,6 +148,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             Input::Query(id, query) => self.reads.enqueue(id, query, time.now),
             Input::Change(id, change, warrant) => self.on_change(id, change, warrant),
             Input::Barrier(id) => self.submit(id, &Control::Barrier),
+            Input::KeyUsed(id, ..) if self.guard.is_some() => {
+                self.post.reply(id, Err(RequestError::Unsigned));
+            }
+            Input::KeyUsed(id, holder, it) => self.submit(id, &Control::KeyUsed(holder, it)),
+            Input::Found => self.charter.permit_founding(),
             Input::Save(id, is_attested) => match self.guard.as_mut().filter(|_| is_attested) {
                 Some(guard) => guard.savers.push((id, self.applier.position())),
                 None => self.checkpoints.request_for(id),
@@ -177,6 +196,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             }
         }
         // From here on, the epoch stays.
+        self.follow_log_time();
         let weather = &self.weather_for_requests();
         self.round_time = weather.has_quorum.then_some(weather.round_time);
         self.origin.give_up(weather, &self.epoch.lanes, alarm, &mut self.post);
@@ -224,13 +244,14 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     /// Unlike the weather, it holds for a member without a vote too.
     fn reaches_quorum(&self) -> bool {
-        self.peers.weather(self.time, Duration::ZERO).has_quorum
+        self.peers.weather(self.time.now, Duration::ZERO, LogTime::default()).has_quorum
     }
 
     fn weather(&self) -> Weather {
-        let weather = self.peers.weather(self.time, self.journal.sync_time(self.time.now));
+        let (now, clock) = (self.time.now, self.clock.read(self.time));
+        let weather = self.peers.weather(now, self.journal.sync_time(now), clock);
         if self.epoch.seat.is_voter() {
-            return weather;
+            return Weather { has_quorum: weather.has_quorum && !self.clock.is_guess(), ..weather };
         }
         let is_removed = self.applier.roster().removed.contains(&self.config.me);
         let patience = if is_removed { Duration::ZERO } else { NO_QUORUM_TIMEOUT };
@@ -262,16 +283,21 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn replicate(&mut self, weather: &Weather, alarm: &mut Alarm) {
         let decided = self.epoch.history.decided();
 
-        self.reads.probe(&self.epoch.engine, weather, alarm, &mut self.post);
-        let own_lane = (&mut self.origin, &self.epoch.lanes);
-        self.reads.serve(&mut self.epoch.engine, &self.applier, own_lane, weather, &mut self.post);
-        self.tick_at_deadline(weather, alarm);
+        if self.origin.is_upgrading() {
+            self.propose_upgrade(weather);
+        } else if !self.clock.is_guess() {
+            self.reads.probe(&self.epoch.engine, weather, alarm, &mut self.post);
+            let (engine, own_lane) =
+                (&mut self.epoch.engine, (&mut self.origin, &self.epoch.lanes));
+            self.reads.serve(engine, &self.applier, own_lane, weather, &mut self.post);
+            self.tick_at_deadline(weather, alarm);
+        }
         self.endorse();
         self.origin.seal(weather, &mut self.epoch.lanes, &mut self.journal, alarm, &mut self.post);
         self.origin.announce(&self.epoch.lanes, &mut self.post);
         self.vouch(weather.round_time, alarm);
 
-        let Weather { round_time, mut absent, has_quorum, clock, .. } = *weather;
+        let Weather { round_time, mut absent, clock, .. } = *weather;
         let (pending, certified) = match &self.epoch.vouching {
             None => (self.epoch.lanes.pending(alarm.now(), weather), Vec::new()),
             Some(vouching) => {
@@ -281,7 +307,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 (certified.iter().map(|it| it.tip.entry()).collect(), certified)
             }
         };
-        let clock = if has_quorum { clock } else { self.time.wall }.as_micros();
+        let clock = clock.as_micros();
         let (ordered, certified) = (self.epoch.lanes.ordered(), &certified);
         let mut out = Outbox::new(self.journal.open_id());
         let candidates = self.peers.candidates();
@@ -325,7 +351,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             };
             budget = left;
         }
-        self.part_with_leaver();
+        self.refresh_contacts();
         self.has_booted |= self.origin.has_run(&self.epoch.lanes);
         let applied = self.applier.position();
         if applied > before {
@@ -417,7 +443,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn keep_decision(&mut self, position: Position, decision: Decision) {
-        if self.epoch.keep(position, &decision) {
+        if !self.finds_rival(position, &decision) && self.epoch.keep(position, &decision) {
             self.anchors.offer(self.epoch.number, position, &decision);
             self.log(Record::Decision(position, decision));
         }
@@ -428,6 +454,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     }
 
     fn flush(&mut self, alarm: &mut Alarm) {
+        if self.journal.is_due(alarm) && self.marks.has_unlogged() {
+            let marks = self.marks.for_log();
+            self.log(Record::Marks(marks));
+        }
         if let Some((write, frame)) = self.journal.flush(alarm) {
             self.outputs.push(Output::Log(LogJob(LogTask::Append(write, frame))));
         }
@@ -435,37 +465,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     fn on_synced(&mut self) {
         self.journal.on_synced(self.time.now);
+        self.post.mark = self.sync_mark();
         self.release_held();
         self.epoch.lanes.on_synced(&self.journal, &mut self.post);
-    }
-
-    fn advance_charter(&mut self) {
-        if !self.journal.is_synced(self.charter_write) {
-            return;
-        }
-        if let Some(bar) = self.charter.bar() {
-            self.stop(bar.into());
-        } else if self.charter.advance() {
-            self.log_charter();
-            self.applier.found(&self.charter);
-            if self.charter.is_founded() {
-                self.enter_epoch();
-                self.checkpoints.stagger(self.epoch.seat);
-            }
-            self.send_heartbeats(self.peers.others());
-        }
-    }
-
-    /// Falls silent at once, and stops once the disk has it.
-    fn bar(&mut self, bar: Bar) {
-        if self.charter.bar().is_none() {
-            self.charter.set_bar(bar);
-            self.log_charter();
-        }
-    }
-
-    fn log_charter(&mut self) {
-        self.charter_write = self.log(Record::Charter(self.charter.clone()));
     }
 
     fn stop(&mut self, fault: Fault) {

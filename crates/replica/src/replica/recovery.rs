@@ -10,6 +10,7 @@ use super::{Guard, Replica};
 use crate::apply::Applier;
 use crate::audit::Auditor;
 use crate::charter::Charter;
+use crate::clock::{Clock, ClockAnchor, DateWatch};
 use crate::courier::Courier;
 use crate::epoch::{EarlyMail, Epoch, Past};
 use crate::full_disk::FullDisk;
@@ -20,6 +21,7 @@ use crate::peers::Peers;
 use crate::post::Post;
 use crate::readiness::Readiness;
 use crate::reads::Reads;
+use crate::rollback::{Marks, MarksByPeer};
 use crate::roster::{EpochNumber, Roster};
 use crate::snapshot::{Checkpoints, Uploads, note, open_store};
 use crate::trust::Conduct;
@@ -43,6 +45,8 @@ pub(super) struct Recovery<E: Engine, M> {
     config: Config,
     make_engine: EngineMaker<E>,
     charter: Option<Charter>,
+    clock_anchor: Option<ClockAnchor>,
+    marks: MarksByPeer,
     epoch: Epoch<E>,
     past: Past,
     anchors: Anchors,
@@ -76,7 +80,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             conduct,
             ..
         } = recovery;
-        let mut charter = Charter::for_boot(charter, &config, applier.position());
+        let mut charter =
+            Charter::for_boot(charter, &config, applier.position(), log.next_sequence());
         charter.catch_up_with(applier.roster());
         let first_records = [Record::<()>::Charter(charter.clone()), Record::Epoch(epoch.number)];
         log.append(&encode(&first_records))?;
@@ -86,8 +91,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         epoch.engine.start(incarnation);
         let mut recoverable = Watermark::default();
         recoverable.raise_synced(applier.position());
-        let origin =
-            Origin::new(seat, (epoch.own_lane(incarnation), &epoch.lanes), limits.batch_bytes);
+        let own_lane = (epoch.own_lane(incarnation), &epoch.lanes);
+        let origin = Origin::new(seat, own_lane, applier.roster().version, limits.batch_bytes);
         let mut replica = Self {
             guard: config.trust.as_ref().map(Guard::new),
             conduct,
@@ -103,6 +108,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             time,
             charter,
             charter_write: WriteId::default(),
+            stop_at: Instant::default(),
+            marks: Marks::recover(recovery.marks),
+            clock: Clock::recover(recovery.clock_anchor, applier.agenda().date_offset, time),
+            clock_write: WriteId::default(),
+            date_watch: DateWatch::default(),
             peers: Peers::new(seat, incarnation),
             heartbeat_at: Instant::default(),
             newcomer_heartbeat_at: Instant::default(),
@@ -119,7 +129,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             early_mail: EarlyMail::default(),
             has_early_mail: false,
             has_leaver: false,
-            promote_at: Instant::default(),
+            propose_at: Instant::default(),
+            key_generations: Default::default(),
             origin,
             applier,
             reads: Reads::new(seat, incarnation),
@@ -143,7 +154,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             courier: Courier::new(seat, 0),
             outputs: Vec::new(),
         };
+        replica.post.mark = replica.sync_mark();
         replica.update_contacts();
+        replica.follow_log_time();
+        // A member that is the only voter needs no heartbeat to know the time.
+        replica.steer_clock();
         Ok(Opened { replica, log: LogWorker::new(log), snapshots: SnapshotWorker::new(store) })
     }
 }
@@ -169,6 +184,8 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
             config,
             make_engine,
             charter: None,
+            clock_anchor: None,
+            marks: MarksByPeer::new(),
             epoch,
             past: Past::default(),
             anchors: Anchors::default(),
@@ -189,11 +206,12 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
         }
         let log = store.latest().damage().map_or(log, Err)?;
         if let Some(charter) = &recovery.charter {
-            charter.bar().map_or(Ok(()), Err)?;
+            charter.bar().filter(|_| !recovery.config.is_salvaging).map_or(Ok(()), Err)?;
             if charter.is_disowned_by(recovery.applier.roster()) {
                 return Err(Fault::LostData);
             }
         }
+        recovery.applier.roster().version.check()?;
         if !store.latest().has_hash_key(recovery.config.hash_key) {
             return Err(Fault::ForeignData);
         }
@@ -209,12 +227,10 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
                 self.anchors.offer(self.logged_epoch, *position, decision);
             }
             match record {
-                Record::Charter(charter) => {
-                    let charter = self.charter.insert(charter);
-                    charter.check_owner(&self.config).map_err(|_| "is another member's")?;
-                    self.applier.found(charter);
-                    self.follow_roster();
-                }
+                Record::CharterV1(charter) => self.take_charter(charter.into())?,
+                Record::Charter(charter) => self.take_charter(charter)?,
+                Record::Clock(anchor) => self.clock_anchor = Some(anchor),
+                Record::Marks(marks) => self.marks = marks,
                 Record::Epoch(number) => self.reach(number)?,
                 Record::Anchor(epoch, position, it) => self.anchors.offer(epoch, position, &it),
                 Record::Exhibit(exhibit) => _ = self.conduct.keep(&exhibit),
@@ -233,6 +249,14 @@ impl<E: Engine, M: StateMachine> Recovery<E, M> {
             }
         }
         while self.applier.has_room() && self.apply() {}
+        Ok(())
+    }
+
+    fn take_charter(&mut self, charter: Charter) -> Result<(), &'static str> {
+        let charter = self.charter.insert(charter);
+        charter.check_owner(&self.config).map_err(|_| "is another member's")?;
+        self.applier.found(charter);
+        self.follow_roster();
         Ok(())
     }
 

@@ -70,6 +70,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     fn log_live_records(&mut self) {
         self.log_charter();
         self.log(Record::Epoch(self.epoch.number));
+        let marks = self.marks.for_log();
+        self.log(Record::Marks(marks));
+        if let Some(anchor) = self.clock.logged_anchor() {
+            self.log(Record::Clock(anchor));
+        }
         let unapplied = self.epoch.history.after(self.applier.position());
         let decisions = unapplied.map(|(at, decision)| Record::Decision(at, decision.clone()));
         let anchors = self.anchors.all().map(|(epoch, at, it)| Record::Anchor(epoch, at, it));

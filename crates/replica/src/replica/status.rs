@@ -5,13 +5,15 @@ use std::time::Duration;
 use hedgerow_consensus::{Engine, EngineKind, MemberId, Position, Report};
 
 use super::Replica;
-use crate::{Contact, Exhibit, PeerId, StateMachine};
+use crate::{Contact, Exhibit, PeerId, StateMachine, Version};
 
 /// One member's view of itself and its cluster.
 #[derive(Clone, Debug)]
 pub struct Status {
     /// Rises with each change of the members or the engine.
     pub epoch: u32,
+    /// This epoch's.
+    pub version: Version,
     /// The place in `members` of the one that is preferred as proposer.
     pub leader: Option<MemberId>,
     /// This epoch's.
@@ -30,8 +32,10 @@ pub struct Status {
     pub audited: Option<Position>,
     /// Whether a peer's was found to differ, and no quorum shows whose is right.
     pub is_disputed: bool,
-    /// Whether all the founders have met.
+    /// Whether the cluster has started.
     pub founded: bool,
+    /// Whether all the founders have met, and wait for [permission](crate::Input::Found).
+    pub awaits_founding: bool,
     /// Whether this member reaches a quorum.
     pub has_quorum: bool,
     /// Whether it also votes, has caught up and is fit to go on.
@@ -69,12 +73,15 @@ pub struct PeerStatus {
     pub applied: Position,
     /// Whether it takes more than a second to apply what its peers have decided.
     pub is_lagging: bool,
+    /// The microseconds by which its wall clock is ahead of the cluster's date.
+    pub clock_skew_micros: i64,
     /// Whether its lane has held a forgery in this epoch.
     pub is_discredited: bool,
 }
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
-    pub(super) fn is_ready(&self) -> bool {
+    /// As [`Status::ready`].
+    pub fn is_ready(&self) -> bool {
         let is_fit = !self.is_retiring && !self.full_disk.is_full();
         self.weather().has_quorum && self.has_booted && self.readiness.is_caught_up() && is_fit
     }
@@ -96,6 +103,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 is_disk_full: survey.is_disk_full,
                 applied: peer.map_or(self.progress(), |peer| self.peers.progress_of(peer)).applied,
                 is_lagging: survey.is_lagging,
+                clock_skew_micros: self.clock_skew(peer),
                 is_discredited: self
                     .applier
                     .agenda()
@@ -105,6 +113,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         };
         Status {
             epoch: self.epoch.number,
+            version: roster.version,
             leader: self.epoch.engine.leader(),
             engine_kind: roster.engine,
             engine: self.epoch.engine.report(),
@@ -115,6 +124,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             audited: self.auditor.confirmed(),
             is_disputed: self.auditor.is_disputed(),
             founded: self.charter.is_founded(),
+            awaits_founding: self.charter.awaits_founding(),
             has_quorum: self.reaches_quorum(),
             ready: self.is_ready(),
             needed: roster.seat(0).quorum(),

@@ -14,11 +14,14 @@ use hedgerow_store::Checkpoint;
 use serde::{Deserialize, Serialize};
 
 use crate::agenda::Agenda;
+use crate::fork::HistoryDigest;
+use crate::migration::ManifestV1;
 use crate::trust::Sessions;
 use crate::wire;
 use crate::{LogTime, StateMachine};
 
-const FORMAT: Format = Format { magic: *b"HEDGESNP", version: 1 };
+const FORMAT: Format = Format { magic: *b"HEDGESNP", version: 2 };
+const FORMAT_1: Format = Format { version: 1, ..FORMAT };
 
 /// The replicated state that is not the machine's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +37,7 @@ pub(crate) struct Manifest {
     /// Under HotStuff, the digests that go with `applied`.
     pub(crate) tips: Vec<Tip>,
     pub(crate) sessions: Sessions,
+    pub(crate) history: HistoryDigest,
 }
 
 /// All that comes before the machine's snapshot.
@@ -50,10 +54,17 @@ pub(crate) fn encode(manifest: &Manifest, machine: &impl StateMachine) -> Box<dy
 pub(crate) fn read_manifest(note: &mut impl Read) -> io::Result<Manifest> {
     let (mut stamp, mut length, mut encoded) = ([0; Format::BYTES], [0; 4], Vec::new());
     note.read_exact(&mut stamp)?;
-    FORMAT.check(&stamp, "its note").map_err(io::Error::other)?;
+    let is_format_1 = stamp == FORMAT_1.stamp();
+    if !is_format_1 {
+        FORMAT.check(&stamp, "its note").map_err(io::Error::other)?;
+    }
     note.read_exact(&mut length)?;
     note.take(u32::from_le_bytes(length).into()).read_to_end(&mut encoded)?;
-    postcard::from_bytes(&encoded).map_err(io::Error::other)
+    let manifest = match is_format_1 {
+        true => postcard::from_bytes::<ManifestV1>(&encoded).map(Manifest::from),
+        false => postcard::from_bytes(&encoded),
+    };
+    manifest.map_err(io::Error::other)
 }
 
 /// Puts `machine` into the state of `checkpoint`. A store's first checkpoint has no note, and

@@ -7,6 +7,7 @@ use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
 use hedgerow_store::Checkpointer;
 
 use super::{Manifest, note, open_store};
+use crate::agenda::Agenda;
 use crate::audit::Digester;
 use crate::{Attestation, Fault, Limits};
 
@@ -40,9 +41,10 @@ impl Seed {
         self.store.install(1)?;
         let copy = self.store.latest().clone();
         let mut old_note = copy.note();
-        let Manifest { position, log_time, .. } = note::read_manifest(&mut old_note)
+        let Manifest { position, log_time, agenda, .. } = note::read_manifest(&mut old_note)
             .map_err(|cause| DiskError::io("read the note of", copy.path(), cause))?;
-        let head = note::head(&Manifest { position, log_time, ..Manifest::default() });
+        let agenda = Agenda { date_offset: agenda.date_offset, ..Agenda::default() };
+        let head = note::head(&Manifest { position, log_time, agenda, ..Manifest::default() });
         self.store.save(&copy.freeze([]), &mut Cursor::new(head).chain(old_note), 1)?;
         let options = LogOptions { segment_bytes: Limits::default().segment_bytes, salt };
         Log::open(self.directory, options, 1, |_, _| Ok(()))?;

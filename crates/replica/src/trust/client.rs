@@ -32,6 +32,7 @@ const RETRY_LATENCIES: u32 = 3;
 /// On top comes the time to pass the unanswered bytes at this rate.
 const RETRY_BYTES_PER_SECOND: f64 = 8e6;
 const RETRY_MAX: Duration = Duration::from_secs(4);
+const PATIENCE_MAX: Duration = Duration::from_secs(240);
 const LATENCY_MAX: Duration = Duration::from_secs(2);
 
 /// Something that happened to a client.
@@ -102,6 +103,8 @@ pub struct Client {
     moved_at: Instant,
     allowance: Duration,
     latency: Duration,
+    /// How long a request may wait while there is a quorum. It grows while the cluster is slower.
+    patience: Duration,
     outputs: Vec<ClientOutput>,
 }
 
@@ -126,6 +129,7 @@ impl Client {
             moved_at: time.now,
             allowance: RETRY_MIN,
             latency: Duration::ZERO,
+            patience: REQUEST_TIMEOUT,
         }
     }
 
@@ -194,6 +198,7 @@ impl Client {
 
         let flight = self.flights.remove(&sequence).expect("it was just found");
         self.latency = (3 * self.latency + LATENCY_MAX.min(now - flight.sent)) / 4;
+        self.patience = REQUEST_TIMEOUT.max(2 * (now - flight.sent));
         self.allowance = self.allowance.min(RETRY_MIN + RETRY_LATENCIES * self.latency);
         let mut replies = packing::items(replies);
         for (id, kind) in flight.requests {
@@ -274,11 +279,12 @@ impl Client {
 
     fn give_up(&mut self, alarm: &mut Alarm) {
         let is_lost = self.quorum_lost_at.is_some_and(|lost| alarm.is_due(lost + QUORUM_HICCUP));
-        let patience = if is_lost { NO_QUORUM_TIMEOUT } else { REQUEST_TIMEOUT };
+        let patience = if is_lost { NO_QUORUM_TIMEOUT } else { self.patience };
         let is_revoked = self.quorum_lost_at.is_none() && !self.lineup().admits(self.label.client);
         let is_late = |it: &Flight| is_revoked || alarm.is_due(it.arrived + patience);
         if self.flights.values().next().is_some_and(is_late) {
             self.abandon();
+            self.patience = PATIENCE_MAX.min(self.patience.max(2 * patience));
         }
         let error = if is_revoked { RequestError::Unsigned } else { RequestError::NotExecuted };
         let mut is_over = |it: &mut Queued| is_revoked || alarm.is_due(it.arrived + patience);

@@ -1,9 +1,10 @@
 //! What a member holds against its peers, and what they hold against it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
-use hedgerow_consensus::{Evidence, Instant};
+use hedgerow_consensus::{Evidence, Instant, Position};
 use serde::{Deserialize, Serialize};
 
 use super::Lineup;
@@ -26,10 +27,11 @@ pub struct Exhibit {
 }
 
 /// Why a peer says that this member must stop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Charge {
     Lost,
     Removed,
+    Forked(Position),
 }
 
 #[derive(Debug, Default)]
@@ -42,7 +44,8 @@ struct Account {
 #[derive(Debug, Default)]
 pub(crate) struct Conduct {
     accounts: BTreeMap<PeerId, Account>,
-    charges: BTreeSet<(Charge, PeerId)>,
+    /// Each kind of charge, with each peer that has made it.
+    charges: Vec<(Discriminant<Charge>, PeerId)>,
     /// The first against each culprit.
     exhibits: Vec<Exhibit>,
     /// Messages that were forged, malformed, of another epoch or from a peer that was muted.
@@ -75,7 +78,10 @@ impl Conduct {
 
     /// Returns whether more voters have made the charge than may lie.
     pub(crate) fn is_upheld(&mut self, charge: Charge, by: PeerId, lineup: &Lineup) -> bool {
-        self.charges.insert((charge, by));
+        let charge = discriminant(&charge);
+        if !self.charges.contains(&(charge, by)) {
+            self.charges.push((charge, by));
+        }
         let accusers = lineup.voters.iter().filter(|it| self.charges.contains(&(charge, it.id)));
         accusers.count() > lineup.liars()
     }

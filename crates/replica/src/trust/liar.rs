@@ -11,13 +11,15 @@ use rand_chacha::ChaCha8Rng;
 use super::parcel::{Receipt, receipt_statement};
 use super::{Parcel, ToClient, ToMember};
 use crate::batch::{Batch, Command};
+use crate::clock::{ClockReport, Source};
 use crate::lanes::{Claim, Vouch};
+use crate::rollback::MarksByPeer;
 use crate::wire::{Body, Envelope, Heartbeat, Message, Stamp, Transfer, encode};
 use crate::{LogTime, PeerId, packing};
 
 type Letter = Envelope<<AnyEngine as Engine>::Message>;
 
-const DAY_MICROS: u64 = 86_400_000_000;
+const DAY_MICROS: i64 = 86_400_000_000;
 const REMEMBERED_MAX: usize = 256;
 
 /// A multiple of CRC-32C's polynomial, so that the bytes that it alters keep their checksum.
@@ -43,7 +45,7 @@ pub enum Lie {
     ForgeTime,
     /// Alters the decisions, batches and copies that it serves.
     ForgeHistory,
-    /// Claims to be far ahead, and that its peers have lost their data.
+    /// Claims to be far ahead, and that its peers have lost their data or have another history.
     Slander,
     /// Sends damaged copies of its messages, and old ones again.
     Garble,
@@ -74,6 +76,8 @@ pub struct Liar {
     is_early: bool,
     /// Its replica's latest. Its peers may echo those of a twin.
     stamp: Option<Stamp>,
+    /// What each peer has seen of its log. It passes for that boot, so that both twins are heard.
+    marks: MarksByPeer,
     sent: VecDeque<Bytes>,
     /// The parcels that it has seen, so that it can sign for them.
     parcels: VecDeque<(u128, Statement)>,
@@ -93,6 +97,7 @@ impl Liar {
             dupes,
             is_early,
             stamp: None,
+            marks: MarksByPeer::new(),
             sent,
             parcels,
             needles,
@@ -103,10 +108,11 @@ impl Liar {
         self.lies.contains(&lie)
     }
 
-    fn shift(&self, wall: &mut LogTime) {
+    fn shift(&self, clock: &mut ClockReport) {
         if self.tells(Lie::ForgeTime) {
-            let shift = if self.is_early { u64::saturating_sub } else { u64::saturating_add };
-            *wall = LogTime::from_micros(shift(wall.as_micros(), DAY_MICROS));
+            let shift = if self.is_early { -DAY_MICROS } else { DAY_MICROS };
+            let (wall, steady) = (clock.wall.shifted(shift), clock.steady.shifted(shift));
+            *clock = ClockReport { wall, steady, source: Source::Quorum };
         }
     }
 
@@ -118,16 +124,17 @@ impl Liar {
     }
 
     /// What its replica gets of a peer's message.
-    pub fn hear(&mut self, bytes: &[u8]) -> Option<Bytes> {
+    pub fn hear(&mut self, from: PeerId, bytes: &[u8]) -> Option<Bytes> {
         let mut letter: Letter = postcard::from_bytes(bytes).ok()?;
         let censors = self.tells(Lie::Censor);
         match &mut letter.body {
             Body::Replica(Message::Heartbeat(heartbeat)) => {
                 heartbeat.lanes.iter_mut().for_each(|report| report.held = 0);
+                self.marks.extend(heartbeat.marks.seen.take().map(|mark| (from, mark)));
                 let echo = heartbeat.pulse.echo.iter_mut().zip(self.stamp);
                 echo.filter(|((it, _), own)| it.incarnation != own.incarnation || it > own)
                     .for_each(|((it, _), own)| *it = own);
-                self.shift(&mut heartbeat.pulse.wall);
+                self.shift(&mut heartbeat.pulse.clock);
                 if let Some(testimony) = &mut heartbeat.testimony {
                     testimony.certificates.retain(|it| !censors || it.tip.member.0 > 0);
                 }
@@ -197,6 +204,9 @@ impl Liar {
             self.dupes = self.rng.random();
         }
         let Ok(mut letter) = postcard::from_bytes::<Letter>(&bytes) else { return vec![bytes] };
+        let shown = self.marks.get(&to).copied();
+        letter.mark = shown.unwrap_or(letter.mark);
+        let bytes = Bytes::from(encode(&letter));
         let (is_dupe, epoch) = (self.dupes >> (to.0 % 64) & 1 == 1, letter.epoch);
         let equivocates = is_dupe && self.tells(Lie::Equivocate);
         match &mut letter.body {
@@ -231,10 +241,12 @@ impl Liar {
 
     fn forge_heartbeat(&mut self, heartbeat: &mut Heartbeat) {
         self.stamp = Some(heartbeat.pulse.stamp);
-        self.shift(&mut heartbeat.pulse.wall);
+        self.shift(&mut heartbeat.pulse.clock);
         if !self.tells(Lie::Slander) || self.rng.random_bool(0.3) {
             return;
         }
+        (heartbeat.history.digest, heartbeat.history.landmark) = self.rng.random();
+        heartbeat.marks.seen.iter_mut().for_each(|mark| mark.frame = u64::MAX);
         let Heartbeat { progress, lanes, audit, survey, credentials, pulse, .. } = heartbeat;
         (progress.decided, progress.applied, progress.recoverable) = [u64::MAX; 3].into();
         (audit.is_running, survey.commands) = (true, u32::MAX);

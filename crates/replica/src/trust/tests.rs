@@ -107,7 +107,8 @@ fn a_session_that_is_forgotten_cannot_be_played_again() {
 
 /// Returns the reply that the client takes from these members, keys and replies, if any.
 fn believed(receipts: &[(u64, u64, &str)]) -> Option<Vec<u8>> {
-    let time = Time { now: Instant::default(), wall: LogTime::default() };
+    let time =
+        Time { now: Instant::default(), wall: LogTime::default(), uptime: Default::default() };
     let (mut client, mut sent, mut reply) =
         (Client::new(signer(CLIENT), lineup(), time, 1), None, None);
     for from in 0..4 {
@@ -189,7 +190,7 @@ fn addition(by: u64, signed_for: u32, epoch: u32) -> Control {
 
 #[test]
 fn a_change_needs_the_administrators_signature_for_its_epoch() {
-    let unsigned = Control::Amend(1, Amendment::Ordered(Change::Remove(PeerId(1)), None));
+    let unsigned = Control::Amend(1, Amendment::Ordered(Change::Add(member(4)), None));
     for forged in
         [addition(0, 1, 1), addition(CLIENT, 1, 1), addition(ADMINISTRATOR, 2, 1), unsigned]
     {

@@ -9,6 +9,7 @@ use serde::de::{Error as _, SeqAccess, Visitor};
 use super::{Body, Envelope, Fetch, Message, Testimony};
 use crate::batch::Batch;
 use crate::lanes::Links;
+use crate::rollback::SyncMark;
 use crate::roster::{EpochNumber, Roster};
 use crate::{COMMAND_BYTES_MAX, Handover};
 
@@ -65,7 +66,7 @@ pub(crate) fn decode<E: Engine>(
     epoch: EpochNumber,
     seat: Seat,
 ) -> Result<Envelope<E::Message>, Malformed> {
-    let (_, body, kind): (EpochNumber, u32, u32) = postcard::from_bytes(bytes)?;
+    let (_, _, body, kind): (SyncMark, EpochNumber, u32, u32) = postcard::from_bytes(bytes)?;
     if bytes.len() > PLAIN_BYTES_MAX && !BULK_KINDS.contains(&(body, kind)) {
         return Err(Malformed::Size);
     }
@@ -95,6 +96,7 @@ impl Message {
             | Self::Probe(_)
             | Self::Touched(..)
             | Self::Transfer(_)
+            | Self::Forked(_)
             | Self::Vouch(_) => true,
         }
     }

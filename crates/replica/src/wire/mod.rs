@@ -13,20 +13,25 @@ use hedgerow_consensus::{
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::decode::{decode, few_batches};
+use crate::Handover;
 use crate::audit::AuditReport;
 use crate::batch::Batch;
 use crate::charter::Credentials;
+use crate::clock::ClockReport;
+use crate::fork::HistoryPoint;
 use crate::lanes::{Claim, Links, Vouch};
 use crate::ranking::Survey;
+use crate::rollback::{MarkReport, SyncMark};
 use crate::roster::EpochNumber;
 use crate::snapshot::{ChunkId, Offer};
-use crate::{Handover, LogTime};
 
 /// Rises with every change to the messages of the replica or of an engine.
-pub const PROTOCOL_VERSION: u32 = 1;
+pub const PROTOCOL_VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Envelope<E> {
+    /// It covers every write that the message vouches for.
+    pub(crate) mark: SyncMark,
     /// Seats, lanes and the positions beyond an epoch's end mean nothing in another.
     pub(crate) epoch: EpochNumber,
     pub(crate) body: Body<E>,
@@ -71,6 +76,8 @@ pub(crate) enum Message {
     /// Under HotStuff, in the place of `Stored` and `Certified`.
     Vouch(Vouch),
     Links(Links),
+    /// The sender has another history than the receiver, at this position or before it.
+    Forked(Position),
 }
 
 /// Answered in the sender's epoch, even by a member that has left it.
@@ -108,6 +115,8 @@ pub(crate) struct Heartbeat {
     pub(crate) pulse: Pulse,
     pub(crate) survey: Survey,
     pub(crate) progress: Progress,
+    pub(crate) history: HistoryPoint,
+    pub(crate) marks: MarkReport,
     pub(crate) lanes: Vec<LaneReport>,
     pub(crate) audit: AuditReport,
     /// From a newcomer that has caught up.
@@ -132,7 +141,7 @@ pub(crate) struct Pulse {
     /// The receiver's latest stamp, and how long ago it arrived.
     pub(crate) echo: Option<(Stamp, Duration)>,
     pub(crate) wants_echo: bool,
-    pub(crate) wall: LogTime,
+    pub(crate) clock: ClockReport,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,14 +8,17 @@ use super::*;
 use crate::audit::Finding;
 use crate::batch::Command;
 use crate::charter::{Bar, Stage};
+use crate::clock::Source;
 use crate::control::Control;
 use crate::journal::Record;
 use crate::post::Post;
 use crate::roster::tests::contact;
 use crate::roster::{Amendment, Roster};
-use crate::{Change, ClientKey, Exhibit, Lineup, PeerId};
+use crate::{Change, ClientKey, Exhibit, KeyHolder, Lineup, LogTime, PeerId, Version};
 
 const LANE: LaneId = LaneId { member: MemberId(1), incarnation: 2 };
+
+const MARK: SyncMark = SyncMark { boot: 4, frame: 5 };
 
 fn seat() -> Seat {
     Seat::new(0, 3)
@@ -50,10 +53,13 @@ fn one_of_each() -> Vec<Bytes> {
         Amendment::Ordered(Change::Revoke("c".into()), None),
         Amendment::Promote(PeerId(2), 9),
         Amendment::Ordered(Change::Engine(EngineKind::Rabia), None),
+        Amendment::Upgrade(Version::V2),
     ];
     let controls = amendments.map(|it| Control::Amend(2, it)).into_iter().chain([
         Control::Barrier,
         Control::Audit(4),
+        Control::SetDateOffset { from: 1, to: -1 },
+        Control::KeyUsed(KeyHolder::Member(PeerId(1)), 3),
         Control::Endorse(2, signature.clone()),
     ]);
     let commands =
@@ -63,11 +69,12 @@ fn one_of_each() -> Vec<Bytes> {
         ChunkId { transfer: nonce, index: 6 },
     );
     let decisions = vec![Decision { cut: cut(), note: vec![1, 2], proof: vec![3] }];
-    let mut post = Post { epoch: 2, ..Post::default() };
+    let mut post = Post { epoch: 2, mark: MARK, ..Post::default() };
+    let clock = ClockReport { wall, steady: LogTime::from_micros(7), source: Source::Quorum };
     for message in [
         Message::Heartbeat(Box::new(Heartbeat {
             credentials: Credentials { disk: 9, stage: Stage::Founded, roster },
-            pulse: Pulse { stamp, echo: Some((stamp, span)), wants_echo: true, wall },
+            pulse: Pulse { stamp, echo: Some((stamp, span)), wants_echo: true, clock },
             survey: Survey {
                 round_trips: vec![(PeerId(1), span)],
                 sync_time: span,
@@ -77,6 +84,8 @@ fn one_of_each() -> Vec<Bytes> {
                 is_lagging: true,
             },
             progress: Progress { decided: 5, applied: 4, recoverable: 3 },
+            history: HistoryPoint { position: 4, digest: 5, landmark: 6 },
+            marks: MarkReport { seen: Some(MARK), confirmed: None },
             lanes: vec![LaneReport { lane: LANE, held: 7, stored: 6, certified: 5 }],
             audit: AuditReport {
                 latest: Some(Finding { epoch: 1, position: 2, bytes: 3, digest: [7; 32] }),
@@ -102,6 +111,7 @@ fn one_of_each() -> Vec<Bytes> {
         Message::Fetch(Fetch::Batches { lane: LANE, first: 3, applied: 4 }),
         Message::Fetch(Fetch::Decisions { first: 3 }),
         Message::Decisions { first: 3, decisions, fetched: false },
+        Message::Forked(4),
         Message::Probe(nonce),
         Message::Touched(nonce, Mark(4)),
         Message::Transfer(Transfer::Offer(Offer { position: 4, floor: 3, attestation: None })),
@@ -131,7 +141,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode::<AnyEngine>(&bytes[..end], 2, seat()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode::<AnyEngine>(bytes, 2, Seat::new(0, 1)).is_err();
-    let name_no_member = 10;
+    let name_no_member = 11;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member
@@ -141,7 +151,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
 #[test]
 fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
     let takes = |message| {
-        let bytes = encode(&Envelope { epoch: 2, body: Body::<()>::Replica(message) });
+        let bytes = encode(&Envelope { mark: MARK, epoch: 2, body: Body::<()>::Replica(message) });
         decode::<AnyEngine>(&bytes, 2, seat()).is_ok()
     };
     let batch =
@@ -166,13 +176,14 @@ fn the_refusals_of_changes_are_pinned() {
     let all =
         [Overtaken, Unknown, Taken("a".into()), Full, Unsigned, OtherTrust, LastVoter, no_quorum];
     assert_eq!(encode(&all), [0, 1, 2, 1, b'a', 3, 4, 5, 6, 7, 5, 3, 1, 1, b'b']);
+    assert_eq!(encode(&[TooFewSeats, NewcomerWaits("c".into())]), [8, 9, 1, b'c']);
 }
 
 /// The stored fixtures are of runs without faults, which leave none of these.
 #[test]
 fn the_records_of_faults_are_pinned() {
-    let bars = [Bar::Lost, Bar::Diverged(4)].map(Stage::Barred);
-    assert_eq!(encode(&bars), [3, 0, 3, 1, 4]);
+    let bars = [Bar::Lost, Bar::Diverged(4), Bar::Forked(5)].map(Stage::Barred);
+    assert_eq!(encode(&bars), [3, 0, 3, 1, 4, 3, 2, 5]);
     let decision = Decision { cut: Cut::default(), note: vec![1], proof: vec![2] };
     assert_eq!(encode(&Record::<()>::Anchor(7, 8, decision)), [5, 7, 8, 0, 1, 1, 1, 2]);
 

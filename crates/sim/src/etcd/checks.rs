@@ -53,7 +53,7 @@ pub(super) fn check(
 /// The keys at each revision from 0. Each change must have had a cause, and no put two effects.
 fn replay(chronicle: &Chronicle, calls: &[Call]) -> Result<Vec<Keys>, String> {
     let (mut states, mut seen) = (vec![Keys::new(); 2], BTreeSet::new());
-    for (entry, revision) in chronicle.0.iter().zip(2..) {
+    for (entry, revision) in chronicle.entries.iter().zip(2..) {
         let mut keys = states[states.len() - 1].clone();
         for event in &entry.events {
             let (new, old) = (kv(event), keys.remove(&kv(event).key));
@@ -142,7 +142,7 @@ fn fits(
                 true => has_put,
                 false => {
                     let has_run = chronicle
-                        .0
+                        .entries
                         .iter()
                         .flat_map(|it| &it.events)
                         .any(|it| kv(it).value == put.value);
@@ -176,7 +176,7 @@ fn check_leases(
     now: LogTime,
 ) -> Result<(), String> {
     let ttl = Duration::from_secs(TTL as u64);
-    let expiries = chronicle.0.iter().filter_map(|entry| {
+    let expiries = chronicle.entries.iter().filter_map(|entry| {
         let [before, at] = entry.expired_between?;
         Some((entry.events[0].prev_kv.as_ref()?.lease, before, Some(at)))
     });
@@ -194,10 +194,9 @@ fn check_leases(
         if let Some(call) = starts.iter().find(is_cut_short) {
             return Err(format!("lease {lease} ended at {ended_at:?}, too soon after {call:?}"));
         }
-        if starts
-            .iter()
-            .all(|call| call.outcome.is_ok() && lived_until.since(call.times[1]) > ttl + MARGIN)
-        {
+        if starts.iter().all(|call| {
+            call.outcome.is_ok() && chronicle.counted(call.times[1], lived_until) > ttl + MARGIN
+        }) {
             return Err(format!("lease {lease} still lasted at {lived_until:?}"));
         }
     }

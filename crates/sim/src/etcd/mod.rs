@@ -6,6 +6,9 @@ mod clients;
 mod tests;
 mod watchers;
 
+use std::ops::Range;
+use std::time::Duration;
+
 use hedgerow::Request;
 use hedgerow_etcd::proto::{Event, Page, PageRequest};
 use hedgerow_etcd::{Caller, Error, Keyspace, Op, Order, Revision, open_reply};
@@ -38,16 +41,34 @@ struct Entry {
 /// Every revision, as the first member to make it had it. The checkers hold it against a plain map,
 /// and everything that clients saw against both.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Chronicle(Vec<Entry>);
+pub(crate) struct Chronicle {
+    entries: Vec<Entry>,
+    /// The stretches of log time that a lease need not count, since no batch came for so long.
+    gaps: Vec<Range<LogTime>>,
+}
+
+/// A gap between two batches counts in full up to this length.
+const GAP_COUNTED: Duration = Duration::from_millis(500);
 
 impl Chronicle {
     /// An empty keyspace is at revision 1.
     pub(crate) fn revision(&self) -> Revision {
-        self.0.len() as Revision + 1
+        self.entries.len() as Revision + 1
     }
 
     fn entry(&self, revision: Revision) -> Option<&Entry> {
-        self.0.get(usize::try_from(revision - 2).ok()?)
+        self.entries.get(usize::try_from(revision - 2).ok()?)
+    }
+
+    pub(crate) fn note_gap(&mut self, last_batch: LogTime, now: LogTime) {
+        let gap = last_batch.after(GAP_COUNTED)..now;
+        self.gaps.extend((!gap.is_empty()).then_some(gap));
+    }
+
+    /// The least time that a lease must have counted between two log times.
+    fn counted(&self, from: LogTime, to: LogTime) -> Duration {
+        let overlaps = self.gaps.iter().map(|gap| gap.end.min(to).since(gap.start.max(from)));
+        to.since(from) - overlaps.sum::<Duration>()
     }
 
     pub(crate) fn follow(&mut self, keyspace: &Keyspace, expired_between: Option<[LogTime; 2]>) {
@@ -57,7 +78,7 @@ impl Chronicle {
             response(Ok(keyspace.query(&query, LogTime::default()))).expect("it is recent");
         let revision = |event: &Event| event.kv.as_ref().map(|kv| kv.mod_revision);
         let entries = page.events.chunk_by(|a, b| revision(a) == revision(b));
-        self.0.extend(entries.map(|events| Entry { events: events.into(), expired_between }));
+        self.entries.extend(entries.map(|events| Entry { events: events.into(), expired_between }));
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{Setup, World};
 type Plant = fn(&mut Chronicle, &mut [Call], &mut [Sighting]);
 
 fn expiry(chronicle: &mut Chronicle) -> &mut [LogTime; 2] {
-    chronicle.0.iter_mut().find_map(|it| it.expired_between.as_mut()).unwrap()
+    chronicle.entries.iter_mut().find_map(|it| it.expired_between.as_mut()).unwrap()
 }
 
 fn first_success(calls: &mut [Call], is_it: fn(&Action) -> bool) -> &mut Call {

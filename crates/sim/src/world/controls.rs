@@ -51,6 +51,7 @@ impl World {
             entropy,
             limits,
             trust,
+            is_salvaging: false,
         };
         let mut seeds = ChaCha8Rng::from_rng(&mut self.rng);
         let timing = Timing { window, forced_delay: hedge_delay };
@@ -58,8 +59,9 @@ impl World {
             engine: AnyEngine::new(terms, timing, seeds.random()),
             bug,
         });
+        let time = self.time_of(member, self.now);
         let host = &mut self.hosts[member];
-        let (disk, time) = (Arc::new(host.disk.clone()), host.time(self.now, self.now));
+        let disk = Arc::new(host.disk.clone());
         // Each proxy begins with the member on its own host.
         let proxy =
             self.setup.signer(keys::CLIENT).zip(self.lineage.as_ref()).map(|(signer, it)| {
@@ -81,6 +83,7 @@ impl World {
         );
         host.process = Some(Process::new(opened?, proxy, server, self.now));
         host.boot += 1;
+        self.watch_clock(member);
         self.wake(member, Duration::ZERO);
         self.tell_peers(member, Input::LinkUp, ClientInput::LinkUp);
         (0..self.hosts()).for_each(|it| self.give_proxy(member, ClientInput::LinkUp(self.id(it))));
@@ -101,6 +104,7 @@ impl World {
         host.disk.fail_after(None);
         if crash.loses_power {
             host.disk.lose_power(&mut self.rng);
+            self.reboot(member);
         } else {
             self.tell_peers(member, Input::LinkDown, ClientInput::LinkDown);
         }
@@ -174,12 +178,6 @@ impl World {
         self.hosts[member].slowness = slowness;
     }
 
-    /// Sets a member's wall clock this many microseconds ahead of the true time.
-    pub fn set_clock_skew(&mut self, member: usize, micros: i64) {
-        self.note(("clock", member, micros));
-        self.hosts[member].skew_micros = micros;
-    }
-
     /// A member's disk, to damage or replace while the member is down.
     pub fn disk(&mut self, member: usize) -> &mut MemoryDirectory {
         &mut self.hosts[member].disk
@@ -198,6 +196,9 @@ impl World {
     /// Hands a member a request, as a front door does.
     pub fn submit(&mut self, member: usize, request: Request) -> Petition {
         let id = self.own_request_id();
+        if let Request::Command(command) = &request {
+            self.record().time.on_submitted(command);
+        }
         self.give(
             member,
             match request {
@@ -225,11 +226,11 @@ impl World {
 
     /// The time of the latest batch that any member has applied.
     pub fn log_time(&self) -> LogTime {
-        self.record.lock().expect("the simulator has one thread").latest_time
+        self.record().latest_time
     }
 
     pub(crate) fn with_chronicle<T>(&self, read: impl FnOnce(&Chronicle) -> T) -> T {
-        read(&self.record.lock().expect("the simulator has one thread").chronicle)
+        read(&self.record().chronicle)
     }
 
     /// Whether a member is saving, serving, downloading or installing a snapshot.

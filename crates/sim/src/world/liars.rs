@@ -14,6 +14,7 @@ impl World {
     pub fn corrupt(&mut self, member: usize, lies: &[Lie]) {
         self.note(("corrupt", member, lies));
         let signer = self.setup.signer(self.hosts[member].identity).expect("it runs HotStuff");
+        self.record().time.has_liars = true;
         self.hosts[member].liar = Some(Liar::new(lies, &NEEDLES, signer, self.rng.random()));
     }
 

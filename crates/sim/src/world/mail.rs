@@ -13,9 +13,10 @@ impl World {
         PeerId(self.hosts[host].identity as u64)
     }
 
-    /// Hands a member any bytes, as if a peer had sent them.
+    /// Hands a member any bytes, as if a peer that is running had sent them after its sync mark.
     pub fn forge(&mut self, from: usize, to: usize, message: Vec<u8>) {
-        self.deliver((from, to), Channel::Peer, message.into());
+        let mark = self.sync_mark(from).unwrap_or_default().to_bytes();
+        self.deliver((from, to), Channel::Peer, [mark, message].concat().into());
     }
 
     pub(super) fn deliver(&mut self, (from, to): (usize, usize), channel: Channel, bytes: Bytes) {
@@ -26,7 +27,8 @@ impl World {
                 self.give(from, Input::Dismissed(self.id(to)));
             }
             Channel::Peer => {
-                let heard = liar.as_mut().map_or(Some(bytes.clone()), |liar| liar.hear(&bytes));
+                let heard =
+                    liar.as_mut().map_or(Some(bytes.clone()), |liar| liar.hear(sender, &bytes));
                 heard.into_iter().for_each(|bytes| self.give(to, Input::Message(sender, bytes)));
             }
             Channel::FromProxy if liar.as_mut().is_some_and(|liar| !liar.hears_client(&bytes)) => {}

@@ -1,6 +1,5 @@
 //! Hosts that come and go. A member's id is its host's number.
 
-use hedgerow_disk::MemoryDirectory;
 use hedgerow_replica::{
     Change, Contact, Contacts, Fault, Input, PeerId, Refusal, RequestError, RequestId,
 };
@@ -46,14 +45,8 @@ impl World {
         ));
         let count = self.hosts.len();
         self.hosts.iter_mut().for_each(|host| host.wires.resize(count, Default::default()));
+        self.reboot(count - 1);
         count - 1
-    }
-
-    /// Erases the disk of a member that is down.
-    pub fn wipe(&mut self, member: usize) {
-        self.note(("wipe", member));
-        (self.hosts[member].disk, self.hosts[member].was_wiped) =
-            (MemoryDirectory::default(), true);
     }
 
     /// Hands a change to a member, which loses it if it is down.
@@ -81,14 +74,13 @@ impl World {
     pub(crate) fn excuses(&self, member: usize, fault: &Fault) -> bool {
         match fault {
             _ if self.is_liar(member) => true,
-            Fault::LostData => self.hosts[member].was_wiped,
+            Fault::LostData => self.hosts[member].has_lost_data,
             Fault::Removed => !self.members().contains(&member),
             _ => false,
         }
     }
 
     pub(super) fn follow(&mut self, member: usize, contacts: Contacts) {
-        self.hosts[member].may_found &= contacts.epoch == 0;
         let before = std::mem::replace(&mut self.hosts[member].contacts, contacts.clone());
         for peer in contacts.peers.iter().filter(|peer| !before.peers.contains(peer)) {
             self.give(member, Input::LinkUp(peer.id));

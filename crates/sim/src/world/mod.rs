@@ -1,6 +1,8 @@
 //! A cluster on a simulated clock, network and disk.
 
+mod clocks;
 mod controls;
+mod identity;
 mod keys;
 mod liars;
 mod mail;
@@ -12,17 +14,17 @@ mod setup;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_consensus::Instant;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{ClientId, Contacts, Input, Liar, Lineage, LogTime, Priority, Time};
+use hedgerow_replica::{ClientId, Contacts, Input, Liar, Lineage, Priority};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use siphasher::sip::SipHasher13;
 
+use self::clocks::Clocks;
 pub use self::controls::Crash;
 pub use self::membership::Petition;
 pub use self::network::Link;
@@ -30,15 +32,9 @@ use self::network::{Card, Wire, around};
 use self::process::{Channel, Process, Worker};
 pub use self::setup::{Setup, Tracer};
 use crate::Violation;
-use crate::audit::{Audited, Record};
-
-/// The true time at which every simulation starts, in microseconds since the Unix epoch.
-const EPOCH_MICROS: u64 = 1_800_000_000_000_000;
+use crate::audit::{Audited, Record, lock};
 
 const CLUSTER: u128 = 1;
-
-/// No fault sets a clock further ahead.
-const SKEW_MAX: Duration = Duration::from_secs(3660);
 
 /// The longest that a member takes to notice an input. Inputs that come meanwhile share its turn.
 const REACTION_MAX: Duration = Duration::from_micros(30);
@@ -81,11 +77,17 @@ struct Host {
     boot: u64,
     disk: MemoryDirectory,
     may_found: bool,
-    was_wiped: bool,
+    /// Whether its disk was erased or rolled back.
+    has_lost_data: bool,
+    has_been_ready: bool,
+    /// Whether it lost data after it had been ready. A newcomer may start again on a blank disk.
+    has_lost_promises: bool,
+    /// Whether the operator never lets it found the cluster.
+    is_founding_withheld: bool,
     is_log_stuck: bool,
     contacts: Contacts,
     sync_time: Duration,
-    skew_micros: i64,
+    clocks: Clocks,
     /// Added to the time that it takes to notice anything.
     slowness: Duration,
     incoming: Card,
@@ -103,21 +105,19 @@ impl Host {
             boot: 0,
             disk: MemoryDirectory::default(),
             may_found,
-            was_wiped: false,
+            has_lost_data: false,
+            has_been_ready: false,
+            has_lost_promises: false,
+            is_founding_withheld: false,
             is_log_stuck: false,
             contacts: Contacts::default(),
             sync_time,
-            skew_micros: 0,
+            clocks: Clocks::default(),
             slowness: Duration::ZERO,
             incoming: Card::default(),
             outgoing: Card::default(),
             wires: Vec::new(),
         }
-    }
-
-    fn time(&self, now: Duration, booted_at: Duration) -> Time {
-        let wall = (EPOCH_MICROS + now.as_micros() as u64).saturating_add_signed(self.skew_micros);
-        Time { now: Instant::default() + (now - booted_at), wall: LogTime::from_micros(wall) }
     }
 }
 
@@ -145,6 +145,8 @@ pub struct World {
     trace: SipHasher13,
     last_disk_work: Duration,
     bytes_sent: u64,
+    /// The sum of all steps of all wall clocks.
+    clock_steps: Duration,
     stops: Vec<(usize, String)>,
 }
 
@@ -172,6 +174,7 @@ impl World {
             trace: SipHasher13::new(),
             last_disk_work: Duration::ZERO,
             bytes_sent: 0,
+            clock_steps: Duration::ZERO,
             stops: Vec::new(),
             setup,
         };
@@ -213,24 +216,26 @@ impl World {
         self.trace.finish()
     }
 
+    fn record(&self) -> MutexGuard<'_, Record> {
+        lock(&self.record)
+    }
+
     /// How often any member has loaded a snapshot.
     pub fn snapshots_loaded(&self) -> u64 {
-        self.record.lock().expect("the simulator has one thread").restores
+        self.record().restores
     }
 
     /// Fails if members have disagreed, or if one has stopped without good cause.
     pub fn check(&self) -> Result<(), Violation> {
-        let record = self.record.lock().expect("the simulator has one thread");
+        let record = self.record();
         if let Some(step) = record.first_fork {
             return Err(Violation::Agreement(format!("members differ at step {step}")));
         }
-        if record.latest_time.since(LogTime::from_micros(EPOCH_MICROS)) > self.now + SKEW_MAX {
-            return Err(Violation::Invariant("log time is ahead of every honest clock".into()));
+        if let Some(finding) = &record.time.finding {
+            return Err(Violation::Time(finding.clone()));
         }
         match self.stops.first() {
-            Some((member, why)) => {
-                Err(Violation::Invariant(format!("member {member} stopped: {why}")))
-            }
+            Some((member, why)) => Err(Violation::Invariant(format!("member {member} {why}"))),
             None => Ok(()),
         }
     }
@@ -240,11 +245,13 @@ impl World {
         while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= deadline) {
             let ((time, _), event) = next.remove_entry();
             self.now = time;
+            lock(&self.record).time.now = time;
             if let Some(connection) = self.happen(event) {
                 return Some(connection);
             }
         }
         self.now = self.now.max(deadline);
+        lock(&self.record).time.now = self.now;
         None
     }
 
@@ -355,11 +362,11 @@ impl World {
     }
 
     fn take_turn(&mut self, member: usize) {
-        let host = &mut self.hosts[member];
-        let Some(booted_at) = host.process.as_ref().map(|process| process.booted_at) else {
+        let Some(booted_at) = self.hosts[member].process.as_ref().map(|it| it.booted_at) else {
             return;
         };
-        let time = host.time(self.now, booted_at);
+        let time = self.time_of(member, booted_at);
+        let host = &mut self.hosts[member];
         let Some(process) = host.process.as_mut().filter(|due| due.next_turn == self.now) else {
             return;
         };
@@ -367,7 +374,11 @@ impl World {
         if process.paused {
             return;
         }
-        let turn = process.take_turn(time);
+        // Benchmarks send too many commands to remember them all.
+        let checker = self.setup.audits_tables.then_some(&*self.record);
+        let turn = process.take_turn(time, checker);
+        self.watch_clock(member);
+        self.watch_identity(member);
         turn.contacts.into_iter().for_each(|contacts| self.follow(member, contacts));
         for (to, bytes, priority) in turn.messages {
             self.dispatch(member, to, bytes, priority);
@@ -379,7 +390,9 @@ impl World {
         turn.started.into_iter().for_each(|worker| self.start_work(member, worker));
         self.wake(member, turn.sleep);
         if let Some(fault) = turn.fault {
-            self.stops.extend((!self.excuses(member, &fault)).then(|| (member, fault.to_string())));
+            self.stops.extend(
+                (!self.excuses(member, &fault)).then(|| (member, format!("stopped: {fault}"))),
+            );
             self.crash(member, Crash { disk_steps: 0, loses_power: false });
         }
     }

@@ -2,7 +2,7 @@
 //! HotStuff those go through a proxy, which lives and dies with the member beside it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use hedgerow_replica::{
 };
 
 use super::ConnectionId;
-use crate::audit::Audited;
+use crate::audit::{Audited, Record, lock};
 use crate::bugs::Planted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +49,9 @@ pub(super) struct Process {
     server: Arc<ServerInfo>,
     pub(super) booted_at: Duration,
     pub(super) paused: bool,
+    /// Whether its clock has ceased to be a guess.
+    pub(super) knows_time: bool,
+    pub(super) has_met_founders: bool,
     pub(super) inbox: Vec<Input<Audited>>,
     pub(super) next_turn: Duration,
     pub(super) connections: BTreeMap<ConnectionId, Connection>,
@@ -85,6 +88,8 @@ impl Process {
             server: Arc::new(server),
             booted_at: now,
             paused: false,
+            knows_time: false,
+            has_met_founders: false,
             inbox,
             next_turn: Duration::MAX,
             connections,
@@ -101,7 +106,7 @@ impl Process {
         self.connections.insert(id, Connection { session, in_flight: VecDeque::new(), next: None });
     }
 
-    pub(super) fn take_turn(&mut self, time: Time) -> Turn {
+    pub(super) fn take_turn(&mut self, time: Time, checker: Option<&Mutex<Record>>) -> Turn {
         let (mut turn, replica) = (Turn::default(), &mut self.opened.replica);
         let uptime = time.now - Instant::default();
         self.inbox.drain(..).for_each(|input| replica.handle(time, input));
@@ -111,6 +116,9 @@ impl Process {
                 self.requests += 1;
                 let id = RequestId(self.requests);
                 in_flight.push_back(id);
+                if let (Request::Command(command), Some(record)) = (&request, checker) {
+                    lock(record).time.on_submitted(command);
+                }
                 match (request, &mut self.proxy) {
                     (Request::Command(it), None) => {
                         replica.handle(time, Input::Command(id, it.into()))

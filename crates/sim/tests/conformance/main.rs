@@ -12,6 +12,8 @@ macro_rules! for_each_engine {
             use hedgerow_sim::Setup;
 
             mod applications;
+            mod clocks;
+            mod identity;
             mod operations;
             mod stories;
             $(mod $more;)?

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow::Engine;
-use hedgerow_replica::{Change, Fault, Limits, PeerId, Refusal, RequestError};
+use hedgerow_replica::{Change, Fault, HOTSTUFF_MEMBERS_MIN, Limits, PeerId, Refusal, RequestError};
 use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, World};
 use hedgerow_store::{Checkpointer, Options};
 
@@ -52,7 +52,8 @@ fn a_cluster_grows_and_loses_every_leader_in_turn_and_no_write_waits_long() {
         world.start(new).unwrap();
         smoothly(&mut world, &mut traffic, |world| is_ready(world, new));
     }
-    while world.members() != [first] {
+    let floor = if world.setup().engine == Engine::HotStuff { HOTSTUFF_MEMBERS_MIN } else { 1 };
+    while world.members().len() > floor {
         traffic.run(&mut world, 300 * MS);
         let others = world.members().into_iter().find(|&member| member != first);
         let victim = world.leader().filter(|&leader| leader != first).or(others).unwrap();
@@ -81,13 +82,32 @@ fn a_mistyped_address_costs_nothing_and_can_be_taken_back() {
 
 #[test]
 fn a_removal_that_would_lose_the_quorum_is_refused_with_who_is_down() {
-    let mut world = started(local(3));
-    world.crash(2, POWER_LOSS);
+    let mut world = started(local(5));
+    let down = Vec::from_iter(founders(&world).rev().take(2));
+    down.iter().for_each(|&member| world.crash(member, POWER_LOSS));
     world.run_for(2 * SECOND);
     let voters = world.setup().members - 1;
-    let refusal = Refusal::NoQuorum { voters, needed: voters, unwell: vec!["m2".into()] };
+    let unwell = down.iter().rev().map(|member| format!("m{member}")).collect();
+    let refusal = Refusal::NoQuorum { voters, needed: voters - 1, unwell };
     assert_eq!(change(&mut world, 0, remove(1)), Ok(Err(refusal)));
-    assert_eq!(change(&mut world, 0, remove(2)), Ok(Ok(())));
+    assert_eq!(change(&mut world, 0, remove(down[0])), Ok(Ok(())));
+}
+
+#[test]
+fn two_removals_at_once_never_pass_the_floor_even_when_they_are_repeated() {
+    let is_signed = local(3).engine == Engine::HotStuff;
+    let floor = if is_signed { HOTSTUFF_MEMBERS_MIN } else { 1 };
+    let mut world = started(Setup { members: floor + 1, ..local(3) });
+    for _ in 0..2 {
+        for through in world.members() {
+            world.ask_for(through, remove(floor - through % 2));
+        }
+        world.run_for(2 * SECOND);
+    }
+    assert_eq!(world.members().len(), floor);
+    let last = world.members()[0];
+    let refusal = if is_signed { Refusal::TooFewSeats } else { Refusal::LastVoter };
+    assert_eq!(change(&mut world, last, remove(last)), Ok(Err(refusal)));
 }
 
 #[test]
@@ -166,6 +186,7 @@ fn a_member_returns_to_peers_that_it_has_never_heard_of() {
         join(&mut world, new);
         world.run_for(SECOND);
         assert_eq!(change(&mut world, new, remove(old)), Ok(Ok(())));
+        until(&mut world, |world| !world.is_up(old));
     }
     call(&mut world, 4, "SET key new");
     until(&mut world, |world| !world.is_up(0) && !world.is_up(1));
@@ -192,7 +213,7 @@ fn a_read_on_a_member_that_has_missed_a_change_is_not_stale() {
 
 #[test]
 fn writes_that_are_ordered_behind_a_change_run_once_and_in_order_or_fail_for_certain() {
-    let mut world = started(Setup { latency: 20 * MS, ..local(3) });
+    let mut world = started(Setup { latency: 20 * MS, members: 5, ..local(3) });
     world.run_for(2 * SECOND);
     let (stayer, leaver) = (world.connect(0).unwrap(), world.connect(2).unwrap());
     for step in 0..200 {

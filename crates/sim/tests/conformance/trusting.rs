@@ -1,6 +1,6 @@
 //! What holds only where members believe each other.
 
-use hedgerow::Engine;
+use hedgerow::{Engine, Request};
 use hedgerow_etcd::Op;
 use hedgerow_etcd::proto::{GrantRequest, LeaseRequest, LeaseResponse};
 use hedgerow_replica::{Change, Limits};
@@ -57,14 +57,34 @@ fn a_member_whose_disk_is_stuck_takes_its_clients_writes_only_up_to_its_backlog(
 }
 
 
+fn seconds_left(world: &mut World, member: usize, request: Request) -> i64 {
+    let petition = world.submit(member, request);
+    world.run_for(100 * MS);
+    response::<LeaseResponse>(world.take_reply(petition).unwrap()).unwrap().ttl
+}
+
+fn ask() -> Request {
+    order(Op::LeaseTimeToLive, &LeaseRequest { id: 7, keys: false })
+}
+
+#[test]
+fn a_lease_outlasts_time_without_a_quorum_and_then_runs_out_what_it_had_left() {
+    for down in [1..3, 0..3] {
+        let mut world = started(local(3));
+        seconds_left(&mut world, 0, order(Op::LeaseGrant, &GrantRequest { id: 7, ttl: 5 }));
+        world.run_for(SECOND);
+        down.clone().for_each(|member| world.crash(member, POWER_LOSS));
+        world.run_for(80 * SECOND);
+        down.for_each(|member| world.start(member).unwrap());
+        until(&mut world, |world| is_ready(world, 0));
+        assert!((2..=3).contains(&seconds_left(&mut world, 0, ask())));
+        world.run_for(4 * SECOND);
+        assert_eq!(seconds_left(&mut world, 0, ask()), -1);
+    }
+}
+
 #[test]
 fn restarting_each_leader_never_renews_a_lease_and_an_idle_cluster_ends_it() {
-    let seconds_left = |world: &mut World, member, request| {
-        let petition = world.submit(member, request);
-        world.run_for(100 * MS);
-        response::<LeaseResponse>(world.take_reply(petition).unwrap()).unwrap().ttl
-    };
-    let ask = || order(Op::LeaseTimeToLive, &LeaseRequest { id: 7, keys: false });
     let mut world = started(local(3));
     let end = world.now() + 60 * SECOND;
     assert_eq!(seconds_left(&mut world, 0, order(Op::LeaseGrant, &GrantRequest { id: 7, ttl: 60 })), 60);

@@ -1,5 +1,6 @@
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use hedgerow_ledger::{Home, Node};
+use hedgerow_net::listen_as;
 
 use super::arguments::Serve;
 use crate::listen::ListenAddress;
@@ -16,8 +17,13 @@ pub(super) async fn run(serve: Serve) -> anyhow::Result<()> {
         let is_safe = password.is_some() || address.is_loopback().await?;
         ensure!(is_safe, "JSON-RPC on {address} would be open to anybody; {advice}");
     }
-    let dialled = home.validator().address.parse().map_err(anyhow::Error::msg)?;
-    let peers = serve.peer_listen.unwrap_or(dialled).bind("peers").await?;
+    let dialled = &home.validator().address;
+    let peers = match serve.peer_listen {
+        Some(address) => address.bind("peers").await?,
+        None => listen_as(dialled)
+            .await
+            .with_context(|| format!("cannot listen for peers on {dialled}"))?,
+    };
     let (rpc, monitor) = (
         ListenAddress::bind_if_given(&serve.rpc, "JSON-RPC").await?,
         ListenAddress::bind_if_given(&serve.http, "HTTP").await?,

@@ -155,7 +155,9 @@ pub(crate) fn xclaim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
                 (b"IDLE", Some(word)) => {
                     claim.at = call.now.saturating_sub(number(word, "IDLE option", call)?)
                 }
-                (b"TIME", Some(word)) => claim.at = number(word, "TIME option", call)?,
+                (b"TIME", Some(word)) => {
+                    claim.at = call.time_of(number(word, "TIME option", call)?)
+                }
                 (b"RETRYCOUNT", Some(word)) => {
                     claim.count =
                         Some(number(word, "RETRYCOUNT option", call)?).filter(|&it| it >= 0);

@@ -96,7 +96,7 @@ pub(crate) fn stream(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
         reply.field("entries").array(len.min(most));
         stream.entries(0..most).for_each(|(id, fields)| show_entry(id, Some(fields), reply));
         reply.field("groups").array(groups.len());
-        groups.into_iter().for_each(|group| show_group(&stream, group, most, reply));
+        groups.into_iter().for_each(|group| show_group(&stream, group, most, call, reply));
         return Ok(());
     }
     reply.field("groups").count(groups.len());
@@ -109,7 +109,13 @@ pub(crate) fn stream(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
     Ok(())
 }
 
-fn show_group(stream: &View<'_>, (name, group): (&[u8], Group), most: usize, reply: &mut Reply) {
+fn show_group(
+    stream: &View<'_>,
+    (name, group): (&[u8], Group),
+    most: usize,
+    call: Call<'_>,
+    reply: &mut Reply,
+) {
     let show_pending = |consumer: Option<&[u8]>, reply: &mut Reply| {
         let (count, ids) = pending(stream, name, consumer, most);
         reply.field("pel-count").count(count);
@@ -122,7 +128,9 @@ fn show_group(stream: &View<'_>, (name, group): (&[u8], Group), most: usize, rep
             if consumer.is_none() {
                 reply.bulk(delivery.consumer);
             }
-            [delivery.at, delivery.count].into_iter().for_each(|number| reply.integer(number));
+            [call.date_of(delivery.at), delivery.count]
+                .into_iter()
+                .for_each(|number| reply.integer(number));
         }
     };
     reply.map(7);
@@ -134,8 +142,8 @@ fn show_group(stream: &View<'_>, (name, group): (&[u8], Group), most: usize, rep
     for (name, consumer) in consumers {
         reply.map(5);
         reply.field("name").bulk(name);
-        reply.field("seen-time").integer(consumer.seen_at);
-        reply.field("active-time").integer(consumer.active_at.unwrap_or(-1));
+        reply.field("seen-time").integer(call.date_of(consumer.seen_at));
+        reply.field("active-time").integer(consumer.active_at.map_or(-1, |at| call.date_of(at)));
         show_pending(Some(name), reply);
     }
 }

@@ -196,7 +196,7 @@ pub(super) fn xadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
             "ERR The stream has exhausted the last possible ID, unable to add more items";
         let next = history.last_id.next().ok_or(CommandError::new(exhausted))?;
         let id = match new_id {
-            NewId::Any => next.max(StreamId::new(call.now as u64, 0)),
+            NewId::Any => next.max(StreamId::new(call.date_of(call.now).max(0) as u64, 0)),
             NewId::Within(millis) if millis == next.millis() => next,
             NewId::Within(millis) => StreamId::new(millis, 0),
             NewId::Exactly(id) => id,

@@ -1,0 +1,75 @@
+//! Starting a cluster whose members cannot record that it has started.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::protocol::Question;
+use super::{Administrator, RETRY_PAUSE, Survey};
+use crate::cluster::files::{self, Draft};
+use crate::{Error, Status};
+
+const FOUNDED_FILE: &str = "cluster.founded";
+const NOTE: &str = "This cluster has been founded, and must never be founded again.\n";
+
+/// How long members that have just been started get to meet, beyond the time of one question.
+const MEETING_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Administrator {
+    /// Lets a new cluster start although its members' directories are read-only, and waits until it
+    /// has. Returns false if it was running already. It refuses a cluster that has run before and
+    /// has lost its data, as far as this directory knows.
+    pub async fn found(&self) -> Result<bool, Error> {
+        let (began, mut record) = (Instant::now(), None);
+        loop {
+            let survey = self.survey().await;
+            if survey.reached().any(|member| member.status.epoch > 0) {
+                return record.map_or(Ok(false), |draft| Ok(Draft::publish(draft).map(|()| true)?));
+            }
+            let waiting = Vec::from_iter(survey.reached().filter(|it| it.status.awaits_founding));
+            if !waiting.is_empty() && self.founded_file().exists() {
+                return Err(Error::Refused(format!(
+                    "this cluster was founded before, as {} says, and its members have no data; \
+                     mount their volumes, or use `hedgerow restore` or `hedgerow init` for a new one",
+                    self.founded_file().display()
+                )));
+            }
+            if began.elapsed() > MEETING_TIMEOUT + 2 * self.pace.patience() {
+                return Err(not_met(&survey));
+            }
+            if waiting.len() == survey.answers.len() {
+                // If this could not be recorded here, nothing would stop a second founding.
+                record = Some(Draft::with_text(&self.founded_file(), NOTE)?);
+                for member in waiting {
+                    // The next survey shows whether it arrived.
+                    let _ = self
+                        .ask_within(self.pace.patience(), &member.route, &Question::Found)
+                        .await;
+                }
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    fn founded_file(&self) -> PathBuf {
+        self.directory.join(FOUNDED_FILE)
+    }
+
+    /// Remembers that the cluster has run, whoever founded it. A directory that cannot be written
+    /// cannot found it either.
+    pub(super) fn notice_founding(&self, status: &Status) {
+        if status.epoch > 0 && !self.founded_file().exists() {
+            let _ = files::write(&self.founded_file(), NOTE);
+        }
+    }
+}
+
+fn not_met(survey: &Survey) -> Error {
+    let states = survey.answers.iter().map(|(member, answer)| match answer {
+        Ok(status) => format!("{} is {}", member.name, status.state()),
+        Err(error) => format!("{} is unreachable: {error}", member.name),
+    });
+    let states = Vec::from_iter(states).join("; ");
+    Error::Refused(format!("all members must be running and have met, but {states}"))
+}

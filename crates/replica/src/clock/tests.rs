@@ -1,0 +1,100 @@
+use super::*;
+use crate::Uptime;
+
+const SECOND: Duration = Duration::from_secs(1);
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+
+fn seconds(count: u64) -> LogTime {
+    LogTime::default().after(Duration::from_secs(count))
+}
+
+fn time(machine_boot: u64, uptime: u32, wall: u64) -> Time {
+    let uptime = Uptime { machine_boot, elapsed: SECOND * uptime };
+    Time { now: Instant::default() + uptime.elapsed, wall: seconds(wall), uptime }
+}
+
+/// It showed 1000 when the wall clock showed 5000, ten seconds into the machine's first boot.
+fn recovered(now: Time) -> Clock {
+    Clock::recover(Some(ClockAnchor::at(time(1, 10, 5000), seconds(1000))), 0, now)
+}
+
+fn samples(now: Time, readings: &[(Source, u64)]) -> Vec<ClockSample> {
+    let sample = |&(source, steady): &(Source, u64)| ClockSample {
+        report: ClockReport { wall: now.wall, steady: seconds(steady), source },
+        arrived: now.uptime.elapsed,
+        round_trip: ROUND_TRIP,
+    };
+    readings.iter().map(sample).collect()
+}
+
+/// What a recovered clock shows after steering, unless it is still a guess.
+fn steered(seat: Seat, now: Time, readings: &[(Source, u64)]) -> Option<u64> {
+    let mut clock = recovered(now);
+    clock.steer(seat, &samples(now, readings), now);
+    (!clock.is_guess()).then(|| clock.read(now).since(LogTime::default()).as_secs())
+}
+
+#[test]
+fn a_restart_counts_uptime_and_a_reboot_guesses_from_the_advance_of_the_wall_clock() {
+    for (now, is_guess, expected) in [
+        (time(1, 70, 99_000), false, 1060),
+        (time(2, 70, 5030), true, 1030),
+        (time(2, 70, 0), true, 1000),
+    ] {
+        let clock = recovered(now);
+        assert_eq!((clock.is_guess(), clock.read(now)), (is_guess, seconds(expected)));
+    }
+}
+
+#[test]
+fn one_voter_that_has_kept_the_time_outweighs_any_number_of_guesses() {
+    let readings = [(Source::WallClock, 9000), (Source::Uptime, 1050)];
+    assert_eq!(steered(Seat::new(0, 3), time(2, 1, 13_000), &readings), Some(1050));
+}
+
+#[test]
+fn guesses_count_only_after_a_wait_for_the_other_voters_and_then_the_least_of_a_quorum_does() {
+    let (seat, now, later) = (Seat::new(0, 3), time(2, 1, 13_000), time(2, 2, 13_001));
+    let (mut clock, samples) = (recovered(now), samples(now, &[(Source::WallClock, 1050)]));
+    clock.steer(seat, &samples, now);
+    assert!(clock.is_guess());
+    clock.steer(seat, &samples, later);
+    assert_eq!((clock.is_guess(), clock.read(later)), (false, seconds(1051).after(ROUND_TRIP)));
+}
+
+#[test]
+fn a_copy_that_is_behind_the_log_holds_nobody_back() {
+    assert_eq!(steered(Seat::new(0, 3), time(1, 70, 0), &[(Source::Quorum, 400)]), Some(1060));
+}
+
+#[test]
+fn a_liar_moves_no_clock_whatever_source_it_claims() {
+    let (seat, now) = (Seat::among_liars(0, 4, 0), time(1, 70, 0));
+    for lie in [1001, 90_000] {
+        for honest in [Source::WallClock, Source::Uptime, Source::Quorum] {
+            assert_eq!(steered(seat, now, &[(Source::Quorum, lie), (honest, 1060)]), Some(1060));
+        }
+    }
+}
+
+#[test]
+fn an_anchor_is_logged_again_only_after_a_step() {
+    let mut clock = recovered(time(1, 70, 5060));
+    assert_eq!(clock.take_anchor(time(1, 80, 5070)), None);
+    let anchor = clock.take_anchor(time(1, 90, 7000));
+    let rebooted = time(2, 1, 7005);
+    assert_eq!(Clock::recover(anchor, 0, rebooted).read(rebooted), seconds(1085));
+}
+
+#[test]
+fn the_date_steps_only_after_a_quorum_has_disagreed_in_one_way_for_ten_seconds() {
+    const MINUTE: i64 = 60_000_000;
+    let mut watch = DateWatch::default();
+    let mut observe = |second: u32, skews: [i64; 3]| {
+        watch.observe(Seat::new(0, 3), &skews, Instant::default() + SECOND * second)
+    };
+    assert!((0..30).all(|second| observe(second, [MINUTE, 0, -MINUTE]).is_none()));
+    assert!((30..39).all(|second| observe(second, [200_000, 200_000, 0]).is_none()));
+    assert!((39..49).all(|second| observe(second, [MINUTE, 2 * MINUTE, 0]).is_none()));
+    assert_eq!(observe(49, [MINUTE, 2 * MINUTE, 0]), Some(MINUTE));
+}
