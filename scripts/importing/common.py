@@ -38,21 +38,17 @@ class Importer:
         expect((done.returncode, cause in done.stderr), (1, True), done.stdout + done.stderr)
 
 
+Edit = Callable[[bytes], bytes]
+
+
 @contextlib.contextmanager
-def interrupting(is_due: Callable[[bytes], bool], act: Callable[[], object]) -> Iterator[int]:
-    """A port that leads to the source. The first request that `is_due` waits until `act` is done.
+def relaying(edit_request: Edit = bytes, edit_reply: Edit = bytes) -> Iterator[int]:
+    """A port that leads to the source, and edits what passes."""
 
-    If that raises `ConnectionError`, the connection is cut.
-    """
-    has_acted = threading.Event()
-
-    def forward(reader: socket.socket, writer: socket.socket, is_request: bool) -> None:
+    def forward(reader: socket.socket, writer: socket.socket, edit: Edit) -> None:
         with contextlib.suppress(OSError):
             while data := reader.recv(1 << 16):
-                if is_request and not has_acted.is_set() and is_due(data):
-                    has_acted.set()
-                    act()
-                writer.sendall(data)
+                writer.sendall(edit(data))
         with contextlib.suppress(OSError):
             writer.shutdown(socket.SHUT_RDWR)
 
@@ -61,7 +57,7 @@ def interrupting(is_due: Callable[[bytes], bool], act: Callable[[], object]) -> 
             while True:
                 client = listener.accept()[0]
                 source = socket.create_connection(("127.0.0.1", SOURCE_PORT))
-                for ends in ((client, source, True), (source, client, False)):
+                for ends in ((client, source, edit_request), (source, client, edit_reply)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                     threading.Thread(target=forward, args=ends, daemon=True).start()
 
@@ -69,4 +65,22 @@ def interrupting(is_due: Callable[[bytes], bool], act: Callable[[], object]) -> 
         threading.Thread(target=accept, daemon=True).start()
         yield listener.getsockname()[1]
         listener.shutdown(socket.SHUT_RDWR)
+
+
+@contextlib.contextmanager
+def interrupting(is_due: Callable[[bytes], bool], act: Callable[[], object]) -> Iterator[int]:
+    """A port that leads to the source. The first request that `is_due` waits until `act` is done.
+
+    If that raises `ConnectionError`, the connection is cut.
+    """
+    has_acted = threading.Event()
+
+    def hold(request: bytes) -> bytes:
+        if not has_acted.is_set() and is_due(request):
+            has_acted.set()
+            act()
+        return request
+
+    with relaying(edit_request=hold) as port:
+        yield port
     expect(has_acted.is_set(), True, "the import was interrupted")

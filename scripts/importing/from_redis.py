@@ -12,7 +12,7 @@ import redis
 
 from differential.replies import Connection, Reply, comparable
 from harness import PORTS, Cluster, expect, run, serving, serving_peer, wait_until
-from importing.common import SOURCE_PORT, Importer, interrupting
+from importing.common import SOURCE_PORT, Importer, interrupting, relaying
 
 SOURCE = f"redis://127.0.0.1:{SOURCE_PORT}"
 LARGE = 5000
@@ -192,12 +192,50 @@ def check_interruptions(importer: Importer, target: redis.Redis) -> None:
         expect(names(PORTS[1]), {"doomed"}, "without half a list")
 
         # The key goes after the import has first seen that the source has it.
+        has_seen = False
+
         def is_scan(request: bytes) -> bool:
-            return b"SCAN" in request and b"256" in request
+            nonlocal has_seen
+            has_seen |= b"doomed" in request
+            return has_seen and b"SCAN" in request
 
         with interrupting(is_scan, partial(source.delete, "doomed")) as port:
             importer.run(f"redis://127.0.0.1:{port}", "--replace", missing=("stop its writers",))
         expect_same(0)
+
+
+def check_wrong_counts(importer: Importer, target: redis.Redis) -> None:
+    """INFO shows no keys at all, or none in the databases that were filled last."""
+
+    def hide(prefix: bytes, reply: bytes) -> bytes:
+        return reply.replace(b"\r\n" + prefix, b"\r\n" + prefix.upper())
+
+    with valkey("--databases", "20") as source:
+        for db in (0, 1, 18):
+            do(redis.Redis(port=SOURCE_PORT, db=db), f"SET key {db}")
+        for hidden in (b"db", b"db1"):
+            with relaying(edit_reply=partial(hide, hidden)) as port:
+                url = f"redis://127.0.0.1:{port}"
+                expect("db1" in redis.Redis(port=port).info(), False, "the count is shown")
+                target.flushall()
+                importer.run(url, missing=("database 18",))
+                expect_same(0, 1)
+                importer.fail(url, cause="has keys")
+                importer.run(url, "--replace", missing=("database 18",))
+                importer.run(f"{url}/1", "--replace")
+                expect_same(0, 1)
+
+        # A database that the login may not select is not known to be empty.
+        do(source, "ACL SETUSER default -select")
+        unread = tuple(f"any keys of database {db}:" for db in range(1, 19))
+        importer.run(SOURCE, "--replace", missing=(*unread, 'user "default"'))
+        expect(names(PORTS[1], 1), {"key"})
+
+    def accept_any(reply: bytes) -> bytes:
+        return reply.replace(b"-ERR DB index is out of range", b"+OK")
+
+    with valkey(), relaying(edit_reply=accept_any) as port:
+        importer.fail(f"redis://127.0.0.1:{port}", "--replace", cause="accepts any number")
 
 
 def check_wrong_clocks(importer: Importer, target: redis.Redis) -> None:
@@ -213,6 +251,7 @@ def check_wrong_clocks(importer: Importer, target: redis.Redis) -> None:
 
 def check_sources_without_the_data(importer: Importer, target: redis.Redis) -> None:
     do(target, "SET precious 1")
+    target.function_load(LIBRARY.format("precious", 1))
     with tempfile.NamedTemporaryFile() as settings:
         options = ["--sentinel", "--bind", "127.0.0.1", "--port", str(SOURCE_PORT)]
         with serving(["valkey-server", settings.name, *options], b"Sentinel ID"):
@@ -221,7 +260,8 @@ def check_sources_without_the_data(importer: Importer, target: redis.Redis) -> N
     # Nothing listens on its primary's port.
     with valkey("--replicaof", "127.0.0.1", str(SOURCE_PORT + 1)):
         importer.run(SOURCE, missing=("is its replica",))
-    expect(names(PORTS[1]), {"precious"})
+        importer.fail(SOURCE, "--replace", cause="promote the replica")
+    expect((names(PORTS[1]), target.fcall("precious", 0)), ({"precious"}, 1))
 
 
 def check_cluster(importer: Importer, target: redis.Redis) -> None:
@@ -295,6 +335,7 @@ def check(cluster: Cluster) -> None:
         check_what_cannot_be_copied,
         check_replace,
         check_interruptions,
+        check_wrong_counts,
         check_wrong_clocks,
         check_sources_without_the_data,
         check_cluster,

@@ -2,6 +2,7 @@
 //!
 //! Everything that could refuse the import is checked before the first write.
 
+mod content;
 mod copy;
 mod key;
 mod libraries;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 
+use self::content::Content;
 use self::libraries::Libraries;
 use self::link::Link;
 use self::scope::Scope;
@@ -49,7 +51,7 @@ pub(super) fn run(
     let (mut source, mut target) = (Link::open(&from, import)?, Link::open(&into, import)?);
     let info = Info::read(&mut source)?;
     server::check_target(&mut target)?;
-    server::check_source(&source, &info, report)?;
+    server::check_source(&source, &info, import.replace, report)?;
     let scope = Scope::read(&mut source, &info, (from.db, into.db), report)?;
     let libraries = Libraries::read(&mut source, &mut target, report)?;
     server::list_users(&mut source, &mut target, report)?;
@@ -69,8 +71,8 @@ pub(super) fn run(
     for database in &occupied {
         importer.remove_surplus(database, &scope)?;
     }
-    let (mut done, total) = (0, scope.databases.iter().map(|it| it.keys).sum::<u64>());
-    for database in scope.databases.iter().filter(|it| it.keys > 0) {
+    let (mut done, total) = (0, scope.databases.iter().map(|it| it.keys_estimate).sum::<u64>());
+    for database in scope.databases.iter().filter(|it| it.content == Content::Keys) {
         importer.copy_database(database, |keys| {
             done += keys;
             progress(done, total.max(done));

@@ -4,7 +4,8 @@ use anyhow::{Context, bail, ensure};
 use hedgerow_redis::DATABASES;
 use redis_protocol::redis_keyslot;
 
-use super::link::{Frame, Lenient, Link, words};
+use super::content::{Content, ensure_databases_end};
+use super::link::{Lenient, Link, words};
 use super::server::Info;
 use crate::import::Report;
 
@@ -16,8 +17,10 @@ pub(super) struct Database {
     pub(super) from: usize,
     /// Its number at the target.
     pub(super) into: usize,
-    /// How many the source had at the start.
-    pub(super) keys: u64,
+    /// What the source had in it at the start.
+    pub(super) content: Content,
+    /// What `INFO` said of its size, which serves only to show progress.
+    pub(super) keys_estimate: u64,
 }
 
 pub(super) struct Scope {
@@ -83,7 +86,7 @@ impl Scope {
                 "the slots of {address}, another primary of the Cluster: each takes its own import"
             ));
         }
-        let mut sizes = info.sizes();
+        let sizes = info.sizes();
         let has_other_keys = from.is_some_and(|only| sizes.keys().any(|&db| db != only));
         if let Some(only) = from {
             // A database that does not exist must not pass for an empty one.
@@ -93,18 +96,29 @@ impl Scope {
                 "Hedgerow's databases end at {}; name one of them in --into",
                 DATABASES - 1
             );
-            sizes = [(only, sizes.get(&only).copied().unwrap_or(0))].into();
         } else {
-            (0..DATABASES).for_each(|db| _ = sizes.entry(db).or_default());
+            ensure_databases_end(source)?;
         }
         let mut databases = Vec::new();
-        for (db, keys) in sizes {
-            let database = Database { from: db, into: into.unwrap_or(db), keys };
-            match database.obstacle(source)? {
-                Some(why) => {
-                    report.missing.push(format!("the {keys} keys of database {db}: {why}"))
+        for db in from.map_or(0..=usize::MAX, |only| only..=only) {
+            let (into, keys_estimate) = (into.unwrap_or(db), sizes.get(&db).copied().unwrap_or(0));
+            let content = Content::probe(source, db)?;
+            let is_last = db >= DATABASES
+                && matches!(content, Ok(Content::Absent) | Err(_))
+                && sizes.keys().all(|&listed| listed <= db);
+            match content {
+                Ok(content) if into < DATABASES => {
+                    databases.push(Database { from: db, into, content, keys_estimate });
                 }
-                None => databases.push(database),
+                Ok(Content::Absent | Content::Empty) => {}
+                Ok(Content::Keys) => report.missing.push(format!(
+                    "the keys of database {db}: Hedgerow has {DATABASES} databases; import this one \
+                     alone, into one of them"
+                )),
+                Err(why) => report.missing.push(format!("any keys of database {db}: {why}")),
+            }
+            if is_last {
+                break;
             }
         }
         let is_everything = from.is_none() && others.is_empty();
@@ -118,7 +132,9 @@ impl Scope {
 
     /// Refuses to mix the source's keys with others.
     pub(super) fn ensure_vacant(&self, occupied: &[Database], target: &Link) -> anyhow::Result<()> {
-        let Some(database) = occupied.iter().find(|it| it.keys > 0) else { return Ok(()) };
+        let Some(database) = occupied.iter().find(|it| it.content == Content::Keys) else {
+            return Ok(());
+        };
         let place = if self.shard.is_some() { " in this primary's slots" } else { "" };
         bail!(
             "database {} of {} has keys{place}; give --replace to leave only the source's there",
@@ -151,24 +167,5 @@ impl Scope {
             report.missing.push("slots that moved meanwhile: import again with --replace".into());
         }
         Ok(())
-    }
-}
-
-impl Database {
-    /// Why none of its keys can be copied.
-    fn obstacle(&self, source: &mut Link) -> anyhow::Result<Option<String>> {
-        if self.into >= DATABASES {
-            return Ok(Some(format!(
-                "Hedgerow has {DATABASES} databases; import this one alone, into one of them"
-            )));
-        } else if self.keys == 0 {
-            return Ok(None);
-        } else if let Some(refusal) = source.try_select(self.from)? {
-            return Ok(Some(refusal));
-        }
-        Ok(match source.ask(&[words!["SCAN", "0", "COUNT", "1"]])?.remove(0) {
-            Frame::Error(refusal) => Some(refusal),
-            _ => None,
-        })
     }
 }

@@ -26,7 +26,7 @@ impl Info {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// How many keys each database has, if it has any.
+    /// How many keys each database is said to have. Some servers leave this out, or count late.
     pub(super) fn sizes(&self) -> BTreeMap<usize, u64> {
         let read = |(name, figures): (&String, &String)| {
             let keys = figures.split(',').find_map(|it| it.strip_prefix("keys="))?;
@@ -47,7 +47,12 @@ pub(super) fn check_target(target: &mut Link) -> anyhow::Result<()> {
 }
 
 /// A sentinel or a server that is loading would pass for an empty one.
-pub(super) fn check_source(source: &Link, info: &Info, report: &mut Report) -> anyhow::Result<()> {
+pub(super) fn check_source(
+    source: &Link,
+    info: &Info,
+    replaces: bool,
+    report: &mut Report,
+) -> anyhow::Result<()> {
     let name = &source.name;
     // Copying a server onto itself would delete each key before reading it.
     ensure!(!info.is_of_hedgerow(), "{name} is Hedgerow, whose data moves with `hedgerow backup`");
@@ -63,6 +68,12 @@ pub(super) fn check_source(source: &Link, info: &Info, report: &mut Report) -> a
             "{name} is a replica in a Cluster; import its primary, {primary}"
         );
         if info.get("master_link_status") != "up" {
+            // It may never have had its primary's data, and would then empty the target.
+            ensure!(
+                !replaces,
+                "{name} is a replica that is not in step with {primary}, so --replace could delete \
+                 what it has yet to get; import the primary, or promote the replica first"
+            );
             report.missing.push(format!(
                 "any newer data on {primary}: {name} is its replica, and is not in step with it"
             ));

@@ -1,6 +1,7 @@
 //! The keys that the target has and the source does not.
 
 use super::Importer;
+use super::content::Content;
 use super::link::{Frame, Lenient, Scan, Words, words};
 use super::scope::{Database, Scope};
 use crate::import::Report;
@@ -46,8 +47,7 @@ impl Importer<'_> {
         let (mut scan, mut unchecked) = (Scan::default(), 0);
         while let Some(mut names) = scan.next(&mut self.target)? {
             names.retain(|name| scope.covers(name));
-            // A database without keys may be one that the source cannot select.
-            if database.keys > 0 {
+            if database.content != Content::Absent {
                 self.source.select(database.from)?;
                 let questions = Vec::from_iter(names.iter().map(|name| words!["TYPE", name]));
                 let kinds = self.source.ask(&questions)?;
