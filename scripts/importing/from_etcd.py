@@ -116,6 +116,36 @@ def check_replace(importer: Importer, source: Server, copy: Server) -> None:
     expect(state(copy), state(source), "the copy of nothing")
 
 
+def check_writes_meanwhile(importer: Importer, source: Server, copy: Server) -> None:
+    ending, successor, lasting = 6, 7, 8
+    for number in (ending, successor, lasting):
+        source.call("lease/grant", {"ID": number, "TTL": 900})
+    many = [f"n{number:03}" for number in range(250)]
+    put(source, ["changed", "deleted", *many])
+    put(source, ["expired", "leader"], ending)
+    put(source, ["released"], lasting)
+
+    def write() -> None:
+        put(source, ["changed", "z/new"], value="later")
+        delete(source, "deleted")
+        delete(source, "released")
+        source.call("lease/revoke", {"ID": ending})
+        put(source, ["leader"], successor)
+
+    # The import asks for the keys of the v2 API once it has chosen its revision.
+    def has_begun(request: bytes) -> bool:
+        return b"GET /v2" in request
+
+    puts = [f'"{key}": it was put' for key in ("changed", "z/new", "leader")]
+    deletions = [f'"{key}": it was deleted' for key in ("deleted", "released")]
+    with interrupting(has_begun, write) as port:
+        importer.run(f"etcd://127.0.0.1:{port}", "--replace", missing=(*puts, *deletions))
+    with interrupting(has_begun, lambda: put(source, many)) as port:
+        importer.run(f"etcd://127.0.0.1:{port}", "--replace", missing=(*many[:100], "150 more"))
+    importer.run(SOURCE, "--replace")
+    expect(state(copy), state(source), "the copy")
+
+
 def check_what_cannot_be_copied(importer: Importer, source: Server, copy: Server) -> None:
     def call_version_2(method: str) -> None:
         url = f"http://127.0.0.1:{SOURCE_PORT}/v2/keys/flannel?value=1"
@@ -168,6 +198,11 @@ def check(cluster: Cluster) -> None:
     options += ["--enable-v2", "--max-request-bytes=4000000", "--bcrypt-cost=4"]
     importer = Importer(cluster.hedgerow, f"etcd://127.0.0.1:{ETCD_PORTS[0]}")
     with serving(["etcd", *options], b"serving client traffic"):
-        for part in (check_slow_import, check_replace, check_what_cannot_be_copied):
+        for part in (
+            check_slow_import,
+            check_replace,
+            check_writes_meanwhile,
+            check_what_cannot_be_copied,
+        ):
             part(importer, Server(SOURCE_PORT), Server(ETCD_PORTS[1]))
         check_users(importer)

@@ -60,7 +60,7 @@ fn held(id: LeaseId) -> ImportedLease {
     ImportedLease { id, ttl: HOLD_SECONDS, seconds_left: HOLD_SECONDS }
 }
 
-async fn list(link: &Link) -> anyhow::Result<BTreeSet<LeaseId>> {
+pub(super) async fn list(link: &Link) -> anyhow::Result<BTreeSet<LeaseId>> {
     let LeaseList { leases, .. } = link.call("etcdserverpb.Lease/LeaseLeases", &()).await?;
     Ok(leases.into_iter().map(|lease| lease.id).collect())
 }

@@ -1,41 +1,33 @@
 //! Copies an etcd as it was at one revision. The keys keep their revisions, versions and leases.
 
+mod changes;
 mod leases;
 mod link;
+mod pages;
 mod rights;
 mod target;
 mod version2;
 
-use anyhow::{Context, ensure};
+use std::ops::Range;
+
+use anyhow::ensure;
 use bytes::Bytes;
 use hedgerow_etcd::proto::{RangeRequest, RangeResponse};
-use prost::Message;
 
 use self::leases::Leases;
 use self::link::Link;
+use self::pages::{Page, Pages};
 use self::target::Target;
 use super::{ETCD, Quoted, Report, addresses};
 use crate::arguments::Import;
 
-/// etcd counts all the keys that are left for each page, so pages grow while their values are small.
-const PAGE_KEYS: std::ops::RangeInclusive<i64> = 64..=8192;
-const PAGE_BYTES: usize = 8 << 20;
-
-/// As a range's key this is the first of all, and as its end it stands for no end.
-const UNBOUNDED: Bytes = Bytes::from_static(&[0]);
-
-/// The first key that sorts after `key`.
-fn successor(key: &[u8]) -> Bytes {
-    [key, &[0]].concat().into()
-}
-
-fn everything() -> RangeRequest {
-    RangeRequest { key: UNBOUNDED, range_end: UNBOUNDED, ..Default::default() }
-}
+/// As a range's key a zero byte is the first of all, and as its end it stands for no end.
+const ALL_KEYS: Range<Bytes> = Bytes::from_static(&[0])..Bytes::from_static(&[0]);
 
 /// How many keys there are now, with the header.
 async fn census(link: &Link) -> anyhow::Result<RangeResponse> {
-    link.range(&RangeRequest { count_only: true, ..everything() }).await
+    let Range { start: key, end: range_end } = ALL_KEYS;
+    link.range(&RangeRequest { key, range_end, count_only: true, ..Default::default() }).await
 }
 
 pub(super) async fn run(
@@ -80,14 +72,8 @@ pub(super) async fn run(
             .summary
             .push(format!("The leases of {keys} more keys ended at the source meanwhile."));
     }
-    let latest = census(&source).await?.header.unwrap_or_default().revision;
-    if latest > old.revision {
-        report.summary.push(format!(
-            "The source has gone on to revision {latest}. To get its later writes, stop its writers \
-             and import again with --replace."
-        ));
-    }
-    Ok(())
+    // This comes last, so that it finds a key that was put again as its old lease ended.
+    changes::list(&source, old.revision, report).await
 }
 
 struct Copier {
@@ -109,14 +95,9 @@ impl Copier {
         report: &mut Report,
         mut progress: impl FnMut(u64, u64),
     ) -> anyhow::Result<()> {
-        let (revision, limit) = (self.target.revision, *PAGE_KEYS.start());
-        let mut page = RangeRequest { revision, limit, ..everything() };
-        loop {
-            let RangeResponse { kvs, more, .. } = (self.source.range(&page).await)
-                .with_context(|| format!("cannot read revision {revision}"))?;
-            let next = kvs.last().filter(|_| more).map(|last| successor(&last.key));
+        let mut pages = Pages::with_values(ALL_KEYS, self.target.revision);
+        while let Some(Page { span, kvs }) = pages.next(&self.source).await? {
             if has_old_keys {
-                let span = page.key.clone()..next.clone().unwrap_or(UNBOUNDED);
                 self.removed += self.target.remove_all_but(span, &kvs).await?;
             }
             self.leases.hold(&kvs, &self.target).await?;
@@ -128,11 +109,7 @@ impl Copier {
                 report.missing.push(format!("{name}: with its value it is over 1.5 MiB"));
             }
             progress(self.copied, total);
-
-            let Some(next) = next else { return Ok(()) };
-            let is_light = kvs.iter().map(Message::encoded_len).sum::<usize>() < PAGE_BYTES;
-            let limit = if is_light { page.limit * 2 } else { page.limit / 2 };
-            (page.key, page.limit) = (next, limit.clamp(*PAGE_KEYS.start(), *PAGE_KEYS.end()));
         }
+        Ok(())
     }
 }

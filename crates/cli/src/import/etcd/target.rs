@@ -6,14 +6,13 @@ use anyhow::Context;
 use bytes::Bytes;
 use hedgerow_etcd::proto::request_op::Request;
 use hedgerow_etcd::proto::{
-    DeleteRequest, Done, ImportRequest, ImportedLease, KeyValue, RangeRequest, RangeResponse,
-    RequestOp, TxnRequest,
+    DeleteRequest, Done, ImportRequest, ImportedLease, KeyValue, RequestOp, TxnRequest,
 };
 use hedgerow_etcd::{REQUEST_BYTES_MAX, Revision};
 use prost::Message;
 
 use super::link::Link;
-use super::successor;
+use super::pages::{LATEST, Page, Pages};
 
 /// A request takes no more than fits in this, unless it is a single item.
 const BATCH_BYTES: usize = 512 << 10;
@@ -21,9 +20,6 @@ const BATCH_LEASES: usize = 4096;
 
 /// The most that one transaction may hold.
 const BATCH_DELETIONS: usize = 128;
-
-/// How many of the target's keys are listed at a time.
-const LISTED_KEYS: i64 = 1024;
 
 /// Splits `items` into runs of at most `count_max`, whose encodings fit in [`BATCH_BYTES`].
 fn batches<T: Message>(mut items: &[T], count_max: usize) -> impl Iterator<Item = &[T]> {
@@ -90,19 +86,14 @@ impl Target {
         span: Range<Bytes>,
         kept: &[KeyValue],
     ) -> anyhow::Result<u64> {
-        let (key, range_end, limit) = (span.start, span.end, LISTED_KEYS);
-        let mut page =
-            RangeRequest { key, range_end, limit, keys_only: true, ..Default::default() };
-        let mut removed = 0;
-        loop {
-            let RangeResponse { kvs, more, .. } = self.link.range(&page).await?;
+        let (mut pages, mut removed) = (Pages::without_values(span, LATEST), 0);
+        while let Some(Page { kvs, .. }) = pages.next(&self.link).await? {
             let is_surplus = |key: &Bytes| kept.binary_search_by(|kv| kv.key.cmp(key)).is_err();
             let surplus = Vec::from_iter(kvs.iter().map(|kv| kv.key.clone()).filter(is_surplus));
             removed += surplus.len() as u64;
             self.delete(surplus).await?;
-            let Some(last) = kvs.last().filter(|_| more) else { return Ok(removed) };
-            page.key = successor(&last.key);
         }
+        Ok(removed)
     }
 
     async fn delete(&self, keys: Vec<Bytes>) -> anyhow::Result<()> {
