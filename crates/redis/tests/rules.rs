@@ -148,6 +148,33 @@ fn a_user_that_is_gone_stops_waiting_and_gets_no_answer_from_its_member() {
     assert_eq!(server.on(&mut queuing, "CLIENT LIST").matches("id=").count(), 1);
 }
 
+/// As at a proxy, no keyspace tells these sessions that their user has gone.
+#[test]
+fn a_proxy_logs_a_connection_out_once_a_reply_shows_that_its_user_is_gone() {
+    let mut server = Server::new();
+    let mut anonymous = session();
+    order(&mut server, user("app", false, &[])).unwrap();
+    let [reading, waiting, mut returning] = [1; 3].map(|id| logged_in(&mut server, id));
+    order(&mut server, user("app", false, &[])).unwrap();
+
+    assert!(server.on(&mut anonymous, "GET k").starts_with("-NOAUTH"));
+    assert!(server.on(&mut anonymous, "INFO").starts_with("-NOAUTH"));
+    for (mut session, first) in [(reading, "GET k"), (waiting, "BLPOP jobs 0")] {
+        for command in [first, "INFO", "CLIENT LIST", "PING"] {
+            assert!(server.on(&mut session, command).starts_with("-NOAUTH"), "{command}");
+        }
+        log_in(&mut server, &mut session, 2);
+        assert_eq!(server.on(&mut session, "PING; GET k"), "+PONG $-1");
+    }
+
+    // The refusal of the old user comes after the new one has logged in.
+    returning.input().extend_from_slice(b"GET k\nAUTH app secret\n");
+    let Some(Request::Query(read)) = returning.next_request() else { panic!("GET is a query") };
+    returning.on_verdict(Verdict::Granted(2));
+    returning.on_reply(Ok(server.keyspace.query(&read, server.now())));
+    assert_eq!(server.on(&mut returning, "PING"), "-NOAUTH Authentication required. +OK +PONG");
+}
+
 /// A writer and a reader.
 fn writer_and_reader(server: &mut Server) -> [Session; 2] {
     order(server, user("writer", false, &[])).unwrap();
@@ -165,14 +192,16 @@ fn a_readers_scripts_take_neither_the_quota_nor_the_place_of_a_writers() {
     let shared = digest(server.call_on(reader, &["SCRIPT", "LOAD", "return 2"]));
     server.call_on(writer, &["SCRIPT", "LOAD", "return 2"]);
     assert_eq!(server.restart().on(reader, &format!("EVALSHA {own} 0")), ":1");
+    let exists = &format!("SCRIPT EXISTS {own} {shared}");
+    assert_eq!(server.on(reader, exists), "*2 :1 :1");
+    assert_eq!(server.on(writer, exists), "*2 :0 :1", "a writer must load its own copy");
+    assert!(server.on(writer, &format!("EVALSHA {own} 0")).starts_with("-NOSCRIPT"));
     for number in 0..17 {
         let script = format!("return {number} --{}", "x".repeat(1 << 20));
         assert_eq!(server.call_on(reader, &["EVAL", &script, "0"]), format!(":{number}"));
     }
-    assert_eq!(
-        server.on(writer, &format!("SET k v; SCRIPT EXISTS {own} {shared}")),
-        "+OK *2 :0 :1"
-    );
+    assert_eq!(server.on(reader, exists), "*2 :0 :1");
+    assert_eq!(server.on(writer, &format!("SET k v; EVALSHA {shared} 0")), "+OK :2");
     server.on(writer, "SCRIPT FLUSH; DEL k");
     assert_eq!(server.records(), 0);
 }

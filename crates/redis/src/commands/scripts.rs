@@ -86,19 +86,19 @@ fn script<'a>(code: &[u8], digest: String, call: Call<'a>) -> Result<Invocation<
     )
 }
 
-fn stored<'a>(keyspace: &'a Keyspace, digest: &[u8]) -> Option<&'a [u8]> {
+/// A writer does not see the readers' cache, since any reader can empty it.
+fn stored<'a>(keyspace: &'a Keyspace, digest: &[u8], share: Share) -> Option<&'a [u8]> {
     let digest = (digest.len() == 40).then(|| digest.to_ascii_lowercase())?;
-    unless_damaged(keyspace.scripts.get(&digest)).or_else(|| keyspace.reader_scripts.get(&digest))
+    unless_damaged(keyspace.scripts.get(&digest)).or_else(|| match share {
+        Share::Whole => None,
+        Share::Reader => keyspace.reader_scripts.get(&digest),
+    })
 }
 
 /// Returns the script's digest.
 fn remember(keyspace: &mut Keyspace, code: &[u8], call: Call<'_>) -> Result<String, CommandError> {
     let digest = lua::sha1(code);
-    let is_cached = match call.share() {
-        Share::Whole => unless_damaged(keyspace.scripts.get(digest.as_bytes())).is_some(),
-        Share::Reader => stored(keyspace, digest.as_bytes()).is_some(),
-    };
-    if is_cached {
+    if stored(keyspace, digest.as_bytes(), call.share()).is_some() {
         return Ok(digest);
     }
     library::script_flags(code)?;
@@ -137,7 +137,7 @@ pub(super) fn evalsha<'a>(
     if call.args[0].len() == 40 {
         split(call)?;
     }
-    let code = stored(keyspace, call.args[0]);
+    let code = stored(keyspace, call.args[0], call.share());
     let code = code.ok_or(CommandError::new("NOSCRIPT No matching script. Please use EVAL."))?;
     script(code, String::from_utf8_lossy(call.args[0]).to_ascii_lowercase(), call)
 }
@@ -162,7 +162,9 @@ pub(super) fn load(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -
 
 pub(super) fn exists(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
     reply.array(call.args.len());
-    call.args.iter().for_each(|digest| reply.integer(stored(keyspace, digest).is_some().into()));
+    for digest in call.args {
+        reply.integer(stored(keyspace, digest, call.share()).is_some().into());
+    }
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use crate::commands::{self, SessionCommand, integer};
 use crate::error::{CommandError, Outcome};
 use crate::program::Caller;
 use crate::resp::{Protocol, Reply};
-use crate::rules::UserId;
+use crate::rules::{NO_AUTH, UserId};
 use crate::switchboard::{Booking, Mailbox, Profile, Visit};
 
 #[derive(Debug)]
@@ -23,7 +23,8 @@ pub(super) struct Client {
     caller: Caller,
     /// On the login in the command that is about to run.
     pub(super) verdict: Option<Verdict>,
-    /// Whether its user has been removed or replaced since it logged in.
+    /// Whether its user has been removed or replaced since it logged in. At a proxy, also whether
+    /// it has been refused for not logging in.
     pub(super) is_revoked: bool,
     /// What the session commands of a transaction have done, until the keyspace has run it.
     pub(super) tentative: Option<Tentative>,
@@ -70,6 +71,14 @@ impl Client {
         profile.user_id = 0;
     }
 
+    /// A proxy has no keyspace to tell it that a user has gone, so it learns that from the reply to
+    /// a request of `user`. The client may have logged in as another since it sent that request.
+    pub(super) fn log_out_if_refused(&mut self, user: UserId, reply: &[u8]) {
+        let is_refused = reply.strip_prefix(b"-").is_some_and(|it| it.starts_with(NO_AUTH.text()));
+        self.is_revoked |=
+            is_refused && user == self.caller.user && !self.server.switchboard.has_keyspace();
+    }
+
     pub(super) fn user(&self) -> UserId {
         self.caller.user
     }
@@ -113,10 +122,8 @@ impl Client {
     }
 
     pub(super) fn must_log_in(&self) -> bool {
-        match self.caller.user {
-            0 => self.server.requires_auth || self.server.gauges.has_users.load(Relaxed),
-            _ => self.is_revoked,
-        }
+        let needs_user = self.server.requires_auth || self.server.gauges.has_users.load(Relaxed);
+        self.is_revoked || (self.caller.user == 0 && needs_user)
     }
 
     pub(super) fn count_commands(&self, count: u64) {

@@ -239,6 +239,9 @@ impl Session {
     pub fn on_reply(&mut self, mut result: Result<Vec<u8>, RequestError>) {
         self.giving_up = result.as_ref().is_err_and(|&error| error != RequestError::TooLarge);
         let (state, reply) = (&mut self.state, result.as_deref().ok());
+        if let (Some(user), Some(reply)) = (state.pipeline.oldest_user(), reply) {
+            state.client.log_out_if_refused(user, reply);
+        }
         // Those that know Sentinel look for another member only when their connection closes.
         state.closing |= self.giving_up && state.client.server.has_sentinel_clients.load(Relaxed);
         let is_held =

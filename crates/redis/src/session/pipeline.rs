@@ -11,6 +11,7 @@ use hedgerow::{Request, RequestError};
 use super::output::Output;
 use crate::program::{self, Caller};
 use crate::resp::Reply;
+use crate::rules::UserId;
 
 /// A program takes no more commands beyond this size.
 const PROGRAM_BYTES: usize = 64 << 10;
@@ -27,6 +28,8 @@ const UNREAD_BYTES_MAX: usize = 1 << 30;
 struct Program {
     /// Taken when it is sent.
     bytes: Vec<u8>,
+    /// Who it runs as.
+    user: UserId,
     size: usize,
     commands: usize,
     writes: bool,
@@ -65,6 +68,11 @@ impl Pipeline {
         self.programs.len()
     }
 
+    /// Who the oldest unanswered request runs as.
+    pub(super) fn oldest_user(&self) -> Option<UserId> {
+        self.programs.front().map(|program| program.user)
+    }
+
     /// Adds a reply that needs no request.
     pub(super) fn push_reply(&mut self, reply: Reply) {
         let bytes = reply.into_bytes();
@@ -83,8 +91,15 @@ impl Pipeline {
         if !(self.extendable && self.programs.back().is_some_and(fits)) {
             let mut bytes = Vec::with_capacity(item.len() + 64);
             program::push_header(&mut bytes, caller);
-            let followed_by = Vec::new();
-            self.programs.push_back(Program { bytes, size: 0, commands: 0, writes, followed_by });
+            let (user, followed_by) = (caller.user, Vec::new());
+            self.programs.push_back(Program {
+                bytes,
+                user,
+                size: 0,
+                commands: 0,
+                writes,
+                followed_by,
+            });
         }
         let last = self.programs.back_mut().expect("a program was just ensured");
         last.bytes.extend_from_slice(item);
