@@ -106,6 +106,9 @@ fn a_member_with_a_read_only_directory_waits_to_be_founded_and_is_never_founded_
     drop(process);
 
     fs::remove_dir_all(&data).unwrap();
+    drop(serve("waiting for `hedgerow found`"));
+    // A mark that comes from elsewhere forbids the founding, and is no record of this one.
+    fs::write(dir.join(NAME).join("founded"), "").unwrap();
     let _process = serve("waiting for `hedgerow found`");
     assert_refused(&["found", text(&dir)], "was founded before");
     assert!(count().starts_with("-CLUSTERDOWN"));

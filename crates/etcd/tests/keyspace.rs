@@ -1,6 +1,7 @@
 //! The keyspace and the hub, without a cluster.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow::{Context, LogTime, Request, StateMachine, Version};
@@ -35,10 +36,17 @@ impl Server {
         Self { keyspace, store, cluster: 1, millis: 1_000_000, caller, version }
     }
 
+    /// A batch comes at each deadline on the way, as in a cluster that has a quorum.
     fn pass(&mut self, millis: u64) -> LogTime {
+        let mut now = LogTime::from_micros(self.millis * 1000);
         self.millis += millis;
-        self.keyspace.advance(LogTime::from_micros(self.millis * 1000));
-        LogTime::from_micros(self.millis * 1000)
+        let end = LogTime::from_micros(self.millis * 1000);
+        while let Some(due) = self.keyspace.next_deadline().filter(|&due| due.max(now) < end) {
+            now = due.max(now.after(Duration::from_millis(100))).min(end);
+            self.keyspace.advance(now);
+        }
+        self.keyspace.advance(end);
+        end
     }
 
     fn order(&self, op: Op) -> Order {

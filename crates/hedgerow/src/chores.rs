@@ -14,17 +14,18 @@ const KEY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Lets the founders start the cluster, once this member's directory says that they have. Otherwise
 /// they would start it again, empty, if they all lost their data.
-pub(crate) async fn record_founding(home: Home, is_founded: bool, calls: WeakCalls) {
+pub(crate) async fn record_founding(home: Home, disk: u64, is_founded: bool, calls: WeakCalls) {
     // Those that start from a backup refuse to start without its data.
     let is_restored = home.settings.restored;
-    let Ok(recorded) = spawn_blocking(move || home.forbid_founding()).await else { return };
-    match recorded {
-        Err(error) if !is_restored && !is_founded => tracing::warn!(
-            %error,
+    let Ok(recorded) = spawn_blocking(move || home.record_founding(disk)).await else { return };
+    if is_restored || matches!(recorded, Ok(true)) {
+        calls.send(Call::Found);
+    } else if !is_founded {
+        tracing::warn!(
+            error = recorded.err().map(|error| error.to_string()),
             "this member has no data, and cannot record that it founds the cluster. If the cluster \
              is new, run `hedgerow found DIR` once. If it has run before, its volumes are missing"
-        ),
-        _ => _ = calls.send(Call::Found),
+        );
     }
 }
 

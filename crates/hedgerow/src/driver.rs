@@ -134,7 +134,8 @@ impl<E: Engine, M: StateMachine> Driver<E, M> {
         if !self.has_met_founders && self.replica.has_met_founders() {
             self.has_met_founders = true;
             let (home, is_founded) = (self.home.clone(), self.replica.status().founded);
-            self.chores.spawn(chores::record_founding(home, is_founded, self.own_calls.clone()));
+            let (disk, calls) = (self.replica.disk_id(), self.own_calls.clone());
+            self.chores.spawn(chores::record_founding(home, disk, is_founded, calls));
         }
     }
 

@@ -139,7 +139,7 @@ fn a_genesis_keeps_its_id_however_it_is_saved_and_wherever_validators_move() {
         ("stake = 1\n", "stake = 0\n", "every stake must be at least 1"),
         ("stake = 1\n", "steak = 1\n", "the nearest valid one is `stake`"),
         ("name = \"b\"", "name = \"A\"", "two validators have A in common"),
-        ("name = \"b\"", "name = \"../b\"", "must be 1 to 63 letters"),
+        ("name = \"b\"", "name = \"../b\"", "must be 1 to 240 letters"),
         ("k = 80", "k = 60", "alpha_confidence <= k must hold"),
         ("satoshis = 10000", "satoshis = 2100000000000000", "more than 21 million"),
         ("\"regtest\"", "\"bitcoin\"", "is not a bitcoin address"),

@@ -44,7 +44,7 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-fn limit_silence(socket: &TcpStream) -> io::Result<()> {
+pub(crate) fn limit_silence(socket: &TcpStream) -> io::Result<()> {
     let probes = (SILENCE_MAX - PROBE_AFTER).as_secs() / PROBE_INTERVAL.as_secs();
     let keepalive = TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_INTERVAL);
     SockRef::from(socket).set_tcp_keepalive(&keepalive.with_retries(probes as u32))?;

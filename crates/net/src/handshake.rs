@@ -8,9 +8,11 @@
 //! it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller
 //! was removed or its key is revoked.
 //!
-//! Neither side has a time limit here, since any fixed one would cut off some slow link for good.
+//! Neither side has a time limit here, since any fixed one would cut off some slow link for good. TCP's
+//! probes end a handshake whose other machine has gone, and one whose process is frozen goes on later.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rustls::ClientConfig;
@@ -23,6 +25,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
+use crate::door::limit_silence;
 use crate::frame::{FrameReader, write_message};
 use crate::keys::{Keys, Renewable, provider};
 use crate::revocation::PeerKey;
@@ -30,7 +33,8 @@ use crate::socket::{connect, give_up_after, tune};
 use crate::{Generations, KeyFiles, NetError, Principal, Provenance};
 
 /// A link that is quick counts as dead after this long without an answer.
-pub(crate) const PATIENCE_MIN: Duration = Duration::from_secs(5);
+const PATIENCE_MIN: Duration = Duration::from_secs(5);
+const PATIENCE_ROUND_TRIPS: u32 = 6;
 
 /// The cluster's own certificates never expire. They are checked as of this date, in 2001, so that a
 /// wall clock that is wrong by decades cuts no member off.
@@ -112,11 +116,6 @@ impl TimeProvider for FixedDate {
     }
 }
 
-/// How long to wait for a link on which a handshake, of three round trips, has taken `handshake`.
-pub(crate) fn patience_after(handshake: Duration) -> Duration {
-    PATIENCE_MIN.max(2 * handshake)
-}
-
 fn names(certificate: &CertificateDer<'_>, principal: Principal) -> bool {
     let verify = |parsed| rustls::client::verify_server_name(&parsed, &principal.server_name());
     ParsedCertificate::try_from(certificate).and_then(verify).is_ok()
@@ -147,7 +146,15 @@ impl Endpoint {
     /// Trusts the authority in `files`, and nothing else. Each connection gets the certificate
     /// that is there at that time.
     pub fn new(terms: Terms, principal: Principal, files: KeyFiles) -> Result<Self, NetError> {
-        let tls = Renewable::new(files, Box::new(move |keys| configure(keys, principal)))?;
+        let latest = AtomicU64::new(0);
+        let build = move |keys: &Keys| {
+            let tls = configure(keys, principal)?;
+            match tls.generation < latest.fetch_max(tls.generation, Ordering::Relaxed) {
+                true => Err(rustls::Error::General("it is older than the one in use".into())),
+                false => Ok(tls),
+            }
+        };
+        let tls = Renewable::new(files, Box::new(build))?;
         Ok(Self { terms, principal, tls, accepted: watch::Sender::default() })
     }
 
@@ -159,9 +166,9 @@ impl Endpoint {
     }
 
     pub(crate) async fn dial(&self, member: &Member) -> Result<(PeerKey, Connection), NetError> {
-        let (began, callee) = (Instant::now(), Principal::Member(member.id));
+        let callee = Principal::Member(member.id);
         let socket = connect(&member.address).await?;
-        tune(&socket)?;
+        tune(&socket).and_then(|()| limit_silence(&socket))?;
         let stream = self.tls.get().connector.connect(callee.server_name(), socket).await?;
         let mut connection = FrameReader::new(TlsStream::from(stream));
         let key = self.identify(&connection, callee)?;
@@ -173,14 +180,15 @@ impl Endpoint {
             Principal::Client(id) => [&[CLIENT][..], &id.to_be_bytes()].concat(),
             Principal::Administrator => Vec::new(),
         };
-        let terms = self.terms.between(self.principal);
+        let (terms, greeted_at) = (self.terms.between(self.principal), Instant::now());
         write_message(&mut connection.stream, &terms.greeting(&id)).await?;
         match terms.rest_of(&connection.next(GREETING_BYTES_MAX).await?)? {
             REMOVED => return Err(NetError::Removed),
             REVOKED => return Err(NetError::Revoked),
             _ => {}
         }
-        give_up_after(connection.stream.get_ref().0, patience_after(began.elapsed()))?;
+        let patience = PATIENCE_MIN.max(PATIENCE_ROUND_TRIPS * greeted_at.elapsed());
+        give_up_after(connection.stream.get_ref().0, patience)?;
         Ok((key, connection))
     }
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use crate::event::report;
 use crate::frame::write_frames;
-use crate::handshake::{Connection, PATIENCE_MIN, patience_after};
+use crate::handshake::Connection;
 use crate::queue::Queue;
 use crate::{Endpoint, Event, Member, NetError, Principal};
 
@@ -60,13 +60,8 @@ impl Link {
     ) {
         let Member { id, name, address } = &member;
         let (mut pause, mut last_failure) = (REDIAL_MIN, String::new());
-        let mut patience = PATIENCE_MIN;
         loop {
-            let began = Instant::now();
-            let dialled = timeout(patience, endpoint.dial(&member)).await;
-            // The link may only be slow, so each handshake gets twice as long as the last one took.
-            patience = patience_after(began.elapsed());
-            let Err(failure) = match dialled.unwrap_or(Err(NetError::Timeout)) {
+            let Err(failure) = match endpoint.dial(&member).await {
                 Ok((key, connection)) => {
                     tracing::info!(peer = name, address, "connected");
                     (pause, last_failure) = (REDIAL_MIN, String::new());

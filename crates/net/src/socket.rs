@@ -14,26 +14,22 @@ use tokio::time::{interval, timeout};
 const ATTEMPT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The earlier ones go on meanwhile, since the link may only be slow.
-const ATTEMPT_MAX: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const BACKLOG: u32 = 1024;
 
-/// Connects to whichever of the name's addresses answers first. It fails once all have refused, and
-/// otherwise goes on for as long as the caller waits.
+/// Connects to whichever of the name's addresses answers first.
 pub(crate) async fn connect(address: &str) -> io::Result<TcpStream> {
     let (mut attempts, mut ticks) = (JoinSet::new(), interval(ATTEMPT_INTERVAL));
-    loop {
-        tokio::select! {
-            _ = ticks.tick() => {
-                attempts.spawn(timeout(ATTEMPT_MAX, connect_to_any(address.to_owned())));
-            }
-            Some(attempt) = attempts.join_next() => {
-                if let Ok(outcome) = attempt? {
-                    return outcome;
-                }
+    let first_outcome = async {
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => drop(attempts.spawn(connect_to_any(address.to_owned()))),
+                Some(attempt) = attempts.join_next() => return attempt?,
             }
         }
-    }
+    };
+    timeout(CONNECT_TIMEOUT, first_outcome).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()))
 }
 
 async fn connect_to_any(address: String) -> io::Result<TcpStream> {
@@ -52,8 +48,8 @@ async fn connect_to_any(address: String) -> io::Result<TcpStream> {
 /// to a loopback address, which no other machine can reach, so such a name stands for all addresses.
 pub async fn listen_as(address: &str) -> io::Result<TcpListener> {
     let resolved = Vec::from_iter(lookup_host(address).await?);
-    let is_all_loopback = resolved.iter().all(|it| it.ip().is_loopback());
-    let Some(loopback) = resolved.first().filter(|_| is_all_loopback && names_a_machine(address))
+    let Some(loopback) =
+        resolved.iter().find(|it| it.ip().is_loopback() && names_a_machine(address))
     else {
         return TcpListener::bind(&resolved[..]).await;
     };

@@ -138,6 +138,7 @@ mod tests {
             has_quorum: true,
             patience: round_time,
             round_time,
+            round_trip: round_time,
             slowest_round_time: round_time,
             clock: LogTime::default(),
         }

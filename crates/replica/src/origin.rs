@@ -1,6 +1,7 @@
 //! This member's own lane: its clients' commands, from arrival to reply.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::{Alarm, CutEntry, Height, Instant, LaneId, Pace, Seat};
@@ -12,6 +13,12 @@ use crate::peers::Weather;
 use crate::post::Post;
 use crate::wire::Message;
 use crate::{LogTime, RequestError, RequestId, Version};
+
+/// While its lane has not been ordered any further for this long, an origin seals nothing more. Its
+/// commands can then still fail as not executed, and the stall shows as a gap in log time, which
+/// etcd's leases do not count.
+const STALL: Duration = Duration::from_millis(500);
+const STALL_ROUND_TRIPS: u32 = 8;
 
 #[derive(Debug)]
 struct Queued {
@@ -41,6 +48,9 @@ pub(crate) struct Origin {
     opened_at: Height,
     sealed: Height,
     announced: Height,
+    /// How far the lane is ordered, and since when it has waited there.
+    ordered: Height,
+    waiting_since: Instant,
     wants_tick: bool,
     /// Whether the epoch is of an earlier version. Only control commands go then, and log time
     /// stands still, so that nothing new happens under that version's rules.
@@ -65,6 +75,8 @@ impl Origin {
             opened_at: lanes.held_height(lane),
             sealed: lanes.held_height(lane),
             announced: 0,
+            ordered: 0,
+            waiting_since: Instant::default(),
             // An empty first batch closes the lanes of earlier boots, and once it has been
             // applied this member knows that it has caught up.
             wants_tick: true,
@@ -130,6 +142,9 @@ impl Origin {
     ) {
         let lane = self.lane;
         self.sealed = lanes.held_height(lane);
+        if self.is_stalled(lanes, weather, alarm.now()) {
+            return;
+        }
         while (self.wants_tick || self.queue.front().is_some_and(|it| self.may_send(&it.command)))
             && weather.has_quorum
             && lanes.has_window(lane)
@@ -157,6 +172,15 @@ impl Origin {
             }
             lanes.accept(lane, self.sealed, batch, alarm.now(), journal);
         }
+    }
+
+    fn is_stalled(&mut self, lanes: &Lanes, weather: &Weather, now: Instant) -> bool {
+        let entry = lanes.ordered().entry(self.lane.member).filter(|entry| entry.lane == self.lane);
+        let ordered = entry.map_or(0, |entry| entry.height).max(self.opened_at);
+        if ordered > self.ordered || ordered >= self.sealed {
+            (self.ordered, self.waiting_since) = (ordered, now);
+        }
+        now - self.waiting_since > STALL + STALL_ROUND_TRIPS * weather.round_trip
     }
 
     /// How many queued commands go into the next batch, and whether they fill it.

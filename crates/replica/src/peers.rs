@@ -71,6 +71,8 @@ pub(crate) struct Weather {
     pub(crate) patience: Duration,
     /// How long it takes until a quorum has synced something and said so.
     pub(crate) round_time: Duration,
+    /// The usual round trip to the nearest quorum, which no slow disk or single pause lengthens.
+    pub(crate) round_trip: Duration,
     pub(crate) slowest_round_time: Duration,
     /// The steady clock.
     pub(crate) clock: LogTime,
@@ -250,15 +252,15 @@ impl Peers {
         let round_time = seat.quorum_high(rounds().map(Reverse));
         let round_trips = voters().map(|at| self.peers[at.index()].round_trip.value());
         let round_trips = round_trips.chain(seat.is_voter().then_some(Duration::ZERO));
-        let patience = match seat.quorum_high(round_trips.map(Reverse)) {
-            Some(Reverse(round_trip)) => REQUEST_TIMEOUT.max(PATIENCE_ROUND_TRIPS * round_trip),
-            None => NO_QUORUM_TIMEOUT,
-        };
+        let round_trip = seat.quorum_high(round_trips.map(Reverse)).map(|Reverse(it)| it);
+        let patience = round_trip
+            .map_or(NO_QUORUM_TIMEOUT, |it| REQUEST_TIMEOUT.max(PATIENCE_ROUND_TRIPS * it));
         Weather {
             reachable,
             absent: seat.others().iter().filter(is_absent).collect(),
             has_quorum: round_time.is_some(),
             patience,
+            round_trip: round_trip.unwrap_or_default(),
             round_time: round_time.map_or(ROUND_TIME_UNKNOWN, |round| round.0.min(ABSENCE * 10)),
             slowest_round_time: rounds().max().unwrap_or_default(),
             clock,

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use hedgerow_consensus::{Instant, Position};
 
-/// A member has caught up if it applies what its peers have decided within this long.
+/// A member has caught up if it applies what its peers have decided within this long, and the round trips
+/// that it takes to fetch decisions and then their batches.
 const LAG_MAX: Duration = Duration::from_secs(1);
+const LAG_ROUND_TRIPS: u32 = 4;
 
 /// It is close behind if that takes this long and this many rounds. Under a load that never lets
 /// it come so close, having stayed caught up for a while must do.
@@ -21,9 +23,16 @@ pub(crate) struct Readiness {
 }
 
 impl Readiness {
-    pub(crate) fn observe(&mut self, now: Instant, applied: Position, decided_elsewhere: Position) {
+    pub(crate) fn observe(
+        &mut self,
+        now: Instant,
+        applied: Position,
+        decided_elsewhere: Position,
+        round_trip: Duration,
+    ) {
         let (target, since) = *self.target.get_or_insert((decided_elsewhere, now));
-        let (reached, in_time) = (applied >= target, now - since <= LAG_MAX);
+        let (reached, in_time) =
+            (applied >= target, now - since <= LAG_MAX + LAG_ROUND_TRIPS * round_trip);
         let is_level = applied >= decided_elsewhere;
         let is_caught_up = is_level || (in_time && (reached || self.is_caught_up()));
         self.caught_up_since = is_caught_up.then(|| self.caught_up_since.unwrap_or(now));

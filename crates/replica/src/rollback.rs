@@ -90,20 +90,29 @@ impl Marks {
         Self { seen: logged.clone(), logged, confirmed: MarksByPeer::new() }
     }
 
-    /// Takes the `mark` of a voter's message, with what that has `confirmed` if it is a heartbeat.
-    /// Returns whether the sender is known to have all that it ever synced.
-    pub(crate) fn observe(
+    /// Takes the `mark` of a voter's message. Returns whether its boot is known to have all that the
+    /// voter ever synced.
+    pub(crate) fn observe(&mut self, voter: PeerId, mark: SyncMark) -> bool {
+        let Some(seen) = self.seen.get_mut(&voter) else { return true };
+        let is_known_boot = seen.boot == mark.boot;
+        if is_known_boot {
+            seen.frame = seen.frame.max(mark.frame);
+        }
+        is_known_boot
+    }
+
+    /// The same for a heartbeat that comes from the voter's true disk, and has `confirmed` a mark.
+    /// Only so does another boot become the known one.
+    pub(crate) fn observe_heartbeat(
         &mut self,
         voter: PeerId,
         mark: SyncMark,
         confirmed: Option<SyncMark>,
-    ) -> bool {
+    ) {
         let seen = self.seen.entry(voter).or_insert(mark);
-        let is_sound = seen.boot == mark.boot || confirmed == Some(*seen);
-        if is_sound && mark.frame > seen.frame {
+        if (seen.boot == mark.boot || confirmed == Some(*seen)) && mark.frame > seen.frame {
             *seen = mark;
         }
-        is_sound
     }
 
     /// Notes that the `mark` which `peer` has shown is in this member's history.
@@ -160,12 +169,15 @@ mod tests {
     #[test]
     fn a_new_boot_is_ignored_and_replaces_no_mark_until_it_confirms_the_one_that_is_held() {
         let (mut marks, voter) = (Marks::default(), PeerId(1));
-        assert!(marks.observe(voter, mark(7, 90), None));
-        assert!(!marks.observe(voter, mark(8, 500), None));
-        assert!(!marks.observe(voter, mark(8, 500), Some(mark(7, 49))));
+        marks.observe_heartbeat(voter, mark(7, 80), None);
+        assert!(marks.observe(voter, mark(7, 90)));
+        for confirmed in [None, Some(mark(7, 49))] {
+            marks.observe_heartbeat(voter, mark(8, 500), confirmed);
+            assert!(!marks.observe(voter, mark(8, 500)));
+        }
         assert_eq!(marks.report_for(voter).seen, Some(mark(7, 90)));
-        assert!(marks.observe(voter, mark(8, 500), Some(mark(7, 90))));
-        assert!(marks.observe(voter, mark(8, 499), None));
+        marks.observe_heartbeat(voter, mark(8, 500), Some(mark(7, 90)));
+        assert!(marks.observe(voter, mark(8, 499)));
         assert_eq!(marks.report_for(voter).seen, Some(mark(8, 500)));
     }
 }

@@ -118,7 +118,7 @@ pub enum Refusal {
     TooFewSeats,
     /// A voter that works would be replaced while this newcomer has yet to get its vote.
     #[error(
-        "{0} has no vote yet, so that would leave one voter fewer again; serve or remove it first"
+        "{0} has no vote yet, so that would leave one voter fewer again; serve, replace or remove it first"
     )]
     NewcomerWaits(String),
 }

@@ -1,56 +1,95 @@
-//! Large pages of batches that a peer has been sent, and may not have got yet.
+//! Large pages of batches, and chunks of copies, that a peer has been sent and may not have got yet.
 //!
-//! A peer cannot know how large the batch is that it lacks, so on a slow link it asks many times
-//! before the first answer is through. Each further copy would only delay that one.
+//! A peer cannot know how large the thing is that it lacks, so on a slow link it asks many times
+//! before the first answer is through. Each further copy would only delay that one, and the next.
 
 use std::time::Duration;
 
-use hedgerow_consensus::{Height, Instant, LaneId};
+use hedgerow_consensus::{Instant, LaneId};
 
 use crate::PeerId;
 use crate::roster::EpochNumber;
-use crate::wire::Fetch;
+use crate::snapshot::ChunkId;
+use crate::wire::{Fetch, Nonce};
 
 const LARGE_BYTES: usize = 64 << 10;
 
-/// A page is given the time that it takes at this rate.
+/// An answer is first given the time that it takes at this rate. It gets twice as long each time that
+/// it is sent again, and the next in its series gets twice the time that it took.
 const BYTES_PER_SECOND: f64 = 250e3;
-const WAIT_MAX: Duration = Duration::from_secs(2);
+const WAIT_MAX: Duration = Duration::from_secs(60);
 
-/// The lane, and the heights that were asked for.
-type Page = ((EpochNumber, LaneId), Height, Option<Height>);
+/// What a peer fetches one part after another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Series {
+    Lane(EpochNumber, LaneId),
+    Copy(Nonce),
+}
 
-#[derive(Debug, Default)]
-pub(crate) struct Underway(Vec<(PeerId, Page, Instant)>);
+/// What one request asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Part {
+    series: Series,
+    first: u64,
+    last: Option<u64>,
+}
 
-fn page((epoch, fetch): (EpochNumber, Fetch)) -> Option<Page> {
-    match fetch {
-        Fetch::Batches { lane, first, .. } => Some(((epoch, lane), first, None)),
-        Fetch::Links { lane, first, through, .. } => Some(((epoch, lane), first, Some(through))),
-        Fetch::Decisions { .. } => None,
+impl Part {
+    /// `None` for decisions, which are small.
+    pub(crate) fn of_fetch(epoch: EpochNumber, fetch: Fetch) -> Option<Self> {
+        let (lane, first, last) = match fetch {
+            Fetch::Batches { lane, first, .. } => (lane, first, None),
+            Fetch::Links { lane, first, through, .. } => (lane, first, Some(through)),
+            Fetch::Decisions { .. } => return None,
+        };
+        Some(Self { series: Series::Lane(epoch, lane), first, last })
+    }
+
+    pub(crate) fn of_chunk(id: ChunkId) -> Self {
+        Self { series: Series::Copy(id.transfer), first: id.index, last: None }
     }
 }
 
+/// The latest of one series to one peer.
+#[derive(Debug)]
+struct Answer {
+    to: PeerId,
+    part: Part,
+    first_sent: Instant,
+    last_sent: Instant,
+    wait: Duration,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Underway(Vec<Answer>);
+
 impl Underway {
-    pub(crate) fn answers(&self, peer: PeerId, fetch: (EpochNumber, Fetch), now: Instant) -> bool {
-        self.0.iter().any(|&(to, it, until)| to == peer && Some(it) == page(fetch) && now < until)
+    /// Whether the part may still be on its way.
+    pub(crate) fn has(&self, to: PeerId, part: Part, now: Instant) -> bool {
+        self.0.iter().any(|it| (it.to, it.part) == (to, part) && now < it.last_sent + it.wait)
     }
 
-    pub(crate) fn on_answer(
-        &mut self,
-        peer: PeerId,
-        fetch: (EpochNumber, Fetch),
-        bytes: usize,
-        now: Instant,
-    ) {
-        let Some(page) = page(fetch).filter(|_| bytes >= LARGE_BYTES) else { return };
-        self.0.retain(|&(to, (lane, ..), until)| now < until && (to, lane) != (peer, page.0));
-        let wait = WAIT_MAX.min(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));
-        self.0.push((peer, page, now + wait));
+    pub(crate) fn on_sent(&mut self, to: PeerId, part: Part, bytes: usize, now: Instant) {
+        self.0.retain(|it| now - it.last_sent <= 2 * WAIT_MAX);
+        let is_its_series = |it: &mut Answer| (it.to, it.part.series) == (to, part.series);
+        let earlier = self.0.extract_if(.., is_its_series).next();
+        if bytes < LARGE_BYTES {
+            return;
+        }
+        let (first_sent, wait) = match earlier {
+            Some(same) if same.part == part => (same.first_sent, 2 * same.wait),
+            // A request that comes long after the last answer's time says nothing about the link.
+            Some(last) if now < last.last_sent + 2 * last.wait => {
+                (now, 2 * (now - last.first_sent))
+            }
+            _ => (now, Duration::ZERO),
+        };
+        let wait = WAIT_MAX.min(wait.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND)));
+        self.0.push(Answer { to, part, first_sent, last_sent: now, wait });
     }
 
     /// What was on the old link is lost.
     pub(crate) fn on_new_link(&mut self, peer: PeerId) {
-        self.0.retain(|&(to, ..)| to != peer);
+        self.0.retain(|it| it.to != peer);
     }
 }

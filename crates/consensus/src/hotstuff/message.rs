@@ -86,17 +86,19 @@ impl Message {
     /// A rival to this proposal or vote, which a liar in the simulator sends as well.
     pub fn contradicted(&self, epoch: u32, signer: &Signer) -> Option<Self> {
         match self.0.clone() {
-            Body::Proposal(mut proposal) => {
-                proposal.block.time += 1;
-                let statement = proposal.block.id().statement(epoch, Topic::Proposal);
-                proposal.signature = signer.sign(&statement);
-                Some(Self(Body::Proposal(proposal)))
-            }
             Body::Vote(mut block, _) => {
                 block.digest[0] ^= 1;
                 Some(Self(Body::Vote(block, signer.sign(&block.statement(epoch, Topic::Vote)))))
             }
-            _ => None,
+            _ => self.restamped(1, epoch, signer),
         }
+    }
+
+    /// This proposal with its time moved by that many `micros`, for a liar likewise.
+    pub fn restamped(&self, micros: i64, epoch: u32, signer: &Signer) -> Option<Self> {
+        let Body::Proposal(mut proposal) = self.0.clone() else { return None };
+        proposal.block.time = proposal.block.time.saturating_add_signed(micros);
+        proposal.signature = signer.sign(&proposal.block.id().statement(epoch, Topic::Proposal));
+        Some(Self(Body::Proposal(proposal)))
     }
 }

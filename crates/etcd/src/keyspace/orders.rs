@@ -38,7 +38,7 @@ impl Keyspace {
         let (now, version) = (context.now(), context.version());
         if self.register.cluster.replace(order.cluster).is_some_and(|old| old != order.cluster) {
             let revision = migration::restored_revision(version, now)
-                .unwrap_or_else(|| restoring::first_revision(self.revision(), now));
+                .unwrap_or_else(|| restoring::first_revision(self.revision(), context.date()));
             self.history.jump(revision);
             self.register.urls.clear();
         }

@@ -3,7 +3,7 @@
 //! The old cluster made more revisions after its backup, and clients may have seen them. So the new
 //! one jumps to a number that grows with the date, faster than a cluster makes revisions.
 
-use hedgerow::LogTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::Revision;
 
@@ -20,8 +20,8 @@ const MICROS_PER_REVISION: Revision = 10;
 const COUNT_MIN: Revision = 1_000_000_000;
 
 /// The first revision of a cluster whose backup was taken at revision `saved`.
-pub(super) fn first_revision(saved: Revision, date: LogTime) -> Revision {
-    let micros = date.as_micros() as Revision;
+pub(super) fn first_revision(saved: Revision, date: SystemTime) -> Revision {
+    let micros = date.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as Revision;
     let count = COUNT_MIN + (micros - ORIGIN_MICROS).max(0) / MICROS_PER_REVISION;
     if saved < count {
         count

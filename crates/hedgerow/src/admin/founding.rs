@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::protocol::Question;
 use super::{Administrator, RETRY_PAUSE, Survey};
-use crate::cluster::files::{self, Draft};
+use crate::cluster::files;
 use crate::{Error, Status};
 
 const FOUNDED_FILE: &str = "cluster.founded";
@@ -21,14 +21,14 @@ impl Administrator {
     /// has. Returns false if it was running already. It refuses a cluster that has run before and
     /// has lost its data, as far as this directory knows.
     pub async fn found(&self) -> Result<bool, Error> {
-        let (began, mut record) = (Instant::now(), None);
+        let (began, mut has_recorded) = (Instant::now(), false);
         loop {
             let survey = self.survey().await;
             if survey.reached().any(|member| member.status.epoch > 0) {
-                return record.map_or(Ok(false), |draft| Ok(Draft::publish(draft).map(|()| true)?));
+                return Ok(has_recorded);
             }
             let waiting = Vec::from_iter(survey.reached().filter(|it| it.status.awaits_founding));
-            if !waiting.is_empty() && self.founded_file().exists() {
+            if !waiting.is_empty() && !has_recorded && self.founded_file().exists() {
                 return Err(Error::Refused(format!(
                     "this cluster was founded before, as {} says, and its members have no data; \
                      mount their volumes, or use `hedgerow restore` or `hedgerow init` for a new one",
@@ -39,8 +39,9 @@ impl Administrator {
                 return Err(not_met(&survey));
             }
             if waiting.len() == survey.answers.len() {
-                // If this could not be recorded here, nothing would stop a second founding.
-                record = Some(Draft::with_text(&self.founded_file(), NOTE)?);
+                // This comes first, or an interruption could leave room for a second founding.
+                files::write(&self.founded_file(), NOTE)?;
+                has_recorded = true;
                 for member in waiting {
                     // The next survey shows whether it arrived.
                     let _ = self

@@ -1,6 +1,6 @@
 //! The member's side of the administrator's connections.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hedgerow_net::{AdminLine, NetError};
 use hedgerow_replica::{Attestation, KeyHolder, Refusal, StatePart};
@@ -15,7 +15,11 @@ use crate::{Request, RequestError};
 /// A backup keeps the store from reusing space, so one that nobody reads is ended.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
-const CHUNK_BYTES: usize = 4 << 20;
+/// Chunks grow while the next is asked for within this time, and shrink when not, so that no link is
+/// too slow for one.
+const CHUNK_TIME: Duration = Duration::from_secs(10);
+const CHUNK_BYTES_MIN: usize = 64 << 10;
+const CHUNK_BYTES_MAX: usize = 4 << 20;
 
 pub(crate) struct Service {
     calls: WeakCalls,
@@ -26,6 +30,8 @@ pub(crate) struct Service {
     part: Option<StatePart>,
     backup: Option<Box<(Export, Checkpoint)>>,
     attestation: Option<Attestation>,
+    chunk_bytes: usize,
+    chunk_asked_at: Instant,
 }
 
 fn stopped() -> Failure {
@@ -34,7 +40,16 @@ fn stopped() -> Failure {
 
 impl Service {
     pub(crate) fn new(calls: WeakCalls, hash_key: [u8; 16]) -> Self {
-        Self { calls, generation: 0, hash_key, part: None, backup: None, attestation: None }
+        Self {
+            calls,
+            generation: 0,
+            hash_key,
+            part: None,
+            backup: None,
+            attestation: None,
+            chunk_bytes: CHUNK_BYTES_MIN,
+            chunk_asked_at: Instant::now(),
+        }
     }
 
     pub(crate) fn confined_to(self, part: StatePart) -> Self {
@@ -114,10 +129,15 @@ impl Service {
     async fn next_chunk(&mut self) -> Answer {
         let mut backup =
             self.backup.take().ok_or(Failure::Final("no backup is under way".into()))?;
+        let is_quick =
+            std::mem::replace(&mut self.chunk_asked_at, Instant::now()).elapsed() < CHUNK_TIME;
+        let bytes = if is_quick { self.chunk_bytes * 2 } else { self.chunk_bytes / 2 };
+        let bytes = bytes.clamp(CHUNK_BYTES_MIN, CHUNK_BYTES_MAX);
+        self.chunk_bytes = bytes;
         let read = move || {
             let ((export, checkpoint), mut chunk) = (&mut *backup, Vec::new());
             while chunk.is_empty() && !export.is_done() {
-                chunk = export.next_chunk(checkpoint, CHUNK_BYTES)?;
+                chunk = export.next_chunk(checkpoint, bytes)?;
             }
             Ok::<_, hedgerow_store::Error>((backup, chunk))
         };

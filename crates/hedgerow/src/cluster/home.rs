@@ -120,9 +120,21 @@ impl Home {
     /// Founders that have all lost their data would otherwise start a second cluster, which is
     /// empty and takes writes.
     pub(crate) fn forbid_founding(&self) -> Result<(), Error> {
+        self.write_founded_file("")
+    }
+
+    /// The same when the founders have met. Returns whether this member may go on to found the
+    /// cluster with that `disk`, which it may only if no other has been recorded before.
+    pub(crate) fn record_founding(&self, disk: u64) -> Result<bool, Error> {
+        let line = format!("Its disk was {disk:016x}.\n");
+        self.write_founded_file(&line)?;
+        Ok(fs::read_to_string(self.path.join(FOUNDED_FILE)).is_ok_and(|note| note.ends_with(&line)))
+    }
+
+    fn write_founded_file(&self, last_line: &str) -> Result<(), Error> {
         let note = "This member's cluster has been founded, and must never be founded again.\n";
         if self.may_found() {
-            files::write(&self.path.join(FOUNDED_FILE), note)?;
+            files::write(&self.path.join(FOUNDED_FILE), &[note, last_line].concat())?;
         }
         Ok(())
     }

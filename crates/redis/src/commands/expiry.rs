@@ -29,7 +29,8 @@ impl Timing {
         let millis = amount.checked_mul(self.millis_per_unit).ok_or_else(|| invalid(call))?;
         match self.from_now {
             true => millis.checked_add(call.now).ok_or_else(|| invalid(call)),
-            false => Ok(call.time_of(millis)),
+            // The index of deadlines has no place for one before the epoch, and all those have passed.
+            false => Ok(call.time_of(millis).max(0)),
         }
     }
 

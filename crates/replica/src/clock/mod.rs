@@ -22,7 +22,7 @@ use crate::{LogTime, Time};
 /// A copy that no quorum has steered for this long may have drifted, and yields to those that one has.
 const STEERING_LASTS: Duration = Duration::from_secs(10);
 
-/// How long a quorum that has only guesses waits for the other voters, who may have kept the time.
+/// How long a member waits for the other voters, who may have kept the time, before a guess counts.
 const GUESS_DELAY: Duration = Duration::from_secs(1);
 
 /// The anchor is logged again once it is this far off.
@@ -102,11 +102,11 @@ pub(crate) struct Clock {
     base: ClockAnchor,
     /// Whether it counts by the wall clock, for want of an uptime that goes with the base.
     is_guess: bool,
-    /// The clock is known to have reached this.
+    /// The log shows that the clock has reached this.
     floor: LogTime,
     logged: Option<ClockAnchor>,
     steered_at: Option<Instant>,
-    /// Since when this member has reached a quorum that has only guesses.
+    /// Since when this member has had only a guess, and has reached a quorum.
     guessing_since: Option<Instant>,
 }
 
@@ -117,7 +117,7 @@ impl Clock {
         Self {
             base: logged.unwrap_or_else(first_guess),
             is_guess: logged.is_none_or(|anchor| anchor.by_uptime(time).is_none()),
-            floor: logged.map(|anchor| anchor.steady).unwrap_or_default(),
+            floor: LogTime::default(),
             logged,
             steered_at: None,
             guessing_since: None,
@@ -132,7 +132,10 @@ impl Clock {
     pub(crate) fn read(&self, time: Time) -> LogTime {
         match self.base.by_uptime(time).filter(|_| !self.is_guess) {
             Some(reading) => reading,
-            None => self.base.by_wall_clock(time).max(self.floor),
+            None => {
+                let last_logged = self.logged.map(|anchor| anchor.steady).unwrap_or_default();
+                self.base.by_wall_clock(time).max(last_logged).max(self.floor)
+            }
         }
     }
 
@@ -168,18 +171,37 @@ impl Clock {
             self.guessing_since = None;
             return;
         };
-        if best == Source::WallClock {
-            let since = *self.guessing_since.get_or_insert(time.now);
-            let has_waited = reports.len() == seat.size() || time.now - since >= GUESS_DELAY;
-            if !(self.is_guess && has_waited) {
-                return;
-            }
-        }
-        // A copy that is behind the log is wrong, and its member has yet to find that out.
-        let is_usable = |it: &&ClockReport| it.source >= best && it.steady >= self.floor;
-        let readings = Vec::from_iter(reports.iter().filter(is_usable).map(|it| it.steady));
+        let readings = match self.is_guess {
+            true => self.readings_for_guess(seat, &reports, best, time.now),
+            false => self.readings_for_known(&reports, best),
+        };
+        let Some(readings) = readings else { return };
         self.base = ClockAnchor::at(time, agree(seat, &readings, own.steady));
         (self.is_guess, self.steered_at) = (false, Some(time.now));
+    }
+
+    /// What a clock that is known follows, given the `best` source that is credible.
+    fn readings_for_known(&self, reports: &[ClockReport], best: Source) -> Option<Vec<LogTime>> {
+        // A copy that is behind the log is wrong, and its member has yet to find that out.
+        let usable = reports.iter().filter(|it| it.source >= best && it.steady >= self.floor);
+        (best > Source::WallClock).then(|| usable.map(|it| it.steady).collect())
+    }
+
+    /// What replaces a guess, unless it is better to wait for more voters.
+    fn readings_for_guess(
+        &mut self,
+        seat: Seat,
+        reports: &[ClockReport],
+        best: Source,
+        now: Instant,
+    ) -> Option<Vec<LogTime>> {
+        // Liars are outvoted only by number, so every voter that has kept the time counts.
+        let best = if seat.liars() > 0 { best.min(Source::Uptime) } else { best };
+        let usable = reports.iter().filter(|it| it.source >= best);
+        let readings = Vec::from_iter(usable.map(|it| it.steady.max(self.floor)));
+        let is_certain = best > Source::WallClock && readings.len() > 2 * seat.liars();
+        let has_waited = now - *self.guessing_since.get_or_insert(now) >= GUESS_DELAY;
+        (is_certain || has_waited || reports.len() == seat.size()).then_some(readings)
     }
 
     /// Whether the anchor that was logged last would give the next boot this clock.

@@ -27,9 +27,10 @@ fn samples(now: Time, readings: &[(Source, u64)]) -> Vec<ClockSample> {
     readings.iter().map(sample).collect()
 }
 
-/// What a recovered clock shows after steering, unless it is still a guess.
+/// What a recovered clock shows after steering, unless it is still a guess. Log time is at 900.
 fn steered(seat: Seat, now: Time, readings: &[(Source, u64)]) -> Option<u64> {
     let mut clock = recovered(now);
+    clock.raise_to(seconds(900), now);
     clock.steer(seat, &samples(now, readings), now);
     (!clock.is_guess()).then(|| clock.read(now).since(LogTime::default()).as_secs())
 }
@@ -65,6 +66,28 @@ fn guesses_count_only_after_a_wait_for_the_other_voters_and_then_the_least_of_a_
 #[test]
 fn a_copy_that_is_behind_the_log_holds_nobody_back() {
     assert_eq!(steered(Seat::new(0, 3), time(1, 70, 0), &[(Source::Quorum, 400)]), Some(1060));
+}
+
+#[test]
+fn a_guess_that_is_behind_the_log_still_outvotes_one_that_is_far_ahead() {
+    assert_eq!(
+        steered(Seat::new(0, 2), time(2, 1, 90_000), &[(Source::WallClock, 400)]),
+        Some(900)
+    );
+}
+
+#[test]
+fn a_members_own_anchor_does_not_overrule_a_quorum_that_has_gone_on_from_an_earlier_time() {
+    let readings = [(Source::Quorum, 950); 2];
+    assert_eq!(steered(Seat::new(0, 3), time(1, 70, 0), &readings), Some(950));
+}
+
+#[test]
+fn a_wrong_guess_that_a_liar_confirms_waits_for_the_honest_voters() {
+    let (seat, now) = (Seat::among_liars(0, 4, 0), time(2, 1, 90_000));
+    let readings = [(Source::Quorum, 86_000), (Source::Quorum, 1060), (Source::Uptime, 1060)];
+    assert_eq!(steered(seat, now, &readings[..2]), None);
+    assert_eq!(steered(seat, now, &readings), Some(1060));
 }
 
 #[test]

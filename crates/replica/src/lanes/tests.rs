@@ -27,6 +27,7 @@ fn weather() -> Weather {
         has_quorum: true,
         patience: Duration::MAX,
         round_time: Duration::from_millis(1),
+        round_trip: Duration::from_millis(1),
         slowest_round_time: Duration::from_millis(1),
         clock: LogTime::default(),
     }

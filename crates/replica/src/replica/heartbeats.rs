@@ -8,6 +8,7 @@ use super::Replica;
 use crate::charter::Meeting;
 use crate::peers::Weather;
 use crate::ranking::Survey;
+use crate::rollback::SyncMark;
 use crate::roster::EpochNumber;
 use crate::trust::Charge;
 use crate::wire::{Heartbeat, Message, Progress};
@@ -84,6 +85,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     pub(super) fn on_heartbeat(
         &mut self,
         sender: PeerId,
+        mark: SyncMark,
         epoch: EpochNumber,
         heartbeat: &Heartbeat,
     ) {
@@ -109,6 +111,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             self.hear_of(roster);
         }
         let Some(from) = self.peers.find(sender) else { return };
+        // Only a voter has made promises that it could forget, and only its disk is known.
+        if self.applier.roster().disk_of(sender) == Some(credentials.disk) {
+            self.marks.observe_heartbeat(sender, mark, marks.confirmed);
+        }
         if self.peers.observe(from, self.time, epoch, heartbeat) {
             self.on_standing(from, epoch, heartbeat);
             self.steer_clock();

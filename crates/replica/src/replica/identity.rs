@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use hedgerow_consensus::{Decision, Engine, MemberSet, Position};
+use hedgerow_consensus::{Decision, Engine, Instant, MemberSet, Position};
 
 use super::Replica;
 use crate::charter::Bar;
@@ -15,9 +15,25 @@ use crate::trust::Charge;
 use crate::wire::{Heartbeat, Message, Stamp};
 use crate::{PeerId, StateMachine};
 
-/// A member that finds a fork tells all its peers for this long, since their links may only just be
-/// coming up. They all stop, so that no more is written to a history that may be given up.
-const FORK_NOTICE: Duration = Duration::from_secs(2);
+const FORK_NOTICE_MIN: Duration = Duration::from_secs(2);
+const FORK_NOTICE_MAX: Duration = Duration::from_secs(120);
+
+/// A member that finds a fork tells its peers before it stops, for as long as any goes on unaware.
+/// They all stop, so that no more is written to a history that may be given up.
+pub(super) struct ForkNotice {
+    ends_at: Instant,
+    ends_at_last: Instant,
+}
+
+impl ForkNotice {
+    fn begin(now: Instant) -> Self {
+        Self { ends_at: now + FORK_NOTICE_MIN, ends_at_last: now + FORK_NOTICE_MAX }
+    }
+
+    pub(super) fn prolong(&mut self, now: Instant) {
+        self.ends_at = self.ends_at_last.min(now + FORK_NOTICE_MIN);
+    }
+}
 
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Whether all the founders have met. From then on this member must never be given
@@ -25,6 +41,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// lost their disks. The driver sees to that, and then gives [`Input::Found`](crate::Input::Found).
     pub fn has_met_founders(&self) -> bool {
         self.charter.awaits_founding() || self.epoch.number > 0
+    }
+
+    /// Tells this member's data directory from any other that it is started with.
+    pub fn disk_id(&self) -> u64 {
+        self.charter.credentials(None).disk
     }
 
     /// How far this member's log is synced.
@@ -47,7 +68,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             return;
         }
         if let Some(bar) = self.charter.bar() {
-            if self.time.now >= self.stop_at {
+            if self.fork_notice.as_ref().is_none_or(|notice| self.time.now >= notice.ends_at) {
                 self.stop(bar.into());
             }
         } else if self.charter.advance() {
@@ -66,8 +87,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         if self.charter.bar().is_none() {
             self.charter.set_bar(bar);
             self.log_charter();
-            if let Bar::Forked(_) = bar {
-                self.stop_at = self.time.now + FORK_NOTICE;
+            if let Bar::Forked(position) = bar {
+                tracing::error!(position, "found a fork, and tells its peers before it stops");
+                self.fork_notice = Some(ForkNotice::begin(self.time.now));
                 self.send_heartbeats(self.peers.others());
             }
         }

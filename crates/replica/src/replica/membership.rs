@@ -162,7 +162,12 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         // Any decision of an epoch shows that a quorum of its voters has the state that it began with.
         let parts_with_leaver =
             self.has_leaver && self.applier.position() > self.applier.roster().since;
-        if parts_with_leaver || self.key_generations != self.applier.agenda().key_generations {
+        let has_revoked = self.key_generations != self.applier.agenda().key_generations;
+        if has_revoked {
+            // Decisions are logged lazily, and a restart without a quorum must not bring a key back.
+            self.journal.flush_by(self.time.now);
+        }
+        if parts_with_leaver || has_revoked {
             self.update_contacts();
         }
     }

@@ -11,6 +11,7 @@ use crate::epoch::Archive;
 use crate::history::History;
 use crate::roster::EpochNumber;
 use crate::trust::Charge;
+use crate::underway::Part;
 use crate::wire::{self, Body, Envelope, Fetch, Message};
 use crate::{PeerId, StateMachine};
 
@@ -21,32 +22,35 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         let Envelope { mark, epoch, body } =
             match wire::decode::<E>(&bytes, self.epoch.number, self.epoch.seat) {
-                Ok(_) if self.is_isolated() || sender == self.config.me => return,
+                Ok(_) if sender == self.config.me => return,
+                Ok(Envelope { body, .. }) if self.is_isolated() => {
+                    if !matches!(body, Body::Replica(Message::Forked(_))) {
+                        self.fork_notice.iter_mut().for_each(|it| it.prolong(self.time.now));
+                    }
+                    return;
+                }
                 Ok(envelope) => envelope,
                 Err(error) => {
                     tracing::warn!(from = sender.0, %error, "dropped a message");
                     return self.reject(sender, None);
                 }
             };
-        let from = self.peers.find(sender);
-        let confirmed = match &body {
-            Body::Replica(Message::Heartbeat(heartbeat)) => heartbeat.marks.confirmed,
-            _ => None,
-        };
-        // A member without a vote has promised nothing that it could forget.
-        let is_sound = !from.is_some_and(|from| self.epoch.seat.knows(from))
-            || self.marks.observe(sender, mark, confirmed);
         match &body {
-            Body::Replica(Message::Heartbeat(it)) => return self.on_heartbeat(sender, epoch, it),
+            Body::Replica(Message::Heartbeat(it)) => {
+                return self.on_heartbeat(sender, mark, epoch, it);
+            }
             &Body::Replica(Message::Forked(position)) => {
                 return self.hear_charge(Charge::Forked(position), sender);
             }
             _ => {}
         }
         // A peer's heartbeat is what would show that this member has lost its data.
-        let Some(from) = from.filter(|&from| is_sound && self.peers.has_heard(from)) else {
+        let Some(from) = self.peers.find(sender).filter(|&from| self.peers.has_heard(from)) else {
             return;
         };
+        if !self.marks.observe(sender, mark) {
+            return;
+        }
         match body {
             Body::Replica(Message::Fetch(fetch)) if epoch <= self.epoch.number => {
                 self.serve(from, epoch, fetch)
@@ -125,10 +129,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// Answers in the asker's own epoch, since the same positions and lanes mean other things in
     /// the next.
     fn serve(&mut self, to: MemberId, epoch: EpochNumber, fetch: Fetch) {
-        let (peer, now) = (self.peers.id(to), self.time.now);
+        let (peer, part, now) = (self.peers.id(to), Part::of_fetch(epoch, fetch), self.time.now);
         if self.epoch.number == 0
             || !self.may_serve(peer)
-            || self.underway.answers(peer, (epoch, fetch), now)
+            || part.is_some_and(|part| self.underway.has(peer, part, now))
         {
             return;
         }
@@ -161,7 +165,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         match answer {
             Some(answer) => {
                 let bytes = self.answer(to.into(), epoch, answer);
-                self.underway.on_answer(peer, (epoch, fetch), bytes, now);
+                part.into_iter().for_each(|part| self.underway.on_sent(peer, part, bytes, now));
             }
             None if is_trimmed => self.offer_instead(to.into(), epoch),
             None => {}

@@ -21,6 +21,7 @@ use hedgerow_consensus::{
 
 pub use self::check::{Checked, check};
 use self::guard::Guard;
+use self::identity::ForkNotice;
 pub use self::recovery::Opened;
 pub use self::status::{PeerStatus, Status};
 pub use self::timekeeping::ClockState;
@@ -70,8 +71,7 @@ pub struct Replica<E: Engine, M> {
     time: Time,
     charter: Charter,
     charter_write: WriteId,
-    /// A member that is barred runs until then.
-    stop_at: Instant,
+    fork_notice: Option<ForkNotice>,
     marks: Marks,
     clock: Clock,
     clock_write: WriteId,
@@ -244,7 +244,8 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
 
     /// Unlike the weather, it holds for a member without a vote too.
     fn reaches_quorum(&self) -> bool {
-        self.peers.weather(self.time.now, Duration::ZERO, LogTime::default()).has_quorum
+        let weather = self.peers.weather(self.time.now, Duration::ZERO, LogTime::default());
+        weather.has_quorum && !self.is_isolated()
     }
 
     fn weather(&self) -> Weather {
@@ -296,6 +297,10 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.origin.seal(weather, &mut self.epoch.lanes, &mut self.journal, alarm, &mut self.post);
         self.origin.announce(&self.epoch.lanes, &mut self.post);
         self.vouch(weather.round_time, alarm);
+        // HotStuff stamps and judges blocks by the clock.
+        if self.guard.is_some() && self.clock.is_guess() {
+            return;
+        }
 
         let Weather { round_time, mut absent, clock, .. } = *weather;
         let (pending, certified) = match &self.epoch.vouching {
@@ -397,7 +402,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
         self.poll_transfers(weather, alarm);
         let decided_elsewhere = self.peers.furthest_decided(weather.reachable);
-        self.readiness.observe(alarm.now(), applied, decided_elsewhere);
+        self.readiness.observe(alarm.now(), applied, decided_elsewhere, weather.round_trip);
         // A newcomer that hears too few voters cannot tell how far behind it is.
         if !self.epoch.seat.is_voter() && !self.reaches_quorum() {
             self.readiness = Readiness::default();

@@ -108,7 +108,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             time,
             charter,
             charter_write: WriteId::default(),
-            stop_at: Instant::default(),
+            fork_notice: None,
             marks: Marks::recover(recovery.marks),
             clock: Clock::recover(recovery.clock_anchor, applier.agenda().date_offset, time),
             clock_write: WriteId::default(),

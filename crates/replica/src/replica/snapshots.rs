@@ -1,5 +1,6 @@
 //! Taking, serving and installing checkpoints.
 
+use bytes::Bytes;
 use hedgerow_consensus::{Alarm, Engine, MemberSet, Position, WriteId};
 
 use super::Replica;
@@ -10,6 +11,7 @@ use crate::snapshot::{
     SnapshotTask, UploadStep,
 };
 use crate::storage::{LogTask, ReadTask};
+use crate::underway::Part;
 use crate::wire::{Message, Nonce, Transfer};
 use crate::{Attestation, LogJob, Output, PeerId, ReadJob, SnapshotJob, StateMachine};
 
@@ -133,6 +135,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.post.send(MemberSet::from_iter(self.peers.find(to)), Message::Transfer(message));
     }
 
+    fn send_chunk(&mut self, to: PeerId, id: ChunkId, bytes: Bytes) {
+        self.underway.on_sent(to, Part::of_chunk(id), bytes.len(), self.time.now);
+        self.send_transfer(to, Transfer::Chunk(id, bytes));
+    }
+
     fn on_fetch_chunk(&mut self, to: PeerId, id: ChunkId) {
         if !self.may_serve(to) {
             return;
@@ -146,14 +153,15 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             UploadStep::Read(export) => {
                 self.start_reading(ReadTask::Upload(ChunkToRead { to, id, export, latest }));
             }
-            UploadStep::Resend(bytes) => self.send_transfer(to, Transfer::Chunk(id, bytes)),
+            UploadStep::Resend(_) if self.underway.has(to, Part::of_chunk(id), self.time.now) => {}
+            UploadStep::Resend(bytes) => self.send_chunk(to, id, bytes),
             UploadStep::Refuse => self.send_transfer(to, Transfer::Gone(id.transfer)),
             UploadStep::Ignore => {}
         }
     }
 
     pub(super) fn on_chunk_read(&mut self, chunk: ChunkRead) {
-        self.send_transfer(chunk.to, Transfer::Chunk(chunk.id, chunk.bytes.clone()));
+        self.send_chunk(chunk.to, chunk.id, chunk.bytes.clone());
         self.uploads.on_read(chunk);
     }
 

@@ -1,7 +1,5 @@
 //! Keeping the steady clock and the date in step with the peers and the log.
 
-use std::time::Duration;
-
 use hedgerow_consensus::{BLOCK_AHEAD_MAX, Engine, MemberId};
 
 use super::Replica;
@@ -33,13 +31,11 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         }
     }
 
-    /// Keeps the clock from falling behind what has been applied.
+    /// Keeps the clock from falling far behind what has been applied.
     pub(super) fn follow_log_time(&mut self) {
-        // A leader that lies can stamp its blocks a little ahead, and must not drag the clock along.
-        let margin = match self.guard {
-            Some(_) => BLOCK_AHEAD_MAX + 2 * self.round_time.unwrap_or_default(),
-            None => Duration::ZERO,
-        };
+        // A member that lies, or whose clock runs fast, can stamp a little ahead. If that raised the
+        // others' clocks, it could drag the whole cluster along.
+        let margin = BLOCK_AHEAD_MAX + 2 * self.round_time.unwrap_or_default();
         self.clock.raise_to(self.applier.log_time().before(margin), self.time);
     }
 

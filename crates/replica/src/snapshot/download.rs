@@ -17,6 +17,9 @@ use crate::{Attestation, PeerId};
 /// given up. It may be saving a checkpoint of its own before it reads the chunk.
 const UNANSWERED_MAX: u32 = 60;
 
+/// One that cannot lie says so if it has no answer, so it is only slow, or its link is.
+const UNANSWERED_IF_TRUSTED_MAX: u32 = 900;
+
 /// One that is away gets about ten seconds if it has sent anything, since a copy cannot move to
 /// another donor.
 const UNANSWERED_WHILE_AWAY_MAX: u32 = 16;
@@ -133,6 +136,7 @@ impl Download {
     ) -> DownloadStep {
         let donor = peers.find(self.donor);
         let tries = match (donor.is_some_and(|it| weather.reachable.contains(it)), self.chunks) {
+            (true, _) if self.terms.is_none() => UNANSWERED_IF_TRUSTED_MAX,
             (true, _) => UNANSWERED_MAX,
             (false, 0) => 1,
             (false, _) => UNANSWERED_WHILE_AWAY_MAX,

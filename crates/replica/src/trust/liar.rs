@@ -108,12 +108,9 @@ impl Liar {
         self.lies.contains(&lie)
     }
 
-    fn shift(&self, clock: &mut ClockReport) {
-        if self.tells(Lie::ForgeTime) {
-            let shift = if self.is_early { -DAY_MICROS } else { DAY_MICROS };
-            let (wall, steady) = (clock.wall.shifted(shift), clock.steady.shifted(shift));
-            *clock = ClockReport { wall, steady, source: Source::Quorum };
-        }
+    /// In microseconds.
+    fn time_shift(&self) -> i64 {
+        if self.is_early { -DAY_MICROS } else { DAY_MICROS }
     }
 
     fn note_parcel(&mut self, bytes: &[u8]) {
@@ -134,7 +131,6 @@ impl Liar {
                 let echo = heartbeat.pulse.echo.iter_mut().zip(self.stamp);
                 echo.filter(|((it, _), own)| it.incarnation != own.incarnation || it > own)
                     .for_each(|((it, _), own)| *it = own);
-                self.shift(&mut heartbeat.pulse.clock);
                 if let Some(testimony) = &mut heartbeat.testimony {
                     testimony.certificates.retain(|it| !censors || it.tip.member.0 > 0);
                 }
@@ -220,6 +216,10 @@ impl Liar {
             Body::Engine(OneOf::HotStuff(message)) if equivocates => {
                 *message = message.contradicted(epoch, &self.signer).unwrap_or(message.clone());
             }
+            Body::Engine(OneOf::HotStuff(message)) if self.tells(Lie::ForgeTime) => {
+                let forged = message.restamped(self.time_shift(), epoch, &self.signer);
+                *message = forged.unwrap_or(message.clone());
+            }
             Body::Replica(Message::Batches { batches, .. }) if equivocates => alter(batches),
             Body::Replica(Message::Vouch(Vouch::Claim(Claim { tip, signature })))
                 if equivocates =>
@@ -241,7 +241,11 @@ impl Liar {
 
     fn forge_heartbeat(&mut self, heartbeat: &mut Heartbeat) {
         self.stamp = Some(heartbeat.pulse.stamp);
-        self.shift(&mut heartbeat.pulse.clock);
+        if self.tells(Lie::ForgeTime) {
+            let ClockReport { wall, steady, .. } = heartbeat.pulse.clock;
+            let [wall, steady] = [wall, steady].map(|time| time.shifted(self.time_shift()));
+            heartbeat.pulse.clock = ClockReport { wall, steady, source: Source::Quorum };
+        }
         if !self.tells(Lie::Slander) || self.rng.random_bool(0.3) {
             return;
         }

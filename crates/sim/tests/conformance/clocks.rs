@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use hedgerow_sim::{Crash, Link, World};
+use hedgerow_replica::Change;
+use hedgerow_sim::{Arrivals, Crash, Link, Traffic, World};
 
 use super::local;
 use crate::common::*;
@@ -78,6 +79,12 @@ fn the_date_follows_clocks_that_stay_stepped_and_durations_do_not() {
     call(&mut world, 0, &format!("SET dated value EXAT {}", now + 100));
     assert_eq!(call(&mut world, 0, "EXPIRETIME dated"), format!(":{}", now + 100));
     assert_eq!(call(&mut world, 0, "TTL dated"), ":100");
+    call(&mut world, 0, "SET ancient value PXAT 1");
+    world.run_for(SECOND);
+    let applied = world.status(0).unwrap().applied;
+    world.run_for(SECOND);
+    assert_eq!(world.status(0).unwrap().applied, applied, "it keeps trying to expire a key");
+    let now = date(&mut world);
     assert!(call(&mut world, 0, "XADD stream * field value").contains(&format!(" {now}")));
 }
 
@@ -128,4 +135,18 @@ fn a_cluster_whose_links_take_four_seconds_each_way_answers() {
     founders(&world).for_each(|member| world.start(member).unwrap());
     world.run_for(60 * SECOND);
     assert!((0..4).any(|_| call(&mut world, 0, "SET key value") == "+OK"));
+}
+
+#[test]
+fn a_newcomer_gets_its_vote_over_slow_links_while_writes_go_on() {
+    let mut world = started(local(3));
+    let new = world.add_host();
+    world.ask_for(0, Change::Add(World::contact(new)));
+    world.set_links_of(new, Link { delay: 1300 * MS, ..Link::default() });
+    world.start(new).unwrap();
+    let mut traffic = Traffic::new(&mut world, [0], Arrivals::Poisson(20.0));
+    while !world.status(0).unwrap().members.get(new).is_some_and(|it| it.is_voter) {
+        traffic.run(&mut world, 100 * MS);
+        assert!(world.now() < 100 * SECOND, "it never gets its vote");
+    }
 }

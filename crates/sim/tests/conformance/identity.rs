@@ -2,7 +2,7 @@
 
 use hedgerow::Engine;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::Fault;
+use hedgerow_replica::{Change, Fault};
 use hedgerow_sim::World;
 
 use super::local;
@@ -67,6 +67,29 @@ fn a_rollback_that_no_member_of_the_quorum_has_seen_is_found_as_a_fork_or_borne_
             assert!(matches!(world.start(member), Err(Fault::Forked(_))));
         }
     }
+}
+
+/// The newcomer has never heard the true disk, so the empty one is the first that it meets.
+#[test]
+fn a_member_that_was_once_started_without_its_volume_is_well_again_with_it() {
+    let mut world = World::new(local(5));
+    // Its directory is read-only, so it stays a founder.
+    world.withhold_founding(0, true);
+    world.run_for(SECOND);
+    world.crash(0, POWER_LOSS);
+    let new = world.add_host();
+    world.run_for(2 * SECOND);
+    world.ask_for(1, Change::Add(World::contact(new)));
+    world.start(new).unwrap();
+    until(&mut world, |world| is_ready(world, new));
+    let volume = std::mem::take(world.disk(0));
+    world.start(0).unwrap();
+    world.run_for(SECOND);
+    world.crash(0, POWER_LOSS);
+    *world.disk(0) = volume;
+    world.start(0).unwrap();
+    world.run_for(3 * SECOND);
+    assert!(is_ready(&world, 0));
 }
 
 #[test]

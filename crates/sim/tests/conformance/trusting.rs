@@ -84,6 +84,35 @@ fn a_lease_outlasts_time_without_a_quorum_and_then_runs_out_what_it_had_left() {
 }
 
 #[test]
+fn a_lease_outlasts_stalled_disks_although_heartbeats_pass_and_writers_go_on() {
+    let mut world = started(local(3));
+    seconds_left(&mut world, 0, order(Op::LeaseGrant, &GrantRequest { id: 7, ttl: 10 }));
+    (1..3).for_each(|member| world.set_sync_time(member, 30 * SECOND));
+    for _ in 0..100 {
+        send(&mut world, 0, "INCR n");
+        world.run_for(200 * MS);
+    }
+    (1..3).for_each(|member| world.set_sync_time(member, MS));
+    world.run_for(SECOND);
+    while call(&mut world, 0, "INCR n").starts_with('-') {}
+    assert!(seconds_left(&mut world, 0, ask()) >= 3);
+}
+
+#[test]
+fn a_copy_of_several_megabytes_arrives_over_a_link_of_one_megabit() {
+    let setup = Setup { bandwidth: Some(125_000), audits_tables: false, ..local(3) };
+    let mut world = started(Setup { limits: Limits { checkpoint_bytes: 1 << 20, ..setup.limits }, ..setup });
+    world.crash(2, POWER_LOSS);
+    for key in 0..200 {
+        assert_eq!(call(&mut world, 0, &format!("SET {key} {}", "x".repeat(40_000))), "+OK");
+    }
+    let loaded = world.snapshots_loaded();
+    world.start(2).unwrap();
+    world.run_for(400 * SECOND);
+    assert!(is_ready(&world, 2) && world.snapshots_loaded() > loaded);
+}
+
+#[test]
 fn restarting_each_leader_never_renews_a_lease_and_an_idle_cluster_ends_it() {
     let mut world = started(local(3));
     let end = world.now() + 60 * SECOND;
