@@ -40,7 +40,7 @@ impl Clock {
         Time {
             now: Instant::default() + self.started.elapsed(),
             wall: LogTime::default().after(wall),
-            uptime: Uptime { machine_boot: self.machine_boot, elapsed },
+            uptime: Uptime { machine_boot: self.machine_boot, now: Instant::default() + elapsed },
         }
     }
 

@@ -8,8 +8,7 @@
 //! it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller
 //! was removed or its key is revoked.
 //!
-//! Neither side has a time limit here, since any fixed one would cut off some slow link for good. TCP's
-//! probes end a handshake whose other machine has gone, and one whose process is frozen goes on later.
+//! Only the caller limits how long this takes, since only it knows how often it has failed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -18,6 +18,15 @@ use crate::{Endpoint, Event, Member, NetError, Principal};
 const REDIAL_MIN: Duration = Duration::from_millis(10);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
 
+/// Dials that time out take these in turn. The long ones are for slow links, and the short ones soon
+/// find a peer that was frozen and has moved.
+const DIAL_TIMEOUTS: [Duration; 4] = [
+    Duration::from_secs(10),
+    Duration::from_secs(30),
+    Duration::from_secs(10),
+    Duration::from_secs(120),
+];
+
 /// A client and a member speak several times a second, and a large message may take long.
 const SILENCE_MAX: Duration = Duration::from_secs(120);
 
@@ -60,8 +69,11 @@ impl Link {
     ) {
         let Member { id, name, address } = &member;
         let (mut pause, mut last_failure) = (REDIAL_MIN, String::new());
+        let mut timeouts = 0;
         loop {
-            let Err(failure) = match endpoint.dial(&member).await {
+            let dialled = timeout(DIAL_TIMEOUTS[timeouts], endpoint.dial(&member)).await;
+            timeouts = if dialled.is_ok() { 0 } else { (timeouts + 1) % DIAL_TIMEOUTS.len() };
+            let Err(failure) = match dialled.unwrap_or(Err(NetError::Timeout)) {
                 Ok((key, connection)) => {
                     tracing::info!(peer = name, address, "connected");
                     (pause, last_failure) = (REDIAL_MIN, String::new());

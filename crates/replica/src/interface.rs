@@ -1,7 +1,5 @@
 //! What passes between a replica and its driver.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, Position, Signature};
 use hedgerow_store::Checkpoint;
@@ -27,8 +25,8 @@ pub struct Time {
 pub struct Uptime {
     /// Tells this boot of this machine from any other. Only readings that share it can be compared.
     pub machine_boot: u64,
-    /// The time since that boot.
-    pub elapsed: Duration,
+    /// The reading. It is in whole microseconds, as log time is, so that no rounding adds up.
+    pub now: Instant,
 }
 
 /// The driver's name for a request. Each request gets exactly one [`Output::Reply`].

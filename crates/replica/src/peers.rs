@@ -217,7 +217,7 @@ impl Peers {
             peer.echoed = Some(stamp.sent);
             peer.present_until = time.now + ABSENCE;
             peer.round_trip.add(round_trip);
-            let arrived = time.uptime.elapsed;
+            let arrived = time.uptime.now;
             peer.clock = Some(ClockSample { report: pulse.clock, arrived, round_trip });
         }
         true

@@ -3,7 +3,6 @@
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, EngineKind, Instant, Realm, Scheme, Signer, Timing};
 use hedgerow_disk::OsDirectory;
@@ -51,7 +50,7 @@ fn contact(id: u8, name: &str, address: &str, engine: EngineKind) -> Contact {
 }
 
 fn time(ticks: u64) -> Time {
-    let uptime = Uptime { machine_boot: 1, elapsed: Duration::from_micros(ticks) };
+    let uptime = Uptime { machine_boot: 1, now: Instant(ticks) };
     Time { now: Instant(ticks), wall: LogTime::from_micros(ticks), uptime }
 }
 

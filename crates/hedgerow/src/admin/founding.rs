@@ -24,21 +24,25 @@ impl Administrator {
         let (began, mut has_recorded) = (Instant::now(), false);
         loop {
             let survey = self.survey().await;
-            if survey.reached().any(|member| member.status.epoch > 0) {
+            let is_founded = survey.reached().any(|member| member.status.epoch > 0);
+            let waiting = Vec::from_iter(survey.reached().filter(|it| it.status.awaits_founding));
+            if is_founded && waiting.is_empty() {
                 return Ok(has_recorded);
             }
-            let waiting = Vec::from_iter(survey.reached().filter(|it| it.status.awaits_founding));
-            if !waiting.is_empty() && !has_recorded && self.founded_file().exists() {
+            if !is_founded && !waiting.is_empty() && !has_recorded && self.founded_file().exists() {
                 return Err(Error::Refused(format!(
-                    "this cluster was founded before, as {} says, and its members have no data; \
-                     mount their volumes, or use `hedgerow restore` or `hedgerow init` for a new one",
+                    "this cluster was founded before, and its members have no data; mount their \
+                     volumes, or use `hedgerow restore`. Only if it has never run, delete {}",
                     self.founded_file().display()
                 )));
             }
             if began.elapsed() > MEETING_TIMEOUT + 2 * self.pace.patience() {
                 return Err(not_met(&survey));
             }
-            if waiting.len() == survey.answers.len() {
+            // Under HotStuff, the others do not follow a single member that has founded it.
+            if waiting.len() + survey.reached().filter(|it| it.status.epoch > 0).count()
+                == survey.answers.len()
+            {
                 // This comes first, or an interruption could leave room for a second founding.
                 files::write(&self.founded_file(), NOTE)?;
                 has_recorded = true;

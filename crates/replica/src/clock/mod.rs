@@ -49,7 +49,7 @@ pub(crate) struct ClockReport {
 pub(crate) struct ClockSample {
     pub(crate) report: ClockReport,
     /// This machine's uptime when it arrived.
-    pub(crate) arrived: Duration,
+    pub(crate) arrived: Instant,
     pub(crate) round_trip: Duration,
 }
 
@@ -57,7 +57,7 @@ impl ClockSample {
     /// What the peer's clocks may show now. Of the possible values this takes the one nearest to
     /// `expected`, which keeps a slow link from passing for a wrong clock.
     fn estimate(&self, reading: LogTime, time: Time, expected: LogTime) -> LogTime {
-        let earliest = reading.after(time.uptime.elapsed.saturating_sub(self.arrived));
+        let earliest = reading.after(time.uptime.now - self.arrived);
         expected.clamp(earliest, earliest.after(self.round_trip))
     }
 
@@ -72,7 +72,7 @@ impl ClockSample {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ClockAnchor {
     machine_boot: u64,
-    uptime: Duration,
+    uptime: Instant,
     wall: LogTime,
     steady: LogTime,
 }
@@ -80,13 +80,14 @@ pub(crate) struct ClockAnchor {
 impl ClockAnchor {
     fn at(time: Time, steady: LogTime) -> Self {
         let Time { uptime, wall, .. } = time;
-        Self { machine_boot: uptime.machine_boot, uptime: uptime.elapsed, wall, steady }
+        Self { machine_boot: uptime.machine_boot, uptime: uptime.now, wall, steady }
     }
 
     /// `None` once the machine has rebooted.
     fn by_uptime(&self, time: Time) -> Option<LogTime> {
-        let elapsed = time.uptime.elapsed.checked_sub(self.uptime)?;
-        (time.uptime.machine_boot == self.machine_boot).then(|| self.steady.after(elapsed))
+        let is_same_boot =
+            time.uptime.machine_boot == self.machine_boot && time.uptime.now >= self.uptime;
+        is_same_boot.then(|| self.steady.after(time.uptime.now - self.uptime))
     }
 
     /// Only the wall clock's advance counts, so one that was always wrong does no harm.

@@ -9,8 +9,8 @@ fn seconds(count: u64) -> LogTime {
 }
 
 fn time(machine_boot: u64, uptime: u32, wall: u64) -> Time {
-    let uptime = Uptime { machine_boot, elapsed: SECOND * uptime };
-    Time { now: Instant::default() + uptime.elapsed, wall: seconds(wall), uptime }
+    let uptime = Uptime { machine_boot, now: Instant::default() + SECOND * uptime };
+    Time { now: uptime.now, wall: seconds(wall), uptime }
 }
 
 /// It showed 1000 when the wall clock showed 5000, ten seconds into the machine's first boot.
@@ -21,7 +21,7 @@ fn recovered(now: Time) -> Clock {
 fn samples(now: Time, readings: &[(Source, u64)]) -> Vec<ClockSample> {
     let sample = |&(source, steady): &(Source, u64)| ClockSample {
         report: ClockReport { wall: now.wall, steady: seconds(steady), source },
-        arrived: now.uptime.elapsed,
+        arrived: now.uptime.now,
         round_trip: ROUND_TRIP,
     };
     readings.iter().map(sample).collect()

@@ -48,7 +48,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         let Some(from) = self.peers.find(sender).filter(|&from| self.peers.has_heard(from)) else {
             return;
         };
-        if !self.marks.observe(sender, mark) {
+        if self.epoch.seat.knows(from) && !self.marks.observe(sender, mark) {
             return;
         }
         match body {
@@ -105,7 +105,7 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
                 self.epoch.lanes.on_links((from, links), self.time.now, &mut self.journal)
             }
             Message::Batches { lane, first, batches, fetched } => {
-                self.on_batches(from, lane, first, batches);
+                self.on_batches(from, lane, first, batches, fetched);
                 if fetched {
                     self.epoch.lanes.on_fetched(lane);
                 }
@@ -200,15 +200,24 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
         self.offer_snapshot(to);
     }
 
-    fn on_batches(&mut self, from: MemberId, lane: LaneId, first: Height, batches: Vec<Batch>) {
+    fn on_batches(
+        &mut self,
+        from: MemberId,
+        lane: LaneId,
+        first: Height,
+        batches: Vec<Batch>,
+        fetched: bool,
+    ) {
         if lane == self.origin.lane() {
             return;
         }
         let lanes = &mut self.epoch.lanes;
         lanes.on_seen(from, lane, first + batches.len() as Height - 1);
         lanes.on_arrival(lane, first, &batches, self.time.now);
+        // Its sender is slow to repeat a page, and no more is fetched while the journal is full.
+        let was_asked_for = fetched && self.guard.is_none();
         for (height, batch) in (first..).zip(batches) {
-            if self.journal.is_full() {
+            if self.journal.is_full() && !was_asked_for {
                 break;
             }
             lanes.accept(lane, height, batch, self.time.now, &mut self.journal);

@@ -60,6 +60,9 @@ const UNAPPLIED_DECISIONS_MAX: Position = 16_384;
 /// How long after a deadline the first member appends a tick, and each member after the last.
 const TICK_STAGGER: Duration = Duration::from_millis(10);
 
+/// The most of a sync that the next member waits for.
+const TICK_SYNC_MAX: Duration = Duration::from_millis(50);
+
 const AT_ONCE: Duration = Duration::from_micros(1);
 
 /// One member of a cluster, ordering with `E` and replicating `M`.
@@ -381,7 +384,9 @@ impl<E: Engine, M: StateMachine> Replica<E, M> {
             return;
         }
         let turn = u32::from(self.epoch.seat.me().0);
-        let delay = TICK_STAGGER + (TICK_STAGGER + 2 * weather.round_time) * turn;
+        // A stuck disk would spread the turns over its stall, and etcd's leases would count each gap.
+        let round_time = weather.round_time.min(weather.round_trip + TICK_SYNC_MAX);
+        let delay = TICK_STAGGER + (TICK_STAGGER + 2 * round_time) * turn;
         let wait =
             (deadline.since(weather.clock) + delay).saturating_sub(weather.clock.since(deadline));
         if alarm.is_due(alarm.now() + wait) {

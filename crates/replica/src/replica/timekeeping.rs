@@ -19,6 +19,16 @@ pub enum ClockState {
     Logged(LogTime),
 }
 
+impl ClockState {
+    /// What the clock shows, unless that is a guess.
+    pub fn reading(self) -> Option<LogTime> {
+        match self {
+            Self::Guessing => None,
+            Self::Known(reading) | Self::Logged(reading) => Some(reading),
+        }
+    }
+}
+
 impl<E: Engine, M: StateMachine> Replica<E, M> {
     /// As of the last call.
     pub fn clock_state(&self) -> ClockState {

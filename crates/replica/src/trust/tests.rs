@@ -161,8 +161,7 @@ impl Meeting {
     fn new() -> Self {
         let administrator =
             hedgerow_consensus::Verifier::new(&signer(ADMINISTRATOR).public_key(), REALM);
-        let mut agenda = Agenda::default();
-        agenda.roster = Roster::from(&lineup());
+        let agenda = Agenda { roster: Roster::from(&lineup()), ..Agenda::default() };
         Self(agenda, Authority { realm: REALM, administrator })
     }
 

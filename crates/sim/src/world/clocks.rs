@@ -48,15 +48,15 @@ impl World {
         Time {
             now: Instant::default() + (self.now - booted_at),
             wall: LogTime::from_micros(wall),
-            uptime: Uptime { machine_boot, elapsed },
+            uptime: Uptime { machine_boot, now: Instant::default() + elapsed },
         }
     }
 
     /// Tells the time checker when a member's clock has ceased to be a guess.
-    pub(super) fn watch_clock(&mut self, member: usize) {
+    pub(super) fn watch_clock(&mut self, member: usize, first_reading: Option<LogTime>) {
         let Some(process) = &mut self.hosts[member].process else { return };
         let (state, booted_at) = (process.opened.replica.clock_state(), process.booted_at);
-        let (ClockState::Known(reading) | ClockState::Logged(reading)) = state else { return };
+        let Some(reading) = first_reading.or(state.reading()) else { return };
         let is_news = !std::mem::replace(&mut process.knows_time, true);
         if is_news && !self.is_liar(member) {
             let doubt = self.doubt_of(member, booted_at);

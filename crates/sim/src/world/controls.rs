@@ -83,7 +83,7 @@ impl World {
         );
         host.process = Some(Process::new(opened?, proxy, server, self.now));
         host.boot += 1;
-        self.watch_clock(member);
+        self.watch_clock(member, None);
         self.wake(member, Duration::ZERO);
         self.tell_peers(member, Input::LinkUp, ClientInput::LinkUp);
         (0..self.hosts()).for_each(|it| self.give_proxy(member, ClientInput::LinkUp(self.id(it))));

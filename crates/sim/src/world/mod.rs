@@ -377,7 +377,7 @@ impl World {
         // Benchmarks send too many commands to remember them all.
         let checker = self.setup.audits_tables.then_some(&*self.record);
         let turn = process.take_turn(time, checker);
-        self.watch_clock(member);
+        self.watch_clock(member, turn.first_reading);
         self.watch_identity(member);
         turn.contacts.into_iter().for_each(|contacts| self.follow(member, contacts));
         for (to, bytes, priority) in turn.messages {

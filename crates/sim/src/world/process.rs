@@ -10,8 +10,8 @@ use hedgerow::Request;
 use hedgerow_consensus::{AnyEngine, Instant};
 use hedgerow_redis::{ServerInfo, Session};
 use hedgerow_replica::{
-    Client, ClientInput, ClientOutput, Completion, Contacts, Fault, Input, LogJob, Opened, Output,
-    Priority, ReadJob, RequestError, RequestId, SnapshotJob, Time,
+    Client, ClientInput, ClientOutput, Completion, Contacts, Fault, Input, LogJob, LogTime, Opened,
+    Output, Priority, ReadJob, RequestError, RequestId, SnapshotJob, Time,
 };
 
 use super::ConnectionId;
@@ -72,6 +72,8 @@ pub(super) struct Turn {
     pub(super) contacts: Option<Contacts>,
     pub(super) fault: Option<Fault>,
     pub(super) sleep: Duration,
+    /// What the steady clock showed as it ceased to be a guess.
+    pub(super) first_reading: Option<LogTime>,
 }
 
 impl Process {
@@ -109,7 +111,13 @@ impl Process {
     pub(super) fn take_turn(&mut self, time: Time, checker: Option<&Mutex<Record>>) -> Turn {
         let (mut turn, replica) = (Turn::default(), &mut self.opened.replica);
         let uptime = time.now - Instant::default();
-        self.inbox.drain(..).for_each(|input| replica.handle(time, input));
+        for input in self.inbox.drain(..) {
+            replica.handle(time, input);
+            // A later input may correct it, but peers can have been told of it by then.
+            if !self.knows_time && turn.first_reading.is_none() {
+                turn.first_reading = replica.clock_state().reading();
+            }
+        }
         for Connection { session, in_flight, next } in self.connections.values_mut() {
             session.set_time(uptime);
             while let Some(request) = next.take().or_else(|| session.next_request()) {
