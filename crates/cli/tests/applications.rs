@@ -1,17 +1,16 @@
 //! Sentinel, subscribers and waiters, on real processes.
 
-mod common;
-
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
-use common::*;
 use hedgerow::Engine;
 use hedgerow_bench::{Cluster, Network, Shape, free_ports, wait_until};
 use redis::TypedCommands;
 use redis::sentinel::{SentinelClient, SentinelServerType};
 use rustix::process::Signal;
+
+use crate::common::*;
 
 /// Increments and reads a counter wherever Sentinel says, and panics if it ever goes back.
 fn count(ports: &[u16], acknowledged: &AtomicI64, is_wanted: &AtomicBool) {

@@ -1,7 +1,5 @@
 //! The command line and the listeners, as an operator meets them.
 
-mod common;
-
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Write};
@@ -10,12 +8,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use common::*;
 use hedgerow_bench::{
     Cluster, Frame, Network, Process, RedisClient, Shape, free_ports, http_get, wait_until,
 };
 use hedgerow_net::is_port_free;
 use rustix::process::Signal;
+
+use crate::common::*;
 
 fn bulk(value: &str) -> Frame {
     Frame::BulkString(value.into())

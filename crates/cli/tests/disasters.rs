@@ -1,14 +1,13 @@
 //! Lost disks, lost quorums and full quotas, with real processes.
 
-mod common;
-
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use common::*;
 use hedgerow_bench::{Cluster, Process, RedisClient, free_ports, wait_until};
+
+use crate::common::*;
 
 fn get(cluster: &Cluster, member: usize, key: &str) -> String {
     call(&mut cluster.client(member).unwrap(), &format!("GET {key}"))

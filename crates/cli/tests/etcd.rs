@@ -1,12 +1,9 @@
 //! The etcd port of real processes: the quota, partitions, restores and rights.
 
-mod common;
-#[path = "etcd/rights.rs"]
 mod rights;
 
 use std::sync::LazyLock;
 
-use common::*;
 use hedgerow::Engine;
 use hedgerow_bench::{Cluster, Network, Shape, etcd_client, http_get, wait_until};
 use hedgerow_etcd::proto::*;
@@ -14,6 +11,8 @@ use hedgerow_etcd::{Connection, Error, Responses};
 use prost::Message;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
+
+use crate::common::*;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 

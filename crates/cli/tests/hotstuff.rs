@@ -1,15 +1,14 @@
 //! Members that do not trust each other, with real processes, keys and a proxy.
 
-mod common;
-
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use common::*;
 use hedgerow_bench::{Cluster, Process, RedisClient, free_ports, wait_until};
 use hedgerow_store::{Checkpointer, Options};
+
+use crate::common::*;
 
 fn quartet(flags: &[&str]) -> Cluster {
     let command = [&["init", "--engine=hotstuff"], flags].concat();

@@ -1,7 +1,5 @@
 //! The payment network as real processes.
 
-mod common;
-#[path = "ledger/wallet.rs"]
 mod wallet;
 
 use std::io::{Read, Write};
@@ -9,11 +7,12 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Arc;
 
-use common::{BINARY, assert_refused, hedgerow, text};
 use hedgerow_bench::{Process, Validators, free_ports, http_get, wait_until};
 use hedgerow_ledger::{Kind, Payment};
 use hedgerow_sim::ledger::Payer;
 use serde_json::{Value, json};
+
+use crate::common::{BINARY, assert_refused, hedgerow, text};
 
 fn post(port: u16, headers: &str, body: &str) -> Option<(u16, Value)> {
     let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());

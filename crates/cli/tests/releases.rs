@@ -1,13 +1,10 @@
 //! Opens the data that a release left behind, and compares every value with the release's own
 //! answers. `scripts/pin_release.py` wrote the archives, with the released binary.
 
-mod common;
-
 use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
-use common::*;
 use hedgerow_bench::{Cluster, Frame, Process, RedisClient, etcd_client, free_ports};
 use hedgerow_bench::{http_post, wait_until};
 use hedgerow_etcd::proto::{Done, PutRequest, RangeRequest, RangeResponse};
@@ -15,6 +12,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::common::*;
 
 /// What the release said about a cluster or a backup.
 #[derive(Deserialize)]

@@ -1,7 +1,5 @@
 //! Who gets in, and how a member is told to serve.
 
-mod common;
-
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -10,12 +8,13 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use common::*;
 use hedgerow_bench::{Cluster, Process, RedisClient, free_ports, http_get, wait_until};
 use hedgerow_net::{Authority, KeyPair, Principal};
 use rustix::process::Signal;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::common::*;
 
 fn files_within(directory: &Path) -> Vec<std::path::PathBuf> {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());

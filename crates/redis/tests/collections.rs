@@ -1,13 +1,12 @@
 //! Collections that outgrow their key's record, beside simple models.
 
-mod common;
-
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use common::*;
 use hedgerow::{StateMachine, Version};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+
+use crate::common::*;
 
 const FILLERS: [&str; 5] = ["RPUSH k #", "SADD k #", "HSET k # v", "ZADD k # #", "XADD k * # v"];
 

@@ -1,9 +1,8 @@
 //! Clients that wait or listen, on one member. The simulator's stories have them on several.
 
-mod common;
-
-use common::*;
 use hedgerow::{Context, Request, StateMachine};
+
+use crate::common::*;
 
 #[test]
 fn waiters_are_served_in_the_order_in_which_they_came() {

@@ -1,15 +1,14 @@
 //! Users and the quota, on one keyspace.
 
-mod common;
-
 use std::sync::Arc;
 
-use common::*;
 use hedgerow::{Request, StateMachine, Version};
 use hedgerow_redis::{Order, Receipt, ServerInfo, Session, User, Verdict};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+
+use crate::common::*;
 
 fn order(server: &mut Server, order: Order) -> Result<Receipt, String> {
     Receipt::decode(&server.apply(&order.encode()))

@@ -1,8 +1,6 @@
 //! What keeps a script from harming a member, or making two differ.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 fn eval(server: &mut Server, code: &str) -> String {
     server.call(&["EVAL", code, "0"])

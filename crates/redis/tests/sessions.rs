@@ -1,15 +1,14 @@
 //! Sessions on one keyspace, with a clock that the test moves. `scripts/check_replies.py`
 //! compares far more replies with a real Redis.
 
-mod common;
-
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use common::*;
 use hedgerow::{Context, Request, RequestError, StateMachine};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+
+use crate::common::*;
 
 #[test]
 fn replies_are_those_of_redis() {

@@ -1,14 +1,11 @@
 //! HotStuff among members that lie, each in one way and at the worst moment.
 
-#[path = "conformance/common.rs"]
-#[allow(dead_code, reason = "each test program uses a part")]
-mod common;
-
-use common::*;
 use hedgerow::{CommitRule, Engine};
 use hedgerow_consensus::Scheme;
 use hedgerow_replica::{Lie, Limits};
 use hedgerow_sim::{Link, Setup, Violation, World};
+
+use crate::common::*;
 
 const RULES: [CommitRule; 2] = [CommitRule::TwoChain, CommitRule::ThreeChain];
 

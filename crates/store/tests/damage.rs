@@ -12,9 +12,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tempfile::TempDir;
 
-use self::common::{Model, contents, options, random_batch};
-
-mod common;
+use crate::common::{Model, contents, options, random_batch};
 
 /// A store that has reused its space, with its last batch only in the log.
 fn used_store(directory: &Path, durability: Durability) -> Model {

@@ -9,9 +9,7 @@ use hedgerow_store::{Batch, Durability, Error, Options, Snapshot, Store, Table, 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use self::common::{Model, contents, options, random_batch};
-
-mod common;
+use crate::common::{Model, contents, options, random_batch};
 
 fn in_memory(options: Options) -> (MemoryDirectory, Store) {
     let disk = MemoryDirectory::default();
@@ -24,7 +22,7 @@ fn key(number: u32) -> [u8; 4] {
 
 fn assert_shows(snapshot: &Snapshot, model: &Model, seed: u64) {
     assert_eq!(&contents(snapshot).unwrap(), model, "seed {seed}");
-    for key in common::keys() {
+    for key in crate::common::keys() {
         assert_eq!(snapshot.get(&key).unwrap(), model.get(&key).map(Vec::as_slice), "seed {seed}");
     }
 }

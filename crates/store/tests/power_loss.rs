@@ -7,9 +7,7 @@ use hedgerow_store::{Durability, Store};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use self::common::{Model, contents, options, random_batch};
-
-mod common;
+use crate::common::{Model, contents, options, random_batch};
 
 const BATCHES: usize = 24;
 

@@ -7,7 +7,7 @@ use hedgerow_bench::{Cluster, Turn};
 use rustix::process::Signal;
 
 use super::ENGINE;
-use crate::load::{Load, StopOnDrop, start, under_load};
+use crate::conformance::load::{Load, StopOnDrop, start, under_load};
 
 /// Those that bear one fault, and two.
 const SMALL: usize = if matches!(ENGINE, Engine::HotStuff) { 4 } else { 3 };

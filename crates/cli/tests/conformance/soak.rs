@@ -11,8 +11,8 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::process::Signal;
 
-use crate::etcd_load::EtcdLoad;
-use crate::load::{Load, StopOnDrop, binary};
+use crate::conformance::etcd_load::EtcdLoad;
+use crate::conformance::load::{Load, StopOnDrop, binary};
 
 const SIZE: usize = 3;
 

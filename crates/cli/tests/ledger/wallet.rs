@@ -13,8 +13,8 @@ use hedgerow_ledger::bitcoin::{OutPoint, Transaction};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::{post, said};
 use crate::common::{BINARY, text};
-use crate::{post, said};
 
 /// At the default rate, for a payment with one input.
 const FEE: u64 = 166;

@@ -2,8 +2,6 @@
 
 #![expect(clippy::duplicate_mod, reason = "each engine gets the same tests")]
 
-mod common;
-
 macro_rules! for_each_engine {
     ($($module:ident: $engine:ident $(and $more:ident)?),*) => {$(
         #[path = "."]

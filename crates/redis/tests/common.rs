@@ -1,5 +1,3 @@
-#![allow(dead_code, reason = "each test program uses a part")]
-
 use std::cell::Cell;
 use std::num::NonZeroU64;
 use std::sync::Arc;

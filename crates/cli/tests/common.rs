@@ -1,5 +1,3 @@
-#![allow(dead_code, reason = "each test program uses a part")]
-
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};

@@ -1,0 +1,14 @@
+//! The binary, as real processes.
+//!
+//! All are one program, which is linked once.
+
+mod applications;
+mod commands;
+mod common;
+mod conformance;
+mod disasters;
+mod etcd;
+mod hotstuff;
+mod ledger;
+mod releases;
+mod security;

@@ -1,0 +1,10 @@
+//! The keyspace and its sessions, without a cluster.
+//!
+//! All are one program, which is linked once.
+
+mod collections;
+mod common;
+mod guests;
+mod rules;
+mod scripts;
+mod sessions;
