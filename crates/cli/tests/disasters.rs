@@ -63,13 +63,19 @@ fn a_replaced_member_joins_when_only_its_new_keys_are_copied_over() {
     cluster.client(0).unwrap().set("key", "value").unwrap();
     let (settings, data) = (cluster.home(1).join("member.toml"), cluster.home(1).join("data"));
     let (old_settings, elsewhere) = (fs::read(&settings).unwrap(), cluster.directory().join("far"));
-    for _ in 0..2 {
+    for is_like_a_mount_point in [false, true] {
+        let id = cluster.status(1).unwrap().id;
         cluster.processes[1] = None;
+        if is_like_a_mount_point {
+            // With this in the way, the data directory cannot be renamed.
+            fs::create_dir_all(cluster.home(1).join(format!("data.replaced-{id}/taken"))).unwrap();
+        }
         fs::rename(&data, &elsewhere).unwrap();
         cluster.administer(&["member", "replace"], &["m1"]).unwrap();
         fs::rename(&elsewhere, &data).and_then(|()| fs::write(&settings, &old_settings)).unwrap();
         cluster.restart(1).and_then(|()| cluster.wait_until_ready(1)).unwrap();
         assert_eq!(get(&cluster, 1, "key"), "value");
+        assert_eq!(data.join(format!("replaced-{id}/store.trie")).exists(), is_like_a_mount_point);
     }
 }
 

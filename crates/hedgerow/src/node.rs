@@ -93,6 +93,9 @@ impl Node {
             Error::Network(format!("cannot listen for peers on {address}: {cause}"))
         })?;
 
+        if let Ok(address) = listener.local_addr() {
+            tracing::info!(%address, "listening for peers");
+        }
         let config = Config { is_salvaging: options.is_salvaging, ..home.config()? };
         let (clock, hash_key) = (Clock::start(), home.settings.hash_key());
         let make_engine = options.engine_maker();

@@ -187,7 +187,7 @@ impl Status {
         let own = self.members.iter().find(|member| member.name == self.name);
         match self.members.iter().any(|member| member.voter) {
             _ if self.ready => "ready",
-            _ if self.awaits_founding => "waiting for `hedgerow found`",
+            _ if self.awaits_founding => "waiting for `hedgerow found`, or for its volume",
             _ if own.is_some_and(|own| own.disk_full) => "disk full",
             true if self.quorum || self.epoch == 0 => "catching up",
             true => "no quorum",

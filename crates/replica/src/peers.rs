@@ -17,8 +17,10 @@ use crate::roster::{EpochNumber, Roster};
 use crate::wire::{Heartbeat, Progress, Pulse, Stamp};
 use crate::{LogTime, NO_QUORUM_TIMEOUT, PeerId, REQUEST_TIMEOUT, Time};
 
-/// A peer is absent once it has echoed nothing new for this long.
+/// A peer is absent once it has echoed nothing new for this long, or for these round trips if they
+/// take longer. TCP holds a sender back for a round trip at a time, as BBR does every ten seconds.
 const ABSENCE: Duration = Duration::from_secs(1);
+const ABSENCE_ROUND_TRIPS: u32 = 3;
 
 /// More decisions than are ever in flight.
 const BEHIND_DECISIONS: Position = 128;
@@ -215,8 +217,9 @@ impl Peers {
         {
             let round_trip = (time.now - stamp.sent).saturating_sub(held);
             peer.echoed = Some(stamp.sent);
-            peer.present_until = time.now + ABSENCE;
             peer.round_trip.add(round_trip);
+            let silence = ABSENCE_ROUND_TRIPS * peer.round_trip.or_latest_if_less();
+            peer.present_until = time.now + ABSENCE.max(silence);
             let arrived = time.uptime.now;
             peer.clock = Some(ClockSample { report: pulse.clock, arrived, round_trip });
         }

@@ -42,6 +42,7 @@ pub(super) fn explain_start(Init { dir, members, engine, keys, .. }: &Init) {
         say!("  hedgerow proxy {} --redis 6379", dir.join("default.client").display());
     }
     say!("The cluster starts once all of its members have met.");
+    say!("If their directories are read-only, then run once: hedgerow found {}", dir.display());
 }
 
 pub(crate) async fn found(dir: &std::path::Path) -> anyhow::Result<()> {

@@ -1,7 +1,7 @@
 //! One member's directory.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use hedgerow_consensus::Signer;
 use hedgerow_disk::OsDirectory;
@@ -185,7 +185,12 @@ impl Home {
         };
         let _stopped = OsDirectory::lock(data).map_err(Error::from_fault)?;
         let aside = data.with_added_extension(format!("replaced-{id}"));
-        fs::rename(data, &aside).map_err(Error::file("move aside", data))?;
+        // A mount point cannot be renamed, and then its files go into a directory within it.
+        let aside = match fs::rename(data, &aside) {
+            Ok(()) => aside,
+            Err(_) => move_files_into(data, &format!("replaced-{id}"))
+                .map_err(Error::file("move aside", data))?,
+        };
         files::sync_parent(&aside)?;
         Ok(Some(aside))
     }
@@ -228,4 +233,18 @@ impl Home {
             other => other,
         }
     }
+}
+
+/// The owner's file goes last, so that a start after a crash moves the rest.
+fn move_files_into(data: &Path, name: &str) -> io::Result<PathBuf> {
+    let aside = data.join(name);
+    fs::create_dir_all(&aside)?;
+    for entry in Vec::from_iter(fs::read_dir(data)?) {
+        let entry = entry?;
+        if entry.file_type()?.is_file() && entry.file_name() != OWNER_FILE {
+            fs::rename(entry.path(), aside.join(entry.file_name()))?;
+        }
+    }
+    [&aside, data].into_iter().try_for_each(|directory| fs::File::open(directory)?.sync_all())?;
+    fs::rename(data.join(OWNER_FILE), aside.join(OWNER_FILE)).map(|()| aside)
 }

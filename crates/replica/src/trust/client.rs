@@ -216,7 +216,8 @@ impl Client {
     /// again if no input comes first.
     pub fn poll(&mut self, time: Time, carry_out: impl FnMut(ClientOutput)) -> Instant {
         let (now, alarm) = (time.now, &mut Alarm::new(time.now));
-        self.standings.retain(|_, (_, heard)| !alarm.is_due(*heard + ABSENCE));
+        let absence = ABSENCE.max(RETRY_LATENCIES * self.latency);
+        self.standings.retain(|_, (_, heard)| !alarm.is_due(*heard + absence));
         let in_touch = self.standings.values().filter(|(it, _)| it.has_quorum).count();
         let has_quorum = in_touch > self.lineup().liars();
         self.quorum_lost_at = (!has_quorum).then(|| self.quorum_lost_at.unwrap_or(now));

@@ -138,6 +138,19 @@ fn a_cluster_whose_links_take_four_seconds_each_way_answers() {
 }
 
 #[test]
+fn a_slow_link_that_pauses_for_a_round_trip_costs_no_quorum() {
+    let mut world = started(local(3));
+    let slow = Link { delay: 1300 * MS, ..Link::default() };
+    founders(&world).for_each(|member| world.set_links_of(member, slow));
+    world.run_for(20 * SECOND);
+    world.set_links_of(0, Link { delay: 3900 * MS, ..slow });
+    for _ in 0..100 {
+        world.run_for(100 * MS);
+        assert!(world.status(0).unwrap().has_quorum);
+    }
+}
+
+#[test]
 fn a_newcomer_gets_its_vote_over_slow_links_while_writes_go_on() {
     let mut world = started(local(3));
     let new = world.add_host();
