@@ -25,8 +25,8 @@ SECONDS_MAX = 300
 # Its commands need root, Docker or Kubernetes. `check_packaging.py` runs what they would start.
 LEFT_OUT = {"installing.md"}
 
-# What takes many minutes, or is run by another check.
-SKIPPED = re.compile(r"cargo |apt-get |python3 |scripts/|HEDGEROW=|hedgerow (bench|import) ")
+# What installs something, takes many minutes, or is run by another check.
+SKIPPED = re.compile(r"(cargo|rustup|apt-get|python3|hedgerow (bench|import)) |scripts/|HEDGEROW=")
 
 SERVER = re.compile(r"hedgerow (ledger )?(dev|serve|proxy)\b[^&]*")
 FOREIGN = re.compile(r"(\w+\.example|10\.0\.0\.\d):7000")
