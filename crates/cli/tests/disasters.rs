@@ -13,6 +13,11 @@ fn get(cluster: &Cluster, member: usize, key: &str) -> String {
     call(&mut cluster.client(member).unwrap(), &format!("GET {key}"))
 }
 
+/// Permissions do not bind root. This path leaves room for the names that exist, and no longer one.
+fn as_if_read_only(home: &Path) -> String {
+    format!("{:/<4080}", text(home))
+}
+
 /// A cluster that `hedgerow COMMAND SOURCE NEWDIR --member ...` has written.
 fn start_from(command: &str, source: &Path, size: usize) -> Cluster {
     Cluster::start_from(BINARY.as_ref(), size, None, &[command, text(source)]).unwrap()
@@ -87,8 +92,7 @@ fn a_member_with_a_read_only_directory_waits_to_be_founded_and_is_never_founded_
     let [peer, redis] = free_ports(2).unwrap()[..] else { unreachable!() };
     let member = format!("{NAME}=127.0.0.1:{peer}");
     assert!(hedgerow(&["init", text(&dir), "--member", &member]).status.success());
-    // Permissions do not bind root. This path leaves room for the names that exist, and no longer one.
-    let home = format!("{:/<4080}", text(&dir.join(NAME)));
+    let home = as_if_read_only(&dir.join(NAME));
     let serve = |state: &str| {
         let mut serve = Command::new(BINARY);
         serve.args(["serve", &home, "--data", text(&data), "--redis", &redis.to_string()]);
@@ -118,6 +122,35 @@ fn a_member_with_a_read_only_directory_waits_to_be_founded_and_is_never_founded_
     assert_refused(&["found", text(&dir)], "was founded before");
     assert!(count().starts_with("-CLUSTERDOWN"));
     assert!(fs::read_to_string(&log).unwrap().contains("run `hedgerow found DIR` once"));
+}
+
+#[test]
+fn members_that_wait_without_their_volumes_are_not_founded_beside_one_that_has_its_own() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (dir, ports) = (scratch.path().join("cluster"), free_ports(2).unwrap());
+    let [a, b] = [0, 1].map(|at| format!("--member=m{at}=127.0.0.1:{}", ports[at]));
+    assert!(hedgerow(&["init", text(&dir), &a, &b]).status.success());
+    let serve = |name: &str, volume: &str| {
+        let data = scratch.path().join(format!("{name}-{volume}"));
+        let mut serve = Command::new(BINARY);
+        serve.args(["serve", &as_if_read_only(&dir.join(name)), "--data", text(&data)]);
+        Process::spawn(&mut serve, &scratch.path().join("log")).unwrap()
+    };
+    let wait_for = |words: &str, rows: usize| {
+        let status = || String::from_utf8(hedgerow(&["status", text(&dir)]).stdout).unwrap();
+        wait_until(words, || (status().matches(words).count() == rows).then_some(())).unwrap();
+    };
+    let founders = [serve("m0", "true"), serve("m1", "true")];
+    assert!(hedgerow(&["found", text(&dir)]).status.success());
+    wait_for("ready", 2);
+    drop(founders);
+    let [_empty, other] = [serve("m0", "empty"), serve("m1", "empty")];
+    wait_for("hedgerow found", 2);
+    drop(other);
+    let _whole = serve("m1", "true");
+    wait_for("no quorum", 1);
+    assert!(hedgerow(&["found", text(&dir)]).stdout.ends_with(b"founded already.\n"));
+    wait_for("hedgerow found", 1);
 }
 
 #[test]

@@ -45,26 +45,23 @@ async fn connect_to_any(address: String) -> io::Result<TcpStream> {
 }
 
 /// Listens where peers that dial `address` will arrive. Debian and others map a machine's own name
-/// to a loopback address, which no other machine can reach, and of several addresses peers may know
-/// only one. So such a name stands for all the machine's addresses.
+/// to a loopback address, which no other machine can reach, so such a name stands for all addresses.
 pub async fn listen_as(address: &str) -> io::Result<TcpListener> {
-    let mut resolved = Vec::from_iter(lookup_host(address).await?);
-    resolved.dedup();
-    let is_unclear = resolved.len() > 1 || resolved.iter().any(|it| it.ip().is_loopback());
-    let Some(first) = resolved.first().filter(|_| is_unclear && names_a_machine(address)) else {
+    let resolved = Vec::from_iter(lookup_host(address).await?);
+    let Some(loopback) =
+        resolved.iter().find(|it| it.ip().is_loopback() && names_a_machine(address))
+    else {
         return TcpListener::bind(&resolved[..]).await;
     };
     tracing::info!(
         address,
-        ?resolved,
-        "this machine maps the member's own name to loopback or to several addresses, so it \
-         listens for peers on every address; --peer-listen chooses one"
+        %loopback,
+        "this machine maps the member's own name to loopback, so it listens for peers on every \
+         address; --peer-listen chooses one"
     );
-    // The machine may have no IPv6, or share the port with a member at another of its addresses.
-    let others = [&[(Ipv4Addr::UNSPECIFIED, first.port()).into()], &resolved[..]].concat();
-    match listen_on_both_families(first.port()) {
+    match listen_on_both_families(loopback.port()) {
         Ok(listener) => Ok(listener),
-        Err(_) => TcpListener::bind(&others[..]).await,
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, loopback.port())).await,
     }
 }
 

@@ -26,10 +26,12 @@ impl Administrator {
             let survey = self.survey().await;
             let is_founded = survey.reached().any(|member| member.status.epoch > 0);
             let waiting = Vec::from_iter(survey.reached().filter(|it| it.status.awaits_founding));
-            if is_founded && waiting.is_empty() {
+            // Those that wait beside a cluster that was founded earlier lack their volumes, and would
+            // start a second one.
+            if is_founded && (!has_recorded || waiting.is_empty()) {
                 return Ok(has_recorded);
             }
-            if !is_founded && !waiting.is_empty() && !has_recorded && self.founded_file().exists() {
+            if !waiting.is_empty() && !has_recorded && self.founded_file().exists() {
                 return Err(Error::Refused(format!(
                     "this cluster was founded before, and its members have no data; mount their \
                      volumes, or use `hedgerow restore`. Only if it has never run, delete {}",
@@ -39,10 +41,8 @@ impl Administrator {
             if began.elapsed() > MEETING_TIMEOUT + 2 * self.pace.patience() {
                 return Err(not_met(&survey));
             }
-            // Under HotStuff, the others do not follow a single member that has founded it.
-            if waiting.len() + survey.reached().filter(|it| it.status.epoch > 0).count()
-                == survey.answers.len()
-            {
+            // Under HotStuff the others do not follow a single member, so each is asked until it has.
+            if has_recorded || waiting.len() == survey.answers.len() {
                 // This comes first, or an interruption could leave room for a second founding.
                 files::write(&self.founded_file(), NOTE)?;
                 has_recorded = true;
