@@ -64,7 +64,7 @@ spec:
       containers:
         - name: hedgerow
           # Build packaging/Dockerfile, and put its name in your registry here.
-          image: hedgerow:0.1.0
+          image: hedgerow:0.2.0
           args:
             - serve
             - /etc/hedgerow/$(POD_NAME)

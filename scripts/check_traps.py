@@ -40,14 +40,14 @@ TRAPS = [
     Trap(
         "RACS: rank is (view, round)",
         "racs/block.rs",
-        "pub(super) is_elected: bool,\n    pub(super) round: Position,",
-        "pub(super) round: Position,\n    pub(super) is_elected: bool,",
+        "pub(super) is_elected: bool,\n    pub(super) round: LogPosition,",
+        "pub(super) round: LogPosition,\n    pub(super) is_elected: bool,",
         ["a_long_tail_does_not_beat_the_elected_block"],
     ),
     Trap(
         "RACS: a leader proposes before the new-views",
         "racs/leader_path.rs",
-        "new_views.best(self.seat)",
+        "new_views.best(self.quorums)",
         "Some(new_views.best.1)",
         ["a_new_leader_waits_for_a_quorums_reports"],
     ),
@@ -71,8 +71,7 @@ TRAPS = [
         "RACS: a timeout is not echoed",
         "racs/fallback.rs",
         "self.vouch(to, Body::Timeout(",
-        "self.vouch(if self.heard_in_view.is_empty()"
-        " { to } else { self.seat.me().into() }, Body::Timeout(",
+        "self.vouch(if self.heard_in_view.is_empty() { to } else { self.quorums.me().into() }, Body::Timeout(",
         ["a_timeout_that_reaches_one_member_stalls_nobody"],
     ),
     Trap(
@@ -106,8 +105,8 @@ TRAPS = [
     Trap(
         "RACS: a fallback block leaves before its sync",
         "racs/fallback.rs",
-        "self.vouch(self.seat.all(), Body::Fallback(",
-        "self.tell(self.seat.all(), Body::Fallback(",
+        "self.vouch(self.quorums.all(), Body::Fallback(",
+        "self.tell(self.quorums.all(), Body::Fallback(",
         ["a_member_that_restarts_never_builds_a_second_block_of_one_level"],
     ),
     Trap(
@@ -155,8 +154,8 @@ TRAPS = [
     Trap(
         "Rabia: a statement leaves before its sync",
         "rabia/mod.rs",
-        "out.send_after(self.written, seat.all(),",
-        "out.send(seat.all(),",
+        "out.send_after(self.written, quorums.all(),",
+        "out.send(quorums.all(),",
         ["no_statement_leaves_before_its_sync"],
     ),
     Trap(
@@ -169,8 +168,8 @@ TRAPS = [
     Trap(
         "Rabia: a barrier asks what is decided",
         "rabia/mod.rs",
-        "Mark(self.touched_slot().into())",
-        "Mark(self.decided.furthest().into())",
+        "ReadIndex(self.touched_slot().into())",
+        "ReadIndex(self.decided.furthest().into())",
         ["a_barrier_covers_a_slot_that_one_member_knows_to_be_decided_and_drives_it", RABIA_MODEL],
     ),
     Trap(

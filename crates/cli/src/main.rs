@@ -30,12 +30,13 @@ fn main() -> ExitCode {
         Command::Status(status) => block_on(commands::status::run(status)),
         Command::Member(command) => block_on(commands::member::run(command)),
         Command::Engine(command) => block_on(commands::engine::run(command)),
+        Command::Upgrade(upgrade) => block_on(commands::upgrade::run(upgrade)),
         Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
         Command::Restore { file, new } => commands::backup::restore(&file, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),
         Command::Import(import) => block_on(commands::import::run(import)),
-        Command::User(command) => block_on(commands::rules::user(command)),
-        Command::Quota { dir, limit } => block_on(commands::rules::quota(&dir, limit)),
+        Command::User(command) => block_on(commands::users::user(command)),
+        Command::Quota { dir, limit } => block_on(commands::users::quota(&dir, limit)),
         Command::Found { dir } => block_on(commands::init::found(&dir)),
         Command::Renew { dir } => block_on(commands::member::renew(&dir)),
         Command::Check(check) => commands::check::run(check),
@@ -45,14 +46,17 @@ fn main() -> ExitCode {
             output::say!("{}", String::from_utf8_lossy(&script));
             Ok(())
         }
+        #[cfg(feature = "ledger")]
         Command::Ledger(command) => block_on(commands::ledger::run(command)),
+        #[cfg(feature = "sim")]
         Command::Sim(sim) => commands::sim::run(&sim),
+        #[cfg(feature = "bench")]
         Command::Bench(bench) => commands::bench::run(&bench),
     };
     match outcome.and_then(|()| output::ensure_nothing_was_lost()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", output::describe(&error));
             ExitCode::FAILURE
         }
     }

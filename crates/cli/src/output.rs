@@ -43,3 +43,25 @@ pub(crate) fn ensure_nothing_was_lost() -> anyhow::Result<()> {
         None => Ok(()),
     }
 }
+
+/// An error and its causes, as one line. The library's errors name their own causes.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    let shown = error
+        .chain()
+        .position(|cause| cause.is::<hedgerow::Error>())
+        .map_or(usize::MAX, |at| at + 1);
+    Vec::from_iter(error.chain().take(shown).map(ToString::to_string)).join(": ")
+}
+
+/// Prints a table whose columns are as wide as their cells need.
+pub(crate) fn print_columns<const COLUMNS: usize>(
+    header: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) {
+    let rows = Vec::from_iter([header.map(String::from)].into_iter().chain(rows));
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    for row in &rows {
+        let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}  ", width(at)));
+        say!("{}", cells.collect::<String>().trim_end());
+    }
+}

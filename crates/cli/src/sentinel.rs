@@ -5,22 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow::Node;
-use hedgerow_redis::Switchboard;
+use hedgerow_redis::ConnectionRegistry;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-pub(crate) async fn announce_switches(node: Node, switchboard: Arc<Switchboard>) {
+pub(crate) async fn announce_switches(node: Node, registry: Arc<ConnectionRegistry>) {
     let mut reached = BTreeSet::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        if switchboard.has_subscribers()
+        if registry.has_subscribers()
             && let Some(status) = node.status().await.filter(|it| it.quorum)
         {
             let now = BTreeSet::from_iter(
                 status.members.into_iter().filter(|it| it.reachable).map(|it| it.name),
             );
             if !std::mem::replace(&mut reached, now).is_subset(&reached) {
-                switchboard.announce_switch();
+                registry.announce_switch();
             }
         }
     }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
-use hedgerow_etcd::Port;
 use hedgerow_net::{ClientTls, KeyFiles};
-use hedgerow_redis::{Ports, ServerInfo};
+use hedgerow_redis::ServerInfo;
+use hedgerow_server::etcd::Port;
+use hedgerow_server::redis::Ports;
 use hedgerow_settings::SettingsFile;
 use serde::Deserialize;
 

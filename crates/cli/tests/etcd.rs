@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 
 use hedgerow::Engine;
 use hedgerow_bench::{Cluster, Network, Shape, etcd_client, http_get, wait_until};
+use hedgerow_etcd::Error;
 use hedgerow_etcd::proto::*;
-use hedgerow_etcd::{Connection, Error, Responses};
+use hedgerow_server::etcd::{Connection, Responses};
 use prost::Message;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;

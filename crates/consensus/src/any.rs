@@ -5,21 +5,22 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alarm, Coin, CommitRule, Cut, Decision, Engine, EngineKind, HotStuff, Incarnation, Mark,
-    MemberId, Notary, Outbox, Position, QuePaxa, Rabia, Racs, Report, Seat, Timing, Urgency, View,
+    Alarm, Coin, CommitRule, Cut, Decision, EffectsOf, Engine, EngineKind, HotStuff, Incarnation,
+    LogPosition, MemberIndex, QuePaxa, QuorumConfig, Rabia, Racs, ReadIndex, Report,
+    SigningContext, Timing, Urgency, View,
 };
 
 /// What the members have agreed on for an epoch's engine, and this one's place in it.
 #[derive(Clone, Debug)]
-pub struct Terms {
+pub struct EngineConfig {
     /// Which engine.
     pub kind: EngineKind,
     /// This member's.
-    pub seat: Seat,
+    pub quorums: QuorumConfig,
     /// This epoch's.
     pub coin: Coin,
     /// What HotStuff needs, and no other.
-    pub signing: Option<(Arc<Notary>, CommitRule)>,
+    pub signing: Option<(Arc<SigningContext>, CommitRule)>,
 }
 
 /// Something of one engine's. The order of the variants is part of the stored and the wire format.
@@ -30,6 +31,18 @@ pub enum OneOf<Q, C, B, H> {
     Racs(C),
     Rabia(B),
     HotStuff(H),
+}
+
+impl<Q, C, B, H> OneOf<Q, C, B, H> {
+    /// Whose it is.
+    pub fn kind(&self) -> EngineKind {
+        match self {
+            Self::QuePaxa(_) => EngineKind::QuePaxa,
+            Self::Racs(_) => EngineKind::Racs,
+            Self::Rabia(_) => EngineKind::Rabia,
+            Self::HotStuff(_) => EngineKind::HotStuff,
+        }
+    }
 }
 
 /// Runs `$body` on whichever variant it is.
@@ -47,20 +60,30 @@ macro_rules! whichever {
 type MessageOf<E> = <E as Engine>::Message;
 type RecordOf<E> = <E as Engine>::Record;
 
+/// A message of any of the engines.
+pub type AnyMessage = MessageOf<AnyEngine>;
+
+/// A record of any of the engines.
+pub type AnyRecord = RecordOf<AnyEngine>;
+
 /// Any of the engines.
 #[derive(Clone, Debug)]
 pub struct AnyEngine(OneOf<Box<QuePaxa>, Box<Racs>, Box<Rabia>, Box<HotStuff>>);
 
 impl AnyEngine {
     /// A blank engine. `seed` must be secret and new.
-    pub fn new(Terms { kind, seat, coin, signing }: Terms, timing: Timing, seed: [u8; 32]) -> Self {
+    pub fn new(
+        EngineConfig { kind, quorums, coin, signing }: EngineConfig,
+        timing: Timing,
+        seed: [u8; 32],
+    ) -> Self {
         Self(match kind {
-            EngineKind::QuePaxa => OneOf::QuePaxa(QuePaxa::new(seat, timing, seed).into()),
-            EngineKind::Racs => OneOf::Racs(Racs::new(seat, coin, timing).into()),
-            EngineKind::Rabia => OneOf::Rabia(Rabia::new(seat, coin).into()),
+            EngineKind::QuePaxa => OneOf::QuePaxa(QuePaxa::new(quorums, timing, seed).into()),
+            EngineKind::Racs => OneOf::Racs(Racs::new(quorums, coin, timing).into()),
+            EngineKind::Rabia => OneOf::Rabia(Rabia::new(quorums, coin).into()),
             EngineKind::HotStuff => {
-                let (notary, rule) = signing.expect("a member of HotStuff has keys");
-                OneOf::HotStuff(HotStuff::new(notary, rule).into())
+                let (signing_context, rule) = signing.expect("a member of HotStuff has keys");
+                OneOf::HotStuff(HotStuff::new(signing_context, rule).into())
             }
         })
     }
@@ -109,7 +132,7 @@ impl Engine for AnyEngine {
         }
     }
 
-    fn handle(&mut self, from: MemberId, message: Self::Message, out: &mut Outbox<Self>) {
+    fn handle(&mut self, from: MemberIndex, message: Self::Message, out: &mut EffectsOf<Self>) {
         match (&mut self.0, message) {
             (OneOf::QuePaxa(engine), OneOf::QuePaxa(message)) => {
                 out.nest(OneOf::QuePaxa, OneOf::QuePaxa, |out| engine.handle(from, message, out));
@@ -128,7 +151,7 @@ impl Engine for AnyEngine {
         }
     }
 
-    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         match &mut self.0 {
             OneOf::QuePaxa(engine) => {
                 out.nest(OneOf::QuePaxa, OneOf::QuePaxa, |out| engine.poll(view, alarm, out));
@@ -149,27 +172,27 @@ impl Engine for AnyEngine {
         whichever!(&mut self.0, engine => engine.start(incarnation));
     }
 
-    fn vet(&self, first: Position, decisions: &mut [Decision]) -> bool {
+    fn vet(&self, first: LogPosition, decisions: &mut [Decision]) -> bool {
         whichever!(&self.0, engine => engine.vet(first, decisions))
     }
 
-    fn learn(&mut self, position: Position, decision: &Decision) {
+    fn learn(&mut self, position: LogPosition, decision: &Decision) {
         whichever!(&mut self.0, engine => engine.learn(position, decision));
     }
 
-    fn skip_to(&mut self, position: Position, note: &[u8]) {
-        whichever!(&mut self.0, engine => engine.skip_to(position, note));
+    fn skip_to(&mut self, position: LogPosition, payload: &[u8]) {
+        whichever!(&mut self.0, engine => engine.skip_to(position, payload));
     }
 
-    fn touched(&self) -> Mark {
-        whichever!(&self.0, engine => engine.touched())
+    fn read_index(&self) -> ReadIndex {
+        whichever!(&self.0, engine => engine.read_index())
     }
 
-    fn resolve(&mut self, mark: Mark) -> Option<Position> {
-        whichever!(&mut self.0, engine => engine.resolve(mark))
+    fn resolve(&mut self, read_index: ReadIndex) -> Option<LogPosition> {
+        whichever!(&mut self.0, engine => engine.resolve(read_index))
     }
 
-    fn leader(&self) -> Option<MemberId> {
+    fn leader(&self) -> Option<MemberIndex> {
         whichever!(&self.0, engine => engine.leader())
     }
 

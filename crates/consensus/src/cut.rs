@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{MemberId, Seat};
+use crate::{MemberIndex, QuorumConfig};
 
 /// Counts a member's boots. It is synced before the member says anything.
 pub type Incarnation = u32;
@@ -13,7 +13,7 @@ pub type Height = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LaneId {
     /// The origin.
-    pub member: MemberId,
+    pub member: MemberIndex,
     /// Its boot.
     pub incarnation: Incarnation,
 }
@@ -53,8 +53,13 @@ impl Cut {
     }
 
     /// The entry of `member`.
-    pub fn entry(&self, member: MemberId) -> Option<&CutEntry> {
+    pub fn entry(&self, member: MemberIndex) -> Option<&CutEntry> {
         self.0.iter().find(|entry| entry.lane.member == member)
+    }
+
+    /// How far the cut reaches in `lane`, which is 0 if it names another lane of that member.
+    pub fn height_of(&self, lane: LaneId) -> Height {
+        self.entry(lane.member).filter(|entry| entry.lane == lane).map_or(0, |entry| entry.height)
     }
 
     /// Whether `entry` does nothing once this cut has been applied.
@@ -77,8 +82,8 @@ impl Cut {
     }
 
     /// Whether a cut that was decoded makes sense in this cluster.
-    pub fn is_well_formed(&self, seat: Seat) -> bool {
-        self.0.iter().all(|entry| seat.knows(entry.lane.member) && entry.height > 0)
+    pub fn is_well_formed(&self, quorums: QuorumConfig) -> bool {
+        self.0.iter().all(|entry| quorums.knows(entry.lane.member) && entry.height > 0)
             && self.0.is_sorted_by(|a, b| a.lane.member < b.lane.member)
     }
 }

@@ -3,6 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::QuorumConfig;
 use crate::names::{UnknownName, choose};
 
 /// The consensus protocol that orders a cluster's commands.
@@ -26,6 +27,15 @@ impl EngineKind {
 
     /// Those whose members may crash but not lie. A running cluster can change between them.
     pub const CRASH_TOLERANT: &[Self] = &[Self::QuePaxa, Self::Racs, Self::Rabia];
+
+    /// The quorums that this engine needs among `voters`, for the member with the index `me`.
+    /// `vacancies` are the places of voters that are being replaced.
+    pub fn quorums(self, me: usize, voters: usize, vacancies: usize) -> QuorumConfig {
+        match self {
+            Self::QuePaxa | Self::Racs | Self::Rabia => QuorumConfig::new(me, voters),
+            Self::HotStuff => QuorumConfig::byzantine(me, voters, vacancies),
+        }
+    }
 }
 
 impl fmt::Display for EngineKind {

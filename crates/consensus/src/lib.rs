@@ -9,10 +9,10 @@
 #![warn(clippy::disallowed_methods)]
 
 mod any;
+mod backoff;
 mod coin;
 mod cut;
 mod engine;
-mod grudge;
 mod hotstuff;
 mod kind;
 mod members;
@@ -31,21 +31,24 @@ mod timing;
 mod tuning;
 mod view;
 
-pub use any::{AnyEngine, OneOf, Terms};
+pub use any::{AnyEngine, AnyMessage, AnyRecord, EngineConfig, OneOf};
 pub use coin::Coin;
 pub use cut::{Cut, CutEntry, Height, Incarnation, LaneId};
-pub use engine::{Decision, Effect, Engine, Mark, Outbox, Position, Report, Urgency, WriteId};
+pub use engine::{
+    Decision, Effect, Effects, EffectsOf, Engine, LogPosition, ReadIndex, Report, Urgency, WriteId,
+};
 pub use hotstuff::{BLOCK_AHEAD_MAX, Block, CommitRule, HotStuff};
 pub use kind::EngineKind;
-pub use members::{MEMBERS_MAX, MemberId, MemberSet, PEERS_MAX, Seat};
+pub use members::{MEMBERS_MAX, MemberIndex, MemberSet, PEERS_MAX, QuorumConfig};
 pub use names::UnknownName;
 pub use pace::Pace;
 pub use quepaxa::QuePaxa;
 pub use rabia::Rabia;
 pub use racs::Racs;
 pub use signing::{
-    Certificate, Digest, Evidence, Keyring, LaneCertificate, Notary, PublicKey, Realm, Scheme,
-    Signature, Signer, Statement, Tally, Tip, Topic, Verifier, digest_of,
+    Certificate, Digest, Evidence, Keyring, LaneCertificate, PublicKey, Scheme, Signature,
+    SignatureCollector, Signer, SigningContext, SigningDomain, Statement, Tip, Topic, Verifier,
+    digest_of,
 };
 pub use time::{Alarm, Instant};
 pub use timing::Timing;

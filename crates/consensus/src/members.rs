@@ -10,11 +10,12 @@ pub const PEERS_MAX: usize = 32;
 /// Engines alone can be simulated at this size.
 pub(crate) const SEATS_MAX: usize = u128::BITS as usize;
 
-/// A member's place among an epoch's voters, or behind them.
+/// A member's index among an epoch's voters. One without a vote has an index beyond them. It
+/// changes from epoch to epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct MemberId(pub u8);
+pub struct MemberIndex(pub u8);
 
-impl MemberId {
+impl MemberIndex {
     /// For indexing a per-member list.
     pub fn index(self) -> usize {
         usize::from(self.0)
@@ -29,14 +30,14 @@ pub struct MemberSet(u128);
 
 impl MemberSet {
     /// Adds `member`, and returns whether it was new.
-    pub fn insert(&mut self, member: MemberId) -> bool {
+    pub fn insert(&mut self, member: MemberIndex) -> bool {
         let new = !self.contains(member);
         self.0 |= 1 << member.0;
         new
     }
 
     /// Whether `member` is in the set.
-    pub fn contains(self, member: MemberId) -> bool {
+    pub fn contains(self, member: MemberIndex) -> bool {
         self.0 >> member.0 & 1 == 1
     }
 
@@ -57,59 +58,68 @@ impl MemberSet {
 
     /// The first member after `last`, wrapping around. Asking in this order reaches each member that
     /// stays in the set, however the others come and go.
-    pub fn next_after(self, last: Option<MemberId>) -> Option<MemberId> {
+    pub fn next_after(self, last: Option<MemberIndex>) -> Option<MemberIndex> {
         self.iter().find(|&member| Some(member) > last).or(self.iter().next())
     }
 
     /// The members, in order.
-    pub fn iter(self) -> impl Iterator<Item = MemberId> {
+    pub fn iter(self) -> impl Iterator<Item = MemberIndex> {
         let mut rest = self.0;
         std::iter::from_fn(move || {
-            let first = (rest != 0).then(|| MemberId(rest.trailing_zeros() as u8))?;
+            let first = (rest != 0).then(|| MemberIndex(rest.trailing_zeros() as u8))?;
             rest &= rest - 1;
             Some(first)
         })
     }
 }
 
-impl From<MemberId> for MemberSet {
-    fn from(member: MemberId) -> Self {
+impl From<MemberIndex> for MemberSet {
+    fn from(member: MemberIndex) -> Self {
         Self(1 << member.0)
     }
 }
 
-impl FromIterator<MemberId> for MemberSet {
-    fn from_iter<I: IntoIterator<Item = MemberId>>(members: I) -> Self {
+impl FromIterator<MemberIndex> for MemberSet {
+    fn from_iter<I: IntoIterator<Item = MemberIndex>>(members: I) -> Self {
         Self(members.into_iter().fold(0, |bits, member| bits | 1 << member.0))
     }
 }
 
-/// One member's place in a cluster of known size.
+/// The size of an epoch's quorums, and which of its members this one is.
 #[derive(Clone, Copy, Debug)]
-pub struct Seat {
-    me: MemberId,
+pub struct QuorumConfig {
+    me: MemberIndex,
     size: u8,
     quorum: u8,
-    liars: u8,
+    max_byzantine: u8,
 }
 
-impl Seat {
-    /// The seat of member number `me` among `size` voters. Beyond them it has no vote.
+impl QuorumConfig {
+    /// Majority quorums among `size` voters, for the member with the index `me`.
     pub fn new(me: usize, size: usize) -> Self {
         assert!(me < SEATS_MAX && size <= SEATS_MAX, "no seat {me} in a cluster of {size}");
-        Self { me: MemberId(me as u8), size: size as u8, quorum: size as u8 / 2 + 1, liars: 0 }
+        Self {
+            me: MemberIndex(me as u8),
+            size: size as u8,
+            quorum: size as u8 / 2 + 1,
+            max_byzantine: 0,
+        }
     }
 
-    /// The same among voters of which less than a third may lie. `vacancies` count as voters that
+    /// Quorums among voters of which less than a third may lie. `vacancies` count as voters that
     /// are silent, so that replacing a member does not lower the bar for the others.
-    pub fn among_liars(me: usize, size: usize, vacancies: usize) -> Self {
+    pub fn byzantine(me: usize, size: usize, vacancies: usize) -> Self {
         let seats = (size + vacancies).max(1);
-        let liars = (seats - 1) / 3;
-        Self { quorum: (seats - liars) as u8, liars: liars as u8, ..Self::new(me, size) }
+        let max_byzantine = (seats - 1) / 3;
+        Self {
+            quorum: (seats - max_byzantine) as u8,
+            max_byzantine: max_byzantine as u8,
+            ..Self::new(me, size)
+        }
     }
 
     /// This member.
-    pub fn me(self) -> MemberId {
+    pub fn me(self) -> MemberIndex {
         self.me
     }
 
@@ -129,13 +139,19 @@ impl Seat {
     }
 
     /// How many voters may lie. What one more than that say is true.
-    pub fn liars(self) -> usize {
-        usize::from(self.liars)
+    pub fn max_byzantine(self) -> usize {
+        usize::from(self.max_byzantine)
     }
 
     /// Whether `member` is a voter.
-    pub fn knows(self, member: MemberId) -> bool {
+    pub fn knows(self, member: MemberIndex) -> bool {
         member.0 < self.size
+    }
+
+    /// Whether what `member` says of its own progress may be counted. Only the voters' lies are
+    /// bounded in number, so where any member may lie, the others do not count.
+    pub fn counts_word_of(self, member: MemberIndex) -> bool {
+        self.max_byzantine == 0 || self.knows(member)
     }
 
     /// Every voter.
@@ -149,8 +165,8 @@ impl Seat {
     }
 
     /// Every voter, from `first` on and wrapping around.
-    pub fn ring_from(self, first: MemberId) -> impl Iterator<Item = MemberId> {
-        (0..self.size).map(move |offset| MemberId((first.0 + offset) % self.size))
+    pub fn ring_from(self, first: MemberIndex) -> impl Iterator<Item = MemberIndex> {
+        (0..self.size).map(move |offset| MemberIndex((first.0 + offset) % self.size))
     }
 
     /// The greatest value that a quorum of `values`, one per member, reach or exceed.
@@ -160,7 +176,7 @@ impl Seat {
 
     /// The greatest value that some member that does not lie reaches or exceeds.
     pub fn credible_high<T: Ord>(self, values: impl IntoIterator<Item = T>) -> Option<T> {
-        nth_highest(values, self.liars())
+        nth_highest(values, self.max_byzantine())
     }
 }
 
@@ -177,7 +193,7 @@ mod tests {
     #[test]
     fn any_two_quorums_meet_and_none_is_larger_than_that_needs() {
         for size in 1..=MEMBERS_MAX {
-            let quorum = Seat::new(0, size).quorum();
+            let quorum = QuorumConfig::new(0, size).quorum();
             assert!(2 * quorum > size && 2 * (quorum - 1) <= size, "size {size}");
         }
     }
@@ -185,18 +201,21 @@ mod tests {
     #[test]
     fn any_two_quorums_share_an_honest_member_and_the_honest_make_one() {
         for size in 1..=SEATS_MAX {
-            let seat = Seat::among_liars(0, size, 0);
-            assert!(2 * seat.quorum() - size > seat.liars(), "size {size}");
-            assert_eq!((seat.quorum() + seat.liars(), seat.all().len()), (size, size));
+            let quorums = QuorumConfig::byzantine(0, size, 0);
+            assert!(2 * quorums.quorum() - size > quorums.max_byzantine(), "size {size}");
+            assert_eq!(
+                (quorums.quorum() + quorums.max_byzantine(), quorums.all().len()),
+                (size, size)
+            );
         }
-        let short = Seat::among_liars(0, 3, 1);
-        assert_eq!((short.quorum(), short.liars()), (3, 1));
+        let short = QuorumConfig::byzantine(0, 3, 1);
+        assert_eq!((short.quorum(), short.max_byzantine()), (3, 1));
     }
 
     #[test]
     fn the_quorum_high_value_ignores_a_minority() {
-        assert_eq!(Seat::new(0, 5).quorum_high([1, 99, 5, 98, 2]), Some(5));
-        assert_eq!(Seat::new(0, 4).quorum_high([1, 99, 5, 98]), Some(5));
-        assert_eq!(Seat::new(0, 5).quorum_high([1, 99]), None);
+        assert_eq!(QuorumConfig::new(0, 5).quorum_high([1, 99, 5, 98, 2]), Some(5));
+        assert_eq!(QuorumConfig::new(0, 4).quorum_high([1, 99, 5, 98]), Some(5));
+        assert_eq!(QuorumConfig::new(0, 5).quorum_high([1, 99]), None);
     }
 }

@@ -6,8 +6,10 @@
 
 use std::time::Duration;
 
-use crate::grudge::Grudge;
-use crate::{Alarm, Candidate, Instant, LaneId, MEMBERS_MAX, MemberId, MemberSet, Seat, View};
+use crate::backoff::Backoff;
+use crate::{
+    Alarm, Candidate, Instant, LaneId, MEMBERS_MAX, MemberIndex, MemberSet, QuorumConfig, View,
+};
 
 /// A member is better if it saves this much, and this share of a round.
 const MARGIN: Duration = Duration::from_millis(2);
@@ -35,15 +37,19 @@ pub(crate) fn laggards(view: View<'_>) -> MemberSet {
 
 /// Who should follow a leader that was deposed: the next in turn of those that are about the best,
 /// so that members whose measurements differ a little choose alike.
-pub(crate) fn successor(seat: Seat, deposed: MemberId, view: View<'_>) -> MemberId {
-    let present = seat.all().without(view.absent).without(deposed);
+pub(crate) fn successor(
+    quorums: QuorumConfig,
+    deposed: MemberIndex,
+    view: View<'_>,
+) -> MemberIndex {
+    let present = quorums.all().without(view.absent).without(deposed);
     let rivals = || view.candidates.iter().filter(|it| present.contains(it.boot.member));
     let bar = rivals().map(|it| it.handicap + margin(view)).min();
     let good = MemberSet::from_iter(
         rivals().filter(|it| Some(it.handicap) <= bar).map(|it| it.boot.member),
     );
     let choice = if good.is_empty() { present } else { good };
-    seat.ring_from(deposed).find(|&member| choice.contains(member)).unwrap_or(deposed)
+    quorums.ring_from(deposed).find(|&member| choice.contains(member)).unwrap_or(deposed)
 }
 
 /// One leader's time in office.
@@ -58,15 +64,15 @@ pub(crate) struct Term {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tuning {
     term: Option<Term>,
-    grants: Grudge,
+    grants: Backoff,
     /// For each member, how often it was given the lead and then deposed.
-    failures: [Grudge; MEMBERS_MAX],
+    failures: [Backoff; MEMBERS_MAX],
     /// The leader that a change would appoint, and since when that has looked good.
-    wanted: Option<(MemberId, Instant)>,
+    wanted: Option<(MemberIndex, Instant)>,
 }
 
 impl Tuning {
-    /// Every member takes note of each new term, since any may lead next.
+    /// Every member takes account of each new term, since any may lead next.
     pub(crate) fn observe(&mut self, term: Term, view: View<'_>, now: Instant) {
         self.wanted = None;
         // A fault that the measurements show needs no memory, since they also show its end.
@@ -85,8 +91,8 @@ impl Tuning {
     /// `deputies` should change.
     pub(crate) fn advise(
         &mut self,
-        leader: MemberId,
-        deputies: impl IntoIterator<Item = MemberId>,
+        leader: MemberIndex,
+        deputies: impl IntoIterator<Item = MemberIndex>,
         view: View<'_>,
         alarm: &mut Alarm,
     ) -> Option<LaneId> {

@@ -22,12 +22,16 @@ pub struct View<'a> {
     pub round_time: Duration,
     /// The members that seem dead or cut off. A hint for timing, never for safety.
     pub absent: MemberSet,
+    /// The members that say of themselves that they should not lead. Likewise only a hint.
+    pub unfit: MemberSet,
     /// This member and those that it reaches, the best leader first. Likewise only a hint.
     pub candidates: &'a [Candidate],
     /// Where members may lie: a checked certificate for each entry of `pending`.
     pub certified: &'a [LaneCertificate],
     /// The cluster's steady clock, in microseconds since the Unix epoch.
     pub clock: u64,
+    /// Whether that is only a guess, by which nothing may be stamped or judged.
+    pub is_clock_guessed: bool,
 }
 
 /// How well a member would lead, by the measured links, disks and load.

@@ -3,27 +3,28 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use hedgerow::RequestError;
+use hedgerow_machine::RequestError;
 use serde::{Deserialize, Serialize};
 
 /// A gRPC status code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Code(pub u8);
 
+#[allow(missing_docs, reason = "they are named as in gRPC")]
 impl Code {
-    pub(crate) const UNKNOWN: Self = Self(2);
-    pub(crate) const INVALID_ARGUMENT: Self = Self(3);
-    pub(crate) const NOT_FOUND: Self = Self(5);
-    pub(crate) const PERMISSION_DENIED: Self = Self(7);
-    pub(crate) const RESOURCE_EXHAUSTED: Self = Self(8);
-    pub(crate) const FAILED_PRECONDITION: Self = Self(9);
-    pub(crate) const OUT_OF_RANGE: Self = Self(11);
-    pub(crate) const UNIMPLEMENTED: Self = Self(12);
-    pub(crate) const UNAVAILABLE: Self = Self(14);
-    pub(crate) const UNAUTHENTICATED: Self = Self(16);
+    pub const UNKNOWN: Self = Self(2);
+    pub const INVALID_ARGUMENT: Self = Self(3);
+    pub const NOT_FOUND: Self = Self(5);
+    pub const PERMISSION_DENIED: Self = Self(7);
+    pub const RESOURCE_EXHAUSTED: Self = Self(8);
+    pub const FAILED_PRECONDITION: Self = Self(9);
+    pub const OUT_OF_RANGE: Self = Self(11);
+    pub const UNIMPLEMENTED: Self = Self(12);
+    pub const UNAVAILABLE: Self = Self(14);
+    pub const UNAUTHENTICATED: Self = Self(16);
 
     /// Its name in Go, and what the JSON gateway answers for it.
-    pub(crate) fn name_and_http_status(self) -> (&'static str, u16) {
+    pub fn name_and_http_status(self) -> (&'static str, u16) {
         match self {
             Self::INVALID_ARGUMENT => ("InvalidArgument", 400),
             Self::NOT_FOUND => ("NotFound", 404),
@@ -118,16 +119,18 @@ errors! {
 }
 
 impl Error {
-    pub(crate) fn new(code: Code, message: impl fmt::Display) -> Self {
+    /// An error with a text of its own.
+    pub fn new(code: Code, message: impl fmt::Display) -> Self {
         Self { code, message: message.to_string().into() }
     }
 
-    pub(crate) fn malformed(cause: impl fmt::Display) -> Self {
+    /// The refusal of a request that makes no sense.
+    pub fn malformed(cause: impl fmt::Display) -> Self {
         Self::new(Code::INVALID_ARGUMENT, cause)
     }
 
     /// The same failure in a call of which a part may have run. `no leader` would deny that.
-    pub(crate) fn after_effects(self) -> Self {
+    pub fn after_effects(self) -> Self {
         if self == Self::NO_LEADER { Self::TIMED_OUT } else { self }
     }
 }

@@ -1,16 +1,15 @@
-//! The etcd state machine, and its front door.
+//! The etcd keyspace and its watchers, without I/O.
 //!
-//! The door turns each call, in gRPC or JSON, into an [`Order`]. The [`Keyspace`] runs orders on
-//! every member, and gives each change its revision. A member's [`Hub`] reads the changes back and
-//! hands them to its watchers, without I/O. [`serve`] joins these to sockets and a node.
+//! A server turns each call into a [`Command`]. The [`Keyspace`] runs commands on every member, and gives
+//! each change its revision. The changes leave as [`Event`]s, and a member's [`Hub`] hands them to its
+//! watchers.
 
-mod client;
-mod door;
+#![warn(clippy::disallowed_methods)]
+
+mod command;
 mod error;
-mod grpc;
 mod keyspace;
 mod migration;
-mod order;
 mod span;
 mod watch;
 
@@ -20,12 +19,14 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/etcd.rs"));
 }
 
-pub use client::{Connection, Responses};
-pub use door::{Port, serve};
+pub use command::{Caller, Command, Op, TokenHash, open_reply};
 pub use error::{Code, Error};
-pub use keyspace::{Gauges, Keyspace, Neighbour};
-pub use order::{Caller, Op, Order, open_reply};
+pub use keyspace::{EXTENSION_INTERVAL, Event, Keyspace, LocalAuth, Progress};
+pub use span::end_of_prefix;
 pub use watch::{Hub, StreamId};
+
+/// The API's schema, as a set of file descriptors.
+pub const SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));
 
 /// Counts the commands that have changed a key.
 pub type Revision = i64;
@@ -33,6 +34,7 @@ pub type Revision = i64;
 /// The longest request, by etcd's default. A watcher that asks for fragments gets them in this size too.
 pub const REQUEST_BYTES_MAX: usize = 1536 << 10;
 
-fn header(revision: Revision) -> Option<proto::Header> {
+/// The part of a response's header that is the same on every member.
+pub fn header(revision: Revision) -> Option<proto::Header> {
     Some(proto::Header { revision, ..Default::default() })
 }

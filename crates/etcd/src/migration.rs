@@ -1,6 +1,6 @@
 //! What commands did under earlier cluster versions, whose logs must replay to the same state.
 
-use hedgerow::{LogTime, Version};
+use hedgerow_machine::{LogTime, Version};
 
 use crate::Revision;
 

@@ -48,7 +48,7 @@ impl<'a> Span<'a> {
 }
 
 /// The end of the span of the keys that start with `prefix`.
-pub(crate) fn end_of_prefix(prefix: &[u8]) -> Vec<u8> {
+pub fn end_of_prefix(prefix: &[u8]) -> Vec<u8> {
     match prefix.iter().rposition(|&byte| byte < u8::MAX) {
         Some(at) => [&prefix[..at], &[prefix[at] + 1]].concat(),
         None => vec![0],

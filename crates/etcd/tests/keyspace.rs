@@ -1,14 +1,15 @@
 //! The keyspace and the hub, without a cluster.
 
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow::{Context, LogTime, Request, StateMachine, Version};
 use hedgerow_disk::MemoryDirectory;
 use hedgerow_etcd::proto::permission::Kind;
 use hedgerow_etcd::proto::*;
-use hedgerow_etcd::{Caller, Error, Hub, Keyspace, Neighbour, Op, Order, StreamId, open_reply};
+use hedgerow_etcd::{Caller, Command, Error, Hub, Keyspace, Op, StreamId, open_reply};
+use hedgerow_machine::{Context, LogTime, Request, StateMachine, Version};
 use hedgerow_store::{Checkpointer, Options};
 use prost::Message;
 
@@ -49,8 +50,8 @@ impl Server {
         end
     }
 
-    fn order(&self, op: Op) -> Order {
-        Order { cluster: self.cluster, op, caller: self.caller.clone() }
+    fn command(&self, op: Op) -> Command {
+        Command { cluster: self.cluster, op, caller: self.caller.clone() }
     }
 
     fn apply(&mut self, command: &[u8]) -> Vec<u8> {
@@ -95,7 +96,7 @@ impl Server {
 
     fn call<T: Message + Default>(&mut self, op: Op, request: &impl Message) -> Result<T, Error> {
         let now = self.pass(0);
-        let reply = match self.order(op).with(&request.encode_to_vec()) {
+        let reply = match self.command(op).with(&request.encode_to_vec()) {
             Request::Command(it) => self.apply(&it),
             Request::Query(it) => self.keyspace.query(&it, now),
             _ => unreachable!(),
@@ -158,11 +159,11 @@ impl Server {
         }
     }
 
-    fn watch(&mut self, hub: &mut Hub, stream: StreamId, terms: WatchCreate) {
+    fn watch(&mut self, hub: &mut Hub, stream: StreamId, options: WatchCreate) {
         let (key, range_end) =
-            if terms.key.is_empty() { everything() } else { (terms.key, terms.range_end) };
-        let terms = WatchCreate { key, range_end, ..terms };
-        hub.create(stream, terms.clone(), self.call(Op::MayRead, &terms));
+            if options.key.is_empty() { everything() } else { (options.key, options.range_end) };
+        let options = WatchCreate { key, range_end, ..options };
+        hub.create(stream, options.clone(), self.call(Op::MayRead, &options));
         assert!(take(hub, stream).last().unwrap().created);
     }
 }
@@ -200,7 +201,7 @@ fn compaction_gives_all_the_space_back_by_itself() {
 fn a_stream_that_is_not_read_costs_little_and_misses_nothing_unawares() {
     for compacts in [false, true] {
         let (mut server, mut hub) = (Server::new(), Hub::default());
-        let (stream, quick) = (hub.open().0, hub.open().0);
+        let (stream, quick) = (hub.open(Waker::noop().clone()), hub.open(Waker::noop().clone()));
         (0..4).for_each(|_| server.watch(&mut hub, stream, WatchCreate::default()));
         server.watch(&mut hub, quick, WatchCreate::default());
         let mut seen = 0;
@@ -232,7 +233,7 @@ fn progress_comes_after_every_earlier_event_and_to_an_idle_watcher_too() {
     let (mut server, mut hub) = (Server::new(), Hub::default());
     (0..3000).for_each(|_| _ = server.put("busy", 0));
     for (key, events) in [("busy", 3000), ("idle", 0)] {
-        let stream = hub.open().0;
+        let stream = hub.open(Waker::noop().clone());
         server.watch(
             &mut hub,
             stream,
@@ -250,7 +251,7 @@ fn progress_comes_after_every_earlier_event_and_to_an_idle_watcher_too() {
 #[test]
 fn a_watcher_of_the_future_holds_progress_back_only_while_it_lasts() {
     let (mut server, mut hub) = (Server::new(), Hub::default());
-    let stream = hub.open().0;
+    let stream = hub.open(Waker::noop().clone());
     server.watch(&mut hub, stream, WatchCreate { start_revision: 1 << 50, ..Default::default() });
     hub.request_progress(stream, 1);
     assert_eq!(take(&mut hub, stream), []);
@@ -305,7 +306,7 @@ fn a_large_revision_comes_in_fragments_to_those_that_ask() {
         );
     }
     let streams = [false, true].map(|fragment| {
-        let stream = hub.open().0;
+        let stream = hub.open(Waker::noop().clone());
         server.watch(
             &mut hub,
             stream,
@@ -429,14 +430,14 @@ fn a_token_lasts_while_it_is_used_and_ends_an_hour_later() {
         server.put("key", 0);
         server.caller = reader.clone();
         if server.attempt(Op::Range, &range) == Err(Error::TOKEN_DUE) {
-            server.apply(&server.order(Op::Ping).encode(&[]));
+            server.apply(&server.command(Op::Ping).encode(&[]));
             commands += 1;
         }
         server.run(Op::Range, &range);
     }
     assert_eq!(commands, 30, "few reads cost a command");
     server.pass(60 * MINUTE);
-    server.apply(&server.order(Op::Ping).encode(&[]));
+    server.apply(&server.command(Op::Ping).encode(&[]));
     assert_eq!(server.attempt(Op::Range, &range), Err(Error::BAD_TOKEN));
 
     let mut server = Server::with_users(Version::V1);
@@ -470,7 +471,7 @@ fn a_readers_leases_leave_half_of_the_free_space() {
     let grant = |id| GrantRequest { ttl: 60, id };
     let fill = |version| {
         let mut server = Server::with_users(version);
-        server.keyspace.set_neighbour(Neighbour { room: Some(ROOM as i64), is_in_use: false });
+        server.keyspace.set_room(Some(ROOM as i64));
         server.log_in("reader", 1);
         let refusal = (1..10_000).find_map(|id| server.attempt(Op::LeaseGrant, &grant(id)).err());
         (server, refusal)
@@ -487,7 +488,8 @@ fn a_readers_leases_leave_half_of_the_free_space() {
 #[test]
 fn readers_leave_room_for_the_watchers_of_writers() {
     let (mut server, mut hub) = (Server::with_users(Version::V2), Hub::default());
-    let (stream, small) = (hub.open().0, WatchCreate { key: "key".into(), ..Default::default() });
+    let (stream, small) =
+        (hub.open(Waker::noop().clone()), WatchCreate { key: "key".into(), ..Default::default() });
     let [root, reader] = [("root", 1), ("reader", 2)].map(|(name, number)| {
         server.log_in(name, number);
         server.call::<Admission>(Op::MayRead, &small)
@@ -504,7 +506,7 @@ fn readers_leave_room_for_the_watchers_of_writers() {
 #[test]
 fn a_watcher_that_has_ended_counts_as_watched_until_its_events_are_taken() {
     let (mut server, mut hub) = (Server::new(), Hub::default());
-    let stream = hub.open().0;
+    let stream = hub.open(Waker::noop().clone());
     server.watch(&mut hub, stream, WatchCreate { key: "key".into(), ..Default::default() });
     server.put("key", 0);
     server.feed(&mut hub);
@@ -531,7 +533,7 @@ fn the_logged_and_stored_forms_are_pinned() {
     server.run(Op::DeleteRange, &DeleteRequest { key: "b".into(), ..Default::default() });
     server.run(Op::Import, &ImportRequest { revision: 70, ..Default::default() });
     let import = ImportRequest { revision: 7, ..Default::default() };
-    let command = server.order(Op::Import).encode(&import.encode_to_vec());
+    let command = server.command(Op::Import).encode(&import.encode_to_vec());
     let mut listing =
         format!("{}\n{}\n", hex::encode(command), hex::encode(server.snapshot_in_format_1()));
     for (name, table) in server.keyspace.tables() {
@@ -546,4 +548,36 @@ fn the_logged_and_stored_forms_are_pinned() {
     server.run(Op::LogIn, &Session { name, password_hash, token_hash: vec![7; 16].into() });
     listing += &format!("{}\n", hex::encode(server.snapshot_in_format_1()));
     assert_eq!(listing, include_str!("keyspace-1.txt"));
+}
+
+#[test]
+fn a_watcher_gets_each_change_once_whether_it_comes_as_an_event_or_is_asked_for() {
+    let (mut server, mut hub) = (Server::new(), Hub::default());
+    let stream = hub.open(Waker::noop().clone());
+    let (key, range_end) = everything();
+    server.watch(&mut hub, stream, WatchCreate { key, range_end, ..Default::default() });
+    take(&mut hub, stream);
+    let release = |server: &mut Server, hub: &mut Hub| {
+        for event in server.keyspace.take_events(true) {
+            if let hedgerow_etcd::Event::Changes { request, page } = event {
+                hub.on_page(request, &page);
+            }
+        }
+    };
+    let seen = |hub: &mut Hub| {
+        let events = take(hub, stream).into_iter().flat_map(|response| response.events);
+        Vec::from_iter(events.map(|event| event.kv.unwrap().mod_revision))
+    };
+    release(&mut server, &mut hub);
+
+    let written = ["a", "b"].map(|key| server.put(key, 0));
+    assert_eq!(seen(&mut hub), [0; 0], "nothing leaves before the release");
+    release(&mut server, &mut hub);
+    assert_eq!(seen(&mut hub), written);
+
+    let asked_for = server.put("c", 0);
+    server.feed(&mut hub);
+    let pushed = server.put("d", 0);
+    release(&mut server, &mut hub);
+    assert_eq!(seen(&mut hub), [asked_for, pushed]);
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow::{Context, LogTime, Request, StateMachine};
-use hedgerow_database::Database;
+use hedgerow_database::{Database, RedisSessions};
 use hedgerow_etcd::proto::*;
-use hedgerow_etcd::{Caller, Op, Order};
+use hedgerow_etcd::{Caller, Command, Op};
 use hedgerow_redis::{ServerInfo, Session};
 use prost::Message;
 
@@ -30,10 +30,12 @@ impl Members {
         match request {
             Request::Command(command) => {
                 self.other.apply(&command, &mut Context::new(now, [7; 32]).without_reply());
-                self.origin.apply(&command, &mut Context::new(now, [7; 32]))
+                let reply = self.origin.apply(&command, &mut Context::new(now, [7; 32]));
+                self.origin.release_events();
+                reply
             }
             Request::Query(query) => self.origin.query(&query, now),
-            other => unreachable!("no door asks for {other:?}"),
+            other => unreachable!("no server asks for {other:?}"),
         }
     }
 
@@ -65,9 +67,9 @@ pub(crate) const RESP: Target = Target {
 };
 
 fn two_clients_take_turns(input: &[u8]) {
-    let mut members = Members::default();
-    let switchboard = members.origin.redis.open_switchboard(NonZeroU64::MIN);
-    let server = Arc::new(ServerInfo { switchboard, ..ServerInfo::default() });
+    let shared = RedisSessions::new(NonZeroU64::MIN);
+    let mut members = Members { origin: Database::new(shared.clone()), ..Members::default() };
+    let server = Arc::new(ServerInfo { registry: shared.registry, ..ServerInfo::default() });
     let mut sessions = [1, 2].map(|id| Session::new(id, server.clone()));
     for (turn, bytes) in messages(input).enumerate() {
         sessions[turn % 2].input().extend_from_slice(bytes);
@@ -123,7 +125,7 @@ fn etcd_seeds() -> Vec<Vec<u8>> {
 fn calls_in_turn(input: &[u8]) {
     let mut members = Members::default();
     for (op, request) in messages(input).filter_map(|it| postcard::take_from_bytes(it).ok()) {
-        members.answer(Order { cluster: 1, op, caller: Caller::default() }.with(request));
+        members.answer(Command { cluster: 1, op, caller: Caller::default() }.with(request));
         members.elapsed += PAUSE;
     }
     members.compare();

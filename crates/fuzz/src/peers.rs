@@ -17,7 +17,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 pub(crate) const PEERS: Target = Target { name: "peers", seeds, run };
 
 fn seeds() -> Vec<Vec<u8>> {
-    let of_replica = pinned(include_str!("../../replica/src/wire/pinned.txt"));
+    let of_replica = pinned(include_str!("../../replica/src/protocol/messages-2.txt"));
     let of_engines = pinned(include_str!("../../consensus/src/testing/pinned.txt"));
     let bodies = of_replica
         .map(|it| it[PINNED_HEAD_BYTES..].to_vec())

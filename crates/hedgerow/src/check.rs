@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use hedgerow_disk::OsDirectory;
 
-use crate::cluster::Home;
+use crate::cluster::NodeDirectory;
 use crate::{Error, Options};
 
 /// What [`check()`] found in files that are sound.
@@ -45,15 +45,15 @@ pub struct TableFindings {
 /// Verifies the log and the store of the stopped member in `directory`, and changes nothing.
 /// It blocks while it reads them whole.
 pub fn check(directory: impl AsRef<Path>, options: &Options) -> Result<Findings, Error> {
-    let home = Home::read(directory.as_ref())?;
-    let data = options.data_of(&home);
-    let no_data = || Error::Settings(format!("{} holds no data", data.display()));
+    let node_directory = NodeDirectory::read(directory.as_ref())?;
+    let data = options.data_of(&node_directory);
+    let no_data = || Error::settings(format!("{} holds no data", data.display()));
     if !data.exists() {
         return Err(no_data());
     }
     let locked = Arc::new(OsDirectory::lock(&data).map_err(Error::from_fault)?);
-    let checked = hedgerow_replica::check(home.config()?, options.engine_maker(), locked);
-    let checked = checked.map_err(|fault| home.with_remedy(Error::from_fault(fault)))?;
+    let checked = hedgerow_replica::check(node_directory.config()?, options.engine_maker(), locked);
+    let checked = checked.map_err(|fault| node_directory.with_remedy(Error::from_fault(fault)))?;
     let checked = checked.ok_or_else(no_data)?;
     let table = |(name, keys): (&str, u64)| {
         let digest = checked.checkpoint.table(name).digest().map_err(Error::from_fault)?;

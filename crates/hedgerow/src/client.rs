@@ -2,20 +2,18 @@ use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::sync::{mpsc, oneshot};
+use hedgerow_replica::{Operation, Reply};
+use tokio::sync::oneshot;
 
-use crate::admission::{self, Admission};
-use crate::call::{Call, Task};
-use crate::cluster::ClientHome;
-use crate::proxy::Proxy;
+use crate::cluster::ClientDirectory;
+use crate::host::{Call, Handle, HostTask};
 use crate::{Error, Request, RequestError};
 
 /// A way to send requests: through a [`Node`](crate::Node) in this process, or to a HotStuff
 /// cluster. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Client {
-    pub(crate) calls: mpsc::UnboundedSender<Call>,
-    pub(crate) admission: Admission,
+    pub(crate) host: Handle,
 }
 
 impl Client {
@@ -25,9 +23,9 @@ impl Client {
     /// `directory` is a client's, such as `DIR/default.client`, or else `DIR` itself. This does not
     /// wait for the members: requests fail while too few can be reached.
     pub async fn connect(directory: impl AsRef<Path>) -> Result<Self, Error> {
-        let ((calls, queue), (admission, window)) = (mpsc::unbounded_channel(), admission::open());
-        tokio::spawn(Proxy::new(ClientHome::read(directory.as_ref())?, queue, window)?.run());
-        Ok(Self { calls, admission })
+        let (task, host) = HostTask::for_client(ClientDirectory::read(directory.as_ref())?)?;
+        task.spawn();
+        Ok(Self { host })
     }
 
     /// Replicates a command, and returns what [`StateMachine::apply`](crate::StateMachine::apply)
@@ -54,20 +52,29 @@ impl Client {
         let (bytes, if_stopped) = match &request {
             Request::Command(command) => (command.len(), RequestError::OutcomeUnknown),
             Request::Query(query) => (query.len(), RequestError::NotExecuted),
+            other => unreachable!("this release has no request {other:?}"),
         };
-        self.hand_over(Task::Request(request), bytes, if_stopped).await
+        self.hand_over(request.into(), bytes, if_stopped).await
     }
 
     /// Under HotStuff: a position that covers every command that was answered before this call.
     pub(crate) async fn position(&self) -> Result<u64, RequestError> {
-        let reply = self.hand_over(Task::Barrier, 0, RequestError::NotExecuted).await.await?;
-        Ok(u64::from_le_bytes(reply.try_into().expect("a barrier is answered with its position")))
+        let pending = self.hand_over(Operation::Barrier, 0, RequestError::NotExecuted).await;
+        match pending.reply.await.unwrap_or(Err(pending.if_stopped))? {
+            Reply::Done(position) => Ok(position),
+            _ => unreachable!("a barrier is answered with its position"),
+        }
     }
 
-    async fn hand_over(&self, task: Task, bytes: usize, if_stopped: RequestError) -> Pending {
+    async fn hand_over(
+        &self,
+        operation: Operation,
+        bytes: usize,
+        if_stopped: RequestError,
+    ) -> Pending {
         let (respond, reply) = oneshot::channel();
-        let ticket = self.admission.admit(bytes).await;
-        match self.calls.send(Call::Task(task, respond, Some(ticket))) {
+        let ticket = Some(self.host.admission.admit(bytes).await);
+        match self.host.calls.send(Call::Request { operation, respond, ticket }) {
             Ok(()) => Pending { reply, if_stopped },
             Err(_) => Pending { reply, if_stopped: RequestError::NotExecuted },
         }
@@ -75,16 +82,26 @@ impl Client {
 }
 
 /// The reply to a submitted request. Dropping it does not withdraw the request.
-#[derive(Debug)]
 pub struct Pending {
-    reply: oneshot::Receiver<Result<Vec<u8>, RequestError>>,
+    reply: oneshot::Receiver<Result<Reply, RequestError>>,
     if_stopped: RequestError,
+}
+
+impl std::fmt::Debug for Pending {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Pending").finish_non_exhaustive()
+    }
 }
 
 impl Future for Pending {
     type Output = Result<Vec<u8>, RequestError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.reply).poll(context).map(|reply| reply.unwrap_or(Err(self.if_stopped)))
+        Pin::new(&mut self.reply).poll(context).map(|reply| {
+            match reply.unwrap_or(Err(self.if_stopped))? {
+                Reply::Machine(reply) => Ok(reply),
+                _ => unreachable!("the state machine answers commands and queries"),
+            }
+        })
     }
 }

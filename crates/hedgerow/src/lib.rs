@@ -13,33 +13,26 @@
 //! ```
 
 mod admin;
-mod admission;
-mod call;
 mod check;
-mod chores;
 mod client;
-mod clock;
 mod cluster;
-mod driver;
 mod error;
+mod host;
 mod node;
-mod proxy;
 mod status;
-mod workers;
 
 pub use admin::{Administrator, Backup, BackupStream, renew, restore, survey};
-pub use call::Request;
 pub use check::{Findings, Repair, TableFindings, check};
 pub use client::{Client, Pending};
 pub use cluster::{Member, Protocol, PublicKey, init, keygen, members};
-pub use error::Error;
+pub use error::{Cause, Error};
 pub use hedgerow_consensus::{
     CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownName,
 };
-pub use hedgerow_replica::{
-    COMMAND_BYTES_MAX, Context, Environment, LogTime, RequestError, StateMachine, StatePart,
-    Version,
+pub use hedgerow_machine::{
+    COMMAND_BYTES_MAX, Context, Environment, LogTime, OrderedMap, Request, RequestError,
+    StateMachine, StatePart, Table, TableError, Version,
 };
-pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
+pub use hedgerow_net::Timings;
 pub use node::{Node, Options};
-pub use status::{Conflict, MemberStatus, Status, Timings};
+pub use status::{Conflict, MemberStatus, Status};

@@ -3,18 +3,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, Timing};
-use hedgerow_net::{Mesh, listen_as};
+use hedgerow_net::listen_as;
 use hedgerow_replica::{Config, EngineMaker, Replica};
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::watch;
 
 use crate::admin::{BackupStream, Service};
-use crate::admission;
-use crate::call::{Call, WeakCalls};
-use crate::clock::Clock;
-use crate::cluster::Home;
-use crate::driver::Driver;
-use crate::{Client, Error, Pending, Request, RequestError, StateMachine, Status};
+use crate::cluster::NodeDirectory;
+use crate::host::{Call, Clock, HostTask, WeakCalls};
+use crate::{Cause, Client, Error, Pending, Request, RequestError, StateMachine, Status};
 
 /// How to run a node. The default suits a member that can bind the address its peers dial.
 #[derive(Clone, Debug, Default)]
@@ -45,13 +42,13 @@ impl Options {
         self
     }
 
-    pub(crate) fn data_of(&self, home: &Home) -> PathBuf {
-        self.data.clone().unwrap_or_else(|| home.default_data())
+    pub(crate) fn data_of(&self, node_directory: &NodeDirectory) -> PathBuf {
+        self.data.clone().unwrap_or_else(|| node_directory.default_data())
     }
 
-    pub(crate) fn engine_maker(&self) -> EngineMaker<AnyEngine> {
+    pub(crate) fn engine_maker(&self) -> EngineMaker {
         let timing = Timing { forced_delay: self.hedge_delay, ..Timing::default() };
-        Box::new(move |terms| AnyEngine::new(terms, timing, rand::random()))
+        Box::new(move |config| Box::new(AnyEngine::new(config, timing, rand::random())))
     }
 
     /// Hedges after `delay` instead of a measured time, or under RACS complains then. It is for
@@ -81,41 +78,45 @@ impl Node {
         machine: impl StateMachine,
         options: Options,
     ) -> Result<Self, Error> {
-        let home = Home::read(directory.as_ref())?;
-        let (endpoint, data) =
-            (home.endpoint()?, Arc::new(home.lock_data(&options.data_of(&home))?));
-        let address = options.peer_listen.as_ref().unwrap_or(&home.me.address);
+        Self::start_boxed(directory.as_ref(), Box::new(machine), options).await
+    }
+
+    async fn start_boxed(
+        directory: &Path,
+        machine: Box<dyn StateMachine>,
+        options: Options,
+    ) -> Result<Self, Error> {
+        let node_directory = NodeDirectory::read(directory)?;
+        let (endpoint, data) = (
+            node_directory.endpoint()?,
+            Arc::new(node_directory.lock_data(&options.data_of(&node_directory))?),
+        );
+        let address = options.peer_listen.as_ref().unwrap_or(&node_directory.me.address);
         let listener = match options.peer_listen {
             Some(_) => TcpListener::bind(address).await,
             None => listen_as(address).await,
         };
         let listener = listener.map_err(|cause| {
-            Error::Network(format!("cannot listen for peers on {address}: {cause}"))
+            Error::Network(Cause::within(&format!("cannot listen for peers on {address}"), cause))
         })?;
 
         if let Ok(address) = listener.local_addr() {
             tracing::info!(%address, "listening for peers");
         }
-        let config = Config { is_salvaging: options.is_salvaging, ..home.config()? };
-        let (clock, hash_key) = (Clock::start(), home.settings.hash_key());
+        let config = Config { is_salvaging: options.is_salvaging, ..node_directory.config()? };
+        let (clock, hash_key) = (Clock::start(), node_directory.settings.hash_key());
         let make_engine = options.engine_maker();
-        let recover = move || Replica::open(config, make_engine, machine, data, || clock.read());
+        let recover = move || Replica::open(config, make_engine, machine, data, &|| clock.read());
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
-        let opened = opened.map_err(|fault| home.with_remedy(Error::from_fault(fault)))?;
+        let opened =
+            opened.map_err(|fault| node_directory.with_remedy(Error::from_fault(fault)))?;
 
-        let (calls, call_queue) = mpsc::unbounded_channel();
-        let mesh = Mesh::start(endpoint, listener);
-        let (admission, window) = admission::open();
-        let driver = Driver::new(
-            home,
-            clock,
-            opened,
-            mesh,
-            (WeakCalls(calls.downgrade()), call_queue, window),
-        )?;
-        let (report, outcome) = watch::channel(None);
-        tokio::spawn(async move { report.send(Some(driver.run().await)) });
-        Ok(Self { client: Client { calls, admission }, hash_key, outcome })
+        let (task, host) = HostTask::for_member(node_directory, clock, opened, endpoint, listener)?;
+        Ok(Self { client: Client { host }, hash_key, outcome: task.spawn() })
+    }
+
+    fn calls(&self) -> WeakCalls {
+        WeakCalls(self.client.host.calls.downgrade())
     }
 
     /// Sends requests through this member. Under HotStuff it refuses them, as they are not signed.
@@ -140,9 +141,7 @@ impl Node {
 
     /// This member's view of the cluster, or `None` once it has stopped.
     pub async fn status(&self) -> Option<Status> {
-        let (respond, status) = oneshot::channel();
-        self.client.calls.send(Call::Status(respond)).ok()?;
-        status.await.ok()
+        self.calls().ask(Call::Status).await
     }
 
     /// A backup for [`restore`](crate::restore), with every command that was answered before it is
@@ -150,12 +149,12 @@ impl Node {
     /// Under HotStuff it rests on this member's word, which [`Administrator::backup`](crate::Administrator::backup)
     /// does not.
     pub fn backup(&self) -> BackupStream {
-        BackupStream::new(Service::new(WeakCalls(self.client.calls.downgrade()), self.hash_key))
+        BackupStream::new(Service::new(self.calls(), self.hash_key))
     }
 
     /// As [`backup`](Self::backup), but of one part of the state.
     pub fn backup_of(&self, part: crate::StatePart) -> BackupStream {
-        let service = Service::new(WeakCalls(self.client.calls.downgrade()), self.hash_key);
+        let service = Service::new(self.calls(), self.hash_key);
         BackupStream::new(service.confined_to(part))
     }
 
@@ -170,7 +169,7 @@ impl Node {
     /// Gives the node two seconds to hand over the lead and answer its requests, stops it, and
     /// waits until its port and its directory are free. Nothing is lost without this call.
     pub async fn stop(&self) -> Result<(), Error> {
-        let _ = self.client.calls.send(Call::Stop);
+        let _ = self.calls().send(Call::Stop);
         self.stopped().await
     }
 }

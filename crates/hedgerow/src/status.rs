@@ -1,11 +1,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hedgerow_consensus::{Evidence, MemberId, Topic};
-use hedgerow_replica::{Exhibit, PeerStatus};
+use hedgerow_consensus::{Evidence, MemberIndex, Topic};
+use hedgerow_net::Timings;
+use hedgerow_replica::{Equivocation, PeerStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Hex, Home};
+use crate::cluster::{Hex, NodeDirectory};
 
 /// A disk or a link is slow if it takes this long, and four times as long as the quickest.
 const SLOW_US: u64 = 100_000;
@@ -32,6 +33,10 @@ pub struct Status {
     pub epoch: u32,
     /// The cluster version, which decides what each command does.
     pub cluster_version: u32,
+    /// Whether `hedgerow upgrade --hold` keeps that from rising.
+    pub version_held: bool,
+    /// The release that this member runs, such as `0.2.0`.
+    pub release: String,
     /// Whether this member has met all the founders, and waits for `hedgerow found`.
     pub awaits_founding: bool,
     /// The member that is preferred as proposer. Rabia has none, nor has RACS in a fallback.
@@ -76,9 +81,9 @@ pub struct Status {
     pub troubles: Vec<String>,
     /// The commands that this member has answered since it started.
     pub writes: Timings,
-    /// The same for queries.
+    /// The queries that it has answered.
     pub reads: Timings,
-    /// The voters, and then the newcomers.
+    /// The voters, and then the learners.
     pub members: Vec<MemberStatus>,
 }
 
@@ -93,6 +98,8 @@ pub struct MemberStatus {
     pub id: String,
     /// Where its peers dial it.
     pub address: String,
+    /// The highest cluster version that its release supports, if it has been heard from.
+    pub supported_version: Option<u32>,
     /// Whether it has a vote. In a new cluster nobody does until all the members have met.
     pub voter: bool,
     /// Whether messages pass both ways. If not, what follows is as it last was.
@@ -143,44 +150,6 @@ impl Conflict {
     }
 }
 
-/// How many requests were answered, and how quickly.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Timings {
-    /// How many.
-    pub count: u64,
-    /// How many of those failed.
-    pub failures: u64,
-    /// The sum of their times, in microseconds.
-    pub total_us: u64,
-    buckets: [u64; 20],
-}
-
-impl Timings {
-    /// Each bucket's longest time, and how many took longer than those of the bucket before. The
-    /// last has all the rest.
-    pub fn buckets(&self) -> impl Iterator<Item = (Option<Duration>, u64)> + '_ {
-        let is_bounded = |at: usize| at + 1 < self.buckets.len();
-        let bound = move |at| is_bounded(at).then(|| Duration::from_micros(Self::bound_us(at)));
-        (0..).map(bound).zip(self.buckets)
-    }
-
-    fn bound_us(bucket: usize) -> u64 {
-        64 << bucket
-    }
-
-    /// Counts one more.
-    #[doc(hidden)]
-    pub fn add(&mut self, time: Duration, has_failed: bool) {
-        let (micros, last) = (time.as_micros() as u64, self.buckets.len() - 1);
-        self.buckets[(0..last).find(|&at| micros <= Self::bound_us(at)).unwrap_or(last)] += 1;
-        self.count += 1;
-        self.failures += u64::from(has_failed);
-        self.total_us += micros;
-    }
-}
-
 impl Status {
     /// A few words for people, such as "ready" or "no quorum".
     pub fn state(&self) -> &'static str {
@@ -195,11 +164,7 @@ impl Status {
         }
     }
 
-    pub(crate) fn new(
-        home: &Home,
-        seen: hedgerow_replica::Status,
-        [writes, reads]: [Timings; 2],
-    ) -> Self {
+    pub(crate) fn new(node_directory: &NodeDirectory, seen: hedgerow_replica::Status) -> Self {
         let link = |&(id, time): &(_, Duration)| {
             let peer = seen.members.iter().find(|peer| peer.contact.id == id)?;
             Some((peer.contact.name.clone(), time.as_micros() as u64))
@@ -207,7 +172,8 @@ impl Status {
         let member = |peer: &PeerStatus| MemberStatus {
             name: peer.contact.name.clone(),
             id: Hex::from(peer.contact.id).to_string(),
-            address: home.settings.route_to(peer.contact.clone()).address,
+            address: node_directory.settings.route_to(peer.contact.clone()).address,
+            supported_version: peer.supported.map(u32::from),
             voter: peer.is_voter,
             reachable: peer.reachable,
             applied: peer.applied,
@@ -219,31 +185,33 @@ impl Status {
             links: peer.round_trips.iter().filter_map(link).collect(),
         };
         let members = Vec::from_iter(seen.members.iter().map(member));
-        let name = |member: MemberId| members[member.index()].name.clone();
+        let name = |member: MemberIndex| members[member.index()].name.clone();
         let dispute = format!(
             "{}'s state differs from a peer's, and no quorum shows whose is right",
-            home.me.name
+            node_directory.me.name
         );
-        let conflict = |Exhibit { culprit, evidence }: &Exhibit| {
+        let conflict = |Equivocation { culprit, evidence }: &Equivocation| {
             let culprit = seen.members.iter().find(|peer| peer.contact.id == *culprit)?;
             Some(Conflict::new(&culprit.contact.name, evidence))
         };
-        let conflicts = Vec::from_iter(seen.exhibits.iter().filter_map(conflict));
+        let conflicts = Vec::from_iter(seen.equivocations.iter().filter_map(conflict));
         let discredited = seen.members.iter().filter(|peer| peer.is_discredited);
         let lies = discredited.map(|peer| format!("{} has passed on a forgery", peer.contact.name));
         let lies = Vec::from_iter(conflicts.iter().map(|it| it.summary.clone()).chain(lies));
         Self {
             quorum_size: seen.needed,
-            liars_borne: seen.liars,
+            liars_borne: seen.max_byzantine,
             dropped_messages: seen.dropped,
             conflicts,
-            name: home.me.name.clone(),
-            id: Hex::from(home.me.id).to_string(),
-            address: home.me.address.clone(),
-            cluster: home.settings.cluster.to_string(),
+            name: node_directory.me.name.clone(),
+            id: Hex::from(node_directory.me.id).to_string(),
+            address: node_directory.me.address.clone(),
+            cluster: node_directory.settings.cluster.to_string(),
             engine: seen.engine_kind.to_string(),
             epoch: seen.epoch,
             cluster_version: seen.version.into(),
+            version_held: seen.is_version_held,
+            release: env!("CARGO_PKG_VERSION").into(),
             awaits_founding: seen.awaits_founding,
             leader: seen.leader.map(name),
             schedule: seen.engine.schedule.into_iter().map(name).collect(),
@@ -256,7 +224,7 @@ impl Status {
             checkpointed: seen.checkpointed,
             checkpointing: seen.is_checkpointing,
             stored_bytes: seen.stored_bytes,
-            audited: seen.audited,
+            audited: seen.checked,
             quorum: seen.has_quorum,
             ready: seen.ready,
             troubles: troubles(&members)
@@ -264,8 +232,8 @@ impl Status {
                 .chain(seen.is_disputed.then_some(dispute))
                 .chain(lies)
                 .collect(),
-            writes,
-            reads,
+            writes: Timings::default(),
+            reads: Timings::default(),
             members,
         }
     }

@@ -122,7 +122,7 @@ async fn another_clusters_data_is_refused() {
     std::fs::rename(theirs.path().join("m0/data"), ours.path().join("m0/data")).unwrap();
     let refusal = start(ours.path(), 0).await.unwrap_err();
     assert!(
-        matches!(&refusal, Error::Settings(why) if why.contains("another cluster")),
+        matches!(&refusal, Error::Settings(why) if why.to_string().contains("another cluster")),
         "{refusal}"
     );
 }

@@ -11,9 +11,9 @@ use bitcoin::transaction::Version;
 use bitcoin::{
     Address, Amount, FeeRate, Network, ScriptBuf, Transaction, TxIn, TxOut, Txid, absolute,
 };
-use hedgerow::Member;
 use hedgerow_consensus::snow::{Parameters, Stakes};
 use hedgerow_settings::SettingsFile;
+use hedgerow_settings::names::NamedAddress;
 use serde::{Deserialize, Serialize};
 
 use crate::payment::{is_spendable, total};
@@ -42,9 +42,13 @@ impl FromStr for Stakeholder {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (member, stake) = text.split_once(',').unwrap_or((text, "1"));
-        let member = Member::from_str(member).map_err(|error| error.to_string())?;
+        let member = NamedAddress::from_str(member)?;
         let stake = stake.trim().parse().map_err(|_| format!("{stake:?} is not a stake"))?;
-        Ok(Self { name: member.name().into(), address: member.address().into(), stake })
+        Ok(Self {
+            name: member.name.as_str().into(),
+            address: member.address.as_str().into(),
+            stake,
+        })
     }
 }
 
@@ -110,8 +114,8 @@ impl Charter {
         }
         let mut seen = BTreeSet::new();
         for Stakeholder { name, address, .. } in &mut self.validators {
-            let member = Member::new(name, address).map_err(|error| error.to_string())?;
-            (*name, *address) = (member.name().into(), member.address().into());
+            let member = NamedAddress::new(name, address)?;
+            (*name, *address) = (member.name.as_str().into(), member.address.as_str().into());
             if let Some(shared) = [name, address].iter().find(|it| !seen.insert(it.to_lowercase()))
             {
                 return Err(format!("two validators have {shared} in common"));

@@ -9,10 +9,10 @@ mod books;
 mod conflicts;
 mod dag;
 mod entry;
+mod error;
 mod fault;
 mod fetcher;
 mod genesis;
-mod home;
 mod node;
 mod payment;
 mod poll;
@@ -24,20 +24,22 @@ mod signing;
 mod stall;
 mod tempo;
 mod validator;
+mod validator_directory;
 mod vertex;
 mod wallet;
 mod wire;
 
 pub use accounts::Accounts;
 pub use bitcoin;
+pub use error::Error;
 pub use fault::Fault;
 pub use genesis::{Charter, Genesis, Grant, Stakeholder};
-pub use home::{Home, init};
 pub use node::{Fate, Node, Status};
 pub use payment::Payment;
 pub use refusal::Refusal;
 pub use signing::{Key, Kind, sign};
 pub use validator::{Check, Input, Output, RequestId, Standing, Validator};
+pub use validator_directory::{ValidatorDirectory, init};
 pub use vertex::{Slots, Vertex, VertexId};
 pub use wallet::{
     Attempt, Coin, CoinState, Holdings, Order, Outcome, SignedPayment, Spender, Wallet,

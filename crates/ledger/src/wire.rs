@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::vertex::{Slots, VertexId};
 
 /// Rises with each change to the messages or to their meaning.
-pub(crate) const PROTOCOL_VERSION: u32 = 1;
+pub(crate) const PROTOCOL_VERSION: u32 = 2;
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
 
 /// The longest list of vertices, and of transaction ids.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::timeout;
 
 use crate::frame::write_message;
-use crate::handshake::Connection;
+use crate::handshake::{Connection, Established};
 use crate::revocation::PeerKey;
 use crate::{Endpoint, Member, NetError};
 
@@ -18,19 +18,20 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Either end of a connection between the administrator and a member. Nothing passes once the key of
 /// the other end is revoked.
-pub struct AdminLine {
+pub struct AdminConnection {
     pub(crate) key: PeerKey,
     pub(crate) connection: Connection,
 }
 
-impl AdminLine {
+impl AdminConnection {
     /// `endpoint` must hold the administrator's key.
     pub async fn open(endpoint: &Endpoint, member: &Member) -> Result<Self, NetError> {
-        let (key, connection) = timeout(OPEN_TIMEOUT, endpoint.dial(member)).await??;
+        let Established { key, connection, .. } =
+            timeout(OPEN_TIMEOUT, endpoint.dial(member)).await??;
         Ok(Self { key, connection })
     }
 
-    /// That of the other end's key.
+    /// The generation of the other end's key.
     pub fn generation(&self) -> u64 {
         self.key.generation
     }

@@ -94,7 +94,7 @@ impl Authority {
         self.issue_after(principal, &Provenance::default())
     }
 
-    /// The same for a key that follows others.
+    /// Makes and certifies a key that follows earlier ones.
     pub fn issue_after(
         &self,
         principal: Principal,

@@ -1,5 +1,7 @@
 use std::io;
 
+use crate::versions::VersionRange;
+
 /// Why a connection could not be made, or ended.
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {
@@ -9,13 +11,13 @@ pub enum NetError {
     /// A key or certificate could not be made or used.
     #[error("{0}")]
     Credentials(String),
-    /// The other side runs a release with another protocol.
-    #[error("it speaks protocol version {theirs}, and this release speaks {ours}")]
+    /// The other side runs a release that has no version in common with this one.
+    #[error("it speaks protocol {theirs}, and this release speaks {ours}")]
     Version {
-        /// This side's version.
-        ours: u32,
+        /// This side's versions.
+        ours: VersionRange,
         /// The other side's.
-        theirs: u32,
+        theirs: VersionRange,
     },
     /// The other side's settings name another cluster.
     #[error("it belongs to another cluster, or `cluster`, `hash_key` or `engine` was edited")]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use crate::AdminLine;
+use crate::AdminConnection;
 
 /// Readers wait while this many events are unhandled, and TCP then slows the senders.
 pub(crate) const EVENTS_MAX: usize = 256;
@@ -31,12 +31,12 @@ pub enum Event {
     /// A client has sent a message.
     Client {
         /// Numbers its connection.
-        line: u64,
+        connection: u64,
         /// What its certificate names.
         client: u64,
         /// The message.
         message: Bytes,
     },
     /// The administrator has connected.
-    Admin(Box<AdminLine>),
+    Admin(Box<AdminConnection>),
 }

@@ -1,11 +1,14 @@
 //! Opening a connection: mutual TLS 1.3, then one greeting each way.
 //!
 //! ```text
-//! greeting:  protocol version u32 | cluster id u128 | rest        most significant byte first
+//! greeting:  newest version u32 | oldest version u32 | cluster id u128 | rest
 //! ```
 //!
-//! The rest of the caller's is its id, which its certificate must name; a client's has a byte before
-//! it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller
+//! Numbers have their most significant byte first. The two ends agree on the highest version that both
+//! have. A greeting of version 1 has no oldest version.
+//!
+//! The rest of the caller's greeting is its id, which its certificate must name; a client's has a byte
+//! before it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller
 //! was removed or its key is revoked.
 //!
 //! Only the caller limits how long this takes, since only it knows how often it has failed.
@@ -14,6 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -24,12 +28,12 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use crate::door::limit_silence;
 use crate::frame::{FrameReader, write_message};
 use crate::keys::{Keys, Renewable, provider};
+use crate::listener::limit_silence;
 use crate::revocation::PeerKey;
 use crate::socket::{connect, give_up_after, tune};
-use crate::{Generations, KeyFiles, NetError, Principal, Provenance};
+use crate::{Generations, KeyFiles, NetError, Principal, Provenance, VersionRange};
 
 /// A link that is quick counts as dead after this long without an answer.
 const PATIENCE_MIN: Duration = Duration::from_secs(5);
@@ -43,7 +47,6 @@ const GREETING_BYTES_MAX: usize = 4096;
 const REMOVED: &[u8] = &[1];
 const REVOKED: &[u8] = &[2];
 const CLIENT: u8 = 1;
-const GREETING_HEAD_BYTES: usize = size_of::<u32>() + size_of::<u128>();
 
 pub(crate) type Connection = FrameReader<TlsStream<TcpStream>>;
 
@@ -60,40 +63,70 @@ pub struct Member {
 
 /// What both ends of every connection must agree on.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
-    /// The version of the messages.
-    pub version: u32,
+pub struct ConnectionConfig {
+    /// The versions that this end can talk in. The other end must have one of them.
+    pub versions: VersionRange,
     /// Stands for the cluster, and for the settings that its members must share.
     pub cluster: u128,
-    /// The same for settings that clients are not told.
+    /// Stands for the shared settings that clients are not told.
     pub private: u128,
     /// The longest message.
     pub message_bytes_max: usize,
 }
 
-impl Terms {
+impl ConnectionConfig {
     fn between(self, caller: Principal) -> Self {
         let private = if matches!(caller, Principal::Client(_)) { 0 } else { self.private };
         Self { cluster: self.cluster ^ private, ..self }
     }
 
     fn greeting(self, rest: &[u8]) -> Vec<u8> {
-        [&self.version.to_be_bytes()[..], &self.cluster.to_be_bytes(), rest].concat()
+        let VersionRange { oldest, newest } = self.versions;
+        [&newest.to_be_bytes()[..], &oldest.to_be_bytes(), &self.cluster.to_be_bytes(), rest]
+            .concat()
     }
 
-    fn rest_of(self, greeting: &[u8]) -> Result<&[u8], NetError> {
-        match greeting.first_chunk().map(|version| u32::from_be_bytes(*version)) {
-            Some(theirs) if theirs != self.version => {
-                Err(NetError::Version { ours: self.version, theirs })
-            }
-            _ => greeting.strip_prefix(&self.greeting(&[])[..]).ok_or(NetError::OtherCluster),
+    /// Reads the other end's greeting, unless the two have no version in common.
+    fn negotiate(self, mut bytes: Bytes) -> Result<Greeting, NetError> {
+        let malformed = |_| NetError::OtherCluster;
+        let newest = bytes.try_get_u32().map_err(malformed)?;
+        let oldest = if newest == 1 { 1 } else { bytes.try_get_u32().map_err(malformed)? };
+        let (ours, theirs) = (self.versions, VersionRange { oldest, newest });
+        let version = ours.negotiate(theirs).ok_or(NetError::Version { ours, theirs })?;
+        Ok(Greeting { version, cluster: bytes.try_get_u128().map_err(malformed)?, rest: bytes })
+    }
+}
+
+/// What the other end of a connection has said first.
+struct Greeting {
+    /// The version that the two ends have agreed on.
+    version: u32,
+    cluster: u128,
+    rest: Bytes,
+}
+
+impl Greeting {
+    /// Who a caller says that it is.
+    fn claimed_principal(&self) -> Principal {
+        match self.rest.split_last_chunk() {
+            Some(([], id)) => Principal::Member(u64::from_be_bytes(*id)),
+            Some(([CLIENT], id)) => Principal::Client(u64::from_be_bytes(*id)),
+            _ => Principal::Administrator,
         }
     }
 }
 
+/// A connection whose handshake has succeeded.
+pub(crate) struct Established {
+    pub(crate) key: PeerKey,
+    pub(crate) connection: Connection,
+    /// The highest version that both ends have.
+    pub(crate) version: u32,
+}
+
 /// One holder of a cluster's key: a member, a client or the administrator.
 pub struct Endpoint {
-    pub(crate) terms: Terms,
+    pub(crate) config: ConnectionConfig,
     pub(crate) principal: Principal,
     tls: Renewable<Tls>,
     pub(crate) accepted: watch::Sender<Generations>,
@@ -144,7 +177,11 @@ fn configure(keys: &Keys, principal: Principal) -> Result<Tls, rustls::Error> {
 impl Endpoint {
     /// Trusts the authority in `files`, and nothing else. Each connection gets the certificate
     /// that is there at that time.
-    pub fn new(terms: Terms, principal: Principal, files: KeyFiles) -> Result<Self, NetError> {
+    pub fn new(
+        config: ConnectionConfig,
+        principal: Principal,
+        files: KeyFiles,
+    ) -> Result<Self, NetError> {
         let latest = AtomicU64::new(0);
         let build = move |keys: &Keys| {
             let tls = configure(keys, principal)?;
@@ -154,7 +191,7 @@ impl Endpoint {
             }
         };
         let tls = Renewable::new(files, Box::new(build))?;
-        Ok(Self { terms, principal, tls, accepted: watch::Sender::default() })
+        Ok(Self { config, principal, tls, accepted: watch::Sender::default() })
     }
 
     /// Reads the key's files, and returns its generation if older ones are still accepted.
@@ -164,7 +201,7 @@ impl Endpoint {
         (generation > oldest).then_some(generation)
     }
 
-    pub(crate) async fn dial(&self, member: &Member) -> Result<(PeerKey, Connection), NetError> {
+    pub(crate) async fn dial(&self, member: &Member) -> Result<Established, NetError> {
         let callee = Principal::Member(member.id);
         let socket = connect(&member.address).await?;
         tune(&socket).and_then(|()| limit_silence(&socket))?;
@@ -179,38 +216,48 @@ impl Endpoint {
             Principal::Client(id) => [&[CLIENT][..], &id.to_be_bytes()].concat(),
             Principal::Administrator => Vec::new(),
         };
-        let (terms, greeted_at) = (self.terms.between(self.principal), Instant::now());
-        write_message(&mut connection.stream, &terms.greeting(&id)).await?;
-        match terms.rest_of(&connection.next(GREETING_BYTES_MAX).await?)? {
+        let (config, greeted_at) = (self.config.between(self.principal), Instant::now());
+        write_message(&mut connection.stream, &config.greeting(&id)).await?;
+        let answer = config.negotiate(connection.next(GREETING_BYTES_MAX).await?)?;
+        match &answer.rest[..] {
+            _ if answer.cluster != config.cluster => return Err(NetError::OtherCluster),
             REMOVED => return Err(NetError::Removed),
             REVOKED => return Err(NetError::Revoked),
             _ => {}
         }
         let patience = PATIENCE_MIN.max(PATIENCE_ROUND_TRIPS * greeted_at.elapsed());
         give_up_after(connection.stream.get_ref().0, patience)?;
-        Ok((key, connection))
+        Ok(Established { key, connection, version: answer.version })
     }
 
     pub(crate) async fn accept(
         &self,
         socket: TcpStream,
         is_removed: impl Fn(u64) -> bool,
-    ) -> Result<(PeerKey, Connection), NetError> {
+    ) -> Result<Established, NetError> {
         tune(&socket)?;
         let stream = self.tls.get().acceptor.accept(socket).await?;
         let mut connection = FrameReader::new(TlsStream::from(stream));
-        let greeting = connection.next(GREETING_BYTES_MAX).await?;
-        let key = self.identify(&connection, claimed_in(&greeting))?;
-        let terms = self.terms.between(key.holder);
-        // One that has another version or cluster learns so from the answer's own.
-        let (answer, refusal) = match (terms.rest_of(&greeting), key.holder) {
-            (Err(mismatch), _) => (&[][..], Some(mismatch)),
-            (_, Principal::Member(id)) if is_removed(id) => (REMOVED, Some(NetError::Removed)),
+        let greeting = match self.config.negotiate(connection.next(GREETING_BYTES_MAX).await?) {
+            Ok(greeting) => greeting,
+            Err(mismatch) => {
+                // The caller learns this end's versions, and nothing else, since it is not known yet.
+                let versions_only = ConnectionConfig { cluster: 0, ..self.config };
+                write_message(&mut connection.stream, &versions_only.greeting(&[])).await?;
+                return Err(mismatch);
+            }
+        };
+        let key = self.identify(&connection, greeting.claimed_principal())?;
+        let config = self.config.between(key.holder);
+        let (answer, refusal) = match key.holder {
+            // It learns so from the answer's own cluster id.
+            _ if greeting.cluster != config.cluster => (&[][..], Some(NetError::OtherCluster)),
+            Principal::Member(id) if is_removed(id) => (REMOVED, Some(NetError::Removed)),
             _ if key.is_revoked() => (REVOKED, Some(NetError::PeerRevoked)),
             _ => (&[][..], None),
         };
-        write_message(&mut connection.stream, &terms.greeting(answer)).await?;
-        refusal.map_or(Ok((key, connection)), Err)
+        write_message(&mut connection.stream, &config.greeting(answer)).await?;
+        refusal.map_or(Ok(Established { key, connection, version: greeting.version }), Err)
     }
 
     fn identify(&self, connection: &Connection, peer: Principal) -> Result<PeerKey, NetError> {
@@ -220,10 +267,32 @@ impl Endpoint {
     }
 }
 
-fn claimed_in(greeting: &[u8]) -> Principal {
-    match greeting.get(GREETING_HEAD_BYTES..).and_then(<[u8]>::split_last_chunk) {
-        Some(([], id)) => Principal::Member(u64::from_be_bytes(*id)),
-        Some(([CLIENT], id)) => Principal::Client(u64::from_be_bytes(*id)),
-        _ => Principal::Administrator,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(oldest: u32, newest: u32) -> ConnectionConfig {
+        let versions = VersionRange { oldest, newest };
+        ConnectionConfig { versions, cluster: 7, private: 0, message_bytes_max: 0 }
+    }
+
+    fn negotiated(ours: ConnectionConfig, greeting: Vec<u8>) -> Result<u32, String> {
+        ours.negotiate(greeting.into()).map(|it| it.version).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn both_ends_choose_the_highest_version_that_they_share() {
+        let (older, newer) = (config(2, 3), config(3, 5));
+        assert_eq!(negotiated(older, newer.greeting(&[])), Ok(3));
+        assert_eq!(negotiated(newer, older.greeting(&[])), Ok(3));
+    }
+
+    #[test]
+    fn ends_that_share_no_version_say_what_each_has() {
+        let refusal = "it speaks protocol versions 3 to 5, and this release speaks version 2";
+        assert_eq!(negotiated(config(2, 2), config(3, 5).greeting(&[])).unwrap_err(), refusal);
+        let of_version_1 = [&1_u32.to_be_bytes()[..], &u128::MAX.to_be_bytes()].concat();
+        let refusal = "it speaks protocol version 1, and this release speaks version 2";
+        assert_eq!(negotiated(config(2, 2), of_version_1).unwrap_err(), refusal);
     }
 }

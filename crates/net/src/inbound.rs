@@ -7,12 +7,12 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::clients::ClientConnections;
 use crate::event::report;
-use crate::handshake::Connection;
-use crate::lines::Lines;
+use crate::handshake::{Connection, Established};
 use crate::outbound::Link;
 use crate::revocation::PeerKey;
-use crate::{AdminLine, Endpoint, Event, NetError, Principal, accept};
+use crate::{AdminConnection, Endpoint, Event, NetError, Principal, accept};
 
 /// Beyond this many, the oldest handshake makes way, so idle strangers cannot lock peers out.
 const HANDSHAKES_MAX: usize = 128;
@@ -27,12 +27,12 @@ pub(crate) async fn listen(
     listener: TcpListener,
     endpoint: Arc<Endpoint>,
     mut peers: watch::Receiver<Peers>,
-    lines: Arc<Lines>,
+    clients: Arc<ClientConnections>,
     events: mpsc::Sender<Event>,
 ) {
     let (mut handshakes, mut pending) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     let (mut readers, mut reader_of) = (JoinSet::new(), BTreeMap::<u64, AbortHandle>::new());
-    let mut last_line = 0;
+    let mut client_connections = 0;
     loop {
         tokio::select! {
             (socket, address) = accept(&listener) => {
@@ -43,8 +43,8 @@ pub(crate) async fn listen(
                 let (endpoint, events, peers) = (endpoint.clone(), events.clone(), peers.clone());
                 pending.push_back(handshakes.spawn(async move {
                     match endpoint.accept(socket, |id| peers.borrow().refused.contains(&id)).await {
-                        Ok((key, connection)) if key.holder == Principal::Administrator => {
-                            _ = events.send(Event::Admin(AdminLine { key, connection }.into())).await;
+                        Ok(Established { key, connection, .. }) if key.holder == Principal::Administrator => {
+                            _ = events.send(Event::Admin(AdminConnection { key, connection }.into())).await;
                         }
                         Ok(accepted) => return Some(accepted),
                         Err(error @ NetError::PeerRevoked) => {
@@ -56,14 +56,13 @@ pub(crate) async fn listen(
                 }));
             }
             Some(handshake) = handshakes.join_next() => {
-                let limit = endpoint.terms.message_bytes_max;
-                let Ok(Some((key, connection))) = handshake else { continue };
+                let limit = endpoint.config.message_bytes_max;
+                let Ok(Some(Established { key, connection, .. })) = handshake else { continue };
                 let peer = match key.holder {
                     Principal::Member(peer) => peer,
                     Principal::Client(client) => {
-                        last_line += 1;
-                        let line = (connection, limit);
-                        readers.spawn(lines.clone().serve((last_line, client), line, events.clone()));
+                        client_connections += 1;
+                        readers.spawn(clients.clone().serve(client_connections, client, connection, limit, events.clone()));
                         continue;
                     }
                     Principal::Administrator => continue,

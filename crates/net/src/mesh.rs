@@ -6,9 +6,9 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::clients::ClientConnections;
 use crate::event::EVENTS_MAX;
 use crate::inbound::{self, Peers};
-use crate::lines::Lines;
 use crate::outbound::Link;
 use crate::{Endpoint, Event, Generations, Member};
 
@@ -18,7 +18,7 @@ pub struct Mesh {
     events: mpsc::Sender<Event>,
     peers: watch::Sender<Peers>,
     diallers: BTreeMap<u64, (Member, Arc<Link>, AbortHandle)>,
-    lines: Arc<Lines>,
+    clients: Arc<ClientConnections>,
     tasks: JoinSet<()>,
 }
 
@@ -26,17 +26,17 @@ impl Mesh {
     /// Accepts on `listener`, and dials nobody yet.
     pub fn start(endpoint: Endpoint, listener: TcpListener) -> (Self, mpsc::Receiver<Event>) {
         let (mut mesh, receiver) = Self::dial_only(endpoint);
-        let Self { endpoint, events, peers, lines, tasks, .. } = &mut mesh;
+        let Self { endpoint, events, peers, clients, tasks, .. } = &mut mesh;
         let (endpoint, peers) = (endpoint.clone(), peers.subscribe());
-        tasks.spawn(inbound::listen(listener, endpoint, peers, lines.clone(), events.clone()));
+        tasks.spawn(inbound::listen(listener, endpoint, peers, clients.clone(), events.clone()));
         (mesh, receiver)
     }
 
     /// For a client, to which members answer on its own connections.
     pub fn dial_only(endpoint: Endpoint) -> (Self, mpsc::Receiver<Event>) {
         let ((events, receiver), endpoint) = (mpsc::channel(EVENTS_MAX), Arc::new(endpoint));
-        let (peers, diallers, lines, tasks) = Default::default();
-        (Self { endpoint, events, peers, diallers, lines, tasks }, receiver)
+        let (peers, diallers, clients, tasks) = Default::default();
+        (Self { endpoint, events, peers, diallers, clients, tasks }, receiver)
     }
 
     /// Keeps dialling `members` and no others, and turns away those that are `refused`.
@@ -78,9 +78,9 @@ impl Mesh {
         self.diallers.get(&peer).is_some_and(|(_, link, _)| push(link, message, is_urgent))
     }
 
-    /// The same for a client.
-    pub fn tell(&self, line: u64, message: Bytes, is_urgent: bool) -> bool {
-        self.lines.get(line).is_some_and(|link| push(&link, message, is_urgent))
+    /// Queues a message for a client's connection, as [`send`](Self::send) does for a peer.
+    pub fn send_to_client(&self, connection: u64, message: Bytes, is_urgent: bool) -> bool {
+        self.clients.get(connection).is_some_and(|link| push(&link, message, is_urgent))
     }
 
     /// Closes every connection, and returns once the port is free.

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::event::report;
 use crate::frame::write_frames;
-use crate::handshake::Connection;
+use crate::handshake::{Connection, Established};
 use crate::queue::Queue;
 use crate::{Endpoint, Event, Member, NetError, Principal};
 
@@ -74,15 +74,16 @@ impl Link {
             let dialled = timeout(DIAL_TIMEOUTS[timeouts], endpoint.dial(&member)).await;
             timeouts = if dialled.is_ok() { 0 } else { (timeouts + 1) % DIAL_TIMEOUTS.len() };
             let Err(failure) = match dialled.unwrap_or(Err(NetError::Timeout)) {
-                Ok((key, connection)) => {
-                    tracing::info!(peer = name, address, "connected");
+                Ok(Established { key, connection, version }) => {
+                    tracing::info!(peer = name, address, version, "connected");
                     (pause, last_failure) = (REDIAL_MIN, String::new());
                     *self.queue() = Some(Queue::default());
                     let _ = events.send(Event::LinkUp(*id)).await;
                     if let Principal::Client(_) = endpoint.principal {
-                        let line = (connection, endpoint.terms.message_bytes_max);
-                        let ended =
-                            self.converse(line, &events, |it| Event::Message(*id, it)).await;
+                        let limit = endpoint.config.message_bytes_max;
+                        let ended = self
+                            .converse(connection, limit, &events, |it| Event::Message(*id, it))
+                            .await;
                         let _ = events.send(Event::LinkDown(*id)).await;
                         ended
                     } else {
@@ -139,7 +140,8 @@ impl Link {
     /// Drains the queue into a connection that carries messages the other way too.
     pub(crate) async fn converse(
         &self,
-        (connection, limit): (Connection, usize),
+        connection: Connection,
+        limit: usize,
         events: &mpsc::Sender<Event>,
         event: impl Fn(Bytes) -> Event,
     ) -> Result<Infallible, NetError> {

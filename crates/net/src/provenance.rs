@@ -16,7 +16,7 @@ use crate::keys::read_certificates;
 /// A member's old settings are recognised after this many replacements.
 const PREDECESSORS_MAX: usize = 8;
 
-/// The default is that of a holder's first key.
+/// Which keys came before one. A holder's first key has the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Provenance {
     /// Rises with each renewal of one holder's key.
@@ -30,7 +30,7 @@ fn hexadecimal(digits: &str) -> Option<u64> {
 }
 
 impl Provenance {
-    /// That of the certificate in a file.
+    /// Reads the certificate in a file.
     pub fn read(path: &Path) -> Result<Self, NetError> {
         Ok(Self::of(&read_certificates(path)?[0]))
     }
@@ -50,13 +50,13 @@ impl Provenance {
         Vec::from_iter(numbers.map(|number| format!("{number:x}"))).join(" ")
     }
 
-    /// That of the holder's next key. The date orders renewals from two copies of one directory.
+    /// The provenance of the holder's next key. The date orders renewals from two copies of one directory.
     pub fn renewed(self) -> Self {
         let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         Self { generation: seconds.max(self.generation + 1), ..self }
     }
 
-    /// That of a member that replaces the holder, whose id is `id`.
+    /// The provenance of a member that replaces the holder, whose id is `id`.
     pub fn succeeded(self, id: u64) -> Self {
         let predecessors = [id].into_iter().chain(self.predecessors).take(PREDECESSORS_MAX);
         Self { generation: 0, predecessors: predecessors.collect() }

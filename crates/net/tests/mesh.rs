@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_net::{
-    AdminLine, Authority, Endpoint, Event, KeyFiles, KeyPair, Member, Mesh, NetError, Principal,
-    Provenance, Terms,
+    AdminConnection, Authority, ConnectionConfig, Endpoint, Event, KeyFiles, KeyPair, Member, Mesh,
+    NetError, Principal, Provenance, VersionRange,
 };
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,7 +15,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::Receiver;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const TERMS: Terms = Terms { private: 0, version: 1, cluster: 7, message_bytes_max: 2 << 20 };
+const CONFIG: ConnectionConfig = ConnectionConfig {
+    private: 0,
+    versions: VersionRange { oldest: 2, newest: 2 },
+    cluster: 7,
+    message_bytes_max: 2 << 20,
+};
 
 struct Cluster {
     authority: Authority,
@@ -35,7 +40,7 @@ impl Cluster {
             cluster.routes.push(Member { id, name: id.to_string(), address });
             cluster
                 .members
-                .push(Mesh::start(cluster.endpoint(Principal::Member(id), TERMS), listener));
+                .push(Mesh::start(cluster.endpoint(Principal::Member(id), CONFIG), listener));
         }
         for (at, (mesh, _)) in cluster.members.iter_mut().enumerate() {
             let peers = cluster.routes.iter().filter(|peer| peer.id != at as u64);
@@ -63,8 +68,8 @@ impl Cluster {
         KeyFiles { certificate: write("crt", certificate), key: write("key", key), authority }
     }
 
-    fn endpoint(&self, principal: Principal, terms: Terms) -> Endpoint {
-        Endpoint::new(terms, principal, self.write_keys(principal, &self.authority)).unwrap()
+    fn endpoint(&self, principal: Principal, config: ConnectionConfig) -> Endpoint {
+        Endpoint::new(config, principal, self.write_keys(principal, &self.authority)).unwrap()
     }
 
     async fn next<T>(&mut self, member: usize, pick: impl Fn(Event) -> Option<T>) -> T {
@@ -160,20 +165,25 @@ async fn garbage_and_idle_strangers_only_lose_their_own_connections() {
 async fn only_this_clusters_administrator_is_answered() {
     let mut cluster = Cluster::start().await;
     let route = cluster.routes[1].clone();
-    let call = async |endpoint: Endpoint| AdminLine::open(&endpoint, &route).await;
+    let call = async |endpoint: Endpoint| AdminConnection::open(&endpoint, &route).await;
 
-    let newer = cluster.endpoint(Principal::Administrator, Terms { version: 2, ..TERMS });
-    assert!(matches!(call(newer).await, Err(NetError::Version { ours: 2, theirs: 1 })));
-    let other = cluster.endpoint(Principal::Administrator, Terms { cluster: 8, ..TERMS });
+    let newer = cluster.endpoint(
+        Principal::Administrator,
+        ConnectionConfig { versions: VersionRange { oldest: 3, newest: 4 }, ..CONFIG },
+    );
+    assert!(matches!(call(newer).await, Err(NetError::Version { .. })));
+    let other =
+        cluster.endpoint(Principal::Administrator, ConnectionConfig { cluster: 8, ..CONFIG });
     assert!(matches!(call(other).await, Err(NetError::OtherCluster)));
     let foreign = cluster.write_keys(Principal::Administrator, &Authority::generate().unwrap());
-    let stranger = Endpoint::new(TERMS, Principal::Administrator, foreign).unwrap();
+    let stranger = Endpoint::new(CONFIG, Principal::Administrator, foreign).unwrap();
     assert!(matches!(call(stranger).await, Err(NetError::Io(_))));
 
-    let mut line = call(cluster.endpoint(Principal::Administrator, TERMS)).await.unwrap();
-    line.send(b"question").await.unwrap();
-    let mut far_end =
-        cluster.next(1, |it| if let Event::Admin(line) = it { Some(line) } else { None }).await;
+    let mut connection = call(cluster.endpoint(Principal::Administrator, CONFIG)).await.unwrap();
+    connection.send(b"question").await.unwrap();
+    let mut far_end = cluster
+        .next(1, |it| if let Event::Admin(connection) = it { Some(connection) } else { None })
+        .await;
     assert_eq!(far_end.receive(PATIENCE).await.unwrap(), "question");
 }
 
@@ -191,8 +201,8 @@ async fn keys_that_are_replaced_count_from_the_next_connection_and_broken_ones_n
     let cluster = Cluster::start().await;
     let call = async |authority: &Authority| {
         let files = cluster.write_keys(Principal::Administrator, authority);
-        AdminLine::open(
-            &Endpoint::new(TERMS, Principal::Administrator, files).unwrap(),
+        AdminConnection::open(
+            &Endpoint::new(CONFIG, Principal::Administrator, files).unwrap(),
             &cluster.routes[1],
         )
         .await
@@ -209,19 +219,20 @@ async fn keys_that_are_replaced_count_from_the_next_connection_and_broken_ones_n
 async fn a_revoked_key_loses_its_open_connections_and_gets_no_new_ones_in_either_direction() {
     let mut cluster = Cluster::start().await;
     let (route, old) =
-        (cluster.routes[1].clone(), cluster.endpoint(Principal::Administrator, TERMS));
-    let mut line = AdminLine::open(&old, &route).await.unwrap();
-    let mut far_end =
-        cluster.next(1, |it| if let Event::Admin(line) = it { Some(line) } else { None }).await;
+        (cluster.routes[1].clone(), cluster.endpoint(Principal::Administrator, CONFIG));
+    let mut connection = AdminConnection::open(&old, &route).await.unwrap();
+    let mut far_end = cluster
+        .next(1, |it| if let Event::Admin(connection) = it { Some(connection) } else { None })
+        .await;
     cluster.assert_delivers("with the old key".into()).await;
 
     cluster.members[1]
         .0
         .accept_only([(Principal::Administrator, 1), (Principal::Member(0), 1)].into());
-    line.send(b"question").await.unwrap();
+    connection.send(b"question").await.unwrap();
     assert!(matches!(far_end.receive(PATIENCE).await, Err(NetError::PeerRevoked)));
     assert!(matches!(far_end.send(b"answer").await, Err(NetError::PeerRevoked)));
-    assert!(matches!(AdminLine::open(&old, &route).await, Err(NetError::Revoked)));
+    assert!(matches!(AdminConnection::open(&old, &route).await, Err(NetError::Revoked)));
     cluster.next(1, |event| matches!(event, Event::LinkDown(0)).then_some(())).await;
     cluster.next(0, |event| matches!(event, Event::LinkDown(1)).then_some(())).await;
     assert!(!cluster.members[1].0.is_connected(0));
@@ -243,7 +254,9 @@ async fn a_link_comes_up_although_its_handshake_takes_a_minute() {
     let (far_address, address) =
         (far.local_addr().unwrap(), relay.local_addr().unwrap().to_string());
     for (id, listener) in [(0, near), (1, far)] {
-        cluster.members.push(Mesh::start(cluster.endpoint(Principal::Member(id), TERMS), listener));
+        cluster
+            .members
+            .push(Mesh::start(cluster.endpoint(Principal::Member(id), CONFIG), listener));
     }
     tokio::spawn(async move {
         while let Ok((mut caller, _)) = relay.accept().await {
@@ -280,17 +293,17 @@ async fn greet(cluster: &Cluster, keys: KeyPair, claimed_id: &[u8]) -> std::io::
     let name = "0000000000000001.member.hedgerow.invalid".try_into().unwrap();
     let mut stream = tokio_rustls::TlsConnector::from(config).connect(name, socket).await?;
     stream
-        .write_all(&[&[0, 0, 0, 20 + claimed_id.len() as u8], &GREETING[..], claimed_id].concat())
+        .write_all(&[&[0, 0, 0, 24 + claimed_id.len() as u8], &GREETING[..], claimed_id].concat())
         .await?;
     let mut answer = vec![0; stream.read_u32().await? as usize];
     stream.read_exact(&mut answer).await.map(|_| answer)
 }
 
-const GREETING: [u8; 20] = [0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7];
+const GREETING: [u8; 24] = [0, 0, 0, 2, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7];
 
 /// The caller trusts the member, so each refusal is the member's own.
 #[tokio::test]
-async fn a_certificate_opens_the_door_only_for_whom_the_cluster_issued_it() {
+async fn a_certificate_admits_only_the_one_for_whom_the_cluster_issued_it() {
     let mut cluster = Cluster::start().await;
     let (issue, id) = (|| cluster.authority.issue(Principal::Member(9)).unwrap(), u64::to_be_bytes);
     assert_eq!(greet(&cluster, issue(), &id(9)).await.unwrap(), GREETING);

@@ -2,18 +2,19 @@
 
 use std::cell::Cell;
 
-use hedgerow::Version;
+use hedgerow_machine::Version;
 
 use crate::budget::Budget;
 use crate::commands::{self, Call, Command, Effect, Handler, Keys, SessionCommand};
 use crate::error::{CommandError, Outcome};
-use crate::guests::{Turn, Wait};
 use crate::keyspace::{Keyspace, Millis};
 use crate::library::Flags;
 use crate::library::Invocation;
 use crate::lua;
+use crate::permissions::Policy;
 use crate::program::{self, Attempt, Caller, Progress, Watch, Words};
 use crate::random::Random;
+use crate::registrations::{Turn, Wait};
 use crate::resp::Reply;
 use crate::share::Share;
 
@@ -46,6 +47,7 @@ struct Interpreter<'a> {
     caller: Caller,
     now: Millis,
     version: Version,
+    policy: Policy<'a>,
     budgets: &'a Budgets,
     random: Random,
     in_transaction: bool,
@@ -54,7 +56,9 @@ struct Interpreter<'a> {
 
 pub(crate) fn run(
     access: Access<'_>,
-    (caller, items): (Caller, &[u8]),
+    caller: Caller,
+    items: &[u8],
+    policy: Policy<'_>,
     now: Millis,
     version: Version,
     wants_reply: bool,
@@ -70,6 +74,7 @@ pub(crate) fn run(
         caller,
         now,
         version,
+        policy,
         budgets,
         random,
         in_transaction: false,
@@ -89,7 +94,7 @@ fn likely_member<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
     words.get(at).copied()
 }
 
-impl Interpreter<'_> {
+impl<'p> Interpreter<'p> {
     fn keyspace(&self) -> &Keyspace {
         match &self.access {
             Access::Read(keyspace) => keyspace,
@@ -141,33 +146,38 @@ impl Interpreter<'_> {
             [b"EXEC", watches, items] => return self.run_transaction(watches, items, reply),
             [b"VISIT", attempt, item] => {
                 let (attempt, words) = (Attempt::decode(attempt), program::items(item).next());
-                return self.visit(attempt.ok_or(MALFORMED)?, &words.ok_or(MALFORMED)?, reply);
+                return self.run_attempt(
+                    attempt.ok_or(MALFORMED)?,
+                    &words.ok_or(MALFORMED)?,
+                    reply,
+                );
             }
             _ => {}
         }
-        let command =
-            if self.in_transaction { Command::resolve(words) } else { self.admit(words) }?;
+        let command = if self.in_transaction {
+            Command::resolve_at(words, self.version)
+        } else {
+            self.admit(words)
+        }?;
         let budget =
             if command.changes_state() { &self.budgets.writes } else { &self.budgets.reads };
         self.run_command(command, words, (budget, None), reply)
     }
 
     fn admit(&self, words: &[&[u8]]) -> Result<&'static Command, CommandError> {
-        let (command, rules) = (Command::resolve(words)?, &self.keyspace().tally.rules);
-        rules.permit(self.caller.user, command, words)?;
-        rules.check_quota(command.effect).map(|()| command)
+        let command = Command::resolve_at(words, self.version)?;
+        self.policy.permit(self.caller.user, command, words)?;
+        self.policy.check_quota(command.effect).map(|()| command)
     }
 
-    fn call<'a>(
-        &mut self,
-        command: &Command,
-        words: &'a [&'a [u8]],
-        budget: &'a Budget,
-    ) -> Call<'a> {
+    fn call<'a>(&mut self, command: &Command, words: &'a [&'a [u8]], budget: &'a Budget) -> Call<'a>
+    where
+        'p: 'a,
+    {
         let (name, args, db) = (command.name, &words[command.depth..], self.caller.db);
         self.random.next();
         let random = self.random.with(self.keyspace().db(db).version());
-        let is_read_only = self.keyspace().tally.rules.is_read_only(self.caller.user);
+        let is_read_only = self.policy.is_read_only(self.caller.user);
         Call {
             name,
             args,
@@ -175,6 +185,7 @@ impl Interpreter<'_> {
             date_offset: self.keyspace().environment.date_offset_micros / 1000,
             version: self.version,
             is_read_only,
+            users: self.policy.users,
             db,
             budget,
             random,
@@ -234,10 +245,12 @@ impl Interpreter<'_> {
         }
         let (db, keyspace) = (self.caller.db, self.keyspace_mut()?);
         let outcome = write(keyspace);
-        match (command.keys, &mut keyspace.tally.guests.waiters) {
+        match (command.keys, &mut keyspace.metadata.registrations.waiters) {
             (_, waiters) if waiters.is_empty() => {}
-            (Keys::Whole, waiters) => waiters.stir_all(),
-            (keys, waiters) => keys.among(words).into_iter().for_each(|key| waiters.stir(key)),
+            (Keys::Whole, waiters) => waiters.mark_all_ready(),
+            (keys, waiters) => {
+                keys.among(words).into_iter().for_each(|key| waiters.mark_ready(key))
+            }
         }
         let databases = match command.handler {
             Handler::Write(_) => std::slice::from_mut(keyspace.db_mut(db)),
@@ -249,7 +262,7 @@ impl Interpreter<'_> {
     }
 
     fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) -> Outcome {
-        // The rules are met by all of it or none.
+        // Rights and the quota are checked for all of it first.
         program::items(items).try_for_each(|words| self.admit(&words).map(drop))?;
         let holds = |words: Words<'_>| {
             let watch = words.get(1).copied().and_then(Watch::decode);
@@ -267,9 +280,9 @@ impl Interpreter<'_> {
     }
 
     /// Runs a command that subscribes or may block.
-    fn visit(
+    fn run_attempt(
         &mut self,
-        Attempt { guest, is_last }: Attempt,
+        Attempt { registration, is_last }: Attempt,
         words: &[&[u8]],
         reply: &mut Reply,
     ) -> Outcome {
@@ -279,37 +292,48 @@ impl Interpreter<'_> {
             command
         {
             let (call, keyspace) = (self.call(command, words, budget), self.keyspace_mut()?);
-            commands::subscribe(keyspace, guest, call)?;
-            keyspace.tally.guests.renew(guest.door, now);
+            commands::subscribe(keyspace, registration, call)?;
+            keyspace.metadata.registrations.renew(registration.server_id, now);
             reply.raw(
-                &Progress::Listening(keyspace.tally.guests.subscribers.has_any(guest..=guest))
-                    .encode(),
+                &Progress::Listening(
+                    keyspace
+                        .metadata
+                        .registrations
+                        .subscribers
+                        .has_any(registration..=registration),
+                )
+                .encode(),
             );
             return Ok(());
         }
-        let is_read_only = self.keyspace().tally.rules.is_read_only(self.caller.user);
+        let is_read_only = self.policy.is_read_only(self.caller.user);
         let share = Share::of(is_read_only, self.version);
-        // The command borrows the keyspace, and its turn the lines.
-        let waiters = std::mem::take(&mut self.keyspace_mut()?.tally.guests.waiters);
+        // The command borrows the keyspace, and its turn the queues.
+        let waiters = std::mem::take(&mut self.keyspace_mut()?.metadata.registrations.waiters);
         let (turn, start) =
-            (Turn { waiters: &waiters, guest, db, wait: Cell::new(None) }, reply.len());
+            (Turn { waiters: &waiters, registration, db, wait: Cell::new(None) }, reply.len());
         let outcome = command.and_then(|command| match command.is_blocking {
             true => {
                 self.run_command(command, words, (budget, Some(&turn)), reply).map(|()| command)
             }
             false => Err(MALFORMED),
         });
-        let (wait, guests) = (turn.wait.into_inner(), &mut self.keyspace_mut()?.tally.guests);
-        guests.waiters = waiters;
+        let (wait, registrations) =
+            (turn.wait.into_inner(), &mut self.keyspace_mut()?.metadata.registrations);
+        registrations.waiters = waiters;
         let Some(Wait { wants, timeout, retry }) = wait.filter(|_| !is_last) else {
-            guests.waiters.leave(guest);
-            outcome?.keys.among(words).into_iter().for_each(|key| guests.waiters.stir(key));
+            registrations.waiters.leave(registration);
+            outcome?
+                .keys
+                .among(words)
+                .into_iter()
+                .for_each(|key| registrations.waiters.mark_ready(key));
             return Ok(());
         };
         // Nothing could wake a proxy's client, which polls.
-        if guest.door != 0 {
-            guests.waiters.join(guest, db, wants, share)?;
-            guests.renew(guest.door, now);
+        if registration.server_id != 0 {
+            registrations.waiters.join(registration, db, wants, share)?;
+            registrations.renew(registration.server_id, now);
         }
         reply.truncate(start);
         reply.raw(&Progress::Waiting { timeout, retry }.encode());
@@ -322,19 +346,18 @@ impl Interpreter<'_> {
         call: Call<'_>,
         reply: &mut Reply,
     ) -> Outcome {
-        let (rules, user) = (&self.keyspace().tally.rules, self.caller.user);
+        let (policy, user) = (self.policy, self.caller.user);
         let flags = invocation.flags;
         let may_write = !(call.name.ends_with("_ro") || flags.is_some_and(Flags::forbid_writes));
         // One that declares its flags meets the quota now or never, and any other until it writes.
         if flags.is_some_and(|it| may_write && !it.ignore_quota()) {
-            rules.check_quota(Effect::Grow)?;
+            policy.check_quota(Effect::Grow)?;
         }
         call.budget.spend(0)?;
         let (budget, mut meets_quota) = (&Budget::default(), flags.is_none());
         let mut host = |words: &[&[u8]], reply: &mut Reply| {
-            let command = commands::callable_from_script(words)?;
-            let rules = &self.keyspace().tally.rules;
-            rules.permit(user, command, words).map_err(|error| {
+            let command = commands::callable_from_script(words, call.version)?;
+            policy.permit(user, command, words).map_err(|error| {
                 CommandError::joining(&[b"ERR ACL failure in script: ", error.without_code()])
             })?;
             if command.writes_data() && !may_write {
@@ -342,7 +365,7 @@ impl Interpreter<'_> {
                     "ERR Write commands are not allowed from read-only scripts.",
                 ));
             }
-            rules.check_quota(if meets_quota { command.effect } else { Effect::None })?;
+            policy.check_quota(if meets_quota { command.effect } else { Effect::None })?;
             meets_quota &= !command.writes_data();
             match (command.handler, &words[1..]) {
                 (Handler::Session(SessionCommand::Ping), []) => reply.status("PONG"),

@@ -1,9 +1,9 @@
-//! The Redis state machine, and its front door.
+//! The Redis keyspace and its clients' sessions, without I/O.
 //!
-//! A [`Session`] turns one connection's bytes into requests, without I/O. Each request is a
-//! *program*: a run of pipelined commands, or one transaction. The [`Keyspace`] runs programs on
-//! every member, and [`serve`] joins the two to sockets and a node. Replies and error texts are
-//! those of Redis 7.2.
+//! A [`Session`] turns one connection's bytes into requests. Each request is a *program*: a run of
+//! pipelined commands, or one transaction. The [`Keyspace`] runs programs on every member. What it has for
+//! clients that wait or subscribe leaves as [`Event`]s, which a [`ConnectionRegistry`] takes to their
+//! sessions. Replies and error texts are those of Redis 7.2.
 
 #![warn(clippy::disallowed_methods)]
 
@@ -11,33 +11,37 @@ mod budget;
 pub mod client;
 mod commands;
 mod error;
+mod events;
 mod gauges;
 mod glob;
-mod guests;
 mod interpreter;
 mod keyspace;
 mod library;
-mod login;
 mod lua;
 mod machine;
 mod migration;
 mod number;
+mod permissions;
 mod program;
 mod random;
+mod registration;
+mod registrations;
+mod registry;
 mod resp;
-mod rules;
-mod server;
 mod session;
 mod share;
-mod switchboard;
+mod users;
 
-pub use gauges::Gauges;
+pub use events::Event;
+pub use gauges::{Gauges, Sizes};
 pub use keyspace::{DATABASES, Keyspace};
 pub use lua::check_lua;
-pub use rules::{Order, Receipt, Rules, User};
-pub use server::{Ports, serve};
+pub use migration::split_snapshot_1;
+pub use permissions::Policy;
+pub use registrations::LEASE;
+pub use registry::ConnectionRegistry;
 pub use session::{Login, ServerInfo, Session, Verdict};
-pub use switchboard::Switchboard;
+pub use users::{Logins, User, UserId};
 
 /// The longest key or value.
 pub const STRING_BYTES_MAX: usize = 64 << 20;

@@ -3,9 +3,10 @@
 //! ```text
 //! program:  version u8 | RESP version u8 | database u8 | salt u16 | user | item...
 //! item:     count | (length | bytes)...          the user's id, counts and lengths are LEB128
-//! order:    version u8 | 0 | an Order, encoded with postcard
-//! notice:   version u8 | 1 | a Notice, likewise
+//! renewal:  version u8 | 1 | a LeaseRenewal, encoded with postcard
 //! ```
+//!
+//! The database keeps the commands whose second byte is 0 for itself.
 //!
 //! An item is a command with its arguments, or one of four forms that only a session writes:
 //!
@@ -14,30 +15,29 @@
 //! | `WATCH key...` | Reply with a [`Progress`] |
 //! | `EXEC watches items` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`] |
 //! | `ECHO reply` | The reply to a command that the session answered |
-//! | `VISIT attempt item` | A guest's [`Attempt`] at a command that subscribes or may block |
+//! | `VISIT attempt item` | A registration's [`Attempt`] at a command that subscribes or may block |
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::STRING_BYTES_MAX;
-use crate::guests::{DoorId, Guest};
 use crate::keyspace::{DATABASES, DbIndex};
+use crate::registrations::{Registration, ServerId};
 use crate::resp::Protocol;
-use crate::rules::UserId;
+use crate::users::UserId;
 
 const VERSION: u8 = 1;
 
 /// The largest item or transaction: the longest value, and room for its key and options.
 pub(crate) const ITEM_BYTES_MAX: usize = STRING_BYTES_MAX + (512 << 10);
-const _: () = assert!(ITEM_BYTES_MAX + 1024 <= hedgerow::COMMAND_BYTES_MAX);
+const _: () = assert!(ITEM_BYTES_MAX + 1024 <= hedgerow_machine::COMMAND_BYTES_MAX);
 
 /// An item's words. The first is the command's name.
 pub(crate) type Words<'a> = SmallVec<[&'a [u8]; 8]>;
 
-pub(crate) const ORDER_HEADER: [u8; 2] = [VERSION, 0];
-const NOTICE_HEADER: [u8; 2] = [VERSION, 1];
+const RENEWAL_HEADER: [u8; 2] = [VERSION, 1];
 
-/// The most guests that one notice names.
+/// The most registrations that one renewal names.
 pub(crate) const DEPARTED_MAX: usize = 1 << 20;
 
 /// For whom a program runs.
@@ -146,7 +146,7 @@ impl Watch {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Attempt {
-    pub(crate) guest: Guest,
+    pub(crate) registration: Registration,
     /// Its time is up, so it must not wait again.
     pub(crate) is_last: bool,
 }
@@ -161,20 +161,20 @@ impl Attempt {
     }
 }
 
-/// Renews a door's lease, and names the guests that have left it.
+/// Renews a server's lease, and names the registrations that have left it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Notice {
-    pub(crate) door: DoorId,
+pub(crate) struct LeaseRenewal {
+    pub(crate) server_id: ServerId,
     pub(crate) departed: Vec<u64>,
 }
 
-impl Notice {
+impl LeaseRenewal {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        encode(&NOTICE_HEADER, self)
+        encode(&RENEWAL_HEADER, self)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes.strip_prefix(&NOTICE_HEADER)?).ok()
+        postcard::from_bytes(bytes.strip_prefix(&RENEWAL_HEADER)?).ok()
     }
 }
 
@@ -182,9 +182,9 @@ impl Notice {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Progress {
     Watching(Vec<Watch>),
-    /// Whether the guest now has any subscription.
+    /// Whether the registration now has any subscription.
     Listening(bool),
-    /// As in a [`Wait`](crate::guests::Wait).
+    /// As in a [`Wait`](crate::registrations::Wait).
     Waiting {
         timeout: i64,
         retry: Vec<u8>,
@@ -206,10 +206,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_logged_forms_of_watches_visits_and_notices_are_pinned() {
+    fn the_logged_forms_of_watches_attempts_and_renewals_are_pinned() {
         assert_eq!(Watch { db: 2, version: 3, existed: true }.encode(), [2, 3, 1]);
-        let attempt = Attempt { guest: Guest { door: 4, number: 5 }, is_last: true };
+        let attempt =
+            Attempt { registration: Registration { server_id: 4, number: 5 }, is_last: true };
         assert_eq!(attempt.at(b"c"), b"\x03\x05VISIT\x03\x04\x05\x01\x01c");
-        assert_eq!(Notice { door: 4, departed: vec![5, 6] }.encode(), [VERSION, 1, 4, 2, 5, 6]);
+        assert_eq!(
+            LeaseRenewal { server_id: 4, departed: vec![5, 6] }.encode(),
+            [VERSION, 1, 4, 2, 5, 6]
+        );
     }
 }

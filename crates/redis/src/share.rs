@@ -1,7 +1,7 @@
 //! How much of the cluster's shared room a caller may take. A read-only user gets only a part of
 //! each limit, so that it cannot use up what writers need.
 
-use hedgerow::Version;
+use hedgerow_machine::Version;
 
 use crate::migration;
 

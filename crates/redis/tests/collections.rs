@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use hedgerow::{StateMachine, Version};
+use hedgerow_machine::{StateMachine, Version};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -39,7 +39,7 @@ fn a_large_collection_goes_at_once_and_its_parts_little_by_little() {
         server.pass(1);
         assert_eq!(server.run(&format!("COPY k c; RENAME c k; {removal}; DBSIZE")), ":1 +OK :1 :0");
         assert!(server.records() > 0, "{command}");
-        while server.keyspace.next_deadline().is_some() {
+        while server.database.next_deadline().is_some() {
             server.restart().pass(1);
         }
         assert_eq!(server.records(), 0, "{command}");
@@ -83,9 +83,13 @@ fn a_large_sorted_set_is_like_a_sorted_map() {
             _ => (model.insert(name.clone(), score), format!("ZADD k {score} {name}")).1,
         });
         if round % 500 == 0 {
-            let order = Vec::from_iter(BTreeSet::from_iter(model.iter().map(|it| (it.1, it.0))));
-            assert_eq!(server.restart().run("ZRANGE k 0 -1"), bulks(order.iter().map(|it| it.1)));
-            assert_eq!(server.run(&format!("ZRANK k {}", order[99].1)), ":99");
+            let administer =
+                Vec::from_iter(BTreeSet::from_iter(model.iter().map(|it| (it.1, it.0))));
+            assert_eq!(
+                server.restart().run("ZRANGE k 0 -1"),
+                bulks(administer.iter().map(|it| it.1))
+            );
+            assert_eq!(server.run(&format!("ZRANK k {}", administer[99].1)), ":99");
         }
     }
 }
@@ -202,7 +206,7 @@ fn members_that_are_crowded_into_a_few_hashes_keep_small_buckets_and_leave_nothi
         let all = Vec::from_iter(all.split(' ').skip(2).step_by(2));
         let (kept, removed) = all.split_at(1000);
         assert_eq!(server.call(&[&["SREM", "k"], removed].concat()), ":29000");
-        let tables = server.keyspace.tables();
+        let tables = server.database.tables();
         let sizes =
             tables.iter().flat_map(|it| it.1.scan(0..=u64::MAX)).map(|it| it.unwrap().1.len());
         assert!(sizes.max() <= Some(1024));

@@ -3,13 +3,14 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow::{Context, LogTime, Request, StateMachine, Version};
+use hedgerow_database::{Database, RedisSessions};
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_redis::{Keyspace, ServerInfo, Session};
+use hedgerow_machine::{Context, LogTime, Request, StateMachine, Version};
+use hedgerow_redis::{ServerInfo, Session};
 use hedgerow_store::{Checkpointer, Options};
 
 pub(crate) struct Server {
-    pub(crate) keyspace: Keyspace,
+    pub(crate) database: Database,
     pub(crate) store: Checkpointer,
     pub(crate) millis: u64,
     pub(crate) version: Version,
@@ -36,12 +37,12 @@ impl Server {
         let mut options = Options::default();
         options.hash_key = Some([7; 16]);
         let store = Checkpointer::open(Arc::new(MemoryDirectory::default()), &options).unwrap();
-        let mut keyspace = Keyspace::default();
-        keyspace.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
-        let switchboard = keyspace.open_switchboard(NonZeroU64::MIN);
-        let info = Arc::new(ServerInfo { switchboard, ..ServerInfo::default() });
+        let sessions = RedisSessions::new(NonZeroU64::MIN);
+        let mut database = Database::new(sessions.clone());
+        database.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
+        let info = Arc::new(ServerInfo { registry: sessions.registry, ..ServerInfo::default() });
         Self {
-            keyspace,
+            database,
             store,
             millis: 1_000_000,
             version: Version::LATEST,
@@ -58,8 +59,8 @@ impl Server {
 
     pub(crate) fn pass(&mut self, millis: u64) {
         self.millis += millis;
-        self.keyspace.advance(self.now());
-        self.keyspace.release_events();
+        self.database.advance(self.now());
+        self.database.release_events();
     }
 
     pub(crate) fn now(&self) -> LogTime {
@@ -68,8 +69,8 @@ impl Server {
 
     pub(crate) fn apply(&mut self, command: &[u8]) -> Vec<u8> {
         let mut context = Context::new(self.now(), [7; 32]).at_version(self.version);
-        let reply = self.keyspace.apply(command, &mut context);
-        self.keyspace.release_events();
+        let reply = self.database.apply(command, &mut context);
+        self.database.release_events();
         reply
     }
 
@@ -80,10 +81,10 @@ impl Server {
             let now = self.now();
             session.on_reply(Ok(match request {
                 Request::Command(command) => {
-                    self.keyspace.advance(now);
+                    self.database.advance(now);
                     self.apply(&command)
                 }
-                Request::Query(query) => self.keyspace.query(&query, now),
+                Request::Query(query) => self.database.query(&query, now),
                 _ => unreachable!(),
             }));
         }
@@ -112,12 +113,12 @@ impl Server {
 
     /// Goes on with nothing but a checkpoint.
     pub(crate) fn restart(&mut self) -> &mut Self {
-        let changes = self.store.latest().freeze(self.keyspace.tables());
-        self.store.save(&changes, &mut self.keyspace.snapshot(), 1).unwrap();
+        let changes = self.store.latest().freeze(self.database.tables());
+        self.store.save(&changes, &mut self.database.snapshot(), 1).unwrap();
         let saved = self.store.latest();
-        self.keyspace = Keyspace::default();
-        self.keyspace.restore(&mut saved.note()).unwrap();
-        self.keyspace.tables().into_iter().for_each(|(name, table)| *table = saved.table(name));
+        self.database = Database::default();
+        self.database.restore(&mut saved.note()).unwrap();
+        self.database.tables().into_iter().for_each(|(name, table)| *table = saved.table(name));
         self
     }
 

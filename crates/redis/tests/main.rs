@@ -4,7 +4,7 @@
 
 mod collections;
 mod common;
-mod guests;
-mod rules;
+mod permissions;
 mod scripts;
 mod sessions;
+mod waiting;

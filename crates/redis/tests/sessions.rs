@@ -2,9 +2,9 @@
 //! compares far more replies with a real Redis.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
-use hedgerow::{Context, Request, RequestError, StateMachine};
+use hedgerow_database::Database;
+use hedgerow_machine::{Context, Request, RequestError, StateMachine};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -102,7 +102,7 @@ fn mangled_requests_never_panic_and_always_get_valid_replies() {
             replies =
                 &replies[redis_protocol::resp2::decode::decode(replies).unwrap().unwrap().1..];
         }
-        server.keyspace.apply(
+        server.database.apply(
             &[&[1, 2, 0, 0, 0, 0], &input[..]].concat(),
             &mut Context::new(server.now(), [0; 32]),
         );
@@ -166,15 +166,15 @@ fn expired_keys_are_invisible_at_once_and_only_reads_of_them_are_overdue() {
     (0..3000).for_each(|number| drop(server.run(&format!("SET k{number} v PX 10"))));
     server.run("SET kept v");
     server.millis += 11;
-    assert_eq!(server.keyspace.next_deadline(), Some(server.now()));
+    assert_eq!(server.database.next_deadline(), Some(server.now()));
     let is_overdue = |commands| match &requests(&mut session(), commands)[..] {
-        [Request::Query(query)] => server.keyspace.is_overdue(query, server.now()),
+        [Request::Query(query)] => server.database.is_overdue(query, server.now()),
         other => panic!("{other:?}"),
     };
     assert_eq!(["GET kept\n", "MGET kept k7\n", "DBSIZE\n"].map(is_overdue), [false, true, true]);
     assert_eq!(server.run("DEL k2999; DBSIZE; KEYS *"), ":0 :1 *1 $4 kept");
-    (0..2).for_each(|_| server.keyspace.advance(server.now()));
-    assert_eq!(server.keyspace.next_deadline(), None);
+    (0..2).for_each(|_| server.database.advance(server.now()));
+    assert_eq!(server.database.next_deadline(), None);
 }
 
 #[test]
@@ -227,22 +227,36 @@ fn the_stored_form_of_format_1_is_pinned() {
     let (mut reader, mut consumer) = (server.connect(), server.connect());
     server.on(&mut reader, "XREAD BLOCK 0 STREAMS y 3-4");
     server.on(&mut consumer, "SELECT 2; XREADGROUP GROUP g c BLOCK 0 STREAMS x >");
-    let (mut snapshot, mut listing) = (Vec::new(), String::new());
-    server.keyspace.snapshot().read_to_end(&mut snapshot).unwrap();
+    let (pinned_snapshot, pinned_tables) =
+        include_str!("keyspace-1.sparse").split_once('\n').unwrap();
+    let mut listing = String::new();
     // Much of it is zeros, so the fixture lists the other bytes by their offsets.
     let mut list = |name: &str, bytes: &[u8]| {
         let set = bytes.iter().enumerate().filter(|&(_, &byte)| byte != 0);
         let set: String = set.map(|(offset, byte)| format!(" {offset}:{byte}")).collect();
         listing += &format!("{name}, {} bytes{set}\n", bytes.len());
     };
-    list("snapshot", &snapshot);
-    for (name, table) in server.keyspace.tables() {
+    for (name, table) in server.database.tables() {
         for (key, value) in table.scan(0..=u64::MAX).map(Result::unwrap) {
             list(&format!("{name} key"), key);
             list(&format!("{name} value"), value);
         }
     }
-    assert_eq!(listing, include_str!("keyspace-1.sparse"));
+    assert_eq!(listing, pinned_tables);
+
+    // The snapshot has another format now, so the pinned one must restore to the same state.
+    let (size, set_bytes) =
+        pinned_snapshot.strip_prefix("snapshot, ").unwrap().split_once(" bytes").unwrap();
+    let mut redis_snapshot = vec![0; size.parse().unwrap()];
+    for (offset, byte) in set_bytes.split_whitespace().filter_map(|it| it.split_once(':')) {
+        redis_snapshot[offset.parse::<usize>().unwrap()] = byte.parse().unwrap();
+    }
+    let etcd_snapshot = server.database.etcd().digest();
+    let snapshot =
+        [&(etcd_snapshot.len() as u64).to_le_bytes()[..], &etcd_snapshot, &redis_snapshot].concat();
+    let mut restored = Database::default();
+    restored.restore(&mut &snapshot[..]).unwrap();
+    assert_eq!(restored.digest(), server.database.digest());
     assert_eq!(server.restart().run("GET k; PTTL k; DBSIZE"), "$5 value :5000 :2");
 }
 
@@ -290,7 +304,7 @@ fn small_requests_cannot_take_unbounded_time() {
         server.run(&"APPEND large y; EXPIRE large 100; SETRANGE large 0 z;".repeat(10_000));
     assert!(replies.ends_with(":60010001 :1 :60010001"));
     assert_eq!(server.run("GETRANGE large 0 0; TTL large; PERSIST large"), "$1 z :100 :1");
-    assert_eq!(server.keyspace.next_deadline(), None);
+    assert_eq!(server.database.next_deadline(), None);
 }
 
 #[test]
@@ -322,7 +336,7 @@ fn padding_takes_no_space_and_no_way_of_removing_a_key_leaves_any_of_it() {
         assert_eq!(server.records(), 3, "the key and two pieces");
         server.run(removal);
         server.millis += 2;
-        server.keyspace.advance(server.now());
+        server.database.advance(server.now());
         assert_eq!(server.records(), 0, "{removal}");
     }
 }

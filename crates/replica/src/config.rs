@@ -1,13 +1,11 @@
 use std::time::Duration;
 
-use hedgerow_consensus::EngineKind;
+use hedgerow_consensus::{CommitRule, EngineKind, PublicKey, Signer};
+use hedgerow_machine::{COMMAND_BYTES_MAX, Version};
 
-use crate::{Contact, PeerId, Trust};
+use crate::protocol::{Contact, GroupId, MemberId, ValidatorSet};
 
 const MIB: usize = 1 << 20;
-
-/// The largest command or query: a 64 MiB value, with room for what surrounds it.
-pub const COMMAND_BYTES_MAX: usize = 65 * MIB;
 
 /// The largest message that a replica sends: the largest command behind a full page of others.
 pub const MESSAGE_BYTES_MAX: usize = COMMAND_BYTES_MAX + 8 * MIB;
@@ -28,49 +26,66 @@ pub(crate) const QUORUM_HICCUP: Duration = Duration::from_millis(1500);
 pub struct Config {
     /// Tells this cluster from every other.
     pub cluster: u128,
+    /// Which of the cluster's logs this replica keeps.
+    pub group: GroupId,
     /// The key of the store's hash and of the engines' coin. Members share it, so that they scan in
     /// one order and toss alike. No client is told it.
     pub hash_key: [u8; 16],
     /// This member.
-    pub me: PeerId,
-    /// Those with which a blank disk founds the cluster, this member among them. With none, it
+    pub me: MemberId,
+    /// The members with which a blank disk founds the cluster, this member among them. With none, it
     /// waits to be dialled by a cluster that runs.
     pub founders: Vec<Contact>,
-    /// The one that they found it with.
+    /// The engine that they found it with.
     pub engine: EngineKind,
     /// A new random number at each boot. The first becomes the disk's identity.
     pub entropy: u128,
-    /// Sizes.
+    /// The sizes of batches, windows and checkpoints.
     pub limits: Limits,
-    /// Under HotStuff, and no other engine.
-    pub trust: Option<Trust>,
+    /// What a member needs where its peers may lie. `None` where they only crash.
+    pub byzantine: Option<ByzantineConfig>,
+    /// The highest cluster version that the member's release supports.
+    pub supported: Version,
     /// Whether to talk to no peer, and only let a copy of the data be taken. A member that has
     /// stopped for good starts only so.
     pub is_salvaging: bool,
 }
 
+/// What a member of a HotStuff cluster is told at boot.
+#[derive(Clone, Debug)]
+pub struct ByzantineConfig {
+    /// Its own key.
+    pub signer: Signer,
+    /// When the cluster's blocks commit.
+    pub rule: CommitRule,
+    /// The key that signs changes.
+    pub administrator: PublicKey,
+    /// The members of some epoch, from which it can check those of any later one.
+    pub validator_set: ValidatorSet,
+}
+
 /// Sizes that all members must share. The simulator shrinks them, to reach every limit often.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// A batch is closed at this size. Votes wait while one is applied.
+    /// A batch is closed at this size. Execution is given no more while it has this much to do.
     pub batch_bytes: usize,
     /// A page of fetched batches is closed at this size.
     pub page_bytes: usize,
     /// A checkpoint is sent in chunks of this size.
     pub chunk_bytes: usize,
-    /// An origin seals no batch while this much of its lane is unapplied.
+    /// An origin seals no batch while this much of its lane is undelivered.
     pub lane_window_bytes: usize,
     /// A member seals no batch, and drops its peers', while this much of its log is unsynced.
     pub backlog_bytes: usize,
     /// A checkpoint is due once this much has been logged, which bounds what a restart replays.
     pub checkpoint_bytes: u64,
     /// It is also due once the tables' unsaved changes weigh this much, which bounds its work and
-    /// their memory. At twice as much, applying waits for it.
+    /// their memory. At twice as much, delivery waits for it.
     pub unsaved_bytes: usize,
     /// The size of a log segment.
     pub segment_bytes: usize,
     /// Members compare their states this often, if those have changed.
-    pub audit_interval: Duration,
+    pub check_interval: Duration,
 }
 
 impl Default for Limits {
@@ -84,7 +99,7 @@ impl Default for Limits {
             checkpoint_bytes: 32 * MIB as u64,
             unsaved_bytes: 64 * MIB,
             segment_bytes: 4 * MIB,
-            audit_interval: Duration::from_secs(3600),
+            check_interval: Duration::from_secs(3600),
         }
     }
 }

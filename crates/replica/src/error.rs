@@ -1,29 +1,7 @@
 use hedgerow_disk::DiskError;
+use hedgerow_machine::Version;
 
-use crate::{COMMAND_BYTES_MAX, Version};
-
-/// Why a request got no reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum RequestError {
-    /// No quorum answered in time. The request has had no effect and never will, so it is safe
-    /// to send it again.
-    #[error("no quorum answered in time; the command was not executed")]
-    NotExecuted,
-    /// The command left this member, but its result did not come back. It has taken effect once,
-    /// or will, or never will; sending it again may run it twice.
-    #[error("the outcome is unknown; the command may have taken effect, or may yet")]
-    OutcomeUnknown,
-    /// The request is over the size limit, and was not executed.
-    #[error("the command is larger than {COMMAND_BYTES_MAX} bytes and was not executed")]
-    TooLarge,
-    /// The cluster runs HotStuff, and none of its client keys has signed the request.
-    #[error(
-        "this cluster runs only commands that are signed with one of its client keys, as \
-         `hedgerow proxy` does; the command was not executed"
-    )]
-    Unsigned,
-}
+use crate::protocol::FenceReason;
 
 /// Why a replica cannot start, or must stop.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +21,7 @@ pub enum Fault {
          and must not vote"
     )]
     LostData,
-    /// An audit found that a quorum has another state.
+    /// A consistency check found that a quorum has another state.
     #[error("this member's state differed from that of a quorum at position {0}")]
     Diverged(u64),
     /// A peer has other decisions than this member, at this position or before it.
@@ -52,12 +30,17 @@ pub enum Fault {
          on after their data was rolled back; either side may hold acknowledged writes"
     )]
     Forked(u64),
-    /// The cluster runs under the rules of a later release.
+    /// The cluster runs under the rules of a later release. A member stops rather than guess at them.
     #[error(
-        "the cluster is at version {0}, and this release knows versions up to {latest}; \
-         install a later release", latest = Version::LATEST
+        "the cluster is at version {needed}, and this release supports versions up to {supported}; \
+         install release {} or a later one", needed.first_release()
     )]
-    UnknownVersion(Version),
+    UnknownVersion {
+        /// The cluster's version.
+        needed: Version,
+        /// The highest that this release supports.
+        supported: Version,
+    },
     /// The cluster has gone on without this member.
     #[error("this member was removed from its cluster")]
     Removed,
@@ -72,9 +55,24 @@ impl From<hedgerow_store::Error> for Fault {
     }
 }
 
+impl From<FenceReason> for Fault {
+    fn from(reason: FenceReason) -> Self {
+        match reason {
+            FenceReason::Lost => Self::LostData,
+            FenceReason::Diverged(position) => Self::Diverged(position),
+            FenceReason::Forked(position) => Self::Forked(position),
+        }
+    }
+}
+
 impl Fault {
     /// Whether a write found no room.
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Disk(error) if error.is_disk_full())
     }
 }
+
+/// Something that no honest member would have sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it sent something that is forged")]
+pub struct Forged;

@@ -1,13 +1,16 @@
-//! What passes between a replica and its driver.
+//! What passes between a driver and a replica, or a client that believes no single member.
 
 use bytes::Bytes;
-use hedgerow_consensus::{Instant, Position, Signature};
+use hedgerow_consensus::{Instant, LogPosition};
+use hedgerow_machine::{LogTime, Request, RequestError};
 use hedgerow_store::Checkpoint;
 
-use crate::{
-    Attestation, Change, ClientId, Completion, Contact, Fault, KeyGenerations, KeyHolder, LineId,
-    LogJob, LogTime, PeerId, ReadJob, RequestError, SnapshotJob,
+use crate::error::Fault;
+use crate::protocol::{
+    Attestation, Change, ClientId, Contact, KeyGenerations, KeyHolder, MemberId, Refusal,
+    ValidatorSet, Warrant,
 };
+use crate::storage::{Completion, Job};
 
 /// A member's clocks, read at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -30,47 +33,97 @@ pub struct Uptime {
 }
 
 /// The driver's name for a request. Each request gets exactly one [`Output::Reply`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RequestId(pub u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RequestId(pub(crate) u64);
 
-impl RequestId {
-    /// For what the replica submits by itself. Its reply goes nowhere.
-    pub(crate) const OWN: Self = Self(u64::MAX);
+/// The host's name for a client's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientConnection(pub u64);
+
+/// What a caller can ask of a group.
+#[derive(Debug)]
+pub enum Operation {
+    /// A command to replicate. Those that run, run in the order of their arrival. The host bounds
+    /// how many requests are unanswered.
+    Command(Bytes),
+    /// A query to answer linearizably. Queries too are answered in order.
+    Query(Bytes),
+    /// A change to the configuration. Under HotStuff it needs a warrant, and takes effect a little
+    /// after its reply.
+    Change(Change, Option<Warrant>),
+    /// Answered with a position, once later operations will see every command that was answered
+    /// anywhere before this one.
+    Barrier,
+    /// Answered with a checkpoint of all that has been delivered here.
+    Checkpoint {
+        /// Whether to wait for the members' signatures on it, where they may lie.
+        wants_attestation: bool,
+    },
+    /// Answered once the holder's older keys are refused here.
+    KeyUsed {
+        /// Whose key it is.
+        holder: KeyHolder,
+        /// The generation of the key that is in use.
+        generation: u64,
+    },
 }
 
-/// Something that happened to a member.
-pub enum Input<M> {
-    /// A command to replicate. Those that run, run in the order of their arrival. The driver
-    /// bounds how many requests are unanswered.
-    Command(RequestId, Bytes),
-    /// A query to answer linearizably. Queries too are answered in order.
-    Query(RequestId, Bytes),
-    /// A change to the members. [`Refusal::check`](crate::Refusal::check) reads its reply. Under
-    /// HotStuff it needs an epoch, and the administrator's signature [for it](Change::statement).
-    Change(RequestId, Change, Option<(u32, Signature)>),
-    /// Answered once every command that was answered anywhere before it has been applied here.
-    Barrier(RequestId),
-    /// Answered by [`Output::Saved`], with all that has been applied here. With the flag, under
-    /// HotStuff, it waits until the checkpoint is attested.
-    Save(RequestId, bool),
-    /// The holder has a key of this generation. Answered once its older keys are refused here.
-    KeyUsed(RequestId, KeyHolder, u64),
+impl From<Request> for Operation {
+    fn from(request: Request) -> Self {
+        match request {
+            Request::Command(command) => Self::Command(command.into()),
+            Request::Query(query) => Self::Query(query.into()),
+            other => unreachable!("this release has no request {other:?}"),
+        }
+    }
+}
+
+/// What an [`Operation`] is answered with.
+pub enum Reply {
+    /// The state machine's reply to a command or a query.
+    Machine(Vec<u8>),
+    /// Any other operation has taken effect, in the decision at this position or before it.
+    Done(LogPosition),
+    /// A change was not made.
+    Refused(Refusal),
+    /// The checkpoint that was asked for.
+    Checkpoint(Box<SavedCheckpoint>),
+}
+
+/// A checkpoint that is on disk.
+#[derive(Clone)]
+pub struct SavedCheckpoint {
+    /// Its contents.
+    pub checkpoint: Checkpoint,
+    /// The last decision that it holds whole.
+    pub position: LogPosition,
+    /// The members' signatures on it, if it has any.
+    pub attestation: Option<Attestation>,
+}
+
+/// A message from an authenticated client of a HotStuff cluster.
+pub struct ClientMessage {
+    /// Where it came from, and where answers go.
+    pub connection: ClientConnection,
+    /// Whom the connection's certificate names.
+    pub client: ClientId,
+    /// The message.
+    pub bytes: Bytes,
+}
+
+/// Something that happened to one group of a host.
+pub(crate) enum Input {
+    Request(RequestId, Operation),
     /// The founders may start the cluster, since nothing could make them start it a second time.
     Found,
-    /// A message from an authenticated peer.
-    Message(PeerId, Bytes),
-    /// A message from an authenticated [`Client`](crate::Client).
-    Client(LineId, ClientId, Bytes),
-    /// Messages can now be sent to this peer.
-    LinkUp(PeerId),
-    /// The peer's connection closed.
-    LinkDown(PeerId),
-    /// A peer has this member among those that it [refuses](Contacts::refused).
-    Dismissed(PeerId),
+    Message(MemberId, Bytes),
+    Client(ClientMessage),
+    LinkUp(MemberId),
+    LinkDown(MemberId),
+    Dismissed(MemberId),
     /// The member is about to stop, and should hand over the lead.
-    Retire,
-    /// A worker finished a job.
-    Completion(Completion<M>),
+    Shutdown,
+    Completion(Completion),
 }
 
 /// Messages of one priority should keep their order.
@@ -78,40 +131,44 @@ pub enum Input<M> {
 pub enum Priority {
     /// Small, and should wait for no bulk data.
     Urgent,
-    /// Batches, and copies of the store.
+    /// Batches, and snapshots.
     Bulk,
 }
 
-/// Something that a member needs done.
-pub enum Output<M> {
+/// Something that one group of a host needs done.
+pub(crate) enum Output {
     /// Send a message, or lose it.
-    Send(PeerId, Bytes, Priority),
-    /// Answer a request.
-    Reply(RequestId, Result<Vec<u8>, RequestError>),
-    /// Answer an [`Input::Save`] with a checkpoint and its position, attested under HotStuff.
-    Saved(RequestId, Checkpoint, Position, Option<Attestation>),
-    /// Send a message to a client, or lose it.
-    Tell(LineId, Bytes, Priority),
+    Send(MemberId, Bytes, Priority),
+    SendToClient(ClientConnection, Bytes, Priority),
+    Reply(RequestId, Result<Reply, RequestError>),
     /// Talk to these peers from now on. The first output of a boot is one of these.
     Contacts(Contacts),
-    /// Run this after the earlier log jobs.
-    Log(LogJob),
-    /// Run this after the earlier snapshot jobs.
-    Snapshot(SnapshotJob<M>),
-    /// Run this on a third worker, so that copies and audits go on while checkpoints are saved.
-    Read(ReadJob),
-    /// Drop the replica.
+    /// A client has proof of a later validator set.
+    Validators(ValidatorSet),
+    FoundersMet(FoundersMet),
+    Job(Job),
     Stop(Fault),
+}
+
+/// All the founders of a group have met. From then on this member must never be given
+/// [founders](crate::Config::founders) again, or they would start a second cluster if they all lost
+/// their disks. The host sees to that, and then gives [`Event::Found`](crate::Event::Found).
+#[derive(Clone, Copy, Debug)]
+pub struct FoundersMet {
+    /// Tells this member's data directory from any other that it is started with.
+    pub disk: u64,
+    /// Whether the cluster has started already.
+    pub is_founded: bool,
 }
 
 /// Whom a member talks to. It also listens to any other with a key of the cluster's, which may
 /// have joined since.
 #[derive(Clone, Debug, Default)]
 pub struct Contacts {
-    /// Those to dial.
+    /// The peers to dial.
     pub peers: Vec<Contact>,
-    /// Those that were removed. They must be turned away, and told so.
-    pub refused: Vec<PeerId>,
+    /// The members that were removed. They must be turned away, and told so.
+    pub refused: Vec<MemberId>,
     /// Keys that are older than these must be turned away too.
     pub key_generations: KeyGenerations,
 }

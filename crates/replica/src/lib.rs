@@ -1,85 +1,64 @@
 //! One member of a cluster, without I/O.
 //!
-//! A [`Replica`] takes [`Input`]s and gives [`Output`]s. Whoever drives it, the server or the
-//! simulator, supplies the time, carries the messages and runs the storage jobs on workers
-//! of their own.
+//! ```text
+//!                ┌───────────────── Replica ─────────────────┐
+//! Host ⇄ Driver ⇄│ ordering ── Work ──▶ execution ─▶ machine │
+//!                │          ◀─ Report ─                      │
+//!                └───────────────────────────────────────────┘
+//! ```
 //!
-//! A write goes through these modules in turn:
+//! A [`Host`], which is the server or the simulator, supplies the time, carries the messages and runs
+//! the storage [`Job`]s. Its [`Driver`] passes those to and from any number of [`Replica`]s.
 //!
-//! | Module | Does |
+//! Each module imports only from those below it in this table, and neither half of a replica imports
+//! the other.
+//!
+//! | Module | Is about |
 //! |---|---|
-//! | `origin` | Packs this member's commands into batches |
-//! | `lanes` | Holds every member's batches, and knows which are certified |
-//! | `gate` | Parks engine messages until their batches are held |
-//! | `journal` | Groups log records, and holds messages until their write is synced |
-//! | `history` | Keeps decisions in order |
-//! | `apply` | Runs decided batches on the state machine |
-//!
-//! Beside them are `reads` (the barrier), `peers` (heartbeats), `clock` (the steady clock), `ranking`
-//! (who should lead), `roster` and `epoch` (membership), `charter`, `rollback` and `fork` (identity),
-//! `audit` (comparing states), `chase` (catch-up timing), `courier` (grouping messages), `snapshot`
-//! (checkpoints) and `migration` (what earlier releases stored).
-//! Under HotStuff, `trust` adds what it takes to believe no single member.
+//! | `driver` | The groups of one host, their requests, and stopping them |
+//! | `replica` | Opening a replica, and passing messages between its halves |
+//! | `crash`, `byzantine` | The two fault models, behind ordering's seams |
+//! | `ordering` | Agreeing on the log with the peers, and delivering it |
+//! | `execution` | Running the log on the state machine, and saving its state |
+//! | `work`, `interface` | The messages between the halves, and those to the driver |
+//! | `storage` | Blocking work on the log and the store |
+//! | `config`, `error` | What a replica is told at boot, and why it stops |
+//! | `protocol` | Every message and stored form, as plain data |
 //!
 //! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
 
 #![warn(clippy::disallowed_methods)]
 
-mod agenda;
-mod apply;
-mod audit;
-mod batch;
-mod charter;
-mod chase;
-mod clock;
+mod byzantine;
 mod config;
-mod control;
-mod courier;
-mod epoch;
+mod crash;
+mod driver;
 mod error;
-mod fork;
-mod full_disk;
-mod gate;
-mod history;
+mod execution;
 mod interface;
-mod journal;
-mod lanes;
-mod machine;
-mod median;
-mod migration;
-mod origin;
-mod packing;
-mod peers;
-mod post;
-mod ranking;
-mod readiness;
-mod reads;
+mod ordering;
+mod protocol;
 mod replica;
-mod rollback;
-mod roster;
-mod snapshot;
 mod storage;
-mod trust;
-mod underway;
-mod version;
-mod wire;
+mod work;
 
+#[cfg(feature = "adversary")]
+pub use byzantine::adversary::{Adversary, Lie};
+pub use byzantine::{Client, LightClient};
 pub use config::{
-    COMMAND_BYTES_MAX, Config, Limits, MESSAGE_BYTES_MAX, NO_QUORUM_TIMEOUT, REQUEST_TIMEOUT,
+    ByzantineConfig, Config, Limits, MESSAGE_BYTES_MAX, NO_QUORUM_TIMEOUT, REQUEST_TIMEOUT,
 };
-pub use control::{KeyGenerations, KeyHolder};
-pub use epoch::EngineMaker;
-pub use error::{Fault, RequestError};
-pub use interface::{Contacts, Input, Output, Priority, RequestId, Time, Uptime};
-pub use machine::{Context, Environment, LogTime, StateMachine};
-pub use replica::{Checked, ClockState, Opened, PeerStatus, Replica, Status, check};
-pub use rollback::SyncMark;
-pub use roster::{Change, Contact, HOTSTUFF_MEMBERS_MIN, PeerId, Refusal};
-pub use snapshot::{Seed, SnapshotJob, SnapshotWorker, StatePart};
-pub use storage::{Completion, LogJob, LogWorker, ReadJob};
-pub use trust::{
-    Attestation, CLIENTS_MAX, Client, ClientId, ClientInput, ClientKey, ClientOutput, Exhibit,
-    Forged, Handover, Liar, Lie, LineId, Lineage, Lineup, RECEIPT_BYTES_MAX, Trust,
+pub use driver::{Answer, Driver, Event, Host};
+pub use error::{Fault, Forged};
+pub use interface::{
+    ClientConnection, ClientMessage, Contacts, FoundersMet, Operation, Priority, Reply,
+    SavedCheckpoint, Time, Uptime,
 };
-pub use version::Version;
-pub use wire::PROTOCOL_VERSION;
+pub use ordering::{ClockState, EngineMaker, PeerStatus, Status};
+pub use protocol::{
+    Attestation, CLIENTS_MAX, Change, ClientId, ClientKey, Contact, EpochChangeProof, Equivocation,
+    GroupId, HOTSTUFF_MEMBERS_MIN, KeyGenerations, KeyHolder, MemberId, RECEIPT_BYTES_MAX, Refusal,
+    SyncMark, ValidatorSet, Warrant,
+};
+pub use replica::{Checked, Opened, Replica, check};
+pub use storage::{Completion, Job, Seed, Worker, WorkerKind, export_part};

@@ -7,13 +7,21 @@ use std::path::{Path, PathBuf};
 
 /// One line that names the file and the cause.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct FileError(pub String);
+#[error("{message}")]
+pub struct FileError {
+    /// The line.
+    pub message: String,
+    /// What the operating system has said, if the failure is its own.
+    pub cause: Option<io::Error>,
+}
 
 impl FileError {
     /// For `map_err`.
     pub fn of(action: &str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self(format!("cannot {action} {}: {cause}", path.into().display()))
+        move |cause| Self {
+            message: format!("cannot {action} {}: {cause}", path.into().display()),
+            cause: Some(cause),
+        }
     }
 }
 
@@ -73,7 +81,7 @@ pub fn sync_parent(path: &Path) -> Result<(), FileError> {
 /// Fails if there is a directory with anything in it.
 pub fn check_vacant(path: &Path) -> Result<(), FileError> {
     match fs::read_dir(path).is_ok_and(|mut files| files.next().is_some()) {
-        true => Err(FileError(format!("{} is not empty", path.display()))),
+        true => Err(FileError { message: format!("{} is not empty", path.display()), cause: None }),
         false => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 //! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
 
 pub mod files;
+pub mod names;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -22,11 +23,11 @@ impl SettingsFile {
     /// Reads the file at `path`.
     pub fn read(path: &Path) -> Result<Self, String> {
         let text = std::fs::read_to_string(path).map_err(files::FileError::of("read", path));
-        let text = text.map_err(|error| error.0)?;
+        let text = text.map_err(|error| error.message)?;
         Ok(Self::new(&path.display().to_string(), &text))
     }
 
-    /// The same for text that has been read.
+    /// Takes text that has been read from `path`.
     pub fn new(path: &str, text: &str) -> Self {
         Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() }
     }
@@ -42,7 +43,7 @@ impl SettingsFile {
         self.parse_formats(supported..=supported)
     }
 
-    /// The same, where `T` can read each of several formats.
+    /// Its contents, if its `format` is among the `supported` ones, which `T` must all read.
     pub fn parse_formats<T: DeserializeOwned>(
         &self,
         supported: RangeInclusive<u32>,

@@ -4,9 +4,8 @@ use std::hash::{Hash, Hasher};
 use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use hedgerow::Table;
 use hedgerow_database::Database;
-use hedgerow_replica::{Context, Environment, LogTime, StateMachine};
+use hedgerow_machine::{Context, Environment, LogTime, StateMachine, Table};
 use siphasher::sip::SipHasher13;
 
 use crate::etcd::Chronicle;
@@ -46,8 +45,8 @@ impl Audited {
 
     fn chronicle(&self, expired_between: Option<[LogTime; 2]>) {
         let chronicle = &mut lock(&self.record).chronicle;
-        if self.database.etcd.revision() > chronicle.revision() {
-            chronicle.follow(&self.database.etcd, expired_between);
+        if self.database.etcd().revision() > chronicle.revision() {
+            chronicle.follow(self.database.etcd(), expired_between);
         }
     }
 
@@ -67,7 +66,7 @@ impl Audited {
 
 impl StateMachine for Audited {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
-        self.step((command, context.random()));
+        self.step((command, context.random(), u32::from(context.version())));
         lock(&self.record).time.on_command(command, context.now());
         let reply = self.database.apply(command, context);
         self.chronicle(None);

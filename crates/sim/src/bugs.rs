@@ -5,8 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use hedgerow_consensus::{
-    Alarm, Cut, Decision, Effect, Engine, Incarnation, Mark, MemberId, Outbox, Position, Report,
-    Urgency, View,
+    Alarm, Cut, Decision, Effect, Effects, EffectsOf, Engine, Incarnation, LogPosition,
+    MemberIndex, ReadIndex, Report, Urgency, View,
 };
 
 /// A deliberate fault in every member.
@@ -22,14 +22,17 @@ pub enum Bug {
     WallClockAsUptime,
     /// A member compares uptimes across a reboot of its machine.
     UnnoticedReboot,
+    /// A member says that it supports a cluster version that its release does not.
+    OverstatedVersion,
 }
 
-const NAMES: [(Bug, &str); 5] = [
+const NAMES: [(Bug, &str); 6] = [
     (Bug::ReplyBeforeSync, "reply-before-sync"),
     (Bug::ReusedTopPriority, "reused-top-priority"),
     (Bug::ReadWithoutBarrier, "read-without-barrier"),
     (Bug::WallClockAsUptime, "wall-clock-as-uptime"),
     (Bug::UnnoticedReboot, "unnoticed-reboot"),
+    (Bug::OverstatedVersion, "overstated-version"),
 ];
 
 impl FromStr for Bug {
@@ -47,14 +50,15 @@ impl fmt::Display for Bug {
     }
 }
 
+/// An engine, with a bug if one is to be planted in it.
 pub(crate) struct Planted<E> {
     pub(crate) engine: E,
     pub(crate) bug: Option<Bug>,
 }
 
 impl<E: Engine> Planted<E> {
-    fn relay(&mut self, out: &mut Outbox<Self>, call: impl FnOnce(&mut E, &mut Outbox<E>)) {
-        let mut inner = Outbox::new(out.write());
+    fn relay(&mut self, out: &mut EffectsOf<Self>, call: impl FnOnce(&mut E, &mut EffectsOf<E>)) {
+        let mut inner = Effects::new(out.write());
         call(&mut self.engine, &mut inner);
         for effect in inner.into_effects() {
             match effect {
@@ -79,15 +83,15 @@ impl<E: Engine> Engine for Planted<E> {
         self.engine.start(if self.bug == Some(Bug::ReusedTopPriority) { 1 } else { incarnation });
     }
 
-    fn resolve(&mut self, mark: Mark) -> Option<Position> {
-        if self.bug == Some(Bug::ReadWithoutBarrier) { Some(0) } else { self.engine.resolve(mark) }
+    fn resolve(&mut self, index: ReadIndex) -> Option<LogPosition> {
+        if self.bug == Some(Bug::ReadWithoutBarrier) { Some(0) } else { self.engine.resolve(index) }
     }
 
-    fn handle(&mut self, from: MemberId, message: E::Message, out: &mut Outbox<Self>) {
+    fn handle(&mut self, from: MemberIndex, message: E::Message, out: &mut EffectsOf<Self>) {
         self.relay(out, |engine, out| engine.handle(from, message, out));
     }
 
-    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         self.relay(out, |engine, out| engine.poll(view, alarm, out));
     }
 
@@ -107,27 +111,27 @@ impl<E: Engine> Engine for Planted<E> {
         self.engine.live_records()
     }
 
-    fn vet(&self, first: Position, decisions: &mut [Decision]) -> bool {
+    fn vet(&self, first: LogPosition, decisions: &mut [Decision]) -> bool {
         self.engine.vet(first, decisions)
     }
 
-    fn learn(&mut self, position: Position, decision: &Decision) {
+    fn learn(&mut self, position: LogPosition, decision: &Decision) {
         self.engine.learn(position, decision);
     }
 
-    fn skip_to(&mut self, position: Position, note: &[u8]) {
-        self.engine.skip_to(position, note);
+    fn skip_to(&mut self, position: LogPosition, payload: &[u8]) {
+        self.engine.skip_to(position, payload);
     }
 
-    fn touched(&self) -> Mark {
-        self.engine.touched()
+    fn read_index(&self) -> ReadIndex {
+        self.engine.read_index()
     }
 
     fn report(&self) -> Report {
         self.engine.report()
     }
 
-    fn leader(&self) -> Option<MemberId> {
+    fn leader(&self) -> Option<MemberIndex> {
         self.engine.leader()
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_consensus::{
-    Alarm, CommitRule, Cut, Effect, Engine, HotStuff, Instant, Keyring, LaneCertificate, MemberId,
-    MemberSet, Notary, Outbox, Realm, Scheme, Seat, Signer, Tip, Topic, View, WriteId,
+    Alarm, CommitRule, Cut, Effect, Effects, Engine, HotStuff, Instant, Keyring, LaneCertificate,
+    MemberIndex, MemberSet, QuorumConfig, Scheme, Signer, SigningContext, SigningDomain, Tip,
+    Topic, View, WriteId,
 };
 
 type Message = <HotStuff as Engine>::Message;
@@ -29,49 +30,60 @@ struct Assembly {
     engines: Vec<(HotStuff, Cut)>,
     lane: Vec<LaneCertificate>,
     dead: MemberSet,
-    wire: VecDeque<(MemberId, MemberId, Message)>,
+    wire: VecDeque<(MemberIndex, MemberIndex, Message)>,
     cost: Cost,
 }
 
 impl Assembly {
     fn new(members: usize, rule: CommitRule) -> Self {
-        let realm = Realm { cluster: 1, scheme: Scheme::Simulated };
-        let signers = Vec::from_iter((0..members).map(|it| Signer::new([it as u8; 32], realm)));
-        let keyring = Keyring::new(&Vec::from_iter(signers.iter().map(Signer::public_key)), realm);
+        let domain = SigningDomain { cluster: 1, scheme: Scheme::Simulated };
+        let signers = Vec::from_iter((0..members).map(|it| Signer::new([it as u8; 32], domain)));
+        let keyring = Keyring::new(&Vec::from_iter(signers.iter().map(Signer::public_key)), domain);
         let engine = |(me, signer): (_, &Signer)| {
-            let (seat, signer) = (Seat::among_liars(me, members, 0), signer.clone());
-            let notary = Notary { epoch: 1, seat, signer, keyring: keyring.clone() };
-            (HotStuff::new(Arc::new(notary), rule), Cut::default())
+            let (quorums, signer) = (QuorumConfig::byzantine(me, members, 0), signer.clone());
+            let signing_context =
+                SigningContext { epoch: 1, quorums, signer, keyring: keyring.clone() };
+            (HotStuff::new(Arc::new(signing_context), rule), Cut::default())
         };
         let engines = signers.iter().enumerate().map(engine).collect();
         let (lane, dead, wire, cost) = Default::default();
         Self { signers, keyring, engines, lane, dead, wire, cost }
     }
 
-    fn seat(&self) -> Seat {
-        Seat::among_liars(0, self.engines.len(), 0)
+    fn quorums(&self) -> QuorumConfig {
+        QuorumConfig::byzantine(0, self.engines.len(), 0)
     }
 
     /// Certifies one more batch.
     fn write(&mut self) {
         let height = self.lane.pop().map_or(1, |last| last.tip.height + 1);
-        let tip = Tip { member: MemberId(1), height, digest: [0; 32] };
+        let tip = Tip { member: MemberIndex(1), height, digest: [0; 32] };
         let statement = tip.statement(1, Topic::Custody);
-        let signers = &self.signers[..self.seat().quorum()];
+        let signers = &self.signers[..self.quorums().quorum()];
         let signatures = Vec::from_iter(signers.iter().map(|signer| signer.sign(&statement)));
-        let certificate = self.keyring.join(&statement, (0..).map(MemberId).zip(&signatures));
+        let certificate = self.keyring.join(&statement, (0..).map(MemberIndex).zip(&signatures));
         self.lane.extend(certificate.map(|certificate| LaneCertificate { tip, certificate }));
     }
 
     /// Gives a member a message, if there is one, and its turn.
-    fn step(&mut self, me: MemberId, mail: Option<(MemberId, Message)>) {
-        let ((engine, ordered), mut out) = (&mut self.engines[me.index()], Outbox::new(WriteId(1)));
+    fn step(&mut self, me: MemberIndex, mail: Option<(MemberIndex, Message)>) {
+        let ((engine, ordered), mut out) =
+            (&mut self.engines[me.index()], Effects::new(WriteId(1)));
         mail.into_iter().for_each(|(from, message)| engine.handle(from, message, &mut out));
         let entries = self.lane.iter().map(|lane| lane.tip.entry());
         let pending = &entries.filter(|entry| !ordered.reaches(entry)).collect();
         let (round_time, absent, certified) = (Duration::from_millis(1), self.dead, &self.lane[..]);
-        let view =
-            View { pending, ordered, round_time, absent, candidates: &[], certified, clock: 1 };
+        let view = View {
+            pending,
+            ordered,
+            round_time,
+            absent,
+            unfit: MemberSet::default(),
+            candidates: &[],
+            certified,
+            clock: 1,
+            is_clock_guessed: false,
+        };
         engine.poll(view, &mut Alarm::new(Instant::default()), &mut out);
         for effect in out.into_effects() {
             match effect {
@@ -88,7 +100,7 @@ impl Assembly {
 
     /// Runs until all is quiet, and returns what that took. Each of the leader's next `blocks` has a new batch.
     fn run(&mut self, mut blocks: usize) -> Cost {
-        self.seat().all().without(self.dead).iter().for_each(|member| self.step(member, None));
+        self.quorums().all().without(self.dead).iter().for_each(|member| self.step(member, None));
         while let Some((from, to, message)) = self.wire.pop_front() {
             let [in_lists, in_aggregates] = message.authenticators();
             if from != to {
@@ -101,7 +113,7 @@ impl Assembly {
             }
             self.step(to, Some((from, message)));
         }
-        let mut living = self.seat().all().without(self.dead).iter();
+        let mut living = self.quorums().all().without(self.dead).iter();
         let last = self.lane.last().expect("something was written").tip.entry();
         assert!(
             living.all(|it| self.engines[it.index()].1.reaches(&last)),
@@ -129,7 +141,7 @@ pub fn census(members: usize, rule: CommitRule) -> [Cost; 2] {
         assembly.run(more)
     };
     let [_, one, two] = [0, 0, 1].map(|more| write(&mut assembly, more));
-    assembly.dead.insert(MemberId(0));
+    assembly.dead.insert(MemberIndex(0));
     let [with_change, without] = [0, 0].map(|more| write(&mut assembly, more));
     [two.beyond(one), with_change.beyond(without)]
 }

@@ -24,7 +24,7 @@ pub(crate) fn strike(world: &mut World, rng: &mut impl RngExt) -> Result<(), Vio
     let victim = favourite.unwrap_or_else(|| rng.random_range(0..members));
     let other = rng.random_range(0..members);
 
-    match rng.random_range(0..25) {
+    match rng.random_range(0..26) {
         0 | 1 => world.crash(victim, crash(rng)),
         2..=5 => {
             world.crash(victim, crash(rng));
@@ -64,7 +64,8 @@ pub(crate) fn strike(world: &mut World, rng: &mut impl RngExt) -> Result<(), Vio
             }
         }
         18 => world.disk(victim).set_full(true),
-        19 | 20 => heal(world, &[victim, other], rng)?,
+        19 => world.stall_execution(victim, round * rng.random_range(1..100)),
+        20 | 21 => heal(world, &[victim, other], rng)?,
         _ => heal(world, &Vec::from_iter(0..members), rng)?,
     }
     Ok(())
@@ -91,7 +92,11 @@ fn bad_link(round: Duration, rng: &mut impl RngExt) -> Link {
 }
 
 /// Starts a member that is down, sometimes after letting it die during recovery too.
-fn restart(world: &mut World, member: usize, rng: &mut impl RngExt) -> Result<(), Violation> {
+pub(crate) fn restart(
+    world: &mut World,
+    member: usize,
+    rng: &mut impl RngExt,
+) -> Result<(), Violation> {
     while !world.is_up(member) {
         let dies = rng.random_bool(0.15);
         world.disk(member).fail_after(dies.then(|| rng.random_range(0..8)));
@@ -99,6 +104,9 @@ fn restart(world: &mut World, member: usize, rng: &mut impl RngExt) -> Result<()
         world.disk(member).fail_after(None);
         match outcome {
             Ok(()) => {}
+            Err(Fault::UnknownVersion { needed, .. }) if needed > world.release(member) => {
+                world.install(member, needed)
+            }
             Err(fault) if fault.is_disk_full() || world.excuses(member, &fault) => break,
             Err(Fault::Disk(DiskError::Io { .. })) if dies => world.crash(member, crash(rng)),
             Err(fault) => {

@@ -1,7 +1,7 @@
 //! The deterministic simulator.
 //!
-//! A [`World`] runs the real replica, log, recovery, sessions and keyspace on a simulated clock,
-//! network and disk. [`run()`] plays one seed on it: random faults and changes of members under
+//! A [`World`] runs the real driver, replica, log, recovery, sessions and keyspace on a simulated clock,
+//! network and disk. [`run()`] plays one seed on it: random faults, upgrades and changes of members under
 //! load, then a healed majority that must make progress, then a healed cluster that must converge
 //! and fall silent.
 //!
@@ -15,6 +15,7 @@
 //! | Rollback | A member whose disk went back in time becomes ready |
 //! | Watch | An etcd watcher misses an event, or is told of progress that it has not made |
 //! | Lease | An etcd lease ends too soon or too late |
+//! | Version | The cluster version rises beyond a member's release, or does not rise once it can |
 //! | Progress | A healed majority does not answer, or a healed cluster does not settle |
 
 #![warn(clippy::disallowed_methods)]
@@ -30,6 +31,7 @@ mod operator;
 mod run;
 mod traffic;
 mod true_time;
+mod upgrade;
 mod violation;
 mod world;
 
@@ -39,4 +41,4 @@ pub use history::{Action, History, Workload};
 pub use run::{Report, Scenario, run};
 pub use traffic::{Arrivals, Sample, Traffic};
 pub use violation::Violation;
-pub use world::{ConnectionId, Crash, Link, Petition, Setup, Tracer, World};
+pub use world::{ConnectionId, Crash, Link, RequestTicket, Setup, Tracer, World};

@@ -2,7 +2,7 @@
 
 use hedgerow_consensus::EngineKind;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{Change, PeerId, Status};
+use hedgerow_replica::{Change, MemberId, Status};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -29,8 +29,8 @@ struct Snapshot {
     last_frame: u64,
 }
 
-fn id(member: usize) -> PeerId {
-    PeerId(member as u64)
+fn id(member: usize) -> MemberId {
+    MemberId(member as u64)
 }
 
 impl Operator {
@@ -39,8 +39,8 @@ impl Operator {
         let (&through, &victim) =
             (members.choose(rng).unwrap_or(&0), members.choose(rng).unwrap_or(&0));
         let victim = world.leader().filter(|_| rng.random_bool(0.3)).unwrap_or(victim);
-        // Without one honest voter, the rest might be too few to bear the liars.
-        let liar = members.iter().copied().find(|&member| world.is_liar(member));
+        // Without one honest voter, the rest might be too few to bear the Byzantine members.
+        let liar = members.iter().copied().find(|&member| world.is_byzantine(member));
         let victim = liar.unwrap_or(victim);
         let has_hosts = world.hosts() < world.setup().members + HOSTS_ADDED_MAX;
         let may_lose_a_disk = has_hosts && liar.is_none() && self.can_spare_a_disk(world);

@@ -9,6 +9,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::operator::Operator;
+use crate::upgrade::Upgrade;
 use crate::{
     Action, Bug, ConnectionId, Crash, History, Setup, Tracer, Violation, Workload, World, etcd,
     faults,
@@ -63,6 +64,10 @@ impl Scenario {
 pub struct Report {
     /// How often the members or the engine changed.
     pub changes: u32,
+    /// Whether the cluster version rose amid the faults.
+    pub has_upgraded: bool,
+    /// How often a member went back to the earlier release, while the version was held.
+    pub rollbacks: u32,
     /// The client operations that succeeded.
     pub operations: usize,
     /// The snapshots that members loaded, from their own disks or from peers.
@@ -117,6 +122,7 @@ impl Run {
         self.corrupt(liars);
         let round = self.world.setup().round();
         let mut operator = self.rng.random_bool(0.6).then(Operator::default);
+        let mut upgrade = self.rng.random_bool(0.5).then(|| Upgrade::new(&mut self.rng));
         let mut etcd = has_etcd_clients.then(etcd::Load::default);
         for _ in 0..FAULTS {
             for _ in 0..self.rng.random_range(0..2 * BURSTS_PER_FAULT) {
@@ -126,6 +132,9 @@ impl Run {
                 self.pass(pause);
                 if let Some(operator) = operator.as_mut().filter(|_| self.rng.random_bool(0.06)) {
                     operator.act(&mut self.world, &mut self.rng);
+                }
+                if let Some(upgrade) = upgrade.as_mut().filter(|_| self.rng.random_bool(0.06)) {
+                    upgrade.act(&mut self.world, &mut self.rng)?;
                 }
                 if switches_engines && self.rng.random_bool(0.06) {
                     let engine = *EngineKind::CRASH_TOLERANT
@@ -144,6 +153,7 @@ impl Run {
             self.world.check()?;
         }
 
+        let has_upgraded = self.world.version() == World::NEXT_VERSION;
         let has_settled = operator.is_some();
         if let Some(operator) = operator {
             self.finish_changes(operator)?;
@@ -156,6 +166,9 @@ impl Run {
                 members => break members?,
             }
         };
+        if upgrade.is_some() {
+            self.finish_upgrade()?;
+        }
         let reader = members.iter().copied().find(|it| self.world.members().contains(it));
         let reader = reader.unwrap_or_else(|| self.world.members()[0]);
         self.insist(reader, |run| run.history.final_reads())?;
@@ -164,10 +177,41 @@ impl Run {
         let etcd_operations = etcd.map_or(Ok(0), |load| self.finish_etcd(load, reader))?;
         Ok(Report {
             changes: self.world.epoch() - 1,
+            has_upgraded,
+            rollbacks: upgrade.map_or(0, |upgrade| upgrade.rollbacks),
             operations: self.history.successes() + etcd_operations,
             snapshots_loaded: self.world.snapshots_loaded(),
             trace: self.world.trace_digest(),
         })
+    }
+
+    /// Installs the next release everywhere and lifts any hold. The version must then rise by itself, unless a
+    /// Byzantine member keeps it back by its silence.
+    fn finish_upgrade(&mut self) -> Result<(), Violation> {
+        let members = self.world.members();
+        if members != self.honest_members() {
+            return Ok(());
+        }
+        for member in members {
+            if self.world.release(member) < World::NEXT_VERSION {
+                self.world.install(member, World::NEXT_VERSION);
+                faults::restart(&mut self.world, member, &mut self.rng)?;
+            }
+        }
+        let deadline = self.world.now() + PATIENCE;
+        while self.world.version() < World::NEXT_VERSION {
+            let through = *self.world.members().choose(&mut self.rng).expect("there are members");
+            self.world.ask_for(through, Change::ReleaseVersion);
+            self.pass(QUIET / 3);
+            if self.world.now() > deadline {
+                self.world.check()?;
+                self.world.note_statuses();
+                return Err(Violation::Version(
+                    "it does not rise, although every member supports the next".into(),
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn finish_etcd(&mut self, mut load: etcd::Load, member: usize) -> Result<usize, Violation> {
@@ -188,7 +232,7 @@ impl Run {
         let mut members = self.honest_members();
         members.shuffle(&mut self.rng);
         let (size, quorum) =
-            (members.len(), self.world.setup().seat(self.world.members().len()).quorum());
+            (members.len(), self.world.setup().quorums(self.world.members().len()).quorum());
         // A cluster is founded by all its members, and only then is a majority enough.
         let founded =
             |member| has_settled || self.world.status(member).is_some_and(|it| it.founded);
@@ -203,14 +247,18 @@ impl Run {
     }
 
     fn honest_members(&self) -> Vec<usize> {
-        self.world.members().into_iter().filter(|&member| !self.world.is_liar(member)).collect()
+        self.world
+            .members()
+            .into_iter()
+            .filter(|&member| !self.world.is_byzantine(member))
+            .collect()
     }
 
-    /// Makes liars of `count` members, or of as many as the seed says. Founding takes all, so they
+    /// Makes Byzantine members of `count` members, or of as many as the seed says. Founding takes all, so they
     /// wait until that is done.
     fn corrupt(&mut self, count: Option<usize>) {
         let mut members = self.world.members();
-        let borne = self.world.setup().seat(members.len()).liars();
+        let borne = self.world.setup().quorums(members.len()).max_byzantine();
         if count.unwrap_or(borne) == 0 || (count.is_none() && self.rng.random_bool(0.2)) {
             return;
         }
@@ -232,7 +280,7 @@ impl Run {
         }
     }
 
-    /// Only once all is healed and has settled is it known who makes a majority. Every newcomer
+    /// Only once all is healed and has settled is it known who makes a majority. Every learner
     /// must vote by then, and all then lose power, to come back a majority at a time.
     fn finish_changes(&mut self, mut operator: Operator) -> Result<(), Violation> {
         let (hosts, deadline) =
@@ -337,11 +385,12 @@ impl Run {
             if converged && self.world.disks_idle_for() >= quiet {
                 return Ok(());
             }
-            // A liar can always keep the others writing, with its batches or by asking for copies.
+            // A Byzantine member can always keep the others writing, with its batches or by asking for copies.
             // So they need fall silent only once it has.
             if converged && self.world.now() + PATIENCE / 2 > deadline {
-                let liars =
-                    Vec::from_iter((0..self.world.hosts()).filter(|&it| self.world.is_liar(it)));
+                let liars = Vec::from_iter(
+                    (0..self.world.hosts()).filter(|&it| self.world.is_byzantine(it)),
+                );
                 liars.into_iter().for_each(|liar| self.world.set_paused(liar, true));
             }
             if self.world.now() > deadline {

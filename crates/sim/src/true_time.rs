@@ -10,7 +10,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use hedgerow_replica::LogTime;
+use hedgerow_machine::LogTime;
 use siphasher::sip::SipHasher13;
 
 /// The true time at which every simulation starts.

@@ -24,6 +24,9 @@ pub enum Violation {
     /// Log time did not keep pace with the true time.
     #[error("time: {0}")]
     Time(String),
+    /// The cluster version rose although it was held, or a member did not support it.
+    #[error("version: {0}")]
+    Version(String),
     /// The cluster did not move on, or did not come to rest.
     #[error("progress: {0}")]
     Progress(String),

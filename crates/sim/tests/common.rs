@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hedgerow::Engine;
+use hedgerow_consensus::EngineKind as Engine;
 use hedgerow_disk::{Caching, Directory, MemoryDirectory};
 use hedgerow_replica::Limits;
 use hedgerow_sim::{ConnectionId, Crash, Setup, Traffic, World};

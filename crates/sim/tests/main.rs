@@ -2,9 +2,9 @@
 //!
 //! All are one program, which is linked once.
 
+mod byzantine;
 mod common;
 mod conformance;
 mod ledger;
-mod liars;
 mod seeds;
 mod weather;

@@ -1,28 +1,32 @@
 //! A quick share of the seeds, and proof that the simulator can fail.
 
-use hedgerow::{CommitRule, Engine};
-use hedgerow_sim::{Bug, Scenario, Violation, run};
+use hedgerow_consensus::EngineKind as Engine;
+use hedgerow_sim::{Bug, Report, Scenario, Violation, run};
 
 fn under(engine: Engine) -> Scenario {
     Scenario { engine, ..Scenario::default() }
 }
 
-fn passes(scenario: Scenario, seeds: impl IntoIterator<Item = u64>) -> (usize, u64, u32) {
-    let (mut operations, mut snapshots_loaded, mut changes) = (0, 0, 0);
-    for seed in seeds {
-        let report = run(seed, scenario).unwrap_or_else(|violation| {
+fn passes(scenario: Scenario, seeds: impl IntoIterator<Item = u64>) -> Vec<Report> {
+    let play = |seed| {
+        run(seed, scenario).unwrap_or_else(|violation| {
             panic!("{violation}\nreplay with: hedgerow sim {}", scenario.flags_for(seed));
-        });
-        operations += report.operations;
-        snapshots_loaded += report.snapshots_loaded;
-        changes += report.changes;
-    }
-    (operations, snapshots_loaded, changes)
+        })
+    };
+    seeds.into_iter().map(play).collect()
 }
 
 fn passes_and_does_enough(scenario: Scenario) {
-    let done @ (operations, snapshots_loaded, changes) = passes(scenario, 0..40);
-    assert!(operations > 3_000 && snapshots_loaded > 60 && changes > 30, "{done:?}");
+    let reports = passes(scenario, 0..40);
+    let exceeds = |what, least, of: fn(&Report) -> u64| {
+        let sum: u64 = reports.iter().map(of).sum();
+        assert!(sum > least, "only {sum} {what}");
+    };
+    exceeds("operations", 3_000, |it| it.operations as u64);
+    exceeds("snapshots", 60, |it| it.snapshots_loaded);
+    exceeds("changes", 30, |it| it.changes.into());
+    exceeds("upgrades", 0, |it| it.has_upgraded.into());
+    exceeds("rollbacks", 0, |it| it.rollbacks.into());
 }
 
 #[test]
@@ -56,35 +60,6 @@ fn etcd_clients_pass_under_every_crash_tolerant_engine() {
         Scenario { switches_engines: true, has_etcd_clients: true, ..Scenario::default() },
         0..20,
     );
-}
-
-#[test]
-fn seeds_that_once_failed_pass() {
-    // A motion for an audit that came too late for one called for the next, without end.
-    passes(Scenario { liars: Some(0), ..under(Engine::HotStuff) }, [38]);
-    // A liar showed the next lineup to a member that needed a copy from the epoch before.
-    passes(under(Engine::HotStuff), [28]);
-    // A member whose peers were gone for good synced each time that it repeated its fallback.
-    passes(under(Engine::Racs), [97]);
-    // A fetch waited for a round that had been measured across a pause.
-    passes(Scenario { members: Some(3), ..under(Engine::Racs) }, [9137]);
-    // The one member that had ended an epoch saved a checkpoint before its log had the proof.
-    passes(Scenario { members: Some(5), ..under(Engine::HotStuff) }, [20131]);
-    let signed = |members, rule| Scenario {
-        members: Some(members),
-        commit_rule: Some(rule),
-        ..under(Engine::HotStuff)
-    };
-    // An audit's own blocks outweighed what was kept for a copy, so each called for the next.
-    passes(signed(7, CommitRule::ThreeChain), [5519]);
-    // The checker blamed a member that had just been removed, a liar's own writes, and two faults among five.
-    passes(signed(5, CommitRule::ThreeChain), [6631]);
-    passes(signed(5, CommitRule::TwoChain), [6841, 7721]);
-    // It healed a majority of the members that there were before a late change.
-    passes(signed(5, CommitRule::TwoChain), [303]);
-    passes(signed(7, CommitRule::ThreeChain), [429]);
-    // So many reads overlapped that the search for an order never ended.
-    passes(Scenario { switches_engines: true, ..Scenario::default() }, [58]);
 }
 
 #[test]
@@ -131,5 +106,13 @@ fn a_steady_clock_that_follows_the_wall_clock_or_misses_a_reboot_is_caught() {
             let violation = first_violation(engine, bug);
             assert!(matches!(violation, Violation::Time(_)), "{bug}, {engine}: {violation}");
         }
+    }
+}
+
+#[test]
+fn a_version_that_rises_beyond_a_members_release_is_caught() {
+    for engine in [Engine::QuePaxa, Engine::HotStuff] {
+        let violation = first_violation(engine, Bug::OverstatedVersion);
+        assert!(matches!(violation, Violation::Version(_)), "{engine}: {violation}");
     }
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use hedgerow::Engine;
+use hedgerow_consensus::EngineKind as Engine;
 use hedgerow_sim::{Arrivals, Crash, Link, Sample, Setup, Traffic, World};
+
+use crate::common::{POWER_LOSS, send};
 
 const MS: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -302,4 +304,18 @@ fn racs_moves_the_lead_to_the_best_member_and_keeps_it_there() {
     lay_out(&mut world, 0, 3);
     watch(&mut world, &mut traffic, 5 * SECOND);
     assert_eq!(watch(&mut world, &mut traffic, 20 * SECOND).1, [3]);
+}
+
+#[test]
+fn a_member_of_racs_whose_peers_go_for_good_amid_a_fallback_stops_writing() {
+    for step in 0..20 {
+        let setup =
+            Setup { engine: Engine::Racs, hedge_delay: Some(Duration::ZERO), ..Setup::local(3) };
+        let mut world = started(setup);
+        send(&mut world, 1, "INCR n");
+        world.run_for(step * MS / 5);
+        [0, 2].into_iter().for_each(|member| world.crash(member, POWER_LOSS));
+        world.run_for(30 * SECOND);
+        assert!(world.disks_idle_for() > 10 * SECOND, "{step}: {:?}", world.disks_idle_for());
+    }
 }

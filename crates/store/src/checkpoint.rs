@@ -15,7 +15,7 @@ fn no_import() -> Error {
     Error::Invalid("no import is under way".into())
 }
 
-/// Named tables and a note, as they were when they were saved. Clones share them.
+/// Named tables and a metadata, as they were when they were saved. Clones share them.
 #[derive(Clone)]
 pub struct Checkpoint {
     pub(crate) image: Arc<Image>,
@@ -58,12 +58,12 @@ impl Checkpoint {
 
     /// What the owner saved beside the tables. It starts empty.
     pub fn note(&self) -> impl Read {
-        Note::new(&self.image)
+        Metadata::new(&self.image)
     }
 
-    /// The note's length.
+    /// The metadata's length.
     pub fn note_bytes(&self) -> u64 {
-        self.image.note_bytes()
+        self.image.metadata_bytes()
     }
 
     /// Takes the changes of tables that came from this checkpoint or were rebased on it. They go
@@ -102,22 +102,22 @@ impl Checkpoint {
     }
 }
 
-struct Note<'a> {
+struct Metadata<'a> {
     image: &'a Image,
     next_block: usize,
     rest: &'a [u8],
 }
 
-impl<'a> Note<'a> {
+impl<'a> Metadata<'a> {
     fn new(image: &'a Image) -> Self {
         Self { image, next_block: 0, rest: &[] }
     }
 }
 
-impl Read for Note<'_> {
+impl Read for Metadata<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.rest.is_empty() {
-            let block = self.image.note_block(self.next_block).map_err(io::Error::other)?;
+            let block = self.image.metadata_block(self.next_block).map_err(io::Error::other)?;
             (self.rest, self.next_block) = (block.unwrap_or_default(), self.next_block + 1);
         }
         self.rest.read(buffer)
@@ -156,15 +156,15 @@ impl Checkpointer {
         &self.latest
     }
 
-    /// Makes a new checkpoint durable, in a time that depends on the changes and the note. If
+    /// Makes a new checkpoint durable, in a time that depends on the changes and the metadata. If
     /// the disk is full, nothing has changed and it may be tried again.
     pub fn save(
         &mut self,
         changes: &Changes,
-        note: &mut dyn Read,
+        metadata: &mut dyn Read,
         replay_from: u64,
     ) -> Result<(), Error> {
-        let update = Update { tables: &changes.0, note, keeps_note: false, replay_from };
+        let update = Update { tables: &changes.0, metadata, keeps_metadata: false, replay_from };
         self.fuse.guard(|| self.file.checkpoint(update))?;
         self.latest = Checkpoint::new(self.file.current());
         Ok(())
@@ -179,14 +179,14 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Writes the export's next chunk to disk. Once that was the last, returns the note of the
+    /// Writes the export's next chunk to disk. Once that was the last, returns the metadata of the
     /// copy. An error ends the import.
     pub fn import(&mut self, chunk: &[u8]) -> Result<Option<impl Read + use<'_>>, Error> {
         let mut import = self.import.take().ok_or_else(no_import)?;
         if let Err(error) = import.feed(chunk) {
             return import.discard().and(Err(error));
         }
-        Ok(self.import.insert(import).whole_image().map(Note::new))
+        Ok(self.import.insert(import).whole_image().map(Metadata::new))
     }
 
     /// The import, once it is whole. It must be dropped before that is installed or discarded.

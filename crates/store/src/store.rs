@@ -171,7 +171,8 @@ impl Shared {
         self.journal.seal()?;
         let tables =
             &[TableChanges { name: TABLE.into(), clears: false, overlay: changes.clone() }];
-        let update = Update { tables, note: &mut io::empty(), keeps_note: false, replay_from };
+        let update =
+            Update { tables, metadata: &mut io::empty(), keeps_metadata: false, replay_from };
         self.fuse.guard(|| file.checkpoint(update))?;
         let (active, trie) = (layers.active.clone(), Arc::new(Trie::new(file.current(), TABLE)));
         self.layers.store(Arc::new(Layers { active, frozen: None, trie, ..*layers }));

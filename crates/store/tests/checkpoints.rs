@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 
 const NAMES: [&str; 2] = ["a", "b"];
 
-/// Each table's contents, and the note.
+/// Each table's contents, and the metadata.
 type State = ([BTreeMap<Vec<u8>, Vec<u8>>; 2], Vec<u8>);
 
 fn options(seed: u64) -> Options {
@@ -29,10 +29,10 @@ fn contents(table: &Table) -> BTreeMap<Vec<u8>, Vec<u8>> {
 
 fn state_of(checkpoint: &Checkpoint) -> State {
     checkpoint.verify().unwrap();
-    let (tables, mut note) = (NAMES.map(|name| contents(&checkpoint.table(name))), Vec::new());
+    let (tables, mut metadata) = (NAMES.map(|name| contents(&checkpoint.table(name))), Vec::new());
     assert!(checkpoint.tables().zip(&tables).all(|((_, keys), table)| keys == table.len() as u64));
-    checkpoint.note().read_to_end(&mut note).unwrap();
-    (tables, note)
+    checkpoint.note().read_to_end(&mut metadata).unwrap();
+    (tables, metadata)
 }
 
 struct Owner {
@@ -260,7 +260,7 @@ fn a_copy_ends_at_the_latest_checkpoint_however_the_donor_changes_meanwhile() {
             }
         }
         receiver.store.install(5).unwrap();
-        // Only a short copy, or one that has got as far as the note, misses a checkpoint.
+        // Only a short copy, or one that has got as far as the metadata, misses a checkpoint.
         let copied = states.iter().rposition(|state| *state == state_of(&receiver.latest()));
         assert!(copied.is_some_and(|at| at > 0 || chunks < 20), "seed {seed}");
     }

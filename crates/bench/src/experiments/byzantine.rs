@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use hedgerow::{Certificates, CommitRule};
 use hedgerow_consensus::{
-    Keyring, MemberId, MemberSet, Realm, Seat, Signer, Statement, Tally, Topic,
+    Keyring, MemberIndex, MemberSet, QuorumConfig, SignatureCollector, Signer, SigningDomain,
+    Statement, Topic,
 };
 use rustix::process::Signal;
 
@@ -125,12 +126,15 @@ pub fn certificates(lab: &Lab) -> anyhow::Result<Outcome> {
 }
 
 fn weigh(lab: &Lab, members: usize, scheme: Certificates) -> [String; 2] {
-    let (realm, quorum) = (Realm { cluster: 1, scheme }, Seat::among_liars(0, members, 0).quorum());
-    let signers = Vec::from_iter((0..members).map(|it| Signer::new([it as u8; 32], realm)));
-    let keyring = Keyring::new(&Vec::from_iter(signers.iter().map(Signer::public_key)), realm);
+    let (domain, quorum) =
+        (SigningDomain { cluster: 1, scheme }, QuorumConfig::byzantine(0, members, 0).quorum());
+    let signers = Vec::from_iter((0..members).map(|it| Signer::new([it as u8; 32], domain)));
+    let keyring = Keyring::new(&Vec::from_iter(signers.iter().map(Signer::public_key)), domain);
     let vote = Statement { epoch: 1, topic: Topic::Vote, slot: (0, 1), digest: [0; 32] };
-    let mut tally = Tally::new(vote);
-    (0..).zip(&signers).for_each(|(at, signer)| tally.add(MemberId(at), signer.sign(&vote), false));
+    let mut tally = SignatureCollector::new(vote);
+    (0..)
+        .zip(&signers)
+        .for_each(|(at, signer)| tally.add(MemberIndex(at), signer.sign(&vote), false));
     let certificate =
         tally.certify(&keyring, quorum, &mut MemberSet::default()).expect("all signed");
     let check = |_| {

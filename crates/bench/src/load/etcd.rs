@@ -2,11 +2,11 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hedgerow_etcd::Responses;
 use hedgerow_etcd::proto::{
     Done, PutRequest, RangeRequest, RequestOp, TxnRequest, WatchCreate, WatchRequest,
     WatchResponse, request_op, watch_request,
 };
+use hedgerow_server::etcd::Responses;
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -17,7 +17,7 @@ const BURSTS_IN_FLIGHT_MAX: usize = 1000;
 
 /// A gRPC connection that knows two calls.
 pub(super) struct Channel {
-    requests: hedgerow_etcd::Connection,
+    requests: hedgerow_server::etcd::Connection,
     room: Arc<Semaphore>,
     socket: std::net::TcpStream,
     runtime: Runtime,
@@ -33,14 +33,14 @@ impl Channel {
     }
 }
 
-async fn speak(socket: std::net::TcpStream) -> anyhow::Result<hedgerow_etcd::Connection> {
+async fn speak(socket: std::net::TcpStream) -> anyhow::Result<hedgerow_server::etcd::Connection> {
     socket.set_nodelay(true)?;
     socket.set_nonblocking(true)?;
-    Ok(hedgerow_etcd::Connection::open(tokio::net::TcpStream::from_std(socket)?).await?)
+    Ok(hedgerow_server::etcd::Connection::open(tokio::net::TcpStream::from_std(socket)?).await?)
 }
 
 /// Connects to a port on loopback.
-pub async fn etcd_client(port: u16) -> anyhow::Result<hedgerow_etcd::Connection> {
+pub async fn etcd_client(port: u16) -> anyhow::Result<hedgerow_server::etcd::Connection> {
     speak(std::net::TcpStream::connect(("127.0.0.1", port))?).await
 }
 
@@ -56,7 +56,7 @@ fn put(key: u64) -> PutRequest {
 
 /// A Put, or a linearizable Range of one key.
 pub(crate) async fn call(
-    connection: &hedgerow_etcd::Connection,
+    connection: &hedgerow_server::etcd::Connection,
     key: u64,
     reads: bool,
 ) -> anyhow::Result<()> {
@@ -90,7 +90,7 @@ pub(crate) async fn fill(port: u16, keys: u64) -> anyhow::Result<()> {
 
 /// Opens one stream, and waits until all its watchers have been created.
 pub(crate) async fn watch(
-    connection: &hedgerow_etcd::Connection,
+    connection: &hedgerow_server::etcd::Connection,
     watchers: impl Iterator<Item = WatchCreate>,
 ) -> anyhow::Result<Responses<WatchResponse>> {
     let create =

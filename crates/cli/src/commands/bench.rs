@@ -7,7 +7,7 @@ use hedgerow::Engine;
 use hedgerow_bench::experiments::{self, Lab};
 use hedgerow_bench::{Outcome, Report, Shape};
 
-use crate::arguments::{Bench, Curve, Experiment};
+use crate::arguments::bench::{Bench, Curve, Experiment};
 use crate::output::say;
 
 /// The others are laid out for majorities.

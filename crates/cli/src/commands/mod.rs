@@ -1,6 +1,7 @@
 //! The subcommands, by subject.
 
 pub(crate) mod backup;
+#[cfg(feature = "bench")]
 pub(crate) mod bench;
 pub(crate) mod check;
 pub(crate) mod dev;
@@ -8,10 +9,13 @@ pub(crate) mod engine;
 pub(crate) mod import;
 pub(crate) mod init;
 pub(crate) mod keys;
+#[cfg(feature = "ledger")]
 pub(crate) mod ledger;
 pub(crate) mod member;
 pub(crate) mod proxy;
-pub(crate) mod rules;
 pub(crate) mod serve;
+#[cfg(feature = "sim")]
 pub(crate) mod sim;
 pub(crate) mod status;
+pub(crate) mod upgrade;
+pub(crate) mod users;

@@ -2,12 +2,14 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use hedgerow::{Engine, Error, Node, Status};
-use hedgerow_database::Database;
+use hedgerow_database::{Database, RedisSessions};
 use hedgerow_redis::ServerInfo;
+use hedgerow_server::Servers;
 use tokio::sync::watch;
 
 use crate::arguments::Serve;
 use crate::listen::ListenAddress;
+use crate::output::describe;
 use crate::process::{clients_max, start_logging};
 use crate::settings::{LogFormat, NO_ETCD_UNDER_HOTSTUFF, Settings};
 use crate::supervisor::supervisor_gone;
@@ -25,7 +27,7 @@ pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
     }
 
     if settings.log_format == Some(LogFormat::Json) {
-        tracing::error!("{error:#}");
+        tracing::error!("{}", describe(&error));
     }
     Err(error)
 }
@@ -47,9 +49,9 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let etcd = settings.open_etcd_port(clients_max).await?;
     let http = ListenAddress::bind_if_given(&settings.http, "HTTP").await?;
 
-    let mut database = Database::default();
-    let switchboard = database.redis.open_switchboard(rand::random());
-    let (gauges, etcd_gauges) = (database.redis.gauges(), database.etcd.gauges());
+    let servers = Servers::default();
+    let database = Database::new(servers.clone());
+    let RedisSessions { registry, gauges, .. } = servers.redis;
     let node = tokio::select! {
         node = Node::start(&serve.dir, database, options) => node?,
         () = &mut stop_requested => return Ok(()),
@@ -61,7 +63,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         tracing::warn!("under hotstuff a member refuses Redis commands; run `hedgerow proxy`");
     }
     tracing::info!(member, version = env!("CARGO_PKG_VERSION"), "running");
-    let server = ServerInfo { member, clients_max, gauges, switchboard, ..settings.server_info() };
+    let server = ServerInfo { member, clients_max, gauges, registry, ..settings.server_info() };
     if let Some(listener) = http {
         tokio::spawn(http::monitor_member(listener, node.clone(), server.gauges.clone()));
     }
@@ -79,8 +81,8 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     let serve_redis = async {
         let Some(ports) = redis else { return };
         let port = ports.redis.local_addr().expect("it is bound").port();
-        tokio::spawn(sentinel::announce_switches(node.clone(), server.switchboard.clone()));
-        hedgerow_redis::serve(
+        tokio::spawn(sentinel::announce_switches(node.clone(), server.registry.clone()));
+        hedgerow_server::redis::serve(
             ports,
             node.client().clone(),
             ServerInfo { port, ..server },
@@ -90,7 +92,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     };
     let serve_etcd = async {
         let Some(port) = etcd else { return };
-        hedgerow_etcd::serve(port, node.clone(), etcd_gauges, Database::ETCD_PART, closed()).await;
+        hedgerow_server::etcd::serve(port, node.clone(), servers.etcd, closed()).await;
     };
     tokio::join!(close, serve_redis, serve_etcd);
     Ok(node.stop().await?)

@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use hedgerow::Engine;
 use hedgerow_sim::{Report, Scenario, Tracer, Violation};
 
-use crate::arguments::{Seeds, Sim};
+use crate::arguments::sim::{Seeds, Sim};
 use crate::output::{print_line, progress_bar, say};
 use crate::settings::NO_ETCD_UNDER_HOTSTUFF;
 
@@ -34,20 +34,23 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
         // The sum of the traces' digests does not depend on the order of finishing.
         let sum = |of: fn(&Report) -> u64| reports.iter().map(of).fold(0, u64::wrapping_add);
         format!(
-            "{} operations, {} snapshots loaded, {} changes of epoch, trace {:016x}",
+            "{} operations, {} snapshots loaded, {} changes of epoch, {} upgrades, {} rollbacks, trace {:016x}",
             sum(|it| it.operations as u64),
             sum(|it| it.snapshots_loaded),
             sum(|it| it.changes.into()),
+            sum(|it| it.has_upgraded.into()),
+            sum(|it| it.rollbacks.into()),
             sum(|it| it.trace),
         )
     };
     let replay = |seed| format!("sim {}", scenario.flags_for(seed));
-    play((&sim.seeds, sim.trace), |seed| hedgerow_sim::run(seed, scenario), replay, add_up)
+    play(&sim.seeds, sim.trace, |seed| hedgerow_sim::run(seed, scenario), replay, add_up)
 }
 
 /// Plays seeds on all cores, or on one if they print, until the first violation.
 pub(super) fn play<R: Send>(
-    (seeds, do_print): (&Seeds, bool),
+    seeds: &Seeds,
+    do_print: bool,
     run: impl Fn(u64) -> Result<R, Violation> + Sync,
     replay: impl Fn(u64) -> String,
     add_up: impl Fn(&[R]) -> String,

@@ -6,11 +6,11 @@ use hedgerow::{Error, Member, Status};
 use serde_json::json;
 
 use crate::arguments;
-use crate::output::say;
+use crate::output::{print_columns, say};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-type Answer = (Member, Result<Status, Error>);
+pub(super) type Answer = (Member, Result<Status, Error>);
 
 pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
     let deadline = Instant::now() + Duration::from_secs(arguments.wait.unwrap_or(0).into());
@@ -20,16 +20,12 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
         answers = hedgerow::survey(&arguments.dir).await?;
     }
     let statuses = || answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
-    let mut ranked = Vec::from_iter(statuses());
-    ranked.sort_by_key(|status| Reverse((status.quorum, status.applied)));
-    // A liar can claim to be the freshest.
-    let liars = statuses().next().map_or(0, |status| status.liars_borne);
-    let freshest = ranked.get(liars).or(ranked.last()).copied();
+    let freshest = freshest(&answers);
     let mut conflicts = Vec::from_iter(statuses().flat_map(|status| &status.conflicts));
     conflicts.sort_by_key(|conflict| &conflict.member);
     conflicts.dedup_by_key(|conflict| &conflict.member);
     let in_quorum = statuses().filter(|status| status.quorum && is_voter(status)).count();
-    let voters = answers.iter().filter(|(member, _)| !is_newcomer(member, freshest)).count();
+    let voters = answers.iter().filter(|(member, _)| !is_learner(member, freshest)).count();
     let has_quorum =
         in_quorum > voters / 2 && freshest.is_some_and(|it| in_quorum >= it.quorum_size);
     let mut troubles = Vec::from_iter(freshest.into_iter().flat_map(|status| &status.troubles));
@@ -55,6 +51,14 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The status of the member that is furthest on, leaving out as many as may lie about that.
+pub(super) fn freshest(answers: &[Answer]) -> Option<&Status> {
+    let mut ranked = Vec::from_iter(answers.iter().filter_map(|(_, answer)| answer.as_ref().ok()));
+    let max_byzantine = ranked.first().map_or(0, |status| status.liars_borne);
+    ranked.sort_by_key(|status| Reverse((status.quorum, status.applied)));
+    ranked.get(max_byzantine).or(ranked.last()).copied()
+}
+
 pub(super) fn are_ready(answers: &[Answer]) -> bool {
     answers.iter().all(|(_, answer)| answer.as_ref().is_ok_and(|status| status.ready))
 }
@@ -63,7 +67,7 @@ fn is_voter(status: &Status) -> bool {
     status.members.iter().any(|member| member.name == status.name && member.voter)
 }
 
-fn is_newcomer(member: &Member, freshest: Option<&Status>) -> bool {
+fn is_learner(member: &Member, freshest: Option<&Status>) -> bool {
     let founded = freshest.filter(|status| status.epoch > 0);
     founded
         .is_some_and(|it| it.members.iter().any(|seen| seen.name == member.name() && !seen.voter))
@@ -91,17 +95,12 @@ fn print_table(answers: &[Answer], freshest: Option<&Status>) {
     let row = |(member, answer): &Answer| {
         let role = match leader == Some(member.name()) {
             true => "leader",
-            false if is_newcomer(member, freshest) => "newcomer",
+            false if is_learner(member, freshest) => "newcomer",
             false => "",
         };
         let applied = answer.as_ref().map_or(String::new(), |status| status.applied.to_string());
         [member.name().into(), member.address().into(), role.into(), applied, describe(answer)]
     };
-    let header = ["MEMBER", "ADDRESS", "ROLE", "APPLIED", "STATE"].map(String::from);
-    let rows: Vec<[String; 5]> = [header].into_iter().chain(answers.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    for row in &rows {
-        let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}  ", width(at)));
-        say!("{}", cells.collect::<String>().trim_end());
-    }
+    let header = ["MEMBER", "ADDRESS", "ROLE", "APPLIED", "STATE"];
+    print_columns(header, answers.iter().map(row));
 }

@@ -1,10 +1,12 @@
 //! The HTTP ports.
 
+#[cfg(feature = "ledger")]
 mod ledger;
 mod member;
 mod metrics;
 mod monitor;
 mod server;
 
+#[cfg(feature = "ledger")]
 pub(crate) use self::ledger::{monitor_validator, serve_rpc};
 pub(crate) use self::member::monitor_member;

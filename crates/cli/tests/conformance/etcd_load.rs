@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hedgerow_bench::etcd_client;
 use hedgerow_etcd::proto::*;
-use hedgerow_etcd::{Connection, Responses};
+use hedgerow_server::etcd::{Connection, Responses};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 

@@ -112,25 +112,48 @@ fn usage(cluster: &Cluster) -> [u64; 3] {
     [memory.parse::<u64>().unwrap() >> 10, disk >> 20, descriptors as u64]
 }
 
-#[test]
-fn nothing_is_lost_and_nothing_leaks() {
-    let minutes = std::env::var("HEDGEROW_SOAK_MINUTES").map_or(0, |it| it.parse().unwrap());
-    let (end, network) =
-        (Instant::now() + Duration::from_mins(minutes), Network::start(SIZE).unwrap());
-    let mut cluster =
-        Cluster::start_with(&binary(), SIZE, Some(&network), Engine::default()).unwrap();
+fn start() -> (Network, Cluster) {
+    let network = Network::start(SIZE).unwrap();
+    let cluster = Cluster::start_with(&binary(), SIZE, Some(&network), Engine::default()).unwrap();
     network.admit_strangers();
+    (network, cluster)
+}
+
+/// Whether the last third of three or more samples peaks over a quarter higher than the second. The first
+/// fills the log and the store.
+fn grows(samples: &[u64]) -> bool {
+    let mut peaks =
+        samples.rchunks_exact(samples.len() / 3).map(|third| *third.iter().max().unwrap());
+    let (last, before) = (peaks.next().unwrap(), peaks.next().unwrap());
+    4 * last > 5 * before
+}
+
+#[test]
+fn nothing_is_lost() {
+    let (network, mut cluster) = start();
+    run_lap(&mut cluster, &network, 0);
+}
+
+#[test]
+#[ignore = "it takes three laps, or HEDGEROW_SOAK_MINUTES if that is longer"]
+fn nothing_leaks() {
+    let minutes = std::env::var("HEDGEROW_SOAK_MINUTES").map_or(0, |it| it.parse().unwrap());
+    let end = Instant::now() + Duration::from_mins(minutes);
+    let (network, mut cluster) = start();
     let mut usages = Vec::new();
-    while usages.is_empty() || Instant::now() < end {
+    while usages.len() < 3 || Instant::now() < end {
         run_lap(&mut cluster, &network, usages.len());
         usages.push(usage(&cluster));
     }
-    // The first third fills the log and the store.
-    let thirds = usages.rchunks_exact((usages.len() / 3).max(1));
     for (at, what) in ["MiB of memory", "MiB of disk", "descriptors"].into_iter().enumerate() {
-        let peaks = thirds.clone().rev().map(|third| third.iter().map(|it| it[at]).max().unwrap());
-        let peaks = Vec::from_iter(peaks);
-        println!("{what}, at most, by thirds: {peaks:?}");
-        assert!(!matches!(peaks[..], [.., before, last] if 4 * last > 5 * before), "{what} grow");
+        let samples = Vec::from_iter(usages.iter().map(|usage| usage[at]));
+        println!("{what}, after each lap: {samples:?}");
+        assert!(!grows(&samples), "{what} grow");
     }
+}
+
+#[test]
+fn a_steady_leak_would_be_found_and_a_store_that_fills_at_first_would_not() {
+    assert!(grows(&[10, 20, 30]) && grows(&[10, 20, 30, 40, 50, 60, 70]));
+    assert!(!grows(&[10, 30, 31]) && !grows(&[10, 20, 30, 40, 30, 41, 30]));
 }

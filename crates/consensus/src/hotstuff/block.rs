@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Certificate, Cut, Decision, Digest, MemberSet, Notary, Position, Statement, Tip, Topic,
-    digest_of,
+    Certificate, Cut, Decision, Digest, LogPosition, MemberSet, SigningContext, Statement, Tip,
+    Topic, digest_of,
 };
 
 /// One leader's time in office.
@@ -27,13 +27,13 @@ impl ViewNumber {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct BlockId {
     pub(super) view: ViewNumber,
-    pub(super) position: Position,
+    pub(super) position: LogPosition,
     pub(super) digest: Digest,
 }
 
 impl BlockId {
     /// What comes before an epoch's first block. It needs no certificate.
-    pub(super) fn genesis(position: Position) -> Self {
+    pub(super) fn genesis(position: LogPosition) -> Self {
         Self { position, ..Self::default() }
     }
 
@@ -56,11 +56,11 @@ pub struct Block {
 impl Block {
     /// The block of a decision that HotStuff has made or vetted.
     pub fn of(decision: &Decision) -> Self {
-        Self::decode(&decision.note).expect("the engine wrote the note")
+        Self::decode(&decision.payload).expect("the engine wrote the note")
     }
 
-    pub(super) fn decode(note: &[u8]) -> Option<Self> {
-        postcard::from_bytes(note).ok()
+    pub(super) fn decode(payload: &[u8]) -> Option<Self> {
+        postcard::from_bytes(payload).ok()
     }
 
     pub(super) fn id(&self) -> BlockId {
@@ -74,8 +74,8 @@ impl Block {
 
     pub(super) fn decision(&self, proof: Option<&CommitProof>) -> Decision {
         let proof = proof.map(|proof| postcard::to_stdvec(proof).expect("it is plain data"));
-        let note = postcard::to_stdvec(self).expect("it is plain data");
-        Decision { cut: self.cut(), note, proof: proof.unwrap_or_default() }
+        let payload = postcard::to_stdvec(self).expect("it is plain data");
+        Decision { cut: self.cut(), payload, proof: proof.unwrap_or_default() }
     }
 }
 
@@ -87,8 +87,9 @@ pub(super) struct QuorumCertificate {
 }
 
 impl QuorumCertificate {
-    pub(super) fn is_valid(&self, notary: &Notary) -> bool {
-        notary.is_certified(&self.block.statement(notary.epoch, Topic::Vote), &self.votes)
+    pub(super) fn is_valid(&self, signing_context: &SigningContext) -> bool {
+        signing_context
+            .is_certified(&self.block.statement(signing_context.epoch, Topic::Vote), &self.votes)
     }
 }
 
@@ -108,14 +109,14 @@ impl TimeoutCertificate {
         self.groups.iter().map(|(view, _)| *view).max().unwrap_or_default()
     }
 
-    pub(super) fn is_valid(&self, notary: &Notary) -> bool {
+    pub(super) fn is_valid(&self, signing_context: &SigningContext) -> bool {
         let mut signers = MemberSet::default();
         let is_valid = |(reported, group): &(ViewNumber, Certificate)| {
-            let statement = timeout_statement(notary.epoch, self.term, *reported);
+            let statement = timeout_statement(signing_context.epoch, self.term, *reported);
             group.signers().iter().all(|member| signers.insert(member))
-                && notary.keyring.verify(&statement, group, 1)
+                && signing_context.keyring.verify(&statement, group, 1)
         };
-        self.groups.iter().all(is_valid) && signers.len() >= notary.seat.quorum()
+        self.groups.iter().all(is_valid) && signers.len() >= signing_context.quorums.quorum()
     }
 }
 

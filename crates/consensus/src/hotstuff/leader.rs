@@ -7,8 +7,8 @@ use super::block::{Block, BlockId, QuorumCertificate, Term, ViewNumber};
 use super::message::{Body, Message, Proposal};
 use super::safety::Justification;
 use crate::{
-    Cut, Evidence, LaneCertificate, MemberId, MemberSet, Outbox, Signature, Tally, Topic, View,
-    WriteId,
+    Cut, EffectsOf, Evidence, LaneCertificate, MemberIndex, MemberSet, Signature,
+    SignatureCollector, Topic, View, WriteId,
 };
 
 /// This boot's time as leader.
@@ -25,9 +25,9 @@ pub(super) struct Office {
 #[derive(Clone, Debug)]
 struct Ballot {
     block: BlockId,
-    tally: Tally,
+    tally: SignatureCollector,
     /// Each member's first vote in the block's view, whatever it was for.
-    cast: BTreeMap<MemberId, (BlockId, Signature)>,
+    cast: BTreeMap<MemberIndex, (BlockId, Signature)>,
 }
 
 impl HotStuff {
@@ -37,7 +37,7 @@ impl HotStuff {
         self.led >= Some(term) && self.office.as_ref().is_none_or(|office| office.term != term)
     }
 
-    pub(super) fn lead(&mut self, view: View<'_>, out: &mut Outbox<Self>) {
+    pub(super) fn lead(&mut self, view: View<'_>, out: &mut EffectsOf<Self>) {
         let (term, high) = (self.pacemaker.term(), self.safety.high().clone());
         self.office.take_if(|office| office.term != term);
         let (next, timeouts) = match self.pacemaker.entry() {
@@ -61,49 +61,54 @@ impl HotStuff {
 
         let time = view.clock.max(self.time_at(&path) + 1);
         let block = Block { view: next, parent: high.block, time, tips };
-        let (id, epoch, announced) = (block.id(), self.notary.epoch, high.block.view);
+        let (id, epoch, announced) = (block.id(), self.signing_context.epoch, high.block.view);
         let write = self.office.as_ref().map(|office| office.write).unwrap_or_else(|| {
             self.led = Some(term);
             self.persist(out)
         });
-        let tally = Tally::new(id.statement(epoch, Topic::Vote));
+        let tally = SignatureCollector::new(id.statement(epoch, Topic::Vote));
         let ballot = Some(Ballot { block: id, tally, cast: BTreeMap::new() });
         self.office = Some(Office { term, write, ballot, announced });
-        let signature = self.notary.signer.sign(&id.statement(epoch, Topic::Proposal));
+        let signature = self.signing_context.signer.sign(&id.statement(epoch, Topic::Proposal));
         let justification = Justification { parent: high, timeouts };
         let proposal = Proposal { block, justification, custody, signature };
-        out.send_after(write, self.seat().all(), Message(Body::Proposal(proposal.into())));
+        out.send_after(write, self.quorums().all(), Message(Body::Proposal(proposal.into())));
     }
 
     /// No block will carry the last certificate, which the others need in order to commit.
-    fn announce(&mut self, out: &mut Outbox<Self>) {
+    fn announce(&mut self, out: &mut EffectsOf<Self>) {
         let high = self.safety.high().block.view;
         if let Some(office) = self.office.as_mut().filter(|office| office.announced < high) {
             office.announced = high;
-            out.send(self.seat().others(), Message(Body::Standing(self.standing().into())));
+            out.send(self.quorums().others(), Message(Body::SyncInfo(self.sync_info().into())));
         }
     }
 
     pub(super) fn on_vote(
         &mut self,
-        from: MemberId,
+        from: MemberIndex,
         vote: (BlockId, Signature),
-        out: &mut Outbox<Self>,
+        out: &mut EffectsOf<Self>,
     ) {
         let ballot = self.office.as_mut().and_then(|office| office.ballot.as_mut());
         let Some(ballot) = ballot.filter(|it| it.block.view == vote.0.view) else { return };
-        let (notary, mut forgers) = (&*self.notary, MemberSet::default());
+        let (signing_context, mut forgers) = (&*self.signing_context, MemberSet::default());
         let first = ballot.cast.entry(from).or_insert_with(|| vote.clone());
         if first.0 != vote.0 {
-            let signed = |(id, it): (BlockId, _)| (id.statement(notary.epoch, Topic::Vote), it);
+            let signed =
+                |(id, it): (BlockId, _)| (id.statement(signing_context.epoch, Topic::Vote), it);
             let evidence = Evidence([first.clone(), vote].map(signed));
             return self.accuse(from, evidence, out);
         }
         if vote.0 != ballot.block || self.safety.high().block.view >= ballot.block.view {
             return;
         }
-        ballot.tally.add(from, vote.1, from == notary.seat.me());
-        let votes = ballot.tally.certify(&notary.keyring, notary.seat.quorum(), &mut forgers);
+        ballot.tally.add(from, vote.1, from == signing_context.quorums.me());
+        let votes = ballot.tally.certify(
+            &signing_context.keyring,
+            signing_context.quorums.quorum(),
+            &mut forgers,
+        );
         forgers.iter().for_each(|forger| out.reject(forger, None));
         if let Some(votes) = votes {
             self.adopt(&QuorumCertificate { block: vote.0, votes }, out);

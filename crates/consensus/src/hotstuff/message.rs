@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockId, QuorumCertificate, Term, TimeoutCertificate, ViewNumber};
 use super::safety::{Justification, Safety};
-use crate::{Certificate, Position, Signature, Signer, Topic};
+use crate::{Certificate, LogPosition, Signature, Signer, Topic};
 
 /// What HotStuff's members say to each other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,9 +15,9 @@ pub(super) enum Body {
     Vote(BlockId, Signature),
     Timeout(Box<Timeout>),
     /// From a leader that has no more to propose, or to a member that is in an earlier term.
-    Standing(Box<Standing>),
+    SyncInfo(Box<SyncInfo>),
     /// Asks for a block and its ancestors, from a member that has committed so far.
-    Fetch(BlockId, Position),
+    Fetch(BlockId, LogPosition),
     /// The answer, last first.
     Blocks(Vec<Block>),
 }
@@ -36,12 +36,12 @@ pub(super) struct Timeout {
     pub(super) term: Term,
     pub(super) reported: ViewNumber,
     pub(super) signature: Signature,
-    pub(super) standing: Standing,
+    pub(super) sync_info: SyncInfo,
 }
 
 /// The certificates that have brought a member into its term.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Standing {
+pub(super) struct SyncInfo {
     pub(super) high: QuorumCertificate,
     pub(super) entry: Option<TimeoutCertificate>,
 }
@@ -73,8 +73,8 @@ impl Message {
                 let Justification { parent, timeouts } = &it.justification;
                 (1, parent, timeouts, &it.custody[..])
             }
-            Body::Timeout(it) => (1, &it.standing.high, &it.standing.entry, &[][..]),
-            Body::Standing(it) => (0, &it.high, &it.entry, &[][..]),
+            Body::Timeout(it) => (1, &it.sync_info.high, &it.sync_info.entry, &[][..]),
+            Body::SyncInfo(it) => (0, &it.high, &it.entry, &[][..]),
             Body::Vote(..) => return [1, 1],
             Body::Fetch(..) | Body::Blocks(_) => return [0, 0],
         };
@@ -83,7 +83,7 @@ impl Message {
         [own + sizes.clone().sum::<usize>(), own + sizes.filter(|&size| size > 0).count()]
     }
 
-    /// A rival to this proposal or vote, which a liar in the simulator sends as well.
+    /// A rival to this proposal or vote, which a Byzantine member in the simulator sends as well.
     pub fn contradicted(&self, epoch: u32, signer: &Signer) -> Option<Self> {
         match self.0.clone() {
             Body::Vote(mut block, _) => {
@@ -94,7 +94,7 @@ impl Message {
         }
     }
 
-    /// This proposal with its time moved by that many `micros`, for a liar likewise.
+    /// This proposal with its time moved by that many `micros`, for a Byzantine member likewise.
     pub fn restamped(&self, micros: i64, epoch: u32, signer: &Signer) -> Option<Self> {
         let Body::Proposal(mut proposal) = self.0.clone() else { return None };
         proposal.block.time = proposal.block.time.saturating_add_signed(micros);

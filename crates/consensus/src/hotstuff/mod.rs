@@ -40,7 +40,7 @@ use self::block::{
     BlockId, CommitProof, QuorumCertificate, Term, TimeoutCertificate, timeout_statement,
 };
 use self::leader::Office;
-use self::message::{Body, Kept, Message, Proposal, Record, Standing, State, Timeout};
+use self::message::{Body, Kept, Message, Proposal, Record, State, SyncInfo, Timeout};
 use self::pacemaker::Pacemaker;
 pub use self::safety::CommitRule;
 use self::safety::Safety;
@@ -48,14 +48,14 @@ use self::sync::Search;
 use self::tree::Tree;
 pub use self::voter::BLOCK_AHEAD_MAX;
 use crate::{
-    Alarm, Cut, Decision, Engine, Evidence, Incarnation, Mark, MemberId, Notary, Outbox, Position,
-    Report, Seat, Signature, Urgency, View, WriteId,
+    Alarm, Cut, Decision, EffectsOf, Engine, Evidence, Incarnation, LogPosition, MemberIndex,
+    QuorumConfig, ReadIndex, Report, Signature, SigningContext, Urgency, View, WriteId,
 };
 
 /// One member's HotStuff engine.
 #[derive(Clone, Debug)]
 pub struct HotStuff {
-    notary: Arc<Notary>,
+    signing_context: Arc<SigningContext>,
     rule: CommitRule,
     genesis: BlockId,
     safety: Safety,
@@ -72,17 +72,17 @@ pub struct HotStuff {
     led: Option<Term>,
     office: Option<Office>,
     search: Option<Search>,
-    last_asked: Option<MemberId>,
+    last_asked: Option<MemberIndex>,
     report: Report,
 }
 
 impl HotStuff {
     /// A blank engine.
-    pub fn new(notary: Arc<Notary>, rule: CommitRule) -> Self {
+    pub fn new(signing_context: Arc<SigningContext>, rule: CommitRule) -> Self {
         let (genesis, safety, write, pacemaker, tree, ordered, report) = Default::default();
         let (seen, proposal, led, office, search, last_asked) = Default::default();
         Self {
-            notary,
+            signing_context,
             rule,
             genesis,
             safety,
@@ -100,8 +100,8 @@ impl HotStuff {
         }
     }
 
-    fn seat(&self) -> Seat {
-        self.notary.seat
+    fn quorums(&self) -> QuorumConfig {
+        self.signing_context.quorums
     }
 
     /// The time of the block that a `path` leads from.
@@ -109,8 +109,8 @@ impl HotStuff {
         path.first().map_or(self.tree.root_time(), |block| block.time)
     }
 
-    fn standing(&self) -> Standing {
-        Standing { high: self.safety.high().clone(), entry: self.pacemaker.entry().cloned() }
+    fn sync_info(&self) -> SyncInfo {
+        SyncInfo { high: self.safety.high().clone(), entry: self.pacemaker.entry().cloned() }
     }
 
     fn state(&self) -> Record {
@@ -118,13 +118,13 @@ impl HotStuff {
         Record(Kept::State(State { safety, entry, led: self.led }.into()))
     }
 
-    fn persist(&mut self, out: &mut Outbox<Self>) -> WriteId {
+    fn persist(&mut self, out: &mut EffectsOf<Self>) -> WriteId {
         self.write = out.persist(self.state());
         self.write
     }
 
-    fn accuse(&self, member: MemberId, evidence: Evidence, out: &mut Outbox<Self>) {
-        out.reject(member, self.notary.convicts(member, &evidence).then_some(evidence));
+    fn accuse(&self, member: MemberIndex, evidence: Evidence, out: &mut EffectsOf<Self>) {
+        out.reject(member, self.signing_context.convicts(member, &evidence).then_some(evidence));
     }
 
     fn raise_high(&mut self, certificate: &QuorumCertificate) {
@@ -133,12 +133,12 @@ impl HotStuff {
     }
 
     /// Takes a certificate that is known to be true.
-    fn adopt(&mut self, certificate: &QuorumCertificate, out: &mut Outbox<Self>) {
+    fn adopt(&mut self, certificate: &QuorumCertificate, out: &mut EffectsOf<Self>) {
         self.raise_high(certificate);
         self.commit(out);
     }
 
-    fn commit(&mut self, out: &mut Outbox<Self>) {
+    fn commit(&mut self, out: &mut EffectsOf<Self>) {
         while let Some(Ok(path)) = self.tree.gap_end().map(|end| self.tree.path(end)) {
             self.decide(path.into_iter().cloned().collect(), None, out);
         }
@@ -157,7 +157,12 @@ impl HotStuff {
     }
 
     /// `blocks` are last first, and `proof` is that of the last.
-    fn decide(&mut self, blocks: Vec<Block>, proof: Option<CommitProof>, out: &mut Outbox<Self>) {
+    fn decide(
+        &mut self,
+        blocks: Vec<Block>,
+        proof: Option<CommitProof>,
+        out: &mut EffectsOf<Self>,
+    ) {
         for (at, block) in blocks.into_iter().enumerate().rev() {
             let proof = proof.as_ref().filter(|_| at == 0);
             out.decide(block.parent.position + 1, block.decision(proof));
@@ -174,18 +179,22 @@ impl HotStuff {
     }
 
     /// Checks only what is news. Returns false for a forgery.
-    fn on_standing(&mut self, Standing { high, entry }: &Standing, out: &mut Outbox<Self>) -> bool {
+    fn on_sync_info(
+        &mut self,
+        SyncInfo { high, entry }: &SyncInfo,
+        out: &mut EffectsOf<Self>,
+    ) -> bool {
         if high.block.view > self.safety.high().block.view {
-            if !high.is_valid(&self.notary) {
+            if !high.is_valid(&self.signing_context) {
                 return false;
             }
             self.adopt(high, out);
         }
         let news = entry.as_ref().filter(|it| it.term >= self.pacemaker.term());
-        news.is_none_or(|it| it.is_valid(&self.notary) && self.end_term(it))
+        news.is_none_or(|it| it.is_valid(&self.signing_context) && self.end_term(it))
     }
 
-    /// Takes timeouts that are known to be signed, and returns whether they are of use. A liar among
+    /// Takes timeouts that are known to be signed, and returns whether they are of use. A Byzantine member among
     /// them may have reported a view that was never certified, which no leader could then extend.
     fn end_term(&mut self, timeouts: &TimeoutCertificate) -> bool {
         let is_backed = timeouts.highest() <= self.safety.high().block.view;
@@ -195,40 +204,42 @@ impl HotStuff {
         is_backed
     }
 
-    fn on_timeout(&mut self, from: MemberId, timeout: Timeout, out: &mut Outbox<Self>) {
-        let Timeout { term, reported, signature, standing } = timeout;
+    fn on_timeout(&mut self, from: MemberIndex, timeout: Timeout, out: &mut EffectsOf<Self>) {
+        let Timeout { term, reported, signature, sync_info } = timeout;
         // The next leader must hold a certificate as high as any that is reported.
-        if reported > standing.high.block.view || !self.on_standing(&standing, out) {
+        if reported > sync_info.high.block.view || !self.on_sync_info(&sync_info, out) {
             return out.reject(from, None);
         }
-        let statement = timeout_statement(self.notary.epoch, term, reported);
+        let statement = timeout_statement(self.signing_context.epoch, term, reported);
         if term < self.pacemaker.term() {
             if self.pacemaker.is_left_behind(from) {
-                out.send(from, Message(Body::Standing(self.standing().into())));
+                out.send(from, Message(Body::SyncInfo(self.sync_info().into())));
             }
         } else if term == self.pacemaker.term() && !self.pacemaker.has_timeout_of(from) {
-            match self.notary.is_signed(from, &statement, &signature) {
-                true => self.pacemaker.on_timeout(from, (reported, signature), &self.notary),
+            match self.signing_context.is_signed(from, &statement, &signature) {
+                true => {
+                    self.pacemaker.on_timeout(from, (reported, signature), &self.signing_context)
+                }
                 false => out.reject(from, None),
             }
         }
     }
 
-    fn pace(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        let (seat, term) = (self.seat(), self.pacemaker.term());
-        let is_over = self.pacemaker.is_over(seat, view, alarm)
+    fn pace(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
+        let (quorums, term) = (self.quorums(), self.pacemaker.term());
+        let is_over = self.pacemaker.is_over(quorums, view, alarm)
             || (self.has_lost_office() && !view.pending.is_empty());
         if is_over && self.safety.report_in(term).is_none() {
             self.safety.time_out(term);
             self.persist(out);
         }
         if let Some(reported) = self.safety.report_in(term)
-            && self.pacemaker.takes_turn(seat, view, alarm)
+            && self.pacemaker.takes_turn(quorums, view, alarm)
         {
-            let statement = timeout_statement(self.notary.epoch, term, reported);
-            let signature = self.notary.signer.sign(&statement);
-            let timeout = Timeout { term, reported, signature, standing: self.standing() };
-            out.send_after(self.write, seat.all(), Message(Body::Timeout(timeout.into())));
+            let statement = timeout_statement(self.signing_context.epoch, term, reported);
+            let signature = self.signing_context.signer.sign(&statement);
+            let timeout = Timeout { term, reported, signature, sync_info: self.sync_info() };
+            out.send_after(self.write, quorums.all(), Message(Body::Timeout(timeout.into())));
         }
     }
 }
@@ -267,13 +278,13 @@ impl Engine for HotStuff {
         self.report = Report::default();
     }
 
-    fn handle(&mut self, from: MemberId, Message(body): Message, out: &mut Outbox<Self>) {
+    fn handle(&mut self, from: MemberIndex, Message(body): Message, out: &mut EffectsOf<Self>) {
         match body {
             Body::Proposal(proposal) => self.on_proposal(from, proposal, out),
             Body::Vote(block, signature) => self.on_vote(from, (block, signature), out),
             Body::Timeout(timeout) => self.on_timeout(from, *timeout, out),
-            Body::Standing(standing) => {
-                if !self.on_standing(&standing, out) {
+            Body::SyncInfo(sync_info) => {
+                if !self.on_sync_info(&sync_info, out) {
                     out.reject(from, None);
                 }
             }
@@ -282,23 +293,28 @@ impl Engine for HotStuff {
         }
     }
 
-    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
+        if view.is_clock_guessed {
+            return;
+        }
+        // A member is believed about itself, and not about who else would lead well.
+        let view = View { absent: view.absent.iter().chain(view.unfit.iter()).collect(), ..view };
         self.commit(out);
         self.vote(view, out);
         self.fetch(view, alarm, out);
         self.pace(view, alarm, out);
-        if self.leader() == Some(self.seat().me()) {
+        if self.leader() == Some(self.quorums().me()) {
             self.lead(view, out);
         }
     }
 
-    fn vet(&self, first: Position, decisions: &mut [Decision]) -> bool {
+    fn vet(&self, first: LogPosition, decisions: &mut [Decision]) -> bool {
         // Only the last proof is checked, so no other may be passed on.
         decisions.iter_mut().rev().skip(1).for_each(|decision| decision.proof.clear());
         self.are_proven(first, decisions).is_some()
     }
 
-    fn learn(&mut self, _: Position, decision: &Decision) {
+    fn learn(&mut self, _: LogPosition, decision: &Decision) {
         self.take_committed(Block::of(decision), false);
         if let Some(proof) = CommitProof::of(decision) {
             proof.certificate().iter().for_each(|certificate| self.raise_high(certificate));
@@ -306,8 +322,8 @@ impl Engine for HotStuff {
         }
     }
 
-    fn skip_to(&mut self, position: Position, note: &[u8]) {
-        match Block::decode(note) {
+    fn skip_to(&mut self, position: LogPosition, payload: &[u8]) {
+        match Block::decode(payload) {
             Some(block) => self.tree.skip_to(block.id(), block.time),
             None if position > self.genesis.position => {
                 self.genesis = BlockId::genesis(position);
@@ -319,20 +335,21 @@ impl Engine for HotStuff {
     }
 
     /// A member's word for how far it has come is worth nothing, so reads go through the log.
-    fn touched(&self) -> Mark {
-        Mark::default()
+    fn read_index(&self) -> ReadIndex {
+        ReadIndex::default()
     }
 
-    fn resolve(&mut self, _: Mark) -> Option<Position> {
+    fn resolve(&mut self, _: ReadIndex) -> Option<LogPosition> {
         None
     }
 
-    fn leader(&self) -> Option<MemberId> {
-        Some(Pacemaker::leader_of(self.pacemaker.term(), self.seat()))
+    fn leader(&self) -> Option<MemberIndex> {
+        Some(Pacemaker::leader_of(self.pacemaker.term(), self.quorums()))
     }
 
     fn report(&self) -> Report {
-        let schedule = self.leader().into_iter().flat_map(|leader| self.seat().ring_from(leader));
+        let schedule =
+            self.leader().into_iter().flat_map(|leader| self.quorums().ring_from(leader));
         Report { schedule: schedule.collect(), ..self.report.clone() }
     }
 }

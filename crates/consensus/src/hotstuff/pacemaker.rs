@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::block::{Term, TimeoutCertificate, ViewNumber, timeout_statement};
-use crate::{Alarm, Cut, Instant, MemberId, MemberSet, Notary, Seat, Signature, View};
+use crate::{
+    Alarm, Cut, Instant, MemberIndex, MemberSet, QuorumConfig, Signature, SigningContext, View,
+};
 
 /// A batch waits for the block under way, and then for up to three more.
 const PATIENCES_PER_COMMIT: u32 = 3;
@@ -26,7 +28,7 @@ pub(super) struct Pacemaker {
     /// What ended the term before, until a block of this one is certified.
     entry: Option<TimeoutCertificate>,
     /// Those of this term, checked.
-    timeouts: BTreeMap<MemberId, (ViewNumber, Signature)>,
+    timeouts: BTreeMap<MemberIndex, (ViewNumber, Signature)>,
     /// Who has sent one of an earlier term.
     late: MemberSet,
     /// What was pending at one moment. Watching that, rather than any progress, notices a leader
@@ -51,8 +53,8 @@ impl Pacemaker {
         self.entry.as_ref()
     }
 
-    pub(super) fn leader_of(term: Term, seat: Seat) -> MemberId {
-        MemberId((term % seat.size().max(1) as u64) as u8)
+    pub(super) fn leader_of(term: Term, quorums: QuorumConfig) -> MemberIndex {
+        MemberIndex((term % quorums.size().max(1) as u64) as u8)
     }
 
     fn enter(&mut self, term: Term, entry: Option<TimeoutCertificate>) {
@@ -77,24 +79,24 @@ impl Pacemaker {
         self.skipped = 0;
     }
 
-    pub(super) fn has_timeout_of(&self, member: MemberId) -> bool {
+    pub(super) fn has_timeout_of(&self, member: MemberIndex) -> bool {
         self.timeouts.contains_key(&member)
     }
 
     /// Takes a timeout of an earlier term. The first may only have crossed those that ended it.
-    pub(super) fn is_left_behind(&mut self, member: MemberId) -> bool {
+    pub(super) fn is_left_behind(&mut self, member: MemberIndex) -> bool {
         !self.late.insert(member)
     }
 
     /// Takes a timeout of this term, and moves on if that makes a quorum.
     pub(super) fn on_timeout(
         &mut self,
-        from: MemberId,
+        from: MemberIndex,
         (reported, signature): (ViewNumber, Signature),
-        notary: &Notary,
+        signing_context: &SigningContext,
     ) {
         self.timeouts.insert(from, (reported, signature));
-        if self.timeouts.len() < notary.seat.quorum() {
+        if self.timeouts.len() < signing_context.quorums.quorum() {
             return;
         }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -102,8 +104,8 @@ impl Pacemaker {
             groups.entry(*reported).or_default().push((member, signature));
         }
         let join = |(reported, shares): (_, Vec<_>)| {
-            let statement = timeout_statement(notary.epoch, self.term, reported);
-            notary
+            let statement = timeout_statement(signing_context.epoch, self.term, reported);
+            signing_context
                 .keyring
                 .join_checked(&statement, &shares)
                 .into_iter()
@@ -118,16 +120,23 @@ impl Pacemaker {
     }
 
     /// Whether an honest member has given up on the term, or its leader has.
-    fn is_abandoned(&self, seat: Seat) -> bool {
-        self.timeouts.len() > seat.liars() || self.has_timeout_of(Self::leader_of(self.term, seat))
+    fn is_abandoned(&self, quorums: QuorumConfig) -> bool {
+        self.timeouts.len() > quorums.max_byzantine()
+            || self.has_timeout_of(Self::leader_of(self.term, quorums))
     }
 
     /// Whether to give up on this term.
-    pub(super) fn is_over(&mut self, seat: Seat, view: View<'_>, alarm: &mut Alarm) -> bool {
-        let (now, is_gone) = (alarm.now(), view.absent.contains(Self::leader_of(self.term, seat)));
+    pub(super) fn is_over(
+        &mut self,
+        quorums: QuorumConfig,
+        view: View<'_>,
+        alarm: &mut Alarm,
+    ) -> bool {
+        let (now, is_gone) =
+            (alarm.now(), view.absent.contains(Self::leader_of(self.term, quorums)));
         match std::mem::replace(&mut self.timed, (self.term, is_gone)) {
             (term, _) if term == self.term => {}
-            (_, true) if self.skipped < seat.size() => self.skipped += 1,
+            (_, true) if self.skipped < quorums.size() => self.skipped += 1,
             _ => {
                 (self.extra, self.extra_as_of) =
                     (EXTRA_MAX.min(self.extra + self.length(view)), now);
@@ -144,16 +153,22 @@ impl Pacemaker {
             self.watch = Some((now, view.pending.clone()));
         }
         let deadline = self.watch.as_ref().map(|(since, _)| *since + self.length(view));
-        self.is_abandoned(seat)
-            || (is_gone && self.skipped < seat.size())
+        self.is_abandoned(quorums)
+            || (is_gone && self.skipped < quorums.size())
             || deadline.is_some_and(|deadline| alarm.is_due(deadline))
     }
 
     /// Whether to send this member's timeout now. It is repeated while anyone may wait for it.
-    pub(super) fn takes_turn(&mut self, seat: Seat, view: View<'_>, alarm: &mut Alarm) -> bool {
+    pub(super) fn takes_turn(
+        &mut self,
+        quorums: QuorumConfig,
+        view: View<'_>,
+        alarm: &mut Alarm,
+    ) -> bool {
         let (sent_at, times) = self.sent;
         let pause = |times: u32| RESEND_MAX.min(SLACK * (1 << times.min(8))) + view.patience();
-        let is_awaited = !view.pending.is_empty() || self.timeouts.len() > seat.liars().max(1);
+        let is_awaited =
+            !view.pending.is_empty() || self.timeouts.len() > quorums.max_byzantine().max(1);
         let is_due = times == 0 || (is_awaited && alarm.is_due(sent_at + pause(times)));
         if is_due {
             self.sent = (alarm.now(), times.saturating_add(1));

@@ -4,7 +4,7 @@ use super::HotStuff;
 use super::block::{Block, BlockId, CommitProof};
 use super::message::{Body, Message};
 use super::tree::Break;
-use crate::{Alarm, Decision, Instant, MemberId, Outbox, Position, View};
+use crate::{Alarm, Decision, EffectsOf, Instant, LogPosition, MemberIndex, View};
 
 const PAGE_BLOCKS: usize = 64;
 const BACKOFFS_MAX: u32 = 4;
@@ -27,20 +27,20 @@ impl HotStuff {
         })
     }
 
-    pub(super) fn fetch(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    pub(super) fn fetch(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         let Some(missing) = self.missing().next() else { return self.search = None };
         self.tree.shed_detached();
-        let seat = self.seat();
+        let quorums = self.quorums();
         let search = self.search.get_or_insert(Search { since: alarm.now(), tries: 0 });
         // What is missing is usually on its way.
         let wait = |tries: u32| match tries.checked_sub(1) {
             None => view.round_time,
             Some(earlier) => {
-                view.patience() * (1 << BACKOFFS_MAX.min(earlier / seat.size() as u32))
+                view.patience() * (1 << BACKOFFS_MAX.min(earlier / quorums.size() as u32))
             }
         };
-        let peers = seat.others().without(view.absent);
-        let peers = if peers.is_empty() { seat.others() } else { peers };
+        let peers = quorums.others().without(view.absent);
+        let peers = if peers.is_empty() { quorums.others() } else { peers };
         if alarm.is_due(search.since + wait(search.tries))
             && let Some(peer) = peers.next_after(self.last_asked)
         {
@@ -53,9 +53,9 @@ impl HotStuff {
 
     pub(super) fn on_fetch(
         &self,
-        from: MemberId,
-        (wanted, committed): (BlockId, Position),
-        out: &mut Outbox<Self>,
+        from: MemberIndex,
+        (wanted, committed): (BlockId, LogPosition),
+        out: &mut EffectsOf<Self>,
     ) {
         let blocks = Vec::from_iter(self.tree.ancestry(wanted).take(PAGE_BLOCKS).cloned());
         if !blocks.is_empty() {
@@ -67,7 +67,7 @@ impl HotStuff {
     }
 
     /// Takes a block only by a hash that is known to be true.
-    pub(super) fn on_blocks(&mut self, blocks: Vec<Block>, out: &mut Outbox<Self>) {
+    pub(super) fn on_blocks(&mut self, blocks: Vec<Block>, out: &mut EffectsOf<Self>) {
         let mut wanted = Vec::from_iter(self.missing());
         for block in blocks.into_iter().take(PAGE_BLOCKS) {
             let Some(id) = wanted.contains(&block.id()).then(|| block.id()) else { break };
@@ -78,7 +78,7 @@ impl HotStuff {
     }
 
     /// The last decision's proof vouches for all before it, by their hashes.
-    pub(super) fn are_proven(&self, first: Position, decisions: &[Decision]) -> Option<()> {
+    pub(super) fn are_proven(&self, first: LogPosition, decisions: &[Decision]) -> Option<()> {
         let proof = CommitProof::of(decisions.last()?)?;
         // It is kept and passed on, so it may have no padding.
         (postcard::to_stdvec(&proof).ok()? == decisions.last()?.proof).then_some(())?;
@@ -87,11 +87,11 @@ impl HotStuff {
         let mut expected = self.rule.commits(&chain)?;
         (chain.len() == self.rule.depth() && is_linked()).then_some(())?;
         for decision in decisions.iter().rev() {
-            let block = Block::decode(&decision.note)?;
+            let block = Block::decode(&decision.payload)?;
             (block.id() == expected && block.decision(None) == *decision).then_some(())?;
             expected = block.parent;
         }
         (expected.position.checked_add(1) == Some(first)).then_some(())?;
-        proof.certificate()?.is_valid(&self.notary).then_some(())
+        proof.certificate()?.is_valid(&self.signing_context).then_some(())
     }
 }

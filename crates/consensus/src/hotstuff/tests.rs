@@ -1,4 +1,4 @@
-//! The traps in the thesis's algorithms, and liars. A lies wherever a test forges its messages.
+//! The traps in the thesis's algorithms, and Byzantine members. A lies wherever a test forges its messages.
 
 use super::block::*;
 use super::message::*;
@@ -8,13 +8,13 @@ use crate::testing::*;
 use crate::{MemberSet, Topic};
 
 const RULES: [CommitRule; 2] = [CommitRule::TwoChain, CommitRule::ThreeChain];
-const ALL: [MemberId; 4] = [A, B, C, D];
-const HONEST: [MemberId; 3] = [B, C, D];
+const ALL: [MemberIndex; 4] = [A, B, C, D];
+const HONEST: [MemberIndex; 3] = [B, C, D];
 
 type Quartet = Cluster<HotStuff>;
 
 fn quartet(rule: CommitRule) -> Quartet {
-    Cluster::new(4, move |seat| HotStuff::new(notary(seat.me()), rule))
+    Cluster::new(4, move |quorums| HotStuff::new(signing_context(quorums.me()), rule))
 }
 
 fn view(term: Term, step: u64) -> ViewNumber {
@@ -22,7 +22,7 @@ fn view(term: Term, step: u64) -> ViewNumber {
 }
 
 /// It moves on the lane of `origin`.
-fn block(view: ViewNumber, parent: BlockId, origin: MemberId) -> Block {
+fn block(view: ViewNumber, parent: BlockId, origin: MemberIndex) -> Block {
     let tips = vec![certify(&cut(origin, parent.position + 1).entries()[0]).tip];
     Block { view, parent, time: CLOCK + parent.position, tips }
 }
@@ -36,7 +36,7 @@ fn ended(term: Term, reported: ViewNumber) -> TimeoutCertificate {
     TimeoutCertificate { term, groups: vec![(reported, group)] }
 }
 
-fn leader_of(block: &Block) -> MemberId {
+fn leader_of(block: &Block) -> MemberIndex {
     ALL[block.view.term as usize % 4]
 }
 
@@ -52,14 +52,14 @@ fn proposal(block: &Block, parent: BlockId, reported: ViewNumber) -> Proposal {
 }
 
 /// Returns whether the member votes.
-fn offer(quartet: &mut Quartet, to: MemberId, proposal: Proposal) -> bool {
+fn offer(quartet: &mut Quartet, to: MemberIndex, proposal: Proposal) -> bool {
     let (from, id) = (leader_of(&proposal.block), proposal.block.id());
     quartet.wire.clear();
     quartet.forge(from, to, Message(Body::Proposal(proposal.into())));
     bodies(quartet).any(|body| matches!(body, Body::Vote(voted, _) if *voted == id))
 }
 
-fn propose(quartet: &mut Quartet, to: MemberId, block: &Block) -> bool {
+fn propose(quartet: &mut Quartet, to: MemberIndex, block: &Block) -> bool {
     offer(quartet, to, proposal(block, block.parent, block.parent.view))
 }
 
@@ -74,12 +74,12 @@ fn chain(views: &[ViewNumber]) -> Vec<Block> {
     views.iter().filter_map(next).collect()
 }
 
-fn announce(quartet: &mut Quartet, to: MemberId, block: &Block) {
-    let standing = Standing { high: certified(block.id()), entry: None };
-    quartet.forge(A, to, Message(Body::Standing(standing.into())));
+fn announce(quartet: &mut Quartet, to: MemberIndex, block: &Block) {
+    let sync_info = SyncInfo { high: certified(block.id()), entry: None };
+    quartet.forge(A, to, Message(Body::SyncInfo(sync_info.into())));
 }
 
-fn vote(by: MemberId, block: BlockId) -> Message {
+fn vote(by: MemberIndex, block: BlockId) -> Message {
     Message(Body::Vote(block, SIGNERS[by.index()].sign(&block.statement(1, Topic::Vote))))
 }
 
@@ -101,7 +101,7 @@ fn an_old_proposal_or_decision_does_not_rewind_what_is_committed() {
     blocks[..4].iter().for_each(|block| _ = propose(&mut quartet, D, block));
     propose(&mut quartet, D, &blocks[2]);
     quartet[D].engine.learn(1, &blocks[0].decision(None));
-    quartet[D].engine.skip_to(1, &blocks[0].decision(None).note);
+    quartet[D].engine.skip_to(1, &blocks[0].decision(None).payload);
     assert!(propose(&mut quartet, D, &blocks[4]));
     assert_eq!((quartet[D].decided.len(), quartet[D].engine.report().decisions), (3, 3));
 }
@@ -199,7 +199,7 @@ fn a_vote_for_another_block_spoils_no_certificate_and_a_second_is_evidence() {
     let mut quartet = self::quartet(RULES[0]);
     quartet.write(A, &cut(A, 1));
     [other, proposed].into_iter().for_each(|block| quartet.forge(B, A, vote(B, block)));
-    assert!(matches!(&quartet.rejected[..], [(B, Some(it))] if notary(C).convicts(B, it)));
+    assert!(matches!(&quartet.rejected[..], [(B, Some(it))] if signing_context(C).convicts(B, it)));
 }
 
 #[test]
@@ -297,9 +297,9 @@ fn one_member_can_neither_depose_a_leader_nor_report_a_view_that_was_never_certi
     quartet.give(&[D], &cut(D, 1));
     quartet.expire(D);
     quartet.run(|_| true);
-    let standing =
-        Standing { high: QuorumCertificate::default(), entry: Some(ended(0, view(0, 9))) };
-    quartet.forge(D, B, Message(Body::Standing(standing.into())));
+    let sync_info =
+        SyncInfo { high: QuorumCertificate::default(), entry: Some(ended(0, view(0, 9))) };
+    quartet.forge(D, B, Message(Body::SyncInfo(sync_info.into())));
     assert!(ALL.iter().all(|&it| quartet[it].engine.leader() == Some(A)));
 }
 
@@ -330,7 +330,9 @@ fn a_block_gets_no_vote_with_a_false_time_or_anything_forged() {
         term: 0,
         groups: vec![(view(0, 0), signed_by(&[A, B], &timeout_statement(1, 0, view(0, 0)))); 2],
     };
-    assert!(!twice.is_valid(&notary(D)) && ended(0, view(0, 0)).is_valid(&notary(D)));
+    assert!(
+        !twice.is_valid(&signing_context(D)) && ended(0, view(0, 0)).is_valid(&signing_context(D))
+    );
     assert_eq!(MemberSet::from_iter(quartet.rejected.iter().map(|it| it.0)), A.into());
 }
 
@@ -343,7 +345,7 @@ fn decisions_are_believed_only_with_a_proof_of_exactly_those() {
             let proof = CommitProof { votes: certified(descendants[0].id()).votes, descendants };
             vec![blocks[0].decision(None), blocks[1].decision(Some(&proof))]
         };
-        let engine = HotStuff::new(notary(D), rule);
+        let engine = HotStuff::new(signing_context(D), rule);
         let vets = |first, forge: fn(&mut Vec<Decision>)| {
             let mut page = page(rule.depth());
             forge(&mut page);

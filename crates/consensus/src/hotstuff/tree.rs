@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::block::{Block, BlockId};
-use crate::Position;
+use crate::LogPosition;
 
 /// A member that cannot link its blocks to the root forgets them once there are this many.
 const DETACHED_MAX: usize = 512;
@@ -29,7 +29,7 @@ pub(super) struct Tree {
     root_time: u64,
     nodes: BTreeMap<BlockId, Node>,
     /// Blocks that peers have shown to be committed, and that a gap parts from the root.
-    proven: BTreeMap<Position, Block>,
+    proven: BTreeMap<LogPosition, Block>,
 }
 
 impl Tree {
@@ -63,7 +63,7 @@ impl Tree {
         }
     }
 
-    /// Marks `tip` and its ancestors as logged, and returns those that were not.
+    /// Flags `tip` and its ancestors as logged, and returns those that were not.
     pub(super) fn take_unlogged(&mut self, mut tip: BlockId) -> Vec<Block> {
         let mut unlogged = Vec::new();
         while let Some(node) = self.nodes.get_mut(&tip) {

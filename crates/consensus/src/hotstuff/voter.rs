@@ -8,7 +8,7 @@ use super::message::{Body, Kept, Message, Proposal, Record};
 use super::pacemaker::Pacemaker;
 use super::safety::Justification;
 use super::tree::Break;
-use crate::{Evidence, LaneCertificate, MemberId, Outbox, Topic, View};
+use crate::{EffectsOf, Evidence, LaneCertificate, MemberIndex, Topic, View};
 
 /// How far a block's time may be ahead of a voter's, beyond a round.
 pub const BLOCK_AHEAD_MAX: Duration = Duration::from_millis(250);
@@ -20,17 +20,17 @@ const BEHIND_MAX: Duration = Duration::from_secs(1);
 impl HotStuff {
     pub(super) fn on_proposal(
         &mut self,
-        from: MemberId,
+        from: MemberIndex,
         proposal: Box<Proposal>,
-        out: &mut Outbox<Self>,
+        out: &mut EffectsOf<Self>,
     ) {
         let Proposal { block, justification, custody, signature } = &*proposal;
-        let (id, seat, epoch) = (block.id(), self.seat(), self.notary.epoch);
+        let (id, quorums, epoch) = (block.id(), self.quorums(), self.signing_context.epoch);
         let statement = |id: BlockId| id.statement(epoch, Topic::Proposal);
-        let is_well_formed = from == Pacemaker::leader_of(id.view.term, seat)
+        let is_well_formed = from == Pacemaker::leader_of(id.view.term, quorums)
             && custody.len() == block.tips.len()
             && block.tips.is_sorted_by(|a, b| a.member < b.member)
-            && block.tips.iter().all(|tip| seat.knows(tip.member) && tip.height > 0);
+            && block.tips.iter().all(|tip| quorums.knows(tip.member) && tip.height > 0);
         if !is_well_formed {
             return out.reject(from, None);
         }
@@ -48,7 +48,7 @@ impl HotStuff {
             }
             _ => {}
         }
-        if !(self.notary.is_signed(from, &statement(id), signature)
+        if !(self.signing_context.is_signed(from, &statement(id), signature)
             && self.is_justified(from, block, justification))
         {
             return out.reject(from, None);
@@ -62,7 +62,12 @@ impl HotStuff {
 
     /// Whether the certificates are true, and show that the block's view has begun. So a leader can
     /// make a member keep one block for each view, and no more.
-    fn is_justified(&self, from: MemberId, block: &Block, justification: &Justification) -> bool {
+    fn is_justified(
+        &self,
+        from: MemberIndex,
+        block: &Block,
+        justification: &Justification,
+    ) -> bool {
         let Justification { parent, timeouts } = justification;
         let has_begun = match timeouts {
             None => block.view.follows(parent.block.view),
@@ -70,15 +75,16 @@ impl HotStuff {
         };
         let is_parent_known = [self.safety.high().block, self.genesis].contains(&parent.block);
         let is_true = || {
-            (is_parent_known || parent.is_valid(&self.notary))
+            (is_parent_known || parent.is_valid(&self.signing_context))
                 && timeouts.as_ref().is_none_or(|timeouts| {
-                    self.pacemaker.entry() == Some(timeouts) || timeouts.is_valid(&self.notary)
+                    self.pacemaker.entry() == Some(timeouts)
+                        || timeouts.is_valid(&self.signing_context)
                 })
         };
-        has_begun && (from == self.seat().me() || is_true())
+        has_begun && (from == self.quorums().me() || is_true())
     }
 
-    pub(super) fn vote(&mut self, view: View<'_>, out: &mut Outbox<Self>) {
+    pub(super) fn vote(&mut self, view: View<'_>, out: &mut EffectsOf<Self>) {
         self.proposal.take_if(|it| it.block.view.term < self.pacemaker.term());
         let Some(proposal) = self.proposal.take() else { return };
         let Proposal { block, justification, custody, .. } = &*proposal;
@@ -87,10 +93,12 @@ impl HotStuff {
             Err(Break::Missing(_)) => return self.proposal = Some(proposal),
             Err(Break::Passed) => return,
         };
-        let leader = Pacemaker::leader_of(block.view.term, self.seat());
+        let leader = Pacemaker::leader_of(block.view.term, self.quorums());
         let is_held = |(&tip, certificate): (_, &crate::Certificate)| {
             view.certified.iter().any(|known| known.tip == tip)
-                || self.notary.is_held(&LaneCertificate { tip, certificate: certificate.clone() })
+                || self
+                    .signing_context
+                    .is_held(&LaneCertificate { tip, certificate: certificate.clone() })
         };
         if !block.tips.iter().zip(custody).all(is_held) {
             return out.reject(leader, None);
@@ -104,7 +112,10 @@ impl HotStuff {
             for block in self.tree.take_unlogged(id) {
                 out.persist(Record(Kept::Block(block)));
             }
-            let signature = self.notary.signer.sign(&id.statement(self.notary.epoch, Topic::Vote));
+            let signature = self
+                .signing_context
+                .signer
+                .sign(&id.statement(self.signing_context.epoch, Topic::Vote));
             let write = self.persist(out);
             out.send_after(write, leader, Message(Body::Vote(id, signature)));
         }

@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
-use super::message::{Claim, Slot};
+use super::message::{LeadershipClaim, Slot};
 use crate::tuning::laggards;
-use crate::{Alarm, Cut, Instant, MemberId, MemberSet, Seat, View};
+use crate::{Alarm, Cut, Instant, MemberIndex, MemberSet, QuorumConfig, View};
 
 /// Hedges ride out a hiccup that is shorter than this, and the lead stays where it is.
 const TROUBLE_BEFORE_CLAIM: Duration = Duration::from_millis(40);
@@ -20,11 +20,17 @@ const STALLS_BEFORE_CLAIM: u32 = 3;
 const IDLE_TAKEOVER: Duration = Duration::from_secs(1);
 
 /// All members, in the order in which they propose.
-pub(super) fn schedule(seat: Seat, claim: Option<&Claim>) -> impl Iterator<Item = MemberId> {
+pub(super) fn schedule(
+    quorums: QuorumConfig,
+    claim: Option<&LeadershipClaim>,
+) -> impl Iterator<Item = MemberIndex> {
     let named =
         claim.into_iter().flat_map(|it| [&it.leader.member].into_iter().chain(&it.deputies));
     let mut seen = MemberSet::default();
-    named.copied().chain(seat.all().iter()).filter(move |&it| seat.knows(it) && seen.insert(it))
+    named
+        .copied()
+        .chain(quorums.all().iter())
+        .filter(move |&it| quorums.knows(it) && seen.insert(it))
 }
 
 /// What was outstanding at one moment. Watching a fixed target, rather than any progress, notices
@@ -41,18 +47,18 @@ struct Watch {
 /// The engine's state, as far as hedging needs it.
 #[derive(Clone, Copy)]
 pub(super) struct Outlook<'a> {
-    pub(super) seat: Seat,
+    pub(super) quorums: QuorumConfig,
     pub(super) prefix: Slot,
     /// The highest slot that was touched or that a read waits for.
     pub(super) frontier: Slot,
-    pub(super) claim: Option<&'a Claim>,
+    pub(super) claim: Option<&'a LeadershipClaim>,
     /// Whether that names this very boot of this member.
     pub(super) leading: bool,
 }
 
 impl Outlook<'_> {
-    fn leader(self) -> MemberId {
-        schedule(self.seat, self.claim).next().expect("a cluster has a member")
+    fn leader(self) -> MemberIndex {
+        schedule(self.quorums, self.claim).next().expect("a cluster has a member")
     }
 
     fn is_idle(self, view: View<'_>) -> bool {
@@ -62,9 +68,9 @@ impl Outlook<'_> {
     /// How many members come before this one and are worth waiting for. A laggard comes after all,
     /// unless it leads: the lead is taken only after a real stall.
     fn rank(self, view: View<'_>) -> u32 {
-        let (me, laggards) = (self.seat.me(), laggards(view).without(self.leader()));
-        let is_ahead = |&member: &MemberId| member != me || laggards.contains(me);
-        let ahead = schedule(self.seat, self.claim).take_while(is_ahead);
+        let (me, laggards) = (self.quorums.me(), laggards(view).without(self.leader()));
+        let is_ahead = |&member: &MemberIndex| member != me || laggards.contains(me);
+        let ahead = schedule(self.quorums, self.claim).take_while(is_ahead);
         ahead.collect::<MemberSet>().without(view.absent).without(laggards).len() as u32
     }
 
@@ -118,12 +124,12 @@ impl Hedge {
         view: View<'_>,
         alarm: &mut Alarm,
     ) -> Option<Stall> {
-        let (now, seat) = (alarm.now(), standing.seat);
+        let (now, quorums) = (alarm.now(), standing.quorums);
         if self.watch.take_if(|watch| watch.is_met(standing, view)).is_some_and(|it| !it.hedged) {
             self.trouble = None;
         }
         if self.watch.is_none() && standing.is_idle(view) {
-            let has_quorum = seat.size() - view.absent.len() >= seat.quorum();
+            let has_quorum = quorums.size() - view.absent.len() >= quorums.quorum();
             let first_in_line = !standing.leading && has_quorum && standing.rank(view) == 0;
             self.leaderless_since = first_in_line.then(|| self.leaderless_since.unwrap_or(now));
             self.leaderless_since.take_if(|since| alarm.is_due(*since + IDLE_TAKEOVER))?;

@@ -4,28 +4,28 @@ use serde::{Deserialize, Serialize};
 
 use super::proposal::{Proposal, Step};
 use super::recorder::{Register, Summary};
-use crate::{Cut, Decision, Incarnation, LaneId, MemberId, Position, Urgency, View};
+use crate::{Cut, Decision, Incarnation, LaneId, LogPosition, MemberIndex, Urgency, View};
 
-pub(super) type Slot = Position;
+pub(super) type Slot = LogPosition;
 
 /// What a slot decides.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Value {
     pub(super) cut: Cut,
     /// A bid to lead. It is part of the value because members can disagree on who finished a slot.
-    pub(super) claim: Option<Box<Claim>>,
+    pub(super) claim: Option<Box<LeadershipClaim>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Claim {
+pub(super) struct LeadershipClaim {
     pub(super) leader: LaneId,
     /// Who hedges first, and who next. Members that it leaves out come last.
-    pub(super) deputies: Vec<MemberId>,
+    pub(super) deputies: Vec<MemberIndex>,
     /// Whether the leader before made it, and so fills what is left of its own window.
     pub(super) is_granted: bool,
 }
 
-impl Claim {
+impl LeadershipClaim {
     pub(super) fn new(leader: LaneId, is_granted: bool, view: View<'_>) -> Self {
         let members = view.candidates.iter().map(|it| it.boot.member);
         Self { leader, deputies: members.filter(|&it| it != leader.member).collect(), is_granted }
@@ -35,12 +35,12 @@ impl Claim {
 impl From<Value> for Decision {
     fn from(Value { cut, claim }: Value) -> Self {
         let encode = |claim| postcard::to_stdvec(&claim).expect("a claim can be encoded");
-        Self { proof: Vec::new(), cut, note: claim.map(encode).unwrap_or_default() }
+        Self { proof: Vec::new(), cut, payload: claim.map(encode).unwrap_or_default() }
     }
 }
 
-pub(super) fn claim_in(note: &[u8]) -> Option<Claim> {
-    postcard::from_bytes(note).ok()
+pub(super) fn claim_in(payload: &[u8]) -> Option<LeadershipClaim> {
+    postcard::from_bytes(payload).ok()
 }
 
 /// A message about one slot.

@@ -36,17 +36,17 @@ use std::time::Duration;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use self::fast_path::Tally;
+use self::fast_path::FastPathVotes;
 use self::hedge::{Hedge, Outlook, Stall};
-use self::message::{Body, Claim, Message, Record, Request, Slot, Value, claim_in};
+use self::message::{Body, LeadershipClaim, Message, Record, Request, Slot, Value, claim_in};
 use self::proposal::{FIRST_STEP, Proposal, Step};
 use self::proposer::{Progress, Proposer};
 use self::recorder::{Register, Summary};
 use self::succession::Succession;
 use crate::tuning::{Term, Tuning};
 use crate::{
-    Alarm, Cut, Decision, Engine, Incarnation, Instant, LaneId, Mark, MemberId, Outbox, Pace,
-    Position, Report, Seat, Timing, Urgency, View, WriteId,
+    Alarm, Cut, Decision, EffectsOf, Engine, Incarnation, Instant, LaneId, LogPosition,
+    MemberIndex, Pace, QuorumConfig, ReadIndex, Report, Timing, Urgency, View, WriteId,
 };
 
 /// Slots further than this beyond the decided prefix are ignored until the member has caught up.
@@ -55,7 +55,7 @@ const HORIZON: Slot = 4096;
 /// The QuePaxa engine of one member.
 #[derive(Clone, Debug)]
 pub struct QuePaxa {
-    seat: Seat,
+    quorums: QuorumConfig,
     /// `None` during recovery.
     me: Option<LaneId>,
     random: ChaCha8Rng,
@@ -68,8 +68,8 @@ pub struct QuePaxa {
     hedge: Hedge,
     forced_delay: Option<Duration>,
     tuning: Tuning,
-    /// The claim that `tuning` last took note of.
-    observed: Option<Claim>,
+    /// The claim that `tuning` last took account of.
+    observed: Option<LeadershipClaim>,
     pace: Pace,
     report: Report,
 }
@@ -80,7 +80,7 @@ struct OpenSlot {
     register: Register<Value>,
     /// The write that holds `register`.
     written: WriteId,
-    votes: Tally<Value>,
+    votes: FastPathVotes<Value>,
     /// Once set, it stays until the slot is decided: a leader proposes one value per slot.
     drive: Option<Drive>,
 }
@@ -95,10 +95,14 @@ struct Drive {
 
 impl QuePaxa {
     /// A blank engine. `seed` must be secret and new.
-    pub fn new(seat: Seat, Timing { window, forced_delay }: Timing, seed: [u8; 32]) -> Self {
+    pub fn new(
+        quorums: QuorumConfig,
+        Timing { window, forced_delay }: Timing,
+        seed: [u8; 32],
+    ) -> Self {
         assert!((1..=HORIZON / 4).contains(&window));
         Self {
-            seat,
+            quorums,
             me: None,
             random: ChaCha8Rng::from_seed(seed),
             open: BTreeMap::new(),
@@ -120,11 +124,11 @@ impl QuePaxa {
 
     fn on_record(
         &mut self,
-        from: MemberId,
+        from: MemberIndex,
         slot: Slot,
         request: Request,
         proposal: Proposal<Value>,
-        out: &mut Outbox<Self>,
+        out: &mut EffectsOf<Self>,
     ) {
         let from_leader = proposal.is_leaders_opening(request.step);
         self.touched = self.touched.max(slot);
@@ -136,7 +140,7 @@ impl QuePaxa {
         let summary = open.register.summary();
         let (to, body) = match fast_path::vote_in(&summary) {
             Some(_) if from_leader => {
-                let to = if was_blank { self.seat.all() } else { from.into() };
+                let to = if was_blank { self.quorums.all() } else { from.into() };
                 (to, Body::Vote(summary.first.value))
             }
             _ => (from.into(), Body::Recorded { request, summary }),
@@ -145,9 +149,9 @@ impl QuePaxa {
         out.send_after(open.written, to, Message { slot, body });
     }
 
-    fn on_vote(&mut self, from: MemberId, slot: Slot, value: Value, out: &mut Outbox<Self>) {
+    fn on_vote(&mut self, from: MemberIndex, slot: Slot, value: Value, out: &mut EffectsOf<Self>) {
         let open = self.open.entry(slot).or_default();
-        if open.votes.count(from, &value, self.seat.quorum()) {
+        if open.votes.count(from, &value, self.quorums.quorum()) {
             self.report.fast_decisions += 1;
             return self.decide(slot, value, out);
         }
@@ -163,27 +167,27 @@ impl QuePaxa {
 
     fn on_reply(
         &mut self,
-        from: MemberId,
+        from: MemberIndex,
         slot: Slot,
         asked: Step,
         summary: Summary<Value>,
-        out: &mut Outbox<Self>,
+        out: &mut EffectsOf<Self>,
     ) {
         let Some(drive) = self.open.get_mut(&slot).and_then(|open| open.drive.as_mut()) else {
             return;
         };
-        match drive.proposer.on_reply(from, asked, summary, self.seat.quorum()) {
+        match drive.proposer.on_reply(from, asked, summary, self.quorums.quorum()) {
             Progress::Waiting => {}
             Progress::Advanced => self.send_requests(slot, out),
             Progress::Decided(value) => {
                 self.decide(slot, value, out);
-                out.share(slot..=slot, self.seat.others());
+                out.share(slot..=slot, self.quorums.others());
             }
         }
     }
 
     /// Asks every recorder that has not answered the current step, this member's own included.
-    fn send_requests(&mut self, slot: Slot, out: &mut Outbox<Self>) {
+    fn send_requests(&mut self, slot: Slot, out: &mut EffectsOf<Self>) {
         let me = self.me();
         let drive = self.open.get_mut(&slot).and_then(|open| open.drive.as_mut());
         let Drive { proposer, sent_at, .. } = drive.expect("the slot is being driven");
@@ -191,7 +195,7 @@ impl QuePaxa {
         let request = Request { incarnation: me.incarnation, step: proposer.step() };
         let mut draw = || proposer.request(self.random.next_u64());
         let message = |proposal| Message { slot, body: Body::Record { request, proposal } };
-        let silent = self.seat.others().without(proposer.replied());
+        let silent = self.quorums.others().without(proposer.replied());
         if proposer.draws_priorities() {
             silent.iter().for_each(|member| out.send(member, message(draw())));
         } else {
@@ -204,7 +208,7 @@ impl QuePaxa {
     }
 
     /// Starts to propose in `slot`, unless it is decided or this member proposes there already.
-    fn drive(&mut self, slot: Slot, value: Value, out: &mut Outbox<Self>) {
+    fn drive(&mut self, slot: Slot, value: Value, out: &mut EffectsOf<Self>) {
         if self.succession.is_decided(slot) {
             return;
         }
@@ -219,7 +223,7 @@ impl QuePaxa {
 
     /// Drives, with no-ops and all at once, the slots that a claim in `claimed_at` leaves to the
     /// old leader: those that this member leads, or else those that it does not.
-    fn fill_window(&mut self, claimed_at: Slot, fills_own: bool, out: &mut Outbox<Self>) {
+    fn fill_window(&mut self, claimed_at: Slot, fills_own: bool, out: &mut EffectsOf<Self>) {
         let first = claimed_at.max(self.succession.prefix()) + 1;
         for slot in first..claimed_at + self.succession.window() {
             if (self.succession.leader_of(slot) == Some(self.me())) == fills_own {
@@ -228,7 +232,7 @@ impl QuePaxa {
         }
     }
 
-    fn offered_claim(&self) -> Option<(Slot, &Claim)> {
+    fn offered_claim(&self) -> Option<(Slot, &LeadershipClaim)> {
         let mut open = self.open.iter();
         open.find_map(|(&slot, open)| Some((slot, open.drive.as_ref()?.offered.claim.as_deref()?)))
     }
@@ -247,7 +251,7 @@ impl QuePaxa {
         claimed_at: Slot,
         view: View<'_>,
         alarm: &mut Alarm,
-        out: &mut Outbox<Self>,
+        out: &mut EffectsOf<Self>,
     ) {
         let (succession, mut slot) = (&self.succession, self.touched + 1);
         if succession.leader_of(slot) != Some(self.me()) {
@@ -258,10 +262,10 @@ impl QuePaxa {
         }
         let own = succession.heir().filter(|_| self.offered_claim().is_none());
         let heir = own.and_then(|(_, own)| {
-            let deputies = hedge::schedule(self.seat, Some(own)).skip(1);
+            let deputies = hedge::schedule(self.quorums, Some(own)).skip(1);
             self.tuning.advise(own.leader.member, deputies, view, alarm)
         });
-        let claim = heir.map(|heir| Box::new(Claim::new(heir, true, view)));
+        let claim = heir.map(|heir| Box::new(LeadershipClaim::new(heir, true, view)));
         if claim.is_some()
             || (self.needs_proposing(view.pending)
                 && self.pace.admit(self.open.len(), view.round_time, alarm))
@@ -272,9 +276,9 @@ impl QuePaxa {
 
     /// A leader that gives the lead away runs out its window on the fast path, so that its heir's
     /// first slot waits for no other.
-    fn bow_out(&mut self, out: &mut Outbox<Self>) {
+    fn bow_out(&mut self, out: &mut EffectsOf<Self>) {
         let is_for_another =
-            |(_, claim): &(_, &Claim)| claim.is_granted && claim.leader != self.me();
+            |(_, claim): &(_, &LeadershipClaim)| claim.is_granted && claim.leader != self.me();
         let grant = self.offered_claim().or(self.succession.heir()).filter(is_for_another);
         if let Some((granted_at, _)) = grant {
             self.fill_window(granted_at, true, out);
@@ -282,9 +286,9 @@ impl QuePaxa {
     }
 
     /// Drives every hole, and offers the pending cut in the first free slot.
-    fn step_in(&mut self, stall: Stall, frontier: Slot, view: View<'_>, out: &mut Outbox<Self>) {
+    fn step_in(&mut self, stall: Stall, frontier: Slot, view: View<'_>, out: &mut EffectsOf<Self>) {
         let claims = stall.claim_lead && self.offered_claim().is_none();
-        let claim = claims.then(|| Box::new(Claim::new(self.me(), false, view)));
+        let claim = claims.then(|| Box::new(LeadershipClaim::new(self.me(), false, view)));
         let needs_free_slot = claim.is_some() || self.needs_proposing(view.pending);
         let prefix = self.succession.prefix();
         let limit = prefix + 2 * self.succession.window();
@@ -302,7 +306,7 @@ impl QuePaxa {
         }
     }
 
-    fn resend(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn resend(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         let interval = view.resend_interval();
         let mut overdue = Vec::new();
         for (&slot, open) in &mut self.open {
@@ -317,7 +321,7 @@ impl QuePaxa {
         }
     }
 
-    fn decide(&mut self, slot: Slot, value: Value, out: &mut Outbox<Self>) {
+    fn decide(&mut self, slot: Slot, value: Value, out: &mut EffectsOf<Self>) {
         let decision = value.into();
         self.learn(slot, &decision);
         out.decide(slot, decision);
@@ -359,10 +363,15 @@ impl Engine for QuePaxa {
     }
 
     fn start(&mut self, incarnation: Incarnation) {
-        self.me = Some(LaneId { member: self.seat.me(), incarnation });
+        self.me = Some(LaneId { member: self.quorums.me(), incarnation });
     }
 
-    fn handle(&mut self, from: MemberId, Message { slot, body }: Message, out: &mut Outbox<Self>) {
+    fn handle(
+        &mut self,
+        from: MemberIndex,
+        Message { slot, body }: Message,
+        out: &mut EffectsOf<Self>,
+    ) {
         if self.leader() == Some(from) {
             self.hedge.leader_spoke();
         }
@@ -381,7 +390,7 @@ impl Engine for QuePaxa {
         }
     }
 
-    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         let heir = self.succession.heir();
         if let Some((_, claim)) = heir.filter(|&(_, claim)| Some(claim) != self.observed.as_ref()) {
             let term = Term { leader: Some(claim.leader), is_granted: claim.is_granted };
@@ -397,7 +406,7 @@ impl Engine for QuePaxa {
         }
         self.bow_out(out);
         let standing = Outlook {
-            seat: self.seat,
+            quorums: self.quorums,
             prefix: self.succession.prefix(),
             frontier: self.touched.max(self.demanded),
             claim: self.succession.heir().map(|(_, claim)| claim),
@@ -409,37 +418,37 @@ impl Engine for QuePaxa {
         self.resend(view, alarm, out);
     }
 
-    fn learn(&mut self, slot: Position, decision: &Decision) {
+    fn learn(&mut self, slot: LogPosition, decision: &Decision) {
         self.open.remove(&slot);
         self.report.decisions += u64::from(self.me.is_some() && !self.succession.is_decided(slot));
-        self.change_succession(slot, |known| known.decide(slot, claim_in(&decision.note)));
+        self.change_succession(slot, |known| known.decide(slot, claim_in(&decision.payload)));
     }
 
-    fn skip_to(&mut self, slot: Position, note: &[u8]) {
+    fn skip_to(&mut self, slot: LogPosition, payload: &[u8]) {
         self.open.retain(|&later, _| later > slot);
-        self.change_succession(slot, |known| known.skip_to(slot, claim_in(note)));
+        self.change_succession(slot, |known| known.skip_to(slot, claim_in(payload)));
     }
 
-    fn touched(&self) -> Mark {
-        Mark(self.touched.into())
+    fn read_index(&self) -> ReadIndex {
+        ReadIndex(self.touched.into())
     }
 
-    fn resolve(&mut self, mark: Mark) -> Option<Position> {
-        let slot = Slot::try_from(mark.0).ok()?;
+    fn resolve(&mut self, read_index: ReadIndex) -> Option<LogPosition> {
+        let slot = Slot::try_from(read_index.0).ok()?;
         self.demanded = self.demanded.max(slot);
         Some(slot)
     }
 
-    fn leader(&self) -> Option<MemberId> {
+    fn leader(&self) -> Option<MemberIndex> {
         self.succession
             .heir()
             .map(|(_, heir)| heir.leader.member)
-            .filter(|&heir| self.seat.knows(heir))
+            .filter(|&heir| self.quorums.knows(heir))
     }
 
     fn report(&self) -> Report {
         let claim = self.succession.heir().map(|(_, claim)| claim);
-        let schedule = hedge::schedule(self.seat, claim).collect();
+        let schedule = hedge::schedule(self.quorums, claim).collect();
         Report { schedule, ..self.report.clone() }
     }
 }

@@ -4,7 +4,7 @@
 
 use super::proposal::{FIRST_STEP, Priority, Proposal, Step};
 use super::recorder::Summary;
-use crate::{MemberId, MemberSet};
+use crate::{MemberIndex, MemberSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Proposer<V> {
@@ -64,7 +64,7 @@ impl<V: Clone + Ord> Proposer<V> {
     /// Takes the reply of `from` to this proposer's request at step `asked`.
     pub(super) fn on_reply(
         &mut self,
-        from: MemberId,
+        from: MemberIndex,
         asked: Step,
         summary: Summary<V>,
         quorum: usize,

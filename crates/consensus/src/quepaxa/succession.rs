@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::message::{Claim, Slot};
+use super::message::{LeadershipClaim, Slot};
 use crate::LaneId;
 use crate::prefix::Prefix;
 
@@ -11,9 +11,9 @@ use crate::prefix::Prefix;
 #[derive(Clone, Debug)]
 pub(super) struct Succession {
     window: Slot,
-    decided: Prefix<Option<Claim>>,
+    decided: Prefix<Option<LeadershipClaim>>,
     /// The claims within the prefix that still govern some slot, oldest first.
-    claims: VecDeque<(Slot, Claim)>,
+    claims: VecDeque<(Slot, LeadershipClaim)>,
 }
 
 impl Succession {
@@ -35,7 +35,7 @@ impl Succession {
     }
 
     /// The latest claim of the prefix, and its slot.
-    pub(super) fn heir(&self) -> Option<(Slot, &Claim)> {
+    pub(super) fn heir(&self) -> Option<(Slot, &LeadershipClaim)> {
         self.claims.back().map(|(slot, claim)| (*slot, claim))
     }
 
@@ -45,14 +45,14 @@ impl Succession {
         self.claims.iter().rev().find(|&&(at, _)| at <= appointed_by).map(|(_, claim)| claim.leader)
     }
 
-    pub(super) fn decide(&mut self, slot: Slot, claim: Option<Claim>) {
+    pub(super) fn decide(&mut self, slot: Slot, claim: Option<LeadershipClaim>) {
         self.decided.insert(slot, claim);
         self.extend_prefix();
     }
 
     /// A snapshot does not say where its claim was decided. Dating it at the snapshot's end
     /// leaves the next window without a known leader, which is always safe.
-    pub(super) fn skip_to(&mut self, slot: Slot, claim: Option<Claim>) {
+    pub(super) fn skip_to(&mut self, slot: Slot, claim: Option<LeadershipClaim>) {
         if self.decided.skip_to(slot) {
             self.claims = claim.map(|claim| (slot, claim)).into_iter().collect();
             self.extend_prefix();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MEMBERS_MAX, MemberId, MemberSet, Seat};
+use crate::{MEMBERS_MAX, MemberIndex, MemberSet, QuorumConfig};
 
 /// Numbers the binary rounds, from 1.
 pub(super) type Round = u32;
@@ -55,13 +55,13 @@ pub(super) enum Outcome<V> {
 
 /// The states or the votes of one round.
 #[derive(Clone, Copy, Debug, Default)]
-struct Tally {
+struct RoundVotes {
     senders: MemberSet,
     for_bit: [usize; 2],
 }
 
-impl Tally {
-    fn count(&mut self, from: MemberId, bit: Option<bool>) {
+impl RoundVotes {
+    fn count(&mut self, from: MemberIndex, bit: Option<bool>) {
         if let (true, Some(bit)) = (self.senders.insert(from), bit) {
             self.for_bit[usize::from(bit)] += 1;
         }
@@ -79,8 +79,8 @@ pub(super) struct Ballot<V> {
     proposers: MemberSet,
     /// In the order of their arrival, and how many made each.
     proposals: Vec<(V, usize)>,
-    states: BTreeMap<Round, Tally>,
-    votes: BTreeMap<Round, Tally>,
+    states: BTreeMap<Round, RoundVotes>,
+    votes: BTreeMap<Round, RoundVotes>,
     candidate: Option<V>,
     /// The furthest that each member has been heard to get.
     steps: [u64; MEMBERS_MAX],
@@ -106,10 +106,15 @@ impl<V: Clone + Eq> Ballot<V> {
         self.proposals.first().map(|(value, _)| value)
     }
 
-    pub(super) fn hear(&mut self, seat: Seat, from: MemberId, statement: Statement<V>) {
+    pub(super) fn hear(
+        &mut self,
+        quorums: QuorumConfig,
+        from: MemberIndex,
+        statement: Statement<V>,
+    ) {
         self.steps[from.index()] = statement.step().max(self.steps[from.index()]);
         let candidate = match statement {
-            Statement::Proposal(value) => self.count_proposal(from, value, seat.quorum()),
+            Statement::Proposal(value) => self.count_proposal(from, value, quorums.quorum()),
             Statement::State { round, bit, candidate } => {
                 self.states.entry(round).or_default().count(from, Some(bit));
                 candidate
@@ -123,7 +128,7 @@ impl<V: Clone + Eq> Ballot<V> {
     }
 
     /// Returns the value if a majority has now proposed it.
-    fn count_proposal(&mut self, from: MemberId, value: V, majority: usize) -> Option<V> {
+    fn count_proposal(&mut self, from: MemberIndex, value: V, majority: usize) -> Option<V> {
         self.proposers.insert(from).then_some(())?;
         let at =
             self.proposals.iter().position(|(known, _)| *known == value).unwrap_or_else(|| {
@@ -136,17 +141,21 @@ impl<V: Clone + Eq> Ballot<V> {
     }
 
     /// What to say next, once a quorum has got as far as this member.
-    pub(super) fn next(&self, seat: Seat, coin: impl Fn(Round) -> bool) -> Option<Statement<V>> {
-        let full = |tally: &&Tally| tally.senders.len() >= seat.quorum();
+    pub(super) fn next(
+        &self,
+        quorums: QuorumConfig,
+        coin: impl Fn(Round) -> bool,
+    ) -> Option<Statement<V>> {
+        let full = |tally: &&RoundVotes| tally.senders.len() >= quorums.quorum();
         let candidate = || self.candidate.clone();
         match *self.said.last()? {
-            Statement::Proposal(_) if self.proposers.len() < seat.quorum() => None,
+            Statement::Proposal(_) if self.proposers.len() < quorums.quorum() => None,
             Statement::Proposal(_) => {
                 let bit = self.candidate.is_some();
                 Some(Statement::State { round: 1, bit, candidate: candidate() })
             }
             Statement::State { round, .. } => {
-                let bit = self.states.get(&round).filter(full)?.bit_seen(seat.quorum());
+                let bit = self.states.get(&round).filter(full)?.bit_seen(quorums.quorum());
                 Some(Statement::Vote { round, bit, candidate: candidate() })
             }
             Statement::Vote { round, .. } => {
@@ -159,9 +168,9 @@ impl<V: Clone + Eq> Ballot<V> {
 
     /// Enough votes that every quorum has one of them decide, whoever sees them. So does one
     /// proposal by all, since nobody can then state a 0.
-    pub(super) fn outcome(&self, seat: Seat) -> Option<Outcome<V>> {
-        let in_every_quorum = seat.size().div_ceil(2);
-        let is_unanimous = self.proposals.iter().any(|&(_, count)| count == seat.size());
+    pub(super) fn outcome(&self, quorums: QuorumConfig) -> Option<Outcome<V>> {
+        let in_every_quorum = quorums.size().div_ceil(2);
+        let is_unanimous = self.proposals.iter().any(|&(_, count)| count == quorums.size());
         let voted = || self.votes.values().find_map(|tally| tally.bit_seen(in_every_quorum));
         Some(match is_unanimous || voted()? {
             true => Outcome::Taken(self.candidate.clone().expect("a 1 comes with its candidate")),
@@ -175,7 +184,11 @@ impl<V: Clone + Eq> Ballot<V> {
     }
 
     /// Those that may be waiting for a statement that this member has not made.
-    pub(super) fn ahead(&self, seat: Seat) -> MemberSet {
-        seat.others().iter().filter(|it| self.steps[it.index()] > self.said.len() as u64).collect()
+    pub(super) fn ahead(&self, quorums: QuorumConfig) -> MemberSet {
+        quorums
+            .others()
+            .iter()
+            .filter(|it| self.steps[it.index()] > self.said.len() as u64)
+            .collect()
     }
 }

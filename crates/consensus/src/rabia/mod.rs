@@ -36,11 +36,11 @@ use self::ballot::{Ballot, Outcome, Statement};
 use self::queue::Queue;
 use crate::prefix::Prefix;
 use crate::{
-    Alarm, Coin, Cut, Decision, Engine, Incarnation, Instant, MEMBERS_MAX, Mark, MemberId,
-    MemberSet, Outbox, Position, Report, Seat, Urgency, View, WriteId,
+    Alarm, Coin, Cut, Decision, EffectsOf, Engine, Incarnation, Instant, LogPosition, MEMBERS_MAX,
+    MemberIndex, MemberSet, QuorumConfig, ReadIndex, Report, Urgency, View, WriteId,
 };
 
-type Slot = Position;
+type Slot = LogPosition;
 
 /// Slots further than this beyond the decided prefix are ignored until the member has caught up.
 const HORIZON: Slot = 4096;
@@ -65,7 +65,7 @@ pub struct Record {
 /// The Rabia engine of one member.
 #[derive(Clone, Debug)]
 pub struct Rabia {
-    seat: Seat,
+    quorums: QuorumConfig,
     coin: Coin,
     decided: Prefix<()>,
     open: BTreeMap<Slot, OpenSlot>,
@@ -92,18 +92,18 @@ struct OpenSlot {
 
 impl Rabia {
     /// A blank engine.
-    pub fn new(seat: Seat, coin: Coin) -> Self {
+    pub fn new(quorums: QuorumConfig, coin: Coin) -> Self {
         let (decided, open, queue, was_busy, proposed, demanded, owed, report) = Default::default();
-        Self { seat, coin, decided, open, queue, was_busy, proposed, demanded, owed, report }
+        Self { quorums, coin, decided, open, queue, was_busy, proposed, demanded, owed, report }
     }
 
-    fn origin_of(&self, slot: Slot) -> MemberId {
-        MemberId((slot % self.seat.size() as Slot) as u8)
+    fn origin_of(&self, slot: Slot) -> MemberIndex {
+        MemberIndex((slot % self.quorums.size() as Slot) as u8)
     }
 
     /// One slot for each lane.
     fn window(&self) -> std::ops::RangeInclusive<Slot> {
-        self.decided.end() + 1..=self.decided.end() + self.seat.size() as Slot
+        self.decided.end() + 1..=self.decided.end() + self.quorums.size() as Slot
     }
 
     fn has_proposed(&self, slot: Slot) -> bool {
@@ -111,8 +111,8 @@ impl Rabia {
     }
 
     /// An offer that came while its lane's slot is under way would only split the proposals.
-    fn offer(&mut self, view: View<'_>, out: &mut Outbox<Self>) {
-        let me = self.seat.me();
+    fn offer(&mut self, view: View<'_>, out: &mut EffectsOf<Self>) {
+        let me = self.quorums.me();
         let is_under_way = |slot| self.origin_of(slot) == me && self.has_proposed(slot);
         if let Some(&entry) = view.pending.entry(me)
             && self.queue.oldest(me).is_none()
@@ -120,7 +120,7 @@ impl Rabia {
         {
             let offer = Cut::from_iter([entry]);
             self.queue.add(&offer);
-            out.send(self.seat.others(), Message::Offer(offer));
+            out.send(self.quorums.others(), Message::Offer(offer));
         }
     }
 
@@ -133,7 +133,7 @@ impl Rabia {
         // Filling a busy lane's slot would race with its next offer. So that waits for the origin's
         // word, but only until a later slot is decided without it.
         let frontier = self.demanded.max(self.touched_slot());
-        let expects_offer = origin != self.seat.me()
+        let expects_offer = origin != self.quorums.me()
             && !view.absent.contains(origin)
             && (self.was_busy[origin.index()] || view.pending.entry(origin).is_some());
         let may_wait = (self.decided.furthest() + 1..frontier).contains(&slot)
@@ -141,7 +141,7 @@ impl Rabia {
         (slot <= frontier && !(expects_offer && may_wait)).then(Cut::default)
     }
 
-    fn propose(&mut self, view: View<'_>, now: Instant, out: &mut Outbox<Self>) {
+    fn propose(&mut self, view: View<'_>, now: Instant, out: &mut EffectsOf<Self>) {
         // From the top, since a proposal creates the demand for the slots below it.
         for slot in self.window().rev() {
             if !self.decided.is_decided(slot)
@@ -150,7 +150,12 @@ impl Rabia {
             {
                 self.proposed = self.proposed.max(slot);
                 let open = self.open.entry(slot).or_default();
-                open.say(self.seat, Record { slot, statement: Statement::Proposal(cut) }, now, out);
+                open.say(
+                    self.quorums,
+                    Record { slot, statement: Statement::Proposal(cut) },
+                    now,
+                    out,
+                );
             }
         }
     }
@@ -159,7 +164,7 @@ impl Rabia {
         self.proposed.max(self.decided.furthest())
     }
 
-    fn on_statement(&mut self, from: MemberId, record: Record, out: &mut Outbox<Self>) {
+    fn on_statement(&mut self, from: MemberIndex, record: Record, out: &mut EffectsOf<Self>) {
         let Record { slot, statement } = record;
         if self.decided.is_decided(slot) {
             return self.owe(slot, from.into());
@@ -168,10 +173,12 @@ impl Rabia {
         }
         self.demanded = self.demanded.max(slot);
         let ballot = &mut self.open.entry(slot).or_default().ballot;
-        ballot.hear(self.seat, from, statement);
-        let decision = match ballot.outcome(self.seat) {
+        ballot.hear(self.quorums, from, statement);
+        let decision = match ballot.outcome(self.quorums) {
             Some(Outcome::Taken(cut)) => Decision { cut, ..Decision::default() },
-            Some(Outcome::Forfeited) => Decision { note: FORFEITED.into(), ..Decision::default() },
+            Some(Outcome::Forfeited) => {
+                Decision { payload: FORFEITED.into(), ..Decision::default() }
+            }
             None => return,
         };
         self.learn(slot, &decision);
@@ -179,17 +186,23 @@ impl Rabia {
     }
 
     fn owe(&mut self, slot: Slot, members: MemberSet) {
-        for member in members.without(self.seat.me()).iter() {
+        for member in members.without(self.quorums.me()).iter() {
             self.owed.entry(slot).or_default().insert(member);
         }
     }
 }
 
 impl OpenSlot {
-    fn say(&mut self, seat: Seat, record: Record, now: Instant, out: &mut Outbox<Rabia>) {
+    fn say(
+        &mut self,
+        quorums: QuorumConfig,
+        record: Record,
+        now: Instant,
+        out: &mut EffectsOf<Rabia>,
+    ) {
         self.ballot.say(record.statement.clone());
         (self.written, self.sent_at) = (out.persist(record.clone()), Some(now));
-        out.send_after(self.written, seat.all(), Message::Statement(record));
+        out.send_after(self.written, quorums.all(), Message::Statement(record));
     }
 
     fn records(&self, slot: Slot) -> impl Iterator<Item = Record> {
@@ -222,7 +235,7 @@ impl Engine for Rabia {
         // The log holds them again for each checkpoint that was begun.
         if statement.step() > open.ballot.said().len() as u64 {
             open.ballot.say(statement.clone());
-            open.ballot.hear(self.seat, self.seat.me(), statement);
+            open.ballot.hear(self.quorums, self.quorums.me(), statement);
         }
     }
 
@@ -234,7 +247,7 @@ impl Engine for Rabia {
         (self.owed, self.report) = Default::default();
     }
 
-    fn handle(&mut self, from: MemberId, message: Message, out: &mut Outbox<Self>) {
+    fn handle(&mut self, from: MemberIndex, message: Message, out: &mut EffectsOf<Self>) {
         Self::cuts(&message).for_each(|cut| self.queue.add(cut));
         if let Message::Statement(record) = message {
             self.on_statement(from, record, out);
@@ -243,7 +256,7 @@ impl Engine for Rabia {
 
     /// Statements are made here and not on each message, so that a slot that the same run of inputs
     /// decides costs no write.
-    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         for (slot, members) in std::mem::take(&mut self.owed) {
             out.share(slot..=slot, members);
         }
@@ -252,53 +265,53 @@ impl Engine for Rabia {
         self.propose(view, alarm.now(), out);
         for (&slot, open) in self.open.iter_mut().filter(|(_, it)| !it.ballot.said().is_empty()) {
             let coin = |round| self.coin.toss(slot, round) & 1 == 1;
-            while let Some(statement) = open.ballot.next(self.seat, coin) {
-                open.say(self.seat, Record { slot, statement }, alarm.now(), out);
+            while let Some(statement) = open.ballot.next(self.quorums, coin) {
+                open.say(self.quorums, Record { slot, statement }, alarm.now(), out);
             }
             // A member that restarted or lost a message needs the earlier rounds too.
             if open.sent_at.is_none_or(|at| alarm.is_due(at + view.resend_interval())) {
                 open.sent_at = Some(alarm.now());
                 alarm.after(view.resend_interval());
                 for record in open.records(slot) {
-                    out.send_after(open.written, self.seat.all(), Message::Statement(record));
+                    out.send_after(open.written, self.quorums.all(), Message::Statement(record));
                 }
             }
         }
     }
 
-    fn learn(&mut self, slot: Position, decision: &Decision) {
+    fn learn(&mut self, slot: LogPosition, decision: &Decision) {
         if !self.decided.insert(slot, ()) {
             return;
         }
         while self.decided.grow().is_some() {}
-        let is_forfeited = decision.note == FORFEITED;
+        let is_forfeited = decision.payload == FORFEITED;
         self.was_busy[self.origin_of(slot).index()] = is_forfeited || !decision.cut.is_empty();
         // Of a slot that it only caught up on, it cannot say how it went.
         if let Some(OpenSlot { ballot, .. }) = self.open.remove(&slot) {
-            self.owe(slot, ballot.ahead(self.seat));
+            self.owe(slot, ballot.ahead(self.quorums));
             self.report.count(ballot.rounds() == 1);
             self.report.rounds += ballot.rounds();
             self.report.forfeited += u64::from(is_forfeited);
         }
     }
 
-    fn skip_to(&mut self, slot: Position, _: &[u8]) {
+    fn skip_to(&mut self, slot: LogPosition, _: &[u8]) {
         self.open.retain(|&later, _| later > slot);
         self.decided.skip_to(slot);
         while self.decided.grow().is_some() {}
     }
 
-    fn touched(&self) -> Mark {
-        Mark(self.touched_slot().into())
+    fn read_index(&self) -> ReadIndex {
+        ReadIndex(self.touched_slot().into())
     }
 
-    fn resolve(&mut self, mark: Mark) -> Option<Position> {
-        let slot = Slot::try_from(mark.0).ok()?;
+    fn resolve(&mut self, read_index: ReadIndex) -> Option<LogPosition> {
+        let slot = Slot::try_from(read_index.0).ok()?;
         self.demanded = self.demanded.max(slot);
         Some(slot)
     }
 
-    fn leader(&self) -> Option<MemberId> {
+    fn leader(&self) -> Option<MemberIndex> {
         None
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Cut, MEMBERS_MAX, MemberId};
+use crate::{Cut, MEMBERS_MAX, MemberIndex};
 
 /// An origin has one offer out at a time, so only a member that lags hears more than a few. One
 /// that it drops comes again with its origin's proposal.
@@ -20,7 +20,7 @@ impl Queue {
         }
     }
 
-    pub(super) fn oldest(&self, origin: MemberId) -> Option<&Cut> {
+    pub(super) fn oldest(&self, origin: MemberIndex) -> Option<&Cut> {
         self.0[origin.index()].first()
     }
 

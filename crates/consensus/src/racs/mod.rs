@@ -48,32 +48,32 @@ use self::timer::{Outlook, Timer};
 use self::tree::{Fate, Tree};
 use crate::tuning::{self, Term, Tuning};
 use crate::{
-    Alarm, Coin, Cut, Decision, Engine, Incarnation, Instant, Mark, MemberId, MemberSet, Outbox,
-    Pace, Position, Report, Seat, Timing, Urgency, View, WriteId,
+    Alarm, Coin, Cut, Decision, EffectsOf, Engine, Incarnation, Instant, LogPosition, MemberIndex,
+    MemberSet, Pace, QuorumConfig, ReadIndex, Report, Timing, Urgency, View, WriteId,
 };
 
 /// The oldest then makes way, as if the network had lost it.
 const ORPHANS_MAX: usize = 256;
 
 /// A member that has missed more decisions than this is left to its replica's catch-up.
-const SHARED_MAX: Position = 256;
+const SHARED_MAX: LogPosition = 256;
 
 /// The RACS engine of one member.
 #[derive(Clone, Debug)]
 pub struct Racs {
-    seat: Seat,
+    quorums: QuorumConfig,
     coin: Coin,
     window: u64,
     tree: Tree,
-    standing: Promises,
+    view_state: Promises,
     boot: Boot,
-    /// The write that holds `standing` and every open block.
+    /// The write that holds `view_state` and every open block.
     written: WriteId,
     /// Messages whose blocks lack an ancestor, and when to ask for it.
-    orphans: VecDeque<(MemberId, Message)>,
+    orphans: VecDeque<(MemberIndex, Message)>,
     ask_at: Instant,
     /// The sender of the latest, until it has been asked.
-    to_ask: Option<MemberId>,
+    to_ask: Option<MemberIndex>,
     /// The highest rank that a read or a peer waits for.
     demanded: Rank,
 
@@ -82,7 +82,7 @@ pub struct Racs {
     heard_in_view: MemberSet,
     /// What was committed when this member last abandoned a fallback.
     abandoned_at: Option<BlockId>,
-    /// Whether the last view ended without a fallback, until a poll has taken note.
+    /// Whether the last view ended without a fallback, until a poll has seen that.
     was_granted: Option<bool>,
 
     timer: Timer,
@@ -107,25 +107,25 @@ struct Reports {
 }
 
 impl Reports {
-    fn add(&mut self, from: MemberId, report: (Rank, BlockId)) {
+    fn add(&mut self, from: MemberIndex, report: (Rank, BlockId)) {
         self.senders.insert(from);
         self.best = self.best.max(report);
     }
 
-    fn best(&self, seat: Seat) -> Option<BlockId> {
-        (self.senders.len() >= seat.quorum()).then_some(self.best.1)
+    fn best(&self, quorums: QuorumConfig) -> Option<BlockId> {
+        (self.senders.len() >= quorums.quorum()).then_some(self.best.1)
     }
 }
 
 impl Racs {
     /// A blank engine.
-    pub fn new(seat: Seat, coin: Coin, Timing { window, forced_delay }: Timing) -> Self {
+    pub fn new(quorums: QuorumConfig, coin: Coin, Timing { window, forced_delay }: Timing) -> Self {
         Self {
-            seat,
+            quorums,
             coin,
             window,
             tree: Tree::default(),
-            standing: Promises::default(),
+            view_state: Promises::default(),
             boot: Boot::Blank,
             written: WriteId::default(),
             orphans: VecDeque::new(),
@@ -144,11 +144,11 @@ impl Racs {
         }
     }
 
-    fn member_at(&self, turn: u64) -> MemberId {
-        MemberId((turn % self.seat.size() as u64) as u8)
+    fn member_at(&self, turn: u64) -> MemberIndex {
+        MemberIndex((turn % self.quorums.size() as u64) as u8)
     }
 
-    fn leader_of(&self, view: ViewNumber) -> MemberId {
+    fn leader_of(&self, view: ViewNumber) -> MemberIndex {
         self.member_at(view)
     }
 
@@ -159,23 +159,23 @@ impl Racs {
     }
 
     fn high(&self) -> BlockId {
-        self.tree.or_committed(self.standing.high)
+        self.tree.or_committed(self.view_state.high)
     }
 
     /// Returns whether it rose. The caller saves it.
     fn raise_high(&mut self, id: BlockId) -> bool {
         let rises = self.tree.is_open(id) && self.rank(id) > self.rank(self.high());
         if rises {
-            self.standing.high = id;
+            self.view_state.high = id;
         }
         rises
     }
 
-    fn save(&mut self, out: &mut Outbox<Self>) {
-        self.written = out.persist(Record::Promises(self.standing));
+    fn save(&mut self, out: &mut EffectsOf<Self>) {
+        self.written = out.persist(Record::Promises(self.view_state));
     }
 
-    fn adopt(&mut self, block: &Block, out: &mut Outbox<Self>) {
+    fn adopt(&mut self, block: &Block, out: &mut EffectsOf<Self>) {
         if self.tree.adopt(block) {
             self.written = out.persist(Record::Block(block.clone()));
         }
@@ -186,64 +186,64 @@ impl Racs {
         parent: BlockId,
         level: Level,
         cut: &Cut,
-        out: &mut Outbox<Self>,
+        out: &mut EffectsOf<Self>,
     ) -> Block {
-        let id = BlockId { round: parent.round + 1, view: self.standing.view, level };
+        let id = BlockId { round: parent.round + 1, view: self.view_state.view, level };
         let block = Block { id, parent, cut: cut.clone() };
         self.adopt(&block, out);
         block
     }
 
     /// Commits an open block and its ancestors.
-    fn commit(&mut self, tip: BlockId, out: &mut Outbox<Self>) {
+    fn commit(&mut self, tip: BlockId, out: &mut EffectsOf<Self>) {
         for Block { id, cut, .. } in self.tree.chain_to(tip).blocks {
             if self.tree.learn(id) {
                 let is_fast = tip.level == Level::Leader && id.view == tip.view;
                 self.report.count(is_fast);
-                out.decide(id.round, Decision { cut, note: id.to_note(), proof: Vec::new() });
+                out.decide(id.round, Decision { cut, payload: id.to_payload(), proof: Vec::new() });
             }
         }
     }
 
     fn message(&self, body: Body) -> Message {
-        Message { view: self.standing.view, committed: self.tree.committed(), body }
+        Message { view: self.view_state.view, committed: self.tree.committed(), body }
     }
 
-    fn tell(&self, to: impl Into<MemberSet>, body: Body, out: &mut Outbox<Self>) {
+    fn tell(&self, to: impl Into<MemberSet>, body: Body, out: &mut EffectsOf<Self>) {
         out.send(to, self.message(body));
     }
 
-    fn vouch(&self, to: impl Into<MemberSet>, body: Body, out: &mut Outbox<Self>) {
+    fn vouch(&self, to: impl Into<MemberSet>, body: Body, out: &mut EffectsOf<Self>) {
         out.send_after(self.written, to, self.message(body));
     }
 
     /// Says again all that it has said in this view and that still matters.
-    fn restate(&mut self, to: MemberSet, out: &mut Outbox<Self>) {
+    fn restate(&mut self, to: MemberSet, out: &mut EffectsOf<Self>) {
         match self.is_frozen() {
             true => self.restate_fallback(to, out),
             false => self.restate_leader_path(to, out),
         }
     }
 
-    fn enter(&mut self, view: ViewNumber, out: &mut Outbox<Self>) {
+    fn enter(&mut self, view: ViewNumber, out: &mut EffectsOf<Self>) {
         self.was_granted = Some(!self.is_frozen());
-        self.standing = Promises { view, high: self.high(), frozen: None };
+        self.view_state = Promises { view, high: self.high(), frozen: None };
         (self.leader_path, self.fallback, self.heard_in_view) = Default::default();
         self.timer.restart();
         self.save(out);
-        self.tell(self.seat.others(), Body::Status, out);
+        self.tell(self.quorums.others(), Body::Status, out);
         self.vouch(self.leader_of(view), Body::NewView(self.tree.chain_to(self.high())), out);
     }
 
-    fn enter_view_of(&mut self, leader: MemberId, out: &mut Outbox<Self>) {
-        let mut later = (1..=self.seat.size() as u64).map(|skip| self.standing.view + skip);
+    fn enter_view_of(&mut self, leader: MemberIndex, out: &mut EffectsOf<Self>) {
+        let mut later = (1..=self.quorums.size() as u64).map(|skip| self.view_state.view + skip);
         let view = later.find(|&view| self.leader_of(view) == leader);
         self.enter(view.expect("every voter has its turn"), out);
     }
 
     /// Enters the latest view that a peer or a decision has shown to exist.
-    fn keep_up(&mut self, shown: ViewNumber, out: &mut Outbox<Self>) {
-        let (committed, own) = (self.tree.committed(), self.standing.view);
+    fn keep_up(&mut self, shown: ViewNumber, out: &mut EffectsOf<Self>) {
+        let (committed, own) = (self.tree.committed(), self.view_state.view);
         let is_overtaken = self.own_block().is_some_and(|block| !self.tree.is_open(block));
         let view = shown
             .max(committed.view + u64::from(committed.level != Level::Leader))
@@ -251,7 +251,7 @@ impl Racs {
         let boot = std::mem::replace(&mut self.boot, Boot::Done);
         if view > own || boot == Boot::Blank {
             self.enter(view, out);
-        } else if boot == Boot::Recovered && self.leader_of(view) == self.seat.me() {
+        } else if boot == Boot::Recovered && self.leader_of(view) == self.quorums.me() {
             self.freeze(out);
         }
     }
@@ -259,13 +259,13 @@ impl Racs {
     /// Returns a message that must wait for its blocks' ancestors.
     fn receive(
         &mut self,
-        from: MemberId,
+        from: MemberIndex,
         message: Message,
-        out: &mut Outbox<Self>,
+        out: &mut EffectsOf<Self>,
     ) -> Option<Message> {
         self.commit(message.committed, out);
         self.keep_up(message.view, out);
-        if message.view < self.standing.view {
+        if message.view < self.view_state.view {
             if message.body.urgency() == Urgency::Prompt {
                 self.tell(from, Body::Status, out);
             }
@@ -291,7 +291,7 @@ impl Racs {
             Body::Vote(chain) => self.on_vote(from, chain, out),
             // Only this fallback's end, or a later view, can have settled one of its blocks.
             Body::Fallback(_) | Body::Complete(_) if is_settled => {
-                self.enter(self.standing.view + 1, out);
+                self.enter(self.view_state.view + 1, out);
             }
             Body::Fallback(chain) => self.on_fallback(from, chain.tip, out),
             Body::Approve(id) => self.on_approve(from, id, out),
@@ -312,16 +312,16 @@ impl Racs {
 
     /// The peer may wait for something that only it knows of. Waiting with it for one more block
     /// shows whether the leader is at fault.
-    fn on_complaint(&mut self, from: MemberId, theirs: BlockId, is_waiting: bool) {
+    fn on_complaint(&mut self, from: MemberIndex, theirs: BlockId, is_waiting: bool) {
         self.timer.complaints.insert(from);
-        let (view, ours) = (self.standing.view, self.tree.committed());
+        let (view, ours) = (self.view_state.view, self.tree.committed());
         if is_waiting && theirs == ours {
             let next = Rank { view, is_elected: false, round: ours.round + 1 };
             self.demanded = self.demanded.max(next);
         }
     }
 
-    fn retry_orphans(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn retry_orphans(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         let mut before = usize::MAX;
         while (1..before).contains(&self.orphans.len()) {
             before = self.orphans.len();
@@ -337,8 +337,8 @@ impl Racs {
         }
     }
 
-    fn watch(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        let (number, is_frozen) = (self.standing.view, self.is_frozen());
+    fn watch(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
+        let (number, is_frozen) = (self.view_state.view, self.is_frozen());
         let first_commit = Rank { view: number, is_elected: is_frozen, round: 0 };
         let outlook = Outlook {
             committed: self.rank(self.tree.committed()),
@@ -347,15 +347,15 @@ impl Racs {
             is_frozen,
         };
         if self.timer.poll(outlook, view, alarm) {
-            self.restate(self.seat.all(), out);
+            self.restate(self.quorums.all(), out);
             let is_waiting = outlook.is_waiting(view);
-            self.tell(self.seat.all(), Body::Complaint { is_waiting }, out);
+            self.tell(self.quorums.all(), Body::Complaint { is_waiting }, out);
             self.consider_abandoning(out);
         }
     }
 
-    fn tune(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
-        let leader = self.leader_of(self.standing.view);
+    fn tune(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
+        let leader = self.leader_of(self.view_state.view);
         if let Some(is_granted) = self.was_granted.take() {
             let boot = view.candidates.iter().map(|it| it.boot).find(|it| it.member == leader);
             self.tuning.observe(Term { leader: boot, is_granted }, view, alarm.now());
@@ -384,23 +384,27 @@ impl Engine for Racs {
     fn recover(&mut self, record: Record) {
         match record {
             Record::Block(block) => _ = self.tree.adopt(&block),
-            Record::Promises(standing) => (self.standing, self.boot) = (standing, Boot::Recovered),
+            Record::Promises(view_state) => {
+                (self.view_state, self.boot) = (view_state, Boot::Recovered)
+            }
         }
     }
 
     fn live_records(&self) -> Vec<Record> {
-        let standing = (self.boot != Boot::Blank).then_some(Record::Promises(self.standing));
-        self.tree.open_blocks().cloned().map(Record::Block).chain(standing).collect()
+        let view_state = (self.boot != Boot::Blank).then_some(Record::Promises(self.view_state));
+        self.tree.open_blocks().cloned().map(Record::Block).chain(view_state).collect()
     }
 
     fn start(&mut self, _: Incarnation) {
         self.report = Report::default();
     }
 
-    fn handle(&mut self, from: MemberId, message: Message, out: &mut Outbox<Self>) {
+    fn handle(&mut self, from: MemberIndex, message: Message, out: &mut EffectsOf<Self>) {
         let (theirs, ours) = (message.committed.round, self.tree.committed().round);
         let asks = matches!(message.body, Body::Behind | Body::Complaint { .. });
-        if asks && (1..=SHARED_MAX).contains(&ours.saturating_sub(theirs)) && from != self.seat.me()
+        if asks
+            && (1..=SHARED_MAX).contains(&ours.saturating_sub(theirs))
+            && from != self.quorums.me()
         {
             out.share(theirs + 1..=ours, from);
         }
@@ -413,49 +417,49 @@ impl Engine for Racs {
         }
     }
 
-    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut Outbox<Self>) {
+    fn poll(&mut self, view: View<'_>, alarm: &mut Alarm, out: &mut EffectsOf<Self>) {
         self.keep_up(0, out);
         self.retry_orphans(view, alarm, out);
         if self.conclude(out) {
-            let deposed = self.leader_of(self.standing.view);
+            let deposed = self.leader_of(self.view_state.view);
             self.timer.on_deposed(deposed, alarm.now());
-            self.enter_view_of(tuning::successor(self.seat, deposed, view), out);
+            self.enter_view_of(tuning::successor(self.quorums, deposed, view), out);
         }
         self.tune(view, alarm, out);
         self.lead(view, alarm, out);
         self.watch(view, alarm, out);
-        if self.timer.complaints.len() >= self.seat.quorum() {
+        if self.timer.complaints.len() >= self.quorums.quorum() {
             self.freeze(out);
             alarm.after(view.resend_interval());
         }
         self.climb(view.pending, out);
     }
 
-    fn learn(&mut self, position: Position, decision: &Decision) {
-        if self.tree.learn(BlockId::from_note(position, &decision.note)) {
+    fn learn(&mut self, position: LogPosition, decision: &Decision) {
+        if self.tree.learn(BlockId::from_payload(position, &decision.payload)) {
             self.report.count(false);
         }
     }
 
-    fn skip_to(&mut self, position: Position, note: &[u8]) {
-        self.tree.skip_to(position, note);
+    fn skip_to(&mut self, position: LogPosition, payload: &[u8]) {
+        self.tree.skip_to(position, payload);
     }
 
-    fn touched(&self) -> Mark {
+    fn read_index(&self) -> ReadIndex {
         self.rank(self.high()).into()
     }
 
     /// The block of that rank may have lost, but then the next view's first block outranks it.
-    fn resolve(&mut self, mark: Mark) -> Option<Position> {
-        let (rank, committed) = (Rank::from(mark), self.tree.committed());
+    fn resolve(&mut self, read_index: ReadIndex) -> Option<LogPosition> {
+        let (rank, committed) = (Rank::from(read_index), self.tree.committed());
         self.demanded = self.demanded.max(rank);
         let is_ancestor = committed.level == Level::Leader && committed.view == rank.view;
         let position = if is_ancestor { rank.round } else { committed.round };
         (self.rank(committed) >= rank).then_some(position)
     }
 
-    fn leader(&self) -> Option<MemberId> {
-        let leader = self.leader_of(self.standing.view.max(self.tree.committed().view));
+    fn leader(&self) -> Option<MemberIndex> {
+        let leader = self.leader_of(self.view_state.view.max(self.tree.committed().view));
         (!self.is_frozen()).then_some(leader)
     }
 

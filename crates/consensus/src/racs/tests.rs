@@ -8,10 +8,10 @@ use crate::*;
 type Trio = Cluster<Racs>;
 
 /// A leads and has committed its first block. The coin picks `winner` in the first two views.
-fn electing(winner: MemberId) -> Trio {
+fn electing(winner: MemberIndex) -> Trio {
     let picks = |coin: &Coin| (0..2).all(|view| coin.toss(view, 0) % 3 == u64::from(winner.0));
     let coin = (0..).map(|key| Coin::new([key; 16], 1)).find(picks).unwrap();
-    let mut trio = Cluster::new(3, move |seat| Racs::new(seat, coin, Timing::default()));
+    let mut trio = Cluster::new(3, move |quorums| Racs::new(quorums, coin, Timing::default()));
     trio.settle(&[A, B, C]);
     assert_eq!((trio.agreed.len(), trio[C].engine.leader()), (1, Some(A)));
     trio
@@ -22,7 +22,7 @@ fn says(letter: &Letter<Message>, is_it: fn(&Body) -> bool) -> bool {
 }
 
 /// Two members have work, complain to each other and freeze. Their timeouts are on the wire.
-fn freeze(trio: &mut Trio, pair: [MemberId; 2]) {
+fn freeze(trio: &mut Trio, pair: [MemberIndex; 2]) {
     for member in pair {
         trio.give(&[member], &cut(member, 1));
         while !trio.wire.iter().any(|it| it.from == member && says(it, is_complaint)) {
@@ -50,7 +50,7 @@ fn grow_tail(trio: &mut Trio) {
 }
 
 /// C's fallback is elected and committed with the help of `voter`, which never hears of that.
-fn let_c_commit_alone(trio: &mut Trio, voter: MemberId) {
+fn let_c_commit_alone(trio: &mut Trio, voter: MemberIndex) {
     trio.run(|letter| {
         let is_news = |it: &Message| it.view > 0 || matches!(it.body, Body::Complete(_));
         among(&[voter, C])(letter) && (letter.to == C || !letter.message().is_none_or(is_news))
@@ -99,7 +99,7 @@ fn one_members_complaints_depose_nobody() {
 #[test]
 fn a_member_that_alone_reaches_a_quorum_takes_the_lead() {
     let mut five =
-        Cluster::new(5, |seat| Racs::new(seat, Coin::new([0; 16], 1), Timing::default()));
+        Cluster::new(5, |quorums| Racs::new(quorums, Coin::new([0; 16], 1), Timing::default()));
     five.settle(&five.all());
     five.give(&[C], &cut(C, 1));
     for _ in 0..20 {
@@ -166,7 +166,7 @@ fn a_fallback_never_brings_back_an_earlier_views_elected_block() {
     trio.restart(B);
     trio.turn(B);
     trio.run(|it| among(&[A, B])(it) && it.message().is_some_and(|it| it.view == 1));
-    assert!([A, B].iter().all(|&it| trio[it].engine.standing.view > 1));
+    assert!([A, B].iter().all(|&it| trio[it].engine.view_state.view > 1));
 }
 
 #[test]
@@ -197,7 +197,7 @@ fn a_complete_that_reaches_one_member_stalls_nobody() {
     trio.restart(A);
     trio.turn(A);
     trio.run(|it| it.from != C && (it.to != C || says(it, |it| matches!(it, Body::Timeout(_)))));
-    assert_eq!([B, C].map(|it| trio[it].engine.standing.view), [1, 0]);
+    assert_eq!([B, C].map(|it| trio[it].engine.view_state.view), [1, 0]);
     trio.wire.clear();
     trio.give(&[B, C], &cut(C, 1));
     trio.settle(&[B, C]);
@@ -254,10 +254,10 @@ fn a_barrier_covers_a_block_that_only_its_leader_knows_to_be_committed() {
     trio.hop(|letter| letter.to == A);
     trio.wire.clear();
     trio.restart(B);
-    let mark = trio[B].engine.touched().max(trio[C].engine.touched());
-    assert_eq!((trio.cuts_of(A).len(), trio[C].engine.resolve(mark)), (1, None));
+    let read_index = trio[B].engine.read_index().max(trio[C].engine.read_index());
+    assert_eq!((trio.cuts_of(A).len(), trio[C].engine.resolve(read_index)), (1, None));
     trio.settle(&[B, C]);
-    assert!(trio[C].engine.resolve(mark) >= Some(2));
+    assert!(trio[C].engine.resolve(read_index) >= Some(2));
 }
 
 #[test]
@@ -265,16 +265,16 @@ fn a_barrier_on_the_leader_covers_what_its_own_views_fallback_committed() {
     let mut trio = electing(C);
     freeze(&mut trio, [B, C]);
     let_c_commit_alone(&mut trio, B);
-    let mark = trio[A].engine.touched().max(trio[B].engine.touched());
-    assert_eq!((trio[B].engine.standing.view, trio[A].engine.resolve(mark)), (0, None));
+    let read_index = trio[A].engine.read_index().max(trio[B].engine.read_index());
+    assert_eq!((trio[B].engine.view_state.view, trio[A].engine.resolve(read_index)), (0, None));
 }
 
 #[test]
 fn a_barrier_on_a_block_that_died_with_its_holders_is_cleared() {
     let mut trio = electing(A);
     grow_tail(&mut trio);
-    let mark = trio[A].engine.touched();
-    assert_eq!(trio[C].engine.resolve(mark), None);
+    let read_index = trio[A].engine.read_index();
+    assert_eq!(trio[C].engine.resolve(read_index), None);
     trio.settle(&[B, C]);
-    assert!(trio[C].engine.resolve(mark).is_some());
+    assert!(trio[C].engine.resolve(read_index).is_some());
 }

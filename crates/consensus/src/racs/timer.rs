@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use super::block::Rank;
-use crate::grudge::Grudge;
+use crate::backoff::Backoff;
 use crate::view::SLACK;
-use crate::{Alarm, Cut, Instant, MemberId, MemberSet, View};
+use crate::{Alarm, Cut, Instant, MemberIndex, MemberSet, View};
 
 /// Each false alarm doubles the slack, up to this many times.
 const DOUBLINGS_MAX: u32 = 4;
@@ -49,8 +49,8 @@ pub(super) struct Timer {
     /// Since this member last saw the leader do its work.
     pub(super) complaints: MemberSet,
     /// The leader that was last deposed, and when.
-    deposed: Option<(MemberId, Instant)>,
-    false_alarms: Grudge,
+    deposed: Option<(MemberIndex, Instant)>,
+    false_alarms: Backoff,
 }
 
 fn slack(view: View<'_>, doublings: u32) -> Duration {
@@ -66,7 +66,7 @@ impl Timer {
         (self.watch, self.complaints) = Default::default();
     }
 
-    pub(super) fn on_deposed(&mut self, leader: MemberId, now: Instant) {
+    pub(super) fn on_deposed(&mut self, leader: MemberIndex, now: Instant) {
         self.deposed = Some((leader, now));
     }
 

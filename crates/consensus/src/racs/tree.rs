@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::block::{Block, BlockId, Chain};
-use crate::Position;
+use crate::LogPosition;
 use crate::prefix::Prefix;
 
 /// What a member can say of a chain's tip.
@@ -83,9 +83,9 @@ impl Tree {
         is_new
     }
 
-    pub(super) fn skip_to(&mut self, round: Position, note: &[u8]) {
+    pub(super) fn skip_to(&mut self, round: LogPosition, payload: &[u8]) {
         if self.decided.skip_to(round) {
-            self.committed = BlockId::from_note(round, note);
+            self.committed = BlockId::from_payload(round, payload);
             self.settle();
         }
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use blst::min_pk as bls;
 use serde::{Deserialize, Serialize};
 
-use super::keys::{Signature, verify_bls};
-use crate::{MemberId, MemberSet, PublicKey, Realm, Scheme, Statement, Verifier};
+use super::bls;
+use super::keys::Signature;
+use crate::{MemberIndex, MemberSet, PublicKey, Scheme, SigningDomain, Statement, Verifier};
 
 /// The signatures in the order of their signers, or their aggregate.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,25 +25,25 @@ impl Certificate {
 /// The keys of an epoch's voters, in the order of their seats.
 #[derive(Clone, Debug)]
 pub struct Keyring {
-    realm: Realm,
+    domain: SigningDomain,
     keys: Vec<Verifier>,
 }
 
 impl Keyring {
     /// Checks each key once.
-    pub fn new<'a>(keys: impl IntoIterator<Item = &'a PublicKey>, realm: Realm) -> Self {
-        Self { realm, keys: keys.into_iter().map(|key| Verifier::new(key, realm)).collect() }
+    pub fn new<'a>(keys: impl IntoIterator<Item = &'a PublicKey>, domain: SigningDomain) -> Self {
+        Self { domain, keys: keys.into_iter().map(|key| Verifier::new(key, domain)).collect() }
     }
 
     /// The key of a voter.
-    pub fn key(&self, member: MemberId) -> Option<&Verifier> {
+    pub fn key(&self, member: MemberIndex) -> Option<&Verifier> {
         self.keys.get(member.index())
     }
 
     /// Whether `member` has signed `statement`.
     pub fn verify_one(
         &self,
-        member: MemberId,
+        member: MemberIndex,
         statement: &Statement,
         signature: &Signature,
     ) -> bool {
@@ -55,28 +55,28 @@ impl Keyring {
         let Certificate { signers, signatures: Signature(bytes) } = certificate;
         let keys: Option<Vec<_>> = signers.iter().map(|member| self.key(member)).collect();
         let Some(keys) = keys.filter(|keys| keys.len() >= needed.max(1)) else { return false };
-        let scheme = self.realm.scheme.for_topic(statement.topic);
+        let scheme = self.domain.scheme.for_topic(statement.topic);
         if scheme == Scheme::Bls {
-            let keys: Option<Vec<_>> = keys.iter().map(|key| key.bls.as_ref()).collect();
-            let message = statement.bytes(self.realm.cluster);
-            return keys.is_some_and(|keys| verify_bls(&keys, &message, bytes));
+            let keys: Option<Vec<_>> = keys.iter().map(|key| key.bls).collect();
+            let message = statement.bytes(self.domain.cluster);
+            return keys.is_some_and(|keys| bls::verify(&keys, &message, bytes));
         }
         let signatures = bytes.chunks(scheme.signature_bytes());
         signatures.len() == keys.len()
             && keys.iter().zip(signatures).all(|(key, it)| key.verify_bytes(statement, it))
     }
 
-    /// Joins signatures that have been checked, into one certificate if that is valid. Liars can have
+    /// Joins signatures that have been checked, into one certificate if that is valid. Byzantine members can have
     /// BLS keys that cancel each other, whose signatures count only apart.
     pub(crate) fn join_checked(
         &self,
         statement: &Statement,
-        shares: &[(MemberId, &Signature)],
+        shares: &[(MemberIndex, &Signature)],
     ) -> Vec<Certificate> {
         let join =
             |shares: &[_]| self.join(statement, shares.iter().copied()).expect("each is checked");
         let whole = join(shares);
-        match self.realm.scheme != Scheme::Bls || self.verify(statement, &whole, 1) {
+        match self.domain.scheme != Scheme::Bls || self.verify(statement, &whole, 1) {
             true => vec![whole],
             false => shares.chunks(1).map(join).collect(),
         }
@@ -86,13 +86,12 @@ impl Keyring {
     pub fn join<'a>(
         &self,
         statement: &Statement,
-        shares: impl IntoIterator<Item = (MemberId, &'a Signature)>,
+        shares: impl IntoIterator<Item = (MemberIndex, &'a Signature)>,
     ) -> Option<Certificate> {
         let shares = BTreeMap::from_iter(shares);
         let parts = shares.values().map(|signature| &signature.0[..]);
-        let bytes = if self.realm.scheme.for_topic(statement.topic) == Scheme::Bls {
-            let sum = bls::AggregateSignature::aggregate_serialized(&Vec::from_iter(parts), false);
-            sum.ok()?.to_signature().compress().into()
+        let bytes = if self.domain.scheme.for_topic(statement.topic) == Scheme::Bls {
+            bls::aggregate(&Vec::from_iter(parts))?
         } else {
             parts.flatten().copied().collect()
         };
@@ -108,19 +107,19 @@ struct Share {
 
 /// Gathers signatures on one statement, and checks none until there are enough.
 #[derive(Clone, Debug)]
-pub struct Tally {
+pub struct SignatureCollector {
     statement: Statement,
-    shares: BTreeMap<MemberId, Share>,
+    shares: BTreeMap<MemberIndex, Share>,
 }
 
-impl Tally {
+impl SignatureCollector {
     /// An empty one.
     pub fn new(statement: Statement) -> Self {
         Self { statement, shares: BTreeMap::new() }
     }
 
     /// Takes a member's first signature. One's own `is_checked` already.
-    pub fn add(&mut self, member: MemberId, signature: Signature, is_checked: bool) {
+    pub fn add(&mut self, member: MemberIndex, signature: Signature, is_checked: bool) {
         self.shares.entry(member).or_insert(Share { signature, is_checked });
     }
 
@@ -133,13 +132,13 @@ impl Tally {
         forgers: &mut MemberSet,
     ) -> Option<Certificate> {
         let statement = self.statement;
-        let join = |shares: &BTreeMap<MemberId, Share>| {
+        let join = |shares: &BTreeMap<MemberIndex, Share>| {
             let first = shares.iter().take(needed).map(|(&member, it)| (member, &it.signature));
             (shares.len() >= needed).then(|| keyring.join(&statement, first))
         };
         let hopeful = join(&self.shares)?;
         // One pairing serves all, unless somebody has lied.
-        if keyring.realm.scheme.for_topic(statement.topic) == Scheme::Bls
+        if keyring.domain.scheme.for_topic(statement.topic) == Scheme::Bls
             && let Some(whole) = hopeful.filter(|it| keyring.verify(&statement, it, needed))
         {
             return Some(whole);

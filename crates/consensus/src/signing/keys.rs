@@ -4,20 +4,14 @@ use std::fmt;
 use std::hash::Hasher;
 use std::str::FromStr;
 
-use blst::BLST_ERROR::BLST_SUCCESS;
-use blst::min_pk as bls;
 use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
+use super::bls;
 use crate::members::SEATS_MAX;
 use crate::names::{UnknownName, choose};
 use crate::{Statement, Topic};
-
-/// The suite with proofs of possession, from the IRTF's draft on BLS signatures.
-pub(super) const BLS_DOMAIN: &[u8] = b"BLS_SIG_BLS12381G2_XMD:SHA-256_SSWU_RO_POP_";
-const BLS_POSSESSION_DOMAIN: &[u8] = b"BLS_POP_BLS12381G2_XMD:SHA-256_SSWU_RO_POP_";
-const BLS_KEY_BYTES: usize = 48;
 
 /// How a quorum's signatures make a certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +28,11 @@ pub enum Scheme {
 }
 
 impl Scheme {
+    /// Whether this build can sign and check under the scheme. BLS needs the `bls` feature.
+    pub fn is_built(self) -> bool {
+        self != Self::Bls || bls::IS_BUILT
+    }
+
     /// Only what is gathered into a quorum's certificate is worth a pairing.
     pub(super) fn for_topic(self, topic: Topic) -> Self {
         match topic {
@@ -68,17 +67,17 @@ impl FromStr for Scheme {
 
 /// Where a signature counts.
 #[derive(Clone, Copy, Debug)]
-pub struct Realm {
+pub struct SigningDomain {
     /// The cluster's id.
     pub cluster: u128,
     /// Its scheme.
     pub scheme: Scheme,
 }
 
-impl Realm {
+impl SigningDomain {
     /// For one that checks no votes, and so needs no BLS keys.
     pub fn plain(self) -> Self {
-        Self { scheme: self.scheme.for_topic(Topic::Parcel), ..self }
+        Self { scheme: self.scheme.for_topic(Topic::SignedRequest), ..self }
     }
 }
 
@@ -125,13 +124,8 @@ impl PublicKey {
         VerifyingKey::from_bytes(&self.ed25519).ok().filter(|key| !key.is_weak())
     }
 
-    /// Without the proof, a member could choose a key that cancels the others' in an aggregate.
     fn parse_bls(&self) -> Option<bls::PublicKey> {
-        let (bytes, proof) = self.bls.split_at_checked(BLS_KEY_BYTES)?;
-        let (key, proof) =
-            (bls::PublicKey::key_validate(bytes).ok()?, bls::Signature::uncompress(proof).ok()?);
-        let verdict = proof.verify(true, bytes, BLS_POSSESSION_DOMAIN, &self.ed25519, &key, false);
-        (verdict == BLST_SUCCESS).then_some(key)
+        bls::PublicKey::parse(&self.bls, &self.ed25519)
     }
 }
 
@@ -149,7 +143,8 @@ impl FromStr for PublicKey {
         let bytes = hex::decode(digits).unwrap_or_default();
         let (&ed25519, bls) = bytes.split_first_chunk().ok_or("expected a public key")?;
         let key = Self { ed25519, bls: bls.into() };
-        let scheme = if bls.is_empty() { Scheme::Ed25519 } else { Scheme::Bls };
+        let scheme =
+            if bls.is_empty() || !Scheme::Bls.is_built() { Scheme::Ed25519 } else { Scheme::Bls };
         key.suits(scheme).then_some(key).ok_or("the public key is damaged")
     }
 }
@@ -163,43 +158,35 @@ fn simulate(key: &[u8; 32], message: &[u8]) -> [u8; 8] {
 /// Signs for one holder in one cluster.
 #[derive(Clone)]
 pub struct Signer {
-    realm: Realm,
+    domain: SigningDomain,
     ed25519: SigningKey,
     bls: Option<bls::SecretKey>,
 }
 
 impl Signer {
     /// `secret` must be random.
-    pub fn new(secret: [u8; 32], realm: Realm) -> Self {
-        let derive = || {
-            let seed = blake3::derive_key("hedgerow BLS key 1", &secret);
-            bls::SecretKey::key_gen(&seed, &[]).expect("the seed is long enough")
-        };
-        let bls = (realm.scheme == Scheme::Bls).then(derive);
-        Self { realm, ed25519: SigningKey::from_bytes(&secret), bls }
+    pub fn new(secret: [u8; 32], domain: SigningDomain) -> Self {
+        let bls = (domain.scheme == Scheme::Bls).then(|| bls::SecretKey::derive(&secret)).flatten();
+        Self { domain, ed25519: SigningKey::from_bytes(&secret), bls }
     }
 
     /// Where its signatures count.
-    pub fn realm(&self) -> Realm {
-        self.realm
+    pub fn domain(&self) -> SigningDomain {
+        self.domain
     }
 
     /// What checks them.
     pub fn public_key(&self) -> PublicKey {
         let ed25519 = self.ed25519.verifying_key().to_bytes();
-        // The proof names the Ed25519 key too, so that nobody can pass it off as their own.
-        let with_proof = |secret: &bls::SecretKey| {
-            let key = secret.sk_to_pk().compress();
-            [&key[..], &secret.sign(&key, BLS_POSSESSION_DOMAIN, &ed25519).compress()].concat()
-        };
-        PublicKey { ed25519, bls: self.bls.as_ref().map(with_proof).unwrap_or_default() }
+        let bls = self.bls.as_ref().map(|secret| secret.public_key_with_proof(&ed25519));
+        PublicKey { ed25519, bls: bls.unwrap_or_default() }
     }
 
     /// The same statement always gets the same signature.
     pub fn sign(&self, statement: &Statement) -> Signature {
-        let message = statement.bytes(self.realm.cluster);
-        Signature(match (self.realm.scheme.for_topic(statement.topic), &self.bls) {
-            (Scheme::Bls, Some(key)) => key.sign(&message, BLS_DOMAIN, &[]).compress().into(),
+        let message = statement.bytes(self.domain.cluster);
+        Signature(match (self.domain.scheme.for_topic(statement.topic), &self.bls) {
+            (Scheme::Bls, Some(key)) => key.sign(&message),
             (Scheme::Simulated, _) => {
                 simulate(self.ed25519.verifying_key().as_bytes(), &message).into()
             }
@@ -208,39 +195,33 @@ impl Signer {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "bls"))]
 impl Signer {
     /// The same, with the BLS key that cancels this one's.
     pub(super) fn negated(&self) -> Self {
-        let order = hex::decode("73eda753299d7d483339d80809a1d80553bda402fffe5bfeffffffff00000001")
-            .unwrap();
-        let (mut bytes, mut borrow) = (self.bls.as_ref().unwrap().to_bytes(), false);
-        for (byte, limit) in bytes.iter_mut().zip(order).rev() {
-            (*byte, borrow) = limit.borrowing_sub(*byte, borrow);
-        }
-        Self { bls: bls::SecretKey::from_bytes(&bytes).ok(), ..self.clone() }
+        Self { bls: self.bls.as_ref().map(bls::SecretKey::negated), ..self.clone() }
     }
 }
 
 impl fmt::Debug for Signer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Signer").field("realm", &self.realm).finish_non_exhaustive()
+        formatter.debug_struct("Signer").field("realm", &self.domain).finish_non_exhaustive()
     }
 }
 
 /// Checks one holder's signatures. With a key that is unsound, it takes none.
 #[derive(Clone, Debug)]
 pub struct Verifier {
-    realm: Realm,
+    domain: SigningDomain,
     ed25519: Option<VerifyingKey>,
     pub(super) bls: Option<bls::PublicKey>,
 }
 
 impl Verifier {
     /// Under BLS this takes a pairing.
-    pub fn new(key: &PublicKey, realm: Realm) -> Self {
-        let bls = (realm.scheme == Scheme::Bls).then(|| key.parse_bls()).flatten();
-        Self { realm, ed25519: key.parse_ed25519(), bls }
+    pub fn new(key: &PublicKey, domain: SigningDomain) -> Self {
+        let bls = (domain.scheme == Scheme::Bls).then(|| key.parse_bls()).flatten();
+        Self { domain, ed25519: key.parse_ed25519(), bls }
     }
 
     /// Whether the holder has signed `statement`.
@@ -249,9 +230,9 @@ impl Verifier {
     }
 
     pub(super) fn verify_bytes(&self, statement: &Statement, signature: &[u8]) -> bool {
-        let message = statement.bytes(self.realm.cluster);
-        match self.realm.scheme.for_topic(statement.topic) {
-            Scheme::Bls => self.bls.is_some_and(|key| verify_bls(&[&key], &message, signature)),
+        let message = statement.bytes(self.domain.cluster);
+        match self.domain.scheme.for_topic(statement.topic) {
+            Scheme::Bls => self.bls.is_some_and(|key| bls::verify(&[key], &message, signature)),
             Scheme::Simulated => {
                 self.ed25519.is_some_and(|key| simulate(key.as_bytes(), &message) == signature)
             }
@@ -260,9 +241,4 @@ impl Verifier {
                 .is_some_and(|(key, signature)| key.verify_strict(&message, &signature).is_ok()),
         }
     }
-}
-
-pub(super) fn verify_bls(keys: &[&bls::PublicKey], message: &[u8], signature: &[u8]) -> bool {
-    bls::Signature::uncompress(signature)
-        .is_ok_and(|it| it.fast_aggregate_verify(true, message, BLS_DOMAIN, keys) == BLST_SUCCESS)
 }

@@ -29,11 +29,11 @@ pub enum Topic {
     /// The state at a position.
     Checkpoint,
     /// The members of the next epoch.
-    Handover,
+    EpochChangeProof,
     /// What the administrator wants changed.
     Change,
     /// A client's requests.
-    Parcel,
+    SignedRequest,
     /// The replies to them.
     Receipt,
 }

@@ -1,14 +1,14 @@
 use super::keys::Signature;
 use super::*;
-use crate::{MemberId, MemberSet};
+use crate::{MemberIndex, MemberSet};
 
 const SCHEMES: [Scheme; 3] = [Scheme::Ed25519, Scheme::Bls, Scheme::Simulated];
 const VOTE: Statement = Statement { epoch: 1, topic: Topic::Vote, slot: (2, 3), digest: [4; 32] };
 
 fn quartet(scheme: Scheme) -> (Vec<Signer>, Keyring) {
-    let realm = Realm { cluster: 7, scheme };
-    let signers = Vec::from_iter((0..4).map(|secret| Signer::new([secret; 32], realm)));
-    let keyring = Keyring::new(&Vec::from_iter(signers.iter().map(Signer::public_key)), realm);
+    let domain = SigningDomain { cluster: 7, scheme };
+    let signers = Vec::from_iter((0..4).map(|secret| Signer::new([secret; 32], domain)));
+    let keyring = Keyring::new(&Vec::from_iter(signers.iter().map(Signer::public_key)), domain);
     (signers, keyring)
 }
 
@@ -17,19 +17,23 @@ fn a_signature_counts_for_one_signer_statement_and_cluster() {
     for scheme in SCHEMES {
         let (signers, keyring) = quartet(scheme);
         let signature = signers[0].sign(&VOTE);
-        assert!(keyring.verify_one(MemberId(0), &VOTE, &signature));
-        assert!([1, 4, 255].iter().all(|&it| !keyring.verify_one(MemberId(it), &VOTE, &signature)));
+        assert!(keyring.verify_one(MemberIndex(0), &VOTE, &signature));
+        assert!([1, 4, 255].iter().all(|&it| !keyring.verify_one(
+            MemberIndex(it),
+            &VOTE,
+            &signature
+        )));
         for other in [
             Statement { epoch: 2, ..VOTE },
             Statement { topic: Topic::Custody, ..VOTE },
             Statement { slot: (3, 2), ..VOTE },
             Statement { digest: [5; 32], ..VOTE },
         ] {
-            assert!(!keyring.verify_one(MemberId(0), &other, &signature), "{other:?}");
+            assert!(!keyring.verify_one(MemberIndex(0), &other, &signature), "{other:?}");
         }
-        let foreign = Signer::new([0; 32], Realm { cluster: 8, scheme }).sign(&VOTE);
+        let foreign = Signer::new([0; 32], SigningDomain { cluster: 8, scheme }).sign(&VOTE);
         for bad in [foreign, Signature(Vec::new()), Signature(vec![0xc0; 96])] {
-            assert!(!keyring.verify_one(MemberId(0), &VOTE, &bad));
+            assert!(!keyring.verify_one(MemberIndex(0), &VOTE, &bad));
         }
     }
 }
@@ -38,16 +42,16 @@ fn a_signature_counts_for_one_signer_statement_and_cluster() {
 fn one_bad_share_is_named_and_spoils_no_certificate() {
     for (scheme, is_garbage) in SCHEMES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let ((signers, keyring), mut forgers) = (quartet(scheme), MemberSet::default());
-        let mut tally = Tally::new(VOTE);
+        let mut tally = SignatureCollector::new(VOTE);
         let other = signers[0].sign(&Statement { digest: [5; 32], ..VOTE });
-        tally.add(MemberId(0), if is_garbage { Signature(vec![1]) } else { other }, false);
+        tally.add(MemberIndex(0), if is_garbage { Signature(vec![1]) } else { other }, false);
         for member in [1, 2, 2] {
-            tally.add(MemberId(member), signers[usize::from(member)].sign(&VOTE), false);
+            tally.add(MemberIndex(member), signers[usize::from(member)].sign(&VOTE), false);
             assert_eq!(tally.certify(&keyring, 3, &mut forgers), None);
         }
-        tally.add(MemberId(3), signers[3].sign(&VOTE), false);
+        tally.add(MemberIndex(3), signers[3].sign(&VOTE), false);
         let certificate = tally.certify(&keyring, 3, &mut forgers).unwrap();
-        assert_eq!(forgers, MemberId(0).into());
+        assert_eq!(forgers, MemberIndex(0).into());
         assert!(keyring.verify(&VOTE, &certificate, 3) && !keyring.verify(&VOTE, &certificate, 4));
     }
 }
@@ -57,7 +61,7 @@ fn a_certificate_cannot_count_a_signer_twice_or_name_one_that_did_not_sign() {
     for scheme in SCHEMES {
         let (signers, keyring) = quartet(scheme);
         let signatures = [0, 1, 1].map(|at| signers[at].sign(&VOTE));
-        let certificate = keyring.join(&VOTE, (0..).map(MemberId).zip(&signatures)).unwrap();
+        let certificate = keyring.join(&VOTE, (0..).map(MemberIndex).zip(&signatures)).unwrap();
         assert!(!keyring.verify(&VOTE, &certificate, 3));
         assert!(!keyring.verify(&VOTE, &Certificate::default(), 0));
     }
@@ -67,10 +71,10 @@ fn a_certificate_cannot_count_a_signer_twice_or_name_one_that_did_not_sign() {
 fn signatures_of_bls_keys_that_cancel_are_kept_apart() {
     let one = quartet(Scheme::Bls).0.remove(0);
     let liars = [one.negated(), one];
-    let keyring = Keyring::new(&liars.each_ref().map(Signer::public_key), liars[0].realm());
+    let keyring = Keyring::new(&liars.each_ref().map(Signer::public_key), liars[0].domain());
     let signatures = liars.map(|liar| liar.sign(&VOTE));
     let joined =
-        keyring.join_checked(&VOTE, &Vec::from_iter((0..2).map(MemberId).zip(&signatures)));
+        keyring.join_checked(&VOTE, &Vec::from_iter((0..2).map(MemberIndex).zip(&signatures)));
     assert!(joined.len() == 2 && joined.iter().all(|it| keyring.verify(&VOTE, it, 1)));
 }
 
@@ -93,7 +97,7 @@ fn only_two_statements_for_one_slot_convict() {
     let convicts = |other: Statement, by: usize| {
         let evidence =
             Evidence([(VOTE, signers[0].sign(&VOTE)), (other, signers[by].sign(&other))]);
-        evidence.convicts(keyring.key(MemberId(0)).unwrap())
+        evidence.convicts(keyring.key(MemberIndex(0)).unwrap())
     };
     let rival = Statement { digest: [5; 32], ..VOTE };
     assert!(convicts(rival, 0) && !convicts(rival, 1) && !convicts(VOTE, 0));

@@ -51,7 +51,7 @@ impl<V: Ord> Poll<V> {
 /// How much a node remembers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Variant {
-    /// Follows each majority, and decides after this many polls. It bears no liars.
+    /// Follows each majority, and decides after this many polls. It bears no Byzantine members.
     Slush(u32),
     /// Follows each majority, and decides after a streak.
     Snowflake,

@@ -27,7 +27,7 @@ fn after(variant: Variant, polls: &[&str]) -> (char, bool) {
     (*snow.preference(), snow.decision().is_some())
 }
 
-/// What the honest nodes decide. Each liar tells every node what it wants to hear.
+/// What the honest nodes decide. Each Byzantine member tells every node what it wants to hear.
 fn decisions(
     snow: (Variant, Parameters),
     values: u32,

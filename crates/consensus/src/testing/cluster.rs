@@ -14,13 +14,13 @@ const WAITS_MAX: usize = 40;
 #[derive(Clone, Debug)]
 enum Item<T> {
     Engine(T),
-    Decision(Position, Decision),
+    Decision(LogPosition, Decision),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Letter<M> {
-    pub(crate) from: MemberId,
-    pub(crate) to: MemberId,
+    pub(crate) from: MemberIndex,
+    pub(crate) to: MemberIndex,
     item: Item<M>,
 }
 
@@ -31,14 +31,14 @@ impl<M> Letter<M> {
     }
 }
 
-pub(crate) fn among<M>(members: &[MemberId]) -> impl Fn(&Letter<M>) -> bool + Copy {
+pub(crate) fn among<M>(members: &[MemberIndex]) -> impl Fn(&Letter<M>) -> bool + Copy {
     |letter| members.contains(&letter.from) && members.contains(&letter.to)
 }
 
 #[derive(Clone)]
 pub(crate) struct Member<E: Engine> {
     pub(crate) engine: E,
-    pub(crate) decided: BTreeMap<Position, Decision>,
+    pub(crate) decided: BTreeMap<LogPosition, Decision>,
     incarnation: Incarnation,
     log: Vec<Item<E::Record>>,
     synced: usize,
@@ -52,7 +52,7 @@ pub(crate) struct Member<E: Engine> {
 }
 
 impl<E: Engine> Member<E> {
-    fn keep(&mut self, position: Position, decision: &Decision) {
+    fn keep(&mut self, position: LogPosition, decision: &Decision) {
         if self.decided.insert(position, decision.clone()).is_none() {
             decision.cut.entries().iter().for_each(|&entry| self.ordered.raise(entry));
             self.log.push(Item::Decision(position, decision.clone()));
@@ -67,34 +67,35 @@ impl<E: Engine> Member<E> {
 /// It panics as soon as a position is decided in two ways.
 #[derive(Clone)]
 pub(crate) struct Cluster<E: Engine> {
-    make: Rc<dyn Fn(Seat) -> E>,
+    make: Rc<dyn Fn(QuorumConfig) -> E>,
     members: Vec<Member<E>>,
     pub(crate) wire: Vec<Letter<E::Message>>,
     /// All that any member has ever decided.
-    pub(crate) agreed: BTreeMap<Position, Decision>,
+    pub(crate) agreed: BTreeMap<LogPosition, Decision>,
     /// Who was found to have lied, and the evidence.
-    pub(crate) rejected: Vec<(MemberId, Option<Box<Evidence>>)>,
+    pub(crate) rejected: Vec<(MemberIndex, Option<Box<Evidence>>)>,
     /// Those that all take for dead.
     pub(crate) absent: MemberSet,
 }
 
-impl<E: Engine> std::ops::Index<MemberId> for Cluster<E> {
+impl<E: Engine> std::ops::Index<MemberIndex> for Cluster<E> {
     type Output = Member<E>;
 
-    fn index(&self, member: MemberId) -> &Member<E> {
+    fn index(&self, member: MemberIndex) -> &Member<E> {
         &self.members[member.index()]
     }
 }
 
-impl<E: Engine> std::ops::IndexMut<MemberId> for Cluster<E> {
-    fn index_mut(&mut self, member: MemberId) -> &mut Member<E> {
+impl<E: Engine> std::ops::IndexMut<MemberIndex> for Cluster<E> {
+    fn index_mut(&mut self, member: MemberIndex) -> &mut Member<E> {
         &mut self.members[member.index()]
     }
 }
 
 impl<E: Engine> Cluster<E> {
-    pub(crate) fn new(size: usize, make: impl Fn(Seat) -> E + 'static) -> Self {
-        let members = (0..size).map(|me| Self::boot(make(Seat::new(me, size)), &[], 1)).collect();
+    pub(crate) fn new(size: usize, make: impl Fn(QuorumConfig) -> E + 'static) -> Self {
+        let members =
+            (0..size).map(|me| Self::boot(make(QuorumConfig::new(me, size)), &[], 1)).collect();
         let (wire, agreed, rejected, absent) = Default::default();
         Self { make: Rc::new(make), members, wire, agreed, rejected, absent }
     }
@@ -131,20 +132,20 @@ impl<E: Engine> Cluster<E> {
         member
     }
 
-    pub(crate) fn all(&self) -> Vec<MemberId> {
-        Seat::new(0, self.members.len()).all().iter().collect()
+    pub(crate) fn all(&self) -> Vec<MemberIndex> {
+        QuorumConfig::new(0, self.members.len()).all().iter().collect()
     }
 
     /// Loses what is unsynced. What it has sent stays on the wire.
-    pub(crate) fn restart(&mut self, me: MemberId) {
+    pub(crate) fn restart(&mut self, me: MemberIndex) {
         let Member { log, synced, incarnation, known, .. } = &self[me];
-        let engine = (self.make)(Seat::new(me.index(), self.members.len()));
+        let engine = (self.make)(QuorumConfig::new(me.index(), self.members.len()));
         let member = Self::boot(engine, &log[..*synced], incarnation + 1);
         self[me] = Member { known: known.clone(), ..member };
     }
 
     /// Logs the live records again, as a checkpoint does, and may trim those before them.
-    pub(crate) fn checkpoint(&mut self, me: MemberId, trims: bool) {
+    pub(crate) fn checkpoint(&mut self, me: MemberIndex, trims: bool) {
         self.sync(me);
         let member = &mut self[me];
         member.log.retain(|item| !trims || matches!(item, Item::Decision(..)));
@@ -153,20 +154,20 @@ impl<E: Engine> Cluster<E> {
     }
 
     /// Tells `members` of batches, without polling them.
-    pub(crate) fn give(&mut self, members: &[MemberId], cut: &Cut) {
+    pub(crate) fn give(&mut self, members: &[MemberIndex], cut: &Cut) {
         for &member in members {
             cut.entries().iter().for_each(|&entry| self[member].known.raise(entry));
         }
     }
 
     /// Gives one member batches, and its turn.
-    pub(crate) fn write(&mut self, me: MemberId, cut: &Cut) {
+    pub(crate) fn write(&mut self, me: MemberIndex, cut: &Cut) {
         self.give(&[me], cut);
         self.turn(me);
     }
 
-    fn call(&mut self, me: MemberId, call: impl FnOnce(&mut E, &mut Outbox<E>)) {
-        let mut out = Outbox::new(self[me].write);
+    fn call(&mut self, me: MemberIndex, call: impl FnOnce(&mut E, &mut EffectsOf<E>)) {
+        let mut out = Effects::new(self[me].write);
         call(&mut self[me].engine, &mut out);
         for effect in out.into_effects() {
             match effect {
@@ -192,26 +193,36 @@ impl<E: Engine> Cluster<E> {
     }
 
     /// Hands a member a message that no engine has sent.
-    pub(crate) fn forge(&mut self, from: MemberId, to: MemberId, message: E::Message) {
+    pub(crate) fn forge(&mut self, from: MemberIndex, to: MemberIndex, message: E::Message) {
         self.call(to, |engine, out| engine.handle(from, message, out));
         self.turn(to);
     }
 
-    fn post(&mut self, from: MemberId, to: MemberSet, item: &Item<E::Message>) {
+    fn post(&mut self, from: MemberIndex, to: MemberSet, item: &Item<E::Message>) {
         self.wire.extend(to.iter().map(|to| Letter { from, to, item: item.clone() }));
     }
 
-    pub(crate) fn poll(&mut self, me: MemberId) {
+    pub(crate) fn poll(&mut self, me: MemberIndex) {
         let (pending, ordered) = (&self[me].pending(), &self[me].ordered.clone());
         let certified = &Vec::from_iter(pending.entries().iter().map(super::certify));
         let (round_time, absent, clock) = (ROUND_TIME, self.absent, super::CLOCK);
-        let view = View { pending, ordered, round_time, absent, candidates: &[], certified, clock };
+        let view = View {
+            pending,
+            ordered,
+            round_time,
+            absent,
+            unfit: MemberSet::default(),
+            candidates: &[],
+            certified,
+            clock,
+            is_clock_guessed: false,
+        };
         let mut alarm = Alarm::new(self[me].now);
         self.call(me, |engine, out| engine.poll(view, &mut alarm, out));
         self[me].alarm = alarm.earliest();
     }
 
-    pub(crate) fn sync(&mut self, me: MemberId) {
+    pub(crate) fn sync(&mut self, me: MemberIndex) {
         let member = &mut self[me];
         (member.synced, member.write.0) = (member.log.len(), member.write.0 + 1);
         for (to, message) in std::mem::take(&mut member.held) {
@@ -236,7 +247,7 @@ impl<E: Engine> Cluster<E> {
     }
 
     /// Lets a member do all that it can by itself.
-    pub(crate) fn turn(&mut self, me: MemberId) {
+    pub(crate) fn turn(&mut self, me: MemberIndex) {
         loop {
             self.poll(me);
             self.sync(me);
@@ -259,13 +270,13 @@ impl<E: Engine> Cluster<E> {
     }
 
     /// Moves a member's clock on to its alarm. Returns how far, if one is set.
-    pub(crate) fn wait(&mut self, me: MemberId) -> Option<Duration> {
+    pub(crate) fn wait(&mut self, me: MemberIndex) -> Option<Duration> {
         let member = &mut self[me];
         let alarm = member.alarm.take()?;
         Some(alarm - std::mem::replace(&mut member.now, alarm))
     }
 
-    pub(crate) fn expire(&mut self, me: MemberId) {
+    pub(crate) fn expire(&mut self, me: MemberIndex) {
         self.turn(me);
         self.wait(me).expect("a timer is set");
         self.turn(me);
@@ -273,17 +284,17 @@ impl<E: Engine> Cluster<E> {
 
     /// Runs `members` until none has anything pending or a timer set. Their batches spread while they
     /// wait.
-    pub(crate) fn settle(&mut self, members: &[MemberId]) {
+    pub(crate) fn settle(&mut self, members: &[MemberIndex]) {
         self.settle_with(members, |_| {});
     }
 
     /// The same, with `meanwhile` done whenever they wait.
-    pub(crate) fn settle_with(&mut self, members: &[MemberId], meanwhile: fn(&mut Self)) {
+    pub(crate) fn settle_with(&mut self, members: &[MemberIndex], meanwhile: fn(&mut Self)) {
         for _ in 0..WAITS_MAX {
             members.iter().for_each(|&member| self.turn(member));
             self.run(among(members));
             let is_idle =
-                |&it: &MemberId| self[it].alarm.is_none() && self[it].pending().is_empty();
+                |&it: &MemberIndex| self[it].alarm.is_none() && self[it].pending().is_empty();
             if members.iter().all(is_idle) {
                 return;
             }
@@ -298,7 +309,7 @@ impl<E: Engine> Cluster<E> {
     pub(crate) fn share_all(&mut self) {
         for from in self.all() {
             for (position, decision) in self[from].decided.clone() {
-                let lacks = |to: &MemberId| !self[*to].decided.contains_key(&position);
+                let lacks = |to: &MemberIndex| !self[*to].decided.contains_key(&position);
                 let to = self.all().into_iter().filter(lacks).collect();
                 self.post(from, to, &Item::Decision(position, decision));
             }
@@ -306,7 +317,7 @@ impl<E: Engine> Cluster<E> {
     }
 
     /// The cuts that a member has decided and that are not empty, in order.
-    pub(crate) fn cuts_of(&self, me: MemberId) -> Vec<Cut> {
+    pub(crate) fn cuts_of(&self, me: MemberIndex) -> Vec<Cut> {
         self[me].decided.values().map(|it| it.cut.clone()).filter(|it| !it.is_empty()).collect()
     }
 }

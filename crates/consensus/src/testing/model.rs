@@ -57,7 +57,7 @@ struct State {
     is_mute: [bool; 5],
     is_deaf: [bool; 5],
     batches: Height,
-    story: Vec<(usize, Mishap, MemberId)>,
+    story: Vec<(usize, Mishap, MemberIndex)>,
     step: usize,
 }
 
@@ -73,7 +73,8 @@ impl State {
     /// Every member has a batch.
     fn new(kind: EngineKind, size: usize, key: u8) -> Self {
         let size = if kind == EngineKind::HotStuff { 4 } else { size };
-        let make = move |seat| engine(kind, seat, key, Timing { window: 2, forced_delay: None });
+        let make =
+            move |quorums| engine(kind, quorums, key, Timing { window: 2, forced_delay: None });
         let (is_mute, is_deaf, batches, story, step) = Default::default();
         let cluster = Cluster::new(size, make);
         let mut state = Self { cluster, is_mute, is_deaf, batches, story, step };
@@ -81,7 +82,7 @@ impl State {
         state
     }
 
-    fn suffer(&mut self, mishap: Mishap, member: MemberId) {
+    fn suffer(&mut self, mishap: Mishap, member: MemberIndex) {
         self.story.push((self.step, mishap, member));
         let cluster = &mut self.cluster;
         match mishap {
@@ -104,7 +105,7 @@ impl State {
     fn advance(&mut self) {
         let (all, cluster) = (self.cluster.all(), &mut self.cluster);
         all.iter().for_each(|&member| cluster.sync(member));
-        let is_open = |from: MemberId, to: MemberId| {
+        let is_open = |from: MemberIndex, to: MemberIndex| {
             from == to || !(self.is_mute[from.index()] || self.is_deaf[to.index()])
         };
         if cluster.deliver(|letter| is_open(letter.from, letter.to)).is_empty() {
@@ -118,11 +119,13 @@ impl State {
     /// The quorum with the lowest answers is the one that could miss something.
     fn check_barrier(&self) {
         let all = self.cluster.all();
-        let marks = all.iter().map(|&it| std::cmp::Reverse(self.cluster[it].engine.touched()));
-        let mark = Seat::new(0, all.len()).quorum_high(marks).expect("all have answered").0;
+        let read_indexes =
+            all.iter().map(|&it| std::cmp::Reverse(self.cluster[it].engine.read_index()));
+        let read_index =
+            QuorumConfig::new(0, all.len()).quorum_high(read_indexes).expect("all have answered").0;
         let decided = self.cluster.agreed.last_key_value().map_or(0, |(&position, _)| position);
         let reader = all[self.step % all.len()];
-        let position = self.cluster[reader].engine.clone().resolve(mark);
+        let position = self.cluster[reader].engine.clone().resolve(read_index);
         assert!(position.is_none_or(|it| it >= decided), "{reader:?} would read too early");
     }
 

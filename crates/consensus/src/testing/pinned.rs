@@ -9,7 +9,8 @@ use crate::*;
 /// The first message of each kind that members send when one of them loses some.
 fn one_of_each(kind: EngineKind) -> BTreeMap<String, String> {
     let size = if kind == EngineKind::HotStuff { 4 } else { 3 };
-    let mut cluster = Cluster::new(size, move |seat| engine(kind, seat, 0, Timing::default()));
+    let mut cluster =
+        Cluster::new(size, move |quorums| engine(kind, quorums, 0, Timing::default()));
     let (all, mut found) = (cluster.all(), BTreeMap::new());
     for step in 0..60 {
         let member = all[step % size];

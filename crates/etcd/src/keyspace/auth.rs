@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hedgerow::{Context, LogTime};
+use hedgerow_machine::{Context, LogTime};
 use serde::{Deserialize, Serialize};
 
 use super::tokens::Tokens;
-use crate::order::TokenHash;
+use crate::command::TokenHash;
 use crate::proto::Session;
 use crate::proto::permission::Kind;
 use crate::span::Span;
@@ -34,19 +34,20 @@ pub(super) struct Auth {
     pub(super) tokens: Tokens,
 }
 
-/// What a door can know of [`Auth`] without a quorum.
-#[derive(Debug, Default)]
-pub(crate) struct LocalAuth {
+/// What a server can know of users and roles without a quorum.
+#[derive(Clone, Debug, Default)]
+pub struct LocalAuth {
     /// Counts the changes of users and roles that this member has applied.
-    pub(crate) revision: u64,
-    pub(crate) is_enabled: bool,
+    pub revision: u64,
+    /// Whether authentication is on.
+    pub is_enabled: bool,
     /// In order.
     tokens: Vec<TokenHash>,
 }
 
 impl LocalAuth {
     /// Whether the caller has logged in, or need not.
-    pub(crate) fn check_login(&self, caller: &Caller) -> Result<(), Error> {
+    pub fn check_login(&self, caller: &Caller) -> Result<(), Error> {
         match (self.is_enabled, &caller.token_hash) {
             (false, _) if caller.is_stranger => Err(Error::NOT_LOCAL),
             (true, Some(hash)) if self.tokens.binary_search(hash).is_err() => Err(Error::BAD_TOKEN),

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use hedgerow::LogTime;
-use serde::{Deserialize, Serialize};
+use hedgerow_machine::LogTime;
 
-use super::history::{EventId, History, Record};
+use super::history::{Compaction, EventId, History, Record};
 use super::unless_damaged;
 use crate::proto::{Event, Page, PageRequest, event};
 use crate::{Error, Revision, header};
@@ -19,45 +18,6 @@ const SWEPT_MIN: u32 = 2048;
 /// A page ends with the revision that brings it to either.
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_EVENTS: usize = 1000;
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Compaction {
-    /// Clients get nothing before it.
-    pub(super) revision: Revision,
-    /// What is before it may really be gone.
-    floor: Revision,
-    /// The next floor.
-    rise: Option<(Revision, LogTime)>,
-    /// The next event to pass. Nothing from it on has been removed.
-    cursor: EventId,
-    added: u32,
-}
-
-impl Default for Compaction {
-    fn default() -> Self {
-        Self { revision: -1, floor: 0, rise: None, cursor: EventId(1, 0), added: 0 }
-    }
-}
-
-impl Compaction {
-    pub(super) fn count_event(&mut self) {
-        self.added = self.added.saturating_add(1);
-    }
-
-    pub(super) fn due_at(&self) -> Option<LogTime> {
-        if self.cursor.0 <= self.floor {
-            Some(LogTime::default())
-        } else {
-            self.rise.map(|it| it.1)
-        }
-    }
-
-    fn raise_floor(&mut self, floor: Revision) {
-        // The old floor's deletions were kept for watchers.
-        self.cursor = self.cursor.min(EventId(self.floor, 0));
-        self.floor = floor;
-    }
-}
 
 impl History {
     pub(super) fn compact(&mut self, revision: Revision, now: LogTime) -> Result<(), Error> {

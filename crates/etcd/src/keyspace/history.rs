@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use bytes::Bytes;
-use hedgerow::{OrderedMap, Table};
+use hedgerow_machine::{LogTime, OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
 use super::{decode, owned, unless_damaged};
@@ -78,6 +78,47 @@ pub(super) enum Record<'a> {
     Jump(Revision),
 }
 
+/// How far old versions have been forgotten.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Compaction {
+    /// Clients get nothing before it.
+    pub(super) revision: Revision,
+    /// What is before it may really be gone.
+    pub(super) floor: Revision,
+    /// The next floor.
+    pub(super) rise: Option<(Revision, LogTime)>,
+    /// The next event to pass. Nothing from it on has been removed.
+    pub(super) cursor: EventId,
+    /// How many events have been added since the last sweep.
+    pub(super) added: u32,
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self { revision: -1, floor: 0, rise: None, cursor: EventId(1, 0), added: 0 }
+    }
+}
+
+impl Compaction {
+    pub(super) fn count_event(&mut self) {
+        self.added = self.added.saturating_add(1);
+    }
+
+    pub(super) fn due_at(&self) -> Option<LogTime> {
+        if self.cursor.0 <= self.floor {
+            Some(LogTime::default())
+        } else {
+            self.rise.map(|it| it.1)
+        }
+    }
+
+    pub(super) fn raise_floor(&mut self, floor: Revision) {
+        // The old floor's deletions were kept for watchers.
+        self.cursor = self.cursor.min(EventId(self.floor, 0));
+        self.floor = floor;
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Summary {
     pub(super) revision: Revision,
@@ -86,7 +127,7 @@ pub(super) struct Summary {
     pub(super) live: OrderedMap<'static>,
     #[serde(deserialize_with = "owned")]
     pub(super) dead: OrderedMap<'static>,
-    pub(super) compaction: super::compaction::Compaction,
+    pub(super) compaction: Compaction,
 }
 
 impl Default for Summary {

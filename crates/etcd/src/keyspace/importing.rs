@@ -1,6 +1,6 @@
 //! Taking keys and leases as they were in another cluster.
 
-use hedgerow::{Context, LogTime};
+use hedgerow_machine::{Context, LogTime};
 
 use super::Keyspace;
 use super::history::Version;

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use hedgerow::LogTime;
+use hedgerow_machine::LogTime;
 use serde::{Deserialize, Serialize};
 
 /// The interval is this fraction of what the first lease has left, which is the most that it loses

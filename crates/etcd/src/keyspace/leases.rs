@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hedgerow::{LogTime, OrderedMap, Table};
+use hedgerow_machine::{LogTime, OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
 use super::{decode, owned, unless_damaged};

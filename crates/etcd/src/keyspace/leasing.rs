@@ -1,13 +1,13 @@
 //! The calls on leases.
 
 use bytes::Bytes;
-use hedgerow::{Context, LogTime, Version};
+use hedgerow_machine::{Context, LogTime, Version};
 
 use super::Keyspace;
 use super::auth::{Access, Rights};
 use super::lease_clock::{LeaseClock, Wait};
 use crate::Error;
-use crate::order::{Outcome, reply};
+use crate::command::{Outcome, reply};
 use crate::proto::{GrantRequest, LeaseList, LeaseRequest, LeaseResponse};
 use crate::span::Span;
 
@@ -25,7 +25,7 @@ impl Keyspace {
     /// Readers need leases for the sessions with which they observe elections. Their leases must
     /// leave at least half of the quota's free space to writers.
     pub(super) fn check_room_for_readers(&self) -> Result<(), Error> {
-        let free = self.neighbour.room.map_or(i64::MAX, |room| room - self.used_bytes() as i64);
+        let free = self.room.map_or(i64::MAX, |room| room - self.used_bytes() as i64);
         let has_room = (self.leases.used_bytes() as i64) < free.min(READER_LEASE_BYTES_MAX);
         if has_room { Ok(()) } else { Err(Error::READER_LEASES) }
     }
@@ -34,7 +34,7 @@ impl Keyspace {
     fn wait(&self) -> Option<Wait> {
         let (first_end, _) =
             self.leases.first().filter(|_| self.environment.version >= Version::V2)?;
-        Some(Wait { since: self.register.clock, first_end })
+        Some(Wait { since: self.metadata.clock, first_end })
     }
 
     /// The lease clock as a batch at `now` would leave it.

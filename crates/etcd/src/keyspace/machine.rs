@@ -3,10 +3,10 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow::{Context, Environment, LogTime, StateMachine, Table};
+use hedgerow_machine::{Context, Environment, LogTime, StateMachine, Table};
 
 use super::Keyspace;
-use crate::order::{Order, refusal};
+use crate::command::{Command, refusal};
 
 const FORMAT: u8 = 2;
 
@@ -15,16 +15,17 @@ const FORMAT_1: u8 = 1;
 
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
-        let outcome = Order::decode(command).and_then(|(order, it)| self.obey(&order, it, context));
+        let outcome =
+            Command::decode(command).and_then(|(command, it)| self.execute(&command, it, context));
         self.history.commit();
-        self.update_gauges();
+        self.collect_changes();
         outcome.unwrap_or_else(refusal)
     }
 
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
-        let outcome = Order::decode(query).and_then(|(order, request)| {
-            self.check_upkeep(&order, now)?;
-            self.answer(&order, request, now)
+        let outcome = Command::decode(query).and_then(|(command, request)| {
+            self.check_upkeep(&command, now)?;
+            self.answer(&command, request, now)
         });
         outcome.unwrap_or_else(refusal)
     }
@@ -40,20 +41,20 @@ impl StateMachine for Keyspace {
             return Err(io::Error::other("the etcd keyspace's format is unknown"));
         };
         let rest;
-        ((self.history.summary, self.leases.summary, self.register), rest) =
+        ((self.history.summary, self.leases.summary, self.metadata), rest) =
             postcard::take_from_bytes(state).map_err(io::Error::other)?;
         self.lease_clock = match format {
             FORMAT_1 => Default::default(),
             _ => postcard::from_bytes(rest).map_err(io::Error::other)?,
         };
-        self.update_gauges();
-        self.update_urls();
-        self.update_local_auth();
+        self.pending.has_auth_changed = true;
+        self.pending.have_urls_changed = true;
+        self.pending.changes = None;
         Ok(())
     }
 
     fn digest(&self) -> Vec<u8> {
-        let state = (&self.history.summary, &self.leases.summary, &self.register, self.lease_clock);
+        let state = (&self.history.summary, &self.leases.summary, &self.metadata, self.lease_clock);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
 
@@ -72,10 +73,10 @@ impl StateMachine for Keyspace {
 
     fn advance(&mut self, now: LogTime) {
         self.lease_clock = self.lease_clock_at(now);
-        self.register.clock = now;
+        self.metadata.clock = now;
         self.expire(now);
         self.history.sweep(now);
-        self.update_gauges();
+        self.collect_changes();
     }
 
     fn next_deadline(&self) -> Option<LogTime> {

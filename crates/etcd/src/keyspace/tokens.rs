@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hedgerow::{LogTime, Version};
+use hedgerow_machine::{LogTime, Version};
 use serde::{Deserialize, Serialize};
 
+use crate::command::TokenHash;
 use crate::migration;
-use crate::order::TokenHash;
 
 /// How long a token lasts after the last command that carried it.
 const LIFE: Duration = Duration::from_secs(3600);
 
 /// Only a command can extend a token, so a client that only reads logs one this often.
-pub(crate) const EXTENSION_INTERVAL: Duration = Duration::from_secs(300);
+pub const EXTENSION_INTERVAL: Duration = Duration::from_secs(300);
 
 const TOKENS_MAX: usize = 16_384;
 

@@ -10,7 +10,7 @@ use super::auth::{Access, Rights};
 use super::history::Version;
 use super::reading::Budget;
 use super::validity::requests;
-use crate::order::{Op, Outcome, reply};
+use crate::command::{Op, Outcome, reply};
 use crate::proto::request_op::Request;
 use crate::proto::response_op::Response;
 use crate::proto::{

@@ -1,10 +1,10 @@
-//! The calls that show and change users and roles. The door has put hashes in place of passwords.
+//! The calls that show and change users and roles. The server has put hashes in place of passwords.
 
 use prost::Message;
 
 use super::auth::{Auth, ROOT, Rights, User};
 use crate::Error;
-use crate::order::{Op, Outcome, reply};
+use crate::command::{Op, Outcome, reply};
 use crate::proto::permission::Kind;
 use crate::proto::{
     AuthStatus, Header, Login, Named, Permission, PermissionGrant, PermissionList, RoleGrant,

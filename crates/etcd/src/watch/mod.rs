@@ -1,7 +1,8 @@
 //! One member's watchers, without I/O.
 //!
-//! Events are never queued for a watcher: the keyspace's history is the queue. The hub reads it in
-//! *live* pages, each once for all the watchers that have kept up. A watcher that starts in the
+//! Events are never queued for a watcher: the keyspace's history is the queue. The hub gets it in
+//! *live* pages, each once for all the watchers that have kept up. Those come as the keyspace's events, and
+//! the hub asks only for what it has missed. A watcher that starts in the
 //! past, or whose stream is full, is *behind*: it remembers only its next revision, and gets pages
 //! of the past when there is room. So it has every event in order, or finds them compacted.
 
@@ -11,14 +12,12 @@ mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
-use std::sync::Arc;
-
-use tokio::sync::Notify;
+use std::task::Waker;
 
 use self::by_key::ByKey;
 use self::index::Index;
 use self::stream::{Stream, Watcher};
-use crate::proto::{Admission, Page, PageRequest, WatchCreate, WatchResponse};
+use crate::proto::{Admission, Event, Page, PageRequest, WatchCreate, WatchResponse};
 use crate::span::Span;
 use crate::{Error, Revision, header};
 
@@ -53,16 +52,17 @@ pub struct Hub {
     awaiting: BTreeSet<StreamId>,
 }
 
-fn weight(terms: &WatchCreate) -> usize {
-    WATCHER_BYTES + terms.key.len() + terms.range_end.len()
+fn weight(options: &WatchCreate) -> usize {
+    WATCHER_BYTES + options.key.len() + options.range_end.len()
 }
 
 impl Hub {
-    /// Also returns what is notified when the stream has a response.
-    pub fn open(&mut self) -> (StreamId, Arc<Notify>) {
+    /// Opens a stream, which wakes `waker` whenever it has a response.
+    pub fn open(&mut self, waker: Waker) -> StreamId {
         self.opened += 1;
         let id = StreamId(self.opened);
-        (id, self.streams.entry(id).or_default().has_output.clone())
+        self.streams.entry(id).or_default().waker = Some(waker);
+        id
     }
 
     /// Ends its watchers.
@@ -83,23 +83,23 @@ impl Hub {
         self.stream(stream).take()
     }
 
-    /// The terms of every watcher whose events the stream may yet yield.
+    /// The options of every watcher whose events the stream may yet yield.
     pub fn watched(&mut self, stream: StreamId) -> Vec<WatchCreate> {
         let Stream { watchers, ended, .. } = self.stream(stream);
-        watchers.values().map(|watcher| &watcher.terms).chain(&*ended).cloned().collect()
+        watchers.values().map(|watcher| &watcher.options).chain(&*ended).cloned().collect()
     }
 
-    /// `admission` is what [`Op::MayRead`](crate::Op::MayRead) made of `terms`.
+    /// `admission` is what [`Op::MayRead`](crate::Op::MayRead) made of `options`.
     pub fn create(
         &mut self,
         stream_id: StreamId,
-        mut terms: WatchCreate,
+        mut options: WatchCreate,
         admission: Result<Admission, Error>,
     ) {
         let Admission { header: admitted_at, is_reader } = admission.clone().unwrap_or_default();
         let revision = admitted_at.map_or(self.revision, |it| it.revision);
         let bytes_max = if is_reader { WATCHERS_BYTES_MAX / 2 } else { WATCHERS_BYTES_MAX };
-        let is_full = self.bytes + weight(&terms) > bytes_max;
+        let is_full = self.bytes + weight(&options) > bytes_max;
         self.skip_unwatched(revision);
         let stream = self.stream(stream_id);
         let refusal = match admission {
@@ -107,10 +107,10 @@ impl Hub {
                 "rpc error: code = {} desc = {message}",
                 code.name_and_http_status().0
             )),
-            _ if Span(&terms.key, &terms.range_end).is_empty() => {
+            _ if Span(&options.key, &options.range_end).is_empty() => {
                 Some("mvcc: watcher range is empty".into())
             }
-            _ if terms.watch_id != 0 && stream.watchers.contains_key(&terms.watch_id) => {
+            _ if options.watch_id != 0 && stream.watchers.contains_key(&options.watch_id) => {
                 Some("mvcc: duplicate watch ID provided on the WatchStream".into())
             }
             _ => is_full.then(|| Error::TOO_MANY_WATCHERS.to_string()),
@@ -125,7 +125,7 @@ impl Hub {
                 ..created
             });
         }
-        let mut id = terms.watch_id;
+        let mut id = options.watch_id;
         if id == 0 {
             id =
                 (stream.next_id..).find(|it| !stream.watchers.contains_key(it)).unwrap_or_default();
@@ -133,12 +133,13 @@ impl Hub {
         }
         stream.send(&WatchResponse { watch_id: id, ..created });
         let next =
-            if terms.start_revision == 0 { revision + 1 } else { terms.start_revision.max(-1) };
+            if options.start_revision == 0 { revision + 1 } else { options.start_revision.max(-1) };
         // The request's buffer may be far larger than its keys.
-        (terms.key, terms.range_end) = (terms.key.to_vec().into(), terms.range_end.to_vec().into());
-        terms.filters = [0, 1].into_iter().filter(|it| terms.filters.contains(it)).collect();
-        self.bytes += weight(&terms);
-        self.stream(stream_id).watchers.insert(id, Watcher { terms, next, is_quiet: true });
+        (options.key, options.range_end) =
+            (options.key.to_vec().into(), options.range_end.to_vec().into());
+        options.filters = [0, 1].into_iter().filter(|it| options.filters.contains(it)).collect();
+        self.bytes += weight(&options);
+        self.stream(stream_id).watchers.insert(id, Watcher { options, next, is_quiet: true });
         self.file((stream_id, id));
     }
 
@@ -165,11 +166,11 @@ impl Hub {
     }
 
     /// Gives a notice to each watcher that asked for them, and has had no event since the last call.
-    pub(crate) fn notify_quiet(&mut self) {
+    pub fn notify_quiet(&mut self) {
         for stream in self.streams.values_mut() {
             let mut due = Vec::new();
             for (&id, watcher) in
-                stream.watchers.iter_mut().filter(|(_, it)| it.terms.progress_notify)
+                stream.watchers.iter_mut().filter(|(_, it)| it.options.progress_notify)
             {
                 let is_live = !stream.behind.contains(&(watcher.next, id))
                     && watcher.next <= self.revision + 1;
@@ -195,11 +196,13 @@ impl Hub {
         is_needed.then_some(PageRequest { first: self.revision + 1, is_live: true })
     }
 
-    pub(crate) fn is_lagging(&self) -> bool {
+    /// Whether any watcher is behind.
+    pub fn is_lagging(&self) -> bool {
         !self.lagging.is_empty()
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
+    /// Whether no stream is open.
+    pub fn is_idle(&self) -> bool {
         self.streams.is_empty()
     }
 
@@ -213,12 +216,15 @@ impl Hub {
         Some(PageRequest { first, is_live: false })
     }
 
-    /// Takes the answer to either.
+    /// Takes a page that it has asked for, or that has come as an event.
     pub fn on_page(&mut self, request: PageRequest, page: &Page) {
         match request.is_live {
-            true if request.first != self.revision + 1 => {}
-            true if page.compact_revision > 0 => self.skip_to(page.compact_revision),
-            true => self.on_live_page(page),
+            true if request.first > self.revision + 1 => {}
+            true if page.compact_revision > self.revision + 1 => {
+                self.skip_to(page.compact_revision)
+            }
+            true if page.last > self.revision => self.on_live_page(page),
+            true => {}
             false => {
                 // No watcher may get ahead of the notices of progress.
                 let events = ByKey::new(&page.events, page.last.min(self.revision));
@@ -232,7 +238,10 @@ impl Hub {
 
     fn on_live_page(&mut self, page: &Page) {
         let mut wanted = BTreeMap::<WatcherId, Vec<_>>::new();
-        for event in &page.events {
+        // A page that was asked for may overlap one that has come as an event.
+        let is_new =
+            |event: &&Event| event.kv.as_ref().is_some_and(|kv| kv.mod_revision > self.revision);
+        for event in page.events.iter().filter(is_new) {
             for id in self.index.candidates(event.kv.as_ref().map_or(&[], |kv| &kv.key)) {
                 if self.streams[&id.0].watchers[&id.1].wants(event) {
                     wanted.entry(id).or_default().push(event);
@@ -303,13 +312,13 @@ impl Hub {
         let watcher = stream.watchers.remove(&id.1)?;
         stream.behind.remove(&(watcher.next, id.1));
         self.index.set(watcher.span().prefix(), id, false);
-        self.bytes -= weight(&watcher.terms);
+        self.bytes -= weight(&watcher.options);
         Some(watcher)
     }
 
     fn end(&mut self, id: WatcherId, compact_revision: Revision) {
         if let Some(watcher) = self.remove(id) {
-            self.stream(id.0).ended.push(watcher.terms);
+            self.stream(id.0).ended.push(watcher.options);
             let (header, watch_id) = (header(self.revision), id.1);
             let response = WatchResponse {
                 header,

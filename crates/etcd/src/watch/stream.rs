@@ -1,10 +1,9 @@
 //! One client's watchers, and what waits to be sent to it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::task::Waker;
 
 use prost::Message;
-use tokio::sync::Notify;
 
 use crate::proto::{Event, KeyValue, WatchCreate, WatchResponse};
 use crate::span::Span;
@@ -14,7 +13,7 @@ use crate::{REQUEST_BYTES_MAX, Revision, header};
 const UNSENT_BYTES_MAX: usize = 1 << 20;
 
 pub(super) struct Watcher {
-    pub(super) terms: WatchCreate,
+    pub(super) options: WatchCreate,
     /// It wants nothing before this revision.
     pub(super) next: Revision,
     /// Whether it has had no event since the last periodic notice was due.
@@ -23,21 +22,21 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub(super) fn span(&self) -> Span<'_> {
-        Span(&self.terms.key, &self.terms.range_end)
+        Span(&self.options.key, &self.options.range_end)
     }
 
     pub(super) fn wants(&self, event: &Event) -> bool {
         // Each filter has the number of the kind that it leaves out.
         let is_wanted =
             |kv: &KeyValue| kv.mod_revision >= self.next && self.span().contains(&kv.key);
-        event.kv.as_ref().is_some_and(is_wanted) && !self.terms.filters.contains(&event.r#type)
+        event.kv.as_ref().is_some_and(is_wanted) && !self.options.filters.contains(&event.r#type)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Stream {
     pub(super) watchers: BTreeMap<i64, Watcher>,
-    /// The terms of watchers that have ended, while their events may still be unsent.
+    /// The options of watchers that have ended, while their events may still be unsent.
     pub(super) ended: Vec<WatchCreate>,
     /// Those that the live pages are of no use to, by their next revision.
     pub(super) behind: BTreeSet<(Revision, i64)>,
@@ -45,7 +44,8 @@ pub(super) struct Stream {
     pub(super) next_id: i64,
     /// The client waits to hear that all its watchers have come this far.
     pub(super) awaited: Option<Revision>,
-    pub(super) has_output: Arc<Notify>,
+    /// Woken whenever there is a response.
+    pub(super) waker: Option<Waker>,
     unsent: VecDeque<Vec<u8>>,
     unsent_bytes: usize,
 }
@@ -59,7 +59,7 @@ impl Stream {
     pub(super) fn send(&mut self, response: &WatchResponse) {
         self.unsent.push_back(response.encode_to_vec());
         self.unsent_bytes += self.unsent.back().map_or(0, Vec::len);
-        self.has_output.notify_one();
+        self.waker.iter().for_each(Waker::wake_by_ref);
     }
 
     pub(super) fn take(&mut self) -> Option<Vec<u8>> {
@@ -79,7 +79,7 @@ impl Stream {
         last: Revision,
     ) {
         let watcher = self.watchers.get_mut(&id).expect("only a watcher gets events");
-        let WatchCreate { prev_kv, fragment, .. } = watcher.terms;
+        let WatchCreate { prev_kv, fragment, .. } = watcher.options;
         let mut events = events.peekable();
         watcher.is_quiet &= events.peek().is_none();
         watcher.next = watcher.next.max(last + 1);

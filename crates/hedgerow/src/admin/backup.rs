@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hedgerow_disk::OsDirectory;
-use hedgerow_net::AdminLine;
-use hedgerow_replica::{Attestation, Fault, Lineage, Seed};
+use hedgerow_net::AdminConnection;
+use hedgerow_replica::{Attestation, Fault, LightClient, Seed};
 
 use super::backup_file::{BackupHeader, Reader, Writer};
 use super::protocol::{Question, ask};
 use super::{Administrator, Reached};
-use crate::cluster::{self, ClientHome, DEFAULT_CLIENT, files};
+use crate::cluster::{self, ClientDirectory, DEFAULT_CLIENT, files};
 use crate::{Client, Error, Member, Protocol};
 
 /// A member saves a checkpoint first, and may be saving another just then.
@@ -22,6 +22,19 @@ const UNSIGNED: &str = "it did not deliver the checkpoint that the members have 
 
 /// In bytes a second. A member that may lie is given up below this.
 const RATE_MIN: u64 = 100_000;
+
+/// What shows that a copy holds every command that was answered.
+#[derive(Clone, Copy)]
+enum Assurance<'a> {
+    None,
+    /// Its member has asked a quorum first.
+    Quorum,
+    /// Enough members have signed it, at the position `floor` or later.
+    Attested {
+        light_client: &'a LightClient,
+        floor: u64,
+    },
+}
 
 /// A store that is rebuilt from a copy, only to be checked.
 struct Trial {
@@ -84,23 +97,24 @@ impl Administrator {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Backup, Error> {
         let survey = self.survey_quorum().await?;
-        let (mut sources, mut proof) = (survey.ready(), None);
-        if let Some(lineage) = &survey.lineage {
-            proof = Some((lineage, Client::connect(&self.directory).await?.position().await?));
+        let (mut sources, mut assurance) = (survey.ready(), Assurance::Quorum);
+        if let Some(light_client) = &survey.light_client {
+            let floor = Client::connect(&self.directory).await?.position().await?;
+            assurance = Assurance::Attested { light_client, floor };
         }
         // The leader has more to do than the others.
         sources.sort_by_key(|it| it.status.leader.as_ref() == Some(&it.status.name));
         let (last, others) = sources.split_last().expect("some member is ready");
         for source in others {
-            match self.copy(source, (true, proof), file.as_ref(), &mut progress).await {
+            match self.copy(source, assurance, file.as_ref(), &mut progress).await {
                 Err(Error::Network(why)) => tracing::warn!("{why}; trying another"),
                 outcome => return outcome,
             }
         }
-        self.copy(last, (true, proof), file.as_ref(), progress).await
+        self.copy(last, assurance, file.as_ref(), progress).await
     }
 
-    /// The same for a cluster whose quorum is gone for good, from the member that has applied
+    /// Writes a backup of a cluster whose quorum is gone for good, from the member that has applied
     /// most. Commands that were answered but had not reached it are lost.
     pub async fn salvage(
         &self,
@@ -109,48 +123,45 @@ impl Administrator {
     ) -> Result<Backup, Error> {
         let survey = self.survey().await;
         if survey.reached().any(|it| it.status.quorum) {
-            return Err(Error::Refused(
-                "the cluster has a quorum, so it needs no rebuilding".into(),
-            ));
+            return Err(Error::refused("the cluster has a quorum, so it needs no rebuilding"));
         }
         let survivors = survey.reached().filter(|it| it.status.epoch > 0);
-        if survey.lineage.is_some() && survey.reached().count() > 1 {
+        if survey.light_client.is_some() && survey.reached().count() > 1 {
             let why = "this takes one member's word, so stop all but the one that you trust";
-            return Err(Error::Refused(why.into()));
+            return Err(Error::refused(why));
         }
         let best = survivors.max_by_key(|it| it.status.applied);
-        let best = best.ok_or(Error::Network(
-            "no member with data answers; start one that has survived".into(),
-        ))?;
-        self.copy(&best, (false, None), file.as_ref(), progress).await
+        let best =
+            best.ok_or(Error::network("no member with data answers; start one that has survived"))?;
+        self.copy(&best, Assurance::None, file.as_ref(), progress).await
     }
 
-    /// With a `proof`, the copy must be attested under that lineage, at that position or later.
     async fn copy(
         &self,
         source: &Reached,
-        (needs_quorum, proof): (bool, Option<(&Lineage, u64)>),
+        assurance: Assurance<'_>,
         file: &Path,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Backup, Error> {
         let member = source.route.name.clone();
         let failed = |cause: &dyn std::fmt::Display| {
-            Error::Network(format!("cannot copy member {member}: {cause}"))
+            Error::network(format!("cannot copy member {member}: {cause}"))
         };
         let mut writer = Writer::create(file)?;
-        let mut line =
-            AdminLine::open(&self.endpoint, &source.route).await.map_err(|it| failed(&it))?;
+        let mut connection =
+            AdminConnection::open(&self.endpoint, &source.route).await.map_err(|it| failed(&it))?;
         let mut ask = async |question| {
-            ask(&mut line, &question, ANSWER_TIMEOUT).await.map_err(|it| failed(&it))
+            ask(&mut connection, &question, ANSWER_TIMEOUT).await.map_err(|it| failed(&it))
         };
+        let needs_quorum = !matches!(assurance, Assurance::None);
         let header = ask(Question::Backup { needs_quorum }).await?;
         let BackupHeader { position, bytes, hash_key } =
             postcard::from_bytes(&header).map_err(|it| failed(&it))?;
         let mut trial = None;
-        if let Some((lineage, floor)) = proof {
+        if let Assurance::Attested { light_client, floor } = assurance {
             let attestation =
                 postcard::from_bytes(&ask(Question::Attestation).await?).unwrap_or(None);
-            let is_true = |it: &Attestation| it.position_under(lineage) == Some(position);
+            let is_true = |it: &Attestation| light_client.attested_position(it) == Some(position);
             let attestation = attestation
                 .filter(is_true)
                 .filter(|_| position >= floor && hash_key == self.settings.hash_key());
@@ -196,18 +207,18 @@ pub fn restore(
     }
 
     let mut first: Option<PathBuf> = None;
-    let created = cluster::create(root, members, protocol, Some(hash_key), |home| {
-        let data = home.default_data();
+    let created = cluster::create(root, members, protocol, Some(hash_key), |node_directory| {
+        let data = node_directory.default_data();
         match &first {
             Some(first) => copy_directory(first, &data)?,
             None => unpack(file, first.insert(data.clone()), &mut progress)?,
         }
-        home.claim(&data)
+        node_directory.claim(&data)
     });
     if created.is_err() && first.is_some() {
-        let homes = members.iter().map(|member| root.join(member.name()));
-        let client = ClientHome::path_within(root, DEFAULT_CLIENT);
-        homes.chain([client]).for_each(|path| _ = fs::remove_dir_all(path));
+        let node_directories = members.iter().map(|member| root.join(member.name()));
+        let client = ClientDirectory::path_within(root, DEFAULT_CLIENT);
+        node_directories.chain([client]).for_each(|path| _ = fs::remove_dir_all(path));
     }
     created
 }

@@ -60,7 +60,7 @@ impl<'a> Writer<'a> {
             file.map_err(Error::file("read", path))?;
         }
         if is_other || !FORMAT.magic.starts_with(&start) {
-            return Err(Error::Settings(format!("{} exists, and is no backup", path.display())));
+            return Err(Error::settings(format!("{} exists, and is no backup", path.display())));
         }
         Ok(Self { draft: Draft::new(path)?, path, framer: Framer::default() })
     }
@@ -100,7 +100,7 @@ impl<'a> Reader<'a> {
     }
 
     fn refuse(&self, why: &str) -> Error {
-        Error::Data(format!("{} is no sound backup: {why}", self.path.display()))
+        Error::data(format!("{} is no sound backup: {why}", self.path.display()))
     }
 
     fn read(&mut self, length: usize) -> Result<Vec<u8>, Error> {

@@ -38,7 +38,7 @@ impl BackupStream {
         };
         let (service, answer) = step.await;
         let part = answer
-            .map_err(|failure| Error::Refused(failure.to_string()))
+            .map_err(|failure| Error::refused(failure.to_string()))
             .inspect_err(|error| self.step = Err(error.clone()))?;
         self.step = Ok((!part.is_empty()).then(|| ask(service, Question::Chunk)));
         Ok(Some(self.framer.frame(&part)))

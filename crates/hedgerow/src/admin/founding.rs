@@ -32,13 +32,13 @@ impl Administrator {
                 return Ok(has_recorded);
             }
             if !waiting.is_empty() && !has_recorded && self.founded_file().exists() {
-                return Err(Error::Refused(format!(
+                return Err(Error::refused(format!(
                     "this cluster was founded before, and its members have no data; mount their \
                      volumes, or use `hedgerow restore`. Only if it has never run, delete {}",
                     self.founded_file().display()
                 )));
             }
-            if began.elapsed() > MEETING_TIMEOUT + 2 * self.pace.patience() {
+            if began.elapsed() > MEETING_TIMEOUT + 2 * self.response_times.patience() {
                 return Err(not_met(&survey));
             }
             // Under HotStuff the others do not follow a single member, so each is asked until it has.
@@ -49,7 +49,7 @@ impl Administrator {
                 for member in waiting {
                     // The next survey shows whether it arrived.
                     let _ = self
-                        .ask_within(self.pace.patience(), &member.route, &Question::Found)
+                        .ask_within(self.response_times.patience(), &member.route, &Question::Found)
                         .await;
                 }
             }
@@ -76,5 +76,5 @@ fn not_met(survey: &Survey) -> Error {
         Err(error) => format!("{} is unreachable: {error}", member.name),
     });
     let states = Vec::from_iter(states).join("; ");
-    Error::Refused(format!("all members must be running and have met, but {states}"))
+    Error::refused(format!("all members must be running and have met, but {states}"))
 }

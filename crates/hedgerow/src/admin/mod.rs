@@ -5,9 +5,9 @@ mod backup_file;
 mod backup_stream;
 mod founding;
 mod membership;
-mod pace;
 mod protocol;
 mod renewal;
+mod response_times;
 mod service;
 mod signed;
 
@@ -15,19 +15,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow_net::{AdminLine, Endpoint, KeyFiles, Principal};
-use hedgerow_replica::{Contact, Lineage, PeerId, REQUEST_TIMEOUT};
+use hedgerow_net::{AdminConnection, Endpoint, KeyFiles, Principal};
+use hedgerow_replica::{Contact, LightClient, MemberId, REQUEST_TIMEOUT};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 pub use self::backup::{Backup, restore};
 pub use self::backup_stream::BackupStream;
-use self::pace::Pace;
 use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
+use self::response_times::ResponseTimes;
 pub(crate) use self::service::Service;
 use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings};
-use crate::{Client, Error, Member, Status};
+use crate::{Cause, Client, Error, Member, Status};
 
 /// How long a refusal that may pass is given to do so.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -38,7 +38,7 @@ pub struct Administrator {
     directory: PathBuf,
     settings: Settings,
     endpoint: Arc<Endpoint>,
-    pace: Pace,
+    response_times: ResponseTimes,
 }
 
 impl std::fmt::Debug for Administrator {
@@ -52,9 +52,10 @@ impl std::fmt::Debug for Administrator {
 struct Survey {
     answers: Vec<(hedgerow_net::Member, Result<Status, Error>)>,
     /// Under HotStuff, what shows that they are the members.
-    lineage: Option<Lineage>,
+    light_client: Option<LightClient>,
 }
 
+/// A member that has answered a survey.
 struct Reached {
     route: hedgerow_net::Member,
     status: Status,
@@ -63,7 +64,7 @@ struct Reached {
 impl Survey {
     fn members(&self) -> impl Iterator<Item = Contact> {
         let contact = |hedgerow_net::Member { id, name, address }| Contact {
-            id: PeerId(id),
+            id: MemberId(id),
             name,
             address,
             key: None,
@@ -74,7 +75,7 @@ impl Survey {
     fn find(&self, name: &str) -> Result<Contact, Error> {
         self.members().find(|member| member.name == name.trim()).ok_or_else(|| {
             let names = Vec::from_iter(self.members().map(|member| member.name)).join(", ");
-            Error::Refused(format!("there is no member {name:?}, only {names}"))
+            Error::refused(format!("there is no member {name:?}, only {names}"))
         })
     }
 
@@ -84,9 +85,9 @@ impl Survey {
         self.answers.iter().cloned().filter_map(reached)
     }
 
-    fn newcomers(&self) -> Vec<String> {
-        if let Some(lineage) = &self.lineage {
-            return lineage.latest().newcomers.iter().map(|it| it.name.clone()).collect();
+    fn learners(&self) -> Vec<String> {
+        if let Some(light_client) = &self.light_client {
+            return light_client.latest().learners.iter().map(|it| it.name.clone()).collect();
         }
         let latest = self.reached().map(|it| it.status).max_by_key(|status| status.epoch);
         latest
@@ -122,8 +123,9 @@ impl Administrator {
         let directory = directory.as_ref().to_owned();
         let settings = Settings::read_private(&directory.join(CLUSTER_FILE))?;
         let keys = KeyFiles::within(&directory, ADMINISTRATOR);
-        let endpoint = Endpoint::new(settings.terms(), Principal::Administrator, keys)?.into();
-        Ok(Self { directory, settings, endpoint, pace: Pace::default() })
+        let endpoint =
+            Endpoint::new(settings.connection_config(), Principal::Administrator, keys)?.into();
+        Ok(Self { directory, settings, endpoint, response_times: ResponseTimes::default() })
     }
 
     /// As [`Node::propose`](crate::Node::propose), through any member that is ready. Under HotStuff,
@@ -150,23 +152,24 @@ impl Administrator {
         let routes = |members: Vec<Contact>| {
             Vec::from_iter(members.into_iter().map(|it| self.settings.route_to(it)))
         };
-        if let Some((signing, lineup)) = self.settings.signing.as_ref().zip(self.settings.lineup())
+        if let Some((signing, validator_set)) =
+            self.settings.signing.as_ref().zip(self.settings.validator_set())
         {
-            let mut lineage = Lineage::new(lineup, self.settings.realm(signing));
-            self.trace(&mut lineage).await;
-            let members = routes(lineage.latest().members().cloned().collect());
+            let mut light_client = LightClient::new(validator_set, self.settings.domain(signing));
+            self.trace(&mut light_client).await;
+            let members = routes(light_client.latest().members().cloned().collect());
             let Survey { mut answers, .. } = self.ask_status(members, &Survey::default()).await;
             for status in answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()) {
-                signed::correct(status, &lineage);
+                signed::correct(status, &light_client);
             }
-            return Survey { answers, lineage: Some(lineage) };
+            return Survey { answers, light_client: Some(light_client) };
         }
         let listed =
             self.ask_status(routes(self.settings.members.clone()), &Survey::default()).await;
         let latest = listed.reached().map(|it| it.status).max_by_key(|status| status.epoch);
         let Some(latest) = latest.filter(|status| status.epoch > 0) else { return listed };
         let contacts = latest.members.into_iter().filter_map(|member| {
-            let id = PeerId(member.id.parse::<Hex<16>>().ok()?.0 as u64);
+            let id = MemberId(member.id.parse::<Hex<16>>().ok()?.0 as u64);
             Some(Member::new(&member.name, &member.address).ok()?.with_id(id))
         });
         self.ask_status(routes(contacts.collect()), &listed).await
@@ -180,20 +183,20 @@ impl Administrator {
                 let (endpoint, route) = (self.endpoint.clone(), route.clone());
                 calls.spawn(async move { (place, status_of(&endpoint, &route).await) });
             }
-            let silence = || Err(Error::Network("it did not answer in time".into()));
+            let silence = || Err(Error::network("it did not answer in time"));
             answers.push((route, known.map_or_else(silence, |(_, answer)| answer.clone())));
         }
-        while let Some((place, answer)) = self.pace.next(&mut calls, began).await {
+        while let Some((place, answer)) = self.response_times.next(&mut calls, began).await {
             if let Ok(status) = &answer {
-                self.pace.on_answer(began.elapsed());
+                self.response_times.on_answer(began.elapsed());
                 for peer in status.members.iter().filter(|peer| peer.reachable) {
-                    self.pace.on_round_trip(Duration::from_micros(peer.round_trip_us));
+                    self.response_times.on_round_trip(Duration::from_micros(peer.round_trip_us));
                 }
                 self.notice_founding(status);
             }
             answers[place].1 = answer;
         }
-        Survey { answers, lineage: None }
+        Survey { answers, light_client: None }
     }
 
     /// A survey in which some member that does not lie is ready.
@@ -201,8 +204,11 @@ impl Administrator {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let survey = self.survey().await;
-            let liars = survey.lineage.as_ref().map_or(0, |lineage| lineage.latest().liars());
-            if survey.ready().len() > liars {
+            let max_byzantine = survey
+                .light_client
+                .as_ref()
+                .map_or(0, |light_client| light_client.latest().max_byzantine());
+            if survey.ready().len() > max_byzantine {
                 return Ok(survey);
             }
             if Instant::now() >= deadline {
@@ -211,7 +217,7 @@ impl Administrator {
                     answer.as_ref().err().map(|error| format!(" ({}: {error})", member.name))
                 });
                 let cause = silent.unwrap_or_default();
-                return Err(Error::Refused(format!(
+                return Err(Error::refused(format!(
                     "no quorum: {up} of {all} members answer{cause}, and none is ready; if it is gone for good, see `hedgerow rebuild`"
                 )));
             }
@@ -238,7 +244,7 @@ impl Administrator {
     ) -> Result<Vec<u8>, Error> {
         let (deadline, mut is_in_doubt) = (Instant::now() + PATIENCE, false);
         for Reached { route, .. } in members.iter().cycle() {
-            let patience = REQUEST_TIMEOUT + 2 * self.pace.patience();
+            let patience = REQUEST_TIMEOUT + 2 * self.response_times.patience();
             let failure = match self.ask_within(patience, route, question).await {
                 Ok(reply) => return Ok(reply.into()),
                 Err(failure) => failure,
@@ -246,11 +252,11 @@ impl Administrator {
             is_in_doubt |= matches!(failure, Failure::Unknown(_));
             let is_over = matches!(failure, Failure::Final(_)) || Instant::now() >= deadline;
             if is_in_doubt && (is_over || !may_repeat) {
-                return Err(Error::OutcomeUnknown(format!(
+                return Err(Error::outcome_unknown(format!(
                     "it is unknown whether that took effect: {failure}"
                 )));
             } else if is_over {
-                return Err(Error::Refused(failure.to_string()));
+                return Err(Error::Refused(Cause::of(failure)));
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }
@@ -260,13 +266,13 @@ impl Administrator {
 
 async fn status_of(endpoint: &Endpoint, member: &hedgerow_net::Member) -> Result<Status, Error> {
     let json = ask(endpoint, member, &Question::Status).await;
-    let json = json.map_err(|cause| Error::Network(cause.to_string()))?;
-    serde_json::from_slice(&json).map_err(|_| Error::Network("its status is malformed".into()))
+    let json = json.map_err(|cause| Error::Network(Cause::of(cause)))?;
+    serde_json::from_slice(&json).map_err(|_| Error::network("its status is malformed"))
 }
 
 /// The caller limits how long it waits.
 async fn ask(endpoint: &Endpoint, member: &hedgerow_net::Member, question: &Question) -> Answer {
-    let line = AdminLine::open(endpoint, member).await;
-    let mut line = line.map_err(|cause| Failure::Passing(cause.to_string()))?;
-    protocol::ask(&mut line, question, Duration::MAX).await
+    let connection = AdminConnection::open(endpoint, member).await;
+    let mut connection = connection.map_err(|cause| Failure::Passing(cause.to_string()))?;
+    protocol::ask(&mut connection, question, Duration::MAX).await
 }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use hedgerow_consensus::Signature;
-use hedgerow_net::{AdminLine, NetError};
-use hedgerow_replica::{Change, Refusal};
+use hedgerow_net::{AdminConnection, NetError};
+use hedgerow_replica::{Change, Refusal, Warrant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -12,12 +11,13 @@ use crate::RequestError;
 
 const REASON_CHARS_MAX: usize = 2000;
 
+/// One request of the administrator.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Question {
     /// Answered with JSON.
     Status,
     /// Under HotStuff, one without a signature is only tried.
-    Change(Change, Option<(u32, Signature)>),
+    Change(Change, Option<Warrant>),
     Command(Vec<u8>),
     Query(Vec<u8>),
     /// Answered with a [`BackupHeader`](super::backup_file::BackupHeader).
@@ -27,8 +27,8 @@ pub(super) enum Question {
     /// The backup's next chunk, or none at its end.
     Chunk,
     /// Under HotStuff: those that lead on from this epoch.
-    Handovers(u32),
-    /// That of the backup under way.
+    EpochChangeProofs(u32),
+    /// The signatures on the backup that is under way.
     Attestation,
     /// The founders may start the cluster.
     Found,
@@ -36,6 +36,7 @@ pub(super) enum Question {
     RevokeOldKeys,
 }
 
+/// Why a question got no answer.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub(super) enum Failure {
     /// Nothing has happened, and asking again may help.
@@ -74,16 +75,20 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub(super) async fn receive<T: DeserializeOwned>(
-    line: &mut AdminLine,
+    connection: &mut AdminConnection,
     within: Duration,
 ) -> Result<T, NetError> {
-    Ok(postcard::from_bytes(&line.receive(within).await?).map_err(std::io::Error::other)?)
+    Ok(postcard::from_bytes(&connection.receive(within).await?).map_err(std::io::Error::other)?)
 }
 
-pub(super) async fn ask(line: &mut AdminLine, question: &Question, within: Duration) -> Answer {
+pub(super) async fn ask(
+    connection: &mut AdminConnection,
+    question: &Question,
+    within: Duration,
+) -> Answer {
     let exchange = async {
-        line.send(&encode(question)).await?;
-        receive(line, within).await
+        connection.send(&encode(question)).await?;
+        receive(connection, within).await
     };
     let mut answer =
         exchange.await.unwrap_or_else(|error| Err(Failure::Unknown(error.to_string())));
@@ -96,21 +101,21 @@ pub(super) async fn ask(line: &mut AdminLine, question: &Question, within: Durat
 
 #[cfg(test)]
 mod tests {
-    use hedgerow_replica::{Contact, PeerId};
+    use hedgerow_replica::{Contact, MemberId};
 
     use super::*;
 
     #[test]
     fn the_questions_and_answers_of_this_protocol_version_are_pinned() {
-        let contact = Contact { id: PeerId(9), name: "a".into(), address: "b".into(), key: None };
+        let contact = Contact { id: MemberId(9), name: "a".into(), address: "b".into(), key: None };
         let questions = [
             Question::Status,
-            Question::Change(Change::Replace(PeerId(8), contact), None),
+            Question::Change(Change::Replace(MemberId(8), contact), None),
             Question::Command(vec![7]),
             Question::Query(vec![7]),
             Question::Backup { needs_quorum: true },
             Question::Chunk,
-            Question::Handovers(3),
+            Question::EpochChangeProofs(3),
             Question::Attestation,
             Question::Found,
             Question::RevokeOldKeys,

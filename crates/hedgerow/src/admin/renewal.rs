@@ -7,7 +7,7 @@ use hedgerow_net::{Authority, KeyFiles, Principal, Provenance};
 use super::Administrator;
 use super::protocol::Question;
 use crate::Error;
-use crate::cluster::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, Home, Settings, files};
+use crate::cluster::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, NodeDirectory, Settings, files};
 
 /// Writes new keys for the administrator, and for each member whose directory is within
 /// `directory`. Returns those members' names. It needs only the authority's key.
@@ -20,16 +20,19 @@ pub fn renew(directory: impl AsRef<Path>) -> Result<Vec<String>, Error> {
     if settings.signing.is_some() {
         let why =
             "under hotstuff the members know each other's keys; use `hedgerow member replace`";
-        return Err(Error::Refused(why.into()));
+        return Err(Error::refused(why));
     }
     let authority = Authority::read(&KeyFiles::within(root, AUTHORITY))?;
     let old = Provenance::read(&KeyFiles::within(root, ADMINISTRATOR).certificate);
     let provenance = old.unwrap_or_default().renewed();
     let administrator = authority.issue_after(Principal::Administrator, &provenance)?;
     files::publish(files::draft_keys(root, ADMINISTRATOR, &administrator)?)?;
-    let renew = |home: Home| files::publish(home.draft_keys(&authority)?).map(|()| home.me.name);
-    let homes = settings.members.iter().filter_map(|member| Home::find(root, member));
-    homes.map(Home::renewed).map(renew).collect()
+    let renew = |node_directory: NodeDirectory| {
+        files::publish(node_directory.draft_keys(&authority)?).map(|()| node_directory.me.name)
+    };
+    let node_directories =
+        settings.members.iter().filter_map(|member| NodeDirectory::find(root, member));
+    node_directories.map(NodeDirectory::renewed).map(renew).collect()
 }
 
 impl Administrator {
@@ -41,7 +44,7 @@ impl Administrator {
         // A member answers once it has applied the command, so each is asked in turn.
         let mut behind = Vec::from_iter(survey.members().map(|member| member.name));
         for member in survey.ready() {
-            let patience = self.pace.patience();
+            let patience = self.response_times.patience();
             if self.ask_within(patience, &member.route, &Question::RevokeOldKeys).await.is_ok() {
                 behind.retain(|name| *name != member.route.name);
             }

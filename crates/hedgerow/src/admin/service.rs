@@ -2,15 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use hedgerow_net::{AdminLine, NetError};
-use hedgerow_replica::{Attestation, KeyHolder, Refusal, StatePart};
+use hedgerow_net::{AdminConnection, NetError};
+use hedgerow_replica::{
+    Attestation, GroupId, KeyHolder, Operation, Refusal, Reply, SavedCheckpoint, export_part,
+};
 use hedgerow_store::{Checkpoint, Export};
 use tokio::sync::oneshot;
 
 use super::backup_file::BackupHeader;
 use super::protocol::{Answer, Failure, Question, encode, receive};
-use crate::call::{Call, Task, WeakCalls};
-use crate::{Request, RequestError};
+use crate::StatePart;
+use crate::host::{Call, WeakCalls};
 
 /// A backup keeps the store from reusing space, so one that nobody reads is ended.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
@@ -21,9 +23,10 @@ const CHUNK_TIME: Duration = Duration::from_secs(10);
 const CHUNK_BYTES_MIN: usize = 64 << 10;
 const CHUNK_BYTES_MAX: usize = 4 << 20;
 
+/// Answers the questions of one connection of the administrator's.
 pub(crate) struct Service {
     calls: WeakCalls,
-    /// That of the administrator's key.
+    /// The generation of the administrator's key.
     generation: u64,
     hash_key: [u8; 16],
     /// If it is set, backups hold nothing else.
@@ -56,11 +59,14 @@ impl Service {
         Self { part: Some(part), ..self }
     }
 
-    pub(crate) async fn run(mut self, mut line: Box<AdminLine>) -> Result<(), NetError> {
-        self.generation = line.generation();
+    pub(crate) async fn run(
+        mut self,
+        mut connection: Box<AdminConnection>,
+    ) -> Result<(), NetError> {
+        self.generation = connection.generation();
         loop {
-            let question = receive(&mut line, SILENCE_MAX).await?;
-            line.send(&encode(&self.answer(question).await)).await?;
+            let question = receive(&mut connection, SILENCE_MAX).await?;
+            connection.send(&encode(&self.answer(question).await)).await?;
         }
     }
 
@@ -68,10 +74,16 @@ impl Service {
         self.calls.ask(make).await.ok_or_else(stopped)
     }
 
-    async fn submit(&self, task: Task) -> Answer {
-        let reply: Result<_, RequestError> =
-            self.call(|respond| Call::Task(task, respond, None)).await?;
-        Ok(reply?.into())
+    async fn request(&self, operation: Operation) -> Result<Reply, Failure> {
+        Ok(self.calls.request(operation).await.ok_or_else(stopped)??)
+    }
+
+    async fn submit(&self, operation: Operation) -> Answer {
+        match self.request(operation).await? {
+            Reply::Machine(reply) => Ok(reply.into()),
+            Reply::Refused(refusal) => Err(refusal.into()),
+            Reply::Done(_) | Reply::Checkpoint(_) => Ok(Default::default()),
+        }
     }
 
     pub(super) async fn answer(&mut self, question: Question) -> Answer {
@@ -83,47 +95,58 @@ impl Service {
             Question::Change(change, warrant) => {
                 tracing::info!(?change, "the administrator asks for a change");
                 let is_trial = warrant.is_none();
-                match Refusal::check(&self.submit(Task::Change(change, warrant)).await?) {
-                    Err(Refusal::Unsigned) if is_trial => {}
-                    verdict => verdict?,
+                match self.request(Operation::Change(change, warrant)).await? {
+                    Reply::Refused(Refusal::Unsigned) if is_trial => Ok(Default::default()),
+                    Reply::Refused(refusal) => Err(refusal.into()),
+                    _ => Ok(Default::default()),
                 }
-                Ok(Default::default())
             }
-            Question::Command(command) => {
-                self.submit(Task::Request(Request::Command(command))).await
-            }
-            Question::Query(query) => self.submit(Task::Request(Request::Query(query))).await,
-            Question::Backup { needs_quorum } => {
-                if needs_quorum {
-                    self.submit(Task::Barrier).await?;
-                }
-                let (checkpoint, position, attestation) =
-                    self.call(|it| Call::Save(it, needs_quorum)).await?;
-                self.attestation = attestation;
-                let header =
-                    BackupHeader { hash_key: self.hash_key, position, bytes: checkpoint.bytes() };
-                let export = match self.part {
-                    Some(part) => part.export(&checkpoint),
-                    None => Ok(Export::new(checkpoint.clone())),
-                };
-                let export = export.map_err(|damage| Failure::Final(damage.to_string()))?;
-                self.backup = Some((export, checkpoint).into());
-                Ok(encode(&header).into())
-            }
+            Question::Command(command) => self.submit(Operation::Command(command.into())).await,
+            Question::Query(query) => self.submit(Operation::Query(query.into())).await,
+            Question::Backup { needs_quorum } => self.begin_backup(needs_quorum).await,
             Question::Attestation => Ok(encode(&self.attestation).into()),
-            Question::Handovers(epoch) => {
-                Ok(encode(&self.call(|it| Call::Handovers(it, epoch)).await?).into())
-            }
+            Question::EpochChangeProofs(after_epoch) => Ok(encode(
+                &self.call(|respond| Call::EpochChangeProofs { after_epoch, respond }).await?,
+            )
+            .into()),
             Question::Chunk => self.next_chunk().await,
             Question::Found => {
                 tracing::info!("the administrator lets the cluster be founded");
-                self.calls.send(Call::Found).map(|()| Default::default()).ok_or_else(stopped)
+                self.calls
+                    .send(Call::Found(GroupId::ROOT))
+                    .map(|()| Default::default())
+                    .ok_or_else(stopped)
             }
             Question::RevokeOldKeys => {
                 tracing::info!("the administrator revokes its old keys");
-                self.submit(Task::KeyUsed(KeyHolder::Administrator, self.generation)).await
+                self.submit(Operation::KeyUsed {
+                    holder: KeyHolder::Administrator,
+                    generation: self.generation,
+                })
+                .await
             }
         }
+    }
+
+    async fn begin_backup(&mut self, needs_quorum: bool) -> Answer {
+        if needs_quorum {
+            self.submit(Operation::Barrier).await?;
+        }
+        let Reply::Checkpoint(saved) =
+            self.request(Operation::Checkpoint { wants_attestation: needs_quorum }).await?
+        else {
+            unreachable!("a request for a checkpoint is answered with one")
+        };
+        let SavedCheckpoint { checkpoint, position, attestation } = *saved;
+        self.attestation = attestation;
+        let header = BackupHeader { hash_key: self.hash_key, position, bytes: checkpoint.bytes() };
+        let export = match self.part {
+            Some(part) => export_part(&checkpoint, part),
+            None => Ok(Export::new(checkpoint.clone())),
+        };
+        let export = export.map_err(|damage| Failure::Final(damage.to_string()))?;
+        self.backup = Some((export, checkpoint).into());
+        Ok(encode(&header).into())
     }
 
     async fn next_chunk(&mut self) -> Answer {

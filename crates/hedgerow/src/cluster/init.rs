@@ -2,12 +2,12 @@ use std::path::Path;
 
 use hedgerow_consensus::{CommitRule, Scheme};
 use hedgerow_net::{Authority, Principal};
-use hedgerow_replica::{ClientKey, HOTSTUFF_MEMBERS_MIN, PeerId};
+use hedgerow_replica::{ClientKey, HOTSTUFF_MEMBERS_MIN, MemberId};
 
-use super::settings::Signing;
+use super::settings::{NO_BLS, Signing};
 use super::{
-    ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, ClientHome, DEFAULT_CLIENT, Home, Member, Settings,
-    files, keys,
+    ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, ClientDirectory, DEFAULT_CLIENT, Member, NodeDirectory,
+    Settings, files, keys,
 };
 use crate::{Engine, Error};
 
@@ -45,6 +45,9 @@ impl Protocol {
             (Engine::HotStuff, _) if self.certificates == Some(Scheme::Simulated) => {
                 Err("simulated signatures are only for the simulator".into())
             }
+            (Engine::HotStuff, _) if !self.certificates.unwrap_or_default().is_built() => {
+                Err(NO_BLS.into())
+            }
             (Engine::HotStuff, _) => Ok(()),
             _ if has_keys || self.commit_rule.is_some() || self.certificates.is_some() => {
                 Err("keys, a commit rule and certificates can be given only for hotstuff".into())
@@ -68,7 +71,7 @@ pub fn init(
 }
 
 pub(crate) fn check_new(root: &Path, members: &[Member], protocol: Protocol) -> Result<(), Error> {
-    Member::check_list(members).and(protocol.check(members)).map_err(Error::Settings)?;
+    Member::check_list(members).and(protocol.check(members)).map_err(Error::settings)?;
     Ok(hedgerow_settings::files::check_vacant(root)?)
 }
 
@@ -78,12 +81,12 @@ pub(crate) fn create(
     members: &[Member],
     protocol: Protocol,
     restored_hash_key: Option<[u8; 16]>,
-    mut furnish: impl FnMut(&Home) -> Result<(), Error>,
+    mut furnish: impl FnMut(&NodeDirectory) -> Result<(), Error>,
 ) -> Result<(), Error> {
     check_new(root, members, protocol)?;
     let scheme =
         (protocol.engine == Engine::HotStuff).then(|| protocol.certificates.unwrap_or_default());
-    let enrol = |member: &Member| member.enrol(PeerId(rand::random()), scheme);
+    let enrol = |member: &Member| member.enrol(MemberId(rand::random()), scheme);
     let (founders, secrets): (_, Vec<_>) = members.iter().map(enrol).collect::<Result<_, _>>()?;
     let hash_key = restored_hash_key.unwrap_or_else(rand::random);
     let mut settings = Settings::new(rand::random(), hash_key, protocol.engine, founders);
@@ -92,19 +95,20 @@ pub(crate) fn create(
     files::create_directories(root)?;
     let authority = Authority::generate()?;
     let others = match scheme {
-        Some(scheme) => draft_signers(root, &mut settings, (protocol, scheme), &authority)?,
+        Some(scheme) => draft_signers(root, &mut settings, protocol, scheme, &authority)?,
         None => {
             files::draft_keys(root, ADMINISTRATOR, &authority.issue(Principal::Administrator)?)?
         }
     };
-    let homes =
-        Vec::from_iter(settings.members.iter().map(|it| Home::within(root, &settings, it, true)));
-    for home in &homes {
-        files::ensure_directory(home.path())?;
-        furnish(home)?;
+    let node_directories = Vec::from_iter(
+        settings.members.iter().map(|it| NodeDirectory::within(root, &settings, it, true)),
+    );
+    for node_directory in &node_directories {
+        files::ensure_directory(node_directory.path())?;
+        furnish(node_directory)?;
     }
-    for (home, secret) in homes.iter().zip(&secrets) {
-        files::publish(home.draft(&authority, secret.as_ref())?)?;
+    for (node_directory, secret) in node_directories.iter().zip(&secrets) {
+        files::publish(node_directory.draft(&authority, secret.as_ref())?)?;
     }
     files::publish(files::draft_keys(root, AUTHORITY, &authority.key_pair())?)?;
     files::publish(others)?;
@@ -115,7 +119,8 @@ pub(crate) fn create(
 fn draft_signers(
     root: &Path,
     settings: &mut Settings,
-    (protocol, certificates): (Protocol, Scheme),
+    protocol: Protocol,
+    certificates: Scheme,
     authority: &Authority,
 ) -> Result<Vec<files::Draft>, Error> {
     let (administrator, its_secret) = keys::given_or_new(None, Scheme::Ed25519)?;
@@ -129,12 +134,12 @@ fn draft_signers(
         administrator,
         epoch: 1,
         vacancies: 0,
-        newcomers: Vec::new(),
+        learners: Vec::new(),
         clients: vec![ClientKey { name: DEFAULT_CLIENT.into(), key: client.clone() }],
     });
-    let path = ClientHome::path_within(root, DEFAULT_CLIENT);
+    let path = ClientDirectory::path_within(root, DEFAULT_CLIENT);
     files::ensure_directory(&path)?;
-    drafts.extend(ClientHome::draft(
+    drafts.extend(ClientDirectory::draft(
         &path,
         settings,
         (&client, client_secret.as_ref()),

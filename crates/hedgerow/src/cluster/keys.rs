@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use hedgerow_consensus::{Realm, Scheme, Signer};
+use hedgerow_consensus::{Scheme, Signer, SigningDomain};
 use hedgerow_net::SigningKey;
 
 use super::files;
@@ -25,13 +25,15 @@ pub fn keygen(file: impl AsRef<Path>) -> Result<PathBuf, Error> {
     let (file, public) = (file.as_ref(), file.as_ref().with_extension("pub"));
     let taken = [file, &public].into_iter().find(|path| path.symlink_metadata().is_ok());
     if let Some(path) = taken {
-        return Err(Error::Settings(format!("{} exists", path.display())));
+        return Err(Error::settings(format!("{} exists", path.display())));
     } else if file == public {
-        return Err(Error::Settings(format!("{} is no name for a private key", file.display())));
+        return Err(Error::settings(format!("{} is no name for a private key", file.display())));
     }
     let key = SigningKey::generate()?;
     files::write(file, &key.pem)?;
-    files::write(&public, &PublicKey(public_half(&key, Scheme::Bls)).encode())?;
+    // A key that has its BLS part suits either kind of certificates.
+    let scheme = if Scheme::Bls.is_built() { Scheme::Bls } else { Scheme::Ed25519 };
+    files::write(&public, &PublicKey(public_half(&key, scheme)).encode())?;
     Ok(public)
 }
 
@@ -43,7 +45,7 @@ impl PublicKey {
             .and_then(|it| it.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
         read.map_err(Error::file("read", file))?;
         let refuse = |why| {
-            Error::Settings(format!("{}: {why}; `hedgerow keygen` writes one", file.display()))
+            Error::settings(format!("{}: {why}; `hedgerow keygen` writes one", file.display()))
         };
         Self::decode(&String::from_utf8_lossy(&bytes)).map_err(refuse)
     }
@@ -64,7 +66,7 @@ impl PublicKey {
 
 /// A public key is the same in every cluster.
 pub(crate) fn public_half(key: &SigningKey, scheme: Scheme) -> hedgerow_consensus::PublicKey {
-    Signer::new(key.secret, Realm { cluster: 0, scheme }).public_key()
+    Signer::new(key.secret, SigningDomain { cluster: 0, scheme }).public_key()
 }
 
 /// The key that was `given`, or else a new one with its secret.
@@ -74,7 +76,7 @@ pub(crate) fn given_or_new(
 ) -> Result<(hedgerow_consensus::PublicKey, Option<SigningKey>), Error> {
     match given {
         Some(PublicKey(key)) if key.suits(scheme) => Ok((key.clone().for_scheme(scheme), None)),
-        Some(_) => Err(Error::Settings(format!("a public key lacks its part for {scheme}"))),
+        Some(_) => Err(Error::settings(format!("a public key lacks its part for {scheme}"))),
         None => SigningKey::generate()
             .map(|it| (public_half(&it, scheme), Some(it)))
             .map_err(Into::into),

@@ -3,20 +3,11 @@ use std::str::FromStr;
 
 use hedgerow_consensus::{MEMBERS_MAX, Scheme};
 use hedgerow_net::SigningKey;
-use hedgerow_replica::{Contact, PeerId};
+use hedgerow_replica::{Contact, MemberId};
+use hedgerow_settings::names::NamedAddress;
 
 use super::keys::{PublicKey, given_or_new};
 use crate::Error;
-
-/// With what is added to it, a name still fits into a file's.
-const NAME_BYTES_MAX: usize = 240;
-
-/// A member's directory lies beside the files that end so.
-const RESERVED_ENDINGS: [&str; 7] = ["toml", "crt", "key", "client", "founded", "backup", "part"];
-
-fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric()
-}
 
 /// A member's name, and the address at which its peers dial it. Parses from `NAME=HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,37 +21,9 @@ impl Member {
     /// `name` is 1 to 240 letters, digits, `.`, `-` and `_`, with a letter or digit at each end, since
     /// it goes into a path. `address` is `HOST:PORT`.
     pub fn new(name: &str, address: &str) -> Result<Self, Error> {
-        let (name, address) = (Self::check_name(name, "member")?, address.trim());
-        let is_host = |host: &str| match host.strip_prefix('[').and_then(|h| h.strip_suffix(']')) {
-            Some(bracketed) => bracketed.parse::<std::net::Ipv6Addr>().is_ok(),
-            None => !host.is_empty() && host.chars().all(|c| is_plain(c) || "-_.".contains(c)),
-        };
-        let is_port = |port: &str| port.parse::<std::num::NonZeroU16>().is_ok();
-        if !address.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && is_port(port)) {
-            return Err(Error::Settings(format!(
-                "the address {address:?} of member {name} must be HOST:PORT, \
-                 with a port from 1 to 65535"
-            )));
-        }
-        Ok(Self { name: name.to_owned(), address: address.to_owned(), key: None })
-    }
-
-    pub(crate) fn check_name<'a>(name: &'a str, of: &str) -> Result<&'a str, Error> {
-        let name = name.trim();
-        let is_fit = name.len() <= NAME_BYTES_MAX
-            && (name.starts_with(is_plain) && name.ends_with(is_plain))
-            && name.chars().all(|c| is_plain(c) || ".-_".contains(c));
-        let is_reserved = |it: &&str| RESERVED_ENDINGS.contains(&&*it.to_ascii_lowercase());
-        match name.rsplit_once('.').map(|(_, ending)| ending).filter(is_reserved) {
-            _ if !is_fit => Err(Error::Settings(format!(
-                "the {of} name {name:?} must be 1 to {NAME_BYTES_MAX} letters, digits, '.', '-' and \
-                 '_', with a letter or digit at each end"
-            ))),
-            Some(ending) => Err(Error::Settings(format!(
-                "the {of} name {name:?} must not end in .{ending}, as the cluster's own files do"
-            ))),
-            None => Ok(name),
-        }
+        let NamedAddress { name, address } =
+            NamedAddress::new(name, address).map_err(Error::settings)?;
+        Ok(Self { name, address, key: None })
     }
 
     /// Under HotStuff: the member has made its own key, and puts it into its directory as
@@ -77,7 +40,7 @@ impl Member {
     /// With a key if the cluster has a `scheme`, and the secret if that is made here.
     pub(crate) fn enrol(
         &self,
-        id: PeerId,
+        id: MemberId,
         scheme: Option<Scheme>,
     ) -> Result<(Contact, Option<SigningKey>), Error> {
         let (key, secret) = match scheme {
@@ -85,7 +48,7 @@ impl Member {
                 given_or_new(self.key(), scheme).map(|(key, secret)| (Some(key), secret))?
             }
             None if self.key.is_some() => {
-                return Err(Error::Settings("a key can be given only for hotstuff".into()));
+                return Err(Error::settings("a key can be given only for hotstuff"));
             }
             None => (None, None),
         };
@@ -102,7 +65,7 @@ impl Member {
         &self.address
     }
 
-    pub(crate) fn with_id(&self, id: PeerId) -> Contact {
+    pub(crate) fn with_id(&self, id: MemberId) -> Contact {
         Contact {
             id,
             name: self.name.clone(),
@@ -137,10 +100,9 @@ impl FromStr for Member {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        match text.split_once('=') {
-            Some((name, address)) => Self::new(name, address),
-            None => Err(Error::Settings(format!("the member {text:?} must be NAME=HOST:PORT"))),
-        }
+        let NamedAddress { name, address } =
+            text.parse::<NamedAddress>().map_err(Error::settings)?;
+        Ok(Self { name, address, key: None })
     }
 }
 

@@ -13,24 +13,24 @@
 //! DIR/NAME.client/authority.crt, client.crt, client.key
 //! ```
 
-mod client_home;
+mod client_directory;
 pub(crate) mod files;
-mod home;
 mod init;
 pub(crate) mod keys;
 mod member;
+mod node_directory;
 mod settings;
 
 use std::path::Path;
 
 use hedgerow_replica::Contact;
 
-pub(crate) use self::client_home::{ClientHome, DEFAULT_CLIENT};
-pub(crate) use self::home::Home;
+pub(crate) use self::client_directory::{ClientDirectory, DEFAULT_CLIENT};
 pub use self::init::{Protocol, init};
 pub(crate) use self::init::{check_new, create};
 pub use self::keys::{PublicKey, keygen};
 pub use self::member::Member;
+pub(crate) use self::node_directory::NodeDirectory;
 pub(crate) use self::settings::{Hex, Settings};
 use crate::Error;
 

@@ -4,17 +4,19 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
 
-use hedgerow_consensus::{CommitRule, PublicKey, Realm, Scheme};
-use hedgerow_net::Terms;
-use hedgerow_replica::{ClientKey, Contact, Lineup, MESSAGE_BYTES_MAX, PROTOCOL_VERSION, PeerId};
-use hedgerow_settings::{SettingsFile, parsed};
+use hedgerow_consensus::{CommitRule, PublicKey, Scheme, SigningDomain};
+use hedgerow_net::{ConnectionConfig, VersionRange};
+use hedgerow_replica::{ClientKey, Contact, MESSAGE_BYTES_MAX, MemberId, ValidatorSet};
+use hedgerow_settings::{SettingsFile, names, parsed};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::Member;
-use crate::{Engine, Error};
+use crate::{Engine, Error, Version};
 
 const FORMAT_VERSION: u32 = 1;
+
+pub(super) const NO_BLS: &str = "this build lacks BLS signatures; build it with the `bls` feature";
 
 /// A number that is written as that many hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,12 +37,13 @@ impl<const DIGITS: usize> Display for Hex<DIGITS> {
     }
 }
 
-impl From<PeerId> for Hex<16> {
-    fn from(id: PeerId) -> Self {
+impl From<MemberId> for Hex<16> {
+    fn from(id: MemberId) -> Self {
         Self(id.0.into())
     }
 }
 
+/// What `cluster.toml` or `member.toml` says.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
@@ -67,7 +70,7 @@ pub(crate) struct Settings {
     pub(crate) signing: Option<Signing>,
 }
 
-/// What a HotStuff cluster has besides. With the members, it is the lineup of one epoch.
+/// What a HotStuff cluster has besides. With the members, it is the validator set of one epoch.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Signing {
@@ -80,7 +83,8 @@ pub(crate) struct Signing {
     pub(crate) epoch: u32,
     pub(crate) vacancies: u8,
     /// The names of the members that have no vote.
-    pub(crate) newcomers: Vec<String>,
+    #[serde(rename = "newcomers")]
+    pub(crate) learners: Vec<String>,
     #[serde(deserialize_with = "clients")]
     pub(crate) clients: Vec<ClientKey>,
 }
@@ -101,7 +105,7 @@ fn clients<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<ClientKey>, D::Erro
     }
 
     let client = |Entry { name, key }| {
-        let name = Member::check_name(&name, "client").map_err(D::Error::custom)?.into();
+        let name = names::check_name(&name, "client").map_err(D::Error::custom)?.into();
         Ok(ClientKey { name, key })
     };
     Vec::deserialize(list)?.into_iter().map(client).collect()
@@ -127,7 +131,7 @@ fn contacts<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Contact>, D::Error
     let members = Result::from_iter(entries.iter().map(member));
     let members: Vec<_> = members.map_err(D::Error::custom)?;
     Member::check_list(&members).map_err(D::Error::custom)?;
-    let contact = |(member, entry): (&Member, Entry)| member.with_id(PeerId(entry.id.0 as u64));
+    let contact = |(member, entry): (&Member, Entry)| member.with_id(MemberId(entry.id.0 as u64));
     Ok(members.iter().zip(entries).map(contact).collect())
 }
 
@@ -164,38 +168,44 @@ impl Settings {
         self.hash_key.expect("only a client's file lacks it").0.to_le_bytes()
     }
 
-    pub(crate) fn realm(&self, signing: &Signing) -> Realm {
-        Realm { cluster: self.cluster.0, scheme: signing.certificates }
+    pub(crate) fn domain(&self, signing: &Signing) -> SigningDomain {
+        SigningDomain { cluster: self.cluster.0, scheme: signing.certificates }
     }
 
-    pub(crate) fn lineup(&self) -> Option<Lineup> {
-        let Signing { epoch, vacancies, newcomers, clients, .. } = self.signing.clone()?;
-        let is_newcomer = |member: &Contact| newcomers.iter().any(|it| it.trim() == member.name);
-        let (newcomers, voters) = self.members.iter().cloned().partition(is_newcomer);
-        Some(Lineup { epoch, voters, vacancies, newcomers, clients })
+    pub(crate) fn validator_set(&self) -> Option<ValidatorSet> {
+        let Signing { epoch, vacancies, learners, clients, .. } = self.signing.clone()?;
+        let is_learner = |member: &Contact| learners.iter().any(|it| it.trim() == member.name);
+        let (learners, voters) = self.members.iter().cloned().partition(is_learner);
+        Some(ValidatorSet { epoch, voters, vacancies, learners, clients })
     }
 
-    /// Takes a later lineup, and keeps the addresses that are here.
-    pub(crate) fn follow(&mut self, lineup: &Lineup) {
+    /// Takes a later validator set, and keeps the addresses that are here.
+    pub(crate) fn follow(&mut self, validator_set: &ValidatorSet) {
         let routed =
             |it: &Contact| Contact { address: self.route_to(it.clone()).address, ..it.clone() };
-        self.members = lineup.members().map(routed).collect();
+        self.members = validator_set.members().map(routed).collect();
         if let Some(signing) = &mut self.signing {
-            (signing.epoch, signing.vacancies) = (lineup.epoch, lineup.vacancies);
-            signing.newcomers = lineup.newcomers.iter().map(|it| it.name.clone()).collect();
-            signing.clients.clone_from(&lineup.clients);
+            (signing.epoch, signing.vacancies) = (validator_set.epoch, validator_set.vacancies);
+            signing.learners = validator_set.learners.iter().map(|it| it.name.clone()).collect();
+            signing.clients.clone_from(&validator_set.clients);
         }
     }
 
-    pub(crate) fn terms(&self) -> Terms {
-        let (version, message_bytes_max) = (PROTOCOL_VERSION, MESSAGE_BYTES_MAX);
+    pub(crate) fn connection_config(&self) -> ConnectionConfig {
+        let versions =
+            VersionRange { oldest: Version::OLDEST_SERVED.into(), newest: Version::LATEST.into() };
         // Members with another key would toss another coin, and founders found another cluster.
         let protocol = self
             .signing
             .as_ref()
             .map_or(0, |it| (it.commit_rule as u128) << 8 | (it.certificates as u128) << 16);
         let cluster = self.cluster.0 ^ self.engine as u128 ^ protocol;
-        Terms { version, cluster, private: self.hash_key.map_or(0, |it| it.0), message_bytes_max }
+        ConnectionConfig {
+            versions,
+            cluster,
+            private: self.hash_key.map_or(0, |it| it.0),
+            message_bytes_max: MESSAGE_BYTES_MAX,
+        }
     }
 
     /// An address in this file counts before the one that the cluster has agreed on.
@@ -209,14 +219,14 @@ impl Settings {
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self, Error> {
-        SettingsFile::read(path).and_then(|file| Self::parse(&file)).map_err(Error::Settings)
+        SettingsFile::read(path).and_then(|file| Self::parse(&file)).map_err(Error::settings)
     }
 
-    /// The same for a member or the administrator.
+    /// Reads the settings of a member or the administrator, which have the hash key.
     pub(crate) fn read_private(path: &Path) -> Result<Self, Error> {
         let lacking =
             format!("{} has no hash_key, as is right only for a client's", path.display());
-        Some(Self::read(path)?).filter(|it| it.hash_key.is_some()).ok_or(Error::Settings(lacking))
+        Some(Self::read(path)?).filter(|it| it.hash_key.is_some()).ok_or(Error::settings(lacking))
     }
 
     fn check_keys(&self) -> Result<(), &'static str> {
@@ -227,11 +237,13 @@ impl Settings {
         };
         if scheme.is_some() != (self.engine == Engine::HotStuff) {
             Err("there must be a [hotstuff] table if that is the engine, and otherwise none")
+        } else if scheme.is_some_and(|scheme| !scheme.is_built()) {
+            Err(NO_BLS)
         } else if !self.members.iter().all(is_keyed) {
             Err("each member must have a whole key under hotstuff, and otherwise none")
         } else if self
-            .lineup()
-            .is_some_and(|it| it.epoch == 0 || usize::from(it.vacancies) > it.newcomers.len())
+            .validator_set()
+            .is_some_and(|it| it.epoch == 0 || usize::from(it.vacancies) > it.learners.len())
         {
             Err("the epoch or the vacancies in [hotstuff] were edited")
         } else {
@@ -275,11 +287,11 @@ impl Display for Settings {
 
 impl Display for Signing {
     fn fmt(&self, file: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { commit_rule, certificates, administrator, epoch, vacancies, newcomers, .. } =
+        let Self { commit_rule, certificates, administrator, epoch, vacancies, learners, .. } =
             self;
         writeln!(file, "commit_rule = \"{commit_rule}\"\ncertificates = \"{certificates}\"")?;
         writeln!(file, "administrator = \"{administrator}\"")?;
-        writeln!(file, "epoch = {epoch}\nvacancies = {vacancies}\nnewcomers = {newcomers:?}")?;
+        writeln!(file, "epoch = {epoch}\nvacancies = {vacancies}\nnewcomers = {learners:?}")?;
         writeln!(file, "clients = [")?;
         for ClientKey { name, key } in &self.clients {
             writeln!(file, "    {{ name = \"{name}\", key = \"{key}\" }},")?;
@@ -312,7 +324,7 @@ members = [
     #[test]
     fn format_1_is_pinned() {
         let members = [("a=db-1.example:7001", 1), ("b=[::1]:7002", 2)]
-            .map(|(text, id)| text.parse::<Member>().unwrap().with_id(PeerId(id)));
+            .map(|(text, id)| text.parse::<Member>().unwrap().with_id(MemberId(id)));
         let settings =
             Settings::new(255, [7; 16], Engine::QuePaxa, members.into()).for_member("b", true);
         assert_eq!(settings.to_string(), FORMAT_1);
@@ -322,8 +334,11 @@ members = [
     #[test]
     fn format_1_is_pinned_under_hotstuff() {
         let key = |at| {
-            hedgerow_consensus::Signer::new([at; 32], Realm { cluster: 0, scheme: Scheme::Ed25519 })
-                .public_key()
+            hedgerow_consensus::Signer::new(
+                [at; 32],
+                SigningDomain { cluster: 0, scheme: Scheme::Ed25519 },
+            )
+            .public_key()
         };
         let (a, b, client) = (key(1), key(2), key(3));
         let text = FORMAT_1
@@ -346,7 +361,7 @@ clients = [
         );
         let settings = parse(&format!("{text}{table}")).unwrap();
         assert_eq!(settings.to_string(), format!("{text}{table}"));
-        assert_eq!(settings.lineup().unwrap().voters[0].key, Some(b));
+        assert_eq!(settings.validator_set().unwrap().voters[0].key, Some(b));
         assert!(parse(&text).unwrap_err().contains("there must be a [hotstuff] table"));
         let lacks_bls = format!("{text}{}", table.replace("ed25519", "bls"));
         assert!(parse(&lacks_bls).unwrap_err().contains("must have a whole key"));
@@ -354,10 +369,14 @@ clients = [
 
     #[test]
     fn members_whose_key_or_first_engine_differs_do_not_meet() {
-        let terms =
-            |text: &str| Some(parse(text).unwrap().terms()).map(|it| (it.cluster, it.private));
+        let connection_config = |text: &str| {
+            Some(parse(text).unwrap().connection_config()).map(|it| (it.cluster, it.private))
+        };
         for (ours, theirs) in [("0707\"", "0708\""), ("quepaxa", "racs")] {
-            assert_ne!(terms(FORMAT_1), terms(&FORMAT_1.replace(ours, theirs)));
+            assert_ne!(
+                connection_config(FORMAT_1),
+                connection_config(&FORMAT_1.replace(ours, theirs))
+            );
         }
     }
 

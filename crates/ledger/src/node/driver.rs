@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bitcoin::{FeeRate, Txid};
-use hedgerow::Error;
 use hedgerow_consensus::snow::Voter;
 use hedgerow_net::{Event, Mesh};
 use hedgerow_store::Store;
@@ -15,7 +14,11 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::{Fate, Status};
-use crate::{Check, Fault, Genesis, Home, Input, Output, Payment, Refusal, RequestId, Validator};
+use crate::Error;
+use crate::{
+    Check, Fault, Genesis, Input, Output, Payment, Refusal, RequestId, Validator,
+    ValidatorDirectory,
+};
 
 /// Beyond this many, a wait is answered at once with how things stand.
 const WAITS_MAX: usize = 1 << 17;
@@ -47,7 +50,12 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(home: &Home, validator: Validator, store: Arc<Store>, mesh: Mesh) -> Self {
+    pub(super) fn new(
+        home: &ValidatorDirectory,
+        validator: Validator,
+        store: Arc<Store>,
+        mesh: Mesh,
+    ) -> Self {
         Self {
             genesis: home.genesis.clone(),
             me: home.me,

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bitcoin::{FeeRate, Txid};
-use hedgerow::Error;
-use hedgerow_disk::DiskError;
 use hedgerow_net::{Member, Mesh};
 use hedgerow_store::{Options, Store};
 use serde::{Deserialize, Serialize};
@@ -15,7 +13,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use self::driver::{Driver, Request};
-use crate::{Accounts, Fault, Genesis, Home, Payment, Refusal, Standing, Validator};
+use crate::Error;
+use crate::{Accounts, Fault, Genesis, Payment, Refusal, Standing, Validator, ValidatorDirectory};
 
 const REQUESTS_MAX: usize = 1024;
 const STORE_MEMORY_BYTES: usize = 64 << 20;
@@ -76,19 +75,6 @@ pub struct Node {
     pub(crate) scans: Arc<Semaphore>,
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        use hedgerow_store::Error::{Disk, Stopped};
-        let kind = match fault {
-            Fault::Store(Disk(DiskError::Locked { .. })) => Self::Locked,
-            Fault::Store(Disk(DiskError::Io { .. }) | Stopped(_)) => Self::Storage,
-            Fault::ForeignData | Fault::UnknownFormat(_) => Self::Settings,
-            _ => Self::Data,
-        };
-        kind(fault.to_string())
-    }
-}
-
 pub(crate) fn stopped() -> Error {
     Error::Network("the node has stopped".into())
 }
@@ -97,7 +83,7 @@ impl Node {
     /// Recovers the validator's data, and returns it with the future that runs it. That ends only
     /// at a fault or once no handle is left, and may be dropped at any time.
     pub fn start(
-        home: &Home,
+        home: &ValidatorDirectory,
         peers: TcpListener,
     ) -> Result<(Self, impl Future<Output = Result<(), Error>> + use<>), Error> {
         let (endpoint, genesis) = (home.endpoint()?, home.genesis.clone());

@@ -5,7 +5,6 @@ use std::time::Duration;
 use base64::Engine;
 use bitcoin::{Address, Amount, OutPoint, ScriptBuf, TxOut, Txid};
 use bytes::Bytes;
-use hedgerow::Error;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
@@ -17,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::{BATCH_MAX, UNKNOWN_METHOD};
+use crate::Error;
 use crate::records::Claim;
 use crate::refusal::FEE_TOO_LOW;
 use crate::{Fate, Payment, Refusal, Status};

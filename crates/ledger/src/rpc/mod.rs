@@ -29,8 +29,8 @@ const UNPARSABLE: i32 = -32700;
 /// An error's code and message.
 struct Failure(i32, String);
 
-impl From<hedgerow::Error> for Failure {
-    fn from(error: hedgerow::Error) -> Self {
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
         Self(-32603, error.to_string())
     }
 }

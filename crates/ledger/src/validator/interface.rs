@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bitcoin::{FeeRate, TxOut, Txid};
 use bytes::Bytes;
-use hedgerow::Timings;
 use hedgerow_consensus::snow::Voter;
+use hedgerow_net::Timings;
 use hedgerow_store::Batch;
 use serde::{Deserialize, Serialize};
 

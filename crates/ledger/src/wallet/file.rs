@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bitcoin::{Amount, Network, OutPoint, PrivateKey, Txid};
-use hedgerow::Error;
 use hedgerow_settings::SettingsFile;
 use hedgerow_settings::files::{self, FileError};
 use serde::{Deserialize, Serialize};
 
 use super::{SignedPayment, Wallet};
+use crate::Error;
 use crate::{Key, Kind, Payment};
 
 /// A wallet that has never paid has this format.

@@ -5,10 +5,10 @@ use std::fmt;
 use std::time::Duration;
 
 use bitcoin::{Amount, OutPoint, TxOut, Txid};
-use hedgerow::Error;
 
 use super::progress::Progress;
 use super::{SignedPayment, Wallet};
+use crate::Error;
 use crate::Fate;
 use crate::records::Claim;
 use crate::rpc::Client;

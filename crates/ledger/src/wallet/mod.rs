@@ -18,10 +18,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bitcoin::{Address, Amount, FeeRate, Network, OutPoint, ScriptBuf, TxOut, Txid};
-use hedgerow::Error;
 
 pub use self::holdings::{Coin, CoinState, Holdings};
 pub use self::paying::{Attempt, Order, Outcome, Spender};
+use crate::Error;
 use crate::{Key, Payment, sign};
 
 /// Above the virtual bytes of a transaction with two outputs, and of each input.

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use bitcoin::{Amount, FeeRate, OutPoint, TxOut, Txid};
-use hedgerow::Error;
 use tokio::time::{Instant, sleep};
 
 use super::file::PaymentLock;
 use super::progress::Progress;
 use super::{CoinState, Holdings, Shortfall, SignedPayment, Wallet};
+use crate::Error;
 use crate::Fate;
 use crate::genesis::script_for;
 use crate::rpc::{Client, FEE_RATE_MAX_DEFAULT, Receipt};

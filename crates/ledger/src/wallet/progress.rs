@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bitcoin::OutPoint;
-use hedgerow::Error;
 
+use crate::Error;
 use crate::rpc::Client;
 use crate::{Fate, Payment};
 

@@ -3,9 +3,10 @@
 use super::Call;
 use super::scan::matching;
 use crate::error::{CommandError, Outcome};
+use crate::events::Push;
 use crate::glob;
-use crate::guests::{Guest, Scope};
 use crate::keyspace::Keyspace;
+use crate::registrations::{Registration, Scope};
 use crate::resp::Reply;
 
 impl Scope {
@@ -19,39 +20,39 @@ impl Scope {
     }
 }
 
-/// SUBSCRIBE, UNSUBSCRIBE and their kin. The confirmations go to the guest's mailbox, in their
+/// SUBSCRIBE, UNSUBSCRIBE and their kin. The confirmations go to the registration's mailbox, in their
 /// place among its messages.
-pub(crate) fn subscribe(keyspace: &mut Keyspace, guest: Guest, call: Call<'_>) -> Outcome {
-    let (subscribers, scope) = (&mut keyspace.tally.guests.subscribers, Scope::of(call));
+pub(crate) fn subscribe(
+    keyspace: &mut Keyspace,
+    registration: Registration,
+    call: Call<'_>,
+) -> Outcome {
+    let (subscribers, scope) = (&mut keyspace.metadata.registrations.subscribers, Scope::of(call));
     let leaves = call.name.contains("unsub");
     let names = match call.args {
-        [] => subscribers.topics_of(guest, scope),
+        [] => subscribers.topics_of(registration, scope),
         names => names.iter().map(|name| name.to_vec()).collect(),
     };
     if !leaves {
         subscribers.check_room(scope, &names, call.share())?;
     }
-    let confirm = |name: Option<&[u8]>, count| {
-        keyspace.switchboard.post(guest, |reply| {
-            reply.push(3);
-            reply.bulk(call.name);
-            reply.bulk_or_null(name);
-            reply.count(count);
-        });
+    let mut confirm = |topic: Option<&[u8]>, count| {
+        let make = || Push::Confirmation { command: call.name, topic: topic.map(Vec::from), count };
+        keyspace.events.push([registration], &[topic.unwrap_or_default()], make);
     };
     for name in &names {
-        subscribers.set(guest, (scope, name), !leaves);
-        confirm(Some(name), subscribers.count_beside(guest, scope));
+        subscribers.set(registration, (scope, name), !leaves);
+        confirm(Some(name), subscribers.count_beside(registration, scope));
     }
     if names.is_empty() {
-        confirm(None, subscribers.count_beside(guest, scope));
+        confirm(None, subscribers.count_beside(registration, scope));
     }
     Ok(())
 }
 
 /// PUBLISH and SPUBLISH.
 pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (subscribers, scope) = (&keyspace.tally.guests.subscribers, Scope::of(call));
+    let (subscribers, scope) = (&keyspace.metadata.registrations.subscribers, Scope::of(call));
     let (channel, message) = (call.args[0], call.args[1]);
     let mut patterns = Vec::new();
     for pattern in subscribers.topics(Scope::Pattern).filter(|_| scope == Scope::Channel) {
@@ -60,13 +61,10 @@ pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply
     }
     let mut receivers = 0;
     let mut send = |topic, words: &[&[u8]]| {
-        for guest in subscribers.listening_to(topic) {
-            receivers += 1;
-            keyspace.switchboard.post(guest, |reply| {
-                reply.push(words.len());
-                words.iter().for_each(|word| reply.bulk(word));
-            });
-        }
+        let listening = subscribers.listening_to(topic);
+        receivers += listening.len();
+        let make = || Push::Message(words.iter().map(|word| word.to_vec()).collect());
+        keyspace.events.push(listening, words, make);
     };
     let kind = if scope == Scope::Shard { "smessage" } else { "message" };
     send((scope, channel), &[kind.as_bytes(), channel, message]);
@@ -81,7 +79,7 @@ pub(super) fn channels(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -
     if call.args.len() > 1 {
         return Err(CommandError::subcommand_syntax(call.name));
     }
-    let names = Vec::from_iter(keyspace.tally.guests.subscribers.topics(Scope::of(call)));
+    let names = Vec::from_iter(keyspace.metadata.registrations.subscribers.topics(Scope::of(call)));
     call.budget.admit_run(names.len())?;
     reply.bulks(&matching(names, call.args.first().unwrap_or(&&b"*"[..]), call)?);
     Ok(())
@@ -92,13 +90,18 @@ pub(super) fn numsub(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> 
     for channel in call.args {
         reply.bulk(channel);
         reply.count(
-            keyspace.tally.guests.subscribers.listening_to((Scope::of(call), channel)).len(),
+            keyspace
+                .metadata
+                .registrations
+                .subscribers
+                .listening_to((Scope::of(call), channel))
+                .len(),
         );
     }
     Ok(())
 }
 
 pub(super) fn numpat(keyspace: &Keyspace, _: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(keyspace.tally.guests.subscribers.topics(Scope::Pattern).count());
+    reply.count(keyspace.metadata.registrations.subscribers.topics(Scope::Pattern).count());
     Ok(())
 }

@@ -21,7 +21,7 @@ mod table;
 mod users;
 mod words;
 
-use hedgerow::Version;
+use hedgerow_machine::Version;
 
 pub(crate) use self::channels::subscribe;
 pub(crate) use self::scripts::callable_from_script;
@@ -29,10 +29,11 @@ pub(crate) use self::table::{Command, Effect, Handler, Keys, SessionCommand, fin
 pub(crate) use self::words::{database, integer, keyword};
 use crate::budget::Budget;
 use crate::error::CommandError;
-use crate::guests::Turn;
 use crate::keyspace::{DbIndex, Millis};
 use crate::random::Random;
+use crate::registrations::Turn;
 use crate::share::Share;
+use crate::users::{User, UserId};
 
 /// One use of a command, whose arity has been checked.
 #[derive(Clone, Copy)]
@@ -43,10 +44,12 @@ pub(crate) struct Call<'a> {
     pub(crate) now: Millis,
     /// What turns log time into a date. Only log time is stored, and clients see only dates.
     pub(crate) date_offset: Millis,
-    /// The cluster version under which the command was logged. A query has the latest.
+    /// The cluster version under which the command was logged, or the query is answered.
     pub(crate) version: Version,
     /// Whether the caller is a read-only user.
     pub(crate) is_read_only: bool,
+    /// All the users, in the order of their ids.
+    pub(crate) users: &'a [(UserId, User)],
     pub(crate) db: DbIndex,
     pub(crate) budget: &'a Budget,
     pub(crate) random: Random,

@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use hedgerow_machine::Version;
+
 use super::words::{choice, integer, keyword};
 use super::{Call, Command, Handler, SessionCommand, find};
 use crate::error::{CommandError, Outcome};
@@ -19,16 +21,21 @@ const SCRIPT_OVERHEAD_BYTES: usize = 80;
 const LIBRARIES_BYTES_MAX: usize = 16 << 20;
 
 /// The command that a script's `words` call. What a member answers alone would differ between them.
-pub(crate) fn callable_from_script(words: &[&[u8]]) -> Result<&'static Command, CommandError> {
+pub(crate) fn callable_from_script(
+    words: &[&[u8]],
+    version: Version,
+) -> Result<&'static Command, CommandError> {
     use SessionCommand::{Echo, Ping, Select};
     let is_known = |it: &Command| {
-        it.subcommands().is_empty() || words.get(1).is_none_or(|word| it.subcommand(word).is_some())
+        let has = |word: &&[u8]| it.subcommand(word).is_some_and(|it| it.since <= version);
+        it.since <= version && (it.subcommands().is_empty() || words.get(1).is_none_or(has))
     };
-    let command =
-        Command::resolve(words).map_err(|_| match find(words[0]).is_some_and(is_known) {
+    let command = Command::resolve_at(words, version).map_err(|_| {
+        match find(words[0]).is_some_and(is_known) {
             true => CommandError::new("ERR Wrong number of args calling Redis command from script"),
             false => CommandError::new("ERR Unknown Redis command called from script"),
-        })?;
+        }
+    })?;
     let is_allowed = match command.handler {
         Handler::Session(kind) => matches!(kind, Echo | Ping | Select),
         Handler::Script(_) | Handler::Subcommands(_) => false,
@@ -108,18 +115,18 @@ fn remember(keyspace: &mut Keyspace, code: &[u8], call: Call<'_>) -> Result<Stri
         keyspace.reader_scripts.insert(digest.as_bytes(), code, bytes);
         return Ok(digest);
     }
-    if keyspace.tally.script_bytes > SCRIPTS_BYTES_MAX {
+    if keyspace.metadata.script_bytes > SCRIPTS_BYTES_MAX {
         forget_scripts(keyspace);
     }
     keyspace.scripts.put(digest.as_bytes(), code);
-    keyspace.tally.script_bytes += bytes;
+    keyspace.metadata.script_bytes += bytes;
     Ok(digest)
 }
 
 fn forget_scripts(keyspace: &mut Keyspace) {
     keyspace.scripts.clear();
     keyspace.reader_scripts.clear();
-    keyspace.tally.script_bytes = 0;
+    keyspace.metadata.script_bytes = 0;
 }
 
 pub(super) fn eval<'a>(
@@ -148,7 +155,7 @@ pub(super) fn fcall<'a>(
 ) -> Result<Invocation<'a>, CommandError> {
     let name = library::name(call.args[0]).unwrap_or_default().to_ascii_lowercase();
     let found =
-        keyspace.tally.libraries.values().find_map(|it| Some((it, it.functions.get(&name)?)));
+        keyspace.metadata.libraries.values().find_map(|it| Some((it, it.functions.get(&name)?)));
     let (library, function) = found.ok_or(CommandError::NO_FUNCTION)?;
     let ([keys, args], code, digest) = (split(call)?, library.code.clone(), library.digest.clone());
     let (flags, function) = (Some(function.flags), Some(function.name.clone()));
@@ -183,7 +190,7 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
     if is_scripts {
         forget_scripts(keyspace)
     } else {
-        keyspace.tally.libraries.clear()
+        keyspace.metadata.libraries.clear()
     }
     reply.ok();
     Ok(())
@@ -199,7 +206,7 @@ pub(super) fn load_library(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut 
     if let Some(option) = options.iter().find(|it| !it.eq_ignore_ascii_case(b"REPLACE")) {
         return Err(CommandError::quoting("ERR Unknown option given: ", option, ""));
     }
-    let (name, libraries) = (library::library_name(code)?, &mut keyspace.tally.libraries);
+    let (name, libraries) = (library::library_name(code)?, &mut keyspace.metadata.libraries);
     if options.is_empty() && libraries.contains_key(&name) {
         return Err(format!("ERR Library '{name}' already exists").into());
     }
@@ -226,7 +233,8 @@ pub(super) fn delete_library(
     call: Call<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let removed = keyspace.tally.libraries.remove(&library::name(call.args[0]).unwrap_or_default());
+    let removed =
+        keyspace.metadata.libraries.remove(&library::name(call.args[0]).unwrap_or_default());
     removed.map(|_| reply.ok()).ok_or(CommandError::new("ERR Library not found"))
 }
 
@@ -247,7 +255,7 @@ pub(super) fn list_libraries(keyspace: &Keyspace, call: Call<'_>, reply: &mut Re
         }
     }
     let (pattern, mut shown) = (pattern.unwrap_or(b"*".into()), Vec::new());
-    for entry @ (name, _) in &keyspace.tally.libraries {
+    for entry @ (name, _) in &keyspace.metadata.libraries {
         shown.extend(
             glob::matches((&pattern, name.to_ascii_lowercase().as_bytes()), 0, call.budget)?
                 .then_some(entry),
@@ -274,7 +282,7 @@ pub(super) fn list_libraries(keyspace: &Keyspace, call: Call<'_>, reply: &mut Re
 }
 
 pub(super) fn library_stats(keyspace: &Keyspace, _: Call<'_>, reply: &mut Reply) -> Outcome {
-    let libraries = &keyspace.tally.libraries;
+    let libraries = &keyspace.metadata.libraries;
     reply.map(2);
     reply.field("running_script").null();
     reply.field("engines").map(1);

@@ -7,11 +7,18 @@ use crate::keyspace::Keyspace;
 use crate::resp::Reply;
 
 /// While there are no users, everybody is this one.
-fn users(keyspace: &Keyspace) -> Vec<User> {
-    let rules = &keyspace.tally.rules;
-    let (password_hash, is_read_only, prefixes) = Default::default();
-    let anybody = User { name: "default".into(), password_hash, is_read_only, prefixes };
-    if rules.has_users() { rules.users().cloned().collect() } else { vec![anybody] }
+fn users(call: Call<'_>) -> Vec<User> {
+    let anybody = User {
+        name: "default".into(),
+        password_hash: String::new(),
+        is_read_only: false,
+        prefixes: Vec::new(),
+    };
+    if call.users.is_empty() {
+        vec![anybody]
+    } else {
+        call.users.iter().map(|(_, user)| user.clone()).collect()
+    }
 }
 
 fn patterns(user: &User, sigil: char) -> String {
@@ -27,24 +34,23 @@ fn flags(user: &User) -> &[&str] {
     if user.password_hash.is_empty() { &["on", "nopass"] } else { &["on"] }
 }
 
-pub(super) fn names(keyspace: &Keyspace, _: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulks(&Vec::from_iter(users(keyspace).into_iter().map(|user| user.name)));
+pub(super) fn names(_: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.bulks(&Vec::from_iter(users(call).into_iter().map(|user| user.name)));
     Ok(())
 }
 
-pub(super) fn list(keyspace: &Keyspace, _: Call<'_>, reply: &mut Reply) -> Outcome {
+pub(super) fn list(_: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let line = |user: &User| {
         let (flags, [keys, channels]) =
             (flags(user).join(" "), ['~', '&'].map(|it| patterns(user, it)));
         format!("user {} {flags} {keys} {channels} {}", user.name, commands(user))
     };
-    reply.bulks(&Vec::from_iter(users(keyspace).iter().map(line)));
+    reply.bulks(&Vec::from_iter(users(call).iter().map(line)));
     Ok(())
 }
 
-pub(super) fn get(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let Some(user) = users(keyspace).into_iter().find(|it| it.name.as_bytes() == call.args[0])
-    else {
+pub(super) fn get(_: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let Some(user) = users(call).into_iter().find(|it| it.name.as_bytes() == call.args[0]) else {
         reply.null();
         return Ok(());
     };

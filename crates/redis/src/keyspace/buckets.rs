@@ -12,7 +12,7 @@
 
 use std::ops::Range;
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{self, Bucket, Entry, INLINE_BYTES_MAX, Part, Reference, SPLIT, entries};

@@ -10,7 +10,7 @@
 
 use std::ops::{Deref, Range};
 
-use hedgerow::{OrderedMap, Table};
+use hedgerow_machine::{OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
 use super::buckets::Buckets;

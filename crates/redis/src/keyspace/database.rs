@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 
 use super::buckets::CURSOR_SHIFT;
 use super::collection::{CHANGE_BYTES, Collection, Contents, Edit, Kind, Pair, Shape, View};

@@ -5,7 +5,7 @@
 
 use std::ops::Deref;
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 
 use super::buckets::Buckets;
 use super::collection::{Collection, Edit, Pair, pairs};

@@ -1,7 +1,7 @@
 //! The scripts that only read-only users have loaded. They are cached apart, so that they neither
 //! count against the quota nor push out the scripts of users who write.
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 
 use super::unless_damaged;
 

@@ -3,7 +3,7 @@
 
 use std::ops::{Deref, Range};
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 use smallvec::SmallVec;
 
 use super::bucket::INLINE_BYTES_MAX;

@@ -12,7 +12,7 @@
 use std::fmt;
 use std::ops::{Deref, Range, RangeInclusive};
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 use serde::{Deserialize, Serialize};
 
 use super::collection::{Collection, Edit, pairs};

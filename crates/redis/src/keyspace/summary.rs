@@ -1,6 +1,6 @@
 //! A database's state outside its tables.
 
-use hedgerow::OrderedMap;
+use hedgerow_machine::OrderedMap;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Millis;

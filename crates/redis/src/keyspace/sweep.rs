@@ -1,7 +1,7 @@
 //! What a database does by itself, a little before each batch: removing the keys that have
 //! expired, and the parts of collections that have been removed.
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 
 use super::collection::{Collection, Shape};
 use super::summary::Summary;

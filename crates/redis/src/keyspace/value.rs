@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 
 use smallvec::SmallVec;
 

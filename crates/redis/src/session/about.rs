@@ -11,7 +11,7 @@ use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DATABASES;
 use crate::resp::Reply;
-use crate::{Gauges, STRING_BYTES_MAX, Switchboard, glob};
+use crate::{ConnectionRegistry, Gauges, STRING_BYTES_MAX, glob};
 
 /// What a member's sessions share, and tell their clients.
 #[derive(Debug, Default)]
@@ -30,14 +30,14 @@ pub struct ServerInfo {
     pub sentinel_address: Option<(String, u16)>,
     /// Whether any has asked.
     pub has_sentinel_clients: AtomicBool,
-    /// Those of the member's keyspace.
+    /// What the member's database shows of itself.
     pub gauges: Arc<Gauges>,
-    /// Likewise.
-    pub switchboard: Arc<Switchboard>,
+    /// The member's connections.
+    pub registry: Arc<ConnectionRegistry>,
 }
 
 pub(super) fn info(server: &ServerInfo, uptime: Duration, wanted: &[&[u8]], reply: &mut Reply) {
-    let ServerInfo { member, port, clients_max, gauges, switchboard, .. } = server;
+    let ServerInfo { member, port, clients_max, gauges, registry, .. } = server;
     let [commands, used, quota] =
         [&gauges.commands, &gauges.used_bytes, &gauges.quota_bytes].map(|it| it.load(Relaxed));
     let (version, process, uptime) =
@@ -58,10 +58,7 @@ pub(super) fn info(server: &ServerInfo, uptime: Duration, wanted: &[&[u8]], repl
         ),
         (
             "Clients",
-            format!(
-                "connected_clients:{} maxclients:{clients_max}",
-                switchboard.connections().len()
-            ),
+            format!("connected_clients:{} maxclients:{clients_max}", registry.connections().len()),
         ),
         (
             "Memory",

@@ -10,10 +10,11 @@ use super::greeting::{Hello, Login, Verdict};
 use crate::REDIS_VERSION;
 use crate::commands::{self, SessionCommand, integer};
 use crate::error::{CommandError, Outcome};
+use crate::permissions::NO_AUTH;
 use crate::program::Caller;
+use crate::registry::{Activity, Mailbox, Profile, RegistrationGuard};
 use crate::resp::{Protocol, Reply};
-use crate::rules::{NO_AUTH, UserId};
-use crate::switchboard::{Booking, Mailbox, Profile, Visit};
+use crate::users::UserId;
 
 #[derive(Debug)]
 pub(super) struct Client {
@@ -43,7 +44,7 @@ pub(super) struct Tentative {
 impl Drop for Client {
     fn drop(&mut self) {
         let id = self.mailbox.profile().id;
-        self.server.switchboard.disconnect(id);
+        self.server.registry.disconnect(id);
     }
 }
 
@@ -51,7 +52,7 @@ impl Client {
     pub(super) fn new(id: u64, server: Arc<ServerInfo>) -> Self {
         let mailbox = Arc::<Mailbox>::default();
         mailbox.profile().id = id;
-        server.switchboard.connect(id, mailbox.clone());
+        server.registry.connect(id, mailbox.clone());
         let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
         Self { server, mailbox, caller, verdict: None, is_revoked: false, tentative: None }
     }
@@ -76,7 +77,7 @@ impl Client {
     pub(super) fn log_out_if_refused(&mut self, user: UserId, reply: &[u8]) {
         let is_refused = reply.strip_prefix(b"-").is_some_and(|it| it.starts_with(NO_AUTH.text()));
         self.is_revoked |=
-            is_refused && user == self.caller.user && !self.server.switchboard.has_keyspace();
+            is_refused && user == self.caller.user && !self.server.registry.has_keyspace();
     }
 
     pub(super) fn user(&self) -> UserId {
@@ -117,8 +118,8 @@ impl Client {
         Reply::new(self.caller.protocol, true)
     }
 
-    pub(super) fn check_in(&self, visit: Visit) -> Booking {
-        self.server.switchboard.check_in(&self.mailbox, visit)
+    pub(super) fn register(&self, activity: Activity) -> RegistrationGuard {
+        self.server.registry.register(&self.mailbox, activity)
     }
 
     pub(super) fn must_log_in(&self) -> bool {
@@ -133,9 +134,7 @@ impl Client {
     /// Without users, the default one takes any password, as in Redis.
     fn log_in(&mut self, Login { user, .. }: Login) -> Outcome {
         let refusal = match self.verdict.take() {
-            Some(Verdict::Granted(id))
-                if self.server.switchboard.log_in(&self.mailbox, id, &user) =>
-            {
+            Some(Verdict::Granted(id)) if self.server.registry.log_in(&self.mailbox, id, &user) => {
                 self.caller.user = id;
                 self.is_revoked = false;
                 return Ok(());

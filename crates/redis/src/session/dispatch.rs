@@ -6,9 +6,9 @@ use super::transaction::{Queue, Watches};
 use super::{Hold, Login, State};
 use crate::commands::{Command, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
+use crate::permissions::NO_AUTH;
 use crate::program::{self, Words};
 use crate::resp::{Protocol, Reply};
-use crate::rules::NO_AUTH;
 
 /// What a command is to a session, unless it is for the keyspace. COMMAND alone is a family.
 fn kind_of(command: &Command) -> Option<SessionCommand> {

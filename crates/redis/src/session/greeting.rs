@@ -1,11 +1,10 @@
-//! The arguments of AUTH and HELLO.
+//! The arguments of AUTH and HELLO, and the check of a client's name.
 
-use super::profile::client_name;
 use crate::commands::{SessionCommand, keyword};
 use crate::error::CommandError;
 use crate::number::parse_integer;
 use crate::resp::Protocol;
-use crate::rules::UserId;
+use crate::users::UserId;
 
 /// What a client logs in with.
 #[derive(Clone)]
@@ -88,4 +87,14 @@ impl Hello {
         }
         Ok(hello)
     }
+}
+
+/// The text of a word that can stand in CLIENT INFO's space-separated list.
+pub(super) fn printable(word: &[u8]) -> Option<String> {
+    word.iter().all(u8::is_ascii_graphic).then(|| String::from_utf8_lossy(word).into_owned())
+}
+
+pub(super) fn client_name(word: &[u8]) -> Result<String, CommandError> {
+    let refusal = "ERR Client names cannot contain spaces, newlines or special characters.";
+    printable(word).ok_or(CommandError::new(refusal))
 }

@@ -10,26 +10,27 @@ mod pipeline;
 mod profile;
 mod sentinel;
 mod transaction;
-mod visits;
+mod waiting;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use hedgerow::{Request, RequestError};
+use hedgerow_machine::{Request, RequestError};
 
 pub use self::about::ServerInfo;
 use self::client::Client;
 pub use self::greeting::{Login, Verdict};
 use self::pipeline::Pipeline;
 use self::transaction::{Queue, Watches};
-use self::visits::{Blocked, Listener};
+use self::waiting::{Blocked, Listener};
 use crate::commands::{Command, Handler};
+use crate::events::UNREAD_BYTES_MAX;
 use crate::program::{self, Progress};
 use crate::resp::Parser;
-use crate::switchboard::{MAIL_BYTES_MAX, Mailbox};
 
 /// A blocked client is read this much further, so that its leaving is noticed.
 const READ_AHEAD_BYTES_MAX: usize = 1 << 20;
@@ -85,11 +86,17 @@ struct State {
 impl Session {
     /// A session for the member's connection number `id`.
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let (pipeline, queue, watches, hold, listener, now, closing, is_cut_off) =
-            Default::default();
-        let client = Client::new(id, server);
-        let state =
-            State { client, pipeline, queue, watches, hold, listener, now, closing, is_cut_off };
+        let state = State {
+            client: Client::new(id, server),
+            pipeline: Pipeline::default(),
+            queue: None,
+            watches: Watches::default(),
+            hold: None,
+            listener: None,
+            now: Duration::ZERO,
+            closing: false,
+            is_cut_off: false,
+        };
         Self {
             input: BytesMut::new(),
             parser: Parser::default(),
@@ -99,13 +106,15 @@ impl Session {
         }
     }
 
-    pub(crate) fn set_addresses(&mut self, local: SocketAddr, peer: SocketAddr) {
+    /// Tells the connection's addresses, for CLIENT to show.
+    pub fn set_addresses(&mut self, local: SocketAddr, peer: SocketAddr) {
         let mut profile = self.state.client.mailbox.profile();
         (profile.local, profile.peer) = (Some(local), Some(peer));
     }
 
-    pub(crate) fn mailbox(&self) -> Arc<Mailbox> {
-        self.state.client.mailbox.clone()
+    /// Has `waker` woken whenever an event has come for this session. Only the first call counts.
+    pub fn wake_on_events(&self, waker: Waker) {
+        self.state.client.mailbox.waker.get_or_init(|| waker);
     }
 
     /// Tells the time since the member started.
@@ -119,17 +128,18 @@ impl Session {
     }
 
     /// Whether to read from the client now.
-    pub(crate) fn wants_input(&self) -> bool {
+    pub fn wants_input(&self) -> bool {
         self.state.takes_commands()
             || (self.state.is_resting() && self.input.len() < READ_AHEAD_BYTES_MAX)
     }
 
-    pub(crate) fn is_blocked(&self) -> bool {
+    /// Whether a command waits for an element.
+    pub fn is_blocked(&self) -> bool {
         self.state.is_resting()
     }
 
     /// Ends a blocked command without a reply, so that it takes nothing for a client that has gone.
-    pub(crate) fn abandon_wait(&mut self) {
+    pub fn abandon_wait(&mut self) {
         if self.state.is_resting() {
             (self.state.hold, self.state.closing) = (None, true);
         }
@@ -145,7 +155,8 @@ impl Session {
         self.state.pipeline.output.next()
     }
 
-    pub(crate) fn buffers(&mut self) -> (&mut BytesMut, &mut BytesMut) {
+    /// Both [`input`](Self::input) and [`output`](Self::output).
+    pub fn buffers(&mut self) -> (&mut BytesMut, &mut BytesMut) {
         (&mut self.input, self.state.pipeline.output.next())
     }
 
@@ -155,10 +166,10 @@ impl Session {
     }
 
     /// Why the connection must be closed at once, if it must.
-    pub(crate) fn cut_off(&self) -> Option<&'static str> {
+    pub fn cut_off(&self) -> Option<&'static str> {
         let State { pipeline, listener, is_cut_off, .. } = &self.state;
         let is_ignored = pipeline.is_ignored()
-            || (listener.is_some() && pipeline.output.len() > MAIL_BYTES_MAX)
+            || (listener.is_some() && pipeline.output.len() > UNREAD_BYTES_MAX)
             || (self.is_stranger() && pipeline.output.len() > STRANGER_UNREAD_BYTES_MAX);
         match is_ignored {
             true => Some("it left too much unread"),
@@ -169,7 +180,7 @@ impl Session {
     }
 
     /// Whether the client must log in before it is served.
-    pub(crate) fn is_stranger(&self) -> bool {
+    pub fn is_stranger(&self) -> bool {
         self.state.client.must_log_in()
     }
 

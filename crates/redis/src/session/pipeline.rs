@@ -6,12 +6,12 @@
 
 use std::collections::VecDeque;
 
-use hedgerow::{Request, RequestError};
+use hedgerow_machine::{Request, RequestError};
 
 use super::output::Output;
 use crate::program::{self, Caller};
 use crate::resp::Reply;
-use crate::rules::UserId;
+use crate::users::UserId;
 
 /// A program takes no more commands beyond this size.
 const PROGRAM_BYTES: usize = 64 << 10;

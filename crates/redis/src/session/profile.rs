@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::client::Client;
+use super::greeting::{client_name, printable};
 use crate::commands::{integer, keyword};
 use crate::error::{CommandError, Outcome};
+use crate::registry::{Activity, Mailbox, Profile};
 use crate::resp::Reply;
-use crate::switchboard::{Mailbox, Profile, Visit};
 
 impl Profile {
     fn user(&self) -> &str {
@@ -16,7 +17,7 @@ impl Profile {
     }
 
     fn kind(&self) -> &str {
-        if self.visits[Visit::Listening as usize] { "PUBSUB" } else { "NORMAL" }
+        if self.activities[Activity::Listening as usize] { "PUBSUB" } else { "NORMAL" }
     }
 
     /// The value of one of CLIENT KILL's filters.
@@ -38,28 +39,19 @@ impl fmt::Display for Profile {
         let [peer, local] =
             ["ADDR", "LADDR"].map(|it| self.attribute(it.as_bytes()).unwrap_or_default());
         let (user, resp) = (self.user(), self.protocol as u8);
-        let flags = match [Visit::Waiting, Visit::Listening].map(|it| self.visits[it as usize]) {
-            [true, true] => "Pb",
-            [true, false] => "b",
-            [false, true] => "P",
-            [false, false] => "N",
-        };
+        let flags =
+            match [Activity::Waiting, Activity::Listening].map(|it| self.activities[it as usize]) {
+                [true, true] => "Pb",
+                [true, false] => "b",
+                [false, true] => "P",
+                [false, false] => "N",
+            };
         writeln!(
             line,
             "id={id} addr={peer} laddr={local} name={name} flags={flags} db={db} user={user} \
              resp={resp} lib-name={library_name} lib-ver={library_version}"
         )
     }
-}
-
-/// The text of a word that can stand in CLIENT INFO's space-separated list.
-fn printable(word: &[u8]) -> Option<String> {
-    word.iter().all(u8::is_ascii_graphic).then(|| String::from_utf8_lossy(word).into_owned())
-}
-
-pub(super) fn client_name(word: &[u8]) -> Result<String, CommandError> {
-    let refusal = "ERR Client names cannot contain spaces, newlines or special characters.";
-    printable(word).ok_or(CommandError::new(refusal))
 }
 
 impl Client {
@@ -107,7 +99,7 @@ impl Client {
     /// A client sees, and may kill, only the connections of its own user. One that replaces that
     /// user has the same name, but another id.
     fn fellows(&self, is_wanted: impl Fn(&Profile) -> bool) -> Vec<Arc<Mailbox>> {
-        let mut all = self.server.switchboard.connections();
+        let mut all = self.server.registry.connections();
         all.retain(|it| {
             let profile = it.profile();
             profile.user_id == self.user() && is_wanted(&profile)

@@ -3,27 +3,31 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use hedgerow_consensus::{Engine, Position};
+use hedgerow_consensus::LogPosition;
 use hedgerow_disk::{Directory, DryRun, Log};
+use hedgerow_machine::{Context, LogTime, StateMachine};
 use hedgerow_store::{Checkpoint, Checkpointer};
 
-use super::recovery::Recovery;
-use crate::snapshot::open_store;
-use crate::{Config, Context, EngineMaker, Fault, LogTime, StateMachine};
+use super::open::{Replayed, replay};
+use crate::config::Config;
+use crate::error::Fault;
+use crate::ordering::EngineMaker;
+use crate::storage::open_store;
 
 /// What a member's files hold.
 pub struct Checked {
     /// Its last checkpoint, every block of which is whole.
     pub checkpoint: Checkpoint,
     /// That checkpoint's position.
-    pub checkpointed: Position,
+    pub checkpointed: LogPosition,
     /// How far its log leads on from there.
-    pub recoverable: Position,
+    pub recoverable: LogPosition,
     /// Each path and offset that the next start would repair: a write that a crash tore, or one
     /// copy of what is kept twice.
     pub repairs: Vec<(String, u64)>,
 }
 
+/// A state machine that does nothing.
 struct Ignoring;
 
 impl StateMachine for Ignoring {
@@ -48,7 +52,7 @@ impl StateMachine for Ignoring {
 /// Returns `None` if the member has stored nothing yet.
 pub fn check(
     config: Config,
-    make_engine: EngineMaker<impl Engine>,
+    make_engine: EngineMaker,
     directory: Arc<dyn Directory>,
 ) -> Result<Option<Checked>, Fault> {
     let dry_run = DryRun::new(directory);
@@ -61,12 +65,13 @@ pub fn check(
             .transpose()
             .map(|_| None);
     }
-    let (recovery, store, _) = Recovery::run(config, make_engine, Ignoring, directory)?;
+    let Replayed { recovery, store, .. } =
+        replay(config, make_engine, Box::new(Ignoring), directory)?;
     store.latest().verify()?;
     Ok(Some(Checked {
         checkpoint: store.latest().clone(),
-        checkpointed: recovery.checkpointed,
-        recoverable: recovery.applier.position(),
+        checkpointed: recovery.checkpointed(),
+        recoverable: recovery.delivered(),
         repairs: dry_run.overwritten(),
     }))
 }

@@ -8,7 +8,7 @@ use hedgerow_etcd::proto::{
     DeleteResponse, Event, KeyValue, LeaseResponse, RangeResponse, TxnResponse,
 };
 use hedgerow_etcd::{Error, Revision};
-use hedgerow_replica::LogTime;
+use hedgerow_machine::LogTime;
 
 use super::Chronicle;
 use super::clients::{Action, Call, TTL};

@@ -7,13 +7,13 @@ use hedgerow_etcd::proto::{
     RevisionRequest, TxnRequest, compare,
 };
 use hedgerow_etcd::{Error, Op, Revision, open_reply};
-use hedgerow_replica::LogTime;
+use hedgerow_machine::LogTime;
 use prost::Message;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
 use super::order;
-use crate::{Petition, World};
+use crate::{RequestTicket, World};
 
 pub(super) const TTL: i64 = 2;
 
@@ -43,7 +43,7 @@ pub(super) struct Call {
 #[derive(Default)]
 pub(super) struct Clients {
     pub(super) calls: Vec<Call>,
-    waiting: Vec<(Petition, usize)>,
+    waiting: Vec<(RequestTicket, usize)>,
     told: Revision,
     leases: i64,
 }
@@ -59,7 +59,7 @@ pub(super) fn span(rng: &mut ChaCha8Rng) -> (Bytes, Bytes) {
 }
 
 impl Action {
-    fn request(&self) -> hedgerow::Request {
+    fn request(&self) -> hedgerow_machine::Request {
         let lease = |&id: &i64| LeaseRequest { id, keys: false };
         match self {
             Self::Put(put) => order(Op::Put, put),
@@ -130,8 +130,8 @@ impl Clients {
     }
 
     pub(super) fn collect(&mut self, world: &mut World) {
-        self.waiting.retain(|&(petition, at)| {
-            let Some(reply) = world.take_reply(petition) else { return true };
+        self.waiting.retain(|&(ticket, at)| {
+            let Some(reply) = world.take_reply(ticket) else { return true };
             let call = &mut self.calls[at];
             (call.outcome, call.times[1]) =
                 (reply.map_err(Error::from).and_then(open_reply), world.log_time());

@@ -9,10 +9,9 @@ mod watchers;
 use std::ops::Range;
 use std::time::Duration;
 
-use hedgerow::Request;
 use hedgerow_etcd::proto::{Event, Page, PageRequest};
-use hedgerow_etcd::{Caller, Error, Keyspace, Op, Order, Revision, open_reply};
-use hedgerow_replica::{LogTime, RequestError, StateMachine};
+use hedgerow_etcd::{Caller, Command, Error, Keyspace, Op, Revision, open_reply};
+use hedgerow_machine::{LogTime, Request, RequestError, StateMachine};
 use prost::Message;
 use rand_chacha::ChaCha8Rng;
 
@@ -22,7 +21,7 @@ use crate::{Violation, World};
 
 /// A request as a door makes it.
 pub fn order(op: Op, request: &impl Message) -> Request {
-    Order { cluster: 1, op, caller: Caller::default() }.with(&request.encode_to_vec())
+    Command { cluster: 1, op, caller: Caller::default() }.with(&request.encode_to_vec())
 }
 
 /// A response as a door reads it.

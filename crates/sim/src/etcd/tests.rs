@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hedgerow_replica::LogTime;
+use hedgerow_machine::LogTime;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 

@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::clients::span;
 use super::{Chronicle, order, response};
-use crate::{Petition, World};
+use crate::{RequestTicket, World};
 
 /// One watch, and all that it was sent.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ struct Door {
     boot: u64,
     hub: Hub,
     /// A live page and one of the past.
-    reads: [Option<(PageRequest, Petition)>; 2],
+    reads: [Option<(PageRequest, RequestTicket)>; 2],
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Watcher {
     /// Its member and that one's boot, its stream and its sighting.
     place: Option<((usize, u64), StreamId, usize)>,
     /// For the watch to be created, or else for progress.
-    asking: Option<(Petition, bool)>,
+    asking: Option<(RequestTicket, bool)>,
     /// It has had all before this. Zero to start afresh.
     next: Revision,
 }
@@ -48,8 +48,8 @@ pub(super) struct Watchers {
 impl Door {
     fn read_pages(&mut self, member: usize, world: &mut World) {
         for (read, is_live) in self.reads.iter_mut().zip([true, false]) {
-            if let Some((request, petition)) = *read {
-                let Some(reply) = world.take_reply(petition) else { continue };
+            if let Some((request, ticket)) = *read {
+                let Some(reply) = world.take_reply(ticket) else { continue };
                 response(reply).iter().for_each(|page| self.hub.on_page(request, page));
             }
             let revision = world.with_chronicle(Chronicle::revision);
@@ -99,7 +99,11 @@ impl Watchers {
             ..Default::default()
         };
         watcher.asking = Some((world.submit(member, order(Op::MayRead, &terms)), true));
-        watcher.place = Some(((member, boot), door.hub.open().0, self.sightings.len()));
+        watcher.place = Some((
+            (member, boot),
+            door.hub.open(std::task::Waker::noop().clone()),
+            self.sightings.len(),
+        ));
         self.sightings.push(Sighting { terms, responses: Vec::new() });
     }
 
@@ -116,8 +120,8 @@ impl Watchers {
         let (hub, sighting) =
             (&mut self.doors.entry(member).or_default().hub, &mut self.sightings[sighting]);
         match watcher.asking {
-            Some((petition, creates)) => {
-                if let Some(reply) = world.take_reply(petition) {
+            Some((ticket, creates)) => {
+                if let Some(reply) = world.take_reply(ticket) {
                     let Ok(admission @ Admission { header: Some(header), .. }) = response(reply)
                     else {
                         return false;

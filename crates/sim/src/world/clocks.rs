@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hedgerow_consensus::Instant;
-use hedgerow_replica::{ClockState, LogTime, Time, Uptime};
+use hedgerow_machine::LogTime;
+use hedgerow_replica::{ClockState, Time, Uptime};
 
 use super::World;
 use crate::Bug;
@@ -55,10 +56,10 @@ impl World {
     /// Tells the time checker when a member's clock has ceased to be a guess.
     pub(super) fn watch_clock(&mut self, member: usize, first_reading: Option<LogTime>) {
         let Some(process) = &mut self.hosts[member].process else { return };
-        let (state, booted_at) = (process.opened.replica.clock_state(), process.booted_at);
+        let (state, booted_at) = (process.replica().clock_state(), process.booted_at);
         let Some(reading) = first_reading.or(state.reading()) else { return };
         let is_news = !std::mem::replace(&mut process.knows_time, true);
-        if is_news && !self.is_liar(member) {
+        if is_news && !self.is_byzantine(member) {
             let doubt = self.doubt_of(member, booted_at);
             self.record().time.on_clock_set(reading, doubt);
         }
@@ -80,8 +81,8 @@ impl World {
         let voters =
             status.members.iter().filter(|it| it.is_voter).map(|it| it.contact.id.0 as usize);
         let guessing = voters.filter(|&voter| !has_kept(voter)).count();
-        let has_liars = (0..self.hosts()).any(|host| self.is_liar(host));
-        match has_liars || guessing + status.liars >= status.needed {
+        let has_liars = (0..self.hosts()).any(|host| self.is_byzantine(host));
+        match has_liars || guessing + status.max_byzantine >= status.needed {
             true => wall_clock_doubt,
             // It has the time from a peer, to within a round trip that began after it started.
             false => wall_clock_doubt.min(self.now - booted_at),

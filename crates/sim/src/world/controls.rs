@@ -4,21 +4,23 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow::Request;
-use hedgerow_consensus::{AnyEngine, Timing};
-use hedgerow_database::Database;
+use hedgerow_consensus::{AnyEngine, Instant, Timing};
+use hedgerow_database::{Database, RedisSessions};
 use hedgerow_disk::MemoryDirectory;
+use hedgerow_machine::{LogTime, Request, RequestError};
 use hedgerow_redis::ServerInfo;
 use hedgerow_replica::{
-    Client, ClientInput, Config, Fault, Input, LogTime, PeerId, Priority, Replica, RequestError,
-    RequestId, Status,
+    Client, Config, EngineMaker, Event, Fault, GroupId, MemberId, Priority, Replica, Status,
+    WorkerKind,
 };
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::process::{Process, Worker};
-use super::{CLUSTER, ClientEnd, ConnectionId, Event, Link, Petition, Setup, World, keys};
+use super::process::{Input, Process, RequestId, machine_reply};
+use super::{
+    CLUSTER, ClientEnd, ConnectionId, Link, Occurrence, RequestTicket, Setup, World, keys,
+};
 use crate::audit::Audited;
 use crate::bugs::Planted;
 use crate::etcd::Chronicle;
@@ -41,52 +43,50 @@ impl World {
         let founders =
             if self.hosts[member].may_found { self.setup.founders() } else { Vec::new() };
         let (me, entropy) = (self.id(member), self.rng.random());
-        let trust = self.trust_of(self.hosts[member].identity);
+        let byzantine = self.byzantine_config_of(self.hosts[member].identity);
         let config = Config {
             cluster: CLUSTER,
+            group: GroupId::ROOT,
             hash_key: [1; 16],
             me,
             founders,
             engine,
             entropy,
             limits,
-            trust,
+            byzantine,
+            supported: self.claimed_version(member),
             is_salvaging: false,
         };
         let mut seeds = ChaCha8Rng::from_rng(&mut self.rng);
         let timing = Timing { window, forced_delay: hedge_delay };
-        let make_engine = Box::new(move |terms| Planted {
-            engine: AnyEngine::new(terms, timing, seeds.random()),
-            bug,
+        let make_engine: EngineMaker = Box::new(move |config| {
+            Box::new(Planted { engine: AnyEngine::new(config, timing, seeds.random()), bug })
         });
         let time = self.time_of(member, self.now);
         let host = &mut self.hosts[member];
         let disk = Arc::new(host.disk.clone());
         // Each proxy begins with the member on its own host.
         let proxy =
-            self.setup.signer(keys::CLIENT).zip(self.lineage.as_ref()).map(|(signer, it)| {
+            self.setup.signer(keys::CLIENT).zip(self.light_client.as_ref()).map(|(signer, it)| {
                 let entropy = self.rng.random::<u64>() << 8 | member as u64;
-                Client::new(signer, it.latest().clone(), time, entropy)
+                Client::new(GroupId::ROOT, signer, it.latest().clone(), time, entropy)
             });
-        let record = if host.liar.is_some() { Arc::default() } else { self.record.clone() };
+        let record = if host.adversary.is_some() { Arc::default() } else { self.record.clone() };
         let (mut database, mut server) = (Database::default(), ServerInfo::default());
         if proxy.is_none() {
-            let door = NonZeroU64::MIN.saturating_add(host.boot << 16 | member as u64);
-            server.switchboard = database.redis.open_switchboard(door);
+            let sessions =
+                RedisSessions::new(NonZeroU64::MIN.saturating_add(host.boot << 16 | member as u64));
+            server.registry = sessions.registry.clone();
+            database = Database::new(sessions);
         }
-        let opened = Replica::open(
-            config,
-            make_engine,
-            Audited::new(database, record, self.setup.audits_tables),
-            disk,
-            || time,
-        );
+        let machine = Box::new(Audited::new(database, record, self.setup.audits_tables));
+        let opened = Replica::open(config, make_engine, machine, disk, &|| time);
         host.process = Some(Process::new(opened?, proxy, server, self.now));
         host.boot += 1;
         self.watch_clock(member, None);
         self.wake(member, Duration::ZERO);
-        self.tell_peers(member, Input::LinkUp, ClientInput::LinkUp);
-        (0..self.hosts()).for_each(|it| self.give_proxy(member, ClientInput::LinkUp(self.id(it))));
+        self.tell_peers(member, Event::LinkUp);
+        (0..self.hosts()).for_each(|it| self.give_proxy(member, Event::LinkUp(self.id(it))));
         Ok(())
     }
 
@@ -96,7 +96,7 @@ impl World {
         let host = &mut self.hosts[member];
         let mut process = host.process.take();
         host.disk.fail_after(Some(crash.disk_steps));
-        let mut workers = [Worker::Log, Worker::Snapshots];
+        let mut workers = [WorkerKind::Log, WorkerKind::Store];
         workers.shuffle(&mut self.rng);
         for worker in workers {
             while process.as_mut().is_some_and(|process| process.work(worker).is_some()) {}
@@ -106,29 +106,33 @@ impl World {
             host.disk.lose_power(&mut self.rng);
             self.reboot(member);
         } else {
-            self.tell_peers(member, Input::LinkDown, ClientInput::LinkDown);
+            self.tell_peers(member, Event::LinkDown);
         }
         for &connection in process.iter().flat_map(|process| process.connections.keys()) {
-            self.schedule(self.now + self.setup.latency, Event::Hangup(connection));
+            self.schedule(self.now + self.setup.latency, Occurrence::Hangup(connection));
         }
     }
 
-    fn tell_peers(
-        &mut self,
-        member: usize,
-        news: fn(PeerId) -> Input<Audited>,
-        for_proxies: fn(PeerId) -> ClientInput,
-    ) {
+    fn tell_peers(&mut self, member: usize, news: fn(MemberId) -> Event) {
         for peer in (0..self.hosts()).filter(|&peer| peer != member) {
             self.give(peer, news(self.id(member)));
-            self.give_proxy(peer, for_proxies(self.id(member)));
+            self.give_proxy(peer, news(self.id(member)));
         }
     }
 
-    /// Tells a member that it is about to be stopped.
+    /// Has a member hand over its lead, answer its requests and stop.
     pub fn retire(&mut self, member: usize) {
         self.note(("retire", member));
-        self.give(member, Input::Retire);
+        self.give(member, Event::Shutdown);
+    }
+
+    /// Keeps a member from executing anything for `span`, as a slow command does. Its ordering goes on.
+    pub fn stall_execution(&mut self, member: usize, span: Duration) {
+        self.note(("stall", member, span));
+        if let Some(process) = &mut self.hosts[member].process {
+            process.execution_resumes_at =
+                Instant::default() + (self.now - process.booted_at) + span;
+        }
     }
 
     /// Freezes or thaws a member. What is sent to it meanwhile waits.
@@ -144,7 +148,7 @@ impl World {
     pub fn set_link(&mut self, from: usize, to: usize, link: Link) {
         self.note(("link", from, to, (link.loss * 100.0) as u8, link.delay, link.jitter));
         let lifted = self.hosts[from].wires[to].set(link);
-        let is_on_link = |_: &_, event: &mut Event| matches!(*event, Event::Message { from: a, to: b, .. } if (a, b) == (from, to));
+        let is_on_link = |_: &_, event: &mut Occurrence| matches!(*event, Occurrence::Message { from: a, to: b, .. } if (a, b) == (from, to));
         if !lifted.is_zero() {
             for ((at, _), event) in Vec::from_iter(self.events.extract_if(.., is_on_link)) {
                 self.schedule(self.now.max(at.saturating_sub(lifted)), event);
@@ -193,29 +197,22 @@ impl World {
         self.is_up(member).then_some(self.hosts[member].boot)
     }
 
-    /// Hands a member a request, as a front door does.
-    pub fn submit(&mut self, member: usize, request: Request) -> Petition {
+    /// Hands a member a request, as a server does.
+    pub fn submit(&mut self, member: usize, request: Request) -> RequestTicket {
         let id = self.own_request_id();
         if let Request::Command(command) = &request {
             self.record().time.on_submitted(command);
         }
-        self.give(
-            member,
-            match request {
-                Request::Command(command) => Input::Command(id, command.into()),
-                Request::Query(query) => Input::Query(id, query.into()),
-                other => unreachable!("no door asks for {other:?}"),
-            },
-        );
-        Petition(member, id)
+        self.queue_input(member, Input::Request(id, request.into()));
+        RequestTicket { member, id }
     }
 
     /// Its reply, once.
     pub fn take_reply(
         &mut self,
-        Petition(member, id): Petition,
+        RequestTicket { member, id }: RequestTicket,
     ) -> Option<Result<Vec<u8>, RequestError>> {
-        self.hosts[member].process.as_mut()?.replies.remove(&id)
+        Some(self.hosts[member].process.as_mut()?.replies.remove(&id)?.map(machine_reply))
     }
 
     /// Far from the numbers that sessions use.
@@ -240,12 +237,12 @@ impl World {
 
     /// A running member's view.
     pub fn status(&self, member: usize) -> Option<Status> {
-        Some(self.hosts[member].process.as_ref()?.opened.replica.status())
+        Some(self.hosts[member].process.as_ref()?.replica().status())
     }
 
     /// The leader according to the member that has applied most.
     pub fn leader(&self) -> Option<usize> {
-        let honest = (0..self.hosts()).filter(|&host| !self.is_liar(host));
+        let honest = (0..self.hosts()).filter(|&host| !self.is_byzantine(host));
         let statuses = honest.filter_map(|member| self.status(member));
         let status = statuses.max_by_key(|status| status.applied)?;
         Some(status.members[status.leader?.index()].contact.id.0 as usize)
@@ -263,7 +260,7 @@ impl World {
     pub fn send(&mut self, connection: ConnectionId, bytes: impl Into<Vec<u8>>) {
         let (bytes, member) = (bytes.into(), self.clients[connection.0].member);
         let (at, size) = (self.now + Self::CLIENT_LATENCY, (bytes.len(), Priority::Bulk));
-        self.schedule_arrival(at, member, size, Event::Request(connection, bytes));
+        self.schedule_arrival(at, member, size, Occurrence::Request(connection, bytes));
     }
 
     /// Takes the bytes that have reached a client.

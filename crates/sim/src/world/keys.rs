@@ -1,7 +1,7 @@
 //! The keys of a simulated HotStuff cluster. Each is made from its holder's number.
 
-use hedgerow_consensus::{EngineKind, Realm, Signer};
-use hedgerow_replica::{Change, ClientKey, Contact, Lineup, Trust};
+use hedgerow_consensus::{EngineKind, Signer, SigningDomain};
+use hedgerow_replica::{ByzantineConfig, Change, ClientKey, Contact, ValidatorSet};
 
 use super::{CLUSTER, Setup, World};
 
@@ -9,13 +9,13 @@ const ADMINISTRATOR: usize = 254;
 pub(super) const CLIENT: usize = 255;
 
 impl Setup {
-    pub(super) fn realm(&self) -> Option<Realm> {
+    pub(super) fn domain(&self) -> Option<SigningDomain> {
         (self.engine == EngineKind::HotStuff)
-            .then_some(Realm { cluster: CLUSTER, scheme: self.scheme })
+            .then_some(SigningDomain { cluster: CLUSTER, scheme: self.scheme })
     }
 
     pub(super) fn signer(&self, holder: usize) -> Option<Signer> {
-        Some(Signer::new([holder as u8; 32], self.realm()?))
+        Some(Signer::new([holder as u8; 32], self.domain()?))
     }
 
     pub(super) fn with_key(&self, contact: Contact) -> Contact {
@@ -26,13 +26,13 @@ impl Setup {
         (0..self.members).map(|host| self.with_key(World::contact(host))).collect()
     }
 
-    pub(super) fn first_lineup(&self) -> Option<Lineup> {
+    pub(super) fn first_validator_set(&self) -> Option<ValidatorSet> {
         let client = ClientKey { name: "default".into(), key: self.signer(CLIENT)?.public_key() };
-        Some(Lineup {
+        Some(ValidatorSet {
             epoch: 1,
             voters: self.founders(),
             clients: vec![client],
-            ..Lineup::default()
+            ..ValidatorSet::default()
         })
     }
 
@@ -51,13 +51,18 @@ impl Setup {
 }
 
 impl World {
-    pub(super) fn trust_of(&self, member: usize) -> Option<Trust> {
-        let lineup = match member < self.setup.members {
-            true => self.setup.first_lineup()?,
-            false => self.lineage.as_ref()?.latest().clone(),
+    pub(super) fn byzantine_config_of(&self, member: usize) -> Option<ByzantineConfig> {
+        let validator_set = match member < self.setup.members {
+            true => self.setup.first_validator_set()?,
+            false => self.light_client.as_ref()?.latest().clone(),
         };
         let (rule, administrator) =
             (self.setup.commit_rule, self.setup.administrator()?.public_key());
-        Some(Trust { signer: self.setup.signer(member)?, rule, administrator, lineup })
+        Some(ByzantineConfig {
+            signer: self.setup.signer(member)?,
+            rule,
+            administrator,
+            validator_set,
+        })
     }
 }

@@ -1,20 +1,25 @@
 //! Hosts that come and go. A member's id is its host's number.
 
+use hedgerow_machine::RequestError;
 use hedgerow_replica::{
-    Change, Contact, Contacts, Fault, Input, PeerId, Refusal, RequestError, RequestId,
+    Change, Contact, Contacts, Event, Fault, MemberId, Operation, Refusal, Reply, Warrant,
 };
 
+use super::process::{Input, RequestId};
 use super::{Host, World};
 
 /// Names a request to a member.
 #[derive(Clone, Copy, Debug)]
-pub struct Petition(pub(super) usize, pub(super) RequestId);
+pub struct RequestTicket {
+    pub(super) member: usize,
+    pub(super) id: RequestId,
+}
 
 impl World {
     /// How the member on a host is known.
     pub fn contact(host: usize) -> Contact {
         Contact {
-            id: PeerId(host as u64),
+            id: MemberId(host as u64),
             name: format!("m{host}"),
             address: format!("host:{host}"),
             key: None,
@@ -28,12 +33,12 @@ impl World {
 
     /// The latest epoch that any member has entered.
     pub fn epoch(&self) -> u32 {
-        self.latest_roster.0
+        self.epoch
     }
 
-    /// Its voters and newcomers.
+    /// Its voters and learners.
     pub fn members(&self) -> Vec<usize> {
-        self.latest_roster.1.clone()
+        self.members.clone()
     }
 
     /// Adds a host with a blank disk, whose member is down. Returns its number.
@@ -50,30 +55,36 @@ impl World {
     }
 
     /// Hands a change to a member, which loses it if it is down.
-    pub fn ask_for(&mut self, member: usize, change: Change) -> Petition {
+    pub fn ask_for(&mut self, member: usize, change: Change) -> RequestTicket {
         self.note(("change", member, format!("{change:?}")));
         let id = self.own_request_id();
         let (change, epoch) =
             (self.setup.with_keys(change), self.status(member).map_or(0, |it| it.epoch));
-        let warrant =
-            self.setup.administrator().map(|it| (epoch, it.sign(&change.statement(epoch))));
-        self.give(member, Input::Change(id, change, warrant));
-        Petition(member, id)
+        let warrant = self
+            .setup
+            .administrator()
+            .map(|it| Warrant { epoch, signature: it.sign(&change.statement(epoch)) });
+        self.queue_input(member, Input::Request(id, Operation::Change(change, warrant)));
+        RequestTicket { member, id }
     }
 
     /// What has become of a change, if its member has said.
     pub fn verdict(
         &self,
-        Petition(member, id): Petition,
+        RequestTicket { member, id }: RequestTicket,
     ) -> Option<Result<Result<(), Refusal>, RequestError>> {
         let reply = self.hosts[member].process.as_ref()?.replies.get(&id)?;
-        Some(reply.clone().map(|reply| Refusal::check(&reply)))
+        Some(match reply {
+            Ok(Reply::Refused(refusal)) => Ok(Err(refusal.clone())),
+            Ok(_) => Ok(Ok(())),
+            Err(error) => Err(*error),
+        })
     }
 
     /// Whether a member has good cause to stop with `fault`, or not to start.
     pub(crate) fn excuses(&self, member: usize, fault: &Fault) -> bool {
         match fault {
-            _ if self.is_liar(member) => true,
+            _ if self.is_byzantine(member) => true,
             Fault::LostData => self.hosts[member].has_lost_data,
             Fault::Removed => !self.members().contains(&member),
             _ => false,
@@ -83,16 +94,19 @@ impl World {
     pub(super) fn follow(&mut self, member: usize, contacts: Contacts) {
         let before = std::mem::replace(&mut self.hosts[member].contacts, contacts.clone());
         for peer in contacts.peers.iter().filter(|peer| !before.peers.contains(peer)) {
-            self.give(member, Input::LinkUp(peer.id));
+            self.give(member, Event::LinkUp(peer.id));
         }
         if let Some(status) = self.status(member).filter(|status| status.epoch > self.epoch()) {
             let hosts = status.members.iter().map(|member| member.contact.id.0 as usize);
-            self.latest_roster = (status.epoch, hosts.collect());
+            self.watch_version(&status);
+            self.epoch = status.epoch;
+            self.members = hosts.collect();
         }
-        if let Some((lineage, process)) =
-            self.lineage.as_mut().zip(self.hosts[member].process.as_ref())
+        if let Some((light_client, process)) =
+            self.light_client.as_mut().zip(self.hosts[member].process.as_ref())
         {
-            let _ = lineage.follow(&process.opened.replica.handovers_after(lineage.latest().epoch));
+            let _ =
+                light_client.follow(&process.replica().proofs_after(light_client.latest().epoch));
         }
     }
 }

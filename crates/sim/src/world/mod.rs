@@ -1,14 +1,15 @@
 //! A cluster on a simulated clock, network and disk.
 
+mod byzantine;
 mod clocks;
 mod controls;
 mod identity;
 mod keys;
-mod liars;
 mod mail;
 mod membership;
 pub(crate) mod network;
 mod process;
+mod releases;
 mod setup;
 
 use std::collections::BTreeMap;
@@ -19,37 +20,38 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_disk::MemoryDirectory;
-use hedgerow_replica::{ClientId, Contacts, Input, Liar, Lineage, Priority};
+use hedgerow_machine::Version;
+use hedgerow_replica::{
+    Adversary, ClientId, Contacts, Event, Fault, GroupId, LightClient, Priority, WorkerKind,
+};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use siphasher::sip::SipHasher13;
 
 use self::clocks::Clocks;
 pub use self::controls::Crash;
-pub use self::membership::Petition;
+pub use self::membership::RequestTicket;
 pub use self::network::Link;
 use self::network::{Card, Wire, around};
-use self::process::{Channel, Process, Worker};
+pub use self::process::ConnectionId;
+use self::process::{Channel, Input, Process};
 pub use self::setup::{Setup, Tracer};
 use crate::Violation;
-use crate::audit::{Audited, Record, lock};
+use crate::audit::{Record, lock};
 
 const CLUSTER: u128 = 1;
 
 /// The longest that a member takes to notice an input. Inputs that come meanwhile share its turn.
 const REACTION_MAX: Duration = Duration::from_micros(30);
 
-/// Names a client's connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(pub(crate) usize);
-
+/// Something that is due at some time.
 #[derive(Debug, Hash)]
-enum Event {
+enum Occurrence {
     /// Something has reached a member, and has yet to pass its network card.
     Arrival {
         to: usize,
         size: (usize, Priority),
-        event: Box<Event>,
+        event: Box<Occurrence>,
     },
     Message {
         from: usize,
@@ -61,7 +63,7 @@ enum Event {
     Work {
         member: usize,
         boot: u64,
-        worker: Worker,
+        worker: WorkerKind,
     },
     Request(ConnectionId, Vec<u8>),
     Response(ConnectionId, Bytes),
@@ -72,15 +74,17 @@ enum Event {
 struct Host {
     /// The number of its member, which is its own unless it is a twin.
     identity: usize,
-    liar: Option<Liar>,
+    adversary: Option<Adversary>,
     process: Option<Process>,
     boot: u64,
+    /// The highest cluster version that its release supports.
+    release: Version,
     disk: MemoryDirectory,
     may_found: bool,
     /// Whether its disk was erased or rolled back.
     has_lost_data: bool,
     has_been_ready: bool,
-    /// Whether it lost data after it had been ready. A newcomer may start again on a blank disk.
+    /// Whether it lost data after it had been ready. A learner may start again on a blank disk.
     has_lost_promises: bool,
     /// Whether the operator never lets it found the cluster.
     is_founding_withheld: bool,
@@ -100,9 +104,10 @@ impl Host {
     fn new(identity: usize, sync_time: Duration, may_found: bool) -> Self {
         Self {
             identity,
-            liar: None,
+            adversary: None,
             process: None,
             boot: 0,
+            release: Version::LATEST,
             disk: MemoryDirectory::default(),
             may_found,
             has_lost_data: false,
@@ -133,12 +138,17 @@ pub struct World {
     rng: ChaCha8Rng,
     now: Duration,
     /// Ordered by time, and then by when they were scheduled.
-    events: BTreeMap<(Duration, u64), Event>,
+    events: BTreeMap<(Duration, u64), Occurrence>,
     scheduled: u64,
     hosts: Vec<Host>,
-    latest_roster: (u32, Vec<usize>),
+    /// The latest epoch that any member has entered, with its members and its version.
+    epoch: u32,
+    members: Vec<usize>,
+    version: Version,
+    /// A member whose release the cluster version has risen beyond.
+    left_behind: Option<usize>,
     /// Under HotStuff, what the administrator would know.
-    lineage: Option<Lineage>,
+    light_client: Option<LightClient>,
     client: ClientId,
     clients: Vec<ClientEnd>,
     record: Arc<Mutex<Record>>,
@@ -161,11 +171,14 @@ impl World {
             events: BTreeMap::new(),
             scheduled: 0,
             hosts: Vec::new(),
-            latest_roster: (1, Vec::from_iter(0..setup.members)),
-            lineage: setup
-                .first_lineup()
-                .zip(setup.realm())
-                .map(|(it, realm)| Lineage::new(it, realm)),
+            epoch: 1,
+            members: Vec::from_iter(0..setup.members),
+            version: Version::LATEST,
+            left_behind: None,
+            light_client: setup
+                .first_validator_set()
+                .zip(setup.domain())
+                .map(|(it, domain)| LightClient::new(it, domain)),
             client: setup
                 .signer(keys::CLIENT)
                 .map_or(ClientId(0), |it| ClientId::of(&it.public_key())),
@@ -196,8 +209,8 @@ impl World {
     }
 
     /// How long ago any member's disk last had anything to do.
-    pub(crate) fn disks_idle_for(&self) -> Duration {
-        let honest = self.hosts.iter().filter(|host| host.liar.is_none());
+    pub fn disks_idle_for(&self) -> Duration {
+        let honest = self.hosts.iter().filter(|host| host.adversary.is_none());
         let mut processes = honest.filter_map(|host| host.process.as_ref());
         if processes.any(Process::has_work) {
             Duration::ZERO
@@ -233,6 +246,11 @@ impl World {
         }
         if let Some(finding) = &record.time.finding {
             return Err(Violation::Time(finding.clone()));
+        }
+        if let Some(member) = self.left_behind {
+            return Err(Violation::Version(format!(
+                "it rose beyond the release of member {member}"
+            )));
         }
         match self.stops.first() {
             Some((member, why)) => Err(Violation::Invariant(format!("member {member} {why}"))),
@@ -277,14 +295,20 @@ impl World {
         }
     }
 
-    fn schedule(&mut self, at: Duration, event: Event) {
+    fn schedule(&mut self, at: Duration, event: Occurrence) {
         self.scheduled += 1;
         self.events.insert((at, self.scheduled), event);
     }
 
-    fn schedule_arrival(&mut self, at: Duration, to: usize, size: (usize, Priority), event: Event) {
+    fn schedule_arrival(
+        &mut self,
+        at: Duration,
+        to: usize,
+        size: (usize, Priority),
+        event: Occurrence,
+    ) {
         match self.setup.bandwidth {
-            Some(_) => self.schedule(at, Event::Arrival { to, size, event: event.into() }),
+            Some(_) => self.schedule(at, Occurrence::Arrival { to, size, event: event.into() }),
             None => self.schedule(at, event),
         }
     }
@@ -294,37 +318,41 @@ impl World {
         self.hosts[member].outgoing.pass(self.now, size, self.setup.bandwidth)
     }
 
-    fn happen(&mut self, event: Event) -> Option<ConnectionId> {
+    fn happen(&mut self, event: Occurrence) -> Option<ConnectionId> {
         self.note(&event);
         match event {
-            Event::Arrival { to, size, event } => {
+            Occurrence::Arrival { to, size, event } => {
                 let passed = self.hosts[to].incoming.pass(self.now, size, self.setup.bandwidth);
                 self.schedule(passed, *event);
             }
-            Event::Message { from, to, channel, bytes } => self.deliver((from, to), channel, bytes),
-            Event::Turn(member) => self.take_turn(member),
-            Event::Work { member, worker: Worker::Log, .. } if self.hosts[member].is_log_stuck => {}
-            Event::Work { member, boot, worker } if boot == self.hosts[member].boot => {
-                let (completion, more) = self.hosts[member].process.as_mut()?.work(worker)?;
+            Occurrence::Message { from, to, channel, bytes } => {
+                self.deliver((from, to), channel, bytes)
+            }
+            Occurrence::Turn(member) => self.take_turn(member),
+            Occurrence::Work { member, worker: WorkerKind::Log, .. }
+                if self.hosts[member].is_log_stuck => {}
+            Occurrence::Work { member, boot, worker } if boot == self.hosts[member].boot => {
+                let process = self.hosts[member].process.as_mut()?;
+                let (completion, more) = (process.work(worker)?, process.has_jobs(worker));
                 self.last_disk_work =
-                    if self.is_liar(member) { self.last_disk_work } else { self.now };
-                self.give(member, Input::Completion(completion));
+                    if self.is_byzantine(member) { self.last_disk_work } else { self.now };
+                self.give(member, Event::Completion(GroupId::ROOT, completion));
                 if more {
                     self.start_work(member, worker);
                 }
             }
-            Event::Work { .. } => {}
-            Event::Request(id, bytes) => {
+            Occurrence::Work { .. } => {}
+            Occurrence::Request(id, bytes) => {
                 let member = self.clients[id.0].member;
                 let connection = self.hosts[member].process.as_mut()?.connections.get_mut(&id)?;
                 connection.session.input().extend_from_slice(&bytes);
                 self.wake(member, Duration::ZERO);
             }
-            Event::Response(id, bytes) => {
+            Occurrence::Response(id, bytes) => {
                 self.clients[id.0].received.extend_from_slice(&bytes);
                 return Some(id);
             }
-            Event::Hangup(id) => {
+            Occurrence::Hangup(id) => {
                 self.clients[id.0].is_open = false;
                 return Some(id);
             }
@@ -332,7 +360,11 @@ impl World {
         None
     }
 
-    fn give(&mut self, member: usize, input: Input<Audited>) {
+    fn give(&mut self, member: usize, event: Event) {
+        self.queue_input(member, Input::Event(event));
+    }
+
+    fn queue_input(&mut self, member: usize, input: Input) {
         if let Some(process) = &mut self.hosts[member].process {
             process.inbox.push(input);
             self.wake(member, Duration::ZERO);
@@ -349,16 +381,16 @@ impl World {
             && at < process.next_turn
         {
             process.next_turn = at;
-            self.schedule(at, Event::Turn(member));
+            self.schedule(at, Occurrence::Turn(member));
         }
     }
 
-    fn start_work(&mut self, member: usize, worker: Worker) {
+    fn start_work(&mut self, member: usize, worker: WorkerKind) {
         let Host { sync_time, boot, .. } = self.hosts[member];
         let bytes = self.hosts[member].process.as_ref().map_or(0, |it| it.bytes_to_write(worker));
         let writing = Duration::from_secs_f64(bytes as f64 / self.setup.disk_bandwidth as f64);
         let done_at = self.now + writing + around(sync_time, &mut self.rng);
-        self.schedule(done_at, Event::Work { member, boot, worker });
+        self.schedule(done_at, Occurrence::Work { member, boot, worker });
     }
 
     fn take_turn(&mut self, member: usize) {
@@ -374,26 +406,39 @@ impl World {
         if process.paused {
             return;
         }
-        // Benchmarks send too many commands to remember them all.
-        let checker = self.setup.audits_tables.then_some(&*self.record);
-        let turn = process.take_turn(time, checker);
+        let turn = process.take_turn(time, &self.setup, &self.record);
         self.watch_clock(member, turn.first_reading);
         self.watch_identity(member);
         turn.contacts.into_iter().for_each(|contacts| self.follow(member, contacts));
-        for (to, bytes, priority) in turn.messages {
-            self.dispatch(member, to, bytes, priority);
+        for message in turn.messages {
+            self.dispatch(member, message);
         }
         for (connection, bytes) in turn.client_bytes {
             let departure = self.departure(member, (bytes.len(), Priority::Bulk));
-            self.schedule(departure + Self::CLIENT_LATENCY, Event::Response(connection, bytes));
+            self.schedule(
+                departure + Self::CLIENT_LATENCY,
+                Occurrence::Response(connection, bytes),
+            );
         }
         turn.started.into_iter().for_each(|worker| self.start_work(member, worker));
         self.wake(member, turn.sleep);
-        if let Some(fault) = turn.fault {
-            self.stops.extend(
-                (!self.excuses(member, &fault)).then(|| (member, format!("stopped: {fault}"))),
-            );
-            self.crash(member, Crash { disk_steps: 0, loses_power: false });
+        if let Some(outcome) = turn.outcome {
+            self.on_stopped(member, outcome);
+        }
+    }
+
+    fn on_stopped(&mut self, member: usize, outcome: Result<(), Fault>) {
+        self.crash(member, Crash { disk_steps: 0, loses_power: false });
+        match outcome {
+            // A learner may have come with an earlier release. Its operator does as it says.
+            Err(Fault::UnknownVersion { needed, .. }) if needed > self.release(member) => {
+                self.install(member, needed);
+                let _ = self.start(member);
+            }
+            Err(fault) if !self.excuses(member, &fault) => {
+                self.stops.push((member, format!("stopped: {fault}")))
+            }
+            _ => {}
         }
     }
 }

@@ -1,29 +1,30 @@
-//! One boot of one member: its replica, its workers' queues and its clients' sessions. Under
-//! HotStuff those go through a proxy, which lives and dies with the member beside it.
+//! One boot of one member: its driver, its workers' queues and its clients' sessions. Under HotStuff those go
+//! through a proxy with a driver of its own, which lives and dies with the member beside it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow::Request;
-use hedgerow_consensus::{AnyEngine, Instant};
+use hedgerow_consensus::Instant;
+use hedgerow_machine::{LogTime, Request, RequestError};
 use hedgerow_redis::{ServerInfo, Session};
 use hedgerow_replica::{
-    Client, ClientInput, ClientOutput, Completion, Contacts, Fault, Input, LogJob, LogTime, Opened,
-    Output, Priority, ReadJob, RequestError, RequestId, SnapshotJob, Time,
+    Answer, Client, ClientConnection, Completion, Contacts, Driver, Event, Fault, FoundersMet,
+    GroupId, Host, Job, MemberId, Opened, Operation, Priority, Replica, Reply, Time, ValidatorSet,
+    Worker, WorkerKind,
 };
 
-use super::ConnectionId;
-use crate::audit::{Audited, Record, lock};
-use crate::bugs::Planted;
+use super::setup::Setup;
+use crate::audit::{Record, lock};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Worker {
-    Log,
-    Snapshots,
-    Reader,
-}
+/// Names a client's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub(crate) usize);
+
+/// Names a request to a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RequestId(pub(super) u64);
 
 /// Who on a host sends to whom on another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,8 +34,22 @@ pub(super) enum Channel {
     ToProxy,
 }
 
-type Reply = Result<Vec<u8>, RequestError>;
+/// What waits for a member's next turn.
+pub(super) enum Input {
+    Event(Event),
+    Request(RequestId, Operation),
+}
 
+/// A message that a process has sent.
+pub(super) struct Outgoing {
+    /// A member's number, or for a proxy its host's.
+    pub(super) to: usize,
+    pub(super) channel: Channel,
+    pub(super) bytes: Bytes,
+    pub(super) priority: Priority,
+}
+
+/// A client's connection, at its member's end.
 pub(super) struct Connection {
     pub(super) session: Session,
     in_flight: VecDeque<RequestId>,
@@ -42,65 +57,167 @@ pub(super) struct Connection {
     next: Option<Request>,
 }
 
+/// A client of a HotStuff cluster, and what waits for its next turn.
+pub(super) struct Proxy {
+    driver: Driver<RequestId>,
+    pub(super) inbox: Vec<Event>,
+}
+
+/// A worker, and the jobs that wait for it.
+struct WorkQueue {
+    worker: Worker,
+    jobs: VecDeque<Job>,
+}
+
+/// A member that is running.
 pub(super) struct Process {
-    pub(super) opened: Opened<Planted<AnyEngine>, Audited>,
-    /// With its inbox.
-    pub(super) proxy: Option<(Client, Vec<ClientInput>)>,
+    driver: Driver<RequestId>,
+    pub(super) proxy: Option<Proxy>,
     server: Arc<ServerInfo>,
     pub(super) booted_at: Duration,
     pub(super) paused: bool,
     /// Whether its clock has ceased to be a guess.
     pub(super) knows_time: bool,
+    /// Whether it waits for its host to record that the founders have met.
     pub(super) has_met_founders: bool,
-    pub(super) inbox: Vec<Input<Audited>>,
+    /// Execution does nothing before then, by the process's own clock.
+    pub(super) execution_resumes_at: Instant,
+    pub(super) inbox: Vec<Input>,
     pub(super) next_turn: Duration,
     pub(super) connections: BTreeMap<ConnectionId, Connection>,
-    log_jobs: VecDeque<LogJob>,
-    snapshot_jobs: VecDeque<SnapshotJob<Audited>>,
-    read_jobs: VecDeque<ReadJob>,
+    /// In the order of their kinds.
+    queues: [WorkQueue; 3],
     requests: u64,
-    pub(super) replies: BTreeMap<RequestId, Reply>,
+    pub(super) replies: BTreeMap<RequestId, Result<Reply, RequestError>>,
 }
 
 /// What a turn of a process leads to.
 #[derive(Default)]
 pub(super) struct Turn {
-    pub(super) messages: Vec<((usize, Channel), Bytes, Priority)>,
+    pub(super) messages: Vec<Outgoing>,
     pub(super) client_bytes: Vec<(ConnectionId, Bytes)>,
     /// The workers that were idle and now have a job.
-    pub(super) started: Vec<Worker>,
+    pub(super) started: Vec<WorkerKind>,
     pub(super) contacts: Option<Contacts>,
-    pub(super) fault: Option<Fault>,
+    /// Why the member has stopped, if it has.
+    pub(super) outcome: Option<Result<(), Fault>>,
     pub(super) sleep: Duration,
     /// What the steady clock showed as it ceased to be a guess.
     pub(super) first_reading: Option<LogTime>,
 }
 
+/// The I/O of the member's driver or the proxy's, during one turn.
+struct TurnIo<'a> {
+    now: Instant,
+    setup: &'a Setup,
+    /// On which its messages go to members.
+    channel: Channel,
+    turn: &'a mut Turn,
+    queues: &'a mut [WorkQueue; 3],
+    replies: &'a mut BTreeMap<RequestId, Result<Reply, RequestError>>,
+    has_met_founders: &'a mut bool,
+    execution_resumes_at: &'a mut Instant,
+}
+
+impl Host for TurnIo<'_> {
+    type Caller = RequestId;
+
+    fn send(&mut self, to: MemberId, bytes: Bytes, priority: Priority) {
+        self.turn.messages.push(Outgoing {
+            to: to.0 as usize,
+            channel: self.channel,
+            bytes,
+            priority,
+        });
+    }
+
+    fn send_to_client(&mut self, to: ClientConnection, bytes: Bytes, priority: Priority) {
+        self.turn.messages.push(Outgoing {
+            to: to.0 as usize,
+            channel: Channel::ToProxy,
+            bytes,
+            priority,
+        });
+    }
+
+    fn set_contacts(&mut self, contacts: Contacts) {
+        // A proxy can reach every host.
+        if self.channel == Channel::Peer {
+            self.turn.contacts = Some(contacts);
+        }
+    }
+
+    fn start_job(&mut self, _: GroupId, job: Job) {
+        let jobs = &mut self.queues[job.worker() as usize].jobs;
+        self.turn.started.extend(jobs.is_empty().then_some(job.worker()));
+        jobs.push_back(job);
+    }
+
+    fn answer(&mut self, answer: Answer<RequestId>) {
+        self.replies.insert(answer.caller, answer.result);
+    }
+
+    fn record_founding(&mut self, _: GroupId, _: FoundersMet) {
+        *self.has_met_founders = true;
+    }
+
+    /// A proxy that restarts is given the administrator's validator set.
+    fn record_validators(&mut self, _: ValidatorSet) {}
+
+    fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant> {
+        if executed_bytes > 0 {
+            *self.execution_resumes_at =
+                (*self.execution_resumes_at).max(self.now + self.setup.batch_time);
+        }
+        let must_wait = *self.execution_resumes_at > self.now
+            || executed_bytes >= self.setup.limits.batch_bytes;
+        must_wait.then_some(*self.execution_resumes_at)
+    }
+
+    fn on_stopped(&mut self, _: GroupId, outcome: Result<(), Fault>) {
+        self.turn.outcome = Some(outcome);
+    }
+}
+
+/// The state machine's part of a reply. Other operations have none.
+pub(super) fn machine_reply(reply: Reply) -> Vec<u8> {
+    if let Reply::Machine(bytes) = reply { bytes } else { Vec::new() }
+}
+
 impl Process {
     pub(super) fn new(
-        opened: Opened<Planted<AnyEngine>, Audited>,
-        proxy: Option<Client>,
+        opened: Opened,
+        client: Option<Client>,
         server: ServerInfo,
         now: Duration,
     ) -> Self {
-        let (inbox, connections, log_jobs, snapshot_jobs, read_jobs, replies) = Default::default();
+        let mut driver = Driver::default();
+        driver.add_replica(opened.replica);
+        let proxy = client.map(|client| {
+            let mut driver = Driver::default();
+            driver.add_client(client);
+            Proxy { driver, inbox: Vec::new() }
+        });
         Self {
-            opened,
-            proxy: proxy.map(|proxy| (proxy, Vec::new())),
+            driver,
+            proxy,
             server: Arc::new(server),
             booted_at: now,
             paused: false,
             knows_time: false,
             has_met_founders: false,
-            inbox,
+            execution_resumes_at: Instant::default(),
+            inbox: Vec::new(),
             next_turn: Duration::MAX,
-            connections,
-            log_jobs,
-            snapshot_jobs,
-            read_jobs,
+            connections: BTreeMap::new(),
+            queues: opened.workers.map(|worker| WorkQueue { worker, jobs: VecDeque::new() }),
             requests: 0,
-            replies,
+            replies: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn replica(&self) -> &Replica {
+        self.driver.replica(GroupId::ROOT).expect("every process has a member")
     }
 
     pub(super) fn accept(&mut self, id: ConnectionId) {
@@ -108,82 +225,66 @@ impl Process {
         self.connections.insert(id, Connection { session, in_flight: VecDeque::new(), next: None });
     }
 
-    pub(super) fn take_turn(&mut self, time: Time, checker: Option<&Mutex<Record>>) -> Turn {
-        let (mut turn, replica) = (Turn::default(), &mut self.opened.replica);
-        let uptime = time.now - Instant::default();
-        for input in self.inbox.drain(..) {
-            replica.handle(time, input);
+    pub(super) fn take_turn(&mut self, time: Time, setup: &Setup, record: &Mutex<Record>) -> Turn {
+        let mut turn = Turn::default();
+        for input in std::mem::take(&mut self.inbox) {
+            match input {
+                Input::Event(event) => self.driver.handle(time, event),
+                Input::Request(id, operation) => {
+                    self.driver.request(time, GroupId::ROOT, operation, id)
+                }
+            }
             // A later input may correct it, but peers can have been told of it by then.
             if !self.knows_time && turn.first_reading.is_none() {
-                turn.first_reading = replica.clock_state().reading();
+                turn.first_reading = self.replica().clock_state().reading();
             }
         }
+        if let Some(Proxy { driver, inbox }) = &mut self.proxy {
+            inbox.drain(..).for_each(|event| driver.handle(time, event));
+        }
+        // Benchmarks send too many commands to remember them all.
+        self.submit_requests(time, setup.audits_tables.then_some(record));
+
+        let mut io = TurnIo {
+            now: time.now,
+            setup,
+            channel: Channel::Peer,
+            turn: &mut turn,
+            queues: &mut self.queues,
+            replies: &mut self.replies,
+            has_met_founders: &mut self.has_met_founders,
+            execution_resumes_at: &mut self.execution_resumes_at,
+        };
+        let member_due = self.driver.poll(time, &mut io);
+        io.channel = Channel::FromProxy;
+        let proxy_due = self.proxy.as_mut().and_then(|proxy| proxy.driver.poll(time, &mut io));
+        turn.sleep = member_due.into_iter().chain(proxy_due).min().unwrap_or(time.now) - time.now;
+        self.pass_replies(time.now - Instant::default(), &mut turn);
+        turn
+    }
+
+    /// Hands the sessions' requests to the proxy if there is one, and otherwise to the member.
+    fn submit_requests(&mut self, time: Time, record: Option<&Mutex<Record>>) {
+        let driver = self.proxy.as_mut().map_or(&mut self.driver, |proxy| &mut proxy.driver);
         for Connection { session, in_flight, next } in self.connections.values_mut() {
-            session.set_time(uptime);
+            session.set_time(time.now - Instant::default());
             while let Some(request) = next.take().or_else(|| session.next_request()) {
                 self.requests += 1;
                 let id = RequestId(self.requests);
                 in_flight.push_back(id);
-                if let (Request::Command(command), Some(record)) = (&request, checker) {
+                if let (Request::Command(command), Some(record)) = (&request, record) {
                     lock(record).time.on_submitted(command);
                 }
-                match (request, &mut self.proxy) {
-                    (Request::Command(it), None) => {
-                        replica.handle(time, Input::Command(id, it.into()))
-                    }
-                    (Request::Query(it), None) => replica.handle(time, Input::Query(id, it.into())),
-                    (Request::Command(it), Some((_, inbox))) => {
-                        inbox.push(ClientInput::Command(id, it.into()))
-                    }
-                    (Request::Query(it), Some((_, inbox))) => {
-                        inbox.push(ClientInput::Query(id, it.into()))
-                    }
-                    (other, _) => unreachable!("a session asked for {other:?}"),
-                }
+                driver.request(time, GroupId::ROOT, request.into(), id);
             }
         }
+    }
 
-        let mut wake_at = replica.poll(time, |output| match output {
-            _ if turn.fault.as_ref().is_some_and(|it| !matches!(it, Fault::Removed)) => {}
-            Output::Contacts(contacts) => turn.contacts = Some(contacts),
-            Output::Saved(..) => unreachable!("no backup is asked for"),
-            Output::Send(to, bytes, priority) => {
-                turn.messages.push(((to.0 as usize, Channel::Peer), bytes, priority))
-            }
-            Output::Tell(line, bytes, priority) => {
-                turn.messages.push(((line.0 as usize, Channel::ToProxy), bytes, priority))
-            }
-            Output::Reply(id, reply) => _ = self.replies.insert(id, reply),
-            Output::Log(job) => {
-                turn.started.extend(self.log_jobs.is_empty().then_some(Worker::Log));
-                self.log_jobs.push_back(job);
-            }
-            Output::Snapshot(job) => {
-                turn.started.extend(self.snapshot_jobs.is_empty().then_some(Worker::Snapshots));
-                self.snapshot_jobs.push_back(job);
-            }
-            Output::Read(job) => {
-                turn.started.extend(self.read_jobs.is_empty().then_some(Worker::Reader));
-                self.read_jobs.push_back(job);
-            }
-            Output::Stop(fault) => turn.fault = Some(fault),
-        });
-        if let Some((proxy, inbox)) = &mut self.proxy {
-            inbox.drain(..).for_each(|input| proxy.handle(time, input));
-            wake_at = wake_at.min(proxy.poll(time, |output| match output {
-                ClientOutput::Send(to, bytes, priority) => {
-                    turn.messages.push(((to.0 as usize, Channel::FromProxy), bytes, priority))
-                }
-                ClientOutput::Reply(id, reply) => _ = self.replies.insert(id, reply),
-                ClientOutput::Lineup(_) => {}
-            }));
-        }
-        turn.sleep = wake_at - time.now;
-
+    fn pass_replies(&mut self, uptime: Duration, turn: &mut Turn) {
         for (&id, Connection { session, in_flight, next }) in &mut self.connections {
             while let Some(reply) = in_flight.front().and_then(|id| self.replies.remove(id)) {
                 in_flight.pop_front();
-                session.on_reply(reply);
+                session.on_reply(reply.map(machine_reply));
             }
             // It may have held a request back for a reply, or have been woken.
             *next = session.next_request();
@@ -193,30 +294,28 @@ impl Process {
                 turn.client_bytes.push((id, session.output().split().freeze()));
             }
         }
-        turn
     }
 
-    /// Runs the worker's oldest job. Returns its completion, and whether more jobs wait.
-    pub(super) fn work(&mut self, worker: Worker) -> Option<(Completion<Audited>, bool)> {
-        let Opened { log, snapshots, .. } = &mut self.opened;
-        Some(match worker {
-            Worker::Log => (log.run(self.log_jobs.pop_front()?), !self.log_jobs.is_empty()),
-            Worker::Reader => (self.read_jobs.pop_front()?.run(), !self.read_jobs.is_empty()),
-            Worker::Snapshots => {
-                (snapshots.run(self.snapshot_jobs.pop_front()?), !self.snapshot_jobs.is_empty())
-            }
-        })
+    /// Runs the worker's oldest job, if it has any.
+    pub(super) fn work(&mut self, kind: WorkerKind) -> Option<Completion> {
+        let WorkQueue { worker, jobs } = &mut self.queues[kind as usize];
+        Some(worker.run(jobs.pop_front()?))
     }
 
-    pub(super) fn bytes_to_write(&self, worker: Worker) -> usize {
-        self.log_jobs.front().filter(|_| worker == Worker::Log).map_or(0, LogJob::bytes)
+    /// How much the worker's oldest job appends to the log.
+    pub(super) fn bytes_to_write(&self, kind: WorkerKind) -> usize {
+        self.queues[kind as usize].jobs.front().map_or(0, Job::log_bytes)
+    }
+
+    pub(super) fn has_jobs(&self, kind: WorkerKind) -> bool {
+        !self.queues[kind as usize].jobs.is_empty()
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.log_jobs.is_empty() || self.has_snapshot_work()
+        self.has_jobs(WorkerKind::Log) || self.has_snapshot_work()
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {
-        !(self.snapshot_jobs.is_empty() && self.read_jobs.is_empty())
+        self.has_jobs(WorkerKind::Store) || self.has_jobs(WorkerKind::Reader)
     }
 }

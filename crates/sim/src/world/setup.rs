@@ -1,7 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use hedgerow_consensus::{CommitRule, EngineKind, Scheme, Seat, Timing};
+use hedgerow_consensus::{CommitRule, EngineKind, QuorumConfig, Scheme, Timing};
 use hedgerow_replica::Limits;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -33,12 +33,14 @@ pub struct Setup {
     pub engine: EngineKind,
     /// For HotStuff.
     pub commit_rule: CommitRule,
-    /// Likewise.
+    /// What HotStuff's certificates are.
     pub scheme: Scheme,
     /// The usual time for a message to pass one way.
     pub latency: Duration,
     /// The usual time for a sync.
     pub sync_time: Duration,
+    /// How long execution rests after a batch, while ordering goes on.
+    pub batch_time: Duration,
     /// The bytes a second that each member can send, and receive.
     pub bandwidth: Option<u64>,
     /// The bytes a second that each member's log can take.
@@ -68,6 +70,7 @@ impl Setup {
             scheme: Scheme::Simulated,
             latency: Duration::from_micros(100),
             sync_time: Duration::from_micros(300),
+            batch_time: Duration::ZERO,
             bandwidth: None,
             disk_bandwidth: 500_000_000,
             hedge_delay: None,
@@ -92,6 +95,7 @@ impl Setup {
             seed: rng.random(),
             latency: Duration::from_micros(pick(rng, &[30, 200, 1_000, 5_000, 40_000])),
             sync_time: Duration::from_micros(pick(rng, &[100, 500, 3_000, 15_000])),
+            batch_time: Duration::from_micros(pick(rng, &[0, 0, 20, 1_000])),
             limits: Limits {
                 batch_bytes: pick(rng, &[100, 4 << 10]),
                 page_bytes: pick(rng, &[200, 4 << 10, 64 << 10]),
@@ -101,7 +105,7 @@ impl Setup {
                 checkpoint_bytes: pick(rng, &[40 << 10, 300 << 10, 64 << 20]),
                 unsaved_bytes: pick(rng, &[300, 1 << 20, 1 << 20]),
                 segment_bytes: pick(rng, &[12 << 10, 64 << 10]),
-                audit_interval: Duration::from_millis(pick(rng, &[100, 3_600_000])),
+                check_interval: Duration::from_millis(pick(rng, &[100, 3_600_000])),
             },
             bandwidth: rng.random_bool(0.2).then_some(2_000_000),
             hedge_delay: rng
@@ -118,11 +122,8 @@ impl Setup {
         rounds * (2 * self.latency + self.sync_time)
     }
 
-    /// Where a member sits among that many voters.
-    pub fn seat(&self, voters: usize) -> Seat {
-        match self.engine {
-            EngineKind::HotStuff => Seat::among_liars(0, voters, 0),
-            _ => Seat::new(0, voters),
-        }
+    /// The quorums among that many voters.
+    pub fn quorums(&self, voters: usize) -> QuorumConfig {
+        self.engine.quorums(0, voters, 0)
     }
 }

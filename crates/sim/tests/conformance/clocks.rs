@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hedgerow_replica::Change;
+use hedgerow_replica::{Change};
 use hedgerow_sim::{Arrivals, Crash, Link, Traffic, World};
 
 use super::local;
@@ -151,7 +151,7 @@ fn a_slow_link_that_pauses_for_a_round_trip_costs_no_quorum() {
 }
 
 #[test]
-fn a_newcomer_gets_its_vote_over_slow_links_while_writes_go_on() {
+fn a_learner_gets_its_vote_over_slow_links_while_writes_go_on() {
     let mut world = started(local(3));
     let new = world.add_host();
     world.ask_for(0, Change::Add(World::contact(new)));

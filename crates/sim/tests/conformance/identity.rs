@@ -1,6 +1,6 @@
 //! Founding, and volumes that go back to a snapshot.
 
-use hedgerow::Engine;
+use hedgerow_consensus::{EngineKind as Engine};
 use hedgerow_disk::MemoryDirectory;
 use hedgerow_replica::{Change, Fault};
 use hedgerow_sim::World;
@@ -69,7 +69,7 @@ fn a_rollback_that_no_member_of_the_quorum_has_seen_is_found_as_a_fork_or_borne_
     }
 }
 
-/// The newcomer has never heard the true disk, so the empty one is the first that it meets.
+/// The learner has never heard the true disk, so the empty one is the first that it meets.
 #[test]
 fn a_member_that_was_once_started_without_its_volume_is_well_again_with_it() {
     let mut world = World::new(local(5));

@@ -6,7 +6,7 @@ macro_rules! for_each_engine {
     ($($module:ident: $engine:ident $(and $more:ident)?),*) => {$(
         #[path = "."]
         mod $module {
-            use hedgerow::Engine;
+            use hedgerow_consensus::EngineKind as Engine;
             use hedgerow_sim::Setup;
 
             mod applications;
@@ -14,6 +14,7 @@ macro_rules! for_each_engine {
             mod identity;
             mod operations;
             mod stories;
+            mod upgrades;
             $(mod $more;)?
 
             /// As many members as bear the faults that a majority of `members` does.

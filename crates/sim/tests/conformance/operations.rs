@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow::Engine;
-use hedgerow_replica::{Change, Fault, HOTSTUFF_MEMBERS_MIN, Limits, PeerId, Refusal, RequestError};
+use hedgerow_consensus::{EngineKind as Engine};
+use hedgerow_machine::{RequestError};
+use hedgerow_replica::{Change, Fault, HOTSTUFF_MEMBERS_MIN, Limits, MemberId, Refusal};
 use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, World};
 use hedgerow_store::{Checkpointer, Options};
 
@@ -12,7 +13,7 @@ use super::local;
 use crate::common::*;
 
 fn remove(member: usize) -> Change {
-    Change::Remove(PeerId(member as u64))
+    Change::Remove(MemberId(member as u64))
 }
 
 fn change(
@@ -20,15 +21,15 @@ fn change(
     through: usize,
     change: Change,
 ) -> Result<Result<(), Refusal>, RequestError> {
-    let (epoch, petition) = (world.status(through).unwrap().epoch, world.ask_for(through, change));
-    until(world, |world| world.verdict(petition).is_some());
-    let verdict = world.verdict(petition).unwrap();
-    // Under HotStuff the voters have yet to sign the next lineup.
+    let (epoch, ticket) = (world.status(through).unwrap().epoch, world.ask_for(through, change));
+    until(world, |world| world.verdict(ticket).is_some());
+    let verdict = world.verdict(ticket).unwrap();
+    // Under HotStuff the voters have yet to sign the next validator set.
     until(world, |world| verdict != Ok(Ok(())) || world.status(through).is_none_or(|it| it.epoch > epoch));
     verdict
 }
 
-/// Returns the newcomer, which is down.
+/// Returns the learner, which is down.
 fn add(world: &mut World, through: usize) -> usize {
     let new = world.add_host();
     assert_eq!(change(world, through, Change::Add(World::contact(new))), Ok(Ok(())));
@@ -106,7 +107,7 @@ fn two_removals_at_once_never_pass_the_floor_even_when_they_are_repeated() {
     }
     assert_eq!(world.members().len(), floor);
     let last = world.members()[0];
-    let refusal = if is_signed { Refusal::TooFewSeats } else { Refusal::LastVoter };
+    let refusal = if is_signed { Refusal::TooFewVoters } else { Refusal::LastVoter };
     assert_eq!(change(&mut world, last, remove(last)), Ok(Err(refusal)));
 }
 
@@ -146,7 +147,7 @@ fn a_member_that_was_erased_helps_to_forget_nothing_and_is_rebuilt_once_a_quorum
     assert!(call(&mut world, 2, "GET key").starts_with("-CLUSTERDOWN "));
     assert!(!world.is_up(0) && matches!(world.start(0), Err(Fault::LostData)));
     let new = world.add_host();
-    let replace = Change::Replace(PeerId(0), World::contact(new));
+    let replace = Change::Replace(MemberId(0), World::contact(new));
     assert!(matches!(change(&mut world, 2, replace.clone()), Ok(Err(Refusal::NoQuorum { .. }))));
 
     world.set_links_of(1, Link::default());
@@ -159,7 +160,7 @@ fn a_member_that_was_erased_helps_to_forget_nothing_and_is_rebuilt_once_a_quorum
 }
 
 #[test]
-fn an_only_founder_or_a_newcomer_that_was_erased_never_starts_anew() {
+fn an_only_founder_or_a_learner_that_was_erased_never_starts_anew() {
     for victim in [0, 1] {
         let mut world = started(local(1));
         for _ in 0..2 {
@@ -238,7 +239,7 @@ fn writes_that_are_ordered_behind_a_change_run_once_and_in_order_or_fail_for_cer
 }
 
 #[test]
-fn a_newcomer_catches_up_over_a_slow_link_while_writes_go_on() {
+fn a_learner_catches_up_over_a_slow_link_while_writes_go_on() {
     let setup = local(3);
     let limits = Limits { checkpoint_bytes: 400 << 10, chunk_bytes: 4 << 10, ..setup.limits };
     let mut world = started(Setup { limits, audits_tables: false, ..setup });
@@ -315,7 +316,7 @@ fn a_member_whose_value_was_altered_or_has_rotted_is_found_unasked_and_stops() {
         let why = world.check().unwrap_err().to_string();
         assert!(why.contains("member 1") && why.contains(cause), "{why}");
         assert!(rots || matches!(world.start(1), Err(Fault::Diverged(_))));
-        let is_audited = |world: &World, member| world.status(member).unwrap().audited.is_some();
+        let is_audited = |world: &World, member| world.status(member).unwrap().checked.is_some();
         until(&mut world, |world| rots || (is_audited(world, 0) && is_audited(world, 2)));
         assert_eq!(call(&mut world, 0, "GET key"), "$8 precious");
     }
@@ -342,7 +343,7 @@ fn two_hundred_kills_under_load_leave_members_that_audit_alike() {
         world.run_for(5 * MS);
     }
     world.run_for(20 * SECOND);
-    let audited = [0, 1, 2].map(|member| world.status(member).unwrap().audited.unwrap());
+    let audited = [0, 1, 2].map(|member| world.status(member).unwrap().checked.unwrap());
     assert!(audited[0] > 200 && audited == [audited[0]; 3] && world.check().is_ok(), "{audited:?}");
 }
 
@@ -357,7 +358,7 @@ fn a_leader_that_is_told_to_stop_hands_over_at_once() {
 }
 
 #[test]
-fn a_newcomer_that_returns_far_behind_gets_no_vote_until_it_has_caught_up() {
+fn a_learner_that_returns_far_behind_gets_no_vote_until_it_has_caught_up() {
     let mut world = started(local(3));
     let new = add(&mut world, 0);
     world.start(new).unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hedgerow::Engine;
+use hedgerow_consensus::{EngineKind as Engine};
 use hedgerow_disk::{Directory, DiskError};
 use hedgerow_replica::{Fault, NO_QUORUM_TIMEOUT};
 use hedgerow_sim::{Crash, History, Link, Setup, Violation, Workload, World};
@@ -256,7 +256,7 @@ fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
 }
 
 #[test]
-fn a_copy_arrives_from_a_donor_whose_disk_is_slow() {
+fn a_copy_arrives_from_a_sender_whose_disk_is_slow() {
     let mut world = with_a_member_far_behind();
     world.crash(1, POWER_LOSS);
     world.set_sync_time(0, 2 * SECOND);
@@ -266,7 +266,7 @@ fn a_copy_arrives_from_a_donor_whose_disk_is_slow() {
 }
 
 #[test]
-fn a_donor_whose_store_has_rotted_passes_none_of_it_on() {
+fn a_sender_whose_store_has_rotted_passes_none_of_it_on() {
     let mut world = with_a_member_far_behind();
     world.crash(0, POWER_LOSS);
     rot(world.disk(0), ".trie", b"precious");
@@ -303,7 +303,7 @@ fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
     }
 }
 
-/// The donor trims its log many times meanwhile, so one checkpoint would be of no use by the end.
+/// The sender trims its log many times meanwhile, so one checkpoint would be of no use by the end.
 #[test]
 fn one_copy_over_a_slow_link_is_enough_while_writes_go_on() {
     let mut world = with_a_member_far_behind();
@@ -324,7 +324,7 @@ fn one_copy_over_a_slow_link_is_enough_while_writes_go_on() {
 }
 
 #[test]
-fn a_download_starts_over_when_its_donor_restarts() {
+fn a_download_starts_over_when_its_sender_restarts() {
     let mut world = with_a_member_far_behind();
     world.crash(1, POWER_LOSS);
     world.start(2).unwrap();

@@ -1,6 +1,7 @@
 //! What holds only where members believe each other.
 
-use hedgerow::{Engine, Request};
+use hedgerow_consensus::{EngineKind as Engine};
+use hedgerow_machine::{Request};
 use hedgerow_etcd::Op;
 use hedgerow_etcd::proto::{GrantRequest, LeaseRequest, LeaseResponse};
 use hedgerow_replica::{Change, Limits};
@@ -58,9 +59,9 @@ fn a_member_whose_disk_is_stuck_takes_its_clients_writes_only_up_to_its_backlog(
 
 
 fn seconds_left(world: &mut World, member: usize, request: Request) -> i64 {
-    let petition = world.submit(member, request);
+    let ticket = world.submit(member, request);
     world.run_for(100 * MS);
-    response::<LeaseResponse>(world.take_reply(petition).unwrap()).unwrap().ttl
+    response::<LeaseResponse>(world.take_reply(ticket).unwrap()).unwrap().ttl
 }
 
 fn ask() -> Request {

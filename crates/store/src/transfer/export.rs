@@ -8,8 +8,8 @@ use crate::{Checkpoint, Error};
 /// Comparing a bucket counts as this many bytes of a chunk, so that a chunk's work is bounded too.
 const BYTES_PER_BUCKET: usize = 32;
 
-/// A note that is not the checkpoint's own is sent in blocks of this size.
-const NOTE_BLOCK_BYTES: usize = 64 << 10;
+/// A metadata that is not the checkpoint's own is sent in blocks of this size.
+const METADATA_BLOCK_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 struct Encoder {
@@ -46,7 +46,7 @@ impl Encoder {
 enum Stage {
     /// At the start of the table with this index, or at a hash within it.
     Table(usize, Option<u64>),
-    Note(usize),
+    Metadata(usize),
     Done,
 }
 
@@ -60,7 +60,7 @@ pub struct Export {
     encoder: Encoder,
     has_table: fn(&str) -> bool,
     /// If it is set, it takes the place of the checkpoint's.
-    note: Option<Vec<u8>>,
+    metadata: Option<Vec<u8>>,
 }
 
 impl Export {
@@ -68,12 +68,12 @@ impl Export {
     pub fn new(checkpoint: Checkpoint) -> Self {
         let encoder = Encoder { unsent: FORMAT.stamp().into(), ..Encoder::default() };
         let stage = Stage::Table(0, None);
-        Self { base: None, target: checkpoint, stage, encoder, has_table: |_| true, note: None }
+        Self { base: None, target: checkpoint, stage, encoder, has_table: |_| true, metadata: None }
     }
 
-    /// Copies only the tables whose names `has_table` accepts, and gives the copy another `note`.
-    pub fn of_part(checkpoint: Checkpoint, has_table: fn(&str) -> bool, note: Vec<u8>) -> Self {
-        Self { has_table, note: Some(note), ..Self::new(checkpoint) }
+    /// Copies only the tables whose names `has_table` accepts, and gives the copy another `metadata`.
+    pub fn of_part(checkpoint: Checkpoint, has_table: fn(&str) -> bool, metadata: Vec<u8>) -> Self {
+        Self { has_table, metadata: Some(metadata), ..Self::new(checkpoint) }
     }
 
     /// The checkpoint that the present round leads to.
@@ -109,7 +109,7 @@ impl Export {
                 self.step_in_table(index, at)
             }
             Stage::Table(..) if Arc::ptr_eq(&latest.image, &self.target.image) => {
-                Ok(Stage::Note(0))
+                Ok(Stage::Metadata(0))
             }
             Stage::Table(..) => {
                 let sent = std::mem::replace(&mut self.target, latest.clone());
@@ -122,14 +122,14 @@ impl Export {
                 }
                 Ok(Stage::Table(0, None))
             }
-            Stage::Note(index) => {
-                let block = match &self.note {
-                    Some(note) => note.chunks(NOTE_BLOCK_BYTES).nth(index),
-                    None => self.target.image.note_block(index)?,
+            Stage::Metadata(index) => {
+                let block = match &self.metadata {
+                    Some(metadata) => metadata.chunks(METADATA_BLOCK_BYTES).nth(index),
+                    None => self.target.image.metadata_block(index)?,
                 };
                 let end = Item::End(self.encoder.checksum.value());
-                self.encoder.push(&block.map_or(end, |block| Item::Note(Bytes(block))));
-                Ok(if block.is_some() { Stage::Note(index + 1) } else { Stage::Done })
+                self.encoder.push(&block.map_or(end, |block| Item::Metadata(Bytes(block))));
+                Ok(if block.is_some() { Stage::Metadata(index + 1) } else { Stage::Done })
             }
             Stage::Done => Ok(Stage::Done),
         }

@@ -32,7 +32,7 @@ impl Import {
     pub(crate) fn feed(&mut self, chunk: &[u8]) -> Result<(), Error> {
         let mut bytes = std::mem::take(&mut self.unparsed);
         bytes.extend_from_slice(chunk);
-        let (mut rest, mut tables, mut note) = (&bytes[..], Vec::new(), Vec::new());
+        let (mut rest, mut tables, mut metadata) = (&bytes[..], Vec::new(), Vec::new());
         if !self.has_stamp
             && let Some(stamp) = rest.split_off(..Format::BYTES)
         {
@@ -42,16 +42,16 @@ impl Import {
         while self.has_stamp
             && let Some(item) = take_item(&mut rest)?
         {
-            self.accept(item, &mut tables, &mut note)?;
+            self.accept(item, &mut tables, &mut metadata)?;
         }
         bytes.drain(..bytes.len() - rest.len());
         self.unparsed = bytes;
-        if !(tables.is_empty() && note.is_empty()) {
-            let note = &mut &note[..];
+        if !(tables.is_empty() && metadata.is_empty()) {
+            let metadata = &mut &metadata[..];
             self.file.checkpoint(Update {
                 tables: &tables,
-                note,
-                keeps_note: true,
+                metadata,
+                keeps_metadata: true,
                 replay_from: 1,
             })?;
         }
@@ -62,7 +62,7 @@ impl Import {
         &mut self,
         body: &[u8],
         tables: &mut Vec<TableChanges>,
-        note: &mut Vec<u8>,
+        metadata: &mut Vec<u8>,
     ) -> Result<(), Error> {
         let item = postcard::from_bytes(body).ok().filter(|_| !self.is_whole);
         match item.ok_or(Error::BadTransfer("an item cannot be decoded"))? {
@@ -87,7 +87,7 @@ impl Import {
                 let hash = self.file.shape().hash(key);
                 overlay.expect("nothing else has it yet").overwrite(hash, (key, value));
             }
-            Item::Note(Bytes(block)) => note.extend_from_slice(block),
+            Item::Metadata(Bytes(block)) => metadata.extend_from_slice(block),
             Item::End(checksum) if checksum == self.checksum.value() => self.is_whole = true,
             Item::End(_) => return Err(Error::BadTransfer("it fails its checksum")),
         }
@@ -112,8 +112,13 @@ impl Import {
         if !self.is_whole {
             return Err(Error::BadTransfer("it was cut short"));
         }
-        let note = &mut io::empty();
-        match self.file.checkpoint(Update { tables: &[], note, keeps_note: true, replay_from }) {
+        let metadata = &mut io::empty();
+        match self.file.checkpoint(Update {
+            tables: &[],
+            metadata,
+            keeps_metadata: true,
+            replay_from,
+        }) {
             Ok(()) => Ok(self.file),
             Err(error) => self.discard().and(Err(error)),
         }

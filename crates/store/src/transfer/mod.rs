@@ -36,7 +36,7 @@ enum Item<'a> {
         clears: bool,
     },
     Change(Bytes<'a>, Option<Bytes<'a>>),
-    Note(Bytes<'a>),
+    Metadata(Bytes<'a>),
     /// The checksum of all items before this one.
     End(u32),
 }

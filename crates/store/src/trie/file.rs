@@ -17,7 +17,7 @@ use crate::{Error, Options};
 
 const FILE_NAME: &str = "store.trie";
 const DRAFT_NAME: &str = "store.tmp";
-const NOTE_BLOCK_BYTES: u64 = 256 << 10;
+const METADATA_BLOCK_BYTES: u64 = 256 << 10;
 
 pub(crate) struct TableChanges {
     pub(crate) name: String,
@@ -29,15 +29,15 @@ pub(crate) struct TableChanges {
 /// What makes one checkpoint into the next.
 pub(crate) struct Update<'a> {
     pub(crate) tables: &'a [TableChanges],
-    pub(crate) note: &'a mut dyn Read,
-    /// Whether `note` goes behind the old note, instead of in its place.
-    pub(crate) keeps_note: bool,
+    pub(crate) metadata: &'a mut dyn Read,
+    /// Whether `metadata` goes behind the old metadata, instead of in its place.
+    pub(crate) keeps_metadata: bool,
     pub(crate) replay_from: u64,
 }
 
 /// What an image had, and its successor does without.
 #[derive(Default)]
-struct Leavings {
+struct PendingFrees {
     image: Weak<Image>,
     blocks: Vec<Pointer>,
     /// The tops of whole tries.
@@ -48,7 +48,7 @@ pub(crate) struct TrieFile {
     file: Box<dyn File>,
     current: Arc<Image>,
     space: Option<Space>,
-    leavings: Leavings,
+    pending_frees: PendingFrees,
 }
 
 impl TrieFile {
@@ -109,7 +109,7 @@ impl TrieFile {
     ) -> Result<Self, DiskError> {
         let source = Arc::new(Source { directory, name, first_damage: OnceLock::new() });
         let current = Arc::new(Image::new(superblock, file.map()?, source)?);
-        Ok(Self { file, current, space: None, leavings: Leavings::default() })
+        Ok(Self { file, current, space: None, pending_frees: PendingFrees::default() })
     }
 
     /// Makes a draft the store.
@@ -143,11 +143,12 @@ impl TrieFile {
             Some(space) => space,
             unknown => unknown.insert(Space::survey(&old)?),
         };
-        std::mem::take(&mut self.leavings).free(&old, space)?;
+        std::mem::take(&mut self.pending_frees).free(&old, space)?;
 
-        let mut leavings = Leavings { image: Arc::downgrade(&old), ..Leavings::default() };
+        let mut pending_frees =
+            PendingFrees { image: Arc::downgrade(&old), ..PendingFrees::default() };
         let mut staging = Staging::new(&mut *self.file, space);
-        let catalogue = write(update, &old, &mut staging, &mut leavings);
+        let catalogue = write(update, &old, &mut staging, &mut pending_frees);
         let undone = catalogue.is_err().then_some(staging.written);
         space.end_checkpoint(undone);
         let catalogue = catalogue?;
@@ -163,7 +164,7 @@ impl TrieFile {
         // Even a full disk may not be retried from here, since either root could be the durable one.
         superblock.write(&mut *self.file).map_err(|error| Error::Stopped(error.to_string()))?;
         self.current = Arc::new(Image::new(superblock, self.file.map()?, old.source.clone())?);
-        self.leavings = leavings;
+        self.pending_frees = pending_frees;
         Ok(())
     }
 }
@@ -178,33 +179,35 @@ fn write(
     update: Update<'_>,
     image: &Image,
     staging: &mut Staging<'_>,
-    leavings: &mut Leavings,
+    pending_frees: &mut PendingFrees,
 ) -> Result<Pointer, DiskError> {
-    let Catalogue { mut tables, mut note } = image.catalogue.clone();
-    let replaced = &mut leavings.blocks;
+    let Catalogue { mut tables, mut metadata } = image.catalogue.clone();
+    let replaced = &mut pending_frees.blocks;
     replaced.extend(image.superblock.catalogue);
     for TableChanges { name, clears, overlay } in update.tables {
         let root = tables.entry(name.clone()).or_default();
         if *clears {
-            leavings.cleared.extend(std::mem::take(root).block);
+            pending_frees.cleared.extend(std::mem::take(root).block);
         }
         *root = Merge { image, staging, replaced, root: *root }.run(&overlay.sorted())?;
     }
-    if !update.keeps_note {
-        replaced.append(&mut note);
+    if !update.keeps_metadata {
+        replaced.append(&mut metadata);
     }
     let unreadable = |cause| DiskError::io("read the note for", image.path(), cause);
     let mut block = Vec::new();
-    while update.note.take(NOTE_BLOCK_BYTES).read_to_end(&mut block).map_err(unreadable)? > 0 {
-        note.push(staging.add(&[&block], Kind::Data)?);
+    while update.metadata.take(METADATA_BLOCK_BYTES).read_to_end(&mut block).map_err(unreadable)?
+        > 0
+    {
+        metadata.push(staging.add(&[&block], Kind::Data)?);
         block.clear();
     }
-    let catalogue = postcard::to_stdvec(&Catalogue { tables, note }).expect("it is plain data");
+    let catalogue = postcard::to_stdvec(&Catalogue { tables, metadata }).expect("it is plain data");
     let catalogue = staging.add(&[&catalogue], Kind::Data)?;
     staging.flush().map(|()| catalogue)
 }
 
-impl Leavings {
+impl PendingFrees {
     /// This waits for the next checkpoint, by when most readers have moved on.
     fn free(self, current: &Image, space: &mut Space) -> Result<(), DiskError> {
         space.unpin_the_dead();

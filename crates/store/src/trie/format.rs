@@ -62,7 +62,7 @@ impl Shape {
 pub(super) enum Kind {
     Node,
     Bucket,
-    /// A record, the catalogue or a part of the note.
+    /// A record, the catalogue or a part of the metadata.
     Data,
 }
 
@@ -120,8 +120,8 @@ pub(super) struct Root {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Catalogue {
     pub(super) tables: BTreeMap<String, Root>,
-    /// The blocks of the owner's note, in order.
-    pub(super) note: Vec<Pointer>,
+    /// The blocks of the owner's metadata, in order.
+    pub(super) metadata: Vec<Pointer>,
 }
 
 /// One key of a bucket, as stored.

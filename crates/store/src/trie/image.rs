@@ -56,12 +56,12 @@ impl Image {
         self.catalogue.tables.keys().map(String::as_str)
     }
 
-    pub(crate) fn note_block(&self, index: usize) -> Result<Option<&[u8]>, DiskError> {
-        self.catalogue.note.get(index).map(|&block| self.block(block)).transpose()
+    pub(crate) fn metadata_block(&self, index: usize) -> Result<Option<&[u8]>, DiskError> {
+        self.catalogue.metadata.get(index).map(|&block| self.block(block)).transpose()
     }
 
-    pub(crate) fn note_bytes(&self) -> u64 {
-        self.catalogue.note.iter().map(|block| u64::from(block.len)).sum()
+    pub(crate) fn metadata_bytes(&self) -> u64 {
+        self.catalogue.metadata.iter().map(|block| u64::from(block.len)).sum()
     }
 
     /// Whether equal pointers in the two images lead to the same bytes.
@@ -148,11 +148,11 @@ impl Image {
         &self,
         visit: &mut impl FnMut(Pointer, Kind) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
-        let Catalogue { tables, note } = &self.catalogue;
+        let Catalogue { tables, metadata } = &self.catalogue;
         self.superblock
             .catalogue
             .iter()
-            .chain(note)
+            .chain(metadata)
             .try_for_each(|&block| visit(block, Kind::Data))?;
         tables.values().try_for_each(|root| self.walk(root.block, visit))
     }

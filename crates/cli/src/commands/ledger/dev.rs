@@ -6,7 +6,7 @@ use hedgerow_ledger::rpc::Client;
 use hedgerow_ledger::{Charter, Genesis, Grant, Key, Kind, Stakeholder, Wallet};
 use hedgerow_net::free_ports;
 
-use super::arguments::Dev;
+use crate::arguments::ledger::Dev;
 
 use crate::listen::{ListenAddress, hold_ports};
 use crate::signal;

@@ -2,7 +2,7 @@ use anyhow::Error;
 use hedgerow_ledger::{Charter, Genesis};
 use hedgerow_settings::SettingsFile;
 
-use super::arguments::Init;
+use crate::arguments::ledger::Init;
 use crate::output::say;
 
 pub(super) fn run(init: Init) -> anyhow::Result<()> {

@@ -1,17 +1,17 @@
 //! `hedgerow ledger`: the payment network.
 
-mod arguments;
 mod dev;
 mod init;
 mod params;
 mod serve;
+#[cfg(feature = "sim")]
 mod sim;
 mod wallet;
 
 use anyhow::{Context, ensure};
 
-pub(crate) use self::arguments::Ledger;
-use self::arguments::Password;
+use crate::arguments::ledger::Ledger;
+use crate::arguments::ledger::Password;
 
 pub(crate) async fn run(command: Ledger) -> anyhow::Result<()> {
     match command {
@@ -20,6 +20,7 @@ pub(crate) async fn run(command: Ledger) -> anyhow::Result<()> {
         Ledger::Serve(it) => serve::run(it).await,
         Ledger::Wallet(it) => wallet::run(it).await,
         Ledger::Params(it) => params::run(&it),
+        #[cfg(feature = "sim")]
         Ledger::Sim(it) => sim::run(&it),
     }
 }

@@ -1,6 +1,6 @@
 use hedgerow_consensus::snow::Risk;
 
-use super::arguments::{Params, Snow};
+use crate::arguments::ledger::{Params, Snow};
 use crate::output::say;
 
 pub(super) fn run(params: &Params) -> anyhow::Result<()> {

@@ -1,8 +1,8 @@
 use anyhow::{Context, ensure};
-use hedgerow_ledger::{Home, Node};
+use hedgerow_ledger::{Node, ValidatorDirectory};
 use hedgerow_net::listen_as;
 
-use super::arguments::Serve;
+use crate::arguments::ledger::Serve;
 use crate::listen::ListenAddress;
 use crate::process::{clients_max, start_logging};
 use crate::supervisor::supervisor_gone;
@@ -11,7 +11,7 @@ use crate::{http, signal};
 pub(super) async fn run(serve: Serve) -> anyhow::Result<()> {
     start_logging((serve.log_level, serve.log_format), serve.supervised);
     let stop_requested = signal::stop_requested()?;
-    let (home, password) = (Home::read(&serve.dir)?, serve.password.read()?);
+    let (home, password) = (ValidatorDirectory::read(&serve.dir)?, serve.password.read()?);
     if let Some(address) = &serve.rpc {
         let advice = "give --rpc-password-file, or listen on loopback";
         let is_safe = password.is_some() || address.is_loopback().await?;

@@ -1,6 +1,6 @@
 use hedgerow_sim::ledger::{Report, Scenario};
 
-use super::arguments::{Sim, Snow};
+use crate::arguments::ledger::{Sim, Snow};
 use crate::commands::sim::play;
 
 pub(super) fn run(sim: &Sim) -> anyhow::Result<()> {
@@ -17,5 +17,5 @@ pub(super) fn run(sim: &Sim) -> anyhow::Result<()> {
             sum(|it| it.messages as usize),
         )
     };
-    play((&sim.seeds, false), |seed| hedgerow_sim::ledger::run(seed, scenario), replay, add_up)
+    play(&sim.seeds, false, |seed| hedgerow_sim::ledger::run(seed, scenario), replay, add_up)
 }

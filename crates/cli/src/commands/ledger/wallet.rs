@@ -10,7 +10,7 @@ use hedgerow_ledger::{
     Attempt, CoinState, Fate, Holdings, Key, Kind, Order, Outcome, Spender, Wallet,
 };
 
-use super::arguments::{self, WalletCommand};
+use crate::arguments::ledger::{self as arguments, WalletCommand};
 use crate::output::say;
 
 /// What the owner can do about the coins in each state but the free one.

@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, bail, ensure};
+use hedgerow_etcd::Error;
 use hedgerow_etcd::proto::{Login, RangeRequest, RangeResponse};
-use hedgerow_etcd::{Connection, Error};
+use hedgerow_server::etcd::Connection;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use crate::MemberId;
-use crate::quepaxa::fast_path::{Tally, vote_in};
+use crate::MemberIndex;
+use crate::quepaxa::fast_path::{FastPathVotes, vote_in};
 use crate::quepaxa::proposal::{FIRST_STEP, Proposal, Step};
 use crate::quepaxa::proposer::{Progress, Proposer};
 use crate::quepaxa::recorder::{Register, Summary};
@@ -84,7 +84,7 @@ impl State {
             let Some((asked, summary)) = self.recorders[at].replies[index].clone() else {
                 continue;
             };
-            match proposer.on_reply(MemberId(at as u8), asked, summary, QUORUM) {
+            match proposer.on_reply(MemberIndex(at as u8), asked, summary, QUORUM) {
                 Progress::Waiting if asked < step => self.recorders[at].replies[index] = None,
                 Progress::Waiting => {}
                 Progress::Advanced => return self.enter_step(index, Some(proposer)),
@@ -99,10 +99,10 @@ impl State {
 
     /// Plays a learner that hears every vote.
     fn count_votes(&mut self) {
-        let mut tally = Tally::default();
+        let mut tally = FastPathVotes::default();
         for (at, recorder) in self.recorders.iter().enumerate() {
             if let Some(value) = &recorder.vote
-                && tally.count(MemberId(at as u8), value, QUORUM)
+                && tally.count(MemberIndex(at as u8), value, QUORUM)
             {
                 self.decided |= 1 << value;
             }

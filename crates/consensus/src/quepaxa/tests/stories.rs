@@ -6,11 +6,11 @@ use crate::testing::{A, B, C, Cluster, Letter, among, cut};
 use crate::*;
 
 const WINDOW: u64 = 4;
-const NEXT: Position = WINDOW + 1;
+const NEXT: LogPosition = WINDOW + 1;
 
-fn engine(me: MemberId) -> QuePaxa {
+fn engine(me: MemberIndex) -> QuePaxa {
     let timing = Timing { window: WINDOW, forced_delay: None };
-    QuePaxa::new(Seat::new(me.index(), 3), timing, [me.0; 32])
+    QuePaxa::new(QuorumConfig::new(me.index(), 3), timing, [me.0; 32])
 }
 
 type Trio = Cluster<QuePaxa>;
@@ -18,7 +18,7 @@ type Trio = Cluster<QuePaxa>;
 impl Trio {
     /// A leads, and has the fast path.
     fn led_by_a() -> Self {
-        let mut trio = Self::new(3, |seat| engine(seat.me()));
+        let mut trio = Self::new(3, |quorums| engine(quorums.me()));
         trio.write(A, &cut(A, 1));
         trio.settle(&[A, B, C]);
         assert_eq!((trio[B].engine.leader(), trio[B].decided.len() as u64), (Some(A), WINDOW));
@@ -26,13 +26,13 @@ impl Trio {
     }
 
     /// Waits out the hedging delay of `me`.
-    fn hedge(&mut self, me: MemberId, pending: &Cut) {
+    fn hedge(&mut self, me: MemberIndex, pending: &Cut) {
         self.write(me, pending);
         assert!(self.wire.iter().all(|it| it.from != me), "{me:?} waits for its turn");
         self.expire(me);
     }
 
-    fn cut_at(&self, me: MemberId, slot: Position) -> Option<&Cut> {
+    fn cut_at(&self, me: MemberIndex, slot: LogPosition) -> Option<&Cut> {
         self[me].decided.get(&slot).map(|decision| &decision.cut)
     }
 }
@@ -113,7 +113,7 @@ fn a_reply_to_an_earlier_incarnation_is_not_counted() {
 #[test]
 fn a_read_drives_an_abandoned_slot_and_the_holes_below_it() {
     let mut trio = Trio::led_by_a();
-    assert_eq!(trio[B].engine.resolve(Mark((NEXT + 2).into())), Some(NEXT + 2));
+    assert_eq!(trio[B].engine.resolve(ReadIndex((NEXT + 2).into())), Some(NEXT + 2));
     trio.hedge(B, &Cut::default());
     trio.run(among(&[B, C]));
     assert!((NEXT..=NEXT + 2).all(|slot| trio.cut_at(B, slot) == Some(&Cut::default())));
@@ -128,14 +128,19 @@ fn a_barrier_answer_covers_a_slot_that_is_recorded_but_not_known_decided() {
     trio.run(among(&[A, B]));
     assert!(trio.cut_at(A, NEXT).is_some() && trio.cut_at(B, NEXT).is_none());
     trio.restart(B);
-    assert_eq!(trio[B].engine.touched(), Mark(NEXT.into()));
+    assert_eq!(trio[B].engine.read_index(), ReadIndex(NEXT.into()));
 }
 
-fn record(engine: &mut QuePaxa, write: u64, step: Step, priority: u64) -> Vec<Effect<QuePaxa>> {
+fn record(
+    engine: &mut QuePaxa,
+    write: u64,
+    step: Step,
+    priority: u64,
+) -> Vec<Effect<Message, <QuePaxa as Engine>::Record>> {
     let value = Value { cut: cut(A, priority), claim: None };
     let proposal = Proposal { priority: Priority::below_top(priority), value };
     let body = Body::Record { request: Request { incarnation: 1, step }, proposal };
-    let mut out = Outbox::new(WriteId(write));
+    let mut out = Effects::new(WriteId(write));
     engine.handle(A, Message { slot: 1, body }, &mut out);
     out.into_effects()
 }

@@ -6,7 +6,7 @@
 use stateright::{Checker, Model, Property};
 
 use crate::rabia::ballot::{Ballot, Outcome, Statement};
-use crate::{MemberId, Seat};
+use crate::{MemberIndex, QuorumConfig};
 
 struct Slot {
     size: usize,
@@ -24,8 +24,8 @@ impl Slot {
         &self,
         statements: impl Iterator<Item = (usize, &'a Statement<u8>)>,
     ) -> Ballot<u8> {
-        let (mut ballot, seat) = (Ballot::default(), Seat::new(0, self.size));
-        statements.for_each(|(from, it)| ballot.hear(seat, MemberId(from as u8), it.clone()));
+        let (mut ballot, quorums) = (Ballot::default(), QuorumConfig::new(0, self.size));
+        statements.for_each(|(from, it)| ballot.hear(quorums, MemberIndex(from as u8), it.clone()));
         ballot
     }
 
@@ -34,7 +34,7 @@ impl Slot {
         let at_step = |step| {
             let statements =
                 said.iter().enumerate().filter_map(|(by, it)| Some((by, it.get(step)?)));
-            self.ballot_that_hears(statements).outcome(Seat::new(0, self.size))
+            self.ballot_that_hears(statements).outcome(QuorumConfig::new(0, self.size))
         };
         let mut outcomes = Vec::from_iter((0..=2 * self.rounds).filter_map(at_step));
         outcomes.dedup();
@@ -68,7 +68,8 @@ impl Model for Slot {
         let statements = others.map(|from| (from, &said[from][step]));
         let mut ballot = self.ballot_that_hears(statements);
         ballot.say(own[step].clone());
-        let next = ballot.next(Seat::new(0, self.size), |round| coin >> (round - 1) & 1 == 1)?;
+        let next =
+            ballot.next(QuorumConfig::new(0, self.size), |round| coin >> (round - 1) & 1 == 1)?;
         let mut said = said.clone();
         said[me].push(next);
         said.sort_by_cached_key(|statements| postcard::to_stdvec(statements).unwrap());

@@ -6,7 +6,7 @@ use crate::testing::{A, B, C, Cluster, D, E, Letter, among, cut};
 use crate::*;
 
 fn cluster(size: usize) -> Cluster<Rabia> {
-    Cluster::new(size, |seat| Rabia::new(seat, Coin::new([0; 16], 1)))
+    Cluster::new(size, |quorums| Rabia::new(quorums, Coin::new([0; 16], 1)))
 }
 
 fn is_vote(letter: &Letter<Message>) -> bool {
@@ -52,20 +52,20 @@ fn a_member_that_has_decided_does_not_fall_silent() {
 
 #[test]
 fn the_survivors_know_the_value_that_the_coin_takes() {
-    let seat = Seat::new(0, 5);
+    let quorums = QuorumConfig::new(0, 5);
     let mut ballots = ['x', 'x', 'y', 'x', 'y'].map(|value| {
         let mut ballot = Ballot::default();
         ballot.say(Statement::Proposal(value));
         ballot
     });
-    let mut step = |index: usize, me: MemberId, heard: [MemberId; 3]| {
+    let mut step = |index: usize, me: MemberIndex, heard: [MemberIndex; 3]| {
         for from in heard {
             let statement = ballots[from.index()].said()[index].clone();
-            ballots[me.index()].hear(seat, from, statement);
+            ballots[me.index()].hear(quorums, from, statement);
         }
         let ballot = &mut ballots[me.index()];
-        ballot.say(ballot.next(seat, |_| true).unwrap());
-        ballot.outcome(seat)
+        ballot.say(ballot.next(quorums, |_| true).unwrap());
+        ballot.outcome(quorums)
     };
     step(0, A, [A, B, D]);
     let survivors = [B, C, E];
@@ -132,8 +132,8 @@ fn a_barrier_covers_a_slot_that_one_member_knows_to_be_decided_and_drives_it() {
     trio.run(|it| among(&[A, B])(it) && !(it.to == A && is_vote(it)) && it.message().is_some());
     trio.wire.clear();
     trio.restart(A);
-    let mark = trio[A].engine.touched().max(trio[C].engine.touched());
-    assert_eq!(trio[C].engine.resolve(mark), Some(1));
+    let read_index = trio[A].engine.read_index().max(trio[C].engine.read_index());
+    assert_eq!(trio[C].engine.resolve(read_index), Some(1));
     trio.settle(&[A, C]);
     assert_eq!(trio.cuts_of(C), [cut(B, 1)]);
 }

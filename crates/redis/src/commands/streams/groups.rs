@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use hedgerow::Table;
+use hedgerow_machine::Table;
 
 use super::{bound, id, ids};
 use crate::commands::Call;

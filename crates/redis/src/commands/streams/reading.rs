@@ -8,11 +8,11 @@ use crate::commands::Call;
 use crate::commands::popping::checked_timeout;
 use crate::commands::words::{integer, keyword};
 use crate::error::{CommandError, Outcome};
-use crate::guests::{Wait, Want};
 use crate::keyspace::Kind::Stream;
 use crate::keyspace::{Database, Delivery, Edit, Group, StreamId};
 use crate::number::parse_integer;
 use crate::program::push_item;
+use crate::registrations::{Wait, Want};
 use crate::resp::Reply;
 
 #[derive(Default)]

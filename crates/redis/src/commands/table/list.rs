@@ -1,4 +1,6 @@
-//! Every command.
+//! Every command. One that a later cluster version adds must say so in its `since`.
+
+use hedgerow_machine::Version;
 
 use super::SessionCommand::{
     self, Acl, Auth, Client, Config, Discard, Echo, Exec, Hello, Help, Info, Multi, Ping, Quit,
@@ -32,7 +34,16 @@ const fn command(name: &'static str, arity: i8, keys: Keys, handler: Handler) ->
         depth += (name.as_bytes()[at] == b'|') as usize;
         at += 1;
     }
-    Command { name, arity, keys, handler, effect: Effect::None, is_blocking: false, depth }
+    Command {
+        name,
+        arity,
+        keys,
+        handler,
+        effect: Effect::None,
+        is_blocking: false,
+        since: Version::V1,
+        depth,
+    }
 }
 
 const fn read(name: &'static str, arity: i8, keys: Keys, run: ReadFn<Database>) -> Command {
@@ -65,7 +76,7 @@ const fn blocking(command: Command) -> Command {
     Command { is_blocking: true, ..command }
 }
 
-/// The rules are held against each command that it calls.
+/// Each command that it calls is checked against the caller's rights.
 const fn script(name: &'static str, find: ScriptFn) -> Command {
     command(name, -3, counted(2), Handler::Script(find))
 }

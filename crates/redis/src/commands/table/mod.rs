@@ -6,6 +6,8 @@ mod list;
 
 use std::sync::LazyLock;
 
+use hedgerow_machine::Version;
+
 pub(crate) use self::keys::Keys;
 use self::list::GROUPS;
 use super::Call;
@@ -79,6 +81,8 @@ pub(crate) struct Command {
     pub(crate) handler: Handler,
     pub(crate) effect: Effect,
     pub(crate) is_blocking: bool,
+    /// The first cluster version that has it.
+    pub(crate) since: Version,
     /// How many words its name has.
     pub(crate) depth: usize,
 }
@@ -113,12 +117,24 @@ impl Command {
         self.subcommands().iter().find(is_named)
     }
 
-    /// The command that `words` call, if they are enough for it.
+    /// The command that `words` call under the latest version, if they are enough for it.
     pub(crate) fn resolve(words: &[&[u8]]) -> Result<&'static Self, CommandError> {
-        let mut command = find(words[0]).ok_or_else(|| CommandError::unknown_command(words))?;
+        Self::resolve_at(words, Version::LATEST)
+    }
+
+    /// The command that `words` call under `version`. One of a later version is refused exactly as a release
+    /// that lacks it would, since a script can see the difference.
+    pub(crate) fn resolve_at(
+        words: &[&[u8]],
+        version: Version,
+    ) -> Result<&'static Self, CommandError> {
+        let mut command = find(words[0])
+            .filter(|it| it.since <= version)
+            .ok_or_else(|| CommandError::unknown_command(words))?;
         if let (Handler::Subcommands(_), Some(word)) = (command.handler, words.get(1)) {
             command = command
                 .subcommand(word)
+                .filter(|it| it.since <= version)
                 .ok_or_else(|| CommandError::unknown_subcommand(command.name, word))?;
         }
         let needed = usize::from(command.arity.unsigned_abs());

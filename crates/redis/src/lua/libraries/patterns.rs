@@ -10,7 +10,7 @@ const DEPTH_MAX: usize = 200;
 enum End {
     Open,
     /// The capture is `()`, which stands for its place.
-    Position,
+    LogPosition,
     At(usize),
 }
 
@@ -112,7 +112,7 @@ impl<'a, 'run> Matcher<'a, 'run> {
             whole.filter(|_| self.captures.is_empty()).map(|(start, end)| (start, End::At(end)));
         let value = |&(start, end): &(usize, End)| match end {
             End::Open => Err("unfinished capture".into()),
-            End::Position => Ok(Data::count(start + 1)),
+            End::LogPosition => Ok(Data::count(start + 1)),
             End::At(end) => {
                 self.call.spend_on_value(end - start).map(|()| Data::text(&self.text[start..end]))
             }
@@ -136,7 +136,7 @@ impl<'a, 'run> Matcher<'a, 'run> {
             let (next, rest) = match pattern {
                 [] => return Ok(Some(at)),
                 b"$" => return Ok((at == self.text.len()).then_some(at)),
-                [b'(', b')', rest @ ..] => return self.open(at, End::Position, rest),
+                [b'(', b')', rest @ ..] => return self.open(at, End::LogPosition, rest),
                 [b'(', rest @ ..] => return self.open(at, End::Open, rest),
                 [b')', rest @ ..] => return self.close(at, rest),
                 [b'%', b'b', open, close, rest @ ..] => (self.balanced(at, *open, *close)?, rest),
@@ -235,7 +235,7 @@ impl<'a, 'run> Matcher<'a, 'run> {
                 self.call.spend((end - start) / 16)?;
                 Ok(self.text[at..].starts_with(&self.text[start..end]).then_some(at + end - start))
             }
-            Some((_, End::Position)) => Ok(None),
+            Some((_, End::LogPosition)) => Ok(None),
             _ => Err("invalid capture index".into()),
         }
     }

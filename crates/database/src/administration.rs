@@ -1,0 +1,119 @@
+//! The users and the quota, and the commands that only the administrator and the servers can make.
+//!
+//! ```text
+//! command:  1 | 0 | an AdminCommand, encoded with postcard
+//! ```
+
+use hedgerow_redis::{Logins, User, UserId};
+use serde::{Deserialize, Serialize};
+
+const HEADER: [u8; 2] = [1, 0];
+
+const USERS_MAX: usize = 4096;
+const USER_BYTES_MAX: usize = 2048;
+
+/// A command or query that no client's session can make.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AdminCommand {
+    /// Adds a user, or replaces the one of that name and logs its connections out.
+    SetUser(User),
+    /// Removes the user of that name.
+    RemoveUser(String),
+    /// Sets or lifts the quota.
+    SetQuota(Option<u64>),
+    /// A query for an [`Overview`], with all users or only the one of that name.
+    Show(Option<String>),
+}
+
+impl AdminCommand {
+    /// The bytes to propose, or to query with.
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, HEADER.to_vec()).expect("a command is plain data")
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes.strip_prefix(&HEADER)?).ok()
+    }
+}
+
+/// What an [`AdminCommand`] is answered with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overview {
+    /// The users that were asked for, with their ids.
+    pub users: Vec<(UserId, User)>,
+    /// Whether there are any users, shown or not.
+    pub has_users: bool,
+    /// Beyond this many bytes, commands that could add data are refused.
+    pub quota: Option<u64>,
+    /// The size of the keys and values, with a fixed amount for each key.
+    pub used_bytes: u64,
+}
+
+impl Overview {
+    /// Reads a reply, which may be a refusal.
+    pub fn decode(reply: &[u8]) -> Result<Self, String> {
+        postcard::from_bytes(reply)
+            .unwrap_or_else(|_| Err("the cluster holds no Redis keyspace".into()))
+    }
+}
+
+/// Who may log in, and how much may be stored.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Administration {
+    /// Ordered by id.
+    pub(crate) users: Vec<(UserId, User)>,
+    last_id: UserId,
+    pub(crate) quota: Option<u64>,
+}
+
+impl Administration {
+    pub(crate) fn logins(&self) -> Logins {
+        Logins { ids: self.users.iter().map(|(id, _)| *id).collect(), last_id: self.last_id }
+    }
+
+    pub(crate) fn apply(&mut self, command: &AdminCommand) -> Result<(), String> {
+        let mut remove =
+            |name: &str| self.users.extract_if(.., |(_, user)| user.name == name).count();
+        match command {
+            AdminCommand::SetUser(user) => {
+                if user.name.is_empty() || !user.name.bytes().all(|byte| byte.is_ascii_graphic()) {
+                    return Err("a user's name is ASCII, without spaces".into());
+                }
+                if postcard::to_stdvec(user).is_ok_and(|bytes| bytes.len() > USER_BYTES_MAX) {
+                    return Err("a user's name and prefixes are longer than 1,900 bytes".into());
+                }
+                if remove(&user.name) == 0 && self.users.len() == USERS_MAX {
+                    return Err(format!("a cluster has at most {USERS_MAX} users"));
+                }
+                self.last_id += 1;
+                self.users.push((self.last_id, user.clone()));
+            }
+            AdminCommand::RemoveUser(name) if remove(name) == 0 => {
+                return Err(format!("there is no user {name:?}"));
+            }
+            AdminCommand::SetQuota(quota) => self.quota = *quota,
+            AdminCommand::RemoveUser(_) | AdminCommand::Show(_) => {}
+        }
+        Ok(())
+    }
+
+    /// The reply to a command that has had this `outcome`.
+    pub(crate) fn reply(
+        &self,
+        command: &AdminCommand,
+        outcome: Result<(), String>,
+        used_bytes: u64,
+    ) -> Vec<u8> {
+        let is_shown = |user: &User| match command {
+            AdminCommand::Show(name) => name.as_ref().is_none_or(|name| *name == user.name),
+            _ => false,
+        };
+        let overview = Overview {
+            users: self.users.iter().filter(|(_, user)| is_shown(user)).cloned().collect(),
+            has_users: !self.users.is_empty(),
+            quota: self.quota,
+            used_bytes,
+        };
+        postcard::to_stdvec(&outcome.map(|()| overview)).expect("an overview is plain data")
+    }
+}

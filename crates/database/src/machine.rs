@@ -1,0 +1,150 @@
+//! The database as a node sees it.
+
+use std::io::{self, Cursor, Read};
+
+use hedgerow_machine::{Context, Environment, LogTime, StateMachine, Table};
+use hedgerow_redis::{Logins, Policy};
+
+use crate::administration::{AdminCommand, Administration};
+use crate::events::{Event, Listener, Usage};
+use crate::snapshot;
+
+/// Hands each request to the keyspace that its first bytes name, under the users' rights and the quota.
+/// The default one has no listener.
+#[derive(Default)]
+pub struct Database {
+    redis: hedgerow_redis::Keyspace,
+    etcd: hedgerow_etcd::Keyspace,
+    administration: Administration,
+    listener: Option<Box<dyn Listener>>,
+    /// The logins after each change that the listener has yet to hear of.
+    logins: Vec<Logins>,
+    /// Whether it has yet to hear of the usage.
+    has_usage_changed: bool,
+}
+
+impl Database {
+    /// An empty database, whose events go to `listener`.
+    pub fn new(listener: impl Listener) -> Self {
+        let mut database = Self::default();
+        database.redis.serve(listener.redis_server_id());
+        Self { listener: Some(Box::new(listener)), ..database }
+    }
+
+    /// The etcd keyspace, to look at.
+    pub fn etcd(&self) -> &hedgerow_etcd::Keyspace {
+        &self.etcd
+    }
+
+    fn used_bytes(&self) -> u64 {
+        self.redis.used_bytes() + self.etcd.used_bytes()
+    }
+
+    fn is_over_quota(&self) -> bool {
+        self.administration.quota.is_some_and(|quota| self.used_bytes() > quota)
+    }
+
+    fn usage(&self) -> Usage {
+        Usage {
+            quota: self.administration.quota,
+            redis_bytes: self.redis.used_bytes(),
+            etcd_bytes: self.etcd.used_bytes(),
+            redis_sizes: self.redis.sizes(),
+            has_users: !self.administration.users.is_empty(),
+        }
+    }
+}
+
+impl StateMachine for Database {
+    fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
+        self.has_usage_changed = true;
+        if hedgerow_etcd::Command::is_in(command) {
+            let room =
+                |quota: u64| quota.min(i64::MAX as u64) as i64 - self.redis.used_bytes() as i64;
+            self.etcd.set_room(self.administration.quota.map(room));
+            self.etcd.apply(command, context)
+        } else if let Some(command) = AdminCommand::decode(command) {
+            let outcome = self.administration.apply(&command);
+            self.logins.push(self.administration.logins());
+            self.administration.reply(&command, outcome, self.used_bytes())
+        } else {
+            let policy =
+                Policy { users: &self.administration.users, is_over_quota: self.is_over_quota() };
+            self.redis.apply(command, policy, context)
+        }
+    }
+
+    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
+        if hedgerow_etcd::Command::is_in(query) {
+            self.etcd.query(query, now)
+        } else if let Some(show @ AdminCommand::Show(_)) = AdminCommand::decode(query) {
+            self.administration.reply(&show, Ok(()), self.used_bytes())
+        } else {
+            // A query adds no data, so the quota does not concern it.
+            self.redis.query(
+                query,
+                Policy { users: &self.administration.users, is_over_quota: false },
+                now,
+            )
+        }
+    }
+
+    fn release_events(&mut self) {
+        let is_watched = self.listener.as_ref().is_some_and(|listener| listener.has_watchers());
+        let users = std::mem::take(&mut self.logins).into_iter().map(Event::UsersChanged);
+        let usage =
+            std::mem::take(&mut self.has_usage_changed).then(|| Event::Usage(self.usage().into()));
+        let redis = self.redis.take_events().into_iter().map(Event::Redis);
+        let etcd = self.etcd.take_events(is_watched).into_iter().map(Event::Etcd);
+        if let Some(listener) = &mut self.listener {
+            users.chain(redis).chain(etcd).chain(usage).for_each(|event| listener.on_event(&event));
+        }
+    }
+
+    fn snapshot(&self) -> Box<dyn Read + Send> {
+        Box::new(Cursor::new(self.digest()))
+    }
+
+    fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
+        let parts = snapshot::decode(snapshot)?;
+        self.etcd.restore(&mut &parts.etcd[..])?;
+        self.redis.restore(&mut &parts.redis[..])?;
+        self.administration = parts.administration;
+        self.logins.push(self.administration.logins());
+        self.has_usage_changed = true;
+        Ok(())
+    }
+
+    /// The snapshot is small, and equal states give equal ones.
+    fn digest(&self) -> Vec<u8> {
+        snapshot::encode(&self.etcd.digest(), &self.administration, &self.redis.snapshot())
+    }
+
+    fn tables(&mut self) -> Vec<(&str, &mut Table)> {
+        let mut tables = self.redis.tables();
+        tables.extend(self.etcd.tables());
+        tables
+    }
+
+    fn set_environment(&mut self, environment: Environment) {
+        self.redis.set_environment(environment);
+        self.etcd.set_environment(environment);
+    }
+
+    fn advance(&mut self, now: LogTime) {
+        self.redis.advance(now);
+        self.etcd.advance(now);
+        self.has_usage_changed = true;
+    }
+
+    fn next_deadline(&self) -> Option<LogTime> {
+        self.redis.next_deadline().into_iter().chain(self.etcd.next_deadline()).min()
+    }
+
+    fn is_overdue(&self, query: &[u8], now: LogTime) -> bool {
+        match hedgerow_etcd::Command::is_in(query) {
+            true => self.etcd.is_overdue(query, now),
+            false => self.redis.is_overdue(query, now),
+        }
+    }
+}

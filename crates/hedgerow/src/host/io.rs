@@ -1,0 +1,153 @@
+//! The real sockets, threads and files that a driver's outputs go to.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hedgerow_consensus::Instant;
+use hedgerow_net::{Mesh, Principal};
+use hedgerow_replica::{
+    Answer, ClientConnection, Contacts, Fault, FoundersMet, GroupId, Host, Job, KeyHolder,
+    MemberId, Operation, Priority, ValidatorSet,
+};
+use tokio::task::JoinSet;
+
+use super::admission::{Ticket, Window};
+use super::call::{Respond, WeakCalls};
+use super::chores;
+use super::clock::Clock;
+use super::workers::WorkerThread;
+use crate::cluster::{ClientDirectory, NodeDirectory, Settings};
+use crate::{Error, Timings};
+
+/// Execution lets ordering and the sockets have their turn after this long.
+const EXECUTION_TURN: Duration = Duration::from_millis(1);
+
+/// The files that a host was started from.
+pub(super) enum Directory {
+    Node(NodeDirectory),
+    /// The lock orders the writes, which other threads make.
+    Client {
+        settings: Settings,
+        files: Arc<Mutex<ClientDirectory>>,
+    },
+}
+
+/// Who waits for an operation.
+pub(super) struct Caller {
+    respond: Respond,
+    ticket: Option<Ticket>,
+    counts_as: Option<RequestKind>,
+}
+
+/// Which of a member's timings a request counts in.
+enum RequestKind {
+    Write,
+    Read,
+}
+
+impl Caller {
+    pub(super) fn new(operation: &Operation, respond: Respond, ticket: Option<Ticket>) -> Self {
+        let counts_as = match operation {
+            Operation::Command(_) => Some(RequestKind::Write),
+            Operation::Query(_) => Some(RequestKind::Read),
+            _ => None,
+        };
+        Self { respond, ticket, counts_as }
+    }
+}
+
+/// The I/O of a real process.
+pub(super) struct Io {
+    pub(super) directory: Directory,
+    pub(super) clock: Clock,
+    pub(super) mesh: Mesh,
+    pub(super) window: Window,
+    pub(super) workers: Vec<WorkerThread>,
+    pub(super) calls: WeakCalls,
+    pub(super) chores: JoinSet<()>,
+    pub(super) writes: Timings,
+    pub(super) reads: Timings,
+    /// When the poll that is under way began.
+    pub(super) polled_at: Instant,
+    /// Why the host stops, once it does.
+    pub(super) outcome: Option<Result<(), Error>>,
+}
+
+impl Directory {
+    pub(super) fn settings(&self) -> &Settings {
+        match self {
+            Self::Node(directory) => &directory.settings,
+            Self::Client { settings, .. } => settings,
+        }
+    }
+}
+
+impl Host for Io {
+    type Caller = Caller;
+
+    fn send(&mut self, to: MemberId, message: Bytes, priority: Priority) {
+        self.mesh.send(to.0, message, priority == Priority::Urgent);
+    }
+
+    fn send_to_client(&mut self, connection: ClientConnection, message: Bytes, priority: Priority) {
+        self.mesh.send_to_client(connection.0, message, priority == Priority::Urgent);
+    }
+
+    fn set_contacts(&mut self, Contacts { peers, refused, key_generations }: Contacts) {
+        let principal = |holder| match holder {
+            KeyHolder::Administrator => Principal::Administrator,
+            KeyHolder::Member(MemberId(id)) => Principal::Member(id),
+        };
+        let generations =
+            key_generations.into_iter().map(|(holder, oldest)| (principal(holder), oldest));
+        self.mesh.accept_only(generations.collect());
+        let routes = peers.into_iter().map(|peer| self.directory.settings().route_to(peer));
+        self.mesh.set_peers(routes.collect(), refused.into_iter().map(|id| id.0).collect());
+    }
+
+    fn start_job(&mut self, group: GroupId, job: Job) {
+        let worker = self.workers.iter().find(|worker| worker.runs(group, &job));
+        worker.expect("each replica comes with its workers").submit(job);
+    }
+
+    fn answer(&mut self, Answer { caller, result, elapsed }: Answer<Caller>) {
+        match caller.counts_as {
+            Some(RequestKind::Write) => self.writes.add(elapsed, result.is_err()),
+            Some(RequestKind::Read) => self.reads.add(elapsed, result.is_err()),
+            None => {}
+        }
+        let _ = caller.respond.send(result);
+        if let Some(ticket) = caller.ticket {
+            self.window.on_answered(ticket);
+        }
+    }
+
+    fn record_founding(&mut self, group: GroupId, met: FoundersMet) {
+        if let Directory::Node(directory) = &self.directory {
+            self.chores.spawn(chores::record_founding(
+                directory.clone(),
+                group,
+                met,
+                self.calls.clone(),
+            ));
+        }
+    }
+
+    fn record_validators(&mut self, validators: ValidatorSet) {
+        if let Directory::Client { files, .. } = &self.directory {
+            let files = files.clone();
+            tokio::task::spawn_blocking(move || chores::record_validators(&files, &validators));
+        }
+    }
+
+    fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant> {
+        // A turn always gets something done, however late it began.
+        let is_over = executed_bytes > 0 && self.clock.now() >= self.polled_at + EXECUTION_TURN;
+        is_over.then_some(self.polled_at)
+    }
+
+    fn on_stopped(&mut self, _: GroupId, outcome: Result<(), Fault>) {
+        self.outcome = Some(outcome.map_err(Error::from_fault));
+    }
+}

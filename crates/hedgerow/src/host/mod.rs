@@ -1,0 +1,266 @@
+//! The task that gives a [`Driver`] real time, real disks and a real network. A member and a client of a
+//! HotStuff cluster each run one.
+
+mod admission;
+mod call;
+mod chores;
+mod clock;
+mod io;
+mod workers;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hedgerow_consensus::Instant;
+use hedgerow_net::{AdminConnection, Mesh};
+use hedgerow_replica::{
+    ClientConnection, ClientId, ClientMessage, Driver, Event, GroupId, MemberId, Opened, Time,
+};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+pub(crate) use self::admission::Admission;
+pub(crate) use self::call::{Call, WeakCalls};
+pub(crate) use self::clock::Clock;
+use self::io::{Caller, Directory, Io};
+use self::workers::{Completions, Panicked, WorkerThread};
+use crate::admin::Service;
+use crate::cluster::{ClientDirectory, NodeDirectory};
+use crate::{Error, Status};
+
+/// The most inputs of one kind between two polls, so that none starves the others.
+const INPUTS_PER_TURN_MAX: usize = 1024;
+
+const ADMIN_CONNECTIONS_MAX: usize = 64;
+
+/// The way to a running host. It stops once every clone is dropped.
+#[derive(Clone, Debug)]
+pub(crate) struct Handle {
+    pub(crate) calls: mpsc::UnboundedSender<Call>,
+    pub(crate) admission: Admission,
+}
+
+/// A driver, its I/O, and the queues that feed it.
+pub(crate) struct HostTask {
+    driver: Driver<Caller>,
+    io: Io,
+    network: mpsc::Receiver<hedgerow_net::Event>,
+    calls: mpsc::UnboundedReceiver<Call>,
+    completions: mpsc::UnboundedReceiver<Result<Event, Panicked>>,
+    /// What each new worker reports to.
+    report_completion: Completions,
+    admin_connections: JoinSet<()>,
+}
+
+impl HostTask {
+    fn new(
+        directory: Directory,
+        clock: Clock,
+        mesh: Mesh,
+        network: mpsc::Receiver<hedgerow_net::Event>,
+    ) -> (Self, Handle) {
+        let (send_call, calls) = mpsc::unbounded_channel();
+        let (report_completion, completions) = mpsc::unbounded_channel();
+        let (admission, window) = admission::open();
+        let io = Io {
+            directory,
+            clock,
+            mesh,
+            window,
+            workers: Vec::new(),
+            calls: WeakCalls(send_call.downgrade()),
+            chores: JoinSet::new(),
+            writes: Default::default(),
+            reads: Default::default(),
+            polled_at: Instant::default(),
+            outcome: None,
+        };
+        let (driver, admin_connections) = (Driver::default(), JoinSet::new());
+        let task =
+            Self { driver, io, network, calls, completions, report_completion, admin_connections };
+        (task, Handle { calls: send_call, admission })
+    }
+
+    /// The host of a member whose replica has been opened with `clock`.
+    pub(crate) fn for_member(
+        directory: NodeDirectory,
+        clock: Clock,
+        opened: Opened,
+        endpoint: hedgerow_net::Endpoint,
+        listener: TcpListener,
+    ) -> Result<(Self, Handle), Error> {
+        let me = directory.me.id;
+        let (mesh, network) = Mesh::start(endpoint, listener);
+        let (mut task, handle) = Self::new(Directory::Node(directory), clock, mesh, network);
+        for worker in opened.workers {
+            task.io.workers.push(WorkerThread::spawn(
+                GroupId::ROOT,
+                worker,
+                task.report_completion.clone(),
+            )?);
+        }
+        task.driver.add_replica(opened.replica);
+        task.io.chores.spawn(chores::announce_keys(
+            me,
+            task.io.mesh.endpoint(),
+            task.io.calls.clone(),
+        ));
+        Ok((task, handle))
+    }
+
+    /// The host of a client of a HotStuff cluster.
+    pub(crate) fn for_client(directory: ClientDirectory) -> Result<(Self, Handle), Error> {
+        let clock = Clock::start();
+        let (mesh, network) = Mesh::dial_only(directory.endpoint()?);
+        let (signer, validators) = (directory.signer.clone(), directory.validator_set());
+        let client = hedgerow_replica::Client::new(
+            GroupId::ROOT,
+            signer,
+            validators,
+            clock.read(),
+            rand::random(),
+        );
+        let settings = directory.settings.clone();
+        let directory = Directory::Client { settings, files: Arc::new(Mutex::new(directory)) };
+        let (mut task, handle) = Self::new(directory, clock, mesh, network);
+        task.driver.add_client(client);
+        Ok((task, handle))
+    }
+
+    /// Runs the host on the current Tokio runtime. The channel tells why it has stopped, once it has let go of
+    /// the port and the directory.
+    pub(crate) fn spawn(self) -> watch::Receiver<Option<Result<(), Error>>> {
+        let (report, outcome) = watch::channel(None);
+        tokio::spawn(async move { report.send(Some(self.run().await)) });
+        outcome
+    }
+
+    async fn run(mut self) -> Result<(), Error> {
+        let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        // The first poll says which keys are refused, so it comes before any connection is served.
+        let outcome = loop {
+            let wake_at = self.poll();
+            if let Some(outcome) = self.io.outcome.take() {
+                break outcome;
+            }
+            if wake_at <= self.io.polled_at {
+                tokio::task::yield_now().await;
+            } else {
+                self.io.clock.ring_by(timer.as_mut(), wake_at);
+                tokio::select! {
+                    biased;
+                    Some(done) = self.completions.recv() => self.on_completion(self.io.clock.read(), done),
+                    Some(event) = self.network.recv() => self.on_network(self.io.clock.read(), event),
+                    call = self.calls.recv() => self.on_call(self.io.clock.read(), call),
+                    () = &mut timer => {}
+                }
+            }
+            self.take_ready_inputs();
+            if let Some(outcome) = self.io.outcome.take() {
+                break outcome;
+            }
+        };
+        self.close(outcome).await
+    }
+
+    fn poll(&mut self) -> Instant {
+        let time = self.io.clock.read();
+        self.io.polled_at = time.now;
+        self.io.window.set_round_time(self.driver.round_time(GroupId::ROOT));
+        self.driver.poll(time, &mut self.io).unwrap_or(time.now)
+    }
+
+    async fn close(mut self, outcome: Result<(), Error>) -> Result<(), Error> {
+        drop(self.calls);
+        drop(self.driver);
+        self.admin_connections.shutdown().await;
+        self.io.chores.shutdown().await;
+        self.io.mesh.close().await;
+        for worker in self.io.workers {
+            worker.finish().await;
+        }
+        match &self.io.directory {
+            Directory::Node(directory) => outcome.map_err(|error| directory.with_remedy(error)),
+            Directory::Client { .. } => outcome,
+        }
+    }
+
+    /// Everything that is ready goes in before one poll, which is what makes batches grow.
+    fn take_ready_inputs(&mut self) {
+        let time = self.io.clock.read();
+        while let Ok(done) = self.completions.try_recv() {
+            self.on_completion(time, done);
+        }
+        for _ in 0..INPUTS_PER_TURN_MAX {
+            let Ok(event) = self.network.try_recv() else { break };
+            self.on_network(time, event);
+        }
+        for _ in 0..INPUTS_PER_TURN_MAX {
+            let Ok(call) = self.calls.try_recv() else { break };
+            self.on_call(time, Some(call));
+        }
+    }
+
+    fn on_completion(&mut self, time: Time, done: Result<Event, Panicked>) {
+        match done {
+            Ok(completion) => self.driver.handle(time, completion),
+            Err(Panicked) => self.io.outcome = Some(Err(Error::Panicked)),
+        }
+    }
+
+    fn on_network(&mut self, time: Time, event: hedgerow_net::Event) {
+        use hedgerow_net::Event as Network;
+
+        let event = match event {
+            Network::Message(from, bytes) => Event::Message(MemberId(from), bytes),
+            Network::LinkUp(peer) => Event::LinkUp(MemberId(peer)),
+            Network::LinkDown(peer) => Event::LinkDown(MemberId(peer)),
+            Network::Dismissed(by) => Event::Dismissed(MemberId(by)),
+            Network::Client { connection, client, message } => Event::Client(ClientMessage {
+                connection: ClientConnection(connection),
+                client: ClientId(client),
+                bytes: message,
+            }),
+            Network::Admin(connection) => return self.serve_administrator(connection),
+        };
+        self.driver.handle(time, event);
+    }
+
+    fn serve_administrator(&mut self, connection: Box<AdminConnection>) {
+        while self.admin_connections.try_join_next().is_some() {}
+        if self.admin_connections.len() < ADMIN_CONNECTIONS_MAX {
+            let service =
+                Service::new(self.io.calls.clone(), self.io.directory.settings().hash_key());
+            self.admin_connections.spawn(async { _ = service.run(connection).await });
+        }
+    }
+
+    /// `None` means that every handle has been dropped.
+    fn on_call(&mut self, time: Time, call: Option<Call>) {
+        let replica = self.driver.replica(GroupId::ROOT);
+        match call {
+            Some(Call::Request { operation, respond, ticket }) => {
+                let caller = Caller::new(&operation, respond, ticket);
+                self.driver.request(time, GroupId::ROOT, operation, caller);
+            }
+            Some(Call::EpochChangeProofs { after_epoch, respond }) => {
+                let _ = respond
+                    .send(replica.map(|it| it.proofs_after(after_epoch)).unwrap_or_default());
+            }
+            Some(Call::Status(respond)) => {
+                if let (Some(replica), Directory::Node(directory)) = (replica, &self.io.directory) {
+                    let (writes, reads) = (self.io.writes.clone(), self.io.reads.clone());
+                    let _ = respond.send(Status {
+                        writes,
+                        reads,
+                        ..Status::new(directory, replica.status())
+                    });
+                }
+            }
+            Some(Call::Found(group)) => self.driver.handle(time, Event::Found(group)),
+            Some(Call::Stop) => self.driver.handle(time, Event::Shutdown),
+            None => self.io.outcome = Some(Ok(())),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! What a replicated state machine is written against: the [`StateMachine`] trait, the [`Context`]
+//! of a command, and [`Table`]s. It knows nothing of consensus, sockets or an async runtime.
+//!
+//! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
+
+#![warn(clippy::disallowed_methods)]
+
+mod context;
+mod log_time;
+mod machine;
+mod request;
+mod version;
+
+pub use context::{Context, Environment};
+pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
+pub use log_time::LogTime;
+pub use machine::{StateMachine, StatePart, unless_damaged};
+pub use request::{COMMAND_BYTES_MAX, Request, RequestError};
+pub use version::Version;

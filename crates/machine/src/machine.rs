@@ -1,0 +1,98 @@
+use std::io::{self, Read};
+
+use hedgerow_store::Table;
+
+use crate::context::{Context, Environment};
+use crate::log_time::LogTime;
+
+/// The state that a cluster replicates.
+///
+/// Every member applies the same commands in the same order, so [`apply`](Self::apply) and
+/// [`advance`](Self::advance) must be deterministic: no clocks, no I/O, and no randomness or
+/// iteration order but the [`Context`]'s. The machine stores nothing itself. At each start it is
+/// rebuilt from its last checkpoint and the commands since.
+///
+/// A checkpoint saves a machine's [`snapshot`](Self::snapshot) whole, and of its
+/// [`tables`](Self::tables) only what has changed. So keep a large state in tables.
+///
+/// Under HotStuff members sign their replies and their snapshots, so equal states must give equal
+/// bytes there too.
+///
+/// A panic in `apply` repeats on every member at every restart. Answer a bad command with an
+/// error reply instead.
+pub trait StateMachine: Send + 'static {
+    /// Runs a command, and returns its reply.
+    fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8>;
+
+    /// Lets out what commands have produced besides their replies, such as messages to this
+    /// member's clients. [`apply`](Self::apply) and [`advance`](Self::advance) may have read a
+    /// damaged block, so they only collect those. The node calls this once it knows that they have
+    /// not, and before it sends their replies. It must not change the replicated state.
+    fn release_events(&mut self) {}
+
+    /// Answers a query. `now` is at least the time of the last command.
+    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8>;
+
+    /// Freezes all the state that is not in tables. The result is read on another thread while
+    /// commands go on, so a large state should share its data with it rather than copy it. Its
+    /// bytes are held in memory until they are saved.
+    fn snapshot(&self) -> Box<dyn Read + Send>;
+
+    /// Replaces that state with what a [`snapshot`](Self::snapshot) of any member yielded. The
+    /// bytes have passed their checksum. The tables are replaced afterwards.
+    fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()>;
+
+    /// The machine's tables, always the same ones, each under a name of its own. They start as
+    /// `Table::default()`; the node fills them from its store, and they must stay where they are.
+    ///
+    /// Tables may be larger than memory. If reading one meets damage, go on in any way that does
+    /// not panic: the node stops before any reply or change that followed gets out.
+    fn tables(&mut self) -> Vec<(&str, &mut Table)> {
+        Vec::new()
+    }
+
+    /// Stands for the state that is not in tables when members compare their states, as they do
+    /// their tables. Equal states must give equal bytes: a member that differs from a quorum stops.
+    fn digest(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Tells the machine what holds for the calls that follow, for those that have no [`Context`].
+    /// The node keeps it, and tells it again after a restore, so it belongs in no snapshot.
+    fn set_environment(&mut self, environment: Environment) {
+        let _ = environment;
+    }
+
+    /// Tells the time before each batch of commands. Whatever is due by `now` happens here.
+    fn advance(&mut self, now: LogTime) {
+        let _ = now;
+    }
+
+    /// When [`advance`](Self::advance) next has work. An idle cluster calls it soon after that.
+    fn next_deadline(&self) -> Option<LogTime> {
+        None
+    }
+
+    /// Whether the answer to `query` would change if time advanced to `now`. If so, the query
+    /// waits until it has. Asked only once [`next_deadline`](Self::next_deadline) has passed.
+    fn is_overdue(&self, query: &[u8], now: LogTime) -> bool {
+        let _ = (query, now);
+        true
+    }
+}
+
+/// Selects a part of a machine's state, for those who may not see the rest. A machine that is
+/// restored from it has that part, and is otherwise in its initial state.
+#[derive(Clone, Copy, Debug)]
+pub struct StatePart {
+    /// Whether the table of that name belongs to the part.
+    pub has_table: fn(&str) -> bool,
+    /// Turns a [`snapshot`](StateMachine::snapshot) into one that has nothing but the part.
+    pub snapshot: fn(&mut dyn Read) -> io::Result<Vec<u8>>,
+}
+
+/// The value of a read of a [`Table`], or the default if it met damage. A machine may go on with
+/// that, since the node stops before anything that follows gets out.
+pub fn unless_damaged<T: Default, E>(read: Result<T, E>) -> T {
+    read.unwrap_or_default()
+}

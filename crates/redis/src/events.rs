@@ -1,0 +1,131 @@
+//! What commands have for this member's own clients, besides their replies. None of it is replicated.
+//!
+//! A command may have read a damaged block, which the node finds out only after it. So commands only
+//! collect their events, and the node lets them out with the replies.
+
+use foldhash::HashMap;
+
+use crate::registration::{Registration, ServerId};
+use crate::resp::Reply;
+
+/// A subscriber that leaves this much unread is cut off, as by Redis's default.
+pub(crate) const UNREAD_BYTES_MAX: usize = 32 << 20;
+
+/// About what RESP adds to each word of a message.
+const WORD_OVERHEAD_BYTES: usize = 16;
+
+/// Something for this member's sessions. Its [registry](crate::ConnectionRegistry) takes it to them.
+#[derive(Debug)]
+pub struct Event(pub(crate) EventKind);
+
+/// Registrations go by their numbers here, since all are this server's.
+#[derive(Debug)]
+pub(crate) enum EventKind {
+    Push {
+        subscribers: Vec<u64>,
+        push: Push,
+    },
+    /// A waiter must try again, or a subscriber must be cut off.
+    Interrupt(u64),
+    /// The state has been replaced, so events may have been missed.
+    InterruptAll,
+}
+
+/// What a subscriber is sent.
+#[derive(Debug)]
+pub(crate) enum Push {
+    /// A published message, as its words.
+    Message(Vec<Vec<u8>>),
+    /// The reply to a command that subscribes or unsubscribes, with the count of subscriptions after it.
+    Confirmation { command: &'static str, topic: Option<Vec<u8>>, count: usize },
+}
+
+impl Push {
+    pub(crate) fn write(&self, reply: &mut Reply) {
+        match self {
+            Self::Message(words) => {
+                reply.push(words.len());
+                words.iter().for_each(|word| reply.bulk(word));
+            }
+            Self::Confirmation { command, topic, count } => {
+                reply.push(3);
+                reply.bulk(command);
+                reply.bulk_or_null(topic.as_deref());
+                reply.count(*count);
+            }
+        }
+    }
+}
+
+/// The events that have not been let out yet.
+#[derive(Default)]
+pub(crate) struct Events {
+    /// The server whose clients they are for. Without one, nothing is collected.
+    pub(crate) server_id: Option<ServerId>,
+    collected: Vec<Event>,
+    /// How much each subscriber has among them.
+    bytes_by_subscriber: HashMap<u64, usize>,
+}
+
+impl Events {
+    /// Collects what `make` makes of `words`, if any of the subscribers is here. One that would get more than
+    /// it may leave unread is cut off instead, which bounds the memory.
+    pub(crate) fn push(
+        &mut self,
+        subscribers: impl IntoIterator<Item = Registration>,
+        words: &[&[u8]],
+        make: impl FnOnce() -> Push,
+    ) {
+        let bytes: usize = words.iter().map(|word| word.len() + WORD_OVERHEAD_BYTES).sum();
+        let mut recipients = Vec::new();
+        for subscriber in subscribers.into_iter().filter(|it| Some(it.server_id) == self.server_id)
+        {
+            let total = self.bytes_by_subscriber.entry(subscriber.number).or_default();
+            if *total <= UNREAD_BYTES_MAX {
+                *total += bytes;
+                match *total <= UNREAD_BYTES_MAX {
+                    true => recipients.push(subscriber.number),
+                    false => self.collected.push(Event(EventKind::Interrupt(subscriber.number))),
+                }
+            }
+        }
+        if !recipients.is_empty() {
+            self.collected.push(Event(EventKind::Push { subscribers: recipients, push: make() }));
+        }
+    }
+
+    pub(crate) fn interrupt(&mut self, registration: Registration) {
+        if Some(registration.server_id) == self.server_id {
+            self.collected.push(Event(EventKind::Interrupt(registration.number)));
+        }
+    }
+
+    pub(crate) fn interrupt_all(&mut self) {
+        self.collected.push(Event(EventKind::InterruptAll));
+    }
+
+    pub(crate) fn take(&mut self) -> Vec<Event> {
+        self.bytes_by_subscriber.clear();
+        std::mem::take(&mut self.collected)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_cuts_its_subscriber_off_once_and_another_servers_costs_nothing() {
+        let mut events = Events { server_id: Some(1), ..Events::default() };
+        let subscribers = [1, 2].map(|server_id| Registration { server_id, number: 7 });
+        let message = vec![0; UNREAD_BYTES_MAX / 3];
+        for _ in 0..10 {
+            events.push(subscribers, &[&message], || Push::Message(Vec::new()));
+        }
+        let kinds = Vec::from_iter(events.take().into_iter().map(|event| event.0));
+        assert!(
+            matches!(&kinds[..], [EventKind::Push { subscribers, .. }, EventKind::Push { .. }, EventKind::Interrupt(7)] if subscribers == &[7]),
+            "{kinds:?}"
+        );
+    }
+}

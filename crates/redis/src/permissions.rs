@@ -1,0 +1,71 @@
+//! Holding each command against its caller's rights and the quota, which the database keeps.
+//!
+//! A command is checked as it runs. So a change counts at once on every member, for connections that are
+//! open too.
+
+use crate::commands::{Command, Effect, Keys};
+use crate::error::{CommandError, Outcome};
+use crate::users::{User, UserId};
+
+pub(crate) const NO_AUTH: CommandError = CommandError::new("NOAUTH Authentication required.");
+
+/// What the database allows while one program runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy<'a> {
+    /// The users, ordered by id. While there are none, anybody may do anything.
+    pub users: &'a [(UserId, User)],
+    /// Whether commands that could add data are refused.
+    pub is_over_quota: bool,
+}
+
+impl<'a> Policy<'a> {
+    fn user(self, id: UserId) -> Option<&'a User> {
+        let at = self.users.binary_search_by_key(&id, |(id, _)| *id).ok()?;
+        Some(&self.users[at].1)
+    }
+
+    pub(crate) fn is_read_only(self, id: UserId) -> bool {
+        self.user(id).is_some_and(|user| user.is_read_only)
+    }
+
+    pub(crate) fn permit(self, id: UserId, command: &Command, words: &[&[u8]]) -> Outcome {
+        if id == 0 && self.users.is_empty() {
+            return Ok(());
+        }
+        self.user(id).ok_or(NO_AUTH)?.permit(command, words)
+    }
+
+    pub(crate) fn check_quota(self, effect: Effect) -> Outcome {
+        match effect == Effect::Grow && self.is_over_quota {
+            true => {
+                Err(CommandError::new("OOM command not allowed when the data is over its quota."))
+            }
+            false => Ok(()),
+        }
+    }
+}
+
+impl User {
+    fn permit(&self, command: &Command, words: &[&[u8]]) -> Outcome {
+        let is_confined = !self.prefixes.is_empty();
+        if (self.is_read_only && command.effect != Effect::None)
+            || (is_confined && command.keys.reach_further(words))
+        {
+            let why = format!(" has no permissions to run the '{}' command", command.name);
+            return Err(CommandError::quoting("NOPERM User ", self.name.as_bytes(), &why));
+        }
+        // A prefix that has a pattern's characters would let a pattern match more than it.
+        let fits = |prefix: &&String| {
+            command.name != "psubscribe" || !prefix.contains(['*', '?', '[', '\\'])
+        };
+        let is_within =
+            |key: &[u8]| self.prefixes.iter().filter(fits).any(|it| key.starts_with(it.as_bytes()));
+        match command.keys {
+            keys if !is_confined || keys.among(words).into_iter().all(is_within) => Ok(()),
+            Keys::Channels { .. } => {
+                Err(CommandError::new("NOPERM No permissions to access a channel"))
+            }
+            _ => Err(CommandError::new("NOPERM No permissions to access a key")),
+        }
+    }
+}

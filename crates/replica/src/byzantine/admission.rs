@@ -1,0 +1,197 @@
+//! Admitting clients' signed requests, each once and in its session's order, and signing the replies.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use hedgerow_consensus::{LogPosition, Signer, Statement, Verifier};
+use hedgerow_machine::COMMAND_BYTES_MAX;
+
+use super::routes::ClientRoutes;
+use crate::error::Forged;
+use crate::interface::{ClientMessage, Priority};
+use crate::ordering::seams::MemberView;
+use crate::ordering::services::{Outbox, Services};
+use crate::protocol::{
+    ClientId, ClientKey, Hello, MemberState, Receipt, RequestLabel, SessionId, Sessions,
+    SignedRequest, ToClient, ToMember, UNANSWERED_MAX, ValidatorSet, receipt_statement,
+};
+use crate::work::{BundleId, Entry};
+
+/// The largest command, with a label and a signature.
+const REQUEST_BYTES_MAX: usize = COMMAND_BYTES_MAX + 1024;
+
+/// The latest outcomes are kept up to this weight, for clients that ask again. They are not replicated.
+const KEPT_BYTES_MAX: usize = 32 << 20;
+const OVERHEAD_BYTES: usize = 512;
+
+/// Names one signed request among all.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RequestKey {
+    client: ClientId,
+    session: SessionId,
+    sequence: u64,
+}
+
+/// What the state machine has made of a signed request.
+struct Outcome {
+    id: BundleId,
+    replies: Bytes,
+}
+
+impl Outcome {
+    fn weight(&self) -> usize {
+        self.replies.len() + OVERHEAD_BYTES
+    }
+
+    fn receipt(&self, signer: &Signer) -> ToClient {
+        let BundleId { label: RequestLabel { session, sequence, .. }, ref statement, position } =
+            self.id;
+        let signature = signer.sign(&receipt_statement(statement, position, &self.replies));
+        ToClient::Receipt(Receipt {
+            session,
+            sequence,
+            position,
+            replies: self.replies.clone(),
+            signature,
+        })
+    }
+}
+
+/// A member's dealings with the clients of a HotStuff cluster.
+pub(super) struct SignedRequests {
+    signer: Signer,
+    pub(super) sessions: Sessions,
+    verifiers: BTreeMap<ClientId, Verifier>,
+    routes: ClientRoutes,
+    kept: BTreeMap<RequestKey, Outcome>,
+    oldest_first: VecDeque<RequestKey>,
+    kept_bytes: usize,
+}
+
+impl SignedRequests {
+    pub(super) fn new(signer: Signer) -> Self {
+        Self {
+            signer,
+            sessions: Sessions::default(),
+            verifiers: BTreeMap::new(),
+            routes: ClientRoutes::default(),
+            kept: BTreeMap::new(),
+            oldest_first: VecDeque::new(),
+            kept_bytes: 0,
+        }
+    }
+
+    /// Answers a hello, or returns a signed request that may go into this member's lane.
+    pub(super) fn on_message(
+        &mut self,
+        message: ClientMessage,
+        member: &MemberView<'_>,
+        validators: &ValidatorSet,
+        services: &mut Services,
+    ) -> Option<Bytes> {
+        match postcard::from_bytes(&message.bytes) {
+            Ok(ToMember::Hello(hello)) => {
+                self.on_hello(&message, &hello, member, validators, services)
+            }
+            Ok(ToMember::SignedRequest(bytes)) if self.may_take(message.client, &bytes, member) => {
+                return Some(bytes);
+            }
+            _ => services.penalties.count_dropped(),
+        }
+        None
+    }
+
+    /// A member answers for what is in its lane, so it checks first.
+    fn may_take(&mut self, client: ClientId, bytes: &[u8], member: &MemberView<'_>) -> bool {
+        let request = SignedRequest::open(bytes).filter(|request| request.label.client == client);
+        let Some(request) = request else { return false };
+        member.has_room
+            && bytes.len() <= REQUEST_BYTES_MAX
+            && !self.sessions.is_past(&request.label)
+            && matches!(
+                self.verify(&request, &member.control_state.membership.clients),
+                Ok(Some(_))
+            )
+    }
+
+    fn on_hello(
+        &mut self,
+        &ClientMessage { connection, client, .. }: &ClientMessage,
+        &Hello { session, epoch, ref lacks }: &Hello,
+        member: &MemberView<'_>,
+        validators: &ValidatorSet,
+        services: &mut Services,
+    ) {
+        let state = MemberState {
+            has_quorum: member.has_quorum,
+            is_ready: member.is_ready,
+            floor: self.sessions.floor_over(client, session),
+            epoch_change_proofs: member.control_state.proofs_after(epoch),
+        };
+        services.outbox.send_to_client(connection, &ToClient::MemberState(state), Priority::Urgent);
+        if !validators.admits(client) {
+            return;
+        }
+        self.routes.add(client, session, connection, services.now());
+        for &sequence in lacks.iter().take(UNANSWERED_MAX) {
+            if let Some(outcome) = self.kept.get(&RequestKey { client, session, sequence }) {
+                services.outbox.send_to_client(
+                    connection,
+                    &outcome.receipt(&self.signer),
+                    Priority::Bulk,
+                );
+            }
+        }
+    }
+
+    /// What the request's client has signed. `None` if that is none of `clients`.
+    fn verify(
+        &mut self,
+        request: &SignedRequest<'_>,
+        clients: &[ClientKey],
+    ) -> Result<Option<Statement>, Forged> {
+        let id = request.label.client;
+        let Some(client) = clients.iter().find(|client| ClientId::of(&client.key) == id) else {
+            return Ok(None);
+        };
+        let domain = self.signer.domain().plain();
+        let key = self.verifiers.entry(id).or_insert_with(|| Verifier::new(&client.key, domain));
+        let statement = request.statement();
+        key.verify(&statement, &request.signature).then_some(Some(statement)).ok_or(Forged)
+    }
+
+    /// The bundle in a signed request, if its turn has come. One that has run before costs no check.
+    pub(super) fn admit(
+        &mut self,
+        bytes: &Bytes,
+        position: LogPosition,
+        clients: &[ClientKey],
+    ) -> Result<Option<Entry>, Forged> {
+        let request = SignedRequest::open(bytes).ok_or(Forged)?;
+        if !self.sessions.is_next(&request.label) {
+            return Ok(None);
+        }
+        let Some(statement) = self.verify(&request, clients)? else { return Ok(None) };
+        self.sessions.on_run(&request.label, position);
+        let id = BundleId { label: request.label, statement, position }.into();
+        Ok(Some(Entry::Bundle { requests: bytes.slice_ref(request.requests), id }))
+    }
+
+    /// Sends a bundle's replies to its session, and keeps them in case that asks again.
+    pub(super) fn on_done(&mut self, id: BundleId, replies: Bytes, outbox: &mut Outbox) {
+        let RequestLabel { client, session, sequence, .. } = id.label;
+        let outcome = Outcome { id, replies };
+        if let Some(connection) = self.routes.connection_of(client, session) {
+            outbox.send_to_client(connection, &outcome.receipt(&self.signer), Priority::Bulk);
+        }
+        self.kept_bytes += outcome.weight();
+        while let Some(oldest) =
+            self.oldest_first.pop_front_if(|_| self.kept_bytes > KEPT_BYTES_MAX)
+        {
+            self.kept_bytes -= self.kept.remove(&oldest).as_ref().map_or(0, Outcome::weight);
+        }
+        let key = RequestKey { client, session, sequence };
+        self.oldest_first.push_back(key);
+        self.kept.insert(key, outcome);
+    }
+}

@@ -1,0 +1,175 @@
+//! One group of a host: its replica or its client, and the requests that it has yet to answer.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use foldhash::fast::FixedState;
+use hedgerow_consensus::Instant;
+
+use super::host::{Answer, Host};
+use crate::byzantine::Client;
+use crate::error::Fault;
+use crate::interface::{Contacts, Input, Operation, Output, RequestId, Time};
+use crate::protocol::GroupId;
+use crate::replica::Replica;
+
+/// How long a group gets to hand over its lead and answer its requests.
+const SHUTDOWN_MAX: Duration = Duration::from_secs(2);
+
+/// What a host is in a group.
+pub(super) enum Role {
+    Member(Box<Replica>),
+    Client(Box<Client>),
+}
+
+/// A request that has not been answered.
+struct Waiter<Caller> {
+    caller: Caller,
+    since: Instant,
+}
+
+/// How near a group is to its end.
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    Running,
+    StoppingBy(Instant),
+    Stopped,
+}
+
+/// One group of a host.
+pub(super) struct Group<Caller> {
+    pub(super) role: Role,
+    /// Whom this group talks to.
+    pub(super) contacts: Contacts,
+    waiters: HashMap<RequestId, Waiter<Caller>, FixedState>,
+    requests: u64,
+    life: Life,
+    /// When to poll it, unless it has had an input since its last poll.
+    wake_at: Option<Instant>,
+    /// Kept between polls for its memory alone.
+    outputs: Vec<Output>,
+}
+
+impl<Caller> Group<Caller> {
+    pub(super) fn new(role: Role) -> Self {
+        Self {
+            role,
+            contacts: Contacts::default(),
+            waiters: HashMap::default(),
+            requests: 0,
+            life: Life::Running,
+            wake_at: None,
+            outputs: Vec::new(),
+        }
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.life == Life::Stopped
+    }
+
+    pub(super) fn round_time(&self) -> Option<Duration> {
+        match &self.role {
+            Role::Member(replica) => replica.round_time(),
+            Role::Client(client) => client.round_time(),
+        }
+    }
+
+    pub(super) fn request(&mut self, time: Time, operation: Operation, caller: Caller) {
+        if !self.is_stopped() {
+            self.requests += 1;
+            let id = RequestId(self.requests);
+            self.waiters.insert(id, Waiter { caller, since: time.now });
+            self.handle(time, Input::Request(id, operation));
+        }
+    }
+
+    pub(super) fn handle(&mut self, time: Time, input: Input) {
+        if self.life == Life::Running && matches!(input, Input::Shutdown) {
+            self.life = Life::StoppingBy(time.now + SHUTDOWN_MAX);
+        }
+        self.wake_at = None;
+        match &mut self.role {
+            _ if self.life == Life::Stopped => {}
+            Role::Member(replica) => replica.handle(time, input),
+            Role::Client(client) => client.handle(time, input),
+        }
+    }
+
+    /// Polls the group if it has had an input or its timer is due, so that an idle one costs nothing.
+    /// Returns when to poll it again.
+    pub(super) fn poll(&mut self, time: Time, host: &mut impl Host<Caller = Caller>) -> Instant {
+        if let Some(wake_at) = self.wake_at.filter(|&wake_at| wake_at > time.now) {
+            return wake_at;
+        }
+        let wake_at = match &mut self.role {
+            Role::Member(replica) => {
+                let wake_at = replica.poll(time, &mut |bytes| host.pause_execution(bytes));
+                self.outputs.extend(replica.outputs());
+                wake_at
+            }
+            Role::Client(client) => {
+                let wake_at = client.poll(time);
+                self.outputs.extend(client.outputs());
+                wake_at
+            }
+        };
+        *self.wake_at.insert(wake_at)
+    }
+
+    /// Takes the contacts among the outputs of the last poll, and returns whether there were any.
+    pub(super) fn take_contacts(&mut self) -> bool {
+        let mut has_changed = false;
+        for output in &mut self.outputs {
+            if let Output::Contacts(contacts) = output {
+                self.contacts = std::mem::take(contacts);
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+
+    /// Has the host carry out the other outputs of the last poll.
+    pub(super) fn carry_out(
+        &mut self,
+        id: GroupId,
+        now: Instant,
+        host: &mut impl Host<Caller = Caller>,
+    ) {
+        let mut fault = None;
+        for output in self.outputs.drain(..) {
+            match output {
+                // A member that is removed still knows what became of its requests.
+                _ if fault.as_ref().is_some_and(|fault| !matches!(fault, Fault::Removed)) => {}
+                Output::Send(to, message, priority) => host.send(to, message, priority),
+                Output::SendToClient(to, message, priority) => {
+                    host.send_to_client(to, message, priority)
+                }
+                Output::Reply(request, result) => {
+                    let waiter =
+                        self.waiters.remove(&request).expect("each request is answered once");
+                    host.answer(Answer {
+                        caller: waiter.caller,
+                        result,
+                        elapsed: now - waiter.since,
+                    });
+                }
+                Output::Contacts(_) => {}
+                Output::Validators(validators) => host.record_validators(validators),
+                Output::FoundersMet(met) => host.record_founding(id, met),
+                Output::Job(job) => host.start_job(id, job),
+                Output::Stop(cause) => fault = Some(cause),
+            }
+        }
+        if fault.is_some() || self.has_shut_down(now) {
+            self.life = Life::Stopped;
+            self.waiters.clear();
+            host.on_stopped(id, fault.map_or(Ok(()), Err));
+        }
+    }
+
+    fn has_shut_down(&self, now: Instant) -> bool {
+        let Life::StoppingBy(deadline) = self.life else { return false };
+        let leads = matches!(&self.role, Role::Member(replica) if replica.has_lead_to_hand_over());
+        (self.waiters.is_empty() && !leads) || now >= deadline
+    }
+}

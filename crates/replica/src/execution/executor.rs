@@ -1,0 +1,170 @@
+//! The owner of the state machine.
+
+use hedgerow_machine::{Environment, StateMachine, Version};
+use hedgerow_store::Checkpoint;
+
+use super::checkpoints::MachineCheckpoints;
+use super::replies::Replies;
+use super::runner;
+use crate::config::Config;
+use crate::interface::Output;
+use crate::storage::{CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
+use crate::work::{MachineState, Report, Work};
+
+const MACHINE_IS_AWAY: &str = "no work comes while a snapshot is being installed";
+
+/// Does ordering's [`Work`] on the state machine, in order.
+///
+/// A machine goes on after a read that met damage. So what it does leaves in two steps: its reports
+/// after each piece of work, and its events and replies at the end of a turn. Neither leaves once the
+/// store is known to be damaged.
+pub(crate) struct Executor {
+    /// `None` while a worker installs a snapshot into it.
+    machine: Option<Box<dyn StateMachine>>,
+    supported: Version,
+    environment: Environment,
+    checkpoints: MachineCheckpoints,
+    replies: Replies,
+    reports: Vec<Report>,
+    has_failed: bool,
+}
+
+impl Executor {
+    /// Takes a machine that has been restored from `latest`.
+    pub(crate) fn new(machine: Box<dyn StateMachine>, latest: Checkpoint, config: &Config) -> Self {
+        Self {
+            machine: Some(machine),
+            supported: config.supported,
+            environment: Environment::default(),
+            checkpoints: MachineCheckpoints::new(latest, config.limits.chunk_bytes),
+            replies: Replies::default(),
+            reports: Vec::new(),
+            has_failed: false,
+        }
+    }
+
+    pub(crate) fn machine_state(&mut self) -> MachineState {
+        runner::state_of(self.machine.as_deref_mut().expect(MACHINE_IS_AWAY))
+    }
+
+    /// Whether more work should wait until the host has passed this turn's replies on.
+    pub(crate) fn is_turn_full(&self) -> bool {
+        self.replies.is_full()
+    }
+
+    pub(crate) fn handle(&mut self, work: Work) {
+        if self.has_failed {
+            return;
+        }
+        let machine = self.machine.as_deref_mut();
+        match work {
+            Work::Apply(batch) => {
+                let machine = machine.expect(MACHINE_IS_AWAY);
+                runner::apply(
+                    machine,
+                    batch,
+                    self.environment,
+                    &mut self.replies,
+                    &mut self.reports,
+                );
+                self.reports.push(Report::Applied(runner::state_of(machine)));
+            }
+            Work::Read(reads) => {
+                let rest =
+                    runner::answer(machine.expect(MACHINE_IS_AWAY), reads, &mut self.replies);
+                self.reports.push(Report::Read(rest));
+            }
+            Work::SetEnvironment(environment) => {
+                self.environment = environment;
+                if let Some(machine) = machine {
+                    machine.set_environment(environment);
+                    self.reports.push(Report::EnvironmentSet(runner::state_of(machine)));
+                }
+            }
+            Work::Freeze(plan) => {
+                self.checkpoints.freeze(plan, machine.expect(MACHINE_IS_AWAY));
+                self.reports.push(Report::Frozen);
+            }
+            Work::Save => self.checkpoints.save(),
+            Work::Install => {
+                let mut machine = self.machine.take().expect(MACHINE_IS_AWAY);
+                machine.release_events();
+                let task = CheckpointTask::Install { machine, supported: self.supported };
+                self.checkpoints.tasks.push(Task::Checkpoint(task));
+            }
+        }
+        self.fail_if_damaged();
+    }
+
+    pub(crate) fn on_checkpoint_done(&mut self, done: CheckpointDone) {
+        // Damage is remembered only by the file that a snapshot is about to replace.
+        self.fail_if_damaged();
+        let report = match done {
+            CheckpointDone::Saved { checkpoint, position, changes } => {
+                let machine = self.machine.as_deref_mut().expect(MACHINE_IS_AWAY);
+                self.checkpoints.on_saved(&checkpoint, position, changes, machine);
+                Report::Saved { checkpoint, position }
+            }
+            CheckpointDone::NoRoomToSave(frozen) => {
+                self.checkpoints.on_no_room(frozen);
+                Report::NoRoomToSave
+            }
+            CheckpointDone::Installed { machine, checkpoint, manifest } => {
+                self.machine = Some(machine);
+                self.checkpoints.on_installed(&checkpoint);
+                Report::Installed { checkpoint, manifest, state: self.machine_state() }
+            }
+            CheckpointDone::NoRoomToInstall(mut machine) => {
+                machine.set_environment(self.environment);
+                self.machine = Some(machine);
+                Report::NoRoomToInstall
+            }
+        };
+        self.reports.push(report);
+    }
+
+    pub(crate) fn on_digest_progress(&mut self, progress: DigestProgress) {
+        match progress {
+            DigestProgress::Unfinished(digester) => {
+                self.checkpoints.tasks.push(Task::Digest(digester))
+            }
+            DigestProgress::Finished(checkpoint, digest) => {
+                self.reports.push(Report::Digested { checkpoint, digest });
+            }
+        }
+    }
+
+    fn fail_if_damaged(&mut self) {
+        if !self.has_failed
+            && let Some(damage) = self.checkpoints.latest().damage()
+        {
+            self.has_failed = true;
+            self.reports = vec![Report::Failed(damage.into())];
+        }
+    }
+
+    /// Lets the machine's events out. Its replies then follow among the [outputs](Self::outputs).
+    pub(crate) fn end_turn(&mut self) {
+        self.fail_if_damaged();
+        if self.has_failed {
+            self.replies = Replies::default();
+        } else if let Some(machine) = &mut self.machine {
+            machine.release_events();
+        }
+    }
+
+    /// Ends a turn of recovery. Nobody waits for its replies, and its events stay until the member has started.
+    pub(crate) fn end_replayed_turn(&mut self) {
+        self.replies = Replies::default();
+    }
+
+    pub(crate) fn reports(&mut self) -> impl Iterator<Item = Report> {
+        self.reports.drain(..)
+    }
+
+    /// The jobs and replies of the turn that has ended.
+    pub(crate) fn outputs(&mut self) -> impl Iterator<Item = Output> {
+        let jobs = self.checkpoints.tasks.drain(..).map(|task| Output::Job(Job(task)));
+        jobs.chain(self.replies.drain())
+    }
+}

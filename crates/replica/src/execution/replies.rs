@@ -1,0 +1,35 @@
+//! The replies of one turn.
+
+use crate::interface::{Output, Reply, RequestId};
+
+/// Small requests can ask for large replies, and their clients may be about to be cut off. So no more
+/// are built in a turn once there is this much.
+const BYTES_PER_TURN_MAX: usize = 16 << 20;
+
+/// Replies that are held until the turn ends, when it is known that no read met damage.
+#[derive(Default)]
+pub(super) struct Replies {
+    outputs: Vec<Output>,
+    bytes: usize,
+}
+
+impl Replies {
+    pub(super) fn push(&mut self, id: RequestId, reply: Vec<u8>) {
+        self.bytes += reply.len();
+        self.outputs.push(Output::Reply(id, Ok(Reply::Machine(reply))));
+    }
+
+    /// Counts replies that leave another way.
+    pub(super) fn count(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes >= BYTES_PER_TURN_MAX
+    }
+
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = Output> {
+        self.bytes = 0;
+        self.outputs.drain(..)
+    }
+}

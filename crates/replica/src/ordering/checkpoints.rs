@@ -1,0 +1,240 @@
+//! When to take a checkpoint, and trimming the log behind it.
+//!
+//! The log is the store's write-ahead log. A checkpoint goes through these steps:
+//!
+//! 1. All that the store will not cover (the identity, undelivered batches and decisions, the engine's
+//!    records) is logged again, in a frame of its own.
+//! 2. Execution freezes the machine's state, behind the batches that have been delivered.
+//! 3. Once that frame is synced, execution saves the state with the frame's number.
+//! 4. The log before that frame is trimmed.
+
+use hedgerow_consensus::{Alarm, LogPosition, QuorumConfig, WriteId};
+use hedgerow_store::Checkpoint;
+
+use super::log::ReplicatedLog;
+use super::seams::FaultModel;
+use super::services::Services;
+use crate::interface::{Reply, RequestId, SavedCheckpoint};
+use crate::storage::{LogTask, Task};
+use crate::work::{CheckPlan, CheckpointPlan, Work};
+
+/// A machine's snapshot is saved whole. Logging this many times its size between two checkpoints
+/// keeps that a fixed share of the cost.
+const LOG_BYTES_PER_METADATA_BYTE: u64 = 2;
+
+/// What a checkpoint does for the log.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Trimming,
+    /// It only makes room in memory. The log goes on from where it did, since too much of it is live.
+    Relieving,
+}
+
+/// How far the checkpoint under way has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Activity {
+    Idle,
+    /// The state is frozen, and may be saved once this write is synced.
+    AwaitingSync(WriteId),
+    /// Execution is saving or installing a checkpoint.
+    Working,
+}
+
+/// This member's last checkpoint, and the workflow that takes the next.
+pub(super) struct Checkpoints {
+    /// Members that log alike would save at the same moments, and all be slow at once. So each
+    /// takes its first checkpoint after a different share of the usual amount.
+    next_share: f64,
+    latest: Checkpoint,
+    position: LogPosition,
+    older_position: LogPosition,
+    activity: Activity,
+    /// The journal's size at the last checkpoint that trimmed it.
+    last_at_bytes: u64,
+    is_requested: bool,
+    /// Who waits for the next checkpoint to be saved.
+    waiting: Vec<RequestId>,
+    /// Who waits for the one under way.
+    served: Vec<RequestId>,
+}
+
+fn share_of(quorums: QuorumConfig) -> f64 {
+    ((quorums.me().index() + 1) as f64 / quorums.size() as f64).min(1.0)
+}
+
+impl Checkpoints {
+    pub(super) fn new(latest: Checkpoint, position: LogPosition, quorums: QuorumConfig) -> Self {
+        Self {
+            next_share: share_of(quorums),
+            latest,
+            position,
+            older_position: 0,
+            activity: Activity::Idle,
+            last_at_bytes: 0,
+            is_requested: false,
+            waiting: Vec::new(),
+            served: Vec::new(),
+        }
+    }
+
+    pub(super) fn latest(&self) -> &Checkpoint {
+        &self.latest
+    }
+
+    pub(super) fn position(&self) -> LogPosition {
+        self.position
+    }
+
+    /// History up to here is dropped even if a peer lacks it. A peer that has downloaded the latest
+    /// checkpoint so has the time between two to fetch what follows.
+    pub(super) fn older_position(&self) -> LogPosition {
+        self.older_position
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.activity == Activity::Idle
+    }
+
+    /// Asks for a checkpoint ahead of its time.
+    pub(super) fn request(&mut self) {
+        self.is_requested |= self.is_idle();
+    }
+
+    /// Asks for one that holds all that has been delivered by now.
+    pub(super) fn request_for(&mut self, id: RequestId) {
+        self.waiting.push(id);
+    }
+
+    /// Shifts this member's next checkpoint against its peers', when they may have fallen into step.
+    pub(super) fn stagger(&mut self, quorums: QuorumConfig) {
+        self.next_share = share_of(quorums);
+    }
+
+    /// Takes the next step that is due. `log_other_records` logs the live records that are not the
+    /// replicated log's own.
+    pub(super) fn poll(
+        &mut self,
+        log: &ReplicatedLog,
+        model: &dyn FaultModel,
+        alarm: &mut Alarm,
+        services: &mut Services,
+        log_other_records: impl FnOnce(&mut Services),
+    ) {
+        match self.due(log, services) {
+            Some(Kind::Trimming) => {
+                // Recovery starts at the live records, so nothing may come before them in their frame.
+                if !services.journal.is_open_empty() {
+                    services.journal.flush_by(alarm.now());
+                    services.flush(alarm);
+                }
+                if services.journal.is_open_empty() {
+                    log_other_records(services);
+                    log.log_live_records(services);
+                    self.freeze(Kind::Trimming, None, log, model, services);
+                }
+            }
+            Some(Kind::Relieving) => self.freeze(Kind::Relieving, None, log, model, services),
+            None => {}
+        }
+        if let Activity::AwaitingSync(write) = self.activity
+            && services.journal.is_synced(write)
+        {
+            self.activity = Activity::Working;
+            services.outbox.execute(Work::Save);
+        }
+    }
+
+    fn due(&self, log: &ReplicatedLog, services: &Services) -> Option<Kind> {
+        let Services { journal, limits, .. } = services;
+        let logged = journal.total_bytes() - self.last_at_bytes;
+        let reaches = |bytes: u64, limit: u64| bytes as f64 >= limit as f64 * self.next_share;
+        let is_log_long = reaches(logged, limits.checkpoint_bytes)
+            && logged >= self.latest.note_bytes() * LOG_BYTES_PER_METADATA_BYTE;
+        let is_needed = self.is_requested
+            || !self.waiting.is_empty()
+            || reaches(log.execution.unsaved_bytes() as u64, limits.unsaved_bytes as u64);
+        if !(self.is_idle() && (is_log_long || is_needed)) {
+            None
+        } else if logged >= log.lanes().undelivered_bytes() as u64 {
+            // Logging the backlog again at most doubles what is written.
+            Some(Kind::Trimming)
+        } else {
+            is_needed.then_some(Kind::Relieving)
+        }
+    }
+
+    /// Begins a checkpoint of what has been delivered, for a consistency check to digest.
+    pub(super) fn begin_for_check(
+        &mut self,
+        check: CheckPlan,
+        log: &ReplicatedLog,
+        model: &dyn FaultModel,
+        services: &mut Services,
+    ) {
+        self.freeze(Kind::Relieving, Some(check), log, model, services);
+        self.stagger(log.quorums());
+    }
+
+    /// For a checkpoint that trims, the open frame holds the live records and nothing before them.
+    fn freeze(
+        &mut self,
+        kind: Kind,
+        check: Option<CheckPlan>,
+        log: &ReplicatedLog,
+        model: &dyn FaultModel,
+        Services { journal, outbox, time, .. }: &mut Services,
+    ) {
+        let mut replay_from = self.latest.replay_from();
+        if kind == Kind::Trimming {
+            replay_from = journal.open_id().0;
+            self.last_at_bytes = journal.total_bytes();
+        }
+        let awaited = log.proof_write().max(WriteId(replay_from));
+        if awaited == journal.open_id() {
+            journal.flush_by(time.now);
+        }
+        let manifest = log.manifest(model).into();
+        outbox.execute(Work::Freeze(CheckpointPlan { manifest, replay_from, check }));
+        self.activity = Activity::AwaitingSync(awaited);
+        self.is_requested = false;
+        self.next_share = 1.0;
+        self.served.append(&mut self.waiting);
+    }
+
+    pub(super) fn on_saved(
+        &mut self,
+        checkpoint: Checkpoint,
+        position: LogPosition,
+        services: &mut Services,
+    ) {
+        services.outbox.start_job(Task::Log(LogTask::Trim { keep_from: checkpoint.replay_from() }));
+        for id in self.served.drain(..) {
+            let saved =
+                SavedCheckpoint { checkpoint: checkpoint.clone(), position, attestation: None };
+            services.outbox.reply(id, Ok(Reply::Checkpoint(saved.into())));
+        }
+        self.advance(checkpoint, position, services);
+    }
+
+    /// No checkpoint may begin while a snapshot is being installed.
+    pub(super) fn begin_install(&mut self) {
+        self.activity = Activity::Working;
+    }
+
+    pub(super) fn cancel_install(&mut self) {
+        self.activity = Activity::Idle;
+    }
+
+    /// Takes a checkpoint that was saved or installed as the latest.
+    pub(super) fn advance(
+        &mut self,
+        latest: Checkpoint,
+        position: LogPosition,
+        services: &mut Services,
+    ) {
+        self.activity = Activity::Idle;
+        self.older_position = std::mem::replace(&mut self.position, position);
+        let older = std::mem::replace(&mut self.latest, latest);
+        services.outbox.start_job(Task::Release(Box::new(older)));
+    }
+}

@@ -1,0 +1,218 @@
+//! Consistency checks: members compare digests of their state.
+//!
+//! A command in the log names the moment. Each member that is not busy then saves a checkpoint,
+//! reads all of it in the background, which also finds rot, and puts the digest in its heartbeats.
+//! A member asks for a check soon after it restarts, and then whenever its last has grown old.
+
+mod schedule;
+
+use std::time::Duration;
+
+use hedgerow_consensus::{Instant, LogPosition, QuorumConfig};
+use hedgerow_store::Checkpoint;
+
+use self::schedule::Schedule;
+use super::checkpoints::Checkpoints;
+use super::log::ReplicatedLog;
+use super::peers::ClusterHealth;
+use super::seams::FaultModel;
+use super::services::Services;
+use crate::protocol::{CheckReport, Control, StateDigest};
+use crate::work::CheckPlan;
+
+/// A majority has found another state than this member, at that position.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Diverged(pub(super) LogPosition);
+
+/// This member's part in consistency checks.
+pub(super) struct ConsistencyChecks {
+    schedule: Schedule,
+    report: CheckReport,
+    /// Whether delivery waits, so that a check can begin where it is.
+    is_waiting: bool,
+    confirmed: Option<LogPosition>,
+    is_disputed: bool,
+    /// How many commands this boot had delivered at the latest check.
+    commands: u64,
+    /// The same for the confirmed one. `None` while what the disk held at the start is unchecked.
+    confirmed_commands: Option<u64>,
+}
+
+impl ConsistencyChecks {
+    pub(super) fn new(interval: Duration, is_restart: bool, now: Instant) -> Self {
+        Self {
+            schedule: Schedule::new(interval, is_restart, now),
+            report: CheckReport::default(),
+            is_waiting: false,
+            confirmed: None,
+            is_disputed: false,
+            commands: 0,
+            confirmed_commands: (!is_restart).then_some(0),
+        }
+    }
+
+    pub(super) fn report(&self) -> &CheckReport {
+        &self.report
+    }
+
+    /// The last position at which a quorum had this member's state.
+    pub(super) fn confirmed(&self) -> Option<LogPosition> {
+        self.confirmed
+    }
+
+    /// Whether a peer has found otherwise, and no quorum shows who is right.
+    pub(super) fn is_disputed(&self) -> bool {
+        self.is_disputed
+    }
+
+    pub(super) fn holds_delivery(&self) -> bool {
+        self.is_waiting
+    }
+
+    /// Compares the results so far, once in each heartbeat interval. Returns the command by which this
+    /// member calls for another check, if one is due.
+    pub(super) fn review(
+        &mut self,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        model: &mut dyn FaultModel,
+        health: &ClusterHealth,
+        services: &mut Services,
+    ) -> Result<Option<Control>, Diverged> {
+        let (point, now) = (log.delivery_point(), services.now());
+        let latest_of = |peer| services.peers.check_report(peer).latest;
+        let others = Vec::from_iter(point.quorums.others().iter().filter_map(latest_of));
+        self.judge(point.quorums, &others, now)?;
+        model.follow_checks(point, &self.report, health, services);
+
+        let is_due_at_rest = model.is_check_due_at_rest(point, &self.report, health, services);
+        if self.report.is_running {
+            return Ok(None);
+        }
+        if is_due_at_rest && checkpoints.is_idle() && self.schedule.has_rested(now) {
+            self.join(log, checkpoints, model, services);
+            return Ok(None);
+        }
+        let motions = log.control_state().check_motions;
+        let running =
+            health.reachable.iter().filter(|&peer| services.peers.check_report(peer).is_running);
+        let is_calm = health.has_quorum
+            && services.readiness.is_caught_up()
+            && !motions.contains(point.quorums.me())
+            && running.count() <= point.quorums.max_byzantine();
+        let has_changed = self.confirmed_commands != Some(log.delivery.commands());
+        let is_asked = model.needs_check(point.epoch, now) || !motions.is_empty();
+        let is_due = is_calm
+            && ((checkpoints.is_idle() && has_changed && self.schedule.take_turn(now))
+                || (is_asked && self.schedule.take_extra_turn(now)));
+        Ok(is_due.then_some(Control::Check { asked_at: point.position }))
+    }
+
+    /// Begins a check of what has been delivered. A member that is busy sits it out, since waiting would
+    /// stall all members at once, unless a peer may need its signature.
+    pub(super) fn join(
+        &mut self,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        model: &mut dyn FaultModel,
+        services: &mut Services,
+    ) {
+        let now = services.now();
+        self.schedule.hold_back(now);
+        self.is_waiting = false;
+        if self.report.is_running {
+            return;
+        }
+        if !checkpoints.is_idle() {
+            self.is_waiting = model.joins_every_check() && !services.full_disk.is_full();
+            return;
+        }
+        let plan = CheckPlan { epoch: log.epoch.number, scope: model.digest_scope() };
+        checkpoints.begin_for_check(plan, log, model, services);
+        model.on_check_begun(log.delivery_point(), now);
+        self.schedule.on_begun(now);
+        self.report.is_running = true;
+        self.commands = log.delivery.commands();
+    }
+
+    /// Joins the check that delivery waits for, once the checkpoint before it is done.
+    pub(super) fn poll(
+        &mut self,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        model: &mut dyn FaultModel,
+        services: &mut Services,
+    ) {
+        if self.is_waiting && (checkpoints.is_idle() || services.full_disk.is_full()) {
+            self.join(log, checkpoints, model, services);
+            services.outbox.request_turn();
+        }
+    }
+
+    /// The position that delivery waited at has been skipped.
+    pub(super) fn on_installed(&mut self) {
+        self.is_waiting = false;
+    }
+
+    pub(super) fn on_digested(
+        &mut self,
+        checkpoint: Checkpoint,
+        digest: StateDigest,
+        model: &mut dyn FaultModel,
+        now: Instant,
+    ) {
+        let signature = model.on_digested(checkpoint, digest);
+        self.report = CheckReport { latest: Some(digest), signature, is_running: false };
+        self.schedule.on_finished(now);
+    }
+
+    /// Holds this member's latest digest against those of the other voters.
+    fn judge(
+        &mut self,
+        quorums: QuorumConfig,
+        others: &[StateDigest],
+        now: Instant,
+    ) -> Result<(), Diverged> {
+        let Some(own) = self.report.latest else { return Ok(()) };
+        let majority = quorums.size() / 2 + 1;
+        let votes = |digest: &StateDigest| others.iter().filter(|&other| other == digest).count();
+        let mut rivals = others.iter().filter(|it| it.position == own.position && **it != own);
+        if rivals.clone().any(|rival| votes(rival) >= majority) {
+            return Err(Diverged(own.position));
+        }
+        let is_confirmed = votes(&own) + usize::from(quorums.is_voter()) >= majority;
+        self.is_disputed = !is_confirmed && (self.is_disputed || rivals.next().is_some());
+        if is_confirmed
+            && !self.report.is_running
+            && self.confirmed.replace(own.position) != Some(own.position)
+        {
+            self.schedule.on_confirmed(quorums.me(), now);
+            self.confirmed_commands = Some(self.commands);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The verdict of the first of three, and whether it is confirmed and disputed, if the others have
+    /// found those digests and it has found 0.
+    fn judged(others: &[u8]) -> (Result<(), Diverged>, bool, bool) {
+        let digest = |byte| StateDigest { epoch: 1, position: 7, bytes: 0, digest: [byte; 32] };
+        let mut checks = ConsistencyChecks::new(Duration::from_secs(60), false, Instant::default());
+        checks.report.latest = Some(digest(0));
+        let others = Vec::from_iter(others.iter().copied().map(digest));
+        let verdict = checks.judge(QuorumConfig::new(0, 3), &others, Instant::default());
+        (verdict, checks.confirmed().is_some(), checks.is_disputed())
+    }
+
+    #[test]
+    fn only_a_majority_confirms_a_state_or_finds_it_wrong() {
+        assert_eq!(judged(&[]), (Ok(()), false, false));
+        assert_eq!(judged(&[1, 0]), (Ok(()), true, false));
+        assert_eq!(judged(&[1, 2]), (Ok(()), false, true));
+        assert_eq!(judged(&[1, 1]).0, Err(Diverged(7)));
+    }
+}

@@ -1,0 +1,111 @@
+//! What each control command does.
+
+use std::cmp::Reverse;
+
+use hedgerow_consensus::{MemberIndex, MemberSet};
+
+use crate::error::Forged;
+use crate::ordering::seams::Authority;
+use crate::protocol::{ConfigChange, Control, ControlState, Membership, Refusal};
+
+/// Whether a control command that an honest member could have sent has had its effect.
+pub(crate) type Verdict = Result<(), Refusal>;
+
+/// Runs a control command from the lane of `origin`.
+pub(crate) fn run(
+    state: &mut ControlState,
+    origin: MemberIndex,
+    control: &[u8],
+    authority: &dyn Authority,
+) -> Result<Verdict, Forged> {
+    match postcard::from_bytes(control).map_err(|_| Forged)? {
+        Control::Barrier => {}
+        Control::Check { asked_at } if state.is_check_due || asked_at < state.checked_at => {}
+        Control::Check { .. } => {
+            state.check_motions.insert(origin);
+            if is_carried(state, state.check_motions.len()) {
+                state.is_check_due = true;
+                state.check_motions = MemberSet::default();
+            }
+        }
+        Control::Reconfigure { epoch, change } => {
+            let is_ending = state.next_membership.is_some() || state.unsigned.is_some();
+            if epoch != state.membership.epoch || is_ending {
+                return Ok(Err(Refusal::Overtaken));
+            }
+            return reconfigure(state, origin, &change, authority);
+        }
+        Control::Endorse { epoch, .. } if epoch != state.membership.epoch => {}
+        Control::Endorse { signature, .. } => authority.on_endorsed(state, origin, signature)?,
+        Control::SetDateOffset { from, .. } if from != state.date_offset => {}
+        Control::SetDateOffset { to, .. } => move_date(state, origin, to),
+        Control::KeyUsed { holder, generation } => {
+            authority.check_key_revocation()?;
+            let oldest = state.key_generations.entry(holder).or_default();
+            *oldest = generation.max(*oldest);
+        }
+    }
+    Ok(Ok(()))
+}
+
+/// The membership after `change`, or `None` if that would do nothing.
+pub(crate) fn membership_after(
+    current: &Membership,
+    change: &ConfigChange,
+    authority: &dyn Authority,
+) -> Result<Option<Membership>, Refusal> {
+    let Some(next) = current.after(change)? else { return Ok(None) };
+    authority.check_change(change, current, &next).map(|()| Some(next))
+}
+
+/// Whether that many motions include one from a voter that does not lie.
+fn is_carried(state: &ControlState, motions: usize) -> bool {
+    motions > state.membership.quorums().max_byzantine()
+}
+
+/// The offset moves only as far as some voter that does not lie wants it to.
+fn move_date(state: &mut ControlState, origin: MemberIndex, offset: i64) {
+    state.date_motions.insert(origin, offset);
+    let quorums = state.membership.quorums();
+    let motions = state.date_motions.values().copied();
+    let later = quorums.credible_high(motions.clone()).filter(|&it| it > state.date_offset);
+    let earlier = quorums.credible_high(motions.map(Reverse)).map(|Reverse(it)| it);
+    if let Some(offset) = later.or(earlier.filter(|&it| it < state.date_offset)) {
+        state.date_offset = offset;
+        state.date_motions.clear();
+    }
+}
+
+fn reconfigure(
+    state: &mut ControlState,
+    origin: MemberIndex,
+    change: &ConfigChange,
+    authority: &dyn Authority,
+) -> Result<Verdict, Forged> {
+    let next = match membership_after(&state.membership, change, authority) {
+        Ok(Some(next)) => next,
+        verdict => return Ok(verdict.map(drop)),
+    };
+    let is_agreed = match change {
+        ConfigChange::Requested { change, signature } => {
+            if !authority.is_authorised(change, state.membership.epoch, signature.as_ref()) {
+                return Err(Forged);
+            }
+            true
+        }
+        &ConfigChange::Promote { learner, disk } => {
+            state.promotion_motions.insert((learner, origin), disk);
+            let voters = state.membership.quorums().all().iter();
+            let motions = voters.filter(|&voter| state.has_moved_to_promote(voter, learner, disk));
+            is_carried(state, motions.count())
+        }
+        &ConfigChange::Upgrade(version) => {
+            state.upgrade_motions.insert(origin, version);
+            is_carried(state, state.upgrade_motions.values().filter(|&&it| it == version).count())
+        }
+    };
+    if is_agreed {
+        authority.enact(state, next);
+    }
+    Ok(Ok(()))
+}

@@ -1,0 +1,88 @@
+//! Passing execution's reports and the workers' results to the workflows.
+
+use super::Orderer;
+use crate::error::Fault;
+use crate::ordering::services::Retry;
+use crate::storage::{LogDone, TransferDone};
+use crate::work::Report;
+
+impl Orderer {
+    pub(crate) fn stop(&mut self, fault: Fault) {
+        self.services.outbox.stop(fault);
+    }
+
+    pub(crate) fn on_log_done(&mut self, done: LogDone) {
+        let services = &mut self.services;
+        match done {
+            LogDone::Synced => {
+                services.journal.on_synced(services.time.now);
+                services.outbox.mark = self.identity.sync_mark(services);
+                self.log.on_synced(services);
+                self.follow_engine();
+            }
+            LogDone::NoRoom(task) => {
+                self.transfers.on_no_room(Some(Retry::Append(task)), &mut *self.model, services);
+            }
+        }
+    }
+
+    pub(crate) fn on_transfer_done(&mut self, done: TransferDone) {
+        self.transfers.on_done(done, &mut *self.model, &mut self.services);
+    }
+
+    pub(crate) fn on_report(&mut self, report: Report) {
+        let Self { log, services, checkpoints, transfers, model, .. } = self;
+        let model = &mut **model;
+        match report {
+            Report::Applied(machine) => {
+                log.execution.on_applied(machine);
+                // Delivery may have waited for room, and the machine may have a new deadline.
+                services.outbox.request_turn();
+            }
+            Report::EnvironmentSet(machine) => {
+                log.execution.on_environment_set(machine);
+                services.outbox.request_turn();
+            }
+            Report::BundleDone { id, replies } => {
+                model.on_bundle_done(*id, replies, &mut services.outbox)
+            }
+            Report::Read(rest) => {
+                if self.reads.on_executed(rest, || self.batcher.tick()) {
+                    services.outbox.request_turn();
+                }
+            }
+            Report::Frozen => {
+                log.execution.on_frozen();
+                services.outbox.request_turn();
+            }
+            Report::Saved { checkpoint, position } => {
+                checkpoints.on_saved(checkpoint, position, services)
+            }
+            Report::NoRoomToSave => {
+                transfers.on_no_room(Some(Retry::SaveCheckpoint), model, services)
+            }
+            Report::Digested { checkpoint, digest } => {
+                self.checks.on_digested(checkpoint, digest, model, services.now());
+                // Peers may wait for the signature.
+                if self.checks.report().signature.is_some() {
+                    self.heartbeats.send_now();
+                }
+            }
+            Report::Installed { checkpoint, manifest, state } => {
+                tracing::info!(position = manifest.position, "installed a peer's checkpoint");
+                checkpoints.advance(checkpoint, manifest.position, services);
+                model.on_installed();
+                self.checks.on_installed();
+                if log.skip_to(&manifest, state, model, &mut services.outbox) {
+                    self.enter_epoch(None);
+                }
+            }
+            Report::NoRoomToInstall => {
+                log.execution.set_installing(false);
+                checkpoints.cancel_install();
+                transfers.on_no_room(None, model, services);
+            }
+            Report::Failed(fault) => services.outbox.stop(fault),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What a replica shows of itself and its cluster.
+
+use std::time::Duration;
+
+use hedgerow_consensus::{EngineKind, LogPosition, MemberIndex, Report};
+use hedgerow_machine::Version;
+
+use super::Orderer;
+use crate::ordering::peers::ClusterHealth;
+use crate::ordering::timekeeper::ClockState;
+use crate::protocol::{Contact, EpochChangeProof, Equivocation, MemberId, SyncMark};
+
+/// One member's view of itself and its cluster.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// Rises with each change of the members or the engine.
+    pub epoch: u32,
+    /// This epoch's cluster version.
+    pub version: Version,
+    /// Whether the administrator keeps that from rising.
+    pub is_version_held: bool,
+    /// The place in `members` of the one that is preferred as proposer.
+    pub leader: Option<MemberIndex>,
+    /// This epoch's engine.
+    pub engine_kind: EngineKind,
+    /// The engine's own figures, for this epoch.
+    pub engine: Report,
+    /// The last position applied here.
+    pub applied: LogPosition,
+    /// The position of the last checkpoint.
+    pub checkpointed: LogPosition,
+    /// The size of that checkpoint's tables.
+    pub stored_bytes: u64,
+    /// Whether the next is being saved.
+    pub is_checkpointing: bool,
+    /// The last position at which a quorum's state was found to equal this member's.
+    pub checked: Option<LogPosition>,
+    /// Whether a peer's was found to differ, and no quorum shows whose is right.
+    pub is_disputed: bool,
+    /// Whether the cluster has started.
+    pub founded: bool,
+    /// Whether all the founders have met, and wait for [permission](crate::Event::Found).
+    pub awaits_founding: bool,
+    /// Whether this member reaches a quorum.
+    pub has_quorum: bool,
+    /// Whether it also votes, has caught up and is fit to go on.
+    pub ready: bool,
+    /// How many voters make a quorum.
+    pub needed: usize,
+    /// How many may lie.
+    pub max_byzantine: usize,
+    /// How many messages this boot has dropped as forged, malformed or of another epoch.
+    pub dropped: u64,
+    /// Proof that members have lied.
+    pub equivocations: Vec<Equivocation>,
+    /// The voters, and then the learners.
+    pub members: Vec<PeerStatus>,
+}
+
+/// One member, as another sees it.
+#[derive(Clone, Debug)]
+pub struct PeerStatus {
+    /// Who it is.
+    pub contact: Contact,
+    /// The highest cluster version that its release supports, if it has been heard.
+    pub supported: Option<Version>,
+    /// Whether it has a vote.
+    pub is_voter: bool,
+    /// Whether messages pass both ways.
+    pub reachable: bool,
+    /// The recent round-trip time.
+    pub round_trip: Duration,
+    /// Its own round trips, to the peers that it reaches.
+    pub round_trips: Vec<(MemberId, Duration)>,
+    /// Its recent time to sync its log.
+    pub sync_time: Duration,
+    /// Whether its disk is full.
+    pub is_disk_full: bool,
+    /// The last position that it has applied.
+    pub applied: LogPosition,
+    /// Whether it takes more than a second to apply what its peers have decided.
+    pub is_lagging: bool,
+    /// The microseconds by which its wall clock is ahead of the cluster's date.
+    pub clock_skew_micros: i64,
+    /// Whether its lane has held a forgery in this epoch.
+    pub is_discredited: bool,
+}
+
+impl Orderer {
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_ready_in(&self.health())
+    }
+
+    pub(super) fn is_ready_in(&self, health: &ClusterHealth) -> bool {
+        let services = &self.services;
+        let is_fit = !services.is_shutting_down && !services.full_disk.is_full();
+        health.has_quorum && self.quorum.has_booted && services.readiness.is_caught_up() && is_fit
+    }
+
+    pub(crate) fn clock_state(&self) -> ClockState {
+        self.timekeeper.state(&self.services)
+    }
+
+    pub(crate) fn sync_mark(&self) -> SyncMark {
+        self.identity.sync_mark(&self.services)
+    }
+
+    pub(crate) fn logged_mark_of(&self, peer: MemberId) -> Option<SyncMark> {
+        let journal = &self.services.journal;
+        self.services.marks.logged(peer).filter(|_| journal.is_synced(journal.last_write()))
+    }
+
+    pub(crate) fn proofs_after(&self, epoch: u32) -> Vec<EpochChangeProof> {
+        self.log.control_state().proofs_after(epoch)
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let Self { log, services, checkpoints, checks, identity, .. } = self;
+        let membership = self.contacts.known(log);
+        Status {
+            epoch: log.epoch.number,
+            version: membership.version,
+            is_version_held: membership.is_version_held,
+            leader: log.epoch.engine.leader(),
+            engine_kind: membership.engine,
+            engine: log.epoch.engine.report(),
+            applied: log.execution.applied(),
+            checkpointed: checkpoints.position(),
+            stored_bytes: checkpoints.latest().bytes(),
+            is_checkpointing: !checkpoints.is_idle(),
+            checked: checks.confirmed(),
+            is_disputed: checks.is_disputed(),
+            founded: identity.is_founded(),
+            awaits_founding: identity.awaits_founding(),
+            has_quorum: self.reaches_quorum(),
+            ready: self.is_ready(),
+            needed: membership.quorums().quorum(),
+            max_byzantine: membership.quorums().max_byzantine(),
+            dropped: services.penalties.dropped(),
+            equivocations: services.penalties.equivocations().into(),
+            members: membership.members().map(|member| self.status_of(member)).collect(),
+        }
+    }
+
+    fn status_of(&self, contact: &Contact) -> PeerStatus {
+        let Self { log, services, .. } = self;
+        let (peers, now, membership) = (&services.peers, services.now(), self.contacts.known(log));
+        let peer = peers.find(contact.id).filter(|_| contact.id != services.me);
+        let own = || services.own_stats(log.decided());
+        let stats = peer.map_or_else(own, |peer| peers.stats_of(peer).clone());
+        let state = log.control_state();
+        PeerStatus {
+            contact: contact.clone(),
+            supported: peer.map_or(Some(log.config().supported), |peer| peers.supported(peer)),
+            is_voter: self.identity.is_founded() && !membership.is_learner(contact.id),
+            reachable: peer.is_none_or(|peer| peers.is_reachable(peer, now)),
+            round_trip: peer.map_or(Duration::ZERO, |peer| peers.last_round_trip(peer, now)),
+            round_trips: stats.round_trips,
+            sync_time: stats.sync_time,
+            is_disk_full: stats.is_disk_full,
+            applied: peer.map_or(self.progress(), |peer| peers.progress_of(peer)).applied,
+            is_lagging: stats.is_lagging,
+            clock_skew_micros: self.timekeeper.skew(peer, state.date_offset, services),
+            is_discredited: state.discredited.contains(membership.quorums_for(contact.id).me()),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Snapshot transfer, for a member that has fallen behind what its peers have trimmed.
+//!
+//! A peer answers its fetch with an offer. The member then asks for one chunk after another, writes
+//! each beside its own store, and has execution install the whole.
+
+mod download;
+mod upload;
+
+use bytes::Bytes;
+use hedgerow_consensus::{Alarm, Incarnation, MemberSet};
+
+use self::download::{Download, DownloadStep};
+use self::upload::{UploadStep, Uploads};
+use super::checkpoints::Checkpoints;
+use super::in_flight::{InFlightAnswers, Part};
+use super::log::ReplicatedLog;
+use super::peers::ClusterHealth;
+use super::seams::{Offering, SnapshotSource, SnapshotTrust};
+use super::services::{Retry, Services};
+use crate::error::Forged;
+use crate::protocol::{ChunkId, MemberId, Message, Nonce, Offer, Transfer};
+use crate::storage::{ChunkToRead, ImportTask, Task, TransferDone};
+use crate::work::Work;
+
+/// The snapshots that this member is sending, and the one that it is receiving.
+pub(super) struct Transfers {
+    download: Option<Download>,
+    /// The name of the latest download.
+    latest: Nonce,
+    uploads: Uploads,
+    in_flight: InFlightAnswers,
+}
+
+impl Transfers {
+    pub(super) fn new(incarnation: Incarnation) -> Self {
+        Self {
+            download: None,
+            latest: Nonce { incarnation, round: 0 },
+            uploads: Uploads::default(),
+            in_flight: InFlightAnswers::default(),
+        }
+    }
+
+    /// Answers members that asked for something trimmed.
+    pub(super) fn offer(
+        to: MemberSet,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        trust: &mut dyn SnapshotTrust,
+        services: &mut Services,
+    ) {
+        let floor = log.epoch.archive.floor();
+        match trust.offer(checkpoints.position(), floor, log.epoch.number, services.now()) {
+            Offering::Offer(offer) => {
+                services.outbox.send(to, &Message::Transfer(Transfer::Offer(offer)))
+            }
+            Offering::NeedsCheckpoint => checkpoints.request(),
+            Offering::NeedsCheck => {}
+        }
+    }
+
+    pub(super) fn on_new_link(&mut self, peer: MemberId) {
+        self.in_flight.on_new_link(peer);
+    }
+
+    pub(super) fn handle(
+        &mut self,
+        from: MemberId,
+        message: Transfer,
+        log: &ReplicatedLog,
+        checkpoints: &Checkpoints,
+        trust: &mut dyn SnapshotTrust,
+        services: &mut Services,
+    ) {
+        match message {
+            Transfer::Offer(offer) => self.on_offer(from, &offer, log, trust, services),
+            Transfer::Fetch(id) => {
+                let source = trust.source(checkpoints.latest(), log.epoch.number);
+                self.on_fetch(from, id, source, services);
+            }
+            _ if self.download.as_ref().is_none_or(|download| download.sender != from) => {}
+            Transfer::Chunk(id, bytes) => {
+                if let Some(download) = self.download_of(id.transfer)
+                    && download.on_chunk(id.index, bytes.len())
+                {
+                    let (expected, supported) = (download.terms.expected, log.config().supported);
+                    let task = ImportTask::WriteChunk { id, bytes, expected, supported };
+                    services.outbox.start_job(Task::Import(task));
+                }
+            }
+            Transfer::Gone(transfer) => self.abandon(transfer, trust, services),
+        }
+    }
+
+    pub(super) fn on_done(
+        &mut self,
+        done: TransferDone,
+        trust: &mut dyn SnapshotTrust,
+        services: &mut Services,
+    ) {
+        match done {
+            TransferDone::ChunkRead(chunk) => {
+                self.send_chunk(chunk.to, chunk.id, chunk.bytes.clone(), services);
+                self.uploads.on_read(chunk);
+            }
+            TransferDone::ChunkWritten { transfer, whole_at } => {
+                if let Some(download) = self.download_of(transfer) {
+                    download.on_written(whole_at);
+                }
+            }
+            TransferDone::Refused(transfer) => self.abandon(transfer, trust, services),
+            TransferDone::NoRoom => self.on_no_room(None, trust, services),
+        }
+    }
+
+    /// Some write has found the disk full. A download may hold the very space that it waits for.
+    pub(super) fn on_no_room(
+        &mut self,
+        retry: Option<Retry>,
+        trust: &mut dyn SnapshotTrust,
+        services: &mut Services,
+    ) {
+        self.abandon(self.latest, trust, services);
+        services.full_disk.on_failure(retry, services.time.now);
+    }
+
+    pub(super) fn poll(
+        &mut self,
+        log: &mut ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        trust: &mut dyn SnapshotTrust,
+        health: &ClusterHealth,
+        alarm: &mut Alarm,
+        services: &mut Services,
+    ) {
+        if let Some(expired) = self.uploads.expire(alarm.now()) {
+            services.outbox.start_job(Task::Release(Box::new(expired)));
+        }
+        if services.readiness.is_caught_up() && health.has_quorum {
+            trust.on_caught_up();
+        }
+        let Some(download) = &mut self.download else { return };
+        match download.poll(log.delivered(), &services.peers, health, alarm) {
+            DownloadStep::Ask(sender, id) => {
+                services.outbox.send(sender, &Message::Transfer(Transfer::Fetch(id)));
+            }
+            DownloadStep::Install if checkpoints.is_idle() => {
+                trust.on_download_ended(download.sender, alarm.now());
+                self.download = None;
+                checkpoints.begin_install();
+                log.execution.set_installing(true);
+                services.outbox.execute(Work::Install);
+            }
+            DownloadStep::Install | DownloadStep::Wait => {}
+            DownloadStep::Abandon => self.abandon(self.latest, trust, services),
+        }
+    }
+
+    fn on_fetch(
+        &mut self,
+        to: MemberId,
+        id: ChunkId,
+        source: SnapshotSource<'_>,
+        services: &mut Services,
+    ) {
+        let (now, bytes_max) = (services.now(), services.limits.chunk_bytes);
+        if !services.penalties.may_serve(to, now) {
+            return;
+        }
+        services.penalties.on_served(to, bytes_max);
+        match self.uploads.on_request(to, id, source.checkpoint, now) {
+            UploadStep::Read(export) => {
+                let latest = source.checkpoint.filter(|_| source.follows_latest).cloned();
+                services.outbox.start_job(Task::ReadChunk(ChunkToRead {
+                    to,
+                    id,
+                    export,
+                    latest,
+                    bytes_max,
+                }));
+            }
+            UploadStep::Resend(_) if self.in_flight.has(to, Part::of_chunk(id), now) => {}
+            UploadStep::Resend(bytes) => self.send_chunk(to, id, bytes, services),
+            UploadStep::Refuse => send(to, Transfer::Gone(id.transfer), services),
+            UploadStep::Ignore => {}
+        }
+    }
+
+    fn send_chunk(&mut self, to: MemberId, id: ChunkId, bytes: Bytes, services: &mut Services) {
+        self.in_flight.on_sent(to, Part::of_chunk(id), bytes.len(), services.now());
+        send(to, Transfer::Chunk(id, bytes), services);
+    }
+
+    fn on_offer(
+        &mut self,
+        sender: MemberId,
+        offer: &Offer,
+        log: &ReplicatedLog,
+        trust: &dyn SnapshotTrust,
+        services: &mut Services,
+    ) {
+        let is_needed = log.delivered() < offer.floor.min(offer.position);
+        let is_busy = self.download.is_some() || log.execution.is_installing();
+        if !is_needed || is_busy || services.full_disk.is_full() {
+            return;
+        }
+        match trust.accept(offer, sender, services.now()) {
+            Ok(Some(terms)) => {
+                self.latest.round += 1;
+                self.download = Some(Download::new(sender, self.latest, offer.position, terms));
+            }
+            Ok(None) => {}
+            Err(Forged) => services.reject(sender, None),
+        }
+    }
+
+    fn download_of(&mut self, transfer: Nonce) -> Option<&mut Download> {
+        self.download.as_mut().filter(|download| download.transfer == transfer)
+    }
+
+    fn abandon(&mut self, transfer: Nonce, trust: &mut dyn SnapshotTrust, services: &mut Services) {
+        if let Some(download) = self.download.take_if(|download| download.transfer == transfer) {
+            trust.on_download_ended(download.sender, services.now());
+            services.outbox.start_job(Task::Import(ImportTask::Discard));
+        }
+    }
+}
+
+fn send(to: MemberId, message: Transfer, services: &mut Services) {
+    let to = MemberSet::from_iter(services.peers.find(to));
+    services.outbox.send(to, &Message::Transfer(message));
+}

@@ -1,0 +1,117 @@
+//! Commands for the replicas themselves, and the replicated state that those act on. They travel
+//! in lanes, among the state machine's commands.
+
+use std::collections::BTreeMap;
+
+use hedgerow_consensus::{LogPosition, MemberIndex, MemberSet, Signature};
+use hedgerow_machine::{Environment, Version};
+use serde::{Deserialize, Serialize};
+
+use super::change::ConfigChange;
+use super::ids::{DiskId, EpochNumber, MemberId};
+use super::membership::Membership;
+use super::validators::EpochChangeProof;
+
+/// A control command.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Control {
+    /// Does nothing, after every command that was answered before it.
+    Barrier,
+    /// Members compare their states as of the end of this cut, unless they have since `asked_at`.
+    Check { asked_at: LogPosition },
+    /// Ends `epoch`, unless another command has.
+    Reconfigure { epoch: EpochNumber, change: ConfigChange },
+    /// A voter of `epoch` signs the next one's validator set.
+    Endorse { epoch: EpochNumber, signature: Signature },
+    /// A voter finds that the date is wrong. It counts only while the offset is still `from`.
+    SetDateOffset { from: i64, to: i64 },
+    /// The holder has a key of this generation, so its older keys are refused from now on.
+    KeyUsed { holder: KeyHolder, generation: u64 },
+}
+
+/// One whose key can be renewed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum KeyHolder {
+    /// The administrator.
+    Administrator,
+    /// A member.
+    Member(MemberId),
+}
+
+/// The oldest generation of each holder's key that is still accepted.
+pub type KeyGenerations = BTreeMap<KeyHolder, u64>;
+
+/// A membership that is agreed on, and takes effect once enough voters have signed it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct UnsignedMembership {
+    pub(crate) next: Membership,
+    pub(crate) signatures: BTreeMap<MemberIndex, Signature>,
+}
+
+/// The replicated state that control commands act on.
+///
+/// What members decide among themselves takes a *motion* from one voter more than may lie, which
+/// under crash faults is a single one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ControlState {
+    pub(crate) membership: Membership,
+    pub(crate) unsigned: Option<UnsignedMembership>,
+    /// The membership that follows the cut that is being delivered.
+    pub(crate) next_membership: Option<Membership>,
+    /// Whether a consistency check follows that cut.
+    pub(crate) is_check_due: bool,
+    pub(crate) checked_at: LogPosition,
+    /// The voters that have moved for a consistency check.
+    pub(crate) check_motions: MemberSet,
+    /// For each learner and each voter that has moved to promote it, the learner's disk.
+    pub(crate) promotion_motions: BTreeMap<(MemberId, MemberIndex), DiskId>,
+    /// Each epoch's voters' signatures on the next.
+    pub(crate) epoch_change_proofs: Vec<EpochChangeProof>,
+    /// The members whose lanes have held a forgery in this epoch. Nothing more of theirs is run.
+    pub(crate) discredited: MemberSet,
+    /// The version that each voter has moved to go to.
+    pub(crate) upgrade_motions: BTreeMap<MemberIndex, Version>,
+    /// The microseconds by which the date is ahead of log time.
+    pub(crate) date_offset: i64,
+    /// The offset that each voter has moved to take instead.
+    pub(crate) date_motions: BTreeMap<MemberIndex, i64>,
+    pub(crate) key_generations: KeyGenerations,
+}
+
+impl ControlState {
+    pub(crate) fn environment(&self) -> Environment {
+        Environment::new(self.membership.version, self.date_offset)
+    }
+
+    pub(crate) fn has_moved_to_promote(
+        &self,
+        voter: MemberIndex,
+        learner: MemberId,
+        disk: DiskId,
+    ) -> bool {
+        self.promotion_motions.get(&(learner, voter)) == Some(&disk)
+    }
+
+    /// Ends the cut at `position`. Returns whether a consistency check follows it.
+    pub(crate) fn end_cut(&mut self, position: LogPosition) -> bool {
+        let is_check_due = std::mem::take(&mut self.is_check_due);
+        if is_check_due {
+            self.checked_at = position;
+        }
+        if let Some(next) = self.next_membership.take() {
+            let ended = std::mem::take(self);
+            self.membership = Membership { since: position, ..next };
+            self.epoch_change_proofs = ended.epoch_change_proofs;
+            self.date_offset = ended.date_offset;
+            self.key_generations = ended.key_generations;
+        }
+        is_check_due
+    }
+
+    /// A page of the proofs that lead on from `epoch`.
+    pub(crate) fn proofs_after(&self, epoch: EpochNumber) -> Vec<EpochChangeProof> {
+        let proofs = &self.epoch_change_proofs;
+        let first = proofs.partition_point(|proof| proof.validator_set.epoch <= epoch);
+        proofs[first..].iter().take(EpochChangeProof::PER_PAGE).cloned().collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! Decoding a peer's message within bounds.
+
+use hedgerow_consensus::{AnyEngine, Engine, LaneId, MEMBERS_MAX, PEERS_MAX, QuorumConfig};
+use hedgerow_machine::COMMAND_BYTES_MAX;
+
+use super::heartbeat::Heartbeat;
+use super::ids::EpochNumber;
+use super::lane::{ChainPage, LaneMessage};
+use super::membership::Membership;
+use super::message::{Envelope, Fetch, Message};
+use super::validators::EpochChangeProof;
+
+/// The largest command behind others. Any larger batch might not fit into a page.
+pub(super) const BATCH_BYTES_MAX: usize = COMMAND_BYTES_MAX + (1 << 20);
+
+/// A list of empty things takes far more memory than bytes, so only data may come in larger messages.
+pub(super) const PLAIN_BYTES_MAX: usize = 8 << 20;
+
+/// The numbers of the variants [`Message::Lane`] and [`Message::Transfer`], which carry data.
+const BULK_VARIANTS: [u32; 2] = [1, 2];
+
+/// A peer's message that no member of this version would send.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Malformed {
+    #[error(transparent)]
+    Encoding(#[from] postcard::Error),
+    #[error("it names an impossible member, lane or position")]
+    Contents,
+    #[error("it is too large for its kind")]
+    Size,
+}
+
+/// Decodes a message. Its lanes are checked only if it is of `epoch`, since those of other epochs are
+/// never kept.
+pub(crate) fn decode(
+    bytes: &[u8],
+    epoch: EpochNumber,
+    quorums: QuorumConfig,
+) -> Result<Envelope, Malformed> {
+    let Envelope::<u32> { message: variant, .. } = postcard::from_bytes(bytes)?;
+    if bytes.len() > PLAIN_BYTES_MAX && !BULK_VARIANTS.contains(&variant) {
+        return Err(Malformed::Size);
+    }
+    let envelope: Envelope = postcard::from_bytes(bytes)?;
+    let has_known_lanes = envelope.epoch != epoch || has_known_lanes(&envelope.message, quorums);
+    let is_sound = has_known_lanes && is_in_range(&envelope.message);
+    is_sound.then_some(envelope).ok_or(Malformed::Contents)
+}
+
+fn has_known_lanes(message: &Message, quorums: QuorumConfig) -> bool {
+    let is_known = |lane: &LaneId| quorums.knows(lane.member);
+    match message {
+        Message::Engine(message) => AnyEngine::cuts(message).all(|cut| cut.is_well_formed(quorums)),
+        Message::Heartbeat(heartbeat) => heartbeat.lanes.iter().all(|it| is_known(&it.lane)),
+        Message::Lane(
+            LaneMessage::Batches { lane, .. }
+            | LaneMessage::Stored { lane, .. }
+            | LaneMessage::Certified { lane, .. }
+            | LaneMessage::ChainPage(ChainPage { lane, .. }),
+        )
+        | Message::Fetch(Fetch::Batches { lane, .. } | Fetch::ChainPage { lane, .. }) => {
+            is_known(lane)
+        }
+        Message::Decisions { decisions, .. } => {
+            decisions.iter().all(|decision| decision.cut.is_well_formed(quorums))
+        }
+        Message::Lane(
+            LaneMessage::Claim(_) | LaneMessage::Custody { .. } | LaneMessage::Certificate(_),
+        )
+        | Message::Fetch(Fetch::Decisions { .. })
+        | Message::ReadIndexRequest(_)
+        | Message::ReadIndexReply(..)
+        | Message::Transfer(_)
+        | Message::Forked(_) => true,
+    }
+}
+
+fn is_in_range(message: &Message) -> bool {
+    let is_possible = |first: &u64| (1..u64::MAX / 2).contains(first);
+    match message {
+        Message::Heartbeat(heartbeat) => has_short_lists(heartbeat),
+        Message::Lane(LaneMessage::Batches { first, batches, .. }) => {
+            is_possible(first) && batches.iter().all(|batch| batch.weight() <= BATCH_BYTES_MAX)
+        }
+        Message::Decisions { first, .. }
+        | Message::Lane(LaneMessage::ChainPage(ChainPage { first, .. }))
+        | Message::Fetch(
+            Fetch::Batches { first, .. }
+            | Fetch::Decisions { first }
+            | Fetch::ChainPage { first, .. },
+        ) => is_possible(first),
+        _ => true,
+    }
+}
+
+fn has_short_lists(heartbeat: &Heartbeat) -> bool {
+    heartbeat.credentials.membership.iter().all(Membership::is_well_formed)
+        && heartbeat.stats.round_trips.len() <= PEERS_MAX
+        && heartbeat.membership_proofs.proofs.len() <= EpochChangeProof::PER_PAGE
+        && heartbeat.lane_proofs.certificates.len() <= MEMBERS_MAX
+}

@@ -1,0 +1,63 @@
+//! The names of groups, members, clients and disks.
+
+use hedgerow_consensus::{Incarnation, PublicKey};
+use serde::{Deserialize, Serialize};
+
+/// Names one replicated log among those that share a host. Every message starts with one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GroupId(pub u32);
+
+impl GroupId {
+    /// The group that every member of a cluster is in. It decides whom the host turns away.
+    pub const ROOT: Self = Self(0);
+}
+
+/// Numbers memberships. A cluster is founded in epoch 1.
+pub(crate) type EpochNumber = u32;
+
+/// A random number that a member draws when it first uses its disk.
+pub(crate) type DiskId = u64;
+
+/// Names one member for good. One that takes another's name gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub u64);
+
+/// A member, and how to reach it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    /// Its id.
+    pub id: MemberId,
+    /// Its name.
+    pub name: String,
+    /// Where its peers dial it.
+    pub address: String,
+    /// What checks its signatures, under HotStuff.
+    pub key: Option<PublicKey>,
+}
+
+/// The start of a client's public key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClientId(pub u64);
+
+impl ClientId {
+    /// The id of the client that holds `key`.
+    pub fn of(key: &PublicKey) -> Self {
+        Self(u64::from_be_bytes(*key.ed25519().first_chunk().expect("a key is longer")))
+    }
+}
+
+/// A key that may sign commands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientKey {
+    /// What the administrator calls it.
+    pub name: String,
+    /// The key.
+    pub key: PublicKey,
+}
+
+/// Names a round of the read barrier or a snapshot transfer, across restarts too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Nonce {
+    pub(crate) incarnation: Incarnation,
+    pub(crate) round: u64,
+}

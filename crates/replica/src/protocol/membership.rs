@@ -1,0 +1,259 @@
+//! Who the members are and which engine they run, and how that changes.
+//!
+//! A change is a command like any other. The first one delivered ends its *epoch*, after the rest of
+//! its cut. The next epoch has a fresh engine and fresh lanes, and its positions go on from there.
+//! So no engine knows of membership, and its quorums never change under it.
+
+use hedgerow_consensus::{EngineKind, LogPosition, MEMBERS_MAX, PublicKey, QuorumConfig};
+use hedgerow_machine::Version;
+use serde::{Deserialize, Serialize};
+
+use super::change::{Change, ConfigChange, Refusal};
+use super::ids::{ClientId, ClientKey, Contact, DiskId, EpochNumber, MemberId};
+use super::validators::{CLIENTS_MAX, ValidatorSet};
+
+/// A member that has a vote.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Voter {
+    pub(crate) contact: Contact,
+    /// The disk that holds its promises. `None` only while the founders meet.
+    pub(crate) disk: Option<DiskId>,
+}
+
+/// The configuration of one epoch. The default is *blank*: a member has it until it has any state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Membership {
+    pub(crate) epoch: EpochNumber,
+    /// The last position of the epoch before.
+    pub(crate) since: LogPosition,
+    pub(crate) engine: EngineKind,
+    /// The voters, in the order of their indexes.
+    pub(crate) voters: Vec<Voter>,
+    /// The members that follow the log, and get a vote once they have caught up.
+    pub(crate) learners: Vec<Contact>,
+    /// The voter that this epoch does without. It may be alone in knowing that, so it serves
+    /// its peers until they have decided something.
+    pub(crate) leaver: Option<Contact>,
+    /// Every member that was ever removed.
+    pub(crate) removed: Vec<MemberId>,
+    /// How many voters learners are to replace. They still count towards a Byzantine quorum's size.
+    pub(crate) vacancies: u8,
+    /// The keys that may sign commands.
+    pub(crate) clients: Vec<ClientKey>,
+    pub(crate) version: Version,
+    /// Whether the administrator keeps the version from rising.
+    pub(crate) is_version_held: bool,
+}
+
+impl From<&ValidatorSet> for Membership {
+    fn from(validators: &ValidatorSet) -> Self {
+        let ValidatorSet { epoch, voters, vacancies, learners, clients } = validators.clone();
+        let founders = Self::of_founders(&voters, EngineKind::HotStuff, 0);
+        Self { epoch, vacancies, learners, clients, ..founders }
+    }
+}
+
+impl Membership {
+    pub(crate) fn of_founders(
+        founders: &[Contact],
+        engine: EngineKind,
+        since: LogPosition,
+    ) -> Self {
+        let voters = founders.iter().cloned().map(|contact| Voter { contact, disk: None });
+        Self { epoch: 1, since, engine, voters: voters.collect(), ..Self::default() }
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.epoch == 0
+    }
+
+    /// The voters, and then the learners.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Contact> {
+        self.voters.iter().map(|voter| &voter.contact).chain(&self.learners)
+    }
+
+    pub(crate) fn is_well_formed(&self) -> bool {
+        self.members().count() <= MEMBERS_MAX
+            && usize::from(self.vacancies) <= self.learners.len()
+            && self.clients.len() <= CLIENTS_MAX
+    }
+
+    /// Whether the epoch is of a version whose logs this release only replays. Nothing new may
+    /// happen under such a version's rules.
+    pub(crate) fn is_migrating(&self) -> bool {
+        self.version < Version::OLDEST_SERVED
+    }
+
+    pub(crate) fn validator_set(&self) -> ValidatorSet {
+        ValidatorSet {
+            epoch: self.epoch,
+            voters: self.voters.iter().map(|voter| voter.contact.clone()).collect(),
+            vacancies: self.vacancies,
+            learners: self.learners.clone(),
+            clients: self.clients.clone(),
+        }
+    }
+
+    /// The quorums, where it does not matter which member asks.
+    pub(crate) fn quorums(&self) -> QuorumConfig {
+        self.engine.quorums(0, self.voters.len(), self.vacancies.into())
+    }
+
+    /// The quorums as `member` sees them. One that is no member has an index behind all that are.
+    pub(crate) fn quorums_for(&self, member: MemberId) -> QuorumConfig {
+        let index = self.members().take_while(|other| other.id != member).count();
+        self.engine.quorums(index, self.voters.len(), self.vacancies.into())
+    }
+
+    pub(crate) fn disk_of(&self, id: MemberId) -> Option<DiskId> {
+        self.voters.iter().find(|voter| voter.contact.id == id)?.disk
+    }
+
+    pub(crate) fn is_learner(&self, id: MemberId) -> bool {
+        self.learners.iter().any(|learner| learner.id == id)
+    }
+
+    /// The next membership, but for its `since`. `None` if the change would do nothing.
+    pub(crate) fn after(&self, change: &ConfigChange) -> Result<Option<Self>, Refusal> {
+        let mut next = Self { epoch: self.epoch + 1, leaver: None, ..self.clone() };
+        match change {
+            ConfigChange::Requested { change, .. } if self.has_had(change) => return Ok(None),
+            ConfigChange::Requested { change, .. } => next.change(change)?,
+            &ConfigChange::Promote { learner, disk } => {
+                let contact = next.learners.extract_if(.., |it| it.id == learner).next();
+                let contact = contact.ok_or(Refusal::Unknown)?;
+                next.voters.push(Voter { contact, disk: Some(disk) });
+                next.vacancies = next.vacancies.saturating_sub(1);
+            }
+            &ConfigChange::Upgrade(version) => {
+                if version <= self.version || (self.is_version_held && !self.is_migrating()) {
+                    return Ok(None);
+                }
+                next.version = version;
+            }
+        }
+        next.vacancies = next.vacancies.min(next.learners.len() as u8);
+        next.is_well_formed().then_some(Some(next)).ok_or(Refusal::Full)
+    }
+
+    fn has_had(&self, change: &Change) -> bool {
+        match change {
+            Change::Add(new) | Change::Replace(_, new) => {
+                self.removed.contains(&new.id) || self.members().any(|it| it.id == new.id)
+            }
+            Change::Remove(id) => self.removed.contains(id),
+            Change::Engine(kind) => *kind == self.engine,
+            Change::Admit(client) => self.clients.contains(client),
+            Change::Revoke(name) => self.clients.iter().all(|client| client.name != *name),
+            Change::HoldVersion => self.is_version_held,
+            Change::ReleaseVersion => !self.is_version_held,
+        }
+    }
+
+    fn change(&mut self, change: &Change) -> Result<(), Refusal> {
+        match change {
+            Change::Add(new) => self.add(new)?,
+            Change::Remove(id) => self.remove(*id)?,
+            Change::Replace(id, new) => {
+                // Without a vacancy, fewer members could lie until the learner has its vote.
+                let needs_vacancy = self.quorums().max_byzantine() > 0;
+                self.remove(*id).and(self.add(new))?;
+                self.vacancies += u8::from(needs_vacancy && self.leaver.is_some());
+            }
+            Change::Engine(kind) => self.engine = *kind,
+            Change::Admit(new) => self.admit(new)?,
+            Change::Revoke(name) => self.clients.retain(|client| client.name != *name),
+            Change::HoldVersion => self.is_version_held = true,
+            Change::ReleaseVersion => self.is_version_held = false,
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, new: &ClientKey) -> Result<(), Refusal> {
+        let clashes = |old: &&ClientKey| {
+            old.name.eq_ignore_ascii_case(&new.name)
+                || ClientId::of(&old.key) == ClientId::of(&new.key)
+        };
+        if let Some(old) = self.clients.iter().find(clashes) {
+            return Err(Refusal::Taken(format!("client {}", old.name)));
+        }
+        self.clients.push(new.clone());
+        Ok(())
+    }
+
+    fn add(&mut self, new: &Contact) -> Result<(), Refusal> {
+        let key = |contact: &Contact| contact.key.as_ref().map(PublicKey::ed25519);
+        let clashes = |old: &&Contact| {
+            old.name.eq_ignore_ascii_case(&new.name)
+                || old.address.eq_ignore_ascii_case(&new.address)
+                || (key(new).is_some() && key(new) == key(old))
+        };
+        if let Some(old) = self.members().find(clashes) {
+            return Err(Refusal::Taken(format!("member {}", old.name)));
+        }
+        self.learners.push(new.clone());
+        Ok(())
+    }
+
+    fn remove(&mut self, id: MemberId) -> Result<(), Refusal> {
+        let voter = self.voters.extract_if(.., |it| it.contact.id == id).next();
+        self.leaver = voter.map(|voter| voter.contact);
+        if self.leaver.is_none() && !self.is_learner(id) {
+            return Err(Refusal::Unknown);
+        }
+        self.learners.retain(|learner| learner.id != id);
+        self.removed.push(id);
+        if self.voters.is_empty() { Err(Refusal::LastVoter) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::tests::{contact, requested};
+
+    fn founded(members: u64) -> Membership {
+        Membership::of_founders(&Vec::from_iter((0..members).map(contact)), EngineKind::QuePaxa, 0)
+    }
+
+    #[test]
+    fn a_change_that_is_repeated_does_nothing() {
+        let twin = Contact { id: MemberId(9), ..contact(1) };
+        let changes = [
+            Change::Add(contact(2)),
+            Change::Remove(MemberId(0)),
+            Change::Replace(MemberId(1), twin),
+            Change::Engine(EngineKind::Racs),
+            Change::HoldVersion,
+        ];
+        for change in changes.map(requested) {
+            let next = founded(2).after(&change).unwrap().unwrap();
+            assert_eq!((next.epoch, next.after(&change)), (2, Ok(None)));
+        }
+    }
+
+    #[test]
+    fn a_change_that_makes_no_sense_is_refused() {
+        let namesake = Contact { name: "M0".into(), ..contact(1) };
+        for (members, change, refusal) in [
+            (1, Change::Remove(MemberId(0)), Refusal::LastVoter),
+            (1, Change::Replace(MemberId(0), contact(1)), Refusal::LastVoter),
+            (1, Change::Remove(MemberId(1)), Refusal::Unknown),
+            (1, Change::Add(namesake), Refusal::Taken("member m0".into())),
+            (13, Change::Add(contact(13)), Refusal::Full),
+        ] {
+            assert_eq!(founded(members).after(&requested(change)), Err(refusal));
+        }
+    }
+
+    #[test]
+    fn a_hold_keeps_the_version_until_it_is_released_but_never_at_one_that_is_not_served() {
+        let upgrade = ConfigChange::Upgrade(Version::LATEST.successor());
+        let held = founded(3).after(&requested(Change::HoldVersion)).unwrap().unwrap();
+        assert_eq!(held.after(&upgrade), Ok(None));
+        let released = held.after(&requested(Change::ReleaseVersion)).unwrap().unwrap();
+        assert_eq!(released.after(&upgrade).unwrap().unwrap().version, Version::LATEST.successor());
+        let migrating = Membership { version: Version::V1, ..held };
+        assert!(migrating.after(&ConfigChange::Upgrade(Version::V2)).unwrap().is_some());
+    }
+}

@@ -1,0 +1,79 @@
+//! What members send each other.
+
+use bytes::Bytes;
+use hedgerow_consensus::{AnyMessage, Decision, Height, LaneId, LogPosition, ReadIndex};
+use serde::{Deserialize, Serialize};
+
+use super::digest::Attestation;
+use super::heartbeat::Heartbeat;
+use super::identity::SyncMark;
+use super::ids::{EpochNumber, Nonce};
+use super::lane::LaneMessage;
+
+/// A message, with what its receiver must know before it may act on it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Envelope<M = Message> {
+    /// How far the sender's log is synced. It covers every write that the message vouches for.
+    pub(crate) mark: SyncMark,
+    /// Member indexes, lanes and the positions beyond an epoch's end mean nothing in another.
+    pub(crate) epoch: EpochNumber,
+    pub(crate) message: M,
+}
+
+/// What one member says to another.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Message {
+    Engine(AnyMessage),
+    Lane(LaneMessage),
+    Transfer(Transfer),
+    Heartbeat(Box<Heartbeat>),
+    Fetch(Fetch),
+    Decisions {
+        first: LogPosition,
+        decisions: Vec<Decision>,
+        fetched: bool,
+    },
+    ReadIndexRequest(Nonce),
+    ReadIndexReply(Nonce, ReadIndex),
+    /// The sender has another history than the receiver, at this position or before it.
+    Forked(LogPosition),
+}
+
+/// A request for something that the sender lacks. It is answered in the sender's epoch, even by a
+/// member that has left that. `delivered` shows whether the sender needs a snapshot instead.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Fetch {
+    Batches { lane: LaneId, first: Height, delivered: LogPosition },
+    Decisions { first: LogPosition },
+    ChainPage { lane: LaneId, first: Height, through: Height, delivered: LogPosition },
+}
+
+/// A step of a snapshot transfer, which goes on across epochs.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Transfer {
+    /// The answer to a request for something that was trimmed.
+    Offer(Offer),
+    /// A request for the first chunk starts a transfer, under a name that the receiver has chosen.
+    Fetch(ChunkId),
+    Chunk(ChunkId, Bytes),
+    /// The sender has forgotten the transfer.
+    Gone(Nonce),
+}
+
+/// A snapshot that a member could send.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    /// The snapshot would reach this position, or a later one.
+    pub(crate) position: LogPosition,
+    /// The sender has nothing else for a member that has delivered less than this.
+    pub(crate) floor: LogPosition,
+    /// With an attestation, the snapshot is of exactly that checkpoint.
+    pub(crate) attestation: Option<Attestation>,
+}
+
+/// Names a chunk of some snapshot transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ChunkId {
+    pub(crate) transfer: Nonce,
+    pub(crate) index: u64,
+}

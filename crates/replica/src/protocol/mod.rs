@@ -1,0 +1,57 @@
+//! What members send each other and store, as plain data. Postcard encodes all of it, so the order
+//! of fields and variants is part of each format.
+
+mod batch;
+mod change;
+mod codec;
+mod control;
+mod decode;
+mod digest;
+mod heartbeat;
+mod identity;
+mod ids;
+mod lane;
+mod manifest;
+mod membership;
+mod message;
+mod metadata;
+mod migration;
+pub(crate) mod packing;
+mod record;
+mod sessions;
+mod signed_request;
+#[cfg(test)]
+pub(crate) mod tests;
+mod validators;
+
+pub(crate) use self::batch::{Batch, Command};
+pub(crate) use self::change::ConfigChange;
+pub use self::change::{Change, Refusal, Warrant};
+pub(crate) use self::codec::{encode, encode_for, encode_into};
+pub(crate) use self::control::{Control, ControlState, UnsignedMembership};
+pub use self::control::{KeyGenerations, KeyHolder};
+pub(crate) use self::decode::decode;
+pub use self::digest::Attestation;
+pub(crate) use self::digest::{HistoryDigest, Landmark, StateDigest};
+pub(crate) use self::heartbeat::{
+    CheckReport, ClockReport, ClockSource, Credentials, Echo, Heartbeat, HistoryPoint, MarkReport,
+    MembershipProofs, PeerStats, Progress, Pulse, Stamp,
+};
+pub use self::identity::SyncMark;
+pub(crate) use self::identity::{BootId, FenceReason, MarksByPeer, NodeIdentity, Stage};
+pub use self::ids::{ClientId, ClientKey, Contact, GroupId, MemberId};
+pub(crate) use self::ids::{DiskId, EpochNumber, Nonce};
+pub(crate) use self::lane::{ChainPage, LaneClaim, LaneMessage, LaneProofs, LaneReport};
+pub(crate) use self::manifest::Manifest;
+pub(crate) use self::membership::Membership;
+pub(crate) use self::message::{ChunkId, Envelope, Fetch, Message, Offer, Transfer};
+pub(crate) use self::metadata::{ManifestError, metadata_header, read_manifest};
+pub use self::record::Equivocation;
+pub(crate) use self::record::{ClockAnchor, Record};
+pub(crate) use self::sessions::Sessions;
+pub use self::signed_request::RECEIPT_BYTES_MAX;
+pub(crate) use self::signed_request::{
+    BUNDLE_REPLY_BYTES_MAX, Hello, MemberState, Receipt, RequestLabel, SessionId, SignedRequest,
+    ToClient, ToMember, UNANSWERED_MAX, receipt_statement,
+};
+pub use self::validators::{CLIENTS_MAX, EpochChangeProof, HOTSTUFF_MEMBERS_MIN, ValidatorSet};

@@ -1,0 +1,47 @@
+//! What a member writes to its log. A frame of the log is a run of records.
+
+use hedgerow_consensus::{AnyRecord, Decision, Evidence, Height, Instant, LaneId, LogPosition};
+use hedgerow_machine::LogTime;
+use serde::{Deserialize, Serialize};
+
+use super::batch::Batch;
+use super::identity::{MarksByPeer, NodeIdentity};
+use super::ids::{EpochNumber, MemberId};
+use super::migration::NodeIdentityV1;
+
+/// One entry of a member's log.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Record {
+    /// Version 1 wrote it, and it is only ever read.
+    IdentityV1(NodeIdentityV1),
+    Batch(LaneId, Height, Batch),
+    Decision(LogPosition, Decision),
+    Engine(AnyRecord),
+    /// The batches, decisions and engine records that follow are of this epoch.
+    Epoch(EpochNumber),
+    /// The last decision of an epoch that has a proof.
+    LastProven(EpochNumber, LogPosition, Decision),
+    Equivocation(Box<Equivocation>),
+    Identity(NodeIdentity),
+    Clock(ClockAnchor),
+    Marks(MarksByPeer),
+}
+
+/// Proof that a member has signed two conflicting statements.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Equivocation {
+    /// The member.
+    pub culprit: MemberId,
+    /// What it signed.
+    pub evidence: Evidence,
+}
+
+/// The steady clock beside the machine's clocks at one moment. It is logged, so that the next boot
+/// can tell how much time has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ClockAnchor {
+    pub(crate) machine_boot: u64,
+    pub(crate) uptime: Instant,
+    pub(crate) wall: LogTime,
+    pub(crate) steady: LogTime,
+}

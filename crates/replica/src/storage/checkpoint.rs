@@ -1,0 +1,146 @@
+//! Opening the store, saving a state to it, and restoring a machine from it.
+
+use std::collections::BTreeSet;
+use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+
+use hedgerow_consensus::LogPosition;
+use hedgerow_disk::{Directory, DiskError, Log};
+use hedgerow_machine::{StateMachine, StatePart, Version};
+use hedgerow_store::{Changes, Checkpoint, Checkpointer, Export, Options};
+
+use crate::error::Fault;
+use crate::protocol::{Manifest, ManifestError, metadata_header, read_manifest};
+
+/// A state that is yet to be saved.
+pub(crate) struct Frozen {
+    pub(crate) position: LogPosition,
+    /// The first frame of the log that a restart from this state needs.
+    pub(crate) replay_from: u64,
+    pub(crate) changes: Changes,
+    pub(crate) metadata: Box<dyn Read + Send>,
+}
+
+/// A job that changes which checkpoint is the latest.
+pub(crate) enum CheckpointTask {
+    Save(Frozen),
+    /// Makes the snapshot that has been downloaded the latest, and restores the machine from it.
+    Install {
+        machine: Box<dyn StateMachine>,
+        supported: Version,
+    },
+}
+
+/// What became of a [`CheckpointTask`].
+pub(crate) enum CheckpointDone {
+    Saved { checkpoint: Checkpoint, position: LogPosition, changes: Changes },
+    NoRoomToSave(Frozen),
+    Installed { machine: Box<dyn StateMachine>, checkpoint: Checkpoint, manifest: Box<Manifest> },
+    NoRoomToInstall(Box<dyn StateMachine>),
+}
+
+impl CheckpointTask {
+    pub(super) fn run(self, store: &mut Checkpointer) -> Result<CheckpointDone, Fault> {
+        match self {
+            Self::Save(frozen) => save(store, frozen),
+            Self::Install { machine, supported } => install(store, machine, supported),
+        }
+    }
+}
+
+fn save(store: &mut Checkpointer, mut frozen: Frozen) -> Result<CheckpointDone, Fault> {
+    // The state cannot be frozen again if the disk turns out to be full.
+    let mut metadata = Vec::new();
+    let unreadable = |cause| DiskError::io("read the snapshot for", store.latest().path(), cause);
+    frozen.metadata.read_to_end(&mut metadata).map_err(unreadable)?;
+    match store.save(&frozen.changes, &mut &metadata[..], frozen.replay_from) {
+        Ok(()) => Ok(CheckpointDone::Saved {
+            checkpoint: store.latest().clone(),
+            position: frozen.position,
+            changes: frozen.changes,
+        }),
+        Err(error) if error.is_disk_full() => {
+            let metadata = Box::new(Cursor::new(metadata));
+            Ok(CheckpointDone::NoRoomToSave(Frozen { metadata, ..frozen }))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The snapshot covers more than the last checkpoint here, so the same log completes it.
+fn install(
+    store: &mut Checkpointer,
+    mut machine: Box<dyn StateMachine>,
+    supported: Version,
+) -> Result<CheckpointDone, Fault> {
+    match store.install(store.latest().replay_from()) {
+        Err(error) if error.is_disk_full() => return Ok(CheckpointDone::NoRoomToInstall(machine)),
+        installed => installed?,
+    }
+    let manifest = restore(store.latest(), &mut *machine, supported)?.into();
+    Ok(CheckpointDone::Installed { machine, checkpoint: store.latest().clone(), manifest })
+}
+
+/// Opens the store. It is made before the log, and has metadata only after that exists. So neither
+/// can be lost unseen.
+pub(crate) fn open_store(
+    directory: &Arc<dyn Directory>,
+    hash_key: [u8; 16],
+) -> Result<Checkpointer, Fault> {
+    let missing =
+        |what| DiskError::damaged(directory.path(""), format!("{what} is missing")).into();
+    let has_log = Log::exists(&**directory)?;
+    if has_log && !Checkpointer::exists(&**directory)? {
+        return Err(missing("store.trie"));
+    }
+    let mut options = Options::default();
+    options.hash_key = Some(hash_key);
+    let store = Checkpointer::open(directory.clone(), &options)?;
+    if has_log || store.latest().note_bytes() == 0 { Ok(store) } else { Err(missing("the log")) }
+}
+
+/// Reads the manifest at the start of the `metadata` of `checkpoint`.
+pub(super) fn manifest_of(
+    checkpoint: &Checkpoint,
+    metadata: &mut impl Read,
+    supported: Version,
+) -> Result<Manifest, Fault> {
+    read_manifest(metadata, supported).map_err(|error| match error {
+        ManifestError::UnknownVersion(needed) => Fault::UnknownVersion { needed, supported },
+        ManifestError::Unreadable(cause) => unrestorable(checkpoint, cause),
+    })
+}
+
+fn unrestorable(checkpoint: &Checkpoint, cause: io::Error) -> Fault {
+    let refused = || DiskError::io("restore the state machine from", checkpoint.path(), cause);
+    checkpoint.damage().unwrap_or_else(refused).into()
+}
+
+/// Puts `machine` into the state of `checkpoint`. A store's first checkpoint has no metadata, and
+/// stands for a blank machine.
+pub(crate) fn restore(
+    checkpoint: &Checkpoint,
+    machine: &mut dyn StateMachine,
+    supported: Version,
+) -> Result<Manifest, Fault> {
+    let mut manifest = Manifest::default();
+    if checkpoint.note_bytes() > 0 {
+        let mut metadata = checkpoint.note();
+        manifest = manifest_of(checkpoint, &mut metadata, supported)?;
+        machine.restore(&mut metadata).map_err(|cause| unrestorable(checkpoint, cause))?;
+    }
+    let mut names = BTreeSet::new();
+    for (name, table) in machine.tables() {
+        assert!(names.insert(name), "the state machine has two tables called {name}");
+        *table = checkpoint.table(name);
+    }
+    Ok(manifest)
+}
+
+/// Starts a snapshot of `checkpoint` that holds only one `part` of the machine's state.
+pub fn export_part(checkpoint: &Checkpoint, part: StatePart) -> Result<Export, Fault> {
+    let mut whole = checkpoint.note();
+    let mut metadata = metadata_header(&manifest_of(checkpoint, &mut whole, Version::LATEST)?);
+    metadata.extend((part.snapshot)(&mut whole).map_err(|cause| unrestorable(checkpoint, cause))?);
+    Ok(Export::of_part(checkpoint.clone(), part.has_table, metadata))
+}

@@ -1,0 +1,34 @@
+//! The blocking work on the log.
+
+use hedgerow_consensus::WriteId;
+use hedgerow_disk::{DiskError, Log};
+
+/// A job for the log's worker.
+pub(crate) enum LogTask {
+    /// Writes a frame and syncs it.
+    Append { write: WriteId, frame: Vec<u8> },
+    /// Lets go of the frames before that one.
+    Trim { keep_from: u64 },
+}
+
+/// What became of an append.
+pub(crate) enum LogDone {
+    Synced,
+    /// The disk is full, so the task must be given again later.
+    NoRoom(LogTask),
+}
+
+impl LogTask {
+    pub(super) fn run(self, log: &mut Log) -> Result<Option<LogDone>, DiskError> {
+        match self {
+            Self::Append { write, ref frame } => match log.append(frame) {
+                Err(error) if error.is_disk_full() => Ok(Some(LogDone::NoRoom(self))),
+                sequence => {
+                    assert_eq!(sequence?, write.0, "frames are written in order");
+                    Ok(Some(LogDone::Synced))
+                }
+            },
+            Self::Trim { keep_from } => log.trim(keep_from).map(|()| None),
+        }
+    }
+}

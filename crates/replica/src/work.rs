@@ -1,0 +1,150 @@
+//! The messages between ordering and execution, which share nothing else.
+//!
+//! Execution does its [`Work`] strictly in order. So a read that follows a batch sees it, and a
+//! checkpoint holds exactly the batches that came before it, however far execution lags.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use hedgerow_consensus::{Instant, LogPosition, Statement};
+use hedgerow_machine::{Environment, LogTime};
+use hedgerow_store::Checkpoint;
+
+use crate::error::Fault;
+use crate::interface::RequestId;
+use crate::protocol::{EpochNumber, Manifest, RequestLabel, StateDigest};
+
+/// What ordering asks of execution.
+pub(crate) enum Work {
+    /// Answered by [`Report::Applied`].
+    Apply(CommittedBatch),
+    /// Answered by [`Report::Read`].
+    Read(ClearedReads),
+    /// The environment holds for all the work that follows. Answered by [`Report::EnvironmentSet`], unless
+    /// a snapshot is being installed.
+    SetEnvironment(Environment),
+    /// Freeze the state for a checkpoint. Answered by [`Report::Frozen`].
+    Freeze(CheckpointPlan),
+    /// Save the state that is frozen, since the log now has all that goes with it.
+    Save,
+    /// Replace the state with the snapshot that has been downloaded. No batch or read may follow until
+    /// this is answered.
+    Install,
+}
+
+/// The commands of one batch that are to run.
+pub(crate) struct CommittedBatch {
+    pub(crate) time: LogTime,
+    /// The seed of the commands' random numbers.
+    pub(crate) seed: [u8; 32],
+    pub(crate) entries: Vec<Entry>,
+    /// The weight of the batch, as a measure of the work in it.
+    pub(crate) bytes: usize,
+}
+
+/// One thing for the state machine to run.
+pub(crate) enum Entry {
+    /// A command, whose reply goes to the `caller` if it was submitted through this member.
+    Command { command: Bytes, caller: Option<RequestId> },
+    /// Commands and queries, packed, whose replies go back in a [`Report::BundleDone`].
+    Bundle { requests: Bytes, id: Box<BundleId> },
+}
+
+/// Which signed request a bundle came in, and where in the log.
+#[derive(Clone, Debug)]
+pub(crate) struct BundleId {
+    pub(crate) label: RequestLabel,
+    /// What its client has signed.
+    pub(crate) statement: Statement,
+    pub(crate) position: LogPosition,
+}
+
+/// A query that waits for its answer.
+#[derive(Debug)]
+pub(crate) struct Read {
+    pub(crate) id: RequestId,
+    pub(crate) query: Bytes,
+    pub(crate) arrived: Instant,
+}
+
+/// Queries whose read index has been delivered.
+pub(crate) struct ClearedReads {
+    pub(crate) reads: VecDeque<Read>,
+    /// The time of the last batch.
+    pub(crate) log_time: LogTime,
+    /// The time to answer them at, which is no earlier.
+    pub(crate) now: LogTime,
+}
+
+/// What a checkpoint needs besides the machine's own state.
+pub(crate) struct CheckpointPlan {
+    pub(crate) manifest: Box<Manifest>,
+    /// The first frame of the log that a restart from it needs.
+    pub(crate) replay_from: u64,
+    /// Whether and how to digest it, once it is saved.
+    pub(crate) check: Option<CheckPlan>,
+}
+
+/// How to digest a checkpoint for a consistency check.
+#[derive(Clone, Copy)]
+pub(crate) struct CheckPlan {
+    pub(crate) epoch: EpochNumber,
+    pub(crate) scope: DigestScope,
+}
+
+/// What a digest covers besides the tables.
+#[derive(Clone, Copy)]
+pub(crate) enum DigestScope {
+    /// What the machine gives as its own digest.
+    MachineDigest,
+    /// Everything that a snapshot holds.
+    WholeMetadata,
+}
+
+/// What execution tells ordering.
+pub(crate) enum Report {
+    Applied(MachineState),
+    /// A bundle's replies, packed, with the flag on each that was left out for its size.
+    BundleDone {
+        id: Box<BundleId>,
+        replies: Bytes,
+    },
+    Read(UnansweredReads),
+    /// The machine's next deadline may depend on its environment.
+    EnvironmentSet(MachineState),
+    Frozen,
+    Saved {
+        checkpoint: Checkpoint,
+        position: LogPosition,
+    },
+    /// The state stays frozen, until [`Work::Save`] comes again.
+    NoRoomToSave,
+    Digested {
+        checkpoint: Checkpoint,
+        digest: StateDigest,
+    },
+    Installed {
+        checkpoint: Checkpoint,
+        manifest: Box<Manifest>,
+        state: MachineState,
+    },
+    NoRoomToInstall,
+    /// Execution has stopped, and has let nothing out that followed the fault.
+    Failed(Fault),
+}
+
+/// The little that ordering must know of the state machine.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct MachineState {
+    /// The weight of the changes that no checkpoint has taken.
+    pub(crate) unsaved_bytes: usize,
+    /// When log time must next advance, even if no command comes.
+    pub(crate) next_deadline: Option<LogTime>,
+}
+
+/// The rest of some [`ClearedReads`], which must be given again.
+pub(crate) struct UnansweredReads {
+    pub(crate) reads: VecDeque<Read>,
+    /// Whether the first waits for log time to advance, and not just for another turn.
+    pub(crate) needs_tick: bool,
+}

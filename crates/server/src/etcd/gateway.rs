@@ -1,0 +1,60 @@
+//! The same messages in JSON, for clients without gRPC.
+
+use std::sync::LazyLock;
+
+use bytes::{Buf, Bytes, BytesMut};
+use hedgerow_etcd::Error;
+use hyper::StatusCode;
+use prost::Message;
+use prost_reflect::{
+    DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor, SerializeOptions,
+};
+use serde_json::{Value, json};
+
+fn descriptor(name: &str) -> MessageDescriptor {
+    static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
+        let schema = hedgerow_etcd::SCHEMA;
+        DescriptorPool::decode(&schema[..]).expect("it was compiled")
+    });
+    SCHEMA.get_message_by_name(name).expect("the methods name only the schema's messages")
+}
+
+/// The first request as protobuf, if all of it has come.
+pub(super) fn take_request(buffer: &mut BytesMut, name: &str) -> Result<Option<Bytes>, Error> {
+    // Parsing after every part of a long one would take quadratic time.
+    if buffer.trim_ascii_end().last() != Some(&b'}') && buffer.len() > 4096 {
+        return Ok(None);
+    }
+    let mut values = serde_json::Deserializer::from_slice(buffer).into_iter::<Value>();
+    let value = match values.next() {
+        Some(Ok(value)) => value,
+        Some(Err(cause)) if !cause.is_eof() => return Err(Error::malformed(cause)),
+        _ => return Ok(None),
+    };
+    buffer.advance(values.byte_offset());
+    let options = DeserializeOptions::new().deny_unknown_fields(false);
+    let message = DynamicMessage::deserialize_with_options(descriptor(name), value, &options);
+    Ok(Some(message.map_err(Error::malformed)?.encode_to_vec().into()))
+}
+
+pub(super) fn response(parts: &[&[u8]], name: &str, is_streamed: bool) -> Bytes {
+    let message = DynamicMessage::decode(descriptor(name), &parts.concat()[..]);
+    let (start, end) = if is_streamed { ("{\"result\":", "}\n") } else { ("", "") };
+    let mut json = serde_json::Serializer::new(Vec::from(start));
+    let options = SerializeOptions::new().use_proto_field_name(true);
+    let written = message.expect("it is of that type").serialize_with_options(&mut json, &options);
+    written.expect("a message is plain data");
+    [&json.into_inner(), end.as_bytes()].concat().into()
+}
+
+pub(super) fn refusal(Error { code, message }: &Error, is_streamed: bool) -> (StatusCode, Bytes) {
+    let status = StatusCode::from_u16(code.name_and_http_status().1).expect("it is a known status");
+    let json = match is_streamed {
+        true => json!({"error": {
+            "grpc_code": code.0, "http_code": status.as_u16(), "message": message,
+            "http_status": status.canonical_reason(),
+        }}),
+        false => json!({"error": message, "message": message, "code": code.0}),
+    };
+    (status, format!("{json}\n").into())
+}

@@ -1,0 +1,68 @@
+//! gRPC's frames and status, which are all that it adds to HTTP/2.
+//!
+//! ```text
+//! message:  is compressed u8 | length u32, most significant byte first | protobuf
+//! ```
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use hedgerow_etcd::{Code, Error};
+use hyper::HeaderMap;
+use hyper::header::HeaderValue;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
+
+/// The h2 crate closes a connection with more than one small unread frame for each 512 bytes of
+/// this. Its default allows 2,000, which a burst of calls or of refreshed leases exceeds.
+pub(super) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+
+pub(super) const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/grpc");
+
+const PREFIX_BYTES: usize = 5;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// Protobuf merges parts that follow each other.
+pub(super) fn frame(parts: &[&[u8]]) -> Bytes {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    let mut frame = Vec::with_capacity(PREFIX_BYTES + length);
+    frame.put_u8(0);
+    frame.put_u32(length as u32);
+    parts.iter().for_each(|part| frame.put_slice(part));
+    frame.into()
+}
+
+/// The length of the first message, once its prefix has come.
+pub(super) fn announced(buffer: &[u8]) -> Option<usize> {
+    buffer.get(1..PREFIX_BYTES).map(|mut length| length.get_u32() as usize)
+}
+
+/// The first message, if all of it has come.
+pub(super) fn unframe(buffer: &mut BytesMut) -> Result<Option<Bytes>, Error> {
+    match announced(buffer).filter(|length| buffer.len() >= PREFIX_BYTES + length) {
+        None => Ok(None),
+        Some(_) if buffer[0] != 0 => {
+            Err(Error::new(Code::UNIMPLEMENTED, "compression is not served"))
+        }
+        Some(length) => {
+            Ok(Some(buffer.split_to(PREFIX_BYTES + length).freeze().slice(PREFIX_BYTES..)))
+        }
+    }
+}
+
+pub(super) fn write_status(error: Option<&Error>, headers: &mut HeaderMap) {
+    let Some(Error { code, message }) = error else {
+        headers.insert("grpc-status", HeaderValue::from_static("0"));
+        return;
+    };
+    let message = utf8_percent_encode(message, ESCAPED).to_string();
+    headers.insert("grpc-status", u16::from(code.0).into());
+    headers.insert("grpc-message", message.try_into().expect("it has been escaped"));
+}
+
+/// `None` if the headers have no status.
+pub(super) fn read_status(headers: &HeaderMap) -> Option<Result<(), Error>> {
+    let code = headers.get("grpc-status")?.to_str().ok().and_then(|it| it.parse().ok());
+    let message = headers.get("grpc-message").map_or(&[][..], HeaderValue::as_bytes);
+    Some(match code.map_or(Code::UNKNOWN, Code) {
+        Code(0) => Ok(()),
+        code => Err(Error::new(code, percent_decode(message).decode_utf8_lossy())),
+    })
+}

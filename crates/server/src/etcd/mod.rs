@@ -1,0 +1,252 @@
+//! The etcd server: connections on one side, and a node on the other.
+
+mod calls;
+mod client;
+mod cluster;
+mod exchange;
+mod gateway;
+mod grpc;
+mod local_view;
+mod locks;
+mod logins;
+mod methods;
+mod rights;
+mod watching;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hedgerow::{Node, Request, Status};
+use hedgerow_etcd::proto::{Done, Header};
+use hedgerow_etcd::{Caller, Command, Error, Op, Revision, open_reply};
+use hedgerow_net::{ClientTls, accept};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+pub use self::client::{Connection, Responses};
+use self::cluster::member_id;
+pub use self::local_view::LocalView;
+
+/// How long the calls under way get when the server closes.
+const DRAIN: Duration = Duration::from_secs(2);
+
+/// Before the server repeats a command of its own that has failed.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Finds the clients whose machines have gone.
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A stream of small requests must wait before it has more unread frames than its connection may.
+const STREAM_WINDOW_BYTES: u32 = 128 << 10;
+
+const CALLS_PER_CONNECTION_MAX: u32 = 65_536;
+const HEADER_BYTES_MAX: usize = 16 << 10;
+const LARGE_REQUESTS_BYTES_MAX: usize = 256 << 20;
+
+/// Clients take a lower term than they have seen for a stale member. No read here is stale.
+const TERM: u64 = 1;
+
+/// Where clients come in, and on what terms.
+pub struct Port {
+    /// For gRPC and JSON alike.
+    pub listener: TcpListener,
+    /// It must offer HTTP/2.
+    pub tls: Option<ClientTls>,
+    /// What the list of members gives for this one. Without it, its peers' host and this port.
+    pub url: Option<String>,
+    /// Whether to serve only loopback until authentication is on.
+    pub requires_auth: bool,
+    /// How many connections there may be.
+    pub clients_max: usize,
+}
+
+/// What a port's connections share.
+struct Server {
+    node: Node,
+    view: Arc<LocalView>,
+    cluster: u64,
+    me: u64,
+    signature: Bytes,
+    has_quorum: watch::Sender<bool>,
+    is_closing: watch::Sender<bool>,
+    request_memory: Arc<Semaphore>,
+    passwords: hedgerow_net::Passwords,
+}
+
+/// Serves etcd clients until `closed`, and then ends the calls under way. `view` must listen to the
+/// node's database.
+pub async fn serve(port: Port, node: Node, view: Arc<LocalView>, closed: impl Future<Output = ()>) {
+    let Some(status) = node.status().await else { return };
+    let url = port.own_url(&status);
+    let Port { listener, tls, requires_auth, clients_max, .. } = port;
+    let (server, tls) = (Arc::new(Server::new(node, view, &status)), Arc::new(tls));
+    let mut connections = JoinSet::new();
+    let admit = async {
+        loop {
+            let (socket, from) = accept(&listener).await;
+            while connections.try_join_next().is_some() {}
+            let is_stranger = requires_auth && !from.ip().to_canonical().is_loopback();
+            if connections.len() < clients_max {
+                server.spawn(&mut connections, socket, tls.clone(), is_stranger);
+            }
+        }
+    };
+    let chores =
+        async { tokio::join!(server.announce(url), server.follow_quorum(), server.run_hub()) };
+    tokio::select! {
+        () = admit => {}
+        _ = chores => {}
+        () = closed => {}
+    }
+    drop(listener);
+    server.is_closing.send_replace(true);
+    _ = tokio::time::timeout(DRAIN, connections.join_all()).await;
+}
+
+impl Port {
+    fn own_url(&self, status: &Status) -> String {
+        let bound = self.listener.local_addr().expect("it is bound");
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        match (&self.url, status.address.rsplit_once(':')) {
+            (Some(url), _) => url.clone(),
+            (_, Some((host, _))) if bound.ip().is_unspecified() => {
+                format!("{scheme}://{host}:{}", bound.port())
+            }
+            _ => format!("{scheme}://{bound}"),
+        }
+    }
+}
+
+fn common_name(certificate: &[u8]) -> Option<String> {
+    let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
+    certificate.subject().iter_common_name().next()?.as_str().ok().map(String::from)
+}
+
+impl Server {
+    fn new(node: Node, view: Arc<LocalView>, status: &Status) -> Self {
+        let (cluster, me) = (member_id(&status.cluster), member_id(&status.id));
+        let header = Header { cluster_id: cluster, member_id: me, revision: 0, raft_term: TERM };
+        Self {
+            node,
+            view,
+            cluster,
+            me,
+            signature: Done { header: Some(header) }.encode_to_vec().into(),
+            has_quorum: watch::Sender::new(true),
+            is_closing: watch::Sender::new(false),
+            request_memory: Semaphore::new(LARGE_REQUESTS_BYTES_MAX).into(),
+            passwords: Default::default(),
+        }
+    }
+
+    /// It is not generic, so that the connection's code is optimised with this crate, and not with the caller.
+    fn spawn(
+        self: &Arc<Self>,
+        tasks: &mut JoinSet<()>,
+        socket: TcpStream,
+        tls: Arc<Option<ClientTls>>,
+        is_stranger: bool,
+    ) {
+        tasks.spawn(self.clone().open(socket, tls, is_stranger));
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        socket: TcpStream,
+        tls: Arc<Option<ClientTls>>,
+        is_stranger: bool,
+    ) {
+        let caller = Caller { is_stranger, ..Caller::default() };
+        _ = socket.set_nodelay(true);
+        let Some(tls) = &*tls else { return self.converse(socket, caller).await };
+        match tls.accept(socket).await {
+            Ok(stream) => {
+                let chain = stream.get_ref().1.peer_certificates();
+                let certified = chain.and_then(|chain| common_name(chain.first()?));
+                self.converse(stream, Caller { certified, ..caller }).await;
+            }
+            Err(error) => tracing::debug!(%error, "refused a client"),
+        }
+    }
+
+    async fn converse(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        caller: Caller,
+    ) {
+        let mut protocol = Builder::new(TokioExecutor::new());
+        protocol
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(None)
+            .max_buf_size(16 * HEADER_BYTES_MAX);
+        protocol
+            .http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .initial_connection_window_size(grpc::CONNECTION_WINDOW_BYTES)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .max_header_list_size(HEADER_BYTES_MAX as u32)
+            .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)
+            // Clients cancel all their calls together when a deadline passes.
+            .max_pending_accept_reset_streams(CALLS_PER_CONNECTION_MAX as usize);
+        let service = hyper::service::service_fn(|request| {
+            let response = self.clone().respond(request, caller.clone());
+            async { Ok::<_, Infallible>(response.await) }
+        });
+        let mut connection =
+            std::pin::pin!(protocol.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            _ = &mut connection => return,
+            () = self.closing() => connection.as_mut().graceful_shutdown(),
+        }
+        _ = connection.await;
+    }
+
+    async fn closing(&self) {
+        _ = self.is_closing.subscribe().wait_for(|&is_closing| is_closing).await;
+    }
+
+    /// Has the keyspace run a command, and returns its response.
+    async fn command(&self, op: Op, caller: &Caller, request: &[u8]) -> Result<Bytes, Error> {
+        let command = Command { cluster: self.cluster, op, caller: caller.clone() };
+        let run = async |request| open_reply(self.node.submit(request).await.await?);
+        match run(command.with(request)).await {
+            // Only a command can complete a restore or extend a token, and any command does.
+            Err(error) if error == Error::RESTORED || error == Error::TOKEN_DUE => {
+                let ping = Command { op: Op::Ping, ..command.clone() };
+                run(Request::Command(ping.encode(&[]))).await?;
+                run(command.with(request)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn ask<T: Message + Default>(
+        &self,
+        op: Op,
+        caller: &Caller,
+        request: &impl Message,
+    ) -> Result<T, Error> {
+        Ok(T::decode(self.command(op, caller, &request.encode_to_vec()).await?)?)
+    }
+
+    /// For the commands that answer with nothing else.
+    async fn revision(
+        &self,
+        op: Op,
+        caller: &Caller,
+        request: &impl Message,
+    ) -> Result<Revision, Error> {
+        let Done { header } = self.ask(op, caller, request).await?;
+        Ok(header.unwrap_or_default().revision)
+    }
+}

@@ -1,0 +1,243 @@
+//! The Redis server: sockets on one side, a cluster on the other, and a session between.
+
+mod login;
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use hedgerow::{Client, Pending};
+use hedgerow_net::{ClientTls, accept};
+use hedgerow_redis::{ConnectionRegistry, LEASE, ServerInfo, Session};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
+
+use self::login::Authenticator;
+use crate::bell::Bell;
+
+/// A connection's reads start small, so idle ones cost little, and double while they come full.
+const READ_BYTES_MIN: usize = 1 << 10;
+const READ_BYTES_MAX: usize = 256 << 10;
+
+/// How long to discard a refused client's bytes. Closing on them would reset the connection, and
+/// could take the error with it.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// How long the commands that have been read get to be answered when the server closes.
+const DRAIN: Duration = Duration::from_secs(2);
+
+/// Of that, how long each connection lingers.
+const LINGER_WHEN_CLOSING: Duration = Duration::from_millis(50);
+
+/// A client that must log in is cut off if it has not after this long.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+
+const RENEWAL: Duration = Duration::from_secs(LEASE.as_secs() / 3);
+
+/// What a port's connections share.
+struct Server {
+    opened: Instant,
+    cluster: Client,
+    tls: Option<ClientTls>,
+    authenticator: Authenticator,
+    is_closing: watch::Sender<bool>,
+}
+
+/// Where clients come in.
+pub struct Ports {
+    /// The port in the [`ServerInfo`].
+    pub redis: TcpListener,
+    /// One more like it, for the clients that insist on a `ROLE` of sentinel.
+    pub sentinel: Option<TcpListener>,
+    /// TLS for both ports.
+    pub tls: Option<ClientTls>,
+}
+
+impl Ports {
+    async fn accept(&self) -> TcpStream {
+        tokio::select! {
+            (socket, _) = accept(&self.redis) => socket,
+            Some((socket, _)) = async { Some(accept(self.sentinel.as_ref()?).await) } => socket,
+        }
+    }
+}
+
+/// Serves Redis clients until `closed`, and then answers what it has read. Dropping the future
+/// closes their connections at once.
+pub async fn serve(
+    mut ports: Ports,
+    cluster: Client,
+    info: ServerInfo,
+    closed: impl Future<Output = ()>,
+) {
+    let authenticator = Authenticator::new(cluster.clone());
+    let server = Arc::new(Server {
+        opened: Instant::now(),
+        cluster,
+        tls: ports.tls.take(),
+        authenticator,
+        is_closing: watch::Sender::new(false),
+    });
+    let (info, mut connections) = (Arc::new(info), JoinSet::new());
+    let admit = async {
+        for id in 1.. {
+            let socket = ports.accept().await;
+            while connections.try_join_next().is_some() {}
+            if connections.len() < info.clients_max {
+                server.spawn(&mut connections, socket, Session::new(id, info.clone()));
+            } else if let (Ok(mut socket), None) = (socket.into_std(), &server.tls) {
+                let _ = io::Write::write(&mut socket, b"-ERR max number of clients reached\r\n");
+            }
+        }
+    };
+    tokio::select! {
+        () = admit => {}
+        () = server.keep_lease(&info.registry) => {}
+        () = closed => {}
+    }
+    drop(ports);
+    server.is_closing.send_replace(true);
+    let drain = async {
+        while connections.join_next().await.is_some() {}
+        server.renew_lease(&info.registry).await;
+    };
+    let _ = timeout(DRAIN, drain).await;
+}
+
+impl Server {
+    async fn keep_lease(&self, registry: &ConnectionRegistry) {
+        let departure = Arc::new(Bell::default());
+        registry.wake_on_departure(departure.waker());
+        loop {
+            let _ = timeout(RENEWAL, departure.rung()).await;
+            self.renew_lease(registry).await;
+        }
+    }
+
+    async fn renew_lease(&self, registry: &ConnectionRegistry) {
+        if let Some(renewal) = registry.renewal()
+            && self.cluster.propose(renewal.clone()).await.is_err()
+        {
+            registry.on_renewal_failed(&renewal);
+        }
+    }
+
+    /// It is not generic, so that the connection's code is optimised with this crate, and not with the caller.
+    fn spawn(
+        self: &Arc<Self>,
+        tasks: &mut JoinSet<io::Result<()>>,
+        socket: TcpStream,
+        session: Session,
+    ) {
+        tasks.spawn(self.clone().open(socket, session));
+    }
+
+    async fn open(self: Arc<Self>, mut socket: TcpStream, mut session: Session) -> io::Result<()> {
+        session.set_addresses(socket.local_addr()?, socket.peer_addr()?);
+        socket.set_nodelay(true)?;
+        match &self.tls {
+            None => self.converse(socket.split(), session).await,
+            Some(tls) => {
+                let stream = tls
+                    .accept(socket)
+                    .await
+                    .inspect_err(|error| tracing::debug!(%error, "refused a client"));
+                self.converse(tokio::io::split(stream.map_err(io::Error::other)?), session).await
+            }
+        }
+    }
+
+    async fn converse(
+        &self,
+        (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+        mut session: Session,
+    ) -> io::Result<()> {
+        let (mut in_flight, mut is_closing) =
+            (VecDeque::<Pending>::new(), self.is_closing.subscribe());
+        let mut closing = std::pin::pin!(async { _ = is_closing.wait_for(|&it| it).await });
+        let mut login_timer: Option<Pin<Box<Sleep>>> = None;
+        let (mut read_bytes, mut output_peak) = (READ_BYTES_MIN, 0);
+        let (mut is_done_reading, mut writes) = (false, false);
+        let bell = Arc::new(Bell::default());
+        session.wake_on_events(bell.waker());
+        let mut has_events = std::pin::pin!(bell.rung());
+        loop {
+            session.set_time(self.opened.elapsed());
+            if is_done_reading {
+                session.abandon_wait();
+            }
+            while let Some(request) = session.next_request() {
+                in_flight.push_back(self.cluster.submit(request).await);
+            }
+            if let Some(login) = session.login() {
+                session.on_verdict(self.authenticator.judge(login).await);
+                continue;
+            }
+            if session.is_stranger() {
+                login_timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(LOGIN_TIMEOUT)));
+            } else {
+                login_timer = None;
+            }
+            let reads = session.wants_input() && !is_done_reading;
+            if let Some(cause) = session.cut_off() {
+                tracing::warn!("closed a connection: {cause}");
+                return Ok(());
+            }
+            let is_alive = reads || session.is_blocked() || !session.output().is_empty();
+            let alarm = session.alarm().and_then(|at| self.opened.checked_add(at));
+            let (input, output) = session.buffers();
+            output_peak = output_peak.max(output.len());
+            if input.capacity() - input.len() < read_bytes / 2 {
+                input.reserve(read_bytes);
+            }
+            let room = input.capacity() - input.len();
+            writes |= !output.is_empty();
+            tokio::select! {
+                biased;
+                Some(reply) = async { Some(in_flight.front_mut()?.await) } => {
+                    in_flight.pop_front();
+                    session.on_reply(reply);
+                }
+                written = write_some(&mut writer, output), if writes => {
+                    written?;
+                    writes = !output.is_empty();
+                    if !writes && std::mem::take(&mut output_peak) > READ_BYTES_MAX {
+                        *output = BytesMut::new();
+                    }
+                }
+                Some(()) = async { login_timer.as_mut()?.await; Some(()) }, if reads || writes => return Ok(()),
+                () = &mut closing, if reads => is_done_reading = true,
+                count = reader.read_buf(input), if reads => match count {
+                    // Many clients close a TLS connection without saying so.
+                    Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+                    Ok(0) | Err(_) => is_done_reading = true,
+                    Ok(count) if count == room => read_bytes = READ_BYTES_MAX.min(2 * read_bytes),
+                    Ok(_) => {}
+                },
+                () = &mut has_events, if is_alive => has_events.set(bell.rung()),
+                Some(()) = async { sleep_until(alarm?).await; Some(()) } => {}
+                else => break,
+            }
+        }
+        drop(session);
+        writer.shutdown().await?;
+        let linger = if *self.is_closing.borrow() { LINGER_WHEN_CLOSING } else { LINGER };
+        let _ = timeout(linger, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await;
+        Ok(())
+    }
+}
+
+/// TLS may hold back the last of the output until it is flushed.
+async fn write_some(
+    writer: &mut (impl AsyncWrite + Unpin),
+    output: &mut BytesMut,
+) -> io::Result<()> {
+    writer.write_buf(output).await?;
+    if output.is_empty() { writer.flush().await } else { Ok(()) }
+}
