@@ -71,7 +71,8 @@ TRAPS = [
         "RACS: a timeout is not echoed",
         "racs/fallback.rs",
         "self.vouch(to, Body::Timeout(",
-        "self.vouch(if self.heard_in_view.is_empty() { to } else { self.quorums.me().into() }, Body::Timeout(",
+        "self.vouch(if self.heard_in_view.is_empty() { to } else { self.quorums.me().into() }, "
+        "Body::Timeout(",
         ["a_timeout_that_reaches_one_member_stalls_nobody"],
     ),
     Trap(

@@ -13,10 +13,11 @@ import time
 from pathlib import Path
 
 import redis
-import trial_release
-from harness import PATIENCE_SECONDS, PORTS, Cluster, expect, run, wait_until
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+
+import trial_release
+from harness import PATIENCE_SECONDS, PORTS, Cluster, expect, run, wait_until
 
 WRITERS = 6
 WRITES_BETWEEN_STEPS = 200
@@ -66,7 +67,9 @@ class Writer(threading.Thread):
         stored = [int(number) for number in client.lrange(self.key, 0, -1)]
         expect(len(set(stored)), len(stored), "writes that ran once")
         acknowledged = set(self.acknowledged)
-        expect([it for it in stored if it in acknowledged] == self.acknowledged, True, "none is lost")
+        expect(
+            [it for it in stored if it in acknowledged] == self.acknowledged, True, "none is lost"
+        )
 
 
 def roll(cluster: Cluster, binary: str, writers: list[Writer]) -> None:

@@ -72,7 +72,7 @@ pub fn http_get(port: u16, path: &str) -> io::Result<(u16, String)> {
     http_exchange(port, &format!("GET {path} HTTP/1.0\r\n\r\n"))
 }
 
-/// Likewise for a POST of `body`. Each of the `headers` ends with CRLF.
+/// The status and the body of the answer to a POST of `body`. Each of the `headers` ends with CRLF.
 pub fn http_post(port: u16, path: &str, headers: &str, body: &str) -> io::Result<(u16, String)> {
     let head = format!("POST {path} HTTP/1.0\r\n{headers}Content-Length: {}", body.len());
     http_exchange(port, &format!("{head}\r\n\r\n{body}"))

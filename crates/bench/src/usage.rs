@@ -6,6 +6,7 @@ use anyhow::Context;
 
 use crate::Process;
 
+/// What one process has used so far.
 pub(crate) struct Usage {
     pub(crate) resident_mib: f64,
     /// The resident memory that is not mapped files.

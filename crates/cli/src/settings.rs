@@ -74,6 +74,7 @@ pub(crate) struct Settings {
     pub(crate) log_level: Option<LogLevel>,
 }
 
+/// How the lines of the log are written.
 #[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum LogFormat {
@@ -81,6 +82,7 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+/// The least important kind of line that is logged.
 #[derive(Clone, Copy, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum LogLevel {

@@ -16,6 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// One that does not stop when asked is killed after this long, which loses nothing.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// One child process.
 struct Process {
     /// Begins a sentence about it, before its name.
     title: &'static str,
@@ -23,10 +24,11 @@ struct Process {
     /// How it was started.
     arguments: Vec<OsString>,
     /// How to reach it.
-    doors: String,
+    ports: String,
     child: Child,
 }
 
+/// The child processes, which it ends when it is dropped.
 #[derive(Default)]
 pub(crate) struct Supervisor(Vec<Process>);
 
@@ -36,7 +38,7 @@ impl Supervisor {
         &mut self,
         (title, name): (&'static str, &str),
         arguments: Vec<OsString>,
-        doors: String,
+        ports: String,
     ) -> anyhow::Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
         // Settings that are meant for one process would make several collide.
@@ -48,7 +50,7 @@ impl Supervisor {
         }
         let child = command.args(&arguments).arg("--supervised").stdin(Stdio::piped()).spawn();
         let child = child.with_context(|| format!("cannot start {name}"))?;
-        self.0.push(Process { title, name: name.to_owned(), arguments, doors, child });
+        self.0.push(Process { title, name: name.to_owned(), arguments, ports, child });
         Ok(())
     }
 
@@ -92,8 +94,8 @@ impl Supervisor {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
         say!("{head}\n");
-        for Process { name, doors, child, .. } in &self.0 {
-            say!("  {name}  {doors}pid {}", child.id().unwrap_or_default());
+        for Process { name, ports, child, .. } in &self.0 {
+            say!("  {name}  {ports}pid {}", child.id().unwrap_or_default());
         }
         say!("\n{foot}");
 

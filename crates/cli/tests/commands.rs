@@ -174,7 +174,7 @@ fn check_finds_damage_to_the_store_or_the_log_and_changes_nothing() {
 }
 
 #[test]
-fn the_front_door_takes_large_values_long_pipelines_and_abuse() {
+fn the_front_endpoint_takes_large_values_long_pipelines_and_abuse() {
     let cluster = start(3);
     let converse = |request: &[u8]| {
         let (mut stream, mut replies) = (cluster.client(1).unwrap().stream, String::new());

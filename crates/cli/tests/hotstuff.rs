@@ -22,10 +22,10 @@ fn succeed(arguments: &[&str]) -> String {
 }
 
 /// Runs `serve` or `proxy` with a Redis port, and connects to it.
-fn open_door(command: &str, home: &Path) -> (Process, RedisClient) {
-    let (port, mut door) = (free_ports(1).unwrap()[0], Command::new(BINARY));
-    door.args([command, text(home), "--supervised", "--redis", &port.to_string()]);
-    let process = Process::spawn(&mut door, &home.with_added_extension("log")).unwrap();
+fn open_endpoint(command: &str, home: &Path) -> (Process, RedisClient) {
+    let (port, mut endpoint) = (free_ports(1).unwrap()[0], Command::new(BINARY));
+    endpoint.args([command, text(home), "--supervised", "--redis", &port.to_string()]);
+    let process = Process::spawn(&mut endpoint, &home.with_added_extension("log")).unwrap();
     (process, wait_until("it listens", || RedisClient::connect(port).ok()).unwrap())
 }
 
@@ -99,7 +99,7 @@ fn members_and_clients_can_keep_their_keys_to_themselves() {
     assert_refused(&["serve", text(&root.join("a"))], "member.key");
     let serve = |name: &str| {
         fs::rename(path(&format!("{name}.key")), root.join(name).join("member.key")).unwrap();
-        open_door("serve", &root.join(name))
+        open_endpoint("serve", &root.join(name))
     };
     let mut members = names.map(serve);
     for command in ["SET key value", "GET key"] {
@@ -112,14 +112,14 @@ fn members_and_clients_can_keep_their_keys_to_themselves() {
     fs::rename(root.join("app.client"), path("far")).unwrap();
     fs::rename(path("app.key"), path("far/client.key")).unwrap();
     assert!(!fs::read_to_string(path("far/cluster.toml")).unwrap().contains("hash_key"));
-    let (_proxy, mut client) = open_door("proxy", &path("far"));
+    let (_proxy, mut client) = open_endpoint("proxy", &path("far"));
     assert_eq!(call(&mut client, "INCR n"), "1");
     assert_eq!(succeed(&["client", "list", text(&root)]), "default\napp\n");
 
     succeed(&["client", "remove", text(&root), "app"]);
     assert!(call(&mut client, "INCR n").starts_with('-'));
     assert!(call(&mut client, "INCR n").contains("signed with one of its client keys"));
-    assert_eq!(call(&mut open_door("proxy", &root).1, "GET n"), "1");
+    assert_eq!(call(&mut open_endpoint("proxy", &root).1, "GET n"), "1");
 }
 
 #[test]

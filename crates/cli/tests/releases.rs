@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
-use hedgerow_bench::{Cluster, Frame, Process, RedisClient, etcd_client, free_ports};
-use hedgerow_bench::{http_post, wait_until};
+use hedgerow_bench::{
+    Cluster, Frame, Process, RedisClient, etcd_client, free_ports, http_post, wait_until,
+};
 use hedgerow_etcd::proto::{Done, PutRequest, RangeRequest, RangeResponse};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -8,7 +8,7 @@ pub const MEMBERS_MAX: usize = 13;
 pub const PEERS_MAX: usize = 32;
 
 /// Engines alone can be simulated at this size.
-pub(crate) const SEATS_MAX: usize = u128::BITS as usize;
+pub(crate) const INDEXES_MAX: usize = u128::BITS as usize;
 
 /// A member's index among an epoch's voters. One without a vote has an index beyond them. It
 /// changes from epoch to epoch.
@@ -97,7 +97,7 @@ pub struct QuorumConfig {
 impl QuorumConfig {
     /// Majority quorums among `size` voters, for the member with the index `me`.
     pub fn new(me: usize, size: usize) -> Self {
-        assert!(me < SEATS_MAX && size <= SEATS_MAX, "no seat {me} in a cluster of {size}");
+        assert!(me < INDEXES_MAX && size <= INDEXES_MAX, "no member {me} among {size}");
         Self {
             me: MemberIndex(me as u8),
             size: size as u8,
@@ -109,10 +109,10 @@ impl QuorumConfig {
     /// Quorums among voters of which less than a third may lie. `vacancies` count as voters that
     /// are silent, so that replacing a member does not lower the bar for the others.
     pub fn byzantine(me: usize, size: usize, vacancies: usize) -> Self {
-        let seats = (size + vacancies).max(1);
-        let max_byzantine = (seats - 1) / 3;
+        let full_size = (size + vacancies).max(1);
+        let max_byzantine = (full_size - 1) / 3;
         Self {
-            quorum: (seats - max_byzantine) as u8,
+            quorum: (full_size - max_byzantine) as u8,
             max_byzantine: max_byzantine as u8,
             ..Self::new(me, size)
         }
@@ -200,7 +200,7 @@ mod tests {
 
     #[test]
     fn any_two_quorums_share_an_honest_member_and_the_honest_make_one() {
-        for size in 1..=SEATS_MAX {
+        for size in 1..=INDEXES_MAX {
             let quorums = QuorumConfig::byzantine(0, size, 0);
             assert!(2 * quorums.quorum() - size > quorums.max_byzantine(), "size {size}");
             assert_eq!(

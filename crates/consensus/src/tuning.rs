@@ -61,6 +61,7 @@ pub(crate) struct Term {
     pub(crate) is_granted: bool,
 }
 
+/// A leader's state for deciding when to hand over the lead.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tuning {
     term: Option<Term>,

@@ -55,6 +55,7 @@ impl Directory for DryRun {
     }
 }
 
+/// A file whose writes are noted, and not made.
 struct DryFile {
     real: Box<dyn File>,
     path: String,

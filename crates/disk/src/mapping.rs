@@ -31,6 +31,7 @@ impl Drop for Backing {
     }
 }
 
+/// A file's map, and how much of it may be read.
 #[derive(Clone)]
 pub(crate) struct MappedFile {
     map: Arc<MmapRaw>,

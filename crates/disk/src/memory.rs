@@ -21,6 +21,7 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Clone, Default)]
 pub struct MemoryDirectory(Shared<State>);
 
+/// A model directory's names, both synced and unsynced, and its faults.
 #[derive(Default)]
 struct State {
     names: Names,
@@ -47,6 +48,7 @@ impl NameChange {
     }
 }
 
+/// A model file's bytes, both synced and unsynced.
 #[derive(Default)]
 struct Contents {
     visible: Vec<u8>,
@@ -177,6 +179,7 @@ impl Directory for MemoryDirectory {
     }
 }
 
+/// An open file of the model disk.
 struct MemoryFile {
     disk: MemoryDirectory,
     name: String,

@@ -105,6 +105,7 @@ impl Directory for OsDirectory {
     }
 }
 
+/// An open file of the operating system.
 struct OsFile {
     file: fs::File,
     path: String,

@@ -16,6 +16,7 @@ use crate::{BREAK, Target, messages};
 /// Between two messages.
 const PAUSE: Duration = Duration::from_millis(700);
 
+/// The member that replies, and another that only applies.
 #[derive(Default)]
 struct Members {
     origin: Database,

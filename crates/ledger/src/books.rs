@@ -20,6 +20,7 @@ pub(crate) type WriteNumber = u64;
 /// Their order in a batch is random, and matters to nothing.
 type Changes = HashMap<Key, Option<SmallVec<[u8; 48]>>>;
 
+/// The validator's records, with the changes that are not synced yet.
 pub(crate) struct Books {
     store: Arc<Store>,
     /// As of the last batch that is known to be synced.

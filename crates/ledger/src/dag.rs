@@ -41,6 +41,7 @@ impl Load {
 /// One payment's place.
 pub(crate) type Slot = (VertexId, usize);
 
+/// The vertices whose payments are not all decided.
 #[derive(Default)]
 pub(crate) struct Dag {
     entries: BTreeMap<VertexId, Box<Entry>>,

@@ -14,6 +14,7 @@ use crate::records::{Fate, Live, Retired};
 use crate::vertex::{PARENTS_MAX, Slots, Vertex, VertexId, each_slot};
 use crate::wire::Answer;
 
+/// Where one payment of a vertex stands.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum State {
     Verifying,
@@ -38,6 +39,7 @@ pub(crate) enum Source {
     Disk,
 }
 
+/// A vertex in memory.
 pub(crate) struct Entry {
     pub(crate) bytes: Bytes,
     pub(crate) parents: Vec<VertexId>,

@@ -16,6 +16,7 @@ const OWED_MAX: usize = 4 * WANTS_MAX;
 /// asked, so that none can hold a vertex back.
 const HEAD_START: u32 = 3;
 
+/// How much a missing vertex matters.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Need {
     HeardOf,
@@ -23,12 +24,14 @@ pub(crate) enum Need {
     Needed,
 }
 
+/// A request for a vertex that has no answer yet.
 struct Asked {
     is_needed: bool,
     open_to_all: Instant,
     peers: usize,
 }
 
+/// The requests for missing vertices, and which peer owes each.
 #[derive(Default)]
 pub(crate) struct Fetcher {
     asked: BTreeMap<Want, Asked>,

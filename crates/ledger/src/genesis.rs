@@ -75,10 +75,10 @@ impl FromStr for Grant {
     }
 }
 
-/// A genesis as it is written. Start from [`Charter::new`], and change fields.
+/// A genesis as it is written. Start from [`GenesisConfig::new`], and change fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Charter {
+pub struct GenesisConfig {
     format: u32,
     /// Sets the network apart, so that no other's payments can be replayed on it.
     pub id: String,
@@ -94,7 +94,7 @@ pub struct Charter {
     pub coins: Vec<Grant>,
 }
 
-impl Charter {
+impl GenesisConfig {
     /// With a random id, regtest's addresses and the default parameters.
     pub fn new(validators: Vec<Stakeholder>, coins: Vec<Grant>) -> Self {
         Self {
@@ -155,7 +155,7 @@ pub(crate) fn script_for(address: &str, network: Network) -> Result<ScriptBuf, S
 /// A charter that has been checked. It prints as its file.
 #[derive(Debug)]
 pub struct Genesis {
-    pub(crate) charter: Charter,
+    pub(crate) genesis_config: GenesisConfig,
     pub(crate) stakes: Stakes,
     /// Of all that the validators must agree on.
     pub(crate) digest: [u8; 32],
@@ -166,9 +166,10 @@ pub struct Genesis {
 
 impl Genesis {
     /// Names the first thing that is wrong.
-    pub fn new(mut charter: Charter) -> Result<Self, String> {
-        let (stakes, coins) = (charter.check_validators()?, charter.check_coins()?);
-        let Charter { id, addresses, fee_min_per_kvb, snow, validators, .. } = &charter;
+    pub fn new(mut genesis_config: GenesisConfig) -> Result<Self, String> {
+        let (stakes, coins) = (genesis_config.check_validators()?, genesis_config.check_coins()?);
+        let GenesisConfig { id, addresses, fee_min_per_kvb, snow, validators, .. } =
+            &genesis_config;
         let holders = Vec::from_iter(validators.iter().map(|it| (&it.name, it.stake)));
         let agreed = (id.trim(), addresses, fee_min_per_kvb, snow.check()?, holders, &coins);
         let digest: [u8; 32] =
@@ -180,7 +181,7 @@ impl Genesis {
             input: vec![TxIn { script_sig, ..TxIn::default() }],
             output: coins,
         };
-        Ok(Self { charter, stakes, digest, txid: transaction.compute_txid(), transaction })
+        Ok(Self { genesis_config, stakes, digest, txid: transaction.compute_txid(), transaction })
     }
 
     /// Reads a genesis file.
@@ -189,8 +190,8 @@ impl Genesis {
     }
 
     /// What it was made from.
-    pub fn charter(&self) -> &Charter {
-        &self.charter
+    pub fn genesis_config(&self) -> &GenesisConfig {
+        &self.genesis_config
     }
 
     /// The first coins.
@@ -204,7 +205,7 @@ impl Genesis {
     }
 
     pub(crate) fn fee_rate_min(&self) -> FeeRate {
-        FeeRate::from_sat_per_kwu(self.charter.fee_min_per_kvb.div_ceil(4).into())
+        FeeRate::from_sat_per_kwu(self.genesis_config.fee_min_per_kvb.div_ceil(4).into())
     }
 
     /// Stands in where Bitcoin Core names a block.
@@ -219,6 +220,6 @@ impl fmt::Display for Genesis {
             out,
             "# Every validator needs the same file. Only their addresses may differ or change."
         )?;
-        out.write_str(&toml::to_string(&self.charter).map_err(|_| fmt::Error)?)
+        out.write_str(&toml::to_string(&self.genesis_config).map_err(|_| fmt::Error)?)
     }
 }

@@ -33,7 +33,7 @@ pub use accounts::Accounts;
 pub use bitcoin;
 pub use error::Error;
 pub use fault::Fault;
-pub use genesis::{Charter, Genesis, Grant, Stakeholder};
+pub use genesis::{Genesis, GenesisConfig, Grant, Stakeholder};
 pub use node::{Fate, Node, Status};
 pub use payment::Payment;
 pub use refusal::Refusal;

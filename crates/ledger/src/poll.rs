@@ -47,6 +47,7 @@ impl Subject {
     }
 }
 
+/// A poll that is under way, and the answers so far.
 pub(crate) struct Poll {
     pub(crate) number: u64,
     pub(crate) began: Instant,

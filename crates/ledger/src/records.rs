@@ -17,6 +17,7 @@ const KEY_BYTES_MAX: usize = 48;
 
 pub(crate) type Key = SmallVec<[u8; KEY_BYTES_MAX]>;
 
+/// A kind of value in the store, which has a tag of its own.
 pub(crate) trait Record: Serialize + DeserializeOwned {
     const TAG: u8;
     type Name: Serialize + DeserializeOwned;
@@ -61,6 +62,7 @@ pub(crate) struct Identity {
     pub(crate) validator: u32,
 }
 
+/// The record that has the store's totals.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     /// Accepted payments are numbered from 0, in this node's order.

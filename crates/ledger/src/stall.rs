@@ -18,6 +18,7 @@ const FROZEN: (u32, Duration) = (64, Duration::from_secs(10));
 /// may know of no rival: those who prefer one may have shelved it.
 const STREAKS_MAX: u32 = 25;
 
+/// How long one payment has gone without progress.
 pub(crate) struct Stall {
     pub(crate) arrived: Instant,
     /// Polls count only if enough voters answered, so that a partition makes nobody give up.

@@ -19,6 +19,7 @@ const PATIENCE_ROUNDS: u32 = 3;
 const PATIENCE_MIN: Duration = Duration::from_millis(250);
 const PATIENCE_MAX: Duration = Duration::from_secs(10);
 
+/// A validator's measures of its polls.
 #[derive(Default)]
 pub(crate) struct Tempo {
     /// How long it usually takes to hear from enough voters.

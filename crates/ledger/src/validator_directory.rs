@@ -19,9 +19,8 @@ use hedgerow_net::{
 use hedgerow_settings::{SettingsFile, files};
 use serde::Deserialize;
 
-use crate::Error;
 use crate::wire::{MESSAGE_BYTES_MAX, PROTOCOL_VERSION};
-use crate::{Genesis, Stakeholder};
+use crate::{Error, Genesis, Stakeholder};
 
 const GENESIS_FILE: &str = "genesis.toml";
 const FORMAT: u32 = 1;
@@ -37,7 +36,7 @@ pub fn init(directory: &Path, genesis: &Genesis) -> Result<(), Error> {
     let write_keys = |files: KeyFiles, KeyPair { certificate, key }| {
         files::write(&files.key, &key).and_then(|()| files::write(&files.certificate, &certificate))
     };
-    for (id, Stakeholder { name, .. }) in (0..).zip(&genesis.charter.validators) {
+    for (id, Stakeholder { name, .. }) in (0..).zip(&genesis.genesis_config.validators) {
         let home = directory.join(name);
         files::ensure_directory(&home)?;
         write_keys(KeyFiles::within(&home, VALIDATOR), authority.issue(Principal::Member(id))?)?;
@@ -54,7 +53,7 @@ pub fn init(directory: &Path, genesis: &Genesis) -> Result<(), Error> {
 }
 
 impl Genesis {
-    /// That of a network's directory, or of a validator's.
+    /// Reads the genesis in a network's directory, or in a validator's.
     pub fn within(directory: &Path) -> Result<Self, Error> {
         let file = SettingsFile::read(&directory.join(GENESIS_FILE));
         file.and_then(|file| Self::parse(&file)).map_err(Error::Settings)
@@ -81,14 +80,15 @@ impl ValidatorDirectory {
 
         let (genesis, file) = (Genesis::within(path)?, path.join(VALIDATOR_FILE));
         if !file.exists() {
-            let (whole, one) = (path.display(), path.join(&genesis.charter.validators[0].name));
+            let (whole, one) =
+                (path.display(), path.join(&genesis.genesis_config.validators[0].name));
             let advice = format!("{whole} is no validator's directory; try {}", one.display());
             return Err(Error::Settings(advice));
         }
         let Written { name, .. } = SettingsFile::read(&file)
             .and_then(|it| it.parse_format(FORMAT))
             .map_err(Error::Settings)?;
-        let place = genesis.charter.validators.iter().position(|it| it.name == name.trim());
+        let place = genesis.genesis_config.validators.iter().position(|it| it.name == name.trim());
         let unknown = || {
             Error::Settings(format!("{}: the genesis has no validator {name:?}", file.display()))
         };
@@ -99,14 +99,14 @@ impl ValidatorDirectory {
         })
     }
 
-    /// That of its network.
+    /// Its network's genesis.
     pub fn genesis(&self) -> &Genesis {
         &self.genesis
     }
 
     /// Whose it is.
     pub fn validator(&self) -> &Stakeholder {
-        &self.genesis.charter.validators[self.me.0 as usize]
+        &self.genesis.genesis_config.validators[self.me.0 as usize]
     }
 
     pub(crate) fn endpoint(&self) -> Result<Endpoint, Error> {

@@ -34,6 +34,7 @@ impl VertexId {
     pub(crate) const LOWEST: Self = Self { height: 0, digest: [0; 32] };
 }
 
+/// A vertex as it is encoded.
 #[derive(Serialize, Deserialize)]
 struct Written<'a> {
     /// Tells a reissue from the original.
@@ -68,7 +69,7 @@ impl Vertex {
         Self::decode(postcard::to_stdvec(&Written { nonce, parents, payments }).ok()?.into())
     }
 
-    /// The same from its bytes.
+    /// Reads a vertex from its bytes.
     pub fn decode(bytes: Bytes) -> Option<Self> {
         let within = (bytes.len() <= VERTEX_BYTES_MAX).then_some(&bytes[..])?;
         let (Written { parents, payments, .. }, []) = postcard::take_from_bytes(within).ok()?

@@ -14,6 +14,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 const IS_PART: u32 = 1 << 31;
 const IS_LAST_PART: u32 = 1 << 30;
 
+/// Reads whole messages from a stream.
 pub(crate) struct FrameReader<R> {
     pub(crate) stream: R,
     buffer: BytesMut,

@@ -132,6 +132,7 @@ pub struct Endpoint {
     pub(crate) accepted: watch::Sender<Generations>,
 }
 
+/// Both sides of TLS, made from one key.
 #[derive(Clone)]
 struct Tls {
     acceptor: TlsAcceptor,
@@ -139,6 +140,7 @@ struct Tls {
     generation: u64,
 }
 
+/// The clock by which the cluster's own certificates are checked.
 #[derive(Debug)]
 struct FixedDate;
 

@@ -17,6 +17,7 @@ use crate::{AdminConnection, Endpoint, Event, NetError, Principal, accept};
 /// Beyond this many, the oldest handshake makes way, so idle strangers cannot lock peers out.
 const HANDSHAKES_MAX: usize = 128;
 
+/// What the listener must know of the peers.
 #[derive(Default)]
 pub(crate) struct Peers {
     pub(crate) links: BTreeMap<u64, Arc<Link>>,

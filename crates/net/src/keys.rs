@@ -123,6 +123,7 @@ pub(crate) struct Renewable<T> {
     current: Mutex<Current<T>>,
 }
 
+/// What has last been made from the files.
 struct Current<T> {
     built: T,
     /// What the files held when they were last read, which may have been useless.

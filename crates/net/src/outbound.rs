@@ -30,6 +30,7 @@ const DIAL_TIMEOUTS: [Duration; 4] = [
 /// A client and a member speak several times a second, and a large message may take long.
 const SILENCE_MAX: Duration = Duration::from_secs(120);
 
+/// The sending side of one connection.
 #[derive(Default)]
 pub(crate) struct Link {
     /// `None` while there is no connection.

@@ -17,6 +17,7 @@ const URGENT_BYTES_MAX: usize = 16 << 20;
 /// What a queued message costs beyond its bytes.
 const MESSAGE_OVERHEAD_BYTES: usize = 128;
 
+/// One link's unsent messages.
 #[derive(Default)]
 pub(crate) struct Queue {
     /// Framed already.

@@ -38,6 +38,7 @@ impl SigningKey {
     }
 }
 
+/// An Ed25519 public key, in the form that a certificate is made from.
 pub(crate) struct PublicHalf(pub(crate) [u8; 32]);
 
 impl rcgen::PublicKeyData for PublicHalf {

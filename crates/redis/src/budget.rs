@@ -34,7 +34,7 @@ impl Budget {
         run().map(|keys| _ = self.spend_on_keys(keys))
     }
 
-    /// Likewise, for a run of a collection's elements whose length is known.
+    /// As [`walk`](Self::walk), for a run of a collection's elements whose length is known.
     pub(crate) fn admit_run(&self, elements: usize) -> Outcome {
         self.spend(0).map(|()| _ = self.spend(elements.saturating_mul(STEPS_PER_ELEMENT)))
     }

@@ -8,8 +8,7 @@ use crate::budget::Budget;
 use crate::commands::{self, Call, Command, Effect, Handler, Keys, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Keyspace, Millis};
-use crate::library::Flags;
-use crate::library::Invocation;
+use crate::library::{Flags, Invocation};
 use crate::lua;
 use crate::permissions::Policy;
 use crate::program::{self, Attempt, Caller, Progress, Watch, Words};
@@ -42,6 +41,7 @@ struct Budgets {
     writes: Budget,
 }
 
+/// One run of one program.
 struct Interpreter<'a> {
     access: Access<'a>,
     caller: Caller,

@@ -39,6 +39,7 @@ impl Flags {
     }
 }
 
+/// What a library declares of one function.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Function {
     pub(crate) name: String,
@@ -46,6 +47,7 @@ pub(crate) struct Function {
     pub(crate) flags: Flags,
 }
 
+/// A library's code, and the functions in it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Library {
     pub(crate) code: Bytes,

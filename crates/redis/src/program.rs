@@ -144,6 +144,7 @@ impl Watch {
     }
 }
 
+/// One try of a command that subscribes or may block.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Attempt {
     pub(crate) registration: Registration,

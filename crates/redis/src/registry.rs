@@ -117,6 +117,7 @@ impl Registrant {
     }
 }
 
+/// What the registry's lock guards.
 #[derive(Debug, Default)]
 struct Entries {
     /// By their ids.

@@ -5,6 +5,7 @@ use hedgerow_machine::Version;
 
 use crate::migration;
 
+/// How much of each shared limit a caller may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Share {
     Whole,

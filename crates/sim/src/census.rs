@@ -19,7 +19,7 @@ pub struct Cost {
     pub messages: usize,
     /// The signatures in them, if certificates are lists.
     pub in_lists: usize,
-    /// The same if they are aggregates.
+    /// The signatures in them, if certificates are aggregates.
     pub in_aggregates: usize,
 }
 

@@ -90,7 +90,7 @@ impl Operator {
         let is_removing = self.removing_in >= world.epoch();
         let is_signed = world.setup().engine == EngineKind::HotStuff;
         let needed = 3 + usize::from(is_removing || is_signed);
-        // There a seat that is vacant counts as one more member that is lost.
+        // There a vacancy counts as one more member that is lost.
         let has_vacancy = |it: &Status| is_removing || it.members.iter().any(|it| !it.is_voter);
         let settled = settled.filter(|it| !(is_signed && has_vacancy(it)));
         settled

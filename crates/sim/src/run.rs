@@ -100,12 +100,14 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Report, Violation> {
     Violation::unless_panic(play)
 }
 
+/// One Redis client of the load.
 #[derive(Clone, Default)]
 struct Client {
     connection: Option<ConnectionId>,
     is_waiting: bool,
 }
 
+/// One seed's world, and its load.
 struct Run {
     world: World,
     rng: ChaCha8Rng,

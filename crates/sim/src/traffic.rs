@@ -34,6 +34,7 @@ pub struct Sample {
     pub latency: Duration,
 }
 
+/// One member's client, and when it sent each unanswered burst.
 struct Client {
     member: usize,
     next_arrival: Duration,

@@ -27,6 +27,7 @@ pub(crate) fn date_at(now: Duration) -> LogTime {
     START.after(now)
 }
 
+/// The bounds within which log time must lie, and what has broken them.
 #[derive(Debug)]
 pub(crate) struct TimeChecker {
     pub(crate) now: Duration,

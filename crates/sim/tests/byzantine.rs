@@ -1,7 +1,6 @@
 //! HotStuff among members that lie, each in one way and at the worst moment.
 
-use hedgerow_consensus::Scheme;
-use hedgerow_consensus::{CommitRule, EngineKind as Engine};
+use hedgerow_consensus::{CommitRule, EngineKind as Engine, Scheme};
 use hedgerow_replica::{Lie, Limits};
 use hedgerow_sim::{Link, Setup, Violation, World};
 

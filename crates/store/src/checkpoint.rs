@@ -102,6 +102,7 @@ impl Checkpoint {
     }
 }
 
+/// Reads a checkpoint's note, block by block.
 struct Metadata<'a> {
     image: &'a Image,
     next_block: usize,

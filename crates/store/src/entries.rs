@@ -15,6 +15,7 @@ fn places<T>(count: usize) -> Places<T> {
     (0..count).map(|_| OnceLock::new()).collect()
 }
 
+/// An append-only list, in chunks that are never moved.
 pub(crate) struct Entries<T> {
     /// Each has twice the chunks of the one before.
     shelves: [OnceLock<Places<Places<T>>>; 25],

@@ -14,6 +14,7 @@ use crate::{Batch, Error, Options};
 
 const SEGMENT_BYTES_MAX: usize = 4 << 20;
 
+/// The log, and the batches that are on their way to it.
 pub(crate) struct Journal {
     log: Mutex<Log>,
     fuse: Fuse,

@@ -31,6 +31,7 @@ const PREFETCHED_BYTES: usize = 256;
 const INLINE_BYTES: usize = 32;
 const DELETES: u32 = 1 << 31;
 
+/// One change to one key.
 pub(crate) struct Entry {
     pub(crate) hash: u64,
     /// The key, then the value.
@@ -102,6 +103,7 @@ impl Cell {
     }
 }
 
+/// The index of one range of hashes.
 struct Shard {
     cells: Box<[AtomicU64]>,
     keys: AtomicUsize,
@@ -151,6 +153,7 @@ impl Shard {
     }
 }
 
+/// One table's changes that are not in its trie.
 pub(crate) struct Overlay {
     /// Made at the first change, so that an unused table costs little.
     shards: OnceLock<Box<[OnceLock<Shard>]>>,

@@ -40,6 +40,7 @@ impl std::fmt::Debug for Store {
     }
 }
 
+/// What a store shares with its threads.
 struct Shared {
     options: Options,
     /// A writer replaces it only while nothing is frozen, and a checkpoint only while something is.
@@ -61,7 +62,7 @@ impl Store {
         Self::open_in(Arc::new(OsDirectory::lock(directory.as_ref())?), options)
     }
 
-    /// The same on any file system, such as a simulated one. No snapshot of an earlier opening
+    /// Opens a store on any file system, such as a simulated one. No snapshot of an earlier opening
     /// may be left.
     #[doc(hidden)]
     pub fn open_in(directory: Arc<dyn Directory>, options: Options) -> Result<Self, Error> {

@@ -6,6 +6,7 @@ use crate::Error;
 use crate::overlay::Overlay;
 use crate::trie::{Shape, Trie};
 
+/// One table as of one moment.
 pub(crate) struct View<'a> {
     pub(crate) shape: &'a Shape,
     /// Newest first, each with its horizon.

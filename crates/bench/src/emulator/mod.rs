@@ -48,12 +48,14 @@ impl Shape {
     }
 }
 
+/// One direction of the link between two members.
 struct Direction {
     shape: watch::Sender<Shape>,
     /// All its connections share its bandwidth.
     free_at: Mutex<Instant>,
 }
 
+/// What all the relays of a network share.
 struct Shared {
     /// By sender, and then by receiver.
     directions: Vec<Vec<Direction>>,

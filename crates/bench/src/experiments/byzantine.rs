@@ -57,14 +57,14 @@ pub fn hotstuff(lab: &Lab) -> anyhow::Result<Outcome> {
 fn measure(lab: &Lab, name: &str, init: &[&str]) -> anyhow::Result<[f64; 4]> {
     lab.note(name);
     let cluster = Cluster::start_from(&lab.binary, 4, None, init)?;
-    let alone = Load::run(&[cluster.door(0)], Plan::ONE_AT_A_TIME, SPAN / 3)?;
+    let alone = Load::run(&[cluster.endpoint(0)], Plan::ONE_AT_A_TIME, SPAN / 3)?;
     let latency = median(alone.iter().map(|it| millis(it.ended - it.due)));
     let rate = throughput::PIPELINED_SET.shortened(2).rate(cluster.redis_ports[0])?;
 
     // The lead may move under load, and the fault must hit whoever has it.
     loop {
         let leader = cluster.leader(0)?;
-        let load = Load::start(&[cluster.door((leader + 1) % 4)], Plan::FLAT_OUT)?;
+        let load = Load::start(&[cluster.endpoint((leader + 1) % 4)], Plan::FLAT_OUT)?;
         std::thread::sleep(SPAN);
         if cluster.leader(0)? != leader {
             load.stop();

@@ -4,12 +4,11 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 
 use super::Lab;
-use crate::Cluster;
-use crate::Outcome;
 use crate::load::{Load, Plan, Sample};
 use crate::report::Table;
 use crate::statistics::{medians, quantile};
 use crate::targets::Deployment;
+use crate::{Cluster, Outcome};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -47,16 +46,16 @@ pub fn checkpoints(lab: &Lab) -> anyhow::Result<Outcome> {
 
 fn round(lab: &Lab, plan: Plan) -> anyhow::Result<[f64; 4]> {
     let mut cluster = lab.start(3)?;
-    Load::fill(cluster.door(0), plan.keys)?;
-    let load = Load::start(&[cluster.door(0)], plan)?;
+    Load::fill(cluster.endpoint(0), plan.keys)?;
+    let load = Load::start(&[cluster.endpoint(0)], plan)?;
     let (calm, saving) = watch(&cluster)?;
     let samples = load.stop();
 
     cluster.processes[2] = None;
-    let missed = Load::start(&[cluster.door(0)], Plan::FLAT_OUT)?;
+    let missed = Load::start(&[cluster.endpoint(0)], Plan::FLAT_OUT)?;
     watch(&cluster)?;
     missed.stop();
-    let load = Load::start(&[cluster.door(0)], plan)?;
+    let load = Load::start(&[cluster.endpoint(0)], plan)?;
     let start = Instant::now();
     cluster.restart(2)?;
     cluster.wait_until_ready(2)?;

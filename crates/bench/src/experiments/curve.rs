@@ -42,8 +42,8 @@ pub fn curve(lab: &Lab, Curve { rates, clients, link }: &Curve) -> anyhow::Resul
         let cluster = lab.deploy(system, 3, network.map(|it| (it, 2 * link.delay)))?;
         let mut points = Vec::new();
         for (name, plan) in &loads {
-            let (door, start) = (cluster.door(cluster.leader()?), Instant::now());
-            let samples = Load::run(&[door], *plan, SPAN)?;
+            let (endpoint, start) = (cluster.endpoint(cluster.leader()?), Instant::now());
+            let samples = Load::run(&[endpoint], *plan, SPAN)?;
             let answered = successes(&samples) * plan.burst;
             let rate =
                 answered as f64 / (start.elapsed().saturating_sub(2 * link.delay)).as_secs_f64();

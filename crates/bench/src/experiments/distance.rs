@@ -25,12 +25,13 @@ pub fn distance(lab: &Lab) -> anyhow::Result<Outcome> {
         network.shape(|_, _| Shape::delayed(ROUND_TRIP / 2));
         let cluster = lab.deploy(system, 3, Some((&network, ROUND_TRIP)))?;
         let leader = cluster.leader()?;
-        let doors = [0, 1, 2].map(|offset| cluster.door((leader + offset) % 3));
+        let endpoints = [0, 1, 2].map(|offset| cluster.endpoint((leader + offset) % 3));
         let mut cells = vec![system.to_string()];
         for reads in [false, true] {
-            let samples = Load::run(&doors, Plan { reads, ..Plan::ONE_AT_A_TIME }.at(50.0), SPAN)?;
-            let [on_leader, next, third] = [0, 1, 2].map(|door| {
-                let own = samples.iter().filter(|sample| sample.door == door);
+            let samples =
+                Load::run(&endpoints, Plan { reads, ..Plan::ONE_AT_A_TIME }.at(50.0), SPAN)?;
+            let [on_leader, next, third] = [0, 1, 2].map(|endpoint| {
+                let own = samples.iter().filter(|sample| sample.endpoint == endpoint);
                 median(own.map(|sample| sample.millis())) / millis(ROUND_TRIP)
             });
             cells.extend([on_leader, next.max(third)].map(|trips| format!("{trips:.2}")));

@@ -22,8 +22,9 @@ const WORK: [(&str, Work); 4] = [
 ];
 
 fn closed_loop(cluster: &Cluster, members: usize, plan: Plan) -> anyhow::Result<f64> {
-    let (doors, start) = (Vec::from_iter((0..members).map(|it| cluster.door(it))), Instant::now());
-    let samples = Load::run(&doors, plan, SPAN)?;
+    let (endpoints, start) =
+        (Vec::from_iter((0..members).map(|it| cluster.endpoint(it))), Instant::now());
+    let samples = Load::run(&endpoints, plan, SPAN)?;
     Ok((successes(&samples) * plan.burst) as f64 / start.elapsed().as_secs_f64())
 }
 

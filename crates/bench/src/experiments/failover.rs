@@ -49,7 +49,7 @@ fn strike(
     // The lead may move by itself under load, and the fault must hit whoever has it.
     loop {
         let leader = cluster.leader()?;
-        let load = Load::start(&[cluster.door((leader + offset) % 3)], plan)?;
+        let load = Load::start(&[cluster.endpoint((leader + offset) % 3)], plan)?;
         std::thread::sleep(WARM_UP);
         if cluster.leader()? == leader {
             let struck = Instant::now();

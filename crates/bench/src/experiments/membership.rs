@@ -11,6 +11,7 @@ use crate::{Outcome, Turn};
 const KEYS: u64 = 200_000;
 const PAUSE: Duration = Duration::from_millis(500);
 
+/// The writes of one round of the experiment, and when each change came.
 struct Round {
     start: Instant,
     samples: Vec<Sample>,
@@ -48,7 +49,7 @@ pub fn membership(lab: &Lab) -> anyhow::Result<Outcome> {
 
 fn tour(lab: &Lab) -> anyhow::Result<Round> {
     let mut cluster = lab.start(1)?;
-    Load::fill(cluster.door(0), KEYS)?;
+    Load::fill(cluster.endpoint(0), KEYS)?;
     let plan = Plan { keys: KEYS, ..Plan::ONE_AT_A_TIME.at(2000.0) };
     let (start, mut loads, mut samples) = (Instant::now(), BTreeMap::new(), Vec::new());
     let mut marks = Vec::new();
@@ -60,7 +61,7 @@ fn tour(lab: &Lab) -> anyhow::Result<Round> {
         marks.push((start.elapsed().as_secs_f64(), mark));
         match turn {
             Turn::Serves(member) => {
-                loads.insert(member, Load::start(&[cluster.door(member)], plan)?);
+                loads.insert(member, Load::start(&[cluster.endpoint(member)], plan)?);
                 std::thread::sleep(PAUSE);
             }
             Turn::Leaves(member) => {

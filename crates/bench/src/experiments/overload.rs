@@ -22,7 +22,7 @@ const STEP: Duration = Duration::from_millis(100);
 /// them. The heavy clients then hang up.
 pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
     let cluster = lab.start(3)?;
-    Load::fill(cluster.door(0), Plan::FLAT_OUT.keys)?;
+    Load::fill(cluster.endpoint(0), Plan::FLAT_OUT.keys)?;
     let mut floods = Vec::new();
     // In turns, since a machine's speed drifts.
     for _ in 0..lab.rounds {
@@ -64,7 +64,7 @@ fn rate(samples: &[Sample], span: Duration) -> f64 {
 fn closed_loop(cluster: &Cluster, depth: usize) -> anyhow::Result<f64> {
     let plan = Plan { arrivals: Arrivals::Closed(depth), ..Plan::FLAT_OUT };
     let start = Instant::now();
-    Ok(rate(&Load::run(&[cluster.door(0); CONNECTIONS], plan, WINDOW)?, start.elapsed()))
+    Ok(rate(&Load::run(&[cluster.endpoint(0); CONNECTIONS], plan, WINDOW)?, start.elapsed()))
 }
 
 /// One spell of overload, with calm before and after.
@@ -80,14 +80,14 @@ struct Flood {
 
 impl Flood {
     fn run(cluster: &Cluster, peak: f64) -> anyhow::Result<Self> {
-        let doors = [cluster.door(0); CONNECTIONS];
+        let endpoints = [cluster.endpoint(0); CONNECTIONS];
         std::thread::sleep(CALM);
         let (start, light) =
-            (Instant::now(), Load::start(&doors[..1], Plan::ONE_AT_A_TIME.at(200.0))?);
+            (Instant::now(), Load::start(&endpoints[..1], Plan::ONE_AT_A_TIME.at(200.0))?);
         std::thread::sleep(CALM);
         let (began, heavy) = (
             Instant::now(),
-            Load::start(&doors, Plan::FLAT_OUT.at(2.0 * peak / CONNECTIONS as f64))?,
+            Load::start(&endpoints, Plan::FLAT_OUT.at(2.0 * peak / CONNECTIONS as f64))?,
         );
         let memory_mib =
             (0..WINDOWS).map(|_| peak_memory_mib(cluster)).collect::<Result<_, _>>()?;

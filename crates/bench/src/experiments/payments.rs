@@ -183,7 +183,7 @@ pub fn thousands(lab: &Lab) -> anyhow::Result<Outcome> {
     Ok(Outcome::simulated("125 to 2,000 validators", table).and_plot(plot))
 }
 
-/// The same with 250 nodes, where some payments have a rival.
+/// A simulated network of 250 nodes, where some payments have a rival.
 pub fn double_spends(lab: &Lab) -> anyhow::Result<Outcome> {
     let mut table =
         Table::new(["Payments with a rival", "Median of the honest ones", "To none", "Slowest"]);

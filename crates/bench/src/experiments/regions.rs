@@ -29,7 +29,10 @@ fn shape(network: &Network, victims: &[usize]) {
 }
 
 fn start_load(cluster: &dyn Deployment) -> anyhow::Result<Load> {
-    Load::start(&ALL.map(|member| cluster.door(member)), Plan::ONE_AT_A_TIME.at(WRITES_PER_SECOND))
+    Load::start(
+        &ALL.map(|member| cluster.endpoint(member)),
+        Plan::ONE_AT_A_TIME.at(WRITES_PER_SECOND),
+    )
 }
 
 /// A client in each region, while all that two members send is 500 ms late; a new two every 5 s.
@@ -64,7 +67,8 @@ pub fn attack(lab: &Lab) -> anyhow::Result<Outcome> {
                 .copied()
         };
         let mut samples = load.stop();
-        samples.retain(|it| victims_at(it.due).is_some_and(|victims| !victims.contains(&it.door)));
+        samples
+            .retain(|it| victims_at(it.due).is_some_and(|victims| !victims.contains(&it.endpoint)));
         plot.add(system, timeline::slowest(&samples, start, PHASE / 20));
 
         let (calm, attacked): (Vec<Sample>, Vec<_>) =
@@ -74,7 +78,11 @@ pub fn attack(lab: &Lab) -> anyhow::Result<Outcome> {
                 let victims = victims_at(sample.due).unwrap_or_default();
                 let rest = Vec::from_iter(ALL.into_iter().filter(|it| !victims.contains(it)));
                 sample.millis()
-                    / millis(geography::write_time(sample.door, leader(sample.door, &rest), &rest))
+                    / millis(geography::write_time(
+                        sample.endpoint,
+                        leader(sample.endpoint, &rest),
+                        &rest,
+                    ))
             }))
         };
         let answered = successes(&attacked);

@@ -1,12 +1,11 @@
 use std::time::Instant;
 
 use super::Lab;
-use crate::Outcome;
 use crate::load::{Load, Plan};
 use crate::report::Table;
 use crate::statistics::{median, millis, quantile};
 use crate::targets::Deployment;
-use crate::{Cluster, wait_until};
+use crate::{Cluster, Outcome, wait_until};
 
 const VICTIM: usize = 2;
 
@@ -18,7 +17,7 @@ pub fn restart(lab: &Lab) -> anyhow::Result<Outcome> {
     for millions in [1, 10] {
         let mut cluster = lab.start(3)?;
         let flat_out = Plan { keys: millions * 1_000_000, ..Plan::FLAT_OUT };
-        Load::fill(cluster.door(0), flat_out.keys)?;
+        Load::fill(cluster.endpoint(0), flat_out.keys)?;
         let loads = [("100k a second", flat_out.at(1e5)), ("flat out", flat_out)];
         for ((name, plan), first_median) in loads.into_iter().zip(&mut first_medians) {
             let phases = (0..lab.rounds).map(|at| (at as f64 + 0.5) / lab.rounds as f64);
@@ -37,7 +36,7 @@ pub fn restart(lab: &Lab) -> anyhow::Result<Outcome> {
 }
 
 fn millis_until_ready(cluster: &mut Cluster, plan: Plan, phase: f64) -> anyhow::Result<f64> {
-    let load = Load::start(&[cluster.door(0)], plan)?;
+    let load = Load::start(&[cluster.endpoint(0)], plan)?;
     let next_checkpoint = || {
         let last = cluster.status(VICTIM)?.checkpointed;
         let is_new = || cluster.status(VICTIM).ok().filter(|it| it.checkpointed > last);

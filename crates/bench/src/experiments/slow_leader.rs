@@ -26,7 +26,7 @@ pub fn slow_leader(lab: &Lab) -> anyhow::Result<Outcome> {
             network.shape(|from, _| Shape::delayed(delay(from)));
             marks.extend(attacks.then(|| (start.elapsed().as_secs_f64(), String::new())));
             Load::run(
-                &[cluster.door((leader + 1 + marks.len() % 2) % 3)],
+                &[cluster.endpoint((leader + 1 + marks.len() % 2) % 3)],
                 Plan::ONE_AT_A_TIME,
                 PHASE,
             )

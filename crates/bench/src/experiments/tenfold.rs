@@ -94,6 +94,7 @@ fn blocked(cluster: &Cluster, clients: u64) -> anyhow::Result<()> {
     waiters.iter_mut().try_for_each(|waiter| Ok(waiter.reply().map(drop)?))
 }
 
+/// Which keys each watcher watches.
 #[derive(Clone, Copy, PartialEq)]
 enum Span {
     Own,

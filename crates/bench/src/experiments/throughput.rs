@@ -65,7 +65,7 @@ pub fn throughput(lab: &Lab) -> anyhow::Result<Outcome> {
     compare::<{ 2 * LOADS.len() }>(lab, "Throughput", &LOADS)
 }
 
-/// Likewise for every type, with pipelines of 64.
+/// As [`throughput`], for the writes of every type, with pipelines of 64.
 pub fn writes(lab: &Lab) -> anyhow::Result<Outcome> {
     compare::<{ 2 * WRITES.len() }>(lab, "Pipelined writes", &WRITES)
 }

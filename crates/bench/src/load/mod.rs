@@ -20,11 +20,12 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Where a client connects, on loopback.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Door {
+pub(crate) enum Endpoint {
     Redis(u16),
     Etcd(u16),
 }
 
+/// When a load sends its operations.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Arrivals {
     /// At random, this many operations a second on each connection.
@@ -33,6 +34,7 @@ pub(crate) enum Arrivals {
     Closed(usize),
 }
 
+/// What a load sends, and how fast.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     pub(crate) arrivals: Arrivals,
@@ -59,7 +61,7 @@ impl Plan {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample {
     /// Its connection's index.
-    pub(crate) door: usize,
+    pub(crate) endpoint: usize,
     pub(crate) due: Instant,
     /// When it was answered, or failed.
     pub(crate) ended: Instant,
@@ -95,6 +97,7 @@ impl Drop for Receipt {
     }
 }
 
+/// A load's connection, in either protocol.
 trait Connection: Send {
     /// Waits only while the connection is full.
     fn send(&mut self, keys: &[u64], reads: bool, receipt: Receipt) -> io::Result<()>;
@@ -114,7 +117,7 @@ fn push_key(bytes: &mut Vec<u8>, mut number: u64) {
     bytes.extend(key);
 }
 
-/// A connection to each of some doors, which runs until it is stopped or out of keys.
+/// A connection to each of some endpoints, which runs until it is stopped or out of keys.
 #[derive(Default)]
 pub(crate) struct Load {
     is_stopped: Arc<AtomicBool>,
@@ -123,23 +126,27 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    pub(crate) fn start(doors: &[Door], plan: Plan) -> anyhow::Result<Self> {
+    pub(crate) fn start(endpoints: &[Endpoint], plan: Plan) -> anyhow::Result<Self> {
         let mut load = Self::default();
         let keys = move || std::iter::repeat_with(move || rand::random_range(0..plan.keys));
-        doors.iter().try_for_each(|&door| load.add(door, plan, keys()))?;
+        endpoints.iter().try_for_each(|&endpoint| load.add(endpoint, plan, keys()))?;
         Ok(load)
     }
 
-    pub(crate) fn run(doors: &[Door], plan: Plan, span: Duration) -> anyhow::Result<Vec<Sample>> {
-        let load = Self::start(doors, plan)?;
+    pub(crate) fn run(
+        endpoints: &[Endpoint],
+        plan: Plan,
+        span: Duration,
+    ) -> anyhow::Result<Vec<Sample>> {
+        let load = Self::start(endpoints, plan)?;
         std::thread::sleep(span);
         Ok(load.stop())
     }
 
     /// Sets each of the first `keys` once.
-    pub(crate) fn fill(door: Door, keys: u64) -> anyhow::Result<()> {
+    pub(crate) fn fill(endpoint: Endpoint, keys: u64) -> anyhow::Result<()> {
         let mut load = Self::default();
-        load.add(door, Plan::FLAT_OUT, 0..keys)?;
+        load.add(endpoint, Plan::FLAT_OUT, 0..keys)?;
         let written = successes(&load.finish());
         ensure!(written as u64 == keys.div_ceil(Plan::FLAT_OUT.burst as u64), "a write failed");
         Ok(())
@@ -147,13 +154,13 @@ impl Load {
 
     fn add(
         &mut self,
-        door: Door,
+        endpoint: Endpoint,
         plan: Plan,
         keys: impl Iterator<Item = u64> + Send + 'static,
     ) -> anyhow::Result<()> {
-        let connection: Box<dyn Connection> = match door {
-            Door::Redis(port) => Box::new(redis::Pipeline::connect(port)?),
-            Door::Etcd(port) => Box::new(etcd::Channel::connect(port)?),
+        let connection: Box<dyn Connection> = match endpoint {
+            Endpoint::Redis(port) => Box::new(redis::Pipeline::connect(port)?),
+            Endpoint::Etcd(port) => Box::new(etcd::Channel::connect(port)?),
         };
         self.closers.push(connection.closer()?);
         let (index, is_stopped) = (self.senders.len(), self.is_stopped.clone());
@@ -180,7 +187,7 @@ impl Load {
 }
 
 fn drive(
-    door: usize,
+    endpoint: usize,
     mut connection: Box<dyn Connection>,
     plan: Plan,
     mut keys: impl Iterator<Item = u64>,
@@ -199,7 +206,7 @@ fn drive(
             }
         }
         let burst = Vec::from_iter(keys.by_ref().take(plan.burst));
-        let sample = Sample { door, due, ended: due, has_succeeded: false };
+        let sample = Sample { endpoint, due, ended: due, has_succeeded: false };
         let receipt = || Receipt { sample, samples: sender.clone() };
         if burst.is_empty() || connection.send(&burst, plan.reads, receipt()).is_err() {
             break;

@@ -4,7 +4,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::Deployment;
-use crate::load::Door;
+use crate::load::Endpoint;
 use crate::{Network, Process, free_ports, http_get, wait_until};
 
 /// etcd members without TLS.
@@ -56,8 +56,8 @@ impl Etcd {
 }
 
 impl Deployment for Etcd {
-    fn door(&self, member: usize) -> Door {
-        Door::Etcd(self.client_ports[member])
+    fn endpoint(&self, member: usize) -> Endpoint {
+        Endpoint::Etcd(self.client_ports[member])
     }
 
     fn leader(&self) -> anyhow::Result<usize> {

@@ -6,7 +6,7 @@ use hedgerow::{Engine, Member, Status};
 use tempfile::TempDir;
 
 use super::Deployment;
-use crate::load::Door;
+use crate::load::Endpoint;
 use crate::{Network, Process, RedisClient, free_ports, http_get, wait_until};
 
 /// A Hedgerow cluster of real processes with default settings, in a temporary directory.
@@ -39,7 +39,7 @@ impl Cluster {
         Self::start_from(binary, size, None, &["init"])
     }
 
-    /// The same with any `engine`, and with the members' links emulated by `network`.
+    /// Starts a cluster with any `engine`, and with the members' links emulated by `network`.
     pub fn start_with(
         binary: &Path,
         size: usize,
@@ -49,7 +49,7 @@ impl Cluster {
         Self::start_from(binary, size, network, &["init", &format!("--engine={engine}")])
     }
 
-    /// The same, written by a `command` that takes what `init` does.
+    /// Starts a cluster that is written by a `command` that takes what `init` does.
     pub fn start_from(
         binary: &Path,
         size: usize,
@@ -172,14 +172,14 @@ impl Cluster {
         self.processes[member] = None;
         let mut serve = Command::new(&self.binary);
         serve.arg("serve").arg(self.home(member)).arg("--supervised").args(&self.serve_arguments);
-        let (door, directory) =
+        let (endpoint, directory) =
             (["--redis", &self.redis_ports[member].to_string()], self.directory());
         match &mut self.proxies {
-            None => _ = serve.args(door).args(["--etcd", &self.etcd_ports[member].to_string()]),
+            None => _ = serve.args(endpoint).args(["--etcd", &self.etcd_ports[member].to_string()]),
             Some(proxies) if member < proxies.len() => {}
             Some(proxies) => {
                 let mut proxy = Command::new(&self.binary);
-                proxy.arg("proxy").arg(directory).arg("--supervised").args(door);
+                proxy.arg("proxy").arg(directory).arg("--supervised").args(endpoint);
                 let log = self.scratch.path().join(format!("proxy{member}.log"));
                 proxies.push(Process::spawn(&mut proxy, &log)?);
                 wait_until("the proxy listens", || {
@@ -227,8 +227,8 @@ impl Cluster {
 }
 
 impl Deployment for Cluster {
-    fn door(&self, member: usize) -> Door {
-        Door::Redis(self.redis_ports[member])
+    fn endpoint(&self, member: usize) -> Endpoint {
+        Endpoint::Redis(self.redis_ports[member])
     }
 
     fn leader(&self) -> anyhow::Result<usize> {

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hedgerow_ledger::rpc::Client;
-use hedgerow_ledger::{Charter, Genesis, Grant, Stakeholder, Status};
+use hedgerow_ledger::{Genesis, GenesisConfig, Grant, Stakeholder, Status};
 use tempfile::TempDir;
 
 use crate::{Process, free_ports, http_get, wait_until};
@@ -32,7 +32,8 @@ impl Validators {
             stake,
         };
         let holders = free_ports(size)?.into_iter().zip(stakes).enumerate().map(holder).collect();
-        let genesis = Genesis::new(Charter::new(holders, coins)).map_err(anyhow::Error::msg)?;
+        let genesis =
+            Genesis::new(GenesisConfig::new(holders, coins)).map_err(anyhow::Error::msg)?;
         hedgerow_ledger::init(scratch.path(), &genesis)?;
         let (processes, rpc_ports, http_ports) =
             (stakes.iter().map(|_| None).collect(), free_ports(size)?, free_ports(size)?);

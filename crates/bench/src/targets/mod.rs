@@ -18,7 +18,7 @@ pub use self::hedgerow::Cluster;
 pub use self::ledger::Validators;
 pub use self::routines::Turn;
 pub(crate) use self::valkey::ValkeyTrio;
-use crate::load::Door;
+use crate::load::Endpoint;
 use crate::{Network, Process};
 
 /// A system, and its settings.
@@ -58,7 +58,7 @@ impl fmt::Display for System {
 
 /// What experiments need of any running system.
 pub(crate) trait Deployment {
-    fn door(&self, member: usize) -> Door;
+    fn endpoint(&self, member: usize) -> Endpoint;
     /// Where nobody leads, any member stands in.
     fn leader(&self) -> anyhow::Result<usize>;
     fn process(&self, member: usize) -> &Process;

@@ -3,7 +3,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::Deployment;
-use crate::load::Door;
+use crate::load::Endpoint;
 use crate::{Frame, Process, RedisClient, free_ports, wait_until};
 
 /// A primary and two replicas, each syncing every write. Replication is asynchronous, so unlike
@@ -41,8 +41,8 @@ impl ValkeyTrio {
 
 impl Deployment for ValkeyTrio {
     /// Only the primary takes writes.
-    fn door(&self, _: usize) -> Door {
-        Door::Redis(self.port)
+    fn endpoint(&self, _: usize) -> Endpoint {
+        Endpoint::Redis(self.port)
     }
 
     fn leader(&self) -> anyhow::Result<usize> {

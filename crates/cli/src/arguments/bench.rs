@@ -70,7 +70,7 @@ pub(crate) enum Experiment {
     Membership,
     /// SET and GET beside three Valkey servers; needs valkey-server and valkey-benchmark
     Throughput,
-    /// Likewise, pipelined writes of every type
+    /// Pipelined writes of every type, beside three Valkey servers
     Writes,
     /// SET and GET with 1M keys and with 10M; needs valkey-benchmark
     Growth,

@@ -5,8 +5,7 @@ use hedgerow::{Administrator, Backup};
 
 use super::init;
 use crate::arguments::Init;
-use crate::output::progress_bar;
-use crate::output::say;
+use crate::output::{progress_bar, say};
 use crate::signal::unless_stopped;
 
 pub(crate) async fn backup(dir: &Path, file: &Path) -> anyhow::Result<()> {

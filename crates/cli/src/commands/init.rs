@@ -31,8 +31,8 @@ pub(super) fn explain_start(Init { dir, members, engine, keys, .. }: &Init) {
     );
     let is_signed = *engine == Engine::HotStuff;
     for (member, port) in members.iter().zip(6379..) {
-        let door = if is_signed { String::new() } else { format!(" --redis {port}") };
-        say!("  hedgerow serve {}{door}", dir.join(member.name()).display());
+        let port_flag = if is_signed { String::new() } else { format!(" --redis {port}") };
+        say!("  hedgerow serve {}{port_flag}", dir.join(member.name()).display());
     }
     if !keys.is_empty() {
         say!("A member that has made its own key first puts it there, as member.key.");

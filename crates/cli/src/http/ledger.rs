@@ -34,7 +34,8 @@ const REPLY_BYTES_FREE: usize = 64 << 10;
 /// Slows guessing, as in Bitcoin Core.
 const WRONG_PASSWORD_PAUSE: Duration = Duration::from_millis(250);
 
-struct Door {
+/// What the connections of a validator's JSON-RPC port share.
+struct RpcServer {
     node: Node,
     password: Option<String>,
     room: Semaphore,
@@ -61,12 +62,12 @@ pub(crate) async fn serve_rpc(
 ) {
     let (room, reply_room) =
         (Semaphore::new(REQUESTS_BYTES_MAX), Semaphore::new(REPLIES_BYTES_MAX).into());
-    let door = Arc::new(Door { node, password, room, reply_room });
+    let rpc_server = Arc::new(RpcServer { node, password, room, reply_room });
     let limits = Limits { connections: clients_max.min(CONNECTIONS_MAX), idle: IDLE_TIMEOUT };
-    server::serve(listener, limits, move |request| door.clone().respond(request)).await;
+    server::serve(listener, limits, move |request| rpc_server.clone().respond(request)).await;
 }
 
-impl Door {
+impl RpcServer {
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Response {
         let login = request.headers().get(AUTHORIZATION).map_or(&[][..], |it| it.as_bytes());
         if self.password.as_ref().is_some_and(|password| !rpc::is_authorized(login, password)) {
@@ -130,6 +131,7 @@ pub(crate) async fn monitor_validator(listener: TcpListener, node: Node) {
     monitor::serve(listener, report).await;
 }
 
+/// What a validator's monitoring port shows.
 #[derive(Debug, Serialize)]
 struct Report(Status);
 

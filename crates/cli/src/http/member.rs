@@ -23,6 +23,7 @@ pub(crate) async fn monitor_member(listener: TcpListener, node: Node, gauges: Ar
     monitor::serve(listener, report).await;
 }
 
+/// What a member's monitoring port shows.
 #[derive(Debug, Serialize)]
 struct Report {
     #[serde(flatten)]

@@ -26,6 +26,7 @@ pub(super) type Response = hyper::Response<Full<Bytes>>;
 /// A status, a content type and a body.
 pub(super) type Page = (StatusCode, &'static str, String);
 
+/// How many connections a port takes, and how long each may be idle.
 pub(super) struct Limits {
     pub(super) connections: usize,
     pub(super) idle: Duration,

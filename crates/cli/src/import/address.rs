@@ -12,6 +12,7 @@ use crate::arguments::Import;
 /// Its name, which with an `s` stands for TLS, and its usual port.
 pub(super) type Scheme = (&'static str, u16);
 
+/// A server's URL, taken apart.
 #[derive(Debug, PartialEq)]
 pub(super) struct Address {
     has_tls: bool,

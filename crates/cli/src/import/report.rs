@@ -5,6 +5,7 @@ use std::fmt;
 /// A key can take megabytes, so only its start is shown.
 const SHOWN_BYTES_MAX: usize = 200;
 
+/// What an import has done, and what it has left out.
 #[derive(Default)]
 pub(crate) struct Report {
     /// What was done, a line each.

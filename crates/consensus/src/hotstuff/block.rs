@@ -24,6 +24,7 @@ impl ViewNumber {
     }
 }
 
+/// Names a block, and says where it stands in the chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct BlockId {
     pub(super) view: ViewNumber,

@@ -22,6 +22,7 @@ pub(super) struct Office {
     announced: ViewNumber,
 }
 
+/// The votes for the leader's latest block.
 #[derive(Clone, Debug)]
 struct Ballot {
     block: BlockId,

@@ -8,6 +8,7 @@ use crate::{Certificate, LogPosition, Signature, Signer, Topic};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message(pub(super) Body);
 
+/// What one member says to another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Body {
     Proposal(Box<Proposal>),
@@ -22,6 +23,7 @@ pub(super) enum Body {
     Blocks(Vec<Block>),
 }
 
+/// A leader's block, with all that a voter needs to judge it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Proposal {
     pub(super) block: Block,
@@ -31,6 +33,7 @@ pub(super) struct Proposal {
     pub(super) signature: Signature,
 }
 
+/// A member's signed word that it gives up on a term.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Timeout {
     pub(super) term: Term,
@@ -50,6 +53,7 @@ pub(super) struct SyncInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record(pub(super) Kept);
 
+/// What a member writes to its log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Kept {
     /// One that this member has voted for, or an ancestor.
@@ -57,6 +61,7 @@ pub(super) enum Kept {
     State(Box<State>),
 }
 
+/// What a member must remember across a restart, besides blocks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) safety: Safety,

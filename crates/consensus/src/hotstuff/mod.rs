@@ -67,7 +67,7 @@ pub struct HotStuff {
     ordered: Cut,
     /// The latest proposal that was sound.
     seen: Option<(BlockId, Signature)>,
-    /// The same, until its ancestors are here and it has been judged.
+    /// The latest proposal, until its ancestors are here and it has been judged.
     proposal: Option<Box<Proposal>>,
     led: Option<Term>,
     office: Option<Office>,

@@ -22,12 +22,13 @@ const HALF_LIFE: Duration = Duration::from_secs(2);
 
 const RESEND_MAX: Duration = Duration::from_millis(500);
 
+/// The present term, and the timeouts that would end it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pacemaker {
     term: Term,
     /// What ended the term before, until a block of this one is certified.
     entry: Option<TimeoutCertificate>,
-    /// Those of this term, checked.
+    /// This term's timeouts, each of which has been checked.
     timeouts: BTreeMap<MemberIndex, (ViewNumber, Signature)>,
     /// Who has sent one of an earlier term.
     late: MemberSet,

@@ -8,6 +8,7 @@ use crate::LogPosition;
 /// A member that cannot link its blocks to the root forgets them once there are this many.
 const DETACHED_MAX: usize = 512;
 
+/// An uncommitted block, and whether this member has logged it.
 #[derive(Clone, Debug)]
 struct Node {
     block: Block,
@@ -22,6 +23,7 @@ pub(super) enum Break {
     Passed,
 }
 
+/// The last committed block, and those that may follow it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tree {
     /// The last block that is committed, with all before it.
@@ -53,7 +55,7 @@ impl Tree {
         std::iter::successors(block(tip), move |child| block(child.parent))
     }
 
-    /// The same, if they lead to the root.
+    /// The blocks up to `tip`, if they lead to the root.
     pub(super) fn path(&self, tip: BlockId) -> Result<Vec<&Block>, Break> {
         let path = Vec::from_iter(self.ancestry(tip));
         match path.last().map_or(tip, |block| block.parent) {

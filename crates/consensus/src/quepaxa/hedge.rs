@@ -86,6 +86,7 @@ pub(super) struct Stall {
     pub(super) claim_lead: bool,
 }
 
+/// One member's timers for proposing in the leader's place.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Hedge {
     watch: Option<Watch>,

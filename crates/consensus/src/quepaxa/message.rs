@@ -16,6 +16,7 @@ pub(super) struct Value {
     pub(super) claim: Option<Box<LeadershipClaim>>,
 }
 
+/// The part of a value that names the next leader.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct LeadershipClaim {
     pub(super) leader: LaneId,
@@ -50,6 +51,7 @@ pub struct Message {
     pub(super) body: Body,
 }
 
+/// What a message says about one slot.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Body {
     Record {

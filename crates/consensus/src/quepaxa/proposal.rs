@@ -8,6 +8,7 @@ pub(super) type Step = u32;
 /// Round 1, phase 0: the only step at which a leader has an advantage.
 pub(super) const FIRST_STEP: Step = 4;
 
+/// A proposal's rank. It is random, except for the leader's first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) struct Priority(u64);
 

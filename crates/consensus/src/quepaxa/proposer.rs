@@ -6,6 +6,7 @@ use super::proposal::{FIRST_STEP, Priority, Proposal, Step};
 use super::recorder::Summary;
 use crate::{MemberIndex, MemberSet};
 
+/// One proposer's state in one slot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Proposer<V> {
     step: Step,
@@ -16,6 +17,7 @@ pub(super) struct Proposer<V> {
     all_firsts_top: bool,
 }
 
+/// What a recorder's reply has led to.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Progress<V> {
     Waiting,

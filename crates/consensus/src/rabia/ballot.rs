@@ -47,6 +47,7 @@ impl<V> Statement<V> {
     }
 }
 
+/// How a slot has ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Outcome<V> {
     Taken(V),
@@ -72,6 +73,7 @@ impl RoundVotes {
     }
 }
 
+/// What one member has said and heard in one slot.
 #[derive(Clone, Debug)]
 pub(super) struct Ballot<V> {
     /// This member's statements. They count, like any other's, only once it hears them.

@@ -8,6 +8,7 @@ use crate::{Cut, MEMBERS_MAX, MemberIndex};
 /// that it drops comes again with its origin's proposal.
 const OFFERS_MAX: usize = 4;
 
+/// The offers that wait, by the index of their origin.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Queue([BTreeSet<Cut>; MEMBERS_MAX]);
 

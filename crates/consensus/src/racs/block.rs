@@ -36,6 +36,7 @@ impl BlockId {
     }
 }
 
+/// A cut, and its place in the chain.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Block {
     pub(super) id: BlockId,

@@ -13,6 +13,7 @@ pub struct Message {
     pub(super) body: Body,
 }
 
+/// What one member says to another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Body {
     /// Says only how far the sender is.
@@ -79,6 +80,7 @@ pub(super) struct Frozen {
     pub(super) own: Option<BlockId>,
 }
 
+/// What a member writes to its log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     Block(Block),

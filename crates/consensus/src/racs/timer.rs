@@ -42,6 +42,7 @@ impl Outlook {
     }
 }
 
+/// Times the leader's work, and counts the complaints of it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timer {
     forced: Option<Duration>,

@@ -17,6 +17,7 @@ pub(super) enum Fate {
     Unknown,
 }
 
+/// The blocks that a member knows, from the last committed one on.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tree {
     committed: BlockId,

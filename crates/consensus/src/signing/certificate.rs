@@ -22,7 +22,7 @@ impl Certificate {
     }
 }
 
-/// The keys of an epoch's voters, in the order of their seats.
+/// The keys of an epoch's voters, in the order of their indexes.
 #[derive(Clone, Debug)]
 pub struct Keyring {
     domain: SigningDomain,
@@ -99,6 +99,7 @@ impl Keyring {
     }
 }
 
+/// One member's signature, which is checked by itself only if the whole fails.
 #[derive(Clone, Debug)]
 struct Share {
     signature: Signature,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 use super::bls;
-use crate::members::SEATS_MAX;
+use crate::members::INDEXES_MAX;
 use crate::names::{UnknownName, choose};
 use crate::{Statement, Topic};
 
@@ -91,7 +91,7 @@ impl TryFrom<Vec<u8>> for Signature {
 
     /// Some are kept before they are checked.
     fn try_from(bytes: Vec<u8>) -> Result<Self, Self::Error> {
-        let longest_list = SEATS_MAX * Scheme::Ed25519.signature_bytes();
+        let longest_list = INDEXES_MAX * Scheme::Ed25519.signature_bytes();
         (bytes.len() <= longest_list).then_some(Self(bytes)).ok_or("a signature is too long")
     }
 }
@@ -197,7 +197,7 @@ impl Signer {
 
 #[cfg(all(test, feature = "bls"))]
 impl Signer {
-    /// The same, with the BLS key that cancels this one's.
+    /// A signer with the BLS key that cancels this one's.
     pub(super) fn negated(&self) -> Self {
         Self { bls: self.bls.as_ref().map(bls::SecretKey::negated), ..self.clone() }
     }

@@ -10,9 +10,9 @@ use crate::{
 pub struct SigningContext {
     /// The epoch.
     pub epoch: u32,
-    /// This member's.
+    /// The epoch's quorums, and this member's place in them.
     pub quorums: QuorumConfig,
-    /// Likewise.
+    /// This member's key.
     pub signer: Signer,
     /// The voters'.
     pub keyring: Keyring,

@@ -46,7 +46,7 @@ impl Default for Parameters {
 }
 
 impl Parameters {
-    /// Those of the evaluation in the thesis, which leaves open how many polls run at once.
+    /// The parameters of the evaluation in the thesis, which leaves open how many polls run at once.
     pub const THESIS: Self = Self {
         k: 10,
         alpha_preference: 8,

@@ -12,11 +12,11 @@ use super::Parameters;
 pub struct Risk {
     /// The chance that honest nodes accept rivals, if each knows of both.
     pub contested: f64,
-    /// The same if a node may not hear of the rival, and accepts early.
+    /// That chance if a node may not hear of the rival, and accepts early.
     pub early: f64,
     /// The expected polls for a payment without a rival, while the faulty stake is silent.
     pub polls_uncontested: f64,
-    /// The same for the winner of a contest, once all honest nodes prefer it.
+    /// The polls that it takes to accept the winner of a contest, once all honest nodes prefer it.
     pub polls_contested: f64,
 }
 
@@ -45,6 +45,7 @@ impl Risk {
     }
 }
 
+/// The Markov chain that models a network's polls.
 struct Chain<'a> {
     parameters: &'a Parameters,
     honest: u32,

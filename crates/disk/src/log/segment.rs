@@ -78,6 +78,7 @@ impl Draft {
     }
 }
 
+/// One open file of the log.
 pub(super) struct Segment {
     pub(super) index: u64,
     pub(super) capacity: usize,

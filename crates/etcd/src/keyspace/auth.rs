@@ -14,6 +14,7 @@ use crate::{Caller, Error};
 
 pub(super) const ROOT: &str = "root";
 
+/// One who may log in, and the roles that it has.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct User {
     /// Empty for one that has only a certificate.
@@ -24,6 +25,7 @@ pub(super) struct User {
 /// The kind of permission for each key and end.
 pub(super) type Role = BTreeMap<(Vec<u8>, Vec<u8>), i32>;
 
+/// The users, the roles and the tokens.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Auth {
     pub(super) is_enabled: bool,
@@ -57,13 +59,14 @@ impl LocalAuth {
     }
 }
 
+/// What a caller wants to do with some keys.
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     Read,
     Write,
 }
 
-/// Those of one caller.
+/// What one caller may do.
 pub(super) enum Rights<'a> {
     All,
     Of(&'a Auth, &'a str, &'a User),

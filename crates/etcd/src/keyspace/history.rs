@@ -21,6 +21,7 @@ use crate::{Error, Revision};
 /// About what the store needs for an event beyond its bytes.
 const EVENT_BYTES: usize = 64;
 
+/// Names a change by its revision, and its number within that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct EventId(pub(super) Revision, pub(super) u32);
 
@@ -71,6 +72,7 @@ impl Version<'_> {
     }
 }
 
+/// What the table of events holds under an id.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Record<'a> {
     Change(#[serde(borrow)] Version<'a>),
@@ -119,6 +121,7 @@ impl Compaction {
     }
 }
 
+/// The history's state outside its tables.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Summary {
     pub(super) revision: Revision,
@@ -137,6 +140,7 @@ impl Default for Summary {
     }
 }
 
+/// The keys, with every version that has not been compacted.
 #[derive(Default)]
 pub(super) struct History {
     pub(super) events: Table,

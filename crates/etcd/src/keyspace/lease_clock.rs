@@ -17,6 +17,7 @@ const INTERVAL_MIN: Duration = Duration::from_millis(250);
 /// A batch that is no later than this was only slow, or had to wait for a change of leader.
 const GRACE: Duration = Duration::from_millis(250);
 
+/// How far lease time is behind log time.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct LeaseClock {
     /// The log time that has not been counted.

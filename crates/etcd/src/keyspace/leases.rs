@@ -11,6 +11,7 @@ use crate::span::end_of_prefix;
 /// A refresh gets its time before it is acknowledged, so a lease lasts this much longer.
 const MARGIN: Duration = Duration::from_millis(250);
 
+/// One lease's time to live, and when it ends.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Lease {
     /// In seconds.
@@ -24,6 +25,7 @@ impl Lease {
     }
 }
 
+/// The leases' state outside their table.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Summary {
     #[serde(deserialize_with = "owned")]
@@ -44,6 +46,7 @@ impl Default for Summary {
     }
 }
 
+/// All the leases, and the keys that each holds.
 #[derive(Default)]
 pub(super) struct Leases {
     pub(super) pages: Table,

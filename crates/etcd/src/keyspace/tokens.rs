@@ -17,12 +17,14 @@ pub const EXTENSION_INTERVAL: Duration = Duration::from_secs(300);
 
 const TOKENS_MAX: usize = 16_384;
 
+/// Whose a token is, and when it ends unless it is used.
 #[derive(Serialize, Deserialize)]
 struct Token {
     end: LogTime,
     user: String,
 }
 
+/// The valid tokens, by their hashes.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Tokens(BTreeMap<TokenHash, Token>);
 

@@ -4,6 +4,7 @@ use super::stream::Watcher;
 use crate::Revision;
 use crate::proto::Event;
 
+/// A page's events, indexed by key.
 pub(super) struct ByKey<'a> {
     /// Later events are left out.
     pub(super) last: Revision,

@@ -12,6 +12,7 @@ use crate::{REQUEST_BYTES_MAX, Revision, header};
 /// A stream with this much unsent gets no more. Its watchers fall behind, and read it again later.
 const UNSENT_BYTES_MAX: usize = 1 << 20;
 
+/// One watch of some keys, and how far it has come.
 pub(super) struct Watcher {
     pub(super) options: WatchCreate,
     /// It wants nothing before this revision.
@@ -33,6 +34,7 @@ impl Watcher {
     }
 }
 
+/// One call of Watch: its watchers, and its unsent responses.
 #[derive(Default)]
 pub(super) struct Stream {
     pub(super) watchers: BTreeMap<i64, Watcher>,

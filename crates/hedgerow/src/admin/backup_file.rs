@@ -21,6 +21,7 @@ use crate::cluster::files::Draft;
 const FORMAT: Format = Format { magic: *b"HEDGEBAK", version: 1 };
 const CHUNK_BYTES_MAX: u32 = 16 << 20;
 
+/// What a backup says before its chunks.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct BackupHeader {
     pub(super) hash_key: [u8; 16],
@@ -76,6 +77,7 @@ impl<'a> Writer<'a> {
     }
 }
 
+/// Reads a backup's chunks, and checks them.
 pub(super) struct Reader<'a> {
     file: BufReader<File>,
     path: &'a Path,

@@ -206,9 +206,9 @@ pub(super) fn correct(status: &mut Status, light_client: &LightClient) {
     let validator_set = light_client.latest();
     let reported = status.conflicts.iter().take(MEMBERS_MAX);
     status.conflicts = reported.filter_map(|it| confirm(it, light_client)).collect();
-    let seats = validator_set.voters.len() + usize::from(validator_set.vacancies);
+    let full_size = validator_set.voters.len() + usize::from(validator_set.vacancies);
     (status.liars_borne, status.quorum_size) =
-        (validator_set.max_byzantine(), seats - validator_set.max_byzantine());
+        (validator_set.max_byzantine(), full_size - validator_set.max_byzantine());
     for member in &mut status.members {
         member.voter &= validator_set.voters.iter().any(|voter| voter.name == member.name);
     }

@@ -6,7 +6,7 @@ use hedgerow_disk::MemoryDirectory;
 use hedgerow_store::{Options, Store};
 
 use super::*;
-use crate::{Charter, Genesis, Grant, Key, Kind, sign};
+use crate::{Genesis, GenesisConfig, Grant, Key, Kind, sign};
 
 /// B(x, y), A(x) and C(y), which came in that order.
 struct Overlap {
@@ -24,7 +24,8 @@ impl Overlap {
         let key = Key::from_secret(Kind::Segwit, "01".repeat(32).parse().unwrap());
         let grant = Grant { address: key.address(Network::Regtest).to_string(), satoshis: 1000 };
         let genesis =
-            Genesis::new(Charter::new(vec!["a=a:1".parse().unwrap()], vec![grant; 2])).unwrap();
+            Genesis::new(GenesisConfig::new(vec!["a=a:1".parse().unwrap()], vec![grant; 2]))
+                .unwrap();
         let coins = Vec::from_iter(genesis.coins().map(|(name, coin)| (name, coin.clone(), &key)));
         let payments = [&coins[..], &coins[..1], &coins[1..]]
             .map(|inputs| Payment::new(&sign(inputs, vec![inputs[0].1.clone()])).unwrap());

@@ -14,9 +14,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::{Fate, Status};
-use crate::Error;
 use crate::{
-    Check, Fault, Genesis, Input, Output, Payment, Refusal, RequestId, Validator,
+    Check, Error, Fault, Genesis, Input, Output, Payment, Refusal, RequestId, Validator,
     ValidatorDirectory,
 };
 
@@ -26,12 +25,14 @@ const WAITS_MAX: usize = 1 << 17;
 /// How many inputs of one kind are taken before the validator is polled.
 const INPUTS_PER_TURN: usize = 256;
 
+/// What a node's handle asks of its task.
 pub(super) enum Request {
     Submit(Arc<Payment>, Option<FeeRate>, oneshot::Sender<Result<Txid, Refusal>>),
     Wait(Txid, Instant, oneshot::Sender<Fate>),
     Status(oneshot::Sender<Status>),
 }
 
+/// The task that gives a validator real time, a store and a network.
 pub(super) struct Driver {
     genesis: Arc<Genesis>,
     me: Voter,
@@ -150,15 +151,15 @@ impl Driver {
     }
 
     fn status(&self) -> Status {
-        let Genesis { charter, stakes, txid, .. } = &*self.genesis;
+        let Genesis { genesis_config, stakes, txid, .. } = &*self.genesis;
         let is_reached = |it: &Voter| *it == self.me || self.mesh.is_connected(it.0.into());
         let reached: u64 = stakes.voters().filter(is_reached).map(|voter| stakes.of(voter)).sum();
         Status {
-            name: charter.validators[self.me.0 as usize].name.clone(),
+            name: genesis_config.validators[self.me.0 as usize].name.clone(),
             genesis: *txid,
-            validators: charter.validators.len(),
+            validators: genesis_config.validators.len(),
             stake_reached: reached as f64 / stakes.total() as f64,
-            snow: charter.snow,
+            snow: genesis_config.snow,
             standing: self.validator.standing(),
         }
     }

@@ -13,8 +13,9 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use self::driver::{Driver, Request};
-use crate::Error;
-use crate::{Accounts, Fault, Genesis, Payment, Refusal, Standing, Validator, ValidatorDirectory};
+use crate::{
+    Accounts, Error, Fault, Genesis, Payment, Refusal, Standing, Validator, ValidatorDirectory,
+};
 
 const REQUESTS_MAX: usize = 1024;
 const STORE_MEMORY_BYTES: usize = 64 << 20;
@@ -100,8 +101,9 @@ impl Node {
         )?;
 
         let (mut mesh, events) = Mesh::start(endpoint, peers);
-        let others =
-            (0..).zip(&genesis.charter.validators).filter(|(id, _)| *id != u64::from(home.me.0));
+        let others = (0..)
+            .zip(&genesis.genesis_config.validators)
+            .filter(|(id, _)| *id != u64::from(home.me.0));
         let member = |(id, it): (_, &crate::Stakeholder)| Member {
             id,
             name: it.name.clone(),

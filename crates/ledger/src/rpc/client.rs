@@ -16,10 +16,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::{BATCH_MAX, UNKNOWN_METHOD};
-use crate::Error;
 use crate::records::Claim;
 use crate::refusal::FEE_TOO_LOW;
-use crate::{Fate, Payment, Refusal, Status};
+use crate::{Error, Fate, Payment, Refusal, Status};
 
 const RESPONSE_BYTES_MAX: usize = 1 << 30;
 
@@ -33,12 +32,14 @@ pub struct Client {
     connection: Option<SendRequest<Full<Bytes>>>,
 }
 
+/// A JSON-RPC response.
 #[derive(Deserialize)]
 struct Reply {
     result: Value,
     error: Option<Refused>,
 }
 
+/// A JSON-RPC error.
 #[derive(Deserialize)]
 struct Refused {
     code: i32,
@@ -128,7 +129,7 @@ impl Client {
             .collect()
     }
 
-    /// The same in as many requests as it takes. It fails if any call is refused.
+    /// Makes the calls in as many requests as it takes. It fails if any call is refused.
     async fn call_each<T: DeserializeOwned>(
         &mut self,
         method: &str,

@@ -214,7 +214,8 @@ fn script_of(object: &Value, genesis: &Genesis) -> Result<ScriptBuf, Failure> {
     let script = match body.strip_suffix(')').and_then(|it| it.split_once('(')) {
         Some(("addr", address)) => {
             let parsed = address.trim().parse::<bitcoin::Address<_>>().ok();
-            let checked = parsed.and_then(|it| it.require_network(genesis.charter.addresses).ok());
+            let checked =
+                parsed.and_then(|it| it.require_network(genesis.genesis_config.addresses).ok());
             checked.ok_or_else(|| invalid("Address is not valid"))?.script_pubkey()
         }
         Some(("raw", hex)) => {

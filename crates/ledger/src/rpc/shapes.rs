@@ -96,7 +96,7 @@ fn script(script: &Script, genesis: &Genesis) -> Value {
     let (asm, desc) = (assembly(script), descriptor(script, genesis));
     let mut shape =
         json!({ "asm": asm, "desc": desc, "hex": script.to_hex_string(), "type": kind });
-    if let Ok(address) = Address::from_script(script, genesis.charter.addresses) {
+    if let Ok(address) = Address::from_script(script, genesis.genesis_config.addresses) {
         shape["address"] = address.to_string().into();
     }
     shape
@@ -113,7 +113,7 @@ fn assembly(script: &Script) -> String {
 }
 
 fn descriptor(script: &Script, genesis: &Genesis) -> String {
-    let address = Address::from_script(script, genesis.charter.addresses);
+    let address = Address::from_script(script, genesis.genesis_config.addresses);
     let body = address.map_or_else(|_| format!("raw({script:x})"), |it| format!("addr({it})"));
     format!("{body}#{}", checksum(&body))
 }

@@ -36,6 +36,7 @@ const JURY_DRAWS: u8 = 255;
 const FETCHES_MAX: u32 = 3;
 const SLACK_MAX: u32 = 8;
 
+/// How far this node has gone through its peers' lists of accepted payments.
 pub(super) struct CatchUp {
     /// About how far down any honest peer's list this node has everything.
     checked: u64,
@@ -79,12 +80,13 @@ struct Scan {
     end: Option<u64>,
     /// The first position whose payment was left to the polls.
     skipped: Option<u64>,
-    /// That of the question which is out.
+    /// The number of the question that is out.
     number: u64,
     deadline: Instant,
     step: Step,
 }
 
+/// What the scan of one page of such a list waits for.
 enum Step {
     Listing,
     Confirming {

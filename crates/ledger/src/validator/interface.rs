@@ -66,6 +66,7 @@ pub struct Check {
     pub(super) outcome: Option<Result<(), Refusal>>,
 }
 
+/// Who has brought a payment that is being verified.
 #[derive(Clone, Copy)]
 pub(super) enum Sponsor {
     Client(RequestId),

@@ -27,8 +27,9 @@ const WAITING: Load = Load(16_384, 16 << 20);
 const PAUSE_PER_VERTEX: Duration = Duration::from_millis(1);
 const PAUSE_MAX: Duration = Duration::from_millis(100);
 
+/// The clients' payments that are in no vertex yet.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct Submissions {
     /// In order, so that a payment may spend the one before.
     submitted: VecDeque<(RequestId, Arc<Payment>, Option<FeeRate>)>,
     /// Only these keep the next waiting. A peer could keep any id being verified for ever.
@@ -41,7 +42,7 @@ pub(super) struct Desk {
     issued_at: Instant,
 }
 
-impl Desk {
+impl Submissions {
     pub(super) fn reissue(&mut self, id: Txid) {
         self.unissued.push_back((id, None));
     }

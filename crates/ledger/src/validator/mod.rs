@@ -26,7 +26,7 @@ use rand_chacha::ChaCha20Rng;
 use self::admission::{Lost, Verifying};
 use self::catching_up::CatchUp;
 pub use self::interface::{Check, Input, Output, RequestId, Standing};
-use self::issuing::Desk;
+use self::issuing::Submissions;
 use crate::books::Books;
 use crate::conflicts::{Candidate, Conflicts, Exit};
 use crate::dag::Dag;
@@ -51,7 +51,7 @@ pub struct Validator {
     dag: Dag,
     conflicts: Conflicts,
     lost: Lost,
-    desk: Desk,
+    desk: Submissions,
     verifying: Verifying,
     checks: Vec<Check>,
     /// Payments of which there is news for whatever waits for them.
@@ -80,7 +80,7 @@ impl Validator {
         seed: [u8; 32],
         now: Instant,
     ) -> Result<Self, Fault> {
-        let (parameters, mut rng) = (genesis.charter.snow, ChaCha20Rng::from_seed(seed));
+        let (parameters, mut rng) = (genesis.genesis_config.snow, ChaCha20Rng::from_seed(seed));
         let books = Books::open(store, &genesis, me)?;
         let (dag, live) = Dag::recover(&books);
         let mut validator = Self {
@@ -95,7 +95,7 @@ impl Validator {
             books,
             dag,
             lost: Lost::default(),
-            desk: Desk::default(),
+            desk: Submissions::default(),
             verifying: Verifying::default(),
             checks: Vec::new(),
             news: Vec::new(),

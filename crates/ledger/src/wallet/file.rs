@@ -16,8 +16,7 @@ use hedgerow_settings::files::{self, FileError};
 use serde::{Deserialize, Serialize};
 
 use super::{SignedPayment, Wallet};
-use crate::Error;
-use crate::{Key, Kind, Payment};
+use crate::{Error, Key, Kind, Payment};
 
 /// A wallet that has never paid has this format.
 const FORMAT_KEYS_ONLY: u32 = 1;
@@ -28,6 +27,7 @@ const FORMAT: u32 = 2;
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 const LOCK_INTERVAL: Duration = Duration::from_millis(2);
 
+/// A wallet as its file has it.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
@@ -40,6 +40,7 @@ struct Written {
     payments: Vec<WrittenPayment>,
 }
 
+/// A key as the file has it.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenKey {
@@ -47,6 +48,7 @@ struct WrittenKey {
     wif: String,
 }
 
+/// A signed payment whose fate is open, as the file has it.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenPayment {
@@ -112,7 +114,7 @@ impl Wallet {
         Self::update_or_create(path, None, change)
     }
 
-    /// The same, but a missing file counts as an empty wallet for `network_if_new`, if that is given.
+    /// Updates the wallet. A missing file counts as an empty wallet for `network_if_new`, if that is given.
     pub(super) fn update_or_create<T>(
         path: &Path,
         network_if_new: Option<Network>,

@@ -8,10 +8,9 @@ use bitcoin::{Amount, OutPoint, TxOut, Txid};
 
 use super::progress::Progress;
 use super::{SignedPayment, Wallet};
-use crate::Error;
-use crate::Fate;
 use crate::records::Claim;
 use crate::rpc::Client;
+use crate::{Error, Fate};
 
 /// Whether a coin can be spent, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,8 +21,7 @@ use bitcoin::{Address, Amount, FeeRate, Network, OutPoint, ScriptBuf, TxOut, Txi
 
 pub use self::holdings::{Coin, CoinState, Holdings};
 pub use self::paying::{Attempt, Order, Outcome, Spender};
-use crate::Error;
-use crate::{Key, Payment, sign};
+use crate::{Error, Key, Payment, sign};
 
 /// Above the virtual bytes of a transaction with two outputs, and of each input.
 const BASE_BYTES: u64 = 11 + 2 * 43;

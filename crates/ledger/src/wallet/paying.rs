@@ -10,10 +10,9 @@ use tokio::time::{Instant, sleep};
 use super::file::PaymentLock;
 use super::progress::Progress;
 use super::{CoinState, Holdings, Shortfall, SignedPayment, Wallet};
-use crate::Error;
-use crate::Fate;
 use crate::genesis::script_for;
 use crate::rpc::{Client, FEE_RATE_MAX_DEFAULT, Receipt};
+use crate::{Error, Fate};
 
 /// How long a node may be silent about a payment before the wallet sends it, or looks, again.
 const WAIT_MAX: Duration = Duration::from_secs(1);

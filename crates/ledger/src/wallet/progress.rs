@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bitcoin::OutPoint;
 
-use crate::Error;
 use crate::rpc::Client;
-use crate::{Fate, Payment};
+use crate::{Error, Fate, Payment};
 
+/// A payment's fate, and that of its coins.
 pub(super) struct Progress {
     pub(super) fate: Fate,
     /// Those of its coins that are gone, whether to it or to a rival.

@@ -9,6 +9,7 @@ use crate::keyspace::{Database, Value};
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
+/// What to do with a result that does not fit its field.
 #[derive(Clone, Copy)]
 enum Overflow {
     Wrap,
@@ -16,12 +17,14 @@ enum Overflow {
     Fail,
 }
 
+/// A write to a field.
 #[derive(Clone, Copy)]
 enum Change {
     Set(i64),
     Add(i64),
 }
 
+/// An integer within a string. Its offset and width are in bits.
 #[derive(Clone, Copy)]
 struct Field {
     offset: usize,

@@ -10,6 +10,7 @@ use crate::resp::Reply;
 
 const COUNT_DEFAULT: usize = 10;
 
+/// The options of a SCAN.
 struct Options<'a> {
     count: usize,
     pattern: &'a [u8],

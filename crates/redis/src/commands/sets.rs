@@ -103,6 +103,7 @@ pub(super) fn srandmember(db: &Database, call: Call<'_>, reply: &mut Reply) -> O
     Ok(())
 }
 
+/// How several sets are combined.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Operation {
     Union,

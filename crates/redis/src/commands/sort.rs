@@ -13,6 +13,7 @@ use crate::resp::Reply;
 
 type Found<'a> = Option<Cow<'a, [u8]>>;
 
+/// The options of a SORT.
 #[derive(Default)]
 struct Sort<'a> {
     by: Option<&'a [u8]>,

@@ -61,6 +61,7 @@ enum Lifetime<'a> {
     Set(Timing, &'a [u8]),
 }
 
+/// The options of a SET or GETEX.
 #[derive(Default)]
 struct SetOptions<'a> {
     must_exist: Option<bool>,

@@ -27,6 +27,7 @@ pub(super) struct Reference {
     pub(super) len: u64,
 }
 
+/// A member's name or value, which is in the bucket unless it is long.
 #[derive(Clone, Copy)]
 pub(super) enum Part<'a> {
     Inline(&'a [u8]),
@@ -45,6 +46,7 @@ impl<'a> Part<'a> {
     }
 }
 
+/// One member in a bucket.
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
     /// Where it starts in its bucket.

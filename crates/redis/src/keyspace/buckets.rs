@@ -16,10 +16,12 @@ use hedgerow_machine::Table;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{self, Bucket, Entry, INLINE_BYTES_MAX, Part, Reference, SPLIT, entries};
-use super::collection::Pair;
 use super::unless_damaged;
 use super::value::{Address, address};
 use crate::random::Random;
+
+/// A member's name and its value.
+pub(crate) type Pair<'a> = (&'a [u8], &'a [u8]);
 
 /// The frontier keeps the mean size of its nodes between these, unless most are empty.
 const MEAN_BYTES: Range<usize> = 48..256;
@@ -31,6 +33,7 @@ const FRONTIER_STEPS_MAX: usize = 16;
 pub(super) const CURSOR_SHIFT: u32 = 16;
 const DEPTH_MAX: u32 = u64::BITS - CURSOR_SHIFT;
 
+/// A large collection's hash table, as its key's record describes it.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Buckets {
     id: u64,

@@ -13,18 +13,19 @@ use std::ops::{Deref, Range};
 use hedgerow_machine::{OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
-use super::buckets::Buckets;
-use super::sweep::SWEPT_BYTES_PER_MEMBER;
+use super::buckets::{Buckets, Pair};
 use super::unless_damaged;
 
 /// About the memory that a change takes until the next checkpoint, beyond its bytes.
 pub(super) const CHANGE_BYTES: usize = 64;
 
-pub(crate) type Pair<'a> = (&'a [u8], &'a [u8]);
+/// In a sweep, a member counts once more for each this many bytes.
+pub(super) const SWEPT_BYTES_PER_MEMBER: usize = 1024;
 
 /// The entries of both maps.
 type Entries = [Vec<(Vec<u8>, Vec<u8>)>; 2];
 
+/// The type of a collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Kind {
     List,
@@ -53,7 +54,7 @@ pub(crate) enum Contents {
 /// The tail of a collection's record, in postcard.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Shape<'a> {
-    /// That of `items` or `buckets`. The next is that of `sorted`.
+    /// The id of `items` or `buckets`. The next id is that of `sorted`.
     pub(super) id: u64,
     /// In place of `items`, for many members.
     pub(super) buckets: Option<Buckets>,
@@ -96,6 +97,7 @@ impl<'a> Shape<'a> {
     }
 }
 
+/// What an edit of a collection has done so far.
 #[derive(Default)]
 pub(super) struct Effects {
     pub(super) changes: usize,
@@ -106,6 +108,7 @@ pub(super) struct Effects {
     pub(super) is_watched: bool,
 }
 
+/// A collection, with the table of its parts to read or to edit.
 pub(crate) struct Collection<'a, T> {
     pub(super) parts: T,
     pub(super) shape: Shape<'a>,

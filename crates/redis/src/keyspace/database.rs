@@ -4,11 +4,12 @@ use std::ops::RangeInclusive;
 
 use hedgerow_machine::Table;
 
-use super::buckets::CURSOR_SHIFT;
-use super::collection::{CHANGE_BYTES, Collection, Contents, Edit, Kind, Pair, Shape, View};
+use super::buckets::{CURSOR_SHIFT, Pair};
+use super::collection::{
+    CHANGE_BYTES, Collection, Contents, Edit, Kind, SWEPT_BYTES_PER_MEMBER, Shape, View,
+};
 use super::record::{Body, Head, Record};
 use super::summary::Summary;
-use super::sweep::SWEPT_BYTES_PER_MEMBER;
 use super::value::{self, PIECE_BYTES, Value};
 use super::{Millis, unless_damaged};
 use crate::error::CommandError;
@@ -71,6 +72,7 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// One of the sixteen that SELECT chooses from.
 #[derive(Default)]
 pub(crate) struct Database {
     pub(super) records: Table,
@@ -86,7 +88,7 @@ impl Database {
         self.records.prefetch(keys);
     }
 
-    /// Likewise for members, each named after its key.
+    /// Prefetches members, each named after its key.
     pub(crate) fn prefetch_members(&self, members: &[Pair<'_>]) {
         let mut addresses = Vec::new();
         for members in members.chunk_by(|a, b| a.0 == b.0) {

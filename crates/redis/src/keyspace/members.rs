@@ -7,8 +7,8 @@ use std::ops::Deref;
 
 use hedgerow_machine::Table;
 
-use super::buckets::Buckets;
-use super::collection::{Collection, Edit, Pair, pairs};
+use super::buckets::{Buckets, Pair};
+use super::collection::{Collection, Edit, pairs};
 use crate::random::Random;
 
 const COMPACT_MEMBERS_MAX: usize = 64;

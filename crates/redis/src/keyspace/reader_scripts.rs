@@ -11,6 +11,7 @@ const BYTES_MAX: u64 = 16 << 20;
 /// The key of the cache's size. No digest is this short.
 const SIZE_KEY: &[u8] = b"size";
 
+/// The cache of read-only users' scripts.
 #[derive(Default)]
 pub(crate) struct ReaderScripts {
     /// Each script's text under its SHA-1, and their total size.

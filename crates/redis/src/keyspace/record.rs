@@ -9,6 +9,7 @@ const HEAD_BYTES_MAX: usize = 48;
 /// About what the store needs for a key beyond its bytes and its value's.
 const OVERHEAD_BYTES: usize = 40;
 
+/// What every key's record starts with.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Head {
     /// The database's count of changes at this key's last one, for WATCH.
@@ -17,6 +18,7 @@ pub(super) struct Head {
     pub(super) body: Body,
 }
 
+/// What kind of value a key has, and where it is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Body {
     /// The tail is the string.
@@ -38,6 +40,7 @@ impl Head {
     }
 }
 
+/// A key's record, decoded as far as its head.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record<'a> {
     pub(super) head: Head,

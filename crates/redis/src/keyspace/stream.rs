@@ -51,6 +51,7 @@ impl fmt::Display for StreamId {
     }
 }
 
+/// What a stream remembers of the entries that it has had.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct History {
     pub(crate) last_id: StreamId,
@@ -59,6 +60,7 @@ pub(crate) struct History {
     pub(crate) max_deleted_id: StreamId,
 }
 
+/// How far a consumer group has read.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Group {
     pub(crate) last_id: StreamId,
@@ -66,6 +68,7 @@ pub(crate) struct Group {
     pub(crate) entries_read: Option<i64>,
 }
 
+/// When a consumer last asked, and when it last got an entry.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Consumer {
     pub(crate) seen_at: Millis,

@@ -9,6 +9,7 @@ use super::Millis;
 /// these top bits of its hash was both written and removed since.
 const SHARD_BITS: u32 = 12;
 
+/// A database's counts, and the roots of its own maps.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
     /// Counts changes.

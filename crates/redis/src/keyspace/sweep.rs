@@ -13,9 +13,6 @@ use super::{Database, Millis, unless_damaged};
 const SWEPT_KEYS_MIN: usize = 1024;
 const SWEPT_MEMBERS_MIN: usize = 4096;
 
-/// A member counts once more for each this many bytes.
-pub(super) const SWEPT_BYTES_PER_MEMBER: usize = 1024;
-
 /// A collection of up to this many members goes at once.
 const DISCARDED_MEMBERS_MAX: usize = 128;
 

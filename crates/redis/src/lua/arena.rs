@@ -34,6 +34,7 @@ pub(super) struct Heap {
     pub(super) run: *const c_void,
 }
 
+/// The memory of one interpreter.
 pub(super) struct Arena {
     mapping: MmapMut,
     pub(super) heap: *mut Heap,

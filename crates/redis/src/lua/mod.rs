@@ -6,7 +6,6 @@
 //! everywhere too. [`portable`] gives arithmetic one result on every machine.
 
 mod arena;
-mod data;
 mod guards;
 mod libraries;
 mod native;
@@ -19,7 +18,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
-use self::data::{Data, Reference};
+use self::native::{Data, Reference};
 use self::vm::{Image, Vm};
 use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
@@ -44,7 +43,7 @@ struct Run<'a> {
     budget: &'a Budget,
     /// There is none while a library is loaded.
     host: Option<RefCell<Host<'a>>>,
-    /// That of the replies that the script sees.
+    /// The protocol of the replies that the script sees.
     protocol: Cell<Protocol>,
     random_state: Cell<u64>,
     /// Where the script was when it failed.

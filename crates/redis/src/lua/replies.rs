@@ -1,7 +1,6 @@
 //! Replies as Lua values, and Lua values as replies.
 
-use super::data::{Data, Failure, Table};
-use super::native::Call;
+use super::native::{Call, Data, Failure, Table};
 use crate::number::{parse_double, parse_integer};
 use crate::resp::{Protocol, Reply};
 

@@ -8,13 +8,11 @@ use std::{io, ptr};
 
 use mlua_sys::*;
 
-use super::Run;
 use super::arena::{self, Arena, COPIED_BYTES_PER_STEP};
-use super::data::{Data, Failure, Reference};
 use super::guards::{self, GUARDS, INSTRUCTIONS_PER_HOOK};
-use super::libraries;
-use super::native::Call;
+use super::native::{Call, Data, Failure, Reference};
 use super::portable::{PROBES, PlainLocale, Probe};
+use super::{Run, libraries};
 use crate::budget::Budget;
 use crate::random::Random;
 
@@ -37,6 +35,7 @@ impl Image {
     }
 }
 
+/// A Lua state, which is put back as it was before each script.
 pub(super) struct Vm {
     arena: Arena,
     /// With the libraries, and no script.

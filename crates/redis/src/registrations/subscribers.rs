@@ -12,6 +12,7 @@ use crate::share::Share;
 /// Each PUBLISH is matched against every pattern, and fails if that takes too long.
 const READER_PATTERNS_BYTES_MAX: usize = 256 << 10;
 
+/// What kind of name a subscription is to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Channel,

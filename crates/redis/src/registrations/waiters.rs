@@ -1,7 +1,7 @@
-//! The lines of clients that are blocked.
+//! The queues of clients that are blocked.
 //!
 //! Nothing is ever handed to a waiter, which may be dead. When elements come, as many waiters
-//! from the head of the line get an *offer*: they are woken, and run their command again. Until
+//! from the head of the queue get an *offer*: they are woken, and run their command again. Until
 //! they do, no other blocking command takes those elements. An offer that is not taken up in time
 //! passes on, and its element was in the key all along.
 
@@ -19,6 +19,7 @@ use crate::share::Share;
 
 const OFFER_MILLIS: Millis = 1000;
 
+/// What a blocked client waits for in one key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Want {
     Pop(Kind),
@@ -45,6 +46,7 @@ struct WaitQueue {
     waiting: BTreeMap<u64, Registration>,
 }
 
+/// One blocked client.
 #[derive(Debug, Serialize, Deserialize)]
 struct Waiter {
     ticket: u64,
@@ -54,6 +56,7 @@ struct Waiter {
     offer_ends: Option<Millis>,
 }
 
+/// All the blocked clients, in a queue for each key and want.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Waiters {
     queues: BTreeMap<Vec<u8>, BTreeMap<(DbIndex, Want), WaitQueue>>,
@@ -61,7 +64,7 @@ pub(crate) struct Waiters {
     offers: BTreeSet<(Millis, Registration)>,
     tickets: u64,
     bytes: usize,
-    /// Keys whose lines may have offers due. It is empty between commands.
+    /// Keys whose queues may have offers due. It is empty between commands.
     #[serde(skip)]
     ready_keys: BTreeSet<Vec<u8>>,
 }
@@ -122,7 +125,7 @@ impl Waiters {
         self.waiters.range(registrations).next().is_some()
     }
 
-    /// Puts `registration` in the lines for `wants`, where it keeps any place that it had.
+    /// Puts `registration` in the queues for `wants`, where it keeps any place that it had.
     pub(crate) fn join(
         &mut self,
         registration: Registration,

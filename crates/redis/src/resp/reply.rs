@@ -6,6 +6,7 @@ use crate::number::print_double;
 /// The replies to one query, or to one batch of commands, stop growing at this size.
 const REPLY_BYTES_MAX: usize = 512 << 20;
 
+/// The version of RESP that a client speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Protocol {
     #[default]
@@ -13,6 +14,7 @@ pub(crate) enum Protocol {
     Resp3 = 3,
 }
 
+/// The bytes of some replies, as they are written.
 #[derive(Debug)]
 pub(crate) struct Reply {
     bytes: Vec<u8>,

@@ -14,6 +14,7 @@ const RETAINED_BYTES_MAX: usize = 16 << 10;
 /// The text after "Protocol error: ". The stream cannot be read any further.
 pub(crate) type ProtocolError = String;
 
+/// What the parser needs next.
 #[derive(Clone, Copy, Debug, Default)]
 enum Expecting {
     #[default]

@@ -6,12 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::REDIS_VERSION;
 use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DATABASES;
 use crate::resp::Reply;
-use crate::{ConnectionRegistry, Gauges, STRING_BYTES_MAX, glob};
+use crate::{ConnectionRegistry, Gauges, REDIS_VERSION, STRING_BYTES_MAX, glob};
 
 /// What a member's sessions share, and tell their clients.
 #[derive(Debug, Default)]

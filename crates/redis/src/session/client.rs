@@ -16,6 +16,7 @@ use crate::registry::{Activity, Mailbox, Profile, RegistrationGuard};
 use crate::resp::{Protocol, Reply};
 use crate::users::UserId;
 
+/// Who a connection is, and what it has chosen.
 #[derive(Debug)]
 pub(super) struct Client {
     pub(super) server: Arc<ServerInfo>,

@@ -70,6 +70,7 @@ enum Hold {
     Exec,
 }
 
+/// All of a session but its input.
 #[derive(Debug)]
 struct State {
     client: Client,

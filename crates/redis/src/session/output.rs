@@ -7,6 +7,7 @@ use bytes::{Bytes, BytesMut};
 /// No piece grows beyond this, so a long backlog is never copied, nor given twice its room.
 const PIECE_BYTES: usize = 1 << 20;
 
+/// A client's unread bytes, in pieces.
 #[derive(Debug, Default)]
 pub(super) struct Output {
     first: BytesMut,

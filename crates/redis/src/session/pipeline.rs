@@ -24,6 +24,7 @@ const UNANSWERED_BYTES_MAX: usize = 8 << 20;
 /// would deadlock clients that write a whole pipeline before they read.
 const UNREAD_BYTES_MAX: usize = 1 << 30;
 
+/// A request that has no reply yet.
 #[derive(Debug)]
 struct Program {
     /// Taken when it is sent.
@@ -37,6 +38,7 @@ struct Program {
     followed_by: Vec<u8>,
 }
 
+/// One connection's unanswered requests, and its output.
 #[derive(Debug, Default)]
 pub(super) struct Pipeline {
     programs: VecDeque<Program>,

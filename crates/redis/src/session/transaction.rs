@@ -35,6 +35,7 @@ impl Queue {
     }
 }
 
+/// The keys that a connection watches.
 #[derive(Debug, Default)]
 pub(super) struct Watches {
     /// A key's first watch stands until EXEC.

@@ -18,7 +18,7 @@ pub struct LightClient {
     domain: SigningDomain,
     latest: ValidatorSet,
     witnesses: Witnesses,
-    /// Those of the epoch before, since all honest members may still be in that.
+    /// The witnesses of the epoch before, since all honest members may still be in that.
     witnesses_before: Option<Witnesses>,
 }
 

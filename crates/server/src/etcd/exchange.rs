@@ -15,9 +15,8 @@ use hyper::{Response, StatusCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use super::gateway;
-use super::grpc;
 use super::methods::{Method, Service};
+use super::{gateway, grpc};
 
 /// A smaller request is read without reserving memory for it.
 const LARGE_BYTES: usize = 16 << 10;
@@ -37,6 +36,7 @@ pub(super) struct Dialect {
     pub(super) signature: Bytes,
 }
 
+/// The incoming messages of one call.
 pub(super) struct Requests {
     dialect: Dialect,
     body: Incoming,

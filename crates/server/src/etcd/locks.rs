@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hedgerow_etcd::end_of_prefix;
 use hedgerow_etcd::proto::range_request::{SortOrder, SortTarget};
 use hedgerow_etcd::proto::request_op::Request;
 use hedgerow_etcd::proto::response_op::Response;
@@ -14,7 +13,7 @@ use hedgerow_etcd::proto::{
     RangeRequest, RangeResponse, RequestOp, ResponseOp, TxnRequest, TxnResponse, UnlockRequest,
     compare,
 };
-use hedgerow_etcd::{Caller, Code, Error, Op, Revision};
+use hedgerow_etcd::{Caller, Code, Error, Op, Revision, end_of_prefix};
 use prost::Message;
 
 use super::exchange::Replies;

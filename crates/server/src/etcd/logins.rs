@@ -1,10 +1,8 @@
 //! Passwords and tokens, neither of which reaches the log.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hedgerow_etcd::EXTENSION_INTERVAL;
-use hedgerow_etcd::TokenHash;
 use hedgerow_etcd::proto::{Done, Login, LoginResponse, Named, NewPassword, NewUser, Session};
-use hedgerow_etcd::{Caller, Error, Op, header};
+use hedgerow_etcd::{Caller, EXTENSION_INTERVAL, Error, Op, TokenHash, header};
 use hedgerow_net::{BCRYPT_COSTS, is_bcrypt_hash};
 
 use super::Server;

@@ -34,6 +34,7 @@ impl Service {
     }
 }
 
+/// The calls that have many responses.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Streaming {
     Watch,
@@ -43,6 +44,7 @@ pub(super) enum Streaming {
     Health,
 }
 
+/// One call of the API.
 pub(super) struct Method {
     /// gRPC's.
     path: &'static str,

@@ -1,7 +1,6 @@
 //! The rights of calls that the keyspace does not see, or that outlast the check at their start.
 
-use hedgerow_etcd::LocalAuth;
-use hedgerow_etcd::{Caller, Code, Error, Op};
+use hedgerow_etcd::{Caller, Code, Error, LocalAuth, Op};
 use tokio::sync::watch;
 
 use super::Server;

@@ -153,7 +153,9 @@ impl Server {
         let mut subscription = self.subscribe(caller);
         let options =
             WatchCreate { key, range_end, start_revision: revision + 1, ..Default::default() };
-        subscription.heed(Request::CreateRequest(options)).await?;
+        let admission = self.ask(Op::MayRead, caller, &options).await?;
+        self.view.with_hub(|hub| hub.create(subscription.id, options, Ok(admission)));
+        self.view.wants_live_page.notify_one();
         loop {
             let response = WatchResponse::decode(&subscription.next().await?[..])?;
             match response.events.first().and_then(|event| event.kv.as_ref()) {

@@ -17,6 +17,7 @@ use crate::{RequestTicket, World};
 
 pub(super) const TTL: i64 = 2;
 
+/// What a client asks for.
 #[derive(Clone, Debug)]
 pub(super) enum Action {
     Put(PutRequest),
@@ -30,6 +31,7 @@ pub(super) enum Action {
     Revoke(i64),
 }
 
+/// One call, and all that the checker needs to judge it.
 #[derive(Clone, Debug)]
 pub(super) struct Call {
     pub(super) action: Action,
@@ -40,6 +42,7 @@ pub(super) struct Call {
     pub(super) outcome: Result<Bytes, Error>,
 }
 
+/// The etcd clients of a run, with every call that they have made.
 #[derive(Default)]
 pub(super) struct Clients {
     pub(super) calls: Vec<Call>,

@@ -19,12 +19,12 @@ use self::clients::Clients;
 use self::watchers::Watchers;
 use crate::{Violation, World};
 
-/// A request as a door makes it.
+/// A request as a server makes it.
 pub fn order(op: Op, request: &impl Message) -> Request {
     Command { cluster: 1, op, caller: Caller::default() }.with(&request.encode_to_vec())
 }
 
-/// A response as a door reads it.
+/// A response as a server reads it.
 pub fn response<T: Message + Default>(reply: Result<Vec<u8>, RequestError>) -> Result<T, Error> {
     Ok(T::decode(open_reply(reply?)?)?)
 }

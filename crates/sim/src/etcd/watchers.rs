@@ -21,13 +21,14 @@ pub(super) struct Sighting {
 
 /// It lasts as long as one boot of its member.
 #[derive(Default)]
-struct Door {
+struct MemberHub {
     boot: u64,
     hub: Hub,
     /// A live page and one of the past.
     reads: [Option<(PageRequest, RequestTicket)>; 2],
 }
 
+/// One client that watches.
 #[derive(Default)]
 struct Watcher {
     /// Its member and that one's boot, its stream and its sighting.
@@ -38,14 +39,15 @@ struct Watcher {
     next: Revision,
 }
 
+/// The watching clients of a run, and each member's hub.
 #[derive(Default)]
 pub(super) struct Watchers {
-    doors: BTreeMap<usize, Door>,
+    hubs: BTreeMap<usize, MemberHub>,
     watchers: [Watcher; 3],
     pub(super) sightings: Vec<Sighting>,
 }
 
-impl Door {
+impl MemberHub {
     fn read_pages(&mut self, member: usize, world: &mut World) {
         for (read, is_live) in self.reads.iter_mut().zip([true, false]) {
             if let Some((request, ticket)) = *read {
@@ -66,8 +68,8 @@ impl Watchers {
 
     /// With a `refuge`, the watchers go there and stay, and ask for progress all the time.
     pub(super) fn step(&mut self, world: &mut World, rng: &mut ChaCha8Rng, refuge: Option<usize>) {
-        self.doors.retain(|&member, door| world.boot(member) == Some(door.boot));
-        self.doors.iter_mut().for_each(|(&member, door)| door.read_pages(member, world));
+        self.hubs.retain(|&member, member_hub| world.boot(member) == Some(member_hub.boot));
+        self.hubs.iter_mut().for_each(|(&member, member_hub)| member_hub.read_pages(member, world));
         for at in 0..self.watchers.len() {
             let place = self.watchers[at]
                 .place
@@ -77,7 +79,7 @@ impl Watchers {
             });
             if !stays || !self.listen(at, world, rng, refuge.is_some()) {
                 if let Some(((member, _), stream, _)) = place {
-                    self.doors.entry(member).or_default().hub.close(stream);
+                    self.hubs.entry(member).or_default().hub.close(stream);
                 }
                 let member = refuge.unwrap_or_else(|| rng.random_range(0..world.hosts()));
                 self.connect(at, member, world, rng);
@@ -89,7 +91,8 @@ impl Watchers {
         let watcher = &mut self.watchers[at];
         watcher.place = None;
         let Some(boot) = world.boot(member) else { return };
-        let door = self.doors.entry(member).or_insert_with(|| Door { boot, ..Door::default() });
+        let member_hub =
+            self.hubs.entry(member).or_insert_with(|| MemberHub { boot, ..MemberHub::default() });
         let (key, range_end) = span(rng);
         let terms = WatchCreate {
             key,
@@ -101,7 +104,7 @@ impl Watchers {
         watcher.asking = Some((world.submit(member, order(Op::MayRead, &terms)), true));
         watcher.place = Some((
             (member, boot),
-            door.hub.open(std::task::Waker::noop().clone()),
+            member_hub.hub.open(std::task::Waker::noop().clone()),
             self.sightings.len(),
         ));
         self.sightings.push(Sighting { terms, responses: Vec::new() });
@@ -118,7 +121,7 @@ impl Watchers {
         let watcher = &mut self.watchers[at];
         let Some(((member, _), stream, sighting)) = watcher.place else { return false };
         let (hub, sighting) =
-            (&mut self.doors.entry(member).or_default().hub, &mut self.sightings[sighting]);
+            (&mut self.hubs.entry(member).or_default().hub, &mut self.sightings[sighting]);
         match watcher.asking {
             Some((ticket, creates)) => {
                 if let Some(reply) = world.take_reply(ticket) {

@@ -5,6 +5,7 @@ use porcupine_rs::Model;
 use super::{Action, Operation, Outcome};
 use crate::Violation;
 
+/// One operation on a key, with its result.
 #[derive(Clone, Debug, PartialEq)]
 enum Step {
     Append {
@@ -17,6 +18,7 @@ enum Step {
     Expired,
 }
 
+/// The sequential model of one key.
 #[derive(Clone)]
 struct StringKey;
 

@@ -8,6 +8,7 @@ use hedgerow_ledger::{Accounts, Fault, Genesis, Payment};
 
 use crate::Violation;
 
+/// What has been signed and decided in a run.
 #[derive(Default)]
 pub(super) struct Auditor {
     /// Every payment that its owner has signed.

@@ -31,7 +31,7 @@ impl Payer {
         vec![Grant { address, satoshis: GRANT_SATOSHIS }; count]
     }
 
-    /// Those of a genesis.
+    /// The coins of a genesis.
     pub fn first_coins(genesis: &Genesis) -> Vec<Coin> {
         genesis.coins().map(|(name, coin)| (name, coin.clone())).collect()
     }
@@ -53,7 +53,7 @@ impl Payer {
         sign(&inputs, vec![output(first), output(left - first)])
     }
 
-    /// The same, as a payment.
+    /// Spends `coins` in a payment.
     pub fn pay(&mut self, coins: &[&Coin]) -> Arc<Payment> {
         Payment::new(&self.transaction(coins)).expect("it is well formed")
     }

@@ -70,6 +70,7 @@ pub fn run(seed: u64, scenario: Scenario) -> Result<Report, Violation> {
     })
 }
 
+/// One seed's world, and its load.
 struct Run {
     world: World,
     rng: ChaCha8Rng,

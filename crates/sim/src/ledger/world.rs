@@ -10,8 +10,8 @@ use hedgerow_consensus::snow::{Parameters, Voter};
 use hedgerow_disk::MemoryDirectory;
 use hedgerow_ledger::bitcoin::Txid;
 use hedgerow_ledger::{
-    Charter, Genesis, Grant, Input, Message, Output, Payment, Refusal, RequestId, Stakeholder,
-    Validator, Vertex, VertexId,
+    Genesis, GenesisConfig, Grant, Input, Message, Output, Payment, Refusal, RequestId,
+    Stakeholder, Validator, Vertex, VertexId,
 };
 use hedgerow_replica::Priority;
 use hedgerow_store::{Batch, Options, Store};
@@ -51,6 +51,7 @@ impl Setup {
     }
 }
 
+/// Something that is due to happen to a node.
 enum Event {
     /// For whichever boot of the node is running then.
     Message(usize, Bytes),
@@ -59,6 +60,7 @@ enum Event {
     Alarm,
 }
 
+/// One node's machine, which outlives its boots.
 #[derive(Default)]
 struct Process {
     disk: MemoryDirectory,
@@ -99,14 +101,14 @@ impl World {
             address: format!("n{node}:1"),
             stake,
         };
-        let mut charter = Charter::new(
+        let mut genesis_config = GenesisConfig::new(
             setup.stakes.iter().enumerate().map(holder).collect(),
             setup.coins.clone(),
         );
-        (charter.id, charter.snow) = (setup.seed.to_string(), setup.parameters);
+        (genesis_config.id, genesis_config.snow) = (setup.seed.to_string(), setup.parameters);
         let (wires, events, auditor, verdicts, replies) = Default::default();
         let mut world = Self {
-            genesis: Genesis::new(charter).expect("the setup is valid").into(),
+            genesis: Genesis::new(genesis_config).expect("the setup is valid").into(),
             processes: setup.stakes.iter().map(|_| Process::default()).collect(),
             rng: ChaCha8Rng::seed_from_u64(setup.seed),
             setup,
@@ -208,7 +210,7 @@ impl World {
         self.feed(to, Input::Message(Voter(from as u32), message.encode()));
     }
 
-    /// The same for a new vertex.
+    /// Injects a new vertex.
     pub fn inject_vertex(
         &mut self,
         from: usize,

@@ -10,6 +10,7 @@ use super::World;
 use crate::Bug;
 use crate::true_time::date_at;
 
+/// One machine's wall clock and uptime.
 #[derive(Default)]
 pub(super) struct Clocks {
     skew_micros: i64,

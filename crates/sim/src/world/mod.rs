@@ -126,6 +126,7 @@ impl Host {
     }
 }
 
+/// A connection, at its client's end.
 struct ClientEnd {
     member: usize,
     received: Vec<u8>,

@@ -22,6 +22,7 @@ impl Link {
         Self { loss: 1.0, repeats: 0.0, delay: Duration::ZERO, jitter: Duration::ZERO };
 }
 
+/// One direction between two hosts, and what is under way on it.
 #[derive(Clone, Default)]
 pub(crate) struct Wire {
     link: Link,

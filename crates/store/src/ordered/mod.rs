@@ -43,6 +43,7 @@ pub struct OrderedMap<'a> {
     root: Cow<'a, [u8]>,
 }
 
+/// What a descent looks for.
 #[derive(Clone, Copy)]
 enum Target<'a> {
     Key(&'a [u8]),

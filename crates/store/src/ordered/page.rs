@@ -15,6 +15,7 @@ pub(super) const CHILD_BYTES: usize = 12;
 pub(super) type Pair<'a> = (&'a [u8], &'a [u8]);
 pub(super) type Encoded = SmallVec<[u8; 128]>;
 
+/// A branch's reference to a page below it.
 #[derive(Clone, Copy)]
 pub(super) struct Child {
     /// In all the leaves below it.
@@ -38,6 +39,7 @@ impl Child {
     }
 }
 
+/// One key and its value in a page.
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
     pub(super) key: &'a [u8],

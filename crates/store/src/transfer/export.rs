@@ -11,6 +11,7 @@ const BYTES_PER_BUCKET: usize = 32;
 /// A metadata that is not the checkpoint's own is sent in blocks of this size.
 const METADATA_BLOCK_BYTES: usize = 64 << 10;
 
+/// Turns items into chunks, and keeps their checksum.
 #[derive(Default)]
 struct Encoder {
     unsent: Vec<u8>,
@@ -42,6 +43,7 @@ impl Encoder {
     }
 }
 
+/// What an export sends next.
 #[derive(Clone, Copy)]
 enum Stage {
     /// At the start of the table with this index, or at a hash within it.

@@ -18,6 +18,7 @@ pub(crate) use self::import::Import;
 
 const FORMAT: Format = Format { magic: *b"HEDGEXFR", version: 1 };
 
+/// A slice that is encoded at once, and not byte by byte.
 #[derive(Deserialize)]
 struct Bytes<'a>(&'a [u8]);
 
@@ -28,6 +29,7 @@ impl Serialize for Bytes<'_> {
     }
 }
 
+/// One piece of a copy.
 #[derive(Serialize, Deserialize)]
 enum Item<'a> {
     /// The changes that follow are to this table.

@@ -19,6 +19,7 @@ const FILE_NAME: &str = "store.trie";
 const DRAFT_NAME: &str = "store.tmp";
 const METADATA_BLOCK_BYTES: u64 = 256 << 10;
 
+/// What a checkpoint changes in one table.
 pub(crate) struct TableChanges {
     pub(crate) name: String,
     /// Whether the table was emptied before them.
@@ -44,6 +45,7 @@ struct PendingFrees {
     cleared: Vec<Pointer>,
 }
 
+/// The open file, and its latest image.
 pub(crate) struct TrieFile {
     file: Box<dyn File>,
     current: Arc<Image>,

@@ -58,6 +58,7 @@ impl Shape {
     }
 }
 
+/// What a block holds.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Node,
@@ -72,6 +73,7 @@ impl Kind {
     }
 }
 
+/// Where a block is, with its checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Pointer {
     pub(super) offset: u64,

@@ -33,6 +33,7 @@ impl Subtree {
     }
 }
 
+/// One table's merge that is under way.
 pub(super) struct Merge<'a, 'b> {
     pub(super) image: &'a Image,
     pub(super) staging: &'a mut Staging<'b>,

@@ -8,6 +8,7 @@ use super::Image;
 use super::format::{Pointer, Root, SLOT_BYTES, Slot, hash_in};
 use super::shortcuts::{Place, Shortcuts};
 
+/// One table of an image, for reading.
 pub(crate) struct Trie {
     pub(crate) image: Arc<Image>,
     root: Root,

@@ -27,6 +27,7 @@ const ZONED_GRAINS_MIN: u64 = 32 * ZONE_GRAINS;
 /// The index has one more.
 const CLASSES: usize = 12;
 
+/// Where the search for the next hole goes on.
 #[derive(Clone, Copy, Debug, Default)]
 struct Cursor {
     at: u64,
@@ -35,6 +36,7 @@ struct Cursor {
     may_wrap: bool,
 }
 
+/// The file's allocator.
 #[derive(Default)]
 pub(super) struct Space {
     usage: Usage,

@@ -18,6 +18,7 @@ const SYNC_STEP_BYTES: u64 = 1 << 20;
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
 const LARGE_FILE_BYTES: u64 = 8 * HUGE_PAGE_BYTES;
 
+/// The blocks that have a place and are not written yet.
 pub(super) struct Staging<'a> {
     file: &'a mut dyn File,
     space: &'a mut Space,

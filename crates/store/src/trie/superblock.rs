@@ -19,6 +19,7 @@ const COPIES: [u64; 2] = [0, BLOCK_BYTES as u64];
 /// Where the trie's blocks start.
 pub(super) const DATA_START: u64 = 2 * BLOCK_BYTES as u64;
 
+/// What one checkpoint consists of.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Superblock {
     pub(super) generation: u64,

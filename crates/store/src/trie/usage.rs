@@ -8,13 +8,15 @@ pub(super) const ZONE_GRAINS: u64 = (256 << 10) / GRAIN_BYTES;
 
 pub(super) type Bitmap = Vec<u64>;
 
+/// How full one stretch of the file is.
 #[derive(Clone, Copy, Default)]
 struct Zone {
     used_grains: u64,
-    /// That of its first block, while it has any.
+    /// Whether its first block was of the index, while it has any blocks.
     holds_index: bool,
 }
 
+/// The zones that a search may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Zones {
     #[default]
@@ -24,6 +26,7 @@ pub(super) enum Zones {
     Index,
 }
 
+/// The map of the file's used grains.
 #[derive(Default)]
 pub(super) struct Usage {
     pub(super) bits: Bitmap,

@@ -3,7 +3,7 @@
 use anyhow::{Error, ensure};
 use hedgerow_ledger::bitcoin::Network;
 use hedgerow_ledger::rpc::Client;
-use hedgerow_ledger::{Charter, Genesis, Grant, Key, Kind, Stakeholder, Wallet};
+use hedgerow_ledger::{Genesis, GenesisConfig, Grant, Key, Kind, Stakeholder, Wallet};
 use hedgerow_net::free_ports;
 
 use crate::arguments::ledger::Dev;
@@ -23,7 +23,7 @@ pub(super) async fn run(dev: Dev) -> anyhow::Result<()> {
         .then(|| reopen(&dev))
         .transpose()?;
     let wanted = dev.nodes.unwrap_or(NODES_DEFAULT).into();
-    let count = existing.as_ref().map_or(wanted, |it| it.charter().validators.len());
+    let count = existing.as_ref().map_or(wanted, |it| it.genesis_config().validators.len());
     let (rpc_ports, held) = hold_ports(dev.port, count, "JSON-RPC").await?;
     let genesis = existing.map_or_else(|| create(&dev, count), Ok)?;
     let http_ports = free_ports(count)?;
@@ -31,13 +31,13 @@ pub(super) async fn run(dev: Dev) -> anyhow::Result<()> {
 
     let (mut supervisor, mut clients) = (Supervisor::default(), Vec::new());
     for ((validator, rpc), http) in
-        genesis.charter().validators.iter().zip(rpc_ports).zip(http_ports)
+        genesis.genesis_config().validators.iter().zip(rpc_ports).zip(http_ports)
     {
         let mut arguments =
             vec!["ledger".into(), "serve".into(), dev.dir.join(&validator.name).into()];
         arguments.extend(["--rpc", &rpc.to_string(), "--http", &http.to_string()].map(Into::into));
-        let doors = format!("JSON-RPC on 127.0.0.1:{rpc}  http://127.0.0.1:{http}/  ");
-        supervisor.spawn(("Validator", &validator.name), arguments, doors)?;
+        let ports = format!("JSON-RPC on 127.0.0.1:{rpc}  http://127.0.0.1:{http}/  ");
+        supervisor.spawn(("Validator", &validator.name), arguments, ports)?;
         clients.push(Client::new(ListenAddress::loopback(rpc).to_string(), None));
     }
     let are_ready = async || {
@@ -67,7 +67,7 @@ pub(super) async fn run(dev: Dev) -> anyhow::Result<()> {
 
 fn reopen(dev: &Dev) -> anyhow::Result<Genesis> {
     let (genesis, dir) = (Genesis::within(&dev.dir)?, dev.dir.display());
-    let Charter { validators, coins, .. } = genesis.charter();
+    let GenesisConfig { validators, coins, .. } = genesis.genesis_config();
     let count = validators.len();
     ensure!(
         dev.nodes.is_none_or(|nodes| usize::from(nodes) == count),
@@ -93,7 +93,7 @@ fn create(dev: &Dev, count: usize) -> anyhow::Result<Genesis> {
         satoshis: WALLET_SATOSHIS,
     };
     let coins = key.iter().map(grant).chain(dev.fund.clone()).collect();
-    let genesis = Genesis::new(Charter::new(validators, coins)).map_err(Error::msg)?;
+    let genesis = Genesis::new(GenesisConfig::new(validators, coins)).map_err(Error::msg)?;
     hedgerow_ledger::init(&dev.dir, &genesis)?;
     key.map(|key| Wallet::add_key(&dev.dir.join(WALLET_FILE), &key, None)).transpose()?;
     Ok(genesis)

@@ -1,5 +1,5 @@
 use anyhow::Error;
-use hedgerow_ledger::{Charter, Genesis};
+use hedgerow_ledger::{Genesis, GenesisConfig};
 use hedgerow_settings::SettingsFile;
 
 use crate::arguments::ledger::Init;
@@ -9,15 +9,15 @@ pub(super) fn run(init: Init) -> anyhow::Result<()> {
     let genesis = match &init.genesis {
         Some(path) => SettingsFile::read(path).and_then(|file| Genesis::parse(&file)),
         None => {
-            let mut charter = Charter::new(init.validators, init.fund);
-            charter.addresses = init.addresses.unwrap_or(charter.addresses);
-            charter.snow = init.snow.parameters()?;
-            Genesis::new(charter)
+            let mut genesis_config = GenesisConfig::new(init.validators, init.fund);
+            genesis_config.addresses = init.addresses.unwrap_or(genesis_config.addresses);
+            genesis_config.snow = init.snow.parameters()?;
+            Genesis::new(genesis_config)
         }
     };
     let genesis = genesis.map_err(Error::msg)?;
     hedgerow_ledger::init(&init.dir, &genesis)?;
-    let first = init.dir.join(&genesis.charter().validators[0].name);
+    let first = init.dir.join(&genesis.genesis_config().validators[0].name);
     say!(
         "Wrote a new network to {}. Its coins are the outputs of {}.",
         init.dir.display(),

@@ -10,8 +10,7 @@ mod wallet;
 
 use anyhow::{Context, ensure};
 
-use crate::arguments::ledger::Ledger;
-use crate::arguments::ledger::Password;
+use crate::arguments::ledger::{Ledger, Password};
 
 pub(crate) async fn run(command: Ledger) -> anyhow::Result<()> {
     match command {

@@ -30,7 +30,8 @@ pub(super) async fn run(serve: Serve) -> anyhow::Result<()> {
     );
 
     // There is a connection to each peer, and one from it.
-    let clients_max = clients_max().saturating_sub(2 * home.genesis().charter().validators.len());
+    let clients_max =
+        clients_max().saturating_sub(2 * home.genesis().genesis_config().validators.len());
     ensure!(
         clients_max > 0,
         "the limit on open files is too low for so many peers; raise `ulimit -n`"

@@ -25,12 +25,14 @@ const QUESTIONS_MAX: usize = 256;
 
 type LeaseId = i64;
 
+/// The leases that an import keeps alive at the target while it copies their keys.
 pub(super) struct Leases {
     /// How many keys each held lease has.
     held: BTreeMap<LeaseId, u64>,
     renewed_at: Instant,
 }
 
+/// What has become of the leases by the end of an import.
 pub(super) struct Settled {
     /// How many are alive.
     pub(super) leases: usize,

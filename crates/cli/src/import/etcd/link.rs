@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use crate::arguments::Import;
 use crate::import::{Address, TIMEOUT};
 
+/// A connection, with or without TLS.
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 

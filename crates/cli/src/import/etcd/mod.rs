@@ -76,6 +76,7 @@ pub(super) async fn run(
     changes::list(&source, old.revision, report).await
 }
 
+/// An import of an etcd that is under way.
 struct Copier {
     source: Link,
     target: Target,

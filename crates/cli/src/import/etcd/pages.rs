@@ -17,6 +17,7 @@ const PAGE_BYTES: usize = 8 << 20;
 /// As a revision to read at, this stands for the latest.
 pub(super) const LATEST: Revision = 0;
 
+/// The keys of one part of a span.
 pub(super) struct Page {
     /// The spans of all pages together make up the one that was asked for.
     pub(super) span: Range<Bytes>,
@@ -24,6 +25,7 @@ pub(super) struct Page {
     pub(super) kvs: Vec<KeyValue>,
 }
 
+/// A reader of one span's pages.
 pub(super) struct Pages {
     /// For the next page, or `None` after the last.
     request: Option<RangeRequest>,

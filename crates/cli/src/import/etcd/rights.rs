@@ -18,6 +18,7 @@ const ROOT: &str = "root";
 /// What each user or role has been granted, in words.
 type Grants = BTreeMap<String, BTreeSet<String>>;
 
+/// One server's users and roles.
 struct Rights {
     users: Grants,
     roles: Grants,

@@ -33,6 +33,7 @@ fn batches<T: Message>(mut items: &[T], count_max: usize) -> impl Iterator<Item 
     })
 }
 
+/// The cluster that an import writes to.
 pub(super) struct Target {
     pub(super) link: Link,
     /// The source's revision that is being copied.

@@ -9,11 +9,13 @@ use crate::import::{Address, Quoted, Report};
 
 const RESPONSE_BYTES_MAX: u64 = 64 << 20;
 
+/// The v2 API's answer to a listing.
 #[derive(Deserialize)]
 struct Listing {
     node: Node,
 }
 
+/// A key or a directory of the v2 API.
 #[derive(Deserialize)]
 struct Node {
     #[serde(default)]

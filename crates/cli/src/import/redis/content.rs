@@ -13,6 +13,7 @@ const NO_SUCH_DATABASE: [&str; 2] =
 /// No Redis can be set up to have this database.
 const IMPOSSIBLE_DATABASE: usize = i32::MAX as usize;
 
+/// What one database of the source holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Content {
     /// The source has no database of that number.

@@ -15,6 +15,7 @@ const REQUEST_BYTES_MAX: usize = STRING_BYTES_MAX + (256 << 10);
 
 const KINDS: [&str; 6] = ["string", "list", "set", "hash", "zset", "stream"];
 
+/// How far the copy of a key has come.
 pub(super) enum State {
     /// The next page starts at this cursor.
     Reading(String),
@@ -25,6 +26,7 @@ pub(super) enum State {
     Failed(String),
 }
 
+/// One key that is being copied.
 pub(super) struct Key {
     pub(super) name: Vec<u8>,
     /// As `TYPE` names it.

@@ -10,6 +10,7 @@ use crate::import::{Quoted, Report};
 /// The code of each library, by its name.
 type CodeByName = BTreeMap<Vec<u8>, Vec<u8>>;
 
+/// The libraries of functions on both sides.
 pub(super) struct Libraries {
     /// `None` if the source would not show them.
     source: Option<CodeByName>,

@@ -35,9 +35,11 @@ pub(super) fn is_unknown_command(reply: &Frame) -> bool {
     matches!(reply, Frame::Error(why) if why.starts_with("ERR unknown command"))
 }
 
+/// A socket, with or without TLS.
 trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
+/// A connection that has logged in and selected a database.
 pub(super) struct Link {
     /// Its host and port.
     pub(super) name: String,

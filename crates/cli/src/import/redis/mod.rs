@@ -28,6 +28,7 @@ use crate::arguments::Import;
 /// How many keys, or elements of one key, are asked for at a time.
 const PAGE: usize = 256;
 
+/// An import of a Redis that is under way.
 struct Importer<'a> {
     source: Link,
     target: Link,

@@ -11,6 +11,7 @@ use crate::import::Report;
 
 const SLOTS: usize = 16_384;
 
+/// One database of the source, and where it goes.
 #[derive(Clone, Copy)]
 pub(super) struct Database {
     /// Its number at the source.
@@ -23,6 +24,7 @@ pub(super) struct Database {
     pub(super) keys_estimate: u64,
 }
 
+/// The keys that an import copies, and may replace.
 pub(super) struct Scope {
     pub(super) databases: Vec<Database>,
     /// Whether nothing at the target can have come from another source or database.

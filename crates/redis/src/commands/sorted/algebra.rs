@@ -9,6 +9,7 @@ use crate::keyspace::{Database, Kind, View};
 use crate::number::parse_double;
 use crate::resp::Reply;
 
+/// The sets to combine, and the options for doing so.
 struct Combination<'a> {
     sets: Vec<View<'a>>,
     weights: Vec<f64>,

@@ -14,6 +14,7 @@ use crate::migration;
 use crate::number::parse_double_loosely;
 use crate::resp::Reply;
 
+/// What the bounds of a range are in.
 #[derive(Clone, Copy, PartialEq)]
 enum By {
     Rank,
@@ -28,6 +29,7 @@ struct ScoreBound {
     is_after: bool,
 }
 
+/// The two ends of a range.
 enum Bounds<'a> {
     Ranks(i64, i64),
     Scores(ScoreBound, ScoreBound),
@@ -187,7 +189,7 @@ pub(crate) fn zrangestore(db: &mut Database, call: Call<'_>, reply: &mut Reply) 
     store(db, &members, call, reply)
 }
 
-/// Those of a command that takes a key and two bounds.
+/// The bounds of a command that takes a key and two bounds.
 fn bounds(call: Call<'_>) -> Result<Bounds<'_>, CommandError> {
     By::of(call).unwrap_or(By::Rank).bounds(call.args[1], call.args[2])
 }

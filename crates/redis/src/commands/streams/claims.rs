@@ -85,6 +85,7 @@ pub(crate) fn xpending(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outc
     })
 }
 
+/// The options of an XCLAIM or XAUTOCLAIM, and the entries that it has taken.
 #[derive(Default)]
 struct Claim {
     idle_min: i64,

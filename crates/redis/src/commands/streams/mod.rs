@@ -81,6 +81,7 @@ fn show_entry(id: StreamId, item: Option<&[u8]>, reply: &mut Reply) {
     }
 }
 
+/// How far a stream is trimmed.
 #[derive(Clone, Copy)]
 enum Threshold {
     Length(usize),

@@ -15,6 +15,7 @@ use crate::program::push_item;
 use crate::registrations::{Wait, Want};
 use crate::resp::Reply;
 
+/// The options of an XREAD or XREADGROUP.
 #[derive(Default)]
 struct Reading<'a> {
     count: usize,

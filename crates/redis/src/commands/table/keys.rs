@@ -4,6 +4,7 @@ use crate::commands::keyword;
 use crate::number::parse_integer;
 use crate::program::Words;
 
+/// Which of a command's words are keys or channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Keys {
     None,

@@ -20,6 +20,7 @@ type ReadFn<T> = fn(&T, Call<'_>, &mut Reply) -> Outcome;
 type WriteFn<T> = fn(&mut T, Call<'_>, &mut Reply) -> Outcome;
 type ScriptFn = for<'a> fn(&mut Keyspace, Call<'a>) -> Result<Invocation<'a>, CommandError>;
 
+/// What runs a command, by how much of the keyspace it reads or writes.
 #[derive(Clone, Copy)]
 pub(crate) enum Handler {
     /// Of the selected database.
@@ -62,6 +63,7 @@ pub(crate) enum SessionCommand {
     Watch,
 }
 
+/// What a command may do to the data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     /// Allowed to a user, or a script, that may only read.
@@ -72,6 +74,7 @@ pub(crate) enum Effect {
     Grow,
 }
 
+/// One row of the table.
 #[derive(Clone, Copy)]
 pub(crate) struct Command {
     pub(crate) name: &'static str,

@@ -1,7 +1,6 @@
 //! `bit`: operations on 32-bit integers.
 
-use crate::lua::data::{Data, Failure};
-use crate::lua::native::{Call, Native, Results};
+use crate::lua::native::{Call, Data, Failure, Native, Results};
 
 pub(super) const FUNCTIONS: &[(&str, Native)] = &[
     ("tobit", |call| signed(bits(call, 1)?)),

@@ -1,7 +1,6 @@
 //! `cjson`, with its default settings. Its strings are bytes, and need not be UTF-8.
 
-use crate::lua::data::{Data, Failure, Table};
-use crate::lua::native::{Call, Native, Results};
+use crate::lua::native::{Call, Data, Failure, Native, Results, Table};
 use crate::number::{parse_double_loosely, print_general};
 
 const DEPTH_MAX: usize = 1000;
@@ -99,13 +98,15 @@ fn write_table(table: &Table, call: &Call<'_>, json: &mut Vec<u8>) -> Result<(),
     Ok(())
 }
 
+/// One token of JSON.
 enum Token {
     Value(Data),
-    ReadIndex(u8),
+    Mark(u8),
     End,
     Invalid(&'static str),
 }
 
+/// Reads JSON into Lua's values.
 struct Parser<'a, 'run> {
     call: &'a Call<'run>,
     json: &'a [u8],
@@ -133,12 +134,12 @@ impl Parser<'_, '_> {
             Token::Value(Data::Number(_)) => "T_NUMBER",
             Token::Value(Data::Bool(_)) => "T_BOOLEAN",
             Token::Value(_) => "T_NULL",
-            Token::ReadIndex(b'{') => "T_OBJ_BEGIN",
-            Token::ReadIndex(b'}') => "T_OBJ_END",
-            Token::ReadIndex(b'[') => "T_ARR_BEGIN",
-            Token::ReadIndex(b']') => "T_ARR_END",
-            Token::ReadIndex(b':') => "T_COLON",
-            Token::ReadIndex(_) => "T_COMMA",
+            Token::Mark(b'{') => "T_OBJ_BEGIN",
+            Token::Mark(b'}') => "T_OBJ_END",
+            Token::Mark(b'[') => "T_ARR_BEGIN",
+            Token::Mark(b']') => "T_ARR_END",
+            Token::Mark(b':') => "T_COLON",
+            Token::Mark(_) => "T_COMMA",
             Token::End => "T_END",
             Token::Invalid(why) => why,
         };
@@ -149,19 +150,19 @@ impl Parser<'_, '_> {
         self.call.spend_on_value(0)?;
         let (close, ending) = match token {
             Token::Value(value) => return Ok(value),
-            Token::ReadIndex(b'[' | b'{') if depth == DEPTH_MAX => {
+            Token::Mark(b'[' | b'{') if depth == DEPTH_MAX => {
                 let (depth, at) = (depth + 1, self.at);
                 return Err(format!(
                     "Found too many nested data structures ({depth}) at character {at}"
                 )
                 .into());
             }
-            Token::ReadIndex(b'[') => (b']', "comma or array end"),
-            Token::ReadIndex(b'{') => (b'}', "comma or object end"),
+            Token::Mark(b'[') => (b']', "comma or array end"),
+            Token::Mark(b'{') => (b'}', "comma or object end"),
             other => return Err(self.expected("value", &other)),
         };
         let (mut table, mut token) = (self.call.new_table()?, self.next());
-        if matches!(token, Token::ReadIndex(mark) if mark == close) {
+        if matches!(token, Token::Mark(mark) if mark == close) {
             return Ok(Data::Table(table));
         }
         loop {
@@ -170,8 +171,8 @@ impl Parser<'_, '_> {
                 _ => table.pairs.push(self.pair(token, depth + 1)?),
             }
             token = match self.next() {
-                Token::ReadIndex(b',') => self.next(),
-                Token::ReadIndex(mark) if mark == close => return Ok(Data::Table(table)),
+                Token::Mark(b',') => self.next(),
+                Token::Mark(mark) if mark == close => return Ok(Data::Table(table)),
                 other => return Err(self.expected(ending, &other)),
             };
         }
@@ -182,7 +183,7 @@ impl Parser<'_, '_> {
             return Err(self.expected("object key string", &token));
         };
         let token = match self.next() {
-            Token::ReadIndex(b':') => self.next(),
+            Token::Mark(b':') => self.next(),
             other => return Err(self.expected("colon", &other)),
         };
         Ok((key, self.value(token, depth)?))
@@ -202,7 +203,7 @@ impl Parser<'_, '_> {
             (_, Some(b'"')) => {
                 self.text().map_or_else(Token::Invalid, |text| Token::Value(Data::Text(text)))
             }
-            (_, Some(&mark @ (b'{' | b'}' | b'[' | b']' | b':' | b','))) => Token::ReadIndex(mark),
+            (_, Some(&mark @ (b'{' | b'}' | b'[' | b']' | b':' | b','))) => Token::Mark(mark),
             (b"null", _) => Token::Value(Data::Null),
             (b"true" | b"false", _) => Token::Value(Data::Bool(word == b"true")),
             _ => match parse_double_loosely(word, false) {

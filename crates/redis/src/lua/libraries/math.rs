@@ -2,8 +2,7 @@
 
 use std::convert::identity;
 
-use crate::lua::data::{Data, Failure};
-use crate::lua::native::{Call, Native, Results};
+use crate::lua::native::{Call, Data, Failure, Native, Results};
 use crate::lua::portable::settle;
 
 pub(super) const FUNCTIONS: &[(&str, Native)] = &[

@@ -11,8 +11,7 @@ mod strings;
 
 use std::ffi::CStr;
 
-use super::data::Data;
-use super::native::Native;
+use super::native::{Data, Native};
 
 type Fields = Vec<(&'static str, Data)>;
 

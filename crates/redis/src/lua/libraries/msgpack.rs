@@ -1,7 +1,6 @@
 //! `cmsgpack`: MessagePack, without binary strings and extensions, as in Redis.
 
-use crate::lua::data::{Data, Failure};
-use crate::lua::native::{Call, Native, Results};
+use crate::lua::native::{Call, Data, Failure, Native, Results};
 
 /// Deeper tables are packed as nil.
 const PACKED_DEPTH_MAX: usize = 16;

@@ -1,13 +1,13 @@
 //! `struct`: values laid out as C on x86-64 would.
 
-use crate::lua::data::{Data, Failure};
-use crate::lua::native::{Call, Native, Results};
+use crate::lua::native::{Call, Data, Failure, Native, Results};
 
 const INTEGER_BYTES_MAX: usize = 32;
 
 pub(super) const FUNCTIONS: &[(&str, Native)] =
     &[("pack", pack), ("unpack", unpack), ("size", size)];
 
+/// One option of a format, with its layout.
 #[derive(Clone, Copy)]
 struct Field {
     letter: u8,

@@ -1,19 +1,20 @@
 //! Lua's patterns. Its own matcher can take exponential time and any amount of stack.
 
-use crate::lua::data::{Data, Failure};
-use crate::lua::native::Call;
+use crate::lua::native::{Call, Data, Failure};
 
 const CAPTURES_MAX: usize = 32;
 const DEPTH_MAX: usize = 200;
 
+/// Where a capture ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum End {
     Open,
     /// The capture is `()`, which stands for its place.
-    LogPosition,
+    Position,
     At(usize),
 }
 
+/// One search of a text, and its captures.
 pub(super) struct Matcher<'a, 'run> {
     call: &'a Call<'run>,
     text: &'a [u8],
@@ -106,13 +107,13 @@ impl<'a, 'run> Matcher<'a, 'run> {
         Ok(None)
     }
 
-    /// Those of the latest match. With none, `whole` stands in if it is given.
+    /// The captures of the latest match. With none, `whole` stands in if it is given.
     pub(super) fn captures(&self, whole: Option<(usize, usize)>) -> Result<Vec<Data>, Failure> {
         let whole =
             whole.filter(|_| self.captures.is_empty()).map(|(start, end)| (start, End::At(end)));
         let value = |&(start, end): &(usize, End)| match end {
             End::Open => Err("unfinished capture".into()),
-            End::LogPosition => Ok(Data::count(start + 1)),
+            End::Position => Ok(Data::count(start + 1)),
             End::At(end) => {
                 self.call.spend_on_value(end - start).map(|()| Data::text(&self.text[start..end]))
             }
@@ -136,7 +137,7 @@ impl<'a, 'run> Matcher<'a, 'run> {
             let (next, rest) = match pattern {
                 [] => return Ok(Some(at)),
                 b"$" => return Ok((at == self.text.len()).then_some(at)),
-                [b'(', b')', rest @ ..] => return self.open(at, End::LogPosition, rest),
+                [b'(', b')', rest @ ..] => return self.open(at, End::Position, rest),
                 [b'(', rest @ ..] => return self.open(at, End::Open, rest),
                 [b')', rest @ ..] => return self.close(at, rest),
                 [b'%', b'b', open, close, rest @ ..] => (self.balanced(at, *open, *close)?, rest),
@@ -235,7 +236,7 @@ impl<'a, 'run> Matcher<'a, 'run> {
                 self.call.spend((end - start) / 16)?;
                 Ok(self.text[at..].starts_with(&self.text[start..end]).then_some(at + end - start))
             }
-            Some((_, End::LogPosition)) => Ok(None),
+            Some((_, End::Position)) => Ok(None),
             _ => Err("invalid capture index".into()),
         }
     }

@@ -3,8 +3,7 @@
 use super::Fields;
 use crate::REDIS_VERSION;
 use crate::library::{self, Flags, Function};
-use crate::lua::data::{Data, Failure};
-use crate::lua::native::{Call, Native, Results};
+use crate::lua::native::{Call, Data, Failure, Native, Results};
 use crate::lua::{replies, sha1};
 use crate::number::print_double;
 use crate::resp::{Protocol, Reply};

@@ -1,8 +1,7 @@
 //! The parts of `string` that search.
 
 use super::patterns::Matcher;
-use crate::lua::data::{Data, Failure, Table};
-use crate::lua::native::{Call, Native, Results};
+use crate::lua::native::{Call, Data, Failure, Native, Results, Table};
 
 pub(super) const FUNCTIONS: &[(&str, Native)] = &[
     ("find", |call| find(call, true)),

@@ -34,7 +34,7 @@ pub(super) struct ConsistencyChecks {
     is_disputed: bool,
     /// How many commands this boot had delivered at the latest check.
     commands: u64,
-    /// The same for the confirmed one. `None` while what the disk held at the start is unchecked.
+    /// How many it had delivered at the confirmed check. `None` while what the disk held at the start is unchecked.
     confirmed_commands: Option<u64>,
 }
 
