@@ -4,7 +4,6 @@ mod allocator;
 mod arguments;
 mod commands;
 mod http;
-mod import;
 mod listen;
 mod output;
 mod process;
@@ -34,7 +33,7 @@ fn main() -> ExitCode {
         Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
         Command::Restore { file, new } => commands::backup::restore(&file, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),
-        Command::Import(import) => block_on(commands::import::run(import)),
+        Command::Import(import) => commands::import::run(import),
         Command::User(command) => block_on(commands::users::user(command)),
         Command::Quota { dir, limit } => block_on(commands::users::quota(&dir, limit)),
         Command::Found { dir } => block_on(commands::init::found(&dir)),

@@ -17,7 +17,7 @@ pub struct Database {
     etcd: hedgerow_etcd::Keyspace,
     administration: Administration,
     listener: Option<Box<dyn Listener>>,
-    /// The logins after each change that the listener has yet to hear of.
+    /// The logins that the listener has yet to hear of, oldest first.
     logins: Vec<Logins>,
     /// Whether it has yet to hear of the usage.
     has_usage_changed: bool,
@@ -44,6 +44,14 @@ impl Database {
         self.administration.quota.is_some_and(|quota| self.used_bytes() > quota)
     }
 
+    /// The latest logins revoke all that earlier ones did, but for connections without a user, which
+    /// are welcome again once the last user has gone. So two are enough, however long a replay is.
+    fn note_logins(&mut self) {
+        let latest = self.administration.logins();
+        self.logins.retain(|earlier| latest.ids.is_empty() && !earlier.ids.is_empty());
+        self.logins.push(latest);
+    }
+
     fn usage(&self) -> Usage {
         Usage {
             quota: self.administration.quota,
@@ -65,7 +73,7 @@ impl StateMachine for Database {
             self.etcd.apply(command, context)
         } else if let Some(command) = AdminCommand::decode(command) {
             let outcome = self.administration.apply(&command);
-            self.logins.push(self.administration.logins());
+            self.note_logins();
             self.administration.reply(&command, outcome, self.used_bytes())
         } else {
             let policy =
@@ -110,7 +118,7 @@ impl StateMachine for Database {
         self.etcd.restore(&mut &parts.etcd[..])?;
         self.redis.restore(&mut &parts.redis[..])?;
         self.administration = parts.administration;
-        self.logins.push(self.administration.logins());
+        self.note_logins();
         self.has_usage_changed = true;
         Ok(())
     }
@@ -146,5 +154,29 @@ impl StateMachine for Database {
             true => self.etcd.is_overdue(query, now),
             false => self.redis.is_overdue(query, now),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hedgerow_redis::User;
+
+    use super::*;
+
+    #[test]
+    fn a_long_replay_keeps_two_logins_which_show_that_there_were_users_meanwhile() {
+        let user = User {
+            name: "ann".into(),
+            password_hash: String::new(),
+            is_read_only: false,
+            prefixes: Vec::new(),
+        };
+        let mut database = Database::default();
+        let commands = [AdminCommand::SetUser(user), AdminCommand::RemoveUser("ann".into())];
+        for command in commands.iter().cycle().take(100).chain([&AdminCommand::SetQuota(None)]) {
+            database.apply(&command.encode(), &mut Context::new(LogTime::default(), [0; 32]));
+        }
+        let ids = Vec::from_iter(database.logins.iter().map(|logins| &logins.ids[..]));
+        assert_eq!(ids, [&[50][..], &[]]);
     }
 }

@@ -22,9 +22,6 @@ impl Version {
 
     /// The highest version that this release supports.
     pub const LATEST: Self = Self::V2;
-    /// The lowest version under which this release talks to peers and serves clients. It only
-    /// replays the logs of earlier ones.
-    pub const OLDEST_SERVED: Self = Self::V2;
 
     /// The first release that supports this version, such as `0.2.0`.
     pub fn first_release(self) -> String {
@@ -40,9 +37,11 @@ impl Version {
     }
 }
 
+/// The default stands in where no version is known yet. It is stored too, so it is one that every
+/// release which can take part in a rolling upgrade supports.
 impl Default for Version {
     fn default() -> Self {
-        Self::LATEST
+        Self::V2
     }
 }
 

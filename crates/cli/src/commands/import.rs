@@ -1,12 +1,14 @@
 use anyhow::{Context, ensure};
+use hedgerow_import::Report;
 
 use crate::arguments::Import;
-use crate::import::{self, Report};
 use crate::output::{progress_bar, say};
 
-pub(crate) async fn run(arguments: Import) -> anyhow::Result<()> {
+pub(crate) fn run(arguments: Import) -> anyhow::Result<()> {
+    let Import { source, into, replace, cacert, cert, key } = arguments;
+    let import = hedgerow_import::Import { source, into, replace, cacert, cert, key };
     let mut report = Report::default();
-    let outcome = import::run(&arguments, &mut report, progress_bar("Importing")).await;
+    let outcome = hedgerow_import::run(&import, &mut report, &mut progress_bar("Importing"));
     if !report.has_begun {
         return outcome;
     }

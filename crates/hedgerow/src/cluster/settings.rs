@@ -192,8 +192,7 @@ impl Settings {
     }
 
     pub(crate) fn connection_config(&self) -> ConnectionConfig {
-        let versions =
-            VersionRange { oldest: Version::OLDEST_SERVED.into(), newest: Version::LATEST.into() };
+        let versions = VersionRange { oldest: Version::V2.into(), newest: Version::LATEST.into() };
         // Members with another key would toss another coin, and founders found another cluster.
         let protocol = self
             .signing

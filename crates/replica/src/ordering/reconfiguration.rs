@@ -77,11 +77,14 @@ impl Reconfiguration {
         &mut self,
         log: &ReplicatedLog,
         health: &ClusterHealth,
+        authority: &dyn Authority,
         services: &Services,
     ) -> Option<Control> {
-        let version = next_version(log, services)?;
-        let change = ConfigChange::Upgrade(version);
-        (health.has_quorum && self.take_turn(services.now()))
+        let change = ConfigChange::Upgrade(next_version(log, services)?);
+        // Nobody is served under version 1, so leaving it cannot stall anyone.
+        let is_safe =
+            log.membership().is_migrating() || vet(&change, log, authority, services).is_ok();
+        (health.has_quorum && is_safe && self.take_turn(services.now()))
             .then_some(Control::Reconfigure { epoch: log.epoch.number, change })
     }
 
@@ -98,8 +101,8 @@ impl Reconfiguration {
 fn next_version(log: &ReplicatedLog, services: &Services) -> Option<Version> {
     let membership = log.membership();
     if membership.is_migrating() {
-        // Members of that version's release cannot talk to this one, so any quorum will do.
-        return Some(Version::OLDEST_SERVED);
+        // Members of version 1's release cannot talk to this one, so any quorum will do.
+        return Some(Version::V2);
     }
     let mut version = log.config().supported;
     if membership.is_version_held || version <= membership.version {

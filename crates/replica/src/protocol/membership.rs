@@ -78,10 +78,10 @@ impl Membership {
             && self.clients.len() <= CLIENTS_MAX
     }
 
-    /// Whether the epoch is of a version whose logs this release only replays. Nothing new may
-    /// happen under such a version's rules.
+    /// Whether the epoch is of version 1, whose logs are only replayed. Nothing new may happen under
+    /// its rules.
     pub(crate) fn is_migrating(&self) -> bool {
-        self.version < Version::OLDEST_SERVED
+        self.version == Version::V1
     }
 
     pub(crate) fn validator_set(&self) -> ValidatorSet {
@@ -246,8 +246,14 @@ mod tests {
         }
     }
 
+    /// A learner logs it, and may then go back to an earlier release.
     #[test]
-    fn a_hold_keeps_the_version_until_it_is_released_but_never_at_one_that_is_not_served() {
+    fn the_blank_membership_is_of_version_2_in_every_release() {
+        assert_eq!(Membership::default().version, Version::V2);
+    }
+
+    #[test]
+    fn a_hold_keeps_the_version_until_it_is_released_but_never_at_version_1() {
         let upgrade = ConfigChange::Upgrade(Version::LATEST.successor());
         let held = founded(3).after(&requested(Change::HoldVersion)).unwrap().unwrap();
         assert_eq!(held.after(&upgrade), Ok(None));

@@ -11,7 +11,7 @@ use super::checkpoint::{manifest_of, open_store};
 use super::digest::Digester;
 use crate::config::Limits;
 use crate::error::Fault;
-use crate::protocol::{Attestation, ControlState, Manifest, metadata_header};
+use crate::protocol::{Attestation, ControlState, Manifest, Membership, metadata_header};
 
 /// Writes a data directory that any founder of a new cluster can start from.
 pub struct Seed {
@@ -38,17 +38,19 @@ impl Seed {
         Ok(self.store.imported().map_or(Ok(false), confirms)?)
     }
 
-    /// Forgets the old cluster's members and lanes. Its positions and its time go on.
+    /// Forgets the old cluster's members and lanes. Its positions, its time and its version go on.
     pub fn finish(mut self, salt: u32) -> Result<(), Fault> {
         self.store.install(1)?;
         let snapshot = self.store.latest().clone();
         let mut metadata = snapshot.note();
         let old = manifest_of(&snapshot, &mut metadata, Version::LATEST)?;
         let date_offset = old.control_state.date_offset;
+        let version = old.control_state.membership.version.max(Version::V2);
+        let membership = Membership { version, ..Membership::default() };
         let header = metadata_header(&Manifest {
             position: old.position,
             log_time: old.log_time,
-            control_state: ControlState { date_offset, ..ControlState::default() },
+            control_state: ControlState { membership, date_offset, ..ControlState::default() },
             ..Manifest::default()
         });
         self.store.save(&snapshot.freeze([]), &mut Cursor::new(header).chain(metadata), 1)?;

@@ -12,10 +12,8 @@ use prost_reflect::{
 use serde_json::{Value, json};
 
 fn descriptor(name: &str) -> MessageDescriptor {
-    static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        let schema = hedgerow_etcd::SCHEMA;
-        DescriptorPool::decode(&schema[..]).expect("it was compiled")
-    });
+    static SCHEMA: LazyLock<DescriptorPool> =
+        LazyLock::new(|| DescriptorPool::decode(hedgerow_etcd::SCHEMA).expect("it was compiled"));
     SCHEMA.get_message_by_name(name).expect("the methods name only the schema's messages")
 }
 

@@ -164,6 +164,7 @@ impl Orderer {
         if !self.identity.is_founded()
             || !self.log.execution.has_room()
             || self.checks.holds_delivery()
+            || self.services.outbox.is_removed()
         {
             return false;
         }
@@ -270,7 +271,7 @@ impl Orderer {
             self.read(health, alarm);
             self.tick_at_deadline(health, alarm);
         }
-        let upgrade = self.reconfiguration.upgrade(&self.log, health, &self.services);
+        let upgrade = self.reconfiguration.upgrade(&self.log, health, &*self.model, &self.services);
         self.propose(upgrade);
         let endorsement =
             self.model.endorsement(self.log.control_state(), self.log.quorums().me(), alarm.now());

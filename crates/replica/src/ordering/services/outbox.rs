@@ -112,6 +112,10 @@ impl Outbox {
         }
     }
 
+    pub(crate) fn is_removed(&self) -> bool {
+        self.is_removed
+    }
+
     /// Queues work for execution.
     pub(crate) fn execute(&mut self, work: Work) {
         self.work.push_back(work);

@@ -8,7 +8,7 @@ use super::lifetime::clocks_agree;
 use super::link::{Frame, Scan, Words, is_unknown_command, words};
 use super::scope::Database;
 use super::stream::Stream;
-use crate::import::Quoted;
+use crate::Quoted;
 
 impl Importer<'_> {
     /// `count` is told of each further number of keys.

@@ -10,7 +10,7 @@ use hedgerow_etcd::proto::{
 };
 
 use super::link::{Link, is};
-use crate::import::{Quoted, Report};
+use crate::{Quoted, Report};
 
 /// This role may do anything, whether it has been added or not.
 const ROOT: &str = "root";

@@ -11,8 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::arguments::Import;
-use crate::import::{Address, TIMEOUT};
+use crate::Import;
+use crate::{Address, TIMEOUT};
 
 /// A connection, with or without TLS.
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}

@@ -23,7 +23,7 @@ use self::link::Link;
 use self::scope::Scope;
 use self::server::Info;
 use super::{REDIS, Report, addresses};
-use crate::arguments::Import;
+use crate::Import;
 
 /// How many keys, or elements of one key, are asked for at a time.
 const PAGE: usize = 256;

@@ -19,7 +19,7 @@ use self::link::Link;
 use self::pages::{Page, Pages};
 use self::target::Target;
 use super::{ETCD, Quoted, Report, addresses};
-use crate::arguments::Import;
+use crate::Import;
 
 /// As a range's key a zero byte is the first of all, and as its end it stands for no end.
 const ALL_KEYS: Range<Bytes> = Bytes::from_static(&[0])..Bytes::from_static(&[0]);

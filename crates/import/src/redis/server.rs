@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 
 use super::link::{Answer, Lenient, Link, words};
-use crate::import::{Quoted, Report};
+use crate::{Quoted, Report};
 
 /// The rules of a user whom nothing restricts. Which of them show depends on the release.
 const OPEN_RULES: [&str; 8] =

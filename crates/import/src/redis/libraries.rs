@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::bail;
 
 use super::link::{Answer, Frame, Lenient, Link, Words, words};
-use crate::import::{Quoted, Report};
+use crate::{Quoted, Report};
 
 /// The code of each library, by its name.
 type CodeByName = BTreeMap<Vec<u8>, Vec<u8>>;

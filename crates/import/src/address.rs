@@ -7,7 +7,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 
-use crate::arguments::Import;
+use crate::Import;
 
 /// Its name, which with an `s` stands for TLS, and its usual port.
 pub(super) type Scheme = (&'static str, u16);
@@ -86,7 +86,7 @@ impl fmt::Display for Address {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::import::REDIS;
+    use crate::REDIS;
 
     #[test]
     fn addresses_read_as_clients_write_them() {

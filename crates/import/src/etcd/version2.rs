@@ -4,8 +4,8 @@ use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::link::{connect, in_time};
-use crate::arguments::Import;
-use crate::import::{Address, Quoted, Report};
+use crate::Import;
+use crate::{Address, Quoted, Report};
 
 const RESPONSE_BYTES_MAX: u64 = 64 << 20;
 

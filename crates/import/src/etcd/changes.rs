@@ -7,7 +7,7 @@ use hedgerow_etcd::Revision;
 use super::link::Link;
 use super::pages::{Page, Pages};
 use super::{ALL_KEYS, census, leases};
-use crate::import::{Quoted, Report};
+use crate::{Quoted, Report};
 
 /// Beyond this many, changed keys are only counted.
 const NAMED_KEYS_MAX: usize = 100;

@@ -7,13 +7,13 @@ const SHOWN_BYTES_MAX: usize = 200;
 
 /// What an import has done, and what it has left out.
 #[derive(Default)]
-pub(crate) struct Report {
+pub struct Report {
     /// What was done, a line each.
-    pub(crate) summary: Vec<String>,
+    pub summary: Vec<String>,
     /// What the source has and the copy lacks, each with its cause.
-    pub(crate) missing: Vec<String>,
+    pub missing: Vec<String>,
     /// Whether the target may have been changed.
-    pub(crate) has_begun: bool,
+    pub has_begun: bool,
 }
 
 /// Shows a name from the source so that it is safe on a terminal.

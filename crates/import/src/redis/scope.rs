@@ -7,7 +7,7 @@ use redis_protocol::redis_keyslot;
 use super::content::{Content, ensure_databases_end};
 use super::link::{Lenient, Link, words};
 use super::server::Info;
-use crate::import::Report;
+use crate::Report;
 
 const SLOTS: usize = 16_384;
 

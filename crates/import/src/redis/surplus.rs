@@ -4,7 +4,7 @@ use super::Importer;
 use super::content::Content;
 use super::link::{Frame, Lenient, Scan, Words, words};
 use super::scope::{Database, Scope};
-use crate::import::Report;
+use crate::Report;
 
 /// How many keys stayed because the source would not say whether it has them.
 pub(super) struct Unchecked(usize);

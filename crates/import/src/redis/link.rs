@@ -10,8 +10,8 @@ use hedgerow_redis::client::{Replies, push_command};
 use rustls::{ClientConnection, StreamOwned};
 
 use super::PAGE;
-use crate::arguments::Import;
-use crate::import::{Address, TIMEOUT};
+use crate::Import;
+use crate::{Address, TIMEOUT};
 
 pub(super) type Words = Vec<Vec<u8>>;
 
