@@ -282,7 +282,7 @@ fn under_each_crash_tolerant_engine_a_member_that_dies_or_freezes_costs_the_othe
                 false => world.crash(victim, Crash { disk_steps: 0, loses_power: false }),
             }
             let slowest = quantile(&watch(&mut world, &mut traffic, 2 * SECOND).0, 1.0);
-            assert!(slowest < 20 * MS, "{engine}, {victim}: {slowest:?}");
+            assert!(slowest < 15 * MS, "{engine}, {victim}: {slowest:?}");
         }
     }
 }

@@ -104,7 +104,7 @@ fn time_beside_children(children: usize) -> Duration {
 #[test]
 fn children_do_not_hold_an_honest_payment_back() {
     let (alone, beset) = (time_beside_children(0), time_beside_children(40));
-    assert!(beset < 3 * alone, "{beset:?} against {alone:?}");
+    assert!(beset < 2 * alone, "{beset:?} against {alone:?}");
 }
 
 #[test]
