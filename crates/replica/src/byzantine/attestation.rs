@@ -283,3 +283,26 @@ impl Senders {
         Ok((now >= self.tried_at + HANDICAP * tries).then_some(terms))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_outlasts_its_checks_own_blocks_however_small_the_window_but_not_a_long_history()
+    {
+        let mut services = Services::for_test();
+        services.limits.lane_window_bytes = 30;
+        let health = services.peers.health(services.now(), Duration::ZERO, Default::default());
+        let quorums = hedgerow_consensus::QuorumConfig::new(0, 3);
+        let point =
+            DeliveryPoint { epoch: 1, quorums, position: 7, is_between_cuts: true, bytes: 0 };
+        let mut checkpoints = AttestedCheckpoints::default();
+        checkpoints.on_check_begun(point, services.now());
+        for (bytes, retained) in [(10 << 10, 7), (1 << 20, LogPosition::MAX)] {
+            let later = DeliveryPoint { bytes, ..point };
+            checkpoints.release_unneeded(later, &CheckReport::default(), &health, &mut services);
+            assert_eq!(checkpoints.retained(), retained);
+        }
+    }
+}
