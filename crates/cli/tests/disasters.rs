@@ -211,6 +211,26 @@ fn a_change_that_cannot_work_is_refused_and_a_removed_member_stays_out() {
 }
 
 #[test]
+fn status_shows_a_hold_and_upgrade_fails_without_a_quorum() {
+    let mut cluster = start(3);
+    let shows_hold = |cluster: &Cluster| {
+        let shown = wait_until("there is a quorum", || cluster.administer(&["status"], &[]).ok());
+        shown.unwrap().contains("is held at version 2")
+    };
+    assert!(!shows_hold(&cluster));
+    cluster.administer(&["upgrade"], &["--hold"]).unwrap();
+    wait_until("the hold shows", || shows_hold(&cluster).then_some(())).unwrap();
+    cluster.processes[1] = None;
+    cluster.processes[2] = None;
+    let dir = cluster.directory();
+    assert_refused(&["upgrade", text(&dir)], "no quorum: ");
+    // Nothing can be rebuilt from members that do not answer.
+    cluster.processes[0] = None;
+    let refusal = cluster.administer(&["upgrade"], &["--release"]).unwrap_err().to_string();
+    assert!(refusal.contains("0 of 3 members answer") && !refusal.contains("rebuild"), "{refusal}");
+}
+
+#[test]
 fn a_backup_under_load_is_consistent_and_restores_to_a_cluster_that_no_old_member_can_join() {
     let mut old = start(3);
     let (file, mut client) = (old.directory().join("backup"), old.client(0).unwrap());

@@ -32,7 +32,7 @@ pub enum Fault {
     Forked(u64),
     /// The cluster runs under the rules of a later release. A member stops rather than guess at them.
     #[error(
-        "the cluster is at version {needed}, and this release supports versions up to {supported}; \
+        "the data is of cluster version {needed}, and this release supports versions up to {supported}; \
          install release {} or a later one", needed.first_release()
     )]
     UnknownVersion {

@@ -24,10 +24,7 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
     let mut conflicts = Vec::from_iter(statuses().flat_map(|status| &status.conflicts));
     conflicts.sort_by_key(|conflict| &conflict.member);
     conflicts.dedup_by_key(|conflict| &conflict.member);
-    let in_quorum = statuses().filter(|status| status.quorum && is_voter(status)).count();
-    let voters = answers.iter().filter(|(member, _)| !is_learner(member, freshest)).count();
-    let has_quorum =
-        in_quorum > voters / 2 && freshest.is_some_and(|it| in_quorum >= it.quorum_size);
+    let quorum = check_quorum(&answers);
     let mut troubles = Vec::from_iter(freshest.into_iter().flat_map(|status| &status.troubles));
     troubles.retain(|trouble| !trouble.contains(" signed two conflicting "));
     troubles.extend(conflicts.iter().map(|conflict| &conflict.summary));
@@ -37,17 +34,37 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
         let report = json!({
             "engine": freshest.map(|status| &status.engine),
             "epoch": freshest.map(|status| status.epoch),
+            "cluster_version": freshest.map(|status| status.cluster_version),
+            "version_held": freshest.map(|status| status.version_held),
             "leader": freshest.and_then(|status| status.leader.as_ref()),
             "applied": freshest.map(|status| status.applied),
-            "quorum": has_quorum, "troubles": troubles, "conflicts": conflicts, "members": members,
+            "quorum": quorum.is_ok(), "troubles": troubles, "conflicts": conflicts, "members": members,
         });
         say!("{report:#}");
     } else {
         print_table(&answers, freshest);
         troubles.iter().for_each(|trouble| say!("! {}", trouble.replace(char::is_control, " ")));
+        if let Some(Status { cluster_version, .. }) = freshest.filter(|it| it.version_held) {
+            say!(
+                "The cluster is held at version {cluster_version}, until `hedgerow upgrade --release`."
+            );
+        }
     }
-    ensure!(has_quorum, "no quorum: {in_quorum} of {voters} voters are up and in touch");
+    quorum?;
     ensure!(arguments.wait.is_none() || are_ready(&answers), "not every member is ready");
+    Ok(())
+}
+
+/// Fails unless a quorum of voters say that they have one.
+pub(super) fn check_quorum(answers: &[Answer]) -> anyhow::Result<()> {
+    let freshest = freshest(answers);
+    let statuses = answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
+    let in_quorum = statuses.filter(|status| status.quorum && is_voter(status)).count();
+    let voters = answers.iter().filter(|(member, _)| !is_learner(member, freshest)).count();
+    ensure!(
+        in_quorum > voters / 2 && freshest.is_some_and(|it| in_quorum >= it.quorum_size),
+        "no quorum: {in_quorum} of {voters} voters are up and in touch"
+    );
     Ok(())
 }
 
@@ -86,6 +103,7 @@ fn member_json((member, answer): &Answer, freshest: Option<&Status>) -> serde_js
         "reachable": answer.is_ok(),
         "ready": answer.as_ref().is_ok_and(|status| status.ready),
         "applied": answer.as_ref().ok().map(|status| status.applied),
+        "release": answer.as_ref().ok().map(|status| &status.release),
         "state": describe(answer),
     })
 }

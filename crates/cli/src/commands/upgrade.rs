@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use hedgerow::{Administrator, Status};
 
-use super::status::{Answer, freshest};
+use super::status::{Answer, check_quorum, freshest};
 use crate::arguments::Upgrade;
 use crate::output::{print_columns, say};
 
@@ -33,7 +33,7 @@ pub(crate) async fn run(Upgrade { dir, hold, release }: Upgrade) -> anyhow::Resu
     let status =
         freshest(&answers).filter(|it| it.epoch > 0).context("no member with data answers")?;
     say!("{}", summary(status, &answers));
-    Ok(())
+    check_quorum(&answers)
 }
 
 /// The highest version that a member says that it supports.
@@ -63,7 +63,10 @@ fn summary(status: &Status, answers: &[Answer]) -> String {
         }
         0 => "It is about to rise.".into(),
         count if count == answers.len() => "No member that answers supports a later one.".into(),
-        _ => format!("It rises once these members run a later release too: {}.", behind.join(", ")),
+        _ => format!(
+            "It rises once these members are up with a later release too, or removed: {}.",
+            behind.join(", ")
+        ),
     };
     format!("The cluster is at version {version}. {outlook}")
 }

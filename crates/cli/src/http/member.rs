@@ -84,6 +84,8 @@ impl Report {
                     (status.leader.as_ref() == Some(&status.name)).into(),
                 ),
                 ("epoch", "Rises with each change of members or engine", status.epoch.into()),
+                ("cluster_version", "The cluster version", status.cluster_version.into()),
+                ("version_held", "Whether that is held", status.version_held.into()),
                 ("applied", "Decisions applied", status.applied),
                 ("checkpointed", "Decisions in the last checkpoint", status.checkpointed),
                 (

@@ -217,8 +217,11 @@ impl Administrator {
                     answer.as_ref().err().map(|error| format!(" ({}: {error})", member.name))
                 });
                 let cause = silent.unwrap_or_default();
+                // Rebuilding needs a member that answers, and loses writes if the others are only out of reach.
+                let advice =
+                    if up > 0 { "; if it is gone for good, see `hedgerow rebuild`" } else { "" };
                 return Err(Error::refused(format!(
-                    "no quorum: {up} of {all} members answer{cause}, and none is ready; if it is gone for good, see `hedgerow rebuild`"
+                    "no quorum: {up} of {all} members answer{cause}, and none is ready{advice}"
                 )));
             }
             tokio::time::sleep(RETRY_PAUSE).await;

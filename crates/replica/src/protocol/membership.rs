@@ -81,7 +81,7 @@ impl Membership {
     /// Whether the epoch is of version 1, whose logs are only replayed. Nothing new may happen under
     /// its rules.
     pub(crate) fn is_migrating(&self) -> bool {
-        self.version == Version::V1
+        self.version < Version::V2
     }
 
     pub(crate) fn validator_set(&self) -> ValidatorSet {

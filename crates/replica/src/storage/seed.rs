@@ -38,7 +38,8 @@ impl Seed {
         Ok(self.store.imported().map_or(Ok(false), confirms)?)
     }
 
-    /// Forgets the old cluster's members and lanes. Its positions, its time and its version go on.
+    /// Forgets the old cluster's members and lanes. Its positions and its time go on, and no release
+    /// that lacks its version can open the seed.
     pub fn finish(mut self, salt: u32) -> Result<(), Fault> {
         self.store.install(1)?;
         let snapshot = self.store.latest().clone();
