@@ -55,7 +55,7 @@ TRAPS = [
         "RACS: leaving a fallback restores a stale block's view",
         "racs/fallback.rs",
         "        is_over\n    }",
-        "if is_over && self.rank(self.high()).is_elected { self.standing.view = self.high().view }"
+        "if is_over && self.rank(self.high()).is_elected { self.view_state.view = self.high().view }"
         " is_over }",
         ["a_fallback_never_brings_back_an_earlier_views_elected_block"],
     ),
@@ -79,7 +79,7 @@ TRAPS = [
         "RACS: only completes end a view",
         "racs/mod.rs",
         "self.keep_up(message.view, out);",
-        "self.keep_up(0, out); if message.view > self.standing.view { return None }",
+        "self.keep_up(0, out); if message.view > self.view_state.view { return None }",
         ["a_complete_that_reaches_one_member_stalls_nobody"],
     ),
     Trap(

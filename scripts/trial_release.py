@@ -86,6 +86,10 @@ def build(profile: str) -> Path:
         path.write_text(text)
     command = ["cargo", "build", "--quiet", "--offline", f"--profile={profile}"]
     command += ["--package=hedgerow-cli", "--no-default-features"]
-    environment = os.environ | {"CARGO_TARGET_DIR": str(ROOT / "target")}
+    # Only a release build is timed, so the other takes longer to optimise than to run.
+    environment = os.environ | {
+        "CARGO_TARGET_DIR": str(ROOT / "target"),
+        "CARGO_PROFILE_DEV_OPT_LEVEL": "0",
+    }
     subprocess.run(command, cwd=COPY, env=environment, check=True)
     return ROOT / "target" / ("debug" if profile == "dev" else profile) / "hedgerow-trial"
