@@ -103,7 +103,7 @@ impl Member {
             let reply = self.apply(&program);
             self.session.on_reply(Ok(reply));
         }
-        self.session.output().split().to_vec()
+        self.session.output().take_all().to_vec()
     }
 
     fn digest_after(&mut self, line: &str) -> String {

@@ -79,7 +79,7 @@ fn two_clients_take_turns(input: &[u8]) {
             while let Some(request) = session.next_request() {
                 session.on_reply(Ok(members.answer(request)));
             }
-            while !session.output().split().is_empty() {}
+            session.output().take_all();
         }
         members.elapsed += PAUSE;
     }

@@ -3,16 +3,20 @@
 //! A command may have read a damaged block, which the node finds out only after it. So commands only
 //! collect their events, and the node lets them out with the replies.
 
+use bytes::Bytes;
 use foldhash::HashMap;
 
 use crate::registration::{Registration, ServerId};
-use crate::resp::Reply;
+use crate::resp::{Protocol, Reply};
 
 /// A subscriber that leaves this much unread is cut off, as by Redis's default.
 pub(crate) const UNREAD_BYTES_MAX: usize = 32 << 20;
 
 /// About what RESP adds to each word of a message.
 const WORD_OVERHEAD_BYTES: usize = 16;
+
+/// A longer word of a message is not copied into each of its encodings.
+const COPIED_WORD_BYTES_MAX: usize = 1 << 10;
 
 /// Something for this member's sessions. Its [registry](crate::ConnectionRegistry) takes it to them.
 #[derive(Debug)]
@@ -35,17 +39,25 @@ pub(crate) enum EventKind {
 #[derive(Debug)]
 pub(crate) enum Push {
     /// A published message, as its words.
-    Message(Vec<Vec<u8>>),
+    Message(Vec<Bytes>),
     /// The reply to a command that subscribes or unsubscribes, with the count of subscriptions after it.
     Confirmation { command: &'static str, topic: Option<Vec<u8>>, count: usize },
 }
 
 impl Push {
-    pub(crate) fn write(&self, reply: &mut Reply) {
+    /// The pieces that all subscribers who speak `protocol` share.
+    pub(crate) fn encode(&self, protocol: Protocol) -> Vec<Bytes> {
+        let (mut pieces, mut reply) = (Vec::new(), Reply::new(protocol, true));
         match self {
             Self::Message(words) => {
                 reply.push(words.len());
-                words.iter().for_each(|word| reply.bulk(word));
+                for word in words {
+                    if word.len() > COPIED_WORD_BYTES_MAX {
+                        pieces.extend([reply.split_at_bulk(word).into(), word.clone()]);
+                    } else {
+                        reply.bulk(word);
+                    }
+                }
             }
             Self::Confirmation { command, topic, count } => {
                 reply.push(3);
@@ -54,6 +66,8 @@ impl Push {
                 reply.count(*count);
             }
         }
+        pieces.push(reply.into_bytes().into());
+        pieces
     }
 }
 
@@ -70,13 +84,13 @@ pub(crate) struct Events {
 impl Events {
     /// Collects what `make` makes of `words`, if any of the subscribers is here. One that would get more than
     /// it may leave unread is cut off instead, which bounds the memory.
-    pub(crate) fn push(
+    pub(crate) fn push<'a>(
         &mut self,
         subscribers: impl IntoIterator<Item = Registration>,
-        words: &[&[u8]],
+        words: impl IntoIterator<Item = &'a [u8]>,
         make: impl FnOnce() -> Push,
     ) {
-        let bytes: usize = words.iter().map(|word| word.len() + WORD_OVERHEAD_BYTES).sum();
+        let bytes: usize = words.into_iter().map(|word| word.len() + WORD_OVERHEAD_BYTES).sum();
         let mut recipients = Vec::new();
         for subscriber in subscribers.into_iter().filter(|it| Some(it.server_id) == self.server_id)
         {
@@ -120,7 +134,7 @@ mod tests {
         let subscribers = [1, 2].map(|server_id| Registration { server_id, number: 7 });
         let message = vec![0; UNREAD_BYTES_MAX / 3];
         for _ in 0..10 {
-            events.push(subscribers, &[&message], || Push::Message(Vec::new()));
+            events.push(subscribers, [&message[..]], || Push::Message(Vec::new()));
         }
         let kinds = Vec::from_iter(events.take().into_iter().map(|event| event.0));
         assert!(

@@ -6,17 +6,20 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 
+use bytes::Bytes;
+
 use crate::events::{Event, EventKind, Push, UNREAD_BYTES_MAX};
 use crate::keyspace::DbIndex;
+use crate::output::Output;
 use crate::program::{DEPARTED_MAX, LeaseRenewal};
 use crate::registration::{Registration, ServerId};
-use crate::resp::{Protocol, Reply};
+use crate::resp::Protocol;
 use crate::users::{Logins, UserId};
 
 /// What has come for a connection, other than replies.
 #[derive(Debug, Default)]
 pub(crate) struct Mail {
-    pub(crate) messages: Vec<u8>,
+    pub(crate) messages: Output,
     /// Its blocked command must be tried again.
     pub(crate) is_woken: bool,
     pub(crate) is_cut_off: bool,
@@ -105,15 +108,27 @@ impl Registrant {
         self.mailbox.deliver(|mail| mail.interrupt(self.activity));
     }
 
-    fn send(&self, push: &Push) {
-        let mut message = Reply::new(self.mailbox.profile().protocol, true);
-        push.write(&mut message);
+    fn send(&self, pieces: &[Bytes]) {
+        let bytes: usize = pieces.iter().map(Bytes::len).sum();
         self.mailbox.deliver(|mail| {
-            mail.is_cut_off |= mail.messages.len() + message.len() > UNREAD_BYTES_MAX;
+            mail.is_cut_off |= mail.messages.len() + bytes > UNREAD_BYTES_MAX;
             if !mail.is_cut_off {
-                mail.messages.append(&mut message.into_bytes());
+                pieces.iter().for_each(|piece| mail.messages.share(piece));
             }
         });
+    }
+}
+
+/// Encodes `push` once for each protocol that the subscribers speak.
+fn send_to_all<'a>(subscribers: impl Iterator<Item = &'a Registrant>, push: &Push) {
+    let (mut in_resp2, mut in_resp3) = (None, None);
+    for subscriber in subscribers {
+        let protocol = subscriber.mailbox.profile().protocol;
+        let encoded = match protocol {
+            Protocol::Resp2 => &mut in_resp2,
+            Protocol::Resp3 => &mut in_resp3,
+        };
+        subscriber.send(encoded.get_or_insert_with(|| push.encode(protocol)));
     }
 }
 
@@ -215,10 +230,10 @@ impl ConnectionRegistry {
         let registrations = &lock(&self.entries).registrations;
         match &event.0 {
             EventKind::Push { subscribers, push } => {
-                subscribers
-                    .iter()
-                    .filter_map(|number| registrations.get(number))
-                    .for_each(|it| it.send(push));
+                send_to_all(
+                    subscribers.iter().filter_map(|number| registrations.get(number)),
+                    push,
+                );
             }
             EventKind::Interrupt(number) => {
                 registrations.get(number).into_iter().for_each(Registrant::interrupt)

@@ -28,8 +28,7 @@ pub(crate) fn requests(session: &mut Session, input: &str) -> Vec<Request> {
 }
 
 pub(crate) fn output(session: &mut Session) -> String {
-    let pieces = std::iter::from_fn(|| Some(session.output().split()).filter(|it| !it.is_empty()));
-    String::from_utf8_lossy(&Vec::from_iter(pieces).concat()).trim_end().replace("\r\n", " ")
+    String::from_utf8_lossy(&session.output().take_all()).trim_end().replace("\r\n", " ")
 }
 
 impl Server {

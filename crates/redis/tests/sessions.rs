@@ -97,7 +97,8 @@ fn mangled_requests_never_panic_and_always_get_valid_replies() {
             input[rng.random_range(0..valid.len())] = valid[rng.random_range(0..valid.len())];
         }
         server.feed(&mut session, &input);
-        let mut replies = &session.output()[..];
+        let output = session.output().take_all();
+        let mut replies = &output[..];
         while !replies.is_empty() {
             replies =
                 &replies[redis_protocol::resp2::decode::decode(replies).unwrap().unwrap().1..];
@@ -369,4 +370,34 @@ fn a_string_in_pieces_reads_like_a_whole_one() {
         assert!(server.run("GET k") == bulk(&model), "round {round}");
         assert!(server.run(&format!("GETRANGE k {first} {last}")) == bulk(part), "round {round}");
     }
+}
+
+#[test]
+fn a_large_message_is_held_once_for_all_its_subscribers_whatever_their_patterns_and_protocols() {
+    use bytes::Buf;
+    use hedgerow_redis::Output;
+
+    let (mut server, message) = (Server::new(), "x".repeat(20_000));
+    let subscriptions = [
+        ("SUBSCRIBE news", "*3 $7 message"),
+        ("HELLO 3; SUBSCRIBE news", ">3 $7 message"),
+        ("PSUBSCRIBE n*", "*4 $8 pmessage $2 n*"),
+        ("HELLO 3; PSUBSCRIBE *s", ">4 $8 pmessage $2 *s"),
+    ];
+    let mut subscribers = subscriptions.map(|(subscription, _)| {
+        let mut session = server.connect();
+        server.on(&mut session, subscription);
+        session
+    });
+    let publisher = &mut server.connect();
+    assert_eq!(server.on(publisher, &format!("PUBLISH news {message}")), ":4");
+    let mut addresses = Vec::new();
+    for (session, (_, heading)) in subscribers.iter_mut().zip(subscriptions) {
+        assert!(session.next_request().is_none());
+        let mut slices = [std::io::IoSlice::new(&[]); 8];
+        Output::chunks_vectored(session.output(), &mut slices);
+        addresses.push(slices.iter().find(|slice| slice.len() == message.len()).unwrap().as_ptr());
+        assert!(output(session) == format!("{heading} $4 news $20000 {message}"));
+    }
+    assert_eq!(addresses, [addresses[0]; 4]);
 }

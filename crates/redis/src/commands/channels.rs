@@ -1,5 +1,9 @@
 //! Publishing and subscribing.
 
+use std::cell::LazyCell;
+
+use bytes::Bytes;
+
 use super::Call;
 use super::scan::matching;
 use crate::error::{CommandError, Outcome};
@@ -38,7 +42,7 @@ pub(crate) fn subscribe(
     }
     let mut confirm = |topic: Option<&[u8]>, count| {
         let make = || Push::Confirmation { command: call.name, topic: topic.map(Vec::from), count };
-        keyspace.events.push([registration], &[topic.unwrap_or_default()], make);
+        keyspace.events.push([registration], topic, make);
     };
     for name in &names {
         subscribers.set(registration, (scope, name), !leaves);
@@ -60,17 +64,20 @@ pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply
         patterns.extend(glob::matches((pattern, channel), 0, call.budget)?.then_some(pattern));
     }
     let mut receivers = 0;
-    let mut send = |topic, words: &[&[u8]]| {
+    // Every pattern's subscribers share one copy, which is made only if any of them is here.
+    let shared = LazyCell::new(|| [channel, message].map(Bytes::copy_from_slice));
+    let mut send = |topic, heading: &[&[u8]]| {
         let listening = subscribers.listening_to(topic);
         receivers += listening.len();
-        let make = || Push::Message(words.iter().map(|word| word.to_vec()).collect());
-        keyspace.events.push(listening, words, make);
+        let make = || {
+            let heading = heading.iter().map(|word| Bytes::copy_from_slice(word));
+            Push::Message(heading.chain(shared.iter().cloned()).collect())
+        };
+        keyspace.events.push(listening, heading.iter().copied().chain([channel, message]), make);
     };
     let kind = if scope == Scope::Shard { "smessage" } else { "message" };
-    send((scope, channel), &[kind.as_bytes(), channel, message]);
-    patterns
-        .into_iter()
-        .for_each(|it| send((Scope::Pattern, it), &[b"pmessage", it, channel, message]));
+    send((scope, channel), &[kind.as_bytes()]);
+    patterns.into_iter().for_each(|it| send((Scope::Pattern, it), &[b"pmessage", it]));
     reply.count(receivers);
     Ok(())
 }

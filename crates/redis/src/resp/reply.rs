@@ -153,6 +153,12 @@ impl Reply {
         }
     }
 
+    /// Writes a bulk string but for its `value`, which the caller keeps. Returns all that goes before that.
+    pub(crate) fn split_at_bulk(&mut self, value: &[u8]) -> Vec<u8> {
+        self.header(b'$', value.len());
+        std::mem::replace(&mut self.bytes, b"\r\n".to_vec())
+    }
+
     pub(crate) fn bulk_or_null(&mut self, value: Option<&[u8]>) {
         match value {
             Some(value) => self.bulk(value),

@@ -131,7 +131,7 @@ impl State {
             }
             (Some(Reset), _) => {
                 (self.queue, self.watches, self.listener) = Default::default();
-                self.client.mailbox.mail().messages.clear();
+                self.client.mailbox.mail().messages = Default::default();
                 self.client.reset();
                 "RESET"
             }

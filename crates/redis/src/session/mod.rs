@@ -5,7 +5,6 @@ mod catalogue;
 mod client;
 mod dispatch;
 mod greeting;
-mod output;
 mod pipeline;
 mod profile;
 mod sentinel;
@@ -29,6 +28,7 @@ use self::transaction::{Queue, Watches};
 use self::waiting::{Blocked, Listener};
 use crate::commands::{Command, Handler};
 use crate::events::UNREAD_BYTES_MAX;
+use crate::output::Output;
 use crate::program::{self, Progress};
 use crate::resp::Parser;
 
@@ -151,14 +151,14 @@ impl Session {
         &mut self.input
     }
 
-    /// The next bytes for the client. More may follow once these are taken.
-    pub fn output(&mut self) -> &mut BytesMut {
-        self.state.pipeline.output.next()
+    /// The bytes for the client.
+    pub fn output(&mut self) -> &mut Output {
+        &mut self.state.pipeline.output
     }
 
     /// Both [`input`](Self::input) and [`output`](Self::output).
-    pub fn buffers(&mut self) -> (&mut BytesMut, &mut BytesMut) {
-        (&mut self.input, self.state.pipeline.output.next())
+    pub fn buffers(&mut self) -> (&mut BytesMut, &mut Output) {
+        (&mut self.input, &mut self.state.pipeline.output)
     }
 
     /// Whether the connection must be closed once the requests in flight have been answered.

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use hedgerow_machine::{Request, RequestError};
 
-use super::output::Output;
+use crate::output::Output;
 use crate::program::{self, Caller};
 use crate::resp::Reply;
 use crate::users::UserId;

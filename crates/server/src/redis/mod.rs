@@ -4,14 +4,14 @@ mod login;
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use hedgerow::{Client, Pending};
 use hedgerow_net::{ClientTls, accept};
-use hedgerow_redis::{ConnectionRegistry, LEASE, ServerInfo, Session};
+use hedgerow_redis::{ConnectionRegistry, LEASE, Output, ServerInfo, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -139,16 +139,18 @@ impl Server {
     }
 
     async fn open(self: Arc<Self>, mut socket: TcpStream, mut session: Session) -> io::Result<()> {
-        session.set_addresses(socket.local_addr()?, socket.peer_addr()?);
+        let client = socket.peer_addr()?;
+        session.set_addresses(socket.local_addr()?, client);
         socket.set_nodelay(true)?;
         match &self.tls {
-            None => self.converse(socket.split(), session).await,
+            None => self.converse(socket.split(), client, session).await,
             Some(tls) => {
                 let stream = tls
                     .accept(socket)
                     .await
                     .inspect_err(|error| tracing::debug!(%error, "refused a client"));
-                self.converse(tokio::io::split(stream.map_err(io::Error::other)?), session).await
+                self.converse(tokio::io::split(stream.map_err(io::Error::other)?), client, session)
+                    .await
             }
         }
     }
@@ -156,6 +158,7 @@ impl Server {
     async fn converse(
         &self,
         (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+        client: SocketAddr,
         mut session: Session,
     ) -> io::Result<()> {
         let (mut in_flight, mut is_closing) =
@@ -186,7 +189,7 @@ impl Server {
             }
             let reads = session.wants_input() && !is_done_reading;
             if let Some(cause) = session.cut_off() {
-                tracing::warn!("closed a connection: {cause}");
+                tracing::warn!(%client, "closed a connection: {cause}");
                 return Ok(());
             }
             let is_alive = reads || session.is_blocked() || !session.output().is_empty();
@@ -208,10 +211,13 @@ impl Server {
                     written?;
                     writes = !output.is_empty();
                     if !writes && std::mem::take(&mut output_peak) > READ_BYTES_MAX {
-                        *output = BytesMut::new();
+                        *output = Output::default();
                     }
                 }
-                Some(()) = async { login_timer.as_mut()?.await; Some(()) }, if reads || writes => return Ok(()),
+                Some(()) = async { login_timer.as_mut()?.await; Some(()) }, if reads || writes => {
+                    tracing::info!(%client, "closed a connection: it did not log in");
+                    return Ok(());
+                }
                 () = &mut closing, if reads => is_done_reading = true,
                 count = reader.read_buf(input), if reads => match count {
                     // Many clients close a TLS connection without saying so.
@@ -234,10 +240,7 @@ impl Server {
 }
 
 /// TLS may hold back the last of the output until it is flushed.
-async fn write_some(
-    writer: &mut (impl AsyncWrite + Unpin),
-    output: &mut BytesMut,
-) -> io::Result<()> {
+async fn write_some(writer: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<()> {
     writer.write_buf(output).await?;
     if output.is_empty() { writer.flush().await } else { Ok(()) }
 }

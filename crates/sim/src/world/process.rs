@@ -290,8 +290,8 @@ impl Process {
             *next = session.next_request();
             let due = if next.is_some() { Some(uptime) } else { session.alarm() };
             turn.sleep = due.map_or(turn.sleep, |due| turn.sleep.min(due.saturating_sub(uptime)));
-            while !session.output().is_empty() {
-                turn.client_bytes.push((id, session.output().split().freeze()));
+            if !session.output().is_empty() {
+                turn.client_bytes.push((id, session.output().take_all()));
             }
         }
     }

@@ -1,0 +1,134 @@
+//! The bytes that a client has yet to read.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+/// No piece grows beyond this, so a long backlog is never copied, nor given twice its room.
+const PIECE_BYTES: usize = 1 << 20;
+
+/// Fewer bytes than this cost less to copy than to share.
+const SHARED_BYTES_MIN: usize = 128;
+
+/// A client's unread bytes, in pieces that other clients may share.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// None of them is empty.
+    pieces: VecDeque<Bytes>,
+    pieces_bytes: usize,
+    /// What follows the pieces, and still grows.
+    tail: BytesMut,
+}
+
+impl Output {
+    /// How many bytes there are.
+    pub fn len(&self) -> usize {
+        self.pieces_bytes + self.tail.len()
+    }
+
+    /// Whether the client has been sent everything.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Takes all the bytes, as one piece.
+    pub fn take_all(&mut self) -> Bytes {
+        self.copy_to_bytes(self.len())
+    }
+
+    pub(crate) fn push(&mut self, bytes: Vec<u8>) {
+        if bytes.len() > PIECE_BYTES { self.share(&bytes.into()) } else { self.copy(&bytes) }
+    }
+
+    /// Adds bytes that other clients get too, so that the member holds them once.
+    pub(crate) fn share(&mut self, bytes: &Bytes) {
+        if bytes.len() < SHARED_BYTES_MIN {
+            return self.copy(bytes);
+        }
+        self.end_tail();
+        self.pieces_bytes += bytes.len();
+        self.pieces.push_back(bytes.clone());
+    }
+
+    pub(crate) fn append(&mut self, later: Self) {
+        later.pieces.iter().for_each(|piece| self.share(piece));
+        self.copy(&later.tail);
+    }
+
+    fn copy(&mut self, bytes: &[u8]) {
+        if self.tail.len() + bytes.len() > PIECE_BYTES {
+            self.end_tail();
+        }
+        self.tail.extend_from_slice(bytes);
+    }
+
+    fn end_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.pieces_bytes += self.tail.len();
+            self.pieces.push_back(self.tail.split().freeze());
+        }
+    }
+}
+
+impl Buf for Output {
+    fn remaining(&self) -> usize {
+        self.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.pieces.front().map_or(&self.tail, |piece| piece)
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+        let chunks = self.pieces.iter().map(|piece| &piece[..]).chain([&self.tail[..]]);
+        let mut count = 0;
+        for (slice, chunk) in slices.iter_mut().zip(chunks.filter(|chunk| !chunk.is_empty())) {
+            *slice = IoSlice::new(chunk);
+            count += 1;
+        }
+        count
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        self.pieces_bytes -= count.min(self.pieces_bytes);
+        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= count) {
+            count -= piece.len();
+        }
+        match self.pieces.front_mut() {
+            Some(piece) => piece.advance(count),
+            None => self.tail.advance(count),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backlog_comes_out_in_order_however_it_is_read_and_its_pieces_do_not_grow() {
+        for step in [1000, 600 << 10, usize::MAX] {
+            let (mut output, mut sent, mut received) =
+                (Output::default(), Vec::new(), Vec::<u8>::new());
+            for (byte, size) in (0..).zip([5, 0, 3 << 20, 0, 7, 600 << 10, 600 << 10, 9, 200]) {
+                sent.extend(vec![byte; 2 * size]);
+                output.push(vec![byte; size]);
+                let mut mail = Output::default();
+                mail.share(&vec![byte; size].into());
+                output.append(mail);
+            }
+            assert!(output.tail.capacity() <= 2 * PIECE_BYTES);
+            while !output.is_empty() {
+                assert_eq!(output.len(), sent.len() - received.len());
+                let mut slices = [IoSlice::new(&[]); 3];
+                let count = output.chunks_vectored(&mut slices);
+                assert!(*slices[0] == *output.chunk());
+                let before = received.len();
+                received.extend(slices[..count].iter().flat_map(|slice| slice.iter()).take(step));
+                output.advance(received.len() - before);
+            }
+            assert!(received == sent);
+        }
+    }
+}
