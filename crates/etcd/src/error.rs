@@ -83,6 +83,7 @@ errors! {
     RESOURCE_EXHAUSTED {
         NO_SPACE = "mvcc: database space exceeded",
         TOO_MUCH_WORK = "the request passes over too many keys, or its response exceeds 512 MiB",
+        TOO_MANY_REQUESTS = "too many requests",
         TOO_MANY_RIGHTS = "users and roles would take over 4 MiB",
         READER_LEASES = "leases take so much room that only users who may write a key get another",
         TOO_MANY_WATCHERS = "this member has too many watchers",

@@ -13,6 +13,7 @@ use prost::Message;
 use super::Server;
 use super::cluster::VERSION;
 use super::exchange::{Body, Dialect, Replies, Requests, json, refusal};
+use super::grpc;
 use super::logins::token_hash;
 use super::methods::{Method, Service, Streaming};
 
@@ -96,7 +97,9 @@ impl Server {
         }
         let outcome = match (only(&mut requests).await, method.service) {
             (Err(error), _) => Err(error),
-            (Ok(request), Service::Command(op)) => self.command(op, &caller, &request).await,
+            (Ok(request), Service::Command(op)) => {
+                self.command_within(grpc::timeout(headers), op, &caller, &request).await
+            }
             (Ok(request), service) => {
                 let answer = Box::pin(self.answer(service, &caller, request));
                 let lost = async {

@@ -4,6 +4,8 @@
 //! message:  is compressed u8 | length u32, most significant byte first | protobuf
 //! ```
 
+use std::time::Duration;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use hedgerow_etcd::{Code, Error};
 use hyper::HeaderMap;
@@ -47,6 +49,22 @@ pub(super) fn unframe(buffer: &mut BytesMut) -> Result<Option<Bytes>, Error> {
     }
 }
 
+/// How long the caller waits for the call, if it says so.
+pub(super) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_hours(1),
+        "M" => Duration::from_mins(1),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}
+
 pub(super) fn write_status(error: Option<&Error>, headers: &mut HeaderMap) {
     let Some(Error { code, message }) = error else {
         headers.insert("grpc-status", HeaderValue::from_static("0"));
@@ -65,4 +83,22 @@ pub(super) fn read_status(headers: &HeaderMap) -> Option<Result<(), Error>> {
         Code(0) => Ok(()),
         code => Err(Error::new(code, percent_decode(message).decode_utf8_lossy())),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_read_in_each_unit_and_one_that_is_malformed_sets_none() {
+        let read = |text| {
+            let name = hyper::header::HeaderName::from_static("grpc-timeout");
+            timeout(&HeaderMap::from_iter([(name, HeaderValue::from_static(text))]))
+        };
+        for text in ["2H", "120M", "7200S", "7200000m"] {
+            assert_eq!(read(text), Some(Duration::from_secs(7200)), "{text}");
+        }
+        assert_eq!([read("1500u"), read("1500000n")], [Some(Duration::from_micros(1500)); 2]);
+        assert_eq!(["", "S", "5", "-1S", "1.5S", "2s"].map(read), [None; 6]);
+    }
 }

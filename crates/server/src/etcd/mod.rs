@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow::{Node, Request, Status};
+use hedgerow::{Node, Pending, Request, Status};
 use hedgerow_etcd::proto::{Done, Header};
 use hedgerow_etcd::{Caller, Command, Error, Op, Revision, open_reply};
 use hedgerow_net::{ClientTls, accept};
@@ -217,8 +217,19 @@ impl Server {
 
     /// Has the keyspace run a command, and returns its response.
     async fn command(&self, op: Op, caller: &Caller, request: &[u8]) -> Result<Bytes, Error> {
+        self.command_within(None, op, caller, request).await
+    }
+
+    /// As [`command`](Self::command), for a caller that gives up after `timeout`.
+    async fn command_within(
+        &self,
+        timeout: Option<Duration>,
+        op: Op,
+        caller: &Caller,
+        request: &[u8],
+    ) -> Result<Bytes, Error> {
         let command = Command { cluster: self.cluster, op, caller: caller.clone() };
-        let run = async |request| open_reply(self.node.submit(request).await.await?);
+        let run = async |request| open_reply(self.submit(request, timeout).await?.await?);
         match run(command.with(request)).await {
             // Only a command can complete a restore or extend a token, and any command does.
             Err(error) if error == Error::RESTORED || error == Error::TOKEN_DUE => {
@@ -228,6 +239,14 @@ impl Server {
             }
             outcome => outcome,
         }
+    }
+
+    /// Under overload the queue for admission grows until its oldest callers give up. If those were
+    /// admitted, every answer would come too late. So a request is refused after half of its time.
+    async fn submit(&self, request: Request, timeout: Option<Duration>) -> Result<Pending, Error> {
+        let admitted = self.node.submit(request);
+        let Some(timeout) = timeout else { return Ok(admitted.await) };
+        tokio::time::timeout(timeout / 2, admitted).await.map_err(|_| Error::TOO_MANY_REQUESTS)
     }
 
     async fn ask<T: Message + Default>(
