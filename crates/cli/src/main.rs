@@ -5,6 +5,7 @@ mod arguments;
 mod commands;
 mod http;
 mod listen;
+mod logging;
 mod output;
 mod process;
 mod sentinel;
@@ -52,13 +53,9 @@ fn main() -> ExitCode {
         #[cfg(feature = "bench")]
         Command::Bench(bench) => commands::bench::run(&bench),
     };
-    match outcome.and_then(|()| output::ensure_nothing_was_lost()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", output::describe(&error));
-            ExitCode::FAILURE
-        }
-    }
+    let error = outcome.and_then(|()| output::ensure_nothing_was_lost()).err();
+    logging::finish(error.as_ref().map(|error| format!("error: {}", output::describe(error))));
+    if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 /// One thread carries a member's clients, peers and replica, since waking another core costs

@@ -12,3 +12,4 @@ mod hotstuff;
 mod ledger;
 mod releases;
 mod security;
+mod stalls;

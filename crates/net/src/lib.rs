@@ -16,6 +16,7 @@ mod handshake;
 mod inbound;
 mod keys;
 mod listener;
+mod lookup;
 mod mesh;
 mod outbound;
 mod passwords;

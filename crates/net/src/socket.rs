@@ -10,6 +10,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{interval, timeout};
 
+use crate::lookup;
+
 /// TCP backs off for up to a minute, so fresh attempts notice sooner that a link is back.
 const ATTEMPT_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -33,7 +35,8 @@ pub(crate) async fn connect(address: &str) -> io::Result<TcpStream> {
 }
 
 async fn connect_to_any(address: String) -> io::Result<TcpStream> {
-    let mut attempts: JoinSet<_> = lookup_host(address).await?.map(TcpStream::connect).collect();
+    let mut attempts =
+        JoinSet::from_iter(lookup::resolve(address).await?.into_iter().map(TcpStream::connect));
     let mut failure = io::Error::other("its name has no address");
     while let Some(attempt) = attempts.join_next().await {
         match attempt? {

@@ -2,13 +2,13 @@ use hedgerow::Client;
 use hedgerow_redis::ServerInfo;
 
 use crate::arguments::Proxy;
-use crate::process::{clients_max, start_logging};
-use crate::signal;
+use crate::process::clients_max;
 use crate::supervisor::supervisor_gone;
+use crate::{logging, signal};
 
 pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::Result<()> {
     settings.check_for_proxy()?;
-    start_logging((settings.log_level, settings.log_format), supervised);
+    logging::start(settings.log_level, settings.log_format, supervised)?;
     let stop_requested = signal::stop_requested()?;
     let ports = settings.open_redis_ports().await?.expect("the flag is required");
     let client = Client::connect(&dir).await?;

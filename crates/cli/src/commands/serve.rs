@@ -10,15 +10,15 @@ use tokio::sync::watch;
 use crate::arguments::Serve;
 use crate::listen::ListenAddress;
 use crate::output::describe;
-use crate::process::{clients_max, start_logging};
+use crate::process::clients_max;
 use crate::settings::{LogFormat, NO_ETCD_UNDER_HOTSTUFF, Settings};
 use crate::supervisor::supervisor_gone;
-use crate::{http, sentinel, signal};
+use crate::{http, logging, sentinel, signal};
 
 pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
     let settings =
         std::mem::take(&mut serve.settings).or_from_file(&serve.dir, serve.config.as_deref())?;
-    start_logging((settings.log_level, settings.log_format), serve.supervised);
+    logging::start(settings.log_level, settings.log_format, serve.supervised)?;
     let Err(error) = run_member(&serve, &settings).await else { return Ok(()) };
     // A supervisor should not start it again.
     if let Some(removal @ Error::Removed) = error.downcast_ref() {

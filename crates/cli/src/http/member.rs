@@ -29,6 +29,7 @@ struct Report {
     #[serde(flatten)]
     status: Status,
     client_commands: u64,
+    dropped_log_lines: u64,
     used_bytes: u64,
     quota_bytes: Option<u64>,
 }
@@ -38,6 +39,7 @@ impl Report {
         Self {
             status,
             client_commands: gauges.commands.load(Relaxed),
+            dropped_log_lines: crate::logging::dropped_lines(),
             used_bytes: gauges.used_bytes.load(Relaxed),
             quota_bytes: Some(gauges.quota_bytes.load(Relaxed)).filter(|&bytes| bytes > 0),
         }
@@ -117,6 +119,11 @@ impl Report {
                     status.dropped_messages,
                 ),
                 ("client_commands", "Redis commands received", self.client_commands),
+                (
+                    "dropped_log_lines",
+                    "Lines lost while standard error was not read",
+                    self.dropped_log_lines,
+                ),
                 (
                     "failed_requests",
                     "Requests that failed",

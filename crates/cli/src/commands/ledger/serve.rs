@@ -4,12 +4,12 @@ use hedgerow_net::listen_as;
 
 use crate::arguments::ledger::Serve;
 use crate::listen::ListenAddress;
-use crate::process::{clients_max, start_logging};
+use crate::process::clients_max;
 use crate::supervisor::supervisor_gone;
-use crate::{http, signal};
+use crate::{http, logging, signal};
 
 pub(super) async fn run(serve: Serve) -> anyhow::Result<()> {
-    start_logging((serve.log_level, serve.log_format), serve.supervised);
+    logging::start(serve.log_level, serve.log_format, serve.supervised)?;
     let stop_requested = signal::stop_requested()?;
     let (home, password) = (ValidatorDirectory::read(&serve.dir)?, serve.password.read()?);
     if let Some(address) = &serve.rpc {

@@ -3,6 +3,7 @@
 mod early;
 mod heartbeats;
 mod messages;
+mod news;
 mod recovery;
 mod reports;
 mod status;
@@ -14,6 +15,7 @@ use hedgerow_machine::{COMMAND_BYTES_MAX, LogTime, RequestError};
 
 use self::early::EarlyMessages;
 use self::heartbeats::HeartbeatTimers;
+use self::news::News;
 pub(crate) use self::recovery::Recovery;
 pub use self::status::{PeerStatus, Status};
 use super::batcher::{Batcher, OwnLane};
@@ -65,6 +67,7 @@ pub(crate) struct Orderer {
     heartbeats: HeartbeatTimers,
     early: EarlyMessages,
     quorum: QuorumWatch,
+    news: News,
 }
 
 impl Orderer {
@@ -208,6 +211,9 @@ impl Orderer {
         if self.identity.is_founded() {
             if self.log.quorums().is_voter() {
                 self.replicate(&health, alarm);
+                let (voters, leader) =
+                    (&self.log.membership().voters, self.log.epoch.engine.leader());
+                self.news.follow(health.has_quorum, leader.map(|it| &voters[it.index()].contact));
             }
             self.catch_up(&health, alarm);
         }

@@ -242,6 +242,7 @@ impl Recovery {
             heartbeats: HeartbeatTimers::default(),
             early: EarlyMessages::default(),
             quorum: QuorumWatch::default(),
+            news: Default::default(),
             model,
             services,
             log,
