@@ -55,8 +55,8 @@ TRAPS = [
         "RACS: leaving a fallback restores a stale block's view",
         "racs/fallback.rs",
         "        is_over\n    }",
-        "if is_over && self.rank(self.high()).is_elected { self.view_state.view = self.high().view }"
-        " is_over }",
+        "if is_over && self.rank(self.high()).is_elected"
+        " { self.view_state.view = self.high().view } is_over }",
         ["a_fallback_never_brings_back_an_earlier_views_elected_block"],
     ),
     Trap(

@@ -44,7 +44,7 @@ def serving(command: list[str], ready: bytes) -> Iterator[str]:
         tempfile.TemporaryDirectory() as scratch,
         subprocess.Popen(command, cwd=scratch, stdout=PIPE, stderr=STDOUT) as process,
     ):
-        # A server whose log is not read comes to a halt.
+        # Some servers come to a halt if their log is not read.
         drain = threading.Thread(target=list, args=[process.stdout])
         try:
             expect(any(ready in line for line in process.stdout or []), True, command[0])
