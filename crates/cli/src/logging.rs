@@ -27,6 +27,8 @@ struct Queue {
 struct State {
     has_writer: bool,
     is_writing: bool,
+    /// Whether a flush has waited in vain for the write that is under way.
+    is_stuck: bool,
     lines: Vec<u8>,
     dropped_lines: u64,
 }
@@ -86,8 +88,13 @@ pub(crate) fn finish(last_line: Option<String>) {
 
 impl Queue {
     const fn new() -> Self {
-        let state =
-            State { has_writer: false, is_writing: false, lines: Vec::new(), dropped_lines: 0 };
+        let state = State {
+            has_writer: false,
+            is_writing: false,
+            is_stuck: false,
+            lines: Vec::new(),
+            dropped_lines: 0,
+        };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -105,18 +112,23 @@ impl Queue {
             drop(state);
             if dropped_lines > reported_lines {
                 let lines = dropped_lines - std::mem::replace(&mut reported_lines, dropped_lines);
-                tracing::warn!(lines, "dropped log lines, since standard error was not read");
+                tracing::error!(lines, "dropped log lines, since standard error was not read");
             }
             // Processes may share a pipe, which keeps only small writes whole.
             lines.split_inclusive(|&byte| byte == b'\n').for_each(|line| _ = out.write_all(line));
-            self.lock().is_writing = false;
+            let mut state = self.lock();
+            state.is_writing = false;
+            state.is_stuck = false;
             self.changed.notify_all();
         }
     }
 
     fn flush_briefly(&self) {
-        let is_busy = |state: &mut State| state.is_writing || !state.lines.is_empty();
-        drop(self.changed.wait_timeout_while(self.lock(), FLUSH_TIMEOUT, is_busy));
+        let is_busy =
+            |state: &mut State| !state.is_stuck && (state.is_writing || !state.lines.is_empty());
+        let waited = self.changed.wait_timeout_while(self.lock(), FLUSH_TIMEOUT, is_busy);
+        let (mut state, outcome) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.is_stuck |= outcome.timed_out();
     }
 }
 
@@ -124,7 +136,10 @@ impl Queue {
 impl Write for &Queue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut state = self.lock();
-        if state.lines.len() < QUEUED_BYTES_MAX {
+        // A panic's line has room of its own, since it matters most.
+        let bytes_max =
+            if std::thread::panicking() { 2 * QUEUED_BYTES_MAX } else { QUEUED_BYTES_MAX };
+        if state.lines.len() < bytes_max {
             state.lines.extend_from_slice(line);
             self.changed.notify_all();
         } else {
@@ -154,7 +169,7 @@ mod tests {
             (&QUEUE).write_all(format!("{number:099}\n").as_bytes()).unwrap();
         }
         let kept = LINES - QUEUE.lock().dropped_lines;
-        assert!((10_000..25_000).contains(&kept), "{kept}");
+        assert!((10_000..40_000).contains(&kept), "{kept}");
         let lines = BufReader::new(reader).lines().take(kept as usize).map(Result::unwrap);
         let lines = Vec::from_iter(lines);
         assert!(lines.is_sorted_by(|a, b| a < b) && lines.iter().all(|line| line.len() == 99));

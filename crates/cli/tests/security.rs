@@ -215,7 +215,9 @@ fn members_take_up_renewed_keys_without_a_restart() {
     let old = key();
     assert!(cluster.administer(&["renew"], &[]).unwrap().contains("m0, m1, m2") && key() != old);
     cluster.administer(&["status"], &[]).unwrap();
-    assert!(fs::read_to_string(cluster.log(0)).unwrap().contains("took up a new certificate"));
+    let has_taken_it_up = |log: &String| log.contains("took up a new certificate");
+    wait_until("it says so", || fs::read_to_string(cluster.log(0)).ok().filter(has_taken_it_up))
+        .unwrap();
     cluster.processes[2] = None;
     cluster.restart(1).and_then(|()| cluster.wait_until_ready(1)).unwrap();
     cluster.client(1).unwrap().set("key", "value").unwrap();

@@ -15,7 +15,15 @@ static TURNS_BY_NAME: Mutex<BTreeMap<String, Arc<Semaphore>>> = Mutex::new(BTree
 
 /// The addresses of `HOST:PORT`.
 pub(crate) async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
-    resolve_with(address, |address| address.to_socket_addrs().map(Vec::from_iter)).await
+    match address.parse() {
+        // A number needs no thread.
+        Ok(address) => Ok(vec![address]),
+        Err(_) => resolve_with(address, look_up).await,
+    }
+}
+
+fn look_up(address: &str) -> io::Result<Vec<SocketAddr>> {
+    address.to_socket_addrs().map(Vec::from_iter)
 }
 
 async fn resolve_with(
@@ -58,7 +66,11 @@ mod tests {
                 _ = tokio::time::timeout(Duration::ZERO, resolve_with("hangs:1".into(), hang))
                     .await;
             }
-            tokio::time::timeout(Duration::from_secs(60), resolve("127.0.0.1:1".into())).await
+            tokio::time::timeout(
+                Duration::from_secs(60),
+                resolve_with("127.0.0.1:1".into(), look_up),
+            )
+            .await
         });
         runtime.shutdown_background();
         assert_eq!(resolved.unwrap().unwrap(), [SocketAddr::from(([127, 0, 0, 1], 1))]);

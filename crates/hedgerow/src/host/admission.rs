@@ -14,8 +14,12 @@ const UNANSWERED_BYTES_MAX: usize = 256 << 20;
 /// What a request costs beyond its bytes, which bounds the number of empty ones.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
-/// The window is never smaller than this, and no request takes more of it.
-const WINDOW_BYTES_MIN: usize = 1 << 20;
+/// The window is never smaller than this, and no request takes more of it. It is small because a few
+/// bytes can be much work, as in a transaction of many short puts.
+const WINDOW_BYTES_MIN: usize = 64 << 10;
+
+/// The window at the start, and when a quorum returns.
+const FIRST_WINDOW_BYTES: usize = 1 << 20;
 
 /// A request this small needs no room in the window, so a light client never queues behind heavy
 /// ones. Its connection's own limit bounds how many there are.
@@ -58,10 +62,10 @@ pub(crate) struct Window {
 }
 
 pub(crate) fn open() -> (Admission, Window) {
-    let window = Arc::new(Semaphore::new(WINDOW_BYTES_MIN));
+    let window = Arc::new(Semaphore::new(FIRST_WINDOW_BYTES));
     let node_side = Window {
         permits: window.clone(),
-        bytes: WINDOW_BYTES_MIN,
+        bytes: FIRST_WINDOW_BYTES,
         excess: 0,
         round_time: Some(Duration::ZERO),
         unloaded_round: (Duration::MAX, Instant::now()),
@@ -92,8 +96,8 @@ impl Window {
     /// Without a quorum the window is wide open, so that every request fails in its stated time.
     pub(crate) fn set_round_time(&mut self, round_time: Option<Duration>) {
         match (std::mem::replace(&mut self.round_time, round_time), round_time) {
-            (Some(_), None) => self.scale(f64::INFINITY),
-            (None, Some(_)) => self.scale(0.0),
+            (Some(_), None) => self.resize(UNANSWERED_BYTES_MAX),
+            (None, Some(_)) => self.resize(FIRST_WINDOW_BYTES),
             _ => {}
         }
     }
@@ -118,15 +122,15 @@ impl Window {
         self.was_full |= self.permits.available_permits() == 0;
         if now - self.period_start >= target.min(4 * self.quickest) {
             let most = if self.was_full { 2.0 } else { 1.0 };
-            self.scale(target.div_duration_f64(self.quickest).clamp(0.5, most));
+            let factor = target.div_duration_f64(self.quickest).clamp(0.5, most);
+            self.resize((self.bytes as f64 * factor) as usize);
             (self.period_start, self.quickest, self.was_full) = (now, Duration::MAX, false);
         }
     }
 
-    fn scale(&mut self, factor: f64) {
+    fn resize(&mut self, bytes: usize) {
         let out = self.bytes + self.excess;
-        self.bytes =
-            ((self.bytes as f64 * factor) as usize).clamp(WINDOW_BYTES_MIN, UNANSWERED_BYTES_MAX);
+        self.bytes = bytes.clamp(WINDOW_BYTES_MIN, UNANSWERED_BYTES_MAX);
         self.permits.add_permits(self.bytes.saturating_sub(out));
         let excess = out.saturating_sub(self.bytes);
         self.excess = excess - self.permits.forget_permits(excess);
@@ -190,11 +194,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_window_fills_a_near_or_a_far_cluster_and_keeps_its_queue_short() {
-        for round_time in [1, 200].map(Duration::from_millis) {
-            let (latencies, busy) = overload(round_time, Duration::from_millis(2)).await;
+        for (round_time, service) in [(1, 2), (200, 2), (1, 30)] {
+            let [round_time, service] = [round_time, service].map(Duration::from_millis);
+            let (latencies, busy) = overload(round_time, service).await;
             let target = QUEUE_TIME + QUEUE_ROUNDS * round_time;
             let mean = latencies.iter().sum::<Duration>() / latencies.len() as u32;
-            let longest = latencies.into_iter().max().unwrap();
+            // The first window is a guess.
+            let longest =
+                latencies.into_iter().skip(2 * FIRST_WINDOW_BYTES / REQUEST_BYTES).max().unwrap();
             // The window swings, as it learns of a change one queue later.
             assert!(mean < 2 * target && longest < 3 * target, "{mean:?}, {longest:?}");
             assert!(busy > 0.9, "{round_time:?}: {busy}");

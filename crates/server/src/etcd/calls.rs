@@ -9,6 +9,7 @@ use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
 use hyper::{Request, Response, StatusCode};
 use prost::Message;
+use tokio::time::Instant;
 
 use super::Server;
 use super::cluster::VERSION;
@@ -95,10 +96,14 @@ impl Server {
             tokio::spawn(self.stream((service, needs_leader), caller, requests, replies));
             return response;
         }
+        // Under overload the queue for admission grows until its oldest callers give up. If those were
+        // admitted, every answer would come too late.
+        let admit_by =
+            grpc::timeout(headers).and_then(|timeout| Instant::now().checked_add(timeout / 2));
         let outcome = match (only(&mut requests).await, method.service) {
             (Err(error), _) => Err(error),
             (Ok(request), Service::Command(op)) => {
-                self.command_within(grpc::timeout(headers), op, &caller, &request).await
+                self.command_by(admit_by, op, &caller, &request).await
             }
             (Ok(request), service) => {
                 let answer = Box::pin(self.answer(service, &caller, request));

@@ -29,6 +29,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 pub use self::client::{Connection, Responses};
@@ -217,19 +218,19 @@ impl Server {
 
     /// Has the keyspace run a command, and returns its response.
     async fn command(&self, op: Op, caller: &Caller, request: &[u8]) -> Result<Bytes, Error> {
-        self.command_within(None, op, caller, request).await
+        self.command_by(None, op, caller, request).await
     }
 
-    /// As [`command`](Self::command), for a caller that gives up after `timeout`.
-    async fn command_within(
+    /// As [`command`](Self::command), but it is refused if it still waits for admission at `admit_by`.
+    async fn command_by(
         &self,
-        timeout: Option<Duration>,
+        admit_by: Option<Instant>,
         op: Op,
         caller: &Caller,
         request: &[u8],
     ) -> Result<Bytes, Error> {
         let command = Command { cluster: self.cluster, op, caller: caller.clone() };
-        let run = async |request| open_reply(self.submit(request, timeout).await?.await?);
+        let run = async |request| open_reply(self.submit(request, admit_by).await?.await?);
         match run(command.with(request)).await {
             // Only a command can complete a restore or extend a token, and any command does.
             Err(error) if error == Error::RESTORED || error == Error::TOKEN_DUE => {
@@ -241,12 +242,10 @@ impl Server {
         }
     }
 
-    /// Under overload the queue for admission grows until its oldest callers give up. If those were
-    /// admitted, every answer would come too late. So a request is refused after half of its time.
-    async fn submit(&self, request: Request, timeout: Option<Duration>) -> Result<Pending, Error> {
+    async fn submit(&self, request: Request, admit_by: Option<Instant>) -> Result<Pending, Error> {
         let admitted = self.node.submit(request);
-        let Some(timeout) = timeout else { return Ok(admitted.await) };
-        tokio::time::timeout(timeout / 2, admitted).await.map_err(|_| Error::TOO_MANY_REQUESTS)
+        let Some(admit_by) = admit_by else { return Ok(admitted.await) };
+        timeout_at(admit_by, admitted).await.map_err(|_| Error::TOO_MANY_REQUESTS)
     }
 
     async fn ask<T: Message + Default>(
