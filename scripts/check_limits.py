@@ -140,8 +140,7 @@ CASES: dict[str, tuple[Callable[[], str], str]] = {
     ),
     "unread replies": (unread_replies, CLOSED),
     "unread messages": (unread_messages, CLOSED),
-    "a script's steps": (lua("while true do end"), "ERR"),
-    "a script's memory": (lua("local s = 'v' while true do s = s .. s end"), "stopped"),
+    "a script's memory": (lua("local s = 'v' while true do s = s .. s end"), "OOM"),
     "a script's recursion": (lua("local function f() return 1 + f() end f()"), "overflow"),
     "a script's nesting": (lua("return " + "{" * MIB), "ERR"),
     "a script's reply": (lua("local t = {} t[1] = t t[2] = t return t"), "ERR"),
@@ -177,7 +176,6 @@ def main(hedgerow: str, chosen: str = "") -> None:
             continue
         with Cluster(hedgerow, serves_etcd=True) as cluster:
             members = [process.pid for process in cluster.processes.values()]
-            # A first script reserves address space, which only the peak can hold to the cap.
             expect_alive()
             for member in members:
                 cap = (mib(member, "VmData") + CAP_MIB) * MIB

@@ -1,9 +1,10 @@
-//! Compiles Lua 5.1 so that it computes the same on every machine. See `src/lua/portable.rs`.
+//! Compiles Lua 5.1 so that it computes the same on every machine, and counts its work. See
+//! `src/lua/portable.rs` and `src/lua/meter.rs`.
 
 use std::env;
 
 /// The compiler runs in this package's directory.
-const HEADER: &str = "src/lua/portable.h";
+const HEADERS: [&str; 2] = ["src/lua/portable.h", "src/lua/meter.h"];
 
 const FLAGS: [&str; 6] = [
     "-fno-fast-math",
@@ -22,12 +23,12 @@ fn main() {
     // override any that the user has set.
     let variable = format!("CFLAGS_{}", env::var("TARGET").expect("Cargo names the target"));
     let given = env::var(&variable).unwrap_or_default();
-    let flags = format!("{given} {} -include {HEADER}", FLAGS.join(" "));
+    let flags = format!("{given} {} -include {}", FLAGS.join(" "), HEADERS.join(" -include "));
     #[allow(unsafe_code, reason = "it sets an environment variable")]
     // SAFETY: this program has no other thread yet.
     unsafe {
         env::set_var(variable, flags);
     }
     lua_src::Build::new().build(lua_src::Lua51).print_cargo_metadata();
-    println!("cargo::rerun-if-changed={HEADER}");
+    HEADERS.iter().for_each(|header| println!("cargo::rerun-if-changed={header}"));
 }

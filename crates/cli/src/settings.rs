@@ -1,5 +1,6 @@
 //! How to serve: from flags, or else the environment, or else `serve.toml`.
 
+use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
@@ -40,6 +41,9 @@ pub(crate) struct Settings {
     /// Keep the log and the store here [default: DIR/NAME/data]
     #[arg(long, env = "HEDGEROW_DATA", value_name = "PATH")]
     pub(crate) data: Option<PathBuf>,
+    /// Run large commands on this many threads, up to 255 [default: one for each core]
+    #[arg(long, env = "HEDGEROW_THREADS", value_name = "N")]
+    threads: Option<NonZeroU8>,
     /// Serve clients over TLS, with this certificate chain
     #[arg(long, env = "HEDGEROW_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -109,6 +113,7 @@ impl Settings {
             http: self.http.or(file.http),
             peer_listen: self.peer_listen.or(file.peer_listen),
             data: self.data.or(beside(file.data)),
+            threads: self.threads.or(file.threads),
             tls_cert: self.tls_cert.or(beside(file.tls_cert)),
             tls_key: self.tls_key.or(beside(file.tls_key)),
             client_ca: self.client_ca.or(beside(file.client_ca)),
@@ -128,12 +133,17 @@ impl Settings {
 
     pub(crate) fn node_options(&self) -> hedgerow::Options {
         let options = self.data.iter().fold(hedgerow::Options::default(), |it, path| it.data(path));
+        let options = self.threads.into_iter().fold(options, |it, count| it.threads(count.into()));
         self.peer_listen.iter().fold(options, |it, address| it.peer_listen(address.to_string()))
     }
 
     pub(crate) fn check_for_proxy(&self) -> anyhow::Result<()> {
         let is_members = self.http.is_some() || self.peer_listen.is_some() || self.data.is_some();
-        ensure!(!is_members, "--http, --peer-listen and --data are only for `hedgerow serve`");
+        let is_members = is_members || self.threads.is_some();
+        ensure!(
+            !is_members,
+            "--http, --peer-listen, --data and --threads are only for `hedgerow serve`"
+        );
         ensure!(self.etcd.is_none(), NO_ETCD_UNDER_HOTSTUFF);
         Ok(())
     }

@@ -21,14 +21,20 @@ fn bulk(value: &str) -> Frame {
 }
 
 #[test]
-fn a_member_that_could_not_run_scripts_does_not_start() {
+fn a_member_runs_large_scripts_within_a_small_address_space() {
     let mut cluster = start(1);
     cluster.processes[0] = None;
-    let limited = ["-c", r#"ulimit -v 6000000; exec "$0" serve "$1" --redis "$2""#, BINARY];
+    let limited =
+        ["-c", r#"ulimit -v 3000000; exec "$0" serve "$1" --redis "$2" --threads 2"#, BINARY];
     let mut serve = Command::new("sh");
     serve.args(limited).arg(cluster.home(0)).arg(cluster.redis_ports[0].to_string());
     cluster.processes[0] = Some(Process::spawn(&mut serve, &cluster.log(0)).unwrap());
-    assert!(last_words(&mut cluster, 0).contains("8 GiB of address space"));
+    let script = ["EVAL", "return #('x'):rep(5e7)", "0"];
+    let length = wait_until("it serves", || match cluster.client(0).ok()?.call(&script).ok()? {
+        Frame::Integer(length) => Some(length),
+        _ => None,
+    });
+    assert_eq!(length.unwrap(), 50_000_000);
 }
 
 #[test]

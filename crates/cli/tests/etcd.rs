@@ -219,3 +219,41 @@ fn hotstuff_refuses_the_port() {
     cluster.restart(0).unwrap();
     assert!(last_words(&mut cluster, 0).contains("one member's word"));
 }
+
+#[test]
+fn a_transaction_that_compares_and_deletes_many_keys_runs_whole() {
+    let cluster = start(3);
+    let (client, other) = (Client::of(&cluster, 0), Client::of(&cluster, 1));
+    let op = |request| RequestOp { request: Some(request) };
+    for first in (0..20_000).step_by(125) {
+        let put =
+            |number| PutRequest { key: format!("many/{number}").into(), ..Default::default() };
+        let success =
+            (first..first + 125).map(put).map(request_op::Request::RequestPut).map(op).collect();
+        client.call::<TxnResponse>("KV/Txn", TxnRequest { success, ..Default::default() }).unwrap();
+    }
+    let (key, range_end) = ("many/".into(), "many0".into());
+    let all = RangeRequest { key, range_end, ..Default::default() };
+    let before: RangeResponse = other.call("KV/Range", all.clone()).unwrap();
+    assert_eq!(before.kvs.len(), 20_000);
+
+    let (key, range_end) = (all.key.clone(), all.range_end.clone());
+    let are_unchanged = Compare {
+        key: key.clone(),
+        range_end: range_end.clone(),
+        version: 1,
+        ..Default::default()
+    };
+    let delete =
+        request_op::Request::RequestDeleteRange(DeleteRequest { key, range_end, prev_kv: true });
+    let txn =
+        TxnRequest { compare: vec![are_unchanged], success: vec![op(delete)], failure: Vec::new() };
+    let done: TxnResponse = client.call("KV/Txn", txn).unwrap();
+    let Some(response_op::Response::ResponseDeleteRange(deleted)) = &done.responses[0].response
+    else {
+        panic!("the comparison holds")
+    };
+    assert!(deleted.prev_kvs == before.kvs);
+    assert_eq!(other.put("many/9999", "again").unwrap(), done.header.unwrap().revision + 1);
+    assert_eq!(other.call::<RangeResponse>("KV/Range", all).unwrap().count, 1);
+}

@@ -4,8 +4,10 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
+use std::time::Duration;
 
-use hedgerow_bench::{Process, RedisClient, free_ports, wait_until};
+use hedgerow_bench::{Cluster, Frame, Process, RedisClient, free_ports, wait_until};
+use hedgerow_redis::client::push_command;
 use rustix::process::Signal;
 
 use crate::common::*;
@@ -41,9 +43,114 @@ fn a_member_whose_log_nobody_reads_serves_logs_a_lost_quorum_and_stops_when_told
 
     let (_member, reader) = serve_with_full_log();
     cluster.processes[1] = None;
-    reader.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    reader.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     let mut lines = BufReader::new(reader).lines().map(Result::unwrap);
     for news in ["the leader has changed", "lost the quorum"] {
         assert!(lines.any(|line| line.contains(news)), "{news}");
+    }
+}
+
+/// Sends a command, whose reply is left for later.
+fn begin(cluster: &Cluster, member: usize, words: &[&str]) -> RedisClient {
+    let (mut client, mut request) = (cluster.client(member).unwrap(), Vec::new());
+    push_command(&mut request, words);
+    client.stream.write_all(&request).unwrap();
+    client
+}
+
+fn every_member_serves(cluster: &Cluster) {
+    for member in (0..3).filter(|&member| cluster.processes[member].is_some()) {
+        let client = &mut cluster.client(member).unwrap();
+        assert_eq!(call(client, &format!("SET other {member}")), "OK");
+        assert_eq!(call(client, "GET other"), member.to_string());
+    }
+}
+
+/// Kills scripts from the member `killer`, until the victim's has ended so.
+fn kill(cluster: &Cluster, killer: usize, mut victim: RedisClient) {
+    let killer = &mut cluster.client(killer).unwrap();
+    victim.stream.set_read_timeout(Some(Duration::from_millis(600))).unwrap();
+    let ending = wait_until("the script ends", || {
+        victim.reply().inspect_err(|_| _ = call(killer, "SCRIPT KILL")).ok()
+    });
+    assert!(matches!(ending.unwrap(), Frame::Error(text) if text.contains("killed")));
+}
+
+#[test]
+fn a_script_whose_instructions_take_long_holds_up_nobody_and_is_killed_from_another_member() {
+    let cluster = start(3);
+    let drain = "local t = {} for i = 1, 1e6 do t['job:' .. i] = true end
+        while true do t[next(t) or 1] = nil end";
+    for command in ["EVAL_RO", "EVAL"] {
+        cluster.client(0).unwrap().call(&["SCRIPT", "LOAD", drain]).unwrap();
+        let victim = begin(&cluster, 0, &[command, drain, "0"]);
+        every_member_serves(&cluster);
+        kill(&cluster, 1, victim);
+    }
+}
+
+/// Starts a script on member 0 that has written the key `held` and never ends, and a write that waits for it.
+fn hold_a_key(cluster: &Cluster) -> [RedisClient; 2] {
+    let endless = "redis.call('append', KEYS[1], 'half') while true do end";
+    let script = begin(cluster, 0, &["EVAL", endless, "1", "held"]);
+    let writer = wait_until("a write waits", || {
+        let mut writer = begin(cluster, 1, &["SET", "held", "mine"]);
+        writer.stream.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+        writer.reply().is_err().then_some(writer)
+    });
+    let writer = writer.unwrap();
+    writer.stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    every_member_serves(cluster);
+    assert!(!call(&mut cluster.client(2).unwrap(), "GET held").contains("half"));
+    [script, writer]
+}
+
+#[test]
+fn a_script_that_has_written_leaves_nothing_when_it_is_killed_or_its_member_dies() {
+    let mut cluster = start(3);
+    let [script, mut writer] = hold_a_key(&cluster);
+    kill(&cluster, 2, script);
+    assert_eq!(writer.reply().unwrap(), Frame::SimpleString("OK".into()));
+
+    let [_script, mut writer] = hold_a_key(&cluster);
+    cluster.processes[0] = None;
+    assert_eq!(writer.reply().unwrap(), Frame::SimpleString("OK".into()));
+    assert_eq!(call(&mut cluster.client(2).unwrap(), "GET held"), "mine");
+}
+
+#[test]
+fn an_endless_read_ends_when_its_client_goes_and_frees_its_worker() {
+    let mut cluster = start(1);
+    cluster.serve_arguments.push("--threads=1".into());
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+    let (client, endless) = (&mut cluster.client(0).unwrap(), "while true do end");
+    client.call(&["SCRIPT", "LOAD", endless]).unwrap();
+    drop(begin(&cluster, 0, &["EVAL_RO", endless, "0"]));
+    for _ in 0..2 {
+        let long = ["EVAL_RO", "for i = 1, 1e7 do end return 7", "0"];
+        assert_eq!(client.call(&long).unwrap(), Frame::Integer(7));
+    }
+}
+
+#[test]
+fn large_writes_take_effect_whole_on_every_member_and_outlast_a_restart() {
+    let mut cluster = start(3);
+    let client = &mut cluster.client(0).unwrap();
+    let fill = "for i = 1, 4e4 do redis.call('sadd', 'set', i) redis.call('set', 'site' .. i % 2 .. i, 1) end";
+    let flush = "local cursor, gone = '0', 0
+        repeat
+          local page = redis.call('scan', cursor, 'match', 'site1*')
+          cursor = page[1]
+          for _, key in ipairs(page[2]) do gone = gone + redis.call('del', key) end
+        until cursor == '0'
+        return gone";
+    client.call(&["EVAL", fill, "0"]).unwrap();
+    assert_eq!(client.call(&["EVAL", flush, "0"]).unwrap(), Frame::Integer(20_000));
+    assert_eq!(call(client, "ZUNIONSTORE ranked 1 set"), "40000");
+    for member in 0..3 {
+        cluster.restart(member).and_then(|()| cluster.wait_until_ready(member)).unwrap();
+        let client = &mut cluster.client(member).unwrap();
+        let counts = ["DBSIZE", "ZCOUNT ranked 1 1"].map(|command| call(client, command));
+        assert_eq!(counts, ["20002", "40000"]);
     }
 }

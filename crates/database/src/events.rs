@@ -36,8 +36,8 @@ pub struct Usage {
 
 /// Takes a database's events to one member's clients. It is called on the node's task, and must not block.
 pub trait Listener: Send + 'static {
-    /// The id of the member's Redis server. Events for other servers' clients are not collected.
-    fn redis_server_id(&self) -> NonZeroU64;
+    /// The member's Redis server. Events for other servers' clients are not collected.
+    fn redis_sessions(&self) -> &RedisSessions;
 
     /// Whether any etcd client watches keys here, so that their changes are worth collecting.
     fn has_watchers(&self) -> bool {
@@ -51,7 +51,7 @@ pub trait Listener: Send + 'static {
 /// What one member's Redis sessions share. By itself, it listens for a member that serves only those.
 #[derive(Clone, Debug)]
 pub struct RedisSessions {
-    server_id: NonZeroU64,
+    pub(crate) server_id: NonZeroU64,
     /// Their connections.
     pub registry: Arc<ConnectionRegistry>,
     /// What they see of the database.
@@ -70,8 +70,8 @@ impl RedisSessions {
 }
 
 impl Listener for RedisSessions {
-    fn redis_server_id(&self) -> NonZeroU64 {
-        self.server_id
+    fn redis_sessions(&self) -> &RedisSessions {
+        self
     }
 
     fn on_event(&mut self, event: &Event) {

@@ -13,6 +13,6 @@ mod snapshot;
 
 pub use administration::{AdminCommand, Overview};
 pub use events::{Event, Listener, RedisSessions, Usage};
-pub use hedgerow_redis::{User, UserId};
+pub use hedgerow_redis::{Slices, User, UserId};
 pub use machine::Database;
 pub use snapshot::ETCD_PART;

@@ -2,11 +2,11 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow_machine::{Context, Environment, LogTime, StateMachine, Table};
-use hedgerow_redis::{Logins, Policy};
+use hedgerow_machine::{Context, Environment, LogTime, Response, StateMachine, Table};
+use hedgerow_redis::{Logins, Policy, Slices};
 
 use crate::administration::{AdminCommand, Administration};
-use crate::events::{Event, Listener, Usage};
+use crate::events::{Event, Listener, RedisSessions, Usage};
 use crate::snapshot;
 
 /// Hands each request to the keyspace that its first bytes name, under the users' rights and the quota.
@@ -27,8 +27,14 @@ impl Database {
     /// An empty database, whose events go to `listener`.
     pub fn new(listener: impl Listener) -> Self {
         let mut database = Self::default();
-        database.redis.serve(listener.redis_server_id());
+        let RedisSessions { server_id, registry, .. } = listener.redis_sessions();
+        database.redis.serve(*server_id, registry.slow_commands().clone());
         Self { listener: Some(Box::new(listener)), ..database }
+    }
+
+    /// For tests, in which small commands should go the way of large ones. All members need the same.
+    pub fn set_slices(&mut self, slices: Slices) {
+        self.redis.set_slices(slices);
     }
 
     /// The etcd keyspace, to look at.
@@ -52,6 +58,50 @@ impl Database {
         self.logins.push(latest);
     }
 
+    /// Runs a command, by `on_redis` if it is for that keyspace.
+    fn execute(
+        &mut self,
+        command: &[u8],
+        context: &mut Context,
+        on_redis: impl FnOnce(&mut hedgerow_redis::Keyspace, Policy<'_>, &Context) -> Response,
+    ) -> Response {
+        self.has_usage_changed = true;
+        if hedgerow_etcd::Command::is_in(command) {
+            let room =
+                |quota: u64| quota.min(i64::MAX as u64) as i64 - self.redis.used_bytes() as i64;
+            self.etcd.set_room(self.administration.quota.map(room));
+            self.etcd.begin_command(command, context)
+        } else if let Some(command) = AdminCommand::decode(command) {
+            let outcome = self.administration.apply(&command);
+            self.note_logins();
+            Response::Ready(self.administration.reply(&command, outcome, self.used_bytes()))
+        } else {
+            let policy =
+                Policy { users: &self.administration.users, is_over_quota: self.is_over_quota() };
+            on_redis(&mut self.redis, policy, context)
+        }
+    }
+
+    /// Likewise for a query.
+    fn answer(
+        &self,
+        query: &[u8],
+        now: LogTime,
+        on_redis: impl FnOnce(Policy<'_>) -> Response,
+    ) -> Response {
+        if hedgerow_etcd::Command::is_in(query) {
+            self.etcd.begin_query(query, now)
+        } else if let Some(show @ AdminCommand::Show(_)) = AdminCommand::decode(query) {
+            Response::Ready(self.administration.reply(&show, Ok(()), self.used_bytes()))
+        } else {
+            // The item of a reservation comes as a query too, so the quota matters.
+            on_redis(Policy {
+                users: &self.administration.users,
+                is_over_quota: self.is_over_quota(),
+            })
+        }
+    }
+
     fn usage(&self) -> Usage {
         Usage {
             quota: self.administration.quota,
@@ -65,36 +115,29 @@ impl Database {
 
 impl StateMachine for Database {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
-        self.has_usage_changed = true;
-        if hedgerow_etcd::Command::is_in(command) {
-            let room =
-                |quota: u64| quota.min(i64::MAX as u64) as i64 - self.redis.used_bytes() as i64;
-            self.etcd.set_room(self.administration.quota.map(room));
-            self.etcd.apply(command, context)
-        } else if let Some(command) = AdminCommand::decode(command) {
-            let outcome = self.administration.apply(&command);
-            self.note_logins();
-            self.administration.reply(&command, outcome, self.used_bytes())
-        } else {
-            let policy =
-                Policy { users: &self.administration.users, is_over_quota: self.is_over_quota() };
-            self.redis.apply(command, policy, context)
-        }
+        self.execute(command, context, |redis, policy, context| {
+            Response::Ready(redis.apply(command, policy, context))
+        })
+        .finish()
+    }
+
+    fn begin_command(&mut self, command: &[u8], context: &mut Context) -> Response {
+        self.execute(command, context, |redis, policy, context| {
+            redis.begin_command(command, policy, context)
+        })
     }
 
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
-        if hedgerow_etcd::Command::is_in(query) {
-            self.etcd.query(query, now)
-        } else if let Some(show @ AdminCommand::Show(_)) = AdminCommand::decode(query) {
-            self.administration.reply(&show, Ok(()), self.used_bytes())
-        } else {
-            // A query adds no data, so the quota does not concern it.
-            self.redis.query(
-                query,
-                Policy { users: &self.administration.users, is_over_quota: false },
-                now,
-            )
-        }
+        self.answer(query, now, |policy| Response::Ready(self.redis.query(query, policy, now)))
+            .finish()
+    }
+
+    fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
+        self.answer(query, now, |policy| self.redis.begin_query(query, policy, now))
+    }
+
+    fn take_garbage(&mut self) -> Option<Box<dyn Send>> {
+        self.redis.take_garbage()
     }
 
     fn release_events(&mut self) {

@@ -70,6 +70,10 @@ pub enum Op {
     /// A transaction of the server's own, which takes a candidate for a lock out of the line. It
     /// needs no rights, since the candidate may have lost them.
     Withdraw,
+    /// Brings a `Survey` up to date, for a transaction that was refused with [`Error::NEEDS_SURVEY`].
+    Survey,
+    /// Runs the transaction of a `Survey`, which then need look only at the keys that have changed since.
+    SurveyedTxn,
 }
 
 /// Stands for a token.
@@ -138,7 +142,7 @@ impl Command {
 impl Op {
     pub(crate) fn only_reads(self) -> bool {
         use Op::*;
-        matches!(self, Range | LeaseTimeToLive | LeaseLeases | Page | PasswordHash)
+        matches!(self, Range | LeaseTimeToLive | LeaseLeases | Page | PasswordHash | Survey)
             || matches!(self, AuthStatus | UserGet | UserList | RoleGet | RoleList)
             || matches!(self, Ping | MayRead | MayAdminister | MayCopy | MayEnter | MayWrite)
     }
@@ -182,7 +186,7 @@ mod tests {
              LeaseTimeToLive LeaseLeases AuthEnable AuthDisable AuthStatus UserAdd UserGet UserList \
              UserDelete UserChangePassword UserGrantRole UserRevokeRole RoleAdd RoleGet RoleList \
              RoleDelete RoleGrantPermission RoleRevokePermission Ping MayRead MayAdminister MayCopy \
-             Page PasswordHash LogIn Announce Import MayEnter MayWrite Withdraw "
+             Page PasswordHash LogIn Announce Import MayEnter MayWrite Withdraw Survey SurveyedTxn "
         );
         let (token_hash, certified) = (Some(*b"0123456789abcdef"), Some("me".into()));
         let caller = Caller { is_stranger: true, token_hash, certified };

@@ -114,6 +114,8 @@ errors! {
         NO_LEADER = "no leader",
         TIMED_OUT = "request timed out",
         STOPPED = "server stopped",
+        BEING_DELETED = "some of the keys are being deleted",
+        NEEDS_SURVEY = "the comparisons pass over too many keys to be made at once",
         RESTORED = "the cluster has just been restored",
         TOKEN_DUE = "the token is about to be extended",
     }

@@ -25,6 +25,11 @@ pub(crate) fn restored_revision(version: Version, now: LogTime) -> Option<Revisi
     (version < Version::V2).then(|| now.as_micros() as Revision)
 }
 
+/// Under version 1 every command ran to its end at once.
+pub(crate) fn has_allowance(version: Version) -> bool {
+    version >= Version::V2
+}
+
 /// Under version 1 an import set no leases, and silently dropped each key whose lease was missing.
 pub(crate) fn imports_leases(version: Version) -> bool {
     version >= Version::V2

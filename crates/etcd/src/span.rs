@@ -5,6 +5,12 @@ use std::ops::Bound;
 pub(crate) struct Span<'a>(pub(crate) &'a [u8], pub(crate) &'a [u8]);
 
 impl<'a> Span<'a> {
+    pub(crate) const ALL: Self = Self(&[], &[0]);
+
+    pub(crate) fn overlaps(self, other: Span<'_>) -> bool {
+        !self.is_empty() && !other.is_empty() && (self.contains(other.0) || other.contains(self.0))
+    }
+
     pub(crate) fn is_single(self) -> bool {
         self.1.is_empty()
     }

@@ -31,7 +31,8 @@ impl Client {
     /// Replicates a command, and returns what [`StateMachine::apply`](crate::StateMachine::apply)
     /// made of it. By then a quorum has it on disk.
     ///
-    /// Fails within 3 seconds without a quorum, and within 15 in any case.
+    /// Fails within 3 seconds without a quorum, and within 15 in any case, unless the machine has left the reply
+    /// to a [worker](crate::SlowReply).
     pub async fn propose(&self, command: impl Into<Vec<u8>>) -> Result<Vec<u8>, RequestError> {
         self.submit(Request::Command(command.into())).await.await
     }
@@ -81,7 +82,8 @@ impl Client {
     }
 }
 
-/// The reply to a submitted request. Dropping it does not withdraw the request.
+/// The reply to a submitted request. Dropping it does not withdraw the request, but cancels a
+/// [slow reply](crate::SlowReply).
 pub struct Pending {
     reply: oneshot::Receiver<Result<Reply, RequestError>>,
     if_stopped: RequestError,

@@ -30,8 +30,8 @@ pub use hedgerow_consensus::{
     CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownName,
 };
 pub use hedgerow_machine::{
-    COMMAND_BYTES_MAX, Context, Environment, LogTime, OrderedMap, Request, RequestError,
-    StateMachine, StatePart, Table, TableError, Version,
+    COMMAND_BYTES_MAX, Cancellation, Context, Environment, LogTime, OrderedMap, Request,
+    RequestError, Response, SlowReply, StateMachine, StatePart, Table, TableError, Version,
 };
 pub use hedgerow_net::Timings;
 pub use node::{Node, Options};

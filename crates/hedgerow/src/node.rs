@@ -1,3 +1,4 @@
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub struct Options {
     peer_listen: Option<String>,
     data: Option<PathBuf>,
     hedge_delay: Option<Duration>,
+    threads: Option<NonZeroUsize>,
     is_salvaging: bool,
 }
 
@@ -32,6 +34,12 @@ impl Options {
     /// Keeps the log and the store in `directory`, instead of in `data` among the member's files.
     pub fn data(mut self, directory: impl Into<PathBuf>) -> Self {
         self.data = Some(directory.into());
+        self
+    }
+
+    /// Builds [slow replies](crate::SlowReply) on that many threads, instead of one for each core.
+    pub fn threads(mut self, threads: NonZeroUsize) -> Self {
+        self.threads = Some(threads);
         self
     }
 
@@ -111,7 +119,10 @@ impl Node {
         let opened =
             opened.map_err(|fault| node_directory.with_remedy(Error::from_fault(fault)))?;
 
-        let (task, host) = HostTask::for_member(node_directory, clock, opened, endpoint, listener)?;
+        let cores = || std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        let threads = options.threads.unwrap_or_else(cores);
+        let (task, host) =
+            HostTask::for_member(node_directory, clock, opened, endpoint, listener, threads)?;
         Ok(Self { client: Client { host }, hash_key, outcome: task.spawn() })
     }
 

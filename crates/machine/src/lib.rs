@@ -9,6 +9,7 @@ mod context;
 mod log_time;
 mod machine;
 mod request;
+mod response;
 mod version;
 
 pub use context::{Context, Environment};
@@ -16,4 +17,5 @@ pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use log_time::LogTime;
 pub use machine::{StateMachine, StatePart, unless_damaged};
 pub use request::{COMMAND_BYTES_MAX, Request, RequestError};
+pub use response::{Cancellation, Response, SlowReply};
 pub use version::Version;

@@ -4,6 +4,7 @@ use hedgerow_store::Table;
 
 use crate::context::{Context, Environment};
 use crate::log_time::LogTime;
+use crate::response::Response;
 
 /// The state that a cluster replicates.
 ///
@@ -32,6 +33,27 @@ pub trait StateMachine: Send + 'static {
 
     /// Answers a query. `now` is at least the time of the last command.
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8>;
+
+    /// Runs a command like [`apply`](Self::apply), but may leave a large reply to a worker. The state
+    /// must have changed by the time that this returns.
+    ///
+    /// The node calls this in place of `apply`, except under HotStuff, where members sign each reply as they
+    /// go on.
+    fn begin_command(&mut self, command: &[u8], context: &mut Context) -> Response {
+        Response::Ready(self.apply(command, context))
+    }
+
+    /// Answers a query like [`query`](Self::query), but may leave a large one to a worker, so that it
+    /// holds up no vote and no other request. The node calls this in place of `query`, except under HotStuff.
+    fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
+        Response::Ready(self.query(query, now))
+    }
+
+    /// Hands over what the machine no longer needs and would take long to free. Another thread drops it.
+    #[doc(hidden)]
+    fn take_garbage(&mut self) -> Option<Box<dyn Send>> {
+        None
+    }
 
     /// Freezes all the state that is not in tables. The result is read on another thread while
     /// commands go on, so a large state should share its data with it rather than copy it. Its

@@ -8,7 +8,7 @@ const QUOTED_BYTES_MAX: usize = 128;
 const JOINED_BYTES_MAX: usize = 64 << 10;
 
 /// The text of an error reply, with its code.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct CommandError(Cow<'static, [u8]>);
 
 impl CommandError {
@@ -21,6 +21,11 @@ impl CommandError {
     pub(crate) const NEGATIVE_TIMEOUT: Self = Self::new("ERR timeout is negative");
     pub(crate) const BAD_TIMEOUT: Self = Self::new("ERR timeout is not an integer or out of range");
     pub(crate) const NO_FUNCTION: Self = Self::new("ERR Function not found");
+
+    /// No client sees it. The interpreter knows why it has broken a command off.
+    pub(crate) const HALTED: Self = Self::new("ERR the command was broken off");
+    /// No client sees this either, since its session sends the command through the log instead.
+    pub(crate) const MUST_BE_LOGGED: Self = Self::new("ERR a query cannot change the state");
 
     pub(crate) const fn new(text: &'static str) -> Self {
         Self(Cow::Borrowed(text.as_bytes()))

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use crate::registration::{Registration, ServerId};
 use crate::resp::{Protocol, Reply};
+use crate::slow_commands::Abort;
 
 /// A subscriber that leaves this much unread is cut off, as by Redis's default.
 pub(crate) const UNREAD_BYTES_MAX: usize = 32 << 20;
@@ -33,6 +34,13 @@ pub(crate) enum EventKind {
     Interrupt(u64),
     /// The state has been replaced, so events may have been missed.
     InterruptAll,
+    /// The reservation holds nothing any more, so those who wait for keys may try again.
+    ReservationEnded {
+        id: u64,
+        abort: Option<Abort>,
+    },
+    /// The read-only scripts on this member's workers must end.
+    KillScripts,
 }
 
 /// What a subscriber is sent.
@@ -116,6 +124,24 @@ impl Events {
 
     pub(crate) fn interrupt_all(&mut self) {
         self.collected.push(Event(EventKind::InterruptAll));
+    }
+
+    /// Collects an event that is for every server.
+    pub(crate) fn announce(&mut self, kind: EventKind) {
+        if self.server_id.is_some() {
+            self.collected.push(Event(kind));
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.collected.len()
+    }
+
+    /// Drops the messages but among the first `kept` events. A subscriber that they have cut off stays so.
+    pub(crate) fn withdraw_messages_after(&mut self, kept: usize) {
+        self.collected
+            .extract_if(kept.., |it| matches!(it.0, EventKind::Push { .. }))
+            .for_each(drop);
     }
 
     pub(crate) fn take(&mut self) -> Vec<Event> {

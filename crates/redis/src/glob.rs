@@ -7,7 +7,7 @@ use crate::error::CommandError;
 /// `free_steps` are charged to `budget`.
 pub(crate) fn matches(
     (mut pattern, mut text): (&[u8], &[u8]),
-    free_steps: usize,
+    mut free_steps: usize,
     budget: &Budget,
 ) -> Result<bool, CommandError> {
     if text.is_empty() {
@@ -26,11 +26,14 @@ pub(crate) fn matches(
         steps += pattern.len() - further.len();
         (pattern, text) = match &mut after_star {
             _ if fits => (further, rest),
-            Some((pattern, text)) if steps <= free_steps + budget.left() => {
+            Some((pattern, text)) => {
+                if steps > free_steps {
+                    budget.spend(steps - std::mem::replace(&mut free_steps, steps))?;
+                }
                 *text = &text[1..];
                 (*pattern, *text)
             }
-            _ => break false,
+            None => break false,
         };
     };
     if steps > free_steps { budget.spend(steps - free_steps) } else { Ok(()) }.map(|()| is_match)

@@ -3,7 +3,8 @@
 //! A [`Session`] turns one connection's bytes into requests. Each request is a *program*: a run of
 //! pipelined commands, or one transaction. The [`Keyspace`] runs programs on every member. What it has for
 //! clients that wait or subscribe leaves as [`Event`]s, which a [`ConnectionRegistry`] takes to their
-//! sessions. Replies and error texts are those of Redis 7.2.
+//! sessions. A command that does not fit a small allowance runs once, on a worker of its session's member,
+//! under a reservation of its keys if it writes. Replies and error texts are those of Redis 7.2.
 
 #![warn(clippy::disallowed_methods)]
 
@@ -28,14 +29,18 @@ mod random;
 mod registration;
 mod registrations;
 mod registry;
+mod reserving;
 mod resp;
 mod session;
 mod share;
+mod slow_commands;
+mod steps;
 mod users;
+mod workers;
 
 pub use events::Event;
 pub use gauges::{Gauges, Sizes};
-pub use keyspace::{DATABASES, Keyspace};
+pub use keyspace::{DATABASES, Keyspace, Slices};
 pub use lua::check_lua;
 pub use migration::split_snapshot_1;
 pub use output::Output;
@@ -43,6 +48,7 @@ pub use permissions::Policy;
 pub use registrations::LEASE;
 pub use registry::ConnectionRegistry;
 pub use session::{Login, ServerInfo, Session, Verdict};
+pub use slow_commands::SlowCommands;
 pub use users::{Logins, User, UserId};
 
 /// The longest key or value.

@@ -48,7 +48,7 @@ pub(crate) struct Function {
 }
 
 /// A library's code, and the functions in it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Library {
     pub(crate) code: Bytes,
     /// The code's SHA-1, in hexadecimal.

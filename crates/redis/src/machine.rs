@@ -3,15 +3,18 @@
 
 use std::io::{self, Read};
 
-use hedgerow_machine::{Context, Environment, LogTime};
+use hedgerow_machine::{Context, Environment, LogTime, Response};
 
 use crate::commands::{Command, Handler, Keys};
 use crate::events::Event;
-use crate::interpreter::{self, Access, MALFORMED};
-use crate::keyspace::{DATABASES, DbIndex, Keyspace, Millis};
+use crate::interpreter::{self, Halt, MALFORMED, Pace, Run, Setting};
+use crate::keyspace::{Access, DATABASES, DbIndex, Keyspace, Millis};
 use crate::permissions::Policy;
-use crate::program::{self, LeaseRenewal};
+use crate::program::{self, LeaseRenewal, Program, Sending};
 use crate::registration::Registration;
+use crate::resp::Reply;
+use crate::steps::{Cause, Step, Stop};
+use crate::{migration, workers};
 
 fn millis(time: LogTime) -> Millis {
     (time.as_micros() / 1000) as Millis
@@ -31,7 +34,7 @@ impl Keyspace {
 
     /// Whether the answer to a command may be another at `now` than at the latest batch.
     fn expires_for(&self, words: &[&[u8]], db: DbIndex, now: Millis) -> bool {
-        let expires = |db, key| self.db(db).expires_within(key, self.metadata.clock, now);
+        let expires = |db, key| self.db(db).settled().expires_within(key, self.metadata.clock, now);
         match Command::resolve(words) {
             Ok(Command { handler: Handler::Read(_), keys, .. }) if !keys.reach_further(words) => {
                 keys.among(words).into_iter().any(|key| expires(db, Some(key)))
@@ -41,42 +44,123 @@ impl Keyspace {
         }
     }
 
-    /// Runs a program, or renews a server's lease.
+    /// Runs a program to its end, or renews a server's lease.
     pub fn apply(&mut self, command: &[u8], policy: Policy<'_>, context: &Context) -> Vec<u8> {
-        let now = millis(context.now());
-        let reply = if let Some((caller, items)) = program::open(command) {
-            interpreter::run(
-                Access::Write(self),
-                caller,
-                items,
-                policy,
-                now,
-                context.version(),
-                context.wants_reply(),
-            )
-        } else if let Some(renewal) = LeaseRenewal::decode(command) {
-            self.renew_lease(renewal, now);
-            Vec::new()
-        } else {
-            malformed()
-        };
-        self.batch_reply_bytes += reply.len();
-        self.make_offers(now);
-        reply
+        self.execute(command, policy, context, Pace::ToTheEnd).finish()
     }
 
-    /// Runs a program that only reads.
-    pub fn query(&self, query: &[u8], policy: Policy<'_>, now: LogTime) -> Vec<u8> {
-        let Some((caller, items)) = program::open(query) else { return malformed() };
-        interpreter::run(
-            Access::Read(self),
-            caller,
-            items,
+    /// As [`apply`](Self::apply), but an item that does not fit the allowance gets a reservation.
+    pub fn begin_command(
+        &mut self,
+        command: &[u8],
+        policy: Policy<'_>,
+        context: &Context,
+    ) -> Response {
+        let has_allowance = migration::has_allowance(context.version());
+        self.execute(
+            command,
             policy,
-            millis(now),
-            self.environment.version,
-            true,
+            context,
+            if has_allowance { Pace::Inline } else { Pace::ToTheEnd },
         )
+    }
+
+    fn execute(
+        &mut self,
+        command: &[u8],
+        policy: Policy<'_>,
+        context: &Context,
+        pace: Pace<'_>,
+    ) -> Response {
+        let now = millis(context.now());
+        let response = if let Some(program) = program::open(command) {
+            let setting = Setting { policy, now, version: context.version(), pace };
+            self.run_logged(program, setting, context.wants_reply())
+        } else if let Some(renewal) = LeaseRenewal::decode(command) {
+            self.renew_lease(renewal, now);
+            Response::Ready(Vec::new())
+        } else if let (Some(step), Pace::Inline) = (Step::decode(command), pace) {
+            // Under HotStuff no worker is believed, so no step is taken.
+            Response::Ready(self.take_step(step, now).encode())
+        } else {
+            Response::Ready(malformed())
+        };
+        self.make_offers(now);
+        response
+    }
+
+    fn run_logged(
+        &mut self,
+        program: Program<'_>,
+        setting: Setting<'_>,
+        wants_reply: bool,
+    ) -> Response {
+        let Program { caller, sending, items } = program;
+        if !sending.follows {
+            self.resume(sending.connection, setting.now);
+        } else if self.metadata.reservations.is_halted(sending.connection) {
+            return Response::Ready(Stop { done: 0, cause: Cause::Interrupted }.after(Vec::new()));
+        }
+        let mut reply = Reply::new(caller.protocol, wants_reply);
+        reply.bytes_before = self.batch_reply_bytes;
+        let Run { done, rest, halt, late_reads } =
+            interpreter::run(Access::Write(self), setting, None, caller, items, &mut reply);
+        self.batch_reply_bytes += reply.len();
+        let stop = halt.map(|halt| {
+            self.metadata.reservations.halt(sending.connection, setting.now);
+            let Halt::OverAllowance = halt else { return Stop { done, cause: halt.cause() } };
+            let breadth = if done == 0 { sending.breadth } else { Default::default() };
+            let rest = Program { caller, sending: Sending { breadth, ..sending }, items: rest };
+            Stop { done, cause: self.reserve(rest, setting.policy, setting.now) }
+        });
+        match late_reads.is_empty() {
+            true => Response::Ready(workers::conclude(reply, stop)),
+            false => workers::answer_late(setting, reply, late_reads, stop),
+        }
+    }
+
+    /// Runs a program that only reads, to its end.
+    pub fn query(&self, query: &[u8], policy: Policy<'_>, now: LogTime) -> Vec<u8> {
+        self.answer(query, self.setting(policy, now, Pace::ToTheEnd)).finish()
+    }
+
+    /// As [`query`](Self::query), but a worker does what does not fit the allowance.
+    pub fn begin_query(&self, query: &[u8], policy: Policy<'_>, now: LogTime) -> Response {
+        let setting = self.setting(policy, now, Pace::Inline);
+        match Step::decode(query) {
+            Some(Step::Run { id, program }) => workers::run_reserved(self, setting, id, program),
+            _ => self.answer(query, setting),
+        }
+    }
+
+    fn setting<'a>(&self, policy: Policy<'a>, now: LogTime, pace: Pace<'a>) -> Setting<'a> {
+        Setting { policy, now: millis(now), version: self.environment.version, pace }
+    }
+
+    fn answer(&self, query: &[u8], setting: Setting<'_>) -> Response {
+        let Some(program) = program::open(query) else { return Response::Ready(malformed()) };
+        let mut reply = Reply::new(program.caller.protocol, true);
+        let Run { done, rest, halt, .. } = interpreter::run(
+            Access::Read(self),
+            setting,
+            None,
+            program.caller,
+            program.items,
+            &mut reply,
+        );
+        match halt {
+            Some(Halt::OverAllowance) => workers::finish_query(
+                self,
+                setting,
+                Program { items: rest, ..program },
+                done,
+                reply,
+            ),
+            halt => Response::Ready(workers::conclude(
+                reply,
+                halt.map(|it| Stop { done, cause: it.cause() }),
+            )),
+        }
     }
 
     /// Replaces the state outside the tables with a [`snapshot`](Self::snapshot).
@@ -96,10 +180,14 @@ impl Keyspace {
         self.environment = environment;
     }
 
-    /// Removes keys that have expired, and registrations that have lapsed.
+    /// Removes keys that have expired, and registrations and reservations that have lapsed.
     pub fn advance(&mut self, now: LogTime) {
         let now = millis(now);
-        self.metadata.clock = now;
+        // Once a second is often enough.
+        if std::mem::replace(&mut self.metadata.clock, now) / 1000 != now / 1000 {
+            self.metadata.reservations.forget_old(now);
+        }
+        self.advance_reservations(now);
         self.batch_reply_bytes = 0;
         let waiters = &mut self.metadata.registrations.waiters;
         self.databases.iter_mut().for_each(|db| db.sweep(now, |key| waiters.mark_ready(key)));
@@ -110,15 +198,18 @@ impl Keyspace {
     /// When [`advance`](Self::advance) next has work.
     pub fn next_deadline(&self) -> Option<LogTime> {
         let sweeps = self.databases.iter().filter_map(|db| db.idle_until());
-        let due = u64::try_from(sweeps.chain(self.metadata.registrations.idle_until()).min()?)
-            .unwrap_or(0)
-            + 1;
+        let lapses =
+            [self.metadata.registrations.idle_until(), self.metadata.reservations.idle_until()];
+        let due = u64::try_from(sweeps.chain(lapses.into_iter().flatten()).min()?).unwrap_or(0) + 1;
         Some(LogTime::from_micros(due.saturating_mul(1000)))
     }
 
     /// Whether the answer to `query` would change if time advanced to `now`.
     pub fn is_overdue(&self, query: &[u8], now: LogTime) -> bool {
-        let (caller, items) = program::open(query).unwrap_or_default();
+        let Some(Program { caller, items, .. }) = program::open(query) else {
+            // The item of a reservation may read any key.
+            return self.expires_for(&[b"DBSIZE"], 0, millis(now));
+        };
         program::items(items).any(|words| match words[..] {
             [b"EXEC", _, _] => self.expires_for(&[b"DBSIZE"], caller.db, millis(now)),
             _ => self.expires_for(&words, caller.db, millis(now)),

@@ -3,6 +3,8 @@
 use hedgerow_machine::Version;
 use serde::de::DeserializeOwned;
 
+use crate::error::CommandError;
+
 /// Under version 1 a read-only user had the same limits as any other, and the same script cache.
 pub(crate) fn limits_readers(version: Version) -> bool {
     version >= Version::V2
@@ -14,6 +16,22 @@ pub(crate) fn compares_names_across_scores(version: Version) -> bool {
     version >= Version::V2
 }
 
+/// Under version 1 every command ran to its end on every member.
+pub(crate) fn has_allowance(version: Version) -> bool {
+    version >= Version::V2
+}
+
+/// The reply to a script that was stopped under version 1.
+pub(crate) const SCRIPT_STOPPED: CommandError = CommandError::new(
+    "ERR the script was stopped after 100,000,000 steps; what it wrote until then stays",
+);
+
+/// Under version 1 each of Lua's instructions was one step, however long it took, and a script that was
+/// stopped kept what it had written.
+pub(crate) fn undoes_stopped_scripts(version: Version) -> bool {
+    version >= Version::V2
+}
+
 /// Under version 1 the keyspace's snapshot also held the users and the quota, after its clock and its
 /// sixteen slots. Returns those, and the rest as a snapshot of format 2.
 pub fn split_snapshot_1<Embedded: DeserializeOwned>(
@@ -21,5 +39,6 @@ pub fn split_snapshot_1<Embedded: DeserializeOwned>(
 ) -> postcard::Result<(Embedded, Vec<u8>)> {
     let (_, after_head) = postcard::take_from_bytes::<(u8, i64, [u8; 16])>(snapshot)?;
     let (embedded, tail) = postcard::take_from_bytes(after_head)?;
-    Ok((embedded, [&[2], &snapshot[1..snapshot.len() - after_head.len()], tail].concat()))
+    let head = &snapshot[1..snapshot.len() - after_head.len()];
+    Ok((embedded, [&[2], head, tail].concat()))
 }

@@ -1,12 +1,14 @@
 //! Programs: what a session hands to the keyspace. They are logged, so this is a stored format.
 //!
 //! ```text
-//! program:  version u8 | RESP version u8 | database u8 | salt u16 | user | item...
+//! program:  2 | RESP version u8 | database u8 | salt u16 | sending | user | item...
+//! sending:  connection u64 | follows u8 | breadth u8
 //! item:     count | (length | bytes)...          the user's id, counts and lengths are LEB128
-//! renewal:  version u8 | 1 | a LeaseRenewal, encoded with postcard
+//! renewal:  1 | 1 | a LeaseRenewal, encoded with postcard
 //! ```
 //!
-//! The database keeps the commands whose second byte is 0 for itself.
+//! A program of version 1 starts with 1, and has no sending. The database keeps the commands whose second byte
+//! is 0 for itself, and [reservations](crate::steps) those that start with 2 and 1.
 //!
 //! An item is a command with its arguments, or one of four forms that only a session writes:
 //!
@@ -17,16 +19,22 @@
 //! | `ECHO reply` | The reply to a command that the session answered |
 //! | `VISIT attempt item` | A registration's [`Attempt`] at a command that subscribes or may block |
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::STRING_BYTES_MAX;
-use crate::keyspace::{DATABASES, DbIndex};
+use crate::keyspace::{Breadth, ConnectionId, DATABASES, DbIndex};
 use crate::registrations::{Registration, ServerId};
 use crate::resp::Protocol;
 use crate::users::UserId;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+const VERSION_1: u8 = 1;
+
+/// Where a program has its [`Sending`].
+const SENDING: Range<usize> = 5..15;
 
 /// The largest item or transaction: the longest value, and room for its key and options.
 pub(crate) const ITEM_BYTES_MAX: usize = STRING_BYTES_MAX + (512 << 10);
@@ -35,7 +43,7 @@ const _: () = assert!(ITEM_BYTES_MAX + 1024 <= hedgerow_machine::COMMAND_BYTES_M
 /// An item's words. The first is the command's name.
 pub(crate) type Words<'a> = SmallVec<[&'a [u8]; 8]>;
 
-const RENEWAL_HEADER: [u8; 2] = [VERSION, 1];
+const RENEWAL_HEADER: [u8; 2] = [VERSION_1, 1];
 
 /// The most registrations that one renewal names.
 pub(crate) const DEPARTED_MAX: usize = 1 << 20;
@@ -50,21 +58,59 @@ pub(crate) struct Caller {
     pub(crate) salt: u16,
 }
 
+/// How a session has sent a program this time. It may send the same one again.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sending {
+    pub(crate) connection: ConnectionId,
+    /// Whether an earlier program was unanswered. If that has stopped, this one must not run.
+    pub(crate) follows: bool,
+    /// What its first item needs, should it not fit the allowance.
+    pub(crate) breadth: Breadth,
+}
+
+impl Sending {
+    pub(crate) fn write_into(self, program: &mut [u8]) {
+        let (connection, flags) = program[SENDING].split_at_mut(size_of::<ConnectionId>());
+        connection.copy_from_slice(&self.connection.to_le_bytes());
+        flags.copy_from_slice(&[self.follows.into(), self.breadth as u8]);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        let (&connection, flags) = bytes.split_off(..SENDING.len())?.split_first_chunk()?;
+        let breadths = [Breadth::Keys, Breadth::Databases, Breadth::Everything];
+        let breadth = *breadths.get(usize::from(flags[1]))?;
+        Some(Self { connection: u64::from_le_bytes(connection), follows: flags[0] == 1, breadth })
+    }
+}
+
+/// A program, taken apart.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Program<'a> {
+    pub(crate) caller: Caller,
+    pub(crate) sending: Sending,
+    pub(crate) items: &'a [u8],
+}
+
+/// Its [`Sending`] is written later.
 pub(crate) fn push_header(bytes: &mut Vec<u8>, Caller { protocol, db, user, salt }: Caller) {
     bytes.extend([VERSION, protocol as u8, db]);
     bytes.extend(salt.to_le_bytes());
+    bytes.extend([0; SENDING.end - SENDING.start]);
     push_length(bytes, user.into());
 }
 
-/// Splits a program into its caller and its items.
-pub(crate) fn open(program: &[u8]) -> Option<(Caller, &[u8])> {
-    let (&[VERSION, protocol, db, low, high], mut rest) = program.split_first_chunk()? else {
-        return None;
+pub(crate) fn open(program: &[u8]) -> Option<Program<'_>> {
+    let (&[version, protocol, db, low, high], mut items) = program.split_first_chunk()?;
+    let sending = match version {
+        VERSION => Sending::take(&mut items)?,
+        VERSION_1 => Sending::default(),
+        _ => return None,
     };
     let protocol =
         [Protocol::Resp2, Protocol::Resp3].into_iter().find(|&it| it as u8 == protocol)?;
-    let (user, salt) = (take_length(&mut rest)? as UserId, u16::from_le_bytes([low, high]));
-    (usize::from(db) < DATABASES).then_some((Caller { protocol, db, user, salt }, rest))
+    let (user, salt) = (take_length(&mut items)? as UserId, u16::from_le_bytes([low, high]));
+    let caller = Caller { protocol, db, user, salt };
+    (usize::from(db) < DATABASES).then_some(Program { caller, sending, items })
 }
 
 pub(crate) fn push_length(bytes: &mut impl Extend<u8>, mut length: u64) {
@@ -214,7 +260,7 @@ mod tests {
         assert_eq!(attempt.at(b"c"), b"\x03\x05VISIT\x03\x04\x05\x01\x01c");
         assert_eq!(
             LeaseRenewal { server_id: 4, departed: vec![5, 6] }.encode(),
-            [VERSION, 1, 4, 2, 5, 6]
+            [1, 1, 4, 2, 5, 6]
         );
     }
 }

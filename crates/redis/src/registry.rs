@@ -5,15 +5,19 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::events::{Event, EventKind, Push, UNREAD_BYTES_MAX};
-use crate::keyspace::DbIndex;
+use crate::keyspace::{ConnectionId, DbIndex};
 use crate::output::Output;
 use crate::program::{DEPARTED_MAX, LeaseRenewal};
+use crate::random::Random;
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
+use crate::slow_commands::{Abort, SlowCommands};
+use crate::steps::Step;
 use crate::users::{Logins, UserId};
 
 /// What has come for a connection, other than replies.
@@ -154,6 +158,7 @@ pub struct ConnectionRegistry {
     entries: Mutex<Entries>,
     /// Woken when a registration ends without the keyspace knowing.
     on_departure: OnceLock<Waker>,
+    slow_commands: Arc<SlowCommands>,
 }
 
 impl ConnectionRegistry {
@@ -166,6 +171,23 @@ impl ConnectionRegistry {
     /// Has `waker` woken whenever a [`renewal`](Self::renewal) has become urgent. Only the first call counts.
     pub fn wake_on_departure(&self, waker: Waker) {
         self.on_departure.get_or_init(|| waker);
+    }
+
+    /// What this member's workers run for its clients.
+    pub fn slow_commands(&self) -> &Arc<SlowCommands> {
+        &self.slow_commands
+    }
+
+    /// The command that keeps this server's reservations, if one is due at that time since the member started.
+    pub fn slow_renewal(&self, now: Duration) -> Option<Vec<u8>> {
+        let renewal = self.slow_commands.renewal(now)?;
+        Some(Step::Renew { server_id: self.server_id, renewal }.encode())
+    }
+
+    /// The name in the cluster of this member's connection number `id`. Servers' ids are random, so two
+    /// seldom share one, and that would only make a session send some programs again.
+    pub(crate) fn connection_id(&self, id: u64) -> ConnectionId {
+        Random::default().with(self.server_id).with(id).next()
     }
 
     pub(crate) fn has_keyspace(&self) -> bool {
@@ -238,7 +260,15 @@ impl ConnectionRegistry {
             EventKind::Interrupt(number) => {
                 registrations.get(number).into_iter().for_each(Registrant::interrupt)
             }
-            EventKind::InterruptAll => registrations.values().for_each(Registrant::interrupt),
+            EventKind::InterruptAll => {
+                registrations.values().for_each(Registrant::interrupt);
+                self.slow_commands.on_end();
+            }
+            &EventKind::ReservationEnded { id, abort } => {
+                abort.into_iter().for_each(|abort| self.slow_commands.stop(Some(id), abort));
+                self.slow_commands.on_end();
+            }
+            EventKind::KillScripts => self.slow_commands.stop(None, Abort::Killed),
         }
     }
 

@@ -14,8 +14,8 @@ pub(crate) struct Server {
     pub(crate) store: Checkpointer,
     pub(crate) millis: u64,
     pub(crate) version: Version,
-    info: Arc<ServerInfo>,
-    connections: Cell<u64>,
+    pub(crate) info: Arc<ServerInfo>,
+    pub(crate) connections: Cell<u64>,
 }
 
 pub(crate) fn session() -> Session {

@@ -5,6 +5,7 @@
 mod collections;
 mod common;
 mod permissions;
+mod reservations;
 mod scripts;
 mod sessions;
 mod waiting;

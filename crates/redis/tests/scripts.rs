@@ -1,5 +1,7 @@
 //! What keeps a script from harming a member, or making two differ.
 
+use hedgerow_machine::Version;
+
 use crate::common::*;
 
 fn eval(server: &mut Server, code: &str) -> String {
@@ -137,8 +139,8 @@ fn every_machine_gives_the_same_bits_for_awkward_numbers() {
 }
 
 #[test]
-fn every_machine_stops_a_script_at_the_same_place() {
-    let mut server = Server::new();
+fn every_machine_stops_a_script_of_version_1_at_the_same_place() {
+    let mut server = Server { version: Version::V1, ..Server::new() };
     let code = "while true do local s = ('%d'):format(redis.call('incr', 'n')):rep(2e4) end";
     assert!(eval(&mut server, code).contains("was stopped"));
     assert_eq!(server.run("GET n"), "$4 2557");
@@ -148,8 +150,33 @@ fn every_machine_stops_a_script_at_the_same_place() {
 fn an_endless_loop_ends_at_the_same_instruction_everywhere() {
     let code =
         "while true do pcall(function() for i = 1, 777 do end redis.call('incr', 'n') end) end";
-    let ending = on_two_members(|server| eval(server, code) + " " + &server.run("GET n"));
-    assert!(ending.contains("was stopped") && !ending.ends_with("$-1"), "{ending}");
+    for (version, is_undone) in [(Version::V1, false), (Version::V2, true)] {
+        let ending = on_two_members(|server| {
+            server.version = version;
+            eval(server, code) + " " + &server.run("GET n")
+        });
+        assert!(ending.contains("was stopped") && ending.ends_with("$-1") == is_undone, "{ending}");
+    }
+}
+
+/// Each would take minutes if only its instructions counted.
+#[test]
+fn the_work_within_instructions_counts() {
+    for work in [
+        "local t = {} for i = 1, 2e5 do t['k' .. i] = 1 end for k in pairs(t) do t[k] = nil end # next(t)",
+        "local t = {} for i = 1, 2e5 do t[i] = 1 end for i = 1, 2e5 do t[i] = nil end # next(t)",
+        "local a = ('\\0'):rep(1e6) local b = a .. 'x' # local _ = a < b",
+        "local a = ('a'):rep(1e6) local b = a .. 'x' # local _ = a .. 'x'",
+        "local a = ('A'):rep(1e6) # a:upper()",
+        "local a = ('1'):rep(1e6) # local _ = a + 1",
+        "local a = ('1'):rep(1e6) # tonumber(a, 16)",
+        "local a = ('a'):rep(7000) # a:byte(1, -1)",
+    ] {
+        let code = work.replace('#', "while true do") + " end";
+        assert!(eval(&mut Server::new(), &code).contains("was stopped"), "{work}");
+    }
+    let library = "#!lua name=a\nlocal a = ('a'):rep(1e6) while true do local _ = a < a end";
+    assert!(Server::new().call(&["FUNCTION", "LOAD", library]).ends_with("timeout"));
 }
 
 #[test]

@@ -6,7 +6,6 @@ mod bell;
 pub mod etcd;
 pub mod redis;
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use hedgerow_database::{Event, Listener, RedisSessions};
@@ -27,8 +26,8 @@ impl Default for Servers {
 }
 
 impl Listener for Servers {
-    fn redis_server_id(&self) -> NonZeroU64 {
-        self.redis.redis_server_id()
+    fn redis_sessions(&self) -> &RedisSessions {
+        &self.redis
     }
 
     fn has_watchers(&self) -> bool {

@@ -5,9 +5,10 @@ use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use hedgerow_database::Database;
-use hedgerow_machine::{Context, Environment, LogTime, StateMachine, Table};
+use hedgerow_machine::{Context, Environment, LogTime, Response, StateMachine, Table};
 use siphasher::sip::SipHasher13;
 
+use crate::bugs::{self, Bug};
 use crate::etcd::Chronicle;
 use crate::true_time::TimeChecker;
 
@@ -19,6 +20,8 @@ pub(crate) struct Record {
     digests: Vec<u64>,
     pub(crate) first_fork: Option<usize>,
     pub(crate) restores: u64,
+    /// How many replies workers have built.
+    pub(crate) slow_replies: u64,
     pub(crate) latest_time: LogTime,
     pub(crate) chronicle: Chronicle,
     pub(crate) time: TimeChecker,
@@ -33,14 +36,33 @@ pub(crate) fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
 pub(crate) struct Audited {
     database: Database,
     audits_tables: bool,
+    bug: Option<Bug>,
     steps: usize,
     digest: u64,
     record: Arc<Mutex<Record>>,
 }
 
 impl Audited {
-    pub(crate) fn new(database: Database, record: Arc<Mutex<Record>>, audits_tables: bool) -> Self {
-        Self { database, audits_tables, steps: 0, digest: 0, record }
+    pub(crate) fn new(
+        database: Database,
+        record: Arc<Mutex<Record>>,
+        audits_tables: bool,
+        bug: Option<Bug>,
+    ) -> Self {
+        Self { database, audits_tables, bug, steps: 0, digest: 0, record }
+    }
+
+    fn audit<T>(
+        &mut self,
+        command: &[u8],
+        context: &mut Context,
+        run: impl FnOnce(&mut Database, &mut Context) -> T,
+    ) -> T {
+        self.step((command, context.random(), u32::from(context.version())));
+        lock(&self.record).time.on_command(command, context.now());
+        let reply = run(&mut self.database, context);
+        self.chronicle(None);
+        reply
     }
 
     fn chronicle(&self, expired_between: Option<[LogTime; 2]>) {
@@ -66,11 +88,23 @@ impl Audited {
 
 impl StateMachine for Audited {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
-        self.step((command, context.random(), u32::from(context.version())));
-        lock(&self.record).time.on_command(command, context.now());
-        let reply = self.database.apply(command, context);
-        self.chronicle(None);
-        reply
+        self.audit(command, context, |database, context| database.apply(command, context))
+    }
+
+    fn begin_command(&mut self, command: &[u8], context: &mut Context) -> Response {
+        let planted = (self.bug == Some(Bug::HalfCommit)).then(|| bugs::emptied_piece(command));
+        let run = planted.flatten();
+        self.audit(command, context, |database, context| {
+            database.begin_command(run.as_deref().unwrap_or(command), context)
+        })
+    }
+
+    fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
+        self.database.begin_query(query, now)
+    }
+
+    fn take_garbage(&mut self) -> Option<Box<dyn Send>> {
+        self.database.take_garbage()
     }
 
     fn advance(&mut self, now: LogTime) {

@@ -1,4 +1,4 @@
-//! Bugs to plant, so that the checkers can be seen to work. They wrap an engine or a clock from
+//! Bugs to plant, so that the checkers can be seen to work. They wrap an engine, a clock or the machine from
 //! outside, and the product has no switch for them.
 
 use std::fmt;
@@ -24,15 +24,18 @@ pub enum Bug {
     UnnoticedReboot,
     /// A member says that it supports a cluster version that its release does not.
     OverstatedVersion,
+    /// Only the last piece of a reservation's changes takes effect.
+    HalfCommit,
 }
 
-const NAMES: [(Bug, &str); 6] = [
+const NAMES: [(Bug, &str); 7] = [
     (Bug::ReplyBeforeSync, "reply-before-sync"),
     (Bug::ReusedTopPriority, "reused-top-priority"),
     (Bug::ReadWithoutBarrier, "read-without-barrier"),
     (Bug::WallClockAsUptime, "wall-clock-as-uptime"),
     (Bug::UnnoticedReboot, "unnoticed-reboot"),
     (Bug::OverstatedVersion, "overstated-version"),
+    (Bug::HalfCommit, "half-commit"),
 ];
 
 impl FromStr for Bug {
@@ -48,6 +51,14 @@ impl fmt::Display for Bug {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(NAMES[*self as usize].1)
     }
+}
+
+/// The command without its changes, if it carries a piece of a reservation that is not the last.
+pub(crate) fn emptied_piece(command: &[u8]) -> Option<Vec<u8>> {
+    const PIECE_STEP: [u8; 3] = [2, 1, 1];
+    let ((_id, _number, is_last), piece): ((u64, u32, bool), _) =
+        postcard::take_from_bytes(command.strip_prefix(&PIECE_STEP)?).ok()?;
+    (!is_last).then(|| [&command[..command.len() - piece.len()], &[0]].concat())
 }
 
 /// An engine, with a bug if one is to be planted in it.

@@ -72,6 +72,8 @@ pub struct Report {
     pub operations: usize,
     /// The snapshots that members loaded, from their own disks or from peers.
     pub snapshots_loaded: u64,
+    /// The replies that workers built, to large reads and for reservations.
+    pub slow_replies: u64,
     /// A digest of every event. The same seed gives the same digest.
     pub trace: u64,
 }
@@ -183,6 +185,7 @@ impl Run {
             rollbacks: upgrade.map_or(0, |upgrade| upgrade.rollbacks),
             operations: self.history.successes() + etcd_operations,
             snapshots_loaded: self.world.snapshots_loaded(),
+            slow_replies: self.world.slow_replies(),
             trace: self.world.trace_digest(),
         })
     }

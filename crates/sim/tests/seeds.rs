@@ -25,6 +25,9 @@ fn passes_and_does_enough(scenario: Scenario) {
     exceeds("operations", 3_000, |it| it.operations as u64);
     exceeds("snapshots", 60, |it| it.snapshots_loaded);
     exceeds("changes", 30, |it| it.changes.into());
+    if scenario.engine != Engine::HotStuff {
+        exceeds("slow replies", 300, |it| it.slow_replies);
+    }
     exceeds("upgrades", 0, |it| it.has_upgraded.into());
     exceeds("rollbacks", 0, |it| it.rollbacks.into());
 }
@@ -89,6 +92,12 @@ fn a_reply_before_its_sync_is_caught() {
 fn a_reused_top_priority_is_caught() {
     let violation = first_violation(Engine::QuePaxa, Bug::ReusedTopPriority);
     assert!(!matches!(violation, Violation::Progress(_)));
+}
+
+#[test]
+fn a_half_commit_is_caught() {
+    let violation = first_violation(Engine::QuePaxa, Bug::HalfCommit);
+    assert!(!matches!(violation, Violation::Progress(_)), "{violation}");
 }
 
 #[test]

@@ -45,6 +45,13 @@ impl Batch {
         self
     }
 
+    pub(crate) fn change(&mut self, (key, value): Change<'_>) -> &mut Self {
+        match value {
+            Some(value) => self.put(key, value),
+            None => self.delete(key),
+        }
+    }
+
     fn push(&mut self, key: &[u8], value: &[u8], value_field: u32) -> &mut Self {
         if key.len().max(value.len()) > VALUE_BYTES_MAX {
             self.refusal = Some("a key or a value is longer than 512 MiB");

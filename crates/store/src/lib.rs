@@ -30,6 +30,7 @@ mod options;
 mod ordered;
 mod overlay;
 mod prefetch;
+mod savepoint;
 mod snapshot;
 mod store;
 mod table;

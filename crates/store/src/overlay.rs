@@ -66,7 +66,7 @@ impl Entry {
                 self.bytes.extend_from_slice(value);
                 self.key_len &= !DELETES;
             }
-            None => *self = Self::new(self.hash, (key, value), None),
+            None => *self = Self::new(self.hash, (key, value), self.older.checked_sub(1)),
         }
     }
 
@@ -192,27 +192,34 @@ impl Overlay {
 
     /// Only one thread at a time may call this.
     pub(crate) fn append(&self, batch: &Batch, hash_of: impl Fn(&[u8]) -> u64) {
-        for change in batch.changes() {
-            let hash = hash_of(change.0);
-            let shard = self.shard_to_write(hash);
-            let (place, older) = self.find(shard, hash, change.0);
-            self.push(shard, place, Entry::new(hash, change, older));
-        }
+        batch.changes().for_each(|change| self.push_version(hash_of(change.0), change));
         self.horizon.store(self.entries.len(), Release);
     }
 
-    /// Makes a change in place of the key's last one.
-    pub(crate) fn overwrite(&mut self, hash: u64, change: Change<'_>) {
+    /// As [`append`](Self::append), for one change.
+    pub(crate) fn append_change(&self, hash: u64, change: Change<'_>) {
+        self.push_version(hash, change);
+        self.horizon.store(self.entries.len(), Release);
+    }
+
+    fn push_version(&self, hash: u64, change: Change<'_>) {
+        let shard = self.shard_to_write(hash);
+        let (place, older) = self.find(shard, hash, change.0);
+        self.push(shard, place, Entry::new(hash, change, older));
+    }
+
+    /// Makes a change in place of the key's last one, unless that is among the first `kept`.
+    pub(crate) fn overwrite(&mut self, hash: u64, change: Change<'_>, kept: usize) {
         let shard = self.shard_to_write(hash);
         match self.find(shard, hash, change.0) {
-            (_, Some(number)) => {
+            (_, Some(number)) if number as usize >= kept => {
                 let old = self.entries.get_mut(number);
                 *self.bytes.get_mut() -= old.weight();
                 old.replace(change);
                 *self.bytes.get_mut() += old.weight();
             }
-            (place, None) => {
-                self.push(shard, place, Entry::new(hash, change, None));
+            (place, older) => {
+                self.push(shard, place, Entry::new(hash, change, older));
                 *self.horizon.get_mut() += 1;
                 if let Some(shards) = self.shards.get_mut()
                     && let Some(shard) = shards[shard_of(hash)].get_mut()
@@ -224,15 +231,17 @@ impl Overlay {
         }
     }
 
-    /// Edits the value of the key's last change, if it has one, and returns the value's new length.
+    /// Edits the value of the key's last change, if it has one after the first `kept`, and returns the value's
+    /// new length.
     pub(crate) fn splice(
         &mut self,
         hash: u64,
         key: &[u8],
         span: Range<usize>,
         new: &[u8],
+        kept: usize,
     ) -> Option<usize> {
-        let number = self.find(self.shard(hash)?, hash, key).1?;
+        let number = self.last_number(hash, key).filter(|&number| number as usize >= kept)?;
         let entry = self.entries.get_mut(number);
         entry.value()?.get(span.clone())?;
         let (start, end) = (key.len() + span.start, key.len() + span.end);
@@ -273,8 +282,14 @@ impl Overlay {
         shards[shard_of(hash)].get_or_init(|| Shard::new(self.first_cells)).newest()
     }
 
-    fn entry(&self, number: u32) -> &Entry {
+    pub(crate) fn entry(&self, number: u32) -> &Entry {
         self.entries.get(number)
+    }
+
+    /// The number of the key's last change.
+    #[inline]
+    pub(crate) fn last_number(&self, hash: u64, key: &[u8]) -> Option<u32> {
+        self.find(self.shard(hash)?, hash, key).1
     }
 
     /// The key's place, and its newest change if it has one.
@@ -297,8 +312,9 @@ impl Overlay {
     }
 
     /// The key's last change before `horizon`.
+    #[inline]
     pub(crate) fn get(&self, hash: u64, key: &[u8], horizon: usize) -> Option<&Entry> {
-        self.as_of(self.find(self.shard(hash)?, hash, key).1?, horizon)
+        self.as_of(self.last_number(hash, key)?, horizon)
     }
 
     pub(crate) fn prefetch_cell(&self, hash: u64) {

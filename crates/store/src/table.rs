@@ -1,7 +1,9 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use crate::batch::Change;
 use crate::overlay::Overlay;
+use crate::savepoint::{BeforeClear, Savepoint};
 use crate::trie::{Shape, TableChanges, Trie};
 use crate::view::View;
 use crate::{Batch, Error, Options, Scan, Snapshot, VALUE_BYTES_MAX};
@@ -13,12 +15,14 @@ use crate::{Batch, Error, Options, Scan, Snapshot, VALUE_BYTES_MAX};
 /// conflicts: if other writers touch the same keys, they must take turns.
 pub struct Table {
     shape: Shape,
-    changes: Overlay,
+    /// Forks share it. While any does, it keeps versions for them.
+    changes: Arc<Overlay>,
     /// Whether all that is below `changes` counts as deleted.
     is_cleared: bool,
     /// Newest first, each with its horizon.
     older: [Option<(Arc<Overlay>, usize)>; 2],
     trie: Option<Arc<Trie>>,
+    savepoint: Savepoint,
 }
 
 impl std::fmt::Debug for Table {
@@ -30,7 +34,14 @@ impl std::fmt::Debug for Table {
 impl Default for Table {
     fn default() -> Self {
         let shape = Shape::new(&Options { hash_key: Some([0; 16]), ..Options::default() });
-        Self { shape, changes: Overlay::new(0), is_cleared: false, older: [None, None], trie: None }
+        Self {
+            shape,
+            changes: Overlay::new(0).into(),
+            is_cleared: false,
+            older: [None, None],
+            trie: None,
+            savepoint: Savepoint::default(),
+        }
     }
 }
 
@@ -53,11 +64,15 @@ impl Table {
     }
 
     fn view(&self) -> View<'_> {
+        self.view_before(self.changes.horizon())
+    }
+
+    fn view_before(&self, horizon: usize) -> View<'_> {
         let mut view = self.view_below();
         if self.is_cleared {
             (view.overlays, view.trie) = Default::default();
         }
-        view.overlays[0] = Some((&self.changes, self.changes.horizon()));
+        view.overlays[0] = Some((&self.changes, horizon));
         view
     }
 
@@ -75,7 +90,17 @@ impl Table {
     /// Sets a key. Panics if it or the value is longer than [`VALUE_BYTES_MAX`].
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
         assert!(key.len().max(value.len()) <= VALUE_BYTES_MAX, "a key or a value is too long");
-        self.changes.overwrite(self.hash(key), (key, Some(value)));
+        self.write((key, Some(value)));
+    }
+
+    #[inline]
+    fn write(&mut self, change: Change<'_>) {
+        let hash = self.hash(change.0);
+        let kept = self.savepoint.protect(&self.changes, hash, change.0);
+        match Arc::get_mut(&mut self.changes) {
+            Some(changes) => changes.overwrite(hash, change, kept),
+            None => self.changes.append_change(hash, change),
+        }
     }
 
     /// Puts `new` in place of a part of a page, and returns the page's new length.
@@ -85,7 +110,11 @@ impl Table {
         span: Range<usize>,
         new: &[u8],
     ) -> Result<usize, Error> {
-        if let Some(len) = self.changes.splice(self.hash(key), key, span.clone(), new) {
+        let hash = self.hash(key);
+        let kept = self.savepoint.protect(&self.changes, hash, key);
+        if let Some(changes) = Arc::get_mut(&mut self.changes)
+            && let Some(len) = changes.splice(hash, key, span.clone(), new, kept)
+        {
             return Ok(len);
         }
         let kept = self.get(key)?.and_then(|old| old.get(..span.start).zip(old.get(span.end..)));
@@ -98,15 +127,91 @@ impl Table {
     /// Removes a key, if it is there.
     pub fn delete(&mut self, key: &[u8]) {
         if key.len() <= VALUE_BYTES_MAX {
-            self.changes.overwrite(self.hash(key), (key, None));
+            self.write((key, None));
         }
     }
 
     /// Removes every key, in a time that does not depend on how many are stored.
     pub fn clear(&mut self) {
         if !self.is_cleared || self.changes.horizon() > 0 {
-            (self.changes, self.is_cleared) = (Overlay::new(0), true);
+            let changes = std::mem::replace(&mut self.changes, Overlay::new(0).into());
+            let is_cleared = std::mem::replace(&mut self.is_cleared, true);
+            if self.savepoint.horizon.is_some() {
+                self.savepoint.before_clear.get_or_insert(BeforeClear { changes, is_cleared });
+            }
         }
+    }
+
+    /// A table with the same contents, for another thread to read. It takes a time that does not depend on
+    /// their size, and neither table sees the other's later changes. While a fork lives, the store reuses no
+    /// space that it reads.
+    ///
+    /// Panics if this table has changes, and was itself made from a fork or a [`Snapshot`].
+    pub fn fork(&self) -> Self {
+        let own = Some((self.changes.clone(), self.changes.horizon())).filter(|it| it.1 > 0);
+        let below = self.older.iter().flatten().filter(|_| !self.is_cleared).cloned();
+        let mut layers = own.into_iter().chain(below);
+        let older = [layers.next(), layers.next()];
+        assert!(layers.next().is_none(), "a fork that has been changed cannot be forked");
+        Self {
+            shape: self.shape,
+            changes: Overlay::new(0).into(),
+            is_cleared: false,
+            older,
+            trie: self.trie.clone().filter(|_| !self.is_cleared),
+            savepoint: Savepoint::default(),
+        }
+    }
+
+    /// Whether it has been cleared since it was forked or frozen.
+    #[doc(hidden)]
+    pub fn is_cleared(&self) -> bool {
+        self.is_cleared
+    }
+
+    /// Each key that has been changed since then, with its value unless it was deleted.
+    #[doc(hidden)]
+    pub fn changes(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        self.changes.sorted().into_iter().map(|(_, change)| (change.key(), change.value()))
+    }
+
+    /// About the memory that those changes take.
+    #[doc(hidden)]
+    pub fn changed_bytes(&self) -> usize {
+        self.changes.bytes()
+    }
+
+    /// Makes the changes from now on such that they can be [rolled back](Self::roll_back). The savepoint must
+    /// end before the next checkpoint.
+    #[doc(hidden)]
+    pub fn set_savepoint(&mut self) {
+        self.savepoint.horizon.get_or_insert(self.changes.horizon());
+    }
+
+    /// Keeps the changes since the savepoint, and ends it.
+    #[doc(hidden)]
+    pub fn release_savepoint(&mut self) {
+        self.savepoint.release();
+    }
+
+    /// Takes back the changes since the savepoint, if there is one, and ends it.
+    #[doc(hidden)]
+    pub fn roll_back(&mut self) -> Result<(), Error> {
+        let Savepoint { horizon, overwritten, before_clear } = std::mem::take(&mut self.savepoint);
+        let Some(horizon) = horizon else { return Ok(()) };
+        if let Some(before) = before_clear {
+            self.changes = before.changes;
+            self.is_cleared = before.is_cleared;
+        }
+        // An overlay cannot forget a key, so each that was added gets its earlier value.
+        for number in horizon..self.changes.horizon() {
+            let key = self.changes.entry(number as u32).key().to_vec();
+            let old = self.view_before(horizon).get(&key)?.map(Vec::from);
+            self.write((&key, old.as_deref()));
+        }
+        let oldest_last = Vec::from_iter(overwritten.changes()).into_iter().rev();
+        oldest_last.for_each(|change| self.write(change));
+        Ok(())
     }
 
     /// The key's place in the order of scans. It is the same in all stores with one hash key.
@@ -140,12 +245,7 @@ impl Table {
                 batch.delete(pair?.0);
             }
         }
-        for (_, change) in self.changes.sorted() {
-            match change.value() {
-                Some(value) => batch.put(change.key(), value),
-                None => batch.delete(change.key()),
-            };
-        }
+        self.changes().for_each(|change| _ = batch.change(change));
         Ok(batch)
     }
 
@@ -154,7 +254,7 @@ impl Table {
         let is_on_checkpoint = self.shape == *shape && self.older.iter().all(Option::is_none);
         assert!(is_on_checkpoint, "table {name} is not the one that the last checkpoint gave");
         let keys = self.changes.horizon();
-        let overlay = Arc::new(std::mem::replace(&mut self.changes, Overlay::new(keys)));
+        let overlay = std::mem::replace(&mut self.changes, Overlay::new(keys).into());
         self.older[0] = Some((overlay.clone(), keys));
         let clears = std::mem::take(&mut self.is_cleared);
         self.trie.take_if(|_| clears);
@@ -164,5 +264,67 @@ impl Table {
     /// Takes the trie that has the frozen changes in it.
     pub(crate) fn rebase(&mut self, trie: Arc<Trie>) {
         (self.older, self.trie) = ([None, None], Some(trie));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+    fn contents(table: &Table) -> Model {
+        table.scan(0..=u64::MAX).map(Result::unwrap).map(|(k, v)| (k.into(), v.into())).collect()
+    }
+
+    #[test]
+    fn forks_keep_their_contents_and_a_rollback_restores_those_of_its_savepoint() {
+        for seed in 0..30 {
+            let mut rng = ChaCha8Rng::seed_from_u64(seed);
+            let (mut table, mut model) = (Table::default(), Model::new());
+            let (mut saved, mut forks) = (None, Vec::new());
+            for step in 0..1000 {
+                let key = vec![rng.random_range(0..20)];
+                match rng.random_range(0..100) {
+                    0..40 => {
+                        let value = vec![step as u8; [1, 100, 20_000][rng.random_range(0..3)]];
+                        table.put(&key, &value);
+                        model.insert(key, value);
+                    }
+                    40..70 if model.contains_key(&key) => {
+                        table.splice(&key, 0..1, &[step as u8; 2]).unwrap();
+                        model.get_mut(&key).unwrap().splice(0..1, [step as u8; 2]);
+                    }
+                    40..84 => {
+                        table.delete(&key);
+                        model.remove(&key);
+                    }
+                    84 => {
+                        table.clear();
+                        model.clear();
+                    }
+                    85..87 => forks.push((table.fork(), model.clone())),
+                    87..92 => forks.drain(..).for_each(|it| assert!(contents(&it.0) == it.1)),
+                    92..96 => {
+                        table.set_savepoint();
+                        saved.get_or_insert_with(|| model.clone());
+                    }
+                    96 => {
+                        table.release_savepoint();
+                        saved = None;
+                    }
+                    _ => {
+                        table.roll_back().unwrap();
+                        model = saved.take().unwrap_or(model);
+                        assert!(contents(&table) == model, "seed {seed}, step {step}");
+                    }
+                }
+            }
+        }
     }
 }

@@ -78,6 +78,8 @@ pub(crate) enum Experiment {
     Tenfold,
     /// Operations on one collection of 1M members and of 10M
     Collections,
+    /// Small clients beside commands over a million elements; needs valkey-server and etcd
+    Neighbours,
     /// The etcd port beside three etcd members; needs etcd
     Etcd,
     /// The engines side by side; needs valkey-benchmark

@@ -56,6 +56,7 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Growth => experiments::growth(lab),
         Experiment::Tenfold => experiments::tenfold(lab),
         Experiment::Collections => experiments::collections(lab),
+        Experiment::Neighbours => experiments::neighbours(lab),
         Experiment::Latency => experiments::latency(lab),
         Experiment::Etcd => experiments::etcd(lab),
         Experiment::Engines => experiments::engines(lab),

@@ -1,14 +1,14 @@
 //! Runs each command.
 
-use hedgerow_machine::{Context, LogTime};
+use hedgerow_machine::{Context, LogTime, Response};
 use prost::Message;
 
 use super::auth::Access;
 use super::{Keyspace, restoring, transactions};
 use crate::command::{Command, Op, Outcome, reply};
 use crate::proto::{
-    Admission, DeleteRequest, Done, LeaseRequest, LoginResponse, Member, Named, RevisionRequest,
-    WatchCreate,
+    Admission, DeleteRequest, Done, LeaseRequest, LoginResponse, Member, Named, PageRequest,
+    RevisionRequest, WatchCreate,
 };
 use crate::span::Span;
 use crate::{Error, migration};
@@ -49,7 +49,31 @@ impl Keyspace {
         }
     }
 
+    /// Answers any query. Those that can read many keys may go to a worker.
     pub(super) fn answer(
+        &self,
+        command: &Command,
+        bytes: &[u8],
+        now: LogTime,
+    ) -> Result<Response, Error> {
+        let rights = || self.metadata.auth.rights(&command.caller, now);
+        match command.op {
+            op @ (Op::Range | Op::Txn) => {
+                self.read_keys(transactions::decode(op, bytes)?, &rights()?)
+            }
+            Op::Survey => self.survey(Message::decode(bytes)?, &rights()?),
+            Op::Page => {
+                let request = PageRequest::decode(bytes)?;
+                match self.deletions.first_unfinished(request.first) {
+                    Some(unfinished) if unfinished == request.first => Err(Error::BEING_DELETED),
+                    unfinished => self.read(move |it| reply(&it.history.page(request, unfinished))),
+                }
+            }
+            _ => self.answer_at_once(command, bytes, now).map(Response::Ready),
+        }
+    }
+
+    fn answer_at_once(
         &self,
         Command { op, caller, .. }: &Command,
         bytes: &[u8],
@@ -58,7 +82,6 @@ impl Keyspace {
         let auth = &self.metadata.auth;
         let rights = || auth.rights(caller, now);
         match op {
-            Op::Range | Op::Txn => self.read_keys(&transactions::decode(*op, bytes)?, &rights()?),
             Op::LeaseTimeToLive => self.time_to_live(Message::decode(bytes)?, &rights()?, now),
             Op::LeaseLeases => self.list_leases(&rights()?),
             Op::AuthStatus | Op::UserGet | Op::UserList | Op::RoleGet | Op::RoleList => {
@@ -77,7 +100,6 @@ impl Keyspace {
             }
             Op::MayEnter => rights().and_then(|_| self.done()),
             Op::MayCopy | Op::MayAdminister => rights()?.check_all().and_then(|()| self.done()),
-            Op::Page => reply(&self.history.page(Message::decode(bytes)?)),
             Op::PasswordHash => {
                 let token = auth.password_hash(&Named::decode(bytes)?.name)?.into();
                 reply(&LoginResponse { header: self.header(), token })
@@ -91,15 +113,26 @@ impl Keyspace {
         command: &Command,
         bytes: &[u8],
         context: &mut Context,
-    ) -> Outcome {
+    ) -> Result<Response, Error> {
         self.upkeep(command, context);
+        match command.op {
+            Op::Put | Op::DeleteRange | Op::Txn | Op::Withdraw | Op::SurveyedTxn => {
+                self.change_keys(command, bytes, context)
+            }
+            op if op.only_reads() => self.answer(command, bytes, context.now()),
+            _ => self.execute_at_once(command, bytes, context).map(Response::Ready),
+        }
+    }
+
+    fn execute_at_once(
+        &mut self,
+        command: &Command,
+        bytes: &[u8],
+        context: &mut Context,
+    ) -> Outcome {
         let (Command { op, caller, .. }, now, version) =
             (command, context.now(), context.version());
         match op {
-            Op::Put | Op::DeleteRange | Op::Txn | Op::Withdraw => {
-                return self.change_keys((*op, bytes), caller, context.wants_reply());
-            }
-            _ if op.only_reads() => return self.answer(command, bytes, now),
             Op::LogIn => {
                 self.metadata.auth.log_in(Message::decode(bytes)?, context)?;
                 self.pending.has_auth_changed = true;
@@ -131,10 +164,13 @@ impl Keyspace {
                 let id = LeaseRequest::decode(bytes)?.id;
                 self.permit_lease(&self.rights(caller)?, Access::Write, id)?;
                 self.leases.get(id).ok_or(Error::NO_LEASE)?;
-                self.revoke(id);
+                self.revoke(id, version);
             }
             Op::Import => {
                 self.rights(caller)?.check_all()?;
+                if !self.deletions.is_empty() {
+                    return Err(Error::BEING_DELETED);
+                }
                 self.import(Message::decode(bytes)?, context)?;
             }
             _ => {

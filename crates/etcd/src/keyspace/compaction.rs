@@ -44,7 +44,8 @@ impl History {
         compaction.raise_floor(revision);
     }
 
-    pub(super) fn sweep(&mut self, now: LogTime) {
+    /// It passes no revision from `unfinished` on, which lacks events.
+    pub(super) fn sweep(&mut self, now: LogTime, unfinished: Option<Revision>) {
         let compaction = &mut self.summary.compaction;
         if let Some((floor, _)) = compaction.rise.take_if(|(_, due)| *due <= now) {
             compaction.raise_floor(floor);
@@ -54,7 +55,7 @@ impl History {
         let floor = compaction.floor;
         for _ in 0..SWEPT_MIN.saturating_add(std::mem::take(&mut compaction.added)) {
             let id = self.summary.compaction.cursor;
-            if id.0 > floor {
+            if id.0 > floor || unfinished.is_some_and(|it| id.0 >= it) {
                 break;
             }
             self.summary.compaction.cursor = self.pass(id, floor);
@@ -91,7 +92,12 @@ impl History {
         }
     }
 
-    pub(super) fn page(&self, PageRequest { first, is_live }: PageRequest) -> Page {
+    /// It ends before `unfinished`, which lacks events.
+    pub(super) fn page(
+        &self,
+        PageRequest { first, is_live }: PageRequest,
+        unfinished: Option<Revision>,
+    ) -> Page {
         let Compaction { revision: compacted, floor, .. } = self.summary.compaction;
         let oldest = if is_live { floor } else { compacted };
         let mut page = Page { header: header(self.revision()), ..Page::default() };
@@ -100,7 +106,12 @@ impl History {
         }
         let mut bytes = 0;
         page.last = first - 1;
-        while page.last < self.revision() && bytes < PAGE_BYTES && page.events.len() < PAGE_EVENTS {
+        let last = unfinished.map_or(self.revision(), |it| it - 1);
+        while page.last < last
+            && !self.meter.is_spent()
+            && bytes < PAGE_BYTES
+            && page.events.len() < PAGE_EVENTS
+        {
             page.last += 1;
             for version in self.events_of(page.last) {
                 let previous = version.previous.filter(|_| page.last > oldest);

@@ -59,7 +59,13 @@ impl Keyspace {
             return;
         };
         if changes.last < self.history.revision() && *changes_bytes < CHANGES_BYTES_MAX {
-            let page = self.history.page(PageRequest { first: changes.last + 1, is_live: true });
+            let request = PageRequest { first: changes.last + 1, is_live: true };
+            let read =
+                || self.history.page(request, self.deletions.first_unfinished(request.first));
+            let Some(page) = self.history.meter.within_allowance(read) else {
+                *changes_bytes = CHANGES_BYTES_MAX;
+                return;
+            };
             if page.compact_revision == 0 {
                 *changes_bytes += page.encoded_len();
                 changes.last = page.last;

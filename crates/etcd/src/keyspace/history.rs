@@ -13,6 +13,7 @@ use bytes::Bytes;
 use hedgerow_machine::{LogTime, OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
+use super::meter::Meter;
 use super::{decode, owned, unless_damaged};
 use crate::proto::KeyValue;
 use crate::span::Span;
@@ -81,7 +82,7 @@ pub(super) enum Record<'a> {
 }
 
 /// How far old versions have been forgotten.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Compaction {
     /// Clients get nothing before it.
     pub(super) revision: Revision,
@@ -122,7 +123,7 @@ impl Compaction {
 }
 
 /// The history's state outside its tables.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Summary {
     pub(super) revision: Revision,
     pub(super) used_bytes: u64,
@@ -147,14 +148,25 @@ pub(super) struct History {
     pub(super) heads: Table,
     pub(super) order: Table,
     pub(super) summary: Summary,
-    /// How many events the revision that is being made has.
-    changes: u32,
+    /// How many events the revision that is being made has, if one is.
+    changes: Option<u32>,
     /// How many events have been read, for a range to pay for.
     pub(super) reads: Cell<usize>,
+    pub(super) meter: Meter,
     scratch: Vec<u8>,
 }
 
 impl History {
+    pub(super) fn fork(&self) -> Self {
+        Self {
+            events: self.events.fork(),
+            heads: self.heads.fork(),
+            order: self.order.fork(),
+            summary: self.summary.clone(),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn revision(&self) -> Revision {
         self.summary.revision
     }
@@ -171,7 +183,12 @@ impl History {
 
     pub(super) fn record(&self, id: EventId) -> Option<Record<'_>> {
         self.reads.set(self.reads.get().wrapping_add(1));
-        unless_damaged(self.events.get(&id.address())).map(decode)
+        if self.meter.is_spent() {
+            return None;
+        }
+        let record = unless_damaged(self.events.get(&id.address()));
+        self.meter.count_read(record.map_or(0, <[u8]>::len));
+        record.map(decode)
     }
 
     pub(super) fn version(&self, id: EventId) -> Option<Version<'_>> {
@@ -204,6 +221,11 @@ impl History {
         rank(span.0)..span.beyond().map_or(map.len(), |end| rank(&end))
     }
 
+    /// How many keys of `span` exist. It reads none of them.
+    pub(super) fn count_live(&self, span: Span<'_>) -> usize {
+        self.ranks(&self.summary.live, span).len()
+    }
+
     /// In the order of their keys.
     pub(super) fn scan<'a>(
         &'a self,
@@ -220,7 +242,9 @@ impl History {
             dead.next_if(|key| live.peek().is_none_or(|other| key < other)).or_else(|| live.next())
         });
         let single = span.is_single().then(|| self.get(span.0, at)).flatten();
-        single.into_iter().chain(merged.filter_map(move |key| self.get(key, at)))
+        single.into_iter().chain(
+            merged.take_while(|_| !self.meter.is_spent()).filter_map(move |key| self.get(key, at)),
+        )
     }
 
     pub(super) fn count(&self, span: Span<'_>, at: Revision) -> usize {
@@ -242,14 +266,20 @@ impl History {
 
     /// The id of the next change. All until [`commit`](Self::commit) share a revision.
     pub(super) fn next_id(&mut self) -> EventId {
-        self.summary.revision += Revision::from(self.changes == 0);
+        let id = self.begin_revision();
         self.summary.compaction.count_event();
-        self.changes += 1;
-        EventId(self.revision(), self.changes - 1)
+        self.changes = Some(id.1 + 1);
+        id
+    }
+
+    /// Starts a revision unless one is being made. Returns the id that its next change will have.
+    pub(super) fn begin_revision(&mut self) -> EventId {
+        self.summary.revision += Revision::from(self.changes.is_none());
+        EventId(self.revision(), *self.changes.get_or_insert(0))
     }
 
     pub(super) fn commit(&mut self) {
-        self.changes = 0;
+        self.changes = None;
     }
 
     pub(super) fn store(&mut self, id: EventId, record: &Record<'_>) {

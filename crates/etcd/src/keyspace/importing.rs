@@ -1,6 +1,6 @@
 //! Taking keys and leases as they were in another cluster.
 
-use hedgerow_machine::{Context, LogTime};
+use hedgerow_machine::Context;
 
 use super::Keyspace;
 use super::history::Version;
@@ -43,7 +43,7 @@ impl Keyspace {
             }
             kvs.iter().for_each(|kv| self.import_key(kv));
             self.history.commit();
-            leases.iter().for_each(|lease| self.import_lease(lease, context.now()));
+            leases.iter().for_each(|lease| self.import_lease(lease, context));
         } else {
             kvs.retain(has_its_lease);
             kvs.iter().for_each(|kv| self.import_key(kv));
@@ -71,12 +71,12 @@ impl Keyspace {
     fn import_lease(
         &mut self,
         &ImportedLease { id, ttl, seconds_left }: &ImportedLease,
-        now: LogTime,
+        context: &Context,
     ) {
         if seconds_left == 0 {
-            self.revoke(id);
+            self.revoke(id, context.version());
         } else {
-            self.leases.start(id, seconds_left, self.lease_time(now));
+            self.leases.start(id, seconds_left, self.lease_time(context.now()));
             self.leases.set_ttl(id, ttl);
         }
     }

@@ -1,12 +1,13 @@
 //! Leases, on the [lease clock](super::lease_clock). Nothing but a refresh moves one's end.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use hedgerow_machine::{LogTime, OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
 use super::{decode, owned, unless_damaged};
-use crate::span::end_of_prefix;
+use crate::span::{Span, end_of_prefix};
 
 /// A refresh gets its time before it is acknowledged, so a lease lasts this much longer.
 const MARGIN: Duration = Duration::from_millis(250);
@@ -26,7 +27,7 @@ impl Lease {
 }
 
 /// The leases' state outside their table.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Summary {
     #[serde(deserialize_with = "owned")]
     by_id: OrderedMap<'static>,
@@ -66,6 +67,10 @@ fn number(bytes: &[u8]) -> i64 {
 }
 
 impl Leases {
+    pub(super) fn fork(&self) -> Self {
+        Self { pages: self.pages.fork(), summary: self.summary.clone() }
+    }
+
     pub(super) fn get(&self, id: i64) -> Option<Lease> {
         unless_damaged(self.summary.by_id.get(&self.pages, &id.to_be_bytes())).map(decode)
     }
@@ -112,11 +117,24 @@ impl Leases {
         self.set(id, self.get(id).map(|lease| Lease { ttl, ..lease }));
     }
 
-    pub(super) fn keys(&self, id: i64) -> impl Iterator<Item = &[u8]> {
+    /// Where the lease's keys within `span` lie among all leases' keys.
+    fn ranks(&self, id: i64, span: Span<'_>) -> Range<usize> {
         let keys = &self.summary.keys;
         let rank = |key: &[u8]| unless_damaged(keys.rank(&self.pages, key));
-        let end = if id == -1 { keys.len() } else { rank(&end_of_prefix(&id.to_be_bytes())) };
-        let entries = keys.range(&self.pages, rank(&id.to_be_bytes())..end);
+        let end = match span.beyond() {
+            Some(end) => rank(&key_entry(id, &end)),
+            None if id == -1 => keys.len(),
+            None => rank(&end_of_prefix(&id.to_be_bytes())),
+        };
+        rank(&key_entry(id, span.0))..end
+    }
+
+    pub(super) fn count_keys(&self, id: i64, span: Span<'_>) -> usize {
+        self.ranks(id, span).len()
+    }
+
+    pub(super) fn keys(&self, id: i64) -> impl Iterator<Item = &[u8]> {
+        let entries = self.summary.keys.range(&self.pages, self.ranks(id, Span::ALL));
         entries.map_while(Result::ok).map(|(entry, _)| &entry[8..])
     }
 

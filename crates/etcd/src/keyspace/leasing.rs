@@ -5,11 +5,12 @@ use hedgerow_machine::{Context, LogTime, Version};
 
 use super::Keyspace;
 use super::auth::{Access, Rights};
+use super::deletions::Doomed;
 use super::lease_clock::{LeaseClock, Wait};
-use crate::Error;
 use crate::command::{Outcome, reply};
 use crate::proto::{GrantRequest, LeaseList, LeaseRequest, LeaseResponse};
 use crate::span::Span;
+use crate::{Error, migration};
 
 /// In seconds, as in etcd with its default timeouts.
 const TTL_MIN: i64 = 2;
@@ -78,8 +79,10 @@ impl Keyspace {
             return Err(Error::TTL_TOO_LARGE);
         } else if self.leases.get(id).is_some() {
             return Err(Error::LEASE_EXISTS);
+        } else if self.deletions.has_lease(id) {
+            return Err(Error::BEING_DELETED);
         }
-        while id == 0 || self.leases.get(id).is_some() {
+        while id == 0 || self.leases.get(id).is_some() || self.deletions.has_lease(id) {
             id = (context.random() >> 1) as i64;
         }
         self.leases.start(id, ttl.max(TTL_MIN), self.lease_time(context.now()));
@@ -92,10 +95,17 @@ impl Keyspace {
         reply(&self.lease_response(id, ttl.unwrap_or(0)))
     }
 
-    /// Returns how many keys went with it, in one revision.
-    pub(super) fn revoke(&mut self, id: i64) -> usize {
-        let keys = Vec::from_iter(self.leases.keys(id).map(Vec::from));
-        keys.iter().for_each(|key| self.remove(key, id));
+    /// Deletes its keys in one revision. Returns how many of them have had their events.
+    pub(super) fn revoke(&mut self, id: i64, version: Version) -> usize {
+        let is_large = migration::has_allowance(version)
+            && self.leases.count_keys(id, Span::ALL) > self.history.meter.deletions_max();
+        let mut keys = Vec::new();
+        if is_large {
+            self.doom([Doomed::Lease(id)]);
+        } else {
+            keys.extend(self.leases.keys(id).map(Vec::from));
+            keys.iter().for_each(|key| self.remove(key, id));
+        }
         self.leases.set(id, None);
         self.history.commit();
         keys.len()
@@ -105,7 +115,7 @@ impl Keyspace {
         let (mut work, now) = (0, self.lease_time(now));
         while let Some((_, id)) = self.leases.first().filter(|it| it.0 <= now && work < EXPIRED_MAX)
         {
-            work += 1 + self.revoke(id);
+            work += 1 + self.revoke(id, self.environment.version);
         }
     }
 
@@ -119,6 +129,7 @@ impl Keyspace {
         let Some(lease) = self.leases.get(id) else { return reply(&self.lease_response(id, -1)) };
         let mut response = self.lease_response(id, lease.seconds_left(self.lease_time(now)));
         if shows_keys {
+            self.check_lease_undoomed(id)?;
             self.permit_lease(rights, Access::Read, id)?;
             response.keys = self.leases.keys(id).map(Bytes::copy_from_slice).collect();
         }

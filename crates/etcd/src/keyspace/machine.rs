@@ -3,31 +3,39 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow_machine::{Context, Environment, LogTime, StateMachine, Table};
+use hedgerow_machine::{Context, Environment, LogTime, Response, StateMachine, Table};
 
 use super::Keyspace;
 use crate::command::{Command, refusal};
 
 const FORMAT: u8 = 2;
 
-/// It ends before the lease clock, which had counted all time.
+/// It ends before the lease clock, which had counted all time, and the deletions.
 const FORMAT_1: u8 = 1;
 
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
+        self.begin_command(command, context).finish()
+    }
+
+    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
+        self.begin_query(query, now).finish()
+    }
+
+    fn begin_command(&mut self, command: &[u8], context: &mut Context) -> Response {
         let outcome =
             Command::decode(command).and_then(|(command, it)| self.execute(&command, it, context));
         self.history.commit();
         self.collect_changes();
-        outcome.unwrap_or_else(refusal)
+        outcome.unwrap_or_else(|error| Response::Ready(refusal(error)))
     }
 
-    fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
+    fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
         let outcome = Command::decode(query).and_then(|(command, request)| {
             self.check_upkeep(&command, now)?;
             self.answer(&command, request, now)
         });
-        outcome.unwrap_or_else(refusal)
+        outcome.unwrap_or_else(|error| Response::Ready(refusal(error)))
     }
 
     fn snapshot(&self) -> Box<dyn Read + Send> {
@@ -43,7 +51,7 @@ impl StateMachine for Keyspace {
         let rest;
         ((self.history.summary, self.leases.summary, self.metadata), rest) =
             postcard::take_from_bytes(state).map_err(io::Error::other)?;
-        self.lease_clock = match format {
+        (self.lease_clock, self.deletions) = match format {
             FORMAT_1 => Default::default(),
             _ => postcard::from_bytes(rest).map_err(io::Error::other)?,
         };
@@ -54,7 +62,8 @@ impl StateMachine for Keyspace {
     }
 
     fn digest(&self) -> Vec<u8> {
-        let state = (&self.history.summary, &self.leases.summary, &self.metadata, self.lease_clock);
+        let since_format_1 = (self.lease_clock, &self.deletions);
+        let state = (&self.history.summary, &self.leases.summary, &self.metadata, since_format_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
 
@@ -75,12 +84,17 @@ impl StateMachine for Keyspace {
         self.lease_clock = self.lease_clock_at(now);
         self.metadata.clock = now;
         self.expire(now);
-        self.history.sweep(now);
+        self.delete_slice();
+        self.history.sweep(now, self.deletions.first_unfinished(0));
         self.collect_changes();
     }
 
     fn next_deadline(&self) -> Option<LogTime> {
-        self.lease_deadline().into_iter().chain(self.history.summary.compaction.due_at()).min()
+        let deletion = (!self.deletions.is_empty()).then(LogTime::default);
+        [self.lease_deadline(), self.history.summary.compaction.due_at(), deletion]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn is_overdue(&self, _: &[u8], now: LogTime) -> bool {

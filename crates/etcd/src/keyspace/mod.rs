@@ -3,6 +3,8 @@
 mod auth;
 mod commands;
 mod compaction;
+mod comparing;
+mod deletions;
 mod events;
 mod history;
 mod importing;
@@ -10,6 +12,7 @@ mod lease_clock;
 mod leases;
 mod leasing;
 mod machine;
+mod meter;
 mod reading;
 mod restoring;
 mod tokens;
@@ -19,17 +22,21 @@ mod validity;
 
 use std::collections::BTreeMap;
 
-use hedgerow_machine::{Environment, LogTime, OrderedMap, unless_damaged};
+use hedgerow_machine::{
+    Cancellation, Environment, LogTime, OrderedMap, Response, SlowReply, unless_damaged,
+};
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::auth::LocalAuth;
 use self::auth::{Auth, Rights};
+use self::deletions::Deletions;
 use self::events::Pending;
 pub use self::events::{Event, Progress};
 use self::history::History;
 use self::lease_clock::LeaseClock;
 use self::leases::Leases;
 pub use self::tokens::EXTENSION_INTERVAL;
+use crate::command::{Outcome, refusal};
 use crate::proto::Header;
 use crate::{Caller, Error, Revision};
 
@@ -58,6 +65,7 @@ pub struct Keyspace {
     history: History,
     leases: Leases,
     lease_clock: LeaseClock,
+    deletions: Deletions,
     metadata: Metadata,
     environment: Environment,
     /// How much of the quota the rest of the database leaves, if there is a quota.
@@ -80,6 +88,33 @@ impl Keyspace {
     /// every member, at each command.
     pub fn set_room(&mut self, room: Option<i64>) {
         self.room = room;
+    }
+
+    /// For tests, in which small requests should go the way of large ones: how many events one may read on the
+    /// thread that votes. All members need the same.
+    pub fn set_allowance(&mut self, reads: usize) {
+        self.history.meter.allowance = reads;
+    }
+
+    /// Has a worker make a reply from a fork of the keys and the leases. The caller's rights must have been checked.
+    fn on_worker(&self, work: impl FnOnce(&mut Self) -> Outcome + Send + 'static) -> Response {
+        let cancellation = Cancellation::default();
+        let mut fork =
+            Self { history: self.history.fork(), leases: self.leases.fork(), ..Self::default() };
+        fork.history.meter.cancellation = Some(cancellation.clone());
+        Response::Slow(SlowReply::new(cancellation, move || {
+            let outcome = work(&mut fork);
+            if fork.history.meter.is_spent() { Err(Error::TIMED_OUT) } else { outcome }
+                .unwrap_or_else(refusal)
+        }))
+    }
+
+    /// Makes a reply on the spot if that fits the allowance, and otherwise on a worker.
+    fn read(&self, read: impl Fn(&Self) -> Outcome + Send + 'static) -> Result<Response, Error> {
+        match self.history.meter.within_allowance(|| read(self)) {
+            Some(outcome) => outcome.map(Response::Ready),
+            None => Ok(self.on_worker(move |fork| read(fork))),
+        }
     }
 
     fn is_over_quota(&self) -> bool {

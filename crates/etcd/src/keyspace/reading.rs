@@ -1,4 +1,4 @@
-//! Ranges and comparisons.
+//! Ranges, and what a comparison asks of a key.
 
 use std::cell::Cell;
 use std::cmp::Ordering;
@@ -13,9 +13,9 @@ use crate::{Error, header};
 const BUDGET_BYTES: usize = 512 << 20;
 
 /// Passing a key or an event without showing it costs this much.
-const PASSING_BYTES: usize = 32;
+pub(super) const PASSING_BYTES: usize = 32;
 
-/// Bounds the response and the work of one request, since a member does nothing else meanwhile.
+/// Bounds the response and the work of one request.
 #[derive(Default)]
 pub(super) struct Budget(Cell<usize>);
 
@@ -72,7 +72,7 @@ impl Compare {
         Span(&self.key, &self.range_end)
     }
 
-    fn fits(&self, version: &Version<'_>) -> bool {
+    pub(super) fn fits(&self, version: &Version<'_>) -> bool {
         let order = match self.target() {
             Target::Version => version.number.cmp(&self.version),
             Target::Create => version.created.cmp(&self.create_revision),
@@ -119,19 +119,5 @@ impl History {
         };
         let kvs = found.into_iter().take(limit).map(show).collect::<Result<_, _>>()?;
         Ok(RangeResponse { header: header(self.revision()), kvs, more, count: count as i64 })
-    }
-
-    pub(super) fn holds(&self, compare: &Compare, budget: &Budget) -> Result<bool, Error> {
-        let mut versions = self.scan(compare.span(), self.revision()).peekable();
-        if versions.peek().is_none() {
-            return Ok(compare.target() != Target::Value && compare.fits(&Version::default()));
-        }
-        for version in versions {
-            budget.spend(PASSING_BYTES + compare.value.len() / PASSING_BYTES)?;
-            if !compare.fits(&version) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 }

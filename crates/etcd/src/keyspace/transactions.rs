@@ -3,24 +3,37 @@
 
 use std::collections::BTreeSet;
 
+use hedgerow_machine::Context;
 use prost::Message;
 
 use super::Keyspace;
 use super::auth::{Access, Rights};
+use super::comparing::Comparer;
+use super::deletions::Doomed;
 use super::history::Version;
 use super::reading::Budget;
 use super::validity::requests;
-use crate::command::{Op, Outcome, reply};
+use crate::command::{Command, Op, Outcome, reply};
 use crate::proto::request_op::Request;
 use crate::proto::response_op::Response;
 use crate::proto::{
-    DeleteRequest, DeleteResponse, Header, PutRequest, PutResponse, ResponseOp, TxnResponse,
+    DeleteRequest, DeleteResponse, Header, PutRequest, PutResponse, ResponseOp, Survey, TxnResponse,
 };
 use crate::span::Span;
-use crate::{Caller, Error, header};
+use crate::{Error, header, migration};
 
 /// Whether each transaction on the way succeeds, in the order in which they run.
 type Path = std::vec::IntoIter<bool>;
+
+/// A reply, or the work that is left to make one.
+type Begun = Result<hedgerow_machine::Response, Error>;
+
+/// What a request is going to do.
+struct Plan<'a> {
+    path: Path,
+    /// Those that are no transaction, in order.
+    steps: Vec<&'a Request>,
+}
 
 /// Runs one request that is no transaction.
 type Step<'a> = &'a mut dyn FnMut(&Request) -> Result<Response, Error>;
@@ -43,6 +56,36 @@ fn walk(request: &Request, path: &mut Path, step: Step<'_>) -> Result<Response, 
     let responses = responses.into_iter().map(|it| Ok(ResponseOp { response: Some(it?) }));
     let responses = responses.collect::<Result<_, Error>>()?;
     Ok(Response::ResponseTxn(TxnResponse { header: Some(Header::default()), succeeded, responses }))
+}
+
+fn choose<'a>(
+    request: &'a Request,
+    (path, steps): (&mut Vec<bool>, &mut Vec<&'a Request>),
+    comparer: &mut Comparer<'_>,
+) -> Result<(), Error> {
+    let Request::RequestTxn(txn) = request else {
+        steps.push(request);
+        return Ok(());
+    };
+    let mut succeeds = true;
+    for compare in &txn.compare {
+        succeeds = succeeds && comparer.holds(compare)?;
+    }
+    path.push(succeeds);
+    let mut branch = requests(if succeeds { &txn.success } else { &txn.failure });
+    branch.try_for_each(|request| choose(request, (path, steps), comparer))
+}
+
+/// The deletion of a range that `step` is, if it is one.
+fn range_deletion(step: &Request) -> Option<&DeleteRequest> {
+    match step {
+        Request::RequestDeleteRange(delete)
+            if !delete.span().is_single() && !delete.span().is_empty() =>
+        {
+            Some(delete)
+        }
+        _ => None,
+    }
 }
 
 impl Keyspace {
@@ -72,7 +115,8 @@ impl Keyspace {
         if shows { rights.check(Access::Read, span) } else { Ok(()) }
     }
 
-    fn plan(&self, request: &Request, rights: &Rights<'_>) -> Result<Path, Error> {
+    /// Refuses a request for what it asks, whatever its comparisons will find.
+    fn admit(&self, request: &Request, rights: &Rights<'_>) -> Result<(), Error> {
         request.check()?;
         if !rights.are_all() {
             self.permit(rights, request, &mut BTreeSet::new())?;
@@ -80,8 +124,16 @@ impl Keyspace {
         if self.is_over_quota() && request.may_put() {
             return Err(Error::NO_SPACE);
         }
+        self.check_undoomed(request)
+    }
+
+    fn plan<'a>(
+        &self,
+        request: &'a Request,
+        comparer: &mut Comparer<'_>,
+    ) -> Result<Plan<'a>, Error> {
         let (mut path, mut steps) = (Vec::new(), Vec::new());
-        self.choose(request, (&mut path, &mut steps), &Budget::default())?;
+        choose(request, (&mut path, &mut steps), comparer)?;
         for step in &steps {
             if let Request::RequestPut(put) = step {
                 self.check_put(put)?;
@@ -92,26 +144,7 @@ impl Keyspace {
                 self.history.resolve(range.revision)?;
             }
         }
-        Ok(path.into_iter())
-    }
-
-    fn choose<'a>(
-        &self,
-        request: &'a Request,
-        (path, steps): (&mut Vec<bool>, &mut Vec<&'a Request>),
-        budget: &Budget,
-    ) -> Result<(), Error> {
-        let Request::RequestTxn(txn) = request else {
-            steps.push(request);
-            return Ok(());
-        };
-        let mut succeeds = true;
-        for compare in &txn.compare {
-            succeeds = succeeds && self.history.holds(compare, budget)?;
-        }
-        path.push(succeeds);
-        let mut branch = requests(if succeeds { &txn.success } else { &txn.failure });
-        branch.try_for_each(|request| self.choose(request, (path, steps), budget))
+        Ok(Plan { path: path.into_iter(), steps })
     }
 
     fn check_put(&self, put: &PutRequest) -> Result<(), Error> {
@@ -134,14 +167,28 @@ impl Keyspace {
         }
     }
 
-    pub(super) fn read_keys(&self, request: &Request, rights: &Rights<'_>) -> Outcome {
-        let (path, budget) = (&mut self.plan(request, rights)?, Budget::default());
-        self.respond(walk(request, path, &mut |step| match step {
-            Request::RequestRange(it) => {
-                self.history.range(it, &budget).map(Response::ResponseRange)
-            }
-            _ => Err(Error::malformed("a query cannot write")),
-        })?)
+    pub(super) fn read_keys(&self, request: Request, rights: &Rights<'_>) -> Begun {
+        self.admit(&request, rights)?;
+        self.read(move |keyspace| {
+            let comparer = &mut Comparer::new(&keyspace.history, Some(&Survey::default()));
+            let (mut plan, budget) = (keyspace.plan(&request, comparer)?, Budget::default());
+            keyspace.respond(walk(&request, &mut plan.path, &mut |step| match step {
+                Request::RequestRange(it) => {
+                    keyspace.history.range(it, &budget).map(Response::ResponseRange)
+                }
+                _ => Err(Error::malformed("a query cannot write")),
+            })?)
+        })
+    }
+
+    pub(super) fn survey(&self, survey: Survey, rights: &Rights<'_>) -> Begun {
+        let request = decode(Op::Txn, &survey.txn)?;
+        self.admit(&request, rights)?;
+        self.read(move |keyspace| {
+            let mut comparer = Comparer::new(&keyspace.history, Some(&survey));
+            keyspace.plan(&request, &mut comparer)?;
+            reply(&comparer.into_survey(survey.txn.clone()))
+        })
     }
 
     /// Without a budget, nobody waits for the response.
@@ -168,14 +215,76 @@ impl Keyspace {
 
     pub(super) fn change_keys(
         &mut self,
-        (op, bytes): (Op, &[u8]),
-        caller: &Caller,
-        wants_reply: bool,
-    ) -> Outcome {
-        let request = decode(op, bytes)?;
-        let rights = if op == Op::Withdraw { Rights::All } else { self.rights(caller)? };
-        let path = self.plan(&request, &rights)?;
-        self.write_keys(&request, path, wants_reply.then(Budget::default).as_ref())
+        command: &Command,
+        bytes: &[u8],
+        context: &Context,
+    ) -> Begun {
+        let survey =
+            if command.op == Op::SurveyedTxn { Survey::decode(bytes)? } else { Survey::default() };
+        let request =
+            decode(command.op, if command.op == Op::SurveyedTxn { &survey.txn } else { bytes })?;
+        let rights =
+            if command.op == Op::Withdraw { Rights::All } else { self.rights(&command.caller)? };
+        self.admit(&request, &rights)?;
+        let budget = context.wants_reply().then(Budget::default);
+        if !migration::has_allowance(context.version()) {
+            let Plan { path, .. } = self.plan(&request, &mut Comparer::new(&self.history, None))?;
+            return self
+                .write_keys(&request, path, budget.as_ref())
+                .map(hedgerow_machine::Response::Ready);
+        }
+        let plan = || self.plan(&request, &mut Comparer::new(&self.history, Some(&survey)));
+        let Plan { path, steps } =
+            self.history.meter.within_allowance(plan).ok_or(Error::NEEDS_SURVEY)??;
+        let deletions = Vec::from_iter(steps.iter().copied().filter_map(range_deletion));
+        let deleted: usize = deletions.iter().map(|it| self.history.count_live(it.span())).sum();
+        let is_sliced = deleted > self.history.meter.deletions_max();
+        if !is_sliced && (budget.is_none() || self.reads_fit_allowance(&steps)) {
+            return self
+                .write_keys(&request, path, budget.as_ref())
+                .map(hedgerow_machine::Response::Ready);
+        }
+
+        // The reply of anything but a plain deletion takes all the work, which a worker does once more on a fork.
+        let is_plain = matches!(&request, Request::RequestDeleteRange(delete) if !delete.prev_kv);
+        let slow = (budget.is_some() && !is_plain).then(|| {
+            let (request, path) = (request.clone(), path.clone());
+            self.on_worker(move |fork| fork.write_keys(&request, path, Some(&Budget::default())))
+        });
+        for &step in steps.iter().filter(|step| !is_sliced || range_deletion(step).is_none()) {
+            match step {
+                Request::RequestPut(put) => _ = self.put(put, None),
+                Request::RequestDeleteRange(delete) => _ = self.delete(delete, None),
+                _ => {}
+            }
+        }
+        if is_sliced {
+            self.doom(
+                deletions
+                    .iter()
+                    .map(|it| Doomed::Range { first: it.key.to_vec(), end: it.range_end.to_vec() }),
+            );
+        }
+        let plain =
+            DeleteResponse { header: self.header(), deleted: deleted as i64, prev_kvs: Vec::new() };
+        slow.map_or_else(|| reply(&plain).map(hedgerow_machine::Response::Ready), Ok)
+    }
+
+    /// Whether the ranges among `steps` would, if they came first.
+    fn reads_fit_allowance(&self, steps: &[&Request]) -> bool {
+        let read = || {
+            for step in steps {
+                match step {
+                    Request::RequestRange(range)
+                        if !range.span().is_single() || range.revision > 0 =>
+                    {
+                        _ = self.history.range(range, &Budget::default())
+                    }
+                    _ => {}
+                }
+            }
+        };
+        self.history.meter.within_allowance(read).is_some()
     }
 
     fn put(&mut self, put: &PutRequest, budget: Option<&Budget>) -> Result<PutResponse, Error> {
@@ -217,12 +326,5 @@ impl Keyspace {
         doomed.iter().for_each(|(key, lease)| self.remove(key, *lease));
         let header = header(self.history.revision());
         Ok(DeleteResponse { header, deleted: doomed.len() as i64, prev_kvs: shown? })
-    }
-
-    /// The key must exist, with that lease.
-    pub(super) fn remove(&mut self, key: &[u8], lease: i64) {
-        let id = self.history.next_id();
-        self.leases.move_key(key, lease, 0);
-        self.history.write(id, Version { key, modified: id.0, ..Version::default() }, true);
     }
 }

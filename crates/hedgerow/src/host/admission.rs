@@ -102,8 +102,9 @@ impl Window {
         }
     }
 
-    pub(crate) fn on_answered(&mut self, ticket: Ticket) {
-        let Some((mut permit, admitted)) = ticket.window else { return };
+    /// The request has been through the group's queues, and gives back its room in the window.
+    pub(crate) fn on_answered(&mut self, ticket: &mut Ticket) {
+        let Some((mut permit, admitted)) = ticket.window.take() else { return };
         if let Some(round_time) = self.round_time {
             self.adapt(admitted, round_time);
         }
@@ -164,9 +165,9 @@ mod tests {
                     queue.push_back((Instant::now(), free_at, ticket));
                 }
                 () = tokio::time::sleep_until(next_done) => {
-                    let (sent, done, ticket) = queue.pop_front().unwrap();
+                    let (sent, done, mut ticket) = queue.pop_front().unwrap();
                     window.set_round_time(Some(round_time));
-                    window.on_answered(ticket);
+                    window.on_answered(&mut ticket);
                     latencies.push(done - sent);
                     if done - start > Duration::from_secs(30) {
                         assert!(tokio::time::timeout(Duration::ZERO, light.admit(100)).await.is_ok());
@@ -188,7 +189,7 @@ mod tests {
         }
         window.set_round_time(Some(Duration::ZERO));
         assert!(admit().await.is_err());
-        tickets.into_iter().for_each(|ticket| window.on_answered(ticket));
+        tickets.iter_mut().for_each(|ticket| window.on_answered(ticket));
         assert_eq!(window.permits.available_permits(), window.bytes);
     }
 
@@ -199,9 +200,11 @@ mod tests {
             let (latencies, busy) = overload(round_time, service).await;
             let target = QUEUE_TIME + QUEUE_ROUNDS * round_time;
             let mean = latencies.iter().sum::<Duration>() / latencies.len() as u32;
-            // The first window is a guess.
-            let longest =
-                latencies.into_iter().skip(2 * FIRST_WINDOW_BYTES / REQUEST_BYTES).max().unwrap();
+            // The first window is far too wide for the slow server, and takes a few queues to shrink.
+            let first_requests = FIRST_WINDOW_BYTES / REQUEST_BYTES;
+            let is_too_wide = service * first_requests as u32 > target;
+            let skipped = if is_too_wide { 4 * first_requests } else { 0 };
+            let longest = latencies.into_iter().skip(skipped).max().unwrap();
             // The window swings, as it learns of a change one queue later.
             assert!(mean < 2 * target && longest < 3 * target, "{mean:?}, {longest:?}");
             assert!(busy > 0.9, "{round_time:?}: {busy}");

@@ -16,7 +16,7 @@ use super::admission::{Ticket, Window};
 use super::call::{Respond, WeakCalls};
 use super::chores;
 use super::clock::Clock;
-use super::workers::WorkerThread;
+use super::workers::WorkerThreads;
 use crate::cluster::{ClientDirectory, NodeDirectory, Settings};
 use crate::{Error, Timings};
 
@@ -63,7 +63,7 @@ pub(super) struct Io {
     pub(super) clock: Clock,
     pub(super) mesh: Mesh,
     pub(super) window: Window,
-    pub(super) workers: Vec<WorkerThread>,
+    pub(super) workers: Vec<WorkerThreads>,
     pub(super) calls: WeakCalls,
     pub(super) chores: JoinSet<()>,
     pub(super) writes: Timings,
@@ -118,9 +118,19 @@ impl Host for Io {
             None => {}
         }
         let _ = caller.respond.send(result);
-        if let Some(ticket) = caller.ticket {
+        if let Some(mut ticket) = caller.ticket {
+            self.window.on_answered(&mut ticket);
+        }
+    }
+
+    fn on_slow_reply(&mut self, caller: &mut Caller) {
+        if let Some(ticket) = &mut caller.ticket {
             self.window.on_answered(ticket);
         }
+    }
+
+    fn is_waiting(&self, caller: &Caller) -> bool {
+        !caller.respond.is_closed()
     }
 
     fn record_founding(&mut self, group: GroupId, met: FoundersMet) {

@@ -8,6 +8,7 @@ mod clock;
 mod io;
 mod workers;
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use hedgerow_consensus::Instant;
 use hedgerow_net::{AdminConnection, Mesh};
 use hedgerow_replica::{
     ClientConnection, ClientId, ClientMessage, Driver, Event, GroupId, MemberId, Opened, Time,
+    Worker,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -24,7 +26,7 @@ pub(crate) use self::admission::Admission;
 pub(crate) use self::call::{Call, WeakCalls};
 pub(crate) use self::clock::Clock;
 use self::io::{Caller, Directory, Io};
-use self::workers::{Completions, Panicked, WorkerThread};
+use self::workers::{Completions, Panicked, WorkerThreads};
 use crate::admin::Service;
 use crate::cluster::{ClientDirectory, NodeDirectory};
 use crate::{Error, Status};
@@ -82,23 +84,22 @@ impl HostTask {
         (task, Handle { calls: send_call, admission })
     }
 
-    /// The host of a member whose replica has been opened with `clock`.
+    /// The host of a member whose replica has been opened with `clock`, with that many `threads` for slow replies.
     pub(crate) fn for_member(
         directory: NodeDirectory,
         clock: Clock,
         opened: Opened,
         endpoint: hedgerow_net::Endpoint,
         listener: TcpListener,
+        threads: NonZeroUsize,
     ) -> Result<(Self, Handle), Error> {
         let me = directory.me.id;
         let (mesh, network) = Mesh::start(endpoint, listener);
         let (mut task, handle) = Self::new(Directory::Node(directory), clock, mesh, network);
-        for worker in opened.workers {
-            task.io.workers.push(WorkerThread::spawn(
-                GroupId::ROOT,
-                worker,
-                task.report_completion.clone(),
-            )?);
+        let for_replies = Vec::from_iter((0..threads.get()).map(|_| Worker::for_replies()));
+        for workers in opened.workers.into_iter().map(|it| vec![it]).chain([for_replies]) {
+            let threads = WorkerThreads::spawn(GroupId::ROOT, workers, &task.report_completion)?;
+            task.io.workers.push(threads);
         }
         task.driver.add_replica(opened.replica);
         task.io.chores.spawn(chores::announce_keys(

@@ -1,7 +1,7 @@
 //! Threads for a replica's blocking work.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
 use hedgerow_replica::{Event, GroupId, Job, Worker, WorkerKind};
@@ -23,48 +23,62 @@ fn yield_to_other_threads() {
     }
 }
 
-/// A thread that runs one worker's jobs in order. The replica bounds how many are outstanding.
-pub(super) struct WorkerThread {
+/// A queue of jobs, and a thread for each worker that takes from it. With one worker they run in order. The
+/// replica and admission bound how many are outstanding.
+pub(super) struct WorkerThreads {
     group: GroupId,
     kind: WorkerKind,
     jobs: mpsc::Sender<Job>,
-    thread: JoinHandle<()>,
+    threads: Vec<JoinHandle<()>>,
 }
 
-impl WorkerThread {
+type Queue = Arc<Mutex<mpsc::Receiver<Job>>>;
+
+fn spawn_thread(
+    group: GroupId,
+    mut worker: Worker,
+    queue: Queue,
+    completions: Completions,
+) -> Result<JoinHandle<()>, Error> {
+    let kind = worker.kind();
+    let next_job = move || queue.lock().expect("waiting does not panic").recv();
+    let work = move || {
+        // Only the log is on the path of every write.
+        if kind != WorkerKind::Log {
+            yield_to_other_threads();
+        }
+        while let Ok(job) = next_job() {
+            let done = catch_unwind(AssertUnwindSafe(|| Event::Completion(group, worker.run(job))));
+            let has_panicked = done.is_err();
+            if completions.send(done.map_err(|_| Panicked)).is_err() || has_panicked {
+                break;
+            }
+        }
+    };
+    let name = match kind {
+        WorkerKind::Log => "log",
+        WorkerKind::Store => "store",
+        WorkerKind::Reader => "reader",
+        WorkerKind::Replies => "replies",
+    };
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).map_err(|cause| {
+        Error::Storage(Cause::within(&format!("cannot start the {name} thread"), cause))
+    })
+}
+
+impl WorkerThreads {
+    /// There must be at least one worker, and all must be of one kind.
     pub(super) fn spawn(
         group: GroupId,
-        mut worker: Worker,
-        completions: Completions,
+        workers: Vec<Worker>,
+        completions: &Completions,
     ) -> Result<Self, Error> {
-        let kind = worker.kind();
+        let kind = workers[0].kind();
         let (jobs, queue) = mpsc::channel();
-        let work = move || {
-            // Only the log is on the path of every write.
-            if kind != WorkerKind::Log {
-                yield_to_other_threads();
-            }
-            for job in queue {
-                let done =
-                    catch_unwind(AssertUnwindSafe(|| Event::Completion(group, worker.run(job))));
-                let has_panicked = done.is_err();
-                if completions.send(done.map_err(|_| Panicked)).is_err() || has_panicked {
-                    break;
-                }
-            }
-        };
-        let name = match kind {
-            WorkerKind::Log => "log",
-            WorkerKind::Store => "store",
-            WorkerKind::Reader => "reader",
-        };
-        match std::thread::Builder::new().name(name.to_owned()).spawn(work) {
-            Ok(thread) => Ok(Self { group, kind, jobs, thread }),
-            Err(cause) => Err(Error::Storage(Cause::within(
-                &format!("cannot start the {name} thread"),
-                cause,
-            ))),
-        }
+        let queue = Queue::new(queue.into());
+        let spawn = |worker| spawn_thread(group, worker, queue.clone(), completions.clone());
+        let threads = workers.into_iter().map(spawn).collect::<Result<_, _>>()?;
+        Ok(Self { group, kind, jobs, threads })
     }
 
     pub(super) fn runs(&self, group: GroupId, job: &Job) -> bool {
@@ -76,9 +90,10 @@ impl WorkerThread {
         let _ = self.jobs.send(job);
     }
 
-    /// Returns once the thread has let go of the data directory.
+    /// Returns once the threads have let go of the data directory.
     pub(super) async fn finish(self) {
         drop(self.jobs);
-        let _ = tokio::task::spawn_blocking(|| self.thread.join()).await;
+        let join = || self.threads.into_iter().for_each(|thread| _ = thread.join());
+        let _ = tokio::task::spawn_blocking(join).await;
     }
 }

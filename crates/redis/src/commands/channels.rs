@@ -1,6 +1,7 @@
 //! Publishing and subscribing.
 
 use std::cell::LazyCell;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -31,7 +32,8 @@ pub(crate) fn subscribe(
     registration: Registration,
     call: Call<'_>,
 ) -> Outcome {
-    let (subscribers, scope) = (&mut keyspace.metadata.registrations.subscribers, Scope::of(call));
+    let subscribers = Arc::make_mut(&mut keyspace.metadata.registrations.subscribers);
+    let scope = Scope::of(call);
     let leaves = call.name.contains("unsub");
     let names = match call.args {
         [] => subscribers.topics_of(registration, scope),

@@ -22,7 +22,8 @@ impl Timing {
 
     /// In milliseconds.
     fn amount(self, deadline: Millis, call: Call<'_>) -> Millis {
-        if self.from_now { deadline - call.now } else { call.date_of(deadline) }
+        // A reserved key can outlive its deadline.
+        if self.from_now { (deadline - call.now).max(0) } else { call.date_of(deadline) }
     }
 
     fn deadline(self, amount: i64, call: Call<'_>) -> Result<Millis, CommandError> {

@@ -2,19 +2,32 @@
 
 use super::Call;
 use super::words::{NO_SUCH_KEY, choice, database, database_numbered, integer, keyword};
-use crate::budget::check_copy;
+use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, DbIndex, Entry, Keyspace};
+use crate::keyspace::{
+    DATABASES, DISCARDED_MEMBERS_MAX, Database, DbIndex, Entry, Keyspace, PIECE_BYTES,
+};
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
 /// RANDOMKEY chooses among this many neighbours, which evens out the gaps between hashes.
 const RANDOM_NEIGHBOURS: usize = 8;
 
+/// Counting what a deletion frees takes another read of each key, which a few are not worth.
+const UNCOUNTED_DELETIONS_MAX: usize = 8;
+
 const SAME_OBJECT: CommandError =
     CommandError::new("ERR source and destination objects are the same");
 
 pub(super) fn del(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    if call.args.len() > UNCOUNTED_DELETIONS_MAX && call.budget.is_allowance() {
+        for entry in call.args.iter().filter_map(|key| db.get(key, call.now)) {
+            let pieces =
+                if entry.kind().is_none() { entry.weight() as usize / PIECE_BYTES } else { 0 };
+            call.budget
+                .pay_ahead(entry.entries().min(DISCARDED_MEMBERS_MAX) + pieces, cost::ELEMENT)?;
+        }
+    }
     reply.count(call.args.iter().filter(|key| db.remove(key, call.now)).count());
     Ok(())
 }
@@ -52,6 +65,7 @@ pub(super) fn randomkey(db: &Database, mut call: Call<'_>, reply: &mut Reply) ->
     call.budget.walk(|| {
         let (mut passed, wanted) = (0, db.count(call.now).min(RANDOM_NEIGHBOURS));
         let keys = db.keys_around(call.random.next(), call.now).inspect(|_| passed += 1);
+        let keys = keys.take_while(|_| call.budget.affords(cost::ELEMENT));
         let keys = Vec::from_iter(keys.flatten().take(wanted));
         reply.bulk_or_null(keys.get(call.random.below(wanted.max(1))).copied());
         Ok(passed)
@@ -89,6 +103,8 @@ fn copy_to(
         return Ok(false);
     };
     check_copy([entry.copy_bytes()])?;
+    call.budget.pay_ahead(entry.entries(), cost::CHANGE)?;
+    call.budget.pay_ahead(entry.weight() as usize / cost::BYTES_PER_STEP, 2)?;
     let (contents, deadline) = (entry.copy(), entry.deadline());
     keyspace.db_mut(db).paste(key, &contents, deadline);
     // The interpreter looks at the selected database only.
@@ -137,8 +153,8 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
         _ => return Err(CommandError::SYNTAX),
     }
     match call.name {
-        "flushdb" => keyspace.db_mut(call.db).clear(),
-        _ => keyspace.databases.iter_mut().for_each(Database::clear),
+        "flushdb" => keyspace.clear(call.db),
+        _ => (0..DATABASES as DbIndex).for_each(|db| keyspace.clear(db)),
     }
     reply.ok();
     Ok(())

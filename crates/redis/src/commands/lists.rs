@@ -5,6 +5,7 @@ use super::popping::{MultiPop, directed, end_of, first_ready, timeout};
 use super::words::{
     NO_SUCH_KEY, at_least, check_elements, choice, count, integer, keyword, signed_count, span,
 };
+use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::List;
 use crate::keyspace::{Database, Edit};
@@ -43,6 +44,7 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
     }
     let count = call.args.get(1).map(|word| count(word)).transpose()?;
     db.edit((call.args[0], List), call.now, |list| {
+        call.budget.pay_ahead(count.unwrap_or(0).min(list.len()), cost::ELEMENT)?;
         match (count, list.is_empty()) {
             (None, true) => reply.null(),
             (Some(_), true) => reply.null_array(),
@@ -76,6 +78,7 @@ pub(super) fn multi_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
         reply.null_array();
         return Ok(());
     };
+    call.budget.pay_ahead(count, cost::ELEMENT)?;
     db.edit((key, List), call.now, |list| {
         reply.array(2);
         reply.bulk(key);
@@ -158,6 +161,7 @@ pub(super) fn ltrim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
         db.remove(call.args[0], call.now);
         return Ok(());
     }
+    call.budget.pay_ahead(len - kept.len(), cost::CUT)?;
     db.edit((call.args[0], List), call.now, |list| {
         list.touch();
         [kept.end..len, 0..kept.start].into_iter().for_each(|ranks| list.splice(ranks, None));
@@ -180,10 +184,15 @@ impl Search<'_> {
         let (list, mut passed) = (db.read(call.args[0], List, call.now)?, 0);
         call.budget.admit_run(0)?;
         let elements = directed(list.elements(0..list.len()), self.from_end).take(self.reach);
+        let cost = cost::CUT + self.element.len() / cost::BYTES_PER_STEP;
+        let elements = elements.take_while(|_| call.budget.affords(cost));
         let found = elements.inspect(|_| passed += 1).enumerate().filter(|it| it.1 == self.element);
         let position = |(at, _)| if self.from_end { list.len() - 1 - at } else { at };
         let positions = found.take(self.matches).map(position).collect();
-        call.budget.admit_run(passed).map(|()| positions)
+        // An allowance has paid for them on the way.
+        call.budget
+            .admit_run(if call.budget.is_allowance() { 0 } else { passed })
+            .map(|()| positions)
     }
 }
 
@@ -208,6 +217,7 @@ pub(super) fn lrem(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
     let matches = unless_zero(count.unsigned_abs() as usize);
     let mut found =
         Search { element, from_end: count < 0, reach: usize::MAX, matches }.run(db, call)?;
+    call.budget.pay_ahead(found.len(), cost::CHANGE)?;
     found.sort_unstable();
     reply.count(found.len());
     db.edit((call.args[0], List), call.now, |list| {

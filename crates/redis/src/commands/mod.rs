@@ -4,6 +4,7 @@ mod bitfield;
 mod bits;
 mod channels;
 mod expiry;
+mod footprint;
 mod hashes;
 mod keys;
 mod lcs;

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::Call;
+use crate::budget::cost;
 use crate::error::CommandError;
 use crate::keyspace::View;
 
@@ -14,6 +15,7 @@ impl Call<'_> {
     /// Positions below `len`.
     pub(super) fn pick(mut self, len: usize, count: i64) -> Result<Vec<usize>, CommandError> {
         let size = if len == 0 || count > 0 { len.min(count as usize) } else { -count as usize };
+        self.budget.pay_ahead(size, cost::LOOKUP)?;
         self.budget.spend_on_keys(size)?;
         if count < 0 {
             return Ok((0..size).map(|_| self.random.below(len)).collect());
@@ -35,6 +37,7 @@ impl Call<'_> {
     ) -> Result<Vec<&'a [u8]>, CommandError> {
         let size = count.unsigned_abs() as usize;
         if size <= collection.len() / DRAWN_SHARE_MAX {
+            self.budget.pay_ahead(size, cost::LOOKUP)?;
             self.budget.spend_on_keys(size)?;
             let mut seen = foldhash::HashSet::default();
             let draws = (0..4 * size).map_while(|_| collection.draw(&mut self.random));

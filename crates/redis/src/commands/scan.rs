@@ -2,6 +2,7 @@
 
 use super::Call;
 use super::words::{integer, keyword};
+use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::glob;
 use crate::keyspace::{Database, Kind};
@@ -49,6 +50,7 @@ pub(super) fn matching<'a>(
     for name in names {
         // An ordinary pattern costs nothing, however many names there are.
         let free_steps = 64 + 8 * name.len();
+        call.budget.pay_ahead(name.len() / cost::BYTES_PER_STEP, 8)?;
         let is_match = pattern == b"*" || glob::matches((pattern, name), free_steps, call.budget)?;
         found.extend(is_match.then_some(name));
     }
@@ -56,6 +58,7 @@ pub(super) fn matching<'a>(
 }
 
 pub(super) fn keys(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.budget.pay_ahead(db.sizes()[0], cost::ELEMENT)?;
     call.budget.walk(|| {
         let keys = db.scan(0, usize::MAX, call.now).0.into_iter().map(|(key, _)| key);
         reply.bulks(&matching(keys, call.args[0], call)?);
@@ -66,6 +69,7 @@ pub(super) fn keys(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
 pub(super) fn scan(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let cursor = cursor(call.args[0])?;
     let Options { count, pattern, type_name } = Options::parse(&call.args[1..], call)?;
+    call.budget.pay_ahead(count.min(db.sizes()[0]), cost::ELEMENT)?;
     call.budget.walk(|| {
         let (mut keys, next_cursor) = db.scan(cursor, count, call.now);
         keys.retain(|(_, it)| {
@@ -88,6 +92,7 @@ pub(super) fn scan_members(db: &Database, call: Call<'_>, reply: &mut Reply) -> 
     };
     let (cursor, members) = (cursor(call.args[1])?, db.read(call.args[0], kind, call.now)?);
     let options = Options::parse(if members.is_empty() { &[] } else { &call.args[2..] }, call)?;
+    call.budget.pay_ahead(options.count.min(members.len()), cost::LOOKUP)?;
     call.budget.walk(|| {
         let (passed, next_cursor) = members.scan(cursor, options.count);
         let names = matching(passed.iter().copied(), options.pattern, call)?;

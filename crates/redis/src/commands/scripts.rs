@@ -1,13 +1,14 @@
 //! Keeping scripts and libraries, and finding the one to run.
 
-use bytes::Bytes;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use hedgerow_machine::Version;
 
 use super::words::{choice, integer, keyword};
 use super::{Call, Command, Handler, SessionCommand, find};
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Keyspace, unless_damaged};
+use crate::keyspace::{Access, Keyspace, unless_damaged};
 use crate::library::{self, Invocation, Library};
 use crate::resp::Reply;
 use crate::share::Share;
@@ -103,11 +104,12 @@ fn stored<'a>(keyspace: &'a Keyspace, digest: &[u8], share: Share) -> Option<&'a
 }
 
 /// Returns the script's digest.
-fn remember(keyspace: &mut Keyspace, code: &[u8], call: Call<'_>) -> Result<String, CommandError> {
+fn remember(access: &mut Access<'_>, code: &[u8], call: Call<'_>) -> Result<String, CommandError> {
     let digest = lua::sha1(code);
-    if stored(keyspace, digest.as_bytes(), call.share()).is_some() {
+    if stored(access.get(), digest.as_bytes(), call.share()).is_some() {
         return Ok(digest);
     }
+    let keyspace = access.get_mut()?;
     library::script_flags(code)?;
     lua::load((code, &digest, false), call.budget)?;
     let bytes = (code.len() + SCRIPT_OVERHEAD_BYTES) as u64;
@@ -130,32 +132,36 @@ fn forget_scripts(keyspace: &mut Keyspace) {
 }
 
 pub(super) fn eval<'a>(
-    keyspace: &mut Keyspace,
+    access: &mut Access<'_>,
     call: Call<'a>,
 ) -> Result<Invocation<'a>, CommandError> {
     split(call)?;
-    script(call.args[0], remember(keyspace, call.args[0], call)?, call)
+    script(call.args[0], remember(access, call.args[0], call)?, call)
 }
 
 pub(super) fn evalsha<'a>(
-    keyspace: &mut Keyspace,
+    access: &mut Access<'_>,
     call: Call<'a>,
 ) -> Result<Invocation<'a>, CommandError> {
     if call.args[0].len() == 40 {
         split(call)?;
     }
-    let code = stored(keyspace, call.args[0], call.share());
+    let code = stored(access.get(), call.args[0], call.share());
     let code = code.ok_or(CommandError::new("NOSCRIPT No matching script. Please use EVAL."))?;
     script(code, String::from_utf8_lossy(call.args[0]).to_ascii_lowercase(), call)
 }
 
 pub(super) fn fcall<'a>(
-    keyspace: &mut Keyspace,
+    access: &mut Access<'_>,
     call: Call<'a>,
 ) -> Result<Invocation<'a>, CommandError> {
     let name = library::name(call.args[0]).unwrap_or_default().to_ascii_lowercase();
-    let found =
-        keyspace.metadata.libraries.values().find_map(|it| Some((it, it.functions.get(&name)?)));
+    let found = access
+        .get()
+        .metadata
+        .libraries
+        .values()
+        .find_map(|it| Some((it, it.functions.get(&name)?)));
     let (library, function) = found.ok_or(CommandError::NO_FUNCTION)?;
     let ([keys, args], code, digest) = (split(call)?, library.code.clone(), library.digest.clone());
     let (flags, function) = (Some(function.flags), Some(function.name.clone()));
@@ -163,7 +169,7 @@ pub(super) fn fcall<'a>(
 }
 
 pub(super) fn load(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulk(remember(keyspace, call.args[0], call)?);
+    reply.bulk(remember(&mut Access::Write(keyspace), call.args[0], call)?);
     Ok(())
 }
 
@@ -190,15 +196,19 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
     if is_scripts {
         forget_scripts(keyspace)
     } else {
-        keyspace.metadata.libraries.clear()
+        keyspace.metadata.libraries = Arc::default()
     }
     reply.ok();
     Ok(())
 }
 
-/// A script has always ended by the time that another command runs.
-pub(super) fn kill(_: &Keyspace, _: Call<'_>, _: &mut Reply) -> Outcome {
-    Err(CommandError::new("NOTBUSY No scripts in execution right now."))
+/// SCRIPT KILL and FUNCTION KILL. Either ends every script and function that is on any member's worker.
+pub(super) fn kill(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    if !keyspace.kill_scripts(call.now) {
+        return Err(CommandError::new("NOTBUSY No scripts in execution right now."));
+    }
+    reply.ok();
+    Ok(())
 }
 
 pub(super) fn load_library(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
@@ -224,7 +234,7 @@ pub(super) fn load_library(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut 
         return Err(CommandError::new("OOM the libraries would take over 16 MiB"));
     }
     reply.bulk(&name);
-    libraries.insert(name, library);
+    Arc::make_mut(libraries).insert(name, library);
     Ok(())
 }
 
@@ -233,8 +243,8 @@ pub(super) fn delete_library(
     call: Call<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let removed =
-        keyspace.metadata.libraries.remove(&library::name(call.args[0]).unwrap_or_default());
+    let name = library::name(call.args[0]).unwrap_or_default();
+    let removed = Arc::make_mut(&mut keyspace.metadata.libraries).remove(&name);
     removed.map(|_| reply.ok()).ok_or(CommandError::new("ERR Library not found"))
 }
 
@@ -255,7 +265,7 @@ pub(super) fn list_libraries(keyspace: &Keyspace, call: Call<'_>, reply: &mut Re
         }
     }
     let (pattern, mut shown) = (pattern.unwrap_or(b"*".into()), Vec::new());
-    for entry @ (name, _) in &keyspace.metadata.libraries {
+    for entry @ (name, _) in keyspace.metadata.libraries.iter() {
         shown.extend(
             glob::matches((&pattern, name.to_ascii_lowercase().as_bytes()), 0, call.budget)?
                 .then_some(entry),

@@ -2,7 +2,7 @@
 
 use super::Call;
 use super::words::{at_least, check_elements, count, signed_count};
-use crate::budget::{BYTES_PER_KEY, check_copy};
+use crate::budget::{BYTES_PER_KEY, check_copy, cost};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Set;
 use crate::keyspace::{Database, View};
@@ -75,6 +75,7 @@ fn optional<T>(
 pub(super) fn spop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let count = optional(call, count)?;
     db.edit((call.args[0], Set), call.now, |set| {
+        call.budget.pay_ahead(count.unwrap_or(0).min(set.len()), 2 * cost::CHANGE)?;
         let mut random = call.random;
         match count {
             Some(count) => reply.set(count.min(set.len())),
@@ -121,6 +122,16 @@ impl Operation {
         }
     }
 
+    /// The most members that it can look at.
+    fn lookups(self, sets: &[View<'_>]) -> usize {
+        let sizes = sets.iter().map(|set| set.len() + set.bytes() / BYTES_PER_KEY);
+        match self {
+            Self::Union => sizes.sum(),
+            Self::Intersection => sizes.min().unwrap_or(0) * sets.len(),
+            Self::Difference => sizes.take(1).sum::<usize>() * sets.len(),
+        }
+    }
+
     /// The members of the result, each once, up to `limit`. The sets may be sorted ones.
     pub(super) fn apply<'a>(
         self,
@@ -130,6 +141,7 @@ impl Operation {
     ) -> Result<Vec<&'a [u8]>, CommandError> {
         let all = |set: &'a View<'_>| set.names();
         call.budget.spend(0)?;
+        call.budget.pay_ahead(self.lookups(sets), cost::LOOKUP)?;
         let mut looked_at = 0;
         let mut has = |set: &View<'_>, name: &[u8]| {
             looked_at += 1 + name.len() / BYTES_PER_KEY;
@@ -192,6 +204,7 @@ pub(super) fn store(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
     let sets = sets(db, &call.args[1..], call)?;
     let members = Operation::of(call).apply(&sets, usize::MAX, call)?;
     check_copy(members.iter().map(|member| member.len()))?;
+    call.budget.pay_ahead(members.len(), cost::CHANGE)?;
     let members = Vec::from_iter(members.into_iter().map(Vec::from));
     db.replace((call.args[0], Set), |set| members.iter().for_each(|it| _ = set.add(it, &[])));
     reply.count(members.len());

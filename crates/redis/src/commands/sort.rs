@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Call;
 use super::popping::directed;
 use super::words::{check_sizes, integer, keyword};
-use crate::budget::check_copy;
+use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Database, Kind};
 use crate::number::parse_double_loosely;
@@ -81,6 +81,9 @@ impl<'a> Sort<'a> {
         };
         let source = db.read(call.args[0], kind, call.now)?;
         let all = 0..source.len();
+        let lookups = 1 + self.gets.len() + usize::from(self.by.is_some());
+        call.budget.pay_ahead(all.len().saturating_mul(lookups), cost::LOOKUP)?;
+        call.budget.pay_ahead(source.bytes() / cost::BYTES_PER_STEP, 4)?;
         call.budget.walk(|| Ok(all.len()))?;
         let is_reversed = self.keeps_order && self.is_descending;
         let mut elements: Vec<_> = match kind {
@@ -146,6 +149,7 @@ pub(super) fn sort(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
     );
     check_sizes(found.iter().map(Vec::len))?;
     check_copy(found.iter().map(Vec::len))?;
+    call.budget.pay_ahead(found.len(), cost::CHANGE)?;
     db.replace((key, Kind::List), |list| {
         found.iter().enumerate().for_each(|(at, element)| list.splice(at..at, Some(element)));
     });

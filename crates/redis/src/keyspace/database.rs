@@ -1,6 +1,7 @@
 //! One database: a table with a record for each key, and a table for the parts of large values.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use hedgerow_machine::Table;
 
@@ -8,6 +9,7 @@ use super::buckets::{CURSOR_SHIFT, Pair};
 use super::collection::{
     CHANGE_BYTES, Collection, Contents, Edit, Kind, SWEPT_BYTES_PER_MEMBER, Shape, View,
 };
+use super::key_set::KeySet;
 use super::record::{Body, Head, Record};
 use super::summary::Summary;
 use super::value::{self, PIECE_BYTES, Value};
@@ -57,10 +59,14 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// How many entries its maps have. A string has none.
+    pub(crate) fn entries(self) -> usize {
+        self.kind().map_or(0, |_| Shape::decode(self.record.tail).entries())
+    }
+
     /// About the memory that a copy takes.
     pub(crate) fn copy_bytes(self) -> usize {
-        let entries = self.kind().map_or(0, |_| Shape::decode(self.record.tail).entries());
-        self.weight() as usize + entries * CHANGE_BYTES
+        self.weight() as usize + self.entries() * CHANGE_BYTES
     }
 
     /// Its value, apart from any database.
@@ -80,7 +86,18 @@ pub(crate) struct Database {
     pub(super) summary: Summary,
     /// About how much has been rewritten, for the interpreter to take.
     pub(crate) written_bytes: usize,
-    scratch: [Vec<u8>; 2],
+    /// The reservations of its keys.
+    pub(super) holds: Vec<Hold>,
+    /// What queries see while changes are installed.
+    pub(super) before_installing: Option<Box<Database>>,
+    pub(super) scratch: [Vec<u8>; 2],
+}
+
+/// Keys that are reserved. They neither expire nor are swept, since a worker's changes rest on them.
+#[derive(Clone)]
+pub(super) struct Hold {
+    pub(super) keys: Arc<KeySet>,
+    pub(super) since: Millis,
 }
 
 impl Database {
@@ -104,8 +121,17 @@ impl Database {
         unless_damaged(self.records.get(key)).map(Record::decode)
     }
 
+    /// Since when the key is reserved, if it is.
+    pub(crate) fn held_since(&self, key: &[u8]) -> Option<Millis> {
+        self.holds.iter().find(|it| it.keys.has(self.records.hash(key))).map(|it| it.since)
+    }
+
+    fn is_live(&self, key: &[u8], head: Head, now: Millis) -> bool {
+        head.is_live(now) || self.held_since(key).is_some_and(|since| head.is_live(since))
+    }
+
     pub(crate) fn get(&self, key: &[u8], now: Millis) -> Option<Entry<'_>> {
-        let record = self.record(key).filter(|record| record.head.is_live(now))?;
+        let record = self.record(key).filter(|record| self.is_live(key, record.head, now))?;
         Some(Entry { record, parts: &self.parts })
     }
 
@@ -138,7 +164,7 @@ impl Database {
         let record = unless_damaged(self.records.get(key)).map(Record::decode);
         let shape = match record {
             None => Shape::new(self.summary.next_id),
-            Some(record) if !record.head.is_live(now) => {
+            Some(record) if !self.is_live(key, record.head, now) => {
                 self.remove(key, now);
                 return self.edit((key, kind), now, change);
             }
@@ -250,7 +276,7 @@ impl Database {
     pub(crate) fn remove(&mut self, key: &[u8], now: Millis) -> bool {
         let Some(old) = self.vacate(key) else { return false };
         self.delete_record(key, old);
-        old.is_live(now)
+        self.is_live(key, old, now)
     }
 
     /// The parts stay where they are. The keys must differ.
@@ -297,7 +323,24 @@ impl Database {
         }
     }
 
-    pub(crate) fn clear(&mut self) {
+    /// Gives `key` the record that a worker has made for it, or none. The worker has seen to its parts.
+    pub(super) fn install_record(&mut self, key: &[u8], record: Option<&[u8]>) {
+        let old = self.record(key).map(|old| (old.head, old.weight(key)));
+        self.summary.used_bytes -= old.map_or(0, |(_, weight)| weight);
+        match (old.map(|(head, _)| head), record.map(Record::decode)) {
+            (None, None) => {}
+            (Some(old), None) => self.delete_record(key, old),
+            // The change fails no watch.
+            (Some(old), Some(new)) if old.version == new.head.version => self.store(key, new),
+            (old, Some(Record { head, tail })) => {
+                self.write(key, old, (head.body, tail), head.deadline)
+            }
+        }
+        // It belongs to no program.
+        self.written_bytes = 0;
+    }
+
+    pub(super) fn clear(&mut self) {
         if self.summary.keys > 0 {
             [&mut self.records, &mut self.parts].into_iter().for_each(Table::clear);
             self.summary.count_removal_of_all();
@@ -324,7 +367,7 @@ impl Database {
         now: Millis,
     ) -> impl Iterator<Item = Option<&[u8]>> {
         let entries = self.entries_within(hash..=u64::MAX).chain(self.entries_within(0..=hash));
-        entries.map(move |(key, entry)| entry.record.head.is_live(now).then_some(key))
+        entries.map(move |(key, entry)| self.is_live(key, entry.record.head, now).then_some(key))
     }
 
     /// About `count` keys in the order of their hashes, each with its type's name, and the cursor
@@ -337,7 +380,9 @@ impl Database {
             if last.replace(place) != Some(place) && passed >= count {
                 return (keys, place);
             }
-            keys.extend(entry.record.head.is_live(now).then(|| (key, entry.type_name())));
+            keys.extend(
+                self.is_live(key, entry.record.head, now).then(|| (key, entry.type_name())),
+            );
         }
         (keys, 0)
     }
@@ -350,7 +395,7 @@ impl Database {
     pub(crate) fn is_unchanged(&self, key: &[u8], watch: Watch, now: Millis) -> bool {
         let head = self.record(key).map(|record| record.head);
         let removed = || self.summary.removed_version(self.records.hash(key));
-        head.is_some_and(|head| head.is_live(now)) == watch.existed
+        head.is_some_and(|head| self.is_live(key, head, now)) == watch.existed
             && head.map_or_else(removed, |head| head.version) <= watch.version
             && !(watch.existed && watch.version < self.summary.swapped_version)
     }

@@ -1,11 +1,14 @@
 //! The keyspace's state outside its tables, which is its snapshot: the version of the whole
-//! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard.
+//! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard, and then the
+//! reservations.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::reservations::Reservations;
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, Millis};
 use crate::library::Library;
@@ -13,16 +16,22 @@ use crate::registrations::Registrations;
 
 const FORMAT: u8 = 2;
 
+/// The libraries of functions, by their names.
+pub(crate) type Libraries = BTreeMap<String, Library>;
+
 /// The replicated state that belongs to no one database.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Metadata {
     /// The time of the latest batch.
     pub(crate) clock: Millis,
     /// Where each database is.
-    pub(super) slots: [u8; DATABASES],
+    pub(crate) slots: [u8; DATABASES],
     pub(crate) registrations: Registrations,
-    pub(crate) libraries: BTreeMap<String, Library>,
+    pub(crate) libraries: Arc<Libraries>,
     pub(crate) script_bytes: u64,
+    /// The snapshots of version 1 end without them.
+    #[serde(skip)]
+    pub(crate) reservations: Reservations,
 }
 
 impl Default for Metadata {
@@ -32,8 +41,9 @@ impl Default for Metadata {
             clock: 0,
             slots,
             registrations: Registrations::default(),
-            libraries: BTreeMap::new(),
+            libraries: Arc::default(),
             script_bytes: 0,
+            reservations: Reservations::default(),
         }
     }
 }
@@ -41,7 +51,8 @@ impl Default for Metadata {
 impl Keyspace {
     /// The state outside the tables. Equal states give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
-        let state = (&self.metadata, self.databases.each_ref().map(|db| &db.summary));
+        let summaries = self.databases.each_ref().map(|db| &db.summary);
+        let state = (&self.metadata, summaries, &self.metadata.reservations);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
 
@@ -52,9 +63,17 @@ impl Keyspace {
             return Err(io::Error::other(format!("keyspace format {} is unknown", format[0])));
         }
         reader.read_to_end(&mut bytes)?;
-        let summaries: [Summary; DATABASES];
-        (self.metadata, summaries) = postcard::from_bytes(&bytes).map_err(io::Error::other)?;
-        self.databases.iter_mut().zip(summaries).for_each(|(db, summary)| db.summary = summary);
+        let (summaries, rest): ([Summary; DATABASES], _);
+        ((self.metadata, summaries), rest) =
+            postcard::take_from_bytes(&bytes).map_err(io::Error::other)?;
+        if !rest.is_empty() {
+            self.metadata.reservations = postcard::from_bytes(rest).map_err(io::Error::other)?;
+        }
+        for (db, summary) in self.databases.iter_mut().zip(summaries) {
+            db.summary = summary;
+            db.before_installing = None;
+        }
+        self.follow_reservations();
         Ok(())
     }
 }

@@ -1,13 +1,19 @@
 //! All that is replicated: sixteen databases, the scripts, and who waits or listens.
 
+mod aborts;
 mod bucket;
 mod buckets;
+mod changes;
 mod collection;
 mod database;
+mod forks;
+mod key_set;
 mod members;
 mod metadata;
 mod reader_scripts;
 mod record;
+mod reservations;
+mod savepoint;
 mod sorted;
 mod stream;
 mod summary;
@@ -15,18 +21,29 @@ mod sweep;
 mod value;
 
 use std::num::NonZeroU64;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 pub(crate) use hedgerow_machine::unless_damaged;
 use hedgerow_machine::{Environment, Table};
 
+pub(crate) use self::aborts::piece_key;
+pub(crate) use self::changes::Change;
 pub(crate) use self::collection::{Collection, Edit, Kind, View};
+use self::database::Hold;
 pub(crate) use self::database::{Database, Entry};
+pub(crate) use self::key_set::{Breadth, KeySet};
 pub(crate) use self::metadata::Metadata;
 use self::reader_scripts::ReaderScripts;
+pub(crate) use self::reservations::{
+    Claim, ConnectionId, LAPSE_MILLIS, Phase, Reservation, ReservationId,
+};
+use self::savepoint::Savepoint;
 pub(crate) use self::stream::{Consumer, Delivery, Group, History, StreamId};
+pub(crate) use self::sweep::DISCARDED_MEMBERS_MAX;
 pub(crate) use self::value::{PIECE_BYTES, Value};
+use crate::error::CommandError;
 use crate::events::Events;
+use crate::slow_commands::SlowCommands;
 
 /// Milliseconds of log time since the Unix epoch.
 pub(crate) type Millis = i64;
@@ -37,6 +54,52 @@ pub const DATABASES: usize = 16;
 /// The number that clients select a database by.
 pub(crate) type DbIndex = u8;
 
+/// How much a member does at a time on the thread that votes. It belongs to the cluster version, since all
+/// members must agree on which commands fit. Only tests change it.
+#[derive(Clone, Copy, Debug)]
+pub struct Slices {
+    /// The steps that a command may take before a worker runs it instead.
+    pub allowance: usize,
+    /// How many of a worker's changes are installed together.
+    pub changes_per_piece: usize,
+}
+
+impl Default for Slices {
+    fn default() -> Self {
+        Self { allowance: 2_000_000, changes_per_piece: 1024 }
+    }
+}
+
+/// Commands and queries share their code, which may write only for a command.
+pub(crate) enum Access<'a> {
+    Read(&'a Keyspace),
+    Write(&'a mut Keyspace),
+}
+
+impl Access<'_> {
+    pub(crate) fn get(&self) -> &Keyspace {
+        match self {
+            Self::Read(keyspace) => keyspace,
+            Self::Write(keyspace) => keyspace,
+        }
+    }
+
+    pub(crate) fn get_mut(&mut self) -> Result<&mut Keyspace, CommandError> {
+        match self {
+            Self::Read(_) => Err(CommandError::MUST_BE_LOGGED),
+            Self::Write(keyspace) => Ok(keyspace),
+        }
+    }
+
+    /// The database to read.
+    pub(crate) fn db(&self, index: DbIndex) -> &Database {
+        match self {
+            Self::Read(keyspace) => keyspace.db(index).settled(),
+            Self::Write(keyspace) => keyspace.db(index),
+        }
+    }
+}
+
 /// The Redis data. The database passes it the commands that are for it.
 #[derive(Default)]
 pub struct Keyspace {
@@ -45,18 +108,50 @@ pub struct Keyspace {
     /// Each script's text under its SHA-1.
     pub(crate) scripts: Table,
     pub(crate) reader_scripts: ReaderScripts,
+    /// The pieces of reservations' changes that are not installed yet, under the id and their number.
+    pub(crate) pieces: Table,
     pub(crate) metadata: Metadata,
     /// How much this member has replied to the latest batch. It is no part of the replicated state,
     /// and neither is what follows.
     pub(crate) batch_reply_bytes: usize,
     pub(crate) environment: Environment,
     pub(crate) events: Events,
+    savepoint: Savepoint,
+    /// Forks that may be the last to hold much memory.
+    retired: Vec<Database>,
+    pub(crate) slices: Slices,
+    pub(crate) slow_commands: Arc<SlowCommands>,
 }
 
 impl Keyspace {
-    /// Has it collect the events for the clients of this server.
-    pub fn serve(&mut self, server_id: NonZeroU64) {
+    /// Has it collect the events for the clients of this server, and tell it what its workers run.
+    pub fn serve(&mut self, server_id: NonZeroU64, slow_commands: Arc<SlowCommands>) {
         self.events.server_id = Some(server_id.get());
+        self.slow_commands = slow_commands;
+    }
+
+    /// For tests, in which small commands should go the way of large ones. All members need the same.
+    pub fn set_slices(&mut self, slices: Slices) {
+        self.slices = slices;
+    }
+
+    /// The name under which a [`KeySet`] has `key`.
+    pub(crate) fn hash(&self, key: &[u8]) -> u64 {
+        self.databases[0].records.hash(key)
+    }
+
+    /// Tells each database which of its keys are reserved. It must follow every grant and every end.
+    pub(crate) fn follow_reservations(&mut self) {
+        self.databases.iter_mut().for_each(|db| db.holds.clear());
+        let all = self.metadata.reservations.all.iter();
+        for reservation in all.filter(|it| it.holds_keys() && !it.claim.keys.is_empty()) {
+            let hold =
+                Hold { keys: reservation.claim.keys.clone().into(), since: reservation.began };
+            for index in hold.keys.databases() {
+                let slot = self.metadata.slots[usize::from(index)];
+                self.databases[usize::from(slot)].holds.push(hold.clone());
+            }
+        }
     }
 
     fn slot(&self, index: DbIndex) -> usize {
@@ -68,7 +163,9 @@ impl Keyspace {
     }
 
     pub(crate) fn db_mut(&mut self, index: DbIndex) -> &mut Database {
-        &mut self.databases[self.slot(index)]
+        let slot = self.slot(index);
+        self.protect(slot);
+        &mut self.databases[slot]
     }
 
     pub(crate) fn swap(&mut self, a: DbIndex, b: DbIndex) {
@@ -87,10 +184,11 @@ impl Keyspace {
         registrations.drop_unused_leases();
     }
 
-    /// What counts against the quota: the keys, values and scripts, with a fixed amount for each key.
+    /// What counts against the quota: the keys, values, scripts and uninstalled pieces, with a fixed amount for each key.
     pub fn used_bytes(&self) -> u64 {
         self.databases.iter().map(|it| it.summary.used_bytes).sum::<u64>()
             + self.metadata.script_bytes
+            + self.metadata.reservations.staged_bytes()
     }
 
     /// How many keys each database has, and how many of them have a deadline.
@@ -103,12 +201,13 @@ impl Keyspace {
         static NAMES: LazyLock<[[String; 2]; DATABASES]> = LazyLock::new(|| {
             std::array::from_fn(|slot| ["keys", "parts"].map(|it| format!("redis.{slot}.{it}")))
         });
-        let mut tables = Vec::with_capacity(2 * DATABASES + 2);
+        let mut tables = Vec::with_capacity(2 * DATABASES + 3);
         for ([keys, parts], db) in NAMES.iter().zip(self.databases.iter_mut()) {
             tables.extend([(&**keys, &mut db.records), (&**parts, &mut db.parts)]);
         }
         tables.push(("redis.scripts", &mut self.scripts));
         tables.push(("redis.reader_scripts", &mut self.reader_scripts.table));
+        tables.push(("redis.pieces", &mut self.pieces));
         tables
     }
 }

@@ -9,8 +9,17 @@ use super::Millis;
 /// these top bits of its hash was both written and removed since.
 const SHARD_BITS: u32 = 12;
 
+/// The ids of a database's own two maps.
+const DEADLINES_ID: u64 = 0;
+const GARBAGE_ID: u64 = 1;
+
+/// Each reservation has this many bits' worth of ids for the parts that its worker makes. They start above
+/// all that other commands can come to.
+const WORKER_ID_BITS: u32 = 32;
+const FIRST_WORKER_ID: u64 = 1 << 44;
+
 /// A database's counts, and the roots of its own maps.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
     /// Counts changes.
     pub(super) version: u64,
@@ -52,9 +61,9 @@ impl Default for Summary {
             keys: 0,
             used_bytes: 0,
             next_id: 2,
-            deadlines: OrderedMap::new(0),
+            deadlines: OrderedMap::new(DEADLINES_ID),
             first_deadline: None,
-            garbage: OrderedMap::new(1),
+            garbage: OrderedMap::new(GARBAGE_ID),
             added: 0,
             cleared_version: 0,
             swapped_version: 0,
@@ -64,6 +73,34 @@ impl Default for Summary {
 }
 
 impl Summary {
+    /// Whether a part belongs to the database, and not to any one key. Its address starts with its id.
+    pub(super) fn owns(address: &[u8]) -> bool {
+        address.first().is_some_and(|&id| [DEADLINES_ID, GARBAGE_ID].contains(&id.into()))
+    }
+
+    /// Makes a fork's summary take the ids of that reservation, and list only the garbage that is new.
+    pub(super) fn give_to_worker(&mut self, reservation: u64) {
+        self.next_id = FIRST_WORKER_ID + (reservation << WORKER_ID_BITS);
+        self.garbage = OrderedMap::new(GARBAGE_ID);
+    }
+
+    pub(super) fn is_of_a_worker(&self) -> bool {
+        self.next_id >= FIRST_WORKER_ID
+    }
+
+    /// A copy of all that [`restore_contents`](Self::restore_contents) needs.
+    pub(super) fn contents(&self) -> Self {
+        let (deadlines, garbage) = (self.deadlines.clone(), self.garbage.clone());
+        Self { deadlines, garbage, removed_versions: Vec::new(), ..*self }
+    }
+
+    /// The versions stay where they have come to. That can only fail a watch on a key that is absent.
+    pub(super) fn restore_contents(&mut self, earlier: Self) {
+        let Self { version, cleared_version, .. } = *self;
+        let removed_versions = std::mem::take(&mut self.removed_versions);
+        *self = Self { version, cleared_version, removed_versions, ..earlier };
+    }
+
     pub(super) fn take_ids(&mut self, count: u64) -> u64 {
         self.next_id += count;
         self.next_id - count
@@ -79,7 +116,9 @@ impl Summary {
 
     pub(super) fn count_removal_of_all(&mut self) {
         let Self { version, swapped_version, .. } = *self;
+        let worker_id = self.is_of_a_worker().then_some(self.next_id);
         *self = Self { version, swapped_version, cleared_version: version, ..Self::default() };
+        self.next_id = worker_id.unwrap_or(self.next_id);
     }
 
     /// `version` is the higher of the two databases'.

@@ -6,7 +6,7 @@ use hedgerow_machine::Table;
 use super::collection::{Collection, Shape};
 use super::summary::Summary;
 use super::value::address;
-use super::{Database, Millis, unless_damaged};
+use super::{Database, Entry, Millis, unless_damaged};
 
 /// How many keys, and how many members, one batch sweeps away beyond what the batch before added.
 /// The others are invisible while they wait.
@@ -14,7 +14,7 @@ const SWEPT_KEYS_MIN: usize = 1024;
 const SWEPT_MEMBERS_MIN: usize = 4096;
 
 /// A collection of up to this many members goes at once.
-const DISCARDED_MEMBERS_MAX: usize = 128;
+pub(crate) const DISCARDED_MEMBERS_MAX: usize = 128;
 
 /// Most significant byte first. No deadline is before the Unix epoch.
 fn entry(deadline: Millis, hash: u64) -> [u8; 16] {
@@ -58,7 +58,32 @@ impl Database {
 
     /// How many keys are live.
     pub(crate) fn count(&self, now: Millis) -> usize {
-        (self.summary.keys as usize).saturating_sub(self.count_before(now))
+        let expired = self.count_before(self.wholly_held_since().unwrap_or(now));
+        let held = self.holds.iter().filter_map(|it| it.keys.hashes()).flatten();
+        let is_kept_live = |(key, entry): &(&[u8], Entry<'_>)| {
+            entry.deadline().is_some_and(|it| it < now) && self.get(key, now).is_some()
+        };
+        let kept_live =
+            held.flat_map(|&hash| self.entries_within(hash..=hash)).filter(is_kept_live);
+        (self.summary.keys as usize + kept_live.count()).saturating_sub(expired)
+    }
+
+    fn wholly_held_since(&self) -> Option<Millis> {
+        self.holds.iter().find(|it| it.keys.hashes().is_none()).map(|it| it.since)
+    }
+
+    /// The first deadline of a key that may be swept.
+    fn first_deadline(&self) -> Option<Millis> {
+        match &self.holds[..] {
+            [] => self.summary.first_deadline,
+            _ => self.deadlines_to_sweep().next().map(|(deadline, _)| deadline),
+        }
+    }
+
+    fn deadlines_to_sweep(&self) -> impl Iterator<Item = (Millis, u64)> {
+        let all =
+            self.wholly_held_since().is_none().then(|| self.deadlines(0)).into_iter().flatten();
+        all.filter(|&(_, hash)| !self.holds.iter().any(|it| it.keys.has(hash)))
     }
 
     pub(super) fn move_deadline(&mut self, key: &[u8], old: Option<Millis>, new: Option<Millis>) {
@@ -81,7 +106,7 @@ impl Database {
 
     /// The last millisecond in which there is nothing to sweep.
     pub(crate) fn idle_until(&self) -> Option<Millis> {
-        if self.summary.garbage.is_empty() { self.summary.first_deadline } else { Some(0) }
+        if self.summary.garbage.is_empty() { self.first_deadline() } else { Some(0) }
     }
 
     /// `on_expiry` is told of each key that goes.
@@ -103,7 +128,7 @@ impl Database {
     }
 
     fn sweep_keys(&mut self, now: Millis, quota: usize, mut on_expiry: impl FnMut(&[u8])) {
-        let due = self.deadlines(0).take_while(|&(deadline, _)| deadline < now);
+        let due = self.deadlines_to_sweep().take_while(|&(deadline, _)| deadline < now);
         let entries = due.take(quota).flat_map(|(_, hash)| self.entries_within(hash..=hash));
         let expired = entries.filter(|(_, entry)| entry.deadline().is_some_and(|it| it < now));
         for key in Vec::from_iter(expired.map(|(key, _)| key.to_vec())) {

@@ -1,4 +1,4 @@
-//! Lua's memory: one mapping, and an allocator whose whole state is in it.
+//! Lua's memory: one mapping that grows with a script's needs, and an allocator whose whole state is in it.
 //!
 //! Lua hashes a table or a function by the low 32 bits of its address. The arena starts at a
 //! multiple of 4 GiB, so those bits depend only on what has been allocated. Copying its used bytes
@@ -6,17 +6,26 @@
 
 #![allow(unsafe_code, reason = "it is an allocator")]
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::{io, ptr};
 
-use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
+use libc::{MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap};
 
 use super::Run;
 
-/// Address space only. A budget pays for 800 MB at most, and Rust code may go on for one more
-/// string or table.
+/// The distance between two arenas, and so the most that one can grow to.
 const ARENA_BYTES: usize = 1 << 32;
+
+/// A script that needs more is stopped. Rust code may go on for one more string or table.
+const USED_BYTES_MAX: usize = 1 << 30;
+
+/// What is always mapped, and by how much the mapping grows.
 const RETAINED_BYTES: usize = 4 << 20;
+
+/// The multiples of 4 GiB at which an arena may start. Kernels place other mappings from the top of the address
+/// space down, and programs below or far above these.
+const PLACES: std::ops::Range<usize> = 16..2048;
 
 /// What a step pays for.
 const FRESH_BYTES_PER_STEP: usize = 8;
@@ -36,8 +45,13 @@ pub(super) struct Heap {
 
 /// The memory of one interpreter.
 pub(super) struct Arena {
-    mapping: MmapMut,
     pub(super) heap: *mut Heap,
+}
+
+thread_local! {
+    /// How much of the arena is mapped in which this thread runs a script. The heap cannot hold it, since
+    /// scripts can see the size of that.
+    static MAPPED_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The index and size of the class for `bytes`. There are four for each doubling.
@@ -47,23 +61,46 @@ fn class(bytes: usize) -> (usize, usize) {
     (4 * (shift - 4) + steps, steps << shift)
 }
 
-fn reserve() -> io::Result<MmapMut> {
-    MmapOptions::new().len(2 * ARENA_BYTES).no_reserve_swap().map_anon().map_err(|cause| {
-        io::Error::other(format!(
-            "Lua scripts need 8 GiB of address space, though not of memory; \
-             see `ulimit -v`, `ulimit -d` and vm.overcommit_memory: {cause}"
-        ))
-    })
+/// Maps zeros at exactly `address`, unless something is there.
+fn map_at(address: usize, bytes: usize) -> io::Result<*mut u8> {
+    let (wanted, access) = (ptr::without_provenance_mut(address), PROT_READ | PROT_WRITE);
+    // SAFETY: without `MAP_FIXED` the address is only a hint, so no mapping is replaced.
+    let mapped = unsafe { mmap(wanted, bytes, access, MAP_PRIVATE | MAP_ANON, -1, 0) };
+    if mapped == MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    if mapped != wanted {
+        // SAFETY: nothing knows of the new mapping.
+        unsafe { munmap(mapped, bytes) };
+        return Err(io::ErrorKind::AddrInUse.into());
+    }
+    Ok(mapped.cast())
+}
+
+/// Maps the arena up to `end`. Failing the script instead would make this member differ from the others.
+fn grow(heap: *mut Heap, end: usize) {
+    let (mapped, end) = (MAPPED_BYTES.get(), end.next_multiple_of(RETAINED_BYTES));
+    if end > mapped {
+        map_at(heap.addr() + mapped, end - mapped).expect("there is no memory for a script");
+        MAPPED_BYTES.set(end);
+    }
 }
 
 impl Arena {
     pub(super) fn new() -> io::Result<Self> {
-        let mut mapping = reserve()?;
-        let start = mapping.as_mut_ptr();
-        let heap = start.map_addr(|it| it.next_multiple_of(ARENA_BYTES)).cast::<Heap>();
-        // SAFETY: the mapping has an arena's worth from there, of zeros, which are a valid heap.
+        let is_taken = |mapped: &io::Result<_>| {
+            mapped.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+        };
+        let mut attempts = PLACES.map(|place| map_at(place * ARENA_BYTES, RETAINED_BYTES));
+        let start =
+            attempts.find(|it| !is_taken(it)).unwrap_or(Err(io::ErrorKind::AddrInUse.into()));
+        let refusal =
+            |cause| io::Error::other(format!("cannot map memory for Lua scripts: {cause}"));
+        let heap = start.map_err(refusal)?.cast::<Heap>();
+        MAPPED_BYTES.set(RETAINED_BYTES);
+        // SAFETY: the mapping has zeros, which are a valid heap.
         unsafe { (*heap).top = size_of::<Heap>() };
-        Ok(Self { mapping, heap })
+        Ok(Self { heap })
     }
 
     fn used(&self) -> usize {
@@ -79,7 +116,8 @@ impl Arena {
     /// # Safety
     /// `saved` must come from this arena, and nothing may point into it.
     pub(super) unsafe fn restore(&mut self, saved: &[std::mem::MaybeUninit<u8>]) {
-        // SAFETY: it came from here, so it fits.
+        grow(self.heap, saved.len());
+        // SAFETY: that much has just been mapped.
         unsafe { ptr::copy_nonoverlapping(saved.as_ptr(), self.heap.cast(), saved.len()) };
     }
 
@@ -88,13 +126,17 @@ impl Arena {
     /// # Safety
     /// The arena must be restored before its next use.
     pub(super) unsafe fn trim(&mut self) {
-        if let Some(bytes @ 1..) = self.used().checked_sub(RETAINED_BYTES) {
-            let start = self.heap.addr() - self.mapping.as_ptr().addr() + RETAINED_BYTES;
-            // SAFETY: the caller needs none of those bytes.
-            _ = unsafe {
-                self.mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, start, bytes)
-            };
+        if let bytes @ 1.. = MAPPED_BYTES.replace(RETAINED_BYTES) - RETAINED_BYTES {
+            // SAFETY: they are this arena's, and the caller needs none of them.
+            unsafe { munmap(self.heap.wrapping_byte_add(RETAINED_BYTES).cast(), bytes) };
         }
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: every run has trimmed the arena to this, and nothing points into it any more.
+        unsafe { munmap(self.heap.cast(), RETAINED_BYTES) };
     }
 }
 
@@ -107,11 +149,20 @@ unsafe fn take(heap: *mut Heap, bytes: usize, may_fail: bool) -> *mut u8 {
     let (index, size) = class(bytes);
     // SAFETY: the heap and its run are live, and a free block has room for an offset.
     unsafe {
-        let (budget, free, top) =
-            ((*(*heap).run.cast::<Run<'_>>()).budget, (*heap).free[index] as usize, (*heap).top);
+        let (run, free, top) =
+            (&*(*heap).run.cast::<Run<'_>>(), (*heap).free[index] as usize, (*heap).top);
         let steps = size / if free == 0 { FRESH_BYTES_PER_STEP } else { COPIED_BYTES_PER_STEP };
-        if (budget.spend(steps).is_err() && may_fail) || (free == 0 && top + size > ARENA_BYTES) {
+        let mut is_refused = run.spend(steps).is_err();
+        if free == 0 && top + size > USED_BYTES_MAX {
+            run.budget
+                .refuse("OOM the script needed over 1 GiB of memory, and has changed nothing");
+            is_refused = true;
+        }
+        if (is_refused && may_fail) || (free == 0 && top + size > ARENA_BYTES) {
             return ptr::null_mut();
+        }
+        if free == 0 {
+            grow(heap, top + size);
         }
         let block = heap.cast::<u8>().add(if free == 0 { top } else { free });
         match free {

@@ -38,7 +38,7 @@ pub(super) const GUARDS: [(&CStr, &CStr, lua_CFunction); 16] = [
 unsafe fn spend(state: *mut lua_State, steps: usize) {
     // SAFETY: the error of a spent budget is a constant, with nothing to free.
     unsafe {
-        if run(state).budget.spend(steps).is_err() {
+        if run(state).spend(steps).is_err() {
             lua_pushnil(state);
             lua_error(state)
         }
@@ -75,7 +75,7 @@ pub(super) unsafe extern "C-unwind" fn count_instructions(
 ) {
     // SAFETY: a hook may raise an error.
     unsafe {
-        if run(state).budget.is_spent() {
+        if run(state).spend(0).is_err() {
             lua_sethook(state, Some(count_instructions), LUA_MASKCOUNT, 1);
         }
         spend(state, INSTRUCTIONS_PER_HOOK as usize);

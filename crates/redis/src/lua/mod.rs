@@ -8,6 +8,7 @@
 mod arena;
 mod guards;
 mod libraries;
+mod meter;
 mod native;
 mod portable;
 mod replies;
@@ -18,11 +19,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
+use self::meter::Meter;
 use self::native::{Data, Reference};
 use self::vm::{Image, Vm};
 use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
 use crate::library::{Function, Invocation};
+use crate::migration;
 use crate::random::Random;
 use crate::resp::{Protocol, Reply};
 
@@ -41,6 +44,7 @@ type Functions = BTreeMap<String, (Function, Reference)>;
 /// What lives for one run, outside the arena.
 struct Run<'a> {
     budget: &'a Budget,
+    meter: Meter,
     /// There is none while a library is loaded.
     host: Option<RefCell<Host<'a>>>,
     /// The protocol of the replies that the script sees.
@@ -56,12 +60,19 @@ impl<'a> Run<'a> {
         let (protocol, line, functions) = Default::default();
         Self {
             budget,
+            meter: Meter::new(budget),
             host: host.map(RefCell::new),
             protocol,
             random_state: random.next().into(),
             line,
             functions,
         }
+    }
+
+    /// Charges for `steps`, and for the work that Lua has done since the last call.
+    fn spend(&self, steps: usize) -> Outcome {
+        self.meter.charge(self.budget);
+        self.budget.spend(steps)
     }
 }
 
@@ -72,6 +83,8 @@ struct Compiled {
     chunk: Reference,
     functions: Functions,
     steps: usize,
+    /// Whether those count the work within instructions.
+    counts_lua_work: bool,
 }
 
 /// It affects nothing but speed.
@@ -89,8 +102,8 @@ thread_local! {
     };
 }
 
-/// Fails if this process would stop at the first script that any member is sent, because it lacks
-/// the address space or would compute other results than other members.
+/// Fails if this process would stop at the first script that any member is sent, because it cannot
+/// map the memory or would compute other results than other members.
 pub fn check_lua() -> io::Result<()> {
     Vm::new().map(drop)
 }
@@ -104,8 +117,8 @@ fn compile(
     (code, is_library): (&[u8], bool),
     budget: &Budget,
 ) -> Result<Compiled, CommandError> {
-    let too_large = CommandError::new("ERR the script is too large to compile");
-    budget.spend(guards::parsing_steps(code)).map_err(|_| too_large)?;
+    const TOO_LARGE: CommandError = CommandError::new("ERR the script is too large to compile");
+    budget.spend(guards::parsing_steps(code)).map_err(|_| TOO_LARGE)?;
     let run = Run::new(budget, None, Random::default());
     // The line stays, so that errors have the right numbers.
     let first_line = if code.starts_with(b"#!") {
@@ -119,13 +132,18 @@ fn compile(
     };
     let mut state = vm.start(None, &run);
     let chunk = state.load(&code[first_line..], name);
+    // What Lua makes without credit is of no use.
+    let has_lost = || run.spend(0).is_err() && budget.counts_lua_work();
+    if has_lost() {
+        return Err(TOO_LARGE);
+    }
     let chunk =
         chunk.map_err(|why| CommandError::joining(&[refusal.as_bytes(), &why.into_message()]))?;
-    if is_library && let Err(error) = state.call(chunk, []) {
-        let why = if budget.is_spent() {
-            b"ERR FUNCTION LOAD timeout".into()
-        } else {
-            error.into_error()
+    let error = is_library.then(|| state.call(chunk, []).err()).flatten();
+    if has_lost() || error.is_some() {
+        let why = match error {
+            Some(error) if !budget.is_spent() => error.into_error(),
+            _ => b"ERR FUNCTION LOAD timeout".into(),
         };
         return Err(CommandError::joining(&[b"ERR Error registering functions: ", &why]));
     }
@@ -133,7 +151,8 @@ fn compile(
     if is_library && functions.is_empty() {
         return Err(CommandError::new("ERR No functions registered"));
     }
-    Ok(Compiled { code: code.into(), image, chunk, functions, steps: budget.spent() })
+    let (steps, counts_lua_work) = (budget.spent(), budget.counts_lua_work());
+    Ok(Compiled { code: code.into(), image, chunk, functions, steps, counts_lua_work })
 }
 
 /// Nothing that fails is kept, so every member charges `budget` the same for it.
@@ -144,12 +163,15 @@ fn with_compiled<T>(
 ) -> Result<T, CommandError> {
     MACHINE.with_borrow_mut(|(vm, cache)| {
         // Two texts can be made to share a SHA-1.
-        let is_same =
-            |it: &&Rc<Compiled>| *it.code == *code && it.functions.is_empty() != is_library;
+        let is_same = |it: &&Rc<Compiled>| {
+            *it.code == *code
+                && it.functions.is_empty() != is_library
+                && it.counts_lua_work == budget.counts_lua_work()
+        };
         if let Some(compiled) = cache.by_digest.get(digest).filter(is_same) {
             return work(vm, compiled);
         }
-        let own = Budget::default();
+        let own = budget.for_compiling();
         let compiled = compile(vm, (code, is_library), &own);
         let compiled = Rc::new(compiled.inspect_err(|_| _ = budget.spend(own.spent()))?);
         if cache.bytes > COMPILED_BYTES_MAX {
@@ -184,7 +206,7 @@ pub(crate) fn run(
     let outcome = with_compiled((code, digest, function.is_some()), budget, |vm, compiled| {
         _ = budget.spend(compiled.steps / RUNS_PER_COMPILATION);
         let mut state = vm.start(Some(&compiled.image), &run);
-        Ok(match function {
+        let outcome = match function {
             Some(name) => {
                 // A name may be made of an address, which another release can change.
                 let found = compiled.functions.get(&name.to_ascii_lowercase());
@@ -193,14 +215,14 @@ pub(crate) fn run(
             None => state
                 .define([(c"KEYS", keys), (c"ARGV", args)])
                 .and_then(|()| state.call(compiled.chunk, [])),
-        })
+        };
+        run.meter.charge(budget);
+        Ok(outcome)
     })?;
     let (name, source) = function.as_ref().map_or((digest, "script"), |name| (name, "function"));
     let place = |line| format!(" script: {name}, on @user_{source}:{line}.");
     match outcome {
-        _ if budget.is_spent() => Err(CommandError::new(
-            "ERR the script was stopped after 100,000,000 steps; what it wrote until then stays",
-        )),
+        _ if budget.is_spent() => Err(migration::SCRIPT_STOPPED),
         Ok(value) => {
             replies::write(&value, run.protocol.get(), reply);
             Ok(())

@@ -122,6 +122,7 @@ impl Vm {
     pub(super) fn start<'a>(&'a mut self, image: Option<&Image>, run: &'a Run<'_>) -> State<'a> {
         let Image { bytes, state } = image.unwrap_or(&self.blank);
         _ = run.budget.spend(bytes.len() / COPIED_BYTES_PER_STEP);
+        run.meter.grant(run.budget);
         // SAFETY: only one `Vm` of a thread hands out images, so the image is from this arena, and the borrows keep both
         // that and the run for the state alone.
         unsafe {

@@ -9,6 +9,7 @@ mod waiters;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -36,10 +37,16 @@ pub(crate) struct Registrations {
     /// The last millisecond of each.
     leases: BTreeMap<ServerId, Millis>,
     pub(crate) waiters: Waiters,
-    pub(crate) subscribers: Subscribers,
+    /// Forks share them, until they change.
+    pub(crate) subscribers: Arc<Subscribers>,
 }
 
 impl Registrations {
+    /// Those that commands on a worker can see.
+    pub(crate) fn fork(&self) -> Self {
+        Self { subscribers: self.subscribers.clone(), ..Self::default() }
+    }
+
     pub(crate) fn renew(&mut self, server_id: ServerId, now: Millis) {
         self.leases.insert(server_id, now + LEASE_MILLIS);
     }
@@ -51,8 +58,11 @@ impl Registrations {
         registrations: RangeInclusive<Registration>,
         events: &mut Events,
     ) {
-        let (waiters, subscribers) =
-            (self.waiters.dismiss(&registrations), self.subscribers.dismiss(&registrations));
+        let waiters = self.waiters.dismiss(&registrations);
+        let subscribers = match self.subscribers.has_any(registrations.clone()) {
+            true => Arc::make_mut(&mut self.subscribers).dismiss(&registrations),
+            false => Vec::new(),
+        };
         waiters
             .into_iter()
             .chain(subscribers)

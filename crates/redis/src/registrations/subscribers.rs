@@ -21,7 +21,7 @@ pub(crate) enum Scope {
 }
 
 /// The arrays have an entry for each scope.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Subscribers {
     by_topic: [BTreeMap<Vec<u8>, BTreeSet<Registration>>; 3],
     by_registration: BTreeMap<Registration, [BTreeSet<Vec<u8>>; 3]>,

@@ -205,7 +205,9 @@ impl Waiters {
     ) {
         while let Some(key) = self.ready_keys.pop_first() {
             for ((db, want), queue) in self.queues.get_mut(&key).into_iter().flatten() {
-                let supply = if queue.waiting.is_empty() {
+                // A reserved key is looked at again once it is free.
+                let supply = if queue.waiting.is_empty() || database(*db).held_since(&key).is_some()
+                {
                     0
                 } else {
                     want.supply(database(*db), &key, now)

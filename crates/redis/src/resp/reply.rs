@@ -23,12 +23,15 @@ pub(crate) struct Reply {
     overflowed: bool,
     /// The size of the batch's earlier replies.
     pub(crate) bytes_before: usize,
+    /// With those, its strings stop at this size.
+    bytes_max: usize,
 }
 
 impl Reply {
     /// A reply that is not `wanted` stays empty, at next to no cost.
     pub(crate) fn new(protocol: Protocol, wanted: bool) -> Self {
-        Self { bytes: Vec::new(), protocol, wanted, overflowed: false, bytes_before: 0 }
+        let bytes_max = REPLY_BYTES_MAX;
+        Self { bytes: Vec::new(), protocol, wanted, overflowed: false, bytes_before: 0, bytes_max }
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
@@ -63,6 +66,19 @@ impl Reply {
         };
         self.truncate(start);
         self.error(error);
+    }
+
+    /// Lets `write` add to the reply. Returns `None` if it is then unfinished, since it would have passed
+    /// `bytes_max`.
+    pub(crate) fn within(
+        &mut self,
+        bytes_max: usize,
+        write: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Option<Outcome> {
+        self.bytes_max = REPLY_BYTES_MAX.min(self.bytes_before + bytes_max);
+        let outcome = write(self);
+        self.bytes_max = REPLY_BYTES_MAX;
+        (!std::mem::take(&mut self.overflowed)).then_some(outcome)
     }
 
     /// Puts what `write` writes before all that has been written since `start`.
@@ -144,7 +160,7 @@ impl Reply {
 
     /// `fill` appends `len` bytes, and is called only if they are wanted and fit.
     pub(crate) fn bulk_with(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
-        self.overflowed |= self.bytes_before + self.bytes.len() + len > REPLY_BYTES_MAX;
+        self.overflowed |= self.bytes_before + self.bytes.len() + len > self.bytes_max;
         if self.has_room() {
             self.header(b'$', len);
             self.bytes.reserve(len + 2);

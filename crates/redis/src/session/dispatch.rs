@@ -91,8 +91,8 @@ impl State {
         use SessionCommand::{
             Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Unwatch, Watch,
         };
-        let (kind, writes, args) =
-            (kind_of(command), command.changes_state(), &words[command.depth..]);
+        let (kind, args) = (kind_of(command), &words[command.depth..]);
+        let writes = command.changes_state() && !command.is_read_only_script();
         if let Err(refusal) = self.admit(command) {
             // A client that was logged out amid a transaction must leave it to log in again.
             if matches!(kind, Some(Exec | Discard)) {

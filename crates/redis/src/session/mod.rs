@@ -7,6 +7,7 @@ mod dispatch;
 mod greeting;
 mod pipeline;
 mod profile;
+mod reserved;
 mod sentinel;
 mod transaction;
 mod waiting;
@@ -87,9 +88,11 @@ struct State {
 impl Session {
     /// A session for the member's connection number `id`.
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
+        let registry = &server.registry;
+        let pipeline = Pipeline::new(registry.connection_id(id), registry.slow_commands().clone());
         let state = State {
             client: Client::new(id, server),
-            pipeline: Pipeline::default(),
+            pipeline,
             queue: None,
             watches: Watches::default(),
             hold: None,
@@ -123,25 +126,31 @@ impl Session {
         self.state.now = now;
     }
 
-    /// When a blocked command next needs a request.
+    /// When a command that is blocked, or waits for reserved keys, next needs a request.
     pub fn alarm(&self) -> Option<Duration> {
-        self.state.next_attempt()
+        self.state.next_attempt().or(self.state.pipeline.alarm())
+    }
+
+    /// Whether nothing but replies would be lost if the connection closed now, and some would.
+    pub fn only_reads(&self) -> bool {
+        self.input.is_empty() && self.state.pipeline.only_reads()
     }
 
     /// Whether to read from the client now.
     pub fn wants_input(&self) -> bool {
         self.state.takes_commands()
-            || (self.state.is_resting() && self.input.len() < READ_AHEAD_BYTES_MAX)
+            || (self.is_blocked() && self.input.len() < READ_AHEAD_BYTES_MAX)
     }
 
-    /// Whether a command waits for an element.
+    /// Whether a command waits for an element, or for reserved keys.
     pub fn is_blocked(&self) -> bool {
-        self.state.is_resting()
+        self.state.is_resting() || self.state.pipeline.alarm().is_some()
     }
 
     /// Ends a blocked command without a reply, so that it takes nothing for a client that has gone.
     pub fn abandon_wait(&mut self) {
-        if self.state.is_resting() {
+        let is_blocking = matches!(self.state.hold, Some(Hold::Block(_)));
+        if self.state.is_resting() || (is_blocking && self.state.pipeline.abandon_wait()) {
             (self.state.hold, self.state.closing) = (None, true);
         }
     }
@@ -191,16 +200,16 @@ impl Session {
         self.state.retry_if_due();
         loop {
             self.read_commands();
-            let pipeline = &mut self.state.pipeline;
+            let State { pipeline, client, now, .. } = &mut self.state;
             self.giving_up &= pipeline.unanswered() > 0;
             if !self.giving_up {
-                return pipeline.next_request();
+                return pipeline.next_request(*now, client.mailbox.waker.get());
             }
             if pipeline.in_flight() > 0 {
                 return None;
             }
-            pipeline.next_request();
-            self.on_reply(Err(RequestError::NotExecuted));
+            pipeline.next_request(*now, None);
+            self.finish_program(Err(RequestError::NotExecuted));
         }
     }
 
@@ -248,7 +257,14 @@ impl Session {
     }
 
     /// Takes the reply to the oldest request that has none yet.
-    pub fn on_reply(&mut self, mut result: Result<Vec<u8>, RequestError>) {
+    pub fn on_reply(&mut self, result: Result<Vec<u8>, RequestError>) {
+        self.giving_up = false;
+        for result in self.state.pipeline.on_answer(result, self.state.now) {
+            self.finish_program(result);
+        }
+    }
+
+    fn finish_program(&mut self, mut result: Result<Vec<u8>, RequestError>) {
         self.giving_up = result.as_ref().is_err_and(|&error| error != RequestError::TooLarge);
         let (state, reply) = (&mut self.state, result.as_deref().ok());
         if let (Some(user), Some(reply)) = (state.pipeline.oldest_user(), reply) {
@@ -280,7 +296,7 @@ impl Session {
             (Some(Hold::Sentinel), None) => false,
             _ => true,
         };
-        state.pipeline.on_reply(if is_shown { result } else { Ok(Vec::new()) });
+        state.pipeline.finish(if is_shown { result } else { Ok(Vec::new()) });
     }
 }
 

@@ -3,14 +3,26 @@
 //! A read behind an unanswered write travels in the lane too, and a write waits for the reads
 //! before it to clear their barrier. So the requests in flight are all of one kind, and the node
 //! answers each kind in order.
+//!
+//! A program can [stop](Stop) part way. The keyspace then runs none of the logged programs that were sent behind
+//! it, and the replies to such queries are thrown away. Once those have all come back, the pipeline sees to
+//! the item that has stopped, and sends the rest again.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
 
 use hedgerow_machine::{Request, RequestError};
+use smallvec::{SmallVec, smallvec};
 
+use super::reserved::{End, Reserved};
+use crate::keyspace::{Breadth, ConnectionId};
 use crate::output::Output;
-use crate::program::{self, Caller};
+use crate::program::{self, Caller, Sending};
 use crate::resp::Reply;
+use crate::slow_commands::SlowCommands;
+use crate::steps::{Cause, Stop};
 use crate::users::UserId;
 
 /// A program takes no more commands beyond this size.
@@ -24,27 +36,80 @@ const UNANSWERED_BYTES_MAX: usize = 8 << 20;
 /// would deadlock clients that write a whole pipeline before they read.
 const UNREAD_BYTES_MAX: usize = 1 << 30;
 
+/// A program that waits for reserved keys is woken when they are free. In case it is not, as in a proxy, it
+/// tries again after this long.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// The node's answer to a request.
+type Answer = Result<Vec<u8>, RequestError>;
+
 /// A request that has no reply yet.
 #[derive(Debug)]
 struct Program {
-    /// Taken when it is sent.
+    /// Its header, and the items that have not run.
     bytes: Vec<u8>,
     /// Who it runs as.
     user: UserId,
+    /// Of those items.
     size: usize,
     commands: usize,
     writes: bool,
+    /// What its first item has turned out to need.
+    breadth: Breadth,
     /// The session's own replies that come next.
     followed_by: Vec<u8>,
 }
 
+impl Program {
+    /// Where its first `count` items lie.
+    fn first_items(&self, count: usize) -> std::ops::Range<usize> {
+        let start = self.bytes.len() - self.size;
+        let (mut rest, mut words) = (&self.bytes[start..], program::Words::new());
+        (0..count).for_each(|_| _ = program::take_item(&mut rest, &mut words));
+        start..self.bytes.len() - rest.len()
+    }
+
+    /// What the client is told of `commands` of its commands that have failed.
+    fn errors(&self, error: RequestError, commands: usize) -> Vec<u8> {
+        // Clients retry on CLUSTERDOWN, so it is only for what can never take effect.
+        let (code, error) = match error {
+            RequestError::OutcomeUnknown if self.writes => ("UNKNOWN", error),
+            RequestError::OutcomeUnknown | RequestError::NotExecuted => {
+                ("CLUSTERDOWN", RequestError::NotExecuted)
+            }
+            other => ("ERR", other),
+        };
+        format!("-{code} {error}\r\n").repeat(commands).into()
+    }
+}
+
+/// What holds up the first program, which has stopped.
+#[derive(Debug)]
+enum Detour {
+    /// The answers to the requests behind it are still coming.
+    Recalling {
+        cause: Cause,
+        answers: Vec<Answer>,
+    },
+    /// It waits for reserved keys, or until then.
+    Waiting(Duration),
+    Reserved(Box<Reserved>),
+}
+
 /// One connection's unanswered requests, and its output.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Pipeline {
+    connection: ConnectionId,
+    slow_commands: Arc<SlowCommands>,
     programs: VecDeque<Program>,
     /// How many of `programs` are in flight.
     sent: usize,
+    /// How many may be. It is one after a stop, since those behind the next would be sent in vain.
+    sent_max: usize,
     sent_as_commands: bool,
+    /// How many reservations had ended when the first of them was sent.
+    ends_at_sending: u64,
+    detour: Option<Detour>,
     /// Whether the last program may take more commands.
     extendable: bool,
     unanswered_bytes: usize,
@@ -52,6 +117,22 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
+    pub(super) fn new(connection: ConnectionId, slow_commands: Arc<SlowCommands>) -> Self {
+        Self {
+            connection,
+            slow_commands,
+            programs: VecDeque::new(),
+            sent: 0,
+            sent_max: UNANSWERED_MAX,
+            sent_as_commands: false,
+            ends_at_sending: 0,
+            detour: None,
+            extendable: false,
+            unanswered_bytes: 0,
+            output: Output::default(),
+        }
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.programs.len() < UNANSWERED_MAX
             && self.unanswered_bytes < UNANSWERED_BYTES_MAX
@@ -68,6 +149,30 @@ impl Pipeline {
 
     pub(super) fn unanswered(&self) -> usize {
         self.programs.len()
+    }
+
+    /// When a program that waits for reserved keys tries again, unless it is woken first.
+    pub(super) fn alarm(&self) -> Option<Duration> {
+        if let Some(Detour::Waiting(until)) = self.detour { Some(until) } else { None }
+    }
+
+    /// Whether commands are unanswered, and none of them writes.
+    pub(super) fn only_reads(&self) -> bool {
+        let is_reserved_read = matches!(&self.detour, Some(Detour::Reserved(it)) if !it.may_write);
+        let is_read = |(at, program): (usize, &Program)| {
+            !program.writes || (at == 0 && program.commands == 1 && is_reserved_read)
+        };
+        !self.programs.is_empty() && self.programs.iter().enumerate().all(is_read)
+    }
+
+    /// Forgets the only program, if it waits for reserved keys. Returns whether it did.
+    pub(super) fn abandon_wait(&mut self) -> bool {
+        let is_waiting = self.programs.len() == 1 && self.alarm().is_some();
+        if is_waiting {
+            self.programs.clear();
+            self.detour = None;
+        }
+        is_waiting
     }
 
     /// Who the oldest unanswered request runs as.
@@ -100,6 +205,7 @@ impl Pipeline {
                 size: 0,
                 commands: 0,
                 writes,
+                breadth: Breadth::default(),
                 followed_by,
             });
         }
@@ -122,40 +228,139 @@ impl Pipeline {
         self.extendable = false;
     }
 
-    pub(super) fn next_request(&mut self) -> Option<Request> {
-        let is_last = self.sent + 1 == self.programs.len();
-        let next = self.programs.get_mut(self.sent)?;
-        if self.sent == 0 {
+    /// `waker` is woken when keys that it waits for may have become free.
+    pub(super) fn next_request(&mut self, now: Duration, waker: Option<&Waker>) -> Option<Request> {
+        match &mut self.detour {
+            None => {}
+            Some(Detour::Recalling { .. }) => return None,
+            Some(Detour::Reserved(reserved)) => return reserved.next_request(),
+            Some(Detour::Waiting(until)) => {
+                waker.inspect(|waker| self.slow_commands.wake_on_end(self.connection, waker));
+                if now < *until && self.slow_commands.ends() == self.ends_at_sending {
+                    return None;
+                }
+                self.detour = None;
+            }
+        }
+        let (is_last, follows) = (self.sent + 1 == self.programs.len(), self.sent > 0);
+        let next = self.programs.get_mut(self.sent).filter(|_| self.sent < self.sent_max)?;
+        if !follows {
             self.sent_as_commands = next.writes;
+            self.ends_at_sending = self.slow_commands.ends();
         } else if next.writes && !self.sent_as_commands {
             return None;
         }
         self.sent += 1;
         self.extendable &= !is_last;
-        let bytes = std::mem::take(&mut next.bytes);
+        let mut bytes = next.bytes.clone();
+        Sending { connection: self.connection, follows, breadth: next.breadth }
+            .write_into(&mut bytes);
         Some(if self.sent_as_commands { Request::Command(bytes) } else { Request::Query(bytes) })
     }
 
-    /// Takes the reply to the oldest request.
-    pub(super) fn on_reply(&mut self, result: Result<Vec<u8>, RequestError>) {
+    /// Takes the answer to the oldest request. Returns the last answers of the programs that it ends, each of
+    /// which must go to [`finish`](Self::finish).
+    pub(super) fn on_answer(&mut self, mut answer: Answer, now: Duration) -> SmallVec<[Answer; 1]> {
+        match &mut self.detour {
+            Some(Detour::Reserved(reserved)) => match reserved.on_reply(answer) {
+                Some(end) => self.on_reservation_end(end, now).into_iter().collect(),
+                None => SmallVec::new(),
+            },
+            Some(Detour::Recalling { answers, .. }) => {
+                answers.push(answer);
+                self.end_recall(now)
+            }
+            _ => {
+                let Some(Stop { done, cause }) = answer.as_mut().ok().and_then(Stop::take_from)
+                else {
+                    self.sent_max = UNANSWERED_MAX.min(self.sent_max + 1);
+                    return smallvec![answer];
+                };
+                self.pass_items(done, answer.unwrap_or_default());
+                self.detour = Some(Detour::Recalling { cause, answers: Vec::new() });
+                self.end_recall(now)
+            }
+        }
+    }
+
+    /// The first program's first `count` items have run, and there are more.
+    fn pass_items(&mut self, count: usize, replies: Vec<u8>) {
+        let program = &mut self.programs[0];
+        let bytes = program.bytes.drain(program.first_items(count)).len();
+        program.size -= bytes;
+        program.commands -= count;
+        if count > 0 {
+            program.breadth = Breadth::default();
+        }
+        self.unanswered_bytes -= bytes;
+        self.output.push(replies);
+    }
+
+    /// Goes on once all the requests behind the program that has stopped are answered.
+    fn end_recall(&mut self, now: Duration) -> SmallVec<[Answer; 1]> {
+        let is_whole = |it: &mut Detour| matches!(it, Detour::Recalling { answers, .. } if answers.len() + 1 == self.sent);
+        let Some(Detour::Recalling { cause, answers }) = self.detour.take_if(is_whole) else {
+            return SmallVec::new();
+        };
+        let answers = Vec::from_iter(answers.into_iter().zip(self.programs.range(1..)).map(
+            |(answer, program)| {
+                let mut replies = answer?;
+                match Stop::take_from(&mut replies) {
+                    None => Ok(replies),
+                    Some(Stop { done: 0, .. }) => Err(RequestError::NotExecuted),
+                    Some(Stop { done, .. }) => Ok([
+                        replies,
+                        program.errors(RequestError::NotExecuted, program.commands - done),
+                    ]
+                    .concat()),
+                }
+            },
+        ));
+        // If a later command may have run, the one that has stopped would now run after it.
+        if self.sent_as_commands && answers.iter().any(|it| *it != Err(RequestError::NotExecuted)) {
+            return [Err(RequestError::NotExecuted)].into_iter().chain(answers).collect();
+        }
+        self.sent = 0;
+        self.sent_max = 1;
+        self.follow(cause, now);
+        SmallVec::new()
+    }
+
+    fn follow(&mut self, cause: Cause, now: Duration) {
+        let program = &mut self.programs[0];
+        match cause {
+            Cause::Interrupted => {}
+            Cause::KeysReserved => self.detour = Some(Detour::Waiting(now + RETRY_PAUSE)),
+            Cause::MustBeLogged => program.writes = true,
+            Cause::Needs(breadth) => program.breadth = breadth,
+            Cause::Reserved { id, may_write } => {
+                let alone = program.bytes[..program.first_items(1).end].to_vec();
+                let reserved = Reserved::new(id, may_write, alone, &self.slow_commands);
+                self.detour = Some(Detour::Reserved(reserved.into()));
+            }
+        }
+    }
+
+    /// Returns the program's last answer, if this ends it.
+    fn on_reservation_end(&mut self, end: End, now: Duration) -> Option<Answer> {
+        self.detour = None;
+        match end {
+            End::Stopped(cause) => self.follow(cause, now),
+            End::Answered(Ok(reply)) if self.programs[0].commands > 1 => self.pass_items(1, reply),
+            End::Answered(answer) => {
+                self.sent = 1;
+                return Some(answer);
+            }
+        }
+        None
+    }
+
+    /// Ends the oldest program.
+    pub(super) fn finish(&mut self, answer: Answer) {
         self.sent -= 1;
         let program = self.programs.pop_front().expect("a request is in flight");
         self.unanswered_bytes -= program.size + program.followed_by.len();
-        match result {
-            Ok(replies) => self.output.push(replies),
-            Err(error) => {
-                // Clients retry on CLUSTERDOWN, so it is only for what can never take effect.
-                let (code, error) = match error {
-                    RequestError::OutcomeUnknown if program.writes => ("UNKNOWN", error),
-                    RequestError::OutcomeUnknown | RequestError::NotExecuted => {
-                        ("CLUSTERDOWN", RequestError::NotExecuted)
-                    }
-                    other => ("ERR", other),
-                };
-                let line = format!("-{code} {error}\r\n");
-                self.output.push(line.repeat(program.commands).into());
-            }
-        }
+        self.output.push(answer.unwrap_or_else(|error| program.errors(error, program.commands)));
         self.output.push(program.followed_by);
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use hedgerow_consensus::Instant;
+use hedgerow_machine::{Cancellation, SlowReply};
 
 use super::host::{Answer, Host};
 use crate::byzantine::Client;
@@ -16,6 +17,9 @@ use crate::replica::Replica;
 /// How long a group gets to hand over its lead and answer its requests.
 const SHUTDOWN_MAX: Duration = Duration::from_secs(2);
 
+/// There can be many slow replies, so they are not reviewed at every poll.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
+
 /// What a host is in a group.
 pub(super) enum Role {
     Member(Box<Replica>),
@@ -26,6 +30,19 @@ pub(super) enum Role {
 struct Waiter<Caller> {
     caller: Caller,
     since: Instant,
+}
+
+/// A reply that a worker is building. It is cancelled when this is dropped.
+struct Building {
+    request: RequestId,
+    cancellation: Cancellation,
+    deadline: Instant,
+}
+
+impl Drop for Building {
+    fn drop(&mut self) {
+        self.cancellation.cancel();
+    }
 }
 
 /// How near a group is to its end.
@@ -42,6 +59,9 @@ pub(super) struct Group<Caller> {
     /// Whom this group talks to.
     pub(super) contacts: Contacts,
     waiters: HashMap<RequestId, Waiter<Caller>, FixedState>,
+    building: Vec<Building>,
+    /// When to look again whether any of those should be cancelled.
+    review_at: Instant,
     requests: u64,
     life: Life,
     /// When to poll it, unless it has had an input since its last poll.
@@ -56,6 +76,8 @@ impl<Caller> Group<Caller> {
             role,
             contacts: Contacts::default(),
             waiters: HashMap::default(),
+            building: Vec::new(),
+            review_at: Instant::default(),
             requests: 0,
             life: Life::Running,
             wake_at: None,
@@ -153,6 +175,12 @@ impl<Caller> Group<Caller> {
                         elapsed: now - waiter.since,
                     });
                 }
+                Output::SlowReply(request, cancellation) => {
+                    let waiter = self.waiters.get_mut(&request).expect("it has no answer yet");
+                    host.on_slow_reply(&mut waiter.caller);
+                    let deadline = now + SlowReply::TIME_LIMIT;
+                    self.building.push(Building { request, cancellation, deadline });
+                }
                 Output::Contacts(_) => {}
                 Output::Validators(validators) => host.record_validators(validators),
                 Output::FoundersMet(met) => host.record_founding(id, met),
@@ -160,10 +188,23 @@ impl<Caller> Group<Caller> {
                 Output::Stop(cause) => fault = Some(cause),
             }
         }
+        self.review_slow_replies(now, host);
         if fault.is_some() || self.has_shut_down(now) {
             self.life = Life::Stopped;
+            self.building.clear();
             self.waiters.clear();
             host.on_stopped(id, fault.map_or(Ok(()), Err));
+        }
+    }
+
+    /// Heartbeats bring polls often enough for this.
+    fn review_slow_replies(&mut self, now: Instant, host: &impl Host<Caller = Caller>) {
+        if !self.building.is_empty() && now >= self.review_at {
+            self.review_at = now + REVIEW_INTERVAL;
+            self.building.retain(|Building { request, deadline, .. }| {
+                let waiter = self.waiters.get(request);
+                now < *deadline && waiter.is_some_and(|it| host.is_waiting(&it.caller))
+            });
         }
     }
 

@@ -56,11 +56,22 @@ pub trait Host {
     /// Talks to these peers from now on. They are those of all the groups.
     fn set_contacts(&mut self, contacts: Contacts);
 
-    /// Runs a job on the group's worker for it, after that worker's earlier jobs.
+    /// Runs a job on a worker of its kind, after that worker's earlier jobs.
     fn start_job(&mut self, group: GroupId, job: Job);
 
     /// Passes on the end of a request.
     fn answer(&mut self, answer: Answer<Self::Caller>);
+
+    /// A worker builds the caller's reply, so its request no longer stands in any queue of the group's.
+    fn on_slow_reply(&mut self, caller: &mut Self::Caller) {
+        let _ = caller;
+    }
+
+    /// Whether anybody still waits for the caller's answer. A slow reply is cancelled if not.
+    fn is_waiting(&self, caller: &Self::Caller) -> bool {
+        let _ = caller;
+        true
+    }
 
     /// Makes sure that the group is never founded again, and then gives [`Event::Found`].
     fn record_founding(&mut self, group: GroupId, met: FoundersMet);

@@ -8,7 +8,7 @@ use super::replies::Replies;
 use super::runner;
 use crate::config::Config;
 use crate::interface::Output;
-use crate::storage::{CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
+use crate::storage::{BuiltReply, CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
 use crate::work::{MachineState, Report, Work};
 
 const MACHINE_IS_AWAY: &str = "no work comes while a snapshot is being installed";
@@ -64,14 +64,16 @@ impl Executor {
                     machine,
                     batch,
                     self.environment,
+                    self.checkpoints.latest(),
                     &mut self.replies,
                     &mut self.reports,
                 );
                 self.reports.push(Report::Applied(runner::state_of(machine)));
             }
             Work::Read(reads) => {
-                let rest =
-                    runner::answer(machine.expect(MACHINE_IS_AWAY), reads, &mut self.replies);
+                let (machine, latest) =
+                    (machine.expect(MACHINE_IS_AWAY), self.checkpoints.latest());
+                let rest = runner::answer(machine, reads, latest, &mut self.replies);
                 self.reports.push(Report::Read(rest));
             }
             Work::SetEnvironment(environment) => {
@@ -134,6 +136,10 @@ impl Executor {
         }
     }
 
+    pub(crate) fn on_reply_built(&mut self, BuiltReply { id, bytes }: BuiltReply) {
+        self.replies.push(id, bytes);
+    }
+
     fn fail_if_damaged(&mut self) {
         if !self.has_failed
             && let Some(damage) = self.checkpoints.latest().damage()
@@ -150,11 +156,13 @@ impl Executor {
             self.replies = Replies::default();
         } else if let Some(machine) = &mut self.machine {
             machine.release_events();
+            self.checkpoints.tasks.extend(machine.take_garbage().map(Task::Release));
         }
     }
 
     /// Ends a turn of recovery. Nobody waits for its replies, and its events stay until the member has started.
     pub(crate) fn end_replayed_turn(&mut self) {
+        drop(self.machine.as_mut().and_then(|machine| machine.take_garbage()));
         self.replies = Replies::default();
     }
 

@@ -1,6 +1,10 @@
 //! The replies of one turn.
 
+use hedgerow_machine::Response;
+use hedgerow_store::Checkpoint;
+
 use crate::interface::{Output, Reply, RequestId};
+use crate::storage::{Job, ReplyTask, Task};
 
 /// Small requests can ask for large replies, and their clients may be about to be cut off. So no more
 /// are built in a turn once there is this much.
@@ -17,6 +21,18 @@ impl Replies {
     pub(super) fn push(&mut self, id: RequestId, reply: Vec<u8>) {
         self.bytes += reply.len();
         self.outputs.push(Output::Reply(id, Ok(Reply::Machine(reply))));
+    }
+
+    /// Takes a reply, or has a worker build it from tables that rest on `checkpoint`.
+    pub(super) fn respond(&mut self, id: RequestId, response: Response, checkpoint: &Checkpoint) {
+        match response {
+            Response::Ready(reply) => self.push(id, reply),
+            Response::Slow(reply) => {
+                self.outputs.push(Output::SlowReply(id, reply.cancellation().clone()));
+                let task = ReplyTask { id, reply, checkpoint: checkpoint.clone() };
+                self.outputs.push(Output::Job(Job(Task::Reply(task.into()))));
+            }
+        }
     }
 
     /// Counts replies that leave another way.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use hedgerow_machine::{Context, Environment, StateMachine};
+use hedgerow_store::Checkpoint;
 
 use super::replies::Replies;
 use crate::protocol::{BUNDLE_REPLY_BYTES_MAX, packing};
@@ -14,6 +15,7 @@ pub(super) fn apply(
     machine: &mut dyn StateMachine,
     batch: CommittedBatch,
     environment: Environment,
+    latest: &Checkpoint,
     replies: &mut Replies,
     reports: &mut Vec<Report>,
 ) {
@@ -23,9 +25,9 @@ pub(super) fn apply(
         match entry {
             Entry::Command { command, caller } => {
                 context.set_wants_reply(caller.is_some());
-                let reply = machine.apply(&command, context);
+                let response = machine.begin_command(&command, context);
                 if let Some(id) = caller {
-                    replies.push(id, reply);
+                    replies.respond(id, response, latest);
                 }
             }
             Entry::Bundle { requests, id } => {
@@ -55,12 +57,13 @@ fn run_bundle(machine: &mut dyn StateMachine, requests: &[u8], context: &mut Con
 pub(super) fn answer(
     machine: &dyn StateMachine,
     ClearedReads { mut reads, log_time, now }: ClearedReads,
+    latest: &Checkpoint,
     replies: &mut Replies,
 ) -> UnansweredReads {
     let is_anything_due = now > log_time && machine.next_deadline().is_some_and(|due| due <= now);
     let is_ready = |read: &mut Read| !is_anything_due || !machine.is_overdue(&read.query, now);
     while let Some(read) = reads.pop_front_if(is_ready) {
-        replies.push(read.id, machine.query(&read.query, now));
+        replies.respond(read.id, machine.begin_query(&read.query, now), latest);
         if replies.is_full() {
             return UnansweredReads { reads, needs_tick: false };
         }

@@ -58,6 +58,7 @@ impl Replica {
                     Ok(Done::Transfer(done)) => self.orderer.on_transfer_done(done),
                     Ok(Done::Checkpoint(done)) => self.executor.on_checkpoint_done(done),
                     Ok(Done::Digest(progress)) => self.executor.on_digest_progress(progress),
+                    Ok(Done::Reply(built)) => self.executor.on_reply_built(built),
                     Err(fault) => self.orderer.stop(fault),
                 }
                 self.pass_reports();

@@ -21,7 +21,7 @@ use crate::storage::{Worker, open_store, restore};
 pub struct Opened {
     /// The replica.
     pub replica: Replica,
-    /// One worker of each [kind](crate::WorkerKind), in the order of those.
+    /// Its log's, its store's and its reader, in that order. The host adds some [for replies](Worker::for_replies).
     pub workers: [Worker; 3],
 }
 

@@ -10,10 +10,11 @@ use hedgerow_store::Checkpointer;
 use super::checkpoint::{CheckpointDone, CheckpointTask};
 use super::digest::{DigestProgress, Digester};
 use super::log::{LogDone, LogTask};
+use super::slow::{BuiltReply, ReplyTask};
 use super::transfer::{ChunkToRead, ImportTask, TransferDone};
 use crate::error::Fault;
 
-/// Which of a replica's three workers must run a job.
+/// Which kind of worker must run a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WorkerKind {
     /// Writes and syncs the log. Every write waits for it.
@@ -22,6 +23,9 @@ pub enum WorkerKind {
     Store,
     /// Reads checkpoints, so that transfers and consistency checks go on while others are saved.
     Reader,
+    /// Builds slow replies. Their order does not matter, so a host may have any number of these workers, for
+    /// all its groups.
+    Replies,
 }
 
 /// What a job does.
@@ -34,6 +38,7 @@ pub(crate) enum Task {
     Release(Box<dyn Send>),
     ReadChunk(ChunkToRead),
     Digest(Box<Digester>),
+    Reply(Box<ReplyTask>),
 }
 
 /// Blocking work, which must run after the earlier jobs of its worker.
@@ -46,6 +51,7 @@ impl Job {
             Task::Log(_) => WorkerKind::Log,
             Task::Checkpoint(_) | Task::Import(_) | Task::Release(_) => WorkerKind::Store,
             Task::ReadChunk(_) | Task::Digest(_) => WorkerKind::Reader,
+            Task::Reply(_) => WorkerKind::Replies,
         }
     }
 
@@ -62,6 +68,7 @@ pub(crate) enum Done {
     Transfer(TransferDone),
     Checkpoint(CheckpointDone),
     Digest(DigestProgress),
+    Reply(BuiltReply),
 }
 
 /// The result of a job, to be handed back to the replica.
@@ -71,7 +78,7 @@ pub struct Completion(pub(crate) Result<Done, Fault>);
 enum Resource {
     Log(Box<Log>),
     Store(Box<Checkpointer>),
-    Nothing,
+    Nothing(WorkerKind),
 }
 
 /// Runs the jobs of one [`WorkerKind`], on any thread.
@@ -83,8 +90,14 @@ pub struct Worker {
 impl Worker {
     /// A replica's workers, in the order of their kinds.
     pub(crate) fn all(log: Log, store: Checkpointer) -> [Self; 3] {
-        [Resource::Log(log.into()), Resource::Store(store.into()), Resource::Nothing]
+        let reader = Resource::Nothing(WorkerKind::Reader);
+        [Resource::Log(log.into()), Resource::Store(store.into()), reader]
             .map(|resource| Self { resource, has_failed: false })
+    }
+
+    /// One more worker that builds slow replies.
+    pub fn for_replies() -> Self {
+        Self { resource: Resource::Nothing(WorkerKind::Replies), has_failed: false }
     }
 
     /// Which jobs it runs.
@@ -92,7 +105,7 @@ impl Worker {
         match self.resource {
             Resource::Log(_) => WorkerKind::Log,
             Resource::Store(_) => WorkerKind::Store,
-            Resource::Nothing => WorkerKind::Reader,
+            Resource::Nothing(kind) => kind,
         }
     }
 
@@ -118,6 +131,7 @@ impl Worker {
             }
             (Task::ReadChunk(chunk), _) => Done::Transfer(TransferDone::ChunkRead(chunk.read()?)),
             (Task::Digest(digester), _) => Done::Digest(digester.run()?),
+            (Task::Reply(task), _) => Done::Reply(task.run()?),
             (Task::Log(_) | Task::Checkpoint(_) | Task::Import(_), _) => {
                 unreachable!("the host has given a job to the wrong worker")
             }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow::{Node, Pending, Request, Status};
-use hedgerow_etcd::proto::{Done, Header};
+use hedgerow_etcd::proto::{Done, Header, Survey};
 use hedgerow_etcd::{Caller, Command, Error, Op, Revision, open_reply};
 use hedgerow_net::{ClientTls, accept};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -41,6 +41,9 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 /// Before the server repeats a command of its own that has failed.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Between the tries of a request whose keys are being deleted.
+const DELETION_PAUSE: Duration = Duration::from_millis(5);
 
 /// Finds the clients whose machines have gone.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
@@ -224,21 +227,42 @@ impl Server {
     /// As [`command`](Self::command), but it is refused if it still waits for admission at `admit_by`.
     async fn command_by(
         &self,
-        admit_by: Option<Instant>,
+        mut admit_by: Option<Instant>,
         op: Op,
         caller: &Caller,
         request: &[u8],
     ) -> Result<Bytes, Error> {
         let command = Command { cluster: self.cluster, op, caller: caller.clone() };
-        let run = async |request| open_reply(self.submit(request, admit_by).await?.await?);
-        match run(command.with(request)).await {
-            // Only a command can complete a restore or extend a token, and any command does.
-            Err(error) if error == Error::RESTORED || error == Error::TOKEN_DUE => {
-                let ping = Command { op: Op::Ping, ..command.clone() };
-                run(Request::Command(ping.encode(&[]))).await?;
-                run(command.with(request)).await
-            }
-            outcome => outcome,
+        let mut run =
+            async |request| open_reply(self.submit(request, admit_by.take()).await?.await?);
+        let with = |op, request: &[u8]| Command { op, ..command.clone() }.with(request);
+        let mut outcome = run(command.with(request)).await;
+        let mut survey: Option<Bytes> = None;
+        loop {
+            outcome = match outcome {
+                // Only a command can complete a restore, extend a token or move a deletion on, and any command does.
+                Err(error)
+                    if [Error::RESTORED, Error::TOKEN_DUE, Error::BEING_DELETED]
+                        .contains(&error) =>
+                {
+                    if error == Error::BEING_DELETED {
+                        tokio::time::sleep(DELETION_PAUSE).await;
+                    }
+                    run(Request::Command(Command { op: Op::Ping, ..command.clone() }.encode(&[])))
+                        .await?;
+                    run(command.with(request)).await
+                }
+                Err(error) if error == Error::NEEDS_SURVEY && op == Op::Txn => {
+                    let blank =
+                        || Survey { txn: Bytes::copy_from_slice(request), ..Survey::default() };
+                    let earlier = survey.take().unwrap_or_else(|| blank().encode_to_vec().into());
+                    match run(with(Op::Survey, &earlier)).await {
+                        Ok(latest) => run(with(Op::SurveyedTxn, survey.insert(latest))).await,
+                        refusal => refusal,
+                    }
+                }
+                outcome => return outcome,
+            };
         }
     }
 

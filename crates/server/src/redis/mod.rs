@@ -9,14 +9,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow::{Client, Pending};
+use hedgerow::{Client, Pending, Request};
 use hedgerow_net::{ClientTls, accept};
 use hedgerow_redis::{ConnectionRegistry, LEASE, Output, ServerInfo, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, Sleep, sleep_until, timeout};
+use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
 
 use self::login::Authenticator;
 use crate::bell::Bell;
@@ -37,6 +37,9 @@ const LINGER_WHEN_CLOSING: Duration = Duration::from_millis(50);
 
 /// A client that must log in is cut off if it has not after this long.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A client that has closed its side may still read. If it has only reads left after this long, they are cancelled.
+const HALF_CLOSED_READS: Duration = Duration::from_secs(2);
 
 const RENEWAL: Duration = Duration::from_secs(LEASE.as_secs() / 3);
 
@@ -99,6 +102,7 @@ pub async fn serve(
     tokio::select! {
         () = admit => {}
         () = server.keep_lease(&info.registry) => {}
+        () = server.keep_reservations(&info.registry) => {}
         () = closed => {}
     }
     drop(ports);
@@ -117,6 +121,21 @@ impl Server {
         loop {
             let _ = timeout(RENEWAL, departure.rung()).await;
             self.renew_lease(registry).await;
+        }
+    }
+
+    /// A renewal that fails needs no care. Its reservations lapse, and their sessions hear of that.
+    async fn keep_reservations(&self, registry: &ConnectionRegistry) {
+        let change = Arc::new(Bell::default());
+        registry.slow_commands().wake_on_change(change.waker());
+        loop {
+            if let Some(renewal) = registry.slow_renewal(self.opened.elapsed()) {
+                drop(self.cluster.submit(Request::Command(renewal)).await);
+            }
+            match registry.slow_commands().alarm() {
+                Some(due) => _ = timeout_at(self.opened + due, change.rung()).await,
+                None => change.rung().await,
+            }
         }
     }
 
@@ -167,6 +186,7 @@ impl Server {
         let mut login_timer: Option<Pin<Box<Sleep>>> = None;
         let (mut read_bytes, mut output_peak) = (READ_BYTES_MIN, 0);
         let (mut is_done_reading, mut writes) = (false, false);
+        let mut done_reading_at = None;
         let bell = Arc::new(Bell::default());
         session.wake_on_events(bell.waker());
         let mut has_events = std::pin::pin!(bell.rung());
@@ -174,6 +194,7 @@ impl Server {
             session.set_time(self.opened.elapsed());
             if is_done_reading {
                 session.abandon_wait();
+                done_reading_at.get_or_insert_with(Instant::now);
             }
             while let Some(request) = session.next_request() {
                 in_flight.push_back(self.cluster.submit(request).await);
@@ -194,6 +215,9 @@ impl Server {
             }
             let is_alive = reads || session.is_blocked() || !session.output().is_empty();
             let alarm = session.alarm().and_then(|at| self.opened.checked_add(at));
+            let cancel_at = done_reading_at
+                .filter(|_| session.only_reads() && session.output().is_empty())
+                .map(|at| at + HALF_CLOSED_READS);
             let (input, output) = session.buffers();
             output_peak = output_peak.max(output.len());
             if input.capacity() - input.len() < read_bytes / 2 {
@@ -228,6 +252,7 @@ impl Server {
                 },
                 () = &mut has_events, if is_alive => has_events.set(bell.rung()),
                 Some(()) = async { sleep_until(alarm?).await; Some(()) } => {}
+                Some(()) = async { sleep_until(cancel_at?).await; Some(()) } => return Ok(()),
                 else => break,
             }
         }

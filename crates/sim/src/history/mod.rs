@@ -159,6 +159,7 @@ fn join_tokens(frame: &Frame) -> String {
 fn outcome(action: &Action, frame: Frame) -> Outcome {
     match (action, &frame) {
         (_, Frame::Error(text)) if text.starts_with("CLUSTERDOWN ") => Outcome::NotExecuted,
+        (_, Frame::Error(text)) if text.starts_with("ERR Script killed") => Outcome::NotExecuted,
         (_, Frame::Error(text)) if text.starts_with("UNKNOWN ") => Outcome::Unknown,
         (Action::Append { .. }, &Frame::Integer(length)) => Outcome::Appended(length as usize),
         (Action::Append { parts, .. }, Frame::Array(replies)) if replies.len() == parts.len() => {

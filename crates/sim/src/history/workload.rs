@@ -19,7 +19,7 @@ const COLLECTIONS: [(&str, &str, &str); 5] = [
 
 /// Their replies are not checked. They depend on time, chance or order, which must be the same on
 /// every member. `#` stands for a random number.
-const CHURN: [&str; 16] = [
+const CHURN: [&str; 20] = [
     "SADD s # # # #",
     "SPOP s",
     "HINCRBYFLOAT h # 0.#",
@@ -35,6 +35,11 @@ const CHURN: [&str; 16] = [
     "COPY z z DB 1 REPLACE",
     "PEXPIRE s #",
     "PUBLISH c #",
+    "SCRIPT KILL",
+    "SCRIPT KILL",
+    "EVAL_RO \"return redis.call('keys','*')\" 0",
+    "EVAL \"redis.call('select',1) redis.call('flushdb') redis.call('swapdb',1,2) \
+     return redis.call('publish','c',redis.call('sadd','s',#,#,#))\" 0",
     "EVAL \"local t={} for i=1,9 do t[{}]=math.random() end local k,v=next(t) \
      return redis.call('set','r',tostring(k)..v..redis.call('time')[2])\" 0",
 ];

@@ -79,7 +79,8 @@ impl World {
             server.registry = sessions.registry.clone();
             database = Database::new(sessions);
         }
-        let machine = Box::new(Audited::new(database, record, self.setup.audits_tables));
+        database.set_slices(self.setup.slices);
+        let machine = Box::new(Audited::new(database, record, self.setup.audits_tables, bug));
         let opened = Replica::open(config, make_engine, machine, disk, &|| time);
         host.process = Some(Process::new(opened?, proxy, server, self.now));
         host.boot += 1;

@@ -239,6 +239,11 @@ impl World {
         self.record().restores
     }
 
+    /// How many replies workers have been given to build.
+    pub fn slow_replies(&self) -> u64 {
+        self.record().slow_replies
+    }
+
     /// Fails if members have disagreed, or if one has stopped without good cause.
     pub fn check(&self) -> Result<(), Violation> {
         let record = self.record();
@@ -390,7 +395,17 @@ impl World {
         let Host { sync_time, boot, .. } = self.hosts[member];
         let bytes = self.hosts[member].process.as_ref().map_or(0, |it| it.bytes_to_write(worker));
         let writing = Duration::from_secs_f64(bytes as f64 / self.setup.disk_bandwidth as f64);
-        let done_at = self.now + writing + around(sync_time, &mut self.rng);
+        let mut usual = sync_time;
+        if worker == WorkerKind::Replies {
+            self.record().slow_replies += 1;
+            // A few outlast a reservation that is not renewed.
+            usual = match self.rng.random_range(0..200) {
+                0 => Duration::from_secs(4),
+                1..20 => 4 * self.setup.round(),
+                _ => Duration::from_micros(200),
+            };
+        }
+        let done_at = self.now + writing + around(usual, &mut self.rng);
         self.schedule(done_at, Occurrence::Work { member, boot, worker });
     }
 

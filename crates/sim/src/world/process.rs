@@ -26,6 +26,9 @@ pub struct ConnectionId(pub(crate) usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RequestId(pub(super) u64);
 
+/// Stands for every request whose reply nobody wants. The others are numbered from one.
+const UNAWAITED: RequestId = RequestId(0);
+
 /// Who on a host sends to whom on another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Channel {
@@ -86,7 +89,7 @@ pub(super) struct Process {
     pub(super) next_turn: Duration,
     pub(super) connections: BTreeMap<ConnectionId, Connection>,
     /// In the order of their kinds.
-    queues: [WorkQueue; 3],
+    queues: [WorkQueue; 4],
     requests: u64,
     pub(super) replies: BTreeMap<RequestId, Result<Reply, RequestError>>,
 }
@@ -113,7 +116,7 @@ struct TurnIo<'a> {
     /// On which its messages go to members.
     channel: Channel,
     turn: &'a mut Turn,
-    queues: &'a mut [WorkQueue; 3],
+    queues: &'a mut [WorkQueue; 4],
     replies: &'a mut BTreeMap<RequestId, Result<Reply, RequestError>>,
     has_met_founders: &'a mut bool,
     execution_resumes_at: &'a mut Instant,
@@ -154,7 +157,9 @@ impl Host for TurnIo<'_> {
     }
 
     fn answer(&mut self, answer: Answer<RequestId>) {
-        self.replies.insert(answer.caller, answer.result);
+        if answer.caller != UNAWAITED {
+            self.replies.insert(answer.caller, answer.result);
+        }
     }
 
     fn record_founding(&mut self, _: GroupId, _: FoundersMet) {
@@ -193,6 +198,7 @@ impl Process {
     ) -> Self {
         let mut driver = Driver::default();
         driver.add_replica(opened.replica);
+        let [log, store, reader] = opened.workers;
         let proxy = client.map(|client| {
             let mut driver = Driver::default();
             driver.add_client(client);
@@ -210,7 +216,8 @@ impl Process {
             inbox: Vec::new(),
             next_turn: Duration::MAX,
             connections: BTreeMap::new(),
-            queues: opened.workers.map(|worker| WorkQueue { worker, jobs: VecDeque::new() }),
+            queues: [log, store, reader, Worker::for_replies()]
+                .map(|worker| WorkQueue { worker, jobs: VecDeque::new() }),
             requests: 0,
             replies: BTreeMap::new(),
         }
@@ -278,10 +285,14 @@ impl Process {
                 driver.request(time, GroupId::ROOT, request.into(), id);
             }
         }
+        if let Some(renewal) = self.server.registry.slow_renewal(time.now - Instant::default()) {
+            driver.request(time, GroupId::ROOT, Request::Command(renewal).into(), UNAWAITED);
+        }
     }
 
     fn pass_replies(&mut self, uptime: Duration, turn: &mut Turn) {
         for (&id, Connection { session, in_flight, next }) in &mut self.connections {
+            session.set_time(uptime);
             while let Some(reply) = in_flight.front().and_then(|id| self.replies.remove(id)) {
                 in_flight.pop_front();
                 session.on_reply(reply.map(machine_reply));
@@ -312,7 +323,9 @@ impl Process {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.has_jobs(WorkerKind::Log) || self.has_snapshot_work()
+        self.has_jobs(WorkerKind::Log)
+            || self.has_jobs(WorkerKind::Replies)
+            || self.has_snapshot_work()
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {

@@ -2,6 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use hedgerow_consensus::{CommitRule, EngineKind, QuorumConfig, Scheme, Timing};
+use hedgerow_redis::Slices;
 use hedgerow_replica::Limits;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -51,6 +52,8 @@ pub struct Setup {
     pub audits_tables: bool,
     /// The replicas' sizes.
     pub limits: Limits,
+    /// What a Redis command may take before a worker runs it.
+    pub slices: Slices,
     /// How many positions a leader may have in flight.
     pub window: u64,
     /// A bug to plant.
@@ -76,6 +79,7 @@ impl Setup {
             hedge_delay: None,
             audits_tables: true,
             limits: Limits { segment_bytes: 32 << 10, ..Limits::default() },
+            slices: Slices::default(),
             window: Timing::default().window,
             bug: None,
             tracer: None,
@@ -112,6 +116,10 @@ impl Setup {
                 .random_bool(0.2)
                 .then(|| Duration::from_millis(pick(rng, &[0, 1, 9000]))),
             window: pick(rng, &[1, 2, 4, 8, Timing::default().window]),
+            slices: Slices {
+                allowance: pick(rng, &[400, 400, 3_000, Slices::default().allowance]),
+                changes_per_piece: pick(rng, &[1, 1, 3, Slices::default().changes_per_piece]),
+            },
             ..Self::local(members)
         }
     }

@@ -85,7 +85,7 @@ impl Import {
                     name.ok_or(Error::BadTransfer("a change is too long or has no table"))?;
                 let overlay = Arc::get_mut(&mut changes_to(name, tables).overlay);
                 let hash = self.file.shape().hash(key);
-                overlay.expect("nothing else has it yet").overwrite(hash, (key, value));
+                overlay.expect("nothing else has it yet").overwrite(hash, (key, value), 0);
             }
             Item::Metadata(Bytes(block)) => metadata.extend_from_slice(block),
             Item::End(checksum) if checksum == self.checksum.value() => self.is_whole = true,

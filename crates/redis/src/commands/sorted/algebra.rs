@@ -1,6 +1,7 @@
 //! Unions, intersections and differences of sorted sets, among which plain sets may be.
 
 use super::{own, show, store};
+use crate::budget::cost;
 use crate::commands::Call;
 use crate::commands::sets::{Operation, check_inputs, limit};
 use crate::commands::words::{integer, keyword};
@@ -86,6 +87,7 @@ impl<'a> Combination<'a> {
             _ => inputs.sort_by_key(|(set, _)| set.len()),
         }
         let names = operation.apply(&self.sets, usize::MAX, call)?;
+        call.budget.pay_ahead(names.len(), 2 * cost::LOOKUP)?;
         let mut scores = foldhash::HashMap::from_iter(names.iter().map(|&name| (name, None)));
         for (set, weight) in inputs {
             let add = |name: &[u8]| {
@@ -119,7 +121,7 @@ pub(crate) fn combine(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outco
 
 /// Their forms with STORE.
 pub(crate) fn combine_and_store(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let members = own(Combination::parse(db, call)?.run(call)?)?;
+    let members = own(Combination::parse(db, call)?.run(call)?, call)?;
     store(db, &members, call, reply)
 }
 

@@ -7,6 +7,7 @@ pub(super) mod ranges;
 use super::Call;
 use super::popping::{MultiPop, directed, end_of, first_ready, timeout};
 use super::words::{check_sizes, count, double, keyword, random_count};
+use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::SortedSet;
 use crate::keyspace::{Database, Edit};
@@ -181,6 +182,7 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
     };
     db.edit((call.args[0], SortedSet), call.now, |set| match count {
         Some(count) => {
+            call.budget.pay_ahead(count.min(set.len()), cost::CHANGE)?;
             reply.pairs(count.min(set.len()));
             pop_from(set, (from_end, count), Reply::pair, reply)
         }
@@ -213,6 +215,7 @@ pub(super) fn multi_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
         reply.null_array();
         return Ok(());
     };
+    call.budget.pay_ahead(count, cost::CHANGE)?;
     db.edit((key, SortedSet), call.now, |set| {
         reply.array(2);
         reply.bulk(key);
@@ -235,7 +238,11 @@ fn store(
     Ok(())
 }
 
-fn own(members: Vec<(&[u8], f64)>) -> Result<Vec<(Vec<u8>, f64)>, CommandError> {
-    crate::budget::check_copy(members.iter().map(|(name, _)| 3 * name.len()))?;
+/// Copies members that are about to be stored.
+fn own(members: Vec<(&[u8], f64)>, call: Call<'_>) -> Result<Vec<(Vec<u8>, f64)>, CommandError> {
+    let bytes: usize = members.iter().map(|(name, _)| 3 * name.len()).sum();
+    check_copy([bytes])?;
+    call.budget.pay_ahead(members.len(), 2 * cost::CHANGE)?;
+    call.budget.pay_ahead(bytes / cost::BYTES_PER_STEP, 1)?;
     Ok(members.into_iter().map(|(name, score)| (name.to_vec(), score)).collect())
 }

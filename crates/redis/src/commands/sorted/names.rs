@@ -6,7 +6,9 @@
 
 use std::ops::Range;
 
+use crate::budget::{Budget, cost};
 use crate::commands::popping::directed;
+use crate::error::CommandError;
 use crate::keyspace::View;
 
 /// Redis looks for the first member from one end in a set of up to this many. In a larger one it
@@ -94,16 +96,23 @@ impl<'a> Walk<'a> {
     }
 
     /// The positions of up to `taken` members, after `skipped` others.
-    pub(super) fn positions(&self, skipped: usize, taken: usize) -> Range<usize> {
-        let Some(first) = self.first() else { return 0..0 };
+    pub(super) fn positions(
+        &self,
+        skipped: usize,
+        taken: usize,
+        budget: &Budget,
+    ) -> Result<Range<usize>, CommandError> {
+        let Some(first) = self.first() else { return Ok(0..0) };
         let start = first.saturating_add(skipped).min(self.set.len());
         let count = match self.far {
             NameBound::Start | NameBound::End => taken.min(self.set.len() - start),
             far => {
                 let names = self.names_from(start).take(taken);
-                names.take_while(|name| !self.is_past(far, name)).count()
+                names
+                    .take_while(|name| !self.is_past(far, name) && budget.affords(cost::ELEMENT))
+                    .count()
             }
         };
-        start..start + count
+        budget.check_allowance().map(|()| start..start + count)
     }
 }

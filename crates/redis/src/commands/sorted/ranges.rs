@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::names::{NameBound, Walk};
 use super::{own, show, store};
+use crate::budget::cost;
 use crate::commands::Call;
 use crate::commands::popping::directed;
 use crate::commands::words::{integer, keyword, span};
@@ -155,7 +156,7 @@ impl<'a> Selection<'a> {
         // A negative offset skips all, and a negative count takes all.
         let (skipped, taken) = (self.limit.0 as usize, self.limit.1 as usize);
         let (all, part) = match (self.bounds.walk(set, self.is_reversed, call), &self.bounds) {
-            (Some(walk), _) => (0..set.len(), walk.positions(skipped, taken)),
+            (Some(walk), _) => (0..set.len(), walk.positions(skipped, taken, call.budget)?),
             (None, Bounds::Ranks(..)) => (0..set.len(), self.bounds.ranks(set)),
             (None, _) => {
                 let all = self.bounds.ranks(set);
@@ -185,7 +186,7 @@ pub(crate) fn zrangestore(db: &mut Database, call: Call<'_>, reply: &mut Reply) 
     let selection = Selection::parse(call)?;
     let set = db.read(selection.key, SortedSet, call.now)?;
     let ranks = selection.ranks(&set, call)?;
-    let members = own(set.ranked(ranks).collect())?;
+    let members = own(set.ranked(ranks).collect(), call)?;
     store(db, &members, call, reply)
 }
 
@@ -206,7 +207,10 @@ pub(crate) fn zcount(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
 pub(crate) fn zremrange(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (bounds, set) = (bounds(call)?, db.read(call.args[0], SortedSet, call.now)?);
     let walk = bounds.walk(&set, false, call);
-    let ranks = walk.map_or_else(|| bounds.ranks(&set), |walk| walk.positions(0, usize::MAX));
+    let ranks = match walk {
+        Some(walk) => walk.positions(0, usize::MAX, call.budget)?,
+        None => bounds.ranks(&set),
+    };
     let len = set.len();
     drop(set);
     reply.count(ranks.len());
@@ -214,6 +218,7 @@ pub(crate) fn zremrange(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
         db.remove(call.args[0], call.now);
         return Ok(());
     }
+    call.budget.pay_ahead(ranks.len(), cost::CHANGE)?;
     db.edit((call.args[0], SortedSet), call.now, |set| {
         set.remove_ranked(ranks);
         Ok(())

@@ -2,6 +2,7 @@
 
 use super::groups::{attend, check_names, deliveries_max, pay_for_deliveries};
 use super::{bound, id, interval, show_entry, show_id};
+use crate::budget::cost;
 use crate::commands::Call;
 use crate::commands::words::{integer, keyword};
 use crate::error::{CommandError, Outcome};
@@ -70,6 +71,7 @@ pub(crate) fn xpending(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outc
         };
         let mut passed = 0;
         let all = stream.pending(group, consumer, ids).1.inspect(|_| passed += 1);
+        let all = all.take_while(|_| call.budget.affords(cost::LOOKUP));
         let all = all.filter_map(|id| Some((id, stream.delivery(group, id)?)));
         let idle = all.filter(|(_, it)| idle_min.is_none_or(|least| call.now - it.at >= least));
         let found = Vec::from_iter(idle.take(count.max(0) as usize));
@@ -176,6 +178,7 @@ pub(crate) fn xclaim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
         if ids.len() > deliveries_max(call.args[1], call.args[2]) {
             return Err(CommandError::new("ERR too many IDs for one command"));
         }
+        call.budget.pay_ahead(ids.len(), 3 * cost::CHANGE)?;
         if !(0..=call.now).contains(&claim.at) {
             claim.at = call.now;
         }
@@ -203,7 +206,9 @@ pub(crate) fn xautoclaim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
     let count = count.min(deliveries_max(call.args[1], call.args[2]));
     db.edit((call.args[0], Stream), call.now, |stream| {
         existing(stream.group(call.args[1]), call)?;
-        let pending = stream.pending(call.args[1], None, start..=StreamId::MAX).1;
+        let (available, pending) = stream.pending(call.args[1], None, start..=StreamId::MAX);
+        call.budget.pay_ahead(available.min(count * ATTEMPTS_PER_CLAIM), cost::LOOKUP)?;
+        call.budget.pay_ahead(available.min(count), 3 * cost::CHANGE)?;
         let ids = Vec::from_iter(pending.take(count * ATTEMPTS_PER_CLAIM + 1));
         call.budget.walk(|| Ok(ids.len()))?;
         let mut attempts = 0;

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use hedgerow_machine::Table;
 
 use super::{bound, id, ids};
+use crate::budget::cost;
 use crate::commands::Call;
 use crate::commands::words::{integer, keyword};
 use crate::error::{CommandError, Outcome};
@@ -159,6 +160,8 @@ pub(crate) fn place(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
 
 pub(crate) fn destroy(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     edit(db, call, false, |stream, group| {
+        let (deliveries, _) = stream.pending(call.args[1], None, StreamId::MIN..=StreamId::MAX);
+        call.budget.pay_ahead(2 * deliveries, cost::CUT)?;
         reply.integer(group.map(|_| stream.remove_group(call.args[1])).is_some().into());
         Ok(())
     })
@@ -178,6 +181,9 @@ pub(crate) fn create_consumer(db: &mut Database, call: Call<'_>, reply: &mut Rep
 
 pub(crate) fn delete_consumer(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     edit(db, call, false, |stream, _| {
+        let all = StreamId::MIN..=StreamId::MAX;
+        let (deliveries, _) = stream.pending(call.args[1], Some(call.args[2]), all);
+        call.budget.pay_ahead(deliveries, 2 * cost::CHANGE)?;
         reply.count(stream.remove_consumer(call.args[1], call.args[2]));
         Ok(())
     })

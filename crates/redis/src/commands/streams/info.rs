@@ -2,6 +2,7 @@
 
 use super::groups::{Extent, no_such_group};
 use super::{show_entry, show_id};
+use crate::budget::cost;
 use crate::commands::Call;
 use crate::commands::words::{NO_SUCH_KEY, integer};
 use crate::error::{CommandError, Outcome};
@@ -34,6 +35,7 @@ pub(crate) fn groups(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
     let stream = open(db, call)?;
     call.budget.walk(|| {
         let groups = stream.groups();
+        call.budget.pay_ahead(groups.len(), 4 * cost::LOOKUP)?;
         reply.array(groups.len());
         for (name, group) in groups {
             reply.map(6);
@@ -51,6 +53,7 @@ pub(crate) fn consumers(db: &Database, call: Call<'_>, reply: &mut Reply) -> Out
     stream.group(group).ok_or_else(|| no_such_group(call.args[0], group))?;
     call.budget.walk(|| {
         let consumers = stream.consumers(group);
+        call.budget.pay_ahead(consumers.len(), 2 * cost::LOOKUP)?;
         reply.array(consumers.len());
         for &(name, consumer) in &consumers {
             reply.map(4);

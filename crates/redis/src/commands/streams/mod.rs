@@ -10,6 +10,7 @@ use std::ops::RangeInclusive;
 use super::Call;
 use super::popping::{directed, end_of};
 use super::words::{NO_SUCH_KEY, check_sizes, integer, keyword};
+use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Stream;
 use crate::keyspace::{Database, Edit, History, StreamId};
@@ -161,7 +162,23 @@ impl Options {
         Err(format!("ERR syntax error, {refusal}").into())
     }
 
+    /// Pays for the entries that trimming may remove.
+    fn pay_for_trim(&self, stream: &Edit<'_>, call: Call<'_>) -> Outcome {
+        match self.threshold {
+            Some(_) if call.budget.is_allowance() => {
+                call.budget.pay_ahead(self.excess(stream), cost::CUT)
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn trim(&self, stream: &mut Edit<'_>) -> usize {
+        let excess = self.excess(stream);
+        stream.remove_oldest_entries(excess);
+        excess
+    }
+
+    fn excess(&self, stream: &Edit<'_>) -> usize {
         let mut excess = match self.threshold {
             None => 0,
             Some(Threshold::Length(kept)) => stream.entry_count().saturating_sub(kept),
@@ -174,7 +191,6 @@ impl Options {
                 excess -= excess % TRIMMED_TOGETHER;
             }
         }
-        stream.remove_oldest_entries(excess);
         excess
     }
 }
@@ -207,6 +223,7 @@ pub(super) fn xadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
                 "ERR The ID specified in XADD is equal or smaller than the target stream top item",
             ));
         }
+        options.pay_for_trim(stream, call)?;
         let entries_added = history.entries_added.saturating_add(1);
         stream.set_history(History { last_id: id, entries_added, ..history });
         stream.add_entry(id, fields);
@@ -218,8 +235,11 @@ pub(super) fn xadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
 
 pub(super) fn xtrim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (options, ..) = Options::parse(call)?;
-    reply.count(db.edit((call.args[0], Stream), call.now, |stream| Ok(options.trim(stream)))?);
-    Ok(())
+    db.edit((call.args[0], Stream), call.now, |stream| {
+        options.pay_for_trim(stream, call)?;
+        reply.count(options.trim(stream));
+        Ok(())
+    })
 }
 
 pub(super) fn xdel(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {

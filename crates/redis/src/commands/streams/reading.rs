@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::groups::{Extent, attend, check_names, deliveries_max, pay_for_deliveries};
 use super::{id, show_entry};
+use crate::budget::cost;
 use crate::commands::Call;
 use crate::commands::popping::checked_timeout;
 use crate::commands::words::{integer, keyword};
@@ -163,6 +164,14 @@ pub(crate) fn xreadgroup(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
     let names @ [name, consumer] = reading.group.unwrap_or_default();
     check_names(&names)?;
     call.budget.admit_run(0)?;
+    for &(key, after) in reading.streams.iter().filter(|_| call.budget.is_allowance()) {
+        let stream = db.read(key, Stream, call.now)?;
+        let available = match after.next() {
+            Some(first) => stream.pending(name, Some(consumer), first..=StreamId::MAX).0,
+            None => stream.group(name).map_or(0, |it| stream.entries_after(it.last_id).len()),
+        };
+        call.budget.pay_ahead(available.min(reading.count), 2 * cost::CHANGE)?;
+    }
     // A stream that is named twice has nothing new the second time, so the count comes last.
     let (mut streams, start) = (0, reply.len());
     for &(key, after) in &reading.streams {

@@ -12,13 +12,13 @@ pub(crate) use self::keys::Keys;
 use self::list::GROUPS;
 use super::Call;
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, Keyspace};
+use crate::keyspace::{Access, Database, Keyspace};
 use crate::library::Invocation;
 use crate::resp::Reply;
 
 type ReadFn<T> = fn(&T, Call<'_>, &mut Reply) -> Outcome;
 type WriteFn<T> = fn(&mut T, Call<'_>, &mut Reply) -> Outcome;
-type ScriptFn = for<'a> fn(&mut Keyspace, Call<'a>) -> Result<Invocation<'a>, CommandError>;
+type ScriptFn = for<'a> fn(&mut Access<'_>, Call<'a>) -> Result<Invocation<'a>, CommandError>;
 
 /// What runs a command, by how much of the keyspace it reads or writes.
 #[derive(Clone, Copy)]
@@ -145,9 +145,26 @@ impl Command {
         fits.then_some(command).ok_or_else(|| CommandError::arity(command.name))
     }
 
-    /// Whether it must go through the log.
+    /// Whether every member must run it, once it is in the log.
     pub(crate) fn changes_state(&self) -> bool {
         matches!(self.handler, Handler::Write(_) | Handler::WriteAll(_) | Handler::Script(_))
+    }
+
+    /// Whether it is a script that may not write. Such a one is tried as a query, and is logged only if it
+    /// publishes or has yet to be cached.
+    pub(crate) fn is_read_only_script(&self) -> bool {
+        matches!(self.handler, Handler::Script(_)) && self.name.ends_with("_ro")
+    }
+
+    /// Whether it changes something other than keys: subscribers' mail, scripts, libraries or the databases'
+    /// numbers. A worker cannot hand such a change over, so members run the command again.
+    pub(crate) fn changes_more_than_keys(&self) -> bool {
+        matches!(self.handler, Handler::WriteAll(_))
+            && !matches!(self.name, "copy" | "move" | "flushdb" | "flushall")
+    }
+
+    pub(crate) fn is_kill(&self) -> bool {
+        self.name.ends_with("|kill")
     }
 
     /// A script that may only read may still publish, as in Redis.

@@ -8,6 +8,7 @@
 
 mod data;
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 
 use mlua_sys::*;
@@ -15,6 +16,7 @@ use mlua_sys::*;
 pub(super) use self::data::{Data, Failure, Reference, Table};
 use super::Run;
 use super::arena::Heap;
+use crate::budget::STEPS_MAX;
 
 const STEPS_PER_CALL: usize = 20;
 const STEPS_PER_VALUE: usize = 8;
@@ -34,6 +36,8 @@ pub(crate) struct Call<'a> {
     state: *mut lua_State,
     pub(super) run: &'a Run<'a>,
     pub(super) count: usize,
+    /// The steps of this one call.
+    spent: Cell<usize>,
 }
 
 /// # Safety
@@ -57,11 +61,22 @@ impl<'a> Call<'a> {
     /// `state` must be running in an arena that does not fail, and outlive this.
     pub(super) unsafe fn new(state: *mut lua_State) -> Self {
         // SAFETY: as the caller says.
-        unsafe { Self { state, run: run(state), count: lua_gettop(state) as usize } }
+        unsafe {
+            Self { state, run: run(state), count: lua_gettop(state) as usize, spent: Cell::new(0) }
+        }
     }
 
+    /// A script on a worker has no limit of steps, so each call has one, which bounds what it holds in memory.
     pub(super) fn spend(&self, steps: usize) -> Result<(), Failure> {
-        self.run.budget.spend(steps).map_err(|_| Failure::Spent)
+        self.spent.set(self.spent.get().saturating_add(steps));
+        let outcome = self.run.budget.spend(steps);
+        if self.spent.get() > STEPS_MAX {
+            self.run
+                .budget
+                .refuse("OOM one call of the script handled too much, and it has changed nothing");
+            return Err(Failure::Spent);
+        }
+        outcome.map_err(|_| Failure::Spent)
     }
 
     /// Pays for a value that Rust code is about to hold.
@@ -342,6 +357,7 @@ unsafe extern "C-unwind" fn enter(state: *mut lua_State) -> c_int {
         let outcome = {
             let native: Native = std::mem::transmute(lua_touserdata(state, lua_upvalueindex(1)));
             let call = Call::new(state);
+            call.run.meter.charge(call.run.budget);
             let push = |results: Vec<Data>| {
                 results.iter().try_for_each(|it| call.push(it)).map(|()| results.len())
             };

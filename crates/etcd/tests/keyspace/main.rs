@@ -1,5 +1,7 @@
 //! The keyspace and the hub, without a cluster.
 
+mod large_requests;
+
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -95,6 +97,19 @@ impl Server {
     }
 
     fn call<T: Message + Default>(&mut self, op: Op, request: &impl Message) -> Result<T, Error> {
+        loop {
+            match self.call_once(op, request) {
+                Err(error) if error == Error::BEING_DELETED => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn call_once<T: Message + Default>(
+        &mut self,
+        op: Op,
+        request: &impl Message,
+    ) -> Result<T, Error> {
         let now = self.pass(0);
         let reply = match self.command(op).with(&request.encode_to_vec()) {
             Request::Command(it) => self.apply(&it),
@@ -123,10 +138,10 @@ impl Server {
         self.run(Op::Compact, &RevisionRequest { revision: self.keyspace.revision() });
     }
 
-    /// Format 2 only adds the lease clock, which has missed no time here.
+    /// Format 2 only adds the lease clock, which has missed no time here, and the deletions under way.
     fn snapshot_in_format_1(&mut self) -> Vec<u8> {
         let snapshot = self.keyspace.digest();
-        let [2, ref state @ .., 0, 0] = snapshot[..] else { panic!("{snapshot:?}") };
+        let [2, ref state @ .., 0, 0, 0] = snapshot[..] else { panic!("{snapshot:?}") };
         let old = [&[1], state].concat();
         let mut restored = Keyspace::default();
         restored.restore(&mut &old[..]).unwrap();
@@ -547,7 +562,7 @@ fn the_logged_and_stored_forms_are_pinned() {
     let (name, password_hash) = ("user".into(), "hash".into());
     server.run(Op::LogIn, &Session { name, password_hash, token_hash: vec![7; 16].into() });
     listing += &format!("{}\n", hex::encode(server.snapshot_in_format_1()));
-    assert_eq!(listing, include_str!("keyspace-1.txt"));
+    assert_eq!(listing, include_str!("../keyspace-1.txt"));
 }
 
 #[test]

@@ -1,0 +1,143 @@
+//! Deleting many keys, a slice before each batch.
+//!
+//! Such a deletion takes effect at once, in a revision of its own, and its events are written later. Until a key
+//! has had its event, a request that touches it is refused with [`Error::BEING_DELETED`], and its server sends it
+//! again. So nobody sees a deletion half done. Watchers and compaction stop before its revision.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::Keyspace;
+use super::history::{EventId, Version};
+use crate::proto::request_op::Request;
+use crate::span::Span;
+use crate::{Error, Revision};
+
+/// A slice is this share of what a command may delete at once, since every batch pays for one.
+const SLICES_PER_ALLOWANCE: usize = 3;
+
+/// Keys that have been deleted, and have yet to have their events.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Doomed {
+    /// From the first key on, up to an end as in a [`Span`].
+    Range { first: Vec<u8>, end: Vec<u8> },
+    /// Those of a lease that has ended.
+    Lease(i64),
+}
+
+/// One revision that lacks events.
+#[derive(Clone, Serialize, Deserialize)]
+struct Deletion {
+    next_id: EventId,
+    doomed: VecDeque<Doomed>,
+}
+
+/// The deletions that are under way, oldest first.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Deletions(VecDeque<Deletion>);
+
+impl Deletions {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The first revision from `first` on that lacks events.
+    pub(super) fn first_unfinished(&self, first: Revision) -> Option<Revision> {
+        self.0.iter().map(|it| it.next_id.0).find(|&revision| revision >= first)
+    }
+
+    fn doomed(&self) -> impl Iterator<Item = &Doomed> {
+        self.0.iter().flat_map(|it| &it.doomed)
+    }
+
+    pub(super) fn has_lease(&self, id: i64) -> bool {
+        self.doomed().any(|it| matches!(it, Doomed::Lease(lease) if *lease == id))
+    }
+
+    /// The id of the event for a key with that lease, if one of these has deleted it.
+    fn take_id(&mut self, key: &[u8], lease: i64) -> Option<EventId> {
+        let has_it = |doomed: &Doomed| match doomed {
+            Doomed::Range { first, end } => Span(first, end).contains(key),
+            Doomed::Lease(id) => *id == lease,
+        };
+        let EventId(revision, number) =
+            &mut self.0.iter_mut().find(|it| it.doomed.iter().any(has_it))?.next_id;
+        *number += 1;
+        Some(EventId(*revision, *number - 1))
+    }
+}
+
+impl Keyspace {
+    /// Deletes those keys in the revision that is being made. Nothing else may be added to that afterwards.
+    pub(super) fn doom(&mut self, doomed: impl IntoIterator<Item = Doomed>) {
+        let next_id = self.history.begin_revision();
+        self.deletions.0.push_back(Deletion { next_id, doomed: doomed.into_iter().collect() });
+    }
+
+    /// Writes the event that deletes a key, which must exist with that lease. If a deletion that is under way has
+    /// the key, the event is that one's.
+    pub(super) fn remove(&mut self, key: &[u8], lease: i64) {
+        let id = self.deletions.take_id(key, lease).unwrap_or_else(|| self.history.next_id());
+        self.leases.move_key(key, lease, 0);
+        self.history.write(id, Version { key, modified: id.0, ..Version::default() }, true);
+    }
+
+    pub(super) fn delete_slice(&mut self) {
+        let mut left = (self.history.meter.deletions_max() / SLICES_PER_ALLOWANCE).max(1);
+        while left > 0
+            && let Some(doomed) = self.deletions.0.front().and_then(|it| it.doomed.front())
+        {
+            let keys: Vec<_> = match doomed {
+                Doomed::Range { first, end } => {
+                    let versions = self.history.scan(Span(first, end), self.revision());
+                    versions.take(left + 1).map(|it| (it.key.to_vec(), it.lease)).collect()
+                }
+                &Doomed::Lease(id) => {
+                    self.leases.keys(id).take(left + 1).map(|key| (key.to_vec(), id)).collect()
+                }
+            };
+            keys.iter().take(left).for_each(|(key, lease)| self.remove(key, *lease));
+            let deletion = &mut self.deletions.0[0];
+            match (keys.get(left), &mut deletion.doomed[0]) {
+                // The keys before it are free again.
+                (Some((next, _)), Doomed::Range { first, .. }) => first.clone_from(next),
+                (Some(_), Doomed::Lease(_)) => {}
+                (None, _) => _ = deletion.doomed.pop_front(),
+            }
+            self.deletions.0.pop_front_if(|it| it.doomed.is_empty());
+            left = left.saturating_sub(keys.len().max(1));
+        }
+    }
+
+    fn check_span(&self, span: Span<'_>) -> Result<(), Error> {
+        let is_touched = |doomed: &Doomed| match doomed {
+            Doomed::Range { first, end } => Span(first, end).overlaps(span),
+            &Doomed::Lease(id) => self.leases.count_keys(id, span) > 0,
+        };
+        if self.deletions.doomed().any(is_touched) { Err(Error::BEING_DELETED) } else { Ok(()) }
+    }
+
+    /// Refuses a request that may touch a key which has yet to have its event.
+    pub(super) fn check_undoomed(&self, request: &Request) -> Result<(), Error> {
+        match request {
+            _ if self.deletions.is_empty() => Ok(()),
+            Request::RequestRange(range) => self.check_span(range.span()),
+            Request::RequestPut(put) => self.check_span(Span(&put.key, &[])),
+            Request::RequestDeleteRange(delete) => self.check_span(delete.span()),
+            Request::RequestTxn(txn) => {
+                txn.compare.iter().try_for_each(|compare| self.check_span(compare.span()))?;
+                txn.both_branches().try_for_each(|request| self.check_undoomed(request))
+            }
+        }
+    }
+
+    /// Refuses what depends on a lease's keys, if any of them has yet to have its event.
+    pub(super) fn check_lease_undoomed(&self, id: i64) -> Result<(), Error> {
+        let has_its_keys = |doomed: &Doomed| match doomed {
+            Doomed::Range { first, end } => self.leases.count_keys(id, Span(first, end)) > 0,
+            Doomed::Lease(_) => false,
+        };
+        if self.deletions.doomed().any(has_its_keys) { Err(Error::BEING_DELETED) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,78 @@
+//! Replies that take too long to build on the node's own thread.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// A reply, or the work that is left to make one.
+#[derive(Debug)]
+pub enum Response {
+    /// The reply.
+    Ready(Vec<u8>),
+    /// A worker builds the reply, while the node goes on with later requests.
+    Slow(SlowReply),
+}
+
+impl Response {
+    /// The reply, built on this thread if need be. It is for testing a machine on its own.
+    pub fn finish(self) -> Vec<u8> {
+        match self {
+            Self::Ready(reply) => reply,
+            Self::Slow(slow) => slow.build(),
+        }
+    }
+}
+
+/// The work of building one reply. It owns all that it reads, such as [forks](crate::Table::fork) of tables.
+pub struct SlowReply {
+    cancellation: Cancellation,
+    build: Box<dyn FnOnce() -> Vec<u8> + Send>,
+}
+
+impl SlowReply {
+    /// How long after it was left to a worker the node cancels it.
+    pub const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+    /// `build` should look at a clone of `cancellation` now and then, and end early once that is cancelled.
+    /// The node cancels it when its caller has gone, when the node stops, and at the
+    /// [time limit](Self::TIME_LIMIT). What it returns is the reply in any case.
+    pub fn new(
+        cancellation: Cancellation,
+        build: impl FnOnce() -> Vec<u8> + Send + 'static,
+    ) -> Self {
+        Self { cancellation, build: Box::new(build) }
+    }
+
+    /// What ends the work early.
+    pub fn cancellation(&self) -> &Cancellation {
+        &self.cancellation
+    }
+
+    /// Does the work.
+    pub fn build(self) -> Vec<u8> {
+        (self.build)()
+    }
+}
+
+impl std::fmt::Debug for SlowReply {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("SlowReply").finish_non_exhaustive()
+    }
+}
+
+/// Asks work on another thread to end early. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    /// Asks the work to end.
+    pub fn cancel(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    /// Whether anybody has asked that.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}

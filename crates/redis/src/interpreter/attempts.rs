@@ -1,0 +1,77 @@
+//! Commands that subscribe or may block.
+
+use std::cell::Cell;
+
+use super::{Interpreter, MALFORMED};
+use crate::commands::{self, Command, Handler, SessionCommand};
+use crate::error::Outcome;
+use crate::program::{Attempt, Progress};
+use crate::registrations::{Turn, Wait};
+use crate::resp::Reply;
+use crate::share::Share;
+
+impl Interpreter<'_> {
+    pub(super) fn run_attempt(
+        &mut self,
+        Attempt { registration, is_last }: Attempt,
+        words: &[&[u8]],
+        reply: &mut Reply,
+    ) -> Outcome {
+        let (command, db, now) = (self.admit(words), self.caller.db, self.setting.now);
+        let budget = self.budget_to_write();
+        // On a worker it holds its keys, in which it has found much to take.
+        if self.is_on_worker() {
+            return self.run_command(command?, words, (budget, None), reply);
+        }
+        if let Ok(command @ Command { handler: Handler::Session(SessionCommand::Subscribe), .. }) =
+            command
+        {
+            let (call, keyspace) = (self.call(command, words, budget), self.access.get_mut()?);
+            commands::subscribe(keyspace, registration, call)?;
+            keyspace.metadata.registrations.renew(registration.server_id, now);
+            reply.raw(
+                &Progress::Listening(
+                    keyspace
+                        .metadata
+                        .registrations
+                        .subscribers
+                        .has_any(registration..=registration),
+                )
+                .encode(),
+            );
+            return Ok(());
+        }
+        let is_read_only = self.setting.policy.is_read_only(self.caller.user);
+        let share = Share::of(is_read_only, self.setting.version);
+        // The command borrows the keyspace, and its turn the queues.
+        let waiters = std::mem::take(&mut self.access.get_mut()?.metadata.registrations.waiters);
+        let (turn, start) =
+            (Turn { waiters: &waiters, registration, db, wait: Cell::new(None) }, reply.len());
+        let outcome = command.and_then(|command| match command.is_blocking {
+            true => {
+                self.run_command(command, words, (budget, Some(&turn)), reply).map(|()| command)
+            }
+            false => Err(MALFORMED),
+        });
+        let (wait, registrations) =
+            (turn.wait.into_inner(), &mut self.access.get_mut()?.metadata.registrations);
+        registrations.waiters = waiters;
+        let Some(Wait { wants, timeout, retry }) = wait.filter(|_| !is_last) else {
+            registrations.waiters.leave(registration);
+            outcome?
+                .keys
+                .among(words)
+                .into_iter()
+                .for_each(|key| registrations.waiters.mark_ready(key));
+            return Ok(());
+        };
+        // Nothing could wake a proxy's client, which polls.
+        if registration.server_id != 0 {
+            registrations.waiters.join(registration, db, wants, share)?;
+            registrations.renew(registration.server_id, now);
+        }
+        reply.truncate(start);
+        reply.raw(&Progress::Waiting { timeout, retry }.encode());
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! What an item must reserve, as far as its words say.
+
+use crate::commands::{self, Command, Handler, SessionCommand};
+use crate::keyspace::{Claim, DbIndex, KeySet, Keyspace};
+use crate::program::{self, Caller, Sending, Watch};
+
+/// Of a longer transaction the rest is not looked at. It reserves its whole database instead.
+const INSPECTED_COMMANDS_MAX: usize = 8192;
+
+/// Each key that a transaction watches.
+pub(super) fn watched<'a>(
+    watches: &'a [u8],
+    keyspace: &'a Keyspace,
+) -> impl Iterator<Item = KeySet> {
+    program::items(watches).filter_map(|words| {
+        let Watch { db, .. } = Watch::decode(words.get(1)?)?;
+        Some(KeySet::keys(db, [keyspace.hash(words[0])]))
+    })
+}
+
+/// What the commands of one item come to.
+struct Needs<'a> {
+    keyspace: &'a Keyspace,
+    db: DbIndex,
+    keys: Vec<KeySet>,
+    may_write: bool,
+    has_script: bool,
+}
+
+impl Needs<'_> {
+    fn add(&mut self, words: &[&[u8]]) {
+        let Ok(command) = Command::resolve(words) else { return };
+        let is_script = matches!(command.handler, Handler::Script(_));
+        self.has_script |= is_script;
+        self.may_write |= command.writes_data() || (is_script && !command.is_read_only_script());
+        self.keys.push(command.footprint(words, self.db, self.keyspace));
+        if matches!(command.handler, Handler::Session(SessionCommand::Select)) {
+            self.db = commands::database(words[1]).unwrap_or(self.db);
+        }
+    }
+
+    fn add_transaction(&mut self, watches: &[u8], items: &[u8]) {
+        let mut watched = watched(watches, self.keyspace);
+        self.keys.extend(watched.by_ref().take(INSPECTED_COMMANDS_MAX));
+        let mut items = program::items(items);
+        items.by_ref().take(INSPECTED_COMMANDS_MAX).for_each(|words| self.add(&words));
+        if items.next().is_some() || watched.next().is_some() {
+            self.keys.push(KeySet::database(self.db));
+            self.may_write = true;
+            self.has_script = true;
+        }
+    }
+}
+
+/// An item that cannot write claims no key. It needs its reservation only in order to publish or to be killed.
+pub(crate) fn claim_of(
+    item: &[&[u8]],
+    Caller { db, .. }: Caller,
+    Sending { connection, breadth, .. }: Sending,
+    is_reader: bool,
+    keyspace: &Keyspace,
+) -> Claim {
+    let mut needs = Needs { keyspace, db, keys: Vec::new(), may_write: false, has_script: false };
+    match item {
+        [b"EXEC", watches, items] => needs.add_transaction(watches, items),
+        [b"VISIT", _, item] => program::items(item).take(1).for_each(|words| needs.add(&words)),
+        words => needs.add(words),
+    }
+    let keys = match needs.may_write && !is_reader {
+        true => KeySet::covering(needs.keys, breadth),
+        false => KeySet::NOTHING,
+    };
+    Claim { connection, keys, has_script: needs.has_script, is_reader }
+}

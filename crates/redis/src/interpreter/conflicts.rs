@@ -1,0 +1,102 @@
+//! Keeping commands off the keys that others have reserved, and a worker within those that it has.
+
+use super::{Halt, Interpreter};
+use crate::commands::{Command, Handler};
+use crate::error::Outcome;
+use crate::keyspace::{Access, Breadth, KeySet, Phase, Reservation, ReservationId};
+use crate::program;
+use crate::steps::Cause;
+
+/// What a worker may change, and what it has done so far.
+///
+/// It may read beyond its keys as long as it changes none, since it then takes effect at the moment of its fork.
+pub(crate) struct Confinement {
+    id: ReservationId,
+    keys: KeySet,
+    /// What it would have needed for all that it has touched, if that is more than it has.
+    needed: Option<Breadth>,
+    has_written: bool,
+    /// The items that the members must run again, since they change more than keys.
+    pub(crate) commands: Vec<Vec<u8>>,
+}
+
+impl Confinement {
+    pub(crate) fn to(reservation: &Reservation) -> Self {
+        Self {
+            id: reservation.id,
+            keys: reservation.claim.keys.clone(),
+            needed: None,
+            has_written: false,
+            commands: Vec::new(),
+        }
+    }
+
+    /// Returns what it needs in order to go on with such a command, if it cannot.
+    fn admit(&mut self, footprint: &KeySet, writes: bool) -> Option<Breadth> {
+        self.needed = self.needed.max(self.keys.breadth_for(footprint));
+        self.has_written |= writes && !footprint.is_empty();
+        self.needed.filter(|_| self.has_written)
+    }
+
+    /// Notes a command that has succeeded.
+    pub(super) fn note(&mut self, command: &Command, words: &[&[u8]]) {
+        if command.changes_more_than_keys() && !command.is_kill() {
+            self.commands.push(program::item(words));
+        } else if matches!(command.name, "eval" | "eval_ro") {
+            self.commands.push(program::item(&[b"SCRIPT", &b"LOAD"[..], words[1]]));
+        }
+    }
+}
+
+impl Interpreter<'_> {
+    fn has_no_bounds(&self) -> bool {
+        self.confinement.is_none() && self.keyspace().metadata.reservations.all.is_empty()
+    }
+
+    /// Breaks the item off if the command must not run now. A script is checked at each of its calls instead.
+    #[inline]
+    pub(super) fn check_command(&mut self, command: &Command, words: &[&[u8]]) -> Outcome {
+        if self.has_no_bounds() || matches!(command.handler, Handler::Script(_)) {
+            return Ok(());
+        }
+        let footprint = command.footprint(words, self.caller.db, self.keyspace());
+        self.check_keys(&footprint, command.writes_data())
+    }
+
+    /// Likewise for a transaction's watches.
+    pub(super) fn check_watches(&mut self, watches: &[u8]) -> Outcome {
+        if self.has_no_bounds() {
+            return Ok(());
+        }
+        let mut all = Vec::from_iter(super::claims::watched(watches, self.keyspace())).into_iter();
+        all.try_for_each(|key| self.check_keys(&key, false))
+    }
+
+    fn check_keys(&mut self, footprint: &KeySet, writes: bool) -> Outcome {
+        if let Some(breadth) = self.confinement.as_mut().and_then(|it| it.admit(footprint, writes))
+        {
+            return self.break_off(Halt::Stop(Cause::Needs(breadth)));
+        }
+        let (keyspace, own) = (self.keyspace(), self.confinement.as_ref().map(|it| it.id));
+        let is_query = matches!(self.access, Access::Read(_));
+        let is_in_the_way = |reservation: &&Reservation| {
+            let keeps_it_out = match reservation.phase {
+                Phase::Running => writes,
+                Phase::Installing { .. } => !(is_query && keyspace.shows_before(reservation)),
+                Phase::Cooling => false,
+            };
+            keeps_it_out
+                && Some(reservation.id) != own
+                && reservation.claim.keys.overlaps(footprint)
+        };
+        let Some(id) =
+            keyspace.metadata.reservations.all.iter().find(is_in_the_way).map(|it| it.id)
+        else {
+            return Ok(());
+        };
+        if let Access::Write(keyspace) = &mut self.access {
+            keyspace.metadata.reservations.turn_away(id);
+        }
+        self.break_off(Halt::Stop(Cause::KeysReserved))
+    }
+}

@@ -1,0 +1,476 @@
+//! Runs a program on the keyspace, an item at a time. An item runs whole, or is broken off and leaves nothing.
+
+mod attempts;
+mod claims;
+mod conflicts;
+mod prefetch;
+mod scripts;
+
+use hedgerow_machine::{Cancellation, Version};
+
+pub(crate) use self::claims::claim_of;
+pub(crate) use self::conflicts::Confinement;
+use self::prefetch::Prefetcher;
+use crate::budget::{Budget, cost};
+use crate::commands::{self, Call, Command, Handler, Keys, SessionCommand};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::{Access, Keyspace, Millis};
+use crate::migration;
+use crate::permissions::Policy;
+use crate::program::{self, Attempt, Caller, Progress, Watch, Words};
+use crate::random::Random;
+use crate::registrations::Turn;
+use crate::resp::Reply;
+use crate::slow_commands::TIME_LIMIT;
+use crate::steps::Cause;
+
+pub(crate) const MALFORMED: CommandError =
+    CommandError::new("ERR no session would send this request");
+
+/// A few bytes can rewrite a whole piece of a string, and no checkpoint can come amid a program.
+const WRITTEN_BYTES_MAX: usize = 512 << 20;
+
+/// The most memory that the changes of one item may take on a worker.
+const CHANGED_BYTES_MAX: usize = 512 << 20;
+
+/// A worker builds what reads would add to a program's replies beyond this.
+const INLINE_REPLY_BYTES_MAX: usize = 4 << 20;
+
+/// The words of a longer command are taken from the allowance.
+const FREE_WORDS: usize = 8;
+
+/// Where a program runs, and so how long its items may take.
+#[derive(Clone, Copy)]
+pub(crate) enum Pace<'a> {
+    /// On the thread that votes, within the allowance.
+    Inline,
+    /// On that thread, with no worker to turn to. That is so under HotStuff.
+    ToTheEnd,
+    /// On a fork, until it is cancelled.
+    OnWorker(&'a Cancellation),
+}
+
+/// What stays the same while a program runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub(crate) policy: Policy<'a>,
+    pub(crate) now: Millis,
+    pub(crate) version: Version,
+    pub(crate) pace: Pace<'a>,
+}
+
+/// Why an item has been broken off.
+pub(crate) enum Halt {
+    OverAllowance,
+    /// Its session must see to it.
+    Stop(Cause),
+    /// This is its reply.
+    Failed(CommandError),
+}
+
+impl Halt {
+    /// What its session is told, where nothing better can be done about it.
+    pub(crate) fn cause(self) -> Cause {
+        match self {
+            Self::Stop(cause) => cause,
+            Self::OverAllowance | Self::Failed(_) => Cause::Interrupted,
+        }
+    }
+}
+
+/// A large read in a logged program. Only one member runs it, so it must not decide whether the writes behind
+/// it run. A worker answers it from a fork instead.
+pub(crate) struct LateRead {
+    /// Where its reply belongs among the others.
+    pub(crate) offset: usize,
+    pub(crate) fork: Keyspace,
+    pub(crate) caller: Caller,
+    pub(crate) item: Vec<u8>,
+}
+
+/// How far a program has come.
+pub(crate) struct Run<'i> {
+    /// How many items have their replies.
+    pub(crate) done: usize,
+    /// The others, if any, and why the first of them has not run.
+    pub(crate) rest: &'i [u8],
+    pub(crate) halt: Option<Halt>,
+    pub(crate) late_reads: Vec<LateRead>,
+}
+
+/// Only the member that replies runs a command's reads. So they have a budget of their own, and
+/// cannot decide whether a write runs.
+struct Budgets {
+    reads: Budget,
+    /// Inline, it starts again with each item.
+    writes: Budget,
+    /// For the commands that no worker could take over.
+    others: Budget,
+}
+
+impl Budgets {
+    fn new(Setting { pace, version, .. }: Setting<'_>, allowance: usize) -> Self {
+        let budget = || match pace {
+            Pace::Inline => Budget::allowance(allowance, version),
+            Pace::ToTheEnd => Budget::limit(version),
+            Pace::OnWorker(cancellation) => Budget::for_command_on_worker(cancellation, version),
+        };
+        Self { reads: budget(), writes: budget(), others: Budget::limit(version) }
+    }
+}
+
+/// One run of one program.
+struct Interpreter<'a> {
+    access: Access<'a>,
+    setting: Setting<'a>,
+    caller: Caller,
+    budgets: &'a Budgets,
+    random: Random,
+    /// Only for the item of a reservation.
+    confinement: Option<&'a mut Confinement>,
+    is_in_transaction: bool,
+    is_in_script: bool,
+    written_bytes: usize,
+    /// Set once the item is being broken off.
+    halt: Option<Halt>,
+    late_reads: Vec<LateRead>,
+}
+
+/// Runs items until one is broken off, and adds their replies to `reply`.
+pub(crate) fn run<'i>(
+    access: Access<'_>,
+    setting: Setting<'_>,
+    confinement: Option<&mut Confinement>,
+    caller: Caller,
+    items: &'i [u8],
+    reply: &mut Reply,
+) -> Run<'i> {
+    let budgets = &Budgets::new(setting, access.get().slices.allowance);
+    Interpreter {
+        access,
+        setting,
+        caller,
+        budgets,
+        random: Random::default().with(setting.now as u64).with(caller.salt.into()),
+        confinement,
+        is_in_transaction: false,
+        is_in_script: false,
+        written_bytes: 0,
+        halt: None,
+        late_reads: Vec::new(),
+    }
+    .run_program(items, reply)
+}
+
+impl<'p> Interpreter<'p> {
+    fn keyspace(&self) -> &Keyspace {
+        self.access.get()
+    }
+
+    fn is_on_worker(&self) -> bool {
+        matches!(self.setting.pace, Pace::OnWorker(_))
+    }
+
+    /// Whether every member runs this program now, and has an allowance for it.
+    fn is_logged_inline(&self) -> bool {
+        matches!((&self.access, self.setting.pace), (Access::Write(_), Pace::Inline))
+    }
+
+    /// A query has one budget for all of its program.
+    fn budget_to_write(&self) -> &'p Budget {
+        match self.access {
+            Access::Read(_) => &self.budgets.reads,
+            Access::Write(_) => &self.budgets.writes,
+        }
+    }
+
+    /// The first reason stands.
+    fn break_off(&mut self, halt: Halt) -> Outcome {
+        self.halt.get_or_insert(halt);
+        Err(CommandError::HALTED)
+    }
+
+    fn run_program<'i>(mut self, mut items: &'i [u8], reply: &mut Reply) -> Run<'i> {
+        let (mut words, mut prefetcher) = (Words::new(), Prefetcher::of(items));
+        let (mut done, mut rest, mut steps, mut halt) = (0, items, 0, None);
+        let (writes, others) = (&self.budgets.writes, &self.budgets.others);
+        while program::take_item(&mut items, &mut words) {
+            prefetcher.look_ahead(self.access.db(self.caller.db), items);
+            if self.is_logged_inline() {
+                steps += writes.spent();
+                writes.restart();
+            }
+            let has_had_its_share = steps + others.spent() > self.keyspace().slices.allowance
+                || matches!(self.setting.pace, Pace::OnWorker(it) if done > 0 && it.is_cancelled());
+            halt = match has_had_its_share {
+                true => Some(Halt::Stop(Cause::Interrupted)),
+                false => self.run_whole(&words, reply),
+            };
+            if halt.is_some() {
+                break;
+            }
+            (done, rest) = (done + 1, items);
+        }
+        Run { done, rest, halt, late_reads: self.late_reads }
+    }
+
+    /// Returns why the item has no reply, if it has none.
+    #[inline]
+    fn run_whole(&mut self, words: &[&[u8]], reply: &mut Reply) -> Option<Halt> {
+        let (start, db, late_reads) = (reply.len(), self.caller.db, self.late_reads.len());
+        reply.bounded(|reply| self.run_item(words, reply));
+        if let Access::Write(keyspace) = &mut self.access
+            && keyspace.has_savepoint()
+        {
+            if self.halt.is_some() { keyspace.roll_back() } else { keyspace.release_savepoint() }
+        }
+        let halt = self.halt.take()?;
+        reply.truncate(start);
+        self.caller.db = db;
+        self.late_reads.truncate(late_reads);
+        match halt {
+            // A worker's fork is thrown away instead of rolled back, so its caller must know.
+            Halt::Failed(error) if self.confinement.is_none() => {
+                reply.error(error.text());
+                None
+            }
+            halt => Some(halt),
+        }
+    }
+
+    /// It must come before the first change of an item that can be broken off after it.
+    fn set_savepoint(&mut self) {
+        let is_needed =
+            !self.is_on_worker() && migration::undoes_stopped_scripts(self.setting.version);
+        if let Access::Write(keyspace) = &mut self.access
+            && is_needed
+        {
+            keyspace.set_savepoint();
+        }
+    }
+
+    fn run_item(&mut self, words: &[&[u8]], reply: &mut Reply) -> Outcome {
+        let command = match words {
+            _ if self.is_in_transaction => Command::resolve_at(words, self.setting.version)?,
+            [b"EXEC", watches, items] => return self.run_transaction(watches, items, reply),
+            [b"VISIT", attempt, item] => {
+                let (attempt, words) = (Attempt::decode(attempt), program::items(item).next());
+                return self.run_attempt(
+                    attempt.ok_or(MALFORMED)?,
+                    &words.ok_or(MALFORMED)?,
+                    reply,
+                );
+            }
+            _ => self.admit(words)?,
+        };
+        let budget = match command.changes_state() {
+            false => &self.budgets.reads,
+            true if self.is_logged_inline() && command.changes_more_than_keys() => {
+                &self.budgets.others
+            }
+            true => self.budget_to_write(),
+        };
+        self.run_command(command, words, (budget, None), reply)
+    }
+
+    fn admit(&self, words: &[&[u8]]) -> Result<&'static Command, CommandError> {
+        let Setting { policy, version, .. } = self.setting;
+        let command = Command::resolve_at(words, version)?;
+        policy.permit(self.caller.user, command, words)?;
+        policy.check_quota(command.effect).map(|()| command)
+    }
+
+    fn call<'a>(&mut self, command: &Command, words: &'a [&'a [u8]], budget: &'a Budget) -> Call<'a>
+    where
+        'p: 'a,
+    {
+        let (name, args, db) = (command.name, &words[command.depth..], self.caller.db);
+        let Setting { policy, now, version, .. } = self.setting;
+        self.random.next();
+        Call {
+            name,
+            args,
+            now,
+            date_offset: self.keyspace().environment.date_offset_micros / 1000,
+            version,
+            is_read_only: policy.is_read_only(self.caller.user),
+            users: policy.users,
+            db,
+            budget,
+            random: self.random.with(self.access.db(db).version()),
+            turn: None,
+        }
+    }
+
+    fn run_command(
+        &mut self,
+        command: &Command,
+        words: &[&[u8]],
+        (mut budget, turn): (&Budget, Option<&Turn<'_>>),
+        reply: &mut Reply,
+    ) -> Outcome {
+        self.check_command(command, words)?;
+        if self.is_on_worker() {
+            budget = &self.budgets.writes;
+            budget.restart();
+        }
+        let (call, start) = (Call { turn, ..self.call(command, words, budget) }, reply.len());
+        let is_read = matches!(command.handler, Handler::Read(_) | Handler::ReadAll(_));
+        let outcome = match is_read && budget.is_allowance() && turn.is_none() {
+            true => reply
+                .within(INLINE_REPLY_BYTES_MAX, |reply| self.dispatch(command, words, call, reply)),
+            false => Some(self.dispatch(command, words, call, reply)),
+        };
+        match outcome {
+            Some(Ok(())) => {
+                self.confinement.iter_mut().for_each(|it| it.note(command, words));
+                Ok(())
+            }
+            Some(Err(error))
+                if error == CommandError::MUST_BE_LOGGED
+                    && matches!(self.access, Access::Read(_)) =>
+            {
+                self.break_off(Halt::Stop(Cause::MustBeLogged))
+            }
+            Some(Err(error))
+                if !budget.is_spent() || matches!(self.setting.pace, Pace::ToTheEnd) =>
+            {
+                Err(error)
+            }
+            Some(Err(error)) if !budget.is_allowance() => match self.setting.pace {
+                Pace::OnWorker(it) if it.is_cancelled() && !self.is_in_script => {
+                    self.break_off(Halt::Failed(TIME_LIMIT))
+                }
+                _ => Err(error),
+            },
+            _ if is_read && self.is_logged_inline() && !self.is_in_script && turn.is_none() => {
+                reply.truncate(start);
+                let (fork, item) = (self.keyspace().fork(), program::item(words));
+                self.late_reads.push(LateRead { offset: start, fork, caller: self.caller, item });
+                Ok(())
+            }
+            _ => self.break_off(Halt::OverAllowance),
+        }
+    }
+
+    #[inline]
+    fn dispatch(
+        &mut self,
+        command: &Command,
+        words: &[&[u8]],
+        call: Call<'_>,
+        reply: &mut Reply,
+    ) -> Outcome {
+        let is_skipped = !reply.is_wanted() && call.turn.is_none() && !command.changes_state();
+        if words.len() > FREE_WORDS
+            && !is_skipped
+            && !matches!(command.handler, Handler::Session(_))
+        {
+            call.budget.pay_ahead(words.len(), cost::LOOKUP)?;
+        }
+        match command.handler {
+            Handler::Write(write) => {
+                self.change(command, words, call, |it| write(it.db_mut(call.db), call, reply))?
+            }
+            Handler::WriteAll(write) => {
+                self.change(command, words, call, |it| write(it, call, reply))?
+            }
+            Handler::Script(find) => {
+                self.set_savepoint();
+                let invocation = find(&mut self.access, call)?;
+                self.run_script(&invocation, call, reply)?;
+            }
+            Handler::Session(SessionCommand::Select) => {
+                self.caller.db = commands::database(call.args[0])?;
+                reply.ok();
+            }
+            _ if is_skipped => {}
+            Handler::Read(read) => read(self.access.db(call.db), call, reply)?,
+            Handler::ReadAll(read) => read(self.keyspace(), call, reply)?,
+            Handler::Session(SessionCommand::Echo) => reply.raw(call.args[0]),
+            Handler::Session(SessionCommand::Watch) => {
+                let db = self.access.db(call.db);
+                let watch = |key: &&[u8]| Watch {
+                    db: call.db,
+                    version: db.version(),
+                    existed: db.get(key, call.now).is_some(),
+                };
+                reply.raw(&Progress::Watching(call.args.iter().map(watch).collect()).encode());
+            }
+            _ => return Err(MALFORMED),
+        }
+        Ok(())
+    }
+
+    fn change(
+        &mut self,
+        command: &Command,
+        words: &[&[u8]],
+        Call { db, budget, .. }: Call<'_>,
+        write: impl FnOnce(&mut Keyspace) -> Outcome,
+    ) -> Outcome {
+        if self.written_bytes > WRITTEN_BYTES_MAX {
+            return Err(CommandError::new(
+                "OOM this transaction or pipeline has rewritten over 512 MiB",
+            ));
+        }
+        let keyspace = self.access.get_mut()?;
+        let outcome = write(keyspace);
+        match (command.keys, &mut keyspace.metadata.registrations.waiters) {
+            (_, waiters) if waiters.is_empty() => {}
+            (Keys::Whole, waiters) => waiters.mark_all_ready(),
+            (keys, waiters) => {
+                keys.among(words).into_iter().for_each(|key| waiters.mark_ready(key))
+            }
+        }
+        let databases = match command.handler {
+            Handler::Write(_) => std::slice::from_mut(keyspace.db_mut(db)),
+            _ => &mut keyspace.databases[..],
+        };
+        let written: usize =
+            databases.iter_mut().map(|it| std::mem::take(&mut it.written_bytes)).sum();
+        if self.confinement.is_none() {
+            self.written_bytes += written;
+            // It has been done, so only what follows is refused.
+            _ = budget.pay_ahead(written / cost::BYTES_PER_STEP, outcome.is_ok().into());
+        } else if keyspace.changed_bytes() > CHANGED_BYTES_MAX {
+            let refusal = "OOM the command would change over 512 MiB, and has changed nothing";
+            return self.break_off(Halt::Failed(CommandError::new(refusal)));
+        }
+        outcome
+    }
+
+    fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) -> Outcome {
+        let budget = self.budget_to_write();
+        let mut commands = program::items(watches).chain(program::items(items));
+        if budget.is_allowance() && !commands.all(|_| budget.affords(cost::CHANGE)) {
+            return self.break_off(Halt::OverAllowance);
+        }
+        // Rights and the quota are checked for all of it first.
+        program::items(items).try_for_each(|words| self.admit(&words).map(drop))?;
+        self.check_watches(watches)?;
+        let holds = |words: Words<'_>| {
+            let watch = words.get(1).copied().and_then(Watch::decode);
+            watch.is_some_and(|it| {
+                self.access.db(it.db).is_unchanged(words[0], it, self.setting.now)
+            })
+        };
+        if !program::items(watches).all(holds) {
+            reply.null_array();
+            return Ok(());
+        }
+        reply.array(program::items(items).count());
+        self.set_savepoint();
+        self.is_in_transaction = true;
+        let (mut words, mut items, mut prefetcher) = (Words::new(), items, Prefetcher::of(items));
+        while self.halt.is_none() && program::take_item(&mut items, &mut words) {
+            prefetcher.look_ahead(self.access.db(self.caller.db), items);
+            reply.bounded(|reply| match budget.check_allowance() {
+                Ok(()) => self.run_item(&words, reply),
+                Err(_) => self.break_off(Halt::OverAllowance),
+            });
+        }
+        self.is_in_transaction = false;
+        Ok(())
+    }
+}

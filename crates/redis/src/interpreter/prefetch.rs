@@ -1,0 +1,59 @@
+//! Fetching the keys of a pipeline's next items from memory together.
+
+use crate::commands::Command;
+use crate::keyspace::Database;
+use crate::program::{self, Words};
+
+/// The keys and members of this many items at a time are fetched from memory together.
+const PREFETCHED_ITEMS: usize = 32;
+const PREFETCHED_KEY_BYTES_MAX: usize = 256;
+
+/// A wrong guess costs only time.
+fn likely_member<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
+    let at = match words[0].first_chunk()?.map(|letter| letter.to_ascii_lowercase()) {
+        [b'z', b'a', b'd'] | [b'z', b'i', b'n'] => 3,
+        [b'h' | b'z', ..] | [b's', b'a', b'd'] | [b's', b'r', b'e'] | [b's', b'i', b's'] => 2,
+        _ => return None,
+    };
+    words.get(at).copied()
+}
+
+/// The items that have not been prefetched yet.
+pub(super) struct Prefetcher<'a>(&'a [u8]);
+
+impl<'a> Prefetcher<'a> {
+    pub(super) fn of(items: &'a [u8]) -> Self {
+        Self(items)
+    }
+
+    /// Prefetches more if the item before `rest` has not been, unless it is the last.
+    #[inline]
+    pub(super) fn look_ahead(&mut self, db: &Database, rest: &[u8]) {
+        if rest.len() < self.0.len() && !rest.is_empty() {
+            prefetch(db, &mut self.0);
+        }
+    }
+}
+
+/// Prefetches for the first of `items`, and takes those off.
+fn prefetch(db: &Database, items: &mut &[u8]) {
+    let (mut words, mut keys, mut members) =
+        (Words::new(), Vec::with_capacity(PREFETCHED_ITEMS), Vec::new());
+    let is_short = |word: &&[u8]| word.len() <= PREFETCHED_KEY_BYTES_MAX;
+    for _ in 0..PREFETCHED_ITEMS {
+        if keys.len() >= 2 * PREFETCHED_ITEMS || !program::take_item(items, &mut words) {
+            break;
+        }
+        let Some(key) = words.get(1).copied().filter(is_short) else { continue };
+        members.extend(likely_member(&words).filter(is_short).map(|name| (key, name)));
+        // Short commands are too common to look up twice, and mostly have one key.
+        match (6..2 * PREFETCHED_ITEMS).contains(&words.len()).then(|| Command::resolve(&words)) {
+            Some(Ok(command)) => {
+                keys.extend(command.keys.among(&words).into_iter().filter(is_short))
+            }
+            _ => keys.push(key),
+        }
+    }
+    db.prefetch(keys);
+    db.prefetch_members(&members);
+}

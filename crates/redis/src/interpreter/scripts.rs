@@ -1,0 +1,107 @@
+//! Running a script, and the commands that it calls.
+
+use super::{Halt, Interpreter, Pace};
+use crate::budget::Budget;
+use crate::commands::{self, Call, Effect, Handler, SessionCommand};
+use crate::error::{CommandError, Outcome};
+use crate::library::{Flags, Invocation};
+use crate::resp::Reply;
+use crate::slow_commands::{Abort, TIME_LIMIT};
+use crate::{lua, migration};
+
+const STEP_LIMIT: CommandError = CommandError::new(
+    "ERR the script was stopped after 100,000,000 steps, and has changed nothing",
+);
+
+impl Interpreter<'_> {
+    pub(super) fn run_script(
+        &mut self,
+        invocation: &Invocation<'_>,
+        call: Call<'_>,
+        reply: &mut Reply,
+    ) -> Outcome {
+        let flags = invocation.flags;
+        let may_write = !(call.name.ends_with("_ro") || flags.is_some_and(Flags::forbid_writes));
+        // One that declares its flags meets the quota now or never, and any other until it writes.
+        if flags.is_some_and(|it| may_write && !it.ignore_quota()) {
+            self.setting.policy.check_quota(Effect::Grow)?;
+        }
+        call.budget.spend(0)?;
+        let (own_budget, listing) = match self.setting.pace {
+            Pace::Inline => (None, None),
+            Pace::ToTheEnd => (Some(Budget::limit(call.version)), None),
+            Pace::OnWorker(cancellation) => {
+                // A reservation is listed by its session.
+                let list = || self.keyspace().slow_commands.begin(None, cancellation.clone());
+                let budget = Budget::for_script_on_worker(cancellation, call.version);
+                (Some(budget), self.confinement.is_none().then(list))
+            }
+        };
+        let budget = own_budget.as_ref().unwrap_or(call.budget);
+        let mut rights = ScriptRights { may_write, meets_quota: flags.is_none() };
+        self.is_in_script = true;
+        let mut host = |words: &[&[u8]], reply: &mut Reply| {
+            let outcome = self.run_call(words, &mut rights, budget, reply);
+            if self.halt.is_some() {
+                budget.exhaust();
+            }
+            outcome
+        };
+        let outcome = lua::run(invocation, (&mut host, budget, call.random), reply);
+        self.is_in_script = false;
+        self.caller.db = call.db;
+        if matches!(self.setting.pace, Pace::ToTheEnd) {
+            _ = call.budget.spend(budget.spent());
+        }
+        if !budget.is_spent() || !migration::undoes_stopped_scripts(call.version) {
+            return outcome;
+        }
+        self.break_off(match (self.setting.pace, budget.refusal()) {
+            (Pace::Inline, _) => Halt::OverAllowance,
+            (_, Some(refusal)) => Halt::Failed(refusal),
+            (Pace::ToTheEnd, None) => Halt::Failed(STEP_LIMIT),
+            (Pace::OnWorker(_), None) => {
+                let abort = listing.and_then(|listing| listing.abort());
+                Halt::Failed(abort.and_then(Abort::error).unwrap_or(TIME_LIMIT))
+            }
+        })
+    }
+
+    /// Runs one `redis.call`.
+    fn run_call(
+        &mut self,
+        words: &[&[u8]],
+        rights: &mut ScriptRights,
+        budget: &Budget,
+        reply: &mut Reply,
+    ) -> Outcome {
+        let policy = self.setting.policy;
+        let command = commands::callable_from_script(words, self.setting.version)?;
+        policy.permit(self.caller.user, command, words).map_err(|error| {
+            CommandError::joining(&[b"ERR ACL failure in script: ", error.without_code()])
+        })?;
+        if command.writes_data() && !rights.may_write {
+            return Err(CommandError::new(
+                "ERR Write commands are not allowed from read-only scripts.",
+            ));
+        }
+        policy.check_quota(if rights.meets_quota { command.effect } else { Effect::None })?;
+        rights.meets_quota &= !command.writes_data();
+        match (command.handler, &words[1..]) {
+            (Handler::Session(SessionCommand::Ping), []) => reply.status("PONG"),
+            (Handler::Session(SessionCommand::Ping | SessionCommand::Echo), [word]) => {
+                reply.bulk(word)
+            }
+            (Handler::Session(SessionCommand::Ping), _) => return Err(CommandError::arity("ping")),
+            _ => self.run_command(command, words, (budget, None), reply)?,
+        }
+        Ok(())
+    }
+}
+
+/// What a script's next command may do.
+struct ScriptRights {
+    may_write: bool,
+    /// Whether the quota can still refuse it.
+    meets_quota: bool,
+}

@@ -1,0 +1,119 @@
+//! What a worker has changed in its fork, in a form that every member can install. It is logged.
+//!
+//! Other commands go on beside a worker, so a change must concern a reserved key alone. A key's record and its
+//! parts go as they are, since new parts have ids from a range that no other command has. The counts, the
+//! versions and the index of deadlines are shared by all keys, and are worked out again as a record is installed.
+
+use serde::{Deserialize, Serialize};
+
+use super::reservations::ReservationId;
+use super::summary::Summary;
+use super::{Database, DbIndex, Keyspace, unless_damaged};
+
+/// A piece takes no more changes beyond this size.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// One change, encoded with postcard. A piece is a run of them.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Change<'a> {
+    /// Removes every key of the database.
+    Clear(DbIndex),
+    Part {
+        db: DbIndex,
+        #[serde(with = "serde_bytes")]
+        address: &'a [u8],
+        #[serde(with = "serde_bytes", borrow)]
+        part: Option<&'a [u8]>,
+    },
+    Record {
+        db: DbIndex,
+        #[serde(with = "serde_bytes")]
+        key: &'a [u8],
+        #[serde(with = "serde_bytes", borrow)]
+        record: Option<&'a [u8]>,
+    },
+    /// The collection with this id has been removed, and its parts must be swept.
+    Garbage { db: DbIndex, id: u64 },
+    /// An item that concerns no key, such as `PUBLISH`. It is run again, after all other changes.
+    Command(#[serde(with = "serde_bytes")] &'a [u8]),
+}
+
+impl<'a> Change<'a> {
+    pub(crate) fn all_in(mut piece: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let change;
+            (change, piece) = postcard::take_from_bytes(piece).ok()?;
+            Some(change)
+        })
+    }
+}
+
+impl Database {
+    fn changes(&self, db: DbIndex) -> impl Iterator<Item = Change<'_>> {
+        let parts = self.parts.changes().filter(|(address, _)| !Summary::owns(address));
+        let garbage = self.summary.garbage.range(&self.parts, 0..usize::MAX).map_while(Result::ok);
+        let garbage = garbage.filter_map(|(id, _)| id.try_into().ok().map(u64::from_be_bytes));
+        (self.records.is_cleared().then_some(Change::Clear(db)).into_iter())
+            .chain(parts.map(move |(address, part)| Change::Part { db, address, part }))
+            .chain(self.records.changes().map(move |(key, record)| Change::Record {
+                db,
+                key,
+                record,
+            }))
+            .chain(garbage.map(move |id| Change::Garbage { db, id }))
+    }
+}
+
+impl Keyspace {
+    /// A fork in which a worker can run the command of that reservation.
+    pub(crate) fn fork_to_change(&self, id: ReservationId) -> Self {
+        let mut fork = self.fork();
+        fork.databases.iter_mut().for_each(|db| db.summary.give_to_worker(id));
+        fork
+    }
+
+    /// About the memory that the changes take.
+    pub(crate) fn changed_bytes(&self) -> usize {
+        self.databases.iter().map(|db| db.records.changed_bytes() + db.parts.changed_bytes()).sum()
+    }
+
+    /// The changes of a fork, and then `commands`, as at least one piece. The databases go by the numbers
+    /// that they had when the fork was made of a keyspace with these `slots`.
+    pub(crate) fn pieces_of_changes(&self, slots: &[u8], commands: &[Vec<u8>]) -> Vec<Vec<u8>> {
+        let databases =
+            (0..).zip(slots).map(|(db, &slot)| self.databases[usize::from(slot)].changes(db));
+        let commands = commands.iter().map(|item| Change::Command(item));
+        let (mut pieces, mut piece, mut count) = (Vec::new(), Vec::new(), 0);
+        for change in databases.flatten().chain(commands) {
+            let bytes = postcard::experimental::serialized_size(&change).expect("it is plain data");
+            if count == self.slices.changes_per_piece
+                || (count > 0 && piece.len() + bytes > PIECE_BYTES)
+            {
+                pieces.push(std::mem::take(&mut piece));
+                count = 0;
+            }
+            postcard::to_io(&change, &mut piece).expect("it is plain data");
+            count += 1;
+        }
+        pieces.push(piece);
+        pieces
+    }
+
+    /// Makes any change but a command, which it returns instead.
+    pub(crate) fn install<'a>(&mut self, change: Change<'a>) -> Option<&'a [u8]> {
+        match change {
+            Change::Clear(db) => self.clear(db),
+            Change::Part { db, address, part: Some(part) } => {
+                self.db_mut(db).parts.put(address, part)
+            }
+            Change::Part { db, address, part: None } => self.db_mut(db).parts.delete(address),
+            Change::Record { db, key, record } => self.db_mut(db).install_record(key, record),
+            Change::Garbage { db, id } => {
+                let Database { summary, parts, .. } = self.db_mut(db);
+                unless_damaged(summary.garbage.insert(parts, &id.to_be_bytes(), &[]));
+            }
+            Change::Command(item) => return Some(item),
+        }
+        None
+    }
+}

@@ -1,0 +1,98 @@
+//! Copies of the keyspace that share its data, for workers and for reads beside an installation.
+
+use hedgerow_machine::Table;
+
+use super::reader_scripts::ReaderScripts;
+use super::reservations::{Phase, Reservation};
+use super::{Database, DbIndex, Keyspace, Metadata};
+
+/// Changes of less than this are freed on the spot.
+const RETIRED_BYTES_MIN: usize = 1 << 20;
+
+impl Database {
+    pub(super) fn fork(&self) -> Self {
+        Self {
+            records: self.records.fork(),
+            parts: self.parts.fork(),
+            summary: self.summary.clone(),
+            holds: self.holds.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The database as queries see it.
+    pub(crate) fn settled(&self) -> &Self {
+        self.before_installing.as_deref().unwrap_or(self)
+    }
+}
+
+impl Keyspace {
+    /// All that a worker can read, as queries see it now.
+    pub(crate) fn fork(&self) -> Self {
+        let mut reservations = self.metadata.reservations.fork();
+        for reservation in reservations.all.iter_mut().filter(|it| self.shows_before(it)) {
+            reservation.phase = Phase::Running;
+        }
+        Self {
+            databases: Box::new(self.databases.each_ref().map(|db| db.settled().fork())),
+            scripts: self.scripts.fork(),
+            reader_scripts: ReaderScripts { table: self.reader_scripts.table.fork() },
+            pieces: Table::default(),
+            metadata: Metadata {
+                registrations: self.metadata.registrations.fork(),
+                libraries: self.metadata.libraries.clone(),
+                reservations,
+                ..self.metadata
+            },
+            batch_reply_bytes: 0,
+            environment: self.environment,
+            events: Default::default(),
+            savepoint: Default::default(),
+            retired: Vec::new(),
+            slices: self.slices,
+            slow_commands: self.slow_commands.clone(),
+        }
+    }
+
+    /// Lets queries read these databases as they are now, while changes are installed in them.
+    ///
+    /// Nothing else writes to a database that is reserved whole, so its fork stays true until the command takes
+    /// effect, which is once all is installed. It is not replicated: after a restart queries wait instead.
+    pub(crate) fn show_as_they_are(&mut self, databases: impl Iterator<Item = DbIndex>) {
+        for index in databases {
+            let db = self.db_mut(index);
+            db.before_installing = Some(db.fork().into());
+        }
+    }
+
+    /// Ends that, if it has begun.
+    pub(crate) fn show_latest(&mut self, databases: impl Iterator<Item = DbIndex>) {
+        for index in databases {
+            let before = self.db_mut(index).before_installing.take();
+            self.retired.extend(before.map(|it| *it));
+        }
+    }
+
+    /// Whether queries see the reservation's keys as they were before it.
+    pub(crate) fn shows_before(&self, reservation: &Reservation) -> bool {
+        let keys = &reservation.claim.keys;
+        keys.hashes().is_none()
+            && keys.databases().any(|it| self.db(it).before_installing.is_some())
+    }
+
+    /// Removes all the keys of a database.
+    pub(crate) fn clear(&mut self, index: DbIndex) {
+        let db = self.db(index);
+        // The fork is then the last to hold the changes, and another thread frees them.
+        let is_large = db.records.unsaved_bytes() + db.parts.unsaved_bytes() >= RETIRED_BYTES_MIN;
+        if is_large && !db.summary.is_of_a_worker() {
+            self.retired.push(db.fork());
+        }
+        self.db_mut(index).clear();
+    }
+
+    /// What has been let go of since the last call, and may take long to free.
+    pub fn take_garbage(&mut self) -> Option<Box<dyn Send>> {
+        (!self.retired.is_empty()).then(|| Box::new(std::mem::take(&mut self.retired)) as _)
+    }
+}

@@ -1,0 +1,210 @@
+//! The commands that are running on a worker of some member, and the keys that they hold meanwhile.
+//!
+//! ```text
+//! granted ─▶ Running ── commit ──▶ Installing ── last piece ──▶ ended
+//!               └──── kill, lapse, time limit ─────────────────▶ aborted
+//! ```
+//!
+//! While it runs, others may read its keys and may not write them. Its changes come in pieces, which are only
+//! stored. The commit decides that they take effect, and nothing can abort it after that. The pieces are then
+//! installed one at a time, while nobody sees the keys.
+
+use std::collections::BTreeMap;
+
+use hedgerow_machine::SlowReply;
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+use super::key_set::KeySet;
+use crate::registration::ServerId;
+
+/// More wait until one has ended.
+const RESERVATIONS_MAX: usize = 16;
+const READER_RESERVATIONS_MAX: usize = 4;
+
+/// How long a reservation outlasts its last renewal.
+pub(crate) const LAPSE_MILLIS: Millis = 3000;
+
+/// Its origin installs the pieces as fast as it can. After this long without it, every batch does.
+const INSTALL_LAPSE_MILLIS: Millis = 500;
+
+/// Writers that were turned away get a quarter of the time that they waited, but at most this, before their
+/// keys can be reserved again.
+const COOLING_MILLIS_MAX: Millis = 1000;
+
+/// Both are far above what requests in flight can need. Beyond them a session still keeps its order, by
+/// failing a command.
+const HALT_MILLIS: Millis = 60_000;
+const HALTED_MAX: usize = 1 << 16;
+
+/// Names a reservation. No two ever share one.
+pub(crate) type ReservationId = u64;
+
+/// Names one connection of one boot of one member.
+pub(crate) type ConnectionId = u64;
+
+/// How far a reservation has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    Running,
+    Installing {
+        next_piece: u32,
+    },
+    /// It is over, and only keeps other reservations off its keys.
+    Cooling,
+}
+
+/// What a command asks for that does not fit the allowance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub(crate) connection: ConnectionId,
+    pub(crate) keys: KeySet,
+    /// Whether `SCRIPT KILL` ends it.
+    pub(crate) has_script: bool,
+    /// Whether it is a read-only user's.
+    pub(crate) is_reader: bool,
+}
+
+/// One command's hold on its keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Reservation {
+    pub(crate) id: ReservationId,
+    pub(crate) claim: Claim,
+    pub(crate) phase: Phase,
+    /// Its keys that were live then stay so until it ends.
+    pub(crate) began: Millis,
+    /// The last millisecond in which the phase goes on without word from its origin.
+    pub(crate) lapses: Millis,
+    pub(crate) pieces: u32,
+    /// The size of those pieces that are not installed yet.
+    pub(crate) staged_bytes: u64,
+    has_turned_away: bool,
+}
+
+impl Reservation {
+    pub(crate) fn holds_keys(&self) -> bool {
+        self.phase != Phase::Cooling
+    }
+
+    pub(crate) fn is_installing(&self) -> bool {
+        matches!(self.phase, Phase::Installing { .. })
+    }
+
+    /// The last millisecond in which it may run.
+    pub(crate) fn time_limit(&self) -> Millis {
+        self.began + SlowReply::TIME_LIMIT.as_millis() as Millis
+    }
+
+    /// Its origin has been heard from.
+    pub(crate) fn renew(&mut self, now: Millis) {
+        match self.phase {
+            Phase::Running => self.lapses = self.time_limit().min(now + LAPSE_MILLIS),
+            Phase::Installing { .. } => self.lapses = now + INSTALL_LAPSE_MILLIS,
+            Phase::Cooling => {}
+        }
+    }
+}
+
+/// All the reservations, and what else the members must know of slow commands.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Reservations {
+    pub(crate) all: Vec<Reservation>,
+    last_id: ReservationId,
+    /// The connections whose program has stopped part way, and until when that is remembered. The programs
+    /// that they had sent behind it must not run.
+    halted: BTreeMap<ConnectionId, Millis>,
+    /// The servers whose workers run read-only scripts, and until when that is believed.
+    pub(crate) script_servers: BTreeMap<ServerId, Millis>,
+}
+
+impl Reservations {
+    /// Those that a fork must know.
+    pub(crate) fn fork(&self) -> Self {
+        Self { all: self.all.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn get(&self, id: ReservationId) -> Option<&Reservation> {
+        self.all.iter().find(|it| it.id == id)
+    }
+
+    pub(crate) fn get_mut(&mut self, id: ReservationId) -> Option<&mut Reservation> {
+        self.all.iter_mut().find(|it| it.id == id)
+    }
+
+    /// The running ones that `is_chosen` picks.
+    pub(crate) fn running(&self, is_chosen: impl Fn(&Reservation) -> bool) -> Vec<ReservationId> {
+        let running = self.all.iter().filter(|it| it.phase == Phase::Running);
+        running.filter(|it| is_chosen(it)).map(|it| it.id).collect()
+    }
+
+    /// `None` if the claim must wait for another to end.
+    pub(crate) fn grant(&mut self, claim: Claim, now: Millis) -> Option<ReservationId> {
+        let holders = || self.all.iter().filter(|it| it.holds_keys());
+        let readers = holders().filter(|it| it.claim.is_reader).count();
+        if holders().count() >= RESERVATIONS_MAX
+            || (claim.is_reader && readers >= READER_RESERVATIONS_MAX)
+            || self.all.iter().any(|it| it.claim.keys.overlaps(&claim.keys))
+        {
+            return None;
+        }
+        self.last_id += 1;
+        self.all.push(Reservation {
+            id: self.last_id,
+            claim,
+            phase: Phase::Running,
+            began: now,
+            lapses: now + LAPSE_MILLIS,
+            pieces: 0,
+            staged_bytes: 0,
+            has_turned_away: false,
+        });
+        Some(self.last_id)
+    }
+
+    /// Notes that a command must wait for this reservation.
+    pub(crate) fn turn_away(&mut self, id: ReservationId) {
+        self.get_mut(id).into_iter().for_each(|it| it.has_turned_away = true);
+    }
+
+    /// Ends a reservation, or its cooling.
+    pub(crate) fn end(&mut self, id: ReservationId, now: Millis) {
+        match self.get_mut(id).filter(|it| it.holds_keys() && it.has_turned_away) {
+            Some(ended) => {
+                ended.phase = Phase::Cooling;
+                ended.lapses = now + COOLING_MILLIS_MAX.min((now - ended.began) / 4);
+                ended.staged_bytes = 0;
+            }
+            None => self.all.retain(|it| it.id != id),
+        }
+    }
+
+    pub(crate) fn staged_bytes(&self) -> u64 {
+        self.all.iter().map(|it| it.staged_bytes).sum()
+    }
+
+    /// The last millisecond in which none lapses.
+    pub(crate) fn idle_until(&self) -> Option<Millis> {
+        self.all.iter().map(|it| it.lapses).min()
+    }
+
+    pub(crate) fn halt(&mut self, connection: ConnectionId, now: Millis) {
+        if self.halted.len() < HALTED_MAX {
+            self.halted.insert(connection, now + HALT_MILLIS);
+        }
+    }
+
+    pub(crate) fn is_halted(&self, connection: ConnectionId) -> bool {
+        self.halted.contains_key(&connection)
+    }
+
+    /// Returns whether the connection was halted.
+    pub(crate) fn resume(&mut self, connection: ConnectionId) -> bool {
+        self.halted.remove(&connection).is_some()
+    }
+
+    /// Forgets the halts and the servers whose time is up.
+    pub(crate) fn forget_old(&mut self, now: Millis) {
+        self.halted.retain(|_, until| *until >= now);
+        self.script_servers.retain(|_, until| *until >= now);
+    }
+}

@@ -1,0 +1,78 @@
+//! Taking back a script or a transaction that is broken off.
+
+use std::sync::Arc;
+
+use super::metadata::Libraries;
+use super::summary::Summary;
+use super::{DATABASES, Keyspace, unless_damaged};
+
+/// The state outside the databases that commands can change.
+struct Shared {
+    slots: [u8; DATABASES],
+    libraries: Arc<Libraries>,
+    script_bytes: u64,
+    events: usize,
+}
+
+/// The way back to the state before one item. Most touch one database, so each is saved at its first change.
+#[derive(Default)]
+pub(crate) struct Savepoint {
+    /// `None` while no savepoint is set.
+    shared: Option<Shared>,
+    /// Each with its slot.
+    summaries: Vec<(usize, Summary)>,
+}
+
+impl Keyspace {
+    /// It does nothing if one is set already.
+    pub(crate) fn set_savepoint(&mut self) {
+        self.savepoint.shared.get_or_insert_with(|| Shared {
+            slots: self.metadata.slots,
+            libraries: self.metadata.libraries.clone(),
+            script_bytes: self.metadata.script_bytes,
+            events: self.events.len(),
+        });
+        self.scripts.set_savepoint();
+        self.reader_scripts.table.set_savepoint();
+    }
+
+    pub(crate) fn has_savepoint(&self) -> bool {
+        self.savepoint.shared.is_some()
+    }
+
+    /// It must come before any change to the database in that slot.
+    pub(super) fn protect(&mut self, slot: usize) {
+        if self.has_savepoint() && self.savepoint.summaries.iter().all(|it| it.0 != slot) {
+            let db = &mut self.databases[slot];
+            self.savepoint.summaries.push((slot, db.summary.contents()));
+            db.records.set_savepoint();
+            db.parts.set_savepoint();
+        }
+    }
+
+    pub(crate) fn release_savepoint(&mut self) {
+        self.savepoint.shared = None;
+        for (slot, _) in self.savepoint.summaries.drain(..) {
+            self.databases[slot].records.release_savepoint();
+            self.databases[slot].parts.release_savepoint();
+        }
+        self.scripts.release_savepoint();
+        self.reader_scripts.table.release_savepoint();
+    }
+
+    pub(crate) fn roll_back(&mut self) {
+        let Some(shared) = self.savepoint.shared.take() else { return };
+        self.metadata.slots = shared.slots;
+        self.metadata.libraries = shared.libraries;
+        self.metadata.script_bytes = shared.script_bytes;
+        self.events.withdraw_messages_after(shared.events);
+        for (slot, summary) in self.savepoint.summaries.drain(..) {
+            let db = &mut self.databases[slot];
+            db.summary.restore_contents(summary);
+            unless_damaged(db.records.roll_back());
+            unless_damaged(db.parts.roll_back());
+        }
+        unless_damaged(self.scripts.roll_back());
+        unless_damaged(self.reader_scripts.table.roll_back());
+    }
+}

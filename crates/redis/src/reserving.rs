@@ -1,0 +1,184 @@
+//! The life of a [reservation](crate::keyspace::Reservation) in the log: its grant, its pieces, their
+//! installation, and what becomes of it when its origin falls silent.
+
+use hedgerow_machine::unless_damaged;
+
+use crate::budget::Budget;
+use crate::commands::{Call, Command, Handler};
+use crate::events::EventKind;
+use crate::interpreter::claim_of;
+use crate::keyspace::{
+    Change, ConnectionId, Keyspace, LAPSE_MILLIS, Millis, Phase, ReservationId, piece_key,
+};
+use crate::permissions::Policy;
+use crate::program::{self, Program};
+use crate::random::Random;
+use crate::registration::ServerId;
+use crate::resp::{Protocol, Reply};
+use crate::slow_commands::{Abort, Renewal};
+use crate::steps::{Cause, Standing, Step};
+
+impl Keyspace {
+    /// Reserves the keys of the program's first item, which does not fit the allowance.
+    pub(crate) fn reserve(
+        &mut self,
+        program: Program<'_>,
+        policy: Policy<'_>,
+        now: Millis,
+    ) -> Cause {
+        let item = program::items(program.items).next().expect("it has been tried");
+        let is_reader = policy.is_read_only(program.caller.user);
+        let claim = claim_of(&item, program.caller, program.sending, is_reader, self);
+        let may_write = claim.keys.databases().next().is_some();
+        let Some(id) = self.metadata.reservations.grant(claim, now) else {
+            return Cause::KeysReserved;
+        };
+        self.follow_reservations();
+        Cause::Reserved { id, may_write }
+    }
+
+    /// A connection that starts afresh has no use for the reservation that it had.
+    pub(crate) fn resume(&mut self, connection: ConnectionId, now: Millis) {
+        if self.metadata.reservations.resume(connection) {
+            let own = self.metadata.reservations.running(|it| it.claim.connection == connection);
+            own.into_iter().for_each(|id| self.abort(id, Abort::Lapsed, now));
+        }
+    }
+
+    pub(crate) fn take_step(&mut self, step: Step<'_>, now: Millis) -> Standing {
+        match step {
+            Step::Piece { id, number, is_last, piece } => {
+                match self.store_piece(id, number, piece, now) {
+                    true if is_last => self.commit(id, now),
+                    true => Standing::Running,
+                    false => Standing::Aborted,
+                }
+            }
+            Step::Install(id) => {
+                self.metadata.reservations.get_mut(id).into_iter().for_each(|it| it.renew(now));
+                self.install_piece(id, now)
+            }
+            Step::Renew { server_id, renewal } => {
+                self.renew(server_id, renewal, now);
+                Standing::Running
+            }
+            Step::Run { .. } => Standing::Aborted,
+        }
+    }
+
+    /// Returns false if the reservation is aborted, as it is once a piece is missing.
+    fn store_piece(&mut self, id: ReservationId, number: u32, piece: &[u8], now: Millis) -> bool {
+        let reservation = self.metadata.reservations.get_mut(id);
+        let Some(reservation) =
+            reservation.filter(|it| it.phase == Phase::Running && it.pieces == number)
+        else {
+            self.abort(id, Abort::Lapsed, now);
+            return false;
+        };
+        reservation.pieces += 1;
+        reservation.staged_bytes += piece.len() as u64;
+        reservation.renew(now);
+        self.pieces.put(&piece_key(id, number), piece);
+        true
+    }
+
+    fn commit(&mut self, id: ReservationId, now: Millis) -> Standing {
+        let reservation = self.metadata.reservations.get_mut(id).expect("it has just had a piece");
+        reservation.phase = Phase::Installing { next_piece: 0 };
+        reservation.renew(now);
+        if reservation.pieces > 1 && reservation.claim.keys.hashes().is_none() {
+            let databases = reservation.claim.keys.databases();
+            self.show_as_they_are(databases);
+        }
+        self.install_piece(id, now)
+    }
+
+    fn install_piece(&mut self, id: ReservationId, now: Millis) -> Standing {
+        let Some(reservation) = self.metadata.reservations.get_mut(id) else {
+            return Standing::Installed;
+        };
+        let Phase::Installing { next_piece } = &mut reservation.phase else {
+            return Standing::Installed;
+        };
+        let key = piece_key(id, *next_piece);
+        *next_piece += 1;
+        let is_last = *next_piece == reservation.pieces;
+        let piece = unless_damaged(self.pieces.get(&key)).unwrap_or_default().to_vec();
+        self.pieces.delete(&key);
+        reservation.staged_bytes = reservation.staged_bytes.saturating_sub(piece.len() as u64);
+        let (keys, is_reader) = (reservation.claim.keys.clone(), reservation.claim.is_reader);
+        let budget = Budget::limit(self.environment.version);
+        for change in Change::all_in(&piece) {
+            if let Some(item) = self.install(change) {
+                // Whoever hears of the command must not then read what was before it.
+                self.show_latest(keys.databases());
+                self.run_again(item, is_reader, &budget, now);
+            }
+        }
+        if !is_last {
+            return Standing::Installing;
+        }
+        self.show_latest(keys.databases());
+        self.end_reservation(id, None, now);
+        Standing::Installed
+    }
+
+    /// Runs a command that has succeeded on the worker, where its caller's rights were checked.
+    fn run_again(&mut self, item: &[u8], is_read_only: bool, budget: &Budget, now: Millis) {
+        let Some(words) = program::items(item).next() else { return };
+        if let Ok(&Command { name, depth, handler: Handler::WriteAll(write), .. }) =
+            Command::resolve(&words)
+        {
+            let call = Call {
+                name,
+                args: &words[depth..],
+                now,
+                date_offset: self.environment.date_offset_micros / 1000,
+                version: self.environment.version,
+                is_read_only,
+                users: &[],
+                db: 0,
+                budget,
+                random: Random::default(),
+                turn: None,
+            };
+            budget.restart();
+            _ = write(self, call, &mut Reply::new(Protocol::default(), false));
+        }
+    }
+
+    fn renew(&mut self, server_id: ServerId, renewal: Renewal, now: Millis) {
+        for id in renewal.renewed {
+            match self.metadata.reservations.get_mut(id) {
+                Some(reservation) if reservation.phase == Phase::Running => reservation.renew(now),
+                Some(reservation) if reservation.is_installing() => {}
+                // Its origin may have missed the end, by catching up from a snapshot.
+                _ => self
+                    .events
+                    .announce(EventKind::ReservationEnded { id, abort: Some(Abort::Lapsed) }),
+            }
+        }
+        renewal.abandoned.into_iter().for_each(|id| self.abort(id, Abort::Lapsed, now));
+        let servers = &mut self.metadata.reservations.script_servers;
+        match renewal.runs_scripts {
+            true => servers.insert(server_id, now + LAPSE_MILLIS),
+            false => servers.remove(&server_id),
+        };
+    }
+
+    /// Aborts the reservations whose origin is silent or whose time is up, and installs for silent origins.
+    pub(crate) fn advance_reservations(&mut self, now: Millis) {
+        let lapsed = self.metadata.reservations.all.iter().filter(|it| it.lapses < now);
+        for (id, phase, is_late) in
+            Vec::from_iter(lapsed.map(|it| (it.id, it.phase, it.lapses == it.time_limit())))
+        {
+            match phase {
+                Phase::Running => {
+                    self.abort(id, if is_late { Abort::TimeLimit } else { Abort::Lapsed }, now)
+                }
+                Phase::Installing { .. } => _ = self.install_piece(id, now),
+                Phase::Cooling => self.end_reservation(id, None, now),
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! What one member's workers are running for its clients, and who waits for reserved keys. None of it is
+//! replicated.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::task::Waker;
+use std::time::Duration;
+
+use hedgerow_machine::Cancellation;
+
+use crate::error::CommandError;
+
+/// Many renewals in a row can be late before a reservation lapses.
+const RENEWAL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Why the cluster has ended a command that was running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Abort {
+    Killed,
+    TimeLimit,
+    /// Its member was silent, or has given it up.
+    Lapsed,
+}
+
+impl Abort {
+    /// The reply to the command. `None` if it is safe to send it again.
+    pub(crate) fn error(self) -> Option<CommandError> {
+        match self {
+            Self::Killed => {
+                Some(CommandError::new("ERR Script killed by user with SCRIPT KILL..."))
+            }
+            Self::TimeLimit => Some(TIME_LIMIT),
+            Self::Lapsed => None,
+        }
+    }
+}
+
+pub(crate) const TIME_LIMIT: CommandError =
+    CommandError::new("ERR the command was stopped after 5 minutes, and has changed nothing");
+
+/// One command that is on a worker, or about to be.
+#[derive(Debug)]
+struct Running {
+    /// `None` for a read-only script.
+    reservation: Option<u64>,
+    cancellation: Cancellation,
+    abort: Option<Abort>,
+    /// Whether a renewal has been due since it began. Shorter scripts are not worth a word in the log.
+    is_old: bool,
+}
+
+/// What the lock guards.
+#[derive(Debug, Default)]
+struct Entries {
+    running: BTreeMap<u64, Running>,
+    last_number: u64,
+    /// The reservations whose sessions have let go of them.
+    abandoned: Vec<u64>,
+    /// Whether the last renewal said that read-only scripts run here.
+    has_announced_scripts: bool,
+    renew_at: Option<Duration>,
+    /// By their connections.
+    waiting: BTreeMap<u64, Waker>,
+}
+
+/// What a server tells the cluster of its slow commands.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Renewal {
+    pub(crate) renewed: Vec<u64>,
+    pub(crate) abandoned: Vec<u64>,
+    pub(crate) runs_scripts: bool,
+}
+
+/// Joins a member's sessions, its workers and its keyspace's events.
+#[derive(Debug, Default)]
+pub struct SlowCommands {
+    entries: Mutex<Entries>,
+    /// How many reservations have ended.
+    ends: AtomicU64,
+    on_change: OnceLock<Waker>,
+}
+
+impl SlowCommands {
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().expect("no holder of the lock panics")
+    }
+
+    /// Has `waker` woken whenever the [`alarm`](Self::alarm) may have come nearer. Only the first call counts.
+    pub fn wake_on_change(&self, waker: Waker) {
+        self.on_change.get_or_init(|| waker);
+    }
+
+    /// When a [renewal](crate::ConnectionRegistry::slow_renewal) is next due, as of the last call for one.
+    pub fn alarm(&self) -> Option<Duration> {
+        self.entries().renew_at
+    }
+
+    /// Lists a command for as long as the guard lives.
+    pub(crate) fn begin(
+        self: &Arc<Self>,
+        reservation: Option<u64>,
+        cancellation: Cancellation,
+    ) -> SlowCommand {
+        let mut entries = self.entries();
+        entries.last_number += 1;
+        let number = entries.last_number;
+        let running = Running { reservation, cancellation, abort: None, is_old: false };
+        entries.running.insert(number, running);
+        self.on_change.get().filter(|_| entries.renew_at.is_none()).inspect(|it| it.wake_by_ref());
+        SlowCommand { all: self.clone(), number, is_settled: false }
+    }
+
+    /// What stops the worker of that reservation.
+    pub(crate) fn cancellation_of(&self, id: u64) -> Cancellation {
+        let entries = self.entries();
+        let found = entries.running.values().find(|it| it.reservation == Some(id));
+        found.map(|it| it.cancellation.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn runs_scripts(&self) -> bool {
+        self.entries().running.values().any(|it| it.reservation.is_none())
+    }
+
+    /// Stops the command with that reservation, or all the read-only scripts.
+    pub(crate) fn stop(&self, reservation: Option<u64>, abort: Abort) {
+        for running in
+            self.entries().running.values_mut().filter(|it| it.reservation == reservation)
+        {
+            running.abort.get_or_insert(abort);
+            running.cancellation.cancel();
+        }
+    }
+
+    /// It changes whenever keys may have become free.
+    pub(crate) fn ends(&self) -> u64 {
+        self.ends.load(Relaxed)
+    }
+
+    /// Has `waker` woken when [`ends`](Self::ends) next changes. The caller must look at that afterwards.
+    pub(crate) fn wake_on_end(&self, connection: u64, waker: &Waker) {
+        self.entries().waiting.insert(connection, waker.clone());
+    }
+
+    pub(crate) fn on_end(&self) {
+        self.ends.fetch_add(1, Relaxed);
+        std::mem::take(&mut self.entries().waiting).into_values().for_each(Waker::wake);
+    }
+
+    /// What must be logged by `now`, if anything.
+    pub(crate) fn renewal(&self, now: Duration) -> Option<Renewal> {
+        let entries = &mut *self.entries();
+        let abandoned = std::mem::take(&mut entries.abandoned);
+        if entries.running.is_empty() && !entries.has_announced_scripts && abandoned.is_empty() {
+            entries.renew_at = None;
+            return None;
+        }
+        if now < *entries.renew_at.get_or_insert(now + RENEWAL_INTERVAL) && abandoned.is_empty() {
+            return None;
+        }
+        entries.renew_at = Some(now + RENEWAL_INTERVAL);
+        let renewed = Vec::from_iter(entries.running.values().filter_map(|it| it.reservation));
+        let runs_scripts = entries.running.values().any(|it| it.reservation.is_none() && it.is_old);
+        entries.running.values_mut().for_each(|it| it.is_old = true);
+        let had_scripts = std::mem::replace(&mut entries.has_announced_scripts, runs_scripts);
+        let is_needed = runs_scripts || had_scripts || renewed.len() + abandoned.len() > 0;
+        is_needed.then_some(Renewal { renewed, abandoned, runs_scripts })
+    }
+}
+
+/// Keeps a command in its member's list. Dropping it gives up the command's reservation.
+#[derive(Debug)]
+pub(crate) struct SlowCommand {
+    all: Arc<SlowCommands>,
+    number: u64,
+    is_settled: bool,
+}
+
+impl SlowCommand {
+    /// Why the cluster has ended it, if it has.
+    pub(crate) fn abort(&self) -> Option<Abort> {
+        self.all.entries().running.get(&self.number)?.abort
+    }
+
+    /// Says that the reservation needs no abort, since it has been committed or has ended.
+    pub(crate) fn settle(&mut self) {
+        self.is_settled = true;
+    }
+}
+
+impl Drop for SlowCommand {
+    fn drop(&mut self) {
+        let mut entries = self.all.entries();
+        let running = entries.running.remove(&self.number);
+        if let Some(id) = running.and_then(|it| it.reservation).filter(|_| !self.is_settled) {
+            entries.abandoned.push(id);
+            self.all.on_change.get().inspect(|waker| waker.wake_by_ref());
+        }
+    }
+}

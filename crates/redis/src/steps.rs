@@ -1,0 +1,162 @@
+//! What a session and the keyspace say to each other about a command that cannot run at once. The steps are
+//! logged, so this is a stored format.
+//!
+//! ```text
+//! step:            2 | 1 | a Step, encoded with postcard
+//! stopped reply:   the replies so far | a Stop, encoded with postcard | its length u8 | '!'
+//! worker's reply:  '=' | an item: the client's reply, and then the pieces
+//! ```
+
+use serde::{Deserialize, Serialize};
+
+use crate::keyspace::{Breadth, ReservationId};
+use crate::program::{self, Words};
+use crate::registration::ServerId;
+use crate::slow_commands::Renewal;
+
+const HEADER: [u8; 2] = [2, 1];
+
+/// No RESP ends with it. A [`Progress`](crate::program::Progress) may, and starts with `@`.
+const STOP_MARK: u8 = b'!';
+const RESULT_MARK: &[u8] = b"=";
+
+/// Why a program has not run to its end. The item that it stopped at has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cause {
+    /// It has had its share of the member's time, or followed one that stopped. The rest can go again at once.
+    Interrupted,
+    /// The item must wait for a reservation to end.
+    KeysReserved,
+    /// The program was a query, and the item changes the state.
+    MustBeLogged,
+    /// The item does not fit the allowance, and now has a reservation.
+    Reserved { id: ReservationId, may_write: bool },
+    /// On its worker, the item has gone beyond its reservation.
+    Needs(Breadth),
+}
+
+/// Where and why a program has stopped.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Stop {
+    /// How many of its items have run.
+    pub(crate) done: usize,
+    pub(crate) cause: Cause,
+}
+
+impl Stop {
+    /// It goes last, so that large replies need not move.
+    pub(crate) fn after(self, replies: Vec<u8>) -> Vec<u8> {
+        let start = replies.len();
+        let mut reply = postcard::to_extend(&self, replies).expect("it is plain data");
+        reply.extend([(reply.len() - start) as u8, STOP_MARK]);
+        reply
+    }
+
+    /// Takes it off the end of a reply that has one.
+    pub(crate) fn take_from(reply: &mut Vec<u8>) -> Option<Self> {
+        let [first, .., length, STOP_MARK] = reply[..] else { return None };
+        let start = (reply.len() - 2).checked_sub(length.into()).filter(|_| first != b'@')?;
+        let stop = postcard::from_bytes(&reply[start..]).ok()?;
+        reply.truncate(start);
+        Some(stop)
+    }
+}
+
+/// A request about reservations. Only the first is a query.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Step<'a> {
+    /// Runs the program's one item on a worker. It is answered with a [`Computed`] or a [`Stop`], or as
+    /// [`Standing::Aborted`].
+    Run {
+        id: ReservationId,
+        #[serde(with = "serde_bytes")]
+        program: &'a [u8],
+    },
+    /// Stores the next piece of the changes. The last one commits them.
+    Piece {
+        id: ReservationId,
+        number: u32,
+        is_last: bool,
+        #[serde(with = "serde_bytes")]
+        piece: &'a [u8],
+    },
+    /// Installs the next piece of a reservation that has been committed.
+    Install(ReservationId),
+    Renew {
+        server_id: ServerId,
+        renewal: Renewal,
+    },
+}
+
+impl<'a> Step<'a> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        postcard::to_io(self, HEADER.to_vec()).expect("it is plain data")
+    }
+
+    pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {
+        postcard::from_bytes(bytes.strip_prefix(&HEADER)?).ok()
+    }
+}
+
+/// The reply to a [`Step`], as one byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Running,
+    Installing,
+    Installed,
+    /// It has had no effect, and never will.
+    Aborted,
+}
+
+impl Standing {
+    pub(crate) fn encode(self) -> Vec<u8> {
+        vec![self as u8]
+    }
+
+    pub(crate) fn decode(reply: &[u8]) -> Option<Self> {
+        let all = [Self::Running, Self::Installing, Self::Installed, Self::Aborted];
+        all.into_iter().find(|&it| reply == [it as u8])
+    }
+}
+
+/// What a worker has made of a reserved item.
+pub(crate) struct Computed<'a> {
+    pub(crate) reply: &'a [u8],
+    pub(crate) pieces: Words<'a>,
+}
+
+impl<'a> Computed<'a> {
+    /// Each piece is freed as soon as it has been copied.
+    pub(crate) fn encode(reply: Vec<u8>, pieces: Vec<Vec<u8>>) -> Vec<u8> {
+        let mut bytes = RESULT_MARK.to_vec();
+        program::push_length(&mut bytes, 1 + pieces.len() as u64);
+        for word in [reply].into_iter().chain(pieces) {
+            program::push_length(&mut bytes, word.len() as u64);
+            bytes.extend(word);
+        }
+        bytes
+    }
+
+    pub(crate) fn is_in(reply: &[u8]) -> bool {
+        reply.starts_with(RESULT_MARK)
+    }
+
+    pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let mut pieces = program::items(bytes.strip_prefix(RESULT_MARK)?).next()?;
+        Some(Self { reply: pieces.remove(0), pieces })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logged_forms_of_steps_are_pinned() {
+        let piece = Step::Piece { id: 4, number: 5, is_last: true, piece: b"p" };
+        assert_eq!(piece.encode(), [2, 1, 1, 4, 5, 1, 1, b'p']);
+        assert_eq!(Step::Install(4).encode(), [2, 1, 2, 4]);
+        let renewal = Renewal { renewed: vec![5], abandoned: vec![6], runs_scripts: true };
+        assert_eq!(Step::Renew { server_id: 4, renewal }.encode(), [2, 1, 3, 4, 1, 5, 1, 6, 1]);
+    }
+}

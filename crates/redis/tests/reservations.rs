@@ -1,0 +1,432 @@
+//! Commands that do not fit the allowance, which is made so small here that few do.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use hedgerow_database::AdminCommand;
+use hedgerow_machine::{Context, Request, RequestError, Response, StateMachine};
+use hedgerow_redis::{Session, Slices};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::common::*;
+
+const SLICES: Slices = Slices { allowance: 20_000, changes_per_piece: 4 };
+
+/// Takes more than the allowance, and does nothing.
+const SLOWLY: &str = "for i = 1, 3e4 do end";
+
+/// The member that clients talk to, and one that only applies and often starts again from a checkpoint.
+struct Pair {
+    origin: Server,
+    other: Server,
+}
+
+/// A session, and its requests that have run and whose replies it has yet to get.
+struct Client {
+    session: Session,
+    answers: VecDeque<Response>,
+}
+
+fn member() -> Server {
+    let mut server = Server::new();
+    server.database.set_slices(SLICES);
+    server
+}
+
+impl Client {
+    fn send(&mut self, commands: &str) -> &mut Self {
+        self.session.input().extend_from_slice((commands.replace(';', "\n") + "\n").as_bytes());
+        self
+    }
+
+    fn output(&mut self) -> String {
+        output(&mut self.session)
+    }
+}
+
+impl Pair {
+    fn new() -> Self {
+        Self { origin: member(), other: member() }
+    }
+
+    fn connect(&self, commands: &str) -> Client {
+        let mut client = Client { session: self.origin.connect(), answers: VecDeque::new() };
+        client.send(commands);
+        client
+    }
+
+    fn pass(&mut self, millis: u64) {
+        self.origin.pass(millis);
+        self.other.pass(millis);
+    }
+
+    fn apply(&mut self, command: &[u8]) -> Response {
+        self.pass(0);
+        let context = || Context::new(self.origin.now(), [7; 32]);
+        let (mut ours, mut theirs) = (context(), context().without_reply());
+        self.other.database.begin_command(command, &mut theirs);
+        let response = self.origin.database.begin_command(command, &mut ours);
+        self.origin.database.release_events();
+        response
+    }
+
+    /// Runs the requests that the client has now. Workers do nothing yet.
+    fn submit(&mut self, client: &mut Client) {
+        client.session.set_time(Duration::from_millis(self.origin.millis));
+        while let Some(request) = client.session.next_request() {
+            client.answers.push_back(match request {
+                Request::Command(command) => self.apply(&command),
+                Request::Query(query) => {
+                    self.origin.database.begin_query(&query, self.origin.now())
+                }
+                _ => unreachable!(),
+            });
+        }
+    }
+
+    /// One round trip of a client. Returns whether it had any request.
+    fn step(&mut self, client: &mut Client) -> bool {
+        self.submit(client);
+        let had_requests = !client.answers.is_empty();
+        client.answers.drain(..).for_each(|it| client.session.on_reply(Ok(it.finish())));
+        had_requests
+    }
+
+    /// All that the client is told until it is done or waits.
+    fn finish(&mut self, client: &mut Client) -> String {
+        while self.step(client) {}
+        client.output()
+    }
+
+    fn run(&mut self, commands: &str) -> String {
+        self.finish(&mut self.connect(commands))
+    }
+
+    /// Starts a slow script with these keys, up to where its worker has its fork.
+    fn start_script(&mut self, code: &str, keys: &str) -> Client {
+        let count = keys.split_whitespace().count();
+        let mut client = self.connect(&format!("EVAL \"{SLOWLY} {code}\" {count} {keys}"));
+        self.step(&mut client);
+        self.submit(&mut client);
+        assert!(matches!(client.answers[0], Response::Slow(_)));
+        client
+    }
+
+    /// Takes a client on until some of its changes are installed, and more are not.
+    fn install_partly(&mut self, client: &mut Client) {
+        let has_changed = |pair: &mut Self, before: &[u8]| pair.digest_of_keys() != before;
+        let before = self.digest_of_keys();
+        while !has_changed(self, &before) {
+            assert!(self.step(client));
+        }
+        assert_eq!(client.output(), "");
+    }
+
+    fn digest_of_keys(&mut self) -> Vec<u8> {
+        let tables = self.origin.database.tables().into_iter().filter(|it| it.0.ends_with("keys"));
+        tables.flat_map(|(_, table)| table.digest().unwrap()).collect()
+    }
+
+    fn restart_other(&mut self) {
+        self.other.restart().database.set_slices(SLICES);
+    }
+
+    fn assert_agreement(&mut self) {
+        let state = |server: &mut Server| {
+            let tables = server.database.tables().into_iter().map(|(_, it)| it.digest().unwrap());
+            (Vec::from_iter(tables), server.database.digest())
+        };
+        assert!(state(&mut self.origin) == state(&mut self.other), "the members differ");
+    }
+}
+
+/// `#` is a number, and `@` one of a few keys for the type whose letter comes before it. Their replies depend on no
+/// chance.
+const COMMANDS: [&str; 44] = [
+    "EVAL \"for i = #, # do redis.call('sadd', KEYS[1], i) end\" 1 s@",
+    "EVAL \"for i = #, # do redis.call('zadd', 'z@', i % 7, i) end\" 0",
+    "EVAL \"for i = 1, # do redis.call('rpush', KEYS[1], i % 9) end\" 1 l@",
+    "EVAL \"for i = 1, # do redis.call('hset', 'h@', i, ('v'):rep(i)) end\" 0",
+    "EVAL \"for i = 1, # do redis.call('xadd', KEYS[1], '0-*', 'f', i) end\" 1 x@",
+    "EVAL \"for i = 1, # do redis.call('set', 'k' .. i, i, 'px', # * 50 + 1) end\" 0",
+    "EVAL \"for i = 1, # do redis.call('setrange', KEYS[1], i * 999, i) end\" 1 b@",
+    "EVAL \"redis.call('del', 's@', 'z@') for i = 1, #00 do end redis.call('rename', 'l@', 'l@')\" 0",
+    "EVAL \"redis.call('select', 1) redis.call('flushdb') for i = 1, # do redis.call('sadd', 's', i) end\" 0",
+    "EVAL_RO \"local n = 0 for i = 1, # do n = n + redis.call('zcard', 'z@') end return n\" 0",
+    "MULTI; SWAPDB 2 3; COPY z@ z DB 2 REPLACE; LRANGE l@ 0 -1; INCR n; EXEC",
+    "MULTI; SORT s@ STORE l@; DEL s@; ZUNIONSTORE z@ 2 z@ z@; ZRANGE z@ 0 -1; EXEC",
+    "MULTI; ZRANGE z@ 0 -1; LRANGE l@ 0 -1; EXEC",
+    "SUNIONSTORE s@ s@ s@",
+    "SINTERSTORE s@ s@ s@",
+    "SDIFFSTORE s@ s@ s@",
+    "ZINTERSTORE z@ 2 z@ s@",
+    "ZRANGESTORE z@ z@ # -1",
+    "ZREMRANGEBYRANK z@ 1 #",
+    "ZREMRANGEBYLEX z@ [# +",
+    "ZPOPMIN z@ #",
+    "BZMPOP 0.001 1 z@ MAX COUNT #",
+    "LPOP l@ #",
+    "LREM l@ 0 3",
+    "LINSERT l@ AFTER 9 4",
+    "LTRIM l@ 1 #",
+    "SORT l@ DESC",
+    "COPY h@ h@ REPLACE",
+    "COPY b@ b@ REPLACE",
+    "MOVE s@ 1",
+    "BITOP XOR b@ b@ b@",
+    "XGROUP CREATE x@ g 0 MKSTREAM",
+    "XREADGROUP GROUP g c COUNT # STREAMS x@ >",
+    "XAUTOCLAIM x@ g d 0 0 COUNT #",
+    "XGROUP DELCONSUMER x@ g c",
+    "XADD x@ MAXLEN # 0-* f v",
+    "PEXPIRE z@ #0",
+    "DEL s@ z@ l@ h@ x@ b@ k1 k2 k3",
+    "ZRANGE z@ 0 -1 WITHSCORES",
+    "XRANGE x@ - +",
+    "XPENDING x@ g",
+    "BITCOUNT b@",
+    "HLEN h@",
+    "DBSIZE",
+];
+
+fn random_command(rng: &mut ChaCha8Rng) -> String {
+    let form = *COMMANDS.choose(rng).unwrap();
+    let draw = |letter| match letter {
+        '#' => rng.random_range(1..400).to_string(),
+        '@' => rng.random_range(0..3).to_string(),
+        other => other.to_string(),
+    };
+    form.chars().map(draw).collect()
+}
+
+#[test]
+fn commands_do_on_a_worker_what_they_do_at_once_and_leak_nothing() {
+    for seed in 0..12 {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let (mut pair, mut plain) = (Pair::new(), Server::new());
+        for round in 0..60 {
+            let commands =
+                Vec::from_iter((0..rng.random_range(1..6)).map(|_| random_command(&mut rng)));
+            // Only the last may wait for its timeout.
+            let commands =
+                commands.split_inclusive(|it| it.starts_with("BZ")).next().unwrap().join(";");
+            let (mut client, mut session) = (pair.connect(&commands), plain.connect());
+            let (mut ours, mut theirs) =
+                (pair.finish(&mut client), plain.on(&mut session, &commands));
+            pair.pass(100);
+            plain.pass(100);
+            ours += &pair.finish(&mut client);
+            theirs += &plain.on(&mut session, "");
+            assert!(ours == theirs, "seed {seed}: {commands}\n{ours:.500}\n{theirs:.500}");
+            if round % 7 == 0 {
+                pair.restart_other();
+            }
+        }
+        pair.assert_agreement();
+        let usage = |server: &Server| {
+            server.database.query(&AdminCommand::Show(None).encode(), server.now())
+        };
+        assert_eq!(usage(&pair.origin), usage(&plain), "seed {seed}");
+        let delete_all = "EVAL \"for db = 0, 3 do redis.call('select', db) \
+            for _, key in ipairs(redis.call('keys', '*')) do redis.call('del', key) end end\" 0; SCRIPT FLUSH";
+        assert_eq!(pair.run(delete_all), "$-1 +OK");
+        while pair.origin.database.next_deadline().is_some() {
+            pair.pass(1000);
+        }
+        assert_eq!(pair.origin.records(), 0, "seed {seed}");
+    }
+}
+
+const FILL: &str = "for i = 1, 300 do redis.call('sadd', KEYS[1], i) end";
+
+#[test]
+fn a_worker_and_quick_commands_share_no_part_count_or_deadline() {
+    let mut pair = Pair::new();
+    let mut script =
+        pair.start_script(&format!("{FILL} redis.call('pexpire', KEYS[1], 900)"), "slow");
+    for member in 0..300 {
+        assert_eq!(pair.run(&format!("SADD quick m{member}; SET k{member} v PX 500")), ":1 +OK");
+    }
+    assert_eq!(pair.finish(&mut script), "$-1");
+    assert_eq!(
+        pair.run("SINTERCARD 1 slow; SINTERCARD 1 quick; SINTERCARD 2 slow quick; DBSIZE"),
+        ":300 :300 :0 :302"
+    );
+    pair.pass(1000);
+    assert_eq!(pair.run("KEYS *"), "*1 $5 quick");
+    pair.assert_agreement();
+}
+
+#[test]
+fn only_those_who_write_a_reserved_key_wait_and_their_later_commands_wait_with_them() {
+    let mut pair = Pair::new();
+    pair.run("SET k old");
+    let mut script = pair.start_script("return redis.call('append', KEYS[1], '+script')", "k");
+    // The reply to PING parts the pipeline into two programs, which are in flight together.
+    let mut writer = pair.connect("SET a 1; APPEND k +writer; PING; SET b 1");
+    assert_eq!(pair.finish(&mut writer), "+OK");
+    assert_eq!(pair.run("SET other 1; MGET k a b"), "+OK *3 $3 old $1 1 $-1");
+    assert_eq!(pair.finish(&mut script), ":10");
+    assert_eq!(pair.finish(&mut writer), ":17 +PONG +OK");
+    assert_eq!(pair.run("GET k"), "$17 old+script+writer");
+}
+
+#[test]
+fn a_command_that_has_stopped_fails_rather_than_run_after_one_that_may_have() {
+    let mut pair = Pair::new();
+    let mut script = pair.start_script("return 1", "k");
+    let mut writer = pair.connect("SET k v; PING; SET later v");
+    pair.submit(&mut writer);
+    writer.session.on_reply(Ok(writer.answers.pop_front().unwrap().finish()));
+    writer.session.on_reply(Err(RequestError::OutcomeUnknown));
+    writer.answers.clear();
+    pair.finish(&mut script);
+    let replies = pair.finish(&mut writer);
+    assert!(replies.starts_with("-CLUSTERDOWN") && replies.contains("+PONG -UNKNOWN"), "{replies}");
+    assert_eq!(pair.run("EXISTS k"), ":0");
+}
+
+#[test]
+fn a_reserved_key_neither_expires_nor_goes_to_a_waiter() {
+    let mut pair = Pair::new();
+    pair.run("RPUSH list a; PEXPIRE list 100; SET free v PX 100");
+    let mut script = pair.start_script("return redis.call('persist', KEYS[1])", "list");
+    let mut waiter = pair.connect("BLPOP list 0");
+    assert_eq!(pair.finish(&mut waiter), "");
+    pair.pass(200);
+    assert_eq!(pair.run("LLEN list; PTTL list; EXISTS free; DBSIZE"), ":1 :0 :0 :1");
+    assert_eq!(pair.finish(&mut script), ":1");
+    assert_eq!(pair.finish(&mut waiter), "*2 $4 list $1 a");
+}
+
+#[test]
+fn a_script_that_writes_beyond_its_keys_starts_again_and_one_that_only_reads_there_does_not() {
+    let mut pair = Pair::new();
+    let copy =
+        "redis.call('set', KEYS[1], redis.call('get', 'source')) return redis.call('incr', 'runs')";
+    let mut script = pair.start_script(copy, "target");
+    let mut reader = pair.start_script("return redis.call('exists', 'source')", "");
+    assert_eq!(pair.run("SET source late"), "+OK");
+    assert_eq!(pair.finish(&mut reader), ":0");
+    assert_eq!(pair.finish(&mut script), ":1");
+    assert_eq!(pair.run("GET target"), "$4 late");
+}
+
+#[test]
+fn nobody_sees_changes_half_installed_and_a_whole_database_is_read_as_it_was() {
+    let fill = "for i = 1, 99 do redis.call('set', 'k' .. i, i) end";
+    let keys = String::from_iter((1..100).map(|number| format!("k{number} ")));
+    for (declared, meanwhile) in [("", ":0"), (&keys[..], "")] {
+        let mut pair = Pair::new();
+        let mut script = pair.start_script(fill, declared);
+        pair.install_partly(&mut script);
+        let (mut query, mut logged) = (pair.connect("DBSIZE"), pair.connect("PUBLISH c m; DBSIZE"));
+        assert_eq!([pair.finish(&mut query), pair.finish(&mut logged)], [meanwhile, ":0"]);
+        assert_eq!(pair.run("SELECT 1; INCR elsewhere"), "+OK :1");
+        assert_eq!(pair.finish(&mut script), "$-1");
+        assert_eq!(pair.finish(&mut logged), ":99");
+    }
+}
+
+#[test]
+fn members_finish_a_commit_without_its_origin_and_across_a_checkpoint() {
+    let mut pair = Pair::new();
+    let mut script =
+        pair.start_script(&format!("{FILL} for i = 1, 50 do redis.call('set', i, i) end"), "set");
+    pair.install_partly(&mut script);
+    drop(script);
+    assert!(pair.run("SCRIPT KILL").starts_with("-NOTBUSY"));
+    while pair.origin.database.next_deadline().is_some() {
+        pair.restart_other();
+        pair.pass(100);
+    }
+    assert_eq!(pair.run("DBSIZE; SCARD set"), ":51 :300");
+    pair.assert_agreement();
+}
+
+#[test]
+fn an_abort_wins_over_a_later_commit_and_leaves_nothing() {
+    for is_killed in [true, false] {
+        for steps in 0..3 {
+            let mut pair = Pair::new();
+            let mut script = pair.start_script(
+                &format!("redis.call('publish', 'c', 'm') {FILL} {FILL}").replace("300", "3000"),
+                "set",
+            );
+            let mut subscriber = pair.connect("SUBSCRIBE c");
+            pair.finish(&mut subscriber);
+            (0..steps).for_each(|_| assert!(pair.step(&mut script)));
+            match is_killed {
+                true => assert_eq!(pair.run("FUNCTION KILL"), "+OK"),
+                false => pair.pass(3001),
+            }
+            let reply = pair.finish(&mut script);
+            assert!(
+                reply.starts_with(if is_killed { "-ERR Script killed" } else { "-CLUSTERDOWN" }),
+                "{reply}"
+            );
+            assert_eq!(pair.finish(&mut subscriber), "");
+            pair.assert_agreement();
+            assert_eq!(pair.origin.records(), 0);
+        }
+    }
+}
+
+#[test]
+fn a_message_of_a_slow_script_comes_once_and_with_its_writes() {
+    let mut pair = Pair::new();
+    let mut subscriber = pair.connect("SUBSCRIBE c");
+    pair.finish(&mut subscriber);
+    let mut script =
+        pair.connect(&format!("EVAL \"redis.call('publish', 'c', 'm') {FILL}\" 1 set"));
+    pair.step(&mut script);
+    assert_eq!(pair.finish(&mut subscriber), "");
+    pair.finish(&mut script);
+    assert_eq!(pair.finish(&mut subscriber), "*3 $7 message $1 c $1 m");
+}
+
+#[test]
+fn renewals_keep_a_reservation_until_its_time_limit() {
+    let mut pair = Pair::new();
+    let mut script = pair.start_script("while true do end", "k");
+    let (mut writer, began) = (pair.connect("SET k v"), pair.origin.millis);
+    while pair.finish(&mut writer).is_empty() {
+        let renewal =
+            pair.origin.info.registry.slow_renewal(Duration::from_millis(pair.origin.millis));
+        renewal.into_iter().for_each(|renewal| _ = pair.apply(&renewal));
+        pair.pass(1000);
+    }
+    assert_eq!((pair.origin.millis - began) / 1000, 301);
+    assert!(pair.finish(&mut script).contains("after 5 minutes"));
+}
+
+#[test]
+fn a_watched_key_is_reserved_too_and_a_workers_write_fails_a_watch() {
+    let mut pair = Pair::new();
+    let mut watcher = pair.connect("WATCH set");
+    let mut transaction = pair.connect("WATCH guard");
+    [&mut watcher, &mut transaction].into_iter().for_each(|it| _ = pair.finish(it));
+    pair.step(transaction.send(&format!("MULTI; EVAL \"{FILL}\" 1 set; EXEC")));
+    let mut writer = pair.connect("SET guard 1");
+    assert_eq!(pair.finish(&mut writer), "");
+    assert_eq!(pair.finish(&mut transaction), "+OK +QUEUED *1 $-1");
+    assert_eq!(pair.finish(watcher.send("MULTI; INCR n; EXEC")), "+OK +QUEUED *-1");
+}
+
+#[test]
+fn a_read_only_script_is_a_query_once_it_is_cached_and_a_large_read_sees_its_place_in_the_log() {
+    let mut pair = Pair::new();
+    let script = format!("EVAL_RO \"{SLOWLY} return 7\" 0");
+    assert_eq!(pair.run(&script), ":7");
+    let before = pair.origin.database.digest();
+    assert_eq!(pair.run(&script), ":7");
+    assert!(pair.origin.database.digest() == before);
+
+    pair.run(&format!("EVAL \"{FILL}\" 1 set"));
+    let mut client = pair.connect("SADD set new; SINTERCARD 1 set; DEL set; SCARD set");
+    pair.submit(&mut client);
+    assert!(matches!(client.answers.make_contiguous(), [Response::Slow(_)]));
+    assert_eq!(pair.finish(&mut client), ":1 :301 :1 :0");
+}
