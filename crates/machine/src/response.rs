@@ -24,7 +24,7 @@ impl Response {
     }
 }
 
-/// The work of building one reply. It owns all that it reads, such as [forks](crate::Table::fork) of tables.
+/// The work of building one reply. It owns all that it reads, such as [clones](crate::Table::cow_clone) of tables.
 pub struct SlowReply {
     cancellation: Cancellation,
     build: Box<dyn FnOnce() -> Vec<u8> + Send>,

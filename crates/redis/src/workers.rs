@@ -1,4 +1,4 @@
-//! The three kinds of work that the keyspace leaves to a worker, each on forks of its own.
+//! The three kinds of work that the keyspace leaves to a worker, each on clones of its own.
 
 use hedgerow_machine::{Cancellation, Response, SlowReply};
 
@@ -38,9 +38,9 @@ pub(crate) fn answer_late(
     on_worker(setting, Cancellation::default(), move |setting| {
         let mut reply = Reply::new(others.protocol, true);
         let (others, mut taken) = (others.into_bytes(), 0);
-        for LateRead { offset, fork, caller, item } in reads {
+        for LateRead { offset, clone, caller, item } in reads {
             reply.raw(&others[std::mem::replace(&mut taken, offset)..offset]);
-            interpreter::run(Access::Read(&fork), setting, None, caller, &item, &mut reply);
+            interpreter::run(Access::Read(&clone), setting, None, caller, &item, &mut reply);
         }
         reply.raw(&others[taken..]);
         conclude(reply, stop)
@@ -55,9 +55,9 @@ pub(crate) fn finish_query(
     done: usize,
     mut reply: Reply,
 ) -> Response {
-    let (fork, items) = (keyspace.fork(), items.to_vec());
+    let (clone, items) = (keyspace.cow_clone(), items.to_vec());
     on_worker(setting, Cancellation::default(), move |setting| {
-        let run = interpreter::run(Access::Read(&fork), setting, None, caller, &items, &mut reply);
+        let run = interpreter::run(Access::Read(&clone), setting, None, caller, &items, &mut reply);
         conclude(reply, run.halt.map(|halt| Stop { done: done + run.done, cause: halt.cause() }))
     })
 }
@@ -76,16 +76,16 @@ pub(crate) fn run_reserved(
     else {
         return Response::Ready(Standing::Aborted.encode());
     };
-    let (mut fork, mut confinement) = (keyspace.fork_to_change(id), Confinement::to(reservation));
-    let (slots, item) = (fork.metadata.slots, items.to_vec());
+    let (mut clone, mut confinement) = (keyspace.clone_to_change(id), Confinement::to(reservation));
+    let (slots, item) = (clone.metadata.slots, items.to_vec());
     on_worker(setting, keyspace.slow_commands.cancellation_of(id), move |setting| {
-        let (access, mut reply) = (Access::Write(&mut fork), Reply::new(caller.protocol, true));
+        let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
         match interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
             .halt
         {
             None => {
-                let pieces = fork.pieces_of_changes(&slots, &confinement.commands);
-                drop(fork);
+                let pieces = clone.pieces_of_changes(&slots, &confinement.commands);
+                drop(clone);
                 Computed::encode(reply.into_bytes(), pieces)
             }
             Some(Halt::Failed(error)) => {

@@ -9,6 +9,9 @@ use hedgerow_machine::{Context, LogTime, Request, StateMachine, Version};
 use hedgerow_redis::{ServerInfo, Session};
 use hedgerow_store::{Checkpointer, Options};
 
+/// How the first program of a [`session`] starts, up to its user.
+pub(crate) const HEADER: &[u8] = b"\x02\x02\0\x01\x80\x60\x7c\xc6\x96\x84\xa7\x32\x2f\0\0";
+
 pub(crate) struct Server {
     pub(crate) database: Database,
     pub(crate) store: Checkpointer,

@@ -280,7 +280,7 @@ fn the_logged_form_of_the_administrators_commands_and_of_a_users_commands_is_pin
         [b"\x01\0\0\x01a\x04hash\x01\x01\x01p", b"\x01\0\x01\x01a", b"\x01\0\x02\x01\x09"];
     assert_eq!(commands.map(|command| command.encode()), expected);
     let logged = requests(&mut logged_in(&mut Server::new(), 300), "DEL k\n");
-    assert_eq!(logged, [Request::Command(b"\x01\x02\0\x01\x80\xac\x02\x02\x03DEL\x01k".to_vec())]);
+    assert_eq!(logged, [Request::Command([HEADER, b"\xac\x02\x02\x03DEL\x01k"].concat())]);
 }
 
 #[test]

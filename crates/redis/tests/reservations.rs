@@ -104,7 +104,7 @@ impl Pair {
         self.finish(&mut self.connect(commands))
     }
 
-    /// Starts a slow script with these keys, up to where its worker has its fork.
+    /// Starts a slow script with these keys, up to where its worker has its clone.
     fn start_script(&mut self, code: &str, keys: &str) -> Client {
         let count = keys.split_whitespace().count();
         let mut client = self.connect(&format!("EVAL \"{SLOWLY} {code}\" {count} {keys}"));
@@ -306,10 +306,11 @@ fn a_script_that_writes_beyond_its_keys_starts_again_and_one_that_only_reads_the
     let mut pair = Pair::new();
     let copy =
         "redis.call('set', KEYS[1], redis.call('get', 'source')) return redis.call('incr', 'runs')";
+    pair.run("SET source early");
     let mut script = pair.start_script(copy, "target");
-    let mut reader = pair.start_script("return redis.call('exists', 'source')", "");
+    let mut reader = pair.start_script("return redis.call('get', 'source')", "");
     assert_eq!(pair.run("SET source late"), "+OK");
-    assert_eq!(pair.finish(&mut reader), ":0");
+    assert_eq!(pair.finish(&mut reader), "$5 early");
     assert_eq!(pair.finish(&mut script), ":1");
     assert_eq!(pair.run("GET target"), "$4 late");
 }

@@ -197,17 +197,16 @@ fn a_scan_that_moves_between_members_returns_each_lasting_key_once() {
 }
 
 #[test]
-fn the_logged_form_of_commands_is_pinned() {
-    let logged = requests(&mut session(), "SET k v\nget k\n");
-    assert_eq!(
-        logged,
-        [Request::Command(b"\x01\x02\0\x01\x80\0\x03\x03SET\x01k\x01v\x02\x03get\x01k".to_vec())]
-    );
-    let logged = requests(&mut session(), "MULTI\nINCR n\nEXEC\n");
-    assert_eq!(
-        logged,
-        [Request::Command(b"\x01\x02\0\x01\x80\0\x03\x04EXEC\x00\x08\x02\x04INCR\x01n".to_vec())]
-    );
+fn the_logged_form_of_commands_is_pinned_and_that_of_version_1_still_runs() {
+    for (commands, items, reply) in [
+        ("SET k v\nget k\n", &b"\x03\x03SET\x01k\x01v\x02\x03get\x01k"[..], "+OK\r\n$1\r\nv\r\n"),
+        ("MULTI\nINCR n\nEXEC\n", b"\x03\x04EXEC\x00\x08\x02\x04INCR\x01n", "*1\r\n:1\r\n"),
+    ] {
+        let logged = requests(&mut session(), commands);
+        assert_eq!(logged, [Request::Command([HEADER, b"\0", items].concat())]);
+        let of_version_1 = [b"\x01\x02\0\x01\x80\0", items].concat();
+        assert_eq!(Server::new().apply(&of_version_1), reply.as_bytes());
+    }
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::{Batch, Error, Options, Scan, Snapshot, VALUE_BYTES_MAX};
 /// conflicts: if other writers touch the same keys, they must take turns.
 pub struct Table {
     shape: Shape,
-    /// Forks share it. While any does, it keeps versions for them.
+    /// Clones share it. While any does, it keeps versions for them.
     changes: Arc<Overlay>,
     /// Whether all that is below `changes` counts as deleted.
     is_cleared: bool,
@@ -143,16 +143,16 @@ impl Table {
     }
 
     /// A table with the same contents, for another thread to read. It takes a time that does not depend on
-    /// their size, and neither table sees the other's later changes. While a fork lives, the store reuses no
+    /// their size, and neither table sees the other's later changes. While a clone lives, the store reuses no
     /// space that it reads.
     ///
-    /// Panics if this table has changes, and was itself made from a fork or a [`Snapshot`].
-    pub fn fork(&self) -> Self {
+    /// Panics if this table has changes, and was itself made from a clone or a [`Snapshot`].
+    pub fn cow_clone(&self) -> Self {
         let own = Some((self.changes.clone(), self.changes.horizon())).filter(|it| it.1 > 0);
         let below = self.older.iter().flatten().filter(|_| !self.is_cleared).cloned();
         let mut layers = own.into_iter().chain(below);
         let older = [layers.next(), layers.next()];
-        assert!(layers.next().is_none(), "a fork that has been changed cannot be forked");
+        assert!(layers.next().is_none(), "a clone that has been changed cannot be cloned");
         Self {
             shape: self.shape,
             changes: Overlay::new(0).into(),
@@ -163,7 +163,7 @@ impl Table {
         }
     }
 
-    /// Whether it has been cleared since it was forked or frozen.
+    /// Whether it has been cleared since it was cloned or frozen.
     #[doc(hidden)]
     pub fn is_cleared(&self) -> bool {
         self.is_cleared
@@ -283,11 +283,11 @@ mod tests {
     }
 
     #[test]
-    fn forks_keep_their_contents_and_a_rollback_restores_those_of_its_savepoint() {
+    fn clones_keep_their_contents_and_a_rollback_restores_those_of_its_savepoint() {
         for seed in 0..30 {
             let mut rng = ChaCha8Rng::seed_from_u64(seed);
             let (mut table, mut model) = (Table::default(), Model::new());
-            let (mut saved, mut forks) = (None, Vec::new());
+            let (mut saved, mut clones) = (None, Vec::new());
             for step in 0..1000 {
                 let key = vec![rng.random_range(0..20)];
                 match rng.random_range(0..100) {
@@ -308,8 +308,8 @@ mod tests {
                         table.clear();
                         model.clear();
                     }
-                    85..87 => forks.push((table.fork(), model.clone())),
-                    87..92 => forks.drain(..).for_each(|it| assert!(contents(&it.0) == it.1)),
+                    85..87 => clones.push((table.cow_clone(), model.clone())),
+                    87..92 => clones.drain(..).for_each(|it| assert!(contents(&it.0) == it.1)),
                     92..96 => {
                         table.set_savepoint();
                         saved.get_or_insert_with(|| model.clone());

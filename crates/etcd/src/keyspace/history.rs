@@ -157,11 +157,11 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn fork(&self) -> Self {
+    pub(super) fn cow_clone(&self) -> Self {
         Self {
-            events: self.events.fork(),
-            heads: self.heads.fork(),
-            order: self.order.fork(),
+            events: self.events.cow_clone(),
+            heads: self.heads.cow_clone(),
+            order: self.order.cow_clone(),
             summary: self.summary.clone(),
             ..Self::default()
         }

@@ -67,8 +67,8 @@ fn number(bytes: &[u8]) -> i64 {
 }
 
 impl Leases {
-    pub(super) fn fork(&self) -> Self {
-        Self { pages: self.pages.fork(), summary: self.summary.clone() }
+    pub(super) fn cow_clone(&self) -> Self {
+        Self { pages: self.pages.cow_clone(), summary: self.summary.clone() }
     }
 
     pub(super) fn get(&self, id: i64) -> Option<Lease> {

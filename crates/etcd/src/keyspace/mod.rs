@@ -96,15 +96,18 @@ impl Keyspace {
         self.history.meter.allowance = reads;
     }
 
-    /// Has a worker make a reply from a fork of the keys and the leases. The caller's rights must have been checked.
+    /// Has a worker make a reply from a clone of the keys and the leases. The caller's rights must have been checked.
     fn on_worker(&self, work: impl FnOnce(&mut Self) -> Outcome + Send + 'static) -> Response {
         let cancellation = Cancellation::default();
-        let mut fork =
-            Self { history: self.history.fork(), leases: self.leases.fork(), ..Self::default() };
-        fork.history.meter.cancellation = Some(cancellation.clone());
+        let mut clone = Self {
+            history: self.history.cow_clone(),
+            leases: self.leases.cow_clone(),
+            ..Self::default()
+        };
+        clone.history.meter.cancellation = Some(cancellation.clone());
         Response::Slow(SlowReply::new(cancellation, move || {
-            let outcome = work(&mut fork);
-            if fork.history.meter.is_spent() { Err(Error::TIMED_OUT) } else { outcome }
+            let outcome = work(&mut clone);
+            if clone.history.meter.is_spent() { Err(Error::TIMED_OUT) } else { outcome }
                 .unwrap_or_else(refusal)
         }))
     }
@@ -113,7 +116,7 @@ impl Keyspace {
     fn read(&self, read: impl Fn(&Self) -> Outcome + Send + 'static) -> Result<Response, Error> {
         match self.history.meter.within_allowance(|| read(self)) {
             Some(outcome) => outcome.map(Response::Ready),
-            None => Ok(self.on_worker(move |fork| read(fork))),
+            None => Ok(self.on_worker(move |clone| read(clone))),
         }
     }
 

@@ -245,11 +245,11 @@ impl Keyspace {
                 .map(hedgerow_machine::Response::Ready);
         }
 
-        // The reply of anything but a plain deletion takes all the work, which a worker does once more on a fork.
+        // The reply of anything but a plain deletion takes all the work, which a worker does once more on a clone.
         let is_plain = matches!(&request, Request::RequestDeleteRange(delete) if !delete.prev_kv);
         let slow = (budget.is_some() && !is_plain).then(|| {
             let (request, path) = (request.clone(), path.clone());
-            self.on_worker(move |fork| fork.write_keys(&request, path, Some(&Budget::default())))
+            self.on_worker(move |clone| clone.write_keys(&request, path, Some(&Budget::default())))
         });
         for &step in steps.iter().filter(|step| !is_sliced || range_deletion(step).is_none()) {
             match step {

@@ -9,7 +9,7 @@ use crate::steps::Cause;
 
 /// What a worker may change, and what it has done so far.
 ///
-/// It may read beyond its keys as long as it changes none, since it then takes effect at the moment of its fork.
+/// It may read beyond its keys as long as it changes none, since it then takes effect at the moment of its clone.
 pub(crate) struct Confinement {
     id: ReservationId,
     keys: KeySet,
@@ -38,9 +38,9 @@ impl Confinement {
         self.needed.filter(|_| self.has_written)
     }
 
-    /// Notes a command that has succeeded.
-    pub(super) fn note(&mut self, command: &Command, words: &[&[u8]]) {
-        if command.changes_more_than_keys() && !command.is_kill() {
+    /// Notes a command that has run. A script is cached even if it fails.
+    pub(super) fn note(&mut self, command: &Command, words: &[&[u8]], has_succeeded: bool) {
+        if has_succeeded && command.changes_more_than_keys() && !command.is_kill() {
             self.commands.push(program::item(words));
         } else if matches!(command.name, "eval" | "eval_ro") {
             self.commands.push(program::item(&[b"SCRIPT", &b"LOAD"[..], words[1]]));

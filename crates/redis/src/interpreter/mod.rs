@@ -46,7 +46,7 @@ pub(crate) enum Pace<'a> {
     Inline,
     /// On that thread, with no worker to turn to. That is so under HotStuff.
     ToTheEnd,
-    /// On a fork, until it is cancelled.
+    /// On a clone, until it is cancelled.
     OnWorker(&'a Cancellation),
 }
 
@@ -79,11 +79,11 @@ impl Halt {
 }
 
 /// A large read in a logged program. Only one member runs it, so it must not decide whether the writes behind
-/// it run. A worker answers it from a fork instead.
+/// it run. A worker answers it from a clone instead.
 pub(crate) struct LateRead {
     /// Where its reply belongs among the others.
     pub(crate) offset: usize,
-    pub(crate) fork: Keyspace,
+    pub(crate) clone: Keyspace,
     pub(crate) caller: Caller,
     pub(crate) item: Vec<u8>,
 }
@@ -229,7 +229,7 @@ impl<'p> Interpreter<'p> {
         self.caller.db = db;
         self.late_reads.truncate(late_reads);
         match halt {
-            // A worker's fork is thrown away instead of rolled back, so its caller must know.
+            // A worker's clone is thrown away instead of rolled back, so its caller must know.
             Halt::Failed(error) if self.confinement.is_none() => {
                 reply.error(error.text());
                 None
@@ -321,11 +321,11 @@ impl<'p> Interpreter<'p> {
                 .within(INLINE_REPLY_BYTES_MAX, |reply| self.dispatch(command, words, call, reply)),
             false => Some(self.dispatch(command, words, call, reply)),
         };
+        if let Some(confinement) = &mut self.confinement {
+            confinement.note(command, words, matches!(outcome, Some(Ok(()))));
+        }
         match outcome {
-            Some(Ok(())) => {
-                self.confinement.iter_mut().for_each(|it| it.note(command, words));
-                Ok(())
-            }
+            Some(Ok(())) => Ok(()),
             Some(Err(error))
                 if error == CommandError::MUST_BE_LOGGED
                     && matches!(self.access, Access::Read(_)) =>
@@ -345,8 +345,8 @@ impl<'p> Interpreter<'p> {
             },
             _ if is_read && self.is_logged_inline() && !self.is_in_script && turn.is_none() => {
                 reply.truncate(start);
-                let (fork, item) = (self.keyspace().fork(), program::item(words));
-                self.late_reads.push(LateRead { offset: start, fork, caller: self.caller, item });
+                let (clone, item) = (self.keyspace().cow_clone(), program::item(words));
+                self.late_reads.push(LateRead { offset: start, clone, caller: self.caller, item });
                 Ok(())
             }
             _ => self.break_off(Halt::OverAllowance),

@@ -1,4 +1,4 @@
-//! What a worker has changed in its fork, in a form that every member can install. It is logged.
+//! What a worker has changed in its clone, in a form that every member can install. It is logged.
 //!
 //! Other commands go on beside a worker, so a change must concern a reserved key alone. A key's record and its
 //! parts go as they are, since new parts have ids from a range that no other command has. The counts, the
@@ -65,11 +65,11 @@ impl Database {
 }
 
 impl Keyspace {
-    /// A fork in which a worker can run the command of that reservation.
-    pub(crate) fn fork_to_change(&self, id: ReservationId) -> Self {
-        let mut fork = self.fork();
-        fork.databases.iter_mut().for_each(|db| db.summary.give_to_worker(id));
-        fork
+    /// A clone in which a worker can run the command of that reservation.
+    pub(crate) fn clone_to_change(&self, id: ReservationId) -> Self {
+        let mut clone = self.cow_clone();
+        clone.databases.iter_mut().for_each(|db| db.summary.give_to_worker(id));
+        clone
     }
 
     /// About the memory that the changes take.
@@ -77,8 +77,8 @@ impl Keyspace {
         self.databases.iter().map(|db| db.records.changed_bytes() + db.parts.changed_bytes()).sum()
     }
 
-    /// The changes of a fork, and then `commands`, as at least one piece. The databases go by the numbers
-    /// that they had when the fork was made of a keyspace with these `slots`.
+    /// The changes of a clone, and then `commands`, as at least one piece. The databases go by the numbers
+    /// that they had when the clone was made of a keyspace with these `slots`.
     pub(crate) fn pieces_of_changes(&self, slots: &[u8], commands: &[Vec<u8>]) -> Vec<Vec<u8>> {
         let databases =
             (0..).zip(slots).map(|(db, &slot)| self.databases[usize::from(slot)].changes(db));

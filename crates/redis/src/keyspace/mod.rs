@@ -4,9 +4,9 @@ mod aborts;
 mod bucket;
 mod buckets;
 mod changes;
+mod clones;
 mod collection;
 mod database;
-mod forks;
 mod key_set;
 mod members;
 mod metadata;
@@ -117,7 +117,7 @@ pub struct Keyspace {
     pub(crate) environment: Environment,
     pub(crate) events: Events,
     savepoint: Savepoint,
-    /// Forks that may be the last to hold much memory.
+    /// Clones that may be the last to hold much memory.
     retired: Vec<Database>,
     pub(crate) slices: Slices,
     pub(crate) slow_commands: Arc<SlowCommands>,

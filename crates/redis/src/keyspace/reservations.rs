@@ -118,8 +118,8 @@ pub(crate) struct Reservations {
 }
 
 impl Reservations {
-    /// Those that a fork must know.
-    pub(crate) fn fork(&self) -> Self {
+    /// Those that a clone must know.
+    pub(crate) fn cow_clone(&self) -> Self {
         Self { all: self.all.clone(), ..Self::default() }
     }
 

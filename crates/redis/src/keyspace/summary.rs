@@ -78,7 +78,7 @@ impl Summary {
         address.first().is_some_and(|&id| [DEADLINES_ID, GARBAGE_ID].contains(&id.into()))
     }
 
-    /// Makes a fork's summary take the ids of that reservation, and list only the garbage that is new.
+    /// Makes a clone's summary take the ids of that reservation, and list only the garbage that is new.
     pub(super) fn give_to_worker(&mut self, reservation: u64) {
         self.next_id = FIRST_WORKER_ID + (reservation << WORKER_ID_BITS);
         self.garbage = OrderedMap::new(GARBAGE_ID);

@@ -39,9 +39,10 @@ static inline int meter_affords_text(const char *text, size_t bytes_per_step) {
 #undef f_isLua
 #define f_isLua(frame) (meter_step(), !ci_func(frame)->c.isC)
 
-/* Making a string that is there already, which allocates nothing. */
+/* Making a string that is there already, which allocates nothing. Short ones are always found, since Lua counts
+ * on finding its messages while it handles an error. */
 static inline int meter_memcmp(const void *left, const void *right, size_t bytes) {
-  return meter_affords(1 + bytes / 8) ? memcmp(left, right, bytes) : 1;
+  return meter_affords(1 + bytes / 8) || bytes < 256 ? memcmp(left, right, bytes) : 1;
 }
 
 static inline int meter_strcoll(const char *left, const char *right) {

@@ -37,13 +37,13 @@ pub(crate) struct Registrations {
     /// The last millisecond of each.
     leases: BTreeMap<ServerId, Millis>,
     pub(crate) waiters: Waiters,
-    /// Forks share them, until they change.
+    /// Clones share them, until they change.
     pub(crate) subscribers: Arc<Subscribers>,
 }
 
 impl Registrations {
     /// Those that commands on a worker can see.
-    pub(crate) fn fork(&self) -> Self {
+    pub(crate) fn cow_clone(&self) -> Self {
         Self { subscribers: self.subscribers.clone(), ..Self::default() }
     }
 

@@ -10,10 +10,10 @@ use super::{Database, DbIndex, Keyspace, Metadata};
 const RETIRED_BYTES_MIN: usize = 1 << 20;
 
 impl Database {
-    pub(super) fn fork(&self) -> Self {
+    pub(super) fn cow_clone(&self) -> Self {
         Self {
-            records: self.records.fork(),
-            parts: self.parts.fork(),
+            records: self.records.cow_clone(),
+            parts: self.parts.cow_clone(),
             summary: self.summary.clone(),
             holds: self.holds.clone(),
             ..Self::default()
@@ -28,18 +28,18 @@ impl Database {
 
 impl Keyspace {
     /// All that a worker can read, as queries see it now.
-    pub(crate) fn fork(&self) -> Self {
-        let mut reservations = self.metadata.reservations.fork();
+    pub(crate) fn cow_clone(&self) -> Self {
+        let mut reservations = self.metadata.reservations.cow_clone();
         for reservation in reservations.all.iter_mut().filter(|it| self.shows_before(it)) {
             reservation.phase = Phase::Running;
         }
         Self {
-            databases: Box::new(self.databases.each_ref().map(|db| db.settled().fork())),
-            scripts: self.scripts.fork(),
-            reader_scripts: ReaderScripts { table: self.reader_scripts.table.fork() },
+            databases: Box::new(self.databases.each_ref().map(|db| db.settled().cow_clone())),
+            scripts: self.scripts.cow_clone(),
+            reader_scripts: ReaderScripts { table: self.reader_scripts.table.cow_clone() },
             pieces: Table::default(),
             metadata: Metadata {
-                registrations: self.metadata.registrations.fork(),
+                registrations: self.metadata.registrations.cow_clone(),
                 libraries: self.metadata.libraries.clone(),
                 reservations,
                 ..self.metadata
@@ -56,12 +56,12 @@ impl Keyspace {
 
     /// Lets queries read these databases as they are now, while changes are installed in them.
     ///
-    /// Nothing else writes to a database that is reserved whole, so its fork stays true until the command takes
+    /// Nothing else writes to a database that is reserved whole, so its clone stays true until the command takes
     /// effect, which is once all is installed. It is not replicated: after a restart queries wait instead.
     pub(crate) fn show_as_they_are(&mut self, databases: impl Iterator<Item = DbIndex>) {
         for index in databases {
             let db = self.db_mut(index);
-            db.before_installing = Some(db.fork().into());
+            db.before_installing = Some(db.cow_clone().into());
         }
     }
 
@@ -83,10 +83,10 @@ impl Keyspace {
     /// Removes all the keys of a database.
     pub(crate) fn clear(&mut self, index: DbIndex) {
         let db = self.db(index);
-        // The fork is then the last to hold the changes, and another thread frees them.
+        // The clone is then the last to hold the changes, and another thread frees them.
         let is_large = db.records.unsaved_bytes() + db.parts.unsaved_bytes() >= RETIRED_BYTES_MIN;
         if is_large && !db.summary.is_of_a_worker() {
-            self.retired.push(db.fork());
+            self.retired.push(db.cow_clone());
         }
         self.db_mut(index).clear();
     }
