@@ -41,7 +41,7 @@ pub(crate) struct Settings {
     /// Keep the log and the store here [default: DIR/NAME/data]
     #[arg(long, env = "HEDGEROW_DATA", value_name = "PATH")]
     pub(crate) data: Option<PathBuf>,
-    /// Run large commands on this many threads, up to 255 [default: one for each core]
+    /// Run each kind of large command on this many threads, up to 255 [default: one for each core]
     #[arg(long, env = "HEDGEROW_THREADS", value_name = "N")]
     threads: Option<NonZeroU8>,
     /// Serve clients over TLS, with this certificate chain

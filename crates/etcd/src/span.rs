@@ -7,6 +7,25 @@ pub(crate) struct Span<'a>(pub(crate) &'a [u8], pub(crate) &'a [u8]);
 impl<'a> Span<'a> {
     pub(crate) const ALL: Self = Self(&[], &[0]);
 
+    /// Whether all its keys come before `key`.
+    pub(crate) fn is_before(self, key: &[u8]) -> bool {
+        self.0 <= key && !self.contains(key)
+    }
+
+    /// The keys of these ranges, as sorted ones that do not overlap. None may be single or empty.
+    pub(crate) fn merge(ranges: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut ranges = Vec::from_iter(ranges);
+        ranges.sort_by_key(|range| range.0);
+        ranges.dedup_by(|later, kept| {
+            let overlaps = kept.contains(later.0);
+            if overlaps && kept.1 != [0] && (later.1 == [0] || later.1 > kept.1) {
+                kept.1 = later.1;
+            }
+            overlaps
+        });
+        ranges
+    }
+
     pub(crate) fn overlaps(self, other: Span<'_>) -> bool {
         !self.is_empty() && !other.is_empty() && (self.contains(other.0) || other.contains(self.0))
     }

@@ -37,7 +37,7 @@ impl Options {
         self
     }
 
-    /// Builds [slow replies](crate::SlowReply) on that many threads, instead of one for each core.
+    /// Builds each queue of [slow replies](crate::SlowReply) on that many threads, instead of one for each core.
     pub fn threads(mut self, threads: NonZeroUsize) -> Self {
         self.threads = Some(threads);
         self

@@ -27,6 +27,7 @@ impl Response {
 /// The work of building one reply. It owns all that it reads, such as [clones](crate::Table::cow_clone) of tables.
 pub struct SlowReply {
     cancellation: Cancellation,
+    queue: &'static str,
     build: Box<dyn FnOnce() -> Vec<u8> + Send>,
 }
 
@@ -41,7 +42,18 @@ impl SlowReply {
         cancellation: Cancellation,
         build: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) -> Self {
-        Self { cancellation, build: Box::new(build) }
+        Self { cancellation, queue: "replies", build: Box::new(build) }
+    }
+
+    /// Has it wait only behind the replies in the queue of that name. Each queue has threads of its own, so use
+    /// a few, for work that should not hold up the other kinds.
+    pub fn in_queue(self, queue: &'static str) -> Self {
+        Self { queue, ..self }
+    }
+
+    /// The name of its queue.
+    pub fn queue(&self) -> &'static str {
+        self.queue
     }
 
     /// What ends the work early.

@@ -115,7 +115,7 @@ impl Keyspace {
         });
         match late_reads.is_empty() {
             true => Response::Ready(workers::conclude(reply, stop)),
-            false => workers::answer_late(setting, reply, late_reads, stop),
+            false => workers::answer_late(setting, self.environment, reply, late_reads, stop),
         }
     }
 

@@ -19,7 +19,7 @@ pub struct Policy<'a> {
 }
 
 impl<'a> Policy<'a> {
-    fn user(self, id: UserId) -> Option<&'a User> {
+    pub(crate) fn user(self, id: UserId) -> Option<&'a User> {
         let at = self.users.binary_search_by_key(&id, |(id, _)| *id).ok()?;
         Some(&self.users[at].1)
     }
@@ -46,13 +46,17 @@ impl<'a> Policy<'a> {
 }
 
 impl User {
+    pub(crate) fn refusal_of(&self, command: &str) -> CommandError {
+        let why = format!(" has no permissions to run the '{command}' command");
+        CommandError::quoting("NOPERM User ", self.name.as_bytes(), &why)
+    }
+
     fn permit(&self, command: &Command, words: &[&[u8]]) -> Outcome {
         let is_confined = !self.prefixes.is_empty();
         if (self.is_read_only && command.effect != Effect::None)
             || (is_confined && command.keys.reach_further(words))
         {
-            let why = format!(" has no permissions to run the '{}' command", command.name);
-            return Err(CommandError::quoting("NOPERM User ", self.name.as_bytes(), &why));
+            return Err(self.refusal_of(command.name));
         }
         // A prefix that has a pattern's characters would let a pattern match more than it.
         let fits = |prefix: &&String| {

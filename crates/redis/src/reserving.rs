@@ -4,7 +4,7 @@
 use hedgerow_machine::unless_damaged;
 
 use crate::budget::Budget;
-use crate::commands::{Call, Command, Handler};
+use crate::commands::{Call, Command, Handler, cache_script};
 use crate::events::EventKind;
 use crate::interpreter::claim_of;
 use crate::keyspace::{
@@ -15,6 +15,7 @@ use crate::program::{self, Program};
 use crate::random::Random;
 use crate::registration::ServerId;
 use crate::resp::{Protocol, Reply};
+use crate::share::Share;
 use crate::slow_commands::{Abort, Renewal};
 use crate::steps::{Cause, Standing, Step};
 
@@ -31,7 +32,7 @@ impl Keyspace {
         let claim = claim_of(&item, program.caller, program.sending, is_reader, self);
         let may_write = claim.keys.databases().next().is_some();
         let Some(id) = self.metadata.reservations.grant(claim, now) else {
-            return Cause::KeysReserved;
+            return Cause::MustWait;
         };
         self.follow_reservations();
         Cause::Reserved { id, may_write }
@@ -106,13 +107,18 @@ impl Keyspace {
         let piece = unless_damaged(self.pieces.get(&key)).unwrap_or_default().to_vec();
         self.pieces.delete(&key);
         reservation.staged_bytes = reservation.staged_bytes.saturating_sub(piece.len() as u64);
-        let (keys, is_reader) = (reservation.claim.keys.clone(), reservation.claim.is_reader);
+        let keys = reservation.claim.keys.clone();
+        let share = Share::of(reservation.claim.is_reader, self.environment.version);
         let budget = Budget::limit(self.environment.version);
         for change in Change::all_in(&piece) {
-            if let Some(item) = self.install(change) {
-                // Whoever hears of the command must not then read what was before it.
-                self.show_latest(keys.databases());
-                self.run_again(item, is_reader, &budget, now);
+            match change {
+                Change::Command(item) => {
+                    // Whoever hears of the command must not then read what was before it.
+                    self.show_latest(keys.databases());
+                    self.run_again(item, &budget, now);
+                }
+                Change::Script { digest, code } => cache_script(self, digest, code, share),
+                change => self.install(change),
             }
         }
         if !is_last {
@@ -123,8 +129,9 @@ impl Keyspace {
         Standing::Installed
     }
 
-    /// Runs a command that has succeeded on the worker, where its caller's rights were checked.
-    fn run_again(&mut self, item: &[u8], is_read_only: bool, budget: &Budget, now: Millis) {
+    /// Runs a command that has succeeded on the worker, where its caller's rights were checked, and where all
+    /// such commands together have fitted one budget.
+    fn run_again(&mut self, item: &[u8], budget: &Budget, now: Millis) {
         let Some(words) = program::items(item).next() else { return };
         if let Ok(&Command { name, depth, handler: Handler::WriteAll(write), .. }) =
             Command::resolve(&words)
@@ -135,14 +142,13 @@ impl Keyspace {
                 now,
                 date_offset: self.environment.date_offset_micros / 1000,
                 version: self.environment.version,
-                is_read_only,
+                user: None,
                 users: &[],
                 db: 0,
                 budget,
                 random: Random::default(),
                 turn: None,
             };
-            budget.restart();
             _ = write(self, call, &mut Reply::new(Protocol::default(), false));
         }
     }

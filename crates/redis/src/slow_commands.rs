@@ -15,6 +15,10 @@ use crate::error::CommandError;
 /// Many renewals in a row can be late before a reservation lapses.
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Further queries of one queue wait in their sessions. Each counts its own size, and this much for its clone.
+const QUEUED_BYTES_MAX: usize = 64 << 20;
+const CLONE_BYTES: usize = 256 << 10;
+
 /// Why the cluster has ended a command that was running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Abort {
@@ -61,6 +65,8 @@ struct Entries {
     /// Whether the last renewal said that read-only scripts run here.
     has_announced_scripts: bool,
     renew_at: Option<Duration>,
+    /// What the queries in each of the workers' queues count for.
+    queued_bytes: BTreeMap<&'static str, usize>,
     /// By their connections.
     waiting: BTreeMap<u64, Waker>,
 }
@@ -110,6 +116,15 @@ impl SlowCommands {
         entries.running.insert(number, running);
         self.on_change.get().filter(|_| entries.renew_at.is_none()).inspect(|it| it.wake_by_ref());
         SlowCommand { all: self.clone(), number, is_settled: false }
+    }
+
+    /// Counts a query of that size for as long as the place lives. `None` if the queue is full.
+    pub(crate) fn enqueue(self: &Arc<Self>, queue: &'static str, bytes: usize) -> Option<Place> {
+        let (mut entries, bytes) = (self.entries(), bytes + CLONE_BYTES);
+        let queued = Some(entries.queued_bytes.entry(queue).or_default())
+            .filter(|it| **it < QUEUED_BYTES_MAX)?;
+        *queued += bytes;
+        Some(Place { all: self.clone(), queue, bytes })
     }
 
     /// What stops the worker of that reservation.
@@ -166,6 +181,26 @@ impl SlowCommands {
         let had_scripts = std::mem::replace(&mut entries.has_announced_scripts, runs_scripts);
         let is_needed = runs_scripts || had_scripts || renewed.len() + abandoned.len() > 0;
         is_needed.then_some(Renewal { renewed, abandoned, runs_scripts })
+    }
+}
+
+/// A query's room in a queue.
+pub(crate) struct Place {
+    all: Arc<SlowCommands>,
+    queue: &'static str,
+    bytes: usize,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut entries = self.all.entries();
+        let queued = entries.queued_bytes.entry(self.queue).or_default();
+        let before = std::mem::replace(queued, *queued - self.bytes);
+        drop(entries);
+        // Those who wait come back together, so they are woken only once there is room for many.
+        if (before - self.bytes..before).contains(&(QUEUED_BYTES_MAX / 2)) {
+            self.all.on_end();
+        }
     }
 }
 

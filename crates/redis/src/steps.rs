@@ -25,8 +25,8 @@ const RESULT_MARK: &[u8] = b"=";
 pub(crate) enum Cause {
     /// It has had its share of the member's time, or followed one that stopped. The rest can go again at once.
     Interrupted,
-    /// The item must wait for a reservation to end.
-    KeysReserved,
+    /// The item must wait for a reservation to end, or for room in a worker's queue.
+    MustWait,
     /// The program was a query, and the item changes the state.
     MustBeLogged,
     /// The item does not fit the allowance, and now has a reservation.

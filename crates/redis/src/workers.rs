@@ -1,26 +1,34 @@
 //! The three kinds of work that the keyspace leaves to a worker, each on clones of its own.
 
-use hedgerow_machine::{Cancellation, Response, SlowReply};
+use hedgerow_machine::{Cancellation, Environment, Response, SlowReply};
 
-use crate::interpreter::{self, Confinement, Halt, LateRead, Pace, Setting};
+use crate::interpreter::{self, Confinement, Halt, LateRead, Pace, Setting, claim_of};
 use crate::keyspace::{Access, Keyspace, Phase, ReservationId};
 use crate::permissions::Policy;
-use crate::program::{self, Program};
+use crate::program::{self, Program, Words};
 use crate::resp::Reply;
-use crate::steps::{Computed, Standing, Stop};
+use crate::steps::{Cause, Computed, Standing, Stop};
+
+/// The queues of work. Each has threads of its own, so that no script that never ends delays a plain read, and
+/// no reader keeps a writer's keys reserved.
+const READS: &str = "reads";
+const SCRIPTS: &str = "scripts";
+const WRITES: &str = "writes";
 
 /// Has a worker call `work` in what `setting` is now.
 fn on_worker(
+    queue: &'static str,
     Setting { policy, now, version, .. }: Setting<'_>,
     cancellation: Cancellation,
     work: impl FnOnce(Setting<'_>) -> Vec<u8> + Send + 'static,
 ) -> Response {
     let (users, is_over_quota, own) =
         (policy.users.to_vec(), policy.is_over_quota, cancellation.clone());
-    Response::Slow(SlowReply::new(cancellation, move || {
+    let reply = SlowReply::new(cancellation, move || {
         let policy = Policy { users: &users, is_over_quota };
         work(Setting { policy, now, version, pace: Pace::OnWorker(&own) })
-    }))
+    });
+    Response::Slow(reply.in_queue(queue))
 }
 
 /// The replies, and where the program has stopped if it has.
@@ -31,16 +39,19 @@ pub(crate) fn conclude(reply: Reply, stop: Option<Stop>) -> Vec<u8> {
 /// Puts the replies to a logged program's large reads in their places among the others.
 pub(crate) fn answer_late(
     setting: Setting<'_>,
+    environment: Environment,
     others: Reply,
     reads: Vec<LateRead>,
     stop: Option<Stop>,
 ) -> Response {
-    on_worker(setting, Cancellation::default(), move |setting| {
-        let mut reply = Reply::new(others.protocol, true);
+    on_worker(READS, setting, Cancellation::default(), move |setting| {
+        let (mut reply, mut keyspace) = (Reply::new(others.protocol, true), Keyspace::default());
+        keyspace.set_environment(environment);
         let (others, mut taken) = (others.into_bytes(), 0);
-        for LateRead { offset, clone, caller, item } in reads {
+        for LateRead { offset, database, caller, item } in reads {
             reply.raw(&others[std::mem::replace(&mut taken, offset)..offset]);
-            interpreter::run(Access::Read(&clone), setting, None, caller, &item, &mut reply);
+            *keyspace.db_mut(caller.db) = database;
+            interpreter::run(Access::Read(&keyspace), setting, None, caller, &item, &mut reply);
         }
         reply.raw(&others[taken..]);
         conclude(reply, stop)
@@ -51,12 +62,34 @@ pub(crate) fn answer_late(
 pub(crate) fn finish_query(
     keyspace: &Keyspace,
     setting: Setting<'_>,
-    Program { caller, items, .. }: Program<'_>,
+    Program { caller, sending, items }: Program<'_>,
     done: usize,
     mut reply: Reply,
 ) -> Response {
+    let has_script = |item: Words<'_>| claim_of(&item, caller, sending, true, keyspace).has_script;
+    let (queue, cancellation) = (
+        if program::items(items).any(has_script) { SCRIPTS } else { READS },
+        Cancellation::default(),
+    );
+    let Some(place) = keyspace.slow_commands.enqueue(queue, items.len()) else {
+        return Response::Ready(conclude(reply, Some(Stop { done, cause: Cause::MustWait })));
+    };
+    // A kill must also end a script that has yet to start.
+    let listing = program::items(items)
+        .take(1)
+        .any(has_script)
+        .then(|| keyspace.slow_commands.begin(None, cancellation.clone()));
     let (clone, items) = (keyspace.cow_clone(), items.to_vec());
-    on_worker(setting, Cancellation::default(), move |setting| {
+    on_worker(queue, setting, cancellation, move |setting| {
+        let _place = place;
+        if let Some(error) = listing.and_then(|it| it.abort()?.error()) {
+            reply.error(error.text());
+            let has_more = program::items(&items).nth(1).is_some();
+            return conclude(
+                reply,
+                has_more.then_some(Stop { done: done + 1, cause: Cause::Interrupted }),
+            );
+        }
         let run = interpreter::run(Access::Read(&clone), setting, None, caller, &items, &mut reply);
         conclude(reply, run.halt.map(|halt| Stop { done: done + run.done, cause: halt.cause() }))
     })
@@ -78,7 +111,8 @@ pub(crate) fn run_reserved(
     };
     let (mut clone, mut confinement) = (keyspace.clone_to_change(id), Confinement::to(reservation));
     let (slots, item) = (clone.metadata.slots, items.to_vec());
-    on_worker(setting, keyspace.slow_commands.cancellation_of(id), move |setting| {
+    let queue = if reservation.claim.keys.is_empty() { SCRIPTS } else { WRITES };
+    on_worker(queue, setting, keyspace.slow_commands.cancellation_of(id), move |setting| {
         let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
         match interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
             .halt

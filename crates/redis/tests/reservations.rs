@@ -348,7 +348,7 @@ fn members_finish_a_commit_without_its_origin_and_across_a_checkpoint() {
 }
 
 #[test]
-fn an_abort_wins_over_a_later_commit_and_leaves_nothing() {
+fn an_abort_wins_over_a_later_commit_and_leaves_nothing_and_a_lapsed_command_starts_again() {
     for is_killed in [true, false] {
         for steps in 0..3 {
             let mut pair = Pair::new();
@@ -363,14 +363,16 @@ fn an_abort_wins_over_a_later_commit_and_leaves_nothing() {
                 true => assert_eq!(pair.run("FUNCTION KILL"), "+OK"),
                 false => pair.pass(3001),
             }
-            let reply = pair.finish(&mut script);
+            pair.assert_agreement();
+            assert_eq!(pair.other.records(), 0);
+            pair.other.database.set_slices(SLICES);
+            let (reply, messages) = (pair.finish(&mut script), pair.finish(&mut subscriber));
             assert!(
-                reply.starts_with(if is_killed { "-ERR Script killed" } else { "-CLUSTERDOWN" }),
+                reply.starts_with(if is_killed { "-ERR Script killed" } else { "$-1" }),
                 "{reply}"
             );
-            assert_eq!(pair.finish(&mut subscriber), "");
-            pair.assert_agreement();
-            assert_eq!(pair.origin.records(), 0);
+            assert_eq!(messages.matches("message").count(), usize::from(!is_killed));
+            assert_eq!(pair.run("SCARD set"), if is_killed { ":0" } else { ":3000" });
         }
     }
 }
@@ -430,4 +432,38 @@ fn a_read_only_script_is_a_query_once_it_is_cached_and_a_large_read_sees_its_pla
     pair.submit(&mut client);
     assert!(matches!(client.answers.make_contiguous(), [Response::Slow(_)]));
     assert_eq!(pair.finish(&mut client), ":1 :301 :1 :0");
+}
+
+#[test]
+fn what_only_the_replying_member_has_read_decides_nothing() {
+    let mut pair = Pair::new();
+    pair.run(&format!("EVAL \"{FILL}\" 1 set"));
+    let failures = "SELECT 99; PUBSUB CHANNELS a b; GET set; SINTERCARD 1 set";
+    let replies = pair.run(&format!("MULTI; SINTERCARD 1 set; {failures}; INCR n; EXEC"));
+    assert!(replies.contains("*6 :300 -ERR") && replies.ends_with(":300 :1"), "{replies}");
+    pair.assert_agreement();
+}
+
+#[test]
+fn a_kill_ends_read_only_scripts_that_have_yet_to_start_and_a_full_queue_makes_more_wait() {
+    let mut pair = Pair::new();
+    pair.run("SCRIPT LOAD 'while true do end'");
+    let mut clients =
+        Vec::from_iter((0..257).map(|_| pair.connect("EVAL_RO 'while true do end' 0; GET k")));
+    clients.iter_mut().for_each(|client| pair.submit(client));
+    assert!(matches!(clients.pop().unwrap().answers[0], Response::Ready(_)));
+    assert_eq!(pair.run("SCRIPT KILL"), "+OK");
+    for mut client in clients {
+        let replies = pair.finish(&mut client);
+        assert!(
+            replies.starts_with("-ERR Script killed") && replies.ends_with(" $-1"),
+            "{replies}"
+        );
+    }
+}
+
+#[test]
+fn a_script_cannot_gather_messages_without_end() {
+    let script = "local m = 'm' for i = 1, 24 do m = m .. m end while true do redis.call('publish', 'c', m) end";
+    assert!(Pair::new().run(&format!("EVAL \"{script}\" 0")).starts_with("-OOM"));
 }

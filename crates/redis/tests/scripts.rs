@@ -170,6 +170,10 @@ fn the_work_within_instructions_counts() {
         "local a = ('A'):rep(1e6) # a:upper()",
         "local a = ('1'):rep(1e6) # local _ = a + 1",
         "local a = ('1'):rep(1e6) # tonumber(a, 16)",
+        "local f = loadstring('error(1)', ('a'):rep(1e7)) # pcall(f)",
+        "local m, t = {__mode = ('a'):rep(1e7)}, {} for i = 1, 1e4 do t[i] = setmetatable({}, m) end # collectgarbage()",
+        "local a = ('a'):rep(1e7) # collectgarbage(a) for i = 1, 999 do end",
+        "local a = ('a'):rep(1e7) # pcall(function() return _G[a] end) for i = 1, 999 do end",
         "local a = ('a'):rep(7000) # a:byte(1, -1)",
     ] {
         let code = work.replace('#', "while true do") + " end";

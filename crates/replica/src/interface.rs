@@ -6,6 +6,7 @@ use hedgerow_machine::{Cancellation, LogTime, Request, RequestError};
 use hedgerow_store::Checkpoint;
 
 use crate::error::Fault;
+pub(crate) use crate::protocol::RequestId;
 use crate::protocol::{
     Attestation, Change, ClientId, Contact, KeyGenerations, KeyHolder, MemberId, Refusal,
     ValidatorSet, Warrant,
@@ -31,10 +32,6 @@ pub struct Uptime {
     /// The reading. It is in whole microseconds, as log time is, so that no rounding adds up.
     pub now: Instant,
 }
-
-/// The driver's name for a request. Each request gets exactly one [`Output::Reply`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct RequestId(pub(crate) u64);
 
 /// The host's name for a client's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use hedgerow_machine::{Context, LogTime, Response};
 use prost::Message;
 
 use super::auth::Access;
-use super::{Keyspace, restoring, transactions};
+use super::{Keyspace, PAGES, restoring, transactions};
 use crate::command::{Command, Op, Outcome, reply};
 use crate::proto::{
     Admission, DeleteRequest, Done, LeaseRequest, LoginResponse, Member, Named, PageRequest,
@@ -66,7 +66,9 @@ impl Keyspace {
                 let request = PageRequest::decode(bytes)?;
                 match self.deletions.first_unfinished(request.first) {
                     Some(unfinished) if unfinished == request.first => Err(Error::BEING_DELETED),
-                    unfinished => self.read(move |it| reply(&it.history.page(request, unfinished))),
+                    unfinished => {
+                        self.read(PAGES, move |it| reply(&it.history.page(request, unfinished)))
+                    }
                 }
             }
             _ => self.answer_at_once(command, bytes, now).map(Response::Ready),

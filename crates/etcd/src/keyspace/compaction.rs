@@ -47,6 +47,12 @@ impl History {
     /// It passes no revision from `unfinished` on, which lacks events.
     pub(super) fn sweep(&mut self, now: LogTime, unfinished: Option<Revision>) {
         let compaction = &mut self.summary.compaction;
+        // Watchers wait before an unfinished revision, so their grace starts at its end.
+        if let Some((_, due)) =
+            compaction.rise.as_mut().filter(|rise| unfinished.is_some_and(|it| it <= rise.0))
+        {
+            *due = now.after(GRACE);
+        }
         if let Some((floor, _)) = compaction.rise.take_if(|(_, due)| *due <= now) {
             compaction.raise_floor(floor);
             let next = compaction.revision;

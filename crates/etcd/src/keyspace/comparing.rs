@@ -57,8 +57,10 @@ impl<'a> Comparer<'a> {
     }
 
     pub(super) fn holds(&mut self, compare: &Compare) -> Result<bool, Error> {
-        let mut versions = self.history.scan(compare.span(), self.history.revision()).peekable();
-        if versions.peek().is_none() {
+        let (history, meter) = (self.history, &self.history.meter);
+        let mut versions =
+            meter.uncounted(|| history.scan(compare.span(), history.revision()).peekable());
+        if meter.uncounted(|| versions.peek().is_none()) {
             return Ok(compare.target() != Target::Value && compare.fits(&Version::default()));
         }
         let Some(found) = self.found.as_ref().filter(|_| !compare.span().is_single()) else {
@@ -71,7 +73,7 @@ impl<'a> Comparer<'a> {
                 self.first_misfit(compare, self.changed_within(compare))?
             }
             (None, earlier) => {
-                let suspect = earlier.and_then(|key| self.history.latest(key));
+                let suspect = earlier.and_then(|key| meter.uncounted(|| history.latest(key)));
                 self.first_misfit(compare, suspect.into_iter().chain(versions))?
             }
         };

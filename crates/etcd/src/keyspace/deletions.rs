@@ -30,7 +30,16 @@ pub(super) enum Doomed {
 #[derive(Clone, Serialize, Deserialize)]
 struct Deletion {
     next_id: EventId,
+    /// One lease, or sorted ranges that do not overlap.
     doomed: VecDeque<Doomed>,
+}
+
+impl Deletion {
+    /// The first part that may have keys from `key` on.
+    fn part_from(&self, key: &[u8]) -> Option<&Doomed> {
+        let is_before = |it: &Doomed| matches!(it, Doomed::Range { first, end } if Span(first, end).is_before(key));
+        self.doomed.get(self.doomed.partition_point(is_before))
+    }
 }
 
 /// The deletions that are under way, oldest first.
@@ -52,7 +61,9 @@ impl Deletions {
     }
 
     pub(super) fn has_lease(&self, id: i64) -> bool {
-        self.doomed().any(|it| matches!(it, Doomed::Lease(lease) if *lease == id))
+        self.0
+            .iter()
+            .any(|it| matches!(it.doomed.front(), Some(Doomed::Lease(lease)) if *lease == id))
     }
 
     /// The id of the event for a key with that lease, if one of these has deleted it.
@@ -62,7 +73,7 @@ impl Deletions {
             Doomed::Lease(id) => *id == lease,
         };
         let EventId(revision, number) =
-            &mut self.0.iter_mut().find(|it| it.doomed.iter().any(has_it))?.next_id;
+            &mut self.0.iter_mut().find(|it| it.part_from(key).is_some_and(has_it))?.next_id;
         *number += 1;
         Some(EventId(*revision, *number - 1))
     }
@@ -115,7 +126,11 @@ impl Keyspace {
             Doomed::Range { first, end } => Span(first, end).overlaps(span),
             &Doomed::Lease(id) => self.leases.count_keys(id, span) > 0,
         };
-        if self.deletions.doomed().any(is_touched) { Err(Error::BEING_DELETED) } else { Ok(()) }
+        if self.deletions.0.iter().filter_map(|it| it.part_from(span.0)).any(is_touched) {
+            Err(Error::BEING_DELETED)
+        } else {
+            Ok(())
+        }
     }
 
     /// Refuses a request that may touch a key which has yet to have its event.

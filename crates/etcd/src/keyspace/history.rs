@@ -254,7 +254,11 @@ impl History {
             return self.scan(span, at).count();
         }
         let mut count = live;
-        for event in (at + 1..=self.revision()).rev().flat_map(|it| self.events_of(it)) {
+        for event in (at + 1..=self.revision())
+            .rev()
+            .take_while(|_| !self.meter.is_spent())
+            .flat_map(|it| self.events_of(it))
+        {
             match event.number {
                 0 if span.contains(event.key) => count += 1,
                 1 if span.contains(event.key) => count = count.saturating_sub(1),

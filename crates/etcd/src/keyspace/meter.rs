@@ -37,7 +37,19 @@ impl Meter {
 
     /// Returns `None` if `work` has read more than the allowance.
     pub(super) fn within_allowance<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        self.left.set(self.allowance.saturating_add(1));
+        self.within(self.allowance, work)
+    }
+
+    /// For reads of single keys that a request names, which no worker could spare it.
+    pub(super) fn uncounted<T>(&self, work: impl FnOnce() -> T) -> T {
+        let left = self.left.replace(usize::MAX);
+        let outcome = work();
+        self.left.set(left);
+        outcome
+    }
+
+    pub(super) fn within<T>(&self, reads: usize, work: impl FnOnce() -> T) -> Option<T> {
+        self.left.set(reads.saturating_add(1));
         let outcome = work();
         (self.left.replace(usize::MAX) > 0).then_some(outcome)
     }

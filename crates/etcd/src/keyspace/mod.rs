@@ -40,6 +40,10 @@ use crate::command::{Outcome, refusal};
 use crate::proto::Header;
 use crate::{Caller, Error, Revision};
 
+/// The queues of work for workers. All watchers wait for a page, so it waits for no client.
+const REQUESTS: &str = "etcd";
+const PAGES: &str = "watchers";
+
 fn decode<'a, T: Deserialize<'a>>(value: &'a [u8]) -> T {
     postcard::from_bytes(value).expect("the store returns what it got")
 }
@@ -97,7 +101,11 @@ impl Keyspace {
     }
 
     /// Has a worker make a reply from a clone of the keys and the leases. The caller's rights must have been checked.
-    fn on_worker(&self, work: impl FnOnce(&mut Self) -> Outcome + Send + 'static) -> Response {
+    fn on_worker(
+        &self,
+        queue: &'static str,
+        work: impl FnOnce(&mut Self) -> Outcome + Send + 'static,
+    ) -> Response {
         let cancellation = Cancellation::default();
         let mut clone = Self {
             history: self.history.cow_clone(),
@@ -105,18 +113,23 @@ impl Keyspace {
             ..Self::default()
         };
         clone.history.meter.cancellation = Some(cancellation.clone());
-        Response::Slow(SlowReply::new(cancellation, move || {
+        let reply = SlowReply::new(cancellation, move || {
             let outcome = work(&mut clone);
             if clone.history.meter.is_spent() { Err(Error::TIMED_OUT) } else { outcome }
                 .unwrap_or_else(refusal)
-        }))
+        });
+        Response::Slow(reply.in_queue(queue))
     }
 
     /// Makes a reply on the spot if that fits the allowance, and otherwise on a worker.
-    fn read(&self, read: impl Fn(&Self) -> Outcome + Send + 'static) -> Result<Response, Error> {
+    fn read(
+        &self,
+        queue: &'static str,
+        read: impl Fn(&Self) -> Outcome + Send + 'static,
+    ) -> Result<Response, Error> {
         match self.history.meter.within_allowance(|| read(self)) {
             Some(outcome) => outcome.map(Response::Ready),
-            None => Ok(self.on_worker(move |clone| read(clone))),
+            None => Ok(self.on_worker(queue, move |clone| read(clone))),
         }
     }
 

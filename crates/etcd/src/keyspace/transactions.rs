@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use hedgerow_machine::Context;
 use prost::Message;
 
-use super::Keyspace;
 use super::auth::{Access, Rights};
 use super::comparing::Comparer;
 use super::deletions::Doomed;
 use super::history::Version;
 use super::reading::Budget;
 use super::validity::requests;
+use super::{Keyspace, REQUESTS};
 use crate::command::{Command, Op, Outcome, reply};
 use crate::proto::request_op::Request;
 use crate::proto::response_op::Response;
@@ -27,6 +27,9 @@ type Path = std::vec::IntoIter<bool>;
 
 /// A reply, or the work that is left to make one.
 type Begun = Result<hedgerow_machine::Response, Error>;
+
+/// A transaction that has been surveyed must pass all that was written meanwhile, so it gets this many allowances.
+const SURVEYED_ALLOWANCES: usize = 4;
 
 /// What a request is going to do.
 struct Plan<'a> {
@@ -136,7 +139,7 @@ impl Keyspace {
         choose(request, (&mut path, &mut steps), comparer)?;
         for step in &steps {
             if let Request::RequestPut(put) = step {
-                self.check_put(put)?;
+                self.history.meter.uncounted(|| self.check_put(put))?;
             }
         }
         for step in &steps {
@@ -169,7 +172,7 @@ impl Keyspace {
 
     pub(super) fn read_keys(&self, request: Request, rights: &Rights<'_>) -> Begun {
         self.admit(&request, rights)?;
-        self.read(move |keyspace| {
+        self.read(REQUESTS, move |keyspace| {
             let comparer = &mut Comparer::new(&keyspace.history, Some(&Survey::default()));
             let (mut plan, budget) = (keyspace.plan(&request, comparer)?, Budget::default());
             keyspace.respond(walk(&request, &mut plan.path, &mut |step| match step {
@@ -184,7 +187,7 @@ impl Keyspace {
     pub(super) fn survey(&self, survey: Survey, rights: &Rights<'_>) -> Begun {
         let request = decode(Op::Txn, &survey.txn)?;
         self.admit(&request, rights)?;
-        self.read(move |keyspace| {
+        self.read(REQUESTS, move |keyspace| {
             let mut comparer = Comparer::new(&keyspace.history, Some(&survey));
             keyspace.plan(&request, &mut comparer)?;
             reply(&comparer.into_survey(survey.txn.clone()))
@@ -234,10 +237,17 @@ impl Keyspace {
                 .map(hedgerow_machine::Response::Ready);
         }
         let plan = || self.plan(&request, &mut Comparer::new(&self.history, Some(&survey)));
+        let reads = match command.op {
+            // The server's own must not be refused, or a candidate would stay in the line.
+            Op::Withdraw => usize::MAX,
+            Op::SurveyedTxn => self.history.meter.allowance.saturating_mul(SURVEYED_ALLOWANCES),
+            _ => self.history.meter.allowance,
+        };
         let Plan { path, steps } =
-            self.history.meter.within_allowance(plan).ok_or(Error::NEEDS_SURVEY)??;
-        let deletions = Vec::from_iter(steps.iter().copied().filter_map(range_deletion));
-        let deleted: usize = deletions.iter().map(|it| self.history.count_live(it.span())).sum();
+            self.history.meter.within(reads, plan).ok_or(Error::NEEDS_SURVEY)??;
+        let deletions =
+            Span::merge(steps.iter().copied().filter_map(range_deletion).map(DeleteRequest::span));
+        let deleted: usize = deletions.iter().map(|it| self.history.count_live(*it)).sum();
         let is_sliced = deleted > self.history.meter.deletions_max();
         if !is_sliced && (budget.is_none() || self.reads_fit_allowance(&steps)) {
             return self
@@ -249,7 +259,9 @@ impl Keyspace {
         let is_plain = matches!(&request, Request::RequestDeleteRange(delete) if !delete.prev_kv);
         let slow = (budget.is_some() && !is_plain).then(|| {
             let (request, path) = (request.clone(), path.clone());
-            self.on_worker(move |clone| clone.write_keys(&request, path, Some(&Budget::default())))
+            self.on_worker(REQUESTS, move |clone| {
+                clone.write_keys(&request, path, Some(&Budget::default()))
+            })
         });
         for &step in steps.iter().filter(|step| !is_sliced || range_deletion(step).is_none()) {
             match step {
@@ -262,7 +274,7 @@ impl Keyspace {
             self.doom(
                 deletions
                     .iter()
-                    .map(|it| Doomed::Range { first: it.key.to_vec(), end: it.range_end.to_vec() }),
+                    .map(|it| Doomed::Range { first: it.0.to_vec(), end: it.1.to_vec() }),
             );
         }
         let plain =

@@ -199,3 +199,33 @@ fn a_large_range_is_read_on_a_worker_as_of_its_query() {
         RangeResponse::decode(hedgerow_etcd::open_reply(response.finish()).unwrap()).unwrap();
     assert_eq!(range.kvs.len(), 100);
 }
+
+#[test]
+fn a_transaction_on_a_few_large_keys_needs_no_survey() {
+    let mut server = with_allowance(ALLOWANCE);
+    let put = PutRequest { key: key(1), value: vec![0; 1 << 20].into(), ..Default::default() };
+    server.run(Op::Put, &put);
+    let is_new = vec![Compare { key: key(1), version: 1, ..Default::default() }; 6];
+    let step =
+        Step::RequestPut(PutRequest { key: key(1), ignore_value: true, ..Default::default() });
+    assert!(server.call::<TxnResponse>(Op::Txn, &txn(is_new, vec![step])).unwrap().succeeded);
+}
+
+#[test]
+fn a_compaction_amid_a_deletion_of_overlapping_ranges_spares_the_watchers_that_wait_for_it() {
+    let mut server = with_keys(0);
+    let delete = |[first, end]: [u32; 2]| {
+        Step::RequestDeleteRange(DeleteRequest {
+            key: key(first),
+            range_end: key(end),
+            prev_kv: false,
+        })
+    };
+    let first = server
+        .run(Op::Txn, &txn(Vec::new(), [[70, 99], [0, 40], [20, 30], [30, 60]].map(delete).into()));
+    server.put("k065", 0);
+    server.compact();
+    (0..3).for_each(|_| _ = server.pass(1000));
+    let page: Page = server.call(Op::Page, &PageRequest { first, is_live: true }).unwrap();
+    assert_eq!(page.events.iter().filter(|event| event.prev_kv.is_some()).count(), 89 + 1);
+}

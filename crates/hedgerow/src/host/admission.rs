@@ -102,9 +102,9 @@ impl Window {
         }
     }
 
-    /// The request has been through the group's queues, and gives back its room in the window.
-    pub(crate) fn on_answered(&mut self, ticket: &mut Ticket) {
-        let Some((mut permit, admitted)) = ticket.window.take() else { return };
+    /// The request has been through the group's queues, and gives back its room.
+    pub(crate) fn on_answered(&mut self, ticket: Ticket) {
+        let Some((mut permit, admitted)) = ticket.window else { return };
         if let Some(round_time) = self.round_time {
             self.adapt(admitted, round_time);
         }
@@ -165,9 +165,9 @@ mod tests {
                     queue.push_back((Instant::now(), free_at, ticket));
                 }
                 () = tokio::time::sleep_until(next_done) => {
-                    let (sent, done, mut ticket) = queue.pop_front().unwrap();
+                    let (sent, done, ticket) = queue.pop_front().unwrap();
                     window.set_round_time(Some(round_time));
-                    window.on_answered(&mut ticket);
+                    window.on_answered(ticket);
                     latencies.push(done - sent);
                     if done - start > Duration::from_secs(30) {
                         assert!(tokio::time::timeout(Duration::ZERO, light.admit(100)).await.is_ok());
@@ -189,7 +189,7 @@ mod tests {
         }
         window.set_round_time(Some(Duration::ZERO));
         assert!(admit().await.is_err());
-        tickets.iter_mut().for_each(|ticket| window.on_answered(ticket));
+        tickets.into_iter().for_each(|ticket| window.on_answered(ticket));
         assert_eq!(window.permits.available_permits(), window.bytes);
     }
 

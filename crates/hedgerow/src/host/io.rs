@@ -16,12 +16,15 @@ use super::admission::{Ticket, Window};
 use super::call::{Respond, WeakCalls};
 use super::chores;
 use super::clock::Clock;
-use super::workers::WorkerThreads;
+use super::workers::Workers;
 use crate::cluster::{ClientDirectory, NodeDirectory, Settings};
 use crate::{Error, Timings};
 
 /// Execution lets ordering and the sockets have their turn after this long.
 const EXECUTION_TURN: Duration = Duration::from_millis(1);
+
+/// Only after this long is a batch interrupted, which ordinary ones never are.
+const EXECUTION_TURN_MAX: Duration = Duration::from_millis(10);
 
 /// The files that a host was started from.
 pub(super) enum Directory {
@@ -63,7 +66,7 @@ pub(super) struct Io {
     pub(super) clock: Clock,
     pub(super) mesh: Mesh,
     pub(super) window: Window,
-    pub(super) workers: Vec<WorkerThreads>,
+    pub(super) workers: Workers,
     pub(super) calls: WeakCalls,
     pub(super) chores: JoinSet<()>,
     pub(super) writes: Timings,
@@ -107,8 +110,9 @@ impl Host for Io {
     }
 
     fn start_job(&mut self, group: GroupId, job: Job) {
-        let worker = self.workers.iter().find(|worker| worker.runs(group, &job));
-        worker.expect("each replica comes with its workers").submit(job);
+        if let Err(error) = self.workers.submit(group, job) {
+            self.outcome = Some(Err(error));
+        }
     }
 
     fn answer(&mut self, Answer { caller, result, elapsed }: Answer<Caller>) {
@@ -118,13 +122,14 @@ impl Host for Io {
             None => {}
         }
         let _ = caller.respond.send(result);
-        if let Some(mut ticket) = caller.ticket {
-            self.window.on_answered(&mut ticket);
+        if let Some(ticket) = caller.ticket {
+            self.window.on_answered(ticket);
         }
     }
 
     fn on_slow_reply(&mut self, caller: &mut Caller) {
-        if let Some(ticket) = &mut caller.ticket {
+        // It may take minutes, and a kill or a renewal must not wait for its room.
+        if let Some(ticket) = caller.ticket.take() {
             self.window.on_answered(ticket);
         }
     }
@@ -155,6 +160,10 @@ impl Host for Io {
         // A turn always gets something done, however late it began.
         let is_over = executed_bytes > 0 && self.clock.now() >= self.polled_at + EXECUTION_TURN;
         is_over.then_some(self.polled_at)
+    }
+
+    fn interrupts_execution(&mut self) -> bool {
+        self.clock.now() >= self.polled_at + EXECUTION_TURN_MAX
     }
 
     fn on_stopped(&mut self, _: GroupId, outcome: Result<(), Fault>) {

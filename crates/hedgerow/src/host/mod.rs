@@ -16,7 +16,6 @@ use hedgerow_consensus::Instant;
 use hedgerow_net::{AdminConnection, Mesh};
 use hedgerow_replica::{
     ClientConnection, ClientId, ClientMessage, Driver, Event, GroupId, MemberId, Opened, Time,
-    Worker,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -26,7 +25,7 @@ pub(crate) use self::admission::Admission;
 pub(crate) use self::call::{Call, WeakCalls};
 pub(crate) use self::clock::Clock;
 use self::io::{Caller, Directory, Io};
-use self::workers::{Completions, Panicked, WorkerThreads};
+use self::workers::{Panicked, Workers};
 use crate::admin::Service;
 use crate::cluster::{ClientDirectory, NodeDirectory};
 use crate::{Error, Status};
@@ -50,8 +49,6 @@ pub(crate) struct HostTask {
     network: mpsc::Receiver<hedgerow_net::Event>,
     calls: mpsc::UnboundedReceiver<Call>,
     completions: mpsc::UnboundedReceiver<Result<Event, Panicked>>,
-    /// What each new worker reports to.
-    report_completion: Completions,
     admin_connections: JoinSet<()>,
 }
 
@@ -70,7 +67,7 @@ impl HostTask {
             clock,
             mesh,
             window,
-            workers: Vec::new(),
+            workers: Workers::new(report_completion),
             calls: WeakCalls(send_call.downgrade()),
             chores: JoinSet::new(),
             writes: Default::default(),
@@ -79,12 +76,11 @@ impl HostTask {
             outcome: None,
         };
         let (driver, admin_connections) = (Driver::default(), JoinSet::new());
-        let task =
-            Self { driver, io, network, calls, completions, report_completion, admin_connections };
+        let task = Self { driver, io, network, calls, completions, admin_connections };
         (task, Handle { calls: send_call, admission })
     }
 
-    /// The host of a member whose replica has been opened with `clock`, with that many `threads` for slow replies.
+    /// The host of a member whose replica has been opened with `clock`, with that many `threads` for each queue of slow replies.
     pub(crate) fn for_member(
         directory: NodeDirectory,
         clock: Clock,
@@ -96,10 +92,9 @@ impl HostTask {
         let me = directory.me.id;
         let (mesh, network) = Mesh::start(endpoint, listener);
         let (mut task, handle) = Self::new(Directory::Node(directory), clock, mesh, network);
-        let for_replies = Vec::from_iter((0..threads.get()).map(|_| Worker::for_replies()));
-        for workers in opened.workers.into_iter().map(|it| vec![it]).chain([for_replies]) {
-            let threads = WorkerThreads::spawn(GroupId::ROOT, workers, &task.report_completion)?;
-            task.io.workers.push(threads);
+        task.io.workers.threads_per_queue = threads;
+        for worker in opened.workers {
+            task.io.workers.spawn(GroupId::ROOT, None, vec![worker])?;
         }
         task.driver.add_replica(opened.replica);
         task.io.chores.spawn(chores::announce_keys(
@@ -178,9 +173,7 @@ impl HostTask {
         self.admin_connections.shutdown().await;
         self.io.chores.shutdown().await;
         self.io.mesh.close().await;
-        for worker in self.io.workers {
-            worker.finish().await;
-        }
+        self.io.workers.finish().await;
         match &self.io.directory {
             Directory::Node(directory) => outcome.map_err(|error| directory.with_remedy(error)),
             Directory::Client { .. } => outcome,

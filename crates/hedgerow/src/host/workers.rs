@@ -1,5 +1,6 @@
 //! Threads for a replica's blocking work.
 
+use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
@@ -25,9 +26,11 @@ fn yield_to_other_threads() {
 
 /// A queue of jobs, and a thread for each worker that takes from it. With one worker they run in order. The
 /// replica and admission bound how many are outstanding.
-pub(super) struct WorkerThreads {
+struct WorkerThreads {
     group: GroupId,
     kind: WorkerKind,
+    /// Which slow replies they build, if they do.
+    queue: Option<&'static str>,
     jobs: mpsc::Sender<Job>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -37,6 +40,7 @@ type Queue = Arc<Mutex<mpsc::Receiver<Job>>>;
 fn spawn_thread(
     group: GroupId,
     mut worker: Worker,
+    name: Option<&str>,
     queue: Queue,
     completions: Completions,
 ) -> Result<JoinHandle<()>, Error> {
@@ -59,41 +63,61 @@ fn spawn_thread(
         WorkerKind::Log => "log",
         WorkerKind::Store => "store",
         WorkerKind::Reader => "reader",
-        WorkerKind::Replies => "replies",
+        WorkerKind::Replies => name.unwrap_or_default(),
     };
     std::thread::Builder::new().name(name.to_owned()).spawn(work).map_err(|cause| {
         Error::Storage(Cause::within(&format!("cannot start the {name} thread"), cause))
     })
 }
 
-impl WorkerThreads {
+/// All the worker threads of a host.
+pub(super) struct Workers {
+    all: Vec<WorkerThreads>,
+    completions: Completions,
+    /// How many each queue of slow replies gets, once it has its first.
+    pub(super) threads_per_queue: NonZeroUsize,
+}
+
+impl Workers {
+    pub(super) fn new(completions: Completions) -> Self {
+        Self { all: Vec::new(), completions, threads_per_queue: NonZeroUsize::MIN }
+    }
+
     /// There must be at least one worker, and all must be of one kind.
     pub(super) fn spawn(
+        &mut self,
         group: GroupId,
+        queue: Option<&'static str>,
         workers: Vec<Worker>,
-        completions: &Completions,
-    ) -> Result<Self, Error> {
-        let kind = workers[0].kind();
-        let (jobs, queue) = mpsc::channel();
-        let queue = Queue::new(queue.into());
-        let spawn = |worker| spawn_thread(group, worker, queue.clone(), completions.clone());
+    ) -> Result<(), Error> {
+        let (kind, (jobs, waiting)) = (workers[0].kind(), mpsc::channel());
+        let waiting = Queue::new(waiting.into());
+        let spawn =
+            |worker| spawn_thread(group, worker, queue, waiting.clone(), self.completions.clone());
         let threads = workers.into_iter().map(spawn).collect::<Result<_, _>>()?;
-        Ok(Self { group, kind, jobs, threads })
+        self.all.push(WorkerThreads { group, kind, queue, jobs, threads });
+        Ok(())
     }
 
-    pub(super) fn runs(&self, group: GroupId, job: &Job) -> bool {
-        self.group == group && self.kind == job.worker()
-    }
-
-    pub(super) fn submit(&self, job: Job) {
+    pub(super) fn submit(&mut self, group: GroupId, job: Job) -> Result<(), Error> {
+        let runs_it = |it: &WorkerThreads| {
+            (it.group, it.kind, it.queue) == (group, job.worker(), job.queue())
+        };
+        if job.queue().is_some() && !self.all.iter().any(runs_it) {
+            let workers = (0..self.threads_per_queue.get()).map(|_| Worker::for_replies());
+            self.spawn(group, job.queue(), workers.collect())?;
+        }
+        let threads =
+            self.all.iter().find(|it| runs_it(it)).expect("each replica comes with its workers");
         // A worker that has ended has reported why.
-        let _ = self.jobs.send(job);
+        let _ = threads.jobs.send(job);
+        Ok(())
     }
 
     /// Returns once the threads have let go of the data directory.
     pub(super) async fn finish(self) {
-        drop(self.jobs);
-        let join = || self.threads.into_iter().for_each(|thread| _ = thread.join());
+        let threads = Vec::from_iter(self.all.into_iter().flat_map(|it| it.threads));
+        let join = || threads.into_iter().for_each(|thread| _ = thread.join());
         let _ = tokio::task::spawn_blocking(join).await;
     }
 }

@@ -14,7 +14,6 @@ impl Command {
             (Handler::Session(_) | Handler::ReadAll(_), _)
             | (_, Keys::None | Keys::Channels { .. }) => KeySet::NOTHING,
             (Handler::WriteAll(_), _) => match self.name {
-                _ if self.is_kill() => KeySet::NOTHING,
                 "copy" if !words[3..].iter().any(is_db_option) => named(),
                 "copy" | "move" => named().in_every_database(),
                 "flushdb" => KeySet::database(db),

@@ -57,11 +57,13 @@ pub(super) fn memory_usage(db: &Database, call: Call<'_>, reply: &mut Reply) -> 
 }
 
 pub(super) fn dbsize(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.budget.pay_ahead(db.held_keys(), 4 * cost::LOOKUP)?;
     reply.count(db.count(call.now));
     Ok(())
 }
 
 pub(super) fn randomkey(db: &Database, mut call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.budget.pay_ahead(db.held_keys(), 4 * cost::LOOKUP)?;
     call.budget.walk(|| {
         let (mut passed, wanted) = (0, db.count(call.now).min(RANDOM_NEIGHBOURS));
         let keys = db.keys_around(call.random.next(), call.now).inspect(|_| passed += 1);

@@ -25,7 +25,7 @@ mod words;
 use hedgerow_machine::Version;
 
 pub(crate) use self::channels::subscribe;
-pub(crate) use self::scripts::callable_from_script;
+pub(crate) use self::scripts::{cache_script, callable_from_script};
 pub(crate) use self::table::{Command, Effect, Handler, Keys, SessionCommand, find};
 pub(crate) use self::words::{database, integer, keyword};
 use crate::budget::Budget;
@@ -47,8 +47,8 @@ pub(crate) struct Call<'a> {
     pub(crate) date_offset: Millis,
     /// The cluster version under which the command was logged, or the query is answered.
     pub(crate) version: Version,
-    /// Whether the caller is a read-only user.
-    pub(crate) is_read_only: bool,
+    /// Who calls, unless there are no users.
+    pub(crate) user: Option<&'a User>,
     /// All the users, in the order of their ids.
     pub(crate) users: &'a [(UserId, User)],
     pub(crate) db: DbIndex,
@@ -68,7 +68,7 @@ impl<'a> Call<'a> {
     }
 
     fn share(self) -> Share {
-        Share::of(self.is_read_only, self.version)
+        Share::of(self.user.is_some_and(|user| user.is_read_only), self.version)
     }
 
     /// The arguments from `first` on, two by two.

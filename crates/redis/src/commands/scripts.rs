@@ -12,7 +12,8 @@ use crate::keyspace::{Access, Keyspace, unless_damaged};
 use crate::library::{self, Invocation, Library};
 use crate::resp::Reply;
 use crate::share::Share;
-use crate::{glob, lua};
+use crate::users::User;
+use crate::{glob, lua, migration};
 
 /// Beyond this, all scripts are forgotten. Clients load theirs again when they get NOSCRIPT.
 const SCRIPTS_BYTES_MAX: u64 = 256 << 20;
@@ -112,17 +113,24 @@ fn remember(access: &mut Access<'_>, code: &[u8], call: Call<'_>) -> Result<Stri
     let keyspace = access.get_mut()?;
     library::script_flags(code)?;
     lua::load((code, &digest, false), call.budget)?;
+    cache_script(keyspace, &digest, code, call.share());
+    Ok(digest)
+}
+
+/// Caches a script that is known to compile, unless it is there.
+pub(crate) fn cache_script(keyspace: &mut Keyspace, digest: &str, code: &[u8], share: Share) {
+    if stored(keyspace, digest.as_bytes(), share).is_some() {
+        return;
+    }
     let bytes = (code.len() + SCRIPT_OVERHEAD_BYTES) as u64;
-    if call.share() == Share::Reader {
-        keyspace.reader_scripts.insert(digest.as_bytes(), code, bytes);
-        return Ok(digest);
+    if share == Share::Reader {
+        return keyspace.reader_scripts.insert(digest.as_bytes(), code, bytes);
     }
     if keyspace.metadata.script_bytes > SCRIPTS_BYTES_MAX {
         forget_scripts(keyspace);
     }
     keyspace.scripts.put(digest.as_bytes(), code);
     keyspace.metadata.script_bytes += bytes;
-    Ok(digest)
 }
 
 fn forget_scripts(keyspace: &mut Keyspace) {
@@ -204,6 +212,13 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
 
 /// SCRIPT KILL and FUNCTION KILL. Either ends every script and function that is on any member's worker.
 pub(super) fn kill(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    // The table lets every user call it, since a transaction of version 1 could hold it and still write.
+    let is_limited = |user: &&User| user.is_read_only || !user.prefixes.is_empty();
+    if let Some(user) =
+        call.user.filter(is_limited).filter(|_| migration::has_allowance(call.version))
+    {
+        return Err(user.refusal_of(call.name));
+    }
     if !keyspace.kill_scripts(call.now) {
         return Err(CommandError::new("NOTBUSY No scripts in execution right now."));
     }

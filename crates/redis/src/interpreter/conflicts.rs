@@ -18,6 +18,8 @@ pub(crate) struct Confinement {
     has_written: bool,
     /// The items that the members must run again, since they change more than keys.
     pub(crate) commands: Vec<Vec<u8>>,
+    /// The memory that they take.
+    pub(super) command_bytes: usize,
 }
 
 impl Confinement {
@@ -28,6 +30,7 @@ impl Confinement {
             needed: None,
             has_written: false,
             commands: Vec::new(),
+            command_bytes: 0,
         }
     }
 
@@ -38,12 +41,12 @@ impl Confinement {
         self.needed.filter(|_| self.has_written)
     }
 
-    /// Notes a command that has run. A script is cached even if it fails.
-    pub(super) fn note(&mut self, command: &Command, words: &[&[u8]], has_succeeded: bool) {
-        if has_succeeded && command.changes_more_than_keys() && !command.is_kill() {
-            self.commands.push(program::item(words));
-        } else if matches!(command.name, "eval" | "eval_ro") {
-            self.commands.push(program::item(&[b"SCRIPT", &b"LOAD"[..], words[1]]));
+    /// Notes a command that has succeeded. Scripts to cache are found in the clone instead.
+    pub(super) fn note(&mut self, command: &Command, words: &[&[u8]]) {
+        if command.changes_more_than_keys() && !command.is_kill() && command.name != "script|load" {
+            let item = program::item(words);
+            self.command_bytes += size_of_val(&item) + item.len();
+            self.commands.push(item);
         }
     }
 }
@@ -97,6 +100,6 @@ impl Interpreter<'_> {
         if let Access::Write(keyspace) = &mut self.access {
             keyspace.metadata.reservations.turn_away(id);
         }
-        self.break_off(Halt::Stop(Cause::KeysReserved))
+        self.break_off(Halt::Stop(Cause::MustWait))
     }
 }

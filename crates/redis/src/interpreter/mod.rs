@@ -14,7 +14,7 @@ use self::prefetch::Prefetcher;
 use crate::budget::{Budget, cost};
 use crate::commands::{self, Call, Command, Handler, Keys, SessionCommand};
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Access, Keyspace, Millis};
+use crate::keyspace::{Access, Database, Keyspace, Millis};
 use crate::migration;
 use crate::permissions::Policy;
 use crate::program::{self, Attempt, Caller, Progress, Watch, Words};
@@ -83,7 +83,8 @@ impl Halt {
 pub(crate) struct LateRead {
     /// Where its reply belongs among the others.
     pub(crate) offset: usize,
-    pub(crate) clone: Keyspace,
+    /// A clone of the one database that it reads.
+    pub(crate) database: Database,
     pub(crate) caller: Caller,
     pub(crate) item: Vec<u8>,
 }
@@ -106,6 +107,8 @@ struct Budgets {
     writes: Budget,
     /// For the commands that no worker could take over.
     others: Budget,
+    /// For the reads of a logged program that concern no database, and are not left to a worker either.
+    other_reads: Budget,
 }
 
 impl Budgets {
@@ -115,7 +118,8 @@ impl Budgets {
             Pace::ToTheEnd => Budget::limit(version),
             Pace::OnWorker(cancellation) => Budget::for_command_on_worker(cancellation, version),
         };
-        Self { reads: budget(), writes: budget(), others: Budget::limit(version) }
+        let (others, other_reads) = (Budget::limit(version), Budget::limit(version));
+        Self { reads: budget(), writes: budget(), others, other_reads }
     }
 }
 
@@ -263,12 +267,16 @@ impl<'p> Interpreter<'p> {
             }
             _ => self.admit(words)?,
         };
-        let budget = match command.changes_state() {
-            false => &self.budgets.reads,
-            true if self.is_logged_inline() && command.changes_more_than_keys() => {
+        let budget = match (command.changes_state(), command.handler) {
+            (true, _) if self.is_logged_inline() && command.changes_more_than_keys() => {
                 &self.budgets.others
             }
-            true => self.budget_to_write(),
+            (true, _) => self.budget_to_write(),
+            (false, Handler::Read(_)) if self.is_logged_inline() => {
+                return self.run_logged_read(command, words, reply);
+            }
+            (false, _) if self.is_logged_inline() => &self.budgets.other_reads,
+            (false, _) => &self.budgets.reads,
         };
         self.run_command(command, words, (budget, None), reply)
     }
@@ -293,12 +301,41 @@ impl<'p> Interpreter<'p> {
             now,
             date_offset: self.keyspace().environment.date_offset_micros / 1000,
             version,
-            is_read_only: policy.is_read_only(self.caller.user),
+            user: policy.user(self.caller.user),
             users: policy.users,
             db,
             budget,
             random: self.random.with(self.access.db(db).version()),
             turn: None,
+        }
+    }
+
+    /// Only the member that replies runs it. So whatever it takes, it must never break the item off.
+    fn run_logged_read(
+        &mut self,
+        command: &Command,
+        words: &[&[u8]],
+        reply: &mut Reply,
+    ) -> Outcome {
+        self.check_command(command, words)?;
+        let (budget, start) = (&self.budgets.reads, reply.len());
+        let call = self.call(command, words, budget);
+        match reply
+            .within(INLINE_REPLY_BYTES_MAX, |reply| self.dispatch(command, words, call, reply))
+        {
+            Some(outcome) if outcome.is_ok() || !budget.is_spent() => outcome,
+            _ => {
+                reply.truncate(start);
+                let (database, item) =
+                    (self.access.db(call.db).clone_to_read(), program::item(words));
+                self.late_reads.push(LateRead {
+                    offset: start,
+                    database,
+                    caller: self.caller,
+                    item,
+                });
+                Ok(())
+            }
         }
     }
 
@@ -311,46 +348,53 @@ impl<'p> Interpreter<'p> {
     ) -> Outcome {
         self.check_command(command, words)?;
         if self.is_on_worker() {
-            budget = &self.budgets.writes;
-            budget.restart();
+            // The members will run these again, so together they must be short.
+            let is_run_again = command.changes_more_than_keys();
+            budget = if is_run_again { &self.budgets.others } else { &self.budgets.writes };
+            self.budgets.writes.restart();
         }
-        let (call, start) = (Call { turn, ..self.call(command, words, budget) }, reply.len());
+        let call = Call { turn, ..self.call(command, words, budget) };
         let is_read = matches!(command.handler, Handler::Read(_) | Handler::ReadAll(_));
         let outcome = match is_read && budget.is_allowance() && turn.is_none() {
             true => reply
                 .within(INLINE_REPLY_BYTES_MAX, |reply| self.dispatch(command, words, call, reply)),
             false => Some(self.dispatch(command, words, call, reply)),
         };
-        if let Some(confinement) = &mut self.confinement {
-            confinement.note(command, words, matches!(outcome, Some(Ok(()))));
-        }
         match outcome {
+            Some(Ok(())) if self.confinement.is_some() => self.note_change(command, words),
             Some(Ok(())) => Ok(()),
-            Some(Err(error))
-                if error == CommandError::MUST_BE_LOGGED
-                    && matches!(self.access, Access::Read(_)) =>
-            {
-                self.break_off(Halt::Stop(Cause::MustBeLogged))
-            }
-            Some(Err(error))
-                if !budget.is_spent() || matches!(self.setting.pace, Pace::ToTheEnd) =>
-            {
-                Err(error)
-            }
-            Some(Err(error)) if !budget.is_allowance() => match self.setting.pace {
-                Pace::OnWorker(it) if it.is_cancelled() && !self.is_in_script => {
-                    self.break_off(Halt::Failed(TIME_LIMIT))
-                }
-                _ => Err(error),
-            },
-            _ if is_read && self.is_logged_inline() && !self.is_in_script && turn.is_none() => {
-                reply.truncate(start);
-                let (clone, item) = (self.keyspace().cow_clone(), program::item(words));
-                self.late_reads.push(LateRead { offset: start, clone, caller: self.caller, item });
-                Ok(())
-            }
-            _ => self.break_off(Halt::OverAllowance),
+            Some(Err(error)) => self.on_error(error, budget),
+            None => self.break_off(Halt::OverAllowance),
         }
+    }
+
+    /// Breaks the item off if that is why a command has failed.
+    fn on_error(&mut self, error: CommandError, budget: &Budget) -> Outcome {
+        let is_query = matches!(self.access, Access::Read(_));
+        let is_cancelled = matches!(self.setting.pace, Pace::OnWorker(it) if it.is_cancelled());
+        if is_query && error == CommandError::MUST_BE_LOGGED {
+            self.break_off(Halt::Stop(Cause::MustBeLogged))
+        } else if budget.is_allowance() && budget.is_spent() {
+            self.break_off(Halt::OverAllowance)
+        } else if is_cancelled && !self.is_in_script {
+            self.break_off(Halt::Failed(TIME_LIMIT))
+        } else {
+            Err(error)
+        }
+    }
+
+    /// Keeps what a worker must hand over, within its limit.
+    fn note_change(&mut self, command: &Command, words: &[&[u8]]) -> Outcome {
+        let Some(confinement) = self.confinement.as_mut().filter(|_| command.changes_state())
+        else {
+            return Ok(());
+        };
+        confinement.note(command, words);
+        if confinement.command_bytes + self.access.get().changed_bytes() > CHANGED_BYTES_MAX {
+            let refusal = "OOM the command would change over 512 MiB, and has changed nothing";
+            return self.break_off(Halt::Failed(CommandError::new(refusal)));
+        }
+        Ok(())
     }
 
     #[inline]
@@ -433,9 +477,6 @@ impl<'p> Interpreter<'p> {
             self.written_bytes += written;
             // It has been done, so only what follows is refused.
             _ = budget.pay_ahead(written / cost::BYTES_PER_STEP, outcome.is_ok().into());
-        } else if keyspace.changed_bytes() > CHANGED_BYTES_MAX {
-            let refusal = "OOM the command would change over 512 MiB, and has changed nothing";
-            return self.break_off(Halt::Failed(CommandError::new(refusal)));
         }
         outcome
     }

@@ -4,6 +4,7 @@
 //! parts go as they are, since new parts have ids from a range that no other command has. The counts, the
 //! versions and the index of deadlines are shared by all keys, and are worked out again as a record is installed.
 
+use hedgerow_machine::Table;
 use serde::{Deserialize, Serialize};
 
 use super::reservations::ReservationId;
@@ -36,6 +37,12 @@ pub(crate) enum Change<'a> {
     Garbage { db: DbIndex, id: u64 },
     /// An item that concerns no key, such as `PUBLISH`. It is run again, after all other changes.
     Command(#[serde(with = "serde_bytes")] &'a [u8]),
+    /// A script to cache, which has compiled on the worker.
+    Script {
+        digest: &'a str,
+        #[serde(with = "serde_bytes")]
+        code: &'a [u8],
+    },
 }
 
 impl<'a> Change<'a> {
@@ -74,7 +81,8 @@ impl Keyspace {
 
     /// About the memory that the changes take.
     pub(crate) fn changed_bytes(&self) -> usize {
-        self.databases.iter().map(|db| db.records.changed_bytes() + db.parts.changed_bytes()).sum()
+        let tables = self.databases.iter().flat_map(|db| [&db.records, &db.parts]);
+        tables.chain([&self.scripts, &self.reader_scripts.table]).map(Table::changed_bytes).sum()
     }
 
     /// The changes of a clone, and then `commands`, as at least one piece. The databases go by the numbers
@@ -83,8 +91,12 @@ impl Keyspace {
         let databases =
             (0..).zip(slots).map(|(db, &slot)| self.databases[usize::from(slot)].changes(db));
         let commands = commands.iter().map(|item| Change::Command(item));
+        let scripts = self.scripts.changes().chain(self.reader_scripts.changes());
+        let scripts = scripts.filter_map(|(digest, code)| {
+            Some(Change::Script { digest: str::from_utf8(digest).ok()?, code: code? })
+        });
         let (mut pieces, mut piece, mut count) = (Vec::new(), Vec::new(), 0);
-        for change in databases.flatten().chain(commands) {
+        for change in databases.flatten().chain(commands).chain(scripts) {
             let bytes = postcard::experimental::serialized_size(&change).expect("it is plain data");
             if count == self.slices.changes_per_piece
                 || (count > 0 && piece.len() + bytes > PIECE_BYTES)
@@ -99,8 +111,8 @@ impl Keyspace {
         pieces
     }
 
-    /// Makes any change but a command, which it returns instead.
-    pub(crate) fn install<'a>(&mut self, change: Change<'a>) -> Option<&'a [u8]> {
+    /// Makes a change to a database. It ignores commands and scripts.
+    pub(crate) fn install(&mut self, change: Change<'_>) {
         match change {
             Change::Clear(db) => self.clear(db),
             Change::Part { db, address, part: Some(part) } => {
@@ -112,8 +124,7 @@ impl Keyspace {
                 let Database { summary, parts, .. } = self.db_mut(db);
                 unless_damaged(summary.garbage.insert(parts, &id.to_be_bytes(), &[]));
             }
-            Change::Command(item) => return Some(item),
+            Change::Command(_) | Change::Script { .. } => {}
         }
-        None
     }
 }

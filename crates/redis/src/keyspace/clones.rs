@@ -4,6 +4,7 @@ use hedgerow_machine::Table;
 
 use super::reader_scripts::ReaderScripts;
 use super::reservations::{Phase, Reservation};
+use super::summary::Summary;
 use super::{Database, DbIndex, Keyspace, Metadata};
 
 /// Changes of less than this are freed on the spot.
@@ -11,13 +12,17 @@ const RETIRED_BYTES_MIN: usize = 1 << 20;
 
 impl Database {
     pub(super) fn cow_clone(&self) -> Self {
-        Self {
-            records: self.records.cow_clone(),
-            parts: self.parts.cow_clone(),
-            summary: self.summary.clone(),
-            holds: self.holds.clone(),
-            ..Self::default()
-        }
+        self.clone_with(self.summary.clone())
+    }
+
+    /// A smaller clone, for a read that checks no watch.
+    pub(crate) fn clone_to_read(&self) -> Self {
+        self.clone_with(self.summary.contents())
+    }
+
+    fn clone_with(&self, summary: Summary) -> Self {
+        let (records, parts) = (self.records.cow_clone(), self.parts.cow_clone());
+        Self { records, parts, summary, holds: self.holds.clone(), ..Self::default() }
     }
 
     /// The database as queries see it.

@@ -35,6 +35,11 @@ impl ReaderScripts {
         self.table.put(SIZE_KEY, &(size + bytes).to_le_bytes());
     }
 
+    /// As [`Table::changes`].
+    pub(super) fn changes(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        self.table.changes().filter(|(key, _)| *key != SIZE_KEY)
+    }
+
     pub(crate) fn clear(&mut self) {
         self.table.clear();
     }

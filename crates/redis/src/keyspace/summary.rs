@@ -88,7 +88,7 @@ impl Summary {
         self.next_id >= FIRST_WORKER_ID
     }
 
-    /// A copy of all that [`restore_contents`](Self::restore_contents) needs.
+    /// A copy but for the versions of removed keys, which take far more room than the rest.
     pub(super) fn contents(&self) -> Self {
         let (deadlines, garbage) = (self.deadlines.clone(), self.garbage.clone());
         Self { deadlines, garbage, removed_versions: Vec::new(), ..*self }

@@ -68,6 +68,11 @@ impl Database {
         (self.summary.keys as usize + kept_live.count()).saturating_sub(expired)
     }
 
+    /// How many keys [`count`](Self::count) must look at.
+    pub(crate) fn held_keys(&self) -> usize {
+        self.holds.iter().filter_map(|it| it.keys.hashes()).map(<[u64]>::len).sum()
+    }
+
     fn wholly_held_since(&self) -> Option<Millis> {
         self.holds.iter().find(|it| it.keys.hashes().is_none()).map(|it| it.since)
     }

@@ -147,8 +147,9 @@ unsafe extern "C-unwind" fn new_coroutine(state: *mut lua_State) -> c_int {
 unsafe extern "C-unwind" fn collect_garbage(state: *mut lua_State) -> c_int {
     // SAFETY: counting changes nothing.
     unsafe {
-        let option = CStr::from_ptr(luaL_optstring(state, 1, c"collect".as_ptr()));
-        match option.to_bytes() {
+        let option = luaL_optstring(state, 1, c"collect".as_ptr());
+        // No option is this long, and the rest of a long string is not paid for.
+        match std::slice::from_raw_parts(option.cast::<u8>(), libc::strnlen(option, 16)) {
             b"count" => pass_on(state, 0),
             b"collect" | b"step" => pass_on(state, 100 * lua_gc(state, LUA_GCCOUNT, 0) as usize),
             // A collector that is set to run all the time would be paid for by nobody.

@@ -57,6 +57,19 @@ static inline unsigned long meter_strtoul(const char *text, char **end, int base
   return meter_affords_text(text, 1) ? strtoul(text, end, base) : (*end = (char *)text, 0);
 }
 
+static inline size_t meter_length(size_t bytes) { return meter_affords(bytes / 32), bytes; }
+
+/* The collector searches the mode of every weak table. */
+static inline char *meter_strchr(const char *text, int wanted) {
+  return meter_affords_text(text, 16) ? strchr(text, wanted) : memchr(text, wanted, strnlen(text, 256) + 1);
+}
+
+#undef strlen
+#define strlen(text) meter_length(strlen(text))
+#undef strcspn
+#define strcspn(text, stops) meter_length(strcspn(text, stops))
+#undef strchr
+#define strchr meter_strchr
 #undef memcmp
 #define memcmp meter_memcmp
 #undef strcoll

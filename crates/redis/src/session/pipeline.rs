@@ -330,7 +330,7 @@ impl Pipeline {
         let program = &mut self.programs[0];
         match cause {
             Cause::Interrupted => {}
-            Cause::KeysReserved => self.detour = Some(Detour::Waiting(now + RETRY_PAUSE)),
+            Cause::MustWait => self.detour = Some(Detour::Waiting(now + RETRY_PAUSE)),
             Cause::MustBeLogged => program.writes = true,
             Cause::Needs(breadth) => program.breadth = breadth,
             Cause::Reserved { id, may_write } => {

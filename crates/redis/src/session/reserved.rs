@@ -111,6 +111,10 @@ impl Reserved {
             (Stage::Running, Ok(None)) if self.listing.abort().is_none() => {
                 self.take_result(result.unwrap_or_default())
             }
+            // It has lapsed although there is a quorum, as it can behind a slow reply.
+            (_, Ok(_)) if self.listing.abort().and_then(Abort::error).is_none() => {
+                Stage::Over(End::Stopped(Cause::Interrupted))
+            }
             (_, standing) => self.fail(standing.err()),
         };
         match std::mem::replace(&mut self.stage, Stage::Running) {

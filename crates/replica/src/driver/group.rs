@@ -125,7 +125,7 @@ impl<Caller> Group<Caller> {
         }
         let wake_at = match &mut self.role {
             Role::Member(replica) => {
-                let wake_at = replica.poll(time, &mut |bytes| host.pause_execution(bytes));
+                let wake_at = replica.poll(time, host);
                 self.outputs.extend(replica.outputs());
                 wake_at
             }

@@ -9,6 +9,7 @@ use hedgerow_machine::RequestError;
 use crate::error::Fault;
 use crate::interface::{ClientConnection, ClientMessage, Contacts, FoundersMet, Priority, Reply};
 use crate::protocol::{GroupId, MemberId, ValidatorSet};
+use crate::replica::Pacer;
 use crate::storage::{Completion, Job};
 
 /// Something that has happened on a host.
@@ -85,6 +86,21 @@ pub trait Host {
     /// run now, and a time says when to poll again for it.
     fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant>;
 
+    /// Whether this turn has taken so long that even a batch, or a run of queries, must stop part way.
+    fn interrupts_execution(&mut self) -> bool {
+        false
+    }
+
     /// The group has stopped, after [`Event::Shutdown`] or a fault. Nothing more comes of it.
     fn on_stopped(&mut self, group: GroupId, outcome: Result<(), Fault>);
+}
+
+impl<H: Host> Pacer for H {
+    fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant> {
+        Host::pause_execution(self, executed_bytes)
+    }
+
+    fn interrupts_execution(&mut self) -> bool {
+        Host::interrupts_execution(self)
+    }
 }

@@ -5,7 +5,7 @@ use hedgerow_store::Checkpoint;
 
 use super::checkpoints::MachineCheckpoints;
 use super::replies::Replies;
-use super::runner;
+use super::runner::{self, BatchInProgress, Interrupt};
 use crate::config::Config;
 use crate::interface::Output;
 use crate::storage::{BuiltReply, CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
@@ -24,6 +24,8 @@ pub(crate) struct Executor {
     supported: Version,
     environment: Environment,
     checkpoints: MachineCheckpoints,
+    /// One that was interrupted. No other work may come before its end.
+    batch: Option<BatchInProgress>,
     replies: Replies,
     reports: Vec<Report>,
     has_failed: bool,
@@ -37,6 +39,7 @@ impl Executor {
             supported: config.supported,
             environment: Environment::default(),
             checkpoints: MachineCheckpoints::new(latest, config.limits.chunk_bytes),
+            batch: None,
             replies: Replies::default(),
             reports: Vec::new(),
             has_failed: false,
@@ -52,28 +55,47 @@ impl Executor {
         self.replies.is_full()
     }
 
+    pub(crate) fn is_amid_batch(&self) -> bool {
+        self.batch.is_some()
+    }
+
+    /// Goes on with the batch that has begun.
+    pub(crate) fn resume(&mut self, interrupt: Interrupt<'_>) {
+        if let Some(mut batch) = self.batch.take().filter(|_| !self.has_failed) {
+            let (machine, latest) =
+                (self.machine.as_deref_mut().expect(MACHINE_IS_AWAY), self.checkpoints.latest());
+            match batch.apply(machine, latest, &mut self.replies, &mut self.reports, interrupt) {
+                true => self.reports.push(Report::Applied(runner::state_of(machine))),
+                false => self.batch = Some(batch),
+            }
+            self.fail_if_damaged();
+        }
+    }
+
+    /// Does all of a piece of work.
     pub(crate) fn handle(&mut self, work: Work) {
+        self.begin(work, &mut || false);
+    }
+
+    /// Does a piece of work, or a batch's first part if it is interrupted.
+    pub(crate) fn begin(&mut self, work: Work, interrupt: Interrupt<'_>) {
         if self.has_failed {
             return;
         }
         let machine = self.machine.as_deref_mut();
         match work {
             Work::Apply(batch) => {
-                let machine = machine.expect(MACHINE_IS_AWAY);
-                runner::apply(
-                    machine,
+                self.batch = Some(BatchInProgress::begin(
+                    machine.expect(MACHINE_IS_AWAY),
                     batch,
                     self.environment,
-                    self.checkpoints.latest(),
-                    &mut self.replies,
-                    &mut self.reports,
-                );
-                self.reports.push(Report::Applied(runner::state_of(machine)));
+                ));
+                return self.resume(interrupt);
             }
             Work::Read(reads) => {
                 let (machine, latest) =
                     (machine.expect(MACHINE_IS_AWAY), self.checkpoints.latest());
-                let rest = runner::answer(machine, reads, latest, &mut self.replies);
+                let rest = runner::answer(machine, reads, latest, &mut self.replies, interrupt);
                 self.reports.push(Report::Read(rest));
             }
             Work::SetEnvironment(environment) => {

@@ -61,3 +61,7 @@ pub(crate) struct Nonce {
     pub(crate) incarnation: Incarnation,
     pub(crate) round: u64,
 }
+
+/// The driver's name for a request. Each request gets exactly one reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RequestId(pub(crate) u64);

@@ -39,6 +39,7 @@ pub(crate) use self::heartbeat::{
 };
 pub use self::identity::SyncMark;
 pub(crate) use self::identity::{BootId, FenceReason, MarksByPeer, NodeIdentity, Stage};
+pub(crate) use self::ids::RequestId;
 pub use self::ids::{ClientId, ClientKey, Contact, GroupId, MemberId};
 pub(crate) use self::ids::{DiskId, EpochNumber, Nonce};
 pub(crate) use self::lane::{ChainPage, LaneClaim, LaneMessage, LaneProofs, LaneReport};

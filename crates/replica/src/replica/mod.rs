@@ -26,10 +26,15 @@ pub struct Replica {
     executor: Executor,
 }
 
+/// Ends execution's turns. Each call is the [`Host`](crate::Host)'s of the same name.
+pub(crate) trait Pacer {
+    fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant>;
+    fn interrupts_execution(&mut self) -> bool;
+}
+
 /// Execution's share of one poll.
 struct ExecutionTurn<'a> {
-    /// Given the weight of the batches so far, says when execution may go on if it may not now.
-    pause: &'a mut dyn FnMut(usize) -> Option<Instant>,
+    pacer: &'a mut dyn Pacer,
     executed_bytes: usize,
     /// When to poll again for the work that is left.
     resume_at: Option<Instant>,
@@ -68,12 +73,8 @@ impl Replica {
 
     /// Does all that can be done now. Returns when to poll again if no input comes first, which may be
     /// at once. The more inputs come between two polls, the larger the batches grow.
-    pub(crate) fn poll(
-        &mut self,
-        time: Time,
-        pause: &mut dyn FnMut(usize) -> Option<Instant>,
-    ) -> Instant {
-        let turn = &mut ExecutionTurn { pause, executed_bytes: 0, resume_at: None };
+    pub(crate) fn poll(&mut self, time: Time, pacer: &mut dyn Pacer) -> Instant {
+        let turn = &mut ExecutionTurn { pacer, executed_bytes: 0, resume_at: None };
         let alarm = &mut Alarm::new(time.now);
         self.orderer.set_time(time);
         self.orderer.begin_turn();
@@ -94,20 +95,28 @@ impl Replica {
 
     /// Does the work that ordering has queued, for as long as the turn lasts.
     fn execute(&mut self, turn: &mut ExecutionTurn<'_>, now: Instant) {
-        while turn.resume_at.is_none() && self.orderer.has_work() {
+        while turn.resume_at.is_none() && (self.executor.is_amid_batch() || self.orderer.has_work())
+        {
             turn.resume_at = match self.executor.is_turn_full() {
                 true => Some(now),
-                false => (turn.pause)(turn.executed_bytes),
+                false => turn.pacer.pause_execution(turn.executed_bytes),
             };
-            if turn.resume_at.is_none()
-                && let Some(work) = self.orderer.take_work()
-            {
+            if turn.resume_at.is_some() {
+                return;
+            }
+            let interrupt = &mut || turn.pacer.interrupts_execution();
+            if self.executor.is_amid_batch() {
+                // Its weight was counted as it began, but this turn has now done something too.
+                turn.executed_bytes += 1;
+                self.executor.resume(interrupt);
+            } else if let Some(work) = self.orderer.take_work() {
                 if let Work::Apply(batch) = &work {
                     turn.executed_bytes += batch.bytes;
                 }
-                self.executor.handle(work);
-                self.pass_reports();
+                self.executor.begin(work, interrupt);
             }
+            self.pass_reports();
+            turn.resume_at = self.executor.is_amid_batch().then_some(now);
         }
     }
 

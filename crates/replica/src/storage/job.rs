@@ -55,6 +55,11 @@ impl Job {
         }
     }
 
+    /// For a slow reply, the name of its queue. Different queues should not share their workers.
+    pub fn queue(&self) -> Option<&'static str> {
+        if let Task::Reply(task) = &self.0 { Some(task.reply.queue()) } else { None }
+    }
+
     /// How much it appends to the log.
     pub fn log_bytes(&self) -> usize {
         if let Task::Log(LogTask::Append { frame, .. }) = &self.0 { frame.len() } else { 0 }

@@ -4,7 +4,7 @@ use hedgerow_machine::SlowReply;
 use hedgerow_store::Checkpoint;
 
 use crate::error::Fault;
-use crate::interface::RequestId;
+use crate::protocol::RequestId;
 
 /// A slow reply, and whom it is for.
 pub(crate) struct ReplyTask {

@@ -42,6 +42,9 @@ const DRAIN: Duration = Duration::from_secs(2);
 /// Before the server repeats a command of its own that has failed.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// A transaction fails if, this many times, too much is written between its survey and itself.
+const SURVEYS_MAX: u32 = 16;
+
 /// Between the tries of a request whose keys are being deleted.
 const DELETION_PAUSE: Duration = Duration::from_millis(5);
 
@@ -237,7 +240,7 @@ impl Server {
             async |request| open_reply(self.submit(request, admit_by.take()).await?.await?);
         let with = |op, request: &[u8]| Command { op, ..command.clone() }.with(request);
         let mut outcome = run(command.with(request)).await;
-        let mut survey: Option<Bytes> = None;
+        let (mut survey, mut surveys_left) = (None::<Bytes>, SURVEYS_MAX);
         loop {
             outcome = match outcome {
                 // Only a command can complete a restore, extend a token or move a deletion on, and any command does.
@@ -252,7 +255,8 @@ impl Server {
                         .await?;
                     run(command.with(request)).await
                 }
-                Err(error) if error == Error::NEEDS_SURVEY && op == Op::Txn => {
+                Err(error) if error == Error::NEEDS_SURVEY => {
+                    surveys_left = surveys_left.checked_sub(1).ok_or(Error::TOO_MANY_REQUESTS)?;
                     let blank =
                         || Survey { txn: Bytes::copy_from_slice(request), ..Survey::default() };
                     let earlier = survey.take().unwrap_or_else(|| blank().encode_to_vec().into());

@@ -179,6 +179,10 @@ impl Host for TurnIo<'_> {
         must_wait.then_some(*self.execution_resumes_at)
     }
 
+    fn interrupts_execution(&mut self) -> bool {
+        self.setup.interrupts_batches
+    }
+
     fn on_stopped(&mut self, _: GroupId, outcome: Result<(), Fault>) {
         self.turn.outcome = Some(outcome);
     }

@@ -42,6 +42,8 @@ pub struct Setup {
     pub sync_time: Duration,
     /// How long execution rests after a batch, while ordering goes on.
     pub batch_time: Duration,
+    /// Whether each command and query ends a turn of execution, as slow ones do.
+    pub interrupts_batches: bool,
     /// The bytes a second that each member can send, and receive.
     pub bandwidth: Option<u64>,
     /// The bytes a second that each member's log can take.
@@ -74,6 +76,7 @@ impl Setup {
             latency: Duration::from_micros(100),
             sync_time: Duration::from_micros(300),
             batch_time: Duration::ZERO,
+            interrupts_batches: false,
             bandwidth: None,
             disk_bandwidth: 500_000_000,
             hedge_delay: None,
@@ -120,6 +123,7 @@ impl Setup {
                 allowance: pick(rng, &[400, 400, 3_000, Slices::default().allowance]),
                 changes_per_piece: pick(rng, &[1, 1, 3, Slices::default().changes_per_piece]),
             },
+            interrupts_batches: rng.random_bool(0.25),
             ..Self::local(members)
         }
     }

@@ -334,7 +334,11 @@ fn two_members_that_differ_say_so_and_neither_stops() {
 #[test]
 fn two_hundred_kills_under_load_leave_members_that_audit_alike() {
     let mut world = started(with_frequent_checkpoints(local(3)));
-    for kill in 0..200 {
+    // How much is decided between two kills is a matter of chance, so they go on until enough has been.
+    for kill in 0..2000 {
+        if kill >= 200 && (0..3).any(|member| world.status(member).unwrap().applied > 200) {
+            break;
+        }
         (0..30).for_each(|at| _ = send(&mut world, at % 3, &format!("APPEND {at} {kill}")));
         world.run_for(Duration::from_micros(137 * (kill % 23)));
         let victim = (kill * kill / 7 % 3) as usize;

@@ -360,7 +360,7 @@ const SCRIPTS: &[Command] = &[
         &[
             write_all("function|delete", 3, Keys::Whole, Effect::Tidy, scripts::delete_library),
             write_all("function|flush", -2, Keys::Whole, Effect::Tidy, scripts::flush),
-            write_all("function|kill", 2, Keys::Whole, Effect::Tidy, scripts::kill),
+            write_all("function|kill", 2, Keys::None, Effect::None, scripts::kill),
             read_all("function|list", -2, Keys::None, scripts::list_libraries),
             write_all("function|load", -3, Keys::Whole, Effect::Grow, scripts::load_library),
             read_all("function|stats", 2, Keys::None, scripts::library_stats),
@@ -373,7 +373,7 @@ const SCRIPTS: &[Command] = &[
         &[
             read_all("script|exists", -3, Keys::None, scripts::exists),
             write_all("script|flush", -2, Keys::Whole, Effect::Tidy, scripts::flush),
-            write_all("script|kill", 2, Keys::Whole, Effect::Tidy, scripts::kill),
+            write_all("script|kill", 2, Keys::None, Effect::None, scripts::kill),
             write_all("script|load", 3, Keys::None, Effect::None, scripts::load),
             session("script|help", 2, Help),
         ],

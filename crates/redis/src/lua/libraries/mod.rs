@@ -36,7 +36,9 @@ pub(super) fn all() -> [(&'static CStr, Fields); 7] {
 pub(super) fn global_guard() -> Data {
     let guards = functions(&[
         ("__index", |call| {
-            let name = String::from_utf8_lossy(call.text(2)?);
+            // No more is needed for the characters that are shown, or has been paid for.
+            let name = call.text(2)?;
+            let name = String::from_utf8_lossy(&name[..name.len().min(1024)]);
             Err(format!("Script attempted to access nonexistent global variable '{name:.200}'")
                 .into())
         }),
