@@ -4,7 +4,7 @@
 use hedgerow_machine::unless_damaged;
 
 use crate::budget::Budget;
-use crate::commands::{Call, Command, Handler, cache_script};
+use crate::commands::{Call, Command, Handler, Keys, cache_script};
 use crate::events::EventKind;
 use crate::interpreter::claim_of;
 use crate::keyspace::{
@@ -133,9 +133,12 @@ impl Keyspace {
     /// such commands together have fitted one budget.
     fn run_again(&mut self, item: &[u8], budget: &Budget, now: Millis) {
         let Some(words) = program::items(item).next() else { return };
-        if let Ok(&Command { name, depth, handler: Handler::WriteAll(write), .. }) =
+        if let Ok(&Command { name, depth, keys, handler: Handler::WriteAll(write), .. }) =
             Command::resolve(&words)
         {
+            // New patterns can have made messages dearer since, which must not fail a command of another kind.
+            let own = Budget::limit(self.environment.version);
+            let budget = if matches!(keys, Keys::Channels { .. }) { budget } else { &own };
             let call = Call {
                 name,
                 args: &words[depth..],

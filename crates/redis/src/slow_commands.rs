@@ -15,6 +15,9 @@ use crate::error::CommandError;
 /// Many renewals in a row can be late before a reservation lapses.
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// A session may hear of its reservation only after its abort, so this many are remembered.
+const REMEMBERED_ABORTS: usize = 256;
+
 /// Further queries of one queue wait in their sessions. Each counts its own size, and this much for its clone.
 const QUEUED_BYTES_MAX: usize = 64 << 20;
 const CLONE_BYTES: usize = 256 << 10;
@@ -60,6 +63,8 @@ struct Running {
 struct Entries {
     running: BTreeMap<u64, Running>,
     last_number: u64,
+    /// The latest reservations that were killed or ran out of time, anywhere in the cluster.
+    aborts: BTreeMap<u64, Abort>,
     /// The reservations whose sessions have let go of them.
     abandoned: Vec<u64>,
     /// Whether the last renewal said that read-only scripts run here.
@@ -112,7 +117,8 @@ impl SlowCommands {
         let mut entries = self.entries();
         entries.last_number += 1;
         let number = entries.last_number;
-        let running = Running { reservation, cancellation, abort: None, is_old: false };
+        let abort = reservation.and_then(|id| entries.aborts.remove(&id));
+        let running = Running { reservation, cancellation, abort, is_old: false };
         entries.running.insert(number, running);
         self.on_change.get().filter(|_| entries.renew_at.is_none()).inspect(|it| it.wake_by_ref());
         SlowCommand { all: self.clone(), number, is_settled: false }
@@ -140,9 +146,14 @@ impl SlowCommands {
 
     /// Stops the command with that reservation, or all the read-only scripts.
     pub(crate) fn stop(&self, reservation: Option<u64>, abort: Abort) {
-        for running in
-            self.entries().running.values_mut().filter(|it| it.reservation == reservation)
-        {
+        let mut entries = self.entries();
+        if let Some(id) = reservation.filter(|_| abort != Abort::Lapsed) {
+            entries.aborts.insert(id, abort);
+            if entries.aborts.len() > REMEMBERED_ABORTS {
+                entries.aborts.pop_first();
+            }
+        }
+        for running in entries.running.values_mut().filter(|it| it.reservation == reservation) {
             running.abort.get_or_insert(abort);
             running.cancellation.cancel();
         }

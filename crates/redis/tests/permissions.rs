@@ -337,11 +337,11 @@ fn a_subscriber_that_has_not_logged_in_misses_what_a_user_published_even_if_that
 
 #[test]
 fn a_limited_user_kills_no_script_and_its_transaction_with_a_kill_still_writes() {
-    for (version, refusal) in [(Version::V1, "-NOTBUSY"), (Version::V2, "-NOPERM")] {
+    for version in [Version::V1, Version::V2] {
         let mut server = Server { version, ..Server::new() };
         administer(&mut server, user("a", false, &["p"])).unwrap();
         let session = &mut logged_in(&mut server, 1);
         let replies = server.on(session, "MULTI; INCR p; SCRIPT KILL; EXEC");
-        assert!(replies.contains(&format!("*2 :1 {refusal}")), "{replies}");
+        assert!(replies.contains("*2 :1 -NOPERM"), "{replies}");
     }
 }

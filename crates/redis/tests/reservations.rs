@@ -467,3 +467,22 @@ fn a_script_cannot_gather_messages_without_end() {
     let script = "local m = 'm' for i = 1, 24 do m = m .. m end while true do redis.call('publish', 'c', m) end";
     assert!(Pair::new().run(&format!("EVAL \"{script}\" 0")).starts_with("-OOM"));
 }
+
+#[test]
+fn a_script_that_is_killed_before_its_session_hears_of_its_reservation_does_not_start_again() {
+    let mut pair = Pair::new();
+    let mut script = pair.connect(&format!("EVAL \"{FILL}\" 1 set"));
+    pair.submit(&mut script);
+    assert_eq!(pair.run("SCRIPT KILL"), "+OK");
+    assert!(pair.finish(&mut script).starts_with("-ERR Script killed"));
+}
+
+#[test]
+fn a_command_whose_reservations_keep_lapsing_fails() {
+    let mut pair = Pair::new();
+    let mut script = pair.connect(&format!("EVAL \"{FILL}\" 1 set"));
+    while pair.step(&mut script) {
+        pair.pass(3001);
+    }
+    assert!(script.output().starts_with("-CLUSTERDOWN"));
+}

@@ -27,7 +27,7 @@ const COMPARISONS: i64 = 64;
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// Before each command, for the checkpoints and sweeps of the one before.
-const REST: Duration = Duration::from_secs(3);
+const REST: Duration = Duration::from_secs(2);
 
 /// A large Redis command.
 struct Row {
@@ -61,16 +61,21 @@ const REDIS_ROWS: [Row; 8] = [
 ];
 
 const ETCD_ROWS: [&str; 3] = [
-    "etcd: a range of all keys",
+    "etcd: a range",
+    "etcd: deleting a range",
     "etcd: a transaction that compares 200,000 keys 64 times",
-    "etcd: deleting all keys",
 ];
 
-/// In milliseconds.
+/// In milliseconds. A request that has failed, as by a timeout, counts as endless.
 #[derive(Clone, Copy)]
 struct Times {
     command: f64,
     slowest_small_request: f64,
+}
+
+fn time(request: impl FnOnce() -> anyhow::Result<()>) -> f64 {
+    let began = Instant::now();
+    request().map_or(f64::INFINITY, |()| millis(began.elapsed()))
 }
 
 /// One request after another of a small client.
@@ -78,35 +83,22 @@ type SmallClient<'a> = Box<dyn FnMut(u64) -> anyhow::Result<()> + Send + 'a>;
 
 /// Runs `large` while each of `clients` works on a thread of its own. They go on for a while afterwards, for the
 /// work that the command leaves behind.
-fn beside(
-    clients: Vec<SmallClient<'_>>,
-    large: impl FnOnce() -> anyhow::Result<()>,
-) -> anyhow::Result<Times> {
+fn beside(clients: Vec<SmallClient<'_>>, large: impl FnOnce() -> anyhow::Result<()>) -> Times {
     std::thread::sleep(REST);
     let is_over = AtomicBool::new(false);
     let work = |mut client: SmallClient<'_>| {
-        let mut slowest = Duration::ZERO;
-        for number in (0..).take_while(|_| !is_over.load(Relaxed)) {
-            let began = Instant::now();
-            client(number)?;
-            slowest = slowest.max(began.elapsed());
-            std::thread::sleep(PAUSE);
-        }
-        anyhow::Ok(slowest)
+        let numbers =
+            (0..).take_while(|_| !is_over.load(Relaxed)).inspect(|_| std::thread::sleep(PAUSE));
+        numbers.map(|number| time(|| client(number))).fold(0.0, f64::max)
     };
     std::thread::scope(|scope| {
         let threads =
             Vec::from_iter(clients.into_iter().map(|client| scope.spawn(|| work(client))));
-        let began = Instant::now();
-        let outcome = large();
-        let command = millis(began.elapsed());
-        std::thread::sleep(REST / 3);
+        let command = time(large);
+        std::thread::sleep(REST);
         is_over.store(true, Relaxed);
-        let mut slowest = Duration::ZERO;
-        for thread in threads {
-            slowest = slowest.max(thread.join().expect("a client does not panic")?);
-        }
-        outcome.map(|()| Times { command, slowest_small_request: millis(slowest) })
+        let slowest = threads.into_iter().map(|it| it.join().expect("a client does not panic"));
+        Times { command, slowest_small_request: slowest.fold(0.0, f64::max) }
     })
 }
 
@@ -128,23 +120,22 @@ fn redis_rows(lab: &Lab, ports: &[u16]) -> anyhow::Result<Vec<Times>> {
                 _ => Ok(writer.set("small", "v")?),
             }) as SmallClient<'_>)
         };
-        beside(ports.iter().map(small).collect::<Result<_, _>>()?, || {
-            large.run(&format!("{}\n", row.command))
-        })
+        let clients = ports.iter().map(small).collect::<anyhow::Result<_>>()?;
+        Ok(beside(clients, || large.run(&format!("{}\n", row.command))))
     };
     REDIS_ROWS.iter().map(measure).collect()
 }
 
 fn etcd_rows(lab: &Lab, ports: &[u16]) -> anyhow::Result<Vec<Times>> {
     let runtime = Builder::new_multi_thread().enable_all().build()?;
-    runtime.block_on(fill(ports[0], SIZE))?;
+    runtime.block_on(fill(ports[0], SIZE + COMPARED_KEYS))?;
     let (key, range_end) = (key_of(0), key_of(SIZE));
     let range =
         RangeRequest { key: key.clone(), range_end: range_end.clone(), ..Default::default() };
     // They differ, so that each has to be made.
     let is_below = |version| Compare {
-        key: key.clone(),
-        range_end: key_of(COMPARED_KEYS),
+        key: key_of(SIZE),
+        range_end: key_of(SIZE + COMPARED_KEYS),
         result: compare::Relation::Less.into(),
         version,
         ..Default::default()
@@ -162,8 +153,9 @@ fn etcd_rows(lab: &Lab, ports: &[u16]) -> anyhow::Result<Vec<Times>> {
     lab.note("etcd");
     Ok(vec![
         etcd_row(&runtime, ports, "Range", &range)?,
-        etcd_row(&runtime, ports, "Txn", &txn)?,
         etcd_row(&runtime, ports, "DeleteRange", &delete)?,
+        // It comes last, since etcd goes on with it long after it has timed out.
+        etcd_row(&runtime, ports, "Txn", &txn)?,
     ])
 }
 
@@ -176,16 +168,17 @@ fn etcd_row(
 ) -> anyhow::Result<Times> {
     let small = |&port: &u16| {
         let connection = runtime.block_on(etcd_client(port))?;
-        let client =
-            move |number: u64| runtime.block_on(call(&connection, SIZE, number.is_multiple_of(2)));
+        let client = move |number: u64| {
+            runtime.block_on(call(&connection, SIZE + COMPARED_KEYS, number.is_multiple_of(2)))
+        };
         anyhow::Ok(Box::new(client) as SmallClient<'_>)
     };
     let (large, method) =
         (runtime.block_on(etcd_client(ports[0]))?, format!("etcdserverpb.KV/{method}"));
-    beside(ports.iter().map(small).collect::<Result<_, _>>()?, || {
+    Ok(beside(ports.iter().map(small).collect::<anyhow::Result<_>>()?, || {
         let Done { .. } = runtime.block_on(large.call(&method, request))?;
         Ok(())
-    })
+    }))
 }
 
 /// Three members beside Valkey's trio and beside three of etcd, with a small client on every member that takes
@@ -212,16 +205,13 @@ pub fn neighbours(lab: &Lab) -> anyhow::Result<Outcome> {
             [0, 1].map(|system| median(rounds.iter().map(|it| of(it[system][at]))))
         };
         let (waits, times) = (medians(|it| it.slowest_small_request), medians(|it| it.command));
+        let show = |figure: f64, digits: usize| {
+            if figure.is_finite() { format!("{figure:.digits$}") } else { "Fails".into() }
+        };
         let [[our_wait, their_wait], [ours, theirs]] =
-            [waits, times].map(|pair| pair.map(|it| format!("{it:.0}")));
-        table.push([
-            name.into(),
-            our_wait,
-            their_wait,
-            ours,
-            theirs,
-            format!("{:.1}", times[0] / times[1]),
-        ]);
+            [waits, times].map(|pair| pair.map(|it| show(it, 0)));
+        let ratio = if times[1].is_finite() { show(times[0] / times[1], 1) } else { String::new() };
+        table.push([name.into(), our_wait, their_wait, ours, theirs, ratio]);
     }
     Ok(Outcome::real("Beside a large command", table))
 }

@@ -11,6 +11,11 @@ use crate::COMMAND_BYTES_MAX;
 /// Callers wait while this much is in unanswered requests.
 const UNANSWERED_BYTES_MAX: usize = 256 << 20;
 
+/// Requests whose replies workers build count against this instead, so that they keep no others out. Each holds a
+/// clone of the state too.
+const SLOW_BYTES_MAX: usize = 512 << 20;
+const SLOW_OVERHEAD_BYTES: usize = 64 << 10;
+
 /// What a request costs beyond its bytes, which bounds the number of empty ones.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
@@ -42,13 +47,14 @@ pub(crate) struct Admission {
 
 /// A request's room, until it is answered.
 pub(crate) struct Ticket {
-    _memory: OwnedSemaphorePermit,
+    memory: OwnedSemaphorePermit,
     window: Option<(OwnedSemaphorePermit, Instant)>,
 }
 
 /// The node's side, which sizes the window by how long requests take.
 pub(crate) struct Window {
     permits: Arc<Semaphore>,
+    slow_memory: Arc<Semaphore>,
     bytes: usize,
     /// Permits that are out, and are not to come back.
     excess: usize,
@@ -65,6 +71,7 @@ pub(crate) fn open() -> (Admission, Window) {
     let window = Arc::new(Semaphore::new(FIRST_WINDOW_BYTES));
     let node_side = Window {
         permits: window.clone(),
+        slow_memory: Arc::new(Semaphore::new(SLOW_BYTES_MAX)),
         bytes: FIRST_WINDOW_BYTES,
         excess: 0,
         round_time: Some(Duration::ZERO),
@@ -88,7 +95,7 @@ impl Admission {
             window = Some((take(&self.window, bytes.min(WINDOW_BYTES_MIN)).await, Instant::now()));
         }
         let weight = bytes.min(COMMAND_BYTES_MAX) + REQUEST_OVERHEAD_BYTES;
-        Ticket { _memory: take(&self.memory, weight).await, window }
+        Ticket { memory: take(&self.memory, weight).await, window }
     }
 }
 
@@ -102,9 +109,22 @@ impl Window {
         }
     }
 
-    /// The request has been through the group's queues, and gives back its room.
-    pub(crate) fn on_answered(&mut self, ticket: Ticket) {
-        let Some((mut permit, admitted)) = ticket.window else { return };
+    pub(crate) fn on_answered(&mut self, mut ticket: Ticket) {
+        self.leave(&mut ticket);
+    }
+
+    /// A worker builds the request's reply, which may take minutes.
+    pub(crate) fn on_slow_reply(&mut self, ticket: &mut Ticket) {
+        self.leave(ticket);
+        let bytes = ticket.memory.num_permits() + SLOW_OVERHEAD_BYTES;
+        if let Ok(memory) = self.slow_memory.clone().try_acquire_many_owned(bytes as u32) {
+            ticket.memory = memory;
+        }
+    }
+
+    /// The request has been through the group's queues.
+    fn leave(&mut self, ticket: &mut Ticket) {
+        let Some((mut permit, admitted)) = ticket.window.take() else { return };
         if let Some(round_time) = self.round_time {
             self.adapt(admitted, round_time);
         }

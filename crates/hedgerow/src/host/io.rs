@@ -128,9 +128,8 @@ impl Host for Io {
     }
 
     fn on_slow_reply(&mut self, caller: &mut Caller) {
-        // It may take minutes, and a kill or a renewal must not wait for its room.
-        if let Some(ticket) = caller.ticket.take() {
-            self.window.on_answered(ticket);
+        if let Some(ticket) = &mut caller.ticket {
+            self.window.on_slow_reply(ticket);
         }
     }
 

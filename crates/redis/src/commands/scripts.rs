@@ -13,7 +13,7 @@ use crate::library::{self, Invocation, Library};
 use crate::resp::Reply;
 use crate::share::Share;
 use crate::users::User;
-use crate::{glob, lua, migration};
+use crate::{glob, lua};
 
 /// Beyond this, all scripts are forgotten. Clients load theirs again when they get NOSCRIPT.
 const SCRIPTS_BYTES_MAX: u64 = 256 << 20;
@@ -214,9 +214,7 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
 pub(super) fn kill(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
     // The table lets every user call it, since a transaction of version 1 could hold it and still write.
     let is_limited = |user: &&User| user.is_read_only || !user.prefixes.is_empty();
-    if let Some(user) =
-        call.user.filter(is_limited).filter(|_| migration::has_allowance(call.version))
-    {
+    if let Some(user) = call.user.filter(is_limited) {
         return Err(user.refusal_of(call.name));
     }
     if !keyspace.kill_scripts(call.now) {

@@ -47,7 +47,6 @@ impl Needs<'_> {
         if items.next().is_some() || watched.next().is_some() {
             self.keys.push(KeySet::database(self.db));
             self.may_write = true;
-            self.has_script = true;
         }
     }
 }

@@ -40,6 +40,9 @@ const UNREAD_BYTES_MAX: usize = 1 << 30;
 /// tries again after this long.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+/// A program fails at the next lapse, since each keeps others off its keys for seconds.
+const LAPSES_MAX: u8 = 2;
+
 /// The node's answer to a request.
 type Answer = Result<Vec<u8>, RequestError>;
 
@@ -56,6 +59,8 @@ struct Program {
     writes: bool,
     /// What its first item has turned out to need.
     breadth: Breadth,
+    /// How often a reservation of its has lapsed.
+    lapses: u8,
     /// The session's own replies that come next.
     followed_by: Vec<u8>,
 }
@@ -206,6 +211,7 @@ impl Pipeline {
                 commands: 0,
                 writes,
                 breadth: Breadth::default(),
+                lapses: 0,
                 followed_by,
             });
         }
@@ -346,6 +352,10 @@ impl Pipeline {
         self.detour = None;
         match end {
             End::Stopped(cause) => self.follow(cause, now),
+            End::Lapsed if self.programs[0].lapses < LAPSES_MAX => self.programs[0].lapses += 1,
+            End::Lapsed => {
+                return self.on_reservation_end(End::Answered(Err(RequestError::NotExecuted)), now);
+            }
             End::Answered(Ok(reply)) if self.programs[0].commands > 1 => self.pass_items(1, reply),
             End::Answered(answer) => {
                 self.sent = 1;

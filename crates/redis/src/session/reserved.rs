@@ -21,6 +21,8 @@ pub(super) enum End {
     Answered(Result<Vec<u8>, RequestError>),
     /// The item has changed nothing, and must start again.
     Stopped(Cause),
+    /// The same, since the reservation has lapsed although there is a quorum. It can behind a slow reply.
+    Lapsed,
 }
 
 /// What is to be sent next.
@@ -111,9 +113,8 @@ impl Reserved {
             (Stage::Running, Ok(None)) if self.listing.abort().is_none() => {
                 self.take_result(result.unwrap_or_default())
             }
-            // It has lapsed although there is a quorum, as it can behind a slow reply.
             (_, Ok(_)) if self.listing.abort().and_then(Abort::error).is_none() => {
-                Stage::Over(End::Stopped(Cause::Interrupted))
+                Stage::Over(End::Lapsed)
             }
             (_, standing) => self.fail(standing.err()),
         };

@@ -9,6 +9,7 @@ use hedgerow_consensus::{Alarm, Instant};
 
 pub use self::check::{Checked, check};
 pub use self::open::Opened;
+use crate::error::Fault;
 use crate::execution::Executor;
 use crate::interface::{Input, Output, Time};
 use crate::ordering::{ClockState, Orderer, Status};
@@ -126,7 +127,11 @@ impl Replica {
 
     /// What the last poll has led to. Ordering's come first, so that a stop precedes any reply.
     pub(crate) fn outputs(&mut self) -> impl Iterator<Item = Output> {
-        self.orderer.outputs().chain(self.executor.outputs())
+        // A removed member first answers the rest of a batch that has begun.
+        let is_amid_batch = self.executor.is_amid_batch();
+        let is_due =
+            move |it: &Output| !(is_amid_batch && matches!(it, Output::Stop(Fault::Removed)));
+        self.orderer.outputs().filter(is_due).chain(self.executor.outputs())
     }
 
     pub(crate) fn round_time(&self) -> Option<Duration> {

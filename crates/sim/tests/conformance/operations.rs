@@ -334,17 +334,14 @@ fn two_members_that_differ_say_so_and_neither_stops() {
 #[test]
 fn two_hundred_kills_under_load_leave_members_that_audit_alike() {
     let mut world = started(with_frequent_checkpoints(local(3)));
-    // How much is decided between two kills is a matter of chance, so they go on until enough has been.
-    for kill in 0..2000 {
-        if kill >= 200 && (0..3).any(|member| world.status(member).unwrap().applied > 200) {
-            break;
-        }
+    for kill in 0..200 {
         (0..30).for_each(|at| _ = send(&mut world, at % 3, &format!("APPEND {at} {kill}")));
         world.run_for(Duration::from_micros(137 * (kill % 23)));
         let victim = (kill * kill / 7 % 3) as usize;
         world.crash(victim, POWER_LOSS);
         world.start(victim).unwrap();
-        world.run_for(5 * MS);
+        // A member that has fallen behind cannot catch up in the few milliseconds that it otherwise lives.
+        world.run_for(if kill % 10 == 9 { 200 * MS } else { 5 * MS });
     }
     world.run_for(20 * SECOND);
     let audited = [0, 1, 2].map(|member| world.status(member).unwrap().checked.unwrap());
