@@ -154,3 +154,28 @@ fn large_writes_take_effect_whole_on_every_member_and_outlast_a_restart() {
         assert_eq!(counts, ["20002", "40000"]);
     }
 }
+
+#[test]
+fn the_status_shows_a_running_reservation_and_the_slow_log_names_it_once_it_has_ended() {
+    let cluster = start(3);
+    let status = || String::from_utf8(hedgerow(&["status", text(&cluster.directory())]).stdout);
+    let [script, _writer] = hold_a_key(&cluster);
+    let address = script.stream.local_addr().unwrap().to_string();
+    let running = status().unwrap();
+    assert!(running.contains("has run EVAL for") && running.contains("keys wait"), "{running}");
+    kill(&cluster, 2, script);
+    assert!(!status().unwrap().contains("EVAL"));
+
+    let client = &mut cluster.client(0).unwrap();
+    let Frame::Array(entries) = client.call(&["SLOWLOG", "GET"]).unwrap() else { panic!() };
+    let [Frame::Array(entry)] = &entries[..] else { panic!("{entries:?}") };
+    let [_, _, Frame::Integer(micros), Frame::Array(words), from, _] = &entry[..] else {
+        panic!("{entry:?}")
+    };
+    assert!(*micros > 500_000);
+    let expected = ["EVAL", "held", &address].map(|it| Frame::BulkString(it.into()));
+    assert_eq!([&words[0], &words[3], from], expected.each_ref());
+    assert_eq!(call(&mut cluster.client(1).unwrap(), "SLOWLOG LEN"), "0");
+    let answers = ["LEN", "RESET", "LEN"].map(|it| call(client, &format!("SLOWLOG {it}")));
+    assert_eq!(answers, ["1", "OK", "0"]);
+}

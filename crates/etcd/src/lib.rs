@@ -11,6 +11,7 @@ mod error;
 mod keyspace;
 mod migration;
 mod span;
+mod summary;
 mod watch;
 
 /// The messages of the API.

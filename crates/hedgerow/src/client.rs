@@ -1,5 +1,6 @@
 use std::path::Path;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use hedgerow_replica::{Operation, Reply};
@@ -7,7 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::cluster::ClientDirectory;
 use crate::host::{Call, Handle, HostTask};
-use crate::{Error, Request, RequestError};
+use crate::{Error, Request, RequestError, Requester};
 
 /// A way to send requests: through a [`Node`](crate::Node) in this process, or to a HotStuff
 /// cluster. Clones share it.
@@ -50,17 +51,24 @@ impl Client {
     /// Waits while there are as many requests as can soon be answered. A request's time limit
     /// starts after that.
     pub async fn submit(&self, request: Request) -> Pending {
+        self.submit_for(None, request).await
+    }
+
+    /// As [`submit`](Self::submit), for one of a server's connections. It then gets its share under overload,
+    /// and is named if the request is slow.
+    #[doc(hidden)]
+    pub async fn submit_for(&self, requester: Option<Arc<Requester>>, request: Request) -> Pending {
         let (bytes, if_stopped) = match &request {
             Request::Command(command) => (command.len(), RequestError::OutcomeUnknown),
             Request::Query(query) => (query.len(), RequestError::NotExecuted),
             other => unreachable!("this release has no request {other:?}"),
         };
-        self.hand_over(request.into(), bytes, if_stopped).await
+        self.hand_over(request.into(), bytes, requester, if_stopped).await
     }
 
     /// Under HotStuff: a position that covers every command that was answered before this call.
     pub(crate) async fn position(&self) -> Result<u64, RequestError> {
-        let pending = self.hand_over(Operation::Barrier, 0, RequestError::NotExecuted).await;
+        let pending = self.hand_over(Operation::Barrier, 0, None, RequestError::NotExecuted).await;
         match pending.reply.await.unwrap_or(Err(pending.if_stopped))? {
             Reply::Done(position) => Ok(position),
             _ => unreachable!("a barrier is answered with its position"),
@@ -71,10 +79,11 @@ impl Client {
         &self,
         operation: Operation,
         bytes: usize,
+        requester: Option<Arc<Requester>>,
         if_stopped: RequestError,
     ) -> Pending {
         let (respond, reply) = oneshot::channel();
-        let ticket = Some(self.host.admission.admit(bytes).await);
+        let ticket = Some(self.host.admission.admit(bytes, requester).await);
         match self.host.calls.send(Call::Request { operation, respond, ticket }) {
             Ok(()) => Pending { reply, if_stopped },
             Err(_) => Pending { reply, if_stopped: RequestError::NotExecuted },

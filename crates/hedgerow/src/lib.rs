@@ -31,8 +31,11 @@ pub use hedgerow_consensus::{
 };
 pub use hedgerow_machine::{
     COMMAND_BYTES_MAX, Cancellation, Context, Environment, LogTime, OrderedMap, Request,
-    RequestError, Response, SlowReply, StateMachine, StatePart, Table, TableError, Version,
+    RequestError, RequestSummary, Response, SlowReply, StateMachine, StatePart, Table, TableError,
+    Version,
 };
+#[doc(hidden)]
+pub use hedgerow_machine::{Identity, Requester, SlowLog};
 pub use hedgerow_net::Timings;
 pub use node::{Node, Options};
-pub use status::{Conflict, MemberStatus, Status};
+pub use status::{Conflict, LargeCommand, MemberStatus, Status};

@@ -83,8 +83,23 @@ pub struct Status {
     pub writes: Timings,
     /// The queries that it has answered.
     pub reads: Timings,
+    /// The oldest 16 requests that are on this member's workers, or wait for one.
+    pub large_commands: Vec<LargeCommand>,
     /// The voters, and then the learners.
     pub members: Vec<MemberStatus>,
+}
+
+/// A request whose reply is [slow](crate::SlowReply).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LargeCommand {
+    /// Its name.
+    pub command: String,
+    /// How long ago it was left to a worker, in microseconds.
+    pub running_us: u64,
+    /// Whether writers of its keys wait for it.
+    pub reserves_keys: bool,
 }
 
 /// One member, as another sees it.
@@ -232,6 +247,7 @@ impl Status {
                 .chain(seen.is_disputed.then_some(dispute))
                 .chain(lies)
                 .collect(),
+            large_commands: Vec::new(),
             writes: Timings::default(),
             reads: Timings::default(),
             members,

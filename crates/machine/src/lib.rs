@@ -9,7 +9,9 @@ mod context;
 mod log_time;
 mod machine;
 mod request;
+mod requester;
 mod response;
+mod slow_log;
 mod version;
 
 pub use context::{Context, Environment};
@@ -17,5 +19,7 @@ pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use log_time::LogTime;
 pub use machine::{StateMachine, StatePart, unless_damaged};
 pub use request::{COMMAND_BYTES_MAX, Request, RequestError};
+pub use requester::{Identity, Requester};
 pub use response::{Cancellation, Response, SlowReply};
+pub use slow_log::{RequestSummary, SlowLog, SlowRequest};
 pub use version::Version;

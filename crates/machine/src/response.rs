@@ -5,6 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::RequestSummary;
+
 /// A reply, or the work that is left to make one.
 #[derive(Debug)]
 pub enum Response {
@@ -15,6 +17,14 @@ pub enum Response {
 }
 
 impl Response {
+    /// Tells operators what the request is, if its reply is slow. Only then is `summarize` called.
+    pub fn summarized(mut self, summarize: impl FnOnce() -> RequestSummary) -> Self {
+        if let Self::Slow(slow) = &mut self {
+            slow.summary = summarize().into();
+        }
+        self
+    }
+
     /// The reply, built on this thread if need be. It is for testing a machine on its own.
     pub fn finish(self) -> Vec<u8> {
         match self {
@@ -28,6 +38,7 @@ impl Response {
 pub struct SlowReply {
     cancellation: Cancellation,
     queue: &'static str,
+    summary: Arc<RequestSummary>,
     build: Box<dyn FnOnce() -> Vec<u8> + Send>,
 }
 
@@ -42,7 +53,8 @@ impl SlowReply {
         cancellation: Cancellation,
         build: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) -> Self {
-        Self { cancellation, queue: "replies", build: Box::new(build) }
+        let summary = RequestSummary { command: "request".into(), ..Default::default() }.into();
+        Self { cancellation, queue: "replies", summary, build: Box::new(build) }
     }
 
     /// Has it wait only behind the replies in the queue of that name. Each queue has threads of its own, so use
@@ -54,6 +66,11 @@ impl SlowReply {
     /// The name of its queue.
     pub fn queue(&self) -> &'static str {
         self.queue
+    }
+
+    /// What operators are told of it.
+    pub fn summary(&self) -> &Arc<RequestSummary> {
+        &self.summary
     }
 
     /// What ends the work early.

@@ -35,6 +35,7 @@ mod session;
 mod share;
 mod slow_commands;
 mod steps;
+mod summary;
 mod users;
 mod workers;
 

@@ -1,6 +1,6 @@
 //! The three kinds of work that the keyspace leaves to a worker, each on clones of its own.
 
-use hedgerow_machine::{Cancellation, Environment, Response, SlowReply};
+use hedgerow_machine::{Cancellation, Environment, RequestSummary, Response, SlowReply};
 
 use crate::interpreter::{self, Confinement, Halt, LateRead, Pace, Setting, claim_of};
 use crate::keyspace::{Access, Keyspace, Phase, ReservationId};
@@ -8,6 +8,7 @@ use crate::permissions::Policy;
 use crate::program::{self, Program, Words};
 use crate::resp::Reply;
 use crate::steps::{Cause, Computed, Standing, Stop};
+use crate::summary::summarize;
 
 /// The queues of work. Each has threads of its own, so that no script that never ends delays a plain read, and
 /// no reader keeps a writer's keys reserved.
@@ -18,6 +19,7 @@ const WRITES: &str = "writes";
 /// Has a worker call `work` in what `setting` is now.
 fn on_worker(
     queue: &'static str,
+    summary: RequestSummary,
     Setting { policy, now, version, .. }: Setting<'_>,
     cancellation: Cancellation,
     work: impl FnOnce(Setting<'_>) -> Vec<u8> + Send + 'static,
@@ -28,7 +30,7 @@ fn on_worker(
         let policy = Policy { users: &users, is_over_quota };
         work(Setting { policy, now, version, pace: Pace::OnWorker(&own) })
     });
-    Response::Slow(reply.in_queue(queue))
+    Response::Slow(reply.in_queue(queue)).summarized(|| summary)
 }
 
 /// The replies, and where the program has stopped if it has.
@@ -44,7 +46,8 @@ pub(crate) fn answer_late(
     reads: Vec<LateRead>,
     stop: Option<Stop>,
 ) -> Response {
-    on_worker(READS, setting, Cancellation::default(), move |setting| {
+    let summary = summarize(reads[0].caller, &reads[0].item);
+    on_worker(READS, summary, setting, Cancellation::default(), move |setting| {
         let (mut reply, mut keyspace) = (Reply::new(others.protocol, true), Keyspace::default());
         keyspace.set_environment(environment);
         let (others, mut taken) = (others.into_bytes(), 0);
@@ -80,7 +83,7 @@ pub(crate) fn finish_query(
         .any(has_script)
         .then(|| keyspace.slow_commands.begin(None, cancellation.clone()));
     let (clone, items) = (keyspace.cow_clone(), items.to_vec());
-    on_worker(queue, setting, cancellation, move |setting| {
+    on_worker(queue, summarize(caller, &items), setting, cancellation, move |setting| {
         let _place = place;
         if let Some(error) = listing.and_then(|it| it.abort()?.error()) {
             reply.error(error.text());
@@ -111,8 +114,10 @@ pub(crate) fn run_reserved(
     };
     let (mut clone, mut confinement) = (keyspace.clone_to_change(id), Confinement::to(reservation));
     let (slots, item) = (clone.metadata.slots, items.to_vec());
-    let queue = if reservation.claim.keys.is_empty() { SCRIPTS } else { WRITES };
-    on_worker(queue, setting, keyspace.slow_commands.cancellation_of(id), move |setting| {
+    let mut summary = summarize(caller, items);
+    summary.reserves_keys = !reservation.claim.keys.is_empty();
+    let queue = if summary.reserves_keys { WRITES } else { SCRIPTS };
+    on_worker(queue, summary, setting, keyspace.slow_commands.cancellation_of(id), move |setting| {
         let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
         match interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
             .halt

@@ -486,3 +486,25 @@ fn a_command_whose_reservations_keep_lapsing_fails() {
     }
     assert!(script.output().starts_with("-CLUSTERDOWN"));
 }
+
+#[test]
+fn a_slow_reply_names_its_command_its_keys_and_whether_it_has_reserved_them() {
+    let script = format!("\"{SLOWLY}\"");
+    for (commands, expected) in [
+        (format!("eval {script} 2 a b c"), ("EVAL", "a b", true)),
+        (format!("GET x;EVAL_RO {script} 1 a"), ("EVAL_RO", "a", false)),
+        (format!("MULTI;SET a 1;EVAL {script} 1 b;EXEC"), ("EXEC", "a b", true)),
+    ] {
+        let mut pair = Pair::new();
+        let client = &mut pair.connect(&commands);
+        let summary = loop {
+            pair.submit(client);
+            if let Some(Response::Slow(slow)) = client.answers.front() {
+                break slow.summary().clone();
+            }
+            assert!(pair.step(client), "{commands} was never slow");
+        };
+        let keys = String::from_utf8(summary.keys.join(&b' ')).unwrap();
+        assert_eq!((&*summary.command, &*keys, summary.reserves_keys), expected);
+    }
+}

@@ -63,7 +63,9 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         tracing::warn!("under hotstuff a member refuses Redis commands; run `hedgerow proxy`");
     }
     tracing::info!(member, version = env!("CARGO_PKG_VERSION"), "running");
-    let server = ServerInfo { member, clients_max, gauges, registry, ..settings.server_info() };
+    let slow_log = node.slow_log();
+    let server =
+        ServerInfo { member, clients_max, gauges, registry, slow_log, ..settings.server_info() };
     if let Some(listener) = http {
         tokio::spawn(http::monitor_member(listener, node.clone(), server.gauges.clone()));
     }

@@ -44,6 +44,7 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
     } else {
         print_table(&answers, freshest);
         troubles.iter().for_each(|trouble| say!("! {}", trouble.replace(char::is_control, " ")));
+        statuses().for_each(print_large_commands);
         if let Some(Status { cluster_version, .. }) = freshest.filter(|it| it.version_held) {
             say!(
                 "The cluster is held at version {cluster_version}, until `hedgerow upgrade --release`."
@@ -104,6 +105,7 @@ fn member_json((member, answer): &Answer, freshest: Option<&Status>) -> serde_js
         "ready": answer.as_ref().is_ok_and(|status| status.ready),
         "applied": answer.as_ref().ok().map(|status| status.applied),
         "release": answer.as_ref().ok().map(|status| &status.release),
+        "large_commands": answer.as_ref().ok().map(|status| &status.large_commands),
         "state": describe(answer),
     })
 }
@@ -121,4 +123,13 @@ fn print_table(answers: &[Answer], freshest: Option<&Status>) {
     };
     let header = ["MEMBER", "ADDRESS", "ROLE", "APPLIED", "STATE"];
     print_columns(header, answers.iter().map(row));
+}
+
+fn print_large_commands(status: &Status) {
+    for large in &status.large_commands {
+        let seconds = Duration::from_micros(large.running_us).as_secs_f64();
+        let effect = if large.reserves_keys { ", and writers of its keys wait" } else { "" };
+        let line = format!("{} has run {} for {seconds:.1} s{effect}.", status.name, large.command);
+        say!("{}", line.replace(char::is_control, " "));
+    }
 }

@@ -39,6 +39,7 @@ import {
  * @property {import("./common.js").Requests} writes
  * @property {import("./common.js").Requests} reads
  * @property {number} client_commands
+ * @property {{command: string, running_us: number, reserves_keys: boolean}[]} large_commands
  * @property {Member[]} members
  */
 
@@ -121,6 +122,13 @@ function drawLinks({ members }) {
 }
 
 /** @param {Status} status */
+function drawLargeCommands({ large_commands }) {
+  const lines = large_commands.map(({ command, running_us, reserves_keys }) =>
+    `${command}, for ${duration(running_us)}${reserves_keys ? "; writers of its keys wait" : ""}`);
+  fill("large-commands", ...(lines.length ? lines : ["None is running"]).map((line) => html("li", "", line)));
+}
+
+/** @param {Status} status */
 function drawStorage({ stored_bytes, checkpointed, checkpointing, audited }) {
   drawFacts("storage", {
     Size: size(stored_bytes),
@@ -150,6 +158,7 @@ function draw(status, points) {
   fill("schedule", ...status.schedule.map((name) => html("li", "", name)));
   drawFigures(points);
   drawMembers(status);
+  drawLargeCommands(status);
   drawLinks(status);
   drawStorage(status);
 }

@@ -7,6 +7,7 @@ use hedgerow_machine::{Context, Environment, LogTime, Response, StateMachine, Ta
 
 use super::Keyspace;
 use crate::command::{Command, refusal};
+use crate::summary::summarize;
 
 const FORMAT: u8 = 2;
 
@@ -23,8 +24,10 @@ impl StateMachine for Keyspace {
     }
 
     fn begin_command(&mut self, command: &[u8], context: &mut Context) -> Response {
-        let outcome =
-            Command::decode(command).and_then(|(command, it)| self.execute(&command, it, context));
+        let outcome = Command::decode(command).and_then(|(command, request)| {
+            let response = self.execute(&command, request, context)?;
+            Ok(response.summarized(|| summarize(command.op, request)))
+        });
         self.history.commit();
         self.collect_changes();
         outcome.unwrap_or_else(|error| Response::Ready(refusal(error)))
@@ -33,7 +36,7 @@ impl StateMachine for Keyspace {
     fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
         let outcome = Command::decode(query).and_then(|(command, request)| {
             self.check_upkeep(&command, now)?;
-            self.answer(&command, request, now)
+            Ok(self.answer(&command, request, now)?.summarized(|| summarize(command.op, request)))
         });
         outcome.unwrap_or_else(|error| Response::Ready(refusal(error)))
     }

@@ -1,12 +1,14 @@
 //! Keeps a node's queue short under overload, so that the excess waits with its callers.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::COMMAND_BYTES_MAX;
+use crate::{COMMAND_BYTES_MAX, Requester};
 
 /// Callers wait while this much is in unanswered requests.
 const UNANSWERED_BYTES_MAX: usize = 256 << 20;
@@ -26,13 +28,23 @@ const WINDOW_BYTES_MIN: usize = 64 << 10;
 /// The window at the start, and when a quorum returns.
 const FIRST_WINDOW_BYTES: usize = 1 << 20;
 
-/// A request this small needs no room in the window, so a light client never queues behind heavy
-/// ones. Its connection's own limit bounds how many there are.
-const LIGHT_BYTES_MAX: usize = 1 << 10;
+/// A request this small needs no room in the window. Its connection's own limit bounds how many there are.
+const SMALL_BYTES_MAX: usize = 1 << 10;
+
+/// A client is light while it sends at most one byte in this many of all clients', but for a burst.
+const LIGHT_SHARE: u64 = 64;
+const LIGHT_BURST_BYTES: u64 = 16 << 10;
 
 /// The window is right if its requests take this long, and this many rounds.
 const QUEUE_TIME: Duration = Duration::from_millis(120);
 const QUEUE_ROUNDS: u32 = 4;
+
+/// A light client's small request waits behind all that are in the window. So for this long after one, the
+/// window is right if its requests take this long, and the rounds. It shrinks for that only to this size: at a
+/// third of it, the heavy clients lose almost half of their throughput.
+const SHARING_LASTS: Duration = Duration::from_secs(1);
+const SHARED_QUEUE_TIME: Duration = Duration::from_millis(2);
+const SHARED_WINDOW_BYTES_MIN: usize = 192 << 10;
 
 /// Load lengthens rounds too, which must not widen the window in turn. So a longer round is
 /// believed only this slowly.
@@ -43,12 +55,19 @@ const ROUND_RISE_PER_SECOND: Duration = Duration::from_millis(2);
 pub(crate) struct Admission {
     memory: Arc<Semaphore>,
     window: Arc<Semaphore>,
+    /// Only the holders of these two wait for the window, so heavy and light clients take turns at it.
+    heavy_turn: Arc<Mutex<()>>,
+    light_turn: Arc<Mutex<()>>,
+    /// Of all requests so far.
+    offered_bytes: Arc<AtomicU64>,
 }
 
 /// A request's room, until it is answered.
 pub(crate) struct Ticket {
     memory: OwnedSemaphorePermit,
     window: Option<(OwnedSemaphorePermit, Instant)>,
+    is_of_light_client: bool,
+    pub(super) requester: Option<Arc<Requester>>,
 }
 
 /// The node's side, which sizes the window by how long requests take.
@@ -65,6 +84,8 @@ pub(crate) struct Window {
     /// Of this period. A queue that stands slows even the quickest, where a hiccup does not.
     quickest: Duration,
     was_full: bool,
+    /// Until when the queue is kept short for light clients.
+    shared_until: Instant,
 }
 
 pub(crate) fn open() -> (Admission, Window) {
@@ -79,8 +100,19 @@ pub(crate) fn open() -> (Admission, Window) {
         period_start: Instant::now(),
         quickest: Duration::MAX,
         was_full: false,
+        shared_until: Instant::now(),
     };
-    (Admission { memory: Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX)), window }, node_side)
+    let memory = Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX));
+    (
+        Admission {
+            memory,
+            window,
+            heavy_turn: Arc::default(),
+            light_turn: Arc::default(),
+            offered_bytes: Arc::default(),
+        },
+        node_side,
+    )
 }
 
 async fn take(semaphore: &Arc<Semaphore>, bytes: usize) -> OwnedSemaphorePermit {
@@ -89,13 +121,27 @@ async fn take(semaphore: &Arc<Semaphore>, bytes: usize) -> OwnedSemaphorePermit 
 }
 
 impl Admission {
-    pub(crate) async fn admit(&self, bytes: usize) -> Ticket {
+    pub(crate) async fn admit(&self, bytes: usize, requester: Option<Arc<Requester>>) -> Ticket {
+        let is_of_light_client = requester.as_ref().is_some_and(|it| self.charge(it, bytes as u64));
         let mut window = None;
-        if bytes > LIGHT_BYTES_MAX {
+        if bytes > SMALL_BYTES_MAX {
+            let turn = if is_of_light_client { &self.light_turn } else { &self.heavy_turn };
+            let _turn = turn.lock().await;
             window = Some((take(&self.window, bytes.min(WINDOW_BYTES_MIN)).await, Instant::now()));
         }
         let weight = bytes.min(COMMAND_BYTES_MAX) + REQUEST_OVERHEAD_BYTES;
-        Ticket { memory: take(&self.memory, weight).await, window }
+        Ticket { memory: take(&self.memory, weight).await, window, is_of_light_client, requester }
+    }
+
+    /// Counts a request against its client's share, and returns whether that client is light. It is a leaky
+    /// bucket whose clock is all clients' bytes. The bucket holds two bursts, so an old flood is soon forgotten.
+    fn charge(&self, requester: &Requester, bytes: u64) -> bool {
+        let now = self.offered_bytes.fetch_add(bytes, Relaxed);
+        let owed =
+            requester.within_share_at.load(Relaxed).saturating_sub(now) + bytes * LIGHT_SHARE;
+        let burst = LIGHT_BURST_BYTES * LIGHT_SHARE;
+        requester.within_share_at.store(now + owed.min(2 * burst), Relaxed);
+        owed <= burst
     }
 }
 
@@ -124,7 +170,13 @@ impl Window {
 
     /// The request has been through the group's queues.
     fn leave(&mut self, ticket: &mut Ticket) {
-        let Some((mut permit, admitted)) = ticket.window.take() else { return };
+        let is_of_light_client = std::mem::take(&mut ticket.is_of_light_client);
+        let Some((mut permit, admitted)) = ticket.window.take() else {
+            if is_of_light_client {
+                self.shared_until = Instant::now() + SHARING_LASTS;
+            }
+            return;
+        };
         if let Some(round_time) = self.round_time {
             self.adapt(admitted, round_time);
         }
@@ -138,15 +190,24 @@ impl Window {
         let (now, (unloaded, as_of)) = (Instant::now(), self.unloaded_round);
         let rise = ROUND_RISE_PER_SECOND.mul_f64((now - as_of).as_secs_f64());
         self.unloaded_round = (round_time.min(unloaded.saturating_add(rise)), now);
-        let target = QUEUE_TIME + QUEUE_ROUNDS * self.unloaded_round.0;
+        let rounds = QUEUE_ROUNDS * self.unloaded_round.0;
         self.quickest = self.quickest.min(now - admitted);
         self.was_full |= self.permits.available_permits() == 0;
-        if now - self.period_start >= target.min(4 * self.quickest) {
-            let most = if self.was_full { 2.0 } else { 1.0 };
-            let factor = target.div_duration_f64(self.quickest).clamp(0.5, most);
-            self.resize((self.bytes as f64 * factor) as usize);
+        if now - self.period_start >= (QUEUE_TIME + rounds).min(4 * self.quickest) {
+            let mut bytes = self.bytes_for(QUEUE_TIME + rounds);
+            if now < self.shared_until {
+                let shared = self.bytes_for(SHARED_QUEUE_TIME + rounds);
+                bytes = bytes.min(shared.max(SHARED_WINDOW_BYTES_MIN));
+            }
+            self.resize(bytes);
             (self.period_start, self.quickest, self.was_full) = (now, Duration::MAX, false);
         }
+    }
+
+    /// The next step towards the size at which requests take `target`.
+    fn bytes_for(&self, target: Duration) -> usize {
+        let most = if self.was_full { 2.0 } else { 1.0 };
+        (self.bytes as f64 * target.div_duration_f64(self.quickest).clamp(0.5, most)) as usize
     }
 
     fn resize(&mut self, bytes: usize) {
@@ -166,16 +227,25 @@ mod tests {
 
     const REQUEST_BYTES: usize = 64 << 10;
 
+    fn new_requester() -> Arc<Requester> {
+        Arc::new(Requester::new(Default::default))
+    }
+
     /// Offers endless load to a server that takes `round_time` for any request, and `service` more
-    /// for each in turn. Returns every latency, and the share of time that it was busy.
-    async fn overload(round_time: Duration, service: Duration) -> (Vec<Duration>, f64) {
+    /// for each in turn. Returns every latency, and the share of time that it was busy. `requester`
+    /// sends small requests meanwhile.
+    async fn overload(
+        round_time: Duration,
+        service: Duration,
+        requester: Option<Arc<Requester>>,
+    ) -> (Vec<Duration>, f64) {
         let ((admission, mut window), start) = (open(), Instant::now());
         let (mut queue, mut free_at, mut latencies) = (VecDeque::new(), start, Vec::new());
-        let light = admission.clone();
+        let (light, heavy) = (admission.clone(), new_requester());
         let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
-        tokio::spawn(
-            async move { while tickets.send(admission.admit(REQUEST_BYTES).await).is_ok() {} },
-        );
+        tokio::spawn(async move {
+            while tickets.send(admission.admit(REQUEST_BYTES, Some(heavy.clone())).await).is_ok() {}
+        });
         loop {
             let next_done =
                 queue.front().map_or(start + Duration::from_secs(999), |&(_, done, _)| done);
@@ -189,8 +259,9 @@ mod tests {
                     window.set_round_time(Some(round_time));
                     window.on_answered(ticket);
                     latencies.push(done - sent);
+                    let small = light.admit(100, requester.clone());
+                    window.on_answered(tokio::time::timeout(Duration::ZERO, small).await.unwrap());
                     if done - start > Duration::from_secs(30) {
-                        assert!(tokio::time::timeout(Duration::ZERO, light.admit(100)).await.is_ok());
                         let busy = (service * latencies.len() as u32).div_duration_f64(done - start);
                         return (latencies, busy);
                     }
@@ -202,7 +273,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn without_a_quorum_no_request_waits_for_the_window() {
         let ((admission, mut window), mut tickets) = (open(), Vec::new());
-        let admit = || tokio::time::timeout(Duration::ZERO, admission.admit(REQUEST_BYTES));
+        let admit = || tokio::time::timeout(Duration::ZERO, admission.admit(REQUEST_BYTES, None));
         window.set_round_time(None);
         for _ in 0..1000 {
             tickets.push(admit().await.unwrap());
@@ -217,7 +288,7 @@ mod tests {
     async fn the_window_fills_a_near_or_a_far_cluster_and_keeps_its_queue_short() {
         for (round_time, service) in [(1, 2), (200, 2), (1, 30)] {
             let [round_time, service] = [round_time, service].map(Duration::from_millis);
-            let (latencies, busy) = overload(round_time, service).await;
+            let (latencies, busy) = overload(round_time, service, None).await;
             let target = QUEUE_TIME + QUEUE_ROUNDS * round_time;
             let mean = latencies.iter().sum::<Duration>() / latencies.len() as u32;
             // The first window is far too wide for the slow server, and takes a few queues to shrink.
@@ -229,5 +300,36 @@ mod tests {
             assert!(mean < 2 * target && longest < 3 * target, "{mean:?}, {longest:?}");
             assert!(busy > 0.9, "{round_time:?}: {busy}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_queue_is_far_shorter_beside_a_light_client_and_the_cluster_stays_busy() {
+        for (round_millis, most_millis) in [(1, 15), (50, 300)] {
+            let light = Some(new_requester());
+            let [round_time, service] = [round_millis, 2].map(Duration::from_millis);
+            let (latencies, busy) = overload(round_time, service, light).await;
+            let mean = latencies.iter().sum::<Duration>() / latencies.len() as u32;
+            assert!(mean < Duration::from_millis(most_millis) && busy > 0.9, "{mean:?}, {busy}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_light_client_waits_for_the_window_behind_only_one_heavy_request() {
+        let (admission, _window) = open();
+        let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
+        let window_requests = FIRST_WINDOW_BYTES / REQUEST_BYTES;
+        for bytes in [REQUEST_BYTES; 100].into_iter().chain([4 << 10]) {
+            let (admission, tickets) = (admission.clone(), tickets.clone());
+            tokio::spawn(async move {
+                tickets.send(admission.admit(bytes, Some(new_requester())).await)
+            });
+        }
+        // The paused clock moves only once every task waits.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        let mut heavy_before = 0;
+        while !admitted.recv().await.unwrap().is_of_light_client {
+            heavy_before += 1;
+        }
+        assert_eq!(heavy_before, window_requests + 1);
     }
 }

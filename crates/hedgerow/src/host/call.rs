@@ -10,6 +10,7 @@ use crate::{RequestError, Status};
 pub(crate) type Respond = oneshot::Sender<Result<Reply, RequestError>>;
 
 /// What a [`Node`](crate::Node), a [`Client`](crate::Client) or the administrator asks of a host.
+#[expect(clippy::large_enum_variant, reason = "nearly every call is a request")]
 pub(crate) enum Call {
     /// An operation for the root group. Only those of the host's own making have no ticket.
     Request {

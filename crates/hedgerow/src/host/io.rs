@@ -16,9 +16,10 @@ use super::admission::{Ticket, Window};
 use super::call::{Respond, WeakCalls};
 use super::chores;
 use super::clock::Clock;
+use super::slow_requests::SlowRequests;
 use super::workers::Workers;
 use crate::cluster::{ClientDirectory, NodeDirectory, Settings};
-use crate::{Error, Timings};
+use crate::{Error, RequestSummary, Timings};
 
 /// Execution lets ordering and the sockets have their turn after this long.
 const EXECUTION_TURN: Duration = Duration::from_millis(1);
@@ -41,6 +42,8 @@ pub(super) struct Caller {
     respond: Respond,
     ticket: Option<Ticket>,
     counts_as: Option<RequestKind>,
+    /// Its number among the slow requests, if it has become one.
+    slow_number: Option<u64>,
 }
 
 /// Which of a member's timings a request counts in.
@@ -56,7 +59,7 @@ impl Caller {
             Operation::Query(_) => Some(RequestKind::Read),
             _ => None,
         };
-        Self { respond, ticket, counts_as }
+        Self { respond, ticket, counts_as, slow_number: None }
     }
 }
 
@@ -66,6 +69,7 @@ pub(super) struct Io {
     pub(super) clock: Clock,
     pub(super) mesh: Mesh,
     pub(super) window: Window,
+    pub(super) slow_requests: SlowRequests,
     pub(super) workers: Workers,
     pub(super) calls: WeakCalls,
     pub(super) chores: JoinSet<()>,
@@ -121,13 +125,20 @@ impl Host for Io {
             Some(RequestKind::Read) => self.reads.add(elapsed, result.is_err()),
             None => {}
         }
+        // Whoever gets the reply must find it in the slow log.
+        if let Some(number) = caller.slow_number {
+            self.slow_requests.end(number);
+        }
         let _ = caller.respond.send(result);
         if let Some(ticket) = caller.ticket {
             self.window.on_answered(ticket);
         }
     }
 
-    fn on_slow_reply(&mut self, caller: &mut Caller) {
+    fn on_slow_reply(&mut self, caller: &mut Caller, summary: &RequestSummary) {
+        let requester = caller.ticket.as_ref().and_then(|ticket| ticket.requester.as_ref());
+        let client = requester.map(|it| it.identity()).unwrap_or_default();
+        caller.slow_number = Some(self.slow_requests.begin(summary.clone(), client));
         if let Some(ticket) = &mut caller.ticket {
             self.window.on_slow_reply(ticket);
         }

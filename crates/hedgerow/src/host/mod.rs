@@ -6,6 +6,7 @@ mod call;
 mod chores;
 mod clock;
 mod io;
+mod slow_requests;
 mod workers;
 
 use std::num::NonZeroUsize;
@@ -25,10 +26,11 @@ pub(crate) use self::admission::Admission;
 pub(crate) use self::call::{Call, WeakCalls};
 pub(crate) use self::clock::Clock;
 use self::io::{Caller, Directory, Io};
+use self::slow_requests::SlowRequests;
 use self::workers::{Panicked, Workers};
 use crate::admin::Service;
 use crate::cluster::{ClientDirectory, NodeDirectory};
-use crate::{Error, Status};
+use crate::{Error, SlowLog, Status};
 
 /// The most inputs of one kind between two polls, so that none starves the others.
 const INPUTS_PER_TURN_MAX: usize = 1024;
@@ -40,6 +42,7 @@ const ADMIN_CONNECTIONS_MAX: usize = 64;
 pub(crate) struct Handle {
     pub(crate) calls: mpsc::UnboundedSender<Call>,
     pub(crate) admission: Admission,
+    pub(crate) slow_log: Arc<SlowLog>,
 }
 
 /// A driver, its I/O, and the queues that feed it.
@@ -67,6 +70,7 @@ impl HostTask {
             clock,
             mesh,
             window,
+            slow_requests: SlowRequests::default(),
             workers: Workers::new(report_completion),
             calls: WeakCalls(send_call.downgrade()),
             chores: JoinSet::new(),
@@ -76,8 +80,9 @@ impl HostTask {
             outcome: None,
         };
         let (driver, admin_connections) = (Driver::default(), JoinSet::new());
+        let slow_log = io.slow_requests.log.clone();
         let task = Self { driver, io, network, calls, completions, admin_connections };
-        (task, Handle { calls: send_call, admission })
+        (task, Handle { calls: send_call, admission, slow_log })
     }
 
     /// The host of a member whose replica has been opened with `clock`, with that many `threads` for each queue of slow replies.
@@ -248,6 +253,7 @@ impl HostTask {
                     let _ = respond.send(Status {
                         writes,
                         reads,
+                        large_commands: self.io.slow_requests.list(),
                         ..Status::new(directory, replica.status())
                     });
                 }

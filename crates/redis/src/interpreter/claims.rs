@@ -47,6 +47,8 @@ impl Needs<'_> {
         if items.next().is_some() || watched.next().is_some() {
             self.keys.push(KeySet::database(self.db));
             self.may_write = true;
+            // A script that nobody could kill would be worse than a transaction killed for none.
+            self.has_script = true;
         }
     }
 }

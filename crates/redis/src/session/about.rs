@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use hedgerow_machine::SlowLog;
+
 use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DATABASES;
@@ -33,6 +35,8 @@ pub struct ServerInfo {
     pub gauges: Arc<Gauges>,
     /// The member's connections.
     pub registry: Arc<ConnectionRegistry>,
+    /// The member's latest slow commands.
+    pub slow_log: Arc<SlowLog>,
 }
 
 pub(super) fn info(server: &ServerInfo, uptime: Duration, wanted: &[&[u8]], reply: &mut Reply) {
@@ -100,6 +104,8 @@ fn settings(server: &ServerInfo) -> Vec<(&'static str, String)> {
         ("port", server.port.to_string()),
         ("proto-max-bulk-len", STRING_BYTES_MAX.to_string()),
         ("save", String::new()),
+        ("slowlog-log-slower-than", SlowLog::THRESHOLD.as_micros().to_string()),
+        ("slowlog-max-len", SlowLog::LENGTH_MAX.to_string()),
         ("timeout", "0".into()),
     ]
 }

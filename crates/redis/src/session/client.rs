@@ -40,6 +40,7 @@ pub(super) struct Tentative {
     profile_before: Profile,
     /// The connections that its CLIENT KILL has chosen.
     pub(super) doomed: Vec<Arc<Mailbox>>,
+    pub(super) resets_slow_log: bool,
 }
 
 impl Drop for Client {
@@ -87,18 +88,26 @@ impl Client {
 
     pub(super) fn begin_tentative(&mut self) {
         let profile_before = self.mailbox.profile().clone();
-        self.tentative =
-            Some(Tentative { caller_before: self.caller, profile_before, doomed: Vec::new() });
+        self.tentative = Some(Tentative {
+            caller_before: self.caller,
+            profile_before,
+            doomed: Vec::new(),
+            resets_slow_log: false,
+        });
     }
 
     /// Completes or undoes the session commands of a transaction.
     pub(super) fn end_tentative(&mut self, has_run: bool) {
-        let Some(Tentative { caller_before, profile_before, doomed }) = self.tentative.take()
+        let Some(Tentative { caller_before, profile_before, doomed, resets_slow_log }) =
+            self.tentative.take()
         else {
             return;
         };
         if has_run {
             doomed.iter().for_each(|it| it.kill());
+            if resets_slow_log {
+                self.server.slow_log.reset(caller_before.user);
+            }
         } else {
             self.caller = Caller { salt: self.caller.salt, ..caller_before };
             *self.mailbox.profile() = profile_before;
@@ -193,6 +202,7 @@ impl Client {
             (Info, _) => about::info(&self.server, now, args, reply),
             (Role, _) => self.role(reply),
             (Sentinel, _) => self.sentinel(name, args, reply),
+            (SlowLog, _) => self.slow_log(name, args, reply)?,
             (Wait, _) => wait(args, reply)?,
             (Unwatch, _) => reply.ok(),
             _ => return Err(CommandError::SYNTAX),

@@ -9,6 +9,7 @@ mod pipeline;
 mod profile;
 mod reserved;
 mod sentinel;
+mod slow_log;
 mod transaction;
 mod waiting;
 
@@ -19,7 +20,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use hedgerow_machine::{Request, RequestError};
+use hedgerow_machine::{Identity, Request, RequestError, Requester};
 
 pub use self::about::ServerInfo;
 use self::client::Client;
@@ -39,6 +40,9 @@ const READ_AHEAD_BYTES_MAX: usize = 1 << 20;
 /// The longest command of a client that has yet to log in, and the most that it may leave unread.
 const STRANGER_BYTES_MAX: usize = 16 << 10;
 const STRANGER_UNREAD_BYTES_MAX: usize = 256 << 10;
+
+/// The slow log keeps this much of a client's name.
+const SHOWN_NAME_CHARS_MAX: usize = 128;
 
 /// Turns a client's bytes into requests for a node, and the node's replies into bytes.
 ///
@@ -114,6 +118,16 @@ impl Session {
     pub fn set_addresses(&mut self, local: SocketAddr, peer: SocketAddr) {
         let mut profile = self.state.client.mailbox.profile();
         (profile.local, profile.peer) = (Some(local), Some(peer));
+    }
+
+    /// Stands for this connection at the node.
+    pub fn requester(&self) -> Requester {
+        let mailbox = self.state.client.mailbox.clone();
+        Requester::new(move || {
+            let profile = mailbox.profile();
+            let address = profile.peer.map(|it| it.to_string()).unwrap_or_default();
+            Identity { address, name: profile.name.chars().take(SHOWN_NAME_CHARS_MAX).collect() }
+        })
     }
 
     /// Has `waker` woken whenever an event has come for this session. Only the first call counts.

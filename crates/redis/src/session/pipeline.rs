@@ -297,6 +297,7 @@ impl Pipeline {
         program.commands -= count;
         if count > 0 {
             program.breadth = Breadth::default();
+            program.lapses = 0;
         }
         self.unanswered_bytes -= bytes;
         self.output.push(replies);

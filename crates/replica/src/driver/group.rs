@@ -175,9 +175,9 @@ impl<Caller> Group<Caller> {
                         elapsed: now - waiter.since,
                     });
                 }
-                Output::SlowReply(request, cancellation) => {
+                Output::SlowReply(request, cancellation, summary) => {
                     let waiter = self.waiters.get_mut(&request).expect("it has no answer yet");
-                    host.on_slow_reply(&mut waiter.caller);
+                    host.on_slow_reply(&mut waiter.caller, &summary);
                     let deadline = now + SlowReply::TIME_LIMIT;
                     self.building.push(Building { request, cancellation, deadline });
                 }

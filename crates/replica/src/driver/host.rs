@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::Instant;
-use hedgerow_machine::RequestError;
+use hedgerow_machine::{RequestError, RequestSummary};
 
 use crate::error::Fault;
 use crate::interface::{ClientConnection, ClientMessage, Contacts, FoundersMet, Priority, Reply};
@@ -64,8 +64,8 @@ pub trait Host {
     fn answer(&mut self, answer: Answer<Self::Caller>);
 
     /// A worker builds the caller's reply, so its request no longer stands in any queue of the group's.
-    fn on_slow_reply(&mut self, caller: &mut Self::Caller) {
-        let _ = caller;
+    fn on_slow_reply(&mut self, caller: &mut Self::Caller, summary: &RequestSummary) {
+        let _ = (caller, summary);
     }
 
     /// Whether anybody still waits for the caller's answer. A slow reply is cancelled if not.

@@ -28,7 +28,8 @@ impl Replies {
         match response {
             Response::Ready(reply) => self.push(id, reply),
             Response::Slow(reply) => {
-                self.outputs.push(Output::SlowReply(id, reply.cancellation().clone()));
+                let cancellation = reply.cancellation().clone();
+                self.outputs.push(Output::SlowReply(id, cancellation, reply.summary().clone()));
                 let task = ReplyTask { id, reply, checkpoint: checkpoint.clone() };
                 self.outputs.push(Output::Job(Job(Task::Reply(task.into()))));
             }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow::{Node, Pending, Request, Status};
+use hedgerow::{Identity, Node, Pending, Request, Requester, Status};
 use hedgerow_etcd::proto::{Done, Header, Survey};
 use hedgerow_etcd::{Caller, Command, Error, Op, Revision, open_reply};
 use hedgerow_net::{ClientTls, accept};
@@ -171,7 +171,10 @@ impl Server {
         tls: Arc<Option<ClientTls>>,
         is_stranger: bool,
     ) {
-        let caller = Caller { is_stranger, ..Caller::default() };
+        let address = socket.peer_addr().map(|it| it.to_string()).unwrap_or_default();
+        let identity = Identity { address, ..Identity::default() };
+        let requester = Some(Arc::new(Requester::new(move || identity.clone())));
+        let caller = Caller { is_stranger, requester, ..Caller::default() };
         _ = socket.set_nodelay(true);
         let Some(tls) = &*tls else { return self.converse(socket, caller).await };
         match tls.accept(socket).await {
@@ -237,7 +240,7 @@ impl Server {
     ) -> Result<Bytes, Error> {
         let command = Command { cluster: self.cluster, op, caller: caller.clone() };
         let mut run =
-            async |request| open_reply(self.submit(request, admit_by.take()).await?.await?);
+            async |request| open_reply(self.submit(caller, request, admit_by.take()).await?.await?);
         let with = |op, request: &[u8]| Command { op, ..command.clone() }.with(request);
         let mut outcome = run(command.with(request)).await;
         let (mut survey, mut surveys_left) = (None::<Bytes>, SURVEYS_MAX);
@@ -270,8 +273,13 @@ impl Server {
         }
     }
 
-    async fn submit(&self, request: Request, admit_by: Option<Instant>) -> Result<Pending, Error> {
-        let admitted = self.node.submit(request);
+    async fn submit(
+        &self,
+        caller: &Caller,
+        request: Request,
+        admit_by: Option<Instant>,
+    ) -> Result<Pending, Error> {
+        let admitted = self.node.client().submit_for(caller.requester.clone(), request);
         let Some(admit_by) = admit_by else { return Ok(admitted.await) };
         timeout_at(admit_by, admitted).await.map_err(|_| Error::TOO_MANY_REQUESTS)
     }

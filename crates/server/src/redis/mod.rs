@@ -187,6 +187,7 @@ impl Server {
         let (mut read_bytes, mut output_peak) = (READ_BYTES_MIN, 0);
         let (mut is_done_reading, mut writes) = (false, false);
         let mut done_reading_at = None;
+        let requester = Arc::new(session.requester());
         let bell = Arc::new(Bell::default());
         session.wake_on_events(bell.waker());
         let mut has_events = std::pin::pin!(bell.rung());
@@ -197,7 +198,8 @@ impl Server {
                 done_reading_at.get_or_insert_with(Instant::now);
             }
             while let Some(request) = session.next_request() {
-                in_flight.push_back(self.cluster.submit(request).await);
+                in_flight
+                    .push_back(self.cluster.submit_for(Some(requester.clone()), request).await);
             }
             if let Some(login) = session.login() {
                 session.on_verdict(self.authenticator.judge(login).await);

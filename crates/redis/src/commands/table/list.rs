@@ -4,7 +4,7 @@ use hedgerow_machine::Version;
 
 use super::SessionCommand::{
     self, Acl, Auth, Client, Config, Discard, Echo, Exec, Hello, Help, Info, Multi, Ping, Quit,
-    Reset, Role, Select, Sentinel, Subscribe, Unwatch, Wait, Watch,
+    Reset, Role, Select, Sentinel, SlowLog, Subscribe, Unwatch, Wait, Watch,
 };
 use super::{Command, Effect, Handler, Keys, ReadFn, ScriptFn, WriteFn};
 use crate::commands::sorted::{self, algebra, ranges};
@@ -463,6 +463,19 @@ const SERVER: &[Command] = &[
             session("sentinel|help", 2, Help),
         ],
     ),
+    Command {
+        since: Version::V2,
+        ..family(
+            "slowlog",
+            -2,
+            &[
+                session("slowlog|get", -2, SlowLog),
+                session("slowlog|len", 2, SlowLog),
+                session("slowlog|reset", 2, SlowLog),
+                session("slowlog|help", 2, Help),
+            ],
+        )
+    },
     session("wait", 3, Wait),
     session("waitaof", 4, Wait),
 ];

@@ -57,6 +57,7 @@ pub(crate) enum SessionCommand {
     Role,
     Select,
     Sentinel,
+    SlowLog,
     Subscribe,
     Unwatch,
     Wait,

@@ -1,0 +1,45 @@
+//! What operators are told of a request that a worker answers.
+
+use hedgerow_machine::RequestSummary;
+use prost::Message;
+
+use crate::Op;
+use crate::proto::request_op::Request;
+use crate::proto::{DeleteRequest, RangeRequest, Survey, TxnRequest};
+
+pub(crate) fn summarize(op: Op, request: &[u8]) -> RequestSummary {
+    let mut keys = Vec::new();
+    let name = match op {
+        Op::Survey | Op::SurveyedTxn => {
+            return summarize(Op::Txn, &Survey::decode(request).unwrap_or_default().txn);
+        }
+        Op::Page => "Watch".into(),
+        _ => format!("{op:?}"),
+    };
+    let request = match op {
+        Op::Range => RangeRequest::decode(request).ok().map(Request::RequestRange),
+        Op::DeleteRange => DeleteRequest::decode(request).ok().map(Request::RequestDeleteRange),
+        Op::Txn => TxnRequest::decode(request).ok().map(Request::RequestTxn),
+        _ => None,
+    };
+    request.iter().for_each(|request| collect_keys(request, &mut keys));
+    RequestSummary::new(name, &keys)
+}
+
+/// A range is shown as its two ends.
+fn collect_keys(request: &Request, keys: &mut Vec<Vec<u8>>) {
+    let show = |key: &[u8], end: &[u8]| match end {
+        [] => key.to_vec(),
+        _ => [key, b" to ", end].concat(),
+    };
+    match request {
+        Request::RequestRange(range) => keys.push(show(&range.key, &range.range_end)),
+        Request::RequestDeleteRange(range) => keys.push(show(&range.key, &range.range_end)),
+        Request::RequestPut(put) => keys.push(put.key.to_vec()),
+        Request::RequestTxn(txn) => {
+            keys.extend(txn.compare.iter().map(|it| show(&it.key, &it.range_end)));
+            let requests = txn.success.iter().chain(&txn.failure).flat_map(|it| &it.request);
+            requests.for_each(|request| collect_keys(request, keys));
+        }
+    }
+}

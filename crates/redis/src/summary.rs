@@ -1,0 +1,39 @@
+//! What operators are told of an item that runs on a worker.
+
+use hedgerow_machine::RequestSummary;
+
+use crate::commands::Command;
+use crate::program::{self, Caller, Words};
+
+/// Of a transaction with more commands or keys the rest is not looked at.
+const INSPECTED_MAX: usize = 1024;
+
+/// Of the first of `items`, which is the one that did not fit the allowance.
+pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
+    let words = program::items(items).next().unwrap_or_default();
+    match words[..] {
+        [b"VISIT", _, item] => summarize(caller, item),
+        [b"EXEC", _, items] => {
+            let (mut names, mut keys) = (vec![&b"EXEC"[..]], Vec::new());
+            for words in program::items(items).take(INSPECTED_MAX) {
+                names.push(words[0]);
+                keys.extend(keys_of(&words).into_iter().take(INSPECTED_MAX - keys.len()));
+                if keys.len() == INSPECTED_MAX {
+                    break;
+                }
+            }
+            RequestSummary::new("EXEC", &keys).shown_to(caller.user, &names)
+        }
+        [] => RequestSummary::default(),
+        _ => {
+            // The table's name is shown, since the status must hold no text of a client's.
+            let name = Command::resolve(&words).map_or("", |command| command.name);
+            RequestSummary::new(name.replace('|', " ").to_uppercase(), &keys_of(&words))
+                .shown_to(caller.user, &words)
+        }
+    }
+}
+
+fn keys_of<'a>(words: &[&'a [u8]]) -> Words<'a> {
+    Command::resolve(words).map(|command| command.keys.among(words)).unwrap_or_default()
+}
