@@ -223,9 +223,16 @@ impl Window {
 mod tests {
     use std::collections::VecDeque;
 
+    use tokio::time::error::Elapsed;
+
     use super::*;
 
     const REQUEST_BYTES: usize = 64 << 10;
+
+    /// Fails if `admission` has to wait. Tokio would also make it wait just to let other tasks run.
+    fn at_once<F: Future>(admission: F) -> impl Future<Output = Result<F::Output, Elapsed>> {
+        tokio::time::timeout(Duration::ZERO, tokio::task::unconstrained(admission))
+    }
 
     fn new_requester() -> Arc<Requester> {
         Arc::new(Requester::new(Default::default))
@@ -260,7 +267,7 @@ mod tests {
                     window.on_answered(ticket);
                     latencies.push(done - sent);
                     let small = light.admit(100, requester.clone());
-                    window.on_answered(tokio::time::timeout(Duration::ZERO, small).await.unwrap());
+                    window.on_answered(at_once(small).await.unwrap());
                     if done - start > Duration::from_secs(30) {
                         let busy = (service * latencies.len() as u32).div_duration_f64(done - start);
                         return (latencies, busy);
@@ -273,7 +280,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn without_a_quorum_no_request_waits_for_the_window() {
         let ((admission, mut window), mut tickets) = (open(), Vec::new());
-        let admit = || tokio::time::timeout(Duration::ZERO, admission.admit(REQUEST_BYTES, None));
+        let admit = || at_once(admission.admit(REQUEST_BYTES, None));
         window.set_round_time(None);
         for _ in 0..1000 {
             tickets.push(admit().await.unwrap());
