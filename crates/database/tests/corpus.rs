@@ -156,8 +156,8 @@ fn every_command_that_reaches_the_redis_keyspace_is_in_the_corpus() {
     let is_used = |name: &&str| {
         COMMANDS.lines().any(|line| line.split(' ').next().unwrap().eq_ignore_ascii_case(name))
     };
-    let of_sessions = "auth client command config hello info psubscribe punsubscribe quit role sentinel ssubscribe subscribe \
-                       sunsubscribe unsubscribe wait waitaof";
+    let of_sessions = "auth client command config hello info psubscribe punsubscribe quit role sentinel slowlog ssubscribe \
+                       subscribe sunsubscribe unsubscribe wait waitaof";
     let missing =
         names.filter(|name| !is_used(name) && !of_sessions.split(' ').any(|it| it == *name));
     assert_eq!(Vec::from_iter(missing), [""; 0]);
