@@ -49,12 +49,11 @@ EDITS = [
     ("redis/src/keyspace/metadata.rs", r"(format != \[FORMAT\])", r"\1 && format != [FORMAT + 1]"),
     (
         "redis/src/keyspace/metadata.rs",
-        r"(\(self.metadata, summaries\)) = postcard::from_bytes(\(&bytes\)[^;]*;)",
-        r"""let rest;
-        (\1, rest) = postcard::take_from_bytes\2
-        if format != [FORMAT] {
-            self.metadata.trial_count = postcard::from_bytes(rest).map_err(io::Error::other)?;
-        }""",
+        r"if !rest.is_empty\(\) \{",
+        r"""if format != [FORMAT] {
+            (self.metadata.reservations, self.metadata.trial_count) =
+                postcard::from_bytes(rest).map_err(io::Error::other)?;
+        } else if !rest.is_empty() {""",
     ),
     # The two binaries share a build directory.
     ("cli/Cargo.toml", r'default-run = "hedgerow"', r'default-run = "hedgerow-trial"'),
