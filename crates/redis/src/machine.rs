@@ -8,9 +8,10 @@ use hedgerow_machine::{Context, Environment, LogTime, Response};
 use crate::commands::{Command, Handler, Keys};
 use crate::events::Event;
 use crate::interpreter::{self, Halt, MALFORMED, Pace, Run, Setting};
+use crate::item;
 use crate::keyspace::{Access, DATABASES, DbIndex, Keyspace, Millis};
 use crate::permissions::Policy;
-use crate::program::{self, LeaseRenewal, Program, Sending};
+use crate::program::{self, Form, LeaseRenewal, Program, Sending};
 use crate::registration::Registration;
 use crate::resp::Reply;
 use crate::steps::{Cause, Step, Stop};
@@ -210,8 +211,8 @@ impl Keyspace {
             // The item of a reservation may read any key.
             return self.expires_for(&[b"DBSIZE"], 0, millis(now));
         };
-        program::items(items).any(|words| match words[..] {
-            [b"EXEC", _, _] => self.expires_for(&[b"DBSIZE"], caller.db, millis(now)),
+        item::split(items).any(|words| match Form::of(&words) {
+            Form::Transaction { .. } => self.expires_for(&[b"DBSIZE"], caller.db, millis(now)),
             _ => self.expires_for(&words, caller.db, millis(now)),
         })
     }

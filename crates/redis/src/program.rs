@@ -1,16 +1,15 @@
 //! Programs: what a session hands to the keyspace. They are logged, so this is a stored format.
 //!
 //! ```text
-//! program:  2 | RESP version u8 | database u8 | salt u16 | sending | user | item...
+//! program:  2 | RESP version u8 | database u8 | salt u16 | sending | user LEB128 | item...
 //! sending:  connection u64 | follows u8 | breadth u8
-//! item:     count | (length | bytes)...          the user's id, counts and lengths are LEB128
 //! renewal:  1 | 1 | a LeaseRenewal, encoded with postcard
 //! ```
 //!
 //! A program of version 1 starts with 1, and has no sending. The database keeps the commands whose second byte
 //! is 0 for itself, and [reservations](crate::steps) those that start with 2 and 1.
 //!
-//! An item is a command with its arguments, or one of four forms that only a session writes:
+//! An [item] is a command with its arguments, or one of four forms that only a session writes:
 //!
 //! | Item | Means |
 //! |---|---|
@@ -22,11 +21,11 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::STRING_BYTES_MAX;
-use crate::keyspace::{Breadth, ConnectionId, DATABASES, DbIndex};
-use crate::registrations::{Registration, ServerId};
+use crate::item::{self, push_length, take_length};
+use crate::keyspace::{Breadth, ConnectionId, DATABASES, DbIndex, Watch};
+use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
 use crate::users::UserId;
 
@@ -39,9 +38,6 @@ const SENDING: Range<usize> = 5..15;
 /// The largest item or transaction: the longest value, and room for its key and options.
 pub(crate) const ITEM_BYTES_MAX: usize = STRING_BYTES_MAX + (512 << 10);
 const _: () = assert!(ITEM_BYTES_MAX + 1024 <= hedgerow_machine::COMMAND_BYTES_MAX);
-
-/// An item's words. The first is the command's name.
-pub(crate) type Words<'a> = SmallVec<[&'a [u8]; 8]>;
 
 const RENEWAL_HEADER: [u8; 2] = [VERSION_1, 1];
 
@@ -113,81 +109,26 @@ pub(crate) fn open(program: &[u8]) -> Option<Program<'_>> {
     (usize::from(db) < DATABASES).then_some(Program { caller, sending, items })
 }
 
-pub(crate) fn push_length(bytes: &mut impl Extend<u8>, mut length: u64) {
-    while length >= 0x80 {
-        bytes.extend([length as u8 | 0x80]);
-        length >>= 7;
-    }
-    bytes.extend([length as u8]);
+/// What the words of an item stand for.
+pub(crate) enum Form<'a> {
+    Transaction { watches: &'a [u8], items: &'a [u8] },
+    Visit { attempt: &'a [u8], item: &'a [u8] },
+    Command,
 }
 
-pub(crate) fn push_item(bytes: &mut Vec<u8>, words: &[impl AsRef<[u8]>]) {
-    push_length(bytes, words.len() as u64);
-    for word in words {
-        push_length(bytes, word.as_ref().len() as u64);
-        bytes.extend_from_slice(word.as_ref());
-    }
-}
-
-pub(crate) fn item(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    let mut item = Vec::with_capacity(words.iter().map(|it| it.as_ref().len() + 2).sum());
-    push_item(&mut item, words);
-    item
-}
-
-pub(crate) fn take_length(bytes: &mut &[u8]) -> Option<usize> {
-    let mut length = 0;
-    for shift in [0, 7, 14, 21, 28] {
-        let byte = *bytes.split_off_first()?;
-        length |= usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(length);
+impl<'a> Form<'a> {
+    #[inline]
+    pub(crate) fn of(words: &[&'a [u8]]) -> Self {
+        match *words {
+            [b"EXEC", watches, items] => Self::Transaction { watches, items },
+            [b"VISIT", attempt, item] => Self::Visit { attempt, item },
+            _ => Self::Command,
         }
     }
-    None
-}
-
-/// Reads the next item into `words`, and returns whether there was one.
-pub(crate) fn take_item<'a>(bytes: &mut &'a [u8], words: &mut Words<'a>) -> bool {
-    words.clear();
-    let mut take = || {
-        for _ in 0..take_length(bytes)? {
-            let length = take_length(bytes)?;
-            words.push(bytes.split_off(..length)?);
-        }
-        Some(!words.is_empty())
-    };
-    take().unwrap_or(false)
-}
-
-pub(crate) fn items(mut bytes: &[u8]) -> impl Iterator<Item = Words<'_>> {
-    std::iter::from_fn(move || {
-        let mut words = Words::new();
-        take_item(&mut bytes, &mut words).then_some(words)
-    })
 }
 
 fn encode(header: &[u8], value: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(value, header.to_vec()).expect("it is plain data")
-}
-
-/// What a key was like when a client watched it. It means the same on every member.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Watch {
-    pub(crate) db: DbIndex,
-    /// The database's count of changes.
-    pub(crate) version: u64,
-    pub(crate) existed: bool,
-}
-
-impl Watch {
-    pub(crate) fn encode(self) -> Vec<u8> {
-        encode(&[], &self)
-    }
-
-    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok().filter(|it: &Self| usize::from(it.db) < DATABASES)
-    }
 }
 
 /// One try of a command that subscribes or may block.
@@ -200,7 +141,7 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     pub(crate) fn at(self, command: &[u8]) -> Vec<u8> {
-        item(&[b"VISIT", &encode(&[], &self)[..], command])
+        item::encode(&[b"VISIT", &encode(&[], &self)[..], command])
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
@@ -231,7 +172,7 @@ pub(crate) enum Progress {
     Watching(Vec<Watch>),
     /// Whether the registration now has any subscription.
     Listening(bool),
-    /// As in a [`Wait`](crate::registrations::Wait).
+    /// As in a [`Wait`](crate::keyspace::registrations::Wait).
     Waiting {
         timeout: i64,
         retry: Vec<u8>,

@@ -7,11 +7,12 @@ use crate::budget::Budget;
 use crate::commands::{Call, Command, Handler, Keys, cache_script};
 use crate::events::EventKind;
 use crate::interpreter::claim_of;
+use crate::item;
 use crate::keyspace::{
     Change, ConnectionId, Keyspace, LAPSE_MILLIS, Millis, Phase, ReservationId, piece_key,
 };
 use crate::permissions::Policy;
-use crate::program::{self, Program};
+use crate::program::Program;
 use crate::random::Random;
 use crate::registration::ServerId;
 use crate::resp::{Protocol, Reply};
@@ -27,7 +28,7 @@ impl Keyspace {
         policy: Policy<'_>,
         now: Millis,
     ) -> Cause {
-        let item = program::items(program.items).next().expect("it has been tried");
+        let item = item::split(program.items).next().expect("it has been tried");
         let is_reader = policy.is_read_only(program.caller.user);
         let claim = claim_of(&item, program.caller, program.sending, is_reader, self);
         let may_write = claim.keys.databases().next().is_some();
@@ -132,7 +133,7 @@ impl Keyspace {
     /// Runs a command that has succeeded on the worker, where its caller's rights were checked, and where all
     /// such commands together have fitted one budget.
     fn run_again(&mut self, item: &[u8], budget: &Budget, now: Millis) {
-        let Some(words) = program::items(item).next() else { return };
+        let Some(words) = item::split(item).next() else { return };
         if let Ok(&Command { name, depth, keys, handler: Handler::WriteAll(write), .. }) =
             Command::resolve(&words)
         {

@@ -9,8 +9,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::item::{self, Words};
 use crate::keyspace::{Breadth, ReservationId};
-use crate::program::{self, Words};
 use crate::registration::ServerId;
 use crate::slow_commands::Renewal;
 
@@ -129,9 +129,9 @@ impl<'a> Computed<'a> {
     /// Each piece is freed as soon as it has been copied.
     pub(crate) fn encode(reply: Vec<u8>, pieces: Vec<Vec<u8>>) -> Vec<u8> {
         let mut bytes = RESULT_MARK.to_vec();
-        program::push_length(&mut bytes, 1 + pieces.len() as u64);
+        item::push_length(&mut bytes, 1 + pieces.len() as u64);
         for word in [reply].into_iter().chain(pieces) {
-            program::push_length(&mut bytes, word.len() as u64);
+            item::push_length(&mut bytes, word.len() as u64);
             bytes.extend(word);
         }
         bytes
@@ -142,7 +142,7 @@ impl<'a> Computed<'a> {
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let mut pieces = program::items(bytes.strip_prefix(RESULT_MARK)?).next()?;
+        let mut pieces = item::split(bytes.strip_prefix(RESULT_MARK)?).next()?;
         Some(Self { reply: pieces.remove(0), pieces })
     }
 }

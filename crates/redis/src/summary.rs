@@ -3,19 +3,20 @@
 use hedgerow_machine::RequestSummary;
 
 use crate::commands::Command;
-use crate::program::{self, Caller, Words};
+use crate::item::{self, Words};
+use crate::program::{Caller, Form};
 
 /// Of a transaction with more commands or keys the rest is not looked at.
 const INSPECTED_MAX: usize = 1024;
 
 /// Of the first of `items`, which is the one that did not fit the allowance.
 pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
-    let words = program::items(items).next().unwrap_or_default();
-    match words[..] {
-        [b"VISIT", _, item] => summarize(caller, item),
-        [b"EXEC", _, items] => {
+    let words = item::split(items).next().unwrap_or_default();
+    match Form::of(&words) {
+        Form::Visit { item, .. } => summarize(caller, item),
+        Form::Transaction { items, .. } => {
             let (mut names, mut keys) = (vec![&b"EXEC"[..]], Vec::new());
-            for words in program::items(items).take(INSPECTED_MAX) {
+            for words in item::split(items).take(INSPECTED_MAX) {
                 names.push(words[0]);
                 keys.extend(keys_of(&words).into_iter().take(INSPECTED_MAX - keys.len()));
                 if keys.len() == INSPECTED_MAX {
@@ -24,8 +25,8 @@ pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
             }
             RequestSummary::new("EXEC", &keys).shown_to(caller.user, &names)
         }
-        [] => RequestSummary::default(),
-        _ => {
+        Form::Command if words.is_empty() => RequestSummary::default(),
+        Form::Command => {
             // The table's name is shown, since the status must hold no text of a client's.
             let name = Command::resolve(&words).map_or("", |command| command.name);
             RequestSummary::new(name.replace('|', " ").to_uppercase(), &keys_of(&words))

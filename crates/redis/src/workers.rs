@@ -3,9 +3,10 @@
 use hedgerow_machine::{Cancellation, Environment, RequestSummary, Response, SlowReply};
 
 use crate::interpreter::{self, Confinement, Halt, LateRead, Pace, Setting, claim_of};
+use crate::item::{self, Words};
 use crate::keyspace::{Access, Keyspace, Phase, ReservationId};
 use crate::permissions::Policy;
-use crate::program::{self, Program, Words};
+use crate::program::{self, Program};
 use crate::resp::Reply;
 use crate::steps::{Cause, Computed, Standing, Stop};
 use crate::summary::summarize;
@@ -70,15 +71,13 @@ pub(crate) fn finish_query(
     mut reply: Reply,
 ) -> Response {
     let has_script = |item: Words<'_>| claim_of(&item, caller, sending, true, keyspace).has_script;
-    let (queue, cancellation) = (
-        if program::items(items).any(has_script) { SCRIPTS } else { READS },
-        Cancellation::default(),
-    );
+    let (queue, cancellation) =
+        (if item::split(items).any(has_script) { SCRIPTS } else { READS }, Cancellation::default());
     let Some(place) = keyspace.slow_commands.enqueue(queue, items.len()) else {
         return Response::Ready(conclude(reply, Some(Stop { done, cause: Cause::MustWait })));
     };
     // A kill must also end a script that has yet to start.
-    let listing = program::items(items)
+    let listing = item::split(items)
         .take(1)
         .any(has_script)
         .then(|| keyspace.slow_commands.begin(None, cancellation.clone()));
@@ -87,7 +86,7 @@ pub(crate) fn finish_query(
         let _place = place;
         if let Some(error) = listing.and_then(|it| it.abort()?.error()) {
             reply.error(error.text());
-            let has_more = program::items(&items).nth(1).is_some();
+            let has_more = item::split(&items).nth(1).is_some();
             return conclude(
                 reply,
                 has_more.then_some(Stop { done: done + 1, cause: Cause::Interrupted }),

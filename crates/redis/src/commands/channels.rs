@@ -11,7 +11,7 @@ use crate::error::{CommandError, Outcome};
 use crate::events::Push;
 use crate::glob;
 use crate::keyspace::Keyspace;
-use crate::registrations::{Registration, Scope};
+use crate::keyspace::registrations::{Registration, Scope};
 use crate::resp::Reply;
 
 impl Scope {

@@ -30,9 +30,9 @@ pub(crate) use self::table::{Command, Effect, Handler, Keys, SessionCommand, fin
 pub(crate) use self::words::{database, integer, keyword};
 use crate::budget::Budget;
 use crate::error::CommandError;
+use crate::keyspace::registrations::Turn;
 use crate::keyspace::{DbIndex, Millis};
 use crate::random::Random;
-use crate::registrations::Turn;
 use crate::share::Share;
 use crate::users::{User, UserId};
 

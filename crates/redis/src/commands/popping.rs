@@ -3,9 +3,9 @@
 use super::Call;
 use super::words::{at_least, choice};
 use crate::error::CommandError;
+use crate::keyspace::registrations::{Wait, Want};
 use crate::keyspace::{Database, Kind};
 use crate::number::Float;
-use crate::registrations::{Wait, Want};
 
 /// In milliseconds, with 0 for ever.
 pub(super) fn timeout(word: &[u8], call: Call<'_>) -> Result<i64, CommandError> {

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use super::{Interpreter, MALFORMED};
 use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::error::Outcome;
+use crate::keyspace::registrations::{Turn, Wait};
 use crate::program::{Attempt, Progress};
-use crate::registrations::{Turn, Wait};
 use crate::resp::Reply;
 use crate::share::Share;
 

@@ -1,8 +1,9 @@
 //! What an item must reserve, as far as its words say.
 
 use crate::commands::{self, Command, Handler, SessionCommand};
-use crate::keyspace::{Claim, DbIndex, KeySet, Keyspace};
-use crate::program::{self, Caller, Sending, Watch};
+use crate::item;
+use crate::keyspace::{Claim, DbIndex, KeySet, Keyspace, Watch};
+use crate::program::{Caller, Form, Sending};
 
 /// Of a longer transaction the rest is not looked at. It reserves its whole database instead.
 const INSPECTED_COMMANDS_MAX: usize = 8192;
@@ -12,7 +13,7 @@ pub(super) fn watched<'a>(
     watches: &'a [u8],
     keyspace: &'a Keyspace,
 ) -> impl Iterator<Item = KeySet> {
-    program::items(watches).filter_map(|words| {
+    item::split(watches).filter_map(|words| {
         let Watch { db, .. } = Watch::decode(words.get(1)?)?;
         Some(KeySet::keys(db, [keyspace.hash(words[0])]))
     })
@@ -42,7 +43,7 @@ impl Needs<'_> {
     fn add_transaction(&mut self, watches: &[u8], items: &[u8]) {
         let mut watched = watched(watches, self.keyspace);
         self.keys.extend(watched.by_ref().take(INSPECTED_COMMANDS_MAX));
-        let mut items = program::items(items);
+        let mut items = item::split(items);
         items.by_ref().take(INSPECTED_COMMANDS_MAX).for_each(|words| self.add(&words));
         if items.next().is_some() || watched.next().is_some() {
             self.keys.push(KeySet::database(self.db));
@@ -55,17 +56,17 @@ impl Needs<'_> {
 
 /// An item that cannot write claims no key. It needs its reservation only in order to publish or to be killed.
 pub(crate) fn claim_of(
-    item: &[&[u8]],
+    words: &[&[u8]],
     Caller { db, .. }: Caller,
     Sending { connection, breadth, .. }: Sending,
     is_reader: bool,
     keyspace: &Keyspace,
 ) -> Claim {
     let mut needs = Needs { keyspace, db, keys: Vec::new(), may_write: false, has_script: false };
-    match item {
-        [b"EXEC", watches, items] => needs.add_transaction(watches, items),
-        [b"VISIT", _, item] => program::items(item).take(1).for_each(|words| needs.add(&words)),
-        words => needs.add(words),
+    match Form::of(words) {
+        Form::Transaction { watches, items } => needs.add_transaction(watches, items),
+        Form::Visit { item, .. } => item::split(item).take(1).for_each(|words| needs.add(&words)),
+        Form::Command => needs.add(words),
     }
     let keys = match needs.may_write && !is_reader {
         true => KeySet::covering(needs.keys, breadth),

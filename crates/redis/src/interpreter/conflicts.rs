@@ -3,8 +3,8 @@
 use super::{Halt, Interpreter};
 use crate::commands::{Command, Handler};
 use crate::error::Outcome;
+use crate::item;
 use crate::keyspace::{Access, Breadth, KeySet, Phase, Reservation, ReservationId};
-use crate::program;
 use crate::steps::Cause;
 
 /// What a worker may change, and what it has done so far.
@@ -44,7 +44,7 @@ impl Confinement {
     /// Notes a command that has succeeded. Scripts to cache are found in the clone instead.
     pub(super) fn note(&mut self, command: &Command, words: &[&[u8]]) {
         if command.changes_more_than_keys() && !command.is_kill() && command.name != "script|load" {
-            let item = program::item(words);
+            let item = item::encode(words);
             self.command_bytes += size_of_val(&item) + item.len();
             self.commands.push(item);
         }

@@ -14,12 +14,13 @@ use self::prefetch::Prefetcher;
 use crate::budget::{Budget, cost};
 use crate::commands::{self, Call, Command, Handler, Keys, SessionCommand};
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Access, Database, Keyspace, Millis};
+use crate::item::{self, Words};
+use crate::keyspace::registrations::Turn;
+use crate::keyspace::{Access, Database, Keyspace, Millis, Watch};
 use crate::migration;
 use crate::permissions::Policy;
-use crate::program::{self, Attempt, Caller, Progress, Watch, Words};
+use crate::program::{Attempt, Caller, Form, Progress};
 use crate::random::Random;
-use crate::registrations::Turn;
 use crate::resp::Reply;
 use crate::slow_commands::TIME_LIMIT;
 use crate::steps::Cause;
@@ -198,7 +199,7 @@ impl<'p> Interpreter<'p> {
         let (mut words, mut prefetcher) = (Words::new(), Prefetcher::of(items));
         let (mut done, mut rest, mut steps, mut halt) = (0, items, 0, None);
         let (writes, others) = (&self.budgets.writes, &self.budgets.others);
-        while program::take_item(&mut items, &mut words) {
+        while item::take(&mut items, &mut words) {
             prefetcher.look_ahead(self.access.db(self.caller.db), items);
             if self.is_logged_inline() {
                 steps += writes.spent();
@@ -254,11 +255,13 @@ impl<'p> Interpreter<'p> {
     }
 
     fn run_item(&mut self, words: &[&[u8]], reply: &mut Reply) -> Outcome {
-        let command = match words {
+        let command = match Form::of(words) {
             _ if self.is_in_transaction => Command::resolve_at(words, self.setting.version)?,
-            [b"EXEC", watches, items] => return self.run_transaction(watches, items, reply),
-            [b"VISIT", attempt, item] => {
-                let (attempt, words) = (Attempt::decode(attempt), program::items(item).next());
+            Form::Transaction { watches, items } => {
+                return self.run_transaction(watches, items, reply);
+            }
+            Form::Visit { attempt, item } => {
+                let (attempt, words) = (Attempt::decode(attempt), item::split(item).next());
                 return self.run_attempt(
                     attempt.ok_or(MALFORMED)?,
                     &words.ok_or(MALFORMED)?,
@@ -327,7 +330,7 @@ impl<'p> Interpreter<'p> {
             _ => {
                 reply.truncate(start);
                 let (database, item) =
-                    (self.access.db(call.db).clone_to_read(), program::item(words));
+                    (self.access.db(call.db).clone_to_read(), item::encode(words));
                 self.late_reads.push(LateRead {
                     offset: start,
                     database,
@@ -483,12 +486,12 @@ impl<'p> Interpreter<'p> {
 
     fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) -> Outcome {
         let budget = self.budget_to_write();
-        let mut commands = program::items(watches).chain(program::items(items));
+        let mut commands = item::split(watches).chain(item::split(items));
         if budget.is_allowance() && !commands.all(|_| budget.affords(cost::CHANGE)) {
             return self.break_off(Halt::OverAllowance);
         }
         // Rights and the quota are checked for all of it first.
-        program::items(items).try_for_each(|words| self.admit(&words).map(drop))?;
+        item::split(items).try_for_each(|words| self.admit(&words).map(drop))?;
         self.check_watches(watches)?;
         let holds = |words: Words<'_>| {
             let watch = words.get(1).copied().and_then(Watch::decode);
@@ -496,15 +499,15 @@ impl<'p> Interpreter<'p> {
                 self.access.db(it.db).is_unchanged(words[0], it, self.setting.now)
             })
         };
-        if !program::items(watches).all(holds) {
+        if !item::split(watches).all(holds) {
             reply.null_array();
             return Ok(());
         }
-        reply.array(program::items(items).count());
+        reply.array(item::split(items).count());
         self.set_savepoint();
         self.is_in_transaction = true;
         let (mut words, mut items, mut prefetcher) = (Words::new(), items, Prefetcher::of(items));
-        while self.halt.is_none() && program::take_item(&mut items, &mut words) {
+        while self.halt.is_none() && item::take(&mut items, &mut words) {
             prefetcher.look_ahead(self.access.db(self.caller.db), items);
             reply.bounded(|reply| match budget.check_allowance() {
                 Ok(()) => self.run_item(&words, reply),

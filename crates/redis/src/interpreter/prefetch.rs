@@ -1,8 +1,8 @@
 //! Fetching the keys of a pipeline's next items from memory together.
 
 use crate::commands::Command;
+use crate::item::{self, Words};
 use crate::keyspace::Database;
-use crate::program::{self, Words};
 
 /// The keys and members of this many items at a time are fetched from memory together.
 const PREFETCHED_ITEMS: usize = 32;
@@ -41,7 +41,7 @@ fn prefetch(db: &Database, items: &mut &[u8]) {
         (Words::new(), Vec::with_capacity(PREFETCHED_ITEMS), Vec::new());
     let is_short = |word: &&[u8]| word.len() <= PREFETCHED_KEY_BYTES_MAX;
     for _ in 0..PREFETCHED_ITEMS {
-        if keys.len() >= 2 * PREFETCHED_ITEMS || !program::take_item(items, &mut words) {
+        if keys.len() >= 2 * PREFETCHED_ITEMS || !item::take(items, &mut words) {
             break;
         }
         let Some(key) = words.get(1).copied().filter(is_short) else { continue };

@@ -13,9 +13,9 @@ use super::key_set::KeySet;
 use super::record::{Body, Head, Record};
 use super::summary::Summary;
 use super::value::{self, PIECE_BYTES, Value};
+use super::watch::Watch;
 use super::{Millis, unless_damaged};
 use crate::error::CommandError;
-use crate::program::Watch;
 
 /// A live key.
 #[derive(Clone, Copy)]

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::reservations::Reservations;
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, Millis};
+use crate::keyspace::registrations::Registrations;
 use crate::library::Library;
-use crate::registrations::Registrations;
 
 const FORMAT: u8 = 2;
 

@@ -1,5 +1,5 @@
 //! A stream. Its entries are in `sorted`: under each id, the fields and values as an
-//! [item](crate::program). All else is in `items`, by key, in postcard:
+//! [item](crate::item). All else is in `items`, by key, in postcard:
 //!
 //! ```text
 //! h                            History
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::collection::{Collection, Edit, pairs};
 use super::value::Address;
 use super::{Millis, unless_damaged};
-use crate::program;
+use crate::item;
 
 /// Milliseconds in the upper half, and a sequence number in the lower.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -218,7 +218,7 @@ impl Edit<'_> {
 
     /// `id` must be above all the others.
     pub(crate) fn add_entry(&mut self, id: StreamId, fields: &[&[u8]]) {
-        self.append_sorted(&id.0.to_be_bytes(), &program::item(fields));
+        self.append_sorted(&id.0.to_be_bytes(), &item::encode(fields));
     }
 
     pub(crate) fn remove_entry(&mut self, id: StreamId) -> bool {

@@ -2,8 +2,9 @@
 
 use super::inline;
 use crate::STRING_BYTES_MAX;
+use crate::item::{self, push_length};
 use crate::number::parse_integer;
-use crate::program::{ITEM_BYTES_MAX, push_item, push_length};
+use crate::program::ITEM_BYTES_MAX;
 
 const LINE_BYTES_MAX: usize = 64 << 10;
 const ARGUMENTS_MAX: i64 = 4 << 20;
@@ -49,7 +50,7 @@ impl Parser {
                     }
                     let words = inline::split(line).ok_or("unbalanced quotes in request")?;
                     if !words.is_empty() {
-                        push_item(&mut self.item, &words);
+                        item::push(&mut self.item, &words);
                         return Ok(Some(&self.item));
                     }
                 }

@@ -6,8 +6,8 @@ use super::transaction::{Queue, Watches};
 use super::{Hold, Login, State};
 use crate::commands::{Command, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
+use crate::item::{self, Words};
 use crate::permissions::NO_AUTH;
-use crate::program::{self, Words};
 use crate::resp::{Protocol, Reply};
 
 /// What a command is to a session, unless it is for the keyspace. COMMAND alone is a family.
@@ -33,7 +33,7 @@ impl State {
 
     pub(super) fn on_command(&mut self, item: &[u8]) {
         let mut words = Words::new();
-        program::take_item(&mut &*item, &mut words);
+        item::take(&mut &*item, &mut words);
         let outcome = match Command::resolve(&words) {
             Ok(command) => self.dispatch(command, item, &words),
             Err(error) => Err(self.refuse(words[0], error)),
@@ -182,7 +182,7 @@ impl State {
     fn echo(&mut self, command: &Command, args: &[&[u8]]) -> Vec<u8> {
         let mut reply = self.client.reply();
         self.run_alone(command, args, &mut reply);
-        program::item(&[&b"ECHO"[..], &reply.into_bytes()])
+        item::encode(&[&b"ECHO"[..], &reply.into_bytes()])
     }
 
     fn watch(&mut self, item: &[u8], keys: &[&[u8]]) -> Outcome {
@@ -225,12 +225,12 @@ impl State {
         watches: &Watches,
     ) -> Result<Vec<u8>, CommandError> {
         let mut answered = Queue::default();
-        for words in program::items(items) {
+        for words in item::split(items) {
             let command = Command::resolve(&words)?;
             let echo = kind_of(command).map(|_| self.echo(command, &words[command.depth..]));
             // The keyspace must change its database too.
             let item = echo.filter(|_| kind_of(command) != Some(SessionCommand::Select));
-            answered.push(&item.unwrap_or_else(|| program::item(&words)), watches)?;
+            answered.push(&item.unwrap_or_else(|| item::encode(&words)), watches)?;
         }
         Ok(answered.items)
     }

@@ -30,8 +30,9 @@ use self::transaction::{Queue, Watches};
 use self::waiting::{Blocked, Listener};
 use crate::commands::{Command, Handler};
 use crate::events::UNREAD_BYTES_MAX;
+use crate::item;
 use crate::output::Output;
-use crate::program::{self, Progress};
+use crate::program::Progress;
 use crate::resp::Parser;
 
 /// A blocked client is read this much further, so that its leaving is noticed.
@@ -256,7 +257,7 @@ impl Session {
     /// What must be judged before the session goes on.
     pub fn login(&self) -> Option<Login> {
         let Some(Hold::Login(item)) = &self.state.hold else { return None };
-        let words = program::items(item).next()?;
+        let words = item::split(item).next()?;
         let Handler::Session(command) = Command::resolve(&words).ok()?.handler else { return None };
         Login::within(command, &words[1..])
     }

@@ -17,6 +17,7 @@ use hedgerow_machine::{Request, RequestError};
 use smallvec::{SmallVec, smallvec};
 
 use super::reserved::{End, Reserved};
+use crate::item;
 use crate::keyspace::{Breadth, ConnectionId};
 use crate::output::Output;
 use crate::program::{self, Caller, Sending};
@@ -69,8 +70,8 @@ impl Program {
     /// Where its first `count` items lie.
     fn first_items(&self, count: usize) -> std::ops::Range<usize> {
         let start = self.bytes.len() - self.size;
-        let (mut rest, mut words) = (&self.bytes[start..], program::Words::new());
-        (0..count).for_each(|_| _ = program::take_item(&mut rest, &mut words));
+        let (mut rest, mut words) = (&self.bytes[start..], item::Words::new());
+        (0..count).for_each(|_| _ = item::take(&mut rest, &mut words));
         start..self.bytes.len() - rest.len()
     }
 

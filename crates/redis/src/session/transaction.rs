@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::DbIndex;
-use crate::program::{self, ITEM_BYTES_MAX, Watch, push_item};
+use crate::item;
+use crate::keyspace::{DbIndex, Watch};
+use crate::program::ITEM_BYTES_MAX;
 
 const TOO_LARGE: CommandError =
     CommandError::new("ERR the transaction and its watched keys are larger than 64 MiB");
@@ -54,7 +55,7 @@ impl Watches {
 
     /// Takes the keyspace's reply to the WATCH `item`.
     pub(super) fn add(&mut self, item: &[u8], watches: Vec<Watch>) {
-        let keys = program::items(item).flatten().skip(1);
+        let keys = item::split(item).flatten().skip(1);
         for (key, watch) in keys.zip(watches) {
             self.keys.entry((watch.db, key.to_vec())).or_insert_with(|| {
                 self.bytes += key.len() + FRAMING_BYTES;
@@ -68,7 +69,7 @@ impl Watches {
         let mut watches = Vec::new();
         self.keys
             .iter()
-            .for_each(|((_, key), watch)| push_item(&mut watches, &[key, &watch.encode()]));
-        program::item(&[b"EXEC", &watches[..], items])
+            .for_each(|((_, key), watch)| item::push(&mut watches, &[key, &watch.encode()]));
+        item::encode(&[b"EXEC", &watches[..], items])
     }
 }

@@ -12,9 +12,9 @@ use super::popping::{directed, end_of};
 use super::words::{NO_SUCH_KEY, check_sizes, integer, keyword};
 use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
+use crate::item;
 use crate::keyspace::Kind::Stream;
 use crate::keyspace::{Database, Edit, History, StreamId};
-use crate::program;
 use crate::resp::Reply;
 
 /// Trimming with `~` takes this many entries at a time, as Redis does by default.
@@ -76,7 +76,7 @@ fn show_entry(id: StreamId, item: Option<&[u8]>, reply: &mut Reply) {
     }
     reply.array(2);
     show_id(id, reply);
-    match item.and_then(|item| program::items(item).next()) {
+    match item.and_then(|item| item::split(item).next()) {
         Some(fields) => reply.bulks(&fields),
         None => reply.null_array(),
     }

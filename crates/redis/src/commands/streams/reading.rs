@@ -9,11 +9,11 @@ use crate::commands::Call;
 use crate::commands::popping::checked_timeout;
 use crate::commands::words::{integer, keyword};
 use crate::error::{CommandError, Outcome};
+use crate::item;
 use crate::keyspace::Kind::Stream;
+use crate::keyspace::registrations::{Wait, Want};
 use crate::keyspace::{Database, Delivery, Edit, Group, StreamId};
 use crate::number::parse_integer;
-use crate::program::push_item;
-use crate::registrations::{Wait, Want};
 use crate::resp::Reply;
 
 /// The options of an XREAD or XREADGROUP.
@@ -135,7 +135,7 @@ impl<'a> Reading<'a> {
             let mut words =
                 [&[call.name.as_bytes()], &call.args[..call.args.len() - ids.len()]].concat();
             words.extend(ids.iter().map(String::as_bytes));
-            push_item(&mut retry, &words);
+            item::push(&mut retry, &words);
         }
         turn.wait(Wait { wants, timeout, retry });
     }

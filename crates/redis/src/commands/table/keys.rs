@@ -1,8 +1,8 @@
 //! Where a command has its keys.
 
 use crate::commands::keyword;
+use crate::item::Words;
 use crate::number::parse_integer;
-use crate::program::Words;
 
 /// Which of a command's words are keys or channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
