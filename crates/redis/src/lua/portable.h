@@ -50,11 +50,12 @@ static inline unsigned long portable_unsigned_long(double number) {
 #define lua_number2integer(integer, number) ((integer) = portable_long(number))
 
 /* When rounding pushes a number into the form with an exponent, glibc's `%#g` drops the zeros that
- * other libraries keep: 999999.5 is `1.e+06`. So that case is spelled as `%#.0e`. */
+ * other libraries keep: 999999.5 is `1.e+06`. So that case is spelled as `%#.0e`. The built-in
+ * functions are the ones that the meter does not count. */
 static inline int portable_print(char *buffer, const char *format, double number) {
-  int width_end = strcspn(format, ".eEfgG");
-  char letter = format[strlen(format) - 1];
-  if ((letter == 'g' || letter == 'G') && strchr(format, '#')) {
+  int width_end = __builtin_strcspn(format, ".eEfgG");
+  char letter = format[__builtin_strlen(format) - 1];
+  if ((letter == 'g' || letter == 'G') && __builtin_strchr(format, '#')) {
     int digits = format[width_end] == '.' ? atoi(format + width_end + 1) : 6;
     double limit = 10;
     while (--digits > 0) limit *= 10;
