@@ -6,6 +6,7 @@ The trial is built with the release profile if the binary is in a directory call
 The longest gap between one client's writes is printed, and not checked, since it is a timing.
 """
 
+import os
 import subprocess
 import sys
 import threading
@@ -96,6 +97,8 @@ def count(member: int) -> int | None:
 def main() -> None:
     this = sys.argv[1]
     trial = str(trial_release.build("release" if Path(this).parent.name == "release" else "dev"))
+    # The members share a disk with the build, whose unwritten files would slow all their syncs.
+    os.sync()
     members = range(len(PORTS))
     with Cluster(this) as cluster:
         writers = [Writer(number) for number in range(WRITERS)]

@@ -72,9 +72,9 @@ def succeeds(call: Callable[[], object]) -> bool:
 class Cluster(contextlib.ExitStack):
     """Three members on `PORTS`, each of which can be killed."""
 
-    def __init__(self, hedgerow: str, serves_etcd: bool = False) -> None:
+    def __init__(self, hedgerow: str, serves_etcd: bool = False, *options: str) -> None:
         super().__init__()
-        self.hedgerow, self.serves_etcd = hedgerow, serves_etcd
+        self.hedgerow, self.serves_etcd, self.options = hedgerow, serves_etcd, options
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> "Cluster":
@@ -91,6 +91,7 @@ class Cluster(contextlib.ExitStack):
                 "serve",
                 f"{self.dir}/m{at}",
                 f"--redis=127.0.0.1:{PORTS[at]}",
+                *self.options,
             ]
             command += [f"--etcd={ETCD_PORTS[at]}"] if self.serves_etcd else []
             environment = os.environ | {"HEDGEROW_LOG_LEVEL": "error"}

@@ -2,10 +2,13 @@
 
 use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{anyhow, bail, ensure};
+use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
+use hedgerow::MEMORY_BYTES_MIN;
 use hedgerow_net::{ClientTls, KeyFiles};
 use hedgerow_redis::ServerInfo;
 use hedgerow_server::etcd::Port;
@@ -44,6 +47,9 @@ pub(crate) struct Settings {
     /// Run each kind of large command on this many threads, up to 255 [default: one for each core]
     #[arg(long, env = "HEDGEROW_THREADS", value_name = "N")]
     threads: Option<NonZeroU8>,
+    /// Stay within this much memory, such as 4GiB [default: all that the cgroup or the machine has]
+    #[arg(long, env = "HEDGEROW_MEMORY", value_name = "SIZE")]
+    memory: Option<MemorySize>,
     /// Serve clients over TLS, with this certificate chain
     #[arg(long, env = "HEDGEROW_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -76,6 +82,30 @@ pub(crate) struct Settings {
     /// How much to log [default: info]
     #[arg(long, env = "HEDGEROW_LOG_LEVEL", value_name = "LEVEL")]
     pub(crate) log_level: Option<LogLevel>,
+}
+
+/// The size of a memory budget.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+struct MemorySize(u64);
+
+impl FromStr for MemorySize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bytes = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
+        let least = MEMORY_BYTES_MIN >> 20;
+        let refusal = || format!("expected a size of at least {least}MiB, such as 4GiB");
+        bytes.filter(|&bytes| bytes >= MEMORY_BYTES_MIN).map(Self).ok_or_else(refusal)
+    }
+}
+
+impl TryFrom<String> for MemorySize {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
 }
 
 /// How the lines of the log are written.
@@ -114,6 +144,7 @@ impl Settings {
             peer_listen: self.peer_listen.or(file.peer_listen),
             data: self.data.or(beside(file.data)),
             threads: self.threads.or(file.threads),
+            memory: self.memory.or(file.memory),
             tls_cert: self.tls_cert.or(beside(file.tls_cert)),
             tls_key: self.tls_key.or(beside(file.tls_key)),
             client_ca: self.client_ca.or(beside(file.client_ca)),
@@ -134,15 +165,16 @@ impl Settings {
     pub(crate) fn node_options(&self) -> hedgerow::Options {
         let options = self.data.iter().fold(hedgerow::Options::default(), |it, path| it.data(path));
         let options = self.threads.into_iter().fold(options, |it, count| it.threads(count.into()));
+        let options = self.memory.into_iter().fold(options, |it, size| it.memory(size.0));
         self.peer_listen.iter().fold(options, |it, address| it.peer_listen(address.to_string()))
     }
 
     pub(crate) fn check_for_proxy(&self) -> anyhow::Result<()> {
         let is_members = self.http.is_some() || self.peer_listen.is_some() || self.data.is_some();
-        let is_members = is_members || self.threads.is_some();
+        let is_members = is_members || self.threads.is_some() || self.memory.is_some();
         ensure!(
             !is_members,
-            "--http, --peer-listen, --data and --threads are only for `hedgerow serve`"
+            "--http, --peer-listen, --data, --threads and --memory are only for `hedgerow serve`"
         );
         ensure!(self.etcd.is_none(), NO_ETCD_UNDER_HOTSTUFF);
         Ok(())
@@ -188,14 +220,14 @@ impl Settings {
         Ok(())
     }
 
-    pub(crate) async fn open_etcd_port(&self, clients_max: usize) -> anyhow::Result<Option<Port>> {
+    pub(crate) async fn open_etcd_port(&self) -> anyhow::Result<Option<Port>> {
         self.check_exposure().await?;
         let url = self.etcd_url.as_deref().map(|url| url.trim().to_owned());
         let is_url = |url: &String| ["http://", "https://"].iter().any(|it| url.starts_with(it));
         ensure!(url.iter().all(is_url), "--etcd-url must start with http:// or https://");
         let (tls, requires_auth) = (self.client_tls(&["h2", "http/1.1"])?, self.requires_auth());
         let listener = ListenAddress::bind_if_given(&self.etcd, "etcd clients").await?;
-        Ok(listener.map(|listener| Port { listener, tls, url, requires_auth, clients_max }))
+        Ok(listener.map(|listener| Port { listener, tls, url, requires_auth }))
     }
 
     pub(crate) async fn open_redis_ports(&self) -> anyhow::Result<Option<Ports>> {

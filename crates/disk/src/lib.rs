@@ -26,5 +26,6 @@ pub use dry_run::DryRun;
 pub use error::DiskError;
 pub use log::{Log, LogOptions};
 pub use memory::MemoryDirectory;
+pub use memory_limit::memory_limit;
 pub use os::OsDirectory;
 pub use seam::{BLOCK_BYTES, Caching, Checksum, Directory, File, Format, Mapping};

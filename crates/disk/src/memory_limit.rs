@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// The machine's memory, or less if a cgroup says so. Unlimited where Linux does not tell.
-pub(crate) fn memory_limit() -> u64 {
+pub fn memory_limit() -> u64 {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
     let machine = read("/proc/meminfo".as_ref());
     let kibibytes = machine.split_whitespace().nth(1).and_then(|total| total.parse::<u64>().ok());

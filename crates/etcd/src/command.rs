@@ -5,10 +5,8 @@
 //! reply:  0 | the response, in protobuf      or      1 | an Error, in postcard
 //! ```
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use hedgerow_machine::{Request, Requester};
+use hedgerow_machine::Request;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -90,9 +88,6 @@ pub struct Caller {
     pub token_hash: Option<TokenHash>,
     /// The common name in its certificate.
     pub certified: Option<String>,
-    /// Its connection, which only its own server knows.
-    #[serde(skip)]
-    pub requester: Option<Arc<Requester>>,
 }
 
 impl Caller {
@@ -194,7 +189,7 @@ mod tests {
              Page PasswordHash LogIn Announce Import MayEnter MayWrite Withdraw Survey SurveyedTxn "
         );
         let (token_hash, certified) = (Some(*b"0123456789abcdef"), Some("me".into()));
-        let caller = Caller { is_stranger: true, token_hash, certified, requester: None };
+        let caller = Caller { is_stranger: true, token_hash, certified };
         let logged = Command { cluster: 7, op: Op::Txn, caller }.encode(b"request");
         assert_eq!(logged, b"e\x01\x07\x03\x01\x010123456789abcdef\x01\x02merequest");
     }

@@ -24,7 +24,7 @@ pub use command::{Caller, Command, Op, TokenHash, open_reply};
 pub use error::{Code, Error};
 pub use keyspace::{EXTENSION_INTERVAL, Event, Keyspace, LocalAuth, Progress};
 pub use span::end_of_prefix;
-pub use watch::{Hub, StreamId};
+pub use watch::{EncodedResponse, Hub, StreamId};
 
 /// The API's schema, as a set of file descriptors.
 pub const SCHEMA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));

@@ -114,7 +114,7 @@ fn etcd_seeds() -> Vec<Vec<u8>> {
         call(Op::Range, range),
         call(Op::LeaseKeepAlive, LeaseRequest { id: 1, ..Default::default() }),
         call(Op::DeleteRange, delete),
-        call(Op::Page, PageRequest { first: 2, is_live: true }),
+        call(Op::Page, PageRequest::live(2)),
         call(Op::Compact, RevisionRequest { revision: 3 }),
         call(Op::Import, ImportRequest { revision: 9, kvs: vec![kv], leases: vec![lease] }),
     ];

@@ -7,7 +7,7 @@ use hedgerow_replica::{Operation, Reply};
 use tokio::sync::oneshot;
 
 use crate::cluster::ClientDirectory;
-use crate::host::{Call, Handle, HostTask};
+use crate::host::{Answered, Call, Handle, HostTask};
 use crate::{Error, Request, RequestError, Requester};
 
 /// A way to send requests: through a [`Node`](crate::Node) in this process, or to a HotStuff
@@ -66,10 +66,16 @@ impl Client {
         self.hand_over(request.into(), bytes, requester, if_stopped).await
     }
 
+    /// The memory budget, on which a server's connections draw.
+    #[doc(hidden)]
+    pub fn memory(&self) -> &crate::memory::MemoryBudget {
+        &self.host.memory
+    }
+
     /// Under HotStuff: a position that covers every command that was answered before this call.
     pub(crate) async fn position(&self) -> Result<u64, RequestError> {
         let pending = self.hand_over(Operation::Barrier, 0, None, RequestError::NotExecuted).await;
-        match pending.reply.await.unwrap_or(Err(pending.if_stopped))? {
+        match pending.reply.await.map_or(Err(pending.if_stopped), |it| it.result)? {
             Reply::Done(position) => Ok(position),
             _ => unreachable!("a barrier is answered with its position"),
         }
@@ -91,10 +97,10 @@ impl Client {
     }
 }
 
-/// The reply to a submitted request. Dropping it does not withdraw the request, but cancels a
-/// [slow reply](crate::SlowReply).
+/// The reply to a submitted request. Dropping it does not withdraw the request, but may spare a
+/// query's work, and cancels a [slow reply](crate::SlowReply).
 pub struct Pending {
-    reply: oneshot::Receiver<Result<Reply, RequestError>>,
+    reply: oneshot::Receiver<Answered>,
     if_stopped: RequestError,
 }
 
@@ -109,7 +115,7 @@ impl Future for Pending {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.reply).poll(context).map(|reply| {
-            match reply.unwrap_or(Err(self.if_stopped))? {
+            match reply.map_or(Err(self.if_stopped), |it| it.result)? {
                 Reply::Machine(reply) => Ok(reply),
                 _ => unreachable!("the state machine answers commands and queries"),
             }

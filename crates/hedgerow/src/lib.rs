@@ -35,7 +35,9 @@ pub use hedgerow_machine::{
     Version,
 };
 #[doc(hidden)]
-pub use hedgerow_machine::{Identity, Requester, SlowLog};
+pub use hedgerow_machine::{SlowLog, memory};
 pub use hedgerow_net::Timings;
-pub use node::{Node, Options};
-pub use status::{Conflict, LargeCommand, MemberStatus, Status};
+#[doc(hidden)]
+pub use host::Requester;
+pub use node::{MEMORY_BYTES_MIN, Node, Options};
+pub use status::{Conflict, LargeClient, LargeCommand, MemberStatus, MemoryStatus, Status};

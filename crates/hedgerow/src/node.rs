@@ -4,15 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, Timing};
+use hedgerow_disk::memory_limit;
+use hedgerow_machine::memory::MemoryBudget;
 use hedgerow_net::listen_as;
-use hedgerow_replica::{Config, EngineMaker, Replica};
+use hedgerow_replica::{Config, EngineMaker, Limits, Replica};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::admin::{BackupStream, Service};
 use crate::cluster::NodeDirectory;
-use crate::host::{Call, Clock, HostTask, WeakCalls};
+use crate::host::{Call, Clock, HostTask, Resources, WeakCalls};
 use crate::{Cause, Client, Error, Pending, Request, RequestError, StateMachine, Status};
+
+/// A smaller memory budget counts as this one.
+pub const MEMORY_BYTES_MIN: u64 = 128 << 20;
 
 /// How to run a node. The default suits a member that can bind the address its peers dial.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +26,7 @@ pub struct Options {
     data: Option<PathBuf>,
     hedge_delay: Option<Duration>,
     threads: Option<NonZeroUsize>,
+    memory_bytes: Option<u64>,
     is_salvaging: bool,
 }
 
@@ -40,6 +46,13 @@ impl Options {
     /// Builds each queue of [slow replies](crate::SlowReply) on that many threads, instead of one for each core.
     pub fn threads(mut self, threads: NonZeroUsize) -> Self {
         self.threads = Some(threads);
+        self
+    }
+
+    /// Sizes the node's queues and unsaved changes for a process that has this many bytes, instead of all that its
+    /// cgroup or machine has.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.memory_bytes = Some(bytes);
         self
     }
 
@@ -111,7 +124,11 @@ impl Node {
         if let Ok(address) = listener.local_addr() {
             tracing::info!(%address, "listening for peers");
         }
-        let config = Config { is_salvaging: options.is_salvaging, ..node_directory.config()? };
+        let memory_bytes = options.memory_bytes.unwrap_or_else(memory_limit).max(MEMORY_BYTES_MIN);
+        let memory = MemoryBudget::new(memory_bytes as usize);
+        let limits = Limits::within(memory.total_bytes());
+        let config =
+            Config { is_salvaging: options.is_salvaging, limits, ..node_directory.config()? };
         let (clock, hash_key) = (Clock::start(), node_directory.settings.hash_key());
         let make_engine = options.engine_maker();
         let recover = move || Replica::open(config, make_engine, machine, data, &|| clock.read());
@@ -120,9 +137,9 @@ impl Node {
             opened.map_err(|fault| node_directory.with_remedy(Error::from_fault(fault)))?;
 
         let cores = || std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        let threads = options.threads.unwrap_or_else(cores);
+        let resources = Resources { threads: options.threads.unwrap_or_else(cores), memory };
         let (task, host) =
-            HostTask::for_member(node_directory, clock, opened, endpoint, listener, threads)?;
+            HostTask::for_member(node_directory, clock, opened, endpoint, listener, resources)?;
         Ok(Self { client: Client { host }, hash_key, outcome: task.spawn() })
     }
 

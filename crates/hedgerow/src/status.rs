@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hedgerow_consensus::{Evidence, MemberIndex, Topic};
+use hedgerow_machine::memory::{ClientMemory, MemoryBudget};
 use hedgerow_net::Timings;
 use hedgerow_replica::{Equivocation, PeerStatus};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ const SLOW_US: u64 = 100_000;
 
 /// A wall clock is named as wrong if it is this far from the cluster's date.
 const SKEW_MAX_US: u64 = 1_000_000;
+
+const LISTED_CLIENTS: usize = 5;
 
 /// One member's view of its cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,8 +88,52 @@ pub struct Status {
     pub reads: Timings,
     /// The oldest 16 requests that are on this member's workers, or wait for one.
     pub large_commands: Vec<LargeCommand>,
+    /// This member's memory budget, and who uses it.
+    pub memory: MemoryStatus,
     /// The voters, and then the learners.
     pub members: Vec<MemberStatus>,
+}
+
+/// A member's memory budget.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct MemoryStatus {
+    /// Its size.
+    pub budget_bytes: u64,
+    /// The part that clients may hold.
+    pub client_bytes_max: u64,
+    /// How much they do hold.
+    pub client_bytes: u64,
+    /// How many of them have been cut off for that, since the member started.
+    pub clients_cut_off: u64,
+    /// The five that hold most, if that is more than a little.
+    pub largest_clients: Vec<LargeClient>,
+}
+
+/// A connection that holds much memory.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LargeClient {
+    /// Where it has connected from.
+    pub address: String,
+    /// Its own bytes, and all those that it shares with others.
+    pub bytes: u64,
+}
+
+impl MemoryStatus {
+    pub(crate) fn new(budget: &MemoryBudget) -> Self {
+        let show =
+            |it: ClientMemory| LargeClient { address: it.identity.address, bytes: it.bytes as u64 };
+        Self {
+            budget_bytes: budget.total_bytes() as u64,
+            client_bytes_max: budget.client_bytes_max() as u64,
+            client_bytes: budget.client_bytes() as u64,
+            clients_cut_off: budget.cut_off_count(),
+            largest_clients: budget.largest_clients(LISTED_CLIENTS).into_iter().map(show).collect(),
+        }
+    }
 }
 
 /// A request whose reply is [slow](crate::SlowReply).
@@ -248,6 +295,7 @@ impl Status {
                 .chain(lies)
                 .collect(),
             large_commands: Vec::new(),
+            memory: MemoryStatus::default(),
             writes: Timings::default(),
             reads: Timings::default(),
             members,

@@ -5,21 +5,22 @@
 
 #![warn(clippy::disallowed_methods)]
 
+mod cancellation;
 mod context;
 mod log_time;
 mod machine;
+pub mod memory;
 mod request;
-mod requester;
 mod response;
 mod slow_log;
 mod version;
 
+pub use cancellation::Cancellation;
 pub use context::{Context, Environment};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use log_time::LogTime;
 pub use machine::{StateMachine, StatePart, unless_damaged};
 pub use request::{COMMAND_BYTES_MAX, Request, RequestError};
-pub use requester::{Identity, Requester};
-pub use response::{Cancellation, Response, SlowReply};
+pub use response::{Response, SlowHandle, SlowReply};
 pub use slow_log::{RequestSummary, SlowLog, SlowRequest};
 pub use version::Version;

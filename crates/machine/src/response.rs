@@ -1,11 +1,14 @@
 //! Replies that take too long to build on the node's own thread.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::RequestSummary;
+use crate::cancellation::Cancellation;
+use crate::memory::WorkMemory;
+use crate::slow_log::RequestSummary;
+
+/// What the clone of the state that goes with a slow reply is taken to weigh.
+const CLONE_BYTES: usize = 64 << 10;
 
 /// A reply, or the work that is left to make one.
 #[derive(Debug)]
@@ -20,7 +23,7 @@ impl Response {
     /// Tells operators what the request is, if its reply is slow. Only then is `summarize` called.
     pub fn summarized(mut self, summarize: impl FnOnce() -> RequestSummary) -> Self {
         if let Self::Slow(slow) = &mut self {
-            slow.summary = summarize().into();
+            slow.handle.summary = summarize().into();
         }
         self
     }
@@ -34,11 +37,21 @@ impl Response {
     }
 }
 
+/// What a node keeps of a slow reply while a worker has it.
+#[derive(Clone, Debug)]
+pub struct SlowHandle {
+    /// What ends the work early.
+    pub cancellation: Cancellation,
+    /// What operators are told of it.
+    pub summary: Arc<RequestSummary>,
+    /// What counts its memory.
+    pub memory: Arc<WorkMemory>,
+}
+
 /// The work of building one reply. It owns all that it reads, such as [clones](crate::Table::cow_clone) of tables.
 pub struct SlowReply {
-    cancellation: Cancellation,
+    handle: SlowHandle,
     queue: &'static str,
-    summary: Arc<RequestSummary>,
     build: Box<dyn FnOnce() -> Vec<u8> + Send>,
 }
 
@@ -54,7 +67,16 @@ impl SlowReply {
         build: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) -> Self {
         let summary = RequestSummary { command: "request".into(), ..Default::default() }.into();
-        Self { cancellation, queue: "replies", summary, build: Box::new(build) }
+        let memory = WorkMemory::new(CLONE_BYTES, cancellation.clone());
+        let handle = SlowHandle { cancellation, summary, memory };
+        Self { handle, queue: "replies", build: Box::new(build) }
+    }
+
+    /// Tells how many bytes the work holds from the start, besides its clones.
+    #[doc(hidden)]
+    pub fn holding(mut self, bytes: usize) -> Self {
+        self.handle.memory = WorkMemory::new(CLONE_BYTES + bytes, self.cancellation().clone());
+        self
     }
 
     /// Has it wait only behind the replies in the queue of that name. Each queue has threads of its own, so use
@@ -68,40 +90,25 @@ impl SlowReply {
         self.queue
     }
 
-    /// What operators are told of it.
-    pub fn summary(&self) -> &Arc<RequestSummary> {
-        &self.summary
+    /// For the node that runs it.
+    #[doc(hidden)]
+    pub fn handle(&self) -> &SlowHandle {
+        &self.handle
     }
 
     /// What ends the work early.
     pub fn cancellation(&self) -> &Cancellation {
-        &self.cancellation
+        &self.handle.cancellation
     }
 
     /// Does the work.
     pub fn build(self) -> Vec<u8> {
-        (self.build)()
+        self.handle.memory.during(self.build)
     }
 }
 
 impl std::fmt::Debug for SlowReply {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("SlowReply").finish_non_exhaustive()
-    }
-}
-
-/// Asks work on another thread to end early. Clones share it.
-#[derive(Clone, Debug, Default)]
-pub struct Cancellation(Arc<AtomicBool>);
-
-impl Cancellation {
-    /// Asks the work to end.
-    pub fn cancel(&self) {
-        self.0.store(true, Relaxed);
-    }
-
-    /// Whether anybody has asked that.
-    pub fn is_cancelled(&self) -> bool {
-        self.0.load(Relaxed)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use crate::Identity;
+use crate::memory::Identity;
 
 /// A list of words or keys is cut to this many, and each of them to this size, as in Redis.
 const WORDS_MAX: usize = 32;

@@ -10,6 +10,7 @@ use crate::clients::ClientConnections;
 use crate::event::EVENTS_MAX;
 use crate::inbound::{self, Peers};
 use crate::outbound::Link;
+use crate::queue::BULK_BYTES_MAX;
 use crate::{Endpoint, Event, Generations, Member};
 
 /// The connections of one member, or one client. Dropping it closes them.
@@ -20,6 +21,7 @@ pub struct Mesh {
     diallers: BTreeMap<u64, (Member, Arc<Link>, AbortHandle)>,
     clients: Arc<ClientConnections>,
     tasks: JoinSet<()>,
+    bulk_bytes_max: usize,
 }
 
 impl Mesh {
@@ -36,7 +38,23 @@ impl Mesh {
     pub fn dial_only(endpoint: Endpoint) -> (Self, mpsc::Receiver<Event>) {
         let ((events, receiver), endpoint) = (mpsc::channel(EVENTS_MAX), Arc::new(endpoint));
         let (peers, diallers, clients, tasks) = Default::default();
-        (Self { endpoint, events, peers, diallers, clients, tasks }, receiver)
+        (
+            Self {
+                endpoint,
+                events,
+                peers,
+                diallers,
+                clients,
+                tasks,
+                bulk_bytes_max: BULK_BYTES_MAX,
+            },
+            receiver,
+        )
+    }
+
+    /// Lowers how much bulk data may wait for each link.
+    pub fn limit_queues(&mut self, bytes: usize) {
+        self.bulk_bytes_max = BULK_BYTES_MAX.min(bytes);
     }
 
     /// Keeps dialling `members` and no others, and turns away those that are `refused`.
@@ -75,22 +93,23 @@ impl Mesh {
     /// Returns false if it was dropped instead, because the peer is not connected, or has left
     /// 16 MiB of urgent messages or 128 MiB of others unread.
     pub fn send(&self, peer: u64, message: Bytes, is_urgent: bool) -> bool {
-        self.diallers.get(&peer).is_some_and(|(_, link, _)| push(link, message, is_urgent))
+        self.diallers.get(&peer).is_some_and(|(_, link, _)| self.push(link, message, is_urgent))
     }
 
     /// Queues a message for a client's connection, as [`send`](Self::send) does for a peer.
     pub fn send_to_client(&self, connection: u64, message: Bytes, is_urgent: bool) -> bool {
-        self.clients.get(connection).is_some_and(|link| push(&link, message, is_urgent))
+        self.clients.get(connection).is_some_and(|link| self.push(&link, message, is_urgent))
     }
 
     /// Closes every connection, and returns once the port is free.
     pub async fn close(mut self) {
         self.tasks.shutdown().await;
     }
-}
 
-fn push(link: &Link, message: Bytes, is_urgent: bool) -> bool {
-    link.send(
-        |queue| if is_urgent { queue.push_urgent(&message) } else { queue.push_bulk(message) },
-    )
+    fn push(&self, link: &Link, message: Bytes, is_urgent: bool) -> bool {
+        link.send(|queue| match is_urgent {
+            true => queue.push_urgent(&message),
+            false => queue.push_bulk(message, self.bulk_bytes_max),
+        })
+    }
 }

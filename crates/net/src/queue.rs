@@ -11,7 +11,7 @@ use crate::frame::{push_part, push_whole};
 pub(crate) const BULK_STEP_BYTES: usize = 32 << 10;
 
 /// Beyond these, messages to a peer that does not read are dropped.
-const BULK_BYTES_MAX: usize = 128 << 20;
+pub(crate) const BULK_BYTES_MAX: usize = 128 << 20;
 const URGENT_BYTES_MAX: usize = 16 << 20;
 
 /// What a queued message costs beyond its bytes.
@@ -38,8 +38,8 @@ impl Queue {
             .is_some()
     }
 
-    pub(crate) fn push_bulk(&mut self, message: Bytes) -> bool {
-        let fits = self.bulk_bytes + self.bulk.len() * MESSAGE_OVERHEAD_BYTES < BULK_BYTES_MAX;
+    pub(crate) fn push_bulk(&mut self, message: Bytes, bytes_max: usize) -> bool {
+        let fits = self.bulk_bytes + self.bulk.len() * MESSAGE_OVERHEAD_BYTES < bytes_max;
         if self.bulk.is_empty() {
             self.earlier_bytes = self.urgent.len();
         }

@@ -1,7 +1,8 @@
 //! Counting the work of commands. A step is about three nanoseconds.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
+use hedgerow_machine::memory::Gathered;
 use hedgerow_machine::{Cancellation, Version};
 
 use crate::error::{CommandError, Outcome};
@@ -30,6 +31,18 @@ pub(crate) mod cost {
     pub(crate) const BYTES_PER_STEP: usize = 16;
 }
 
+/// About the bytes that a command on a worker takes for each element, beyond the element's own.
+pub(crate) mod memory {
+    /// To keep its place in a list.
+    pub(crate) const LISTED: usize = 32;
+    /// To keep it in a hash table, or to sort it.
+    pub(crate) const INDEXED: usize = 80;
+    /// To store it, until its changes have gone to the log.
+    pub(crate) const STORED: usize = 160;
+    /// A stored element's own bytes are held this many times.
+    pub(crate) const STORED_COPIES: usize = 3;
+}
+
 /// Hashing or comparing this many bytes takes about as long as finding a key.
 pub(crate) const BYTES_PER_KEY: usize = 256;
 
@@ -55,6 +68,7 @@ pub(crate) struct Budget {
     cancellation: Option<Cancellation>,
     /// Why it has been [exhausted](Self::exhaust), if it has.
     refusal: Cell<Option<&'static str>>,
+    gathered: RefCell<Gathered>,
 }
 
 impl Default for Budget {
@@ -72,6 +86,7 @@ impl Budget {
             version,
             cancellation: None,
             refusal: Cell::new(None),
+            gathered: RefCell::default(),
         }
     }
 
@@ -106,6 +121,19 @@ impl Budget {
     /// Starts the count again.
     pub(crate) fn restart(&self) {
         self.spent.set(0);
+        self.gathered.take();
+    }
+
+    /// Asks for the memory of `count` things of that size, until the count starts again. Only a worker is refused.
+    pub(crate) fn gather(&self, count: usize, bytes: usize) -> Outcome {
+        let is_granted = self.gathered.borrow_mut().add(count.saturating_mul(bytes));
+        is_granted.then_some(()).ok_or(CommandError::OUT_OF_MEMORY)
+    }
+
+    /// As [`gather`](Self::gather), for `count` elements of `bytes` in all that are about to be stored.
+    pub(crate) fn gather_to_store(&self, count: usize, bytes: usize) -> Outcome {
+        self.gather(count, memory::STORED)?;
+        self.gather(bytes, memory::STORED_COPIES)
     }
 
     /// Takes work that is about to be done from an allowance. A limit is not charged.

@@ -11,6 +11,9 @@ const JOINED_BYTES_MAX: usize = 64 << 10;
 #[derive(Debug, PartialEq)]
 pub(crate) struct CommandError(Cow<'static, [u8]>);
 
+pub(crate) const OUT_OF_MEMORY: &str =
+    "OOM the command needs more memory than this member has for it, and has changed nothing";
+
 impl CommandError {
     pub(crate) const SYNTAX: Self = Self::new("ERR syntax error");
     pub(crate) const NOT_INTEGER: Self = Self::new("ERR value is not an integer or out of range");
@@ -23,6 +26,7 @@ impl CommandError {
     pub(crate) const NO_FUNCTION: Self = Self::new("ERR Function not found");
 
     /// No client sees it. The interpreter knows why it has broken a command off.
+    pub(crate) const OUT_OF_MEMORY: Self = Self::new(OUT_OF_MEMORY);
     pub(crate) const HALTED: Self = Self::new("ERR the command was broken off");
     /// No client sees this either, since its session sends the command through the log instead.
     pub(crate) const MUST_BE_LOGGED: Self = Self::new("ERR a query cannot change the state");

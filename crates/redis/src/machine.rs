@@ -189,6 +189,7 @@ impl Keyspace {
             self.metadata.reservations.forget_old(now);
         }
         self.advance_reservations(now);
+        self.batch_written_bytes = 0;
         self.batch_reply_bytes = 0;
         let waiters = &mut self.metadata.registrations.waiters;
         self.databases.iter_mut().for_each(|db| db.sweep(now, |key| waiters.mark_ready(key)));

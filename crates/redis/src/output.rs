@@ -9,14 +9,31 @@ use bytes::{Buf, Bytes, BytesMut};
 const PIECE_BYTES: usize = 1 << 20;
 
 /// Fewer bytes than this cost less to copy than to share.
-const SHARED_BYTES_MIN: usize = 128;
+pub(crate) const SHARED_BYTES_MIN: usize = 128;
+
+/// What a connection holds in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeldBytes {
+    /// For itself alone.
+    pub own: usize,
+    /// In messages that other connections may hold too.
+    pub shared: usize,
+}
+
+/// A part of the output, which stays in memory until the last of it has been sent.
+#[derive(Debug)]
+struct Piece {
+    unsent: Bytes,
+    held: HeldBytes,
+}
 
 /// A client's unread bytes, in pieces that other clients may share.
 #[derive(Debug, Default)]
 pub struct Output {
     /// None of them is empty.
-    pieces: VecDeque<Bytes>,
+    pieces: VecDeque<Piece>,
     pieces_bytes: usize,
+    pieces_held: HeldBytes,
     /// What follows the pieces, and still grows.
     tail: BytesMut,
 }
@@ -37,8 +54,16 @@ impl Output {
         self.copy_to_bytes(self.len())
     }
 
+    pub(crate) fn held(&self) -> HeldBytes {
+        HeldBytes { own: self.pieces_held.own + self.tail.len(), ..self.pieces_held }
+    }
+
     pub(crate) fn push(&mut self, bytes: Vec<u8>) {
-        if bytes.len() > PIECE_BYTES { self.share(&bytes.into()) } else { self.copy(&bytes) }
+        if bytes.len() <= PIECE_BYTES {
+            return self.copy(&bytes);
+        }
+        self.end_tail();
+        self.push_own(bytes.into());
     }
 
     /// Adds bytes that other clients get too, so that the member holds them once.
@@ -47,13 +72,30 @@ impl Output {
             return self.copy(bytes);
         }
         self.end_tail();
-        self.pieces_bytes += bytes.len();
-        self.pieces.push_back(bytes.clone());
+        let held = HeldBytes { own: size_of::<Piece>(), shared: bytes.len() };
+        self.push_piece(Piece { unsent: bytes.clone(), held });
     }
 
     pub(crate) fn append(&mut self, later: Self) {
-        later.pieces.iter().for_each(|piece| self.share(piece));
+        for piece in later.pieces {
+            match piece.held.shared {
+                0 => self.copy(&piece.unsent),
+                _ => self.share(&piece.unsent),
+            }
+        }
         self.copy(&later.tail);
+    }
+
+    fn push_own(&mut self, unsent: Bytes) {
+        let held = HeldBytes { own: size_of::<Piece>() + unsent.len(), shared: 0 };
+        self.push_piece(Piece { unsent, held });
+    }
+
+    fn push_piece(&mut self, piece: Piece) {
+        self.pieces_bytes += piece.unsent.len();
+        self.pieces_held.own += piece.held.own;
+        self.pieces_held.shared += piece.held.shared;
+        self.pieces.push_back(piece);
     }
 
     fn copy(&mut self, bytes: &[u8]) {
@@ -65,8 +107,8 @@ impl Output {
 
     fn end_tail(&mut self) {
         if !self.tail.is_empty() {
-            self.pieces_bytes += self.tail.len();
-            self.pieces.push_back(self.tail.split().freeze());
+            let tail = self.tail.split().freeze();
+            self.push_own(tail);
         }
     }
 }
@@ -77,11 +119,11 @@ impl Buf for Output {
     }
 
     fn chunk(&self) -> &[u8] {
-        self.pieces.front().map_or(&self.tail, |piece| piece)
+        self.pieces.front().map_or(&self.tail, |piece| &piece.unsent)
     }
 
     fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let chunks = self.pieces.iter().map(|piece| &piece[..]).chain([&self.tail[..]]);
+        let chunks = self.pieces.iter().map(|piece| &piece.unsent[..]).chain([&self.tail[..]]);
         let mut count = 0;
         for (slice, chunk) in slices.iter_mut().zip(chunks.filter(|chunk| !chunk.is_empty())) {
             *slice = IoSlice::new(chunk);
@@ -92,11 +134,13 @@ impl Buf for Output {
 
     fn advance(&mut self, mut count: usize) {
         self.pieces_bytes -= count.min(self.pieces_bytes);
-        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= count) {
-            count -= piece.len();
+        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.unsent.len() <= count) {
+            count -= piece.unsent.len();
+            self.pieces_held.own -= piece.held.own;
+            self.pieces_held.shared -= piece.held.shared;
         }
         match self.pieces.front_mut() {
-            Some(piece) => piece.advance(count),
+            Some(piece) => piece.unsent.advance(count),
             None => self.tail.advance(count),
         }
     }
@@ -128,7 +172,7 @@ mod tests {
                 received.extend(slices[..count].iter().flat_map(|slice| slice.iter()).take(step));
                 output.advance(received.len() - before);
             }
-            assert!(received == sent);
+            assert!(received == sent && output.held() == HeldBytes::default());
         }
     }
 }

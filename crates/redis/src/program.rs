@@ -20,6 +20,7 @@
 
 use std::ops::Range;
 
+use hedgerow_machine::memory::MemoryBudget;
 use serde::{Deserialize, Serialize};
 
 use crate::STRING_BYTES_MAX;
@@ -35,9 +36,36 @@ const VERSION_1: u8 = 1;
 /// Where a program has its [`Sending`].
 const SENDING: Range<usize> = 5..15;
 
-/// The largest item or transaction: the longest value, and room for its key and options.
-pub(crate) const ITEM_BYTES_MAX: usize = STRING_BYTES_MAX + (512 << 10);
-const _: () = assert!(ITEM_BYTES_MAX + 1024 <= hedgerow_machine::COMMAND_BYTES_MAX);
+/// An item may exceed the longest value by this much, for its key and options.
+const ITEM_MARGIN_BYTES: usize = 512 << 10;
+const _: () =
+    assert!(STRING_BYTES_MAX + ITEM_MARGIN_BYTES + 1024 <= hedgerow_machine::COMMAND_BYTES_MAX);
+
+/// The largest item or transaction that a member takes from its clients.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ItemLimit {
+    value_bytes: usize,
+}
+
+impl ItemLimit {
+    pub(crate) fn within(memory: &MemoryBudget) -> Self {
+        Self { value_bytes: STRING_BYTES_MAX.min(memory.request_bytes_max()) }
+    }
+
+    pub(crate) fn admits(self, bytes: usize) -> bool {
+        bytes <= self.value_bytes + ITEM_MARGIN_BYTES
+    }
+}
+
+impl std::fmt::Display for ItemLimit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} MiB", self.value_bytes >> 20)?;
+        if self.value_bytes < STRING_BYTES_MAX {
+            formatter.write_str(", the most that this member has memory for")?;
+        }
+        Ok(())
+    }
+}
 
 const RENEWAL_HEADER: [u8; 2] = [VERSION_1, 1];
 

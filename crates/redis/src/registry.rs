@@ -8,10 +8,11 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hedgerow_machine::memory::{Charge, Charged, MemoryBudget};
 
 use crate::events::{Event, EventKind, Push, UNREAD_BYTES_MAX};
 use crate::keyspace::{ConnectionId, DbIndex};
-use crate::output::Output;
+use crate::output::{Output, SHARED_BYTES_MIN};
 use crate::program::{DEPARTED_MAX, LeaseRenewal};
 use crate::random::Random;
 use crate::registration::{Registration, ServerId};
@@ -60,12 +61,14 @@ pub(crate) struct Profile {
 }
 
 /// What the rest of the member shares with one session.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Mailbox {
     mail: Mutex<Mail>,
     profile: Mutex<Profile>,
     /// Woken whenever mail comes.
     pub(crate) waker: OnceLock<Waker>,
+    /// What the messages in it count against.
+    memory: MemoryBudget,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -73,6 +76,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Mailbox {
+    pub(crate) fn new(id: u64, memory: MemoryBudget) -> Self {
+        let profile = Profile { id, ..Profile::default() }.into();
+        Self { mail: Mutex::default(), profile, waker: OnceLock::new(), memory }
+    }
+
     pub(crate) fn mail(&self) -> MutexGuard<'_, Mail> {
         lock(&self.mail)
     }
@@ -132,7 +140,15 @@ fn send_to_all<'a>(subscribers: impl Iterator<Item = &'a Registrant>, push: &Pus
             Protocol::Resp2 => &mut in_resp2,
             Protocol::Resp3 => &mut in_resp3,
         };
-        subscriber.send(encoded.get_or_insert_with(|| push.encode(protocol)));
+        let count = |piece: Bytes| match piece.len() {
+            ..SHARED_BYTES_MIN => piece,
+            _ => Bytes::from_owner(Charged::new(piece, Charge::common(&subscriber.mailbox.memory))),
+        };
+        subscriber.send(
+            encoded.get_or_insert_with(|| {
+                Vec::from_iter(push.encode(protocol).into_iter().map(count))
+            }),
+        );
     }
 }
 

@@ -17,12 +17,13 @@ const READS: &str = "reads";
 const SCRIPTS: &str = "scripts";
 const WRITES: &str = "writes";
 
-/// Has a worker call `work` in what `setting` is now.
+/// Has a worker call `work`, which holds `held_bytes` meanwhile, in what `setting` is now.
 fn on_worker(
     queue: &'static str,
     summary: RequestSummary,
     Setting { policy, now, version, .. }: Setting<'_>,
     cancellation: Cancellation,
+    held_bytes: usize,
     work: impl FnOnce(Setting<'_>) -> Vec<u8> + Send + 'static,
 ) -> Response {
     let (users, is_over_quota, own) =
@@ -31,7 +32,7 @@ fn on_worker(
         let policy = Policy { users: &users, is_over_quota };
         work(Setting { policy, now, version, pace: Pace::OnWorker(&own) })
     });
-    Response::Slow(reply.in_queue(queue)).summarized(|| summary)
+    Response::Slow(reply.in_queue(queue).holding(held_bytes)).summarized(|| summary)
 }
 
 /// The replies, and where the program has stopped if it has.
@@ -48,7 +49,8 @@ pub(crate) fn answer_late(
     stop: Option<Stop>,
 ) -> Response {
     let summary = summarize(reads[0].caller, &reads[0].item);
-    on_worker(READS, summary, setting, Cancellation::default(), move |setting| {
+    let held_bytes = others.len() + reads.iter().map(LateRead::bytes).sum::<usize>();
+    on_worker(READS, summary, setting, Cancellation::default(), held_bytes, move |setting| {
         let (mut reply, mut keyspace) = (Reply::new(others.protocol, true), Keyspace::default());
         keyspace.set_environment(environment);
         let (others, mut taken) = (others.into_bytes(), 0);
@@ -82,7 +84,8 @@ pub(crate) fn finish_query(
         .any(has_script)
         .then(|| keyspace.slow_commands.begin(None, cancellation.clone()));
     let (clone, items) = (keyspace.cow_clone(), items.to_vec());
-    on_worker(queue, summarize(caller, &items), setting, cancellation, move |setting| {
+    let held_bytes = items.len() + reply.len();
+    on_worker(queue, summarize(caller, &items), setting, cancellation, held_bytes, move |setting| {
         let _place = place;
         if let Some(error) = listing.and_then(|it| it.abort()?.error()) {
             reply.error(error.text());
@@ -116,7 +119,8 @@ pub(crate) fn run_reserved(
     let mut summary = summarize(caller, items);
     summary.reserves_keys = !reservation.claim.keys.is_empty();
     let queue = if summary.reserves_keys { WRITES } else { SCRIPTS };
-    on_worker(queue, summary, setting, keyspace.slow_commands.cancellation_of(id), move |setting| {
+    let cancellation = keyspace.slow_commands.cancellation_of(id);
+    on_worker(queue, summary, setting, cancellation, item.len(), move |setting| {
         let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
         match interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
             .halt

@@ -500,7 +500,7 @@ fn a_slow_reply_names_its_command_its_keys_and_whether_it_has_reserved_them() {
         let summary = loop {
             pair.submit(client);
             if let Some(Response::Slow(slow)) = client.answers.front() {
-                break slow.summary().clone();
+                break slow.handle().summary.clone();
             }
             assert!(pair.step(client), "{commands} was never slow");
         };

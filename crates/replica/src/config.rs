@@ -64,7 +64,8 @@ pub struct ByzantineConfig {
     pub validator_set: ValidatorSet,
 }
 
-/// Sizes that all members must share. The simulator shrinks them, to reach every limit often.
+/// The sizes of a replica's queues and checkpoints. All members must share them, but for those that
+/// [depend on memory](Self::within). The simulator shrinks them, to reach every limit often.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// A batch is closed at this size. Execution is given no more while it has this much to do.
@@ -86,6 +87,20 @@ pub struct Limits {
     pub segment_bytes: usize,
     /// Members compare their states this often, if those have changed.
     pub check_interval: Duration,
+}
+
+impl Limits {
+    /// The default limits, lowered to suit a member with a memory budget of that size. Unsaved changes can come to
+    /// eight times their limit, and delivered batches to twice a checkpoint's log.
+    pub fn within(memory_bytes: usize) -> Self {
+        let usual = Self::default();
+        Self {
+            backlog_bytes: usual.backlog_bytes.min(memory_bytes / 8),
+            checkpoint_bytes: usual.checkpoint_bytes.min(memory_bytes as u64 / 32),
+            unsaved_bytes: usual.unsaved_bytes.min(memory_bytes / 48),
+            ..usual
+        }
+    }
 }
 
 impl Default for Limits {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, LogPosition};
-use hedgerow_machine::{Cancellation, LogTime, Request, RequestError, RequestSummary};
+use hedgerow_machine::{LogTime, Request, RequestError, SlowHandle};
 use hedgerow_store::Checkpoint;
 
 use crate::error::Fault;
@@ -138,8 +138,8 @@ pub(crate) enum Output {
     Send(MemberId, Bytes, Priority),
     SendToClient(ClientConnection, Bytes, Priority),
     Reply(RequestId, Result<Reply, RequestError>),
-    /// A worker is about to build the reply to this request, and can be stopped so.
-    SlowReply(RequestId, Cancellation, std::sync::Arc<RequestSummary>),
+    /// A worker is about to build the reply to this request.
+    SlowReply(RequestId, SlowHandle),
     /// Talk to these peers from now on. The first output of a boot is one of these.
     Contacts(Contacts),
     /// A client has proof of a later validator set.

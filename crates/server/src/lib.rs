@@ -4,6 +4,7 @@
 
 mod bell;
 pub mod etcd;
+mod memory;
 pub mod redis;
 
 use std::sync::Arc;

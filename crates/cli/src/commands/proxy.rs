@@ -4,7 +4,7 @@ use hedgerow_redis::ServerInfo;
 use crate::arguments::Proxy;
 use crate::process::clients_max;
 use crate::supervisor::supervisor_gone;
-use crate::{logging, signal};
+use crate::{allocator, logging, signal};
 
 pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::Result<()> {
     settings.check_for_proxy()?;
@@ -12,10 +12,12 @@ pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::R
     let stop_requested = signal::stop_requested()?;
     let ports = settings.open_redis_ports().await?.expect("the flag is required");
     let client = Client::connect(&dir).await?;
+    tokio::spawn(allocator::follow_budget(client.memory().clone()));
     let server = ServerInfo {
         member: "proxy".into(),
         port: ports.redis.local_addr()?.port(),
-        clients_max: clients_max(),
+        clients_max: clients_max().min(client.memory().clients_max()),
+        memory: client.memory().clone(),
         ..settings.server_info()
     };
     tracing::info!(port = server.port, version = env!("CARGO_PKG_VERSION"), "running");

@@ -13,7 +13,7 @@ use crate::output::describe;
 use crate::process::clients_max;
 use crate::settings::{LogFormat, NO_ETCD_UNDER_HOTSTUFF, Settings};
 use crate::supervisor::supervisor_gone;
-use crate::{http, logging, sentinel, signal};
+use crate::{allocator, http, logging, sentinel, signal};
 
 pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
     let settings =
@@ -44,9 +44,8 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         Err(error) if redis.is_none() => tracing::warn!("no member may serve Redis: {error}"),
         checked => checked?,
     }
-    let clients_max =
-        clients_max() / if redis.is_some() && settings.etcd.is_some() { 2 } else { 1 };
-    let etcd = settings.open_etcd_port(clients_max).await?;
+    let descriptors_for_clients = clients_max();
+    let etcd = settings.open_etcd_port().await?;
     let http = ListenAddress::bind_if_given(&settings.http, "HTTP").await?;
 
     let servers = Servers::default();
@@ -62,10 +61,26 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     if redis.is_some() && may_lie {
         tracing::warn!("under hotstuff a member refuses Redis commands; run `hedgerow proxy`");
     }
-    tracing::info!(member, version = env!("CARGO_PKG_VERSION"), "running");
-    let slow_log = node.slow_log();
-    let server =
-        ServerInfo { member, clients_max, gauges, registry, slow_log, ..settings.server_info() };
+    tracing::info!(
+        member,
+        version = env!("CARGO_PKG_VERSION"),
+        memory_mib = node.client().memory().total_bytes() >> 20,
+        "running"
+    );
+    let (slow_log, memory) = (node.slow_log(), node.client().memory().clone());
+    hedgerow_redis::limit_script_caches(&memory);
+    tokio::spawn(allocator::follow_budget(memory.clone()));
+    let ports = if redis.is_some() && etcd.is_some() { 2 } else { 1 };
+    let clients_max = descriptors_for_clients.min(memory.clients_max()) / ports;
+    let server = ServerInfo {
+        member,
+        clients_max,
+        gauges,
+        registry,
+        slow_log,
+        memory,
+        ..settings.server_info()
+    };
     if let Some(listener) = http {
         tokio::spawn(http::monitor_member(listener, node.clone(), server.gauges.clone()));
     }
@@ -94,7 +109,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
     };
     let serve_etcd = async {
         let Some(port) = etcd else { return };
-        hedgerow_server::etcd::serve(port, node.clone(), servers.etcd, closed()).await;
+        hedgerow_server::etcd::serve(port, clients_max, node.clone(), servers.etcd, closed()).await;
     };
     tokio::join!(close, serve_redis, serve_etcd);
     Ok(node.stop().await?)

@@ -2,13 +2,17 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use hedgerow::{Error, Member, Status};
+use bytesize::ByteSize;
+use hedgerow::{Error, Member, MemoryStatus, Status};
 use serde_json::json;
 
 use crate::arguments;
 use crate::output::{print_columns, say};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A member's largest clients are named once they hold one part in this many of what they may.
+const NOTABLE_MEMORY_PARTS: u64 = 16;
 
 pub(super) type Answer = (Member, Result<Status, Error>);
 
@@ -45,6 +49,7 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
         print_table(&answers, freshest);
         troubles.iter().for_each(|trouble| say!("! {}", trouble.replace(char::is_control, " ")));
         statuses().for_each(print_large_commands);
+        statuses().for_each(print_large_clients);
         if let Some(Status { cluster_version, .. }) = freshest.filter(|it| it.version_held) {
             say!(
                 "The cluster is held at version {cluster_version}, until `hedgerow upgrade --release`."
@@ -106,6 +111,7 @@ fn member_json((member, answer): &Answer, freshest: Option<&Status>) -> serde_js
         "applied": answer.as_ref().ok().map(|status| status.applied),
         "release": answer.as_ref().ok().map(|status| &status.release),
         "large_commands": answer.as_ref().ok().map(|status| &status.large_commands),
+        "memory": answer.as_ref().ok().map(|status| &status.memory),
         "state": describe(answer),
     })
 }
@@ -131,5 +137,20 @@ fn print_large_commands(status: &Status) {
         let effect = if large.reserves_keys { ", and writers of its keys wait" } else { "" };
         let line = format!("{} has run {} for {seconds:.1} s{effect}.", status.name, large.command);
         say!("{}", line.replace(char::is_control, " "));
+    }
+}
+
+fn print_large_clients(Status { name, memory, .. }: &Status) {
+    let MemoryStatus { client_bytes, client_bytes_max, largest_clients, .. } = memory;
+    if *client_bytes > client_bytes_max / NOTABLE_MEMORY_PARTS {
+        let (held, most) = (ByteSize(*client_bytes), ByteSize(*client_bytes_max));
+        let largest = largest_clients
+            .iter()
+            .map(|it| format!("\n  {} holds {}", it.address.escape_debug(), ByteSize(it.bytes)));
+        say!(
+            "{}'s clients hold {held} of the {most} that they may.{}",
+            name.escape_debug(),
+            String::from_iter(largest)
+        );
     }
 }

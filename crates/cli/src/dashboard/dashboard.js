@@ -40,6 +40,8 @@ import {
  * @property {import("./common.js").Requests} reads
  * @property {number} client_commands
  * @property {{command: string, running_us: number, reserves_keys: boolean}[]} large_commands
+ * @property {{client_bytes: number, client_bytes_max: number, clients_cut_off: number,
+ *   largest_clients: {address: string, bytes: number}[]}} memory
  * @property {Member[]} members
  */
 
@@ -129,6 +131,15 @@ function drawLargeCommands({ large_commands }) {
 }
 
 /** @param {Status} status */
+function drawMemory({ memory }) {
+  drawFacts("memory", {
+    "All clients": `${size(memory.client_bytes)} of ${size(memory.client_bytes_max)}`,
+    "Cut off": whole(memory.clients_cut_off),
+    ...Object.fromEntries(memory.largest_clients.map(({ address, bytes }) => [address, size(bytes)])),
+  });
+}
+
+/** @param {Status} status */
 function drawStorage({ stored_bytes, checkpointed, checkpointing, audited }) {
   drawFacts("storage", {
     Size: size(stored_bytes),
@@ -161,6 +172,7 @@ function draw(status, points) {
   drawLargeCommands(status);
   drawLinks(status);
   drawStorage(status);
+  drawMemory(status);
 }
 
 watch({ measure, draw, hasRestarted });

@@ -97,6 +97,12 @@ impl Report {
                 ),
                 ("stored_bytes", "Size of the last checkpoint's tables", status.stored_bytes),
                 ("used_bytes", "Size of the data, as the quota counts it", self.used_bytes),
+                ("memory_budget_bytes", "The memory budget", status.memory.budget_bytes),
+                (
+                    "client_memory_bytes",
+                    "What clients hold; half of the budget at most",
+                    status.memory.client_bytes,
+                ),
                 ("quota_bytes", "The quota, or 0 for none", self.quota_bytes.unwrap_or(0)),
                 (
                     "troubles",
@@ -117,6 +123,11 @@ impl Report {
                     "dropped_messages",
                     "Messages that were forged, malformed or of another epoch",
                     status.dropped_messages,
+                ),
+                (
+                    "clients_cut_off",
+                    "Connections closed because memory was short",
+                    status.memory.clients_cut_off,
                 ),
                 ("client_commands", "Redis commands received", self.client_commands),
                 (

@@ -4,20 +4,15 @@ use std::time::Duration;
 
 use hedgerow_machine::LogTime;
 
-use super::history::{Compaction, EventId, History, Record};
+use super::history::{EventId, History, Record};
 use super::unless_damaged;
-use crate::proto::{Event, Page, PageRequest, event};
-use crate::{Error, Revision, header};
+use crate::{Error, Revision};
 
 /// Watchers that keep up are a round trip behind, so what is compacted stays this long for them.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// How many events one batch passes, beyond those that the batch before added.
 const SWEPT_MIN: u32 = 2048;
-
-/// A page ends with the revision that brings it to either.
-const PAGE_BYTES: usize = 1 << 20;
-const PAGE_EVENTS: usize = 1000;
 
 impl History {
     pub(super) fn compact(&mut self, revision: Revision, now: LogTime) -> Result<(), Error> {
@@ -96,38 +91,5 @@ impl History {
             self.summary.used_bytes -= weight;
             self.events.delete(&id.address());
         }
-    }
-
-    /// It ends before `unfinished`, which lacks events.
-    pub(super) fn page(
-        &self,
-        PageRequest { first, is_live }: PageRequest,
-        unfinished: Option<Revision>,
-    ) -> Page {
-        let Compaction { revision: compacted, floor, .. } = self.summary.compaction;
-        let oldest = if is_live { floor } else { compacted };
-        let mut page = Page { header: header(self.revision()), ..Page::default() };
-        if first < oldest.max(0) {
-            return Page { compact_revision: oldest.max(1), ..page };
-        }
-        let mut bytes = 0;
-        page.last = first - 1;
-        let last = unfinished.map_or(self.revision(), |it| it - 1);
-        while page.last < last
-            && !self.meter.is_spent()
-            && bytes < PAGE_BYTES
-            && page.events.len() < PAGE_EVENTS
-        {
-            page.last += 1;
-            for version in self.events_of(page.last) {
-                let previous = version.previous.filter(|_| page.last > oldest);
-                let previous = previous.and_then(|id| self.version(id)).filter(|it| it.exists());
-                bytes += version.bytes() + previous.map_or(0, |it| it.bytes());
-                let kind = if version.exists() { event::Kind::Put } else { event::Kind::Delete };
-                let (kv, prev_kv) = (Some(version.show()), previous.map(|it| it.show()));
-                page.events.push(Event { r#type: kind.into(), kv, prev_kv });
-            }
-        }
-        page
     }
 }

@@ -59,10 +59,11 @@ impl Keyspace {
             return;
         };
         if changes.last < self.history.revision() && *changes_bytes < CHANGES_BYTES_MAX {
-            let request = PageRequest { first: changes.last + 1, is_live: true };
+            let request = PageRequest::live(changes.last + 1);
             let read =
                 || self.history.page(request, self.deletions.first_unfinished(request.first));
-            let Some(page) = self.history.meter.within_allowance(read) else {
+            let page = self.history.meter.within_allowance(read);
+            let Some(page) = page.filter(|it| it.next_event == 0) else {
                 *changes_bytes = CHANGES_BYTES_MAX;
                 return;
             };
@@ -93,7 +94,7 @@ impl Keyspace {
             events.push(Event::UrlsChanged(self.metadata.urls.clone()));
         }
         if let Some(page) = before.changes.filter(|page| page.last > before.told.revision) {
-            let request = PageRequest { first: before.told.revision + 1, is_live: true };
+            let request = PageRequest::live(before.told.revision + 1);
             events.push(Event::Changes { request, page: Page { header: self.header(), ..page } });
         }
         if progress != before.told {

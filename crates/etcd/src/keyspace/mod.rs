@@ -13,6 +13,7 @@ mod leases;
 mod leasing;
 mod machine;
 mod meter;
+mod pages;
 mod reading;
 mod restoring;
 mod tokens;
@@ -22,6 +23,7 @@ mod validity;
 
 use std::collections::BTreeMap;
 
+use hedgerow_machine::memory::is_work_refused;
 use hedgerow_machine::{
     Cancellation, Environment, LogTime, OrderedMap, Response, SlowReply, unless_damaged,
 };
@@ -115,8 +117,9 @@ impl Keyspace {
         clone.history.meter.cancellation = Some(cancellation.clone());
         let reply = SlowReply::new(cancellation, move || {
             let outcome = work(&mut clone);
-            if clone.history.meter.is_spent() { Err(Error::TIMED_OUT) } else { outcome }
-                .unwrap_or_else(refusal)
+            let is_timed_out =
+                clone.history.meter.is_spent() && !(is_work_refused() && outcome.is_err());
+            if is_timed_out { Err(Error::TIMED_OUT) } else { outcome }.unwrap_or_else(refusal)
         });
         Response::Slow(reply.in_queue(queue))
     }

@@ -1,12 +1,14 @@
 //! Ranges, and what a comparison asks of a key.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
+
+use hedgerow_machine::memory::Gathered;
 
 use super::history::{History, Version};
 use crate::proto::compare::{Relation, Target};
 use crate::proto::range_request::{SortOrder, SortTarget};
-use crate::proto::{Compare, RangeRequest, RangeResponse};
+use crate::proto::{Compare, KeyValue, RangeRequest, RangeResponse};
 use crate::span::Span;
 use crate::{Error, header};
 
@@ -17,12 +19,27 @@ pub(super) const PASSING_BYTES: usize = 32;
 
 /// Bounds the response and the work of one request.
 #[derive(Default)]
-pub(super) struct Budget(Cell<usize>);
+pub(super) struct Budget {
+    spent: Cell<usize>,
+    gathered: RefCell<Gathered>,
+}
 
 impl Budget {
     pub(super) fn spend(&self, bytes: usize) -> Result<(), Error> {
-        self.0.set(self.0.get().saturating_add(bytes));
-        if self.0.get() > BUDGET_BYTES { Err(Error::TOO_MUCH_WORK) } else { Ok(()) }
+        self.spent.set(self.spent.get().saturating_add(bytes));
+        if self.spent.get() > BUDGET_BYTES { Err(Error::TOO_MUCH_WORK) } else { Ok(()) }
+    }
+
+    /// Asks for memory until the request is answered. Only a worker is refused.
+    pub(super) fn gather(&self, bytes: usize) -> Result<(), Error> {
+        self.gathered.borrow_mut().add(bytes).then_some(()).ok_or(Error::OUT_OF_MEMORY)
+    }
+
+    /// Copies a key into the response, which holds it once more when it is encoded.
+    pub(super) fn show(&self, version: Version<'_>) -> Result<KeyValue, Error> {
+        self.spend(version.bytes())?;
+        self.gather(size_of::<KeyValue>() + 2 * version.bytes())?;
+        Ok(version.show())
     }
 }
 
@@ -107,6 +124,7 @@ impl History {
         let (mut found, mut passed) = (Vec::new(), 0);
         for version in self.scan(span, at).take(needed) {
             passed += 1;
+            budget.gather(size_of::<Version<'_>>())?;
             found.extend(request.admits(&version).then_some(version));
         }
         let count = if passed < needed { passed } else { self.count(span, at) };
@@ -114,8 +132,7 @@ impl History {
         found.sort_by(|a, b| request.order(a, b));
         let more = found.len() > limit;
         let show = |version: Version<'_>| {
-            let shown = if request.keys_only { Version { value: &[], ..version } } else { version };
-            budget.spend(shown.bytes()).map(|()| shown.show())
+            budget.show(if request.keys_only { Version { value: &[], ..version } } else { version })
         };
         let kvs = found.into_iter().take(limit).map(show).collect::<Result<_, _>>()?;
         Ok(RangeResponse { header: header(self.revision()), kvs, more, count: count as i64 })

@@ -31,6 +31,10 @@ type Begun = Result<hedgerow_machine::Response, Error>;
 /// A transaction that has been surveyed must pass all that was written meanwhile, so it gets this many allowances.
 const SURVEYED_ALLOWANCES: usize = 4;
 
+/// About the memory that deleting a key takes: this much, and that many copies of the key.
+const DELETION_BYTES: usize = 256;
+const DELETION_COPIES: usize = 4;
+
 /// What a request is going to do.
 struct Plan<'a> {
     path: Path,
@@ -306,7 +310,7 @@ impl Keyspace {
             .latest(&put.key)
             .unwrap_or(Version { created: id.0, ..Version::default() });
         let shown = budget.filter(|_| put.prev_kv && old.exists());
-        let prev_kv = shown.map(|budget| budget.spend(old.bytes()).map(|()| old.show()));
+        let prev_kv = shown.map(|budget| budget.show(old));
         let kept = put.ignore_value.then(|| old.value.to_vec());
         let new = Version {
             key: &put.key,
@@ -329,10 +333,12 @@ impl Keyspace {
     ) -> Result<DeleteResponse, Error> {
         let (mut doomed, mut shown) = (Vec::new(), Ok(Vec::new()));
         for old in self.history.scan(delete.span(), self.history.revision()) {
+            // Only a worker's clone is ever left half changed by this.
+            budget
+                .map_or(Ok(()), |it| it.gather(DELETION_COPIES * old.key.len() + DELETION_BYTES))?;
             doomed.push((old.key.to_vec(), old.lease));
             if let (Ok(kvs), Some(budget), true) = (&mut shown, budget, delete.prev_kv) {
-                kvs.push(old.show());
-                shown = budget.spend(old.bytes()).and(shown);
+                shown = budget.show(old).map(|kv| kvs.push(kv)).and(shown);
             }
         }
         doomed.iter().for_each(|(key, lease)| self.remove(key, *lease));

@@ -5,26 +5,33 @@
 //! the hub asks only for what it has missed. A watcher that starts in the
 //! past, or whose stream is full, is *behind*: it remembers only its next revision, and gets pages
 //! of the past when there is room. So it has every event in order, or finds them compacted.
+//!
+//! A large revision comes in pieces, as pages of the past. All watchers fall behind for it, and each gathers the events
+//! that it wants until the revision is whole.
 
 mod by_key;
 mod index;
+mod runs;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::task::Waker;
 
+use hedgerow_machine::memory::Account;
+
 use self::by_key::ByKey;
 use self::index::Index;
-use self::stream::{Stream, Watcher};
+use self::runs::Runs;
+pub use self::stream::EncodedResponse;
+use self::stream::{Stream, Watcher, weight};
 use crate::proto::{Admission, Event, Page, PageRequest, WatchCreate, WatchResponse};
 use crate::span::Span;
 use crate::{Error, Revision, header};
 
-/// For the keys of all watchers, with [`WATCHER_BYTES`] more for each. Users who may write no key
+/// For the weight of all watchers, which bounds the work of an event. Users who may write no key
 /// get no further watcher once half of it is taken, since writers need watchers to wait for locks.
 const WATCHERS_BYTES_MAX: usize = 256 << 20;
-const WATCHER_BYTES: usize = 512;
 
 /// In a response, it stands for all watchers of a stream or for one that was refused.
 const NO_WATCHER: i64 = -1;
@@ -34,6 +41,16 @@ const NO_WATCHER: i64 = -1;
 pub struct StreamId(u64);
 
 type WatcherId = (StreamId, i64);
+
+/// A page of the past, made ready for many watchers.
+struct PastPage<'a> {
+    request: PageRequest,
+    page: &'a Page,
+    /// The last revision whose events they are offered.
+    last: Revision,
+    by_key: ByKey<'a>,
+    runs: Runs<'a>,
+}
 
 /// Tell it what clients ask, read the pages that it wants, and [`take`](Self::take) its responses.
 #[derive(Default)]
@@ -52,16 +69,12 @@ pub struct Hub {
     awaiting: BTreeSet<StreamId>,
 }
 
-fn weight(options: &WatchCreate) -> usize {
-    WATCHER_BYTES + options.key.len() + options.range_end.len()
-}
-
 impl Hub {
-    /// Opens a stream, which wakes `waker` whenever it has a response.
-    pub fn open(&mut self, waker: Waker) -> StreamId {
+    /// Opens a stream, which wakes `waker` whenever it has a response. Its memory counts against `account`.
+    pub fn open(&mut self, waker: Waker, account: Account) -> StreamId {
         self.opened += 1;
         let id = StreamId(self.opened);
-        self.streams.entry(id).or_default().waker = Some(waker);
+        self.streams.insert(id, Stream::new(waker, account));
         id
     }
 
@@ -78,9 +91,14 @@ impl Hub {
         self.streams.get_mut(&id).expect("no stream is used once it is closed")
     }
 
-    /// The stream's next response, encoded.
-    pub fn take(&mut self, stream: StreamId) -> Option<Vec<u8>> {
+    /// The stream's next response.
+    pub fn take(&mut self, stream: StreamId) -> Option<EncodedResponse> {
         self.stream(stream).take()
+    }
+
+    /// How many responses wait to be taken.
+    pub fn unsent(&mut self, stream: StreamId) -> usize {
+        self.stream(stream).unsent()
     }
 
     /// The options of every watcher whose events the stream may yet yield.
@@ -113,7 +131,9 @@ impl Hub {
             _ if options.watch_id != 0 && stream.watchers.contains_key(&options.watch_id) => {
                 Some("mvcc: duplicate watch ID provided on the WatchStream".into())
             }
-            _ => is_full.then(|| Error::TOO_MANY_WATCHERS.to_string()),
+            _ => {
+                (is_full || !stream.reserve(&options)).then(|| Error::TOO_MANY_WATCHERS.to_string())
+            }
         };
         let created =
             WatchResponse { header: header(revision), created: true, ..Default::default() };
@@ -139,7 +159,7 @@ impl Hub {
             (options.key.to_vec().into(), options.range_end.to_vec().into());
         options.filters = [0, 1].into_iter().filter(|it| options.filters.contains(it)).collect();
         self.bytes += weight(&options);
-        self.stream(stream_id).watchers.insert(id, Watcher { options, next, is_quiet: true });
+        self.stream(stream_id).watchers.insert(id, Watcher::new(options, next));
         self.file((stream_id, id));
     }
 
@@ -193,7 +213,7 @@ impl Hub {
     /// The next live page, if any watcher lacks one of a member that has come to `revision`.
     pub fn live_page(&self, revision: Revision) -> Option<PageRequest> {
         let is_needed = (self.bytes > 0 || !self.awaiting.is_empty()) && revision > self.revision;
-        is_needed.then_some(PageRequest { first: self.revision + 1, is_live: true })
+        is_needed.then_some(PageRequest::live(self.revision + 1))
     }
 
     /// Whether any watcher is behind.
@@ -210,10 +230,12 @@ impl Hub {
     pub fn past_page(&mut self) -> Option<PageRequest> {
         let later = self.lagging.range((Bound::Excluded(StreamId(self.turn)), Bound::Unbounded));
         let mut streams = later.chain(&self.lagging).map(|id| (id, &self.streams[id]));
-        let (id, first) = streams
-            .find_map(|(id, it)| Some((id, it.behind.first().filter(|_| it.has_room())?.0)))?;
+        let (id, request) = streams.find_map(|(id, stream)| {
+            let (_, furthest_behind) = stream.behind.first().filter(|_| stream.has_room())?;
+            Some((id, stream.watchers[furthest_behind].past_page()))
+        })?;
         self.turn = id.0;
-        Some(PageRequest { first, is_live: false })
+        Some(request)
     }
 
     /// Takes a page that it has asked for, or that has come as an event.
@@ -224,12 +246,16 @@ impl Hub {
                 self.skip_to(page.compact_revision)
             }
             true if page.last > self.revision => self.on_live_page(page),
+            true if page.next_event > 0 && page.last == self.revision => self.fall_behind(),
             true => {}
             false => {
                 // No watcher may get ahead of the notices of progress.
-                let events = ByKey::new(&page.events, page.last.min(self.revision));
+                let last =
+                    if page.next_event > 0 { request.first } else { page.last.min(self.revision) };
+                let (by_key, runs) = (ByKey::new(&page.events, last), Runs::of(&page.events));
+                let mut page = PastPage { request, page, last, by_key, runs };
                 for id in Vec::from_iter(self.lagging.iter().copied()) {
-                    self.on_past_page(id, request.first, page, &events);
+                    self.on_past_page(id, &mut page);
                 }
             }
         }
@@ -240,19 +266,21 @@ impl Hub {
         let mut wanted = BTreeMap::<WatcherId, Vec<_>>::new();
         // A page that was asked for may overlap one that has come as an event.
         let is_new =
-            |event: &&Event| event.kv.as_ref().is_some_and(|kv| kv.mod_revision > self.revision);
-        for event in page.events.iter().filter(is_new) {
+            |event: &Event| event.kv.as_ref().is_some_and(|kv| kv.mod_revision > self.revision);
+        for (place, event) in page.events.iter().enumerate().filter(|(_, event)| is_new(event)) {
             for id in self.index.candidates(event.kv.as_ref().map_or(&[], |kv| &kv.key)) {
                 if self.streams[&id.0].watchers[&id.1].wants(event) {
-                    wanted.entry(id).or_default().push(event);
+                    wanted.entry(id).or_default().push(place);
                 }
             }
         }
         let before = std::mem::replace(&mut self.revision, page.last);
-        for (id, events) in wanted {
+        let mut runs = Runs::of(&page.events);
+        for (id, places) in wanted {
             let stream = self.stream(id.0);
             if stream.has_room() {
-                stream.deliver(id.1, events.into_iter(), page.last);
+                stream.gather(id.1, &places, &mut runs);
+                stream.deliver(id.1, page.last);
             } else {
                 stream.watchers.entry(id.1).and_modify(|it| it.next = it.next.max(before + 1));
                 self.file(id);
@@ -260,26 +288,47 @@ impl Hub {
         }
     }
 
-    fn on_past_page(&mut self, stream_id: StreamId, first: Revision, page: &Page, events: &ByKey) {
-        let behind = self.streams[&stream_id].behind.iter().copied();
+    /// Passes the next revision, which comes in pieces, and leaves it to the watchers to catch up.
+    fn fall_behind(&mut self) {
+        self.revision += 1;
+        let mut left = Vec::new();
+        for (&stream_id, stream) in &mut self.streams {
+            for (&id, watcher) in &mut stream.watchers {
+                if watcher.next <= self.revision && !stream.behind.contains(&(watcher.next, id)) {
+                    watcher.next = self.revision;
+                    watcher.is_excused = true;
+                    left.push((stream_id, id));
+                }
+            }
+        }
+        left.into_iter().for_each(|id| self.file(id));
+    }
+
+    fn on_past_page(&mut self, stream_id: StreamId, past: &mut PastPage<'_>) {
+        let PastPage { request, page, last, .. } = *past;
+        let Stream { behind, watchers, .. } = &self.streams[&stream_id];
+        let can_use = |(_, id): &(Revision, i64)| watchers[id].can_use(request);
         if page.compact_revision > 0 {
-            let lost = Vec::from_iter(behind.take_while(|it| it.0 < page.compact_revision));
-            return lost
+            let lost = behind.range(..(page.compact_revision, i64::MIN)).copied();
+            return Vec::from_iter(lost.filter(can_use))
                 .into_iter()
                 .for_each(|(_, id)| self.end((stream_id, id), page.compact_revision));
         }
-        let last = events.last;
-        let served =
-            Vec::from_iter(behind.skip_while(|it| it.0 < first).take_while(|it| it.0 <= last));
-        for (next, id) in served {
+        let within =
+            behind.range((request.first, i64::MIN)..).copied().take_while(|it| it.0 <= last);
+        for (next, id) in Vec::from_iter(within.filter(can_use)) {
             let stream = self.stream(stream_id);
             if !stream.has_room() {
                 break;
             }
-            let wanted = events.wanted_by(&stream.watchers[&id]);
-            stream.behind.remove(&(next, id));
-            stream.deliver(id, wanted, last);
-            self.file((stream_id, id));
+            stream.gather(id, &past.by_key.wanted_by(&stream.watchers[&id]), &mut past.runs);
+            if page.next_event > 0 {
+                stream.end_piece(id, page.next_event);
+            } else {
+                stream.behind.remove(&(next, id));
+                stream.deliver(id, last);
+                self.file((stream_id, id));
+            }
         }
         if self.streams[&stream_id].behind.is_empty() {
             self.lagging.remove(&stream_id);
@@ -298,8 +347,9 @@ impl Hub {
     /// Puts a watcher whose next revision is exact among those that are behind, or those that are not.
     fn file(&mut self, id @ (stream_id, number): WatcherId) {
         let stream = self.streams.get_mut(&stream_id).expect("a watcher has a stream");
-        let watcher = &stream.watchers[&number];
+        let watcher = stream.watchers.get_mut(&number).expect("it has not ended");
         let is_live = watcher.next > self.revision;
+        watcher.is_excused &= !is_live;
         self.index.set(watcher.span().prefix(), id, is_live);
         if !is_live {
             stream.behind.insert((watcher.next, number));
@@ -308,9 +358,7 @@ impl Hub {
     }
 
     fn remove(&mut self, id: WatcherId) -> Option<Watcher> {
-        let stream = self.stream(id.0);
-        let watcher = stream.watchers.remove(&id.1)?;
-        stream.behind.remove(&(watcher.next, id.1));
+        let watcher = self.stream(id.0).remove(id.1)?;
         self.index.set(watcher.span().prefix(), id, false);
         self.bytes -= weight(&watcher.options);
         Some(watcher)

@@ -43,14 +43,19 @@ fn transact(
     outcome
 }
 
+fn events_from(server: &mut Server, mut request: PageRequest) -> Vec<Event> {
+    let mut events = Vec::new();
+    while request.first <= server.keyspace.revision() {
+        let page: Page = server.call(Op::Page, &request).unwrap();
+        events.extend(page.events);
+        request = PageRequest { first: page.last + 1, skipped: page.next_event, ..request };
+    }
+    events
+}
+
 /// Every event so far. Those of one revision may come in any order.
 fn events(server: &mut Server) -> Vec<Event> {
-    let (mut events, mut first) = (Vec::new(), 1);
-    while first <= server.keyspace.revision() {
-        let page: Page = server.call(Op::Page, &PageRequest { first, is_live: false }).unwrap();
-        events.extend(page.events);
-        first = page.last + 1;
-    }
+    let mut events = events_from(server, PageRequest { first: 1, ..Default::default() });
     events.sort_by_key(|event| event.kv.as_ref().map(|kv| (kv.mod_revision, kv.key.clone())));
     events
 }
@@ -226,6 +231,6 @@ fn a_compaction_amid_a_deletion_of_overlapping_ranges_spares_the_watchers_that_w
     server.put("k065", 0);
     server.compact();
     (0..3).for_each(|_| _ = server.pass(1000));
-    let page: Page = server.call(Op::Page, &PageRequest { first, is_live: true }).unwrap();
-    assert_eq!(page.events.iter().filter(|event| event.prev_kv.is_some()).count(), 89 + 1);
+    let events = events_from(&mut server, PageRequest::live(first));
+    assert_eq!(events.iter().filter(|event| event.prev_kv.is_some()).count(), 89 + 1);
 }

@@ -184,9 +184,7 @@ impl Server {
 }
 
 fn take(hub: &mut Hub, stream: StreamId) -> Vec<WatchResponse> {
-    std::iter::from_fn(|| hub.take(stream))
-        .map(|it| WatchResponse::decode(&it[..]).unwrap())
-        .collect()
+    std::iter::from_fn(|| hub.take(stream)).map(|it| it.decode()).collect()
 }
 
 fn revisions(response: &WatchResponse) -> impl Iterator<Item = i64> {
@@ -216,7 +214,10 @@ fn compaction_gives_all_the_space_back_by_itself() {
 fn a_stream_that_is_not_read_costs_little_and_misses_nothing_unawares() {
     for compacts in [false, true] {
         let (mut server, mut hub) = (Server::new(), Hub::default());
-        let (stream, quick) = (hub.open(Waker::noop().clone()), hub.open(Waker::noop().clone()));
+        let (stream, quick) = (
+            hub.open(Waker::noop().clone(), Default::default()),
+            hub.open(Waker::noop().clone(), Default::default()),
+        );
         (0..4).for_each(|_| server.watch(&mut hub, stream, WatchCreate::default()));
         server.watch(&mut hub, quick, WatchCreate::default());
         let mut seen = 0;
@@ -248,7 +249,7 @@ fn progress_comes_after_every_earlier_event_and_to_an_idle_watcher_too() {
     let (mut server, mut hub) = (Server::new(), Hub::default());
     (0..3000).for_each(|_| _ = server.put("busy", 0));
     for (key, events) in [("busy", 3000), ("idle", 0)] {
-        let stream = hub.open(Waker::noop().clone());
+        let stream = hub.open(Waker::noop().clone(), Default::default());
         server.watch(
             &mut hub,
             stream,
@@ -266,7 +267,7 @@ fn progress_comes_after_every_earlier_event_and_to_an_idle_watcher_too() {
 #[test]
 fn a_watcher_of_the_future_holds_progress_back_only_while_it_lasts() {
     let (mut server, mut hub) = (Server::new(), Hub::default());
-    let stream = hub.open(Waker::noop().clone());
+    let stream = hub.open(Waker::noop().clone(), Default::default());
     server.watch(&mut hub, stream, WatchCreate { start_revision: 1 << 50, ..Default::default() });
     hub.request_progress(stream, 1);
     assert_eq!(take(&mut hub, stream), []);
@@ -321,7 +322,7 @@ fn a_large_revision_comes_in_fragments_to_those_that_ask() {
         );
     }
     let streams = [false, true].map(|fragment| {
-        let stream = hub.open(Waker::noop().clone());
+        let stream = hub.open(Waker::noop().clone(), Default::default());
         server.watch(
             &mut hub,
             stream,
@@ -503,8 +504,10 @@ fn a_readers_leases_leave_half_of_the_free_space() {
 #[test]
 fn readers_leave_room_for_the_watchers_of_writers() {
     let (mut server, mut hub) = (Server::with_users(Version::V2), Hub::default());
-    let (stream, small) =
-        (hub.open(Waker::noop().clone()), WatchCreate { key: "key".into(), ..Default::default() });
+    let (stream, small) = (
+        hub.open(Waker::noop().clone(), Default::default()),
+        WatchCreate { key: "key".into(), ..Default::default() },
+    );
     let [root, reader] = [("root", 1), ("reader", 2)].map(|(name, number)| {
         server.log_in(name, number);
         server.call::<Admission>(Op::MayRead, &small)
@@ -521,7 +524,7 @@ fn readers_leave_room_for_the_watchers_of_writers() {
 #[test]
 fn a_watcher_that_has_ended_counts_as_watched_until_its_events_are_taken() {
     let (mut server, mut hub) = (Server::new(), Hub::default());
-    let stream = hub.open(Waker::noop().clone());
+    let stream = hub.open(Waker::noop().clone(), Default::default());
     server.watch(&mut hub, stream, WatchCreate { key: "key".into(), ..Default::default() });
     server.put("key", 0);
     server.feed(&mut hub);
@@ -568,7 +571,7 @@ fn the_logged_and_stored_forms_are_pinned() {
 #[test]
 fn a_watcher_gets_each_change_once_whether_it_comes_as_an_event_or_is_asked_for() {
     let (mut server, mut hub) = (Server::new(), Hub::default());
-    let stream = hub.open(Waker::noop().clone());
+    let stream = hub.open(Waker::noop().clone(), Default::default());
     let (key, range_end) = everything();
     server.watch(&mut hub, stream, WatchCreate { key, range_end, ..Default::default() });
     take(&mut hub, stream);

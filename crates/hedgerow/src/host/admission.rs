@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::{COMMAND_BYTES_MAX, Requester};
+use super::requester::Requester;
 
-/// Callers wait while this much is in unanswered requests.
+/// Callers wait while this much is in unanswered requests, or less if memory is short.
 const UNANSWERED_BYTES_MAX: usize = 256 << 20;
 
 /// Requests whose replies workers build count against this instead, so that they keep no others out. Each holds a
 /// clone of the state too.
 const SLOW_BYTES_MAX: usize = 512 << 20;
 const SLOW_OVERHEAD_BYTES: usize = 64 << 10;
+
+/// The largest request leaves this much for others.
+const SHARED_RESERVE_BYTES: usize = 1 << 20;
 
 /// What a request costs beyond its bytes, which bounds the number of empty ones.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
@@ -30,10 +32,6 @@ const FIRST_WINDOW_BYTES: usize = 1 << 20;
 
 /// A request this small needs no room in the window. Its connection's own limit bounds how many there are.
 const SMALL_BYTES_MAX: usize = 1 << 10;
-
-/// A client is light while it sends at most one byte in this many of all clients', but for a burst.
-const LIGHT_SHARE: u64 = 64;
-const LIGHT_BURST_BYTES: u64 = 16 << 10;
 
 /// The window is right if its requests take this long, and this many rounds.
 const QUEUE_TIME: Duration = Duration::from_millis(120);
@@ -54,6 +52,9 @@ const ROUND_RISE_PER_SECOND: Duration = Duration::from_millis(2);
 #[derive(Clone, Debug)]
 pub(crate) struct Admission {
     memory: Arc<Semaphore>,
+    /// Small requests have as much again, so that they never wait behind a large one.
+    small_memory: Arc<Semaphore>,
+    memory_bytes: usize,
     window: Arc<Semaphore>,
     /// Only the holders of these two wait for the window, so heavy and light clients take turns at it.
     heavy_turn: Arc<Mutex<()>>,
@@ -67,6 +68,8 @@ pub(crate) struct Ticket {
     memory: OwnedSemaphorePermit,
     window: Option<(OwnedSemaphorePermit, Instant)>,
     is_of_light_client: bool,
+    /// Its part of the replies that its client is owed.
+    owed: Option<OwnedSemaphorePermit>,
     pub(super) requester: Option<Arc<Requester>>,
 }
 
@@ -88,7 +91,8 @@ pub(crate) struct Window {
     shared_until: Instant,
 }
 
-pub(crate) fn open() -> (Admission, Window) {
+/// Unanswered requests take no more than `memory_bytes`, but for a single one that is larger.
+pub(crate) fn open(memory_bytes: usize) -> (Admission, Window) {
     let window = Arc::new(Semaphore::new(FIRST_WINDOW_BYTES));
     let node_side = Window {
         permits: window.clone(),
@@ -102,10 +106,12 @@ pub(crate) fn open() -> (Admission, Window) {
         was_full: false,
         shared_until: Instant::now(),
     };
-    let memory = Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX));
+    let memory_bytes = UNANSWERED_BYTES_MAX.min(memory_bytes);
     (
         Admission {
-            memory,
+            memory: Arc::new(Semaphore::new(memory_bytes + SHARED_RESERVE_BYTES)),
+            small_memory: Arc::new(Semaphore::new(memory_bytes)),
+            memory_bytes,
             window,
             heavy_turn: Arc::default(),
             light_turn: Arc::default(),
@@ -122,26 +128,20 @@ async fn take(semaphore: &Arc<Semaphore>, bytes: usize) -> OwnedSemaphorePermit 
 
 impl Admission {
     pub(crate) async fn admit(&self, bytes: usize, requester: Option<Arc<Requester>>) -> Ticket {
-        let is_of_light_client = requester.as_ref().is_some_and(|it| self.charge(it, bytes as u64));
-        let mut window = None;
-        if bytes > SMALL_BYTES_MAX {
-            let turn = if is_of_light_client { &self.light_turn } else { &self.heavy_turn };
-            let _turn = turn.lock().await;
-            window = Some((take(&self.window, bytes.min(WINDOW_BYTES_MIN)).await, Instant::now()));
+        let (is_of_light_client, owed) = match &requester {
+            Some(it) => (it.charge(bytes as u64, &self.offered_bytes), it.expect_reply().await),
+            None => (false, None),
+        };
+        let weight = bytes.min(self.memory_bytes) + REQUEST_OVERHEAD_BYTES;
+        if bytes <= SMALL_BYTES_MAX {
+            let memory = take(&self.small_memory, weight).await;
+            return Ticket { memory, window: None, is_of_light_client, owed, requester };
         }
-        let weight = bytes.min(COMMAND_BYTES_MAX) + REQUEST_OVERHEAD_BYTES;
-        Ticket { memory: take(&self.memory, weight).await, window, is_of_light_client, requester }
-    }
-
-    /// Counts a request against its client's share, and returns whether that client is light. It is a leaky
-    /// bucket whose clock is all clients' bytes. The bucket holds two bursts, so an old flood is soon forgotten.
-    fn charge(&self, requester: &Requester, bytes: u64) -> bool {
-        let now = self.offered_bytes.fetch_add(bytes, Relaxed);
-        let owed =
-            requester.within_share_at.load(Relaxed).saturating_sub(now) + bytes * LIGHT_SHARE;
-        let burst = LIGHT_BURST_BYTES * LIGHT_SHARE;
-        requester.within_share_at.store(now + owed.min(2 * burst), Relaxed);
-        owed <= burst
+        let turn = if is_of_light_client { &self.light_turn } else { &self.heavy_turn };
+        let _turn = turn.lock().await;
+        let memory = take(&self.memory, weight).await;
+        let window = Some((take(&self.window, bytes.min(WINDOW_BYTES_MIN)).await, Instant::now()));
+        Ticket { memory, window, is_of_light_client, owed, requester }
     }
 }
 
@@ -162,6 +162,7 @@ impl Window {
     /// A worker builds the request's reply, which may take minutes.
     pub(crate) fn on_slow_reply(&mut self, ticket: &mut Ticket) {
         self.leave(ticket);
+        ticket.owed = None;
         let bytes = ticket.memory.num_permits() + SLOW_OVERHEAD_BYTES;
         if let Ok(memory) = self.slow_memory.clone().try_acquire_many_owned(bytes as u32) {
             ticket.memory = memory;
@@ -235,7 +236,7 @@ mod tests {
     }
 
     fn new_requester() -> Arc<Requester> {
-        Arc::new(Requester::new(Default::default))
+        Requester::new(Default::default())
     }
 
     /// Offers endless load to a server that takes `round_time` for any request, and `service` more
@@ -246,7 +247,7 @@ mod tests {
         service: Duration,
         requester: Option<Arc<Requester>>,
     ) -> (Vec<Duration>, f64) {
-        let ((admission, mut window), start) = (open(), Instant::now());
+        let ((admission, mut window), start) = (open(usize::MAX), Instant::now());
         let (mut queue, mut free_at, mut latencies) = (VecDeque::new(), start, Vec::new());
         let (light, heavy) = (admission.clone(), new_requester());
         let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
@@ -279,7 +280,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn without_a_quorum_no_request_waits_for_the_window() {
-        let ((admission, mut window), mut tickets) = (open(), Vec::new());
+        let ((admission, mut window), mut tickets) = (open(usize::MAX), Vec::new());
         let admit = || at_once(admission.admit(REQUEST_BYTES, None));
         window.set_round_time(None);
         for _ in 0..1000 {
@@ -322,7 +323,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_light_client_waits_for_the_window_behind_only_one_heavy_request() {
-        let (admission, _window) = open();
+        let (admission, _window) = open(usize::MAX);
         let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
         let window_requests = FIRST_WINDOW_BYTES / REQUEST_BYTES;
         for bytes in [REQUEST_BYTES; 100].into_iter().chain([4 << 10]) {

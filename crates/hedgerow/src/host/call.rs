@@ -1,5 +1,6 @@
 //! What handles send to the host's task.
 
+use hedgerow_machine::memory::Charge;
 use hedgerow_replica::{EpochChangeProof, GroupId, Operation, Reply};
 use tokio::sync::{mpsc, oneshot};
 
@@ -7,7 +8,13 @@ use super::admission::Ticket;
 use crate::{RequestError, Status};
 
 /// Where the end of an operation goes.
-pub(crate) type Respond = oneshot::Sender<Result<Reply, RequestError>>;
+pub(crate) type Respond = oneshot::Sender<Answered>;
+
+/// The end of an operation. Its reply may wait behind an earlier one, and counts against its client meanwhile.
+pub(crate) struct Answered {
+    pub(crate) result: Result<Reply, RequestError>,
+    pub(super) _charge: Option<Charge>,
+}
 
 /// What a [`Node`](crate::Node), a [`Client`](crate::Client) or the administrator asks of a host.
 #[expect(clippy::large_enum_variant, reason = "nearly every call is a request")]
@@ -50,6 +57,7 @@ impl WeakCalls {
         &self,
         operation: Operation,
     ) -> Option<Result<Reply, RequestError>> {
-        self.ask(|respond| Call::Request { operation, respond, ticket: None }).await
+        let answered = self.ask(|respond| Call::Request { operation, respond, ticket: None }).await;
+        answered.map(|it| it.result)
     }
 }

@@ -5,27 +5,33 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::Instant;
+use hedgerow_machine::SlowHandle;
+use hedgerow_machine::memory::{Account, Charge};
 use hedgerow_net::{Mesh, Principal};
 use hedgerow_replica::{
     Answer, ClientConnection, Contacts, Fault, FoundersMet, GroupId, Host, Job, KeyHolder,
-    MemberId, Operation, Priority, ValidatorSet,
+    MemberId, Operation, Priority, Reply, ValidatorSet,
 };
 use tokio::task::JoinSet;
 
 use super::admission::{Ticket, Window};
-use super::call::{Respond, WeakCalls};
+use super::call::{Answered, Respond, WeakCalls};
 use super::chores;
 use super::clock::Clock;
+use super::requester::Requester;
 use super::slow_requests::SlowRequests;
 use super::workers::Workers;
 use crate::cluster::{ClientDirectory, NodeDirectory, Settings};
-use crate::{Error, RequestSummary, Timings};
+use crate::{Error, Timings};
 
 /// Execution lets ordering and the sockets have their turn after this long.
 const EXECUTION_TURN: Duration = Duration::from_millis(1);
 
 /// Only after this long is a batch interrupted, which ordinary ones never are.
 const EXECUTION_TURN_MAX: Duration = Duration::from_millis(10);
+
+/// A connection has few enough requests that replies this small need not count against it.
+const UNCHARGED_BYTES_MAX: usize = 512;
 
 /// The files that a host was started from.
 pub(super) enum Directory {
@@ -60,6 +66,19 @@ impl Caller {
             _ => None,
         };
         Self { respond, ticket, counts_as, slow_number: None }
+    }
+
+    fn requester(&self) -> Option<&Requester> {
+        self.ticket.as_ref()?.requester.as_deref()
+    }
+
+    /// Counts a reply towards its client's share and memory.
+    fn count_reply(&self, bytes: usize) -> Option<Charge> {
+        let requester = self.requester()?;
+        if self.slow_number.is_none() {
+            requester.on_reply(bytes);
+        }
+        (bytes > UNCHARGED_BYTES_MAX).then(|| Charge::own(requester.account()).of(bytes))
     }
 }
 
@@ -129,16 +148,24 @@ impl Host for Io {
         if let Some(number) = caller.slow_number {
             self.slow_requests.end(number);
         }
-        let _ = caller.respond.send(result);
+        let charge = match &result {
+            Ok(Reply::Machine(reply)) => caller.count_reply(reply.len()),
+            _ => None,
+        };
+        if result.is_err() && self.is_waiting(&caller) {
+            caller.requester().inspect(|it| it.on_failure());
+        }
+        let _ = caller.respond.send(Answered { result, _charge: charge });
         if let Some(ticket) = caller.ticket {
             self.window.on_answered(ticket);
         }
     }
 
-    fn on_slow_reply(&mut self, caller: &mut Caller, summary: &RequestSummary) {
-        let requester = caller.ticket.as_ref().and_then(|ticket| ticket.requester.as_ref());
-        let client = requester.map(|it| it.identity()).unwrap_or_default();
-        caller.slow_number = Some(self.slow_requests.begin(summary.clone(), client));
+    fn on_slow_reply(&mut self, caller: &mut Caller, handle: &SlowHandle) {
+        let account = caller.requester().map(Requester::account);
+        account.inspect(|account| handle.memory.charge_to(account));
+        let client = account.map(Account::identity).unwrap_or_default();
+        caller.slow_number = Some(self.slow_requests.begin(handle.summary.clone(), client));
         if let Some(ticket) = &mut caller.ticket {
             self.window.on_slow_reply(ticket);
         }

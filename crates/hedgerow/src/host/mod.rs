@@ -6,6 +6,7 @@ mod call;
 mod chores;
 mod clock;
 mod io;
+mod requester;
 mod slow_requests;
 mod workers;
 
@@ -14,6 +15,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hedgerow_consensus::Instant;
+use hedgerow_disk::memory_limit;
+use hedgerow_machine::memory::MemoryBudget;
 use hedgerow_net::{AdminConnection, Mesh};
 use hedgerow_replica::{
     ClientConnection, ClientId, ClientMessage, Driver, Event, GroupId, MemberId, Opened, Time,
@@ -23,17 +26,21 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub(crate) use self::admission::Admission;
-pub(crate) use self::call::{Call, WeakCalls};
+pub(crate) use self::call::{Answered, Call, WeakCalls};
 pub(crate) use self::clock::Clock;
 use self::io::{Caller, Directory, Io};
+pub use self::requester::Requester;
 use self::slow_requests::SlowRequests;
 use self::workers::{Panicked, Workers};
 use crate::admin::Service;
 use crate::cluster::{ClientDirectory, NodeDirectory};
-use crate::{Error, SlowLog, Status};
+use crate::{Error, MemoryStatus, SlowLog, Status};
 
 /// The most inputs of one kind between two polls, so that none starves the others.
 const INPUTS_PER_TURN_MAX: usize = 1024;
+
+/// The messages for a peer that does not read may take one part in this many of the memory budget.
+const MEMORY_PARTS_PER_PEER: usize = 16;
 
 const ADMIN_CONNECTIONS_MAX: usize = 64;
 
@@ -43,6 +50,14 @@ pub(crate) struct Handle {
     pub(crate) calls: mpsc::UnboundedSender<Call>,
     pub(crate) admission: Admission,
     pub(crate) slow_log: Arc<SlowLog>,
+    pub(crate) memory: MemoryBudget,
+}
+
+/// What a member may use of its machine.
+pub(crate) struct Resources {
+    /// For each queue of slow replies.
+    pub(crate) threads: NonZeroUsize,
+    pub(crate) memory: MemoryBudget,
 }
 
 /// A driver, its I/O, and the queues that feed it.
@@ -53,18 +68,21 @@ pub(crate) struct HostTask {
     calls: mpsc::UnboundedReceiver<Call>,
     completions: mpsc::UnboundedReceiver<Result<Event, Panicked>>,
     admin_connections: JoinSet<()>,
+    memory: MemoryBudget,
 }
 
 impl HostTask {
     fn new(
         directory: Directory,
         clock: Clock,
-        mesh: Mesh,
+        mut mesh: Mesh,
         network: mpsc::Receiver<hedgerow_net::Event>,
+        memory: MemoryBudget,
     ) -> (Self, Handle) {
+        mesh.limit_queues(memory.total_bytes() / MEMORY_PARTS_PER_PEER);
         let (send_call, calls) = mpsc::unbounded_channel();
         let (report_completion, completions) = mpsc::unbounded_channel();
-        let (admission, window) = admission::open();
+        let (admission, window) = admission::open(memory.request_bytes_max());
         let io = Io {
             directory,
             clock,
@@ -81,22 +99,23 @@ impl HostTask {
         };
         let (driver, admin_connections) = (Driver::default(), JoinSet::new());
         let slow_log = io.slow_requests.log.clone();
-        let task = Self { driver, io, network, calls, completions, admin_connections };
-        (task, Handle { calls: send_call, admission, slow_log })
+        let handle = Handle { calls: send_call, admission, slow_log, memory: memory.clone() };
+        (Self { driver, io, network, calls, completions, admin_connections, memory }, handle)
     }
 
-    /// The host of a member whose replica has been opened with `clock`, with that many `threads` for each queue of slow replies.
+    /// The host of a member whose replica has been opened with `clock`.
     pub(crate) fn for_member(
         directory: NodeDirectory,
         clock: Clock,
         opened: Opened,
         endpoint: hedgerow_net::Endpoint,
         listener: TcpListener,
-        threads: NonZeroUsize,
+        Resources { threads, memory }: Resources,
     ) -> Result<(Self, Handle), Error> {
         let me = directory.me.id;
         let (mesh, network) = Mesh::start(endpoint, listener);
-        let (mut task, handle) = Self::new(Directory::Node(directory), clock, mesh, network);
+        let (mut task, handle) =
+            Self::new(Directory::Node(directory), clock, mesh, network, memory);
         task.io.workers.threads_per_queue = threads;
         for worker in opened.workers {
             task.io.workers.spawn(GroupId::ROOT, None, vec![worker])?;
@@ -124,7 +143,8 @@ impl HostTask {
         );
         let settings = directory.settings.clone();
         let directory = Directory::Client { settings, files: Arc::new(Mutex::new(directory)) };
-        let (mut task, handle) = Self::new(directory, clock, mesh, network);
+        let memory = MemoryBudget::new(memory_limit() as usize);
+        let (mut task, handle) = Self::new(directory, clock, mesh, network, memory);
         task.driver.add_client(client);
         Ok((task, handle))
     }
@@ -254,6 +274,7 @@ impl HostTask {
                         writes,
                         reads,
                         large_commands: self.io.slow_requests.list(),
+                        memory: MemoryStatus::new(&self.memory),
                         ..Status::new(directory, replica.status())
                     });
                 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use hedgerow_machine::{Identity, RequestSummary, SlowLog, SlowRequest};
+use hedgerow_machine::memory::Identity;
+use hedgerow_machine::{RequestSummary, SlowLog, SlowRequest};
 
 use crate::LargeCommand;
 
@@ -17,7 +18,7 @@ const LISTED_MAX: usize = 16;
 /// A request that is on a worker, or waits for one.
 struct Running {
     since: Instant,
-    summary: RequestSummary,
+    summary: Arc<RequestSummary>,
     client: Identity,
 }
 
@@ -33,7 +34,7 @@ pub(super) struct SlowRequests {
 
 impl SlowRequests {
     /// Returns the number with which to [`end`](Self::end) it.
-    pub(super) fn begin(&mut self, summary: RequestSummary, client: Identity) -> u64 {
+    pub(super) fn begin(&mut self, summary: Arc<RequestSummary>, client: Identity) -> u64 {
         self.begun += 1;
         self.running.insert(self.begun, Running { since: Instant::now(), summary, client });
         self.begun
@@ -54,7 +55,7 @@ impl SlowRequests {
                 "a slow command has ended"
             );
         }
-        let began = SystemTime::now() - duration;
+        let (began, summary) = (SystemTime::now() - duration, Arc::unwrap_or_clone(summary));
         self.log.record(SlowRequest { id: self.ended, began, duration, summary, client });
         self.ended += 1;
     }

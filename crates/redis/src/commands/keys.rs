@@ -105,6 +105,7 @@ fn copy_to(
         return Ok(false);
     };
     check_copy([entry.copy_bytes()])?;
+    call.budget.gather_to_store(entry.entries(), entry.weight() as usize)?;
     call.budget.pay_ahead(entry.entries(), cost::CHANGE)?;
     call.budget.pay_ahead(entry.weight() as usize / cost::BYTES_PER_STEP, 2)?;
     let (contents, deadline) = (entry.copy(), entry.deadline());

@@ -72,6 +72,7 @@ fn pay_for_table(cells: usize, budget: &Budget) -> Outcome {
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len",
         ));
     }
+    budget.gather(cells, size_of::<u32>())?;
     budget.spend(cells)
 }
 

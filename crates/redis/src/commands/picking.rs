@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::Call;
-use crate::budget::cost;
+use crate::budget::{cost, memory};
 use crate::error::CommandError;
 use crate::keyspace::View;
 
@@ -17,6 +17,7 @@ impl Call<'_> {
         let size = if len == 0 || count > 0 { len.min(count as usize) } else { -count as usize };
         self.budget.pay_ahead(size, cost::LOOKUP)?;
         self.budget.spend_on_keys(size)?;
+        self.budget.gather(size, memory::INDEXED)?;
         if count < 0 {
             return Ok((0..size).map(|_| self.random.below(len)).collect());
         }
@@ -39,6 +40,7 @@ impl Call<'_> {
         if size <= collection.len() / DRAWN_SHARE_MAX {
             self.budget.pay_ahead(size, cost::LOOKUP)?;
             self.budget.spend_on_keys(size)?;
+            self.budget.gather(size, memory::INDEXED)?;
             let mut seen = foldhash::HashSet::default();
             let draws = (0..4 * size).map_while(|_| collection.draw(&mut self.random));
             let drawn = Vec::from_iter(draws.filter(|&it| count < 0 || seen.insert(it)).take(size));
@@ -48,6 +50,7 @@ impl Call<'_> {
             }
         }
         self.budget.admit_run(collection.len())?;
+        self.budget.gather(collection.len(), memory::LISTED)?;
         let (positions, all) =
             (self.pick(collection.len(), count)?, Vec::from_iter(collection.names()));
         Ok(positions.into_iter().filter_map(|at| all.get(at).copied()).collect())

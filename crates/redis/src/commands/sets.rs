@@ -2,7 +2,7 @@
 
 use super::Call;
 use super::words::{at_least, check_elements, count, signed_count};
-use crate::budget::{BYTES_PER_KEY, check_copy, cost};
+use crate::budget::{BYTES_PER_KEY, check_copy, cost, memory};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Set;
 use crate::keyspace::{Database, View};
@@ -132,6 +132,16 @@ impl Operation {
         }
     }
 
+    /// The most members that the result can have.
+    fn size_max(self, sets: &[View<'_>]) -> usize {
+        let mut sizes = sets.iter().map(|set| set.len());
+        match self {
+            Self::Union => sizes.sum(),
+            Self::Intersection => sizes.min().unwrap_or(0),
+            Self::Difference => sizes.next().unwrap_or(0),
+        }
+    }
+
     /// The members of the result, each once, up to `limit`. The sets may be sorted ones.
     pub(super) fn apply<'a>(
         self,
@@ -142,6 +152,8 @@ impl Operation {
         let all = |set: &'a View<'_>| set.names();
         call.budget.spend(0)?;
         call.budget.pay_ahead(self.lookups(sets), cost::LOOKUP)?;
+        let bytes = if self == Self::Union { memory::INDEXED } else { memory::LISTED };
+        call.budget.gather(self.size_max(sets).min(limit), bytes)?;
         let mut looked_at = 0;
         let mut has = |set: &View<'_>, name: &[u8]| {
             looked_at += 1 + name.len() / BYTES_PER_KEY;
@@ -203,7 +215,9 @@ pub(super) fn combine(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outco
 pub(super) fn store(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let sets = sets(db, &call.args[1..], call)?;
     let members = Operation::of(call).apply(&sets, usize::MAX, call)?;
-    check_copy(members.iter().map(|member| member.len()))?;
+    let bytes = members.iter().map(|member| member.len()).sum();
+    check_copy([bytes])?;
+    call.budget.gather_to_store(members.len(), bytes)?;
     call.budget.pay_ahead(members.len(), cost::CHANGE)?;
     let members = Vec::from_iter(members.into_iter().map(Vec::from));
     db.replace((call.args[0], Set), |set| members.iter().for_each(|it| _ = set.add(it, &[])));

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Call;
 use super::popping::directed;
 use super::words::{check_sizes, integer, keyword};
-use crate::budget::{check_copy, cost};
+use crate::budget::{check_copy, cost, memory};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Database, Kind};
 use crate::number::parse_double_loosely;
@@ -85,6 +85,7 @@ impl<'a> Sort<'a> {
         call.budget.pay_ahead(all.len().saturating_mul(lookups), cost::LOOKUP)?;
         call.budget.pay_ahead(source.bytes() / cost::BYTES_PER_STEP, 4)?;
         call.budget.walk(|| Ok(all.len()))?;
+        call.budget.gather(all.len(), memory::INDEXED + lookups * memory::LISTED)?;
         let is_reversed = self.keeps_order && self.is_descending;
         let mut elements: Vec<_> = match kind {
             Kind::List => directed(source.elements(all), is_reversed).collect(),
@@ -144,9 +145,9 @@ pub(super) fn sort_ro(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outco
 pub(super) fn sort(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let sort = Sort::parse(call)?;
     let Some(key) = sort.store else { return sort_ro(db, call, reply) };
-    let found = Vec::from_iter(
-        sort.run(db, call)?.into_iter().map(|it| it.unwrap_or_default().into_owned()),
-    );
+    let found = sort.run(db, call)?;
+    call.budget.gather_to_store(found.len(), found.iter().flatten().map(|it| it.len()).sum())?;
+    let found = Vec::from_iter(found.into_iter().map(|it| it.unwrap_or_default().into_owned()));
     check_sizes(found.iter().map(Vec::len))?;
     check_copy(found.iter().map(Vec::len))?;
     call.budget.pay_ahead(found.len(), cost::CHANGE)?;

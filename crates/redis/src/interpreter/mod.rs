@@ -6,6 +6,7 @@ mod conflicts;
 mod prefetch;
 mod scripts;
 
+use hedgerow_machine::memory::{Gathered, is_work_refused};
 use hedgerow_machine::{Cancellation, Version};
 
 pub(crate) use self::claims::claim_of;
@@ -90,6 +91,13 @@ pub(crate) struct LateRead {
     pub(crate) item: Vec<u8>,
 }
 
+impl LateRead {
+    /// About the memory that it holds.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.item.len()
+    }
+}
+
 /// How far a program has come.
 pub(crate) struct Run<'i> {
     /// How many items have their replies.
@@ -136,6 +144,8 @@ struct Interpreter<'a> {
     is_in_transaction: bool,
     is_in_script: bool,
     written_bytes: usize,
+    /// What the changes of a reservation's item take.
+    changes_memory: Gathered,
     /// Set once the item is being broken off.
     halt: Option<Halt>,
     late_reads: Vec<LateRead>,
@@ -150,7 +160,11 @@ pub(crate) fn run<'i>(
     items: &'i [u8],
     reply: &mut Reply,
 ) -> Run<'i> {
-    let budgets = &Budgets::new(setting, access.get().slices.allowance);
+    let allowance = match &access {
+        Access::Read(keyspace) => keyspace.slices.allowance,
+        Access::Write(keyspace) => keyspace.allowance_in_batch(),
+    };
+    let budgets = &Budgets::new(setting, allowance);
     Interpreter {
         access,
         setting,
@@ -161,6 +175,7 @@ pub(crate) fn run<'i>(
         is_in_transaction: false,
         is_in_script: false,
         written_bytes: 0,
+        changes_memory: Gathered::default(),
         halt: None,
         late_reads: Vec::new(),
     }
@@ -228,6 +243,9 @@ impl<'p> Interpreter<'p> {
             && keyspace.has_savepoint()
         {
             if self.halt.is_some() { keyspace.roll_back() } else { keyspace.release_savepoint() }
+        }
+        if self.is_on_worker() && is_work_refused() {
+            self.halt = Some(Halt::Failed(CommandError::OUT_OF_MEMORY));
         }
         let halt = self.halt.take()?;
         reply.truncate(start);
@@ -393,7 +411,13 @@ impl<'p> Interpreter<'p> {
             return Ok(());
         };
         confinement.note(command, words);
-        if confinement.command_bytes + self.access.get().changed_bytes() > CHANGED_BYTES_MAX {
+        let bytes = confinement.command_bytes + self.access.get().changed_bytes();
+        // The command has ended, and the changes will be held once more as pieces.
+        self.budgets.writes.restart();
+        if !self.changes_memory.reach(2 * bytes) {
+            return self.break_off(Halt::Failed(CommandError::OUT_OF_MEMORY));
+        }
+        if bytes > CHANGED_BYTES_MAX {
             let refusal = "OOM the command would change over 512 MiB, and has changed nothing";
             return self.break_off(Halt::Failed(CommandError::new(refusal)));
         }
@@ -477,6 +501,7 @@ impl<'p> Interpreter<'p> {
         let written: usize =
             databases.iter_mut().map(|it| std::mem::take(&mut it.written_bytes)).sum();
         if self.confinement.is_none() {
+            keyspace.batch_written_bytes += written;
             self.written_bytes += written;
             // It has been done, so only what follows is refused.
             _ = budget.pay_ahead(written / cost::BYTES_PER_STEP, outcome.is_ok().into());

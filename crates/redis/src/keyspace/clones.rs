@@ -49,6 +49,7 @@ impl Keyspace {
                 reservations,
                 ..self.metadata
             },
+            batch_written_bytes: 0,
             batch_reply_bytes: 0,
             environment: self.environment,
             events: Default::default(),

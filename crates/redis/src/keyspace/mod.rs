@@ -57,6 +57,10 @@ pub const DATABASES: usize = 16;
 /// The number that clients select a database by.
 pub(crate) type DbIndex = u8;
 
+/// How the [allowance](Keyspace::allowance_in_batch) shrinks. Ordinary commands still fit the smallest.
+const BYTES_PER_HALVING: usize = 2 << 20;
+const HALVINGS_MAX: usize = 8;
+
 /// How much a member does at a time on the thread that votes. It belongs to the cluster version, since all
 /// members must agree on which commands fit. Only tests change it.
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +118,8 @@ pub struct Keyspace {
     /// The pieces of reservations' changes that are not installed yet, under the id and their number.
     pub(crate) pieces: Table,
     pub(crate) metadata: Metadata,
+    /// How much the latest batch has written. It is the same on every member, but no checkpoint comes amid a batch.
+    pub(crate) batch_written_bytes: usize,
     /// How much this member has replied to the latest batch. It is no part of the replicated state,
     /// and neither is what follows.
     pub(crate) batch_reply_bytes: usize,
@@ -136,6 +142,12 @@ impl Keyspace {
     /// For tests, in which small commands should go the way of large ones. All members need the same.
     pub fn set_slices(&mut self, slices: Slices) {
         self.slices = slices;
+    }
+
+    /// The allowance of the batch's next program. Short commands can write much, and no checkpoint makes room amid
+    /// a batch. So the allowance halves as the batch writes, which sends further large writes to workers.
+    pub(crate) fn allowance_in_batch(&self) -> usize {
+        self.slices.allowance >> (self.batch_written_bytes / BYTES_PER_HALVING).min(HALVINGS_MAX)
     }
 
     /// The name under which a [`KeySet`] has `key`.

@@ -13,6 +13,7 @@ use std::{io, ptr};
 use libc::{MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap};
 
 use super::Run;
+use crate::error::OUT_OF_MEMORY;
 
 /// The distance between two arenas, and so the most that one can grow to.
 const ARENA_BYTES: usize = 1 << 32;
@@ -156,6 +157,10 @@ unsafe fn take(heap: *mut Heap, bytes: usize, may_fail: bool) -> *mut u8 {
         if free == 0 && top + size > USED_BYTES_MAX {
             run.budget
                 .refuse("OOM the script needed over 1 GiB of memory, and has changed nothing");
+            is_refused = true;
+        }
+        if free == 0 && !run.arena_memory.borrow_mut().reach(top + size) {
+            run.budget.refuse(OUT_OF_MEMORY);
             is_refused = true;
         }
         if (is_refused && may_fail) || (free == 0 && top + size > ARENA_BYTES) {

@@ -18,6 +18,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hedgerow_machine::memory::{Gathered, MemoryBudget};
 
 use self::meter::Meter;
 use self::native::{Data, Reference};
@@ -30,7 +34,10 @@ use crate::random::Random;
 use crate::resp::{Protocol, Reply};
 
 /// Beyond this, a thread forgets all that it has compiled.
-const COMPILED_BYTES_MAX: usize = 128 << 20;
+static COMPILED_BYTES_MAX: AtomicUsize = AtomicUsize::new(128 << 20);
+
+/// Many threads compile, so each may keep only one part in this many of the member's memory.
+const MEMORY_PARTS_PER_THREAD: usize = 128;
 
 /// Each run pays a share of compiling, since it must not matter whether this member has to.
 const RUNS_PER_COMPILATION: usize = 256;
@@ -53,6 +60,8 @@ struct Run<'a> {
     /// Where the script was when it failed.
     line: Cell<Option<i32>>,
     functions: RefCell<Functions>,
+    /// What the arena has grown to.
+    arena_memory: RefCell<Gathered>,
 }
 
 impl<'a> Run<'a> {
@@ -66,6 +75,7 @@ impl<'a> Run<'a> {
             random_state: random.next().into(),
             line,
             functions,
+            arena_memory: RefCell::default(),
         }
     }
 
@@ -106,6 +116,11 @@ thread_local! {
 /// map the memory or would compute other results than other members.
 pub fn check_lua() -> io::Result<()> {
     Vm::new().map(drop)
+}
+
+/// Makes this process's caches of compiled scripts small enough for `memory`.
+pub fn limit_script_caches(memory: &MemoryBudget) {
+    COMPILED_BYTES_MAX.fetch_min(memory.total_bytes() / MEMORY_PARTS_PER_THREAD, Relaxed);
 }
 
 pub(crate) fn sha1(bytes: &[u8]) -> String {
@@ -174,7 +189,7 @@ fn with_compiled<T>(
         let own = budget.for_compiling();
         let compiled = compile(vm, (code, is_library), &own);
         let compiled = Rc::new(compiled.inspect_err(|_| _ = budget.spend(own.spent()))?);
-        if cache.bytes > COMPILED_BYTES_MAX {
+        if cache.bytes > COMPILED_BYTES_MAX.load(Relaxed) {
             *cache = Cache::default();
         }
         cache.bytes += code.len() + compiled.image.len();

@@ -1,10 +1,15 @@
 //! Writes replies.
 
+use hedgerow_machine::memory::Gathered;
+
 use crate::error::Outcome;
 use crate::number::print_double;
 
 /// The replies to one query, or to one batch of commands, stop growing at this size.
 const REPLY_BYTES_MAX: usize = 512 << 20;
+
+/// A reply that is cut short keeps no more room than this, since it may wait long for a worker or its client.
+const SPARE_BYTES_MAX: usize = 4 << 10;
 
 /// The version of RESP that a client speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,13 +30,21 @@ pub(crate) struct Reply {
     pub(crate) bytes_before: usize,
     /// With those, its strings stop at this size.
     bytes_max: usize,
+    gathered: Gathered,
 }
 
 impl Reply {
     /// A reply that is not `wanted` stays empty, at next to no cost.
     pub(crate) fn new(protocol: Protocol, wanted: bool) -> Self {
-        let bytes_max = REPLY_BYTES_MAX;
-        Self { bytes: Vec::new(), protocol, wanted, overflowed: false, bytes_before: 0, bytes_max }
+        Self {
+            bytes: Vec::new(),
+            protocol,
+            wanted,
+            overflowed: false,
+            bytes_before: 0,
+            bytes_max: REPLY_BYTES_MAX,
+            gathered: Gathered::default(),
+        }
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
@@ -53,6 +66,7 @@ impl Reply {
 
     pub(crate) fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
+        self.bytes.shrink_to(2 * len + SPARE_BYTES_MAX);
     }
 
     /// Lets `write` give one command's reply, and puts an error in its place if it fails or is too
@@ -160,7 +174,10 @@ impl Reply {
 
     /// `fill` appends `len` bytes, and is called only if they are wanted and fit.
     pub(crate) fn bulk_with(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
-        self.overflowed |= self.bytes_before + self.bytes.len() + len > self.bytes_max;
+        let total = self.bytes.len() + len;
+        self.overflowed |= self.bytes_before + total > self.bytes_max;
+        // While the buffer grows, its bytes are held twice.
+        self.overflowed |= self.has_room() && !self.gathered.reach(total + self.bytes.len());
         if self.has_room() {
             self.header(b'$', len);
             self.bytes.reserve(len + 2);

@@ -4,7 +4,7 @@ use super::inline;
 use crate::STRING_BYTES_MAX;
 use crate::item::{self, push_length};
 use crate::number::parse_integer;
-use crate::program::ITEM_BYTES_MAX;
+use crate::program::ItemLimit;
 
 const LINE_BYTES_MAX: usize = 64 << 10;
 const ARGUMENTS_MAX: i64 = 4 << 20;
@@ -26,14 +26,24 @@ enum Expecting {
 }
 
 /// Copies arguments as they arrive, so a declared length reserves nothing.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Parser {
+    limit: ItemLimit,
     expecting: Expecting,
     arguments_left: usize,
     item: Vec<u8>,
 }
 
 impl Parser {
+    pub(crate) fn new(limit: ItemLimit) -> Self {
+        Self { limit, expecting: Expecting::Request, arguments_left: 0, item: Vec::new() }
+    }
+
+    /// The memory that it holds.
+    pub(crate) fn bytes(&self) -> usize {
+        self.item.len()
+    }
+
     /// Consumes `input` up to the end of the next request, and returns that as a program item.
     /// Returns `None` once what is left is less than a line.
     pub(crate) fn next(&mut self, input: &mut &[u8]) -> Result<Option<&[u8]>, ProtocolError> {
@@ -105,8 +115,8 @@ impl Parser {
         let length = parse_integer(digits).and_then(|length| usize::try_from(length).ok());
         let length = length.filter(|&length| length <= STRING_BYTES_MAX);
         let length = length.ok_or("invalid bulk length")?;
-        if self.item.len() + length > ITEM_BYTES_MAX {
-            return Err("request is larger than 64 MiB".into());
+        if !self.limit.admits(self.item.len() + length) {
+            return Err(format!("request is larger than {}", self.limit));
         }
         push_length(&mut self.item, length as u64);
         self.expecting = Expecting::Bytes(length);

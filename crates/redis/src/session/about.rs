@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hedgerow_machine::SlowLog;
+use hedgerow_machine::memory::MemoryBudget;
 
 use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DATABASES;
+use crate::program::ItemLimit;
 use crate::resp::Reply;
 use crate::{ConnectionRegistry, Gauges, REDIS_VERSION, STRING_BYTES_MAX, glob};
 
@@ -37,6 +39,14 @@ pub struct ServerInfo {
     pub registry: Arc<ConnectionRegistry>,
     /// The member's latest slow commands.
     pub slow_log: Arc<SlowLog>,
+    /// What its connections draw on.
+    pub memory: MemoryBudget,
+}
+
+impl ServerInfo {
+    pub(super) fn item_limit(&self) -> ItemLimit {
+        ItemLimit::within(&self.memory)
+    }
 }
 
 pub(super) fn info(server: &ServerInfo, uptime: Duration, wanted: &[&[u8]], reply: &mut Reply) {

@@ -52,8 +52,7 @@ impl Drop for Client {
 
 impl Client {
     pub(super) fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let mailbox = Arc::<Mailbox>::default();
-        mailbox.profile().id = id;
+        let mailbox = Arc::new(Mailbox::new(id, server.memory.clone()));
         server.registry.connect(id, mailbox.clone());
         let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
         Self { server, mailbox, caller, verdict: None, is_revoked: false, tentative: None }

@@ -140,7 +140,9 @@ impl State {
                 "OK"
             }
             (_, Some(queue)) => {
-                queue.push(item, &self.watches).inspect_err(|_| queue.spoiled = true)?;
+                queue
+                    .push(item, &self.watches, self.client.server.item_limit())
+                    .inspect_err(|_| queue.spoiled = true)?;
                 queue.writes |= writes;
                 queue.has_session_commands |= kind.is_some();
                 "QUEUED"
@@ -186,7 +188,7 @@ impl State {
     }
 
     fn watch(&mut self, item: &[u8], keys: &[&[u8]]) -> Outcome {
-        self.watches.check_room(keys)?;
+        self.watches.check_room(keys, self.client.server.item_limit())?;
         self.pipeline.push_alone(self.client.caller(), item, false);
         self.hold = Some(Hold::Watch(item.to_vec()));
         Ok(())
@@ -230,7 +232,11 @@ impl State {
             let echo = kind_of(command).map(|_| self.echo(command, &words[command.depth..]));
             // The keyspace must change its database too.
             let item = echo.filter(|_| kind_of(command) != Some(SessionCommand::Select));
-            answered.push(&item.unwrap_or_else(|| item::encode(&words)), watches)?;
+            answered.push(
+                &item.unwrap_or_else(|| item::encode(&words)),
+                watches,
+                self.client.server.item_limit(),
+            )?;
         }
         Ok(answered.items)
     }

@@ -20,7 +20,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use hedgerow_machine::{Identity, Request, RequestError, Requester};
+use hedgerow_machine::memory::{Account, Identity};
+use hedgerow_machine::{Request, RequestError};
 
 pub use self::about::ServerInfo;
 use self::client::Client;
@@ -31,7 +32,7 @@ use self::waiting::{Blocked, Listener};
 use crate::commands::{Command, Handler};
 use crate::events::UNREAD_BYTES_MAX;
 use crate::item;
-use crate::output::Output;
+use crate::output::{HeldBytes, Output};
 use crate::program::Progress;
 use crate::resp::Parser;
 
@@ -95,6 +96,7 @@ impl Session {
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
         let registry = &server.registry;
         let pipeline = Pipeline::new(registry.connection_id(id), registry.slow_commands().clone());
+        let parser = Parser::new(server.item_limit());
         let state = State {
             client: Client::new(id, server),
             pipeline,
@@ -106,13 +108,7 @@ impl Session {
             closing: false,
             is_cut_off: false,
         };
-        Self {
-            input: BytesMut::new(),
-            parser: Parser::default(),
-            partial_bytes: 0,
-            giving_up: false,
-            state,
-        }
+        Self { input: BytesMut::new(), parser, partial_bytes: 0, giving_up: false, state }
     }
 
     /// Tells the connection's addresses, for CLIENT to show.
@@ -121,14 +117,29 @@ impl Session {
         (profile.local, profile.peer) = (Some(local), Some(peer));
     }
 
-    /// Stands for this connection at the node.
-    pub fn requester(&self) -> Requester {
+    /// Opens the account that this connection's memory counts against.
+    pub fn open_account(&self) -> Account {
         let mailbox = self.state.client.mailbox.clone();
-        Requester::new(move || {
+        self.state.client.server.memory.open(move || {
             let profile = mailbox.profile();
             let address = profile.peer.map(|it| it.to_string()).unwrap_or_default();
             Identity { address, name: profile.name.chars().take(SHOWN_NAME_CHARS_MAX).collect() }
         })
+    }
+
+    /// About the memory that it holds.
+    pub fn held_bytes(&self) -> HeldBytes {
+        let State { pipeline, queue, watches, hold, .. } = &self.state;
+        let output = pipeline.output.held();
+        let held_item = match hold {
+            Some(Hold::Watch(item) | Hold::Login(item)) => item.len(),
+            Some(Hold::Block(blocked)) => blocked.held_bytes(),
+            _ => 0,
+        };
+        let requests =
+            self.input.capacity() + self.parser.bytes() + held_item + pipeline.request_bytes();
+        let transaction = queue.as_ref().map_or(0, |it| it.items.len()) + watches.held_bytes();
+        HeldBytes { own: requests + transaction + output.own, ..output }
     }
 
     /// Has `waker` woken whenever an event has come for this session. Only the first call counts.

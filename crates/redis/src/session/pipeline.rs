@@ -33,6 +33,10 @@ const PROGRAM_BYTES: usize = 64 << 10;
 const UNANSWERED_MAX: usize = 256;
 const UNANSWERED_BYTES_MAX: usize = 8 << 20;
 
+/// A program is held by its session, by the node and by its batch, each with some bookkeeping.
+const REQUEST_COPIES: usize = 3;
+const PROGRAM_OVERHEAD_BYTES: usize = 512;
+
 /// A client that leaves this many bytes of replies unread is cut off. Waiting for it instead
 /// would deadlock clients that write a whole pipeline before they read.
 const UNREAD_BYTES_MAX: usize = 1 << 30;
@@ -143,6 +147,15 @@ impl Pipeline {
         self.programs.len() < UNANSWERED_MAX
             && self.unanswered_bytes < UNANSWERED_BYTES_MAX
             && !self.is_ignored()
+    }
+
+    /// About the memory that its unanswered requests take.
+    pub(super) fn request_bytes(&self) -> usize {
+        let reserved =
+            if let Some(Detour::Reserved(it)) = &self.detour { it.result_bytes } else { 0 };
+        REQUEST_COPIES * self.unanswered_bytes
+            + self.programs.len() * PROGRAM_OVERHEAD_BYTES
+            + reserved
     }
 
     pub(super) fn is_ignored(&self) -> bool {

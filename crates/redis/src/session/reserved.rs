@@ -52,6 +52,8 @@ pub(super) struct Reserved {
     in_flight: usize,
     /// The client gets it once all is installed.
     reply: Vec<u8>,
+    /// The size of the worker's result, once it has come.
+    pub(super) result_bytes: usize,
 }
 
 impl Reserved {
@@ -62,7 +64,15 @@ impl Reserved {
         all: &Arc<SlowCommands>,
     ) -> Self {
         let listing = all.begin(Some(id), Cancellation::default());
-        Self { id, may_write, listing, stage: Stage::Run(program), in_flight: 0, reply: Vec::new() }
+        Self {
+            id,
+            may_write,
+            listing,
+            stage: Stage::Run(program),
+            in_flight: 0,
+            reply: Vec::new(),
+            result_bytes: 0,
+        }
     }
 
     pub(super) fn next_request(&mut self) -> Option<Request> {
@@ -135,6 +145,7 @@ impl Reserved {
             return self.fail(None);
         };
         self.reply = reply.to_vec();
+        self.result_bytes = result.len() + reply.len();
         Stage::Pieces {
             unsent: pieces.iter().map(|piece| result.slice_ref(piece)).collect(),
             next_number: 0,

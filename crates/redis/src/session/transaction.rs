@@ -3,13 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::{CommandError, Outcome};
+use crate::error::Outcome;
 use crate::item;
 use crate::keyspace::{DbIndex, Watch};
-use crate::program::ITEM_BYTES_MAX;
+use crate::program::ItemLimit;
 
-const TOO_LARGE: CommandError =
-    CommandError::new("ERR the transaction and its watched keys are larger than 64 MiB");
+fn check_size(bytes: usize, limit: ItemLimit) -> Outcome {
+    let refusal = || format!("ERR the transaction and its watched keys are larger than {limit}");
+    limit.admits(bytes).then_some(()).ok_or_else(|| refusal().into())
+}
+
+/// What a watch takes in memory beyond its key.
+const WATCH_BYTES: usize = 96;
 
 /// What a watch or a queued command may add to the transaction beyond its own bytes.
 const FRAMING_BYTES: usize = 24;
@@ -25,10 +30,8 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn push(&mut self, item: &[u8], watches: &Watches) -> Outcome {
-        if self.items.len() + item.len() + watches.bytes > ITEM_BYTES_MAX {
-            return Err(TOO_LARGE);
-        }
+    pub(super) fn push(&mut self, item: &[u8], watches: &Watches, limit: ItemLimit) -> Outcome {
+        check_size(self.items.len() + item.len() + watches.bytes, limit)?;
         if !self.spoiled {
             self.items.extend_from_slice(item);
         }
@@ -47,10 +50,14 @@ pub(super) struct Watches {
 }
 
 impl Watches {
-    pub(super) fn check_room(&mut self, keys: &[&[u8]]) -> Outcome {
+    pub(super) fn check_room(&mut self, keys: &[&[u8]], limit: ItemLimit) -> Outcome {
         let added: usize = keys.iter().map(|key| key.len() + FRAMING_BYTES).sum();
-        self.broken |= self.bytes + added > ITEM_BYTES_MAX;
-        if self.bytes + added > ITEM_BYTES_MAX { Err(TOO_LARGE) } else { Ok(()) }
+        check_size(self.bytes + added, limit).inspect_err(|_| self.broken = true)
+    }
+
+    /// The memory that they take.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.bytes + self.keys.len() * WATCH_BYTES
     }
 
     /// Takes the keyspace's reply to the WATCH `item`.

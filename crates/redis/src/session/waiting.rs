@@ -24,6 +24,13 @@ pub(super) struct Blocked {
     resting_since: Option<Duration>,
 }
 
+impl Blocked {
+    /// The keyspace holds its keys too.
+    pub(super) fn held_bytes(&self) -> usize {
+        3 * self.item.len()
+    }
+}
+
 /// A connection that subscribes, or is about to.
 #[derive(Debug)]
 pub(super) struct Listener {

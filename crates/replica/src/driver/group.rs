@@ -12,7 +12,7 @@ use crate::byzantine::Client;
 use crate::error::Fault;
 use crate::interface::{Contacts, Input, Operation, Output, RequestId, Time};
 use crate::protocol::GroupId;
-use crate::replica::Replica;
+use crate::replica::{Pacer, Replica};
 
 /// How long a group gets to hand over its lead and answer its requests.
 const SHUTDOWN_MAX: Duration = Duration::from_secs(2);
@@ -30,6 +30,28 @@ pub(super) enum Role {
 struct Waiter<Caller> {
     caller: Caller,
     since: Instant,
+}
+
+type Waiters<Caller> = HashMap<RequestId, Waiter<Caller>, FixedState>;
+
+/// The host, as one group's execution asks it.
+struct GroupPacer<'a, H: Host> {
+    host: &'a mut H,
+    waiters: &'a Waiters<H::Caller>,
+}
+
+impl<H: Host> Pacer for GroupPacer<'_, H> {
+    fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant> {
+        self.host.pause_execution(executed_bytes)
+    }
+
+    fn interrupts_execution(&mut self) -> bool {
+        self.host.interrupts_execution()
+    }
+
+    fn is_awaited(&self, request: RequestId) -> bool {
+        self.waiters.get(&request).is_some_and(|waiter| self.host.is_waiting(&waiter.caller))
+    }
 }
 
 /// A reply that a worker is building. It is cancelled when this is dropped.
@@ -58,7 +80,7 @@ pub(super) struct Group<Caller> {
     pub(super) role: Role,
     /// Whom this group talks to.
     pub(super) contacts: Contacts,
-    waiters: HashMap<RequestId, Waiter<Caller>, FixedState>,
+    waiters: Waiters<Caller>,
     building: Vec<Building>,
     /// When to look again whether any of those should be cancelled.
     review_at: Instant,
@@ -125,7 +147,7 @@ impl<Caller> Group<Caller> {
         }
         let wake_at = match &mut self.role {
             Role::Member(replica) => {
-                let wake_at = replica.poll(time, host);
+                let wake_at = replica.poll(time, &mut GroupPacer { host, waiters: &self.waiters });
                 self.outputs.extend(replica.outputs());
                 wake_at
             }
@@ -175,10 +197,11 @@ impl<Caller> Group<Caller> {
                         elapsed: now - waiter.since,
                     });
                 }
-                Output::SlowReply(request, cancellation, summary) => {
+                Output::SlowReply(request, handle) => {
                     let waiter = self.waiters.get_mut(&request).expect("it has no answer yet");
-                    host.on_slow_reply(&mut waiter.caller, &summary);
-                    let deadline = now + SlowReply::TIME_LIMIT;
+                    host.on_slow_reply(&mut waiter.caller, &handle);
+                    let (cancellation, deadline) =
+                        (handle.cancellation, now + SlowReply::TIME_LIMIT);
                     self.building.push(Building { request, cancellation, deadline });
                 }
                 Output::Contacts(_) => {}

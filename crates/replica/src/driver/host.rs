@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::Instant;
-use hedgerow_machine::{RequestError, RequestSummary};
+use hedgerow_machine::{RequestError, SlowHandle};
 
 use crate::error::Fault;
 use crate::interface::{ClientConnection, ClientMessage, Contacts, FoundersMet, Priority, Reply};
 use crate::protocol::{GroupId, MemberId, ValidatorSet};
-use crate::replica::Pacer;
 use crate::storage::{Completion, Job};
 
 /// Something that has happened on a host.
@@ -64,11 +63,11 @@ pub trait Host {
     fn answer(&mut self, answer: Answer<Self::Caller>);
 
     /// A worker builds the caller's reply, so its request no longer stands in any queue of the group's.
-    fn on_slow_reply(&mut self, caller: &mut Self::Caller, summary: &RequestSummary) {
-        let _ = (caller, summary);
+    fn on_slow_reply(&mut self, caller: &mut Self::Caller, handle: &SlowHandle) {
+        let _ = (caller, handle);
     }
 
-    /// Whether anybody still waits for the caller's answer. A slow reply is cancelled if not.
+    /// Whether anybody still waits for the caller's answer. If not, a query is not run, and a slow reply is cancelled.
     fn is_waiting(&self, caller: &Self::Caller) -> bool {
         let _ = caller;
         true
@@ -93,14 +92,4 @@ pub trait Host {
 
     /// The group has stopped, after [`Event::Shutdown`] or a fault. Nothing more comes of it.
     fn on_stopped(&mut self, group: GroupId, outcome: Result<(), Fault>);
-}
-
-impl<H: Host> Pacer for H {
-    fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant> {
-        Host::pause_execution(self, executed_bytes)
-    }
-
-    fn interrupts_execution(&mut self) -> bool {
-        Host::interrupts_execution(self)
-    }
 }

@@ -7,9 +7,9 @@ use super::checkpoints::MachineCheckpoints;
 use super::replies::Replies;
 use super::runner::{self, BatchInProgress, Interrupt};
 use crate::config::Config;
-use crate::interface::Output;
+use crate::interface::{Output, RequestId};
 use crate::storage::{BuiltReply, CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
-use crate::work::{MachineState, Report, Work};
+use crate::work::{ClearedReads, MachineState, Report, Work};
 
 const MACHINE_IS_AWAY: &str = "no work comes while a snapshot is being installed";
 
@@ -70,6 +70,21 @@ impl Executor {
             }
             self.fail_if_damaged();
         }
+    }
+
+    /// Refuses the reads whose callers have gone. A client that is cut off can leave thousands of large ones.
+    pub(crate) fn drop_unawaited(
+        &mut self,
+        cleared: &mut ClearedReads,
+        is_awaited: impl Fn(RequestId) -> bool,
+    ) {
+        cleared.reads.retain(|read| {
+            let is_awaited = is_awaited(read.id);
+            if !is_awaited {
+                self.replies.refuse(read.id);
+            }
+            is_awaited
+        });
     }
 
     /// Does all of a piece of work.

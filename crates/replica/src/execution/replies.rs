@@ -1,6 +1,6 @@
 //! The replies of one turn.
 
-use hedgerow_machine::Response;
+use hedgerow_machine::{RequestError, Response};
 use hedgerow_store::Checkpoint;
 
 use crate::interface::{Output, Reply, RequestId};
@@ -23,13 +23,16 @@ impl Replies {
         self.outputs.push(Output::Reply(id, Ok(Reply::Machine(reply))));
     }
 
+    pub(super) fn refuse(&mut self, id: RequestId) {
+        self.outputs.push(Output::Reply(id, Err(RequestError::NotExecuted)));
+    }
+
     /// Takes a reply, or has a worker build it from tables that rest on `checkpoint`.
     pub(super) fn respond(&mut self, id: RequestId, response: Response, checkpoint: &Checkpoint) {
         match response {
             Response::Ready(reply) => self.push(id, reply),
             Response::Slow(reply) => {
-                let cancellation = reply.cancellation().clone();
-                self.outputs.push(Output::SlowReply(id, cancellation, reply.summary().clone()));
+                self.outputs.push(Output::SlowReply(id, reply.handle().clone()));
                 let task = ReplyTask { id, reply, checkpoint: checkpoint.clone() };
                 self.outputs.push(Output::Job(Job(Task::Reply(task.into()))));
             }

@@ -11,7 +11,7 @@ pub use self::check::{Checked, check};
 pub use self::open::Opened;
 use crate::error::Fault;
 use crate::execution::Executor;
-use crate::interface::{Input, Output, Time};
+use crate::interface::{Input, Output, RequestId, Time};
 use crate::ordering::{ClockState, Orderer, Status};
 use crate::protocol::{EpochChangeProof, GroupId, MemberId, SyncMark};
 use crate::storage::{Completion, Done};
@@ -27,10 +27,11 @@ pub struct Replica {
     executor: Executor,
 }
 
-/// Ends execution's turns. Each call is the [`Host`](crate::Host)'s of the same name.
+/// Ends execution's turns and spares it work, as the [`Host`](crate::Host) says.
 pub(crate) trait Pacer {
     fn pause_execution(&mut self, executed_bytes: usize) -> Option<Instant>;
     fn interrupts_execution(&mut self) -> bool;
+    fn is_awaited(&self, request: RequestId) -> bool;
 }
 
 /// Execution's share of one poll.
@@ -105,16 +106,19 @@ impl Replica {
             if turn.resume_at.is_some() {
                 return;
             }
-            let interrupt = &mut || turn.pacer.interrupts_execution();
             if self.executor.is_amid_batch() {
                 // Its weight was counted as it began, but this turn has now done something too.
                 turn.executed_bytes += 1;
-                self.executor.resume(interrupt);
-            } else if let Some(work) = self.orderer.take_work() {
-                if let Work::Apply(batch) = &work {
-                    turn.executed_bytes += batch.bytes;
+                self.executor.resume(&mut || turn.pacer.interrupts_execution());
+            } else if let Some(mut work) = self.orderer.take_work() {
+                match &mut work {
+                    Work::Apply(batch) => turn.executed_bytes += batch.bytes,
+                    Work::Read(cleared) => {
+                        self.executor.drop_unawaited(cleared, |id| turn.pacer.is_awaited(id))
+                    }
+                    _ => {}
                 }
-                self.executor.begin(work, interrupt);
+                self.executor.begin(work, &mut || turn.pacer.interrupts_execution());
             }
             self.pass_reports();
             turn.resume_at = self.executor.is_amid_batch().then_some(now);

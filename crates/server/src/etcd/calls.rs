@@ -4,19 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_etcd::{Caller, Code, Error, Op};
+use hedgerow_etcd::{Code, Error, Op};
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
 use hyper::{Request, Response, StatusCode};
 use prost::Message;
 use tokio::time::Instant;
 
-use super::Server;
+use super::caller::Caller;
 use super::cluster::VERSION;
-use super::exchange::{Body, Dialect, Replies, Requests, json, refusal};
-use super::grpc;
 use super::logins::token_hash;
 use super::methods::{Method, Service, Streaming};
+use super::requests::Requests;
+use super::responses::{Body, Dialect, Replies, json, refusal};
+use super::{Server, grpc};
 
 /// A client that does not read gets this long for the end of its call.
 const END_TIMEOUT: Duration = Duration::from_secs(60);
@@ -77,17 +78,18 @@ impl Server {
             return refusal(&Error::NO_LEADER, is_json);
         }
         let token = headers.get("token").or(headers.get(AUTHORIZATION)).filter(|it| !it.is_empty());
-        caller.token_hash = token.map(|token| token_hash(token.as_bytes()));
+        caller.credentials.token_hash = token.map(|token| token_hash(token.as_bytes()));
 
-        let dialect = Dialect { method, is_json, signature: self.signature.clone() };
-        let mut requests = Requests::new(dialect.clone(), body, self.request_memory.clone());
+        let (signature, account) = (self.signature.clone(), caller.account());
+        let dialect = Dialect { method, is_json, signature, account };
+        let mut requests = Requests::new(dialect.clone(), body);
         if let Service::Stream(service) = method.service {
             let (replies, response) = dialect.stream();
             // Patroni tries another member only if the HTTP status says that this one failed.
             if is_json && service == Streaming::KeepAlive {
                 let refresh = async {
                     let request = only(&mut requests).await?;
-                    replies.send(&self.command(Op::LeaseKeepAlive, &caller, &request).await?).await
+                    replies.send(self.command(Op::LeaseKeepAlive, &caller, &request).await?).await
                 };
                 if let Err(error) = Box::pin(refresh).await {
                     return refusal(&error, is_json);
@@ -118,7 +120,8 @@ impl Server {
                     .map_err(|error| as_etcd_tells(service, error))
             }
         };
-        outcome.map_or_else(|error| refusal(&error, is_json), |response| dialect.whole(&response))
+        let response = async { dialect.whole(outcome?).await };
+        response.await.unwrap_or_else(|error| refusal(&error, is_json))
     }
 
     async fn page(&self, path: &str) -> (StatusCode, Bytes) {
@@ -278,7 +281,7 @@ impl Server {
                     refreshes.spawn(async move { server.command(Op::LeaseKeepAlive, &caller, &request).await });
                 }
                 Some(outcome) = refreshes.join_next() => match outcome.map_err(|_| Error::STOPPED)? {
-                    Ok(response) => replies.send(&response).await?,
+                    Ok(response) => replies.send(response).await?,
                     Err(error) => break error,
                 },
                 () = &mut lost => break Error::NO_LEADER,

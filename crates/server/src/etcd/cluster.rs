@@ -9,12 +9,13 @@ use hedgerow_etcd::proto::{
     Alarm, AlarmRequest, AlarmResponse, HashResponse, Health, Member, MemberList, RangeRequest,
     RangeResponse, RevisionRequest, SnapshotResponse, StatusResponse, alarm, health,
 };
-use hedgerow_etcd::{Caller, Code, Error, Op, header};
+use hedgerow_etcd::{Code, Error, Op, header};
 use prost::Message;
 use sha2::{Digest, Sha256};
 use tokio::time::sleep;
 
-use super::exchange::Replies;
+use super::caller::Caller;
+use super::responses::Replies;
 use super::{Server, TERM};
 
 /// The version of etcd whose API this is. Kubernetes asks for progress only of a recent one.
@@ -75,7 +76,7 @@ impl Server {
             let is_serving = *has_quorum.borrow_and_update();
             let status =
                 if is_serving { health::Status::Serving } else { health::Status::NotServing };
-            replies.send(&Health { status: status.into() }.encode_to_vec()).await?;
+            replies.send(Health { status: status.into() }.encode_to_vec()).await?;
             has_quorum.changed().await.map_err(|_| Error::STOPPED)?;
         }
     }
@@ -181,7 +182,7 @@ impl Server {
             // A backup keeps the store from reusing space.
             let sent = tokio::time::timeout(
                 Duration::from_secs(60),
-                replies.send(&response.encode_to_vec()),
+                replies.send(response.encode_to_vec()),
             )
             .await;
             sent.unwrap_or(Err(Error::TIMED_OUT))

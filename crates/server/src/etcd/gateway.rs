@@ -35,14 +35,16 @@ pub(super) fn take_request(buffer: &mut BytesMut, name: &str) -> Result<Option<B
     Ok(Some(message.map_err(Error::malformed)?.encode_to_vec().into()))
 }
 
-pub(super) fn response(parts: &[&[u8]], name: &str, is_streamed: bool) -> Bytes {
+pub(super) fn response(parts: &[Bytes], name: &str, is_streamed: bool) -> Vec<u8> {
     let message = DynamicMessage::decode(descriptor(name), &parts.concat()[..]);
     let (start, end) = if is_streamed { ("{\"result\":", "}\n") } else { ("", "") };
     let mut json = serde_json::Serializer::new(Vec::from(start));
     let options = SerializeOptions::new().use_proto_field_name(true);
     let written = message.expect("it is of that type").serialize_with_options(&mut json, &options);
     written.expect("a message is plain data");
-    [&json.into_inner(), end.as_bytes()].concat().into()
+    let mut json = json.into_inner();
+    json.extend(end.as_bytes());
+    json
 }
 
 pub(super) fn refusal(Error { code, message }: &Error, is_streamed: bool) -> (StatusCode, Bytes) {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use hedgerow_etcd::{Code, Error};
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
@@ -16,19 +16,28 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 /// this. Its default allows 2,000, which a burst of calls or of refreshed leases exceeds.
 pub(super) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 
+/// A stream of small requests must wait before it has more unread frames than its connection may.
+pub(super) const STREAM_WINDOW_BYTES: u32 = 128 << 10;
+
 pub(super) const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/grpc");
 
 const PREFIX_BYTES: usize = 5;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
+/// What goes before a message of that length.
+pub(super) fn prefix(length: usize) -> [u8; PREFIX_BYTES] {
+    let mut prefix = [0; PREFIX_BYTES];
+    prefix[1..].copy_from_slice(&(length as u32).to_be_bytes());
+    prefix
+}
+
 /// Protobuf merges parts that follow each other.
-pub(super) fn frame(parts: &[&[u8]]) -> Bytes {
-    let length: usize = parts.iter().map(|part| part.len()).sum();
+pub(super) fn frame(parts: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let length: usize = parts.iter().map(|part| part.as_ref().len()).sum();
     let mut frame = Vec::with_capacity(PREFIX_BYTES + length);
-    frame.put_u8(0);
-    frame.put_u32(length as u32);
-    parts.iter().for_each(|part| frame.put_slice(part));
-    frame.into()
+    frame.extend(prefix(length));
+    parts.iter().for_each(|part| frame.extend_from_slice(part.as_ref()));
+    frame
 }
 
 /// The length of the first message, once its prefix has come.

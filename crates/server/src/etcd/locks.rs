@@ -13,10 +13,11 @@ use hedgerow_etcd::proto::{
     RangeRequest, RangeResponse, RequestOp, ResponseOp, TxnRequest, TxnResponse, UnlockRequest,
     compare,
 };
-use hedgerow_etcd::{Caller, Code, Error, Op, Revision, end_of_prefix};
+use hedgerow_etcd::{Code, Error, Op, Revision, end_of_prefix};
 use prost::Message;
 
-use super::exchange::Replies;
+use super::caller::Caller;
+use super::responses::Replies;
 use super::rights::Recheck;
 use super::{RETRY_PAUSE, Server};
 
@@ -267,7 +268,7 @@ impl Server {
                     response => response?,
                 };
             if response.kv.is_some() && response.kv != known {
-                replies.send(&response.encode_to_vec()).await?;
+                replies.send(response.encode_to_vec()).await?;
             }
             let at = response.header.unwrap_or_default().revision;
             known = response.kv;

@@ -2,10 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hedgerow_etcd::proto::{Done, Login, LoginResponse, Named, NewPassword, NewUser, Session};
-use hedgerow_etcd::{Caller, EXTENSION_INTERVAL, Error, Op, TokenHash, header};
+use hedgerow_etcd::{EXTENSION_INTERVAL, Error, Op, TokenHash, header};
 use hedgerow_net::{BCRYPT_COSTS, is_bcrypt_hash};
 
 use super::Server;
+use super::caller::Caller;
 
 pub(super) fn token_hash(token: &[u8]) -> TokenHash {
     let hash = blake3::hash(token.strip_prefix(b"Bearer ").unwrap_or(token));
@@ -55,7 +56,7 @@ impl Server {
 
     /// Extends the caller's token for as long as this is polled. A call cannot be given another.
     pub(super) async fn keep_token(&self, caller: &Caller) -> std::convert::Infallible {
-        if caller.token_hash.is_none() {
+        if caller.credentials.token_hash.is_none() {
             return std::future::pending().await;
         }
         loop {

@@ -1,15 +1,17 @@
 //! The etcd server: connections on one side, and a node on the other.
 
+mod caller;
 mod calls;
 mod client;
 mod cluster;
-mod exchange;
 mod gateway;
 mod grpc;
 mod local_view;
 mod locks;
 mod logins;
 mod methods;
+mod requests;
+mod responses;
 mod rights;
 mod watching;
 
@@ -18,23 +20,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow::{Identity, Node, Pending, Request, Requester, Status};
+use hedgerow::memory::Identity;
+use hedgerow::{Node, Pending, Request, Requester, Status};
 use hedgerow_etcd::proto::{Done, Header, Survey};
-use hedgerow_etcd::{Caller, Command, Error, Op, Revision, open_reply};
+use hedgerow_etcd::{Command, Error, Op, Revision, open_reply};
 use hedgerow_net::{ClientTls, accept};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
+use self::caller::Caller;
 pub use self::client::{Connection, Responses};
 use self::cluster::member_id;
 pub use self::local_view::LocalView;
+use crate::memory::until_cut_off;
 
 /// How long the calls under way get when the server closes.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -51,12 +56,8 @@ const DELETION_PAUSE: Duration = Duration::from_millis(5);
 /// Finds the clients whose machines have gone.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A stream of small requests must wait before it has more unread frames than its connection may.
-const STREAM_WINDOW_BYTES: u32 = 128 << 10;
-
 const CALLS_PER_CONNECTION_MAX: u32 = 65_536;
 const HEADER_BYTES_MAX: usize = 16 << 10;
-const LARGE_REQUESTS_BYTES_MAX: usize = 256 << 20;
 
 /// Clients take a lower term than they have seen for a stale member. No read here is stale.
 const TERM: u64 = 1;
@@ -71,8 +72,6 @@ pub struct Port {
     pub url: Option<String>,
     /// Whether to serve only loopback until authentication is on.
     pub requires_auth: bool,
-    /// How many connections there may be.
-    pub clients_max: usize,
 }
 
 /// What a port's connections share.
@@ -84,16 +83,21 @@ struct Server {
     signature: Bytes,
     has_quorum: watch::Sender<bool>,
     is_closing: watch::Sender<bool>,
-    request_memory: Arc<Semaphore>,
     passwords: hedgerow_net::Passwords,
 }
 
-/// Serves etcd clients until `closed`, and then ends the calls under way. `view` must listen to the
+/// Serves up to `clients_max` etcd clients until `closed`, and then ends the calls under way. `view` must listen to the
 /// node's database.
-pub async fn serve(port: Port, node: Node, view: Arc<LocalView>, closed: impl Future<Output = ()>) {
+pub async fn serve(
+    port: Port,
+    clients_max: usize,
+    node: Node,
+    view: Arc<LocalView>,
+    closed: impl Future<Output = ()>,
+) {
     let Some(status) = node.status().await else { return };
     let url = port.own_url(&status);
-    let Port { listener, tls, requires_auth, clients_max, .. } = port;
+    let Port { listener, tls, requires_auth, .. } = port;
     let (server, tls) = (Arc::new(Server::new(node, view, &status)), Arc::new(tls));
     let mut connections = JoinSet::new();
     let admit = async {
@@ -149,7 +153,6 @@ impl Server {
             signature: Done { header: Some(header) }.encode_to_vec().into(),
             has_quorum: watch::Sender::new(true),
             is_closing: watch::Sender::new(false),
-            request_memory: Semaphore::new(LARGE_REQUESTS_BYTES_MAX).into(),
             passwords: Default::default(),
         }
     }
@@ -162,26 +165,28 @@ impl Server {
         tls: Arc<Option<ClientTls>>,
         is_stranger: bool,
     ) {
-        tasks.spawn(self.clone().open(socket, tls, is_stranger));
+        let address = socket.peer_addr().map(|it| it.to_string()).unwrap_or_default();
+        let identity = Identity { address, ..Identity::default() };
+        let account = self.node.client().memory().open(move || identity.clone());
+        let credentials = hedgerow_etcd::Caller { is_stranger, ..Default::default() };
+        let caller = Caller { credentials, requester: Some(Requester::new(account.clone())) };
+        let conversation = self.clone().open(socket, tls, caller);
+        tasks.spawn(async move { until_cut_off(&account, conversation).await });
     }
 
     async fn open(
         self: Arc<Self>,
         socket: TcpStream,
         tls: Arc<Option<ClientTls>>,
-        is_stranger: bool,
+        mut caller: Caller,
     ) {
-        let address = socket.peer_addr().map(|it| it.to_string()).unwrap_or_default();
-        let identity = Identity { address, ..Identity::default() };
-        let requester = Some(Arc::new(Requester::new(move || identity.clone())));
-        let caller = Caller { is_stranger, requester, ..Caller::default() };
         _ = socket.set_nodelay(true);
         let Some(tls) = &*tls else { return self.converse(socket, caller).await };
         match tls.accept(socket).await {
             Ok(stream) => {
                 let chain = stream.get_ref().1.peer_certificates();
-                let certified = chain.and_then(|chain| common_name(chain.first()?));
-                self.converse(stream, Caller { certified, ..caller }).await;
+                caller.credentials.certified = chain.and_then(|chain| common_name(chain.first()?));
+                self.converse(stream, caller).await;
             }
             Err(error) => tracing::debug!(%error, "refused a client"),
         }
@@ -203,7 +208,7 @@ impl Server {
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .initial_connection_window_size(grpc::CONNECTION_WINDOW_BYTES)
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_stream_window_size(grpc::STREAM_WINDOW_BYTES)
             .max_header_list_size(HEADER_BYTES_MAX as u32)
             .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)
             // Clients cancel all their calls together when a deadline passes.
@@ -238,9 +243,12 @@ impl Server {
         caller: &Caller,
         request: &[u8],
     ) -> Result<Bytes, Error> {
-        let command = Command { cluster: self.cluster, op, caller: caller.clone() };
-        let mut run =
-            async |request| open_reply(self.submit(caller, request, admit_by.take()).await?.await?);
+        let command = Command { cluster: self.cluster, op, caller: caller.credentials.clone() };
+        // A lease's refresh must not wait behind its connection's other requests.
+        let requester = caller.requester.as_ref().filter(|_| op != Op::LeaseKeepAlive);
+        let mut run = async |request| {
+            open_reply(self.submit(requester.cloned(), request, admit_by.take()).await?.await?)
+        };
         let with = |op, request: &[u8]| Command { op, ..command.clone() }.with(request);
         let mut outcome = run(command.with(request)).await;
         let (mut survey, mut surveys_left) = (None::<Bytes>, SURVEYS_MAX);
@@ -275,11 +283,11 @@ impl Server {
 
     async fn submit(
         &self,
-        caller: &Caller,
+        requester: Option<Arc<Requester>>,
         request: Request,
         admit_by: Option<Instant>,
     ) -> Result<Pending, Error> {
-        let admitted = self.node.client().submit_for(caller.requester.clone(), request);
+        let admitted = self.node.client().submit_for(requester, request);
         let Some(admit_by) = admit_by else { return Ok(admitted.await) };
         timeout_at(admit_by, admitted).await.map_err(|_| Error::TOO_MANY_REQUESTS)
     }

@@ -1,9 +1,10 @@
 //! The rights of calls that the keyspace does not see, or that outlast the check at their start.
 
-use hedgerow_etcd::{Caller, Code, Error, LocalAuth, Op};
+use hedgerow_etcd::{Code, Error, LocalAuth, Op};
 use tokio::sync::watch;
 
 use super::Server;
+use super::caller::Caller;
 
 /// Tells a long call when to check its caller's rights again: after each change of users or roles.
 pub(super) struct Recheck {
@@ -54,6 +55,6 @@ impl Server {
                 outcome => return outcome.map(drop),
             }
         }
-        self.view.auth.borrow().check_login(caller)
+        self.view.auth.borrow().check_login(&caller.credentials)
     }
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_etcd::proto::watch_request::Request;
-use hedgerow_etcd::proto::{PageRequest, WatchCreate, WatchRequest, WatchResponse};
-use hedgerow_etcd::{Caller, Code, Error, Hub, Op, Revision, StreamId};
+use hedgerow_etcd::proto::{PageRequest, WatchCreate, WatchRequest};
+use hedgerow_etcd::{Code, EncodedResponse, Error, Hub, Op, Revision, StreamId};
 use prost::Message;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::exchange::{Replies, Requests};
+use super::caller::Caller;
+use super::requests::Requests;
+use super::responses::Replies;
 use super::rights::Recheck;
 use super::{RETRY_PAUSE, Server};
 use crate::bell::Bell;
@@ -42,14 +44,18 @@ impl Drop for Subscription<'_> {
 
 impl Subscription<'_> {
     /// The hub is locked meanwhile, so no event from after a change of rights can slip in.
-    fn take(&self) -> Option<Vec<u8>> {
+    fn take(&self) -> Option<EncodedResponse> {
         self.server
             .view
             .with_hub(|hub| if self.recheck.is_due() { None } else { hub.take(self.id) })
     }
 
+    fn unsent(&self) -> usize {
+        self.server.view.with_hub(|hub| hub.unsent(self.id))
+    }
+
     /// It may be cancelled.
-    async fn next(&mut self) -> Result<Vec<u8>, Error> {
+    async fn next(&mut self) -> Result<EncodedResponse, Error> {
         loop {
             self.confirm_rights().await?;
             if let Some(response) = self.take() {
@@ -112,7 +118,7 @@ fn resumable(denial: Error) -> Error {
 impl Server {
     fn subscribe<'a>(self: &'a Arc<Self>, caller: &'a Caller) -> Subscription<'a> {
         let has_output = Arc::new(Bell::default());
-        let id = self.view.with_hub(|hub| hub.open(has_output.waker()));
+        let id = self.view.with_hub(|hub| hub.open(has_output.waker(), caller.account()));
         Subscription { server: self, caller, id, has_output, recheck: self.recheck() }
     }
 
@@ -125,15 +131,16 @@ impl Server {
         let (mut subscription, mut is_open) = (self.subscribe(caller), true);
         loop {
             tokio::select! {
-                response = subscription.next() => replies.send(&response.map_err(resumable)?).await?,
+                response = subscription.next() => replies.send_shared(response.map_err(resumable)?).await?,
                 request = requests.next(), if is_open => match request? {
                     Some(request) => {
                         if let Some(request) = WatchRequest::decode(request)?.request {
                             subscription.heed(request).await?;
                             // However often a client asks, it gets its events, and no more than it reads.
                             subscription.confirm_rights().await.map_err(resumable)?;
-                            for response in Vec::from_iter(std::iter::from_fn(|| subscription.take())) {
-                                replies.send(&response).await?;
+                            for _ in 0..subscription.unsent() {
+                                let Some(response) = subscription.take() else { break };
+                                replies.send_shared(response).await?;
                             }
                         }
                     }
@@ -157,7 +164,7 @@ impl Server {
         self.view.with_hub(|hub| hub.create(subscription.id, options, Ok(admission)));
         self.view.wants_live_page.notify_one();
         loop {
-            let response = WatchResponse::decode(&subscription.next().await?[..])?;
+            let response = subscription.next().await?.decode();
             match response.events.first().and_then(|event| event.kv.as_ref()) {
                 Some(kv) => return Ok(kv.mod_revision),
                 None if response.compact_revision > 0 => return Ok(0),

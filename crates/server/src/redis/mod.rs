@@ -1,5 +1,6 @@
 //! The Redis server: sockets on one side, a cluster on the other, and a session between.
 
+mod buffers;
 mod login;
 
 use std::collections::VecDeque;
@@ -9,7 +10,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow::{Client, Pending, Request};
+use hedgerow::{Client, Pending, Request, Requester};
 use hedgerow_net::{ClientTls, accept};
 use hedgerow_redis::{ConnectionRegistry, LEASE, Output, ServerInfo, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -18,12 +19,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
 
+use self::buffers::Buffers;
 use self::login::Authenticator;
 use crate::bell::Bell;
-
-/// A connection's reads start small, so idle ones cost little, and double while they come full.
-const READ_BYTES_MIN: usize = 1 << 10;
-const READ_BYTES_MAX: usize = 256 << 10;
+use crate::memory::until_cut_off;
 
 /// How long to discard a refused client's bytes. Closing on them would reset the connection, and
 /// could take the error with it.
@@ -148,28 +147,37 @@ impl Server {
     }
 
     /// It is not generic, so that the connection's code is optimised with this crate, and not with the caller.
-    fn spawn(
-        self: &Arc<Self>,
-        tasks: &mut JoinSet<io::Result<()>>,
-        socket: TcpStream,
-        session: Session,
-    ) {
-        tasks.spawn(self.clone().open(socket, session));
+    fn spawn(self: &Arc<Self>, tasks: &mut JoinSet<()>, socket: TcpStream, session: Session) {
+        let (server, requester) = (self.clone(), Requester::new(session.open_account()));
+        tasks.spawn(async move {
+            let conversation = async { _ = server.open(socket, session, &requester).await };
+            until_cut_off(requester.account(), conversation).await;
+        });
     }
 
-    async fn open(self: Arc<Self>, mut socket: TcpStream, mut session: Session) -> io::Result<()> {
+    async fn open(
+        &self,
+        mut socket: TcpStream,
+        mut session: Session,
+        requester: &Arc<Requester>,
+    ) -> io::Result<()> {
         let client = socket.peer_addr()?;
         session.set_addresses(socket.local_addr()?, client);
         socket.set_nodelay(true)?;
         match &self.tls {
-            None => self.converse(socket.split(), client, session).await,
+            None => self.converse(socket.split(), client, session, requester).await,
             Some(tls) => {
                 let stream = tls
                     .accept(socket)
                     .await
                     .inspect_err(|error| tracing::debug!(%error, "refused a client"));
-                self.converse(tokio::io::split(stream.map_err(io::Error::other)?), client, session)
-                    .await
+                self.converse(
+                    tokio::io::split(stream.map_err(io::Error::other)?),
+                    client,
+                    session,
+                    requester,
+                )
+                .await
             }
         }
     }
@@ -179,15 +187,15 @@ impl Server {
         (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
         client: SocketAddr,
         mut session: Session,
+        requester: &Arc<Requester>,
     ) -> io::Result<()> {
         let (mut in_flight, mut is_closing) =
             (VecDeque::<Pending>::new(), self.is_closing.subscribe());
         let mut closing = std::pin::pin!(async { _ = is_closing.wait_for(|&it| it).await });
         let mut login_timer: Option<Pin<Box<Sleep>>> = None;
-        let (mut read_bytes, mut output_peak) = (READ_BYTES_MIN, 0);
+        let mut buffers = Buffers::new(requester.account());
         let (mut is_done_reading, mut writes) = (false, false);
         let mut done_reading_at = None;
-        let requester = Arc::new(session.requester());
         let bell = Arc::new(Bell::default());
         session.wake_on_events(bell.waker());
         let mut has_events = std::pin::pin!(bell.rung());
@@ -198,6 +206,7 @@ impl Server {
                 done_reading_at.get_or_insert_with(Instant::now);
             }
             while let Some(request) = session.next_request() {
+                buffers.charge_for(&session);
                 in_flight
                     .push_back(self.cluster.submit_for(Some(requester.clone()), request).await);
             }
@@ -220,12 +229,8 @@ impl Server {
             let cancel_at = done_reading_at
                 .filter(|_| session.only_reads() && session.output().is_empty())
                 .map(|at| at + HALF_CLOSED_READS);
+            let room = buffers.prepare(&mut session);
             let (input, output) = session.buffers();
-            output_peak = output_peak.max(output.len());
-            if input.capacity() - input.len() < read_bytes / 2 {
-                input.reserve(read_bytes);
-            }
-            let room = input.capacity() - input.len();
             writes |= !output.is_empty();
             tokio::select! {
                 biased;
@@ -236,8 +241,8 @@ impl Server {
                 written = write_some(&mut writer, output), if writes => {
                     written?;
                     writes = !output.is_empty();
-                    if !writes && std::mem::take(&mut output_peak) > READ_BYTES_MAX {
-                        *output = Output::default();
+                    if !writes {
+                        buffers.on_sent(output);
                     }
                 }
                 Some(()) = async { login_timer.as_mut()?.await; Some(()) }, if reads || writes => {
@@ -249,16 +254,17 @@ impl Server {
                     // Many clients close a TLS connection without saying so.
                     Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
                     Ok(0) | Err(_) => is_done_reading = true,
-                    Ok(count) if count == room => read_bytes = READ_BYTES_MAX.min(2 * read_bytes),
+                    Ok(count) if count == room => buffers.on_full_read(),
                     Ok(_) => {}
                 },
                 () = &mut has_events, if is_alive => has_events.set(bell.rung()),
+                Some(()) = buffers.trim_due(), if is_alive => buffers.trim(&mut session),
                 Some(()) = async { sleep_until(alarm?).await; Some(()) } => {}
                 Some(()) = async { sleep_until(cancel_at?).await; Some(()) } => return Ok(()),
                 else => break,
             }
         }
-        drop(session);
+        drop((session, buffers));
         writer.shutdown().await?;
         let linger = if *self.is_closing.borrow() { LINGER_WHEN_CLOSING } else { LINGER };
         let _ = timeout(linger, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await;

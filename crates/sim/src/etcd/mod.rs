@@ -71,7 +71,7 @@ impl Chronicle {
     }
 
     pub(crate) fn follow(&mut self, keyspace: &Keyspace, expired_between: Option<[LogTime; 2]>) {
-        let request = order(Op::Page, &PageRequest { first: self.revision() + 1, is_live: true });
+        let request = order(Op::Page, &PageRequest::live(self.revision() + 1));
         let Request::Query(query) = request else { unreachable!("a page is read") };
         let page: Page =
             response(Ok(keyspace.query(&query, LogTime::default()))).expect("it is recent");

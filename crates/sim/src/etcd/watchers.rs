@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use hedgerow_etcd::proto::{Admission, PageRequest, WatchCreate, WatchResponse};
 use hedgerow_etcd::{Hub, Op, Revision, StreamId};
-use prost::Message;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -104,7 +103,7 @@ impl Watchers {
         watcher.asking = Some((world.submit(member, order(Op::MayRead, &terms)), true));
         watcher.place = Some((
             (member, boot),
-            member_hub.hub.open(std::task::Waker::noop().clone()),
+            member_hub.hub.open(std::task::Waker::noop().clone(), Default::default()),
             self.sightings.len(),
         ));
         self.sightings.push(Sighting { terms, responses: Vec::new() });
@@ -141,10 +140,10 @@ impl Watchers {
             }
             None => {}
         }
-        while let Some(bytes) =
+        while let Some(encoded) =
             (is_eager || rng.random_bool(0.7)).then(|| hub.take(stream)).flatten()
         {
-            let response = WatchResponse::decode(&bytes[..]).expect("the hub encoded it");
+            let response = encoded.decode();
             let (revision, has_ended) =
                 (response.header.unwrap_or_default().revision, response.canceled);
             if !response.created || watcher.next == 0 {

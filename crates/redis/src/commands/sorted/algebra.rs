@@ -1,7 +1,7 @@
 //! Unions, intersections and differences of sorted sets, among which plain sets may be.
 
 use super::{own, show, store};
-use crate::budget::cost;
+use crate::budget::{cost, memory};
 use crate::commands::Call;
 use crate::commands::sets::{Operation, check_inputs, limit};
 use crate::commands::words::{integer, keyword};
@@ -88,6 +88,7 @@ impl<'a> Combination<'a> {
         }
         let names = operation.apply(&self.sets, usize::MAX, call)?;
         call.budget.pay_ahead(names.len(), 2 * cost::LOOKUP)?;
+        call.budget.gather(names.len(), memory::INDEXED)?;
         let mut scores = foldhash::HashMap::from_iter(names.iter().map(|&name| (name, None)));
         for (set, weight) in inputs {
             let add = |name: &[u8]| {

@@ -242,6 +242,7 @@ fn store(
 fn own(members: Vec<(&[u8], f64)>, call: Call<'_>) -> Result<Vec<(Vec<u8>, f64)>, CommandError> {
     let bytes: usize = members.iter().map(|(name, _)| 3 * name.len()).sum();
     check_copy([bytes])?;
+    call.budget.gather_to_store(2 * members.len(), bytes)?;
     call.budget.pay_ahead(members.len(), 2 * cost::CHANGE)?;
     call.budget.pay_ahead(bytes / cost::BYTES_PER_STEP, 1)?;
     Ok(members.into_iter().map(|(name, score)| (name.to_vec(), score)).collect())

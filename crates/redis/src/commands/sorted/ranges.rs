@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::names::{NameBound, Walk};
 use super::{own, show, store};
-use crate::budget::cost;
+use crate::budget::{cost, memory};
 use crate::commands::Call;
 use crate::commands::popping::directed;
 use crate::commands::words::{integer, keyword, span};
@@ -186,6 +186,7 @@ pub(crate) fn zrangestore(db: &mut Database, call: Call<'_>, reply: &mut Reply) 
     let selection = Selection::parse(call)?;
     let set = db.read(selection.key, SortedSet, call.now)?;
     let ranks = selection.ranks(&set, call)?;
+    call.budget.gather(ranks.len(), memory::LISTED)?;
     let members = own(set.ranked(ranks).collect(), call)?;
     store(db, &members, call, reply)
 }

@@ -33,7 +33,10 @@ fn write(value: &Data, call: &Call<'_>, json: &mut Vec<u8>) -> Result<(), Failur
         Data::Bool(it) => json.extend(it.to_string().bytes()),
         Data::Number(it) if it.is_finite() => json.extend(print_general(*it).bytes()),
         Data::Number(_) => return Err(refusal(value, "must not be NaN or Inf")),
-        Data::Text(text) => call.spend(text.len()).map(|()| write_text(text, json))?,
+        Data::Text(text) => {
+            call.gather(2 * text.len())?;
+            call.spend(text.len()).map(|()| write_text(text, json))?
+        }
         Data::Table(table) => write_table(table, call, json)?,
         Data::TooDeep => {
             return Err(format!("Cannot serialise, excessive nesting ({})", DEPTH_MAX + 1).into());

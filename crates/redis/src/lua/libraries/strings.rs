@@ -69,8 +69,10 @@ fn substitute(call: &Call<'_>) -> Results {
         return Err(Failure::Argument(3, "string/function/table expected".into()));
     }
     let (mut matcher, mut output) = (Matcher::new(call, text), Vec::new());
-    let mut add =
-        |part: &[u8]| call.spend(1 + part.len() / 8).map(|()| output.extend_from_slice(part));
+    let mut add = |part: &[u8]| {
+        call.gather(2 * part.len())?;
+        call.spend(1 + part.len() / 8).map(|()| output.extend_from_slice(part))
+    };
     let (mut count, mut copied, mut next) = (0, 0, 0);
     while count < limit
         && let Some((start, end)) = matcher.search(pattern, next, is_anchored)?

@@ -8,15 +8,17 @@
 
 mod data;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int};
 
+use hedgerow_machine::memory::Gathered;
 use mlua_sys::*;
 
 pub(super) use self::data::{Data, Failure, Reference, Table};
 use super::Run;
 use super::arena::Heap;
 use crate::budget::STEPS_MAX;
+use crate::error::OUT_OF_MEMORY;
 
 const STEPS_PER_CALL: usize = 20;
 const STEPS_PER_VALUE: usize = 8;
@@ -38,6 +40,7 @@ pub(crate) struct Call<'a> {
     pub(super) count: usize,
     /// The steps of this one call.
     spent: Cell<usize>,
+    gathered: RefCell<Gathered>,
 }
 
 /// # Safety
@@ -62,7 +65,13 @@ impl<'a> Call<'a> {
     pub(super) unsafe fn new(state: *mut lua_State) -> Self {
         // SAFETY: as the caller says.
         unsafe {
-            Self { state, run: run(state), count: lua_gettop(state) as usize, spent: Cell::new(0) }
+            Self {
+                state,
+                run: run(state),
+                count: lua_gettop(state) as usize,
+                spent: Cell::new(0),
+                gathered: RefCell::default(),
+            }
         }
     }
 
@@ -79,12 +88,23 @@ impl<'a> Call<'a> {
         outcome.map_err(|_| Failure::Spent)
     }
 
+    /// Asks for memory outside the arena, until the call returns.
+    pub(super) fn gather(&self, bytes: usize) -> Result<(), Failure> {
+        if !self.gathered.borrow_mut().add(bytes) {
+            self.run.budget.refuse(OUT_OF_MEMORY);
+            return Err(Failure::Spent);
+        }
+        Ok(())
+    }
+
     /// Pays for a value that Rust code is about to hold.
     pub(super) fn spend_on_value(&self, bytes: usize) -> Result<(), Failure> {
+        self.gather(2 * size_of::<Data>() + bytes)?;
         self.spend(STEPS_PER_VALUE + bytes / BYTES_PER_STEP)
     }
 
     pub(super) fn new_table(&self) -> Result<Box<Table>, Failure> {
+        self.gather(size_of::<Table>())?;
         self.spend(STEPS_PER_TABLE).map(|()| Box::default())
     }
 
@@ -195,6 +215,7 @@ impl<'a> Call<'a> {
                 LUA_TBOOLEAN => Data::Bool(lua_toboolean(state, index) != 0),
                 LUA_TNUMBER => Data::Number(lua_tonumber(state, index)),
                 LUA_TSTRING => {
+                    self.gather(self.text_at(index).len())?;
                     self.spend(self.text_at(index).len() / BYTES_PER_STEP)?;
                     Data::text(self.text_at(index))
                 }

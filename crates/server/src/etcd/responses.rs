@@ -1,0 +1,193 @@
+//! The outgoing messages of one call, in gRPC or JSON. Each counts against its connection until it has been sent.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use hedgerow::memory::{Account, Charge, Charged};
+use hedgerow_etcd::{EncodedResponse, Error};
+use hyper::body::Frame;
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::{Response, StatusCode};
+use tokio::sync::mpsc;
+
+use super::methods::Method;
+use super::{gateway, grpc};
+
+/// A larger response is not copied into one frame, nor made into JSON on the member's own thread.
+const LARGE_BYTES: usize = 16 << 10;
+
+/// What a frame takes beyond its bytes while it waits, with its stream.
+const FRAME_OVERHEAD_BYTES: usize = 512;
+
+/// A response takes up to this many times its size while it is made into JSON.
+const JSON_COPIES: usize = 12;
+
+/// How a call's messages are written.
+#[derive(Clone)]
+pub(super) struct Dialect {
+    pub(super) method: &'static Method,
+    pub(super) is_json: bool,
+    /// This member's part of each response's header, encoded.
+    pub(super) signature: Bytes,
+    pub(super) account: Account,
+}
+
+/// How some bytes count against an account.
+type MakeCharge = fn(&Account) -> Charge;
+
+/// A response, with gRPC's status after it.
+pub(super) enum Body {
+    Whole(std::vec::IntoIter<Bytes>, Option<HeaderMap>),
+    Stream(mpsc::Receiver<Frame<Bytes>>),
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let frame = match self.get_mut() {
+            Self::Whole(data, status) => Poll::Ready(
+                data.next().map(Frame::data).or_else(|| status.take().map(Frame::trailers)),
+            ),
+            Self::Stream(frames) => frames.poll_recv(context),
+        };
+        frame.map(|frame| frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self, Self::Whole(data, None) if data.len() == 0)
+    }
+
+    fn size_hint(&self) -> hyper::body::SizeHint {
+        match self {
+            Self::Whole(json, None) if json.len() > 0 => hyper::body::SizeHint::with_exact(
+                json.as_slice().iter().map(|it| it.len() as u64).sum(),
+            ),
+            _ => Default::default(),
+        }
+    }
+}
+
+fn status(error: Option<&Error>) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(2);
+    grpc::write_status(error, &mut headers);
+    headers
+}
+
+fn response(is_json: bool, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    let kind =
+        if is_json { HeaderValue::from_static("application/json") } else { grpc::CONTENT_TYPE };
+    response.headers_mut().insert(CONTENT_TYPE, kind);
+    response
+}
+
+pub(super) fn json((status, json): (StatusCode, Bytes)) -> Response<Body> {
+    let mut response = response(true, Body::Whole(vec![json].into_iter(), None));
+    *response.status_mut() = status;
+    response
+}
+
+pub(super) fn refusal(error: &Error, is_json: bool) -> Response<Body> {
+    if is_json {
+        return json(gateway::refusal(error, false));
+    }
+    let mut response = response(false, Body::Whole(Default::default(), None));
+    grpc::write_status(Some(error), response.headers_mut());
+    response
+}
+
+impl Dialect {
+    fn counted(&self, bytes: impl AsRef<[u8]> + Send + 'static, charge: MakeCharge) -> Bytes {
+        Bytes::from_owner(Charged::new(bytes, charge(&self.account).of(FRAME_OVERHEAD_BYTES)))
+    }
+
+    /// The frames of the message that `parts` make up. Those that are not copied count by `charge`.
+    async fn encode(
+        &self,
+        mut parts: Vec<Bytes>,
+        charge: MakeCharge,
+        is_streamed: bool,
+    ) -> Result<Vec<Bytes>, Error> {
+        parts.extend(self.method.has_header().then(|| self.signature.clone()));
+        let length: usize = parts.iter().map(Bytes::len).sum();
+        let name = self.method.response;
+        let whole = match (self.is_json, length > LARGE_BYTES) {
+            (false, false) => grpc::frame(&parts),
+            (false, true) => {
+                let prefix = Bytes::from_owner(grpc::prefix(length));
+                let parts = parts.into_iter().map(|part| self.counted(part, charge));
+                return Ok([prefix].into_iter().chain(parts).collect());
+            }
+            (true, false) => gateway::response(&parts, name, is_streamed),
+            (true, true) => {
+                let mut work = Charge::own(&self.account);
+                if !work.try_set(JSON_COPIES * length) {
+                    return Err(Error::NO_MEMORY_FOR_JSON);
+                }
+                let convert = move || {
+                    let _work = work;
+                    gateway::response(&parts, name, is_streamed)
+                };
+                tokio::task::spawn_blocking(convert).await.map_err(|_| Error::STOPPED)?
+            }
+        };
+        Ok(vec![self.counted(whole, Charge::own)])
+    }
+
+    pub(super) async fn whole(&self, message: Bytes) -> Result<Response<Body>, Error> {
+        let frames = self.encode(vec![message], Charge::own, false).await?;
+        let status = (!self.is_json).then(|| status(None));
+        Ok(response(self.is_json, Body::Whole(frames.into_iter(), status)))
+    }
+
+    pub(super) fn stream(self) -> (Replies, Response<Body>) {
+        let (frames, body) = mpsc::channel(2);
+        let response = response(self.is_json, Body::Stream(body));
+        (Replies { dialect: self, frames }, response)
+    }
+}
+
+/// The responses of a call that has many.
+pub(super) struct Replies {
+    dialect: Dialect,
+    frames: mpsc::Sender<Frame<Bytes>>,
+}
+
+impl Replies {
+    /// Waits while the client does not read.
+    pub(super) async fn send(&self, message: impl Into<Bytes>) -> Result<(), Error> {
+        self.send_frames(self.dialect.encode(vec![message.into()], Charge::own, true).await?).await
+    }
+
+    /// As [`send`](Self::send), for a response whose events other calls get too.
+    pub(super) async fn send_shared(&self, response: EncodedResponse) -> Result<(), Error> {
+        self.send_frames(self.dialect.encode(response.0, Charge::share, true).await?).await
+    }
+
+    async fn send_frames(&self, frames: Vec<Bytes>) -> Result<(), Error> {
+        for frame in frames {
+            self.frames.send(Frame::data(frame)).await.map_err(|_| Error::STOPPED)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn abandoned(&self) {
+        self.frames.closed().await;
+    }
+
+    pub(super) async fn end(self, error: Option<Error>) {
+        let frame = match error {
+            Some(error) if self.dialect.is_json => Frame::data(gateway::refusal(&error, true).1),
+            None if self.dialect.is_json => return,
+            error => Frame::trailers(status(error.as_ref())),
+        };
+        _ = self.frames.send(frame).await;
+    }
+}
