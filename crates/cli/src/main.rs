@@ -31,6 +31,7 @@ fn main() -> ExitCode {
         Command::Member(command) => block_on(commands::member::run(command)),
         Command::Engine(command) => block_on(commands::engine::run(command)),
         Command::Upgrade(upgrade) => block_on(commands::upgrade::run(upgrade)),
+        Command::Skip { dir, position } => block_on(commands::skip::run(&dir, position)),
         Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
         Command::Restore { file, new } => commands::backup::restore(&file, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),

@@ -1,4 +1,7 @@
-//! How many clients a server's process has descriptors for.
+//! A server's own process.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -14,4 +17,10 @@ pub(crate) fn clients_max() -> usize {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     let allowed = getrlimit(Resource::Nofile).current.unwrap_or(wanted);
     (allowed - DESCRIPTORS_RESERVED.min(allowed / 2)).min(CLIENTS_MAX) as usize
+}
+
+/// Replaces this process with a new run of the same command line. It returns only if that fails.
+pub(crate) fn start_again() -> std::io::Error {
+    let mut words = std::env::args_os();
+    Command::new(words.next().unwrap_or_default()).args(words).exec()
 }

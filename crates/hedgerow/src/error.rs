@@ -43,7 +43,11 @@ pub enum Error {
     /// The cluster has gone on without this member.
     #[error("this member was removed from its cluster")]
     Removed,
-    /// The state machine or the node panicked.
+    /// [`StateMachine::apply`](crate::StateMachine::apply) has panicked, and the node can now get past that. Start
+    /// it again, with a machine in its initial state.
+    #[error("this member must start again to get past a panic")]
+    MustRestart,
+    /// The node panicked, or the state machine did while it applied no command.
     #[error("the node stopped after a panic")]
     Panicked,
 }
@@ -135,6 +139,7 @@ impl Error {
             | Fault::Disk(DiskError::UnknownVersion { .. }) => Self::Settings,
             Fault::Forked(_) => Self::Forked,
             Fault::Removed => return Self::Removed,
+            Fault::MustRestart => return Self::MustRestart,
             _ => Self::Data,
         };
         variant(Cause::of(fault))

@@ -40,4 +40,4 @@ pub use hedgerow_net::Timings;
 #[doc(hidden)]
 pub use host::Requester;
 pub use node::{MEMORY_BYTES_MIN, Node, Options};
-pub use status::{Conflict, LargeClient, LargeCommand, MemberStatus, MemoryStatus, Status};
+pub use status::{Conflict, Halt, LargeClient, LargeCommand, MemberStatus, MemoryStatus, Status};

@@ -79,6 +79,8 @@ pub struct Status {
     pub conflicts: Vec<Conflict>,
     /// Whether it also votes, has caught up, has disk space and is not stopping.
     pub ready: bool,
+    /// Where it has stopped applying, since the state machine has panicked.
+    pub halt: Option<Halt>,
     /// What is wrong, in words: each member that is gone or lags, and each slow link or disk, and each
     /// clock that is off.
     pub troubles: Vec<String>,
@@ -92,6 +94,17 @@ pub struct Status {
     pub memory: MemoryStatus,
     /// The voters, and then the learners.
     pub members: Vec<MemberStatus>,
+}
+
+/// The place at which a member has stopped applying.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Halt {
+    /// The position of the decision, which [`Administrator::skip`](crate::Administrator::skip) takes.
+    pub position: u64,
+    /// What tells the command from the others of that decision. `None` if the panic was in no command.
+    pub command: Option<String>,
 }
 
 /// A member's memory budget.
@@ -218,6 +231,7 @@ impl Status {
         let own = self.members.iter().find(|member| member.name == self.name);
         match self.members.iter().any(|member| member.voter) {
             _ if self.ready => "ready",
+            _ if self.halt.is_some() => "halted by a panic",
             _ if self.awaits_founding => "waiting for `hedgerow found`, or for its volume",
             _ if own.is_some_and(|own| own.disk_full) => "disk full",
             true if self.quorum || self.epoch == 0 => "catching up",
@@ -260,7 +274,13 @@ impl Status {
         let discredited = seen.members.iter().filter(|peer| peer.is_discredited);
         let lies = discredited.map(|peer| format!("{} has passed on a forgery", peer.contact.name));
         let lies = Vec::from_iter(conflicts.iter().map(|it| it.summary.clone()).chain(lies));
+        let halt =
+            seen.halt.as_ref().map(|it| Halt { position: it.position(), command: it.command() });
+        let halted = halt.as_ref().map(|Halt { position, .. }| {
+            format!("{} has stopped applying at position {position}", node_directory.me.name)
+        });
         Self {
+            halt,
             quorum_size: seen.needed,
             liars_borne: seen.max_byzantine,
             dropped_messages: seen.dropped,
@@ -292,6 +312,7 @@ impl Status {
             troubles: troubles(&members)
                 .into_iter()
                 .chain(seen.is_disputed.then_some(dispute))
+                .chain(halted)
                 .chain(lies)
                 .collect(),
             large_commands: Vec::new(),

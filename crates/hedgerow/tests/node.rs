@@ -16,12 +16,12 @@ struct Initials(Vec<u8>);
 
 impl StateMachine for Initials {
     fn apply(&mut self, command: &[u8], _: &mut Context) -> Vec<u8> {
-        assert_ne!(command, b"panic");
         self.0.extend(command.first());
         self.0.clone()
     }
 
-    fn query(&self, _: &[u8], _: LogTime) -> Vec<u8> {
+    fn query(&self, query: &[u8], _: LogTime) -> Vec<u8> {
+        assert_ne!(query, b"panic");
         self.0.clone()
     }
 
@@ -108,10 +108,10 @@ async fn pipelined_commands_run_in_order_and_survive_a_restart() {
 }
 
 #[tokio::test]
-async fn a_panic_in_the_machine_stops_the_node_and_hangs_nobody() {
+async fn a_panic_in_a_query_stops_the_node_and_hangs_nobody() {
     let directory = init(1);
     let node = start(directory.path(), 0).await.unwrap();
-    assert_eq!(node.propose("panic").await, Err(RequestError::OutcomeUnknown));
+    assert_eq!(node.query("panic").await, Err(RequestError::NotExecuted));
     assert!(matches!(node.stopped().await, Err(Error::Panicked)));
 }
 

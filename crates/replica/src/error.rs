@@ -41,6 +41,9 @@ pub enum Fault {
         /// The highest that this release supports.
         supported: Version,
     },
+    /// The state machine has panicked, and only a blank one can go on from the last checkpoint.
+    #[error("this member must start again, with a new state machine, to get past a panic")]
+    MustRestart,
     /// The cluster has gone on without this member.
     #[error("this member was removed from its cluster")]
     Removed,

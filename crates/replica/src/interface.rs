@@ -56,6 +56,8 @@ pub enum Operation {
         /// Whether to wait for the members' signatures on it, where they may lie.
         wants_attestation: bool,
     },
+    /// Answered once this member has promised never to apply the command at this position on which it has halted.
+    Skip(LogPosition),
     /// Answered once the holder's older keys are refused here.
     KeyUsed {
         /// Whose key it is.

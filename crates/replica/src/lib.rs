@@ -62,3 +62,4 @@ pub use protocol::{
 };
 pub use replica::{Checked, Opened, Replica, check};
 pub use storage::{Completion, Job, Seed, Worker, WorkerKind, export_part};
+pub use work::Halt;

@@ -12,7 +12,7 @@ use hedgerow_store::Checkpoint;
 
 use crate::error::Fault;
 use crate::interface::RequestId;
-use crate::protocol::{EpochNumber, Manifest, RequestLabel, StateDigest};
+use crate::protocol::{BatchId, EntryId, EpochNumber, Manifest, RequestLabel, Skip, StateDigest};
 
 /// What ordering asks of execution.
 pub(crate) enum Work {
@@ -30,10 +30,13 @@ pub(crate) enum Work {
     /// Replace the state with the snapshot that has been downloaded. No batch or read may follow until
     /// this is answered.
     Install,
+    /// Leave that command out if it is void, and otherwise halt before it.
+    Skip(Skip),
 }
 
 /// The commands of one batch that are to run.
 pub(crate) struct CommittedBatch {
+    pub(crate) id: BatchId,
     pub(crate) time: LogTime,
     /// The seed of the commands' random numbers.
     pub(crate) seed: [u8; 32],
@@ -48,6 +51,12 @@ pub(crate) enum Entry {
     Command { command: Bytes, caller: Option<RequestId> },
     /// Commands and queries, packed, whose replies go back in a [`Report::BundleDone`].
     Bundle { requests: Bytes, id: Box<BundleId> },
+}
+
+impl Entry {
+    pub(crate) fn caller(&self) -> Option<RequestId> {
+        if let Self::Command { caller, .. } = self { *caller } else { None }
+    }
 }
 
 /// Which signed request a bundle came in, and where in the log.
@@ -129,8 +138,36 @@ pub(crate) enum Report {
         state: MachineState,
     },
     NoRoomToInstall,
+    /// Execution does no more work, and fails the requests that it is given. All before that place has run.
+    Halted(Halt),
     /// Execution has stopped, and has let nothing out that followed the fault.
     Failed(Fault),
+}
+
+/// Where the state machine has panicked, or has come to a command that this member has promised not to apply.
+#[derive(Clone, Debug)]
+pub struct Halt {
+    pub(crate) batch: BatchId,
+    /// `None` if the machine was being told the batch's time.
+    pub(crate) index: Option<u32>,
+    /// The panic's message, which may quote a client.
+    pub reason: String,
+}
+
+impl Halt {
+    /// The position of the decision.
+    pub fn position(&self) -> LogPosition {
+        self.batch.position
+    }
+
+    /// What tells the command from the others of that decision. `None` if it was no command.
+    pub fn command(&self) -> Option<String> {
+        self.entry().map(|entry| entry.to_string())
+    }
+
+    pub(crate) fn entry(&self) -> Option<EntryId> {
+        Some(EntryId { batch: self.batch, index: self.index? })
+    }
 }
 
 /// The little that ordering must know of the state machine.

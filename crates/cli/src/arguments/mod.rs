@@ -51,6 +51,13 @@ pub(crate) enum Command {
     Engine(EngineCommand),
     /// Show the cluster version, which rises by itself once every member's release supports the next
     Upgrade(Upgrade),
+    /// Leave out the command on which every member has panicked
+    Skip {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// Where the members have stopped applying, as `hedgerow status` shows
+        position: u64,
+    },
     /// Write a consistent backup while the cluster runs
     Backup {
         /// The cluster's directory, with the administrator's key

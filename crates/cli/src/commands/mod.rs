@@ -16,6 +16,7 @@ pub(crate) mod proxy;
 pub(crate) mod serve;
 #[cfg(feature = "sim")]
 pub(crate) mod sim;
+pub(crate) mod skip;
 pub(crate) mod status;
 pub(crate) mod upgrade;
 pub(crate) mod users;

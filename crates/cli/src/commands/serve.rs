@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use crate::arguments::Serve;
 use crate::listen::ListenAddress;
 use crate::output::describe;
-use crate::process::clients_max;
+use crate::process::{clients_max, start_again};
 use crate::settings::{LogFormat, NO_ETCD_UNDER_HOTSTUFF, Settings};
 use crate::supervisor::supervisor_gone;
 use crate::{allocator, http, logging, sentinel, signal};
@@ -25,7 +25,11 @@ pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
         tracing::warn!("{removal}");
         return Ok(());
     }
-
+    if let Some(Error::MustRestart) = error.downcast_ref() {
+        tracing::warn!("{error}");
+        logging::finish(None);
+        return Err(error.context(start_again()));
+    }
     if settings.log_format == Some(LogFormat::Json) {
         tracing::error!("{}", describe(&error));
     }

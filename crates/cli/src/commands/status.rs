@@ -11,6 +11,8 @@ use crate::output::{print_columns, say};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+const HALTED: &str = " has stopped applying ";
+
 /// A member's largest clients are named once they hold one part in this many of what they may.
 const NOTABLE_MEMORY_PARTS: u64 = 16;
 
@@ -31,6 +33,9 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
     let quorum = check_quorum(&answers);
     let mut troubles = Vec::from_iter(freshest.into_iter().flat_map(|status| &status.troubles));
     troubles.retain(|trouble| !trouble.contains(" signed two conflicting "));
+    // Each member knows only of its own halt.
+    troubles.retain(|trouble| !trouble.contains(HALTED));
+    troubles.extend(statuses().flat_map(|it| &it.troubles).filter(|it| it.contains(HALTED)));
     troubles.extend(conflicts.iter().map(|conflict| &conflict.summary));
 
     if arguments.json {
@@ -57,6 +62,7 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
         }
     }
     quorum?;
+    ensure!(statuses().any(|it| it.halt.is_none()), "every member has halted; see `hedgerow skip`");
     ensure!(arguments.wait.is_none() || are_ready(&answers), "not every member is ready");
     Ok(())
 }
@@ -111,6 +117,7 @@ fn member_json((member, answer): &Answer, freshest: Option<&Status>) -> serde_js
         "applied": answer.as_ref().ok().map(|status| status.applied),
         "release": answer.as_ref().ok().map(|status| &status.release),
         "large_commands": answer.as_ref().ok().map(|status| &status.large_commands),
+        "halt": answer.as_ref().ok().and_then(|status| status.halt.as_ref()),
         "memory": answer.as_ref().ok().map(|status| &status.memory),
         "state": describe(answer),
     })

@@ -79,6 +79,11 @@ impl Report {
             out,
             [
                 ("ready", "Whether this member should get clients", status.ready.into()),
+                (
+                    "halted",
+                    "Whether a panic has stopped it from applying",
+                    status.halt.is_some().into(),
+                ),
                 ("quorum", "Whether it reaches a quorum", status.quorum.into()),
                 (
                     "leader",

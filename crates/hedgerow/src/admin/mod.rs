@@ -10,6 +10,7 @@ mod renewal;
 mod response_times;
 mod service;
 mod signed;
+mod skipping;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -34,6 +34,8 @@ pub(super) enum Question {
     Found,
     /// The administrator's keys that are older than this connection's are to be refused.
     RevokeOldKeys,
+    /// The member is to promise never to apply the command at this position on which it has halted.
+    Skip(u64),
 }
 
 /// Why a question got no answer.
@@ -119,10 +121,11 @@ mod tests {
             Question::Attestation,
             Question::Found,
             Question::RevokeOldKeys,
+            Question::Skip(4),
         ];
         assert_eq!(
             encode(&questions),
-            b"\0\x01\x02\x08\x09\x01a\x01b\0\0\x02\x01\x07\x03\x01\x07\x04\x01\x05\x06\x03\x07\x08\x09"
+            b"\0\x01\x02\x08\x09\x01a\x01b\0\0\x02\x01\x07\x03\x01\x07\x04\x01\x05\x06\x03\x07\x08\x09\x0a\x04"
         );
         assert_eq!(encode(&Answer::Ok("a".into())), b"\0\x01a");
         let failures = [Failure::Passing, Failure::Final, Failure::Unknown];

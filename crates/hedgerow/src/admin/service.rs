@@ -117,6 +117,10 @@ impl Service {
                     .map(|()| Default::default())
                     .ok_or_else(stopped)
             }
+            Question::Skip(position) => {
+                tracing::warn!(position, "the administrator asks to skip a command");
+                self.submit(Operation::Skip(position)).await
+            }
             Question::RevokeOldKeys => {
                 tracing::info!("the administrator revokes its old keys");
                 self.submit(Operation::KeyUsed {

@@ -169,7 +169,10 @@ impl Client {
             Operation::Command(command) => (Kind::Command, command),
             Operation::Query(query) => (Kind::Query, query),
             Operation::Barrier => (Kind::Barrier, Bytes::new()),
-            Operation::Change(..) | Operation::Checkpoint { .. } | Operation::KeyUsed { .. } => {
+            Operation::Change(..)
+            | Operation::Checkpoint { .. }
+            | Operation::Skip(_)
+            | Operation::KeyUsed { .. } => {
                 return self.outputs.push(Output::Reply(id, Err(RequestError::NotExecuted)));
             }
         };

@@ -1,15 +1,19 @@
 //! The owner of the state machine.
 
-use hedgerow_machine::{Environment, StateMachine, Version};
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use hedgerow_machine::{Environment, RequestError, StateMachine, Version};
 use hedgerow_store::Checkpoint;
 
 use super::checkpoints::MachineCheckpoints;
 use super::replies::Replies;
-use super::runner::{self, BatchInProgress, Interrupt};
+use super::runner::{self, BatchInProgress, Interrupt, Progress};
 use crate::config::Config;
 use crate::interface::{Output, RequestId};
+use crate::protocol::Skip;
 use crate::storage::{BuiltReply, CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
-use crate::work::{ClearedReads, MachineState, Report, Work};
+use crate::work::{ClearedReads, MachineState, Report, UnansweredReads, Work};
 
 const MACHINE_IS_AWAY: &str = "no work comes while a snapshot is being installed";
 
@@ -28,6 +32,9 @@ pub(crate) struct Executor {
     batch: Option<BatchInProgress>,
     replies: Replies,
     reports: Vec<Report>,
+    skips: Vec<Skip>,
+    /// Whether it has stopped amid a batch for good. The machine may then be in any state, and is never called.
+    has_halted: bool,
     has_failed: bool,
 }
 
@@ -42,6 +49,8 @@ impl Executor {
             batch: None,
             replies: Replies::default(),
             reports: Vec::new(),
+            skips: Vec::new(),
+            has_halted: false,
             has_failed: false,
         }
     }
@@ -61,14 +70,38 @@ impl Executor {
 
     /// Goes on with the batch that has begun.
     pub(crate) fn resume(&mut self, interrupt: Interrupt<'_>) {
-        if let Some(mut batch) = self.batch.take().filter(|_| !self.has_failed) {
-            let (machine, latest) =
-                (self.machine.as_deref_mut().expect(MACHINE_IS_AWAY), self.checkpoints.latest());
-            match batch.apply(machine, latest, &mut self.replies, &mut self.reports, interrupt) {
-                true => self.reports.push(Report::Applied(runner::state_of(machine))),
-                false => self.batch = Some(batch),
+        let Some(mut batch) = self.batch.take().filter(|_| !self.has_failed) else { return };
+        let (machine, latest) =
+            (self.machine.as_deref_mut().expect(MACHINE_IS_AWAY), self.checkpoints.latest());
+        let apply =
+            || batch.apply(machine, latest, &mut self.replies, &mut self.reports, interrupt);
+        match catch_unwind(AssertUnwindSafe(apply)) {
+            Ok(Progress::Finished) => self.reports.push(Report::Applied(runner::state_of(machine))),
+            Ok(Progress::Interrupted) => self.batch = Some(batch),
+            Ok(Progress::Held) => self.halt(batch, "it has promised not to apply it".into()),
+            Err(panic) => self.halt(batch, message_of(&*panic)),
+        }
+        self.fail_if_damaged();
+    }
+
+    fn halt(&mut self, batch: BatchInProgress, reason: String) {
+        self.has_halted = true;
+        self.reports.push(Report::Halted(batch.halt(reason, &mut self.replies)));
+    }
+
+    /// Fails the requests in work that was on its way when it halted.
+    fn refuse(&mut self, work: Work) {
+        match work {
+            Work::Apply(batch) => {
+                let callers = batch.entries.iter().map(|entry| entry.caller());
+                callers.for_each(|it| self.replies.fail(it, RequestError::OutcomeUnknown));
             }
-            self.fail_if_damaged();
+            Work::Read(mut cleared) => {
+                self.drop_unawaited(&mut cleared, |_| false);
+                let none = UnansweredReads { reads: cleared.reads, needs_tick: false };
+                self.reports.push(Report::Read(none));
+            }
+            _ => {}
         }
     }
 
@@ -81,7 +114,7 @@ impl Executor {
         cleared.reads.retain(|read| {
             let is_awaited = is_awaited(read.id);
             if !is_awaited {
-                self.replies.refuse(read.id);
+                self.replies.fail(Some(read.id), RequestError::NotExecuted);
             }
             is_awaited
         });
@@ -97,14 +130,13 @@ impl Executor {
         if self.has_failed {
             return;
         }
+        if self.has_halted {
+            return self.refuse(work);
+        }
         let machine = self.machine.as_deref_mut();
         match work {
             Work::Apply(batch) => {
-                self.batch = Some(BatchInProgress::begin(
-                    machine.expect(MACHINE_IS_AWAY),
-                    batch,
-                    self.environment,
-                ));
+                self.batch = Some(BatchInProgress::new(batch, self.environment, &self.skips));
                 return self.resume(interrupt);
             }
             Work::Read(reads) => {
@@ -125,6 +157,10 @@ impl Executor {
                 self.reports.push(Report::Frozen);
             }
             Work::Save => self.checkpoints.save(),
+            Work::Skip(skip) => {
+                self.skips.retain(|earlier| earlier.entry != skip.entry);
+                self.skips.push(skip);
+            }
             Work::Install => {
                 let mut machine = self.machine.take().expect(MACHINE_IS_AWAY);
                 machine.release_events();
@@ -139,6 +175,9 @@ impl Executor {
         // Damage is remembered only by the file that a snapshot is about to replace.
         self.fail_if_damaged();
         let report = match done {
+            CheckpointDone::Saved { checkpoint, position, .. } if self.has_halted => {
+                Report::Saved { checkpoint, position }
+            }
             CheckpointDone::Saved { checkpoint, position, changes } => {
                 let machine = self.machine.as_deref_mut().expect(MACHINE_IS_AWAY);
                 self.checkpoints.on_saved(&checkpoint, position, changes, machine);
@@ -191,7 +230,7 @@ impl Executor {
         self.fail_if_damaged();
         if self.has_failed {
             self.replies = Replies::default();
-        } else if let Some(machine) = &mut self.machine {
+        } else if let Some(machine) = self.machine.as_mut().filter(|_| !self.has_halted) {
             machine.release_events();
             self.checkpoints.tasks.extend(machine.take_garbage().map(Task::Release));
         }
@@ -199,7 +238,8 @@ impl Executor {
 
     /// Ends a turn of recovery. Nobody waits for its replies, and its events stay until the member has started.
     pub(crate) fn end_replayed_turn(&mut self) {
-        drop(self.machine.as_mut().and_then(|machine| machine.take_garbage()));
+        let machine = self.machine.as_mut().filter(|_| !self.has_halted);
+        drop(machine.and_then(|machine| machine.take_garbage()));
         self.replies = Replies::default();
     }
 
@@ -212,4 +252,9 @@ impl Executor {
         let jobs = self.checkpoints.tasks.drain(..).map(|task| Output::Job(Job(task)));
         jobs.chain(self.replies.drain())
     }
+}
+
+fn message_of(panic: &dyn Any) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it has panicked").into()
 }

@@ -23,8 +23,8 @@ impl Replies {
         self.outputs.push(Output::Reply(id, Ok(Reply::Machine(reply))));
     }
 
-    pub(super) fn refuse(&mut self, id: RequestId) {
-        self.outputs.push(Output::Reply(id, Err(RequestError::NotExecuted)));
+    pub(super) fn fail(&mut self, caller: Option<RequestId>, error: RequestError) {
+        self.outputs.extend(caller.map(|id| Output::Reply(id, Err(error))));
     }
 
     /// Takes a reply, or has a worker build it from tables that rest on `checkpoint`.

@@ -1,36 +1,52 @@
 //! Running batches and queries on the state machine.
 
 use bytes::Bytes;
-use hedgerow_machine::{Context, Environment, StateMachine};
+use hedgerow_machine::{Context, Environment, RequestError, StateMachine};
 use hedgerow_store::Checkpoint;
 
 use super::replies::Replies;
-use crate::protocol::{BUNDLE_REPLY_BYTES_MAX, packing};
+use crate::interface::RequestId;
+use crate::protocol::{BUNDLE_REPLY_BYTES_MAX, BatchId, Skip, packing};
 use crate::work::{
-    ClearedReads, CommittedBatch, Entry, MachineState, Read, Report, UnansweredReads,
+    ClearedReads, CommittedBatch, Entry, Halt, MachineState, Read, Report, UnansweredReads,
 };
 
 /// Says, after each command or query, whether the turn has taken so long that the rest must wait for the next.
 pub(crate) type Interrupt<'a> = &'a mut dyn FnMut() -> bool;
 
+/// How far a call has taken a batch.
+pub(super) enum Progress {
+    Finished,
+    Interrupted,
+    /// It has come to a command that this member has promised not to apply.
+    Held,
+}
+
 /// A batch that has begun.
 pub(super) struct BatchInProgress {
+    id: BatchId,
     context: Context,
+    /// The place of the latest entry that has been taken up. `None` until time has advanced.
+    index: Option<u32>,
+    /// Who waits for that entry, until it has run.
+    caller: Option<RequestId>,
     entries: std::vec::IntoIter<Entry>,
+    skips: Vec<Skip>,
 }
 
 impl BatchInProgress {
-    pub(super) fn begin(
-        machine: &mut dyn StateMachine,
-        batch: CommittedBatch,
-        environment: Environment,
-    ) -> Self {
-        machine.advance(batch.time);
-        let context = Context::new(batch.time, batch.seed).within(environment);
-        Self { context, entries: batch.entries.into_iter() }
+    pub(super) fn new(batch: CommittedBatch, environment: Environment, skips: &[Skip]) -> Self {
+        Self {
+            id: batch.id,
+            context: Context::new(batch.time, batch.seed).within(environment),
+            index: None,
+            caller: None,
+            entries: batch.entries.into_iter(),
+            skips: skips.iter().copied().filter(|skip| skip.entry.batch == batch.id).collect(),
+        }
     }
 
-    /// Runs entries, and adds a report for each bundle. Returns whether it has come to the end.
+    /// Runs entries, and adds a report for each bundle.
     pub(super) fn apply(
         &mut self,
         machine: &mut dyn StateMachine,
@@ -38,29 +54,44 @@ impl BatchInProgress {
         replies: &mut Replies,
         reports: &mut Vec<Report>,
         interrupt: Interrupt<'_>,
-    ) -> bool {
+    ) -> Progress {
         let context = &mut self.context;
+        if self.index.is_none() {
+            machine.advance(context.now());
+        }
         while let Some(entry) = self.entries.next() {
-            match entry {
-                Entry::Command { command, caller } => {
+            let index = *self.index.insert(self.index.map_or(0, |last| last + 1));
+            self.caller = entry.caller();
+            match (entry, self.skips.iter().find(|skip| skip.entry.index == index)) {
+                (_, Some(Skip { is_void: false, .. })) => return Progress::Held,
+                (_, Some(_)) => replies.fail(self.caller, RequestError::NotExecuted),
+                (Entry::Command { command, caller }, None) => {
                     context.set_wants_reply(caller.is_some());
                     let response = machine.begin_command(&command, context);
                     if let Some(id) = caller {
                         replies.respond(id, response, latest);
                     }
                 }
-                Entry::Bundle { requests, id } => {
+                (Entry::Bundle { requests, id }, None) => {
                     context.set_wants_reply(true);
                     let packed = run_bundle(machine, &requests, context);
                     replies.count(packed.len());
                     reports.push(Report::BundleDone { id, replies: packed });
                 }
             }
+            self.caller = None;
             if self.entries.len() > 0 && interrupt() {
-                return false;
+                return Progress::Interrupted;
             }
         }
-        true
+        Progress::Finished
+    }
+
+    /// Gives the batch up where it stands. What is left of it may yet run, after a restart.
+    pub(super) fn halt(self, reason: String, replies: &mut Replies) -> Halt {
+        let callers = self.entries.map(|entry| entry.caller()).chain([self.caller]);
+        callers.for_each(|caller| replies.fail(caller, RequestError::OutcomeUnknown));
+        Halt { batch: self.id, index: self.index, reason }
     }
 }
 

@@ -2,14 +2,14 @@ use std::collections::VecDeque;
 use std::io::{self, Cursor, Read as IoRead};
 use std::sync::{Arc, Mutex};
 
-use hedgerow_consensus::Instant;
+use hedgerow_consensus::{Instant, LaneId, MemberIndex};
 use hedgerow_disk::{Directory, Log, LogOptions, MemoryDirectory};
 use hedgerow_machine::{Context, LogTime, StateMachine, Version};
 
 use super::Executor;
 use crate::interface::{Output, Reply, RequestId};
-use crate::protocol::Manifest;
 use crate::protocol::tests::config;
+use crate::protocol::{BatchId, Manifest};
 use crate::storage::{Completion, Done, Worker, open_store, restore};
 use crate::work::{CheckpointPlan, ClearedReads, CommittedBatch, Entry, Read, Report, Work};
 
@@ -66,7 +66,9 @@ fn start(machine: Text) -> (Executor, Worker) {
 
 fn batch(command: &'static str, caller: Option<u64>) -> Work {
     let entries = vec![Entry::Command { command: command.into(), caller: caller.map(RequestId) }];
-    Work::Apply(CommittedBatch { time: LogTime::default(), seed: [0; 32], entries, bytes: 1 })
+    let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
+    let id = BatchId { position: 1, lane, height: 1 };
+    Work::Apply(CommittedBatch { id, time: LogTime::default(), seed: [0; 32], entries, bytes: 1 })
 }
 
 fn reads(queries: &[&'static str], now: LogTime) -> Work {

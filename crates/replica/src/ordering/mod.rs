@@ -23,6 +23,7 @@
 //! | `consistency` | Compares the members' states |
 //! | `reconfiguration`, `contacts` | Proposes changes of membership and version, and follows them |
 //! | `identity`, `founding` | Decides whether this member may take part |
+//! | `skips` | Gets past a command on which the state machine panics |
 //! | `timekeeper` | Keeps the steady clock and the date |
 //!
 //! `orderer` passes inputs to them. What they all use is in `services`, and all that depends on
@@ -46,6 +47,7 @@ mod reconfiguration;
 pub(crate) mod retry;
 pub(crate) mod seams;
 pub(crate) mod services;
+mod skips;
 mod timekeeper;
 mod transfer;
 

@@ -76,6 +76,9 @@ pub enum Refusal {
     /// HotStuff's members and clients have keys, and those of other engines have none.
     #[error("no running cluster changes to or from hotstuff; take a backup, and restore it")]
     OtherFaultModel,
+    /// A command can be skipped only where the state machine has panicked on it.
+    #[error("this member has not halted at a command in that position")]
+    NotHalted,
     /// Nobody would be left.
     #[error("it is the only voter")]
     LastVoter,

@@ -11,6 +11,7 @@ use super::identity::{Stage, SyncMark};
 use super::ids::{DiskId, EpochNumber, MemberId};
 use super::lane::{LaneProofs, LaneReport};
 use super::membership::Membership;
+use super::skip::Skip;
 use super::validators::EpochChangeProof;
 
 /// A member's whole state, as far as its peers care. It repeats every acknowledgement and
@@ -31,6 +32,8 @@ pub(crate) struct Heartbeat {
     pub(crate) wants_vote: bool,
     pub(crate) lane_proofs: LaneProofs,
     pub(crate) membership_proofs: MembershipProofs,
+    /// The latest command that the sender has promised not to apply.
+    pub(crate) skip: Option<Skip>,
 }
 
 /// The part of a heartbeat that says who sends it.

@@ -20,6 +20,7 @@ pub(crate) mod packing;
 mod record;
 mod sessions;
 mod signed_request;
+mod skip;
 #[cfg(test)]
 pub(crate) mod tests;
 mod validators;
@@ -55,4 +56,5 @@ pub(crate) use self::signed_request::{
     BUNDLE_REPLY_BYTES_MAX, Hello, MemberState, Receipt, RequestLabel, SessionId, SignedRequest,
     ToClient, ToMember, UNANSWERED_MAX, receipt_statement,
 };
+pub(crate) use self::skip::{BatchId, EntryId, Skip, SkipRecord};
 pub use self::validators::{CLIENTS_MAX, EpochChangeProof, HOTSTUFF_MEMBERS_MIN, ValidatorSet};

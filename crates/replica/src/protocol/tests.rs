@@ -91,7 +91,9 @@ fn heartbeat() -> Heartbeat {
         clients: vec![client()],
         ..ValidatorSet::default()
     };
+    let entry = EntryId { batch: BatchId { position: 5, lane: LANE, height: 6 }, index: 7 };
     Heartbeat {
+        skip: Some(Skip { entry, is_void: true }),
         supported: Version::V2,
         credentials: Credentials { disk: 9, stage: Stage::Founded, membership: Some(membership()) },
         pulse: Pulse {

@@ -15,7 +15,7 @@ use crate::interface::{Input, Output, RequestId, Time};
 use crate::ordering::{ClockState, Orderer, Status};
 use crate::protocol::{EpochChangeProof, GroupId, MemberId, SyncMark};
 use crate::storage::{Completion, Done};
-use crate::work::Work;
+use crate::work::{Halt, Work};
 
 /// One member of one group. A [`Driver`](crate::Driver) runs it.
 ///
@@ -154,6 +154,11 @@ impl Replica {
     /// The same as [`Status::ready`], at less cost.
     pub fn is_ready(&self) -> bool {
         self.orderer.is_ready()
+    }
+
+    /// The same as [`Status::halt`], at less cost.
+    pub fn halt(&self) -> Option<&Halt> {
+        self.orderer.halt()
     }
 
     /// How well this member knows the steady clock.

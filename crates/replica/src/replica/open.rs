@@ -15,7 +15,7 @@ use crate::execution::Executor;
 use crate::interface::Time;
 use crate::ordering::seams::FaultModel;
 use crate::ordering::{EngineMaker, Recovery};
-use crate::storage::{Worker, open_store, restore};
+use crate::storage::{SkipFile, Worker, open_store, restore};
 
 /// A replica, and the workers for its jobs.
 pub struct Opened {
@@ -56,8 +56,8 @@ pub(super) fn replay(
     let manifest = restore(store.latest(), &mut *machine, config.supported)?;
     let mut executor = Executor::new(machine, store.latest().clone(), &config);
     let model = fault_model(&config);
-    let mut recovery =
-        Recovery::new(config, make_engine, model, &manifest, executor.machine_state());
+    let (state, skip_file) = (executor.machine_state(), SkipFile(directory.clone()));
+    let mut recovery = Recovery::new(config, make_engine, model, &manifest, state, skip_file)?;
 
     let mut execute = |work| {
         executor.handle(work);

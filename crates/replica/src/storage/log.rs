@@ -3,17 +3,23 @@
 use hedgerow_consensus::WriteId;
 use hedgerow_disk::{DiskError, Log};
 
+use super::skip_file::SkipFile;
+use crate::protocol::SkipRecord;
+
 /// A job for the log's worker.
 pub(crate) enum LogTask {
     /// Writes a frame and syncs it.
     Append { write: WriteId, frame: Vec<u8> },
     /// Lets go of the frames before that one.
     Trim { keep_from: u64 },
+    /// Replaces the file of skips, and syncs it.
+    SaveSkips(SkipFile, SkipRecord),
 }
 
-/// What became of an append.
+/// What became of such a job.
 pub(crate) enum LogDone {
     Synced,
+    SkipsSaved(SkipRecord),
     /// The disk is full, so the task must be given again later.
     NoRoom(LogTask),
 }
@@ -29,6 +35,9 @@ impl LogTask {
                 }
             },
             Self::Trim { keep_from } => log.trim(keep_from).map(|()| None),
+            Self::SaveSkips(file, record) => {
+                file.write(&record).map(|()| Some(LogDone::SkipsSaved(record)))
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ mod digest;
 mod job;
 mod log;
 mod seed;
+mod skip_file;
 mod slow;
 mod transfer;
 
@@ -15,5 +16,6 @@ pub use self::job::{Completion, Job, Worker, WorkerKind};
 pub(crate) use self::job::{Done, Task};
 pub(crate) use self::log::{LogDone, LogTask};
 pub use self::seed::Seed;
+pub(crate) use self::skip_file::SkipFile;
 pub(crate) use self::slow::{BuiltReply, ReplyTask};
 pub(crate) use self::transfer::{ChunkRead, ChunkToRead, ImportTask, TransferDone};

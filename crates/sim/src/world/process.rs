@@ -267,6 +267,9 @@ impl Process {
             execution_resumes_at: &mut self.execution_resumes_at,
         };
         let member_due = self.driver.poll(time, &mut io);
+        if let Some(halt) = self.driver.replica(GroupId::ROOT).and_then(Replica::halt) {
+            panic!("{}", halt.reason);
+        }
         io.channel = Channel::FromProxy;
         let proxy_due = self.proxy.as_mut().and_then(|proxy| proxy.driver.poll(time, &mut io));
         turn.sleep = member_due.into_iter().chain(proxy_due).min().unwrap_or(time.now) - time.now;

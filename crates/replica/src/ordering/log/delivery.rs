@@ -11,7 +11,7 @@ use crate::ordering::lanes::NextBatch;
 use crate::ordering::seams::FaultModel;
 use crate::ordering::services::Outbox;
 use crate::protocol::{
-    Batch, Command, ControlState, EpochNumber, HistoryPoint, Manifest, Membership, Refusal,
+    Batch, BatchId, Command, ControlState, EpochNumber, HistoryPoint, Manifest, Membership, Refusal,
 };
 use crate::work::{CommittedBatch, Entry, Work};
 
@@ -131,6 +131,7 @@ impl Delivery {
             self.log_time = self.log_time.max(archive.certifier.time_of(&batch, decision));
             let entries = self.admit(lane.member, &batch, callers_of(lane, height), model, outbox);
             outbox.execute(Work::Apply(CommittedBatch {
+                id: BatchId { position: self.position + 1, lane, height },
                 time: self.log_time,
                 seed: seed(self.cluster, self.state.membership.epoch, lane, height),
                 entries,

@@ -101,6 +101,7 @@ impl Orderer {
             lanes: archive.lanes.reports(),
             check: self.checks.report().clone(),
             wants_vote: self.wants_vote(),
+            skip: self.skips.latest(),
             lane_proofs: archive.certifier.proofs(&archive.lanes),
             membership_proofs: self.model.proofs_for(
                 peer,
@@ -142,6 +143,7 @@ impl Orderer {
         if !services.peers.observe(from, services.time, epoch, heartbeat) {
             return;
         }
+        self.skips.on_heartbeat(sender, heartbeat.skip);
         let archive = &mut log.epoch.archive;
         archive.lanes.forget_holdings_of(from);
         if epoch == log.epoch.number {

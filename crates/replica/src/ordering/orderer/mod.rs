@@ -30,6 +30,7 @@ use super::reads::{ReadPoint, Reads};
 use super::reconfiguration::Reconfiguration;
 use super::seams::FaultModel;
 use super::services::Services;
+use super::skips::Skips;
 use super::timekeeper::Timekeeper;
 use super::transfer::Transfers;
 use crate::config::NO_QUORUM_TIMEOUT;
@@ -63,6 +64,7 @@ pub(crate) struct Orderer {
     contacts: ContactTracker,
     identity: Identity,
     timekeeper: Timekeeper,
+    skips: Skips,
 
     heartbeats: HeartbeatTimers,
     early: EarlyMessages,
@@ -85,6 +87,10 @@ impl Orderer {
     fn accept(&mut self, id: RequestId, operation: Operation) -> Result<(), RequestError> {
         let now = self.services.now();
         match operation {
+            Operation::Skip(position) => {
+                self.skips.promise(id, position, &mut self.services.outbox)
+            }
+            _ if self.skips.halt().is_some() => return Err(RequestError::NotExecuted),
             Operation::Command(bytes) | Operation::Query(bytes)
                 if bytes.len() > COMMAND_BYTES_MAX =>
             {
@@ -154,6 +160,7 @@ impl Orderer {
             self.on_message(sender, bytes);
         }
         if self.identity.is_founded() {
+            self.skips.poll(self.contacts.known(&self.log), &self.log, &mut self.services);
             self.log.release_parked(&mut self.services);
             self.follow_engine();
         }
@@ -167,6 +174,7 @@ impl Orderer {
         if !self.identity.is_founded()
             || !self.log.execution.has_room()
             || self.checks.holds_delivery()
+            || self.skips.holds_delivery()
             || self.services.outbox.is_removed()
         {
             return false;
@@ -221,7 +229,9 @@ impl Orderer {
         self.identity.announce_meeting(self.log.epoch.number > 0, &mut self.services);
         self.services.full_disk.poll(alarm, &mut self.services.outbox);
         self.services.flush(alarm);
-        self.checkpoint(alarm);
+        if self.skips.halt().is_none() {
+            self.checkpoint(alarm);
+        }
         health
     }
 
@@ -327,6 +337,10 @@ impl Orderer {
     fn catch_up(&mut self, health: &ClusterHealth, alarm: &mut Alarm) {
         let Self { log, services, checkpoints, model, .. } = self;
         CatchUp::fetch(log, health, alarm, services);
+        if self.skips.halt().is_some() {
+            // A snapshot could not be installed into the machine.
+            self.transfers.abandon_download(&mut **model, services);
+        }
         self.transfers.poll(log, checkpoints, &mut **model, health, alarm, services);
         let decided_elsewhere = services.peers.furthest_decided(health.reachable);
         services.readiness.observe(

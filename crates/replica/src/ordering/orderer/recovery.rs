@@ -26,11 +26,13 @@ use crate::ordering::reads::Reads;
 use crate::ordering::reconfiguration::Reconfiguration;
 use crate::ordering::seams::{FaultModel, Gap};
 use crate::ordering::services::{Journal, Marks, Outbox, Penalties, Recovered, Services};
+use crate::ordering::skips::Skips;
 use crate::ordering::timekeeper::Timekeeper;
 use crate::ordering::transfer::Transfers;
 use crate::protocol::{
     ClockAnchor, EpochNumber, Manifest, MarksByPeer, NodeIdentity, Record, encode,
 };
+use crate::storage::SkipFile;
 use crate::work::{MachineState, Report, Work};
 
 /// Why a frame of the log cannot be replayed.
@@ -54,6 +56,7 @@ pub(crate) struct Recovery {
     log: ReplicatedLog,
     outbox: Outbox,
     penalties: Penalties,
+    skips: Skips,
     identity: Option<NodeIdentity>,
     clock_anchor: Option<ClockAnchor>,
     marks: MarksByPeer,
@@ -71,11 +74,15 @@ impl Recovery {
         mut model: Box<dyn FaultModel>,
         manifest: &Manifest,
         machine: MachineState,
-    ) -> Self {
+        skip_file: SkipFile,
+    ) -> Result<Self, Fault> {
         let mut outbox = Outbox::new(config.group);
+        let saved = skip_file.read()?;
+        let skips = Skips::recover(skip_file, saved, &mut outbox);
         let mut log = ReplicatedLog::blank(config, make_engine, &*model);
         log.skip_to(manifest, machine, &mut *model, &mut outbox);
-        Self {
+        Ok(Self {
+            skips,
             penalties: Penalties::new(model.peer_limits()),
             model,
             log,
@@ -86,7 +93,7 @@ impl Recovery {
             logged_epoch: 0,
             checkpointed: manifest.position,
             replayed_bytes: 0,
-        }
+        })
     }
 
     /// The position of the checkpoint.
@@ -110,7 +117,10 @@ impl Recovery {
             (record, frame) = postcard::take_from_bytes(frame)?;
             self.take(record, execute)?;
         }
-        while self.log.execution.has_room() && self.deliver_next(execute) {}
+        while self.log.execution.has_room()
+            && !self.skips.holds_delivery()
+            && self.deliver_next(execute)
+        {}
         Ok(())
     }
 
@@ -169,6 +179,7 @@ impl Recovery {
                     Report::BundleDone { id, replies } => {
                         self.model.on_bundle_done(*id, replies, &mut self.outbox);
                     }
+                    Report::Halted(halt) => self.skips.on_halted(halt),
                     // The only other answer to a batch is damage, which the store remembers.
                     _ => {}
                 }
@@ -201,7 +212,7 @@ impl Recovery {
         latest: Checkpoint,
         clock: impl FnOnce() -> Time,
     ) -> Result<Orderer, Fault> {
-        let Self { model, mut log, mut outbox, penalties, .. } = self;
+        let Self { model, mut log, mut outbox, penalties, skips, .. } = self;
         let Config { me, limits, .. } = *log.config();
         let identity = Identity::for_boot(
             self.identity,
@@ -238,6 +249,7 @@ impl Recovery {
                 trusted.unwrap_or_else(|| identity.record().founders.clone()),
             ),
             identity,
+            skips,
             timekeeper: Timekeeper::new(Clock::recover(self.clock_anchor, date_offset, time)),
             heartbeats: HeartbeatTimers::default(),
             early: EarlyMessages::default(),

@@ -20,6 +20,10 @@ impl Orderer {
                 self.log.on_synced(services);
                 self.follow_engine();
             }
+            LogDone::SkipsSaved(record) => {
+                self.skips.on_saved(record, &mut services.outbox);
+                self.heartbeats.send_now();
+            }
             LogDone::NoRoom(task) => {
                 self.transfers.on_no_room(Some(Retry::Append(task)), &mut *self.model, services);
             }
@@ -82,6 +86,7 @@ impl Orderer {
                 checkpoints.cancel_install();
                 transfers.on_no_room(None, model, services);
             }
+            Report::Halted(halt) => self.skips.on_halted(halt),
             Report::Failed(fault) => services.outbox.stop(fault),
         }
     }

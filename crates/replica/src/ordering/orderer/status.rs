@@ -9,6 +9,7 @@ use super::Orderer;
 use crate::ordering::peers::ClusterHealth;
 use crate::ordering::timekeeper::ClockState;
 use crate::protocol::{Contact, EpochChangeProof, Equivocation, MemberId, SyncMark};
+use crate::work::Halt;
 
 /// One member's view of itself and its cluster.
 #[derive(Clone, Debug)]
@@ -37,6 +38,8 @@ pub struct Status {
     pub checked: Option<LogPosition>,
     /// Whether a peer's was found to differ, and no quorum shows whose is right.
     pub is_disputed: bool,
+    /// Where this member has stopped applying, if it has.
+    pub halt: Option<Halt>,
     /// Whether the cluster has started.
     pub founded: bool,
     /// Whether all the founders have met, and wait for [permission](crate::Event::Found).
@@ -93,8 +96,13 @@ impl Orderer {
 
     pub(super) fn is_ready_in(&self, health: &ClusterHealth) -> bool {
         let services = &self.services;
-        let is_fit = !services.is_shutting_down && !services.full_disk.is_full();
+        let is_fit =
+            !services.is_shutting_down && !services.full_disk.is_full() && self.halt().is_none();
         health.has_quorum && self.quorum.has_booted && services.readiness.is_caught_up() && is_fit
+    }
+
+    pub(crate) fn halt(&self) -> Option<&Halt> {
+        self.skips.halt()
     }
 
     pub(crate) fn clock_state(&self) -> ClockState {
@@ -130,6 +138,7 @@ impl Orderer {
             is_checkpointing: !checkpoints.is_idle(),
             checked: checks.confirmed(),
             is_disputed: checks.is_disputed(),
+            halt: self.halt().cloned(),
             founded: identity.is_founded(),
             awaits_founding: identity.awaits_founding(),
             has_quorum: self.reaches_quorum(),

@@ -120,8 +120,16 @@ impl Transfers {
         trust: &mut dyn SnapshotTrust,
         services: &mut Services,
     ) {
-        self.abandon(self.latest, trust, services);
+        self.abandon_download(trust, services);
         services.full_disk.on_failure(retry, services.time.now);
+    }
+
+    pub(super) fn abandon_download(
+        &mut self,
+        trust: &mut dyn SnapshotTrust,
+        services: &mut Services,
+    ) {
+        self.abandon(self.latest, trust, services);
     }
 
     pub(super) fn poll(
@@ -152,7 +160,7 @@ impl Transfers {
                 services.outbox.execute(Work::Install);
             }
             DownloadStep::Install | DownloadStep::Wait => {}
-            DownloadStep::Abandon => self.abandon(self.latest, trust, services),
+            DownloadStep::Abandon => self.abandon_download(trust, services),
         }
     }
 
