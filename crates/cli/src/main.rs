@@ -31,7 +31,9 @@ fn main() -> ExitCode {
         Command::Member(command) => block_on(commands::member::run(command)),
         Command::Engine(command) => block_on(commands::engine::run(command)),
         Command::Upgrade(upgrade) => block_on(commands::upgrade::run(upgrade)),
-        Command::Skip { dir, position } => block_on(commands::skip::run(&dir, position)),
+        Command::Skip { dir, position, force } => {
+            block_on(commands::skip::run(&dir, position, force))
+        }
         Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
         Command::Restore { file, new } => commands::backup::restore(&file, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),

@@ -116,20 +116,21 @@ impl Nodes {
     async fn common_halt(&self) -> Halt {
         let first = halt(&self.nodes[0]).await;
         for node in &self.nodes {
-            assert_eq!(halt(node).await, first);
+            assert_eq!(halt(node).await.command, first.command);
         }
         first
     }
 
-    fn run(&self, command: &str, argument: Option<u64>) -> tokio::task::JoinHandle<Output> {
+    fn run(&self, command: &str, arguments: &str) -> tokio::task::JoinHandle<Output> {
         let mut words = vec![command.to_owned(), text(self.directory.path()).to_owned()];
-        words.extend(argument.map(|it| it.to_string()));
+        words.extend(arguments.split_whitespace().map(String::from));
         tokio::task::spawn_blocking(move || hedgerow(&Vec::from_iter(words.iter().map(|it| &**it))))
     }
 
     async fn assert_refused(&self, position: u64, cause: &str) {
         let error =
-            String::from_utf8(self.run("skip", Some(position)).await.unwrap().stderr).unwrap();
+            String::from_utf8(self.run("skip", &position.to_string()).await.unwrap().stderr)
+                .unwrap();
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -146,7 +147,7 @@ async fn members_that_all_panic_go_on_voting_and_skip_leaves_out_that_command_al
     }
     let Halt { position, .. } = cluster.common_halt().await;
     assert_eq!(cluster.nodes[1].propose("refused").await, Err(RequestError::NotExecuted));
-    let status = cluster.run("status", None).await.unwrap();
+    let status = cluster.run("status", "").await.unwrap();
     let line = format!("m2 has stopped applying at position {position}");
     assert!(!status.status.success() && String::from_utf8(status.stdout).unwrap().contains(&line));
     cluster.assert_refused(position + 1, &format!("has halted at position {position}")).await;
@@ -159,7 +160,7 @@ async fn members_that_all_panic_go_on_voting_and_skip_leaves_out_that_command_al
     // Each start of a member puts a batch into the log.
     until(&cluster.nodes[0], |status| (status.decisions > decisions).then_some(())).await;
 
-    let skip = cluster.run("skip", Some(position));
+    let skip = cluster.run("skip", &position.to_string());
     cluster.restart_when_asked(false).await;
     assert!(skip.await.unwrap().status.success());
     cluster.nodes[1].propose("d").await.unwrap();
@@ -198,9 +199,34 @@ async fn a_request_is_skipped_under_hotstuff_too_and_its_client_goes_on() {
     read(&client).await;
     client.propose("a").await.unwrap();
     let poison = client.submit(hedgerow::Request::Command("b!".into())).await;
-    let skip = cluster.run("skip", Some(cluster.common_halt().await.position));
+    let skip = cluster.run("skip", &format!("{} --force", cluster.common_halt().await.position));
     cluster.restart_when_asked(true).await;
     assert!(skip.await.unwrap().status.success());
     assert_eq!(poison.await, Err(RequestError::OutcomeUnknown));
     assert_eq!(read(&client).await, "a");
+}
+
+#[tokio::test]
+async fn a_command_that_an_earlier_release_has_answered_is_not_skipped() {
+    let mut cluster = Nodes::start(Engine::QuePaxa, &[true]).await;
+    cluster.nodes[0].propose("a!").await.unwrap();
+    cluster.restart(0, false).await;
+    cluster.assert_refused(cluster.common_halt().await.position, "may have been applied").await;
+    cluster.restart(0, true).await;
+    assert_eq!(read(cluster.nodes[0].client()).await, "a!");
+}
+
+#[tokio::test]
+async fn a_learner_that_has_no_state_yet_holds_up_no_skip_and_leaves_the_command_out_too() {
+    let mut cluster = Nodes::start(Engine::QuePaxa, &[false; 3]).await;
+    let newcomer = member(3, free_ports(1).unwrap()[0]);
+    Administrator::open(&cluster.directory).unwrap().add(&newcomer).await.unwrap();
+    cluster.nodes[0].propose("a").await.unwrap();
+    cluster.nodes[0].propose("b!").await.unwrap_err();
+    let position = cluster.common_halt().await.position;
+    let learner = start(cluster.directory.path(), 3, true).await;
+    let skip = cluster.run("skip", &format!("{position} --force"));
+    cluster.restart_when_asked(false).await;
+    assert!(skip.await.unwrap().status.success());
+    assert_eq!(read(learner.client()).await, "a");
 }

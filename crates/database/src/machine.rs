@@ -35,6 +35,7 @@ impl Database {
     /// For tests, in which small commands should go the way of large ones. All members need the same.
     pub fn set_slices(&mut self, slices: Slices) {
         self.redis.set_slices(slices);
+        self.etcd.set_events_per_piece(slices.changes_per_piece);
     }
 
     /// The etcd keyspace, to look at.

@@ -71,7 +71,8 @@ impl Member {
             ["!login", "none"] => return self.send("RESET"),
             ["!login", id] => {
                 self.send("AUTH user password");
-                self.session.on_verdict(Verdict::Granted(id.parse().unwrap()));
+                self.session
+                    .on_verdict(Verdict::Granted { id: id.parse().unwrap(), is_read_only: false });
                 return self.send("");
             }
             ["!etcd", op, token, request, ..] => {

@@ -38,8 +38,28 @@ fn collect_keys(request: &Request, keys: &mut Vec<Vec<u8>>) {
         Request::RequestPut(put) => keys.push(put.key.to_vec()),
         Request::RequestTxn(txn) => {
             keys.extend(txn.compare.iter().map(|it| show(&it.key, &it.range_end)));
-            let requests = txn.success.iter().chain(&txn.failure).flat_map(|it| &it.request);
-            requests.for_each(|request| collect_keys(request, keys));
+            txn.both_branches().for_each(|request| collect_keys(request, keys));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::{Compare, PutRequest, RequestOp};
+
+    #[test]
+    fn a_surveyed_transaction_is_shown_with_the_keys_of_its_comparisons_and_both_branches() {
+        let put = |key: &'static str| {
+            let put = PutRequest { key: key.into(), ..Default::default() };
+            vec![RequestOp { request: Some(Request::RequestPut(put)) }]
+        };
+        let compare =
+            vec![Compare { key: "a".into(), range_end: "b".into(), ..Default::default() }];
+        let txn =
+            TxnRequest { compare, success: put("c"), failure: put("d") }.encode_to_vec().into();
+        let summary = summarize(Op::Survey, &Survey { txn, ..Default::default() }.encode_to_vec());
+        assert_eq!(summary.command, "Txn");
+        assert_eq!(summary.keys, [&b"a to b"[..], b"c", b"d"]);
     }
 }

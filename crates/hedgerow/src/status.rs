@@ -105,6 +105,9 @@ pub struct Halt {
     pub position: u64,
     /// What tells the command from the others of that decision. `None` if the panic was in no command.
     pub command: Option<String>,
+    /// Whether the command may have been applied and answered: by this member before its last start, or by one that
+    /// has been removed since.
+    pub may_have_applied: bool,
 }
 
 /// A member's memory budget.
@@ -274,8 +277,11 @@ impl Status {
         let discredited = seen.members.iter().filter(|peer| peer.is_discredited);
         let lies = discredited.map(|peer| format!("{} has passed on a forgery", peer.contact.name));
         let lies = Vec::from_iter(conflicts.iter().map(|it| it.summary.clone()).chain(lies));
-        let halt =
-            seen.halt.as_ref().map(|it| Halt { position: it.position(), command: it.command() });
+        let halt = seen.halt.as_ref().map(|it| Halt {
+            position: it.position(),
+            command: it.command(),
+            may_have_applied: seen.may_have_applied,
+        });
         let halted = halt.as_ref().map(|Halt { position, .. }| {
             format!("{} has stopped applying at position {position}", node_directory.me.name)
         });

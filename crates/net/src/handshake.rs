@@ -128,7 +128,7 @@ pub(crate) struct Established {
 pub struct Endpoint {
     pub(crate) config: ConnectionConfig,
     pub(crate) principal: Principal,
-    tls: Renewable<Tls>,
+    tls: Arc<Renewable<Tls>>,
     pub(crate) accepted: watch::Sender<Generations>,
 }
 
@@ -198,7 +198,7 @@ impl Endpoint {
 
     /// Reads the key's files, and returns its generation if older ones are still accepted.
     pub fn unannounced_generation(&self) -> Option<u64> {
-        let generation = self.tls.get().generation;
+        let generation = self.tls.read_again().generation;
         let oldest = self.accepted.borrow().get(&self.principal).copied().unwrap_or(0);
         (generation > oldest).then_some(generation)
     }
@@ -207,7 +207,7 @@ impl Endpoint {
         let callee = Principal::Member(member.id);
         let socket = connect(&member.address).await?;
         tune(&socket).and_then(|()| limit_silence(&socket))?;
-        let stream = self.tls.get().connector.connect(callee.server_name(), socket).await?;
+        let stream = self.tls.get().await.connector.connect(callee.server_name(), socket).await?;
         let mut connection = FrameReader::new(TlsStream::from(stream));
         let key = self.identify(&connection, callee)?;
         if key.is_revoked() {
@@ -238,7 +238,7 @@ impl Endpoint {
         is_removed: impl Fn(u64) -> bool,
     ) -> Result<Established, NetError> {
         tune(&socket)?;
-        let stream = self.tls.get().acceptor.accept(socket).await?;
+        let stream = self.tls.get().await.acceptor.accept(socket).await?;
         let mut connection = FrameReader::new(TlsStream::from(stream));
         let greeting = match self.config.negotiate(connection.next(GREETING_BYTES_MAX).await?) {
             Ok(greeting) => greeting,

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -17,6 +18,9 @@ use crate::NetError;
 use crate::error::bad_credentials;
 
 const PEM_BYTES_MAX: u64 = 4 << 20;
+
+/// How long a new connection waits for the files.
+const READ_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Where one holder's PEM files are.
 #[derive(Clone, Debug)]
@@ -121,6 +125,8 @@ pub(crate) struct Renewable<T> {
     files: KeyFiles,
     build: Build<T>,
     current: Mutex<Current<T>>,
+    /// Held by the one thread that reads the files for a connection.
+    is_reading: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What has last been made from the files.
@@ -130,18 +136,33 @@ struct Current<T> {
     seen: Result<Keys, String>,
 }
 
-impl<T: Clone> Renewable<T> {
-    pub(crate) fn new(files: KeyFiles, build: Build<T>) -> Result<Self, NetError> {
+impl<T: Clone + Send + 'static> Renewable<T> {
+    pub(crate) fn new(files: KeyFiles, build: Build<T>) -> Result<Arc<Self>, NetError> {
         let keys = files.read()?;
         let (certificate, key) = (files.certificate.display(), files.key.display());
         let built = build(&keys)
             .map_err(bad_credentials(&format!("cannot use {certificate} with {key}")))?;
-        Ok(Self { files, build, current: Mutex::new(Current { built, seen: Ok(keys) }) })
+        let current = Mutex::new(Current { built, seen: Ok(keys) });
+        Ok(Arc::new(Self { files, build, current, is_reading: Arc::default() }))
     }
 
-    /// Reads the files, which costs far less than the handshake that follows. While they do not
-    /// fit together, as when only one has been copied yet, the old keys stay.
-    pub(crate) fn get(&self) -> T {
+    /// What a new connection should use. Another thread reads the files, and if their volume hangs, the old keys do.
+    pub(crate) async fn get(self: &Arc<Self>) -> T {
+        let read = async {
+            let (turn, renewable) = (self.is_reading.clone().lock_owned().await, self.clone());
+            let read = move || {
+                renewable.read_again();
+                drop(turn);
+            };
+            tokio::task::spawn_blocking(read).await
+        };
+        _ = tokio::time::timeout(READ_TIMEOUT, read).await;
+        self.current.lock().expect("no holder of the keys panics").built.clone()
+    }
+
+    /// Reads the files, which costs far less than a handshake. While they do not fit together, as when only one has
+    /// been copied yet, the old keys stay.
+    pub(crate) fn read_again(&self) -> T {
         let keys = self.files.read().map_err(|error| error.to_string());
         let mut current = self.current.lock().expect("no holder of the keys panics");
         if keys != current.seen {

@@ -53,7 +53,7 @@ pub(crate) fn limit_silence(socket: &TcpStream) -> io::Result<()> {
 }
 
 /// TLS 1.2 and 1.3 for clients, which must show a certificate if an authority is given.
-pub struct ClientTls(Renewable<TlsAcceptor>);
+pub struct ClientTls(Arc<Renewable<TlsAcceptor>>);
 
 impl ClientTls {
     /// Each connection gets what the files hold at that time. `protocols` are offered by ALPN.
@@ -69,7 +69,7 @@ impl ClientTls {
 
     /// Shakes hands.
     pub async fn accept(&self, socket: TcpStream) -> Result<TlsStream<TcpStream>, NetError> {
-        Ok(tokio::time::timeout(HANDSHAKE_TIMEOUT, self.0.get().accept(socket)).await??)
+        Ok(tokio::time::timeout(HANDSHAKE_TIMEOUT, self.0.get().await.accept(socket)).await??)
     }
 }
 

@@ -3,9 +3,13 @@
 //! A command may have read a damaged block, which the node finds out only after it. So commands only
 //! collect their events, and the node lets them out with the replies.
 
+use std::sync::{Arc, OnceLock};
+
 use bytes::Bytes;
 use foldhash::HashMap;
+use hedgerow_machine::memory::{Charge, Charged, MemoryBudget};
 
+use crate::output::SHARED_BYTES_MIN;
 use crate::registration::{Registration, ServerId};
 use crate::resp::{Protocol, Reply};
 use crate::slow_commands::Abort;
@@ -43,25 +47,62 @@ pub(crate) enum EventKind {
     KillScripts,
 }
 
+/// A word of a published message. Its clones share the bytes, and count once against the memory budget.
+#[derive(Clone, Debug)]
+pub(crate) struct Word(Arc<SharedWord>);
+
+/// What the clones of a word share.
+#[derive(Debug)]
+struct SharedWord {
+    bytes: Box<[u8]>,
+    charge: OnceLock<Charge>,
+}
+
+impl From<&[u8]> for Word {
+    fn from(bytes: &[u8]) -> Self {
+        Self(Arc::new(SharedWord { bytes: bytes.into(), charge: OnceLock::new() }))
+    }
+}
+
+impl AsRef<[u8]> for Word {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes
+    }
+}
+
+impl Word {
+    fn to_piece(&self, memory: &MemoryBudget) -> Bytes {
+        self.0.charge.get_or_init(|| Charge::common(memory).of(self.0.bytes.len()));
+        Bytes::from_owner(self.clone())
+    }
+}
+
 /// What a subscriber is sent.
 #[derive(Debug)]
 pub(crate) enum Push {
     /// A published message, as its words.
-    Message(Vec<Bytes>),
+    Message(Vec<Word>),
     /// The reply to a command that subscribes or unsubscribes, with the count of subscriptions after it.
     Confirmation { command: &'static str, topic: Option<Vec<u8>>, count: usize },
 }
 
 impl Push {
-    /// The pieces that all subscribers who speak `protocol` share.
-    pub(crate) fn encode(&self, protocol: Protocol) -> Vec<Bytes> {
+    /// The pieces that all subscribers who speak `protocol` share. They count against `memory`.
+    pub(crate) fn encode(&self, protocol: Protocol, memory: &MemoryBudget) -> Vec<Bytes> {
+        let to_piece = |bytes: Vec<u8>| match bytes.len() {
+            ..SHARED_BYTES_MIN => bytes.into(),
+            _ => Bytes::from_owner(Charged::new(bytes, Charge::common(memory))),
+        };
         let (mut pieces, mut reply) = (Vec::new(), Reply::new(protocol, true));
         match self {
             Self::Message(words) => {
                 reply.push(words.len());
                 for word in words {
-                    if word.len() > COPIED_WORD_BYTES_MAX {
-                        pieces.extend([reply.split_at_bulk(word).into(), word.clone()]);
+                    if word.as_ref().len() > COPIED_WORD_BYTES_MAX {
+                        pieces.extend([
+                            to_piece(reply.split_at_bulk(word.as_ref())),
+                            word.to_piece(memory),
+                        ]);
                     } else {
                         reply.bulk(word);
                     }
@@ -74,7 +115,7 @@ impl Push {
                 reply.count(*count);
             }
         }
-        pieces.push(reply.into_bytes().into());
+        pieces.push(to_piece(reply.into_bytes()));
         pieces
     }
 }

@@ -177,6 +177,11 @@ impl Attempt {
     }
 }
 
+/// Whether the first of `items` is an [`Attempt`], which is always alone in its program.
+pub(crate) fn is_attempt(items: &[u8]) -> bool {
+    items.starts_with(b"\x03\x05VISIT")
+}
+
 /// Renews a server's lease, and names the registrations that have left it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct LeaseRenewal {
@@ -226,6 +231,7 @@ mod tests {
         assert_eq!(Watch { db: 2, version: 3, existed: true }.encode(), [2, 3, 1]);
         let attempt =
             Attempt { registration: Registration { server_id: 4, number: 5 }, is_last: true };
+        assert!(is_attempt(&attempt.at(b"c")));
         assert_eq!(attempt.at(b"c"), b"\x03\x05VISIT\x03\x04\x05\x01\x01c");
         assert_eq!(
             LeaseRenewal { server_id: 4, departed: vec![5, 6] }.encode(),

@@ -8,11 +8,11 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_machine::memory::{Charge, Charged, MemoryBudget};
+use hedgerow_machine::memory::{Charge, MemoryBudget};
 
 use crate::events::{Event, EventKind, Push, UNREAD_BYTES_MAX};
 use crate::keyspace::{ConnectionId, DbIndex};
-use crate::output::{Output, SHARED_BYTES_MIN};
+use crate::output::Output;
 use crate::program::{DEPARTED_MAX, LeaseRenewal};
 use crate::random::Random;
 use crate::registration::{Registration, ServerId};
@@ -24,7 +24,9 @@ use crate::users::{Logins, UserId};
 /// What has come for a connection, other than replies.
 #[derive(Debug, Default)]
 pub(crate) struct Mail {
-    pub(crate) messages: Output,
+    messages: Output,
+    /// Shows at once who holds the messages, which may be long before the session takes them.
+    pub(crate) share: Option<Charge>,
     /// Its blocked command must be tried again.
     pub(crate) is_woken: bool,
     pub(crate) is_cut_off: bool,
@@ -35,6 +37,11 @@ pub(crate) struct Mail {
 }
 
 impl Mail {
+    pub(crate) fn take_messages(&mut self) -> Output {
+        self.share.iter_mut().for_each(|share| share.set(0));
+        std::mem::take(&mut self.messages)
+    }
+
     fn interrupt(&mut self, activity: Activity) {
         match activity {
             Activity::Waiting => self.is_woken = true,
@@ -126,6 +133,8 @@ impl Registrant {
             mail.is_cut_off |= mail.messages.len() + bytes > UNREAD_BYTES_MAX;
             if !mail.is_cut_off {
                 pieces.iter().for_each(|piece| mail.messages.share(piece));
+                let shared_bytes = mail.messages.held().shared;
+                mail.share.iter_mut().for_each(|share| share.set(shared_bytes));
             }
         });
     }
@@ -140,15 +149,8 @@ fn send_to_all<'a>(subscribers: impl Iterator<Item = &'a Registrant>, push: &Pus
             Protocol::Resp2 => &mut in_resp2,
             Protocol::Resp3 => &mut in_resp3,
         };
-        let count = |piece: Bytes| match piece.len() {
-            ..SHARED_BYTES_MIN => piece,
-            _ => Bytes::from_owner(Charged::new(piece, Charge::common(&subscriber.mailbox.memory))),
-        };
-        subscriber.send(
-            encoded.get_or_insert_with(|| {
-                Vec::from_iter(push.encode(protocol).into_iter().map(count))
-            }),
-        );
+        subscriber
+            .send(encoded.get_or_insert_with(|| push.encode(protocol, &subscriber.mailbox.memory)));
     }
 }
 

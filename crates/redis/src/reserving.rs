@@ -187,7 +187,7 @@ impl Keyspace {
                     self.abort(id, if is_late { Abort::TimeLimit } else { Abort::Lapsed }, now)
                 }
                 Phase::Installing { .. } => _ = self.install_piece(id, now),
-                Phase::Cooling => self.end_reservation(id, None, now),
+                Phase::Yielding => self.end_reservation(id, None, now),
             }
         }
     }

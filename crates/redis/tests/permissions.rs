@@ -32,7 +32,7 @@ fn logged_in(server: &mut Server, id: u32) -> Session {
     assert!(
         session.login().is_some_and(|login| login.user == "app" && login.password == b"secret")
     );
-    session.on_verdict(Verdict::Granted(id));
+    session.on_verdict(Verdict::Granted { id, is_read_only: false });
     assert_eq!(server.on(&mut session, ""), "+OK +PONG");
     session
 }
@@ -101,7 +101,7 @@ fn connected_as(server: &mut Server, id: u32) -> Session {
 
 fn log_in(server: &mut Server, session: &mut Session, id: u32) {
     server.on(session, "AUTH app secret");
-    session.on_verdict(Verdict::Granted(id));
+    session.on_verdict(Verdict::Granted { id, is_read_only: false });
     assert_eq!(server.on(session, ""), "+OK");
 }
 
@@ -145,7 +145,7 @@ fn a_user_that_is_gone_stops_waiting_and_gets_no_answer_from_its_member() {
     for command in ["INFO", "CLIENT LIST", "CLIENT KILL USER app", "CONFIG GET *", "PING"] {
         assert!(server.on(&mut idle, command).starts_with("-NOAUTH"), "{command}");
     }
-    late.on_verdict(Verdict::Granted(1));
+    late.on_verdict(Verdict::Granted { id: 1, is_read_only: false });
     assert!(server.on(&mut late, "").starts_with("-WRONGPASS"));
     assert!(server.on(&mut queuing, "EXEC").starts_with("-NOAUTH"));
     log_in(&mut server, &mut queuing, 2);
@@ -175,7 +175,7 @@ fn a_proxy_logs_a_connection_out_once_a_reply_shows_that_its_user_is_gone() {
     // The refusal of the old user comes after the new one has logged in.
     returning.input().extend_from_slice(b"GET k\nAUTH app secret\n");
     let Some(Request::Query(read)) = returning.next_request() else { panic!("GET is a query") };
-    returning.on_verdict(Verdict::Granted(2));
+    returning.on_verdict(Verdict::Granted { id: 2, is_read_only: false });
     returning.on_reply(Ok(server.database.query(&read, server.now())));
     assert_eq!(server.on(&mut returning, "PING"), "-NOAUTH Authentication required. +OK +PONG");
 }
@@ -344,4 +344,23 @@ fn a_limited_user_kills_no_script_and_its_transaction_with_a_kill_still_writes()
         let replies = server.on(session, "MULTI; INCR p; SCRIPT KILL; EXEC");
         assert!(replies.contains("*2 :1 -NOPERM"), "{replies}");
     }
+}
+
+#[test]
+fn a_script_of_a_user_that_only_reads_is_not_logged_once_it_is_cached() {
+    let mut server = Server::new();
+    administer(&mut server, user("app", true, &[])).unwrap();
+    let mut reader = session();
+    server.on(&mut reader, "AUTH app secret");
+    reader.on_verdict(Verdict::Granted { id: 1, is_read_only: true });
+    assert_eq!(server.on(&mut reader, "EVAL 'return 7' 0"), "+OK :7");
+    assert!(
+        server.on(&mut reader, "EVAL \"return redis.call('del', 'k')\" 0").starts_with("-ERR ACL")
+    );
+    reader.input().extend_from_slice(b"EVAL 'return 7' 0\n");
+    let Some(hedgerow_machine::Request::Query(query)) = reader.next_request() else { panic!() };
+    assert_eq!(
+        hedgerow_machine::StateMachine::query(&server.database, &query, server.now()),
+        b":7\r\n"
+    );
 }

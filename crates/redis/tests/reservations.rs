@@ -508,3 +508,15 @@ fn a_slow_reply_names_its_command_its_keys_and_whether_it_has_reserved_them() {
         assert_eq!((&*summary.command, &*keys, summary.reserves_keys), expected);
     }
 }
+
+#[test]
+fn a_kill_ends_a_very_long_transaction_only_if_it_has_a_script() {
+    for (last, is_killed) in [("EXISTS k", false), ("EVAL 'return 1' 0", true)] {
+        let mut pair = Pair::new();
+        let mut client = pair.connect(&format!("MULTI; {} {last}; EXEC", "INCR k;".repeat(9000)));
+        pair.submit(&mut client);
+        assert_eq!(pair.run("SCRIPT KILL") == "+OK", is_killed);
+        pair.finish(&mut client);
+        assert_eq!(pair.run("EXISTS k"), if is_killed { ":0" } else { ":1" });
+    }
+}

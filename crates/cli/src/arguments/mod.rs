@@ -57,6 +57,9 @@ pub(crate) enum Command {
         dir: PathBuf,
         /// Where the members have stopped applying, as `hedgerow status` shows
         position: u64,
+        /// Skip it even if it may have been applied before a restart, which then loses its write
+        #[arg(long)]
+        force: bool,
     },
     /// Write a consistent backup while the cluster runs
     Backup {

@@ -17,9 +17,13 @@ fn halts(answers: &[Answer]) -> impl Iterator<Item = &Halt> {
     answers.iter().filter_map(|(_, answer)| answer.as_ref().ok()?.halt.as_ref())
 }
 
-pub(crate) async fn run(dir: &Path, position: u64) -> anyhow::Result<()> {
+pub(crate) async fn run(dir: &Path, position: u64, force: bool) -> anyhow::Result<()> {
     let before = hedgerow::survey(dir).await?;
-    Administrator::open(dir)?.skip(position).await?;
+    let administrator = Administrator::open(dir)?;
+    match force {
+        true => administrator.skip_by_force(position).await?,
+        false => administrator.skip(position).await?,
+    }
     say!("Every member has promised to leave out the command at position {position}.");
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
@@ -28,7 +32,9 @@ pub(crate) async fn run(dir: &Path, position: u64) -> anyhow::Result<()> {
             say!("All members are ready again.");
             return Ok(());
         }
-        if let Some(next) = halts(&answers).find(|&halt| halts(&before).all(|it| it != halt)) {
+        if let Some(next) =
+            halts(&answers).find(|halt| halts(&before).all(|it| it.command != halt.command))
+        {
             bail!(
                 "the members have halted again, at another command of position {}",
                 next.position

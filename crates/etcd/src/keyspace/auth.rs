@@ -72,6 +72,21 @@ pub(super) enum Rights<'a> {
     Of(&'a Auth, &'a str, &'a User),
 }
 
+/// The keys to which one caller has some access, apart from the keyspace. `None` stands for all.
+pub(super) struct Grants(Option<Vec<[Vec<u8>; 2]>>);
+
+impl Grants {
+    pub(super) fn are_all(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// A span that has `key`, and to all of which there is access.
+    pub(super) fn covering(&self, key: &[u8]) -> Option<Span<'_>> {
+        let Some(spans) = &self.0 else { return Some(Span::ALL) };
+        spans.iter().map(|[first, end]| Span(first, end)).find(|span| span.contains(key))
+    }
+}
+
 impl Auth {
     pub(super) fn local(&self) -> LocalAuth {
         let tokens = self.tokens.hashes().collect();
@@ -133,6 +148,11 @@ impl Rights<'_> {
         let grants = user.roles.iter().filter_map(|role| auth.roles.get(role)).flatten();
         let grants = grants.filter(move |&(_, &kind)| kind != i32::from(lacking));
         Some(grants.map(|((key, end), _)| Span(key, end)))
+    }
+
+    pub(super) fn to_grants(&self, access: Access) -> Grants {
+        let own = |Span(first, end): Span<'_>| [first.to_vec(), end.to_vec()];
+        Grants(self.grants(access).map(|spans| spans.map(own).collect()))
     }
 
     /// Several permissions may cover a span together.

@@ -62,6 +62,8 @@ impl Keyspace {
                 self.read_keys(transactions::decode(op, bytes)?, &rights()?)
             }
             Op::Survey => self.survey(Message::decode(bytes)?, &rights()?),
+            Op::LeaseTimeToLive => self.time_to_live(Message::decode(bytes)?, &rights()?, now),
+            Op::LeaseLeases => self.list_leases(&rights()?),
             Op::Page => {
                 let request = PageRequest::decode(bytes)?;
                 match self.deletions.first_unfinished(request.first) {
@@ -84,8 +86,6 @@ impl Keyspace {
         let auth = &self.metadata.auth;
         let rights = || auth.rights(caller, now);
         match op {
-            Op::LeaseTimeToLive => self.time_to_live(Message::decode(bytes)?, &rights()?, now),
-            Op::LeaseLeases => self.list_leases(&rights()?),
             Op::AuthStatus | Op::UserGet | Op::UserList | Op::RoleGet | Op::RoleList => {
                 auth.show((*op, bytes), &rights()?, self.header())
             }

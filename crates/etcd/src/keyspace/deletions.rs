@@ -19,7 +19,7 @@ const SLICES_PER_ALLOWANCE: usize = 3;
 
 /// Keys that have been deleted, and have yet to have their events.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Doomed {
+pub(super) enum DeletedKeys {
     /// From the first key on, up to an end as in a [`Span`].
     Range { first: Vec<u8>, end: Vec<u8> },
     /// Those of a lease that has ended.
@@ -31,14 +31,14 @@ pub(super) enum Doomed {
 struct Deletion {
     next_id: EventId,
     /// One lease, or sorted ranges that do not overlap.
-    doomed: VecDeque<Doomed>,
+    parts: VecDeque<DeletedKeys>,
 }
 
 impl Deletion {
     /// The first part that may have keys from `key` on.
-    fn part_from(&self, key: &[u8]) -> Option<&Doomed> {
-        let is_before = |it: &Doomed| matches!(it, Doomed::Range { first, end } if Span(first, end).is_before(key));
-        self.doomed.get(self.doomed.partition_point(is_before))
+    fn part_from(&self, key: &[u8]) -> Option<&DeletedKeys> {
+        let is_before = |it: &DeletedKeys| matches!(it, DeletedKeys::Range { first, end } if Span(first, end).is_before(key));
+        self.parts.get(self.parts.partition_point(is_before))
     }
 }
 
@@ -56,21 +56,21 @@ impl Deletions {
         self.0.iter().map(|it| it.next_id.0).find(|&revision| revision >= first)
     }
 
-    fn doomed(&self) -> impl Iterator<Item = &Doomed> {
-        self.0.iter().flat_map(|it| &it.doomed)
+    fn parts(&self) -> impl Iterator<Item = &DeletedKeys> {
+        self.0.iter().flat_map(|it| &it.parts)
     }
 
     pub(super) fn has_lease(&self, id: i64) -> bool {
         self.0
             .iter()
-            .any(|it| matches!(it.doomed.front(), Some(Doomed::Lease(lease)) if *lease == id))
+            .any(|it| matches!(it.parts.front(), Some(DeletedKeys::Lease(lease)) if *lease == id))
     }
 
     /// The id of the event for a key with that lease, if one of these has deleted it.
     fn take_id(&mut self, key: &[u8], lease: i64) -> Option<EventId> {
-        let has_it = |doomed: &Doomed| match doomed {
-            Doomed::Range { first, end } => Span(first, end).contains(key),
-            Doomed::Lease(id) => *id == lease,
+        let has_it = |part: &DeletedKeys| match part {
+            DeletedKeys::Range { first, end } => Span(first, end).contains(key),
+            DeletedKeys::Lease(id) => *id == lease,
         };
         let EventId(revision, number) =
             &mut self.0.iter_mut().find(|it| it.part_from(key).is_some_and(has_it))?.next_id;
@@ -81,9 +81,9 @@ impl Deletions {
 
 impl Keyspace {
     /// Deletes those keys in the revision that is being made. Nothing else may be added to that afterwards.
-    pub(super) fn doom(&mut self, doomed: impl IntoIterator<Item = Doomed>) {
+    pub(super) fn begin_deletion(&mut self, parts: impl IntoIterator<Item = DeletedKeys>) {
         let next_id = self.history.begin_revision();
-        self.deletions.0.push_back(Deletion { next_id, doomed: doomed.into_iter().collect() });
+        self.deletions.0.push_back(Deletion { next_id, parts: parts.into_iter().collect() });
     }
 
     /// Writes the event that deletes a key, which must exist with that lease. If a deletion that is under way has
@@ -97,34 +97,34 @@ impl Keyspace {
     pub(super) fn delete_slice(&mut self) {
         let mut left = (self.history.meter.deletions_max() / SLICES_PER_ALLOWANCE).max(1);
         while left > 0
-            && let Some(doomed) = self.deletions.0.front().and_then(|it| it.doomed.front())
+            && let Some(part) = self.deletions.0.front().and_then(|it| it.parts.front())
         {
-            let keys: Vec<_> = match doomed {
-                Doomed::Range { first, end } => {
+            let keys: Vec<_> = match part {
+                DeletedKeys::Range { first, end } => {
                     let versions = self.history.scan(Span(first, end), self.revision());
                     versions.take(left + 1).map(|it| (it.key.to_vec(), it.lease)).collect()
                 }
-                &Doomed::Lease(id) => {
+                &DeletedKeys::Lease(id) => {
                     self.leases.keys(id).take(left + 1).map(|key| (key.to_vec(), id)).collect()
                 }
             };
             keys.iter().take(left).for_each(|(key, lease)| self.remove(key, *lease));
             let deletion = &mut self.deletions.0[0];
-            match (keys.get(left), &mut deletion.doomed[0]) {
+            match (keys.get(left), &mut deletion.parts[0]) {
                 // The keys before it are free again.
-                (Some((next, _)), Doomed::Range { first, .. }) => first.clone_from(next),
-                (Some(_), Doomed::Lease(_)) => {}
-                (None, _) => _ = deletion.doomed.pop_front(),
+                (Some((next, _)), DeletedKeys::Range { first, .. }) => first.clone_from(next),
+                (Some(_), DeletedKeys::Lease(_)) => {}
+                (None, _) => _ = deletion.parts.pop_front(),
             }
-            self.deletions.0.pop_front_if(|it| it.doomed.is_empty());
+            self.deletions.0.pop_front_if(|it| it.parts.is_empty());
             left = left.saturating_sub(keys.len().max(1));
         }
     }
 
     fn check_span(&self, span: Span<'_>) -> Result<(), Error> {
-        let is_touched = |doomed: &Doomed| match doomed {
-            Doomed::Range { first, end } => Span(first, end).overlaps(span),
-            &Doomed::Lease(id) => self.leases.count_keys(id, span) > 0,
+        let is_touched = |part: &DeletedKeys| match part {
+            DeletedKeys::Range { first, end } => Span(first, end).overlaps(span),
+            &DeletedKeys::Lease(id) => self.leases.count_keys(id, span) > 0,
         };
         if self.deletions.0.iter().filter_map(|it| it.part_from(span.0)).any(is_touched) {
             Err(Error::BEING_DELETED)
@@ -134,7 +134,7 @@ impl Keyspace {
     }
 
     /// Refuses a request that may touch a key which has yet to have its event.
-    pub(super) fn check_undoomed(&self, request: &Request) -> Result<(), Error> {
+    pub(super) fn check_not_being_deleted(&self, request: &Request) -> Result<(), Error> {
         match request {
             _ if self.deletions.is_empty() => Ok(()),
             Request::RequestRange(range) => self.check_span(range.span()),
@@ -142,17 +142,17 @@ impl Keyspace {
             Request::RequestDeleteRange(delete) => self.check_span(delete.span()),
             Request::RequestTxn(txn) => {
                 txn.compare.iter().try_for_each(|compare| self.check_span(compare.span()))?;
-                txn.both_branches().try_for_each(|request| self.check_undoomed(request))
+                txn.both_branches().try_for_each(|request| self.check_not_being_deleted(request))
             }
         }
     }
 
     /// Refuses what depends on a lease's keys, if any of them has yet to have its event.
-    pub(super) fn check_lease_undoomed(&self, id: i64) -> Result<(), Error> {
-        let has_its_keys = |doomed: &Doomed| match doomed {
-            Doomed::Range { first, end } => self.leases.count_keys(id, Span(first, end)) > 0,
-            Doomed::Lease(_) => false,
+    pub(super) fn check_lease_not_being_deleted(&self, id: i64) -> Result<(), Error> {
+        let has_its_keys = |part: &DeletedKeys| match part {
+            DeletedKeys::Range { first, end } => self.leases.count_keys(id, Span(first, end)) > 0,
+            DeletedKeys::Lease(_) => false,
         };
-        if self.deletions.doomed().any(has_its_keys) { Err(Error::BEING_DELETED) } else { Ok(()) }
+        if self.deletions.parts().any(has_its_keys) { Err(Error::BEING_DELETED) } else { Ok(()) }
     }
 }

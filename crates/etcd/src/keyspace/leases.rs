@@ -134,7 +134,15 @@ impl Leases {
     }
 
     pub(super) fn keys(&self, id: i64) -> impl Iterator<Item = &[u8]> {
-        let entries = self.summary.keys.range(&self.pages, self.ranks(id, Span::ALL));
+        self.keys_within(id, Span::ALL)
+    }
+
+    pub(super) fn keys_within<'a>(
+        &'a self,
+        id: i64,
+        span: Span<'_>,
+    ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let entries = self.summary.keys.range(&self.pages, self.ranks(id, span));
         entries.map_while(Result::ok).map(|(entry, _)| &entry[8..])
     }
 

@@ -1,12 +1,13 @@
 //! The calls on leases.
 
 use bytes::Bytes;
-use hedgerow_machine::{Context, LogTime, Version};
+use hedgerow_machine::{Context, LogTime, Response, Version};
 
-use super::Keyspace;
-use super::auth::{Access, Rights};
-use super::deletions::Doomed;
+use super::auth::{Access, Grants, Rights};
+use super::deletions::DeletedKeys;
 use super::lease_clock::{LeaseClock, Wait};
+use super::reading::Budget;
+use super::{Keyspace, REQUESTS};
 use crate::command::{Outcome, reply};
 use crate::proto::{GrantRequest, LeaseList, LeaseRequest, LeaseResponse};
 use crate::span::Span;
@@ -58,10 +59,18 @@ impl Keyspace {
         access: Access,
         id: i64,
     ) -> Result<(), Error> {
-        match rights.are_all() || id == 0 {
-            true => Ok(()),
-            false => self.leases.keys(id).try_for_each(|key| rights.check(access, Span(key, &[]))),
+        if id == 0 { Ok(()) } else { self.permit_keys_of(id, &rights.to_grants(access)) }
+    }
+
+    /// It looks at one key for each permission, so a lease with very many takes no longer.
+    fn permit_keys_of(&self, id: i64, grants: &Grants) -> Result<(), Error> {
+        let mut unchecked = (!grants.are_all()).then(Vec::new);
+        while let Some(first) = unchecked
+            && let Some(key) = self.leases.keys_within(id, Span(&first, &[0])).next()
+        {
+            unchecked = grants.covering(key).ok_or(Error::DENIED)?.beyond();
         }
+        Ok(())
     }
 
     fn lease_response(&self, id: i64, ttl: i64) -> LeaseResponse {
@@ -101,7 +110,7 @@ impl Keyspace {
             && self.leases.count_keys(id, Span::ALL) > self.history.meter.deletions_max();
         let mut keys = Vec::new();
         if is_large {
-            self.doom([Doomed::Lease(id)]);
+            self.begin_deletion([DeletedKeys::Lease(id)]);
         } else {
             keys.extend(self.leases.keys(id).map(Vec::from));
             keys.iter().for_each(|key| self.remove(key, id));
@@ -124,22 +133,55 @@ impl Keyspace {
         request: LeaseRequest,
         rights: &Rights<'_>,
         now: LogTime,
-    ) -> Outcome {
+    ) -> Result<Response, Error> {
         let LeaseRequest { id, keys: shows_keys } = request;
-        let Some(lease) = self.leases.get(id) else { return reply(&self.lease_response(id, -1)) };
-        let mut response = self.lease_response(id, lease.seconds_left(self.lease_time(now)));
-        if shows_keys {
-            self.check_lease_undoomed(id)?;
-            self.permit_lease(rights, Access::Read, id)?;
-            response.keys = self.leases.keys(id).map(Bytes::copy_from_slice).collect();
+        let Some(lease) = self.leases.get(id) else {
+            return reply(&self.lease_response(id, -1)).map(Response::Ready);
+        };
+        let response = self.lease_response(id, lease.seconds_left(self.lease_time(now)));
+        let response = LeaseResponse { granted_ttl: lease.ttl, ..response };
+        if !shows_keys {
+            return reply(&response).map(Response::Ready);
         }
-        reply(&LeaseResponse { granted_ttl: lease.ttl, ..response })
+        self.check_lease_not_being_deleted(id)?;
+        self.permit_lease(rights, Access::Read, id)?;
+        self.read(REQUESTS, move |keyspace| {
+            let budget = Budget::default();
+            let copy = |key: &[u8]| {
+                budget
+                    .gather(size_of::<Bytes>() + 2 * key.len())
+                    .map(|()| Bytes::copy_from_slice(key))
+            };
+            let keys = keyspace.leases.keys(id).take_while(|key| keyspace.affords_read(key.len()));
+            reply(&LeaseResponse {
+                keys: keys.map(copy).collect::<Result<_, _>>()?,
+                ..response.clone()
+            })
+        })
     }
 
     /// As in etcd, it takes the right to read every key that has a lease.
-    pub(super) fn list_leases(&self, rights: &Rights<'_>) -> Outcome {
-        self.leases.ids().try_for_each(|id| self.permit_lease(rights, Access::Read, id))?;
-        let leases = self.leases.ids().map(|id| LeaseRequest { id, keys: false }).collect();
-        reply(&LeaseList { header: self.header(), leases })
+    pub(super) fn list_leases(&self, rights: &Rights<'_>) -> Result<Response, Error> {
+        let grants = rights.to_grants(Access::Read);
+        self.read(REQUESTS, move |keyspace| {
+            let budget = Budget::default();
+            let show = |id| {
+                keyspace.permit_keys_of(id, &grants)?;
+                budget
+                    .gather(2 * size_of::<LeaseRequest>())
+                    .map(|()| LeaseRequest { id, keys: false })
+            };
+            let ids = keyspace.leases.ids().take_while(|_| keyspace.affords_read(0));
+            reply(&LeaseList {
+                header: keyspace.header(),
+                leases: ids.map(show).collect::<Result<_, _>>()?,
+            })
+        })
+    }
+
+    /// Counts a read of the leases as one of the history.
+    fn affords_read(&self, bytes: usize) -> bool {
+        self.history.meter.count_read(bytes);
+        !self.history.meter.is_spent()
     }
 }

@@ -8,6 +8,9 @@ use hedgerow_machine::Cancellation;
 /// cluster version.
 const ALLOWANCE: usize = 12_288;
 
+/// Watchers get a revision with more events than this in pieces.
+const EVENTS_PER_PIECE: usize = 2048;
+
 /// A longer event counts once more for each this many bytes.
 const BYTES_PER_READ: usize = 512;
 
@@ -18,6 +21,7 @@ const READS_PER_DELETION: usize = 4;
 /// it must then throw the result away.
 pub(super) struct Meter {
     pub(super) allowance: usize,
+    pub(super) events_per_piece: usize,
     left: Cell<usize>,
     /// Only on a worker.
     pub(super) cancellation: Option<Cancellation>,
@@ -25,7 +29,12 @@ pub(super) struct Meter {
 
 impl Default for Meter {
     fn default() -> Self {
-        Self { allowance: ALLOWANCE, left: Cell::new(usize::MAX), cancellation: None }
+        Self {
+            allowance: ALLOWANCE,
+            events_per_piece: EVENTS_PER_PIECE,
+            left: Cell::new(usize::MAX),
+            cancellation: None,
+        }
     }
 }
 

@@ -102,6 +102,11 @@ impl Keyspace {
         self.history.meter.allowance = reads;
     }
 
+    /// For tests too: watchers get a revision with more events than this in pieces.
+    pub fn set_events_per_piece(&mut self, events: usize) {
+        self.history.meter.events_per_piece = events;
+    }
+
     /// Has a worker make a reply from a clone of the keys and the leases. The caller's rights must have been checked.
     fn on_worker(
         &self,
@@ -114,6 +119,7 @@ impl Keyspace {
             leases: self.leases.cow_clone(),
             ..Self::default()
         };
+        clone.history.meter.events_per_piece = self.history.meter.events_per_piece;
         clone.history.meter.cancellation = Some(cancellation.clone());
         let reply = SlowReply::new(cancellation, move || {
             let outcome = work(&mut clone);

@@ -8,9 +8,8 @@ use crate::{Revision, header};
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_EVENTS: usize = 1000;
 
-/// A revision comes in pieces if it has more than this, or more events than this share of the allowance.
+/// A revision comes in pieces if it has more than this, or too many events.
 const PIECE_BYTES: usize = 2 << 20;
-const READS_PER_EVENT: usize = 6;
 
 impl PageRequest {
     /// For the watchers that have had all before `first`, and have kept up.
@@ -63,7 +62,7 @@ impl History {
     }
 
     fn piece(&self, EventId(revision, first): EventId, shows_previous: bool) -> Piece {
-        let events_max = (self.meter.allowance / READS_PER_EVENT).max(1);
+        let events_max = self.meter.events_per_piece;
         let mut piece = Piece { events: Vec::new(), bytes: 0, is_last: true };
         for version in (first..).map_while(|number| self.version(EventId(revision, number))) {
             if piece.events.len() == events_max || piece.bytes >= PIECE_BYTES {

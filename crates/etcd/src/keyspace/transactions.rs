@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::auth::{Access, Rights};
 use super::comparing::Comparer;
-use super::deletions::Doomed;
+use super::deletions::DeletedKeys;
 use super::history::Version;
 use super::reading::Budget;
 use super::validity::requests;
@@ -26,7 +26,7 @@ use crate::{Error, header, migration};
 type Path = std::vec::IntoIter<bool>;
 
 /// A reply, or the work that is left to make one.
-type Begun = Result<hedgerow_machine::Response, Error>;
+type MachineOutcome = Result<hedgerow_machine::Response, Error>;
 
 /// A transaction that has been surveyed must pass all that was written meanwhile, so it gets this many allowances.
 const SURVEYED_ALLOWANCES: usize = 4;
@@ -131,7 +131,7 @@ impl Keyspace {
         if self.is_over_quota() && request.may_put() {
             return Err(Error::NO_SPACE);
         }
-        self.check_undoomed(request)
+        self.check_not_being_deleted(request)
     }
 
     fn plan<'a>(
@@ -174,7 +174,7 @@ impl Keyspace {
         }
     }
 
-    pub(super) fn read_keys(&self, request: Request, rights: &Rights<'_>) -> Begun {
+    pub(super) fn read_keys(&self, request: Request, rights: &Rights<'_>) -> MachineOutcome {
         self.admit(&request, rights)?;
         self.read(REQUESTS, move |keyspace| {
             let comparer = &mut Comparer::new(&keyspace.history, Some(&Survey::default()));
@@ -188,7 +188,7 @@ impl Keyspace {
         })
     }
 
-    pub(super) fn survey(&self, survey: Survey, rights: &Rights<'_>) -> Begun {
+    pub(super) fn survey(&self, survey: Survey, rights: &Rights<'_>) -> MachineOutcome {
         let request = decode(Op::Txn, &survey.txn)?;
         self.admit(&request, rights)?;
         self.read(REQUESTS, move |keyspace| {
@@ -225,7 +225,7 @@ impl Keyspace {
         command: &Command,
         bytes: &[u8],
         context: &Context,
-    ) -> Begun {
+    ) -> MachineOutcome {
         let survey =
             if command.op == Op::SurveyedTxn { Survey::decode(bytes)? } else { Survey::default() };
         let request =
@@ -275,10 +275,10 @@ impl Keyspace {
             }
         }
         if is_sliced {
-            self.doom(
+            self.begin_deletion(
                 deletions
                     .iter()
-                    .map(|it| Doomed::Range { first: it.0.to_vec(), end: it.1.to_vec() }),
+                    .map(|it| DeletedKeys::Range { first: it.0.to_vec(), end: it.1.to_vec() }),
             );
         }
         let plain =
@@ -331,18 +331,18 @@ impl Keyspace {
         delete: &DeleteRequest,
         budget: Option<&Budget>,
     ) -> Result<DeleteResponse, Error> {
-        let (mut doomed, mut shown) = (Vec::new(), Ok(Vec::new()));
+        let (mut deleted_keys, mut shown) = (Vec::new(), Ok(Vec::new()));
         for old in self.history.scan(delete.span(), self.history.revision()) {
             // Only a worker's clone is ever left half changed by this.
             budget
                 .map_or(Ok(()), |it| it.gather(DELETION_COPIES * old.key.len() + DELETION_BYTES))?;
-            doomed.push((old.key.to_vec(), old.lease));
+            deleted_keys.push((old.key.to_vec(), old.lease));
             if let (Ok(kvs), Some(budget), true) = (&mut shown, budget, delete.prev_kv) {
                 shown = budget.show(old).map(|kv| kvs.push(kv)).and(shown);
             }
         }
-        doomed.iter().for_each(|(key, lease)| self.remove(key, *lease));
+        deleted_keys.iter().for_each(|(key, lease)| self.remove(key, *lease));
         let header = header(self.history.revision());
-        Ok(DeleteResponse { header, deleted: doomed.len() as i64, prev_kvs: shown? })
+        Ok(DeleteResponse { header, deleted: deleted_keys.len() as i64, prev_kvs: shown? })
     }
 }

@@ -29,7 +29,7 @@ impl DeleteRequest {
 }
 
 impl TxnRequest {
-    pub(super) fn both_branches(&self) -> impl Iterator<Item = &Request> {
+    pub(crate) fn both_branches(&self) -> impl Iterator<Item = &Request> {
         requests(&self.success).chain(requests(&self.failure))
     }
 

@@ -321,7 +321,13 @@ impl Hub {
             if !stream.has_room() {
                 break;
             }
-            stream.gather(id, &past.by_key.wanted_by(&stream.watchers[&id]), &mut past.runs);
+            let wanted = past.by_key.wanted_by(&stream.watchers[&id]);
+            // If it were cut off instead, its client would come back for the same revision for ever.
+            if request.skipped > 0 && !stream.has_memory_for(id, &wanted, &past.runs) {
+                self.end((stream_id, id), next + 1);
+                continue;
+            }
+            stream.gather(id, &wanted, &mut past.runs);
             if page.next_event > 0 {
                 stream.end_piece(id, page.next_event);
             } else {

@@ -41,6 +41,17 @@ impl<'a> Runs<'a> {
         }
     }
 
+    /// A little more than the events at those places would take.
+    pub(super) fn bytes(&self, places: &[usize], shows_previous: bool) -> usize {
+        let hidden = |event: &Event| {
+            event.prev_kv.as_ref().filter(|_| !shows_previous).map_or(0, Message::encoded_len)
+        };
+        places
+            .iter()
+            .map(|&at| self.sizes[at] - hidden(&self.events[at]) + RUN_OVERHEAD_BYTES)
+            .sum()
+    }
+
     /// The events at those places in the page, which must rise. New runs count against `memory`.
     pub(super) fn encode(
         &mut self,

@@ -189,6 +189,12 @@ impl Stream {
         self.watcher(id).gathered.extend(runs);
     }
 
+    /// Whether the budget has room for the events at those `places` too, which it has once larger clients have gone.
+    pub(super) fn has_memory_for(&self, id: i64, places: &[usize], runs: &Runs<'_>) -> bool {
+        let shows_previous = self.watchers[&id].options.prev_kv;
+        Charge::own(&self.account).try_set(runs.bytes(places, shows_previous))
+    }
+
     /// The watcher has been offered that many events of its next revision, which has more.
     pub(super) fn end_piece(&mut self, id: i64, offered: u32) {
         self.watcher(id).offered = offered;

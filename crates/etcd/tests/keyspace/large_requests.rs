@@ -15,6 +15,7 @@ const ALLOWANCE: usize = 16;
 fn with_allowance(reads: usize) -> Server {
     let mut server = Server::new();
     server.keyspace.set_allowance(reads);
+    server.keyspace.set_events_per_piece(reads / 4);
     server
 }
 
@@ -233,4 +234,23 @@ fn a_compaction_amid_a_deletion_of_overlapping_ranges_spares_the_watchers_that_w
     (0..3).for_each(|_| _ = server.pass(1000));
     let events = events_from(&mut server, PageRequest::live(first));
     assert_eq!(events.iter().filter(|event| event.prev_kv.is_some()).count(), 89 + 1);
+}
+
+#[test]
+fn long_lists_of_leases_and_of_a_leases_keys_are_made_on_a_worker() {
+    let mut server = with_allowance(ALLOWANCE);
+    for id in 1..=40 {
+        server.run(Op::LeaseGrant, &GrantRequest { ttl: 50, id });
+        server.put(id, 1);
+    }
+    let request = LeaseRequest { id: 1, keys: true };
+    for op in [Op::LeaseLeases, Op::LeaseTimeToLive] {
+        let query = server.command(op).encode(&request.encode_to_vec());
+        assert!(matches!(
+            server.keyspace.begin_query(&query, Default::default()),
+            Response::Slow(_)
+        ));
+    }
+    assert_eq!(server.call::<LeaseList>(Op::LeaseLeases, &()).unwrap().leases.len(), 40);
+    assert_eq!(server.call::<LeaseResponse>(Op::LeaseTimeToLive, &request).unwrap().keys.len(), 40);
 }

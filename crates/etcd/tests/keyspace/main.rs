@@ -1,6 +1,7 @@
 //! The keyspace and the hub, without a cluster.
 
 mod large_requests;
+mod watch_memory;
 
 use std::sync::Arc;
 use std::task::Waker;

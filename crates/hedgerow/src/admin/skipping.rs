@@ -11,8 +11,27 @@ impl Administrator {
     ///
     /// It is refused if any member may have applied the command. If it fails part way, call it again.
     pub async fn skip(&self, position: u64) -> Result<(), Error> {
-        let survey = self.survey().await;
-        for member in all_halted_at(position, &survey)? {
+        let members = all_halted_at(position, &self.survey().await)?;
+        let is_in_doubt =
+            |it: &&Reached| it.status.halt.as_ref().is_some_and(|it| it.may_have_applied);
+        if let Some(Reached { route, .. }) = members.iter().find(is_in_doubt) {
+            return Err(Error::refused(format!(
+                "{} has started again since the command, or the members have changed, so it may have been applied and \
+                 answered. If the release has changed, go back to the one before; or else give --force",
+                route.name
+            )));
+        }
+        self.gather_promises(position, members).await
+    }
+
+    /// As [`skip`](Self::skip), even if the command [may have been applied](Halt::may_have_applied). If it has, its
+    /// write is lost, and the commands after it run on another state than they did.
+    pub async fn skip_by_force(&self, position: u64) -> Result<(), Error> {
+        self.gather_promises(position, all_halted_at(position, &self.survey().await)?).await
+    }
+
+    async fn gather_promises(&self, position: u64, members: Vec<Reached>) -> Result<(), Error> {
+        for member in members {
             let name = member.route.name.clone();
             self.insist(&[member], &Question::Skip(position), true).await.map_err(|error| {
                 Error::refused(format!("{name} has not promised to skip it ({error}); try again"))
@@ -49,7 +68,12 @@ fn all_halted_at(position: u64, survey: &Survey) -> Result<Vec<Reached>, Error> 
                     "has panicked between commands, which only another release can help".into(),
                 );
             }
-            Some(_) if halted.first().is_some_and(|first| first.status.halt != status.halt) => {
+            Some(halt)
+                if halted
+                    .iter()
+                    .flat_map(|it| &it.status.halt)
+                    .any(|it| it.command != halt.command) =>
+            {
                 return refuse(format!(
                     "has halted at another command than {}",
                     halted[0].route.name

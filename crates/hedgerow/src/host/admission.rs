@@ -235,8 +235,11 @@ mod tests {
         tokio::time::timeout(Duration::ZERO, tokio::task::unconstrained(admission))
     }
 
+    /// One whose replies have proved small.
     fn new_requester() -> Arc<Requester> {
-        Requester::new(Default::default())
+        let requester = Requester::new(Default::default());
+        (0..64).for_each(|_| requester.on_reply(0));
+        requester
     }
 
     /// Offers endless load to a server that takes `round_time` for any request, and `service` more

@@ -144,29 +144,51 @@ impl MemoryBudget {
         &self.0.used_bytes
     }
 
-    /// Cuts off the largest accounts until the others fit. If it comes to `asker`, it returns false instead.
-    pub(super) fn make_room(&self, asker: Option<&Account>) -> bool {
-        if self.client_bytes() <= self.client_bytes_max() {
-            return true;
+    /// Cuts off the largest accounts until the others fit.
+    pub(super) fn make_room(&self) {
+        if self.client_bytes() > self.client_bytes_max() {
+            self.make_room_for(None, 0);
+        }
+    }
+
+    /// Likewise, until `bytes` more fit. If it comes to the `asker`, it returns false instead. What is asked for
+    /// counts only afterwards, so that no other thread cuts anybody off for an estimate that is then refused.
+    pub(super) fn make_room_for(&self, asker: Option<Asker<'_>>, bytes: usize) -> bool {
+        let needed = || self.client_bytes() + bytes;
+        let is_cut_off = || asker.is_some_and(|it| it.account.is_cut_off());
+        if needed() <= self.client_bytes_max() {
+            return !is_cut_off();
         }
         let accounts = &mut *self.accounts();
+        let asked = |number| asker.filter(|it| it.account.0.number == number).map(|it| it.bytes);
         let mut leaving: usize = accounts.cut_off.values().map(|usage| usage.bytes()).sum();
-        while self.client_bytes().saturating_sub(leaving) > self.client_bytes_max() {
-            let largest = accounts.open.iter().max_by_key(|(_, usage)| usage.bytes());
-            let Some((&number, usage)) = largest.filter(|(_, it)| it.bytes() > MODEST_BYTES) else {
+        while !is_cut_off() && needed().saturating_sub(leaving) > self.client_bytes_max() {
+            let sizes = accounts
+                .open
+                .iter()
+                .map(|(&number, it)| (it.bytes() + asked(number).unwrap_or(0), number));
+            let Some((size, number)) = sizes.max().filter(|&(size, _)| size > MODEST_BYTES) else {
                 break;
             };
-            if asker.is_some_and(|asker| asker.0.number == number) {
+            if asked(number).is_some() {
                 return false;
             }
-            leaving += usage.bytes();
+            let usage = accounts.open.remove(&number).expect("it has just been found");
+            leaving += size;
             usage.is_cut_off.store(true, Relaxed);
             usage.on_cut_off.get().inspect(|waker| waker.wake_by_ref());
             self.0.cut_off_count.fetch_add(1, Relaxed);
-            accounts.cut_off.extend(accounts.open.remove_entry(&number));
+            accounts.cut_off.insert(number, usage);
         }
-        true
+        !is_cut_off()
     }
+}
+
+/// An account, and how much more it would hold.
+#[derive(Clone, Copy)]
+pub(super) struct Asker<'a> {
+    pub(super) account: &'a Account,
+    pub(super) bytes: usize,
 }
 
 impl std::fmt::Debug for MemoryBudget {
@@ -189,7 +211,7 @@ impl Drop for OpenAccount {
         accounts.cut_off.remove(&self.number);
         drop(accounts);
         // What it has shared with others is still held, so they may have to go too.
-        self.budget.make_room(None);
+        self.budget.make_room();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::accounts::{Account, MemoryBudget};
+use super::accounts::{Account, Asker, MemoryBudget};
 
 /// Whom a charge counts against.
 #[derive(Debug)]
@@ -52,8 +52,9 @@ impl Charge {
     /// Counts bytes that are held already. If they do not fit, the largest clients are cut off.
     #[inline]
     pub fn set(&mut self, bytes: usize) {
-        if bytes != self.bytes && self.count(bytes) {
-            self.budget().make_room(None);
+        // Who must give way for common bytes is known only once their sharers have been charged.
+        if bytes != self.bytes && self.count(bytes) && self.account().is_some() {
+            self.budget().make_room();
         }
     }
 
@@ -61,13 +62,12 @@ impl Charge {
     /// and stays as it was, if its own client would be.
     #[must_use]
     pub fn try_set(&mut self, bytes: usize) -> bool {
-        let before = self.bytes;
-        let has_grown = self.count(bytes);
-        let fits = !has_grown
-            || (!self.account().is_some_and(Account::is_cut_off)
-                && self.budget().make_room(self.account()));
-        if !fits {
-            self.count(before);
+        let growth = bytes.saturating_sub(self.bytes);
+        let asker = self.account().map(|account| Asker { account, bytes: growth });
+        let new_bytes = if matches!(self.payer, Payer::Sharer(_)) { 0 } else { growth };
+        let fits = growth == 0 || self.budget().make_room_for(asker, new_bytes);
+        if fits {
+            self.count(bytes);
         }
         fits
     }

@@ -43,6 +43,7 @@ fn shared_bytes_count_once_and_their_holders_go_in_turn_while_a_modest_client_st
     let mut holders = Vec::from([first, second].map(|it| (Charge::share(&it).of(90 * MIB), it)));
     assert_eq!(budget.cut_off_count(), 0);
     message.set(110 * MIB);
+    holders[0].0.set(91 * MIB);
     for cut_off in [1, 2] {
         assert_eq!(budget.cut_off_count(), cut_off);
         holders.retain(|(_, account)| !account.is_cut_off());

@@ -3,12 +3,10 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::Call;
 use super::scan::matching;
 use crate::error::{CommandError, Outcome};
-use crate::events::Push;
+use crate::events::{Push, Word};
 use crate::glob;
 use crate::keyspace::Keyspace;
 use crate::keyspace::registrations::{Registration, Scope};
@@ -67,12 +65,12 @@ pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply
     }
     let mut receivers = 0;
     // Every pattern's subscribers share one copy, which is made only if any of them is here.
-    let shared = LazyCell::new(|| [channel, message].map(Bytes::copy_from_slice));
+    let shared = LazyCell::new(|| [channel, message].map(Word::from));
     let mut send = |topic, heading: &[&[u8]]| {
         let listening = subscribers.listening_to(topic);
         receivers += listening.len();
         let make = || {
-            let heading = heading.iter().map(|word| Bytes::copy_from_slice(word));
+            let heading = heading.iter().map(|&word| Word::from(word));
             Push::Message(heading.chain(shared.iter().cloned()).collect())
         };
         keyspace.events.push(listening, heading.iter().copied().chain([channel, message]), make);

@@ -6,6 +6,7 @@ use super::Call;
 use super::expiry::Timing;
 use super::words::{NOT_FLOAT, integer, keyword};
 use crate::STRING_BYTES_MAX;
+use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Database, Entry, Millis, Value};
 use crate::number::Float;
@@ -24,6 +25,16 @@ fn show(value: Option<Value<'_>>, reply: &mut Reply) {
 
 pub(super) fn get(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     show(db.string(call.args[0], call.now)?, reply);
+    Ok(())
+}
+
+/// A write that returns its key's value takes that from the allowance, as if it wrote as much.
+fn pay_for_old_value(db: &mut Database, call: Call<'_>) -> Outcome {
+    if call.budget.is_allowance() {
+        let bytes = db.string(call.args[0], call.now).ok().flatten().map_or(0, |it| it.len());
+        call.budget.pay_ahead(bytes / cost::BYTES_PER_STEP, 1)?;
+        db.written_bytes += bytes;
+    }
     Ok(())
 }
 
@@ -120,6 +131,9 @@ pub(super) fn set(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
         return Ok(());
     }
     let options = SetOptions::parse(&call.args[2..], true)?;
+    if options.returns_old {
+        pay_for_old_value(db, call)?;
+    }
     let old = db.get(key, call.now);
     let lifetime = options.lifetime.unwrap_or(Lifetime::Clear);
     let deadline = lifetime.deadline(call, old.and_then(|old| old.deadline()))?;
@@ -137,6 +151,7 @@ pub(super) fn set(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
 
 pub(super) fn getex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let lifetime = SetOptions::parse(&call.args[1..], false)?.lifetime.unwrap_or(Lifetime::Keep);
+    pay_for_old_value(db, call)?;
     let Some(entry) = db.get(call.args[0], call.now) else {
         reply.null();
         return Ok(());
@@ -165,12 +180,14 @@ fn set_timed(db: &mut Database, call: Call<'_>, timing: Timing, reply: &mut Repl
 }
 
 pub(super) fn getset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    pay_for_old_value(db, call)?;
     get(db, call, reply)?;
     db.put(call.args[0], call.args[1], None);
     Ok(())
 }
 
 pub(super) fn getdel(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    pay_for_old_value(db, call)?;
     get(db, call, reply)?;
     db.remove(call.args[0], call.now);
     Ok(())

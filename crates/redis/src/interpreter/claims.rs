@@ -5,7 +5,7 @@ use crate::item;
 use crate::keyspace::{Claim, DbIndex, KeySet, Keyspace, Watch};
 use crate::program::{Caller, Form, Sending};
 
-/// Of a longer transaction the rest is not looked at. It reserves its whole database instead.
+/// Of a longer transaction the other keys are not looked at. It reserves its whole database instead.
 const INSPECTED_COMMANDS_MAX: usize = 8192;
 
 /// Each key that a transaction watches.
@@ -17,6 +17,13 @@ pub(super) fn watched<'a>(
         let Watch { db, .. } = Watch::decode(words.get(1)?)?;
         Some(KeySet::keys(db, [keyspace.hash(words[0])]))
     })
+}
+
+/// It looks at the first letter before the table, since it is asked of millions of commands at once.
+fn names_script(words: &[&[u8]]) -> bool {
+    matches!(words[0].first().map(u8::to_ascii_lowercase), Some(b'e' | b'f'))
+        && Command::resolve(words)
+            .is_ok_and(|command| matches!(command.handler, Handler::Script(_)))
 }
 
 /// What the commands of one item come to.
@@ -45,11 +52,11 @@ impl Needs<'_> {
         self.keys.extend(watched.by_ref().take(INSPECTED_COMMANDS_MAX));
         let mut items = item::split(items);
         items.by_ref().take(INSPECTED_COMMANDS_MAX).for_each(|words| self.add(&words));
-        if items.next().is_some() || watched.next().is_some() {
+        let mut rest = items.peekable();
+        if rest.peek().is_some() || watched.next().is_some() {
             self.keys.push(KeySet::database(self.db));
             self.may_write = true;
-            // A script that nobody could kill would be worse than a transaction killed for none.
-            self.has_script = true;
+            self.has_script |= rest.any(|words| names_script(&words));
         }
     }
 }

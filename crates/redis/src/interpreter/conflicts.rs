@@ -52,14 +52,14 @@ impl Confinement {
 }
 
 impl Interpreter<'_> {
-    fn has_no_bounds(&self) -> bool {
+    fn meets_no_reservation(&self) -> bool {
         self.confinement.is_none() && self.keyspace().metadata.reservations.all.is_empty()
     }
 
     /// Breaks the item off if the command must not run now. A script is checked at each of its calls instead.
     #[inline]
     pub(super) fn check_command(&mut self, command: &Command, words: &[&[u8]]) -> Outcome {
-        if self.has_no_bounds() || matches!(command.handler, Handler::Script(_)) {
+        if self.meets_no_reservation() || matches!(command.handler, Handler::Script(_)) {
             return Ok(());
         }
         let footprint = command.footprint(words, self.caller.db, self.keyspace());
@@ -68,7 +68,7 @@ impl Interpreter<'_> {
 
     /// Likewise for a transaction's watches.
     pub(super) fn check_watches(&mut self, watches: &[u8]) -> Outcome {
-        if self.has_no_bounds() {
+        if self.meets_no_reservation() {
             return Ok(());
         }
         let mut all = Vec::from_iter(super::claims::watched(watches, self.keyspace())).into_iter();
@@ -86,7 +86,7 @@ impl Interpreter<'_> {
             let keeps_it_out = match reservation.phase {
                 Phase::Running => writes,
                 Phase::Installing { .. } => !(is_query && keyspace.shows_before(reservation)),
-                Phase::Cooling => false,
+                Phase::Yielding => false,
             };
             keeps_it_out
                 && Some(reservation.id) != own

@@ -20,7 +20,7 @@ use crate::keyspace::registrations::Turn;
 use crate::keyspace::{Access, Database, Keyspace, Millis, Watch};
 use crate::migration;
 use crate::permissions::Policy;
-use crate::program::{Attempt, Caller, Form, Progress};
+use crate::program::{self, Attempt, Caller, Form, Progress};
 use crate::random::Random;
 use crate::resp::Reply;
 use crate::slow_commands::TIME_LIMIT;
@@ -161,8 +161,9 @@ pub(crate) fn run<'i>(
     reply: &mut Reply,
 ) -> Run<'i> {
     let allowance = match &access {
-        Access::Read(keyspace) => keyspace.slices.allowance,
-        Access::Write(keyspace) => keyspace.allowance_in_batch(),
+        // A worker cannot wait, so a command that may block must not be sent to one for what others have written.
+        Access::Write(keyspace) if !program::is_attempt(items) => keyspace.allowance_in_batch(),
+        access => access.get().slices.allowance,
     };
     let budgets = &Budgets::new(setting, allowance);
     Interpreter {

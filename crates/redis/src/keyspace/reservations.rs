@@ -30,7 +30,7 @@ const INSTALL_LAPSE_MILLIS: Millis = 500;
 
 /// Writers that were turned away get a quarter of the time that they waited, but at most this, before their
 /// keys can be reserved again.
-const COOLING_MILLIS_MAX: Millis = 1000;
+const YIELDING_MILLIS_MAX: Millis = 1000;
 
 /// Both are far above what requests in flight can need. Beyond them a session still keeps its order, by
 /// failing a command.
@@ -51,7 +51,7 @@ pub(crate) enum Phase {
         next_piece: u32,
     },
     /// It is over, and only keeps other reservations off its keys.
-    Cooling,
+    Yielding,
 }
 
 /// What a command asks for that does not fit the allowance.
@@ -83,7 +83,7 @@ pub(crate) struct Reservation {
 
 impl Reservation {
     pub(crate) fn holds_keys(&self) -> bool {
-        self.phase != Phase::Cooling
+        self.phase != Phase::Yielding
     }
 
     pub(crate) fn is_installing(&self) -> bool {
@@ -100,7 +100,7 @@ impl Reservation {
         match self.phase {
             Phase::Running => self.lapses = self.time_limit().min(now + LAPSE_MILLIS),
             Phase::Installing { .. } => self.lapses = now + INSTALL_LAPSE_MILLIS,
-            Phase::Cooling => {}
+            Phase::Yielding => {}
         }
     }
 }
@@ -166,12 +166,12 @@ impl Reservations {
         self.get_mut(id).into_iter().for_each(|it| it.has_turned_away = true);
     }
 
-    /// Ends a reservation, or its cooling.
+    /// Ends a reservation, or its yielding.
     pub(crate) fn end(&mut self, id: ReservationId, now: Millis) {
         match self.get_mut(id).filter(|it| it.holds_keys() && it.has_turned_away) {
             Some(ended) => {
-                ended.phase = Phase::Cooling;
-                ended.lapses = now + COOLING_MILLIS_MAX.min((now - ended.began) / 4);
+                ended.phase = Phase::Yielding;
+                ended.lapses = now + YIELDING_MILLIS_MAX.min((now - ended.began) / 4);
                 ended.staged_bytes = 0;
             }
             None => self.all.retain(|it| it.id != id),

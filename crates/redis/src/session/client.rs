@@ -23,6 +23,7 @@ pub(super) struct Client {
     pub(super) mailbox: Arc<Mailbox>,
     /// Its user is 0 until it logs in.
     caller: Caller,
+    pub(super) is_read_only: bool,
     /// On the login in the command that is about to run.
     pub(super) verdict: Option<Verdict>,
     /// Whether its user has been removed or replaced since it logged in. At a proxy, also whether
@@ -39,7 +40,7 @@ pub(super) struct Tentative {
     caller_before: Caller,
     profile_before: Profile,
     /// The connections that its CLIENT KILL has chosen.
-    pub(super) doomed: Vec<Arc<Mailbox>>,
+    pub(super) victims: Vec<Arc<Mailbox>>,
     pub(super) resets_slow_log: bool,
 }
 
@@ -55,7 +56,15 @@ impl Client {
         let mailbox = Arc::new(Mailbox::new(id, server.memory.clone()));
         server.registry.connect(id, mailbox.clone());
         let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
-        Self { server, mailbox, caller, verdict: None, is_revoked: false, tentative: None }
+        Self {
+            server,
+            mailbox,
+            caller,
+            is_read_only: false,
+            verdict: None,
+            is_revoked: false,
+            tentative: None,
+        }
     }
 
     pub(super) fn reset(&mut self) {
@@ -67,6 +76,7 @@ impl Client {
 
     fn log_out(&mut self) {
         self.caller.user = 0;
+        self.is_read_only = false;
         self.is_revoked = false;
         let mut profile = self.mailbox.profile();
         profile.user = None;
@@ -90,20 +100,20 @@ impl Client {
         self.tentative = Some(Tentative {
             caller_before: self.caller,
             profile_before,
-            doomed: Vec::new(),
+            victims: Vec::new(),
             resets_slow_log: false,
         });
     }
 
     /// Completes or undoes the session commands of a transaction.
     pub(super) fn end_tentative(&mut self, has_run: bool) {
-        let Some(Tentative { caller_before, profile_before, doomed, resets_slow_log }) =
+        let Some(Tentative { caller_before, profile_before, victims, resets_slow_log }) =
             self.tentative.take()
         else {
             return;
         };
         if has_run {
-            doomed.iter().for_each(|it| it.kill());
+            victims.iter().for_each(|it| it.kill());
             if resets_slow_log {
                 self.server.slow_log.reset(caller_before.user);
             }
@@ -143,8 +153,11 @@ impl Client {
     /// Without users, the default one takes any password, as in Redis.
     fn log_in(&mut self, Login { user, .. }: Login) -> Outcome {
         let refusal = match self.verdict.take() {
-            Some(Verdict::Granted(id)) if self.server.registry.log_in(&self.mailbox, id, &user) => {
+            Some(Verdict::Granted { id, is_read_only })
+                if self.server.registry.log_in(&self.mailbox, id, &user) =>
+            {
                 self.caller.user = id;
+                self.is_read_only = is_read_only;
                 self.is_revoked = false;
                 return Ok(());
             }
@@ -152,7 +165,7 @@ impl Client {
                 self.log_out();
                 return Ok(());
             }
-            Some(Verdict::Granted(_) | Verdict::NoUsers | Verdict::Denied) => {
+            Some(Verdict::Granted { .. } | Verdict::NoUsers | Verdict::Denied) => {
                 "WRONGPASS invalid username-password pair or user is disabled."
             }
             Some(Verdict::Unavailable) => "CLUSTERDOWN no quorum answered in time",

@@ -92,7 +92,9 @@ impl State {
             Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Unwatch, Watch,
         };
         let (kind, args) = (kind_of(command), &words[command.depth..]);
-        let writes = command.changes_state() && !command.is_read_only_script();
+        let only_reads = command.is_read_only_script()
+            || (self.client.is_read_only && matches!(command.handler, Handler::Script(_)));
+        let writes = command.changes_state() && !only_reads;
         if let Err(refusal) = self.admit(command) {
             // A client that was logged out amid a transaction must leave it to log in again.
             if matches!(kind, Some(Exec | Discard)) {
@@ -131,7 +133,7 @@ impl State {
             }
             (Some(Reset), _) => {
                 (self.queue, self.watches, self.listener) = Default::default();
-                self.client.mailbox.mail().messages = Default::default();
+                self.client.mailbox.mail().take_messages();
                 self.client.reset();
                 "RESET"
             }

@@ -1,7 +1,7 @@
 //! The arguments of AUTH and HELLO, and the check of a client's name.
 
 use crate::commands::{SessionCommand, keyword};
-use crate::error::CommandError;
+use crate::error::{CommandError, Outcome};
 use crate::number::parse_integer;
 use crate::resp::Protocol;
 use crate::users::UserId;
@@ -18,8 +18,13 @@ pub struct Login {
 /// What became of a [`Login`].
 #[derive(Clone, Copy, Debug)]
 pub enum Verdict {
-    /// It is right, for the user with this id.
-    Granted(UserId),
+    /// It is right.
+    Granted {
+        /// The user's id.
+        id: UserId,
+        /// Whether it may write nothing, so that its scripts need not be logged.
+        is_read_only: bool,
+    },
     /// It is wrong.
     Denied,
     /// There is nobody to log in as.
@@ -89,12 +94,21 @@ impl Hello {
     }
 }
 
+/// Of what a client calls itself or its library. Every connection keeps those, and `CLIENT LIST` copies them all.
+const NAME_BYTES_MAX: usize = 4 << 10;
+
+pub(super) fn check_name_length(word: &[u8]) -> Outcome {
+    let refusal = CommandError::new("ERR a client's name, and its library's, may take 4 KiB");
+    (word.len() <= NAME_BYTES_MAX).then_some(()).ok_or(refusal)
+}
+
 /// The text of a word that can stand in CLIENT INFO's space-separated list.
 pub(super) fn printable(word: &[u8]) -> Option<String> {
     word.iter().all(u8::is_ascii_graphic).then(|| String::from_utf8_lossy(word).into_owned())
 }
 
 pub(super) fn client_name(word: &[u8]) -> Result<String, CommandError> {
+    check_name_length(word)?;
     let refusal = "ERR Client names cannot contain spaces, newlines or special characters.";
     printable(word).ok_or(CommandError::new(refusal))
 }

@@ -20,7 +20,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use hedgerow_machine::memory::{Account, Identity};
+use hedgerow_machine::memory::{Account, Charge, Identity};
 use hedgerow_machine::{Request, RequestError};
 
 pub use self::about::ServerInfo;
@@ -119,12 +119,17 @@ impl Session {
 
     /// Opens the account that this connection's memory counts against.
     pub fn open_account(&self) -> Account {
-        let mailbox = self.state.client.mailbox.clone();
-        self.state.client.server.memory.open(move || {
+        let Client { server, mailbox, .. } = &self.state.client;
+        // The mailbox holds the account in turn.
+        let weak_mailbox = Arc::downgrade(mailbox);
+        let account = server.memory.open(move || {
+            let Some(mailbox) = weak_mailbox.upgrade() else { return Identity::default() };
             let profile = mailbox.profile();
             let address = profile.peer.map(|it| it.to_string()).unwrap_or_default();
             Identity { address, name: profile.name.chars().take(SHOWN_NAME_CHARS_MAX).collect() }
-        })
+        });
+        mailbox.mail().share = Some(Charge::share(&account));
+        account
     }
 
     /// About the memory that it holds.

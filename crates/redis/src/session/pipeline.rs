@@ -151,11 +151,14 @@ impl Pipeline {
 
     /// About the memory that its unanswered requests take.
     pub(super) fn request_bytes(&self) -> usize {
-        let reserved =
-            if let Some(Detour::Reserved(it)) = &self.detour { it.result_bytes } else { 0 };
+        let detour = match &self.detour {
+            Some(Detour::Reserved(reserved)) => reserved.result_bytes,
+            Some(Detour::Recalling { answers, .. }) => answers.iter().flatten().map(Vec::len).sum(),
+            _ => 0,
+        };
         REQUEST_COPIES * self.unanswered_bytes
             + self.programs.len() * PROGRAM_OVERHEAD_BYTES
-            + reserved
+            + detour
     }
 
     pub(super) fn is_ignored(&self) -> bool {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::client::Client;
-use super::greeting::{client_name, printable};
+use super::greeting::{check_name_length, client_name, printable};
 use crate::commands::{integer, keyword};
 use crate::error::{CommandError, Outcome};
 use crate::registry::{Activity, Mailbox, Profile};
@@ -84,6 +84,7 @@ impl Client {
                         ));
                     }
                 };
+                check_name_length(value)?;
                 let refusal = " cannot contain spaces, newlines or special characters.";
                 *field = printable(value)
                     .ok_or_else(|| CommandError::quoting("ERR ", attribute, refusal))?;
@@ -134,20 +135,20 @@ impl Client {
             _ => return Err(CommandError::SYNTAX),
         };
         let own_id = self.mailbox.profile().id;
-        let doomed = self.fellows(|it| {
+        let victims = self.fellows(|it| {
             it.id != own_id
                 && filters.iter().all(|[name, value]| {
                     it.attribute(name).is_some_and(|it| it.as_bytes() == *value)
                 })
         });
         match &mut self.tentative {
-            Some(tentative) => tentative.doomed.extend(doomed.iter().cloned()),
-            None => doomed.iter().for_each(|it| it.kill()),
+            Some(tentative) => tentative.victims.extend(victims.iter().cloned()),
+            None => victims.iter().for_each(|it| it.kill()),
         }
         match args {
-            [_] if doomed.is_empty() => return Err(CommandError::new("ERR No such client")),
+            [_] if victims.is_empty() => return Err(CommandError::new("ERR No such client")),
             [_] => reply.ok(),
-            _ => reply.count(doomed.len()),
+            _ => reply.count(victims.len()),
         }
         Ok(())
     }

@@ -9,6 +9,7 @@
 //! 4. The log before that frame is trimmed.
 
 use hedgerow_consensus::{Alarm, LogPosition, QuorumConfig, WriteId};
+use hedgerow_machine::RequestError;
 use hedgerow_store::Checkpoint;
 
 use super::log::ReplicatedLog;
@@ -103,6 +104,13 @@ impl Checkpoints {
     /// Asks for one that holds all that has been delivered by now.
     pub(super) fn request_for(&mut self, id: RequestId) {
         self.waiting.push(id);
+    }
+
+    /// Fails those who wait, since no further checkpoint will be taken.
+    pub(super) fn fail_requests(&mut self, services: &mut Services) {
+        for id in self.waiting.drain(..).chain(self.served.drain(..)) {
+            services.outbox.reply(id, Err(RequestError::NotExecuted));
+        }
     }
 
     /// Shifts this member's next checkpoint against its peers', when they may have fallen into step.

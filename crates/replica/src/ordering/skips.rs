@@ -8,13 +8,16 @@
 //! 2. Heartbeats carry the promises. A member that has seen every member's saves that the command is void.
 //! 3. It starts again from its last checkpoint, and its replay leaves the command out.
 //!
+//! A learner that has no state yet cannot come to the command, and takes the voters' word in both steps.
+//!
 //! If peers have applied the command, the panic was this member's own. It then starts again once, unasked.
 
 use std::collections::BTreeMap;
 
-use hedgerow_consensus::LogPosition;
+use hedgerow_consensus::{LogPosition, MemberIndex};
 
 use super::log::ReplicatedLog;
+use super::peers::Peers;
 use super::services::{Outbox, Services};
 use crate::error::Fault;
 use crate::interface::{Reply, RequestId};
@@ -25,7 +28,9 @@ use crate::work::{Halt, Work};
 /// What follows once the record is saved.
 enum Sequel {
     Answer(RequestId, LogPosition),
-    GoOn,
+    TellExecution(Skip),
+    Restart,
+    Nothing,
 }
 
 /// This member's halt, and its own and its peers' promises.
@@ -34,15 +39,43 @@ pub(crate) struct Skips {
     saved: SkipRecord,
     saving: Option<Sequel>,
     halt: Option<Halt>,
+    /// No earlier boot has applied anything beyond this position.
+    booted_at: Option<LogPosition>,
     /// Each peer's latest.
     heard: BTreeMap<MemberId, Skip>,
 }
 
 impl Skips {
-    /// Tells execution of the skips that were `saved`, which must come before any batch.
-    pub(super) fn recover(file: SkipFile, saved: SkipRecord, outbox: &mut Outbox) -> Self {
-        saved.skips.iter().for_each(|&skip| outbox.execute(Work::Skip(skip)));
-        Self { file, saved, saving: None, halt: None, heard: BTreeMap::new() }
+    /// Tells execution of the skips that were `saved`, which must come before any batch. A member that is being
+    /// salvaged waits for nobody's promise.
+    pub(super) fn recover(
+        file: SkipFile,
+        saved: SkipRecord,
+        is_salvaging: bool,
+        outbox: &mut Outbox,
+    ) -> Self {
+        for &skip in &saved.skips {
+            outbox.execute(Work::Skip(Skip { is_void: skip.is_void || is_salvaging, ..skip }));
+        }
+        Self { file, saved, saving: None, halt: None, booted_at: None, heard: BTreeMap::new() }
+    }
+
+    /// This boot's first batch has been delivered, at or before `position`.
+    pub(super) fn on_booted(&mut self, position: LogPosition) {
+        self.booted_at.get_or_insert(position);
+    }
+
+    /// Whether the command at which it has halted may have been applied before: by an earlier boot of this member,
+    /// or by a voter that has left with it.
+    pub(super) fn may_have_applied(&self, membership: &Membership) -> bool {
+        self.halt.as_ref().is_some_and(|halt| {
+            let is_known = self.is_first_attempt(halt) || self.saved.never_applied == halt.entry();
+            !is_known || membership.since >= halt.position()
+        })
+    }
+
+    fn is_first_attempt(&self, halt: &Halt) -> bool {
+        self.booted_at.is_some_and(|position| position < halt.position())
     }
 
     pub(super) fn halt(&self) -> Option<&Halt> {
@@ -104,8 +137,9 @@ impl Skips {
         self.saved = record;
         match self.saving.take().expect("only one record is saved at a time") {
             Sequel::Answer(id, position) => outbox.reply(id, Ok(Reply::Done(position))),
-            Sequel::GoOn if self.halt.is_some() => outbox.stop(Fault::MustRestart),
-            Sequel::GoOn => self.latest().into_iter().for_each(|it| outbox.execute(Work::Skip(it))),
+            Sequel::TellExecution(skip) => outbox.execute(Work::Skip(skip)),
+            Sequel::Restart => outbox.stop(Fault::MustRestart),
+            Sequel::Nothing => {}
         }
     }
 
@@ -117,66 +151,93 @@ impl Skips {
         log: &ReplicatedLog,
         services: &mut Services,
     ) {
-        if self.saving.is_some() || (self.halt.is_none() && self.heard.is_empty()) {
+        if self.saving.is_some() {
             return;
         }
-        let record = if let Some(entry) = self.newly_void(known, log, services) {
-            tracing::warn!(position = entry.batch.position, "the members leave a command out");
-            self.saved.with(Skip { entry, is_void: true })
-        } else if let Some(halt) = self.halt.as_ref().filter(|it| self.is_alone(it, log, services))
-        {
-            SkipRecord { retried: Some(halt.batch), ..self.saved.clone() }
-        } else {
-            return;
+        if self.saved.never_applied.is_some_and(|it| it.batch.position <= log.execution.applied()) {
+            let record = SkipRecord { never_applied: None, ..self.saved.clone() };
+            return self.save(record, Sequel::Nothing, &mut services.outbox);
+        }
+        let own_skip = self.halt.as_ref().and_then(|halt| self.saved.get(halt.entry()?));
+        if own_skip.is_some_and(|skip| skip.is_void) {
+            return services.outbox.stop(Fault::MustRestart);
+        }
+        let witnesses = Witnesses { known, log, peers: &services.peers, heard: &self.heard };
+        let (record, sequel) = match (self.next_skip(&witnesses), &self.halt) {
+            (Some(skip), _) => (self.saved.with(skip), Sequel::TellExecution(skip)),
+            (None, Some(halt))
+                if self.is_first_attempt(halt) && self.saved.never_applied != halt.entry() =>
+            {
+                (SkipRecord { never_applied: halt.entry(), ..self.saved.clone() }, Sequel::Nothing)
+            }
+            (None, Some(halt))
+                if own_skip.is_none()
+                    && self.saved.retried != Some(halt.batch)
+                    && witnesses.have_passed(halt.position()) =>
+            {
+                // It will apply the command after all, if it can.
+                (
+                    SkipRecord {
+                        retried: Some(halt.batch),
+                        never_applied: None,
+                        ..self.saved.clone()
+                    },
+                    Sequel::Restart,
+                )
+            }
+            (None, _) => return,
         };
-        self.save(record, Sequel::GoOn, &mut services.outbox);
+        self.save(record, sequel, &mut services.outbox);
     }
 
-    /// A command that no member will ever apply, and that this one has yet to pass.
-    fn newly_void(
-        &self,
-        known: &Membership,
-        log: &ReplicatedLog,
-        services: &Services,
-    ) -> Option<EntryId> {
-        let peers = &services.peers;
-        let said = |peer| self.heard.get(&peers.id(peer));
-        // A learner that has no state yet will hear that the command is void before it gets any.
-        let is_blank = |peer| {
-            log.membership().is_learner(peers.id(peer))
-                && peers.is_reachable(peer, services.now())
-                && peers.progress_of(peer).applied == 0
-        };
-        let is_member = |&peer: &_| log.membership().members().any(|it| it.id == peers.id(peer));
-        let have_all_promised = |entry| {
-            let has_promised =
-                |peer| said(peer).is_some_and(|it| it.entry == entry) || is_blank(peer);
-            self.saved.get(entry).is_some()
-                && peers.others().iter().filter(is_member).all(has_promised)
-        };
-        let is_vouched_for = |entry| {
-            let voters =
-                peers.others().iter().filter(|&peer| peers.learners_among(peer.into()).is_empty());
-            let count =
-                voters.filter(|&peer| said(peer) == Some(&Skip { entry, is_void: true })).count();
-            count > known.quorums().max_byzantine()
-        };
-        let mut entries =
+    /// What this member can now save of a command that it has yet to pass.
+    fn next_skip(&self, witnesses: &Witnesses<'_>) -> Option<Skip> {
+        let log = witnesses.log;
+        let is_blank = log.delivered() == 0 && !log.delivery.is_amid_cut() && log.epoch.number == 0;
+        let entries =
             self.latest().into_iter().chain(self.heard.values().copied()).map(|it| it.entry);
-        entries.find(|&entry| {
-            entry.batch.position > log.execution.applied()
-                && self.saved.get(entry).is_none_or(|own| !own.is_void)
-                && (have_all_promised(entry) || is_vouched_for(entry))
+        entries.filter(|entry| entry.batch.position > log.execution.applied()).find_map(|entry| {
+            let void = Skip { entry, is_void: true };
+            match self.saved.get(entry) {
+                Some(own) if own.is_void => None,
+                _ if witnesses.vouch_for(|said| said == void) => Some(void),
+                Some(_) => (!is_blank && witnesses.have_all_promised(entry)).then_some(void),
+                None => (is_blank && witnesses.vouch_for(|said| said.entry == entry))
+                    .then_some(Skip { entry, is_void: false }),
+            }
+        })
+    }
+}
+
+/// What the peers have said.
+struct Witnesses<'a> {
+    known: &'a Membership,
+    log: &'a ReplicatedLog,
+    peers: &'a Peers,
+    heard: &'a BTreeMap<MemberId, Skip>,
+}
+
+impl Witnesses<'_> {
+    /// Whether more voters than may lie are such that `holds`. Nothing bounds the lies of learners.
+    fn has_honest_voter(&self, holds: impl Fn(MemberIndex) -> bool) -> bool {
+        let is_voter =
+            |&peer: &_| self.known.voters.iter().any(|it| it.contact.id == self.peers.id(peer));
+        let voters = self.peers.others().iter().filter(is_voter);
+        voters.filter(|&peer| holds(peer)).count() > self.known.quorums().max_byzantine()
+    }
+
+    fn vouch_for(&self, is_it: impl Fn(Skip) -> bool) -> bool {
+        self.has_honest_voter(|peer| {
+            self.heard.get(&self.peers.id(peer)).is_some_and(|&it| is_it(it))
         })
     }
 
-    /// Whether some honest peer has got past the place, and this member has not tried again yet.
-    fn is_alone(&self, halt: &Halt, log: &ReplicatedLog, services: &Services) -> bool {
-        let peers = &services.peers;
-        let past =
-            peers.others().iter().filter(|&it| peers.progress_of(it).applied >= halt.position());
-        past.count() > log.quorums().max_byzantine()
-            && self.saved.retried != Some(halt.batch)
-            && halt.entry().and_then(|entry| self.saved.get(entry)).is_none()
+    fn have_passed(&self, position: LogPosition) -> bool {
+        self.has_honest_voter(|peer| self.peers.progress_of(peer).applied >= position)
+    }
+
+    fn have_all_promised(&self, entry: EntryId) -> bool {
+        let mut others = self.log.membership().members().filter(|it| it.id != self.log.config().me);
+        others.all(|member| self.heard.get(&member.id).is_some_and(|said| said.entry == entry))
     }
 }

@@ -39,6 +39,8 @@ pub(crate) struct Skip {
 pub(crate) struct SkipRecord {
     /// In the order in which they were last changed.
     pub(crate) skips: Vec<Skip>,
+    /// The latest command on which this member has panicked at its first attempt, so that it has never applied it.
+    pub(crate) never_applied: Option<EntryId>,
     /// The latest batch in which this member alone has panicked, and for which it has started again.
     pub(crate) retried: Option<BatchId>,
 }

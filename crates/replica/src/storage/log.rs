@@ -35,9 +35,10 @@ impl LogTask {
                 }
             },
             Self::Trim { keep_from } => log.trim(keep_from).map(|()| None),
-            Self::SaveSkips(file, record) => {
-                file.write(&record).map(|()| Some(LogDone::SkipsSaved(record)))
-            }
+            Self::SaveSkips(ref file, ref record) => match file.write(record) {
+                Err(error) if error.is_disk_full() => Ok(Some(LogDone::NoRoom(self))),
+                outcome => outcome.map(|()| Some(LogDone::SkipsSaved(record.clone()))),
+            },
         }
     }
 }

@@ -61,13 +61,15 @@ mod tests {
         let batch = BatchId { position: 1, lane, height: 4 };
         let skip = Skip { entry: EntryId { batch, index: 5 }, is_void: true };
         let skip_file = SkipFile(Arc::new(MemoryDirectory::default()));
-        skip_file.write(&SkipRecord { skips: vec![skip], retried: Some(batch) }).unwrap();
+        skip_file
+            .write(&SkipRecord { skips: vec![skip], never_applied: None, retried: Some(batch) })
+            .unwrap();
         assert_eq!(skip_file.read().unwrap().skips, [skip]);
 
         let mut file = skip_file.0.open(NAME, Caching::Cached).unwrap();
         let mut bytes = vec![0; file.size().unwrap() as usize];
         file.read_at(0, &mut bytes).unwrap();
-        assert_eq!(bytes[Format::BYTES + 4..], [1, 1, 2, 3, 4, 5, 1, 1, 1, 2, 3, 4]);
+        assert_eq!(bytes[Format::BYTES + 4..], [1, 1, 2, 3, 4, 5, 1, 0, 1, 1, 2, 3, 4]);
         for (offset, byte) in (0..).zip(bytes) {
             file.write_at(offset, &[byte ^ 1]).unwrap();
             assert!(skip_file.read().is_err(), "{offset}");

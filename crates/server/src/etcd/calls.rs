@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hedgerow_etcd::proto::LeaseRequest;
 use hedgerow_etcd::{Code, Error, Op};
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
@@ -45,10 +46,6 @@ fn as_etcd_tells(service: Service, error: Error) -> Error {
     }
 }
 
-async fn only(requests: &mut Requests) -> Result<Bytes, Error> {
-    Ok(requests.next().await?.unwrap_or_default())
-}
-
 impl Server {
     pub(super) async fn respond(
         self: Arc<Self>,
@@ -88,7 +85,7 @@ impl Server {
             // Patroni tries another member only if the HTTP status says that this one failed.
             if is_json && service == Streaming::KeepAlive {
                 let refresh = async {
-                    let request = only(&mut requests).await?;
+                    let request = requests.next().await?.unwrap_or_default();
                     replies.send(self.command(Op::LeaseKeepAlive, &caller, &request).await?).await
                 };
                 if let Err(error) = Box::pin(refresh).await {
@@ -102,7 +99,7 @@ impl Server {
         // admitted, every answer would come too late.
         let admit_by =
             grpc::timeout(headers).and_then(|timeout| Instant::now().checked_add(timeout / 2));
-        let outcome = match (only(&mut requests).await, method.service) {
+        let outcome = match (requests.only().await, method.service) {
             (Err(error), _) => Err(error),
             (Ok(request), Service::Command(op)) => {
                 self.command_by(admit_by, op, &caller, &request).await
@@ -237,13 +234,19 @@ impl Server {
                 Streaming::Observe => {
                     Box::pin(self.observe(
                         &caller,
-                        Message::decode(only(&mut requests).await?)?,
+                        Message::decode(requests.only().await?)?,
                         &replies,
                     ))
                     .await
                 }
-                Streaming::Snapshot => Box::pin(self.snapshot(&caller, &replies)).await,
-                Streaming::Health => self.watch_health(&replies).await,
+                Streaming::Snapshot => {
+                    requests.only().await?;
+                    Box::pin(self.snapshot(&caller, &replies)).await
+                }
+                Streaming::Health => {
+                    requests.only().await?;
+                    self.watch_health(&replies).await
+                }
             }
         };
         let lost = async {
@@ -278,6 +281,8 @@ impl Server {
                         is_open = false;
                         continue;
                     };
+                    // It may be padded, and only the latest request counts against the connection.
+                    let request = LeaseRequest::decode(request)?.encode_to_vec();
                     refreshes.spawn(async move { server.command(Op::LeaseKeepAlive, &caller, &request).await });
                 }
                 Some(outcome) = refreshes.join_next() => match outcome.map_err(|_| Error::STOPPED)? {

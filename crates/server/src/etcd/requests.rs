@@ -21,14 +21,19 @@ const REQUEST_COPIES: usize = 3;
 /// One call's requests. The call and the latest of them count against its connection for as long as this lives.
 pub(super) struct Requests {
     dialect: Dialect,
-    body: Incoming,
+    body: Option<Incoming>,
     buffer: BytesMut,
     charge: Charge,
 }
 
 impl Requests {
     pub(super) fn new(dialect: Dialect, body: Incoming) -> Self {
-        Self { charge: Charge::own(&dialect.account), dialect, body, buffer: BytesMut::new() }
+        Self {
+            charge: Charge::own(&dialect.account).of(CALL_BYTES),
+            dialect,
+            body: Some(body),
+            buffer: BytesMut::new(),
+        }
     }
 
     /// As protobuf, or `None` once the client has sent all. It may be cancelled.
@@ -42,12 +47,20 @@ impl Requests {
             if request.is_some() {
                 return Ok(request);
             }
-            match self.body.frame().await.transpose().map_err(Error::malformed)? {
+            let Some(body) = &mut self.body else { return Ok(None) };
+            match body.frame().await.transpose().map_err(Error::malformed)? {
                 Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |it| it)),
                 None if self.buffer.trim_ascii().is_empty() => return Ok(None),
                 None => return Err(Error::malformed("the request was cut short")),
             }
         }
+    }
+
+    /// The request of a call that takes only one. Whatever else the client sends is then dropped as it comes.
+    pub(super) async fn only(&mut self) -> Result<Bytes, Error> {
+        let request = self.next().await?.unwrap_or_default();
+        self.body = None;
+        Ok(request)
     }
 
     /// The first request, if all of it has come.

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow::memory::{Account, Charge, Charged};
@@ -11,6 +12,7 @@ use hyper::body::Frame;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Response, StatusCode};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::methods::Method;
 use super::{gateway, grpc};
@@ -20,6 +22,9 @@ const LARGE_BYTES: usize = 16 << 10;
 
 /// What a frame takes beyond its bytes while it waits, with its stream.
 const FRAME_OVERHEAD_BYTES: usize = 512;
+
+/// A call reads no request while its client reads no response. After this long, all that may wait unread counts.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 /// A response takes up to this many times its size while it is made into JSON.
 const JSON_COPIES: usize = 12;
@@ -173,7 +178,15 @@ impl Replies {
 
     async fn send_frames(&self, frames: Vec<Bytes>) -> Result<(), Error> {
         for frame in frames {
-            self.frames.send(Frame::data(frame)).await.map_err(|_| Error::STOPPED)?;
+            let room = match timeout(STALLED_AFTER, self.frames.reserve()).await {
+                Ok(room) => room,
+                Err(_) => {
+                    let _unread =
+                        Charge::own(&self.dialect.account).of(grpc::STREAM_WINDOW_BYTES as usize);
+                    self.frames.reserve().await
+                }
+            };
+            room.map_err(|_| Error::STOPPED)?.send(Frame::data(frame));
         }
         Ok(())
     }

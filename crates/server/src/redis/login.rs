@@ -23,9 +23,10 @@ impl Authenticator {
             return Verdict::NoUsers;
         }
         let user = overview.users.into_iter().next();
+        let is_read_only = user.as_ref().is_some_and(|(_, it)| it.is_read_only);
         let (id, hash) = user.map(|(id, it)| (id, it.password_hash)).unwrap_or_default();
         match self.passwords.verify(password, &hash).await {
-            true => Verdict::Granted(id),
+            true => Verdict::Granted { id, is_read_only },
             false => Verdict::Denied,
         }
     }

@@ -4,10 +4,12 @@ mod buffers;
 mod login;
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hedgerow::{Client, Pending, Request, Requester};
@@ -199,16 +201,24 @@ impl Server {
         let bell = Arc::new(Bell::default());
         session.wake_on_events(bell.waker());
         let mut has_events = std::pin::pin!(bell.rung());
+        // A request that waits for admission. Replies are sent meanwhile, since it may wait for those.
+        let mut submitting = std::pin::pin!(None);
         loop {
             session.set_time(self.opened.elapsed());
             if is_done_reading {
                 session.abandon_wait();
                 done_reading_at.get_or_insert_with(Instant::now);
             }
-            while let Some(request) = session.next_request() {
+            while submitting.is_none()
+                && let Some(request) = session.next_request()
+            {
                 buffers.charge_for(&session);
-                in_flight
-                    .push_back(self.cluster.submit_for(Some(requester.clone()), request).await);
+                submitting.set(Some(self.cluster.submit_for(Some(requester.clone()), request)));
+                if let Poll::Ready(Some(pending)) =
+                    poll_fn(|it| Poll::Ready(poll_once(submitting.as_mut(), it))).await
+                {
+                    in_flight.push_back(pending);
+                }
             }
             if let Some(login) = session.login() {
                 session.on_verdict(self.authenticator.judge(login).await);
@@ -219,13 +229,16 @@ impl Server {
             } else {
                 login_timer = None;
             }
-            let reads = session.wants_input() && !is_done_reading;
+            let reads = session.wants_input() && !is_done_reading && submitting.is_none();
             if let Some(cause) = session.cut_off() {
                 tracing::warn!(%client, "closed a connection: {cause}");
                 return Ok(());
             }
             let is_alive = reads || session.is_blocked() || !session.output().is_empty();
-            let alarm = session.alarm().and_then(|at| self.opened.checked_add(at));
+            let alarm = session
+                .alarm()
+                .filter(|_| submitting.is_none())
+                .and_then(|at| self.opened.checked_add(at));
             let cancel_at = done_reading_at
                 .filter(|_| session.only_reads() && session.output().is_empty())
                 .map(|at| at + HALF_CLOSED_READS);
@@ -245,6 +258,7 @@ impl Server {
                         buffers.on_sent(output);
                     }
                 }
+                Some(pending) = poll_fn(|it| poll_once(submitting.as_mut(), it)) => in_flight.push_back(pending),
                 Some(()) = async { login_timer.as_mut()?.await; Some(()) }, if reads || writes => {
                     tracing::info!(%client, "closed a connection: it did not log in");
                     return Ok(());
@@ -270,6 +284,17 @@ impl Server {
         let _ = timeout(linger, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await;
         Ok(())
     }
+}
+
+/// Polls the future in `slot`, and empties that once it is done. It is `None` at once if the slot is empty.
+fn poll_once<F: Future>(
+    mut slot: Pin<&mut Option<F>>,
+    context: &mut Context<'_>,
+) -> Poll<Option<F::Output>> {
+    let Some(future) = slot.as_mut().as_pin_mut() else { return Poll::Ready(None) };
+    let output = std::task::ready!(future.poll(context));
+    slot.set(None);
+    Poll::Ready(Some(output))
 }
 
 /// TLS may hold back the last of the output until it is flushed.

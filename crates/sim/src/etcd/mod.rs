@@ -71,12 +71,18 @@ impl Chronicle {
     }
 
     pub(crate) fn follow(&mut self, keyspace: &Keyspace, expired_between: Option<[LogTime; 2]>) {
-        let request = order(Op::Page, &PageRequest::live(self.revision() + 1));
-        let Request::Query(query) = request else { unreachable!("a page is read") };
-        let page: Page =
-            response(Ok(keyspace.query(&query, LogTime::default()))).expect("it is recent");
+        let (mut request, mut events) = (PageRequest::live(self.revision() + 1), Vec::new());
+        while request.first <= keyspace.revision() {
+            let Request::Query(query) = order(Op::Page, &request) else {
+                unreachable!("a page is read")
+            };
+            let page: Page =
+                response(Ok(keyspace.query(&query, LogTime::default()))).expect("it is recent");
+            request = PageRequest { first: page.last + 1, skipped: page.next_event, ..request };
+            events.extend(page.events);
+        }
         let revision = |event: &Event| event.kv.as_ref().map(|kv| kv.mod_revision);
-        let entries = page.events.chunk_by(|a, b| revision(a) == revision(b));
+        let entries = events.chunk_by(|a, b| revision(a) == revision(b));
         self.entries.extend(entries.map(|events| Entry { events: events.into(), expired_between }));
     }
 }

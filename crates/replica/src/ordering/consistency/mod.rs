@@ -69,6 +69,11 @@ impl ConsistencyChecks {
         self.is_waiting
     }
 
+    /// Leaves the check that is under way, so that the peers' next one does not wait for it.
+    pub(super) fn abandon(&mut self) {
+        self.report.is_running = false;
+    }
+
     /// Compares the results so far, once in each heartbeat interval. Returns the command by which this
     /// member calls for another check, if one is due.
     pub(super) fn review(

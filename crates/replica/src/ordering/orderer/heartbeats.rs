@@ -39,7 +39,10 @@ impl Orderer {
             let Self { log, services, checkpoints, model, timekeeper, .. } = self;
             self.heartbeats.to_all = alarm.after(services.peers.heartbeat_interval());
             services.peers.rank(alarm.now(), &services.own_stats(log.decided()));
-            let review = self.checks.review(log, checkpoints, &mut **model, health, services);
+            let review = match self.skips.halt() {
+                Some(_) => Ok(None),
+                None => self.checks.review(log, checkpoints, &mut **model, health, services),
+            };
             timekeeper.steer(log.quorums(), services);
             let step =
                 timekeeper.watch_date(log.quorums(), log.control_state().date_offset, services);

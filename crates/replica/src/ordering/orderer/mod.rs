@@ -251,6 +251,9 @@ impl Orderer {
         let Self { log, services, model, .. } = self;
         self.contacts.refresh(log, &mut **model, services);
         self.quorum.has_booted |= self.batcher.has_run(log.lanes());
+        if self.quorum.has_booted {
+            self.skips.on_booted(log.delivered() + u64::from(log.delivery.is_amid_cut()));
+        }
         log.settle_recoverable(&services.journal);
         let checkpointed = self.checkpoints.older_position().min(model.retained());
         log.trim(services.peers.recoverable_by_all().max(checkpointed));

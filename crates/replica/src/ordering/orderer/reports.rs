@@ -86,7 +86,11 @@ impl Orderer {
                 checkpoints.cancel_install();
                 transfers.on_no_room(None, model, services);
             }
-            Report::Halted(halt) => self.skips.on_halted(halt),
+            Report::Halted(halt) => {
+                checkpoints.fail_requests(services);
+                self.checks.abandon();
+                self.skips.on_halted(halt);
+            }
             Report::Failed(fault) => services.outbox.stop(fault),
         }
     }

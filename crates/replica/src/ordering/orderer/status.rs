@@ -40,6 +40,8 @@ pub struct Status {
     pub is_disputed: bool,
     /// Where this member has stopped applying, if it has.
     pub halt: Option<Halt>,
+    /// Whether the command there may have been applied before, by this member or by one that has left.
+    pub may_have_applied: bool,
     /// Whether the cluster has started.
     pub founded: bool,
     /// Whether all the founders have met, and wait for [permission](crate::Event::Found).
@@ -139,6 +141,7 @@ impl Orderer {
             checked: checks.confirmed(),
             is_disputed: checks.is_disputed(),
             halt: self.halt().cloned(),
+            may_have_applied: self.skips.may_have_applied(log.membership()),
             founded: identity.is_founded(),
             awaits_founding: identity.awaits_founding(),
             has_quorum: self.reaches_quorum(),
