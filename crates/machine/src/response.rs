@@ -1,7 +1,9 @@
 //! Replies that take too long to build on the node's own thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use hedgerow_store::Checkpoint;
 
 use crate::cancellation::Cancellation;
 use crate::memory::WorkMemory;
@@ -37,6 +39,22 @@ impl Response {
     }
 }
 
+/// The file that a slow reply is read from. Clones share it.
+#[derive(Clone, Default)]
+pub struct Source(Arc<OnceLock<Checkpoint>>);
+
+impl Source {
+    /// The node names it before the work starts.
+    pub fn set(&self, checkpoint: &Checkpoint) {
+        self.0.get_or_init(|| checkpoint.clone());
+    }
+
+    /// Whether no read has met damage so far. Work may let out a part of its reply early only if this holds.
+    pub fn is_intact(&self) -> bool {
+        self.0.get().is_none_or(|checkpoint| checkpoint.damage().is_none())
+    }
+}
+
 /// What a node keeps of a slow reply while a worker has it.
 #[derive(Clone, Debug)]
 pub struct SlowHandle {
@@ -52,6 +70,7 @@ pub struct SlowHandle {
 pub struct SlowReply {
     handle: SlowHandle,
     queue: &'static str,
+    source: Source,
     build: Box<dyn FnOnce() -> Vec<u8> + Send>,
 }
 
@@ -69,7 +88,7 @@ impl SlowReply {
         let summary = RequestSummary { command: "request".into(), ..Default::default() }.into();
         let memory = WorkMemory::new(CLONE_BYTES, cancellation.clone());
         let handle = SlowHandle { cancellation, summary, memory };
-        Self { handle, queue: "replies", build: Box::new(build) }
+        Self { handle, queue: "replies", source: Source::default(), build: Box::new(build) }
     }
 
     /// Tells how many bytes the work holds from the start, besides its clones.
@@ -88,6 +107,18 @@ impl SlowReply {
     /// The name of its queue.
     pub fn queue(&self) -> &'static str {
         self.queue
+    }
+
+    /// Has the node tell `source` which file the work reads.
+    #[doc(hidden)]
+    pub fn reading(self, source: Source) -> Self {
+        Self { source, ..self }
+    }
+
+    /// For the node to set.
+    #[doc(hidden)]
+    pub fn source(&self) -> &Source {
+        &self.source
     }
 
     /// For the node that runs it.

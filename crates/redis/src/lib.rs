@@ -23,6 +23,7 @@ mod lua;
 mod machine;
 mod migration;
 mod number;
+mod outlet;
 mod output;
 mod permissions;
 mod program;

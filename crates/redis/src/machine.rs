@@ -11,7 +11,7 @@ use crate::interpreter::{self, Halt, MALFORMED, Pace, Run, Setting};
 use crate::item;
 use crate::keyspace::{Access, DATABASES, DbIndex, Keyspace, Millis};
 use crate::permissions::Policy;
-use crate::program::{self, Form, LeaseRenewal, Program, Sending};
+use crate::program::{self, Form, LeaseRenewal, Place, Program, Sending};
 use crate::registration::Registration;
 use crate::resp::Reply;
 use crate::steps::{Cause, Step, Stop};
@@ -97,7 +97,7 @@ impl Keyspace {
         wants_reply: bool,
     ) -> Response {
         let Program { caller, sending, items } = program;
-        if !sending.follows {
+        if sending.place != Place::Following {
             self.resume(sending.connection, setting.now);
         } else if self.metadata.reservations.is_halted(sending.connection) {
             return Response::Ready(Stop { done: 0, cause: Cause::Interrupted }.after(Vec::new()));

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! program:  2 | RESP version u8 | database u8 | salt u16 | sending | user LEB128 | item...
-//! sending:  connection u64 | follows u8 | breadth u8
+//! sending:  connection u64 | place u8 | breadth u8
 //! renewal:  1 | 1 | a LeaseRenewal, encoded with postcard
 //! ```
 //!
@@ -82,12 +82,23 @@ pub(crate) struct Caller {
     pub(crate) salt: u16,
 }
 
+/// Where a program stands among its connection's requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// No earlier one was unanswered.
+    #[default]
+    First,
+    /// An earlier one was. If that has stopped, this one must not run.
+    Following,
+    /// It is the first, and the session passes its replies on unseen. So a worker may stream them.
+    FirstAndStreamable,
+}
+
 /// How a session has sent a program this time. It may send the same one again.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sending {
     pub(crate) connection: ConnectionId,
-    /// Whether an earlier program was unanswered. If that has stopped, this one must not run.
-    pub(crate) follows: bool,
+    pub(crate) place: Place,
     /// What its first item needs, should it not fit the allowance.
     pub(crate) breadth: Breadth,
 }
@@ -96,14 +107,16 @@ impl Sending {
     pub(crate) fn write_into(self, program: &mut [u8]) {
         let (connection, flags) = program[SENDING].split_at_mut(size_of::<ConnectionId>());
         connection.copy_from_slice(&self.connection.to_le_bytes());
-        flags.copy_from_slice(&[self.follows.into(), self.breadth as u8]);
+        flags.copy_from_slice(&[self.place as u8, self.breadth as u8]);
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         let (&connection, flags) = bytes.split_off(..SENDING.len())?.split_first_chunk()?;
         let breadths = [Breadth::Keys, Breadth::Databases, Breadth::Everything];
         let breadth = *breadths.get(usize::from(flags[1]))?;
-        Some(Self { connection: u64::from_le_bytes(connection), follows: flags[0] == 1, breadth })
+        let place = *[Place::First, Place::Following, Place::FirstAndStreamable]
+            .get(usize::from(flags[0]))?;
+        Some(Self { connection: u64::from_le_bytes(connection), place, breadth })
     }
 }
 

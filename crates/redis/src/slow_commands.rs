@@ -11,6 +11,7 @@ use std::time::Duration;
 use hedgerow_machine::Cancellation;
 
 use crate::error::CommandError;
+use crate::outlet::Outlet;
 
 /// Many renewals in a row can be late before a reservation lapses.
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(250);
@@ -74,6 +75,8 @@ struct Entries {
     queued_bytes: BTreeMap<&'static str, usize>,
     /// By their connections.
     waiting: BTreeMap<u64, Waker>,
+    /// Likewise.
+    outlets: BTreeMap<u64, Arc<Outlet>>,
 }
 
 /// What a server tells the cluster of its slow commands.
@@ -125,12 +128,28 @@ impl SlowCommands {
     }
 
     /// Counts a query of that size for as long as the place lives. `None` if the queue is full.
-    pub(crate) fn enqueue(self: &Arc<Self>, queue: &'static str, bytes: usize) -> Option<Place> {
+    pub(crate) fn enqueue(
+        self: &Arc<Self>,
+        queue: &'static str,
+        bytes: usize,
+    ) -> Option<QueuePlace> {
         let (mut entries, bytes) = (self.entries(), bytes + CLONE_BYTES);
         let queued = Some(entries.queued_bytes.entry(queue).or_default())
             .filter(|it| **it < QUEUED_BYTES_MAX)?;
         *queued += bytes;
-        Some(Place { all: self.clone(), queue, bytes })
+        Some(QueuePlace { all: self.clone(), queue, bytes })
+    }
+
+    /// Lets workers stream replies to that connection, or no longer.
+    pub(crate) fn set_outlet(&self, connection: u64, outlet: Option<Arc<Outlet>>) {
+        match outlet {
+            Some(outlet) => self.entries().outlets.insert(connection, outlet),
+            None => self.entries().outlets.remove(&connection),
+        };
+    }
+
+    pub(crate) fn outlet_of(&self, connection: u64) -> Option<Arc<Outlet>> {
+        self.entries().outlets.get(&connection).cloned()
     }
 
     /// What stops the worker of that reservation.
@@ -196,13 +215,13 @@ impl SlowCommands {
 }
 
 /// A query's room in a queue.
-pub(crate) struct Place {
+pub(crate) struct QueuePlace {
     all: Arc<SlowCommands>,
     queue: &'static str,
     bytes: usize,
 }
 
-impl Drop for Place {
+impl Drop for QueuePlace {
     fn drop(&mut self) {
         let mut entries = self.all.entries();
         let queued = entries.queued_bytes.entry(self.queue).or_default();

@@ -1,12 +1,13 @@
 //! The three kinds of work that the keyspace leaves to a worker, each on clones of its own.
 
-use hedgerow_machine::{Cancellation, Environment, RequestSummary, Response, SlowReply};
+use hedgerow_machine::{Cancellation, Environment, Response, SlowReply, Source};
 
 use crate::interpreter::{self, Confinement, Halt, LateRead, Pace, Setting, claim_of};
 use crate::item::{self, Words};
 use crate::keyspace::{Access, Keyspace, Phase, ReservationId};
+use crate::outlet::Streaming;
 use crate::permissions::Policy;
-use crate::program::{self, Program};
+use crate::program::{self, Place, Program};
 use crate::resp::Reply;
 use crate::steps::{Cause, Computed, Standing, Stop};
 use crate::summary::summarize;
@@ -20,19 +21,18 @@ const WRITES: &str = "writes";
 /// Has a worker call `work`, which holds `held_bytes` meanwhile, in what `setting` is now.
 fn on_worker(
     queue: &'static str,
-    summary: RequestSummary,
     Setting { policy, now, version, .. }: Setting<'_>,
     cancellation: Cancellation,
     held_bytes: usize,
     work: impl FnOnce(Setting<'_>) -> Vec<u8> + Send + 'static,
-) -> Response {
+) -> SlowReply {
     let (users, is_over_quota, own) =
         (policy.users.to_vec(), policy.is_over_quota, cancellation.clone());
     let reply = SlowReply::new(cancellation, move || {
         let policy = Policy { users: &users, is_over_quota };
         work(Setting { policy, now, version, pace: Pace::OnWorker(&own) })
     });
-    Response::Slow(reply.in_queue(queue).holding(held_bytes)).summarized(|| summary)
+    reply.in_queue(queue).holding(held_bytes)
 }
 
 /// The replies, and where the program has stopped if it has.
@@ -50,7 +50,7 @@ pub(crate) fn answer_late(
 ) -> Response {
     let summary = summarize(reads[0].caller, &reads[0].item);
     let held_bytes = others.len() + reads.iter().map(LateRead::bytes).sum::<usize>();
-    on_worker(READS, summary, setting, Cancellation::default(), held_bytes, move |setting| {
+    let slow = on_worker(READS, setting, Cancellation::default(), held_bytes, move |setting| {
         let (mut reply, mut keyspace) = (Reply::new(others.protocol, true), Keyspace::default());
         keyspace.set_environment(environment);
         let (others, mut taken) = (others.into_bytes(), 0);
@@ -61,7 +61,8 @@ pub(crate) fn answer_late(
         }
         reply.raw(&others[taken..]);
         conclude(reply, stop)
-    })
+    });
+    Response::Slow(slow).summarized(|| summary)
 }
 
 /// Runs what is left of a query, after `done` items that have their replies.
@@ -83,9 +84,20 @@ pub(crate) fn finish_query(
         .take(1)
         .any(has_script)
         .then(|| keyspace.slow_commands.begin(None, cancellation.clone()));
+    let summary = summarize(caller, items);
     let (clone, items) = (keyspace.cow_clone(), items.to_vec());
+    let source = Source::default();
+    if sending.place == Place::FirstAndStreamable
+        && let Some(outlet) = keyspace.slow_commands.outlet_of(sending.connection)
+    {
+        reply.stream(Streaming {
+            outlet,
+            source: source.clone(),
+            piece_bytes: keyspace.slices.reply_piece_bytes,
+        });
+    }
     let held_bytes = items.len() + reply.len();
-    on_worker(queue, summarize(caller, &items), setting, cancellation, held_bytes, move |setting| {
+    let slow = on_worker(queue, setting, cancellation, held_bytes, move |setting| {
         let _place = place;
         if let Some(error) = listing.and_then(|it| it.abort()?.error()) {
             reply.error(error.text());
@@ -97,7 +109,8 @@ pub(crate) fn finish_query(
         }
         let run = interpreter::run(Access::Read(&clone), setting, None, caller, &items, &mut reply);
         conclude(reply, run.halt.map(|halt| Stop { done: done + run.done, cause: halt.cause() }))
-    })
+    });
+    Response::Slow(slow.reading(source)).summarized(|| summary)
 }
 
 /// Runs the item of a reservation, and gathers its changes.
@@ -120,7 +133,7 @@ pub(crate) fn run_reserved(
     summary.reserves_keys = !reservation.claim.keys.is_empty();
     let queue = if summary.reserves_keys { WRITES } else { SCRIPTS };
     let cancellation = keyspace.slow_commands.cancellation_of(id);
-    on_worker(queue, summary, setting, cancellation, item.len(), move |setting| {
+    let slow = on_worker(queue, setting, cancellation, item.len(), move |setting| {
         let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
         match interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
             .halt
@@ -136,5 +149,6 @@ pub(crate) fn run_reserved(
             }
             Some(halt) => Stop { done: 0, cause: halt.cause() }.after(Vec::new()),
         }
-    })
+    });
+    Response::Slow(slow).summarized(|| summary)
 }

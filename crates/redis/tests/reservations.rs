@@ -12,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::common::*;
 
-const SLICES: Slices = Slices { allowance: 20_000, changes_per_piece: 4 };
+const SLICES: Slices = Slices { allowance: 20_000, changes_per_piece: 4, reply_piece_bytes: 64 };
 
 /// Takes more than the allowance, and does nothing.
 const SLOWLY: &str = "for i = 1, 3e4 do end";
@@ -518,5 +518,41 @@ fn a_kill_ends_a_very_long_transaction_only_if_it_has_a_script() {
         assert_eq!(pair.run("SCRIPT KILL") == "+OK", is_killed);
         pair.finish(&mut client);
         assert_eq!(pair.run("EXISTS k"), if is_killed { ":0" } else { ":1" });
+    }
+}
+
+#[test]
+fn a_long_reply_reaches_its_client_while_the_worker_builds_it_and_in_its_place() {
+    let mut pair = Pair::new();
+    pair.run(&format!("EVAL \"{FILL}\" 1 set"));
+    let commands = "PING; SCARD set; SORT_RO set; EXISTS set";
+    let expected = pair.origin.run(commands);
+    let mut client = pair.connect(commands);
+    pair.submit(&mut client);
+    let rest = client.answers.pop_front().unwrap().finish();
+    assert!(rest.len() < 100 && client.session.next_request().is_none());
+    assert!(client.session.output().len() > 1000);
+    client.session.on_reply(Ok(rest));
+    assert_eq!(pair.finish(&mut client), expected);
+    assert_eq!(client.session.cut_off(), None);
+
+    pair.submit(client.send("SORT_RO set"));
+    client.answers.pop_front().unwrap().finish();
+    client.session.on_reply(Err(RequestError::NotExecuted));
+    assert!(client.session.cut_off().is_some(), "an error cannot follow half a reply");
+}
+
+#[test]
+fn a_reply_that_may_be_taken_back_or_follows_an_unanswered_one_is_not_streamed() {
+    let mut pair = Pair::new();
+    pair.run(&format!("EVAL \"{FILL}\" 1 set"));
+    for commands in ["MULTI; SORT_RO set; EXEC", "GET k; PING; SORT_RO set", "SORT_RO set; WATCH k"]
+    {
+        let mut client = pair.connect(commands);
+        pair.submit(&mut client);
+        assert!(
+            client.answers.drain(..).map(|it| it.finish().len()).max() > Some(1000),
+            "{commands}"
+        );
     }
 }

@@ -14,6 +14,9 @@ use crate::true_time::TimeChecker;
 
 const STEPS_PER_TABLE_AUDIT: usize = 64;
 
+/// The message of a panic that a scenario has asked for.
+pub(crate) const POISONED: &str = "the command is poisoned";
+
 /// The digest after each step of the one history that all members must follow.
 #[derive(Debug, Default)]
 pub(crate) struct Record {
@@ -22,6 +25,8 @@ pub(crate) struct Record {
     pub(crate) restores: u64,
     /// How many replies workers have built.
     pub(crate) slow_replies: u64,
+    /// A command that contains this makes the machine panic half way.
+    pub(crate) poison: Option<&'static [u8]>,
     pub(crate) latest_time: LogTime,
     pub(crate) chronicle: Chronicle,
     pub(crate) time: TimeChecker,
@@ -58,6 +63,12 @@ impl Audited {
         context: &mut Context,
         run: impl FnOnce(&mut Database, &mut Context) -> T,
     ) -> T {
+        let poison = lock(&self.record).poison;
+        if poison.is_some_and(|poison| command.windows(poison.len()).any(|it| it == poison)) {
+            run(&mut self.database, context);
+            // This kind of panic prints nothing.
+            std::panic::resume_unwind(Box::new(POISONED));
+        }
         self.step((command, context.random(), u32::from(context.version())));
         lock(&self.record).time.on_command(command, context.now());
         let reply = run(&mut self.database, context);

@@ -2,7 +2,7 @@
 
 use super::Call;
 use super::words::{integer, keyword};
-use crate::budget::cost;
+use crate::budget::{cost, memory};
 use crate::error::{CommandError, Outcome};
 use crate::glob;
 use crate::keyspace::{Database, Kind};
@@ -59,6 +59,7 @@ pub(super) fn matching<'a>(
 
 pub(super) fn keys(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     call.budget.pay_ahead(db.sizes()[0], cost::ELEMENT)?;
+    call.budget.gather(db.sizes()[0], memory::INDEXED)?;
     call.budget.walk(|| {
         let keys = db.scan(0, usize::MAX, call.now).0.into_iter().map(|(key, _)| key);
         reply.bulks(&matching(keys, call.args[0], call)?);
@@ -70,6 +71,7 @@ pub(super) fn scan(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
     let cursor = cursor(call.args[0])?;
     let Options { count, pattern, type_name } = Options::parse(&call.args[1..], call)?;
     call.budget.pay_ahead(count.min(db.sizes()[0]), cost::ELEMENT)?;
+    call.budget.gather(count.min(db.sizes()[0]), memory::INDEXED)?;
     call.budget.walk(|| {
         let (mut keys, next_cursor) = db.scan(cursor, count, call.now);
         keys.retain(|(_, it)| {

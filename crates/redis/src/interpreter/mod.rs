@@ -529,6 +529,8 @@ impl<'p> Interpreter<'p> {
             reply.null_array();
             return Ok(());
         }
+        // Any of its commands may find a key reserved.
+        reply.hold_back();
         reply.array(item::split(items).count());
         self.set_savepoint();
         self.is_in_transaction = true;

@@ -69,11 +69,13 @@ pub struct Slices {
     pub allowance: usize,
     /// How many of a worker's changes are installed together.
     pub changes_per_piece: usize,
+    /// How much of a long reply a worker sends at a time.
+    pub reply_piece_bytes: usize,
 }
 
 impl Default for Slices {
     fn default() -> Self {
-        Self { allowance: 2_000_000, changes_per_piece: 1024 }
+        Self { allowance: 2_000_000, changes_per_piece: 1024, reply_piece_bytes: 256 << 10 }
     }
 }
 

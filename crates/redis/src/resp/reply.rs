@@ -4,6 +4,7 @@ use hedgerow_machine::memory::Gathered;
 
 use crate::error::Outcome;
 use crate::number::print_double;
+use crate::outlet::Streaming;
 
 /// The replies to one query, or to one batch of commands, stop growing at this size.
 const REPLY_BYTES_MAX: usize = 512 << 20;
@@ -31,6 +32,11 @@ pub(crate) struct Reply {
     /// With those, its strings stop at this size.
     bytes_max: usize,
     gathered: Gathered,
+    streaming: Option<Box<Streaming>>,
+    /// How many bytes have been streamed. Offsets count them too.
+    sent: usize,
+    /// Whether the command that is running may have to take back what it has written.
+    is_held_back: bool,
 }
 
 impl Reply {
@@ -44,6 +50,9 @@ impl Reply {
             bytes_before: 0,
             bytes_max: REPLY_BYTES_MAX,
             gathered: Gathered::default(),
+            streaming: None,
+            sent: 0,
+            is_held_back: false,
         }
     }
 
@@ -56,17 +65,31 @@ impl Reply {
         self.wanted && !self.overflowed
     }
 
+    /// Sends what grows long to the session from now on, instead of keeping it.
+    pub(crate) fn stream(&mut self, streaming: Streaming) {
+        self.streaming = Some(streaming.into());
+    }
+
+    /// Keeps all that follows, since it may yet be changed.
+    pub(crate) fn hold_back(&mut self) {
+        self.is_held_back = true;
+    }
+
+    /// All that has not been streamed.
     pub(crate) fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.bytes.len()
+        self.sent + self.bytes.len()
     }
 
     pub(crate) fn truncate(&mut self, len: usize) {
-        self.bytes.truncate(len);
-        self.bytes.shrink_to(2 * len + SPARE_BYTES_MAX);
+        if len < self.sent {
+            self.streaming.take().inspect(|streaming| streaming.break_off());
+        }
+        self.bytes.truncate(len.saturating_sub(self.sent));
+        self.bytes.shrink_to(2 * self.bytes.len() + SPARE_BYTES_MAX);
     }
 
     /// Lets `write` give one command's reply, and puts an error in its place if it fails or is too
@@ -95,11 +118,12 @@ impl Reply {
         (!std::mem::take(&mut self.overflowed)).then_some(outcome)
     }
 
-    /// Puts what `write` writes before all that has been written since `start`.
+    /// Puts what `write` writes before all that has been written since `start`, which must have been
+    /// [held back](Self::hold_back).
     pub(crate) fn insert(&mut self, start: usize, write: impl FnOnce(&mut Self)) {
         let end = self.len();
         write(self);
-        self.bytes[start..].rotate_left(end - start);
+        self.bytes[start - self.sent..].rotate_left(end - start);
     }
 
     pub(crate) fn raw(&mut self, bytes: &[u8]) {
@@ -174,6 +198,11 @@ impl Reply {
 
     /// `fill` appends `len` bytes, and is called only if they are wanted and fit.
     pub(crate) fn bulk_with(&mut self, len: usize, fill: impl FnOnce(&mut Vec<u8>)) {
+        if let Some(streaming) =
+            self.streaming.as_ref().filter(|_| !self.is_held_back && !self.overflowed)
+        {
+            self.sent += streaming.offer(&mut self.bytes);
+        }
         let total = self.bytes.len() + len;
         self.overflowed |= self.bytes_before + total > self.bytes_max;
         // While the buffer grows, its bytes are held twice.

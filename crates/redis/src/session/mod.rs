@@ -128,6 +128,7 @@ impl Session {
             let address = profile.peer.map(|it| it.to_string()).unwrap_or_default();
             Identity { address, name: profile.name.chars().take(SHOWN_NAME_CHARS_MAX).collect() }
         });
+        self.state.pipeline.outlet.charge_to(Charge::own(&account));
         mailbox.mail().share = Some(Charge::share(&account));
         account
     }
@@ -149,6 +150,7 @@ impl Session {
 
     /// Has `waker` woken whenever an event has come for this session. Only the first call counts.
     pub fn wake_on_events(&self, waker: Waker) {
+        self.state.pipeline.outlet.waker.get_or_init(|| waker.clone());
         self.state.client.mailbox.waker.get_or_init(|| waker);
     }
 
@@ -214,6 +216,7 @@ impl Session {
             || (self.is_stranger() && pipeline.output.len() > STRANGER_UNREAD_BYTES_MAX);
         match is_ignored {
             true => Some("it left too much unread"),
+            false if pipeline.is_broken => Some("its command failed amid a long reply"),
             false => is_cut_off.then_some(
                 "it was killed, has missed messages, or subscribed as a user that is gone",
             ),
@@ -227,19 +230,21 @@ impl Session {
 
     /// The next request that may be submitted.
     pub fn next_request(&mut self) -> Option<Request> {
+        self.state.pipeline.collect_streamed();
         self.state.collect_mail();
         self.state.retry_if_due();
         loop {
             self.read_commands();
-            let State { pipeline, client, now, .. } = &mut self.state;
+            let State { pipeline, client, now, hold, listener, .. } = &mut self.state;
             self.giving_up &= pipeline.unanswered() > 0;
             if !self.giving_up {
-                return pipeline.next_request(*now, client.mailbox.waker.get());
+                let may_stream = hold.is_none() && listener.is_none();
+                return pipeline.next_request(*now, client.mailbox.waker.get(), may_stream);
             }
             if pipeline.in_flight() > 0 {
                 return None;
             }
-            pipeline.next_request(*now, None);
+            pipeline.next_request(*now, None, false);
             self.finish_program(Err(RequestError::NotExecuted));
         }
     }

@@ -19,8 +19,9 @@ use smallvec::{SmallVec, smallvec};
 use super::reserved::{End, Reserved};
 use crate::item;
 use crate::keyspace::{Breadth, ConnectionId};
+use crate::outlet::{Arrivals, Outlet};
 use crate::output::Output;
-use crate::program::{self, Caller, Sending};
+use crate::program::{self, Caller, Place, Sending};
 use crate::resp::Reply;
 use crate::slow_commands::SlowCommands;
 use crate::steps::{Cause, Stop};
@@ -124,10 +125,23 @@ pub(super) struct Pipeline {
     extendable: bool,
     unanswered_bytes: usize,
     pub(super) output: Output,
+    pub(super) outlet: Arc<Outlet>,
+    /// Whether a part of the oldest request's replies is in the output already.
+    is_amid_reply: bool,
+    /// Whether the rest of them will never come.
+    pub(super) is_broken: bool,
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.slow_commands.set_outlet(self.connection, None);
+    }
 }
 
 impl Pipeline {
     pub(super) fn new(connection: ConnectionId, slow_commands: Arc<SlowCommands>) -> Self {
+        let outlet = Arc::<Outlet>::default();
+        slow_commands.set_outlet(connection, Some(outlet.clone()));
         Self {
             connection,
             slow_commands,
@@ -140,6 +154,9 @@ impl Pipeline {
             extendable: false,
             unanswered_bytes: 0,
             output: Output::default(),
+            outlet,
+            is_amid_reply: false,
+            is_broken: false,
         }
     }
 
@@ -251,8 +268,24 @@ impl Pipeline {
         self.extendable = false;
     }
 
-    /// `waker` is woken when keys that it waits for may have become free.
-    pub(super) fn next_request(&mut self, now: Duration, waker: Option<&Waker>) -> Option<Request> {
+    /// Adds what a worker has streamed to the output.
+    pub(super) fn collect_streamed(&mut self) {
+        if self.sent > 0 && !self.sent_as_commands {
+            let Arrivals { pieces, is_broken } = self.outlet.take();
+            self.is_amid_reply |= !pieces.is_empty();
+            self.is_broken |= is_broken;
+            pieces.into_iter().for_each(|piece| self.output.push(piece));
+        }
+    }
+
+    /// `waker` is woken when keys that it waits for may have become free. `may_stream` says whether the replies go
+    /// to the client as they are, and with nothing between them.
+    pub(super) fn next_request(
+        &mut self,
+        now: Duration,
+        waker: Option<&Waker>,
+        may_stream: bool,
+    ) -> Option<Request> {
         match &mut self.detour {
             None => {}
             Some(Detour::Recalling { .. }) => return None,
@@ -276,7 +309,12 @@ impl Pipeline {
         self.sent += 1;
         self.extendable &= !is_last;
         let mut bytes = next.bytes.clone();
-        Sending { connection: self.connection, follows, breadth: next.breadth }
+        let place = match follows {
+            true => Place::Following,
+            false if may_stream && !self.sent_as_commands => Place::FirstAndStreamable,
+            false => Place::First,
+        };
+        Sending { connection: self.connection, place, breadth: next.breadth }
             .write_into(&mut bytes);
         Some(if self.sent_as_commands { Request::Command(bytes) } else { Request::Query(bytes) })
     }
@@ -284,6 +322,8 @@ impl Pipeline {
     /// Takes the answer to the oldest request. Returns the last answers of the programs that it ends, each of
     /// which must go to [`finish`](Self::finish).
     pub(super) fn on_answer(&mut self, mut answer: Answer, now: Duration) -> SmallVec<[Answer; 1]> {
+        self.collect_streamed();
+        self.is_broken |= std::mem::take(&mut self.is_amid_reply) && answer.is_err();
         match &mut self.detour {
             Some(Detour::Reserved(reserved)) => match reserved.on_reply(answer) {
                 Some(end) => self.on_reservation_end(end, now).into_iter().collect(),

@@ -23,6 +23,7 @@ pub(crate) struct BuiltReply {
 impl ReplyTask {
     /// Fails if the reply may rest on a damaged block.
     pub(super) fn run(self) -> Result<BuiltReply, Fault> {
+        self.reply.source().set(&self.checkpoint);
         let bytes = self.reply.build();
         match self.checkpoint.damage() {
             Some(damage) => Err(damage.into()),

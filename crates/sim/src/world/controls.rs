@@ -10,8 +10,8 @@ use hedgerow_disk::MemoryDirectory;
 use hedgerow_machine::{LogTime, Request, RequestError};
 use hedgerow_redis::ServerInfo;
 use hedgerow_replica::{
-    Client, Config, EngineMaker, Event, Fault, GroupId, MemberId, Priority, Replica, Status,
-    WorkerKind,
+    Client, Config, EngineMaker, Event, Fault, GroupId, MemberId, Operation, Priority, Replica,
+    Status, WorkerKind,
 };
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -205,6 +205,18 @@ impl World {
             self.record().time.on_submitted(command);
         }
         self.queue_input(member, Input::Request(id, request.into()));
+        RequestTicket { member, id }
+    }
+
+    /// Has every machine panic on any command that contains `word`.
+    pub fn poison(&mut self, word: &'static str) {
+        self.record().poison = Some(word.as_bytes());
+    }
+
+    /// Asks a member to skip the command at which it has halted, as the administrator does.
+    pub fn skip(&mut self, member: usize, position: u64) -> RequestTicket {
+        let id = self.own_request_id();
+        self.queue_input(member, Input::Request(id, Operation::Skip(position)));
         RequestTicket { member, id }
     }
 

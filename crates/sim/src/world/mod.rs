@@ -399,11 +399,11 @@ impl World {
         if worker == WorkerKind::Replies {
             self.record().slow_replies += 1;
             // A few outlast a reservation that is not renewed.
-            usual = match self.rng.random_range(0..200) {
+            usual = self.setup.worker_time.unwrap_or_else(|| match self.rng.random_range(0..200) {
                 0 => Duration::from_secs(4),
                 1..20 => 4 * self.setup.round(),
                 _ => Duration::from_micros(200),
-            };
+            });
         }
         let done_at = self.now + writing + around(usual, &mut self.rng);
         self.schedule(done_at, Occurrence::Work { member, boot, worker });
@@ -451,6 +451,7 @@ impl World {
                 self.install(member, needed);
                 let _ = self.start(member);
             }
+            Err(Fault::MustRestart) => _ = self.start(member),
             Err(fault) if !self.excuses(member, &fault) => {
                 self.stops.push((member, format!("stopped: {fault}")))
             }

@@ -16,7 +16,7 @@ use hedgerow_replica::{
 };
 
 use super::setup::Setup;
-use crate::audit::{Record, lock};
+use crate::audit::{POISONED, Record, lock};
 
 /// Names a client's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -268,7 +268,8 @@ impl Process {
         };
         let member_due = self.driver.poll(time, &mut io);
         if let Some(halt) = self.driver.replica(GroupId::ROOT).and_then(Replica::halt) {
-            panic!("{}", halt.reason);
+            let is_promised = lock(record).poison.is_some() && halt.reason.contains("promised");
+            assert!(halt.reason == POISONED || is_promised, "{}", halt.reason);
         }
         io.channel = Channel::FromProxy;
         let proxy_due = self.proxy.as_mut().and_then(|proxy| proxy.driver.poll(time, &mut io));

@@ -56,6 +56,8 @@ pub struct Setup {
     pub limits: Limits,
     /// What a Redis command may take before a worker runs it.
     pub slices: Slices,
+    /// About how long a worker takes for a slow reply. Without it, most are quick and a few take seconds.
+    pub worker_time: Option<Duration>,
     /// How many positions a leader may have in flight.
     pub window: u64,
     /// A bug to plant.
@@ -83,6 +85,7 @@ impl Setup {
             audits_tables: true,
             limits: Limits { segment_bytes: 32 << 10, ..Limits::default() },
             slices: Slices::default(),
+            worker_time: None,
             window: Timing::default().window,
             bug: None,
             tracer: None,
@@ -122,6 +125,7 @@ impl Setup {
             slices: Slices {
                 allowance: pick(rng, &[400, 400, 3_000, Slices::default().allowance]),
                 changes_per_piece: pick(rng, &[1, 1, 3, Slices::default().changes_per_piece]),
+                reply_piece_bytes: 4,
             },
             interrupts_batches: rng.random_bool(0.25),
             ..Self::local(members)

@@ -3,7 +3,7 @@
 #![expect(clippy::duplicate_mod, reason = "each engine gets the same tests")]
 
 macro_rules! for_each_engine {
-    ($($module:ident: $engine:ident $(and $more:ident)?),*) => {$(
+    ($($module:ident: $engine:ident $(and $more:ident)*),*) => {$(
         #[path = "."]
         mod $module {
             use hedgerow_consensus::EngineKind as Engine;
@@ -13,9 +13,10 @@ macro_rules! for_each_engine {
             mod clocks;
             mod identity;
             mod operations;
+            mod panics;
             mod stories;
             mod upgrades;
-            $(mod $more;)?
+            $(mod $more;)*
 
             /// As many members as bear the faults that a majority of `members` does.
             fn local(members: usize) -> Setup {
@@ -28,8 +29,8 @@ macro_rules! for_each_engine {
 }
 
 for_each_engine!(
-    quepaxa: QuePaxa and trusting,
-    racs: Racs and trusting,
-    rabia: Rabia and trusting,
+    quepaxa: QuePaxa and trusting and reservations,
+    racs: Racs and trusting and reservations,
+    rabia: Rabia and trusting and reservations,
     hotstuff: HotStuff
 );

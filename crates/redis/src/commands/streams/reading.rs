@@ -173,6 +173,7 @@ pub(crate) fn xreadgroup(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
         call.budget.pay_ahead(available.min(reading.count), 2 * cost::CHANGE)?;
     }
     // A stream that is named twice has nothing new the second time, so the count comes last.
+    reply.hold_back();
     let (mut streams, start) = (0, reply.len());
     for &(key, after) in &reading.streams {
         db.edit((key, Stream), call.now, |stream| {

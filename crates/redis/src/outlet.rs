@@ -1,0 +1,87 @@
+//! The way by which a worker sends the start of a long reply to its session, while it builds the rest.
+//!
+//! The worker never waits for the client. What that has yet to read counts against its memory.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::task::Waker;
+
+use hedgerow_machine::Source;
+use hedgerow_machine::memory::Charge;
+
+/// What has come through an outlet since its session last looked.
+#[derive(Debug, Default)]
+pub(crate) struct Arrivals {
+    pub(crate) pieces: Vec<Vec<u8>>,
+    /// Whether the command has failed after a part of its reply had left. Its connection must be closed.
+    pub(crate) is_broken: bool,
+}
+
+/// What the lock guards.
+#[derive(Debug, Default)]
+struct Contents {
+    arrivals: Arrivals,
+    charge: Option<Charge>,
+}
+
+/// One connection's outlet.
+#[derive(Debug, Default)]
+pub(crate) struct Outlet {
+    contents: Mutex<Contents>,
+    /// Woken whenever something arrives.
+    pub(crate) waker: OnceLock<Waker>,
+}
+
+impl Outlet {
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().expect("no holder of the lock panics")
+    }
+
+    pub(crate) fn charge_to(&self, charge: Charge) {
+        self.contents().charge = Some(charge);
+    }
+
+    pub(crate) fn take(&self) -> Arrivals {
+        let Contents { arrivals, charge } = &mut *self.contents();
+        charge.iter_mut().for_each(|charge| charge.set(0));
+        std::mem::take(arrivals)
+    }
+
+    fn deliver(&self, change: impl FnOnce(&mut Contents)) {
+        change(&mut self.contents());
+        self.waker.get().inspect(|waker| waker.wake_by_ref());
+    }
+}
+
+/// A worker's end of an outlet.
+pub(crate) struct Streaming {
+    pub(crate) outlet: Arc<Outlet>,
+    pub(crate) source: Source,
+    /// It sends this much at a time, or more.
+    pub(crate) piece_bytes: usize,
+}
+
+impl Streaming {
+    /// Sends all of `bytes` if they make a piece, and rest on no damaged block. Returns how many it has taken.
+    pub(crate) fn offer(&self, bytes: &mut Vec<u8>) -> usize {
+        let count = bytes.len();
+        if count < self.piece_bytes || !self.source.is_intact() {
+            return 0;
+        }
+        let piece = std::mem::replace(bytes, Vec::with_capacity(2 * self.piece_bytes));
+        self.outlet.deliver(|Contents { arrivals, charge }| {
+            charge.iter_mut().for_each(|charge| charge.set(charge.bytes() + count));
+            arrivals.pieces.push(piece);
+        });
+        count
+    }
+
+    pub(crate) fn break_off(&self) {
+        self.outlet.deliver(|contents| contents.arrivals.is_broken = true);
+    }
+}
+
+impl std::fmt::Debug for Streaming {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Streaming").finish_non_exhaustive()
+    }
+}
