@@ -58,7 +58,9 @@ class ModestClient(threading.Thread):
             try:
                 client.set(key, value)
                 call_etcd(self.member, "put", key=key, value=value)
-                if client.get(key) != value or "kvs" not in call_etcd(self.member, "range", key=key):
+                if client.get(key) != value or "kvs" not in call_etcd(
+                    self.member, "range", key=key
+                ):
                     self.errors.append("a wrong value")
             except (redis.RedisError, OSError) as error:
                 self.errors.append(repr(error))
@@ -130,7 +132,9 @@ def main() -> None:
         goals = [it.rounds + ROUNDS_AFTER_ALL_IS_SENT for it in modest]
         for client, goal in zip(modest, goals, strict=True):
             client.await_round(goal)
-        wait_until("the workers are idle", lambda: not any(it["large_commands"] for it in statuses()))
+        wait_until(
+            "the workers are idle", lambda: not any(it["large_commands"] for it in statuses())
+        )
         cut_off = [it["memory"]["clients_cut_off"] for it in statuses()]
         for client in modest:
             client.is_stopped = True

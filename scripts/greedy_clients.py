@@ -75,7 +75,9 @@ def unread_collections(member: int) -> list[socket.socket]:
 def large_scripts(member: int) -> list[socket.socket]:
     hoard = "local t = {} for i = 1, 1e9 do t[i] = {i, i, i, i, i, i, i, i} end"
     nest = "local t = {ARGV[1]} for i = 1, 40 do t = {t, t} end return t"
-    scripts = [command(name, code, 0, "x") for name in ["EVAL", "EVAL_RO"] for code in [hoard, nest]]
+    scripts = [
+        command(name, code, 0, "x") for name in ["EVAL", "EVAL_RO"] for code in [hoard, nest]
+    ]
     return send(PORTS[member], scripts * 2)
 
 

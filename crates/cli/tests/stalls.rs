@@ -175,7 +175,39 @@ fn the_status_shows_a_running_reservation_and_the_slow_log_names_it_once_it_has_
     assert!(*micros > 500_000);
     let expected = ["EVAL", "held", &address].map(|it| Frame::BulkString(it.into()));
     assert_eq!([&words[0], &words[3], from], expected.each_ref());
+    let has_line = |line: &str| {
+        ["a slow command", "EVAL", "held", &address].iter().all(|it| line.contains(it))
+    };
+    let is_logged = || std::fs::read_to_string(cluster.log(0)).unwrap().lines().any(has_line);
+    wait_until("it is logged", || is_logged().then_some(())).unwrap();
     assert_eq!(call(&mut cluster.client(1).unwrap(), "SLOWLOG LEN"), "0");
     let answers = ["LEN", "RESET", "LEN"].map(|it| call(client, &format!("SLOWLOG {it}")));
     assert_eq!(answers, ["1", "OK", "0"]);
+}
+
+#[test]
+fn a_reply_too_large_to_build_whole_is_streamed_and_what_does_not_fit_harms_only_its_sender() {
+    let mut cluster = start(1);
+    cluster.serve_arguments.push("--memory=128MiB".into());
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+    let client = &mut cluster.client(0).unwrap();
+    let value = "v".repeat(1 << 20);
+    client.call(&["SET", "k", &value]).unwrap();
+    let read = |count| [vec!["MGET"], vec!["k"; count]].concat();
+    let Frame::Array(values) = client.call(&read(30)).unwrap() else { panic!() };
+    assert!(values == vec![Frame::BulkString(value.into()); 30]);
+
+    let _unread = begin(&cluster, 0, &read(100_000));
+    let is_cut_off =
+        || std::fs::read_to_string(cluster.log(0)).unwrap().contains("closed a connection");
+    wait_until("it is cut off", || is_cut_off().then_some(())).unwrap();
+    let hoard = "local t = {} for i = 1, 1e9 do t[i] = {i} end";
+    let refusal = client.call(&["EVAL", hoard, "0"]).unwrap();
+    assert!(matches!(refusal, Frame::Error(text) if text.contains("more memory")));
+    assert_eq!(call(client, "STRLEN k"), "1048576");
+    let mut oversized = cluster.client(0).unwrap();
+    oversized.stream.write_all(b"*2\r\n$4\r\nECHO\r\n$5000000\r\n").unwrap();
+    assert!(
+        matches!(oversized.reply().unwrap(), Frame::Error(text) if text.contains("than 4 MiB"))
+    );
 }

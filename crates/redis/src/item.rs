@@ -31,6 +31,7 @@ pub(crate) fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
     item
 }
 
+#[inline]
 pub(crate) fn take_length(bytes: &mut &[u8]) -> Option<usize> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {

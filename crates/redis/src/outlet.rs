@@ -21,6 +21,7 @@ pub(crate) struct Arrivals {
 struct Contents {
     arrivals: Arrivals,
     charge: Option<Charge>,
+    is_closed: bool,
 }
 
 /// One connection's outlet.
@@ -41,14 +42,20 @@ impl Outlet {
     }
 
     pub(crate) fn take(&self) -> Arrivals {
-        let Contents { arrivals, charge } = &mut *self.contents();
+        let Contents { arrivals, charge, .. } = &mut *self.contents();
         charge.iter_mut().for_each(|charge| charge.set(0));
         std::mem::take(arrivals)
     }
 
-    fn deliver(&self, change: impl FnOnce(&mut Contents)) {
-        change(&mut self.contents());
+    /// Its session has gone.
+    pub(crate) fn close(&self) {
+        *self.contents() = Contents { is_closed: true, ..Contents::default() };
+    }
+
+    fn deliver<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> T {
+        let outcome = change(&mut self.contents());
         self.waker.get().inspect(|waker| waker.wake_by_ref());
+        outcome
     }
 }
 
@@ -61,18 +68,22 @@ pub(crate) struct Streaming {
 }
 
 impl Streaming {
-    /// Sends all of `bytes` if they make a piece, and rest on no damaged block. Returns how many it has taken.
+    /// Sends all of `bytes` if they make a piece, and rest on no damaged block. Returns how many it has taken. What
+    /// a client has no room for stays with the worker, under the limits of a whole reply.
     pub(crate) fn offer(&self, bytes: &mut Vec<u8>) -> usize {
         let count = bytes.len();
         if count < self.piece_bytes || !self.source.is_intact() {
             return 0;
         }
-        let piece = std::mem::replace(bytes, Vec::with_capacity(2 * self.piece_bytes));
-        self.outlet.deliver(|Contents { arrivals, charge }| {
-            charge.iter_mut().for_each(|charge| charge.set(charge.bytes() + count));
-            arrivals.pieces.push(piece);
-        });
-        count
+        self.outlet.deliver(|Contents { arrivals, charge, is_closed }| {
+            if *is_closed || charge.as_mut().is_some_and(|it| !it.try_set(it.bytes() + count)) {
+                return 0;
+            }
+            arrivals
+                .pieces
+                .push(std::mem::replace(bytes, Vec::with_capacity(2 * self.piece_bytes)));
+            count
+        })
     }
 
     pub(crate) fn break_off(&self) {

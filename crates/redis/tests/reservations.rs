@@ -530,8 +530,8 @@ fn a_long_reply_reaches_its_client_while_the_worker_builds_it_and_in_its_place()
     let mut client = pair.connect(commands);
     pair.submit(&mut client);
     let rest = client.answers.pop_front().unwrap().finish();
-    assert!(rest.len() < 100 && client.session.next_request().is_none());
-    assert!(client.session.output().len() > 1000);
+    client.session.collect_streamed();
+    assert!(rest.len() < 100 && client.session.output().len() > 1000);
     client.session.on_reply(Ok(rest));
     assert_eq!(pair.finish(&mut client), expected);
     assert_eq!(client.session.cut_off(), None);
@@ -540,6 +540,14 @@ fn a_long_reply_reaches_its_client_while_the_worker_builds_it_and_in_its_place()
     client.answers.pop_front().unwrap().finish();
     client.session.on_reply(Err(RequestError::NotExecuted));
     assert!(client.session.cut_off().is_some(), "an error cannot follow half a reply");
+
+    let mut gone = pair.connect("SORT_RO set");
+    pair.submit(&mut gone);
+    drop(gone.session);
+    assert!(
+        gone.answers.pop_front().unwrap().finish().len() > 1000,
+        "it is under the limits of a whole reply"
+    );
 }
 
 #[test]

@@ -44,6 +44,11 @@ pub enum Fault {
     /// The state machine has panicked, and only a blank one can go on from the last checkpoint.
     #[error("this member must start again, with a new state machine, to get past a panic")]
     MustRestart,
+    /// The member has been salvaged without a command that its peers may yet apply.
+    #[error(
+        "this member has left out a command in order to be salvaged, so it must not take part again"
+    )]
+    Salvaged,
     /// The cluster has gone on without this member.
     #[error("this member was removed from its cluster")]
     Removed,

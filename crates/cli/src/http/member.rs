@@ -105,7 +105,7 @@ impl Report {
                 ("memory_budget_bytes", "The memory budget", status.memory.budget_bytes),
                 (
                     "client_memory_bytes",
-                    "What clients hold; half of the budget at most",
+                    "What clients hold; a third of the budget at most",
                     status.memory.client_bytes,
                 ),
                 ("quota_bytes", "The quota, or 0 for none", self.quota_bytes.unwrap_or(0)),

@@ -15,7 +15,7 @@ use crate::span::Span;
 use crate::{Error, Revision};
 
 /// A slice is this share of what a command may delete at once, since every batch pays for one.
-const SLICES_PER_ALLOWANCE: usize = 3;
+const SLICES_PER_ALLOWANCE: usize = 12;
 
 /// Keys that have been deleted, and have yet to have their events.
 #[derive(Clone, Serialize, Deserialize)]

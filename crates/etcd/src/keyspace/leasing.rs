@@ -67,6 +67,8 @@ impl Keyspace {
         let mut unchecked = (!grants.are_all()).then(Vec::new);
         while let Some(first) = unchecked
             && let Some(key) = self.leases.keys_within(id, Span(&first, &[0])).next()
+            // A damaged block can lead back to an earlier key.
+ && key >= &first[..]
         {
             unchecked = grants.covering(key).ok_or(Error::DENIED)?.beyond();
         }

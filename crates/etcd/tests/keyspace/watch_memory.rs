@@ -26,7 +26,7 @@ fn delete_all(server: &mut Server) -> i64 {
 #[test]
 fn a_large_event_is_held_once_for_a_thousand_watchers_and_only_until_they_have_it() {
     let (mut server, mut hub, budget) =
-        (Server::new(), Hub::default(), MemoryBudget::new(16 * MIB));
+        (Server::new(), Hub::default(), MemoryBudget::new(24 * MIB));
     let open =
         |_| open(&mut server, &mut hub, budget.open(Identity::default), WatchCreate::default());
     let streams = Vec::from_iter((0..1000).map(open));
@@ -49,7 +49,7 @@ fn a_large_event_is_held_once_for_a_thousand_watchers_and_only_until_they_have_i
 #[test]
 fn only_the_watcher_that_wants_all_of_a_huge_revision_is_told_that_it_is_compacted() {
     let (mut server, mut hub, budget) =
-        (Server::new(), Hub::default(), MemoryBudget::new(16 * MIB));
+        (Server::new(), Hub::default(), MemoryBudget::new(24 * MIB));
     for key in 0..20 {
         let put = PutRequest {
             key: format!("{key}").into(),

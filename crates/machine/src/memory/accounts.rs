@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 
-/// An account with no more than this never gives way. The limit on clients keeps all of those within the budget.
+/// An account with no more than this never gives way. The limit on clients keeps all of those within half the budget.
 const MODEST_BYTES: usize = 32 << 10;
 
 /// A command is held many times on every member, and all members may be sent one at once. So it may take only
@@ -88,7 +88,7 @@ impl MemoryBudget {
 
     /// The part that clients may hold together.
     pub fn client_bytes_max(&self) -> usize {
-        self.total_bytes() / 2
+        self.total_bytes() / 3
     }
 
     /// How much they do hold.
@@ -103,7 +103,7 @@ impl MemoryBudget {
 
     /// How many clients it has room for.
     pub fn clients_max(&self) -> usize {
-        self.client_bytes_max() / MODEST_BYTES
+        self.total_bytes() / (2 * MODEST_BYTES)
     }
 
     /// The largest request that it has room for.

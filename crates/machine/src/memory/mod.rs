@@ -1,8 +1,8 @@
 //! A member's memory budget, and what each of its clients holds of it. None of it is replicated.
 //!
-//! Half of the budget is for clients. Whatever holds bytes for one keeps a [`Charge`] to its [`Account`]. When the
-//! charges exceed that half, the largest account gives way: it is refused more, or is cut off. So a modest client
-//! never pays for a greedy one. The other half bounds the replica's own queues and unsaved changes.
+//! A third of the budget is for clients. Whatever holds bytes for one keeps a [`Charge`] to its [`Account`]. When the
+//! charges exceed that third, the largest account gives way: it is refused more, or is cut off. So a modest client
+//! never pays for a greedy one. The rest bounds the replica's own queues and unsaved changes.
 
 mod accounts;
 mod charge;

@@ -5,7 +5,7 @@ const MIB: usize = 1 << 20;
 
 /// Clients may hold 100 MiB of it.
 fn budget_with<const N: usize>() -> (MemoryBudget, [Account; N]) {
-    let budget = MemoryBudget::new(200 * MIB);
+    let budget = MemoryBudget::new(300 * MIB);
     let accounts = std::array::from_fn(|_| budget.open(Identity::default));
     (budget, accounts)
 }

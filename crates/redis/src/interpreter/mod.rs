@@ -216,7 +216,7 @@ impl<'p> Interpreter<'p> {
         let (mut done, mut rest, mut steps, mut halt) = (0, items, 0, None);
         let (writes, others) = (&self.budgets.writes, &self.budgets.others);
         while item::take(&mut items, &mut words) {
-            prefetcher.look_ahead(self.access.db(self.caller.db), items);
+            prefetcher.look_ahead(|| self.access.db(self.caller.db), items);
             if self.is_logged_inline() {
                 steps += writes.spent();
                 writes.restart();
@@ -536,7 +536,7 @@ impl<'p> Interpreter<'p> {
         self.is_in_transaction = true;
         let (mut words, mut items, mut prefetcher) = (Words::new(), items, Prefetcher::of(items));
         while self.halt.is_none() && item::take(&mut items, &mut words) {
-            prefetcher.look_ahead(self.access.db(self.caller.db), items);
+            prefetcher.look_ahead(|| self.access.db(self.caller.db), items);
             reply.bounded(|reply| match budget.check_allowance() {
                 Ok(()) => self.run_item(&words, reply),
                 Err(_) => self.break_off(Halt::OverAllowance),

@@ -28,9 +28,9 @@ impl<'a> Prefetcher<'a> {
 
     /// Prefetches more if the item before `rest` has not been, unless it is the last.
     #[inline]
-    pub(super) fn look_ahead(&mut self, db: &Database, rest: &[u8]) {
+    pub(super) fn look_ahead<'d>(&mut self, db: impl FnOnce() -> &'d Database, rest: &[u8]) {
         if rest.len() < self.0.len() && !rest.is_empty() {
-            prefetch(db, &mut self.0);
+            prefetch(db(), &mut self.0);
         }
     }
 }

@@ -26,6 +26,7 @@ impl Database {
     }
 
     /// The database as queries see it.
+    #[inline]
     pub(crate) fn settled(&self) -> &Self {
         self.before_installing.as_deref().unwrap_or(self)
     }

@@ -101,6 +101,7 @@ impl Access<'_> {
     }
 
     /// The database to read.
+    #[inline]
     pub(crate) fn db(&self, index: DbIndex) -> &Database {
         match self {
             Self::Read(keyspace) => keyspace.db(index).settled(),
@@ -175,6 +176,7 @@ impl Keyspace {
         self.metadata.slots[usize::from(index)].into()
     }
 
+    #[inline]
     pub(crate) fn db(&self, index: DbIndex) -> &Database {
         &self.databases[self.slot(index)]
     }

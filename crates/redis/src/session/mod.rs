@@ -228,9 +228,13 @@ impl Session {
         self.state.client.must_log_in()
     }
 
+    /// Adds what a worker has streamed so far to the output.
+    pub fn collect_streamed(&mut self) {
+        self.state.pipeline.collect_streamed();
+    }
+
     /// The next request that may be submitted.
     pub fn next_request(&mut self) -> Option<Request> {
-        self.state.pipeline.collect_streamed();
         self.state.collect_mail();
         self.state.retry_if_due();
         loop {

@@ -135,6 +135,7 @@ pub(super) struct Pipeline {
 impl Drop for Pipeline {
     fn drop(&mut self) {
         self.slow_commands.set_outlet(self.connection, None);
+        self.outlet.close();
     }
 }
 

@@ -46,18 +46,23 @@ pub(crate) struct Skips {
 }
 
 impl Skips {
-    /// Tells execution of the skips that were `saved`, which must come before any batch. A member that is being
+    /// Reads the file and tells execution of the skips, which must come before any batch. A member that is being
     /// salvaged waits for nobody's promise.
     pub(super) fn recover(
         file: SkipFile,
-        saved: SkipRecord,
         is_salvaging: bool,
         outbox: &mut Outbox,
-    ) -> Self {
-        for &skip in &saved.skips {
-            outbox.execute(Work::Skip(Skip { is_void: skip.is_void || is_salvaging, ..skip }));
+    ) -> Result<Self, Fault> {
+        let mut saved = file.read()?;
+        if is_salvaging && saved.skips.iter().any(|skip| !skip.is_void) {
+            saved.skips.iter_mut().for_each(|skip| skip.is_void = true);
+            saved.is_salvaged = true;
+            file.write(&saved)?;
+        } else if saved.is_salvaged && !is_salvaging {
+            return Err(Fault::Salvaged);
         }
-        Self { file, saved, saving: None, halt: None, booted_at: None, heard: BTreeMap::new() }
+        saved.skips.iter().for_each(|&skip| outbox.execute(Work::Skip(skip)));
+        Ok(Self { file, saved, saving: None, halt: None, booted_at: None, heard: BTreeMap::new() })
     }
 
     /// This boot's first batch has been delivered, at or before `position`.
@@ -67,11 +72,15 @@ impl Skips {
 
     /// Whether the command at which it has halted may have been applied before: by an earlier boot of this member,
     /// or by a voter that has left with it.
-    pub(super) fn may_have_applied(&self, membership: &Membership) -> bool {
-        self.halt.as_ref().is_some_and(|halt| {
-            let is_known = self.is_first_attempt(halt) || self.saved.never_applied == halt.entry();
-            !is_known || membership.since >= halt.position()
-        })
+    pub(super) fn may_have_applied(&self, log: &ReplicatedLog) -> bool {
+        // A learner answers no client.
+        self.halt.as_ref().filter(|_| !log.membership().is_learner(log.config().me)).is_some_and(
+            |halt| {
+                let is_known =
+                    self.is_first_attempt(halt) || self.saved.never_applied == halt.entry();
+                !is_known || log.membership().since >= halt.position()
+            },
+        )
     }
 
     fn is_first_attempt(&self, halt: &Halt) -> bool {
@@ -239,5 +248,33 @@ impl Witnesses<'_> {
     fn have_all_promised(&self, entry: EntryId) -> bool {
         let mut others = self.log.membership().members().filter(|it| it.id != self.log.config().me);
         others.all(|member| self.heard.get(&member.id).is_some_and(|said| said.entry == entry))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use hedgerow_consensus::LaneId;
+    use hedgerow_disk::MemoryDirectory;
+
+    use super::*;
+    use crate::protocol::{BatchId, GroupId};
+
+    #[test]
+    fn a_member_that_is_salvaged_past_a_mere_promise_never_starts_as_a_member_again() {
+        let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
+        let entry = EntryId { batch: BatchId { position: 1, lane, height: 1 }, index: 0 };
+        let file = SkipFile(Arc::new(MemoryDirectory::default()));
+        file.write(&SkipRecord::default().with(Skip { entry, is_void: false })).unwrap();
+        let is_void_at_start = |is_salvaging| {
+            let outbox = &mut Outbox::new(GroupId::ROOT);
+            Skips::recover(file.clone(), is_salvaging, outbox).ok()?;
+            Some(matches!(outbox.take_work(), Some(Work::Skip(Skip { is_void: true, .. }))))
+        };
+        assert_eq!(
+            [false, true, false, true].map(is_void_at_start),
+            [Some(false), Some(true), None, Some(true)]
+        );
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct SkipRecord {
     pub(crate) never_applied: Option<EntryId>,
     /// The latest batch in which this member alone has panicked, and for which it has started again.
     pub(crate) retried: Option<BatchId>,
+    /// Whether it has left out a command that was not void, to be salvaged. It must never take part again.
+    pub(crate) is_salvaged: bool,
 }
 
 impl SkipRecord {

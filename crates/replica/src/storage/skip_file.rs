@@ -36,7 +36,7 @@ impl SkipFile {
             .ok_or_else(|| DiskError::damaged(path, "its checksum is wrong"))
     }
 
-    pub(super) fn write(&self, record: &SkipRecord) -> Result<(), DiskError> {
+    pub(crate) fn write(&self, record: &SkipRecord) -> Result<(), DiskError> {
         let record = encode(record);
         let bytes = [&FORMAT.stamp()[..], &Checksum::of(&record).to_le_bytes(), &record].concat();
         let mut draft = self.0.create(DRAFT_NAME, Caching::Cached)?;
@@ -62,14 +62,19 @@ mod tests {
         let skip = Skip { entry: EntryId { batch, index: 5 }, is_void: true };
         let skip_file = SkipFile(Arc::new(MemoryDirectory::default()));
         skip_file
-            .write(&SkipRecord { skips: vec![skip], never_applied: None, retried: Some(batch) })
+            .write(&SkipRecord {
+                skips: vec![skip],
+                never_applied: None,
+                retried: Some(batch),
+                is_salvaged: false,
+            })
             .unwrap();
         assert_eq!(skip_file.read().unwrap().skips, [skip]);
 
         let mut file = skip_file.0.open(NAME, Caching::Cached).unwrap();
         let mut bytes = vec![0; file.size().unwrap() as usize];
         file.read_at(0, &mut bytes).unwrap();
-        assert_eq!(bytes[Format::BYTES + 4..], [1, 1, 2, 3, 4, 5, 1, 0, 1, 1, 2, 3, 4]);
+        assert_eq!(bytes[Format::BYTES + 4..], [1, 1, 2, 3, 4, 5, 1, 0, 1, 1, 2, 3, 4, 0]);
         for (offset, byte) in (0..).zip(bytes) {
             file.write_at(offset, &[byte ^ 1]).unwrap();
             assert!(skip_file.read().is_err(), "{offset}");

@@ -29,7 +29,7 @@ pub(super) struct Requests {
 impl Requests {
     pub(super) fn new(dialect: Dialect, body: Incoming) -> Self {
         Self {
-            charge: Charge::own(&dialect.account).of(CALL_BYTES),
+            charge: Charge::own(&dialect.account),
             dialect,
             body: Some(body),
             buffer: BytesMut::new(),

@@ -205,6 +205,7 @@ impl Server {
         let mut submitting = std::pin::pin!(None);
         loop {
             session.set_time(self.opened.elapsed());
+            session.collect_streamed();
             if is_done_reading {
                 session.abandon_wait();
                 done_reading_at.get_or_insert_with(Instant::now);
@@ -220,7 +221,8 @@ impl Server {
                     in_flight.push_back(pending);
                 }
             }
-            if let Some(login) = session.login() {
+            // A request that waits for admission may hold a turn that the login needs.
+            if let Some(login) = session.login().filter(|_| submitting.is_none()) {
                 session.on_verdict(self.authenticator.judge(login).await);
                 continue;
             }
@@ -234,7 +236,10 @@ impl Server {
                 tracing::warn!(%client, "closed a connection: {cause}");
                 return Ok(());
             }
-            let is_alive = reads || session.is_blocked() || !session.output().is_empty();
+            let is_alive = reads
+                || session.is_blocked()
+                || !in_flight.is_empty()
+                || !session.output().is_empty();
             let alarm = session
                 .alarm()
                 .filter(|_| submitting.is_none())

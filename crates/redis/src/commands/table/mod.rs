@@ -91,18 +91,33 @@ pub(crate) struct Command {
     pub(crate) depth: usize,
 }
 
-/// A name of up to 16 bytes as one number, so that lookup compares no strings.
-fn fold(name: &[u8]) -> Option<(u128, usize)> {
-    let fold = |folded: u128, byte: &u8| folded << 8 | u128::from(byte.to_ascii_lowercase());
-    (name.len() <= 16).then(|| (name.iter().fold(0, fold), name.len()))
+/// A name of up to 16 bytes in lower case, as numbers, so that lookup compares no strings.
+#[derive(PartialEq, Eq, Hash)]
+struct FoldedName {
+    halves: (u64, u64),
+    length: usize,
+}
+
+impl FoldedName {
+    #[inline]
+    fn of(name: &[u8]) -> Option<Self> {
+        let fold = |half: &[u8]| {
+            half.iter().fold(0, |sum, byte| sum << 8 | u64::from(byte.to_ascii_lowercase()))
+        };
+        let (first, second) = name.split_at(name.len().min(8));
+        (second.len() <= 8)
+            .then(|| Self { halves: (fold(first), fold(second)), length: name.len() })
+    }
 }
 
 pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
-    static BY_NAME: LazyLock<foldhash::HashMap<(u128, usize), &Command>> = LazyLock::new(|| {
-        let entry = |it: &'static Command| (fold(it.name.as_bytes()).expect("names are short"), it);
+    static BY_NAME: LazyLock<foldhash::HashMap<FoldedName, &Command>> = LazyLock::new(|| {
+        let entry = |it: &'static Command| {
+            (FoldedName::of(it.name.as_bytes()).expect("names are short"), it)
+        };
         Command::all().map(entry).collect()
     });
-    BY_NAME.get(&fold(name)?).copied()
+    BY_NAME.get(&FoldedName::of(name)?).copied()
 }
 
 impl Command {

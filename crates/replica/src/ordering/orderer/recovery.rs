@@ -77,8 +77,7 @@ impl Recovery {
         skip_file: SkipFile,
     ) -> Result<Self, Fault> {
         let mut outbox = Outbox::new(config.group);
-        let saved = skip_file.read()?;
-        let skips = Skips::recover(skip_file, saved, config.is_salvaging, &mut outbox);
+        let skips = Skips::recover(skip_file, config.is_salvaging, &mut outbox)?;
         let mut log = ReplicatedLog::blank(config, make_engine, &*model);
         log.skip_to(manifest, machine, &mut *model, &mut outbox);
         Ok(Self {

@@ -141,7 +141,7 @@ impl Orderer {
             checked: checks.confirmed(),
             is_disputed: checks.is_disputed(),
             halt: self.halt().cloned(),
-            may_have_applied: self.skips.may_have_applied(log.membership()),
+            may_have_applied: self.skips.may_have_applied(log),
             founded: identity.is_founded(),
             awaits_founding: identity.awaits_founding(),
             has_quorum: self.reaches_quorum(),
