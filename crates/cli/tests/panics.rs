@@ -230,3 +230,26 @@ async fn a_learner_that_has_no_state_yet_holds_up_no_skip_and_leaves_the_command
     assert!(skip.await.unwrap().status.success());
     assert_eq!(read(learner.client()).await, "a");
 }
+
+#[tokio::test]
+async fn if_a_member_is_lost_another_is_salvaged_without_the_command_and_takes_no_part_again() {
+    let cluster = Nodes::start(Engine::QuePaxa, &[false; 3]).await;
+    cluster.nodes[0].propose("a").await.unwrap();
+    cluster.nodes[0].propose("b!").await.unwrap_err();
+    cluster.common_halt().await;
+    for node in &cluster.nodes {
+        node.stop().await.unwrap();
+    }
+    let (old, new) = (cluster.directory.path(), tempfile::tempdir().unwrap());
+    let start_first = |options| Node::start(old.join("m0"), Text::default(), options);
+    let halted = start_first(Options::default().salvage()).await.unwrap();
+    assert!(matches!(halted.stopped().await, Err(Error::MustRestart)));
+    let salvaged = start_first(Options::default().salvage()).await.unwrap();
+    let only = format!("--member=m0=127.0.0.1:{}", free_ports(1).unwrap()[0]);
+    let rebuilt = cluster.run("rebuild", &format!("{} {only}", text(new.path()))).await.unwrap();
+    assert!(rebuilt.status.success(), "{rebuilt:?}");
+    assert_eq!(read(start(new.path(), 0, false).await.client()).await, "a");
+    salvaged.stop().await.unwrap();
+    let refusal = start_first(Options::default()).await.unwrap_err();
+    assert!(refusal.to_string().contains("must not take part again"), "{refusal}");
+}

@@ -68,7 +68,7 @@ impl Keyspace {
         while let Some(first) = unchecked
             && let Some(key) = self.leases.keys_within(id, Span(&first, &[0])).next()
             // A damaged block can lead back to an earlier key.
- && key >= &first[..]
+            && key >= &first[..]
         {
             unchecked = grants.covering(key).ok_or(Error::DENIED)?.beyond();
         }

@@ -122,7 +122,7 @@ impl Administrator {
         progress: impl FnMut(u64, u64),
     ) -> Result<Backup, Error> {
         let survey = self.survey().await;
-        if survey.reached().any(|it| it.status.quorum) {
+        if survey.reached().any(|it| it.status.quorum && it.status.halt.is_none()) {
             return Err(Error::refused("the cluster has a quorum, so it needs no rebuilding"));
         }
         let survivors = survey.reached().filter(|it| it.status.epoch > 0);

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 
-/// An account with no more than this never gives way. The limit on clients keeps all of those within half the budget.
-const MODEST_BYTES: usize = 32 << 10;
+/// An account with no more than this never gives way. The limit on clients keeps all of those within their third.
+const MODEST_BYTES: usize = 20 << 10;
+const BYTES_PER_CLIENT: usize = 64 << 10;
 
 /// A command is held many times on every member, and all members may be sent one at once. So it may take only
 /// one part in this many.
@@ -103,7 +104,7 @@ impl MemoryBudget {
 
     /// How many clients it has room for.
     pub fn clients_max(&self) -> usize {
-        self.total_bytes() / (2 * MODEST_BYTES)
+        self.total_bytes() / BYTES_PER_CLIENT
     }
 
     /// The largest request that it has room for.

@@ -174,6 +174,15 @@ impl Skips {
         let witnesses = Witnesses { known, log, peers: &services.peers, heard: &self.heard };
         let (record, sequel) = match (self.next_skip(&witnesses), &self.halt) {
             (Some(skip), _) => (self.saved.with(skip), Sequel::TellExecution(skip)),
+            (None, Some(halt)) if log.config().is_salvaging => {
+                let Some(entry) = halt.entry() else { return };
+                tracing::warn!(
+                    position = halt.position(),
+                    "the salvaged copy will lack this command"
+                );
+                let record = self.saved.with(Skip { entry, is_void: true });
+                (SkipRecord { is_salvaged: true, ..record }, Sequel::Restart)
+            }
             (None, Some(halt))
                 if self.is_first_attempt(halt) && self.saved.never_applied != halt.entry() =>
             {
