@@ -197,9 +197,9 @@ fn a_reply_too_large_to_build_whole_is_streamed_and_what_does_not_fit_harms_only
     let Frame::Array(values) = client.call(&read(30)).unwrap() else { panic!() };
     assert!(values == vec![Frame::BulkString(value.into()); 30]);
 
-    let _unread = begin(&cluster, 0, &read(100_000));
-    let is_cut_off =
-        || std::fs::read_to_string(cluster.log(0)).unwrap().contains("closed a connection");
+    let unread = begin(&cluster, 0, &read(100_000));
+    let line = format!("held the most client=\"{}\"", unread.stream.local_addr().unwrap());
+    let is_cut_off = || std::fs::read_to_string(cluster.log(0)).unwrap().contains(&line);
     wait_until("it is cut off", || is_cut_off().then_some(())).unwrap();
     let hoard = "local t = {} for i = 1, 1e9 do t[i] = {i} end";
     let refusal = client.call(&["EVAL", hoard, "0"]).unwrap();

@@ -84,7 +84,7 @@ errors! {
         NO_SPACE = "mvcc: database space exceeded",
         TOO_MUCH_WORK = "the request passes over too many keys, or its response exceeds 512 MiB",
         OUT_OF_MEMORY = "the request needs more memory than this member has for it",
-        NO_MEMORY_FOR_JSON = "the request has run, but this member has too little memory for its response in JSON",
+        NO_MEMORY_FOR_JSON = "the request has run, but this member has too little memory for its response in JSON; ask for less, or watch with fragment",
         TOO_MANY_REQUESTS = "too many requests",
         TOO_MANY_RIGHTS = "users and roles would take over 4 MiB",
         READER_LEASES = "leases take so much room that only users who may write a key get another",

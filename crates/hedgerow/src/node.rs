@@ -125,6 +125,9 @@ impl Node {
             tracing::info!(%address, "listening for peers");
         }
         let memory_bytes = options.memory_bytes.unwrap_or_else(memory_limit).max(MEMORY_BYTES_MIN);
+        if options.memory_bytes > Some(memory_limit()) {
+            tracing::warn!("the memory budget is more than this machine or cgroup has");
+        }
         let memory = MemoryBudget::new(memory_bytes as usize);
         let limits = Limits::within(memory.total_bytes());
         let config =

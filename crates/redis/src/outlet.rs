@@ -68,17 +68,18 @@ pub(crate) struct Streaming {
 }
 
 impl Streaming {
-    /// Sends all of `bytes` if they make a piece, and rest on no damaged block. Returns how many it has taken. What
-    /// a client has no room for stays with the worker, under the limits of a whole reply.
+    /// Sends all of `bytes` if they make a piece, and rest on no damaged block. Returns how many it has taken. Once
+    /// the client has gone or is cut off, the rest stays with the worker, under the limits of a whole reply.
     pub(crate) fn offer(&self, bytes: &mut Vec<u8>) -> usize {
         let count = bytes.len();
         if count < self.piece_bytes || !self.source.is_intact() {
             return 0;
         }
         self.outlet.deliver(|Contents { arrivals, charge, is_closed }| {
-            if *is_closed || charge.as_mut().is_some_and(|it| !it.try_set(it.bytes() + count)) {
+            if *is_closed || charge.as_ref().is_some_and(Charge::is_cut_off) {
                 return 0;
             }
+            charge.iter_mut().for_each(|charge| charge.set(charge.bytes() + count));
             arrivals
                 .pieces
                 .push(std::mem::replace(bytes, Vec::with_capacity(2 * self.piece_bytes)));

@@ -44,7 +44,7 @@ const _: () =
 /// The largest item or transaction that a member takes from its clients.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ItemLimit {
-    value_bytes: usize,
+    pub(crate) value_bytes: usize,
 }
 
 impl ItemLimit {

@@ -17,9 +17,11 @@ pub(crate) async fn until_cut_off(account: &Account, conversation: impl Future<O
             "closed a connection: memory is short, and it held the most"
         );
     };
+    // It must outlive the warning, since it knows who the client is.
+    let mut conversation = std::pin::pin!(conversation);
     tokio::select! {
         biased;
         () = bell.rung() => warn(),
-        () = conversation => {}
+        () = &mut conversation => {}
     }
 }

@@ -51,7 +51,7 @@ pub(crate) enum Command {
     Engine(EngineCommand),
     /// Show the cluster version, which rises by itself once every member's release supports the next
     Upgrade(Upgrade),
-    /// Leave out the command on which every member has panicked
+    /// Leave out the command on which every member has panicked; all must be running
     Skip {
         /// The cluster's directory, with the administrator's key
         dir: PathBuf,

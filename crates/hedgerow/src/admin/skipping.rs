@@ -43,6 +43,9 @@ impl Administrator {
 
 /// The members that must promise, if all have halted at one command of that position.
 fn all_halted_at(position: u64, survey: &Survey) -> Result<Vec<Reached>, Error> {
+    if survey.answers.iter().all(|(_, answer)| answer.as_ref().is_ok_and(|it| it.halt.is_none())) {
+        return Err(Error::refused("no member has halted, so there is nothing to skip"));
+    }
     let (learners, mut halted) = (survey.learners(), Vec::<Reached>::new());
     for (route, answer) in &survey.answers {
         let refuse = |why: String| Err(Error::refused(format!("{} {why}", route.name)));

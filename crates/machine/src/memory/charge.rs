@@ -43,6 +43,11 @@ impl Charge {
         self.bytes
     }
 
+    /// Whether its client has been cut off.
+    pub fn is_cut_off(&self) -> bool {
+        self.account().is_some_and(Account::is_cut_off)
+    }
+
     /// The same charge, [set](Self::set) to `bytes`.
     pub fn of(mut self, bytes: usize) -> Self {
         self.set(bytes);

@@ -14,7 +14,7 @@ use crate::error::{CommandError, Outcome};
 use crate::keyspace::DATABASES;
 use crate::program::ItemLimit;
 use crate::resp::Reply;
-use crate::{ConnectionRegistry, Gauges, REDIS_VERSION, STRING_BYTES_MAX, glob};
+use crate::{ConnectionRegistry, Gauges, REDIS_VERSION, glob};
 
 /// What a member's sessions share, and tell their clients.
 #[derive(Debug, Default)]
@@ -112,7 +112,7 @@ fn settings(server: &ServerInfo) -> Vec<(&'static str, String)> {
         ("maxmemory-policy", "noeviction".into()),
         ("notify-keyspace-events", String::new()),
         ("port", server.port.to_string()),
-        ("proto-max-bulk-len", STRING_BYTES_MAX.to_string()),
+        ("proto-max-bulk-len", server.item_limit().value_bytes.to_string()),
         ("save", String::new()),
         ("slowlog-log-slower-than", SlowLog::THRESHOLD.as_micros().to_string()),
         ("slowlog-max-len", SlowLog::LENGTH_MAX.to_string()),
