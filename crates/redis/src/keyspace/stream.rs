@@ -1,5 +1,5 @@
 //! A stream. Its entries are in `sorted`: under each id, the fields and values as an
-//! [item](crate::item). All else is in `items`, by key, in postcard:
+//! [item]. All else is in `items`, by key, in postcard:
 //!
 //! ```text
 //! h                            History
