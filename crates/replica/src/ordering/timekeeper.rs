@@ -8,7 +8,7 @@ use hedgerow_machine::LogTime;
 use super::clock::{Clock, ClockSample, DateWatch};
 use super::services::Services;
 use crate::interface::Time;
-use crate::protocol::{ClockReport, Control, Record};
+use crate::protocol::{ClockReport, Control, ControlState, Record};
 
 /// How well a member knows the steady clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,14 +108,16 @@ impl Timekeeper {
     pub(super) fn watch_date(
         &mut self,
         quorums: QuorumConfig,
-        date_offset: i64,
+        state: &ControlState,
         services: &Services,
     ) -> Option<Control> {
-        let now = services.now();
+        let (now, date_offset) = (services.now(), state.date_offset);
+        let moved = state.date_motions.get(&quorums.me()).map(|to| to.saturating_sub(date_offset));
         let peers = quorums.others().iter().filter(|&peer| services.peers.is_reachable(peer, now));
         let voters = peers.map(Some).chain([None]);
         let skews = Vec::from_iter(voters.map(|voter| self.skew(voter, date_offset, services)));
-        let step = self.date_watch.observe(quorums, &skews, now).filter(|_| quorums.is_voter())?;
+        let step =
+            self.date_watch.observe(quorums, &skews, moved, now).filter(|_| quorums.is_voter())?;
         tracing::warn!(
             seconds = step as f64 / 1e6,
             "a quorum's wall clocks have stepped, so the date follows; durations do not"

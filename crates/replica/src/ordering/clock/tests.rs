@@ -121,10 +121,24 @@ fn the_date_steps_only_after_a_quorum_has_disagreed_in_one_way_for_ten_seconds()
     const MINUTE: i64 = 60_000_000;
     let mut watch = DateWatch::default();
     let mut observe = |second: u32, skews: [i64; 3]| {
-        watch.observe(QuorumConfig::new(0, 3), &skews, Instant::default() + SECOND * second)
+        watch.observe(QuorumConfig::new(0, 3), &skews, None, Instant::default() + SECOND * second)
     };
     assert!((0..30).all(|second| observe(second, [MINUTE, 0, -MINUTE]).is_none()));
     assert!((30..39).all(|second| observe(second, [200_000, 200_000, 0]).is_none()));
     assert!((39..49).all(|second| observe(second, [MINUTE, 2 * MINUTE, 0]).is_none()));
     assert_eq!(observe(49, [MINUTE, 2 * MINUTE, 0]), Some(MINUTE));
+}
+
+#[test]
+fn a_step_that_waits_in_the_log_is_moved_again_only_if_the_clocks_have_stepped_since() {
+    let steps = |skew: i64| {
+        let mut watch = DateWatch::default();
+        Vec::from_iter((0..15).filter_map(|second| {
+            let now = Instant::default() + SECOND * second;
+            watch.observe(QuorumConfig::new(0, 3), &[skew; 3], Some(-100_500), now)
+        }))
+    };
+    assert_eq!(steps(-100_800), []);
+    assert_eq!(steps(-900_000), [-900_000]);
+    assert_eq!(steps(100_800), [100_800]);
 }

@@ -44,8 +44,7 @@ impl Orderer {
                 None => self.checks.review(log, checkpoints, &mut **model, health, services),
             };
             timekeeper.steer(log.quorums(), services);
-            let step =
-                timekeeper.watch_date(log.quorums(), log.control_state().date_offset, services);
+            let step = timekeeper.watch_date(log.quorums(), log.control_state(), services);
             match review {
                 Ok(call_for_check) => self.propose(call_for_check),
                 Err(Diverged(position)) => {
