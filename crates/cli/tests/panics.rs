@@ -121,6 +121,18 @@ impl Nodes {
         first
     }
 
+    /// Stops all, once m0's disk holds what has been decided. A decision is synced only with a later vote.
+    async fn stop_with_decisions_synced(&mut self, is_fixed: bool) {
+        self.nodes[2].stop().await.unwrap();
+        self.nodes[1].stop().await.unwrap();
+        let decisions = self.nodes[0].status().await.unwrap().decisions;
+        // Each start of a member puts a batch into the log, and this one needs m0's vote.
+        self.restart(1, is_fixed).await;
+        until(&self.nodes[0], |status| (status.decisions > decisions).then_some(())).await;
+        self.nodes[0].stop().await.unwrap();
+        _ = self.nodes[1].stop().await;
+    }
+
     fn run(&self, command: &str, arguments: &str) -> tokio::task::JoinHandle<Output> {
         let mut words = vec![command.to_owned(), text(self.directory.path()).to_owned()];
         words.extend(arguments.split_whitespace().map(String::from));
@@ -233,13 +245,11 @@ async fn a_learner_that_has_no_state_yet_holds_up_no_skip_and_leaves_the_command
 
 #[tokio::test]
 async fn if_a_member_is_lost_another_is_salvaged_without_the_command_and_takes_no_part_again() {
-    let cluster = Nodes::start(Engine::QuePaxa, &[false; 3]).await;
+    let mut cluster = Nodes::start(Engine::QuePaxa, &[false; 3]).await;
     cluster.nodes[0].propose("a").await.unwrap();
     cluster.nodes[0].propose("b!").await.unwrap_err();
     cluster.common_halt().await;
-    for node in &cluster.nodes {
-        node.stop().await.unwrap();
-    }
+    cluster.stop_with_decisions_synced(false).await;
     let (old, new) = (cluster.directory.path(), tempfile::tempdir().unwrap());
     let start_first = |options| Node::start(old.join("m0"), Text::default(), options);
     let halted = start_first(Options::default().salvage()).await.unwrap();
@@ -252,4 +262,28 @@ async fn if_a_member_is_lost_another_is_salvaged_without_the_command_and_takes_n
     salvaged.stop().await.unwrap();
     let refusal = start_first(Options::default()).await.unwrap_err();
     assert!(refusal.to_string().contains("must not take part again"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_salvage_never_leaves_out_a_command_that_another_release_has_answered() {
+    let mut cluster = Nodes::start(Engine::QuePaxa, &[true; 3]).await;
+    let data = cluster.directory.path().join("m0");
+    cluster.nodes[0].propose("a!").await.unwrap();
+    cluster.stop_with_decisions_synced(true).await;
+    let salvage = |is_fixed| {
+        Node::start(&data, Text { is_fixed, ..Text::default() }, Options::default().salvage())
+    };
+    let new = tempfile::tempdir().unwrap();
+    let arguments =
+        format!("{} --member=m0=127.0.0.1:{}", text(new.path()), free_ports(1).unwrap()[0]);
+    let halted = salvage(false).await.unwrap();
+    halt(&halted).await;
+    let refusal = cluster.run("rebuild", &arguments).await.unwrap().stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("m0 has halted"));
+    halted.stop().await.unwrap();
+
+    let _salvaged = salvage(true).await.unwrap();
+    let rebuilt = cluster.run("rebuild", &arguments).await.unwrap();
+    assert!(rebuilt.status.success(), "{rebuilt:?}");
+    assert_eq!(read(start(new.path(), 0, true).await.client()).await, "a!");
 }

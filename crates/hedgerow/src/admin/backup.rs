@@ -133,6 +133,12 @@ impl Administrator {
         let best = survivors.max_by_key(|it| it.status.applied);
         let best =
             best.ok_or(Error::network("no member with data answers; start one that has survived"))?;
+        if best.status.halt.is_some() {
+            return Err(Error::refused(format!(
+                "{} has halted; start it alone with --salvage, or if it is, with a release that does not panic",
+                best.route.name
+            )));
+        }
         self.copy(&best, Assurance::None, file.as_ref(), progress).await
     }
 

@@ -75,12 +75,20 @@ impl Skips {
     pub(super) fn may_have_applied(&self, log: &ReplicatedLog) -> bool {
         // A learner answers no client.
         self.halt.as_ref().filter(|_| !log.membership().is_learner(log.config().me)).is_some_and(
-            |halt| {
-                let is_known =
-                    self.is_first_attempt(halt) || self.saved.never_applied == halt.entry();
-                !is_known || log.membership().since >= halt.position()
-            },
+            |halt| !self.has_never_applied(halt) || log.membership().since >= halt.position(),
         )
+    }
+
+    fn has_never_applied(&self, halt: &Halt) -> bool {
+        self.is_first_attempt(halt) || self.saved.never_applied == halt.entry()
+    }
+
+    /// Whether a salvage may leave out the command. One that this member may have answered must stay, since another
+    /// release can apply it. What follows a command that the salvage has left out was never reached.
+    fn may_salvage_past(&self, halt: &Halt) -> bool {
+        let follows_void = self.saved.is_salvaged
+            && self.latest().is_some_and(|skip| skip.entry.batch.position <= halt.position());
+        self.has_never_applied(halt) || follows_void
     }
 
     fn is_first_attempt(&self, halt: &Halt) -> bool {
@@ -175,7 +183,9 @@ impl Skips {
         let (record, sequel) = match (self.next_skip(&witnesses), &self.halt) {
             (Some(skip), _) => (self.saved.with(skip), Sequel::TellExecution(skip)),
             (None, Some(halt)) if log.config().is_salvaging => {
-                let Some(entry) = halt.entry() else { return };
+                let Some(entry) = halt.entry().filter(|_| self.may_salvage_past(halt)) else {
+                    return;
+                };
                 tracing::warn!(
                     position = halt.position(),
                     "the salvaged copy will lack this command"
