@@ -83,12 +83,13 @@ impl Skips {
         self.is_first_attempt(halt) || self.saved.never_applied == halt.entry()
     }
 
-    /// Whether a salvage may leave out the command. One that this member may have answered must stay, since another
-    /// release can apply it. What follows a command that the salvage has left out was never reached.
-    fn may_salvage_past(&self, halt: &Halt) -> bool {
-        let follows_void = self.saved.is_salvaged
-            && self.latest().is_some_and(|skip| skip.entry.batch.position <= halt.position());
-        self.has_never_applied(halt) || follows_void
+    /// Whether a salvage may leave out that command. One that this member may have answered must stay, since another
+    /// release can apply it. What follows a command that it never applied was never reached.
+    fn may_salvage_past(&self, entry: EntryId) -> bool {
+        self.saved.never_applied.is_some_and(|first| {
+            first.batch.position < entry.batch.position
+                || first.batch == entry.batch && first.index <= entry.index
+        })
     }
 
     fn is_first_attempt(&self, halt: &Halt) -> bool {
@@ -171,7 +172,9 @@ impl Skips {
         if self.saving.is_some() {
             return;
         }
-        if self.saved.never_applied.is_some_and(|it| it.batch.position <= log.execution.applied()) {
+        // A salvaged member answers no client again, and needs the mark for any later panic.
+        let is_passed = |entry: EntryId| entry.batch.position <= log.execution.applied();
+        if !self.saved.is_salvaged && self.saved.never_applied.is_some_and(is_passed) {
             let record = SkipRecord { never_applied: None, ..self.saved.clone() };
             return self.save(record, Sequel::Nothing, &mut services.outbox);
         }
@@ -183,7 +186,7 @@ impl Skips {
         let (record, sequel) = match (self.next_skip(&witnesses), &self.halt) {
             (Some(skip), _) => (self.saved.with(skip), Sequel::TellExecution(skip)),
             (None, Some(halt)) if log.config().is_salvaging => {
-                let Some(entry) = halt.entry().filter(|_| self.may_salvage_past(halt)) else {
+                let Some(entry) = halt.entry().filter(|&it| self.may_salvage_past(it)) else {
                     return;
                 };
                 tracing::warn!(
@@ -279,6 +282,21 @@ mod tests {
 
     use super::*;
     use crate::protocol::{BatchId, GroupId};
+
+    #[test]
+    fn a_salvage_leaves_out_only_what_is_at_or_after_a_command_that_was_never_applied() {
+        let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
+        let at = |position, index| EntryId { batch: BatchId { position, lane, height: 1 }, index };
+        let verdicts = |never_applied| {
+            let file = SkipFile(Arc::new(MemoryDirectory::default()));
+            let promised = SkipRecord::default().with(Skip { entry: at(5, 1), is_void: false });
+            file.write(&SkipRecord { never_applied, ..promised }).unwrap();
+            let skips = Skips::recover(file, true, &mut Outbox::new(GroupId::ROOT)).unwrap();
+            [at(4, 2), at(5, 0), at(5, 2), at(6, 0)].map(|entry| skips.may_salvage_past(entry))
+        };
+        assert_eq!(verdicts(Some(at(5, 1))), [false, false, true, true]);
+        assert_eq!(verdicts(None), [false; 4], "a forced promise covers its own command alone");
+    }
 
     #[test]
     fn a_member_that_is_salvaged_past_a_mere_promise_never_starts_as_a_member_again() {
