@@ -119,6 +119,35 @@ fn a_script_that_has_written_leaves_nothing_when_it_is_killed_or_its_member_dies
 }
 
 #[test]
+fn under_hotstuff_every_member_has_a_worker_run_a_large_command_which_ends_with_a_kill_or_its_client() {
+    let init = ["init", "--engine=hotstuff"];
+    let mut cluster = Cluster::start_from(BINARY.as_ref(), 4, None, &init).unwrap();
+    let status = || String::from_utf8(hedgerow(&["status", text(&cluster.directory())]).stdout);
+    let wait_for_workers = |count| {
+        let is_so = || (status().unwrap().matches("has run EVAL").count() == count).then_some(());
+        wait_until("that many members run it", is_so).unwrap();
+    };
+    let [script, mut writer] = hold_a_key(&cluster);
+    wait_for_workers(4);
+    kill(&cluster, 2, script);
+    assert_eq!(writer.reply().unwrap(), Frame::SimpleString("OK".into()));
+    wait_for_workers(0);
+
+    let endless = ["EVAL_RO", "while true do end", "0"];
+    kill(&cluster, 2, begin(&cluster, 0, &endless));
+    let reader = begin(&cluster, 0, &endless);
+    wait_for_workers(4);
+    drop(reader);
+    wait_for_workers(0);
+
+    cluster.processes[3] = None;
+    let client = &mut cluster.client(0).unwrap();
+    client.call(&["EVAL", "for i = 1, 4e4 do redis.call('sadd', KEYS[1], i) end", "1", "set"]).unwrap();
+    assert_eq!(call(client, "ZUNIONSTORE ranked 1 set"), "40000");
+    assert_eq!(call(&mut cluster.client(1).unwrap(), "ZCOUNT ranked 1 1"), "40000");
+}
+
+#[test]
 fn an_endless_read_ends_when_its_client_goes_and_frees_its_worker() {
     let mut cluster = start(1);
     cluster.serve_arguments.push("--threads=1".into());

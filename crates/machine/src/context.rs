@@ -33,12 +33,14 @@ pub struct Context {
     seed: [u8; 32],
     random: Option<ChaCha8Rng>,
     wants_reply: bool,
+    is_trusted: bool,
 }
 
 impl Context {
     /// A context for testing a state machine on its own.
     pub fn new(now: LogTime, seed: [u8; 32]) -> Self {
-        Self { now, environment: Environment::default(), seed, random: None, wants_reply: true }
+        let environment = Environment::default();
+        Self { now, environment, seed, random: None, wants_reply: true, is_trusted: true }
     }
 
     /// The context of a command that was logged under `version`.
@@ -63,6 +65,20 @@ impl Context {
     #[doc(hidden)]
     pub fn set_wants_reply(&mut self, wants_reply: bool) {
         self.wants_reply = wants_reply;
+    }
+
+    /// Says whether the next command [is trusted](Self::is_trusted).
+    #[doc(hidden)]
+    pub fn set_trusted(&mut self, is_trusted: bool) {
+        self.is_trusted = is_trusted;
+    }
+
+    /// Whether the command comes from a member that cannot lie, or is a
+    /// [voucher](crate::SlowReply::vouching) that enough members have signed. Only such a command may state what a
+    /// worker has computed.
+    #[doc(hidden)]
+    pub fn is_trusted(&self) -> bool {
+        self.is_trusted
     }
 
     /// The time of this command, for measuring durations.

@@ -21,6 +21,6 @@ pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use log_time::LogTime;
 pub use machine::{StateMachine, StatePart, unless_damaged};
 pub use request::{COMMAND_BYTES_MAX, Request, RequestError};
-pub use response::{Response, SlowHandle, SlowReply, Source};
+pub use response::{Response, SlowHandle, SlowReply, Source, VouchedReply};
 pub use slow_log::{RequestSummary, SlowLog, SlowRequest};
 pub use version::Version;

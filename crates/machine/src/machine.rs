@@ -37,14 +37,14 @@ pub trait StateMachine: Send + 'static {
     /// Runs a command like [`apply`](Self::apply), but may leave a large reply to a worker. The state
     /// must have changed by the time that this returns.
     ///
-    /// The node calls this in place of `apply`, except under HotStuff, where members sign each reply as they
-    /// go on.
+    /// The node calls this in place of `apply`. Under HotStuff every member has a worker build the reply, so
+    /// all must agree on which replies are slow, and on their summaries.
     fn begin_command(&mut self, command: &[u8], context: &mut Context) -> Response {
         Response::Ready(self.apply(command, context))
     }
 
     /// Answers a query like [`query`](Self::query), but may leave a large one to a worker, so that it
-    /// holds up no vote and no other request. The node calls this in place of `query`, except under HotStuff.
+    /// holds up no vote and no other request. The node calls this in place of `query`.
     fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
         Response::Ready(self.query(query, now))
     }

@@ -66,12 +66,34 @@ pub struct SlowHandle {
     pub memory: Arc<WorkMemory>,
 }
 
+impl SlowHandle {
+    /// For work that holds nothing but its clones from the start.
+    pub fn new(summary: RequestSummary, cancellation: Cancellation) -> Self {
+        let memory = WorkMemory::new(CLONE_BYTES, cancellation.clone());
+        Self { cancellation, summary: summary.into(), memory }
+    }
+}
+
+/// Makes the voucher for a reply, if that needs one.
+type MakeVoucher = Box<dyn FnOnce(&[u8]) -> Option<Vec<u8>> + Send>;
+
+/// A slow reply that has been built for a client that believes no single member.
+#[derive(Debug)]
+pub struct VouchedReply {
+    /// What the client is answered with.
+    pub reply: Vec<u8>,
+    /// The [command](SlowReply::vouching) that it gets logged first.
+    pub voucher: Option<Vec<u8>>,
+}
+
 /// The work of building one reply. It owns all that it reads, such as [clones](crate::Table::cow_clone) of tables.
 pub struct SlowReply {
     handle: SlowHandle,
     queue: &'static str,
     source: Source,
     build: Box<dyn FnOnce() -> Vec<u8> + Send>,
+    make_voucher: Option<MakeVoucher>,
+    is_refusal: bool,
 }
 
 impl SlowReply {
@@ -85,10 +107,36 @@ impl SlowReply {
         cancellation: Cancellation,
         build: impl FnOnce() -> Vec<u8> + Send + 'static,
     ) -> Self {
-        let summary = RequestSummary { command: "request".into(), ..Default::default() }.into();
-        let memory = WorkMemory::new(CLONE_BYTES, cancellation.clone());
-        let handle = SlowHandle { cancellation, summary, memory };
-        Self { handle, queue: "replies", source: Source::default(), build: Box::new(build) }
+        let summary = RequestSummary { command: "request".into(), ..Default::default() };
+        Self {
+            handle: SlowHandle::new(summary, cancellation),
+            queue: "replies",
+            source: Source::default(),
+            build: Box::new(build),
+            make_voucher: None,
+            is_refusal: false,
+        }
+    }
+
+    /// Stands in for a slow reply that this member has no room for. It needs no worker, and is no
+    /// [`Response::Ready`] only because other members may have the room.
+    #[doc(hidden)]
+    pub fn refusal(reply: Vec<u8>) -> Self {
+        Self { is_refusal: true, ..Self::new(Cancellation::default(), || reply) }
+    }
+
+    /// Whether it is a [refusal](Self::refusal).
+    #[doc(hidden)]
+    pub fn is_refusal(&self) -> bool {
+        self.is_refusal
+    }
+
+    /// Lets a client that nobody trusts bring the result into the log. Under HotStuff each member signs the
+    /// short command that `make` makes of the reply, its *voucher*. The client logs that with the signatures
+    /// before any later request, and it runs as a [trusted](crate::Context::is_trusted) command.
+    #[doc(hidden)]
+    pub fn vouching(self, make: impl FnOnce(&[u8]) -> Option<Vec<u8>> + Send + 'static) -> Self {
+        Self { make_voucher: Some(Box::new(make)), ..self }
     }
 
     /// Tells how many bytes the work holds from the start, besides its clones.
@@ -135,6 +183,14 @@ impl SlowReply {
     /// Does the work.
     pub fn build(self) -> Vec<u8> {
         self.handle.memory.during(self.build)
+    }
+
+    /// Does the work, and makes its voucher.
+    #[doc(hidden)]
+    pub fn build_vouched(mut self) -> VouchedReply {
+        let make_voucher = self.make_voucher.take();
+        let reply = self.build();
+        VouchedReply { voucher: make_voucher.and_then(|make| make(&reply)), reply }
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 use crate::memory::Identity;
 
 /// A list of words or keys is cut to this many, and each of them to this size, as in Redis.
@@ -11,7 +13,7 @@ const WORDS_MAX: usize = 32;
 const WORD_BYTES_MAX: usize = 128;
 
 /// What a request is, in brief.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RequestSummary {
     /// Its name, which anybody who can read the member's status sees.

@@ -81,8 +81,7 @@ impl Keyspace {
             self.renew_lease(renewal, now);
             Response::Ready(Vec::new())
         } else if let (Some(step), Pace::Inline) = (Step::decode(command), pace) {
-            // Under HotStuff no worker is believed, so no step is taken.
-            Response::Ready(self.take_step(step, now).encode())
+            Response::Ready(self.take_step(step, context.is_trusted(), now).encode())
         } else {
             Response::Ready(malformed())
         };

@@ -17,7 +17,7 @@ use crate::program::{DEPARTED_MAX, LeaseRenewal};
 use crate::random::Random;
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
-use crate::slow_commands::{Abort, SlowCommands};
+use crate::slow_commands::{Abort, Part, SlowCommands};
 use crate::steps::Step;
 use crate::users::{Logins, UserId};
 
@@ -168,11 +168,12 @@ struct Entries {
 }
 
 /// Joins one member's [`Keyspace`](crate::Keyspace) to its sessions, so that they can wait for
-/// elements and hear messages. The default one has no keyspace, as in a proxy: its sessions poll,
-/// and cannot subscribe.
+/// elements and hear messages. A proxy's has no keyspace, and neither has the default one: their
+/// sessions poll, and cannot subscribe.
 #[derive(Debug, Default)]
 pub struct ConnectionRegistry {
     server_id: ServerId,
+    has_keyspace: bool,
     entries: Mutex<Entries>,
     /// Woken when a registration ends without the keyspace knowing.
     on_departure: OnceLock<Waker>,
@@ -183,6 +184,11 @@ impl ConnectionRegistry {
     /// The registry of a member whose keyspace [serves](crate::Keyspace::serve) that id. It must differ
     /// between members, and between starts of one.
     pub fn new(server_id: NonZeroU64) -> Self {
+        Self { has_keyspace: true, ..Self::for_proxy(server_id) }
+    }
+
+    /// The registry of a proxy, whose id must differ likewise.
+    pub fn for_proxy(server_id: NonZeroU64) -> Self {
         Self { server_id: server_id.get(), ..Self::default() }
     }
 
@@ -209,7 +215,7 @@ impl ConnectionRegistry {
     }
 
     pub(crate) fn has_keyspace(&self) -> bool {
-        self.server_id != 0
+        self.has_keyspace
     }
 
     pub(crate) fn connect(&self, id: u64, mailbox: Arc<Mailbox>) {
@@ -232,7 +238,9 @@ impl ConnectionRegistry {
         mailbox.profile().activities[activity as usize] = true;
         let mut entries = lock(&self.entries);
         entries.last_number += 1;
-        let registration = Registration { server_id: self.server_id, number: entries.last_number };
+        // No event can reach a proxy, so the keyspace must not queue its registrations.
+        let server_id = if self.has_keyspace { self.server_id } else { 0 };
+        let registration = Registration { server_id, number: entries.last_number };
         let registrant = Registrant { mailbox: mailbox.clone(), activity, users: BTreeSet::new() };
         entries.registrations.insert(registration.number, registrant);
         RegistrationGuard { registration, registry: self.clone(), is_settled: false }
@@ -283,10 +291,12 @@ impl ConnectionRegistry {
                 self.slow_commands.on_end();
             }
             &EventKind::ReservationEnded { id, abort } => {
-                abort.into_iter().for_each(|abort| self.slow_commands.stop(Some(id), abort));
+                abort
+                    .into_iter()
+                    .for_each(|abort| self.slow_commands.stop(Part::Worker(id), abort));
                 self.slow_commands.on_end();
             }
-            EventKind::KillScripts => self.slow_commands.stop(None, Abort::Killed),
+            EventKind::KillScripts => self.slow_commands.stop(Part::Script, Abort::Killed),
         }
     }
 

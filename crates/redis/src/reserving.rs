@@ -47,41 +47,36 @@ impl Keyspace {
         }
     }
 
-    pub(crate) fn take_step(&mut self, step: Step<'_>, now: Millis) -> Standing {
+    /// Unless the step [is trusted](hedgerow_machine::Context::is_trusted), it cannot say what a worker has computed.
+    pub(crate) fn take_step(&mut self, step: Step<'_>, is_trusted: bool, now: Millis) -> Standing {
         match step {
             Step::Piece { id, number, is_last, piece } => {
-                match self.store_piece(id, number, piece, now) {
-                    true if is_last => self.commit(id, now),
-                    true => Standing::Running,
-                    false => Standing::Aborted,
+                let reservation = self.metadata.reservations.get_mut(id);
+                let fits =
+                    reservation.is_some_and(|it| it.admit(number, is_last, piece, is_trusted));
+                if !fits {
+                    self.abort(id, Abort::Lapsed, now);
+                    return Standing::Aborted(self.metadata.reservations.abort_of(id));
                 }
+                self.pieces.put(&piece_key(id, number), piece);
+                self.metadata.reservations.renew(id, now);
+                if is_last { self.commit(id, now) } else { Standing::Running }
+            }
+            Step::Vouch { id, pieces } => {
+                let reservation = self.metadata.reservations.get_mut(id).filter(|_| is_trusted);
+                reservation.into_iter().for_each(|it| it.vouched = Some(pieces));
+                Standing::Running
             }
             Step::Install(id) => {
-                self.metadata.reservations.get_mut(id).into_iter().for_each(|it| it.renew(now));
+                self.metadata.reservations.renew(id, now);
                 self.install_piece(id, now)
             }
             Step::Renew { server_id, renewal } => {
                 self.renew(server_id, renewal, now);
                 Standing::Running
             }
-            Step::Run { .. } => Standing::Aborted,
+            Step::Run { .. } => Standing::Aborted(Abort::Lapsed),
         }
-    }
-
-    /// Returns false if the reservation is aborted, as it is once a piece is missing.
-    fn store_piece(&mut self, id: ReservationId, number: u32, piece: &[u8], now: Millis) -> bool {
-        let reservation = self.metadata.reservations.get_mut(id);
-        let Some(reservation) =
-            reservation.filter(|it| it.phase == Phase::Running && it.pieces == number)
-        else {
-            self.abort(id, Abort::Lapsed, now);
-            return false;
-        };
-        reservation.pieces += 1;
-        reservation.staged_bytes += piece.len() as u64;
-        reservation.renew(now);
-        self.pieces.put(&piece_key(id, number), piece);
-        true
     }
 
     fn commit(&mut self, id: ReservationId, now: Millis) -> Standing {

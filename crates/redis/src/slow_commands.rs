@@ -16,15 +16,12 @@ use crate::outlet::Outlet;
 /// Many renewals in a row can be late before a reservation lapses.
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A session may hear of its reservation only after its abort, so this many are remembered.
-const REMEMBERED_ABORTS: usize = 256;
-
 /// Further queries of one queue wait in their sessions. Each counts its own size, and this much for its clone.
 const QUEUED_BYTES_MAX: usize = 64 << 20;
 const CLONE_BYTES: usize = 256 << 10;
 
 /// Why the cluster has ended a command that was running.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Abort {
     Killed,
     TimeLimit,
@@ -48,11 +45,27 @@ impl Abort {
 pub(crate) const TIME_LIMIT: CommandError =
     CommandError::new("ERR the command was stopped after 5 minutes, and has changed nothing");
 
+/// What a server has of a slow command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    /// A read-only script on one of its workers.
+    Script,
+    /// The work of that reservation. Under HotStuff every member has this part.
+    Worker(u64),
+    /// The session that holds that reservation.
+    Session(u64),
+}
+
+impl Part {
+    fn held_reservation(self) -> Option<u64> {
+        if let Self::Session(id) = self { Some(id) } else { None }
+    }
+}
+
 /// One command that is on a worker, or about to be.
 #[derive(Debug)]
 struct Running {
-    /// `None` for a read-only script.
-    reservation: Option<u64>,
+    part: Part,
     cancellation: Cancellation,
     abort: Option<Abort>,
     /// Whether a renewal has been due since it began. Shorter scripts are not worth a word in the log.
@@ -64,8 +77,6 @@ struct Running {
 struct Entries {
     running: BTreeMap<u64, Running>,
     last_number: u64,
-    /// The latest reservations that were killed or ran out of time, anywhere in the cluster.
-    aborts: BTreeMap<u64, Abort>,
     /// The reservations whose sessions have let go of them.
     abandoned: Vec<u64>,
     /// Whether the last renewal said that read-only scripts run here.
@@ -112,16 +123,11 @@ impl SlowCommands {
     }
 
     /// Lists a command for as long as the guard lives.
-    pub(crate) fn begin(
-        self: &Arc<Self>,
-        reservation: Option<u64>,
-        cancellation: Cancellation,
-    ) -> SlowCommand {
+    pub(crate) fn begin(self: &Arc<Self>, part: Part, cancellation: Cancellation) -> SlowCommand {
         let mut entries = self.entries();
         entries.last_number += 1;
         let number = entries.last_number;
-        let abort = reservation.and_then(|id| entries.aborts.remove(&id));
-        let running = Running { reservation, cancellation, abort, is_old: false };
+        let running = Running { part, cancellation, abort: None, is_old: false };
         entries.running.insert(number, running);
         self.on_change.get().filter(|_| entries.renew_at.is_none()).inspect(|it| it.wake_by_ref());
         SlowCommand { all: self.clone(), number, is_settled: false }
@@ -152,27 +158,13 @@ impl SlowCommands {
         self.entries().outlets.get(&connection).cloned()
     }
 
-    /// What stops the worker of that reservation.
-    pub(crate) fn cancellation_of(&self, id: u64) -> Cancellation {
-        let entries = self.entries();
-        let found = entries.running.values().find(|it| it.reservation == Some(id));
-        found.map(|it| it.cancellation.clone()).unwrap_or_default()
-    }
-
     pub(crate) fn runs_scripts(&self) -> bool {
-        self.entries().running.values().any(|it| it.reservation.is_none())
+        self.entries().running.values().any(|it| it.part == Part::Script)
     }
 
-    /// Stops the command with that reservation, or all the read-only scripts.
-    pub(crate) fn stop(&self, reservation: Option<u64>, abort: Abort) {
-        let mut entries = self.entries();
-        if let Some(id) = reservation.filter(|_| abort != Abort::Lapsed) {
-            entries.aborts.insert(id, abort);
-            if entries.aborts.len() > REMEMBERED_ABORTS {
-                entries.aborts.pop_first();
-            }
-        }
-        for running in entries.running.values_mut().filter(|it| it.reservation == reservation) {
+    /// Stops the workers that have this part.
+    pub(crate) fn stop(&self, part: Part, abort: Abort) {
+        for running in self.entries().running.values_mut().filter(|it| it.part == part) {
             running.abort.get_or_insert(abort);
             running.cancellation.cancel();
         }
@@ -205,8 +197,9 @@ impl SlowCommands {
             return None;
         }
         entries.renew_at = Some(now + RENEWAL_INTERVAL);
-        let renewed = Vec::from_iter(entries.running.values().filter_map(|it| it.reservation));
-        let runs_scripts = entries.running.values().any(|it| it.reservation.is_none() && it.is_old);
+        let renewed =
+            Vec::from_iter(entries.running.values().filter_map(|it| it.part.held_reservation()));
+        let runs_scripts = entries.running.values().any(|it| it.part == Part::Script && it.is_old);
         entries.running.values_mut().for_each(|it| it.is_old = true);
         let had_scripts = std::mem::replace(&mut entries.has_announced_scripts, runs_scripts);
         let is_needed = runs_scripts || had_scripts || renewed.len() + abandoned.len() > 0;
@@ -234,7 +227,7 @@ impl Drop for QueuePlace {
     }
 }
 
-/// Keeps a command in its member's list. Dropping it gives up the command's reservation.
+/// Keeps a command in its member's list. When a session drops it, its reservation is given up.
 #[derive(Debug)]
 pub(crate) struct SlowCommand {
     all: Arc<SlowCommands>,
@@ -258,7 +251,9 @@ impl Drop for SlowCommand {
     fn drop(&mut self) {
         let mut entries = self.all.entries();
         let running = entries.running.remove(&self.number);
-        if let Some(id) = running.and_then(|it| it.reservation).filter(|_| !self.is_settled) {
+        if let Some(id) =
+            running.and_then(|it| it.part.held_reservation()).filter(|_| !self.is_settled)
+        {
             entries.abandoned.push(id);
             self.all.on_change.get().inspect(|waker| waker.wake_by_ref());
         }

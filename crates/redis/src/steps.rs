@@ -10,9 +10,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::item::{self, Words};
-use crate::keyspace::{Breadth, ReservationId};
+use crate::keyspace::{Breadth, PiecesDigest, ReservationId};
 use crate::registration::ServerId;
-use crate::slow_commands::Renewal;
+use crate::slow_commands::{Abort, Renewal};
 
 const HEADER: [u8; 2] = [2, 1];
 
@@ -86,6 +86,11 @@ pub(crate) enum Step<'a> {
         server_id: ServerId,
         renewal: Renewal,
     },
+    /// Says which pieces the members' workers have computed. Only HotStuff needs it.
+    Vouch {
+        id: ReservationId,
+        pieces: PiecesDigest,
+    },
 }
 
 impl<'a> Step<'a> {
@@ -98,24 +103,25 @@ impl<'a> Step<'a> {
     }
 }
 
-/// The reply to a [`Step`], as one byte.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The reply to a [`Step`], encoded with postcard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Standing {
     Running,
     Installing,
     Installed,
     /// It has had no effect, and never will.
-    Aborted,
+    Aborted(Abort),
 }
 
 impl Standing {
     pub(crate) fn encode(self) -> Vec<u8> {
-        vec![self as u8]
+        postcard::to_stdvec(&self).expect("it is plain data")
     }
 
+    /// `None` for a worker's reply too.
     pub(crate) fn decode(reply: &[u8]) -> Option<Self> {
-        let all = [Self::Running, Self::Installing, Self::Installed, Self::Aborted];
-        all.into_iter().find(|&it| reply == [it as u8])
+        let (standing, rest) = postcard::take_from_bytes(reply).ok()?;
+        rest.is_empty().then_some(standing)
     }
 }
 
@@ -145,6 +151,13 @@ impl<'a> Computed<'a> {
         let mut pieces = item::split(bytes.strip_prefix(RESULT_MARK)?).next()?;
         Some(Self { reply: pieces.remove(0), pieces })
     }
+
+    /// The step that lets these pieces, and no others, commit that reservation.
+    pub(crate) fn voucher(&self, id: ReservationId) -> Vec<u8> {
+        let pieces =
+            self.pieces.iter().fold(PiecesDigest::default(), |all, it| all.followed_by(it));
+        Step::Vouch { id, pieces }.encode()
+    }
 }
 
 #[cfg(test)]
@@ -158,5 +171,8 @@ mod tests {
         assert_eq!(Step::Install(4).encode(), [2, 1, 2, 4]);
         let renewal = Renewal { renewed: vec![5], abandoned: vec![6], runs_scripts: true };
         assert_eq!(Step::Renew { server_id: 4, renewal }.encode(), [2, 1, 3, 4, 1, 5, 1, 6, 1]);
+        let voucher = Computed { reply: b"r", pieces: Words::from_slice(&[b"p"]) }.voucher(4);
+        let digest = blake3::hash(&[&[0; 32][..], b"p"].concat());
+        assert_eq!(voucher, [&[2, 1, 4, 4][..], digest.as_bytes()].concat());
     }
 }

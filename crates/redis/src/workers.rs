@@ -9,6 +9,7 @@ use crate::outlet::Streaming;
 use crate::permissions::Policy;
 use crate::program::{self, Place, Program};
 use crate::resp::Reply;
+use crate::slow_commands::Part;
 use crate::steps::{Cause, Computed, Standing, Stop};
 use crate::summary::summarize;
 
@@ -76,15 +77,16 @@ pub(crate) fn finish_query(
     let has_script = |item: Words<'_>| claim_of(&item, caller, sending, true, keyspace).has_script;
     let (queue, cancellation) =
         (if item::split(items).any(has_script) { SCRIPTS } else { READS }, Cancellation::default());
+    let summary = summarize(caller, items);
     let Some(place) = keyspace.slow_commands.enqueue(queue, items.len()) else {
-        return Response::Ready(conclude(reply, Some(Stop { done, cause: Cause::MustWait })));
+        let refusal = conclude(reply, Some(Stop { done, cause: Cause::MustWait }));
+        return Response::Slow(SlowReply::refusal(refusal)).summarized(|| summary);
     };
     // A kill must also end a script that has yet to start.
     let listing = item::split(items)
         .take(1)
         .any(has_script)
-        .then(|| keyspace.slow_commands.begin(None, cancellation.clone()));
-    let summary = summarize(caller, items);
+        .then(|| keyspace.slow_commands.begin(Part::Script, cancellation.clone()));
     let (clone, items) = (keyspace.cow_clone(), items.to_vec());
     let source = Source::default();
     if sending.place == Place::FirstAndStreamable
@@ -125,15 +127,19 @@ pub(crate) fn run_reserved(
     let Some((reservation, Program { caller, items, .. })) =
         reservation.zip(program::open(program))
     else {
-        return Response::Ready(Standing::Aborted.encode());
+        return Response::Ready(
+            Standing::Aborted(keyspace.metadata.reservations.abort_of(id)).encode(),
+        );
     };
     let (mut clone, mut confinement) = (keyspace.clone_to_change(id), Confinement::to(reservation));
     let (slots, item) = (clone.metadata.slots, items.to_vec());
     let mut summary = summarize(caller, items);
     summary.reserves_keys = !reservation.claim.keys.is_empty();
     let queue = if summary.reserves_keys { WRITES } else { SCRIPTS };
-    let cancellation = keyspace.slow_commands.cancellation_of(id);
+    let cancellation = Cancellation::default();
+    let listing = keyspace.slow_commands.begin(Part::Worker(id), cancellation.clone());
     let slow = on_worker(queue, setting, cancellation, item.len(), move |setting| {
+        let _listing = listing;
         let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
         match interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
             .halt
@@ -150,5 +156,6 @@ pub(crate) fn run_reserved(
             Some(halt) => Stop { done: 0, cause: halt.cause() }.after(Vec::new()),
         }
     });
+    let slow = slow.vouching(move |result| Computed::decode(result).map(|it| it.voucher(id)));
     Response::Slow(slow).summarized(|| summary)
 }

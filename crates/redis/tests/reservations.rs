@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use hedgerow_database::AdminCommand;
-use hedgerow_machine::{Context, Request, RequestError, Response, StateMachine};
+use hedgerow_machine::{Context, Request, RequestError, Response, StateMachine, VouchedReply};
 use hedgerow_redis::{Session, Slices};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -21,6 +21,8 @@ const SLOWLY: &str = "for i = 1, 3e4 do end";
 struct Pair {
     origin: Server,
     other: Server,
+    /// False where commands stand for those that a HotStuff proxy has signed.
+    is_trusted: bool,
 }
 
 /// A session, and its requests that have run and whose replies it has yet to get.
@@ -48,7 +50,7 @@ impl Client {
 
 impl Pair {
     fn new() -> Self {
-        Self { origin: member(), other: member() }
+        Self { origin: member(), other: member(), is_trusted: true }
     }
 
     fn connect(&self, commands: &str) -> Client {
@@ -66,6 +68,8 @@ impl Pair {
         self.pass(0);
         let context = || Context::new(self.origin.now(), [7; 32]);
         let (mut ours, mut theirs) = (context(), context().without_reply());
+        ours.set_trusted(self.is_trusted);
+        theirs.set_trusted(self.is_trusted);
         self.other.database.begin_command(command, &mut theirs);
         let response = self.origin.database.begin_command(command, &mut ours);
         self.origin.database.release_events();
@@ -451,7 +455,7 @@ fn a_kill_ends_read_only_scripts_that_have_yet_to_start_and_a_full_queue_makes_m
     let mut clients =
         Vec::from_iter((0..257).map(|_| pair.connect("EVAL_RO 'while true do end' 0; GET k")));
     clients.iter_mut().for_each(|client| pair.submit(client));
-    assert!(matches!(clients.pop().unwrap().answers[0], Response::Ready(_)));
+    assert!(matches!(&clients.pop().unwrap().answers[0], Response::Slow(it) if it.is_refusal()));
     assert_eq!(pair.run("SCRIPT KILL"), "+OK");
     for mut client in clients {
         let replies = pair.finish(&mut client);
@@ -563,4 +567,27 @@ fn a_reply_that_may_be_taken_back_or_follows_an_unanswered_one_is_not_streamed()
             "{commands}"
         );
     }
+}
+
+#[test]
+fn a_proxys_pieces_commit_only_if_they_are_those_that_the_members_have_vouched_for() {
+    let stored_after = |is_voucher_trusted, is_altered| {
+        let mut pair = Pair { is_trusted: false, ..Pair::new() };
+        let mut client = pair.start_script("redis.call('mset', KEYS[1], 'honest')", "k");
+        let Some(Response::Slow(slow)) = client.answers.pop_front() else { panic!() };
+        let VouchedReply { mut reply, voucher } = slow.build_vouched();
+        if is_altered {
+            let at = reply.windows(6).position(|it| it == b"honest").unwrap();
+            reply[at..at + 6].copy_from_slice(b"forged");
+        }
+        pair.is_trusted = is_voucher_trusted;
+        pair.apply(&voucher.unwrap());
+        pair.is_trusted = false;
+        client.session.on_reply(Ok(reply));
+        pair.step(&mut client);
+        pair.assert_agreement();
+        pair.run("GET k")
+    };
+    assert_eq!(stored_after(true, false), "$6 honest");
+    assert_eq!([stored_after(true, true), stored_after(false, false)], ["$-1"; 2]);
 }

@@ -142,6 +142,8 @@ pub(crate) enum Output {
     Reply(RequestId, Result<Reply, RequestError>),
     /// A worker is about to build the reply to this request.
     SlowReply(RequestId, SlowHandle),
+    /// A worker is about to build a reply for a HotStuff client. The handle is cancelled once that is over.
+    SlowReceipt(SlowHandle),
     /// Talk to these peers from now on. The first output of a boot is one of these.
     Contacts(Contacts),
     /// A client has proof of a later validator set.

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, LogPosition, Statement};
-use hedgerow_machine::{Environment, LogTime};
+use hedgerow_machine::{Environment, LogTime, SlowReply};
 use hedgerow_store::Checkpoint;
 
 use crate::error::Fault;
@@ -49,8 +49,34 @@ pub(crate) struct CommittedBatch {
 pub(crate) enum Entry {
     /// A command, whose reply goes to the `caller` if it was submitted through this member.
     Command { command: Bytes, caller: Option<RequestId> },
-    /// Commands and queries, packed, whose replies go back in a [`Report::BundleDone`].
-    Bundle { requests: Bytes, id: Box<BundleId> },
+    /// A signed request's commands and queries, whose replies go back in a [`Report::BundleDone`].
+    Bundle(Box<Bundle>),
+}
+
+/// The requests under one signature.
+pub(crate) struct Bundle {
+    pub(crate) id: BundleId,
+    /// They are packed, with the flag on each query.
+    pub(crate) requests: Bytes,
+    /// Whether members have signed them too.
+    pub(crate) is_trusted: bool,
+}
+
+/// What the state machine has made of a bundle.
+pub(crate) struct BundleOutcome {
+    pub(crate) id: BundleId,
+    /// A [`BundleReply`](crate::protocol::BundleReply) for each request.
+    pub(crate) replies: Bytes,
+    pub(crate) slow: Vec<UnbuiltReply>,
+}
+
+/// A slow reply to one of a bundle's requests. Ordering has it built, if its client still wants it.
+pub(crate) struct UnbuiltReply {
+    /// The request's place in its bundle.
+    pub(crate) index: u32,
+    pub(crate) reply: SlowReply,
+    /// What the reply is read from.
+    pub(crate) checkpoint: Checkpoint,
 }
 
 impl Entry {
@@ -113,11 +139,7 @@ pub(crate) enum DigestScope {
 /// What execution tells ordering.
 pub(crate) enum Report {
     Applied(MachineState),
-    /// A bundle's replies, packed, with the flag on each that was left out for its size.
-    BundleDone {
-        id: Box<BundleId>,
-        replies: Bytes,
-    },
+    BundleDone(Box<BundleOutcome>),
     Read(UnansweredReads),
     /// The machine's next deadline may depend on its environment.
     EnvironmentSet(MachineState),

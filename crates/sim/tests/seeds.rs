@@ -25,9 +25,7 @@ fn passes_and_does_enough(scenario: Scenario) {
     exceeds("operations", 3_000, |it| it.operations as u64);
     exceeds("snapshots", 60, |it| it.snapshots_loaded);
     exceeds("changes", 30, |it| it.changes.into());
-    if scenario.engine != Engine::HotStuff {
-        exceeds("slow replies", 300, |it| it.slow_replies);
-    }
+    exceeds("slow replies", 300, |it| it.slow_replies);
     exceeds("upgrades", 0, |it| it.has_upgraded.into());
     exceeds("rollbacks", 0, |it| it.rollbacks.into());
 }

@@ -1,5 +1,5 @@
 use hedgerow::Client;
-use hedgerow_redis::ServerInfo;
+use hedgerow_redis::{ConnectionRegistry, ServerInfo};
 
 use crate::arguments::Proxy;
 use crate::process::clients_max;
@@ -17,6 +17,7 @@ pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::R
         member: "proxy".into(),
         port: ports.redis.local_addr()?.port(),
         clients_max: clients_max().min(client.memory().clients_max()),
+        registry: ConnectionRegistry::for_proxy(rand::random()).into(),
         memory: client.memory().clone(),
         ..settings.server_info()
     };

@@ -36,6 +36,8 @@ pub enum Topic {
     SignedRequest,
     /// The replies to them.
     Receipt,
+    /// One of those replies that a worker has built.
+    SlowReceipt,
 }
 
 /// All that is ever signed, together with the cluster's id.

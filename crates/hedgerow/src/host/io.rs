@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hedgerow_consensus::Instant;
 use hedgerow_machine::SlowHandle;
-use hedgerow_machine::memory::{Account, Charge};
+use hedgerow_machine::memory::{Account, Charge, Identity, MemoryBudget};
 use hedgerow_net::{Mesh, Principal};
 use hedgerow_replica::{
     Answer, ClientConnection, Contacts, Fault, FoundersMet, GroupId, Host, Job, KeyHolder,
@@ -87,6 +87,7 @@ pub(super) struct Io {
     pub(super) directory: Directory,
     pub(super) clock: Clock,
     pub(super) mesh: Mesh,
+    pub(super) memory: MemoryBudget,
     pub(super) window: Window,
     pub(super) slow_requests: SlowRequests,
     pub(super) workers: Workers,
@@ -169,6 +170,14 @@ impl Host for Io {
         if let Some(ticket) = &mut caller.ticket {
             self.window.on_slow_reply(ticket);
         }
+    }
+
+    /// A proxy serves many clients, so each of its slow requests gives way on its own.
+    fn on_slow_receipt(&mut self, handle: SlowHandle) {
+        let account =
+            self.memory.open(|| Identity { address: "proxy".into(), name: String::new() });
+        handle.memory.charge_to(&account);
+        self.slow_requests.begin_remote(handle, account.identity());
     }
 
     fn is_waiting(&self, caller: &Caller) -> bool {

@@ -68,7 +68,6 @@ pub(crate) struct HostTask {
     calls: mpsc::UnboundedReceiver<Call>,
     completions: mpsc::UnboundedReceiver<Result<Event, Panicked>>,
     admin_connections: JoinSet<()>,
-    memory: MemoryBudget,
 }
 
 impl HostTask {
@@ -87,6 +86,7 @@ impl HostTask {
             directory,
             clock,
             mesh,
+            memory: memory.clone(),
             window,
             slow_requests: SlowRequests::default(),
             workers: Workers::new(report_completion),
@@ -99,8 +99,8 @@ impl HostTask {
         };
         let (driver, admin_connections) = (Driver::default(), JoinSet::new());
         let slow_log = io.slow_requests.log.clone();
-        let handle = Handle { calls: send_call, admission, slow_log, memory: memory.clone() };
-        (Self { driver, io, network, calls, completions, admin_connections, memory }, handle)
+        let handle = Handle { calls: send_call, admission, slow_log, memory };
+        (Self { driver, io, network, calls, completions, admin_connections }, handle)
     }
 
     /// The host of a member whose replica has been opened with `clock`.
@@ -189,7 +189,9 @@ impl HostTask {
         let time = self.io.clock.read();
         self.io.polled_at = time.now;
         self.io.window.set_round_time(self.driver.round_time(GroupId::ROOT));
-        self.driver.poll(time, &mut self.io).unwrap_or(time.now)
+        let wake_at = self.driver.poll(time, &mut self.io).unwrap_or(time.now);
+        self.io.slow_requests.end_remote();
+        wake_at
     }
 
     async fn close(mut self, outcome: Result<(), Error>) -> Result<(), Error> {
@@ -274,7 +276,7 @@ impl HostTask {
                         writes,
                         reads,
                         large_commands: self.io.slow_requests.list(),
-                        memory: MemoryStatus::new(&self.memory),
+                        memory: MemoryStatus::new(&self.io.memory),
                         ..Status::new(directory, replica.status())
                     });
                 }

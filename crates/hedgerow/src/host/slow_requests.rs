@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use hedgerow_machine::memory::Identity;
-use hedgerow_machine::{RequestSummary, SlowLog, SlowRequest};
+use hedgerow_machine::{Cancellation, RequestSummary, SlowHandle, SlowLog, SlowRequest};
 
 use crate::LargeCommand;
 
@@ -27,6 +27,8 @@ struct Running {
 pub(super) struct SlowRequests {
     /// By their numbers, which rise.
     running: BTreeMap<u64, Running>,
+    /// Those of them that HotStuff clients have sent, with what tells of their ends.
+    remote: BTreeMap<u64, Cancellation>,
     begun: u64,
     ended: u64,
     pub(super) log: Arc<SlowLog>,
@@ -38,6 +40,18 @@ impl SlowRequests {
         self.begun += 1;
         self.running.insert(self.begun, Running { since: Instant::now(), summary, client });
         self.begun
+    }
+
+    /// Times a HotStuff client's request, until its handle is cancelled.
+    pub(super) fn begin_remote(&mut self, handle: SlowHandle, client: Identity) {
+        let number = self.begin(handle.summary, client);
+        self.remote.insert(number, handle.cancellation);
+    }
+
+    /// Ends those of them that are over.
+    pub(super) fn end_remote(&mut self) {
+        let over = self.remote.extract_if(.., |_, it| it.is_cancelled());
+        Vec::from_iter(over).into_iter().for_each(|(number, _)| self.end(number));
     }
 
     pub(super) fn end(&mut self, number: u64) {

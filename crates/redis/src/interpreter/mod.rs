@@ -46,7 +46,7 @@ const FREE_WORDS: usize = 8;
 pub(crate) enum Pace<'a> {
     /// On the thread that votes, within the allowance.
     Inline,
-    /// On that thread, with no worker to turn to. That is so under HotStuff.
+    /// On the caller's thread, with no worker to turn to. That is how the logs of version 1 are replayed.
     ToTheEnd,
     /// On a clone, until it is cancelled.
     OnWorker(&'a Cancellation),

@@ -6,7 +6,7 @@ use crate::commands::{self, Call, Effect, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::library::{Flags, Invocation};
 use crate::resp::Reply;
-use crate::slow_commands::{Abort, TIME_LIMIT};
+use crate::slow_commands::{Abort, Part, TIME_LIMIT};
 use crate::{lua, migration};
 
 const STEP_LIMIT: CommandError = CommandError::new(
@@ -31,8 +31,9 @@ impl Interpreter<'_> {
             Pace::Inline => (None, None),
             Pace::ToTheEnd => (Some(Budget::limit(call.version)), None),
             Pace::OnWorker(cancellation) => {
-                // A reservation is listed by its session.
-                let list = || self.keyspace().slow_commands.begin(None, cancellation.clone());
+                // The work of a reservation has been listed as a whole.
+                let list =
+                    || self.keyspace().slow_commands.begin(Part::Script, cancellation.clone());
                 let budget = Budget::for_script_on_worker(cancellation, call.version);
                 (Some(budget), self.confinement.is_none().then(list))
             }

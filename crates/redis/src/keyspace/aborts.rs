@@ -29,6 +29,7 @@ impl Keyspace {
             reservation.filter(|it| it.phase == Phase::Running).map(|it| it.pieces)
         {
             (0..pieces).for_each(|number| self.pieces.delete(&piece_key(id, number)));
+            self.metadata.reservations.note_abort(id, abort);
             self.end_reservation(id, Some(abort), now);
         }
     }

@@ -37,7 +37,7 @@ pub(crate) use self::key_set::{Breadth, KeySet};
 pub(crate) use self::metadata::Metadata;
 use self::reader_scripts::ReaderScripts;
 pub(crate) use self::reservations::{
-    Claim, ConnectionId, LAPSE_MILLIS, Phase, Reservation, ReservationId,
+    Claim, ConnectionId, LAPSE_MILLIS, Phase, PiecesDigest, Reservation, ReservationId,
 };
 use self::savepoint::Savepoint;
 pub(crate) use self::stream::{Consumer, Delivery, Group, History, StreamId};

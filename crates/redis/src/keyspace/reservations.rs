@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::Millis;
 use super::key_set::KeySet;
 use crate::registration::ServerId;
+use crate::slow_commands::Abort;
 
 /// More wait until one has ended.
 const RESERVATIONS_MAX: usize = 16;
@@ -36,6 +37,19 @@ const YIELDING_MILLIS_MAX: Millis = 1000;
 /// failing a command.
 const HALT_MILLIS: Millis = 60_000;
 const HALTED_MAX: usize = 1 << 16;
+
+/// A session hears of an abort only with its next step, so the causes of this many are remembered.
+const REMEMBERED_ABORTS: usize = 256;
+
+/// Stands for all of a reservation's pieces up to some one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PiecesDigest([u8; blake3::OUT_LEN]);
+
+impl PiecesDigest {
+    pub(crate) fn followed_by(self, piece: &[u8]) -> Self {
+        Self(blake3::Hasher::new().update(&self.0).update(piece).finalize().into())
+    }
+}
 
 /// Names a reservation. No two ever share one.
 pub(crate) type ReservationId = u64;
@@ -78,6 +92,9 @@ pub(crate) struct Reservation {
     pub(crate) pieces: u32,
     /// The size of those pieces that are not installed yet.
     pub(crate) staged_bytes: u64,
+    /// Under HotStuff a proxy brings the pieces. They commit only if they are what the members have vouched for.
+    pub(crate) brought: PiecesDigest,
+    pub(crate) vouched: Option<PiecesDigest>,
     has_turned_away: bool,
 }
 
@@ -95,6 +112,28 @@ impl Reservation {
         self.began + SlowReply::TIME_LIMIT.as_millis() as Millis
     }
 
+    /// Counts the next piece. Returns false if one is missing, or the last would commit what nobody has vouched for.
+    pub(crate) fn admit(
+        &mut self,
+        number: u32,
+        is_last: bool,
+        piece: &[u8],
+        is_trusted: bool,
+    ) -> bool {
+        if self.phase != Phase::Running || self.pieces != number {
+            return false;
+        }
+        if !is_trusted {
+            self.brought = self.brought.followed_by(piece);
+            if is_last && self.vouched != Some(self.brought) {
+                return false;
+            }
+        }
+        self.pieces += 1;
+        self.staged_bytes += piece.len() as u64;
+        true
+    }
+
     /// Its origin has been heard from.
     pub(crate) fn renew(&mut self, now: Millis) {
         match self.phase {
@@ -110,6 +149,8 @@ impl Reservation {
 pub(crate) struct Reservations {
     pub(crate) all: Vec<Reservation>,
     last_id: ReservationId,
+    /// The latest that were killed or ran out of time.
+    aborts: BTreeMap<ReservationId, Abort>,
     /// The connections whose program has stopped part way, and until when that is remembered. The programs
     /// that they had sent behind it must not run.
     halted: BTreeMap<ConnectionId, Millis>,
@@ -129,6 +170,10 @@ impl Reservations {
 
     pub(crate) fn get_mut(&mut self, id: ReservationId) -> Option<&mut Reservation> {
         self.all.iter_mut().find(|it| it.id == id)
+    }
+
+    pub(crate) fn renew(&mut self, id: ReservationId, now: Millis) {
+        self.get_mut(id).into_iter().for_each(|it| it.renew(now));
     }
 
     /// The running ones that `is_chosen` picks.
@@ -156,6 +201,8 @@ impl Reservations {
             lapses: now + LAPSE_MILLIS,
             pieces: 0,
             staged_bytes: 0,
+            brought: PiecesDigest::default(),
+            vouched: None,
             has_turned_away: false,
         });
         Some(self.last_id)
@@ -176,6 +223,20 @@ impl Reservations {
             }
             None => self.all.retain(|it| it.id != id),
         }
+    }
+
+    pub(crate) fn note_abort(&mut self, id: ReservationId, abort: Abort) {
+        if abort != Abort::Lapsed {
+            self.aborts.insert(id, abort);
+        }
+        if self.aborts.len() > REMEMBERED_ABORTS {
+            self.aborts.pop_first();
+        }
+    }
+
+    /// Why a reservation that has not been committed is no longer running.
+    pub(crate) fn abort_of(&self, id: ReservationId) -> Abort {
+        self.aborts.get(&id).copied().unwrap_or(Abort::Lapsed)
     }
 
     pub(crate) fn staged_bytes(&self) -> u64 {

@@ -94,8 +94,7 @@ struct State {
 impl Session {
     /// A session for the member's connection number `id`.
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let registry = &server.registry;
-        let pipeline = Pipeline::new(registry.connection_id(id), registry.slow_commands().clone());
+        let pipeline = Pipeline::new(id, &server.registry);
         let parser = Parser::new(server.item_limit());
         let state = State {
             client: Client::new(id, server),

@@ -22,6 +22,7 @@ use crate::keyspace::{Breadth, ConnectionId};
 use crate::outlet::{Arrivals, Outlet};
 use crate::output::Output;
 use crate::program::{self, Caller, Place, Sending};
+use crate::registry::ConnectionRegistry;
 use crate::resp::Reply;
 use crate::slow_commands::SlowCommands;
 use crate::steps::{Cause, Stop};
@@ -42,9 +43,14 @@ const PROGRAM_OVERHEAD_BYTES: usize = 512;
 /// would deadlock clients that write a whole pipeline before they read.
 const UNREAD_BYTES_MAX: usize = 1 << 30;
 
-/// A program that waits for reserved keys is woken when they are free. In case it is not, as in a proxy, it
-/// tries again after this long.
+/// A program that waits for reserved keys is woken when they are free. In case it is not, it tries again after
+/// this long.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// Nothing wakes a proxy's. It pauses for one part in this many of the time that it has waited, so that it comes
+/// back while the reservation still yields.
+const POLL_PARTS: u32 = 8;
+const POLL_PAUSE_MIN: Duration = Duration::from_millis(5);
 
 /// A program fails at the next lapse, since each keeps others off its keys for seconds.
 const LAPSES_MAX: u8 = 2;
@@ -67,6 +73,8 @@ struct Program {
     breadth: Breadth,
     /// How often a reservation of its has lapsed.
     lapses: u8,
+    /// When its first item first had to wait.
+    waiting_since: Option<Duration>,
     /// The session's own replies that come next.
     followed_by: Vec<u8>,
 }
@@ -112,6 +120,8 @@ enum Detour {
 pub(super) struct Pipeline {
     connection: ConnectionId,
     slow_commands: Arc<SlowCommands>,
+    /// Whether its server hears of the ends of reservations.
+    is_woken: bool,
     programs: VecDeque<Program>,
     /// How many of `programs` are in flight.
     sent: usize,
@@ -140,12 +150,16 @@ impl Drop for Pipeline {
 }
 
 impl Pipeline {
-    pub(super) fn new(connection: ConnectionId, slow_commands: Arc<SlowCommands>) -> Self {
+    /// The pipeline of the server's connection number `id`.
+    pub(super) fn new(id: u64, registry: &ConnectionRegistry) -> Self {
+        let (connection, slow_commands) =
+            (registry.connection_id(id), registry.slow_commands().clone());
         let outlet = Arc::<Outlet>::default();
         slow_commands.set_outlet(connection, Some(outlet.clone()));
         Self {
             connection,
             slow_commands,
+            is_woken: registry.has_keyspace(),
             programs: VecDeque::new(),
             sent: 0,
             sent_max: UNANSWERED_MAX,
@@ -247,6 +261,7 @@ impl Pipeline {
                 writes,
                 breadth: Breadth::default(),
                 lapses: 0,
+                waiting_since: None,
                 followed_by,
             });
         }
@@ -356,6 +371,7 @@ impl Pipeline {
         if count > 0 {
             program.breadth = Breadth::default();
             program.lapses = 0;
+            program.waiting_since = None;
         }
         self.unanswered_bytes -= bytes;
         self.output.push(replies);
@@ -395,7 +411,12 @@ impl Pipeline {
         let program = &mut self.programs[0];
         match cause {
             Cause::Interrupted => {}
-            Cause::MustWait => self.detour = Some(Detour::Waiting(now + RETRY_PAUSE)),
+            Cause::MustWait => {
+                let waited = now.saturating_sub(*program.waiting_since.get_or_insert(now));
+                let poll_pause = (waited / POLL_PARTS).clamp(POLL_PAUSE_MIN, RETRY_PAUSE);
+                let pause = if self.is_woken { RETRY_PAUSE } else { poll_pause };
+                self.detour = Some(Detour::Waiting(now + pause));
+            }
             Cause::MustBeLogged => program.writes = true,
             Cause::Needs(breadth) => program.breadth = breadth,
             Cause::Reserved { id, may_write } => {

@@ -8,7 +8,7 @@ use hedgerow_machine::{Cancellation, Request, RequestError};
 
 use crate::keyspace::ReservationId;
 use crate::resp::{Protocol, Reply};
-use crate::slow_commands::{Abort, SlowCommand, SlowCommands};
+use crate::slow_commands::{Abort, Part, SlowCommand, SlowCommands};
 use crate::steps::{Cause, Computed, Standing, Step, Stop};
 
 /// Other clients' commands wait behind the steps that are in flight, so there are few.
@@ -23,6 +23,15 @@ pub(super) enum End {
     Stopped(Cause),
     /// The same, since the reservation has lapsed although there is a quorum. It can behind a slow reply.
     Lapsed,
+}
+
+impl End {
+    fn of(abort: Abort) -> Self {
+        let Some(error) = abort.error() else { return Self::Lapsed };
+        let mut reply = Reply::new(Protocol::default(), true);
+        reply.error(error.text());
+        Self::Answered(Ok(reply.into_bytes()))
+    }
 }
 
 /// What is to be sent next.
@@ -40,6 +49,13 @@ enum Stage {
     Installing,
     /// It waits only for the replies to steps that no longer matter.
     Over(End),
+}
+
+impl Stage {
+    /// The item has not been committed, and never will be.
+    fn failed(error: RequestError) -> Self {
+        Self::Over(End::Answered(Err(error)))
+    }
 }
 
 /// One item that has a reservation.
@@ -63,7 +79,7 @@ impl Reserved {
         program: Vec<u8>,
         all: &Arc<SlowCommands>,
     ) -> Self {
-        let listing = all.begin(Some(id), Cancellation::default());
+        let listing = all.begin(Part::Session(id), Cancellation::default());
         Self {
             id,
             may_write,
@@ -120,13 +136,13 @@ impl Reserved {
                 Stage::Over(End::Answered(Err(RequestError::OutcomeUnknown)))
             }
             (pieces @ Stage::Pieces { .. }, Ok(Some(Standing::Running))) => pieces,
-            (Stage::Running, Ok(None)) if self.listing.abort().is_none() => {
-                self.take_result(result.unwrap_or_default())
+            (Stage::Running, Ok(None)) => self.take_result(result.unwrap_or_default()),
+            (_, Ok(Some(Standing::Aborted(abort)))) => {
+                self.listing.settle();
+                Stage::Over(End::of(abort))
             }
-            (_, Ok(_)) if self.listing.abort().and_then(Abort::error).is_none() => {
-                Stage::Over(End::Lapsed)
-            }
-            (_, standing) => self.fail(standing.err()),
+            (_, Err(RequestError::TooLarge)) => Stage::failed(RequestError::TooLarge),
+            _ => Stage::failed(RequestError::NotExecuted),
         };
         match std::mem::replace(&mut self.stage, Stage::Running) {
             Stage::Over(end) if self.in_flight == 0 => return Some(end),
@@ -136,32 +152,18 @@ impl Reserved {
     }
 
     fn take_result(&mut self, mut result: Vec<u8>) -> Stage {
+        let malformed = Stage::failed(RequestError::NotExecuted);
         if !Computed::is_in(&result) {
             return Stop::take_from(&mut result)
-                .map_or_else(|| self.fail(None), |it| Stage::Over(End::Stopped(it.cause)));
+                .map_or(malformed, |it| Stage::Over(End::Stopped(it.cause)));
         }
         let result = Bytes::from(result);
-        let Some(Computed { reply, pieces }) = Computed::decode(&result) else {
-            return self.fail(None);
-        };
+        let Some(Computed { reply, pieces }) = Computed::decode(&result) else { return malformed };
         self.reply = reply.to_vec();
         self.result_bytes = result.len() + reply.len();
         Stage::Pieces {
             unsent: pieces.iter().map(|piece| result.slice_ref(piece)).collect(),
             next_number: 0,
         }
-    }
-
-    /// The item has not been committed, and never will be.
-    fn fail(&self, error: Option<RequestError>) -> Stage {
-        Stage::Over(End::Answered(match (self.listing.abort().and_then(Abort::error), error) {
-            (Some(abort), _) => {
-                let mut reply = Reply::new(Protocol::default(), true);
-                reply.error(abort.text());
-                Ok(reply.into_bytes())
-            }
-            (None, Some(RequestError::TooLarge)) => Err(RequestError::TooLarge),
-            (None, _) => Err(RequestError::NotExecuted),
-        }))
     }
 }

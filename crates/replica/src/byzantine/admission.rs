@@ -7,15 +7,18 @@ use hedgerow_consensus::{LogPosition, Signer, Statement, Verifier};
 use hedgerow_machine::COMMAND_BYTES_MAX;
 
 use super::routes::ClientRoutes;
+use super::slow_replies::SlowReplies;
 use crate::error::Forged;
-use crate::interface::{ClientMessage, Priority};
+use crate::interface::{ClientConnection, ClientMessage, Priority};
 use crate::ordering::seams::MemberView;
 use crate::ordering::services::{Outbox, Services};
 use crate::protocol::{
-    ClientId, ClientKey, Hello, MemberState, Receipt, RequestLabel, SessionId, Sessions,
-    SignedRequest, ToClient, ToMember, UNANSWERED_MAX, ValidatorSet, receipt_statement,
+    ClientId, ClientKey, Hello, MemberId, MemberState, Membership, Receipt, RequestLabel,
+    SessionId, Sessions, SignedRequest, SlowId, SlowKey, ToClient, ToMember, UNANSWERED_MAX,
+    ValidatorSet, Voucher, packing, receipt_statement,
 };
-use crate::work::{BundleId, Entry};
+use crate::storage::ReceiptOrder;
+use crate::work::{Bundle, BundleId, BundleOutcome, Entry};
 
 /// The largest command, with a label and a signature.
 const REQUEST_BYTES_MAX: usize = COMMAND_BYTES_MAX + 1024;
@@ -23,6 +26,9 @@ const REQUEST_BYTES_MAX: usize = COMMAND_BYTES_MAX + 1024;
 /// The latest outcomes are kept up to this weight, for clients that ask again. They are not replicated.
 const KEPT_BYTES_MAX: usize = 32 << 20;
 const OVERHEAD_BYTES: usize = 512;
+
+/// A receipt with no more replies than this overtakes the larger ones.
+const URGENT_BYTES_MAX: usize = 16 << 10;
 
 /// Names one signed request among all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,17 +49,15 @@ impl Outcome {
         self.replies.len() + OVERHEAD_BYTES
     }
 
-    fn receipt(&self, signer: &Signer) -> ToClient {
+    fn send_receipt(&self, connection: ClientConnection, signer: &Signer, outbox: &mut Outbox) {
         let BundleId { label: RequestLabel { session, sequence, .. }, ref statement, position } =
             self.id;
         let signature = signer.sign(&receipt_statement(statement, position, &self.replies));
-        ToClient::Receipt(Receipt {
-            session,
-            sequence,
-            position,
-            replies: self.replies.clone(),
-            signature,
-        })
+        let receipt =
+            Receipt { session, sequence, position, replies: self.replies.clone(), signature };
+        let is_small = self.replies.len() <= URGENT_BYTES_MAX;
+        let priority = if is_small { Priority::Urgent } else { Priority::Bulk };
+        outbox.send_to_client(connection, &ToClient::Receipt(receipt), priority);
     }
 }
 
@@ -63,6 +67,7 @@ pub(super) struct SignedRequests {
     pub(super) sessions: Sessions,
     verifiers: BTreeMap<ClientId, Verifier>,
     routes: ClientRoutes,
+    pub(super) slow_replies: SlowReplies,
     kept: BTreeMap<RequestKey, Outcome>,
     oldest_first: VecDeque<RequestKey>,
     kept_bytes: usize,
@@ -75,6 +80,7 @@ impl SignedRequests {
             sessions: Sessions::default(),
             verifiers: BTreeMap::new(),
             routes: ClientRoutes::default(),
+            slow_replies: SlowReplies::default(),
             kept: BTreeMap::new(),
             oldest_first: VecDeque::new(),
             kept_bytes: 0,
@@ -117,29 +123,27 @@ impl SignedRequests {
     fn on_hello(
         &mut self,
         &ClientMessage { connection, client, .. }: &ClientMessage,
-        &Hello { session, epoch, ref lacks }: &Hello,
+        hello @ &Hello { session, epoch, ref lacks, .. }: &Hello,
         member: &MemberView<'_>,
         validators: &ValidatorSet,
         services: &mut Services,
     ) {
+        let (now, outbox) = (services.now(), &mut services.outbox);
         let state = MemberState {
             has_quorum: member.has_quorum,
             is_ready: member.is_ready,
             floor: self.sessions.floor_over(client, session),
             epoch_change_proofs: member.control_state.proofs_after(epoch),
+            holds: self.slow_replies.on_hello(client, hello, connection, now, outbox),
         };
-        services.outbox.send_to_client(connection, &ToClient::MemberState(state), Priority::Urgent);
+        outbox.send_to_client(connection, &ToClient::MemberState(state), Priority::Urgent);
         if !validators.admits(client) {
             return;
         }
-        self.routes.add(client, session, connection, services.now());
+        self.routes.add(client, session, connection, now);
         for &sequence in lacks.iter().take(UNANSWERED_MAX) {
             if let Some(outcome) = self.kept.get(&RequestKey { client, session, sequence }) {
-                services.outbox.send_to_client(
-                    connection,
-                    &outcome.receipt(&self.signer),
-                    Priority::Bulk,
-                );
+                outcome.send_receipt(connection, &self.signer, outbox);
             }
         }
     }
@@ -165,25 +169,71 @@ impl SignedRequests {
         &mut self,
         bytes: &Bytes,
         position: LogPosition,
-        clients: &[ClientKey],
+        membership: &Membership,
     ) -> Result<Option<Entry>, Forged> {
         let request = SignedRequest::open(bytes).ok_or(Forged)?;
         if !self.sessions.is_next(&request.label) {
             return Ok(None);
         }
-        let Some(statement) = self.verify(&request, clients)? else { return Ok(None) };
+        let Some(statement) = self.verify(&request, &membership.clients)? else { return Ok(None) };
         self.sessions.on_run(&request.label, position);
-        let id = BundleId { label: request.label, statement, position }.into();
-        Ok(Some(Entry::Bundle { requests: bytes.slice_ref(request.requests), id }))
+        let id = BundleId { label: request.label, statement, position };
+        let bundle = match Voucher::from_bundle(request.requests) {
+            None => Bundle { id, requests: bytes.slice_ref(request.requests), is_trusted: false },
+            Some(voucher) => {
+                // Its signers may have left since, so one that does not hold is no forgery. It only runs nothing.
+                let mut requests = Vec::new();
+                if self.holds(&voucher, &membership.validator_set()) {
+                    packing::push(&mut requests, false, &voucher.command);
+                }
+                Bundle { id, requests: requests.into(), is_trusted: true }
+            }
+        };
+        Ok(Some(Entry::Bundle(bundle.into())))
     }
 
-    /// Sends a bundle's replies to its session, and keeps them in case that asks again.
-    pub(super) fn on_done(&mut self, id: BundleId, replies: Bytes, outbox: &mut Outbox) {
+    /// Whether more voters than may lie have signed the voucher.
+    fn holds(&self, voucher: &Voucher, validators: &ValidatorSet) -> bool {
+        let (statement, domain) = (voucher.statement(), self.signer.domain().plain());
+        let has_signed = |id: MemberId, key| {
+            let found = voucher.signatures.iter().find(|(signer, _)| *signer == id);
+            found.is_some_and(|(_, signature)| {
+                Verifier::new(key, domain).verify(&statement, signature)
+            })
+        };
+        let voters = validators.voters.iter().zip(validators.keys());
+        voters.filter(|&(voter, key)| has_signed(voter.id, key)).count()
+            > validators.max_byzantine()
+    }
+
+    /// Sends a bundle's replies to its session, and keeps them in case that asks again. Without a connection to the
+    /// session, no slow reply is built.
+    pub(super) fn on_done(
+        &mut self,
+        BundleOutcome { id, replies, slow }: BundleOutcome,
+        services: &mut Services,
+    ) {
+        let (now, outbox) = (services.now(), &mut services.outbox);
         let RequestLabel { client, session, sequence, .. } = id.label;
         let outcome = Outcome { id, replies };
         if let Some(connection) = self.routes.connection_of(client, session) {
-            outbox.send_to_client(connection, &outcome.receipt(&self.signer), Priority::Bulk);
+            outcome.send_receipt(connection, &self.signer, outbox);
+            for unbuilt in slow {
+                let order = ReceiptOrder {
+                    group: outbox.group(),
+                    signer: self.signer.clone(),
+                    key: SlowKey { client, session, id: SlowId { sequence, index: unbuilt.index } },
+                    request: outcome.id.statement,
+                };
+                self.slow_replies.begin(order, unbuilt, connection, now, outbox);
+            }
         }
+        self.keep(outcome.id, outcome.replies);
+    }
+
+    pub(super) fn keep(&mut self, id: BundleId, replies: Bytes) {
+        let RequestLabel { client, session, sequence, .. } = id.label;
+        let outcome = Outcome { id, replies };
         self.kept_bytes += outcome.weight();
         while let Some(oldest) =
             self.oldest_first.pop_front_if(|_| self.kept_bytes > KEPT_BYTES_MAX)

@@ -11,8 +11,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::protocol::{
     Batch, ClockReport, ClockSource, Command, Envelope, GroupId, Heartbeat, LaneClaim, LaneMessage,
-    MarksByPeer, MemberId, Message, Receipt, SignedRequest, Stamp, ToClient, ToMember, Transfer,
-    encode_for, packing, receipt_statement,
+    MarksByPeer, MemberId, Message, Receipt, SessionId, SignedRequest, SlowReceipt, Stamp,
+    ToClient, ToMember, Transfer, encode_for, packing, receipt_statement,
 };
 
 const DAY_MICROS: i64 = 86_400_000_000;
@@ -23,6 +23,16 @@ const UNSEEN_BY_CHECKSUM: [u8; 5] = [0xf1, 0x76, 0xec, 0x05, 0x01];
 
 /// Bytes of a key or a value, which can be altered and leave a copy well formed.
 type Needle = [u8; UNSEEN_BY_CHECKSUM.len()];
+
+/// Changes each digit of a reply's last line, which keeps it well formed.
+fn falsified(reply: &[u8]) -> Vec<u8> {
+    let mut reply = reply.to_vec();
+    let body = reply.len().saturating_sub(2);
+    let start = reply[..body].iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
+    let digits = reply[start..].iter_mut().take_while(|byte| **byte != b'$');
+    digits.filter(|byte| byte.is_ascii_digit()).for_each(|digit| *digit = b'7');
+    reply
+}
 
 /// One way to lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -165,6 +175,9 @@ impl Adversary {
             ToClient::Receipt(receipt) if self.tells(Lie::ForgeReplies) => {
                 self.forge_receipt(receipt).map(ToClient::Receipt)
             }
+            ToClient::SlowReceipt(receipt) if self.tells(Lie::ForgeReplies) => {
+                self.forge_slow_receipt(receipt).map(ToClient::SlowReceipt)
+            }
             ToClient::MemberState(mut state) if self.tells(Lie::Slander) => {
                 state.floor = Some(u128::MAX);
                 state
@@ -180,24 +193,28 @@ impl Adversary {
         self.garble(told)
     }
 
-    /// Changes each digit of the last line of each reply, which keeps it well formed.
+    /// What a client has signed, if this member has seen it.
+    fn signed_request(&self, session: SessionId, sequence: u64) -> Option<&Statement> {
+        let is_it =
+            |(its_session, it): &&(_, Statement)| (*its_session, it.slot.1) == (session, sequence);
+        self.signed_requests.iter().rfind(is_it).map(|(_, statement)| statement)
+    }
+
     fn forge_receipt(&self, receipt: Receipt) -> Option<Receipt> {
-        let is_its = |(session, it): &&(_, Statement)| {
-            (*session, it.slot.1) == (receipt.session, receipt.sequence)
-        };
-        let ((_, signed_request), mut replies) =
-            (self.signed_requests.iter().rfind(is_its)?, Vec::new());
+        let signed_request = self.signed_request(receipt.session, receipt.sequence)?;
+        let mut replies = Vec::new();
         for (flag, reply) in packing::items(&receipt.replies) {
-            let mut reply = reply.to_vec();
-            let body = reply.len().saturating_sub(2);
-            let start = reply[..body].iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
-            let digits = reply[start..].iter_mut().take_while(|byte| **byte != b'$');
-            digits.filter(|byte| byte.is_ascii_digit()).for_each(|digit| *digit = b'7');
-            packing::push(&mut replies, flag, &reply);
+            packing::push(&mut replies, flag, &falsified(reply));
         }
         let signature =
             self.signer.sign(&receipt_statement(signed_request, receipt.position, &replies));
         Some(Receipt { replies: replies.into(), signature, ..receipt })
+    }
+
+    fn forge_slow_receipt(&self, receipt: SlowReceipt) -> Option<SlowReceipt> {
+        let signed_request = self.signed_request(receipt.session, receipt.id.sequence)?;
+        let forged = SlowReceipt { reply: falsified(&receipt.reply).into(), ..receipt };
+        Some(forged.signed(signed_request, &self.signer))
     }
 
     /// What a peer gets of its replica's message.

@@ -6,7 +6,7 @@
 //! | `admission`, `routes` | Forging, repeating or reordering a client's requests |
 //! | `attestation` | Passing off a snapshot of another state |
 //! | `authority`, `light_client` | Changing the members, saying who they are, or stopping one |
-//! | `client` | Forging replies, or keeping requests out |
+//! | `client`, `slow_replies` | Forging replies, or keeping requests out |
 //!
 //! The engine does as much for decisions. `adversary` tries all of it, in the simulator.
 
@@ -20,6 +20,7 @@ mod client;
 mod light_client;
 mod model;
 mod routes;
+mod slow_replies;
 #[cfg(test)]
 mod tests;
 

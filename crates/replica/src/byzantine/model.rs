@@ -25,12 +25,12 @@ use crate::ordering::seams::{
     Accusation, Admission, Authority, DeliveryPoint, DownloadTerms, EpochParts, FaultModel,
     MemberView, Offering, SnapshotSource, SnapshotTrust,
 };
-use crate::ordering::services::{Outbox, PeerLimits, Services};
+use crate::ordering::services::{PeerLimits, Services};
 use crate::protocol::{
     Change, CheckReport, ConfigChange, Control, ControlState, EpochNumber, MemberId, Membership,
-    MembershipProofs, Offer, Refusal, Sessions, StateDigest, encode,
+    MembershipProofs, Offer, Refusal, Sessions, SlowKey, StateDigest, encode,
 };
-use crate::work::{BundleId, DigestScope, Entry};
+use crate::work::{BundleOutcome, DigestScope, Entry};
 
 const PEER_LIMITS: PeerLimits = PeerLimits {
     // A forgery costs a check, and nothing else bounds how many a peer sends.
@@ -115,11 +115,23 @@ impl Admission for ByzantineFaults {
         position: LogPosition,
         membership: &Membership,
     ) -> Result<Option<Entry>, Forged> {
-        self.requests.admit(&command, position, &membership.clients)
+        self.requests.admit(&command, position, membership)
     }
 
-    fn on_bundle_done(&mut self, id: BundleId, replies: Bytes, outbox: &mut Outbox) {
-        self.requests.on_done(id, replies, outbox);
+    fn on_bundle_done(&mut self, outcome: BundleOutcome, services: &mut Services) {
+        self.requests.on_done(outcome, services);
+    }
+
+    fn on_bundle_replayed(&mut self, outcome: BundleOutcome) {
+        self.requests.keep(outcome.id, outcome.replies);
+    }
+
+    fn on_receipt_built(&mut self, key: SlowKey, message: Bytes, services: &mut Services) {
+        self.requests.slow_replies.on_built(key, message, services.now(), &mut services.outbox);
+    }
+
+    fn review_slow_replies(&mut self, now: Instant) {
+        self.requests.slow_replies.review(now);
     }
 
     fn sessions(&self) -> Sessions {

@@ -1,11 +1,13 @@
+use std::time::Duration;
+
 use bytes::Bytes;
-use hedgerow_consensus::{EngineKind, Instant, MemberIndex, Scheme, Signer, SigningDomain};
-use hedgerow_machine::Version;
+use hedgerow_consensus::{EngineKind, Instant, MemberIndex, Scheme, Signer, SigningDomain, Statement};
+use hedgerow_machine::{RequestError, Version};
 
 use super::{ByzantineFaults, Client, LightClient};
 use crate::config::ByzantineConfig;
 use crate::error::Forged;
-use crate::interface::{Input, Operation, Output, Reply, RequestId};
+use crate::interface::{Input, Operation, Output, Reply, RequestId, Time};
 use crate::ordering::control::{self, Verdict, membership_after};
 use crate::ordering::seams::{Accusation, Admission, Authority};
 use crate::protocol::tests::{contact, requested, time_at};
@@ -15,6 +17,7 @@ use crate::work::Entry;
 const DOMAIN: SigningDomain = SigningDomain { cluster: 7, scheme: Scheme::Ed25519 };
 const CLIENT: u64 = 100;
 const ADMINISTRATOR: u64 = 101;
+const SLOW: SlowId = SlowId { sequence: 1, index: 0 };
 
 fn signer(holder: u64) -> Signer {
     Signer::new([holder as u8; 32], DOMAIN)
@@ -64,10 +67,11 @@ fn run(requests: &[Vec<u8>]) -> Result<String, Forged> {
     let (mut model, membership) = (model(0), Membership::from(&validators()));
     let mut commands = Vec::new();
     for (position, request) in (1..).zip(requests) {
-        if let Some(Entry::Bundle { requests, .. }) =
+        if let Some(Entry::Bundle(bundle)) =
             model.admit(request.clone().into(), None, position, &membership)?
         {
-            commands.extend(packing::items(&requests).flat_map(|(_, command)| command));
+            assert!(!bundle.is_trusted);
+            commands.extend(packing::items(&bundle.requests).flat_map(|(_, command)| command));
         }
     }
     Ok(String::from_utf8(commands).unwrap())
@@ -95,43 +99,130 @@ fn a_signed_request_that_is_altered_or_of_a_member_or_another_cluster_never_runs
     assert_eq!(run(&[signed_request(stranger, "a", &signer(0))]), Ok(String::new()));
 }
 
-/// Returns the reply that the client takes from these members, keys and replies, if any.
-fn believed(receipts: &[(u64, u64, &str)]) -> Option<Vec<u8>> {
-    let time = time_at(0);
-    let mut client = Client::new(GroupId::ROOT, signer(CLIENT), validators(), time, 1);
-    let from =
-        |member, message: ToClient| Input::Message(MemberId(member), encode(&message).into());
-    for member in 0..4 {
-        let state = MemberState {
-            has_quorum: true,
-            is_ready: true,
-            floor: None,
-            epoch_change_proofs: vec![],
-        };
-        client.handle(time, from(member, ToClient::MemberState(state)));
+/// A client that has sent one command, and what its members tell it.
+struct Asking {
+    client: Client,
+    /// What it has signed.
+    request: Statement,
+    millis: u64,
+    outputs: Vec<Output>,
+}
+
+impl Asking {
+    fn new() -> Self {
+        let client = Client::new(GroupId::ROOT, signer(CLIENT), validators(), time_at(0), 1);
+        let request = slow_statement([0; 32], None);
+        let mut asking = Self { client, request, millis: 0, outputs: Vec::new() };
+        asking.client.handle(time_at(0), Input::Request(RequestId(1), Operation::Command("a".into())));
+        asking.hear_states(&[]);
+        asking.request = SignedRequest::open(&asking.sent()[0]).unwrap().statement();
+        asking
     }
-    client.handle(time, Input::Request(RequestId(1), Operation::Command(Bytes::from("a"))));
-    client.poll(time);
-    let sent = client.outputs().find_map(|output| {
-        let Output::Send(_, bytes, _) = output else { return None };
-        let Ok((GroupId::ROOT, ToMember::SignedRequest(request))) = postcard::from_bytes(&bytes)
-        else {
-            return None;
-        };
-        SignedRequest::open(&request).map(|request| request.statement())
-    });
-    for &(member, key, reply) in receipts {
+
+    fn hear(&mut self, member: u64, message: &ToClient) {
+        let time = Time { now: Instant::default() + Duration::from_millis(self.millis), ..time_at(0) };
+        self.client.handle(time, Input::Message(MemberId(member), encode(message).into()));
+        self.client.poll(time);
+        self.outputs.extend(self.client.outputs());
+    }
+
+    /// Of these members, `holders` say that they build the slow reply.
+    fn hear_states(&mut self, holders: &[u64]) {
+        for member in 0..4 {
+            let holds = Vec::from_iter(holders.contains(&member).then_some(SLOW));
+            let state = MemberState { has_quorum: true, is_ready: true, floor: None, epoch_change_proofs: vec![], holds };
+            self.hear(member, &ToClient::MemberState(state));
+        }
+    }
+
+    fn hear_receipt(&mut self, member: u64, key: u64, reply: BundleReply<'_>) {
         let mut replies = Vec::new();
-        packing::push(&mut replies, false, reply.as_bytes());
-        let signature = signer(key).sign(&receipt_statement(&sent.unwrap(), 5, &replies));
-        let receipt =
-            Receipt { session: 1, sequence: 1, position: 5, replies: replies.into(), signature };
-        client.handle(time, from(member, ToClient::Receipt(receipt)));
+        reply.push_to(&mut replies);
+        let signature = signer(key).sign(&receipt_statement(&self.request, 5, &replies));
+        let receipt = Receipt { session: 1, sequence: 1, position: 5, replies: replies.into(), signature };
+        self.hear(member, &ToClient::Receipt(receipt));
     }
-    client.outputs().find_map(|output| match output {
-        Output::Reply(_, Ok(Reply::Machine(reply))) => Some(reply),
-        _ => None,
-    })
+
+    fn hear_that_it_is_slow(&mut self) {
+        (0..2).for_each(|member| self.hear_receipt(member, member, BundleReply::Slow(Default::default())));
+    }
+
+    /// Its voucher is the reply itself.
+    fn hear_slow_receipt(&mut self, member: u64, key: u64, reply: &'static str) {
+        let (voucher, signature) = (Some(reply.into()), Default::default());
+        let receipt = SlowReceipt { session: 1, id: SLOW, reply: reply.into(), voucher, signature };
+        self.hear(member, &ToClient::SlowReceipt(receipt.signed(&self.request, &signer(key))));
+    }
+
+    /// Its signed requests so far.
+    fn sent(&self) -> Vec<Bytes> {
+        let request = |output: &Output| {
+            let Output::Send(_, bytes, _) = output else { return None };
+            let (GroupId::ROOT, ToMember::SignedRequest(request)) = postcard::from_bytes(bytes).ok()? else { return None };
+            Some(request)
+        };
+        self.outputs.iter().filter_map(request).collect()
+    }
+
+    fn answer(&self) -> Option<Result<Vec<u8>, RequestError>> {
+        self.outputs.iter().find_map(|output| match output {
+            Output::Reply(_, Ok(Reply::Machine(reply))) => Some(Ok(reply.clone())),
+            Output::Reply(_, Err(error)) => Some(Err(*error)),
+            _ => None,
+        })
+    }
+}
+
+/// Returns the reply that the client takes from these members, keys and replies, if any. It is the same whether they
+/// come in a bundle's receipts, or in slow ones before or after those.
+fn believed(receipts: &[(u64, u64, &'static str)]) -> Option<Vec<u8>> {
+    let [mut quick, mut early, mut late] = [(); 3].map(|()| Asking::new());
+    late.hear_that_it_is_slow();
+    for &(member, key, reply) in receipts {
+        quick.hear_receipt(member, key, BundleReply::Ready(reply.as_bytes()));
+        early.hear_slow_receipt(member, key, reply);
+        late.hear_slow_receipt(member, key, reply);
+    }
+    early.hear_that_it_is_slow();
+    assert_eq!([early.answer(), late.answer()], [quick.answer(), quick.answer()]);
+    quick.answer().map(Result::unwrap)
+}
+
+#[test]
+fn a_slow_reply_is_waited_for_only_while_enough_members_may_yet_agree_on_it() {
+    let mut asking = Asking::new();
+    asking.hear_that_it_is_slow();
+    asking.hear_slow_receipt(0, 0, "a");
+    let mut answer_after_a_minute = |holders: &[u64]| {
+        for _ in 0..120 {
+            asking.millis += 500;
+            asking.hear_states(holders);
+        }
+        asking.answer()
+    };
+    assert_eq!(answer_after_a_minute(&[3]), None);
+    assert_eq!(answer_after_a_minute(&[0]), Some(Err(RequestError::OutcomeUnknown)));
+}
+
+#[test]
+fn a_voucher_runs_as_trusted_only_with_the_signatures_of_two_of_four_voters() {
+    let mut asking = Asking::new();
+    asking.hear_that_it_is_slow();
+    [1, 2].into_iter().for_each(|member| asking.hear_slow_receipt(member, member, "result"));
+    let sent = asking.sent().pop().unwrap();
+    let trusted = |alter: fn(&mut Voucher)| {
+        let mut voucher = Voucher::from_bundle(SignedRequest::open(&sent).unwrap().requests).unwrap();
+        alter(&mut voucher);
+        let (request, _) = SignedRequest::seal(label(9, 1), &voucher.to_bundle(), &signer(CLIENT));
+        let admitted = model(0).admit(request, None, 1, &Membership::from(&validators()));
+        let Ok(Some(Entry::Bundle(bundle))) = admitted else { panic!() };
+        let commands = packing::items(&bundle.requests).filter(|_| bundle.is_trusted);
+        Vec::from_iter(commands.flat_map(|(_, command)| command.to_vec()))
+    };
+    assert_eq!(trusted(|_| {}), b"result");
+    assert_eq!(trusted(|it| it.command = "another".into()), b"");
+    assert_eq!(trusted(|it| it.signatures[1] = it.signatures[0].clone()), b"");
+    assert_eq!(trusted(|it| it.signatures[1] = (MemberId(CLIENT), signer(CLIENT).sign(&it.statement()))), b"");
 }
 
 #[test]
@@ -286,14 +377,21 @@ fn what_clients_and_members_say_is_pinned() {
         is_ready: false,
         floor: Some(3),
         epoch_change_proofs: vec![],
+        holds: vec![],
     };
     let signature = Default::default();
     let receipt = Receipt { session: 1, sequence: 2, position: 3, replies: "r".into(), signature };
-    let hello = ToMember::Hello(Hello { session: 1, epoch: 2, lacks: vec![3] });
+    let hello = ToMember::Hello(Hello {
+        session: 1,
+        epoch: 2,
+        lacks: vec![3],
+        first_unanswered: 4,
+        awaits: vec![SlowId { sequence: 5, index: 6 }],
+    });
     let to_client = [ToClient::MemberState(state), ToClient::Receipt(receipt)];
     assert_eq!(
         encode(&(hello, to_client)),
-        b"\0\x01\x02\x01\x03\0\x01\0\x01\x03\0\x01\x01\x02\x03\x01r\0"
+        b"\0\x01\x02\x01\x03\x04\x01\x05\x06\0\x01\0\x01\x03\0\0\x01\x01\x02\x03\x01r\0"
     );
     let signed_request = signed_request(label(9, 1), "a", &signer(CLIENT));
     let receipt =

@@ -18,12 +18,12 @@ use crate::ordering::seams::{
     Accusation, Admission, Authority, DeliveryPoint, DownloadTerms, EpochParts, FaultModel,
     MemberView, Offering, SnapshotSource, SnapshotTrust,
 };
-use crate::ordering::services::{Outbox, PeerLimits, Services};
+use crate::ordering::services::{PeerLimits, Services};
 use crate::protocol::{
     Change, CheckReport, ConfigChange, Control, ControlState, EpochNumber, MemberId, Membership,
     MembershipProofs, Offer, Refusal, Sessions, StateDigest,
 };
-use crate::work::{BundleId, DigestScope, Entry};
+use crate::work::{DigestScope, Entry};
 
 /// A sender says so if it has no answer, so one that is silent is only slow, or its link is. It gets
 /// about a quarter of an hour.
@@ -68,10 +68,6 @@ impl Admission for CrashFaults {
         _: &Membership,
     ) -> Result<Option<Entry>, Forged> {
         Ok(Some(Entry::Command { command, caller }))
-    }
-
-    fn on_bundle_done(&mut self, _: BundleId, _: Bytes, _: &mut Outbox) {
-        unreachable!("no bundle is admitted")
     }
 
     fn sessions(&self) -> Sessions {

@@ -9,6 +9,7 @@ use hedgerow_machine::{Cancellation, SlowReply};
 
 use super::host::{Answer, Host};
 use crate::byzantine::Client;
+use crate::config::REQUEST_TIMEOUT;
 use crate::error::Fault;
 use crate::interface::{Contacts, Input, Operation, Output, RequestId, Time};
 use crate::protocol::GroupId;
@@ -24,6 +25,16 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) enum Role {
     Member(Box<Replica>),
     Client(Box<Client>),
+}
+
+impl Role {
+    /// A client waits until the members have had time to say that the limit has passed.
+    fn slow_reply_time_max(&self) -> Duration {
+        match self {
+            Self::Member(_) => SlowReply::TIME_LIMIT,
+            Self::Client(_) => SlowReply::TIME_LIMIT + REQUEST_TIMEOUT,
+        }
+    }
 }
 
 /// A request that has not been answered.
@@ -201,9 +212,10 @@ impl<Caller> Group<Caller> {
                     let waiter = self.waiters.get_mut(&request).expect("it has no answer yet");
                     host.on_slow_reply(&mut waiter.caller, &handle);
                     let (cancellation, deadline) =
-                        (handle.cancellation, now + SlowReply::TIME_LIMIT);
+                        (handle.cancellation, now + self.role.slow_reply_time_max());
                     self.building.push(Building { request, cancellation, deadline });
                 }
+                Output::SlowReceipt(handle) => host.on_slow_receipt(handle),
                 Output::Contacts(_) => {}
                 Output::Validators(validators) => host.record_validators(validators),
                 Output::FoundersMet(met) => host.record_founding(id, met),

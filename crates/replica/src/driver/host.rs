@@ -67,6 +67,11 @@ pub trait Host {
         let _ = (caller, handle);
     }
 
+    /// A worker builds a reply for a [`Client`](crate::Client) elsewhere. The handle is cancelled once that is over.
+    fn on_slow_receipt(&mut self, handle: SlowHandle) {
+        let _ = handle;
+    }
+
     /// Whether anybody still waits for the caller's answer. If not, a query is not run, and a slow reply is cancelled.
     fn is_waiting(&self, caller: &Self::Caller) -> bool {
         let _ = caller;

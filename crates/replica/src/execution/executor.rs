@@ -12,7 +12,7 @@ use super::runner::{self, BatchInProgress, Interrupt, Progress};
 use crate::config::Config;
 use crate::interface::{Output, RequestId};
 use crate::protocol::Skip;
-use crate::storage::{BuiltReply, CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
+use crate::storage::{CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
 use crate::work::{ClearedReads, MachineState, Report, UnansweredReads, Work};
 
 const MACHINE_IS_AWAY: &str = "no work comes while a snapshot is being installed";
@@ -212,8 +212,8 @@ impl Executor {
         }
     }
 
-    pub(crate) fn on_reply_built(&mut self, BuiltReply { id, bytes }: BuiltReply) {
-        self.replies.push(id, bytes);
+    pub(crate) fn on_reply_built(&mut self, id: RequestId, reply: Vec<u8>) {
+        self.replies.push(id, reply);
     }
 
     fn fail_if_damaged(&mut self) {

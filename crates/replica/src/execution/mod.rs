@@ -3,6 +3,7 @@
 //! It takes [`Work`](crate::work::Work) from ordering and answers with
 //! [`Report`](crate::work::Report)s. It knows nothing of engines, lanes or peers.
 
+mod bundle;
 mod checkpoints;
 mod executor;
 mod replies;

@@ -4,7 +4,7 @@ use hedgerow_machine::{RequestError, Response};
 use hedgerow_store::Checkpoint;
 
 use crate::interface::{Output, Reply, RequestId};
-use crate::storage::{Job, ReplyTask, Task};
+use crate::storage::{Job, Recipient, ReplyTask, Task};
 
 /// Small requests can ask for large replies, and their clients may be about to be cut off. So no more
 /// are built in a turn once there is this much.
@@ -31,9 +31,11 @@ impl Replies {
     pub(super) fn respond(&mut self, id: RequestId, response: Response, checkpoint: &Checkpoint) {
         match response {
             Response::Ready(reply) => self.push(id, reply),
+            Response::Slow(reply) if reply.is_refusal() => self.push(id, reply.build()),
             Response::Slow(reply) => {
                 self.outputs.push(Output::SlowReply(id, reply.handle().clone()));
-                let task = ReplyTask { id, reply, checkpoint: checkpoint.clone() };
+                let recipient = Recipient::Caller(id);
+                let task = ReplyTask { recipient, reply, checkpoint: checkpoint.clone() };
                 self.outputs.push(Output::Job(Job(Task::Reply(task.into()))));
             }
         }

@@ -1,12 +1,12 @@
 //! Running batches and queries on the state machine.
 
-use bytes::Bytes;
 use hedgerow_machine::{Context, Environment, RequestError, StateMachine};
 use hedgerow_store::Checkpoint;
 
+use super::bundle::BundleInProgress;
 use super::replies::Replies;
 use crate::interface::RequestId;
-use crate::protocol::{BUNDLE_REPLY_BYTES_MAX, BatchId, Skip, packing};
+use crate::protocol::{BatchId, Skip};
 use crate::work::{
     ClearedReads, CommittedBatch, Entry, Halt, MachineState, Read, Report, UnansweredReads,
 };
@@ -30,6 +30,8 @@ pub(super) struct BatchInProgress {
     index: Option<u32>,
     /// Who waits for that entry, until it has run.
     caller: Option<RequestId>,
+    /// That entry, if it is a bundle that has yet to end.
+    bundle: Option<BundleInProgress>,
     entries: std::vec::IntoIter<Entry>,
     skips: Vec<Skip>,
 }
@@ -41,6 +43,7 @@ impl BatchInProgress {
             context: Context::new(batch.time, batch.seed).within(environment),
             index: None,
             caller: None,
+            bundle: None,
             entries: batch.entries.into_iter(),
             skips: skips.iter().copied().filter(|skip| skip.entry.batch == batch.id).collect(),
         }
@@ -59,32 +62,40 @@ impl BatchInProgress {
         if self.index.is_none() {
             machine.advance(context.now());
         }
-        while let Some(entry) = self.entries.next() {
-            let index = *self.index.insert(self.index.map_or(0, |last| last + 1));
-            self.caller = entry.caller();
-            match (entry, self.skips.iter().find(|skip| skip.entry.index == index)) {
-                (_, Some(Skip { is_void: false, .. })) => return Progress::Held,
-                (_, Some(_)) => replies.fail(self.caller, RequestError::NotExecuted),
-                (Entry::Command { command, caller }, None) => {
-                    context.set_wants_reply(caller.is_some());
-                    let response = machine.begin_command(&command, context);
-                    if let Some(id) = caller {
-                        replies.respond(id, response, latest);
+        loop {
+            if let Some(bundle) = &mut self.bundle {
+                if !bundle.run_next(machine, context, latest) {
+                    let outcome = self.bundle.take().expect("it has just run").finish();
+                    replies.count(outcome.replies.len());
+                    reports.push(Report::BundleDone(outcome.into()));
+                }
+            } else if let Some(entry) = self.entries.next() {
+                let index = *self.index.insert(self.index.map_or(0, |last| last + 1));
+                self.caller = entry.caller();
+                match (entry, self.skips.iter().find(|skip| skip.entry.index == index)) {
+                    (_, Some(Skip { is_void: false, .. })) => return Progress::Held,
+                    (_, Some(_)) => replies.fail(self.caller, RequestError::NotExecuted),
+                    (Entry::Command { command, caller }, None) => {
+                        context.set_wants_reply(caller.is_some());
+                        let response = machine.begin_command(&command, context);
+                        if let Some(id) = caller {
+                            replies.respond(id, response, latest);
+                        }
+                    }
+                    (Entry::Bundle(bundle), None) => {
+                        self.bundle = Some(BundleInProgress::new(*bundle));
+                        continue;
                     }
                 }
-                (Entry::Bundle { requests, id }, None) => {
-                    context.set_wants_reply(true);
-                    let packed = run_bundle(machine, &requests, context);
-                    replies.count(packed.len());
-                    reports.push(Report::BundleDone { id, replies: packed });
-                }
+                self.caller = None;
             }
-            self.caller = None;
-            if self.entries.len() > 0 && interrupt() {
+            if self.bundle.is_none() && self.entries.len() == 0 {
+                return Progress::Finished;
+            }
+            if interrupt() {
                 return Progress::Interrupted;
             }
         }
-        Progress::Finished
     }
 
     /// Gives the batch up where it stands. What is left of it may yet run, after a restart.
@@ -93,19 +104,6 @@ impl BatchInProgress {
         callers.for_each(|caller| replies.fail(caller, RequestError::OutcomeUnknown));
         Halt { batch: self.id, index: self.index, reason }
     }
-}
-
-fn run_bundle(machine: &mut dyn StateMachine, requests: &[u8], context: &mut Context) -> Bytes {
-    let mut replies = Vec::new();
-    for (is_query, request) in packing::items(requests) {
-        let reply = match is_query {
-            true => machine.query(request, context.now()),
-            false => machine.apply(request, context),
-        };
-        let fits = replies.len() + reply.len() <= BUNDLE_REPLY_BYTES_MAX;
-        packing::push(&mut replies, !fits, if fits { &reply } else { &[] });
-    }
-    replies.into()
 }
 
 /// Answers reads in order, up to the first whose answer would change if log time caught up.

@@ -25,7 +25,13 @@ use crate::protocol::{EntryId, MemberId, Membership, Refusal, Skip, SkipRecord};
 use crate::storage::{LogTask, SkipFile, Task};
 use crate::work::{Halt, Work};
 
-/// What follows once the record is saved.
+/// A record to save, and what follows once it is.
+struct Save {
+    record: SkipRecord,
+    sequel: Sequel,
+}
+
+/// What follows once a record is saved.
 enum Sequel {
     Answer(RequestId, LogPosition),
     TellExecution(Skip),
@@ -41,7 +47,9 @@ pub(crate) struct Skips {
     halt: Option<Halt>,
     /// No earlier boot has applied anything beyond this position.
     booted_at: Option<LogPosition>,
-    /// Each peer's latest.
+    /// The command that the last boot has halted at, if no boot has ever applied it.
+    never_applied: Option<EntryId>,
+    /// The latest skip that each peer has told of.
     heard: BTreeMap<MemberId, Skip>,
 }
 
@@ -62,7 +70,26 @@ impl Skips {
             return Err(Fault::Salvaged);
         }
         saved.skips.iter().for_each(|&skip| outbox.execute(Work::Skip(skip)));
-        Ok(Self { file, saved, saving: None, halt: None, booted_at: None, heard: BTreeMap::new() })
+        Ok(Self {
+            never_applied: saved.never_applied,
+            file,
+            saved,
+            saving: None,
+            halt: None,
+            booted_at: None,
+            heard: BTreeMap::new(),
+        })
+    }
+
+    /// Unless the replay has halted, this boot may apply the command that none before it has, and clients may then
+    /// see its effects. So the file must stop saying that first. A salvage serves no client.
+    pub(super) fn before_serving(&mut self, is_salvaging: bool) -> Result<(), Fault> {
+        let is_still_unapplied =
+            self.halt.as_ref().is_some_and(|it| it.entry() == self.never_applied);
+        if !is_salvaging && !is_still_unapplied && self.saved.never_applied.take().is_some() {
+            self.file.write(&self.saved)?;
+        }
+        Ok(())
     }
 
     /// This boot's first batch has been delivered, at or before `position`.
@@ -74,26 +101,25 @@ impl Skips {
     /// or by a voter that has left with it.
     pub(super) fn may_have_applied(&self, log: &ReplicatedLog) -> bool {
         // A learner answers no client.
-        self.halt.as_ref().filter(|_| !log.membership().is_learner(log.config().me)).is_some_and(
-            |halt| !self.has_never_applied(halt) || log.membership().since >= halt.position(),
-        )
+        let halt = self.halt.as_ref().filter(|_| !log.membership().is_learner(log.config().me));
+        halt.is_some_and(|halt| {
+            !self.has_never_applied(halt) || log.membership().since >= halt.position()
+        })
     }
 
+    /// Whether no boot of this member has applied the command.
     fn has_never_applied(&self, halt: &Halt) -> bool {
-        self.is_first_attempt(halt) || self.saved.never_applied == halt.entry()
+        let is_first_attempt = self.booted_at.is_some_and(|position| position < halt.position());
+        is_first_attempt || self.never_applied == halt.entry()
     }
 
     /// Whether a salvage may leave out that command. One that this member may have answered must stay, since another
     /// release can apply it. What follows a command that it never applied was never reached.
     fn may_salvage_past(&self, entry: EntryId) -> bool {
-        self.saved.never_applied.is_some_and(|first| {
+        self.never_applied.is_some_and(|first| {
             first.batch.position < entry.batch.position
                 || first.batch == entry.batch && first.index <= entry.index
         })
-    }
-
-    fn is_first_attempt(&self, halt: &Halt) -> bool {
-        self.booted_at.is_some_and(|position| position < halt.position())
     }
 
     pub(super) fn halt(&self) -> Option<&Halt> {
@@ -121,7 +147,7 @@ impl Skips {
         self.halt = Some(halt);
     }
 
-    /// For heartbeats.
+    /// The skip that this member's heartbeats tell of.
     pub(super) fn latest(&self) -> Option<Skip> {
         self.saved.skips.last().copied()
     }
@@ -140,13 +166,13 @@ impl Skips {
             Some(_) if self.saving.is_some() => Reply::Refused(Refusal::Overtaken),
             Some(entry) => {
                 let record = self.saved.with(Skip { entry, is_void: false });
-                return self.save(record, Sequel::Answer(id, position), outbox);
+                return self.save(Save { record, sequel: Sequel::Answer(id, position) }, outbox);
             }
         };
         outbox.reply(id, Ok(reply));
     }
 
-    fn save(&mut self, record: SkipRecord, sequel: Sequel, outbox: &mut Outbox) {
+    fn save(&mut self, Save { record, sequel }: Save, outbox: &mut Outbox) {
         self.saving = Some(sequel);
         outbox.start_job(Task::Log(LogTask::SaveSkips(self.file.clone(), record)));
     }
@@ -172,53 +198,51 @@ impl Skips {
         if self.saving.is_some() {
             return;
         }
-        // A salvaged member answers no client again, and needs the mark for any later panic.
-        let is_passed = |entry: EntryId| entry.batch.position <= log.execution.applied();
-        if !self.saved.is_salvaged && self.saved.never_applied.is_some_and(is_passed) {
-            let record = SkipRecord { never_applied: None, ..self.saved.clone() };
-            return self.save(record, Sequel::Nothing, &mut services.outbox);
-        }
-        let own_skip = self.halt.as_ref().and_then(|halt| self.saved.get(halt.entry()?));
-        if own_skip.is_some_and(|skip| skip.is_void) {
+        if self.own_skip().is_some_and(|skip| skip.is_void) {
             return services.outbox.stop(Fault::MustRestart);
         }
         let witnesses = Witnesses { known, log, peers: &services.peers, heard: &self.heard };
-        let (record, sequel) = match (self.next_skip(&witnesses), &self.halt) {
-            (Some(skip), _) => (self.saved.with(skip), Sequel::TellExecution(skip)),
-            (None, Some(halt)) if log.config().is_salvaging => {
-                let Some(entry) = halt.entry().filter(|&it| self.may_salvage_past(it)) else {
-                    return;
-                };
-                tracing::warn!(
-                    position = halt.position(),
-                    "the salvaged copy will lack this command"
-                );
-                let record = self.saved.with(Skip { entry, is_void: true });
-                (SkipRecord { is_salvaged: true, ..record }, Sequel::Restart)
+        let save = match (self.next_skip(&witnesses), &self.halt) {
+            (Some(skip), _) => {
+                Some(Save { record: self.saved.with(skip), sequel: Sequel::TellExecution(skip) })
             }
-            (None, Some(halt))
-                if self.is_first_attempt(halt) && self.saved.never_applied != halt.entry() =>
-            {
-                (SkipRecord { never_applied: halt.entry(), ..self.saved.clone() }, Sequel::Nothing)
+            (None, Some(halt)) if log.config().is_salvaging => self.salvage_past(halt),
+            (None, Some(halt)) => {
+                self.mark_unapplied(halt).or_else(|| self.retry(halt, &witnesses))
             }
-            (None, Some(halt))
-                if own_skip.is_none()
-                    && self.saved.retried != Some(halt.batch)
-                    && witnesses.have_passed(halt.position()) =>
-            {
-                // It will apply the command after all, if it can.
-                (
-                    SkipRecord {
-                        retried: Some(halt.batch),
-                        never_applied: None,
-                        ..self.saved.clone()
-                    },
-                    Sequel::Restart,
-                )
-            }
-            (None, _) => return,
+            (None, None) => None,
         };
-        self.save(record, sequel, &mut services.outbox);
+        save.into_iter().for_each(|save| self.save(save, &mut services.outbox));
+    }
+
+    /// What it has saved of the command at which it has halted.
+    fn own_skip(&self) -> Option<Skip> {
+        self.saved.get(self.halt.as_ref()?.entry()?)
+    }
+
+    fn salvage_past(&self, halt: &Halt) -> Option<Save> {
+        let entry = halt.entry().filter(|&it| self.may_salvage_past(it))?;
+        tracing::warn!(position = halt.position(), "the salvaged copy will lack this command");
+        let record = self.saved.with(Skip { entry, is_void: true });
+        Some(Save { record: SkipRecord { is_salvaged: true, ..record }, sequel: Sequel::Restart })
+    }
+
+    /// Lets the next boot know that the command has never been applied.
+    fn mark_unapplied(&self, halt: &Halt) -> Option<Save> {
+        let is_news = self.has_never_applied(halt) && self.saved.never_applied != halt.entry();
+        let record =
+            is_news.then(|| SkipRecord { never_applied: halt.entry(), ..self.saved.clone() })?;
+        Some(Save { record, sequel: Sequel::Nothing })
+    }
+
+    /// Starts again, once, if the peers have applied the command.
+    fn retry(&self, halt: &Halt, witnesses: &Witnesses<'_>) -> Option<Save> {
+        let is_due = self.own_skip().is_none()
+            && self.saved.retried != Some(halt.batch)
+            && witnesses.have_passed(halt.position());
+        let record =
+            is_due.then(|| SkipRecord { retried: Some(halt.batch), ..self.saved.clone() })?;
+        Some(Save { record, sequel: Sequel::Restart })
     }
 
     /// What this member can now save of a command that it has yet to pass.
@@ -296,6 +320,24 @@ mod tests {
         };
         assert_eq!(verdicts(Some(at(5, 1))), [false, false, true, true]);
         assert_eq!(verdicts(None), [false; 4], "a forced promise covers its own command alone");
+    }
+
+    #[test]
+    fn a_boot_that_may_apply_a_command_leaves_no_word_that_it_was_never_applied() {
+        let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
+        let entry = EntryId { batch: BatchId { position: 5, lane, height: 1 }, index: 0 };
+        let halt = Halt { batch: entry.batch, index: Some(0), reason: String::new() };
+        let file = SkipFile(Arc::new(MemoryDirectory::default()));
+        file.write(&SkipRecord { never_applied: Some(entry), ..SkipRecord::default() }).unwrap();
+        // Each boot ends by a crash, before it has been polled.
+        let believes_it_unapplied = |halts_in_replay: bool| {
+            let outbox = &mut Outbox::new(GroupId::ROOT);
+            let mut skips = Skips::recover(file.clone(), false, outbox).unwrap();
+            skips.halt = halts_in_replay.then(|| halt.clone());
+            skips.before_serving(false).unwrap();
+            skips.has_never_applied(&halt)
+        };
+        assert_eq!([true, true, false, true].map(believes_it_unapplied), [true, true, true, false]);
     }
 
     #[test]

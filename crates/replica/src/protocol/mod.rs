@@ -2,6 +2,7 @@
 //! of fields and variants is part of each format.
 
 mod batch;
+mod bundle;
 mod change;
 mod codec;
 mod control;
@@ -21,11 +22,13 @@ mod record;
 mod sessions;
 mod signed_request;
 mod skip;
+mod slow_receipt;
 #[cfg(test)]
 pub(crate) mod tests;
 mod validators;
 
 pub(crate) use self::batch::{Batch, Command};
+pub(crate) use self::bundle::BundleReply;
 pub(crate) use self::change::ConfigChange;
 pub use self::change::{Change, Refusal, Warrant};
 pub(crate) use self::codec::{encode, encode_for, encode_into};
@@ -53,8 +56,11 @@ pub(crate) use self::record::{ClockAnchor, Record};
 pub(crate) use self::sessions::Sessions;
 pub use self::signed_request::RECEIPT_BYTES_MAX;
 pub(crate) use self::signed_request::{
-    BUNDLE_REPLY_BYTES_MAX, Hello, MemberState, Receipt, RequestLabel, SessionId, SignedRequest,
-    ToClient, ToMember, UNANSWERED_MAX, receipt_statement,
+    Hello, MemberState, Receipt, RequestLabel, SignedRequest, ToClient, ToMember, UNANSWERED_MAX,
+    receipt_statement,
 };
 pub(crate) use self::skip::{BatchId, EntryId, Skip, SkipRecord};
+pub(crate) use self::slow_receipt::{
+    SessionId, SlowId, SlowKey, SlowReceipt, Voucher, slow_statement,
+};
 pub use self::validators::{CLIENTS_MAX, EpochChangeProof, HOTSTUFF_MEMBERS_MIN, ValidatorSet};

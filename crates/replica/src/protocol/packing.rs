@@ -12,11 +12,14 @@ pub(crate) fn push(packed: &mut Vec<u8>, flag: bool, bytes: &[u8]) {
 
 /// Each string with its flag. The list ends at anything that is cut short.
 pub(crate) fn items(mut packed: &[u8]) -> impl Iterator<Item = (bool, &[u8])> {
-    std::iter::from_fn(move || {
-        let (header, rest) = packed.split_first_chunk()?;
-        let (header, bytes) = (u32::from_le_bytes(*header), &mut { rest });
-        let item = bytes.split_off(..(header & !FLAG) as usize)?;
-        packed = bytes;
-        Some((header & FLAG != 0, item))
-    })
+    std::iter::from_fn(move || take(&mut packed))
+}
+
+/// Takes the first string off the list.
+pub(crate) fn take<'a>(packed: &mut &'a [u8]) -> Option<(bool, &'a [u8])> {
+    let (header, mut rest) = packed.split_first_chunk()?;
+    let header = u32::from_le_bytes(*header);
+    let item = rest.split_off(..(header & !FLAG) as usize)?;
+    *packed = rest;
+    Some((header & FLAG != 0, item))
 }

@@ -4,19 +4,18 @@
 //! this is a stored format too:
 //!
 //! ```text
-//! label | signature | requests, packed, with the flag on each query
+//! label | signature | bundle
 //! ```
 
 use bytes::Bytes;
 use hedgerow_consensus::{Digest, LogPosition, Signature, Signer, Statement, Topic, digest_of};
 use serde::{Deserialize, Serialize};
 
+use super::bundle::BUNDLE_REPLY_BYTES_MAX;
 use super::codec::encode;
 use super::ids::ClientId;
+use super::slow_receipt::{SessionId, SlowId, SlowReceipt};
 use super::validators::EpochChangeProof;
-
-/// The replies to one signed request stop at this size.
-pub(crate) const BUNDLE_REPLY_BYTES_MAX: usize = 512 << 20;
 
 /// The largest message to a client.
 pub const RECEIPT_BYTES_MAX: usize = BUNDLE_REPLY_BYTES_MAX + (80 << 20);
@@ -25,9 +24,6 @@ const STATE_BYTES_MAX: usize = 1 << 20;
 
 /// A client has this many signed requests unanswered at most.
 pub(crate) const UNANSWERED_MAX: usize = 64;
-
-/// Tells apart the processes that share a client key. A later one draws a higher number.
-pub(crate) type SessionId = u128;
 
 /// Names a signed request, and its place in its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +99,10 @@ pub(crate) struct Hello {
     pub(crate) epoch: u32,
     /// The signed requests whose receipts it wants again.
     pub(crate) lacks: Vec<u64>,
+    /// The first signed request whose receipts it has yet to believe.
+    pub(crate) first_unanswered: u64,
+    /// The slow replies to earlier ones that it still wants from this member. The others can be given up.
+    pub(crate) awaits: Vec<SlowId>,
 }
 
 /// What a member says to a client.
@@ -110,12 +110,13 @@ pub(crate) struct Hello {
 pub(crate) enum ToClient {
     MemberState(MemberState),
     Receipt(Receipt),
+    SlowReceipt(SlowReceipt),
 }
 
 impl ToClient {
     /// Only a receipt may be large.
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let is_receipt = bytes.first() == Some(&1);
+        let is_receipt = matches!(bytes.first(), Some(1 | 2));
         (is_receipt || bytes.len() <= STATE_BYTES_MAX).then(|| postcard::from_bytes(bytes).ok())?
     }
 }
@@ -128,6 +129,8 @@ pub(crate) struct MemberState {
     /// If the session has been forgotten: what the next must be above.
     pub(crate) floor: Option<SessionId>,
     pub(crate) epoch_change_proofs: Vec<EpochChangeProof>,
+    /// The session's slow replies that it is building, or has built and keeps.
+    pub(crate) holds: Vec<SlowId>,
 }
 
 /// A member's signed replies to one signed request.
@@ -136,7 +139,7 @@ pub(crate) struct Receipt {
     pub(crate) session: SessionId,
     pub(crate) sequence: u64,
     pub(crate) position: LogPosition,
-    /// The replies, packed, with the flag on each that was left out for its size.
+    /// A [`BundleReply`](super::BundleReply) for each request.
     pub(crate) replies: Bytes,
     pub(crate) signature: Signature,
 }

@@ -14,7 +14,7 @@ use crate::execution::Executor;
 use crate::interface::{Input, Output, RequestId, Time};
 use crate::ordering::{ClockState, Orderer, Status};
 use crate::protocol::{EpochChangeProof, GroupId, MemberId, SyncMark};
-use crate::storage::{Completion, Done};
+use crate::storage::{BuiltReply, Completion, Done};
 use crate::work::{Halt, Work};
 
 /// One member of one group. A [`Driver`](crate::Driver) runs it.
@@ -65,7 +65,12 @@ impl Replica {
                     Ok(Done::Transfer(done)) => self.orderer.on_transfer_done(done),
                     Ok(Done::Checkpoint(done)) => self.executor.on_checkpoint_done(done),
                     Ok(Done::Digest(progress)) => self.executor.on_digest_progress(progress),
-                    Ok(Done::Reply(built)) => self.executor.on_reply_built(built),
+                    Ok(Done::Reply(BuiltReply::ForCaller { id, reply })) => {
+                        self.executor.on_reply_built(id, reply)
+                    }
+                    Ok(Done::Reply(BuiltReply::ForClient { key, message })) => {
+                        self.orderer.on_receipt_built(key, message)
+                    }
                     Err(fault) => self.orderer.stop(fault),
                 }
                 self.pass_reports();

@@ -8,7 +8,7 @@ use hedgerow_consensus::{AnyEngine, Instant, Timing};
 use hedgerow_database::{Database, RedisSessions};
 use hedgerow_disk::MemoryDirectory;
 use hedgerow_machine::{LogTime, Request, RequestError};
-use hedgerow_redis::ServerInfo;
+use hedgerow_redis::{ConnectionRegistry, ServerInfo};
 use hedgerow_replica::{
     Client, Config, EngineMaker, Event, Fault, GroupId, MemberId, Operation, Priority, Replica,
     Status, WorkerKind,
@@ -72,13 +72,14 @@ impl World {
                 Client::new(GroupId::ROOT, signer, it.latest().clone(), time, entropy)
             });
         let record = if host.adversary.is_some() { Arc::default() } else { self.record.clone() };
-        let (mut database, mut server) = (Database::default(), ServerInfo::default());
-        if proxy.is_none() {
-            let sessions =
-                RedisSessions::new(NonZeroU64::MIN.saturating_add(host.boot << 16 | member as u64));
-            server.registry = sessions.registry.clone();
-            database = Database::new(sessions);
-        }
+        let server_id = NonZeroU64::MIN.saturating_add(host.boot << 16 | member as u64);
+        let sessions = RedisSessions::new(server_id);
+        let registry = match proxy {
+            Some(_) => ConnectionRegistry::for_proxy(server_id).into(),
+            None => sessions.registry.clone(),
+        };
+        let server = ServerInfo { registry, ..ServerInfo::default() };
+        let mut database = Database::new(sessions);
         database.set_slices(self.setup.slices);
         let machine = Box::new(Audited::new(database, record, self.setup.audits_tables, bug));
         let opened = Replica::open(config, make_engine, machine, disk, &|| time);

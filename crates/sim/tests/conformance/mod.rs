@@ -14,6 +14,7 @@ macro_rules! for_each_engine {
             mod identity;
             mod operations;
             mod panics;
+            mod reservations;
             mod stories;
             mod upgrades;
             $(mod $more;)*
@@ -29,8 +30,8 @@ macro_rules! for_each_engine {
 }
 
 for_each_engine!(
-    quepaxa: QuePaxa and trusting and reservations,
-    racs: Racs and trusting and reservations,
-    rabia: Rabia and trusting and reservations,
+    quepaxa: QuePaxa and trusting,
+    racs: Racs and trusting,
+    rabia: Rabia and trusting,
     hotstuff: HotStuff
 );

@@ -88,12 +88,13 @@ fn a_script_that_writes_a_key_it_has_not_declared_loses_no_write_to_that() {
 }
 
 #[test]
-fn a_reservation_outlasts_checkpoints_a_restart_and_a_change_of_engine() {
+fn a_reservation_outlasts_checkpoints_a_restart_and_an_epoch() {
     let mut world = world_of(0);
     let script = begin(&mut world, &format!("{FILL} return 7"), "set");
     let writer = send(&mut world, 1, "SCARD set\nSADD set more");
     let other = Engine::CRASH_TOLERANT.iter().find(|&&it| it != world.setup().engine).unwrap();
-    world.ask_for(1, Change::Engine(*other));
+    let is_signed = world.setup().engine == Engine::HotStuff;
+    world.ask_for(1, if is_signed { Change::HoldVersion } else { Change::Engine(*other) });
     while world.status(2).unwrap().checkpointed == 0 {
         call(&mut world, 2, &format!("SET padding {}", "x".repeat(20_000)));
     }

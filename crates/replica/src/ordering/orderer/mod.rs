@@ -226,6 +226,7 @@ impl Orderer {
             self.catch_up(&health, alarm);
         }
         self.beat(&health, alarm);
+        self.model.review_slow_replies(alarm.now());
         self.identity.announce_meeting(self.log.epoch.number > 0, &mut self.services);
         self.services.full_disk.poll(alarm, &mut self.services.outbox);
         self.services.flush(alarm);

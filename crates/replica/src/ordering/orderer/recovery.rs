@@ -175,9 +175,7 @@ impl Recovery {
                     Report::EnvironmentSet(machine) => {
                         self.log.execution.on_environment_set(machine)
                     }
-                    Report::BundleDone { id, replies } => {
-                        self.model.on_bundle_done(*id, replies, &mut self.outbox);
-                    }
+                    Report::BundleDone(outcome) => self.model.on_bundle_replayed(*outcome),
                     Report::Halted(halt) => self.skips.on_halted(halt),
                     // The only other answer to a batch is damage, which the store remembers.
                     _ => {}
@@ -211,7 +209,7 @@ impl Recovery {
         latest: Checkpoint,
         clock: impl FnOnce() -> Time,
     ) -> Result<Orderer, Fault> {
-        let Self { model, mut log, mut outbox, penalties, skips, .. } = self;
+        let Self { model, mut log, mut outbox, penalties, mut skips, .. } = self;
         let Config { me, limits, .. } = *log.config();
         let identity = Identity::for_boot(
             self.identity,
@@ -224,6 +222,7 @@ impl Recovery {
         let first_records =
             [Record::Identity(identity.record().clone()), Record::Epoch(log.epoch.number)];
         disk_log.append(&encode(&first_records))?;
+        skips.before_serving(log.config().is_salvaging)?;
 
         let (time, quorums, incarnation) = (clock(), log.quorums(), identity.incarnation());
         log.epoch.engine.start(incarnation);

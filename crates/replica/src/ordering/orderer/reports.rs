@@ -1,8 +1,11 @@
 //! Passing execution's reports and the workers' results to the workflows.
 
+use bytes::Bytes;
+
 use super::Orderer;
 use crate::error::Fault;
 use crate::ordering::services::Retry;
+use crate::protocol::SlowKey;
 use crate::storage::{LogDone, TransferDone};
 use crate::work::Report;
 
@@ -34,6 +37,10 @@ impl Orderer {
         self.transfers.on_done(done, &mut *self.model, &mut self.services);
     }
 
+    pub(crate) fn on_receipt_built(&mut self, key: SlowKey, message: Bytes) {
+        self.model.on_receipt_built(key, message, &mut self.services);
+    }
+
     pub(crate) fn on_report(&mut self, report: Report) {
         let Self { log, services, checkpoints, transfers, model, .. } = self;
         let model = &mut **model;
@@ -47,9 +54,7 @@ impl Orderer {
                 log.execution.on_environment_set(machine);
                 services.outbox.request_turn();
             }
-            Report::BundleDone { id, replies } => {
-                model.on_bundle_done(*id, replies, &mut services.outbox)
-            }
+            Report::BundleDone(outcome) => model.on_bundle_done(*outcome, services),
             Report::Read(rest) => {
                 if self.reads.on_executed(rest, || self.batcher.tick()) {
                     services.outbox.request_turn();

@@ -1,14 +1,14 @@
 //! The seam that admits commands.
 
 use bytes::Bytes;
-use hedgerow_consensus::LogPosition;
+use hedgerow_consensus::{Instant, LogPosition};
 use hedgerow_machine::RequestError;
 
 use crate::error::Forged;
 use crate::interface::{ClientMessage, RequestId};
-use crate::ordering::services::{Outbox, Services};
-use crate::protocol::{ControlState, Membership, Sessions};
-use crate::work::{BundleId, Entry};
+use crate::ordering::services::Services;
+use crate::protocol::{ControlState, Membership, Sessions, SlowKey};
+use crate::work::{BundleOutcome, Entry};
 
 /// What a member may tell a client of itself.
 pub(crate) struct MemberView<'a> {
@@ -46,7 +46,24 @@ pub(crate) trait Admission {
     ) -> Result<Option<Entry>, Forged>;
 
     /// Takes the replies to a bundle that it has admitted.
-    fn on_bundle_done(&mut self, id: BundleId, replies: Bytes, outbox: &mut Outbox);
+    fn on_bundle_done(&mut self, outcome: BundleOutcome, services: &mut Services) {
+        let _ = (outcome, services);
+    }
+
+    /// Likewise for one that has run again during recovery.
+    fn on_bundle_replayed(&mut self, outcome: BundleOutcome) {
+        let _ = outcome;
+    }
+
+    /// Takes the receipt for a reply that it has had a worker build.
+    fn on_receipt_built(&mut self, key: SlowKey, message: Bytes, services: &mut Services) {
+        let _ = (key, message, services);
+    }
+
+    /// Cancels the workers whose time is up, or whose client has fallen silent. Heartbeats bring polls often enough.
+    fn review_slow_replies(&mut self, now: Instant) {
+        let _ = now;
+    }
 
     /// Its replicated state, for a checkpoint.
     fn sessions(&self) -> Sessions;

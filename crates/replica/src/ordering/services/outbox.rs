@@ -82,8 +82,21 @@ impl Outbox {
         message: &impl Serialize,
         priority: Priority,
     ) {
-        let bytes: Bytes = encode_for(self.group, message);
+        self.send_encoded_to_client(connection, encode_for(self.group, message), priority);
+    }
+
+    /// Sends a message that already starts with the [group](Self::group).
+    pub(crate) fn send_encoded_to_client(
+        &mut self,
+        connection: ClientConnection,
+        bytes: Bytes,
+        priority: Priority,
+    ) {
         self.replies.push(Output::SendToClient(connection, bytes, priority));
+    }
+
+    pub(crate) fn group(&self) -> GroupId {
+        self.group
     }
 
     /// Answers a request, if anybody waits for it.

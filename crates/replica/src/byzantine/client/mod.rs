@@ -3,20 +3,23 @@
 //! It hands its signed requests to one member, and moves on to the next if they do not come back. Every
 //! member signs a receipt, and a reply counts once more of those match than members may lie.
 
+mod slow;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_consensus::{Alarm, Digest, Instant, Pace, Signer, Statement};
-use hedgerow_machine::{COMMAND_BYTES_MAX, RequestError};
+use hedgerow_consensus::{Alarm, Digest, Instant, LogPosition, Pace, Signer, Statement};
+use hedgerow_machine::{COMMAND_BYTES_MAX, Cancellation, RequestError, SlowHandle};
 
+use self::slow::{Believed, Caller, SlowFlight, SlowFlights};
 use super::light_client::LightClient;
 use crate::config::{NO_QUORUM_TIMEOUT, QUORUM_HICCUP, REQUEST_TIMEOUT};
 use crate::interface::{Contacts, Input, Operation, Output, Priority, Reply, RequestId, Time};
 use crate::protocol::{
-    ClientId, GroupId, Hello, MemberId, MemberState, Receipt, RequestLabel, SessionId,
-    SignedRequest, ToClient, ToMember, UNANSWERED_MAX, ValidatorSet, encode_for, packing,
-    receipt_statement,
+    BundleReply, ClientId, GroupId, Hello, MemberId, MemberState, Receipt, RequestLabel, SessionId,
+    SignedRequest, SlowId, SlowReceipt, ToClient, ToMember, UNANSWERED_MAX, ValidatorSet, Voucher,
+    encode_for, packing, receipt_statement,
 };
 
 const SIGNED_REQUEST_BYTES: usize = 128 << 10;
@@ -44,11 +47,26 @@ enum Kind {
     Barrier,
 }
 
+impl Kind {
+    /// What its caller is told if it has run, and its reply does not come.
+    fn error_if_unanswered(self) -> RequestError {
+        if self == Self::Query { RequestError::NotExecuted } else { RequestError::OutcomeUnknown }
+    }
+}
+
 /// A request that is in no signed request yet.
 struct Queued {
     id: RequestId,
     kind: Kind,
     bytes: Bytes,
+    arrived: Instant,
+}
+
+/// Requests that are about to be signed together.
+struct Bundled {
+    bundle: Vec<u8>,
+    requests: Vec<(RequestId, Kind)>,
+    /// When the oldest of them came.
     arrived: Instant,
 }
 
@@ -78,7 +96,10 @@ pub struct Client {
     /// The label of the next signed request.
     label: RequestLabel,
     queue: VecDeque<Queued>,
+    /// They go before any request in the queue, each in a signed request of its own.
+    vouchers: VecDeque<Voucher>,
     flights: BTreeMap<u64, Flight>,
+    slow_flights: SlowFlights,
     pace: Pace,
     members: BTreeMap<MemberId, Heard>,
     greeted_at: Instant,
@@ -112,7 +133,9 @@ impl Client {
             signer,
             label: RequestLabel { client, session, sequence: 1, follows: false },
             queue: VecDeque::new(),
+            vouchers: VecDeque::new(),
             flights: BTreeMap::new(),
+            slow_flights: SlowFlights::new(),
             pace: Pace::new(2),
             members: BTreeMap::new(),
             greeted_at: time.now,
@@ -146,6 +169,7 @@ impl Client {
             Input::Message(from, bytes) => match ToClient::decode(&bytes) {
                 Some(ToClient::MemberState(state)) => self.on_member_state(from, state, now),
                 Some(ToClient::Receipt(receipt)) => self.on_receipt(from, &receipt, now),
+                Some(ToClient::SlowReceipt(receipt)) => self.on_slow_receipt(from, receipt, now),
                 None => {}
             },
             Input::LinkUp(member) => self.greet(member, true),
@@ -181,6 +205,7 @@ impl Client {
 
     fn on_member_state(&mut self, from: MemberId, mut state: MemberState, now: Instant) {
         let before = self.validator_set().epoch;
+        state.holds.sort_unstable();
         if self.light_client.follow(&std::mem::take(&mut state.epoch_change_proofs)).is_ok() {
             self.members.insert(from, Heard { state, at: now });
         }
@@ -212,17 +237,80 @@ impl Client {
         self.latency = (3 * self.latency + LATENCY_MAX.min(now - flight.sent)) / 4;
         self.patience = REQUEST_TIMEOUT.max(2 * (now - flight.sent));
         self.allowance = self.allowance.min(RETRY_MIN + RETRY_LATENCIES * self.latency);
-        let mut replies = packing::items(replies);
-        for (id, kind) in flight.requests {
-            let reply = match kind {
-                Kind::Barrier => Some(Reply::Done(position)),
-                _ => replies
-                    .next()
-                    .filter(|(is_left_out, _)| !is_left_out)
-                    .map(|(_, it)| Reply::Machine(it.into())),
+        self.answer(sequence, &flight, position, replies, now);
+    }
+
+    /// Passes on the replies of a receipt that is believed.
+    fn answer(
+        &mut self,
+        sequence: u64,
+        flight: &Flight,
+        position: LogPosition,
+        replies: &[u8],
+        now: Instant,
+    ) {
+        let mut replies = (0..).zip(BundleReply::all_in(replies));
+        for &(id, kind) in &flight.requests {
+            if kind == Kind::Barrier {
+                self.outputs.push(Output::Reply(id, Ok(Reply::Done(position))));
+                continue;
+            }
+            let output = match replies.next() {
+                Some((_, BundleReply::Ready(reply))) => {
+                    Output::Reply(id, Ok(Reply::Machine(reply.into())))
+                }
+                Some((index, BundleReply::Slow(summary))) => {
+                    let (error, cancellation) =
+                        (kind.error_if_unanswered(), Cancellation::default());
+                    let slow = self.slow_flights.entry(SlowId { sequence, index });
+                    slow.or_insert_with(|| SlowFlight::new(flight.statement, now)).caller =
+                        Some(Caller { id, error, cancellation: cancellation.clone() });
+                    Output::SlowReply(id, SlowHandle::new(summary, cancellation))
+                }
+                Some((_, BundleReply::LeftOut)) | None => {
+                    Output::Reply(id, Err(RequestError::OutcomeUnknown))
+                }
             };
-            self.outputs.push(Output::Reply(id, reply.ok_or(RequestError::OutcomeUnknown)));
+            self.outputs.push(output);
         }
+    }
+
+    fn on_slow_receipt(&mut self, from: MemberId, receipt: SlowReceipt, now: Instant) {
+        if receipt.session != self.label.session {
+            return;
+        }
+        let id = receipt.id;
+        if let Some(flight) = self.flights.get(&id.sequence)
+            && (id.index as usize) < flight.requests.len()
+        {
+            self.slow_flights.entry(id).or_insert_with(|| SlowFlight::new(flight.statement, now));
+        }
+        if let Some(slow) = self.slow_flights.get_mut(&id) {
+            slow.on_receipt(from, receipt, &self.light_client);
+        }
+    }
+
+    /// Passes on the slow replies that are believed, and gives up those that nobody wants or that cannot come.
+    fn follow_slow_flights(&mut self, now: Instant) {
+        let max_byzantine = self.validator_set().max_byzantine();
+        let patience = NO_QUORUM_TIMEOUT + RETRY_LATENCIES * self.latency;
+        let Self { slow_flights, flights, members, vouchers, outputs, .. } = self;
+        slow_flights.retain(|id, slow| {
+            let holders = members.iter().filter(|(_, it)| it.state.holds.binary_search(id).is_ok());
+            let is_lost =
+                slow.is_lost(holders.map(|(&member, _)| member), max_byzantine, patience, now);
+            let Some(caller) = &slow.caller else { return flights.contains_key(&id.sequence) };
+            let result = match slow.believed.take() {
+                Some(Believed { reply, voucher }) => {
+                    vouchers.extend(voucher);
+                    Ok(Reply::Machine(reply.into()))
+                }
+                None if is_lost || caller.cancellation.is_cancelled() => Err(caller.error),
+                None => return true,
+            };
+            outputs.push(Output::Reply(caller.id, result));
+            false
+        });
     }
 
     pub(crate) fn outputs(&mut self) -> impl Iterator<Item = Output> {
@@ -239,6 +327,7 @@ impl Client {
         self.quorum_lost_at = (!has_quorum).then(|| self.quorum_lost_at.unwrap_or(now));
         self.renew_if_forgotten(now);
         self.give_up(alarm);
+        self.follow_slow_flights(now);
         if has_quorum {
             self.keep_origin(alarm);
             self.seal(alarm);
@@ -258,7 +347,15 @@ impl Client {
     fn greet(&mut self, member: MemberId, asks_again: bool) {
         let lacking = self.flights.iter().filter(|(_, it)| !it.receipts.contains_key(&member));
         let lacks = lacking.map(|(&sequence, _)| sequence).filter(|_| asks_again).collect();
-        let hello = Hello { session: self.label.session, epoch: self.validator_set().epoch, lacks };
+        let awaited =
+            self.slow_flights.iter().filter(|(_, it)| it.caller.is_some() && it.awaits(member));
+        let hello = Hello {
+            session: self.label.session,
+            epoch: self.validator_set().epoch,
+            lacks,
+            first_unanswered: self.flights.keys().next().map_or(self.label.sequence, |&it| it),
+            awaits: awaited.map(|(&id, _)| id).collect(),
+        };
         self.outputs.push(Output::Send(
             member,
             encode_for(self.group, &ToMember::Hello(hello)),
@@ -352,27 +449,13 @@ impl Client {
     }
 
     fn seal(&mut self, alarm: &mut Alarm) {
-        while let (Some(origin), Some(oldest)) = (self.origin, self.queue.front())
+        while let Some(origin) = self.origin
             && self.flights.len() < UNANSWERED_MAX
             && self.unanswered_bytes() < UNANSWERED_BYTES_MAX
+            && let Some(Bundled { bundle, requests, arrived }) = self.next_bundle(alarm)
         {
-            let (arrived, mut bytes) = (oldest.arrived, 0);
-            let beyond = self.queue.iter().position(|queued| {
-                bytes += packing::HEADER_BYTES + queued.bytes.len();
-                bytes > SIGNED_REQUEST_BYTES
-            });
-            if beyond.is_none() && !self.pace.admit(self.flights.len(), self.latency, alarm) {
-                break;
-            }
-            let (mut packed, mut requests) = (Vec::with_capacity(bytes), Vec::new());
-            for queued in self.queue.drain(..beyond.map_or(self.queue.len(), |at| at.max(1))) {
-                if queued.kind != Kind::Barrier {
-                    packing::push(&mut packed, queued.kind == Kind::Query, &queued.bytes);
-                }
-                requests.push((queued.id, queued.kind));
-            }
             let (signed_request, statement) =
-                SignedRequest::seal(self.label, &packed, &self.signer);
+                SignedRequest::seal(self.label, &bundle, &self.signer);
             let message = encode_for(self.group, &ToMember::SignedRequest(signed_request));
             let sent = alarm.now();
             self.outputs.push(Output::Send(origin, message.clone(), Priority::Bulk));
@@ -382,6 +465,33 @@ impl Client {
             self.label.sequence += 1;
             self.label.follows = true;
         }
+    }
+
+    /// What is to be signed next, unless it is better to wait for more.
+    fn next_bundle(&mut self, alarm: &mut Alarm) -> Option<Bundled> {
+        if let Some(voucher) = self.vouchers.pop_front() {
+            return Some(Bundled {
+                bundle: voucher.to_bundle(),
+                requests: Vec::new(),
+                arrived: alarm.now(),
+            });
+        }
+        let (arrived, mut bytes) = (self.queue.front()?.arrived, 0);
+        let beyond = self.queue.iter().position(|queued| {
+            bytes += packing::HEADER_BYTES + queued.bytes.len();
+            bytes > SIGNED_REQUEST_BYTES
+        });
+        if beyond.is_none() && !self.pace.admit(self.flights.len(), self.latency, alarm) {
+            return None;
+        }
+        let (mut bundle, mut requests) = (Vec::with_capacity(bytes), Vec::new());
+        for queued in self.queue.drain(..beyond.map_or(self.queue.len(), |at| at.max(1))) {
+            if queued.kind != Kind::Barrier {
+                packing::push(&mut bundle, queued.kind == Kind::Query, &queued.bytes);
+            }
+            requests.push((queued.id, queued.kind));
+        }
+        Some(Bundled { bundle, requests, arrived })
     }
 }
 
