@@ -119,7 +119,8 @@ fn a_script_that_has_written_leaves_nothing_when_it_is_killed_or_its_member_dies
 }
 
 #[test]
-fn under_hotstuff_every_member_has_a_worker_run_a_large_command_which_ends_with_a_kill_or_its_client() {
+fn under_hotstuff_every_member_has_a_worker_run_a_large_command_which_ends_with_a_kill_or_its_client()
+ {
     let init = ["init", "--engine=hotstuff"];
     let mut cluster = Cluster::start_from(BINARY.as_ref(), 4, None, &init).unwrap();
     let status = || String::from_utf8(hedgerow(&["status", text(&cluster.directory())]).stdout);
@@ -142,7 +143,9 @@ fn under_hotstuff_every_member_has_a_worker_run_a_large_command_which_ends_with_
 
     cluster.processes[3] = None;
     let client = &mut cluster.client(0).unwrap();
-    client.call(&["EVAL", "for i = 1, 4e4 do redis.call('sadd', KEYS[1], i) end", "1", "set"]).unwrap();
+    client
+        .call(&["EVAL", "for i = 1, 4e4 do redis.call('sadd', KEYS[1], i) end", "1", "set"])
+        .unwrap();
     assert_eq!(call(client, "ZUNIONSTORE ranked 1 set"), "40000");
     assert_eq!(call(&mut cluster.client(1).unwrap(), "ZCOUNT ranked 1 1"), "40000");
 }

@@ -5,7 +5,7 @@ use super::words::{at_least, check_elements, count, signed_count};
 use crate::budget::{BYTES_PER_KEY, check_copy, cost, memory};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Set;
-use crate::keyspace::{Database, View};
+use crate::keyspace::{Database, PairList, View};
 use crate::resp::Reply;
 
 pub(super) fn sadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
@@ -169,6 +169,7 @@ impl Operation {
             }
             _ => {
                 let mut seen = foldhash::HashSet::default();
+                seen.reserve(sets.iter().map(View::len).max().unwrap_or(0));
                 let names = sets
                     .iter()
                     .flat_map(all)
@@ -219,9 +220,9 @@ pub(super) fn store(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
     check_copy([bytes])?;
     call.budget.gather_to_store(members.len(), bytes)?;
     call.budget.pay_ahead(members.len(), cost::CHANGE)?;
-    let members = Vec::from_iter(members.into_iter().map(Vec::from));
-    db.replace((call.args[0], Set), |set| members.iter().for_each(|it| _ = set.add(it, &[])));
     reply.count(members.len());
+    let members = PairList::from_iter(members.into_iter().map(|name| (name, &[][..])));
+    db.replace((call.args[0], Set), |set| set.fill(&members));
     Ok(())
 }
 

@@ -86,6 +86,13 @@ pub(super) fn entries(bucket: &[u8]) -> impl Iterator<Item = Entry<'_>> + Clone 
     })
 }
 
+/// The size of a member's entry.
+pub(super) fn entry_bytes(name: &[u8], value: &[u8]) -> usize {
+    let width =
+        |part: &[u8]| if part.len() <= INLINE_BYTES_MAX { part.len() } else { REFERENCE_BYTES };
+    HEAD_BYTES + width(name) + width(value)
+}
+
 pub(super) fn push(bucket: &mut Bucket, hash: u64, name_and_value: [Part<'_>; 2]) {
     let [name, value] =
         name_and_value.map(|part| if let Part::Inline(it) = part { it.len() as u8 } else { LONG });

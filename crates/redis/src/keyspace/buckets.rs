@@ -16,6 +16,7 @@ use hedgerow_machine::Table;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{self, Bucket, Entry, INLINE_BYTES_MAX, Part, Reference, SPLIT, entries};
+use super::pair_list::PairList;
 use super::unless_damaged;
 use super::value::{Address, address};
 use crate::random::Random;
@@ -56,6 +57,30 @@ impl Buckets {
     /// It owns the addresses under `id`, but for 0.
     pub(super) fn new(id: u64) -> Self {
         Self { id, split: 1, ..Self::default() }
+    }
+
+    /// A table of members whose names all differ. Each of its buckets is written once.
+    pub(super) fn build(id: u64, parts: &mut Table, members: &PairList) -> Self {
+        let bytes: usize =
+            members.iter().map(|(name, value)| bucket::entry_bytes(name, value)).sum();
+        let split = bytes.div_ceil(MEAN_BYTES.end) as u64;
+        let mut table = Self { id, split, len: members.len(), bytes, ..Self::default() };
+        let mut hashed =
+            Vec::from_iter(members.iter().map(|(name, _)| parts.hash(name)).zip(0_u32..));
+        // The sort is quick where the members come from another table, in long runs.
+        let frontier = table;
+        let node_of = |&(hash, _): &(u64, u32)| frontier.frontier_node(hash);
+        hashed.sort_by_key(node_of);
+        for run in hashed.chunk_by(|a, b| node_of(a) == node_of(b)) {
+            let mut bucket = Bucket::new();
+            for &(hash, index) in run {
+                let member = <[_; 2]>::from(members.get(index as usize));
+                bucket::push(&mut bucket, hash, member.map(|it| table.place(parts, hash, it)));
+            }
+            table.store_bucket(parts, node_of(&run[0]), &bucket);
+            table.occupied += 1;
+        }
+        table
     }
 
     pub(super) fn len(&self) -> usize {

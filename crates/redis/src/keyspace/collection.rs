@@ -14,6 +14,7 @@ use hedgerow_machine::{OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
 use super::buckets::{Buckets, Pair};
+use super::pair_list::PairList;
 use super::unless_damaged;
 
 /// About the memory that a change takes until the next checkpoint, beyond its bytes.
@@ -23,7 +24,7 @@ pub(super) const CHANGE_BYTES: usize = 64;
 pub(super) const SWEPT_BYTES_PER_MEMBER: usize = 1024;
 
 /// The entries of both maps.
-type Entries = [Vec<(Vec<u8>, Vec<u8>)>; 2];
+type Entries = [PairList; 2];
 
 /// The type of a collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -151,10 +152,9 @@ impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
     }
 
     pub(super) fn copy(&self, kind: Kind) -> Contents {
-        let own = |(key, value): Pair<'_>| (key.to_vec(), value.to_vec());
-        let all = |map| pairs(map, &self.parts, 0..usize::MAX).map(own).collect();
+        let all = |map| pairs(map, &self.parts, 0..usize::MAX).collect();
         let items = match kind.has_members() {
-            true => self.members().map(own).collect(),
+            true => self.members().collect(),
             false => all(&self.shape.items),
         };
         Contents::Collection(kind, [items, all(&self.shape.sorted)])
@@ -210,10 +210,10 @@ impl Edit<'_> {
     }
 
     pub(super) fn paste(&mut self, kind: Kind, [items, sorted]: &Entries) {
-        for (at, (key, value)) in items.iter().enumerate() {
-            match kind.has_members() {
-                true => _ = self.put(key, value),
-                false => self.splice_items(at..at, Some((key, value))),
+        match kind.has_members() {
+            true => self.fill(items),
+            false => {
+                (0..).zip(items.iter()).for_each(|(at, item)| self.splice_items(at..at, Some(item)))
             }
         }
         sorted.iter().for_each(|(key, value)| self.append_sorted(key, value));

@@ -9,6 +9,8 @@ use hedgerow_machine::Table;
 
 use super::buckets::{Buckets, Pair};
 use super::collection::{Collection, Edit, pairs};
+use super::pair_list::PairList;
+use super::summary::is_worker_id;
 use crate::random::Random;
 
 const COMPACT_MEMBERS_MAX: usize = 64;
@@ -96,6 +98,18 @@ impl Edit<'_> {
             self.move_to_buckets();
         }
         !self.set_hashed(name, Some(value))
+    }
+
+    /// Gives an empty collection members whose names all differ.
+    ///
+    /// A worker lays them out at once. Logged commands add them in turn, as under version 1, since the layout
+    /// decides what a replay of `SPOP` draws.
+    pub(crate) fn fill(&mut self, members: &PairList) {
+        if members.len() <= COMPACT_MEMBERS_MAX || !is_worker_id(self.shape.id) {
+            return members.iter().for_each(|(name, value)| _ = self.put(name, value));
+        }
+        self.shape.buckets = Some(Buckets::build(self.shape.id, self.parts, members));
+        members.iter().for_each(|member| self.count_change(Some(member), true));
     }
 
     /// Like `put`, but leaves a member that is there as it is.

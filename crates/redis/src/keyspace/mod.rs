@@ -10,6 +10,7 @@ mod database;
 mod key_set;
 mod members;
 mod metadata;
+mod pair_list;
 mod reader_scripts;
 mod record;
 pub(crate) mod registrations;
@@ -35,6 +36,7 @@ use self::database::Hold;
 pub(crate) use self::database::{Database, Entry};
 pub(crate) use self::key_set::{Breadth, KeySet};
 pub(crate) use self::metadata::Metadata;
+pub(crate) use self::pair_list::PairList;
 use self::reader_scripts::ReaderScripts;
 pub(crate) use self::reservations::{
     Claim, ConnectionId, LAPSE_MILLIS, Phase, PiecesDigest, Reservation, ReservationId,

@@ -50,6 +50,11 @@ fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::
     OrderedMap::deserialize(input).map(OrderedMap::into_owned)
 }
 
+/// Whether a worker makes the parts with this id.
+pub(super) fn is_worker_id(id: u64) -> bool {
+    id >= FIRST_WORKER_ID
+}
+
 fn shard(hash: u64) -> usize {
     (hash >> (u64::BITS - SHARD_BITS)) as usize
 }
@@ -85,7 +90,7 @@ impl Summary {
     }
 
     pub(super) fn is_of_a_worker(&self) -> bool {
-        self.next_id >= FIRST_WORKER_ID
+        is_worker_id(self.next_id)
     }
 
     /// A copy but for the versions of removed keys, which take far more room than the rest.

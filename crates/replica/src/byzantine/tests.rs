@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hedgerow_consensus::{EngineKind, Instant, MemberIndex, Scheme, Signer, SigningDomain, Statement};
+use hedgerow_consensus::{
+    EngineKind, Instant, MemberIndex, Scheme, Signer, SigningDomain, Statement,
+};
 use hedgerow_machine::{RequestError, Version};
 
 use super::{ByzantineFaults, Client, LightClient};
@@ -113,14 +115,17 @@ impl Asking {
         let client = Client::new(GroupId::ROOT, signer(CLIENT), validators(), time_at(0), 1);
         let request = slow_statement([0; 32], None);
         let mut asking = Self { client, request, millis: 0, outputs: Vec::new() };
-        asking.client.handle(time_at(0), Input::Request(RequestId(1), Operation::Command("a".into())));
+        asking
+            .client
+            .handle(time_at(0), Input::Request(RequestId(1), Operation::Command("a".into())));
         asking.hear_states(&[]);
         asking.request = SignedRequest::open(&asking.sent()[0]).unwrap().statement();
         asking
     }
 
     fn hear(&mut self, member: u64, message: &ToClient) {
-        let time = Time { now: Instant::default() + Duration::from_millis(self.millis), ..time_at(0) };
+        let time =
+            Time { now: Instant::default() + Duration::from_millis(self.millis), ..time_at(0) };
         self.client.handle(time, Input::Message(MemberId(member), encode(message).into()));
         self.client.poll(time);
         self.outputs.extend(self.client.outputs());
@@ -130,7 +135,13 @@ impl Asking {
     fn hear_states(&mut self, holders: &[u64]) {
         for member in 0..4 {
             let holds = Vec::from_iter(holders.contains(&member).then_some(SLOW));
-            let state = MemberState { has_quorum: true, is_ready: true, floor: None, epoch_change_proofs: vec![], holds };
+            let state = MemberState {
+                has_quorum: true,
+                is_ready: true,
+                floor: None,
+                epoch_change_proofs: vec![],
+                holds,
+            };
             self.hear(member, &ToClient::MemberState(state));
         }
     }
@@ -139,12 +150,15 @@ impl Asking {
         let mut replies = Vec::new();
         reply.push_to(&mut replies);
         let signature = signer(key).sign(&receipt_statement(&self.request, 5, &replies));
-        let receipt = Receipt { session: 1, sequence: 1, position: 5, replies: replies.into(), signature };
+        let receipt =
+            Receipt { session: 1, sequence: 1, position: 5, replies: replies.into(), signature };
         self.hear(member, &ToClient::Receipt(receipt));
     }
 
     fn hear_that_it_is_slow(&mut self) {
-        (0..2).for_each(|member| self.hear_receipt(member, member, BundleReply::Slow(Default::default())));
+        (0..2).for_each(|member| {
+            self.hear_receipt(member, member, BundleReply::Slow(Default::default()))
+        });
     }
 
     /// Its voucher is the reply itself.
@@ -158,7 +172,11 @@ impl Asking {
     fn sent(&self) -> Vec<Bytes> {
         let request = |output: &Output| {
             let Output::Send(_, bytes, _) = output else { return None };
-            let (GroupId::ROOT, ToMember::SignedRequest(request)) = postcard::from_bytes(bytes).ok()? else { return None };
+            let (GroupId::ROOT, ToMember::SignedRequest(request)) =
+                postcard::from_bytes(bytes).ok()?
+            else {
+                return None;
+            };
             Some(request)
         };
         self.outputs.iter().filter_map(request).collect()
@@ -211,7 +229,8 @@ fn a_voucher_runs_as_trusted_only_with_the_signatures_of_two_of_four_voters() {
     [1, 2].into_iter().for_each(|member| asking.hear_slow_receipt(member, member, "result"));
     let sent = asking.sent().pop().unwrap();
     let trusted = |alter: fn(&mut Voucher)| {
-        let mut voucher = Voucher::from_bundle(SignedRequest::open(&sent).unwrap().requests).unwrap();
+        let mut voucher =
+            Voucher::from_bundle(SignedRequest::open(&sent).unwrap().requests).unwrap();
         alter(&mut voucher);
         let (request, _) = SignedRequest::seal(label(9, 1), &voucher.to_bundle(), &signer(CLIENT));
         let admitted = model(0).admit(request, None, 1, &Membership::from(&validators()));
@@ -222,7 +241,10 @@ fn a_voucher_runs_as_trusted_only_with_the_signatures_of_two_of_four_voters() {
     assert_eq!(trusted(|_| {}), b"result");
     assert_eq!(trusted(|it| it.command = "another".into()), b"");
     assert_eq!(trusted(|it| it.signatures[1] = it.signatures[0].clone()), b"");
-    assert_eq!(trusted(|it| it.signatures[1] = (MemberId(CLIENT), signer(CLIENT).sign(&it.statement()))), b"");
+    assert_eq!(
+        trusted(|it| it.signatures[1] = (MemberId(CLIENT), signer(CLIENT).sign(&it.statement()))),
+        b""
+    );
 }
 
 #[test]
