@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::requester::Requester;
+use super::unloaded_round::{Load, UnloadedRound};
 
 /// Callers wait while this much is in unanswered requests, or less if memory is short.
 const UNANSWERED_BYTES_MAX: usize = 256 << 20;
@@ -23,12 +24,14 @@ const SHARED_RESERVE_BYTES: usize = 1 << 20;
 /// What a request costs beyond its bytes, which bounds the number of empty ones.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
-/// The window is never smaller than this, and no request takes more of it. It is small because a few
-/// bytes can be much work, as in a transaction of many short puts.
-const WINDOW_BYTES_MIN: usize = 64 << 10;
+/// No request takes more of the window than this.
+const REQUEST_SHARE_BYTES_MAX: usize = 16 << 10;
+
+/// The window always has room for one request that is being applied, and one on its way.
+const WINDOW_BYTES_MIN: usize = 2 * REQUEST_SHARE_BYTES_MAX;
 
 /// The window at the start, and when a quorum returns.
-const FIRST_WINDOW_BYTES: usize = 1 << 20;
+const FIRST_WINDOW_BYTES: usize = 16 * REQUEST_SHARE_BYTES_MAX;
 
 /// A request this small needs no room in the window. Its connection's own limit bounds how many there are.
 const SMALL_BYTES_MAX: usize = 1 << 10;
@@ -38,15 +41,9 @@ const QUEUE_TIME: Duration = Duration::from_millis(120);
 const QUEUE_ROUNDS: u32 = 4;
 
 /// A light client's small request waits behind all that are in the window. So for this long after one, the
-/// window is right if its requests take this long, and the rounds. It shrinks for that only to this size: at a
-/// third of it, the heavy clients lose almost half of their throughput.
+/// window is right if its requests take only the rounds. Where those are short, that costs a flood a third of its
+/// throughput.
 const SHARING_LASTS: Duration = Duration::from_secs(1);
-const SHARED_QUEUE_TIME: Duration = Duration::from_millis(2);
-const SHARED_WINDOW_BYTES_MIN: usize = 192 << 10;
-
-/// Load lengthens rounds too, which must not widen the window in turn. So a longer round is
-/// believed only this slowly.
-const ROUND_RISE_PER_SECOND: Duration = Duration::from_millis(2);
 
 /// The callers' side.
 #[derive(Clone, Debug)]
@@ -82,7 +79,7 @@ pub(crate) struct Window {
     excess: usize,
     /// `None` without a quorum.
     round_time: Option<Duration>,
-    unloaded_round: (Duration, Instant),
+    unloaded_round: UnloadedRound,
     period_start: Instant,
     /// Of this period. A queue that stands slows even the quickest, where a hiccup does not.
     quickest: Duration,
@@ -100,7 +97,7 @@ pub(crate) fn open(memory_bytes: usize) -> (Admission, Window) {
         bytes: FIRST_WINDOW_BYTES,
         excess: 0,
         round_time: Some(Duration::ZERO),
-        unloaded_round: (Duration::MAX, Instant::now()),
+        unloaded_round: UnloadedRound::default(),
         period_start: Instant::now(),
         quickest: Duration::MAX,
         was_full: false,
@@ -140,7 +137,7 @@ impl Admission {
         let turn = if is_of_light_client { &self.light_turn } else { &self.heavy_turn };
         let _turn = turn.lock().await;
         let memory = take(&self.memory, weight).await;
-        let window = Some((take(&self.window, bytes.min(WINDOW_BYTES_MIN)).await, Instant::now()));
+        let window = Some((take(&self.window, bytes.min(REQUEST_SHARE_BYTES_MAX)).await, Instant::now()));
         Ticket { memory, window, is_of_light_client, owed, requester }
     }
 }
@@ -148,6 +145,14 @@ impl Admission {
 impl Window {
     /// Without a quorum the window is wide open, so that every request fails in its stated time.
     pub(crate) fn set_round_time(&mut self, round_time: Option<Duration>) {
+        if let Some(round_time) = round_time {
+            let load = match self.permits.available_permits() {
+                free if free == self.bytes && self.period_start.elapsed() >= SHARING_LASTS => Load::None,
+                _ if self.bytes == WINDOW_BYTES_MIN => Load::Least,
+                _ => Load::Any,
+            };
+            self.unloaded_round.observe(round_time, load);
+        }
         match (std::mem::replace(&mut self.round_time, round_time), round_time) {
             (Some(_), None) => self.resize(UNANSWERED_BYTES_MAX),
             (None, Some(_)) => self.resize(FIRST_WINDOW_BYTES),
@@ -178,8 +183,8 @@ impl Window {
             }
             return;
         };
-        if let Some(round_time) = self.round_time {
-            self.adapt(admitted, round_time);
+        if self.round_time.is_some() {
+            self.adapt(admitted);
         }
         if let Some(retired) = permit.split(self.excess.min(permit.num_permits())) {
             self.excess -= retired.num_permits();
@@ -187,20 +192,13 @@ impl Window {
         }
     }
 
-    fn adapt(&mut self, admitted: Instant, round_time: Duration) {
-        let (now, (unloaded, as_of)) = (Instant::now(), self.unloaded_round);
-        let rise = ROUND_RISE_PER_SECOND.mul_f64((now - as_of).as_secs_f64());
-        self.unloaded_round = (round_time.min(unloaded.saturating_add(rise)), now);
-        let rounds = QUEUE_ROUNDS * self.unloaded_round.0;
+    fn adapt(&mut self, admitted: Instant) {
+        let (now, rounds) = (Instant::now(), QUEUE_ROUNDS * self.unloaded_round.estimate());
         self.quickest = self.quickest.min(now - admitted);
         self.was_full |= self.permits.available_permits() == 0;
         if now - self.period_start >= (QUEUE_TIME + rounds).min(4 * self.quickest) {
-            let mut bytes = self.bytes_for(QUEUE_TIME + rounds);
-            if now < self.shared_until {
-                let shared = self.bytes_for(SHARED_QUEUE_TIME + rounds);
-                bytes = bytes.min(shared.max(SHARED_WINDOW_BYTES_MIN));
-            }
-            self.resize(bytes);
+            let target = if now < self.shared_until { rounds } else { QUEUE_TIME + rounds };
+            self.resize(self.bytes_for(target));
             (self.period_start, self.quickest, self.was_full) = (now, Duration::MAX, false);
         }
     }
@@ -228,7 +226,7 @@ mod tests {
 
     use super::*;
 
-    const REQUEST_BYTES: usize = 64 << 10;
+    const REQUEST_BYTES: usize = REQUEST_SHARE_BYTES_MAX;
 
     /// Fails if `admission` has to wait. Tokio would also make it wait just to let other tasks run.
     fn at_once<F: Future>(admission: F) -> impl Future<Output = Result<F::Output, Elapsed>> {

@@ -8,6 +8,7 @@ mod clock;
 mod io;
 mod requester;
 mod slow_requests;
+mod unloaded_round;
 mod workers;
 
 use std::num::NonZeroUsize;

@@ -28,8 +28,9 @@ use crate::slow_commands::SlowCommands;
 use crate::steps::{Cause, Stop};
 use crate::users::UserId;
 
-/// A program takes no more commands beyond this size.
+/// A program takes no more commands beyond this size or this count. Other clients wait behind whole programs.
 const PROGRAM_BYTES: usize = 64 << 10;
+const PROGRAM_COMMANDS: usize = 512;
 
 /// The connection is not read while this many programs, or this many bytes, are unanswered.
 const UNANSWERED_MAX: usize = 256;
@@ -248,7 +249,7 @@ impl Pipeline {
     }
 
     pub(super) fn push_item(&mut self, caller: Caller, item: &[u8], writes: bool) {
-        let fits = |last: &Program| last.size + item.len() <= PROGRAM_BYTES;
+        let fits = |last: &Program| last.size + item.len() <= PROGRAM_BYTES && last.commands < PROGRAM_COMMANDS;
         if !(self.extendable && self.programs.back().is_some_and(fits)) {
             let mut bytes = Vec::with_capacity(item.len() + 64);
             program::push_header(&mut bytes, caller);
