@@ -257,3 +257,28 @@ fn a_transaction_that_compares_and_deletes_many_keys_runs_whole() {
     assert_eq!(other.put("many/9999", "again").unwrap(), done.header.unwrap().revision + 1);
     assert_eq!(other.call::<RangeResponse>("KV/Range", all).unwrap().count, 1);
 }
+
+#[test]
+fn a_put_that_cannot_be_admitted_before_its_deadline_is_refused_and_never_logged() {
+    let cluster = start(1);
+    let flood = |prefix: &str, timeout: &'static str| {
+        let mut client = Client::of(&cluster, 0);
+        client.0.metadata.insert("grpc-timeout", timeout.try_into().unwrap());
+        let put = |number| {
+            let (key, value) = (format!("{prefix}/{number}").into(), vec![0; 16 << 10].into());
+            client.begin("etcdserverpb.KV/Put", PutRequest { key, value, ..Default::default() })
+        };
+        let calls = Vec::from_iter((0..200).map(put));
+        let errors = calls.into_iter().filter_map(|call| RUNTIME.block_on(call.0).unwrap().err());
+        let refused = errors.inspect(|error| assert_eq!(*error, Error::TOO_MANY_REQUESTS)).count();
+        let (key, range_end) = (format!("{prefix}/").into(), format!("{prefix}0").into());
+        let all = RangeRequest { key, range_end, count_only: true, ..Default::default() };
+        let stored: RangeResponse = Client::of(&cluster, 0).call("KV/Range", all).unwrap();
+        assert_eq!(stored.count as usize + refused, 200);
+        refused
+    };
+    assert_eq!(flood("patient", "1H"), 0);
+    let mut floods = 0..;
+    let is_refused = || (flood(&format!("hasty{}", floods.next()?), "1n") > 0).then_some(());
+    wait_until("the member is overloaded", is_refused).unwrap();
+}

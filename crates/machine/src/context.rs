@@ -15,13 +15,22 @@ pub struct Environment {
     /// What to add to a [`LogTime`] to get the date. It changes when a quorum's wall clocks have
     /// disagreed with the date for ten seconds.
     pub date_offset_micros: i64,
+    /// Whether every member builds and signs each reply, as under HotStuff. No reply may then depend on
+    /// anything that is not replicated.
+    pub signs_replies: bool,
 }
 
 impl Environment {
     /// The environment of a cluster at `version`, whose date is that far ahead of its log time.
     #[doc(hidden)]
     pub fn new(version: Version, date_offset_micros: i64) -> Self {
-        Self { version, date_offset_micros }
+        Self { version, date_offset_micros, signs_replies: false }
+    }
+
+    /// The same, in a cluster that [signs its replies](Self::signs_replies) or does not.
+    #[doc(hidden)]
+    pub fn signing_replies(self, signs_replies: bool) -> Self {
+        Self { signs_replies, ..self }
     }
 }
 

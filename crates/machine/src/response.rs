@@ -74,8 +74,8 @@ impl SlowHandle {
     }
 }
 
-/// Makes the voucher for a reply, if that needs one.
-type MakeVoucher = Box<dyn FnOnce(&[u8]) -> Option<Vec<u8>> + Send>;
+/// Makes the command that vouches for a reply, if that needs one.
+type MakeVouchedCommand = Box<dyn FnOnce(&[u8]) -> Option<Vec<u8>> + Send>;
 
 /// A slow reply that has been built for a client that believes no single member.
 #[derive(Debug)]
@@ -83,7 +83,7 @@ pub struct VouchedReply {
     /// What the client is answered with.
     pub reply: Vec<u8>,
     /// The [command](SlowReply::vouching) that it gets logged first.
-    pub voucher: Option<Vec<u8>>,
+    pub vouched_command: Option<Vec<u8>>,
 }
 
 /// The work of building one reply. It owns all that it reads, such as [clones](crate::Table::cow_clone) of tables.
@@ -92,7 +92,7 @@ pub struct SlowReply {
     queue: &'static str,
     source: Source,
     build: Box<dyn FnOnce() -> Vec<u8> + Send>,
-    make_voucher: Option<MakeVoucher>,
+    make_vouched_command: Option<MakeVouchedCommand>,
     is_refusal: bool,
 }
 
@@ -113,7 +113,7 @@ impl SlowReply {
             queue: "replies",
             source: Source::default(),
             build: Box::new(build),
-            make_voucher: None,
+            make_vouched_command: None,
             is_refusal: false,
         }
     }
@@ -132,11 +132,11 @@ impl SlowReply {
     }
 
     /// Lets a client that nobody trusts bring the result into the log. Under HotStuff each member signs the
-    /// short command that `make` makes of the reply, its *voucher*. The client logs that with the signatures
-    /// before any later request, and it runs as a [trusted](crate::Context::is_trusted) command.
+    /// short command that `make` makes of the reply. With their signatures it is a *voucher*, which the client logs
+    /// before any later request. It then runs as a [trusted](crate::Context::is_trusted) command.
     #[doc(hidden)]
     pub fn vouching(self, make: impl FnOnce(&[u8]) -> Option<Vec<u8>> + Send + 'static) -> Self {
-        Self { make_voucher: Some(Box::new(make)), ..self }
+        Self { make_vouched_command: Some(Box::new(make)), ..self }
     }
 
     /// Tells how many bytes the work holds from the start, besides its clones.
@@ -185,12 +185,12 @@ impl SlowReply {
         self.handle.memory.during(self.build)
     }
 
-    /// Does the work, and makes its voucher.
+    /// Does the work, and makes the command that vouches for it.
     #[doc(hidden)]
     pub fn build_vouched(mut self) -> VouchedReply {
-        let make_voucher = self.make_voucher.take();
+        let make_vouched_command = self.make_vouched_command.take();
         let reply = self.build();
-        VouchedReply { voucher: make_voucher.and_then(|make| make(&reply)), reply }
+        VouchedReply { vouched_command: make_vouched_command.and_then(|make| make(&reply)), reply }
     }
 }
 

@@ -28,6 +28,10 @@ impl<'a> Policy<'a> {
         self.user(id).is_some_and(|user| user.is_read_only)
     }
 
+    pub(crate) fn is_confined(self, id: UserId) -> bool {
+        self.user(id).is_some_and(|user| !user.prefixes.is_empty())
+    }
+
     pub(crate) fn permit(self, id: UserId, command: &Command, words: &[&[u8]]) -> Outcome {
         if id == 0 && self.users.is_empty() {
             return Ok(());

@@ -17,7 +17,7 @@ use crate::program::{DEPARTED_MAX, LeaseRenewal};
 use crate::random::Random;
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
-use crate::slow_commands::{Abort, Part, SlowCommands};
+use crate::slow_commands::{Abort, Role, SlowCommands};
 use crate::steps::Step;
 use crate::users::{Logins, UserId};
 
@@ -293,10 +293,10 @@ impl ConnectionRegistry {
             &EventKind::ReservationEnded { id, abort } => {
                 abort
                     .into_iter()
-                    .for_each(|abort| self.slow_commands.stop(Part::Worker(id), abort));
+                    .for_each(|abort| self.slow_commands.stop(Role::Worker(id), abort));
                 self.slow_commands.on_end();
             }
-            EventKind::KillScripts => self.slow_commands.stop(Part::Script, Abort::Killed),
+            EventKind::KillScripts => self.slow_commands.stop(Role::Script, Abort::Killed),
         }
     }
 

@@ -29,8 +29,7 @@ impl Keyspace {
         now: Millis,
     ) -> Cause {
         let item = item::split(program.items).next().expect("it has been tried");
-        let is_reader = policy.is_read_only(program.caller.user);
-        let claim = claim_of(&item, program.caller, program.sending, is_reader, self);
+        let claim = claim_of(&item, program.caller, program.sending, policy, self);
         let may_write = claim.keys.databases().next().is_some();
         let Some(id) = self.metadata.reservations.grant(claim, now) else {
             return Cause::MustWait;
@@ -83,7 +82,11 @@ impl Keyspace {
         let reservation = self.metadata.reservations.get_mut(id).expect("it has just had a piece");
         reservation.phase = Phase::Installing { next_piece: 0 };
         reservation.renew(now);
-        if reservation.pieces > 1 && reservation.claim.keys.hashes().is_none() {
+        // A member that restarts loses the clone, so its replies would differ from those of the others.
+        if reservation.pieces > 1
+            && reservation.claim.keys.hashes().is_none()
+            && !self.environment.signs_replies
+        {
             let databases = reservation.claim.keys.databases();
             self.show_as_they_are(databases);
         }
@@ -174,13 +177,11 @@ impl Keyspace {
     /// Aborts the reservations whose origin is silent or whose time is up, and installs for silent origins.
     pub(crate) fn advance_reservations(&mut self, now: Millis) {
         let lapsed = self.metadata.reservations.all.iter().filter(|it| it.lapses < now);
-        for (id, phase, is_late) in
-            Vec::from_iter(lapsed.map(|it| (it.id, it.phase, it.lapses == it.time_limit())))
+        for (id, phase, abort) in
+            Vec::from_iter(lapsed.map(|it| (it.id, it.phase, it.cause_of_lapse())))
         {
             match phase {
-                Phase::Running => {
-                    self.abort(id, if is_late { Abort::TimeLimit } else { Abort::Lapsed }, now)
-                }
+                Phase::Running => self.abort(id, abort, now),
                 Phase::Installing { .. } => _ = self.install_piece(id, now),
                 Phase::Yielding => self.end_reservation(id, None, now),
             }

@@ -25,6 +25,8 @@ const CLONE_BYTES: usize = 256 << 10;
 pub(crate) enum Abort {
     Killed,
     TimeLimit,
+    /// It has held a whole database for too long, for a user who has only some of its keys.
+    Intrusion,
     /// Its member was silent, or has given it up.
     Lapsed,
 }
@@ -37,6 +39,10 @@ impl Abort {
                 Some(CommandError::new("ERR Script killed by user with SCRIPT KILL..."))
             }
             Self::TimeLimit => Some(TIME_LIMIT),
+            Self::Intrusion => Some(CommandError::new(
+                "ERR the script was stopped after 2 seconds, and has changed nothing; \
+                 a user with prefixes must declare the keys of a longer one",
+            )),
             Self::Lapsed => None,
         }
     }
@@ -45,18 +51,18 @@ impl Abort {
 pub(crate) const TIME_LIMIT: CommandError =
     CommandError::new("ERR the command was stopped after 5 minutes, and has changed nothing");
 
-/// What a server has of a slow command.
+/// What a server does for a slow command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum Role {
     /// A read-only script on one of its workers.
     Script,
-    /// The work of that reservation. Under HotStuff every member has this part.
+    /// The work of that reservation. Under HotStuff every member has this role.
     Worker(u64),
     /// The session that holds that reservation.
     Session(u64),
 }
 
-impl Part {
+impl Role {
     fn held_reservation(self) -> Option<u64> {
         if let Self::Session(id) = self { Some(id) } else { None }
     }
@@ -65,7 +71,7 @@ impl Part {
 /// One command that is on a worker, or about to be.
 #[derive(Debug)]
 struct Running {
-    part: Part,
+    role: Role,
     cancellation: Cancellation,
     abort: Option<Abort>,
     /// Whether a renewal has been due since it began. Shorter scripts are not worth a word in the log.
@@ -123,11 +129,11 @@ impl SlowCommands {
     }
 
     /// Lists a command for as long as the guard lives.
-    pub(crate) fn begin(self: &Arc<Self>, part: Part, cancellation: Cancellation) -> SlowCommand {
+    pub(crate) fn begin(self: &Arc<Self>, role: Role, cancellation: Cancellation) -> SlowCommand {
         let mut entries = self.entries();
         entries.last_number += 1;
         let number = entries.last_number;
-        let running = Running { part, cancellation, abort: None, is_old: false };
+        let running = Running { role, cancellation, abort: None, is_old: false };
         entries.running.insert(number, running);
         self.on_change.get().filter(|_| entries.renew_at.is_none()).inspect(|it| it.wake_by_ref());
         SlowCommand { all: self.clone(), number, is_settled: false }
@@ -159,12 +165,12 @@ impl SlowCommands {
     }
 
     pub(crate) fn runs_scripts(&self) -> bool {
-        self.entries().running.values().any(|it| it.part == Part::Script)
+        self.entries().running.values().any(|it| it.role == Role::Script)
     }
 
-    /// Stops the workers that have this part.
-    pub(crate) fn stop(&self, part: Part, abort: Abort) {
-        for running in self.entries().running.values_mut().filter(|it| it.part == part) {
+    /// Stops the workers that have this role.
+    pub(crate) fn stop(&self, role: Role, abort: Abort) {
+        for running in self.entries().running.values_mut().filter(|it| it.role == role) {
             running.abort.get_or_insert(abort);
             running.cancellation.cancel();
         }
@@ -198,8 +204,8 @@ impl SlowCommands {
         }
         entries.renew_at = Some(now + RENEWAL_INTERVAL);
         let renewed =
-            Vec::from_iter(entries.running.values().filter_map(|it| it.part.held_reservation()));
-        let runs_scripts = entries.running.values().any(|it| it.part == Part::Script && it.is_old);
+            Vec::from_iter(entries.running.values().filter_map(|it| it.role.held_reservation()));
+        let runs_scripts = entries.running.values().any(|it| it.role == Role::Script && it.is_old);
         entries.running.values_mut().for_each(|it| it.is_old = true);
         let had_scripts = std::mem::replace(&mut entries.has_announced_scripts, runs_scripts);
         let is_needed = runs_scripts || had_scripts || renewed.len() + abandoned.len() > 0;
@@ -252,7 +258,7 @@ impl Drop for SlowCommand {
         let mut entries = self.all.entries();
         let running = entries.running.remove(&self.number);
         if let Some(id) =
-            running.and_then(|it| it.part.held_reservation()).filter(|_| !self.is_settled)
+            running.and_then(|it| it.role.held_reservation()).filter(|_| !self.is_settled)
         {
             entries.abandoned.push(id);
             self.all.on_change.get().inspect(|waker| waker.wake_by_ref());

@@ -173,6 +173,6 @@ mod tests {
         assert_eq!(Step::Renew { server_id: 4, renewal }.encode(), [2, 1, 3, 4, 1, 5, 1, 6, 1]);
         let voucher = Computed { reply: b"r", pieces: Words::from_slice(&[b"p"]) }.voucher(4);
         let digest = blake3::hash(&[&[0; 32][..], b"p"].concat());
-        assert_eq!(voucher, [&[2, 1, 4, 4][..], digest.as_bytes()].concat());
+        assert_eq!(voucher, [&[2, 1, 4, 4, 1, 1][..], digest.as_bytes()].concat());
     }
 }

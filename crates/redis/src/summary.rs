@@ -11,9 +11,11 @@ const INSPECTED_MAX: usize = 1024;
 
 /// Of the first of `items`, which is the one that did not fit the allowance.
 pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
-    let words = item::split(items).next().unwrap_or_default();
+    let mut words = item::split(items).next().unwrap_or_default();
+    if let Form::Visit { item, .. } = Form::of(&words) {
+        words = item::split(item).next().unwrap_or_default();
+    }
     match Form::of(&words) {
-        Form::Visit { item, .. } => summarize(caller, item),
         Form::Transaction { items, .. } => {
             let (mut names, mut keys) = (vec![&b"EXEC"[..]], Vec::new());
             for words in item::split(items).take(INSPECTED_MAX) {
@@ -25,8 +27,8 @@ pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
             }
             RequestSummary::new("EXEC", &keys).shown_to(caller.user, &names)
         }
-        Form::Command if words.is_empty() => RequestSummary::default(),
-        Form::Command => {
+        _ if words.is_empty() => RequestSummary::default(),
+        Form::Command | Form::Visit { .. } => {
             // The table's name is shown, since the status must hold no text of a client's.
             let name = Command::resolve(&words).map_or("", |command| command.name);
             RequestSummary::new(name.replace('|', " ").to_uppercase(), &keys_of(&words))
@@ -37,4 +39,22 @@ pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
 
 fn keys_of<'a>(words: &[&'a [u8]]) -> Words<'a> {
     Command::resolve(words).map(|command| command.keys.among(words)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn attempts_within_attempts_are_not_followed() {
+        let wrap = |item: Vec<u8>, _| item::encode(&[b"VISIT", &b""[..], &item]);
+        let name = |depth| {
+            summarize(
+                Caller::default(),
+                &(0..depth).fold(item::encode(&[b"LPOP", &b"k"[..]]), wrap),
+            )
+            .command
+        };
+        assert_eq!([0, 1, 2].map(name), ["LPOP", "LPOP", ""]);
+    }
 }

@@ -2,14 +2,16 @@
 
 use hedgerow_machine::{Cancellation, Environment, Response, SlowReply, Source};
 
-use crate::interpreter::{self, Confinement, Halt, LateRead, Pace, Setting, claim_of};
+use crate::interpreter::{
+    self, CHANGED_BYTES_MAX, Confinement, Halt, LateRead, Pace, Setting, TOO_MANY_CHANGES, claim_of,
+};
 use crate::item::{self, Words};
 use crate::keyspace::{Access, Keyspace, Phase, ReservationId};
 use crate::outlet::Streaming;
 use crate::permissions::Policy;
 use crate::program::{self, Place, Program};
 use crate::resp::Reply;
-use crate::slow_commands::Part;
+use crate::slow_commands::Role;
 use crate::steps::{Cause, Computed, Standing, Stop};
 use crate::summary::summarize;
 
@@ -74,7 +76,8 @@ pub(crate) fn finish_query(
     done: usize,
     mut reply: Reply,
 ) -> Response {
-    let has_script = |item: Words<'_>| claim_of(&item, caller, sending, true, keyspace).has_script;
+    let has_script =
+        |item: Words<'_>| claim_of(&item, caller, sending, setting.policy, keyspace).has_script;
     let (queue, cancellation) =
         (if item::split(items).any(has_script) { SCRIPTS } else { READS }, Cancellation::default());
     let summary = summarize(caller, items);
@@ -86,7 +89,7 @@ pub(crate) fn finish_query(
     let listing = item::split(items)
         .take(1)
         .any(has_script)
-        .then(|| keyspace.slow_commands.begin(Part::Script, cancellation.clone()));
+        .then(|| keyspace.slow_commands.begin(Role::Script, cancellation.clone()));
     let (clone, items) = (keyspace.cow_clone(), items.to_vec());
     let source = Source::default();
     if sending.place == Place::FirstAndStreamable
@@ -137,19 +140,23 @@ pub(crate) fn run_reserved(
     summary.reserves_keys = !reservation.claim.keys.is_empty();
     let queue = if summary.reserves_keys { WRITES } else { SCRIPTS };
     let cancellation = Cancellation::default();
-    let listing = keyspace.slow_commands.begin(Part::Worker(id), cancellation.clone());
+    let listing = keyspace.slow_commands.begin(Role::Worker(id), cancellation.clone());
     let slow = on_worker(queue, setting, cancellation, item.len(), move |setting| {
         let _listing = listing;
         let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
-        match interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
-            .halt
-        {
+        let halt =
+            interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
+                .halt;
+        let is_too_large =
+            reply.len() + clone.changed_bytes() + confinement.command_bytes > CHANGED_BYTES_MAX;
+        match halt.or(is_too_large.then_some(Halt::Failed(TOO_MANY_CHANGES))) {
             None => {
                 let pieces = clone.pieces_of_changes(&slots, &confinement.commands);
                 drop(clone);
                 Computed::encode(reply.into_bytes(), pieces)
             }
             Some(Halt::Failed(error)) => {
+                reply.truncate(0);
                 reply.error(error.text());
                 Computed::encode(reply.into_bytes(), vec![Vec::new()])
             }

@@ -1,11 +1,11 @@
 //! Commands that do not fit the allowance, which is made so small here that few do.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use hedgerow_database::AdminCommand;
 use hedgerow_machine::{Context, Request, RequestError, Response, StateMachine, VouchedReply};
-use hedgerow_redis::{Session, Slices};
+use hedgerow_redis::{Session, Slices, User, Verdict};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -575,13 +575,13 @@ fn a_proxys_pieces_commit_only_if_they_are_those_that_the_members_have_vouched_f
         let mut pair = Pair { is_trusted: false, ..Pair::new() };
         let mut client = pair.start_script("redis.call('mset', KEYS[1], 'honest')", "k");
         let Some(Response::Slow(slow)) = client.answers.pop_front() else { panic!() };
-        let VouchedReply { mut reply, voucher } = slow.build_vouched();
+        let VouchedReply { mut reply, vouched_command } = slow.build_vouched();
         if is_altered {
             let at = reply.windows(6).position(|it| it == b"honest").unwrap();
             reply[at..at + 6].copy_from_slice(b"forged");
         }
         pair.is_trusted = is_voucher_trusted;
-        pair.apply(&voucher.unwrap());
+        pair.apply(&vouched_command.unwrap());
         pair.is_trusted = false;
         client.session.on_reply(Ok(reply));
         pair.step(&mut client);
@@ -590,4 +590,64 @@ fn a_proxys_pieces_commit_only_if_they_are_those_that_the_members_have_vouched_f
     };
     assert_eq!(stored_after(true, false), "$6 honest");
     assert_eq!([stored_after(true, true), stored_after(false, false)], ["$-1"; 2]);
+}
+
+#[test]
+fn a_set_that_a_worker_has_laid_out_can_be_read_drawn_from_and_emptied_even_if_its_hashes_are_crowded()
+ {
+    let mut pair = Pair::new();
+    let fill = "for i = 1, 2e4 do redis.call('sadd', 'all', string.rep('x', i % 7 == 0 and 200 or 0) .. i) end";
+    let crowd = "for _, it in ipairs(redis.call('sscan', 'all', 0, 'count', 400)[2]) do redis.call('sadd', 'few', it) end";
+    pair.run(&format!("EVAL \"{fill} {crowd}\" 0"));
+    for source in ["all", "few"] {
+        let count = pair.run(&format!("SCARD {source}"));
+        assert_eq!(
+            pair.run(&format!("COPY {source} copy; SINTERCARD 2 {source} copy")),
+            format!(":1 {count}")
+        );
+        let drawn = pair.run("SRANDMEMBER copy -200");
+        assert!(BTreeSet::from_iter(drawn.split(' ')).len() > 100, "{drawn}");
+        let empty = "local n = 0 for _, it in ipairs(redis.call('smembers', KEYS[1])) do n = n + redis.call('srem', 'copy', it) end return n";
+        assert_eq!(
+            pair.run(&format!("EVAL \"{empty}\" 1 {source}; EXISTS copy")),
+            format!("{count} :0")
+        );
+    }
+    pair.assert_agreement();
+}
+
+#[test]
+fn a_blocking_command_with_too_many_keys_takes_what_is_there_and_otherwise_says_that_it_cannot_wait()
+ {
+    let mut pair = Pair::new();
+    let pop = format!("BLPOP {} 0", Vec::from_iter((0..2000).map(|it| it.to_string())).join(" "));
+    assert_eq!(pair.run(&format!("RPUSH 1999 x; {pop}")), ":1 *2 $4 1999 $1 x");
+    assert!(pair.run(&pop).starts_with("-ERR a command cannot wait"));
+}
+
+#[test]
+fn a_user_with_prefixes_keeps_others_off_a_whole_database_for_only_two_seconds() {
+    let mut pair = Pair::new();
+    for (name, prefixes) in [("tenant", vec!["t:".into()]), ("owner", Vec::new())] {
+        let user =
+            User { name: name.into(), password_hash: String::new(), is_read_only: false, prefixes };
+        pair.apply(&AdminCommand::SetUser(user).encode());
+    }
+    let [mut tenant, mut owner] = [1, 2].map(|id| {
+        let mut client = pair.connect("AUTH user secret");
+        pair.step(&mut client);
+        client.session.on_verdict(Verdict::Granted { id, is_read_only: false });
+        assert_eq!(pair.finish(&mut client), "+OK");
+        client
+    });
+    tenant.send(&format!("EVAL \"{SLOWLY} redis.call('set', 't:k', 1)\" 0"));
+    // It is turned back for its undeclared key, and then reserves the database.
+    (0..3).for_each(|_| _ = pair.step(&mut tenant));
+    owner.send("SET k v");
+    let replies = [1000, 1000, 1].map(|millis| {
+        pair.pass(millis);
+        pair.finish(&mut owner)
+    });
+    assert_eq!(replies, ["", "", "+OK"]);
+    assert!(pair.finish(&mut tenant).contains("must declare the keys"));
 }

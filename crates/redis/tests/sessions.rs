@@ -320,10 +320,10 @@ fn a_transaction_of_small_commands_rewrites_only_so_much() {
 #[test]
 fn a_pipeline_cannot_walk_the_keys_over_and_over() {
     let mut server = Server::new();
-    server.run(&(0..5000).map(|key| format!("SET {key} v PX 1;")).collect::<String>());
+    server.run(&(0..8000).map(|key| format!("SET {key} v PX 1;")).collect::<String>());
     server.millis += 5;
     for (command, answer) in [("KEYS *;", "*0 "), ("SCAN 0 COUNT 9999;", "*2 ")] {
-        let replies = server.run(&command.repeat(700));
+        let replies = server.run(&command.repeat(500));
         assert!(replies.starts_with(answer) && replies.ends_with("would take too long"));
     }
 }

@@ -137,7 +137,8 @@ impl Admission {
         let turn = if is_of_light_client { &self.light_turn } else { &self.heavy_turn };
         let _turn = turn.lock().await;
         let memory = take(&self.memory, weight).await;
-        let window = Some((take(&self.window, bytes.min(REQUEST_SHARE_BYTES_MAX)).await, Instant::now()));
+        let window =
+            Some((take(&self.window, bytes.min(REQUEST_SHARE_BYTES_MAX)).await, Instant::now()));
         Ticket { memory, window, is_of_light_client, owed, requester }
     }
 }
@@ -147,7 +148,9 @@ impl Window {
     pub(crate) fn set_round_time(&mut self, round_time: Option<Duration>) {
         if let Some(round_time) = round_time {
             let load = match self.permits.available_permits() {
-                free if free == self.bytes && self.period_start.elapsed() >= SHARING_LASTS => Load::None,
+                free if free == self.bytes && self.period_start.elapsed() >= SHARING_LASTS => {
+                    Load::None
+                }
                 _ if self.bytes == WINDOW_BYTES_MIN => Load::Least,
                 _ => Load::Any,
             };
@@ -226,7 +229,7 @@ mod tests {
 
     use super::*;
 
-    const REQUEST_BYTES: usize = REQUEST_SHARE_BYTES_MAX;
+    const REQUEST_BYTES: usize = 64 << 10;
 
     /// Fails if `admission` has to wait. Tokio would also make it wait just to let other tasks run.
     fn at_once<F: Future>(admission: F) -> impl Future<Output = Result<F::Output, Elapsed>> {
@@ -301,7 +304,7 @@ mod tests {
             let target = QUEUE_TIME + QUEUE_ROUNDS * round_time;
             let mean = latencies.iter().sum::<Duration>() / latencies.len() as u32;
             // The first window is far too wide for the slow server, and takes a few queues to shrink.
-            let first_requests = FIRST_WINDOW_BYTES / REQUEST_BYTES;
+            let first_requests = FIRST_WINDOW_BYTES / REQUEST_SHARE_BYTES_MAX;
             let is_too_wide = service * first_requests as u32 > target;
             let skipped = if is_too_wide { 4 * first_requests } else { 0 };
             let longest = latencies.into_iter().skip(skipped).max().unwrap();
@@ -326,7 +329,7 @@ mod tests {
     async fn a_light_client_waits_for_the_window_behind_only_one_heavy_request() {
         let (admission, _window) = open(usize::MAX);
         let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
-        let window_requests = FIRST_WINDOW_BYTES / REQUEST_BYTES;
+        let window_requests = FIRST_WINDOW_BYTES / REQUEST_SHARE_BYTES_MAX;
         for bytes in [REQUEST_BYTES; 100].into_iter().chain([4 << 10]) {
             let (admission, tickets) = (admission.clone(), tickets.clone());
             tokio::spawn(async move {

@@ -27,7 +27,8 @@ pub(super) struct UnloadedRound {
 
 impl UnloadedRound {
     pub(super) fn observe(&mut self, round: Duration, load: Load) {
-        self.calm = Some(self.calm.filter(|_| load != Load::None).map_or(round, |it| it.min(round)));
+        self.calm =
+            Some(self.calm.filter(|_| load != Load::None).map_or(round, |it| it.min(round)));
         self.loaded = if load == Load::Any { self.loaded.min(round) } else { round };
     }
 

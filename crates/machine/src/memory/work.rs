@@ -48,6 +48,16 @@ impl WorkMemory {
         self.payer.get_or_init(|| Payer { account: account.clone(), _start: start() });
     }
 
+    /// A charge against whoever pays, for what outlasts the work.
+    pub fn new_charge(&self) -> Option<Charge> {
+        self.payer.get().map(|payer| Charge::own(&payer.account))
+    }
+
+    /// Whether the payer has had to give way.
+    pub fn is_cut_off(&self) -> bool {
+        self.payer.get().is_some_and(|payer| payer.account.is_cut_off())
+    }
+
     /// Has all that `work` gathers on this thread count here.
     pub(crate) fn during<T>(self: Arc<Self>, work: impl FnOnce() -> T) -> T {
         let outer = CURRENT.replace(Some(self));

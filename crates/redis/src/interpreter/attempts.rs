@@ -4,11 +4,15 @@ use std::cell::Cell;
 
 use super::{Interpreter, MALFORMED};
 use crate::commands::{self, Command, Handler, SessionCommand};
-use crate::error::Outcome;
-use crate::keyspace::registrations::{Turn, Wait};
+use crate::error::{CommandError, Outcome};
+use crate::keyspace::registrations::{Turn, Wait, Waiters};
 use crate::program::{Attempt, Progress};
+use crate::registration::Registration;
 use crate::resp::Reply;
 use crate::share::Share;
+
+/// A command with no more words than this has not left its allowance for their number.
+const ORDINARY_WORDS_MAX: usize = 1024;
 
 impl Interpreter<'_> {
     pub(super) fn run_attempt(
@@ -19,9 +23,8 @@ impl Interpreter<'_> {
     ) -> Outcome {
         let (command, db, now) = (self.admit(words), self.caller.db, self.setting.now);
         let budget = self.budget_to_write();
-        // On a worker it holds its keys, in which it has found much to take.
         if self.is_on_worker() {
-            return self.run_command(command?, words, (budget, None), reply);
+            return self.run_attempt_on_worker(registration, command?, words, reply);
         }
         if let Ok(command @ Command { handler: Handler::Session(SessionCommand::Subscribe), .. }) =
             command
@@ -73,5 +76,22 @@ impl Interpreter<'_> {
         reply.truncate(start);
         reply.raw(&Progress::Waiting { timeout, retry }.encode());
         Ok(())
+    }
+
+    /// A worker cannot wait. The command is here because it has found much to take, or because it names very many
+    /// keys. If what it had found has gone since, it ends as if its time were up.
+    fn run_attempt_on_worker(
+        &mut self,
+        registration: Registration,
+        command: &Command,
+        words: &[&[u8]],
+        reply: &mut Reply,
+    ) -> Outcome {
+        let (waiters, db) = (&Waiters::default(), self.caller.db);
+        let turn = Turn { waiters, registration, db, wait: Cell::new(None) };
+        self.run_command(command, words, (self.budget_to_write(), Some(&turn)), reply)?;
+        let refusal = CommandError::new("ERR a command cannot wait for so many keys at once");
+        let has_many_keys = words.len() > ORDINARY_WORDS_MAX;
+        turn.wait.into_inner().filter(|_| has_many_keys).map_or(Ok(()), |_| Err(refusal))
     }
 }

@@ -3,6 +3,7 @@
 use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::item;
 use crate::keyspace::{Claim, DbIndex, KeySet, Keyspace, Watch};
+use crate::permissions::Policy;
 use crate::program::{Caller, Form, Sending};
 
 /// Of a longer transaction the other keys are not looked at. It reserves its whole database instead.
@@ -64,9 +65,9 @@ impl Needs<'_> {
 /// An item that cannot write claims no key. It needs its reservation only in order to publish or to be killed.
 pub(crate) fn claim_of(
     words: &[&[u8]],
-    Caller { db, .. }: Caller,
+    Caller { db, user, .. }: Caller,
     Sending { connection, breadth, .. }: Sending,
-    is_reader: bool,
+    policy: Policy<'_>,
     keyspace: &Keyspace,
 ) -> Claim {
     let mut needs = Needs { keyspace, db, keys: Vec::new(), may_write: false, has_script: false };
@@ -75,9 +76,10 @@ pub(crate) fn claim_of(
         Form::Visit { item, .. } => item::split(item).take(1).for_each(|words| needs.add(&words)),
         Form::Command => needs.add(words),
     }
+    let (is_reader, is_confined) = (policy.is_read_only(user), policy.is_confined(user));
     let keys = match needs.may_write && !is_reader {
         true => KeySet::covering(needs.keys, breadth),
         false => KeySet::NOTHING,
     };
-    Claim { connection, keys, has_script: needs.has_script, is_reader }
+    Claim { connection, keys, has_script: needs.has_script, is_reader, is_confined }
 }

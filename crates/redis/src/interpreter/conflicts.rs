@@ -19,7 +19,7 @@ pub(crate) struct Confinement {
     /// The items that the members must run again, since they change more than keys.
     pub(crate) commands: Vec<Vec<u8>>,
     /// The memory that they take.
-    pub(super) command_bytes: usize,
+    pub(crate) command_bytes: usize,
 }
 
 impl Confinement {

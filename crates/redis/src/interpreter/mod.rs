@@ -32,8 +32,11 @@ pub(crate) const MALFORMED: CommandError =
 /// A few bytes can rewrite a whole piece of a string, and no checkpoint can come amid a program.
 const WRITTEN_BYTES_MAX: usize = 512 << 20;
 
-/// The most memory that the changes of one item may take on a worker.
-const CHANGED_BYTES_MAX: usize = 512 << 20;
+/// The most memory that the changes of one item may take on a worker, together with its reply.
+pub(crate) const CHANGED_BYTES_MAX: usize = 512 << 20;
+pub(crate) const TOO_MANY_CHANGES: CommandError = CommandError::new(
+    "OOM the command would change and return over 512 MiB, and has changed nothing",
+);
 
 /// A worker builds what reads would add to a program's replies beyond this.
 const INLINE_REPLY_BYTES_MAX: usize = 4 << 20;
@@ -419,8 +422,7 @@ impl<'p> Interpreter<'p> {
             return self.break_off(Halt::Failed(CommandError::OUT_OF_MEMORY));
         }
         if bytes > CHANGED_BYTES_MAX {
-            let refusal = "OOM the command would change over 512 MiB, and has changed nothing";
-            return self.break_off(Halt::Failed(CommandError::new(refusal)));
+            return self.break_off(Halt::Failed(TOO_MANY_CHANGES));
         }
         Ok(())
     }

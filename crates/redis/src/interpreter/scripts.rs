@@ -6,7 +6,7 @@ use crate::commands::{self, Call, Effect, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::library::{Flags, Invocation};
 use crate::resp::Reply;
-use crate::slow_commands::{Abort, Part, TIME_LIMIT};
+use crate::slow_commands::{Abort, Role, TIME_LIMIT};
 use crate::{lua, migration};
 
 const STEP_LIMIT: CommandError = CommandError::new(
@@ -33,7 +33,7 @@ impl Interpreter<'_> {
             Pace::OnWorker(cancellation) => {
                 // The work of a reservation has been listed as a whole.
                 let list =
-                    || self.keyspace().slow_commands.begin(Part::Script, cancellation.clone());
+                    || self.keyspace().slow_commands.begin(Role::Script, cancellation.clone());
                 let budget = Budget::for_script_on_worker(cancellation, call.version);
                 (Some(budget), self.confinement.is_none().then(list))
             }

@@ -34,8 +34,8 @@ impl Keyspace {
         }
     }
 
-    /// Ends every script that is on a worker. Returns whether any is known to have been, which may differ
-    /// between members.
+    /// Ends every script that is on a worker. Returns whether any may have been. That can differ between members,
+    /// so where they sign their replies they all say that one may.
     pub(crate) fn kill_scripts(&mut self, now: Millis) -> bool {
         let reservations = &mut self.metadata.reservations;
         let reserved = reservations.running(|it| it.claim.has_script);
@@ -44,6 +44,7 @@ impl Keyspace {
         self.events.announce(EventKind::KillScripts);
         !reserved.is_empty()
             || servers.values().any(|&until| until >= now)
+            || self.environment.signs_replies
             || self.slow_commands.runs_scripts()
     }
 }

@@ -80,6 +80,9 @@ impl Buckets {
             table.store_bucket(parts, node_of(&run[0]), &bucket);
             table.occupied += 1;
         }
+        while table.is_sparse() {
+            table.move_frontier(parts);
+        }
         table
     }
 
@@ -314,6 +317,13 @@ impl Buckets {
         self.occupied = (self.occupied + count(&new)).saturating_sub(count(&old));
     }
 
+    /// Whether the frontier must move back, since its nodes are too small or most are empty.
+    fn is_sparse(&self) -> bool {
+        self.split > 1
+            && (self.bytes < MEAN_BYTES.start * self.split as usize
+                || 8 * self.occupied < self.split)
+    }
+
     fn move_frontier(&mut self, parts: &mut Table) {
         for _ in 0..FRONTIER_STEPS_MAX {
             let (node, size) = (self.split, self.split as usize);
@@ -324,8 +334,7 @@ impl Buckets {
                 let children = [0, 1].map(|at| !self.node(parts, 2 * node + at).is_empty());
                 self.count_occupied([!bucket.is_empty()], children);
                 self.split += 1;
-            } else if node > 1 && (self.bytes < MEAN_BYTES.start * size || 8 * self.occupied < node)
-            {
+            } else if self.is_sparse() {
                 self.split -= 1;
                 let (has_joined, children) = self.join(parts, self.split);
                 if !has_joined {

@@ -26,6 +26,9 @@ const READER_RESERVATIONS_MAX: usize = 4;
 /// How long a reservation outlasts its last renewal.
 pub(crate) const LAPSE_MILLIS: Millis = 3000;
 
+/// The time limit of an [intrusive](Claim::is_intrusive) claim.
+const INTRUSION_MILLIS_MAX: Millis = 2000;
+
 /// Its origin installs the pieces as fast as it can. After this long without it, every batch does.
 const INSTALL_LAPSE_MILLIS: Millis = 500;
 
@@ -43,11 +46,21 @@ const REMEMBERED_ABORTS: usize = 256;
 
 /// Stands for all of a reservation's pieces up to some one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct PiecesDigest([u8; blake3::OUT_LEN]);
+pub(crate) struct PiecesDigest {
+    count: u32,
+    bytes: u64,
+    hash: [u8; blake3::OUT_LEN],
+}
 
 impl PiecesDigest {
     pub(crate) fn followed_by(self, piece: &[u8]) -> Self {
-        Self(blake3::Hasher::new().update(&self.0).update(piece).finalize().into())
+        let hash = blake3::Hasher::new().update(&self.hash).update(piece).finalize().into();
+        Self { count: self.count + 1, bytes: self.bytes + piece.len() as u64, hash }
+    }
+
+    /// Whether more pieces could make it `whole`.
+    fn may_lead_to(self, whole: Self) -> bool {
+        self.count < whole.count && self.bytes <= whole.bytes
     }
 }
 
@@ -77,6 +90,15 @@ pub(crate) struct Claim {
     pub(crate) has_script: bool,
     /// Whether it is a read-only user's.
     pub(crate) is_reader: bool,
+    /// Whether its user is confined to some prefixes.
+    pub(crate) is_confined: bool,
+}
+
+impl Claim {
+    /// A script that has not declared its keys holds other users' too. One who may not touch those gets little time.
+    pub(crate) fn is_intrusive(&self) -> bool {
+        self.is_confined && self.has_script && self.keys.hashes().is_none()
+    }
 }
 
 /// One command's hold on its keys.
@@ -109,10 +131,20 @@ impl Reservation {
 
     /// The last millisecond in which it may run.
     pub(crate) fn time_limit(&self) -> Millis {
-        self.began + SlowReply::TIME_LIMIT.as_millis() as Millis
+        let usual = SlowReply::TIME_LIMIT.as_millis() as Millis;
+        self.began + if self.claim.is_intrusive() { INTRUSION_MILLIS_MAX } else { usual }
     }
 
-    /// Counts the next piece. Returns false if one is missing, or the last would commit what nobody has vouched for.
+    /// Why it is aborted, once it has lapsed while it was running.
+    pub(crate) fn cause_of_lapse(&self) -> Abort {
+        match self.lapses == self.time_limit() {
+            true if self.claim.is_intrusive() => Abort::Intrusion,
+            true => Abort::TimeLimit,
+            false => Abort::Lapsed,
+        }
+    }
+
+    /// Counts the next piece. Returns false if one is missing, or they are not those that were vouched for.
     pub(crate) fn admit(
         &mut self,
         number: u32,
@@ -124,10 +156,14 @@ impl Reservation {
             return false;
         }
         if !is_trusted {
-            self.brought = self.brought.followed_by(piece);
-            if is_last && self.vouched != Some(self.brought) {
+            let brought = self.brought.followed_by(piece);
+            if !self
+                .vouched
+                .is_some_and(|it| if is_last { brought == it } else { brought.may_lead_to(it) })
+            {
                 return false;
             }
+            self.brought = brought;
         }
         self.pieces += 1;
         self.staged_bytes += piece.len() as u64;
@@ -198,13 +234,14 @@ impl Reservations {
             claim,
             phase: Phase::Running,
             began: now,
-            lapses: now + LAPSE_MILLIS,
+            lapses: now,
             pieces: 0,
             staged_bytes: 0,
             brought: PiecesDigest::default(),
             vouched: None,
             has_turned_away: false,
         });
+        self.renew(self.last_id, now);
         Some(self.last_id)
     }
 

@@ -249,7 +249,9 @@ impl Pipeline {
     }
 
     pub(super) fn push_item(&mut self, caller: Caller, item: &[u8], writes: bool) {
-        let fits = |last: &Program| last.size + item.len() <= PROGRAM_BYTES && last.commands < PROGRAM_COMMANDS;
+        let fits = |last: &Program| {
+            last.size + item.len() <= PROGRAM_BYTES && last.commands < PROGRAM_COMMANDS
+        };
         if !(self.extendable && self.programs.back().is_some_and(fits)) {
             let mut bytes = Vec::with_capacity(item.len() + 64);
             program::push_header(&mut bytes, caller);

@@ -8,7 +8,7 @@ use hedgerow_machine::{Cancellation, Request, RequestError};
 
 use crate::keyspace::ReservationId;
 use crate::resp::{Protocol, Reply};
-use crate::slow_commands::{Abort, Part, SlowCommand, SlowCommands};
+use crate::slow_commands::{Abort, Role, SlowCommand, SlowCommands};
 use crate::steps::{Cause, Computed, Standing, Step, Stop};
 
 /// Other clients' commands wait behind the steps that are in flight, so there are few.
@@ -79,7 +79,7 @@ impl Reserved {
         program: Vec<u8>,
         all: &Arc<SlowCommands>,
     ) -> Self {
-        let listing = all.begin(Part::Session(id), Cancellation::default());
+        let listing = all.begin(Role::Session(id), Cancellation::default());
         Self {
             id,
             may_write,

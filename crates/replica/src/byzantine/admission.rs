@@ -17,7 +17,7 @@ use crate::protocol::{
     SessionId, Sessions, SignedRequest, SlowId, SlowKey, ToClient, ToMember, UNANSWERED_MAX,
     ValidatorSet, Voucher, packing, receipt_statement,
 };
-use crate::storage::ReceiptOrder;
+use crate::storage::ReceiptWriter;
 use crate::work::{Bundle, BundleId, BundleOutcome, Entry};
 
 /// The largest command, with a label and a signature.
@@ -129,15 +129,20 @@ impl SignedRequests {
         services: &mut Services,
     ) {
         let (now, outbox) = (services.now(), &mut services.outbox);
+        let is_admitted = validators.admits(client);
+        let held_replies = match is_admitted {
+            true => self.slow_replies.on_hello(client, hello, connection, now, outbox),
+            false => Vec::new(),
+        };
         let state = MemberState {
             has_quorum: member.has_quorum,
             is_ready: member.is_ready,
             floor: self.sessions.floor_over(client, session),
             epoch_change_proofs: member.control_state.proofs_after(epoch),
-            holds: self.slow_replies.on_hello(client, hello, connection, now, outbox),
+            held_replies,
         };
         outbox.send_to_client(connection, &ToClient::MemberState(state), Priority::Urgent);
-        if !validators.admits(client) {
+        if !is_admitted {
             return;
         }
         self.routes.add(client, session, connection, now);
@@ -181,9 +186,9 @@ impl SignedRequests {
         let bundle = match Voucher::from_bundle(request.requests) {
             None => Bundle { id, requests: bytes.slice_ref(request.requests), is_trusted: false },
             Some(voucher) => {
-                // Its signers may have left since, so one that does not hold is no forgery. It only runs nothing.
+                // Its signers may have left since, so one with too few is no forgery. It only runs nothing.
                 let mut requests = Vec::new();
-                if self.holds(&voucher, &membership.validator_set()) {
+                if self.is_signed_by_enough(&voucher, &membership.validator_set()) {
                     packing::push(&mut requests, false, &voucher.command);
                 }
                 Bundle { id, requests: requests.into(), is_trusted: true }
@@ -193,7 +198,7 @@ impl SignedRequests {
     }
 
     /// Whether more voters than may lie have signed the voucher.
-    fn holds(&self, voucher: &Voucher, validators: &ValidatorSet) -> bool {
+    fn is_signed_by_enough(&self, voucher: &Voucher, validators: &ValidatorSet) -> bool {
         let (statement, domain) = (voucher.statement(), self.signer.domain().plain());
         let has_signed = |id: MemberId, key| {
             let found = voucher.signatures.iter().find(|(signer, _)| *signer == id);
@@ -218,14 +223,15 @@ impl SignedRequests {
         let outcome = Outcome { id, replies };
         if let Some(connection) = self.routes.connection_of(client, session) {
             outcome.send_receipt(connection, &self.signer, outbox);
-            for unbuilt in slow {
-                let order = ReceiptOrder {
+            let room = if slow.is_empty() { 0 } else { self.slow_replies.room_for(client) };
+            for unbuilt in slow.into_iter().take(room) {
+                let writer = ReceiptWriter {
                     group: outbox.group(),
                     signer: self.signer.clone(),
                     key: SlowKey { client, session, id: SlowId { sequence, index: unbuilt.index } },
                     request: outcome.id.statement,
                 };
-                self.slow_replies.begin(order, unbuilt, connection, now, outbox);
+                self.slow_replies.begin(writer, unbuilt, connection, now, outbox);
             }
         }
         self.keep(outcome.id, outcome.replies);

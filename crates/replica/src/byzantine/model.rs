@@ -126,7 +126,7 @@ impl Admission for ByzantineFaults {
         self.requests.keep(outcome.id, outcome.replies);
     }
 
-    fn on_receipt_built(&mut self, key: SlowKey, message: Bytes, services: &mut Services) {
+    fn on_receipt_built(&mut self, key: SlowKey, message: Option<Bytes>, services: &mut Services) {
         self.requests.slow_replies.on_built(key, message, services.now(), &mut services.outbox);
     }
 

@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::Instant;
-use hedgerow_machine::{Cancellation, SlowReply};
+use hedgerow_machine::{SlowHandle, SlowReply};
 
 use crate::interface::{ClientConnection, Output, Priority};
 use crate::ordering::services::Outbox;
 use crate::protocol::{ClientId, Hello, SessionId, SlowId, SlowKey};
-use crate::storage::{ReceiptOrder, Recipient, ReplyTask, Task};
+use crate::storage::{ReceiptWriter, Recipient, ReplyTask, Task};
 use crate::work::UnbuiltReply;
 
-/// A member builds no further reply while it holds this many.
+/// A member builds no further reply for a client key while it holds this many.
 const HELD_MAX: usize = 4096;
 
 /// A client says hello several times a second, so after this long it has gone.
@@ -30,18 +30,6 @@ const RESEND_BYTES_PER_SECOND: f64 = 8e6;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Work that is cancelled when this is dropped.
-struct Work {
-    cancellation: Cancellation,
-    deadline: Instant,
-}
-
-impl Drop for Work {
-    fn drop(&mut self) {
-        self.cancellation.cancel();
-    }
-}
-
 /// A receipt that has been sent.
 struct Sent {
     message: Bytes,
@@ -51,15 +39,34 @@ struct Sent {
 
 /// How far a reply has come.
 enum Stage {
-    Building(Work),
+    Building {
+        deadline: Instant,
+    },
+    /// Its work has been cancelled, and still waits for a worker or runs there. Its reply would blame the time limit.
+    Abandoned,
     Sent(Sent),
 }
 
-/// One reply that a client is thought to want.
+/// One reply that takes this member's memory. Its work is cancelled when this is dropped.
 struct Held {
     stage: Stage,
+    handle: SlowHandle,
     connection: ClientConnection,
     wanted_at: Instant,
+}
+
+impl Held {
+    /// Returns whether it must stay until its worker is done with it.
+    fn abandon(&mut self) -> bool {
+        self.handle.cancellation.cancel();
+        !matches!(std::mem::replace(&mut self.stage, Stage::Abandoned), Stage::Sent(_))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.handle.cancellation.cancel();
+    }
 }
 
 /// The slow replies that this member builds or keeps.
@@ -69,55 +76,59 @@ pub(super) struct SlowReplies {
     review_at: Instant,
 }
 
-fn keys_of(client: ClientId, session: SessionId) -> RangeInclusive<SlowKey> {
-    let key = |sequence, index| SlowKey { client, session, id: SlowId { sequence, index } };
-    key(0, 0)..=key(u64::MAX, u32::MAX)
+fn keys_of(client: ClientId, sessions: RangeInclusive<SessionId>) -> RangeInclusive<SlowKey> {
+    let key =
+        |session, sequence, index| SlowKey { client, session, id: SlowId { sequence, index } };
+    key(*sessions.start(), 0, 0)..=key(*sessions.end(), u64::MAX, u32::MAX)
 }
 
 impl SlowReplies {
+    /// How many more replies may be begun for that client key.
+    pub(super) fn room_for(&self, client: ClientId) -> usize {
+        HELD_MAX.saturating_sub(self.held.range(keys_of(client, 0..=SessionId::MAX)).count())
+    }
+
     /// Has a worker build the reply, for the client on `connection`.
     pub(super) fn begin(
         &mut self,
-        order: ReceiptOrder,
+        writer: ReceiptWriter,
         UnbuiltReply { reply, checkpoint, .. }: UnbuiltReply,
         connection: ClientConnection,
         now: Instant,
         outbox: &mut Outbox,
     ) {
-        if self.held.len() >= HELD_MAX {
-            return;
-        }
-        let (key, handle) = (order.key, reply.handle().clone());
-        let work = Work {
-            cancellation: handle.cancellation.clone(),
-            deadline: now + SlowReply::TIME_LIMIT,
-        };
-        self.held.insert(key, Held { stage: Stage::Building(work), connection, wanted_at: now });
+        let (key, handle) = (writer.key, reply.handle().clone());
+        let stage = Stage::Building { deadline: now + SlowReply::TIME_LIMIT };
+        self.held.insert(key, Held { stage, handle: handle.clone(), connection, wanted_at: now });
         if reply.is_refusal() {
-            return self.on_built(key, order.fill(reply.build_vouched()), now, outbox);
+            return self.on_built(key, writer.build_and_sign(reply), now, outbox);
         }
         outbox.tell_host(Output::SlowReceipt(handle));
-        let recipient = Recipient::Client(order.into());
+        let recipient = Recipient::Client(writer.into());
         outbox.start_job(Task::Reply(ReplyTask { recipient, reply, checkpoint }.into()));
     }
 
-    /// Sends a receipt, unless its work was given up. Its reply would then blame the time limit.
+    /// Sends a receipt that is still wanted.
     pub(super) fn on_built(
         &mut self,
         key: SlowKey,
-        message: Bytes,
+        message: Option<Bytes>,
         now: Instant,
         outbox: &mut Outbox,
     ) {
-        let Some(held) = self.held.get_mut(&key) else {
-            return outbox.start_job(Task::Release(Box::new(message)));
+        let held = self.held.get_mut(&key).filter(|it| matches!(it.stage, Stage::Building { .. }));
+        let Some((held, message)) = held.zip(message) else {
+            self.held.remove(&key);
+            return;
         };
+        // That is how the host hears that the work is over.
+        held.handle.cancellation.cancel();
         outbox.send_encoded_to_client(held.connection, message.clone(), Priority::Bulk);
         let passing = Duration::from_secs_f64(message.len() as f64 / RESEND_BYTES_PER_SECOND);
         held.stage = Stage::Sent(Sent { message, at: now, pause: RESEND_AFTER + passing });
     }
 
-    /// Follows what a session wants, and returns which of its replies this member then holds.
+    /// Follows what a session wants, and returns which of its replies this member then builds or keeps.
     pub(super) fn on_hello(
         &mut self,
         client: ClientId,
@@ -126,39 +137,43 @@ impl SlowReplies {
         now: Instant,
         outbox: &mut Outbox,
     ) -> Vec<SlowId> {
-        let keys = keys_of(client, hello.session);
+        let keys = keys_of(client, hello.session..=hello.session);
         let awaited = BTreeSet::from_iter(hello.awaits.iter().take(HELD_MAX));
         let is_wanted = |id: &SlowId| id.sequence >= hello.first_unanswered || awaited.contains(id);
-        self.held.extract_if(keys.clone(), |key, _| !is_wanted(&key.id)).for_each(drop);
-        let mut holds = Vec::new();
+        self.held
+            .extract_if(keys.clone(), |key, held| !is_wanted(&key.id) && !held.abandon())
+            .for_each(drop);
+        let mut ids = Vec::new();
         for (key, held) in self.held.range_mut(keys) {
             let has_reconnected = std::mem::replace(&mut held.connection, connection) != connection;
             held.wanted_at = now;
-            if let Stage::Sent(sent) = &mut held.stage
-                && (has_reconnected || now >= sent.at + sent.pause)
-            {
-                outbox.send_encoded_to_client(connection, sent.message.clone(), Priority::Bulk);
-                sent.at = now;
-                sent.pause *= 2;
+            match &mut held.stage {
+                Stage::Abandoned => continue,
+                Stage::Sent(sent) if has_reconnected || now >= sent.at + sent.pause => {
+                    outbox.send_encoded_to_client(connection, sent.message.clone(), Priority::Bulk);
+                    sent.at = now;
+                    sent.pause = sent.pause.saturating_mul(2).min(SlowReply::TIME_LIMIT);
+                }
+                Stage::Sent(_) | Stage::Building { .. } => {}
             }
-            holds.push(key.id);
+            ids.push(key.id);
         }
-        holds
+        ids
     }
 
-    /// Gives up the replies of silent clients, and stops work whose time is up. That still gets its receipt.
+    /// Gives up the replies of silent clients, and those that must give way in the memory budget. Work whose time is
+    /// up is stopped, and still gets its receipt.
     pub(super) fn review(&mut self, now: Instant) {
         if self.held.is_empty() || now < self.review_at {
             return;
         }
         self.review_at = now + REVIEW_INTERVAL;
-        self.held.retain(|_, held| now < held.wanted_at + SILENCE_MAX);
-        for held in self.held.values() {
-            if let Stage::Building(work) = &held.stage
-                && now >= work.deadline
-            {
-                work.cancellation.cancel();
+        self.held.retain(|_, held| {
+            if matches!(held.stage, Stage::Building { deadline } if now >= deadline) {
+                held.handle.cancellation.cancel();
             }
-        }
+            let is_kept = now < held.wanted_at + SILENCE_MAX && !held.handle.memory.is_cut_off();
+            is_kept || held.abandon()
+        });
     }
 }

@@ -134,13 +134,13 @@ impl Asking {
     /// Of these members, `holders` say that they build the slow reply.
     fn hear_states(&mut self, holders: &[u64]) {
         for member in 0..4 {
-            let holds = Vec::from_iter(holders.contains(&member).then_some(SLOW));
+            let held_replies = Vec::from_iter(holders.contains(&member).then_some(SLOW));
             let state = MemberState {
                 has_quorum: true,
                 is_ready: true,
                 floor: None,
                 epoch_change_proofs: vec![],
-                holds,
+                held_replies,
             };
             self.hear(member, &ToClient::MemberState(state));
         }
@@ -161,10 +161,11 @@ impl Asking {
         });
     }
 
-    /// Its voucher is the reply itself.
+    /// The command that it vouches for is the reply itself.
     fn hear_slow_receipt(&mut self, member: u64, key: u64, reply: &'static str) {
-        let (voucher, signature) = (Some(reply.into()), Default::default());
-        let receipt = SlowReceipt { session: 1, id: SLOW, reply: reply.into(), voucher, signature };
+        let (vouched_command, signature) = (Some(reply.into()), Default::default());
+        let receipt =
+            SlowReceipt { session: 1, id: SLOW, reply: reply.into(), vouched_command, signature };
         self.hear(member, &ToClient::SlowReceipt(receipt.signed(&self.request, &signer(key))));
     }
 
@@ -399,7 +400,7 @@ fn what_clients_and_members_say_is_pinned() {
         is_ready: false,
         floor: Some(3),
         epoch_change_proofs: vec![],
-        holds: vec![],
+        held_replies: vec![],
     };
     let signature = Default::default();
     let receipt = Receipt { session: 1, sequence: 2, position: 3, replies: "r".into(), signature };

@@ -1,9 +1,9 @@
-//! Running the requests of a bundle. It may hold thousands, so a turn can end amid it.
+//! Running the requests of a bundle. It may hold hundreds, so a turn can end amid it.
 
 use hedgerow_machine::{Context, RequestSummary, Response, StateMachine};
 use hedgerow_store::Checkpoint;
 
-use crate::protocol::{BundleReply, packing};
+use crate::protocol::{BUNDLE_REQUESTS_MAX, BundleReply, packing};
 use crate::work::{Bundle, BundleOutcome, UnbuiltReply};
 
 /// A bundle that has begun.
@@ -38,6 +38,9 @@ impl BundleInProgress {
         };
         match response {
             Response::Ready(reply) => BundleReply::Ready(&reply).push_to(&mut self.replies),
+            Response::Slow(_) if self.slow.len() == BUNDLE_REQUESTS_MAX => {
+                BundleReply::LeftOut.push_to(&mut self.replies)
+            }
             Response::Slow(reply) => {
                 let summary = RequestSummary::clone(&reply.handle().summary);
                 BundleReply::Slow(summary).push_to(&mut self.replies);

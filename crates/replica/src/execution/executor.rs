@@ -120,9 +120,15 @@ impl Executor {
         });
     }
 
-    /// Does all of a piece of work.
+    /// Does all of a piece of work, for which no client waits.
     pub(crate) fn handle(&mut self, work: Work) {
         self.begin(work, &mut || false);
+        while self.is_amid_batch() {
+            if let Some(Report::BundleDone(outcome)) = self.reports.last_mut() {
+                outcome.slow.clear();
+            }
+            self.resume(&mut || false);
+        }
     }
 
     /// Does a piece of work, or a batch's first part if it is interrupted.
@@ -212,8 +218,11 @@ impl Executor {
         }
     }
 
-    pub(crate) fn on_reply_built(&mut self, id: RequestId, reply: Vec<u8>) {
-        self.replies.push(id, reply);
+    pub(crate) fn on_reply_built(&mut self, id: RequestId, reply: Option<Vec<u8>>) {
+        match reply {
+            Some(reply) => self.replies.push(id, reply),
+            None => self.replies.fail(Some(id), RequestError::OutcomeUnknown),
+        }
     }
 
     fn fail_if_damaged(&mut self) {

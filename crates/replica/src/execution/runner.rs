@@ -63,9 +63,12 @@ impl BatchInProgress {
             machine.advance(context.now());
         }
         loop {
+            // Slow replies hold clones, which count against no budget until ordering has them.
+            let mut has_slow_replies = false;
             if let Some(bundle) = &mut self.bundle {
                 if !bundle.run_next(machine, context, latest) {
                     let outcome = self.bundle.take().expect("it has just run").finish();
+                    has_slow_replies = !outcome.slow.is_empty();
                     replies.count(outcome.replies.len());
                     reports.push(Report::BundleDone(outcome.into()));
                 }
@@ -92,7 +95,7 @@ impl BatchInProgress {
             if self.bundle.is_none() && self.entries.len() == 0 {
                 return Progress::Finished;
             }
-            if interrupt() {
+            if has_slow_replies || interrupt() {
                 return Progress::Interrupted;
             }
         }

@@ -48,7 +48,7 @@ pub(crate) struct Skips {
     /// No earlier boot has applied anything beyond this position.
     booted_at: Option<LogPosition>,
     /// The command that the last boot has halted at, if no boot has ever applied it.
-    never_applied: Option<EntryId>,
+    never_applied_at_boot: Option<EntryId>,
     /// The latest skip that each peer has told of.
     heard: BTreeMap<MemberId, Skip>,
 }
@@ -71,7 +71,7 @@ impl Skips {
         }
         saved.skips.iter().for_each(|&skip| outbox.execute(Work::Skip(skip)));
         Ok(Self {
-            never_applied: saved.never_applied,
+            never_applied_at_boot: saved.never_applied,
             file,
             saved,
             saving: None,
@@ -85,7 +85,7 @@ impl Skips {
     /// see its effects. So the file must stop saying that first. A salvage serves no client.
     pub(super) fn before_serving(&mut self, is_salvaging: bool) -> Result<(), Fault> {
         let is_still_unapplied =
-            self.halt.as_ref().is_some_and(|it| it.entry() == self.never_applied);
+            self.halt.as_ref().is_some_and(|it| it.entry() == self.never_applied_at_boot);
         if !is_salvaging && !is_still_unapplied && self.saved.never_applied.take().is_some() {
             self.file.write(&self.saved)?;
         }
@@ -110,15 +110,17 @@ impl Skips {
     /// Whether no boot of this member has applied the command.
     fn has_never_applied(&self, halt: &Halt) -> bool {
         let is_first_attempt = self.booted_at.is_some_and(|position| position < halt.position());
-        is_first_attempt || self.never_applied == halt.entry()
+        is_first_attempt || halt.entry().is_some_and(|it| Some(it) == self.never_applied_at_boot)
     }
 
-    /// Whether a salvage may leave out that command. One that this member may have answered must stay, since another
-    /// release can apply it. What follows a command that it never applied was never reached.
-    fn may_salvage_past(&self, entry: EntryId) -> bool {
-        self.never_applied.is_some_and(|first| {
-            first.batch.position < entry.batch.position
-                || first.batch == entry.batch && first.index <= entry.index
+    /// Whether a salvage may leave out that command. One that may have been answered must stay, since another release
+    /// can apply it: by this member, by the peers that it has seen pass it, or by a voter that has left with it. What
+    /// follows a command that nobody applied was never reached.
+    fn may_salvage_past(&self, entry: EntryId, epoch_since: LogPosition) -> bool {
+        self.never_applied_at_boot.is_some_and(|first| {
+            first <= entry
+                && self.saved.retried != Some(first.batch)
+                && epoch_since < first.batch.position
         })
     }
 
@@ -206,7 +208,9 @@ impl Skips {
             (Some(skip), _) => {
                 Some(Save { record: self.saved.with(skip), sequel: Sequel::TellExecution(skip) })
             }
-            (None, Some(halt)) if log.config().is_salvaging => self.salvage_past(halt),
+            (None, Some(halt)) if log.config().is_salvaging => {
+                self.salvage_past(halt, log.membership().since)
+            }
             (None, Some(halt)) => {
                 self.mark_unapplied(halt).or_else(|| self.retry(halt, &witnesses))
             }
@@ -220,8 +224,8 @@ impl Skips {
         self.saved.get(self.halt.as_ref()?.entry()?)
     }
 
-    fn salvage_past(&self, halt: &Halt) -> Option<Save> {
-        let entry = halt.entry().filter(|&it| self.may_salvage_past(it))?;
+    fn salvage_past(&self, halt: &Halt, epoch_since: LogPosition) -> Option<Save> {
+        let entry = halt.entry().filter(|&it| self.may_salvage_past(it, epoch_since))?;
         tracing::warn!(position = halt.position(), "the salvaged copy will lack this command");
         let record = self.saved.with(Skip { entry, is_void: true });
         Some(Save { record: SkipRecord { is_salvaged: true, ..record }, sequel: Sequel::Restart })
@@ -311,15 +315,27 @@ mod tests {
     fn a_salvage_leaves_out_only_what_is_at_or_after_a_command_that_was_never_applied() {
         let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
         let at = |position, index| EntryId { batch: BatchId { position, lane, height: 1 }, index };
-        let verdicts = |never_applied| {
+        let next_batch = EntryId { batch: BatchId { height: 2, ..at(5, 0).batch }, index: 0 };
+        let verdicts = |never_applied, retried, epoch_since| {
             let file = SkipFile(Arc::new(MemoryDirectory::default()));
             let promised = SkipRecord::default().with(Skip { entry: at(5, 1), is_void: false });
-            file.write(&SkipRecord { never_applied, ..promised }).unwrap();
+            file.write(&SkipRecord { never_applied, retried, ..promised }).unwrap();
             let skips = Skips::recover(file, true, &mut Outbox::new(GroupId::ROOT)).unwrap();
-            [at(4, 2), at(5, 0), at(5, 2), at(6, 0)].map(|entry| skips.may_salvage_past(entry))
+            [at(4, 2), at(5, 0), at(5, 2), next_batch, at(6, 0)]
+                .map(|it| skips.may_salvage_past(it, epoch_since))
         };
-        assert_eq!(verdicts(Some(at(5, 1))), [false, false, true, true]);
-        assert_eq!(verdicts(None), [false; 4], "a forced promise covers its own command alone");
+        assert_eq!(verdicts(Some(at(5, 1)), None, 4), [false, false, true, true, true]);
+        assert_eq!(
+            verdicts(None, None, 4),
+            [false; 5],
+            "a forced promise covers its own command alone"
+        );
+        assert_eq!(
+            verdicts(Some(at(5, 1)), Some(at(5, 1).batch), 4),
+            [false; 5],
+            "peers have applied it"
+        );
+        assert_eq!(verdicts(Some(at(5, 1)), None, 5), [false; 5], "a voter may have left with it");
     }
 
     #[test]

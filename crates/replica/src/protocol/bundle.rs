@@ -18,6 +18,9 @@ const VOUCHER_MARK: [u8; packing::HEADER_BYTES] = [0xff; _];
 /// The replies to one signed request stop at this size.
 pub(crate) const BUNDLE_REPLY_BYTES_MAX: usize = 512 << 20;
 
+/// A client puts no more requests into a bundle. Members run any number, but keep only this many slow replies.
+pub(crate) const BUNDLE_REQUESTS_MAX: usize = 512;
+
 impl Voucher {
     /// The bundle that holds only this.
     pub(crate) fn to_bundle(&self) -> Vec<u8> {

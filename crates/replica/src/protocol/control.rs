@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use hedgerow_consensus::{LogPosition, MemberIndex, MemberSet, Signature};
+use hedgerow_consensus::{EngineKind, LogPosition, MemberIndex, MemberSet, Signature};
 use hedgerow_machine::{Environment, Version};
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,7 @@ pub(crate) struct ControlState {
 impl ControlState {
     pub(crate) fn environment(&self) -> Environment {
         Environment::new(self.membership.version, self.date_offset)
+            .signing_replies(self.membership.engine == EngineKind::HotStuff)
     }
 
     pub(crate) fn has_moved_to_promote(

@@ -65,3 +65,6 @@ pub(crate) struct Nonce {
 /// The driver's name for a request. Each request gets exactly one reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RequestId(pub(crate) u64);
+
+/// Tells apart the processes that share a client key. A later one draws a higher number.
+pub(crate) type SessionId = u128;

@@ -28,7 +28,7 @@ pub(crate) mod tests;
 mod validators;
 
 pub(crate) use self::batch::{Batch, Command};
-pub(crate) use self::bundle::BundleReply;
+pub(crate) use self::bundle::{BUNDLE_REQUESTS_MAX, BundleReply};
 pub(crate) use self::change::ConfigChange;
 pub use self::change::{Change, Refusal, Warrant};
 pub(crate) use self::codec::{encode, encode_for, encode_into};
@@ -45,7 +45,7 @@ pub use self::identity::SyncMark;
 pub(crate) use self::identity::{BootId, FenceReason, MarksByPeer, NodeIdentity, Stage};
 pub(crate) use self::ids::RequestId;
 pub use self::ids::{ClientId, ClientKey, Contact, GroupId, MemberId};
-pub(crate) use self::ids::{DiskId, EpochNumber, Nonce};
+pub(crate) use self::ids::{DiskId, EpochNumber, Nonce, SessionId};
 pub(crate) use self::lane::{ChainPage, LaneClaim, LaneMessage, LaneProofs, LaneReport};
 pub(crate) use self::manifest::Manifest;
 pub(crate) use self::membership::Membership;
@@ -56,11 +56,9 @@ pub(crate) use self::record::{ClockAnchor, Record};
 pub(crate) use self::sessions::Sessions;
 pub use self::signed_request::RECEIPT_BYTES_MAX;
 pub(crate) use self::signed_request::{
-    Hello, MemberState, Receipt, RequestLabel, SignedRequest, ToClient, ToMember, UNANSWERED_MAX,
-    receipt_statement,
+    Hello, MemberState, Receipt, RequestLabel, SLOW_REPLY_BYTES_MAX, SignedRequest, ToClient,
+    ToMember, UNANSWERED_MAX, receipt_statement,
 };
 pub(crate) use self::skip::{BatchId, EntryId, Skip, SkipRecord};
-pub(crate) use self::slow_receipt::{
-    SessionId, SlowId, SlowKey, SlowReceipt, Voucher, slow_statement,
-};
+pub(crate) use self::slow_receipt::{SlowId, SlowKey, SlowReceipt, Voucher, slow_statement};
 pub use self::validators::{CLIENTS_MAX, EpochChangeProof, HOTSTUFF_MEMBERS_MIN, ValidatorSet};

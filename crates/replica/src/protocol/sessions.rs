@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use hedgerow_consensus::LogPosition;
 use serde::{Deserialize, Serialize};
 
-use super::ids::ClientId;
+use super::ids::{ClientId, SessionId};
 use super::signed_request::RequestLabel;
-use super::slow_receipt::SessionId;
 
 /// Beyond this many for one key, the one that was idle longest is forgotten.
 const SESSIONS_MAX: usize = 1024;

@@ -13,12 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::bundle::BUNDLE_REPLY_BYTES_MAX;
 use super::codec::encode;
-use super::ids::ClientId;
-use super::slow_receipt::{SessionId, SlowId, SlowReceipt};
+use super::ids::{ClientId, SessionId};
+use super::slow_receipt::{SlowId, SlowReceipt};
 use super::validators::EpochChangeProof;
 
 /// The largest message to a client.
 pub const RECEIPT_BYTES_MAX: usize = BUNDLE_REPLY_BYTES_MAX + (80 << 20);
+
+/// The largest slow reply, which leaves room for the rest of its receipt.
+pub(crate) const SLOW_REPLY_BYTES_MAX: usize = RECEIPT_BYTES_MAX - (1 << 20);
 
 const STATE_BYTES_MAX: usize = 1 << 20;
 
@@ -130,7 +133,7 @@ pub(crate) struct MemberState {
     pub(crate) floor: Option<SessionId>,
     pub(crate) epoch_change_proofs: Vec<EpochChangeProof>,
     /// The session's slow replies that it is building, or has built and keeps.
-    pub(crate) holds: Vec<SlowId>,
+    pub(crate) held_replies: Vec<SlowId>,
 }
 
 /// A member's signed replies to one signed request.

@@ -3,8 +3,8 @@
 use hedgerow_consensus::{Height, LaneId, LogPosition};
 use serde::{Deserialize, Serialize};
 
-/// Where a batch is in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Where a batch is in the log. They are ordered as they are delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct BatchId {
     pub(crate) position: LogPosition,
     pub(crate) lane: LaneId,
@@ -12,7 +12,7 @@ pub(crate) struct BatchId {
 }
 
 /// Where a command is in the log. It is the same on every member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct EntryId {
     pub(crate) batch: BatchId,
     /// Its place among those of the batch that the state machine is given.

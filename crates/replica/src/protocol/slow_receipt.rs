@@ -5,10 +5,7 @@ use bytes::Bytes;
 use hedgerow_consensus::{Digest, Signature, Signer, Statement, Topic, digest_of};
 use serde::{Deserialize, Serialize};
 
-use super::ids::{ClientId, MemberId};
-
-/// Tells apart the processes that share a client key. A later one draws a higher number.
-pub(crate) type SessionId = u128;
+use super::ids::{ClientId, MemberId, SessionId};
 
 /// Names a slow reply within its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,7 +31,7 @@ pub(crate) struct SlowReceipt {
     pub(crate) id: SlowId,
     pub(crate) reply: Bytes,
     /// The command of a [`Voucher`].
-    pub(crate) voucher: Option<Bytes>,
+    pub(crate) vouched_command: Option<Bytes>,
     pub(crate) signature: Signature,
 }
 
@@ -45,14 +42,14 @@ impl SlowReceipt {
     }
 
     pub(crate) fn signed(self, request: &Statement, signer: &Signer) -> Self {
-        let statement = slow_statement(self.outcome(request), self.voucher.as_deref());
+        let statement = slow_statement(self.outcome(request), self.vouched_command.as_deref());
         Self { signature: signer.sign(&statement), ..self }
     }
 }
 
 /// What members sign of a slow reply.
-pub(crate) fn slow_statement(outcome: Digest, voucher: Option<&[u8]>) -> Statement {
-    let digest = digest_of(&(outcome, voucher));
+pub(crate) fn slow_statement(outcome: Digest, vouched_command: Option<&[u8]>) -> Statement {
+    let digest = digest_of(&(outcome, vouched_command));
     Statement { epoch: 0, topic: Topic::SlowReceipt, slot: (0, 0), digest }
 }
 

@@ -17,5 +17,5 @@ pub(crate) use self::job::{Done, Task};
 pub(crate) use self::log::{LogDone, LogTask};
 pub use self::seed::Seed;
 pub(crate) use self::skip_file::SkipFile;
-pub(crate) use self::slow::{BuiltReply, ReceiptOrder, Recipient, ReplyTask};
+pub(crate) use self::slow::{BuiltReply, ReceiptWriter, Recipient, ReplyTask};
 pub(crate) use self::transfer::{ChunkRead, ChunkToRead, ImportTask, TransferDone};

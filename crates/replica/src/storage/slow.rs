@@ -1,12 +1,17 @@
 //! Building a reply that the state machine has left to a worker.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use bytes::Bytes;
 use hedgerow_consensus::{Signature, Signer, Statement};
+use hedgerow_machine::memory::Charged;
 use hedgerow_machine::{SlowReply, VouchedReply};
 use hedgerow_store::Checkpoint;
 
 use crate::error::Fault;
-use crate::protocol::{GroupId, RequestId, SlowKey, SlowReceipt, ToClient, encode_for};
+use crate::protocol::{
+    GroupId, RequestId, SLOW_REPLY_BYTES_MAX, SlowKey, SlowReceipt, ToClient, encode_for,
+};
 
 /// A slow reply, and whom it is for.
 pub(crate) struct ReplyTask {
@@ -21,11 +26,11 @@ pub(crate) enum Recipient {
     /// A caller on this member's host.
     Caller(RequestId),
     /// A client that needs a signed receipt.
-    Client(Box<ReceiptOrder>),
+    Client(Box<ReceiptWriter>),
 }
 
 /// What it takes to put a reply into a receipt. The worker does that too, since it hashes and copies all of it.
-pub(crate) struct ReceiptOrder {
+pub(crate) struct ReceiptWriter {
     pub(crate) group: GroupId,
     pub(crate) signer: Signer,
     pub(crate) key: SlowKey,
@@ -33,37 +38,55 @@ pub(crate) struct ReceiptOrder {
     pub(crate) request: Statement,
 }
 
-/// A slow reply that has been built.
+/// The end of a slow reply's work. It has no result if the work has panicked.
 pub(crate) enum BuiltReply {
-    ForCaller { id: RequestId, reply: Vec<u8> },
-    ForClient { key: SlowKey, message: Bytes },
+    ForCaller { id: RequestId, reply: Option<Vec<u8>> },
+    ForClient { key: SlowKey, message: Option<Bytes> },
 }
 
-impl ReceiptOrder {
-    /// The message to the client.
-    pub(crate) fn fill(&self, VouchedReply { reply, voucher }: VouchedReply) -> Bytes {
+impl ReceiptWriter {
+    /// Builds the reply, and returns the message to the client, unless that would be too large for it.
+    pub(crate) fn build_and_sign(&self, reply: SlowReply) -> Option<Bytes> {
+        let charge = reply.handle().memory.new_charge();
+        let VouchedReply { reply, vouched_command } = reply.build_vouched();
         let receipt = SlowReceipt {
             session: self.key.session,
             id: self.key.id,
-            reply: reply.into(),
-            voucher: voucher.map(Bytes::from),
+            reply: Some(reply).filter(|it| it.len() <= SLOW_REPLY_BYTES_MAX)?.into(),
+            vouched_command: vouched_command.map(Bytes::from),
             signature: Signature::default(),
         };
-        encode_for(self.group, &ToClient::SlowReceipt(receipt.signed(&self.request, &self.signer)))
+        let message = encode_for(
+            self.group,
+            &ToClient::SlowReceipt(receipt.signed(&self.request, &self.signer)),
+        );
+        Some(match charge {
+            Some(charge) => Bytes::from_owner(Charged::new(message, charge)),
+            None => message,
+        })
     }
+}
+
+/// The work has touched only clones, so its panic need not stop the member. Under HotStuff it would stop them all.
+fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    outcome.inspect_err(|_| tracing::error!("a worker has panicked, and its request fails")).ok()
 }
 
 impl ReplyTask {
     /// Fails if the reply may rest on a damaged block.
     pub(super) fn run(self) -> Result<BuiltReply, Fault> {
-        self.reply.source().set(&self.checkpoint);
-        let built = match self.recipient {
-            Recipient::Caller(id) => BuiltReply::ForCaller { id, reply: self.reply.build() },
-            Recipient::Client(order) => {
-                let message = order.fill(self.reply.build_vouched());
-                BuiltReply::ForClient { key: order.key, message }
+        let Self { recipient, reply, checkpoint } = self;
+        reply.source().set(&checkpoint);
+        let built = match recipient {
+            Recipient::Caller(id) => {
+                BuiltReply::ForCaller { id, reply: unless_it_panics(|| reply.build()) }
+            }
+            Recipient::Client(writer) => {
+                let message = unless_it_panics(|| writer.build_and_sign(reply)).flatten();
+                BuiltReply::ForClient { key: writer.key, message }
             }
         };
-        self.checkpoint.damage().map_or(Ok(built), |damage| Err(damage.into()))
+        checkpoint.damage().map_or(Ok(built), |damage| Err(damage.into()))
     }
 }

@@ -95,12 +95,13 @@ fn a_reservation_outlasts_checkpoints_a_restart_and_an_epoch() {
     let other = Engine::CRASH_TOLERANT.iter().find(|&&it| it != world.setup().engine).unwrap();
     let is_signed = world.setup().engine == Engine::HotStuff;
     world.ask_for(1, if is_signed { Change::HoldVersion } else { Change::Engine(*other) });
+    until(&mut world, |world| world.epoch() == 2);
     while world.status(2).unwrap().checkpointed == 0 {
         call(&mut world, 2, &format!("SET padding {}", "x".repeat(20_000)));
     }
     world.crash(2, POWER_LOSS);
     world.start(2).unwrap();
-    assert!(world.epoch() == 2 && world.receive(script).is_empty());
+    assert_eq!(world.receive(script), b"");
     assert_eq!(reply(&mut world, script), ":7");
     world.run_for(SECOND);
     assert_eq!(reply(&mut world, writer), ":0 :1");

@@ -16,8 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::subscribers::Scope;
 use self::subscribers::Subscribers;
-use self::waiters::Waiters;
-pub(crate) use self::waiters::{Turn, Wait, Want};
+pub(crate) use self::waiters::{Turn, Wait, Waiters, Want};
 use crate::events::Events;
 use crate::keyspace::Millis;
 pub(crate) use crate::registration::{Registration, ServerId};

@@ -17,9 +17,9 @@ use super::light_client::LightClient;
 use crate::config::{NO_QUORUM_TIMEOUT, QUORUM_HICCUP, REQUEST_TIMEOUT};
 use crate::interface::{Contacts, Input, Operation, Output, Priority, Reply, RequestId, Time};
 use crate::protocol::{
-    BundleReply, ClientId, GroupId, Hello, MemberId, MemberState, Receipt, RequestLabel, SessionId,
-    SignedRequest, SlowId, SlowReceipt, ToClient, ToMember, UNANSWERED_MAX, ValidatorSet, Voucher,
-    encode_for, packing, receipt_statement,
+    BUNDLE_REQUESTS_MAX, BundleReply, ClientId, GroupId, Hello, MemberId, MemberState, Receipt,
+    RequestLabel, SessionId, SignedRequest, SlowId, SlowReceipt, ToClient, ToMember,
+    UNANSWERED_MAX, ValidatorSet, Voucher, encode_for, packing, receipt_statement,
 };
 
 const SIGNED_REQUEST_BYTES: usize = 128 << 10;
@@ -205,7 +205,7 @@ impl Client {
 
     fn on_member_state(&mut self, from: MemberId, mut state: MemberState, now: Instant) {
         let before = self.validator_set().epoch;
-        state.holds.sort_unstable();
+        state.held_replies.sort_unstable();
         if self.light_client.follow(&std::mem::take(&mut state.epoch_change_proofs)).is_ok() {
             self.members.insert(from, Heard { state, at: now });
         }
@@ -296,7 +296,8 @@ impl Client {
         let patience = NO_QUORUM_TIMEOUT + RETRY_LATENCIES * self.latency;
         let Self { slow_flights, flights, members, vouchers, outputs, .. } = self;
         slow_flights.retain(|id, slow| {
-            let holders = members.iter().filter(|(_, it)| it.state.holds.binary_search(id).is_ok());
+            let holders =
+                members.iter().filter(|(_, it)| it.state.held_replies.binary_search(id).is_ok());
             let is_lost =
                 slow.is_lost(holders.map(|(&member, _)| member), max_byzantine, patience, now);
             let Some(caller) = &slow.caller else { return flights.contains_key(&id.sequence) };
@@ -477,9 +478,9 @@ impl Client {
             });
         }
         let (arrived, mut bytes) = (self.queue.front()?.arrived, 0);
-        let beyond = self.queue.iter().position(|queued| {
+        let beyond = self.queue.iter().enumerate().position(|(count, queued)| {
             bytes += packing::HEADER_BYTES + queued.bytes.len();
-            bytes > SIGNED_REQUEST_BYTES
+            bytes > SIGNED_REQUEST_BYTES || count == BUNDLE_REQUESTS_MAX
         });
         if beyond.is_none() && !self.pace.admit(self.flights.len(), self.latency, alarm) {
             return None;

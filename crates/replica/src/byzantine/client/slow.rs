@@ -71,8 +71,8 @@ impl SlowFlight {
             return;
         }
         let outcome = receipt.outcome(&self.request);
-        let SlowReceipt { reply, voucher, signature, .. } = receipt;
-        let statement = slow_statement(outcome, voucher.as_deref());
+        let SlowReceipt { reply, vouched_command, signature, .. } = receipt;
+        let statement = slow_statement(outcome, vouched_command.as_deref());
         self.testimonies.insert(from, Testimony { statement, signature: Some(signature) });
         let max_byzantine = members.latest().max_byzantine();
         if self.signatures_on(statement.digest).count() <= max_byzantine {
@@ -87,7 +87,7 @@ impl SlowFlight {
         let signatures =
             Vec::from_iter(self.signatures_on(statement.digest).map(|(id, it)| (id, it.clone())));
         if signatures.len() > max_byzantine {
-            let voucher = voucher.map(|command| Voucher { command, outcome, signatures });
+            let voucher = vouched_command.map(|command| Voucher { command, outcome, signatures });
             self.believed = Some(Believed { reply, voucher });
         }
     }

@@ -27,13 +27,13 @@ struct Disagreement {
 
 impl DateWatch {
     /// Takes the voters' `skews` from the date, in microseconds. Returns by how much to step the
-    /// date, once that is due. `moved` is the step that the log already holds from this member, if no other has
+    /// date, once that is due. `pending_step` is the step that the log already holds from this member, if no other has
     /// seconded it. That one is not repeated, since the others may never see clocks at the limit as beyond it.
     pub(crate) fn observe(
         &mut self,
         quorums: QuorumConfig,
         skews: &[i64],
-        moved: Option<i64>,
+        pending_step: Option<i64>,
         now: Instant,
     ) -> Option<i64> {
         let ahead = quorums.quorum_high(skews.iter().copied()).filter(|&it| it > SKEW_MAX_MICROS);
@@ -45,7 +45,8 @@ impl DateWatch {
         let since = earlier.filter(is_same).map_or(now, |it| it.since);
         let is_due = now - since >= DISAGREEMENT_MIN;
         self.disagreement = (!is_due).then_some(Disagreement { since, skew });
-        let is_new = moved.is_none_or(|moved| moved.abs_diff(skew) > SKEW_MAX_MICROS as u64);
+        let is_new = pending_step
+            .is_none_or(|pending_step| pending_step.abs_diff(skew) > SKEW_MAX_MICROS as u64);
         (is_due && is_new).then_some(skew)
     }
 }

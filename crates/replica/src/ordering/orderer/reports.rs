@@ -37,7 +37,7 @@ impl Orderer {
         self.transfers.on_done(done, &mut *self.model, &mut self.services);
     }
 
-    pub(crate) fn on_receipt_built(&mut self, key: SlowKey, message: Bytes) {
+    pub(crate) fn on_receipt_built(&mut self, key: SlowKey, message: Option<Bytes>) {
         self.model.on_receipt_built(key, message, &mut self.services);
     }
 

@@ -55,8 +55,8 @@ pub(crate) trait Admission {
         let _ = outcome;
     }
 
-    /// Takes the receipt for a reply that it has had a worker build.
-    fn on_receipt_built(&mut self, key: SlowKey, message: Bytes, services: &mut Services) {
+    /// Takes the receipt for a reply that it has had a worker build, if there is one.
+    fn on_receipt_built(&mut self, key: SlowKey, message: Option<Bytes>, services: &mut Services) {
         let _ = (key, message, services);
     }
 
