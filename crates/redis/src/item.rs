@@ -33,8 +33,12 @@ pub(crate) fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
 
 #[inline]
 pub(crate) fn take_length(bytes: &mut &[u8]) -> Option<usize> {
-    let mut length = 0;
-    for shift in [0, 7, 14, 21, 28] {
+    let first = *bytes.split_off_first()?;
+    if first < 0x80 {
+        return Some(first.into());
+    }
+    let mut length = usize::from(first & 0x7f);
+    for shift in [7, 14, 21, 28] {
         let byte = *bytes.split_off_first()?;
         length |= usize::from(byte & 0x7f) << shift;
         if byte < 0x80 {
@@ -45,16 +49,21 @@ pub(crate) fn take_length(bytes: &mut &[u8]) -> Option<usize> {
 }
 
 /// Reads the next item into `words`, and returns whether there was one.
+#[inline]
 pub(crate) fn take<'a>(bytes: &mut &'a [u8], words: &mut Words<'a>) -> bool {
     words.clear();
+    // A local copy can stay in registers.
+    let mut rest = *bytes;
     let mut take_words = || {
-        for _ in 0..take_length(bytes)? {
-            let length = take_length(bytes)?;
-            words.push(bytes.split_off(..length)?);
+        for _ in 0..take_length(&mut rest)? {
+            let length = take_length(&mut rest)?;
+            words.push(rest.split_off(..length)?);
         }
         Some(!words.is_empty())
     };
-    take_words().unwrap_or(false)
+    let is_whole = take_words().unwrap_or(false);
+    *bytes = rest;
+    is_whole
 }
 
 /// Each of the items that follow each other in `bytes`.

@@ -313,6 +313,7 @@ impl<'p> Interpreter<'p> {
         policy.check_quota(command.effect).map(|()| command)
     }
 
+    #[inline]
     fn call<'a>(&mut self, command: &Command, words: &'a [&'a [u8]], budget: &'a Budget) -> Call<'a>
     where
         'p: 'a,

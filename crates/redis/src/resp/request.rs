@@ -65,6 +65,9 @@ impl Parser {
                     }
                 }
                 Expecting::Length => {
+                    if self.take_short_arguments(input) {
+                        return Ok(Some(&self.item));
+                    }
                     if let Some(&other) = input.first().filter(|&&first| first != b'$') {
                         return Err(format!("expected '$', got '{}'", char::from(other)));
                     }
@@ -92,6 +95,25 @@ impl Parser {
                 }
             }
         }
+    }
+
+    /// A quicker way for the usual arguments, which are short and have arrived whole. Returns whether it has
+    /// completed the request.
+    #[inline]
+    fn take_short_arguments(&mut self, input: &mut &[u8]) -> bool {
+        while let Some((argument, rest)) = split_short_argument(input)
+            && self.limit.admits(self.item.len() + argument.len())
+        {
+            self.item.push(argument.len() as u8);
+            self.item.extend_from_slice(argument);
+            *input = rest;
+            self.arguments_left -= 1;
+            if self.arguments_left == 0 {
+                self.expecting = Expecting::Request;
+                return true;
+            }
+        }
+        false
     }
 
     /// Lets go of a large request that has been handled.
@@ -124,6 +146,21 @@ impl Parser {
     }
 }
 
+/// A well-formed argument of under 100 bytes, and what follows it.
+#[inline]
+fn split_short_argument(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = match input {
+        [b'$', ones @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => (ones - b'0', rest),
+        [b'$', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', rest @ ..] => {
+            (10 * (tens - b'0') + (ones - b'0'), rest)
+        }
+        _ => return None,
+    };
+    let (argument, rest) = rest.split_at_checked(length.into())?;
+    Some((argument, rest.strip_prefix(b"\r\n")?))
+}
+
+#[inline]
 fn take_line<'a>(input: &mut &'a [u8], what: &str) -> Result<Option<&'a [u8]>, ProtocolError> {
     match input.iter().take(LINE_BYTES_MAX).position(|&byte| byte == b'\n') {
         Some(end) => {

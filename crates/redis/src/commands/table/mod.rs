@@ -4,6 +4,7 @@
 mod keys;
 mod list;
 
+use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
 use hedgerow_machine::Version;
@@ -92,10 +93,18 @@ pub(crate) struct Command {
 }
 
 /// A name of up to 16 bytes in lower case, as numbers, so that lookup compares no strings.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 struct FoldedName {
     halves: (u64, u64),
     length: usize,
+}
+
+impl Hash for FoldedName {
+    /// The first half tells nearly all names apart.
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.halves.0);
+    }
 }
 
 impl FoldedName {
@@ -110,6 +119,7 @@ impl FoldedName {
     }
 }
 
+#[inline]
 pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
     static BY_NAME: LazyLock<foldhash::HashMap<FoldedName, &Command>> = LazyLock::new(|| {
         let entry = |it: &'static Command| {
