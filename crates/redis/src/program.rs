@@ -208,7 +208,9 @@ impl LeaseRenewal {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes.strip_prefix(&RENEWAL_HEADER)?).ok()
+        let body = bytes.strip_prefix(&RENEWAL_HEADER)?;
+        let ((_, count), _): ((ServerId, usize), _) = postcard::take_from_bytes(body).ok()?;
+        (count <= DEPARTED_MAX).then(|| postcard::from_bytes(body).ok())?
     }
 }
 

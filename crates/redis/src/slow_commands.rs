@@ -40,8 +40,8 @@ impl Abort {
             }
             Self::TimeLimit => Some(TIME_LIMIT),
             Self::Intrusion => Some(CommandError::new(
-                "ERR the script was stopped after 2 seconds, and has changed nothing; \
-                 a user with prefixes must declare the keys of a longer one",
+                "ERR the command was stopped after 2 seconds, and has changed nothing; a user with prefixes \
+                 must declare the keys of a longer one, and at most 4096",
             )),
             Self::Lapsed => None,
         }

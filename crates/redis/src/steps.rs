@@ -16,6 +16,10 @@ use crate::slow_commands::{Abort, Renewal};
 
 const HEADER: [u8; 2] = [2, 1];
 
+/// A server renews a few reservations at a time. Far more would take every member long to go through.
+const RENEWAL_START: [u8; 3] = [HEADER[0], HEADER[1], 3];
+const RENEWAL_BYTES_MAX: usize = 16 << 10;
+
 /// No RESP ends with it. A [`Progress`](crate::program::Progress) may, and starts with `@`.
 const STOP_MARK: u8 = b'!';
 const RESULT_MARK: &[u8] = b"=";
@@ -99,7 +103,8 @@ impl<'a> Step<'a> {
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {
-        postcard::from_bytes(bytes.strip_prefix(&HEADER)?).ok()
+        let is_oversized = bytes.starts_with(&RENEWAL_START) && bytes.len() > RENEWAL_BYTES_MAX;
+        postcard::from_bytes(bytes.strip_prefix(&HEADER).filter(|_| !is_oversized)?).ok()
     }
 }
 
@@ -171,6 +176,10 @@ mod tests {
         assert_eq!(Step::Install(4).encode(), [2, 1, 2, 4]);
         let renewal = Renewal { renewed: vec![5], abandoned: vec![6], runs_scripts: true };
         assert_eq!(Step::Renew { server_id: 4, renewal }.encode(), [2, 1, 3, 4, 1, 5, 1, 6, 1]);
+        assert!(Step::decode(&[2, 1, 3, 4, 1, 5, 1, 6, 1]).is_some());
+        let renewal =
+            Renewal { renewed: vec![5; RENEWAL_BYTES_MAX], abandoned: vec![], runs_scripts: true };
+        assert!(Step::decode(&Step::Renew { server_id: 4, renewal }.encode()).is_none());
         let voucher = Computed { reply: b"r", pieces: Words::from_slice(&[b"p"]) }.voucher(4);
         let digest = blake3::hash(&[&[0; 32][..], b"p"].concat());
         assert_eq!(voucher, [&[2, 1, 4, 4, 1, 1][..], digest.as_bytes()].concat());

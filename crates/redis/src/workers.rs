@@ -80,9 +80,10 @@ pub(crate) fn finish_query(
         |item: Words<'_>| claim_of(&item, caller, sending, setting.policy, keyspace).has_script;
     let (queue, cancellation) =
         (if item::split(items).any(has_script) { SCRIPTS } else { READS }, Cancellation::default());
-    let summary = summarize(caller, items);
-    let Some(place) = keyspace.slow_commands.enqueue(queue, items.len()) else {
-        let refusal = conclude(reply, Some(Stop { done, cause: Cause::MustWait }));
+    let (summary, held_bytes) = (summarize(caller, items), items.len() + reply.len());
+    let Some(place) = keyspace.slow_commands.enqueue(queue, held_bytes) else {
+        // The items that have run are only reads, so they can run again.
+        let refusal = Stop { done: 0, cause: Cause::MustWait }.after(Vec::new());
         return Response::Slow(SlowReply::refusal(refusal)).summarized(|| summary);
     };
     // A kill must also end a script that has yet to start.
@@ -101,7 +102,6 @@ pub(crate) fn finish_query(
             piece_bytes: keyspace.slices.reply_piece_bytes,
         });
     }
-    let held_bytes = items.len() + reply.len();
     let slow = on_worker(queue, setting, cancellation, held_bytes, move |setting| {
         let _place = place;
         if let Some(error) = listing.and_then(|it| it.abort()?.error()) {

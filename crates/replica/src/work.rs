@@ -70,6 +70,13 @@ pub(crate) struct BundleOutcome {
     pub(crate) slow: Vec<UnbuiltReply>,
 }
 
+impl BundleOutcome {
+    /// Whether a batch's worth of such replies would take much memory.
+    pub(crate) fn is_large(&self) -> bool {
+        self.replies.len() > 1 << 20
+    }
+}
+
 /// A slow reply to one of a bundle's requests. Ordering has it built, if its client still wants it.
 pub(crate) struct UnbuiltReply {
     /// The request's place in its bundle.

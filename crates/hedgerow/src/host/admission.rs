@@ -41,9 +41,10 @@ const QUEUE_TIME: Duration = Duration::from_millis(120);
 const QUEUE_ROUNDS: u32 = 4;
 
 /// A light client's small request waits behind all that are in the window. So for this long after one, the
-/// window is right if its requests take only the rounds. Where those are short, that costs a flood a third of its
-/// throughput.
+/// window is right if its requests take this long, and the rounds. Where those are short, that costs a flood a third
+/// of its throughput.
 const SHARING_LASTS: Duration = Duration::from_secs(1);
+const SHARED_QUEUE_TIME: Duration = Duration::from_millis(1);
 
 /// The callers' side.
 #[derive(Clone, Debug)]
@@ -146,7 +147,8 @@ impl Admission {
 impl Window {
     /// Without a quorum the window is wide open, so that every request fails in its stated time.
     pub(crate) fn set_round_time(&mut self, round_time: Option<Duration>) {
-        if let Some(round_time) = round_time {
+        // It is zero until it has been measured.
+        if let Some(round_time) = round_time.filter(|it| !it.is_zero()) {
             let load = match self.permits.available_permits() {
                 free if free == self.bytes && self.period_start.elapsed() >= SHARING_LASTS => {
                     Load::None
@@ -200,8 +202,8 @@ impl Window {
         self.quickest = self.quickest.min(now - admitted);
         self.was_full |= self.permits.available_permits() == 0;
         if now - self.period_start >= (QUEUE_TIME + rounds).min(4 * self.quickest) {
-            let target = if now < self.shared_until { rounds } else { QUEUE_TIME + rounds };
-            self.resize(self.bytes_for(target));
+            let queue_time = if now < self.shared_until { SHARED_QUEUE_TIME } else { QUEUE_TIME };
+            self.resize(self.bytes_for(queue_time + rounds));
             (self.period_start, self.quickest, self.was_full) = (now, Duration::MAX, false);
         }
     }

@@ -60,10 +60,17 @@ impl WorkMemory {
 
     /// Has all that `work` gathers on this thread count here.
     pub(crate) fn during<T>(self: Arc<Self>, work: impl FnOnce() -> T) -> T {
-        let outer = CURRENT.replace(Some(self));
-        let outcome = work();
-        CURRENT.set(outer);
-        outcome
+        let _outer = Outer(CURRENT.replace(Some(self)));
+        work()
+    }
+}
+
+/// Puts back what its thread was working on before, also after a panic.
+struct Outer(Option<Arc<WorkMemory>>);
+
+impl Drop for Outer {
+    fn drop(&mut self) {
+        CURRENT.set(self.0.take());
     }
 }
 

@@ -76,10 +76,12 @@ pub(crate) fn claim_of(
         Form::Visit { item, .. } => item::split(item).take(1).for_each(|words| needs.add(&words)),
         Form::Command => needs.add(words),
     }
-    let (is_reader, is_confined) = (policy.is_read_only(user), policy.is_confined(user));
+    let is_reader = policy.is_read_only(user);
     let keys = match needs.may_write && !is_reader {
         true => KeySet::covering(needs.keys, breadth),
         false => KeySet::NOTHING,
     };
-    Claim { connection, keys, has_script: needs.has_script, is_reader, is_confined }
+    let is_compound = needs.has_script || matches!(Form::of(words), Form::Transaction { .. });
+    let is_intrusive = is_compound && keys.hashes().is_none() && policy.is_confined(user);
+    Claim { connection, keys, has_script: needs.has_script, is_reader, is_intrusive }
 }

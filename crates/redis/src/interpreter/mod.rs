@@ -41,6 +41,9 @@ pub(crate) const TOO_MANY_CHANGES: CommandError = CommandError::new(
 /// A worker builds what reads would add to a program's replies beyond this.
 const INLINE_REPLY_BYTES_MAX: usize = 4 << 20;
 
+/// A longer program is interrupted after this many items, since its reads may take nothing of its allowance.
+const INLINE_ITEMS_MAX: usize = 1024;
+
 /// The words of a longer command are taken from the allowance.
 const FREE_WORDS: usize = 8;
 
@@ -225,6 +228,7 @@ impl<'p> Interpreter<'p> {
                 writes.restart();
             }
             let has_had_its_share = steps + others.spent() > self.keyspace().slices.allowance
+                || matches!(self.setting.pace, Pace::Inline if done == INLINE_ITEMS_MAX)
                 || matches!(self.setting.pace, Pace::OnWorker(it) if done > 0 && it.is_cancelled());
             halt = match has_had_its_share {
                 true => Some(Halt::Stop(Cause::Interrupted)),

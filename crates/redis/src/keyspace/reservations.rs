@@ -26,7 +26,7 @@ const READER_RESERVATIONS_MAX: usize = 4;
 /// How long a reservation outlasts its last renewal.
 pub(crate) const LAPSE_MILLIS: Millis = 3000;
 
-/// The time limit of an [intrusive](Claim::is_intrusive) claim.
+/// How long the worker of an [intrusive](Claim::is_intrusive) claim may take.
 const INTRUSION_MILLIS_MAX: Millis = 2000;
 
 /// Its origin installs the pieces as fast as it can. After this long without it, every batch does.
@@ -90,15 +90,9 @@ pub(crate) struct Claim {
     pub(crate) has_script: bool,
     /// Whether it is a read-only user's.
     pub(crate) is_reader: bool,
-    /// Whether its user is confined to some prefixes.
-    pub(crate) is_confined: bool,
-}
-
-impl Claim {
-    /// A script that has not declared its keys holds other users' too. One who may not touch those gets little time.
-    pub(crate) fn is_intrusive(&self) -> bool {
-        self.is_confined && self.has_script && self.keys.hashes().is_none()
-    }
+    /// Whether it holds whole databases for a user who may touch only some of their keys, and its size does not
+    /// bound its work. It then gets little time.
+    pub(crate) is_intrusive: bool,
 }
 
 /// One command's hold on its keys.
@@ -129,16 +123,20 @@ impl Reservation {
         matches!(self.phase, Phase::Installing { .. })
     }
 
+    fn is_intruding(&self) -> bool {
+        self.claim.is_intrusive && self.pieces == 0
+    }
+
     /// The last millisecond in which it may run.
     pub(crate) fn time_limit(&self) -> Millis {
         let usual = SlowReply::TIME_LIMIT.as_millis() as Millis;
-        self.began + if self.claim.is_intrusive() { INTRUSION_MILLIS_MAX } else { usual }
+        self.began + if self.is_intruding() { INTRUSION_MILLIS_MAX } else { usual }
     }
 
     /// Why it is aborted, once it has lapsed while it was running.
     pub(crate) fn cause_of_lapse(&self) -> Abort {
         match self.lapses == self.time_limit() {
-            true if self.claim.is_intrusive() => Abort::Intrusion,
+            true if self.is_intruding() => Abort::Intrusion,
             true => Abort::TimeLimit,
             false => Abort::Lapsed,
         }

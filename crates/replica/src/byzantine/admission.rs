@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use hedgerow_consensus::{LogPosition, Signer, Statement, Verifier};
+use hedgerow_consensus::{Instant, LogPosition, Signer, Statement, Verifier};
 use hedgerow_machine::COMMAND_BYTES_MAX;
 
-use super::routes::ClientRoutes;
+use super::routes::{ClientRoutes, time_to_pass};
 use super::slow_replies::SlowReplies;
 use crate::error::Forged;
 use crate::interface::{ClientConnection, ClientMessage, Priority};
@@ -42,9 +42,15 @@ struct RequestKey {
 struct Outcome {
     id: BundleId,
     replies: Bytes,
+    /// A large receipt takes long to hash and to copy, so it is not sent again until it can have arrived.
+    resend_from: Instant,
 }
 
 impl Outcome {
+    fn new(id: BundleId, replies: Bytes) -> Self {
+        Self { id, replies, resend_from: Instant::default() }
+    }
+
     fn weight(&self) -> usize {
         self.replies.len() + OVERHEAD_BYTES
     }
@@ -147,7 +153,9 @@ impl SignedRequests {
         }
         self.routes.add(client, session, connection, now);
         for &sequence in lacks.iter().take(UNANSWERED_MAX) {
-            if let Some(outcome) = self.kept.get(&RequestKey { client, session, sequence }) {
+            let outcome = self.kept.get_mut(&RequestKey { client, session, sequence });
+            if let Some(outcome) = outcome.filter(|it| now >= it.resend_from) {
+                outcome.resend_from = now + time_to_pass(outcome.weight());
                 outcome.send_receipt(connection, &self.signer, outbox);
             }
         }
@@ -220,7 +228,7 @@ impl SignedRequests {
     ) {
         let (now, outbox) = (services.now(), &mut services.outbox);
         let RequestLabel { client, session, sequence, .. } = id.label;
-        let outcome = Outcome { id, replies };
+        let outcome = Outcome::new(id, replies);
         if let Some(connection) = self.routes.connection_of(client, session) {
             outcome.send_receipt(connection, &self.signer, outbox);
             let room = if slow.is_empty() { 0 } else { self.slow_replies.room_for(client) };
@@ -239,7 +247,7 @@ impl SignedRequests {
 
     pub(super) fn keep(&mut self, id: BundleId, replies: Bytes) {
         let RequestLabel { client, session, sequence, .. } = id.label;
-        let outcome = Outcome { id, replies };
+        let outcome = Outcome::new(id, replies);
         self.kept_bytes += outcome.weight();
         while let Some(oldest) =
             self.oldest_first.pop_front_if(|_| self.kept_bytes > KEPT_BYTES_MAX)

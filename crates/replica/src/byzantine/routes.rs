@@ -14,6 +14,12 @@ const SILENCE_MAX: Duration = Duration::from_secs(30);
 /// The most routes for one client key.
 const ROUTES_MAX: usize = 4096;
 
+/// How long that many bytes are given to pass between a client and a member.
+pub(super) fn time_to_pass(bytes: usize) -> Duration {
+    const BYTES_PER_SECOND: f64 = 8e6;
+    Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND)
+}
+
 /// The connection on which a session last said hello, and when.
 #[derive(Debug)]
 struct Route {

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use hedgerow_consensus::Instant;
 use hedgerow_machine::{SlowHandle, SlowReply};
 
+use super::routes::time_to_pass;
 use crate::interface::{ClientConnection, Output, Priority};
 use crate::ordering::services::Outbox;
 use crate::protocol::{ClientId, Hello, SessionId, SlowId, SlowKey};
@@ -23,10 +24,9 @@ const HELD_MAX: usize = 4096;
 /// A client says hello several times a second, so after this long it has gone.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 
-/// A receipt that is still asked for is sent again after this long, and the time to pass it at this rate. Each time
+/// A receipt that is still asked for is sent again after this long, and the time to pass it. Each time
 /// doubles the pause.
 const RESEND_AFTER: Duration = Duration::from_secs(1);
-const RESEND_BYTES_PER_SECOND: f64 = 8e6;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -83,9 +83,12 @@ fn keys_of(client: ClientId, sessions: RangeInclusive<SessionId>) -> RangeInclus
 }
 
 impl SlowReplies {
-    /// How many more replies may be begun for that client key.
+    /// How many more replies may be begun for that client key. Work that has had to give way keeps its memory until
+    /// a worker comes to it, so none may until then.
     pub(super) fn room_for(&self, client: ClientId) -> usize {
-        HELD_MAX.saturating_sub(self.held.range(keys_of(client, 0..=SessionId::MAX)).count())
+        let held = || self.held.range(keys_of(client, 0..=SessionId::MAX));
+        let is_over_budget = held().any(|(_, it)| it.handle.memory.is_cut_off());
+        if is_over_budget { 0 } else { HELD_MAX.saturating_sub(held().count()) }
     }
 
     /// Has a worker build the reply, for the client on `connection`.
@@ -117,15 +120,18 @@ impl SlowReplies {
         outbox: &mut Outbox,
     ) {
         let held = self.held.get_mut(&key).filter(|it| matches!(it.stage, Stage::Building { .. }));
-        let Some((held, message)) = held.zip(message) else {
-            self.held.remove(&key);
-            return;
+        let (held, message) = match (held, message) {
+            (Some(held), Some(message)) => (held, message),
+            (_, unwanted) => {
+                self.held.remove(&key);
+                return outbox.start_job(Task::Release(Box::new(unwanted)));
+            }
         };
         // That is how the host hears that the work is over.
         held.handle.cancellation.cancel();
         outbox.send_encoded_to_client(held.connection, message.clone(), Priority::Bulk);
-        let passing = Duration::from_secs_f64(message.len() as f64 / RESEND_BYTES_PER_SECOND);
-        held.stage = Stage::Sent(Sent { message, at: now, pause: RESEND_AFTER + passing });
+        let pause = RESEND_AFTER + time_to_pass(message.len());
+        held.stage = Stage::Sent(Sent { message, at: now, pause });
     }
 
     /// Follows what a session wants, and returns which of its replies this member then builds or keeps.

@@ -124,6 +124,9 @@ impl Executor {
     pub(crate) fn handle(&mut self, work: Work) {
         self.begin(work, &mut || false);
         while self.is_amid_batch() {
+            // Only small replies are worth keeping for a client that asks again.
+            self.reports
+                .pop_if(|it| matches!(it, Report::BundleDone(outcome) if outcome.is_large()));
             if let Some(Report::BundleDone(outcome)) = self.reports.last_mut() {
                 outcome.slow.clear();
             }

@@ -63,12 +63,12 @@ impl BatchInProgress {
             machine.advance(context.now());
         }
         loop {
-            // Slow replies hold clones, which count against no budget until ordering has them.
-            let mut has_slow_replies = false;
+            // A bundle's outcome counts against no limit until ordering has it.
+            let mut is_heavy = false;
             if let Some(bundle) = &mut self.bundle {
                 if !bundle.run_next(machine, context, latest) {
                     let outcome = self.bundle.take().expect("it has just run").finish();
-                    has_slow_replies = !outcome.slow.is_empty();
+                    is_heavy = !outcome.slow.is_empty() || outcome.is_large();
                     replies.count(outcome.replies.len());
                     reports.push(Report::BundleDone(outcome.into()));
                 }
@@ -95,7 +95,7 @@ impl BatchInProgress {
             if self.bundle.is_none() && self.entries.len() == 0 {
                 return Progress::Finished;
             }
-            if has_slow_replies || interrupt() {
+            if is_heavy || interrupt() {
                 return Progress::Interrupted;
             }
         }

@@ -14,6 +14,7 @@ use hedgerow_machine::{COMMAND_BYTES_MAX, Cancellation, RequestError, SlowHandle
 
 use self::slow::{Believed, Caller, SlowFlight, SlowFlights};
 use super::light_client::LightClient;
+use super::routes::time_to_pass;
 use crate::config::{NO_QUORUM_TIMEOUT, QUORUM_HICCUP, REQUEST_TIMEOUT};
 use crate::interface::{Contacts, Input, Operation, Output, Priority, Reply, RequestId, Time};
 use crate::protocol::{
@@ -33,8 +34,6 @@ const ABSENCE: Duration = Duration::from_secs(1);
 const RETRY_MIN: Duration = Duration::from_millis(60);
 /// An answer brings it down to this many of the usual times, so no member earns more by being slow.
 const RETRY_LATENCIES: u32 = 3;
-/// On top comes the time to pass the unanswered bytes at this rate.
-const RETRY_BYTES_PER_SECOND: f64 = 8e6;
 const RETRY_MAX: Duration = Duration::from_secs(4);
 const PATIENCE_MAX: Duration = Duration::from_secs(240);
 const LATENCY_MAX: Duration = Duration::from_secs(2);
@@ -234,7 +233,9 @@ impl Client {
         }
 
         let flight = self.flights.remove(&sequence).expect("it was just found");
-        self.latency = (3 * self.latency + LATENCY_MAX.min(now - flight.sent)) / 4;
+        let latency = LATENCY_MAX.min(now - flight.sent);
+        self.latency =
+            if self.latency.is_zero() { latency } else { (3 * self.latency + latency) / 4 };
         self.patience = REQUEST_TIMEOUT.max(2 * (now - flight.sent));
         self.allowance = self.allowance.min(RETRY_MIN + RETRY_LATENCIES * self.latency);
         self.answer(sequence, &flight, position, replies, now);
@@ -415,10 +416,9 @@ impl Client {
     /// When the oldest signed request must have come back.
     fn origin_deadline(&self) -> Option<Instant> {
         let oldest = self.flights.values().next()?;
-        let passing =
-            Duration::from_secs_f64(self.unanswered_bytes() as f64 / RETRY_BYTES_PER_SECOND);
         let sizes = 1 + oldest.message.len() / SIGNED_REQUEST_BYTES;
-        let wait = RETRY_MAX.min(self.allowance * sizes as u32) + passing;
+        let wait =
+            RETRY_MAX.min(self.allowance * sizes as u32) + time_to_pass(self.unanswered_bytes());
         Some(oldest.sent.max(self.moved_at) + wait)
     }
 
