@@ -49,7 +49,7 @@ pub fn overload(lab: &Lab) -> anyhow::Result<Outcome> {
         row(&name, 0, &each(&|it| it.memory_mib[window]));
     }
     row("The light client's p50 before, ms", 1, &each(&Flood::before));
-    row("Its p50 meanwhile", 0, &each(&|it| it.meanwhile(0.5)));
+    row("Its p50 meanwhile", 1, &each(&|it| it.meanwhile(0.5)));
     row("Its p99 meanwhile", 0, &each(&|it| it.meanwhile(0.99)));
     row("Its errors", 0, &each(&|it| (it.light.len() - successes(&it.light)) as f64));
     row("Seconds until it has recovered", 1, &each(&Flood::recovery));

@@ -41,10 +41,11 @@ const QUEUE_TIME: Duration = Duration::from_millis(120);
 const QUEUE_ROUNDS: u32 = 4;
 
 /// A light client's small request waits behind all that are in the window. So for this long after one, the
-/// window is right if its requests take this long, and the rounds. Where those are short, that costs a flood a third
-/// of its throughput.
+/// window is right if its requests take this long, and this many rounds. Where those are short, that costs a flood
+/// about 40% of its throughput.
 const SHARING_LASTS: Duration = Duration::from_secs(1);
-const SHARED_QUEUE_TIME: Duration = Duration::from_millis(1);
+const SHARED_QUEUE_TIME: Duration = Duration::from_micros(500);
+const SHARED_QUEUE_ROUNDS: u32 = 2;
 
 /// The callers' side.
 #[derive(Clone, Debug)]
@@ -198,12 +199,17 @@ impl Window {
     }
 
     fn adapt(&mut self, admitted: Instant) {
-        let (now, rounds) = (Instant::now(), QUEUE_ROUNDS * self.unloaded_round.estimate());
+        let (now, round) = (Instant::now(), self.unloaded_round.estimate());
+        let target = QUEUE_TIME + QUEUE_ROUNDS * round;
         self.quickest = self.quickest.min(now - admitted);
         self.was_full |= self.permits.available_permits() == 0;
-        if now - self.period_start >= (QUEUE_TIME + rounds).min(4 * self.quickest) {
-            let queue_time = if now < self.shared_until { SHARED_QUEUE_TIME } else { QUEUE_TIME };
-            self.resize(self.bytes_for(queue_time + rounds));
+        if now - self.period_start >= target.min(4 * self.quickest) {
+            let shared_target = SHARED_QUEUE_TIME + SHARED_QUEUE_ROUNDS * round;
+            self.resize(self.bytes_for(if now < self.shared_until {
+                shared_target
+            } else {
+                target
+            }));
             (self.period_start, self.quickest, self.was_full) = (now, Duration::MAX, false);
         }
     }
