@@ -133,6 +133,7 @@ fn under_hotstuff_every_member_has_a_worker_run_a_large_command_which_ends_with_
     kill(&cluster, 2, script);
     assert_eq!(writer.reply().unwrap(), Frame::SimpleString("OK".into()));
     wait_for_workers(0);
+    assert_eq!(call(&mut cluster.client(0).unwrap(), "SLOWLOG LEN"), "1");
 
     let endless = ["EVAL_RO", "while true do end", "0"];
     kill(&cluster, 2, begin(&cluster, 0, &endless));

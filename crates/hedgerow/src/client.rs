@@ -72,6 +72,12 @@ impl Client {
         &self.host.memory
     }
 
+    /// The requests of this process's clients that workers have answered.
+    #[doc(hidden)]
+    pub fn slow_log(&self) -> Arc<crate::SlowLog> {
+        self.host.slow_log.clone()
+    }
+
     /// Under HotStuff: a position that covers every command that was answered before this call.
     pub(crate) async fn position(&self) -> Result<u64, RequestError> {
         let pending = self.hand_over(Operation::Barrier, 0, None, RequestError::NotExecuted).await;

@@ -170,12 +170,6 @@ impl Node {
         self.client.submit(request).await
     }
 
-    /// The latest requests that have taken long on this member's workers.
-    #[doc(hidden)]
-    pub fn slow_log(&self) -> Arc<crate::SlowLog> {
-        self.client.host.slow_log.clone()
-    }
-
     /// This member's view of the cluster, or `None` once it has stopped.
     pub async fn status(&self) -> Option<Status> {
         self.calls().ask(Call::Status).await

@@ -18,6 +18,7 @@ pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::R
         port: ports.redis.local_addr()?.port(),
         clients_max: clients_max().min(client.memory().clients_max()),
         registry: ConnectionRegistry::for_proxy(rand::random()).into(),
+        slow_log: client.slow_log(),
         memory: client.memory().clone(),
         ..settings.server_info()
     };

@@ -71,7 +71,7 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         memory_mib = node.client().memory().total_bytes() >> 20,
         "running"
     );
-    let (slow_log, memory) = (node.slow_log(), node.client().memory().clone());
+    let (slow_log, memory) = (node.client().slow_log(), node.client().memory().clone());
     hedgerow_redis::limit_script_caches(&memory);
     tokio::spawn(allocator::follow_budget(memory.clone()));
     let ports = if redis.is_some() && etcd.is_some() { 2 } else { 1 };

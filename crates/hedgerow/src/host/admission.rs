@@ -42,10 +42,13 @@ const QUEUE_ROUNDS: u32 = 4;
 
 /// A light client's small request waits behind all that are in the window. So for this long after one, the
 /// window is right if its requests take this long, and this many rounds. Where those are short, that costs a flood
-/// about 40% of its throughput.
-const SHARING_LASTS: Duration = Duration::from_secs(1);
+/// about half of its throughput.
+const SHARING_LASTS: Duration = Duration::from_millis(250);
 const SHARED_QUEUE_TIME: Duration = Duration::from_micros(500);
 const SHARED_QUEUE_ROUNDS: u32 = 2;
+
+/// After this long without use, the window is taken to add nothing to a round.
+const CALM_AFTER: Duration = Duration::from_secs(1);
 
 /// The callers' side.
 #[derive(Clone, Debug)]
@@ -66,7 +69,8 @@ pub(crate) struct Admission {
 pub(crate) struct Ticket {
     memory: OwnedSemaphorePermit,
     window: Option<(OwnedSemaphorePermit, Instant)>,
-    is_of_light_client: bool,
+    /// Whether it is of a light client that sends only small requests.
+    wants_short_queue: bool,
     /// Its part of the replies that its client is owed.
     owed: Option<OwnedSemaphorePermit>,
     pub(super) requester: Option<Arc<Requester>>,
@@ -127,21 +131,24 @@ async fn take(semaphore: &Arc<Semaphore>, bytes: usize) -> OwnedSemaphorePermit 
 
 impl Admission {
     pub(crate) async fn admit(&self, bytes: usize, requester: Option<Arc<Requester>>) -> Ticket {
-        let (is_of_light_client, owed) = match &requester {
+        let is_small = bytes <= SMALL_BYTES_MAX;
+        let (is_light, owed) = match &requester {
             Some(it) => (it.charge(bytes as u64, &self.offered_bytes), it.expect_reply().await),
             None => (false, None),
         };
+        let wants_short_queue =
+            requester.as_ref().is_some_and(|it| it.count_request(is_small)) && is_light;
         let weight = bytes.min(self.memory_bytes) + REQUEST_OVERHEAD_BYTES;
-        if bytes <= SMALL_BYTES_MAX {
+        if is_small {
             let memory = take(&self.small_memory, weight).await;
-            return Ticket { memory, window: None, is_of_light_client, owed, requester };
+            return Ticket { memory, window: None, wants_short_queue, owed, requester };
         }
-        let turn = if is_of_light_client { &self.light_turn } else { &self.heavy_turn };
+        let turn = if is_light { &self.light_turn } else { &self.heavy_turn };
         let _turn = turn.lock().await;
         let memory = take(&self.memory, weight).await;
         let window =
             Some((take(&self.window, bytes.min(REQUEST_SHARE_BYTES_MAX)).await, Instant::now()));
-        Ticket { memory, window, is_of_light_client, owed, requester }
+        Ticket { memory, window, wants_short_queue, owed, requester }
     }
 }
 
@@ -151,7 +158,7 @@ impl Window {
         // It is zero until it has been measured.
         if let Some(round_time) = round_time.filter(|it| !it.is_zero()) {
             let load = match self.permits.available_permits() {
-                free if free == self.bytes && self.period_start.elapsed() >= SHARING_LASTS => {
+                free if free == self.bytes && self.period_start.elapsed() >= CALM_AFTER => {
                     Load::None
                 }
                 _ if self.bytes == WINDOW_BYTES_MIN => Load::Least,
@@ -182,13 +189,10 @@ impl Window {
 
     /// The request has been through the group's queues.
     fn leave(&mut self, ticket: &mut Ticket) {
-        let is_of_light_client = std::mem::take(&mut ticket.is_of_light_client);
-        let Some((mut permit, admitted)) = ticket.window.take() else {
-            if is_of_light_client {
-                self.shared_until = Instant::now() + SHARING_LASTS;
-            }
-            return;
-        };
+        if std::mem::take(&mut ticket.wants_short_queue) {
+            self.shared_until = Instant::now() + SHARING_LASTS;
+        }
+        let Some((mut permit, admitted)) = ticket.window.take() else { return };
         if self.round_time.is_some() {
             self.adapt(admitted);
         }
@@ -334,6 +338,16 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn the_odd_small_request_among_large_ones_does_not_narrow_the_window() {
+        let ((admission, _window), requester) = (open(usize::MAX), new_requester());
+        let mut wishes = Vec::new();
+        for bytes in [100, 2000].into_iter().chain([100; 8]) {
+            wishes.push(admission.admit(bytes, Some(requester.clone())).await.wants_short_queue);
+        }
+        assert_eq!(wishes.iter().position(|&it| it), Some(9));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_light_client_waits_for_the_window_behind_only_one_heavy_request() {
         let (admission, _window) = open(usize::MAX);
         let (tickets, mut admitted) = tokio::sync::mpsc::unbounded_channel();
@@ -347,7 +361,7 @@ mod tests {
         // The paused clock moves only once every task waits.
         tokio::time::sleep(Duration::from_millis(1)).await;
         let mut heavy_before = 0;
-        while !admitted.recv().await.unwrap().is_of_light_client {
+        while admitted.recv().await.unwrap().memory.num_permits() > REQUEST_BYTES {
             heavy_before += 1;
         }
         assert_eq!(heavy_before, window_requests + 1);

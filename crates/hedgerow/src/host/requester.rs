@@ -11,6 +11,9 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 const LIGHT_SHARE: u64 = 64;
 const LIGHT_BURST_BYTES: u64 = 16 << 10;
 
+/// A flood has small requests too, where it begins or a read ends amid a pipeline. It has not this many in a row.
+const SMALL_IN_A_ROW_MIN: usize = 8;
+
 /// Small requests can ask for large replies, which other clients' requests wait behind. So a connection's
 /// requests wait while the replies that it is owed are expected to take this much.
 const OWED_BYTES_MAX: usize = 16 << 20;
@@ -27,6 +30,8 @@ pub struct Requester {
     account: Account,
     /// The node's count of all clients' bytes at which this one will be within its share again.
     within_share_at: AtomicU64,
+    /// How many of its latest requests have been small.
+    small_in_a_row: AtomicUsize,
     owed: Arc<Semaphore>,
     /// Only its holder waits for that, so the others go by what is expected when their turn comes.
     turn: Mutex<()>,
@@ -40,6 +45,7 @@ impl Requester {
         Arc::new(Self {
             account,
             within_share_at: AtomicU64::new(0),
+            small_in_a_row: AtomicUsize::new(0),
             owed: Semaphore::new(OWED_BYTES_MAX).into(),
             turn: Mutex::default(),
             expected_reply_bytes: FIRST_REPLY_BYTES.into(),
@@ -59,6 +65,13 @@ impl Requester {
         let burst = LIGHT_BURST_BYTES * LIGHT_SHARE;
         self.within_share_at.store(now + owed.min(2 * burst), Relaxed);
         owed <= burst
+    }
+
+    /// Counts a request, and returns whether the client has lately sent only small ones.
+    pub(super) fn count_request(&self, is_small: bool) -> bool {
+        let count = if is_small { self.small_in_a_row.load(Relaxed) + 1 } else { 0 };
+        self.small_in_a_row.store(count, Relaxed);
+        count >= SMALL_IN_A_ROW_MIN
     }
 
     /// Waits until it may be owed one more reply.

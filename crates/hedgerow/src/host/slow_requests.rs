@@ -42,9 +42,11 @@ impl SlowRequests {
         self.begun
     }
 
-    /// Times a HotStuff client's request, until its handle is cancelled.
+    /// Times a HotStuff client's request, until its handle is cancelled. Only its proxy can tell who may see its words.
     pub(super) fn begin_remote(&mut self, handle: SlowHandle, client: Identity) {
-        let number = self.begin(handle.summary, client);
+        let mut summary = Arc::unwrap_or_clone(handle.summary);
+        (summary.owner, summary.words) = Default::default();
+        let number = self.begin(summary.into(), client);
         self.remote.insert(number, handle.cancellation);
     }
 
