@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hedgerow::{
     COMMAND_BYTES_MAX, Context, Engine, Error, LogTime, Member, Node, Options, Request,
-    RequestError, StateMachine,
+    RequestError, Response, SlowReply, StateMachine,
 };
 use hedgerow_net::free_ports;
 use tempfile::TempDir;
@@ -23,6 +23,13 @@ impl StateMachine for Initials {
     fn query(&self, query: &[u8], _: LogTime) -> Vec<u8> {
         assert_ne!(query, b"panic");
         self.0.clone()
+    }
+
+    fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
+        match query {
+            b"panic on a worker" => Response::Slow(SlowReply::new(Default::default(), || panic!())),
+            _ => Response::Ready(self.query(query, now)),
+        }
     }
 
     fn snapshot(&self) -> Box<dyn Read + Send> {
@@ -113,6 +120,15 @@ async fn a_panic_in_a_query_stops_the_node_and_hangs_nobody() {
     let node = start(directory.path(), 0).await.unwrap();
     assert_eq!(node.query("panic").await, Err(RequestError::NotExecuted));
     assert!(matches!(node.stopped().await, Err(Error::Panicked)));
+}
+
+#[tokio::test]
+async fn a_panic_on_a_worker_fails_only_its_request() {
+    let directory = init(1);
+    let node = start(directory.path(), 0).await.unwrap();
+    assert_eq!(patiently(&node, Request::Command("a".into())).await, b"a");
+    assert_eq!(node.query("panic on a worker").await, Err(RequestError::OutcomeUnknown));
+    assert_eq!(patiently(&node, Request::Command("b".into())).await, b"ab");
 }
 
 #[tokio::test]

@@ -651,3 +651,11 @@ fn a_user_with_prefixes_keeps_others_off_a_whole_database_for_only_two_seconds()
     assert_eq!(replies, ["", "", "+OK"]);
     assert!(pair.finish(&mut tenant).contains("must declare the keys"));
 }
+
+#[test]
+fn a_program_that_is_longer_than_any_sessions_is_interrupted_although_it_only_reads() {
+    let mut pair = Pair::new();
+    let program = [HEADER, b"\0", &b"\x02\x03GET\x01k".repeat(5000)].concat();
+    let replies = pair.apply(&program).finish();
+    assert_eq!(replies.chunks(5).take_while(|&it| it == b"$-1\r\n").count(), 1024);
+}

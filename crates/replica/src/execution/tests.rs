@@ -4,14 +4,18 @@ use std::sync::{Arc, Mutex};
 
 use hedgerow_consensus::{Instant, LaneId, MemberIndex};
 use hedgerow_disk::{Directory, Log, LogOptions, MemoryDirectory};
-use hedgerow_machine::{Context, LogTime, StateMachine, Version};
+use hedgerow_machine::{Context, LogTime, Response, SlowReply, StateMachine, Version};
 
 use super::Executor;
 use crate::interface::{Output, Reply, RequestId};
 use crate::protocol::tests::config;
-use crate::protocol::{BatchId, Manifest};
+use crate::protocol::{
+    BUNDLE_REQUESTS_MAX, BatchId, ClientId, Manifest, RequestLabel, packing, slow_statement,
+};
 use crate::storage::{Completion, Done, Worker, open_store, restore};
-use crate::work::{CheckpointPlan, ClearedReads, CommittedBatch, Entry, Read, Report, Work};
+use crate::work::{
+    Bundle, BundleId, CheckpointPlan, ClearedReads, CommittedBatch, Entry, Read, Report, Work,
+};
 
 const DEADLINE: LogTime = LogTime::from_micros(100);
 
@@ -35,6 +39,13 @@ impl StateMachine for Text {
 
     fn query(&self, _: &[u8], _: LogTime) -> Vec<u8> {
         self.text.clone()
+    }
+
+    fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
+        match query {
+            b"slow" => Response::Slow(SlowReply::new(Default::default(), Vec::new)),
+            _ => Response::Ready(self.query(query, now)),
+        }
     }
 
     fn snapshot(&self) -> Box<dyn IoRead + Send> {
@@ -65,7 +76,10 @@ fn start(machine: Text) -> (Executor, Worker) {
 }
 
 fn batch(command: &'static str, caller: Option<u64>) -> Work {
-    let entries = vec![Entry::Command { command: command.into(), caller: caller.map(RequestId) }];
+    batch_of(vec![Entry::Command { command: command.into(), caller: caller.map(RequestId) }])
+}
+
+fn batch_of(entries: Vec<Entry>) -> Work {
     let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
     let id = BatchId { position: 1, lane, height: 1 };
     Work::Apply(CommittedBatch { id, time: LogTime::default(), seed: [0; 32], entries, bytes: 1 })
@@ -144,4 +158,24 @@ fn a_checkpoint_holds_the_batches_before_its_freeze_however_late_it_is_saved() {
     let mut restored = Text::default();
     let manifest = restore(&checkpoint, &mut restored, Version::LATEST).unwrap();
     assert_eq!((manifest.position, restored.text), (5, b"a".into()));
+}
+
+#[test]
+fn a_batch_of_bundles_holds_only_one_bundles_share_of_slow_replies_at_a_time() {
+    let bundle = |sequence| {
+        let mut requests = Vec::new();
+        (0..2 * BUNDLE_REQUESTS_MAX).for_each(|_| packing::push(&mut requests, true, b"slow"));
+        let label = RequestLabel { client: ClientId(1), session: 1, sequence, follows: true };
+        let id = BundleId { label, statement: slow_statement([0; 32], None), position: 1 };
+        Entry::Bundle(Bundle { id, requests: requests.into(), is_trusted: false }.into())
+    };
+    let slow_replies = |executor: &mut Executor| {
+        let count = |report| if let Report::BundleDone(it) = report { it.slow.len() } else { 0 };
+        executor.reports().map(count).sum::<usize>()
+    };
+    let (mut executor, _worker) = start(Text::default());
+    executor.handle(batch_of((1..4).map(bundle).collect()));
+    assert_eq!(slow_replies(&mut executor), BUNDLE_REQUESTS_MAX, "in a replay");
+    executor.begin(batch_of((4..7).map(bundle).collect()), &mut || false);
+    assert!(slow_replies(&mut executor) == BUNDLE_REQUESTS_MAX && executor.is_amid_batch());
 }
