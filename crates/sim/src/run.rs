@@ -345,9 +345,10 @@ impl Run {
         }
     }
 
-    fn pass(&mut self, span: Duration) {
+    /// Returns how many bursts were answered meanwhile.
+    fn pass(&mut self, span: Duration) -> usize {
         let deadline = self.world.now() + span;
-        while self.run_until(deadline).is_some() {}
+        std::iter::from_fn(|| self.run_until(deadline)).count()
     }
 
     /// Sends bursts to `member` until all of one succeeds.
@@ -378,11 +379,14 @@ impl Run {
 
     /// Waits until all members are ready, at one position, and have stopped writing.
     fn settle(&mut self) -> Result<(), Violation> {
-        let deadline = self.world.now() + PATIENCE;
+        let mut deadline = self.world.now() + PATIENCE;
         // An engine with work left may be sitting out a delay that was forced.
         let quiet = QUIET + self.world.setup().hedge_delay.unwrap_or_default();
         loop {
-            self.pass(QUIET / 3);
+            // No client sends more, but reservations of one key take turns, each for many rounds.
+            if self.pass(QUIET / 3) > 0 {
+                deadline = self.world.now() + PATIENCE;
+            }
             let position =
                 |member| Some(self.world.status(member).filter(|status| status.ready)?.applied);
             let positions: Vec<_> = self.honest_members().into_iter().map(position).collect();
