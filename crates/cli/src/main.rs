@@ -34,8 +34,11 @@ fn main() -> ExitCode {
         Command::Skip { dir, position, force } => {
             block_on(commands::skip::run(&dir, position, force))
         }
-        Command::Backup { dir, file } => block_on(commands::backup::backup(&dir, &file)),
-        Command::Restore { file, new } => commands::backup::restore(&file, &new),
+        Command::Backup { dir, file, encrypt_to } => {
+            block_on(commands::backup::backup(&dir, &file, &encrypt_to))
+        }
+        Command::Verify(backup) => commands::backup::verify(&backup),
+        Command::Restore { backup, new } => commands::backup::restore(&backup, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),
         Command::Import(import) => commands::import::run(import),
         Command::User(command) => block_on(commands::users::user(command)),

@@ -4,8 +4,11 @@
 //! command:  1 | 0 | an AdminCommand, encoded with postcard
 //! ```
 
+use hedgerow_machine::Version;
 use hedgerow_redis::{Logins, User, UserId};
 use serde::{Deserialize, Serialize};
+
+use crate::quota::{Quota, QuotaSetting};
 
 const HEADER: [u8; 2] = [1, 0];
 
@@ -23,6 +26,8 @@ pub enum AdminCommand {
     SetQuota(Option<u64>),
     /// A query for an [`Overview`], with all users or only the one of that name.
     Show(Option<String>),
+    /// Goes back to the quota that follows the disks.
+    SetAutoQuota,
 }
 
 impl AdminCommand {
@@ -47,6 +52,8 @@ pub struct Overview {
     pub quota: Option<u64>,
     /// The size of the keys and values, with a fixed amount for each key.
     pub used_bytes: u64,
+    /// Where the quota comes from.
+    pub quota_setting: QuotaSetting,
 }
 
 impl Overview {
@@ -63,7 +70,29 @@ pub(crate) struct Administration {
     /// Ordered by id.
     pub(crate) users: Vec<(UserId, User)>,
     last_id: UserId,
-    pub(crate) quota: Option<u64>,
+    pub(crate) quota: Quota,
+}
+
+/// An [`Administration`] as version 1 stored it.
+#[derive(Deserialize)]
+pub(crate) struct AdministrationV1 {
+    users: Vec<(UserId, User)>,
+    last_id: UserId,
+    quota: Option<u64>,
+}
+
+impl From<AdministrationV1> for Administration {
+    fn from(AdministrationV1 { users, last_id, quota }: AdministrationV1) -> Self {
+        let mut administration = Self { users, last_id, quota: Quota::default() };
+        administration.quota.setting = quota_setting(quota, Version::V1);
+        administration
+    }
+}
+
+/// Version 1 did not store whether a quota had been lifted or never set, so both count as the latter.
+fn quota_setting(bytes: Option<u64>, version: Version) -> QuotaSetting {
+    let none = if version < Version::V2 { QuotaSetting::Auto } else { QuotaSetting::Lifted };
+    bytes.map_or(none, QuotaSetting::Fixed)
 }
 
 impl Administration {
@@ -71,7 +100,7 @@ impl Administration {
         Logins { ids: self.users.iter().map(|(id, _)| *id).collect(), last_id: self.last_id }
     }
 
-    pub(crate) fn apply(&mut self, command: &AdminCommand) -> Result<(), String> {
+    pub(crate) fn apply(&mut self, command: &AdminCommand, version: Version) -> Result<(), String> {
         let mut remove =
             |name: &str| self.users.extract_if(.., |(_, user)| user.name == name).count();
         match command {
@@ -91,7 +120,8 @@ impl Administration {
             AdminCommand::RemoveUser(name) if remove(name) == 0 => {
                 return Err(format!("there is no user {name:?}"));
             }
-            AdminCommand::SetQuota(quota) => self.quota = *quota,
+            AdminCommand::SetQuota(bytes) => self.quota.setting = quota_setting(*bytes, version),
+            AdminCommand::SetAutoQuota => self.quota.setting = QuotaSetting::Auto,
             AdminCommand::RemoveUser(_) | AdminCommand::Show(_) => {}
         }
         Ok(())
@@ -111,8 +141,9 @@ impl Administration {
         let overview = Overview {
             users: self.users.iter().filter(|(_, user)| is_shown(user)).cloned().collect(),
             has_users: !self.users.is_empty(),
-            quota: self.quota,
+            quota: self.quota.bytes(),
             used_bytes,
+            quota_setting: self.quota.setting,
         };
         postcard::to_stdvec(&outcome.map(|()| overview)).expect("an overview is plain data")
     }

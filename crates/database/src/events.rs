@@ -24,6 +24,8 @@ pub enum Event {
 pub struct Usage {
     /// The quota, in bytes.
     pub quota: Option<u64>,
+    /// Whether commands that could add data are refused, for the quota or for full disks.
+    pub is_full: bool,
     /// What the Redis keyspace takes of it.
     pub redis_bytes: u64,
     /// What the etcd keyspace takes of it.

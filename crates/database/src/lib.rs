@@ -9,10 +9,12 @@
 mod administration;
 mod events;
 mod machine;
+mod quota;
 mod snapshot;
 
 pub use administration::{AdminCommand, Overview};
 pub use events::{Event, Listener, RedisSessions, Usage};
 pub use hedgerow_redis::{Slices, User, UserId};
 pub use machine::Database;
+pub use quota::QuotaSetting;
 pub use snapshot::ETCD_PART;

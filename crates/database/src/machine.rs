@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow_machine::{Context, Environment, LogTime, Response, StateMachine, Table};
+use hedgerow_machine::{Context, DataSize, Environment, LogTime, Response, StateMachine, Table};
 use hedgerow_redis::{Logins, Policy, Slices};
 
 use crate::administration::{AdminCommand, Administration};
@@ -16,6 +16,7 @@ pub struct Database {
     redis: hedgerow_redis::Keyspace,
     etcd: hedgerow_etcd::Keyspace,
     administration: Administration,
+    environment: Environment,
     listener: Option<Box<dyn Listener>>,
     /// The logins that the listener has yet to hear of, oldest first.
     logins: Vec<Logins>,
@@ -48,7 +49,8 @@ impl Database {
     }
 
     fn is_over_quota(&self) -> bool {
-        self.administration.quota.is_some_and(|quota| self.used_bytes() > quota)
+        self.environment.is_out_of_space
+            || self.administration.quota.bytes().is_some_and(|quota| self.used_bytes() > quota)
     }
 
     /// The latest logins revoke all that earlier ones did, but for connections without a user, which
@@ -70,10 +72,11 @@ impl Database {
         if hedgerow_etcd::Command::is_in(command) {
             let room =
                 |quota: u64| quota.min(i64::MAX as u64) as i64 - self.redis.used_bytes() as i64;
-            self.etcd.set_room(self.administration.quota.map(room));
+            let no_room = self.environment.is_out_of_space.then_some(-1);
+            self.etcd.set_room(no_room.or(self.administration.quota.bytes().map(room)));
             self.etcd.begin_command(command, context)
         } else if let Some(command) = AdminCommand::decode(command) {
-            let outcome = self.administration.apply(&command);
+            let outcome = self.administration.apply(&command, context.version());
             self.note_logins();
             Response::Ready(self.administration.reply(&command, outcome, self.used_bytes()))
         } else {
@@ -105,7 +108,8 @@ impl Database {
 
     fn usage(&self) -> Usage {
         Usage {
-            quota: self.administration.quota,
+            quota: self.administration.quota.bytes(),
+            is_full: self.is_over_quota(),
             redis_bytes: self.redis.used_bytes(),
             etcd_bytes: self.etcd.used_bytes(),
             redis_sizes: self.redis.sizes(),
@@ -179,11 +183,22 @@ impl StateMachine for Database {
     }
 
     fn set_environment(&mut self, environment: Environment) {
+        self.environment = environment;
+        self.has_usage_changed = true;
         self.redis.set_environment(environment);
         self.etcd.set_environment(environment);
     }
 
+    fn data_size(&self) -> Option<DataSize> {
+        Some(DataSize {
+            used_bytes: self.used_bytes(),
+            quota_bytes: self.administration.quota.bytes(),
+        })
+    }
+
     fn advance(&mut self, now: LogTime) {
+        let used_bytes = || self.redis.used_bytes() + self.etcd.used_bytes();
+        self.administration.quota.follow_disk(self.environment.disk_bytes, used_bytes);
         self.redis.advance(now);
         self.etcd.advance(now);
         self.has_usage_changed = true;

@@ -11,7 +11,7 @@ use std::io::{self, Read};
 
 use hedgerow_machine::StatePart;
 
-use crate::administration::Administration;
+use crate::administration::{Administration, AdministrationV1};
 
 const FORMAT: u8 = 2;
 const FORMAT_1: u8 = 1;
@@ -53,9 +53,9 @@ pub(crate) fn decode(snapshot: &mut dyn Read) -> io::Result<Parts> {
         }
         Some((&FORMAT_1, _)) => {
             let ((administration, _used_bytes), redis) =
-                hedgerow_redis::split_snapshot_1::<(Administration, u64)>(&rest)
+                hedgerow_redis::split_snapshot_1::<(AdministrationV1, u64)>(&rest)
                     .map_err(io::Error::other)?;
-            Ok(Parts { etcd, administration, redis })
+            Ok(Parts { etcd, administration: administration.into(), redis })
         }
         _ => Err(io::Error::other("the database's format is unknown")),
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use crate::{Caching, Directory, DiskError, File, Mapping, MemoryDirectory};
+use crate::{Caching, Directory, DiskError, DiskSpace, File, Mapping, MemoryDirectory};
 
 /// Reads a directory and drops every change, so that recovery can be tried without a trace.
 #[derive(Clone)]
@@ -53,6 +53,10 @@ impl Directory for DryRun {
     fn path(&self, name: &str) -> String {
         self.real.path(name)
     }
+
+    fn space(&self) -> Option<DiskSpace> {
+        self.real.space()
+    }
 }
 
 /// A file whose writes are noted, and not made.
@@ -77,6 +81,14 @@ impl File for DryFile {
             let mut overwritten = self.run.overwritten.lock().expect("no holder of the set panics");
             overwritten.insert((self.path.clone(), offset));
         }
+        Ok(())
+    }
+
+    fn truncate(&mut self, _: u64) -> Result<(), DiskError> {
+        Ok(())
+    }
+
+    fn allocate(&mut self, _: u64) -> Result<(), DiskError> {
         Ok(())
     }
 

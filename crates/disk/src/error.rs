@@ -58,6 +58,12 @@ impl DiskError {
             if !action.starts_with("sync") && matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 
+    /// Whether stored data is wrong or gone.
+    #[doc(hidden)]
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
+    }
+
     /// Reports that `action` failed on `path`.
     #[doc(hidden)]
     pub fn io(action: &'static str, path: impl Into<String>, cause: io::Error) -> Self {

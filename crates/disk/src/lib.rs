@@ -9,7 +9,7 @@
 //! - An unsynced write may be lost, torn or reordered, but harms no byte outside its own blocks.
 //!   Through the page cache, it harms none that it did not change, since sectors are written whole.
 //! - A rename is atomic.
-//! - Synced bytes may rot. That is detected, not prevented.
+//! - Synced bytes may rot, or become unreadable. That is detected, not prevented.
 //!
 //! This crate is internal: only the items that `hedgerow` or `hedgerow-store` export are stable.
 
@@ -20,6 +20,8 @@ mod mapping;
 mod memory;
 mod memory_limit;
 mod os;
+mod read_faults;
+mod reserve;
 mod seam;
 
 pub use dry_run::DryRun;
@@ -28,4 +30,6 @@ pub use log::{Log, LogOptions};
 pub use memory::MemoryDirectory;
 pub use memory_limit::memory_limit;
 pub use os::OsDirectory;
-pub use seam::{BLOCK_BYTES, Caching, Checksum, Directory, File, Format, Mapping};
+pub use read_faults::read_faults;
+pub use reserve::Reserve;
+pub use seam::{BLOCK_BYTES, Caching, Checksum, Directory, DiskSpace, File, Format, Mapping};

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::mapping::MappedFile;
-use crate::{BLOCK_BYTES, Caching, Directory, DiskError, File, Mapping};
+use crate::{BLOCK_BYTES, Caching, Directory, DiskError, DiskSpace, File, Mapping};
 
 /// Direct I/O moves through an aligned buffer of at most this size.
 const STAGING_BYTES_MAX: usize = 1 << 20;
@@ -16,6 +16,7 @@ const STAGING_BYTES_MAX: usize = 1 << 20;
 pub struct OsDirectory {
     root: PathBuf,
     handle: fs::File,
+    survives_read_faults: bool,
 }
 
 impl OsDirectory {
@@ -37,7 +38,13 @@ impl OsDirectory {
         fs::File::open(root.join(".."))
             .and_then(|parent| parent.sync_all())
             .map_err(|cause| DiskError::io("sync the parent of", path(), cause))?;
-        Ok(Self { root: root.to_owned(), handle })
+        Ok(Self { root: root.to_owned(), handle, survives_read_faults: false })
+    }
+
+    /// Makes a mapped page that cannot be read show zeros, where it would raise SIGBUS. That can happen to bytes
+    /// that have passed their checksum, so whoever reads them must watch [`read_faults`](crate::read_faults).
+    pub fn surviving_read_faults(self) -> Self {
+        Self { survives_read_faults: true, ..self }
     }
 
     fn open_with(
@@ -50,7 +57,13 @@ impl OsDirectory {
         match options.read(true).write(true).mode(0o600).open(self.root.join(name)) {
             Ok(file) => {
                 let direct = caching == Caching::Direct && bypass_cache(&file);
-                Ok(Box::new(OsFile { file, path, staging: direct.then(Vec::new), mapped: None }))
+                Ok(Box::new(OsFile {
+                    file,
+                    path,
+                    staging: direct.then(Vec::new),
+                    mapped: None,
+                    survives_read_faults: self.survives_read_faults,
+                }))
             }
             Err(cause) => Err(DiskError::io("open", path, cause)),
         }
@@ -103,6 +116,16 @@ impl Directory for OsDirectory {
     fn path(&self, name: &str) -> String {
         self.root.join(name).display().to_string()
     }
+
+    fn space(&self) -> Option<DiskSpace> {
+        let counts = rustix::fs::fstatvfs(&self.handle).ok().filter(|it| it.f_blocks > 0)?;
+        // The blocks that are kept for root are free, and yet of no use.
+        let usable_blocks = counts.f_blocks.saturating_sub(counts.f_bfree) + counts.f_bavail;
+        Some(DiskSpace {
+            total_bytes: usable_blocks.saturating_mul(counts.f_frsize),
+            available_bytes: counts.f_bavail.saturating_mul(counts.f_frsize),
+        })
+    }
 }
 
 /// An open file of the operating system.
@@ -112,6 +135,7 @@ struct OsFile {
     /// Present when the cache is bypassed, since the kernel then needs aligned memory.
     staging: Option<Vec<u8>>,
     mapped: Option<MappedFile>,
+    survives_read_faults: bool,
 }
 
 fn aligned(staging: &mut Vec<u8>, len: usize) -> &mut [u8] {
@@ -177,12 +201,21 @@ impl File for OsFile {
         written.map_err(|cause| DiskError::io("write", &self.path, cause))
     }
 
+    fn truncate(&mut self, size: u64) -> Result<(), DiskError> {
+        self.file.set_len(size).map_err(|cause| DiskError::io("shrink", &self.path, cause))
+    }
+
+    fn allocate(&mut self, size: u64) -> Result<(), DiskError> {
+        rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, size)
+            .map_err(|cause| DiskError::io("allocate", &self.path, cause.into()))
+    }
+
     fn sync(&mut self) -> Result<(), DiskError> {
         self.file.sync_data().map_err(|cause| DiskError::io("sync", &self.path, cause))
     }
 
     fn map(&mut self) -> Result<Box<dyn Mapping>, DiskError> {
-        let mapped = MappedFile::new(&self.file, self.mapped.as_ref());
+        let mapped = MappedFile::new(&self.file, self.mapped.as_ref(), self.survives_read_faults);
         let mapped = mapped.map_err(|cause| DiskError::io("map", &self.path, cause))?;
         Ok(Box::new(self.mapped.insert(mapped).clone()))
     }
@@ -191,6 +224,23 @@ impl File for OsFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The kernel treats a page beyond the file's end as it does one that the medium cannot deliver.
+    #[test]
+    fn a_mapped_page_that_cannot_be_read_shows_zeros_and_is_counted_until_it_is_written_again() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = OsDirectory::lock(scratch.path()).unwrap().surviving_read_faults();
+        let mut file = directory.create("file", Caching::Cached).unwrap();
+        file.write_at(0, &vec![7; 1 << 20]).unwrap();
+        let (mapping, faults) = (file.map().unwrap(), crate::read_faults());
+        file.truncate(1 << 16).unwrap();
+        assert_eq!(mapping.bytes(1 << 19, 2), Some(&[0, 0][..]));
+        assert_eq!(mapping.bytes(0, 2), Some(&[7, 7][..]));
+        assert_eq!(crate::read_faults(), faults + 1);
+
+        file.write_at(1 << 19, &[8, 8]).unwrap();
+        assert_eq!(file.map().unwrap().bytes(1 << 19, 2), Some(&[8, 8][..]));
+    }
 
     /// To any device these are what the log's blocks are to one with sectors of 16 KiB.
     #[test]

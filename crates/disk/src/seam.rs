@@ -13,6 +13,15 @@ pub enum Caching {
     Direct,
 }
 
+/// The size of the disk that holds a directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiskSpace {
+    /// What it holds when it is full.
+    pub total_bytes: u64,
+    /// What this process could still write.
+    pub available_bytes: u64,
+}
+
 /// A flat directory. Changes to its names are durable only after [`Directory::sync`].
 pub trait Directory: Send + Sync {
     /// The names of all files, sorted.
@@ -29,6 +38,8 @@ pub trait Directory: Send + Sync {
     fn sync(&self) -> Result<(), DiskError>;
     /// How error messages refer to `name`.
     fn path(&self, name: &str) -> String;
+    /// `None` if the file system does not tell.
+    fn space(&self) -> Option<DiskSpace>;
 }
 
 /// An open file. Writes are durable only after [`File::sync`].
@@ -39,11 +50,15 @@ pub trait File: Send {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), DiskError>;
     /// Writes all of `bytes` at `offset`, growing the file if need be.
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), DiskError>;
+    /// Cuts the file down to `size`. The caller must not read beyond that through an earlier view.
+    fn truncate(&mut self, size: u64) -> Result<(), DiskError>;
+    /// Grows the file to `size`, and takes the disk space for it without writing.
+    fn allocate(&mut self, size: u64) -> Result<(), DiskError>;
     /// Makes every earlier write durable. After a failure the file must not be written again:
     /// the kernel may have dropped the dirty pages, and a retry would succeed falsely.
     fn sync(&mut self) -> Result<(), DiskError>;
     /// A view of the file as it is now. The caller must not change any bytes that it goes on to
-    /// read through the view, nor keep views from two openings of a file that it deletes.
+    /// read through the view.
     fn map(&mut self) -> Result<Box<dyn Mapping>, DiskError>;
 }
 

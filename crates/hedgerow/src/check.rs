@@ -51,7 +51,8 @@ pub fn check(directory: impl AsRef<Path>, options: &Options) -> Result<Findings,
     if !data.exists() {
         return Err(no_data());
     }
-    let locked = Arc::new(OsDirectory::lock(&data).map_err(Error::from_fault)?);
+    let locked =
+        Arc::new(OsDirectory::lock(&data).map_err(Error::from_fault)?.surviving_read_faults());
     let checked = hedgerow_replica::check(node_directory.config()?, options.engine_maker(), locked);
     let checked = checked.map_err(|fault| node_directory.with_remedy(Error::from_fault(fault)))?;
     let checked = checked.ok_or_else(no_data)?;

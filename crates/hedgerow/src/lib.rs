@@ -21,7 +21,10 @@ mod host;
 mod node;
 mod status;
 
-pub use admin::{Administrator, Backup, BackupStream, renew, restore, survey};
+pub use admin::{
+    Administrator, Backup, BackupFile, BackupStream, BackupWriter, VerifiedBackup, renew, restore,
+    restore_from, survey, verify_backup,
+};
 pub use check::{Findings, Repair, TableFindings, check};
 pub use client::{Client, Pending};
 pub use cluster::{Member, Protocol, PublicKey, init, keygen, members};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_consensus::{AnyEngine, Timing};
-use hedgerow_disk::memory_limit;
+use hedgerow_disk::{Directory, memory_limit};
 use hedgerow_machine::memory::MemoryBudget;
 use hedgerow_net::listen_as;
 use hedgerow_replica::{Config, EngineMaker, Limits, Replica};
@@ -110,7 +110,11 @@ impl Node {
         let node_directory = NodeDirectory::read(directory)?;
         let (endpoint, data) = (
             node_directory.endpoint()?,
-            Arc::new(node_directory.lock_data(&options.data_of(&node_directory))?),
+            Arc::new(
+                node_directory
+                    .lock_data(&options.data_of(&node_directory))?
+                    .surviving_read_faults(),
+            ),
         );
         let address = options.peer_listen.as_ref().unwrap_or(&node_directory.me.address);
         let listener = match options.peer_listen {
@@ -129,7 +133,8 @@ impl Node {
             tracing::warn!("the memory budget is more than this machine or cgroup has");
         }
         let memory = MemoryBudget::new(memory_bytes as usize);
-        let limits = Limits::within(memory.total_bytes());
+        let disk_bytes = data.space().map_or(u64::MAX, |space| space.total_bytes);
+        let limits = Limits::within(memory.total_bytes()).on_disk(disk_bytes);
         let config =
             Config { is_salvaging: options.is_salvaging, limits, ..node_directory.config()? };
         let (clock, hash_key) = (Clock::start(), node_directory.settings.hash_key());
@@ -190,7 +195,7 @@ impl Node {
     }
 
     /// Waits until the node has stopped, and returns why. A node stops by itself when its disk
-    /// fails, when it finds its data lost or wrong, and when it is removed.
+    /// fails, when it finds its data lost, and when it is removed.
     pub async fn stopped(&self) -> Result<(), Error> {
         let mut outcome = self.outcome.clone();
         let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|set| set.clone());

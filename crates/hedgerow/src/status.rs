@@ -4,7 +4,7 @@ use std::time::Duration;
 use hedgerow_consensus::{Evidence, MemberIndex, Topic};
 use hedgerow_machine::memory::{ClientMemory, MemoryBudget};
 use hedgerow_net::Timings;
-use hedgerow_replica::{Equivocation, PeerStatus};
+use hedgerow_replica::{Equivocation, PeerStatus, StoreHealth};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Hex, NodeDirectory};
@@ -14,6 +14,9 @@ const SLOW_US: u64 = 100_000;
 
 /// A wall clock is named as wrong if it is this far from the cluster's date.
 const SKEW_MAX_US: u64 = 1_000_000;
+
+/// The data is named as a trouble once it takes this share of its quota.
+const QUOTA_PERCENT_MAX: u64 = 80;
 
 const LISTED_CLIENTS: usize = 5;
 
@@ -65,6 +68,14 @@ pub struct Status {
     pub checkpointing: bool,
     /// The size of that checkpoint's tables.
     pub stored_bytes: u64,
+    /// The size of the file that holds them.
+    pub store_file_bytes: u64,
+    /// How often it has read its whole store for damage, since it started.
+    pub scrubs: u64,
+    /// How often it has replaced damaged blocks or a wrong state by its peers', since it started.
+    pub repairs: u64,
+    /// Whether commands that could add data are refused, since the data is over its quota or the disks are full.
+    pub refuses_writes: bool,
     /// How many it had applied when its state was last found to equal a quorum's.
     pub audited: Option<u64>,
     /// Whether this member exchanges messages with a quorum.
@@ -188,6 +199,12 @@ pub struct MemberStatus {
     pub lagging: bool,
     /// Whether its disk is full.
     pub disk_full: bool,
+    /// Whether it nevertheless goes on, in the space that it had set aside for that.
+    pub on_reserve: bool,
+    /// Whether its store has damage that it has yet to repair.
+    pub damaged: bool,
+    /// Whether it applies nothing until it has done so.
+    pub repairing: bool,
     /// The recent round trip to it, in microseconds.
     pub round_trip_us: u64,
     /// Its recent time to sync its log, in microseconds.
@@ -229,14 +246,20 @@ impl Conflict {
 }
 
 impl Status {
+    /// This member's own entry among the members.
+    pub fn own(&self) -> Option<&MemberStatus> {
+        self.members.iter().find(|member| member.name == self.name)
+    }
+
     /// A few words for people, such as "ready" or "no quorum".
     pub fn state(&self) -> &'static str {
-        let own = self.members.iter().find(|member| member.name == self.name);
+        let own = self.own();
         match self.members.iter().any(|member| member.voter) {
             _ if self.ready => "ready",
             _ if self.halt.is_some() => "halted by a panic",
             _ if self.awaits_founding => "waiting for `hedgerow found`, or for its volume",
-            _ if own.is_some_and(|own| own.disk_full) => "disk full",
+            _ if own.is_some_and(|own| own.repairing) => "repairing its store",
+            _ if own.is_some_and(|own| own.disk_full && !own.on_reserve) => "disk full",
             true if self.quorum || self.epoch == 0 => "catching up",
             true => "no quorum",
             false => "waiting to meet the others",
@@ -257,7 +280,10 @@ impl Status {
             reachable: peer.reachable,
             applied: peer.applied,
             lagging: peer.is_lagging,
-            disk_full: peer.is_disk_full,
+            disk_full: peer.is_disk_full || peer.is_on_reserve,
+            on_reserve: peer.is_on_reserve && !peer.is_disk_full,
+            damaged: peer.store != StoreHealth::Sound,
+            repairing: peer.store == StoreHealth::Paused,
             round_trip_us: peer.round_trip.as_micros() as u64,
             sync_us: peer.sync_time.as_micros() as u64,
             clock_skew_us: peer.clock_skew_micros,
@@ -285,8 +311,23 @@ impl Status {
         let halted = halt.as_ref().map(|Halt { position, .. }| {
             format!("{} has stopped applying at position {position}", node_directory.me.name)
         });
+        let quota_percent = seen
+            .data_size
+            .and_then(|it| Some(it.used_bytes.saturating_mul(100) / it.quota_bytes?.max(1)));
+        let is_over_quota = seen
+            .data_size
+            .is_some_and(|it| it.quota_bytes.is_some_and(|quota| it.used_bytes > quota));
+        let space_trouble = match quota_percent {
+            _ if seen.is_out_of_space => Some("the disks are full, so no data can be added until some is deleted or they have room".into()),
+            _ if is_over_quota => Some("the data is over its quota, so none can be added until some is deleted or `hedgerow quota` is raised".into()),
+            percent => percent.filter(|&it| it >= QUOTA_PERCENT_MAX).map(|it| format!("the data takes {it}% of its quota")),
+        };
         Self {
             halt,
+            store_file_bytes: seen.file_bytes,
+            scrubs: seen.scrubs,
+            repairs: seen.repairs,
+            refuses_writes: seen.is_out_of_space || is_over_quota,
             quorum_size: seen.needed,
             liars_borne: seen.max_byzantine,
             dropped_messages: seen.dropped,
@@ -318,6 +359,7 @@ impl Status {
             troubles: troubles(&members)
                 .into_iter()
                 .chain(seen.is_disputed.then_some(dispute))
+                .chain(space_trouble)
                 .chain(halted)
                 .chain(lies)
                 .collect(),
@@ -347,6 +389,15 @@ fn troubles(members: &[MemberStatus]) -> Vec<String> {
             troubles.push(format!("{name}'s disk is full"));
         } else if member.sync_us > slow_sync {
             troubles.push(format!("{name}'s disk takes {} ms to sync", member.sync_us / 1000));
+        }
+        if member.repairing {
+            troubles.push(format!(
+                "{name} applies nothing until it has repaired its store from a peer's"
+            ));
+        } else if member.damaged {
+            troubles.push(format!(
+                "{name}'s store has damaged blocks, which it fetches from its peers"
+            ));
         }
         if member.clock_skew_us.unsigned_abs() >= SKEW_MAX_US {
             let side = if member.clock_skew_us > 0 { "ahead" } else { "behind" };

@@ -18,19 +18,31 @@ pub struct Environment {
     /// Whether every member builds and signs each reply, as under HotStuff. No reply may then depend on
     /// anything that is not replicated.
     pub signs_replies: bool,
+    /// The size of the smallest voter's disk, among those that tell theirs. Under HotStuff as many of the smallest are
+    /// left out as members may lie.
+    pub disk_bytes: Option<u64>,
+    /// Whether too few voters have disk space left to make a quorum. They go on in a small reserve, so a machine should
+    /// refuse commands that add data, and take those that remove some.
+    pub is_out_of_space: bool,
 }
 
 impl Environment {
     /// The environment of a cluster at `version`, whose date is that far ahead of its log time.
     #[doc(hidden)]
     pub fn new(version: Version, date_offset_micros: i64) -> Self {
-        Self { version, date_offset_micros, signs_replies: false }
+        Self { version, date_offset_micros, ..Self::default() }
     }
 
     /// The same, in a cluster that [signs its replies](Self::signs_replies) or does not.
     #[doc(hidden)]
     pub fn signing_replies(self, signs_replies: bool) -> Self {
         Self { signs_replies, ..self }
+    }
+
+    /// The same, in a cluster with such disks.
+    #[doc(hidden)]
+    pub fn on_disks(self, disk_bytes: Option<u64>, is_out_of_space: bool) -> Self {
+        Self { disk_bytes, is_out_of_space, ..self }
     }
 }
 

@@ -61,20 +61,21 @@ pub trait StateMachine: Send + 'static {
     fn snapshot(&self) -> Box<dyn Read + Send>;
 
     /// Replaces that state with what a [`snapshot`](Self::snapshot) of any member yielded. The
-    /// bytes have passed their checksum. The tables are replaced afterwards.
+    /// bytes have passed their checksum. The tables are replaced afterwards. Events that have not been
+    /// [released](Self::release_events) must be dropped, since they may rest on a damaged block.
     fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()>;
 
     /// The machine's tables, always the same ones, each under a name of its own. They start as
     /// `Table::default()`; the node fills them from its store, and they must stay where they are.
     ///
     /// Tables may be larger than memory. If reading one meets damage, go on in any way that does
-    /// not panic: the node stops before any reply or change that followed gets out.
+    /// not panic: no reply or change that followed gets out. After a command the node restores the machine from a peer.
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
         Vec::new()
     }
 
     /// Stands for the state that is not in tables when members compare their states, as they do
-    /// their tables. Equal states must give equal bytes: a member that differs from a quorum stops.
+    /// their tables. Equal states must give equal bytes: a member that differs from a quorum copies a peer's state, and stops if it then differs again.
     fn digest(&self) -> Vec<u8> {
         Vec::new()
     }
@@ -83,6 +84,12 @@ pub trait StateMachine: Send + 'static {
     /// The node keeps it, and tells it again after a restore, so it belongs in no snapshot.
     fn set_environment(&mut self, environment: Environment) {
         let _ = environment;
+    }
+
+    /// How much data the machine holds, for `hedgerow status` to warn by.
+    #[doc(hidden)]
+    fn data_size(&self) -> Option<DataSize> {
+        None
     }
 
     /// Tells the time before each batch of commands. Whatever is due by `now` happens here.
@@ -103,6 +110,15 @@ pub trait StateMachine: Send + 'static {
     }
 }
 
+/// How much data a machine holds.
+#[derive(Clone, Copy, Debug)]
+pub struct DataSize {
+    /// As the quota counts it.
+    pub used_bytes: u64,
+    /// Beyond this, the machine refuses commands that could add data.
+    pub quota_bytes: Option<u64>,
+}
+
 /// Selects a part of a machine's state, for those who may not see the rest. A machine that is
 /// restored from it has that part, and is otherwise in its initial state.
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +130,7 @@ pub struct StatePart {
 }
 
 /// The value of a read of a [`Table`], or the default if it met damage. A machine may go on with
-/// that, since the node stops before anything that follows gets out.
+/// that, since the node lets nothing out that follows.
 pub fn unless_damaged<T: Default, E>(read: Result<T, E>) -> T {
     read.unwrap_or_default()
 }

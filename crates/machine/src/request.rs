@@ -17,9 +17,11 @@ pub enum Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RequestError {
-    /// No quorum answered in time. The request has had no effect and never will, so it is safe
-    /// to send it again.
-    #[error("no quorum answered in time; the command was not executed")]
+    /// No quorum answered in time, or this member is repairing its store or has halted. The request has had no effect
+    /// and never will, so it is safe to send it again.
+    #[error(
+        "no quorum answered in time, or this member cannot serve just now; the command was not executed"
+    )]
     NotExecuted,
     /// The command left this member, but its result did not come back. It has taken effect once,
     /// or will, or never will; sending it again may run it twice.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hedgerow_store::Checkpoint;
+use hedgerow_store::DamageWatch;
 
 use crate::cancellation::Cancellation;
 use crate::memory::WorkMemory;
@@ -39,19 +39,19 @@ impl Response {
     }
 }
 
-/// The file that a slow reply is read from. Clones share it.
+/// Tells whether a slow reply's work has read a damaged block. Clones share it.
 #[derive(Clone, Default)]
-pub struct Source(Arc<OnceLock<Checkpoint>>);
+pub struct Source(Arc<OnceLock<DamageWatch>>);
 
 impl Source {
-    /// The node names it before the work starts.
-    pub fn set(&self, checkpoint: &Checkpoint) {
-        self.0.get_or_init(|| checkpoint.clone());
+    /// The node calls it on the worker, before the work starts.
+    pub fn watch(&self) {
+        self.0.get_or_init(DamageWatch::begin);
     }
 
     /// Whether no read has met damage so far. Work may let out a part of its reply early only if this holds.
     pub fn is_intact(&self) -> bool {
-        self.0.get().is_none_or(|checkpoint| checkpoint.damage().is_none())
+        self.0.get().is_none_or(|watch| !watch.has_met_damage())
     }
 }
 
@@ -157,13 +157,13 @@ impl SlowReply {
         self.queue
     }
 
-    /// Has the node tell `source` which file the work reads.
+    /// Has the node let `source` watch the work for damage.
     #[doc(hidden)]
     pub fn reading(self, source: Source) -> Self {
         Self { source, ..self }
     }
 
-    /// For the node to set.
+    /// For the node to start.
     #[doc(hidden)]
     pub fn source(&self) -> &Source {
         &self.source

@@ -166,6 +166,8 @@ impl Keyspace {
     /// Replaces the state outside the tables with a [`snapshot`](Self::snapshot).
     pub fn restore(&mut self, snapshot: &mut dyn Read) -> io::Result<()> {
         self.decode(snapshot)?;
+        // Events that are still here may rest on a damaged block.
+        self.events.take();
         self.events.interrupt_all();
         Ok(())
     }

@@ -41,9 +41,9 @@ impl<'a> Policy<'a> {
 
     pub(crate) fn check_quota(self, effect: Effect) -> Outcome {
         match effect == Effect::Grow && self.is_over_quota {
-            true => {
-                Err(CommandError::new("OOM command not allowed when the data is over its quota."))
-            }
+            true => Err(CommandError::new(
+                "OOM command not allowed when the data is over its quota, or the disks are full.",
+            )),
             false => Ok(()),
         }
     }

@@ -65,7 +65,7 @@ pub struct ByzantineConfig {
 }
 
 /// The sizes of a replica's queues and checkpoints. All members must share them, but for those that
-/// [depend on memory](Self::within). The simulator shrinks them, to reach every limit often.
+/// depend on its [memory](Self::within) or its [disk](Self::on_disk). The simulator shrinks them, to reach every limit often.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// A batch is closed at this size. Execution is given no more while it has this much to do.
@@ -87,6 +87,12 @@ pub struct Limits {
     pub segment_bytes: usize,
     /// Members compare their states this often, if those have changed.
     pub check_interval: Duration,
+    /// A member reads its whole store for damage, and rests this long before it does so again.
+    pub scrub_interval: Duration,
+    /// Changes are saved after this long however few they are, since only a checkpoint frees what was deleted.
+    pub checkpoint_interval: Duration,
+    /// The disk space that is set aside for when the disk is full.
+    pub reserve_bytes: u64,
 }
 
 impl Limits {
@@ -99,6 +105,18 @@ impl Limits {
             checkpoint_bytes: usual.checkpoint_bytes.min(memory_bytes as u64 / 32),
             unsaved_bytes: usual.unsaved_bytes.min(memory_bytes / 48),
             ..usual
+        }
+    }
+
+    /// These limits, lowered to suit a disk of that size. The reserve must hold the log between two checkpoints, and
+    /// one checkpoint's changes.
+    pub fn on_disk(self, disk_bytes: u64) -> Self {
+        let reserve_bytes = self.reserve_bytes.min(disk_bytes / 8);
+        Self {
+            reserve_bytes,
+            checkpoint_bytes: self.checkpoint_bytes.min(reserve_bytes / 4),
+            unsaved_bytes: self.unsaved_bytes.min(reserve_bytes as usize / 4),
+            ..self
         }
     }
 }
@@ -115,6 +133,9 @@ impl Default for Limits {
             unsaved_bytes: 64 * MIB,
             segment_bytes: 4 * MIB,
             check_interval: Duration::from_secs(3600),
+            scrub_interval: Duration::from_secs(600),
+            checkpoint_interval: Duration::from_secs(20),
+            reserve_bytes: 256 * MIB as u64,
         }
     }
 }

@@ -21,7 +21,7 @@ pub enum Fault {
          and must not vote"
     )]
     LostData,
-    /// A consistency check found that a quorum has another state.
+    /// A consistency check found that a quorum has another state, although this member had just copied a peer's.
     #[error("this member's state differed from that of a quorum at position {0}")]
     Diverged(u64),
     /// A peer has other decisions than this member, at this position or before it.
@@ -41,8 +41,8 @@ pub enum Fault {
         /// The highest that this release supports.
         supported: Version,
     },
-    /// The state machine has panicked, and only a blank one can go on from the last checkpoint.
-    #[error("this member must start again, with a new state machine, to get past a panic")]
+    /// The state machine has panicked or has read a damaged block, and must go on from the last checkpoint.
+    #[error("this member must start again with a new state machine, and replay its log")]
     MustRestart,
     /// The member has been salvaged without a command that its peers may yet apply.
     #[error(
@@ -77,6 +77,11 @@ impl Fault {
     /// Whether a write found no room.
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Disk(error) if error.is_disk_full())
+    }
+
+    /// Whether a block has failed its checksum.
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(self, Self::Disk(error) if error.is_damage())
     }
 }
 

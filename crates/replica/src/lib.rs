@@ -58,7 +58,7 @@ pub use ordering::{ClockState, EngineMaker, PeerStatus, Status};
 pub use protocol::{
     Attestation, CLIENTS_MAX, Change, ClientId, ClientKey, Contact, EpochChangeProof, Equivocation,
     GroupId, HOTSTUFF_MEMBERS_MIN, KeyGenerations, KeyHolder, MemberId, RECEIPT_BYTES_MAX, Refusal,
-    SyncMark, ValidatorSet, Warrant,
+    StoreHealth, SyncMark, ValidatorSet, Warrant,
 };
 pub use replica::{Checked, Opened, Replica, check};
 pub use storage::{Completion, Job, Seed, Worker, WorkerKind, export_part};

@@ -8,9 +8,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, LogPosition, Statement};
 use hedgerow_machine::{Environment, LogTime, SlowReply};
-use hedgerow_store::Checkpoint;
+use hedgerow_store::{Checkpoint, Patch, ShrinkProgress, Slack};
 
-use crate::error::Fault;
 use crate::interface::RequestId;
 use crate::protocol::{BatchId, EntryId, EpochNumber, Manifest, RequestLabel, Skip, StateDigest};
 
@@ -27,11 +26,31 @@ pub(crate) enum Work {
     Freeze(CheckpointPlan),
     /// Save the state that is frozen, since the log now has all that goes with it.
     Save,
+    /// Write the latest checkpoint anew, with the same contents. Answered by [`Report::Rewritten`].
+    Rewrite(Rewrite),
+    /// Give the state up, since it differs from a quorum's. Answered by [`Report::Paused`].
+    Pause,
     /// Replace the state with the snapshot that has been downloaded. No batch or read may follow until
     /// this is answered.
     Install,
     /// Leave that command out if it is void, and otherwise halt before it.
     Skip(Skip),
+}
+
+/// Why a checkpoint is written anew.
+pub(crate) enum Rewrite {
+    /// To put sound blocks in the place of damaged ones.
+    Patch(Vec<Patch>),
+    /// To take one step towards a smaller file.
+    Shrink { slack: Slack, step_bytes: u64 },
+}
+
+/// What a [`Rewrite`] has come to.
+pub(crate) enum RewriteOutcome {
+    Patched,
+    Shrunk(ShrinkProgress),
+    /// It has met a full disk or further damage, and has changed nothing.
+    Failed,
 }
 
 /// The commands of one batch that are to run.
@@ -82,8 +101,6 @@ pub(crate) struct UnbuiltReply {
     /// The request's place in its bundle.
     pub(crate) index: u32,
     pub(crate) reply: SlowReply,
-    /// What the reply is read from.
-    pub(crate) checkpoint: Checkpoint,
 }
 
 impl Entry {
@@ -151,26 +168,28 @@ pub(crate) enum Report {
     /// The machine's next deadline may depend on its environment.
     EnvironmentSet(MachineState),
     Frozen,
-    Saved {
-        checkpoint: Checkpoint,
-        position: LogPosition,
-    },
+    Saved(Checkpoint),
+    /// The state was not frozen, or could not be saved, and execution has paused.
+    NotSaved,
+    Rewritten(Checkpoint, RewriteOutcome),
     /// The state stays frozen, until [`Work::Save`] comes again.
     NoRoomToSave,
     Digested {
         checkpoint: Checkpoint,
         digest: StateDigest,
     },
+    /// The checkpoint has no digest, since some of it is damaged.
+    NotDigested,
     Installed {
         checkpoint: Checkpoint,
         manifest: Box<Manifest>,
         state: MachineState,
     },
-    NoRoomToInstall,
     /// Execution does no more work, and fails the requests that it is given. All before that place has run.
     Halted(Halt),
-    /// Execution has stopped, and has let nothing out that followed the fault.
-    Failed(Fault),
+    /// The state is wrong, and nothing has got out that followed from that. Execution fails the requests that it is
+    /// given, and answers no batch, until it has installed a snapshot.
+    Paused,
 }
 
 /// Where the state machine has panicked, or has come to a command that this member has promised not to apply.

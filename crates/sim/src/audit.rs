@@ -5,10 +5,11 @@ use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use hedgerow_database::Database;
-use hedgerow_machine::{Context, Environment, LogTime, Response, StateMachine, Table};
+use hedgerow_machine::{Context, DataSize, Environment, LogTime, Response, StateMachine, Table};
+use hedgerow_store::DamageWatch;
 use siphasher::sip::SipHasher13;
 
-use crate::bugs::{self, Bug};
+use crate::bugs::{self, Bug, HalfOfTables};
 use crate::etcd::Chronicle;
 use crate::true_time::TimeChecker;
 
@@ -44,6 +45,11 @@ pub(crate) struct Audited {
     bug: Option<Bug>,
     steps: usize,
     digest: u64,
+    /// Whether a step has read a damaged block. The node lets nothing out from then until a restore, so no more is
+    /// recorded either.
+    has_met_damage: bool,
+    /// What a planted repair mixes into the next state.
+    stale: Option<HalfOfTables>,
     record: Arc<Mutex<Record>>,
 }
 
@@ -54,7 +60,16 @@ impl Audited {
         audits_tables: bool,
         bug: Option<Bug>,
     ) -> Self {
-        Self { database, audits_tables, bug, steps: 0, digest: 0, record }
+        Self {
+            database,
+            audits_tables,
+            bug,
+            steps: 0,
+            digest: 0,
+            has_met_damage: false,
+            stale: None,
+            record,
+        }
     }
 
     fn audit<T>(
@@ -63,7 +78,7 @@ impl Audited {
         context: &mut Context,
         run: impl FnOnce(&mut Database, &mut Context) -> T,
     ) -> T {
-        let poison = lock(&self.record).poison;
+        let (watch, poison) = (DamageWatch::begin(), lock(&self.record).poison);
         if poison.is_some_and(|poison| command.windows(poison.len()).any(|it| it == poison)) {
             run(&mut self.database, context);
             // This kind of panic prints nothing.
@@ -72,15 +87,28 @@ impl Audited {
         self.step((command, context.random(), u32::from(context.version())));
         lock(&self.record).time.on_command(command, context.now());
         let reply = run(&mut self.database, context);
-        self.chronicle(None);
+        self.chronicle(None, watch);
         reply
     }
 
-    fn chronicle(&self, expired_between: Option<[LogTime; 2]>) {
+    /// Ends a step, which `watch` has watched.
+    fn chronicle(&mut self, expired_between: Option<[LogTime; 2]>, watch: DamageWatch) {
         let chronicle = &mut lock(&self.record).chronicle;
-        if self.database.etcd().revision() > chronicle.revision() {
-            chronicle.follow(self.database.etcd(), expired_between);
+        if self.database.etcd().revision() > chronicle.revision() && !self.has_met_damage {
+            // The chronicle must not take part of a revision and then fail.
+            if self.audits_tables {
+                let tables = self
+                    .database
+                    .tables()
+                    .into_iter()
+                    .filter(|(name, _)| name.starts_with("etcd."));
+                tables.for_each(|(_, table)| _ = table.scan(0..=u64::MAX).count());
+            }
+            if !watch.has_met_damage() {
+                chronicle.follow(self.database.etcd(), expired_between);
+            }
         }
+        self.has_met_damage |= watch.has_met_damage();
     }
 
     fn step(&mut self, input: impl Hash) {
@@ -89,6 +117,7 @@ impl Audited {
         self.digest = hasher.finish();
         let mut record = lock(&self.record);
         match record.digests.get(self.steps) {
+            _ if self.has_met_damage => {}
             None => record.digests.push(self.digest),
             Some(&agreed) if agreed == self.digest => {}
             Some(_) => _ = record.first_fork.get_or_insert(self.steps),
@@ -119,10 +148,13 @@ impl StateMachine for Audited {
     }
 
     fn advance(&mut self, now: LogTime) {
+        let watch = DamageWatch::begin();
+        self.stale.take().into_iter().for_each(|stale| stale.put_back(self.database.tables()));
         // Equal steps must also leave equal states, whatever each member has checkpointed or copied.
         let is_audit = self.audits_tables && self.steps.is_multiple_of(STEPS_PER_TABLE_AUDIT);
         let digests = |(_, table): (_, &mut Table)| table.digest().ok();
         let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
+        self.has_met_damage |= watch.has_met_damage();
         self.step((now.as_micros(), tables, is_audit.then(|| self.digest())));
         let mut record = lock(&self.record);
         let before = record.latest_time;
@@ -131,7 +163,7 @@ impl StateMachine for Audited {
         record.chronicle.note_gap(before, now);
         drop(record);
         self.database.advance(now);
-        self.chronicle(Some([before, now]));
+        self.chronicle(Some([before, now]), watch);
     }
 
     fn set_environment(&mut self, environment: Environment) {
@@ -156,6 +188,10 @@ impl StateMachine for Audited {
         snapshot.read_exact(header.as_flattened_mut())?;
         let [steps, digest] = header.map(u64::from_le_bytes);
         (self.steps, self.digest) = (steps as usize, digest);
+        let is_repair = std::mem::take(&mut self.has_met_damage);
+        if is_repair && self.bug == Some(Bug::MixedRepair) {
+            self.stale = Some(HalfOfTables::take(self.database.tables()));
+        }
         lock(&self.record).restores += 1;
         self.database.restore(snapshot)
     }
@@ -166,6 +202,10 @@ impl StateMachine for Audited {
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
         self.database.tables()
+    }
+
+    fn data_size(&self) -> Option<DataSize> {
+        self.database.data_size()
     }
 
     fn next_deadline(&self) -> Option<LogTime> {

@@ -8,6 +8,7 @@ use hedgerow_consensus::{
     Alarm, Cut, Decision, Effect, Effects, EffectsOf, Engine, Incarnation, LogPosition,
     MemberIndex, ReadIndex, Report, Urgency, View,
 };
+use hedgerow_machine::Table;
 
 /// A deliberate fault in every member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,9 +27,11 @@ pub enum Bug {
     OverstatedVersion,
     /// Only the last piece of a reservation's changes takes effect.
     HalfCommit,
+    /// A repair leaves half of the keys as they were at the member's own position.
+    MixedRepair,
 }
 
-const NAMES: [(Bug, &str); 7] = [
+const NAMES: [(Bug, &str); 8] = [
     (Bug::ReplyBeforeSync, "reply-before-sync"),
     (Bug::ReusedTopPriority, "reused-top-priority"),
     (Bug::ReadWithoutBarrier, "read-without-barrier"),
@@ -36,6 +39,7 @@ const NAMES: [(Bug, &str); 7] = [
     (Bug::UnnoticedReboot, "unnoticed-reboot"),
     (Bug::OverstatedVersion, "overstated-version"),
     (Bug::HalfCommit, "half-commit"),
+    (Bug::MixedRepair, "mixed-repair"),
 ];
 
 impl FromStr for Bug {
@@ -59,6 +63,25 @@ pub(crate) fn emptied_piece(command: &[u8]) -> Option<Vec<u8>> {
     let ((_id, _number, is_last), piece): ((u64, u32, bool), _) =
         postcard::take_from_bytes(command.strip_prefix(&PIECE_STEP)?).ok()?;
     (!is_last).then(|| [&command[..command.len() - piece.len()], &[0]].concat())
+}
+
+/// The keys and values in the lower half of each table's hashes, as far as they can be read.
+pub(crate) struct HalfOfTables(Vec<Vec<(Vec<u8>, Vec<u8>)>>);
+
+impl HalfOfTables {
+    pub(crate) fn take(tables: Vec<(&str, &mut Table)>) -> Self {
+        let half = |table: &Table| {
+            let pairs = table.scan(0..=u64::MAX / 2).map_while(Result::ok);
+            pairs.map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
+        };
+        Self(tables.into_iter().map(|(_, table)| half(table)).collect())
+    }
+
+    pub(crate) fn put_back(self, tables: Vec<(&str, &mut Table)>) {
+        for ((_, table), pairs) in tables.into_iter().zip(self.0) {
+            pairs.iter().for_each(|(key, value)| table.put(key, value));
+        }
+    }
 }
 
 /// An engine, with a bug if one is to be planted in it.

@@ -41,4 +41,4 @@ pub use history::{Action, History, Workload};
 pub use run::{Report, Scenario, run};
 pub use traffic::{Arrivals, Sample, Traffic};
 pub use violation::Violation;
-pub use world::{ConnectionId, Crash, Link, RequestTicket, Setup, Tracer, World};
+pub use world::{ConnectionId, Crash, DiskFault, Link, RequestTicket, Setup, Tracer, World};

@@ -11,8 +11,8 @@ use rand_chacha::ChaCha8Rng;
 use crate::operator::Operator;
 use crate::upgrade::Upgrade;
 use crate::{
-    Action, Bug, ConnectionId, Crash, History, Setup, Tracer, Violation, Workload, World, etcd,
-    faults,
+    Action, Bug, ConnectionId, Crash, DiskFault, History, Setup, Tracer, Violation, Workload,
+    World, etcd, faults,
 };
 
 const FAULTS: usize = 30;
@@ -74,6 +74,8 @@ pub struct Report {
     pub snapshots_loaded: u64,
     /// The replies that workers built, to large reads and for reservations.
     pub slow_replies: u64,
+    /// The blocks that were damaged under members' stores.
+    pub disk_faults: u64,
     /// A digest of every event. The same seed gives the same digest.
     pub trace: u64,
 }
@@ -128,6 +130,9 @@ impl Run {
         let mut operator = self.rng.random_bool(0.6).then(Operator::default);
         let mut upgrade = self.rng.random_bool(0.5).then(|| Upgrade::new(&mut self.rng));
         let mut etcd = has_etcd_clients.then(etcd::Load::default);
+        // An operator could remove every member that has a good copy.
+        let failing_disks =
+            if operator.is_none() { self.choose_failing_disks() } else { Vec::new() };
         for _ in 0..FAULTS {
             for _ in 0..self.rng.random_range(0..2 * BURSTS_PER_FAULT) {
                 self.send_burst();
@@ -139,6 +144,14 @@ impl Run {
                 }
                 if let Some(upgrade) = upgrade.as_mut().filter(|_| self.rng.random_bool(0.06)) {
                     upgrade.act(&mut self.world, &mut self.rng)?;
+                }
+                if let Some(&member) =
+                    failing_disks.choose(&mut self.rng).filter(|_| self.rng.random_bool(0.08))
+                {
+                    self.world.damage(
+                        member,
+                        DiskFault::ALL[self.rng.random_range(0..DiskFault::ALL.len())],
+                    );
                 }
                 if switches_engines && self.rng.random_bool(0.06) {
                     let engine = *EngineKind::CRASH_TOLERANT
@@ -186,6 +199,7 @@ impl Run {
             operations: self.history.successes() + etcd_operations,
             snapshots_loaded: self.world.snapshots_loaded(),
             slow_replies: self.world.slow_replies(),
+            disk_faults: self.world.disk_faults(),
             trace: self.world.trace_digest(),
         })
     }
@@ -241,7 +255,10 @@ impl Run {
         // A cluster is founded by all its members, and only then is a majority enough.
         let founded =
             |member| has_settled || self.world.status(member).is_some_and(|it| it.founded);
-        let healed = if members.iter().copied().all(founded) { quorum.min(size) } else { size };
+        // The only good copy of a damaged block may be outside the majority.
+        let is_majority_enough =
+            members.iter().copied().all(founded) && self.world.disk_faults() == 0;
+        let healed = if is_majority_enough { quorum.min(size) } else { size };
         for group in [&members[..healed], &members] {
             faults::heal(&mut self.world, group, &mut self.rng)?;
             for &member in group {
@@ -249,6 +266,14 @@ impl Run {
             }
         }
         self.settle().map(|()| members)
+    }
+
+    /// As many members as a quorum can do without.
+    fn choose_failing_disks(&mut self) -> Vec<usize> {
+        let (voters, mut members) = (self.world.members().len(), self.honest_members());
+        members.shuffle(&mut self.rng);
+        members.truncate(voters - self.world.setup().quorums(voters).quorum());
+        members
     }
 
     fn honest_members(&self) -> Vec<usize> {

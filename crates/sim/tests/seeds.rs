@@ -26,6 +26,7 @@ fn passes_and_does_enough(scenario: Scenario) {
     exceeds("snapshots", 60, |it| it.snapshots_loaded);
     exceeds("changes", 30, |it| it.changes.into());
     exceeds("slow replies", 300, |it| it.slow_replies);
+    exceeds("disk faults", 30, |it| it.disk_faults);
     exceeds("upgrades", 0, |it| it.has_upgraded.into());
     exceeds("rollbacks", 0, |it| it.rollbacks.into());
 }
@@ -95,6 +96,12 @@ fn a_reused_top_priority_is_caught() {
 #[test]
 fn a_half_commit_is_caught() {
     let violation = first_violation(Engine::QuePaxa, Bug::HalfCommit);
+    assert!(!matches!(violation, Violation::Progress(_)), "{violation}");
+}
+
+#[test]
+fn a_repair_that_mixes_two_positions_is_caught() {
+    let violation = first_violation(Engine::QuePaxa, Bug::MixedRepair);
     assert!(!matches!(violation, Violation::Progress(_)), "{violation}");
 }
 

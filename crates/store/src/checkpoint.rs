@@ -2,18 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::sync::Arc;
 
-use hedgerow_disk::{Directory, DiskError};
-
-use crate::error::Fuse;
-use crate::transfer::Import;
-use crate::trie::{Image, TableChanges, Trie, TrieFile, Update};
-use crate::{Error, Options, Table};
-
-fn no_import() -> Error {
-    Error::Invalid("no import is under way".into())
-}
+use crate::trie::{Image, TableChanges, Trie};
+use crate::{Damage, Error, Record, Slack, Table};
 
 /// Named tables and a metadata, as they were when they were saved. Clones share them.
 #[derive(Clone)]
@@ -23,10 +16,10 @@ pub struct Checkpoint {
 }
 
 /// What tables had changed when they were [frozen](Checkpoint::freeze).
-pub struct Changes(Vec<TableChanges>);
+pub struct Changes(pub(crate) Vec<TableChanges>);
 
 impl Checkpoint {
-    fn new(image: Arc<Image>) -> Self {
+    pub(crate) fn new(image: Arc<Image>) -> Self {
         let trie = |name: &str| (name.to_owned(), Arc::new(Trie::new(image.clone(), name)));
         Self { tries: Arc::new(image.table_names().map(trie).collect()), image }
     }
@@ -91,9 +84,50 @@ impl Checkpoint {
         self.image.path()
     }
 
-    /// The first damage that anyone has met in this checkpoint's file, whatever they made of it.
-    pub fn damage(&self) -> Option<DiskError> {
-        self.image.known_damage()
+    /// The size of its file, when it was saved.
+    pub fn file_bytes(&self) -> u64 {
+        self.image.file_bytes()
+    }
+
+    /// Whether its file should [shrink](crate::Checkpointer::shrink).
+    pub fn exceeds(&self, slack: Slack) -> bool {
+        self.image.exceeds(slack)
+    }
+
+    /// Shows `visit` a table's records within `hashes` in order, and any damage in the place of those that it hides.
+    pub fn inspect(
+        &self,
+        table: &str,
+        hashes: RangeInclusive<u64>,
+        mut visit: impl FnMut(Result<Record<'_>, Damage>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        self.trie(table).inspect(&hashes, &mut |found| visit(found))
+    }
+
+    /// Up to `count` of the damaged blocks that anyone has met. Those that this checkpoint does not hold are forgotten,
+    /// so it should be the latest.
+    pub fn known_damage(&self, count: usize) -> Vec<Damage> {
+        let known = self.image.known_damage();
+        let (held, gone) =
+            known.first(count).into_iter().partition::<Vec<_>, _>(|it| self.holds(it));
+        gone.iter().for_each(|damage| known.forget(damage));
+        held
+    }
+
+    /// Whether it leads to that block. No key can change behind a damaged block, so between two checkpoints that
+    /// hold it, its keys have been the same throughout.
+    pub fn holds(&self, damage: &Damage) -> bool {
+        self.trie(&damage.table).holds(damage)
+    }
+
+    /// Where the tables' blocks are in the file, for tests that damage them.
+    pub fn table_blocks(&self) -> Vec<Range<u64>> {
+        self.image.table_blocks()
+    }
+
+    /// Likewise for all its other blocks.
+    pub fn metadata_blocks(&self) -> Vec<Range<u64>> {
+        self.image.metadata_blocks()
     }
 
     /// Reads every block, and fails at the first damage.
@@ -122,91 +156,5 @@ impl Read for Metadata<'_> {
             (self.rest, self.next_block) = (block.unwrap_or_default(), self.next_block + 1);
         }
         self.rest.read(buffer)
-    }
-}
-
-/// Saves checkpoints, on any thread, while the tables' owner goes on reading and changing them.
-///
-/// After a crash it opens at the last checkpoint that was saved whole, in a time that does not
-/// depend on its size. The owner then replays its log from [`Checkpoint::replay_from`].
-pub struct Checkpointer {
-    directory: Arc<dyn Directory>,
-    file: TrieFile,
-    latest: Checkpoint,
-    import: Option<Import>,
-    fuse: Fuse,
-}
-
-impl Checkpointer {
-    /// Opens the store in `directory`, or creates one there. Only the options for a new store
-    /// matter.
-    pub fn open(directory: Arc<dyn Directory>, options: &Options) -> Result<Self, Error> {
-        options.check()?;
-        let file = TrieFile::open(directory.clone(), options, false)?;
-        let (latest, fuse) = (Checkpoint::new(file.current()), Fuse::default());
-        Ok(Self { directory, file, latest, import: None, fuse })
-    }
-
-    /// Whether `directory` holds a store.
-    pub fn exists(directory: &dyn Directory) -> Result<bool, Error> {
-        Ok(TrieFile::exists(directory)?)
-    }
-
-    /// The checkpoint that a reopening would find.
-    pub fn latest(&self) -> &Checkpoint {
-        &self.latest
-    }
-
-    /// Makes a new checkpoint durable, in a time that depends on the changes and the metadata. If
-    /// the disk is full, nothing has changed and it may be tried again.
-    pub fn save(
-        &mut self,
-        changes: &Changes,
-        metadata: &mut dyn Read,
-        replay_from: u64,
-    ) -> Result<(), Error> {
-        let update = Update { tables: &changes.0, metadata, keeps_metadata: false, replay_from };
-        self.fuse.guard(|| self.file.checkpoint(update))?;
-        self.latest = Checkpoint::new(self.file.current());
-        Ok(())
-    }
-
-    /// Starts to receive an [`Export`](crate::Export) into a second file, in place of any import
-    /// that was under way.
-    pub fn begin_import(&mut self) -> Result<(), Error> {
-        self.import = None;
-        let draft = TrieFile::draft(self.directory.clone(), *self.file.shape(), false)?;
-        self.import = Some(Import::new(draft));
-        Ok(())
-    }
-
-    /// Writes the export's next chunk to disk. Once that was the last, returns the metadata of the
-    /// copy. An error ends the import.
-    pub fn import(&mut self, chunk: &[u8]) -> Result<Option<impl Read + use<'_>>, Error> {
-        let mut import = self.import.take().ok_or_else(no_import)?;
-        if let Err(error) = import.feed(chunk) {
-            return import.discard().and(Err(error));
-        }
-        Ok(self.import.insert(import).whole_image().map(Metadata::new))
-    }
-
-    /// The import, once it is whole. It must be dropped before that is installed or discarded.
-    pub fn imported(&self) -> Option<Checkpoint> {
-        self.import.as_ref()?.whole_checkpoint().map(Checkpoint::new)
-    }
-
-    /// Deletes what has been imported.
-    pub fn discard_import(&mut self) -> Result<(), Error> {
-        self.import.take().map_or(Ok(()), Import::discard)
-    }
-
-    /// Puts a whole import in place of the store, atomically. Tables must be taken anew.
-    pub fn install(&mut self, replay_from: u64) -> Result<(), Error> {
-        let draft = self.import.take().ok_or_else(no_import)?.finish(replay_from)?;
-        // Once the name may have changed, the old file must not be written.
-        let publish = || draft.publish().map_err(|error| Error::Stopped(error.to_string()));
-        self.file = self.fuse.guard(publish)?;
-        self.latest = Checkpoint::new(self.file.current());
-        Ok(())
     }
 }

@@ -28,6 +28,12 @@ impl Error {
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Self::Disk(error) if error.is_disk_full())
     }
+
+    /// Whether a block has failed its checksum.
+    #[doc(hidden)]
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Disk(error) if error.is_damage())
+    }
 }
 
 /// Keeps a file from being written after a failure that must not be retried.
@@ -40,9 +46,18 @@ impl Fuse {
     }
 
     pub(crate) fn guard<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        self.guard_unless(Error::is_disk_full, work)
+    }
+
+    /// As [`guard`](Self::guard), where other errors leave the file in no doubt either.
+    pub(crate) fn guard_unless<T>(
+        &self,
+        is_harmless: fn(&Error) -> bool,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
         self.check()?;
         work().inspect_err(|error| {
-            if !error.is_disk_full() {
+            if !is_harmless(error) {
                 let _ = self.0.set(error.to_string());
             }
         })

@@ -23,6 +23,7 @@
 
 mod batch;
 mod checkpoint;
+mod checkpointer;
 mod entries;
 mod error;
 mod journal;
@@ -30,6 +31,7 @@ mod options;
 mod ordered;
 mod overlay;
 mod prefetch;
+mod repair;
 mod savepoint;
 mod snapshot;
 mod store;
@@ -41,14 +43,20 @@ mod view;
 
 pub use batch::{Batch, VALUE_BYTES_MAX};
 #[doc(hidden)]
-pub use checkpoint::{Changes, Checkpoint, Checkpointer};
+pub use checkpoint::{Changes, Checkpoint};
+#[doc(hidden)]
+pub use checkpointer::{Checkpointer, Imported};
 pub use error::Error;
 pub use hedgerow_disk::DiskError;
 pub use options::{Durability, Options};
 pub use ordered::{OrderedMap, Range};
+#[doc(hidden)]
+pub use repair::{Excerpt, Patch};
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use table::Table;
 #[doc(hidden)]
 pub use transfer::Export;
+#[doc(hidden)]
+pub use trie::{Damage, DamageWatch, Record, ShrinkProgress, Slack, Span};
 pub use view::Scan;

@@ -1,4 +1,3 @@
-use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,7 +10,7 @@ use crate::journal::Journal;
 use crate::overlay::Overlay;
 use crate::snapshot::{Frozen, Layers};
 use crate::threads::{Helper, lock};
-use crate::trie::{TableChanges, Trie, TrieFile, Update};
+use crate::trie::{Shrinker, Slack, TableChanges, Trie, TrieFile};
 use crate::{Batch, Durability, Error, Options, Snapshot};
 
 /// The name of a store's one table.
@@ -22,6 +21,9 @@ const BACKGROUND_SYNC_DELAY: Duration = Duration::from_millis(10);
 /// A checkpoint needs room for its changes beside what they replace. Keeping them to this
 /// fraction of the data keeps the file's size in proportion.
 const DATA_BYTES_PER_OVERLAY_BYTE: u64 = 8;
+
+/// A file with no more unused space than this never shrinks.
+const SLACK_BYTES_MIN: u64 = 32 << 20;
 
 /// An open store, to be shared between threads. Writers take turns; readers wait for nobody.
 ///
@@ -45,7 +47,7 @@ struct Shared {
     options: Options,
     /// A writer replaces it only while nothing is frozen, and a checkpoint only while something is.
     layers: ArcSwap<Layers>,
-    file: Mutex<TrieFile>,
+    file: Mutex<(TrieFile, Shrinker)>,
     fuse: Fuse,
     journal: Journal,
 }
@@ -83,7 +85,7 @@ impl Store {
         let shared = Arc::new(Shared {
             options,
             layers,
-            file: Mutex::new(file),
+            file: Mutex::new((file, Shrinker::default())),
             fuse: Fuse::default(),
             journal,
         });
@@ -166,18 +168,21 @@ impl Store {
 impl Shared {
     /// Returns once nothing is frozen, whether this thread or another did the work.
     fn merge_frozen(&self) -> Result<(), Error> {
-        let mut file = lock(&self.file);
+        let mut writer = lock(&self.file);
+        let (file, shrinker) = &mut *writer;
         let layers = self.layers.load_full();
         let Some(Frozen { ref changes, replay_from }) = layers.frozen else { return Ok(()) };
         self.journal.seal()?;
-        let tables =
-            &[TableChanges { name: TABLE.into(), clears: false, overlay: changes.clone() }];
-        let update =
-            Update { tables, metadata: &mut io::empty(), keeps_metadata: false, replay_from };
-        self.fuse.guard(|| file.checkpoint(update))?;
+        // This comes first, since the space that the last checkpoint has freed is no longer being read by now.
+        let room = 2 * layers.capacity_bytes as u64;
+        let slack = Slack { percent: Slack::USUAL_PERCENT, bytes: SLACK_BYTES_MIN.max(2 * room) };
+        // A step that fails is simply left out, unless it has blown the fuse.
+        let _ = self.fuse.guard(|| shrinker.step(file, slack, room));
+        let changes = TableChanges::new(TABLE, changes.clone());
+        self.fuse.guard(|| file.checkpoint(replay_from, |edit| edit.change(&changes)))?;
         let (active, trie) = (layers.active.clone(), Arc::new(Trie::new(file.current(), TABLE)));
         self.layers.store(Arc::new(Layers { active, frozen: None, trie, ..*layers }));
-        drop(file);
+        drop(writer);
         self.journal.trim(replay_from)
     }
 }

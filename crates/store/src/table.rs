@@ -230,11 +230,11 @@ impl Table {
     }
 
     /// About the work of the next checkpoint: the memory of the changes that none has taken, and
-    /// the part of the index that they touch. It differs between members.
+    /// the part of the index that they touch. It differs between members, and is zero only if there is nothing to save.
     #[doc(hidden)]
     pub fn unsaved_bytes(&self) -> usize {
         let index = self.trie.as_ref().map(|trie| trie.rewritten_bytes(self.changes.horizon()));
-        self.changes.bytes() + index.unwrap_or(0)
+        self.changes.bytes() + index.unwrap_or(0) + usize::from(self.is_cleared)
     }
 
     /// The changes, for [`Store::write`](crate::Store::write).
@@ -258,7 +258,7 @@ impl Table {
         self.older[0] = Some((overlay.clone(), keys));
         let clears = std::mem::take(&mut self.is_cleared);
         self.trie.take_if(|_| clears);
-        TableChanges { name: name.to_owned(), clears, overlay }
+        TableChanges { clears, ..TableChanges::new(name, overlay) }
     }
 
     /// Takes the trie that has the frozen changes in it.

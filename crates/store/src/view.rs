@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::Error;
 use crate::overlay::Overlay;
-use crate::trie::{Shape, Trie};
+use crate::trie::{Record, Shape, Trie};
 
 /// One table as of one moment.
 pub(crate) struct View<'a> {
@@ -101,7 +101,7 @@ impl Scan<'_> {
         }
         let stored = slots.into_iter().filter_map(|it| Some(self.view.trie?.image.records(it)));
         for record in stored.flatten() {
-            let (hash, key, value) = record.inspect_err(|_| self.ready.clear())?;
+            let Record { hash, key, value } = record.inspect_err(|_| self.ready.clear())?;
             self.ready.push((hash, key, Some(value)));
         }
         // The sort is stable, so the newest layer's word on a key is the one that stays.
@@ -126,6 +126,7 @@ impl<'a> Iterator for Scan<'a> {
                 None => {
                     let (first, end) = self.hashes.take().filter(|it| !it.is_empty())?.into_inner();
                     if let Err(error) = self.fill(first, end) {
+                        self.view.trie.inspect(|trie| trie.locate_damage(first..=end));
                         return Some(Err(error));
                     }
                 }

@@ -5,16 +5,16 @@ use std::io::Read;
 use std::sync::Arc;
 
 use hedgerow_disk::{Caching, Directory, MemoryDirectory, OsDirectory};
-use hedgerow_store::{Changes, Checkpoint, Checkpointer, Error, Export, Options, Table};
+use hedgerow_store::{Changes, Checkpoint, Checkpointer, Error, Export, Imported, Options, Table};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 const NAMES: [&str; 2] = ["a", "b"];
 
 /// Each table's contents, and the metadata.
-type State = ([BTreeMap<Vec<u8>, Vec<u8>>; 2], Vec<u8>);
+pub(crate) type State = ([BTreeMap<Vec<u8>, Vec<u8>>; 2], Vec<u8>);
 
-fn options(seed: u64) -> Options {
+pub(crate) fn options(seed: u64) -> Options {
     let mut options = Options::default();
     (options.sluggishness, options.hash_key) = (4, Some([7; 16]));
     options.hash_mask = [u64::MAX, 0b111 << 61, 0xff][seed as usize % 3];
@@ -27,7 +27,7 @@ fn contents(table: &Table) -> BTreeMap<Vec<u8>, Vec<u8>> {
     pairs.map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
 }
 
-fn state_of(checkpoint: &Checkpoint) -> State {
+pub(crate) fn state_of(checkpoint: &Checkpoint) -> State {
     checkpoint.verify().unwrap();
     let (tables, mut metadata) = (NAMES.map(|name| contents(&checkpoint.table(name))), Vec::new());
     assert!(checkpoint.tables().zip(&tables).all(|((_, keys), table)| keys == table.len() as u64));
@@ -35,15 +35,15 @@ fn state_of(checkpoint: &Checkpoint) -> State {
     (tables, metadata)
 }
 
-struct Owner {
-    store: Checkpointer,
-    tables: [Table; 2],
-    state: State,
-    rng: ChaCha8Rng,
+pub(crate) struct Owner {
+    pub(crate) store: Checkpointer,
+    pub(crate) tables: [Table; 2],
+    pub(crate) state: State,
+    pub(crate) rng: ChaCha8Rng,
 }
 
 impl Owner {
-    fn open(directory: impl Directory + 'static, seed: u64) -> Result<Self, Error> {
+    pub(crate) fn open(directory: impl Directory + 'static, seed: u64) -> Result<Self, Error> {
         let store = Checkpointer::open(Arc::new(directory), &options(seed))?;
         let (tables, state) = (NAMES.map(|it| store.latest().table(it)), state_of(store.latest()));
         Ok(Self { store, tables, state, rng: ChaCha8Rng::seed_from_u64(seed) })
@@ -67,40 +67,80 @@ impl Owner {
         self.state.1 = vec![self.rng.random(); self.rng.random_range(1..longest)];
     }
 
-    fn freeze(&mut self) -> (Changes, State) {
+    pub(crate) fn freeze(&mut self) -> (Changes, State) {
         let tables = NAMES.into_iter().zip(&mut self.tables);
         (self.store.latest().freeze(tables), self.state.clone())
     }
 
-    fn save(&mut self, (changes, state): &(Changes, State)) -> Result<(), Error> {
+    pub(crate) fn save(&mut self, (changes, state): &(Changes, State)) -> Result<(), Error> {
         let replay_from = self.store.latest().replay_from() + 1;
         self.store.save(changes, &mut &state.1[..], replay_from)?;
-        self.store.latest().rebase(NAMES.into_iter().zip(&mut self.tables));
+        self.rebase();
         Ok(())
     }
 
-    fn change_and_save(&mut self) {
+    pub(crate) fn change_and_save(&mut self) {
         self.change();
         let frozen = self.freeze();
         self.save(&frozen).unwrap();
     }
 
-    fn copy_from(&mut self, donor: &Self) -> Result<(), Error> {
-        let mut export = Export::new(donor.latest());
+    /// Takes the next chunk of `export`, and returns its size with that of the answer.
+    pub(crate) fn take_chunk(
+        &mut self,
+        export: &mut Export,
+        latest: &Checkpoint,
+        answer: &mut Vec<u8>,
+        bytes_max: usize,
+    ) -> Result<usize, Error> {
+        let chunk = export.next_chunk(latest, answer, bytes_max)?;
+        assert!(chunk.len() <= bytes_max);
+        match self.store.import(&chunk)? {
+            Imported::Partly(next) => *answer = next,
+            Imported::Wholly(_) => answer.clear(),
+        }
+        assert_eq!(self.store.imported().is_some(), export.is_done());
+        Ok(chunk.len() + answer.len())
+    }
+
+    /// Returns how many bytes have passed.
+    pub(crate) fn copy_from(&mut self, donor: &Self) -> Result<usize, Error> {
+        let (mut export, mut answer, mut bytes) =
+            (Export::of_difference(donor.latest(), self.rng.random()), Vec::new(), 0);
         self.store.begin_import()?;
-        while self.store.import(&export.next_chunk(&donor.latest(), 2000)?)?.is_none() {}
+        while !export.is_done() {
+            bytes += self.take_chunk(&mut export, &donor.latest(), &mut answer, 20_000)?;
+        }
         self.store.install(9)?;
         self.tables = NAMES.map(|name| self.store.latest().table(name));
         self.state = donor.state.clone();
-        Ok(())
+        Ok(bytes)
     }
 
-    fn latest(&self) -> Checkpoint {
+    pub(crate) fn rebase(&mut self) {
+        self.store.latest().rebase(NAMES.into_iter().zip(&mut self.tables));
+    }
+
+    /// Sets or deletes keys of the first table, and saves that.
+    pub(crate) fn write(&mut self, changes: impl IntoIterator<Item = (u32, Option<Vec<u8>>)>) {
+        for (key, value) in changes.into_iter().map(|(key, value)| (key.to_le_bytes(), value)) {
+            match value {
+                Some(value) => {
+                    (self.tables[0].put(&key, &value), self.state.0[0].insert(key.into(), value)).0
+                }
+                None => (self.tables[0].delete(&key), self.state.0[0].remove(&key[..])).0,
+            }
+        }
+        let frozen = self.freeze();
+        self.save(&frozen).unwrap();
+    }
+
+    pub(crate) fn latest(&self) -> Checkpoint {
         self.store.latest().clone()
     }
 }
 
-fn in_memory(seed: u64) -> Owner {
+pub(crate) fn in_memory(seed: u64) -> Owner {
     let mut owner = Owner::open(MemoryDirectory::default(), seed).unwrap();
     (0..3).for_each(|_| owner.change_and_save());
     owner
@@ -147,7 +187,7 @@ fn the_power_may_fail_at_any_step_of_saving_or_installing() {
                     allowed
                         .push((if copies { &donor.state } else { &frozen.1 }.clone(), replay_from));
                     if copies {
-                        owner.copy_from(&donor)?
+                        owner.copy_from(&donor).map(drop)?
                     } else {
                         owner.save(&frozen)?
                     }
@@ -241,19 +281,24 @@ fn a_copy_ends_at_the_latest_checkpoint_however_the_donor_changes_meanwhile() {
         let directory = tempfile::tempdir().unwrap();
         let mut donor = Owner::open(OsDirectory::lock(directory.path()).unwrap(), seed).unwrap();
         (0..3).for_each(|_| donor.change_and_save());
-        let (mut export, mut receiver) = (Export::new(donor.latest()), in_memory(seed + 1));
+        let mut export = match seed % 2 {
+            0 => Export::new(donor.latest()),
+            _ => Export::of_difference(donor.latest(), seed),
+        };
+        let (mut receiver, mut answer) = (in_memory(seed + 3), Vec::new());
         receiver.store.begin_import().unwrap();
         let (mut states, mut chunks) = (vec![donor.state.clone()], 0);
         while !export.is_done() {
-            let chunk = export.next_chunk(&donor.latest(), 300).unwrap();
-            assert!(
-                chunk.len() <= 300
-                    && receiver.store.import(&chunk).unwrap().is_some() == export.is_done()
-            );
+            receiver.take_chunk(&mut export, &donor.latest(), &mut answer, 300).unwrap();
+            // The receiver's own checkpoints go on beside the draft.
+            if !export.is_done() && chunks < 60 && receiver.rng.random_bool(0.3) {
+                receiver.change_and_save();
+                assert!(state_of(&receiver.latest()) == receiver.state, "seed {seed}");
+            }
             chunks += 1;
             if chunks < 60 && donor.rng.random_bool(0.3) {
                 match donor.rng.random_bool(0.1) {
-                    true => donor.copy_from(&in_memory(seed + chunks)).unwrap(),
+                    true => _ = donor.copy_from(&in_memory(seed + 3 * chunks)).unwrap(),
                     false => donor.change_and_save(),
                 }
                 states.push(donor.state.clone());
@@ -277,7 +322,7 @@ fn a_copy_of_a_large_table_ends_although_a_few_keys_keep_changing() {
         let frozen = donor.freeze();
         donor.save(&frozen).unwrap();
         let export = export.get_or_insert_with(|| Export::new(donor.latest()));
-        export.next_chunk(&donor.latest(), 8 << 10).unwrap();
+        export.next_chunk(&donor.latest(), &[], 8 << 10).unwrap();
         chunks += 1;
         assert!(chunks < 200);
     }
@@ -301,7 +346,7 @@ fn small_stream() -> Vec<u8> {
     donor.state.1 = b"note".into();
     let frozen = donor.freeze();
     donor.save(&frozen).unwrap();
-    Export::new(donor.latest()).next_chunk(&donor.latest(), 1 << 20).unwrap()
+    Export::new(donor.latest()).next_chunk(&donor.latest(), &[], 1 << 20).unwrap()
 }
 
 #[test]

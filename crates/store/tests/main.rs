@@ -8,3 +8,5 @@ mod damage;
 mod model;
 mod ordered;
 mod power_loss;
+mod repairs;
+mod shrinking;

@@ -68,6 +68,10 @@ impl Directory for Careless {
     fn path(&self, name: &str) -> String {
         self.0.path(name)
     }
+
+    fn space(&self) -> Option<hedgerow_disk::DiskSpace> {
+        self.0.space()
+    }
 }
 
 impl File for CarelessFile {
@@ -87,6 +91,14 @@ impl File for CarelessFile {
         } else {
             self.file.sync()
         }
+    }
+
+    fn truncate(&mut self, size: u64) -> Result<(), DiskError> {
+        self.file.truncate(size)
+    }
+
+    fn allocate(&mut self, size: u64) -> Result<(), DiskError> {
+        self.file.allocate(size)
     }
 
     fn size(&self) -> Result<u64, DiskError> {

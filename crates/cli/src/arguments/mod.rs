@@ -9,9 +9,11 @@ pub(crate) mod sim;
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 use hedgerow::{Certificates, CommitRule, Engine, Member};
+use hedgerow_database::QuotaSetting;
 
 use crate::settings::Settings;
 
@@ -65,16 +67,21 @@ pub(crate) enum Command {
     Backup {
         /// The cluster's directory, with the administrator's key
         dir: PathBuf,
-        /// The file to write; an earlier backup there is replaced once the new one is whole
+        /// The file to write, or - for standard output; an earlier backup there is replaced once the new one is whole
         file: PathBuf,
+        /// Encrypt it for this public key of age, such as age1...; may be repeated
+        #[arg(long, value_name = "RECIPIENT")]
+        encrypt_to: Vec<Recipient>,
     },
     /// Write a new cluster, of any size, that starts from a backup
     Restore {
-        /// The backup
-        file: PathBuf,
+        #[command(flatten)]
+        backup: BackupSource,
         #[command(flatten)]
         new: Init,
     },
+    /// Check that a backup is whole, without restoring it
+    Verify(BackupSource),
     /// Write a new cluster from a running survivor of one whose quorum is gone; may lose writes
     Rebuild {
         /// The old cluster's directory, with the administrator's key
@@ -92,7 +99,7 @@ pub(crate) enum Command {
     Quota {
         /// The cluster's directory, with the administrator's key
         dir: PathBuf,
-        /// A size such as 20GiB, or none
+        /// A size such as 20GiB, none, or auto for a third of the smallest voter's disk
         #[arg(value_name = "SIZE")]
         limit: Option<Limit>,
     },
@@ -238,20 +245,48 @@ pub(crate) enum UserCommand {
     },
 }
 
-/// A number of bytes, or no limit.
+/// A quota, as it is typed.
 #[derive(Clone, Copy)]
-pub(crate) struct Limit(pub(crate) Option<u64>);
+pub(crate) struct Limit(pub(crate) QuotaSetting);
 
 impl FromStr for Limit {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match (text.trim(), text.trim().parse::<bytesize::ByteSize>()) {
-            ("none", _) => Ok(Self(None)),
-            (_, Ok(size)) if size.as_u64() > 0 => Ok(Self(Some(size.as_u64()))),
-            _ => Err("expected a size above zero, such as 20GiB, or none"),
+            ("auto", _) => Ok(Self(QuotaSetting::Auto)),
+            ("none", _) => Ok(Self(QuotaSetting::Lifted)),
+            (_, Ok(size)) if size.as_u64() > 0 => Ok(Self(QuotaSetting::Fixed(size.as_u64()))),
+            _ => Err("expected a size above zero, such as 20GiB, or auto or none"),
         }
     }
+}
+
+/// A public key of age.
+#[derive(Clone)]
+pub(crate) struct Recipient(pub(crate) Arc<dyn age::Recipient + Send + Sync>);
+
+impl FromStr for Recipient {
+    type Err = &'static str;
+
+    #[expect(deprecated, reason = "most keys that users have are of the classic kind")]
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let classic = text.trim().parse().map(|key: age::x25519::Recipient| Self(Arc::new(key)));
+        let post_quantum =
+            || text.trim().parse().map(|key: age::pq::Recipient| Self(Arc::new(key)));
+        classic
+            .or_else(|_| post_quantum())
+            .map_err(|_| "expected a public key as age-keygen prints it, which starts with age1")
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct BackupSource {
+    /// The backup, or - for standard input
+    pub(crate) file: PathBuf,
+    /// The file with the key of age that it was encrypted for, as age-keygen writes it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) identity: Option<PathBuf>,
 }
 
 #[derive(Args)]

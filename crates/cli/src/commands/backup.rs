@@ -1,23 +1,142 @@
+//! Backups, which may be encrypted and may pass through pipes.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use hedgerow::{Administrator, Backup};
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use hedgerow::{Administrator, Backup, BackupFile, BackupWriter, Error, VerifiedBackup};
 
 use super::init;
-use crate::arguments::Init;
+use crate::arguments::{BackupSource, Init, Recipient};
 use crate::output::{progress_bar, say};
 use crate::signal::unless_stopped;
 
-pub(crate) async fn backup(dir: &Path, file: &Path) -> anyhow::Result<()> {
+fn is_pipe(file: &Path) -> bool {
+    file == Path::new("-")
+}
+
+/// A writer, and what ends the backup in it.
+struct Finishing<W> {
+    writer: W,
+    finish: fn(W) -> io::Result<()>,
+}
+
+impl<W: Write> Write for Finishing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+impl<W: Write + Send> BackupWriter for Finishing<W> {
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        (self.finish)(self.writer)
+    }
+}
+
+fn encrypt(
+    plain: Box<dyn BackupWriter>,
+    recipients: &[Recipient],
+) -> io::Result<Box<dyn BackupWriter>> {
+    if recipients.is_empty() {
+        return Ok(plain);
+    }
+    let encryptor = age::Encryptor::with_recipients(recipients.iter().map(|it| &*it.0 as _));
+    let writer = encryptor.map_err(io::Error::other)?.wrap_output(plain)?;
+    Ok(Box::new(Finishing { writer, finish: |writer| writer.finish()?.finish() }))
+}
+
+pub(crate) async fn backup(
+    dir: &Path,
+    file: &Path,
+    recipients: &[Recipient],
+) -> anyhow::Result<()> {
+    ensure!(
+        !(is_pipe(file) && io::stdout().is_terminal()),
+        "standard output is a terminal; send it to a file or a pipe"
+    );
+    let mut stdout = Some(io::stdout());
+    let open = || {
+        let plain: Box<dyn BackupWriter> = if is_pipe(file) {
+            let spent = "a member has failed part way, and a pipe cannot start over; run it again";
+            let writer = stdout.take().ok_or_else(|| Error::Storage(spent.into()))?;
+            Box::new(Finishing { writer, finish: |mut writer| writer.flush() })
+        } else {
+            Box::new(BackupFile::create(file)?)
+        };
+        encrypt(plain, recipients)
+            .map_err(|cause| Error::Storage(format!("cannot write the backup: {cause}").into()))
+    };
+    // HotStuff's check leaves the data unencrypted for a while, so that stays with the administrator's keys.
+    let scratch =
+        if is_pipe(file) || !recipients.is_empty() { dir.join("backup") } else { file.into() };
+    let administrator = Administrator::open(dir)?;
     let Backup { member, applied, .. } =
-        unless_stopped(Administrator::open(dir)?.backup(file, progress_bar("Copying"))).await?;
-    say!("Wrote {}, from member {member} at {applied} decisions.", file.display());
+        unless_stopped(administrator.backup_into(open, scratch, progress_bar("Copying"))).await?;
+    if !is_pipe(file) {
+        say!("Wrote {}, from member {member} at {applied} decisions.", file.display());
+    }
     Ok(())
 }
 
-pub(crate) fn restore(file: &Path, new: &Init) -> anyhow::Result<()> {
-    let (members, protocol) = init::plan(new)?;
-    hedgerow::restore(file, &new.dir, &members, protocol, progress_bar("Restoring"))?;
+impl BackupSource {
+    fn name(&self) -> String {
+        if is_pipe(&self.file) { "standard input".into() } else { self.file.display().to_string() }
+    }
+
+    /// The backup's bytes, decrypted if there is a key.
+    fn open(&self) -> anyhow::Result<Box<dyn Read>> {
+        let name = self.name();
+        let stored: Box<dyn Read> = if is_pipe(&self.file) {
+            ensure!(
+                !io::stdin().is_terminal(),
+                "standard input is a terminal; send a backup into it"
+            );
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(&self.file).with_context(|| format!("cannot read {name}"))?)
+        };
+        let Some(path) = &self.identity else { return Ok(stored) };
+        let unusable = || format!("cannot read a key of age from {}", path.display());
+        let text = fs::read_to_string(path).with_context(unusable)?;
+        let keys = age::IdentityFile::from_buffer(text.trim_start_matches('\u{feff}').as_bytes());
+        let keys = keys.with_context(unusable)?.into_identities().with_context(unusable)?;
+        let decryptor = age::Decryptor::new(stored)
+            .with_context(|| format!("{name} is not encrypted with age"))?;
+        let plain = decryptor.decrypt(keys.iter().map(|key| &**key as _));
+        Ok(Box::new(
+            plain.with_context(|| format!("cannot decrypt {name} with {}", path.display()))?,
+        ))
+    }
+}
+
+pub(crate) fn verify(backup: &BackupSource) -> anyhow::Result<()> {
+    let VerifiedBackup { applied, bytes, .. } =
+        hedgerow::verify_backup(backup.open()?, &backup.name(), progress_bar("Verifying"))?;
+    say!("The backup is whole: {} at {applied} decisions.", ByteSize(bytes));
+    Ok(())
+}
+
+pub(crate) fn restore(backup: &BackupSource, new: &Init) -> anyhow::Result<()> {
+    let ((members, protocol), progress) = (init::plan(new)?, progress_bar("Restoring"));
+    if is_pipe(&backup.file) || backup.identity.is_some() {
+        hedgerow::restore_from(
+            backup.open()?,
+            &backup.name(),
+            &new.dir,
+            &members,
+            protocol,
+            progress,
+        )?;
+    } else {
+        hedgerow::restore(&backup.file, &new.dir, &members, protocol, progress)?;
+    }
     init::explain_start(new);
     Ok(())
 }
@@ -30,5 +149,5 @@ pub(crate) async fn rebuild(dir: &Path, new: &Init) -> anyhow::Result<()> {
         unless_stopped(Administrator::open(dir)?.salvage(&file, progress_bar("Copying"))).await?;
     say!("Saved the state of member {member} at {applied} decisions in {}.", file.display());
     say!("Any write that had not reached it is lost. Stop the old members for good.");
-    restore(&file, new)
+    restore(&BackupSource { file, identity: None }, new)
 }

@@ -47,6 +47,7 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
             "version_held": freshest.map(|status| status.version_held),
             "leader": freshest.and_then(|status| status.leader.as_ref()),
             "applied": freshest.map(|status| status.applied),
+            "refuses_writes": freshest.map(|status| status.refuses_writes),
             "quorum": quorum.is_ok(), "troubles": troubles, "conflicts": conflicts, "members": members,
         });
         say!("{report:#}");
@@ -63,6 +64,12 @@ pub(crate) async fn run(arguments: arguments::Status) -> anyhow::Result<()> {
     }
     quorum?;
     ensure!(statuses().any(|it| it.halt.is_none()), "every member has halted; see `hedgerow skip`");
+    let is_repairing = |it: &Status| it.own().is_some_and(|own| own.repairing);
+    ensure!(
+        !statuses().all(is_repairing),
+        "every member's store is damaged, and none has been able to repair it"
+    );
+    ensure!(!freshest.is_some_and(|it| it.refuses_writes), "writes that add data are refused");
     ensure!(arguments.wait.is_none() || are_ready(&answers), "not every member is ready");
     Ok(())
 }
@@ -93,7 +100,7 @@ pub(super) fn are_ready(answers: &[Answer]) -> bool {
 }
 
 fn is_voter(status: &Status) -> bool {
-    status.members.iter().any(|member| member.name == status.name && member.voter)
+    status.own().is_some_and(|own| own.voter)
 }
 
 fn is_learner(member: &Member, freshest: Option<&Status>) -> bool {

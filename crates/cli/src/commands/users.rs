@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use hedgerow::Administrator;
-use hedgerow_database::{AdminCommand, Overview, User};
+use hedgerow_database::{AdminCommand, Overview, QuotaSetting, User};
 use hedgerow_net::hash_password;
 
 use crate::arguments::{Limit, UserCommand};
@@ -83,12 +83,25 @@ fn describe(User { name, is_read_only, prefixes, .. }: &User) -> String {
 }
 
 pub(crate) async fn quota(dir: &Path, limit: Option<Limit>) -> anyhow::Result<()> {
-    let command =
-        limit.map_or(AdminCommand::Show(None), |Limit(bytes)| AdminCommand::SetQuota(bytes));
+    let command = match limit {
+        None => AdminCommand::Show(None),
+        Some(Limit(QuotaSetting::Auto)) => AdminCommand::SetAutoQuota,
+        Some(Limit(QuotaSetting::Fixed(bytes))) => AdminCommand::SetQuota(Some(bytes)),
+        Some(Limit(QuotaSetting::Lifted)) => AdminCommand::SetQuota(None),
+    };
     let overview = ask(&Administrator::open(dir)?, command).await?;
     match (ByteSize(overview.used_bytes), overview.quota.map(ByteSize)) {
         (used, Some(quota)) => say!("The data takes {used} of a quota of {quota}."),
         (used, None) => say!("The data takes {used}, and has no quota."),
+    }
+    match (overview.quota_setting, overview.quota) {
+        (QuotaSetting::Auto, Some(_)) => {
+            say!("The quota follows the size of the smallest voter's disk.")
+        }
+        (QuotaSetting::Auto, None) => say!(
+            "It gets one once the disks' sizes are known, and it fits into a third of the smallest."
+        ),
+        _ => {}
     }
     Ok(())
 }

@@ -101,6 +101,12 @@ impl Report {
                     status.audited.unwrap_or(0),
                 ),
                 ("stored_bytes", "Size of the last checkpoint's tables", status.stored_bytes),
+                ("store_file_bytes", "Size of the file that holds them", status.store_file_bytes),
+                (
+                    "refuses_writes",
+                    "Whether the quota or full disks keep data from being added",
+                    status.refuses_writes.into(),
+                ),
                 ("used_bytes", "Size of the data, as the quota counts it", self.used_bytes),
                 ("memory_budget_bytes", "The memory budget", status.memory.budget_bytes),
                 (
@@ -120,6 +126,12 @@ impl Report {
             out,
             [
                 ("decisions", "Decisions seen", status.decisions),
+                ("scrubs", "Times that the whole store was read for damage", status.scrubs),
+                (
+                    "repairs",
+                    "Times that damage or a wrong state was replaced from peers",
+                    status.repairs,
+                ),
                 ("fast_decisions", "Decisions on the engine's fast path", status.fast_decisions),
                 ("forfeited_slots", "Rabia's decisions to forfeit a slot", status.forfeited),
                 ("binary_rounds", "The rounds that Rabia's decisions took", status.rounds),

@@ -13,10 +13,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::segment::{Draft, FIRST_FRAME_OFFSET, Segment, frame_span};
-use crate::{BLOCK_BYTES, Caching, Directory, DiskError};
+use crate::{BLOCK_BYTES, Caching, Directory, DiskError, DiskSpace};
 
 /// Trimmed segments beyond this many are deleted instead of being kept for reuse.
 const SPARE_SEGMENTS_MAX: usize = 32;
+
+/// This many are kept even on a full disk, where another program could take their space.
+const SPARE_SEGMENTS_MIN: usize = 2;
 
 /// A new segment is written in steps of this size as the active one fills, so that no append
 /// waits for the whole of it.
@@ -210,11 +213,18 @@ impl Log {
         self.full.front().filter(|&&(_, end)| end <= self.keep_from).map(|&(index, _)| index)
     }
 
-    /// Gives up the frames numbered below `sequence`; their segments will be reused.
+    /// Gives up the frames numbered below `sequence`. Their segments will be reused, unless the disk is nearly full.
     pub fn trim(&mut self, sequence: u64) -> Result<(), DiskError> {
         self.keep_from = self.keep_from.max(sequence);
         let spare = self.full.partition_point(|&(_, end)| end <= self.keep_from);
-        for (index, _) in self.full.drain(..spare.saturating_sub(SPARE_SEGMENTS_MAX)) {
+        let segment_bytes = self.options.segment_bytes as u64;
+        let affordable = |space: DiskSpace| (space.available_bytes / segment_bytes) as usize;
+        let kept = self
+            .directory
+            .space()
+            .map_or(usize::MAX, affordable)
+            .clamp(SPARE_SEGMENTS_MIN, SPARE_SEGMENTS_MAX);
+        for (index, _) in self.full.drain(..spare.saturating_sub(kept)) {
             self.directory.remove(&segment::name(index))?;
         }
         Ok(())

@@ -1,6 +1,6 @@
-//! Taking a backup, and making a new cluster from one.
+//! Taking a backup.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,11 +9,10 @@ use hedgerow_disk::OsDirectory;
 use hedgerow_net::AdminConnection;
 use hedgerow_replica::{Attestation, Fault, LightClient, Seed};
 
-use super::backup_file::{BackupHeader, Reader, Writer};
+use super::backup_file::{BackupFile, BackupHeader, BackupWriter, Framer};
 use super::protocol::{Question, ask};
 use super::{Administrator, Reached};
-use crate::cluster::{self, ClientDirectory, DEFAULT_CLIENT, files};
-use crate::{Client, Error, Member, Protocol};
+use crate::{Cause, Client, Error};
 
 /// A member saves a checkpoint first, and may be saving another just then.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,6 +33,14 @@ enum Assurance<'a> {
         light_client: &'a LightClient,
         floor: u64,
     },
+}
+
+/// Where a copy goes.
+struct Destination<'a> {
+    /// Begins the backup anew.
+    open: &'a mut (dyn FnMut() -> Result<Box<dyn BackupWriter>, Error> + Send),
+    /// Under HotStuff the copy is checked in a directory beside this path.
+    scratch: &'a Path,
 }
 
 /// A store that is rebuilt from a copy, only to be checked.
@@ -94,24 +101,43 @@ impl Administrator {
     pub async fn backup(
         &self,
         file: impl AsRef<Path>,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Backup, Error> {
+        let file = file.as_ref();
+        self.backup_into(|| Ok(Box::new(BackupFile::create(file)?)), file, progress).await
+    }
+
+    /// As [`backup`](Self::backup), into what `open` returns. That is called again if a member fails part way.
+    ///
+    /// Under HotStuff the copy is checked in a directory whose name is that of `scratch` with an extension.
+    pub async fn backup_into(
+        &self,
+        mut open: impl FnMut() -> Result<Box<dyn BackupWriter>, Error> + Send,
+        scratch: impl AsRef<Path>,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Backup, Error> {
+        let destination = &mut Destination { open: &mut open, scratch: scratch.as_ref() };
         let survey = self.survey_quorum().await?;
         let (mut sources, mut assurance) = (survey.ready(), Assurance::Quorum);
         if let Some(light_client) = &survey.light_client {
             let floor = Client::connect(&self.directory).await?.position().await?;
             assurance = Assurance::Attested { light_client, floor };
         }
-        // The leader has more to do than the others.
-        sources.sort_by_key(|it| it.status.leader.as_ref() == Some(&it.status.name));
+        // The leader has more to do than the others, and a copy of a damaged store fails.
+        sources.sort_by_key(|Reached { status, .. }| {
+            (
+                status.own().is_some_and(|own| own.damaged),
+                status.leader.as_ref() == Some(&status.name),
+            )
+        });
         let (last, others) = sources.split_last().expect("some member is ready");
         for source in others {
-            match self.copy(source, assurance, file.as_ref(), &mut progress).await {
+            match self.copy(source, assurance, destination, &mut progress).await {
                 Err(Error::Network(why)) => tracing::warn!("{why}; trying another"),
                 outcome => return outcome,
             }
         }
-        self.copy(last, assurance, file.as_ref(), progress).await
+        self.copy(last, assurance, destination, progress).await
     }
 
     /// Writes a backup of a cluster whose quorum is gone for good, from the member that has applied
@@ -139,21 +165,22 @@ impl Administrator {
                 best.route.name
             )));
         }
-        self.copy(&best, Assurance::None, file.as_ref(), progress).await
+        let file = file.as_ref();
+        let open = &mut || Ok(Box::new(BackupFile::create(file)?) as _);
+        self.copy(&best, Assurance::None, &mut Destination { open, scratch: file }, progress).await
     }
 
     async fn copy(
         &self,
         source: &Reached,
         assurance: Assurance<'_>,
-        file: &Path,
+        destination: &mut Destination<'_>,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Backup, Error> {
         let member = source.route.name.clone();
         let failed = |cause: &dyn std::fmt::Display| {
             Error::network(format!("cannot copy member {member}: {cause}"))
         };
-        let mut writer = Writer::create(file)?;
         let mut connection =
             AdminConnection::open(&self.endpoint, &source.route).await.map_err(|it| failed(&it))?;
         let mut ask = async |question| {
@@ -171,82 +198,29 @@ impl Administrator {
             let attestation = attestation
                 .filter(is_true)
                 .filter(|_| position >= floor && hash_key == self.settings.hash_key());
-            trial =
-                Some(Trial::new(file, hash_key, attestation.ok_or_else(|| failed(&UNSIGNED))?)?);
+            trial = Some(Trial::new(
+                destination.scratch,
+                hash_key,
+                attestation.ok_or_else(|| failed(&UNSIGNED))?,
+            )?);
         }
-        writer.add(&header)?;
+        let (mut writer, mut framer) = ((destination.open)()?, Framer::default());
+        let unwritable = |cause| Error::Storage(Cause::within("cannot write the backup", cause));
+        writer.write_all(&framer.frame(&header)).map_err(unwritable)?;
         let mut copied = 0;
         while let Some(chunk) = Some(ask(Question::Chunk).await?).filter(|it| !it.is_empty()) {
             copied += chunk.len() as u64;
             if trial.as_mut().map_or(Ok(false), |trial| trial.refutes(&chunk, copied))? {
                 return Err(failed(&UNSIGNED));
             }
-            writer.add(&chunk)?;
+            writer.write_all(&framer.frame(&chunk)).map_err(unwritable)?;
             progress(copied, bytes.max(copied));
         }
-        if !trial
-            .map_or(Ok(true), |it| it.seed.matches(&it.attestation))
-            .map_err(Error::from_fault)?
-        {
+        if trial.is_some_and(|it| !it.seed.matches(&it.attestation)) {
             return Err(failed(&UNSIGNED));
         }
-        writer.finish().map(|()| Backup { member, applied: position })
+        // Without its end no copy passes for a backup, so that comes only once all is checked.
+        writer.write_all(&framer.frame(&[])).and_then(|()| writer.finish()).map_err(unwritable)?;
+        Ok(Backup { member, applied: position })
     }
-}
-
-/// As [`init`](crate::init), but the new cluster starts with the state in the backup `file`. It has
-/// an id and keys of its own, so no old member can join it, and any size.
-///
-/// The whole backup is verified before anything is written. `progress` is told how far it has come.
-pub fn restore(
-    file: impl AsRef<Path>,
-    directory: impl AsRef<Path>,
-    members: &[Member],
-    protocol: impl Into<Protocol>,
-    mut progress: impl FnMut(u64, u64),
-) -> Result<(), Error> {
-    let (file, root, protocol) = (file.as_ref(), directory.as_ref(), protocol.into());
-    cluster::check_new(root, members, protocol)?;
-    let (mut reader, BackupHeader { hash_key, .. }) = Reader::open(file)?;
-    while reader.next()?.is_some() {
-        progress(reader.position(), 2 * reader.size);
-    }
-
-    let mut first: Option<PathBuf> = None;
-    let created = cluster::create(root, members, protocol, Some(hash_key), |node_directory| {
-        let data = node_directory.default_data();
-        match &first {
-            Some(first) => copy_directory(first, &data)?,
-            None => unpack(file, first.insert(data.clone()), &mut progress)?,
-        }
-        node_directory.claim(&data)
-    });
-    if created.is_err() && first.is_some() {
-        let node_directories = members.iter().map(|member| root.join(member.name()));
-        let client = ClientDirectory::path_within(root, DEFAULT_CLIENT);
-        node_directories.chain([client]).for_each(|path| _ = fs::remove_dir_all(path));
-    }
-    created
-}
-
-fn unpack(file: &Path, data: &Path, mut progress: impl FnMut(u64, u64)) -> Result<(), Error> {
-    let (mut reader, BackupHeader { hash_key, .. }) = Reader::open(file)?;
-    let data = Arc::new(OsDirectory::lock(data).map_err(Error::from_fault)?);
-    let mut seed = Seed::begin(data, hash_key).map_err(Error::from_fault)?;
-    while let Some(chunk) = reader.next()? {
-        seed.add(&chunk).map_err(Error::from_fault)?;
-        progress(reader.size + reader.position(), 2 * reader.size);
-    }
-    seed.finish(rand::random()).map_err(Error::from_fault)
-}
-
-fn copy_directory(from: &Path, to: &Path) -> Result<(), Error> {
-    files::ensure_directory(to)?;
-    let copy = |entry: std::io::Result<fs::DirEntry>| {
-        let name = entry?.file_name();
-        fs::copy(from.join(&name), to.join(&name))?;
-        File::open(to.join(name))?.sync_all()
-    };
-    let copied = fs::read_dir(from).and_then(|mut entries| entries.try_for_each(copy));
-    copied.and_then(|()| File::open(to)?.sync_all()).map_err(Error::file("write", to))
 }

@@ -164,7 +164,7 @@ impl Service {
         let read = move || {
             let ((export, checkpoint), mut chunk) = (&mut *backup, Vec::new());
             while chunk.is_empty() && !export.is_done() {
-                chunk = export.next_chunk(checkpoint, bytes)?;
+                chunk = export.next_chunk(checkpoint, &[], bytes)?;
             }
             Ok::<_, hedgerow_store::Error>((backup, chunk))
         };

@@ -75,6 +75,8 @@ pub(super) struct AttestedCheckpoints {
     latest: CheckMoment,
     needed_at: Instant,
     wanted_at: Option<Instant>,
+    /// The position that the checkpoint must then have reached.
+    wanted_from: LogPosition,
     backups: Vec<WaitingBackup>,
     /// The position that is delivered, and since when it has been.
     resting_at: LogPosition,
@@ -144,9 +146,10 @@ impl AttestedCheckpoints {
         epoch: EpochNumber,
         now: Instant,
     ) -> Option<Offer> {
-        self.wanted_at = Some(now);
+        let is_recent = self.wanted_at.replace(now).is_some_and(|at| now - at < WANT);
+        self.wanted_from = floor.max(if is_recent { self.wanted_from } else { 0 });
         self.needed_at = now;
-        let attestation = self.attestation(epoch)?;
+        let attestation = self.attestation(epoch).filter(|it| it.digest.position >= floor)?;
         Some(Offer { position: attestation.digest.position, floor, attestation: Some(attestation) })
     }
 
@@ -172,7 +175,9 @@ impl AttestedCheckpoints {
     /// Whether a backup or a peer waits for a checkpoint that is not attested yet.
     pub(super) fn is_wanted(&self, epoch: EpochNumber, now: Instant) -> bool {
         let is_peer_waiting = self.wanted_at.is_some_and(|at| now - at < WANT);
-        !self.backups.is_empty() || (is_peer_waiting && self.attestation(epoch).is_none())
+        let is_lacking =
+            || self.attestation(epoch).is_none_or(|it| it.digest.position < self.wanted_from);
+        !self.backups.is_empty() || (is_peer_waiting && is_lacking())
     }
 
     /// The log may be stalled for want of the very member that needs a snapshot. The others then come to

@@ -95,7 +95,7 @@ impl SlowReplies {
     pub(super) fn begin(
         &mut self,
         writer: ReceiptWriter,
-        UnbuiltReply { reply, checkpoint, .. }: UnbuiltReply,
+        UnbuiltReply { reply, .. }: UnbuiltReply,
         connection: ClientConnection,
         now: Instant,
         outbox: &mut Outbox,
@@ -108,7 +108,7 @@ impl SlowReplies {
         }
         outbox.tell_host(Output::SlowReceipt(handle));
         let recipient = Recipient::Client(writer.into());
-        outbox.start_job(Task::Reply(ReplyTask { recipient, reply, checkpoint }.into()));
+        outbox.start_job(Task::Reply(ReplyTask { recipient, reply }.into()));
     }
 
     /// Sends a receipt that is still wanted.

@@ -1,7 +1,6 @@
 //! Running the requests of a bundle. It may hold hundreds, so a turn can end amid it.
 
 use hedgerow_machine::{Context, RequestSummary, Response, StateMachine};
-use hedgerow_store::Checkpoint;
 
 use crate::protocol::{BUNDLE_REQUESTS_MAX, BundleReply, packing};
 use crate::work::{Bundle, BundleOutcome, UnbuiltReply};
@@ -26,7 +25,6 @@ impl BundleInProgress {
         &mut self,
         machine: &mut dyn StateMachine,
         context: &mut Context,
-        latest: &Checkpoint,
     ) -> bool {
         let mut rest = &self.bundle.requests[self.offset..];
         let Some((is_query, request)) = packing::take(&mut rest) else { return false };
@@ -44,11 +42,7 @@ impl BundleInProgress {
             Response::Slow(reply) => {
                 let summary = RequestSummary::clone(&reply.handle().summary);
                 BundleReply::Slow(summary).push_to(&mut self.replies);
-                self.slow.push(UnbuiltReply {
-                    index: self.done,
-                    reply,
-                    checkpoint: latest.clone(),
-                });
+                self.slow.push(UnbuiltReply { index: self.done, reply });
             }
         }
         self.done += 1;

@@ -32,10 +32,6 @@ impl MachineCheckpoints {
         Self { latest, frozen: None, digest: None, digest_slice_bytes, tasks: Vec::new() }
     }
 
-    pub(super) fn latest(&self) -> &Checkpoint {
-        &self.latest
-    }
-
     pub(super) fn freeze(&mut self, plan: CheckpointPlan, machine: &mut dyn StateMachine) {
         let header = Cursor::new(metadata_header(&plan.manifest));
         self.frozen = Some(Frozen {
@@ -53,35 +49,34 @@ impl MachineCheckpoints {
         });
     }
 
-    pub(super) fn save(&mut self) {
-        let frozen = self.frozen.take().expect("a state is frozen before it is saved");
-        self.tasks.push(Task::Checkpoint(CheckpointTask::Save(frozen)));
+    /// Returns false if no state is frozen.
+    pub(super) fn save(&mut self) -> bool {
+        let task = self.frozen.take().map(|frozen| Task::Checkpoint(CheckpointTask::Save(frozen)));
+        task.map(|task| self.tasks.push(task)).is_some()
+    }
+
+    /// Forgets a state that is wrong.
+    pub(super) fn unfreeze(&mut self) {
+        self.frozen = None;
     }
 
     pub(super) fn on_no_room(&mut self, frozen: Frozen) {
         self.frozen = Some(frozen);
     }
 
-    pub(super) fn on_saved(
-        &mut self,
-        saved: &Checkpoint,
-        position: LogPosition,
-        changes: Changes,
-        machine: &mut dyn StateMachine,
-    ) {
-        saved.rebase(machine.tables());
+    pub(super) fn on_saved(&mut self, saved: &Checkpoint, position: LogPosition, changes: Changes) {
         if let Some(PlannedDigest { epoch, non_table_state }) = self.digest.take() {
             let slice_bytes = self.digest_slice_bytes;
             let digester =
                 Digester::new(saved.clone(), epoch, position, non_table_state, slice_bytes);
             self.tasks.push(Task::Digest(digester));
         }
-        let older = std::mem::replace(&mut self.latest, saved.clone());
-        self.tasks.push(Task::Release(Box::new((older, changes))));
+        self.tasks.push(Task::Release(Box::new(changes)));
     }
 
-    pub(super) fn on_installed(&mut self, installed: &Checkpoint) {
-        let older = std::mem::replace(&mut self.latest, installed.clone());
+    /// Takes `latest` as the checkpoint that the tables rest on.
+    pub(super) fn advance(&mut self, latest: &Checkpoint) {
+        let older = std::mem::replace(&mut self.latest, latest.clone());
         self.tasks.push(Task::Release(Box::new(older)));
     }
 }

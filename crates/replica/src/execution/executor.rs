@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use hedgerow_machine::{Environment, RequestError, StateMachine, Version};
-use hedgerow_store::Checkpoint;
+use hedgerow_machine::{DataSize, Environment, RequestError, StateMachine, Version};
+use hedgerow_store::{Checkpoint, DamageWatch};
 
 use super::checkpoints::MachineCheckpoints;
 use super::replies::Replies;
@@ -13,15 +13,25 @@ use crate::config::Config;
 use crate::interface::{Output, RequestId};
 use crate::protocol::Skip;
 use crate::storage::{CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
-use crate::work::{ClearedReads, MachineState, Report, UnansweredReads, Work};
+use crate::work::{CheckpointPlan, ClearedReads, MachineState, Report, UnansweredReads, Work};
 
 const MACHINE_IS_AWAY: &str = "no work comes while a snapshot is being installed";
+
+/// Whether the machine may be called.
+#[derive(Clone, Copy, PartialEq)]
+enum Condition {
+    Sound,
+    /// Its state is wrong, and it waits to be restored from a snapshot.
+    Paused,
+    /// It has stopped amid a batch for good, and may be in any state.
+    Halted,
+}
 
 /// Does ordering's [`Work`] on the state machine, in order.
 ///
 /// A machine goes on after a read that met damage. So what it does leaves in two steps: its reports
-/// after each piece of work, and its events and replies at the end of a turn. Neither leaves once the
-/// store is known to be damaged.
+/// after each piece of work, and its events and replies at the end of a turn. Those of a piece that has met damage
+/// never leave.
 pub(crate) struct Executor {
     /// `None` while a worker installs a snapshot into it.
     machine: Option<Box<dyn StateMachine>>,
@@ -33,9 +43,7 @@ pub(crate) struct Executor {
     replies: Replies,
     reports: Vec<Report>,
     skips: Vec<Skip>,
-    /// Whether it has stopped amid a batch for good. The machine may then be in any state, and is never called.
-    has_halted: bool,
-    has_failed: bool,
+    condition: Condition,
 }
 
 impl Executor {
@@ -50,13 +58,17 @@ impl Executor {
             replies: Replies::default(),
             reports: Vec::new(),
             skips: Vec::new(),
-            has_halted: false,
-            has_failed: false,
+            condition: Condition::Sound,
         }
     }
 
     pub(crate) fn machine_state(&mut self) -> MachineState {
         runner::state_of(self.machine.as_deref_mut().expect(MACHINE_IS_AWAY))
+    }
+
+    /// `None` also while the machine cannot be asked.
+    pub(crate) fn data_size(&self) -> Option<DataSize> {
+        self.machine.as_ref().filter(|_| self.condition == Condition::Sound)?.data_size()
     }
 
     /// Whether more work should wait until the host has passed this turn's replies on.
@@ -70,26 +82,52 @@ impl Executor {
 
     /// Goes on with the batch that has begun.
     pub(crate) fn resume(&mut self, interrupt: Interrupt<'_>) {
-        let Some(mut batch) = self.batch.take().filter(|_| !self.has_failed) else { return };
-        let (machine, latest) =
-            (self.machine.as_deref_mut().expect(MACHINE_IS_AWAY), self.checkpoints.latest());
-        let apply =
-            || batch.apply(machine, latest, &mut self.replies, &mut self.reports, interrupt);
-        match catch_unwind(AssertUnwindSafe(apply)) {
-            Ok(Progress::Finished) => self.reports.push(Report::Applied(runner::state_of(machine))),
+        let Some(mut batch) = self.batch.take() else { return };
+        let machine = self.machine.as_deref_mut().expect(MACHINE_IS_AWAY);
+        let (watch, first_reply, first_report) =
+            (DamageWatch::begin(), self.replies.mark(), self.reports.len());
+        let apply = || batch.apply(machine, &mut self.replies, &mut self.reports, interrupt);
+        let progress = catch_unwind(AssertUnwindSafe(apply));
+        if let Ok(Progress::Finished) = progress {
+            self.reports.push(Report::Applied(runner::state_of(machine)));
+        }
+        // Damage explains a panic too.
+        if watch.has_met_damage() {
+            self.replies.retract(first_reply, RequestError::OutcomeUnknown);
+            self.reports.truncate(first_report);
+            batch.give_up(&mut self.replies);
+            return self.pause();
+        }
+        match progress {
+            Ok(Progress::Finished) => {}
             Ok(Progress::Interrupted) => self.batch = Some(batch),
             Ok(Progress::Held) => self.halt(batch, "it has promised not to apply it".into()),
             Err(panic) => self.halt(batch, message_of(&*panic)),
         }
-        self.fail_if_damaged();
     }
 
     fn halt(&mut self, batch: BatchInProgress, reason: String) {
-        self.has_halted = true;
-        self.reports.push(Report::Halted(batch.halt(reason, &mut self.replies)));
+        self.condition = Condition::Halted;
+        self.reports.push(Report::Halted(batch.halt(reason)));
+        batch.give_up(&mut self.replies);
     }
 
-    /// Fails the requests in work that was on its way when it halted.
+    fn pause(&mut self) {
+        if self.condition == Condition::Sound {
+            self.condition = Condition::Paused;
+            self.reports.push(Report::Paused);
+        }
+        if let Some(batch) = self.batch.take() {
+            batch.give_up(&mut self.replies);
+        }
+    }
+
+    /// The machine, if it is here and may be called.
+    fn sound_machine(&mut self) -> Option<&mut (dyn StateMachine + 'static)> {
+        self.machine.as_deref_mut().filter(|_| self.condition == Condition::Sound)
+    }
+
+    /// Fails the requests in work that was on its way when it halted or paused.
     fn refuse(&mut self, work: Work) {
         match work {
             Work::Apply(batch) => {
@@ -136,78 +174,92 @@ impl Executor {
 
     /// Does a piece of work, or a batch's first part if it is interrupted.
     pub(crate) fn begin(&mut self, work: Work, interrupt: Interrupt<'_>) {
-        if self.has_failed {
-            return;
-        }
-        if self.has_halted {
-            return self.refuse(work);
-        }
-        let machine = self.machine.as_deref_mut();
         match work {
-            Work::Apply(batch) => {
-                self.batch = Some(BatchInProgress::new(batch, self.environment, &self.skips));
-                return self.resume(interrupt);
-            }
-            Work::Read(reads) => {
-                let (machine, latest) =
-                    (machine.expect(MACHINE_IS_AWAY), self.checkpoints.latest());
-                let rest = runner::answer(machine, reads, latest, &mut self.replies, interrupt);
-                self.reports.push(Report::Read(rest));
-            }
-            Work::SetEnvironment(environment) => {
-                self.environment = environment;
-                if let Some(machine) = machine {
-                    machine.set_environment(environment);
-                    self.reports.push(Report::EnvironmentSet(runner::state_of(machine)));
-                }
-            }
-            Work::Freeze(plan) => {
-                self.checkpoints.freeze(plan, machine.expect(MACHINE_IS_AWAY));
-                self.reports.push(Report::Frozen);
-            }
-            Work::Save => self.checkpoints.save(),
             Work::Skip(skip) => {
                 self.skips.retain(|earlier| earlier.entry != skip.entry);
                 self.skips.push(skip);
             }
+            _ if self.condition == Condition::Halted => self.refuse(work),
+            Work::Pause => self.pause(),
+            Work::Save if self.checkpoints.save() => {}
+            Work::Save => self.reports.push(Report::NotSaved),
+            Work::Rewrite(how) => {
+                self.checkpoints.tasks.push(Task::Checkpoint(CheckpointTask::Rewrite(how)))
+            }
             Work::Install => {
-                let mut machine = self.machine.take().expect(MACHINE_IS_AWAY);
-                machine.release_events();
+                self.sound_machine().into_iter().for_each(|machine| machine.release_events());
+                let machine = self.machine.take().expect(MACHINE_IS_AWAY);
                 let task = CheckpointTask::Install { machine, supported: self.supported };
                 self.checkpoints.tasks.push(Task::Checkpoint(task));
             }
+            _ if self.condition == Condition::Paused => self.refuse(work),
+            Work::Apply(batch) => {
+                self.batch = Some(BatchInProgress::new(batch, self.environment, &self.skips));
+                self.resume(interrupt);
+            }
+            Work::Read(reads) => {
+                let machine = self.machine.as_deref().expect(MACHINE_IS_AWAY);
+                let rest = runner::answer(machine, reads, &mut self.replies, interrupt);
+                self.reports.push(Report::Read(rest));
+            }
+            Work::SetEnvironment(environment) => self.set_environment(environment),
+            Work::Freeze(plan) => self.freeze(plan),
         }
-        self.fail_if_damaged();
+    }
+
+    fn set_environment(&mut self, environment: Environment) {
+        self.environment = environment;
+        let Some(machine) = self.machine.as_deref_mut() else { return };
+        let watch = DamageWatch::begin();
+        machine.set_environment(environment);
+        self.reports.push(Report::EnvironmentSet(runner::state_of(machine)));
+        if watch.has_met_damage() {
+            self.pause();
+        }
+    }
+
+    fn freeze(&mut self, plan: CheckpointPlan) {
+        let watch = DamageWatch::begin();
+        self.checkpoints.freeze(plan, self.machine.as_deref_mut().expect(MACHINE_IS_AWAY));
+        self.reports.push(Report::Frozen);
+        if watch.has_met_damage() {
+            self.checkpoints.unfreeze();
+            self.pause();
+        }
     }
 
     pub(crate) fn on_checkpoint_done(&mut self, done: CheckpointDone) {
-        // Damage is remembered only by the file that a snapshot is about to replace.
-        self.fail_if_damaged();
         let report = match done {
-            CheckpointDone::Saved { checkpoint, position, .. } if self.has_halted => {
-                Report::Saved { checkpoint, position }
-            }
             CheckpointDone::Saved { checkpoint, position, changes } => {
-                let machine = self.machine.as_deref_mut().expect(MACHINE_IS_AWAY);
-                self.checkpoints.on_saved(&checkpoint, position, changes, machine);
-                Report::Saved { checkpoint, position }
+                self.rebase(&checkpoint);
+                self.checkpoints.on_saved(&checkpoint, position, changes);
+                Report::Saved(checkpoint)
+            }
+            CheckpointDone::Rewritten(checkpoint, outcome) => {
+                self.rebase(&checkpoint);
+                Report::Rewritten(checkpoint, outcome)
             }
             CheckpointDone::NoRoomToSave(frozen) => {
                 self.checkpoints.on_no_room(frozen);
                 Report::NoRoomToSave
             }
+            CheckpointDone::NotSaved => {
+                self.pause();
+                Report::NotSaved
+            }
             CheckpointDone::Installed { machine, checkpoint, manifest } => {
                 self.machine = Some(machine);
-                self.checkpoints.on_installed(&checkpoint);
+                self.condition = Condition::Sound;
+                self.checkpoints.advance(&checkpoint);
                 Report::Installed { checkpoint, manifest, state: self.machine_state() }
-            }
-            CheckpointDone::NoRoomToInstall(mut machine) => {
-                machine.set_environment(self.environment);
-                self.machine = Some(machine);
-                Report::NoRoomToInstall
             }
         };
         self.reports.push(report);
+    }
+
+    fn rebase(&mut self, latest: &Checkpoint) {
+        self.sound_machine().into_iter().for_each(|machine| latest.rebase(machine.tables()));
+        self.checkpoints.advance(latest);
     }
 
     pub(crate) fn on_digest_progress(&mut self, progress: DigestProgress) {
@@ -218,6 +270,7 @@ impl Executor {
             DigestProgress::Finished(checkpoint, digest) => {
                 self.reports.push(Report::Digested { checkpoint, digest });
             }
+            DigestProgress::Damaged => self.reports.push(Report::NotDigested),
         }
     }
 
@@ -228,30 +281,18 @@ impl Executor {
         }
     }
 
-    fn fail_if_damaged(&mut self) {
-        if !self.has_failed
-            && let Some(damage) = self.checkpoints.latest().damage()
-        {
-            self.has_failed = true;
-            self.reports = vec![Report::Failed(damage.into())];
-        }
-    }
-
     /// Lets the machine's events out. Its replies then follow among the [outputs](Self::outputs).
     pub(crate) fn end_turn(&mut self) {
-        self.fail_if_damaged();
-        if self.has_failed {
-            self.replies = Replies::default();
-        } else if let Some(machine) = self.machine.as_mut().filter(|_| !self.has_halted) {
+        if let Some(machine) = self.sound_machine() {
             machine.release_events();
-            self.checkpoints.tasks.extend(machine.take_garbage().map(Task::Release));
+            let garbage = machine.take_garbage();
+            self.checkpoints.tasks.extend(garbage.map(Task::Release));
         }
     }
 
     /// Ends a turn of recovery. Nobody waits for its replies, and its events stay until the member has started.
     pub(crate) fn end_replayed_turn(&mut self) {
-        let machine = self.machine.as_mut().filter(|_| !self.has_halted);
-        drop(machine.and_then(|machine| machine.take_garbage()));
+        drop(self.sound_machine().and_then(|machine| machine.take_garbage()));
         self.replies = Replies::default();
     }
 

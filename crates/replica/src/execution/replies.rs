@@ -1,7 +1,6 @@
 //! The replies of one turn.
 
 use hedgerow_machine::{RequestError, Response};
-use hedgerow_store::Checkpoint;
 
 use crate::interface::{Output, Reply, RequestId};
 use crate::storage::{Job, Recipient, ReplyTask, Task};
@@ -10,7 +9,7 @@ use crate::storage::{Job, Recipient, ReplyTask, Task};
 /// are built in a turn once there is this much.
 const BYTES_PER_TURN_MAX: usize = 16 << 20;
 
-/// Replies that are held until the turn ends, when it is known that no read met damage.
+/// Replies that are held until the turn ends, so that those that rest on a damaged block can be taken back.
 #[derive(Default)]
 pub(super) struct Replies {
     outputs: Vec<Output>,
@@ -27,16 +26,30 @@ impl Replies {
         self.outputs.extend(caller.map(|id| Output::Reply(id, Err(error))));
     }
 
-    /// Takes a reply, or has a worker build it from tables that rest on `checkpoint`.
-    pub(super) fn respond(&mut self, id: RequestId, response: Response, checkpoint: &Checkpoint) {
+    /// Takes a reply, or has a worker build it.
+    pub(super) fn respond(&mut self, id: RequestId, response: Response) {
         match response {
             Response::Ready(reply) => self.push(id, reply),
             Response::Slow(reply) if reply.is_refusal() => self.push(id, reply.build()),
             Response::Slow(reply) => {
                 self.outputs.push(Output::SlowReply(id, reply.handle().clone()));
                 let recipient = Recipient::Caller(id);
-                let task = ReplyTask { recipient, reply, checkpoint: checkpoint.clone() };
+                let task = ReplyTask { recipient, reply };
                 self.outputs.push(Output::Job(Job(Task::Reply(task.into()))));
+            }
+        }
+    }
+
+    /// A mark for [`retract`](Self::retract).
+    pub(super) fn mark(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// Fails the requests that have been answered since `mark`.
+    pub(super) fn retract(&mut self, mark: usize, error: RequestError) {
+        for output in self.outputs.split_off(mark) {
+            if let Output::Reply(id, _) | Output::SlowReply(id, _) = output {
+                self.fail(Some(id), error);
             }
         }
     }

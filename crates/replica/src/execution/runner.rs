@@ -1,7 +1,7 @@
 //! Running batches and queries on the state machine.
 
 use hedgerow_machine::{Context, Environment, RequestError, StateMachine};
-use hedgerow_store::Checkpoint;
+use hedgerow_store::DamageWatch;
 
 use super::bundle::BundleInProgress;
 use super::replies::Replies;
@@ -53,7 +53,6 @@ impl BatchInProgress {
     pub(super) fn apply(
         &mut self,
         machine: &mut dyn StateMachine,
-        latest: &Checkpoint,
         replies: &mut Replies,
         reports: &mut Vec<Report>,
         interrupt: Interrupt<'_>,
@@ -66,7 +65,7 @@ impl BatchInProgress {
             // A bundle's outcome counts against no limit until ordering has it.
             let mut is_heavy = false;
             if let Some(bundle) = &mut self.bundle {
-                if !bundle.run_next(machine, context, latest) {
+                if !bundle.run_next(machine, context) {
                     let outcome = self.bundle.take().expect("it has just run").finish();
                     is_heavy = !outcome.slow.is_empty() || outcome.is_large();
                     replies.count(outcome.replies.len());
@@ -82,7 +81,7 @@ impl BatchInProgress {
                         context.set_wants_reply(caller.is_some());
                         let response = machine.begin_command(&command, context);
                         if let Some(id) = caller {
-                            replies.respond(id, response, latest);
+                            replies.respond(id, response);
                         }
                     }
                     (Entry::Bundle(bundle), None) => {
@@ -101,26 +100,34 @@ impl BatchInProgress {
         }
     }
 
-    /// Gives the batch up where it stands. What is left of it may yet run, after a restart.
-    pub(super) fn halt(self, reason: String, replies: &mut Replies) -> Halt {
+    /// Gives the batch up where it stands. What is left of it may yet run, after a restart or on other members.
+    pub(super) fn give_up(self, replies: &mut Replies) {
         let callers = self.entries.map(|entry| entry.caller()).chain([self.caller]);
         callers.for_each(|caller| replies.fail(caller, RequestError::OutcomeUnknown));
+    }
+
+    pub(super) fn halt(&self, reason: String) -> Halt {
         Halt { batch: self.id, index: self.index, reason }
     }
 }
 
-/// Answers reads in order, up to the first whose answer would change if log time caught up.
+/// Answers reads in order, up to the first whose answer would change if log time caught up. One that meets damage
+/// fails alone, since it changes nothing.
 pub(super) fn answer(
     machine: &dyn StateMachine,
     ClearedReads { mut reads, log_time, now }: ClearedReads,
-    latest: &Checkpoint,
     replies: &mut Replies,
     interrupt: Interrupt<'_>,
 ) -> UnansweredReads {
+    let mut watch = DamageWatch::begin();
     let is_anything_due = now > log_time && machine.next_deadline().is_some_and(|due| due <= now);
     let is_ready = |read: &mut Read| !is_anything_due || !machine.is_overdue(&read.query, now);
     while let Some(read) = reads.pop_front_if(is_ready) {
-        replies.respond(read.id, machine.begin_query(&read.query, now), latest);
+        let response = machine.begin_query(&read.query, now);
+        match std::mem::replace(&mut watch, DamageWatch::begin()).has_met_damage() {
+            true => replies.fail(Some(read.id), RequestError::NotExecuted),
+            false => replies.respond(read.id, response),
+        }
         if replies.is_full() || (!reads.is_empty() && interrupt()) {
             return UnansweredReads { reads, needs_tick: false };
         }

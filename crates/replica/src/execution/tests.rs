@@ -152,7 +152,7 @@ fn a_checkpoint_holds_the_batches_before_its_freeze_however_late_it_is_saved() {
         panic!("the disk is sound")
     };
     executor.on_checkpoint_done(done);
-    let Some(Report::Saved { checkpoint, .. }) = executor.reports().last() else {
+    let Some(Report::Saved(checkpoint)) = executor.reports().last() else {
         panic!("it reports that")
     };
     let mut restored = Text::default();

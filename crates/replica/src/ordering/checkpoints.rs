@@ -8,7 +8,7 @@
 //! 3. Once that frame is synced, execution saves the state with the frame's number.
 //! 4. The log before that frame is trimmed.
 
-use hedgerow_consensus::{Alarm, LogPosition, QuorumConfig, WriteId};
+use hedgerow_consensus::{Alarm, Instant, LogPosition, QuorumConfig, WriteId};
 use hedgerow_machine::RequestError;
 use hedgerow_store::Checkpoint;
 
@@ -16,12 +16,19 @@ use super::log::ReplicatedLog;
 use super::seams::FaultModel;
 use super::services::Services;
 use crate::interface::{Reply, RequestId, SavedCheckpoint};
+use crate::protocol::LogPoint;
 use crate::storage::{LogTask, Task};
-use crate::work::{CheckPlan, CheckpointPlan, Work};
+use crate::work::{CheckPlan, CheckpointPlan, Rewrite, Work};
 
 /// A machine's snapshot is saved whole. Logging this many times its size between two checkpoints
 /// keeps that a fixed share of the cost.
 const LOG_BYTES_PER_METADATA_BYTE: u64 = 2;
+
+/// A snapshot that is no larger than this is cheap to save at any time.
+const SMALL_METADATA_BYTES: u64 = 1 << 20;
+
+/// On a full disk, checkpoints come this many times as often. The log then reuses its space, and deletions free some.
+const FREQUENCY_ON_RESERVE: u32 = 8;
 
 /// What a checkpoint does for the log.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +36,12 @@ enum Kind {
     Trimming,
     /// It only makes room in memory. The log goes on from where it did, since too much of it is live.
     Relieving,
+}
+
+/// The checkpoint that should begin now.
+struct Due {
+    kind: Kind,
+    is_timed: bool,
 }
 
 /// How far the checkpoint under way has come.
@@ -47,8 +60,16 @@ pub(super) struct Checkpoints {
     /// takes its first checkpoint after a different share of the usual amount.
     next_share: f64,
     latest: Checkpoint,
-    position: LogPosition,
+    point: LogPoint,
+    /// That of the state that is frozen.
+    next_point: LogPoint,
+    /// Whether that is saved only because its changes have waited long. Such a checkpoint drops no history.
+    is_next_timed: bool,
+    /// The positions of the last two that were not timed.
+    newer_position: LogPosition,
     older_position: LogPosition,
+    /// Since when there have been changes that no checkpoint has taken.
+    unsaved_since: Option<Instant>,
     activity: Activity,
     /// The journal's size at the last checkpoint that trimmed it.
     last_at_bytes: u64,
@@ -64,12 +85,16 @@ fn share_of(quorums: QuorumConfig) -> f64 {
 }
 
 impl Checkpoints {
-    pub(super) fn new(latest: Checkpoint, position: LogPosition, quorums: QuorumConfig) -> Self {
+    pub(super) fn new(latest: Checkpoint, point: LogPoint, quorums: QuorumConfig) -> Self {
         Self {
             next_share: share_of(quorums),
             latest,
-            position,
+            point,
+            next_point: point,
+            is_next_timed: false,
+            newer_position: point.position,
             older_position: 0,
+            unsaved_since: None,
             activity: Activity::Idle,
             last_at_bytes: 0,
             is_requested: false,
@@ -82,8 +107,8 @@ impl Checkpoints {
         &self.latest
     }
 
-    pub(super) fn position(&self) -> LogPosition {
-        self.position
+    pub(super) fn point(&self) -> LogPoint {
+        self.point
     }
 
     /// History up to here is dropped even if a peer lacks it. A peer that has downloaded the latest
@@ -128,8 +153,10 @@ impl Checkpoints {
         services: &mut Services,
         log_other_records: impl FnOnce(&mut Services),
     ) {
+        let has_changes = log.execution.unsaved_bytes() > 0;
+        self.unsaved_since = has_changes.then(|| self.unsaved_since.unwrap_or(alarm.now()));
         match self.due(log, services) {
-            Some(Kind::Trimming) => {
+            Some(Due { kind: Kind::Trimming, is_timed }) => {
                 // Recovery starts at the live records, so nothing may come before them in their frame.
                 if !services.journal.is_open_empty() {
                     services.journal.flush_by(alarm.now());
@@ -139,9 +166,13 @@ impl Checkpoints {
                     log_other_records(services);
                     log.log_live_records(services);
                     self.freeze(Kind::Trimming, None, log, model, services);
+                    self.is_next_timed = is_timed;
                 }
             }
-            Some(Kind::Relieving) => self.freeze(Kind::Relieving, None, log, model, services),
+            Some(Due { kind: Kind::Relieving, is_timed }) => {
+                self.freeze(Kind::Relieving, None, log, model, services);
+                self.is_next_timed = is_timed;
+            }
             None => {}
         }
         if let Activity::AwaitingSync(write) = self.activity
@@ -152,22 +183,32 @@ impl Checkpoints {
         }
     }
 
-    fn due(&self, log: &ReplicatedLog, services: &Services) -> Option<Kind> {
+    fn due(&self, log: &ReplicatedLog, services: &Services) -> Option<Due> {
+        if !self.is_idle() || services.is_paused() {
+            return None;
+        }
         let Services { journal, limits, .. } = services;
+        let frequency = if services.is_on_reserve { FREQUENCY_ON_RESERVE } else { 1 };
         let logged = journal.total_bytes() - self.last_at_bytes;
-        let reaches = |bytes: u64, limit: u64| bytes as f64 >= limit as f64 * self.next_share;
-        let is_log_long = reaches(logged, limits.checkpoint_bytes)
-            && logged >= self.latest.note_bytes() * LOG_BYTES_PER_METADATA_BYTE;
+        let reaches = |bytes: u64, limit: u64| {
+            (bytes * u64::from(frequency)) as f64 >= limit as f64 * self.next_share
+        };
+        let metadata_cost = self.latest.note_bytes() * LOG_BYTES_PER_METADATA_BYTE;
+        let is_log_long = reaches(logged, limits.checkpoint_bytes) && logged >= metadata_cost;
         let is_needed = self.is_requested
             || !self.waiting.is_empty()
             || reaches(log.execution.unsaved_bytes() as u64, limits.unsaved_bytes as u64);
-        if !(self.is_idle() && (is_log_long || is_needed)) {
+        let is_old = |since| (services.now() - since) * frequency >= limits.checkpoint_interval;
+        let is_late = self.unsaved_since.is_some_and(is_old)
+            && logged.max(SMALL_METADATA_BYTES) >= metadata_cost;
+        let is_timed = !(is_log_long || is_needed);
+        if is_timed && !is_late {
             None
         } else if logged >= log.lanes().undelivered_bytes() as u64 {
             // Logging the backlog again at most doubles what is written.
-            Some(Kind::Trimming)
+            Some(Due { kind: Kind::Trimming, is_timed })
         } else {
-            is_needed.then_some(Kind::Relieving)
+            (is_needed || is_late).then_some(Due { kind: Kind::Relieving, is_timed })
         }
     }
 
@@ -204,24 +245,44 @@ impl Checkpoints {
         let manifest = log.manifest(model).into();
         outbox.execute(Work::Freeze(CheckpointPlan { manifest, replay_from, check }));
         self.activity = Activity::AwaitingSync(awaited);
+        self.next_point = log.delivery.point();
+        self.is_next_timed = false;
+        self.unsaved_since = None;
         self.is_requested = false;
         self.next_share = 1.0;
         self.served.append(&mut self.waiting);
     }
 
-    pub(super) fn on_saved(
-        &mut self,
-        checkpoint: Checkpoint,
-        position: LogPosition,
-        services: &mut Services,
-    ) {
+    pub(super) fn on_saved(&mut self, checkpoint: Checkpoint, services: &mut Services) {
         services.outbox.start_job(Task::Log(LogTask::Trim { keep_from: checkpoint.replay_from() }));
+        let position = self.next_point.position;
         for id in self.served.drain(..) {
             let saved =
                 SavedCheckpoint { checkpoint: checkpoint.clone(), position, attestation: None };
             services.outbox.reply(id, Ok(Reply::Checkpoint(saved.into())));
         }
-        self.advance(checkpoint, position, services);
+        if !self.is_next_timed {
+            self.older_position = std::mem::replace(&mut self.newer_position, position);
+        }
+        self.point = self.next_point;
+        self.on_rewritten(checkpoint, services);
+    }
+
+    pub(super) fn on_not_saved(&mut self) {
+        self.activity = Activity::Idle;
+    }
+
+    /// Has the latest checkpoint written anew. It must be idle.
+    pub(super) fn rewrite(&mut self, how: Rewrite, services: &mut Services) {
+        self.activity = Activity::Working;
+        services.outbox.execute(Work::Rewrite(how));
+    }
+
+    /// Takes a checkpoint with the same contents as the latest.
+    pub(super) fn on_rewritten(&mut self, latest: Checkpoint, services: &mut Services) {
+        self.activity = Activity::Idle;
+        let older = std::mem::replace(&mut self.latest, latest);
+        services.outbox.start_job(Task::Release(Box::new(older)));
     }
 
     /// No checkpoint may begin while a snapshot is being installed.
@@ -229,20 +290,14 @@ impl Checkpoints {
         self.activity = Activity::Working;
     }
 
-    pub(super) fn cancel_install(&mut self) {
-        self.activity = Activity::Idle;
-    }
-
-    /// Takes a checkpoint that was saved or installed as the latest.
-    pub(super) fn advance(
+    pub(super) fn on_installed(
         &mut self,
-        latest: Checkpoint,
-        position: LogPosition,
+        installed: Checkpoint,
+        point: LogPoint,
         services: &mut Services,
     ) {
-        self.activity = Activity::Idle;
-        self.older_position = std::mem::replace(&mut self.position, position);
-        let older = std::mem::replace(&mut self.latest, latest);
-        services.outbox.start_job(Task::Release(Box::new(older)));
+        self.older_position = std::mem::replace(&mut self.newer_position, point.position);
+        self.point = point;
+        self.on_rewritten(installed, services);
     }
 }

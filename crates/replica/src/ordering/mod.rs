@@ -20,6 +20,9 @@
 //! | `catch_up` | Fetches and serves decisions and batches |
 //! | `checkpoints` | Decides when to take one, and trims the log |
 //! | `transfer` | Sends and receives snapshots |
+//! | `repair` | Finds damage, and replaces it by what peers have |
+//! | `shrinking` | Gives the store's unused space back to the disk |
+//! | `disk_space` | Keeps the reserve, and tells the cluster how much room there is |
 //! | `consistency` | Compares the members' states |
 //! | `reconfiguration`, `contacts` | Proposes changes of membership and version, and follows them |
 //! | `identity`, `founding` | Decides whether this member may take part |
@@ -35,6 +38,7 @@ mod checkpoints;
 mod clock;
 mod consistency;
 mod contacts;
+mod disk_space;
 mod founding;
 mod identity;
 mod in_flight;
@@ -44,9 +48,11 @@ mod orderer;
 pub(crate) mod peers;
 mod reads;
 mod reconfiguration;
+mod repair;
 pub(crate) mod retry;
 pub(crate) mod seams;
 pub(crate) mod services;
+mod shrinking;
 mod skips;
 mod timekeeper;
 mod transfer;

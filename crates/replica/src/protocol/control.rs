@@ -1,6 +1,7 @@
 //! Commands for the replicas themselves, and the replicated state that those act on. They travel
 //! in lanes, among the state machine's commands.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use hedgerow_consensus::{EngineKind, LogPosition, MemberIndex, MemberSet, Signature};
@@ -27,6 +28,10 @@ pub(crate) enum Control {
     SetDateOffset { from: i64, to: i64 },
     /// The holder has a key of this generation, so its older keys are refused from now on.
     KeyUsed { holder: KeyHolder, generation: u64 },
+    /// A voter tells the size of its disk.
+    SetDiskSize(Option<u64>),
+    /// A voter finds that those with disk space left do not make a quorum, or do again.
+    SetOutOfSpace(bool),
 }
 
 /// One whose key can be renewed.
@@ -76,12 +81,28 @@ pub(crate) struct ControlState {
     /// The offset that each voter has moved to take instead.
     pub(crate) date_motions: BTreeMap<MemberIndex, i64>,
     pub(crate) key_generations: KeyGenerations,
+    /// The size of each voter's disk that has told it.
+    pub(crate) disk_sizes: BTreeMap<MemberId, u64>,
+    pub(crate) is_out_of_space: bool,
+    /// The voters that have moved to change that.
+    pub(crate) space_motions: MemberSet,
 }
 
 impl ControlState {
     pub(crate) fn environment(&self) -> Environment {
         Environment::new(self.membership.version, self.date_offset)
             .signing_replies(self.membership.engine == EngineKind::HotStuff)
+            .on_disks(self.disk_bytes(), self.is_out_of_space)
+    }
+
+    /// The size of the smallest disk, leaving out as many as may lie about theirs.
+    fn disk_bytes(&self) -> Option<u64> {
+        // A blank membership has no quorums.
+        if self.disk_sizes.is_empty() {
+            return None;
+        }
+        let sizes = self.disk_sizes.values().copied().map(Reverse);
+        self.membership.quorums().credible_high(sizes).map(|Reverse(bytes)| bytes)
     }
 
     pub(crate) fn has_moved_to_promote(
@@ -105,6 +126,9 @@ impl ControlState {
             self.epoch_change_proofs = ended.epoch_change_proofs;
             self.date_offset = ended.date_offset;
             self.key_generations = ended.key_generations;
+            self.is_out_of_space = ended.is_out_of_space;
+            self.disk_sizes = ended.disk_sizes;
+            self.disk_sizes.retain(|&member, _| self.membership.disk_of(member).is_some());
         }
         is_check_due
     }

@@ -7,7 +7,7 @@ use super::heartbeat::Heartbeat;
 use super::ids::EpochNumber;
 use super::lane::{ChainPage, LaneMessage};
 use super::membership::Membership;
-use super::message::{Envelope, Fetch, Message};
+use super::message::{Envelope, ExcerptRequest, Fetch, Message};
 use super::validators::EpochChangeProof;
 
 /// The largest command behind others. Any larger batch might not fit into a page.
@@ -71,6 +71,8 @@ fn has_known_lanes(message: &Message, quorums: QuorumConfig) -> bool {
         | Message::ReadIndexRequest(_)
         | Message::ReadIndexReply(..)
         | Message::Transfer(_)
+        | Message::ExcerptRequest(_)
+        | Message::Excerpts(_)
         | Message::Forked(_) => true,
     }
 }
@@ -79,6 +81,8 @@ fn is_in_range(message: &Message) -> bool {
     let is_possible = |first: &u64| (1..u64::MAX / 2).contains(first);
     match message {
         Message::Heartbeat(heartbeat) => has_short_lists(heartbeat),
+        Message::ExcerptRequest(request) => request.places.len() <= ExcerptRequest::PLACES_MAX,
+        Message::Excerpts(answer) => answer.excerpts.len() <= ExcerptRequest::PLACES_MAX,
         Message::Lane(LaneMessage::Batches { first, batches, .. }) => {
             is_possible(first) && batches.iter().all(|batch| batch.weight() <= BATCH_BYTES_MAX)
         }

@@ -97,6 +97,21 @@ pub(crate) struct PeerStats {
     pub(crate) is_unfit: bool,
     pub(crate) is_disk_full: bool,
     pub(crate) is_lagging: bool,
+    /// Whether its disk has been full, so that it writes into the space that it had set aside.
+    pub(crate) is_on_reserve: bool,
+    pub(crate) store: StoreHealth,
+}
+
+/// Whether a member's state can be relied on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StoreHealth {
+    /// It knows of nothing wrong.
+    #[default]
+    Sound,
+    /// Some blocks are damaged. It fetches their keys from its peers, and goes on applying.
+    Damaged,
+    /// A command has met damage, or the state has differed from a quorum's. It applies nothing until it has a peer's.
+    Paused,
 }
 
 impl PeerStats {

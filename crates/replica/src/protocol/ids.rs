@@ -1,6 +1,6 @@
 //! The names of groups, members, clients and disks.
 
-use hedgerow_consensus::{Incarnation, PublicKey};
+use hedgerow_consensus::{Incarnation, LogPosition, PublicKey};
 use serde::{Deserialize, Serialize};
 
 /// Names one replicated log among those that share a host. Every message starts with one.
@@ -68,3 +68,19 @@ pub(crate) struct RequestId(pub(crate) u64);
 
 /// Tells apart the processes that share a client key. A later one draws a higher number.
 pub(crate) type SessionId = u128;
+
+/// Where in the log a checkpoint was taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LogPoint {
+    /// The last decision that it holds whole.
+    pub(crate) position: LogPosition,
+    /// Whether it holds some of the next one too.
+    pub(crate) is_amid_cut: bool,
+}
+
+impl LogPoint {
+    /// Whether a checkpoint at `other` is certain to hold all that one at this point does.
+    pub(crate) fn is_covered_by(self, other: Self) -> bool {
+        self.position.saturating_add(self.is_amid_cut.into()) <= other.position
+    }
+}

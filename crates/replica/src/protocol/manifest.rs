@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::ControlState;
 use super::digest::HistoryDigest;
+use super::ids::LogPoint;
 use super::sessions::Sessions;
 
 /// Where in the log a checkpoint was taken, and all that ordering needs to go on from there. It means
@@ -24,4 +25,10 @@ pub(crate) struct Manifest {
     pub(crate) tips: Vec<Tip>,
     pub(crate) sessions: Sessions,
     pub(crate) history: HistoryDigest,
+}
+
+impl Manifest {
+    pub(crate) fn point(&self) -> LogPoint {
+        LogPoint { position: self.position, is_amid_cut: self.is_amid_cut }
+    }
 }

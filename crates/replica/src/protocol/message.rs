@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use hedgerow_consensus::{AnyMessage, Decision, Height, LaneId, LogPosition, ReadIndex};
+use hedgerow_store::{Excerpt, Span};
 use serde::{Deserialize, Serialize};
 
 use super::digest::Attestation;
 use super::heartbeat::Heartbeat;
 use super::identity::SyncMark;
-use super::ids::{EpochNumber, Nonce};
+use super::ids::{EpochNumber, LogPoint, Nonce};
 use super::lane::LaneMessage;
 
 /// A message, with what its receiver must know before it may act on it.
@@ -37,6 +38,8 @@ pub(crate) enum Message {
     ReadIndexReply(Nonce, ReadIndex),
     /// The sender has another history than the receiver, at this position or before it.
     Forked(LogPosition),
+    ExcerptRequest(ExcerptRequest),
+    Excerpts(Excerpts),
 }
 
 /// A request for something that the sender lacks. It is answered in the sender's epoch, even by a
@@ -53,11 +56,37 @@ pub(crate) enum Fetch {
 pub(crate) enum Transfer {
     /// The answer to a request for something that was trimmed.
     Offer(Offer),
-    /// A request for the first chunk starts a transfer, under a name that the receiver has chosen.
-    Fetch(ChunkId),
+    /// A request for the first chunk starts a transfer, under a name that the receiver has chosen. Each later one
+    /// carries the receiver's answer to the chunk before, which tells what it has already.
+    Fetch(ChunkId, Bytes),
     Chunk(ChunkId, Bytes),
     /// The sender has forgotten the transfer.
     Gone(Nonce),
+    /// The sender cannot go on from its own state, and asks for the offer of one at this position or later.
+    Want(LogPosition),
+}
+
+/// A request for the keys that damaged blocks of the sender's store have held.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ExcerptRequest {
+    pub(crate) id: Nonce,
+    /// An earlier checkpoint than this may be of no use.
+    pub(crate) since: LogPoint,
+    /// Each is a table's name, and a part of that table.
+    pub(crate) places: Vec<(String, Span)>,
+}
+
+impl ExcerptRequest {
+    pub(crate) const PLACES_MAX: usize = 64;
+}
+
+/// The answer to an [`ExcerptRequest`], in the order of its places.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Excerpts {
+    pub(crate) id: Nonce,
+    /// That of the checkpoint which they are from.
+    pub(crate) point: LogPoint,
+    pub(crate) excerpts: Vec<Excerpt>,
 }
 
 /// A snapshot that a member could send.

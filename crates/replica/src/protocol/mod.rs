@@ -37,6 +37,7 @@ pub use self::control::{KeyGenerations, KeyHolder};
 pub(crate) use self::decode::decode;
 pub use self::digest::Attestation;
 pub(crate) use self::digest::{HistoryDigest, Landmark, StateDigest};
+pub use self::heartbeat::StoreHealth;
 pub(crate) use self::heartbeat::{
     CheckReport, ClockReport, ClockSource, Credentials, Echo, Heartbeat, HistoryPoint, MarkReport,
     MembershipProofs, PeerStats, Progress, Pulse, Stamp,
@@ -45,11 +46,13 @@ pub use self::identity::SyncMark;
 pub(crate) use self::identity::{BootId, FenceReason, MarksByPeer, NodeIdentity, Stage};
 pub(crate) use self::ids::RequestId;
 pub use self::ids::{ClientId, ClientKey, Contact, GroupId, MemberId};
-pub(crate) use self::ids::{DiskId, EpochNumber, Nonce, SessionId};
+pub(crate) use self::ids::{DiskId, EpochNumber, LogPoint, Nonce, SessionId};
 pub(crate) use self::lane::{ChainPage, LaneClaim, LaneMessage, LaneProofs, LaneReport};
 pub(crate) use self::manifest::Manifest;
 pub(crate) use self::membership::Membership;
-pub(crate) use self::message::{ChunkId, Envelope, Fetch, Message, Offer, Transfer};
+pub(crate) use self::message::{
+    ChunkId, Envelope, ExcerptRequest, Excerpts, Fetch, Message, Offer, Transfer,
+};
 pub(crate) use self::metadata::{ManifestError, metadata_header, read_manifest};
 pub use self::record::Equivocation;
 pub(crate) use self::record::{ClockAnchor, Record};

@@ -25,6 +25,8 @@ pub(crate) enum Record {
     Identity(NodeIdentity),
     Clock(ClockAnchor),
     Marks(MarksByPeer),
+    /// This member's state has differed from a quorum's, so no checkpoint up to that position may be used.
+    Diverged(LogPosition),
 }
 
 /// Proof that a member has signed two conflicting statements.

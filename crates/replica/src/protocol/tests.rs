@@ -11,6 +11,8 @@ use hedgerow_machine::{LogTime, Version};
 
 use super::decode::{BATCH_BYTES_MAX, PLAIN_BYTES_MAX};
 use super::lane::BATCHES_MAX;
+use hedgerow_store::Excerpt;
+
 use super::*;
 use crate::config::Config;
 use crate::interface::{Time, Uptime};
@@ -109,6 +111,8 @@ fn heartbeat() -> Heartbeat {
             is_unfit: true,
             is_disk_full: false,
             is_lagging: true,
+            is_on_reserve: true,
+            store: StoreHealth::Damaged,
         },
         progress: Progress { decided: 5, applied: 4, recoverable: 3 },
         history: HistoryPoint { position: 4, digest: 5, landmark: 6 },
@@ -150,6 +154,8 @@ fn batch() -> Batch {
             Control::Check { asked_at: 4 },
             Control::SetDateOffset { from: 1, to: -1 },
             Control::KeyUsed { holder: KeyHolder::Member(MemberId(1)), generation: 3 },
+            Control::SetDiskSize(Some(9)),
+            Control::SetOutOfSpace(true),
             Control::Endorse { epoch: 2, signature: claim().signature },
         ]);
     let commands = controls
@@ -166,6 +172,10 @@ fn one_of_each() -> Vec<Bytes> {
     let cut = Cut::from_iter([CutEntry { lane: LANE, height: 300, certified: false }]);
     let decisions = vec![Decision { cut: cut.clone(), payload: vec![1, 2], proof: vec![3] }];
     let page = ChainPage { lane: LANE, first: 3, batches: Vec::new(), rest: vec![[5; 32]] };
+    let point = LogPoint { position: 4, is_amid_cut: true };
+    let span = postcard::from_bytes(&[0, 4]).unwrap();
+    let pairs = vec![(b"k".to_vec().into(), b"v".to_vec().into())];
+    let excerpts = vec![Excerpt::Pairs(pairs), Excerpt::Damaged, Excerpt::TooLarge];
     let messages = [
         Message::Heartbeat(heartbeat().into()),
         Message::Lane(LaneMessage::Claim(claim())),
@@ -188,9 +198,16 @@ fn one_of_each() -> Vec<Bytes> {
         Message::ReadIndexRequest(NONCE),
         Message::ReadIndexReply(NONCE, ReadIndex(4)),
         Message::Transfer(Transfer::Offer(Offer { position: 4, floor: 3, attestation: None })),
-        Message::Transfer(Transfer::Fetch(CHUNK)),
+        Message::Transfer(Transfer::Fetch(CHUNK, "answer".into())),
         Message::Transfer(Transfer::Chunk(CHUNK, "bytes".into())),
         Message::Transfer(Transfer::Gone(NONCE)),
+        Message::Transfer(Transfer::Want(5)),
+        Message::ExcerptRequest(ExcerptRequest {
+            id: NONCE,
+            since: point,
+            places: vec![("t".into(), span)],
+        }),
+        Message::Excerpts(Excerpts { id: NONCE, point, excerpts }),
         Message::Engine(engine_message(&cut)),
     ];
     messages.map(sealed).into()
@@ -210,7 +227,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode(&bytes[..end], 2, quorums()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode(bytes, 2, QuorumConfig::new(0, 1)).is_err();
-    let name_no_member = 11;
+    let name_no_member = 14;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member

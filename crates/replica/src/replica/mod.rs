@@ -6,6 +6,7 @@ mod open;
 use std::time::Duration;
 
 use hedgerow_consensus::{Alarm, Instant};
+use hedgerow_store::Checkpoint;
 
 pub use self::check::{Checked, check};
 pub use self::open::Opened;
@@ -63,6 +64,7 @@ impl Replica {
                     Ok(Done::Nothing) => {}
                     Ok(Done::Log(done)) => self.orderer.on_log_done(done),
                     Ok(Done::Transfer(done)) => self.orderer.on_transfer_done(done),
+                    Ok(Done::Upkeep(done)) => self.orderer.on_upkeep_done(done),
                     Ok(Done::Checkpoint(done)) => self.executor.on_checkpoint_done(done),
                     Ok(Done::Digest(progress)) => self.executor.on_digest_progress(progress),
                     Ok(Done::Reply(BuiltReply::ForCaller { id, reply })) => {
@@ -153,7 +155,7 @@ impl Replica {
 
     /// This member's view, as of its last input or poll.
     pub fn status(&self) -> Status {
-        self.orderer.status()
+        self.orderer.status(self.executor.data_size())
     }
 
     /// The same as [`Status::ready`], at less cost.
@@ -164,6 +166,11 @@ impl Replica {
     /// The same as [`Status::halt`], at less cost.
     pub fn halt(&self) -> Option<&Halt> {
         self.orderer.halt()
+    }
+
+    /// The checkpoint that a restart would find.
+    pub fn latest_checkpoint(&self) -> &Checkpoint {
+        self.orderer.latest_checkpoint()
     }
 
     /// How well this member knows the steady clock.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hedgerow_disk::{Directory, DiskError, Log, LogOptions};
+use hedgerow_disk::{Directory, DiskError, Log, LogOptions, Reserve};
 use hedgerow_machine::StateMachine;
 use hedgerow_store::Checkpointer;
 
@@ -47,7 +47,7 @@ pub(super) fn replay(
     mut machine: Box<dyn StateMachine>,
     directory: Arc<dyn Directory>,
 ) -> Result<Replayed, Fault> {
-    let hash_key = config.hash_key;
+    let (hash_key, is_salvaging) = (config.hash_key, config.is_salvaging);
     let options = LogOptions {
         segment_bytes: config.limits.segment_bytes,
         salt: (config.entropy >> 64) as u32,
@@ -71,7 +71,11 @@ pub(super) fn replay(
     };
     let log = Log::open(directory.clone(), options, store.latest().replay_from(), replay_frame);
     recovery.check_usable()?;
-    let log = store.latest().damage().map_or(log, Err)?;
+    let log = log?;
+    if is_salvaging && recovery.has_met_damage() {
+        // No peer can help, so the damage is the end.
+        store.latest().verify()?;
+    }
     recovery.check_unfenced()?;
     if !store.latest().has_hash_key(hash_key) {
         return Err(Fault::ForeignData);
@@ -89,10 +93,11 @@ impl Replica {
         directory: Arc<dyn Directory>,
         clock: &dyn Fn() -> Time,
     ) -> Result<Opened, Fault> {
-        let group = config.group;
+        let (group, reserve) =
+            (config.group, Reserve::open(directory, config.limits.reserve_bytes)?);
         let Replayed { recovery, executor, store, mut log } =
-            replay(config, make_engine, machine, directory)?;
-        let orderer = recovery.start(&mut log, store.latest().clone(), clock)?;
+            replay(config, make_engine, machine, Arc::new(reserve.clone()))?;
+        let orderer = recovery.start(&mut log, store.latest().clone(), reserve, clock)?;
         Ok(Opened { replica: Self { group, orderer, executor }, workers: Worker::all(log, store) })
     }
 }

@@ -11,6 +11,7 @@ use hedgerow_store::{Changes, Checkpoint, Checkpointer, Export, Options};
 
 use crate::error::Fault;
 use crate::protocol::{Manifest, ManifestError, metadata_header, read_manifest};
+use crate::work::{Rewrite, RewriteOutcome};
 
 /// A state that is yet to be saved.
 pub(crate) struct Frozen {
@@ -24,6 +25,7 @@ pub(crate) struct Frozen {
 /// A job that changes which checkpoint is the latest.
 pub(crate) enum CheckpointTask {
     Save(Frozen),
+    Rewrite(Rewrite),
     /// Makes the snapshot that has been downloaded the latest, and restores the machine from it.
     Install {
         machine: Box<dyn StateMachine>,
@@ -33,16 +35,27 @@ pub(crate) enum CheckpointTask {
 
 /// What became of a [`CheckpointTask`].
 pub(crate) enum CheckpointDone {
-    Saved { checkpoint: Checkpoint, position: LogPosition, changes: Changes },
+    Saved {
+        checkpoint: Checkpoint,
+        position: LogPosition,
+        changes: Changes,
+    },
     NoRoomToSave(Frozen),
-    Installed { machine: Box<dyn StateMachine>, checkpoint: Checkpoint, manifest: Box<Manifest> },
-    NoRoomToInstall(Box<dyn StateMachine>),
+    /// The changes lead through a damaged block.
+    NotSaved,
+    Rewritten(Checkpoint, RewriteOutcome),
+    Installed {
+        machine: Box<dyn StateMachine>,
+        checkpoint: Checkpoint,
+        manifest: Box<Manifest>,
+    },
 }
 
 impl CheckpointTask {
     pub(super) fn run(self, store: &mut Checkpointer) -> Result<CheckpointDone, Fault> {
         match self {
             Self::Save(frozen) => save(store, frozen),
+            Self::Rewrite(how) => rewrite(store, how),
             Self::Install { machine, supported } => install(store, machine, supported),
         }
     }
@@ -63,8 +76,23 @@ fn save(store: &mut Checkpointer, mut frozen: Frozen) -> Result<CheckpointDone, 
             let metadata = Box::new(Cursor::new(metadata));
             Ok(CheckpointDone::NoRoomToSave(Frozen { metadata, ..frozen }))
         }
+        Err(error) if error.is_damage() => Ok(CheckpointDone::NotSaved),
         Err(error) => Err(error.into()),
     }
+}
+
+fn rewrite(store: &mut Checkpointer, how: Rewrite) -> Result<CheckpointDone, Fault> {
+    let outcome = match how {
+        Rewrite::Patch(patches) => store.patch(&patches).map(|()| RewriteOutcome::Patched),
+        Rewrite::Shrink { slack, step_bytes } => {
+            store.shrink(slack, step_bytes).map(RewriteOutcome::Shrunk)
+        }
+    };
+    let outcome = match outcome {
+        Err(error) if error.is_disk_full() || error.is_damage() => RewriteOutcome::Failed,
+        outcome => outcome?,
+    };
+    Ok(CheckpointDone::Rewritten(store.latest().clone(), outcome))
 }
 
 /// The snapshot covers more than the last checkpoint here, so the same log completes it.
@@ -73,10 +101,7 @@ fn install(
     mut machine: Box<dyn StateMachine>,
     supported: Version,
 ) -> Result<CheckpointDone, Fault> {
-    match store.install(store.latest().replay_from()) {
-        Err(error) if error.is_disk_full() => return Ok(CheckpointDone::NoRoomToInstall(machine)),
-        installed => installed?,
-    }
+    store.install(store.latest().replay_from())?;
     let manifest = restore(store.latest(), &mut *machine, supported)?.into();
     Ok(CheckpointDone::Installed { machine, checkpoint: store.latest().clone(), manifest })
 }
@@ -112,8 +137,14 @@ pub(super) fn manifest_of(
 }
 
 fn unrestorable(checkpoint: &Checkpoint, cause: io::Error) -> Fault {
-    let refused = || DiskError::io("restore the state machine from", checkpoint.path(), cause);
-    checkpoint.damage().unwrap_or_else(refused).into()
+    // The machine may have wrapped the error of a damaged block in any way.
+    let damage =
+        io::copy(&mut checkpoint.note(), &mut io::sink()).err().and_then(|it| it.downcast().ok());
+    damage
+        .unwrap_or_else(|| {
+            DiskError::io("restore the state machine from", checkpoint.path(), cause)
+        })
+        .into()
 }
 
 /// Puts `machine` into the state of `checkpoint`. A store's first checkpoint has no metadata, and

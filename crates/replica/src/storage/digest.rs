@@ -1,10 +1,10 @@
 //! Digesting a whole checkpoint, a slice at a time. Reading all of it also finds rot.
 
 use std::io;
+use std::ops::ControlFlow;
 
 use hedgerow_consensus::{LogPosition, digest_of};
-use hedgerow_disk::DiskError;
-use hedgerow_store::{Checkpoint, Error};
+use hedgerow_store::{Checkpoint, DamageWatch};
 
 use crate::protocol::{EpochNumber, StateDigest};
 
@@ -29,12 +29,15 @@ pub(crate) struct Digester {
     hasher: blake3::Hasher,
     table: usize,
     next_hash: u64,
+    /// It reads on after damage, so that the store learns of all of it.
+    has_met_damage: bool,
 }
 
 /// What one run of a [`Digester`] has come to.
 pub(crate) enum DigestProgress {
     Unfinished(Box<Digester>),
     Finished(Checkpoint, StateDigest),
+    Damaged,
 }
 
 impl Digester {
@@ -54,15 +57,16 @@ impl Digester {
             hasher: blake3::Hasher::new(),
             table: 0,
             next_hash: 0,
+            has_met_damage: false,
         })
     }
 
     /// Whether `snapshot` is the checkpoint that members have `signed`. It reads all of it.
-    pub(super) fn confirms(snapshot: Checkpoint, signed: StateDigest) -> Result<bool, Error> {
+    pub(super) fn confirms(snapshot: Checkpoint, signed: StateDigest) -> bool {
         let StateDigest { epoch, position, .. } = signed;
         let digester =
             Self::new(snapshot, epoch, position, NonTableState::WholeMetadata, usize::MAX);
-        Ok(matches!(digester.run()?, DigestProgress::Finished(_, found) if found == signed))
+        matches!(digester.run(), DigestProgress::Finished(_, found) if found == signed)
     }
 
     fn add(&mut self, parts: [&[u8]; 3]) {
@@ -72,34 +76,23 @@ impl Digester {
     }
 
     /// Reads one more slice.
-    pub(super) fn run(mut self: Box<Self>) -> Result<DigestProgress, Error> {
-        let checkpoint = self.checkpoint.clone();
+    pub(super) fn run(mut self: Box<Self>) -> DigestProgress {
+        let (checkpoint, watch) = (self.checkpoint.clone(), DamageWatch::begin());
         match self.non_table_state.take() {
             Some(NonTableState::Digest(digest)) => self.add([b"", b"", &digest]),
             Some(NonTableState::WholeMetadata) => {
-                let unreadable =
-                    |cause| DiskError::io("read the metadata of", checkpoint.path(), cause);
                 self.hasher.update(&digest_of(&Vec::from_iter(checkpoint.tables())));
                 self.hasher.update(&checkpoint.note_bytes().to_le_bytes());
-                io::copy(&mut checkpoint.note(), &mut self.hasher)
-                    .map_err(|cause| checkpoint.damage().unwrap_or_else(|| unreadable(cause)))?;
+                self.has_met_damage |= io::copy(&mut checkpoint.note(), &mut self.hasher).is_err();
             }
             None => {}
         }
-        let mut bytes_left = self.slice_bytes;
-        while let Some((name, _)) = checkpoint.tables().nth(self.table) {
-            let table = checkpoint.table(name);
-            for pair in table.scan(self.next_hash..=u64::MAX) {
-                let (key, value) = pair?;
-                let last_hash = std::mem::replace(&mut self.next_hash, table.hash(key));
-                if bytes_left == 0 && self.next_hash != last_hash {
-                    return Ok(DigestProgress::Unfinished(self));
-                }
-                self.add([name.as_bytes(), key, value]);
-                bytes_left = bytes_left.saturating_sub(key.len() + value.len() + 1);
-            }
-            self.table += 1;
-            self.next_hash = 0;
+        let is_finished = self.add_records(&checkpoint).is_continue();
+        self.has_met_damage |= watch.has_met_damage();
+        if !is_finished {
+            return DigestProgress::Unfinished(self);
+        } else if self.has_met_damage {
+            return DigestProgress::Damaged;
         }
         let digest = StateDigest {
             epoch: self.epoch,
@@ -107,6 +100,26 @@ impl Digester {
             bytes: self.hasher.count(),
             digest: self.hasher.finalize().into(),
         };
-        Ok(DigestProgress::Finished(checkpoint, digest))
+        DigestProgress::Finished(checkpoint, digest)
+    }
+
+    /// Breaks once it has read a slice.
+    fn add_records(&mut self, checkpoint: &Checkpoint) -> ControlFlow<()> {
+        let mut bytes_left = self.slice_bytes;
+        while let Some((name, _)) = checkpoint.tables().nth(self.table) {
+            checkpoint.inspect(name, self.next_hash..=u64::MAX, |found| {
+                let Ok(record) = found else { return ControlFlow::Continue(()) };
+                let last_hash = std::mem::replace(&mut self.next_hash, record.hash);
+                if bytes_left == 0 && record.hash != last_hash {
+                    return ControlFlow::Break(());
+                }
+                self.add([name.as_bytes(), record.key, record.value]);
+                bytes_left = bytes_left.saturating_sub(record.key.len() + record.value.len() + 1);
+                ControlFlow::Continue(())
+            })?;
+            self.table += 1;
+            self.next_hash = 0;
+        }
+        ControlFlow::Continue(())
     }
 }

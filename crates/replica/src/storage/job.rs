@@ -2,7 +2,7 @@
 //!
 //! Each worker runs its jobs in order. They are apart so that no sync of the log waits for a
 //! checkpoint. After a job fails a worker runs no other, since a failed sync must not be retried.
-//! A write that only found the disk full is no such failure: the job comes back.
+//! A write that only found the disk full is no such failure, and neither is a damaged block.
 
 use hedgerow_disk::Log;
 use hedgerow_store::Checkpointer;
@@ -12,6 +12,7 @@ use super::digest::{DigestProgress, Digester};
 use super::log::{LogDone, LogTask};
 use super::slow::{BuiltReply, ReplyTask};
 use super::transfer::{ChunkToRead, ImportTask, TransferDone};
+use super::upkeep::{UpkeepDone, UpkeepTask};
 use crate::error::Fault;
 
 /// Which kind of worker must run a job.
@@ -38,6 +39,7 @@ pub(crate) enum Task {
     Release(Box<dyn Send>),
     ReadChunk(ChunkToRead),
     Digest(Box<Digester>),
+    Upkeep(UpkeepTask),
     Reply(Box<ReplyTask>),
 }
 
@@ -50,7 +52,7 @@ impl Job {
         match self.0 {
             Task::Log(_) => WorkerKind::Log,
             Task::Checkpoint(_) | Task::Import(_) | Task::Release(_) => WorkerKind::Store,
-            Task::ReadChunk(_) | Task::Digest(_) => WorkerKind::Reader,
+            Task::ReadChunk(_) | Task::Digest(_) | Task::Upkeep(_) => WorkerKind::Reader,
             Task::Reply(_) => WorkerKind::Replies,
         }
     }
@@ -58,6 +60,11 @@ impl Job {
     /// For a slow reply, the name of its queue. Different queues should not share their workers.
     pub fn queue(&self) -> Option<&'static str> {
         if let Task::Reply(task) = &self.0 { Some(task.reply.queue()) } else { None }
+    }
+
+    /// Whether a member does it from time to time even when nothing happens.
+    pub fn is_routine(&self) -> bool {
+        matches!(self.0, Task::Upkeep(UpkeepTask::Scrub { .. } | UpkeepTask::RefillReserve(_)))
     }
 
     /// How much it appends to the log.
@@ -73,6 +80,7 @@ pub(crate) enum Done {
     Transfer(TransferDone),
     Checkpoint(CheckpointDone),
     Digest(DigestProgress),
+    Upkeep(UpkeepDone),
     Reply(BuiltReply),
 }
 
@@ -134,9 +142,10 @@ impl Worker {
                 drop(garbage);
                 Done::Nothing
             }
-            (Task::ReadChunk(chunk), _) => Done::Transfer(TransferDone::ChunkRead(chunk.read()?)),
-            (Task::Digest(digester), _) => Done::Digest(digester.run()?),
-            (Task::Reply(task), _) => Done::Reply(task.run()?),
+            (Task::ReadChunk(chunk), _) => Done::Transfer(chunk.read()),
+            (Task::Digest(digester), _) => Done::Digest(digester.run()),
+            (Task::Upkeep(task), _) => Done::Upkeep(task.run()),
+            (Task::Reply(task), _) => Done::Reply(task.run()),
             (Task::Log(_) | Task::Checkpoint(_) | Task::Import(_), _) => {
                 unreachable!("the host has given a job to the wrong worker")
             }

@@ -8,6 +8,7 @@ mod seed;
 mod skip_file;
 mod slow;
 mod transfer;
+mod upkeep;
 
 pub use self::checkpoint::export_part;
 pub(crate) use self::checkpoint::{CheckpointDone, CheckpointTask, Frozen, open_store, restore};
@@ -18,4 +19,5 @@ pub(crate) use self::log::{LogDone, LogTask};
 pub use self::seed::Seed;
 pub(crate) use self::skip_file::SkipFile;
 pub(crate) use self::slow::{BuiltReply, ReceiptWriter, Recipient, ReplyTask};
-pub(crate) use self::transfer::{ChunkRead, ChunkToRead, ImportTask, TransferDone};
+pub(crate) use self::transfer::{Arrived, ChunkRead, ChunkToRead, ImportTask, TransferDone};
+pub(crate) use self::upkeep::{ScrubCursor, UpkeepDone, UpkeepTask};

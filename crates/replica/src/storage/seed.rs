@@ -33,9 +33,8 @@ impl Seed {
     }
 
     /// Whether the chunks make up the checkpoint that is attested. It reads all of it.
-    pub fn matches(&self, attestation: &Attestation) -> Result<bool, Fault> {
-        let confirms = |copy| Digester::confirms(copy, attestation.digest);
-        Ok(self.store.imported().map_or(Ok(false), confirms)?)
+    pub fn matches(&self, attestation: &Attestation) -> bool {
+        self.store.imported().is_some_and(|copy| Digester::confirms(copy, attestation.digest))
     }
 
     /// Forgets the old cluster's members and lanes. Its positions and its time go on, and no release

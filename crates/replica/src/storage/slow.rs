@@ -6,9 +6,7 @@ use bytes::Bytes;
 use hedgerow_consensus::{Signature, Signer, Statement};
 use hedgerow_machine::memory::Charged;
 use hedgerow_machine::{SlowReply, VouchedReply};
-use hedgerow_store::Checkpoint;
 
-use crate::error::Fault;
 use crate::protocol::{
     GroupId, RequestId, SLOW_REPLY_BYTES_MAX, SlowKey, SlowReceipt, ToClient, encode_for,
 };
@@ -17,8 +15,6 @@ use crate::protocol::{
 pub(crate) struct ReplyTask {
     pub(crate) recipient: Recipient,
     pub(crate) reply: SlowReply,
-    /// Of the file that the reply is read from, which may have been replaced by the time that it is built.
-    pub(crate) checkpoint: Checkpoint,
 }
 
 /// Whom a slow reply is for.
@@ -38,7 +34,7 @@ pub(crate) struct ReceiptWriter {
     pub(crate) request: Statement,
 }
 
-/// The end of a slow reply's work. It has no result if the work has panicked.
+/// The end of a slow reply's work. It has no result if the work has panicked, or has read a damaged block.
 pub(crate) enum BuiltReply {
     ForCaller { id: RequestId, reply: Option<Vec<u8>> },
     ForClient { key: SlowKey, message: Option<Bytes> },
@@ -74,19 +70,22 @@ fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
 }
 
 impl ReplyTask {
-    /// Fails if the reply may rest on a damaged block.
-    pub(super) fn run(self) -> Result<BuiltReply, Fault> {
-        let Self { recipient, reply, checkpoint } = self;
-        reply.source().set(&checkpoint);
-        let built = match recipient {
+    pub(super) fn run(self) -> BuiltReply {
+        let Self { recipient, reply } = self;
+        let source = reply.source().clone();
+        source.watch();
+        match recipient {
             Recipient::Caller(id) => {
-                BuiltReply::ForCaller { id, reply: unless_it_panics(|| reply.build()) }
+                let reply = unless_it_panics(|| reply.build());
+                BuiltReply::ForCaller { id, reply: reply.filter(|_| source.is_intact()) }
             }
             Recipient::Client(writer) => {
                 let message = unless_it_panics(|| writer.build_and_sign(reply)).flatten();
-                BuiltReply::ForClient { key: writer.key, message }
+                BuiltReply::ForClient {
+                    key: writer.key,
+                    message: message.filter(|_| source.is_intact()),
+                }
             }
-        };
-        checkpoint.damage().map_or(Ok(built), |damage| Err(damage.into()))
+        }
     }
 }

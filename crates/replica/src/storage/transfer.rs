@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hedgerow_consensus::LogPosition;
 use hedgerow_machine::Version;
-use hedgerow_store::{Checkpoint, Checkpointer, Error, Export};
+use hedgerow_store::{Checkpoint, Checkpointer, Error, Export, Imported};
 
 use super::digest::Digester;
 use crate::error::Fault;
@@ -16,6 +16,8 @@ pub(crate) struct ChunkToRead {
     pub(crate) export: Box<Export>,
     /// The checkpoint that the snapshot should move on to, if to any.
     pub(crate) latest: Option<Checkpoint>,
+    /// What the peer has made of the chunk before.
+    pub(crate) answer: Bytes,
     pub(crate) bytes_max: usize,
 }
 
@@ -29,11 +31,19 @@ pub(crate) struct ChunkRead {
 }
 
 impl ChunkToRead {
-    pub(super) fn read(self) -> Result<ChunkRead, Error> {
-        let Self { to, id, mut export, latest, bytes_max } = self;
+    pub(super) fn read(self) -> TransferDone {
+        let Self { to, id, mut export, latest, answer, bytes_max } = self;
         let latest = latest.unwrap_or_else(|| export.target().clone());
-        let bytes = export.next_chunk(&latest, bytes_max)?.into();
-        Ok(ChunkRead { to, id, bytes, export: Some(export).filter(|export| !export.is_done()) })
+        match export.next_chunk(&latest, &answer, bytes_max) {
+            Ok(bytes) => {
+                let export = Some(export).filter(|export| !export.is_done());
+                TransferDone::ChunkRead(ChunkRead { to, id, bytes: bytes.into(), export })
+            }
+            Err(error) => {
+                tracing::warn!("cannot go on sending a checkpoint: {error}");
+                TransferDone::ChunkNotRead { to, transfer: id.transfer }
+            }
+        }
     }
 }
 
@@ -52,14 +62,23 @@ pub(crate) enum ImportTask {
 /// What a job of a snapshot transfer has done.
 pub(crate) enum TransferDone {
     ChunkRead(ChunkRead),
-    /// `whole_at` is the snapshot's position, if that was its last chunk.
-    ChunkWritten {
+    /// The checkpoint is damaged, or the peer's answer makes no sense.
+    ChunkNotRead {
+        to: MemberId,
         transfer: Nonce,
-        whole_at: Option<LogPosition>,
     },
-    /// The chunks do not make up a store, or not the one that was expected.
+    ChunkWritten(Nonce, Arrived),
+    /// The chunks do not make up a store, or not the one that was expected, or this store has failed under them.
     Refused(Nonce),
     NoRoom,
+}
+
+/// How much of a snapshot has been written.
+pub(crate) enum Arrived {
+    /// The sender needs this answer for its next chunk.
+    Partly(Bytes),
+    /// It is at that position.
+    Wholly(LogPosition),
 }
 
 impl ImportTask {
@@ -68,40 +87,45 @@ impl ImportTask {
             store.discard_import()?;
             return Ok(None);
         };
-        let written = write_chunk(store, id.index, &bytes, expected).map_err(Fault::from);
-        let position = |snapshot| position_of(&snapshot, supported);
-        match written.and_then(|whole| whole.map(position).transpose()) {
-            Err(Fault::Store(refusal @ Error::BadTransfer(_))) => {
-                tracing::warn!("refused a peer's checkpoint: {refusal}");
+        match write_chunk(store, id.index, &bytes, expected, supported) {
+            Ok(arrived) => Ok(Some(TransferDone::ChunkWritten(id.transfer, arrived))),
+            Err(fault) if fault.is_disk_full() => Ok(Some(TransferDone::NoRoom)),
+            Err(fault)
+                if fault.is_damage() || matches!(fault, Fault::Store(Error::BadTransfer(_))) =>
+            {
+                tracing::warn!("gave up a peer's checkpoint: {fault}");
+                // What a liar has sent must not pile up.
+                if expected.is_some() && !fault.is_damage() {
+                    store.discard_import()?;
+                }
                 Ok(Some(TransferDone::Refused(id.transfer)))
             }
-            Err(fault) if fault.is_disk_full() => Ok(Some(TransferDone::NoRoom)),
             Err(fault) => Err(fault),
-            Ok(whole_at) => {
-                Ok(Some(TransferDone::ChunkWritten { transfer: id.transfer, whole_at }))
-            }
         }
     }
 }
 
-/// Returns the snapshot, if it is now whole.
 fn write_chunk(
     store: &mut Checkpointer,
     index: u64,
     bytes: &[u8],
     expected: Option<StateDigest>,
-) -> Result<Option<Checkpoint>, Error> {
+    supported: Version,
+) -> Result<Arrived, Fault> {
     if index == 0 {
         store.begin_import()?;
     }
-    store.import(bytes)?;
-    let snapshot = store.imported();
-    if let Some((snapshot, expected)) = snapshot.clone().zip(expected)
-        && !Digester::confirms(snapshot, expected)?
-    {
-        return Err(Error::BadTransfer("it is not what the members have signed"));
+    match store.import(bytes)? {
+        Imported::Partly(answer) => Ok(Arrived::Partly(answer.into())),
+        Imported::Wholly(snapshot)
+            if expected.is_none_or(|it| Digester::confirms(snapshot.clone(), it)) =>
+        {
+            position_of(&snapshot, supported).map(Arrived::Wholly)
+        }
+        Imported::Wholly(_) => {
+            Err(Error::BadTransfer("it is not what the members have signed").into())
+        }
     }
-    Ok(snapshot)
 }
 
 fn position_of(snapshot: &Checkpoint, supported: Version) -> Result<LogPosition, Fault> {

@@ -65,9 +65,9 @@ impl LocalView {
                 self.gauges.send_modify(|gauges| gauges.progress = *progress)
             }
             Event::Usage(usage) => self.update_quietly(|gauges| {
-                let Usage { quota, redis_bytes, etcd_bytes, has_users, .. } = **usage;
+                let Usage { is_full, redis_bytes, etcd_bytes, has_users, .. } = **usage;
                 gauges.used_bytes = etcd_bytes;
-                gauges.is_over_quota = quota.is_some_and(|quota| redis_bytes + etcd_bytes > quota);
+                gauges.is_over_quota = is_full;
                 gauges.is_redis_in_use = redis_bytes > 0 || has_users;
             }),
             Event::UsersChanged(_) | Event::Redis(_) => {}

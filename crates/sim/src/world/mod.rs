@@ -3,6 +3,7 @@
 mod byzantine;
 mod clocks;
 mod controls;
+mod damage;
 mod identity;
 mod keys;
 mod mail;
@@ -30,6 +31,7 @@ use siphasher::sip::SipHasher13;
 
 use self::clocks::Clocks;
 pub use self::controls::Crash;
+pub use self::damage::DiskFault;
 pub use self::membership::RequestTicket;
 pub use self::network::Link;
 use self::network::{Card, Wire, around};
@@ -159,6 +161,8 @@ pub struct World {
     /// The sum of all steps of all wall clocks.
     clock_steps: Duration,
     stops: Vec<(usize, String)>,
+    /// How many faults stores have had.
+    disk_faults: u64,
 }
 
 impl World {
@@ -190,6 +194,7 @@ impl World {
             bytes_sent: 0,
             clock_steps: Duration::ZERO,
             stops: Vec::new(),
+            disk_faults: 0,
             setup,
         };
         let founders = Vec::from_iter((0..world.setup.members).map(|_| world.add_host()));
@@ -339,9 +344,11 @@ impl World {
                 if self.hosts[member].is_log_stuck => {}
             Occurrence::Work { member, boot, worker } if boot == self.hosts[member].boot => {
                 let process = self.hosts[member].process.as_mut()?;
+                let is_routine = process.is_at_routine(worker);
                 let (completion, more) = (process.work(worker)?, process.has_jobs(worker));
-                self.last_disk_work =
-                    if self.is_byzantine(member) { self.last_disk_work } else { self.now };
+                if !(is_routine || self.is_byzantine(member)) {
+                    self.last_disk_work = self.now;
+                }
                 self.give(member, Event::Completion(GroupId::ROOT, completion));
                 if more {
                     self.start_work(member, worker);

@@ -326,6 +326,11 @@ impl Process {
         self.queues[kind as usize].jobs.front().map_or(0, Job::log_bytes)
     }
 
+    /// Whether the worker's oldest job is one that an idle member does too.
+    pub(super) fn is_at_routine(&self, kind: WorkerKind) -> bool {
+        self.queues[kind as usize].jobs.front().is_some_and(Job::is_routine)
+    }
+
     pub(super) fn has_jobs(&self, kind: WorkerKind) -> bool {
         !self.queues[kind as usize].jobs.is_empty()
     }
@@ -337,6 +342,7 @@ impl Process {
     }
 
     pub(super) fn has_snapshot_work(&self) -> bool {
-        self.has_jobs(WorkerKind::Store) || self.has_jobs(WorkerKind::Reader)
+        let reads = &self.queues[WorkerKind::Reader as usize].jobs;
+        self.has_jobs(WorkerKind::Store) || !reads.iter().all(Job::is_routine)
     }
 }

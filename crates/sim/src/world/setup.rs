@@ -116,6 +116,9 @@ impl Setup {
                 unsaved_bytes: pick(rng, &[300, 1 << 20, 1 << 20]),
                 segment_bytes: pick(rng, &[12 << 10, 64 << 10]),
                 check_interval: Duration::from_millis(pick(rng, &[100, 3_600_000])),
+                scrub_interval: Duration::from_millis(pick(rng, &[200, 600_000])),
+                checkpoint_interval: Duration::from_millis(pick(rng, &[300, 20_000])),
+                reserve_bytes: 0,
             },
             bandwidth: rng.random_bool(0.2).then_some(2_000_000),
             hedge_delay: rng

@@ -11,6 +11,8 @@ macro_rules! for_each_engine {
 
             mod applications;
             mod clocks;
+            mod damage;
+            mod full_disks;
             mod identity;
             mod operations;
             mod panics;

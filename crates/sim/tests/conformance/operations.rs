@@ -1,13 +1,11 @@
-//! Changes of members and engine, full disks and members that differ, played on the simulator.
+//! Changes of members and engine, full disks and kills, played on the simulator.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use hedgerow_consensus::{EngineKind as Engine};
 use hedgerow_machine::{RequestError};
 use hedgerow_replica::{Change, Fault, HOTSTUFF_MEMBERS_MIN, Limits, MemberId, Refusal};
 use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, World};
-use hedgerow_store::{Checkpointer, Options};
 
 use super::local;
 use crate::common::*;
@@ -275,60 +273,6 @@ fn a_leader_whose_disk_fills_steps_aside_says_why_and_returns() {
     world.start(full).unwrap();
     assert_eq!(call(&mut world, full, "INCR n"), ":2");
     world.check().unwrap();
-}
-
-/// Changes a value as a bug would, so that every checksum is right.
-fn alter(world: &mut World, member: usize) {
-    let mut store =
-        Checkpointer::open(Arc::new(world.disk(member).clone()), &Options::default()).unwrap();
-    let saved = store.latest().clone();
-    let mut table = saved.table("redis.0.keys");
-    let record = table.get(b"key").unwrap().unwrap().to_ascii_uppercase();
-    table.put(b"key", &record);
-    store
-        .save(&saved.freeze([("redis.0.keys", &mut table)]), &mut saved.note(), saved.replay_from())
-        .unwrap();
-}
-
-fn with_a_stopped_member(size: usize) -> World {
-    let mut world =
-        started(with_frequent_checkpoints(Setup { audits_tables: false, ..local(size) }));
-    call(&mut world, 0, "SET key precious");
-    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
-    world.run_for(SECOND);
-    world.crash(1, POWER_LOSS);
-    world
-}
-
-#[test]
-fn a_member_whose_value_was_altered_or_has_rotted_is_found_unasked_and_stops() {
-    for (rots, cause) in
-        [(false, "differed from that of a quorum"), (true, "store.trie is damaged")]
-    {
-        let mut world = with_a_stopped_member(3);
-        if rots {
-            rot(world.disk(1), ".trie", b"precious")
-        } else {
-            alter(&mut world, 1)
-        }
-        world.start(1).unwrap();
-        until(&mut world, |world| world.check().is_err());
-        let why = world.check().unwrap_err().to_string();
-        assert!(why.contains("member 1") && why.contains(cause), "{why}");
-        assert!(rots || matches!(world.start(1), Err(Fault::Diverged(_))));
-        let is_audited = |world: &World, member| world.status(member).unwrap().checked.is_some();
-        until(&mut world, |world| rots || (is_audited(world, 0) && is_audited(world, 2)));
-        assert_eq!(call(&mut world, 0, "GET key"), "$8 precious");
-    }
-}
-
-#[test]
-fn two_members_that_differ_say_so_and_neither_stops() {
-    let mut world = with_a_stopped_member(2);
-    alter(&mut world, 1);
-    world.start(1).unwrap();
-    world.run_for(5 * SECOND);
-    assert!([0, 1].iter().all(|&it| world.status(it).unwrap().is_disputed));
 }
 
 #[test]

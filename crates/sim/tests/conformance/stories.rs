@@ -5,7 +5,7 @@ use std::time::Duration;
 use hedgerow_consensus::{EngineKind as Engine};
 use hedgerow_disk::{Directory, DiskError};
 use hedgerow_replica::{Fault, NO_QUORUM_TIMEOUT};
-use hedgerow_sim::{Crash, History, Link, Setup, Violation, Workload, World};
+use hedgerow_sim::{Crash, History, Link, Setup, Workload, World};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -13,17 +13,13 @@ use super::local;
 use crate::common::*;
 
 /// Member 2 is down, and has missed so much that only a copy of a store can bring it back.
-fn with_a_member_far_behind() -> World {
+pub(super) fn with_a_member_far_behind() -> World {
     let mut world = started(with_frequent_checkpoints(local(3)));
     world.crash(2, POWER_LOSS);
     call(&mut world, 0, "SET key precious");
     (0..150).for_each(|key| drop(call(&mut world, 0, &format!("INCR n\nSET {key} value"))));
     world.run_for(SECOND);
     world
-}
-
-fn has_stopped_for_damage(world: &World) -> bool {
-    matches!(world.check(), Err(Violation::Invariant(why)) if why.contains("store.trie is damaged"))
 }
 
 #[test]
@@ -59,22 +55,6 @@ fn damage_to_the_last_acknowledged_write_is_reported_and_not_truncated() {
     rot(world.disk(0), ".log", b"qrecious");
     world.start(0).unwrap();
     assert_eq!(call(&mut world, 0, "GET key"), "$8 precious");
-}
-
-#[test]
-fn a_member_that_meets_damage_in_its_store_stops_without_a_wrong_reply() {
-    for command in ["GET key", "APPEND key x", "SET key other NX", "KEYS *"] {
-        let mut world = with_a_member_far_behind();
-        world.crash(0, POWER_LOSS);
-        rot(world.disk(0), ".trie", b"precious");
-        world.start(0).unwrap();
-        assert_eq!(call(&mut world, 0, "GET n"), "$3 150");
-        let connection = send(&mut world, 0, command);
-        world.run_for(SECOND);
-        // A proxy may get the true reply from the others first.
-        let is_silent = world.receive(connection).is_empty() || world.setup().engine == Engine::HotStuff;
-        assert!(is_silent && has_stopped_for_damage(&world), "{command}");
-    }
 }
 
 #[test]
@@ -262,21 +242,6 @@ fn a_copy_arrives_from_a_sender_whose_disk_is_slow() {
     world.set_sync_time(0, 2 * SECOND);
     world.start(2).unwrap();
     world.run_for(900 * SECOND);
-    assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
-}
-
-#[test]
-fn a_sender_whose_store_has_rotted_passes_none_of_it_on() {
-    let mut world = with_a_member_far_behind();
-    world.crash(0, POWER_LOSS);
-    rot(world.disk(0), ".trie", b"precious");
-    world.start(0).unwrap();
-    world.set_links_of(1, Link::CUT);
-    world.start(2).unwrap();
-    world.run_for(SECOND);
-    assert!(has_stopped_for_damage(&world));
-    world.set_links_of(1, Link::default());
-    world.run_for(10 * SECOND);
     assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
 }
 

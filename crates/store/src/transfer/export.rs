@@ -1,15 +1,22 @@
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
-use hedgerow_disk::Checksum;
+use hedgerow_disk::{Checksum, DiskError};
 
+use super::comparison::Comparison;
 use super::{Bytes, FORMAT, Item};
-use crate::{Checkpoint, Error};
+use crate::{Checkpoint, DamageWatch, Error, Span};
 
 /// Comparing a bucket counts as this many bytes of a chunk, so that a chunk's work is bounded too.
 const BYTES_PER_BUCKET: usize = 32;
 
 /// A metadata that is not the checkpoint's own is sent in blocks of this size.
 const METADATA_BLOCK_BYTES: usize = 64 << 10;
+
+/// The window of a comparison is sized to hold about this many keys or bytes for each byte of a chunk. That bounds
+/// a chunk's work, and the comparison's memory.
+const CHUNK_BYTES_PER_WINDOW_KEY: u64 = 16;
+const WINDOW_BYTES_PER_CHUNK_BYTE: u64 = 16;
 
 /// Turns items into chunks, and keeps their checksum.
 #[derive(Default)]
@@ -44,10 +51,13 @@ impl Encoder {
 }
 
 /// What an export sends next.
-#[derive(Clone, Copy)]
 enum Stage {
     /// At the start of the table with this index, or at a hash within it.
     Table(usize, Option<u64>),
+    /// It needs the receiver's answer on this window of that table.
+    Comparing(usize, Span, Box<Comparison>),
+    /// It sends the spans that differ in that window, which are last first.
+    Replacing(usize, Span, Vec<RangeInclusive<u64>>),
     Metadata(usize),
     Done,
 }
@@ -63,6 +73,8 @@ pub struct Export {
     has_table: fn(&str) -> bool,
     /// If it is set, it takes the place of the checkpoint's.
     metadata: Option<Vec<u8>>,
+    /// What the fingerprints are salted with, if the receiver answers.
+    salt: Option<u64>,
 }
 
 impl Export {
@@ -70,7 +82,20 @@ impl Export {
     pub fn new(checkpoint: Checkpoint) -> Self {
         let encoder = Encoder { unsent: FORMAT.stamp().into(), ..Encoder::default() };
         let stage = Stage::Table(0, None);
-        Self { base: None, target: checkpoint, stage, encoder, has_table: |_| true, metadata: None }
+        Self {
+            base: None,
+            target: checkpoint,
+            stage,
+            encoder,
+            has_table: |_| true,
+            metadata: None,
+            salt: None,
+        }
+    }
+
+    /// Starts with what `checkpoint` has and the receiver lacks. Each try should have another `salt`.
+    pub fn of_difference(checkpoint: Checkpoint, salt: u64) -> Self {
+        Self { salt: Some(salt), ..Self::new(checkpoint) }
     }
 
     /// Copies only the tables whose names `has_table` accepts, and gives the copy another `metadata`.
@@ -88,41 +113,76 @@ impl Export {
         matches!(self.stage, Stage::Done) && self.encoder.len() == 0
     }
 
-    /// The next chunk, which may be short or empty. The copy ends up as the checkpoint that is
-    /// `latest` when a round ends with nothing left to do.
-    pub fn next_chunk(&mut self, latest: &Checkpoint, bytes_max: usize) -> Result<Vec<u8>, Error> {
+    /// The next chunk, which may be short or empty, given the receiver's `answer` to the last. The copy ends up as the
+    /// checkpoint that is `latest` when a round ends with nothing left to do. An error ends the export.
+    pub fn next_chunk(
+        &mut self,
+        latest: &Checkpoint,
+        answer: &[u8],
+        bytes_max: usize,
+    ) -> Result<Vec<u8>, Error> {
+        let (watch, mut is_answered) = (DamageWatch::begin(), self.encoder.len() == 0);
         for _ in 0..bytes_max.div_ceil(BYTES_PER_BUCKET) {
-            if self.encoder.len() >= bytes_max || matches!(self.stage, Stage::Done) {
+            let awaits_answer = matches!(self.stage, Stage::Comparing(..)) && !is_answered;
+            if self.encoder.len() >= bytes_max || awaits_answer || matches!(self.stage, Stage::Done)
+            {
                 break;
             }
-            self.stage = self.step(latest)?;
+            let stage = std::mem::replace(&mut self.stage, Stage::Done);
+            self.stage = self.step(stage, latest, answer, bytes_max)?;
+            is_answered = false;
+        }
+        if watch.has_met_damage() {
+            return Err(DiskError::damaged(
+                self.target.path(),
+                "a block that was to be copied cannot be read",
+            )
+            .into());
         }
         Ok(self.encoder.take(bytes_max))
     }
 
-    fn step(&mut self, latest: &Checkpoint) -> Result<Stage, Error> {
-        while let Stage::Table(index, None) = self.stage
+    fn step(
+        &mut self,
+        mut stage: Stage,
+        latest: &Checkpoint,
+        answer: &[u8],
+        bytes_max: usize,
+    ) -> Result<Stage, Error> {
+        while let Stage::Table(index, None) = stage
             && (self.is_left_out(index) || self.stays_empty(index))
         {
-            self.stage = Stage::Table(index + 1, None);
+            stage = Stage::Table(index + 1, None);
         }
-        match self.stage {
-            Stage::Table(index, at) if index < self.target.tables().count() => {
-                self.step_in_table(index, at)
-            }
-            Stage::Table(..) if Arc::ptr_eq(&latest.image, &self.target.image) => {
-                Ok(Stage::Metadata(0))
-            }
-            Stage::Table(..) => {
-                let sent = std::mem::replace(&mut self.target, latest.clone());
-                self.base = None;
-                if sent.image.shares_file_with(&latest.image) {
-                    self.base = Some(sent);
-                } else {
-                    let clear = |(name, _)| self.encoder.push(&Item::Table { name, clears: true });
-                    sent.tables().for_each(clear);
+        Ok(match stage {
+            Stage::Table(index, at) if index < self.target.tables().count() => match self.salt {
+                Some(salt) if self.base.is_none() => {
+                    self.compare(index, at.unwrap_or(0), salt, bytes_max)
                 }
-                Ok(Stage::Table(0, None))
+                _ => self.step_in_table(index, at)?,
+            },
+            Stage::Table(..) => self.end_round(latest),
+            Stage::Comparing(index, window, mut comparison) => {
+                let fingerprints = comparison.on_answer(answer)?;
+                if !comparison.is_settled() {
+                    self.encoder.push(&Item::Refine(Bytes(&fingerprints)));
+                    return Ok(Stage::Comparing(index, window, comparison));
+                }
+                self.encoder.push(&Item::Replace { equal_sum: comparison.equal_sum });
+                comparison.differing.sort_unstable();
+                Stage::Replacing(
+                    index,
+                    window,
+                    comparison.differing.iter().rev().map(|it| it.hashes()).collect(),
+                )
+            }
+            Stage::Replacing(index, window, mut differing) => {
+                self.send_some(index, &mut differing, bytes_max);
+                let next = window.last().checked_add(1);
+                match differing.is_empty() {
+                    true => Stage::Table(index + usize::from(next.is_none()), next),
+                    false => Stage::Replacing(index, window, differing),
+                }
             }
             Stage::Metadata(index) => {
                 let block = match &self.metadata {
@@ -131,10 +191,69 @@ impl Export {
                 };
                 let end = Item::End(self.encoder.checksum.value());
                 self.encoder.push(&block.map_or(end, |block| Item::Metadata(Bytes(block))));
-                Ok(if block.is_some() { Stage::Metadata(index + 1) } else { Stage::Done })
+                if block.is_some() { Stage::Metadata(index + 1) } else { Stage::Done }
             }
-            Stage::Done => Ok(Stage::Done),
+            Stage::Done => Stage::Done,
+        })
+    }
+
+    /// Goes on to the `latest` checkpoint, or to the metadata if it has reached that.
+    fn end_round(&mut self, latest: &Checkpoint) -> Stage {
+        if Arc::ptr_eq(&latest.image, &self.target.image) {
+            if self.salt.is_some() {
+                self.encoder
+                    .push(&Item::Counts(self.target.tables().map(|(_, keys)| keys).collect()));
+            }
+            return Stage::Metadata(0);
         }
+        let sent = std::mem::replace(&mut self.target, latest.clone());
+        let is_gone = |&(name, _): &(&str, u64)| latest.tables().all(|(kept, _)| kept != name);
+        for (name, _) in sent.tables().filter(is_gone) {
+            self.encoder.push(&Item::Table { name, clears: true });
+        }
+        self.base = Some(sent);
+        Stage::Table(0, None)
+    }
+
+    /// Begins to compare the window that starts at hash `first`.
+    fn compare(&mut self, index: usize, first: u64, salt: u64, chunk_bytes: usize) -> Stage {
+        let name = name_of(&self.target, index);
+        let (trie, chunk_bytes) = (self.target.trie(name), chunk_bytes as u64);
+        let windows = (trie.keys() * CHUNK_BYTES_PER_WINDOW_KEY)
+            .max(trie.bytes() / WINDOW_BYTES_PER_CHUNK_BYTE)
+            / chunk_bytes;
+        let bits = windows.next_power_of_two().ilog2().max(u64::BITS - first.trailing_zeros());
+        let window = Span::around(first, bits);
+        let comparison = Comparison::of_sender(&trie, window, salt);
+        self.encoder.push(&Item::Compare {
+            name,
+            window,
+            salt,
+            fingerprint: comparison.fingerprint(window),
+        });
+        Stage::Comparing(index, window, comparison.into())
+    }
+
+    /// Sends the records of the last range in `differing`, or as many as fill the chunk.
+    fn send_some(
+        &mut self,
+        index: usize,
+        differing: &mut Vec<RangeInclusive<u64>>,
+        bytes_max: usize,
+    ) {
+        let Some(hashes) = differing.pop() else { return };
+        let (end, mut last_hash) = (*hashes.end(), None);
+        let _ = self.target.inspect(name_of(&self.target, index), hashes, |found| {
+            let Ok(record) = found else { return ControlFlow::Break(()) };
+            if self.encoder.len() >= bytes_max && last_hash.is_some_and(|last| last != record.hash)
+            {
+                differing.push(record.hash..=end);
+                return ControlFlow::Break(());
+            }
+            last_hash = Some(record.hash);
+            self.encoder.push(&Item::Change(Bytes(record.key), Some(Bytes(record.value))));
+            ControlFlow::Continue(())
+        });
     }
 
     fn is_left_out(&self, index: usize) -> bool {
@@ -148,14 +267,15 @@ impl Export {
     }
 
     fn step_in_table(&mut self, index: usize, at: Option<u64>) -> Result<Stage, Error> {
-        let (name, _) = self.target.tables().nth(index).expect("the table was counted");
+        let name = name_of(&self.target, index);
         let (trie, base) = (self.target.trie(name), self.base.as_ref().map(|it| it.trie(name)));
         let next = match at {
             Some(first) => {
                 let push = |key: &[u8], value: Option<&[u8]>| {
                     self.encoder.push(&Item::Change(Bytes(key), value.map(Bytes)));
                 };
-                trie.compare(base.as_deref(), first, push)?.checked_add(1)
+                let last = trie.compare(base.as_deref(), first, push);
+                last.inspect_err(|_| trie.locate_damage(first..=u64::MAX))?.checked_add(1)
             }
             None => {
                 self.encoder.push(&Item::Table { name, clears: false });
@@ -164,4 +284,8 @@ impl Export {
         };
         Ok(Stage::Table(index + usize::from(next.is_none()), next))
     }
+}
+
+fn name_of(checkpoint: &Checkpoint, index: usize) -> &str {
+    checkpoint.tables().nth(index).expect("the table was counted").0
 }

@@ -6,7 +6,10 @@
 //!
 //! A copy of a large store is stale by the time that it is done. So it goes in *rounds*: the first
 //! has all of a checkpoint, and each later one has what changed until the latest checkpoint.
+//!
+//! If the receiver can answer, the first round has only what it lacks. `comparison.rs` tells how the two find that out.
 
+mod comparison;
 mod export;
 mod import;
 
@@ -15,6 +18,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::export::Export;
 pub(crate) use self::import::Import;
+
+use crate::Span;
 
 const FORMAT: Format = Format { magic: *b"HEDGEXFR", version: 1 };
 
@@ -32,7 +37,7 @@ impl Serialize for Bytes<'_> {
 /// One piece of a copy.
 #[derive(Serialize, Deserialize)]
 enum Item<'a> {
-    /// The changes that follow are to this table.
+    /// The changes that follow are to this table. It is empty at first, unless it has been compared.
     Table {
         name: &'a str,
         clears: bool,
@@ -41,4 +46,19 @@ enum Item<'a> {
     Metadata(Bytes<'a>),
     /// The checksum of all items before this one.
     End(u32),
+    /// Begins to compare one window of a table. The receiver answers with a verdict.
+    Compare {
+        name: &'a str,
+        window: Span,
+        salt: u64,
+        fingerprint: u32,
+    },
+    /// The fingerprints of the parts of each span that is to be split. The receiver answers with their verdicts.
+    Refine(Bytes<'a>),
+    /// Ends the comparison. The changes that follow take the place of the spans that differ.
+    Replace {
+        equal_sum: u64,
+    },
+    /// How many keys each table has, in the order of their names.
+    Counts(Vec<u64>),
 }

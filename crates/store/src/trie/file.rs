@@ -1,56 +1,55 @@
 //! The file of tries: opening it, and moving it from one checkpoint to the next.
+//!
+//! Beside the current image it may hold a *draft*, into which an import is written. A draft begins as the current
+//! image and shares its blocks, so it takes room only for what differs. Installing it rewrites the superblock alone.
 
-use std::io::Read;
 use std::sync::atomic::{Ordering, fence};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
-use hedgerow_disk::{Caching, Directory, DiskError, File};
+use hedgerow_disk::{Caching, Directory, DiskError, File, read_faults};
 
-use super::format::{Catalogue, Kind, Pointer, Shape};
+use super::edit::{Edit, Replaced};
+use super::format::{Pointer, Shape};
 use super::image::{Image, Source};
-use super::merge::Merge;
 use super::space::Space;
-use super::staging::Staging;
+use super::staging::{Staging, file_size_for};
 use super::superblock::{DATA_START, Superblock};
-use crate::overlay::Overlay;
 use crate::{Error, Options};
 
 const FILE_NAME: &str = "store.trie";
-const DRAFT_NAME: &str = "store.tmp";
-const METADATA_BLOCK_BYTES: u64 = 256 << 10;
 
-/// What a checkpoint changes in one table.
-pub(crate) struct TableChanges {
-    pub(crate) name: String,
-    /// Whether the table was emptied before them.
-    pub(crate) clears: bool,
-    pub(crate) overlay: Arc<Overlay>,
-}
+/// A new file has this name until it is whole.
+const NEW_FILE_NAME: &str = "store.tmp";
 
-/// What makes one checkpoint into the next.
-pub(crate) struct Update<'a> {
-    pub(crate) tables: &'a [TableChanges],
-    pub(crate) metadata: &'a mut dyn Read,
-    /// Whether `metadata` goes behind the old metadata, instead of in its place.
-    pub(crate) keeps_metadata: bool,
-    pub(crate) replay_from: u64,
-}
+/// Freeing much disk space at once holds up the whole file system's syncs.
+const TRUNCATION_STEP_BYTES: u64 = 8 << 20;
 
-/// What an image had, and its successor does without.
+/// What the image before the current one had, and the current one does without.
 #[derive(Default)]
 struct PendingFrees {
     image: Weak<Image>,
+    replaced: Replaced,
+}
+
+/// The blocks of the next image, which are durable.
+struct Written {
+    catalogue: Pointer,
     blocks: Vec<Pointer>,
-    /// The tops of whole tries.
-    cleared: Vec<Pointer>,
+    replaced: Replaced,
 }
 
 /// The open file, and its latest image.
 pub(crate) struct TrieFile {
     file: Box<dyn File>,
+    /// How often the superblock has been written.
+    generation: u64,
     current: Arc<Image>,
+    draft: Option<Arc<Image>>,
+    /// `None` until the first write.
     space: Option<Space>,
     pending_frees: PendingFrees,
+    /// Whether space may count as used although nothing leads to it, as happens behind a damaged block.
+    needs_survey: bool,
 }
 
 impl TrieFile {
@@ -64,165 +63,251 @@ impl TrieFile {
         options: &Options,
         owns_log: bool,
     ) -> Result<Self, Error> {
+        if directory.list()?.iter().any(|name| name == NEW_FILE_NAME) {
+            directory.remove(NEW_FILE_NAME)?;
+        }
         if !Self::exists(&*directory)? {
-            return Ok(Self::draft(directory, Shape::new(options), owns_log)?.publish()?);
+            create(&*directory, Shape::new(options), owns_log)?;
         }
-        remove_draft(&*directory)?;
-        let opened = Self::recover(directory)?;
-        match (opened.current.superblock.owns_log, owns_log) {
-            (true, false) => {
-                Err(Error::Invalid("this store was made with a log of its own".into()))
-            }
-            (false, true) => {
-                Err(Error::Invalid("this store was made without a log of its own".into()))
-            }
-            _ => Ok(opened),
-        }
-    }
-
-    fn recover(directory: Arc<dyn Directory>) -> Result<Self, DiskError> {
         directory.sync()?;
-        let mut file = directory.open(FILE_NAME, Caching::Cached)?;
-        let superblock = Superblock::recover(&mut *file, &directory.path(FILE_NAME))?;
-        Self::new(file, superblock, directory, FILE_NAME)
-    }
-
-    /// An empty file that no opening finds until it is [published](Self::publish).
-    pub(crate) fn draft(
-        directory: Arc<dyn Directory>,
-        shape: Shape,
-        owns_log: bool,
-    ) -> Result<Self, DiskError> {
-        let (generation, catalogue, file_bytes) = (0, None, DATA_START);
-        let superblock =
-            Superblock { generation, shape, catalogue, file_bytes, owns_log, replay_from: 1 };
-        // Creating would shrink an earlier draft, which may still be mapped.
-        remove_draft(&*directory)?;
-        let mut file = directory.create(DRAFT_NAME, Caching::Cached)?;
-        superblock.write(&mut *file)?;
-        Self::new(file, superblock, directory, DRAFT_NAME)
-    }
-
-    fn new(
-        mut file: Box<dyn File>,
-        superblock: Superblock,
-        directory: Arc<dyn Directory>,
-        name: &'static str,
-    ) -> Result<Self, DiskError> {
-        let source = Arc::new(Source { directory, name, first_damage: OnceLock::new() });
-        let current = Arc::new(Image::new(superblock, file.map()?, source)?);
-        Ok(Self { file, current, space: None, pending_frees: PendingFrees::default() })
-    }
-
-    /// Makes a draft the store.
-    pub(crate) fn publish(self) -> Result<Self, DiskError> {
-        let directory = self.current.source.directory.clone();
-        directory.rename(DRAFT_NAME, FILE_NAME)?;
-        Self::recover(directory)
-    }
-
-    /// Deletes a draft.
-    pub(crate) fn discard(self) -> Result<(), DiskError> {
-        remove_draft(&*self.current.source.directory)
+        let (mut file, path) =
+            (directory.open(FILE_NAME, Caching::Cached)?, directory.path(FILE_NAME));
+        let superblock = Superblock::recover(&mut *file, &path)?;
+        if superblock.owns_log != owns_log {
+            let how = if owns_log { "without" } else { "with" };
+            return Err(Error::Invalid(format!("this store was made {how} a log of its own")));
+        }
+        let source = Source { _directory: directory, path, known_damage: Default::default() };
+        let current = Arc::new(Image::new(superblock, file.map()?, source.into())?);
+        Ok(Self {
+            file,
+            generation: current.superblock.generation,
+            current,
+            draft: None,
+            space: None,
+            pending_frees: PendingFrees::default(),
+            needs_survey: false,
+        })
     }
 
     pub(crate) fn shape(&self) -> &Shape {
         self.current.shape()
     }
 
-    pub(crate) fn image(&self) -> &Image {
-        &self.current
-    }
-
     pub(crate) fn current(&self) -> Arc<Image> {
         self.current.clone()
     }
 
-    /// Makes the next image durable, and current. If the disk is full, all is left as it was.
-    pub(crate) fn checkpoint(&mut self, update: Update<'_>) -> Result<(), Error> {
-        let (old, replay_from) = (self.current(), update.replay_from);
-        let space = match &mut self.space {
-            Some(space) => space,
-            unknown => unknown.insert(Space::survey(&old)?),
-        };
-        std::mem::take(&mut self.pending_frees).free(&old, space)?;
-
-        let mut pending_frees =
-            PendingFrees { image: Arc::downgrade(&old), ..PendingFrees::default() };
-        let mut staging = Staging::new(&mut *self.file, space);
-        let catalogue = write(update, &old, &mut staging, &mut pending_frees);
-        let undone = catalogue.is_err().then_some(staging.written);
-        space.end_checkpoint(undone);
-        let catalogue = catalogue?;
-        self.file.sync()?;
-
-        let superblock = Superblock {
-            generation: old.superblock.generation + 1,
-            catalogue: Some(catalogue),
-            file_bytes: self.file.size()?,
-            replay_from,
-            ..old.superblock
-        };
-        // Even a full disk may not be retried from here, since either root could be the durable one.
-        superblock.write(&mut *self.file).map_err(|error| Error::Stopped(error.to_string()))?;
-        self.current = Arc::new(Image::new(superblock, self.file.map()?, old.source.clone())?);
-        self.pending_frees = pending_frees;
-        Ok(())
+    /// It must be dropped before the draft is edited again.
+    pub(crate) fn draft(&self) -> Option<Arc<Image>> {
+        self.draft.clone()
     }
-}
 
-fn remove_draft(directory: &dyn Directory) -> Result<(), DiskError> {
-    let exists = directory.list()?.iter().any(|name| name == DRAFT_NAME);
-    if exists { directory.remove(DRAFT_NAME) } else { Ok(()) }
-}
-
-/// Writes every new block, and returns the catalogue that leads to them.
-fn write(
-    update: Update<'_>,
-    image: &Image,
-    staging: &mut Staging<'_>,
-    pending_frees: &mut PendingFrees,
-) -> Result<Pointer, DiskError> {
-    let Catalogue { mut tables, mut metadata } = image.catalogue.clone();
-    let replaced = &mut pending_frees.blocks;
-    replaced.extend(image.superblock.catalogue);
-    for TableChanges { name, clears, overlay } in update.tables {
-        let root = tables.entry(name.clone()).or_default();
-        if *clears {
-            pending_frees.cleared.extend(std::mem::take(root).block);
+    /// The map of the file's space, with all that has become free by now.
+    pub(super) fn space(&mut self) -> Result<&mut Space, Error> {
+        if self.space.is_none() {
+            self.survey()?;
         }
-        *root = Merge { image, staging, replaced, root: *root }.run(&overlay.sorted())?;
-    }
-    if !update.keeps_metadata {
-        replaced.append(&mut metadata);
-    }
-    let unreadable = |cause| DiskError::io("read the note for", image.path(), cause);
-    let mut block = Vec::new();
-    while update.metadata.take(METADATA_BLOCK_BYTES).read_to_end(&mut block).map_err(unreadable)?
-        > 0
-    {
-        metadata.push(staging.add(&[&block], Kind::Data)?);
-        block.clear();
-    }
-    let catalogue = postcard::to_stdvec(&Catalogue { tables, metadata }).expect("it is plain data");
-    let catalogue = staging.add(&[&catalogue], Kind::Data)?;
-    staging.flush().map(|()| catalogue)
-}
-
-impl PendingFrees {
-    /// This waits for the next checkpoint, by when most readers have moved on.
-    fn free(self, current: &Image, space: &mut Space) -> Result<(), DiskError> {
+        let space = self.space.as_mut().expect("it has just been surveyed");
+        // Frees wait for the next write, by when most readers have moved on.
+        let PendingFrees { image, replaced } = std::mem::take(&mut self.pending_frees);
         space.unpin_the_dead();
-        if self.image.strong_count() > 0 {
-            space.pin(self.image);
+        if image.strong_count() > 0 {
+            space.pin(image);
         }
         // Counting references orders nothing, and the last reader must be done before any write.
         fence(Ordering::Acquire);
-        self.blocks.into_iter().for_each(|block| space.free(block));
-        let free = &mut |block, _| {
-            space.free(block);
-            Ok(())
-        };
-        self.cleared.into_iter().try_for_each(|top| current.walk(Some(top), free))
+        self.needs_survey |= !replaced.visit(&self.current, |block| space.free(block));
+        if std::mem::take(&mut self.needs_survey)
+            && let Ok(survey) = Space::survey(&self.current)
+        {
+            space.correct(&survey);
+        }
+        Ok(space)
     }
+
+    /// Finds what the current image uses, and the draft that an earlier opening has left.
+    fn survey(&mut self) -> Result<(), Error> {
+        let mut space =
+            Space::survey(&self.current).unwrap_or_else(|_| Space::all_used(&self.current));
+        let superblock = self.current.superblock.clone();
+        if let Some(catalogue) = superblock.draft {
+            let draft = self.image(Superblock { catalogue: Some(catalogue), ..superblock.clone() });
+            match draft.and_then(|draft| Ok((Space::survey(&draft)?, draft))) {
+                Ok((survey, draft)) => {
+                    space.recover_draft(survey);
+                    self.draft = Some(draft);
+                }
+                // Its space is about to be reused, so no later opening may find it.
+                Err(_) => _ = self.write_superblock(Superblock { draft: None, ..superblock })?,
+            }
+        }
+        self.space = Some(space);
+        Ok(())
+    }
+
+    /// Has the next write look for space that damaged blocks have hidden.
+    pub(crate) fn survey_soon(&mut self) {
+        self.needs_survey = true;
+    }
+
+    fn image(&mut self, superblock: Superblock) -> Result<Arc<Image>, DiskError> {
+        Ok(Arc::new(Image::new(superblock, self.file.map()?, self.current.source.clone())?))
+    }
+
+    /// What is on disk, as far as it may differ from the current image's copy.
+    fn superblock(&self) -> Result<Superblock, DiskError> {
+        let draft = self.draft.as_ref().and_then(|draft| draft.superblock.catalogue);
+        Ok(Superblock { draft, file_bytes: self.file.size()?, ..self.current.superblock.clone() })
+    }
+
+    fn write_superblock(&mut self, superblock: Superblock) -> Result<Superblock, Error> {
+        self.generation += 1;
+        let superblock = Superblock { generation: self.generation, ..superblock };
+        // Even a full disk may not be retried from here, since either root could be the durable one.
+        superblock.write(&mut *self.file).map_err(|error| Error::Stopped(error.to_string()))?;
+        Ok(superblock)
+    }
+
+    /// Makes `superblock` durable, and returns the image of one of its catalogues.
+    fn commit(
+        &mut self,
+        superblock: Superblock,
+        catalogue: Option<Pointer>,
+    ) -> Result<Arc<Image>, Error> {
+        let superblock = Superblock { catalogue, ..self.write_superblock(superblock)? };
+        self.image(superblock).map_err(|error| Error::Stopped(error.to_string()))
+    }
+
+    /// Writes and syncs the blocks that `edit` makes from `image`. If it fails, their space is free again.
+    fn write(
+        &mut self,
+        image: &Image,
+        edit: impl FnOnce(&mut Edit<'_>) -> Result<(), DiskError>,
+    ) -> Result<Written, Error> {
+        self.space()?;
+        let space = self.space.as_mut().expect("it has just been surveyed");
+        let (faults, staging) = (read_faults(), Staging::new(&mut *self.file, space));
+        let (catalogue, replaced) = (image.catalogue.clone(), Replaced::default());
+        let mut next = Edit { image, staging, catalogue, replaced };
+        let mut catalogue = edit(&mut next).and_then(|()| next.finish());
+        if faults != read_faults() {
+            // Zeros may have been copied from a block that had passed its checksum.
+            catalogue =
+                catalogue.and(Err(DiskError::damaged(image.path(), "a page cannot be read")));
+        }
+        let Edit { staging: Staging { written: blocks, .. }, replaced, .. } = next;
+        match catalogue {
+            Ok(catalogue) => {
+                space.end_checkpoint(None);
+                self.file.sync()?;
+                Ok(Written { catalogue, blocks, replaced })
+            }
+            Err(error) => {
+                space.end_checkpoint(Some(blocks));
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Makes the next image durable, and current. After a full disk or damage, all is left as it was.
+    pub(crate) fn checkpoint(
+        &mut self,
+        replay_from: u64,
+        edit: impl FnOnce(&mut Edit<'_>) -> Result<(), DiskError>,
+    ) -> Result<(), Error> {
+        let old = self.current();
+        let Written { catalogue, replaced, .. } = self.write(&old, edit)?;
+        let catalogue = Some(catalogue);
+        self.current =
+            self.commit(Superblock { catalogue, replay_from, ..self.superblock()? }, catalogue)?;
+        self.pending_frees = PendingFrees { image: Arc::downgrade(&old), replaced };
+        Ok(())
+    }
+
+    /// Begins a draft, unless there is one.
+    pub(crate) fn ensure_draft(&mut self) -> Result<(), Error> {
+        self.space()?;
+        if self.draft.is_none() {
+            self.space()?.fork_draft();
+            self.draft = Some(self.image(self.current.superblock.clone())?);
+        }
+        Ok(())
+    }
+
+    /// Makes the draft's next image durable.
+    pub(crate) fn edit_draft(
+        &mut self,
+        edit: impl FnOnce(&mut Edit<'_>) -> Result<(), DiskError>,
+    ) -> Result<(), Error> {
+        let old = self.draft().expect("an import has a draft");
+        let Written { catalogue, blocks, replaced } = self.write(&old, edit)?;
+        let draft = Some(catalogue);
+        self.draft = Some(self.commit(Superblock { draft, ..self.superblock()? }, draft)?);
+        let mut freed = Vec::new();
+        replaced.visit(&old, |block| freed.push(block));
+        self.space()?.advance_draft(&blocks, &freed);
+        Ok(())
+    }
+
+    pub(crate) fn discard_draft(&mut self) -> Result<(), Error> {
+        if self.space.is_none() && self.current.superblock.draft.is_none() {
+            return Ok(());
+        }
+        self.space()?;
+        if self.draft.take().is_some() {
+            self.write_superblock(self.superblock()?)?;
+            self.space()?.discard_draft();
+        }
+        Ok(())
+    }
+
+    /// Makes the draft the current image.
+    pub(crate) fn install_draft(&mut self, replay_from: u64) -> Result<(), Error> {
+        let old = self.current();
+        let catalogue = self.draft.take().expect("an import has a draft").superblock.catalogue;
+        let installed =
+            self.commit(Superblock { catalogue, replay_from, ..self.superblock()? }, catalogue)?;
+        self.space()?.install_draft(Arc::downgrade(&old));
+        self.current = installed;
+        self.survey_soon();
+        Ok(())
+    }
+
+    /// Gives up to `bytes_max` of the file's unused end back to the disk. Returns whether there was any.
+    pub(super) fn truncate(&mut self, bytes_max: u64) -> Result<bool, Error> {
+        let mut size = self.file.size()?;
+        let file_bytes =
+            file_size_for(self.space()?.end_of_used().max(size.saturating_sub(bytes_max)));
+        if file_bytes >= size {
+            return Ok(false);
+        }
+        // An opening takes a file that is shorter than its superblock says for damaged.
+        let superblock = Superblock { file_bytes, ..self.superblock()? };
+        self.write_superblock(superblock.clone())?;
+        self.space()?.on_truncated(file_bytes);
+        while size > file_bytes {
+            size = file_bytes.max(size.saturating_sub(TRUNCATION_STEP_BYTES));
+            self.file.truncate(size)?;
+            self.file.sync()?;
+        }
+        let shorter = self.image(superblock)?;
+        let image = Arc::downgrade(&std::mem::replace(&mut self.current, shorter));
+        self.pending_frees = PendingFrees { image, replaced: Replaced::default() };
+        Ok(true)
+    }
+}
+
+fn create(directory: &dyn Directory, shape: Shape, owns_log: bool) -> Result<(), DiskError> {
+    let superblock = Superblock {
+        generation: 0,
+        shape,
+        catalogue: None,
+        file_bytes: DATA_START,
+        owns_log,
+        replay_from: 1,
+        draft: None,
+    };
+    superblock.write(&mut *directory.create(NEW_FILE_NAME, Caching::Cached)?)?;
+    directory.rename(NEW_FILE_NAME, FILE_NAME)
 }

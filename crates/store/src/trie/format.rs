@@ -83,6 +83,17 @@ pub(super) struct Pointer {
 }
 
 impl Pointer {
+    /// The part of the file that it points to.
+    pub(super) fn bytes(self) -> std::ops::Range<u64> {
+        self.offset..self.offset + u64::from(self.len)
+    }
+
+    /// Whether it has the length and the checksum of the record of this key and value.
+    pub(super) fn fits(self, key: &[u8], value: &[u8]) -> bool {
+        let record = [&(key.len() as u32).to_le_bytes(), key, value].concat();
+        (self.len as usize, self.checksum) == (record.len(), checksum(&record))
+    }
+
     pub(super) fn encode(pointer: Option<Self>) -> [u8; POINTER_BYTES] {
         let mut bytes = [0; POINTER_BYTES];
         if let Some(Self { offset, len, is_node, checksum }) = pointer {

@@ -1,11 +1,12 @@
 //! One checkpoint's blocks, read in place. Each is checked against its pointer at each use.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use hedgerow_disk::{Directory, DiskError, Mapping};
 
+use super::damage::{KnownDamage, count_damaged_read};
 use super::format::{
-    Catalogue, Kind, POINTER_BYTES, Pointer, Shape, Slot, checksum, hash_in, record_in,
+    Catalogue, Kind, POINTER_BYTES, Pointer, Root, Shape, Slot, checksum, hash_in, record_in,
     split_record,
 };
 use super::space::Space;
@@ -14,9 +15,9 @@ use crate::prefetch::prefetch;
 
 /// What all the images of one file share. It keeps the directory locked.
 pub(super) struct Source {
-    pub(super) directory: Arc<dyn Directory>,
-    pub(super) name: &'static str,
-    pub(super) first_damage: OnceLock<String>,
+    pub(super) _directory: Arc<dyn Directory>,
+    pub(super) path: String,
+    pub(super) known_damage: KnownDamage,
 }
 
 /// While this lives, nothing that it leads to is overwritten.
@@ -27,8 +28,16 @@ pub(crate) struct Image {
     mapping: Box<dyn Mapping>,
 }
 
-/// A hash, and its key and value.
-type Record<'a> = (u64, &'a [u8], &'a [u8]);
+/// A key of a table, where it is stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    /// The key's hash.
+    pub hash: u64,
+    /// The key.
+    pub key: &'a [u8],
+    /// Its value.
+    pub value: &'a [u8],
+}
 
 impl Image {
     pub(super) fn new(
@@ -56,6 +65,11 @@ impl Image {
         self.catalogue.tables.keys().map(String::as_str)
     }
 
+    /// How many keys each table has, in the order of their names.
+    pub(crate) fn key_counts(&self) -> impl Iterator<Item = u64> {
+        self.catalogue.tables.values().map(|root| root.keys)
+    }
+
     pub(crate) fn metadata_block(&self, index: usize) -> Result<Option<&[u8]>, DiskError> {
         self.catalogue.metadata.get(index).map(|&block| self.block(block)).transpose()
     }
@@ -64,24 +78,23 @@ impl Image {
         self.catalogue.metadata.iter().map(|block| u64::from(block.len)).sum()
     }
 
-    /// Whether equal pointers in the two images lead to the same bytes.
-    pub(crate) fn shares_file_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.source, &other.source)
+    pub(crate) fn file_bytes(&self) -> u64 {
+        self.superblock.file_bytes
     }
 
     #[cold]
     pub(super) fn damage(&self, block: Pointer, problem: &str) -> DiskError {
         let reason = format!("the {} bytes at offset {} {problem}", block.len, block.offset);
-        self.source.first_damage.get_or_init(|| reason.clone());
+        count_damaged_read();
         DiskError::damaged(self.path(), reason)
     }
 
-    pub(crate) fn known_damage(&self) -> Option<DiskError> {
-        self.source.first_damage.get().map(|reason| DiskError::damaged(self.path(), reason))
+    pub(crate) fn known_damage(&self) -> &KnownDamage {
+        &self.source.known_damage
     }
 
     pub(crate) fn path(&self) -> String {
-        self.source.directory.path(self.source.name)
+        self.source.path.clone()
     }
 
     pub(super) fn unchecked(&self, block: Pointer) -> Result<&[u8], DiskError> {
@@ -96,7 +109,7 @@ impl Image {
         bytes
     }
 
-    fn block(&self, block: Pointer) -> Result<&[u8], DiskError> {
+    pub(super) fn block(&self, block: Pointer) -> Result<&[u8], DiskError> {
         let bytes = self.unchecked(block)?;
         if checksum(bytes) == block.checksum {
             Ok(bytes)
@@ -124,7 +137,9 @@ impl Image {
     ) -> impl Iterator<Item = Result<Record<'a>, DiskError>> {
         let slots = slots.into_iter();
         slots.clone().for_each(|slot| _ = self.prefetch(record_in(slot)));
-        slots.map(|slot| self.record(slot).map(|(key, value)| (hash_in(slot), key, value)))
+        slots.map(|slot| {
+            self.record(slot).map(|(key, value)| Record { hash: hash_in(slot), key, value })
+        })
     }
 
     /// Shows `visit` every block of the trie below `top`. Records are not read.
@@ -155,6 +170,35 @@ impl Image {
             .chain(metadata)
             .try_for_each(|&block| visit(block, Kind::Data))?;
         tables.values().try_for_each(|root| self.walk(root.block, visit))
+    }
+
+    /// The root of the trie below `top`, with its counts.
+    pub(super) fn measure(&self, top: Option<Pointer>) -> Result<Root, DiskError> {
+        let mut root = Root { block: top, keys: 0, bytes: 0 };
+        self.walk(top, &mut |block, kind| {
+            root.keys += u64::from(!kind.is_index());
+            root.bytes += u64::from(block.len);
+            Ok(())
+        })?;
+        Ok(root)
+    }
+
+    /// Where the tables' blocks are in the file.
+    pub(crate) fn table_blocks(&self) -> Vec<std::ops::Range<u64>> {
+        let mut blocks = Vec::new();
+        for root in self.catalogue.tables.values() {
+            let _ = self.walk(root.block, &mut |block, _| {
+                blocks.push(block.bytes());
+                Ok(())
+            });
+        }
+        blocks
+    }
+
+    /// Where the catalogue and the metadata are in the file.
+    pub(crate) fn metadata_blocks(&self) -> Vec<std::ops::Range<u64>> {
+        let blocks = self.superblock.catalogue.iter().chain(&self.catalogue.metadata);
+        blocks.map(|block| block.bytes()).collect()
     }
 
     /// Checks every block's checksum, and that no two overlap.

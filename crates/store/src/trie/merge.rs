@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 
 use hedgerow_disk::DiskError;
 
-use super::Image;
 use super::format::{
     Kind, Pointer, Root, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record,
 };
 use super::staging::Staging;
+use super::{Image, Span};
 use crate::overlay::Entry;
 use crate::prefetch::prefetch;
 
@@ -21,7 +21,7 @@ enum Subtree {
 }
 
 impl Subtree {
-    /// `None` for a node, which always has more than a bucket can hold.
+    /// `None` for a node, which has more than a bucket can hold.
     fn bucket_len(&self) -> Option<usize> {
         match self {
             Self::Stored(None) => Some(0),
@@ -39,14 +39,17 @@ pub(super) struct Merge<'a, 'b> {
     pub(super) staging: &'a mut Staging<'b>,
     /// The blocks of the old image that the new one does without.
     pub(super) replaced: &'a mut Vec<Pointer>,
+    /// Its counts are too high once it has lost a damaged block.
     pub(super) root: Root,
+    /// The hashes whose stored keys go, before the changes are made. They are in order, and do not overlap.
+    pub(super) removed: &'a [Span],
 }
 
 impl Merge<'_, '_> {
     /// Returns the new root, with everything below it staged.
     pub(super) fn run(mut self, changes: Changes<'_>) -> Result<Root, DiskError> {
-        if !changes.is_empty() {
-            let merged = self.merge(self.root.block, 0, changes)?;
+        if !(changes.is_empty() && self.removed.is_empty()) {
+            let merged = self.merge(self.root.block, Span::ALL, changes)?;
             self.root.block = self.store(merged, 0)?;
         }
         Ok(self.root)
@@ -63,36 +66,60 @@ impl Merge<'_, '_> {
         self.replaced.extend(block);
     }
 
+    /// Does without all that `top` leads to. What a damaged block leads to is left for the next survey to find free.
+    fn discard(&mut self, top: Option<Pointer>) {
+        let image = self.image;
+        let _ = image.walk(top, &mut |block, kind| {
+            self.replace(Some(block));
+            self.root.keys -= u64::from(!kind.is_index());
+            Ok(())
+        });
+    }
+
     fn merge(
         &mut self,
-        old: Option<Pointer>,
-        used_bits: u32,
+        mut old: Option<Pointer>,
+        span: Span,
         changes: Changes<'_>,
     ) -> Result<Subtree, DiskError> {
+        let removed = span.overlapping(self.removed);
+        if removed.first().is_some_and(|removed| removed.covers(span)) {
+            self.discard(old.take());
+        }
         self.replace(old);
         let Some(node) = old.filter(|block| block.is_node) else {
-            return self.merge_bucket(self.image.slots(old)?, changes).map(Subtree::Loose);
+            let old = self.image.slots(old)?;
+            return match removed {
+                [] => self.merge_bucket(old, changes),
+                removed => {
+                    let kept = self.remove_from(old, removed);
+                    self.merge_bucket(&kept, changes)
+                }
+            }
+            .map(Subtree::Loose);
         };
-        let (image, shape) = (self.image, self.image.shape());
+        let (image, shape, used_bits) = (self.image, self.image.shape(), span.bits);
         let old_children = image.children(node)?;
-        let mut children: Vec<_> =
-            old_children.iter().map(|child| Subtree::Stored(Pointer::decode(child))).collect();
         let digit = |change: &(u64, &Entry)| shape.digit(change.0, used_bits);
         let groups = changes.chunk_by(|a, b| digit(a) == digit(b));
         let child = |changes: Changes<'_>| Pointer::decode(&old_children[digit(&changes[0])]);
         self.prefetch(groups.clone().filter_map(|changes| Some((child(changes)?, changes))));
-        for changes in groups {
-            let at = digit(&changes[0]);
-            children[at] = self.merge(
-                Pointer::decode(&old_children[at]),
-                used_bits + shape.digit_bits,
-                changes,
-            )?;
+        let mut groups = groups.peekable();
+        let mut children = Vec::with_capacity(old_children.len());
+        for (at, child) in old_children.iter().map(Pointer::decode).enumerate() {
+            let part = span.part(shape.digit_bits, at);
+            children.push(match groups.next_if(|changes| digit(&changes[0]) == at) {
+                None if part.overlapping(removed).is_empty() => Subtree::Stored(child),
+                changes => self.merge(child, part, changes.unwrap_or_default())?,
+            });
         }
 
         // Only buckets are ever hoisted. A lone node must stay, as its depth chooses its digit.
         let total: Option<usize> = children.iter().map(Subtree::bucket_len).sum();
-        if total.is_none_or(|total| total > shape.sluggishness) {
+        // A damaged bucket stays where it is, so that changes to its neighbours can still be saved.
+        let is_damaged =
+            |child: &Subtree| matches!(child, Subtree::Stored(it) if image.slots(*it).is_err());
+        if total.is_none_or(|total| total > shape.sluggishness) || children.iter().any(is_damaged) {
             return self.store_node(children, used_bits).map(Subtree::Stored);
         }
         let mut slots = Vec::new();
@@ -120,6 +147,15 @@ impl Merge<'_, '_> {
                 old.inspect(|&old| _ = self.image.prefetch(Pointer { len: 1, ..old }));
             }
         }
+    }
+
+    /// Returns the slots that are not within `removed`.
+    fn remove_from(&mut self, slots: &[Slot], removed: &[Span]) -> Vec<Slot> {
+        let is_kept = |slot: &Slot| Span::of_one(hash_in(slot)).overlapping(removed).is_empty();
+        let (kept, gone): (Vec<Slot>, Vec<Slot>) = slots.iter().copied().partition(is_kept);
+        self.root.keys -= gone.len() as u64;
+        gone.iter().for_each(|slot| self.replace(Some(record_in(slot))));
+        kept
     }
 
     fn merge_bucket(

@@ -6,19 +6,26 @@ use hedgerow_disk::DiskError;
 
 use super::Image;
 use super::format::{Pointer, Root, SLOT_BYTES, Slot, hash_in};
+use super::image::Record;
 use super::shortcuts::{Place, Shortcuts};
 
 /// One table of an image, for reading.
 pub(crate) struct Trie {
     pub(crate) image: Arc<Image>,
-    root: Root,
+    pub(super) name: String,
+    pub(super) root: Root,
     shortcuts: Shortcuts,
 }
 
 impl Trie {
     pub(crate) fn new(image: Arc<Image>, table: &str) -> Self {
         let root = image.catalogue.tables.get(table).copied().unwrap_or_default();
-        Self { shortcuts: Shortcuts::new(image.shape(), root.keys), image, root }
+        Self {
+            shortcuts: Shortcuts::new(image.shape(), root.keys),
+            image,
+            name: table.into(),
+            root,
+        }
     }
 
     pub(crate) fn keys(&self) -> u64 {
@@ -36,7 +43,12 @@ impl Trie {
     }
 
     /// Goes down from `place` to a bucket, or until `bits_max` of the hash are used.
-    fn follow(&self, hash: u64, place: Place, bits_max: u32) -> Result<Place, DiskError> {
+    pub(super) fn follow(
+        &self,
+        hash: u64,
+        place: Place,
+        bits_max: u32,
+    ) -> Result<Place, DiskError> {
         let ((mut block, mut used_bits), shape) = (place, self.image.shape());
         while let Some(node) = block.filter(|block| block.is_node && used_bits < bits_max) {
             block = Pointer::decode(&self.image.children(node)?[shape.digit(hash, used_bits)]);
@@ -60,6 +72,17 @@ impl Trie {
         Ok(place(shortcuts.index(hash) - first))
     }
 
+    /// Finds all shortcuts at once if that many keys have `changed`, since readers then need most of them soon.
+    pub(crate) fn prepare_shortcuts(&self, changed: usize) {
+        let parent_bits = self.shortcuts.bits - self.image.shape().digit_bits;
+        if changed >> parent_bits > 0 {
+            for parent in 0..1u64 << parent_bits {
+                // Damage is left for the reads to report.
+                let _ = self.learn_shortcuts(parent.unbounded_shl(u64::BITS - parent_bits));
+            }
+        }
+    }
+
     /// The bucket where `hash` belongs.
     #[inline]
     fn descend(&self, hash: u64) -> Result<Place, DiskError> {
@@ -68,6 +91,11 @@ impl Trie {
     }
 
     pub(crate) fn get(&self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>, DiskError> {
+        self.find(hash, key).inspect_err(|_| self.locate_damage(hash..=hash))
+    }
+
+    #[inline]
+    fn find(&self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>, DiskError> {
         let slots = self.image.slots(self.descend(hash)?.0)?;
         for slot in slots.iter().filter(|slot| hash_in(slot) == hash) {
             let (found, value) = self.image.record(slot)?;
@@ -135,12 +163,12 @@ impl Trie {
         for record in
             base.unwrap_or(self).image.records(old.iter().filter(|slot| !new.contains(slot)))
         {
-            let (hash, key, _) = record?;
-            if !added.iter().any(|&(new_hash, new_key, _)| (new_hash, new_key) == (hash, key)) {
+            let Record { hash, key, .. } = record?;
+            if !added.iter().any(|new| (new.hash, new.key) == (hash, key)) {
                 visit(key, None);
             }
         }
-        added.into_iter().for_each(|(_, key, value)| visit(key, Some(value)));
+        added.into_iter().for_each(|new| visit(new.key, Some(new.value)));
         Ok(last)
     }
 }

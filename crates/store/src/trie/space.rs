@@ -34,6 +34,8 @@ struct Cursor {
     zones: Zones,
     /// Nothing is freed during a checkpoint, so one new pass in each is all that can help.
     may_wrap: bool,
+    /// How often it may yet start over, to stay below the ceiling. The last pass takes any zone.
+    passes_below_ceiling: u8,
 }
 
 /// The file's allocator.
@@ -47,12 +49,24 @@ pub(super) struct Space {
     is_cramped: bool,
     /// Old images that are still being read, each with the grains that it may lead to.
     pins: Vec<(Weak<Image>, Bitmap)>,
-    /// The grains that count as used only for their sake.
+    /// The grains that the draft may lead to, while there is one.
+    draft: Option<Bitmap>,
+    /// The grains that count as used only for the sake of those images and the draft.
     held: Bitmap,
+    /// While the file is shrinking, the offset below which new blocks should stay.
+    pub(super) ceiling: Option<u64>,
 }
 
 fn grains(bytes: u64) -> u64 {
     bytes.div_ceil(GRAIN_BYTES)
+}
+
+fn masks_of(block: Pointer) -> impl Iterator<Item = (usize, u64)> {
+    masks(block.offset / GRAIN_BYTES, grains(block.len.into()))
+}
+
+fn word_of(bitmap: &Bitmap, word: usize) -> u64 {
+    bitmap.get(word).copied().unwrap_or(0)
 }
 
 impl Space {
@@ -69,6 +83,59 @@ impl Space {
             Ok(())
         })?;
         Ok(Self { usage, ..Self::default() })
+    }
+
+    /// For an image whose index is damaged, so that no part of the file is known to be free.
+    pub(super) fn all_used(image: &Image) -> Self {
+        let mut usage = Usage::default();
+        usage.resize(grains(image.superblock.file_bytes));
+        usage.take(0, grains(image.superblock.file_bytes), Kind::Data);
+        Self { usage, ..Self::default() }
+    }
+
+    /// Frees what a new `survey` of the current image has not found, as far as nothing else leads to it.
+    pub(super) fn correct(&mut self, survey: &Self) {
+        self.set_current(&survey.usage.bits);
+    }
+
+    fn set_current(&mut self, current: &Bitmap) {
+        let words = self.usage.bits.iter().enumerate();
+        self.held = words.map(|(word, used)| used & !word_of(current, word)).collect();
+        self.release_unpinned();
+    }
+
+    /// The grains that the current image may lead to.
+    fn current(&mut self) -> Bitmap {
+        self.held.resize(self.usage.bits.len(), 0);
+        self.usage.bits.iter().zip(&self.held).map(|(used, held)| used & !held).collect()
+    }
+
+    /// What is in use, for any image.
+    pub(super) fn used_bytes(&self) -> u64 {
+        self.usage.used_grains() * GRAIN_BYTES
+    }
+
+    /// What is in use for the current image.
+    pub(super) fn current_bytes(&self) -> u64 {
+        let held_grains: u64 = self.held.iter().map(|word| u64::from(word.count_ones())).sum();
+        self.used_bytes() - held_grains * GRAIN_BYTES
+    }
+
+    /// Whether an old image or the draft keeps the file from ending at `offset`.
+    pub(super) fn holds_any_beyond(&self, offset: u64) -> bool {
+        self.held.iter().skip((grains(offset) / 64) as usize).any(|&word| word != 0)
+    }
+
+    /// The offset from which the file is unused.
+    pub(super) fn end_of_used(&self) -> u64 {
+        self.usage.end_of_used() * GRAIN_BYTES
+    }
+
+    /// The file has been cut down to `size`.
+    pub(super) fn on_truncated(&mut self, size: u64) {
+        self.usage.resize(grains(size));
+        self.held.truncate(self.usage.bits.len());
+        self.cursors.iter_mut().for_each(|cursor| cursor.at = 0);
     }
 
     pub(super) fn begin_checkpoint(&mut self) {
@@ -89,6 +156,7 @@ impl Space {
         };
         for (class, cursor) in self.cursors.iter_mut().enumerate() {
             (cursor.zones, cursor.may_wrap) = if class == CLASSES { for_index } else { for_data };
+            cursor.passes_below_ceiling = if self.ceiling.is_some() { 2 } else { 0 };
         }
         self.start = (self.cursors, self.usage.end());
     }
@@ -101,6 +169,7 @@ impl Space {
             blocks.into_iter().for_each(|block| self.free(block));
             self.cursors = self.start.0;
             self.usage.resize(self.start.1);
+            self.held.truncate(self.usage.bits.len());
         }
     }
 
@@ -109,9 +178,18 @@ impl Space {
         let count = grains(bytes as u64);
         let class =
             if kind.is_index() { CLASSES } else { (count.ilog2() as usize).min(CLASSES - 1) };
-        let (Cursor { at, zones, may_wrap }, usage) = (&mut self.cursors[class], &mut self.usage);
+        let Cursor { at, zones, may_wrap, passes_below_ceiling } = &mut self.cursors[class];
+        let usage = &mut self.usage;
         let first = loop {
             let first = usage.next(*at, false, u64::MAX).max(*at);
+            if *passes_below_ceiling > 0 && Some((first + count) * GRAIN_BYTES) > self.ceiling {
+                *passes_below_ceiling -= 1;
+                *at = 0;
+                if *passes_below_ceiling == 0 {
+                    *zones = Zones::All;
+                }
+                continue;
+            }
             if let Some(end) = usage.end_of_closed_zone(first, count, *zones) {
                 *at = end;
                 continue;
@@ -138,35 +216,88 @@ impl Space {
 
     /// The block is reused once no pinned image can lead to it.
     pub(super) fn free(&mut self, block: Pointer) {
-        for (word, mask) in masks(block.offset / GRAIN_BYTES, grains(block.len.into())) {
-            if self.pinned(word) & mask == 0 {
-                self.usage.release(word, mask);
-            } else {
-                self.held[word] |= mask;
+        for (word, mask) in masks_of(block) {
+            let pinned = self.pinned(word) & mask;
+            self.usage.release(word, mask ^ pinned);
+            if pinned != 0 {
+                self.hold(word, pinned);
             }
         }
     }
 
+    fn hold(&mut self, word: usize, mask: u64) {
+        self.held.resize(self.usage.bits.len(), 0);
+        self.held[word] |= mask;
+    }
+
     fn pinned(&self, word: usize) -> u64 {
-        self.pins.iter().fold(0, |pinned, (_, grains)| pinned | grains.get(word).unwrap_or(&0))
+        let bitmaps = self.pins.iter().map(|(_, grains)| grains).chain(&self.draft);
+        bitmaps.fold(0, |pinned, grains| pinned | word_of(grains, word))
     }
 
     /// Keeps what is in use now from being reused while `image` lives. What is written later is
     /// not held back, so an image costs at most its own size however long it lives.
     pub(super) fn pin(&mut self, image: Weak<Image>) {
-        self.held.resize(self.usage.bits.len(), 0);
-        let live = self.usage.bits.iter().zip(&self.held).map(|(used, held)| used & !held);
-        self.pins.push((image, live.collect()));
+        let current = self.current();
+        self.pins.push((image, current));
     }
 
     pub(super) fn unpin_the_dead(&mut self) {
-        if self.pins.extract_if(.., |(image, _)| image.strong_count() == 0).count() == 0 {
-            return;
+        if self.pins.extract_if(.., |(image, _)| image.strong_count() == 0).count() > 0 {
+            self.release_unpinned();
         }
-        for word in 0..self.held.len() {
-            let freed = self.held[word] & !self.pinned(word);
+    }
+
+    fn release_unpinned(&mut self) {
+        (0..self.held.len()).for_each(|word| self.release_if_unpinned(word));
+    }
+
+    fn release_if_unpinned(&mut self, word: usize) {
+        let freed = word_of(&self.held, word) & !self.pinned(word);
+        if freed != 0 {
             self.held[word] ^= freed;
             self.usage.release(word, freed);
         }
+    }
+
+    /// Begins a draft that shares all blocks of the current image.
+    pub(super) fn fork_draft(&mut self) {
+        self.draft = Some(self.current());
+    }
+
+    /// Takes up the draft that was on disk, given its `survey`.
+    pub(super) fn recover_draft(&mut self, survey: Self) {
+        for (word, &grains) in survey.usage.bits.iter().enumerate() {
+            let own = grains & !self.usage.bits[word];
+            self.usage.take_in_word(word, own, Kind::Data);
+            self.hold(word, own);
+        }
+        self.draft = Some(survey.usage.bits);
+    }
+
+    /// The draft has gained the blocks that were just `written`, and does without those that it has `replaced`.
+    pub(super) fn advance_draft(&mut self, written: &[Pointer], replaced: &[Pointer]) {
+        let mut draft = self.draft.take().expect("a draft is forked before it is written");
+        draft.resize(self.usage.bits.len(), 0);
+        for (word, mask) in written.iter().copied().flat_map(masks_of) {
+            draft[word] |= mask;
+            self.hold(word, mask);
+        }
+        let replaced = || replaced.iter().copied().flat_map(masks_of);
+        replaced().for_each(|(word, mask)| draft[word] &= !mask);
+        self.draft = Some(draft);
+        replaced().for_each(|(word, _)| self.release_if_unpinned(word));
+    }
+
+    pub(super) fn discard_draft(&mut self) {
+        self.draft = None;
+        self.release_unpinned();
+    }
+
+    /// The draft has become the current image, in the place of `old`.
+    pub(super) fn install_draft(&mut self, old: Weak<Image>) {
+        self.pin(old);
+        let draft = self.draft.take().expect("a draft is forked before it is installed");
+        self.set_current(&draft);
     }
 }

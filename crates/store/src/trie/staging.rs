@@ -18,6 +18,11 @@ const SYNC_STEP_BYTES: u64 = 1 << 20;
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
 const LARGE_FILE_BYTES: u64 = 8 * HUGE_PAGE_BYTES;
 
+/// The size for a file whose blocks end at `end`.
+pub(super) fn file_size_for(end: u64) -> u64 {
+    end.next_multiple_of(if end > LARGE_FILE_BYTES { HUGE_PAGE_BYTES } else { BLOCK_BYTES as u64 })
+}
+
 /// The blocks that have a place and are not written yet.
 pub(super) struct Staging<'a> {
     file: &'a mut dyn File,
@@ -66,18 +71,25 @@ impl<'a> Staging<'a> {
         let (mut span, size) = (Vec::new(), grow(self.file, needed)?);
         for blocks in self.blocks.chunk_by(are_near) {
             let (start, end) = (blocks[0].0, end_of(&blocks[blocks.len() - 1]));
-            if let [(_, alone)] = blocks {
-                self.file.write_at(start, &self.bytes[alone.clone()])?;
-            } else {
+            let write = |file: &mut dyn File, span: &mut Vec<u8>| {
+                if let [(_, alone)] = blocks {
+                    return file.write_at(start, &self.bytes[alone.clone()]);
+                }
                 span.resize((end - start) as usize, 0);
                 let (old, new) = span.split_at_mut(end.min(size).saturating_sub(start) as usize);
-                self.file.read_at(start.min(size), old)?;
+                file.read_at(start.min(size), old)?;
                 new.fill(0);
                 for (offset, range) in blocks {
                     span[(offset - start) as usize..][..range.len()]
                         .copy_from_slice(&self.bytes[range.clone()]);
                 }
-                self.file.write_at(start, &span)?;
+                file.write_at(start, span)
+            };
+            match write(self.file, &mut span) {
+                Err(_) if erase_unreadable(self.file, start..end.min(size))? => {
+                    write(self.file, &mut span)?
+                }
+                outcome => outcome?,
             }
             self.unsynced_bytes += (end - start).max(BLOCK_BYTES as u64);
             if self.unsynced_bytes >= SYNC_STEP_BYTES {
@@ -89,6 +101,20 @@ impl<'a> Staging<'a> {
         self.bytes.clear();
         Ok(())
     }
+}
+
+/// Writes zeros over the pages around `bytes` that cannot be read, and returns whether there were any. Writing a
+/// part of such a page fails, and writing all of it has the disk replace the sector.
+fn erase_unreadable(file: &mut dyn File, bytes: Range<u64>) -> Result<bool, DiskError> {
+    let (page_bytes, size, mut has_erased) = (BLOCK_BYTES as u64, file.size()?, false);
+    for start in (bytes.start / page_bytes * page_bytes..bytes.end).step_by(BLOCK_BYTES) {
+        let len = page_bytes.min(size - start) as usize;
+        if file.read_at(start, &mut [0; BLOCK_BYTES][..len]).is_err() {
+            file.write_at(start, &[0; BLOCK_BYTES][..len])?;
+            has_erased = true;
+        }
+    }
+    Ok(has_erased)
 }
 
 /// Makes a large file at least `needed` bytes long. Returns the file's size.

@@ -31,6 +31,8 @@ pub(super) struct Superblock {
     pub(super) owns_log: bool,
     /// The frame of the log from which to go on.
     pub(super) replay_from: u64,
+    /// The catalogue of an unfinished import. Where the field was never written, the block's zeros read as `None`.
+    pub(super) draft: Option<Pointer>,
 }
 
 impl Superblock {
@@ -45,7 +47,9 @@ impl Superblock {
 
     fn read_copy(file: &mut dyn File, offset: u64, path: &str) -> Result<Self, DiskError> {
         let mut block = [0; BLOCK_BYTES];
-        file.read_at(offset, &mut block)?;
+        // The other copy may be readable, and writing this one anew has the disk replace its sector.
+        file.read_at(offset, &mut block)
+            .map_err(|error| DiskError::damaged(path, error.to_string()))?;
         FORMAT.check(&block, path)?;
         let is_whole =
             block[Format::BYTES..BODY_AT] == Checksum::of(&block[BODY_AT..]).to_le_bytes();

@@ -48,6 +48,15 @@ impl Usage {
         self.bits.len() as u64 * 64
     }
 
+    pub(super) fn used_grains(&self) -> u64 {
+        self.zones.iter().map(|zone| zone.used_grains).sum()
+    }
+
+    /// The end of the last word of the bitmap that has a used grain.
+    pub(super) fn end_of_used(&self) -> u64 {
+        self.bits.iter().rposition(|&word| word != 0).map_or(0, |last| last as u64 + 1) * 64
+    }
+
     /// What is cut off must be free.
     pub(super) fn resize(&mut self, grains: u64) {
         self.bits.resize(grains.div_ceil(64) as usize, 0);
@@ -59,15 +68,18 @@ impl Usage {
     }
 
     pub(super) fn take(&mut self, first: u64, count: u64, kind: Kind) {
-        for (word, mask) in masks(first, count) {
-            assert_eq!(self.bits[word] & mask, 0, "a block is taken twice");
-            self.bits[word] |= mask;
-            let zone = self.zone_of(word);
-            if zone.used_grains == 0 {
-                zone.holds_index = kind.is_index();
-            }
-            zone.used_grains += u64::from(mask.count_ones());
+        masks(first, count).for_each(|(word, mask)| self.take_in_word(word, mask, kind));
+    }
+
+    #[inline]
+    pub(super) fn take_in_word(&mut self, word: usize, mask: u64, kind: Kind) {
+        assert_eq!(self.bits[word] & mask, 0, "a block is taken twice");
+        self.bits[word] |= mask;
+        let zone = self.zone_of(word);
+        if zone.used_grains == 0 {
+            zone.holds_index = kind.is_index();
         }
+        zone.used_grains += u64::from(mask.count_ones());
     }
 
     pub(super) fn release(&mut self, word: usize, mask: u64) {

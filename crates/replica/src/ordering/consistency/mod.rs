@@ -2,7 +2,7 @@
 //!
 //! A command in the log names the moment. Each member that is not busy then saves a checkpoint,
 //! reads all of it in the background, which also finds rot, and puts the digest in its heartbeats.
-//! A member asks for a check soon after it restarts, and then whenever its last has grown old.
+//! A member asks for a check soon after a restart or a repair, and then whenever its last has grown old.
 
 mod schedule;
 
@@ -22,7 +22,12 @@ use crate::work::CheckPlan;
 
 /// A majority has found another state than this member, at that position.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Diverged(pub(super) LogPosition);
+pub(super) enum Diverged {
+    /// A peer's state can take its place.
+    Once(LogPosition),
+    /// It has had one since the last time, and no check has agreed since. So the machine is not deterministic here.
+    Again(LogPosition),
+}
 
 /// This member's part in consistency checks.
 pub(super) struct ConsistencyChecks {
@@ -32,6 +37,10 @@ pub(super) struct ConsistencyChecks {
     is_waiting: bool,
     confirmed: Option<LogPosition>,
     is_disputed: bool,
+    /// Whether the last verdict was that this member's state differs.
+    has_diverged: bool,
+    /// A digest from before this position is of a state that a snapshot has replaced.
+    installed_at: LogPosition,
     /// How many commands this boot had delivered at the latest check.
     commands: u64,
     /// How many it had delivered at the confirmed check. `None` while what the disk held at the start is unchecked.
@@ -46,6 +55,8 @@ impl ConsistencyChecks {
             is_waiting: false,
             confirmed: None,
             is_disputed: false,
+            has_diverged: false,
+            installed_at: 0,
             commands: 0,
             confirmed_commands: (!is_restart).then_some(0),
         }
@@ -72,6 +83,7 @@ impl ConsistencyChecks {
     /// Leaves the check that is under way, so that the peers' next one does not wait for it.
     pub(super) fn abandon(&mut self) {
         self.report.is_running = false;
+        self.is_waiting = false;
     }
 
     /// Compares the results so far, once in each heartbeat interval. Returns the command by which this
@@ -154,9 +166,16 @@ impl ConsistencyChecks {
         }
     }
 
-    /// The position that delivery waited at has been skipped.
-    pub(super) fn on_installed(&mut self) {
+    /// The position that delivery waited at has been skipped, and the state that was digested is gone.
+    pub(super) fn on_installed(&mut self, position: LogPosition) {
         self.is_waiting = false;
+        self.installed_at = position;
+    }
+
+    /// What has taken the place of damage should be compared soon.
+    pub(super) fn on_repaired(&mut self, now: Instant) {
+        self.confirmed_commands = None;
+        self.schedule.hasten(now);
     }
 
     pub(super) fn on_digested(
@@ -178,14 +197,22 @@ impl ConsistencyChecks {
         others: &[StateDigest],
         now: Instant,
     ) -> Result<(), Diverged> {
-        let Some(own) = self.report.latest else { return Ok(()) };
+        let Some(own) = self.report.latest.filter(|it| it.position >= self.installed_at) else {
+            return Ok(());
+        };
         let majority = quorums.size() / 2 + 1;
         let votes = |digest: &StateDigest| others.iter().filter(|&other| other == digest).count();
         let mut rivals = others.iter().filter(|it| it.position == own.position && **it != own);
         if rivals.clone().any(|rival| votes(rival) >= majority) {
-            return Err(Diverged(own.position));
+            let is_again = std::mem::replace(&mut self.has_diverged, true);
+            return Err(if is_again {
+                Diverged::Again(own.position)
+            } else {
+                Diverged::Once(own.position)
+            });
         }
         let is_confirmed = votes(&own) + usize::from(quorums.is_voter()) >= majority;
+        self.has_diverged &= !is_confirmed;
         self.is_disputed = !is_confirmed && (self.is_disputed || rivals.next().is_some());
         if is_confirmed
             && !self.report.is_running
@@ -218,6 +245,6 @@ mod tests {
         assert_eq!(judged(&[]), (Ok(()), false, false));
         assert_eq!(judged(&[1, 0]), (Ok(()), true, false));
         assert_eq!(judged(&[1, 2]), (Ok(()), false, true));
-        assert_eq!(judged(&[1, 1]).0, Err(Diverged(7)));
+        assert_eq!(judged(&[1, 1]).0, Err(Diverged::Once(7)));
     }
 }

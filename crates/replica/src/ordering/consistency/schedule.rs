@@ -67,6 +67,12 @@ impl Schedule {
         self.extra_turn_at = now + self.pause;
     }
 
+    /// Calls for the next check as soon as after a restart.
+    pub(super) fn hasten(&mut self, now: Instant) {
+        self.pause = PAUSE.min(self.interval);
+        self.due_at = self.due_at.min(now + self.pause);
+    }
+
     pub(super) fn on_begun(&mut self, now: Instant) {
         self.began_at = now;
     }

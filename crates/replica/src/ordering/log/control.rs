@@ -44,6 +44,21 @@ pub(crate) fn run(
             let oldest = state.key_generations.entry(holder).or_default();
             *oldest = generation.max(*oldest);
         }
+        Control::SetDiskSize(size) => {
+            let member = state.membership.voters.get(origin.index()).ok_or(Forged)?.contact.id;
+            state.disk_sizes.remove(&member);
+            state.disk_sizes.extend(size.map(|bytes| (member, bytes)));
+        }
+        Control::SetOutOfSpace(is_out) if is_out == state.is_out_of_space => {
+            state.space_motions = state.space_motions.without(origin)
+        }
+        Control::SetOutOfSpace(is_out) => {
+            state.space_motions.insert(origin);
+            if is_carried(state, state.space_motions.len()) {
+                state.is_out_of_space = is_out;
+                state.space_motions = MemberSet::default();
+            }
+        }
     }
     Ok(Ok(()))
 }

@@ -11,7 +11,8 @@ use crate::ordering::lanes::NextBatch;
 use crate::ordering::seams::FaultModel;
 use crate::ordering::services::Outbox;
 use crate::protocol::{
-    Batch, BatchId, Command, ControlState, EpochNumber, HistoryPoint, Manifest, Membership, Refusal,
+    Batch, BatchId, Command, ControlState, EpochNumber, HistoryPoint, LogPoint, Manifest,
+    Membership, Refusal,
 };
 use crate::work::{CommittedBatch, Entry, Work};
 
@@ -64,6 +65,10 @@ impl Delivery {
     /// The last position that has been delivered whole.
     pub(crate) fn position(&self) -> LogPosition {
         self.position
+    }
+
+    pub(crate) fn point(&self) -> LogPoint {
+        LogPoint { position: self.position, is_amid_cut: self.is_amid_cut }
     }
 
     pub(crate) fn is_amid_cut(&self) -> bool {

@@ -114,13 +114,16 @@ impl ExecutionWindow {
         self.unsaved_factor = self.unsaved_factor.max(UNSAVED_FACTOR_WHEN_BEHIND);
     }
 
-    pub(crate) fn set_installing(&mut self, is_installing: bool) {
-        self.is_installing = is_installing;
+    pub(crate) fn on_installing(&mut self) {
+        self.is_installing = true;
     }
 
     /// The machine has been restored from a checkpoint at `position`.
     pub(super) fn on_restored(&mut self, position: LogPosition, machine: MachineState) {
         self.is_installing = false;
+        // A machine that had met damage has refused these.
+        self.in_flight.clear();
+        self.in_flight_bytes = 0;
         self.applied = position;
         self.machine = machine;
     }

@@ -39,15 +39,21 @@ impl Orderer {
             let Self { log, services, checkpoints, model, timekeeper, .. } = self;
             self.heartbeats.to_all = alarm.after(services.peers.heartbeat_interval());
             services.peers.rank(alarm.now(), &services.own_stats(log.decided()));
-            let review = match self.skips.halt() {
-                Some(_) => Ok(None),
-                None => self.checks.review(log, checkpoints, &mut **model, health, services),
+            self.repair.review(checkpoints, services);
+            let review = match self.skips.halt().is_some() || services.is_paused() {
+                true => Ok(None),
+                false => self.checks.review(log, checkpoints, &mut **model, health, services),
             };
             timekeeper.steer(log.quorums(), services);
             let step = timekeeper.watch_date(log.quorums(), log.control_state(), services);
             match review {
                 Ok(call_for_check) => self.propose(call_for_check),
-                Err(Diverged(position)) => {
+                Err(Diverged::Once(position)) => {
+                    tracing::error!(position, "this member's state differs from that of a quorum");
+                    self.checks.abandon();
+                    self.repair.on_diverged(log.delivered(), checkpoints, services);
+                }
+                Err(Diverged::Again(position)) => {
                     self.identity.fence(FenceReason::Diverged(position), services)
                 }
             }

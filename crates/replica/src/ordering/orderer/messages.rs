@@ -39,6 +39,7 @@ impl Orderer {
             has_quorum: health.has_quorum,
             is_ready: self.is_ready_in(&health),
             has_room: self.log.quorums().is_voter()
+                && !self.services.is_paused()
                 && self.batcher.queued_bytes() < QUEUED_BYTES_MAX,
             control_state: self.log.control_state(),
         };
@@ -86,7 +87,15 @@ impl Orderer {
                             self.catch_up.serve(&self.log, from, epoch, fetch, &mut self.services);
                         self.offer_snapshot(behind);
                     }
-                    Message::Transfer(_) if !self.identity.is_founded() => {}
+                    Message::Transfer(_) | Message::ExcerptRequest(_)
+                        if !self.identity.is_founded() => {}
+                    Message::ExcerptRequest(request) => {
+                        let Self { log, checkpoints, services, .. } = self;
+                        self.repair.on_request(sender, request, log, checkpoints, services);
+                    }
+                    Message::Excerpts(answer) => {
+                        self.repair.on_answer(sender, answer, &self.checkpoints)
+                    }
                     Message::Transfer(transfer) => {
                         let Self { log, checkpoints, model, services, .. } = self;
                         self.transfers.handle(
@@ -141,6 +150,8 @@ impl Orderer {
             Message::Heartbeat(_)
             | Message::Forked(_)
             | Message::Fetch(_)
+            | Message::ExcerptRequest(_)
+            | Message::Excerpts(_)
             | Message::Transfer(_) => {
                 unreachable!("those are handled in any epoch")
             }
@@ -163,6 +174,7 @@ impl Orderer {
         if !to.is_empty() {
             Transfers::offer(
                 to,
+                0,
                 &self.log,
                 &mut self.checkpoints,
                 &mut *self.model,

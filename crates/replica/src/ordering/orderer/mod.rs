@@ -23,13 +23,16 @@ use super::catch_up::CatchUp;
 use super::checkpoints::Checkpoints;
 use super::consistency::ConsistencyChecks;
 use super::contacts::ContactTracker;
+use super::disk_space::DiskSpace;
 use super::identity::Identity;
 use super::log::{Delivered, ReplicatedLog};
 use super::peers::{ClusterHealth, QuorumWatch, Readiness};
 use super::reads::{ReadPoint, Reads};
 use super::reconfiguration::Reconfiguration;
+use super::repair::Repair;
 use super::seams::FaultModel;
 use super::services::Services;
+use super::shrinking::Shrinking;
 use super::skips::Skips;
 use super::timekeeper::Timekeeper;
 use super::transfer::Transfers;
@@ -60,6 +63,9 @@ pub(crate) struct Orderer {
     checkpoints: Checkpoints,
     transfers: Transfers,
     checks: ConsistencyChecks,
+    repair: Repair,
+    shrinking: Shrinking,
+    disk_space: DiskSpace,
     reconfiguration: Reconfiguration,
     contacts: ContactTracker,
     identity: Identity,
@@ -90,7 +96,7 @@ impl Orderer {
             Operation::Skip(position) => {
                 self.skips.promise(id, position, &mut self.services.outbox)
             }
-            _ if self.skips.halt().is_some() => return Err(RequestError::NotExecuted),
+            _ if !self.is_applying() => return Err(RequestError::NotExecuted),
             Operation::Command(bytes) | Operation::Query(bytes)
                 if bytes.len() > COMMAND_BYTES_MAX =>
             {
@@ -136,6 +142,11 @@ impl Orderer {
         Ok(())
     }
 
+    /// False after a panic, and while the state waits to be replaced.
+    fn is_applying(&self) -> bool {
+        self.skips.halt().is_none() && !self.services.is_paused()
+    }
+
     pub(crate) fn permit_founding(&mut self) {
         self.identity.permit_founding();
     }
@@ -175,6 +186,7 @@ impl Orderer {
             || !self.log.execution.has_room()
             || self.checks.holds_delivery()
             || self.skips.holds_delivery()
+            || self.services.is_paused()
             || self.services.outbox.is_removed()
         {
             return false;
@@ -213,7 +225,14 @@ impl Orderer {
         // Whatever has asked for another turn so far gets it now.
         self.services.outbox.take_turn_request();
         self.follow_delivery();
-        let health = self.quorum.observe(self.health(), self.log.quorums(), alarm.now());
+        let mut health = self.quorum.observe(self.health(), self.log.quorums(), alarm.now());
+        if self.services.is_paused() {
+            // No request can be answered here, so its client should try elsewhere at once.
+            health.patience = Duration::ZERO;
+        }
+        if self.disk_space.poll(&mut self.services) {
+            self.heartbeats.send_now();
+        }
         self.batcher.give_up(self.log.lanes(), &health, alarm, &mut self.services.outbox);
         self.reads.give_up(&health, alarm, &mut self.services.outbox);
         if self.identity.is_founded() {
@@ -290,6 +309,13 @@ impl Orderer {
         if !self.log.membership().is_migrating() && !self.timekeeper.is_guess() {
             self.read(health, alarm);
             self.tick_at_deadline(health, alarm);
+            let motion = self.disk_space.motion(&self.log, health, &self.services);
+            self.propose(motion);
+        }
+        // Only a later snapshot can be installed, so the log must move on even if no client makes it.
+        let is_log_level = self.log.decided() <= self.log.delivered();
+        if self.services.is_paused() && is_log_level && !self.batcher.is_busy(self.log.lanes()) {
+            self.batcher.tick();
         }
         let upgrade = self.reconfiguration.upgrade(&self.log, health, &*self.model, &self.services);
         self.propose(upgrade);
@@ -344,6 +370,22 @@ impl Orderer {
         if self.skips.halt().is_some() {
             // A snapshot could not be installed into the machine.
             self.transfers.abandon_download(&mut **model, services);
+        } else {
+            self.repair.poll(
+                log,
+                checkpoints,
+                self.transfers.is_busy(log),
+                health,
+                alarm,
+                services,
+            );
+        }
+        if self.quorum.has_booted
+            && health.has_quorum
+            && services.readiness.is_caught_up()
+            && !services.is_paused()
+        {
+            self.transfers.on_level(log, services);
         }
         self.transfers.poll(log, checkpoints, &mut **model, health, alarm, services);
         let decided_elsewhere = services.peers.furthest_decided(health.reachable);
@@ -362,9 +404,13 @@ impl Orderer {
     fn checkpoint(&mut self, alarm: &mut Alarm) {
         let Self { log, services, checkpoints, model, identity, timekeeper, .. } = self;
         self.checks.poll(log, checkpoints, &mut **model, services);
+        if !self.transfers.is_busy(log) {
+            self.shrinking.poll(checkpoints, services);
+        }
         checkpoints.poll(log, &**model, alarm, services, |services| {
             identity.log(services);
             timekeeper.log_live_records(services);
+            self.repair.log_live_records(services);
             services.log_marks();
             for equivocation in services.penalties.equivocations().to_vec() {
                 services.log(&Record::Equivocation(equivocation.into()));

@@ -4,7 +4,7 @@
 //! execution as it would then. The other workflows start only at the end.
 
 use hedgerow_consensus::LogPosition;
-use hedgerow_disk::Log;
+use hedgerow_disk::{Log, Reserve};
 use hedgerow_store::Checkpoint;
 
 use super::early::EarlyMessages;
@@ -19,18 +19,20 @@ use crate::ordering::checkpoints::Checkpoints;
 use crate::ordering::clock::Clock;
 use crate::ordering::consistency::ConsistencyChecks;
 use crate::ordering::contacts::ContactTracker;
+use crate::ordering::disk_space::DiskSpace;
 use crate::ordering::identity::Identity;
 use crate::ordering::log::{EngineMaker, ReplicatedLog};
 use crate::ordering::peers::QuorumWatch;
 use crate::ordering::reads::Reads;
 use crate::ordering::reconfiguration::Reconfiguration;
+use crate::ordering::repair::Repair;
 use crate::ordering::seams::{FaultModel, Gap};
 use crate::ordering::services::{Journal, Marks, Outbox, Penalties, Recovered, Services};
 use crate::ordering::skips::Skips;
 use crate::ordering::timekeeper::Timekeeper;
 use crate::ordering::transfer::Transfers;
 use crate::protocol::{
-    ClockAnchor, EpochNumber, Manifest, MarksByPeer, NodeIdentity, Record, encode,
+    ClockAnchor, EpochNumber, LogPoint, Manifest, MarksByPeer, NodeIdentity, Record, encode,
 };
 use crate::storage::SkipFile;
 use crate::work::{MachineState, Report, Work};
@@ -62,7 +64,11 @@ pub(crate) struct Recovery {
     marks: MarksByPeer,
     /// The epoch of the records that are being read. The checkpoint may be ahead of it.
     logged_epoch: EpochNumber,
-    checkpointed: LogPosition,
+    checkpointed: LogPoint,
+    /// Whether a command has met damage, so that the rest of the log cannot be applied.
+    has_met_damage: bool,
+    /// Where the checkpoint's state was found to differ from a quorum's, if it was.
+    diverged_at: Option<LogPosition>,
     replayed_bytes: u64,
 }
 
@@ -90,19 +96,26 @@ impl Recovery {
             clock_anchor: None,
             marks: MarksByPeer::new(),
             logged_epoch: 0,
-            checkpointed: manifest.position,
+            checkpointed: manifest.point(),
+            has_met_damage: false,
+            diverged_at: None,
             replayed_bytes: 0,
         })
     }
 
     /// The position of the checkpoint.
     pub(crate) fn checkpointed(&self) -> LogPosition {
-        self.checkpointed
+        self.checkpointed.position
     }
 
     /// How far the log has led on from there.
     pub(crate) fn delivered(&self) -> LogPosition {
         self.log.delivered()
+    }
+
+    /// Whether the replay has ended short of the log's end, at a damaged block.
+    pub(crate) fn has_met_damage(&self) -> bool {
+        self.has_met_damage
     }
 
     pub(crate) fn replay(
@@ -118,6 +131,7 @@ impl Recovery {
         }
         while self.log.execution.has_room()
             && !self.skips.holds_delivery()
+            && !self.has_met_damage
             && self.deliver_next(execute)
         {}
         Ok(())
@@ -132,6 +146,8 @@ impl Recovery {
             Record::Identity(identity) => self.take_identity(identity)?,
             Record::Clock(anchor) => self.clock_anchor = Some(anchor),
             Record::Marks(marks) => self.marks = marks,
+            Record::Diverged(position) if position < self.checkpointed.position => {}
+            Record::Diverged(position) => self.diverged_at = Some(position),
             Record::Epoch(number) => self.reach(number, execute)?,
             Record::LastProven(epoch, position, decision) => {
                 self.log.last_proven.offer(epoch, position, &decision);
@@ -177,7 +193,7 @@ impl Recovery {
                     }
                     Report::BundleDone(outcome) => self.model.on_bundle_replayed(*outcome),
                     Report::Halted(halt) => self.skips.on_halted(halt),
-                    // The only other answer to a batch is damage, which the store remembers.
+                    Report::Paused => self.has_met_damage = true,
                     _ => {}
                 }
             }
@@ -207,6 +223,7 @@ impl Recovery {
         self,
         disk_log: &mut Log,
         latest: Checkpoint,
+        reserve: Reserve,
         clock: impl FnOnce() -> Time,
     ) -> Result<Orderer, Fault> {
         let Self { model, mut log, mut outbox, penalties, mut skips, .. } = self;
@@ -242,6 +259,9 @@ impl Recovery {
             checkpoints: Checkpoints::new(latest, self.checkpointed, quorums),
             transfers: Transfers::new(incarnation),
             checks: ConsistencyChecks::new(limits.check_interval, incarnation > 1, time.now),
+            repair: Repair::new(incarnation, &services),
+            shrinking: Default::default(),
+            disk_space: DiskSpace::new(reserve),
             reconfiguration: Reconfiguration::default(),
             contacts: ContactTracker::new(
                 trusted.unwrap_or_else(|| identity.record().founders.clone()),
@@ -257,7 +277,16 @@ impl Recovery {
             services,
             log,
         };
-        let Orderer { log, services, model, contacts, timekeeper, .. } = &mut orderer;
+        let Orderer { log, services, model, contacts, timekeeper, checkpoints, repair, .. } =
+            &mut orderer;
+        match self.diverged_at {
+            // A salvage takes the state as it is.
+            Some(position) if !log.config().is_salvaging => {
+                repair.on_diverged(position.max(log.delivered()), checkpoints, services)
+            }
+            _ if self.has_met_damage => repair.pause(checkpoints, services),
+            _ => {}
+        }
         contacts.update(log, &mut **model, services);
         log.settle_recoverable(&services.journal);
         timekeeper.follow_log_time(log.delivery.log_time(), Default::default(), time);

@@ -1,13 +1,14 @@
 //! Passing execution's reports and the workers' results to the workflows.
 
 use bytes::Bytes;
+use hedgerow_store::ShrinkProgress;
 
 use super::Orderer;
 use crate::error::Fault;
 use crate::ordering::services::Retry;
 use crate::protocol::SlowKey;
-use crate::storage::{LogDone, TransferDone};
-use crate::work::Report;
+use crate::storage::{LogDone, TransferDone, UpkeepDone};
+use crate::work::{Report, RewriteOutcome};
 
 impl Orderer {
     pub(crate) fn stop(&mut self, fault: Fault) {
@@ -34,7 +35,20 @@ impl Orderer {
     }
 
     pub(crate) fn on_transfer_done(&mut self, done: TransferDone) {
-        self.transfers.on_done(done, &mut *self.model, &mut self.services);
+        self.transfers.on_done(done, &mut self.checkpoints, &mut *self.model, &mut self.services);
+    }
+
+    pub(crate) fn on_upkeep_done(&mut self, done: UpkeepDone) {
+        let services = &mut self.services;
+        match done {
+            UpkeepDone::Scrubbed(rest) => self.repair.on_scrubbed(rest, services),
+            UpkeepDone::ExcerptsRead(to, excerpts) => {
+                self.repair.on_excerpts_read(to, excerpts, services)
+            }
+            UpkeepDone::Refilled { disk_bytes } => {
+                self.disk_space.on_refilled(disk_bytes, services.now())
+            }
+        }
     }
 
     pub(crate) fn on_receipt_built(&mut self, key: SlowKey, message: Option<Bytes>) {
@@ -64,8 +78,26 @@ impl Orderer {
                 log.execution.on_frozen();
                 services.outbox.request_turn();
             }
-            Report::Saved { checkpoint, position } => {
-                checkpoints.on_saved(checkpoint, position, services)
+            Report::Saved(checkpoint) => {
+                checkpoints.on_saved(checkpoint, services);
+                self.repair.on_checkpoint(checkpoints, services);
+                self.shrinking.on_changed(services.now());
+            }
+            Report::NotSaved => checkpoints.on_not_saved(),
+            Report::Rewritten(checkpoint, outcome) => {
+                checkpoints.on_rewritten(checkpoint, services);
+                match outcome {
+                    RewriteOutcome::Patched => {
+                        self.repair.on_patched(checkpoints, services);
+                        self.checks.on_repaired(services.now());
+                    }
+                    RewriteOutcome::Shrunk(progress) => {
+                        self.shrinking.on_step(progress, services.now())
+                    }
+                    RewriteOutcome::Failed => {
+                        self.shrinking.on_step(ShrinkProgress::Waiting, services.now())
+                    }
+                }
             }
             Report::NoRoomToSave => {
                 transfers.on_no_room(Some(Retry::SaveCheckpoint), model, services)
@@ -77,26 +109,30 @@ impl Orderer {
                     self.heartbeats.send_now();
                 }
             }
+            Report::NotDigested => self.checks.abandon(),
             Report::Installed { checkpoint, manifest, state } => {
                 tracing::info!(position = manifest.position, "installed a peer's checkpoint");
-                checkpoints.advance(checkpoint, manifest.position, services);
+                checkpoints.on_installed(checkpoint, manifest.point(), services);
+                if self.repair.on_installed(checkpoints, services) {
+                    self.checks.on_repaired(services.now());
+                }
+                self.shrinking.on_changed(services.now());
                 model.on_installed();
-                self.checks.on_installed();
+                self.checks.on_installed(manifest.position);
                 if log.skip_to(&manifest, state, model, &mut services.outbox) {
                     self.enter_epoch(None);
                 }
-            }
-            Report::NoRoomToInstall => {
-                log.execution.set_installing(false);
-                checkpoints.cancel_install();
-                transfers.on_no_room(None, model, services);
             }
             Report::Halted(halt) => {
                 checkpoints.fail_requests(services);
                 self.checks.abandon();
                 self.skips.on_halted(halt);
             }
-            Report::Failed(fault) => services.outbox.stop(fault),
+            Report::Paused => {
+                self.checks.abandon();
+                self.repair.pause(checkpoints, services);
+                self.heartbeats.send_now();
+            }
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use hedgerow_consensus::{EngineKind, LogPosition, MemberIndex, Report};
-use hedgerow_machine::Version;
+use hedgerow_machine::{DataSize, Version};
+use hedgerow_store::Checkpoint;
 
 use super::Orderer;
 use crate::ordering::peers::ClusterHealth;
 use crate::ordering::timekeeper::ClockState;
-use crate::protocol::{Contact, EpochChangeProof, Equivocation, MemberId, SyncMark};
+use crate::protocol::{Contact, EpochChangeProof, Equivocation, MemberId, StoreHealth, SyncMark};
 use crate::work::Halt;
 
 /// One member's view of itself and its cluster.
@@ -32,7 +33,17 @@ pub struct Status {
     pub checkpointed: LogPosition,
     /// The size of that checkpoint's tables.
     pub stored_bytes: u64,
-    /// Whether the next is being saved.
+    /// How much the state machine holds, and may hold, if it tells.
+    pub data_size: Option<DataSize>,
+    /// The size of the store's file.
+    pub file_bytes: u64,
+    /// How often this boot has read the whole store for damage.
+    pub scrubs: u64,
+    /// How often it has replaced damaged blocks, or a state that was wrong.
+    pub repairs: u64,
+    /// Whether the voters that have disk space make no quorum, as the log has it.
+    pub is_out_of_space: bool,
+    /// Whether the next checkpoint is being saved.
     pub is_checkpointing: bool,
     /// The last position at which a quorum's state was found to equal this member's.
     pub checked: Option<LogPosition>,
@@ -81,6 +92,10 @@ pub struct PeerStatus {
     pub sync_time: Duration,
     /// Whether its disk is full.
     pub is_disk_full: bool,
+    /// Whether its disk has been full, so that it writes into the space that it had set aside.
+    pub is_on_reserve: bool,
+    /// Whether its state can be relied on.
+    pub store: StoreHealth,
     /// The last position that it has applied.
     pub applied: LogPosition,
     /// Whether it takes more than a second to apply what its peers have decided.
@@ -99,12 +114,16 @@ impl Orderer {
     pub(super) fn is_ready_in(&self, health: &ClusterHealth) -> bool {
         let services = &self.services;
         let is_fit =
-            !services.is_shutting_down && !services.full_disk.is_full() && self.halt().is_none();
+            !services.is_shutting_down && !services.full_disk.is_full() && self.is_applying();
         health.has_quorum && self.quorum.has_booted && services.readiness.is_caught_up() && is_fit
     }
 
     pub(crate) fn halt(&self) -> Option<&Halt> {
         self.skips.halt()
+    }
+
+    pub(crate) fn latest_checkpoint(&self) -> &Checkpoint {
+        self.checkpoints.latest()
     }
 
     pub(crate) fn clock_state(&self) -> ClockState {
@@ -124,7 +143,7 @@ impl Orderer {
         self.log.control_state().proofs_after(epoch)
     }
 
-    pub(crate) fn status(&self) -> Status {
+    pub(crate) fn status(&self, data_size: Option<DataSize>) -> Status {
         let Self { log, services, checkpoints, checks, identity, .. } = self;
         let membership = self.contacts.known(log);
         Status {
@@ -135,8 +154,13 @@ impl Orderer {
             engine_kind: membership.engine,
             engine: log.epoch.engine.report(),
             applied: log.execution.applied(),
-            checkpointed: checkpoints.position(),
+            checkpointed: checkpoints.point().position,
             stored_bytes: checkpoints.latest().bytes(),
+            data_size,
+            file_bytes: checkpoints.latest().file_bytes(),
+            scrubs: self.repair.scrubs(),
+            repairs: self.repair.repairs(),
+            is_out_of_space: log.control_state().is_out_of_space,
             is_checkpointing: !checkpoints.is_idle(),
             checked: checks.confirmed(),
             is_disputed: checks.is_disputed(),
@@ -170,6 +194,8 @@ impl Orderer {
             round_trips: stats.round_trips,
             sync_time: stats.sync_time,
             is_disk_full: stats.is_disk_full,
+            is_on_reserve: stats.is_on_reserve,
+            store: stats.store,
             applied: peer.map_or(self.progress(), |peer| peers.progress_of(peer)).applied,
             is_lagging: stats.is_lagging,
             clock_skew_micros: self.timekeeper.skew(peer, state.date_offset, services),

@@ -19,7 +19,7 @@ pub(crate) use self::rollback::Marks;
 use super::peers::{Peers, Readiness};
 use crate::config::Limits;
 use crate::interface::Time;
-use crate::protocol::{Equivocation, MemberId, PeerStats, Record};
+use crate::protocol::{Equivocation, MemberId, PeerStats, Record, StoreHealth};
 use crate::storage::{LogTask, Task};
 
 /// The surroundings of ordering's workflows. It has no workflow of its own.
@@ -35,6 +35,9 @@ pub(crate) struct Services {
     pub(crate) penalties: Penalties,
     pub(crate) readiness: Readiness,
     pub(crate) is_shutting_down: bool,
+    /// Whether the disk has been full, so that writes go into the space that was set aside.
+    pub(crate) is_on_reserve: bool,
+    pub(crate) store_health: StoreHealth,
     pub(crate) outbox: Outbox,
 }
 
@@ -66,12 +69,19 @@ impl Services {
             penalties,
             readiness: Readiness::default(),
             is_shutting_down: false,
+            is_on_reserve: false,
+            store_health: StoreHealth::Sound,
             outbox,
         }
     }
 
     pub(crate) fn now(&self) -> Instant {
         self.time.now
+    }
+
+    /// Whether this member applies nothing until it has a peer's snapshot.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.store_health == StoreHealth::Paused
     }
 
     /// Appends a record to the journal, and returns the write that it is part of.
@@ -119,7 +129,12 @@ impl Services {
         let measured = self.peers.stats(now, self.journal.sync_time(now), decided);
         let is_disk_full = self.full_disk.is_full();
         PeerStats {
-            is_unfit: measured.is_unfit || is_disk_full || self.is_shutting_down,
+            is_unfit: measured.is_unfit
+                || is_disk_full
+                || self.is_shutting_down
+                || self.is_paused(),
+            is_on_reserve: self.is_on_reserve,
+            store: self.store_health,
             is_disk_full,
             is_lagging: !self.readiness.is_caught_up(),
             ..measured

@@ -217,6 +217,7 @@ fn urgency_of(message: &Message) -> Urgency {
 fn priority_of(message: &Message) -> Priority {
     match message {
         Message::Lane(LaneMessage::Batches { .. } | LaneMessage::ChainPage(_))
+        | Message::Excerpts(_)
         | Message::Transfer(Transfer::Chunk(..)) => Priority::Bulk,
         _ => Priority::Urgent,
     }

@@ -1,14 +1,16 @@
 //! Fetching a snapshot of a peer's store, one chunk in memory at a time.
 
+use bytes::Bytes;
 use hedgerow_consensus::{Alarm, Instant, LogPosition, MemberIndex};
 
 use crate::ordering::peers::{ClusterHealth, Peers};
 use crate::ordering::retry::FetchRetry;
 use crate::ordering::seams::DownloadTerms;
 use crate::protocol::{ChunkId, MemberId, Nonce};
+use crate::storage::Arrived;
 
-/// A sender that is away gets about ten seconds if it has sent anything, since a transfer cannot move
-/// to another.
+/// A sender that is away gets about ten seconds if it has sent anything, since another would have to
+/// compare the whole store again.
 const UNANSWERED_WHILE_AWAY_MAX: u32 = 16;
 
 /// A snapshot that is being fetched.
@@ -23,13 +25,15 @@ pub(super) struct Download {
     chunks: u64,
     bytes: u64,
     is_writing: bool,
+    /// To the last chunk.
+    answer: Bytes,
     retry: FetchRetry,
 }
 
 /// What a download needs next.
 pub(super) enum DownloadStep {
     Wait,
-    Ask(MemberIndex, ChunkId),
+    Ask(MemberIndex, ChunkId, Bytes),
     Install,
     Abandon,
 }
@@ -52,6 +56,7 @@ impl Download {
             chunks: 0,
             bytes: 0,
             is_writing: false,
+            answer: Bytes::new(),
             retry,
         }
     }
@@ -73,10 +78,12 @@ impl Download {
         is_next
     }
 
-    pub(super) fn on_written(&mut self, whole_at: Option<LogPosition>) {
+    pub(super) fn on_written(&mut self, arrived: Arrived) {
         self.is_writing = false;
-        self.is_whole = whole_at.is_some();
-        self.position = whole_at.unwrap_or(self.position);
+        match arrived {
+            Arrived::Partly(answer) => self.answer = answer,
+            Arrived::Wholly(position) => (self.is_whole, self.position) = (true, position),
+        }
     }
 
     pub(super) fn poll(
@@ -106,7 +113,9 @@ impl Download {
         {
             let next = ChunkId { transfer: self.transfer, index: self.chunks };
             let sender = self.retry.poll(self.chunks, sender.into(), health, alarm);
-            sender.map_or(DownloadStep::Wait, |sender| DownloadStep::Ask(sender, next))
+            sender.map_or(DownloadStep::Wait, |sender| {
+                DownloadStep::Ask(sender, next, self.answer.clone())
+            })
         } else {
             DownloadStep::Abandon
         }

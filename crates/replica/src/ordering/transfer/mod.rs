@@ -1,13 +1,14 @@
-//! Snapshot transfer, for a member that has fallen behind what its peers have trimmed.
+//! Snapshot transfer, for a member that has fallen behind what its peers have trimmed, or whose state is wrong.
 //!
-//! A peer answers its fetch with an offer. The member then asks for one chunk after another, writes
-//! each beside its own store, and has execution install the whole.
+//! A peer answers its fetch with an offer. The member then asks for one chunk after another, which hold what differs
+//! from its own store. It writes them into a draft there, and has execution install the whole. A download that is
+//! interrupted leaves the draft, so the next has less to fetch.
 
 mod download;
 mod upload;
 
 use bytes::Bytes;
-use hedgerow_consensus::{Alarm, Incarnation, MemberSet};
+use hedgerow_consensus::{Alarm, Incarnation, LogPosition, MemberSet};
 
 use self::download::{Download, DownloadStep};
 use self::upload::{UploadStep, Uploads};
@@ -18,7 +19,7 @@ use super::peers::ClusterHealth;
 use super::seams::{Offering, SnapshotSource, SnapshotTrust};
 use super::services::{Retry, Services};
 use crate::error::Forged;
-use crate::protocol::{ChunkId, MemberId, Message, Nonce, Offer, Transfer};
+use crate::protocol::{ChunkId, MemberId, Message, Nonce, Offer, StoreHealth, Transfer};
 use crate::storage::{ChunkToRead, ImportTask, Task, TransferDone};
 use crate::work::Work;
 
@@ -27,6 +28,8 @@ pub(super) struct Transfers {
     download: Option<Download>,
     /// The name of the latest download.
     latest: Nonce,
+    /// If the store may hold a draft, it is of no more use once this position is delivered.
+    draft_for: Option<LogPosition>,
     uploads: Uploads,
     in_flight: InFlightAnswers,
 }
@@ -36,21 +39,31 @@ impl Transfers {
         Self {
             download: None,
             latest: Nonce { incarnation, round: 0 },
+            draft_for: Some(0),
             uploads: Uploads::default(),
             in_flight: InFlightAnswers::default(),
         }
     }
 
-    /// Answers members that asked for something trimmed.
+    /// Whether a snapshot is on its way into the state machine.
+    pub(super) fn is_busy(&self, log: &ReplicatedLog) -> bool {
+        self.download.is_some() || log.execution.is_installing()
+    }
+
+    /// Answers members that need a snapshot at `wanted` or later.
     pub(super) fn offer(
         to: MemberSet,
+        wanted: LogPosition,
         log: &ReplicatedLog,
         checkpoints: &mut Checkpoints,
         trust: &mut dyn SnapshotTrust,
         services: &mut Services,
     ) {
-        let floor = log.epoch.archive.floor();
-        match trust.offer(checkpoints.position(), floor, log.epoch.number, services.now()) {
+        if services.store_health != StoreHealth::Sound || log.delivered() < wanted {
+            return;
+        }
+        let floor = log.epoch.archive.floor().max(wanted);
+        match trust.offer(checkpoints.point().position, floor, log.epoch.number, services.now()) {
             Offering::Offer(offer) => {
                 services.outbox.send(to, &Message::Transfer(Transfer::Offer(offer)))
             }
@@ -68,15 +81,23 @@ impl Transfers {
         from: MemberId,
         message: Transfer,
         log: &ReplicatedLog,
-        checkpoints: &Checkpoints,
+        checkpoints: &mut Checkpoints,
         trust: &mut dyn SnapshotTrust,
         services: &mut Services,
     ) {
         match message {
             Transfer::Offer(offer) => self.on_offer(from, &offer, log, trust, services),
-            Transfer::Fetch(id) => {
+            Transfer::Want(wanted) => {
+                let to = MemberSet::from_iter(services.peers.find(from));
+                Self::offer(to, wanted, log, checkpoints, trust, services);
+            }
+            // The state may have been found wrong since the offer.
+            Transfer::Fetch(id, _) if services.is_paused() => {
+                send(from, Transfer::Gone(id.transfer), services)
+            }
+            Transfer::Fetch(id, answer) => {
                 let source = trust.source(checkpoints.latest(), log.epoch.number);
-                self.on_fetch(from, id, source, services);
+                self.on_fetch(from, id, answer, source, services);
             }
             _ if self.download.as_ref().is_none_or(|download| download.sender != from) => {}
             Transfer::Chunk(id, bytes) => {
@@ -95,6 +116,7 @@ impl Transfers {
     pub(super) fn on_done(
         &mut self,
         done: TransferDone,
+        checkpoints: &mut Checkpoints,
         trust: &mut dyn SnapshotTrust,
         services: &mut Services,
     ) {
@@ -103,9 +125,15 @@ impl Transfers {
                 self.send_chunk(chunk.to, chunk.id, chunk.bytes.clone(), services);
                 self.uploads.on_read(chunk);
             }
-            TransferDone::ChunkWritten { transfer, whole_at } => {
+            TransferDone::ChunkNotRead { to, transfer } => {
+                self.uploads.on_not_read(to, transfer);
+                send(to, Transfer::Gone(transfer), services);
+                // If the damage is in the metadata, the next checkpoint replaces that.
+                checkpoints.request();
+            }
+            TransferDone::ChunkWritten(transfer, arrived) => {
                 if let Some(download) = self.download_of(transfer) {
-                    download.on_written(whole_at);
+                    download.on_written(arrived);
                 }
             }
             TransferDone::Refused(transfer) => self.abandon(transfer, trust, services),
@@ -121,7 +149,22 @@ impl Transfers {
         services: &mut Services,
     ) {
         self.abandon_download(trust, services);
+        self.discard_draft(services);
         services.full_disk.on_failure(retry, services.time.now);
+    }
+
+    fn discard_draft(&mut self, services: &mut Services) {
+        if self.draft_for.take().is_some() {
+            services.outbox.start_job(Task::Import(ImportTask::Discard));
+        }
+    }
+
+    /// This member is level with a quorum, so a draft that it has got past only takes up space.
+    pub(super) fn on_level(&mut self, log: &ReplicatedLog, services: &mut Services) {
+        if !self.is_busy(log) && self.draft_for.is_some_and(|position| log.delivered() >= position)
+        {
+            self.discard_draft(services);
+        }
     }
 
     pub(super) fn abandon_download(
@@ -149,14 +192,15 @@ impl Transfers {
         }
         let Some(download) = &mut self.download else { return };
         match download.poll(log.delivered(), &services.peers, health, alarm) {
-            DownloadStep::Ask(sender, id) => {
-                services.outbox.send(sender, &Message::Transfer(Transfer::Fetch(id)));
+            DownloadStep::Ask(sender, id, answer) => {
+                services.outbox.send(sender, &Message::Transfer(Transfer::Fetch(id, answer)));
             }
             DownloadStep::Install if checkpoints.is_idle() => {
                 trust.on_download_ended(download.sender, alarm.now());
                 self.download = None;
+                self.draft_for = None;
                 checkpoints.begin_install();
-                log.execution.set_installing(true);
+                log.execution.on_installing();
                 services.outbox.execute(Work::Install);
             }
             DownloadStep::Install | DownloadStep::Wait => {}
@@ -168,6 +212,7 @@ impl Transfers {
         &mut self,
         to: MemberId,
         id: ChunkId,
+        answer: Bytes,
         source: SnapshotSource<'_>,
         services: &mut Services,
     ) {
@@ -184,6 +229,7 @@ impl Transfers {
                     id,
                     export,
                     latest,
+                    answer,
                     bytes_max,
                 }));
             }
@@ -208,13 +254,13 @@ impl Transfers {
         services: &mut Services,
     ) {
         let is_needed = log.delivered() < offer.floor.min(offer.position);
-        let is_busy = self.download.is_some() || log.execution.is_installing();
-        if !is_needed || is_busy || services.full_disk.is_full() {
+        if !is_needed || self.is_busy(log) || services.full_disk.is_full() {
             return;
         }
         match trust.accept(offer, sender, services.now()) {
             Ok(Some(terms)) => {
                 self.latest.round += 1;
+                self.draft_for = Some(offer.position);
                 self.download = Some(Download::new(sender, self.latest, offer.position, terms));
             }
             Ok(None) => {}
@@ -229,7 +275,6 @@ impl Transfers {
     fn abandon(&mut self, transfer: Nonce, trust: &mut dyn SnapshotTrust, services: &mut Services) {
         if let Some(download) = self.download.take_if(|download| download.transfer == transfer) {
             trust.on_download_ended(download.sender, services.now());
-            services.outbox.start_job(Task::Import(ImportTask::Discard));
         }
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use hedgerow_consensus::Instant;
 use hedgerow_store::{Checkpoint, Export};
 
-use crate::protocol::{ChunkId, MemberId};
+use crate::protocol::{ChunkId, MemberId, Nonce};
 use crate::storage::ChunkRead;
 
 /// An upload keeps the store from reusing space, so one that nobody asks for is ended.
@@ -56,7 +56,12 @@ impl Uploads {
             }
             _ => None,
         };
-        let begin = || source.filter(|_| id.index == 0).map(|it| Export::new(it.clone()).into());
+        let salt = u64::from(id.transfer.incarnation) << 32 ^ id.transfer.round;
+        let begin = || {
+            source
+                .filter(|_| id.index == 0)
+                .map(|it| Export::of_difference(it.clone(), salt).into())
+        };
         let Some(export) = export.or_else(begin) else { return UploadStep::Refuse };
         self.0.insert(from, Upload { id, chunk: None, asked_at: now });
         UploadStep::Read(export)
@@ -66,6 +71,10 @@ impl Uploads {
         if let Some(upload) = self.0.get_mut(&chunk.to).filter(|upload| upload.id == chunk.id) {
             upload.chunk = Some(chunk);
         }
+    }
+
+    pub(super) fn on_not_read(&mut self, to: MemberId, transfer: Nonce) {
+        self.0.retain(|&peer, upload| (peer, upload.id.transfer) != (to, transfer));
     }
 
     /// Ends an upload whose peer has stopped asking, and returns what it held.

@@ -1,0 +1,278 @@
+//! Healing a store that is damaged, or whose state differs from a quorum's. The member votes throughout, since its
+//! promises are in its log.
+//!
+//! - Damage that no command has met is *patched* from the peers' checkpoints, and the member goes on applying.
+//! - After a command has met it, or a consistency check has failed, the state in memory is wrong. The member *pauses*,
+//!   and downloads a later snapshot, of which only what differs is sent.
+//! - If no peer can send one, a member whose store has been patched starts again, and replays its own log.
+
+mod patching;
+mod scrubbing;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use hedgerow_consensus::{Alarm, Incarnation, Instant, LogPosition, MemberSet};
+use hedgerow_disk::DiskError;
+
+use self::patching::Patching;
+use self::scrubbing::Scrubbing;
+use super::checkpoints::Checkpoints;
+use super::log::ReplicatedLog;
+use super::peers::ClusterHealth;
+use super::retry::{FetchRetry, Rotation};
+use super::services::Services;
+use crate::error::Fault;
+use crate::protocol::{ExcerptRequest, Excerpts, MemberId, Message, Record, StoreHealth, Transfer};
+use crate::storage::{ScrubCursor, Task, UpkeepTask};
+use crate::work::{Rewrite, Work};
+
+/// A paused member starts again only after it has seen no peer with a snapshot to give for this long.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+/// An answer holds as much as this many chunks. A snapshot takes the place of more.
+const CHUNKS_PER_ANSWER: usize = 4;
+
+/// A time during which this member applies nothing.
+struct Pause {
+    /// Until when it hopes for a snapshot.
+    restart_at: Instant,
+    retry: FetchRetry,
+}
+
+/// This member's repairs, and its help with those of its peers.
+pub(super) struct Repair {
+    scrubbing: Scrubbing,
+    patching: Patching,
+    pause: Option<Pause>,
+    /// What had been delivered when the state was found to differ from a quorum's, until it is replaced.
+    diverged_at: Option<LogPosition>,
+    /// The peers whose requests the reader has.
+    serving: BTreeSet<MemberId>,
+    /// How often this boot has patched its store, or has replaced a state that was wrong.
+    repairs: u64,
+}
+
+impl Repair {
+    pub(super) fn new(incarnation: Incarnation, services: &Services) -> Self {
+        Self {
+            scrubbing: Scrubbing::new(services),
+            patching: Patching::new(incarnation),
+            pause: None,
+            diverged_at: None,
+            serving: BTreeSet::new(),
+            repairs: 0,
+        }
+    }
+
+    pub(super) fn repairs(&self) -> u64 {
+        self.repairs
+    }
+
+    pub(super) fn scrubs(&self) -> u64 {
+        self.scrubbing.passes()
+    }
+
+    /// Whether this member's checkpoint must be given to no peer.
+    pub(super) fn has_diverged(&self) -> bool {
+        self.diverged_at.is_some()
+    }
+
+    fn show_health(&self, services: &mut Services) {
+        services.store_health = match self.patching.first_damage() {
+            _ if self.pause.is_some() => StoreHealth::Paused,
+            Some(_) => StoreHealth::Damaged,
+            None => StoreHealth::Sound,
+        };
+    }
+
+    /// Stops delivering, and has execution give its state up if it has not done so.
+    pub(super) fn pause(&mut self, checkpoints: &mut Checkpoints, services: &mut Services) {
+        if self.pause.is_none() {
+            tracing::error!(
+                "this member's state cannot be relied on; it goes on voting, and applies nothing until it has a peer's"
+            );
+            let retry = FetchRetry::new(Rotation::RoundRobin);
+            self.pause = Some(Pause { restart_at: services.now() + RESTART_DELAY, retry });
+            services.outbox.execute(Work::Pause);
+            checkpoints.fail_requests(services);
+            self.review(checkpoints, services);
+        }
+    }
+
+    /// The state differs from a quorum's, having been delivered up to `position`.
+    pub(super) fn on_diverged(
+        &mut self,
+        position: LogPosition,
+        checkpoints: &mut Checkpoints,
+        services: &mut Services,
+    ) {
+        self.diverged_at = Some(position);
+        self.log_live_records(services);
+        services.journal.flush_by(services.time.now);
+        self.pause(checkpoints, services);
+    }
+
+    pub(super) fn log_live_records(&self, services: &mut Services) {
+        if let Some(position) = self.diverged_at {
+            services.log(&Record::Diverged(position));
+        }
+    }
+
+    /// A checkpoint has been saved, patched or installed.
+    pub(super) fn on_checkpoint(&mut self, checkpoints: &Checkpoints, services: &mut Services) {
+        self.patching.on_checkpoint(checkpoints);
+        self.show_health(services);
+    }
+
+    pub(super) fn on_patched(&mut self, checkpoints: &Checkpoints, services: &mut Services) {
+        tracing::info!("put the peers' keys in the place of damaged blocks");
+        self.repairs += 1;
+        self.on_checkpoint(checkpoints, services);
+    }
+
+    /// Returns whether the snapshot has ended a pause.
+    pub(super) fn on_installed(
+        &mut self,
+        checkpoints: &Checkpoints,
+        services: &mut Services,
+    ) -> bool {
+        let was_paused = self.pause.take().is_some();
+        self.repairs += u64::from(was_paused);
+        self.diverged_at = None;
+        self.patching.start_over();
+        self.on_checkpoint(checkpoints, services);
+        was_paused
+    }
+
+    pub(super) fn on_scrubbed(&mut self, rest: Option<ScrubCursor>, services: &Services) {
+        self.scrubbing.on_scrubbed(rest, services);
+    }
+
+    /// Looks for damage that any thread has met, and scrubs on. It is called once in each heartbeat interval.
+    pub(super) fn review(&mut self, checkpoints: &Checkpoints, services: &mut Services) {
+        self.scrubbing.poll(checkpoints.latest(), services);
+        self.patching.refresh(checkpoints);
+        self.show_health(services);
+    }
+
+    pub(super) fn poll(
+        &mut self,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        is_downloading: bool,
+        health: &ClusterHealth,
+        alarm: &mut Alarm,
+        services: &mut Services,
+    ) {
+        if services.store_health == StoreHealth::Sound {
+            return;
+        }
+        let is_sound = |&peer: &_| services.peers.stats_of(peer).store == StoreHealth::Sound;
+        let donors = MemberSet::from_iter(health.reachable.iter().filter(is_sound));
+        self.patch(log, checkpoints, health, donors, services);
+        let Some(pause) = &mut self.pause else { return };
+        if is_downloading || donors.is_empty() {
+            pause.retry.rest();
+        } else if let Some(donor) = pause.retry.poll(0, donors, health, alarm) {
+            services.outbox.send(donor, &Message::Transfer(Transfer::Want(log.delivered() + 1)));
+        }
+        if is_downloading || !donors.is_empty() {
+            pause.restart_at = alarm.now() + RESTART_DELAY;
+        }
+        match self.patching.first_damage() {
+            Some(damage) if log.membership().members().count() == 1 => {
+                let reason = format!("the block at offset {} fails its checksum", damage.offset());
+                services
+                    .outbox
+                    .stop(DiskError::damaged(checkpoints.latest().path(), reason).into());
+            }
+            None if self.diverged_at.is_none()
+                && checkpoints.is_idle()
+                && alarm.now() >= pause.restart_at =>
+            {
+                services.outbox.stop(Fault::MustRestart);
+            }
+            _ => {}
+        }
+    }
+
+    fn patch(
+        &mut self,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        health: &ClusterHealth,
+        donors: MemberSet,
+        services: &mut Services,
+    ) {
+        if self.has_diverged() {
+            return;
+        }
+        self.patching.ask(health.reachable, services);
+        if !checkpoints.is_idle() {
+            return;
+        }
+        let needed = log.quorums().max_byzantine() + 1;
+        let patches = self.patching.take_patches(checkpoints, needed);
+        if !patches.is_empty() {
+            checkpoints.rewrite(Rewrite::Patch(patches), services);
+        } else if self.patching.is_too_large(needed) && !donors.is_empty() {
+            self.pause(checkpoints, services);
+        } else if self.pause.is_none()
+            && self.patching.needs_checkpoint(checkpoints.point(), log.delivery.point())
+        {
+            checkpoints.request();
+        }
+    }
+
+    pub(super) fn on_request(
+        &mut self,
+        to: MemberId,
+        request: ExcerptRequest,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        services: &mut Services,
+    ) {
+        let now = services.now();
+        if self.has_diverged() || !services.penalties.may_serve(to, now) || !self.serving.insert(to)
+        {
+            return;
+        }
+        let point = checkpoints.point();
+        if !request.since.is_covered_by(point) && request.since.is_covered_by(log.delivery.point())
+        {
+            checkpoints.request();
+        }
+        let (checkpoint, bytes_max) =
+            (checkpoints.latest().clone(), CHUNKS_PER_ANSWER * services.limits.chunk_bytes);
+        services.penalties.on_served(to, bytes_max);
+        services.outbox.start_job(Task::Upkeep(UpkeepTask::ReadExcerpts {
+            to,
+            request,
+            checkpoint,
+            point,
+            bytes_max,
+        }));
+    }
+
+    pub(super) fn on_excerpts_read(
+        &mut self,
+        to: MemberId,
+        excerpts: Excerpts,
+        services: &mut Services,
+    ) {
+        self.serving.remove(&to);
+        services
+            .outbox
+            .send(MemberSet::from_iter(services.peers.find(to)), &Message::Excerpts(excerpts));
+    }
+
+    pub(super) fn on_answer(
+        &mut self,
+        from: MemberId,
+        answer: Excerpts,
+        checkpoints: &Checkpoints,
+    ) {
+        self.patching.on_answer(from, answer, checkpoints.point(), self.pause.is_none());
+    }
+}

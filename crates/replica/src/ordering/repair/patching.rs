@@ -1,0 +1,159 @@
+//! Fetching the keys that damaged blocks have held, while this member goes on applying.
+//!
+//! Members checkpoint at different positions, and a key from another position would have some command applied to it
+//! twice, or never. Two things show that a peer's excerpt is right:
+//!
+//! - A record has the checksum that the damaged one should have.
+//! - The excerpt is from a position between two checkpoints of this member's that both hold the damaged block. No
+//!   checkpoint can change a key behind such a block, so those keys were the same at all positions between.
+//!
+//! Where members may lie, more must send the same excerpt than may lie.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hedgerow_consensus::{Incarnation, Instant, MemberSet};
+use hedgerow_store::{Damage, Excerpt, Patch};
+
+use crate::ordering::checkpoints::Checkpoints;
+use crate::ordering::services::Services;
+use crate::protocol::{ExcerptRequest, Excerpts, LogPoint, MemberId, Message, Nonce};
+
+/// The pause before the peers are asked again doubles from the first of these to the second.
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(3);
+
+/// A damaged block of the latest checkpoint.
+#[derive(PartialEq)]
+struct Wanted {
+    damage: Damage,
+    /// The first checkpoint that is known to have held it.
+    since: LogPoint,
+}
+
+/// The damaged blocks, and what peers have sent for them.
+pub(super) struct Patching {
+    wanted: Vec<Wanted>,
+    /// Names the request for exactly those.
+    request: Nonce,
+    answers: BTreeMap<MemberId, Excerpts>,
+    /// Whether an answer or a checkpoint has come since the answers were last looked at.
+    has_news: bool,
+    ask_at: Instant,
+    pause: Duration,
+}
+
+impl Patching {
+    pub(super) fn new(incarnation: Incarnation) -> Self {
+        Self {
+            wanted: Vec::new(),
+            request: Nonce { incarnation, round: 0 },
+            answers: BTreeMap::new(),
+            has_news: false,
+            ask_at: Instant::default(),
+            pause: PAUSE_MIN,
+        }
+    }
+
+    pub(super) fn first_damage(&self) -> Option<&Damage> {
+        self.wanted.first().map(|wanted| &wanted.damage)
+    }
+
+    /// Looks for damage that has been met or is gone. It must be called for each new checkpoint.
+    pub(super) fn refresh(&mut self, checkpoints: &Checkpoints) {
+        let known = checkpoints.latest().known_damage(ExcerptRequest::PLACES_MAX);
+        let wanted = Vec::from_iter(known.into_iter().map(|damage| {
+            let since = self.wanted.iter().find(|it| it.damage == damage).map(|it| it.since);
+            if since.is_none() {
+                let (file, offset) = (checkpoints.latest().path(), damage.offset());
+                tracing::warn!(
+                    file,
+                    offset,
+                    table = damage.table,
+                    "a block is damaged, and is fetched from the peers"
+                );
+            }
+            Wanted { damage, since: since.unwrap_or(checkpoints.point()) }
+        }));
+        if wanted != self.wanted {
+            self.start_over();
+            self.wanted = wanted;
+        }
+    }
+
+    pub(super) fn on_checkpoint(&mut self, checkpoints: &Checkpoints) {
+        self.refresh(checkpoints);
+        self.has_news = true;
+    }
+
+    /// Forgets what is known of the blocks' past.
+    pub(super) fn start_over(&mut self) {
+        let request = Nonce { round: self.request.round + 1, ..self.request };
+        *self = Self { request, ..Self::new(request.incarnation) };
+    }
+
+    pub(super) fn ask(&mut self, peers: MemberSet, services: &mut Services) {
+        let Some(since) = self.wanted.iter().map(|it| it.since).max() else { return };
+        if services.now() >= self.ask_at && !peers.is_empty() {
+            self.ask_at = services.now() + self.pause;
+            self.pause = PAUSE_MAX.min(2 * self.pause);
+            let places =
+                self.wanted.iter().map(|it| (it.damage.table.clone(), it.damage.span)).collect();
+            services.outbox.send(
+                peers,
+                &Message::ExcerptRequest(ExcerptRequest { id: self.request, since, places }),
+            );
+        }
+    }
+
+    /// `own` is the point of the latest checkpoint, and `may_advance` whether a later one can be taken.
+    pub(super) fn on_answer(
+        &mut self,
+        from: MemberId,
+        answer: Excerpts,
+        own: LogPoint,
+        may_advance: bool,
+    ) {
+        // One that waits for the next checkpoint here stays, or a busy peer would always be ahead.
+        let is_waiting = |earlier: &Excerpts| may_advance && !earlier.point.is_covered_by(own);
+        if answer.id == self.request
+            && answer.excerpts.len() == self.wanted.len()
+            && !self.answers.get(&from).is_some_and(is_waiting)
+        {
+            self.answers.insert(from, answer);
+            self.has_news = true;
+        }
+    }
+
+    /// Whether some answer could be used after a checkpoint at `delivered`, and cannot be with the one at `own`.
+    pub(super) fn needs_checkpoint(&self, own: LogPoint, delivered: LogPoint) -> bool {
+        self.answers
+            .values()
+            .any(|it| it.point.is_covered_by(delivered) && !it.point.is_covered_by(own))
+    }
+
+    /// Whether `needed` peers have found the first block's keys too many for an excerpt.
+    pub(super) fn is_too_large(&self, needed: usize) -> bool {
+        self.answers.values().filter(|it| it.excerpts[0] == Excerpt::TooLarge).count() >= needed
+    }
+
+    /// The patches for the latest checkpoint on which `needed` peers agree.
+    pub(super) fn take_patches(&mut self, checkpoints: &Checkpoints, needed: usize) -> Vec<Patch> {
+        if !std::mem::take(&mut self.has_news) {
+            return Vec::new();
+        }
+        let patch = |(index, Wanted { damage, since }): (usize, &Wanted)| {
+            let mut usable = Vec::from_iter(self.answers.values().filter_map(|answer| {
+                let is_contemporary = since.is_covered_by(answer.point)
+                    && answer.point.is_covered_by(checkpoints.point());
+                let excerpt = &answer.excerpts[index];
+                Some((excerpt, checkpoints.latest().patch(damage, excerpt, is_contemporary)?))
+            }));
+            let is_agreed = |(excerpt, _): &(&Excerpt, _)| {
+                usable.iter().filter(|other| other.0 == *excerpt).count() >= needed
+            };
+            usable.iter().position(is_agreed).map(|agreed| usable.swap_remove(agreed).1)
+        };
+        self.wanted.iter().enumerate().filter_map(patch).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! The blocking work that looks after a member's disk: finding damage, helping peers to repair theirs, and keeping
+//! the reserve.
+
+use std::ops::ControlFlow;
+
+use hedgerow_disk::{Directory, Reserve};
+use hedgerow_store::Checkpoint;
+
+use crate::protocol::{ExcerptRequest, Excerpts, LogPoint, MemberId};
+
+/// Reading a record costs about as much as this many more bytes would.
+const BYTES_PER_RECORD: usize = 32;
+
+/// How far a pass over all tables has come.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ScrubCursor {
+    table: String,
+    hash: u64,
+}
+
+/// A job for the reader.
+pub(crate) enum UpkeepTask {
+    /// Reads about that much of the checkpoint. The store remembers any damage.
+    Scrub {
+        checkpoint: Checkpoint,
+        from: ScrubCursor,
+        bytes: usize,
+    },
+    /// Answers a peer from the `checkpoint` at `point`.
+    ReadExcerpts {
+        to: MemberId,
+        request: ExcerptRequest,
+        checkpoint: Checkpoint,
+        point: LogPoint,
+        bytes_max: usize,
+    },
+    RefillReserve(Reserve),
+}
+
+/// What such a job has done.
+pub(crate) enum UpkeepDone {
+    /// Where to go on, unless the pass has ended.
+    Scrubbed(Option<ScrubCursor>),
+    ExcerptsRead(MemberId, Excerpts),
+    Refilled {
+        disk_bytes: Option<u64>,
+    },
+}
+
+impl UpkeepTask {
+    pub(super) fn run(self) -> UpkeepDone {
+        match self {
+            Self::Scrub { checkpoint, from, bytes } => {
+                UpkeepDone::Scrubbed(scrub(&checkpoint, &from, bytes))
+            }
+            Self::ReadExcerpts { to, request, checkpoint, point, mut bytes_max } => {
+                let places = request.places.iter();
+                let excerpts =
+                    places.map(|(table, span)| checkpoint.excerpt(table, *span, &mut bytes_max));
+                UpkeepDone::ExcerptsRead(
+                    to,
+                    Excerpts { id: request.id, point, excerpts: excerpts.collect() },
+                )
+            }
+            Self::RefillReserve(reserve) => {
+                reserve.refill();
+                UpkeepDone::Refilled { disk_bytes: reserve.space().map(|space| space.total_bytes) }
+            }
+        }
+    }
+}
+
+fn scrub(
+    checkpoint: &Checkpoint,
+    from: &ScrubCursor,
+    mut bytes_left: usize,
+) -> Option<ScrubCursor> {
+    for (table, _) in checkpoint.tables().filter(|&(table, _)| *table >= *from.table) {
+        let (first, mut rest) = (if table == from.table { from.hash } else { 0 }, None);
+        let _ = checkpoint.inspect(table, first..=u64::MAX, |found| {
+            let Ok(record) = found else { return ControlFlow::Continue(()) };
+            if bytes_left == 0 && record.hash > first {
+                rest = Some(record.hash);
+                return ControlFlow::Break(());
+            }
+            bytes_left =
+                bytes_left.saturating_sub(BYTES_PER_RECORD + record.key.len() + record.value.len());
+            ControlFlow::Continue(())
+        });
+        if let Some(hash) = rest {
+            return Some(ScrubCursor { table: table.into(), hash });
+        }
+    }
+    None
+}
