@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::mapping::MappedFile;
+use crate::read_faults::count_read_fault;
 use crate::{BLOCK_BYTES, Caching, Directory, DiskError, DiskSpace, File, Mapping};
 
 /// Direct I/O moves through an aligned buffer of at most this size.
@@ -193,6 +194,10 @@ impl File for OsFile {
 
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), DiskError> {
         let read = self.transfer(|file| file.read(offset, buffer));
+        if read.is_err() && self.mapped.is_some() {
+            // Its owner may now overwrite the page with zeros, under whoever reads the map.
+            count_read_fault();
+        }
         read.map_err(|cause| DiskError::io("read", &self.path, cause))
     }
 

@@ -22,6 +22,14 @@ struct Slot {
     has_failed: AtomicBool,
 }
 
+impl Slot {
+    /// Another thread may be taking or leaving the slot meanwhile.
+    fn covers(&self, address: usize) -> bool {
+        let (start, end) = (self.start.load(SeqCst), self.end.load(SeqCst));
+        start != 0 && (start..end).contains(&address) && self.start.load(SeqCst) == start
+    }
+}
+
 static SLOTS: [Slot; GUARDED_RANGES_MAX] = [const {
     Slot {
         start: AtomicUsize::new(0),
@@ -36,10 +44,14 @@ static PAGE_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// What the process did about SIGBUS before.
 static EARLIER_ACTION: OnceLock<libc::sigaction> = OnceLock::new();
 
-/// How many mapped pages this process has failed to read. While that stays the same, no bytes of a map have
+/// How often this process has failed to read a page of a mapped file. While that stays the same, no bytes of a map have
 /// turned into zeros.
 pub fn read_faults() -> u64 {
     FAULTS.load(SeqCst)
+}
+
+pub(crate) fn count_read_fault() {
+    FAULTS.fetch_add(1, SeqCst);
 }
 
 /// Keeps the handler looking after a map. It must be dropped before the map is.
@@ -92,11 +104,9 @@ fn install_handler() -> libc::sigaction {
 extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t`, which for SIGBUS holds an address.
     let address = unsafe { (*info).si_addr() };
-    let covers =
-        |slot: &&Slot| (slot.start.load(SeqCst)..slot.end.load(SeqCst)).contains(&address.addr());
-    if let Some(slot) = SLOTS.iter().find(covers) {
+    if let Some(slot) = SLOTS.iter().find(|slot| slot.covers(address.addr())) {
         // The count rises first, so that a thread that has seen the zeros also sees that.
-        FAULTS.fetch_add(1, SeqCst);
+        count_read_fault();
         slot.has_failed.store(true, SeqCst);
         let page_bytes = PAGE_BYTES.load(SeqCst);
         let page = address.map_addr(|address| address - address % page_bytes);

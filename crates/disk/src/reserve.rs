@@ -1,7 +1,8 @@
 //! Disk space that is set aside in a file, and given to writes that find the disk full.
 //!
 //! Deleting takes room too: in the log, and for the checkpoint that frees the space. The reserve provides it,
-//! whatever has filled the disk. It is given up a little at a time, so that another program cannot take it all.
+//! whatever has filled the disk. It is given up a little at a time, and takes back at once what its owner frees, so that
+//! a program that goes on filling the disk gets little of it.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +15,7 @@ const FILE_NAME: &str = "reserve";
 /// A write that finds no room gets this share of the whole reserve, until it fits.
 const STEPS: u64 = 64;
 
-/// The reserve is filled only while this share of its size stays free besides.
+/// The disk has room once this share of the reserve's size is free besides all of it.
 const MARGIN_DIVISOR: u64 = 4;
 
 /// A directory whose writes draw on a reserve when the disk is full. Clones share it.
@@ -56,22 +57,25 @@ impl Reserve {
     pub fn refill(&self) {
         let mut file = self.lock();
         let available_bytes = self.directory.space().map_or(0, |space| space.available_bytes);
-        let Some(spare_bytes) = available_bytes.checked_sub(self.full_bytes / MARGIN_DIVISOR)
-        else {
-            return;
-        };
         let held_bytes = file.as_ref().and_then(|file| file.size().ok()).unwrap_or(0);
-        let size = self.full_bytes.min(held_bytes + spare_bytes);
+        let margin = self.full_bytes / MARGIN_DIVISOR;
+        // Leaving the margin keeps a disk that is only nearly full from becoming so.
+        let taken_max = available_bytes.saturating_sub(if self.is_in_use() { 0 } else { margin });
+        let size = self.full_bytes.min(held_bytes + taken_max);
         if size > held_bytes
             && let Err(error) = self.grow(&mut file, size)
         {
             tracing::debug!(%error, "cannot set disk space aside");
-            // A file system that cannot do so at all must not count as full for ever.
-            if error.is_disk_full() {
-                return;
-            }
         }
-        self.is_in_use.fetch_and(size < self.full_bytes, Relaxed);
+        if held_bytes + available_bytes >= self.full_bytes + margin {
+            self.is_in_use.store(false, Relaxed);
+        }
+    }
+
+    fn take_back_freed(&self) {
+        if self.is_in_use() {
+            self.refill();
+        }
     }
 
     fn grow(&self, file: &mut Option<Box<dyn File>>, size: u64) -> Result<(), DiskError> {
@@ -99,9 +103,14 @@ impl Reserve {
         &self,
         mut change: impl FnMut() -> Result<T, DiskError>,
     ) -> Result<T, DiskError> {
+        let mut has_drawn = false;
         loop {
             match change() {
-                Err(error) if error.is_disk_full() && self.release_step()? => {}
+                Err(error) if error.is_disk_full() && self.release_step()? => has_drawn = true,
+                outcome if has_drawn => {
+                    self.take_back_freed();
+                    return outcome;
+                }
                 outcome => return outcome,
             }
         }
@@ -130,7 +139,7 @@ impl Directory for Reserve {
     }
 
     fn remove(&self, name: &str) -> Result<(), DiskError> {
-        self.directory.remove(name)
+        self.directory.remove(name).inspect(|()| self.take_back_freed())
     }
 
     fn sync(&self) -> Result<(), DiskError> {
@@ -166,7 +175,7 @@ impl File for DrawingFile {
     }
 
     fn truncate(&mut self, size: u64) -> Result<(), DiskError> {
-        self.file.truncate(size)
+        self.file.truncate(size).inspect(|()| self.reserve.take_back_freed())
     }
 
     fn allocate(&mut self, size: u64) -> Result<(), DiskError> {
@@ -214,6 +223,8 @@ mod tests {
         assert!(is_in_use_after_refill(&reserve) && open(&disk).is_in_use());
 
         file.truncate(2000).unwrap();
+        disk.fill_up();
+        file.write_at(2000, &[1; 4000]).unwrap();
         assert!(is_in_use_after_refill(&reserve));
         disk.clear_out();
         assert!(!is_in_use_after_refill(&reserve));

@@ -17,7 +17,7 @@ use crate::slow_commands::{Abort, Renewal};
 const HEADER: [u8; 2] = [2, 1];
 
 /// A server renews a few reservations at a time. Far more would take every member long to go through.
-const RENEWAL_START: [u8; 3] = [HEADER[0], HEADER[1], 3];
+const RENEWAL_VARIANT: u32 = 3;
 const RENEWAL_BYTES_MAX: usize = 16 << 10;
 
 /// No RESP ends with it. A [`Progress`](crate::program::Progress) may, and starts with `@`.
@@ -103,8 +103,10 @@ impl<'a> Step<'a> {
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let is_oversized = bytes.starts_with(&RENEWAL_START) && bytes.len() > RENEWAL_BYTES_MAX;
-        postcard::from_bytes(bytes.strip_prefix(&HEADER).filter(|_| !is_oversized)?).ok()
+        let body = bytes.strip_prefix(&HEADER)?;
+        let is_oversized =
+            postcard::from_bytes(body) == Ok(RENEWAL_VARIANT) && bytes.len() > RENEWAL_BYTES_MAX;
+        (!is_oversized).then(|| postcard::from_bytes(body).ok())?
     }
 }
 

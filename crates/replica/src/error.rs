@@ -21,7 +21,7 @@ pub enum Fault {
          and must not vote"
     )]
     LostData,
-    /// A consistency check found that a quorum has another state, although this member had just copied a peer's.
+    /// A consistency check found that a quorum has another state, and that may not simply be copied.
     #[error("this member's state differed from that of a quorum at position {0}")]
     Diverged(u64),
     /// A peer has other decisions than this member, at this position or before it.

@@ -63,6 +63,9 @@ pub(crate) fn strike(world: &mut World, rng: &mut impl RngExt) -> Result<(), Vio
                 }
             }
         }
+        18 if world.setup().disk_bytes.is_some() && rng.random() => {
+            (0..members).for_each(|member| world.disk(member).fill_up())
+        }
         18 => world.disk(victim).set_full(true),
         19 => world.stall_execution(victim, round * rng.random_range(1..100)),
         20 | 21 => heal(world, &[victim, other], rng)?,
@@ -127,6 +130,7 @@ pub(crate) fn heal(
 ) -> Result<(), Violation> {
     for &member in members {
         world.disk(member).set_full(false);
+        world.disk(member).clear_out();
         restart(world, member, rng)?;
         world.set_paused(member, false);
         world.set_sync_time(member, world.setup().sync_time);

@@ -315,7 +315,7 @@ fn a_member_of_racs_whose_peers_go_for_good_amid_a_fallback_stops_writing() {
         send(&mut world, 1, "INCR n");
         world.run_for(step * MS / 5);
         [0, 2].into_iter().for_each(|member| world.crash(member, POWER_LOSS));
-        world.run_for(30 * SECOND);
+        world.run_for(world.setup().limits.checkpoint_interval + 15 * SECOND);
         assert!(world.disks_idle_for() > 10 * SECOND, "{step}: {:?}", world.disks_idle_for());
     }
 }

@@ -130,6 +130,11 @@ impl Checkpoint {
         self.image.metadata_blocks()
     }
 
+    /// Reads the blocks that belong to no table. Each checkpoint writes them anew.
+    pub fn has_sound_metadata(&self) -> bool {
+        self.image.has_sound_metadata()
+    }
+
     /// Reads every block, and fails at the first damage.
     pub fn verify(&self) -> Result<(), Error> {
         Ok(self.image.verify()?)

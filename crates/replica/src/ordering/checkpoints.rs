@@ -8,6 +8,8 @@
 //! 3. Once that frame is synced, execution saves the state with the frame's number.
 //! 4. The log before that frame is trimmed.
 
+use std::time::Duration;
+
 use hedgerow_consensus::{Alarm, Instant, LogPosition, QuorumConfig, WriteId};
 use hedgerow_machine::RequestError;
 use hedgerow_store::Checkpoint;
@@ -29,6 +31,9 @@ const SMALL_METADATA_BYTES: u64 = 1 << 20;
 
 /// On a full disk, checkpoints come this many times as often. The log then reuses its space, and deletions free some.
 const FREQUENCY_ON_RESERVE: u32 = 8;
+
+/// No checkpoint is taken for a repair sooner after the last.
+const REPAIR_PAUSE: Duration = Duration::from_millis(250);
 
 /// What a checkpoint does for the log.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,9 +68,12 @@ pub(super) struct Checkpoints {
     point: LogPoint,
     /// That of the state that is frozen.
     next_point: LogPoint,
-    /// Whether that is saved only because its changes have waited long. Such a checkpoint drops no history.
-    is_next_timed: bool,
-    /// The positions of the last two that were not timed.
+    /// Whether that one drops history. One that is saved only because its changes have waited long, or for a repair,
+    /// does not, until as much has been logged as would have called for a checkpoint anyway.
+    next_drops_history: bool,
+    /// The journal's size at the last one that dropped history.
+    history_dropped_at_bytes: u64,
+    /// The positions of the last two that dropped history.
     newer_position: LogPosition,
     older_position: LogPosition,
     /// Since when there have been changes that no checkpoint has taken.
@@ -74,6 +82,9 @@ pub(super) struct Checkpoints {
     /// The journal's size at the last checkpoint that trimmed it.
     last_at_bytes: u64,
     is_requested: bool,
+    /// Whether a repair waits for one. It counts as timed, since a peer that lies may ask for it again and again.
+    is_wanted_for_repair: bool,
+    frozen_at: Instant,
     /// Who waits for the next checkpoint to be saved.
     waiting: Vec<RequestId>,
     /// Who waits for the one under way.
@@ -91,13 +102,16 @@ impl Checkpoints {
             latest,
             point,
             next_point: point,
-            is_next_timed: false,
+            next_drops_history: true,
+            history_dropped_at_bytes: 0,
             newer_position: point.position,
             older_position: 0,
             unsaved_since: None,
             activity: Activity::Idle,
             last_at_bytes: 0,
             is_requested: false,
+            is_wanted_for_repair: false,
+            frozen_at: Instant::default(),
             waiting: Vec::new(),
             served: Vec::new(),
         }
@@ -124,6 +138,11 @@ impl Checkpoints {
     /// Asks for a checkpoint ahead of its time.
     pub(super) fn request(&mut self) {
         self.is_requested |= self.is_idle();
+    }
+
+    /// Asks for one soon, on behalf of a repair here or at a peer.
+    pub(super) fn request_for_repair(&mut self) {
+        self.is_wanted_for_repair = true;
     }
 
     /// Asks for one that holds all that has been delivered by now.
@@ -156,7 +175,7 @@ impl Checkpoints {
         let has_changes = log.execution.unsaved_bytes() > 0;
         self.unsaved_since = has_changes.then(|| self.unsaved_since.unwrap_or(alarm.now()));
         match self.due(log, services) {
-            Some(Due { kind: Kind::Trimming, is_timed }) => {
+            Some(due @ Due { kind: Kind::Trimming, .. }) => {
                 // Recovery starts at the live records, so nothing may come before them in their frame.
                 if !services.journal.is_open_empty() {
                     services.journal.flush_by(alarm.now());
@@ -165,13 +184,11 @@ impl Checkpoints {
                 if services.journal.is_open_empty() {
                     log_other_records(services);
                     log.log_live_records(services);
-                    self.freeze(Kind::Trimming, None, log, model, services);
-                    self.is_next_timed = is_timed;
+                    self.freeze(due, None, log, model, services);
                 }
             }
-            Some(Due { kind: Kind::Relieving, is_timed }) => {
-                self.freeze(Kind::Relieving, None, log, model, services);
-                self.is_next_timed = is_timed;
+            Some(due @ Due { kind: Kind::Relieving, .. }) => {
+                self.freeze(due, None, log, model, services);
             }
             None => {}
         }
@@ -201,6 +218,8 @@ impl Checkpoints {
         let is_old = |since| (services.now() - since) * frequency >= limits.checkpoint_interval;
         let is_late = self.unsaved_since.is_some_and(is_old)
             && logged.max(SMALL_METADATA_BYTES) >= metadata_cost;
+        let is_late = is_late
+            || (self.is_wanted_for_repair && services.now() - self.frozen_at >= REPAIR_PAUSE);
         let is_timed = !(is_log_long || is_needed);
         if is_timed && !is_late {
             None
@@ -220,18 +239,24 @@ impl Checkpoints {
         model: &dyn FaultModel,
         services: &mut Services,
     ) {
-        self.freeze(Kind::Relieving, Some(check), log, model, services);
+        self.freeze(
+            Due { kind: Kind::Relieving, is_timed: false },
+            Some(check),
+            log,
+            model,
+            services,
+        );
         self.stagger(log.quorums());
     }
 
     /// For a checkpoint that trims, the open frame holds the live records and nothing before them.
     fn freeze(
         &mut self,
-        kind: Kind,
+        Due { kind, is_timed }: Due,
         check: Option<CheckPlan>,
         log: &ReplicatedLog,
         model: &dyn FaultModel,
-        Services { journal, outbox, time, .. }: &mut Services,
+        Services { journal, outbox, time, limits, .. }: &mut Services,
     ) {
         let mut replay_from = self.latest.replay_from();
         if kind == Kind::Trimming {
@@ -246,9 +271,15 @@ impl Checkpoints {
         outbox.execute(Work::Freeze(CheckpointPlan { manifest, replay_from, check }));
         self.activity = Activity::AwaitingSync(awaited);
         self.next_point = log.delivery.point();
-        self.is_next_timed = false;
+        let history_bytes = journal.total_bytes() - self.history_dropped_at_bytes;
+        self.next_drops_history = !is_timed || history_bytes >= limits.checkpoint_bytes;
+        if self.next_drops_history {
+            self.history_dropped_at_bytes = journal.total_bytes();
+        }
         self.unsaved_since = None;
         self.is_requested = false;
+        self.is_wanted_for_repair = false;
+        self.frozen_at = time.now;
         self.next_share = 1.0;
         self.served.append(&mut self.waiting);
     }
@@ -261,7 +292,7 @@ impl Checkpoints {
                 SavedCheckpoint { checkpoint: checkpoint.clone(), position, attestation: None };
             services.outbox.reply(id, Ok(Reply::Checkpoint(saved.into())));
         }
-        if !self.is_next_timed {
+        if self.next_drops_history {
             self.older_position = std::mem::replace(&mut self.newer_position, position);
         }
         self.point = self.next_point;

@@ -29,6 +29,8 @@ pub(super) struct DiskSpace {
     /// `None` while the reader has the job, and for good if the disk does not tell how much room it has.
     refill_at: Option<Instant>,
     tell_size_at: Instant,
+    /// What this member has last found.
+    is_out_of_space: bool,
     tell_room_at: Instant,
 }
 
@@ -42,6 +44,7 @@ impl DiskSpace {
             disk_bytes,
             refill_at: disk_bytes.and(Some(at_once)),
             tell_size_at: at_once,
+            is_out_of_space: false,
             tell_room_at: at_once,
         }
     }
@@ -85,6 +88,9 @@ impl DiskSpace {
         let is_out = is_out_of_space(log, health, services);
         // A motion of its own that no longer holds is taken back by the same command.
         let has_moved = state.space_motions.contains(log.quorums().me());
+        if std::mem::replace(&mut self.is_out_of_space, is_out) != is_out {
+            self.tell_room_at = now;
+        }
         if (is_out != state.is_out_of_space) != has_moved && now >= self.tell_room_at {
             self.tell_room_at = now + MOTION_PAUSE;
             return Some(Control::SetOutOfSpace(is_out));
@@ -106,6 +112,6 @@ fn is_out_of_space(log: &ReplicatedLog, health: &ClusterHealth, services: &Servi
     let is_full = |stats: &PeerStats| stats.is_on_reserve || stats.is_disk_full;
     let voters = || health.reachable.iter().filter(|&peer| log.quorums().others().contains(peer));
     let full_peers = voters().filter(|&peer| is_full(services.peers.stats_of(peer))).count();
-    let full = full_peers + usize::from(services.is_on_reserve);
+    let full = full_peers + usize::from(services.is_on_reserve || services.full_disk.is_full());
     full > 0 && voters().count() + 1 - full < log.quorums().quorum()
 }

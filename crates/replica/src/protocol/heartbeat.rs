@@ -154,6 +154,8 @@ pub(crate) struct CheckReport {
     pub(crate) latest: Option<StateDigest>,
     pub(crate) signature: Option<Signature>,
     pub(crate) is_running: bool,
+    /// Whether the latest digest is of a peer's snapshot that no check had confirmed, and so is no evidence of its own.
+    pub(crate) is_copy: bool,
 }
 
 /// The part of a heartbeat that leads its receiver on to the sender's validator set.

@@ -122,6 +122,7 @@ fn heartbeat() -> Heartbeat {
             latest: Some(StateDigest { epoch: 1, position: 2, bytes: 3, digest: [7; 32] }),
             signature: Some(claim().signature),
             is_running: true,
+            is_copy: false,
         },
         wants_vote: false,
         lane_proofs: LaneProofs { claim: Some(claim()), certificates: vec![certificate()] },

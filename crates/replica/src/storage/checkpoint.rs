@@ -66,7 +66,9 @@ fn save(store: &mut Checkpointer, mut frozen: Frozen) -> Result<CheckpointDone, 
     let mut metadata = Vec::new();
     let unreadable = |cause| DiskError::io("read the snapshot for", store.latest().path(), cause);
     frozen.metadata.read_to_end(&mut metadata).map_err(unreadable)?;
-    match store.save(&frozen.changes, &mut &metadata[..], frozen.replay_from) {
+    let mut attempt = || store.save(&frozen.changes, &mut &metadata[..], frozen.replay_from);
+    // An unreadable page anywhere in the file spoils an attempt, although the changes may not lead through it.
+    match attempt().or_else(|error| if error.is_damage() { attempt() } else { Err(error) }) {
         Ok(()) => Ok(CheckpointDone::Saved {
             checkpoint: store.latest().clone(),
             position: frozen.position,

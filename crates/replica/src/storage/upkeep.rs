@@ -39,8 +39,11 @@ pub(crate) enum UpkeepTask {
 
 /// What such a job has done.
 pub(crate) enum UpkeepDone {
-    /// Where to go on, unless the pass has ended.
-    Scrubbed(Option<ScrubCursor>),
+    /// `rest` is where to go on, unless the pass has ended. Only then is the metadata read.
+    Scrubbed {
+        rest: Option<ScrubCursor>,
+        is_metadata_damaged: bool,
+    },
     ExcerptsRead(MemberId, Excerpts),
     Refilled {
         disk_bytes: Option<u64>,
@@ -51,7 +54,9 @@ impl UpkeepTask {
     pub(super) fn run(self) -> UpkeepDone {
         match self {
             Self::Scrub { checkpoint, from, bytes } => {
-                UpkeepDone::Scrubbed(scrub(&checkpoint, &from, bytes))
+                let rest = scrub(&checkpoint, &from, bytes);
+                let is_metadata_damaged = rest.is_none() && !checkpoint.has_sound_metadata();
+                UpkeepDone::Scrubbed { rest, is_metadata_damaged }
             }
             Self::ReadExcerpts { to, request, checkpoint, point, mut bytes_max } => {
                 let places = request.places.iter();

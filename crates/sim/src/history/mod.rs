@@ -160,6 +160,10 @@ fn outcome(action: &Action, frame: Frame) -> Outcome {
     match (action, &frame) {
         (_, Frame::Error(text)) if text.starts_with("CLUSTERDOWN ") => Outcome::NotExecuted,
         (_, Frame::Error(text)) if text.starts_with("ERR Script killed") => Outcome::NotExecuted,
+        (_, Frame::Error(text)) if text.starts_with("OOM ") => Outcome::NotExecuted,
+        (_, Frame::Error(text)) if text.starts_with("EXECABORT ") && text.contains("OOM ") => {
+            Outcome::NotExecuted
+        }
         (_, Frame::Error(text)) if text.starts_with("UNKNOWN ") => Outcome::Unknown,
         (Action::Append { .. }, &Frame::Integer(length)) => Outcome::Appended(length as usize),
         (Action::Append { parts, .. }, Frame::Array(replies)) if replies.len() == parts.len() => {

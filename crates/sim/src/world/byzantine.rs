@@ -52,7 +52,9 @@ impl World {
             let mut file = copy.create(&name, Caching::Cached)?;
             file.write_at(0, &bytes).and_then(|()| file.sync())
         };
-        let copied = disk.list().and_then(|names| names.into_iter().try_for_each(copy_file));
+        let copied = disk.list().and_then(|names| {
+            names.into_iter().filter(|name| name != "reserve").try_for_each(copy_file)
+        });
         copied.and_then(|()| copy.sync()).expect("memory does not fail");
         copy
     }

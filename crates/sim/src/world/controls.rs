@@ -64,6 +64,7 @@ impl World {
         });
         let time = self.time_of(member, self.now);
         let host = &mut self.hosts[member];
+        self.setup.disk_bytes.into_iter().for_each(|bytes| host.disk.set_size(bytes));
         let disk = Arc::new(host.disk.clone());
         // Each proxy begins with the member on its own host.
         let proxy =

@@ -48,6 +48,8 @@ pub struct Setup {
     pub bandwidth: Option<u64>,
     /// The bytes a second that each member's log can take.
     pub disk_bandwidth: u64,
+    /// The size of each member's disk. Without one it has no end, and no reserve.
+    pub disk_bytes: Option<u64>,
     /// A hedging delay to force.
     pub hedge_delay: Option<Duration>,
     /// Whether members' tables are compared, which is slow for large ones.
@@ -81,6 +83,7 @@ impl Setup {
             interrupts_batches: false,
             bandwidth: None,
             disk_bandwidth: 500_000_000,
+            disk_bytes: None,
             hedge_delay: None,
             audits_tables: true,
             limits: Limits { segment_bytes: 32 << 10, ..Limits::default() },
@@ -118,7 +121,7 @@ impl Setup {
                 check_interval: Duration::from_millis(pick(rng, &[100, 3_600_000])),
                 scrub_interval: Duration::from_millis(pick(rng, &[200, 600_000])),
                 checkpoint_interval: Duration::from_millis(pick(rng, &[300, 20_000])),
-                reserve_bytes: 0,
+                reserve_bytes: pick(rng, &[64 << 10, 1 << 20]),
             },
             bandwidth: rng.random_bool(0.2).then_some(2_000_000),
             hedge_delay: rng
@@ -130,6 +133,7 @@ impl Setup {
                 changes_per_piece: pick(rng, &[1, 1, 3, Slices::default().changes_per_piece]),
                 reply_piece_bytes: 4,
             },
+            disk_bytes: rng.random_bool(0.5).then_some(1 << 30),
             interrupts_batches: rng.random_bool(0.25),
             ..Self::local(members)
         }

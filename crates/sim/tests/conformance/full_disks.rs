@@ -62,6 +62,8 @@ fn the_default_quota_keeps_the_disks_from_filling_and_deleting_gives_their_space
     assert!(world.status(0).unwrap().members.iter().all(|it| !it.is_on_reserve && !it.is_disk_full));
     assert_eq!(call(&mut world, 0, "FLUSHALL"), "+OK");
     until_writable(&mut world);
+    // HotStuff keeps the checkpoint of a consistency check for a minute.
+    world.run_for(30 * SECOND);
     until(&mut world, |world| founders(world).all(|it| world.status(it).unwrap().file_bytes < DISK_BYTES / 20));
     world.check().unwrap();
 }
@@ -78,7 +80,8 @@ fn on_disks_that_something_else_has_filled_members_start_read_and_delete_and_wri
         // Refused writes pass through the log too, and must not use the reserve up.
         for _ in 0..300 {
             founders(&world).for_each(|member| world.disk(member).fill_up());
-            assert!(call(&mut world, 0, &format!("SET more {value}")).starts_with("-OOM"));
+            let reply = call(&mut world, 0, &format!("SET more {value}"));
+            assert!(reply.starts_with("-OOM"), "{reply}");
         }
         for member in founders(&world) {
             world.crash(member, POWER_LOSS);

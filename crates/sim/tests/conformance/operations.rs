@@ -269,6 +269,7 @@ fn a_leader_whose_disk_fills_steps_aside_says_why_and_returns() {
     assert!(call(&mut world, other, "INCR n").starts_with("-UNKNOWN "));
     world.disk(full).set_full(false);
     until(&mut world, |world| is_ready(world, full));
+    world.run_for(SECOND);
     world.crash(full, POWER_LOSS);
     world.start(full).unwrap();
     assert_eq!(call(&mut world, full, "INCR n"), ":2");

@@ -25,6 +25,10 @@ const KEYS_MAX: usize = 512 << 10;
 /// Splitting a span that is no larger than this would cost more than sending it.
 const SENT_BYTES_MAX: u64 = 48;
 
+/// The answer to a window's fingerprint from a receiver that has no key there, nor in any later window. No verdicts
+/// are encoded like it.
+pub(super) const NO_MORE_KEYS: &[u8] = &[u8::MAX];
+
 /// What the receiver finds of a span.
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
@@ -177,7 +181,7 @@ impl Comparison {
         let verdicts: Option<Vec<_>> = self.open.iter().enumerate().map(unpack).collect();
         self.follow(&verdicts.ok_or(Error::BadTransfer("an answer cannot be decoded"))?);
         // A receiver splits only spans in which it has two keys.
-        if self.open.len() > KEYS_MAX / 2 {
+        if self.open.len() > KEYS_MAX / 2 || self.differing.len() > PARTS * KEYS_MAX {
             return Err(Error::BadTransfer("an answer splits too many spans"));
         }
         let parts = self

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use hedgerow_disk::{Checksum, DiskError};
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, NO_MORE_KEYS};
 use super::{Bytes, FORMAT, Item};
 use crate::{Checkpoint, DamageWatch, Error, Span};
 
@@ -17,6 +17,8 @@ const METADATA_BLOCK_BYTES: usize = 64 << 10;
 /// a chunk's work, and the comparison's memory.
 const CHUNK_BYTES_PER_WINDOW_KEY: u64 = 16;
 const WINDOW_BYTES_PER_CHUNK_BYTE: u64 = 16;
+
+const SMALL_TABLES_PER_CHUNK: u64 = 16;
 
 /// Turns items into chunks, and keeps their checksum.
 #[derive(Default)]
@@ -56,8 +58,8 @@ enum Stage {
     Table(usize, Option<u64>),
     /// It needs the receiver's answer on this window of that table.
     Comparing(usize, Span, Box<Comparison>),
-    /// It sends the spans that differ in that window, which are last first.
-    Replacing(usize, Span, Vec<RangeInclusive<u64>>),
+    /// It sends the ranges that differ, which are last first, and has then come as far as that hash.
+    Replacing(usize, u64, Vec<RangeInclusive<u64>>),
     Metadata(usize),
     Done,
 }
@@ -156,12 +158,15 @@ impl Export {
         }
         Ok(match stage {
             Stage::Table(index, at) if index < self.target.tables().count() => match self.salt {
-                Some(salt) if self.base.is_none() => {
+                Some(salt) if self.base.is_none() && self.is_worth_comparing(index, bytes_max) => {
                     self.compare(index, at.unwrap_or(0), salt, bytes_max)
                 }
                 _ => self.step_in_table(index, at)?,
             },
             Stage::Table(..) => self.end_round(latest),
+            Stage::Comparing(index, window, _) if answer == NO_MORE_KEYS => {
+                Stage::Replacing(index, u64::MAX, vec![window.first..=u64::MAX])
+            }
             Stage::Comparing(index, window, mut comparison) => {
                 let fingerprints = comparison.on_answer(answer)?;
                 if !comparison.is_settled() {
@@ -172,16 +177,16 @@ impl Export {
                 comparison.differing.sort_unstable();
                 Stage::Replacing(
                     index,
-                    window,
+                    window.last(),
                     comparison.differing.iter().rev().map(|it| it.hashes()).collect(),
                 )
             }
-            Stage::Replacing(index, window, mut differing) => {
+            Stage::Replacing(index, last, mut differing) => {
                 self.send_some(index, &mut differing, bytes_max);
-                let next = window.last().checked_add(1);
+                let next = last.checked_add(1);
                 match differing.is_empty() {
                     true => Stage::Table(index + usize::from(next.is_none()), next),
-                    false => Stage::Replacing(index, window, differing),
+                    false => Stage::Replacing(index, last, differing),
                 }
             }
             Stage::Metadata(index) => {
@@ -213,6 +218,12 @@ impl Export {
         }
         self.base = Some(sent);
         Stage::Table(0, None)
+    }
+
+    /// A comparison takes several round trips, so a small table is simply sent.
+    fn is_worth_comparing(&self, index: usize, chunk_bytes: usize) -> bool {
+        self.target.trie(name_of(&self.target, index)).bytes()
+            > chunk_bytes as u64 / SMALL_TABLES_PER_CHUNK
     }
 
     /// Begins to compare the window that starts at hash `first`.

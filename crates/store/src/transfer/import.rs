@@ -1,8 +1,9 @@
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use hedgerow_disk::{Checksum, DiskError, Format};
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, NO_MORE_KEYS};
 use super::{Bytes, FORMAT, Item};
 use crate::overlay::Overlay;
 use crate::trie::{Edit, TableChanges, Trie, TrieFile};
@@ -152,9 +153,14 @@ impl Import {
         if draft.table_names().all(|known| known != name) {
             self.unwritten.table(name);
         }
-        let (path, watch) = (draft.path(), DamageWatch::begin());
-        let (comparison, answer) =
-            Comparison::of_receiver(&Trie::new(draft, name), window, salt, fingerprint);
+        let (path, watch, trie) = (draft.path(), DamageWatch::begin(), Trie::new(draft, name));
+        if trie.inspect(&(window.first..=u64::MAX), &mut |_| ControlFlow::Break(())).is_continue()
+            && !watch.has_met_damage()
+        {
+            return Ok(NO_MORE_KEYS.into());
+        }
+        let (comparison, answer) = Comparison::of_receiver(&trie, window, salt, fingerprint);
+        drop(trie);
         let damaged = Vec::from_iter(comparison.damage.iter().map(|damage| damage.span));
         // A block that reaches back into an earlier window was sound then, so its keys were not sent.
         let is_spoilt = damaged.iter().any(|span| span.first < window.first)

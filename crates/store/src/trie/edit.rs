@@ -47,7 +47,7 @@ impl TableChanges {
 #[derive(Default)]
 pub(super) struct Replaced {
     pub(super) blocks: Vec<Pointer>,
-    /// The tops of whole tries.
+    /// The tops of whole subtrees.
     pub(super) cleared: Vec<Pointer>,
 }
 
@@ -80,7 +80,7 @@ impl Edit<'_> {
         if *clears {
             replaced.cleared.extend(std::mem::take(root).block);
         }
-        let merge = Merge { image, staging, replaced: &mut replaced.blocks, root: *root, removed };
+        let merge = Merge { image, staging, replaced, root: *root, removed };
         *root = merge.run(&overlay.sorted())?;
         Ok(())
     }

@@ -190,12 +190,10 @@ impl TrieFile {
         let (faults, staging) = (read_faults(), Staging::new(&mut *self.file, space));
         let (catalogue, replaced) = (image.catalogue.clone(), Replaced::default());
         let mut next = Edit { image, staging, catalogue, replaced };
-        let mut catalogue = edit(&mut next).and_then(|()| next.finish());
-        if faults != read_faults() {
-            // Zeros may have been copied from a block that had passed its checksum.
-            catalogue =
-                catalogue.and(Err(DiskError::damaged(image.path(), "a page cannot be read")));
-        }
+        // Zeros may have been copied from a block that had passed its checksum.
+        let catalogue = edit(&mut next).and_then(|()| next.finish());
+        let catalogue =
+            catalogue.and_then(|catalogue| image.check_read_faults(faults).map(|()| catalogue));
         let Edit { staging: Staging { written: blocks, .. }, replaced, .. } = next;
         match catalogue {
             Ok(catalogue) => {
@@ -230,7 +228,7 @@ impl TrieFile {
         self.space()?;
         if self.draft.is_none() {
             self.space()?.fork_draft();
-            self.draft = Some(self.image(self.current.superblock.clone())?);
+            self.draft = Some(self.current.copy_on(self.file.map()?).into());
         }
         Ok(())
     }
@@ -244,9 +242,9 @@ impl TrieFile {
         let Written { catalogue, blocks, replaced } = self.write(&old, edit)?;
         let draft = Some(catalogue);
         self.draft = Some(self.commit(Superblock { draft, ..self.superblock()? }, draft)?);
-        let mut freed = Vec::new();
-        replaced.visit(&old, |block| freed.push(block));
-        self.space()?.advance_draft(&blocks, &freed);
+        let space = self.space()?;
+        blocks.into_iter().for_each(|block| space.add_to_draft(block));
+        replaced.visit(&old, |block| space.remove_from_draft(block));
         Ok(())
     }
 
@@ -258,6 +256,8 @@ impl TrieFile {
         if self.draft.take().is_some() {
             self.write_superblock(self.superblock()?)?;
             self.space()?.discard_draft();
+            // The draft may have filled the disk.
+            self.truncate(u64::MAX)?;
         }
         Ok(())
     }
@@ -291,7 +291,9 @@ impl TrieFile {
             self.file.truncate(size)?;
             self.file.sync()?;
         }
-        let shorter = self.image(superblock)?;
+        let mut shorter = self.current.copy_on(self.file.map()?);
+        shorter.superblock = superblock;
+        let shorter = Arc::new(shorter);
         let image = Arc::downgrade(&std::mem::replace(&mut self.current, shorter));
         self.pending_frees = PendingFrees { image, replaced: Replaced::default() };
         Ok(true)

@@ -74,7 +74,7 @@ impl Kind {
 }
 
 /// Where a block is, with its checksum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Pointer {
     pub(super) offset: u64,
     pub(super) len: u32,
@@ -151,8 +151,9 @@ pub(super) fn hash_in(slot: &Slot) -> u64 {
     u64::from_le_bytes(*slot.first_chunk().expect("a slot starts with a hash"))
 }
 
+/// A slot whose page has turned into zeros leads to an empty block, which fails its checksum.
 pub(super) fn record_in(slot: &Slot) -> Pointer {
-    slot.last_chunk().and_then(Pointer::decode).expect("a slot ends with a pointer")
+    slot.last_chunk().and_then(Pointer::decode).unwrap_or_default()
 }
 
 /// A record's key and value.

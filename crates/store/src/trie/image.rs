@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hedgerow_disk::{Directory, DiskError, Mapping};
+use hedgerow_disk::{Directory, DiskError, Mapping, read_faults};
 
 use super::damage::{KnownDamage, count_damaged_read};
 use super::format::{
@@ -53,6 +53,17 @@ impl Image {
         Ok(image)
     }
 
+    /// The same image, in a later view of the file. It reads nothing, so no damage can fail it.
+    pub(super) fn copy_on(&self, mapping: Box<dyn Mapping>) -> Self {
+        let Self { superblock, catalogue, source, .. } = self;
+        Self {
+            superblock: superblock.clone(),
+            catalogue: catalogue.clone(),
+            source: source.clone(),
+            mapping,
+        }
+    }
+
     pub(crate) fn shape(&self) -> &Shape {
         &self.superblock.shape
     }
@@ -87,6 +98,15 @@ impl Image {
         let reason = format!("the {} bytes at offset {} {problem}", block.len, block.offset);
         count_damaged_read();
         DiskError::damaged(self.path(), reason)
+    }
+
+    /// Fails if a page may have turned into zeros since the count was `earlier`.
+    pub(super) fn check_read_faults(&self, earlier: u64) -> Result<(), DiskError> {
+        if read_faults() == earlier {
+            Ok(())
+        } else {
+            Err(DiskError::damaged(self.path(), "a page cannot be read"))
+        }
     }
 
     pub(crate) fn known_damage(&self) -> &KnownDamage {
@@ -199,6 +219,11 @@ impl Image {
     pub(crate) fn metadata_blocks(&self) -> Vec<std::ops::Range<u64>> {
         let blocks = self.superblock.catalogue.iter().chain(&self.catalogue.metadata);
         blocks.map(|block| block.bytes()).collect()
+    }
+
+    pub(crate) fn has_sound_metadata(&self) -> bool {
+        let mut blocks = self.superblock.catalogue.iter().chain(&self.catalogue.metadata);
+        blocks.all(|&block| self.block(block).is_ok())
     }
 
     /// Checks every block's checksum, and that no two overlap.

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use hedgerow_disk::DiskError;
 
+use super::edit::Replaced;
 use super::format::{
     Kind, Pointer, Root, SLOT_BYTES, Slot, hash_in, record_in, slot, split_record,
 };
@@ -38,8 +39,8 @@ pub(super) struct Merge<'a, 'b> {
     pub(super) image: &'a Image,
     pub(super) staging: &'a mut Staging<'b>,
     /// The blocks of the old image that the new one does without.
-    pub(super) replaced: &'a mut Vec<Pointer>,
-    /// Its counts are too high once it has lost a damaged block.
+    pub(super) replaced: &'a mut Replaced,
+    /// Its counts are too high once a whole subtree has been removed, which is not read here.
     pub(super) root: Root,
     /// The hashes whose stored keys go, before the changes are made. They are in order, and do not overlap.
     pub(super) removed: &'a [Span],
@@ -63,17 +64,7 @@ impl Merge<'_, '_> {
 
     fn replace(&mut self, block: Option<Pointer>) {
         self.root.bytes -= block.map_or(0, |block| block.len.into());
-        self.replaced.extend(block);
-    }
-
-    /// Does without all that `top` leads to. What a damaged block leads to is left for the next survey to find free.
-    fn discard(&mut self, top: Option<Pointer>) {
-        let image = self.image;
-        let _ = image.walk(top, &mut |block, kind| {
-            self.replace(Some(block));
-            self.root.keys -= u64::from(!kind.is_index());
-            Ok(())
-        });
+        self.replaced.blocks.extend(block);
     }
 
     fn merge(
@@ -84,7 +75,7 @@ impl Merge<'_, '_> {
     ) -> Result<Subtree, DiskError> {
         let removed = span.overlapping(self.removed);
         if removed.first().is_some_and(|removed| removed.covers(span)) {
-            self.discard(old.take());
+            self.replaced.cleared.extend(old.take());
         }
         self.replace(old);
         let Some(node) = old.filter(|block| block.is_node) else {

@@ -97,7 +97,7 @@ impl Shrinker {
         if file.truncate(TRUNCATED_PER_MOVED_BYTE * step_bytes)? {
             return Ok(ShrinkProgress::Advanced);
         }
-        match (ceiling, self.cursor.take()) {
+        match (ceiling, self.cursor.clone()) {
             // The holes that blocks would move into are not free yet.
             (None, _) if used_bytes - current_bytes > kept_slack / 2 => Ok(ShrinkProgress::Waiting),
             (None, _) => {
@@ -106,10 +106,11 @@ impl Shrinker {
                 Ok(ShrinkProgress::Advanced)
             }
             (Some(ceiling), Some(from)) => {
+                let mut next = None;
                 file.checkpoint(replay_from, |edit| {
-                    self.cursor = edit.relocate(from, ceiling, step_bytes)?;
-                    Ok(())
+                    edit.relocate(from, ceiling, step_bytes).map(|rest| next = rest)
                 })?;
+                self.cursor = next;
                 Ok(ShrinkProgress::Advanced)
             }
             (Some(ceiling), None) if file.space()?.holds_any_beyond(ceiling) => {

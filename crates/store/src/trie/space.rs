@@ -9,7 +9,7 @@
 
 use std::sync::Weak;
 
-use hedgerow_disk::DiskError;
+use hedgerow_disk::{DiskError, read_faults};
 
 use super::Image;
 use super::format::{Kind, Pointer};
@@ -71,7 +71,7 @@ fn word_of(bitmap: &Bitmap, word: usize) -> u64 {
 
 impl Space {
     pub(super) fn survey(image: &Image) -> Result<Self, DiskError> {
-        let mut usage = Usage::default();
+        let (mut usage, faults) = (Usage::default(), read_faults());
         usage.resize(grains(image.superblock.file_bytes));
         usage.take(0, grains(DATA_START), Kind::Data);
         image.walk_all(&mut |block, kind| {
@@ -82,6 +82,8 @@ impl Space {
             usage.take(first, count, kind);
             Ok(())
         })?;
+        // A node that has turned into zeros meanwhile seems to have no children.
+        image.check_read_faults(faults)?;
         Ok(Self { usage, ..Self::default() })
     }
 
@@ -275,18 +277,25 @@ impl Space {
         self.draft = Some(survey.usage.bits);
     }
 
-    /// The draft has gained the blocks that were just `written`, and does without those that it has `replaced`.
-    pub(super) fn advance_draft(&mut self, written: &[Pointer], replaced: &[Pointer]) {
-        let mut draft = self.draft.take().expect("a draft is forked before it is written");
-        draft.resize(self.usage.bits.len(), 0);
-        for (word, mask) in written.iter().copied().flat_map(masks_of) {
-            draft[word] |= mask;
+    /// The block has just been written for the draft.
+    pub(super) fn add_to_draft(&mut self, block: Pointer) {
+        for (word, mask) in masks_of(block) {
+            *self.word_of_draft(word) |= mask;
             self.hold(word, mask);
         }
-        let replaced = || replaced.iter().copied().flat_map(masks_of);
-        replaced().for_each(|(word, mask)| draft[word] &= !mask);
-        self.draft = Some(draft);
-        replaced().for_each(|(word, _)| self.release_if_unpinned(word));
+    }
+
+    pub(super) fn remove_from_draft(&mut self, block: Pointer) {
+        for (word, mask) in masks_of(block) {
+            *self.word_of_draft(word) &= !mask;
+            self.release_if_unpinned(word);
+        }
+    }
+
+    fn word_of_draft(&mut self, word: usize) -> &mut u64 {
+        let draft = self.draft.as_mut().expect("a draft is forked before it is written");
+        draft.resize(draft.len().max(word + 1), 0);
+        &mut draft[word]
     }
 
     pub(super) fn discard_draft(&mut self) {

@@ -24,9 +24,10 @@ use crate::work::CheckPlan;
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Diverged {
     /// A peer's state can take its place.
-    Once(LogPosition),
-    /// It has had one since the last time, and no check has agreed since. So the machine is not deterministic here.
-    Again(LogPosition),
+    Replaceable(LogPosition),
+    /// The member must stop, and keep its data. Either it has just copied a peer's and differs again, so its machine is
+    /// not deterministic. Or the majority may be one wrong state and its copies, so that this is the last right one.
+    InDoubt(LogPosition),
 }
 
 /// This member's part in consistency checks.
@@ -36,11 +37,14 @@ pub(super) struct ConsistencyChecks {
     /// Whether delivery waits, so that a check can begin where it is.
     is_waiting: bool,
     confirmed: Option<LogPosition>,
-    is_disputed: bool,
+    /// The first check at which a peer has found otherwise, until a quorum shows who is right.
+    disputed_since: Option<LogPosition>,
     /// Whether the last verdict was that this member's state differs.
     has_diverged: bool,
     /// A digest from before this position is of a state that a snapshot has replaced.
     installed_at: LogPosition,
+    /// Whether no check has confirmed the state since that snapshot.
+    is_copy: bool,
     /// How many commands this boot had delivered at the latest check.
     commands: u64,
     /// How many it had delivered at the confirmed check. `None` while what the disk held at the start is unchecked.
@@ -54,9 +58,10 @@ impl ConsistencyChecks {
             report: CheckReport::default(),
             is_waiting: false,
             confirmed: None,
-            is_disputed: false,
+            disputed_since: None,
             has_diverged: false,
             installed_at: 0,
+            is_copy: false,
             commands: 0,
             confirmed_commands: (!is_restart).then_some(0),
         }
@@ -73,7 +78,7 @@ impl ConsistencyChecks {
 
     /// Whether a peer has found otherwise, and no quorum shows who is right.
     pub(super) fn is_disputed(&self) -> bool {
-        self.is_disputed
+        self.disputed_since.is_some()
     }
 
     pub(super) fn holds_delivery(&self) -> bool {
@@ -97,8 +102,9 @@ impl ConsistencyChecks {
         services: &mut Services,
     ) -> Result<Option<Control>, Diverged> {
         let (point, now) = (log.delivery_point(), services.now());
-        let latest_of = |peer| services.peers.check_report(peer).latest;
-        let others = Vec::from_iter(point.quorums.others().iter().filter_map(latest_of));
+        let others = Vec::from_iter(
+            point.quorums.others().iter().map(|peer| services.peers.check_report(peer)),
+        );
         self.judge(point.quorums, &others, now)?;
         model.follow_checks(point, &self.report, health, services);
 
@@ -170,6 +176,7 @@ impl ConsistencyChecks {
     pub(super) fn on_installed(&mut self, position: LogPosition) {
         self.is_waiting = false;
         self.installed_at = position;
+        self.is_copy = true;
     }
 
     /// What has taken the place of damage should be compared soon.
@@ -186,7 +193,12 @@ impl ConsistencyChecks {
         now: Instant,
     ) {
         let signature = model.on_digested(checkpoint, digest);
-        self.report = CheckReport { latest: Some(digest), signature, is_running: false };
+        self.report = CheckReport {
+            latest: Some(digest),
+            signature,
+            is_running: false,
+            is_copy: self.is_copy,
+        };
         self.schedule.on_finished(now);
     }
 
@@ -194,26 +206,30 @@ impl ConsistencyChecks {
     fn judge(
         &mut self,
         quorums: QuorumConfig,
-        others: &[StateDigest],
+        others: &[&CheckReport],
         now: Instant,
     ) -> Result<(), Diverged> {
         let Some(own) = self.report.latest.filter(|it| it.position >= self.installed_at) else {
             return Ok(());
         };
         let majority = quorums.size() / 2 + 1;
-        let votes = |digest: &StateDigest| others.iter().filter(|&other| other == digest).count();
-        let mut rivals = others.iter().filter(|it| it.position == own.position && **it != own);
-        if rivals.clone().any(|rival| votes(rival) >= majority) {
-            let is_again = std::mem::replace(&mut self.has_diverged, true);
-            return Err(if is_again {
-                Diverged::Again(own.position)
-            } else {
-                Diverged::Once(own.position)
+        let finders = |digest| others.iter().filter(move |other| other.latest == Some(digest));
+        let digests = others.iter().filter_map(|other| other.latest);
+        let mut rivals = digests.filter(|it| it.position == own.position && *it != own);
+        if let Some(rival) = rivals.clone().find(|&rival| finders(rival).count() >= majority) {
+            let is_independent = finders(rival).filter(|it| !it.is_copy).count() >= majority;
+            let is_first = !std::mem::replace(&mut self.has_diverged, true);
+            let was_disputed = self.disputed_since.is_some_and(|position| position < own.position);
+            return Err(match is_independent && is_first && !was_disputed {
+                true => Diverged::Replaceable(own.position),
+                false => Diverged::InDoubt(own.position),
             });
         }
-        let is_confirmed = votes(&own) + usize::from(quorums.is_voter()) >= majority;
+        let is_confirmed = finders(own).count() + usize::from(quorums.is_voter()) >= majority;
         self.has_diverged &= !is_confirmed;
-        self.is_disputed = !is_confirmed && (self.is_disputed || rivals.next().is_some());
+        self.is_copy &= !is_confirmed;
+        self.disputed_since =
+            self.disputed_since.or(rivals.next().map(|it| it.position)).filter(|_| !is_confirmed);
         if is_confirmed
             && !self.report.is_running
             && self.confirmed.replace(own.position) != Some(own.position)
@@ -229,14 +245,23 @@ impl ConsistencyChecks {
 mod tests {
     use super::*;
 
+    /// Marks a digest as that of a copy.
+    const COPY: u8 = 0x80;
+
     /// The verdict of the first of three, and whether it is confirmed and disputed, if the others have
     /// found those digests and it has found 0.
     fn judged(others: &[u8]) -> (Result<(), Diverged>, bool, bool) {
         let digest = |byte| StateDigest { epoch: 1, position: 7, bytes: 0, digest: [byte; 32] };
         let mut checks = ConsistencyChecks::new(Duration::from_secs(60), false, Instant::default());
         checks.report.latest = Some(digest(0));
-        let others = Vec::from_iter(others.iter().copied().map(digest));
-        let verdict = checks.judge(QuorumConfig::new(0, 3), &others, Instant::default());
+        let report = |&byte: &u8| CheckReport {
+            latest: Some(digest(byte & !COPY)),
+            is_copy: byte & COPY != 0,
+            ..CheckReport::default()
+        };
+        let others = Vec::from_iter(others.iter().map(report));
+        let verdict =
+            checks.judge(QuorumConfig::new(0, 3), &Vec::from_iter(&others), Instant::default());
         (verdict, checks.confirmed().is_some(), checks.is_disputed())
     }
 
@@ -245,6 +270,11 @@ mod tests {
         assert_eq!(judged(&[]), (Ok(()), false, false));
         assert_eq!(judged(&[1, 0]), (Ok(()), true, false));
         assert_eq!(judged(&[1, 2]), (Ok(()), false, true));
-        assert_eq!(judged(&[1, 1]).0, Err(Diverged::Once(7)));
+        assert_eq!(judged(&[1, 1]).0, Err(Diverged::Replaceable(7)));
+    }
+
+    #[test]
+    fn a_state_is_not_given_up_for_one_other_and_its_copy() {
+        assert_eq!(judged(&[1, 1 | COPY]).0, Err(Diverged::InDoubt(7)));
     }
 }

@@ -54,7 +54,11 @@ pub(crate) fn run(
         }
         Control::SetOutOfSpace(is_out) => {
             state.space_motions.insert(origin);
-            if is_carried(state, state.space_motions.len()) {
+            // It takes a quorum to find room again, or members that see different peers would never agree.
+            let motions = state.space_motions.len();
+            if (is_out && is_carried(state, motions))
+                || motions >= state.membership.quorums().quorum()
+            {
                 state.is_out_of_space = is_out;
                 state.space_motions = MemberSet::default();
             }

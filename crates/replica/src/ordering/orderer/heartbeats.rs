@@ -48,12 +48,12 @@ impl Orderer {
             let step = timekeeper.watch_date(log.quorums(), log.control_state(), services);
             match review {
                 Ok(call_for_check) => self.propose(call_for_check),
-                Err(Diverged::Once(position)) => {
+                Err(Diverged::Replaceable(position)) => {
                     tracing::error!(position, "this member's state differs from that of a quorum");
                     self.checks.abandon();
                     self.repair.on_diverged(log.delivered(), checkpoints, services);
                 }
-                Err(Diverged::Again(position)) => {
+                Err(Diverged::InDoubt(position)) => {
                     self.identity.fence(FenceReason::Diverged(position), services)
                 }
             }

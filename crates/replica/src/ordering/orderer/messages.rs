@@ -9,7 +9,9 @@ use crate::interface::ClientMessage;
 use crate::ordering::catch_up::{CatchUp, NeedSnapshot};
 use crate::ordering::seams::{Accusation, MemberView};
 use crate::ordering::transfer::Transfers;
-use crate::protocol::{Command, Envelope, FenceReason, LaneMessage, MemberId, Message, decode};
+use crate::protocol::{
+    Command, Envelope, FenceReason, LaneMessage, MemberId, Message, Transfer, decode,
+};
 
 /// Clients' messages are dropped while this many bytes wait for the lane. The clients try elsewhere.
 const QUEUED_BYTES_MAX: usize = 64 << 20;
@@ -92,6 +94,14 @@ impl Orderer {
                     Message::ExcerptRequest(request) => {
                         let Self { log, checkpoints, services, .. } = self;
                         self.repair.on_request(sender, request, log, checkpoints, services);
+                    }
+                    Message::Excerpts(_) if !self.log.quorums().counts_word_of(from) => {}
+                    // Only a later snapshot can be installed, so the log must move on even if no client makes it.
+                    Message::Transfer(Transfer::Want(wanted)) if wanted > self.log.decided() => {
+                        if self.log.quorums().is_voter() && !self.batcher.is_busy(self.log.lanes())
+                        {
+                            self.batcher.tick();
+                        }
                     }
                     Message::Excerpts(answer) => {
                         self.repair.on_answer(sender, answer, &self.checkpoints)

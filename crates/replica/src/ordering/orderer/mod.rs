@@ -312,11 +312,6 @@ impl Orderer {
             let motion = self.disk_space.motion(&self.log, health, &self.services);
             self.propose(motion);
         }
-        // Only a later snapshot can be installed, so the log must move on even if no client makes it.
-        let is_log_level = self.log.decided() <= self.log.delivered();
-        if self.services.is_paused() && is_log_level && !self.batcher.is_busy(self.log.lanes()) {
-            self.batcher.tick();
-        }
         let upgrade = self.reconfiguration.upgrade(&self.log, health, &*self.model, &self.services);
         self.propose(upgrade);
         let endorsement =

@@ -41,7 +41,13 @@ impl Orderer {
     pub(crate) fn on_upkeep_done(&mut self, done: UpkeepDone) {
         let services = &mut self.services;
         match done {
-            UpkeepDone::Scrubbed(rest) => self.repair.on_scrubbed(rest, services),
+            UpkeepDone::Scrubbed { rest, is_metadata_damaged } => {
+                self.repair.on_scrubbed(rest, services);
+                if is_metadata_damaged {
+                    tracing::warn!("the checkpoint's metadata is damaged, and is written anew");
+                    self.checkpoints.request_for_repair();
+                }
+            }
             UpkeepDone::ExcerptsRead(to, excerpts) => {
                 self.repair.on_excerpts_read(to, excerpts, services)
             }

@@ -27,16 +27,17 @@ use crate::protocol::{ExcerptRequest, Excerpts, MemberId, Message, Record, Store
 use crate::storage::{ScrubCursor, Task, UpkeepTask};
 use crate::work::{Rewrite, Work};
 
-/// A paused member starts again only after it has seen no peer with a snapshot to give for this long.
+/// A paused member whose store is whole again waits this long before it starts again, and this long if some peer
+/// may yet offer a snapshot.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+const OFFER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// An answer holds as much as this many chunks. A snapshot takes the place of more.
 const CHUNKS_PER_ANSWER: usize = 4;
 
 /// A time during which this member applies nothing.
 struct Pause {
-    /// Until when it hopes for a snapshot.
-    restart_at: Instant,
+    since: Instant,
     retry: FetchRetry,
 }
 
@@ -93,7 +94,7 @@ impl Repair {
                 "this member's state cannot be relied on; it goes on voting, and applies nothing until it has a peer's"
             );
             let retry = FetchRetry::new(Rotation::RoundRobin);
-            self.pause = Some(Pause { restart_at: services.now() + RESTART_DELAY, retry });
+            self.pause = Some(Pause { since: services.now(), retry });
             services.outbox.execute(Work::Pause);
             checkpoints.fail_requests(services);
             self.review(checkpoints, services);
@@ -168,8 +169,11 @@ impl Repair {
         if services.store_health == StoreHealth::Sound {
             return;
         }
-        let is_sound = |&peer: &_| services.peers.stats_of(peer).store == StoreHealth::Sound;
-        let donors = MemberSet::from_iter(health.reachable.iter().filter(is_sound));
+        let may_donate = |&peer: &_| {
+            services.peers.stats_of(peer).store == StoreHealth::Sound
+                && services.peers.progress_of(peer).applied >= log.delivered()
+        };
+        let donors = MemberSet::from_iter(health.reachable.iter().filter(may_donate));
         self.patch(log, checkpoints, health, donors, services);
         let Some(pause) = &mut self.pause else { return };
         if is_downloading || donors.is_empty() {
@@ -177,9 +181,8 @@ impl Repair {
         } else if let Some(donor) = pause.retry.poll(0, donors, health, alarm) {
             services.outbox.send(donor, &Message::Transfer(Transfer::Want(log.delivered() + 1)));
         }
-        if is_downloading || !donors.is_empty() {
-            pause.restart_at = alarm.now() + RESTART_DELAY;
-        }
+        let patience = if donors.is_empty() { RESTART_DELAY } else { OFFER_PATIENCE };
+        let has_given_up = !is_downloading && alarm.now() - pause.since >= patience;
         match self.patching.first_damage() {
             Some(damage) if log.membership().members().count() == 1 => {
                 let reason = format!("the block at offset {} fails its checksum", damage.offset());
@@ -187,10 +190,7 @@ impl Repair {
                     .outbox
                     .stop(DiskError::damaged(checkpoints.latest().path(), reason).into());
             }
-            None if self.diverged_at.is_none()
-                && checkpoints.is_idle()
-                && alarm.now() >= pause.restart_at =>
-            {
+            None if self.diverged_at.is_none() && checkpoints.is_idle() && has_given_up => {
                 services.outbox.stop(Fault::MustRestart);
             }
             _ => {}
@@ -221,7 +221,7 @@ impl Repair {
         } else if self.pause.is_none()
             && self.patching.needs_checkpoint(checkpoints.point(), log.delivery.point())
         {
-            checkpoints.request();
+            checkpoints.request_for_repair();
         }
     }
 
@@ -241,7 +241,7 @@ impl Repair {
         let point = checkpoints.point();
         if !request.since.is_covered_by(point) && request.since.is_covered_by(log.delivery.point())
         {
-            checkpoints.request();
+            checkpoints.request_for_repair();
         }
         let (checkpoint, bytes_max) =
             (checkpoints.latest().clone(), CHUNKS_PER_ANSWER * services.limits.chunk_bytes);

@@ -134,7 +134,8 @@ impl Patching {
 
     /// Whether `needed` peers have found the first block's keys too many for an excerpt.
     pub(super) fn is_too_large(&self, needed: usize) -> bool {
-        self.answers.values().filter(|it| it.excerpts[0] == Excerpt::TooLarge).count() >= needed
+        self.answers.values().filter(|it| it.excerpts.first() == Some(&Excerpt::TooLarge)).count()
+            >= needed
     }
 
     /// The patches for the latest checkpoint on which `needed` peers agree.

@@ -129,7 +129,7 @@ impl Transfers {
                 self.uploads.on_not_read(to, transfer);
                 send(to, Transfer::Gone(transfer), services);
                 // If the damage is in the metadata, the next checkpoint replaces that.
-                checkpoints.request();
+                checkpoints.request_for_repair();
             }
             TransferDone::ChunkWritten(transfer, arrived) => {
                 if let Some(download) = self.download_of(transfer) {
