@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
+use age::secrecy::ExposeSecret;
 use hedgerow_bench::{Cluster, Process, RedisClient, free_ports, wait_until};
 
 use crate::common::*;
@@ -24,29 +25,31 @@ fn start_from(command: &str, source: &Path, size: usize) -> Cluster {
 }
 
 #[test]
-fn a_member_that_is_erased_or_damaged_says_what_to_run_and_that_rebuilds_it() {
+fn a_member_that_is_erased_or_damaged_rejoins_with_no_command() {
     let mut cluster = start(3);
     cluster.client(0).unwrap().set("key", "value").unwrap();
     let data = cluster.home(1).join("data");
     let harms: [(&dyn Fn(), &str); 2] = [
-        (&|| fs::remove_dir_all(&data).unwrap(), "erased or rolled back"),
+        (&|| fs::remove_dir_all(&data).unwrap(), "its data is gone"),
         (&|| fs::write(data.join("store.trie"), [7; 9000]).unwrap(), "store.trie is damaged"),
     ];
     for (harm, cause) in harms {
         cluster.processes[1] = None;
         harm();
-        cluster.restart(1).unwrap();
-        let words = last_words(&mut cluster, 1);
-        let last = words.lines().last().unwrap();
-        assert!(
-            last.contains(cause) && last.contains("`hedgerow member replace DIR m1`"),
-            "{words}"
-        );
-        cluster.replace(1).unwrap();
+        cluster.restart(1).and_then(|()| cluster.wait_until_ready(1)).unwrap();
+        assert!(fs::read_to_string(cluster.log(1)).unwrap().contains(cause));
         assert_eq!(get(&cluster, 1, "key"), "value");
     }
-    let names = fs::read_dir(cluster.home(1)).unwrap().map(|it| it.unwrap().file_name());
-    assert_eq!(names.filter(|it| it.to_str().unwrap().starts_with("data.replaced-")).count(), 2);
+}
+
+#[test]
+fn a_damaged_member_without_peers_stops_and_says_what_to_run() {
+    let mut cluster = start(1);
+    cluster.processes[0] = None;
+    fs::write(cluster.home(0).join("data/store.trie"), [7; 9000]).unwrap();
+    cluster.restart(0).unwrap();
+    let words = last_words(&mut cluster, 0);
+    assert!(words.contains("store.trie is damaged") && words.contains("`restore`"), "{words}");
 }
 
 #[test]
@@ -59,7 +62,10 @@ fn an_only_founder_that_is_erased_after_the_cluster_grew_starts_no_second_cluste
     let mut client = wait_until("it listens", || cluster.client(0).ok()).unwrap();
     assert!(call(&mut client, "SET key value").starts_with("-CLUSTERDOWN"));
     cluster.restart(1).unwrap();
-    assert!(last_words(&mut cluster, 0).contains("erased"));
+    let status =
+        wait_until("it knows", || cluster.status(0).ok().filter(|it| it.rejoining)).unwrap();
+    assert!(status.troubles.iter().any(|it| it.contains("`hedgerow rebuild`")));
+    cluster.restart(2).and_then(|()| cluster.wait_until_ready(0)).unwrap();
 }
 
 #[test]
@@ -319,6 +325,41 @@ fn a_backup_that_is_cut_or_altered_is_refused_before_anything_is_written() {
 }
 
 #[test]
+fn an_encrypted_backup_goes_through_pipes_and_opens_only_with_its_identity() {
+    let cluster = start(1);
+    cluster.client(0).unwrap().set("key", "a secret value").unwrap();
+    let dir = cluster.directory();
+    let [file, identity, stranger] = ["backup", "identity", "stranger"].map(|name| dir.join(name));
+    let [recipient, _] = [&identity, &stranger].map(|path| {
+        let identity = age::x25519::Identity::generate();
+        fs::write(path, format!("# a comment\r\n{}\r\n", identity.to_string().expose_secret()))
+            .unwrap();
+        identity.to_public().to_string()
+    });
+    let taken = hedgerow(&["backup", text(&dir), "-", "--encrypt-to", &recipient]);
+    assert!(taken.status.success() && !taken.stdout.windows(14).any(|it| it == b"a secret value"));
+    fs::write(&file, &taken.stdout).unwrap();
+
+    let from_pipe = |arguments: &[&str]| {
+        Command::new(BINARY).args(arguments).stdin(fs::File::open(&file).unwrap()).output().unwrap()
+    };
+    assert!(from_pipe(&["verify", "-", "--identity", text(&identity)]).status.success());
+    assert_refused(&["verify", text(&file)], "--identity");
+    assert!(!from_pipe(&["verify", "-", "--identity", text(&stranger)]).status.success());
+    let restore = ["restore", "--identity", text(&identity), text(&file)];
+    let restored = Cluster::start_from(BINARY.as_ref(), 1, None, &restore).unwrap();
+    assert_eq!(get(&restored, 0, "key"), "a secret value");
+
+    let target = dir.join("new");
+    let restore =
+        ["restore", "-", text(&target), "--identity", text(&identity), "--member", "a=127.0.0.1:1"];
+    fs::write(&file, &taken.stdout[..taken.stdout.len() - 1]).unwrap();
+    assert!(!from_pipe(&restore).status.success() && !target.exists());
+    fs::write(&file, &taken.stdout).unwrap();
+    assert!(from_pipe(&restore).status.success() && target.join("a/data/store.trie").exists());
+}
+
+#[test]
 fn the_pinned_backup_of_format_1_restores() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1.backup");
     let cluster = start_from("restore", &fixture, 1);
@@ -352,6 +393,9 @@ fn one_survivor_rebuilds_a_cluster_whose_quorum_is_gone() {
         "has a quorum",
     );
     (old.processes[0], old.processes[1]) = (None, None);
+    fs::remove_dir_all(old.home(0).join("data")).unwrap();
+    old.restart(0).unwrap();
+    wait_until("it knows", || old.status(0).ok().filter(|it| it.rejoining)).unwrap();
     wait_until("it is alone", || old.status(2).ok().filter(|it| !it.quorum)).unwrap();
     assert_eq!(get(&start_from("rebuild", &dir, 3), 1, "key"), "value");
 }

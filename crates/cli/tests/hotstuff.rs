@@ -71,12 +71,11 @@ fn one_member_with_altered_data_never_makes_the_proxy_give_a_wrong_answer() {
     alter(&cluster.home(1));
     cluster.restart(1).unwrap();
 
-    // It answers every read wrongly, until an audit stops it.
-    let is_stopped =
-        || fs::read_to_string(cluster.log(1)).unwrap().contains("differed from that of");
+    // It answers every read wrongly, until an audit finds that and it takes its peers' state.
+    let is_repaired = || cluster.status(1).is_ok_and(|it| it.repairs > 0);
     let read = || {
         assert_eq!(call(client, "GET key"), "precious");
-        is_stopped().then_some(())
+        is_repaired().then_some(())
     };
     wait_until("the audit finds it", read).unwrap();
     assert!(cluster.status(0).unwrap().members[1].applied > applied + 20);

@@ -3,7 +3,7 @@
 use std::io::{self, Cursor, Read};
 
 use hedgerow_machine::{Context, DataSize, Environment, LogTime, Response, StateMachine, Table};
-use hedgerow_redis::{Logins, Policy, Slices};
+use hedgerow_redis::{Logins, Policy, Room, Slices};
 
 use crate::administration::{AdminCommand, Administration};
 use crate::events::{Event, Listener, RedisSessions, Usage};
@@ -48,9 +48,12 @@ impl Database {
         self.redis.used_bytes() + self.etcd.used_bytes()
     }
 
-    fn is_over_quota(&self) -> bool {
-        self.environment.is_out_of_space
-            || self.administration.quota.bytes().is_some_and(|quota| self.used_bytes() > quota)
+    fn room(&self) -> Room {
+        match self.administration.quota.bytes() {
+            Some(quota) if self.used_bytes() > quota => Room::OverQuota,
+            _ if self.environment.is_out_of_space => Room::DisksFull,
+            _ => Room::Enough,
+        }
     }
 
     /// The latest logins revoke all that earlier ones did, but for connections without a user, which
@@ -80,8 +83,7 @@ impl Database {
             self.note_logins();
             Response::Ready(self.administration.reply(&command, outcome, self.used_bytes()))
         } else {
-            let policy =
-                Policy { users: &self.administration.users, is_over_quota: self.is_over_quota() };
+            let policy = Policy { users: &self.administration.users, room: self.room() };
             on_redis(&mut self.redis, policy, context)
         }
     }
@@ -99,17 +101,14 @@ impl Database {
             Response::Ready(self.administration.reply(&show, Ok(()), self.used_bytes()))
         } else {
             // The item of a reservation comes as a query too, so the quota matters.
-            on_redis(Policy {
-                users: &self.administration.users,
-                is_over_quota: self.is_over_quota(),
-            })
+            on_redis(Policy { users: &self.administration.users, room: self.room() })
         }
     }
 
     fn usage(&self) -> Usage {
         Usage {
             quota: self.administration.quota.bytes(),
-            is_full: self.is_over_quota(),
+            is_full: self.room() != Room::Enough,
             redis_bytes: self.redis.used_bytes(),
             etcd_bytes: self.etcd.used_bytes(),
             redis_sizes: self.redis.sizes(),

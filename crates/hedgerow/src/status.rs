@@ -45,6 +45,8 @@ pub struct Status {
     pub release: String,
     /// Whether this member has met all the founders, and waits for `hedgerow found`.
     pub awaits_founding: bool,
+    /// Whether this member has lost its data, and waits for a quorum of the others to take it back.
+    pub rejoining: bool,
     /// The member that is preferred as proposer. Rabia has none, nor has RACS in a fallback.
     pub leader: Option<String>,
     /// The members in the order in which they propose: the leader, and then those that hedge.
@@ -257,6 +259,7 @@ impl Status {
         match self.members.iter().any(|member| member.voter) {
             _ if self.ready => "ready",
             _ if self.halt.is_some() => "halted by a panic",
+            _ if self.rejoining => "has lost its data, and waits to rejoin",
             _ if self.awaits_founding => "waiting for `hedgerow found`, or for its volume",
             _ if own.is_some_and(|own| own.repairing) => "repairing its store",
             _ if own.is_some_and(|own| own.disk_full && !own.on_reserve) => "disk full",
@@ -311,6 +314,13 @@ impl Status {
         let halted = halt.as_ref().map(|Halt { position, .. }| {
             format!("{} has stopped applying at position {position}", node_directory.me.name)
         });
+        let rejoining = seen.is_rejoining.then(|| {
+            format!(
+                "{} has lost its data, and waits for a quorum of the others to take it back; if they have none for \
+                 good, run `hedgerow rebuild`",
+                node_directory.me.name
+            )
+        });
         let quota_percent = seen
             .data_size
             .and_then(|it| Some(it.used_bytes.saturating_mul(100) / it.quota_bytes?.max(1)));
@@ -342,6 +352,7 @@ impl Status {
             version_held: seen.is_version_held,
             release: env!("CARGO_PKG_VERSION").into(),
             awaits_founding: seen.awaits_founding,
+            rejoining: seen.is_rejoining,
             leader: seen.leader.map(name),
             schedule: seen.engine.schedule.into_iter().map(name).collect(),
             decisions: seen.engine.decisions,
@@ -361,6 +372,7 @@ impl Status {
                 .chain(seen.is_disputed.then_some(dispute))
                 .chain(space_trouble)
                 .chain(halted)
+                .chain(rejoining)
                 .chain(lies)
                 .collect(),
             large_commands: Vec::new(),

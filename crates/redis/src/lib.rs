@@ -47,7 +47,7 @@ pub use keyspace::{DATABASES, Keyspace, Slices};
 pub use lua::{check_lua, limit_script_caches};
 pub use migration::split_snapshot_1;
 pub use output::{HeldBytes, Output};
-pub use permissions::Policy;
+pub use permissions::{Policy, Room};
 pub use registry::ConnectionRegistry;
 pub use session::{Login, ServerInfo, Session, Verdict};
 pub use slow_commands::SlowCommands;

@@ -9,13 +9,25 @@ use crate::users::{User, UserId};
 
 pub(crate) const NO_AUTH: CommandError = CommandError::new("NOAUTH Authentication required.");
 
+/// Whether there is room for more data, or why not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Room {
+    /// There is.
+    #[default]
+    Enough,
+    /// The data takes more than its quota.
+    OverQuota,
+    /// The members that have disk space make no quorum.
+    DisksFull,
+}
+
 /// What the database allows while one program runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy<'a> {
     /// The users, ordered by id. While there are none, anybody may do anything.
     pub users: &'a [(UserId, User)],
-    /// Whether commands that could add data are refused.
-    pub is_over_quota: bool,
+    /// Whether commands may add data.
+    pub room: Room,
 }
 
 impl<'a> Policy<'a> {
@@ -40,11 +52,14 @@ impl<'a> Policy<'a> {
     }
 
     pub(crate) fn check_quota(self, effect: Effect) -> Outcome {
-        match effect == Effect::Grow && self.is_over_quota {
-            true => Err(CommandError::new(
-                "OOM command not allowed when the data is over its quota, or the disks are full.",
-            )),
-            false => Ok(()),
+        match self.room {
+            Room::OverQuota if effect == Effect::Grow => {
+                Err(CommandError::new("OOM command not allowed when the data is over its quota."))
+            }
+            Room::DisksFull if effect == Effect::Grow => {
+                Err(CommandError::new("OOM command not allowed when the disks are full."))
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -29,10 +29,9 @@ fn on_worker(
     held_bytes: usize,
     work: impl FnOnce(Setting<'_>) -> Vec<u8> + Send + 'static,
 ) -> SlowReply {
-    let (users, is_over_quota, own) =
-        (policy.users.to_vec(), policy.is_over_quota, cancellation.clone());
+    let (users, room, own) = (policy.users.to_vec(), policy.room, cancellation.clone());
     let reply = SlowReply::new(cancellation, move || {
-        let policy = Policy { users: &users, is_over_quota };
+        let policy = Policy { users: &users, room };
         work(Setting { policy, now, version, pace: Pace::OnWorker(&own) })
     });
     reply.in_queue(queue).holding(held_bytes)

@@ -49,6 +49,9 @@ pub struct Config {
     /// Whether to talk to no peer, and only let a copy of the data be taken. A member that has
     /// stopped for good starts only so.
     pub is_salvaging: bool,
+    /// Whether the cluster has other members, as far as its settings tell. It counts only if the store is too
+    /// damaged to say.
+    pub has_peers: bool,
 }
 
 /// What a member of a HotStuff cluster is told at boot.

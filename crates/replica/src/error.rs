@@ -41,7 +41,8 @@ pub enum Fault {
         /// The highest that this release supports.
         supported: Version,
     },
-    /// The state machine has panicked or has read a damaged block, and must go on from the last checkpoint.
+    /// The state machine has panicked or has read a damaged block, and must go on from the last checkpoint. Or the
+    /// member has lost its data, and its peers have taken it back.
     #[error("this member must start again with a new state machine, and replay its log")]
     MustRestart,
     /// The member has been salvaged without a command that its peers may yet apply.
@@ -66,7 +67,7 @@ impl From<hedgerow_store::Error> for Fault {
 impl From<FenceReason> for Fault {
     fn from(reason: FenceReason) -> Self {
         match reason {
-            FenceReason::Lost => Self::LostData,
+            FenceReason::Lost | FenceReason::LostBeforeFounding => Self::LostData,
             FenceReason::Diverged(position) => Self::Diverged(position),
             FenceReason::Forked(position) => Self::Forked(position),
         }

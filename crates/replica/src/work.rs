@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use hedgerow_consensus::{Instant, LogPosition, Statement};
 use hedgerow_machine::{Environment, LogTime, SlowReply};
-use hedgerow_store::{Checkpoint, Patch, ShrinkProgress, Slack};
+use hedgerow_store::Checkpoint;
 
 use crate::interface::RequestId;
 use crate::protocol::{BatchId, EntryId, EpochNumber, Manifest, RequestLabel, Skip, StateDigest};
+use crate::storage::{Rewrite, RewriteOutcome};
 
 /// What ordering asks of execution.
 pub(crate) enum Work {
@@ -35,22 +36,6 @@ pub(crate) enum Work {
     Install,
     /// Leave that command out if it is void, and otherwise halt before it.
     Skip(Skip),
-}
-
-/// Why a checkpoint is written anew.
-pub(crate) enum Rewrite {
-    /// To put sound blocks in the place of damaged ones.
-    Patch(Vec<Patch>),
-    /// To take one step towards a smaller file.
-    Shrink { slack: Slack, step_bytes: u64 },
-}
-
-/// What a [`Rewrite`] has come to.
-pub(crate) enum RewriteOutcome {
-    Patched,
-    Shrunk(ShrinkProgress),
-    /// It has met a full disk or further damage, and has changed nothing.
-    Failed,
 }
 
 /// The commands of one batch that are to run.

@@ -56,6 +56,7 @@ pub(crate) fn config(me: MemberId, founders: Vec<Contact>) -> Config {
         byzantine: None,
         supported: Version::LATEST,
         is_salvaging: false,
+        has_peers: true,
     }
 }
 

@@ -14,11 +14,32 @@ const HOSTS_ADDED_MAX: usize = 6;
 /// go on.
 #[derive(Default)]
 pub(crate) struct Operator {
-    /// The one whose disk is lost, and the host that is to take its place.
-    casualty: Option<(usize, usize)>,
+    casualty: Option<Casualty>,
     /// The last epoch in which a removal was asked for, which may yet happen.
     removing_in: u32,
     snapshot: Option<Snapshot>,
+}
+
+/// A member whose data is lost.
+#[derive(Clone, Copy)]
+struct Casualty {
+    member: usize,
+    /// The host that is to take its place, unless it is left to rejoin by itself.
+    successor: Option<usize>,
+}
+
+impl Casualty {
+    fn new(member: usize, world: &mut World, rng: &mut impl RngExt) -> Self {
+        let is_replaced = world.setup().engine == EngineKind::HotStuff || rng.random_bool(0.3);
+        // It fails if the member must be replaced, or its disk is full.
+        let _ = world.start(member);
+        Self { member, successor: is_replaced.then(|| world.add_host()) }
+    }
+
+    fn is_mended(&self, world: &World) -> bool {
+        !world.members().contains(&self.member)
+            || (self.successor.is_none() && world.has_rejoined(self.member))
+    }
 }
 
 /// A copy of a running member's disk.
@@ -46,13 +67,17 @@ impl Operator {
         let may_lose_a_disk = has_hosts && liar.is_none() && self.can_spare_a_disk(world);
         let change = match rng.random_range(0..8) {
             _ if self.mend(world, through) => return,
-            _ if may_lose_a_disk && self.roll_back(world, victim) => return,
+            _ if may_lose_a_disk && self.roll_back(world, victim, rng) => return,
             0..3 if has_hosts => Change::Add(World::contact(world.add_host())),
             3 if has_hosts => Change::Replace(id(victim), World::contact(world.add_host())),
-            4 if may_lose_a_disk => {
+            4 | 5 if may_lose_a_disk => {
                 world.crash(victim, Crash { disk_steps: 0, loses_power: true });
-                world.wipe(victim);
-                self.casualty = Some((victim, world.add_host()));
+                if rng.random() {
+                    world.wipe(victim)
+                } else {
+                    world.ruin(victim, rng.random())
+                }
+                self.casualty = Some(Casualty::new(victim, world, rng));
                 return;
             }
             _ => Change::Remove(id(victim)),
@@ -65,15 +90,13 @@ impl Operator {
 
     /// Puts an earlier snapshot back, if every peer can tell, or else takes one of `victim`. Returns
     /// whether it put one back.
-    fn roll_back(&mut self, world: &mut World, victim: usize) -> bool {
+    fn roll_back(&mut self, world: &mut World, victim: usize, rng: &mut impl RngExt) -> bool {
         self.snapshot.take_if(|it| !world.members().contains(&it.member));
         let is_due = |it: &mut Snapshot| world.has_been_seen_beyond(it.member, it.last_frame);
         if let Some(Snapshot { member, disk, .. }) = self.snapshot.take_if(is_due) {
             world.crash(member, Crash { disk_steps: 0, loses_power: true });
             world.roll_back(member, disk);
-            // It fails only if the copy is of a member that had stopped for good.
-            let _ = world.start(member);
-            self.casualty = Some((member, world.add_host()));
+            self.casualty = Some(Casualty::new(member, world, rng));
             return true;
         }
         if let Some(mark) = world.sync_mark(victim).filter(|_| self.snapshot.is_none()) {
@@ -97,10 +120,10 @@ impl Operator {
             .is_some_and(|it| it.members.iter().filter(|member| member.is_voter).count() >= needed)
     }
 
-    /// Asks for a member that has lost its disk to be replaced. Returns whether there is one.
+    /// Returns whether a member has lost its data and is not back, and asks for any replacement again.
     pub(crate) fn mend(&mut self, world: &mut World, through: usize) -> bool {
-        self.casualty.take_if(|(lost, _)| !world.members().contains(lost));
-        if let Some((lost, new)) = self.casualty {
+        self.casualty.take_if(|it| it.is_mended(world));
+        if let Some(Casualty { member: lost, successor: Some(new) }) = self.casualty {
             self.removing_in = world.epoch();
             world.ask_for(through, Change::Replace(id(lost), World::contact(new)));
         }

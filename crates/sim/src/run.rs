@@ -76,6 +76,8 @@ pub struct Report {
     pub slow_replies: u64,
     /// The blocks that were damaged under members' stores.
     pub disk_faults: u64,
+    /// How often a member that had lost its data came back by itself.
+    pub rejoins: u64,
     /// A digest of every event. The same seed gives the same digest.
     pub trace: u64,
 }
@@ -200,6 +202,7 @@ impl Run {
             snapshots_loaded: self.world.snapshots_loaded(),
             slow_replies: self.world.slow_replies(),
             disk_faults: self.world.disk_faults(),
+            rejoins: self.world.rejoins(),
             trace: self.world.trace_digest(),
         })
     }
@@ -323,7 +326,9 @@ impl Run {
             if self.world.now() > deadline {
                 self.world.check()?;
                 self.world.note_statuses();
-                return Err(Violation::Progress("a wiped member cannot be replaced".into()));
+                return Err(Violation::Progress(
+                    "a member that has lost its data does not come back".into(),
+                ));
             }
         }
         self.settle()?;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use hedgerow_consensus::EngineKind as Engine;
 use hedgerow_disk::{Caching, Directory, MemoryDirectory};
-use hedgerow_replica::Limits;
+use hedgerow_replica::{Fault, Limits};
 use hedgerow_sim::{ConnectionId, Crash, Setup, Traffic, World};
 
 pub(crate) const MS: Duration = Duration::from_millis(1);
@@ -47,6 +47,17 @@ pub(crate) fn until(world: &mut World, holds: impl Fn(&World) -> bool) {
 
 pub(crate) fn is_ready(world: &World, member: usize) -> bool {
     world.status(member).is_some_and(|status| status.ready)
+}
+
+/// Whether a member has found that its data is lost, and has given up its vote. Under HotStuff that is for good.
+pub(crate) fn has_stepped_down(world: &mut World, member: usize) -> bool {
+    match world.status(member) {
+        Some(status) => status.is_rejoining || world.sync_mark(member).unwrap().admission > 0,
+        None => {
+            world.setup().engine == Engine::HotStuff
+                && matches!(world.start(member), Err(Fault::LostData))
+        }
+    }
 }
 
 /// Runs until the condition `holds`, and fails if any write is refused or takes long.

@@ -27,6 +27,9 @@ fn passes_and_does_enough(scenario: Scenario) {
     exceeds("changes", 30, |it| it.changes.into());
     exceeds("slow replies", 300, |it| it.slow_replies);
     exceeds("disk faults", 30, |it| it.disk_faults);
+    if scenario.engine != Engine::HotStuff {
+        exceeds("rejoins", 3, |it| it.rejoins);
+    }
     exceeds("upgrades", 0, |it| it.has_upgraded.into());
     exceeds("rollbacks", 0, |it| it.rollbacks.into());
 }

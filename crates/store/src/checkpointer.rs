@@ -61,6 +61,11 @@ impl Checkpointer {
         Ok(TrieFile::exists(directory)?)
     }
 
+    /// Deletes any store in `directory`, which must not be open.
+    pub fn remove(directory: &dyn Directory) -> Result<(), Error> {
+        Ok(TrieFile::remove(directory)?)
+    }
+
     /// The checkpoint that a reopening would find.
     pub fn latest(&self) -> &Checkpoint {
         &self.latest

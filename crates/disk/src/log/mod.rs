@@ -166,6 +166,14 @@ impl Log {
         Ok(directory.list()?.iter().any(|name| segment::index_of(name).is_some()))
     }
 
+    /// Deletes the log in `directory`, which must not be open.
+    pub fn remove(directory: &dyn Directory) -> Result<(), DiskError> {
+        let names = directory.list()?;
+        let mut segments = names.iter().filter(|name| segment::index_of(name).is_some());
+        segments.try_for_each(|name| directory.remove(name))?;
+        directory.sync()
+    }
+
     /// The number that the next frame gets.
     pub fn next_sequence(&self) -> u64 {
         self.next_sequence

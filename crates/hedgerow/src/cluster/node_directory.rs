@@ -173,6 +173,7 @@ impl NodeDirectory {
             limits: Limits::default(),
             byzantine: self.byzantine()?,
             is_salvaging: false,
+            has_peers: self.settings.members.len() > 1,
         })
     }
 

@@ -277,6 +277,11 @@ impl Authority for ByzantineFaults {
         self.endorsements.add(state, voter, signature)
     }
 
+    /// Whoever has a member's key could otherwise end one epoch after another.
+    fn readmits(&self) -> bool {
+        false
+    }
+
     /// These keys are never renewed, and a Byzantine member could otherwise lock anybody out.
     fn check_key_revocation(&self) -> Result<(), Forged> {
         Err(Forged)

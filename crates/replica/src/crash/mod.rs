@@ -192,6 +192,10 @@ impl Authority for CrashFaults {
         Err(Forged)
     }
 
+    fn readmits(&self) -> bool {
+        true
+    }
+
     fn check_key_revocation(&self) -> Result<(), Forged> {
         Ok(())
     }

@@ -19,8 +19,8 @@ use super::seams::FaultModel;
 use super::services::Services;
 use crate::interface::{Reply, RequestId, SavedCheckpoint};
 use crate::protocol::LogPoint;
-use crate::storage::{LogTask, Task};
-use crate::work::{CheckPlan, CheckpointPlan, Rewrite, Work};
+use crate::storage::{LogTask, Rewrite, Task};
+use crate::work::{CheckPlan, CheckpointPlan, Work};
 
 /// A machine's snapshot is saved whole. Logging this many times its size between two checkpoints
 /// keeps that a fixed share of the cost.

@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 
 use super::seams::Authority;
-use crate::protocol::{Credentials, DiskId, MemberId, Membership, NodeIdentity, Stage};
+use crate::protocol::{Admission, Credentials, DiskId, MemberId, Membership, NodeIdentity, Stage};
 
 /// What a peer's credentials meant.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,11 +53,13 @@ impl Founding {
         authority: &dyn Authority,
     ) -> Meeting {
         let known = delivered.disk_of(peer).or(identity.founders.disk_of(peer));
-        if known.is_some_and(|disk| disk != credentials.disk) {
+        let Admission { number, disk, .. } = credentials.admission;
+        // A peer may have been taken back in an epoch that this member has yet to reach, and the other way round.
+        if known.is_some_and(|known| known != disk) && number <= delivered.admissions {
             return Meeting::Stranger;
         }
         let Some(theirs) = &credentials.membership else { return Meeting::Known };
-        if identity.is_disowned_by(theirs) {
+        if identity.is_disowned_by(theirs) && identity.admission.number <= theirs.admissions {
             return Meeting::Disowned;
         }
         if identity.is_founded() {
@@ -72,7 +74,7 @@ impl Founding {
         if theirs.since != ours.since {
             return if ours.since < theirs.since { Meeting::Disowned } else { Meeting::Stranger };
         }
-        let has_learned = learn_disk(ours, peer, credentials.disk);
+        let has_learned = learn_disk(ours, peer, disk);
         if has_learned {
             // The cluster starts at a version that every founder's release supports.
             ours.version = ours.version.min(theirs.version);

@@ -1,6 +1,7 @@
 //! Whether this member may take part: its founding, and its fencing once its history is found not to
 //! be the one that its peers know.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use hedgerow_consensus::{Incarnation, Instant, LogPosition, MemberSet, WriteId};
@@ -11,8 +12,8 @@ use super::services::Services;
 use crate::config::Config;
 use crate::interface::{FoundersMet, Output};
 use crate::protocol::{
-    BootId, Credentials, DiskId, FenceReason, MemberId, Membership, Message, NodeIdentity, Record,
-    Stage, SyncMark,
+    Admission, BootId, Credentials, DiskId, FenceReason, MemberId, Membership, Message,
+    NodeIdentity, Record, Stage, SyncMark,
 };
 
 const FORK_NOTICE_MIN: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ pub(super) struct Identity {
     has_announced_meeting: bool,
     fork_notice: Option<ForkNotice>,
     is_salvaging: bool,
+    may_rejoin: bool,
 }
 
 /// The identity of a member whose disk is blank, or holds only a backup at `position`.
@@ -51,7 +53,7 @@ fn first_identity(
     NodeIdentity {
         cluster: config.cluster,
         member: config.me,
-        disk: config.entropy as DiskId,
+        admission: Admission { disk: config.entropy as DiskId, ..Admission::default() },
         incarnation: 0,
         stage: if is_founder { Stage::Meeting } else { Stage::Founded },
         founders: if is_founder { founders } else { Membership::default() },
@@ -72,21 +74,24 @@ impl Identity {
     ) -> Self {
         let mut record = logged
             .unwrap_or_else(|| first_identity(config, authority.trusted_membership(), position));
-        learn_disk(&mut record.founders, record.member, record.disk);
+        learn_disk(&mut record.founders, record.member, record.admission.disk);
         record.incarnation += 1;
         record.boots.begin((config.entropy >> 96) as BootId, first_frame);
         // A checkpoint can hold state of a founded cluster before the log has caught up with that.
         if !delivered.is_blank() && record.fence_reason().is_none() {
             record.stage = Stage::Founded;
         }
-        Self {
+        let identity = Self {
             record,
             write: WriteId::default(),
             founding: Founding::default(),
             has_announced_meeting: false,
             fork_notice: None,
             is_salvaging: config.is_salvaging,
-        }
+            may_rejoin: authority.readmits() && !config.is_salvaging,
+        };
+        identity.announce_rejoining();
+        identity
     }
 
     pub(super) fn record(&self) -> &NodeIdentity {
@@ -111,18 +116,27 @@ impl Identity {
         self.is_salvaging || self.record.fence_reason().is_some()
     }
 
+    /// Whether this member has lost its data, and waits for its peers to take it back.
+    pub(super) fn is_rejoining(&self) -> bool {
+        self.may_rejoin && self.record.fence_reason() == Some(FenceReason::Lost)
+    }
+
     pub(super) fn credentials(&self, membership: Option<Membership>) -> Credentials {
-        Credentials { disk: self.record.disk, stage: self.record.stage, membership }
+        Credentials { admission: self.record.admission, stage: self.record.stage, membership }
     }
 
     /// How far this member's log is synced.
     pub(super) fn sync_mark(&self, services: &Services) -> SyncMark {
-        self.record.boots.mark(services.journal.last_synced())
+        self.record.mark(services.journal.last_synced())
     }
 
     /// Whether a peer has seen this member's log at a `mark` that is not in its history.
     pub(super) fn has_forgotten(&self, mark: SyncMark, services: &Services) -> bool {
-        !self.record.boots.contains(mark, services.journal.last_synced())
+        match mark.admission.cmp(&self.record.admission.number) {
+            Ordering::Less => false,
+            Ordering::Equal => !self.record.boots.contains(mark, services.journal.last_synced()),
+            Ordering::Greater => true,
+        }
     }
 
     pub(super) fn log(&mut self, services: &mut Services) {
@@ -152,7 +166,7 @@ impl Identity {
     /// Takes the next step, once the last is on disk: to the next stage of founding, or to a stop if
     /// this member is fenced. Returns whether its stage has changed.
     pub(super) fn advance(&mut self, services: &mut Services) -> bool {
-        if !services.journal.is_synced(self.write) || self.is_salvaging {
+        if !services.journal.is_synced(self.write) || self.is_salvaging || self.is_rejoining() {
             return false;
         }
         if let Some(reason) = self.record.fence_reason()
@@ -171,18 +185,20 @@ impl Identity {
     pub(super) fn announce_meeting(&mut self, has_state: bool, services: &mut Services) {
         if !self.has_announced_meeting && (has_state || self.awaits_founding()) {
             self.has_announced_meeting = true;
-            let met = FoundersMet { disk: self.record.disk, is_founded: self.is_founded() };
+            let met =
+                FoundersMet { disk: self.record.admission.disk, is_founded: self.is_founded() };
             services.outbox.tell_host(Output::FoundersMet(met));
         }
     }
 
-    /// Takes no more part, and stops once the disk has that.
+    /// Takes no more part. Once the disk has that it stops, unless it may rejoin.
     pub(super) fn fence(&mut self, reason: FenceReason, services: &mut Services) {
         if self.record.fence_reason().is_some() {
             return;
         }
         self.record.stage = Stage::Fenced(reason);
         self.log(services);
+        self.announce_rejoining();
         if let FenceReason::Forked(position) = reason {
             tracing::error!(position, "found a fork, and tells its peers before it stops");
             let now = services.now();
@@ -191,6 +207,15 @@ impl Identity {
                 ends_at_last: now + FORK_NOTICE_MAX,
             });
             self.send_fork_notice(services.peers.others(), services);
+        }
+    }
+
+    fn announce_rejoining(&self) {
+        if self.is_rejoining() {
+            tracing::error!(
+                "this member's data was erased, rolled back or damaged, so it votes no more until a quorum of the \
+                 others takes it back; if they have none for good, run `hedgerow rebuild`"
+            );
         }
     }
 

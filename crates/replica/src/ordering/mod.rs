@@ -48,6 +48,7 @@ mod orderer;
 pub(crate) mod peers;
 mod reads;
 mod reconfiguration;
+mod rejoining;
 mod repair;
 pub(crate) mod retry;
 pub(crate) mod seams;

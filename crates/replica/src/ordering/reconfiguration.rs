@@ -1,4 +1,4 @@
-//! Proposing changes to the configuration: the administrator's, promotions and upgrades.
+//! Proposing changes to the configuration: the administrator's, readmissions, promotions and upgrades.
 //!
 //! A change is vetted here first, so that it leaves enough voters that are well. It counts only in the
 //! epoch that it was vetted in, so two at once cannot both pass.
@@ -17,13 +17,13 @@ use crate::protocol::{
     Change, ConfigChange, Control, DiskId, MemberId, Membership, Refusal, Warrant,
 };
 
-/// How long a promotion or an upgrade may take before it is proposed again.
+/// How long a motion may take before it is proposed again.
 const PROPOSAL_PAUSE: Duration = Duration::from_secs(1);
 
 /// Makes the control commands that end an epoch. Each epoch has its own.
 #[derive(Default)]
 pub(super) struct Reconfiguration {
-    /// When this member may next propose a promotion or an upgrade.
+    /// When this member may next make one.
     propose_at: Instant,
 }
 
@@ -69,6 +69,25 @@ impl Reconfiguration {
             && self.take_turn(services.now());
         let change = ConfigChange::Promote { learner, disk };
         (is_due && vet(&change, log, authority, services).is_ok())
+            .then_some(Control::Reconfigure { epoch: log.epoch.number, change })
+    }
+
+    /// This voter's motion to take back a member that has lost its data, if that is due.
+    pub(super) fn readmit(
+        &mut self,
+        member: MemberId,
+        disk: DiskId,
+        log: &ReplicatedLog,
+        authority: &dyn Authority,
+        services: &Services,
+    ) -> Option<Control> {
+        let change = ConfigChange::Readmit { member, disk };
+        let is_due = authority.readmits()
+            && log.quorums().is_voter()
+            && !log.membership().is_migrating()
+            && log.membership().disk_of(member) != Some(disk)
+            && vet(&change, log, authority, services).is_ok();
+        (is_due && self.take_turn(services.now()))
             .then_some(Control::Reconfigure { epoch: log.epoch.number, change })
     }
 

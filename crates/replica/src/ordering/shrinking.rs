@@ -7,7 +7,7 @@ use hedgerow_store::{ShrinkProgress, Slack};
 
 use super::checkpoints::Checkpoints;
 use super::services::Services;
-use crate::work::Rewrite;
+use crate::storage::Rewrite;
 
 /// The rest after each step leaves the disk to the log and the checkpoints. It doubles while readers hold the space.
 const PAUSE_MIN: Duration = Duration::from_millis(20);

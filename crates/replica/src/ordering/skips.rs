@@ -61,7 +61,7 @@ impl Skips {
         is_salvaging: bool,
         outbox: &mut Outbox,
     ) -> Result<Self, Fault> {
-        let mut saved = file.read()?;
+        let mut saved = file.read()?.unwrap_or_default();
         if is_salvaging && saved.skips.iter().any(|skip| !skip.is_void) {
             saved.skips.iter_mut().for_each(|skip| skip.is_void = true);
             saved.is_salvaged = true;
@@ -317,7 +317,7 @@ mod tests {
         let at = |position, index| EntryId { batch: BatchId { position, lane, height: 1 }, index };
         let next_batch = EntryId { batch: BatchId { height: 2, ..at(5, 0).batch }, index: 0 };
         let verdicts = |never_applied, retried, epoch_since| {
-            let file = SkipFile(Arc::new(MemoryDirectory::default()));
+            let file = SkipFile::within(Arc::new(MemoryDirectory::default()));
             let promised = SkipRecord::default().with(Skip { entry: at(5, 1), is_void: false });
             file.write(&SkipRecord { never_applied, retried, ..promised }).unwrap();
             let skips = Skips::recover(file, true, &mut Outbox::new(GroupId::ROOT)).unwrap();
@@ -343,7 +343,7 @@ mod tests {
         let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
         let entry = EntryId { batch: BatchId { position: 5, lane, height: 1 }, index: 0 };
         let halt = Halt { batch: entry.batch, index: Some(0), reason: String::new() };
-        let file = SkipFile(Arc::new(MemoryDirectory::default()));
+        let file = SkipFile::within(Arc::new(MemoryDirectory::default()));
         file.write(&SkipRecord { never_applied: Some(entry), ..SkipRecord::default() }).unwrap();
         // Each boot ends by a crash, before it has been polled.
         let believes_it_unapplied = |halts_in_replay: bool| {
@@ -360,7 +360,7 @@ mod tests {
     fn a_member_that_is_salvaged_past_a_mere_promise_never_starts_as_a_member_again() {
         let lane = LaneId { member: MemberIndex(0), incarnation: 1 };
         let entry = EntryId { batch: BatchId { position: 1, lane, height: 1 }, index: 0 };
-        let file = SkipFile(Arc::new(MemoryDirectory::default()));
+        let file = SkipFile::within(Arc::new(MemoryDirectory::default()));
         file.write(&SkipRecord::default().with(Skip { entry, is_void: false })).unwrap();
         let is_void_at_start = |is_salvaging| {
             let outbox = &mut Outbox::new(GroupId::ROOT);

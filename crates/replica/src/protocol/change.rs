@@ -53,6 +53,8 @@ pub(crate) enum ConfigChange {
     Promote { learner: MemberId, disk: DiskId },
     /// Raises the cluster version.
     Upgrade(Version),
+    /// Makes a member that has lost its data a learner, which is to start anew on that disk.
+    Readmit { member: MemberId, disk: DiskId },
 }
 
 /// Why a change was not made.

@@ -128,7 +128,7 @@ impl ControlState {
             self.key_generations = ended.key_generations;
             self.is_out_of_space = ended.is_out_of_space;
             self.disk_sizes = ended.disk_sizes;
-            self.disk_sizes.retain(|&member, _| self.membership.disk_of(member).is_some());
+            self.disk_sizes.retain(|&member, _| self.membership.voter(member).is_some());
         }
         is_check_due
     }

@@ -73,6 +73,7 @@ fn has_known_lanes(message: &Message, quorums: QuorumConfig) -> bool {
         | Message::Transfer(_)
         | Message::ExcerptRequest(_)
         | Message::Excerpts(_)
+        | Message::Rejoin(_)
         | Message::Forked(_) => true,
     }
 }

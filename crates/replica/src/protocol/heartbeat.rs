@@ -7,8 +7,8 @@ use hedgerow_machine::{LogTime, Version};
 use serde::{Deserialize, Serialize};
 
 use super::digest::StateDigest;
-use super::identity::{Stage, SyncMark};
-use super::ids::{DiskId, EpochNumber, MemberId};
+use super::identity::{Admission, Stage, SyncMark};
+use super::ids::{EpochNumber, MemberId};
 use super::lane::{LaneProofs, LaneReport};
 use super::membership::Membership;
 use super::skip::Skip;
@@ -39,7 +39,7 @@ pub(crate) struct Heartbeat {
 /// The part of a heartbeat that says who sends it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Credentials {
-    pub(crate) disk: DiskId,
+    pub(crate) admission: Admission,
     pub(crate) stage: Stage,
     /// The sender's membership, unless the receiver is known to have it.
     pub(crate) membership: Option<Membership>,

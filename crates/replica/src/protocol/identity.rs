@@ -6,7 +6,7 @@ use hedgerow_consensus::{Incarnation, LogPosition, WriteId};
 use serde::{Deserialize, Serialize};
 
 use super::codec::encode;
-use super::ids::{DiskId, MemberId};
+use super::ids::{AdmissionNumber, DiskId, MemberId};
 use super::membership::Membership;
 
 /// A mark from before this many restarts cannot be checked, and is believed.
@@ -21,7 +21,7 @@ pub(crate) enum Stage {
     Acquainted,
     /// Every founder's disk id is on every founder's disk. A learner starts here.
     Founded,
-    /// It must never take part again. This is stored, or a few restarts would carry it past all that
+    /// It must never take part again with this disk. This is stored, or a few restarts would carry it past all that
     /// its peers remember.
     Fenced(FenceReason),
 }
@@ -35,6 +35,24 @@ pub(crate) enum FenceReason {
     Diverged(LogPosition),
     /// A peer has other decisions, at that position or before it.
     Forked(LogPosition),
+    /// It was lost while the founders met, so there is no cluster that could admit its member again.
+    LostBeforeFounding,
+}
+
+/// What a member that has lost its data starts anew from, once its peers have taken it back as a learner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Admission {
+    pub(crate) number: AdmissionNumber,
+    pub(crate) disk: DiskId,
+    /// A state from before this position may give the member a vote, whose promises it has forgotten.
+    pub(crate) since: LogPosition,
+}
+
+impl Admission {
+    /// Peers take the higher incarnation for the later one, so each admission's start above those before.
+    pub(crate) fn first_incarnation(&self) -> Incarnation {
+        Incarnation::from(self.number) << 16
+    }
 }
 
 /// Whose a data directory is, and whether it may be used. It is logged whole whenever it changes.
@@ -42,7 +60,8 @@ pub(crate) enum FenceReason {
 pub(crate) struct NodeIdentity {
     pub(crate) cluster: u128,
     pub(crate) member: MemberId,
-    pub(crate) disk: DiskId,
+    /// For a member that has never lost its data, all but the disk is zero.
+    pub(crate) admission: Admission,
     pub(crate) incarnation: Incarnation,
     pub(crate) stage: Stage,
     /// The founders, with their disks as far as those are known. It is blank for a learner.
@@ -51,6 +70,19 @@ pub(crate) struct NodeIdentity {
 }
 
 impl NodeIdentity {
+    /// The identity of a member that starts anew, before its first boot.
+    pub(crate) fn readmitted(cluster: u128, member: MemberId, admission: Admission) -> Self {
+        Self {
+            cluster,
+            member,
+            admission,
+            incarnation: admission.first_incarnation(),
+            stage: Stage::Founded,
+            founders: Membership::default(),
+            boots: Boots::default(),
+        }
+    }
+
     pub(crate) fn is_founded(&self) -> bool {
         self.stage == Stage::Founded
     }
@@ -59,9 +91,15 @@ impl NodeIdentity {
         if let Stage::Fenced(reason) = self.stage { Some(reason) } else { None }
     }
 
-    /// Whether `membership` gives this member's vote to another disk.
+    /// Whether `membership` knows this member by another disk.
     pub(crate) fn is_disowned_by(&self, membership: &Membership) -> bool {
-        membership.disk_of(self.member).is_some_and(|disk| disk != self.disk)
+        membership.disk_of(self.member).is_some_and(|disk| disk != self.admission.disk)
+    }
+
+    /// The mark of this boot, once it has `synced` that write.
+    pub(crate) fn mark(&self, synced: WriteId) -> SyncMark {
+        let boot = self.boots.0.back().expect("this boot has begun").id;
+        SyncMark { admission: self.admission.number, boot, frame: synced.0 }
     }
 }
 
@@ -72,6 +110,8 @@ pub(crate) type BootId = u32;
 /// A point in a member's history: that boot had synced its log up to that frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SyncMark {
+    /// Which of the member's logs it is in. Each admission begins a new one.
+    pub admission: AdmissionNumber,
     pub(crate) boot: BootId,
     /// The frame's number, which goes on rising from boot to boot.
     pub frame: u64,
@@ -103,11 +143,6 @@ impl Boots {
         self.0.push_back(Boot { id, first_frame });
     }
 
-    /// The mark of this boot, once it has `synced` that write.
-    pub(crate) fn mark(&self, synced: WriteId) -> SyncMark {
-        SyncMark { boot: self.0.back().expect("this boot has begun").id, frame: synced.0 }
-    }
-
     /// Whether `mark` is in the history of a log that has `synced` that write.
     pub(crate) fn contains(&self, mark: SyncMark, synced: WriteId) -> bool {
         let writer = self.0.iter().rfind(|boot| boot.first_frame <= mark.frame);
@@ -123,7 +158,7 @@ mod tests {
     use super::*;
 
     fn mark(boot: BootId, frame: u64) -> SyncMark {
-        SyncMark { boot, frame }
+        SyncMark { admission: 0, boot, frame }
     }
 
     #[test]

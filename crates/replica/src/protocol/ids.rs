@@ -18,6 +18,9 @@ pub(crate) type EpochNumber = u32;
 /// A random number that a member draws when it first uses its disk.
 pub(crate) type DiskId = u64;
 
+/// Counts the times that a cluster has taken back a member that had lost its data.
+pub(crate) type AdmissionNumber = u16;
+
 /// Names one member for good. One that takes another's name gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MemberId(pub u64);

@@ -4,12 +4,14 @@
 //! its cut. The next epoch has a fresh engine and fresh lanes, and its positions go on from there.
 //! So no engine knows of membership, and its quorums never change under it.
 
+use std::collections::BTreeMap;
+
 use hedgerow_consensus::{EngineKind, LogPosition, MEMBERS_MAX, PublicKey, QuorumConfig};
 use hedgerow_machine::Version;
 use serde::{Deserialize, Serialize};
 
 use super::change::{Change, ConfigChange, Refusal};
-use super::ids::{ClientId, ClientKey, Contact, DiskId, EpochNumber, MemberId};
+use super::ids::{AdmissionNumber, ClientId, ClientKey, Contact, DiskId, EpochNumber, MemberId};
 use super::validators::{CLIENTS_MAX, ValidatorSet};
 
 /// A member that has a vote.
@@ -43,6 +45,10 @@ pub(crate) struct Membership {
     pub(crate) version: Version,
     /// Whether the administrator keeps the version from rising.
     pub(crate) is_version_held: bool,
+    /// The learners that have been taken back after losing their data, and the disks that they start anew on.
+    pub(crate) readmitted: BTreeMap<MemberId, DiskId>,
+    /// How often that has happened.
+    pub(crate) admissions: AdmissionNumber,
 }
 
 impl From<&ValidatorSet> for Membership {
@@ -76,6 +82,7 @@ impl Membership {
         self.members().count() <= MEMBERS_MAX
             && usize::from(self.vacancies) <= self.learners.len()
             && self.clients.len() <= CLIENTS_MAX
+            && self.readmitted.len() <= self.learners.len()
     }
 
     /// Whether the epoch is of version 1, whose logs are only replayed. Nothing new may happen under
@@ -105,8 +112,13 @@ impl Membership {
         self.engine.quorums(index, self.voters.len(), self.vacancies.into())
     }
 
+    /// The disk that a member is known by. That of a learner is known only if it has been readmitted.
     pub(crate) fn disk_of(&self, id: MemberId) -> Option<DiskId> {
-        self.voters.iter().find(|voter| voter.contact.id == id)?.disk
+        self.voter(id).map_or_else(|| self.readmitted.get(&id).copied(), |voter| voter.disk)
+    }
+
+    pub(crate) fn voter(&self, id: MemberId) -> Option<&Voter> {
+        self.voters.iter().find(|voter| voter.contact.id == id)
     }
 
     pub(crate) fn is_learner(&self, id: MemberId) -> bool {
@@ -121,7 +133,8 @@ impl Membership {
             ConfigChange::Requested { change, .. } => next.change(change)?,
             &ConfigChange::Promote { learner, disk } => {
                 let contact = next.learners.extract_if(.., |it| it.id == learner).next();
-                let contact = contact.ok_or(Refusal::Unknown)?;
+                let is_known_disk = self.disk_of(learner).is_none_or(|known| known == disk);
+                let contact = contact.filter(|_| is_known_disk).ok_or(Refusal::Unknown)?;
                 next.voters.push(Voter { contact, disk: Some(disk) });
                 next.vacancies = next.vacancies.saturating_sub(1);
             }
@@ -131,7 +144,12 @@ impl Membership {
                 }
                 next.version = version;
             }
+            &ConfigChange::Readmit { member, disk } if self.disk_of(member) == Some(disk) => {
+                return Ok(None);
+            }
+            &ConfigChange::Readmit { member, disk } => next.readmit(member, disk)?,
         }
+        next.readmitted.retain(|&id, _| next.learners.iter().any(|learner| learner.id == id));
         next.vacancies = next.vacancies.min(next.learners.len() as u8);
         next.is_well_formed().then_some(Some(next)).ok_or(Refusal::Full)
     }
@@ -195,6 +213,17 @@ impl Membership {
         Ok(())
     }
 
+    fn readmit(&mut self, id: MemberId, disk: DiskId) -> Result<(), Refusal> {
+        let voter = self.voters.extract_if(.., |it| it.contact.id == id).next();
+        self.learners.extend(voter.map(|voter| voter.contact));
+        if !self.is_learner(id) {
+            return Err(Refusal::Unknown);
+        }
+        self.readmitted.insert(id, disk);
+        self.admissions = self.admissions.checked_add(1).ok_or(Refusal::Full)?;
+        if self.voters.is_empty() { Err(Refusal::LastVoter) } else { Ok(()) }
+    }
+
     fn remove(&mut self, id: MemberId) -> Result<(), Refusal> {
         let voter = self.voters.extract_if(.., |it| it.contact.id == id).next();
         self.leaver = voter.map(|voter| voter.contact);
@@ -244,6 +273,20 @@ mod tests {
         ] {
             assert_eq!(founded(members).after(&requested(change)), Err(refusal));
         }
+    }
+
+    #[test]
+    fn a_readmitted_member_gets_its_vote_back_only_on_the_disk_that_it_was_admitted_with() {
+        let (member, disk) = (MemberId(1), 7);
+        let readmit = ConfigChange::Readmit { member, disk };
+        let next = founded(3).after(&readmit).unwrap().unwrap();
+        assert!(next.is_learner(member) && next.admissions == 1);
+        assert_eq!(next.after(&readmit), Ok(None));
+        let promote = |disk| next.after(&ConfigChange::Promote { learner: member, disk });
+        assert_eq!(promote(8), Err(Refusal::Unknown));
+        assert_eq!(promote(disk).unwrap().unwrap().after(&readmit), Ok(None));
+        let removed = founded(3).after(&requested(Change::Remove(member))).unwrap().unwrap();
+        assert_eq!(removed.after(&readmit), Err(Refusal::Unknown));
     }
 
     /// A learner logs it, and may then go back to an earlier release.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::digest::Attestation;
 use super::heartbeat::Heartbeat;
 use super::identity::SyncMark;
-use super::ids::{EpochNumber, LogPoint, Nonce};
+use super::ids::{DiskId, EpochNumber, LogPoint, Nonce};
 use super::lane::LaneMessage;
 
 /// A message, with what its receiver must know before it may act on it.
@@ -40,6 +40,8 @@ pub(crate) enum Message {
     Forked(LogPosition),
     ExcerptRequest(ExcerptRequest),
     Excerpts(Excerpts),
+    /// The sender has lost its data, and asks to be taken back with this disk. It counts only in the message's epoch.
+    Rejoin(DiskId),
 }
 
 /// A request for something that the sender lacks. It is answered in the sender's epoch, even by a

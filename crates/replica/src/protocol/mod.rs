@@ -43,7 +43,7 @@ pub(crate) use self::heartbeat::{
     MembershipProofs, PeerStats, Progress, Pulse, Stamp,
 };
 pub use self::identity::SyncMark;
-pub(crate) use self::identity::{BootId, FenceReason, MarksByPeer, NodeIdentity, Stage};
+pub(crate) use self::identity::{Admission, BootId, FenceReason, MarksByPeer, NodeIdentity, Stage};
 pub(crate) use self::ids::RequestId;
 pub use self::ids::{ClientId, ClientKey, Contact, GroupId, MemberId};
 pub(crate) use self::ids::{DiskId, EpochNumber, LogPoint, Nonce, SessionId};

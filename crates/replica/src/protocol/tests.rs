@@ -44,6 +44,7 @@ pub(crate) fn config() -> Config {
         byzantine: None,
         supported: Version::LATEST,
         is_salvaging: false,
+        has_peers: true,
     }
 }
 
@@ -53,7 +54,7 @@ pub(crate) fn engine_message(cut: &Cut) -> AnyMessage {
 }
 
 const LANE: LaneId = LaneId { member: MemberIndex(1), incarnation: 2 };
-const MARK: SyncMark = SyncMark { boot: 4, frame: 5 };
+const MARK: SyncMark = SyncMark { admission: 3, boot: 4, frame: 5 };
 const NONCE: Nonce = Nonce { incarnation: 2, round: 3 };
 const CHUNK: ChunkId = ChunkId { transfer: NONCE, index: 6 };
 const TIP: Tip = Tip { member: LANE.member, height: 3, digest: [5; 32] };
@@ -97,7 +98,11 @@ fn heartbeat() -> Heartbeat {
     Heartbeat {
         skip: Some(Skip { entry, is_void: true }),
         supported: Version::V2,
-        credentials: Credentials { disk: 9, stage: Stage::Founded, membership: Some(membership()) },
+        credentials: Credentials {
+            admission: Admission { number: 3, disk: 9, since: 4 },
+            stage: Stage::Founded,
+            membership: Some(membership()),
+        },
         pulse: Pulse {
             stamp,
             echo: Some(Echo { stamp, held_for: span }),
@@ -196,6 +201,7 @@ fn one_of_each() -> Vec<Bytes> {
         Message::Fetch(Fetch::Decisions { first: 3 }),
         Message::Decisions { first: 3, decisions, fetched: false },
         Message::Forked(4),
+        Message::Rejoin(6),
         Message::ReadIndexRequest(NONCE),
         Message::ReadIndexReply(NONCE, ReadIndex(4)),
         Message::Transfer(Transfer::Offer(Offer { position: 4, floor: 3, attestation: None })),
@@ -228,7 +234,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode(&bytes[..end], 2, quorums()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode(bytes, 2, QuorumConfig::new(0, 1)).is_err();
-    let name_no_member = 14;
+    let name_no_member = 15;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member

@@ -28,7 +28,7 @@ pub struct Checked {
 }
 
 /// A state machine that does nothing.
-struct Ignoring;
+pub(super) struct Ignoring;
 
 impl StateMachine for Ignoring {
     fn apply(&mut self, _: &[u8], _: &mut Context) -> Vec<u8> {
@@ -67,6 +67,7 @@ pub fn check(
     }
     let Replayed { recovery, store, .. } =
         replay(config, make_engine, Box::new(Ignoring), directory)?;
+    recovery.check_unfenced(false)?;
     store.latest().verify()?;
     Ok(Some(Checked {
         checkpoint: store.latest().clone(),

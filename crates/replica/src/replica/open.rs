@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use hedgerow_disk::{Directory, DiskError, Log, LogOptions, Reserve};
+use hedgerow_consensus::{AnyEngine, Timing};
+use hedgerow_disk::{Directory, DiskError, Log, LogOptions, MemoryDirectory, Reserve};
 use hedgerow_machine::StateMachine;
 use hedgerow_store::Checkpointer;
 
 use super::Replica;
+use super::check::Ignoring;
 use crate::byzantine::ByzantineFaults;
 use crate::config::Config;
 use crate::crash::CrashFaults;
@@ -15,7 +17,9 @@ use crate::execution::Executor;
 use crate::interface::Time;
 use crate::ordering::seams::FaultModel;
 use crate::ordering::{EngineMaker, Recovery};
-use crate::storage::{SkipFile, Worker, open_store, restore};
+use crate::storage::{
+    AdmissionFile, SkipFile, Worker, has_peers, open_store, restore, start_anew_if_admitted,
+};
 
 /// A replica, and the workers for its jobs.
 pub struct Opened {
@@ -41,6 +45,10 @@ fn fault_model(config: &Config) -> Box<dyn FaultModel> {
     }
 }
 
+fn log_options(config: &Config) -> LogOptions {
+    LogOptions { segment_bytes: config.limits.segment_bytes, salt: (config.entropy >> 64) as u32 }
+}
+
 pub(super) fn replay(
     config: Config,
     make_engine: EngineMaker,
@@ -48,15 +56,15 @@ pub(super) fn replay(
     directory: Arc<dyn Directory>,
 ) -> Result<Replayed, Fault> {
     let (hash_key, is_salvaging) = (config.hash_key, config.is_salvaging);
-    let options = LogOptions {
-        segment_bytes: config.limits.segment_bytes,
-        salt: (config.entropy >> 64) as u32,
-    };
+    let options = log_options(&config);
+    if !is_salvaging {
+        start_anew_if_admitted(&directory, &config, options)?;
+    }
     let store = open_store(&directory, hash_key)?;
     let manifest = restore(store.latest(), &mut *machine, config.supported)?;
     let mut executor = Executor::new(machine, store.latest().clone(), &config);
     let model = fault_model(&config);
-    let (state, skip_file) = (executor.machine_state(), SkipFile(directory.clone()));
+    let (state, skip_file) = (executor.machine_state(), SkipFile::within(directory.clone()));
     let mut recovery = Recovery::new(config, make_engine, model, &manifest, state, skip_file)?;
 
     let mut execute = |work| {
@@ -76,7 +84,6 @@ pub(super) fn replay(
         // No peer can help, so the damage is the end.
         store.latest().verify()?;
     }
-    recovery.check_unfenced()?;
     if !store.latest().has_hash_key(hash_key) {
         return Err(Fault::ForeignData);
     }
@@ -93,11 +100,33 @@ impl Replica {
         directory: Arc<dyn Directory>,
         clock: &dyn Fn() -> Time,
     ) -> Result<Opened, Fault> {
-        let (group, reserve) =
-            (config.group, Reserve::open(directory, config.limits.reserve_bytes)?);
-        let Replayed { recovery, executor, store, mut log } =
-            replay(config, make_engine, machine, Arc::new(reserve.clone()))?;
-        let orderer = recovery.start(&mut log, store.latest().clone(), reserve, clock)?;
-        Ok(Opened { replica: Self { group, orderer, executor }, workers: Worker::all(log, store) })
+        let reserve = Reserve::open(directory, config.limits.reserve_bytes)?;
+        let directory: Arc<dyn Directory> = Arc::new(reserve.clone());
+        let may_rejoin = fault_model(&config).readmits() && !config.is_salvaging;
+        let replayed = match replay(config.clone(), make_engine, machine, directory.clone()) {
+            Err(fault) if fault.is_damage() && may_rejoin && has_peers(&directory, &config)? => {
+                tracing::error!("{fault}");
+                without_files(config.clone())?
+            }
+            replayed => replayed?,
+        };
+        replayed.recovery.check_unfenced(may_rejoin)?;
+        let Replayed { recovery, executor, store, mut log } = replayed;
+        let admission_file = AdmissionFile::within(directory);
+        let orderer =
+            recovery.start(&mut log, store.latest().clone(), reserve, admission_file, clock)?;
+        let replica = Self { group: config.group, orderer, executor };
+        Ok(Opened { replica, workers: Worker::all(log, store) })
     }
+}
+
+/// A member whose files cannot be read. It leaves them alone, and only asks its peers to take it back.
+fn without_files(config: Config) -> Result<Replayed, Fault> {
+    let make_engine: EngineMaker =
+        Box::new(|config| Box::new(AnyEngine::new(config, Timing::default(), [0; 32])));
+    let config = Config { founders: Vec::new(), ..config };
+    let mut replayed =
+        replay(config, make_engine, Box::new(Ignoring), Arc::new(MemoryDirectory::default()))?;
+    replayed.recovery.on_data_lost();
+    Ok(replayed)
 }

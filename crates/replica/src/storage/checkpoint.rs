@@ -7,11 +7,12 @@ use std::sync::Arc;
 use hedgerow_consensus::LogPosition;
 use hedgerow_disk::{Directory, DiskError, Log};
 use hedgerow_machine::{StateMachine, StatePart, Version};
-use hedgerow_store::{Changes, Checkpoint, Checkpointer, Export, Options};
+use hedgerow_store::{
+    Changes, Checkpoint, Checkpointer, Export, Options, Patch, ShrinkProgress, Slack,
+};
 
 use crate::error::Fault;
 use crate::protocol::{Manifest, ManifestError, metadata_header, read_manifest};
-use crate::work::{Rewrite, RewriteOutcome};
 
 /// A state that is yet to be saved.
 pub(crate) struct Frozen {
@@ -20,6 +21,22 @@ pub(crate) struct Frozen {
     pub(crate) replay_from: u64,
     pub(crate) changes: Changes,
     pub(crate) metadata: Box<dyn Read + Send>,
+}
+
+/// Why a checkpoint is written anew.
+pub(crate) enum Rewrite {
+    /// To put sound blocks in the place of damaged ones.
+    Patch(Vec<Patch>),
+    /// To take one step towards a smaller file.
+    Shrink { slack: Slack, step_bytes: u64 },
+}
+
+/// What a [`Rewrite`] has come to.
+pub(crate) enum RewriteOutcome {
+    Patched,
+    Shrunk(ShrinkProgress),
+    /// It has met a full disk or further damage, and has changed nothing.
+    Failed,
 }
 
 /// A job that changes which checkpoint is the latest.

@@ -3,8 +3,8 @@
 use hedgerow_consensus::WriteId;
 use hedgerow_disk::{DiskError, Log};
 
-use super::skip_file::SkipFile;
-use crate::protocol::SkipRecord;
+use super::record_file::{AdmissionFile, SkipFile};
+use crate::protocol::{Admission, SkipRecord};
 
 /// A job for the log's worker.
 pub(crate) enum LogTask {
@@ -14,31 +14,37 @@ pub(crate) enum LogTask {
     Trim { keep_from: u64 },
     /// Replaces the file of skips, and syncs it.
     SaveSkips(SkipFile, SkipRecord),
+    /// Has the next start give up the log.
+    SaveAdmission(AdmissionFile, Admission),
 }
 
 /// What became of such a job.
 pub(crate) enum LogDone {
     Synced,
     SkipsSaved(SkipRecord),
+    AdmissionSaved,
     /// The disk is full, so the task must be given again later.
     NoRoom(LogTask),
 }
 
 impl LogTask {
     pub(super) fn run(self, log: &mut Log) -> Result<Option<LogDone>, DiskError> {
-        match self {
-            Self::Append { write, ref frame } => match log.append(frame) {
-                Err(error) if error.is_disk_full() => Ok(Some(LogDone::NoRoom(self))),
-                sequence => {
-                    assert_eq!(sequence?, write.0, "frames are written in order");
-                    Ok(Some(LogDone::Synced))
-                }
-            },
-            Self::Trim { keep_from } => log.trim(keep_from).map(|()| None),
-            Self::SaveSkips(ref file, ref record) => match file.write(record) {
-                Err(error) if error.is_disk_full() => Ok(Some(LogDone::NoRoom(self))),
-                outcome => outcome.map(|()| Some(LogDone::SkipsSaved(record.clone()))),
-            },
+        let outcome = match &self {
+            Self::Append { write, frame } => log.append(frame).map(|sequence| {
+                assert_eq!(sequence, write.0, "frames are written in order");
+                LogDone::Synced
+            }),
+            Self::Trim { keep_from } => return log.trim(*keep_from).map(|()| None),
+            Self::SaveSkips(file, record) => {
+                file.write(record).map(|()| LogDone::SkipsSaved(record.clone()))
+            }
+            Self::SaveAdmission(file, admission) => {
+                file.write(admission).map(|()| LogDone::AdmissionSaved)
+            }
+        };
+        match outcome {
+            Err(error) if error.is_disk_full() => Ok(Some(LogDone::NoRoom(self))),
+            outcome => outcome.map(Some),
         }
     }
 }

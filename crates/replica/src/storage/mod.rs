@@ -4,20 +4,24 @@ mod checkpoint;
 mod digest;
 mod job;
 mod log;
+mod record_file;
+mod rejoin;
 mod seed;
-mod skip_file;
 mod slow;
 mod transfer;
 mod upkeep;
 
 pub use self::checkpoint::export_part;
-pub(crate) use self::checkpoint::{CheckpointDone, CheckpointTask, Frozen, open_store, restore};
+pub(crate) use self::checkpoint::{
+    CheckpointDone, CheckpointTask, Frozen, Rewrite, RewriteOutcome, open_store, restore,
+};
 pub(crate) use self::digest::{DigestProgress, Digester, NonTableState};
 pub use self::job::{Completion, Job, Worker, WorkerKind};
 pub(crate) use self::job::{Done, Task};
 pub(crate) use self::log::{LogDone, LogTask};
+pub(crate) use self::record_file::{AdmissionFile, SkipFile};
+pub(crate) use self::rejoin::{has_peers, start_anew_if_admitted};
 pub use self::seed::Seed;
-pub(crate) use self::skip_file::SkipFile;
 pub(crate) use self::slow::{BuiltReply, ReceiptWriter, Recipient, ReplyTask};
 pub(crate) use self::transfer::{Arrived, ChunkRead, ChunkToRead, ImportTask, TransferDone};
 pub(crate) use self::upkeep::{ScrubCursor, UpkeepDone, UpkeepTask};

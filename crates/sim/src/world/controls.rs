@@ -56,6 +56,7 @@ impl World {
             byzantine,
             supported: self.claimed_version(member),
             is_salvaging: false,
+            has_peers: true,
         };
         let mut seeds = ChaCha8Rng::from_rng(&mut self.rng);
         let timing = Timing { window, forced_delay: hedge_delay };

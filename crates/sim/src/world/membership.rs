@@ -1,5 +1,7 @@
 //! Hosts that come and go. A member's id is its host's number.
 
+use hedgerow_consensus::EngineKind;
+use hedgerow_disk::DiskError;
 use hedgerow_machine::RequestError;
 use hedgerow_replica::{
     Change, Contact, Contacts, Event, Fault, MemberId, Operation, Refusal, Reply, Warrant,
@@ -85,7 +87,10 @@ impl World {
     pub(crate) fn excuses(&self, member: usize, fault: &Fault) -> bool {
         match fault {
             _ if self.is_byzantine(member) => true,
-            Fault::LostData => self.hosts[member].has_lost_data,
+            // Under the other engines it waits to be taken back instead.
+            Fault::LostData | Fault::Disk(DiskError::Damaged { .. }) => {
+                self.hosts[member].has_lost_data && self.setup.engine == EngineKind::HotStuff
+            }
             Fault::Removed => !self.members().contains(&member),
             _ => false,
         }

@@ -85,9 +85,10 @@ struct Host {
     may_found: bool,
     /// Whether its disk was erased or rolled back.
     has_lost_data: bool,
-    has_been_ready: bool,
-    /// Whether it lost data after it had been ready. A learner may start again on a blank disk.
-    has_lost_promises: bool,
+    /// The latest admission under which it has been ready.
+    ready_under: Option<u16>,
+    /// That, as of when it last lost data. A learner that has never been ready may start again on a blank disk.
+    promises_lost_under: Option<u16>,
     /// Whether the operator never lets it found the cluster.
     is_founding_withheld: bool,
     is_log_stuck: bool,
@@ -113,8 +114,8 @@ impl Host {
             disk: MemoryDirectory::default(),
             may_found,
             has_lost_data: false,
-            has_been_ready: false,
-            has_lost_promises: false,
+            ready_under: None,
+            promises_lost_under: None,
             is_founding_withheld: false,
             is_log_stuck: false,
             contacts: Contacts::default(),
@@ -163,6 +164,7 @@ pub struct World {
     stops: Vec<(usize, String)>,
     /// How many faults stores have had.
     disk_faults: u64,
+    rejoins: u64,
 }
 
 impl World {
@@ -195,6 +197,7 @@ impl World {
             clock_steps: Duration::ZERO,
             stops: Vec::new(),
             disk_faults: 0,
+            rejoins: 0,
             setup,
         };
         let founders = Vec::from_iter((0..world.setup.members).map(|_| world.add_host()));

@@ -36,7 +36,7 @@ fn a_member_that_went_back_to_a_snapshot_of_its_running_self_helps_to_forget_not
     }
     founders(&world).filter(|&member| member != 1).for_each(|it| world.start(it).unwrap());
     assert!(call(&mut world, 2, "GET balance").starts_with('-'));
-    assert!(!world.is_up(0) && matches!(world.start(0), Err(Fault::LostData)));
+    assert!(has_stepped_down(&mut world, 0));
     world.start(1).unwrap();
     until(&mut world, |world| is_ready(world, 2));
     assert_eq!(call(&mut world, 2, "GET balance"), "$3 150");
@@ -88,8 +88,7 @@ fn a_member_that_was_once_started_without_its_volume_is_well_again_with_it() {
     world.crash(0, POWER_LOSS);
     *world.disk(0) = volume;
     world.start(0).unwrap();
-    world.run_for(3 * SECOND);
-    assert!(is_ready(&world, 0));
+    until(&mut world, |world| is_ready(world, 0));
 }
 
 #[test]

@@ -32,8 +32,8 @@ macro_rules! for_each_engine {
 }
 
 for_each_engine!(
-    quepaxa: QuePaxa and trusting,
-    racs: Racs and trusting,
-    rabia: Rabia and trusting,
+    quepaxa: QuePaxa and trusting and rejoining,
+    racs: Racs and trusting and rejoining,
+    rabia: Rabia and trusting and rejoining,
     hotstuff: HotStuff
 );

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hedgerow_consensus::{EngineKind as Engine};
 use hedgerow_machine::{RequestError};
-use hedgerow_replica::{Change, Fault, HOTSTUFF_MEMBERS_MIN, Limits, MemberId, Refusal};
+use hedgerow_replica::{Change, HOTSTUFF_MEMBERS_MIN, Limits, MemberId, Refusal};
 use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, World};
 
 use super::local;
@@ -143,7 +143,7 @@ fn a_member_that_was_erased_helps_to_forget_nothing_and_is_rebuilt_once_a_quorum
     world.wipe(0);
     world.start(0).unwrap();
     assert!(call(&mut world, 2, "GET key").starts_with("-CLUSTERDOWN "));
-    assert!(!world.is_up(0) && matches!(world.start(0), Err(Fault::LostData)));
+    assert!(has_stepped_down(&mut world, 0));
     let new = world.add_host();
     let replace = Change::Replace(MemberId(0), World::contact(new));
     assert!(matches!(change(&mut world, 2, replace.clone()), Ok(Err(Refusal::NoQuorum { .. }))));
@@ -171,8 +171,9 @@ fn an_only_founder_or_a_learner_that_was_erased_never_starts_anew() {
         world.start(victim).unwrap();
         assert!(call(&mut world, victim, "SET key value").starts_with("-CLUSTERDOWN "));
         world.set_links_of(victim, Link::default());
-        until(&mut world, |world| !world.is_up(victim));
-        assert!(matches!(world.start(victim), Err(Fault::LostData)));
+        world.run_for(SECOND);
+        assert!(has_stepped_down(&mut world, victim));
+        world.check().unwrap();
     }
 }
 
@@ -354,5 +355,5 @@ fn a_member_that_was_rolled_back_across_a_change_is_recognised_after_all_have_re
     *world.disk(1) = copy;
     founders(&world).for_each(|member| world.start(member).unwrap());
     world.run_for(SECOND);
-    assert!(!world.is_up(1) && matches!(world.start(1), Err(Fault::LostData)));
+    assert!(has_stepped_down(&mut world, 1));
 }

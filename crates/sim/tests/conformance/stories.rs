@@ -221,7 +221,7 @@ fn a_key_expires_on_time_through_restarts_and_past_a_clock_that_is_an_hour_fast(
 }
 
 #[test]
-fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
+fn a_member_that_was_rolled_back_never_votes_as_its_old_self_however_often_it_restarts() {
     let mut world = started(local(3));
     world.crash(1, POWER_LOSS);
     let copy = world.copy_of_disk(1);
@@ -232,7 +232,11 @@ fn a_member_that_was_rolled_back_stays_out_however_often_it_restarts() {
     *world.disk(1) = copy;
     world.start(1).unwrap();
     world.run_for(SECOND);
-    assert!((0..5).all(|_| matches!(world.start(1), Err(Fault::LostData))));
+    for _ in 0..5 {
+        assert!(has_stepped_down(&mut world, 1));
+        world.crash(1, POWER_LOSS);
+        let _ = world.start(1);
+    }
 }
 
 #[test]

@@ -57,6 +57,13 @@ impl TrieFile {
         Ok(directory.list()?.iter().any(|name| name == FILE_NAME))
     }
 
+    pub(crate) fn remove(directory: &dyn Directory) -> Result<(), DiskError> {
+        if Self::exists(directory)? {
+            directory.remove(FILE_NAME)?;
+        }
+        directory.sync()
+    }
+
     /// Reads only the superblocks and the catalogue, however large the store is.
     pub(crate) fn open(
         directory: Arc<dyn Directory>,

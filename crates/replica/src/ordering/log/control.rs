@@ -118,6 +118,9 @@ fn reconfigure(
             let motions = voters.filter(|&voter| state.has_moved_to_promote(voter, learner, disk));
             is_carried(state, motions.count())
         }
+        // The member does not vote, so it has taken a quorum of the others to order this.
+        ConfigChange::Readmit { .. } if authority.readmits() => true,
+        ConfigChange::Readmit { .. } => return Err(Forged),
         &ConfigChange::Upgrade(version) => {
             state.upgrade_motions.insert(origin, version);
             is_carried(state, state.upgrade_motions.values().filter(|&&it| it == version).count())

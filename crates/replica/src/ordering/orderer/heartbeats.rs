@@ -11,7 +11,8 @@ use crate::ordering::founding::Meeting;
 use crate::ordering::peers::ClusterHealth;
 use crate::ordering::seams::Accusation;
 use crate::protocol::{
-    EpochNumber, FenceReason, Heartbeat, LaneReport, MemberId, Message, Progress, Stamp, SyncMark,
+    EpochNumber, FenceReason, Heartbeat, LaneReport, MemberId, Message, Progress, Stage, Stamp,
+    SyncMark,
 };
 
 /// A learner hears of decisions only from heartbeats, and writes may wait for it to make up its
@@ -145,7 +146,12 @@ impl Orderer {
         self.contacts.hear(credentials.membership.as_ref(), log, &mut **model, services);
         let Some(from) = services.peers.find(sender) else { return };
         // Only a voter has made promises that it could forget, and only its disk is known.
-        if log.membership().disk_of(sender) == Some(credentials.disk) {
+        let (membership, disk) = (log.membership(), credentials.admission.disk);
+        let is_readmitted_since = mark.admission > membership.admissions;
+        if membership
+            .voter(sender)
+            .is_some_and(|voter| voter.disk == Some(disk) || is_readmitted_since)
+        {
             services.marks.observe_heartbeat(sender, mark, marks.confirmed);
         }
         if !services.peers.observe(from, services.time, epoch, heartbeat) {
@@ -157,15 +163,15 @@ impl Orderer {
         if epoch == log.epoch.number {
             archive.certifier.on_heartbeat(&mut archive.lanes, from, heartbeat, services);
             if heartbeat.wants_vote {
-                let motion =
-                    self.reconfiguration.promote(sender, credentials.disk, log, &**model, services);
+                let motion = self.reconfiguration.promote(sender, disk, log, &**model, services);
                 self.propose(motion);
             }
         }
         self.timekeeper.steer(self.log.quorums(), &mut self.services);
         // The peer ignores this boot until it has the confirmation.
-        let own_boot = self.identity.sync_mark(&self.services).boot;
-        let awaits_confirmation = marks.seen.is_some_and(|seen| seen.boot != own_boot);
+        let own = self.identity.sync_mark(&self.services);
+        let awaits_confirmation =
+            marks.seen.is_some_and(|seen| seen.admission == own.admission && seen.boot != own.boot);
         let now = self.services.now();
         if (pulse.wants_echo || awaits_confirmation)
             && self.services.penalties.may_serve(sender, now)
@@ -189,7 +195,9 @@ impl Orderer {
             // Heartbeats to one that is unreachable carry the membership, which will tell it.
             services.peers.lose(sender);
         } else if meeting == Meeting::Disowned || self.shows_our_future(epoch, heartbeat) {
-            self.on_accusation(Accusation::Lost, sender);
+            let is_founded =
+                heartbeat.credentials.stage == Stage::Founded || self.log.epoch.number > 0;
+            self.on_accusation(Accusation::Lost { is_founded }, sender);
         } else if self.log.delivery.contradicts(heartbeat.history) {
             // Where members may lie, the peer needs the word of several, who each go on.
             let position = heartbeat.history.position;

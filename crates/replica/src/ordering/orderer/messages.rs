@@ -10,7 +10,8 @@ use crate::ordering::catch_up::{CatchUp, NeedSnapshot};
 use crate::ordering::seams::{Accusation, MemberView};
 use crate::ordering::transfer::Transfers;
 use crate::protocol::{
-    Command, Envelope, FenceReason, LaneMessage, MemberId, Message, Transfer, decode,
+    Command, Credentials, Envelope, FenceReason, LaneMessage, MemberId, Message, Stage, Transfer,
+    decode,
 };
 
 /// Clients' messages are dropped while this many bytes wait for the lane. The clients try elsewhere.
@@ -68,12 +69,21 @@ impl Orderer {
             }
         };
         match message {
+            Message::Heartbeat(heartbeat) if self.identity.is_rejoining() => {
+                self.ask_to_rejoin(sender, &heartbeat.credentials)
+            }
             Message::Forked(_) if self.identity.is_isolated() => {}
             _ if self.identity.is_isolated() => {
                 self.identity.prolong_fork_notice(self.services.now())
             }
             Message::Heartbeat(heartbeat) => self.on_heartbeat(sender, mark, epoch, &heartbeat),
             Message::Forked(position) => self.on_accusation(Accusation::Forked(position), sender),
+            Message::Rejoin(disk) if epoch == own_epoch => {
+                let Self { log, model, services, .. } = self;
+                let motion = self.reconfiguration.readmit(sender, disk, log, &**model, services);
+                self.propose(motion);
+            }
+            Message::Rejoin(_) => {}
             message => {
                 // A peer's heartbeat is what would show that this member has lost its data.
                 let peers = &self.services.peers;
@@ -125,6 +135,17 @@ impl Orderer {
         }
     }
 
+    /// A peer that cannot reach this member sends its membership with every heartbeat.
+    fn ask_to_rejoin(&mut self, peer: MemberId, credentials: &Credentials) {
+        let Some(membership) =
+            credentials.membership.as_ref().filter(|_| credentials.stage == Stage::Founded)
+        else {
+            return;
+        };
+        self.contacts.hear(Some(membership), &self.log, &mut *self.model, &mut self.services);
+        self.rejoining.hear(peer, membership, &mut self.services);
+    }
+
     fn on_message_of_epoch(&mut self, from: MemberIndex, message: Message) {
         let Self { log, services, .. } = self;
         if let Message::Lane(LaneMessage::Batches { fetched: false, .. })
@@ -159,6 +180,7 @@ impl Orderer {
             }
             Message::Heartbeat(_)
             | Message::Forked(_)
+            | Message::Rejoin(_)
             | Message::Fetch(_)
             | Message::ExcerptRequest(_)
             | Message::Excerpts(_)
@@ -199,7 +221,12 @@ impl Orderer {
             return;
         }
         match accusation {
-            Accusation::Lost => self.identity.fence(FenceReason::Lost, &mut self.services),
+            Accusation::Lost { is_founded: true } => {
+                self.identity.fence(FenceReason::Lost, &mut self.services)
+            }
+            Accusation::Lost { is_founded: false } => {
+                self.identity.fence(FenceReason::LostBeforeFounding, &mut self.services)
+            }
             Accusation::Forked(position) => {
                 self.identity.fence(FenceReason::Forked(position), &mut self.services)
             }

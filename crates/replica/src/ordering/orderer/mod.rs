@@ -29,6 +29,7 @@ use super::log::{Delivered, ReplicatedLog};
 use super::peers::{ClusterHealth, QuorumWatch, Readiness};
 use super::reads::{ReadPoint, Reads};
 use super::reconfiguration::Reconfiguration;
+use super::rejoining::Rejoining;
 use super::repair::Repair;
 use super::seams::FaultModel;
 use super::services::Services;
@@ -69,6 +70,7 @@ pub(crate) struct Orderer {
     reconfiguration: Reconfiguration,
     contacts: ContactTracker,
     identity: Identity,
+    rejoining: Rejoining,
     timekeeper: Timekeeper,
     skips: Skips,
 

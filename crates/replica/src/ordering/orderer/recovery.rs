@@ -25,6 +25,7 @@ use crate::ordering::log::{EngineMaker, ReplicatedLog};
 use crate::ordering::peers::QuorumWatch;
 use crate::ordering::reads::Reads;
 use crate::ordering::reconfiguration::Reconfiguration;
+use crate::ordering::rejoining::Rejoining;
 use crate::ordering::repair::Repair;
 use crate::ordering::seams::{FaultModel, Gap};
 use crate::ordering::services::{Journal, Marks, Outbox, Penalties, Recovered, Services};
@@ -32,9 +33,10 @@ use crate::ordering::skips::Skips;
 use crate::ordering::timekeeper::Timekeeper;
 use crate::ordering::transfer::Transfers;
 use crate::protocol::{
-    ClockAnchor, EpochNumber, LogPoint, Manifest, MarksByPeer, NodeIdentity, Record, encode,
+    ClockAnchor, EpochNumber, FenceReason, LogPoint, Manifest, MarksByPeer, NodeIdentity, Record,
+    encode,
 };
-use crate::storage::SkipFile;
+use crate::storage::{AdmissionFile, SkipFile};
 use crate::work::{MachineState, Report, Work};
 
 /// Why a frame of the log cannot be replayed.
@@ -67,6 +69,7 @@ pub(crate) struct Recovery {
     checkpointed: LogPoint,
     /// Whether a command has met damage, so that the rest of the log cannot be applied.
     has_met_damage: bool,
+    has_lost_data: bool,
     /// Where the checkpoint's state was found to differ from a quorum's, if it was.
     diverged_at: Option<LogPosition>,
     replayed_bytes: u64,
@@ -98,6 +101,7 @@ impl Recovery {
             logged_epoch: 0,
             checkpointed: manifest.point(),
             has_met_damage: false,
+            has_lost_data: false,
             diverged_at: None,
             replayed_bytes: 0,
         })
@@ -209,13 +213,25 @@ impl Recovery {
         self.log.check_version()
     }
 
+    /// Notes that this stands in for a member whose files cannot be read.
+    pub(crate) fn on_data_lost(&mut self) {
+        self.has_lost_data = true;
+    }
+
+    fn fence_reason(&self) -> Option<FenceReason> {
+        let identity = self.identity.as_ref();
+        let is_disowned = identity.is_some_and(|it| it.is_disowned_by(self.log.membership()));
+        let lost = (is_disowned || self.has_lost_data).then_some(FenceReason::Lost);
+        identity.and_then(NodeIdentity::fence_reason).or(lost)
+    }
+
     /// Fails if this member must never take part again.
-    pub(crate) fn check_unfenced(&self) -> Result<(), Fault> {
-        let Some(identity) = &self.identity else { return Ok(()) };
-        if let Some(reason) = identity.fence_reason().filter(|_| !self.log.config().is_salvaging) {
-            return Err(reason.into());
+    pub(crate) fn check_unfenced(&self, may_rejoin: bool) -> Result<(), Fault> {
+        match self.fence_reason() {
+            Some(FenceReason::Lost) if may_rejoin => Ok(()),
+            Some(reason) if !self.log.config().is_salvaging => Err(reason.into()),
+            _ => Ok(()),
         }
-        if identity.is_disowned_by(self.log.membership()) { Err(Fault::LostData) } else { Ok(()) }
     }
 
     /// Syncs this boot's identity to `disk_log`, then reads the `clock` and starts the workflows.
@@ -224,11 +240,13 @@ impl Recovery {
         disk_log: &mut Log,
         latest: Checkpoint,
         reserve: Reserve,
+        admission_file: AdmissionFile,
         clock: impl FnOnce() -> Time,
     ) -> Result<Orderer, Fault> {
+        let fence_reason = self.fence_reason();
         let Self { model, mut log, mut outbox, penalties, mut skips, .. } = self;
         let Config { me, limits, .. } = *log.config();
-        let identity = Identity::for_boot(
+        let mut identity = Identity::for_boot(
             self.identity,
             log.config(),
             &*model,
@@ -249,6 +267,7 @@ impl Recovery {
         let recovered = Recovered { journal, marks: Marks::recover(self.marks), penalties, outbox };
         let mut services = Services::new(me, time, limits, quorums, incarnation, recovered);
         services.outbox.mark = identity.sync_mark(&services);
+        fence_reason.into_iter().for_each(|reason| identity.fence(reason, &mut services));
         // A learner that may not believe its peers must know whom to dial.
         let trusted = model.trusted_membership().filter(|_| identity.is_founded());
         let date_offset = log.control_state().date_offset;
@@ -257,7 +276,7 @@ impl Recovery {
             reads: Reads::new(quorums, incarnation),
             catch_up: CatchUp::default(),
             checkpoints: Checkpoints::new(latest, self.checkpointed, quorums),
-            transfers: Transfers::new(incarnation),
+            transfers: Transfers::new(incarnation, identity.record().admission.since),
             checks: ConsistencyChecks::new(limits.check_interval, incarnation > 1, time.now),
             repair: Repair::new(incarnation, &services),
             shrinking: Default::default(),
@@ -266,6 +285,7 @@ impl Recovery {
             contacts: ContactTracker::new(
                 trusted.unwrap_or_else(|| identity.record().founders.clone()),
             ),
+            rejoining: Rejoining::new(log.config(), admission_file),
             identity,
             skips,
             timekeeper: Timekeeper::new(Clock::recover(self.clock_anchor, date_offset, time)),

@@ -7,8 +7,8 @@ use super::Orderer;
 use crate::error::Fault;
 use crate::ordering::services::Retry;
 use crate::protocol::SlowKey;
-use crate::storage::{LogDone, TransferDone, UpkeepDone};
-use crate::work::{Report, RewriteOutcome};
+use crate::storage::{LogDone, RewriteOutcome, TransferDone, UpkeepDone};
+use crate::work::Report;
 
 impl Orderer {
     pub(crate) fn stop(&mut self, fault: Fault) {
@@ -28,6 +28,7 @@ impl Orderer {
                 self.skips.on_saved(record, &mut services.outbox);
                 self.heartbeats.send_now();
             }
+            LogDone::AdmissionSaved => services.outbox.stop(Fault::MustRestart),
             LogDone::NoRoom(task) => {
                 self.transfers.on_no_room(Some(Retry::Append(task)), &mut *self.model, services);
             }

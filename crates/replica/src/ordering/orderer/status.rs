@@ -57,6 +57,8 @@ pub struct Status {
     pub founded: bool,
     /// Whether all the founders have met, and wait for [permission](crate::Event::Found).
     pub awaits_founding: bool,
+    /// Whether this member has lost its data, and waits for a quorum of the others to take it back.
+    pub is_rejoining: bool,
     /// Whether this member reaches a quorum.
     pub has_quorum: bool,
     /// Whether it also votes, has caught up and is fit to go on.
@@ -168,6 +170,7 @@ impl Orderer {
             may_have_applied: self.skips.may_have_applied(log),
             founded: identity.is_founded(),
             awaits_founding: identity.awaits_founding(),
+            is_rejoining: identity.is_rejoining(),
             has_quorum: self.reaches_quorum(),
             ready: self.is_ready(),
             needed: membership.quorums().quorum(),

@@ -24,8 +24,8 @@ use super::retry::{FetchRetry, Rotation};
 use super::services::Services;
 use crate::error::Fault;
 use crate::protocol::{ExcerptRequest, Excerpts, MemberId, Message, Record, StoreHealth, Transfer};
-use crate::storage::{ScrubCursor, Task, UpkeepTask};
-use crate::work::{Rewrite, Work};
+use crate::storage::{Rewrite, ScrubCursor, Task, UpkeepTask};
+use crate::work::Work;
 
 /// A paused member whose store is whole again waits this long before it starts again, and this long if some peer
 /// may yet offer a snapshot.

@@ -12,7 +12,10 @@ use crate::protocol::{
 /// Why a peer says that this member must stop.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Accusation {
-    Lost,
+    /// Its disk is not the one that the peer knows, in a cluster that may have yet to be founded.
+    Lost {
+        is_founded: bool,
+    },
     Removed,
     Forked(LogPosition),
 }
@@ -53,6 +56,9 @@ pub(crate) trait Authority {
         voter: MemberIndex,
         signature: Signature,
     ) -> Result<(), Forged>;
+
+    /// Whether a member that has lost its data is taken back on its own word.
+    fn readmits(&self) -> bool;
 
     /// Whether a member's word is enough to revoke a key.
     fn check_key_revocation(&self) -> Result<(), Forged>;

@@ -34,7 +34,7 @@ impl Marks {
     }
 
     /// Takes the `mark` of a heartbeat that comes from the voter's true disk, and has `confirmed` a mark.
-    /// Only so does another boot become the known one.
+    /// Only so does another boot become the known one, or by an admission.
     pub(crate) fn observe_heartbeat(
         &mut self,
         voter: MemberId,
@@ -42,7 +42,9 @@ impl Marks {
         confirmed: Option<SyncMark>,
     ) {
         let seen = self.seen.entry(voter).or_insert(mark);
-        if (seen.boot == mark.boot || confirmed == Some(*seen)) && mark.frame > seen.frame {
+        let follows =
+            (seen.boot == mark.boot || confirmed == Some(*seen)) && mark.frame > seen.frame;
+        if mark.admission > seen.admission || (mark.admission == seen.admission && follows) {
             *seen = mark;
         }
     }
@@ -84,7 +86,7 @@ mod tests {
     use super::*;
 
     fn mark(boot: u32, frame: u64) -> SyncMark {
-        SyncMark { boot, frame }
+        SyncMark { admission: 0, boot, frame }
     }
 
     /// A member that was rolled back may have written more frames since than it lost.

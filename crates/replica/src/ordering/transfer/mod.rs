@@ -30,16 +30,19 @@ pub(super) struct Transfers {
     latest: Nonce,
     /// If the store may hold a draft, it is of no more use once this position is delivered.
     draft_for: Option<LogPosition>,
+    /// A snapshot from before this position is of an epoch that may know this member by a disk that it has lost.
+    admitted_at: LogPosition,
     uploads: Uploads,
     in_flight: InFlightAnswers,
 }
 
 impl Transfers {
-    pub(super) fn new(incarnation: Incarnation) -> Self {
+    pub(super) fn new(incarnation: Incarnation, admitted_at: LogPosition) -> Self {
         Self {
             download: None,
             latest: Nonce { incarnation, round: 0 },
             draft_for: Some(0),
+            admitted_at,
             uploads: Uploads::default(),
             in_flight: InFlightAnswers::default(),
         }
@@ -256,6 +259,9 @@ impl Transfers {
         let is_needed = log.delivered() < offer.floor.min(offer.position);
         if !is_needed || self.is_busy(log) || services.full_disk.is_full() {
             return;
+        }
+        if offer.position < self.admitted_at {
+            return send(sender, Transfer::Want(self.admitted_at), services);
         }
         match trust.accept(offer, sender, services.now()) {
             Ok(Some(terms)) => {

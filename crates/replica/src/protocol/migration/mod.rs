@@ -15,7 +15,7 @@ use hedgerow_machine::{LogTime, Version};
 use serde::{Deserialize, Serialize};
 
 use super::control::{ControlState, UnsignedMembership};
-use super::identity::{Boots, NodeIdentity, Stage};
+use super::identity::{Admission, Boots, NodeIdentity, Stage};
 use super::ids::{ClientKey, Contact, DiskId, EpochNumber, MemberId};
 use super::manifest::Manifest;
 use super::membership::{Membership, Voter};
@@ -50,6 +50,7 @@ impl From<MembershipV1> for Membership {
             clients: old.clients,
             version: Version::V1,
             is_version_held: false,
+            ..Self::default()
         }
     }
 }
@@ -72,7 +73,7 @@ impl From<NodeIdentityV1> for NodeIdentity {
         Self {
             cluster,
             member,
-            disk,
+            admission: Admission { disk, ..Admission::default() },
             incarnation,
             stage,
             founders: founders.into(),
