@@ -58,10 +58,15 @@ impl DiskError {
             if !action.starts_with("sync") && matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 
-    /// Whether stored data is wrong or gone.
+    /// Whether stored data is wrong, gone or unreadable.
     #[doc(hidden)]
     pub fn is_damage(&self) -> bool {
-        matches!(self, Self::Damaged { .. })
+        match self {
+            Self::Io { action, cause, .. } => {
+                *action == "read" && cause.raw_os_error() == Some(libc::EIO)
+            }
+            other => matches!(other, Self::Damaged { .. }),
+        }
     }
 
     /// Reports that `action` failed on `path`.

@@ -267,7 +267,7 @@ impl MemoryFile {
     }
 
     fn medium_error(&self, action: &'static str) -> DiskError {
-        DiskError::io(action, &self.name, io::Error::other("a block is unreadable"))
+        DiskError::io(action, &self.name, io::Error::from_raw_os_error(libc::EIO))
     }
 
     fn no_room(&self) -> DiskError {

@@ -136,6 +136,18 @@ fn a_flipped_bit_in_any_earlier_frame_is_reported_and_left_alone() {
 }
 
 #[test]
+fn damage_counts_only_in_the_frames_that_are_asked_for() {
+    for (frame, byte) in (1..=10).flat_map(|frame| [(frame, 0), (frame, 119)]) {
+        let root = ten_frames();
+        let (log, _) = open_at(root.path()).unwrap();
+        let (index, at) =
+            ((frame - 1) / 4 + 1, ((frame as usize - 1) % 4 + 1) * BLOCK_BYTES + byte);
+        edit(root.path(), index, |bytes| bytes[at] ^= 4);
+        assert!((1..=10).all(|from| log.is_whole(from).unwrap() == (from > frame)), "{frame}");
+    }
+}
+
+#[test]
 fn a_missing_cut_or_mislabelled_segment_is_reported() {
     for index in 1..=4 {
         let root = ten_frames();

@@ -135,8 +135,12 @@ impl Node {
         let memory = MemoryBudget::new(memory_bytes as usize);
         let disk_bytes = data.space().map_or(u64::MAX, |space| space.total_bytes);
         let limits = Limits::within(memory.total_bytes()).on_disk(disk_bytes);
-        let config =
-            Config { is_salvaging: options.is_salvaging, limits, ..node_directory.config()? };
+        let config = Config {
+            is_salvaging: options.is_salvaging,
+            owns_directory: node_directory.has_claimed(&options.data_of(&node_directory)),
+            limits,
+            ..node_directory.config()?
+        };
         let (clock, hash_key) = (Clock::start(), node_directory.settings.hash_key());
         let make_engine = options.engine_maker();
         let recover = move || Replica::open(config, make_engine, machine, data, &|| clock.read());

@@ -52,6 +52,9 @@ pub struct Config {
     /// Whether the cluster has other members, as far as its settings tell. It counts only if the store is too
     /// damaged to say.
     pub has_peers: bool,
+    /// Whether the data directory is known to be this member's, however damaged its log is. If not, nothing in it is
+    /// ever given up.
+    pub owns_directory: bool,
 }
 
 /// What a member of a HotStuff cluster is told at boot.

@@ -67,7 +67,7 @@ impl From<hedgerow_store::Error> for Fault {
 impl From<FenceReason> for Fault {
     fn from(reason: FenceReason) -> Self {
         match reason {
-            FenceReason::Lost | FenceReason::LostBeforeFounding => Self::LostData,
+            FenceReason::Lost => Self::LostData,
             FenceReason::Diverged(position) => Self::Diverged(position),
             FenceReason::Forked(position) => Self::Forked(position),
         }

@@ -57,6 +57,7 @@ pub(crate) fn config(me: MemberId, founders: Vec<Contact>) -> Config {
         supported: Version::LATEST,
         is_salvaging: false,
         has_peers: true,
+        owns_directory: true,
     }
 }
 

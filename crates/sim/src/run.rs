@@ -387,7 +387,7 @@ impl Run {
         member: usize,
         burst: fn(&mut Self) -> Vec<Action>,
     ) -> Result<(), Violation> {
-        let deadline = self.world.now() + PATIENCE;
+        let (deadline, mut pause) = (self.world.now() + PATIENCE, self.world.setup().round());
         while self.world.now() < deadline
             && let Some(connection) = self.world.connect(member)
         {
@@ -397,6 +397,9 @@ impl Run {
             if self.history.all_succeeded_on(connection.0) {
                 return Ok(());
             }
+            // A member may refuse at once, and every connection adds to the work of its turns.
+            self.pass(pause);
+            pause = QUIET.min(2 * pause);
         }
         self.world.check()?;
         // A change whose outcome was unknown may have removed it only now.

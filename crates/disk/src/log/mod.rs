@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::segment::{Draft, FIRST_FRAME_OFFSET, Segment, frame_span};
-use crate::{BLOCK_BYTES, Caching, Directory, DiskError, DiskSpace};
+use crate::{BLOCK_BYTES, Caching, Directory, DiskError, DiskSpace, DryRun};
 
 /// Trimmed segments beyond this many are deleted instead of being kept for reuse.
 const SPARE_SEGMENTS_MAX: usize = 32;
@@ -94,7 +94,7 @@ impl Log {
         };
         let (mut bytes, mut torn) = (Vec::new(), None);
         for &index in &indexes[start..] {
-            let offset = log.scan(index, &mut bytes, &mut accept)?;
+            let offset = log.scan(index, from, &mut bytes, &mut accept)?;
             torn = offset.map(|offset| (index, offset)).or(torn);
         }
 
@@ -122,6 +122,7 @@ impl Log {
     fn scan(
         &mut self,
         index: u64,
+        from: u64,
         bytes: &mut Vec<u8>,
         mut accept: impl FnMut(u64, &[u8]) -> Result<(), DiskError>,
     ) -> Result<Option<usize>, DiskError> {
@@ -130,8 +131,12 @@ impl Log {
         let first_sequence = self.next_sequence;
         let (mut offset, mut end, mut torn) = (FIRST_FRAME_OFFSET, None, None);
         while offset < bytes.len() {
-            let expected = self.next_sequence;
             let frame = segment.parse_frame(offset, &bytes[offset..]);
+            // Frames that nobody asks for may be damaged.
+            if let Some(frame) = frame.as_ref().filter(|frame| frame.sequence <= from) {
+                self.next_sequence = self.next_sequence.max(frame.sequence);
+            }
+            let expected = self.next_sequence;
             match frame.map(|frame| (frame.sequence, frame.payload)) {
                 Some((sequence, _)) if sequence > expected => {
                     let reason = format!(
@@ -164,6 +169,15 @@ impl Log {
     /// Whether `directory` holds any part of a log.
     pub fn exists(directory: &dyn Directory) -> Result<bool, DiskError> {
         Ok(directory.list()?.iter().any(|name| segment::index_of(name).is_some()))
+    }
+
+    /// Whether an opening would find all frames from `from` on. It changes nothing.
+    pub fn is_whole(&self, from: u64) -> Result<bool, DiskError> {
+        let directory = Arc::new(DryRun::new(self.directory.clone()));
+        match Self::open(directory, self.options, from, |_, _| Ok(())) {
+            Err(error) if error.is_damage() => Ok(false),
+            reopened => Ok(reopened?.next_sequence == self.next_sequence),
+        }
     }
 
     /// Deletes the log in `directory`, which must not be open.

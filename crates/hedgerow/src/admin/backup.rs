@@ -151,7 +151,8 @@ impl Administrator {
         if survey.reached().any(|it| it.status.quorum && it.status.halt.is_none()) {
             return Err(Error::refused("the cluster has a quorum, so it needs no rebuilding"));
         }
-        let survivors = survey.reached().filter(|it| it.status.epoch > 0);
+        // The data of one that waits to rejoin may be rolled back, so it is taken only if it is started to be salvaged.
+        let survivors = survey.reached().filter(|it| it.status.epoch > 0 && !it.status.rejoining);
         if survey.light_client.is_some() && survey.reached().count() > 1 {
             let why = "this takes one member's word, so stop all but the one that you trust";
             return Err(Error::refused(why));

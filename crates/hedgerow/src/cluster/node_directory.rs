@@ -174,6 +174,7 @@ impl NodeDirectory {
             byzantine: self.byzantine()?,
             is_salvaging: false,
             has_peers: self.settings.members.len() > 1,
+            owns_directory: false,
         })
     }
 
@@ -221,8 +222,15 @@ impl NodeDirectory {
     }
 
     pub(crate) fn claim(&self, data: &Path) -> Result<(), Error> {
-        let owner = format!("{}{}\n", self.owner_prefix(), Hex::from(self.me.id));
-        Ok(files::write(&data.join(OWNER_FILE), &owner)?)
+        Ok(files::write(&data.join(OWNER_FILE), &self.owner_line())?)
+    }
+
+    pub(crate) fn has_claimed(&self, data: &Path) -> bool {
+        fs::read_to_string(data.join(OWNER_FILE)).is_ok_and(|owner| owner == self.owner_line())
+    }
+
+    fn owner_line(&self) -> String {
+        format!("{}{}\n", self.owner_prefix(), Hex::from(self.me.id))
     }
 
     /// Says what to run if the member's data is of no more use.

@@ -388,8 +388,7 @@ fn no_change_leaves_hotstuff_or_goes_below_four_voters_but_one_that_version_1_ha
 #[test]
 fn no_single_voter_and_no_stranger_can_stop_a_member() {
     let mut model = model(3);
-    let upheld =
-        [0, 0, 9, 1].map(|by| model.upholds(Accusation::Lost { is_founded: true }, MemberId(by)));
+    let upheld = [0, 0, 9, 1].map(|by| model.upholds(Accusation::Lost, MemberId(by)));
     assert_eq!(upheld, [false, false, false, true]);
 }
 

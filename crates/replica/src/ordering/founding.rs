@@ -52,7 +52,7 @@ impl Founding {
         delivered: &Membership,
         authority: &dyn Authority,
     ) -> Meeting {
-        let known = delivered.disk_of(peer).or(identity.founders.disk_of(peer));
+        let known = if delivered.is_blank() { &identity.founders } else { delivered }.disk_of(peer);
         let Admission { number, disk, .. } = credentials.admission;
         // A peer may have been taken back in an epoch that this member has yet to reach, and the other way round.
         if known.is_some_and(|known| known != disk) && number <= delivered.admissions {

@@ -61,6 +61,11 @@ fn first_identity(
     }
 }
 
+/// Whether the member may give up its data, once it is found to be lost and its peers have taken it back.
+pub(crate) fn may_rejoin(config: &Config, authority: &dyn Authority) -> bool {
+    authority.readmits() && config.owns_directory && !config.is_salvaging
+}
+
 impl Identity {
     /// The identity of this boot, given the last one in the log, whose next frame is `first_frame`.
     /// `delivered` and `position` are what the checkpoint and the log have led to.
@@ -88,7 +93,7 @@ impl Identity {
             has_announced_meeting: false,
             fork_notice: None,
             is_salvaging: config.is_salvaging,
-            may_rejoin: authority.readmits() && !config.is_salvaging,
+            may_rejoin: may_rejoin(config, authority),
         };
         identity.announce_rejoining();
         identity
@@ -193,7 +198,9 @@ impl Identity {
 
     /// Takes no more part. Once the disk has that it stops, unless it may rejoin.
     pub(super) fn fence(&mut self, reason: FenceReason, services: &mut Services) {
-        if self.record.fence_reason().is_some() {
+        // A member that waits to rejoin must still stop at a fork.
+        let takes_precedence = self.is_rejoining() && matches!(reason, FenceReason::Forked(_));
+        if self.record.fence_reason().is_some() && !takes_precedence {
             return;
         }
         self.record.stage = Stage::Fenced(reason);

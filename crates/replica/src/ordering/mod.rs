@@ -58,6 +58,7 @@ mod skips;
 mod timekeeper;
 mod transfer;
 
+pub(crate) use self::identity::may_rejoin;
 pub use self::log::EngineMaker;
 #[cfg(test)]
 pub(crate) use self::log::control;

@@ -82,8 +82,7 @@ impl Reconfiguration {
         services: &Services,
     ) -> Option<Control> {
         let change = ConfigChange::Readmit { member, disk };
-        let is_due = authority.readmits()
-            && log.quorums().is_voter()
+        let is_due = log.quorums().is_voter()
             && !log.membership().is_migrating()
             && log.membership().disk_of(member) != Some(disk)
             && vet(&change, log, authority, services).is_ok();

@@ -3,12 +3,13 @@
 //! Such a member has forgotten promises, so it is fenced. It answers its peers' heartbeats only by asking them to take
 //! it back with a new disk id. They end the epoch and make it a learner, which takes a quorum of those that have kept
 //! their data. Its old promises bind nobody in a later epoch. Only then does it give up its files, and start anew.
+//!
+//! A member that was rolled back may have gone on in a fork, and hold the only copy of acknowledged writes. So the request
+//! and its answer both show their sender's history, and whoever is ahead compares them.
 
-use hedgerow_consensus::MemberSet;
-
-use super::services::Services;
+use super::services::Outbox;
 use crate::config::Config;
-use crate::protocol::{Admission, DiskId, MemberId, Membership, Message};
+use crate::protocol::{Admission, DiskId, HistoryPoint, Message};
 use crate::storage::{AdmissionFile, LogTask, Task};
 
 /// This boot's request to be taken back.
@@ -24,28 +25,17 @@ impl Rejoining {
         Self { disk: (config.entropy >> 32) as DiskId, file: Some(file) }
     }
 
-    /// Takes the `membership` that `peer` has delivered.
-    pub(super) fn hear(
-        &mut self,
-        peer: MemberId,
-        membership: &Membership,
-        services: &mut Services,
-    ) {
-        if membership.disk_of(services.me) != Some(self.disk) {
-            if self.file.is_some() {
-                let to = MemberSet::from_iter(services.peers.find(peer));
-                services.outbox.send_in(membership.epoch, to, &Message::Rejoin(self.disk));
-            }
-        } else if let Some(file) = self.file.take() {
+    pub(super) fn request(&self, history: HistoryPoint) -> Message {
+        Message::Rejoin(self.disk, history)
+    }
+
+    /// Has the member start again, once the `admission` is on its disk.
+    pub(super) fn on_readmitted(&mut self, admission: Admission, outbox: &mut Outbox) {
+        if let Some(file) = self.file.take_if(|_| admission.disk == self.disk) {
             tracing::warn!(
                 "the other members have taken this one back, and it starts anew as a learner"
             );
-            let admission = Admission {
-                number: membership.admissions,
-                disk: self.disk,
-                since: membership.since,
-            };
-            services.outbox.start_job(Task::Log(LogTask::SaveAdmission(file, admission)));
+            outbox.start_job(Task::Log(LogTask::SaveAdmission(file, admission)));
         }
     }
 }

@@ -73,7 +73,8 @@ fn has_known_lanes(message: &Message, quorums: QuorumConfig) -> bool {
         | Message::Transfer(_)
         | Message::ExcerptRequest(_)
         | Message::Excerpts(_)
-        | Message::Rejoin(_)
+        | Message::Rejoin(..)
+        | Message::Readmitted(..)
         | Message::Forked(_) => true,
     }
 }

@@ -35,8 +35,6 @@ pub(crate) enum FenceReason {
     Diverged(LogPosition),
     /// A peer has other decisions, at that position or before it.
     Forked(LogPosition),
-    /// It was lost while the founders met, so there is no cluster that could admit its member again.
-    LostBeforeFounding,
 }
 
 /// What a member that has lost its data starts anew from, once its peers have taken it back as a learner.

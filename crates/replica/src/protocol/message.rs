@@ -6,8 +6,8 @@ use hedgerow_store::{Excerpt, Span};
 use serde::{Deserialize, Serialize};
 
 use super::digest::Attestation;
-use super::heartbeat::Heartbeat;
-use super::identity::SyncMark;
+use super::heartbeat::{Heartbeat, HistoryPoint};
+use super::identity::{Admission, SyncMark};
 use super::ids::{DiskId, EpochNumber, LogPoint, Nonce};
 use super::lane::LaneMessage;
 
@@ -41,7 +41,9 @@ pub(crate) enum Message {
     ExcerptRequest(ExcerptRequest),
     Excerpts(Excerpts),
     /// The sender has lost its data, and asks to be taken back with this disk. It counts only in the message's epoch.
-    Rejoin(DiskId),
+    Rejoin(DiskId, HistoryPoint),
+    /// The answer, once that has happened and no fork has shown.
+    Readmitted(Admission, HistoryPoint),
 }
 
 /// A request for something that the sender lacks. It is answered in the sender's epoch, even by a

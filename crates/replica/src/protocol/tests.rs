@@ -45,6 +45,7 @@ pub(crate) fn config() -> Config {
         supported: Version::LATEST,
         is_salvaging: false,
         has_peers: true,
+        owns_directory: true,
     }
 }
 
@@ -201,7 +202,8 @@ fn one_of_each() -> Vec<Bytes> {
         Message::Fetch(Fetch::Decisions { first: 3 }),
         Message::Decisions { first: 3, decisions, fetched: false },
         Message::Forked(4),
-        Message::Rejoin(6),
+        Message::Rejoin(6, heartbeat().history),
+        Message::Readmitted(heartbeat().credentials.admission, heartbeat().history),
         Message::ReadIndexRequest(NONCE),
         Message::ReadIndexReply(NONCE, ReadIndex(4)),
         Message::Transfer(Transfer::Offer(Offer { position: 4, floor: 3, attestation: None })),
@@ -234,7 +236,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode(&bytes[..end], 2, quorums()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode(bytes, 2, QuorumConfig::new(0, 1)).is_err();
-    let name_no_member = 15;
+    let name_no_member = 16;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member

@@ -67,7 +67,6 @@ pub fn check(
     }
     let Replayed { recovery, store, .. } =
         replay(config, make_engine, Box::new(Ignoring), directory)?;
-    recovery.check_unfenced(false)?;
     store.latest().verify()?;
     Ok(Some(Checked {
         checkpoint: store.latest().clone(),

@@ -16,7 +16,7 @@ use crate::error::Fault;
 use crate::execution::Executor;
 use crate::interface::Time;
 use crate::ordering::seams::FaultModel;
-use crate::ordering::{EngineMaker, Recovery};
+use crate::ordering::{EngineMaker, Recovery, may_rejoin};
 use crate::storage::{
     AdmissionFile, SkipFile, Worker, has_peers, open_store, restore, start_anew_if_admitted,
 };
@@ -57,13 +57,14 @@ pub(super) fn replay(
 ) -> Result<Replayed, Fault> {
     let (hash_key, is_salvaging) = (config.hash_key, config.is_salvaging);
     let options = log_options(&config);
-    if !is_salvaging {
+    let model = fault_model(&config);
+    let may_rejoin = may_rejoin(&config, &*model);
+    if may_rejoin {
         start_anew_if_admitted(&directory, &config, options)?;
     }
     let store = open_store(&directory, hash_key)?;
     let manifest = restore(store.latest(), &mut *machine, config.supported)?;
     let mut executor = Executor::new(machine, store.latest().clone(), &config);
-    let model = fault_model(&config);
     let (state, skip_file) = (executor.machine_state(), SkipFile::within(directory.clone()));
     let mut recovery = Recovery::new(config, make_engine, model, &manifest, state, skip_file)?;
 
@@ -79,6 +80,8 @@ pub(super) fn replay(
     };
     let log = Log::open(directory.clone(), options, store.latest().replay_from(), replay_frame);
     recovery.check_usable()?;
+    // Damage must not hide that the member was to keep its data.
+    recovery.check_unfenced(may_rejoin)?;
     let log = log?;
     if is_salvaging && recovery.has_met_damage() {
         // No peer can help, so the damage is the end.
@@ -102,7 +105,7 @@ impl Replica {
     ) -> Result<Opened, Fault> {
         let reserve = Reserve::open(directory, config.limits.reserve_bytes)?;
         let directory: Arc<dyn Directory> = Arc::new(reserve.clone());
-        let may_rejoin = fault_model(&config).readmits() && !config.is_salvaging;
+        let may_rejoin = may_rejoin(&config, &*fault_model(&config));
         let replayed = match replay(config.clone(), make_engine, machine, directory.clone()) {
             Err(fault) if fault.is_damage() && may_rejoin && has_peers(&directory, &config)? => {
                 tracing::error!("{fault}");
@@ -110,7 +113,6 @@ impl Replica {
             }
             replayed => replayed?,
         };
-        replayed.recovery.check_unfenced(may_rejoin)?;
         let Replayed { recovery, executor, store, mut log } = replayed;
         let admission_file = AdmissionFile::within(directory);
         let orderer =

@@ -64,7 +64,11 @@ impl Job {
 
     /// Whether a member does it from time to time even when nothing happens.
     pub fn is_routine(&self) -> bool {
-        matches!(self.0, Task::Upkeep(UpkeepTask::Scrub { .. } | UpkeepTask::RefillReserve(_)))
+        matches!(
+            self.0,
+            Task::Upkeep(UpkeepTask::Scrub { .. } | UpkeepTask::RefillReserve(_))
+                | Task::Log(LogTask::Scrub { .. })
+        )
     }
 
     /// How much it appends to the log.

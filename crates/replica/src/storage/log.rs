@@ -12,6 +12,8 @@ pub(crate) enum LogTask {
     Append { write: WriteId, frame: Vec<u8> },
     /// Lets go of the frames before that one.
     Trim { keep_from: u64 },
+    /// Reads the frames from that one on.
+    Scrub { from: u64 },
     /// Replaces the file of skips, and syncs it.
     SaveSkips(SkipFile, SkipRecord),
     /// Has the next start give up the log.
@@ -23,6 +25,8 @@ pub(crate) enum LogDone {
     Synced,
     SkipsSaved(SkipRecord),
     AdmissionSaved,
+    /// A start would not find all that it needs.
+    Damaged,
     /// The disk is full, so the task must be given again later.
     NoRoom(LogTask),
 }
@@ -35,6 +39,7 @@ impl LogTask {
                 LogDone::Synced
             }),
             Self::Trim { keep_from } => return log.trim(*keep_from).map(|()| None),
+            Self::Scrub { from } => return Ok((!log.is_whole(*from)?).then_some(LogDone::Damaged)),
             Self::SaveSkips(file, record) => {
                 file.write(record).map(|()| LogDone::SkipsSaved(record.clone()))
             }

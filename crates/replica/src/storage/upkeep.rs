@@ -18,6 +18,12 @@ pub(crate) struct ScrubCursor {
     hash: u64,
 }
 
+impl ScrubCursor {
+    pub(crate) fn is_at_start(&self) -> bool {
+        self.table.is_empty() && self.hash == 0
+    }
+}
+
 /// A job for the reader.
 pub(crate) enum UpkeepTask {
     /// Reads about that much of the checkpoint. The store remembers any damage.

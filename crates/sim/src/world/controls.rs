@@ -56,7 +56,8 @@ impl World {
             byzantine,
             supported: self.claimed_version(member),
             is_salvaging: false,
-            has_peers: true,
+            has_peers: self.hosts() > 1,
+            owns_directory: true,
         };
         let mut seeds = ChaCha8Rng::from_rng(&mut self.rng);
         let timing = Timing { window, forced_delay: hedge_delay };

@@ -57,6 +57,19 @@ fn with_saved_keys(seed: u64, scrub_interval: std::time::Duration) -> World {
 }
 
 #[test]
+fn logs_that_rot_on_all_idle_members_are_written_anew_before_a_start_needs_them() {
+    let mut world = with_saved_keys(1, 5 * SECOND);
+    world.run_for(10 * SECOND);
+    // Each checkpoint logs the founders again.
+    founders(&world).for_each(|member| rot(world.disk(member), ".log", b"host:1"));
+    world.run_for(11 * SECOND);
+    founders(&world).for_each(|member| world.crash(member, POWER_LOSS));
+    founders(&world).for_each(|member| world.start(member).unwrap());
+    until(&mut world, |world| founders(world).all(|it| is_ready(world, it)));
+    assert_eq!((call(&mut world, 0, "GET key7"), world.epoch()), ("$9 value-007".into(), 1));
+}
+
+#[test]
 fn a_value_that_has_rotted_is_found_unasked_and_fetched_from_a_peer() {
     let mut world = with_a_stopped_member(3);
     rot(world.disk(1), ".trie", b"precious");

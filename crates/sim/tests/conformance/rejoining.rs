@@ -1,7 +1,7 @@
 //! Members that have lost their data, and come back by themselves.
 
 use hedgerow_disk::Directory;
-use hedgerow_replica::{Change, MemberId};
+use hedgerow_replica::{Change, Fault, MemberId};
 use hedgerow_sim::{Link, World};
 
 use super::local;
@@ -106,8 +106,8 @@ fn a_member_that_has_missed_the_rejoining_of_all_its_peers_catches_up_from_them(
     }
     call(&mut world, 0, "INCR n");
     world.set_links_of(4, Link::default());
-    until(&mut world, |world| is_ready(world, 4));
-    assert_eq!((call(&mut world, 4, "INCR n"), world.epoch()), (":3".into(), 9));
+    until(&mut world, |world| is_ready(world, 4) && world.status(4).unwrap().epoch == 9);
+    assert_eq!(call(&mut world, 4, "INCR n"), ":3");
     world.check().unwrap();
 }
 
@@ -126,4 +126,26 @@ fn a_start_that_is_cut_short_at_any_step_of_giving_up_the_old_files_is_finished_
         until_rejoined(&mut world, 0);
         assert_eq!(call(&mut world, 0, "INCR n"), ":2");
     }
+}
+
+#[test]
+fn a_member_that_was_rolled_back_and_has_gone_on_in_a_fork_keeps_its_data() {
+    let mut world = started(local(3));
+    world.run_for(5 * SECOND);
+    let (snapshot, unaware) = (world.copy_of_disk(0), world.copy_of_disk(2));
+    world.crash(2, POWER_LOSS);
+    call(&mut world, 0, "SET history true");
+    world.run_for(SECOND);
+    [0, 1].into_iter().for_each(|member| world.crash(member, POWER_LOSS));
+    *world.disk(0) = snapshot;
+    [0, 2].into_iter().for_each(|member| world.start(member).unwrap());
+    (0..20).for_each(|_| drop(call(&mut world, 0, "INCR only-here")));
+    // The others could now make a quorum that knows of no fork.
+    world.crash(2, POWER_LOSS);
+    *world.disk(2) = unaware;
+    world.set_link(0, 2, Link::CUT);
+    world.set_link(2, 0, Link::CUT);
+    [1, 2].into_iter().for_each(|member| world.start(member).unwrap());
+    world.run_for(10 * SECOND);
+    assert!(!world.is_up(0) && matches!(world.start(0), Err(Fault::Forked(_))));
 }

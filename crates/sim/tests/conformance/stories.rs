@@ -58,12 +58,21 @@ fn damage_to_the_last_acknowledged_write_is_reported_and_not_truncated() {
 }
 
 #[test]
-fn a_member_that_has_lost_its_store_or_its_log_does_not_start() {
+fn a_member_that_has_lost_its_store_or_its_log_never_votes_as_its_old_self() {
     for (suffix, cause) in [(".trie", "store.trie is missing"), (".log", "the log is missing")] {
         let mut world = with_a_member_far_behind();
         world.crash(0, POWER_LOSS);
         files(world.disk(0), suffix).iter().for_each(|name| world.disk(0).remove(name).unwrap());
-        assert!((0..2).all(|_| world.start(0).unwrap_err().to_string().ends_with(cause)));
+        for _ in 0..2 {
+            match world.start(0) {
+                Ok(()) => {
+                    world.run_for(SECOND);
+                    assert!(has_stepped_down(&mut world, 0));
+                }
+                Err(fault) => assert!(fault.to_string().ends_with(cause)),
+            }
+            world.crash(0, POWER_LOSS);
+        }
     }
 }
 

@@ -11,8 +11,7 @@ use crate::ordering::founding::Meeting;
 use crate::ordering::peers::ClusterHealth;
 use crate::ordering::seams::Accusation;
 use crate::protocol::{
-    EpochNumber, FenceReason, Heartbeat, LaneReport, MemberId, Message, Progress, Stage, Stamp,
-    SyncMark,
+    EpochNumber, FenceReason, Heartbeat, LaneReport, MemberId, Message, Progress, Stamp, SyncMark,
 };
 
 /// A learner hears of decisions only from heartbeats, and writes may wait for it to make up its
@@ -194,16 +193,10 @@ impl Orderer {
         if meeting == Meeting::Stranger {
             // Heartbeats to one that is unreachable carry the membership, which will tell it.
             services.peers.lose(sender);
+        } else if self.has_forked_from(sender, heartbeat.history) {
+            // This comes first, since a member that is only found to be lost goes on to give up its data.
         } else if meeting == Meeting::Disowned || self.shows_our_future(epoch, heartbeat) {
-            let is_founded =
-                heartbeat.credentials.stage == Stage::Founded || self.log.epoch.number > 0;
-            self.on_accusation(Accusation::Lost { is_founded }, sender);
-        } else if self.log.delivery.contradicts(heartbeat.history) {
-            // Where members may lie, the peer needs the word of several, who each go on.
-            let position = heartbeat.history.position;
-            let to = MemberSet::from_iter(self.services.peers.find(sender));
-            self.services.outbox.send(to, &Message::Forked(position));
-            self.on_accusation(Accusation::Forked(position), sender);
+            self.on_accusation(Accusation::Lost, sender);
         } else {
             return true;
         }

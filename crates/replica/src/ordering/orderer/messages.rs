@@ -1,7 +1,7 @@
 //! Passing peers' and clients' messages to the workflows.
 
 use bytes::Bytes;
-use hedgerow_consensus::MemberIndex;
+use hedgerow_consensus::{MemberIndex, MemberSet};
 
 use super::Orderer;
 use crate::error::{Fault, Forged};
@@ -10,8 +10,7 @@ use crate::ordering::catch_up::{CatchUp, NeedSnapshot};
 use crate::ordering::seams::{Accusation, MemberView};
 use crate::ordering::transfer::Transfers;
 use crate::protocol::{
-    Command, Credentials, Envelope, FenceReason, LaneMessage, MemberId, Message, Stage, Transfer,
-    decode,
+    Command, Envelope, FenceReason, HistoryPoint, LaneMessage, MemberId, Message, Transfer, decode,
 };
 
 /// Clients' messages are dropped while this many bytes wait for the lane. The clients try elsewhere.
@@ -69,8 +68,8 @@ impl Orderer {
             }
         };
         match message {
-            Message::Heartbeat(heartbeat) if self.identity.is_rejoining() => {
-                self.ask_to_rejoin(sender, &heartbeat.credentials)
+            message if self.identity.is_rejoining() => {
+                self.on_message_while_rejoining(sender, message)
             }
             Message::Forked(_) if self.identity.is_isolated() => {}
             _ if self.identity.is_isolated() => {
@@ -78,12 +77,8 @@ impl Orderer {
             }
             Message::Heartbeat(heartbeat) => self.on_heartbeat(sender, mark, epoch, &heartbeat),
             Message::Forked(position) => self.on_accusation(Accusation::Forked(position), sender),
-            Message::Rejoin(disk) if epoch == own_epoch => {
-                let Self { log, model, services, .. } = self;
-                let motion = self.reconfiguration.readmit(sender, disk, log, &**model, services);
-                self.propose(motion);
-            }
-            Message::Rejoin(_) => {}
+            Message::Rejoin(disk, history) => self.on_rejoin(sender, epoch, disk, history),
+            Message::Readmitted(..) => {}
             message => {
                 // A peer's heartbeat is what would show that this member has lost its data.
                 let peers = &self.services.peers;
@@ -135,17 +130,6 @@ impl Orderer {
         }
     }
 
-    /// A peer that cannot reach this member sends its membership with every heartbeat.
-    fn ask_to_rejoin(&mut self, peer: MemberId, credentials: &Credentials) {
-        let Some(membership) =
-            credentials.membership.as_ref().filter(|_| credentials.stage == Stage::Founded)
-        else {
-            return;
-        };
-        self.contacts.hear(Some(membership), &self.log, &mut *self.model, &mut self.services);
-        self.rejoining.hear(peer, membership, &mut self.services);
-    }
-
     fn on_message_of_epoch(&mut self, from: MemberIndex, message: Message) {
         let Self { log, services, .. } = self;
         if let Message::Lane(LaneMessage::Batches { fetched: false, .. })
@@ -180,7 +164,8 @@ impl Orderer {
             }
             Message::Heartbeat(_)
             | Message::Forked(_)
-            | Message::Rejoin(_)
+            | Message::Rejoin(..)
+            | Message::Readmitted(..)
             | Message::Fetch(_)
             | Message::ExcerptRequest(_)
             | Message::Excerpts(_)
@@ -215,18 +200,25 @@ impl Orderer {
         }
     }
 
+    /// Whether `peer` has another history than this member. If so, it acts on that.
+    pub(super) fn has_forked_from(&mut self, peer: MemberId, history: HistoryPoint) -> bool {
+        let has_forked = self.log.delivery.contradicts(history);
+        if has_forked {
+            // Where members may lie, the peer needs the word of several, who each go on.
+            let to = MemberSet::from_iter(self.services.peers.find(peer));
+            self.services.outbox.send(to, &Message::Forked(history.position));
+            self.on_accusation(Accusation::Forked(history.position), peer);
+        }
+        has_forked
+    }
+
     /// Stops, if enough peers have said that this member must.
     pub(super) fn on_accusation(&mut self, accusation: Accusation, by: MemberId) {
         if !self.model.upholds(accusation, by) {
             return;
         }
         match accusation {
-            Accusation::Lost { is_founded: true } => {
-                self.identity.fence(FenceReason::Lost, &mut self.services)
-            }
-            Accusation::Lost { is_founded: false } => {
-                self.identity.fence(FenceReason::LostBeforeFounding, &mut self.services)
-            }
+            Accusation::Lost => self.identity.fence(FenceReason::Lost, &mut self.services),
             Accusation::Forked(position) => {
                 self.identity.fence(FenceReason::Forked(position), &mut self.services)
             }

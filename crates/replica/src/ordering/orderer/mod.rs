@@ -5,6 +5,7 @@ mod heartbeats;
 mod messages;
 mod news;
 mod recovery;
+mod rejoins;
 mod reports;
 mod status;
 

@@ -28,6 +28,11 @@ impl Orderer {
                 self.skips.on_saved(record, &mut services.outbox);
                 self.heartbeats.send_now();
             }
+            LogDone::Damaged => {
+                // All that it holds is still in memory, and a checkpoint logs or saves that again.
+                tracing::warn!("the log is damaged, and is written anew");
+                self.checkpoints.request_for_repair();
+            }
             LogDone::AdmissionSaved => services.outbox.stop(Fault::MustRestart),
             LogDone::NoRoom(task) => {
                 self.transfers.on_no_room(Some(Retry::Append(task)), &mut *self.model, services);

@@ -8,7 +8,7 @@ use hedgerow_consensus::Instant;
 use hedgerow_store::Checkpoint;
 
 use crate::ordering::services::Services;
-use crate::storage::{ScrubCursor, Task, UpkeepTask};
+use crate::storage::{LogTask, ScrubCursor, Task, UpkeepTask};
 
 /// The rest after each slice, which is as large as a chunk.
 const SLICE_PAUSE: Duration = Duration::from_millis(125);
@@ -22,12 +22,14 @@ pub(super) struct Scrubbing {
     /// `None` while the reader has a slice.
     slice_at: Option<Instant>,
     passes: u64,
+    /// The first frame of the log that a start needed, as of the last slice.
+    replay_from: u64,
 }
 
 impl Scrubbing {
     pub(super) fn new(services: &Services) -> Self {
         let first_at = services.now() + services.limits.scrub_interval / FIRST_PAUSE_DIVISOR;
-        Self { cursor: ScrubCursor::default(), slice_at: Some(first_at), passes: 0 }
+        Self { cursor: ScrubCursor::default(), slice_at: Some(first_at), passes: 0, replay_from: 0 }
     }
 
     /// How many times this boot has read the whole store.
@@ -37,6 +39,11 @@ impl Scrubbing {
 
     pub(super) fn poll(&mut self, latest: &Checkpoint, services: &mut Services) {
         if self.slice_at.take_if(|at| *at <= services.now()).is_some() {
+            // The log of a busy member is soon trimmed, and reading it would hold up its writes.
+            let earlier = std::mem::replace(&mut self.replay_from, latest.replay_from());
+            if self.cursor.is_at_start() && self.replay_from == earlier {
+                services.outbox.start_job(Task::Log(LogTask::Scrub { from: earlier }));
+            }
             let (from, bytes) = (std::mem::take(&mut self.cursor), services.limits.chunk_bytes);
             services.outbox.start_job(Task::Upkeep(UpkeepTask::Scrub {
                 checkpoint: latest.clone(),

@@ -12,10 +12,7 @@ use crate::protocol::{
 /// Why a peer says that this member must stop.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Accusation {
-    /// Its disk is not the one that the peer knows, in a cluster that may have yet to be founded.
-    Lost {
-        is_founded: bool,
-    },
+    Lost,
     Removed,
     Forked(LogPosition),
 }
