@@ -13,6 +13,9 @@ use crate::overlay::Overlay;
 
 const METADATA_BLOCK_BYTES: u64 = 256 << 10;
 
+/// A change writes its record, and seldom more than one block of the index.
+const BLOCKS_PER_CHANGE: usize = 2;
+
 /// What a checkpoint changes in one table.
 pub(crate) struct TableChanges {
     pub(crate) name: String,
@@ -80,6 +83,9 @@ impl Edit<'_> {
         if *clears {
             replaced.cleared.extend(std::mem::take(root).block);
         }
+        // Lists that grow are copied again and again.
+        replaced.blocks.reserve(BLOCKS_PER_CHANGE * overlay.horizon());
+        staging.written.reserve(BLOCKS_PER_CHANGE * overlay.horizon());
         let merge = Merge { image, staging, replaced, root: *root, removed };
         *root = merge.run(&overlay.sorted())?;
         Ok(())

@@ -123,8 +123,13 @@ impl Image {
     }
 
     /// Returns the block's bytes, which are not checked.
+    pub(super) fn peek(&self, block: Pointer) -> &[u8] {
+        self.mapping.bytes(block.offset, block.len as usize).unwrap_or_default()
+    }
+
+    /// As [`peek`](Self::peek), and asks the processor for them.
     pub(super) fn prefetch(&self, block: Pointer) -> &[u8] {
-        let bytes = self.mapping.bytes(block.offset, block.len as usize).unwrap_or_default();
+        let bytes = self.peek(block);
         prefetch(bytes);
         bytes
     }

@@ -15,6 +15,9 @@ use crate::prefetch::prefetch;
 
 type Changes<'a> = &'a [(u64, &'a Entry)];
 
+/// The blocks of this many changes are fetched together, and stay in the processor's cache until they are used.
+const PREFETCHED_CHANGES_MAX: usize = 256;
+
 /// Keys stay unwritten until it is known whether they merge with their siblings.
 enum Subtree {
     Stored(Option<Pointer>),
@@ -50,7 +53,7 @@ impl Merge<'_, '_> {
     /// Returns the new root, with everything below it staged.
     pub(super) fn run(mut self, changes: Changes<'_>) -> Result<Root, DiskError> {
         if !(changes.is_empty() && self.removed.is_empty()) {
-            let merged = self.merge(self.root.block, Span::ALL, changes)?;
+            let merged = self.merge(self.root.block, Span::ALL, changes, false)?;
             self.root.block = self.store(merged, 0)?;
         }
         Ok(self.root)
@@ -72,7 +75,12 @@ impl Merge<'_, '_> {
         mut old: Option<Pointer>,
         span: Span,
         changes: Changes<'_>,
+        mut is_prefetched: bool,
     ) -> Result<Subtree, DiskError> {
+        if !is_prefetched && changes.len() <= PREFETCHED_CHANGES_MAX {
+            old.inspect(|&top| self.prefetch(top, span.bits, changes));
+            is_prefetched = true;
+        }
         let removed = span.overlapping(self.removed);
         if removed.first().is_some_and(|removed| removed.covers(span)) {
             self.replaced.cleared.extend(old.take());
@@ -92,16 +100,13 @@ impl Merge<'_, '_> {
         let (image, shape, used_bits) = (self.image, self.image.shape(), span.bits);
         let old_children = image.children(node)?;
         let digit = |change: &(u64, &Entry)| shape.digit(change.0, used_bits);
-        let groups = changes.chunk_by(|a, b| digit(a) == digit(b));
-        let child = |changes: Changes<'_>| Pointer::decode(&old_children[digit(&changes[0])]);
-        self.prefetch(groups.clone().filter_map(|changes| Some((child(changes)?, changes))));
-        let mut groups = groups.peekable();
+        let mut groups = changes.chunk_by(|a, b| digit(a) == digit(b)).peekable();
         let mut children = Vec::with_capacity(old_children.len());
         for (at, child) in old_children.iter().map(Pointer::decode).enumerate() {
             let part = span.part(shape.digit_bits, at);
             children.push(match groups.next_if(|changes| digit(&changes[0]) == at) {
                 None if part.overlapping(removed).is_empty() => Subtree::Stored(child),
-                changes => self.merge(child, part, changes.unwrap_or_default())?,
+                changes => self.merge(child, part, changes.unwrap_or_default(), is_prefetched)?,
             });
         }
 
@@ -126,17 +131,33 @@ impl Merge<'_, '_> {
         Ok(Subtree::Loose(slots))
     }
 
-    /// Fetches a node's changed children together, and then the records that their changes replace.
-    fn prefetch<'c>(&self, children: impl Iterator<Item = (Pointer, Changes<'c>)> + Clone) {
-        children.clone().for_each(|(child, _)| _ = self.image.prefetch(child));
-        for (bucket, changes) in children.filter(|(child, _)| !child.is_node) {
-            let mut slots = self.image.unchecked(bucket).unwrap_or_default().as_chunks().0.iter();
-            for &(hash, change) in changes {
-                prefetch(change);
-                let old = slots.clone().position(|slot| hash_in(slot) == hash);
-                let old = old.and_then(|at| slots.nth(at)?.last_chunk().and_then(Pointer::decode));
-                old.inspect(|&old| _ = self.image.prefetch(Pointer { len: 1, ..old }));
+    /// Fetches all that `changes` lead through below `top`, and the records that they replace. It goes one level at a
+    /// time, so that the cache misses of a level overlap. Nothing is checked yet, so a damaged node may lead anywhere.
+    fn prefetch(&self, top: Pointer, mut used_bits: u32, changes: Changes<'_>) {
+        let (image, shape) = (self.image, self.image.shape());
+        changes.iter().for_each(|&(_, change)| prefetch(change));
+        let (mut level, mut below) = (vec![(top, changes)], Vec::with_capacity(changes.len()));
+        while !level.is_empty() && used_bits < u64::BITS {
+            let digit = |change: &(u64, &Entry)| shape.digit(change.0, used_bits);
+            for (block, changes) in level.drain(..) {
+                let bytes = image.peek(block);
+                if block.is_node {
+                    for changes in changes.chunk_by(|a, b| digit(a) == digit(b)) {
+                        let child =
+                            bytes.as_chunks().0.get(digit(&changes[0])).and_then(Pointer::decode);
+                        child.inspect(|&child| _ = image.prefetch(child));
+                        below.extend(child.map(|child| (child, changes)));
+                    }
+                } else {
+                    let slots = bytes.as_chunks().0;
+                    for &(hash, _) in changes {
+                        let old = slots.iter().find(|slot| hash_in(slot) == hash);
+                        old.inspect(|old| _ = image.prefetch(Pointer { len: 1, ..record_in(old) }));
+                    }
+                }
             }
+            std::mem::swap(&mut level, &mut below);
+            used_bits += shape.digit_bits;
         }
     }
 
@@ -212,9 +233,10 @@ impl Merge<'_, '_> {
         used_bits: u32,
     ) -> Result<Option<Pointer>, DiskError> {
         let below = used_bits + self.image.shape().digit_bits;
-        let pointers =
-            children.into_iter().map(|child| self.store(child, below).map(Pointer::encode));
-        let node = pointers.collect::<Result<Vec<_>, _>>()?;
+        let mut node = Vec::with_capacity(children.len());
+        for child in children {
+            node.push(Pointer::encode(self.store(child, below)?));
+        }
         self.add(&[node.as_flattened()], Kind::Node).map(Some)
     }
 }

@@ -76,10 +76,27 @@ impl Trie {
     pub(crate) fn prepare_shortcuts(&self, changed: usize) {
         let parent_bits = self.shortcuts.bits - self.image.shape().digit_bits;
         if changed >> parent_bits > 0 {
-            for parent in 0..1u64 << parent_bits {
-                // Damage is left for the reads to report.
-                let _ = self.learn_shortcuts(parent.unbounded_shl(u64::BITS - parent_bits));
-            }
+            self.learn_shortcuts_below((self.root.block, 0), 0);
+        }
+    }
+
+    /// `prefix` is the bits of a hash that lead to `place`. Damage is left for the reads to report.
+    fn learn_shortcuts_below(&self, place: Place, prefix: usize) {
+        let ((block, used_bits), digit_bits) = (place, self.image.shape().digit_bits);
+        let spare_bits = self.shortcuts.bits - used_bits;
+        let Some(node) = block.filter(|block| block.is_node && spare_bits > 0) else {
+            return (prefix << spare_bits..(prefix + 1) << spare_bits)
+                .for_each(|at| self.shortcuts.set(at, place));
+        };
+        let children = self.image.children(node).unwrap_or_default().iter().map(Pointer::decode);
+        if spare_bits > digit_bits {
+            children.clone().flatten().for_each(|child| _ = self.image.prefetch(child));
+        }
+        for (digit, child) in children.enumerate() {
+            self.learn_shortcuts_below(
+                (child, used_bits + digit_bits),
+                prefix << digit_bits | digit,
+            );
         }
     }
 

@@ -28,8 +28,9 @@ pub(super) struct Staging<'a> {
     file: &'a mut dyn File,
     space: &'a mut Space,
     bytes: Vec<u8>,
-    /// Where each range of `bytes` belongs.
+    /// Where each range of `bytes` belongs. The index is listed apart, since each list is then nearly in order.
     blocks: Vec<(u64, Range<usize>)>,
+    index_blocks: Vec<(u64, Range<usize>)>,
     unsynced_bytes: u64,
     /// Every block so far, to be freed again if the checkpoint fails.
     pub(super) written: Vec<Pointer>,
@@ -38,8 +39,8 @@ pub(super) struct Staging<'a> {
 impl<'a> Staging<'a> {
     pub(super) fn new(file: &'a mut dyn File, space: &'a mut Space) -> Self {
         space.begin_checkpoint();
-        let (bytes, blocks, unsynced_bytes, written) = Default::default();
-        Self { file, space, bytes, blocks, unsynced_bytes, written }
+        let (bytes, blocks, index_blocks, unsynced_bytes, written) = Default::default();
+        Self { file, space, bytes, blocks, index_blocks, unsynced_bytes, written }
     }
 
     /// Finds a place for the block that `parts` make up.
@@ -51,7 +52,8 @@ impl<'a> Staging<'a> {
         let pointer =
             Pointer { offset, len: block.len() as u32, is_node, checksum: checksum(block) };
         self.written.push(pointer);
-        self.blocks.push((offset, start..self.bytes.len()));
+        let blocks = if kind.is_index() { &mut self.index_blocks } else { &mut self.blocks };
+        blocks.push((offset, start..self.bytes.len()));
         if self.bytes.len() >= STAGED_BYTES_MAX {
             self.flush()?;
         }
@@ -61,6 +63,7 @@ impl<'a> Staging<'a> {
     /// Blocks less than a page apart go in one write, with what lies between them written back as
     /// it was. The page cache would write those bytes again in any case.
     pub(super) fn flush(&mut self) -> Result<(), DiskError> {
+        self.blocks.append(&mut self.index_blocks);
         self.blocks.sort_by_key(|&(offset, _)| offset);
         let end_of = |(offset, range): &(u64, Range<usize>)| offset + range.len() as u64;
         let are_near = |a: &(u64, Range<usize>), b: &(u64, Range<usize>)| {
