@@ -38,6 +38,11 @@ impl Usage {
     }
 }
 
+/// How much has passed over the loopback device, from any process.
+pub(crate) fn loopback_bytes() -> anyhow::Result<u64> {
+    number_after("/proc/net/dev", " lo:")
+}
+
 fn number_after(path: &str, label: &str) -> anyhow::Result<u64> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
     let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());

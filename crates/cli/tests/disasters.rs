@@ -331,7 +331,7 @@ fn an_encrypted_backup_goes_through_pipes_and_opens_only_with_its_identity() {
     let dir = cluster.directory();
     let [file, identity, stranger] = ["backup", "identity", "stranger"].map(|name| dir.join(name));
     let [recipient, _] = [&identity, &stranger].map(|path| {
-        let identity = age::x25519::Identity::generate();
+        let identity = age::pq::Identity::generate();
         fs::write(path, format!("# a comment\r\n{}\r\n", identity.to_string().expose_secret()))
             .unwrap();
         identity.to_public().to_string()

@@ -104,6 +104,8 @@ pub(crate) enum Experiment {
     Checkpoints,
     /// The time until a killed member is ready again, with 1M and 10M keys
     Restart,
+    /// The bytes moved to repair 10M keys and to catch up on them, and how their file shrinks
+    Healing,
     /// An idle member's memory, processor time and disk writes
     Idle,
     /// Twelve validators of the ledger, beside the ceiling that signatures set

@@ -75,6 +75,7 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Unequal => experiments::unequal(lab),
         Experiment::Scale => experiments::scale(lab),
         Experiment::Checkpoints => experiments::checkpoints(lab),
+        Experiment::Healing => experiments::healing(lab),
         Experiment::Restart => experiments::restart(lab),
         Experiment::Idle => experiments::idle(lab),
         Experiment::Payments => experiments::payments(lab),
