@@ -43,6 +43,20 @@ fn a_member_that_is_erased_or_damaged_rejoins_with_no_command() {
 }
 
 #[test]
+fn a_member_gives_up_no_damaged_data_that_may_be_anothers() {
+    let mut cluster = start(3);
+    cluster.processes[1] = None;
+    let data = cluster.home(1).join("data");
+    fs::write(data.join("store.trie"), [7; 9000]).unwrap();
+    fs::copy(cluster.home(0).join("data/owner"), data.join("owner")).unwrap();
+    for _ in 0..2 {
+        cluster.restart(1).unwrap();
+        assert!(last_words(&mut cluster, 1).contains("store.trie is damaged"));
+        let _ = fs::remove_file(data.join("owner"));
+    }
+}
+
+#[test]
 fn a_damaged_member_without_peers_stops_and_says_what_to_run() {
     let mut cluster = start(1);
     cluster.processes[0] = None;

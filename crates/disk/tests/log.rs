@@ -148,6 +148,17 @@ fn damage_counts_only_in_the_frames_that_are_asked_for() {
 }
 
 #[test]
+fn a_trimmed_segment_whose_header_is_damaged_is_neither_needed_nor_reused() {
+    let root = ten_frames();
+    edit(root.path(), 1, |bytes| bytes[20] ^= 4);
+    assert_damaged(root.path());
+    let (mut log, _) = open(Arc::new(OsDirectory::lock(root.path()).unwrap()), 9).unwrap();
+    log.trim(9).unwrap();
+    (0..20).for_each(|_| _ = log.append(&[1; 100]).unwrap());
+    assert!(log.is_whole(9).unwrap());
+}
+
+#[test]
 fn a_missing_cut_or_mislabelled_segment_is_reported() {
     for index in 1..=4 {
         let root = ten_frames();

@@ -108,14 +108,9 @@ impl Node {
         options: Options,
     ) -> Result<Self, Error> {
         let node_directory = NodeDirectory::read(directory)?;
-        let (endpoint, data) = (
-            node_directory.endpoint()?,
-            Arc::new(
-                node_directory
-                    .lock_data(&options.data_of(&node_directory))?
-                    .surviving_read_faults(),
-            ),
-        );
+        let (endpoint, data_path) = (node_directory.endpoint()?, options.data_of(&node_directory));
+        let data = Arc::new(node_directory.lock_data(&data_path)?.surviving_read_faults());
+        let owns_directory = node_directory.has_claimed(&data_path);
         let address = options.peer_listen.as_ref().unwrap_or(&node_directory.me.address);
         let listener = match options.peer_listen {
             Some(_) => TcpListener::bind(address).await,
@@ -137,7 +132,7 @@ impl Node {
         let limits = Limits::within(memory.total_bytes()).on_disk(disk_bytes);
         let config = Config {
             is_salvaging: options.is_salvaging,
-            owns_directory: node_directory.has_claimed(&options.data_of(&node_directory)),
+            owns_directory,
             limits,
             ..node_directory.config()?
         };
@@ -147,6 +142,9 @@ impl Node {
         let opened = tokio::task::spawn_blocking(recover).await.map_err(|_| Error::Panicked)?;
         let opened =
             opened.map_err(|fault| node_directory.with_remedy(Error::from_fault(fault)))?;
+        if !owns_directory {
+            node_directory.claim(&data_path)?;
+        }
 
         let cores = || std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
         let resources = Resources { threads: options.threads.unwrap_or_else(cores), memory };

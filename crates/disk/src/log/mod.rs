@@ -72,7 +72,12 @@ impl Log {
 
         let (mut start, mut next_sequence) = (0, 1);
         for (position, &index) in indexes.iter().enumerate() {
-            let first = Segment::open(&*directory, index)?.first_sequence()?;
+            // If a damaged segment is needed, it fails the scan below.
+            let first =
+                match Segment::open(&*directory, index).and_then(|mut it| it.first_sequence()) {
+                    Err(error) if error.is_damage() => None,
+                    first => first?,
+                };
             if let Some(first) = first.filter(|&first| first <= from) {
                 (start, next_sequence) = (position, first);
             }
@@ -256,10 +261,8 @@ impl Log {
         if index <= self.last_index {
             return Ok(());
         }
-        // One that a large frame has stretched would keep its size for good.
         while let Some(spare) = self.spare()
-            && self.directory.open(&segment::name(spare), Caching::Cached)?.size()?
-                > self.options.segment_bytes as u64
+            && !self.is_reusable(spare)?
         {
             self.directory.remove(&segment::name(spare))?;
             self.full.pop_front();
@@ -273,6 +276,15 @@ impl Log {
         }
         self.last_index = index;
         Ok(())
+    }
+
+    /// A segment that a large frame has stretched would keep its size for good, and a damaged one its header.
+    fn is_reusable(&self, index: u64) -> Result<bool, DiskError> {
+        let size = self.directory.open(&segment::name(index), Caching::Cached)?.size()?;
+        match Segment::open(&*self.directory, index) {
+            Err(error) if error.is_damage() => Ok(false),
+            opened => opened.map(|_| size <= self.options.segment_bytes as u64),
+        }
     }
 
     fn damage(&self, index: u64, reason: String) -> DiskError {

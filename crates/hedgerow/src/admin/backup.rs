@@ -159,7 +159,7 @@ impl Administrator {
         }
         let best = survivors.max_by_key(|it| it.status.applied);
         let best =
-            best.ok_or(Error::network("no member with data answers; start one that has survived"))?;
+            best.ok_or(Error::network("no member with data answers; start one that has survived, with --salvage if it was rolled back"))?;
         if best.status.halt.is_some() {
             return Err(Error::refused(format!(
                 "{} has halted; start it alone with --salvage, or if it is, with a release that does not panic",

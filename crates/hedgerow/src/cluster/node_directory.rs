@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use hedgerow_consensus::Signer;
-use hedgerow_disk::OsDirectory;
+use hedgerow_disk::{Log, OsDirectory};
 use hedgerow_net::{Authority, Endpoint, KeyFiles, Principal, Provenance, SigningKey};
 use hedgerow_replica::{ByzantineConfig, Config, Contact, GroupId, Limits, MemberId};
+use hedgerow_store::Checkpointer;
 
 use super::files::{self, Draft};
 use super::{CLUSTER_FILE, Hex, Settings};
@@ -218,7 +219,13 @@ impl NodeDirectory {
             tracing::warn!(path = %data.display(), "this member has run before, and its data is gone; it waits for its peers");
         }
         let locked = OsDirectory::lock(data).map_err(Error::from_fault)?;
-        if is_blank { self.claim(data).map(|()| locked) } else { Ok(locked) }
+        // Whose any data is that has come without the owner's file, only its log can show.
+        let has_data = Log::exists(&locked).map_err(Error::from_fault)?
+            || Checkpointer::exists(&locked).map_err(Error::from_fault)?;
+        if is_blank && !has_data {
+            self.claim(data)?;
+        }
+        Ok(locked)
     }
 
     pub(crate) fn claim(&self, data: &Path) -> Result<(), Error> {

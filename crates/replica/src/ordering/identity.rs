@@ -15,6 +15,7 @@ use crate::protocol::{
     Admission, BootId, Credentials, DiskId, FenceReason, MemberId, Membership, Message,
     NodeIdentity, Record, Stage, SyncMark,
 };
+use crate::storage::{FenceFile, LogTask, Task};
 
 const FORK_NOTICE_MIN: Duration = Duration::from_secs(2);
 const FORK_NOTICE_MAX: Duration = Duration::from_secs(120);
@@ -36,6 +37,7 @@ pub(super) struct Identity {
     fork_notice: Option<ForkNotice>,
     is_salvaging: bool,
     may_rejoin: bool,
+    fence_file: FenceFile,
 }
 
 /// The identity of a member whose disk is blank, or holds only a backup at `position`.
@@ -76,6 +78,7 @@ impl Identity {
         delivered: &Membership,
         position: LogPosition,
         first_frame: u64,
+        fence_file: FenceFile,
     ) -> Self {
         let mut record = logged
             .unwrap_or_else(|| first_identity(config, authority.trusted_membership(), position));
@@ -94,6 +97,7 @@ impl Identity {
             fork_notice: None,
             is_salvaging: config.is_salvaging,
             may_rejoin: may_rejoin(config, authority),
+            fence_file,
         };
         identity.announce_rejoining();
         identity
@@ -202,6 +206,11 @@ impl Identity {
         let takes_precedence = self.is_rejoining() && matches!(reason, FenceReason::Forked(_));
         if self.record.fence_reason().is_some() && !takes_precedence {
             return;
+        }
+        if self.may_rejoin && reason != FenceReason::Lost {
+            services
+                .outbox
+                .start_job(Task::Log(LogTask::SaveFence(self.fence_file.clone(), reason)));
         }
         self.record.stage = Stage::Fenced(reason);
         self.log(services);

@@ -18,7 +18,7 @@ use crate::interface::Time;
 use crate::ordering::seams::FaultModel;
 use crate::ordering::{EngineMaker, Recovery, may_rejoin};
 use crate::storage::{
-    AdmissionFile, SkipFile, Worker, has_peers, open_store, restore, start_anew_if_admitted,
+    FenceFile, SkipFile, Worker, has_peers, open_store, restore, start_anew_if_admitted,
 };
 
 /// A replica, and the workers for its jobs.
@@ -80,9 +80,8 @@ pub(super) fn replay(
     };
     let log = Log::open(directory.clone(), options, store.latest().replay_from(), replay_frame);
     recovery.check_usable()?;
-    // Damage must not hide that the member was to keep its data.
-    recovery.check_unfenced(may_rejoin)?;
     let log = log?;
+    recovery.check_unfenced(may_rejoin)?;
     if is_salvaging && recovery.has_met_damage() {
         // No peer can help, so the damage is the end.
         store.latest().verify()?;
@@ -106,6 +105,9 @@ impl Replica {
         let reserve = Reserve::open(directory, config.limits.reserve_bytes)?;
         let directory: Arc<dyn Directory> = Arc::new(reserve.clone());
         let may_rejoin = may_rejoin(&config, &*fault_model(&config));
+        if may_rejoin && let Some(reason) = FenceFile::within(directory.clone()).read()? {
+            return Err(reason.into());
+        }
         let replayed = match replay(config.clone(), make_engine, machine, directory.clone()) {
             Err(fault) if fault.is_damage() && may_rejoin && has_peers(&directory, &config)? => {
                 tracing::error!("{fault}");
@@ -114,9 +116,8 @@ impl Replica {
             replayed => replayed?,
         };
         let Replayed { recovery, executor, store, mut log } = replayed;
-        let admission_file = AdmissionFile::within(directory);
         let orderer =
-            recovery.start(&mut log, store.latest().clone(), reserve, admission_file, clock)?;
+            recovery.start(&mut log, store.latest().clone(), reserve, &directory, clock)?;
         let replica = Self { group: config.group, orderer, executor };
         Ok(Opened { replica, workers: Worker::all(log, store) })
     }

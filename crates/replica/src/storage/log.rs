@@ -3,8 +3,8 @@
 use hedgerow_consensus::WriteId;
 use hedgerow_disk::{DiskError, Log};
 
-use super::record_file::{AdmissionFile, SkipFile};
-use crate::protocol::{Admission, SkipRecord};
+use super::record_file::{AdmissionFile, FenceFile, SkipFile};
+use crate::protocol::{Admission, FenceReason, SkipRecord};
 
 /// A job for the log's worker.
 pub(crate) enum LogTask {
@@ -18,6 +18,8 @@ pub(crate) enum LogTask {
     SaveSkips(SkipFile, SkipRecord),
     /// Has the next start give up the log.
     SaveAdmission(AdmissionFile, Admission),
+    /// Keeps every later start from doing so.
+    SaveFence(FenceFile, FenceReason),
 }
 
 /// What became of such a job.
@@ -36,20 +38,28 @@ impl LogTask {
         let outcome = match &self {
             Self::Append { write, frame } => log.append(frame).map(|sequence| {
                 assert_eq!(sequence, write.0, "frames are written in order");
-                LogDone::Synced
+                Some(LogDone::Synced)
             }),
             Self::Trim { keep_from } => return log.trim(*keep_from).map(|()| None),
-            Self::Scrub { from } => return Ok((!log.is_whole(*from)?).then_some(LogDone::Damaged)),
+            Self::Scrub { from } => return Ok(scrub(log, *from)),
             Self::SaveSkips(file, record) => {
-                file.write(record).map(|()| LogDone::SkipsSaved(record.clone()))
+                file.write(record).map(|()| Some(LogDone::SkipsSaved(record.clone())))
             }
             Self::SaveAdmission(file, admission) => {
-                file.write(admission).map(|()| LogDone::AdmissionSaved)
+                file.write(admission).map(|()| Some(LogDone::AdmissionSaved))
             }
+            Self::SaveFence(file, reason) => file.write(reason).map(|()| None),
         };
         match outcome {
             Err(error) if error.is_disk_full() => Ok(Some(LogDone::NoRoom(self))),
-            outcome => outcome.map(Some),
+            outcome => outcome,
         }
     }
+}
+
+/// It only reads, so a lack of descriptors or memory need not stop the member.
+fn scrub(log: &Log, from: u64) -> Option<LogDone> {
+    let is_whole =
+        log.is_whole(from).inspect_err(|error| tracing::warn!(%error, "could not scrub the log"));
+    matches!(is_whole, Ok(false)).then_some(LogDone::Damaged)
 }

@@ -11,7 +11,7 @@ use hedgerow_disk::{Caching, Checksum, Directory, DiskError, Format};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Admission, SkipRecord, encode};
+use crate::protocol::{Admission, FenceReason, SkipRecord, encode};
 
 /// A record that has a file to itself.
 pub(crate) trait FileRecord: Serialize + DeserializeOwned {
@@ -31,6 +31,13 @@ impl FileRecord for Admission {
     const FORMAT: Format = Format { magic: *b"HEDGEADM", version: 1 };
 }
 
+/// A member that must keep its data must not rejoin, even if its log can no longer be read.
+impl FileRecord for FenceReason {
+    const NAME: &str = "fence";
+    const FORMAT: Format = Format { magic: *b"HEDGEFEN", version: 1 };
+}
+
+pub(crate) type FenceFile = RecordFile<FenceReason>;
 pub(crate) type SkipFile = RecordFile<SkipRecord>;
 pub(crate) type AdmissionFile = RecordFile<Admission>;
 

@@ -336,7 +336,7 @@ impl Process {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.has_jobs(WorkerKind::Log)
+        !self.queues[WorkerKind::Log as usize].jobs.iter().all(Job::is_routine)
             || self.has_jobs(WorkerKind::Replies)
             || self.has_snapshot_work()
     }

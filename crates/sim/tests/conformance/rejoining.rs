@@ -148,4 +148,6 @@ fn a_member_that_was_rolled_back_and_has_gone_on_in_a_fork_keeps_its_data() {
     [1, 2].into_iter().for_each(|member| world.start(member).unwrap());
     world.run_for(10 * SECOND);
     assert!(!world.is_up(0) && matches!(world.start(0), Err(Fault::Forked(_))));
+    world.ruin(0, true);
+    assert!(matches!(world.start(0), Err(Fault::Forked(_))));
 }

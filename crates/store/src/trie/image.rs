@@ -147,6 +147,13 @@ impl Image {
         Ok(self.block(node)?.as_chunks().0)
     }
 
+    /// A copy, for pointers that are kept. The node's page could turn into zeros after its check, which look like no children.
+    pub(super) fn copy_children(&self, node: Pointer) -> Result<Vec<Option<Pointer>>, DiskError> {
+        let faults = read_faults();
+        let children = self.children(node)?.iter().map(Pointer::decode).collect();
+        self.check_read_faults(faults).map(|()| children)
+    }
+
     pub(super) fn slots(&self, bucket: Option<Pointer>) -> Result<&[Slot], DiskError> {
         bucket.map_or(Ok(&[]), |bucket| Ok(self.block(bucket)?.as_chunks().0))
     }

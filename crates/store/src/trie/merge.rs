@@ -151,7 +151,10 @@ impl Merge<'_, '_> {
                 } else {
                     let slots = bytes.as_chunks().0;
                     for &(hash, _) in changes {
-                        let old = slots.iter().find(|slot| hash_in(slot) == hash);
+                        let old = slots
+                            .iter()
+                            .take(shape.sluggishness)
+                            .find(|slot| hash_in(slot) == hash);
                         old.inspect(|old| _ = image.prefetch(Pointer { len: 1, ..record_in(old) }));
                     }
                 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hedgerow_disk::DiskError;
+use hedgerow_disk::{DiskError, read_faults};
 
 use super::Image;
 use super::format::{Pointer, Root, SLOT_BYTES, Slot, hash_in};
@@ -60,14 +60,14 @@ impl Trie {
     /// Finds the shortcut of `hash`, and those of its siblings while their parent is at hand.
     #[cold]
     fn learn_shortcuts(&self, hash: u64) -> Result<Place, DiskError> {
-        let (shortcuts, shape) = (&self.shortcuts, self.image.shape());
+        let (shortcuts, shape, faults) = (&self.shortcuts, self.image.shape(), read_faults());
         let parent = self.follow(hash, (self.root.block, 0), shortcuts.bits - shape.digit_bits)?;
         let node = parent.0.filter(|block| block.is_node);
-        let children = node.map(|node| self.image.children(node)).transpose()?;
+        let children = node.map(|node| self.image.copy_children(node)).transpose()?;
+        self.image.check_read_faults(faults)?;
         let first = shortcuts.index(hash) / shape.branching() * shape.branching();
-        let place = |at: usize| {
-            children.map_or(parent, |children| (Pointer::decode(&children[at]), shortcuts.bits))
-        };
+        let place =
+            |at: usize| children.as_ref().map_or(parent, |children| (children[at], shortcuts.bits));
         (0..shape.branching()).for_each(|at| shortcuts.set(first + at, place(at)));
         Ok(place(shortcuts.index(hash) - first))
     }
@@ -88,11 +88,11 @@ impl Trie {
             return (prefix << spare_bits..(prefix + 1) << spare_bits)
                 .for_each(|at| self.shortcuts.set(at, place));
         };
-        let children = self.image.children(node).unwrap_or_default().iter().map(Pointer::decode);
+        let children = self.image.copy_children(node).unwrap_or_default();
         if spare_bits > digit_bits {
-            children.clone().flatten().for_each(|child| _ = self.image.prefetch(child));
+            children.iter().flatten().for_each(|&child| _ = self.image.prefetch(child));
         }
-        for (digit, child) in children.enumerate() {
+        for (digit, child) in children.into_iter().enumerate() {
             self.learn_shortcuts_below(
                 (child, used_bits + digit_bits),
                 prefix << digit_bits | digit,

@@ -3,8 +3,10 @@
 //! The records go into the same [`ReplicatedLog`] that a running member has, which delivers them to
 //! execution as it would then. The other workflows start only at the end.
 
+use std::sync::Arc;
+
 use hedgerow_consensus::LogPosition;
-use hedgerow_disk::{Log, Reserve};
+use hedgerow_disk::{Directory, Log, Reserve};
 use hedgerow_store::Checkpoint;
 
 use super::early::EarlyMessages;
@@ -36,7 +38,7 @@ use crate::protocol::{
     ClockAnchor, EpochNumber, FenceReason, LogPoint, Manifest, MarksByPeer, NodeIdentity, Record,
     encode,
 };
-use crate::storage::{AdmissionFile, SkipFile};
+use crate::storage::{AdmissionFile, FenceFile, SkipFile};
 use crate::work::{MachineState, Report, Work};
 
 /// Why a frame of the log cannot be replayed.
@@ -234,13 +236,14 @@ impl Recovery {
         }
     }
 
-    /// Syncs this boot's identity to `disk_log`, then reads the `clock` and starts the workflows.
+    /// Syncs this boot's identity to `disk_log`, then reads the `clock` and starts the workflows. `directory` is
+    /// the real one, also if the log is a stand-in.
     pub(crate) fn start(
         self,
         disk_log: &mut Log,
         latest: Checkpoint,
         reserve: Reserve,
-        admission_file: AdmissionFile,
+        directory: &Arc<dyn Directory>,
         clock: impl FnOnce() -> Time,
     ) -> Result<Orderer, Fault> {
         let fence_reason = self.fence_reason();
@@ -253,6 +256,7 @@ impl Recovery {
             log.membership(),
             log.delivered(),
             disk_log.next_sequence(),
+            FenceFile::within(directory.clone()),
         );
         let first_records =
             [Record::Identity(identity.record().clone()), Record::Epoch(log.epoch.number)];
@@ -285,7 +289,7 @@ impl Recovery {
             contacts: ContactTracker::new(
                 trusted.unwrap_or_else(|| identity.record().founders.clone()),
             ),
-            rejoining: Rejoining::new(log.config(), admission_file),
+            rejoining: Rejoining::new(log.config(), AdmissionFile::within(directory.clone())),
             identity,
             skips,
             timekeeper: Timekeeper::new(Clock::recover(self.clock_anchor, date_offset, time)),
