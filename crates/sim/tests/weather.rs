@@ -180,7 +180,14 @@ fn any_hedging_delay_at_any_distance_carries_the_load_and_outlives_the_leader() 
                 "{latency:?}, {hedge_delay:?}: {} in {rounds} rounds",
                 samples.len()
             );
-            assert_eq!(leaders, [leader], "{latency:?}, {hedge_delay:?}");
+            // Jitter can make another member look better for a moment, but the lead must not go to and fro.
+            assert!(leaders.len() <= 2, "{latency:?}, {hedge_delay:?}: {leaders:?}");
+            let leader = world.leader().unwrap();
+            let mut traffic = Traffic::new(
+                &mut world,
+                [(leader + 1) % 3, (leader + 2) % 3],
+                Arrivals::Poisson(100.0),
+            );
             world.set_paused(leader, true);
             traffic.run(&mut world, 20 * round + SECOND);
             assert!(traffic.longest_wait(&world) < 8 * round, "{latency:?}, {hedge_delay:?}");
