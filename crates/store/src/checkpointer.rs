@@ -130,6 +130,7 @@ impl Checkpointer {
     pub fn patch(&mut self, patches: &[Patch]) -> Result<(), Error> {
         let tables = repair::changes_for(&self.latest, patches);
         let replay_from = self.latest.replay_from();
+        self.shrinker.on_repaired();
         self.write(|file, _| {
             file.checkpoint(replay_from, |edit| tables.iter().try_for_each(|it| edit.restore(it)))?;
             file.survey_soon();
@@ -171,6 +172,7 @@ impl Checkpointer {
         if !self.import.take().ok_or_else(no_import)?.is_whole() {
             return Err(Error::BadTransfer("it was cut short"));
         }
+        self.shrinker.on_repaired();
         self.write(|file, _| file.install_draft(replay_from))
     }
 }

@@ -54,6 +54,17 @@ fn the_file_shrinks_amid_changes_once_no_old_checkpoint_holds_its_end() {
 }
 
 #[test]
+fn what_is_deleted_during_a_pass_is_given_back_by_another() {
+    let mut owner = Owner::open(MemoryDirectory::default(), 0).unwrap();
+    owner.write((0..10_000).map(|key| (key, Some(vec![1; 300]))));
+    owner.write((0..10_000).filter(|key| key % 2 != 0).map(|key| (key, None)));
+    (0..5).for_each(|_| assert_eq!(step(&mut owner).unwrap(), ShrinkProgress::Advanced));
+    owner.write((0..10_000).filter(|key| key % 20 != 0).map(|key| (key, None)));
+    while step(&mut owner).unwrap() == ShrinkProgress::Advanced {}
+    assert!(is_small(&owner), "{}", owner.latest().file_bytes());
+}
+
+#[test]
 fn the_power_may_fail_at_any_step_of_shrinking() {
     for steps in 0.. {
         let disk = MemoryDirectory::default();

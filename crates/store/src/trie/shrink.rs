@@ -45,12 +45,8 @@ impl Image {
         tables.sum::<u64>() + self.metadata_bytes()
     }
 
-    fn unused_bytes(&self) -> u64 {
-        self.file_bytes().saturating_sub(self.contents_bytes())
-    }
-
     pub(crate) fn exceeds(&self, slack: Slack) -> bool {
-        self.unused_bytes() > slack.beside(self.contents_bytes())
+        self.file_bytes() > self.contents_bytes() + slack.beside(self.contents_bytes())
     }
 }
 
@@ -70,11 +66,16 @@ pub enum ShrinkProgress {
 pub(crate) struct Shrinker {
     /// Where the pass goes on, until it has ended.
     cursor: Option<Cursor>,
-    /// What the last pass could not give back, since its holes were too small.
+    /// How far the file ended beyond the last pass's ceiling, since holes were too small or blocks damaged.
     stranded_bytes: u64,
 }
 
 impl Shrinker {
+    /// Blocks that could not be moved may be gone.
+    pub(crate) fn on_repaired(&mut self) {
+        self.stranded_bytes = 0;
+    }
+
     /// Does about `step_bytes` of work, and may leave a new image. After a full disk it must not be repeated at once.
     pub(crate) fn step(
         &mut self,
@@ -83,15 +84,15 @@ impl Shrinker {
         step_bytes: u64,
     ) -> Result<ShrinkProgress, Error> {
         let image = file.current();
-        let (is_too_large, unused_bytes) = (image.exceeds(slack), image.unused_bytes());
+        let (is_too_large, file_bytes) = (image.exceeds(slack), image.file_bytes());
         let replay_from = image.replay_from();
         drop(image);
         let space = file.space()?;
         let (used_bytes, current_bytes) = (space.used_bytes(), space.current_bytes());
         let kept_slack = slack.beside(current_bytes) / KEPT_SLACK_DIVISOR;
-        self.stranded_bytes = self.stranded_bytes.min(unused_bytes);
         let ceiling = space.ceiling;
-        if ceiling.is_none() && !(is_too_large && unused_bytes > self.stranded_bytes + kept_slack) {
+        let would_gain = file_bytes > self.stranded_bytes + current_bytes + 2 * kept_slack;
+        if ceiling.is_none() && !(is_too_large && would_gain) {
             return Ok(ShrinkProgress::Finished);
         }
         if file.truncate(TRUNCATED_PER_MOVED_BYTE * step_bytes)? {
@@ -116,10 +117,12 @@ impl Shrinker {
             (Some(ceiling), None) if file.space()?.holds_any_beyond(ceiling) => {
                 Ok(ShrinkProgress::Waiting)
             }
-            (Some(_), None) => {
+            // More may have been deleted since the ceiling was set, which the next step finds.
+            (Some(ceiling), None) => {
                 file.space()?.ceiling = None;
-                self.stranded_bytes = if is_too_large { unused_bytes } else { 0 };
-                Ok(ShrinkProgress::Finished)
+                self.stranded_bytes =
+                    if is_too_large { file_bytes.saturating_sub(ceiling) } else { 0 };
+                Ok(ShrinkProgress::Advanced)
             }
         }
     }
