@@ -43,7 +43,7 @@ impl OsDirectory {
     }
 
     /// Makes a mapped page that cannot be read show zeros, where it would raise SIGBUS. That can happen to bytes
-    /// that have passed their checksum, so whoever reads them must watch [`read_faults`](crate::read_faults).
+    /// that have passed their checksum, so whoever reads them must watch [`read_faults`](crate::read_faults()).
     pub fn surviving_read_faults(self) -> Self {
         Self { survives_read_faults: true, ..self }
     }

@@ -74,7 +74,7 @@ impl Checkpoint {
         tables.into_iter().for_each(|(name, table)| table.rebase(self.trie(name)));
     }
 
-    /// Whether the store was made with this [hash key](Options::hash_key).
+    /// Whether the store was made with this [hash key](crate::Options::hash_key).
     pub fn has_hash_key(&self, hash_key: [u8; 16]) -> bool {
         self.image.shape().hash_key == hash_key
     }
