@@ -158,12 +158,16 @@ impl StateMachine for Audited {
         self.step((now.as_micros(), tables, is_audit.then(|| self.digest())));
         let mut record = lock(&self.record);
         let before = record.latest_time;
-        record.latest_time = now.max(before);
         record.time.on_batch(now);
-        record.chronicle.note_gap(before, now);
         drop(record);
         self.database.advance(now);
         self.chronicle(Some([before, now]), watch);
+        // The chronicle takes what has expired from the first member that meets no damage, and with it the last time.
+        if !self.has_met_damage {
+            let mut record = lock(&self.record);
+            record.latest_time = now.max(before);
+            record.chronicle.note_gap(before, now);
+        }
     }
 
     fn set_environment(&mut self, environment: Environment) {
