@@ -42,6 +42,7 @@ fn main() -> ExitCode {
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),
         Command::Import(import) => commands::import::run(import),
         Command::User(command) => block_on(commands::users::user(command)),
+        Command::Lost { dir, delete } => block_on(commands::lost::run(&dir, delete)),
         Command::Quota { dir, limit } => block_on(commands::users::quota(&dir, limit)),
         Command::Found { dir } => block_on(commands::init::found(&dir)),
         Command::Renew { dir } => block_on(commands::member::renew(&dir)),

@@ -67,6 +67,38 @@ fn a_damaged_member_without_peers_stops_and_says_what_to_run() {
 }
 
 #[test]
+fn a_key_that_has_rotted_on_every_member_is_listed_as_lost_until_it_is_deleted() {
+    let mut cluster = start(1);
+    let value = "sound-value-".repeat(20);
+    let mut client = cluster.client(0).unwrap();
+    client.set("key", &value).and_then(|_| client.set("other", "kept")).unwrap();
+    // A backup saves a checkpoint.
+    let backup = cluster.directory().join("backup");
+    cluster.administer(&["backup"], &[text(&backup)]).unwrap();
+    cluster.processes[0] = None;
+    let path = cluster.home(0).join("data/store.trie");
+    let mut store = fs::read(&path).unwrap();
+    let at = store.windows(value.len()).position(|it| it == value.as_bytes()).unwrap();
+    store[at] ^= 1;
+    fs::write(&path, store).unwrap();
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+
+    let is_refused = || {
+        let reply = cluster.client(0).ok()?.call(&["GET", "key"]).ok()?;
+        format!("{reply:?}").contains("LOST the key").then_some(())
+    };
+    wait_until("the key is lost", is_refused).unwrap();
+    assert!(cluster.administer(&["status"], &[]).unwrap().contains("see `hedgerow lost`"));
+    assert!(
+        cluster.administer(&["lost"], &[]).unwrap().starts_with("Redis database 0: the key with")
+    );
+    cluster.administer(&["lost"], &["--delete"]).unwrap();
+    assert_eq!(cluster.administer(&["lost"], &[]).unwrap(), "No key is lost.\n");
+    let mut client = cluster.client(0).unwrap();
+    assert_eq!([call(&mut client, "EXISTS key"), call(&mut client, "GET other")], ["0", "kept"]);
+}
+
+#[test]
 fn an_only_founder_that_is_erased_after_the_cluster_grew_starts_no_second_cluster() {
     let mut cluster = start(1);
     (0..2).for_each(|_| _ = cluster.grow().unwrap());

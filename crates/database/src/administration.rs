@@ -28,12 +28,21 @@ pub enum AdminCommand {
     Show(Option<String>),
     /// Goes back to the quota that follows the disks.
     SetAutoQuota,
+    /// A query for an [`Overview`] with the lost keys.
+    ShowLost,
+    /// Deletes lost keys. Some may be left for the next, if there are very many.
+    DeleteLost,
 }
 
 impl AdminCommand {
     /// The bytes to propose, or to query with.
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_extend(self, HEADER.to_vec()).expect("a command is plain data")
+    }
+
+    /// Whether it changes nothing.
+    pub fn is_query(&self) -> bool {
+        matches!(self, Self::Show(_) | Self::ShowLost)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
@@ -54,6 +63,17 @@ pub struct Overview {
     pub used_bytes: u64,
     /// Where the quota comes from.
     pub quota_setting: QuotaSetting,
+    /// How many keys were damaged on every member, and have not been deleted. A range of unknown keys counts as one.
+    pub lost_keys: u64,
+    /// A line of text for each of the first of them, if they were asked for.
+    pub lost: Vec<String>,
+}
+
+/// What an [`Overview`] tells of the keyspaces.
+pub(crate) struct Contents {
+    pub(crate) used_bytes: u64,
+    pub(crate) lost_keys: u64,
+    pub(crate) lost: Vec<String>,
 }
 
 impl Overview {
@@ -122,7 +142,10 @@ impl Administration {
             }
             AdminCommand::SetQuota(bytes) => self.quota.setting = quota_setting(*bytes, version),
             AdminCommand::SetAutoQuota => self.quota.setting = QuotaSetting::Auto,
-            AdminCommand::RemoveUser(_) | AdminCommand::Show(_) => {}
+            AdminCommand::RemoveUser(_)
+            | AdminCommand::Show(_)
+            | AdminCommand::ShowLost
+            | AdminCommand::DeleteLost => {}
         }
         Ok(())
     }
@@ -132,7 +155,7 @@ impl Administration {
         &self,
         command: &AdminCommand,
         outcome: Result<(), String>,
-        used_bytes: u64,
+        Contents { used_bytes, lost_keys, lost }: Contents,
     ) -> Vec<u8> {
         let is_shown = |user: &User| match command {
             AdminCommand::Show(name) => name.as_ref().is_none_or(|name| *name == user.name),
@@ -144,6 +167,8 @@ impl Administration {
             quota: self.quota.bytes(),
             used_bytes,
             quota_setting: self.quota.setting,
+            lost_keys,
+            lost,
         };
         postcard::to_stdvec(&outcome.map(|()| overview)).expect("an overview is plain data")
     }

@@ -2,12 +2,17 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow_machine::{Context, DataSize, Environment, LogTime, Response, StateMachine, Table};
+use hedgerow_machine::{
+    Context, DataSize, Environment, LogTime, LostHashes, Response, StateMachine, Table,
+};
 use hedgerow_redis::{Logins, Policy, Room, Slices};
 
-use crate::administration::{AdminCommand, Administration};
+use crate::administration::{AdminCommand, Administration, Contents};
 use crate::events::{Event, Listener, RedisSessions, Usage};
 use crate::snapshot;
+
+/// The administrator is shown this many lost keys.
+const LOST_KEYS_SHOWN: usize = 1000;
 
 /// Hands each request to the keyspace that its first bytes name, under the users' rights and the quota.
 /// The default one has no listener.
@@ -48,6 +53,22 @@ impl Database {
         self.redis.used_bytes() + self.etcd.used_bytes()
     }
 
+    fn lost_keys(&self) -> u64 {
+        self.redis.lost_keys() + self.etcd.lost_keys()
+    }
+
+    fn reply_to(&self, command: &AdminCommand, outcome: Result<(), String>) -> Response {
+        let shown = if matches!(command, AdminCommand::ShowLost) { LOST_KEYS_SHOWN } else { 0 };
+        let lost =
+            self.redis.describe_lost_keys().chain(self.etcd.describe_lost_keys()).take(shown);
+        let contents = Contents {
+            used_bytes: self.used_bytes(),
+            lost_keys: self.lost_keys(),
+            lost: lost.collect(),
+        };
+        Response::Ready(self.administration.reply(command, outcome, contents))
+    }
+
     fn room(&self) -> Room {
         match self.administration.quota.bytes() {
             Some(quota) if self.used_bytes() > quota => Room::OverQuota,
@@ -81,7 +102,11 @@ impl Database {
         } else if let Some(command) = AdminCommand::decode(command) {
             let outcome = self.administration.apply(&command, context.version());
             self.note_logins();
-            Response::Ready(self.administration.reply(&command, outcome, self.used_bytes()))
+            if matches!(command, AdminCommand::DeleteLost) {
+                self.redis.delete_lost_keys();
+                self.etcd.delete_lost_keys();
+            }
+            self.reply_to(&command, outcome)
         } else {
             let policy = Policy { users: &self.administration.users, room: self.room() };
             on_redis(&mut self.redis, policy, context)
@@ -97,8 +122,8 @@ impl Database {
     ) -> Response {
         if hedgerow_etcd::Command::is_in(query) {
             self.etcd.begin_query(query, now)
-        } else if let Some(show @ AdminCommand::Show(_)) = AdminCommand::decode(query) {
-            Response::Ready(self.administration.reply(&show, Ok(()), self.used_bytes()))
+        } else if let Some(show) = AdminCommand::decode(query).filter(AdminCommand::is_query) {
+            self.reply_to(&show, Ok(()))
         } else {
             // The item of a reservation comes as a query too, so the quota matters.
             on_redis(Policy { users: &self.administration.users, room: self.room() })
@@ -181,6 +206,16 @@ impl StateMachine for Database {
         tables
     }
 
+    fn survives_loss(&self) -> bool {
+        true
+    }
+
+    fn on_loss(&mut self, lost: &[LostHashes]) {
+        self.redis.on_loss(lost);
+        self.etcd.on_loss(lost);
+        self.has_usage_changed = true;
+    }
+
     fn set_environment(&mut self, environment: Environment) {
         self.environment = environment;
         self.has_usage_changed = true;
@@ -192,6 +227,7 @@ impl StateMachine for Database {
         Some(DataSize {
             used_bytes: self.used_bytes(),
             quota_bytes: self.administration.quota.bytes(),
+            lost_keys: self.lost_keys(),
         })
     }
 

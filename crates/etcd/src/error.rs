@@ -6,6 +6,14 @@ use std::fmt;
 use hedgerow_machine::RequestError;
 use serde::{Deserialize, Serialize};
 
+/// Errors quote this much of a key.
+const QUOTED_BYTES_MAX: usize = 1024;
+
+/// A key as text, for a message.
+pub(crate) fn quoted(key: &[u8]) -> String {
+    format!("\"{}\"", key[..key.len().min(QUOTED_BYTES_MAX)].escape_ascii())
+}
+
 /// A gRPC status code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Code(pub u8);
@@ -21,6 +29,7 @@ impl Code {
     pub const OUT_OF_RANGE: Self = Self(11);
     pub const UNIMPLEMENTED: Self = Self(12);
     pub const UNAVAILABLE: Self = Self(14);
+    pub const DATA_LOSS: Self = Self(15);
     pub const UNAUTHENTICATED: Self = Self(16);
 
     /// Its name in Go, and what the JSON gateway answers for it.
@@ -34,6 +43,7 @@ impl Code {
             Self::OUT_OF_RANGE => ("OutOfRange", 400),
             Self::UNIMPLEMENTED => ("Unimplemented", 501),
             Self::UNAVAILABLE => ("Unavailable", 503),
+            Self::DATA_LOSS => ("DataLoss", 500),
             Self::UNAUTHENTICATED => ("Unauthenticated", 401),
             _ => ("Unknown", 500),
         }
@@ -132,6 +142,12 @@ impl Error {
     /// The refusal of a request that makes no sense.
     pub fn malformed(cause: impl fmt::Display) -> Self {
         Self::new(Code::INVALID_ARGUMENT, cause)
+    }
+
+    /// The refusal of a request that would read or replace a key which no member has.
+    pub(crate) fn lost(key: &[u8]) -> Self {
+        let advice = "was damaged on every member; delete it to use its name again";
+        Self::new(Code::DATA_LOSS, format!("etcdserver: the key {} {advice}", quoted(key)))
     }
 
     /// The same failure in a call of which a part may have run. `no leader` would deny that.

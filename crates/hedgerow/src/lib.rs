@@ -33,9 +33,9 @@ pub use hedgerow_consensus::{
     CommitRule, EngineKind as Engine, Scheme as Certificates, UnknownName,
 };
 pub use hedgerow_machine::{
-    COMMAND_BYTES_MAX, Cancellation, Context, Environment, LogTime, OrderedMap, Request,
-    RequestError, RequestSummary, Response, SlowReply, StateMachine, StatePart, Table, TableError,
-    Version,
+    COMMAND_BYTES_MAX, Cancellation, Context, Environment, LogTime, LostHashes, OrderedMap,
+    Request, RequestError, RequestSummary, Response, SlowReply, StateMachine, StatePart, Table,
+    TableError, Version,
 };
 #[doc(hidden)]
 pub use hedgerow_machine::{SlowLog, memory};

@@ -332,6 +332,9 @@ impl Status {
             _ if is_over_quota => Some("the data is over its quota, so none can be added until some is deleted or `hedgerow quota` is raised".into()),
             percent => percent.filter(|&it| it >= QUOTA_PERCENT_MAX).map(|it| format!("the data takes {it}% of its quota")),
         };
+        let loss = seen.data_size.filter(|it| it.lost_keys > 0).map(|_| {
+            String::from("keys were damaged on every member, and commands on them fail until they are deleted; see `hedgerow lost`")
+        });
         Self {
             halt,
             store_file_bytes: seen.file_bytes,
@@ -371,6 +374,7 @@ impl Status {
                 .into_iter()
                 .chain(seen.is_disputed.then_some(dispute))
                 .chain(space_trouble)
+                .chain(loss)
                 .chain(halted)
                 .chain(rejoining)
                 .chain(lies)

@@ -19,7 +19,7 @@ pub use cancellation::Cancellation;
 pub use context::{Context, Environment};
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use log_time::LogTime;
-pub use machine::{DataSize, StateMachine, StatePart, unless_damaged};
+pub use machine::{DataSize, LostHashes, StateMachine, StatePart, unless_damaged};
 pub use request::{COMMAND_BYTES_MAX, Request, RequestError};
 pub use response::{Response, SlowHandle, SlowReply, Source, VouchedReply};
 pub use slow_log::{RequestSummary, SlowLog, SlowRequest};

@@ -1,4 +1,5 @@
 use std::io::{self, Read};
+use std::ops::RangeInclusive;
 
 use hedgerow_store::Table;
 
@@ -74,6 +75,19 @@ pub trait StateMachine: Send + 'static {
         Vec::new()
     }
 
+    /// Whether the machine can go on when keys of its tables are damaged on every member. It then implements
+    /// [`on_loss`](Self::on_loss). Otherwise the first command that reads such a key stops all members from applying.
+    fn survives_loss(&self) -> bool {
+        false
+    }
+
+    /// All members have removed these keys from the tables, at this place in the log. The machine must make the rest
+    /// of its state agree with that, and should remember what is lost, so that it answers with an error and not
+    /// as if the keys had never been there. Like [`apply`](Self::apply), it must be deterministic.
+    fn on_loss(&mut self, lost: &[LostHashes]) {
+        let _ = lost;
+    }
+
     /// Stands for the state that is not in tables when members compare their states, as they do
     /// their tables. Equal states must give equal bytes: a member that differs from a quorum copies a peer's state, and stops if it then differs again.
     fn digest(&self) -> Vec<u8> {
@@ -110,6 +124,15 @@ pub trait StateMachine: Send + 'static {
     }
 }
 
+/// Keys of which no member has a good copy. Their names are lost with them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LostHashes {
+    /// The name of their table.
+    pub table: String,
+    /// They had their [hashes](Table::hash) within this. It is a single hash if only one value was damaged.
+    pub hashes: RangeInclusive<u64>,
+}
+
 /// How much data a machine holds.
 #[derive(Clone, Copy, Debug)]
 pub struct DataSize {
@@ -117,6 +140,8 @@ pub struct DataSize {
     pub used_bytes: u64,
     /// Beyond this, the machine refuses commands that could add data.
     pub quota_bytes: Option<u64>,
+    /// How many keys are lost and have not been deleted. A range whose keys are unknown counts as one.
+    pub lost_keys: u64,
 }
 
 /// Selects a part of a machine's state, for those who may not see the rest. A machine that is

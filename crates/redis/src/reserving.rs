@@ -93,7 +93,7 @@ impl Keyspace {
         self.install_piece(id, now)
     }
 
-    fn install_piece(&mut self, id: ReservationId, now: Millis) -> Standing {
+    pub(crate) fn install_piece(&mut self, id: ReservationId, now: Millis) -> Standing {
         let Some(reservation) = self.metadata.reservations.get_mut(id) else {
             return Standing::Installed;
         };

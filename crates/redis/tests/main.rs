@@ -4,6 +4,7 @@
 
 mod collections;
 mod common;
+mod losses;
 mod permissions;
 mod reservations;
 mod scripts;

@@ -11,7 +11,9 @@ use hedgerow_machine::{Environment, LogTime, SlowReply};
 use hedgerow_store::Checkpoint;
 
 use crate::interface::RequestId;
-use crate::protocol::{BatchId, EntryId, EpochNumber, Manifest, RequestLabel, Skip, StateDigest};
+use crate::protocol::{
+    ApplyPoint, BatchId, EntryId, EpochNumber, Loss, Manifest, RequestLabel, Skip, StateDigest,
+};
 use crate::storage::{Rewrite, RewriteOutcome};
 
 /// What ordering asks of execution.
@@ -36,6 +38,8 @@ pub(crate) enum Work {
     Install,
     /// Leave that command out if it is void, and otherwise halt before it.
     Skip(Skip),
+    /// Give up those keys at the point that the loss names. It must come before that batch.
+    Lose(Loss),
 }
 
 /// The commands of one batch that are to run.
@@ -175,6 +179,8 @@ pub(crate) enum Report {
     /// The state is wrong, and nothing has got out that followed from that. Execution fails the requests that it is
     /// given, and answers no batch, until it has installed a snapshot.
     Paused,
+    /// Follows [`Report::Paused`], once it is known which step of which batch is the first that has not run.
+    Stuck(ApplyPoint),
 }
 
 /// Where the state machine has panicked, or has come to a command that this member has promised not to apply.
@@ -210,6 +216,8 @@ pub(crate) struct MachineState {
     pub(crate) unsaved_bytes: usize,
     /// When log time must next advance, even if no command comes.
     pub(crate) next_deadline: Option<LogTime>,
+    /// Whether it can go on without keys that are damaged on every member.
+    pub(crate) survives_loss: bool,
 }
 
 /// The rest of some [`ClearedReads`], which must be given again.

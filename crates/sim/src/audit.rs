@@ -5,7 +5,9 @@ use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use hedgerow_database::Database;
-use hedgerow_machine::{Context, DataSize, Environment, LogTime, Response, StateMachine, Table};
+use hedgerow_machine::{
+    Context, DataSize, Environment, LogTime, LostHashes, Response, StateMachine, Table,
+};
 use hedgerow_store::DamageWatch;
 use siphasher::sip::SipHasher13;
 
@@ -84,14 +86,15 @@ impl Audited {
             // This kind of panic prints nothing.
             std::panic::resume_unwind(Box::new(POISONED));
         }
-        self.step((command, context.random(), u32::from(context.version())));
+        self.begin_step((command, context.random(), u32::from(context.version())));
         lock(&self.record).time.on_command(command, context.now());
         let reply = run(&mut self.database, context);
         self.chronicle(None, watch);
+        self.end_step(watch);
         reply
     }
 
-    /// Ends a step, which `watch` has watched.
+    /// Records what a step has done to the etcd keyspace, unless `watch` has seen damage.
     fn chronicle(&mut self, expired_between: Option<[LogTime; 2]>, watch: DamageWatch) {
         let chronicle = &mut lock(&self.record).chronicle;
         if self.database.etcd().revision() > chronicle.revision() && !self.has_met_damage {
@@ -108,13 +111,11 @@ impl Audited {
                 chronicle.follow(self.database.etcd(), expired_between);
             }
         }
-        self.has_met_damage |= watch.has_met_damage();
     }
 
-    fn step(&mut self, input: impl Hash) {
-        let mut hasher = SipHasher13::new();
-        (self.digest, input).hash(&mut hasher);
-        self.digest = hasher.finish();
+    /// Compares the latest step with the other members', unless it has met damage.
+    fn end_step(&mut self, watch: DamageWatch) {
+        self.has_met_damage |= watch.has_met_damage();
         let mut record = lock(&self.record);
         match record.digests.get(self.steps) {
             _ if self.has_met_damage => {}
@@ -123,6 +124,12 @@ impl Audited {
             Some(_) => _ = record.first_fork.get_or_insert(self.steps),
         }
         self.steps += 1;
+    }
+
+    fn begin_step(&mut self, input: impl Hash) {
+        let mut hasher = SipHasher13::new();
+        (self.digest, input).hash(&mut hasher);
+        self.digest = hasher.finish();
     }
 }
 
@@ -155,13 +162,14 @@ impl StateMachine for Audited {
         let digests = |(_, table): (_, &mut Table)| table.digest().ok();
         let tables = is_audit.then(|| Vec::from_iter(self.tables().into_iter().map(digests)));
         self.has_met_damage |= watch.has_met_damage();
-        self.step((now.as_micros(), tables, is_audit.then(|| self.digest())));
+        self.begin_step((now.as_micros(), tables, is_audit.then(|| self.digest())));
         let mut record = lock(&self.record);
         let before = record.latest_time;
         record.time.on_batch(now);
         drop(record);
         self.database.advance(now);
         self.chronicle(Some([before, now]), watch);
+        self.end_step(watch);
         // The chronicle takes what has expired from the first member that meets no damage, and with it the last time.
         if !self.has_met_damage {
             let mut record = lock(&self.record);
@@ -206,6 +214,18 @@ impl StateMachine for Audited {
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
         self.database.tables()
+    }
+
+    fn survives_loss(&self) -> bool {
+        self.database.survives_loss()
+    }
+
+    /// It is a step like any other, so all members must take it at the same place.
+    fn on_loss(&mut self, lost: &[LostHashes]) {
+        let watch = DamageWatch::begin();
+        self.begin_step(Vec::from_iter(lost.iter().map(|it| (&it.table, &it.hashes))));
+        self.database.on_loss(lost);
+        self.end_step(watch);
     }
 
     fn data_size(&self) -> Option<DataSize> {

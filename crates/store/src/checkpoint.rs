@@ -104,12 +104,11 @@ impl Checkpoint {
         self.trie(table).inspect(&hashes, &mut |found| visit(found))
     }
 
-    /// Up to `count` of the damaged blocks that anyone has met. Those that this checkpoint does not hold are forgotten,
+    /// The damaged blocks that anyone has met. Those that this checkpoint does not hold are forgotten,
     /// so it should be the latest.
-    pub fn known_damage(&self, count: usize) -> Vec<Damage> {
+    pub fn known_damage(&self) -> Vec<Damage> {
         let known = self.image.known_damage();
-        let (held, gone) =
-            known.first(count).into_iter().partition::<Vec<_>, _>(|it| self.holds(it));
+        let (held, gone) = known.all().into_iter().partition::<Vec<_>, _>(|it| self.holds(it));
         gone.iter().for_each(|damage| known.forget(damage));
         held
     }

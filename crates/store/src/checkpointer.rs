@@ -102,6 +102,9 @@ impl Checkpointer {
                 self.locate_damage(changes);
             }
         })?;
+        if changes.0.iter().any(|table| !table.removed.is_empty()) {
+            self.shrinker.on_repaired();
+        }
         for table in &changes.0 {
             self.latest.trie(&table.name).prepare_shortcuts(table.overlay.horizon());
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use crate::batch::Change;
 use crate::overlay::Overlay;
 use crate::savepoint::{BeforeClear, Savepoint};
-use crate::trie::{Shape, TableChanges, Trie};
+use crate::trie::{Shape, Span, TableChanges, Trie};
 use crate::view::View;
 use crate::{Batch, Error, Options, Scan, Snapshot, VALUE_BYTES_MAX};
 
@@ -19,6 +19,8 @@ pub struct Table {
     changes: Arc<Overlay>,
     /// Whether all that is below `changes` counts as deleted.
     is_cleared: bool,
+    /// The hashes whose stored keys have been [discarded](Self::discard) since the table was last frozen.
+    discarded: Vec<Span>,
     /// Newest first, each with its horizon.
     older: [Option<(Arc<Overlay>, usize)>; 2],
     trie: Option<Arc<Trie>>,
@@ -38,6 +40,7 @@ impl Default for Table {
             shape,
             changes: Overlay::new(0).into(),
             is_cleared: false,
+            discarded: Vec::new(),
             older: [None, None],
             trie: None,
             savepoint: Savepoint::default(),
@@ -142,6 +145,19 @@ impl Table {
         }
     }
 
+    /// Removes every key within `spans` without reading what is stored for them, which may be damaged. It cannot be
+    /// rolled back.
+    #[doc(hidden)]
+    pub fn discard(&mut self, spans: &[Span]) -> Result<(), Error> {
+        self.discarded.extend(spans);
+        self.trie = self.trie.as_ref().map(|trie| trie.hiding(spans).into());
+        let unsaved = spans.iter().flat_map(|span| self.scan(span.hashes()));
+        let keys: Vec<Vec<u8>> =
+            unsaved.map(|it| Ok(it?.0.into())).collect::<Result<_, Error>>()?;
+        keys.iter().for_each(|key| self.delete(key));
+        Ok(())
+    }
+
     /// A table with the same contents, for another thread to read. It takes a time that does not depend on
     /// their size, and neither table sees the other's later changes. While a clone lives, the store reuses no
     /// space that it reads.
@@ -157,6 +173,7 @@ impl Table {
             shape: self.shape,
             changes: Overlay::new(0).into(),
             is_cleared: false,
+            discarded: Vec::new(),
             older,
             trie: self.trie.clone().filter(|_| !self.is_cleared),
             savepoint: Savepoint::default(),
@@ -234,7 +251,10 @@ impl Table {
     #[doc(hidden)]
     pub fn unsaved_bytes(&self) -> usize {
         let index = self.trie.as_ref().map(|trie| trie.rewritten_bytes(self.changes.horizon()));
-        self.changes.bytes() + index.unwrap_or(0) + usize::from(self.is_cleared)
+        self.changes.bytes()
+            + index.unwrap_or(0)
+            + usize::from(self.is_cleared)
+            + self.discarded.len()
     }
 
     /// The changes, for [`Store::write`](crate::Store::write).
@@ -258,11 +278,15 @@ impl Table {
         self.older[0] = Some((overlay.clone(), keys));
         let clears = std::mem::take(&mut self.is_cleared);
         self.trie.take_if(|_| clears);
-        TableChanges { clears, ..TableChanges::new(name, overlay) }
+        let mut changes = TableChanges { clears, ..TableChanges::new(name, overlay) };
+        changes.remove(self.discarded.drain(..));
+        changes
     }
 
     /// Takes the trie that has the frozen changes in it.
     pub(crate) fn rebase(&mut self, trie: Arc<Trie>) {
+        let trie =
+            if self.discarded.is_empty() { trie } else { trie.hiding(&self.discarded).into() };
         (self.older, self.trie) = ([None, None], Some(trie));
     }
 }

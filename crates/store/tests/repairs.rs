@@ -67,7 +67,7 @@ fn patches(owner: &Owner, donor: &Owner, is_contemporary: bool) -> Vec<Patch> {
         let excerpt = donor.latest().excerpt(table, *span, &mut (4 << 20));
         owner.latest().patch(&damage, &excerpt, is_contemporary)
     };
-    owner.latest().known_damage(64).into_iter().filter_map(patch).collect()
+    owner.latest().known_damage().into_iter().filter_map(patch).collect()
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn patches_replace_whatever_is_damaged_and_keep_the_counts() {
         owner.rebase();
         assert!(state_of(&owner.latest()) == donor.state, "seed {seed}");
         assert!(
-            owner.latest().known_damage(64).is_empty()
+            owner.latest().known_damage().is_empty()
                 && owner.latest().bytes() == donor.latest().bytes()
         );
         owner.change_and_save();
@@ -181,7 +181,7 @@ fn a_damaged_store_gives_no_excerpt_and_no_copy_of_what_it_cannot_read() {
     let disk = MemoryDirectory::default();
     let donor = rot(filled(&disk, 2000, 0), &disk, 1, 0);
     scrub(&donor.latest());
-    let damage = donor.latest().known_damage(1).remove(0);
+    let damage = donor.latest().known_damage().remove(0);
     assert_eq!(donor.latest().excerpt("a", damage.span, &mut (1 << 20)), Excerpt::Damaged);
     let mut receiver = filled(&MemoryDirectory::default(), 2000, 0);
     assert!(receiver.copy_from(&donor).unwrap_err().is_damage());
@@ -204,4 +204,42 @@ fn pages_that_cannot_be_read_are_patched_and_their_space_is_written_again() {
     pages
         .iter()
         .for_each(|page| file.read_at((page * BLOCK_BYTES) as u64, &mut [0; BLOCK_BYTES]).unwrap());
+}
+
+#[test]
+fn keys_that_are_discarded_are_gone_at_once_and_the_next_checkpoint_has_no_damage() {
+    for seed in 0..8 {
+        let disk = MemoryDirectory::default();
+        let mut owner = rot(filled(&disk, 2000, seed), &disk, 4, seed);
+        let saved = owner.latest().clone();
+        assert!(scrub(&saved));
+        let spans = Vec::from_iter(saved.known_damage().iter().map(|damage| damage.span));
+        let (mut table, watch) = (saved.table("a"), DamageWatch::begin());
+        let keys = || (0..2100_u32).map(u32::to_le_bytes);
+        keys().skip(2000).for_each(|key| table.put(&key, b"unsaved"));
+        table.discard(&spans).unwrap();
+        let check = |table: &hedgerow_store::Table| {
+            let is_kept =
+                |key: &[u8; 4]| !spans.iter().any(|it| it.hashes().contains(&table.hash(key)));
+            table.prefetch(Vec::from_iter(keys()).iter().map(|key| &key[..]));
+            assert!(
+                keys().all(|key| table.get(&key).unwrap().is_some() == is_kept(&key)),
+                "seed {seed}"
+            );
+            assert_eq!(
+                table.scan(0..=u64::MAX).map(Result::unwrap).count(),
+                keys().filter(is_kept).count()
+            );
+        };
+        check(&table);
+        check(&table.cow_clone());
+        // A checkpoint that was begun earlier still has the damage.
+        let mut unsaved = saved.table("a");
+        unsaved.discard(&spans).unwrap();
+        saved.rebase([("a", &mut unsaved)]);
+        assert!(unsaved.digest().is_ok() && !watch.has_met_damage(), "seed {seed}");
+        owner.store.save(&saved.freeze([("a", &mut table)]), &mut saved.note(), 1).unwrap();
+        owner.latest().verify().unwrap();
+        check(&owner.latest().table("a"));
+    }
 }

@@ -103,6 +103,14 @@ pub(crate) enum Command {
         #[arg(value_name = "SIZE")]
         limit: Option<Limit>,
     },
+    /// List the keys that were damaged on every member, on which commands fail until they are deleted
+    Lost {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// Delete them all, also those whose names are unknown
+        #[arg(long)]
+        delete: bool,
+    },
     /// Let a new cluster start whose members' directories are read-only; run it once, by hand
     Found {
         /// The cluster's directory, with the administrator's key

@@ -11,6 +11,7 @@ pub(crate) mod init;
 pub(crate) mod keys;
 #[cfg(feature = "ledger")]
 pub(crate) mod ledger;
+pub(crate) mod lost;
 pub(crate) mod member;
 pub(crate) mod proxy;
 pub(crate) mod serve;

@@ -14,10 +14,13 @@ use crate::output::say;
 
 const PASSWORD_BYTES_MAX: usize = 4096;
 
-async fn ask(administrator: &Administrator, command: AdminCommand) -> anyhow::Result<Overview> {
-    let reply = match command {
-        AdminCommand::Show(_) => administrator.query(command.encode()).await?,
-        _ => administrator.propose(command.encode()).await?,
+pub(super) async fn ask(
+    administrator: &Administrator,
+    command: AdminCommand,
+) -> anyhow::Result<Overview> {
+    let reply = match command.is_query() {
+        true => administrator.query(command.encode()).await?,
+        false => administrator.propose(command.encode()).await?,
     };
     Overview::decode(&reply).map_err(|refusal| anyhow!(refusal))
 }

@@ -66,14 +66,19 @@ impl Deletions {
             .any(|it| matches!(it.parts.front(), Some(DeletedKeys::Lease(lease)) if *lease == id))
     }
 
-    /// The id of the event for a key with that lease, if one of these has deleted it.
-    fn take_id(&mut self, key: &[u8], lease: i64) -> Option<EventId> {
+    /// Which of these has deleted a key with that lease, if any has.
+    pub(super) fn position_of(&self, key: &[u8], lease: i64) -> Option<usize> {
         let has_it = |part: &DeletedKeys| match part {
             DeletedKeys::Range { first, end } => Span(first, end).contains(key),
             DeletedKeys::Lease(id) => *id == lease,
         };
-        let EventId(revision, number) =
-            &mut self.0.iter_mut().find(|it| it.part_from(key).is_some_and(has_it))?.next_id;
+        self.0.iter().position(|it| it.part_from(key).is_some_and(has_it))
+    }
+
+    /// The id of the event for such a key.
+    fn take_id(&mut self, key: &[u8], lease: i64) -> Option<EventId> {
+        let position = self.position_of(key, lease)?;
+        let EventId(revision, number) = &mut self.0[position].next_id;
         *number += 1;
         Some(EventId(*revision, *number - 1))
     }

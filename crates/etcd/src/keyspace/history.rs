@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `events` | Each change, under its revision and its number within that. It names the one before it |
 //! | `heads` | For each key, its latest event |
-//! | `order` | The pages of two ordered maps: the keys that exist, and deleted ones that have events |
+//! | `order` | The pages of three ordered maps: the keys that exist, deleted ones that have events, and lost ones |
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -31,6 +31,12 @@ impl EventId {
         let bytes = ((self.0 as u128) << 32 | u128::from(self.1)).to_be_bytes();
         *bytes.last_chunk().expect("twelve are fewer than sixteen")
     }
+
+    /// The id with that [address](Self::address).
+    pub(super) fn at(address: &[u8]) -> Self {
+        let packed = address.iter().fold(0, |packed, &byte| packed << 8 | u128::from(byte));
+        Self((packed >> 32) as Revision, packed as u32)
+    }
 }
 
 /// A key from one change to the next. Number 0 is a deletion.
@@ -47,7 +53,19 @@ pub(super) struct Version<'a> {
     pub(super) previous: Option<EventId>,
 }
 
-impl Version<'_> {
+/// No request and no import gives a key this revision of creation.
+pub(super) const CREATION_OF_LOST: Revision = Revision::MIN;
+
+impl<'a> Version<'a> {
+    /// Stands for a key whose value was damaged on every member.
+    pub(super) fn lost(key: &'a [u8], modified: Revision, lease: i64) -> Self {
+        Self { key, number: 1, created: CREATION_OF_LOST, modified, lease, ..Self::default() }
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.created == CREATION_OF_LOST
+    }
+
     pub(super) fn exists(&self) -> bool {
         self.number > 0
     }
@@ -132,12 +150,26 @@ pub(super) struct Summary {
     #[serde(deserialize_with = "owned")]
     pub(super) dead: OrderedMap<'static>,
     pub(super) compaction: Compaction,
+    /// Those of the live keys that are lost. The summaries of version 1 have none, so a snapshot keeps them apart.
+    #[serde(skip, default = "no_lost_keys")]
+    pub(super) lost: OrderedMap<'static>,
+}
+
+fn no_lost_keys() -> OrderedMap<'static> {
+    OrderedMap::new(2)
 }
 
 impl Default for Summary {
     fn default() -> Self {
         let (live, dead) = (OrderedMap::new(0), OrderedMap::new(1));
-        Self { revision: 1, used_bytes: 0, live, dead, compaction: Default::default() }
+        Self {
+            revision: 1,
+            used_bytes: 0,
+            live,
+            dead,
+            compaction: Default::default(),
+            lost: no_lost_keys(),
+        }
     }
 }
 
@@ -216,7 +248,7 @@ impl History {
         (0..).map_while(move |number| self.version(EventId(revision, number)))
     }
 
-    fn ranks(&self, map: &OrderedMap<'_>, span: Span<'_>) -> Range<usize> {
+    pub(super) fn ranks(&self, map: &OrderedMap<'_>, span: Span<'_>) -> Range<usize> {
         let rank = |key: &[u8]| unless_damaged(map.rank(&self.order, key));
         rank(span.0)..span.beyond().map_or(map.len(), |end| rank(&end))
     }
@@ -292,12 +324,19 @@ impl History {
         self.events.put(&id.address(), &self.scratch);
     }
 
+    pub(super) fn set_head(&mut self, key: &[u8], id: EventId) {
+        self.heads.put(key, postcard::to_slice(&id, &mut [0; 16]).expect("an id is that short"));
+    }
+
     /// Makes `new` its key's latest version.
     pub(super) fn write(&mut self, id: EventId, new: Version<'_>, existed: bool) {
         let (key, previous) = (new.key, self.head(new.key));
         self.store(id, &Record::Change(Version { previous, ..new }));
-        self.heads.put(key, postcard::to_slice(&id, &mut [0; 16]).expect("an id is that short"));
-        let Summary { used_bytes, live, dead, .. } = &mut self.summary;
+        self.set_head(key, id);
+        let Summary { used_bytes, live, dead, lost, .. } = &mut self.summary;
+        if !lost.is_empty() {
+            unless_damaged(lost.remove(&mut self.order, key));
+        }
         *used_bytes += new.weight();
         if existed != new.exists() {
             let (from, to) = if existed { (live, dead) } else { (dead, live) };

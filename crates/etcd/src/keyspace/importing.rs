@@ -3,7 +3,7 @@
 use hedgerow_machine::Context;
 
 use super::Keyspace;
-use super::history::Version;
+use super::history::{CREATION_OF_LOST, Version};
 use super::leasing::TTL_MAX;
 use crate::proto::{ImportRequest, ImportedLease, KeyValue};
 use crate::{Error, Revision, migration};
@@ -23,9 +23,12 @@ impl Keyspace {
         }
         let is_sound = kvs.is_sorted_by(|a, b| a.key < b.key)
             && revision <= IMPORTED_REVISION_MAX
-            && kvs
-                .iter()
-                .all(|it| !it.key.is_empty() && it.version > 0 && it.mod_revision <= revision);
+            && kvs.iter().all(|it| {
+                !it.key.is_empty()
+                    && it.version > 0
+                    && it.create_revision != CREATION_OF_LOST
+                    && it.mod_revision <= revision
+            });
         if !is_sound {
             return Err(Error::malformed("these keys are not of a range at that revision"));
         }

@@ -1,5 +1,6 @@
 //! Leases, on the [lease clock](super::lease_clock). Nothing but a refresh moves one's end.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -110,6 +111,28 @@ impl Leases {
         });
         let entry = ends.range(pages, 0..1).next().and_then(Result::ok);
         *first = entry.map(|(it, _)| (LogTime::from_micros(number(it) as u64), number(&it[8..])));
+    }
+
+    /// Writes the maps anew after some of their pages may have been lost. It leaves the leases without keys, and
+    /// returns the lease that each key is still known to have had.
+    pub(super) fn rebuild(&mut self, now: LogTime) -> BTreeMap<Vec<u8>, i64> {
+        let Self { pages, summary: Summary { by_id, ends, keys, .. } } = &*self;
+        // Where only a lease's end is left, a refresh gives it the time that it has now.
+        let by_end = ends.surviving_entries(pages).map(|(entry, _)| {
+            let end = LogTime::from_micros(number(entry) as u64);
+            (number(&entry[8..]), Lease { ttl: end.since(now).as_secs() as i64 + 1, end })
+        });
+        let mut leases = BTreeMap::from_iter(by_end);
+        leases.extend(
+            by_id.surviving_entries(pages).map(|(id, lease)| (number(id), decode::<Lease>(lease))),
+        );
+        let keys =
+            keys.surviving_entries(pages).map(|(entry, _)| (entry[8..].to_vec(), number(entry)));
+        let keys = keys.collect();
+        self.pages.clear();
+        self.summary = Summary::default();
+        leases.into_iter().for_each(|(id, lease)| self.set(id, Some(lease)));
+        keys
     }
 
     /// Changes what a refresh gives it, and not its end.

@@ -3,7 +3,9 @@
 
 use std::io::{self, Cursor, Read};
 
-use hedgerow_machine::{Context, Environment, LogTime, Response, StateMachine, Table};
+use hedgerow_machine::{
+    Context, Environment, LogTime, LostHashes, OrderedMap, Response, StateMachine, Table,
+};
 
 use super::Keyspace;
 use crate::command::{Command, refusal};
@@ -11,8 +13,10 @@ use crate::summary::summarize;
 
 const FORMAT: u8 = 2;
 
-/// It ends before the lease clock, which had counted all time, and the deletions.
+/// It ends before the lease clock, which had counted all time, the deletions and the lost keys.
 const FORMAT_1: u8 = 1;
+
+pub(super) const EVENTS_TABLE: &str = "etcd.events";
 
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
@@ -54,10 +58,14 @@ impl StateMachine for Keyspace {
         let rest;
         ((self.history.summary, self.leases.summary, self.metadata), rest) =
             postcard::take_from_bytes(state).map_err(io::Error::other)?;
-        (self.lease_clock, self.deletions) = match format {
-            FORMAT_1 => Default::default(),
-            _ => postcard::from_bytes(rest).map_err(io::Error::other)?,
-        };
+        if format == FORMAT_1 {
+            (self.lease_clock, self.deletions) = Default::default();
+        } else {
+            let lost: OrderedMap<'_>;
+            (self.lease_clock, self.deletions, lost) =
+                postcard::from_bytes(rest).map_err(io::Error::other)?;
+            self.history.summary.lost = lost.into_owned();
+        }
         self.pending.has_auth_changed = true;
         self.pending.have_urls_changed = true;
         self.pending.changes = None;
@@ -65,18 +73,28 @@ impl StateMachine for Keyspace {
     }
 
     fn digest(&self) -> Vec<u8> {
-        let since_format_1 = (self.lease_clock, &self.deletions);
+        let since_format_1 = (self.lease_clock, &self.deletions, &self.history.summary.lost);
         let state = (&self.history.summary, &self.leases.summary, &self.metadata, since_format_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
         vec![
-            ("etcd.events", &mut self.history.events),
+            (EVENTS_TABLE, &mut self.history.events),
             ("etcd.heads", &mut self.history.heads),
             ("etcd.order", &mut self.history.order),
             ("etcd.leases", &mut self.leases.pages),
         ]
+    }
+
+    fn survives_loss(&self) -> bool {
+        true
+    }
+
+    fn on_loss(&mut self, lost: &[LostHashes]) {
+        if self.tables().iter().any(|(name, _)| lost.iter().any(|it| it.table == *name)) {
+            self.rebuild(lost);
+        }
     }
 
     fn set_environment(&mut self, environment: Environment) {

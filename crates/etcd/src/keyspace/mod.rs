@@ -11,6 +11,7 @@ mod importing;
 mod lease_clock;
 mod leases;
 mod leasing;
+mod loss;
 mod machine;
 mod meter;
 mod pages;

@@ -69,7 +69,8 @@ impl History {
                 return Piece { is_last: false, ..piece };
             }
             let previous = version.previous.filter(|_| shows_previous);
-            let previous = previous.and_then(|id| self.version(id)).filter(|it| it.exists());
+            let previous =
+                previous.and_then(|id| self.version(id)).filter(|it| it.exists() && !it.is_lost());
             piece.bytes += version.bytes() + previous.map_or(0, |it| it.bytes());
             let kind = if version.exists() { event::Kind::Put } else { event::Kind::Delete };
             let (kv, prev_kv) = (Some(version.show()), previous.map(|it| it.show()));

@@ -123,6 +123,10 @@ impl History {
         };
         let (mut found, mut passed) = (Vec::new(), 0);
         for version in self.scan(span, at).take(needed) {
+            // It has been deleted since, or the request would have been refused.
+            if version.is_lost() {
+                return Err(Error::lost(version.key));
+            }
             passed += 1;
             budget.gather(size_of::<Version<'_>>())?;
             found.extend(request.admits(&version).then_some(version));

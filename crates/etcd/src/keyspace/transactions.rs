@@ -176,6 +176,7 @@ impl Keyspace {
 
     pub(super) fn read_keys(&self, request: Request, rights: &Rights<'_>) -> MachineOutcome {
         self.admit(&request, rights)?;
+        self.check_not_lost(&request)?;
         self.read(REQUESTS, move |keyspace| {
             let comparer = &mut Comparer::new(&keyspace.history, Some(&Survey::default()));
             let (mut plan, budget) = (keyspace.plan(&request, comparer)?, Budget::default());
@@ -191,6 +192,7 @@ impl Keyspace {
     pub(super) fn survey(&self, survey: Survey, rights: &Rights<'_>) -> MachineOutcome {
         let request = decode(Op::Txn, &survey.txn)?;
         self.admit(&request, rights)?;
+        self.check_not_lost(&request)?;
         self.read(REQUESTS, move |keyspace| {
             let mut comparer = Comparer::new(&keyspace.history, Some(&survey));
             keyspace.plan(&request, &mut comparer)?;
@@ -233,6 +235,10 @@ impl Keyspace {
         let rights =
             if command.op == Op::Withdraw { Rights::All } else { self.rights(&command.caller)? };
         self.admit(&request, &rights)?;
+        // A candidate must be able to leave a line that has a lost key, which counts as older than all others.
+        if command.op != Op::Withdraw {
+            self.check_not_lost(&request)?;
+        }
         let budget = context.wants_reply().then(Budget::default);
         if !migration::has_allowance(context.version()) {
             let Plan { path, .. } = self.plan(&request, &mut Comparer::new(&self.history, None))?;

@@ -1,6 +1,7 @@
 //! The keyspace and the hub, without a cluster.
 
 mod large_requests;
+mod losses;
 mod watch_memory;
 
 use std::sync::Arc;
@@ -139,10 +140,12 @@ impl Server {
         self.run(Op::Compact, &RevisionRequest { revision: self.keyspace.revision() });
     }
 
-    /// Format 2 only adds the lease clock, which has missed no time here, and the deletions under way.
+    /// Format 2 only adds the lease clock, which has missed no time here, the deletions under way and the lost keys.
     fn snapshot_in_format_1(&mut self) -> Vec<u8> {
         let snapshot = self.keyspace.digest();
-        let [2, ref state @ .., 0, 0, 0] = snapshot[..] else { panic!("{snapshot:?}") };
+        let [2, ref state @ .., 0, 0, 0, 2, 0, 0, 0, 0, 0] = snapshot[..] else {
+            panic!("{snapshot:?}")
+        };
         let old = [&[1], state].concat();
         let mut restored = Keyspace::default();
         restored.restore(&mut &old[..]).unwrap();

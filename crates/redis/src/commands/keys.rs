@@ -28,7 +28,9 @@ pub(super) fn del(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
                 .pay_ahead(entry.entries().min(DISCARDED_MEMBERS_MAX) + pieces, cost::ELEMENT)?;
         }
     }
-    reply.count(call.args.iter().filter(|key| db.remove(key, call.now)).count());
+    reply.count(
+        call.args.iter().filter(|key| db.remove_lost(key) || db.remove(key, call.now)).count(),
+    );
     Ok(())
 }
 
@@ -100,6 +102,7 @@ fn copy_to(
     if (db, key) == (call.db, call.args[0]) {
         return Err(SAME_OBJECT);
     }
+    keyspace.db(db).check_not_lost(key)?;
     let is_free = replaces || keyspace.db(db).get(key, call.now).is_none();
     let Some(entry) = keyspace.db(call.db).get(call.args[0], call.now).filter(|_| is_free) else {
         return Ok(false);

@@ -41,6 +41,7 @@ fn look_up<'a>(
     let after = &pattern[star + 1..];
     let arrow = after.windows(2).position(|it| it == b"->").filter(|at| at + 2 < after.len());
     let key = [&pattern[..star], element, &after[..arrow.unwrap_or(after.len())]].concat();
+    db.check_not_lost(&key)?;
     let found: Found<'a> = match arrow {
         Some(at) => {
             let hash = db.read(&key, Kind::Hash, call.now).ok();

@@ -447,6 +447,10 @@ impl<'p> Interpreter<'p> {
         {
             call.budget.pay_ahead(words.len(), cost::LOOKUP)?;
         }
+        let db = self.access.db(call.db);
+        if db.has_lost_keys() {
+            command.check_keys_not_lost(words, db)?;
+        }
         match command.handler {
             Handler::Write(write) => {
                 self.change(command, words, call, |it| write(it.db_mut(call.db), call, reply))?

@@ -174,6 +174,14 @@ impl Buckets {
         self.leaves(parts, 0).flat_map(|(bucket, _)| entries(bucket))
     }
 
+    /// Whether none of its parts is missing. A bucket that is missing reads as an empty one.
+    pub(super) fn is_whole(self, parts: &Table) -> bool {
+        // What is too long for its bucket is never empty.
+        let is_there = |part| matches!(part, Part::Inline(_)) || !self.read(parts, part).is_empty();
+        self.entries(parts).filter(|it| is_there(it.name()) && is_there(it.value())).count()
+            == self.len
+    }
+
     pub(super) fn names(self, parts: &Table) -> impl Iterator<Item = &[u8]> {
         self.entries(parts).map(move |entry| self.read(parts, entry.name()))
     }

@@ -85,6 +85,14 @@ impl<'a> Shape<'a> {
         self.items.is_empty() && self.sorted.is_empty() && self.buckets.is_none()
     }
 
+    /// Whether none of its parts is missing.
+    pub(super) fn is_whole(&self, parts: &Table) -> bool {
+        let is_whole = |map: &OrderedMap<'_>| map.surviving_entries(parts).count() == map.len();
+        is_whole(&self.items)
+            && is_whole(&self.sorted)
+            && self.buckets.is_none_or(|it| it.is_whole(parts))
+    }
+
     fn len(&self) -> usize {
         self.buckets.map_or(self.items.len(), |buckets| buckets.len())
     }

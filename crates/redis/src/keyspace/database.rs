@@ -325,6 +325,8 @@ impl Database {
 
     /// Gives `key` the record that a worker has made for it, or none. The worker has seen to its parts.
     pub(super) fn install_record(&mut self, key: &[u8], record: Option<&[u8]>) {
+        // The worker could touch a key that was lost only by deleting it.
+        self.remove_lost(key);
         let old = self.record(key).map(|old| (old.head, old.weight(key)));
         self.summary.used_bytes -= old.map_or(0, |(_, weight)| weight);
         match (old.map(|(head, _)| head), record.map(Record::decode)) {
@@ -341,7 +343,7 @@ impl Database {
     }
 
     pub(super) fn clear(&mut self) {
-        if self.summary.keys > 0 {
+        if self.summary.keys > 0 || self.has_lost_keys() {
             [&mut self.records, &mut self.parts].into_iter().for_each(Table::clear);
             self.summary.count_removal_of_all();
         }

@@ -1,6 +1,6 @@
 //! The keyspace's state outside its tables, which is its snapshot: the version of the whole
 //! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard, and then the
-//! reservations.
+//! reservations and each database's lost keys.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::lost_keys::LostKeys;
 use super::reservations::Reservations;
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, Millis};
@@ -52,7 +53,8 @@ impl Keyspace {
     /// The state outside the tables. Equal states give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
         let summaries = self.databases.each_ref().map(|db| &db.summary);
-        let state = (&self.metadata, summaries, &self.metadata.reservations);
+        let since_version_1 = (&self.metadata.reservations, summaries.map(|it| &it.lost));
+        let state = (&self.metadata, summaries, since_version_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
 
@@ -66,11 +68,14 @@ impl Keyspace {
         let (summaries, rest): ([Summary; DATABASES], _);
         ((self.metadata, summaries), rest) =
             postcard::take_from_bytes(&bytes).map_err(io::Error::other)?;
+        let mut lost: [LostKeys; DATABASES] = Default::default();
         if !rest.is_empty() {
-            self.metadata.reservations = postcard::from_bytes(rest).map_err(io::Error::other)?;
+            (self.metadata.reservations, lost) =
+                postcard::from_bytes(rest).map_err(io::Error::other)?;
         }
-        for (db, summary) in self.databases.iter_mut().zip(summaries) {
+        for ((db, summary), lost) in self.databases.iter_mut().zip(summaries).zip(lost) {
             db.summary = summary;
+            db.summary.lost = lost;
             db.before_installing = None;
         }
         self.follow_reservations();

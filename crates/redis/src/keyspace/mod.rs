@@ -8,6 +8,8 @@ mod clones;
 mod collection;
 mod database;
 mod key_set;
+mod loss;
+mod lost_keys;
 mod members;
 mod metadata;
 mod pair_list;
@@ -62,6 +64,27 @@ pub(crate) type DbIndex = u8;
 /// How the [allowance](Keyspace::allowance_in_batch) shrinks. Ordinary commands still fit the smallest.
 const BYTES_PER_HALVING: usize = 2 << 20;
 const HALVINGS_MAX: usize = 8;
+
+const SCRIPTS_TABLE: &str = "redis.scripts";
+const PIECES_TABLE: &str = "redis.pieces";
+
+/// What the store calls the tables of one database.
+struct TableNames {
+    records: String,
+    parts: String,
+}
+
+impl TableNames {
+    fn of(slot: usize) -> &'static Self {
+        static ALL: LazyLock<[TableNames; DATABASES]> = LazyLock::new(|| {
+            std::array::from_fn(|slot| TableNames {
+                records: format!("redis.{slot}.keys"),
+                parts: format!("redis.{slot}.parts"),
+            })
+        });
+        &ALL[slot]
+    }
+}
 
 /// How much a member does at a time on the thread that votes. It belongs to the cluster version, since all
 /// members must agree on which commands fit. Only tests change it.
@@ -219,16 +242,14 @@ impl Keyspace {
 
     /// As [`StateMachine::tables`](hedgerow_machine::StateMachine::tables).
     pub fn tables(&mut self) -> Vec<(&str, &mut Table)> {
-        static NAMES: LazyLock<[[String; 2]; DATABASES]> = LazyLock::new(|| {
-            std::array::from_fn(|slot| ["keys", "parts"].map(|it| format!("redis.{slot}.{it}")))
-        });
         let mut tables = Vec::with_capacity(2 * DATABASES + 3);
-        for ([keys, parts], db) in NAMES.iter().zip(self.databases.iter_mut()) {
-            tables.extend([(&**keys, &mut db.records), (&**parts, &mut db.parts)]);
+        for (slot, db) in self.databases.iter_mut().enumerate() {
+            let TableNames { records, parts } = TableNames::of(slot);
+            tables.extend([(&**records, &mut db.records), (&**parts, &mut db.parts)]);
         }
-        tables.push(("redis.scripts", &mut self.scripts));
+        tables.push((SCRIPTS_TABLE, &mut self.scripts));
         tables.push(("redis.reader_scripts", &mut self.reader_scripts.table));
-        tables.push(("redis.pieces", &mut self.pieces));
+        tables.push((PIECES_TABLE, &mut self.pieces));
         tables
     }
 }

@@ -4,6 +4,7 @@ use hedgerow_machine::OrderedMap;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Millis;
+use super::lost_keys::LostKeys;
 
 /// Nothing is kept of a removed key. So a watch on an absent key also fails if another key with
 /// these top bits of its hash was both written and removed since.
@@ -44,6 +45,9 @@ pub(crate) struct Summary {
     pub(super) swapped_version: u64,
     /// For each shard, the highest version of any key that was removed from it since.
     removed_versions: Vec<u64>,
+    /// The summaries of version 1 have none, so a snapshot keeps them apart.
+    #[serde(skip)]
+    pub(super) lost: LostKeys,
 }
 
 fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::Error> {
@@ -73,6 +77,7 @@ impl Default for Summary {
             cleared_version: 0,
             swapped_version: 0,
             removed_versions: Vec::new(),
+            lost: LostKeys::default(),
         }
     }
 }
@@ -96,7 +101,7 @@ impl Summary {
     /// A copy but for the versions of removed keys, which take far more room than the rest.
     pub(super) fn contents(&self) -> Self {
         let (deadlines, garbage) = (self.deadlines.clone(), self.garbage.clone());
-        Self { deadlines, garbage, removed_versions: Vec::new(), ..*self }
+        Self { deadlines, garbage, removed_versions: Vec::new(), lost: self.lost.clone(), ..*self }
     }
 
     /// The versions stay where they have come to. That can only fail a watch on a key that is absent.
@@ -104,6 +109,19 @@ impl Summary {
         let Self { version, cleared_version, .. } = *self;
         let removed_versions = std::mem::take(&mut self.removed_versions);
         *self = Self { version, cleared_version, removed_versions, ..earlier };
+    }
+
+    /// Fails every watch on a key that is absent, since any might be among those that have gone unseen.
+    pub(super) fn count_unknown_removal(&mut self) {
+        self.version += 1;
+        self.cleared_version = self.version;
+    }
+
+    /// Starts the counts and the maps anew. Their pages stay in the table.
+    pub(super) fn forget_contents(&mut self) {
+        (self.keys, self.used_bytes, self.first_deadline) = (0, 0, None);
+        self.deadlines = OrderedMap::new(DEADLINES_ID);
+        self.garbage = OrderedMap::new(GARBAGE_ID);
     }
 
     pub(super) fn take_ids(&mut self, count: u64) -> u64 {

@@ -26,6 +26,11 @@ pub(super) fn address(id: u64, index: usize) -> Address {
     Address::from_buf_and_len(bytes, len)
 }
 
+/// The id that an address starts with.
+pub(super) fn id_in(address: &[u8]) -> u64 {
+    postcard::take_from_bytes(address).expect("the store returns what it got").0
+}
+
 /// The index of each piece that `range` of a string touches, and the part of it.
 fn spans(range: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
     let end = if range.is_empty() { 0 } else { range.end.div_ceil(PIECE_BYTES) };
@@ -63,11 +68,20 @@ pub(super) fn patch_pieces(
     }
 }
 
+/// The addresses of the pieces whose bits are set in `present`.
+fn piece_addresses(id: u64, present: &[u8]) -> impl Iterator<Item = Address> {
+    let bytes = present.iter().enumerate().filter(|(_, bits)| **bits != 0);
+    bytes.flat_map(move |(at, bits)| {
+        (0..8).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| address(id, 8 * at + bit))
+    })
+}
+
 pub(super) fn delete_pieces(parts: &mut Table, id: u64, present: &[u8]) {
-    for (at, bits) in present.iter().enumerate().filter(|(_, bits)| **bits != 0) {
-        let indexes = (0..8).filter(|bit| bits >> bit & 1 == 1).map(|bit| 8 * at + bit);
-        indexes.for_each(|index| parts.delete(&address(id, index)));
-    }
+    piece_addresses(id, present).for_each(|address| parts.delete(&address));
+}
+
+pub(super) fn has_all_pieces(parts: &Table, id: u64, present: &[u8]) -> bool {
+    piece_addresses(id, present).all(|address| unless_damaged(parts.get(&address)).is_some())
 }
 
 /// A string that is read only as far as it is needed.

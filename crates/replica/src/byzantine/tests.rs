@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_consensus::{
-    EngineKind, Instant, MemberIndex, Scheme, Signer, SigningDomain, Statement,
+    EngineKind, Instant, LaneId, MemberIndex, Scheme, Signer, SigningDomain, Statement,
 };
-use hedgerow_machine::{RequestError, Version};
+use hedgerow_machine::{LogTime, RequestError, Version};
 
 use super::{ByzantineFaults, Client, LightClient};
 use crate::config::ByzantineConfig;
@@ -269,7 +269,7 @@ impl Council {
     }
 
     fn hear(&mut self, voter: u8, control: &Control) -> Result<Verdict, Forged> {
-        let verdict = control::run(&mut self.0, MemberIndex(voter), &encode(control), &model(0));
+        let verdict = run_control(&mut self.0, voter, control);
         self.0.end_cut(1);
         verdict
     }
@@ -343,14 +343,58 @@ fn a_snapshot_that_the_epoch_before_has_attested_is_still_believed() {
     assert_eq!(light_client.attested_position(&Attestation { digest, certificate }), Some(7));
 }
 
+fn batch_of(voter: u8, position: u64) -> BatchId {
+    BatchId { position, lane: LaneId { member: MemberIndex(voter), incarnation: 1 }, height: 1 }
+}
+
+fn run_control(state: &mut ControlState, voter: u8, control: &Control) -> Result<Verdict, Forged> {
+    control::run(
+        state,
+        batch_of(voter, 100),
+        LogTime::from_micros(60_000_000),
+        &encode(control),
+        &model(0),
+    )
+}
+
+#[test]
+fn a_loss_takes_a_recent_motion_of_every_voter_and_a_liar_can_neither_widen_it_nor_move_it_back() {
+    let part = |table: &str, first: u64, bits: u32| TablePart {
+        table: table.into(),
+        span: postcard::from_bytes(&encode(&(first, bits))).unwrap(),
+    };
+    let motion = |seconds: u64, damaged: &[TablePart], stuck_at: Option<u64>| {
+        Control::DeclareLost(LossMotion {
+            earlier_losses: 0,
+            made_at: LogTime::from_micros(seconds * 1_000_000),
+            damaged: damaged.into(),
+            stuck_at: stuck_at.map(|position| ApplyPoint::before(batch_of(0, position))),
+        })
+    };
+    let (record, bucket, all) =
+        ([part("a", 7, 64)], [part("a", 0, 16)], [part("a", 0, 0), part("b", 0, 0)]);
+    let mut state = Council::new().0;
+    let mut losses_after = |voter, control| {
+        run_control(&mut state, voter, &control).unwrap().unwrap();
+        state.losses.count
+    };
+    assert_eq!(losses_after(0, motion(50, &record, Some(8))), 0);
+    assert_eq!(losses_after(1, motion(60, &bucket, Some(9))), 0);
+    assert_eq!(losses_after(2, motion(60, &bucket, Some(9))), 0);
+    assert_eq!(losses_after(3, motion(60, &all, Some(1))), 0, "the first is too old");
+    assert_eq!(losses_after(0, motion(60, &record, Some(8))), 1);
+    assert!((0..4).all(|voter| losses_after(voter, motion(60, &all, None)) == 1));
+    let loss = state.losses.latest.clone().unwrap();
+    assert_eq!((&loss.parts[..], loss.takes_effect.batch.position), (&record[..], 9));
+    assert!(run_control(&mut state, 3, &motion(60, &[part("a", 7, 16)], None)).is_err());
+}
+
 /// Otherwise each check would bring on the next, without end.
 #[test]
 fn a_motion_that_comes_too_late_for_one_check_does_not_count_towards_the_next() {
     let mut state = ControlState { checked_at: 9, ..Council::new().0 };
     let mut motions_after = |asked_at| {
-        control::run(&mut state, MemberIndex(3), &encode(&Control::Check { asked_at }), &model(0))
-            .unwrap()
-            .unwrap();
+        run_control(&mut state, 3, &Control::Check { asked_at }).unwrap().unwrap();
         state.check_motions.len()
     };
     assert_eq!([8, 9].map(&mut motions_after), [0, 1]);

@@ -11,7 +11,7 @@ use super::replies::Replies;
 use super::runner::{self, BatchInProgress, Interrupt, Progress};
 use crate::config::Config;
 use crate::interface::{Output, RequestId};
-use crate::protocol::Skip;
+use crate::protocol::{ApplyPoint, Loss, Skip};
 use crate::storage::{CheckpointDone, CheckpointTask, DigestProgress, Job, Task};
 use crate::work::{CheckpointPlan, ClearedReads, MachineState, Report, UnansweredReads, Work};
 
@@ -22,7 +22,10 @@ const MACHINE_IS_AWAY: &str = "no work comes while a snapshot is being installed
 enum Condition {
     Sound,
     /// Its state is wrong, and it waits to be restored from a snapshot.
-    Paused,
+    Paused {
+        /// Whether ordering has been told how far it has come.
+        has_told_point: bool,
+    },
     /// It has stopped amid a batch for good, and may be in any state.
     Halted,
 }
@@ -43,6 +46,8 @@ pub(crate) struct Executor {
     replies: Replies,
     reports: Vec<Report>,
     skips: Vec<Skip>,
+    /// Those whose batches have not begun.
+    losses: Vec<Loss>,
     condition: Condition,
 }
 
@@ -58,6 +63,7 @@ impl Executor {
             replies: Replies::default(),
             reports: Vec::new(),
             skips: Vec::new(),
+            losses: Vec::new(),
             condition: Condition::Sound,
         }
     }
@@ -86,7 +92,7 @@ impl Executor {
         let machine = self.machine.as_deref_mut().expect(MACHINE_IS_AWAY);
         let (watch, first_reply, first_report) =
             (DamageWatch::begin(), self.replies.mark(), self.reports.len());
-        let apply = || batch.apply(machine, &mut self.replies, &mut self.reports, interrupt);
+        let apply = || batch.apply(machine, &mut self.replies, &mut self.reports, watch, interrupt);
         let progress = catch_unwind(AssertUnwindSafe(apply));
         if let Ok(Progress::Finished) = progress {
             self.reports.push(Report::Applied(runner::state_of(machine)));
@@ -95,7 +101,7 @@ impl Executor {
         if watch.has_met_damage() {
             self.replies.retract(first_reply, RequestError::OutcomeUnknown);
             self.reports.truncate(first_report);
-            batch.give_up(&mut self.replies);
+            self.batch = Some(batch);
             return self.pause();
         }
         match progress {
@@ -114,11 +120,19 @@ impl Executor {
 
     fn pause(&mut self) {
         if self.condition == Condition::Sound {
-            self.condition = Condition::Paused;
+            self.condition = Condition::Paused { has_told_point: false };
             self.reports.push(Report::Paused);
         }
         if let Some(batch) = self.batch.take() {
+            self.tell_stuck(batch.point());
             batch.give_up(&mut self.replies);
+        }
+    }
+
+    fn tell_stuck(&mut self, point: ApplyPoint) {
+        if let Condition::Paused { has_told_point: has_told @ false } = &mut self.condition {
+            *has_told = true;
+            self.reports.push(Report::Stuck(point));
         }
     }
 
@@ -131,6 +145,7 @@ impl Executor {
     fn refuse(&mut self, work: Work) {
         match work {
             Work::Apply(batch) => {
+                self.tell_stuck(ApplyPoint::before(batch.id));
                 let callers = batch.entries.iter().map(|entry| entry.caller());
                 callers.for_each(|it| self.replies.fail(it, RequestError::OutcomeUnknown));
             }
@@ -179,6 +194,7 @@ impl Executor {
                 self.skips.retain(|earlier| earlier.entry != skip.entry);
                 self.skips.push(skip);
             }
+            Work::Lose(loss) => self.losses.push(loss),
             _ if self.condition == Condition::Halted => self.refuse(work),
             Work::Pause => self.pause(),
             Work::Save if self.checkpoints.save() => {}
@@ -192,9 +208,14 @@ impl Executor {
                 let task = CheckpointTask::Install { machine, supported: self.supported };
                 self.checkpoints.tasks.push(Task::Checkpoint(task));
             }
-            _ if self.condition == Condition::Paused => self.refuse(work),
+            _ if self.condition != Condition::Sound => self.refuse(work),
             Work::Apply(batch) => {
-                self.batch = Some(BatchInProgress::new(batch, self.environment, &self.skips));
+                self.batch = Some(BatchInProgress::new(
+                    batch,
+                    self.environment,
+                    &self.skips,
+                    &mut self.losses,
+                ));
                 self.resume(interrupt);
             }
             Work::Read(reads) => {

@@ -6,6 +6,7 @@
 mod bundle;
 mod checkpoints;
 mod executor;
+mod loss;
 mod replies;
 mod runner;
 #[cfg(test)]

@@ -4,9 +4,10 @@ use hedgerow_machine::{Context, Environment, RequestError, StateMachine};
 use hedgerow_store::DamageWatch;
 
 use super::bundle::BundleInProgress;
+use super::loss;
 use super::replies::Replies;
 use crate::interface::RequestId;
-use crate::protocol::{BatchId, Skip};
+use crate::protocol::{ApplyPoint, BatchId, Loss, Skip};
 use crate::work::{
     ClearedReads, CommittedBatch, Entry, Halt, MachineState, Read, Report, UnansweredReads,
 };
@@ -34,10 +35,18 @@ pub(super) struct BatchInProgress {
     bundle: Option<BundleInProgress>,
     entries: std::vec::IntoIter<Entry>,
     skips: Vec<Skip>,
+    losses: Vec<Loss>,
+    /// How many steps have run without meeting damage.
+    sound_steps: u32,
 }
 
 impl BatchInProgress {
-    pub(super) fn new(batch: CommittedBatch, environment: Environment, skips: &[Skip]) -> Self {
+    pub(super) fn new(
+        batch: CommittedBatch,
+        environment: Environment,
+        skips: &[Skip],
+        losses: &mut Vec<Loss>,
+    ) -> Self {
         Self {
             id: batch.id,
             context: Context::new(batch.time, batch.seed).within(environment),
@@ -46,7 +55,33 @@ impl BatchInProgress {
             bundle: None,
             entries: batch.entries.into_iter(),
             skips: skips.iter().copied().filter(|skip| skip.entry.batch == batch.id).collect(),
+            losses: losses.extract_if(.., |loss| loss.takes_effect.batch == batch.id).collect(),
+            sound_steps: 0,
         }
+    }
+
+    /// How far it has come without meeting damage.
+    pub(super) fn point(&self) -> ApplyPoint {
+        ApplyPoint { batch: self.id, steps: self.sound_steps }
+    }
+
+    /// Notes that so many `steps` have run, and gives up the keys that are lost from there on.
+    #[inline]
+    fn reach(&mut self, steps: u32, machine: &mut dyn StateMachine, watch: DamageWatch) {
+        if watch.has_met_damage() {
+            return;
+        }
+        self.sound_steps = steps;
+        let mut due = self.losses.iter().filter(|it| it.takes_effect.steps == steps).peekable();
+        if due.peek().is_some() {
+            loss::give_up(machine, &Vec::from_iter(due.flat_map(|loss| &loss.parts)));
+        }
+    }
+
+    /// The latest entry that has been taken up has run.
+    fn end_entry(&mut self, machine: &mut dyn StateMachine, watch: DamageWatch) {
+        let entries = self.index.map_or(0, |index| index + 1);
+        self.reach(1 + entries, machine, watch);
     }
 
     /// Runs entries, and adds a report for each bundle.
@@ -55,13 +90,16 @@ impl BatchInProgress {
         machine: &mut dyn StateMachine,
         replies: &mut Replies,
         reports: &mut Vec<Report>,
+        watch: DamageWatch,
         interrupt: Interrupt<'_>,
     ) -> Progress {
-        let context = &mut self.context;
         if self.index.is_none() {
-            machine.advance(context.now());
+            self.reach(0, machine, watch);
+            machine.advance(self.context.now());
+            self.reach(1, machine, watch);
         }
         loop {
+            let context = &mut self.context;
             // A bundle's outcome counts against no limit until ordering has it.
             let mut is_heavy = false;
             if let Some(bundle) = &mut self.bundle {
@@ -70,6 +108,7 @@ impl BatchInProgress {
                     is_heavy = !outcome.slow.is_empty() || outcome.is_large();
                     replies.count(outcome.replies.len());
                     reports.push(Report::BundleDone(outcome.into()));
+                    self.end_entry(machine, watch);
                 }
             } else if let Some(entry) = self.entries.next() {
                 let index = *self.index.insert(self.index.map_or(0, |last| last + 1));
@@ -90,6 +129,7 @@ impl BatchInProgress {
                     }
                 }
                 self.caller = None;
+                self.end_entry(machine, watch);
             }
             if self.bundle.is_none() && self.entries.len() == 0 {
                 return Progress::Finished;
@@ -139,5 +179,6 @@ pub(super) fn state_of(machine: &mut dyn StateMachine) -> MachineState {
     MachineState {
         unsaved_bytes: machine.tables().iter().map(|(_, table)| table.unsaved_bytes()).sum(),
         next_deadline: machine.next_deadline(),
+        survives_loss: machine.survives_loss(),
     }
 }

@@ -125,6 +125,11 @@ impl Checkpoints {
         self.point
     }
 
+    /// The point of the latest checkpoint, or of the one under way.
+    pub(super) fn furthest_point(&self) -> LogPoint {
+        if self.is_idle() { self.point } else { self.point.max(self.next_point) }
+    }
+
     /// History up to here is dropped even if a peer lacks it. A peer that has downloaded the latest
     /// checkpoint so has the time between two to fetch what follows.
     pub(super) fn older_position(&self) -> LogPosition {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::ConfigChange;
 use super::ids::{DiskId, EpochNumber, MemberId};
+use super::loss::{LossAgreement, LossMotion};
 use super::membership::Membership;
 use super::validators::EpochChangeProof;
 
@@ -32,6 +33,8 @@ pub(crate) enum Control {
     SetDiskSize(Option<u64>),
     /// A voter finds that those with disk space left do not make a quorum, or do again.
     SetOutOfSpace(bool),
+    /// A voter moves to give up keys that are damaged on all of them.
+    DeclareLost(LossMotion),
 }
 
 /// One whose key can be renewed.
@@ -86,6 +89,7 @@ pub(crate) struct ControlState {
     pub(crate) is_out_of_space: bool,
     /// The voters that have moved to change that.
     pub(crate) space_motions: MemberSet,
+    pub(crate) losses: LossAgreement,
 }
 
 impl ControlState {
@@ -127,6 +131,7 @@ impl ControlState {
             self.date_offset = ended.date_offset;
             self.key_generations = ended.key_generations;
             self.is_out_of_space = ended.is_out_of_space;
+            self.losses = LossAgreement { motions: BTreeMap::new(), ..ended.losses };
             self.disk_sizes = ended.disk_sizes;
             self.disk_sizes.retain(|&member, _| self.membership.voter(member).is_some());
         }

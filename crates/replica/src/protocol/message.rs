@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use hedgerow_consensus::{AnyMessage, Decision, Height, LaneId, LogPosition, ReadIndex};
-use hedgerow_store::{Excerpt, Span};
+use hedgerow_store::Excerpt;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Attestation;
@@ -10,6 +10,7 @@ use super::heartbeat::{Heartbeat, HistoryPoint};
 use super::identity::{Admission, SyncMark};
 use super::ids::{DiskId, EpochNumber, LogPoint, Nonce};
 use super::lane::LaneMessage;
+use super::loss::TablePart;
 
 /// A message, with what its receiver must know before it may act on it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -76,8 +77,7 @@ pub(crate) struct ExcerptRequest {
     pub(crate) id: Nonce,
     /// An earlier checkpoint than this may be of no use.
     pub(crate) since: LogPoint,
-    /// Each is a table's name, and a part of that table.
-    pub(crate) places: Vec<(String, Span)>,
+    pub(crate) places: Vec<TablePart>,
 }
 
 impl ExcerptRequest {

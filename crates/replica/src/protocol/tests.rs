@@ -214,7 +214,7 @@ fn one_of_each() -> Vec<Bytes> {
         Message::ExcerptRequest(ExcerptRequest {
             id: NONCE,
             since: point,
-            places: vec![("t".into(), span)],
+            places: vec![TablePart { table: "t".into(), span }],
         }),
         Message::Excerpts(Excerpts { id: NONCE, point, excerpts }),
         Message::Engine(engine_message(&cut)),

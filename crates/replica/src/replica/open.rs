@@ -17,9 +17,7 @@ use crate::execution::Executor;
 use crate::interface::Time;
 use crate::ordering::seams::FaultModel;
 use crate::ordering::{EngineMaker, Recovery, may_rejoin};
-use crate::storage::{
-    FenceFile, SkipFile, Worker, has_peers, open_store, restore, start_anew_if_admitted,
-};
+use crate::storage::{FenceFile, Worker, has_peers, open_store, restore, start_anew_if_admitted};
 
 /// A replica, and the workers for its jobs.
 pub struct Opened {
@@ -65,8 +63,8 @@ pub(super) fn replay(
     let store = open_store(&directory, hash_key)?;
     let manifest = restore(store.latest(), &mut *machine, config.supported)?;
     let mut executor = Executor::new(machine, store.latest().clone(), &config);
-    let (state, skip_file) = (executor.machine_state(), SkipFile::within(directory.clone()));
-    let mut recovery = Recovery::new(config, make_engine, model, &manifest, state, skip_file)?;
+    let state = executor.machine_state();
+    let mut recovery = Recovery::new(config, make_engine, model, &manifest, state, &directory)?;
 
     let mut execute = |work| {
         executor.handle(work);

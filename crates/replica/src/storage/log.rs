@@ -3,8 +3,8 @@
 use hedgerow_consensus::WriteId;
 use hedgerow_disk::{DiskError, Log};
 
-use super::record_file::{AdmissionFile, FenceFile, SkipFile};
-use crate::protocol::{Admission, FenceReason, SkipRecord};
+use super::record_file::{AdmissionFile, FenceFile, LossFile, SkipFile};
+use crate::protocol::{Admission, FenceReason, Loss, SkipRecord};
 
 /// A job for the log's worker.
 pub(crate) enum LogTask {
@@ -16,6 +16,8 @@ pub(crate) enum LogTask {
     Scrub { from: u64 },
     /// Replaces the file of skips, and syncs it.
     SaveSkips(SkipFile, SkipRecord),
+    /// Has the next start apply these losses as it replays the log.
+    SaveLosses(LossFile, Vec<Loss>),
     /// Has the next start give up the log.
     SaveAdmission(AdmissionFile, Admission),
     /// Keeps every later start from doing so.
@@ -26,7 +28,8 @@ pub(crate) enum LogTask {
 pub(crate) enum LogDone {
     Synced,
     SkipsSaved(SkipRecord),
-    AdmissionSaved,
+    /// A file has been saved that only the next start acts on.
+    SavedForRestart,
     /// A start would not find all that it needs.
     Damaged,
     /// The disk is full, so the task must be given again later.
@@ -45,8 +48,11 @@ impl LogTask {
             Self::SaveSkips(file, record) => {
                 file.write(record).map(|()| Some(LogDone::SkipsSaved(record.clone())))
             }
+            Self::SaveLosses(file, losses) => {
+                file.write(losses).map(|()| Some(LogDone::SavedForRestart))
+            }
             Self::SaveAdmission(file, admission) => {
-                file.write(admission).map(|()| Some(LogDone::AdmissionSaved))
+                file.write(admission).map(|()| Some(LogDone::SavedForRestart))
             }
             Self::SaveFence(file, reason) => file.write(reason).map(|()| None),
         };

@@ -19,7 +19,7 @@ pub(crate) use self::digest::{DigestProgress, Digester, NonTableState};
 pub use self::job::{Completion, Job, Worker, WorkerKind};
 pub(crate) use self::job::{Done, Task};
 pub(crate) use self::log::{LogDone, LogTask};
-pub(crate) use self::record_file::{AdmissionFile, FenceFile, SkipFile};
+pub(crate) use self::record_file::{AdmissionFile, FenceFile, LossFile, SkipFile};
 pub(crate) use self::rejoin::{has_peers, start_anew_if_admitted};
 pub use self::seed::Seed;
 pub(crate) use self::slow::{BuiltReply, ReceiptWriter, Recipient, ReplyTask};

@@ -11,7 +11,7 @@ use hedgerow_disk::{Caching, Checksum, Directory, DiskError, Format};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Admission, FenceReason, SkipRecord, encode};
+use crate::protocol::{Admission, FenceReason, Loss, SkipRecord, encode};
 
 /// A record that has a file to itself.
 pub(crate) trait FileRecord: Serialize + DeserializeOwned {
@@ -23,6 +23,12 @@ pub(crate) trait FileRecord: Serialize + DeserializeOwned {
 impl FileRecord for SkipRecord {
     const NAME: &str = "skips";
     const FORMAT: Format = Format { magic: *b"HEDGESKP", version: 1 };
+}
+
+/// A retroactive loss takes effect before the place in the log that tells of it.
+impl FileRecord for Vec<Loss> {
+    const NAME: &str = "losses";
+    const FORMAT: Format = Format { magic: *b"HEDGELOS", version: 1 };
 }
 
 /// It makes the log void, and that may be unreadable.
@@ -38,6 +44,7 @@ impl FileRecord for FenceReason {
 }
 
 pub(crate) type FenceFile = RecordFile<FenceReason>;
+pub(crate) type LossFile = RecordFile<Vec<Loss>>;
 pub(crate) type SkipFile = RecordFile<SkipRecord>;
 pub(crate) type AdmissionFile = RecordFile<Admission>;
 

@@ -7,7 +7,7 @@ use hedgerow_disk::{Directory, Log, LogOptions};
 use hedgerow_store::{Checkpointer, Options};
 
 use super::checkpoint::manifest_of;
-use super::record_file::{AdmissionFile, SkipFile};
+use super::record_file::{AdmissionFile, LossFile, SkipFile};
 use crate::config::Config;
 use crate::error::Fault;
 use crate::protocol::{NodeIdentity, Record, encode};
@@ -34,6 +34,7 @@ pub(crate) fn start_anew_if_admitted(
     let file = AdmissionFile::within(directory.clone());
     let Some(admission) = file.read()? else { return Ok(()) };
     SkipFile::within(directory.clone()).remove()?;
+    LossFile::within(directory.clone()).remove()?;
     Log::remove(&**directory)?;
     if !forget_state(directory)? {
         Checkpointer::remove(&**directory)?;

@@ -67,7 +67,7 @@ impl UpkeepTask {
             Self::ReadExcerpts { to, request, checkpoint, point, mut bytes_max } => {
                 let places = request.places.iter();
                 let excerpts =
-                    places.map(|(table, span)| checkpoint.excerpt(table, *span, &mut bytes_max));
+                    places.map(|it| checkpoint.excerpt(&it.table, it.span, &mut bytes_max));
                 UpkeepDone::ExcerptsRead(
                     to,
                     Excerpts { id: request.id, point, excerpts: excerpts.collect() },

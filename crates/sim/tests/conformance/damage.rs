@@ -34,11 +34,11 @@ fn with_a_stopped_member(size: usize) -> World {
     world
 }
 
-fn health(world: &World, member: usize) -> Option<StoreHealth> {
+pub(super) fn health(world: &World, member: usize) -> Option<StoreHealth> {
     Some(world.status(member)?.members[member].store)
 }
 
-fn is_whole(world: &World, member: usize) -> bool {
+pub(super) fn is_whole(world: &World, member: usize) -> bool {
     is_ready(world, member) && health(world, member) == Some(StoreHealth::Sound) && world.verify_store(member)
 }
 
@@ -47,7 +47,7 @@ fn repairs(world: &World, member: usize) -> u64 {
 }
 
 /// Every member has the same 300 keys in its checkpoint. No consistency check comes unasked.
-fn with_saved_keys(seed: u64, scrub_interval: std::time::Duration) -> World {
+pub(super) fn with_saved_keys(seed: u64, scrub_interval: std::time::Duration) -> World {
     let setup = Setup { seed, audits_tables: false, ..local(3) };
     let limits = Limits { checkpoint_interval: SECOND / 2, scrub_interval, ..setup.limits };
     let mut world = started(Setup { limits, ..setup });
@@ -210,18 +210,4 @@ fn a_sender_whose_store_has_rotted_passes_none_of_it_on() {
     world.set_links_of(1, Default::default());
     until(&mut world, |world| founders(world).all(|it| is_whole(world, it)));
     assert_eq!(call(&mut world, 2, "MGET key n"), "*2 $8 precious $3 150");
-}
-
-#[test]
-fn an_only_member_stops_when_a_command_meets_damage() {
-    let mut world = started(with_frequent_checkpoints(Setup { audits_tables: false, ..local(1) }));
-    call(&mut world, 0, "SET key precious");
-    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
-    world.crash(0, POWER_LOSS);
-    rot(world.disk(0), ".trie", b"precious");
-    world.start(0).unwrap();
-    assert_eq!(call(&mut world, 0, "INCR n"), ":151");
-    send(&mut world, 0, "APPEND key x");
-    until(&mut world, |world| world.check().is_err());
-    assert!(world.check().unwrap_err().to_string().contains("store.trie is damaged"));
 }

@@ -14,6 +14,7 @@ macro_rules! for_each_engine {
             mod damage;
             mod full_disks;
             mod identity;
+            mod losses;
             mod operations;
             mod panics;
             mod reservations;

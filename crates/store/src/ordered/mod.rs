@@ -163,6 +163,18 @@ impl OrderedMap<'_> {
         Range::new(self, table, ranks.start..ranks.end.min(self.len))
     }
 
+    /// The entries that are left, in order, after some pages may have been discarded.
+    #[doc(hidden)]
+    pub fn surviving_entries<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = Pair<'a>> {
+        let mut pages = vec![&self.root[..]];
+        for _ in 0..self.height {
+            let children = pages.iter().flat_map(|branch| entries(branch, 0));
+            let numbers = children.filter_map(|it| Some(Child::ending(it.value)?.number));
+            pages = numbers.filter_map(|number| self.page(table, number).ok()).collect();
+        }
+        pages.into_iter().flat_map(|leaf| entries(leaf, 0)).map(|entry| (entry.key, entry.value))
+    }
+
     /// Sets `key`, and returns whether it was there before.
     pub fn insert(&mut self, table: &mut Table, key: &[u8], value: &[u8]) -> Result<bool, Error> {
         let (place, old) = self.find_key(table, key)?;

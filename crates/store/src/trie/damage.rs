@@ -75,8 +75,8 @@ impl KnownDamage {
         }
     }
 
-    pub(crate) fn first(&self, count: usize) -> Vec<Damage> {
-        lock(&self.0).values().take(count).cloned().collect()
+    pub(crate) fn all(&self) -> Vec<Damage> {
+        lock(&self.0).values().cloned().collect()
     }
 
     pub(crate) fn forget(&self, damage: &Damage) {
@@ -101,7 +101,8 @@ impl Trie {
         hashes: &RangeInclusive<u64>,
         visit: &mut impl FnMut(Result<Record<'a>, Damage>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let is_wanted = span.first <= *hashes.end() && *hashes.start() <= span.last();
+        let is_wanted =
+            span.first <= *hashes.end() && *hashes.start() <= span.last() && !self.hides(span);
         let Some(block) = top.filter(|_| is_wanted) else { return ControlFlow::Continue(()) };
         let image = &self.image;
         if block.is_node {
@@ -116,7 +117,8 @@ impl Trie {
             let Ok(slots) = image.slots(top) else {
                 return visit(Err(self.note(block, span, false)));
             };
-            let slots = slots.iter().filter(|slot| hashes.contains(&hash_in(slot)));
+            let is_wanted = |hash| hashes.contains(&hash) && !self.hides(Span::of_one(hash));
+            let slots = slots.iter().filter(|slot| is_wanted(hash_in(slot)));
             slots.clone().zip(image.records(slots)).try_for_each(|(slot, record)| {
                 let note = |_| self.note(record_in(slot), Span::of_one(hash_in(slot)), true);
                 visit(record.map_err(note))

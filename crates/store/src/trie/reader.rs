@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use hedgerow_disk::{DiskError, read_faults};
 
-use super::Image;
 use super::format::{Pointer, Root, SLOT_BYTES, Slot, hash_in};
 use super::image::Record;
 use super::shortcuts::{Place, Shortcuts};
+use super::{Image, Span};
 
 /// One table of an image, for reading.
 pub(crate) struct Trie {
@@ -15,6 +15,8 @@ pub(crate) struct Trie {
     pub(super) name: String,
     pub(super) root: Root,
     shortcuts: Shortcuts,
+    /// The hashes whose keys count as absent. Their blocks are never read.
+    hidden: Vec<Span>,
 }
 
 impl Trie {
@@ -25,7 +27,18 @@ impl Trie {
             image,
             name: table.into(),
             root,
+            hidden: Vec::new(),
         }
+    }
+
+    /// The same table without the keys of `spans`.
+    pub(crate) fn hiding(&self, spans: &[Span]) -> Self {
+        Self { hidden: [&self.hidden, spans].concat(), ..Self::new(self.image.clone(), &self.name) }
+    }
+
+    #[inline]
+    pub(super) fn hides(&self, span: Span) -> bool {
+        self.hidden.iter().any(|hidden| hidden.covers(span))
     }
 
     pub(crate) fn keys(&self) -> u64 {
@@ -108,6 +121,9 @@ impl Trie {
     }
 
     pub(crate) fn get(&self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>, DiskError> {
+        if self.hides(Span::of_one(hash)) {
+            return Ok(None);
+        }
         self.find(hash, key).inspect_err(|_| self.locate_damage(hash..=hash))
     }
 
@@ -131,7 +147,8 @@ impl Trie {
     pub(crate) fn prefetch_records(&self, hashes: &[u64]) {
         let bucket = |&hash: &u64| Some((hash, self.image.prefetch(self.descend(hash).ok()?.0?)));
         let mut buckets = Vec::with_capacity(hashes.len());
-        buckets.extend(hashes.iter().filter_map(bucket));
+        let shown = hashes.iter().filter(|&&hash| !self.hides(Span::of_one(hash)));
+        buckets.extend(shown.filter_map(bucket));
         for (hash, bucket) in buckets {
             let slot = bucket.as_chunks().0.iter().find(|slot| hash_in(slot) == hash);
             let record = slot.and_then(|slot| slot.last_chunk().and_then(Pointer::decode));
@@ -140,7 +157,13 @@ impl Trie {
     }
 
     /// The keys from hash `first` on, up to `last` or the end of their bucket, which it returns.
-    pub(crate) fn stretch(&self, first: u64, last: u64) -> Result<(&[Slot], u64), DiskError> {
+    pub(crate) fn stretch(&self, first: u64, mut last: u64) -> Result<(&[Slot], u64), DiskError> {
+        for hidden in self.hidden.iter().filter(|hidden| first <= hidden.last()) {
+            if hidden.first <= first {
+                return Ok((&[], last.min(hidden.last())));
+            }
+            last = last.min(hidden.first - 1);
+        }
         let (bucket, used_bits) = self.descend(first)?;
         let last = last.min(first | u64::MAX.unbounded_shr(used_bits));
         let slots = self.image.slots(bucket)?;

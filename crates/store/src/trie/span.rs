@@ -24,7 +24,8 @@ impl Span {
         self.first | u64::MAX.unbounded_shr(self.bits)
     }
 
-    pub(crate) fn hashes(self) -> std::ops::RangeInclusive<u64> {
+    /// All its hashes.
+    pub fn hashes(self) -> std::ops::RangeInclusive<u64> {
         self.first..=self.last()
     }
 
@@ -32,8 +33,15 @@ impl Span {
         self.first <= other.first && other.last() <= self.last()
     }
 
+    /// The hashes that both have. Two spans that overlap are nested.
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        [(self, other), (other, self)]
+            .into_iter()
+            .find_map(|(outer, inner)| outer.covers(inner).then_some(inner))
+    }
+
     /// Whether one that has come from a peer is of the form that all others have.
-    pub(crate) fn is_well_formed(self) -> bool {
+    pub fn is_well_formed(self) -> bool {
         self.bits <= u64::BITS && self == Self::around(self.first, self.bits)
     }
 

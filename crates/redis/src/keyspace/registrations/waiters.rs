@@ -101,6 +101,7 @@ impl Want {
     fn supply(&self, db: &Database, key: &[u8], now: Millis) -> usize {
         let stream = || db.read(key, Kind::Stream, now).ok();
         match self {
+            _ if db.check_not_lost(key).is_err() => usize::MAX,
             Self::Pop(kind) => db.read(key, *kind, now).map_or(0, |it| it.len()),
             Self::After(id) if stream().is_none_or(|it| it.entries_after(*id).is_empty()) => 0,
             Self::After(_) => usize::MAX,

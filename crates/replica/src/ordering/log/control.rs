@@ -3,21 +3,26 @@
 use std::cmp::Reverse;
 
 use hedgerow_consensus::{MemberIndex, MemberSet};
+use hedgerow_machine::LogTime;
 
 use crate::error::Forged;
 use crate::ordering::seams::Authority;
-use crate::protocol::{ConfigChange, Control, ControlState, Membership, Refusal};
+use crate::protocol::{
+    BatchId, ConfigChange, Control, ControlState, ExcerptRequest, Membership, Refusal,
+};
 
 /// Whether a control command that an honest member could have sent has had its effect.
 pub(crate) type Verdict = Result<(), Refusal>;
 
-/// Runs a control command from the lane of `origin`.
+/// Runs a control command of `batch`, whose time is `now`.
 pub(crate) fn run(
     state: &mut ControlState,
-    origin: MemberIndex,
+    batch: BatchId,
+    now: LogTime,
     control: &[u8],
     authority: &dyn Authority,
 ) -> Result<Verdict, Forged> {
+    let origin = batch.lane.member;
     match postcard::from_bytes(control).map_err(|_| Forged)? {
         Control::Barrier => {}
         Control::Check { asked_at } if state.is_check_due || asked_at < state.checked_at => {}
@@ -62,6 +67,14 @@ pub(crate) fn run(
                 state.is_out_of_space = is_out;
                 state.space_motions = MemberSet::default();
             }
+        }
+        Control::DeclareLost(motion) => {
+            if motion.damaged.len() > ExcerptRequest::PLACES_MAX
+                || !motion.damaged.iter().all(|part| part.span.is_well_formed())
+            {
+                return Err(Forged);
+            }
+            state.losses.on_motion(origin, motion, batch, now, state.membership.voters.len());
         }
     }
     Ok(Ok(()))

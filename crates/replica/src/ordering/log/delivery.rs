@@ -1,6 +1,6 @@
 //! Turning decided cuts into work for execution, and running the control commands among them.
 
-use hedgerow_consensus::{Decision, Height, LaneId, LogPosition, MemberIndex};
+use hedgerow_consensus::{Decision, Height, LaneId, LogPosition};
 use hedgerow_machine::{Environment, LogTime, RequestError, Version};
 
 use super::control;
@@ -134,9 +134,16 @@ impl Delivery {
         let mut batch_bytes = None;
         if let Some(NextBatch { lane, height, batch }) = archive.lanes.deliver_next(&decision.cut) {
             self.log_time = self.log_time.max(archive.certifier.time_of(&batch, decision));
-            let entries = self.admit(lane.member, &batch, callers_of(lane, height), model, outbox);
+            let id = BatchId { position: self.position + 1, lane, height };
+            let entries = self.admit(id, &batch, callers_of(lane, height), model, outbox);
+            if let Some(loss) = &self.state.losses.latest
+                && loss.agreed_in == id
+                && !loss.is_retroactive()
+            {
+                outbox.execute(Work::Lose(loss.clone()));
+            }
             outbox.execute(Work::Apply(CommittedBatch {
-                id: BatchId { position: self.position + 1, lane, height },
+                id,
                 time: self.log_time,
                 seed: seed(self.cluster, self.state.membership.epoch, lane, height),
                 entries,
@@ -178,13 +185,13 @@ impl Delivery {
     /// Runs the batch's control commands, and returns what the state machine is to run of the others.
     fn admit(
         &mut self,
-        origin: MemberIndex,
+        id: BatchId,
         batch: &Batch,
         callers: Callers,
         model: &mut dyn FaultModel,
         outbox: &mut Outbox,
     ) -> Vec<Entry> {
-        let position = self.position + 1;
+        let (position, origin) = (id.position, id.lane.member);
         let mut entries = Vec::with_capacity(callers.len());
         let mut callers = callers.into_iter();
         let mut controls = 0;
@@ -203,7 +210,7 @@ impl Delivery {
                 Command::Control(control) => {
                     controls += 1;
                     let verdict = match controls <= model.controls_per_batch_max() {
-                        true => control::run(&mut self.state, origin, &control, model),
+                        true => control::run(&mut self.state, id, self.log_time, &control, model),
                         false => Ok(Err(Refusal::Overtaken)),
                     };
                     verdict.map(|verdict| {

@@ -68,6 +68,10 @@ impl ExecutionWindow {
         self.machine.next_deadline.filter(|_| self.in_flight.is_empty() && !self.is_installing)
     }
 
+    pub(crate) fn survives_loss(&self) -> bool {
+        self.machine.survives_loss
+    }
+
     /// Whether the state machine is away, having a snapshot installed.
     pub(crate) fn is_installing(&self) -> bool {
         self.is_installing
@@ -138,7 +142,7 @@ mod tests {
     }
 
     fn unsaved(unsaved_bytes: usize) -> MachineState {
-        MachineState { unsaved_bytes, next_deadline: None }
+        MachineState { unsaved_bytes, ..MachineState::default() }
     }
 
     #[test]

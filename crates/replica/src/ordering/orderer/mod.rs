@@ -185,11 +185,14 @@ impl Orderer {
 
     /// Gives execution the next batch of the log. Returns false if there is none, or it must wait.
     pub(crate) fn deliver_next(&mut self) -> bool {
+        let may_go_on = match self.services.is_paused() {
+            true => self.repair.awaits_loss() && !self.transfers.is_busy(&self.log),
+            false => self.log.execution.has_room(),
+        };
         if !self.identity.is_founded()
-            || !self.log.execution.has_room()
+            || !may_go_on
             || self.checks.holds_delivery()
             || self.skips.holds_delivery()
-            || self.services.is_paused()
             || self.services.outbox.is_removed()
         {
             return false;
@@ -203,7 +206,8 @@ impl Orderer {
         if let Some(ran) = ended {
             self.enter_epoch(Some(&ran));
         }
-        if calls_for_check {
+        self.repair.follow_losses(&self.log, &mut self.checkpoints, &mut self.services);
+        if calls_for_check && !self.services.is_paused() {
             self.checks.join(
                 &self.log,
                 &mut self.checkpoints,
@@ -313,6 +317,8 @@ impl Orderer {
             self.read(health, alarm);
             self.tick_at_deadline(health, alarm);
             let motion = self.disk_space.motion(&self.log, health, &self.services);
+            self.propose(motion);
+            let motion = self.repair.motion(&mut self.checkpoints, health.clock, &self.services);
             self.propose(motion);
         }
         let upgrade = self.reconfiguration.upgrade(&self.log, health, &*self.model, &self.services);

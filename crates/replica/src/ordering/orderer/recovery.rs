@@ -28,7 +28,7 @@ use crate::ordering::peers::QuorumWatch;
 use crate::ordering::reads::Reads;
 use crate::ordering::reconfiguration::Reconfiguration;
 use crate::ordering::rejoining::Rejoining;
-use crate::ordering::repair::Repair;
+use crate::ordering::repair::{Losses, Repair};
 use crate::ordering::seams::{FaultModel, Gap};
 use crate::ordering::services::{Journal, Marks, Outbox, Penalties, Recovered, Services};
 use crate::ordering::skips::Skips;
@@ -38,7 +38,7 @@ use crate::protocol::{
     ClockAnchor, EpochNumber, FenceReason, LogPoint, Manifest, MarksByPeer, NodeIdentity, Record,
     encode,
 };
-use crate::storage::{AdmissionFile, FenceFile, SkipFile};
+use crate::storage::{AdmissionFile, FenceFile, LossFile, SkipFile};
 use crate::work::{MachineState, Report, Work};
 
 /// Why a frame of the log cannot be replayed.
@@ -63,6 +63,7 @@ pub(crate) struct Recovery {
     outbox: Outbox,
     penalties: Penalties,
     skips: Skips,
+    losses: Losses,
     identity: Option<NodeIdentity>,
     clock_anchor: Option<ClockAnchor>,
     marks: MarksByPeer,
@@ -85,14 +86,17 @@ impl Recovery {
         mut model: Box<dyn FaultModel>,
         manifest: &Manifest,
         machine: MachineState,
-        skip_file: SkipFile,
+        directory: &Arc<dyn Directory>,
     ) -> Result<Self, Fault> {
         let mut outbox = Outbox::new(config.group);
-        let skips = Skips::recover(skip_file, config.is_salvaging, &mut outbox)?;
+        let skips =
+            Skips::recover(SkipFile::within(directory.clone()), config.is_salvaging, &mut outbox)?;
+        let losses = Losses::recover(LossFile::within(directory.clone()), &mut outbox)?;
         let mut log = ReplicatedLog::blank(config, make_engine, &*model);
         log.skip_to(manifest, machine, &mut *model, &mut outbox);
         Ok(Self {
             skips,
+            losses,
             penalties: Penalties::new(model.peer_limits()),
             model,
             log,
@@ -135,7 +139,7 @@ impl Recovery {
             (record, frame) = postcard::take_from_bytes(frame)?;
             self.take(record, execute)?;
         }
-        while self.log.execution.has_room()
+        while (self.log.execution.has_room() || self.losses.lie_ahead(self.log.delivered()))
             && !self.skips.holds_delivery()
             && !self.has_met_damage
             && self.deliver_next(execute)
@@ -200,6 +204,7 @@ impl Recovery {
                     Report::BundleDone(outcome) => self.model.on_bundle_replayed(*outcome),
                     Report::Halted(halt) => self.skips.on_halted(halt),
                     Report::Paused => self.has_met_damage = true,
+                    Report::Stuck(point) => self.losses.on_stuck(point),
                     _ => {}
                 }
             }
@@ -282,7 +287,7 @@ impl Recovery {
             checkpoints: Checkpoints::new(latest, self.checkpointed, quorums),
             transfers: Transfers::new(incarnation, identity.record().admission.since),
             checks: ConsistencyChecks::new(limits.check_interval, incarnation > 1, time.now),
-            repair: Repair::new(incarnation, &services),
+            repair: Repair::new(incarnation, self.losses, &services),
             shrinking: Default::default(),
             disk_space: DiskSpace::new(reserve),
             reconfiguration: Reconfiguration::default(),
@@ -311,6 +316,7 @@ impl Recovery {
             _ if self.has_met_damage => repair.pause(checkpoints, services),
             _ => {}
         }
+        repair.follow_losses(log, checkpoints, services);
         contacts.update(log, &mut **model, services);
         log.settle_recoverable(&services.journal);
         timekeeper.follow_log_time(log.delivery.log_time(), Default::default(), time);

@@ -33,7 +33,7 @@ impl Orderer {
                 tracing::warn!("the log is damaged, and is written anew");
                 self.checkpoints.request_for_repair();
             }
-            LogDone::AdmissionSaved => services.outbox.stop(Fault::MustRestart),
+            LogDone::SavedForRestart => services.outbox.stop(Fault::MustRestart),
             LogDone::NoRoom(task) => {
                 self.transfers.on_no_room(Some(Retry::Append(task)), &mut *self.model, services);
             }
@@ -145,6 +145,7 @@ impl Orderer {
                 self.repair.pause(checkpoints, services);
                 self.heartbeats.send_now();
             }
+            Report::Stuck(point) => self.repair.on_stuck(point),
         }
     }
 }

@@ -5,7 +5,9 @@
 //! - After a command has met it, or a consistency check has failed, the state in memory is wrong. The member *pauses*,
 //!   and downloads a later snapshot, of which only what differs is sent.
 //! - If no peer can send one, a member whose store has been patched starts again, and replays its own log.
+//! - Keys that are damaged on every member are [given up](losses).
 
+mod losses;
 mod patching;
 mod scrubbing;
 
@@ -13,8 +15,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hedgerow_consensus::{Alarm, Incarnation, Instant, LogPosition, MemberSet};
-use hedgerow_disk::DiskError;
+use hedgerow_disk::{DiskError, read_faults};
+use hedgerow_machine::LogTime;
 
+pub(super) use self::losses::Losses;
+use self::losses::Remedy;
 use self::patching::Patching;
 use self::scrubbing::Scrubbing;
 use super::checkpoints::Checkpoints;
@@ -23,7 +28,9 @@ use super::peers::ClusterHealth;
 use super::retry::{FetchRetry, Rotation};
 use super::services::Services;
 use crate::error::Fault;
-use crate::protocol::{ExcerptRequest, Excerpts, MemberId, Message, Record, StoreHealth, Transfer};
+use crate::protocol::{
+    ApplyPoint, Control, ExcerptRequest, Excerpts, MemberId, Message, Record, StoreHealth, Transfer,
+};
 use crate::storage::{Rewrite, ScrubCursor, Task, UpkeepTask};
 use crate::work::Work;
 
@@ -39,12 +46,15 @@ const CHUNKS_PER_ANSWER: usize = 4;
 struct Pause {
     since: Instant,
     retry: FetchRetry,
+    /// A snapshot must be of a later position than this member has delivered, and an idle log has none.
+    needs_entry: bool,
 }
 
 /// This member's repairs, and its help with those of its peers.
 pub(super) struct Repair {
     scrubbing: Scrubbing,
     patching: Patching,
+    losses: Losses,
     pause: Option<Pause>,
     /// What had been delivered when the state was found to differ from a quorum's, until it is replaced.
     diverged_at: Option<LogPosition>,
@@ -55,10 +65,11 @@ pub(super) struct Repair {
 }
 
 impl Repair {
-    pub(super) fn new(incarnation: Incarnation, services: &Services) -> Self {
+    pub(super) fn new(incarnation: Incarnation, losses: Losses, services: &Services) -> Self {
         Self {
             scrubbing: Scrubbing::new(services),
-            patching: Patching::new(incarnation),
+            patching: Patching::new(incarnation, losses.saved_parts()),
+            losses,
             pause: None,
             diverged_at: None,
             serving: BTreeSet::new(),
@@ -94,10 +105,44 @@ impl Repair {
                 "this member's state cannot be relied on; it goes on voting, and applies nothing until it has a peer's"
             );
             let retry = FetchRetry::new(Rotation::RoundRobin);
-            self.pause = Some(Pause { since: services.now(), retry });
+            self.pause = Some(Pause { since: services.now(), retry, needs_entry: false });
             services.outbox.execute(Work::Pause);
             checkpoints.fail_requests(services);
             self.review(checkpoints, services);
+        }
+    }
+
+    pub(super) fn on_stuck(&mut self, point: ApplyPoint) {
+        self.losses.on_stuck(point);
+    }
+
+    /// Whether a paused member must go on delivering, to learn which keys are lost.
+    pub(super) fn awaits_loss(&self) -> bool {
+        self.losses.are_in_question()
+    }
+
+    /// The control command that this voter should submit now.
+    pub(super) fn motion(
+        &mut self,
+        checkpoints: &mut Checkpoints,
+        clock: LogTime,
+        services: &Services,
+    ) -> Option<Control> {
+        let needs_entry = self.pause.as_mut().is_some_and(|it| std::mem::take(&mut it.needs_entry));
+        self.losses.motion(checkpoints, clock, services).or(needs_entry.then_some(Control::Barrier))
+    }
+
+    /// Sees to the losses that have been delivered.
+    pub(super) fn follow_losses(
+        &mut self,
+        log: &ReplicatedLog,
+        checkpoints: &mut Checkpoints,
+        services: &mut Services,
+    ) {
+        match self.losses.follow(log, checkpoints, &mut services.outbox) {
+            Some(Remedy::Replay) => self.pause(checkpoints, services),
+            Some(Remedy::ReplaceState) => self.on_diverged(log.delivered(), checkpoints, services),
+            None => {}
         }
     }
 
@@ -123,6 +168,7 @@ impl Repair {
     /// A checkpoint has been saved, patched or installed.
     pub(super) fn on_checkpoint(&mut self, checkpoints: &Checkpoints, services: &mut Services) {
         self.patching.on_checkpoint(checkpoints);
+        self.losses.on_checkpoint(|part| self.patching.wants(part));
         self.show_health(services);
     }
 
@@ -142,6 +188,7 @@ impl Repair {
         self.repairs += u64::from(was_paused);
         self.diverged_at = None;
         self.patching.start_over();
+        self.losses.on_installed();
         self.on_checkpoint(checkpoints, services);
         was_paused
     }
@@ -167,7 +214,7 @@ impl Repair {
         services: &mut Services,
     ) {
         if services.store_health == StoreHealth::Sound {
-            return;
+            return self.losses.observe(Vec::new(), log);
         }
         let may_donate = |&peer: &_| {
             services.peers.stats_of(peer).store == StoreHealth::Sound
@@ -175,16 +222,22 @@ impl Repair {
         };
         let donors = MemberSet::from_iter(health.reachable.iter().filter(may_donate));
         self.patch(log, checkpoints, health, donors, services);
+        let has_hope =
+            !donors.is_empty() || is_downloading || self.has_diverged() || must_stop_at_damage(log);
+        let holders = holders_of_copies(log, checkpoints, health, services);
+        self.losses
+            .observe(if has_hope { Vec::new() } else { self.patching.damaged_on(&holders) }, log);
         let Some(pause) = &mut self.pause else { return };
         if is_downloading || donors.is_empty() {
             pause.retry.rest();
         } else if let Some(donor) = pause.retry.poll(0, donors, health, alarm) {
             services.outbox.send(donor, &Message::Transfer(Transfer::Want(log.delivered() + 1)));
+            pause.needs_entry = services.peers.progress_of(donor).applied == log.delivered();
         }
         let patience = if donors.is_empty() { RESTART_DELAY } else { OFFER_PATIENCE };
         let has_given_up = !is_downloading && alarm.now() - pause.since >= patience;
         match self.patching.first_damage() {
-            Some(damage) if log.membership().members().count() == 1 => {
+            Some(damage) if must_stop_at_damage(log) => {
                 let reason = format!("the block at offset {} fails its checksum", damage.offset());
                 services
                     .outbox
@@ -275,4 +328,24 @@ impl Repair {
     ) {
         self.patching.on_answer(from, answer, checkpoints.point(), self.pause.is_none());
     }
+}
+
+/// The peers that may have the last good copy of a key: all voters, and the learners that are in touch and keep up.
+fn holders_of_copies(
+    log: &ReplicatedLog,
+    checkpoints: &Checkpoints,
+    health: &ClusterHealth,
+    services: &Services,
+) -> Vec<MemberId> {
+    let keeps_up =
+        |&peer: &_| services.peers.progress_of(peer).applied > checkpoints.older_position();
+    let in_touch = health.reachable.iter().filter(keeps_up).map(|peer| services.peers.id(peer));
+    let voters = log.membership().voters.iter().map(|voter| voter.contact.id);
+    voters.chain(in_touch).filter(|&member| member != services.me).collect()
+}
+
+/// An only member has no peer to mend it. It gives up keys that have rotted, but a medium that has failed a read may
+/// yet recover, and then nothing is lost.
+fn must_stop_at_damage(log: &ReplicatedLog) -> bool {
+    log.membership().members().count() == 1 && (!Losses::are_allowed(log) || read_faults() > 0)
 }

@@ -17,7 +17,7 @@ use hedgerow_store::{Damage, Excerpt, Patch};
 
 use crate::ordering::checkpoints::Checkpoints;
 use crate::ordering::services::Services;
-use crate::protocol::{ExcerptRequest, Excerpts, LogPoint, MemberId, Message, Nonce};
+use crate::protocol::{ExcerptRequest, Excerpts, LogPoint, MemberId, Message, Nonce, TablePart};
 
 /// The pause before the peers are asked again doubles from the first of these to the second.
 const PAUSE_MIN: Duration = Duration::from_millis(100);
@@ -31,9 +31,15 @@ struct Wanted {
     since: LogPoint,
 }
 
+fn part_of(damage: &Damage) -> TablePart {
+    TablePart { table: damage.table.clone(), span: damage.span }
+}
+
 /// The damaged blocks, and what peers have sent for them.
 pub(super) struct Patching {
     wanted: Vec<Wanted>,
+    /// No peer has these, so they are asked for last.
+    lost: Vec<TablePart>,
     /// Names the request for exactly those.
     request: Nonce,
     answers: BTreeMap<MemberId, Excerpts>,
@@ -44,9 +50,10 @@ pub(super) struct Patching {
 }
 
 impl Patching {
-    pub(super) fn new(incarnation: Incarnation) -> Self {
+    pub(super) fn new(incarnation: Incarnation, lost: Vec<TablePart>) -> Self {
         Self {
             wanted: Vec::new(),
+            lost,
             request: Nonce { incarnation, round: 0 },
             answers: BTreeMap::new(),
             has_news: false,
@@ -59,9 +66,19 @@ impl Patching {
         self.wanted.first().map(|wanted| &wanted.damage)
     }
 
+    pub(super) fn wants(&self, part: &TablePart) -> bool {
+        self.wanted.iter().any(|it| part_of(&it.damage) == *part)
+    }
+
     /// Looks for damage that has been met or is gone. It must be called for each new checkpoint.
     pub(super) fn refresh(&mut self, checkpoints: &Checkpoints) {
-        let known = checkpoints.latest().known_damage(ExcerptRequest::PLACES_MAX);
+        let mut known = checkpoints.latest().known_damage();
+        // Members with much damage must pick alike, or they would never find what they have in common.
+        known.sort_by_cached_key(|damage| {
+            let part = part_of(damage);
+            (self.lost.iter().any(|lost| lost.intersection(&part).is_some()), part)
+        });
+        known.truncate(ExcerptRequest::PLACES_MAX);
         let wanted = Vec::from_iter(known.into_iter().map(|damage| {
             let since = self.wanted.iter().find(|it| it.damage == damage).map(|it| it.since);
             if since.is_none() {
@@ -89,7 +106,7 @@ impl Patching {
     /// Forgets what is known of the blocks' past.
     pub(super) fn start_over(&mut self) {
         let request = Nonce { round: self.request.round + 1, ..self.request };
-        *self = Self { request, ..Self::new(request.incarnation) };
+        *self = Self { request, ..Self::new(request.incarnation, std::mem::take(&mut self.lost)) };
     }
 
     pub(super) fn ask(&mut self, peers: MemberSet, services: &mut Services) {
@@ -97,8 +114,7 @@ impl Patching {
         if services.now() >= self.ask_at && !peers.is_empty() {
             self.ask_at = services.now() + self.pause;
             self.pause = PAUSE_MAX.min(2 * self.pause);
-            let places =
-                self.wanted.iter().map(|it| (it.damage.table.clone(), it.damage.span)).collect();
+            let places = self.wanted.iter().map(|it| part_of(&it.damage)).collect();
             services.outbox.send(
                 peers,
                 &Message::ExcerptRequest(ExcerptRequest { id: self.request, since, places }),
@@ -136,6 +152,18 @@ impl Patching {
     pub(super) fn is_too_large(&self, needed: usize) -> bool {
         self.answers.values().filter(|it| it.excerpts.first() == Some(&Excerpt::TooLarge)).count()
             >= needed
+    }
+
+    /// The parts in which all the `peers` have answered that they have damage too.
+    pub(super) fn damaged_on(&self, peers: &[MemberId]) -> Vec<TablePart> {
+        let has_damage = |index, peer| {
+            self.answers
+                .get(peer)
+                .is_some_and(|it| it.excerpts.get(index) == Some(&Excerpt::Damaged))
+        };
+        let wanted = self.wanted.iter().enumerate();
+        let shared = wanted.filter(|&(index, _)| peers.iter().all(|peer| has_damage(index, peer)));
+        shared.map(|(_, wanted)| part_of(&wanted.damage)).collect()
     }
 
     /// The patches for the latest checkpoint on which `needed` peers agree.

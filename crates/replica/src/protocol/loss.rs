@@ -1,0 +1,118 @@
+//! Naming the keys of which no member has a good copy, and the place in the log at which all give them up.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hedgerow_consensus::MemberIndex;
+use hedgerow_machine::LogTime;
+use hedgerow_store::Span;
+use serde::{Deserialize, Serialize};
+
+use super::skip::BatchId;
+
+/// A member that has healed does not take its motion back, so an older one than this does not count.
+const MOTION_LIFETIME: Duration = Duration::from_secs(5);
+
+/// A part of one table.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TablePart {
+    pub(crate) table: String,
+    pub(crate) span: Span,
+}
+
+impl TablePart {
+    pub(crate) fn intersection(&self, other: &Self) -> Option<Self> {
+        let span = self.span.intersection(other.span).filter(|_| self.table == other.table)?;
+        Some(Self { table: self.table.clone(), span })
+    }
+}
+
+/// A moment between two calls of the state machine. It is the same on every member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ApplyPoint {
+    pub(crate) batch: BatchId,
+    /// How many of the batch's steps have run. Telling the time is the first, and each entry is another.
+    pub(crate) steps: u32,
+}
+
+impl ApplyPoint {
+    pub(crate) fn before(batch: BatchId) -> Self {
+        Self { batch, steps: 0 }
+    }
+}
+
+/// A voter finds that parts of its store are damaged, and that every other voter has damage there too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LossMotion {
+    /// How many losses had been agreed on. The motion does not count after another.
+    pub(crate) earlier_losses: u64,
+    pub(crate) made_at: LogTime,
+    pub(crate) damaged: Vec<TablePart>,
+    /// How far it has applied, if it can go no further.
+    pub(crate) stuck_at: Option<ApplyPoint>,
+}
+
+/// Keys that all members remove from their tables.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Loss {
+    pub(crate) parts: Vec<TablePart>,
+    pub(crate) takes_effect: ApplyPoint,
+    /// The batch with the last motion.
+    pub(crate) agreed_in: BatchId,
+}
+
+impl Loss {
+    /// Whether members must replay their logs to apply it.
+    pub(crate) fn is_retroactive(&self) -> bool {
+        self.takes_effect.batch < self.agreed_in
+    }
+}
+
+/// What the log has said of losses.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LossAgreement {
+    pub(crate) count: u64,
+    pub(crate) latest: Option<Loss>,
+    /// Each voter's latest.
+    pub(crate) motions: BTreeMap<MemberIndex, LossMotion>,
+}
+
+impl LossAgreement {
+    /// Takes a motion in `batch`, whose time is `now`. A loss takes one from every voter, since any might have the last
+    /// good copy, and covers only what all of them name.
+    pub(crate) fn on_motion(
+        &mut self,
+        origin: MemberIndex,
+        motion: LossMotion,
+        batch: BatchId,
+        now: LogTime,
+        voters: usize,
+    ) {
+        if motion.earlier_losses == self.count {
+            self.motions.insert(origin, motion);
+        }
+        self.motions.retain(|_, motion| now.since(motion.made_at) <= MOTION_LIFETIME);
+        if self.motions.len() < voters {
+            return;
+        }
+        let damaged = self.motions.values().map(|motion| motion.damaged.clone());
+        let parts = damaged.reduce(|ours, theirs| common_parts(&ours, &theirs)).unwrap_or_default();
+        // Clients may have been answered up to the furthest point that any member has reached, so nothing
+        // before that may change. A liar can name a point that nobody reaches, but it could as well stay silent.
+        let here = ApplyPoint::before(batch);
+        let reached = self.motions.values().map(|it| it.stuck_at.map_or(here, |at| at.min(here)));
+        if let Some(takes_effect) = reached.max().filter(|_| !parts.is_empty()) {
+            let latest = Some(Loss { parts, takes_effect, agreed_in: batch });
+            *self = Self { count: self.count + 1, latest, motions: BTreeMap::new() };
+        }
+    }
+}
+
+fn common_parts(ours: &[TablePart], theirs: &[TablePart]) -> Vec<TablePart> {
+    let pairs = ours.iter().flat_map(|ours| theirs.iter().filter_map(|it| ours.intersection(it)));
+    let mut common = Vec::from_iter(pairs);
+    // A member that lies may name nested parts, which must not multiply.
+    common.sort_unstable();
+    common.dedup_by(|inner, outer| outer.intersection(inner).is_some());
+    common
+}

@@ -1,0 +1,175 @@
+//! Keys that are damaged on every member, which all give up at the same place in the log.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hedgerow_replica::StoreHealth;
+use hedgerow_sim::{Arrivals, DiskFault, Link, Setup, Traffic, World};
+use hedgerow_store::{Checkpointer, Options};
+
+use super::damage::{health, is_whole, with_saved_keys};
+use super::local;
+use crate::common::*;
+
+const SEEDS: u64 = 8;
+const NEVER: Duration = Duration::from_secs(3600);
+
+fn rot_everywhere(world: &mut World, value: &str) {
+    founders(world).for_each(|member| rot(world.disk(member), ".trie", value.as_bytes()));
+}
+
+fn restart_all(world: &mut World) {
+    founders(world).for_each(|member| world.crash(member, POWER_LOSS));
+    founders(world).for_each(|member| world.start(member).unwrap());
+    until(world, |world| founders(world).all(|it| is_ready(world, it)));
+}
+
+fn lost_keys(world: &World, member: usize) -> Option<u64> {
+    Some(world.status(member)?.data_size?.lost_keys)
+}
+
+fn have_all_lost(world: &World, keys: u64) -> bool {
+    founders(world).all(|it| lost_keys(world, it) == Some(keys) && is_whole(world, it))
+}
+
+fn are_all_paused(world: &World) -> bool {
+    founders(world).all(|it| health(world, it) == Some(StoreHealth::Paused))
+}
+
+/// `key7` fails alike on every member until it is deleted, and no other key does.
+fn check_only_key7_is_lost(world: &mut World) {
+    for member in founders(world) {
+        for command in ["GET key7", "SET key7 new", "EXISTS key7", "MGET key8 key7", "RENAME key8 key7"] {
+            assert!(call(world, member, command).starts_with("-LOST the key 'key7' "), "{command}");
+        }
+        assert_eq!(call(world, member, "GET key8"), "$9 value-008");
+    }
+    assert_eq!(call(world, 0, "DEL key7"), ":1");
+    assert_eq!(call(world, 0, "APPEND key7 new"), ":3");
+    world.run_for(2 * SECOND);
+    restart_all(world);
+    until(world, |world| have_all_lost(world, 0));
+    assert_eq!(call(world, 0, "GET key7"), "$3 new");
+    world.check().unwrap();
+}
+
+#[test]
+fn a_key_that_has_rotted_everywhere_is_given_up_under_load_and_no_other_client_notices() {
+    for seed in 0..3 {
+        let mut world = with_saved_keys(seed, SECOND);
+        let mut traffic = Traffic::new(&mut world, [0, 1, 2], Arrivals::Poisson(200.0));
+        rot_everywhere(&mut world, "value-007");
+        smoothly(&mut world, &mut traffic, |world| have_all_lost(world, 1));
+        check_only_key7_is_lost(&mut world);
+    }
+}
+
+#[test]
+fn a_write_that_has_paused_every_member_fails_and_those_around_it_run_once() {
+    for seed in 0..6 {
+        let mut world = with_saved_keys(seed, NEVER);
+        rot_everywhere(&mut world, "value-007");
+        restart_all(&mut world);
+        send(&mut world, 0, "INCR before\nAPPEND key7 x\nINCR after");
+        until(&mut world, are_all_paused);
+        // A crash at any step must not lead to another outcome.
+        world.run_for(seed as u32 * 30 * MS);
+        if seed > 0 {
+            world.crash(seed as usize % 3, POWER_LOSS);
+            world.start(seed as usize % 3).unwrap();
+        }
+        until(&mut world, |world| have_all_lost(world, 1));
+        assert_eq!(call(&mut world, 1, "MGET before after"), "*2 $1 1 $1 1");
+        check_only_key7_is_lost(&mut world);
+    }
+}
+
+#[test]
+fn nothing_is_given_up_while_a_member_that_may_have_a_good_copy_is_away() {
+    let mut world = with_saved_keys(0, SECOND);
+    let away = founders(&world).len() - 1;
+    world.set_links_of(away, Link::CUT);
+    (0..away).for_each(|member| rot(world.disk(member), ".trie", b"value-007"));
+    // The checkpoint that follows shows the damage.
+    call(&mut world, 0, "INCR n");
+    world.run_for(20 * SECOND);
+    assert_eq!((health(&world, 0), lost_keys(&world, 0)), (Some(StoreHealth::Damaged), Some(0)));
+    if world.setup().quorums(away + 1).max_byzantine() == 0 {
+        world.set_links_of(away, Link::default());
+        until(&mut world, |world| have_all_lost(world, 0));
+        assert_eq!(call(&mut world, 0, "GET key7"), "$9 value-007");
+    }
+}
+
+#[test]
+fn a_newer_value_in_memory_is_kept_when_the_saved_one_rots_everywhere() {
+    let mut unnoticed_by_any_command = 0;
+    // The damage shows with the end of the next checkpoint, so only a write during that one does not meet it.
+    for delay in (420..580).step_by(12) {
+        let mut world = with_saved_keys(0, SECOND / 10);
+        founders(&world).for_each(|member| world.set_sync_time(member, 50 * MS));
+        rot_everywhere(&mut world, "value-007");
+        send(&mut world, 0, "INCR n");
+        world.run_for(delay * MS);
+        let connection = send(&mut world, 0, "SET key7 newer");
+        let mut were_all_damaged = false;
+        for _ in 0..600 {
+            world.run_for(5 * MS);
+            were_all_damaged |= founders(&world).all(|it| health(&world, it) == Some(StoreHealth::Damaged));
+        }
+        if world.receive(connection) == b"+OK\r\n" {
+            until(&mut world, |world| founders(world).all(|it| is_whole(world, it)));
+            assert_eq!(call(&mut world, 1, "GET key7"), "$5 newer", "{delay}");
+            unnoticed_by_any_command += usize::from(were_all_damaged);
+        }
+    }
+    assert!(unnoticed_by_any_command > 0);
+}
+
+/// Which of the 300 keys a member that is down can read.
+fn readable_keys(world: &mut World, member: usize) -> Vec<usize> {
+    let store = Checkpointer::open(Arc::new(world.disk(member).clone()), &Options::default()).unwrap();
+    let table = store.latest().table("redis.0.keys");
+    (0..300).filter(|key| table.get(format!("key{key}").as_bytes()).is_ok()).collect()
+}
+
+#[test]
+fn after_many_faults_on_every_member_exactly_the_keys_without_a_good_copy_are_lost() {
+    for seed in 0..SEEDS {
+        let mut world = with_saved_keys(seed, SECOND);
+        (seed..seed + 3).for_each(|key| rot_everywhere(&mut world, &format!("value-{key:03}")));
+        let mut readable = BTreeSet::new();
+        // Where members may lie, it takes more than one to mend another.
+        let liars = world.setup().quorums(founders(&world).len()).max_byzantine();
+        for member in founders(&world) {
+            let faults = if member < 2 * liars { 0 } else { 4 };
+            (0..faults).for_each(|_| _ = world.damage(member, DiskFault::Rot));
+            world.crash(member, POWER_LOSS);
+            readable.extend(readable_keys(&mut world, member));
+        }
+        founders(&world).for_each(|member| world.start(member).unwrap());
+        until(&mut world, |world| is_ready(world, 0));
+        send(&mut world, 0, &if seed % 2 == 0 { "INCR n".into() } else { format!("APPEND key{seed} x") });
+        until(&mut world, |world| founders(world).all(|it| is_whole(world, it)));
+        for key in 0..300 {
+            let answer = call(&mut world, key % 3, &format!("GET key{key}"));
+            let right = if readable.contains(&key) { format!("$9 value-{key:03}") } else { "-LOST".into() };
+            assert!(answer.starts_with(&right), "seed {seed}: {answer}");
+        }
+        world.check().unwrap();
+    }
+}
+
+#[test]
+fn an_only_member_gives_up_what_is_damaged_and_goes_on() {
+    let mut world = started(with_frequent_checkpoints(Setup { audits_tables: false, ..local(1) }));
+    call(&mut world, 0, "MSET key7 value-007 key8 value-008");
+    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
+    rot_everywhere(&mut world, "value-007");
+    restart_all(&mut world);
+    send(&mut world, 0, "APPEND key7 x");
+    until(&mut world, |world| have_all_lost(world, 1));
+    assert_eq!(call(&mut world, 0, "INCR n"), ":151");
+    check_only_key7_is_lost(&mut world);
+}
