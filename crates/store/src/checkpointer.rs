@@ -7,7 +7,7 @@ use hedgerow_disk::Directory;
 
 use crate::error::Fuse;
 use crate::transfer::Import;
-use crate::trie::{Shrinker, TrieFile};
+use crate::trie::{Shrinker, Span, TrieFile};
 use crate::{Changes, Checkpoint, Error, Options, Patch, ShrinkProgress, Slack, repair};
 
 /// What a chunk of an import has led to.
@@ -92,7 +92,10 @@ impl Checkpointer {
     ) -> Result<(), Error> {
         self.write(|file, _| {
             file.checkpoint(replay_from, |edit| {
-                changes.0.iter().try_for_each(|table| edit.change(table))?;
+                changes.0.iter().try_for_each(|table| match table.removed.is_empty() {
+                    true => edit.change(table),
+                    false => edit.discard(table),
+                })?;
                 edit.clear_metadata();
                 edit.append_metadata(metadata)
             })
@@ -114,7 +117,10 @@ impl Checkpointer {
     /// Makes known the blocks that keep `changes` from being saved.
     fn locate_damage(&self, changes: &Changes) {
         for table in &changes.0 {
-            let trie = self.latest.trie(&table.name);
+            let trie = self.latest.trie(&table.name).hiding(&table.removed);
+            if !table.removed.is_empty() {
+                trie.locate_damage(Span::ALL.hashes());
+            }
             table
                 .overlay
                 .sorted()

@@ -207,6 +207,19 @@ fn pages_that_cannot_be_read_are_patched_and_their_space_is_written_again() {
 }
 
 #[test]
+fn a_file_grows_although_its_last_page_cannot_be_read() {
+    for seed in 0..8 {
+        let disk = MemoryDirectory::default();
+        let owner = filled(&disk, 20, seed);
+        let (mut owner, donor) =
+            (reopen(owner, &disk, seed), filled(&MemoryDirectory::default(), 2000, seed));
+        disk.make_unreadable("store.trie", file_bytes(&disk) as usize / BLOCK_BYTES).unwrap();
+        owner.copy_from(&donor).unwrap();
+        assert!(state_of(&owner.latest()) == donor.state, "seed {seed}");
+    }
+}
+
+#[test]
 fn keys_that_are_discarded_are_gone_at_once_and_the_next_checkpoint_has_no_damage() {
     for seed in 0..8 {
         let disk = MemoryDirectory::default();
@@ -241,5 +254,12 @@ fn keys_that_are_discarded_are_gone_at_once_and_the_next_checkpoint_has_no_damag
         owner.store.save(&saved.freeze([("a", &mut table)]), &mut saved.note(), 1).unwrap();
         owner.latest().verify().unwrap();
         check(&owner.latest().table("a"));
+        // A copy is refused unless the counts are right.
+        let blocks: u64 = owner.latest().table_blocks().iter().map(|it| it.end - it.start).sum();
+        let keys = owner.latest().table("a").scan(0..=u64::MAX).count() as u64;
+        assert_eq!(
+            (owner.latest().tables().next(), owner.latest().bytes()),
+            (Some(("a", keys)), blocks)
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hedgerow_disk::DiskError;
 
-use super::format::{Catalogue, Kind, Pointer};
+use super::format::{Catalogue, Kind, Pointer, Root, record_in};
 use super::merge::Merge;
 use super::staging::Staging;
 use super::{Image, Span};
@@ -91,6 +91,18 @@ impl Edit<'_> {
         Ok(())
     }
 
+    /// Makes `changes` whose removed spans are gone for good. Damaged blocks do not tell how many keys they held, so
+    /// the rest of the index is counted anew.
+    pub(crate) fn discard(&mut self, changes: &TableChanges) -> Result<(), DiskError> {
+        if let Some(root) = self.catalogue.tables.get_mut(&changes.name).filter(|_| !changes.clears)
+        {
+            let mut kept = Root { keys: 0, bytes: 0, ..*root };
+            count_outside(self.image, root.block, Span::ALL, &changes.removed, &mut kept)?;
+            *root = kept;
+        }
+        self.change(changes)
+    }
+
     /// Makes `changes` that put back what damaged blocks held, so that the table's counts stay as they are.
     pub(crate) fn restore(&mut self, changes: &TableChanges) -> Result<(), DiskError> {
         let before = self.catalogue.tables[&changes.name];
@@ -131,4 +143,29 @@ impl Edit<'_> {
         let catalogue = self.staging.add(&[&catalogue], Kind::Data)?;
         self.staging.flush().map(|()| catalogue)
     }
+}
+
+/// Adds what is below `top` to the counts, but for the subtrees that a merge removes unread.
+fn count_outside(
+    image: &Image,
+    top: Option<Pointer>,
+    span: Span,
+    removed: &[Span],
+    counts: &mut Root,
+) -> Result<(), DiskError> {
+    let is_removed = span.overlapping(removed).first().is_some_and(|it| it.covers(span));
+    let Some(block) = top.filter(|_| !is_removed) else { return Ok(()) };
+    counts.bytes += u64::from(block.len);
+    if block.is_node {
+        for (digit, child) in image.children(block)?.iter().enumerate() {
+            let part = span.part(image.shape().digit_bits, digit);
+            count_outside(image, Pointer::decode(child), part, removed, counts)?;
+        }
+    } else {
+        for slot in image.slots(top)? {
+            counts.keys += 1;
+            counts.bytes += u64::from(record_in(slot).len);
+        }
+    }
+    Ok(())
 }

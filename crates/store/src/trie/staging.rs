@@ -89,7 +89,7 @@ impl<'a> Staging<'a> {
                 file.write_at(start, span)
             };
             match write(self.file, &mut span) {
-                Err(_) if erase_unreadable(self.file, start..end.min(size))? => {
+                Err(_) if erase_unreadable(self.file, start.min(size)..end.min(size))? => {
                     write(self.file, &mut span)?
                 }
                 outcome => outcome?,
