@@ -26,6 +26,10 @@ pub(crate) struct Record {
     digests: Vec<u64>,
     pub(crate) first_fork: Option<usize>,
     pub(crate) restores: u64,
+    /// Whether any member has given up keys. The chronicle ends there.
+    pub(crate) has_lost_keys: bool,
+    /// Whether the latest step of any member then stands for the history.
+    pub(crate) allows_reruns: bool,
     /// How many replies workers have built.
     pub(crate) slow_replies: u64,
     /// A command that contains this makes the machine panic half way.
@@ -96,8 +100,11 @@ impl Audited {
 
     /// Records what a step has done to the etcd keyspace, unless `watch` has seen damage.
     fn chronicle(&mut self, expired_between: Option<[LogTime; 2]>, watch: DamageWatch) {
-        let chronicle = &mut lock(&self.record).chronicle;
-        if self.database.etcd().revision() > chronicle.revision() && !self.has_met_damage {
+        let Record { chronicle, has_lost_keys, .. } = &mut *lock(&self.record);
+        if self.database.etcd().revision() > chronicle.revision()
+            && !self.has_met_damage
+            && !*has_lost_keys
+        {
             // The chronicle must not take part of a revision and then fail.
             if self.audits_tables {
                 let tables = self
@@ -119,6 +126,10 @@ impl Audited {
         let mut record = lock(&self.record);
         match record.digests.get(self.steps) {
             _ if self.has_met_damage => {}
+            _ if record.allows_reruns && record.has_lost_keys => {
+                record.digests.resize(self.steps, 0);
+                record.digests.push(self.digest);
+            }
             None => record.digests.push(self.digest),
             Some(&agreed) if agreed == self.digest => {}
             Some(_) => _ = record.first_fork.get_or_insert(self.steps),
@@ -220,12 +231,13 @@ impl StateMachine for Audited {
         self.database.survives_loss()
     }
 
-    /// It is a step like any other, so all members must take it at the same place.
+    /// It counts as part of the next step, so all members must give up the same keys before that.
     fn on_loss(&mut self, lost: &[LostHashes]) {
         let watch = DamageWatch::begin();
         self.begin_step(Vec::from_iter(lost.iter().map(|it| (&it.table, &it.hashes))));
+        lock(&self.record).has_lost_keys = true;
         self.database.on_loss(lost);
-        self.end_step(watch);
+        self.has_met_damage |= watch.has_met_damage();
     }
 
     fn data_size(&self) -> Option<DataSize> {

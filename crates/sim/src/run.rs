@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use hedgerow_consensus::{CommitRule, EngineKind};
+use hedgerow_database::AdminCommand;
+use hedgerow_machine::Request;
+use hedgerow_replica::StoreHealth;
 use hedgerow_replica::{Change, Lie};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -74,6 +77,10 @@ pub struct Report {
     pub snapshots_loaded: u64,
     /// The replies that workers built, to large reads and for reservations.
     pub slow_replies: u64,
+    /// Whether keys were left without a good copy, so that only the members' agreement and progress were checked.
+    pub has_lost_keys: bool,
+    /// Whether it ended with too few members that could vote, and none sound enough to bring the others back.
+    pub is_beyond_repair: bool,
     /// The blocks that were damaged under members' stores.
     pub disk_faults: u64,
     /// How often a member that had lost its data came back by itself.
@@ -135,6 +142,7 @@ impl Run {
         // An operator could remove every member that has a good copy.
         let failing_disks =
             if operator.is_none() { self.choose_failing_disks() } else { Vec::new() };
+        self.world.allow_reruns(true);
         for _ in 0..FAULTS {
             for _ in 0..self.rng.random_range(0..2 * BURSTS_PER_FAULT) {
                 self.send_burst();
@@ -182,6 +190,9 @@ impl Run {
             match self.recover(has_settled) {
                 // A change whose outcome was unknown has come, so others make the majority now.
                 Err(Violation::Progress(_)) if self.world.members() != planned_for => {}
+                Err(Violation::Progress(_)) if self.is_beyond_repair(&failing_disks) => {
+                    return Ok(Report { is_beyond_repair: true, ..self.report() });
+                }
                 members => break members?,
             }
         };
@@ -190,21 +201,74 @@ impl Run {
         }
         let reader = members.iter().copied().find(|it| self.world.members().contains(it));
         let reader = reader.unwrap_or_else(|| self.world.members()[0]);
+        self.world.allow_reruns(false);
+        if self.world.has_lost_keys() {
+            // The members' digests are compared with their next step.
+            self.insist(reader, |run| run.workload.burst(&mut run.rng))?;
+            self.settle()?;
+        }
         self.insist(reader, |run| run.history.final_reads())?;
         self.world.check()?;
-        self.history.check()?;
-        let etcd_operations = etcd.map_or(Ok(0), |load| self.finish_etcd(load, reader))?;
+        let mut etcd_operations = 0;
+        if self.world.has_lost_keys() {
+            self.check_loss(&failing_disks)?;
+        } else {
+            self.history.check()?;
+            etcd_operations = etcd.map_or(Ok(0), |load| self.finish_etcd(load, reader))?;
+        }
+        let report = self.report();
         Ok(Report {
-            changes: self.world.epoch() - 1,
             has_upgraded,
             rollbacks: upgrade.map_or(0, |upgrade| upgrade.rollbacks),
-            operations: self.history.successes() + etcd_operations,
+            operations: report.operations + etcd_operations,
+            ..report
+        })
+    }
+
+    fn report(&self) -> Report {
+        Report {
+            changes: self.world.epoch() - 1,
+            has_upgraded: false,
+            rollbacks: 0,
+            operations: self.history.successes(),
             snapshots_loaded: self.world.snapshots_loaded(),
             slow_replies: self.world.slow_replies(),
             disk_faults: self.world.disk_faults(),
             rejoins: self.world.rejoins(),
+            has_lost_keys: self.world.has_lost_keys(),
+            is_beyond_repair: false,
             trace: self.world.trace_digest(),
-        })
+        }
+    }
+
+    /// Whether no quorum can vote without a snapshot, and all who could send one are damaged. The log cannot then
+    /// agree on a loss.
+    fn is_beyond_repair(&self, failing_disks: &[usize]) -> bool {
+        let members = self.world.members();
+        let applied = |member: usize| self.world.status(member).map(|status| status.applied);
+        let has = |member: usize, health| {
+            self.world.status(member).is_some_and(|it| it.members[member].store == health)
+        };
+        let furthest = members.iter().map(|&it| applied(it)).max().flatten();
+        let checkpointed =
+            members.iter().filter_map(|&it| Some(self.world.status(it)?.checkpointed)).max();
+        let within_reach = members.iter().filter(|&&it| applied(it) >= checkpointed);
+        let quorum = self.world.setup().quorums(members.len()).quorum();
+        failing_disks.len() >= quorum
+            && within_reach.count() < quorum
+            && !members.iter().any(|&it| applied(it) == furthest && has(it, StoreHealth::Sound))
+    }
+
+    /// A key can lose its last good copy only if a quorum has failing disks, and has gone on without the others. Had
+    /// any of those come as far, its steps would differ from the rest.
+    fn check_loss(&self, failing_disks: &[usize]) -> Result<(), Violation> {
+        match failing_disks.len() >= self.world.setup().quorums(self.world.members().len()).quorum()
+        {
+            true => Ok(()),
+            false => Err(Violation::Durability(
+                "keys were given up, although every quorum has a sound disk".into(),
+            )),
+        }
     }
 
     /// Installs the next release everywhere and lifts any hold. The version must then rise by itself, unless a
@@ -271,11 +335,14 @@ impl Run {
         self.settle().map(|()| members)
     }
 
-    /// As many members as a quorum can do without.
+    /// As many members as a quorum can do without. Where none may lie, it can also be all but one.
     fn choose_failing_disks(&mut self) -> Vec<usize> {
         let (voters, mut members) = (self.world.members().len(), self.honest_members());
         members.shuffle(&mut self.rng);
-        members.truncate(voters - self.world.setup().quorums(voters).quorum());
+        let quorums = self.world.setup().quorums(voters);
+        let spares_one =
+            quorums.max_byzantine() == 0 && voters > quorums.quorum() && self.rng.random();
+        members.truncate(if spares_one { voters - 1 } else { voters - quorums.quorum() });
         members
     }
 
@@ -391,6 +458,9 @@ impl Run {
         while self.world.now() < deadline
             && let Some(connection) = self.world.connect(member)
         {
+            if self.world.has_lost_keys() {
+                self.world.submit(member, Request::Command(AdminCommand::DeleteLost.encode()));
+            }
             let actions = burst(self);
             self.send(connection, actions);
             while self.run_until(deadline).is_some_and(|answered| answered != connection) {}

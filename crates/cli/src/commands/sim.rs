@@ -34,13 +34,15 @@ pub(crate) fn run(sim: &Sim) -> anyhow::Result<()> {
         // The sum of the traces' digests does not depend on the order of finishing.
         let sum = |of: fn(&Report) -> u64| reports.iter().map(of).fold(0, u64::wrapping_add);
         format!(
-            "{} operations, {} snapshots loaded, {} changes of epoch, {} upgrades, {} rollbacks, {} disk faults, {} rejoins, trace {:016x}",
+            "{} operations, {} snapshots loaded, {} changes of epoch, {} upgrades, {} rollbacks, {} disk faults, {} losses of keys, {} beyond repair, {} rejoins, trace {:016x}",
             sum(|it| it.operations as u64),
             sum(|it| it.snapshots_loaded),
             sum(|it| it.changes.into()),
             sum(|it| it.has_upgraded.into()),
             sum(|it| it.rollbacks.into()),
             sum(|it| it.disk_faults),
+            sum(|it| it.has_lost_keys.into()),
+            sum(|it| it.is_beyond_repair.into()),
             sum(|it| it.rejoins),
             sum(|it| it.trace),
         )

@@ -41,12 +41,22 @@ impl ApplyPoint {
     }
 }
 
-/// A voter finds that parts of its store are damaged, and that every other voter has damage there too.
+/// Why a voter cannot mend its store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Grounds {
+    /// Every other voter has damage there too.
+    DamagedEverywhere,
+    /// The only other copies are on members that it has left behind, which may be unable to move. Its word alone counts.
+    Impasse,
+}
+
+/// A voter moves to give up the damaged parts of its store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LossMotion {
     /// How many losses had been agreed on. The motion does not count after another.
     pub(crate) earlier_losses: u64,
     pub(crate) made_at: LogTime,
+    pub(crate) grounds: Grounds,
     pub(crate) damaged: Vec<TablePart>,
     /// How far it has applied, if it can go no further.
     pub(crate) stuck_at: Option<ApplyPoint>,
@@ -88,11 +98,14 @@ impl LossAgreement {
         now: LogTime,
         voters: usize,
     ) {
-        if motion.earlier_losses == self.count {
-            self.motions.insert(origin, motion);
+        let is_recent = |motion: &LossMotion| now.since(motion.made_at) <= MOTION_LIFETIME;
+        if motion.earlier_losses != self.count || !is_recent(&motion) {
+            return;
         }
-        self.motions.retain(|_, motion| now.since(motion.made_at) <= MOTION_LIFETIME);
-        if self.motions.len() < voters {
+        let is_enough = motion.grounds == Grounds::Impasse;
+        self.motions.retain(|_, earlier| !is_enough && is_recent(earlier));
+        self.motions.insert(origin, motion);
+        if !is_enough && self.motions.len() < voters {
             return;
         }
         let damaged = self.motions.values().map(|motion| motion.damaged.clone());

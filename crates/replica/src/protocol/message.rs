@@ -10,7 +10,7 @@ use super::heartbeat::{Heartbeat, HistoryPoint};
 use super::identity::{Admission, SyncMark};
 use super::ids::{DiskId, EpochNumber, LogPoint, Nonce};
 use super::lane::LaneMessage;
-use super::loss::TablePart;
+use super::loss::{ApplyPoint, TablePart};
 
 /// A message, with what its receiver must know before it may act on it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,6 +91,8 @@ pub(crate) struct Excerpts {
     /// That of the checkpoint which they are from.
     pub(crate) point: LogPoint,
     pub(crate) excerpts: Vec<Excerpt>,
+    /// How far the sender has applied, if it can go no further.
+    pub(crate) stuck_at: Option<ApplyPoint>,
 }
 
 /// A snapshot that a member could send.

@@ -216,7 +216,7 @@ fn one_of_each() -> Vec<Bytes> {
             since: point,
             places: vec![TablePart { table: "t".into(), span }],
         }),
-        Message::Excerpts(Excerpts { id: NONCE, point, excerpts }),
+        Message::Excerpts(Excerpts { id: NONCE, point, excerpts, stuck_at: None }),
         Message::Engine(engine_message(&cut)),
     ];
     messages.map(sealed).into()

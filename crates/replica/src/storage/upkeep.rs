@@ -70,7 +70,12 @@ impl UpkeepTask {
                     places.map(|it| checkpoint.excerpt(&it.table, it.span, &mut bytes_max));
                 UpkeepDone::ExcerptsRead(
                     to,
-                    Excerpts { id: request.id, point, excerpts: excerpts.collect() },
+                    Excerpts {
+                        id: request.id,
+                        point,
+                        excerpts: excerpts.collect(),
+                        stuck_at: None,
+                    },
                 )
             }
             Self::RefillReserve(reserve) => {

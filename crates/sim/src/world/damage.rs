@@ -37,7 +37,9 @@ impl World {
         let checkpoint = process.replica().latest_checkpoint();
         let (blocks, metadata) = (checkpoint.table_blocks(), checkpoint.metadata_blocks());
         // A checkpoint that the member has yet to hear of may have put its metadata anywhere.
-        let is_settled = !process.replica().status().is_checkpointing;
+        let is_settled = !process.paused
+            && !process.replica().status().is_checkpointing
+            && !process.has_snapshot_work();
         let is_spared = |page: usize| {
             let bytes = (page * BLOCK_BYTES) as u64..((page + 1) * BLOCK_BYTES) as u64;
             !is_settled
@@ -75,6 +77,17 @@ impl World {
     pub fn verify_store(&self, member: usize) -> bool {
         let process = self.hosts[member].process.as_ref();
         process.is_some_and(|it| it.replica().latest_checkpoint().verify().is_ok())
+    }
+
+    /// Whether the members have given up any keys.
+    pub fn has_lost_keys(&self) -> bool {
+        self.record().has_lost_keys
+    }
+
+    /// While this is set, members may differ once they have given up keys. A replay that meets new damage runs
+    /// commands again without those keys. Afterwards they must all have come to the same history.
+    pub fn allow_reruns(&mut self, are_allowed: bool) {
+        self.record().allows_reruns = are_allowed;
     }
 
     /// How often a store has been [damaged](Self::damage).

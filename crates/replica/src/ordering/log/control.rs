@@ -8,7 +8,7 @@ use hedgerow_machine::LogTime;
 use crate::error::Forged;
 use crate::ordering::seams::Authority;
 use crate::protocol::{
-    BatchId, ConfigChange, Control, ControlState, ExcerptRequest, Membership, Refusal,
+    BatchId, ConfigChange, Control, ControlState, ExcerptRequest, Grounds, Membership, Refusal,
 };
 
 /// Whether a control command that an honest member could have sent has had its effect.
@@ -69,7 +69,9 @@ pub(crate) fn run(
             }
         }
         Control::DeclareLost(motion) => {
-            if motion.damaged.len() > ExcerptRequest::PLACES_MAX
+            let has_liars = state.membership.quorums().max_byzantine() > 0;
+            if (has_liars && motion.grounds == Grounds::Impasse)
+                || motion.damaged.len() > ExcerptRequest::PLACES_MAX
                 || !motion.damaged.iter().all(|part| part.span.is_well_formed())
             {
                 return Err(Forged);

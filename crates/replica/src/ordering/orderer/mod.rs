@@ -186,7 +186,9 @@ impl Orderer {
     /// Gives execution the next batch of the log. Returns false if there is none, or it must wait.
     pub(crate) fn deliver_next(&mut self) -> bool {
         let may_go_on = match self.services.is_paused() {
-            true => self.repair.awaits_loss() && !self.transfers.is_busy(&self.log),
+            true => {
+                self.repair.awaits_loss(self.services.now()) && !self.transfers.is_busy(&self.log)
+            }
             false => self.log.execution.has_room(),
         };
         if !self.identity.is_founded()

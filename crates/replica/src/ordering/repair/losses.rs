@@ -7,6 +7,8 @@
 //! 4. Otherwise it is as far as any of them has come, which lies behind. So each saves the loss in a file, starts again,
 //!    and applies it as it replays its log.
 //!
+//! At an [impasse](super::impasse), one voter's motion takes the place of the first two steps.
+//!
 //! To learn of all that, a paused member goes on delivering meanwhile, and runs only the control commands.
 
 use std::time::Duration;
@@ -18,15 +20,16 @@ use hedgerow_machine::{LogTime, Version};
 use crate::ordering::checkpoints::Checkpoints;
 use crate::ordering::log::ReplicatedLog;
 use crate::ordering::services::{Outbox, Services};
-use crate::protocol::{ApplyPoint, Control, LogPoint, Loss, LossMotion, TablePart};
+use crate::protocol::{ApplyPoint, Control, Grounds, LogPoint, Loss, LossMotion, TablePart};
 use crate::storage::{LogTask, LossFile, Task};
 use crate::work::Work;
 
 /// How often a voter repeats its motion.
 const MOTION_PAUSE: Duration = Duration::from_millis(500);
 
-/// Damage that every voter has.
+/// Damage that no peer can mend.
 struct Finding {
+    grounds: Grounds,
     parts: Vec<TablePart>,
     earlier_losses: u64,
     /// What had been delivered when it was found.
@@ -78,7 +81,12 @@ impl Losses {
 
     pub(crate) fn on_stuck(&mut self, point: ApplyPoint) {
         self.stuck_at = Some(point);
+        self.finding = None;
         self.move_at = Instant::default();
+    }
+
+    pub(super) fn stuck_at(&self) -> Option<ApplyPoint> {
+        self.stuck_at
     }
 
     pub(super) fn on_installed(&mut self) {
@@ -96,9 +104,9 @@ impl Losses {
         self.finding.take_if(|finding| !finding.parts.iter().all(is_still_damaged));
     }
 
-    /// Whether the voters may be about to agree on a loss.
-    pub(super) fn are_in_question(&self) -> bool {
-        self.finding.is_some() && !self.is_restarting
+    /// Whether the voters may be about to agree on a loss, of which this member need not know if it `lacks_donor`.
+    pub(super) fn are_in_question(&self, lacks_donor: bool) -> bool {
+        (self.finding.is_some() || lacks_donor) && !self.is_restarting
     }
 
     pub(super) fn are_allowed(log: &ReplicatedLog) -> bool {
@@ -116,17 +124,21 @@ impl Losses {
     }
 
     /// Takes the parts of which no member has a good copy, as far as this one knows.
-    pub(super) fn observe(&mut self, mut parts: Vec<TablePart>, log: &ReplicatedLog) {
+    pub(super) fn observe(
+        &mut self,
+        mut parts: Vec<TablePart>,
+        grounds: Grounds,
+        log: &ReplicatedLog,
+    ) {
         parts.retain(|part| !self.has_given_up(part));
         let earlier_losses = log.control_state().losses.count;
         if parts.is_empty() || !Self::are_allowed(log) {
             self.finding = None;
-        } else if !self
-            .finding
-            .as_ref()
-            .is_some_and(|it| it.parts == parts && it.earlier_losses == earlier_losses)
-        {
-            self.finding = Some(Finding { parts, earlier_losses, found_at: log.delivery.point() });
+        } else if !self.finding.as_ref().is_some_and(|it| {
+            it.parts == parts && it.grounds == grounds && it.earlier_losses == earlier_losses
+        }) {
+            self.finding =
+                Some(Finding { grounds, parts, earlier_losses, found_at: log.delivery.point() });
         }
     }
 
@@ -143,20 +155,23 @@ impl Losses {
             checkpoints.request_for_repair();
             return None;
         }
-        if services.now() < self.move_at {
-            return None;
-        }
-        self.move_at = services.now() + MOTION_PAUSE;
-        if services.is_paused() && self.stuck_at.is_none() {
-            // It has paused between two batches, and only the next tells where that is.
-            return Some(Control::Barrier);
-        }
-        Some(Control::DeclareLost(LossMotion {
+        let motion = LossMotion {
             earlier_losses: finding.earlier_losses,
             made_at: clock,
+            grounds: finding.grounds,
             damaged: finding.parts.clone(),
             stuck_at: self.stuck_at,
-        }))
+        };
+        self.is_motion_due(services.now()).then_some(Control::DeclareLost(motion))
+    }
+
+    /// If so, the next is due after a pause.
+    pub(super) fn is_motion_due(&mut self, now: Instant) -> bool {
+        let is_due = now >= self.move_at;
+        if is_due {
+            self.move_at = now + MOTION_PAUSE;
+        }
+        is_due
     }
 
     /// Sees to a retroactive loss that has been delivered. It must come before the next checkpoint begins.

@@ -7,17 +7,19 @@
 //! - If no peer can send one, a member whose store has been patched starts again, and replays its own log.
 //! - Keys that are damaged on every member are [given up](losses).
 
+mod impasse;
 mod losses;
 mod patching;
 mod scrubbing;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hedgerow_consensus::{Alarm, Incarnation, Instant, LogPosition, MemberSet};
 use hedgerow_disk::{DiskError, read_faults};
 use hedgerow_machine::LogTime;
 
+use self::impasse::{Impasse, Standing};
 pub(super) use self::losses::Losses;
 use self::losses::Remedy;
 use self::patching::Patching;
@@ -29,7 +31,8 @@ use super::retry::{FetchRetry, Rotation};
 use super::services::Services;
 use crate::error::Fault;
 use crate::protocol::{
-    ApplyPoint, Control, ExcerptRequest, Excerpts, MemberId, Message, Record, StoreHealth, Transfer,
+    ApplyPoint, Control, ExcerptRequest, Excerpts, Grounds, MemberId, Message, Record, StoreHealth,
+    Transfer,
 };
 use crate::storage::{Rewrite, ScrubCursor, Task, UpkeepTask};
 use crate::work::Work;
@@ -38,6 +41,10 @@ use crate::work::Work;
 /// may yet offer a snapshot.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const OFFER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A paused member that has had no donor for this long delivers again. Otherwise it could not vote for long, and would
+/// miss what is said of losses.
+const DONOR_PATIENCE: Duration = Duration::from_secs(5);
 
 /// An answer holds as much as this many chunks. A snapshot takes the place of more.
 const CHUNKS_PER_ANSWER: usize = 4;
@@ -48,6 +55,10 @@ struct Pause {
     retry: FetchRetry,
     /// A snapshot must be of a later position than this member has delivered, and an idle log has none.
     needs_entry: bool,
+    /// When a peer last could have sent one, or was on its way there.
+    had_donor_at: Instant,
+    /// How far any sound peer has applied.
+    furthest_sound: LogPosition,
 }
 
 /// This member's repairs, and its help with those of its peers.
@@ -55,6 +66,7 @@ pub(super) struct Repair {
     scrubbing: Scrubbing,
     patching: Patching,
     losses: Losses,
+    impasse: Impasse,
     pause: Option<Pause>,
     /// What had been delivered when the state was found to differ from a quorum's, until it is replaced.
     diverged_at: Option<LogPosition>,
@@ -70,6 +82,7 @@ impl Repair {
             scrubbing: Scrubbing::new(services),
             patching: Patching::new(incarnation, losses.saved_parts()),
             losses,
+            impasse: Impasse::default(),
             pause: None,
             diverged_at: None,
             serving: BTreeSet::new(),
@@ -105,8 +118,16 @@ impl Repair {
                 "this member's state cannot be relied on; it goes on voting, and applies nothing until it has a peer's"
             );
             let retry = FetchRetry::new(Rotation::RoundRobin);
-            self.pause = Some(Pause { since: services.now(), retry, needs_entry: false });
+            self.pause = Some(Pause {
+                since: services.now(),
+                retry,
+                needs_entry: false,
+                had_donor_at: services.now(),
+                furthest_sound: 0,
+            });
             services.outbox.execute(Work::Pause);
+            // Each block that is found later could cost another restart.
+            self.scrubbing.hurry(services.now());
             checkpoints.fail_requests(services);
             self.review(checkpoints, services);
         }
@@ -117,8 +138,10 @@ impl Repair {
     }
 
     /// Whether a paused member must go on delivering, to learn which keys are lost.
-    pub(super) fn awaits_loss(&self) -> bool {
-        self.losses.are_in_question()
+    pub(super) fn awaits_loss(&self, now: Instant) -> bool {
+        let lacks_donor =
+            self.pause.as_ref().is_some_and(|it| now - it.had_donor_at >= DONOR_PATIENCE);
+        self.losses.are_in_question(lacks_donor)
     }
 
     /// The control command that this voter should submit now.
@@ -128,6 +151,11 @@ impl Repair {
         clock: LogTime,
         services: &Services,
     ) -> Option<Control> {
+        let lacks_point = self.awaits_loss(services.now()) && self.losses.stuck_at().is_none();
+        if services.is_paused() && lacks_point {
+            // It has paused between two batches, and only the next tells where that is.
+            return self.losses.is_motion_due(services.now()).then_some(Control::Barrier);
+        }
         let needs_entry = self.pause.as_mut().is_some_and(|it| std::mem::take(&mut it.needs_entry));
         self.losses.motion(checkpoints, clock, services).or(needs_entry.then_some(Control::Barrier))
     }
@@ -214,7 +242,7 @@ impl Repair {
         services: &mut Services,
     ) {
         if services.store_health == StoreHealth::Sound {
-            return self.losses.observe(Vec::new(), log);
+            return self.look_for_losses(None, log, services);
         }
         let may_donate = |&peer: &_| {
             services.peers.stats_of(peer).store == StoreHealth::Sound
@@ -224,10 +252,19 @@ impl Repair {
         self.patch(log, checkpoints, health, donors, services);
         let has_hope =
             !donors.is_empty() || is_downloading || self.has_diverged() || must_stop_at_damage(log);
-        let holders = holders_of_copies(log, checkpoints, health, services);
-        self.losses
-            .observe(if has_hope { Vec::new() } else { self.patching.damaged_on(&holders) }, log);
+        let holders = (!has_hope).then(|| holders_of_copies(log, checkpoints, health, services));
+        self.look_for_losses(holders.as_deref(), log, services);
         let Some(pause) = &mut self.pause else { return };
+        let sound = health
+            .reachable
+            .iter()
+            .filter(|&peer| services.peers.stats_of(peer).store == StoreHealth::Sound);
+        let furthest_sound =
+            sound.map(|peer| services.peers.progress_of(peer).applied).max().unwrap_or(0);
+        if std::mem::replace(&mut pause.furthest_sound, furthest_sound) < furthest_sound || has_hope
+        {
+            pause.had_donor_at = alarm.now();
+        }
         if is_downloading || donors.is_empty() {
             pause.retry.rest();
         } else if let Some(donor) = pause.retry.poll(0, donors, health, alarm) {
@@ -248,6 +285,51 @@ impl Repair {
             }
             _ => {}
         }
+    }
+
+    /// `holders` are the peers that may have a good copy, unless this member is sound or about to be.
+    fn look_for_losses(
+        &mut self,
+        holders: Option<&[MemberId]>,
+        log: &ReplicatedLog,
+        services: &Services,
+    ) {
+        let now = services.now();
+        let Some(holders) = holders else {
+            self.impasse = Impasse::default();
+            return self.losses.observe(Vec::new(), Grounds::DamagedEverywhere, log);
+        };
+        self.impasse.observe(self.left_behind(holders, log, services), now);
+        let mut hopes = holders.to_vec();
+        hopes.retain(|&peer| !self.impasse.has_given_up_on(peer, now));
+        // A paused member's loss takes effect where it is stuck, so no peer may have come further.
+        if hopes.len() < holders.len() && (hopes.is_empty() || self.pause.is_none()) {
+            self.losses.observe(self.patching.damaged_on(&hopes), Grounds::Impasse, log);
+        } else {
+            self.losses.observe(self.patching.damaged_on(holders), Grounds::DamagedEverywhere, log);
+        }
+    }
+
+    /// Those of the `holders` that are up, have answered what this member has asked for, and cannot follow it.
+    fn left_behind(
+        &self,
+        holders: &[MemberId],
+        log: &ReplicatedLog,
+        services: &Services,
+    ) -> BTreeMap<MemberId, Standing> {
+        let Services { peers, .. } = services;
+        let own = Standing { applied: log.execution.applied(), stuck_at: self.losses.stuck_at() };
+        let standing = |&holder: &MemberId| {
+            let peer = peers.find(holder).filter(|&it| peers.is_reachable(it, services.now()))?;
+            // A full disk may be all that holds it back.
+            let answer =
+                self.patching.answer_of(holder).filter(|_| !peers.stats_of(peer).is_disk_full)?;
+            let standing =
+                Standing { applied: peers.progress_of(peer).applied, stuck_at: answer.stuck_at };
+            standing.is_left_behind_by(own, log.epoch.archive.floor()).then_some((holder, standing))
+        };
+        let is_believed = log.quorums().max_byzantine() == 0;
+        holders.iter().filter(|_| is_believed).filter_map(standing).collect()
     }
 
     fn patch(
@@ -315,6 +397,7 @@ impl Repair {
         services: &mut Services,
     ) {
         self.serving.remove(&to);
+        let excerpts = Excerpts { stuck_at: self.losses.stuck_at(), ..excerpts };
         services
             .outbox
             .send(MemberSet::from_iter(services.peers.find(to)), &Message::Excerpts(excerpts));
@@ -339,7 +422,12 @@ fn holders_of_copies(
 ) -> Vec<MemberId> {
     let keeps_up =
         |&peer: &_| services.peers.progress_of(peer).applied > checkpoints.older_position();
-    let in_touch = health.reachable.iter().filter(keeps_up).map(|peer| services.peers.id(peer));
+    let in_touch = health
+        .reachable
+        .iter()
+        .filter(keeps_up)
+        .filter(|&peer| log.quorums().counts_word_of(peer))
+        .map(|peer| services.peers.id(peer));
     let voters = log.membership().voters.iter().map(|voter| voter.contact.id);
     voters.chain(in_touch).filter(|&member| member != services.me).collect()
 }

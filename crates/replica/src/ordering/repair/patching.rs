@@ -154,6 +154,10 @@ impl Patching {
             >= needed
     }
 
+    pub(super) fn answer_of(&self, peer: MemberId) -> Option<&Excerpts> {
+        self.answers.get(&peer)
+    }
+
     /// The parts in which all the `peers` have answered that they have damage too.
     pub(super) fn damaged_on(&self, peers: &[MemberId]) -> Vec<TablePart> {
         let has_damage = |index, peer| {

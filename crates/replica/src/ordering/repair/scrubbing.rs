@@ -37,6 +37,11 @@ impl Scrubbing {
         self.passes
     }
 
+    /// Begins the next pass now, unless one is under way.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        self.slice_at = self.slice_at.map(|at| at.min(now + SLICE_PAUSE));
+    }
+
     pub(super) fn poll(&mut self, latest: &Checkpoint, services: &mut Services) {
         if self.slice_at.take_if(|at| *at <= services.now()).is_some() {
             // The log of a busy member is soon trimmed, and reading it would hold up its writes.
