@@ -1,5 +1,6 @@
 //! The agreement checker: a wrapper that digests all that a state machine is given.
 
+use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -26,8 +27,8 @@ pub(crate) struct Record {
     digests: Vec<u64>,
     pub(crate) first_fork: Option<usize>,
     pub(crate) restores: u64,
-    /// Whether any member has given up keys. The chronicle ends there.
-    pub(crate) has_lost_keys: bool,
+    /// The members that have given up keys. The chronicle ends with the first.
+    pub(crate) losers: BTreeSet<usize>,
     /// Whether the latest step of any member then stands for the history.
     pub(crate) allows_reruns: bool,
     /// How many replies workers have built.
@@ -46,6 +47,7 @@ pub(crate) fn lock(record: &Mutex<Record>) -> MutexGuard<'_, Record> {
 /// Its step count and digest are part of its snapshots, so a step that a snapshot or a restart
 /// skips or repeats shows as a fork too.
 pub(crate) struct Audited {
+    member: usize,
     database: Database,
     audits_tables: bool,
     bug: Option<Bug>,
@@ -61,12 +63,14 @@ pub(crate) struct Audited {
 
 impl Audited {
     pub(crate) fn new(
+        member: usize,
         database: Database,
         record: Arc<Mutex<Record>>,
         audits_tables: bool,
         bug: Option<Bug>,
     ) -> Self {
         Self {
+            member,
             database,
             audits_tables,
             bug,
@@ -100,10 +104,10 @@ impl Audited {
 
     /// Records what a step has done to the etcd keyspace, unless `watch` has seen damage.
     fn chronicle(&mut self, expired_between: Option<[LogTime; 2]>, watch: DamageWatch) {
-        let Record { chronicle, has_lost_keys, .. } = &mut *lock(&self.record);
+        let Record { chronicle, losers, .. } = &mut *lock(&self.record);
         if self.database.etcd().revision() > chronicle.revision()
             && !self.has_met_damage
-            && !*has_lost_keys
+            && losers.is_empty()
         {
             // The chronicle must not take part of a revision and then fail.
             if self.audits_tables {
@@ -126,7 +130,7 @@ impl Audited {
         let mut record = lock(&self.record);
         match record.digests.get(self.steps) {
             _ if self.has_met_damage => {}
-            _ if record.allows_reruns && record.has_lost_keys => {
+            _ if record.allows_reruns && !record.losers.is_empty() => {
                 record.digests.resize(self.steps, 0);
                 record.digests.push(self.digest);
             }
@@ -235,7 +239,7 @@ impl StateMachine for Audited {
     fn on_loss(&mut self, lost: &[LostHashes]) {
         let watch = DamageWatch::begin();
         self.begin_step(Vec::from_iter(lost.iter().map(|it| (&it.table, &it.hashes))));
-        lock(&self.record).has_lost_keys = true;
+        lock(&self.record).losers.insert(self.member);
         self.database.on_loss(lost);
         self.has_met_damage |= watch.has_met_damage();
     }

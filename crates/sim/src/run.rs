@@ -191,6 +191,9 @@ impl Run {
                 // A change whose outcome was unknown has come, so others make the majority now.
                 Err(Violation::Progress(_)) if self.world.members() != planned_for => {}
                 Err(Violation::Progress(_)) if self.is_beyond_repair(&failing_disks) => {
+                    self.check_loss(&failing_disks)?;
+                    // The history cannot be checked without its final reads.
+                    self.world.check()?;
                     return Ok(Report { is_beyond_repair: true, ..self.report() });
                 }
                 members => break members?,
@@ -245,29 +248,28 @@ impl Run {
     /// agree on a loss.
     fn is_beyond_repair(&self, failing_disks: &[usize]) -> bool {
         let members = self.world.members();
-        let applied = |member: usize| self.world.status(member).map(|status| status.applied);
-        let has = |member: usize, health| {
-            self.world.status(member).is_some_and(|it| it.members[member].store == health)
+        let statuses = Vec::from_iter(members.iter().filter_map(|&it| self.world.status(it)));
+        let furthest = statuses.iter().map(|it| it.delivered).max().unwrap_or(0);
+        let leading = statuses.iter().filter(|it| it.delivered == furthest);
+        let floor = leading.map(|it| it.history_floor).min().unwrap_or(0);
+        let could_send = |&member: &usize| {
+            self.world.status(member).is_some_and(|it| {
+                it.applied >= floor && it.members[member].store == StoreHealth::Sound
+            })
         };
-        let furthest = members.iter().map(|&it| applied(it)).max().flatten();
-        let checkpointed =
-            members.iter().filter_map(|&it| Some(self.world.status(it)?.checkpointed)).max();
-        let within_reach = members.iter().filter(|&&it| applied(it) >= checkpointed);
         let quorum = self.world.setup().quorums(members.len()).quorum();
         failing_disks.len() >= quorum
-            && within_reach.count() < quorum
-            && !members.iter().any(|&it| applied(it) == furthest && has(it, StoreHealth::Sound))
+            && statuses.iter().filter(|it| it.delivered >= floor).count() < quorum
+            && !members.iter().any(could_send)
     }
 
-    /// A key can lose its last good copy only if a quorum has failing disks, and has gone on without the others. Had
-    /// any of those come as far, its steps would differ from the rest.
+    /// A member with a sound disk that comes to a loss by itself has had a good copy of the keys until then.
     fn check_loss(&self, failing_disks: &[usize]) -> Result<(), Violation> {
-        match failing_disks.len() >= self.world.setup().quorums(self.world.members().len()).quorum()
-        {
-            true => Ok(()),
-            false => Err(Violation::Durability(
-                "keys were given up, although every quorum has a sound disk".into(),
-            )),
+        match self.world.losers().into_iter().find(|it| !failing_disks.contains(it)) {
+            None => Ok(()),
+            Some(member) => Err(Violation::Durability(format!(
+                "keys were given up, of which member {member} had a good copy"
+            ))),
         }
     }
 

@@ -366,7 +366,7 @@ fn a_loss_takes_a_recent_motion_of_every_voter_and_a_liar_can_neither_widen_it_n
     let motion = |seconds: u64, damaged: &[TablePart], stuck_at: Option<u64>| {
         Control::DeclareLost(LossMotion {
             earlier_losses: 0,
-            grounds: Grounds::DamagedEverywhere,
+            excused: Vec::new(),
             made_at: LogTime::from_micros(seconds * 1_000_000),
             damaged: damaged.into(),
             stuck_at: stuck_at.map(|position| ApplyPoint::before(batch_of(0, position))),
@@ -385,12 +385,12 @@ fn a_loss_takes_a_recent_motion_of_every_voter_and_a_liar_can_neither_widen_it_n
     assert_eq!(losses_after(3, motion(60, &all, Some(1))), 0, "the first is too old");
     assert_eq!(losses_after(0, motion(60, &record, Some(8))), 1);
     assert!((0..4).all(|voter| losses_after(voter, motion(60, &all, None)) == 1));
-    let loss = state.losses.latest.clone().unwrap();
+    let loss = state.losses.recent[0].clone();
     assert_eq!((&loss.parts[..], loss.takes_effect.batch.position), (&record[..], 9));
     assert!(run_control(&mut state, 3, &motion(60, &[part("a", 7, 16)], None)).is_err());
     let Control::DeclareLost(motion) = motion(60, &all, None) else { unreachable!() };
-    let alone =
-        Control::DeclareLost(LossMotion { earlier_losses: 1, grounds: Grounds::Impasse, ..motion });
+    let excused = vec![state.membership.voters[0].contact.id];
+    let alone = Control::DeclareLost(LossMotion { earlier_losses: 1, excused, ..motion });
     assert!(run_control(&mut state, 3, &alone).is_err());
 }
 

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hedgerow_consensus::MemberIndex;
+use hedgerow_consensus::{MemberIndex, MemberSet};
 use hedgerow_machine::LogTime;
 use hedgerow_store::Span;
 use serde::{Deserialize, Serialize};
 
+use super::MemberId;
 use super::skip::BatchId;
 
 /// A member that has healed does not take its motion back, so an older one than this does not count.
 const MOTION_LIFETIME: Duration = Duration::from_secs(5);
+
+/// A member that starts again may find several losses in its log that it has yet to see to.
+const REMEMBERED_LOSSES_MAX: usize = 16;
 
 /// A part of one table.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,22 +45,14 @@ impl ApplyPoint {
     }
 }
 
-/// Why a voter cannot mend its store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Grounds {
-    /// Every other voter has damage there too.
-    DamagedEverywhere,
-    /// The only other copies are on members that it has left behind, which may be unable to move. Its word alone counts.
-    Impasse,
-}
-
 /// A voter moves to give up the damaged parts of its store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LossMotion {
     /// How many losses had been agreed on. The motion does not count after another.
     pub(crate) earlier_losses: u64,
     pub(crate) made_at: LogTime,
-    pub(crate) grounds: Grounds,
+    /// The members whose motions are not needed, since they have come no further than this one and cannot follow it.
+    pub(crate) excused: Vec<MemberId>,
     pub(crate) damaged: Vec<TablePart>,
     /// How far it has applied, if it can go no further.
     pub(crate) stuck_at: Option<ApplyPoint>,
@@ -72,6 +68,10 @@ pub(crate) struct Loss {
 }
 
 impl Loss {
+    pub(crate) fn covers(&self, part: &TablePart) -> bool {
+        self.parts.iter().any(|lost| lost.intersection(part).as_ref() == Some(part))
+    }
+
     /// Whether members must replay their logs to apply it.
     pub(crate) fn is_retroactive(&self) -> bool {
         self.takes_effect.batch < self.agreed_in
@@ -82,41 +82,49 @@ impl Loss {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct LossAgreement {
     pub(crate) count: u64,
-    pub(crate) latest: Option<Loss>,
+    /// The oldest is first.
+    pub(crate) recent: Vec<Loss>,
     /// Each voter's latest.
     pub(crate) motions: BTreeMap<MemberIndex, LossMotion>,
 }
 
 impl LossAgreement {
-    /// Takes a motion in `batch`, whose time is `now`. A loss takes one from every voter, since any might have the last
-    /// good copy, and covers only what all of them name.
+    /// Takes a motion in `batch`, whose time is `now`. A loss takes one from each of the `needed` voters, since any might
+    /// have the last good copy, and covers only what all of them name.
     pub(crate) fn on_motion(
         &mut self,
         origin: MemberIndex,
         motion: LossMotion,
         batch: BatchId,
         now: LogTime,
-        voters: usize,
+        needed: MemberSet,
     ) {
         let is_recent = |motion: &LossMotion| now.since(motion.made_at) <= MOTION_LIFETIME;
         if motion.earlier_losses != self.count || !is_recent(&motion) {
             return;
         }
-        let is_enough = motion.grounds == Grounds::Impasse;
-        self.motions.retain(|_, earlier| !is_enough && is_recent(earlier));
+        self.motions.retain(|_, earlier| is_recent(earlier));
         self.motions.insert(origin, motion);
-        if !is_enough && self.motions.len() < voters {
-            return;
-        }
-        let damaged = self.motions.values().map(|motion| motion.damaged.clone());
-        let parts = damaged.reduce(|ours, theirs| common_parts(&ours, &theirs)).unwrap_or_default();
+        let motions: Option<Vec<_>> = needed.iter().map(|voter| self.motions.get(&voter)).collect();
+        let Some(motions) = motions else { return };
+        let damaged = motions.iter().map(|motion| motion.damaged.clone());
+        let mut parts =
+            damaged.reduce(|ours, theirs| common_parts(&ours, &theirs)).unwrap_or_default();
         // Clients may have been answered up to the furthest point that any member has reached, so nothing
         // before that may change. A liar can name a point that nobody reaches, but it could as well stay silent.
         let here = ApplyPoint::before(batch);
-        let reached = self.motions.values().map(|it| it.stuck_at.map_or(here, |at| at.min(here)));
-        if let Some(takes_effect) = reached.max().filter(|_| !parts.is_empty()) {
-            let latest = Some(Loss { parts, takes_effect, agreed_in: batch });
-            *self = Self { count: self.count + 1, latest, motions: BTreeMap::new() };
+        let reached = motions.iter().map(|it| it.stuck_at.map_or(here, |at| at.min(here)));
+        let Some(takes_effect) = reached.max() else { return };
+        // To lose the same again would only restart the members, before any has waited long enough to excuse another.
+        let repeated = self.recent.iter().filter(|loss| loss.takes_effect == takes_effect);
+        parts.retain(|part| !repeated.clone().any(|loss| loss.covers(part)));
+        if !parts.is_empty() {
+            if self.recent.len() == REMEMBERED_LOSSES_MAX {
+                self.recent.remove(0);
+            }
+            self.recent.push(Loss { parts, takes_effect, agreed_in: batch });
+            self.count += 1;
+            self.motions.clear();
         }
     }
 }

@@ -49,7 +49,7 @@ pub(crate) use self::ids::RequestId;
 pub use self::ids::{ClientId, ClientKey, Contact, GroupId, MemberId};
 pub(crate) use self::ids::{DiskId, EpochNumber, LogPoint, Nonce, SessionId};
 pub(crate) use self::lane::{ChainPage, LaneClaim, LaneMessage, LaneProofs, LaneReport};
-pub(crate) use self::loss::{ApplyPoint, Grounds, Loss, LossMotion, TablePart};
+pub(crate) use self::loss::{ApplyPoint, Loss, LossMotion, TablePart};
 pub(crate) use self::manifest::Manifest;
 pub(crate) use self::membership::Membership;
 pub(crate) use self::message::{

@@ -84,7 +84,8 @@ impl World {
         let server = ServerInfo { registry, ..ServerInfo::default() };
         let mut database = Database::new(sessions);
         database.set_slices(self.setup.slices);
-        let machine = Box::new(Audited::new(database, record, self.setup.audits_tables, bug));
+        let machine =
+            Box::new(Audited::new(member, database, record, self.setup.audits_tables, bug));
         let opened = Replica::open(config, make_engine, machine, disk, &|| time);
         host.process = Some(Process::new(opened?, proxy, server, self.now));
         host.boot += 1;

@@ -102,6 +102,36 @@ fn nothing_is_given_up_while_a_member_that_may_have_a_good_copy_is_away() {
     }
 }
 
+/// The last member's only way to a later position is a snapshot, which neither of its damaged peers can send.
+#[test]
+fn a_member_that_cannot_catch_up_mends_the_key_that_it_has_and_only_a_newer_one_is_lost() {
+    let mut world = with_saved_keys(0, SECOND);
+    let behind = founders(&world).len() - 1;
+    if world.setup().quorums(behind + 1).max_byzantine() > 0 {
+        return;
+    }
+    world.crash(behind, POWER_LOSS);
+    call(&mut world, 0, "SET key7 newer-007");
+    for _ in 0..3 {
+        (0..behind).for_each(|member| world.crash(member, POWER_LOSS));
+        (0..behind).for_each(|member| world.start(member).unwrap());
+        until(&mut world, |world| is_ready(world, 0));
+        call(&mut world, 0, "INCR n");
+        world.run_for(2 * SECOND);
+    }
+    for member in 0..behind {
+        rot(world.disk(member), ".trie", b"newer-007");
+        rot(world.disk(member), ".trie", b"value-008");
+    }
+    call(&mut world, 0, "INCR n");
+    until(&mut world, |world| (0..behind).all(|it| health(world, it) == Some(StoreHealth::Damaged)));
+    world.start(behind).unwrap();
+    world.run_for(10 * SECOND);
+    assert_eq!(lost_keys(&world, 0), Some(0), "it is given time");
+    until(&mut world, |world| have_all_lost(world, 1));
+    check_only_key7_is_lost(&mut world);
+}
+
 #[test]
 fn a_newer_value_in_memory_is_kept_when_the_saved_one_rots_everywhere() {
     let mut unnoticed_by_any_command = 0;

@@ -52,7 +52,8 @@ pub struct Damage {
     pub table: String,
     /// The hashes of the keys that cannot be read.
     pub span: Span,
-    pub(crate) is_record: bool,
+    /// Whether the block is one key and value, and no part of the index.
+    pub is_record: bool,
     pub(super) block: Pointer,
 }
 

@@ -8,7 +8,7 @@ use hedgerow_machine::LogTime;
 use crate::error::Forged;
 use crate::ordering::seams::Authority;
 use crate::protocol::{
-    BatchId, ConfigChange, Control, ControlState, ExcerptRequest, Grounds, Membership, Refusal,
+    BatchId, ConfigChange, Control, ControlState, ExcerptRequest, Membership, Refusal,
 };
 
 /// Whether a control command that an honest member could have sent has had its effect.
@@ -70,13 +70,16 @@ pub(crate) fn run(
         }
         Control::DeclareLost(motion) => {
             let has_liars = state.membership.quorums().max_byzantine() > 0;
-            if (has_liars && motion.grounds == Grounds::Impasse)
+            if (has_liars && !motion.excused.is_empty())
                 || motion.damaged.len() > ExcerptRequest::PLACES_MAX
                 || !motion.damaged.iter().all(|part| part.span.is_well_formed())
             {
                 return Err(Forged);
             }
-            state.losses.on_motion(origin, motion, batch, now, state.membership.voters.len());
+            let voters = state.membership.voters.iter().zip((0..).map(MemberIndex));
+            let needed = voters.filter(|(voter, _)| !motion.excused.contains(&voter.contact.id));
+            let needed = needed.map(|(_, index)| index).collect();
+            state.losses.on_motion(origin, motion, batch, now, needed);
         }
     }
     Ok(Ok(()))

@@ -136,7 +136,7 @@ impl Delivery {
             self.log_time = self.log_time.max(archive.certifier.time_of(&batch, decision));
             let id = BatchId { position: self.position + 1, lane, height };
             let entries = self.admit(id, &batch, callers_of(lane, height), model, outbox);
-            if let Some(loss) = &self.state.losses.latest
+            if let Some(loss) = self.state.losses.recent.last()
                 && loss.agreed_in == id
                 && !loss.is_retroactive()
             {

@@ -31,6 +31,10 @@ pub struct Status {
     pub applied: LogPosition,
     /// The position of the last checkpoint.
     pub checkpointed: LogPosition,
+    /// How far it has read the log. A paused member may read on, and apply nothing.
+    pub delivered: LogPosition,
+    /// A peer that has not come this far needs a snapshot from it.
+    pub history_floor: LogPosition,
     /// The size of that checkpoint's tables.
     pub stored_bytes: u64,
     /// How much the state machine holds, and may hold, if it tells.
@@ -163,6 +167,8 @@ impl Orderer {
             scrubs: self.repair.scrubs(),
             repairs: self.repair.repairs(),
             is_out_of_space: log.control_state().is_out_of_space,
+            delivered: log.delivered(),
+            history_floor: log.epoch.archive.floor(),
             is_checkpointing: !checkpoints.is_idle(),
             checked: checks.confirmed(),
             is_disputed: checks.is_disputed(),

@@ -2,7 +2,7 @@
 //!
 //! A copy mends a block only if it is from the right position in the log. A peer that has paused, or is behind all that
 //! the logs still hold, comes to no later position without a snapshot, and a damaged member can send none. Nothing shows
-//! whether that peer's copy is still right. So the member that has come furthest gives the keys up without it.
+//! whether that peer's copy is still right. So the members that have come further give the keys up without it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -46,8 +46,10 @@ impl Impasse {
         }
     }
 
-    /// Whether that peer's copies no longer count.
-    pub(super) fn has_given_up_on(&self, peer: MemberId, now: Instant) -> bool {
-        self.0.get(&peer).is_some_and(|&(_, since)| now - since >= PATIENCE)
+    /// Whether that peer's copies no longer count. One that `shares_damage` gets twice the time, since a motion of its
+    /// own may narrow the loss.
+    pub(super) fn excuses(&self, peer: MemberId, shares_damage: bool, now: Instant) -> bool {
+        let patience = if shares_damage { 2 * PATIENCE } else { PATIENCE };
+        self.0.get(&peer).is_some_and(|&(_, since)| now - since >= patience)
     }
 }

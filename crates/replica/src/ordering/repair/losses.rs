@@ -7,7 +7,7 @@
 //! 4. Otherwise it is as far as any of them has come, which lies behind. So each saves the loss in a file, starts again,
 //!    and applies it as it replays its log.
 //!
-//! At an [impasse](super::impasse), one voter's motion takes the place of the first two steps.
+//! At an [impasse](super::impasse), some voters are excused from the first two steps.
 //!
 //! To learn of all that, a paused member goes on delivering meanwhile, and runs only the control commands.
 
@@ -20,7 +20,7 @@ use hedgerow_machine::{LogTime, Version};
 use crate::ordering::checkpoints::Checkpoints;
 use crate::ordering::log::ReplicatedLog;
 use crate::ordering::services::{Outbox, Services};
-use crate::protocol::{ApplyPoint, Control, Grounds, LogPoint, Loss, LossMotion, TablePart};
+use crate::protocol::{ApplyPoint, Control, LogPoint, Loss, LossMotion, MemberId, TablePart};
 use crate::storage::{LogTask, LossFile, Task};
 use crate::work::Work;
 
@@ -29,7 +29,7 @@ const MOTION_PAUSE: Duration = Duration::from_millis(500);
 
 /// Damage that no peer can mend.
 struct Finding {
-    grounds: Grounds,
+    excused: Vec<MemberId>,
     parts: Vec<TablePart>,
     earlier_losses: u64,
     /// What had been delivered when it was found.
@@ -117,17 +117,14 @@ impl Losses {
 
     /// Whether this member has paused beyond a loss of that part. To lose it again would only start all members again.
     fn has_given_up(&self, part: &TablePart) -> bool {
-        let applied = self.saved.iter().filter(|loss| Some(loss.takes_effect) <= self.stuck_at);
-        applied
-            .flat_map(|loss| &loss.parts)
-            .any(|lost| lost.intersection(part).as_ref() == Some(part))
+        self.saved.iter().any(|loss| Some(loss.takes_effect) <= self.stuck_at && loss.covers(part))
     }
 
     /// Takes the parts of which no member has a good copy, as far as this one knows.
     pub(super) fn observe(
         &mut self,
         mut parts: Vec<TablePart>,
-        grounds: Grounds,
+        excused: Vec<MemberId>,
         log: &ReplicatedLog,
     ) {
         parts.retain(|part| !self.has_given_up(part));
@@ -135,10 +132,10 @@ impl Losses {
         if parts.is_empty() || !Self::are_allowed(log) {
             self.finding = None;
         } else if !self.finding.as_ref().is_some_and(|it| {
-            it.parts == parts && it.grounds == grounds && it.earlier_losses == earlier_losses
+            it.parts == parts && it.excused == excused && it.earlier_losses == earlier_losses
         }) {
             self.finding =
-                Some(Finding { grounds, parts, earlier_losses, found_at: log.delivery.point() });
+                Some(Finding { excused, parts, earlier_losses, found_at: log.delivery.point() });
         }
     }
 
@@ -158,7 +155,7 @@ impl Losses {
         let motion = LossMotion {
             earlier_losses: finding.earlier_losses,
             made_at: clock,
-            grounds: finding.grounds,
+            excused: finding.excused.clone(),
             damaged: finding.parts.clone(),
             stuck_at: self.stuck_at,
         };
@@ -174,7 +171,7 @@ impl Losses {
         is_due
     }
 
-    /// Sees to a retroactive loss that has been delivered. It must come before the next checkpoint begins.
+    /// Sees to the retroactive losses that have been delivered. It must come before the next checkpoint begins.
     pub(super) fn follow(
         &mut self,
         log: &ReplicatedLog,
@@ -182,23 +179,26 @@ impl Losses {
         outbox: &mut Outbox,
     ) -> Option<Remedy> {
         let agreement = &log.control_state().losses;
-        let is_news = std::mem::replace(&mut self.handled, agreement.count) != agreement.count;
+        let unhandled = agreement.count - std::mem::replace(&mut self.handled, agreement.count);
         let is_needed = |loss: &Loss| checkpoints.point().position < loss.agreed_in.position;
-        let loss = agreement.latest.as_ref().filter(|&loss| {
-            is_news && loss.is_retroactive() && is_needed(loss) && !self.saved.contains(loss)
-        })?;
+        let news = &agreement.recent[agreement.recent.len().saturating_sub(unhandled as usize)..];
+        let unsaved = news
+            .iter()
+            .filter(|&loss| loss.is_retroactive() && is_needed(loss) && !self.saved.contains(loss));
+        let unsaved = Vec::from_iter(unsaved.cloned());
+        let takes_effect = unsaved.iter().map(|loss| loss.takes_effect).min()?;
         let last_cut_before = LogPoint {
-            position: loss.takes_effect.batch.position.saturating_sub(1),
+            position: takes_effect.batch.position.saturating_sub(1),
             is_amid_cut: false,
         };
-        let may_replay = self.stuck_at.is_some_and(|it| it <= loss.takes_effect)
+        let may_replay = self.stuck_at.is_some_and(|it| it <= takes_effect)
             || checkpoints.furthest_point().is_covered_by(last_cut_before);
         if !may_replay {
             return Some(Remedy::ReplaceState);
         }
         self.is_restarting = true;
         self.saved.retain(is_needed);
-        self.saved.push(loss.clone());
+        self.saved.extend(unsaved);
         outbox.start_job(Task::Log(LogTask::SaveLosses(self.file.clone(), self.saved.clone())));
         Some(Remedy::Replay)
     }

@@ -31,8 +31,7 @@ use super::retry::{FetchRetry, Rotation};
 use super::services::Services;
 use crate::error::Fault;
 use crate::protocol::{
-    ApplyPoint, Control, ExcerptRequest, Excerpts, Grounds, MemberId, Message, Record, StoreHealth,
-    Transfer,
+    ApplyPoint, Control, ExcerptRequest, Excerpts, MemberId, Message, Record, StoreHealth, Transfer,
 };
 use crate::storage::{Rewrite, ScrubCursor, Task, UpkeepTask};
 use crate::work::Work;
@@ -242,7 +241,7 @@ impl Repair {
         services: &mut Services,
     ) {
         if services.store_health == StoreHealth::Sound {
-            return self.look_for_losses(None, log, services);
+            return self.look_for_losses(None, log, checkpoints, services);
         }
         let may_donate = |&peer: &_| {
             services.peers.stats_of(peer).store == StoreHealth::Sound
@@ -253,7 +252,7 @@ impl Repair {
         let has_hope =
             !donors.is_empty() || is_downloading || self.has_diverged() || must_stop_at_damage(log);
         let holders = (!has_hope).then(|| holders_of_copies(log, checkpoints, health, services));
-        self.look_for_losses(holders.as_deref(), log, services);
+        self.look_for_losses(holders.as_deref(), log, checkpoints, services);
         let Some(pause) = &mut self.pause else { return };
         let sound = health
             .reachable
@@ -292,22 +291,22 @@ impl Repair {
         &mut self,
         holders: Option<&[MemberId]>,
         log: &ReplicatedLog,
+        checkpoints: &Checkpoints,
         services: &Services,
     ) {
         let now = services.now();
         let Some(holders) = holders else {
             self.impasse = Impasse::default();
-            return self.losses.observe(Vec::new(), Grounds::DamagedEverywhere, log);
+            return self.losses.observe(Vec::new(), Vec::new(), log);
         };
         self.impasse.observe(self.left_behind(holders, log, services), now);
-        let mut hopes = holders.to_vec();
-        hopes.retain(|&peer| !self.impasse.has_given_up_on(peer, now));
-        // A paused member's loss takes effect where it is stuck, so no peer may have come further.
-        if hopes.len() < holders.len() && (hopes.is_empty() || self.pause.is_none()) {
-            self.losses.observe(self.patching.damaged_on(&hopes), Grounds::Impasse, log);
-        } else {
-            self.losses.observe(self.patching.damaged_on(holders), Grounds::DamagedEverywhere, log);
-        }
+        let mut excused = holders.to_vec();
+        excused.retain(|&peer| self.impasse.excuses(peer, self.patching.shares_damage(peer), now));
+        self.losses.observe(
+            self.patching.beyond_repair(holders, &excused, checkpoints),
+            excused,
+            log,
+        );
     }
 
     /// Those of the `holders` that are up, have answered what this member has asked for, and cannot follow it.
@@ -429,7 +428,8 @@ fn holders_of_copies(
         .filter(|&peer| log.quorums().counts_word_of(peer))
         .map(|peer| services.peers.id(peer));
     let voters = log.membership().voters.iter().map(|voter| voter.contact.id);
-    voters.chain(in_touch).filter(|&member| member != services.me).collect()
+    let holders = BTreeSet::from_iter(voters.chain(in_touch));
+    holders.into_iter().filter(|&member| member != services.me).collect()
 }
 
 /// An only member has no peer to mend it. It gives up keys that have rotted, but a medium that has failed a read may

@@ -31,6 +31,13 @@ struct Wanted {
     since: LogPoint,
 }
 
+impl Wanted {
+    /// Whether `answer` is from a position at which the block's keys were the same as in the latest checkpoint.
+    fn is_contemporary(&self, answer: &Excerpts, checkpoints: &Checkpoints) -> bool {
+        self.since.is_covered_by(answer.point) && answer.point.is_covered_by(checkpoints.point())
+    }
+}
+
 fn part_of(damage: &Damage) -> TablePart {
     TablePart { table: damage.table.clone(), span: damage.span }
 }
@@ -158,16 +165,34 @@ impl Patching {
         self.answers.get(&peer)
     }
 
-    /// The parts in which all the `peers` have answered that they have damage too.
-    pub(super) fn damaged_on(&self, peers: &[MemberId]) -> Vec<TablePart> {
-        let has_damage = |index, peer| {
-            self.answers
-                .get(peer)
-                .is_some_and(|it| it.excerpts.get(index) == Some(&Excerpt::Damaged))
+    /// Whether that peer has answered that it has damage in any of the places.
+    pub(super) fn shares_damage(&self, peer: MemberId) -> bool {
+        self.answer_of(peer).is_some_and(|it| it.excerpts.contains(&Excerpt::Damaged))
+    }
+
+    /// The parts in which each of the `holders` has damage too, or is `excused` and has nothing that could mend it.
+    pub(super) fn beyond_repair(
+        &self,
+        holders: &[MemberId],
+        excused: &[MemberId],
+        checkpoints: &Checkpoints,
+    ) -> Vec<TablePart> {
+        let lacks_copy = |index: usize, wanted: &Wanted, holder: &MemberId| {
+            let Some(answer) = self.answers.get(holder) else { return false };
+            let is_contemporary = wanted.is_contemporary(answer, checkpoints);
+            match &answer.excerpts[index] {
+                Excerpt::Damaged => true,
+                _ if !excused.contains(holder) => false,
+                Excerpt::TooLarge => !wanted.damage.is_record && !is_contemporary,
+                pairs => {
+                    checkpoints.latest().patch(&wanted.damage, pairs, is_contemporary).is_none()
+                }
+            }
         };
         let wanted = self.wanted.iter().enumerate();
-        let shared = wanted.filter(|&(index, _)| peers.iter().all(|peer| has_damage(index, peer)));
-        shared.map(|(_, wanted)| part_of(&wanted.damage)).collect()
+        let lost =
+            wanted.filter(|&(index, it)| holders.iter().all(|peer| lacks_copy(index, it, peer)));
+        lost.map(|(_, wanted)| part_of(&wanted.damage)).collect()
     }
 
     /// The patches for the latest checkpoint on which `needed` peers agree.
@@ -175,12 +200,14 @@ impl Patching {
         if !std::mem::take(&mut self.has_news) {
             return Vec::new();
         }
-        let patch = |(index, Wanted { damage, since }): (usize, &Wanted)| {
+        let patch = |(index, wanted): (usize, &Wanted)| {
             let mut usable = Vec::from_iter(self.answers.values().filter_map(|answer| {
-                let is_contemporary = since.is_covered_by(answer.point)
-                    && answer.point.is_covered_by(checkpoints.point());
+                let is_contemporary = wanted.is_contemporary(answer, checkpoints);
                 let excerpt = &answer.excerpts[index];
-                Some((excerpt, checkpoints.latest().patch(damage, excerpt, is_contemporary)?))
+                Some((
+                    excerpt,
+                    checkpoints.latest().patch(&wanted.damage, excerpt, is_contemporary)?,
+                ))
             }));
             let is_agreed = |(excerpt, _): &(&Excerpt, _)| {
                 usable.iter().filter(|other| other.0 == *excerpt).count() >= needed
