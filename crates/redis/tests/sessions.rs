@@ -318,6 +318,18 @@ fn a_transaction_of_small_commands_rewrites_only_so_much() {
 }
 
 #[test]
+fn a_pipeline_that_is_longer_than_may_be_in_flight_goes_on_in_full_requests() {
+    let mut session = session();
+    let first = requests(&mut session, &"INCR k\r\n".repeat(140_000));
+    assert_eq!(first.len(), 256);
+    for _ in 0..10 {
+        session.on_reply(Ok(b":1\r\n".repeat(512)));
+        let [Request::Command(next)] = &requests(&mut session, "")[..] else { panic!() };
+        assert!(matches!(&first[1], Request::Command(full) if full.len() == next.len()));
+    }
+}
+
+#[test]
 fn a_pipeline_cannot_walk_the_keys_over_and_over() {
     let mut server = Server::new();
     server.run(&(0..8000).map(|key| format!("SET {key} v PX 1;")).collect::<String>());

@@ -177,7 +177,10 @@ impl Pipeline {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.programs.len() < UNANSWERED_MAX
+        // The last program must fill up, or a long pipeline would go on with one command in each.
+        let is_last_open = self.extendable
+            && self.programs.back().is_some_and(|last| last.commands < PROGRAM_COMMANDS);
+        self.programs.len() < UNANSWERED_MAX + usize::from(is_last_open)
             && self.unanswered_bytes < UNANSWERED_BYTES_MAX
             && !self.is_ignored()
     }
