@@ -47,7 +47,8 @@ impl Checkpoint {
             pairs.push((ByteBuf::from(record.key), ByteBuf::from(record.value)));
             ControlFlow::Continue(())
         });
-        *bytes_left = left.unwrap_or(0);
+        // Halving bounds the work for many large parts, and leaves room for the small ones behind them.
+        *bytes_left = left.unwrap_or(*bytes_left / 2);
         match left {
             _ if watch.has_met_damage() => Excerpt::Damaged,
             Some(_) => Excerpt::Pairs(pairs),

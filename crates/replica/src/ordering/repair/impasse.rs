@@ -34,22 +34,34 @@ impl Standing {
     }
 }
 
-/// The peers that this member has left behind while nobody can mend it, and since when each has stood still.
+/// The peers that this member has left behind while nobody can mend it.
 #[derive(Default)]
-pub(super) struct Impasse(BTreeMap<MemberId, (Standing, Instant)>);
+pub(super) struct Impasse {
+    /// Since when each has stood still.
+    left_behind: BTreeMap<MemberId, (Standing, Instant)>,
+    /// Since when a loss has waited for none but those that are overdue.
+    loss_possible_since: Option<Instant>,
+}
 
 impl Impasse {
-    pub(super) fn observe(&mut self, left_behind: BTreeMap<MemberId, Standing>, now: Instant) {
-        self.0.retain(|peer, (earlier, _)| left_behind.get(peer) == Some(earlier));
+    /// Returns the peers that are overdue, and whose copies no longer count.
+    pub(super) fn observe(
+        &mut self,
+        left_behind: BTreeMap<MemberId, Standing>,
+        now: Instant,
+    ) -> Vec<MemberId> {
+        self.left_behind.retain(|peer, (earlier, _)| left_behind.get(peer) == Some(earlier));
         for (peer, standing) in left_behind {
-            self.0.entry(peer).or_insert((standing, now));
+            self.left_behind.entry(peer).or_insert((standing, now));
         }
+        let overdue = self.left_behind.iter().filter(|(_, (_, since))| now - *since >= PATIENCE);
+        overdue.map(|(&peer, _)| peer).collect()
     }
 
-    /// Whether that peer's copies no longer count. One that `shares_damage` gets twice the time, since a motion of its
-    /// own may narrow the loss.
-    pub(super) fn excuses(&self, peer: MemberId, shares_damage: bool, now: Instant) -> bool {
-        let patience = if shares_damage { 2 * PATIENCE } else { PATIENCE };
-        self.0.get(&peer).is_some_and(|&(_, since)| now - since >= patience)
+    /// Whether overdue peers with the same damage are still waited for, since their motions may narrow the loss. Their
+    /// time runs only while one `is_possible`, since they can make none before.
+    pub(super) fn awaits_motions(&mut self, is_possible: bool, now: Instant) -> bool {
+        self.loss_possible_since = is_possible.then(|| self.loss_possible_since.unwrap_or(now));
+        self.loss_possible_since.is_none_or(|since| now - since < PATIENCE)
     }
 }

@@ -299,14 +299,13 @@ impl Repair {
             self.impasse = Impasse::default();
             return self.losses.observe(Vec::new(), Vec::new(), log);
         };
-        self.impasse.observe(self.left_behind(holders, log, services), now);
-        let mut excused = holders.to_vec();
-        excused.retain(|&peer| self.impasse.excuses(peer, self.patching.shares_damage(peer), now));
-        self.losses.observe(
-            self.patching.beyond_repair(holders, &excused, checkpoints),
-            excused,
-            log,
-        );
+        let mut excused = self.impasse.observe(self.left_behind(holders, log, services), now);
+        let mut parts = self.patching.beyond_repair(holders, &excused, checkpoints);
+        if self.impasse.awaits_motions(!parts.is_empty(), now) {
+            excused.retain(|&peer| !self.patching.shares_damage(peer));
+            parts = self.patching.beyond_repair(holders, &excused, checkpoints);
+        }
+        self.losses.observe(parts, excused, log);
     }
 
     /// Those of the `holders` that are up, have answered what this member has asked for, and cannot follow it.
