@@ -25,6 +25,10 @@ pub(crate) struct TablePart {
 }
 
 impl TablePart {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        self.intersection(other).as_ref() == Some(other)
+    }
+
     pub(crate) fn intersection(&self, other: &Self) -> Option<Self> {
         let span = self.span.intersection(other.span).filter(|_| self.table == other.table)?;
         Some(Self { table: self.table.clone(), span })
@@ -69,7 +73,7 @@ pub(crate) struct Loss {
 
 impl Loss {
     pub(crate) fn covers(&self, part: &TablePart) -> bool {
-        self.parts.iter().any(|lost| lost.intersection(part).as_ref() == Some(part))
+        self.parts.iter().any(|lost| lost.covers(part))
     }
 
     /// Whether members must replay their logs to apply it.

@@ -86,6 +86,21 @@ fn a_write_that_has_paused_every_member_fails_and_those_around_it_run_once() {
 }
 
 #[test]
+fn members_that_meet_other_damage_as_they_replay_a_loss_mend_it_and_replay_again() {
+    let mut world = with_saved_keys(0, NEVER);
+    rot_everywhere(&mut world, "value-007");
+    restart_all(&mut world);
+    // A member sees this only after its next start.
+    for member in founders(&world) {
+        rot(world.disk(member), ".trie", format!("value-10{member}").as_bytes());
+    }
+    send(&mut world, 0, "APPEND key7 x");
+    until(&mut world, |world| have_all_lost(world, 1));
+    assert_eq!(call(&mut world, 0, "GET key100"), "$9 value-100");
+    check_only_key7_is_lost(&mut world);
+}
+
+#[test]
 fn nothing_is_given_up_while_a_member_that_may_have_a_good_copy_is_away() {
     let mut world = with_saved_keys(0, SECOND);
     let away = founders(&world).len() - 1;

@@ -272,6 +272,9 @@ impl Repair {
         }
         let patience = if donors.is_empty() { RESTART_DELAY } else { OFFER_PATIENCE };
         let has_given_up = !is_downloading && alarm.now() - pause.since >= patience;
+        // Lost keys stay damaged until a replay has come past their loss, and a patch may have cleared the way there.
+        let may_replay = self.patching.first_damage().is_none()
+            || (self.repairs > 0 && self.patching.is_all_lost());
         match self.patching.first_damage() {
             Some(damage) if must_stop_at_damage(log) => {
                 let reason = format!("the block at offset {} fails its checksum", damage.offset());
@@ -279,7 +282,11 @@ impl Repair {
                     .outbox
                     .stop(DiskError::damaged(checkpoints.latest().path(), reason).into());
             }
-            None if self.diverged_at.is_none() && checkpoints.is_idle() && has_given_up => {
+            _ if may_replay
+                && self.diverged_at.is_none()
+                && checkpoints.is_idle()
+                && has_given_up =>
+            {
                 services.outbox.stop(Fault::MustRestart);
             }
             _ => {}

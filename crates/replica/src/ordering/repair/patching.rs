@@ -73,6 +73,12 @@ impl Patching {
         self.wanted.first().map(|wanted| &wanted.damage)
     }
 
+    /// Whether all damage that is left is in keys that a replay gives up.
+    pub(super) fn is_all_lost(&self) -> bool {
+        let is_lost = |part: TablePart| self.lost.iter().any(|lost| lost.covers(&part));
+        self.wanted.iter().all(|it| is_lost(part_of(&it.damage)))
+    }
+
     pub(super) fn wants(&self, part: &TablePart) -> bool {
         self.wanted.iter().any(|it| part_of(&it.damage) == *part)
     }
