@@ -39,7 +39,8 @@ impl Standing {
 pub(super) struct Impasse {
     /// Since when each has stood still.
     left_behind: BTreeMap<MemberId, (Standing, Instant)>,
-    /// Since when a loss has waited for none but those that are overdue.
+    overdue: Vec<MemberId>,
+    /// Since when a loss has waited for none but the same overdue peers.
     loss_possible_since: Option<Instant>,
 }
 
@@ -55,7 +56,12 @@ impl Impasse {
             self.left_behind.entry(peer).or_insert((standing, now));
         }
         let overdue = self.left_behind.iter().filter(|(_, (_, since))| now - *since >= PATIENCE);
-        overdue.map(|(&peer, _)| peer).collect()
+        let overdue = Vec::from_iter(overdue.map(|(&peer, _)| peer));
+        if self.overdue != overdue {
+            self.overdue.clone_from(&overdue);
+            self.loss_possible_since = None;
+        }
+        overdue
     }
 
     /// Whether overdue peers with the same damage are still waited for, since their motions may narrow the loss. Their

@@ -116,7 +116,7 @@ impl Losses {
     }
 
     /// Whether this member has paused beyond a loss of that part. To lose it again would only start all members again.
-    fn has_given_up(&self, part: &TablePart) -> bool {
+    pub(super) fn has_given_up(&self, part: &TablePart) -> bool {
         self.saved.iter().any(|loss| Some(loss.takes_effect) <= self.stuck_at && loss.covers(part))
     }
 

@@ -308,7 +308,8 @@ impl Repair {
         };
         let mut excused = self.impasse.observe(self.left_behind(holders, log, services), now);
         let mut parts = self.patching.beyond_repair(holders, &excused, checkpoints);
-        if self.impasse.awaits_motions(!parts.is_empty(), now) {
+        let is_possible = parts.iter().any(|part| !self.losses.has_given_up(part));
+        if self.impasse.awaits_motions(is_possible, now) {
             excused.retain(|&peer| !self.patching.shares_damage(peer));
             parts = self.patching.beyond_repair(holders, &excused, checkpoints);
         }
