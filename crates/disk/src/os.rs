@@ -44,8 +44,9 @@ impl OsDirectory {
 
     /// Makes a mapped page that cannot be read show zeros, where it would raise SIGBUS. That can happen to bytes
     /// that have passed their checksum, so whoever reads them must watch [`read_faults`](crate::read_faults()).
-    pub fn surviving_read_faults(self) -> Self {
-        Self { survives_read_faults: true, ..self }
+    pub fn surviving_read_faults(mut self) -> Self {
+        self.survives_read_faults = true;
+        self
     }
 
     fn open_with(
@@ -80,6 +81,13 @@ fn bypass_cache(file: &fs::File) -> bool {
 #[cfg(not(target_os = "linux"))]
 fn bypass_cache(_: &fs::File) -> bool {
     false
+}
+
+impl Drop for OsDirectory {
+    /// Closing is not enough, since a child process that is being spawned has a copy of the descriptor.
+    fn drop(&mut self) {
+        _ = self.handle.unlock();
+    }
 }
 
 impl Directory for OsDirectory {
@@ -229,6 +237,16 @@ impl File for OsFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_directory_is_free_once_it_is_dropped_although_its_descriptor_has_been_copied() {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = OsDirectory::lock(scratch.path()).unwrap();
+        let _copy = directory.handle.try_clone().unwrap();
+        assert!(OsDirectory::lock(scratch.path()).is_err());
+        drop(directory);
+        OsDirectory::lock(scratch.path()).unwrap();
+    }
 
     /// The kernel treats a page beyond the file's end as it does one that the medium cannot deliver.
     #[test]
