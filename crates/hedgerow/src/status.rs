@@ -321,6 +321,15 @@ impl Status {
                 node_directory.me.name
             )
         });
+        let lacks_witnesses = seen.max_byzantine > 0
+            && !seen.ready
+            && members.iter().any(|member| member.reachable && member.damaged);
+        let unrepaired = lacks_witnesses.then(|| {
+            format!(
+                "a repair takes the word of {} sound members; if too few are left, run `hedgerow rebuild`",
+                seen.max_byzantine + 1
+            )
+        });
         let quota_percent = seen
             .data_size
             .and_then(|it| Some(it.used_bytes.saturating_mul(100) / it.quota_bytes?.max(1)));
@@ -377,6 +386,7 @@ impl Status {
                 .chain(loss)
                 .chain(halted)
                 .chain(rejoining)
+                .chain(unrepaired)
                 .chain(lies)
                 .collect(),
             large_commands: Vec::new(),

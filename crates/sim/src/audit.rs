@@ -28,7 +28,7 @@ pub(crate) struct Record {
     pub(crate) first_fork: Option<usize>,
     pub(crate) restores: u64,
     /// The members that have given up keys. The chronicle ends with the first.
-    pub(crate) losers: BTreeSet<usize>,
+    pub(crate) gave_up_keys: BTreeSet<usize>,
     /// Whether the latest step of any member then stands for the history.
     pub(crate) allows_reruns: bool,
     /// How many replies workers have built.
@@ -104,10 +104,10 @@ impl Audited {
 
     /// Records what a step has done to the etcd keyspace, unless `watch` has seen damage.
     fn chronicle(&mut self, expired_between: Option<[LogTime; 2]>, watch: DamageWatch) {
-        let Record { chronicle, losers, .. } = &mut *lock(&self.record);
+        let Record { chronicle, gave_up_keys, .. } = &mut *lock(&self.record);
         if self.database.etcd().revision() > chronicle.revision()
             && !self.has_met_damage
-            && losers.is_empty()
+            && gave_up_keys.is_empty()
         {
             // The chronicle must not take part of a revision and then fail.
             if self.audits_tables {
@@ -130,7 +130,7 @@ impl Audited {
         let mut record = lock(&self.record);
         match record.digests.get(self.steps) {
             _ if self.has_met_damage => {}
-            _ if record.allows_reruns && !record.losers.is_empty() => {
+            _ if record.allows_reruns && !record.gave_up_keys.is_empty() => {
                 record.digests.resize(self.steps, 0);
                 record.digests.push(self.digest);
             }
@@ -239,7 +239,7 @@ impl StateMachine for Audited {
     fn on_loss(&mut self, lost: &[LostHashes]) {
         let watch = DamageWatch::begin();
         self.begin_step(Vec::from_iter(lost.iter().map(|it| (&it.table, &it.hashes))));
-        lock(&self.record).losers.insert(self.member);
+        lock(&self.record).gave_up_keys.insert(self.member);
         self.database.on_loss(lost);
         self.has_met_damage |= watch.has_met_damage();
     }

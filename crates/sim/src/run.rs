@@ -79,7 +79,7 @@ pub struct Report {
     pub slow_replies: u64,
     /// Whether keys were left without a good copy, so that only the members' agreement and progress were checked.
     pub has_lost_keys: bool,
-    /// Whether it ended with too few members that could vote, and none sound enough to bring the others back.
+    /// Whether it ended with no more sound members than may lie, so that nobody could believe them.
     pub is_beyond_repair: bool,
     /// The blocks that were damaged under members' stores.
     pub disk_faults: u64,
@@ -190,7 +190,7 @@ impl Run {
             match self.recover(has_settled) {
                 // A change whose outcome was unknown has come, so others make the majority now.
                 Err(Violation::Progress(_)) if self.world.members() != planned_for => {}
-                Err(Violation::Progress(_)) if self.is_beyond_repair(&failing_disks) => {
+                Err(Violation::Progress(_)) if self.is_beyond_repair() => {
                     self.check_loss(&failing_disks)?;
                     // The history cannot be checked without its final reads.
                     self.world.check()?;
@@ -244,28 +244,29 @@ impl Run {
         }
     }
 
-    /// Whether no quorum can vote without a snapshot, and all who could send one are damaged. The log cannot then
-    /// agree on a loss.
-    fn is_beyond_repair(&self, failing_disks: &[usize]) -> bool {
-        let members = self.world.members();
-        let statuses = Vec::from_iter(members.iter().filter_map(|&it| self.world.status(it)));
-        let furthest = statuses.iter().map(|it| it.delivered).max().unwrap_or(0);
-        let leading = statuses.iter().filter(|it| it.delivered == furthest);
-        let floor = leading.map(|it| it.history_floor).min().unwrap_or(0);
-        let could_send = |&member: &usize| {
-            self.world.status(member).is_some_and(|it| {
-                it.applied >= floor && it.members[member].store == StoreHealth::Sound
-            })
-        };
-        let quorum = self.world.setup().quorums(members.len()).quorum();
-        failing_disks.len() >= quorum
-            && statuses.iter().filter(|it| it.delivered >= floor).count() < quorum
-            && !members.iter().any(could_send)
+    /// Whether damage has left no more honest members with a whole and current state than may lie. To the others, their
+    /// word is then no better than a liar's, so no repair is possible without an operator who knows whom to trust.
+    fn is_beyond_repair(&self) -> bool {
+        let status = |member| Some((member, self.world.status(member)?));
+        let honest = Vec::from_iter(self.honest_members().into_iter().filter_map(status));
+        let furthest = honest.iter().map(|(_, it)| it.delivered).max().unwrap_or(0);
+        let leading = honest.iter().filter(|(_, it)| it.delivered == furthest);
+        let floor = leading.map(|(_, it)| it.history_floor).min().unwrap_or(0);
+        let (sound, damaged): (Vec<_>, Vec<_>) =
+            honest.iter().partition(|(member, it)| it.members[*member].store == StoreHealth::Sound);
+        let current = sound.iter().filter(|(_, it)| it.applied >= floor).count();
+        let liars = self.world.setup().quorums(self.world.members().len()).max_byzantine();
+        liars > 0 && !damaged.is_empty() && current <= liars
     }
 
     /// A member with a sound disk that comes to a loss by itself has had a good copy of the keys until then.
     fn check_loss(&self, failing_disks: &[usize]) -> Result<(), Violation> {
-        match self.world.losers().into_iter().find(|it| !failing_disks.contains(it)) {
+        match self
+            .world
+            .members_that_gave_up_keys()
+            .into_iter()
+            .find(|it| !failing_disks.contains(it))
+        {
             None => Ok(()),
             Some(member) => Err(Violation::Durability(format!(
                 "keys were given up, of which member {member} had a good copy"

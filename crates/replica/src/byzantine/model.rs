@@ -149,6 +149,10 @@ impl SnapshotTrust for ByzantineFaults {
         DigestScope::WholeMetadata
     }
 
+    fn believes_one_peer(&self) -> bool {
+        false
+    }
+
     fn joins_every_check(&self) -> bool {
         true
     }

@@ -83,6 +83,10 @@ impl SnapshotTrust for CrashFaults {
         DigestScope::MachineDigest
     }
 
+    fn believes_one_peer(&self) -> bool {
+        true
+    }
+
     fn joins_every_check(&self) -> bool {
         false
     }

@@ -14,7 +14,8 @@ use super::peers::ClusterHealth;
 use super::seams::Authority;
 use super::services::Services;
 use crate::protocol::{
-    Change, ConfigChange, Control, DiskId, MemberId, Membership, Refusal, Warrant,
+    Change, ConfigChange, Control, DiskId, MemberId, Membership, PeerStats, Refusal, StoreHealth,
+    Warrant,
 };
 
 /// How long a motion may take before it is proposed again.
@@ -142,11 +143,21 @@ fn vet(
     authority: &dyn Authority,
     services: &Services,
 ) -> Result<(), Refusal> {
-    let is_well = |id: MemberId| match services.peers.find(id) {
-        _ if id == services.me => services.own_stats(log.decided()).is_well(),
-        peer => peer.is_some_and(|peer| services.peers.is_well(peer, services.now())),
+    let stats_of = |id: MemberId| match services.peers.find(id) {
+        _ if id == services.me => Some(services.own_stats(log.decided())),
+        peer => peer
+            .filter(|&peer| services.peers.is_reachable(peer, services.now()))
+            .map(|peer| services.peers.stats_of(peer).clone()),
     };
     let current = log.membership();
+    let is_donor = |it: PeerStats| it.store == StoreHealth::Sound && !it.is_lagging;
+    let has_donor = current.members().filter_map(|it| stats_of(it.id)).any(is_donor);
+    // A paused member that nobody can send a snapshot goes on delivering, and its repair may wait for this very change.
+    let counts_paused = matches!(change, ConfigChange::Readmit { .. }) && !has_donor;
+    let is_well = |id| {
+        stats_of(id)
+            .is_some_and(|it| it.is_well() || (counts_paused && it.store == StoreHealth::Paused))
+    };
     let Some(next) = membership_after(current, change, authority)? else { return Ok(()) };
     if let ConfigChange::Requested { change: Change::Replace(old, _), .. } = *change
         && let Some(waiting) = current.learners.first()

@@ -6,6 +6,7 @@ use hedgerow_machine::COMMAND_BYTES_MAX;
 use super::heartbeat::Heartbeat;
 use super::ids::EpochNumber;
 use super::lane::{ChainPage, LaneMessage};
+use super::manifest::Manifest;
 use super::membership::Membership;
 use super::message::{Envelope, ExcerptRequest, Fetch, Message};
 use super::validators::EpochChangeProof;
@@ -18,6 +19,9 @@ pub(super) const PLAIN_BYTES_MAX: usize = 8 << 20;
 
 /// The numbers of the variants [`Message::Lane`] and [`Message::Transfer`], which carry data.
 const BULK_VARIANTS: [u32; 2] = [1, 2];
+
+/// That of [`Message::Excerpts`]. It carries data as a list, so it may be large only where no member lies.
+const EXCERPTS_VARIANT: u32 = 10;
 
 /// A peer's message that no member of this version would send.
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +42,9 @@ pub(crate) fn decode(
     quorums: QuorumConfig,
 ) -> Result<Envelope, Malformed> {
     let Envelope::<u32> { message: variant, .. } = postcard::from_bytes(bytes)?;
-    if bytes.len() > PLAIN_BYTES_MAX && !BULK_VARIANTS.contains(&variant) {
+    let may_be_large = BULK_VARIANTS.contains(&variant)
+        || (variant == EXCERPTS_VARIANT && quorums.max_byzantine() == 0);
+    if bytes.len() > PLAIN_BYTES_MAX && !may_be_large {
         return Err(Malformed::Size);
     }
     let envelope: Envelope = postcard::from_bytes(bytes)?;
@@ -75,6 +81,7 @@ fn has_known_lanes(message: &Message, quorums: QuorumConfig) -> bool {
         | Message::Excerpts(_)
         | Message::Rejoin(..)
         | Message::Readmitted(..)
+        | Message::ManifestOffer(_)
         | Message::Forked(_) => true,
     }
 }
@@ -85,6 +92,14 @@ fn is_in_range(message: &Message) -> bool {
         Message::Heartbeat(heartbeat) => has_short_lists(heartbeat),
         Message::ExcerptRequest(request) => request.places.len() <= ExcerptRequest::PLACES_MAX,
         Message::Excerpts(answer) => answer.excerpts.len() <= ExcerptRequest::PLACES_MAX,
+        Message::ManifestOffer(offer) => {
+            let Manifest { position, is_amid_cut, control_state, delivered, .. } = &offer.manifest;
+            let membership = &control_state.membership;
+            is_possible(position)
+                && !is_amid_cut
+                && membership.is_well_formed()
+                && delivered.is_well_formed(membership.quorums())
+        }
         Message::Lane(LaneMessage::Batches { first, batches, .. }) => {
             is_possible(first) && batches.iter().all(|batch| batch.weight() <= BATCH_BYTES_MAX)
         }

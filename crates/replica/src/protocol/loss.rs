@@ -49,6 +49,17 @@ impl ApplyPoint {
     }
 }
 
+/// Whether a member can apply more of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Headway {
+    /// It can, as far as it knows.
+    Applying,
+    /// It has paused there, and could replay its log if its store were mended.
+    StuckAt(ApplyPoint),
+    /// Only a peer's state can bring it further.
+    NeedsSnapshot,
+}
+
 /// A voter moves to give up the damaged parts of its store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LossMotion {

@@ -10,7 +10,8 @@ use super::heartbeat::{Heartbeat, HistoryPoint};
 use super::identity::{Admission, SyncMark};
 use super::ids::{DiskId, EpochNumber, LogPoint, Nonce};
 use super::lane::LaneMessage;
-use super::loss::{ApplyPoint, TablePart};
+use super::loss::{Headway, TablePart};
+use super::manifest::Manifest;
 
 /// A message, with what its receiver must know before it may act on it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +46,7 @@ pub(crate) enum Message {
     Rejoin(DiskId, HistoryPoint),
     /// The answer, once that has happened and no fork has shown.
     Readmitted(Admission, HistoryPoint),
+    ManifestOffer(Box<ManifestOffer>),
 }
 
 /// A request for something that the sender lacks. It is answered in the sender's epoch, even by a
@@ -78,6 +80,8 @@ pub(crate) struct ExcerptRequest {
     /// An earlier checkpoint than this may be of no use.
     pub(crate) since: LogPoint,
     pub(crate) places: Vec<TablePart>,
+    /// Whether the answer may fill a whole message, since no peer could send a snapshot instead.
+    pub(crate) is_last_resort: bool,
 }
 
 impl ExcerptRequest {
@@ -91,8 +95,16 @@ pub(crate) struct Excerpts {
     /// That of the checkpoint which they are from.
     pub(crate) point: LogPoint,
     pub(crate) excerpts: Vec<Excerpt>,
-    /// How far the sender has applied, if it can go no further.
-    pub(crate) stuck_at: Option<ApplyPoint>,
+    pub(crate) headway: Headway,
+}
+
+/// What a damaged member has in the place of a snapshot. It lets the receiver vote again, but not apply.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ManifestOffer {
+    /// It is never from amid a cut.
+    pub(crate) manifest: Manifest,
+    /// A member that has delivered this much can fetch the rest from the sender's log instead.
+    pub(crate) floor: LogPosition,
 }
 
 /// A snapshot that a member could send.

@@ -49,11 +49,11 @@ pub(crate) use self::ids::RequestId;
 pub use self::ids::{ClientId, ClientKey, Contact, GroupId, MemberId};
 pub(crate) use self::ids::{DiskId, EpochNumber, LogPoint, Nonce, SessionId};
 pub(crate) use self::lane::{ChainPage, LaneClaim, LaneMessage, LaneProofs, LaneReport};
-pub(crate) use self::loss::{ApplyPoint, Loss, LossMotion, TablePart};
+pub(crate) use self::loss::{ApplyPoint, Headway, Loss, LossMotion, TablePart};
 pub(crate) use self::manifest::Manifest;
 pub(crate) use self::membership::Membership;
 pub(crate) use self::message::{
-    ChunkId, Envelope, ExcerptRequest, Excerpts, Fetch, Message, Offer, Transfer,
+    ChunkId, Envelope, ExcerptRequest, Excerpts, Fetch, ManifestOffer, Message, Offer, Transfer,
 };
 pub(crate) use self::metadata::{ManifestError, metadata_header, read_manifest};
 pub use self::record::Equivocation;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::batch::Batch;
 use super::identity::{MarksByPeer, NodeIdentity};
 use super::ids::{EpochNumber, MemberId};
+use super::manifest::Manifest;
 use super::migration::NodeIdentityV1;
 
 /// One entry of a member's log.
@@ -27,6 +28,8 @@ pub(crate) enum Record {
     Marks(MarksByPeer),
     /// This member's state has differed from a quorum's, so no checkpoint up to that position may be used.
     Diverged(LogPosition),
+    /// The log goes on from here, although the store does not. Only a later snapshot can close the gap.
+    Gap(Box<Manifest>),
 }
 
 /// Proof that a member has signed two conflicting statements.

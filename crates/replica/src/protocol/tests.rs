@@ -183,6 +183,8 @@ fn one_of_each() -> Vec<Bytes> {
     let span = postcard::from_bytes(&[0, 4]).unwrap();
     let pairs = vec![(b"k".to_vec().into(), b"v".to_vec().into())];
     let excerpts = vec![Excerpt::Pairs(pairs), Excerpt::Damaged, Excerpt::TooLarge];
+    let control_state = ControlState { membership: membership(), ..ControlState::default() };
+    let manifest = Manifest { position: 4, control_state, ..Manifest::default() };
     let messages = [
         Message::Heartbeat(heartbeat().into()),
         Message::Lane(LaneMessage::Claim(claim())),
@@ -215,8 +217,10 @@ fn one_of_each() -> Vec<Bytes> {
             id: NONCE,
             since: point,
             places: vec![TablePart { table: "t".into(), span }],
+            is_last_resort: true,
         }),
-        Message::Excerpts(Excerpts { id: NONCE, point, excerpts, stuck_at: None }),
+        Message::Excerpts(Excerpts { id: NONCE, point, excerpts, headway: Headway::NeedsSnapshot }),
+        Message::ManifestOffer(ManifestOffer { manifest, floor: 3 }.into()),
         Message::Engine(engine_message(&cut)),
     ];
     messages.map(sealed).into()
@@ -236,7 +240,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
         assert!((0..bytes.len()).all(|end| decode(&bytes[..end], 2, quorums()).is_err()));
     }
     let is_refused = |bytes: &&Bytes| decode(bytes, 2, QuorumConfig::new(0, 1)).is_err();
-    let name_no_member = 16;
+    let name_no_member = 17;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
         one_of_each().len() - name_no_member
@@ -258,6 +262,12 @@ fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
     }
     assert!(!takes(Message::Lane(sent(vec![batch(BATCH_BYTES_MAX)]))));
     assert!(takes(Message::Transfer(Transfer::Chunk(CHUNK, vec![0; PLAIN_BYTES_MAX].into()))));
+    let pairs = vec![(b"k".to_vec().into(), vec![0; PLAIN_BYTES_MAX].into())];
+    let (point, headway) = (LogPoint::default(), Headway::Applying);
+    let answer = Excerpts { id: NONCE, point, excerpts: vec![Excerpt::Pairs(pairs)], headway };
+    let answer = sealed(Message::Excerpts(answer));
+    assert!(decode(&answer, 2, quorums()).is_ok());
+    assert!(decode(&answer, 2, QuorumConfig::byzantine(0, 4, 0)).is_err());
     let decisions = vec![Decision { proof: vec![0; PLAIN_BYTES_MAX], ..Decision::default() }];
     assert!(!takes(Message::Decisions { first: 1, decisions, fetched: false }));
 }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use hedgerow_disk::{Directory, Reserve};
 use hedgerow_store::Checkpoint;
 
-use crate::protocol::{ExcerptRequest, Excerpts, LogPoint, MemberId};
+use crate::protocol::{ExcerptRequest, Excerpts, Headway, LogPoint, MemberId, TablePart};
 
 /// Reading a record costs about as much as this many more bytes would.
 const BYTES_PER_RECORD: usize = 32;
@@ -38,6 +38,7 @@ pub(crate) enum UpkeepTask {
         request: ExcerptRequest,
         checkpoint: Checkpoint,
         point: LogPoint,
+        headway: Headway,
         bytes_max: usize,
     },
     RefillReserve(Reserve),
@@ -64,19 +65,10 @@ impl UpkeepTask {
                 let is_metadata_damaged = rest.is_none() && !checkpoint.has_sound_metadata();
                 UpkeepDone::Scrubbed { rest, is_metadata_damaged }
             }
-            Self::ReadExcerpts { to, request, checkpoint, point, mut bytes_max } => {
-                let places = request.places.iter();
-                let excerpts =
-                    places.map(|it| checkpoint.excerpt(&it.table, it.span, &mut bytes_max));
-                UpkeepDone::ExcerptsRead(
-                    to,
-                    Excerpts {
-                        id: request.id,
-                        point,
-                        excerpts: excerpts.collect(),
-                        stuck_at: None,
-                    },
-                )
+            Self::ReadExcerpts { to, request, checkpoint, point, headway, mut bytes_max } => {
+                let read = |it: &TablePart| checkpoint.excerpt(&it.table, it.span, &mut bytes_max);
+                let excerpts = request.places.iter().map(read).collect();
+                UpkeepDone::ExcerptsRead(to, Excerpts { id: request.id, point, excerpts, headway })
             }
             Self::RefillReserve(reserve) => {
                 reserve.refill();

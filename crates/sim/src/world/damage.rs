@@ -81,12 +81,12 @@ impl World {
 
     /// Whether the members have given up any keys.
     pub fn has_lost_keys(&self) -> bool {
-        !self.record().losers.is_empty()
+        !self.record().gave_up_keys.is_empty()
     }
 
     /// The members that have removed lost keys from their own state, unlike those that have had a snapshot without them.
-    pub fn losers(&self) -> Vec<usize> {
-        self.record().losers.iter().copied().collect()
+    pub fn members_that_gave_up_keys(&self) -> Vec<usize> {
+        self.record().gave_up_keys.iter().copied().collect()
     }
 
     /// While this is set, members may differ once they have given up keys. A replay that meets new damage runs

@@ -12,7 +12,7 @@ use super::stories::with_a_member_far_behind;
 use crate::common::*;
 
 /// Changes a value as a bug would, so that every checksum is right.
-fn alter(world: &mut World, member: usize) {
+pub(super) fn alter(world: &mut World, member: usize) {
     let mut store =
         Checkpointer::open(Arc::new(world.disk(member).clone()), &Options::default()).unwrap();
     let saved = store.latest().clone();

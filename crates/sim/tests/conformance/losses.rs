@@ -8,7 +8,7 @@ use hedgerow_replica::StoreHealth;
 use hedgerow_sim::{Arrivals, DiskFault, Link, Setup, Traffic, World};
 use hedgerow_store::{Checkpointer, Options};
 
-use super::damage::{health, is_whole, with_saved_keys};
+use super::damage::{alter, health, is_whole, with_saved_keys};
 use super::local;
 use crate::common::*;
 
@@ -110,10 +110,27 @@ fn nothing_is_given_up_while_a_member_that_may_have_a_good_copy_is_away() {
     call(&mut world, 0, "INCR n");
     world.run_for(20 * SECOND);
     assert_eq!((health(&world, 0), lost_keys(&world, 0)), (Some(StoreHealth::Damaged), Some(0)));
-    if world.setup().quorums(away + 1).max_byzantine() == 0 {
+    if !has_liars(&world) {
         world.set_links_of(away, Link::default());
         until(&mut world, |world| have_all_lost(world, 0));
         assert_eq!(call(&mut world, 0, "GET key7"), "$9 value-007");
+    }
+}
+
+fn has_liars(world: &World) -> bool {
+    world.setup().quorums(founders(world).len()).max_byzantine() > 0
+}
+
+/// The members before `behind` write `key7` anew, and drop the log that the others would need.
+fn leave_behind(world: &mut World, behind: usize) {
+    (behind..founders(world).len()).for_each(|member| world.crash(member, POWER_LOSS));
+    call(world, 0, "SET key7 newer-007");
+    for _ in 0..3 {
+        (0..behind).for_each(|member| world.crash(member, POWER_LOSS));
+        (0..behind).for_each(|member| world.start(member).unwrap());
+        until(world, |world| is_ready(world, 0));
+        call(world, 0, "INCR n");
+        world.run_for(2 * SECOND);
     }
 }
 
@@ -122,18 +139,10 @@ fn nothing_is_given_up_while_a_member_that_may_have_a_good_copy_is_away() {
 fn a_member_that_cannot_catch_up_mends_the_key_that_it_has_and_only_a_newer_one_is_lost() {
     let mut world = with_saved_keys(0, SECOND);
     let behind = founders(&world).len() - 1;
-    if world.setup().quorums(behind + 1).max_byzantine() > 0 {
+    if has_liars(&world) {
         return;
     }
-    world.crash(behind, POWER_LOSS);
-    call(&mut world, 0, "SET key7 newer-007");
-    for _ in 0..3 {
-        (0..behind).for_each(|member| world.crash(member, POWER_LOSS));
-        (0..behind).for_each(|member| world.start(member).unwrap());
-        until(&mut world, |world| is_ready(world, 0));
-        call(&mut world, 0, "INCR n");
-        world.run_for(2 * SECOND);
-    }
+    leave_behind(&mut world, behind);
     for member in 0..behind {
         rot(world.disk(member), ".trie", b"newer-007");
         rot(world.disk(member), ".trie", b"value-008");
@@ -145,6 +154,92 @@ fn a_member_that_cannot_catch_up_mends_the_key_that_it_has_and_only_a_newer_one_
     assert_eq!(lost_keys(&world, 0), Some(0), "it is given time");
     until(&mut world, |world| have_all_lost(world, 1));
     check_only_key7_is_lost(&mut world);
+}
+
+/// Member 1 is down, member 2 is behind all logs, and member 0 has `key7` damaged, so it can send no snapshot.
+/// Returns once member 2 follows the log without one.
+fn with_a_gap() -> Option<World> {
+    let mut world = with_saved_keys(0, SECOND);
+    if has_liars(&world) {
+        return None;
+    }
+    leave_behind(&mut world, 2);
+    [0, 1].into_iter().for_each(|member| world.crash(member, POWER_LOSS));
+    rot(world.disk(0), ".trie", b"newer-007");
+    [0, 2].into_iter().for_each(|member| world.start(member).unwrap());
+    world.run_for(10 * SECOND);
+    assert!(world.status(2).unwrap().delivered < world.status(0).unwrap().history_floor);
+    until(&mut world, |world| health(world, 2) == Some(StoreHealth::Paused));
+    Some(world)
+}
+
+#[test]
+fn a_damaged_member_and_one_that_is_behind_all_logs_go_on_until_the_third_mends_them() {
+    let Some(mut world) = with_a_gap() else { return };
+    let applied = world.status(2).unwrap().applied;
+    for count in 4..7 {
+        until(&mut world, |world| is_ready(world, 0));
+        assert_eq!(call(&mut world, 0, "INCR n"), format!(":{count}"));
+        world.crash(2, POWER_LOSS);
+        world.start(2).unwrap();
+        assert_eq!(health(&world, 2), Some(StoreHealth::Paused));
+        assert!(world.status(2).unwrap().applied <= applied, "a rebuild would prefer it");
+    }
+    world.start(1).unwrap();
+    until(&mut world, |world| have_all_lost(world, 0));
+    restart_all(&mut world);
+    assert_eq!(call(&mut world, 2, "MGET key7 n"), "*2 $9 newer-007 $1 6");
+    world.check().unwrap();
+}
+
+#[test]
+fn they_also_take_back_a_third_that_has_lost_its_disk_and_give_the_key_up() {
+    let Some(mut world) = with_a_gap() else { return };
+    world.wipe(1);
+    world.start(1).unwrap();
+    until(&mut world, |world| have_all_lost(world, 1) && world.has_rejoined(1));
+    assert_eq!(call(&mut world, 2, "GET n"), "$1 3");
+    check_only_key7_is_lost(&mut world);
+}
+
+#[test]
+fn a_member_whose_state_is_wrong_does_not_keep_the_others_from_giving_a_key_up() {
+    let mut world = with_saved_keys(0, SECOND);
+    if has_liars(&world) {
+        return;
+    }
+    call(&mut world, 0, "SET key precious");
+    world.run_for(2 * SECOND);
+    world.crash(1, POWER_LOSS);
+    alter(&mut world, 1);
+    world.start(1).unwrap();
+    until(&mut world, |world| health(world, 1) == Some(StoreHealth::Paused));
+    world.set_links_of(1, Link::CUT);
+    [0, 2].into_iter().for_each(|member| rot(world.disk(member), ".trie", b"value-007"));
+    call(&mut world, 0, "INCR n");
+    until(&mut world, |world| [0, 2].iter().all(|&it| health(world, it) == Some(StoreHealth::Damaged)));
+    world.set_links_of(1, Link::default());
+    until(&mut world, |world| have_all_lost(world, 1));
+    assert_eq!(call(&mut world, 1, "GET key"), "$8 precious");
+    check_only_key7_is_lost(&mut world);
+}
+
+#[test]
+fn members_that_have_each_lost_another_large_value_mend_each_other() {
+    let mut world = started(with_frequent_checkpoints(Setup { audits_tables: false, ..local(3) }));
+    if has_liars(&world) {
+        return;
+    }
+    let value = |member: usize| format!("large-{member}-{}", "x".repeat(2000));
+    founders(&world).for_each(|it| drop(call(&mut world, 0, &format!("SET key{it} {}", value(it)))));
+    (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
+    founders(&world).for_each(|it| rot(world.disk(it), ".trie", format!("large-{it}").as_bytes()));
+    restart_all(&mut world);
+    founders(&world).for_each(|it| drop(send(&mut world, it, &format!("GET key{it}"))));
+    until(&mut world, |world| have_all_lost(world, 0));
+    for member in founders(&world) {
+        assert_eq!(call(&mut world, member, &format!("GET key{member}")), format!("$2008 {}", value(member)));
+    }
 }
 
 #[test]

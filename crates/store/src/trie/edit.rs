@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hedgerow_disk::DiskError;
 
-use super::format::{Catalogue, Kind, Pointer, Root, record_in};
+use super::format::{Catalogue, Kind, Pointer, Root};
 use super::merge::Merge;
 use super::staging::Staging;
 use super::{Image, Span};
@@ -96,9 +96,7 @@ impl Edit<'_> {
     pub(crate) fn discard(&mut self, changes: &TableChanges) -> Result<(), DiskError> {
         if let Some(root) = self.catalogue.tables.get_mut(&changes.name).filter(|_| !changes.clears)
         {
-            let mut kept = Root { keys: 0, bytes: 0, ..*root };
-            count_outside(self.image, root.block, Span::ALL, &changes.removed, &mut kept)?;
-            *root = kept;
+            *root = self.image.measure(root.block, &changes.removed)?;
         }
         self.change(changes)
     }
@@ -117,7 +115,7 @@ impl Edit<'_> {
         let dropped = self.catalogue.tables.extract_if(.., |name, _| !is_kept(name));
         self.replaced.cleared.extend(dropped.filter_map(|(_, root)| root.block));
         for root in self.catalogue.tables.values_mut() {
-            *root = self.image.measure(root.block)?;
+            *root = self.image.measure(root.block, &[])?;
         }
         Ok(())
     }
@@ -143,29 +141,4 @@ impl Edit<'_> {
         let catalogue = self.staging.add(&[&catalogue], Kind::Data)?;
         self.staging.flush().map(|()| catalogue)
     }
-}
-
-/// Adds what is below `top` to the counts, but for the subtrees that a merge removes unread.
-fn count_outside(
-    image: &Image,
-    top: Option<Pointer>,
-    span: Span,
-    removed: &[Span],
-    counts: &mut Root,
-) -> Result<(), DiskError> {
-    let is_removed = span.overlapping(removed).first().is_some_and(|it| it.covers(span));
-    let Some(block) = top.filter(|_| !is_removed) else { return Ok(()) };
-    counts.bytes += u64::from(block.len);
-    if block.is_node {
-        for (digit, child) in image.children(block)?.iter().enumerate() {
-            let part = span.part(image.shape().digit_bits, digit);
-            count_outside(image, Pointer::decode(child), part, removed, counts)?;
-        }
-    } else {
-        for slot in image.slots(top)? {
-            counts.keys += 1;
-            counts.bytes += u64::from(record_in(slot).len);
-        }
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hedgerow_disk::{Directory, DiskError, Mapping, read_faults};
 
+use super::Span;
 use super::damage::{KnownDamage, count_damaged_read};
 use super::format::{
     Catalogue, Kind, POINTER_BYTES, Pointer, Root, Shape, Slot, checksum, hash_in, record_in,
@@ -180,12 +181,26 @@ impl Image {
         top: Option<Pointer>,
         visit: &mut impl FnMut(Pointer, Kind) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
-        let Some(block) = top else { return Ok(()) };
+        self.walk_outside(top, Span::ALL, &[], visit)
+    }
+
+    /// The same for a `top` that holds the hashes of `span`, but no subtree that is wholly `left_out` is read.
+    fn walk_outside(
+        &self,
+        top: Option<Pointer>,
+        span: Span,
+        left_out: &[Span],
+        visit: &mut impl FnMut(Pointer, Kind) -> Result<(), DiskError>,
+    ) -> Result<(), DiskError> {
+        let is_left_out = span.overlapping(left_out).first().is_some_and(|it| it.covers(span));
+        let Some(block) = top.filter(|_| !is_left_out) else { return Ok(()) };
         visit(block, if block.is_node { Kind::Node } else { Kind::Bucket })?;
         if block.is_node {
-            let mut children = self.children(block)?.iter().map(Pointer::decode);
+            let children = self.children(block)?.iter().map(Pointer::decode);
             children.clone().flatten().for_each(|child| _ = self.prefetch(child));
-            children.try_for_each(|child| self.walk(child, visit))
+            children.enumerate().try_for_each(|(digit, child)| {
+                self.walk_outside(child, span.part(self.shape().digit_bits, digit), left_out, visit)
+            })
         } else {
             self.slots(top)?.iter().try_for_each(|slot| visit(record_in(slot), Kind::Data))
         }
@@ -204,10 +219,15 @@ impl Image {
         tables.values().try_for_each(|root| self.walk(root.block, visit))
     }
 
-    /// The root of the trie below `top`, with its counts.
-    pub(super) fn measure(&self, top: Option<Pointer>) -> Result<Root, DiskError> {
+    /// The root of the trie below `top`, with its counts. They leave out the subtrees that a merge of the `removed`
+    /// spans drops unread.
+    pub(super) fn measure(
+        &self,
+        top: Option<Pointer>,
+        removed: &[Span],
+    ) -> Result<Root, DiskError> {
         let mut root = Root { block: top, keys: 0, bytes: 0 };
-        self.walk(top, &mut |block, kind| {
+        self.walk_outside(top, Span::ALL, removed, &mut |block, kind| {
             root.keys += u64::from(!kind.is_index());
             root.bytes += u64::from(block.len);
             Ok(())

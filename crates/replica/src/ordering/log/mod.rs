@@ -208,9 +208,30 @@ impl ReplicatedLog {
         model: &mut dyn FaultModel,
         outbox: &mut Outbox,
     ) -> bool {
-        self.delivery.skip_to(manifest, model, outbox);
         self.execution.on_restored(manifest.position, machine);
         self.recoverable.raise_synced(manifest.position);
+        self.follow_manifest(manifest, model, outbox)
+    }
+
+    /// The same, but the machine stays where it is. It must have been told to pause.
+    pub(crate) fn skip_without_state(
+        &mut self,
+        manifest: &Manifest,
+        model: &mut dyn FaultModel,
+        outbox: &mut Outbox,
+    ) -> bool {
+        // The gap counts as a batch that execution has refused, so that no later position passes for applied.
+        self.execution.on_delivered(Some(0), manifest.position);
+        self.follow_manifest(manifest, model, outbox)
+    }
+
+    fn follow_manifest(
+        &mut self,
+        manifest: &Manifest,
+        model: &mut dyn FaultModel,
+        outbox: &mut Outbox,
+    ) -> bool {
+        self.delivery.skip_to(manifest, model, outbox);
         let is_later = self.follow_membership(model).is_some();
         self.epoch.skip_to(manifest);
         is_later

@@ -36,6 +36,7 @@ impl Orderer {
     pub(super) fn beat(&mut self, health: &ClusterHealth, alarm: &mut Alarm) {
         let learners = self.services.peers.learners_among(health.reachable);
         if alarm.is_due(self.heartbeats.to_all) {
+            self.offer_manifest(health);
             let Self { log, services, checkpoints, model, timekeeper, .. } = self;
             self.heartbeats.to_all = alarm.after(services.peers.heartbeat_interval());
             services.peers.rank(alarm.now(), &services.own_stats(log.decided()));

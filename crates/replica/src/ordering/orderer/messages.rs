@@ -94,7 +94,9 @@ impl Orderer {
                             self.catch_up.serve(&self.log, from, epoch, fetch, &mut self.services);
                         self.offer_snapshot(behind);
                     }
-                    Message::Transfer(_) | Message::ExcerptRequest(_)
+                    Message::Transfer(_)
+                    | Message::ExcerptRequest(_)
+                    | Message::ManifestOffer(_)
                         if !self.identity.is_founded() => {}
                     Message::ExcerptRequest(request) => {
                         let Self { log, checkpoints, services, .. } = self;
@@ -111,6 +113,7 @@ impl Orderer {
                     Message::Excerpts(answer) => {
                         self.repair.on_answer(sender, answer, &self.checkpoints)
                     }
+                    Message::ManifestOffer(offer) => self.on_manifest_offer(*offer),
                     Message::Transfer(transfer) => {
                         let Self { log, checkpoints, model, services, .. } = self;
                         self.transfers.handle(
@@ -169,6 +172,7 @@ impl Orderer {
             | Message::Fetch(_)
             | Message::ExcerptRequest(_)
             | Message::Excerpts(_)
+            | Message::ManifestOffer(_)
             | Message::Transfer(_) => {
                 unreachable!("those are handled in any epoch")
             }

@@ -1,6 +1,7 @@
 //! The owner of ordering's workflows, which passes each input to the one that it concerns.
 
 mod early;
+mod gaps;
 mod heartbeats;
 mod messages;
 mod news;

@@ -75,6 +75,8 @@ pub(crate) struct Recovery {
     has_lost_data: bool,
     /// Where the checkpoint's state was found to differ from a quorum's, if it was.
     diverged_at: Option<LogPosition>,
+    /// Whether the log goes on from a later position than the checkpoint leads to.
+    has_gap: bool,
     replayed_bytes: u64,
 }
 
@@ -109,6 +111,7 @@ impl Recovery {
             has_met_damage: false,
             has_lost_data: false,
             diverged_at: None,
+            has_gap: false,
             replayed_bytes: 0,
         })
     }
@@ -158,6 +161,9 @@ impl Recovery {
             Record::Marks(marks) => self.marks = marks,
             Record::Diverged(position) if position < self.checkpointed.position => {}
             Record::Diverged(position) => self.diverged_at = Some(position),
+            Record::Gap(manifest) => self.cross_gap(&manifest, execute),
+            // A salvage takes the state from before the gap.
+            _ if self.has_gap && self.log.config().is_salvaging => {}
             Record::Epoch(number) => self.reach(number, execute)?,
             Record::LastProven(epoch, position, decision) => {
                 self.log.last_proven.offer(epoch, position, &decision);
@@ -182,6 +188,22 @@ impl Recovery {
         Ok(())
     }
 
+    fn cross_gap(&mut self, manifest: &Manifest, execute: Execute<'_>) {
+        // A snapshot may have closed it since.
+        if self.log.delivered() >= manifest.position {
+            return;
+        }
+        self.has_gap = true;
+        if self.log.config().is_salvaging {
+            // Its next checkpoint drops the promises that follow.
+            self.has_lost_data = true;
+        } else {
+            self.outbox.execute(Work::Pause);
+            self.log.skip_without_state(manifest, &mut *self.model, &mut self.outbox);
+            self.execute_work(execute);
+        }
+    }
+
     /// The records that follow can be read only in their own epoch, whatever memory that takes.
     fn reach(&mut self, epoch: EpochNumber, execute: Execute<'_>) -> Result<(), ReplayError> {
         while self.log.epoch.number < epoch && self.deliver_next(execute) {}
@@ -194,6 +216,11 @@ impl Recovery {
     fn deliver_next(&mut self, execute: Execute<'_>) -> bool {
         let delivered =
             self.log.deliver_next(|_, _| Vec::new(), &mut *self.model, &mut self.outbox);
+        self.execute_work(execute);
+        delivered.is_some()
+    }
+
+    fn execute_work(&mut self, execute: Execute<'_>) {
         while let Some(work) = self.outbox.take_work() {
             for report in execute(work) {
                 match report {
@@ -209,7 +236,6 @@ impl Recovery {
                 }
             }
         }
-        delivered.is_some()
     }
 
     /// Fails if the data is another member's, or of a later release. That explains any other failure.
@@ -308,6 +334,9 @@ impl Recovery {
         };
         let Orderer { log, services, model, contacts, timekeeper, checkpoints, repair, .. } =
             &mut orderer;
+        if self.has_gap && !log.config().is_salvaging {
+            repair.on_gap(checkpoints, services);
+        }
         match self.diverged_at {
             // A salvage takes the state as it is.
             Some(position) if !log.config().is_salvaging => {

@@ -54,9 +54,7 @@ impl Orderer {
                     self.checkpoints.request_for_repair();
                 }
             }
-            UpkeepDone::ExcerptsRead(to, excerpts) => {
-                self.repair.on_excerpts_read(to, excerpts, services)
-            }
+            UpkeepDone::ExcerptsRead(to, excerpts) => self.repair.answer(to, excerpts, services),
             UpkeepDone::Refilled { disk_bytes } => {
                 self.disk_space.on_refilled(disk_bytes, services.now())
             }

@@ -159,11 +159,11 @@ impl Losses {
             damaged: finding.parts.clone(),
             stuck_at: self.stuck_at,
         };
-        self.is_motion_due(services.now()).then_some(Control::DeclareLost(motion))
+        self.take_turn(services.now()).then_some(Control::DeclareLost(motion))
     }
 
-    /// If so, the next is due after a pause.
-    pub(super) fn is_motion_due(&mut self, now: Instant) -> bool {
+    /// Returns whether a motion is due, and if so puts the next one off.
+    pub(super) fn take_turn(&mut self, now: Instant) -> bool {
         let is_due = now >= self.move_at;
         if is_due {
             self.move_at = now + MOTION_PAUSE;

@@ -17,7 +17,8 @@ use std::time::Duration;
 
 use hedgerow_consensus::{Alarm, Incarnation, Instant, LogPosition, MemberSet};
 use hedgerow_disk::{DiskError, read_faults};
-use hedgerow_machine::LogTime;
+use hedgerow_machine::{COMMAND_BYTES_MAX, LogTime};
+use hedgerow_store::Excerpt;
 
 use self::impasse::{Impasse, Standing};
 pub(super) use self::losses::Losses;
@@ -31,7 +32,8 @@ use super::retry::{FetchRetry, Rotation};
 use super::services::Services;
 use crate::error::Fault;
 use crate::protocol::{
-    ApplyPoint, Control, ExcerptRequest, Excerpts, MemberId, Message, Record, StoreHealth, Transfer,
+    ApplyPoint, Control, ExcerptRequest, Excerpts, Headway, MemberId, Message, Record, StoreHealth,
+    Transfer,
 };
 use crate::storage::{Rewrite, ScrubCursor, Task, UpkeepTask};
 use crate::work::Work;
@@ -47,6 +49,9 @@ const DONOR_PATIENCE: Duration = Duration::from_secs(5);
 
 /// An answer holds as much as this many chunks. A snapshot takes the place of more.
 const CHUNKS_PER_ANSWER: usize = 4;
+
+/// Where there is no snapshot to be had, an answer holds whatever one command can have written.
+const LAST_RESORT_BYTES_MAX: usize = COMMAND_BYTES_MAX + (1 << 20);
 
 /// A time during which this member applies nothing.
 struct Pause {
@@ -69,6 +74,8 @@ pub(super) struct Repair {
     pause: Option<Pause>,
     /// What had been delivered when the state was found to differ from a quorum's, until it is replaced.
     diverged_at: Option<LogPosition>,
+    /// Whether the log has gone on from a peer's manifest, and left the store behind.
+    has_gap: bool,
     /// The peers whose requests the reader has.
     serving: BTreeSet<MemberId>,
     /// How often this boot has patched its store, or has replaced a state that was wrong.
@@ -84,6 +91,7 @@ impl Repair {
             impasse: Impasse::default(),
             pause: None,
             diverged_at: None,
+            has_gap: false,
             serving: BTreeSet::new(),
             repairs: 0,
         }
@@ -98,8 +106,21 @@ impl Repair {
     }
 
     /// Whether this member's checkpoint must be given to no peer.
-    pub(super) fn has_diverged(&self) -> bool {
+    fn has_diverged(&self) -> bool {
         self.diverged_at.is_some()
+    }
+
+    /// Whether no replay of this member's own log could give it the right state.
+    fn needs_snapshot(&self) -> bool {
+        self.has_diverged() || self.has_gap
+    }
+
+    fn headway(&self) -> Headway {
+        match self.losses.stuck_at() {
+            _ if self.needs_snapshot() => Headway::NeedsSnapshot,
+            Some(point) => Headway::StuckAt(point),
+            None => Headway::Applying,
+        }
     }
 
     fn show_health(&self, services: &mut Services) {
@@ -150,13 +171,18 @@ impl Repair {
         clock: LogTime,
         services: &Services,
     ) -> Option<Control> {
-        let lacks_point = self.awaits_loss(services.now()) && self.losses.stuck_at().is_none();
+        let lacks_point = self.awaits_loss(services.now()) && self.headway() == Headway::Applying;
         if services.is_paused() && lacks_point {
             // It has paused between two batches, and only the next tells where that is.
-            return self.losses.is_motion_due(services.now()).then_some(Control::Barrier);
+            return self.losses.take_turn(services.now()).then_some(Control::Barrier);
         }
         let needs_entry = self.pause.as_mut().is_some_and(|it| std::mem::take(&mut it.needs_entry));
         self.losses.motion(checkpoints, clock, services).or(needs_entry.then_some(Control::Barrier))
+    }
+
+    /// The peers that have waited in vain for a snapshot, which this member is too damaged to send.
+    pub(super) fn overdue_peers(&self) -> &[MemberId] {
+        self.impasse.overdue()
     }
 
     /// Sees to the losses that have been delivered.
@@ -166,6 +192,9 @@ impl Repair {
         checkpoints: &mut Checkpoints,
         services: &mut Services,
     ) {
+        if self.needs_snapshot() {
+            return;
+        }
         match self.losses.follow(log, checkpoints, &mut services.outbox) {
             Some(Remedy::Replay) => self.pause(checkpoints, services),
             Some(Remedy::ReplaceState) => self.on_diverged(log.delivered(), checkpoints, services),
@@ -183,6 +212,12 @@ impl Repair {
         self.diverged_at = Some(position);
         self.log_live_records(services);
         services.journal.flush_by(services.time.now);
+        self.pause(checkpoints, services);
+    }
+
+    /// The log goes on from a peer's manifest.
+    pub(super) fn on_gap(&mut self, checkpoints: &mut Checkpoints, services: &mut Services) {
+        self.has_gap = true;
         self.pause(checkpoints, services);
     }
 
@@ -214,6 +249,7 @@ impl Repair {
         let was_paused = self.pause.take().is_some();
         self.repairs += u64::from(was_paused);
         self.diverged_at = None;
+        self.has_gap = false;
         self.patching.start_over();
         self.losses.on_installed();
         self.on_checkpoint(checkpoints, services);
@@ -249,9 +285,10 @@ impl Repair {
         };
         let donors = MemberSet::from_iter(health.reachable.iter().filter(may_donate));
         self.patch(log, checkpoints, health, donors, services);
-        let has_hope =
-            !donors.is_empty() || is_downloading || self.has_diverged() || must_stop_at_damage(log);
-        let holders = (!has_hope).then(|| holders_of_copies(log, checkpoints, health, services));
+        let (has_donor, needs_snapshot) =
+            (!donors.is_empty() || is_downloading, self.needs_snapshot());
+        let may_lose_keys = !has_donor && !needs_snapshot && !must_stop_at_damage(log);
+        let holders = may_lose_keys.then(|| holders_of_copies(log, checkpoints, health, services));
         self.look_for_losses(holders.as_deref(), log, checkpoints, services);
         let Some(pause) = &mut self.pause else { return };
         let sound = health
@@ -260,7 +297,8 @@ impl Repair {
             .filter(|&peer| services.peers.stats_of(peer).store == StoreHealth::Sound);
         let furthest_sound =
             sound.map(|peer| services.peers.progress_of(peer).applied).max().unwrap_or(0);
-        if std::mem::replace(&mut pause.furthest_sound, furthest_sound) < furthest_sound || has_hope
+        if std::mem::replace(&mut pause.furthest_sound, furthest_sound) < furthest_sound
+            || has_donor
         {
             pause.had_donor_at = alarm.now();
         }
@@ -282,11 +320,7 @@ impl Repair {
                     .outbox
                     .stop(DiskError::damaged(checkpoints.latest().path(), reason).into());
             }
-            _ if may_replay
-                && self.diverged_at.is_none()
-                && checkpoints.is_idle()
-                && has_given_up =>
-            {
+            _ if may_replay && !needs_snapshot && checkpoints.is_idle() && has_given_up => {
                 services.outbox.stop(Fault::MustRestart);
             }
             _ => {}
@@ -309,8 +343,9 @@ impl Repair {
         let mut excused = self.impasse.observe(self.left_behind(holders, log, services), now);
         let mut parts = self.patching.beyond_repair(holders, &excused, checkpoints);
         let is_possible = parts.iter().any(|part| !self.losses.has_given_up(part));
-        if self.impasse.awaits_motions(is_possible, now) {
-            excused.retain(|&peer| !self.patching.shares_damage(peer));
+        let may_make_motion = |&peer: &MemberId| self.patching.may_make_motion(peer);
+        if self.impasse.awaits_motions(is_possible, now) && excused.iter().any(may_make_motion) {
+            excused.retain(|peer| !may_make_motion(peer));
             parts = self.patching.beyond_repair(holders, &excused, checkpoints);
         }
         self.losses.observe(parts, excused, log);
@@ -324,14 +359,14 @@ impl Repair {
         services: &Services,
     ) -> BTreeMap<MemberId, Standing> {
         let Services { peers, .. } = services;
-        let own = Standing { applied: log.execution.applied(), stuck_at: self.losses.stuck_at() };
+        let own = Standing { applied: log.execution.applied(), headway: self.headway() };
         let standing = |&holder: &MemberId| {
             let peer = peers.find(holder).filter(|&it| peers.is_reachable(it, services.now()))?;
             // A full disk may be all that holds it back.
             let answer =
                 self.patching.answer_of(holder).filter(|_| !peers.stats_of(peer).is_disk_full)?;
             let standing =
-                Standing { applied: peers.progress_of(peer).applied, stuck_at: answer.stuck_at };
+                Standing { applied: peers.progress_of(peer).applied, headway: answer.headway };
             standing.is_left_behind_by(own, log.epoch.archive.floor()).then_some((holder, standing))
         };
         let is_believed = log.quorums().max_byzantine() == 0;
@@ -348,6 +383,9 @@ impl Repair {
     ) {
         if self.has_diverged() {
             return;
+        }
+        if donors.is_empty() && log.quorums().max_byzantine() == 0 {
+            self.patching.on_no_donor(services.now());
         }
         self.patching.ask(health.reachable, services);
         if !checkpoints.is_idle() {
@@ -375,35 +413,37 @@ impl Repair {
         services: &mut Services,
     ) {
         let now = services.now();
-        if self.has_diverged() || !services.penalties.may_serve(to, now) || !self.serving.insert(to)
-        {
+        if !services.penalties.may_serve(to, now) || !self.serving.insert(to) {
             return;
         }
-        let point = checkpoints.point();
+        let (point, headway) = (checkpoints.point(), self.headway());
+        if self.has_diverged() {
+            // Any key may be wrong here, and the peer must not wait for one.
+            let excerpts = request.places.iter().map(|_| Excerpt::Damaged).collect();
+            let answer = Excerpts { id: request.id, point, excerpts, headway };
+            return self.answer(to, answer, services);
+        }
         if !request.since.is_covered_by(point) && request.since.is_covered_by(log.delivery.point())
         {
             checkpoints.request_for_repair();
         }
-        let (checkpoint, bytes_max) =
-            (checkpoints.latest().clone(), CHUNKS_PER_ANSWER * services.limits.chunk_bytes);
+        let bytes_max = match request.is_last_resort && log.quorums().max_byzantine() == 0 {
+            true => LAST_RESORT_BYTES_MAX,
+            false => CHUNKS_PER_ANSWER * services.limits.chunk_bytes,
+        };
         services.penalties.on_served(to, bytes_max);
         services.outbox.start_job(Task::Upkeep(UpkeepTask::ReadExcerpts {
             to,
             request,
-            checkpoint,
+            checkpoint: checkpoints.latest().clone(),
             point,
+            headway,
             bytes_max,
         }));
     }
 
-    pub(super) fn on_excerpts_read(
-        &mut self,
-        to: MemberId,
-        excerpts: Excerpts,
-        services: &mut Services,
-    ) {
+    pub(super) fn answer(&mut self, to: MemberId, excerpts: Excerpts, services: &mut Services) {
         self.serving.remove(&to);
-        let excerpts = Excerpts { stuck_at: self.losses.stuck_at(), ..excerpts };
         services
             .outbox
             .send(MemberSet::from_iter(services.peers.find(to)), &Message::Excerpts(excerpts));

@@ -17,7 +17,9 @@ use hedgerow_store::{Damage, Excerpt, Patch};
 
 use crate::ordering::checkpoints::Checkpoints;
 use crate::ordering::services::Services;
-use crate::protocol::{ExcerptRequest, Excerpts, LogPoint, MemberId, Message, Nonce, TablePart};
+use crate::protocol::{
+    ExcerptRequest, Excerpts, Headway, LogPoint, MemberId, Message, Nonce, TablePart,
+};
 
 /// The pause before the peers are asked again doubles from the first of these to the second.
 const PAUSE_MIN: Duration = Duration::from_millis(100);
@@ -52,6 +54,8 @@ pub(super) struct Patching {
     answers: BTreeMap<MemberId, Excerpts>,
     /// Whether an answer or a checkpoint has come since the answers were last looked at.
     has_news: bool,
+    /// Whether the answers were too small, and no peer could send a snapshot instead.
+    is_last_resort: bool,
     ask_at: Instant,
     pause: Duration,
 }
@@ -64,6 +68,7 @@ impl Patching {
             request: Nonce { incarnation, round: 0 },
             answers: BTreeMap::new(),
             has_news: false,
+            is_last_resort: false,
             ask_at: Instant::default(),
             pause: PAUSE_MIN,
         }
@@ -128,10 +133,19 @@ impl Patching {
             self.ask_at = services.now() + self.pause;
             self.pause = PAUSE_MAX.min(2 * self.pause);
             let places = self.wanted.iter().map(|it| part_of(&it.damage)).collect();
-            services.outbox.send(
-                peers,
-                &Message::ExcerptRequest(ExcerptRequest { id: self.request, since, places }),
-            );
+            let Self { request: id, is_last_resort, .. } = *self;
+            let request = ExcerptRequest { id, since, places, is_last_resort };
+            services.outbox.send(peers, &Message::ExcerptRequest(request));
+        }
+    }
+
+    /// No peer can send a snapshot, so what was too large for an answer is asked for in larger ones.
+    pub(super) fn on_no_donor(&mut self, now: Instant) {
+        let is_cut_short = |answer: &Excerpts| answer.excerpts.contains(&Excerpt::TooLarge);
+        if !self.is_last_resort && self.answers.values().any(is_cut_short) {
+            self.is_last_resort = true;
+            // A large answer must have time to arrive.
+            (self.ask_at, self.pause) = (now, PAUSE_MAX);
         }
     }
 
@@ -171,9 +185,11 @@ impl Patching {
         self.answers.get(&peer)
     }
 
-    /// Whether that peer has answered that it has damage in any of the places.
-    pub(super) fn shares_damage(&self, peer: MemberId) -> bool {
-        self.answer_of(peer).is_some_and(|it| it.excerpts.contains(&Excerpt::Damaged))
+    /// Whether that peer could move to give up any of the places, since it has damage there too.
+    pub(super) fn may_make_motion(&self, peer: MemberId) -> bool {
+        self.answer_of(peer).is_some_and(|it| {
+            it.headway != Headway::NeedsSnapshot && it.excerpts.contains(&Excerpt::Damaged)
+        })
     }
 
     /// The parts in which each of the `holders` has damage too, or is `excused` and has nothing that could mend it.

@@ -54,6 +54,9 @@ pub(crate) trait SnapshotTrust {
     /// What the digest of a consistency check covers.
     fn digest_scope(&self) -> DigestScope;
 
+    /// Whether one peer's word for a manifest is enough.
+    fn believes_one_peer(&self) -> bool;
+
     /// Whether delivery waits for a checkpoint under way, so that this member misses no check.
     fn joins_every_check(&self) -> bool;
 
