@@ -67,13 +67,14 @@ impl Checkpoint {
         is_contemporary: bool,
     ) -> Option<Patch> {
         let Excerpt::Pairs(pairs) = excerpt else { return None };
+        if !damage.is_record && !is_contemporary {
+            return None;
+        }
         let slices = Vec::from_iter(pairs.iter().map(|(key, value)| (&key[..], &value[..])));
         let is_within =
             |&(key, _): &(&[u8], _)| damage.span.hashes().contains(&self.image.shape().hash(key));
-        let is_right = match damage.is_record {
-            true => self.trie(&damage.table).has_checksums_of(damage.span.first, &slices),
-            false => is_contemporary,
-        };
+        let is_right = !damage.is_record
+            || self.trie(&damage.table).has_checksums_of(damage.span.first, &slices);
         (is_right && self.holds(damage) && slices.iter().all(is_within))
             .then(|| Patch { damage: damage.clone(), pairs: pairs.clone() })
     }

@@ -3,6 +3,7 @@
 //! A change is vetted here first, so that it leaves enough voters that are well. It counts only in the
 //! epoch that it was vetted in, so two at once cannot both pass.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hedgerow_consensus::Instant;
@@ -21,11 +22,15 @@ use crate::protocol::{
 /// How long a motion may take before it is proposed again.
 const PROPOSAL_PAUSE: Duration = Duration::from_secs(1);
 
+/// A member that waits to rejoin asks again with each heartbeat that it gets.
+const REJOIN_REQUEST_LIFETIME: Duration = Duration::from_secs(3);
+
 /// Makes the control commands that end an epoch. Each epoch has its own.
 #[derive(Default)]
 pub(super) struct Reconfiguration {
     /// When this member may next make one.
     propose_at: Instant,
+    asked_to_rejoin_at: BTreeMap<MemberId, Instant>,
 }
 
 impl Reconfiguration {
@@ -82,6 +87,7 @@ impl Reconfiguration {
         authority: &dyn Authority,
         services: &Services,
     ) -> Option<Control> {
+        self.asked_to_rejoin_at.insert(member, services.now());
         let change = ConfigChange::Readmit { member, disk };
         let is_due = log.quorums().is_voter()
             && !log.membership().is_migrating()
@@ -89,6 +95,11 @@ impl Reconfiguration {
             && vet(&change, log, authority, services).is_ok();
         (is_due && self.take_turn(services.now()))
             .then_some(Control::Reconfigure { epoch: log.epoch.number, change })
+    }
+
+    /// Whether that member has lately said that it has lost its data.
+    pub(super) fn asks_to_rejoin(&self, member: MemberId, now: Instant) -> bool {
+        self.asked_to_rejoin_at.get(&member).is_some_and(|&at| now - at < REJOIN_REQUEST_LIFETIME)
     }
 
     /// This voter's motion to raise the cluster version, if that is due.

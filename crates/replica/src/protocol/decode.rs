@@ -35,15 +35,16 @@ pub(crate) enum Malformed {
 }
 
 /// Decodes a message. Its lanes are checked only if it is of `epoch`, since those of other epochs are
-/// never kept.
+/// never kept. `may_lie` is whether the cluster must bear members that do.
 pub(crate) fn decode(
     bytes: &[u8],
     epoch: EpochNumber,
     quorums: QuorumConfig,
+    may_lie: bool,
 ) -> Result<Envelope, Malformed> {
     let Envelope::<u32> { message: variant, .. } = postcard::from_bytes(bytes)?;
-    let may_be_large = BULK_VARIANTS.contains(&variant)
-        || (variant == EXCERPTS_VARIANT && quorums.max_byzantine() == 0);
+    let may_be_large =
+        BULK_VARIANTS.contains(&variant) || (variant == EXCERPTS_VARIANT && !may_lie);
     if bytes.len() > PLAIN_BYTES_MAX && !may_be_large {
         return Err(Malformed::Size);
     }

@@ -56,8 +56,17 @@ pub(crate) enum Headway {
     Applying,
     /// It has paused there, and could replay its log if its store were mended.
     StuckAt(ApplyPoint),
-    /// Only a peer's state can bring it further.
-    NeedsSnapshot,
+    /// Its log has gone on without its store. Its checkpoint is still right for its own position.
+    AfterGap,
+    /// Its state has differed from a quorum's, so only what a checksum proves may be taken from it.
+    Diverged,
+}
+
+impl Headway {
+    /// Whether no replay of its own log could give it the right state.
+    pub(crate) fn needs_snapshot(self) -> bool {
+        matches!(self, Self::AfterGap | Self::Diverged)
+    }
 }
 
 /// A voter moves to give up the damaged parts of its store.

@@ -29,7 +29,7 @@ pub(crate) enum Record {
     /// This member's state has differed from a quorum's, so no checkpoint up to that position may be used.
     Diverged(LogPosition),
     /// The log goes on from here, although the store does not. Only a later snapshot can close the gap.
-    Gap(Box<Manifest>),
+    StateGap(Box<Manifest>),
 }
 
 /// Proof that a member has signed two conflicting statements.

@@ -219,7 +219,7 @@ fn one_of_each() -> Vec<Bytes> {
             places: vec![TablePart { table: "t".into(), span }],
             is_last_resort: true,
         }),
-        Message::Excerpts(Excerpts { id: NONCE, point, excerpts, headway: Headway::NeedsSnapshot }),
+        Message::Excerpts(Excerpts { id: NONCE, point, excerpts, headway: Headway::AfterGap }),
         Message::ManifestOffer(ManifestOffer { manifest, floor: 3 }.into()),
         Message::Engine(engine_message(&cut)),
     ];
@@ -236,10 +236,10 @@ fn the_messages_of_version_2_are_pinned() {
 #[test]
 fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
     for bytes in one_of_each() {
-        assert!(decode(&bytes, 2, quorums()).is_ok());
-        assert!((0..bytes.len()).all(|end| decode(&bytes[..end], 2, quorums()).is_err()));
+        assert!(decode(&bytes, 2, quorums(), false).is_ok());
+        assert!((0..bytes.len()).all(|end| decode(&bytes[..end], 2, quorums(), false).is_err()));
     }
-    let is_refused = |bytes: &&Bytes| decode(bytes, 2, QuorumConfig::new(0, 1)).is_err();
+    let is_refused = |bytes: &&Bytes| decode(bytes, 2, QuorumConfig::new(0, 1), false).is_err();
     let name_no_member = 17;
     assert_eq!(
         one_of_each().iter().filter(is_refused).count(),
@@ -249,7 +249,7 @@ fn a_message_that_is_cut_short_or_names_a_stranger_is_refused() {
 
 #[test]
 fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
-    let takes = |message| decode(&sealed(message), 2, quorums()).is_ok();
+    let takes = |message| decode(&sealed(message), 2, quorums(), false).is_ok();
     let batch =
         |bytes| Batch::new(LogTime::default(), [Command::Machine(vec![0; bytes].into())].iter());
     let sent = |batches| LaneMessage::Batches { lane: LANE, first: 1, batches, fetched: false };
@@ -266,8 +266,8 @@ fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
     let (point, headway) = (LogPoint::default(), Headway::Applying);
     let answer = Excerpts { id: NONCE, point, excerpts: vec![Excerpt::Pairs(pairs)], headway };
     let answer = sealed(Message::Excerpts(answer));
-    assert!(decode(&answer, 2, quorums()).is_ok());
-    assert!(decode(&answer, 2, QuorumConfig::byzantine(0, 4, 0)).is_err());
+    assert!(decode(&answer, 2, quorums(), false).is_ok());
+    assert!(decode(&answer, 2, quorums(), true).is_err());
     let decisions = vec![Decision { proof: vec![0; PLAIN_BYTES_MAX], ..Decision::default() }];
     assert!(!takes(Message::Decisions { first: 1, decisions, fetched: false }));
 }

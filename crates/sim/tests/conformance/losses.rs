@@ -157,8 +157,7 @@ fn a_member_that_cannot_catch_up_mends_the_key_that_it_has_and_only_a_newer_one_
 }
 
 /// Member 1 is down, member 2 is behind all logs, and member 0 has `key7` damaged, so it can send no snapshot.
-/// Returns once member 2 follows the log without one.
-fn with_a_gap() -> Option<World> {
+fn without_a_quorum_that_can_vote() -> Option<World> {
     let mut world = with_saved_keys(0, SECOND);
     if has_liars(&world) {
         return None;
@@ -167,57 +166,68 @@ fn with_a_gap() -> Option<World> {
     [0, 1].into_iter().for_each(|member| world.crash(member, POWER_LOSS));
     rot(world.disk(0), ".trie", b"newer-007");
     [0, 2].into_iter().for_each(|member| world.start(member).unwrap());
-    world.run_for(10 * SECOND);
+    world.run_for(40 * SECOND);
     assert!(world.status(2).unwrap().delivered < world.status(0).unwrap().history_floor);
-    until(&mut world, |world| health(world, 2) == Some(StoreHealth::Paused));
     Some(world)
 }
 
 #[test]
-fn a_damaged_member_and_one_that_is_behind_all_logs_go_on_until_the_third_mends_them() {
-    let Some(mut world) = with_a_gap() else { return };
-    let applied = world.status(2).unwrap().applied;
-    for count in 4..7 {
-        until(&mut world, |world| is_ready(world, 0));
-        assert_eq!(call(&mut world, 0, "INCR n"), format!(":{count}"));
-        world.crash(2, POWER_LOSS);
-        world.start(2).unwrap();
-        assert_eq!(health(&world, 2), Some(StoreHealth::Paused));
-        assert!(world.status(2).unwrap().applied <= applied, "a rebuild would prefer it");
-    }
+fn no_voter_skips_ahead_while_one_that_could_bring_it_up_to_date_is_away() {
+    let Some(mut world) = without_a_quorum_that_can_vote() else { return };
+    world.crash(0, POWER_LOSS);
     world.start(1).unwrap();
-    until(&mut world, |world| have_all_lost(world, 0));
-    restart_all(&mut world);
-    assert_eq!(call(&mut world, 2, "MGET key7 n"), "*2 $9 newer-007 $1 6");
+    until(&mut world, |world| is_ready(world, 2));
+    assert_eq!(call(&mut world, 2, "MGET key7 n"), "*2 $9 newer-007 $1 3");
     world.check().unwrap();
 }
 
 #[test]
-fn they_also_take_back_a_third_that_has_lost_its_disk_and_give_the_key_up() {
-    let Some(mut world) = with_a_gap() else { return };
-    world.wipe(1);
-    world.start(1).unwrap();
-    until(&mut world, |world| have_all_lost(world, 1) && world.has_rejoined(1));
-    assert_eq!(call(&mut world, 2, "GET n"), "$1 3");
-    check_only_key7_is_lost(&mut world);
+fn a_voter_skips_ahead_to_take_back_one_that_has_lost_its_disk_and_to_give_the_key_up() {
+    for crashes in [false, true] {
+        let Some(mut world) = without_a_quorum_that_can_vote() else { return };
+        let applied = world.status(2).unwrap().applied;
+        world.wipe(1);
+        world.start(1).unwrap();
+        until(&mut world, |world| health(world, 2) == Some(StoreHealth::Paused));
+        if crashes {
+            world.set_links_of(2, Link::CUT);
+            world.run_for(100 * MS);
+            world.crash(2, POWER_LOSS);
+            world.start(2).unwrap();
+            let status = world.status(2).unwrap();
+            assert!(status.delivered > applied, "the gap is in its log");
+            assert!(status.applied <= applied, "a rebuild would prefer it");
+            assert_eq!(health(&world, 2), Some(StoreHealth::Paused));
+            world.set_links_of(2, Link::default());
+        }
+        until(&mut world, |world| have_all_lost(world, 1) && world.has_rejoined(1));
+        assert_eq!(call(&mut world, 2, "GET n"), "$1 3");
+        check_only_key7_is_lost(&mut world);
+    }
 }
 
 #[test]
-fn a_member_whose_state_is_wrong_does_not_keep_the_others_from_giving_a_key_up() {
+fn a_member_whose_state_is_wrong_gives_the_records_that_are_right_and_holds_up_no_loss() {
     let mut world = with_saved_keys(0, SECOND);
     if has_liars(&world) {
         return;
     }
-    call(&mut world, 0, "SET key precious");
+    call(&mut world, 0, "MSET key precious key7 newer-007");
     world.run_for(2 * SECOND);
     world.crash(1, POWER_LOSS);
     alter(&mut world, 1);
     world.start(1).unwrap();
     until(&mut world, |world| health(world, 1) == Some(StoreHealth::Paused));
     world.set_links_of(1, Link::CUT);
-    [0, 2].into_iter().for_each(|member| rot(world.disk(member), ".trie", b"value-007"));
+    call(&mut world, 0, "SET key7 latest-007");
+    world.run_for(2 * SECOND);
+    for member in [0, 2] {
+        rot(world.disk(member), ".trie", b"latest-007");
+        rot(world.disk(member), ".trie", b"value-008");
+    }
     call(&mut world, 0, "INCR n");
     until(&mut world, |world| [0, 2].iter().all(|&it| health(world, it) == Some(StoreHealth::Damaged)));
+    world.run_for(2 * SECOND);
     world.set_links_of(1, Link::default());
     until(&mut world, |world| have_all_lost(world, 1));
     assert_eq!(call(&mut world, 1, "GET key"), "$8 precious");

@@ -132,6 +132,10 @@ impl PastEpochs {
         self.0.iter().find(|ended| ended.number == epoch).map(|ended| &ended.archive)
     }
 
+    pub(super) fn oldest(&self) -> Option<&Archive> {
+        self.0.front().map(|ended| &ended.archive)
+    }
+
     pub(super) fn trim(&mut self, unneeded: LogPosition) {
         while self.0.pop_front_if(|ended| ended.last_position <= unneeded).is_some() {}
     }

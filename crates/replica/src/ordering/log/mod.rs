@@ -143,6 +143,11 @@ impl ReplicatedLog {
         }
     }
 
+    /// A peer that has delivered less than this cannot catch up from what this member has of any epoch.
+    pub(crate) fn floor(&self) -> LogPosition {
+        self.past.oldest().unwrap_or(&self.epoch.archive).floor()
+    }
+
     /// No checkpoint may be saved before this write is synced, since this member may be alone in
     /// holding the proof of what it has delivered.
     pub(crate) fn proof_write(&self) -> WriteId {

@@ -59,8 +59,9 @@ impl Orderer {
             return self.services.penalties.count_dropped();
         }
         let own_epoch = self.log.epoch.number;
-        let Envelope { mark, epoch, message } = match decode(&bytes, own_epoch, self.log.quorums())
-        {
+        let decoded =
+            decode(&bytes, own_epoch, self.log.quorums(), !self.model.believes_one_peer());
+        let Envelope { mark, epoch, message } = match decoded {
             Ok(envelope) => envelope,
             Err(error) => {
                 tracing::warn!(from = sender.0, %error, "dropped a message");

@@ -188,7 +188,8 @@ impl Orderer {
     pub(crate) fn deliver_next(&mut self) -> bool {
         let may_go_on = match self.services.is_paused() {
             true => {
-                self.repair.awaits_loss(self.services.now()) && !self.transfers.is_busy(&self.log)
+                self.repair.keeps_delivering(self.services.now())
+                    && !self.transfers.is_busy(&self.log)
             }
             false => self.log.execution.has_room(),
         };

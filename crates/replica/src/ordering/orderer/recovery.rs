@@ -145,6 +145,7 @@ impl Recovery {
         while (self.log.execution.has_room() || self.losses.lie_ahead(self.log.delivered()))
             && !self.skips.holds_delivery()
             && !self.has_met_damage
+            && !self.has_gap
             && self.deliver_next(execute)
         {}
         Ok(())
@@ -161,7 +162,7 @@ impl Recovery {
             Record::Marks(marks) => self.marks = marks,
             Record::Diverged(position) if position < self.checkpointed.position => {}
             Record::Diverged(position) => self.diverged_at = Some(position),
-            Record::Gap(manifest) => self.cross_gap(&manifest, execute),
+            Record::StateGap(manifest) => self.cross_gap(&manifest, execute),
             // A salvage takes the state from before the gap.
             _ if self.has_gap && self.log.config().is_salvaging => {}
             Record::Epoch(number) => self.reach(number, execute)?,
@@ -313,7 +314,7 @@ impl Recovery {
             checkpoints: Checkpoints::new(latest, self.checkpointed, quorums),
             transfers: Transfers::new(incarnation, identity.record().admission.since),
             checks: ConsistencyChecks::new(limits.check_interval, incarnation > 1, time.now),
-            repair: Repair::new(incarnation, self.losses, &services),
+            repair: Repair::new(incarnation, self.losses, model.believes_one_peer(), &services),
             shrinking: Default::default(),
             disk_space: DiskSpace::new(reserve),
             reconfiguration: Reconfiguration::default(),

@@ -52,7 +52,8 @@ impl Orderer {
                 Admission { number: membership.admissions, disk, since: membership.since };
             let to = MemberSet::from_iter(services.peers.find(sender));
             services.outbox.send(to, &Message::Readmitted(admission, log.delivery.history_point()));
-        } else if epoch == log.epoch.number {
+        } else if epoch == log.epoch.number && !self.repair.headway().needs_snapshot() {
+            // If all voters need a snapshot, the sender's files may hold the last current state, and must stay.
             let motion = self.reconfiguration.readmit(sender, disk, log, &**model, services);
             self.propose(motion);
         }

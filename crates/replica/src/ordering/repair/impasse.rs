@@ -29,7 +29,7 @@ impl Standing {
     /// starts after `floor`.
     pub(super) fn is_left_behind_by(self, other: Self, floor: LogPosition) -> bool {
         match (self.headway, other.headway) {
-            (Headway::NeedsSnapshot, _) => true,
+            (Headway::AfterGap | Headway::Diverged, _) => true,
             (Headway::StuckAt(point), Headway::StuckAt(others)) => point <= others,
             (Headway::StuckAt(_), _) => self.applied <= other.applied,
             (Headway::Applying, _) => self.applied < floor.min(other.applied),
@@ -64,9 +64,11 @@ impl Impasse {
         for (peer, standing) in left_behind {
             self.left_behind.entry(peer).or_insert(Standstill { standing, since: now });
         }
-        let overdue = self.left_behind.iter().filter(|(_, it)| {
-            it.standing.headway == Headway::NeedsSnapshot || now - it.since >= PATIENCE
-        });
+        // One that says itself that it needs a snapshot will not come further by waiting.
+        let overdue = self
+            .left_behind
+            .iter()
+            .filter(|(_, it)| it.standing.headway.needs_snapshot() || now - it.since >= PATIENCE);
         let overdue = Vec::from_iter(overdue.map(|(&peer, _)| peer));
         if self.overdue != overdue {
             self.overdue.clone_from(&overdue);

@@ -89,6 +89,10 @@ impl Losses {
         self.stuck_at
     }
 
+    pub(super) fn has_finding(&self) -> bool {
+        self.finding.is_some()
+    }
+
     pub(super) fn on_installed(&mut self) {
         self.stuck_at = None;
         self.finding = None;
@@ -109,7 +113,7 @@ impl Losses {
         (self.finding.is_some() || lacks_donor) && !self.is_restarting
     }
 
-    pub(super) fn are_allowed(log: &ReplicatedLog) -> bool {
+    pub(crate) fn are_allowed(log: &ReplicatedLog) -> bool {
         log.execution.survives_loss()
             && log.membership().version >= Version::V2
             && !log.config().is_salvaging

@@ -18,7 +18,6 @@ use std::time::Duration;
 use hedgerow_consensus::{Alarm, Incarnation, Instant, LogPosition, MemberSet};
 use hedgerow_disk::{DiskError, read_faults};
 use hedgerow_machine::{COMMAND_BYTES_MAX, LogTime};
-use hedgerow_store::Excerpt;
 
 use self::impasse::{Impasse, Standing};
 pub(super) use self::losses::Losses;
@@ -76,6 +75,7 @@ pub(super) struct Repair {
     diverged_at: Option<LogPosition>,
     /// Whether the log has gone on from a peer's manifest, and left the store behind.
     has_gap: bool,
+    believes_one_peer: bool,
     /// The peers whose requests the reader has.
     serving: BTreeSet<MemberId>,
     /// How often this boot has patched its store, or has replaced a state that was wrong.
@@ -83,7 +83,12 @@ pub(super) struct Repair {
 }
 
 impl Repair {
-    pub(super) fn new(incarnation: Incarnation, losses: Losses, services: &Services) -> Self {
+    pub(super) fn new(
+        incarnation: Incarnation,
+        losses: Losses,
+        believes_one_peer: bool,
+        services: &Services,
+    ) -> Self {
         Self {
             scrubbing: Scrubbing::new(services),
             patching: Patching::new(incarnation, losses.saved_parts()),
@@ -92,6 +97,7 @@ impl Repair {
             pause: None,
             diverged_at: None,
             has_gap: false,
+            believes_one_peer,
             serving: BTreeSet::new(),
             repairs: 0,
         }
@@ -105,19 +111,10 @@ impl Repair {
         self.scrubbing.passes()
     }
 
-    /// Whether this member's checkpoint must be given to no peer.
-    fn has_diverged(&self) -> bool {
-        self.diverged_at.is_some()
-    }
-
-    /// Whether no replay of this member's own log could give it the right state.
-    fn needs_snapshot(&self) -> bool {
-        self.has_diverged() || self.has_gap
-    }
-
-    fn headway(&self) -> Headway {
+    pub(super) fn headway(&self) -> Headway {
         match self.losses.stuck_at() {
-            _ if self.needs_snapshot() => Headway::NeedsSnapshot,
+            _ if self.diverged_at.is_some() => Headway::Diverged,
+            _ if self.has_gap => Headway::AfterGap,
             Some(point) => Headway::StuckAt(point),
             None => Headway::Applying,
         }
@@ -157,8 +154,8 @@ impl Repair {
         self.losses.on_stuck(point);
     }
 
-    /// Whether a paused member must go on delivering, to learn which keys are lost.
-    pub(super) fn awaits_loss(&self, now: Instant) -> bool {
+    /// Whether a paused member must go on delivering, to learn which keys are lost or to be able to vote.
+    pub(super) fn keeps_delivering(&self, now: Instant) -> bool {
         let lacks_donor =
             self.pause.as_ref().is_some_and(|it| now - it.had_donor_at >= DONOR_PATIENCE);
         self.losses.are_in_question(lacks_donor)
@@ -171,7 +168,8 @@ impl Repair {
         clock: LogTime,
         services: &Services,
     ) -> Option<Control> {
-        let lacks_point = self.awaits_loss(services.now()) && self.headway() == Headway::Applying;
+        let lacks_point =
+            self.keeps_delivering(services.now()) && self.headway() == Headway::Applying;
         if services.is_paused() && lacks_point {
             // It has paused between two batches, and only the next tells where that is.
             return self.losses.take_turn(services.now()).then_some(Control::Barrier);
@@ -185,6 +183,11 @@ impl Repair {
         self.impasse.overdue()
     }
 
+    /// Whether this member has damage that it would move to give up.
+    pub(super) fn proposes_loss(&self) -> bool {
+        self.losses.has_finding()
+    }
+
     /// Sees to the losses that have been delivered.
     pub(super) fn follow_losses(
         &mut self,
@@ -192,7 +195,7 @@ impl Repair {
         checkpoints: &mut Checkpoints,
         services: &mut Services,
     ) {
-        if self.needs_snapshot() {
+        if self.headway().needs_snapshot() {
             return;
         }
         match self.losses.follow(log, checkpoints, &mut services.outbox) {
@@ -286,7 +289,7 @@ impl Repair {
         let donors = MemberSet::from_iter(health.reachable.iter().filter(may_donate));
         self.patch(log, checkpoints, health, donors, services);
         let (has_donor, needs_snapshot) =
-            (!donors.is_empty() || is_downloading, self.needs_snapshot());
+            (!donors.is_empty() || is_downloading, self.headway().needs_snapshot());
         let may_lose_keys = !has_donor && !needs_snapshot && !must_stop_at_damage(log);
         let holders = may_lose_keys.then(|| holders_of_copies(log, checkpoints, health, services));
         self.look_for_losses(holders.as_deref(), log, checkpoints, services);
@@ -381,13 +384,15 @@ impl Repair {
         donors: MemberSet,
         services: &mut Services,
     ) {
-        if self.has_diverged() {
+        if self.diverged_at.is_some() {
             return;
         }
-        if donors.is_empty() && log.quorums().max_byzantine() == 0 {
-            self.patching.on_no_donor(services.now());
-        }
-        self.patching.ask(health.reachable, services);
+        let is_whole = |peer| {
+            let stats = services.peers.stats_of(peer);
+            stats.store == StoreHealth::Sound && !stats.is_lagging
+        };
+        let lacks_snapshot = self.believes_one_peer && !health.reachable.iter().any(is_whole);
+        self.patching.ask(health.reachable, lacks_snapshot, services);
         if !checkpoints.is_idle() {
             return;
         }
@@ -417,17 +422,11 @@ impl Repair {
             return;
         }
         let (point, headway) = (checkpoints.point(), self.headway());
-        if self.has_diverged() {
-            // Any key may be wrong here, and the peer must not wait for one.
-            let excerpts = request.places.iter().map(|_| Excerpt::Damaged).collect();
-            let answer = Excerpts { id: request.id, point, excerpts, headway };
-            return self.answer(to, answer, services);
-        }
-        if !request.since.is_covered_by(point) && request.since.is_covered_by(log.delivery.point())
-        {
+        // What has been applied since the checkpoint may be the very value that the peer has lost.
+        if !request.since.is_covered_by(point) && point != log.delivery.point() {
             checkpoints.request_for_repair();
         }
-        let bytes_max = match request.is_last_resort && log.quorums().max_byzantine() == 0 {
+        let bytes_max = match request.is_last_resort && self.believes_one_peer {
             true => LAST_RESORT_BYTES_MAX,
             false => CHUNKS_PER_ANSWER * services.limits.chunk_bytes,
         };

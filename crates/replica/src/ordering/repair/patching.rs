@@ -25,6 +25,9 @@ use crate::protocol::{
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(3);
 
+/// An answer that fills a whole message gets this long to arrive.
+const LAST_RESORT_PAUSE: Duration = Duration::from_secs(30);
+
 /// A damaged block of the latest checkpoint.
 #[derive(PartialEq)]
 struct Wanted {
@@ -36,7 +39,9 @@ struct Wanted {
 impl Wanted {
     /// Whether `answer` is from a position at which the block's keys were the same as in the latest checkpoint.
     fn is_contemporary(&self, answer: &Excerpts, checkpoints: &Checkpoints) -> bool {
-        self.since.is_covered_by(answer.point) && answer.point.is_covered_by(checkpoints.point())
+        answer.headway != Headway::Diverged
+            && self.since.is_covered_by(answer.point)
+            && answer.point.is_covered_by(checkpoints.point())
     }
 }
 
@@ -54,8 +59,8 @@ pub(super) struct Patching {
     answers: BTreeMap<MemberId, Excerpts>,
     /// Whether an answer or a checkpoint has come since the answers were last looked at.
     has_news: bool,
-    /// Whether the answers were too small, and no peer could send a snapshot instead.
-    is_last_resort: bool,
+    /// No larger answers are asked for before then.
+    last_resort_at: Instant,
     ask_at: Instant,
     pause: Duration,
 }
@@ -68,7 +73,7 @@ impl Patching {
             request: Nonce { incarnation, round: 0 },
             answers: BTreeMap::new(),
             has_news: false,
-            is_last_resort: false,
+            last_resort_at: Instant::default(),
             ask_at: Instant::default(),
             pause: PAUSE_MIN,
         }
@@ -127,25 +132,22 @@ impl Patching {
         *self = Self { request, ..Self::new(request.incarnation, std::mem::take(&mut self.lost)) };
     }
 
-    pub(super) fn ask(&mut self, peers: MemberSet, services: &mut Services) {
+    /// If this member `lacks_snapshot` from any peer, what was too large for an answer is asked for in a larger one.
+    pub(super) fn ask(&mut self, peers: MemberSet, lacks_snapshot: bool, services: &mut Services) {
         let Some(since) = self.wanted.iter().map(|it| it.since).max() else { return };
         if services.now() >= self.ask_at && !peers.is_empty() {
             self.ask_at = services.now() + self.pause;
             self.pause = PAUSE_MAX.min(2 * self.pause);
             let places = self.wanted.iter().map(|it| part_of(&it.damage)).collect();
-            let Self { request: id, is_last_resort, .. } = *self;
-            let request = ExcerptRequest { id, since, places, is_last_resort };
+            let is_cut_short = |answer: &Excerpts| answer.excerpts.contains(&Excerpt::TooLarge);
+            let is_last_resort = lacks_snapshot
+                && services.now() >= self.last_resort_at
+                && self.answers.values().any(is_cut_short);
+            if is_last_resort {
+                self.last_resort_at = services.now() + LAST_RESORT_PAUSE;
+            }
+            let request = ExcerptRequest { id: self.request, since, places, is_last_resort };
             services.outbox.send(peers, &Message::ExcerptRequest(request));
-        }
-    }
-
-    /// No peer can send a snapshot, so what was too large for an answer is asked for in larger ones.
-    pub(super) fn on_no_donor(&mut self, now: Instant) {
-        let is_cut_short = |answer: &Excerpts| answer.excerpts.contains(&Excerpt::TooLarge);
-        if !self.is_last_resort && self.answers.values().any(is_cut_short) {
-            self.is_last_resort = true;
-            // A large answer must have time to arrive.
-            (self.ask_at, self.pause) = (now, PAUSE_MAX);
         }
     }
 
@@ -153,7 +155,7 @@ impl Patching {
     pub(super) fn on_answer(
         &mut self,
         from: MemberId,
-        answer: Excerpts,
+        mut answer: Excerpts,
         own: LogPoint,
         may_advance: bool,
     ) {
@@ -163,6 +165,14 @@ impl Patching {
             && answer.excerpts.len() == self.wanted.len()
             && !self.answers.get(&from).is_some_and(is_waiting)
         {
+            // An ordinary answer must not displace what a larger one has brought from the same checkpoint.
+            let earlier = self.answers.remove(&from).filter(|it| it.point == answer.point);
+            let earlier = earlier.into_iter().flat_map(|it| it.excerpts);
+            for (excerpt, earlier) in answer.excerpts.iter_mut().zip(earlier) {
+                if *excerpt == Excerpt::TooLarge && earlier != Excerpt::Damaged {
+                    *excerpt = earlier;
+                }
+            }
             self.answers.insert(from, answer);
             self.has_news = true;
         }
@@ -188,7 +198,7 @@ impl Patching {
     /// Whether that peer could move to give up any of the places, since it has damage there too.
     pub(super) fn may_make_motion(&self, peer: MemberId) -> bool {
         self.answer_of(peer).is_some_and(|it| {
-            it.headway != Headway::NeedsSnapshot && it.excerpts.contains(&Excerpt::Damaged)
+            !it.headway.needs_snapshot() && it.excerpts.contains(&Excerpt::Damaged)
         })
     }
 

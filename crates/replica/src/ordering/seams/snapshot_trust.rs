@@ -54,7 +54,7 @@ pub(crate) trait SnapshotTrust {
     /// What the digest of a consistency check covers.
     fn digest_scope(&self) -> DigestScope;
 
-    /// Whether one peer's word for a manifest is enough.
+    /// Whether one peer's word is enough, in any epoch.
     fn believes_one_peer(&self) -> bool;
 
     /// Whether delivery waits for a checkpoint under way, so that this member misses no check.
