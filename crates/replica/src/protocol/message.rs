@@ -94,6 +94,8 @@ pub(crate) struct Excerpts {
     pub(crate) id: Nonce,
     /// That of the checkpoint which they are from.
     pub(crate) point: LogPoint,
+    /// Names that checkpoint among the sender's. It changes with each patch too.
+    pub(crate) checkpoint: Nonce,
     pub(crate) excerpts: Vec<Excerpt>,
     pub(crate) headway: Headway,
 }

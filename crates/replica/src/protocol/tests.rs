@@ -219,7 +219,13 @@ fn one_of_each() -> Vec<Bytes> {
             places: vec![TablePart { table: "t".into(), span }],
             is_last_resort: true,
         }),
-        Message::Excerpts(Excerpts { id: NONCE, point, excerpts, headway: Headway::AfterGap }),
+        Message::Excerpts(Excerpts {
+            id: NONCE,
+            point,
+            checkpoint: NONCE,
+            excerpts,
+            headway: Headway::AfterGap,
+        }),
         Message::ManifestOffer(ManifestOffer { manifest, floor: 3 }.into()),
         Message::Engine(engine_message(&cut)),
     ];
@@ -264,7 +270,13 @@ fn only_data_may_be_large_and_no_list_decodes_to_far_more_than_its_bytes() {
     assert!(takes(Message::Transfer(Transfer::Chunk(CHUNK, vec![0; PLAIN_BYTES_MAX].into()))));
     let pairs = vec![(b"k".to_vec().into(), vec![0; PLAIN_BYTES_MAX].into())];
     let (point, headway) = (LogPoint::default(), Headway::Applying);
-    let answer = Excerpts { id: NONCE, point, excerpts: vec![Excerpt::Pairs(pairs)], headway };
+    let answer = Excerpts {
+        id: NONCE,
+        point,
+        checkpoint: NONCE,
+        excerpts: vec![Excerpt::Pairs(pairs)],
+        headway,
+    };
     let answer = sealed(Message::Excerpts(answer));
     assert!(decode(&answer, 2, quorums(), false).is_ok());
     assert!(decode(&answer, 2, quorums(), true).is_err());

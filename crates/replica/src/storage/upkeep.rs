@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use hedgerow_disk::{Directory, Reserve};
 use hedgerow_store::Checkpoint;
 
-use crate::protocol::{ExcerptRequest, Excerpts, Headway, LogPoint, MemberId, TablePart};
+use crate::protocol::{Excerpts, MemberId, TablePart};
 
 /// Reading a record costs about as much as this many more bytes would.
 const BYTES_PER_RECORD: usize = 32;
@@ -32,13 +32,12 @@ pub(crate) enum UpkeepTask {
         from: ScrubCursor,
         bytes: usize,
     },
-    /// Answers a peer from the `checkpoint` at `point`.
+    /// Reads the `places` of the `checkpoint` into an `answer` for a peer.
     ReadExcerpts {
         to: MemberId,
-        request: ExcerptRequest,
+        places: Vec<TablePart>,
         checkpoint: Checkpoint,
-        point: LogPoint,
-        headway: Headway,
+        answer: Excerpts,
         bytes_max: usize,
     },
     RefillReserve(Reserve),
@@ -65,10 +64,10 @@ impl UpkeepTask {
                 let is_metadata_damaged = rest.is_none() && !checkpoint.has_sound_metadata();
                 UpkeepDone::Scrubbed { rest, is_metadata_damaged }
             }
-            Self::ReadExcerpts { to, request, checkpoint, point, headway, mut bytes_max } => {
+            Self::ReadExcerpts { to, places, checkpoint, mut answer, mut bytes_max } => {
                 let read = |it: &TablePart| checkpoint.excerpt(&it.table, it.span, &mut bytes_max);
-                let excerpts = request.places.iter().map(read).collect();
-                UpkeepDone::ExcerptsRead(to, Excerpts { id: request.id, point, excerpts, headway })
+                answer.excerpts.extend(places.iter().map(read));
+                UpkeepDone::ExcerptsRead(to, answer)
             }
             Self::RefillReserve(reserve) => {
                 reserve.refill();

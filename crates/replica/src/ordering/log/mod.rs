@@ -236,6 +236,8 @@ impl ReplicatedLog {
         model: &mut dyn FaultModel,
         outbox: &mut Outbox,
     ) -> bool {
+        // They no longer lead on to this epoch's history.
+        self.past = PastEpochs::default();
         self.delivery.skip_to(manifest, model, outbox);
         let is_later = self.follow_membership(model).is_some();
         self.epoch.skip_to(manifest);

@@ -31,23 +31,22 @@ impl Orderer {
 
     /// As few as a quorum needs, and those that have come least far.
     fn voters_to_skip_ahead(&self, health: &ClusterHealth) -> MemberSet {
-        let Self { log, services, repair, reconfiguration, .. } = self;
+        let Self { log, services, repair, reconfiguration, checkpoints, .. } = self;
         let (quorums, peers) = (log.quorums(), &services.peers);
         if repair.overdue_peers().is_empty() || !quorums.is_voter() || !Losses::are_allowed(log) {
             return MemberSet::default();
         }
         let away = quorums.others().without(health.reachable);
         // Those that have lost their data must be readmitted first, and then have no say in the loss.
-        let loss_can_follow = match away.is_empty() {
-            true => repair.proposes_loss(),
-            false => {
-                away.iter().all(|it| reconfiguration.asks_to_rejoin(peers.id(it), services.now()))
-            }
-        };
+        let present = Vec::from_iter(quorums.others().without(away).iter().map(|it| peers.id(it)));
+        let is_rejoining = |it| reconfiguration.asks_to_rejoin(peers.id(it), services.now());
+        if !away.iter().all(is_rejoining) || !repair.is_all_beyond_repair(&present, checkpoints) {
+            return MemberSet::default();
+        }
         let progress = |peer: MemberIndex| peers.progress_of(peer).recoverable;
         let (mut behind, current): (Vec<_>, Vec<_>) =
             quorums.others().without(away).iter().partition(|&it| progress(it) < log.floor());
-        behind.retain(|&peer| loss_can_follow && repair.overdue_peers().contains(&peers.id(peer)));
+        behind.retain(|&peer| repair.overdue_peers().contains(&peers.id(peer)));
         behind.sort_by_key(|&peer| progress(peer));
         let lacking = quorums.quorum().saturating_sub(1 + current.len());
         MemberSet::from_iter(behind.get(..lacking).unwrap_or_default().iter().copied())

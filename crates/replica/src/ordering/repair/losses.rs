@@ -89,10 +89,6 @@ impl Losses {
         self.stuck_at
     }
 
-    pub(super) fn has_finding(&self) -> bool {
-        self.finding.is_some()
-    }
-
     pub(super) fn on_installed(&mut self) {
         self.stuck_at = None;
         self.finding = None;

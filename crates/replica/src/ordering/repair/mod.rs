@@ -31,8 +31,8 @@ use super::retry::{FetchRetry, Rotation};
 use super::services::Services;
 use crate::error::Fault;
 use crate::protocol::{
-    ApplyPoint, Control, ExcerptRequest, Excerpts, Headway, MemberId, Message, Record, StoreHealth,
-    Transfer,
+    ApplyPoint, Control, ExcerptRequest, Excerpts, Headway, MemberId, Message, Nonce, Record,
+    StoreHealth, Transfer,
 };
 use crate::storage::{Rewrite, ScrubCursor, Task, UpkeepTask};
 use crate::work::Work;
@@ -76,6 +76,8 @@ pub(super) struct Repair {
     /// Whether the log has gone on from a peer's manifest, and left the store behind.
     has_gap: bool,
     believes_one_peer: bool,
+    /// Names the latest checkpoint's contents.
+    checkpoint: Nonce,
     /// The peers whose requests the reader has.
     serving: BTreeSet<MemberId>,
     /// How often this boot has patched its store, or has replaced a state that was wrong.
@@ -98,6 +100,7 @@ impl Repair {
             diverged_at: None,
             has_gap: false,
             believes_one_peer,
+            checkpoint: Nonce { incarnation, round: 0 },
             serving: BTreeSet::new(),
             repairs: 0,
         }
@@ -183,9 +186,14 @@ impl Repair {
         self.impasse.overdue()
     }
 
-    /// Whether this member has damage that it would move to give up.
-    pub(super) fn proposes_loss(&self) -> bool {
-        self.losses.has_finding()
+    /// Whether none of the `holders` can mend any of this member's damage, so that a loss would make it whole.
+    pub(super) fn is_all_beyond_repair(
+        &self,
+        holders: &[MemberId],
+        checkpoints: &Checkpoints,
+    ) -> bool {
+        let parts = self.patching.beyond_repair(holders, self.overdue_peers(), checkpoints);
+        !parts.is_empty() && parts.len() == self.patching.damaged_blocks()
     }
 
     /// Sees to the losses that have been delivered.
@@ -232,6 +240,7 @@ impl Repair {
 
     /// A checkpoint has been saved, patched or installed.
     pub(super) fn on_checkpoint(&mut self, checkpoints: &Checkpoints, services: &mut Services) {
+        self.checkpoint.round += 1;
         self.patching.on_checkpoint(checkpoints);
         self.losses.on_checkpoint(|part| self.patching.wants(part));
         self.show_health(services);
@@ -433,10 +442,15 @@ impl Repair {
         services.penalties.on_served(to, bytes_max);
         services.outbox.start_job(Task::Upkeep(UpkeepTask::ReadExcerpts {
             to,
-            request,
+            places: request.places,
             checkpoint: checkpoints.latest().clone(),
-            point,
-            headway,
+            answer: Excerpts {
+                id: request.id,
+                point,
+                checkpoint: self.checkpoint,
+                excerpts: Vec::new(),
+                headway,
+            },
             bytes_max,
         }));
     }

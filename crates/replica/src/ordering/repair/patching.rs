@@ -166,10 +166,11 @@ impl Patching {
             && !self.answers.get(&from).is_some_and(is_waiting)
         {
             // An ordinary answer must not displace what a larger one has brought from the same checkpoint.
-            let earlier = self.answers.remove(&from).filter(|it| it.point == answer.point);
+            let earlier =
+                self.answers.remove(&from).filter(|it| it.checkpoint == answer.checkpoint);
             let earlier = earlier.into_iter().flat_map(|it| it.excerpts);
             for (excerpt, earlier) in answer.excerpts.iter_mut().zip(earlier) {
-                if *excerpt == Excerpt::TooLarge && earlier != Excerpt::Damaged {
+                if *excerpt == Excerpt::TooLarge {
                     *excerpt = earlier;
                 }
             }
@@ -189,6 +190,10 @@ impl Patching {
     pub(super) fn is_too_large(&self, needed: usize) -> bool {
         self.answers.values().filter(|it| it.excerpts.first() == Some(&Excerpt::TooLarge)).count()
             >= needed
+    }
+
+    pub(super) fn damaged_blocks(&self) -> usize {
+        self.wanted.len()
     }
 
     pub(super) fn answer_of(&self, peer: MemberId) -> Option<&Excerpts> {
