@@ -10,7 +10,7 @@ use hedgerow_consensus::{MemberIndex, MemberSet};
 
 use super::Orderer;
 use crate::ordering::peers::ClusterHealth;
-use crate::ordering::repair::Losses;
+use crate::ordering::repair::{Losses, holders_of_copies};
 use crate::protocol::{ManifestOffer, Message, Record};
 
 impl Orderer {
@@ -38,7 +38,8 @@ impl Orderer {
         }
         let away = quorums.others().without(health.reachable);
         // Those that have lost their data must be readmitted first, and then have no say in the loss.
-        let present = Vec::from_iter(quorums.others().without(away).iter().map(|it| peers.id(it)));
+        let mut present = holders_of_copies(log, checkpoints, health, services);
+        present.retain(|&holder| away.iter().all(|it| peers.id(it) != holder));
         let is_rejoining = |it| reconfiguration.asks_to_rejoin(peers.id(it), services.now());
         if !away.iter().all(is_rejoining) || !repair.is_all_beyond_repair(&present, checkpoints) {
             return MemberSet::default();

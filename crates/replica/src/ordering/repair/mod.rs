@@ -193,6 +193,7 @@ impl Repair {
         checkpoints: &Checkpoints,
     ) -> bool {
         let parts = self.patching.beyond_repair(holders, self.overdue_peers(), checkpoints);
+        // Only the blocks that one request can name are known to be so.
         !parts.is_empty() && parts.len() == self.patching.damaged_blocks()
     }
 
@@ -473,7 +474,7 @@ impl Repair {
 }
 
 /// The peers that may have the last good copy of a key: all voters, and the learners that are in touch and keep up.
-fn holders_of_copies(
+pub(super) fn holders_of_copies(
     log: &ReplicatedLog,
     checkpoints: &Checkpoints,
     health: &ClusterHealth,
