@@ -51,7 +51,7 @@ EDITS = [
         "redis/src/keyspace/metadata.rs",
         r"if !rest.is_empty\(\) \{",
         r"""if format != [FORMAT] {
-            ((self.metadata.reservations, lost), self.metadata.trial_count) =
+            ((self.metadata.reservations, lost, pending), self.metadata.trial_count) =
                 postcard::from_bytes(rest).map_err(io::Error::other)?;
         } else if !rest.is_empty() {""",
     ),

@@ -17,6 +17,8 @@ mod version;
 
 pub use cancellation::Cancellation;
 pub use context::{Context, Environment};
+#[doc(hidden)]
+pub use hedgerow_store::PageAddress;
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
 pub use log_time::LogTime;
 pub use machine::{DataSize, LostHashes, StateMachine, StatePart, unless_damaged};

@@ -54,16 +54,15 @@ pub(crate) fn take<'a>(bytes: &mut &'a [u8], words: &mut Words<'a>) -> bool {
     words.clear();
     // A local copy can stay in registers.
     let mut rest = *bytes;
-    let mut take_words = || {
-        for _ in 0..take_length(&mut rest)? {
-            let length = take_length(&mut rest)?;
-            words.push(rest.split_off(..length)?);
-        }
-        Some(!words.is_empty())
-    };
-    let is_whole = take_words().unwrap_or(false);
+    let Some(count @ 1..) = take_length(&mut rest) else { return false };
+    for _ in 0..count {
+        let Some(word) = take_length(&mut rest).and_then(|length| rest.split_off(..length)) else {
+            return false;
+        };
+        words.push(word);
+    }
     *bytes = rest;
-    is_whole
+    true
 }
 
 /// Each of the items that follow each other in `bytes`.

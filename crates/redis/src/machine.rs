@@ -180,6 +180,8 @@ impl Keyspace {
     /// Tells the cluster version and the date's offset.
     pub fn set_environment(&mut self, environment: Environment) {
         self.environment = environment;
+        let settles = migration::settles_each_deadline(environment.version);
+        self.databases.iter_mut().for_each(|db| db.settles_each_deadline = settles);
     }
 
     /// Removes keys that have expired, and registrations and reservations that have lapsed.

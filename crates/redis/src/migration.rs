@@ -21,6 +21,11 @@ pub(crate) fn has_allowance(version: Version) -> bool {
     version >= Version::V2
 }
 
+/// Under version 1 each change of a deadline went into the index by itself, which lays its pages out otherwise.
+pub(crate) fn settles_each_deadline(version: Version) -> bool {
+    version < Version::V2
+}
+
 /// The reply to a script that was stopped under version 1.
 pub(crate) const SCRIPT_STOPPED: CommandError = CommandError::new(
     "ERR the script was stopped after 100,000,000 steps; what it wrote until then stays",

@@ -37,6 +37,10 @@ pub(crate) struct Mail {
 }
 
 impl Mail {
+    pub(crate) fn has_messages(&self) -> bool {
+        !self.messages.is_empty()
+    }
+
     pub(crate) fn take_messages(&mut self) -> Output {
         self.share.iter_mut().for_each(|share| share.set(0));
         std::mem::take(&mut self.messages)

@@ -27,7 +27,7 @@ fn filled() -> Server {
         server.run(&format!("RPUSH list {n}{long}\nHSET hash {n} {long}\nZADD zset {n} {n}{long}"));
         server.run(&format!("XADD stream {n} field {long}"));
     }
-    (0..400).for_each(|n| drop(server.run(&format!("SET brief{n} value EX 100"))));
+    (0..1200).for_each(|n| drop(server.run(&format!("SET brief{n} value EX 100"))));
     server
 }
 

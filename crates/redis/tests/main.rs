@@ -4,6 +4,7 @@
 
 mod collections;
 mod common;
+mod deadlines;
 mod losses;
 mod permissions;
 mod reservations;

@@ -306,6 +306,16 @@ fn a_reserved_key_neither_expires_nor_goes_to_a_waiter() {
 }
 
 #[test]
+fn a_deadline_that_is_gone_calls_for_no_batches_beside_a_reservation() {
+    let mut pair = Pair::new();
+    pair.run("SET lock x PX 100; DEL lock");
+    let mut script = pair.start_script("return redis.call('set', KEYS[1], 1)", "held");
+    pair.pass(200);
+    assert!(pair.origin.database.next_deadline() > Some(pair.origin.now()));
+    assert_eq!(pair.finish(&mut script), "+OK");
+}
+
+#[test]
 fn a_script_that_writes_beyond_its_keys_starts_again_and_one_that_only_reads_there_does_not() {
     let mut pair = Pair::new();
     let copy =

@@ -212,6 +212,9 @@ fn the_logged_form_of_commands_is_pinned_and_that_of_version_1_still_runs() {
 #[test]
 fn the_stored_form_of_format_1_is_pinned() {
     let mut server = Server::new();
+    let mut environment = hedgerow_machine::Environment::default();
+    environment.version = hedgerow_machine::Version::V1;
+    server.database.set_environment(environment);
     server.run("SET k value PX 5000; SETRANGE long 70000 x; SET gone v; DEL gone");
     server.run("SELECT 1; RPUSH l a; SADD s a; HSET h a b; ZADD z 1.5 a; SCRIPT LOAD return");
     server.run("SELECT 2; XADD x 1-2 a b; XGROUP CREATE x g 0; XREADGROUP GROUP g c STREAMS x >");

@@ -49,6 +49,8 @@ pub use checkpointer::{Checkpointer, Imported};
 pub use error::Error;
 pub use hedgerow_disk::DiskError;
 pub use options::{Durability, Options};
+#[doc(hidden)]
+pub use ordered::Address as PageAddress;
 pub use ordered::{OrderedMap, Range};
 #[doc(hidden)]
 pub use repair::{Excerpt, Patch};

@@ -245,17 +245,19 @@ impl Overlay {
         let entry = self.entries.get_mut(number);
         entry.value()?.get(span.clone())?;
         let (start, end) = (key.len() + span.start, key.len() + span.end);
-        if span.len() == new.len() {
-            entry.bytes[start..end].copy_from_slice(new);
-        } else {
-            entry.bytes.drain(start..end);
+        let (old_len, new_end) = (entry.bytes.len(), start + new.len());
+        let new_len = old_len + new.len() - span.len();
+        if new_len != old_len {
             // Doubling would take memory that nothing counts.
-            if entry.bytes.len() + new.len() > entry.bytes.capacity() {
-                entry.bytes.reserve_exact(new.len() + SPARE_BYTES);
+            if new_len > entry.bytes.capacity() {
+                entry.bytes.reserve_exact(new_len - old_len + SPARE_BYTES);
             }
-            entry.bytes.insert_from_slice(start, new);
-            *self.bytes.get_mut() = *self.bytes.get_mut() + new.len() - span.len();
+            entry.bytes.extend_from_slice(&new[span.len().min(new.len())..]);
+            entry.bytes.copy_within(end..old_len, new_end);
+            entry.bytes.truncate(new_len);
+            *self.bytes.get_mut() = *self.bytes.get_mut() + new_len - old_len;
         }
+        entry.bytes[start..new_end].copy_from_slice(new);
         Some(entry.bytes.len() - key.len())
     }
 

@@ -81,7 +81,13 @@ impl Table {
 
     /// The key's value, where it lies: nothing is copied.
     pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, Error> {
-        self.view().get(key)
+        self.get_hashed(self.hash(key), key)
+    }
+
+    /// The same, for a key whose [`hash`](Self::hash) is known.
+    #[inline]
+    pub(crate) fn get_hashed(&self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>, Error> {
+        self.view().get_hashed(hash, key)
     }
 
     /// Makes reading or writing `keys` next quicker, by waiting for the memory of all at once.
@@ -109,18 +115,20 @@ impl Table {
     /// Puts `new` in place of a part of a page, and returns the page's new length.
     pub(crate) fn splice(
         &mut self,
+        hash: u64,
         key: &[u8],
         span: Range<usize>,
         new: &[u8],
     ) -> Result<usize, Error> {
-        let hash = self.hash(key);
         let kept = self.savepoint.protect(&self.changes, hash, key);
         if let Some(changes) = Arc::get_mut(&mut self.changes)
             && let Some(len) = changes.splice(hash, key, span.clone(), new, kept)
         {
             return Ok(len);
         }
-        let kept = self.get(key)?.and_then(|old| old.get(..span.start).zip(old.get(span.end..)));
+        let kept = self
+            .get_hashed(hash, key)?
+            .and_then(|old| old.get(..span.start).zip(old.get(span.end..)));
         let (before, after) = kept.ok_or(Error::BrokenPage)?;
         let page = [before, new, after].concat();
         self.put(key, &page);
@@ -321,7 +329,7 @@ mod tests {
                         model.insert(key, value);
                     }
                     40..70 if model.contains_key(&key) => {
-                        table.splice(&key, 0..1, &[step as u8; 2]).unwrap();
+                        table.splice(table.hash(&key), &key, 0..1, &[step as u8; 2]).unwrap();
                         model.get_mut(&key).unwrap().splice(0..1, [step as u8; 2]);
                     }
                     40..84 => {

@@ -21,7 +21,11 @@ impl<'a> View<'a> {
 
     #[inline]
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<&'a [u8]>, Error> {
-        let hash = self.shape.hash(key);
+        self.get_hashed(self.shape.hash(key), key)
+    }
+
+    #[inline]
+    pub(crate) fn get_hashed(&self, hash: u64, key: &[u8]) -> Result<Option<&'a [u8]>, Error> {
         match self.overlays().find_map(|(overlay, horizon)| overlay.get(hash, key, horizon)) {
             Some(change) => Ok(change.value()),
             None => Ok(self.trie.map_or(Ok(None), |trie| trie.get(hash, key))?),

@@ -49,6 +49,46 @@ fn it_agrees_with_a_plain_map_while_it_grows_and_shrinks_to_nothing() {
 }
 
 #[test]
+fn sorted_changes_that_are_applied_together_do_what_each_would_alone() {
+    for seed in 0..8 {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let (mut table, mut map, mut model) =
+            (Table::default(), OrderedMap::new(7), BTreeMap::new());
+        let shared = vec![0; [0, 14, 300, 1500][seed as usize % 4]];
+        for round in 0..60u8 {
+            let first = rng.random_range(0..3000u16);
+            let numbers = first..first + rng.random_range(1..2000);
+            let (density, adds) = (rng.random::<f64>(), [0.9, 0.0][usize::from(round) / 10 % 2]);
+            let mut changes = Vec::new();
+            for number in numbers {
+                let key = [&shared[..], &number.to_be_bytes()].concat();
+                let value = rng.random_bool(adds).then(|| vec![round; usize::from(round % 3)]);
+                changes.extend(rng.random_bool(density).then_some((key, value)));
+            }
+            let borrowed = Vec::from_iter(changes.iter().map(|it| (&it.0[..], it.1.as_deref())));
+            map.apply(&mut table, &borrowed).unwrap();
+            for (key, value) in changes {
+                assert_eq!(map.get(&table, &key).unwrap(), value.as_deref(), "seed {seed}");
+                match value {
+                    Some(value) => model.insert(key, value),
+                    None => model.remove(&key),
+                };
+            }
+            let expected = model.iter().map(|(key, value)| (&key[..], &value[..]));
+            assert!(
+                map.range(&table, 0..usize::MAX).map(Result::unwrap).eq(expected),
+                "seed {seed}"
+            );
+            let largest = table.scan(0..=u64::MAX).map(|it| it.unwrap().1.len()).max();
+            assert!(shared.len() > 100 || largest <= Some(1100), "a page has {largest:?} bytes");
+        }
+        let all = Vec::from_iter(model.keys().map(|key| (&key[..], None)));
+        map.apply(&mut table, &all).unwrap();
+        assert_eq!((map.len(), map.bytes(), table.scan(0..=u64::MAX).count()), (0, 0, 0));
+    }
+}
+
+#[test]
 fn spliced_by_rank_it_agrees_with_a_plain_list() {
     for seed in 0..6 {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);

@@ -97,7 +97,7 @@ fn script<'a>(code: &[u8], digest: String, call: Call<'a>) -> Result<Invocation<
 
 /// A writer does not see the readers' cache, since any reader can empty it.
 fn stored<'a>(keyspace: &'a Keyspace, digest: &[u8], share: Share) -> Option<&'a [u8]> {
-    let digest = (digest.len() == 40).then(|| digest.to_ascii_lowercase())?;
+    let digest = <[u8; 40]>::try_from(digest).ok()?.map(|digit| digit.to_ascii_lowercase());
     unless_damaged(keyspace.scripts.get(&digest)).or_else(|| match share {
         Share::Whole => None,
         Share::Reader => keyspace.reader_scripts.get(&digest),
@@ -106,7 +106,7 @@ fn stored<'a>(keyspace: &'a Keyspace, digest: &[u8], share: Share) -> Option<&'a
 
 /// Returns the script's digest.
 fn remember(access: &mut Access<'_>, code: &[u8], call: Call<'_>) -> Result<String, CommandError> {
-    let digest = lua::sha1(code);
+    let digest = lua::digest_of_script(code);
     if stored(access.get(), digest.as_bytes(), call.share()).is_some() {
         return Ok(digest);
     }

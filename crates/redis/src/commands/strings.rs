@@ -134,8 +134,10 @@ pub(super) fn set(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
     if options.returns_old {
         pay_for_old_value(db, call)?;
     }
-    let old = db.get(key, call.now);
     let lifetime = options.lifetime.unwrap_or(Lifetime::Clear);
+    let needs_old =
+        options.returns_old || options.must_exist.is_some() || matches!(lifetime, Lifetime::Keep);
+    let old = if needs_old { db.get(key, call.now) } else { None };
     let deadline = lifetime.deadline(call, old.and_then(|old| old.deadline()))?;
     let allowed = options.must_exist.is_none_or(|must_exist| must_exist == old.is_some());
     match (options.returns_old, allowed) {

@@ -14,7 +14,9 @@ pub(super) const NO_SUCH_KEY: CommandError = CommandError::new("ERR no such key"
 
 /// An option's name in capitals, for matching; empty if it is too long to be one.
 pub(crate) fn keyword(word: &[u8]) -> SmallVec<[u8; 24]> {
-    word.iter().filter(|_| word.len() <= 24).map(u8::to_ascii_uppercase).collect()
+    let mut name = SmallVec::from_slice(if word.len() <= 24 { word } else { &[] });
+    name.make_ascii_uppercase();
+    name
 }
 
 pub(crate) fn integer(word: &[u8]) -> Result<i64, CommandError> {

@@ -18,6 +18,10 @@ fn likely_member<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
     words.get(at).copied()
 }
 
+fn starts_like(name: &[u8], start: &[u8; 4]) -> bool {
+    name.first_chunk::<4>().is_some_and(|it| it.eq_ignore_ascii_case(start))
+}
+
 /// The items that have not been prefetched yet.
 pub(super) struct Prefetcher<'a>(&'a [u8]);
 
@@ -44,7 +48,9 @@ fn prefetch(db: &Database, items: &mut &[u8]) {
         if keys.len() >= 2 * PREFETCHED_ITEMS || !item::take(items, &mut words) {
             break;
         }
-        let Some(key) = words.get(1).copied().filter(is_short) else { continue };
+        let is_script = [b"eval", b"fcal"].iter().any(|it| starts_like(words[0], it));
+        let first_key = if is_script { 3 } else { 1 };
+        let Some(key) = words.get(first_key).copied().filter(is_short) else { continue };
         members.extend(likely_member(&words).filter(is_short).map(|name| (key, name)));
         // Short commands are too common to look up twice, and mostly have one key.
         match (6..2 * PREFETCHED_ITEMS).contains(&words.len()).then(|| Command::resolve(&words)) {

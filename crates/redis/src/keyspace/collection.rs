@@ -12,6 +12,7 @@ use std::ops::{Deref, Range};
 
 use hedgerow_machine::{OrderedMap, Table};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::buckets::{Buckets, Pair};
 use super::pair_list::PairList;
@@ -22,6 +23,9 @@ pub(super) const CHANGE_BYTES: usize = 64;
 
 /// In a sweep, a member counts once more for each this many bytes.
 pub(super) const SWEPT_BYTES_PER_MEMBER: usize = 1024;
+
+/// A name or a key of either map, which is mostly short.
+pub(super) type ShortBytes = SmallVec<[u8; 64]>;
 
 /// The entries of both maps.
 type Entries = [PairList; 2];
@@ -210,10 +214,11 @@ impl Edit<'_> {
         was_there.then(|| self.touch()).is_some()
     }
 
-    pub(super) fn cut_sorted(&mut self, ranks: Range<usize>) {
+    /// `show` sees each entry that goes.
+    pub(super) fn cut_sorted(&mut self, ranks: Range<usize>, show: impl FnMut(Pair<'_>)) {
         if !ranks.is_empty() {
             self.touch();
-            unless_damaged(self.shape.sorted.splice(self.parts, ranks, None));
+            unless_damaged(self.shape.sorted.splice_showing(self.parts, ranks, None, show));
         }
     }
 
@@ -242,7 +247,7 @@ impl Edit<'_> {
         };
         let (items, sorted) = (last(self.shape.items.len()), last(self.shape.sorted.len()));
         self.splice_items(items, None);
-        self.cut_sorted(sorted);
+        self.cut_sorted(sorted, |_| {});
         quota
     }
 }

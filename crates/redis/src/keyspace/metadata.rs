@@ -1,6 +1,6 @@
 //! The keyspace's state outside its tables, which is its snapshot: the version of the whole
 //! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard, and then the
-//! reservations and each database's lost keys.
+//! reservations, and each database's lost keys and pending deadlines.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::deadlines::Change;
 use super::lost_keys::LostKeys;
 use super::reservations::Reservations;
 use super::summary::Summary;
@@ -53,7 +54,8 @@ impl Keyspace {
     /// The state outside the tables. Equal states give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
         let summaries = self.databases.each_ref().map(|db| &db.summary);
-        let since_version_1 = (&self.metadata.reservations, summaries.map(|it| &it.lost));
+        let pending = summaries.map(|it| Vec::from_iter(it.deadlines.pending.iter()));
+        let since_version_1 = (&self.metadata.reservations, summaries.map(|it| &it.lost), pending);
         let state = (&self.metadata, summaries, since_version_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
@@ -69,12 +71,17 @@ impl Keyspace {
         ((self.metadata, summaries), rest) =
             postcard::take_from_bytes(&bytes).map_err(io::Error::other)?;
         let mut lost: [LostKeys; DATABASES] = Default::default();
+        let mut pending: [Vec<Change>; DATABASES] = Default::default();
         if !rest.is_empty() {
-            (self.metadata.reservations, lost) =
+            (self.metadata.reservations, lost, pending) =
                 postcard::from_bytes(rest).map_err(io::Error::other)?;
         }
-        for ((db, summary), lost) in self.databases.iter_mut().zip(summaries).zip(lost) {
+        let additions = lost.into_iter().zip(pending);
+        for ((db, summary), (lost, pending)) in
+            self.databases.iter_mut().zip(summaries).zip(additions)
+        {
             db.summary = summary;
+            db.summary.deadlines.pending = pending.into_iter().collect();
             db.summary.lost = lost;
             db.before_installing = None;
         }

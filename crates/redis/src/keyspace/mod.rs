@@ -7,6 +7,7 @@ mod changes;
 mod clones;
 mod collection;
 mod database;
+mod deadlines;
 mod key_set;
 mod loss;
 mod lost_keys;

@@ -7,9 +7,8 @@ use hedgerow_machine::Table;
 use smallvec::SmallVec;
 
 use super::bucket::INLINE_BYTES_MAX;
-use super::collection::{Collection, Edit, pairs};
+use super::collection::{Collection, Edit, ShortBytes, pairs};
 use super::unless_damaged;
-use super::value::Address;
 
 const PREFETCHED_POPS: usize = 16;
 const SIGN: u64 = 1 << 63;
@@ -26,8 +25,8 @@ fn split(key: &[u8]) -> (&[u8], f64) {
     (name, f64::from_bits(if bits & SIGN == 0 { !bits } else { bits ^ SIGN }))
 }
 
-fn key(name: &[u8], score: f64) -> Address {
-    let mut key = Address::from_slice(&sortable(score).to_be_bytes());
+fn key(name: &[u8], score: f64) -> ShortBytes {
+    let mut key = ShortBytes::from_slice(&sortable(score).to_be_bytes());
     key.extend_from_slice(name);
     key
 }
@@ -85,10 +84,8 @@ impl Edit<'_> {
             let addresses = Vec::from_iter(next.map(|it| buckets.address_for(self.parts, it.0)));
             self.parts.prefetch(addresses.iter().map(|address| &address[..]));
         }
-        let names = self.ranked(ranks.clone()).map(|it| Address::from_slice(it.0));
-        for name in SmallVec::<[Address; 1]>::from_iter(names) {
-            self.remove(&name);
-        }
-        self.cut_sorted(ranks);
+        let mut names = SmallVec::<[ShortBytes; 1]>::new();
+        self.cut_sorted(ranks, |(key, _)| names.push(ShortBytes::from_slice(split(key).0)));
+        names.iter().for_each(|name| _ = self.remove(name));
     }
 }

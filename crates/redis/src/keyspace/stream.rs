@@ -15,8 +15,7 @@ use std::ops::{Deref, Range, RangeInclusive};
 use hedgerow_machine::Table;
 use serde::{Deserialize, Serialize};
 
-use super::collection::{Collection, Edit, pairs};
-use super::value::Address;
+use super::collection::{Collection, Edit, ShortBytes, pairs};
 use super::{Millis, unless_damaged};
 use crate::item;
 
@@ -83,8 +82,8 @@ pub(crate) struct Delivery {
     pub(crate) count: i64,
 }
 
-fn key(tag: u8, names: &[&[u8]], rest: &[u8]) -> Address {
-    let mut key = Address::from_slice(&[tag]);
+fn key(tag: u8, names: &[&[u8]], rest: &[u8]) -> ShortBytes {
+    let mut key = ShortBytes::from_slice(&[tag]);
     for name in names {
         key.extend_from_slice(&(name.len() as u32).to_be_bytes());
         key.extend_from_slice(name);
@@ -93,12 +92,12 @@ fn key(tag: u8, names: &[&[u8]], rest: &[u8]) -> Address {
     key
 }
 
-fn delivery_key(group: &[u8], consumer: Option<&[u8]>, rest: &[u8]) -> Address {
+fn delivery_key(group: &[u8], consumer: Option<&[u8]>, rest: &[u8]) -> ShortBytes {
     consumer.map_or_else(|| key(b'p', &[group], rest), |it| key(b'q', &[group, it], rest))
 }
 
 /// The first key that does not start with `prefix`, and is above it.
-fn beyond(mut prefix: Address) -> Address {
+fn beyond(mut prefix: ShortBytes) -> ShortBytes {
     while let Some(last) = prefix.pop() {
         if last < u8::MAX {
             prefix.push(last + 1);
@@ -118,12 +117,12 @@ impl<T: Deref<Target = Table>> Collection<'_, T> {
     }
 
     /// The ranks of the keys from `first` to those that start with `last`.
-    fn between(&self, first: &[u8], last: Address) -> Range<usize> {
+    fn between(&self, first: &[u8], last: ShortBytes) -> Range<usize> {
         let rank = |key: &[u8]| unless_damaged(self.shape.items.rank(&self.parts, key));
         rank(first)..rank(&beyond(last))
     }
 
-    fn named<'a, S: Deserialize<'a>>(&'a self, prefix: Address) -> Vec<(&'a [u8], S)> {
+    fn named<'a, S: Deserialize<'a>>(&'a self, prefix: ShortBytes) -> Vec<(&'a [u8], S)> {
         let found = pairs(&self.shape.items, &self.parts, self.between(&prefix, prefix.clone()));
         found.map(|(key, value)| (&key[prefix.len()..], decode(value))).collect()
     }
@@ -196,7 +195,7 @@ impl<T: Deref<Target = Table>> Collection<'_, T> {
 
 impl Edit<'_> {
     fn put_state(&mut self, key: &[u8], state: &impl Serialize) {
-        let value = postcard::to_extend(state, Address::new()).expect("it is plain data");
+        let value = postcard::to_extend(state, ShortBytes::new()).expect("it is plain data");
         self.count_change(Some((key, &value)), false);
         unless_damaged(self.shape.items.insert(self.parts, key, &value));
     }
@@ -226,7 +225,7 @@ impl Edit<'_> {
     }
 
     pub(crate) fn remove_oldest_entries(&mut self, count: usize) {
-        self.cut_sorted(0..count);
+        self.cut_sorted(0..count, |_| {});
     }
 
     pub(crate) fn set_group(&mut self, name: &[u8], group: Group) {

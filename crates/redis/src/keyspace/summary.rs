@@ -3,7 +3,7 @@
 use hedgerow_machine::OrderedMap;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Millis;
+use super::deadlines::Deadlines;
 use super::lost_keys::LostKeys;
 
 /// Nothing is kept of a removed key. So a watch on an absent key also fails if another key with
@@ -29,11 +29,7 @@ pub(crate) struct Summary {
     pub(super) used_bytes: u64,
     /// Each map and each long string has an id of its own in the table of parts.
     pub(super) next_id: u64,
-    /// An entry is a deadline and a key's hash, so its size does not depend on the key's. Should
-    /// two keys ever share both, one may stay unswept; it expires all the same.
-    #[serde(deserialize_with = "owned")]
-    pub(super) deadlines: OrderedMap<'static>,
-    pub(super) first_deadline: Option<Millis>,
+    pub(super) deadlines: Deadlines,
     /// The ids of collections that have been removed, and whose parts have not.
     #[serde(deserialize_with = "owned")]
     pub(super) garbage: OrderedMap<'static>,
@@ -50,7 +46,7 @@ pub(crate) struct Summary {
     pub(super) lost: LostKeys,
 }
 
-fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::Error> {
+pub(super) fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::Error> {
     OrderedMap::deserialize(input).map(OrderedMap::into_owned)
 }
 
@@ -70,8 +66,7 @@ impl Default for Summary {
             keys: 0,
             used_bytes: 0,
             next_id: 2,
-            deadlines: OrderedMap::new(DEADLINES_ID),
-            first_deadline: None,
+            deadlines: Deadlines::new(DEADLINES_ID),
             garbage: OrderedMap::new(GARBAGE_ID),
             added: 0,
             cleared_version: 0,
@@ -119,8 +114,8 @@ impl Summary {
 
     /// Starts the counts and the maps anew. Their pages stay in the table.
     pub(super) fn forget_contents(&mut self) {
-        (self.keys, self.used_bytes, self.first_deadline) = (0, 0, None);
-        self.deadlines = OrderedMap::new(DEADLINES_ID);
+        (self.keys, self.used_bytes) = (0, 0);
+        self.deadlines = Deadlines::new(DEADLINES_ID);
         self.garbage = OrderedMap::new(GARBAGE_ID);
     }
 

@@ -4,6 +4,7 @@
 use hedgerow_machine::Table;
 
 use super::collection::{Collection, Shape};
+use super::deadlines::Deadline;
 use super::summary::Summary;
 use super::value::address;
 use super::{Database, Entry, Millis, unless_damaged};
@@ -15,11 +16,6 @@ const SWEPT_MEMBERS_MIN: usize = 4096;
 
 /// A collection of up to this many members goes at once.
 pub(crate) const DISCARDED_MEMBERS_MAX: usize = 128;
-
-/// Most significant byte first. No deadline is before the Unix epoch.
-fn entry(deadline: Millis, hash: u64) -> [u8; 16] {
-    ((deadline as u128) << 64 | u128::from(hash)).to_be_bytes()
-}
 
 impl Summary {
     /// Removes the collection with this encoded shape, or leaves the rest of it for later. The
@@ -43,17 +39,8 @@ impl Summary {
 }
 
 impl Database {
-    /// The deadlines from `first` on, each with its key's hash.
-    fn deadlines(&self, first: Millis) -> impl Iterator<Item = (Millis, u64)> {
-        let range = self.summary.deadlines.range(&self.parts, self.count_before(first)..usize::MAX);
-        range.map_while(|found| {
-            let packed = u128::from_be_bytes(unless_damaged(found).0.try_into().ok()?);
-            Some(((packed >> 64) as Millis, packed as u64))
-        })
-    }
-
     fn count_before(&self, deadline: Millis) -> usize {
-        unless_damaged(self.summary.deadlines.rank(&self.parts, &entry(deadline, 0)))
+        self.summary.deadlines.count_before(&self.parts, deadline)
     }
 
     /// How many keys are live.
@@ -77,36 +64,39 @@ impl Database {
         self.holds.iter().find(|it| it.keys.hashes().is_none()).map(|it| it.since)
     }
 
-    /// The first deadline of a key that may be swept.
-    fn first_deadline(&self) -> Option<Millis> {
-        match &self.holds[..] {
-            [] => self.summary.first_deadline,
-            _ => self.deadlines_to_sweep().next().map(|(deadline, _)| deadline),
-        }
+    fn may_sweep(&self, hash: u64) -> bool {
+        !self.holds.iter().any(|it| it.keys.has(hash))
     }
 
-    fn deadlines_to_sweep(&self) -> impl Iterator<Item = (Millis, u64)> {
-        let all =
-            self.wholly_held_since().is_none().then(|| self.deadlines(0)).into_iter().flatten();
-        all.filter(|&(_, hash)| !self.holds.iter().any(|it| it.keys.has(hash)))
+    /// No key that may be swept has an earlier deadline.
+    fn first_deadline(&self) -> Option<Millis> {
+        let deadlines = &self.summary.deadlines;
+        match &self.holds[..] {
+            [] => deadlines.earliest(),
+            _ if self.wholly_held_since().is_some() => None,
+            _ => deadlines.earliest_of(&self.parts, |hash| self.may_sweep(hash)),
+        }
     }
 
     pub(super) fn move_deadline(&mut self, key: &[u8], old: Option<Millis>, new: Option<Millis>) {
         if old == new {
             return;
         }
-        let (hash, first) = (self.records.hash(key), self.summary.first_deadline);
-        if let Some(old) = old {
-            unless_damaged(self.summary.deadlines.remove(&mut self.parts, &entry(old, hash)));
+        let (hash, deadlines) = (self.records.hash(key), &mut self.summary.deadlines);
+        if let Some(at) = old {
+            deadlines.remove(&mut self.parts, Deadline { at, hash });
         }
-        if let Some(new) = new {
-            unless_damaged(self.summary.deadlines.insert(&mut self.parts, &entry(new, hash), &[]));
+        // Version 1 made the removal and the addition one after the other.
+        if self.settles_each_deadline {
+            deadlines.settle(&mut self.parts);
+        }
+        if let Some(at) = new {
+            deadlines.add(&mut self.parts, Deadline { at, hash });
             self.summary.added += 1;
         }
-        self.summary.first_deadline = match old == first {
-            true => self.deadlines(0).next().map(|(deadline, _)| deadline),
-            false => first.into_iter().chain(new).min(),
-        };
+        if self.settles_each_deadline {
+            deadlines.settle(&mut self.parts);
+        }
     }
 
     /// The last millisecond in which there is nothing to sweep.
@@ -117,8 +107,11 @@ impl Database {
     /// `on_expiry` is told of each key that goes.
     pub(crate) fn sweep(&mut self, now: Millis, on_expiry: impl FnMut(&[u8])) {
         let added = std::mem::take(&mut self.summary.added);
-        if self.summary.first_deadline.is_some_and(|first| first < now) {
+        let is_due = self.summary.deadlines.earliest().is_some_and(|first| first < now);
+        if is_due && self.wholly_held_since().is_none() {
+            self.summary.deadlines.settle(&mut self.parts);
             self.sweep_keys(now, SWEPT_KEYS_MIN + added, on_expiry);
+            self.summary.deadlines.settle(&mut self.parts);
         }
         let mut quota = SWEPT_MEMBERS_MIN + added;
         while quota > 0 && !self.summary.garbage.is_empty() {
@@ -133,8 +126,9 @@ impl Database {
     }
 
     fn sweep_keys(&mut self, now: Millis, quota: usize, mut on_expiry: impl FnMut(&[u8])) {
-        let due = self.deadlines_to_sweep().take_while(|&(deadline, _)| deadline < now);
-        let entries = due.take(quota).flat_map(|(_, hash)| self.entries_within(hash..=hash));
+        let due = self.summary.deadlines.settled(&self.parts).take_while(|it| it.at < now);
+        let hashes = due.map(|it| it.hash).filter(|&hash| self.may_sweep(hash));
+        let entries = hashes.take(quota).flat_map(|hash| self.entries_within(hash..=hash));
         let expired = entries.filter(|(_, entry)| entry.deadline().is_some_and(|it| it < now));
         for key in Vec::from_iter(expired.map(|(key, _)| key.to_vec())) {
             self.remove(&key, now);
@@ -144,10 +138,9 @@ impl Database {
 
     /// Whether `key`, or any key, is live at `clock` but no longer at `now`.
     pub(crate) fn expires_within(&self, key: Option<&[u8]>, clock: Millis, now: Millis) -> bool {
-        let deadline = match key {
-            Some(key) => self.get(key, clock).and_then(|entry| entry.deadline()),
-            None => self.deadlines(clock).next().map(|(deadline, _)| deadline),
-        };
-        deadline.is_some_and(|deadline| deadline < now)
+        match key {
+            Some(key) => self.get(key, clock).and_then(Entry::deadline).is_some_and(|it| it < now),
+            None => self.count_before(now) > self.count_before(clock),
+        }
     }
 }

@@ -6,9 +6,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+pub(super) use hedgerow_machine::PageAddress as Address;
 use hedgerow_machine::Table;
-
-use smallvec::SmallVec;
 
 use super::unless_damaged;
 
@@ -17,13 +16,10 @@ pub(crate) const PIECE_BYTES: usize = 8 << 10;
 
 static ZEROS: [u8; PIECE_BYTES] = [0; PIECE_BYTES];
 
-pub(super) type Address = SmallVec<[u8; 64]>;
-
-/// The key of a part, as an ordered map would have it for a page: both numbers in LEB128.
+/// The key of a part, as an ordered map would have it for a page.
+#[inline]
 pub(super) fn address(id: u64, index: usize) -> Address {
-    let mut bytes = [0; 64];
-    let len = postcard::to_slice(&(id, index), &mut bytes).expect("two numbers fit").len();
-    Address::from_buf_and_len(bytes, len)
+    Address::new(id, index as u64)
 }
 
 /// The id that an address starts with.

@@ -101,7 +101,18 @@ struct Compiled {
 #[derive(Default)]
 struct Cache {
     by_digest: foldhash::HashMap<String, Rc<Compiled>>,
+    /// The digests of short scripts, by their code. Many clients send the code with each call.
+    digests: foldhash::HashMap<Box<[u8]>, String>,
     bytes: usize,
+}
+
+impl Cache {
+    fn make_room(&mut self, bytes: usize) {
+        if self.bytes > COMPILED_BYTES_MAX.load(Relaxed) {
+            *self = Self::default();
+        }
+        self.bytes += bytes;
+    }
 }
 
 thread_local! {
@@ -125,6 +136,22 @@ pub fn limit_script_caches(memory: &MemoryBudget) {
 
 pub(crate) fn sha1(bytes: &[u8]) -> String {
     sha1_smol::Sha1::from(bytes).digest().to_string()
+}
+
+/// The [`sha1`] of a script's code. No script may be running on this thread.
+pub(crate) fn digest_of_script(code: &[u8]) -> String {
+    const CODE_BYTES_MAX: usize = 64 << 10;
+    const OVERHEAD_BYTES: usize = 128;
+    MACHINE.with_borrow_mut(|(_, cache)| {
+        cache.digests.get(code).cloned().unwrap_or_else(|| {
+            let digest = sha1(code);
+            if code.len() <= CODE_BYTES_MAX {
+                cache.make_room(code.len() + OVERHEAD_BYTES);
+                cache.digests.insert(code.into(), digest.clone());
+            }
+            digest
+        })
+    })
 }
 
 fn compile(
@@ -189,10 +216,7 @@ fn with_compiled<T>(
         let own = budget.for_compiling();
         let compiled = compile(vm, (code, is_library), &own);
         let compiled = Rc::new(compiled.inspect_err(|_| _ = budget.spend(own.spent()))?);
-        if cache.bytes > COMPILED_BYTES_MAX.load(Relaxed) {
-            *cache = Cache::default();
-        }
-        cache.bytes += code.len() + compiled.image.len();
+        cache.make_room(code.len() + compiled.image.len());
         cache.by_digest.insert(digest.into(), compiled.clone());
         work(vm, &compiled)
     })

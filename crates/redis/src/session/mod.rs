@@ -253,6 +253,9 @@ impl Session {
     }
 
     fn read_commands(&mut self) {
+        if self.input.is_empty() {
+            return;
+        }
         let (state, mut rest, mut commands) = (&mut self.state, &self.input[..], 0);
         while !rest.is_empty() && state.takes_commands() {
             let before = rest.len();

@@ -151,7 +151,9 @@ impl State {
         }
         let mut mail = self.client.mailbox.mail();
         self.is_cut_off |= mail.is_cut_off;
-        self.pipeline.output.append(mail.take_messages());
+        if mail.has_messages() {
+            self.pipeline.output.append(mail.take_messages());
+        }
         let has_switch = std::mem::take(&mut mail.has_switch);
         let revoked_user = mail.revoked_user.take();
         drop(mail);

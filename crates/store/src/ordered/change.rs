@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::page::{self, CHILD_BYTES, Child, Encoded, Entry, Pair, entries};
+use super::page::{self, CHILD_BYTES, Child, Encoded, Entry, Pair, entries, is_below};
 use super::{ENTRY_BYTES_MAX, OrderedMap, Place, ROOT, Step};
 use crate::{Error, Table};
 
@@ -35,43 +35,98 @@ enum Cut {
     End,
 }
 
+/// What takes the place of some of a leaf's entries, from a [`Place`] on.
+pub(super) struct Replacement {
+    removed: usize,
+    /// Where those end in the leaf.
+    end: usize,
+    added: usize,
+    bytes: Encoded,
+}
+
+impl Replacement {
+    #[inline]
+    pub(super) fn new(removed: usize, end: usize, new: Option<Pair<'_>>) -> Result<Self, Error> {
+        let mut replacement = Self { removed, end, added: 0, bytes: Encoded::new() };
+        new.map_or(Ok(()), |pair| replacement.add(pair)).map(|()| replacement)
+    }
+
+    /// It must be the next of the leaf.
+    pub(super) fn remove(&mut self, entry: Entry<'_>) {
+        self.removed += 1;
+        self.end = entry.end;
+    }
+
+    pub(super) fn add(&mut self, (key, value): Pair<'_>) -> Result<(), Error> {
+        if key.len() + value.len() > ENTRY_BYTES_MAX {
+            return Err(Error::Invalid("an entry of an ordered map is longer than 32 MiB".into()));
+        }
+        self.added += 1;
+        page::push(&mut self.bytes, (key, value));
+        Ok(())
+    }
+
+    /// Passes over the entries of the `leaf` that are below `key`, and returns the first that is not.
+    pub(super) fn keep_below<'a>(&mut self, leaf: &'a [u8], key: &[u8]) -> Option<Entry<'a>> {
+        let (start, mut kept) = (self.end, 0);
+        let next = entries(leaf, start).find(|it| {
+            let is_kept = is_below(it.key, key);
+            kept += usize::from(is_kept);
+            !is_kept
+        });
+        self.end = next.map_or(leaf.len(), |it| it.start);
+        self.bytes.extend_from_slice(&leaf[start..self.end]);
+        self.removed += kept;
+        self.added += kept;
+        next
+    }
+
+    fn recount(&self, child: Child) -> Child {
+        Child { len: (child.len + self.added).saturating_sub(self.removed), ..child }
+    }
+
+    /// Whether the `leaf` will have to be split.
+    pub(super) fn overfills(&self, place: &Place, leaf: &[u8]) -> bool {
+        let bytes = leaf.len() - (self.end - place.offset) + self.bytes.len();
+        Changed { child: self.recount(place.leaf), bytes, is_leaf: true }.exceeds(4)
+    }
+}
+
 impl OrderedMap<'_> {
-    /// Puts `new` in place of `removed` entries, which reach to `end` of their leaf.
     pub(super) fn change(
         &mut self,
         table: &mut Table,
         place: &Place,
-        (removed, end): (usize, usize),
-        new: Option<Pair<'_>>,
+        replacement: Replacement,
     ) -> Result<(), Error> {
-        if new.is_some_and(|(key, value)| key.len() + value.len() > ENTRY_BYTES_MAX) {
-            return Err(Error::Invalid("an entry of an ordered map is longer than 32 MiB".into()));
-        }
         let cut = match place.rank {
             0 => Cut::Start,
             rank if rank == self.len => Cut::End,
             _ => Cut::Middle,
         };
-        let recount = |it: Child| {
-            let len = (it.len + usize::from(new.is_some())).saturating_sub(removed);
-            Child { len, ..it }
-        };
-        let (span, entry) = (place.offset..end, page::encode(new));
-        self.bytes = (self.bytes + entry.len()).saturating_sub(span.len());
-        let bytes = self.edit(table, place.leaf.number, span, &entry)?;
+        let recount = |child| replacement.recount(child);
+        let span = place.offset..replacement.end;
+        self.bytes = (self.bytes + replacement.bytes.len()).saturating_sub(span.len());
+        let bytes =
+            self.edit_hashed(table, place.leaf.number, place.leaf_hash, span, &replacement.bytes)?;
         let mut changed = Changed { child: recount(place.leaf), bytes, is_leaf: true };
         let mut len_before = place.leaf.len;
         for &step in place.path.iter().rev() {
-            let mut span = step.end - CHILD_BYTES..step.end;
-            let mut entry = Encoded::from_slice(&changed.child.encode());
-            if changed.exceeds(4) && changed.child.len > 0 {
-                entry = self.split(table, changed, cut)?;
-            } else if changed.child.len.checked_ilog2() < len_before.checked_ilog2()
-                && !changed.exceeds(1)
-            {
-                (span, entry) = self.join(table, step, changed)?.unwrap_or((span, entry));
-            }
-            let bytes = self.edit(table, step.branch.number, span, &entry)?;
+            let count_span = step.end - CHILD_BYTES..step.end;
+            let has_halved = changed.child.len.checked_ilog2() < len_before.checked_ilog2();
+            let restructured = if changed.exceeds(4) && changed.child.len > 0 {
+                Some((count_span.clone(), self.split(table, changed, cut)?))
+            } else if has_halved && !changed.exceeds(1) {
+                self.join(table, step, changed)?
+            } else {
+                None
+            };
+            let count = changed.child.encode();
+            let (span, entry) = match &restructured {
+                Some((span, entry)) => (span.clone(), &entry[..]),
+                None => (count_span, &count[..]),
+            };
+            let bytes = self.edit_hashed(table, step.branch.number, step.hash, span, entry)?;
             changed = Changed { child: recount(step.branch), bytes, is_leaf: false };
             len_before = step.branch.len;
         }
@@ -87,8 +142,19 @@ impl OrderedMap<'_> {
         span: Range<usize>,
         bytes: &[u8],
     ) -> Result<usize, Error> {
+        self.edit_hashed(table, number, table.hash(&self.address(number)), span, bytes)
+    }
+
+    fn edit_hashed(
+        &mut self,
+        table: &mut Table,
+        number: u64,
+        hash: u64,
+        span: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<usize, Error> {
         if number != ROOT {
-            return table.splice(&self.address(number), span, bytes);
+            return table.splice(hash, &self.address(number), span, bytes);
         }
         match span.len() == bytes.len() {
             true => self.root.to_mut()[span].copy_from_slice(bytes),

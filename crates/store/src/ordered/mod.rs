@@ -3,6 +3,8 @@
 //! A page is stored under the map's id and its own number, both LEB128. The root is not stored:
 //! it is part of the map's value, so a small map has nothing in the table.
 
+mod address;
+mod bulk;
 mod change;
 mod page;
 mod range;
@@ -13,6 +15,8 @@ use std::ops;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub use self::address::Address;
+use self::change::Replacement;
 use self::page::{Child, Entry, Pair, entries, is_below};
 pub use self::range::Range;
 use crate::prefetch::prefetch;
@@ -54,6 +58,8 @@ enum Target<'a> {
 #[derive(Clone, Copy)]
 struct Step {
     branch: Child,
+    /// That of its address, which an edit need not work out again.
+    hash: u64,
     /// Where the entry of the child that was taken ends.
     end: usize,
 }
@@ -63,6 +69,7 @@ struct Place {
     /// From the root down.
     path: SmallVec<[Step; 6]>,
     leaf: Child,
+    leaf_hash: u64,
     offset: usize,
     /// In the leaf.
     index: usize,
@@ -97,11 +104,8 @@ impl OrderedMap<'_> {
     }
 
     #[inline]
-    fn address(&self, number: u64) -> SmallVec<[u8; 24]> {
-        let mut bytes = [0; 24];
-        let len =
-            postcard::to_slice(&(self.id, number), &mut bytes).expect("two numbers fit").len();
-        SmallVec::from_buf_and_len(bytes, len)
+    fn address(&self, number: u64) -> Address {
+        Address::new(self.id, number)
     }
 
     fn page<'a>(&'a self, table: &'a Table, number: u64) -> Result<&'a [u8], Error> {
@@ -117,17 +121,23 @@ impl OrderedMap<'_> {
         table: &'a Table,
         target: Target<'_>,
     ) -> Result<(Place, &'a [u8]), Error> {
-        let (mut path, mut before) = (SmallVec::new(), 0);
+        let (mut path, mut before, mut hash) = (SmallVec::new(), 0, 0);
         let (mut node, mut page) = (Child { len: self.len, number: ROOT }, &self.root[..]);
         for _ in 0..self.height {
             let Some((end, skipped)) = choose_child(page, node.len, target, before) else {
                 return Err(Error::BrokenPage);
             };
-            path.push(Step { branch: node, end });
+            path.push(Step { branch: node, hash, end });
             node = Child::ending(&page[..end]).ok_or(Error::BrokenPage)?;
-            (page, before) = (self.page(table, node.number)?, before + skipped);
+            let address = self.address(node.number);
+            hash = table.hash(&address);
+            page = table.get_hashed(hash, &address)?.ok_or(Error::BrokenPage)?;
+            before += skipped;
         }
-        prefetch(page);
+        // The first entry and the end are found without reading the leaf.
+        if !matches!(target, Target::Rank(rank) if rank == before || rank == self.len) {
+            prefetch(page);
+        }
         let mut all = entries(page, 0).enumerate();
         let found = match target {
             Target::Key(key) => all.find(|(_, entry)| !is_below(entry.key, key)),
@@ -135,7 +145,7 @@ impl OrderedMap<'_> {
             Target::Rank(rank) => all.find(|(index, _)| before + index == rank),
         };
         let (index, offset) = found.map_or((node.len, page.len()), |(at, it)| (at, it.start));
-        Ok((Place { path, leaf: node, offset, index, rank: before + index }, page))
+        Ok((Place { path, leaf: node, leaf_hash: hash, offset, index, rank: before + index }, page))
     }
 
     fn find_key<'a>(
@@ -179,13 +189,14 @@ impl OrderedMap<'_> {
     pub fn insert(&mut self, table: &mut Table, key: &[u8], value: &[u8]) -> Result<bool, Error> {
         let (place, old) = self.find_key(table, key)?;
         let (removed, end) = old.map_or((0, place.offset), |old| (1, old.end));
-        self.change(table, &place, (removed, end), Some((key, value))).map(|()| removed == 1)
+        self.change(table, &place, Replacement::new(removed, end, Some((key, value)))?)
+            .map(|()| removed == 1)
     }
 
     /// Removes `key`, and returns whether it was there.
     pub fn remove(&mut self, table: &mut Table, key: &[u8]) -> Result<bool, Error> {
         let (place, Some(Entry { end, .. })) = self.find_key(table, key)? else { return Ok(false) };
-        self.change(table, &place, (1, end), None).map(|()| true)
+        self.change(table, &place, Replacement::new(1, end, None)?).map(|()| true)
     }
 
     /// Puts `new`, if any, in place of the entries with these ranks. That makes a list of a map
@@ -194,7 +205,19 @@ impl OrderedMap<'_> {
         &mut self,
         table: &mut Table,
         ranks: ops::Range<usize>,
+        new: Option<Pair<'_>>,
+    ) -> Result<(), Error> {
+        self.splice_showing(table, ranks, new, |_| {})
+    }
+
+    /// The same, and `show` sees each entry that goes, in order.
+    #[doc(hidden)]
+    pub fn splice_showing(
+        &mut self,
+        table: &mut Table,
+        ranks: ops::Range<usize>,
         mut new: Option<Pair<'_>>,
+        mut show: impl FnMut(Pair<'_>),
     ) -> Result<(), Error> {
         if ranks.start > ranks.end || ranks.end > self.len {
             return Err(Error::Invalid(format!(
@@ -205,13 +228,14 @@ impl OrderedMap<'_> {
         let (mut rank, mut left) = (ranks.start, ranks.len());
         while left > 0 || new.is_some() {
             let (place, leaf) = self.find(table, Target::Rank(rank))?;
-            let removed = entries(leaf, place.offset).take(left).zip(1..).last();
+            let removed = entries(leaf, place.offset).take(left);
+            let removed = removed.inspect(|it| show((it.key, it.value))).zip(1..).last();
             let removed = removed.map_or((0, place.offset), |(last, count)| (count, last.end));
             if removed.0 == 0 && left > 0 {
                 return Err(Error::BrokenPage);
             }
             (rank, left) = (rank + usize::from(new.is_some()), left - removed.0);
-            self.change(table, &place, removed, new.take())?;
+            self.change(table, &place, Replacement::new(removed.0, removed.1, new.take())?)?;
         }
         Ok(())
     }

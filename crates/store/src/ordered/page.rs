@@ -91,11 +91,13 @@ pub(super) fn is_below(a: &[u8], b: &[u8]) -> bool {
 
 pub(super) fn encode<'a>(pairs: impl IntoIterator<Item = Pair<'a>>) -> Encoded {
     let mut bytes = Encoded::new();
-    for (key, value) in pairs {
-        [key, value].iter().for_each(|part| push_length(&mut bytes, part.len() as u64));
-        [key, value].iter().for_each(|part| bytes.extend_from_slice(part));
-    }
+    pairs.into_iter().for_each(|pair| push(&mut bytes, pair));
     bytes
+}
+
+pub(super) fn push(bytes: &mut Encoded, (key, value): Pair<'_>) {
+    [key, value].iter().for_each(|part| push_length(bytes, part.len() as u64));
+    [key, value].iter().for_each(|part| bytes.extend_from_slice(part));
 }
 
 /// It ends early if the page is malformed.

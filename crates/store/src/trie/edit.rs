@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hedgerow_disk::DiskError;
 
-use super::format::{Catalogue, Kind, Pointer, Root};
+use super::format::{Catalogue, Kind, Pointer};
 use super::merge::Merge;
 use super::staging::Staging;
 use super::{Image, Span};
