@@ -326,3 +326,22 @@ fn a_member_of_racs_whose_peers_go_for_good_amid_a_fallback_stops_writing() {
         assert!(world.disks_idle_for() > 10 * SECOND, "{step}: {:?}", world.disks_idle_for());
     }
 }
+
+/// A write waits for a hop to the leader, the silence, three rounds of 100 ms and a hop back. Hedging only once the
+/// decision is overdue takes over 700 ms.
+#[test]
+fn on_long_links_the_first_in_line_hedges_as_soon_as_the_leader_falls_silent() {
+    for seed in 0..3 {
+        let mut world = World::new(Setup { seed, audits_tables: false, ..Setup::local(5) });
+        (0..5).for_each(|member| {
+            world.set_links_of(member, Link { delay: 50 * MS, ..Link::default() })
+        });
+        world.run_for(5 * SECOND);
+        let mut traffic = Traffic::new(&mut world, 0..5, Arrivals::Poisson(50.0));
+        traffic.run(&mut world, 2 * SECOND);
+        world.set_paused(world.leader().unwrap(), true);
+        let longest =
+            traffic.run(&mut world, 3 * SECOND).iter().map(|it| it.latency).max().unwrap();
+        assert!(longest < 650 * MS, "seed {seed}: {longest:?}");
+    }
+}

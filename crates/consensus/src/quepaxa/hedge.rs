@@ -16,6 +16,12 @@ const TROUBLE_BEFORE_CLAIM: Duration = Duration::from_millis(40);
 /// A leader that still talks, and is not known to be slow, is replaced only after this many stalls in a row.
 const STALLS_BEFORE_CLAIM: u32 = 3;
 
+/// With shorter rounds than this, a busy machine is silent for as long as a dead one.
+const LONG_ROUND: Duration = Duration::from_millis(20);
+
+/// How often a hedger offers new batches while the leader is silent. Each offer takes a slot of the window.
+const OFFERS_PER_ROUND: u32 = 3;
+
 /// How long an absent leader stays appointed while nobody needs it.
 const IDLE_TAKEOVER: Duration = Duration::from_secs(1);
 
@@ -81,6 +87,14 @@ impl Outlook<'_> {
     }
 }
 
+/// A time during which something has been outstanding, and the leader has neither spoken nor been heard of.
+#[derive(Clone, Copy, Debug)]
+struct Silence {
+    frontier: Slot,
+    hedge_at: Instant,
+    hedged: bool,
+}
+
 /// A hedge that is due.
 pub(super) struct Stall {
     pub(super) claim_lead: bool,
@@ -93,12 +107,14 @@ pub(super) struct Hedge {
     leaderless_since: Option<Instant>,
     /// When the first of the stalls in a row began, and how many there are.
     trouble: Option<(Instant, u32)>,
+    silence: Option<Silence>,
     /// For a delay that was forced.
     forced_watch: Option<Watch>,
 }
 
 impl Hedge {
     pub(super) fn leader_spoke(&mut self) {
+        self.silence = None;
         if let Some(watch) = &mut self.watch {
             watch.leader_spoke = true;
         }
@@ -114,7 +130,9 @@ impl Hedge {
         alarm: &mut Alarm,
     ) -> Option<Stall> {
         let measured = self.poll_measured(standing, view, alarm);
-        let Some(delay) = forced.filter(|_| !standing.leading) else { return measured };
+        let Some(delay) = forced.filter(|_| !standing.leading) else {
+            return measured.or_else(|| self.poll_silence(standing, view, alarm));
+        };
         let hedge = self.poll_forced(delay, standing, view, alarm);
         measured.filter(|stall| stall.claim_lead).or(hedge)
     }
@@ -154,6 +172,34 @@ impl Hedge {
         alarm.after(view.patience());
         let is_vacant = standing.claim.is_none() || standing.rank(view) == 0;
         Some(Stall { claim_lead: !standing.leading && (is_vacant || (is_failing && is_lasting)) })
+    }
+
+    /// A leader that is well proposes again within about a round, long before its decision is overdue. So on long links
+    /// the first in line hedges on that silence already, and goes on offering what comes. It claims no lead for it,
+    /// since a wrong claim would cost every client several rounds.
+    fn poll_silence(
+        &mut self,
+        standing: Outlook<'_>,
+        view: View<'_>,
+        alarm: &mut Alarm,
+    ) -> Option<Stall> {
+        let is_first = || !standing.leading && standing.rank(view) == 1;
+        if self.watch.is_none() || view.round_time < LONG_ROUND || !is_first() {
+            self.silence = None;
+            return None;
+        }
+        // Other members' votes relay the leader's proposals, so one link that stumbles is no silence.
+        self.silence.take_if(|it| !it.hedged && it.frontier != standing.frontier);
+        let silence = self.silence.get_or_insert(Silence {
+            frontier: standing.frontier,
+            hedge_at: alarm.now() + view.round_time * 5 / 4,
+            hedged: false,
+        });
+        alarm.is_due(silence.hedge_at).then(|| {
+            silence.hedge_at = alarm.after(view.round_time / OFFERS_PER_ROUND);
+            silence.hedged = true;
+            Stall { claim_lead: false }
+        })
     }
 
     fn poll_forced(
