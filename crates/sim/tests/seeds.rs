@@ -85,8 +85,16 @@ fn first_violation(engine: Engine, bug: Bug) -> Violation {
 #[test]
 fn a_reply_before_its_sync_is_caught() {
     for &engine in Engine::CRASH_TOLERANT {
-        let violation = first_violation(engine, Bug::ReplyBeforeSync);
-        assert!(!matches!(violation, Violation::Progress(_)), "{engine}: {violation}");
+        // A forgotten vote can also stall a cluster, which would not show that wrong results are noticed.
+        let planted = Scenario { bug: Some(Bug::ReplyBeforeSync), ..under(engine) };
+        let is_caught = |seed| match run(seed, planted) {
+            Err(Violation::Progress(_)) => {
+                passes(under(engine), [seed]);
+                false
+            }
+            outcome => outcome.is_err(),
+        };
+        assert!((0..2000).any(is_caught), "{engine}: the bug goes unnoticed");
     }
 }
 

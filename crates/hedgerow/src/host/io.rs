@@ -18,6 +18,7 @@ use super::admission::{Ticket, Window};
 use super::call::{Answered, Respond, WeakCalls};
 use super::chores;
 use super::clock::Clock;
+use super::pacing::Pacing;
 use super::requester::Requester;
 use super::slow_requests::SlowRequests;
 use super::workers::Workers;
@@ -89,6 +90,7 @@ pub(super) struct Io {
     pub(super) mesh: Mesh,
     pub(super) memory: MemoryBudget,
     pub(super) window: Window,
+    pub(super) pacing: Pacing,
     pub(super) slow_requests: SlowRequests,
     pub(super) workers: Workers,
     pub(super) calls: WeakCalls,
@@ -134,12 +136,18 @@ impl Host for Io {
     }
 
     fn start_job(&mut self, group: GroupId, job: Job) {
+        if job.log_bytes() > 0 {
+            self.pacing.on_sync_begun(job.log_bytes(), self.polled_at);
+        }
         if let Err(error) = self.workers.submit(group, job) {
             self.outcome = Some(Err(error));
         }
     }
 
     fn answer(&mut self, Answer { caller, result, elapsed }: Answer<Caller>) {
+        if caller.slow_number.is_none() {
+            self.pacing.on_request_done();
+        }
         match caller.counts_as {
             Some(RequestKind::Write) => self.writes.add(elapsed, result.is_err()),
             Some(RequestKind::Read) => self.reads.add(elapsed, result.is_err()),
@@ -163,6 +171,9 @@ impl Host for Io {
     }
 
     fn on_slow_reply(&mut self, caller: &mut Caller, handle: &SlowHandle) {
+        if caller.slow_number.is_none() {
+            self.pacing.on_request_done();
+        }
         let account = caller.requester().map(Requester::account);
         account.inspect(|account| handle.memory.charge_to(account));
         let client = account.map(Account::identity).unwrap_or_default();

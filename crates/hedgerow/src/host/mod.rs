@@ -6,6 +6,7 @@ mod call;
 mod chores;
 mod clock;
 mod io;
+mod pacing;
 mod requester;
 mod slow_requests;
 mod unloaded_round;
@@ -89,6 +90,7 @@ impl HostTask {
             mesh,
             memory: memory.clone(),
             window,
+            pacing: Default::default(),
             slow_requests: SlowRequests::default(),
             workers: Workers::new(report_completion),
             calls: WeakCalls(send_call.downgrade()),
@@ -169,6 +171,7 @@ impl HostTask {
             if wake_at <= self.io.polled_at {
                 tokio::task::yield_now().await;
             } else {
+                self.stay_awake().await;
                 self.io.clock.ring_by(timer.as_mut(), wake_at);
                 tokio::select! {
                     biased;
@@ -179,11 +182,41 @@ impl HostTask {
                 }
             }
             self.take_ready_inputs();
+            self.gather_requests().await;
             if let Some(outcome) = self.io.outcome.take() {
                 break outcome;
             }
         };
         self.close(outcome).await
+    }
+
+    fn has_input(&self) -> bool {
+        !(self.completions.is_empty() && self.network.is_empty() && self.calls.is_empty())
+    }
+
+    /// Any other task or thread that has work goes first.
+    async fn stay_awake(&mut self) {
+        let Some(until) = self.io.pacing.stay_awake_until() else { return };
+        while !self.has_input() && self.io.clock.now() < until {
+            tokio::task::yield_now().await;
+            if !self.has_input() {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    async fn gather_requests(&mut self) {
+        let Some(until) = self.io.pacing.gather_until(self.io.clock.now()) else { return };
+        loop {
+            // The first has the runtime look at the sockets, and the second lets their connections run.
+            tokio::task::yield_now().await;
+            tokio::task::yield_now().await;
+            let has_more = !self.calls.is_empty();
+            self.take_ready_inputs();
+            if !has_more || self.io.clock.now() >= until {
+                return;
+            }
+        }
     }
 
     fn poll(&mut self) -> Instant {
@@ -225,6 +258,7 @@ impl HostTask {
     }
 
     fn on_completion(&mut self, time: Time, done: Result<Event, Panicked>) {
+        self.io.pacing.on_completion(time.now);
         match done {
             Ok(completion) => self.driver.handle(time, completion),
             Err(Panicked) => self.io.outcome = Some(Err(Error::Panicked)),
@@ -263,6 +297,7 @@ impl HostTask {
         let replica = self.driver.replica(GroupId::ROOT);
         match call {
             Some(Call::Request { operation, respond, ticket }) => {
+                self.io.pacing.on_request();
                 let caller = Caller::new(&operation, respond, ticket);
                 self.driver.request(time, GroupId::ROOT, operation, caller);
             }

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow::memory::Identity;
-use hedgerow::{Node, Pending, Request, Requester, Status};
+use hedgerow::{Node, Request, Requester, Status};
 use hedgerow_etcd::proto::{Done, Header, Survey};
 use hedgerow_etcd::{Command, Error, Op, Revision, open_reply};
 use hedgerow_net::{ClientTls, accept};
@@ -214,7 +214,8 @@ impl Server {
             // Clients cancel all their calls together when a deadline passes.
             .max_pending_accept_reset_streams(CALLS_PER_CONNECTION_MAX as usize);
         let service = hyper::service::service_fn(|request| {
-            let response = self.clone().respond(request, caller.clone());
+            // It takes kilobytes, and would be copied several times on its way into a task.
+            let response = Box::pin(self.clone().respond(request, caller.clone()));
             async { Ok::<_, Infallible>(response.await) }
         });
         let mut connection =
@@ -238,7 +239,7 @@ impl Server {
     /// As [`command`](Self::command), but it is refused if it still waits for admission at `admit_by`.
     async fn command_by(
         &self,
-        mut admit_by: Option<Instant>,
+        admit_by: Option<Instant>,
         op: Op,
         caller: &Caller,
         request: &[u8],
@@ -246,11 +247,24 @@ impl Server {
         let command = Command { cluster: self.cluster, op, caller: caller.credentials.clone() };
         // A lease's refresh must not wait behind its connection's other requests.
         let requester = caller.requester.as_ref().filter(|_| op != Op::LeaseKeepAlive);
-        let mut run = async |request| {
-            open_reply(self.submit(requester.cloned(), request, admit_by.take()).await?.await?)
-        };
+        match self.run(requester, command.with(request), admit_by).await {
+            // This is rare, and would make every call's future larger.
+            Err(error) => Box::pin(self.try_again(error, requester, &command, request)).await,
+            reply => reply,
+        }
+    }
+
+    /// Does what a command's `error` calls for, if anything, until the command has its last outcome.
+    async fn try_again(
+        &self,
+        error: Error,
+        requester: Option<&Arc<Requester>>,
+        command: &Command,
+        request: &[u8],
+    ) -> Result<Bytes, Error> {
+        let run = async |request| self.run(requester, request, None).await;
         let with = |op, request: &[u8]| Command { op, ..command.clone() }.with(request);
-        let mut outcome = run(command.with(request)).await;
+        let mut outcome = Err(error);
         let (mut survey, mut surveys_left) = (None::<Bytes>, SURVEYS_MAX);
         loop {
             outcome = match outcome {
@@ -281,15 +295,19 @@ impl Server {
         }
     }
 
-    async fn submit(
+    async fn run(
         &self,
-        requester: Option<Arc<Requester>>,
+        requester: Option<&Arc<Requester>>,
         request: Request,
         admit_by: Option<Instant>,
-    ) -> Result<Pending, Error> {
-        let admitted = self.node.client().submit_for(requester, request);
-        let Some(admit_by) = admit_by else { return Ok(admitted.await) };
-        timeout_at(admit_by, admitted).await.map_err(|_| Error::TOO_MANY_REQUESTS)
+    ) -> Result<Bytes, Error> {
+        let admitted = self.node.client().submit_for(requester.cloned(), request);
+        let admitted = std::pin::pin!(admitted);
+        let pending = match admit_by {
+            Some(at) => timeout_at(at, admitted).await.map_err(|_| Error::TOO_MANY_REQUESTS)?,
+            None => admitted.await,
+        };
+        open_reply(pending.await?)
     }
 
     async fn ask<T: Message + Default>(

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Buf;
 use hedgerow::{Client, Pending, Request, Requester};
 use hedgerow_net::{ClientTls, accept};
 use hedgerow_redis::{ConnectionRegistry, LEASE, Output, ServerInfo, Session};
@@ -199,7 +200,11 @@ impl Server {
         let (mut is_done_reading, mut writes) = (false, false);
         let mut done_reading_at = None;
         let bell = Arc::new(Bell::default());
-        session.wake_on_events(bell.waker());
+        let ring = bell.waker();
+        session.wake_on_events(ring.clone());
+        // All connections share that channel, so it is looked at only after a ring.
+        let mut poll_closing = || closing.as_mut().poll(&mut Context::from_waker(&ring)).is_ready();
+        let mut is_server_closing = poll_closing();
         let mut has_events = std::pin::pin!(bell.rung());
         // A request that waits for admission. Replies are sent meanwhile, since it may wait for those.
         let mut submitting = std::pin::pin!(None);
@@ -268,15 +273,22 @@ impl Server {
                     tracing::info!(%client, "closed a connection: it did not log in");
                     return Ok(());
                 }
-                () = &mut closing, if reads => is_done_reading = true,
+                () = std::future::ready(()), if reads && is_server_closing => is_done_reading = true,
                 count = reader.read_buf(input), if reads => match count {
                     // Many clients close a TLS connection without saying so.
                     Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
                     Ok(0) | Err(_) => is_done_reading = true,
-                    Ok(count) if count == room => buffers.on_full_read(),
+                    Ok(count) if count == room => {
+                        buffers.on_full_read();
+                        // A client that never pauses keeps the next branch from being reached.
+                        is_server_closing = is_server_closing || poll_closing();
+                    }
                     Ok(_) => {}
                 },
-                () = &mut has_events, if is_alive => has_events.set(bell.rung()),
+                () = &mut has_events, if is_alive => {
+                    has_events.set(bell.rung());
+                    is_server_closing = is_server_closing || poll_closing();
+                }
                 Some(()) = buffers.trim_due(), if is_alive => buffers.trim(&mut session),
                 Some(()) = async { sleep_until(alarm?).await; Some(()) } => {}
                 Some(()) = async { sleep_until(cancel_at?).await; Some(()) } => return Ok(()),
@@ -304,6 +316,12 @@ fn poll_once<F: Future>(
 
 /// TLS may hold back the last of the output until it is flushed.
 async fn write_some(writer: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<()> {
-    writer.write_buf(output).await?;
+    if output.chunk().len() == output.len() {
+        // A plain write costs the kernel less than a vectored one.
+        let count = writer.write(output.chunk()).await?;
+        output.advance(count);
+    } else {
+        writer.write_buf(output).await?;
+    }
     if output.is_empty() { writer.flush().await } else { Ok(()) }
 }

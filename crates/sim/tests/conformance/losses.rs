@@ -245,7 +245,7 @@ fn members_that_have_each_lost_another_large_value_mend_each_other() {
     (0..150).for_each(|_| drop(call(&mut world, 0, "INCR n")));
     founders(&world).for_each(|it| rot(world.disk(it), ".trie", format!("large-{it}").as_bytes()));
     restart_all(&mut world);
-    founders(&world).for_each(|it| drop(send(&mut world, it, &format!("GET key{it}"))));
+    founders(&world).for_each(|it| _ = send(&mut world, it, &format!("GET key{it}")));
     until(&mut world, |world| have_all_lost(world, 0));
     for member in founders(&world) {
         assert_eq!(call(&mut world, member, &format!("GET key{member}")), format!("$2008 {}", value(member)));

@@ -3,9 +3,10 @@
 //! Of three members a write needs only two: the leader, and the write's origin or else the next in
 //! line. Messages to the third may wait for up to a millisecond, so that it gets several at a time,
 //! and wakes and syncs that much less often. The leader's own vote may likewise wait for its next
-//! proposal, unless the receiver has a client that waits for the decision.
+//! proposal, unless the receiver has a client that waits for the decision. A read needs only two
+//! members as well, so its question to the third waits too.
 //!
-//! If one of the two stumbles, a write takes that millisecond longer. While any member is slow or
+//! If one of the two stumbles, a request takes that millisecond longer. While any member is slow or
 //! absent, nothing is held back.
 
 use std::time::Duration;

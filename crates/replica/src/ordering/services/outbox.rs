@@ -207,9 +207,8 @@ fn sender(outputs: &mut Vec<Output>, ids: &[MemberId]) -> impl FnMut(MemberIndex
 fn urgency_of(message: &Message) -> Urgency {
     match message {
         Message::Engine(message) => AnyEngine::urgency(message),
-        Message::Lane(LaneMessage::Batches { fetched: false, .. } | LaneMessage::Stored { .. }) => {
-            Urgency::Routine
-        }
+        Message::Lane(LaneMessage::Batches { fetched: false, .. } | LaneMessage::Stored { .. })
+        | Message::ReadIndexRequest(_) => Urgency::Routine,
         _ => Urgency::Prompt,
     }
 }
