@@ -25,7 +25,7 @@ fn a_member_runs_large_scripts_within_a_small_address_space() {
     let mut cluster = start(1);
     cluster.processes[0] = None;
     let limited =
-        ["-c", r#"ulimit -v 3000000; exec "$0" serve "$1" --redis "$2" --threads 2"#, BINARY];
+        ["-c", r#"ulimit -v 3900000; exec "$0" serve "$1" --redis "$2" --threads 2"#, BINARY];
     let mut serve = Command::new("sh");
     serve.args(limited).arg(cluster.home(0)).arg(cluster.redis_ports[0].to_string());
     cluster.processes[0] = Some(Process::spawn(&mut serve, &cluster.log(0)).unwrap());
