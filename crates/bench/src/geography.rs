@@ -35,3 +35,24 @@ pub(crate) fn mean_write_time(leader: usize, members: &[usize]) -> Duration {
 pub(crate) fn best_leader(members: &[usize]) -> usize {
     *members.iter().min_by_key(|&&it| mean_write_time(it, members)).expect("there are members")
 }
+
+/// The least that the farthest client can wait once `leader` is frozen. Its write just misses the leader, the silence
+/// reaches the best hedger, that decides in QuePaxa's three rounds, and the decision goes to the client.
+pub(crate) fn least_takeover(leader: usize) -> Duration {
+    let others = || (0..REGIONS.len()).filter(move |&it| it != leader);
+    let round = |from| {
+        let mut round_trips = Vec::from_iter(others().map(|to| 2 * one_way(from, to)));
+        round_trips.sort();
+        round_trips[REGIONS.len() / 2]
+    };
+    let wait = |origin, hedger| {
+        one_way(origin, leader)
+            + one_way(leader, hedger)
+            + 3 * round(hedger)
+            + one_way(hedger, origin)
+    };
+    others()
+        .filter_map(|origin| others().map(|it| wait(origin, it)).min())
+        .max()
+        .unwrap_or_default()
+}

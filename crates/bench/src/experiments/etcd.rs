@@ -6,9 +6,10 @@ use hedgerow_etcd::proto::WatchCreate;
 use tokio::task::JoinSet;
 
 use super::Lab;
+use super::figures::{Counted, Figures};
 use crate::load::etcd::{call, etcd_client, fill, key_of, watch};
 use crate::report::Table;
-use crate::statistics::{median, medians};
+use crate::statistics::{median, medians, millis, quantile};
 use crate::targets::{Deployment, Etcd};
 use crate::usage::Usage;
 use crate::{Outcome, Process};
@@ -19,23 +20,34 @@ const CLIENTS_PER_CONNECTION: usize = 100;
 const WATCHERS: u64 = 10_000;
 const SPAN: Duration = Duration::from_secs(3);
 
-/// Calls a second, from 1,000 clients.
-async fn rate(port: u16, keys: u64, reads: bool) -> anyhow::Result<f64> {
+/// Calls from 1,000 clients.
+async fn calls(port: u16, keys: u64, reads: bool) -> anyhow::Result<Counted> {
     let (mut clients, start) = (JoinSet::new(), Instant::now());
     for _ in 0..CONNECTIONS {
         for connection in vec![etcd_client(port).await?; CLIENTS_PER_CONNECTION] {
             clients.spawn(async move {
-                let mut calls = 0u32;
-                while start.elapsed() < SPAN {
+                let (mut times, mut began) = (Vec::new(), Instant::now());
+                while began - start < SPAN {
                     call(&connection, rand::random_range(0..keys), reads).await?;
-                    calls += 1;
+                    let earlier = std::mem::replace(&mut began, Instant::now());
+                    times.push(millis(began - earlier));
                 }
-                anyhow::Ok(calls)
+                anyhow::Ok(times)
             });
         }
     }
-    let calls: u32 = clients.join_all().await.into_iter().sum::<anyhow::Result<_>>()?;
-    Ok(f64::from(calls) / start.elapsed().as_secs_f64())
+    let times = clients.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?.concat();
+    let figures = Figures {
+        per_second: times.len() as f64 / start.elapsed().as_secs_f64(),
+        p50_millis: median(times.iter().copied()),
+        p99_millis: quantile(times.iter().copied(), 0.99),
+        ..Figures::default()
+    };
+    Ok(Counted { figures, operations: times.len() as u64 })
+}
+
+async fn rate(port: u16, keys: u64, reads: bool) -> anyhow::Result<f64> {
+    Ok(calls(port, keys, reads).await?.figures.per_second)
 }
 
 async fn median_micros(port: u16) -> anyhow::Result<f64> {
@@ -71,7 +83,7 @@ async fn resident_mib_when_full(port: u16, process: &Process) -> anyhow::Result<
 /// Three members of each, with all clients on the leader.
 pub fn etcd(lab: &Lab) -> anyhow::Result<Outcome> {
     let (cluster, etcd) = (lab.start(3)?, Etcd::start(3, None, None)?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = &tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let leaders = || anyhow::Ok((cluster.leader(0)?, etcd.leader()?));
     let mut table = Table::new(["Over gRPC", "Hedgerow", "etcd", "Ratio"]);
     let mut add = |what: &str, digits: usize, [ours, theirs]: [f64; 2]| {
@@ -89,8 +101,26 @@ pub fn etcd(lab: &Lab) -> anyhow::Result<Outcome> {
         })
     };
     add("One client's put, p50 in µs", 0, both(&|port| runtime.block_on(median_micros(port)))?);
-    add("Puts a second", 0, both(&|port| runtime.block_on(rate(port, KEYS, false)))?);
-    add("Linearizable gets a second", 0, both(&|port| runtime.block_on(rate(port, 1000, true)))?);
+    for (name, keys, reads) in [("Puts", KEYS, false), ("Linearizable gets", 1000, true)] {
+        let figures: [f64; 8] = medians(lab.rounds, || {
+            let (ours, theirs) = leaders()?;
+            let on = |port| move || runtime.block_on(calls(port, keys, reads));
+            let ours = Figures::of(&cluster, on(cluster.etcd_ports[ours]))?;
+            let theirs = Figures::of(&etcd, on(etcd.client_ports[theirs]))?;
+            let all = [ours, theirs]
+                .map(|it| [it.per_second, it.p50_millis, it.p99_millis, it.processor_micros]);
+            Ok(all.as_flattened().try_into()?)
+        })?;
+        let rows = [
+            &format!("{name} a second"),
+            "Their p50 in ms",
+            "Their p99 in ms",
+            "Processor µs for each",
+        ];
+        for (at, what) in rows.into_iter().enumerate() {
+            add(what, 0, [figures[at], figures[rows.len() + at]]);
+        }
+    }
     add(
         "Share of puts kept with 10,000 watchers",
         2,

@@ -39,17 +39,28 @@ pub fn latency(lab: &Lab) -> anyhow::Result<Outcome> {
             medians(lab.rounds, || Ok([ours(offset)?, theirs(offset)?]))?,
         );
     }
-    let [ours, floor] = medians(lab.rounds, || Ok([ours(0)?, sync()? + 2.0 * round_trip()?]))?;
-    push("Beside a lone sync and two round trips", [ours, floor]);
+    for (logs, floor) in [(1, "a lone sync"), (2, "two syncs at once")] {
+        let figures = medians(lab.rounds, || Ok([ours(0)?, syncs(logs)? + 2.0 * round_trip()?]))?;
+        push(&format!("Beside {floor} and two round trips"), figures);
+    }
     Ok(Outcome::real("One client", table))
 }
 
-fn sync() -> anyhow::Result<f64> {
+/// The median sync of the slowest of that many logs, each of which has a thread that syncs without pause.
+fn syncs(logs: usize) -> anyhow::Result<f64> {
     let scratch = tempfile::tempdir()?;
-    let directory = Arc::new(OsDirectory::lock(scratch.path())?);
-    let options = LogOptions { segment_bytes: 16 << 20, salt: 0 };
-    let mut log = Log::open(directory, options, 1, |_, _| Ok(()))?;
-    median_micros(|_| Ok(log.append(&[0; 100]).map(drop)?))
+    let open = |number: usize| {
+        let directory = Arc::new(OsDirectory::lock(&scratch.path().join(number.to_string()))?);
+        Log::open(directory, LogOptions { segment_bytes: 16 << 20, salt: 0 }, 1, |_, _| Ok(()))
+    };
+    let logs = (0..logs).map(open).collect::<Result<Vec<_>, _>>()?;
+    let start = |mut log: Log| {
+        std::thread::spawn(move || median_micros(|_| Ok(log.append(&[0; 100]).map(drop)?)))
+    };
+    let threads = Vec::from_iter(logs.into_iter().map(start));
+    threads.into_iter().try_fold(0.0, |slowest: f64, thread| {
+        Ok(slowest.max(thread.join().expect("appending does not panic")?))
+    })
 }
 
 fn round_trip() -> anyhow::Result<f64> {

@@ -32,6 +32,7 @@ pub fn hedging(lab: &Lab) -> anyhow::Result<Outcome> {
         "Median",
         "Bytes sent for a write",
         "Longest wait once the leader is frozen",
+        "To the least for three rounds",
     ];
     let mut table = Table::new(header);
     let forced = [0, 50, 100, 200, 500, 3000].map(|millis| Some(Duration::from_millis(millis)));
@@ -53,15 +54,18 @@ pub fn hedging(lab: &Lab) -> anyhow::Result<Outcome> {
         let sent_before = world.bytes_sent();
         let samples = traffic.run(&mut world, 10 * SECOND);
         let bytes = (world.bytes_sent() - sent_before) / samples.len() as u64;
-        world.set_paused(world.leader().unwrap_or(0), true);
+        let leader = world.leader().unwrap_or(0);
+        world.set_paused(leader, true);
         let longest = traffic.run(&mut world, 5 * SECOND).iter().map(|sample| sample.latency).max();
+        let longest = longest.unwrap_or_default();
         world.check()?;
         table.push([
             name,
             (samples.len() / 10).to_string(),
             format!("{:.0} ms", median_millis(&samples)),
             bytes.to_string(),
-            format!("{:.0} ms", millis(longest.unwrap_or_default())),
+            format!("{:.0} ms", millis(longest)),
+            format!("{:.2}", longest.div_duration_f64(geography::least_takeover(leader))),
         ]);
     }
     Ok(Outcome::simulated("Hedging delays", table))

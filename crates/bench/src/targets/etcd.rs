@@ -68,6 +68,10 @@ impl Deployment for Etcd {
         wait_until("etcd has a leader", || self.client_ports.iter().position(leads))
     }
 
+    fn processes(&self) -> Vec<&Process> {
+        self.processes.iter().collect()
+    }
+
     fn process(&self, member: usize) -> &Process {
         &self.processes[member]
     }

@@ -235,6 +235,10 @@ impl Deployment for Cluster {
         self.leader(0)
     }
 
+    fn processes(&self) -> Vec<&Process> {
+        self.processes.iter().flatten().collect()
+    }
+
     fn process(&self, member: usize) -> &Process {
         self.process(member)
     }

@@ -62,6 +62,7 @@ pub(crate) trait Deployment {
     /// Where nobody leads, any member stands in.
     fn leader(&self) -> anyhow::Result<usize>;
     fn process(&self, member: usize) -> &Process;
+    fn processes(&self) -> Vec<&Process>;
 }
 
 impl System {

@@ -49,6 +49,10 @@ impl Deployment for ValkeyTrio {
         Ok(0)
     }
 
+    fn processes(&self) -> Vec<&Process> {
+        self.processes.iter().collect()
+    }
+
     fn process(&self, member: usize) -> &Process {
         &self.processes[member]
     }

@@ -70,6 +70,8 @@ pub(crate) enum Experiment {
     Membership,
     /// SET and GET beside three Valkey servers; needs valkey-server and valkey-benchmark
     Throughput,
+    /// Single commands, deadlines, scripts and messages, beside three Valkey servers
+    Everyday,
     /// Pipelined writes of every type, beside three Valkey servers
     Writes,
     /// SET and GET with 1M keys and with 10M; needs valkey-benchmark

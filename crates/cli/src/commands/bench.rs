@@ -51,6 +51,7 @@ pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
 
 fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<Outcome> {
     match experiment {
+        Experiment::Everyday => experiments::everyday(lab),
         Experiment::Throughput => experiments::throughput(lab),
         Experiment::Writes => experiments::writes(lab),
         Experiment::Growth => experiments::growth(lab),
