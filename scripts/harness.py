@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from subprocess import PIPE, STDOUT
 
@@ -70,23 +70,32 @@ def succeeds(call: Callable[[], object]) -> bool:
 
 
 class Cluster(contextlib.ExitStack):
-    """Three members on `PORTS`, each of which can be killed."""
+    """Up to three members on `PORTS`, each of which can be killed. `runner` starts each."""
 
-    def __init__(self, hedgerow: str, serves_etcd: bool = False, *options: str) -> None:
+    def __init__(
+        self,
+        hedgerow: str,
+        serves_etcd: bool = False,
+        *options: str,
+        size: int = 3,
+        runner: Sequence[str] = (),
+    ) -> None:
         super().__init__()
+        self.size, self.runner = size, runner
         self.hedgerow, self.serves_etcd, self.options = hedgerow, serves_etcd, options
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> "Cluster":
         self.dir = self.enter_context(tempfile.TemporaryDirectory())
         members = [f"--member=m{at}=127.0.0.1:{port}" for at, port in enumerate(PEER_PORTS)]
-        run(self.hedgerow, "init", self.dir, *members)
-        self.start(0, 1, 2)
+        run(self.hedgerow, "init", self.dir, *members[: self.size])
+        self.start(*range(self.size))
         return self
 
     def start(self, *members: int) -> None:
         for at in members:
             command = [
+                *self.runner,
                 self.hedgerow,
                 "serve",
                 f"{self.dir}/m{at}",
