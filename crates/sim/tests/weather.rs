@@ -333,9 +333,7 @@ fn a_member_of_racs_whose_peers_go_for_good_amid_a_fallback_stops_writing() {
 fn on_long_links_the_first_in_line_hedges_as_soon_as_the_leader_falls_silent() {
     for seed in 0..3 {
         let mut world = World::new(Setup { seed, audits_tables: false, ..Setup::local(5) });
-        (0..5).for_each(|member| {
-            world.set_links_of(member, Link { delay: 50 * MS, ..Link::default() })
-        });
+        (0..5).for_each(|member| world.set_links_of(member, late(50 * MS)));
         world.run_for(5 * SECOND);
         let mut traffic = Traffic::new(&mut world, 0..5, Arrivals::Poisson(50.0));
         traffic.run(&mut world, 2 * SECOND);

@@ -16,8 +16,11 @@ const TROUBLE_BEFORE_CLAIM: Duration = Duration::from_millis(40);
 /// A leader that still talks, and is not known to be slow, is replaced only after this many stalls in a row.
 const STALLS_BEFORE_CLAIM: u32 = 3;
 
-/// With shorter rounds than this, a busy machine is silent for as long as a dead one.
+/// With no longer rounds than this, a busy machine is silent for as long as a dead one.
 const LONG_ROUND: Duration = Duration::from_millis(20);
+
+/// A leader is busy with this many slots undecided. How soon a lone write should be proposed, no other member knows.
+const BUSY_SLOTS_MIN: Slot = 3;
 
 /// How often a hedger offers new batches while the leader is silent. Each offer takes a slot of the window.
 const OFFERS_PER_ROUND: u32 = 3;
@@ -90,7 +93,10 @@ impl Outlook<'_> {
 /// A time during which something has been outstanding, and the leader has neither spoken nor been heard of.
 #[derive(Clone, Copy, Debug)]
 struct Silence {
+    since: Instant,
     frontier: Slot,
+    /// Whether the leader was proposing without pause until then.
+    was_busy: bool,
     hedge_at: Instant,
     hedged: bool,
 }
@@ -174,9 +180,9 @@ impl Hedge {
         Some(Stall { claim_lead: !standing.leading && (is_vacant || (is_failing && is_lasting)) })
     }
 
-    /// A leader that is well proposes again within about a round, long before its decision is overdue. So on long links
-    /// the first in line hedges on that silence already, and goes on offering what comes. It claims no lead for it,
-    /// since a wrong claim would cost every client several rounds.
+    /// A busy leader proposes many times in each round, so its silence shows long before its decision is overdue. On long
+    /// links the first in line hedges on that already, and goes on offering what comes. It claims the lead no sooner
+    /// for it, since a wrong claim would cost every client several rounds.
     fn poll_silence(
         &mut self,
         standing: Outlook<'_>,
@@ -184,21 +190,24 @@ impl Hedge {
         alarm: &mut Alarm,
     ) -> Option<Stall> {
         let is_first = || !standing.leading && standing.rank(view) == 1;
-        if self.watch.is_none() || view.round_time < LONG_ROUND || !is_first() {
+        if self.watch.is_none() || view.round_time <= LONG_ROUND || !is_first() {
             self.silence = None;
             return None;
         }
         // Other members' votes relay the leader's proposals, so one link that stumbles is no silence.
         self.silence.take_if(|it| !it.hedged && it.frontier != standing.frontier);
         let silence = self.silence.get_or_insert(Silence {
+            since: alarm.now(),
             frontier: standing.frontier,
+            was_busy: standing.frontier >= standing.prefix + BUSY_SLOTS_MIN,
             hedge_at: alarm.now() + view.round_time * 5 / 4,
             hedged: false,
         });
-        alarm.is_due(silence.hedge_at).then(|| {
+        (silence.was_busy && alarm.is_due(silence.hedge_at)).then(|| {
             silence.hedge_at = alarm.after(view.round_time / OFFERS_PER_ROUND);
             silence.hedged = true;
-            Stall { claim_lead: false }
+            // These hedges succeed, so no watch may ever run out.
+            Stall { claim_lead: alarm.now() - silence.since >= view.patience() }
         })
     }
 
