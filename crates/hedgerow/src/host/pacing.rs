@@ -9,6 +9,9 @@ use hedgerow_consensus::Instant;
 const QUICK_SYNC: Duration = Duration::from_micros(300);
 const QUICK_SYNCS_MIN: u32 = 8;
 
+/// That many doubles, up to this often, each time that staying awake fails at once.
+const DOUBLINGS_MAX: u32 = 8;
+
 /// A frame of this size holds a few small commands at most. With more, the cores have other work and stay awake anyway.
 const LONE_FRAME_BYTES_MAX: usize = 256;
 
@@ -27,6 +30,7 @@ struct Sync {
 pub(super) struct Pacing {
     sync: Option<Sync>,
     quick_syncs_in_a_row: u32,
+    doublings: u32,
     unanswered: usize,
 }
 
@@ -46,18 +50,29 @@ impl Pacing {
 
     /// Some job has ended. Nearly always it is the sync, and a wrong guess costs at most one short wait.
     pub(super) fn on_completion(&mut self, now: Instant) {
-        if let Some(sync) = self.sync.take() {
-            let is_quick = now - sync.began < QUICK_SYNC;
-            self.quick_syncs_in_a_row =
-                if is_quick { self.quick_syncs_in_a_row.saturating_add(1) } else { 0 };
+        let Some(sync) = self.sync.take() else { return };
+        if now - sync.began < QUICK_SYNC {
+            self.quick_syncs_in_a_row = self.quick_syncs_in_a_row.saturating_add(1);
+            return;
         }
+        match std::mem::take(&mut self.quick_syncs_in_a_row).checked_sub(self.quick_syncs_needed())
+        {
+            None => {}
+            Some(..QUICK_SYNCS_MIN) => self.doublings = DOUBLINGS_MAX.min(self.doublings + 1),
+            Some(_) => self.doublings = 0,
+        }
+    }
+
+    fn quick_syncs_needed(&self) -> u32 {
+        QUICK_SYNCS_MIN << self.doublings
     }
 
     /// Until when to look for input instead of sleeping. A lone write wakes several threads in turn, and waking an idle
     /// core takes about as long as a quick disk's sync.
     pub(super) fn stay_awake_until(&self) -> Option<Instant> {
         let sync = self.sync.as_ref().filter(|it| it.bytes <= LONE_FRAME_BYTES_MAX)?;
-        (self.quick_syncs_in_a_row >= QUICK_SYNCS_MIN && self.unanswered < GATHERING_FROM_REQUESTS)
+        (self.quick_syncs_in_a_row >= self.quick_syncs_needed()
+            && self.unanswered < GATHERING_FROM_REQUESTS)
             .then(|| sync.began + QUICK_SYNC)
     }
 
@@ -83,8 +98,8 @@ mod tests {
             assert_eq!(pacing.stay_awake_until(), None);
             until
         };
-        for _ in 0..2 {
-            assert!((0..QUICK_SYNCS_MIN).all(|_| sync(100, 0, 100).is_none()));
+        for needed in [QUICK_SYNCS_MIN, 2 * QUICK_SYNCS_MIN] {
+            assert!((0..needed).all(|_| sync(100, 0, 100).is_none()));
             assert_eq!(sync(5000, 200, 300), None);
             assert_eq!(sync(100, 1000, 3000), Some(Instant(1300)));
         }
