@@ -9,7 +9,7 @@ use super::Lab;
 use super::figures::{Counted, Figures};
 use crate::load::etcd::{call, etcd_client, fill, key_of, watch};
 use crate::report::Table;
-use crate::statistics::{median, medians, millis, quantile};
+use crate::statistics::{median, medians, millis};
 use crate::targets::{Deployment, Etcd};
 use crate::usage::Usage;
 use crate::{Outcome, Process};
@@ -37,13 +37,7 @@ async fn calls(port: u16, keys: u64, reads: bool) -> anyhow::Result<Counted> {
         }
     }
     let times = clients.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?.concat();
-    let figures = Figures {
-        per_second: times.len() as f64 / start.elapsed().as_secs_f64(),
-        p50_millis: median(times.iter().copied()),
-        p99_millis: quantile(times.iter().copied(), 0.99),
-        ..Figures::default()
-    };
-    Ok(Counted { figures, operations: times.len() as u64 })
+    Ok(Counted::of(&times, start.elapsed()))
 }
 
 async fn rate(port: u16, keys: u64, reads: bool) -> anyhow::Result<f64> {

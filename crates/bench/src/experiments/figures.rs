@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::report::Table;
-use crate::statistics::median;
+use crate::statistics::{median, quantile};
 use crate::targets::Deployment;
 use crate::usage::Usage;
 
@@ -21,6 +21,19 @@ pub(super) struct Figures {
 pub(super) struct Counted {
     pub(super) figures: Figures,
     pub(super) operations: u64,
+}
+
+impl Counted {
+    /// From the milliseconds that each operation within `span` has taken.
+    pub(super) fn of(times: &[f64], span: Duration) -> Self {
+        let figures = Figures {
+            per_second: times.len() as f64 / span.as_secs_f64(),
+            p50_millis: median(times.iter().copied()),
+            p99_millis: quantile(times.iter().copied(), 0.99),
+            ..Figures::default()
+        };
+        Self { figures, operations: times.len() as u64 }
+    }
 }
 
 impl Figures {
@@ -66,10 +79,18 @@ impl Comparison {
         self.0.push([
             name.into(),
             format!("{ratio:.2}"),
-            both(|it| it.per_second / 1000.0, |it| format!("{it:.*}k", usize::from(it < 100.0))),
+            both(|it| it.per_second, show_rate),
             both(|it| it.p50_millis, |it| format!("{it:.2}")),
             both(|it| it.p99_millis, |it| format!("{it:.2}")),
             both(|it| it.processor_micros, |it| format!("{it:.1}")),
         ]);
+    }
+}
+
+fn show_rate(rate: f64) -> String {
+    match rate {
+        ..1000.0 => format!("{rate:.0}"),
+        ..100_000.0 => format!("{:.1}k", rate / 1000.0),
+        _ => format!("{:.0}k", rate / 1000.0),
     }
 }
