@@ -431,12 +431,13 @@ impl Run {
         self.world.send(connection, bytes);
     }
 
-    /// Runs until `deadline`, or until a connection has all its replies, which it returns.
+    /// Runs until `deadline`, or until a connection has all its replies or is closed, and returns that.
     fn run_until(&mut self, deadline: Duration) -> Option<ConnectionId> {
         loop {
             let connection = self.world.run_until(deadline)?;
             let bytes = self.world.receive(connection);
-            if self.history.receive(connection.0, &bytes, self.world.now()) {
+            let is_answered = self.history.receive(connection.0, &bytes, self.world.now());
+            if is_answered || !self.world.is_open(connection) {
                 let owner =
                     self.clients.iter_mut().find(|client| client.connection == Some(connection));
                 owner.into_iter().for_each(|client| client.is_waiting = false);
