@@ -29,6 +29,9 @@ TOLERANCE = {"instructions": 1.15, "allocations": 1.15, "system calls": 1.25}
 NOISE = {"instructions": 0.0, "allocations": 0.2, "system calls": 0.1}
 TRIES = 3
 
+# How many messages share a turn depends on timing, among members and within one HTTP request.
+SLACK_FOR_TIMING = 1.4
+
 ALLOCATING = re.compile(r"mi_(malloc|zalloc|realloc|calloc|wmalloc|wzalloc)\w*")
 LIMITER = (
     "local n=redis.call('incr',KEYS[1]) if n==1 then redis.call('expire',KEYS[1],600) end return n"
@@ -138,8 +141,8 @@ def measure(cluster: Cluster, dumps: Path, work: Callable[[], None]) -> Costs:
     return total
 
 
-def excesses(costs: Costs, kept: Costs, kinds: list[str]) -> list[str]:
-    over = [it for it in kinds if costs[it] > kept[it] * TOLERANCE[it] + NOISE[it]]
+def excesses(costs: Costs, kept: Costs, kinds: list[str], slack: float) -> list[str]:
+    over = [it for it in kinds if costs[it] > kept[it] * TOLERANCE[it] * slack + NOISE[it]]
     return [f"{costs[kind]} {kind}, where it took {kept[kind]}" for kind in over]
 
 
@@ -162,7 +165,9 @@ def main(hedgerow: str, records: bool) -> None:
                     found[title] = costs
                     print(title, costs, flush=True)
                     if not records:
-                        failures += [f"{title}: {it}" for it in excesses(costs, kept[title], kinds)]
+                        slack = SLACK_FOR_TIMING if size > 1 or isinstance(path, EtcdPuts) else 1
+                        over = excesses(costs, kept[title], kinds, slack)
+                        failures += [f"{title}: {it}" for it in over]
     if records:
         BASELINE.write_text(json.dumps(found, indent=2) + "\n")
     expect(failures, [], "costs have risen")
