@@ -16,10 +16,10 @@ const TROUBLE_BEFORE_CLAIM: Duration = Duration::from_millis(40);
 /// A leader that still talks, and is not known to be slow, is replaced only after this many stalls in a row.
 const STALLS_BEFORE_CLAIM: u32 = 3;
 
-/// With no longer rounds than this, a busy machine is silent for as long as a dead one.
+/// Silence is evidence only where a round takes longer than this. Below it, a busy leader looks like a dead one.
 const LONG_ROUND: Duration = Duration::from_millis(20);
 
-/// A leader is busy with this many slots undecided. How soon a lone write should be proposed, no other member knows.
+/// A leader counts as busy with this many slots undecided. Only a busy leader is expected to keep proposing.
 const BUSY_SLOTS_MIN: Slot = 3;
 
 /// How often a hedger offers new batches while the leader is silent. Each offer takes a slot of the window.
@@ -206,7 +206,7 @@ impl Hedge {
         (silence.was_busy && alarm.is_due(silence.hedge_at)).then(|| {
             silence.hedge_at = alarm.after(view.round_time / OFFERS_PER_ROUND);
             silence.hedged = true;
-            // These hedges succeed, so no watch may ever run out.
+            // These hedges keep deciding slots, so no slot stalls. The length of the silence decides when to claim the lead.
             Stall { claim_lead: alarm.now() - silence.since >= view.patience() }
         })
     }

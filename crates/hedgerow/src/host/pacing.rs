@@ -9,7 +9,7 @@ use hedgerow_consensus::Instant;
 const QUICK_SYNC: Duration = Duration::from_micros(300);
 const QUICK_SYNCS_MIN: u32 = 8;
 
-/// That many doubles, up to this often, each time that staying awake fails at once.
+/// The number of quick syncs required doubles each time that staying awake fails at once, up to this many times.
 const DOUBLINGS_MAX: u32 = 8;
 
 /// A frame of this size holds a few small commands at most. With more, the cores have other work and stay awake anyway.
@@ -20,7 +20,7 @@ const GATHERING_FROM_REQUESTS: usize = 4;
 const GATHERING_MAX: Duration = Duration::from_micros(100);
 
 /// A write of the log that is under way.
-struct Sync {
+struct PendingSync {
     began: Instant,
     bytes: usize,
 }
@@ -28,7 +28,7 @@ struct Sync {
 /// What the host knows of the work that it waits for.
 #[derive(Default)]
 pub(super) struct Pacing {
-    sync: Option<Sync>,
+    sync: Option<PendingSync>,
     quick_syncs_in_a_row: u32,
     doublings: u32,
     unanswered: usize,
@@ -45,7 +45,7 @@ impl Pacing {
     }
 
     pub(super) fn on_sync_begun(&mut self, bytes: usize, now: Instant) {
-        self.sync = Some(Sync { began: now, bytes });
+        self.sync = Some(PendingSync { began: now, bytes });
     }
 
     /// Some job has ended. Nearly always it is the sync, and a wrong guess costs at most one short wait.

@@ -88,7 +88,7 @@ pub(crate) struct Database {
     pub(crate) written_bytes: usize,
     /// The reservations of its keys.
     pub(super) holds: Vec<Hold>,
-    /// Whether no change of a deadline is left pending, as under version 1. That writes to no clone.
+    /// Whether no change of a deadline is left pending, as under version 1. Version 1 never writes to a clone.
     pub(crate) settles_each_deadline: bool,
     /// What queries see while changes are installed.
     pub(super) before_installing: Option<Box<Database>>,

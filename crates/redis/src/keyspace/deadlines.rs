@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::summary::owned;
 use super::{Millis, unless_damaged};
 
-/// So many changes are sorted in together. When they are decides the tree's layout, and so belongs to the cluster version.
+/// This many changes are merged into the tree at once. The number decides the tree's layout, and so belongs to the
+/// cluster version.
 const PENDING_MAX: usize = 1024;
 
 /// A savepoint copies at most this many, and shares the others.

@@ -15,8 +15,7 @@ use super::peers::ClusterHealth;
 use super::seams::Authority;
 use super::services::Services;
 use crate::protocol::{
-    Change, ConfigChange, Control, DiskId, MemberId, Membership, PeerStats, Refusal, StoreHealth,
-    Warrant,
+    Change, ConfigChange, Control, DiskId, MemberId, Membership, Refusal, StoreHealth, Warrant,
 };
 
 /// How long a motion may take before it is proposed again.
@@ -161,8 +160,8 @@ fn vet(
             .map(|peer| services.peers.stats_of(peer).clone()),
     };
     let current = log.membership();
-    let is_donor = |it: PeerStats| it.store == StoreHealth::Sound && !it.is_lagging;
-    let has_donor = current.members().filter_map(|it| stats_of(it.id)).any(is_donor);
+    let has_donor =
+        current.members().filter_map(|it| stats_of(it.id)).any(|it| it.can_donate_snapshot());
     // A paused member that nobody can send a snapshot goes on delivering, and its repair may wait for this very change.
     let counts_paused = matches!(change, ConfigChange::Readmit { .. }) && !has_donor;
     let is_well = |id| {

@@ -20,7 +20,7 @@ pub(super) const PLAIN_BYTES_MAX: usize = 8 << 20;
 /// The numbers of the variants [`Message::Lane`] and [`Message::Transfer`], which carry data.
 const BULK_VARIANTS: [u32; 2] = [1, 2];
 
-/// That of [`Message::Excerpts`]. It carries data as a list, so it may be large only where no member lies.
+/// The number of the variant [`Message::Excerpts`]. It carries data as a list, so it may be large only where no member lies.
 const EXCERPTS_VARIANT: u32 = 10;
 
 /// A peer's message that no member of this version would send.

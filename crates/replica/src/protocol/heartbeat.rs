@@ -118,6 +118,11 @@ impl PeerStats {
     pub(crate) fn is_well(&self) -> bool {
         !self.is_unfit && !self.is_lagging
     }
+
+    /// Whether the member's state is undamaged and current, so that a snapshot of it would bring a peer up to date.
+    pub(crate) fn can_donate_snapshot(&self) -> bool {
+        self.store == StoreHealth::Sound && !self.is_lagging
+    }
 }
 
 /// How far a member has come through the log.

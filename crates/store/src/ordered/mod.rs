@@ -58,7 +58,7 @@ enum Target<'a> {
 #[derive(Clone, Copy)]
 struct Step {
     branch: Child,
-    /// That of its address, which an edit need not work out again.
+    /// The hash of the branch's address, which an edit need not work out again.
     hash: u64,
     /// Where the entry of the child that was taken ends.
     end: usize,

@@ -236,7 +236,7 @@ impl ReplicatedLog {
         model: &mut dyn FaultModel,
         outbox: &mut Outbox,
     ) -> bool {
-        // They no longer lead on to this epoch's history.
+        // After the gap, the past epochs no longer connect to this epoch's history.
         self.past = PastEpochs::default();
         self.delivery.skip_to(manifest, model, outbox);
         let is_later = self.follow_membership(model).is_some();

@@ -193,7 +193,7 @@ impl Repair {
         checkpoints: &Checkpoints,
     ) -> bool {
         let parts = self.patching.beyond_repair(holders, self.overdue_peers(), checkpoints);
-        // Only the blocks that one request can name are known to be so.
+        // One request names only so many blocks, and a damaged block that it left out may still be repairable.
         !parts.is_empty() && parts.len() == self.patching.damaged_blocks()
     }
 
@@ -397,11 +397,8 @@ impl Repair {
         if self.diverged_at.is_some() {
             return;
         }
-        let is_whole = |peer| {
-            let stats = services.peers.stats_of(peer);
-            stats.store == StoreHealth::Sound && !stats.is_lagging
-        };
-        let lacks_snapshot = self.believes_one_peer && !health.reachable.iter().any(is_whole);
+        let is_donor = |peer| services.peers.stats_of(peer).can_donate_snapshot();
+        let lacks_snapshot = self.believes_one_peer && !health.reachable.iter().any(is_donor);
         self.patching.ask(health.reachable, lacks_snapshot, services);
         if !checkpoints.is_idle() {
             return;
