@@ -126,6 +126,11 @@ impl Hedge {
         }
     }
 
+    /// Another member has voted for the leader's proposal in `slot`. So one link that stumbles is no silence.
+    pub(super) fn on_relayed_proposal(&mut self, slot: Slot) {
+        self.silence.take_if(|silence| slot > silence.frontier);
+    }
+
     /// A `forced` delay says when to hedge. When to take the lead is measured all the same, so that
     /// no delay can keep a dead leader or depose a good one.
     pub(super) fn poll(
@@ -181,8 +186,8 @@ impl Hedge {
     }
 
     /// A busy leader proposes many times in each round, so its silence shows long before its decision is overdue. On long
-    /// links the first in line hedges on that already, and goes on offering what comes. It claims the lead no sooner
-    /// for it, since a wrong claim would cost every client several rounds.
+    /// links the first in line hedges on that already, and goes on offering what comes. It claims the lead only once the
+    /// silence has lasted δ, since a wrong claim would cost every client several rounds.
     fn poll_silence(
         &mut self,
         standing: Outlook<'_>,
@@ -194,7 +199,7 @@ impl Hedge {
             self.silence = None;
             return None;
         }
-        // Other members' votes relay the leader's proposals, so one link that stumbles is no silence.
+        // Until this member hedges, a new slot means that another is still proposing.
         self.silence.take_if(|it| !it.hedged && it.frontier != standing.frontier);
         let silence = self.silence.get_or_insert(Silence {
             since: alarm.now(),
@@ -244,5 +249,49 @@ impl Watch {
 
     fn is_met(&self, standing: Outlook<'_>, view: View<'_>) -> bool {
         standing.prefix >= self.slot && view.has_settled(&self.cut)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROUND: Duration = Duration::from_millis(100);
+
+    /// Whether the second of three claims the lead when the leader has long been silent with that many slots `undecided`.
+    /// Halfway there it hears of the leader's proposal in the slot `relayed`.
+    fn claims(undecided: Slot, relayed: Slot) -> bool {
+        let (mut hedge, nothing, quorums) =
+            (Hedge::default(), Cut::default(), QuorumConfig::new(1, 3));
+        let view = View {
+            pending: &nothing,
+            ordered: &nothing,
+            round_time: ROUND,
+            absent: MemberSet::default(),
+            unfit: MemberSet::default(),
+            candidates: &[],
+            certified: &[],
+            clock: 0,
+            is_clock_guessed: false,
+        };
+        let poll = |hedge: &mut Hedge, rounds: u32, prefix| {
+            let standing = Outlook {
+                quorums,
+                prefix,
+                frontier: prefix + undecided,
+                claim: None,
+                leading: false,
+            };
+            let alarm = &mut Alarm::new(Instant::default() + ROUND * rounds);
+            hedge.poll(None, standing, view, alarm).is_some_and(|stall| stall.claim_lead)
+        };
+        assert!(!poll(&mut hedge, 0, 0) && !poll(&mut hedge, 2, 0));
+        hedge.on_relayed_proposal(relayed);
+        poll(&mut hedge, 4, undecided)
+    }
+
+    #[test]
+    fn silence_deposes_only_a_leader_that_was_busy_and_has_not_been_heard_of_since() {
+        assert_eq!([claims(3, 3), claims(3, 4), claims(2, 2)], [true, false, false]);
     }
 }

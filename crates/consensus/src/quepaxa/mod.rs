@@ -374,6 +374,8 @@ impl Engine for QuePaxa {
     ) {
         if self.leader() == Some(from) {
             self.hedge.leader_spoke();
+        } else if matches!(body, Body::Vote(_)) {
+            self.hedge.on_relayed_proposal(slot);
         }
         let decided = self.succession.is_decided(slot);
         match body {
