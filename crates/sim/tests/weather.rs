@@ -151,10 +151,25 @@ fn a_handover_costs_a_client_about_one_round_trip() {
 }
 
 #[test]
+fn on_short_links_the_lead_follows_a_heavy_load_but_neither_a_light_nor_an_even_one() {
+    for (rate, offsets, moves) in
+        [(3000.0, 1..2, true), (100.0, 1..2, false), (3000.0, 1..3, false)]
+    {
+        let mut world = started(Setup::local(3));
+        let leader = world.leader().unwrap();
+        let members = offsets.map(|offset| (leader + offset) % 3);
+        let mut traffic = Traffic::new(&mut world, members, Arrivals::Poisson(rate));
+        let expected =
+            Vec::from_iter([leader].into_iter().chain(moves.then_some((leader + 1) % 3)));
+        assert_eq!(watch(&mut world, &mut traffic, 3 * SECOND).1, expected, "{rate} a second");
+    }
+}
+
+#[test]
 fn a_hiccup_of_the_leader_is_hedged_and_does_not_depose_it() {
     let mut world = started(Setup::local(3));
     let leader = world.leader().unwrap();
-    let mut traffic = Traffic::new(&mut world, [(leader + 1) % 3], Arrivals::Closed(1));
+    let mut traffic = Traffic::new(&mut world, [(leader + 1) % 3], Arrivals::Poisson(500.0));
     for _ in 0..20 {
         world.set_paused(leader, true);
         assert!(!traffic.run(&mut world, 20 * MS).is_empty());

@@ -21,7 +21,8 @@ pub(crate) struct ClusterHealth {
     pub(crate) round_time: Duration,
     /// The usual round trip to the nearest quorum, which no slow disk or single pause lengthens.
     pub(crate) round_trip: Duration,
-    pub(crate) slowest_round_time: Duration,
+    /// The voters in reach, this one too, whose rounds take several times as long as a quorum's.
+    pub(crate) slow: MemberSet,
     /// The steady clock.
     pub(crate) clock: LogTime,
 }
@@ -68,7 +69,7 @@ impl ClusterHealth {
             patience: Duration::from_secs(15),
             round_time,
             round_trip: round_time,
-            slowest_round_time: round_time,
+            slow: MemberSet::default(),
             clock: LogTime::default(),
         }
     }

@@ -32,6 +32,9 @@ use crate::protocol::{
 const ABSENCE: Duration = Duration::from_secs(1);
 const ABSENCE_ROUND_TRIPS: u32 = 3;
 
+/// A member is slow if its round takes more than this many times a quorum's.
+const SLOW_FACTOR: u32 = 3;
+
 /// More decisions than are ever in flight.
 const BEHIND_DECISIONS: LogPosition = 128;
 
@@ -295,10 +298,14 @@ impl Peers {
         let is_absent = |at: &MemberIndex| now >= self.peers[at.index()].present_until;
         let voters = || reachable.iter().filter(|&at| quorums.knows(at));
 
-        let round_of =
-            |at: MemberIndex| self.round_trip(at, now).saturating_add(self.stats_of(at).sync_time);
-        let rounds = || voters().map(round_of).chain(quorums.is_voter().then_some(own_sync_time));
-        let round_time = quorums.quorum_high(rounds().map(Reverse));
+        let round_of = |at: MemberIndex| match at == quorums.me() {
+            true => own_sync_time,
+            false => self.round_trip(at, now).saturating_add(self.stats_of(at).sync_time),
+        };
+        let present = || voters().chain(quorums.is_voter().then_some(quorums.me()));
+        let round_time = quorums.quorum_high(present().map(|at| Reverse(round_of(at))));
+        let is_slow =
+            |&at: &MemberIndex| round_time.is_some_and(|it| round_of(at) / SLOW_FACTOR > it.0);
         let round_trips = voters().map(|at| self.peers[at.index()].round_trip.value());
         let round_trips = round_trips.chain(quorums.is_voter().then_some(Duration::ZERO));
         let round_trip = quorums.quorum_high(round_trips.map(Reverse)).map(|Reverse(it)| it);
@@ -311,7 +318,7 @@ impl Peers {
             patience,
             round_trip: round_trip.unwrap_or_default(),
             round_time: round_time.map_or(ROUND_TIME_UNKNOWN, |round| round.0.min(ABSENCE * 10)),
-            slowest_round_time: rounds().max().unwrap_or_default(),
+            slow: present().filter(is_slow).collect(),
             clock,
         }
     }

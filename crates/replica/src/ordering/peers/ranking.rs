@@ -16,6 +16,13 @@ const SYNC_TIME_HARMLESS: Duration = Duration::from_millis(50);
 /// Clients may come to any member, so this share of the load is taken to be spread over all.
 const EVEN_SHARE: f64 = 0.1;
 
+/// Writes that come to a follower take more turns and messages, which on short links costs about a seventh of their rate.
+/// Heartbeats do not measure that. So it counts as this much time, which moves the lead to a member with most of the load.
+const RELAYING: Duration = Duration::from_millis(4);
+
+/// Below this many write requests a second, relaying counts for less in proportion. A pipeline is one request.
+const BUSY_COMMANDS: f64 = 2000.0;
+
 /// What one member has measured, and in which of its boots.
 pub(super) struct Measured<'a> {
     pub(super) boot: LaneId,
@@ -67,9 +74,13 @@ impl Topology<'_> {
             true => EVEN_SHARE * even + (1.0 - EVEN_SHARE) * commands(origin) / total,
             false => even,
         };
+        let relaying = RELAYING.mul_f64((total / BUSY_COMMANDS).min(1.0));
+        let cost = |origin, leader| {
+            self.write_time(origin, leader)
+                + if origin == leader { Duration::ZERO } else { relaying }
+        };
         let candidate = |&Measured { boot, stats }: &Measured<'_>| {
-            let times =
-                origins.iter().map(|&it| self.write_time(it, boot.member).mul_f64(weight(it)));
+            let times = origins.iter().map(|&it| cost(it, boot.member).mul_f64(weight(it)));
             Candidate { boot, handicap: times.chain(stats.is_unfit.then_some(DOWN)).sum() }
         };
         let mut candidates: Vec<_> = self.voters.iter().flatten().map(candidate).collect();

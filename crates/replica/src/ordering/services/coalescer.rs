@@ -6,8 +6,8 @@
 //! proposal, unless the receiver has a client that waits for the decision. A read needs only two
 //! members as well, so its question to the third waits too.
 //!
-//! If one of the two stumbles, a request takes that millisecond longer. While any member is slow or
-//! absent, nothing is held back.
+//! If one of the two stumbles, a request takes that millisecond longer. While one of them is slow, or
+//! any member is absent, nothing is held back.
 
 use std::time::Duration;
 
@@ -21,9 +21,6 @@ const DELAY: Duration = Duration::from_millis(1);
 
 /// Grouping saves nothing once there is this much.
 const HELD_BYTES_MAX: usize = 16 << 10;
-
-/// A member is slow if its round takes more than this many times a quorum's.
-const SLOW_FACTOR: u32 = 3;
 
 /// An encoded message that is free to leave.
 #[derive(Clone, Debug)]
@@ -91,7 +88,7 @@ impl Coalescer {
     ) -> Option<Urgency> {
         let quorums = self.quorums;
         let is_calm = quorums.others().without(health.reachable).is_empty()
-            && health.slowest_round_time <= SLOW_FACTOR * health.round_time;
+            && health.slow.without(peer).is_empty();
         let leader = leader.filter(|_| quorums.size() == 3 && is_calm)?;
         let memory = DELAY + 2 * health.round_time;
         let is_idle =
@@ -175,6 +172,16 @@ mod tests {
         leader.push("b", Urgency::Vote);
         assert_eq!(leader.sent_at(START), [""; 0]);
         assert_eq!(leader.sent_at(START + DELAY), ["1b", "2a", "2b"]);
+    }
+
+    #[test]
+    fn the_third_member_gets_a_proposal_at_once_only_if_one_of_the_other_two_is_slow() {
+        for (slow, sent) in [(0, &["1a", "2a"][..]), (1, &["1a", "2a"]), (2, &["1a"])] {
+            let mut leader = Leader::new();
+            leader.health.slow = MemberIndex(slow).into();
+            leader.push("a", Urgency::Routine);
+            assert_eq!(leader.sent_at(START), sent, "member {slow} is slow");
+        }
     }
 
     #[test]
