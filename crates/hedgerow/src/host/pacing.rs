@@ -1,16 +1,20 @@
 //! When the host's task waits without sleeping, and when it lets more requests gather before a poll.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hedgerow_consensus::Instant;
 
-/// The host stays awake for a sync only if so many in a row have taken less than this, and then for no longer. On busy
-/// cores staying awake makes a sync seem slow, since only a thread that sleeps gets ahead of others when it is woken.
+/// The host stays awake for this long at most after a sync has begun.
 const QUICK_SYNC: Duration = Duration::from_micros(300);
-const QUICK_SYNCS_MIN: u32 = 8;
 
-/// The number of quick syncs required doubles each time that staying awake fails at once, up to this many times.
-const DOUBLINGS_MAX: u32 = 8;
+/// On busy cores staying awake delays a sync, since only a thread that sleeps gets ahead of others when it is woken. So
+/// the host stays awake only while that seems to pay. It keeps a balance, which is credited with about what staying awake
+/// saves for each quick sync, also one that it has slept through. It is charged the delay of each that it was awake for.
+const SAVED_MICROS: i64 = 20;
+
+/// A longer delay than the lower bound is the disk's doing, and not the scheduler's.
+const BALANCE_MICROS: RangeInclusive<i64> = -5_000..=2_000;
 
 /// A frame of this size holds a few small commands at most. With more, the cores have other work and stay awake anyway.
 const LONE_FRAME_BYTES_MAX: usize = 256;
@@ -22,15 +26,14 @@ const GATHERING_MAX: Duration = Duration::from_micros(100);
 /// A write of the log that is under way.
 struct PendingSync {
     began: Instant,
-    bytes: usize,
+    stays_awake: bool,
 }
 
 /// What the host knows of the work that it waits for.
 #[derive(Default)]
 pub(super) struct Pacing {
     sync: Option<PendingSync>,
-    quick_syncs_in_a_row: u32,
-    doublings: u32,
+    balance_micros: i64,
     unanswered: usize,
 }
 
@@ -45,35 +48,26 @@ impl Pacing {
     }
 
     pub(super) fn on_sync_begun(&mut self, bytes: usize, now: Instant) {
-        self.sync = Some(PendingSync { began: now, bytes });
+        let is_lone = bytes <= LONE_FRAME_BYTES_MAX && self.unanswered < GATHERING_FROM_REQUESTS;
+        let stays_awake = is_lone && self.balance_micros > 0;
+        self.sync = Some(PendingSync { began: now, stays_awake });
     }
 
     /// Some job has ended. Nearly always it is the sync, and a wrong guess costs at most one short wait.
     pub(super) fn on_completion(&mut self, now: Instant) {
         let Some(sync) = self.sync.take() else { return };
-        if now - sync.began < QUICK_SYNC {
-            self.quick_syncs_in_a_row = self.quick_syncs_in_a_row.saturating_add(1);
-            return;
-        }
-        match std::mem::take(&mut self.quick_syncs_in_a_row).checked_sub(self.quick_syncs_needed())
-        {
-            None => {}
-            Some(..QUICK_SYNCS_MIN) => self.doublings = DOUBLINGS_MAX.min(self.doublings + 1),
-            Some(_) => self.doublings = 0,
-        }
-    }
-
-    fn quick_syncs_needed(&self) -> u32 {
-        QUICK_SYNCS_MIN << self.doublings
+        let balance = match (now - sync.began).checked_sub(QUICK_SYNC) {
+            None => self.balance_micros + SAVED_MICROS,
+            Some(delay) if sync.stays_awake => self.balance_micros - delay.as_micros() as i64,
+            Some(_) => self.balance_micros,
+        };
+        self.balance_micros = balance.clamp(*BALANCE_MICROS.start(), *BALANCE_MICROS.end());
     }
 
     /// Until when to look for input instead of sleeping. A lone write wakes several threads in turn, and waking an idle
     /// core takes about as long as a quick disk's sync.
     pub(super) fn stay_awake_until(&self) -> Option<Instant> {
-        let sync = self.sync.as_ref().filter(|it| it.bytes <= LONE_FRAME_BYTES_MAX)?;
-        (self.quick_syncs_in_a_row >= self.quick_syncs_needed()
-            && self.unanswered < GATHERING_FROM_REQUESTS)
-            .then(|| sync.began + QUICK_SYNC)
+        self.sync.as_ref().filter(|sync| sync.stays_awake).map(|sync| sync.began + QUICK_SYNC)
     }
 
     /// Until when to put the next poll off, for as long as connections go on bringing requests. They then share a
@@ -98,10 +92,15 @@ mod tests {
             assert_eq!(pacing.stay_awake_until(), None);
             until
         };
-        for needed in [QUICK_SYNCS_MIN, 2 * QUICK_SYNCS_MIN] {
-            assert!((0..needed).all(|_| sync(100, 0, 100).is_none()));
-            assert_eq!(sync(5000, 200, 300), None);
-            assert_eq!(sync(100, 1000, 3000), Some(Instant(1300)));
-        }
+        assert_eq!(sync(100, 0, 5000), None);
+        assert_eq!(sync(100, 0, 100), None);
+        assert_eq!(sync(5000, 200, 300), None);
+        // What one slow sync has cost takes many quick ones to make up for.
+        assert_eq!(sync(100, 1000, 3300), Some(Instant(1300)));
+        let asleep = (0..1000).take_while(|_| sync(100, 0, 100).is_none()).count();
+        assert_eq!(asleep as i64, 2000 / SAVED_MICROS - 1);
+        // One that is rare, as when a segment is written ahead, changes nothing.
+        let ends = [100; 31].into_iter().chain([600]).cycle();
+        assert!(ends.take(1000).all(|ended| sync(100, 0, ended).is_some()));
     }
 }
