@@ -1,19 +1,27 @@
-//! A plain gRPC client, for importing, benchmarks and tests.
+//! A plain gRPC client, for importing, benchmarks and tests. It speaks HTTP/2 through the h2 crate itself, which takes far
+//! less time than hyper's client. A benchmark's client shares its cores with the servers.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use h2::RecvStream;
+use h2::client::{Builder, SendRequest};
 use hedgerow_etcd::proto::{Login, LoginResponse};
 use hedgerow_etcd::{Code, Error};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper::header::{CONTENT_TYPE, HeaderMap};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::Uri;
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue, TE};
+use hyper::http::uri::{Authority, Scheme};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::JoinHandle;
 
 use super::grpc;
+
+const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+
+/// Further calls wait until the server has named its own limit.
+const FIRST_STREAMS_MAX: usize = 100;
 
 fn broken(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::UNAVAILABLE, cause)
@@ -22,14 +30,15 @@ fn broken(cause: impl std::fmt::Display) -> Error {
 /// To etcd or to a member. Clones share it, and it closes with the last.
 #[derive(Clone)]
 pub struct Connection {
-    requests: SendRequest<Full<Bytes>>,
+    requests: SendRequest<Bytes>,
+    task: Arc<JoinHandle<Result<(), h2::Error>>>,
     /// Sent with each call.
     pub metadata: HeaderMap,
 }
 
 /// The responses to one call.
 pub struct Responses<T> {
-    body: Incoming,
+    body: RecvStream,
     buffer: BytesMut,
     kind: PhantomData<fn() -> T>,
 }
@@ -39,17 +48,19 @@ impl Connection {
     pub async fn open(
         socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     ) -> Result<Self, Error> {
-        let handshake = Builder::new(TokioExecutor::new())
+        let handshake = Builder::new()
             .initial_connection_window_size(grpc::CONNECTION_WINDOW_BYTES)
-            .handshake(TokioIo::new(socket));
+            .initial_window_size(STREAM_WINDOW_BYTES)
+            .initial_max_send_streams(FIRST_STREAMS_MAX)
+            .enable_push(false)
+            .handshake(socket);
         let (requests, connection) = handshake.await.map_err(broken)?;
-        tokio::spawn(connection);
-        Ok(Self { requests, metadata: HeaderMap::new() })
+        Ok(Self { requests, task: tokio::spawn(connection).into(), metadata: HeaderMap::new() })
     }
 
     /// Whether it has broken.
     pub fn is_closed(&self) -> bool {
-        self.requests.is_closed()
+        self.task.is_finished()
     }
 
     /// Makes further calls as that user.
@@ -78,15 +89,26 @@ impl Connection {
         method: &str,
         requests: impl IntoIterator<Item = &'a (impl Message + 'a)>,
     ) -> Result<Responses<T>, Error> {
-        let body =
-            Vec::from_iter(requests.into_iter().map(|it| grpc::frame(&[&it.encode_to_vec()])))
-                .concat();
-        let request = hyper::Request::post(format!("http://etcd/{method}"))
+        let mut body = Vec::new();
+        for request in requests {
+            body.extend(grpc::prefix(request.encoded_len()));
+            request.encode(&mut body).expect("a vector grows");
+        }
+        let uri = Uri::builder().scheme(Scheme::HTTP).authority(Authority::from_static("etcd"));
+        let uri = uri.path_and_query(["/", method].concat()).build().map_err(broken)?;
+        let head = hyper::Request::post(uri)
             .header(CONTENT_TYPE, grpc::CONTENT_TYPE)
-            .header("te", "trailers");
-        let mut request = request.body(Full::from(body)).map_err(broken)?;
-        request.headers_mut().extend(self.metadata.clone());
-        let response = self.requests.clone().send_request(request).await.map_err(broken)?;
+            .header(TE, HeaderValue::from_static("trailers"));
+        let mut head = head.body(()).map_err(broken)?;
+        head.headers_mut().extend(self.metadata.clone());
+        let response = {
+            let (response, mut stream) =
+                self.requests.clone().send_request(head, false).map_err(broken)?;
+            // A server that refuses a call may have closed the stream already, and its response then says why.
+            _ = stream.send_data(body.into(), true);
+            response
+        };
+        let response = response.await.map_err(broken)?;
         grpc::read_status(response.headers()).transpose()?;
         Ok(Responses { body: response.into_body(), buffer: BytesMut::new(), kind: PhantomData })
     }
@@ -99,17 +121,12 @@ impl<T: Message + Default> Responses<T> {
             if let Some(message) = grpc::unframe(&mut self.buffer)? {
                 return Ok(Some(T::decode(message)?));
             }
-            let frame =
-                self.body.frame().await.ok_or_else(|| broken("the call ended without a status"))?;
-            match frame.map_err(broken)?.into_data() {
-                Ok(data) => self.buffer.extend_from_slice(&data),
-                Err(frame) => {
-                    let status = frame.trailers_ref().and_then(grpc::read_status);
-                    return status
-                        .unwrap_or_else(|| Err(broken("the call has no status")))
-                        .map(|()| None);
-                }
-            }
+            let Some(data) = self.body.data().await.transpose().map_err(broken)? else { break };
+            self.body.flow_control().release_capacity(data.len()).map_err(broken)?;
+            self.buffer.extend_from_slice(&data);
         }
+        let trailers = self.body.trailers().await.map_err(broken)?;
+        let status = trailers.as_ref().and_then(grpc::read_status);
+        status.unwrap_or_else(|| Err(broken("the call ended without a status"))).map(|()| None)
     }
 }
