@@ -76,16 +76,25 @@ impl Load {
         }
     }
 
-    /// Sends one burst, and returns whether the connection has had nothing but successes.
-    fn exchange(&self, client: &mut RedisClient, id: usize, actions: Vec<Action>) -> Option<()> {
+    /// Sends one burst. It fails unless the connection has had nothing but successes.
+    fn exchange(
+        &self,
+        client: &mut RedisClient,
+        id: usize,
+        actions: Vec<Action>,
+    ) -> anyhow::Result<()> {
         let bytes = self.record.lock().unwrap().0.call(id, actions, self.start.elapsed());
-        client.stream.write_all(&bytes).ok()?;
+        client.stream.write_all(&bytes)?;
+        let mut replies = Vec::new();
         loop {
             let mut buffer = [0; 4096];
-            let count = client.stream.read(&mut buffer).ok().filter(|&count| count > 0)?;
+            let count = client.stream.read(&mut buffer)?;
+            anyhow::ensure!(count > 0, "the connection has closed");
+            replies.extend(&buffer[..count]);
             let history = &mut self.record.lock().unwrap().0;
             if history.receive(id, &buffer[..count], self.start.elapsed()) {
-                return history.all_succeeded_on(id).then_some(());
+                anyhow::ensure!(history.all_succeeded_on(id), "{}", replies.escape_ascii());
+                return Ok(());
             }
         }
     }
@@ -100,7 +109,7 @@ impl Load {
             let id = self.connections.fetch_add(1, Ordering::SeqCst);
             while !is_done() {
                 let burst = self.record.lock().unwrap().1.burst(rng);
-                if self.exchange(&mut client, id, burst).is_none() {
+                if self.exchange(&mut client, id, burst).is_err() {
                     break;
                 }
                 self.answered[member].fetch_add(1, Ordering::SeqCst);
