@@ -165,6 +165,12 @@ impl StateMachine for Database {
         self.answer(query, now, |policy| self.redis.begin_query(query, policy, now))
     }
 
+    /// Each keyspace passes over the requests that are not for it.
+    fn prefetch(&self, requests: &[&[u8]]) {
+        self.redis.prefetch(requests);
+        self.etcd.prefetch(requests);
+    }
+
     fn take_garbage(&mut self) -> Option<Box<dyn Send>> {
         self.redis.take_garbage()
     }

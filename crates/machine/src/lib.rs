@@ -17,9 +17,9 @@ mod version;
 
 pub use cancellation::Cancellation;
 pub use context::{Context, Environment};
-#[doc(hidden)]
-pub use hedgerow_store::PageAddress;
 pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
+#[doc(hidden)]
+pub use hedgerow_store::{HashedKey, PageAddress};
 pub use log_time::LogTime;
 pub use machine::{DataSize, LostHashes, StateMachine, StatePart, unless_damaged};
 pub use request::{COMMAND_BYTES_MAX, Request, RequestError};

@@ -50,6 +50,13 @@ pub trait StateMachine: Send + 'static {
         Response::Ready(self.query(query, now))
     }
 
+    /// Shows the machine some small commands or queries that come next, so that it can wait for their memory all at
+    /// once. Members call it with different ones, so it must have no effect but speed.
+    #[doc(hidden)]
+    fn prefetch(&self, requests: &[&[u8]]) {
+        let _ = requests;
+    }
+
     /// Hands over what the machine no longer needs and would take long to free. Another thread drops it.
     #[doc(hidden)]
     fn take_garbage(&mut self) -> Option<Box<dyn Send>> {

@@ -51,15 +51,22 @@ pub(crate) fn take_length(bytes: &mut &[u8]) -> Option<usize> {
 /// Reads the next item into `words`, and returns whether there was one.
 #[inline]
 pub(crate) fn take<'a>(bytes: &mut &'a [u8], words: &mut Words<'a>) -> bool {
-    words.clear();
     // A local copy can stay in registers.
     let mut rest = *bytes;
-    let Some(count @ 1..) = take_length(&mut rest) else { return false };
-    for _ in 0..count {
+    let Some(count) = take_length(&mut rest).filter(|it| (1..=rest.len()).contains(it)) else {
+        words.clear();
+        return false;
+    };
+    // A pipeline's commands mostly have as many words as the one before.
+    if count != words.len() {
+        words.resize(count, &[]);
+    }
+    for place in words.as_mut_slice() {
         let Some(word) = take_length(&mut rest).and_then(|length| rest.split_off(..length)) else {
+            words.clear();
             return false;
         };
-        words.push(word);
+        *place = word;
     }
     *bytes = rest;
     true

@@ -165,6 +165,10 @@ impl StateMachine for Audited {
         self.database.begin_query(query, now)
     }
 
+    fn prefetch(&self, requests: &[&[u8]]) {
+        self.database.prefetch(requests);
+    }
+
     fn take_garbage(&mut self) -> Option<Box<dyn Send>> {
         self.database.take_garbage()
     }

@@ -51,7 +51,26 @@ impl<T> Entries<T> {
         number
     }
 
-    fn place(&self, number: u32) -> Option<&OnceLock<T>> {
+    /// As [`push`](Self::push). With no readers it needs no atomic operation, which would wait for all earlier stores.
+    #[inline]
+    pub(crate) fn push_alone(&mut self, item: T) -> u32 {
+        let number = *self.len.get_mut();
+        match self.place_mut(number) {
+            Some(place) => *place = item.into(),
+            None => return self.push(item),
+        }
+        *self.len.get_mut() += 1;
+        number
+    }
+
+    #[inline]
+    fn place_mut(&mut self, number: u32) -> Option<&mut OnceLock<T>> {
+        let (shelf, chunk, at) = locate(number);
+        Some(&mut self.shelves[shelf].get_mut()?[chunk].get_mut()?[at])
+    }
+
+    #[inline]
+    pub(crate) fn place(&self, number: u32) -> Option<&OnceLock<T>> {
         let (shelf, chunk, at) = locate(number);
         Some(&self.shelves[shelf].get()?[chunk].get()?[at])
     }
@@ -60,13 +79,14 @@ impl<T> Entries<T> {
         self.place(number).into_iter().for_each(prefetch);
     }
 
+    #[inline]
     pub(crate) fn get(&self, number: u32) -> &T {
         self.place(number).and_then(OnceLock::get).expect("an item is in place before its number")
     }
 
+    #[inline]
     pub(crate) fn get_mut(&mut self, number: u32) -> &mut T {
-        let (shelf, chunk, at) = locate(number);
-        let chunk = self.shelves[shelf].get_mut().and_then(|shelf| shelf[chunk].get_mut());
-        chunk.and_then(|chunk| chunk[at].get_mut()).expect("an item is in place before its number")
+        let item = self.place_mut(number).and_then(OnceLock::get_mut);
+        item.expect("an item is in place before its number")
     }
 }

@@ -56,6 +56,8 @@ pub use ordered::{OrderedMap, Range};
 pub use repair::{Excerpt, Patch};
 pub use snapshot::Snapshot;
 pub use store::Store;
+#[doc(hidden)]
+pub use table::HashedKey;
 pub use table::Table;
 #[doc(hidden)]
 pub use transfer::Export;

@@ -27,7 +27,6 @@ const OVERHEAD_BYTES: usize = 64;
 /// Room for an edited value to go on growing.
 const SPARE_BYTES: usize = 128;
 
-const PREFETCHED_BYTES: usize = 256;
 const INLINE_BYTES: usize = 32;
 const DELETES: u32 = 1 << 31;
 
@@ -74,18 +73,36 @@ impl Entry {
         &self.bytes[..(self.key_len & !DELETES) as usize]
     }
 
-    /// The value is about to be read, and need not wait for the key's cache miss.
+    #[inline(always)]
     fn has_key(&self, key: &[u8]) -> bool {
-        prefetch(&self.bytes[..self.bytes.len().min(PREFETCHED_BYTES)]);
-        self.key() == key
+        is_same(self.key(), key)
     }
 
     pub(crate) fn value(&self) -> Option<&[u8]> {
         self.bytes.get(self.key_len as usize..)
     }
 
+    #[inline]
+    pub(crate) fn prefetch_bytes(&self) {
+        if self.bytes.spilled() {
+            prefetch(&self.bytes[..]);
+        }
+    }
+
     fn weight(&self) -> usize {
         self.bytes.len() + OVERHEAD_BYTES
+    }
+}
+
+/// `a == b`. Most keys are so short that calling `memcmp` would cost more than comparing them.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        length if length != b.len() => false,
+        1..4 => [0, a.len() / 2, a.len() - 1].iter().all(|&at| a[at] == b[at]),
+        4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        _ => a == b,
     }
 }
 
@@ -94,6 +111,10 @@ impl Entry {
 struct Cell(u64);
 
 impl Cell {
+    fn new(hash: u64, number: u32) -> Self {
+        Self(hash >> 32 << 32 | u64::from(number + 1))
+    }
+
     fn number(self) -> Option<u32> {
         (self.0 as u32).checked_sub(1)
     }
@@ -125,18 +146,34 @@ impl Shard {
         shard
     }
 
-    fn place(&self, hash: u64, tries: usize) -> &AtomicU64 {
-        &self.cells[((hash >> 32) as usize + tries) & (self.cells.len() - 1)]
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        (hash >> 32) as usize & (self.cells.len() - 1)
     }
 
-    /// The places where `hash` may be, up to the first that is empty.
-    fn probe(&self, hash: u64) -> impl Iterator<Item = (&AtomicU64, Cell)> {
-        let places = (0..).map(move |tries| self.place(hash, tries));
-        places.map(|place| (place, Cell(place.load(Acquire))))
+    /// The first cell from the home of `hash` on that is empty or `is_wanted`, and its index.
+    #[inline(always)]
+    fn probe(&self, hash: u64, mut is_wanted: impl FnMut(u32) -> bool) -> (usize, Option<u32>) {
+        let mut index = self.home(hash);
+        loop {
+            let cell = Cell(self.cells[index].load(Acquire));
+            let Some(number) = cell.number() else { return (index, None) };
+            if cell.0 >> 32 == hash >> 32 && is_wanted(number) {
+                return (index, Some(number));
+            }
+            index = (index + 1) & (self.cells.len() - 1);
+        }
     }
 
     fn taken(&self) -> impl Iterator<Item = Cell> + Clone {
         self.cells.iter().map(|place| Cell(place.load(Acquire))).filter(|cell| cell.0 != 0)
+    }
+
+    fn set(&self, index: usize, cell: Cell, is_new_key: bool) {
+        self.cells[index].store(cell.0, Release);
+        if is_new_key {
+            self.count_key();
+        }
     }
 
     fn count_key(&self) {
@@ -145,8 +182,8 @@ impl Shard {
         if 2 * keys > self.cells.len() {
             let larger = Self { keys: keys.into(), ..Self::new(2 * self.cells.len()) };
             for cell in self.taken() {
-                let empty = larger.probe(cell.0).find(|(_, found)| found.0 == 0);
-                empty.expect("a shard is never full").0.store(cell.0, Relaxed);
+                let (empty, _) = larger.probe(cell.0, |_| false);
+                larger.cells[empty].store(cell.0, Relaxed);
             }
             self.larger.get_or_init(|| larger.into());
         }
@@ -204,8 +241,10 @@ impl Overlay {
 
     fn push_version(&self, hash: u64, change: Change<'_>) {
         let shard = self.shard_to_write(hash);
-        let (place, older) = self.find(shard, hash, change.0);
-        self.push(shard, place, Entry::new(hash, change, older));
+        let (index, older) = self.find(shard, hash, change.0);
+        let entry = Entry::new(hash, change, older);
+        self.bytes.store(self.bytes() + entry.weight(), Relaxed);
+        shard.set(index, Cell::new(hash, self.entries.push(entry)), older.is_none());
     }
 
     /// Makes a change in place of the key's last one, unless that is among the first `kept`.
@@ -218,8 +257,11 @@ impl Overlay {
                 old.replace(change);
                 *self.bytes.get_mut() += old.weight();
             }
-            (place, older) => {
-                self.push(shard, place, Entry::new(hash, change, older));
+            (index, older) => {
+                let entry = Entry::new(hash, change, older);
+                *self.bytes.get_mut() += entry.weight();
+                let cell = Cell::new(hash, self.entries.push_alone(entry));
+                self.shard_to_write(hash).set(index, cell, older.is_none());
                 *self.horizon.get_mut() += 1;
                 if let Some(shards) = self.shards.get_mut()
                     && let Some(shard) = shards[shard_of(hash)].get_mut()
@@ -261,23 +303,16 @@ impl Overlay {
         Some(entry.bytes.len() - key.len())
     }
 
-    fn push(&self, shard: &Shard, place: &AtomicU64, entry: Entry) {
-        let (hash, is_new_key) = (entry.hash, entry.older == 0);
-        self.bytes.store(self.bytes() + entry.weight(), Relaxed);
-        place.store(hash >> 32 << 32 | u64::from(self.entries.push(entry) + 1), Release);
-        if is_new_key {
-            shard.count_key();
-        }
-    }
-
     fn shards(&self) -> &[OnceLock<Shard>] {
         self.shards.get().map_or(&[], |shards| shards)
     }
 
+    #[inline]
     fn shard(&self, hash: u64) -> Option<&Shard> {
         self.shards().get(shard_of(hash))?.get().map(Shard::newest)
     }
 
+    #[inline]
     fn shard_to_write(&self, hash: u64) -> &Shard {
         let shards =
             self.shards.get_or_init(|| (0..1 << SHARD_BITS).map(|_| OnceLock::new()).collect());
@@ -294,23 +329,26 @@ impl Overlay {
         self.find(self.shard(hash)?, hash, key).1
     }
 
-    /// The key's place, and its newest change if it has one.
-    #[inline]
-    fn find<'a>(&self, shard: &'a Shard, hash: u64, key: &[u8]) -> (&'a AtomicU64, Option<u32>) {
-        for (place, cell) in shard.probe(hash) {
-            let is_ours = |number| cell.0 >> 32 == hash >> 32 && self.entry(number).has_key(key);
-            if cell.number().is_none_or(is_ours) {
-                return (place, cell.number());
-            }
-        }
-        unreachable!("a shard is never full")
+    /// The index of the key's cell, and its newest change if it has one.
+    #[inline(always)]
+    fn find(&self, shard: &Shard, hash: u64, key: &[u8]) -> (usize, Option<u32>) {
+        shard.probe(hash, |number| self.entry(number).has_key(key))
     }
 
+    #[inline]
     fn as_of(&self, mut number: u32, horizon: usize) -> Option<&Entry> {
         while number as usize >= horizon {
             number = self.entry(number).older.checked_sub(1)?;
         }
         Some(self.entry(number))
+    }
+
+    /// The key's last change.
+    #[inline]
+    pub(crate) fn last(&self, hash: u64, key: &[u8]) -> Option<&Entry> {
+        let mut found = None;
+        let is_wanted = |number| found.insert(self.entry(number)).has_key(key);
+        self.shard(hash)?.probe(hash, is_wanted).1.and(found)
     }
 
     /// The key's last change before `horizon`.
@@ -319,20 +357,16 @@ impl Overlay {
         self.as_of(self.last_number(hash, key)?, horizon)
     }
 
+    #[inline]
     pub(crate) fn prefetch_cell(&self, hash: u64) {
-        self.shard(hash).inspect(|shard| prefetch(shard.place(hash, 0)));
+        self.shard(hash).inspect(|shard| prefetch(&shard.cells[shard.home(hash)]));
     }
 
-    /// The number of what seems to be the change to `hash`.
-    pub(crate) fn prefetch_change(&self, hash: u64) -> Option<u32> {
-        let mut cells = self.shard(hash)?.probe(hash).map(|(_, cell)| cell);
-        let number = cells.find(|cell| cell.0 == 0 || cell.0 >> 32 == hash >> 32)?.number()?;
-        self.entries.prefetch(number);
-        Some(number)
-    }
-
-    pub(crate) fn prefetch_bytes(&self, number: u32) {
-        prefetch(&self.entry(number).bytes[..]);
+    /// The place of what seems to be the change to `hash`, which is not read yet.
+    #[inline]
+    pub(crate) fn prefetch_change(&self, hash: u64) -> Option<&OnceLock<Entry>> {
+        let number = self.shard(hash)?.probe(hash, |_| true).1?;
+        self.entries.place(number).inspect(|&place| prefetch(place))
     }
 
     /// The end of a range from `hash` on that holds one shard's keys at most.

@@ -9,9 +9,14 @@ const BYTES_MAX: usize = 12 * CACHE_LINE_BYTES;
 #[inline]
 pub(crate) fn prefetch<T: ?Sized>(value: &T) {
     let (start, len) = (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).min(BYTES_MAX));
-    let lead = start.addr() % CACHE_LINE_BYTES;
-    for offset in (0..lead + len).step_by(CACHE_LINE_BYTES) {
-        prefetch_line(start.wrapping_sub(lead).wrapping_add(offset));
+    // A value that is no larger than its alignment lies within one line.
+    if len <= align_of_val(value) {
+        return prefetch_line(start);
+    }
+    let mut line = start.wrapping_sub(start.addr() % CACHE_LINE_BYTES);
+    while line < start.wrapping_add(len) {
+        prefetch_line(line);
+        line = line.wrapping_add(CACHE_LINE_BYTES);
     }
 }
 

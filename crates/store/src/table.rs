@@ -1,7 +1,6 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use crate::batch::Change;
 use crate::overlay::Overlay;
 use crate::savepoint::{BeforeClear, Savepoint};
 use crate::trie::{Shape, Span, TableChanges, Trie};
@@ -25,6 +24,25 @@ pub struct Table {
     older: [Option<(Arc<Overlay>, usize)>; 2],
     trie: Option<Arc<Trie>>,
     savepoint: Savepoint,
+}
+
+/// A key with its hash, for several calls on the table that has [made](Table::hashed) it.
+#[derive(Clone, Copy, Debug)]
+pub struct HashedKey<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) hash: u64,
+}
+
+impl<'a> HashedKey<'a> {
+    /// The key itself.
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// As [`Table::hash`].
+    pub fn hash(self) -> u64 {
+        self.hash
+    }
 }
 
 impl std::fmt::Debug for Table {
@@ -61,6 +79,7 @@ impl Table {
         Self { shape: *trie.image.shape(), trie: Some(trie), ..Self::default() }
     }
 
+    #[inline]
     fn view_below(&self) -> View<'_> {
         let [newer, older] = self.older.each_ref().map(|it| it.as_ref().map(|it| (&*it.0, it.1)));
         View { shape: &self.shape, overlays: [None, newer, older], trie: self.trie.as_deref() }
@@ -70,6 +89,7 @@ impl Table {
         self.view_before(self.changes.horizon())
     }
 
+    #[inline]
     fn view_before(&self, horizon: usize) -> View<'_> {
         let mut view = self.view_below();
         if self.is_cleared {
@@ -81,30 +101,58 @@ impl Table {
 
     /// The key's value, where it lies: nothing is copied.
     pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, Error> {
-        self.get_hashed(self.hash(key), key)
+        self.get_hashed(self.hashed(key))
     }
 
-    /// The same, for a key whose [`hash`](Self::hash) is known.
+    /// Works the key's hash out, once for several calls.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn get_hashed(&self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>, Error> {
-        self.view().get_hashed(hash, key)
+    pub fn hashed<'a>(&self, key: &'a [u8]) -> HashedKey<'a> {
+        HashedKey { bytes: key, hash: self.hash(key) }
+    }
+
+    /// As [`get`](Self::get).
+    #[doc(hidden)]
+    pub fn get_hashed(
+        &self,
+        HashedKey { bytes, hash }: HashedKey<'_>,
+    ) -> Result<Option<&[u8]>, Error> {
+        // This table is the only writer of its changes, so it needs no horizon to read them.
+        match self.changes.last(hash, bytes) {
+            Some(change) => Ok(change.value()),
+            None if self.is_cleared => Ok(None),
+            None => self.view_below().get_hashed(hash, bytes),
+        }
     }
 
     /// Makes reading or writing `keys` next quicker, by waiting for the memory of all at once.
     /// It suits a few dozen at a time.
     pub fn prefetch<'a>(&self, keys: impl IntoIterator<Item = &'a [u8]>) {
-        self.view().prefetch(keys.into_iter().map(|key| self.hash(key)).collect());
+        self.prefetch_hashes(keys.into_iter().map(|key| self.hash(key)));
+    }
+
+    pub(crate) fn prefetch_hashes(&self, hashes: impl IntoIterator<Item = u64>) {
+        self.view().prefetch(hashes.into_iter().collect());
     }
 
     /// Sets a key. Panics if it or the value is longer than [`VALUE_BYTES_MAX`].
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
-        assert!(key.len().max(value.len()) <= VALUE_BYTES_MAX, "a key or a value is too long");
-        self.write((key, Some(value)));
+        self.put_hashed(self.hashed(key), value);
+    }
+
+    /// As [`put`](Self::put).
+    #[doc(hidden)]
+    pub fn put_hashed(&mut self, key: HashedKey<'_>, value: &[u8]) {
+        assert!(
+            key.bytes.len().max(value.len()) <= VALUE_BYTES_MAX,
+            "a key or a value is too long"
+        );
+        self.write(key, Some(value));
     }
 
     #[inline]
-    fn write(&mut self, change: Change<'_>) {
-        let hash = self.hash(change.0);
+    fn write(&mut self, HashedKey { bytes, hash }: HashedKey<'_>, value: Option<&[u8]>) {
+        let change = (bytes, value);
         let kept = self.savepoint.protect(&self.changes, hash, change.0);
         match Arc::get_mut(&mut self.changes) {
             Some(changes) => changes.overwrite(hash, change, kept),
@@ -115,30 +163,35 @@ impl Table {
     /// Puts `new` in place of a part of a page, and returns the page's new length.
     pub(crate) fn splice(
         &mut self,
-        hash: u64,
-        key: &[u8],
+        page: HashedKey<'_>,
         span: Range<usize>,
         new: &[u8],
     ) -> Result<usize, Error> {
+        let HashedKey { bytes: key, hash } = page;
         let kept = self.savepoint.protect(&self.changes, hash, key);
         if let Some(changes) = Arc::get_mut(&mut self.changes)
             && let Some(len) = changes.splice(hash, key, span.clone(), new, kept)
         {
             return Ok(len);
         }
-        let kept = self
-            .get_hashed(hash, key)?
-            .and_then(|old| old.get(..span.start).zip(old.get(span.end..)));
+        let kept =
+            self.get_hashed(page)?.and_then(|old| old.get(..span.start).zip(old.get(span.end..)));
         let (before, after) = kept.ok_or(Error::BrokenPage)?;
-        let page = [before, new, after].concat();
-        self.put(key, &page);
-        Ok(page.len())
+        let contents = [before, new, after].concat();
+        self.put_hashed(page, &contents);
+        Ok(contents.len())
     }
 
     /// Removes a key, if it is there.
     pub fn delete(&mut self, key: &[u8]) {
-        if key.len() <= VALUE_BYTES_MAX {
-            self.write((key, None));
+        self.delete_hashed(self.hashed(key));
+    }
+
+    /// As [`delete`](Self::delete).
+    #[doc(hidden)]
+    pub fn delete_hashed(&mut self, key: HashedKey<'_>) {
+        if key.bytes.len() <= VALUE_BYTES_MAX {
+            self.write(key, None);
         }
     }
 
@@ -232,10 +285,10 @@ impl Table {
         for number in horizon..self.changes.horizon() {
             let key = self.changes.entry(number as u32).key().to_vec();
             let old = self.view_before(horizon).get(&key)?.map(Vec::from);
-            self.write((&key, old.as_deref()));
+            self.write(self.hashed(&key), old.as_deref());
         }
         let oldest_last = Vec::from_iter(overwritten.changes()).into_iter().rev();
-        oldest_last.for_each(|change| self.write(change));
+        oldest_last.for_each(|(key, value)| self.write(self.hashed(key), value));
         Ok(())
     }
 
@@ -329,7 +382,7 @@ mod tests {
                         model.insert(key, value);
                     }
                     40..70 if model.contains_key(&key) => {
-                        table.splice(table.hash(&key), &key, 0..1, &[step as u8; 2]).unwrap();
+                        table.splice(table.hashed(&key), 0..1, &[step as u8; 2]).unwrap();
                         model.get_mut(&key).unwrap().splice(0..1, [step as u8; 2]);
                     }
                     40..84 => {

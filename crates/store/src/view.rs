@@ -1,9 +1,10 @@
 //! Reading through overlays and the trie below them.
 
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 
 use crate::Error;
-use crate::overlay::Overlay;
+use crate::overlay::{Entry, Overlay};
 use crate::trie::{Record, Shape, Trie};
 
 /// One table as of one moment.
@@ -15,6 +16,7 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    #[inline]
     fn overlays(&self) -> impl Iterator<Item = (&'a Overlay, usize)> + use<'a> {
         self.overlays.into_iter().flatten().filter(|&(_, horizon)| horizon > 0)
     }
@@ -32,19 +34,23 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Takes each step for all the hashes before the next, so that their cache misses overlap.
+    /// Takes each step for all the hashes before the next, so that their cache misses overlap. Spreading the steps
+    /// between other work is slower, since a prefetch that misses the TLB holds up all that follows it.
     pub(crate) fn prefetch(&self, mut hashes: Vec<u64>) {
-        for &hash in &hashes {
-            self.overlays().for_each(|(overlay, _)| overlay.prefetch_cell(hash));
-            self.trie.inspect(|trie| trie.prefetch_shortcut(hash));
+        for (overlay, _) in self.overlays() {
+            hashes.iter().for_each(|&hash| overlay.prefetch_cell(hash));
+        }
+        if let Some(trie) = self.trie {
+            hashes.iter().for_each(|&hash| trie.prefetch_shortcut(hash));
         }
         let mut changes = Vec::with_capacity(hashes.len());
-        hashes.retain(|&hash| {
-            let change = self.overlays().find_map(|(it, _)| Some((it, it.prefetch_change(hash)?)));
-            change.map(|change| changes.push(change)).is_none()
-        });
+        for (overlay, _) in self.overlays() {
+            hashes.retain(|&hash| {
+                overlay.prefetch_change(hash).map(|change| changes.push(change)).is_none()
+            });
+        }
         self.trie.inspect(|trie| trie.prefetch_records(&hashes));
-        changes.into_iter().for_each(|(overlay, number)| overlay.prefetch_bytes(number));
+        changes.into_iter().filter_map(OnceLock::get).for_each(Entry::prefetch_bytes);
     }
 
     pub(crate) fn scan(self, hashes: RangeInclusive<u64>) -> Scan<'a> {

@@ -225,7 +225,9 @@ fn keys_that_are_discarded_are_gone_at_once_and_the_next_checkpoint_has_no_damag
         let disk = MemoryDirectory::default();
         let mut owner = rot(filled(&disk, 2000, seed), &disk, 4, seed);
         let saved = owner.latest().clone();
-        assert!(scrub(&saved));
+        let watch = DamageWatch::begin();
+        DamageWatch::ignoring(|| assert!(scrub(&saved)));
+        assert!(!watch.has_met_damage());
         let spans = Vec::from_iter(saved.known_damage().iter().map(|damage| damage.span));
         let (mut table, watch) = (saved.table("a"), DamageWatch::begin());
         let keys = || (0..2100_u32).map(u32::to_le_bytes);

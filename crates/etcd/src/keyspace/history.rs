@@ -227,6 +227,15 @@ impl History {
         if let Record::Change(version) = self.record(id)? { Some(version) } else { None }
     }
 
+    /// Fetches the latest versions of `keys` from memory, and the places of that many new revisions.
+    pub(super) fn prefetch(&self, keys: &[&[u8]], revisions: Revision) {
+        self.heads.prefetch(keys.iter().copied());
+        let latest = keys.iter().filter_map(|key| self.head(key));
+        let new = (1..=revisions).map(|later| EventId(self.revision().saturating_add(later), 0));
+        let addresses = Vec::from_iter(latest.chain(new).map(EventId::address));
+        self.events.prefetch(addresses.iter().map(|address| &address[..]));
+    }
+
     pub(super) fn head(&self, key: &[u8]) -> Option<EventId> {
         unless_damaged(self.heads.get(key)).map(decode)
     }

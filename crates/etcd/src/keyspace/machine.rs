@@ -8,7 +8,8 @@ use hedgerow_machine::{
 };
 
 use super::Keyspace;
-use crate::command::{Command, refusal};
+use crate::Revision;
+use crate::command::{Command, Op, refusal};
 use crate::summary::summarize;
 
 const FORMAT: u8 = 2;
@@ -17,6 +18,13 @@ const FORMAT: u8 = 2;
 const FORMAT_1: u8 = 1;
 
 pub(super) const EVENTS_TABLE: &str = "etcd.events";
+
+/// The key of a put or a range, if it is short. It is their first field, and so comes first as a rule.
+fn leading_key(request: &[u8]) -> Option<&[u8]> {
+    const FIELD_1_OF_BYTES: u8 = 1 << 3 | 2;
+    let [FIELD_1_OF_BYTES, length @ ..0x80, rest @ ..] = request else { return None };
+    rest.get(..usize::from(*length))
+}
 
 impl StateMachine for Keyspace {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
@@ -43,6 +51,17 @@ impl StateMachine for Keyspace {
             Ok(self.answer(&command, request, now)?.summarized(|| summarize(command.op, request)))
         });
         outcome.unwrap_or_else(|error| Response::Ready(refusal(error)))
+    }
+
+    fn prefetch(&self, requests: &[&[u8]]) {
+        let ours = requests.iter().filter(|request| Command::is_in(request));
+        let commands = ours.filter_map(|request| Command::decode(request).ok());
+        let (mut keys, mut puts) = (Vec::new(), 0);
+        for (command, request) in commands.filter(|it| matches!(it.0.op, Op::Put | Op::Range)) {
+            keys.extend(leading_key(request));
+            puts += Revision::from(command.op == Op::Put);
+        }
+        self.history.prefetch(&keys, puts);
     }
 
     fn snapshot(&self) -> Box<dyn Read + Send> {

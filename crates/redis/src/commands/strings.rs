@@ -84,7 +84,8 @@ impl<'a> SetOptions<'a> {
     /// An option may be repeated, but not contradicted.
     fn parse(words: &[&'a [u8]], for_set: bool) -> Result<Self, CommandError> {
         let (mut options, mut words, mut lifetime_name) = (Self::default(), words.iter(), None);
-        while let Some(name) = words.next().map(|word| keyword(word)) {
+        while let Some(&word) = words.next() {
+            let name = keyword(word);
             let mut timed = |timing| words.next().map(|amount| Lifetime::Set(timing, amount));
             let lifetime = match (&name[..], for_set) {
                 (b"NX" | b"XX", true) => {
@@ -106,7 +107,9 @@ impl<'a> SetOptions<'a> {
                 (b"PXAT", _) => timed(Timing::UNIX_MILLIS),
                 _ => None,
             };
-            let consistent = *lifetime_name.get_or_insert_with(|| name.clone()) == name;
+            let consistent = lifetime_name
+                .replace(word)
+                .is_none_or(|earlier| earlier.eq_ignore_ascii_case(word));
             options.lifetime = Some(lifetime.filter(|_| consistent).ok_or(CommandError::SYNTAX)?);
         }
         Ok(options)
@@ -222,12 +225,7 @@ fn update<V: AsRef<[u8]>>(
     call: Call<'_>,
     change: impl FnOnce(Option<&[u8]>) -> Result<V, CommandError>,
 ) -> Result<V, CommandError> {
-    let old = db.get(call.args[0], call.now);
-    let value =
-        change(old.map(Entry::string).transpose()?.map(|old| old.short().unwrap_or_default()))?;
-    let deadline = old.and_then(|old| old.deadline());
-    db.put(call.args[0], value.as_ref(), deadline);
-    Ok(value)
+    db.update(call.args[0], call.now, |old| change(old.map(|old| old.short().unwrap_or_default())))
 }
 
 /// Writes `patch` at `offset`, or at the end, and replies with the new length.

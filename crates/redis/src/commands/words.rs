@@ -13,10 +13,11 @@ pub(super) const NOT_FLOAT: CommandError = CommandError::new("ERR value is not a
 pub(super) const NO_SUCH_KEY: CommandError = CommandError::new("ERR no such key");
 
 /// An option's name in capitals, for matching; empty if it is too long to be one.
+#[inline]
 pub(crate) fn keyword(word: &[u8]) -> SmallVec<[u8; 24]> {
-    let mut name = SmallVec::from_slice(if word.len() <= 24 { word } else { &[] });
-    name.make_ascii_uppercase();
-    name
+    let mut name = [0; 24];
+    name.iter_mut().zip(word).for_each(|(capital, letter)| *capital = letter.to_ascii_uppercase());
+    SmallVec::from_buf_and_len(name, if word.len() <= name.len() { word.len() } else { 0 })
 }
 
 pub(crate) fn integer(word: &[u8]) -> Result<i64, CommandError> {

@@ -219,6 +219,7 @@ impl<'p> Interpreter<'p> {
 
     fn run_program<'i>(mut self, mut items: &'i [u8], reply: &mut Reply) -> Run<'i> {
         let (mut words, mut prefetcher) = (Words::new(), Prefetcher::of(items));
+        reply.expect_bytes(items.len() / 2);
         let (mut done, mut rest, mut steps, mut halt) = (0, items, 0, None);
         let (writes, others) = (&self.budgets.writes, &self.budgets.others);
         while item::take(&mut items, &mut words) {
@@ -310,6 +311,7 @@ impl<'p> Interpreter<'p> {
         self.run_command(command, words, (budget, None), reply)
     }
 
+    #[inline]
     fn admit(&self, words: &[&[u8]]) -> Result<&'static Command, CommandError> {
         let Setting { policy, version, .. } = self.setting;
         let command = Command::resolve_at(words, version)?;
@@ -317,7 +319,7 @@ impl<'p> Interpreter<'p> {
         policy.check_quota(command.effect).map(|()| command)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call<'a>(&mut self, command: &Command, words: &'a [&'a [u8]], budget: &'a Budget) -> Call<'a>
     where
         'p: 'a,
@@ -341,6 +343,7 @@ impl<'p> Interpreter<'p> {
     }
 
     /// Only the member that replies runs it. So whatever it takes, it must never break the item off.
+    #[inline(never)]
     fn run_logged_read(
         &mut self,
         command: &Command,
@@ -399,6 +402,7 @@ impl<'p> Interpreter<'p> {
     }
 
     /// Breaks the item off if that is why a command has failed.
+    #[cold]
     fn on_error(&mut self, error: CommandError, budget: &Budget) -> Outcome {
         let is_query = matches!(self.access, Access::Read(_));
         let is_cancelled = matches!(self.setting.pace, Pace::OnWorker(it) if it.is_cancelled());
@@ -414,6 +418,7 @@ impl<'p> Interpreter<'p> {
     }
 
     /// Keeps what a worker must hand over, within its limit.
+    #[cold]
     fn note_change(&mut self, command: &Command, words: &[&[u8]]) -> Outcome {
         let Some(confinement) = self.confinement.as_mut().filter(|_| command.changes_state())
         else {
@@ -521,6 +526,7 @@ impl<'p> Interpreter<'p> {
         outcome
     }
 
+    #[inline(never)]
     fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) -> Outcome {
         let budget = self.budget_to_write();
         let mut commands = item::split(watches).chain(item::split(items));

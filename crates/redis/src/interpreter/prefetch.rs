@@ -1,8 +1,9 @@
-//! Fetching the keys of a pipeline's next items from memory together.
+//! Fetching the keys of a pipeline's next items, or of several clients' requests, from memory together.
 
 use crate::commands::Command;
 use crate::item::{self, Words};
-use crate::keyspace::Database;
+use crate::keyspace::{Database, Keyspace};
+use crate::program;
 
 /// The keys and members of this many items at a time are fetched from memory together.
 const PREFETCHED_ITEMS: usize = 32;
@@ -41,25 +42,62 @@ impl<'a> Prefetcher<'a> {
 
 /// Prefetches for the first of `items`, and takes those off.
 fn prefetch(db: &Database, items: &mut &[u8]) {
-    let (mut words, mut keys, mut members) =
-        (Words::new(), Vec::with_capacity(PREFETCHED_ITEMS), Vec::new());
-    let is_short = |word: &&[u8]| word.len() <= PREFETCHED_KEY_BYTES_MAX;
+    let (mut words, mut wanted) = (Words::new(), Wanted::new());
     for _ in 0..PREFETCHED_ITEMS {
-        if keys.len() >= 2 * PREFETCHED_ITEMS || !item::take(items, &mut words) {
+        if wanted.keys.len() >= 2 * PREFETCHED_ITEMS || !item::take(items, &mut words) {
             break;
         }
+        wanted.add(&words);
+    }
+    wanted.fetch(db);
+}
+
+/// What some commands will probably read.
+struct Wanted<'a> {
+    keys: Vec<&'a [u8]>,
+    /// Each with its key.
+    members: Vec<(&'a [u8], &'a [u8])>,
+}
+
+impl<'a> Wanted<'a> {
+    fn new() -> Self {
+        Self { keys: Vec::with_capacity(PREFETCHED_ITEMS), members: Vec::new() }
+    }
+
+    #[inline]
+    fn add(&mut self, words: &[&'a [u8]]) {
+        let is_short = |word: &&[u8]| word.len() <= PREFETCHED_KEY_BYTES_MAX;
         let is_script = [b"eval", b"fcal"].iter().any(|it| starts_like(words[0], it));
         let first_key = if is_script { 3 } else { 1 };
-        let Some(key) = words.get(first_key).copied().filter(is_short) else { continue };
-        members.extend(likely_member(&words).filter(is_short).map(|name| (key, name)));
+        let Some(key) = words.get(first_key).copied().filter(is_short) else { return };
+        self.members.extend(likely_member(words).filter(is_short).map(|name| (key, name)));
         // Short commands are too common to look up twice, and mostly have one key.
-        match (6..2 * PREFETCHED_ITEMS).contains(&words.len()).then(|| Command::resolve(&words)) {
+        match (6..2 * PREFETCHED_ITEMS).contains(&words.len()).then(|| Command::resolve(words)) {
             Some(Ok(command)) => {
-                keys.extend(command.keys.among(&words).into_iter().filter(is_short))
+                self.keys.extend(command.keys.among(words).into_iter().filter(is_short))
             }
-            _ => keys.push(key),
+            _ => self.keys.push(key),
         }
     }
-    db.prefetch(keys);
-    db.prefetch_members(&members);
+
+    fn fetch(self, db: &Database) {
+        db.prefetch(self.keys);
+        db.prefetch_members(&self.members);
+    }
+}
+
+impl Keyspace {
+    /// Prefetches for the first command in each of `requests`. Most clients send one at a time, to one database.
+    pub fn prefetch(&self, requests: &[&[u8]]) {
+        let (mut words, mut wanted, mut db) = (Words::new(), Wanted::new(), None);
+        for mut program in requests.iter().copied().filter_map(program::open) {
+            let is_same_db = *db.get_or_insert(program.caller.db) == program.caller.db;
+            if is_same_db && item::take(&mut program.items, &mut words) {
+                wanted.add(&words);
+            }
+        }
+        if let Some(db) = db {
+            wanted.fetch(self.db(db));
+        }
+    }
 }

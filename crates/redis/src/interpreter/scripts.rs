@@ -14,6 +14,7 @@ const STEP_LIMIT: CommandError = CommandError::new(
 );
 
 impl Interpreter<'_> {
+    #[inline(never)]
     pub(super) fn run_script(
         &mut self,
         invocation: &Invocation<'_>,

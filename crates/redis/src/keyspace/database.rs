@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use hedgerow_machine::Table;
+use hedgerow_machine::{HashedKey, Table};
 
 use super::buckets::{CURSOR_SHIFT, Pair};
 use super::collection::{
@@ -102,6 +102,22 @@ pub(super) struct Hold {
     pub(super) since: Millis,
 }
 
+fn record_in<'a>(records: &'a Table, key: HashedKey<'_>) -> Option<Record<'a>> {
+    unless_damaged(records.get_hashed(key)).map(Record::decode)
+}
+
+/// Frees what `key` has outside its `record`, which the caller must replace or delete.
+#[inline]
+fn release(summary: &mut Summary, parts: &mut Table, key: &[u8], record: Record<'_>) -> Head {
+    match record.head.body {
+        Body::Short => {}
+        Body::Long { id, .. } => value::delete_pieces(parts, id, record.tail),
+        Body::Collection { .. } => summary.discard(parts, record.tail),
+    }
+    summary.used_bytes -= record.weight(key);
+    record.head
+}
+
 impl Database {
     pub(crate) fn prefetch<'a>(&self, keys: impl IntoIterator<Item = &'a [u8]>) {
         self.records.prefetch(keys);
@@ -120,7 +136,7 @@ impl Database {
     }
 
     fn record(&self, key: &[u8]) -> Option<Record<'_>> {
-        unless_damaged(self.records.get(key)).map(Record::decode)
+        record_in(&self.records, self.records.hashed(key))
     }
 
     /// Since when the key is reserved, if it is.
@@ -163,7 +179,8 @@ impl Database {
         now: Millis,
         change: impl FnOnce(&mut Edit<'_>) -> Result<T, CommandError>,
     ) -> Result<T, CommandError> {
-        let record = unless_damaged(self.records.get(key)).map(Record::decode);
+        let hashed = self.records.hashed(key);
+        let record = record_in(&self.records, hashed);
         let shape = match record {
             None => Shape::new(self.summary.next_id),
             Some(record) if !self.is_live(key, record.head, now) => {
@@ -188,63 +205,95 @@ impl Database {
         self.written_bytes += effects.written_bytes + effects.bucket_bytes.min(shape.bytes());
         match (old, shape.is_empty()) {
             (None, true) => {}
-            (Some(old), true) => self.delete_record(key, old),
+            (Some(old), true) => self.delete_record(hashed, old),
             (Some(old), false) if !effects.is_watched => {
-                self.store(key, Record { head: Head { body, ..old }, tail: &tail })
+                self.store(hashed, Record { head: Head { body, ..old }, tail: &tail })
             }
             (_, false) => {
                 self.summary.take_ids(if old.is_none() { Shape::IDS } else { 0 });
-                self.write(key, old, (body, &tail), old.and_then(|old| old.deadline));
+                self.write(hashed, old, (body, &tail), old.and_then(|old| old.deadline));
             }
         }
         self.scratch[1] = tail;
         outcome
     }
 
-    fn store(&mut self, key: &[u8], record: Record<'_>) {
+    fn store(&mut self, key: HashedKey<'_>, record: Record<'_>) {
         record.encode(&mut self.scratch[0]);
-        self.summary.used_bytes += record.weight(key);
-        self.records.put(key, &self.scratch[0]);
+        self.summary.used_bytes += record.weight(key.bytes());
+        self.records.put_hashed(key, &self.scratch[0]);
         self.written_bytes += self.scratch[0].len();
     }
 
     /// Gives `key` a new record, in place of `old`, whose weight the caller has taken off.
-    fn write(&mut self, key: &[u8], old: Option<Head>, body: (Body, &[u8]), due: Option<Millis>) {
+    fn write(
+        &mut self,
+        key: HashedKey<'_>,
+        old: Option<Head>,
+        body: (Body, &[u8]),
+        due: Option<Millis>,
+    ) {
         self.summary.version += 1;
         self.summary.keys += u64::from(old.is_none());
         let head = Head { version: self.summary.version, deadline: due, body: body.0 };
         self.store(key, Record { head, tail: body.1 });
-        self.move_deadline(key, old.and_then(|old| old.deadline), due);
+        self.move_deadline(key.hash(), old.and_then(|old| old.deadline), due);
     }
 
-    fn delete_record(&mut self, key: &[u8], old: Head) {
-        self.records.delete(key);
-        self.summary.count_removal(self.records.hash(key), old.version);
-        self.move_deadline(key, old.deadline, None);
+    fn delete_record(&mut self, key: HashedKey<'_>, old: Head) {
+        self.records.delete_hashed(key);
+        self.summary.count_removal(key.hash(), old.version);
+        self.move_deadline(key.hash(), old.deadline, None);
     }
 
-    /// Frees what `key` has outside its record, which the caller must replace or delete.
-    fn vacate(&mut self, key: &[u8]) -> Option<Head> {
-        let record = unless_damaged(self.records.get(key)).map(Record::decode)?;
-        match record.head.body {
-            Body::Short => {}
-            Body::Long { id, .. } => value::delete_pieces(&mut self.parts, id, record.tail),
-            Body::Collection { .. } => self.summary.discard(&mut self.parts, record.tail),
-        }
-        self.summary.used_bytes -= record.weight(key);
-        Some(record.head)
+    /// [Releases](release) the record of `key`, if it has one.
+    #[inline]
+    fn vacate(&mut self, key: HashedKey<'_>) -> Option<Head> {
+        let record = record_in(&self.records, key)?;
+        Some(release(&mut self.summary, &mut self.parts, key.bytes(), record))
     }
 
     /// A live key's record, which the caller must write again.
-    fn take_record(&mut self, key: &[u8], now: Millis) -> Option<(Head, Vec<u8>)> {
-        let record = self.get(key, now)?.record;
-        let (weight, taken) = (record.weight(key), (record.head, record.tail.to_vec()));
+    fn take_record(&mut self, key: HashedKey<'_>, now: Millis) -> Option<(Head, Vec<u8>)> {
+        let record =
+            record_in(&self.records, key).filter(|it| self.is_live(key.bytes(), it.head, now))?;
+        let (weight, taken) = (record.weight(key.bytes()), (record.head, record.tail.to_vec()));
         self.summary.used_bytes -= weight;
         Some(taken)
     }
 
     pub(crate) fn put(&mut self, key: &[u8], value: &[u8], deadline: Option<Millis>) {
+        let key = self.records.hashed(key);
         let old = self.vacate(key);
+        self.write_string(key, old, value, deadline);
+    }
+
+    /// Replaces a string, if there is one, with what `change` makes of it. The key keeps its deadline.
+    pub(crate) fn update<V: AsRef<[u8]>>(
+        &mut self,
+        key: &[u8],
+        now: Millis,
+        change: impl FnOnce(Option<Value<'_>>) -> Result<V, CommandError>,
+    ) -> Result<V, CommandError> {
+        let hashed = self.records.hashed(key);
+        let stored = record_in(&self.records, hashed);
+        let live = stored.filter(|record| self.is_live(key, record.head, now));
+        let live = live.map(|record| Entry { record, parts: &self.parts });
+        let (value, deadline) =
+            (change(live.map(Entry::string).transpose()?)?, live.and_then(Entry::deadline));
+        let old = stored.map(|record| release(&mut self.summary, &mut self.parts, key, record));
+        self.write_string(hashed, old, value.as_ref(), deadline);
+        Ok(value)
+    }
+
+    #[inline]
+    fn write_string(
+        &mut self,
+        key: HashedKey<'_>,
+        old: Option<Head>,
+        value: &[u8],
+        deadline: Option<Millis>,
+    ) {
         if value.len() <= PIECE_BYTES {
             return self.write(key, old, (Body::Short, value), deadline);
         }
@@ -276,13 +325,15 @@ impl Database {
 
     /// Returns whether the key was live.
     pub(crate) fn remove(&mut self, key: &[u8], now: Millis) -> bool {
-        let Some(old) = self.vacate(key) else { return false };
-        self.delete_record(key, old);
+        let hashed = self.records.hashed(key);
+        let Some(old) = self.vacate(hashed) else { return false };
+        self.delete_record(hashed, old);
         self.is_live(key, old, now)
     }
 
     /// The parts stay where they are. The keys must differ.
     pub(crate) fn rename(&mut self, from: &[u8], to: &[u8], now: Millis) {
+        let [from, to] = [from, to].map(|key| self.records.hashed(key));
         let Some((head, tail)) = self.take_record(from, now) else { return };
         self.delete_record(from, head);
         let old = self.vacate(to);
@@ -295,6 +346,7 @@ impl Database {
         if !matches!(self.string(key, now), Ok(Some(_))) {
             self.put(key, b"", None);
         }
+        let key = self.records.hashed(key);
         let Some((head, mut tail)) = self.take_record(key, now) else { return };
         let end = offset + patch.len();
         let body = match head.body {
@@ -320,7 +372,10 @@ impl Database {
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>, now: Millis) {
         if deadline.is_some_and(|deadline| deadline <= now) {
             self.remove(key, now);
-        } else if let Some((head, tail)) = self.take_record(key, now) {
+            return;
+        }
+        let key = self.records.hashed(key);
+        if let Some((head, tail)) = self.take_record(key, now) {
             self.write(key, Some(head), (head.body, &tail), deadline);
         }
     }
@@ -331,6 +386,7 @@ impl Database {
         self.remove_lost(key);
         let old = self.record(key).map(|old| (old.head, old.weight(key)));
         self.summary.used_bytes -= old.map_or(0, |(_, weight)| weight);
+        let key = self.records.hashed(key);
         match (old.map(|(head, _)| head), record.map(Record::decode)) {
             (None, None) => {}
             (Some(old), None) => self.delete_record(key, old),

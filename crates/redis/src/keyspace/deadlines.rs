@@ -20,16 +20,20 @@ const CHUNK_CHANGES: usize = 16;
 
 /// A key's deadline. It names the key by its hash, so that its size does not depend on the key's. Should two keys
 /// ever share both, one may stay unswept; it expires all the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Deadline {
     pub(super) at: Millis,
     pub(super) hash: u64,
 }
 
 impl Deadline {
-    /// Most significant byte first. No deadline is before the Unix epoch.
+    /// A number that sorts alike, since no deadline is before the Unix epoch.
+    fn packed(self) -> u128 {
+        (self.at as u128) << 64 | u128::from(self.hash)
+    }
+
     fn encode(self) -> [u8; 16] {
-        ((self.at as u128) << 64 | u128::from(self.hash)).to_be_bytes()
+        self.packed().to_be_bytes()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
@@ -161,7 +165,7 @@ impl Deadlines {
         let mut changes = Vec::with_capacity(self.pending.len());
         changes.extend(std::mem::take(&mut self.pending).iter().copied());
         // The sort is stable, so the last word on a deadline is the one that stays.
-        changes.sort_by_key(|it| it.deadline);
+        changes.sort_by_key(|it| it.deadline.packed());
         let last_words = changes.chunk_by(|a, b| a.deadline == b.deadline).filter_map(<[_]>::last);
         let encoded = Vec::from_iter(last_words.map(|it| (it.deadline.encode(), it.is_added)));
         let entries = encoded.iter().map(|(key, is_added)| (&key[..], is_added.then_some(&[][..])));

@@ -87,7 +87,7 @@ impl Database {
             self.parts.delete(&address);
         }
         for (key, deadline) in deadlines {
-            self.move_deadline(&key, None, Some(deadline));
+            self.move_deadline(self.records.hash(&key), None, Some(deadline));
         }
     }
 }

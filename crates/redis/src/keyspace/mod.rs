@@ -207,6 +207,7 @@ impl Keyspace {
         &self.databases[self.slot(index)]
     }
 
+    #[inline]
     pub(crate) fn db_mut(&mut self, index: DbIndex) -> &mut Database {
         let slot = self.slot(index);
         self.protect(slot);

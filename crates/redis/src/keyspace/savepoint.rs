@@ -41,13 +41,19 @@ impl Keyspace {
     }
 
     /// It must come before any change to the database in that slot.
+    #[inline]
     pub(super) fn protect(&mut self, slot: usize) {
         if self.has_savepoint() && self.savepoint.summaries.iter().all(|it| it.0 != slot) {
-            let db = &mut self.databases[slot];
-            self.savepoint.summaries.push((slot, db.summary.contents()));
-            db.records.set_savepoint();
-            db.parts.set_savepoint();
+            self.save_database(slot);
         }
+    }
+
+    #[inline(never)]
+    fn save_database(&mut self, slot: usize) {
+        let db = &mut self.databases[slot];
+        self.savepoint.summaries.push((slot, db.summary.contents()));
+        db.records.set_savepoint();
+        db.parts.set_savepoint();
     }
 
     pub(crate) fn release_savepoint(&mut self) {

@@ -10,7 +10,7 @@ use super::bucket::INLINE_BYTES_MAX;
 use super::collection::{Collection, Edit, ShortBytes, pairs};
 use super::unless_damaged;
 
-const PREFETCHED_POPS: usize = 16;
+const PREFETCHED_POPS: usize = 32;
 const SIGN: u64 = 1 << 63;
 
 /// Adding zero turns -0 into 0.
@@ -70,7 +70,8 @@ impl Edit<'_> {
         self.score(name).is_some_and(|it| self.remove_sorted(&key(name, it)) && self.remove(name))
     }
 
-    pub(crate) fn remove_ranked(&mut self, ranks: Range<usize>) {
+    /// `show` sees each name that goes, with its score, lowest first.
+    pub(crate) fn remove_ranked(&mut self, ranks: Range<usize>, mut show: impl FnMut(&[u8], f64)) {
         // A queue is popped at one end, again and again.
         if let Some(buckets) = self.shape.buckets
             && !ranks.is_empty()
@@ -85,7 +86,11 @@ impl Edit<'_> {
             self.parts.prefetch(addresses.iter().map(|address| &address[..]));
         }
         let mut names = SmallVec::<[ShortBytes; 1]>::new();
-        self.cut_sorted(ranks, |(key, _)| names.push(ShortBytes::from_slice(split(key).0)));
+        self.cut_sorted(ranks, |(key, _)| {
+            let (name, score) = split(key);
+            show(name, score);
+            names.push(ShortBytes::from_slice(name));
+        });
         names.iter().for_each(|name| _ = self.remove(name));
     }
 }

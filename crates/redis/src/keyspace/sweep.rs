@@ -78,11 +78,13 @@ impl Database {
         }
     }
 
-    pub(super) fn move_deadline(&mut self, key: &[u8], old: Option<Millis>, new: Option<Millis>) {
+    /// Moves the deadline of the key with this `hash`.
+    #[inline]
+    pub(super) fn move_deadline(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
         if old == new {
             return;
         }
-        let (hash, deadlines) = (self.records.hash(key), &mut self.summary.deadlines);
+        let deadlines = &mut self.summary.deadlines;
         if let Some(at) = old {
             deadlines.remove(&mut self.parts, Deadline { at, hash });
         }

@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use hedgerow_machine::memory::{Gathered, MemoryBudget};
 
 use self::meter::Meter;
-use self::native::{Data, Reference};
+use self::native::Reference;
 use self::vm::{Image, Vm};
 use crate::budget::Budget;
 use crate::error::{CommandError, Outcome};
@@ -241,7 +241,6 @@ pub(crate) fn run(
 ) -> Outcome {
     let Invocation { code, digest, function, keys, args, .. } = invocation;
     let run = Run::new(budget, Some(host), random);
-    let [keys, args] = [keys, args].map(|words| Data::array(words.iter().map(Data::text)));
     let outcome = with_compiled((code, digest, function.is_some()), budget, |vm, compiled| {
         _ = budget.spend(compiled.steps / RUNS_PER_COMPILATION);
         let mut state = vm.start(Some(&compiled.image), &run);
@@ -252,7 +251,8 @@ pub(crate) fn run(
                 state.call(found.ok_or(CommandError::NO_FUNCTION)?.1, [keys, args])
             }
             None => state
-                .define([(c"KEYS", keys), (c"ARGV", args)])
+                .define("KEYS", keys)
+                .and_then(|()| state.define("ARGV", args))
                 .and_then(|()| state.call(compiled.chunk, [])),
         };
         run.meter.charge(budget);

@@ -170,37 +170,26 @@ impl<'a> State<'a> {
         }
     }
 
-    pub(super) fn define<const N: usize>(
-        &mut self,
-        globals: [(&CStr, Data); N],
-    ) -> Result<(), Data> {
-        globals
-            .iter()
-            .try_for_each(|(name, value)| {
-                [&Data::text(name.to_bytes()), value]
-                    .into_iter()
-                    .try_for_each(|it| self.call.push(it))?;
-                // SAFETY: the key is a string.
-                unsafe { lua_rawset(self.state, LUA_GLOBALSINDEX) };
-                Ok(())
-            })
-            .map_err(unspoken)
+    /// Sets a global to an array of strings.
+    pub(super) fn define(&mut self, name: &str, texts: &[&[u8]]) -> Result<(), Data> {
+        self.call.push_text(name.as_bytes()).map_err(unspoken)?;
+        self.call.push_texts(texts).map_err(unspoken)?;
+        // SAFETY: the key is a string.
+        unsafe { lua_rawset(self.state, LUA_GLOBALSINDEX) };
+        Ok(())
     }
 
-    /// Returns the function's first result, or what it raised.
+    /// Each argument is an array of strings. Returns the function's first result, or what it raised.
     pub(super) fn call<const N: usize>(
         &mut self,
         function: Reference,
-        args: [Data; N],
+        args: [&[&[u8]]; N],
     ) -> Result<Data, Data> {
         // SAFETY: the stack is empty, so it has room and the handler is first.
         let outcome = unsafe {
             lua_pushcfunction(self.state, guards::note_line);
-            [Data::Function(function)]
-                .iter()
-                .chain(&args)
-                .try_for_each(|it| self.call.push(it))
-                .map_err(unspoken)?;
+            self.call.push(&Data::Function(function)).map_err(unspoken)?;
+            args.iter().try_for_each(|texts| self.call.push_texts(texts)).map_err(unspoken)?;
             self.call.protect(N, 1)
         };
         if outcome.is_ok() { self.take(RESULT_DEPTH_MAX) } else { Err(self.take(1)?) }

@@ -56,6 +56,13 @@ impl Reply {
         }
     }
 
+    /// Reserves room for about that many bytes, so that short replies need no reallocation.
+    pub(crate) fn expect_bytes(&mut self, bytes: usize) {
+        if self.wanted {
+            self.bytes.reserve(bytes.min(SPARE_BYTES_MAX));
+        }
+    }
+
     pub(crate) fn is_wanted(&self) -> bool {
         self.wanted
     }

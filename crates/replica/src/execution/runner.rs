@@ -1,5 +1,7 @@
 //! Running batches and queries on the state machine.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use hedgerow_machine::{Context, Environment, RequestError, StateMachine};
 use hedgerow_store::DamageWatch;
 
@@ -14,6 +16,22 @@ use crate::work::{
 
 /// Says, after each command or query, whether the turn has taken so long that the rest must wait for the next.
 pub(crate) type Interrupt<'a> = &'a mut dyn FnMut() -> bool;
+
+/// The machine is shown this many requests at a time, before they run.
+const PREFETCHED_REQUESTS: usize = 32;
+
+/// A larger request is left out, since it has enough keys of its own to fetch together.
+const PREFETCHED_BYTES_MAX: usize = 512;
+
+/// A block that fails its checksum here, or makes the machine panic, is left for the request that needs it. That one
+/// can be named and skipped.
+fn prefetch<'a>(machine: &dyn StateMachine, next: impl ExactSizeIterator<Item = &'a [u8]>) {
+    if next.len() > 1 {
+        let small = next.take(PREFETCHED_REQUESTS).filter(|it| it.len() <= PREFETCHED_BYTES_MAX);
+        let fetch = AssertUnwindSafe(|| machine.prefetch(&Vec::from_iter(small)));
+        DamageWatch::ignoring(|| drop(catch_unwind(fetch)));
+    }
+}
 
 /// How far a call has taken a batch.
 pub(super) enum Progress {
@@ -84,6 +102,17 @@ impl BatchInProgress {
         self.reach(1 + entries, machine, watch);
     }
 
+    fn prefetch_if_due(&self, machine: &dyn StateMachine) {
+        let next = self.index.map_or(0, |last| last as usize + 1);
+        if self.bundle.is_none() && next.is_multiple_of(PREFETCHED_REQUESTS) {
+            let commands = self.entries.as_slice().iter().map(|entry| match entry {
+                Entry::Command { command, .. } => &command[..],
+                Entry::Bundle(_) => &[],
+            });
+            prefetch(machine, commands);
+        }
+    }
+
     /// Runs entries, and adds a report for each bundle.
     pub(super) fn apply(
         &mut self,
@@ -99,6 +128,7 @@ impl BatchInProgress {
             self.reach(1, machine, watch);
         }
         loop {
+            self.prefetch_if_due(machine);
             let context = &mut self.context;
             // A bundle's outcome counts against no limit until ordering has it.
             let mut is_heavy = false;
@@ -162,7 +192,11 @@ pub(super) fn answer(
     let mut watch = DamageWatch::begin();
     let is_anything_due = now > log_time && machine.next_deadline().is_some_and(|due| due <= now);
     let is_ready = |read: &mut Read| !is_anything_due || !machine.is_overdue(&read.query, now);
-    while let Some(read) = reads.pop_front_if(is_ready) {
+    for answered in 0_usize.. {
+        if answered.is_multiple_of(PREFETCHED_REQUESTS) {
+            prefetch(machine, reads.iter().map(|read| &read.query[..]));
+        }
+        let Some(read) = reads.pop_front_if(is_ready) else { break };
         let response = machine.begin_query(&read.query, now);
         match std::mem::replace(&mut watch, DamageWatch::begin()).has_met_damage() {
             true => replies.fail(Some(read.id), RequestError::NotExecuted),

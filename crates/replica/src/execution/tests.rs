@@ -25,12 +25,19 @@ struct Text {
     text: Vec<u8>,
     /// The text as of each release of events.
     released: Arc<Mutex<Vec<u8>>>,
+    /// How long the text was at each prefetch, and how many requests that was for.
+    prefetched: Arc<Mutex<Vec<[usize; 2]>>>,
 }
 
 impl StateMachine for Text {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
         self.text.extend(command);
         vec![u8::from(context.wants_reply())]
+    }
+
+    fn prefetch(&self, requests: &[&[u8]]) {
+        self.prefetched.lock().unwrap().push([self.text.len(), requests.len()]);
+        assert!(!requests.contains(&&b"undecodable"[..]));
     }
 
     fn release_events(&mut self) {
@@ -122,6 +129,29 @@ fn events_leave_only_at_the_end_of_a_turn() {
     assert_eq!(*released.lock().unwrap(), b"");
     executor.end_turn();
     assert_eq!(*released.lock().unwrap(), b"a");
+}
+
+#[test]
+fn the_machine_is_shown_a_few_dozen_requests_before_they_run_but_no_single_one() {
+    let machine = Text::default();
+    let prefetched = machine.prefetched.clone();
+    let (mut executor, _) = start(machine);
+    let command = |_| Entry::Command { command: "a".into(), caller: None };
+    for work in
+        [batch_of((0..40).map(command).collect()), batch("b", None), reads(&[""; 33], DEADLINE)]
+    {
+        executor.handle(work);
+    }
+    assert_eq!(*prefetched.lock().unwrap(), [[0, 32], [32, 8], [41, 32]]);
+}
+
+#[test]
+fn a_panic_in_a_prefetch_stops_no_command() {
+    let (mut executor, _) = start(Text::default());
+    let command = |text: &'static str| Entry::Command { command: text.into(), caller: None };
+    executor.handle(batch_of(["a", "undecodable"].map(command).into()));
+    executor.handle(reads(&[""], DEADLINE));
+    assert_eq!(replies(&mut executor), [b"aundecodable"]);
 }
 
 #[test]

@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use super::page::{self, CHILD_BYTES, Child, Encoded, Entry, Pair, entries, is_below};
 use super::{ENTRY_BYTES_MAX, OrderedMap, Place, ROOT, Step};
-use crate::{Error, Table};
+use crate::{Error, HashedKey, Table};
 
 /// A checkpoint writes each changed page whole, and a page is searched from its start, so they are
 /// small. One below a quarter of this tries to join a sibling each time that its entries halve.
 const PAGE_BYTES: usize = 1024;
-const LEAF_ENTRIES_MAX: usize = 64;
+pub(super) const LEAF_ENTRIES_MAX: usize = 64;
 
 /// A page that has just been changed.
 #[derive(Clone, Copy)]
-struct Changed {
-    child: Child,
+pub(super) struct Changed {
+    pub(super) child: Child,
     bytes: usize,
     is_leaf: bool,
 }
@@ -24,6 +24,10 @@ impl Changed {
     fn exceeds(self, quarters: usize) -> bool {
         self.bytes > quarters * PAGE_BYTES / 4
             || (self.is_leaf && self.child.len > quarters * LEAF_ENTRIES_MAX / 4)
+    }
+
+    fn should_join(self, len_before: usize) -> bool {
+        self.child.len.checked_ilog2() < len_before.checked_ilog2() && !self.exceeds(1)
     }
 }
 
@@ -35,29 +39,41 @@ enum Cut {
     End,
 }
 
-/// What takes the place of some of a leaf's entries, from a [`Place`] on.
+/// What takes the place of some of a leaf's entries.
 pub(super) struct Replacement {
     removed: usize,
-    /// Where those end in the leaf.
-    end: usize,
+    /// Where those lie in the leaf.
+    span: Range<usize>,
     added: usize,
     bytes: Encoded,
 }
 
 impl Replacement {
     #[inline]
-    pub(super) fn new(removed: usize, end: usize, new: Option<Pair<'_>>) -> Result<Self, Error> {
-        let mut replacement = Self { removed, end, added: 0, bytes: Encoded::new() };
+    pub(super) fn new(
+        removed: usize,
+        span: Range<usize>,
+        new: Option<Pair<'_>>,
+    ) -> Result<Self, Error> {
+        let mut replacement = Self { removed, span, added: 0, bytes: Encoded::new() };
         new.map_or(Ok(()), |pair| replacement.add(pair)).map(|()| replacement)
     }
 
-    /// It must be the next of the leaf.
-    pub(super) fn remove(&mut self, entry: Entry<'_>) {
-        self.removed += 1;
-        self.end = entry.end;
+    /// Sets or removes a key of the `leaf`, which must be above all that it has so far.
+    pub(super) fn set(
+        &mut self,
+        leaf: &[u8],
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        if let Some(old) = self.keep_below(leaf, key).filter(|it| it.key == key) {
+            self.removed += 1;
+            self.span.end = old.end;
+        }
+        value.map_or(Ok(()), |value| self.add((key, value)))
     }
 
-    pub(super) fn add(&mut self, (key, value): Pair<'_>) -> Result<(), Error> {
+    fn add(&mut self, (key, value): Pair<'_>) -> Result<(), Error> {
         if key.len() + value.len() > ENTRY_BYTES_MAX {
             return Err(Error::Invalid("an entry of an ordered map is longer than 32 MiB".into()));
         }
@@ -67,15 +83,15 @@ impl Replacement {
     }
 
     /// Passes over the entries of the `leaf` that are below `key`, and returns the first that is not.
-    pub(super) fn keep_below<'a>(&mut self, leaf: &'a [u8], key: &[u8]) -> Option<Entry<'a>> {
-        let (start, mut kept) = (self.end, 0);
+    fn keep_below<'a>(&mut self, leaf: &'a [u8], key: &[u8]) -> Option<Entry<'a>> {
+        let (start, mut kept) = (self.span.end, 0);
         let next = entries(leaf, start).find(|it| {
             let is_kept = is_below(it.key, key);
             kept += usize::from(is_kept);
             !is_kept
         });
-        self.end = next.map_or(leaf.len(), |it| it.start);
-        self.bytes.extend_from_slice(&leaf[start..self.end]);
+        self.span.end = next.map_or(leaf.len(), |it| it.start);
+        self.bytes.extend_from_slice(&leaf[start..self.span.end]);
         self.removed += kept;
         self.added += kept;
         next
@@ -85,14 +101,40 @@ impl Replacement {
         Child { len: (child.len + self.added).saturating_sub(self.removed), ..child }
     }
 
-    /// Whether the `leaf` will have to be split.
-    pub(super) fn overfills(&self, place: &Place, leaf: &[u8]) -> bool {
-        let bytes = leaf.len() - (self.end - place.offset) + self.bytes.len();
-        Changed { child: self.recount(place.leaf), bytes, is_leaf: true }.exceeds(4)
+    /// What becomes of the `leaf` with this `page`.
+    fn outcome(&self, leaf: Child, page: &[u8]) -> Changed {
+        let bytes = page.len() - self.span.len() + self.bytes.len();
+        Changed { child: self.recount(leaf), bytes, is_leaf: true }
+    }
+
+    /// Whether the leaf will have to be split.
+    pub(super) fn overfills(&self, leaf: Child, page: &[u8]) -> bool {
+        self.outcome(leaf, page).exceeds(4)
+    }
+
+    /// Whether the leaf will be neither split nor joined.
+    pub(super) fn keeps_shape(&self, leaf: Child, page: &[u8]) -> bool {
+        let outcome = self.outcome(leaf, page);
+        !outcome.exceeds(4) && !outcome.should_join(leaf.len)
     }
 }
 
 impl OrderedMap<'_> {
+    /// Changes the leaf alone, and returns what its parent must now say of it, and its size.
+    #[inline]
+    pub(super) fn replace_in_leaf(
+        &mut self,
+        table: &mut Table,
+        leaf: Child,
+        hash: u64,
+        replacement: &Replacement,
+    ) -> Result<Changed, Error> {
+        let Replacement { span, bytes: new, .. } = replacement;
+        self.bytes = (self.bytes + new.len()).saturating_sub(span.len());
+        let bytes = self.edit_hashed(table, leaf.number, hash, span.clone(), new)?;
+        Ok(Changed { child: replacement.recount(leaf), bytes, is_leaf: true })
+    }
+
     pub(super) fn change(
         &mut self,
         table: &mut Table,
@@ -105,18 +147,13 @@ impl OrderedMap<'_> {
             _ => Cut::Middle,
         };
         let recount = |child| replacement.recount(child);
-        let span = place.offset..replacement.end;
-        self.bytes = (self.bytes + replacement.bytes.len()).saturating_sub(span.len());
-        let bytes =
-            self.edit_hashed(table, place.leaf.number, place.leaf_hash, span, &replacement.bytes)?;
-        let mut changed = Changed { child: recount(place.leaf), bytes, is_leaf: true };
+        let mut changed = self.replace_in_leaf(table, place.leaf, place.leaf_hash, &replacement)?;
         let mut len_before = place.leaf.len;
         for &step in place.path.iter().rev() {
             let count_span = step.end - CHILD_BYTES..step.end;
-            let has_halved = changed.child.len.checked_ilog2() < len_before.checked_ilog2();
             let restructured = if changed.exceeds(4) && changed.child.len > 0 {
                 Some((count_span.clone(), self.split(table, changed, cut)?))
-            } else if has_halved && !changed.exceeds(1) {
+            } else if changed.should_join(len_before) {
                 self.join(table, step, changed)?
             } else {
                 None
@@ -145,7 +182,7 @@ impl OrderedMap<'_> {
         self.edit_hashed(table, number, table.hash(&self.address(number)), span, bytes)
     }
 
-    fn edit_hashed(
+    pub(super) fn edit_hashed(
         &mut self,
         table: &mut Table,
         number: u64,
@@ -154,7 +191,7 @@ impl OrderedMap<'_> {
         bytes: &[u8],
     ) -> Result<usize, Error> {
         if number != ROOT {
-            return table.splice(hash, &self.address(number), span, bytes);
+            return table.splice(HashedKey { bytes: &self.address(number), hash }, span, bytes);
         }
         match span.len() == bytes.len() {
             true => self.root.to_mut()[span].copy_from_slice(bytes),

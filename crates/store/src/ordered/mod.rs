@@ -20,7 +20,7 @@ use self::change::Replacement;
 use self::page::{Child, Entry, Pair, entries, is_below};
 pub use self::range::Range;
 use crate::prefetch::prefetch;
-use crate::{Error, Table};
+use crate::{Error, HashedKey, Table};
 
 /// Several entries must fit one value of the table.
 const ENTRY_BYTES_MAX: usize = 32 << 20;
@@ -131,7 +131,8 @@ impl OrderedMap<'_> {
             node = Child::ending(&page[..end]).ok_or(Error::BrokenPage)?;
             let address = self.address(node.number);
             hash = table.hash(&address);
-            page = table.get_hashed(hash, &address)?.ok_or(Error::BrokenPage)?;
+            page =
+                table.get_hashed(HashedKey { bytes: &address, hash })?.ok_or(Error::BrokenPage)?;
             before += skipped;
         }
         // The first entry and the end are found without reading the leaf.
@@ -189,14 +190,18 @@ impl OrderedMap<'_> {
     pub fn insert(&mut self, table: &mut Table, key: &[u8], value: &[u8]) -> Result<bool, Error> {
         let (place, old) = self.find_key(table, key)?;
         let (removed, end) = old.map_or((0, place.offset), |old| (1, old.end));
-        self.change(table, &place, Replacement::new(removed, end, Some((key, value)))?)
-            .map(|()| removed == 1)
+        self.change(
+            table,
+            &place,
+            Replacement::new(removed, place.offset..end, Some((key, value)))?,
+        )
+        .map(|()| removed == 1)
     }
 
     /// Removes `key`, and returns whether it was there.
     pub fn remove(&mut self, table: &mut Table, key: &[u8]) -> Result<bool, Error> {
         let (place, Some(Entry { end, .. })) = self.find_key(table, key)? else { return Ok(false) };
-        self.change(table, &place, Replacement::new(1, end, None)?).map(|()| true)
+        self.change(table, &place, Replacement::new(1, place.offset..end, None)?).map(|()| true)
     }
 
     /// Puts `new`, if any, in place of the entries with these ranks. That makes a list of a map
@@ -235,7 +240,11 @@ impl OrderedMap<'_> {
                 return Err(Error::BrokenPage);
             }
             (rank, left) = (rank + usize::from(new.is_some()), left - removed.0);
-            self.change(table, &place, Replacement::new(removed.0, removed.1, new.take())?)?;
+            self.change(
+                table,
+                &place,
+                Replacement::new(removed.0, place.offset..removed.1, new.take())?,
+            )?;
         }
         Ok(())
     }

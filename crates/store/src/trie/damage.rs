@@ -43,6 +43,13 @@ impl DamageWatch {
     pub fn has_met_damage(self) -> bool {
         self != Self::begin()
     }
+
+    /// Hides from all watches the damaged blocks that `work` reads. Nothing may depend on what it has read.
+    pub fn ignoring(work: impl FnOnce()) {
+        let earlier = DAMAGED_READS.get();
+        work();
+        DAMAGED_READS.set(earlier);
+    }
 }
 
 /// A block of a table that fails its checksum.

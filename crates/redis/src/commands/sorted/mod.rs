@@ -5,7 +5,7 @@ mod names;
 pub(super) mod ranges;
 
 use super::Call;
-use super::popping::{MultiPop, directed, end_of, first_ready, timeout};
+use super::popping::{MultiPop, end_of, first_ready, timeout};
 use super::words::{check_sizes, count, double, keyword, random_count};
 use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
@@ -162,14 +162,18 @@ fn pop_from(
     reply: &mut Reply,
 ) -> Outcome {
     let ranks = end_of(set.len(), from_end, count);
-    if reply.is_wanted() {
-        for (name, score) in directed(set.ranked(ranks.clone()), from_end) {
-            before_each(reply);
-            reply.bulk(name);
-            reply.double(score);
-        }
+    let is_reversed = reply.is_wanted() && from_end && ranks.len() > 1;
+    let mut show = |name: &[u8], score| {
+        before_each(reply);
+        reply.bulk(name);
+        reply.double(score);
+    };
+    if is_reversed {
+        set.ranked(ranks.clone()).rev().for_each(|(name, score)| show(name, score));
+        set.remove_ranked(ranks, |_, _| {});
+    } else {
+        set.remove_ranked(ranks, show);
     }
-    set.remove_ranked(ranks);
     Ok(())
 }
 

@@ -221,7 +221,7 @@ pub(crate) fn zremrange(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
     }
     call.budget.pay_ahead(ranks.len(), cost::CHANGE)?;
     db.edit((call.args[0], SortedSet), call.now, |set| {
-        set.remove_ranked(ranks);
+        set.remove_ranked(ranks, |_, _| {});
         Ok(())
     })
 }

@@ -95,28 +95,43 @@ pub(crate) struct Command {
 /// A name of up to 16 bytes in lower case, as numbers, so that lookup compares no strings.
 #[derive(PartialEq, Eq)]
 struct FoldedName {
-    halves: (u64, u64),
+    /// The bytes at its two ends, which together cover all of it and may overlap.
+    ends: [u64; 2],
     length: usize,
 }
 
 impl Hash for FoldedName {
-    /// The first half tells nearly all names apart.
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.halves.0);
+        hasher.write_u64(self.ends[0] ^ self.ends[1].rotate_left(32));
     }
 }
 
 impl FoldedName {
     #[inline]
     fn of(name: &[u8]) -> Option<Self> {
-        let fold = |half: &[u8]| {
-            half.iter().fold(0, |sum, byte| sum << 8 | u64::from(byte.to_ascii_lowercase()))
+        let ends = match name.len() {
+            1..4 => [
+                u32::from_le_bytes([name[0], name[name.len() / 2], name[name.len() - 1], 0]).into(),
+                0,
+            ],
+            4..8 => {
+                [name.first_chunk()?, name.last_chunk()?].map(|it| u32::from_le_bytes(*it).into())
+            }
+            8..=16 => [name.first_chunk()?, name.last_chunk()?].map(|it| u64::from_le_bytes(*it)),
+            _ => return None,
         };
-        let (first, second) = name.split_at(name.len().min(8));
-        (second.len() <= 8)
-            .then(|| Self { halves: (fold(first), fold(second)), length: name.len() })
+        Some(Self { ends: ends.map(to_ascii_lowercase), length: name.len() })
     }
+}
+
+/// Of eight bytes at once. A capital is an ASCII byte whose top bit the first sum sets, and the second does not.
+#[inline]
+fn to_ascii_lowercase(bytes: u64) -> u64 {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    let low_bits = bytes & each(0x7f);
+    let capitals = (low_bits + each(0x80 - b'A')) & !(low_bits + each(0x7f - b'Z')) & !bytes;
+    bytes | (capitals & each(0x80)) >> 2
 }
 
 #[inline]
@@ -153,6 +168,7 @@ impl Command {
 
     /// The command that `words` call under `version`. One of a later version is refused exactly as a release
     /// that lacks it would, since a script can see the difference.
+    #[inline]
     pub(crate) fn resolve_at(
         words: &[&[u8]],
         version: Version,
@@ -207,6 +223,18 @@ impl Command {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_is_found_in_any_case_and_with_no_other_byte_changed() {
+        for command in Command::all() {
+            let name = command.name.as_bytes();
+            for (at, byte) in (0..name.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+                let changed = [&name[..at], &[byte], &name[at + 1..]].concat();
+                let is_found = find(&changed).is_some_and(|it| it.name == command.name);
+                assert_eq!(is_found, changed.eq_ignore_ascii_case(name), "{changed:?}");
+            }
+        }
+    }
 
     #[test]
     fn the_manual_lists_every_command() {

@@ -1,7 +1,12 @@
 //! The `redis` table.
 
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
 use super::Fields;
 use crate::REDIS_VERSION;
+use crate::item::Words;
 use crate::library::{self, Flags, Function};
 use crate::lua::native::{Call, Data, Failure, Native, Results};
 use crate::lua::{replies, sha1};
@@ -74,18 +79,18 @@ fn one_line(call: &Call<'_>, make: fn(&[u8]) -> Data) -> Results {
 fn run_command(call: &Call<'_>) -> Result<(Data, bool), Failure> {
     let host = call.run.host.as_ref().ok_or("a library cannot run commands while it is loaded")?;
     call.spend(STEPS_PER_COMMAND)?;
-    let mut words = Vec::with_capacity(call.count);
+    let mut words = SmallVec::<[Cow<'_, [u8]>; 8]>::new();
     for number in 1..=call.count {
-        words.push(match call.data(number, 0)? {
-            Data::Text(word) => word,
-            Data::Number(number) => print_double(number).into(),
-            _ => {
-                return Ok((
-                    error(b"ERR Lua redis lib command arguments must be strings or integers"),
-                    true,
-                ));
-            }
-        });
+        if let Some(word) = call.borrow_text(number)? {
+            words.push(word.into());
+        } else if let Data::Number(number) = call.data(number, 0)? {
+            words.push(print_double(number).into_bytes().into());
+        } else {
+            return Ok((
+                error(b"ERR Lua redis lib command arguments must be strings or integers"),
+                true,
+            ));
+        }
     }
     if words.is_empty() {
         return Ok((
@@ -94,7 +99,7 @@ fn run_command(call: &Call<'_>) -> Result<(Data, bool), Failure> {
         ));
     }
     let (words, mut reply) = (
-        Vec::from_iter(words.iter().map(Vec::as_slice)),
+        Words::from_iter(words.iter().map(|word| &word[..])),
         Reply::new(call.run.protocol.get(), true),
     );
     reply.bounded(|reply| {

@@ -181,6 +181,20 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// An argument that is a string. It costs as much as its [copy](Self::data).
+    pub(super) fn borrow_text(&self, number: usize) -> Result<Option<&'a [u8]>, Failure> {
+        if self.type_at(number) != LUA_TSTRING {
+            return Ok(None);
+        }
+        self.spend_on_value(0)?;
+        self.spend_on_text(self.text(number)?).map(Some)
+    }
+
+    fn spend_on_text(&self, text: &'a [u8]) -> Result<&'a [u8], Failure> {
+        self.gather(text.len())?;
+        self.spend(text.len() / BYTES_PER_STEP).map(|()| text)
+    }
+
     /// A closure's own value with this number, if it is a string.
     pub(super) fn own_text(&self, number: u8) -> &'a [u8] {
         let index = lua_upvalueindex(c_int::from(number) + 1);
@@ -214,11 +228,7 @@ impl<'a> Call<'a> {
                 LUA_TNIL => Data::Nil,
                 LUA_TBOOLEAN => Data::Bool(lua_toboolean(state, index) != 0),
                 LUA_TNUMBER => Data::Number(lua_tonumber(state, index)),
-                LUA_TSTRING => {
-                    self.gather(self.text_at(index).len())?;
-                    self.spend(self.text_at(index).len() / BYTES_PER_STEP)?;
-                    Data::text(self.text_at(index))
-                }
+                LUA_TSTRING => Data::text(self.spend_on_text(self.text_at(index))?),
                 LUA_TTABLE if depth == 0 => Data::TooDeep,
                 LUA_TTABLE => Data::Table(self.copy_table(index, depth - 1)?),
                 LUA_TFUNCTION => {
@@ -256,10 +266,35 @@ impl<'a> Call<'a> {
         Ok(table)
     }
 
+    fn prepare_push(&self) -> Result<(), Failure> {
+        self.spend(1)?;
+        self.make_room()
+    }
+
+    pub(super) fn push_text(&self, text: &[u8]) -> Result<(), Failure> {
+        self.prepare_push()?;
+        // SAFETY: there is room, and it only allocates.
+        unsafe { lua_pushlstring_(self.state, text.as_ptr().cast(), text.len()) };
+        Ok(())
+    }
+
+    /// Pushes an array of strings, as [`push`](Self::push) would a copy of them.
+    pub(super) fn push_texts(&self, texts: &[&[u8]]) -> Result<(), Failure> {
+        self.prepare_push()?;
+        // SAFETY: there is room for the table, which lies below each string in turn.
+        unsafe {
+            lua_createtable(self.state, texts.len() as c_int, 0);
+            for (text, at) in texts.iter().zip(1..) {
+                self.push_text(text)?;
+                lua_rawseti_(self.state, -2, at);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn push(&self, data: &Data) -> Result<(), Failure> {
         let state = self.state;
-        self.spend(1)?;
-        self.make_room()?;
+        self.prepare_push()?;
         // SAFETY: there is room, and these only allocate.
         unsafe {
             match data {
