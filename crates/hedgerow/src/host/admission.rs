@@ -30,7 +30,7 @@ const REQUEST_SHARE_BYTES_MAX: usize = 16 << 10;
 /// The window always has room for one request that is being applied, and one on its way.
 const WINDOW_BYTES_MIN: usize = 2 * REQUEST_SHARE_BYTES_MAX;
 
-/// The window at the start, and when a quorum returns.
+/// The window at the start, when a quorum returns, and when only light clients have been served for a while.
 const FIRST_WINDOW_BYTES: usize = 16 * REQUEST_SHARE_BYTES_MAX;
 
 /// A request this small needs no room in the window. Its connection's own limit bounds how many there are.
@@ -165,6 +165,13 @@ impl Window {
                 _ => Load::Any,
             };
             self.unloaded_round.observe(round_time, load);
+            // Otherwise the next flood would fill all that the last one had, ahead of the light clients.
+            if load == Load::None
+                && self.bytes > FIRST_WINDOW_BYTES
+                && Instant::now() < self.shared_until
+            {
+                self.resize(FIRST_WINDOW_BYTES);
+            }
         }
         match (std::mem::replace(&mut self.round_time, round_time), round_time) {
             (Some(_), None) => self.resize(UNANSWERED_BYTES_MAX),
@@ -334,6 +341,20 @@ mod tests {
             let (latencies, busy) = overload(round_time, service, light).await;
             let mean = latencies.iter().sum::<Duration>() / latencies.len() as u32;
             assert!(mean < Duration::from_millis(most_millis) && busy > 0.9, "{mean:?}, {busy}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_window_that_a_flood_has_left_wide_narrows_in_a_calm_if_there_is_a_light_client() {
+        for (requester, bytes) in [(None, 1 << 24), (Some(new_requester()), FIRST_WINDOW_BYTES)] {
+            let (admission, mut window) = open(usize::MAX);
+            window.resize(1 << 24);
+            tokio::time::sleep(CALM_AFTER).await;
+            for _ in 0..10 {
+                window.on_answered(admission.admit(100, requester.clone()).await);
+                window.set_round_time(Some(Duration::from_millis(1)));
+            }
+            assert_eq!(window.permits.available_permits(), bytes);
         }
     }
 
