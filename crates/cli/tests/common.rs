@@ -50,3 +50,18 @@ pub(crate) fn add_user(cluster: &Cluster, arguments: &str, password: &str) {
     add.stdin.take().unwrap().write_all(password.as_bytes()).unwrap();
     assert!(add.wait().unwrap().success());
 }
+
+/// The member's resident memory that is not mapped files.
+pub(crate) fn heap_kib(cluster: &Cluster, member: usize) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", cluster.process(member).id()));
+    status
+        .unwrap()
+        .split_once("RssAnon:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
+}

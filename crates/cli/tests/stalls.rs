@@ -244,3 +244,20 @@ fn a_reply_too_large_to_build_whole_is_streamed_and_what_does_not_fit_harms_only
         matches!(oversized.reply().unwrap(), Frame::Error(text) if text.contains("than 4 MiB"))
     );
 }
+
+#[test]
+fn an_idle_connection_takes_a_few_kilobytes() {
+    const CONNECTIONS: u64 = 400;
+    let cluster = start(1);
+    let connect = |_| {
+        let mut client = cluster.client(0).unwrap();
+        call(&mut client, "GET k");
+        client
+    };
+    // The first ones also fill memory that the member had spare.
+    let _first = Vec::from_iter((0..CONNECTIONS / 4).map(connect));
+    let before = heap_kib(&cluster, 0);
+    let _others = Vec::from_iter((0..CONNECTIONS).map(connect));
+    let each = heap_kib(&cluster, 0).saturating_sub(before) / CONNECTIONS;
+    assert!(each < 12, "{each} KiB");
+}

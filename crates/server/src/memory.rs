@@ -1,13 +1,15 @@
 //! A connection's end, once the memory budget has cut it off.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use hedgerow::memory::Account;
 
 use crate::bell::Bell;
 
-/// Runs `conversation` until it ends, or drops it when `account` is cut off.
-pub(crate) async fn until_cut_off(account: &Account, conversation: impl Future<Output = ()>) {
+/// Runs `conversation` until it ends, or drops it when `account` is cut off. It comes in a box, since an async
+/// function would keep room for it twice, and a conversation takes kilobytes.
+pub(crate) async fn until_cut_off(account: &Account, mut conversation: Pin<Box<impl Future>>) {
     let bell = Arc::new(Bell::default());
     account.wake_on_cut_off(bell.waker());
     let warn = || {
@@ -17,11 +19,10 @@ pub(crate) async fn until_cut_off(account: &Account, conversation: impl Future<O
             "closed a connection: memory is short, and it held the most"
         );
     };
-    // It must outlive the warning, since it knows who the client is.
-    let mut conversation = std::pin::pin!(conversation);
+    // The conversation must outlive the warning, since it knows who the client is.
     tokio::select! {
         biased;
         () = bell.rung() => warn(),
-        () = &mut conversation => {}
+        _ = &mut conversation => {}
     }
 }

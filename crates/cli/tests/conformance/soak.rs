@@ -104,12 +104,10 @@ fn run_lap(cluster: &mut Cluster, network: &Network, lap: usize) {
 /// The elder's MiB of memory and of disk, and its descriptors.
 fn usage(cluster: &Cluster) -> [u64; 3] {
     let process = Path::new("/proc").join(cluster.process(ELDER).id().to_string());
-    let status = std::fs::read_to_string(process.join("status")).unwrap();
-    let memory = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
     let files = std::fs::read_dir(cluster.home(ELDER).join("data")).unwrap().flatten();
     let disk: u64 = files.flat_map(|file| file.metadata()).map(|it| it.len()).sum();
     let descriptors = std::fs::read_dir(process.join("fd")).unwrap().count();
-    [memory.parse::<u64>().unwrap() >> 10, disk >> 20, descriptors as u64]
+    [crate::common::heap_kib(cluster, ELDER) >> 10, disk >> 20, descriptors as u64]
 }
 
 fn start() -> (Network, Cluster) {

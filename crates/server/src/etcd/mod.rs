@@ -170,7 +170,7 @@ impl Server {
         let account = self.node.client().memory().open(move || identity.clone());
         let credentials = hedgerow_etcd::Caller { is_stranger, ..Default::default() };
         let caller = Caller { credentials, requester: Some(Requester::new(account.clone())) };
-        let conversation = self.clone().open(socket, tls, caller);
+        let conversation = Box::pin(self.clone().open(socket, tls, caller));
         tasks.spawn(async move { until_cut_off(&account, conversation).await });
     }
 
@@ -182,14 +182,14 @@ impl Server {
     ) {
         _ = socket.set_nodelay(true);
         let Some(tls) = &*tls else { return self.converse(socket, caller).await };
-        match tls.accept(socket).await {
-            Ok(stream) => {
-                let chain = stream.get_ref().1.peer_certificates();
-                caller.credentials.certified = chain.and_then(|chain| common_name(chain.first()?));
-                self.converse(stream, caller).await;
-            }
-            Err(error) => tracing::debug!(%error, "refused a client"),
-        }
+        // A handshake and a stream take kilobytes each, for which the connection should not keep room several times.
+        let stream = match Box::pin(tls.accept(socket)).await {
+            Ok(stream) => Box::new(stream),
+            Err(error) => return tracing::debug!(%error, "refused a client"),
+        };
+        let chain = stream.get_ref().1.peer_certificates();
+        caller.credentials.certified = chain.and_then(|chain| common_name(chain.first()?));
+        self.converse(stream, caller).await;
     }
 
     async fn converse(

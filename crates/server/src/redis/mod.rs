@@ -95,7 +95,7 @@ pub async fn serve(
             let socket = ports.accept().await;
             while connections.try_join_next().is_some() {}
             if connections.len() < info.clients_max {
-                server.spawn(&mut connections, socket, Session::new(id, info.clone()));
+                server.spawn(&mut connections, socket, Session::new(id, info.clone()).into());
             } else if let (Ok(mut socket), None) = (socket.into_std(), &server.tls) {
                 let _ = io::Write::write(&mut socket, b"-ERR max number of clients reached\r\n");
             }
@@ -150,46 +150,39 @@ impl Server {
     }
 
     /// It is not generic, so that the connection's code is optimised with this crate, and not with the caller.
-    fn spawn(self: &Arc<Self>, tasks: &mut JoinSet<()>, socket: TcpStream, session: Session) {
+    fn spawn(self: &Arc<Self>, tasks: &mut JoinSet<()>, socket: TcpStream, session: Box<Session>) {
         let (server, requester) = (self.clone(), Requester::new(session.open_account()));
-        tasks.spawn(async move {
-            let conversation = async { _ = server.open(socket, session, &requester).await };
-            until_cut_off(requester.account(), conversation).await;
-        });
+        let account = requester.account().clone();
+        let conversation = Box::pin(async move { server.open(socket, session, &requester).await });
+        tasks.spawn(async move { until_cut_off(&account, conversation).await });
     }
 
     async fn open(
         &self,
         mut socket: TcpStream,
-        mut session: Session,
+        mut session: Box<Session>,
         requester: &Arc<Requester>,
     ) -> io::Result<()> {
         let client = socket.peer_addr()?;
         session.set_addresses(socket.local_addr()?, client);
         socket.set_nodelay(true)?;
-        match &self.tls {
-            None => self.converse(socket.split(), client, session, requester).await,
-            Some(tls) => {
-                let stream = tls
-                    .accept(socket)
-                    .await
-                    .inspect_err(|error| tracing::debug!(%error, "refused a client"));
-                self.converse(
-                    tokio::io::split(stream.map_err(io::Error::other)?),
-                    client,
-                    session,
-                    requester,
-                )
-                .await
-            }
-        }
+        let Some(tls) = &self.tls else {
+            return self.converse(socket.split(), client, session, requester).await;
+        };
+        // A handshake takes kilobytes, for which the connection should not keep room.
+        let stream = Box::pin(tls.accept(socket))
+            .await
+            .inspect_err(|error| tracing::debug!(%error, "refused a client"))
+            .map(tokio::io::split)
+            .map_err(io::Error::other)?;
+        self.converse(stream, client, session, requester).await
     }
 
     async fn converse(
         &self,
         (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
         client: SocketAddr,
-        mut session: Session,
+        mut session: Box<Session>,
         requester: &Arc<Requester>,
     ) -> io::Result<()> {
         let (mut in_flight, mut is_closing) =
@@ -228,7 +221,7 @@ impl Server {
             }
             // A request that waits for admission may hold a turn that the login needs.
             if let Some(login) = session.login().filter(|_| submitting.is_none()) {
-                session.on_verdict(self.authenticator.judge(login).await);
+                session.on_verdict(Box::pin(self.authenticator.judge(login)).await);
                 continue;
             }
             if session.is_stranger() {
