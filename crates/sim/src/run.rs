@@ -489,6 +489,8 @@ impl Run {
         let mut deadline = self.world.now() + PATIENCE;
         // An engine with work left may be sitting out a delay that was forced.
         let quiet = QUIET + self.world.setup().hedge_delay.unwrap_or_default();
+        let mut active_liars =
+            Vec::from_iter((0..self.world.hosts()).filter(|&it| self.world.is_byzantine(it)));
         loop {
             // No client sends more, but reservations of one key take turns, each for many rounds.
             if self.pass(QUIET / 3) > 0 {
@@ -502,12 +504,10 @@ impl Run {
                 return Ok(());
             }
             // A Byzantine member can always keep the others writing, with its batches or by asking for copies.
-            // So they need fall silent only once it has.
-            if converged && self.world.now() + PATIENCE / 2 > deadline {
-                let liars = Vec::from_iter(
-                    (0..self.world.hosts()).filter(|&it| self.world.is_byzantine(it)),
-                );
-                liars.into_iter().for_each(|liar| self.world.set_paused(liar, true));
+            // So they need fall silent only once it has, and they keep a checkpoint for it a minute longer.
+            if converged && self.world.now() + PATIENCE / 2 > deadline && !active_liars.is_empty() {
+                active_liars.drain(..).for_each(|liar| self.world.set_paused(liar, true));
+                deadline = self.world.now() + PATIENCE;
             }
             if self.world.now() > deadline {
                 self.world.check()?;
