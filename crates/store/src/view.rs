@@ -35,7 +35,7 @@ impl<'a> View<'a> {
     }
 
     /// Takes each step for all the hashes before the next, so that their cache misses overlap. Spreading the steps
-    /// between other work is slower, since a prefetch that misses the TLB holds up all that follows it.
+    /// between other work measures slower.
     pub(crate) fn prefetch(&self, mut hashes: Vec<u64>) {
         for (overlay, _) in self.overlays() {
             hashes.iter().for_each(|&hash| overlay.prefetch_cell(hash));

@@ -126,7 +126,8 @@ impl Hedge {
         }
     }
 
-    /// Another member has voted for the leader's proposal in `slot`. So one link that stumbles is no silence.
+    /// Another member has voted for the leader's proposal in `slot`. That ends a silence, since only the link to
+    /// this member may have failed.
     pub(super) fn on_relayed_proposal(&mut self, slot: Slot) {
         self.silence.take_if(|silence| slot > silence.frontier);
     }

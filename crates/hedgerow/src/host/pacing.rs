@@ -13,7 +13,7 @@ const QUICK_SYNC: Duration = Duration::from_micros(300);
 /// saves for each quick sync, also one that it has slept through. It is charged the delay of each that it was awake for.
 const SAVED_MICROS: i64 = 20;
 
-/// A longer delay than the lower bound is the disk's doing, and not the scheduler's.
+/// The lower bound lets the balance recover from a stalled disk within 250 quick syncs.
 const BALANCE_MICROS: RangeInclusive<i64> = -5_000..=2_000;
 
 /// A frame of this size holds a few small commands at most. With more, the cores have other work and stay awake anyway.
@@ -99,7 +99,7 @@ mod tests {
         assert_eq!(sync(100, 1000, 3300), Some(Instant(1300)));
         let asleep = (0..1000).take_while(|_| sync(100, 0, 100).is_none()).count();
         assert_eq!(asleep as i64, 2000 / SAVED_MICROS - 1);
-        // One that is rare, as when a segment is written ahead, changes nothing.
+        // A sync that is a little slow now and then, as when a segment is written ahead, keeps the balance positive.
         let ends = [100; 31].into_iter().chain([600]).cycle();
         assert!(ends.take(1000).all(|ended| sync(100, 0, ended).is_some()));
     }

@@ -55,7 +55,7 @@ fn prefetch(db: &Database, items: &mut &[u8]) {
 /// What some commands will probably read.
 struct Wanted<'a> {
     keys: Vec<&'a [u8]>,
-    /// Each with its key.
+    /// Each pair is a collection's key and the name of one of its members.
     members: Vec<(&'a [u8], &'a [u8])>,
 }
 

@@ -120,7 +120,7 @@ impl Replacement {
 }
 
 impl OrderedMap<'_> {
-    /// Changes the leaf alone, and returns what its parent must now say of it, and its size.
+    /// Changes the leaf alone, and returns its new count and size.
     #[inline]
     pub(super) fn replace_in_leaf(
         &mut self,

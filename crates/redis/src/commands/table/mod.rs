@@ -125,7 +125,7 @@ impl FoldedName {
     }
 }
 
-/// Of eight bytes at once. A capital is an ASCII byte whose top bit the first sum sets, and the second does not.
+/// Lowers the case of eight bytes at once. A capital is an ASCII byte whose top bit the first sum sets, and the second does not.
 #[inline]
 fn to_ascii_lowercase(bytes: u64) -> u64 {
     let each = |byte: u8| u64::from_le_bytes([byte; 8]);
