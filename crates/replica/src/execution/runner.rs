@@ -25,8 +25,8 @@ const PREFETCHED_BYTES_MAX: usize = 512;
 
 /// A block that fails its checksum here, or makes the machine panic, is left for the request that needs it. That one
 /// can be named and skipped.
-fn prefetch<'a>(machine: &dyn StateMachine, next: impl ExactSizeIterator<Item = &'a [u8]>) {
-    if next.len() > 1 {
+fn prefetch<'a>(machine: &dyn StateMachine, next: impl Iterator<Item = &'a [u8]> + Clone) {
+    if next.clone().nth(1).is_some() {
         let small = next.take(PREFETCHED_REQUESTS).filter(|it| it.len() <= PREFETCHED_BYTES_MAX);
         let fetch = AssertUnwindSafe(|| machine.prefetch(&Vec::from_iter(small)));
         DamageWatch::ignoring(|| drop(catch_unwind(fetch)));
@@ -105,9 +105,9 @@ impl BatchInProgress {
     fn prefetch_if_due(&self, machine: &dyn StateMachine) {
         let next = self.index.map_or(0, |last| last as usize + 1);
         if self.bundle.is_none() && next.is_multiple_of(PREFETCHED_REQUESTS) {
-            let commands = self.entries.as_slice().iter().map(|entry| match entry {
-                Entry::Command { command, .. } => &command[..],
-                Entry::Bundle(_) => &[],
+            let commands = self.entries.as_slice().iter().map_while(|entry| match entry {
+                Entry::Command { command, .. } => Some(&command[..]),
+                Entry::Bundle(_) => None,
             });
             prefetch(machine, commands);
         }

@@ -2,10 +2,12 @@
 //!
 //! Which changes go together decides where pages split. All members must agree on that, so it belongs to the cluster version.
 
+use std::cell::LazyCell;
+
 use super::change::{LEAF_ENTRIES_MAX, Replacement};
 use super::page::{CHILD_BYTES, Child, entries, is_below};
 use super::{OrderedMap, ROOT, Target};
-use crate::{Error, HashedKey, Table};
+use crate::{Error, Table};
 
 /// A key, and its new value unless it is removed.
 type Change<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -82,14 +84,6 @@ impl OrderedMap<'_> {
         Ok(remaining)
     }
 
-    fn visited_page<'a>(&'a self, table: &'a Table, visit: &Visit<'_>) -> Result<&'a [u8], Error> {
-        if visit.page.number == ROOT {
-            return Ok(&self.root);
-        }
-        let address = self.address(visit.page.number);
-        table.get_hashed(HashedKey { bytes: &address, hash: visit.hash })?.ok_or(Error::BrokenPage)
-    }
-
     /// Adds a visit to each child of the branch at `parent` that any of its changes fall into.
     fn visit_children(
         &self,
@@ -97,8 +91,8 @@ impl OrderedMap<'_> {
         parent: usize,
         visits: &mut Vec<Visit<'_>>,
     ) -> Result<(), Error> {
-        let mut rest = visits[parent].changes;
-        let mut children = entries(self.visited_page(table, &visits[parent])?, 0);
+        let Visit { page, hash, changes: mut rest, .. } = visits[parent];
+        let mut children = entries(self.page_hashed(table, page.number, hash)?, 0);
         let mut child = children.next().ok_or(Error::BrokenPage)?;
         while !rest.is_empty() {
             let next = children.next();
@@ -125,7 +119,7 @@ impl OrderedMap<'_> {
         if visit.changes.len() > LEAF_ENTRIES_MAX {
             return Ok(false);
         }
-        let leaf = self.visited_page(table, visit)?;
+        let leaf = self.page_hashed(table, visit.page.number, visit.hash)?;
         let first = entries(leaf, 0).find(|entry| !is_below(entry.key, visit.changes[0].0));
         let start = first.map_or(leaf.len(), |entry| entry.start);
         let mut replacement = Replacement::new(0, start..start, None)?;
@@ -147,7 +141,7 @@ impl OrderedMap<'_> {
         let (place, leaf) = self.find(table, Target::Key(changes[0].0))?;
         let is_last_leaf = place.rank - place.index + place.leaf.len == self.len;
         // A key beyond the leaf's last may belong to the next leaf.
-        let last = entries(leaf, place.offset).last();
+        let last = LazyCell::new(|| entries(leaf, place.offset).last());
         let is_within = |key| is_last_leaf || last.is_some_and(|last| !is_below(last.key, key));
         let mut replacement = Replacement::new(0, place.offset..place.offset, None)?;
         let mut made = 0;

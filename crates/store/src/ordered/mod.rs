@@ -109,9 +109,22 @@ impl OrderedMap<'_> {
     }
 
     fn page<'a>(&'a self, table: &'a Table, number: u64) -> Result<&'a [u8], Error> {
+        self.page_hashed(table, number, table.hash(&self.address(number)))
+    }
+
+    /// `hash` is that of the page's address.
+    #[inline]
+    fn page_hashed<'a>(
+        &'a self,
+        table: &'a Table,
+        number: u64,
+        hash: u64,
+    ) -> Result<&'a [u8], Error> {
         match number {
             ROOT => Ok(&self.root),
-            _ => table.get(&self.address(number))?.ok_or(Error::BrokenPage),
+            _ => table
+                .get_hashed(HashedKey { bytes: &self.address(number), hash })?
+                .ok_or(Error::BrokenPage),
         }
     }
 
@@ -129,10 +142,8 @@ impl OrderedMap<'_> {
             };
             path.push(Step { branch: node, hash, end });
             node = Child::ending(&page[..end]).ok_or(Error::BrokenPage)?;
-            let address = self.address(node.number);
-            hash = table.hash(&address);
-            page =
-                table.get_hashed(HashedKey { bytes: &address, hash })?.ok_or(Error::BrokenPage)?;
+            hash = table.hash(&self.address(node.number));
+            page = self.page_hashed(table, node.number, hash)?;
             before += skipped;
         }
         // The first entry and the end are found without reading the leaf.
