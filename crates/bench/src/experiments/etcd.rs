@@ -20,6 +20,9 @@ const CLIENTS_PER_CONNECTION: usize = 100;
 const WATCHERS: u64 = 10_000;
 const SPAN: Duration = Duration::from_secs(3);
 
+/// Until the last checkpoint has ended and the allocator has given its memory back, a member holds up to 150 MiB more.
+const SETTLING: Duration = Duration::from_secs(12);
+
 /// Calls from 1,000 clients.
 async fn calls(port: u16, keys: u64, reads: bool) -> anyhow::Result<Counted> {
     let (mut clients, start) = (JoinSet::new(), Instant::now());
@@ -70,7 +73,7 @@ async fn share_with_watchers(port: u16) -> anyhow::Result<f64> {
 
 async fn resident_mib_when_full(port: u16, process: &Process) -> anyhow::Result<f64> {
     fill(port, KEYS).await?;
-    tokio::time::sleep(SPAN).await;
+    tokio::time::sleep(SETTLING).await;
     Ok(Usage::of(process)?.resident_mib)
 }
 
