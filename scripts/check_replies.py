@@ -1,18 +1,19 @@
-"""Compare a fresh `hedgerow dev` cluster's replies with those of Valkey and Redis 7.2.
+"""Compare a fresh `hedgerow dev` cluster's replies with those of Valkey.
 
 Usage: check_replies.py PATH/TO/hedgerow [FIRST_SEED SEEDS]
 
-Needs valkey-server and redis-server on the PATH.
+Needs valkey-server on the PATH.
 """
 
 import sys
 
+from differential.catalogue import compare_catalogues
 from differential.compare import Comparison
 from differential.forms import Command
 from differential.replies import Reply
 from harness import Cluster, expect, serving_peer
 
-PORTS = [9379, 9382, 9383]
+PORTS = [9379, 9382]
 
 
 class PlantedBug(Comparison):
@@ -20,27 +21,26 @@ class PlantedBug(Comparison):
 
     def ask(self, command: Command) -> list[Reply]:
         wrong = ["LPUSH", *command[1:]] if command[0] == "RPUSH" else command
-        for connection, sent in zip(self.connections, [wrong, command, command], strict=True):
+        for connection, sent in zip(self.connections, [wrong, command], strict=True):
             connection.send(sent)
         return [connection.receive() for connection in self.connections]
 
 
 def main() -> None:
     first, seeds = map(int, sys.argv[2:] or ["0", "200"])
-    with (
-        Cluster(sys.argv[1]),
-        serving_peer("valkey-server", PORTS[1]),
-        serving_peer("redis-server", PORTS[2]),
-    ):
+    with Cluster(sys.argv[1]), serving_peer("valkey-server", PORTS[1]):
         differences = []
         for protocol in (2, 3):
             comparison = Comparison(PORTS, protocol)
             comparison.run_scripts()
             comparison.run_episodes(range(first + protocol % 2, first + 2 * seeds, 2))
+            comparison.run_libraries()
+            if protocol == 3:
+                comparison.run_tracking()
+                compare_catalogues(comparison)
             comparison.run_conversation()
             differences += comparison.differences
-            changed = dict(comparison.changed_in_valkey.most_common())
-            print(f"RESP{protocol}: {comparison.compared} replies; Valkey has changed {changed}")
+            print(f"RESP{protocol}: {comparison.compared} replies")
         planted = PlantedBug(PORTS, 2)
         planted.run_episodes(range(20))
         expect(len(planted.differences) > 0, True, "the planted bug is found")

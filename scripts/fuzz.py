@@ -17,7 +17,7 @@ from differential.forms import Command, Forms
 
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / "target" / "fuzz"
-TARGETS = ["resp", "etcd", "peers", "log", "store", "copy", "backup", "ledger"]
+TARGETS = ["resp", "restore", "etcd", "peers", "log", "store", "copy", "backup", "ledger"]
 
 # Naming the host as the target keeps these from the build scripts.
 HOST = f"{platform.machine()}-unknown-linux-gnu"

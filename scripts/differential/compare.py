@@ -1,13 +1,14 @@
-"""A reply must be Valkey's, or Redis 7.2's where Valkey has since changed it."""
+"""A reply must be Valkey's, and so must the notifications of each command."""
 
 import os
-from collections import Counter
 from pathlib import Path
 
 from differential.forms import Command, Forms
-from differential.replies import Connection, Reply, comparable
+from differential.replies import Connection, Reply, bulk, comparable
 
 EPISODE_COMMANDS = 100
+PONG: Reply = [b"*2\r\n", b"$4\r\npong\r\n", b"$0\r\n\r\n"]
+
 LIBRARY = """#!lua name=lists
 redis.register_function{function_name = 'peek', flags = {'no-writes'},
     callback = function(keys) return redis.call('lindex', keys[1], 0) end}
@@ -17,8 +18,24 @@ redis.register_function('poke', function(keys, args)
 CONTENTS = """
     GET s1; GET s2; LRANGE l1 0 -1; LRANGE l2 0 -1; HGETALL h1; HGETALL h2; SMEMBERS t1; SMEMBERS t2
     ZRANGE z1 0 -1 WITHSCORES; ZRANGE z2 0 -1 WITHSCORES; XINFO STREAM x1 FULL; XINFO STREAM x2 FULL
-    KEYS *
+    HPEXPIRETIME h1 FIELDS 3 a b c; GET p1; GET p2; ZRANGE e1 0 -1 WITHSCORES
+KEYS *
 """
+DUMPED_KEYS = ["s1", "l1", "h1", "t1", "z1", "x1", "x2", "p1", "e1"]
+
+# Some episodes send these through a script, unless they are within a transaction.
+PASS_ON = "return redis.pcall(unpack(ARGV))"
+NOT_FOR_SCRIPTS = {
+    "MULTI",
+    "EXEC",
+    "DISCARD",
+    "WATCH",
+    "UNWATCH",
+    "SELECT",
+    "COMMAND",
+    "COMMANDLOG",
+}
+
 # Each command, and how many replies it gets. The second connection's are marked with `>`.
 CONVERSATION = [
     ("UNSUBSCRIBE", 1),
@@ -49,6 +66,18 @@ CONVERSATION = [
     ("RESET", 1),
 ]
 
+TRACKING = [
+    *[("CLIENT TRACKING ON", 1), ("MGET a b", 1), ("> SET a 1", 1), ("> SET a 2", 0)],
+    *[("> SET b 1", 1), ("GET a", 1), ("> PEXPIRE a 1", 1), ("GET b", 1), ("> FLUSHALL", 1)],
+    *[("CLIENT TRACKING ON OPTIN", 1), ("GET a", 1), ("CLIENT CACHING YES", 1), ("GET b", 1)],
+    *[("> MSET a 1 b 1", 1), ("CLIENT TRACKING ON OPTOUT", 1), ("CLIENT TRACKING OFF", 1)],
+    *[("CLIENT TRACKING ON OPTOUT", 1), ("CLIENT CACHING NO", 1), ("CLIENT TRACKINGINFO", 1)],
+    *[("GET a", 1), ("GET b", 1), ("> DEL a b", 1), ("CLIENT TRACKING OFF", 1)],
+    *[("CLIENT TRACKING ON BCAST PREFIX a PREFIX ab", 1), ("CLIENT TRACKING ON PREFIX a", 1)],
+    *[("CLIENT TRACKING ON BCAST NOLOOP PREFIX a", 1), ("> SET b 1", 0), ("> SET ab 1", 1)],
+    *[("SET ac 1", 1), ("CLIENT TRACKINGINFO", 1), ("CLIENT TRACKING OFF", 1), ("PING", 1)],
+]
+
 
 def commands_in(text: str) -> list[Command]:
     return [command.split() for command in text.strip().replace("\n", ";").split(";")]
@@ -63,13 +92,14 @@ def parting(ours: Reply, theirs: Reply) -> str:
 
 class Comparison:
     def __init__(self, ports: list[int], protocol: int) -> None:
-        """`ports` are Hedgerow's, Valkey's and Redis's."""
+        """`ports` are Hedgerow's and Valkey's."""
         self.ports, self.protocol = ports, protocol
         self.connections = [Connection(port) for port in ports]
+        self.listeners: list[Connection] = []
         self.queued: list[Command] = []
+        self.is_in_transaction = False
         self.compared = 0
         self.differences: list[str] = []
-        self.changed_in_valkey: Counter[str] = Counter()
         self.ask(["HELLO", str(protocol)])
 
     def ask(self, command: Command) -> list[Reply]:
@@ -83,41 +113,93 @@ class Comparison:
         return comparable(command, reply)
 
     def judge(self, command: Command, replies: list[Reply], place: str) -> bool:
-        """Return whether all three agree, and so still hold the same data."""
-        ours, valkey, redis = (self.comparable(command, reply) for reply in replies)
+        """Return whether the two agree, and so still hold the same data."""
+        ours, theirs = (self.comparable(command, reply) for reply in replies)
         self.compared += 1
-        if ours != redis:
-            shown = f"{command} {self.queued}{parting(ours, redis)}"
+        if ours != theirs:
+            shown = f"{command} {self.queued}{parting(ours, theirs)}"
             self.differences.append(f"RESP{self.protocol}, {place}: {shown}")
-        elif valkey != redis:
-            self.changed_in_valkey[command[0]] += 1
-        return ours == valkey == redis
+        return ours == theirs
 
-    def check(self, command: Command, place: str) -> bool:
-        replies = self.ask(command)
+    def notifications(self) -> list[Reply]:
+        """What each listener has heard since the last call."""
+        heard: list[Reply] = []
+        for listener in self.listeners:
+            listener.send(["PING"])
+            heard.append([*iter(listener.receive, PONG)])
+        return heard
+
+    def check(self, command: Command, place: str, through_script: bool = False) -> bool:
+        is_wrapped = (
+            through_script and not self.is_in_transaction and command[0] not in NOT_FOR_SCRIPTS
+        )
+        replies = self.ask(["EVAL", PASS_ON, "0", *command] if is_wrapped else command)
+        place += ", in a script" if is_wrapped else ""
         agree = self.judge(command, replies, place)
+        # Each server pops members of its own choice.
+        is_random = any(it[0] == "SPOP" for it in [command, *self.queued])
+        if (heard := self.notifications()) and agree and not is_random:
+            agree = self.judge(["the notifications of", *command], heard, place)
         if replies[0] == b"+QUEUED\r\n":
             self.queued.append(command)
             return agree
-        # Each server has popped members of its own choice.
-        is_random = any(it[0] == "SPOP" for it in [command, *self.queued])
+        self.is_in_transaction |= command == ["MULTI"]
         if command[0] == "EXEC" or command == ["DISCARD"]:
-            self.queued = []
+            self.queued, self.is_in_transaction = [], False
         return agree and not is_random
 
     def start_afresh(self) -> None:
-        self.queued = []
+        self.queued, self.is_in_transaction = [], False
         for command in commands_in("DISCARD; UNWATCH; SELECT 0; FLUSHALL; SCRIPT FLUSH"):
             self.ask(command)
+        self.notifications()
+
+    def listen(self, is_on: bool) -> None:
+        self.ask(["CONFIG", "SET", "notify-keyspace-events", "KEA" if is_on else ""])
+        for listener in self.listeners:
+            listener.send(["RESET"])
+            listener.receive()
+        self.listeners = [Connection(port) for port in self.ports if is_on]
+        for listener in self.listeners:
+            listener.send(["PSUBSCRIBE", "__key*"])
+            listener.receive()
+
+    def exchange_dumps(self, place: str) -> None:
+        """Each server restores the other's values."""
+        for key in DUMPED_KEYS:
+            payloads = self.ask(["DUMP", key])
+            if payloads[0] in (b"$-1\r\n", b"_\r\n"):
+                continue
+            for connection, payload in zip(self.connections, payloads[::-1], strict=True):
+                connection.send(["RESTORE", key, "0", bulk(payload), "REPLACE"])
+            replies = [connection.receive() for connection in self.connections]
+            self.judge(["RESTORE", key], [replies, [b"+OK\r\n"] * 2], place)
+        self.notifications()
 
     def run_episodes(self, seeds: range) -> None:
         self.ask(["FUNCTION", "LOAD", "REPLACE", LIBRARY])
-        for seed in seeds:
+        for turn, seed in enumerate(seeds):
             self.start_afresh()
+            self.listen(turn % 2 == 0)
             commands = [*Forms(seed).episode(EPISODE_COMMANDS), ["EXEC"], *commands_in(CONTENTS)]
             for number, command in enumerate(commands):
-                if not self.check(command, f"seed {seed}, command {number}"):
+                if not self.check(command, f"seed {seed}, command {number}", turn % 3 == 2):
                     self.start_afresh()
+            self.exchange_dumps(f"seed {seed}")
+            if not all(self.check(it, f"seed {seed}, restored") for it in commands_in(CONTENTS)):
+                self.start_afresh()
+        self.listen(False)
+
+    def run_libraries(self) -> None:
+        """Each server restores the other's libraries."""
+        self.ask(["FUNCTION", "LOAD", "REPLACE", LIBRARY])
+        payloads = self.ask(["FUNCTION", "DUMP"])
+        for policy in ["APPEND", "REPLACE", "FLUSH", "x"]:
+            for connection, payload in zip(self.connections, payloads[::-1], strict=True):
+                connection.send(["FUNCTION", "RESTORE", bulk(payload), policy])
+            replies = [connection.receive() for connection in self.connections]
+            self.judge(["FUNCTION RESTORE", policy], replies, "libraries")
+            self.check(["FCALL", "peek", "1", "none"], "libraries")
 
     def run_scripts(self) -> None:
         for line in Path(__file__).with_name("scripts.txt").read_text().splitlines():
@@ -128,11 +210,21 @@ class Comparison:
     def run_conversation(self) -> None:
         other = Comparison(self.ports, self.protocol)
         for line, count in CONVERSATION:
-            command = line.removeprefix("> ").split()
-            if line.startswith(">"):
-                self.judge(command, other.ask(command), "beside a subscriber")
-            else:
-                for connection in self.connections:
-                    connection.send(command)
-            for _ in range(count):
-                self.judge(command, [it.receive() for it in self.connections], "a subscriber")
+            self.converse(other, line, count)
+
+    def converse(self, other: "Comparison", line: str, count: int) -> None:
+        command = line.removeprefix("> ").split()
+        if line.startswith(">"):
+            self.judge(command, other.ask(command), "beside a listener")
+        else:
+            for connection in self.connections:
+                connection.send(command)
+        for _ in range(count):
+            self.judge(command, [it.receive() for it in self.connections], "a listener")
+
+    def run_tracking(self) -> None:
+        """Only RESP3 has invalidations on the connection that reads."""
+        other = Comparison(self.ports, self.protocol)
+        self.start_afresh()
+        for line, count in TRACKING:
+            self.converse(other, line, count)

@@ -9,7 +9,7 @@ Command = list[str]
 
 MALFORMED_SHARE = 0.08
 WRONG_TYPE_SHARE = 0.04
-TYPED_KEYS = {"$string", "$list", "$hash", "$set", "$zset", "$stream"}
+TYPED_KEYS = {"$string", "$list", "$hash", "$set", "$zset", "$stream", "$sketch"}
 # None is a number that could make a command block for long.
 JUNK = ["", "x", "-1", "NX", "COUNT", "LIMIT", "WITHSCORES", "STREAMS"]
 
@@ -32,6 +32,8 @@ class Forms:
         word = self.rng.choice(word.split("|"))
         if word in TYPED_KEYS and self.rng.random() < WRONG_TYPE_SHARE:
             word = "$key"
+        if bounds := re.fullmatch(r"(-?[\d.]+)\.\.(-?[\d.]+)", word):
+            return f"{self.rng.uniform(float(bounds[1]), float(bounds[2])):.6f}"
         return self.fill(self.rng.choice(self.slots[word])) if word in self.slots else word
 
     def expand(self, words: Iterator[str]) -> Command:

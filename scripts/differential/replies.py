@@ -11,8 +11,11 @@ Reply = bytes | list["Reply"]
 UNORDERED = {"KEYS", "SMEMBERS", "SDIFF", "SINTER", "SUNION", "HKEYS", "HVALS"}
 RANDOM = {"RANDOMKEY", "SPOP", "SRANDMEMBER", "HRANDFIELD", "ZRANDMEMBER", "TIME"}
 TIMES = {"TTL", "PTTL", "EXPIRETIME", "PEXPIRETIME"}
+FIELD_TIMES = {"HTTL", "HPTTL", "HEXPIRETIME", "HPEXPIRETIME"}
 VARYING_FIELDS = {b"idle", b"inactive", b"seen-time", b"active-time"}
 VARYING_FIELDS |= {b"radix-tree-keys", b"radix-tree-nodes"}
+# Valkey's counts entries that have been trimmed. One of the scripts compares the usual case.
+VARYING_FIELDS |= {b"lag"}
 
 
 class Connection:
@@ -22,7 +25,7 @@ class Connection:
 
     def send(self, command: Command) -> None:
         words = "".join(f"${len(word)}\r\n{word}\r\n" for word in command)
-        self.socket.sendall(f"*{len(command)}\r\n{words}".encode())
+        self.socket.sendall(f"*{len(command)}\r\n{words}".encode("latin-1"))
 
     def receive(self) -> Reply:
         return read(self.stream)
@@ -80,12 +83,21 @@ def comparable(command: Command, reply: Reply) -> Reply:
         return shape(reply) if name in TIMES and len(reply) > 6 else reply
     if command == ["COMMAND"]:
         return b"a list"
+    if name in FIELD_TIMES:
+        return [comparable(["TTL"], time) for time in reply]
     if name in UNORDERED or name == "HGETALL":
         return unordered(reply, 1 if name in UNORDERED else 2)
     if name.endswith("SCAN") and "9999" not in command:
         return b"a page"
     if name.endswith("SCAN"):
-        return [*reply[:2], unordered(reply[2], 2 if name[0] in "HZ" else 1)]
+        has_values = name[0] in "HZ" and not {"NOVALUES", "NOSCORES"} & set(command)
+        return [*reply[:2], unordered(reply[2], 2 if has_values else 1)]
     if name == "XPENDING" and len(command) > 3:
         return [timeless(entry, is_pending_entry=True) for entry in reply]
     return timeless(reply) if name == "XINFO" else reply
+
+
+def bulk(reply: Reply) -> str:
+    """The bytes of a string, each as one character."""
+    assert isinstance(reply, bytes) and reply.startswith(b"$"), reply
+    return reply[reply.index(b"\n") + 1 : -2].decode("latin-1")

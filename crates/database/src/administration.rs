@@ -117,7 +117,12 @@ fn quota_setting(bytes: Option<u64>, version: Version) -> QuotaSetting {
 
 impl Administration {
     pub(crate) fn logins(&self) -> Logins {
-        Logins { ids: self.users.iter().map(|(id, _)| *id).collect(), last_id: self.last_id }
+        let confined = self.users.iter().filter(|(_, user)| !user.prefixes.is_empty());
+        Logins {
+            ids: self.users.iter().map(|(id, _)| *id).collect(),
+            last_id: self.last_id,
+            prefixes: confined.map(|(id, user)| (*id, user.prefixes.clone())).collect(),
+        }
     }
 
     pub(crate) fn apply(&mut self, command: &AdminCommand, version: Version) -> Result<(), String> {

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hedgerow_redis::{ConnectionRegistry, Gauges, Logins, Sizes};
+use hedgerow_redis::{ConnectionRegistry, Figures, Gauges, Logins};
 
 /// Something that commands have led to, besides their replies.
 #[derive(Debug)]
@@ -30,8 +30,8 @@ pub struct Usage {
     pub redis_bytes: u64,
     /// What the etcd keyspace takes of it.
     pub etcd_bytes: u64,
-    /// How many keys the Redis databases have.
-    pub redis_sizes: Sizes,
+    /// What the Redis keyspace holds.
+    pub redis_figures: Figures,
     /// Whether the Redis port has any users.
     pub has_users: bool,
 }
@@ -86,7 +86,7 @@ impl Listener for RedisSessions {
             Event::Usage(usage) => {
                 self.gauges.used_bytes.store(usage.redis_bytes + usage.etcd_bytes, Relaxed);
                 self.gauges.quota_bytes.store(usage.quota.unwrap_or(0), Relaxed);
-                self.gauges.set_sizes(&usage.redis_sizes);
+                self.gauges.set_figures(&usage.redis_figures);
             }
             Event::Etcd(_) => {}
         }

@@ -34,7 +34,7 @@ impl Database {
     pub fn new(listener: impl Listener) -> Self {
         let mut database = Self::default();
         let RedisSessions { server_id, registry, .. } = listener.redis_sessions();
-        database.redis.serve(*server_id, registry.slow_commands().clone());
+        database.redis.serve(*server_id, registry);
         Self { listener: Some(Box::new(listener)), ..database }
     }
 
@@ -136,7 +136,7 @@ impl Database {
             is_full: self.room() != Room::Enough,
             redis_bytes: self.redis.used_bytes(),
             etcd_bytes: self.etcd.used_bytes(),
-            redis_sizes: self.redis.sizes(),
+            redis_figures: self.redis.figures(),
             has_users: !self.administration.users.is_empty(),
         }
     }

@@ -18,14 +18,14 @@ const PAUSE: Duration = Duration::from_millis(700);
 
 /// The member that replies, and another that only applies.
 #[derive(Default)]
-struct Members {
-    origin: Database,
+pub(crate) struct Members {
+    pub(crate) origin: Database,
     other: Database,
     elapsed: Duration,
 }
 
 impl Members {
-    fn answer(&mut self, request: Request) -> Vec<u8> {
+    pub(crate) fn answer(&mut self, request: Request) -> Vec<u8> {
         let now = LogTime::from_micros(1_700_000_000_000_000 + self.elapsed.as_micros() as u64);
         [&mut self.origin, &mut self.other].into_iter().for_each(|member| member.advance(now));
         match request {
@@ -40,7 +40,7 @@ impl Members {
         }
     }
 
-    fn compare(mut self) {
+    pub(crate) fn compare(mut self) {
         assert!(self.origin.digest() == self.other.digest(), "the members differ");
         for ((name, ours), (_, theirs)) in self.origin.tables().into_iter().zip(self.other.tables())
         {

@@ -5,6 +5,7 @@
 mod files;
 mod keyspaces;
 mod ledger;
+mod payloads;
 mod peers;
 
 /// One parser, with what lies behind it.
@@ -18,8 +19,9 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 9] = [
     keyspaces::RESP,
+    payloads::RESTORE,
     keyspaces::ETCD,
     peers::PEERS,
     files::LOG,

@@ -56,15 +56,17 @@ fn abridge(words: &[impl AsRef<[u8]>], noun: &str) -> Vec<Vec<u8>> {
         .collect()
 }
 
-/// One request that has taken long.
+/// One request that has taken long, or was large.
 #[derive(Clone, Debug)]
 pub struct SlowRequest {
-    /// Later ones have higher numbers.
+    /// The log gives later ones higher numbers.
     pub id: u64,
-    /// When it was left to a worker.
+    /// When it began, or was left to a worker.
     pub began: SystemTime,
     /// From then until its reply.
     pub duration: Duration,
+    /// Its size or that of its reply, in a log of large ones.
+    pub bytes: usize,
     /// What it was.
     pub summary: RequestSummary,
     /// Who sent it.
@@ -72,37 +74,79 @@ pub struct SlowRequest {
 }
 
 /// A member's latest slow requests.
-#[derive(Debug, Default)]
-pub struct SlowLog(Mutex<VecDeque<Arc<SlowRequest>>>);
+#[derive(Debug)]
+pub struct SlowLog(Mutex<Contents>);
+
+/// What the lock guards.
+#[derive(Debug)]
+struct Contents {
+    requests: VecDeque<Arc<SlowRequest>>,
+    next_id: u64,
+    threshold: Duration,
+    length: usize,
+}
+
+impl Default for SlowLog {
+    fn default() -> Self {
+        Self(
+            Contents {
+                requests: VecDeque::new(),
+                next_id: 0,
+                threshold: Self::THRESHOLD,
+                length: Self::LENGTH,
+            }
+            .into(),
+        )
+    }
+}
 
 impl SlowLog {
-    /// Quicker requests are not kept.
+    /// By default, quicker requests are not kept.
     pub const THRESHOLD: Duration = Duration::from_millis(10);
+    /// How many are kept by default.
+    pub const LENGTH: usize = 128;
 
-    /// How many are kept.
-    pub const LENGTH_MAX: usize = 128;
-
-    fn requests(&self) -> MutexGuard<'_, VecDeque<Arc<SlowRequest>>> {
+    fn contents(&self) -> MutexGuard<'_, Contents> {
         self.0.lock().expect("no holder of the lock panics")
+    }
+
+    /// Changes which requests count as slow, and how many are kept.
+    pub fn set_limits(&self, threshold: Duration, length: usize) {
+        let mut contents = self.contents();
+        contents.threshold = threshold;
+        contents.length = length;
+        contents.requests.truncate(length);
     }
 
     /// Keeps a request, if it was slow and has a user who may see it.
     pub fn record(&self, request: SlowRequest) {
-        if request.duration >= Self::THRESHOLD && request.summary.owner.is_some() {
-            let mut requests = self.requests();
-            requests.push_front(request.into());
-            requests.truncate(Self::LENGTH_MAX);
+        let is_slow = request.duration >= self.contents().threshold;
+        if is_slow && request.summary.owner.is_some() {
+            self.keep(request);
         }
+    }
+
+    /// Keeps a request, however quick.
+    pub fn keep(&self, request: SlowRequest) {
+        let Contents { requests, next_id, length, .. } = &mut *self.contents();
+        requests.push_front(SlowRequest { id: *next_id, ..request }.into());
+        requests.truncate(*length);
+        *next_id += 1;
     }
 
     /// That user's requests, the latest first.
     pub fn of_user(&self, user: u32) -> Vec<Arc<SlowRequest>> {
-        self.requests().iter().filter(|it| it.summary.owner == Some(user)).cloned().collect()
+        self.contents()
+            .requests
+            .iter()
+            .filter(|it| it.summary.owner == Some(user))
+            .cloned()
+            .collect()
     }
 
     /// Forgets that user's requests.
     pub fn reset(&self, user: u32) {
-        self.requests().retain(|it| it.summary.owner != Some(user));
+        self.contents().requests.retain(|it| it.summary.owner != Some(user));
     }
 }
 
@@ -126,6 +170,7 @@ mod tests {
             log.record(SlowRequest {
                 id,
                 began: SystemTime::UNIX_EPOCH,
+                bytes: 0,
                 duration: Duration::from_millis(millis),
                 summary: RequestSummary::default().shown_to(id as u32 % 2, &["KEYS"]),
                 client: Identity::default(),

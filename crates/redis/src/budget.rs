@@ -25,6 +25,8 @@ pub(crate) mod cost {
     pub(crate) const LOOKUP: usize = 96;
     /// To add or remove a member.
     pub(crate) const CHANGE: usize = 300;
+    /// To set or remove the deadline of a hash's field.
+    pub(crate) const FIELD_DEADLINE: usize = 3 * CHANGE;
     /// To cut one of a run of elements out of a list or a stream.
     pub(crate) const CUT: usize = 10;
     /// This many bytes are copied in one step.
@@ -107,6 +109,10 @@ impl Budget {
     /// A limit of its own for compiling a script, whose result every member may keep.
     pub(crate) fn for_compiling(&self) -> Self {
         Self::limit(self.version)
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        self.version
     }
 
     pub(crate) fn is_allowance(&self) -> bool {

@@ -3,15 +3,20 @@
 //! A command may have read a damaged block, which the node finds out only after it. So commands only
 //! collect their events, and the node lets them out with the replies.
 
+use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use hedgerow_machine::memory::{Charge, Charged, MemoryBudget};
 
+use crate::keyspace::ConnectionId;
 use crate::output::SHARED_BYTES_MIN;
 use crate::registration::{Registration, ServerId};
 use crate::resp::{Protocol, Reply};
+use crate::settings::Settings;
 use crate::slow_commands::Abort;
 
 /// A subscriber that leaves this much unread is cut off, as by Redis's default.
@@ -45,6 +50,15 @@ pub(crate) enum EventKind {
     },
     /// The read-only scripts on this member's workers must end.
     KillScripts,
+    /// The key has changed, at the command of this connection if of any.
+    Invalidate {
+        key: Vec<u8>,
+        writer: Option<ConnectionId>,
+    },
+    /// Any key may have changed.
+    InvalidateAll,
+    /// These hold from now on.
+    Settings(Box<Settings>),
 }
 
 /// A word of a published message. Its clones share the bytes, and count once against the memory budget.
@@ -77,6 +91,14 @@ impl Word {
     }
 }
 
+/// Bytes for many clients, which count once against `memory`.
+pub(crate) fn shared_piece(bytes: Vec<u8>, memory: &MemoryBudget) -> Bytes {
+    match bytes.len() {
+        ..SHARED_BYTES_MIN => bytes.into(),
+        _ => Bytes::from_owner(Charged::new(bytes, Charge::common(memory))),
+    }
+}
+
 /// What a subscriber is sent.
 #[derive(Debug)]
 pub(crate) enum Push {
@@ -89,10 +111,6 @@ pub(crate) enum Push {
 impl Push {
     /// The pieces that all subscribers who speak `protocol` share. They count against `memory`.
     pub(crate) fn encode(&self, protocol: Protocol, memory: &MemoryBudget) -> Vec<Bytes> {
-        let to_piece = |bytes: Vec<u8>| match bytes.len() {
-            ..SHARED_BYTES_MIN => bytes.into(),
-            _ => Bytes::from_owner(Charged::new(bytes, Charge::common(memory))),
-        };
         let (mut pieces, mut reply) = (Vec::new(), Reply::new(protocol, true));
         match self {
             Self::Message(words) => {
@@ -100,7 +118,7 @@ impl Push {
                 for word in words {
                     if word.as_ref().len() > COPIED_WORD_BYTES_MAX {
                         pieces.extend([
-                            to_piece(reply.split_at_bulk(word.as_ref())),
+                            shared_piece(reply.split_at_bulk(word.as_ref()), memory),
                             word.to_piece(memory),
                         ]);
                     } else {
@@ -115,7 +133,7 @@ impl Push {
                 reply.count(*count);
             }
         }
-        pieces.push(to_piece(reply.into_bytes()));
+        pieces.push(shared_piece(reply.into_bytes(), memory));
         pieces
     }
 }
@@ -125,6 +143,10 @@ impl Push {
 pub(crate) struct Events {
     /// The server whose clients they are for. Without one, nothing is collected.
     pub(crate) server_id: Option<ServerId>,
+    /// Whether any of its clients caches keys.
+    pub(crate) has_trackers: Arc<AtomicBool>,
+    /// The connection whose command is running.
+    pub(crate) writer: Option<ConnectionId>,
     collected: Vec<Event>,
     /// How much each subscriber has among them.
     bytes_by_subscriber: HashMap<u64, usize>,
@@ -161,6 +183,21 @@ impl Events {
         if Some(registration.server_id) == self.server_id {
             self.collected.push(Event(EventKind::Interrupt(registration.number)));
         }
+    }
+
+    /// Those of this server.
+    pub(crate) fn own_registrations(&self) -> Option<RangeInclusive<Registration>> {
+        self.server_id.map(Registration::all_of)
+    }
+
+    /// A client turns tracking on before it sends the read, so every change that follows the read sees this.
+    #[inline]
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.has_trackers.load(Acquire)
+    }
+
+    pub(crate) fn invalidate(&mut self, key: Vec<u8>) {
+        self.announce(EventKind::Invalidate { key, writer: self.writer });
     }
 
     pub(crate) fn interrupt_all(&mut self) {

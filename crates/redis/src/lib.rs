@@ -4,7 +4,7 @@
 //! pipelined commands, or one transaction. The [`Keyspace`] runs programs on every member. What it has for
 //! clients that wait or subscribe leaves as [`Event`]s, which a [`ConnectionRegistry`] takes to their
 //! sessions. A command that does not fit a small allowance runs once, on a worker of its session's member,
-//! under a reservation of its keys if it writes. Replies and error texts are those of Redis 7.2.
+//! under a reservation of its keys if it writes. Replies and error texts are those of Valkey 9.1.
 
 #![warn(clippy::disallowed_methods)]
 
@@ -15,6 +15,7 @@ mod error;
 mod events;
 mod gauges;
 mod glob;
+mod hyperloglog;
 mod interpreter;
 mod item;
 mod keyspace;
@@ -22,26 +23,30 @@ mod library;
 mod lua;
 mod machine;
 mod migration;
+mod notifications;
 mod number;
 mod outlet;
 mod output;
 mod permissions;
 mod program;
 mod random;
+mod rdb;
 mod registration;
 mod registry;
 mod reserving;
 mod resp;
 mod session;
+mod settings;
 mod share;
 mod slow_commands;
+mod statistics;
 mod steps;
 mod summary;
 mod users;
 mod workers;
 
 pub use events::Event;
-pub use gauges::{Gauges, Sizes};
+pub use gauges::{Figures, Gauges};
 pub use keyspace::registrations::LEASE;
 pub use keyspace::{DATABASES, Keyspace, Slices};
 pub use lua::{check_lua, limit_script_caches};
@@ -49,7 +54,7 @@ pub use migration::split_snapshot_1;
 pub use output::{HeldBytes, Output};
 pub use permissions::{Policy, Room};
 pub use registry::ConnectionRegistry;
-pub use session::{Login, ServerInfo, Session, Verdict};
+pub use session::{Login, ProcessUsage, ServerInfo, Session, System, Verdict};
 pub use slow_commands::SlowCommands;
 pub use users::{Logins, User, UserId};
 
@@ -59,5 +64,6 @@ pub const STRING_BYTES_MAX: usize = 64 << 20;
 /// The longest element of a collection.
 const ELEMENT_BYTES_MAX: usize = 16 << 20;
 
-/// The release whose replies these are. Clients choose their commands by it.
+/// The release whose replies these are, and the last of Redis that it descends from. Clients choose their commands by them.
+const VALKEY_VERSION: &str = "9.1.0";
 const REDIS_VERSION: &str = "7.2.0";

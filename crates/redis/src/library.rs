@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use hedgerow_machine::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::error::CommandError;
+use crate::migration::follows_valkey;
 
 /// Those about replicas and Cluster mode are accepted, and mean nothing here.
 const FLAG_NAMES: [&str; 5] =
@@ -72,12 +74,14 @@ fn shebang(code: &[u8]) -> Option<(&[u8], impl Iterator<Item = &[u8]>)> {
 }
 
 /// `None` for a script that declares nothing.
-pub(crate) fn script_flags(code: &[u8]) -> Result<Option<Flags>, CommandError> {
+pub(crate) fn script_flags(code: &[u8], version: Version) -> Result<Option<Flags>, CommandError> {
     if !code.starts_with(b"#!") {
         return Ok(None);
     }
     let (engine, options) = shebang(code).ok_or(CommandError::new("ERR Invalid script shebang"))?;
-    if engine != b"lua" {
+    if follows_valkey(version) && !engine.eq_ignore_ascii_case(b"lua") {
+        return Err(CommandError::quoting("ERR Could not find scripting engine '", engine, "'"));
+    } else if !follows_valkey(version) && engine != b"lua" {
         return Err(CommandError::quoting(
             "ERR Unexpected engine in script shebang: #!",
             engine,

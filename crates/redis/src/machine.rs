@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use hedgerow_machine::{Context, Environment, LogTime, Response};
 
 use crate::commands::{Command, Handler, Keys};
-use crate::events::Event;
+use crate::events::{Event, EventKind};
 use crate::interpreter::{self, Halt, MALFORMED, Pace, Run, Setting};
 use crate::item;
 use crate::keyspace::{Access, DATABASES, DbIndex, Keyspace, Millis};
@@ -37,7 +37,9 @@ impl Keyspace {
     fn expires_for(&self, words: &[&[u8]], db: DbIndex, now: Millis) -> bool {
         let expires = |db, key| self.db(db).settled().expires_within(key, self.metadata.clock, now);
         match Command::resolve(words) {
-            Ok(Command { handler: Handler::Read(_), keys, .. }) if !keys.reach_further(words) => {
+            Ok(Command { handler: Handler::Read(_) | Handler::Caching { .. }, keys, .. })
+                if !keys.reach_further(words) =>
+            {
                 keys.among(words).into_iter().any(|key| expires(db, Some(key)))
             }
             Ok(Command { keys: Keys::None, .. }) => false,
@@ -74,6 +76,7 @@ impl Keyspace {
         pace: Pace<'_>,
     ) -> Response {
         let now = millis(context.now());
+        self.follow_listeners();
         let response = if let Some(program) = program::open(command) {
             let setting = Setting { policy, now, version: context.version(), pace };
             self.run_logged(program, setting, context.wants_reply())
@@ -103,8 +106,10 @@ impl Keyspace {
         }
         let mut reply = Reply::new(caller.protocol, wants_reply);
         reply.bytes_before = self.batch_reply_bytes;
+        self.events.writer = Some(sending.connection);
         let Run { done, rest, halt, late_reads } =
             interpreter::run(Access::Write(self), setting, None, caller, items, &mut reply);
+        self.events.writer = None;
         self.batch_reply_bytes += reply.len();
         let stop = halt.map(|halt| {
             self.metadata.reservations.halt(sending.connection, setting.now);
@@ -168,12 +173,17 @@ impl Keyspace {
         self.decode(snapshot)?;
         // Events that are still here may rest on a damaged block.
         self.events.take();
+        self.databases.iter_mut().for_each(|db| db.notices.list.clear());
         self.events.interrupt_all();
         Ok(())
     }
 
     /// The events since the last call, in order.
     pub fn take_events(&mut self) -> Vec<Event> {
+        if self.announced_settings != self.metadata.settings {
+            self.announced_settings = self.metadata.settings;
+            self.events.announce(EventKind::Settings(self.announced_settings.into()));
+        }
         self.events.take()
     }
 
@@ -191,11 +201,16 @@ impl Keyspace {
         if std::mem::replace(&mut self.metadata.clock, now) / 1000 != now / 1000 {
             self.metadata.reservations.forget_old(now);
         }
+        self.follow_listeners();
+        self.matching = Default::default();
         self.advance_reservations(now);
         self.batch_written_bytes = 0;
         self.batch_reply_bytes = 0;
         let waiters = &mut self.metadata.registrations.waiters;
         self.databases.iter_mut().for_each(|db| db.sweep(now, |key| waiters.mark_ready(key)));
+        if self.databases.iter().any(|db| !db.notices.list.is_empty()) {
+            self.announce_all_notices();
+        }
         self.metadata.registrations.advance(now, &mut self.events);
         self.make_offers(now);
     }

@@ -16,6 +16,11 @@ pub(crate) fn compares_names_across_scores(version: Version) -> bool {
     version >= Version::V2
 }
 
+/// Under version 1 commands had the options and the errors of Redis 7.2. A script can tell those from Valkey 9's.
+pub(crate) fn follows_valkey(version: Version) -> bool {
+    version >= Version::V2
+}
+
 /// Under version 1 every command ran to its end on every member.
 pub(crate) fn has_allowance(version: Version) -> bool {
     version >= Version::V2

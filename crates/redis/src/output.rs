@@ -36,6 +36,8 @@ pub struct Output {
     pieces_held: HeldBytes,
     /// What follows the pieces, and still grows.
     tail: BytesMut,
+    /// How many bytes have been sent since that was last asked.
+    sent_bytes: u64,
 }
 
 impl Output {
@@ -52,6 +54,15 @@ impl Output {
     /// Takes all the bytes, as one piece.
     pub fn take_all(&mut self) -> Bytes {
         self.copy_to_bytes(self.len())
+    }
+
+    /// Frees its buffers. It must be empty.
+    pub fn release(&mut self) {
+        *self = Self { sent_bytes: self.sent_bytes, ..Self::default() };
+    }
+
+    pub(crate) fn sent_bytes(&mut self) -> &mut u64 {
+        &mut self.sent_bytes
     }
 
     pub(crate) fn held(&self) -> HeldBytes {
@@ -133,6 +144,7 @@ impl Buf for Output {
     }
 
     fn advance(&mut self, mut count: usize) {
+        self.sent_bytes += count as u64;
         self.pieces_bytes -= count.min(self.pieces_bytes);
         while let Some(piece) = self.pieces.pop_front_if(|piece| piece.unsent.len() <= count) {
             count -= piece.unsent.len();

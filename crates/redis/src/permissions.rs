@@ -3,11 +3,20 @@
 //! A command is checked as it runs. So a change counts at once on every member, for connections that are
 //! open too.
 
+use hedgerow_machine::Version;
+
 use crate::commands::{Command, Effect, Keys};
 use crate::error::{CommandError, Outcome};
+use crate::migration::follows_valkey;
 use crate::users::{User, UserId};
 
 pub(crate) const NO_AUTH: CommandError = CommandError::new("NOAUTH Authentication required.");
+
+pub(crate) const SWITCH_CHANNEL: &[u8] = b"+switch-master";
+pub(crate) const INVALIDATION_CHANNEL: &[u8] = b"__redis__:invalidate";
+
+/// Any user may listen to these, since a member says on them only what concerns the listener.
+const OPEN_CHANNELS: [&[u8]; 2] = [SWITCH_CHANNEL, INVALIDATION_CHANNEL];
 
 /// Whether there is room for more data, or why not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,11 +53,17 @@ impl<'a> Policy<'a> {
         self.user(id).is_some_and(|user| !user.prefixes.is_empty())
     }
 
-    pub(crate) fn permit(self, id: UserId, command: &Command, words: &[&[u8]]) -> Outcome {
+    pub(crate) fn permit(
+        self,
+        id: UserId,
+        command: &Command,
+        words: &[&[u8]],
+        version: Version,
+    ) -> Outcome {
         if id == 0 && self.users.is_empty() {
             return Ok(());
         }
-        self.user(id).ok_or(NO_AUTH)?.permit(command, words)
+        self.user(id).ok_or(NO_AUTH)?.permit(command, words, version)
     }
 
     pub(crate) fn check_quota(self, effect: Effect) -> Outcome {
@@ -64,18 +79,18 @@ impl<'a> Policy<'a> {
     }
 }
 
-impl User {
-    pub(crate) fn refusal_of(&self, command: &str) -> CommandError {
-        let why = format!(" has no permissions to run the '{command}' command");
-        CommandError::quoting("NOPERM User ", self.name.as_bytes(), &why)
-    }
+pub(crate) fn refusal_of(user: &str, command: &str) -> CommandError {
+    let why = format!(" has no permissions to run the '{command}' command");
+    CommandError::quoting("NOPERM User ", user.as_bytes(), &why)
+}
 
-    fn permit(&self, command: &Command, words: &[&[u8]]) -> Outcome {
+impl User {
+    fn permit(&self, command: &Command, words: &[&[u8]], version: Version) -> Outcome {
         let is_confined = !self.prefixes.is_empty();
         if (self.is_read_only && command.effect != Effect::None)
-            || (is_confined && command.keys.reach_further(words))
+            || (is_confined && (command.keys.reach_further(words) || command.is_config_set()))
         {
-            return Err(self.refusal_of(command.name));
+            return Err(refusal_of(&self.name, command.name));
         }
         // A prefix that has a pattern's characters would let a pattern match more than it.
         let fits = |prefix: &&String| {
@@ -83,8 +98,17 @@ impl User {
         };
         let is_within =
             |key: &[u8]| self.prefixes.iter().filter(fits).any(|it| key.starts_with(it.as_bytes()));
+        let is_open = |name: &[u8]| {
+            matches!(command.name, "subscribe" | "unsubscribe")
+                && OPEN_CHANNELS.contains(&name)
+                && follows_valkey(version)
+        };
         match command.keys {
-            keys if !is_confined || keys.among(words).into_iter().all(is_within) => Ok(()),
+            keys if !is_confined
+                || keys.among(words).into_iter().all(|it| is_within(it) || is_open(it)) =>
+            {
+                Ok(())
+            }
             Keys::Channels { .. } => {
                 Err(CommandError::new("NOPERM No permissions to access a channel"))
             }

@@ -9,11 +9,12 @@
 //! A program of version 1 starts with 1, and has no sending. The database keeps the commands whose second byte
 //! is 0 for itself, and [reservations](crate::steps) those that start with 2 and 1.
 //!
-//! An [item] is a command with its arguments, or one of four forms that only a session writes:
+//! An [item] is a command with its arguments, or one of five forms that only a session writes:
 //!
 //! | Item | Means |
 //! |---|---|
 //! | `WATCH key...` | Reply with a [`Progress`] |
+//! | `CONFIG GET pattern` | Reply with a [`Progress`] that has all the replicated settings |
 //! | `EXEC watches items` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`] |
 //! | `ECHO reply` | The reply to a command that the session answered |
 //! | `VISIT attempt item` | A registration's [`Attempt`] at a command that subscribes or may block |
@@ -28,6 +29,7 @@ use crate::item::{self, push_length, take_length};
 use crate::keyspace::{Breadth, ConnectionId, DATABASES, DbIndex, Watch};
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
+use crate::settings::Settings;
 use crate::users::UserId;
 
 const VERSION: u8 = 2;
@@ -218,13 +220,14 @@ impl LeaseRenewal {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Progress {
     Watching(Vec<Watch>),
-    /// Whether the registration now has any subscription.
-    Listening(bool),
+    /// To how many channels, patterns and shard channels the registration now listens.
+    Listening([usize; 3]),
     /// As in a [`Wait`](crate::keyspace::registrations::Wait).
     Waiting {
         timeout: i64,
         retry: Vec<u8>,
     },
+    Settings(Settings),
 }
 
 impl Progress {

@@ -106,9 +106,10 @@ impl Keyspace {
         let piece = unless_damaged(self.pieces.get(&key)).unwrap_or_default().to_vec();
         self.pieces.delete(&key);
         reservation.staged_bytes = reservation.staged_bytes.saturating_sub(piece.len() as u64);
-        let keys = reservation.claim.keys.clone();
+        let (keys, writer) = (reservation.claim.keys.clone(), reservation.claim.connection);
         let share = Share::of(reservation.claim.is_reader, self.environment.version);
         let budget = Budget::limit(self.environment.version);
+        self.events.writer = Some(writer);
         for change in Change::all_in(&piece) {
             match change {
                 Change::Command(item) => {
@@ -117,9 +118,15 @@ impl Keyspace {
                     self.run_again(item, &budget, now);
                 }
                 Change::Script { digest, code } => cache_script(self, digest, code, share),
+                Change::Notification { db, event, key } => {
+                    self.show_latest(keys.databases());
+                    self.publish_notification(db, event, key);
+                }
                 change => self.install(change),
             }
         }
+        self.announce_only_changes();
+        self.events.writer = None;
         if !is_last {
             return Standing::Installing;
         }

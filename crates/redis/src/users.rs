@@ -1,5 +1,7 @@
 //! The users, as the database shows them to the keyspace and the sessions.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 /// Stands for one user with one password. Zero stands for a client that has not logged in.
@@ -25,9 +27,17 @@ pub struct Logins {
     pub ids: Vec<UserId>,
     /// The highest id that any user has had.
     pub last_id: UserId,
+    /// Those of the users who have any.
+    pub prefixes: BTreeMap<UserId, Vec<String>>,
 }
 
 impl Logins {
+    /// Whether that user may hear of every key that starts with `prefix`.
+    pub(crate) fn covers(&self, id: UserId, prefix: &[u8]) -> bool {
+        let is_within = |own: &Vec<String>| own.iter().any(|it| prefix.starts_with(it.as_bytes()));
+        id <= self.last_id && !self.is_revoked(id) && self.prefixes.get(&id).is_none_or(is_within)
+    }
+
     /// Whether that user has been removed or replaced. Zero is revoked while there is any user.
     pub(crate) fn is_revoked(&self, id: UserId) -> bool {
         match id {

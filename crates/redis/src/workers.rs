@@ -147,10 +147,10 @@ pub(crate) fn run_reserved(
             interpreter::run(access, setting, Some(&mut confinement), caller, &item, &mut reply)
                 .halt;
         let is_too_large =
-            reply.len() + clone.changed_bytes() + confinement.command_bytes > CHANGED_BYTES_MAX;
+            reply.len() + clone.changed_bytes() + confinement.deferred_bytes > CHANGED_BYTES_MAX;
         match halt.or(is_too_large.then_some(Halt::Failed(TOO_MANY_CHANGES))) {
             None => {
-                let pieces = clone.pieces_of_changes(&slots, &confinement.commands);
+                let pieces = clone.pieces_of_changes(&slots, &confinement.deferred);
                 drop(clone);
                 Computed::encode(reply.into_bytes(), pieces)
             }

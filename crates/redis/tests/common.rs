@@ -113,6 +113,32 @@ impl Server {
         output(session)
     }
 
+    /// A session in RESP3, with the greeting left out of its output.
+    pub(crate) fn connect_with_resp3(&mut self) -> Session {
+        let mut session = self.connect();
+        self.on(&mut session, "HELLO 3");
+        session
+    }
+
+    /// A session that hears of events with these `classes`.
+    pub(crate) fn listen_for_events(&mut self, classes: &str) -> Session {
+        let mut listener = self.connect();
+        self.on(
+            &mut listener,
+            &format!("CONFIG SET notify-keyspace-events E{classes}; PSUBSCRIBE __keyevent@*"),
+        );
+        listener
+    }
+
+    /// What such a session has heard, as `DATABASE:EVENT(KEY)` for each.
+    pub(crate) fn events(&mut self, listener: &mut Session) -> String {
+        let heard = self.on(listener, "");
+        let event = |words: &[&str]| {
+            format!("{}({})", words[6].replace("__keyevent@", "").replace("__", ""), words[8])
+        };
+        Vec::from_iter(Vec::from_iter(heard.split_whitespace()).chunks(9).map(event)).join(" ")
+    }
+
     /// Goes on with nothing but a checkpoint.
     pub(crate) fn restart(&mut self) -> &mut Self {
         let changes = self.store.latest().freeze(self.database.tables());

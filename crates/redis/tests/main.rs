@@ -2,10 +2,15 @@
 //!
 //! All are one program, which is linked once.
 
+mod caching;
+mod clients;
 mod collections;
 mod common;
 mod deadlines;
+mod fields;
 mod losses;
+mod notifications;
+mod payloads;
 mod permissions;
 mod reservations;
 mod scripts;

@@ -669,3 +669,63 @@ fn a_program_that_is_longer_than_any_sessions_is_interrupted_although_it_only_re
     let replies = pair.apply(&program).finish();
     assert_eq!(replies.chunks(5).take_while(|&it| it == b"$-1\r\n").count(), 1024);
 }
+
+#[test]
+fn a_workers_notifications_come_once_and_in_order_with_its_commit() {
+    let mut pair = Pair::new();
+    let mut listener = pair.connect("CONFIG SET notify-keyspace-events EA");
+    pair.finish(&mut listener);
+    let code = "for i = 1, 5 do redis.call('rpush', 'l', i) redis.call('lpop', 'l') end redis.call('publish', '__keyevent@0__:own', 'x') \
+        redis.call('hsetex', 'h', 'px', 100, 'fields', 1, 'a', 1)";
+    let mut client = pair.start_script(code, "l h");
+    pair.finish(listener.send("PSUBSCRIBE __keyevent@*"));
+    assert_eq!(pair.origin.events(&mut listener.session), "");
+    pair.finish(&mut client);
+    let expected = "0:rpush(l) 0:lpop(l) 0:del(l) ".repeat(5) + "0:own(x) 0:hset(h) 0:hexpire(h)";
+    assert_eq!(pair.origin.events(&mut listener.session), expected);
+    pair.pass(101);
+    assert_eq!(pair.origin.events(&mut listener.session), "0:hexpired(h) 0:del(h)");
+    assert!(pair.origin.database.digest() == pair.other.database.digest());
+}
+
+#[test]
+fn a_worker_starts_again_if_notifications_are_turned_on_meanwhile() {
+    let mut pair = Pair::new();
+    let mut client = pair.start_script("return redis.call('incr', 'k')", "k");
+    let mut listener =
+        pair.connect("CONFIG SET notify-keyspace-events EA; PSUBSCRIBE __keyevent@*");
+    pair.finish(&mut listener);
+    assert_eq!(pair.finish(&mut client), ":1");
+    assert_eq!(pair.origin.events(&mut listener.session), "0:incrby(k)");
+}
+
+#[test]
+fn an_old_value_that_is_cached_amid_an_installation_is_invalidated_at_its_end() {
+    let mut pair = Pair::new();
+    let mut reader = pair.connect("HELLO 3; CLIENT TRACKING ON");
+    pair.finish(&mut reader);
+    let mut client =
+        pair.connect(&format!("EVAL \"{SLOWLY} for i = 1, 40 do redis.call('set', i, 1) end\" 0"));
+    pair.install_partly(&mut client);
+    let keys = String::from_iter((1..=40).map(|it| format!(" {it}")));
+    assert_eq!(pair.finish(reader.send(&format!("EXISTS{keys}"))), ":0");
+    pair.finish(&mut client);
+    assert!(pair.finish(&mut reader).ends_with(">2 $10 invalidate _"));
+}
+
+#[test]
+fn a_reserved_hash_keeps_its_fields_and_a_reserved_sketch_its_bytes() {
+    let mut pair = Pair::new();
+    pair.run("HSETEX h PX 10 FIELDS 1 a 1; PFADD p a");
+    let mut client = pair.start_script(
+        "redis.call('pfadd', 'p', 'b') return redis.call('hincrby', 'h', 'a', 1)",
+        "h p",
+    );
+    pair.pass(20);
+    let before = pair.digest_of_keys();
+    assert_eq!(pair.run("HGET h a; PFCOUNT p"), "$1 1 :1");
+    assert!(pair.digest_of_keys() == before);
+    assert_eq!(pair.finish(&mut client), ":2");
+    pair.pass(1);
+    assert_eq!(pair.run("EXISTS h; PFCOUNT p"), ":0 :2");
+}

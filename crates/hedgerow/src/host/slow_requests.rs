@@ -30,7 +30,6 @@ pub(super) struct SlowRequests {
     /// Those of them that HotStuff clients have sent, with what tells of their ends.
     remote: BTreeMap<u64, Cancellation>,
     begun: u64,
-    ended: u64,
     pub(super) log: Arc<SlowLog>,
 }
 
@@ -72,8 +71,7 @@ impl SlowRequests {
             );
         }
         let (began, summary) = (SystemTime::now() - duration, Arc::unwrap_or_clone(summary));
-        self.log.record(SlowRequest { id: self.ended, began, duration, summary, client });
-        self.ended += 1;
+        self.log.record(SlowRequest { id: 0, began, duration, bytes: 0, summary, client });
     }
 
     /// Those that are running, the oldest first.

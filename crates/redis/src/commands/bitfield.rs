@@ -5,7 +5,7 @@ use super::bits::{offset, window};
 use super::words::{integer, keyword};
 use crate::STRING_BYTES_MAX;
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, Value};
+use crate::keyspace::{Class, Database, Value};
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
@@ -136,6 +136,7 @@ pub(super) fn bitfield(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> 
     crate::budget::check_copy(
         ends.clone().map(|end| end.max(len).min(crate::keyspace::PIECE_BYTES)),
     )?;
+    let (version, mut has_applied) = (db.version(), false);
     // The string grows even for a change that fails.
     if let Some(end) = ends.max().filter(|&end| end > len) {
         db.patch(key, end - 1, &[0], call.now);
@@ -162,10 +163,14 @@ pub(super) fn bitfield(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> 
             _ => field.wrap(wanted),
         };
         reply.integer(if matches!(change, Change::Set(_)) { old } else { new } as i64);
+        has_applied = true;
         if new != old {
             let bytes = field.with(value, new);
             db.patch(key, field.offset / 8, &bytes, call.now);
         }
+    }
+    if has_applied && db.version() != version {
+        db.notify(Class::String, "setbit", key);
     }
     Ok(())
 }

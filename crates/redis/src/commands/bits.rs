@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::Call;
-use super::strings::clamped;
+use super::strings::{clamped, store};
 use super::words::{choice, integer, keyword};
 use crate::STRING_BYTES_MAX;
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, Value};
+use crate::keyspace::{Class, Database, Value};
+use crate::migration::follows_valkey;
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
@@ -46,6 +47,7 @@ pub(super) fn setbit(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
     let new = if is_set { old | mask } else { old & !mask };
     if new != old || offset / 8 >= value.len() {
         db.patch(call.args[0], offset / 8, &[new], call.now);
+        db.notify(Class::String, "setbit", call.args[0]);
     }
     reply.integer((old & mask != 0).into());
     Ok(())
@@ -76,11 +78,27 @@ fn visit(value: Value<'_>, bits: Range<usize>, flips: bool, mut take: impl FnMut
     });
 }
 
+/// Valkey reads the ends of a range before it looks at the key, where Redis 7.2 did so afterwards.
+fn check_range(words: &[&[u8]]) -> Outcome {
+    if words.len() > 3 {
+        return Err(CommandError::SYNTAX);
+    }
+    words.first().map(|word| integer(word)).transpose()?;
+    let unit = words.get(2).map(|word| choice(word, ["BYTE", "BIT"])).transpose();
+    unit.and(words.get(1).map(|word| integer(word)).transpose()).map(drop)
+}
+
 pub(super) fn bitcount(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    if follows_valkey(call.version) {
+        check_range(&call.args[1..])?;
+    }
     let mut count = 0;
     if let Some(value) = db.string(call.args[0], call.now)? {
         let bits = match &call.args[1..] {
             [] => 0..8 * value.len(),
+            [first] if follows_valkey(call.version) => {
+                bit_range((integer(first)?, -1), None, value)?
+            }
             [first, last, unit @ ..] if unit.len() < 2 => {
                 bit_range((integer(first)?, integer(last)?), unit.first(), value)?
             }
@@ -99,6 +117,9 @@ pub(super) fn bitpos(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
         bit @ (0 | 1) => bit == 0,
         _ => return Err(CommandError::new("ERR The bit argument must be 1 or 0.")),
     };
+    if follows_valkey(call.version) {
+        check_range(&call.args[2..])?;
+    }
     let Some(value) = db.string(call.args[0], call.now)? else {
         reply.integer(if seeks_zero { 0 } else { -1 });
         return Ok(());
@@ -157,8 +178,8 @@ pub(super) fn bitop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
         }
     }
     match len {
-        0 => _ = db.remove(call.args[1], call.now),
-        _ => db.put(call.args[1], &result, None),
+        0 => _ = db.delete(call.args[1], call.now),
+        _ => store(db, call.args[1], &result, None),
     }
     reply.count(len);
     Ok(())

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::Call;
 use super::scan::matching;
 use crate::error::{CommandError, Outcome};
-use crate::events::{Push, Word};
+use crate::events::{Events, Push, Word};
 use crate::glob;
 use crate::keyspace::Keyspace;
-use crate::keyspace::registrations::{Registration, Scope};
+use crate::keyspace::registrations::{Registration, Scope, Subscribers};
 use crate::resp::Reply;
 
 impl Scope {
@@ -39,6 +39,9 @@ pub(crate) fn subscribe(
     };
     if !leaves {
         subscribers.check_room(scope, &names, call.share())?;
+        if scope == Scope::Pattern && keyspace.matching.has_stopped() {
+            keyspace.events.interrupt(registration);
+        }
     }
     let mut confirm = |topic: Option<&[u8]>, count| {
         let make = || Push::Confirmation { command: call.name, topic: topic.map(Vec::from), count };
@@ -63,6 +66,24 @@ pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply
         call.budget.spend(1)?;
         patterns.extend(glob::matches((pattern, channel), 0, call.budget)?.then_some(pattern));
     }
+    reply.count(send_message(
+        subscribers,
+        &mut keyspace.events,
+        (scope, channel),
+        &patterns,
+        message,
+    ));
+    Ok(())
+}
+
+/// Sends a message to the subscribers of its channel and of `patterns`. Returns how many all members have.
+pub(crate) fn send_message(
+    subscribers: &Subscribers,
+    events: &mut Events,
+    (scope, channel): (Scope, &[u8]),
+    patterns: &[&[u8]],
+    message: &[u8],
+) -> usize {
     let mut receivers = 0;
     // Every pattern's subscribers share one copy, which is made only if any of them is here.
     let shared = LazyCell::new(|| [channel, message].map(Word::from));
@@ -73,13 +94,12 @@ pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply
             let heading = heading.iter().map(|&word| Word::from(word));
             Push::Message(heading.chain(shared.iter().cloned()).collect())
         };
-        keyspace.events.push(listening, heading.iter().copied().chain([channel, message]), make);
+        events.push(listening, heading.iter().copied().chain([channel, message]), make);
     };
     let kind = if scope == Scope::Shard { "smessage" } else { "message" };
     send((scope, channel), &[kind.as_bytes()]);
-    patterns.into_iter().for_each(|it| send((Scope::Pattern, it), &[b"pmessage", it]));
-    reply.count(receivers);
-    Ok(())
+    patterns.iter().for_each(|&it| send((Scope::Pattern, it), &[b"pmessage", it]));
+    receivers
 }
 
 pub(super) fn channels(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {

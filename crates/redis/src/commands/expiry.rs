@@ -4,11 +4,11 @@
 use super::Call;
 use super::words::{integer, keyword};
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, Millis};
+use crate::keyspace::{Class, Database, Millis};
 use crate::resp::Reply;
 
 /// How a command spells a time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Timing {
     millis_per_unit: i64,
     from_now: bool,
@@ -20,13 +20,26 @@ impl Timing {
     pub(super) const UNIX_SECONDS: Self = Self { from_now: false, ..Self::SECONDS };
     pub(super) const UNIX_MILLIS: Self = Self { from_now: false, ..Self::MILLIS };
 
-    /// In milliseconds.
-    fn amount(self, deadline: Millis, call: Call<'_>) -> Millis {
-        // A reserved key can outlive its deadline.
-        if self.from_now { (deadline - call.now).max(0) } else { call.date_of(deadline) }
+    /// The one that an option of SET or its kin names.
+    pub(super) fn of_option(name: &[u8]) -> Option<Self> {
+        match name {
+            b"EX" => Some(Self::SECONDS),
+            b"PX" => Some(Self::MILLIS),
+            b"EXAT" => Some(Self::UNIX_SECONDS),
+            b"PXAT" => Some(Self::UNIX_MILLIS),
+            _ => None,
+        }
     }
 
-    fn deadline(self, amount: i64, call: Call<'_>) -> Result<Millis, CommandError> {
+    /// In its own unit, rounded.
+    pub(super) fn amount(self, deadline: Millis, call: Call<'_>) -> i64 {
+        // A reserved key can outlive its deadline.
+        let millis =
+            if self.from_now { (deadline - call.now).max(0) } else { call.date_of(deadline) };
+        millis.saturating_add(self.millis_per_unit / 2) / self.millis_per_unit
+    }
+
+    pub(super) fn deadline(self, amount: i64, call: Call<'_>) -> Result<Millis, CommandError> {
         let millis = amount.checked_mul(self.millis_per_unit).ok_or_else(|| invalid(call))?;
         match self.from_now {
             true => millis.checked_add(call.now).ok_or_else(|| invalid(call)),
@@ -35,14 +48,15 @@ impl Timing {
         }
     }
 
-    /// SET and its kin refuse an amount of zero or less, where EXPIRE deletes the key.
-    pub(super) fn positive_deadline(
+    /// SET and its kin refuse an amount below `least`, where EXPIRE deletes the key.
+    pub(super) fn deadline_from(
         self,
+        least: i64,
         word: &[u8],
         call: Call<'_>,
     ) -> Result<Millis, CommandError> {
         match integer(word)? {
-            amount @ 1.. => self.deadline(amount, call),
+            amount if amount >= least => self.deadline(amount, call),
             _ => Err(invalid(call)),
         }
     }
@@ -52,32 +66,71 @@ fn invalid(call: Call<'_>) -> CommandError {
     CommandError::quoting("ERR invalid expire time in '", call.name.as_bytes(), "' command")
 }
 
-fn set_expiry(db: &mut Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
-    let [mut nx, mut xx, mut gt, mut lt] = [false; 4];
-    for option in &call.args[2..] {
-        match &keyword(option)[..] {
-            b"NX" => nx = true,
-            b"XX" => xx = true,
-            b"GT" => gt = true,
-            b"LT" => lt = true,
-            _ => return Err(CommandError::quoting("ERR Unsupported option ", option, "")),
+/// The options with which EXPIRE and its kin replace only some deadlines.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Condition {
+    nx: bool,
+    xx: bool,
+    gt: bool,
+    lt: bool,
+}
+
+impl Condition {
+    pub(super) fn parse(options: &[&[u8]]) -> Result<Self, CommandError> {
+        let mut it = Self::default();
+        for option in options {
+            match &keyword(option)[..] {
+                b"NX" => it.nx = true,
+                b"XX" => it.xx = true,
+                b"GT" => it.gt = true,
+                b"LT" => it.lt = true,
+                _ => return Err(CommandError::quoting("ERR Unsupported option ", option, "")),
+            }
+        }
+        if it.nx && (it.xx || it.gt || it.lt) {
+            let clash = "ERR NX and XX, GT or LT options at the same time are not compatible";
+            return Err(CommandError::new(clash));
+        }
+        if it.gt && it.lt {
+            return Err(CommandError::new(
+                "ERR GT and LT options at the same time are not compatible",
+            ));
+        }
+        Ok(it)
+    }
+
+    pub(super) fn allows(self, old: Option<Millis>, new: Millis) -> bool {
+        let Self { nx, xx, gt, lt } = self;
+        match old {
+            Some(old) => !(nx || (gt && new <= old) || (lt && new >= old)),
+            // No deadline counts as the latest of all.
+            None => !(xx || gt),
         }
     }
-    if nx && (xx || gt || lt) {
-        let clash = "ERR NX and XX, GT or LT options at the same time are not compatible";
-        return Err(CommandError::new(clash));
+}
+
+/// Gives a live key another deadline, and tells subscribers.
+pub(super) fn change_deadline(
+    db: &mut Database,
+    key: &[u8],
+    deadline: Option<Millis>,
+    now: Millis,
+) {
+    db.set_deadline(key, deadline, now);
+    match deadline {
+        Some(deadline) if deadline <= now => db.notify(Class::Expired, "expired", key),
+        Some(_) => db.notify(Class::Generic, "expire", key),
+        None => db.notify(Class::Generic, "persist", key),
     }
-    if gt && lt {
-        return Err(CommandError::new("ERR GT and LT options at the same time are not compatible"));
-    }
+}
+
+fn set_expiry(db: &mut Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
+    let condition = Condition::parse(&call.args[2..])?;
     let new = timing.deadline(integer(call.args[1])?, call)?;
-    let allowed = db.get(call.args[0], call.now).is_some_and(|entry| match entry.deadline() {
-        Some(old) => !(nx || (gt && new <= old) || (lt && new >= old)),
-        // No deadline counts as the latest of all.
-        None => !(xx || gt),
-    });
+    let allowed =
+        db.get(call.args[0], call.now).is_some_and(|it| condition.allows(it.deadline(), new));
     if allowed {
-        db.set_deadline(call.args[0], Some(new), call.now);
+        change_deadline(db, call.args[0], Some(new), call.now);
     }
     reply.integer(allowed.into());
     Ok(())
@@ -102,17 +155,17 @@ pub(super) fn pexpireat(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
 pub(super) fn persist(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let expires = db.get(call.args[0], call.now).is_some_and(|entry| entry.deadline().is_some());
     if expires {
-        db.set_deadline(call.args[0], None, call.now);
+        change_deadline(db, call.args[0], None, call.now);
     }
     reply.integer(expires.into());
     Ok(())
 }
 
 fn show_expiry(db: &Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
-    let unit = timing.millis_per_unit;
-    let rounded = |deadline: Millis| timing.amount(deadline, call).saturating_add(unit / 2) / unit;
     let entry = db.get(call.args[0], call.now);
-    reply.integer(entry.map_or(-2, |entry| entry.deadline().map_or(-1, rounded)));
+    reply.integer(
+        entry.map_or(-2, |entry| entry.deadline().map_or(-1, |it| timing.amount(it, call))),
+    );
     Ok(())
 }
 

@@ -3,18 +3,30 @@
 use super::Call;
 use super::strings::{checked_sum, float_sum};
 use super::words::{NOT_FLOAT, check_elements, check_sizes, integer, random_count};
+use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::Database;
 use crate::keyspace::Kind::Hash;
+use crate::keyspace::{Database, Edit};
 use crate::number::{Float, parse_integer};
 use crate::resp::Reply;
+
+/// Each of so many `fields` may have a deadline to take out of the hash's index.
+pub(super) fn pay_for_deadlines(hash: &Edit<'_>, fields: usize, call: Call<'_>) -> Outcome {
+    if hash.has_field_deadlines() {
+        call.budget.pay_ahead(fields, cost::FIELD_DEADLINE)
+    } else {
+        Ok(())
+    }
+}
 
 /// HSET and HMSET.
 pub(super) fn hset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let pairs = call.pairs(1)?;
     check_sizes(pairs.iter().map(|[field, _]| field.len()))?;
-    db.edit((call.args[0], Hash), call.now, |hash| {
-        let added = pairs.iter().filter(|[field, value]| hash.put(field, value)).count();
+    db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
+        pay_for_deadlines(hash, pairs.len(), call)?;
+        let added =
+            pairs.iter().filter(|[field, value]| hash.put_field(field, value, None)).count();
         if call.name == "hset" {
             reply.count(added)
         } else {
@@ -26,15 +38,17 @@ pub(super) fn hset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
 
 pub(super) fn hsetnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     check_elements(&call.args[1..2])?;
-    db.edit((call.args[0], Hash), call.now, |hash| {
-        reply.integer(hash.add(call.args[1], call.args[2]).into());
+    db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
+        let (field, value) = (call.args[1], call.args[2]);
+        reply.integer((hash.field(field).is_none() && hash.put_field(field, value, None)).into());
         Ok(())
     })
 }
 
 pub(super) fn hdel(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    db.edit((call.args[0], Hash), call.now, |hash| {
-        reply.count(call.args[1..].iter().filter(|field| hash.remove(field)).count());
+    db.edit((call.args[0], Hash), &[call.name], call.now, |hash| {
+        pay_for_deadlines(hash, call.args.len(), call)?;
+        reply.count(call.args[1..].iter().filter(|field| hash.remove_field(field)).count());
         Ok(())
     })
 }
@@ -46,9 +60,9 @@ fn update<T: ToString>(
     change: impl FnOnce(&[u8]) -> Result<T, CommandError>,
 ) -> Result<T, CommandError> {
     check_elements(&call.args[1..2])?;
-    db.edit((call.args[0], Hash), call.now, |hash| {
-        let value = change(hash.get(call.args[1]).unwrap_or(b"0"))?;
-        hash.put(call.args[1], value.to_string().as_bytes());
+    db.edit((call.args[0], Hash), &[call.name], call.now, |hash| {
+        let value = change(hash.field(call.args[1]).unwrap_or(b"0"))?;
+        hash.update_field(call.args[1], value.to_string().as_bytes());
         Ok(value)
     })
 }
@@ -81,38 +95,40 @@ pub(super) fn hget(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
     if call.name == "hmget" {
         reply.array(call.args.len() - 1);
     }
-    call.args[1..].iter().for_each(|field| reply.bulk_or_null(hash.get(field)));
+    call.args[1..].iter().for_each(|field| reply.bulk_or_null(hash.field(field)));
     Ok(())
 }
 
 pub(super) fn hexists(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.integer(db.read(call.args[0], Hash, call.now)?.get(call.args[1]).is_some().into());
+    reply.integer(db.read(call.args[0], Hash, call.now)?.field(call.args[1]).is_some().into());
     Ok(())
 }
 
 pub(super) fn hstrlen(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(db.read(call.args[0], Hash, call.now)?.get(call.args[1]).unwrap_or_default().len());
+    reply.count(
+        db.read(call.args[0], Hash, call.now)?.field(call.args[1]).unwrap_or_default().len(),
+    );
     Ok(())
 }
 
 pub(super) fn hlen(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(db.read(call.args[0], Hash, call.now)?.len());
+    reply.count(db.read(call.args[0], Hash, call.now)?.live_len());
     Ok(())
 }
 
 /// HGETALL, HKEYS and HVALS.
 pub(super) fn list(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let hash = db.read(call.args[0], Hash, call.now)?;
-    call.budget.admit_run(hash.len())?;
+    call.admit_listing(&hash)?;
     if call.name == "hgetall" {
-        reply.map(hash.len())
+        reply.map(hash.live_len())
     } else {
-        reply.array(hash.len())
+        reply.array(hash.live_len())
     }
     match call.name {
-        "hkeys" => hash.names().for_each(|field| reply.bulk(field)),
-        "hvals" => hash.members().for_each(|(_, value)| reply.bulk(value)),
-        _ => hash.members().flat_map(<[_; 2]>::from).for_each(|part| reply.bulk(part)),
+        "hkeys" => hash.live_names().for_each(|field| reply.bulk(field)),
+        "hvals" => hash.fields().for_each(|(_, value)| reply.bulk(value)),
+        _ => hash.fields().flat_map(<[_; 2]>::from).for_each(|part| reply.bulk(part)),
     }
     Ok(())
 }
@@ -125,7 +141,7 @@ pub(super) fn hrandfield(db: &Database, call: Call<'_>, reply: &mut Reply) -> Ou
     match with_values {
         Some(true) => reply.pairs(members.len()),
         Some(false) => reply.array(members.len()),
-        None if hash.is_empty() => reply.null(),
+        None if members.is_empty() => reply.null(),
         None => {}
     }
     for field in members {
@@ -134,7 +150,7 @@ pub(super) fn hrandfield(db: &Database, call: Call<'_>, reply: &mut Reply) -> Ou
         } else if with_values == Some(true) {
             reply.pair();
             reply.bulk(field);
-            reply.bulk(hash.get(field).unwrap_or_default());
+            reply.bulk(hash.field(field).unwrap_or_default());
         } else {
             reply.bulk(field);
         }

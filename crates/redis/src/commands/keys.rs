@@ -5,7 +5,7 @@ use super::words::{NO_SUCH_KEY, choice, database, database_numbered, integer, ke
 use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{
-    DATABASES, DISCARDED_MEMBERS_MAX, Database, DbIndex, Entry, Keyspace, PIECE_BYTES,
+    Class, DATABASES, DISCARDED_MEMBERS_MAX, Database, DbIndex, Entry, Keyspace, PIECE_BYTES,
 };
 use crate::number::parse_integer;
 use crate::resp::Reply;
@@ -29,7 +29,7 @@ pub(super) fn del(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
         }
     }
     reply.count(
-        call.args.iter().filter(|key| db.remove_lost(key) || db.remove(key, call.now)).count(),
+        call.args.iter().filter(|key| db.remove_lost(key) || db.delete(key, call.now)).count(),
     );
     Ok(())
 }
@@ -83,6 +83,8 @@ pub(super) fn rename(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
     let is_done = from != to && (replaces || db.get(to, call.now).is_none());
     if is_done {
         db.rename(from, to, call.now);
+        db.notify(Class::Generic, "rename_from", from);
+        db.notify(Class::Generic, "rename_to", to);
     }
     if replaces {
         reply.ok()
@@ -113,6 +115,11 @@ fn copy_to(
     call.budget.pay_ahead(entry.weight() as usize / cost::BYTES_PER_STEP, 2)?;
     let (contents, deadline) = (entry.copy(), entry.deadline());
     keyspace.db_mut(db).paste(key, &contents, deadline);
+    keyspace.db_mut(db).notify(
+        Class::Generic,
+        if call.name == "move" { "move_to" } else { "copy_to" },
+        key,
+    );
     // The interpreter looks at the selected database only.
     keyspace.db_mut(call.db).written_bytes +=
         std::mem::take(&mut keyspace.db_mut(db).written_bytes);
@@ -134,7 +141,11 @@ pub(super) fn copy(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -
 
 pub(super) fn move_key(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let is_copied = copy_to(keyspace, (database(call.args[1])?, call.args[0]), false, call)?;
-    reply.integer((is_copied && keyspace.db_mut(call.db).remove(call.args[0], call.now)).into());
+    if is_copied {
+        keyspace.db_mut(call.db).remove(call.args[0], call.now);
+        keyspace.db_mut(call.db).notify(Class::Generic, "move_from", call.args[0]);
+    }
+    reply.integer(is_copied.into());
     Ok(())
 }
 
@@ -162,6 +173,7 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
         "flushdb" => keyspace.clear(call.db),
         _ => (0..DATABASES as DbIndex).for_each(|db| keyspace.clear(db)),
     }
+    keyspace.invalidate_all();
     reply.ok();
     Ok(())
 }

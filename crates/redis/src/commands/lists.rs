@@ -13,6 +13,14 @@ use crate::resp::Reply;
 
 const ENDS: [&str; 2] = ["LEFT", "RIGHT"];
 
+fn push_event(at_end: bool) -> &'static str {
+    if at_end { "rpush" } else { "lpush" }
+}
+
+fn pop_event(from_end: bool) -> &'static str {
+    if from_end { "rpop" } else { "lpop" }
+}
+
 fn push_onto(list: &mut Edit<'_>, at_end: bool, element: &[u8]) {
     list.splice(if at_end { list.len()..list.len() } else { 0..0 }, Some(element));
 }
@@ -28,9 +36,10 @@ fn pop_from(list: &mut Edit<'_>, from_end: bool, count: usize, reply: &mut Reply
 /// LPUSH, RPUSH, LPUSHX and RPUSHX.
 pub(super) fn push(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     check_elements(&call.args[1..])?;
-    db.edit((call.args[0], List), call.now, |list| {
+    let at_end = call.name.starts_with('r');
+    db.edit((call.args[0], List), &[push_event(at_end)], call.now, |list| {
         if !(list.is_empty() && call.name.ends_with('x')) {
-            call.args[1..].iter().for_each(|it| push_onto(list, call.name.starts_with('r'), it));
+            call.args[1..].iter().for_each(|it| push_onto(list, at_end, it));
         }
         reply.count(list.len());
         Ok(())
@@ -43,7 +52,7 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
         return Err(CommandError::arity(call.name));
     }
     let count = call.args.get(1).map(|word| count(word)).transpose()?;
-    db.edit((call.args[0], List), call.now, |list| {
+    db.edit((call.args[0], List), &[call.name], call.now, |list| {
         call.budget.pay_ahead(count.unwrap_or(0).min(list.len()), cost::ELEMENT)?;
         match (count, list.is_empty()) {
             (None, true) => reply.null(),
@@ -65,8 +74,9 @@ pub(super) fn blocking_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply)
     };
     reply.array(2);
     reply.bulk(key);
-    db.edit((key, List), call.now, |list| {
-        pop_from(list, call.name == "brpop", 1, reply);
+    let from_end = call.name == "brpop";
+    db.edit((key, List), &[pop_event(from_end)], call.now, |list| {
+        pop_from(list, from_end, 1, reply);
         Ok(())
     })
 }
@@ -79,7 +89,7 @@ pub(super) fn multi_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
         return Ok(());
     };
     call.budget.pay_ahead(count, cost::ELEMENT)?;
-    db.edit((key, List), call.now, |list| {
+    db.edit((key, List), &[pop_event(from_end)], call.now, |list| {
         reply.array(2);
         reply.bulk(key);
         reply.array(count.min(list.len()));
@@ -108,12 +118,12 @@ pub(super) fn transfer(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> 
     let element =
         list.elements(end_of(list.len(), from_end, 1)).next().unwrap_or_default().to_vec();
     // Pushing first keeps a list of one, and its deadline, when it moves to itself.
-    db.edit((call.args[1], List), call.now, |list| {
+    db.edit((call.args[1], List), &[push_event(to_end)], call.now, |list| {
         push_onto(list, to_end, &element);
         Ok(())
     })?;
     reply.bulk(&element);
-    db.edit((source, List), call.now, |list| {
+    db.edit((source, List), &[pop_event(from_end)], call.now, |list| {
         list.splice(end_of(list.len(), from_end, 1), None);
         Ok(())
     })
@@ -143,7 +153,7 @@ pub(super) fn lrange(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
 
 pub(super) fn lset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     check_elements(&call.args[2..])?;
-    db.edit((call.args[0], List), call.now, |list| {
+    db.edit((call.args[0], List), &[call.name], call.now, |list| {
         let at = if list.is_empty() { Err(NO_SUCH_KEY) } else { integer(call.args[1]) }?;
         let ranks = Some(span(at, at, list.len())).filter(|it| !it.is_empty());
         list.splice(ranks.ok_or(CommandError::new("ERR index out of range"))?, Some(call.args[2]));
@@ -158,11 +168,11 @@ pub(super) fn ltrim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
     let kept = span(first, last, len);
     reply.ok();
     if kept.is_empty() {
-        db.remove(call.args[0], call.now);
+        db.empty((call.args[0], List), call.name, call.now);
         return Ok(());
     }
     call.budget.pay_ahead(len - kept.len(), cost::CUT)?;
-    db.edit((call.args[0], List), call.now, |list| {
+    db.edit((call.args[0], List), &[call.name], call.now, |list| {
         list.touch();
         [kept.end..len, 0..kept.start].into_iter().for_each(|ranks| list.splice(ranks, None));
         Ok(())
@@ -205,7 +215,7 @@ pub(super) fn linsert(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> O
     check_elements(&call.args[3..])?;
     let search = Search { element: call.args[2], from_end: false, reach: usize::MAX, matches: 1 };
     let at = search.run(db, call)?.pop().map(|pivot| pivot + usize::from(is_after));
-    db.edit((call.args[0], List), call.now, |list| {
+    db.edit((call.args[0], List), &[call.name], call.now, |list| {
         at.into_iter().for_each(|at| list.splice(at..at, Some(call.args[3])));
         reply.integer(if at.is_some() || list.is_empty() { list.len() as i64 } else { -1 });
         Ok(())
@@ -220,7 +230,7 @@ pub(super) fn lrem(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
     call.budget.pay_ahead(found.len(), cost::CHANGE)?;
     found.sort_unstable();
     reply.count(found.len());
-    db.edit((call.args[0], List), call.now, |list| {
+    db.edit((call.args[0], List), &[call.name], call.now, |list| {
         let runs = found.chunk_by(|a, b| a + 1 == *b).rev();
         runs.for_each(|run| list.splice(run[0]..run[0] + run.len(), None));
         Ok(())

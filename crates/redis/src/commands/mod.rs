@@ -3,30 +3,41 @@
 mod bitfield;
 mod bits;
 mod channels;
+mod dumps;
 mod expiry;
+mod field_expiry;
 mod footprint;
+mod geo;
 mod hashes;
+mod hyperloglogs;
 mod keys;
 mod lcs;
+mod libraries;
 mod lists;
+mod objects;
 mod picking;
 mod popping;
 mod scan;
 mod scripts;
+mod set_options;
 mod sets;
+mod settings;
 mod sort;
 mod sorted;
 mod streams;
 mod strings;
 mod table;
+pub(crate) mod topology;
 mod users;
 mod words;
 
 use hedgerow_machine::Version;
 
-pub(crate) use self::channels::subscribe;
+pub(crate) use self::channels::{send_message, subscribe};
 pub(crate) use self::scripts::{cache_script, callable_from_script};
-pub(crate) use self::table::{Command, Effect, Handler, Keys, SessionCommand, find};
+pub(crate) use self::table::{
+    Argument, Command, Effect, Handler, Keys, SessionCommand, find, find_by_full_name,
+};
 pub(crate) use self::words::{database, integer, keyword};
 use crate::budget::Budget;
 use crate::error::CommandError;

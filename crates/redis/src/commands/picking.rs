@@ -5,13 +5,21 @@ use std::collections::BTreeSet;
 
 use super::Call;
 use crate::budget::{cost, memory};
-use crate::error::CommandError;
+use crate::error::{CommandError, Outcome};
 use crate::keyspace::View;
 
 /// For a larger share of the members, it is quicker to list them all than to draw each.
 const DRAWN_SHARE_MAX: usize = 3;
 
 impl Call<'_> {
+    /// Pays for a walk through all the live members.
+    pub(super) fn admit_listing(self, collection: &View<'_>) -> Outcome {
+        if collection.has_expired_fields() {
+            self.budget.pay_ahead(collection.len(), cost::CHANGE)?;
+        }
+        self.budget.admit_run(collection.len())
+    }
+
     /// Positions below `len`.
     pub(super) fn pick(mut self, len: usize, count: i64) -> Result<Vec<usize>, CommandError> {
         let size = if len == 0 || count > 0 { len.min(count as usize) } else { -count as usize };
@@ -37,7 +45,7 @@ impl Call<'_> {
         count: i64,
     ) -> Result<Vec<&'a [u8]>, CommandError> {
         let size = count.unsigned_abs() as usize;
-        if size <= collection.len() / DRAWN_SHARE_MAX {
+        if size <= collection.len() / DRAWN_SHARE_MAX && !collection.has_expired_fields() {
             self.budget.pay_ahead(size, cost::LOOKUP)?;
             self.budget.spend_on_keys(size)?;
             self.budget.gather(size, memory::INDEXED)?;
@@ -49,10 +57,10 @@ impl Call<'_> {
                 return Ok(drawn);
             }
         }
-        self.budget.admit_run(collection.len())?;
+        self.admit_listing(collection)?;
         self.budget.gather(collection.len(), memory::LISTED)?;
         let (positions, all) =
-            (self.pick(collection.len(), count)?, Vec::from_iter(collection.names()));
+            (self.pick(collection.live_len(), count)?, Vec::from_iter(collection.live_names()));
         Ok(positions.into_iter().filter_map(|at| all.get(at).copied()).collect())
     }
 }

@@ -6,6 +6,7 @@ use crate::budget::{cost, memory};
 use crate::error::{CommandError, Outcome};
 use crate::glob;
 use crate::keyspace::{Database, Kind};
+use crate::migration::follows_valkey;
 use crate::number::print_double;
 use crate::resp::Reply;
 
@@ -16,24 +17,49 @@ struct Options<'a> {
     count: usize,
     pattern: &'a [u8],
     type_name: Option<&'a [u8]>,
+    /// Whether values or scores are left out.
+    is_names_only: bool,
 }
 
 impl<'a> Options<'a> {
     fn parse(words: &[&'a [u8]], call: Call<'_>) -> Result<Self, CommandError> {
-        let mut options = Self { count: COUNT_DEFAULT, pattern: b"*", type_name: None };
-        for option in words.chunks(2) {
-            match (&keyword(option[0])[..], option.get(1)) {
-                (b"MATCH", Some(word)) => options.pattern = word,
-                (b"TYPE", Some(word)) if call.name == "scan" => options.type_name = Some(word),
-                (b"COUNT", Some(word)) => match integer(word)? {
+        let mut options =
+            Self { count: COUNT_DEFAULT, pattern: b"*", type_name: None, is_names_only: false };
+        let (is_valkey, mut words) = (follows_valkey(call.version), words.iter());
+        while let Some(option) = words.next() {
+            let mut value = || words.next().copied().ok_or(CommandError::SYNTAX);
+            match (&keyword(option)[..], call.name) {
+                (b"MATCH", _) => options.pattern = value()?,
+                (b"TYPE", "scan") => match *options.type_name.insert(value()?) {
+                    name if is_valkey && !is_type_name(name) => {
+                        return Err(CommandError::quoting("ERR unknown type name '", name, "'"));
+                    }
+                    _ => {}
+                },
+                (b"COUNT", _) => match integer(value()?)? {
                     positive @ 1.. => options.count = positive as usize,
                     _ => return Err(CommandError::SYNTAX),
                 },
+                (b"NOVALUES", "hscan") | (b"NOSCORES", "zscan") if is_valkey => {
+                    options.is_names_only = true
+                }
+                (b"NOVALUES", _) if is_valkey => {
+                    return Err(CommandError::new("ERR NOVALUES option can only be used in HSCAN"));
+                }
+                (b"NOSCORES", _) if is_valkey => {
+                    return Err(CommandError::new("ERR NOSCORES option can only be used in ZSCAN"));
+                }
                 _ => return Err(CommandError::SYNTAX),
             }
         }
         Ok(options)
     }
+}
+
+fn is_type_name(word: &[u8]) -> bool {
+    ["string", "list", "set", "hash", "zset", "stream"]
+        .iter()
+        .any(|it| word.eq_ignore_ascii_case(it.as_bytes()))
 }
 
 fn cursor(word: &[u8]) -> Result<u64, CommandError> {
@@ -69,7 +95,7 @@ pub(super) fn keys(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
 
 pub(super) fn scan(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let cursor = cursor(call.args[0])?;
-    let Options { count, pattern, type_name } = Options::parse(&call.args[1..], call)?;
+    let Options { count, pattern, type_name, .. } = Options::parse(&call.args[1..], call)?;
     call.budget.pay_ahead(count.min(db.sizes()[0]), cost::ELEMENT)?;
     call.budget.gather(count.min(db.sizes()[0]), memory::INDEXED)?;
     call.budget.walk(|| {
@@ -97,14 +123,19 @@ pub(super) fn scan_members(db: &Database, call: Call<'_>, reply: &mut Reply) -> 
     call.budget.pay_ahead(options.count.min(members.len()), cost::LOOKUP)?;
     call.budget.walk(|| {
         let (passed, next_cursor) = members.scan(cursor, options.count);
-        let names = matching(passed.iter().copied(), options.pattern, call)?;
+        let names = matching(
+            passed.iter().copied().filter(|name| members.is_live(name)),
+            options.pattern,
+            call,
+        )?;
         reply.array(2);
         reply.bulk(next_cursor.to_string());
-        reply.array(names.len() * if kind == Kind::Set { 1 } else { 2 });
+        reply.array(names.len() * if kind == Kind::Set || options.is_names_only { 1 } else { 2 });
         for name in names {
             reply.bulk(name);
             match kind {
                 _ if !reply.has_room() => break,
+                _ if options.is_names_only => {}
                 Kind::Hash => reply.bulk(members.get(name).unwrap_or_default()),
                 Kind::SortedSet => reply.bulk(print_double(members.score(name).unwrap_or(0.0))),
                 _ => {}

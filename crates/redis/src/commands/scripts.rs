@@ -1,57 +1,84 @@
-//! Keeping scripts and libraries, and finding the one to run.
+//! Keeping scripts, and finding the script or function to run.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use hedgerow_machine::Version;
 
-use super::words::{choice, integer, keyword};
+use super::words::{choice, integer};
 use super::{Call, Command, Handler, SessionCommand, find};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Access, Keyspace, unless_damaged};
-use crate::library::{self, Invocation, Library};
+use crate::library::{self, Invocation};
+use crate::lua;
+use crate::migration::follows_valkey;
+use crate::permissions::refusal_of;
 use crate::resp::Reply;
 use crate::share::Share;
 use crate::users::User;
-use crate::{glob, lua};
 
 /// Beyond this, all scripts are forgotten. Clients load theirs again when they get NOSCRIPT.
 const SCRIPTS_BYTES_MAX: u64 = 256 << 20;
 const SCRIPT_OVERHEAD_BYTES: usize = 80;
-
-/// Libraries are part of every snapshot.
-const LIBRARIES_BYTES_MAX: usize = 16 << 20;
 
 /// The command that a script's `words` call. What a member answers alone would differ between them.
 pub(crate) fn callable_from_script(
     words: &[&[u8]],
     version: Version,
 ) -> Result<&'static Command, CommandError> {
-    use SessionCommand::{Echo, Ping, Select};
+    use SessionCommand::{Cluster, Echo, Ping, Select, Wait};
     let is_known = |it: &Command| {
         let has = |word: &&[u8]| it.subcommand(word).is_some_and(|it| it.since <= version);
         it.since <= version && (it.subcommands().is_empty() || words.get(1).is_none_or(has))
     };
-    let command = Command::resolve_at(words, version).map_err(|_| {
-        match find(words[0]).is_some_and(is_known) {
-            true => CommandError::new("ERR Wrong number of args calling Redis command from script"),
-            false => CommandError::new("ERR Unknown Redis command called from script"),
-        }
+    let refusal =
+        |redis, valkey| CommandError::new(if follows_valkey(version) { valkey } else { redis });
+    let wrong_count = || {
+        refusal(
+            "ERR Wrong number of args calling Redis command from script",
+            "ERR Wrong number of args calling command from script",
+        )
+    };
+    let command = Command::resolve_at(words, version).map_err(|error| match find(words[0]) {
+        Some(command) if is_known(command) => wrong_count(),
+        Some(_) if follows_valkey(version) => error,
+        _ => refusal(
+            "ERR Unknown Redis command called from script",
+            "ERR Unknown command called from script",
+        ),
     })?;
+    if !follows_valkey(version) {
+        check_as_in_version_1(command, words, wrong_count)?;
+    }
     let is_allowed = match command.handler {
+        Handler::Session(Cluster | Wait) => follows_valkey(version),
         Handler::Session(kind) => matches!(kind, Echo | Ping | Select),
         Handler::Script(_) | Handler::Subcommands(_) => false,
-        _ => !["acl|", "function|", "script|"].iter().any(|it| command.name.starts_with(it)),
+        _ => !["acl|", "config|", "function|", "script|"]
+            .iter()
+            .any(|it| command.name.starts_with(it)),
     };
-    if command.keys == super::Keys::Streams && command.may_block(words) {
-        let name = command.name;
-        return Err(
-            format!("ERR {name} command is not allowed with BLOCK option from scripts").into()
-        );
+    is_allowed.then_some(command).ok_or_else(|| {
+        refusal(
+            "ERR This Redis command is not allowed from script",
+            "ERR This Valkey command is not allowed from script",
+        )
+    })
+}
+
+/// The errors that a script of version 1 got, and may have stored.
+fn check_as_in_version_1(
+    command: &Command,
+    words: &[&[u8]],
+    wrong_count: impl Fn() -> CommandError,
+) -> Outcome {
+    match command.name {
+        "command|list" if words.len() > 2 => Err(wrong_count()),
+        name @ ("xread" | "xreadgroup") if command.may_block(words) => {
+            Err(format!("ERR {name} command is not allowed with BLOCK option from scripts").into())
+        }
+        _ => Ok(()),
     }
-    is_allowed
-        .then_some(command)
-        .ok_or(CommandError::new("ERR This Redis command is not allowed from script"))
 }
 
 /// The keys and the other arguments.
@@ -81,7 +108,7 @@ fn check_writes<'a>(
 }
 
 fn script<'a>(code: &[u8], digest: String, call: Call<'a>) -> Result<Invocation<'a>, CommandError> {
-    let ([keys, args], flags) = (split(call)?, library::script_flags(code)?);
+    let ([keys, args], flags) = (split(call)?, library::script_flags(code, call.version)?);
     check_writes(
         Invocation {
             code: Bytes::copy_from_slice(code),
@@ -111,7 +138,7 @@ fn remember(access: &mut Access<'_>, code: &[u8], call: Call<'_>) -> Result<Stri
         return Ok(digest);
     }
     let keyspace = access.get_mut()?;
-    library::script_flags(code)?;
+    library::script_flags(code, call.version)?;
     lua::load((code, &digest, false), call.budget)?;
     cache_script(keyspace, &digest, code, call.share());
     Ok(digest)
@@ -147,6 +174,18 @@ pub(super) fn eval<'a>(
     script(call.args[0], remember(access, call.args[0], call)?, call)
 }
 
+fn no_script(call: Call<'_>) -> CommandError {
+    CommandError::new(match follows_valkey(call.version) {
+        true => "NOSCRIPT No matching script.",
+        false => "NOSCRIPT No matching script. Please use EVAL.",
+    })
+}
+
+pub(super) fn show(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.bulk(stored(keyspace, call.args[0], call.share()).ok_or_else(|| no_script(call))?);
+    Ok(())
+}
+
 pub(super) fn evalsha<'a>(
     access: &mut Access<'_>,
     call: Call<'a>,
@@ -155,7 +194,7 @@ pub(super) fn evalsha<'a>(
         split(call)?;
     }
     let code = stored(access.get(), call.args[0], call.share());
-    let code = code.ok_or(CommandError::new("NOSCRIPT No matching script. Please use EVAL."))?;
+    let code = code.ok_or_else(|| no_script(call))?;
     script(code, String::from_utf8_lossy(call.args[0]).to_ascii_lowercase(), call)
 }
 
@@ -215,102 +254,11 @@ pub(super) fn kill(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -
     // The table lets every user call it, since a transaction of version 1 could hold it and still write.
     let is_limited = |user: &&User| user.is_read_only || !user.prefixes.is_empty();
     if let Some(user) = call.user.filter(is_limited) {
-        return Err(user.refusal_of(call.name));
+        return Err(refusal_of(&user.name, call.name));
     }
     if !keyspace.kill_scripts(call.now) {
         return Err(CommandError::new("NOTBUSY No scripts in execution right now."));
     }
     reply.ok();
-    Ok(())
-}
-
-pub(super) fn load_library(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (code, options) = call.args.split_last().expect("the arity has been checked");
-    if let Some(option) = options.iter().find(|it| !it.eq_ignore_ascii_case(b"REPLACE")) {
-        return Err(CommandError::quoting("ERR Unknown option given: ", option, ""));
-    }
-    let (name, libraries) = (library::library_name(code)?, &mut keyspace.metadata.libraries);
-    if options.is_empty() && libraries.contains_key(&name) {
-        return Err(format!("ERR Library '{name}' already exists").into());
-    }
-    let others = || libraries.iter().filter(|it| *it.0 != name).map(|it| it.1);
-    let digest = lua::sha1(code);
-    let functions = lua::load((code, &digest, true), call.budget)?;
-    if let Some((_, taken)) =
-        functions.iter().find(|(it, _)| others().any(|other| other.functions.contains_key(*it)))
-    {
-        return Err(format!("ERR Function {} already exists", taken.name).into());
-    }
-    let library = Library { code: Bytes::copy_from_slice(code), digest, functions };
-    let size = |it: &Library| postcard::experimental::serialized_size(it).unwrap_or(0);
-    if others().chain([&library]).map(size).sum::<usize>() > LIBRARIES_BYTES_MAX {
-        return Err(CommandError::new("OOM the libraries would take over 16 MiB"));
-    }
-    reply.bulk(&name);
-    Arc::make_mut(libraries).insert(name, library);
-    Ok(())
-}
-
-pub(super) fn delete_library(
-    keyspace: &mut Keyspace,
-    call: Call<'_>,
-    reply: &mut Reply,
-) -> Outcome {
-    let name = library::name(call.args[0]).unwrap_or_default();
-    let removed = Arc::make_mut(&mut keyspace.metadata.libraries).remove(&name);
-    removed.map(|_| reply.ok()).ok_or(CommandError::new("ERR Library not found"))
-}
-
-pub(super) fn list_libraries(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (mut with_code, mut pattern, mut words) = (false, None, call.args.iter());
-    while let Some(word) = words.next() {
-        match &keyword(word)[..] {
-            b"WITHCODE" if !with_code => with_code = true,
-            b"LIBRARYNAME" if pattern.is_none() => {
-                pattern = Some(
-                    words
-                        .next()
-                        .ok_or(CommandError::new("ERR library name argument was not given"))?
-                        .to_ascii_lowercase(),
-                );
-            }
-            _ => return Err(CommandError::quoting("ERR Unknown argument ", word, "")),
-        }
-    }
-    let (pattern, mut shown) = (pattern.unwrap_or(b"*".into()), Vec::new());
-    for entry @ (name, _) in keyspace.metadata.libraries.iter() {
-        shown.extend(
-            glob::matches((&pattern, name.to_ascii_lowercase().as_bytes()), 0, call.budget)?
-                .then_some(entry),
-        );
-    }
-    reply.array(shown.len());
-    for (name, library) in shown {
-        reply.map(3 + usize::from(with_code));
-        reply.field("library_name").bulk(name);
-        reply.field("engine").bulk("LUA");
-        reply.field("functions").array(library.functions.len());
-        for function in library.functions.values() {
-            reply.map(3);
-            reply.field("name").bulk(&function.name);
-            reply.field("description").bulk_or_null(function.description.as_deref());
-            reply.field("flags").set(function.flags.names().len());
-            function.flags.names().into_iter().for_each(|flag| reply.status(flag));
-        }
-        if with_code {
-            reply.field("library_code").bulk(&library.code);
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn library_stats(keyspace: &Keyspace, _: Call<'_>, reply: &mut Reply) -> Outcome {
-    let libraries = &keyspace.metadata.libraries;
-    reply.map(2);
-    reply.field("running_script").null();
-    reply.field("engines").map(1);
-    reply.field("LUA").map(2);
-    reply.field("libraries_count").count(libraries.len());
-    reply.field("functions_count").count(libraries.values().map(|it| it.functions.len()).sum());
     Ok(())
 }

@@ -10,14 +10,14 @@ use crate::resp::Reply;
 
 pub(super) fn sadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     check_elements(&call.args[1..])?;
-    db.edit((call.args[0], Set), call.now, |set| {
+    db.edit((call.args[0], Set), &[call.name], call.now, |set| {
         reply.count(call.args[1..].iter().filter(|member| set.add(member, &[])).count());
         Ok(())
     })
 }
 
 pub(super) fn srem(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    db.edit((call.args[0], Set), call.now, |set| {
+    db.edit((call.args[0], Set), &[call.name], call.now, |set| {
         reply.count(call.args[1..].iter().filter(|member| set.remove(member)).count());
         Ok(())
     })
@@ -31,8 +31,8 @@ pub(super) fn smove(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
     }
     let is_there = source.get(member).is_some();
     if is_there && from != to {
-        db.edit((from, Set), call.now, |set| Ok(set.remove(member)))?;
-        db.edit((to, Set), call.now, |set| Ok(set.add(member, &[])))?;
+        db.edit((from, Set), &["srem"], call.now, |set| Ok(set.remove(member)))?;
+        db.edit((to, Set), &["sadd"], call.now, |set| Ok(set.add(member, &[])))?;
     }
     reply.integer(is_there.into());
     Ok(())
@@ -74,7 +74,7 @@ fn optional<T>(
 
 pub(super) fn spop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let count = optional(call, count)?;
-    db.edit((call.args[0], Set), call.now, |set| {
+    db.edit((call.args[0], Set), &[call.name], call.now, |set| {
         call.budget.pay_ahead(count.unwrap_or(0).min(set.len()), 2 * cost::CHANGE)?;
         let mut random = call.random;
         match count {
@@ -222,7 +222,7 @@ pub(super) fn store(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
     call.budget.pay_ahead(members.len(), cost::CHANGE)?;
     reply.count(members.len());
     let members = PairList::from_iter(members.into_iter().map(|name| (name, &[][..])));
-    db.replace((call.args[0], Set), |set| set.fill(&members));
+    db.replace((call.args[0], Set), &[call.name], |set| set.fill(&members));
     Ok(())
 }
 

@@ -45,7 +45,7 @@ fn look_up<'a>(
     let found: Found<'a> = match arrow {
         Some(at) => {
             let hash = db.read(&key, Kind::Hash, call.now).ok();
-            hash.and_then(|hash| Some(hash.get(&after[at + 2..])?.to_vec().into()))
+            hash.and_then(|hash| Some(hash.field(&after[at + 2..])?.to_vec().into()))
         }
         None => db.string(&key, call.now).ok().flatten().map(|value| value.whole()),
     };
@@ -152,7 +152,7 @@ pub(super) fn sort(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
     check_sizes(found.iter().map(Vec::len))?;
     check_copy(found.iter().map(Vec::len))?;
     call.budget.pay_ahead(found.len(), cost::CHANGE)?;
-    db.replace((key, Kind::List), |list| {
+    db.replace((key, Kind::List), &["sortstore"], |list| {
         found.iter().enumerate().for_each(|(at, element)| list.splice(at..at, Some(element)));
     });
     reply.count(found.len());

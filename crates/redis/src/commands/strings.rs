@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use super::Call;
-use super::expiry::Timing;
-use super::words::{NOT_FLOAT, integer, keyword};
+use super::expiry::{Timing, change_deadline};
+use super::set_options::{Lifetime, SetOptions};
+use super::words::{NOT_FLOAT, integer};
 use crate::STRING_BYTES_MAX;
 use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, Entry, Millis, Value};
-use crate::number::Float;
+use crate::keyspace::{Class, Database, Entry, Millis, Value};
+use crate::migration::follows_valkey;
+use crate::number::{Float, parse_integer};
 use crate::resp::Reply;
 
 fn show_range(value: Value<'_>, range: Range<usize>, reply: &mut Reply) {
@@ -64,107 +66,112 @@ pub(super) fn getrange(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outc
     Ok(())
 }
 
-/// What SET or GETEX does to a key's deadline.
-#[derive(Clone, Copy)]
-enum Lifetime<'a> {
-    Keep,
-    Clear,
-    Set(Timing, &'a [u8]),
-}
-
-/// The options of a SET or GETEX.
-#[derive(Default)]
-struct SetOptions<'a> {
-    must_exist: Option<bool>,
-    returns_old: bool,
-    lifetime: Option<Lifetime<'a>>,
-}
-
-impl<'a> SetOptions<'a> {
-    /// An option may be repeated, but not contradicted.
-    fn parse(words: &[&'a [u8]], for_set: bool) -> Result<Self, CommandError> {
-        let (mut options, mut words, mut lifetime_name) = (Self::default(), words.iter(), None);
-        while let Some(&word) = words.next() {
-            let name = keyword(word);
-            let mut timed = |timing| words.next().map(|amount| Lifetime::Set(timing, amount));
-            let lifetime = match (&name[..], for_set) {
-                (b"NX" | b"XX", true) => {
-                    let must_exist = name[0] == b'X';
-                    if options.must_exist.replace(must_exist) == Some(!must_exist) {
-                        return Err(CommandError::SYNTAX);
-                    }
-                    continue;
-                }
-                (b"GET", true) => {
-                    options.returns_old = true;
-                    continue;
-                }
-                (b"KEEPTTL", true) => Some(Lifetime::Keep),
-                (b"PERSIST", false) => Some(Lifetime::Clear),
-                (b"EX", _) => timed(Timing::SECONDS),
-                (b"PX", _) => timed(Timing::MILLIS),
-                (b"EXAT", _) => timed(Timing::UNIX_SECONDS),
-                (b"PXAT", _) => timed(Timing::UNIX_MILLIS),
-                _ => None,
-            };
-            let consistent = lifetime_name
-                .replace(word)
-                .is_none_or(|earlier| earlier.eq_ignore_ascii_case(word));
-            options.lifetime = Some(lifetime.filter(|_| consistent).ok_or(CommandError::SYNTAX)?);
-        }
-        Ok(options)
+/// Sets a key, and tells subscribers.
+#[inline]
+pub(super) fn store(db: &mut Database, key: &[u8], value: &[u8], deadline: Option<Millis>) {
+    db.put(key, value, deadline);
+    db.notify(Class::String, "set", key);
+    if deadline.is_some() {
+        db.notify(Class::Generic, "expire", key);
     }
 }
 
-impl Lifetime<'_> {
-    fn deadline(self, call: Call<'_>, old: Option<Millis>) -> Result<Option<Millis>, CommandError> {
-        match self {
-            Self::Keep => Ok(old),
-            Self::Clear => Ok(None),
-            Self::Set(timing, amount) => timing.positive_deadline(amount, call).map(Some),
+/// Likewise, and the key keeps its deadline if that is its `lifetime`.
+fn store_for(
+    db: &mut Database,
+    [key, value]: [&[u8]; 2],
+    lifetime: Lifetime<'_>,
+    deadline: Option<Millis>,
+    call: Call<'_>,
+) {
+    match lifetime {
+        Lifetime::Keep => {
+            db.put(key, value, db.get(key, call.now).and_then(Entry::deadline));
+            db.notify(Class::String, "set", key);
         }
+        _ => store(db, key, value, deadline),
     }
+}
+
+fn is_equal(entry: Option<Entry<'_>>, other: &[u8], call: Call<'_>) -> Result<bool, CommandError> {
+    call.budget.pay_ahead(other.len() / cost::BYTES_PER_STEP, 1)?;
+    let value = entry.map(Entry::string).transpose()?;
+    Ok(value.is_some_and(|value| value.len() == other.len() && *value.whole() == *other))
 }
 
 pub(super) fn set(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (key, value) = (call.args[0], call.args[1]);
     if call.args.len() == 2 {
-        db.put(key, value, None);
+        store(db, key, value, None);
         reply.ok();
         return Ok(());
     }
-    let options = SetOptions::parse(&call.args[2..], true)?;
-    if options.returns_old {
+    let SetOptions { must_exist, must_equal, returns_old, lifetime, .. } =
+        SetOptions::parse(&call.args[2..], call)?;
+    if returns_old {
         pay_for_old_value(db, call)?;
     }
-    let lifetime = options.lifetime.unwrap_or(Lifetime::Clear);
-    let needs_old =
-        options.returns_old || options.must_exist.is_some() || matches!(lifetime, Lifetime::Keep);
+    let lifetime = lifetime.unwrap_or(Lifetime::Clear);
+    let deadline = lifetime.named_deadline(1, call)?;
+    let needs_old = returns_old || must_exist.is_some() || must_equal.is_some();
     let old = if needs_old { db.get(key, call.now) } else { None };
-    let deadline = lifetime.deadline(call, old.and_then(|old| old.deadline()))?;
-    let allowed = options.must_exist.is_none_or(|must_exist| must_exist == old.is_some());
-    match (options.returns_old, allowed) {
+    let allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some())
+        && must_equal.map_or(Ok(true), |expected| is_equal(old, expected, call))?;
+    match (returns_old, allowed) {
         (true, _) => show(old.map(Entry::string).transpose()?, reply),
         (false, true) => reply.ok(),
         (false, false) => reply.null(),
     }
-    if allowed {
-        db.put(key, value, deadline);
+    match allowed {
+        true if deadline.is_some_and(|it| it <= call.now) && follows_valkey(call.version) => {
+            if db.get(key, call.now).is_some() {
+                change_deadline(db, key, deadline, call.now);
+            }
+        }
+        true => store_for(db, [key, value], lifetime, deadline, call),
+        false => {}
     }
     Ok(())
 }
 
+pub(super) fn delifeq(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let is_equal = is_equal(db.get(call.args[0], call.now), call.args[1], call)?;
+    reply.integer((is_equal && db.delete(call.args[0], call.now)).into());
+    Ok(())
+}
+
+pub(super) fn msetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let count = parse_integer(call.args[0]).filter(|it| (1..=i32::MAX.into()).contains(it));
+    let count = count.ok_or(CommandError::new("ERR invalid numkeys value or out of range"))?;
+    let (pairs, options) =
+        call.args[1..].split_at_checked(2 * count as usize).ok_or(CommandError::SYNTAX)?;
+    let (pairs, options) = (pairs.as_chunks().0, SetOptions::parse(options, call)?);
+    let lifetime = options.lifetime.unwrap_or(Lifetime::Clear);
+    let deadline = lifetime.named_deadline(1, call)?;
+    let allowed = options.must_exist.is_none_or(|must_exist| {
+        pairs.iter().all(|[key, _]| db.get(key, call.now).is_some() == must_exist)
+    });
+    if allowed {
+        pairs.iter().for_each(|&pair| store_for(db, pair, lifetime, deadline, call));
+    }
+    reply.integer(allowed.into());
+    Ok(())
+}
+
 pub(super) fn getex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let lifetime = SetOptions::parse(&call.args[1..], false)?.lifetime.unwrap_or(Lifetime::Keep);
+    let lifetime = SetOptions::parse(&call.args[1..], call)?.lifetime.unwrap_or(Lifetime::Keep);
+    if follows_valkey(call.version) {
+        lifetime.named_deadline(1, call)?;
+    }
     pay_for_old_value(db, call)?;
     let Some(entry) = db.get(call.args[0], call.now) else {
         reply.null();
         return Ok(());
     };
-    let (value, deadline) = (entry.string()?, lifetime.deadline(call, entry.deadline())?);
+    let (value, deadline) = (entry.string()?, lifetime.named_deadline(1, call)?);
     show(Some(value), reply);
-    if matches!(lifetime, Lifetime::Set(..)) || deadline != entry.deadline() {
-        db.set_deadline(call.args[0], deadline, call.now);
+    if deadline.is_some() || (matches!(lifetime, Lifetime::Clear) && entry.deadline().is_some()) {
+        change_deadline(db, call.args[0], deadline, call.now);
     }
     Ok(())
 }
@@ -178,8 +185,8 @@ pub(super) fn psetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
 }
 
 fn set_timed(db: &mut Database, call: Call<'_>, timing: Timing, reply: &mut Reply) -> Outcome {
-    let deadline = timing.positive_deadline(call.args[1], call)?;
-    db.put(call.args[0], call.args[2], Some(deadline));
+    let deadline = timing.deadline_from(1, call.args[1], call)?;
+    store(db, call.args[0], call.args[2], Some(deadline));
     reply.ok();
     Ok(())
 }
@@ -187,14 +194,14 @@ fn set_timed(db: &mut Database, call: Call<'_>, timing: Timing, reply: &mut Repl
 pub(super) fn getset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     pay_for_old_value(db, call)?;
     get(db, call, reply)?;
-    db.put(call.args[0], call.args[1], None);
+    store(db, call.args[0], call.args[1], None);
     Ok(())
 }
 
 pub(super) fn getdel(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     pay_for_old_value(db, call)?;
     get(db, call, reply)?;
-    db.remove(call.args[0], call.now);
+    db.delete(call.args[0], call.now);
     Ok(())
 }
 
@@ -203,7 +210,7 @@ pub(super) fn setnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
 }
 
 pub(super) fn mset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    call.pairs(0)?.iter().for_each(|[key, value]| db.put(key, value, None));
+    call.pairs(0)?.iter().for_each(|[key, value]| store(db, key, value, None));
     reply.ok();
     Ok(())
 }
@@ -212,7 +219,7 @@ pub(super) fn msetnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
     let pairs = call.pairs(0)?;
     let all_new = pairs.iter().all(|[key, _]| db.get(key, call.now).is_none());
     if all_new {
-        pairs.iter().for_each(|[key, value]| db.put(key, value, None));
+        pairs.iter().for_each(|[key, value]| store(db, key, value, None));
     }
     reply.integer(all_new.into());
     Ok(())
@@ -223,9 +230,14 @@ pub(super) fn msetnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
 fn update<V: AsRef<[u8]>>(
     db: &mut Database,
     call: Call<'_>,
+    event: &'static str,
     change: impl FnOnce(Option<&[u8]>) -> Result<V, CommandError>,
 ) -> Result<V, CommandError> {
-    db.update(call.args[0], call.now, |old| change(old.map(|old| old.short().unwrap_or_default())))
+    let new = db.update(call.args[0], call.now, |old| {
+        change(old.map(|old| old.short().unwrap_or_default()))
+    })?;
+    db.notify(Class::String, event, call.args[0]);
+    Ok(new)
 }
 
 /// Writes `patch` at `offset`, or at the end, and replies with the new length.
@@ -244,6 +256,7 @@ fn overwrite(
         return Err(CommandError::new(too_long));
     }
     db.patch(call.args[0], offset, patch, call.now);
+    db.notify(Class::String, call.name, call.args[0]);
     reply.count(end.max(old_len));
     Ok(())
 }
@@ -272,7 +285,7 @@ pub(super) fn float_sum(a: Float, b: Float) -> Result<String, CommandError> {
 fn add(db: &mut Database, call: Call<'_>, amount: i64, reply: &mut Reply) -> Outcome {
     let (mut sum, mut digits) = (0, itoa::Buffer::new());
     let digits = &mut digits;
-    update(db, call, |old| {
+    update(db, call, "incrby", |old| {
         sum = checked_sum(old.map_or(Ok(0), integer)?, amount)?;
         Ok(digits.format(sum))
     })?;
@@ -298,7 +311,7 @@ pub(super) fn decrby(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
 }
 
 pub(super) fn incrbyfloat(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulk(update(db, call, |old| {
+    reply.bulk(update(db, call, call.name, |old| {
         let old = Float::parse(old.unwrap_or(b"0")).ok_or(NOT_FLOAT)?;
         float_sum(old, Float::parse(call.args[1]).ok_or(NOT_FLOAT)?)
     })?);

@@ -32,16 +32,8 @@ impl Interpreter<'_> {
             let (call, keyspace) = (self.call(command, words, budget), self.access.get_mut()?);
             commands::subscribe(keyspace, registration, call)?;
             keyspace.metadata.registrations.renew(registration.server_id, now);
-            reply.raw(
-                &Progress::Listening(
-                    keyspace
-                        .metadata
-                        .registrations
-                        .subscribers
-                        .has_any(registration..=registration),
-                )
-                .encode(),
-            );
+            let counts = keyspace.metadata.registrations.subscribers.counts_of(registration);
+            reply.raw(&Progress::Listening(counts).encode());
             return Ok(());
         }
         let is_read_only = self.setting.policy.is_read_only(self.caller.user);

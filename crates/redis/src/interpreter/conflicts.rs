@@ -4,7 +4,7 @@ use super::{Halt, Interpreter};
 use crate::commands::{Command, Handler};
 use crate::error::Outcome;
 use crate::item;
-use crate::keyspace::{Access, Breadth, KeySet, Phase, Reservation, ReservationId};
+use crate::keyspace::{Access, Breadth, Deferred, KeySet, Phase, Reservation, ReservationId};
 use crate::steps::Cause;
 
 /// What a worker may change, and what it has done so far.
@@ -16,10 +16,9 @@ pub(crate) struct Confinement {
     /// What it would have needed for all that it has touched, if that is more than it has.
     needed: Option<Breadth>,
     has_written: bool,
-    /// The items that the members must run again, since they change more than keys.
-    pub(crate) commands: Vec<Vec<u8>>,
-    /// The memory that they take.
-    pub(crate) command_bytes: usize,
+    pub(crate) deferred: Vec<Deferred>,
+    /// The memory that those take.
+    pub(crate) deferred_bytes: usize,
 }
 
 impl Confinement {
@@ -29,8 +28,8 @@ impl Confinement {
             keys: reservation.claim.keys.clone(),
             needed: None,
             has_written: false,
-            commands: Vec::new(),
-            command_bytes: 0,
+            deferred: Vec::new(),
+            deferred_bytes: 0,
         }
     }
 
@@ -44,10 +43,13 @@ impl Confinement {
     /// Notes a command that has succeeded. Scripts to cache are found in the clone instead.
     pub(super) fn note(&mut self, command: &Command, words: &[&[u8]]) {
         if command.changes_more_than_keys() && !command.is_kill() && command.name != "script|load" {
-            let item = item::encode(words);
-            self.command_bytes += size_of_val(&item) + item.len();
-            self.commands.push(item);
+            self.defer(Deferred::Command(item::encode(words)));
         }
+    }
+
+    pub(super) fn defer(&mut self, deferred: Deferred) {
+        self.deferred_bytes += deferred.bytes();
+        self.deferred.push(deferred);
     }
 }
 

@@ -3,6 +3,7 @@
 mod attempts;
 mod claims;
 mod conflicts;
+mod notices;
 mod prefetch;
 mod scripts;
 
@@ -15,6 +16,7 @@ use self::prefetch::Prefetcher;
 use crate::budget::{Budget, cost};
 use crate::commands::{self, Call, Command, Handler, Keys, SessionCommand};
 use crate::error::{CommandError, Outcome};
+use crate::gauges::Lookups;
 use crate::item::{self, Words};
 use crate::keyspace::registrations::Turn;
 use crate::keyspace::{Access, Database, Keyspace, Millis, Watch};
@@ -155,6 +157,8 @@ struct Interpreter<'a> {
     /// Set once the item is being broken off.
     halt: Option<Halt>,
     late_reads: Vec<LateRead>,
+    /// Those of the reads that this member has answered.
+    lookups: Lookups,
 }
 
 /// Runs items until one is broken off, and adds their replies to `reply`.
@@ -185,6 +189,7 @@ pub(crate) fn run<'i>(
         changes_memory: Gathered::default(),
         halt: None,
         late_reads: Vec::new(),
+        lookups: Lookups::default(),
     }
     .run_program(items, reply)
 }
@@ -240,6 +245,7 @@ impl<'p> Interpreter<'p> {
             }
             (done, rest) = (done + 1, items);
         }
+        self.keyspace().lookups.add(self.lookups);
         Run { done, rest, halt, late_reads: self.late_reads }
     }
 
@@ -297,6 +303,7 @@ impl<'p> Interpreter<'p> {
             }
             _ => self.admit(words)?,
         };
+        self.notify_of_misses(command, words)?;
         let budget = match (command.changes_state(), command.handler) {
             (true, _) if self.is_logged_inline() && command.changes_more_than_keys() => {
                 &self.budgets.others
@@ -315,7 +322,7 @@ impl<'p> Interpreter<'p> {
     fn admit(&self, words: &[&[u8]]) -> Result<&'static Command, CommandError> {
         let Setting { policy, version, .. } = self.setting;
         let command = Command::resolve_at(words, version)?;
-        policy.permit(self.caller.user, command, words)?;
+        policy.permit(self.caller.user, command, words, version)?;
         policy.check_quota(command.effect).map(|()| command)
     }
 
@@ -425,7 +432,12 @@ impl<'p> Interpreter<'p> {
             return Ok(());
         };
         confinement.note(command, words);
-        let bytes = confinement.command_bytes + self.access.get().changed_bytes();
+        self.check_changed_bytes()
+    }
+
+    fn check_changed_bytes(&mut self) -> Outcome {
+        let Some(confinement) = &self.confinement else { return Ok(()) };
+        let bytes = confinement.deferred_bytes + self.access.get().changed_bytes();
         // The command has ended, and the changes will be held once more as pieces.
         self.budgets.writes.restart();
         if !self.changes_memory.reach(2 * bytes) {
@@ -463,6 +475,11 @@ impl<'p> Interpreter<'p> {
             Handler::WriteAll(write) => {
                 self.change(command, words, call, |it| write(it, call, reply))?
             }
+            Handler::Caching { read, refresh } => match self.access {
+                Access::Read(_) => read(self.access.db(call.db), call, reply)?,
+                Access::Write(_) => self
+                    .change(command, words, call, |it| refresh(it.db_mut(call.db), call, reply))?,
+            },
             Handler::Script(find) => {
                 self.set_savepoint();
                 let invocation = find(&mut self.access, call)?;
@@ -473,9 +490,17 @@ impl<'p> Interpreter<'p> {
                 reply.ok();
             }
             _ if is_skipped => {}
-            Handler::Read(read) => read(self.access.db(call.db), call, reply)?,
+            Handler::Read(read) => {
+                let before = Lookups::so_far();
+                let outcome = read(self.access.db(call.db), call, reply);
+                self.lookups.add_since(before);
+                outcome?
+            }
             Handler::ReadAll(read) => read(self.keyspace(), call, reply)?,
             Handler::Session(SessionCommand::Echo) => reply.raw(call.args[0]),
+            Handler::Session(SessionCommand::Config) => {
+                reply.raw(&Progress::Settings(self.keyspace().metadata.settings).encode())
+            }
             Handler::Session(SessionCommand::Watch) => {
                 let db = self.access.db(call.db);
                 let watch = |key: &&[u8]| Watch {
@@ -512,16 +537,22 @@ impl<'p> Interpreter<'p> {
             }
         }
         let databases = match command.handler {
-            Handler::Write(_) => std::slice::from_mut(keyspace.db_mut(db)),
+            Handler::Write(_) | Handler::Caching { .. } => {
+                std::slice::from_mut(keyspace.db_mut(db))
+            }
             _ => &mut keyspace.databases[..],
         };
         let written: usize =
             databases.iter_mut().map(|it| std::mem::take(&mut it.written_bytes)).sum();
+        let has_notices = databases.iter().any(|it| !it.notices.list.is_empty());
         if self.confinement.is_none() {
             keyspace.batch_written_bytes += written;
             self.written_bytes += written;
             // It has been done, so only what follows is refused.
             _ = budget.pay_ahead(written / cost::BYTES_PER_STEP, outcome.is_ok().into());
+        }
+        if has_notices {
+            self.pass_notices_on();
         }
         outcome
     }

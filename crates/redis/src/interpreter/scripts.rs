@@ -2,6 +2,7 @@
 
 use super::{Halt, Interpreter, Pace};
 use crate::budget::Budget;
+use crate::commands::topology;
 use crate::commands::{self, Call, Effect, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::library::{Flags, Invocation};
@@ -79,7 +80,7 @@ impl Interpreter<'_> {
     ) -> Outcome {
         let policy = self.setting.policy;
         let command = commands::callable_from_script(words, self.setting.version)?;
-        policy.permit(self.caller.user, command, words).map_err(|error| {
+        policy.permit(self.caller.user, command, words, self.setting.version).map_err(|error| {
             CommandError::joining(&[b"ERR ACL failure in script: ", error.without_code()])
         })?;
         if command.writes_data() && !rights.may_write {
@@ -95,7 +96,14 @@ impl Interpreter<'_> {
                 reply.bulk(word)
             }
             (Handler::Session(SessionCommand::Ping), _) => return Err(CommandError::arity("ping")),
-            _ => self.run_command(command, words, (budget, None), reply)?,
+            (Handler::Session(SessionCommand::Cluster), _) => {
+                topology::cluster(command.name, &words[command.depth..], reply)?
+            }
+            (Handler::Session(SessionCommand::Wait), args) => topology::wait(args, reply)?,
+            _ => {
+                self.notify_of_misses(command, words)?;
+                self.run_command(command, words, (budget, None), reply)?
+            }
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reservations::ReservationId;
 use super::summary::Summary;
-use super::{Database, DbIndex, Keyspace, unless_damaged};
+use super::{Database, DbIndex, Keyspace, Notice, unless_damaged};
 
 /// A piece takes no more changes beyond this size.
 const PIECE_BYTES: usize = 256 << 10;
@@ -43,6 +43,36 @@ pub(crate) enum Change<'a> {
         #[serde(with = "serde_bytes")]
         code: &'a [u8],
     },
+    /// A keyspace notification, in its place among the commands.
+    Notification {
+        db: DbIndex,
+        event: &'a str,
+        #[serde(with = "serde_bytes")]
+        key: &'a [u8],
+    },
+}
+
+/// What a worker has done besides changing keys. The members do it again, in order.
+pub(crate) enum Deferred {
+    Command(Vec<u8>),
+    Notification(DbIndex, Notice),
+}
+
+impl Deferred {
+    /// The memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        let (Self::Command(bytes) | Self::Notification(_, Notice { key: bytes, .. })) = self;
+        size_of::<Self>() + bytes.len()
+    }
+
+    fn as_change(&self) -> Change<'_> {
+        match self {
+            Self::Command(item) => Change::Command(item),
+            Self::Notification(db, Notice { event, key, .. }) => {
+                Change::Notification { db: *db, event, key }
+            }
+        }
+    }
 }
 
 impl<'a> Change<'a> {
@@ -75,7 +105,11 @@ impl Keyspace {
     /// A clone in which a worker can run the command of that reservation.
     pub(crate) fn clone_to_change(&self, id: ReservationId) -> Self {
         let mut clone = self.cow_clone();
-        clone.databases.iter_mut().for_each(|db| db.summary.give_to_worker(id));
+        for db in clone.databases.iter_mut() {
+            db.summary.give_to_worker(id);
+            db.notices.now = self.metadata.clock;
+        }
+        clone.follow_listeners();
         clone
     }
 
@@ -85,18 +119,19 @@ impl Keyspace {
         tables.chain([&self.scripts, &self.reader_scripts.table]).map(Table::changed_bytes).sum()
     }
 
-    /// The changes of a clone, and then `commands`, as at least one piece. The databases go by the numbers
+    /// The changes of a clone, and then those that it has `deferred`, as at least one piece. The databases go by the numbers
     /// that they had when the clone was made of a keyspace with these `slots`.
-    pub(crate) fn pieces_of_changes(&self, slots: &[u8], commands: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    pub(crate) fn pieces_of_changes(&self, slots: &[u8], deferred: &[Deferred]) -> Vec<Vec<u8>> {
         let databases =
             (0..).zip(slots).map(|(db, &slot)| self.databases[usize::from(slot)].changes(db));
-        let commands = commands.iter().map(|item| Change::Command(item));
         let scripts = self.scripts.changes().chain(self.reader_scripts.changes());
         let scripts = scripts.filter_map(|(digest, code)| {
             Some(Change::Script { digest: str::from_utf8(digest).ok()?, code: code? })
         });
         let (mut pieces, mut piece, mut count) = (Vec::new(), Vec::new(), 0);
-        for change in databases.flatten().chain(commands).chain(scripts) {
+        for change in
+            databases.flatten().chain(deferred.iter().map(Deferred::as_change)).chain(scripts)
+        {
             let bytes = postcard::experimental::serialized_size(&change).expect("it is plain data");
             if count == self.slices.changes_per_piece
                 || (count > 0 && piece.len() + bytes > PIECE_BYTES)
@@ -111,10 +146,13 @@ impl Keyspace {
         pieces
     }
 
-    /// Makes a change to a database. It ignores commands and scripts.
+    /// Makes a change to a database. It ignores all others.
     pub(crate) fn install(&mut self, change: Change<'_>) {
         match change {
-            Change::Clear(db) => self.clear(db),
+            Change::Clear(db) => {
+                self.clear(db);
+                self.invalidate_all();
+            }
             Change::Part { db, address, part: Some(part) } => {
                 self.db_mut(db).parts.put(address, part)
             }
@@ -124,7 +162,7 @@ impl Keyspace {
                 let Database { summary, parts, .. } = self.db_mut(db);
                 unless_damaged(summary.garbage.insert(parts, &id.to_be_bytes(), &[]));
             }
-            Change::Command(_) | Change::Script { .. } => {}
+            Change::Command(_) | Change::Script { .. } | Change::Notification { .. } => {}
         }
     }
 }

@@ -54,6 +54,9 @@ impl Keyspace {
             batch_reply_bytes: 0,
             environment: self.environment,
             events: Default::default(),
+            lookups: self.lookups.clone(),
+            matching: Default::default(),
+            announced_settings: self.announced_settings,
             savepoint: Default::default(),
             retired: Vec::new(),
             slices: self.slices,
@@ -76,7 +79,11 @@ impl Keyspace {
     pub(crate) fn show_latest(&mut self, databases: impl Iterator<Item = DbIndex>) {
         for index in databases {
             let before = self.db_mut(index).before_installing.take();
-            self.retired.extend(before.map(|it| *it));
+            if let Some(before) = before {
+                self.retired.push(*before);
+                // A client may have cached an old value again since it was told of the new one.
+                self.invalidate_all();
+            }
         }
     }
 

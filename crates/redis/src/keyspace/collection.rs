@@ -4,7 +4,8 @@
 //! | Kind | `items` | `sorted` |
 //! |---|---|---|
 //! | List | The elements, by position | |
-//! | Set, hash | The [members](super::members), while they are few | |
+//! | Set | The [members](super::members), while they are few | |
+//! | Hash | Likewise, with their values | [The deadlines of fields](super::fields) |
 //! | Sorted set | Likewise, with their scores | [Score and member](super::sorted) |
 //! | Stream | [Its history and groups](super::stream) | The entries, by id |
 
@@ -16,7 +17,7 @@ use smallvec::SmallVec;
 
 use super::buckets::{Buckets, Pair};
 use super::pair_list::PairList;
-use super::unless_damaged;
+use super::{Millis, unless_damaged};
 
 /// About the memory that a change takes until the next checkpoint, beyond its bytes.
 pub(super) const CHANGE_BYTES: usize = 64;
@@ -119,6 +120,8 @@ pub(super) struct Effects {
     pub(super) bucket_bytes: usize,
     /// Whether any of them fails a WATCH. Those to a stream's groups do not.
     pub(super) is_watched: bool,
+    /// What to notify of, in place of the events that the edit began with.
+    pub(super) events: Option<&'static [&'static str]>,
 }
 
 /// A collection, with the table of its parts to read or to edit.
@@ -126,6 +129,8 @@ pub(crate) struct Collection<'a, T> {
     pub(super) parts: T,
     pub(super) shape: Shape<'a>,
     pub(super) effects: Effects,
+    /// The time, for a hash with fields that have expired by then and are not swept yet.
+    pub(super) expired_before: Option<Millis>,
 }
 
 pub(crate) type View<'a> = Collection<'a, &'a Table>;
@@ -141,7 +146,7 @@ pub(super) fn pairs<'a>(
 
 impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
     pub(super) fn new(parts: T, shape: Shape<'a>) -> Self {
-        Self { parts, shape, effects: Effects::default() }
+        Self { parts, shape, effects: Effects::default(), expired_before: None }
     }
 
     /// Of anything but a stream.
@@ -178,6 +183,11 @@ impl Edit<'_> {
         self.effects.changes += 1;
         self.effects.written_bytes += CHANGE_BYTES + new.map_or(0, |it| it.0.len() + it.1.len());
         self.effects.is_watched |= is_watched;
+    }
+
+    /// Says what subscribers hear, if anything changes.
+    pub(crate) fn announce_as(&mut self, events: &'static [&'static str]) {
+        self.effects.events = Some(events);
     }
 
     /// Fails watches, as Redis does for some commands that change nothing.

@@ -6,77 +6,17 @@ use std::sync::Arc;
 use hedgerow_machine::{HashedKey, Table};
 
 use super::buckets::{CURSOR_SHIFT, Pair};
-use super::collection::{
-    CHANGE_BYTES, Collection, Contents, Edit, Kind, SWEPT_BYTES_PER_MEMBER, Shape, View,
-};
+use super::collection::{Collection, Contents, Edit, Kind, SWEPT_BYTES_PER_MEMBER, Shape, View};
+use super::entry::Entry;
 use super::key_set::KeySet;
+use super::notices::{Class, Classes, Notices};
 use super::record::{Body, Head, Record};
 use super::summary::Summary;
 use super::value::{self, PIECE_BYTES, Value};
 use super::watch::Watch;
 use super::{Millis, unless_damaged};
 use crate::error::CommandError;
-
-/// A live key.
-#[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
-    record: Record<'a>,
-    parts: &'a Table,
-}
-
-impl<'a> Entry<'a> {
-    /// The last millisecond of its life.
-    pub(crate) fn deadline(self) -> Option<Millis> {
-        self.record.head.deadline
-    }
-
-    /// `None` for a string.
-    pub(crate) fn kind(self) -> Option<Kind> {
-        self.record.head.kind()
-    }
-
-    pub(crate) fn type_name(self) -> &'static str {
-        self.kind().map_or("string", Kind::name)
-    }
-
-    /// What it counts for against the quota, but for its key.
-    pub(crate) fn weight(self) -> u64 {
-        self.record.weight(&[])
-    }
-
-    pub(crate) fn string(self) -> Result<Value<'a>, CommandError> {
-        match self.record.head.body {
-            Body::Short => Ok(Value::Short(self.record.tail)),
-            Body::Long { id, len } => Ok(Value::Long { parts: self.parts, id, len }),
-            Body::Collection { .. } => Err(CommandError::WRONG_TYPE),
-        }
-    }
-
-    pub(crate) fn collection(self, kind: Kind) -> Result<View<'a>, CommandError> {
-        match self.kind() == Some(kind) {
-            true => Ok(Collection::new(self.parts, Shape::decode(self.record.tail))),
-            false => Err(CommandError::WRONG_TYPE),
-        }
-    }
-
-    /// How many entries its maps have. A string has none.
-    pub(crate) fn entries(self) -> usize {
-        self.kind().map_or(0, |_| Shape::decode(self.record.tail).entries())
-    }
-
-    /// About the memory that a copy takes.
-    pub(crate) fn copy_bytes(self) -> usize {
-        self.weight() as usize + self.entries() * CHANGE_BYTES
-    }
-
-    /// Its value, apart from any database.
-    pub(crate) fn copy(self) -> Contents {
-        match self.kind() {
-            Some(kind) => Collection::new(self.parts, Shape::decode(self.record.tail)).copy(kind),
-            None => Contents::String(self.string().unwrap_or_default().whole().into_owned()),
-        }
-    }
-}
+use crate::gauges::{Expired, Lookups};
 
 /// One of the sixteen that SELECT chooses from.
 #[derive(Default)]
@@ -93,6 +33,8 @@ pub(crate) struct Database {
     /// What queries see while changes are installed.
     pub(super) before_installing: Option<Box<Database>>,
     pub(super) scratch: [Vec<u8>; 2],
+    pub(crate) notices: Notices,
+    pub(super) expired: Expired,
 }
 
 /// Keys that are reserved. They neither expire nor are swept, since a worker's changes rest on them.
@@ -112,7 +54,7 @@ fn release(summary: &mut Summary, parts: &mut Table, key: &[u8], record: Record<
     match record.head.body {
         Body::Short => {}
         Body::Long { id, .. } => value::delete_pieces(parts, id, record.tail),
-        Body::Collection { .. } => summary.discard(parts, record.tail),
+        Body::Collection { .. } | Body::ExpiringHash { .. } => summary.discard(parts, record.tail),
     }
     summary.used_bytes -= record.weight(key);
     record.head
@@ -144,13 +86,40 @@ impl Database {
         self.holds.iter().find(|it| it.keys.has(self.records.hash(key))).map(|it| it.since)
     }
 
-    fn is_live(&self, key: &[u8], head: Head, now: Millis) -> bool {
+    pub(super) fn is_live(&self, key: &[u8], head: Head, now: Millis) -> bool {
         head.is_live(now) || self.held_since(key).is_some_and(|since| head.is_live(since))
     }
 
+    /// The time by which a hash's fields expire, if any has.
+    #[inline]
+    fn expired_before(&self, key: &[u8], head: Head, now: Millis) -> Option<Millis> {
+        let first = head.field_deadline().filter(|&first| first < now)?;
+        Some(self.held_since(key).map_or(now, |since| since.min(now))).filter(|&now| first < now)
+    }
+
+    #[inline]
+    fn live_entry<'a>(
+        &'a self,
+        key: &[u8],
+        record: Option<Record<'a>>,
+        now: Millis,
+    ) -> Option<Entry<'a>> {
+        let record = record.filter(|record| self.is_live(key, record.head, now))?;
+        Some(Entry {
+            record,
+            parts: &self.parts,
+            expired_before: self.expired_before(key, record.head, now),
+        })
+    }
+
     pub(crate) fn get(&self, key: &[u8], now: Millis) -> Option<Entry<'_>> {
-        let record = self.record(key).filter(|record| self.is_live(key, record.head, now))?;
-        Some(Entry { record, parts: &self.parts })
+        let entry = self.live_entry(key, self.record(key), now);
+        Lookups::count(entry.is_some());
+        entry
+    }
+
+    pub(crate) fn is_of_a_worker(&self) -> bool {
+        self.summary.is_of_a_worker()
     }
 
     pub(crate) fn string(
@@ -172,10 +141,12 @@ impl Database {
         self.get(key, now).map_or_else(empty, |entry| entry.collection(kind))
     }
 
-    /// Lets `change` work on a collection, which comes and goes with its members.
+    /// Lets `change` work on a collection, which comes and goes with its members. Subscribers hear of `events` if it
+    /// changes anything.
     pub(crate) fn edit<T>(
         &mut self,
         (key, kind): (&[u8], Kind),
+        events: &[&'static str],
         now: Millis,
         change: impl FnOnce(&mut Edit<'_>) -> Result<T, CommandError>,
     ) -> Result<T, CommandError> {
@@ -185,26 +156,33 @@ impl Database {
             None => Shape::new(self.summary.next_id),
             Some(record) if !self.is_live(key, record.head, now) => {
                 self.remove(key, now);
-                return self.edit((key, kind), now, change);
+                return self.edit((key, kind), events, now, change);
             }
             Some(record) if record.head.kind() == Some(kind) => Shape::decode(record.tail),
             Some(_) => return Err(CommandError::WRONG_TYPE),
         };
-        let mut collection = Collection::new(&mut self.parts, shape);
+        let expired_before = record.and_then(|it| self.expired_before(key, it.head, now));
+        let mut collection =
+            Collection { expired_before, ..Collection::new(&mut self.parts, shape) };
         let outcome = change(&mut collection);
-        let Collection { shape, effects, .. } = collection;
-        if effects.changes == 0 {
+        if collection.effects.changes == 0 {
             return outcome;
         }
+        let first_deadline =
+            if kind == Kind::Hash { collection.first_field_deadline() } else { None };
+        let Collection { shape, effects, .. } = collection;
         let mut tail = std::mem::take(&mut self.scratch[1]);
         shape.encode(&mut tail);
-        let (old, body) =
-            (record.map(|it| it.head), Body::Collection { kind, bytes: shape.bytes() });
+        let (old, bytes, is_empty) = (record.map(|it| it.head), shape.bytes(), shape.is_empty());
+        let body = match first_deadline {
+            Some(first_deadline) => Body::ExpiringHash { bytes, first_deadline },
+            None => Body::Collection { kind, bytes },
+        };
         self.summary.used_bytes -= record.map_or(0, |it| it.weight(key));
         self.summary.added += effects.changes + effects.written_bytes / SWEPT_BYTES_PER_MEMBER;
-        self.written_bytes += effects.written_bytes + effects.bucket_bytes.min(shape.bytes());
-        match (old, shape.is_empty()) {
-            (None, true) => {}
+        self.written_bytes += effects.written_bytes + effects.bucket_bytes.min(bytes);
+        match (old, is_empty) {
+            (None, true) => self.notify(Class::New, "new", key),
             (Some(old), true) => self.delete_record(hashed, old),
             (Some(old), false) if !effects.is_watched => {
                 self.store(hashed, Record { head: Head { body, ..old }, tail: &tail })
@@ -215,6 +193,16 @@ impl Database {
             }
         }
         self.scratch[1] = tail;
+        if self.notices.wanted != Classes::default() {
+            effects
+                .events
+                .unwrap_or(events)
+                .iter()
+                .for_each(|event| self.notify(Class::of(kind), event, key));
+            if is_empty {
+                self.notify(Class::Generic, "del", key);
+            }
+        }
         outcome
     }
 
@@ -237,13 +225,15 @@ impl Database {
         self.summary.keys += u64::from(old.is_none());
         let head = Head { version: self.summary.version, deadline: due, body: body.0 };
         self.store(key, Record { head, tail: body.1 });
-        self.move_deadline(key.hash(), old.and_then(|old| old.deadline), due);
+        self.move_deadlines(key.hash(), old, Some(head));
+        self.note_change(key.bytes(), old, true);
     }
 
     fn delete_record(&mut self, key: HashedKey<'_>, old: Head) {
         self.records.delete_hashed(key);
         self.summary.count_removal(key.hash(), old.version);
-        self.move_deadline(key.hash(), old.deadline, None);
+        self.move_deadlines(key.hash(), Some(old), None);
+        self.note_change(key.bytes(), Some(old), false);
     }
 
     /// [Releases](release) the record of `key`, if it has one.
@@ -255,8 +245,7 @@ impl Database {
 
     /// A live key's record, which the caller must write again.
     fn take_record(&mut self, key: HashedKey<'_>, now: Millis) -> Option<(Head, Vec<u8>)> {
-        let record =
-            record_in(&self.records, key).filter(|it| self.is_live(key.bytes(), it.head, now))?;
+        let record = self.live_entry(key.bytes(), record_in(&self.records, key), now)?.record;
         let (weight, taken) = (record.weight(key.bytes()), (record.head, record.tail.to_vec()));
         self.summary.used_bytes -= weight;
         Some(taken)
@@ -277,8 +266,7 @@ impl Database {
     ) -> Result<V, CommandError> {
         let hashed = self.records.hashed(key);
         let stored = record_in(&self.records, hashed);
-        let live = stored.filter(|record| self.is_live(key, record.head, now));
-        let live = live.map(|record| Entry { record, parts: &self.parts });
+        let live = self.live_entry(key, stored, now);
         let (value, deadline) =
             (change(live.map(Entry::string).transpose()?)?, live.and_then(Entry::deadline));
         let old = stored.map(|record| release(&mut self.summary, &mut self.parts, key, record));
@@ -303,23 +291,55 @@ impl Database {
         self.write(key, old, (Body::Long { id, len: value.len() }, &present), deadline);
     }
 
-    /// Puts a new collection, which may be empty, in place of whatever `key` holds.
-    pub(crate) fn replace(&mut self, (key, kind): (&[u8], Kind), fill: impl FnOnce(&mut Edit<'_>)) {
-        self.remove(key, 0);
-        let filled = self.edit((key, kind), 0, |collection| {
+    /// Puts a new collection, which may be empty, in place of whatever `key` holds. Subscribers hear of `events` unless it is.
+    pub(crate) fn replace(
+        &mut self,
+        (key, kind): (&[u8], Kind),
+        events: &[&'static str],
+        fill: impl FnOnce(&mut Edit<'_>),
+    ) {
+        let was_there = self.remove(key, self.notices.now);
+        let earlier_notices = self.notices.list.len();
+        let filled = self.edit((key, kind), events, 0, |collection| {
             fill(collection);
-            Ok(())
+            Ok(!collection.is_empty())
         });
-        filled.expect("a key that was removed is of no wrong type");
+        let is_there = filled.expect("a key that was removed is of no wrong type");
+        if was_there {
+            self.notices
+                .list
+                .extract_if(earlier_notices.., |it| it.class == Class::New)
+                .for_each(drop);
+        }
+        if was_there && !is_there {
+            self.notify(Class::Generic, "del", key);
+        }
     }
 
     pub(crate) fn paste(&mut self, key: &[u8], contents: &Contents, deadline: Option<Millis>) {
         match contents {
             Contents::String(value) => self.put(key, value, deadline),
             Contents::Collection(kind, entries) => {
-                self.replace((key, *kind), |collection| collection.paste(*kind, entries));
+                self.replace((key, *kind), &[], |collection| collection.paste(*kind, entries));
                 self.set_deadline(key, deadline, 0);
             }
+        }
+    }
+
+    /// As [`remove`](Self::remove), and subscribers hear of it.
+    pub(crate) fn delete(&mut self, key: &[u8], now: Millis) -> bool {
+        let was_live = self.remove(key, now);
+        if was_live {
+            self.notify(Class::Generic, "del", key);
+        }
+        was_live
+    }
+
+    /// Removes all the members of a collection at once, with the events of an [`edit`](Self::edit) that does.
+    pub(crate) fn empty(&mut self, (key, kind): (&[u8], Kind), event: &'static str, now: Millis) {
+        if self.remove(key, now) {
+            self.notify(Class::of(kind), event, key);
+            self.notify(Class::Generic, "del", key);
         }
     }
 
@@ -417,7 +437,9 @@ impl Database {
         hashes: RangeInclusive<u64>,
     ) -> impl Iterator<Item = (&[u8], Entry<'_>)> {
         let pairs = self.records.scan(hashes).map_while(|pair| unless_damaged(pair.map(Some)));
-        pairs.map(|(key, it)| (key, Entry { record: Record::decode(it), parts: &self.parts }))
+        pairs.map(|(key, it)| {
+            (key, Entry { record: Record::decode(it), parts: &self.parts, expired_before: None })
+        })
     }
 
     /// The keys in the order of their hashes, from `hash` on and around. Unswept ones are `None`.
@@ -457,6 +479,8 @@ impl Database {
         let removed = || self.summary.removed_version(self.records.hash(key));
         head.is_some_and(|head| self.is_live(key, head, now)) == watch.existed
             && head.map_or_else(removed, |head| head.version) <= watch.version
+            // A field may have expired that the sweep has not reached.
+            && !head.is_some_and(|head| watch.existed && self.expired_before(key, head, now).is_some())
             && !(watch.existed && watch.version < self.summary.swapped_version)
     }
 }

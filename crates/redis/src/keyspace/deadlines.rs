@@ -58,7 +58,7 @@ impl Change {
 /// The changes that are not in the tree yet, oldest first.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pending {
-    chunks: Arc<Vec<Arc<[Change]>>>,
+    chunks: Option<Arc<Vec<Arc<[Change]>>>>,
     latest: Vec<Change>,
     /// How many more of them add than remove.
     balance: isize,
@@ -66,18 +66,23 @@ pub(super) struct Pending {
 
 impl Pending {
     pub(super) fn iter(&self) -> impl Iterator<Item = &Change> {
-        self.chunks.iter().flat_map(|chunk| chunk.iter()).chain(&self.latest)
+        self.chunks
+            .iter()
+            .flat_map(|chunks| chunks.iter())
+            .flat_map(|chunk| chunk.iter())
+            .chain(&self.latest)
     }
 
     fn len(&self) -> usize {
-        self.chunks.len() * CHUNK_CHANGES + self.latest.len()
+        self.chunks.as_ref().map_or(0, |it| it.len()) * CHUNK_CHANGES + self.latest.len()
     }
 
     fn push(&mut self, change: Change) {
         self.balance += change.count();
         self.latest.push(change);
         if self.latest.len() == CHUNK_CHANGES {
-            Arc::make_mut(&mut self.chunks).push(self.latest.drain(..).collect());
+            Arc::make_mut(self.chunks.get_or_insert_default())
+                .push(self.latest.drain(..).collect());
         }
     }
 }
@@ -90,7 +95,7 @@ impl FromIterator<Change> for Pending {
     }
 }
 
-/// When the keys of one database expire. Its pages are in the table of parts.
+/// When the keys of one database expire, or the first fields of its hashes. Its pages are in the table of parts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Deadlines {
     #[serde(deserialize_with = "owned")]
@@ -141,12 +146,24 @@ impl Deadlines {
         entries.map_while(|found| Deadline::decode(unless_damaged(found).0))
     }
 
-    pub(super) fn add(&mut self, parts: &mut Table, deadline: Deadline) {
+    /// Moves the deadline of the key with this `hash`.
+    pub(super) fn replace(
+        &mut self,
+        parts: &mut Table,
+        hash: u64,
+        old: Option<Millis>,
+        new: Option<Millis>,
+    ) {
+        old.into_iter().for_each(|at| self.remove(parts, Deadline { at, hash }));
+        new.into_iter().for_each(|at| self.add(parts, Deadline { at, hash }));
+    }
+
+    fn add(&mut self, parts: &mut Table, deadline: Deadline) {
         self.earliest = Some(self.earliest.map_or(deadline.at, |it| it.min(deadline.at)));
         self.push(parts, Change { deadline, is_added: true });
     }
 
-    pub(super) fn remove(&mut self, parts: &mut Table, deadline: Deadline) {
+    fn remove(&mut self, parts: &mut Table, deadline: Deadline) {
         self.push(parts, Change { deadline, is_added: false });
     }
 

@@ -25,7 +25,7 @@ impl Record<'_> {
         match self.head.body {
             Body::Short => Some(Vec::new()),
             Body::Long { id, .. } => value::has_all_pieces(parts, id, self.tail).then(|| vec![id]),
-            Body::Collection { .. } => {
+            Body::Collection { .. } | Body::ExpiringHash { .. } => {
                 let shape = Shape::decode(self.tail);
                 shape.is_whole(parts).then(|| (shape.id..shape.id + Shape::IDS).collect())
             }
@@ -73,7 +73,8 @@ impl Database {
                 continue;
             };
             ids.extend(own_ids);
-            deadlines.extend(record.head.deadline.map(|deadline| (key.to_vec(), deadline)));
+            let expires = record.head.deadline.or(record.head.field_deadline()).is_some();
+            deadlines.extend(expires.then(|| (self.records.hash(key), record.head)));
             self.summary.keys += 1;
             self.summary.used_bytes += record.weight(key);
         }
@@ -86,8 +87,8 @@ impl Database {
         for address in Vec::from_iter(unowned.map(Vec::from)) {
             self.parts.delete(&address);
         }
-        for (key, deadline) in deadlines {
-            self.move_deadline(self.records.hash(&key), None, Some(deadline));
+        for (hash, head) in deadlines {
+            self.move_deadlines(hash, None, Some(head));
         }
     }
 }
@@ -115,6 +116,7 @@ impl Keyspace {
             self.scripts.clear();
             self.metadata.script_bytes = 0;
         }
+        self.invalidate_all();
         // Those who wait for a lost key get its error.
         self.metadata.registrations.waiters.mark_all_ready();
         self.make_offers(self.metadata.clock);

@@ -1,6 +1,6 @@
 //! The keyspace's state outside its tables, which is its snapshot: the version of the whole
 //! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard, and then the
-//! reservations, and each database's lost keys and pending deadlines.
+//! reservations, the settings, and the [`Additions`] to each summary.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::deadlines::Change;
+use super::deadlines::{Change, Deadlines};
 use super::lost_keys::LostKeys;
 use super::reservations::Reservations;
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, Millis};
 use crate::keyspace::registrations::Registrations;
 use crate::library::Library;
+use crate::settings::Settings;
 
 const FORMAT: u8 = 2;
 
@@ -34,6 +35,9 @@ pub(crate) struct Metadata {
     /// The snapshots of version 1 end without them.
     #[serde(skip)]
     pub(crate) reservations: Reservations,
+    /// Likewise.
+    #[serde(skip)]
+    pub(crate) settings: Settings,
 }
 
 impl Default for Metadata {
@@ -46,7 +50,35 @@ impl Default for Metadata {
             libraries: Arc::default(),
             script_bytes: 0,
             reservations: Reservations::default(),
+            settings: Settings::default(),
         }
+    }
+}
+
+/// The parts of a [`Summary`] that version 1 did not have.
+#[derive(Serialize, Deserialize)]
+struct Additions {
+    lost: LostKeys,
+    pending_deadlines: Vec<Change>,
+    field_deadlines: Deadlines,
+    pending_field_deadlines: Vec<Change>,
+}
+
+impl Additions {
+    fn of(summary: &Summary) -> Self {
+        Self {
+            lost: summary.lost.clone(),
+            pending_deadlines: summary.deadlines.pending.iter().copied().collect(),
+            field_deadlines: summary.field_deadlines.clone(),
+            pending_field_deadlines: summary.field_deadlines.pending.iter().copied().collect(),
+        }
+    }
+
+    fn add_to(self, summary: &mut Summary) {
+        summary.lost = self.lost;
+        summary.deadlines.pending = self.pending_deadlines.into_iter().collect();
+        summary.field_deadlines = self.field_deadlines;
+        summary.field_deadlines.pending = self.pending_field_deadlines.into_iter().collect();
     }
 }
 
@@ -54,8 +86,8 @@ impl Keyspace {
     /// The state outside the tables. Equal states give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
         let summaries = self.databases.each_ref().map(|db| &db.summary);
-        let pending = summaries.map(|it| Vec::from_iter(it.deadlines.pending.iter()));
-        let since_version_1 = (&self.metadata.reservations, summaries.map(|it| &it.lost), pending);
+        let Metadata { reservations, settings, .. } = &self.metadata;
+        let since_version_1 = (reservations, settings, summaries.map(Additions::of));
         let state = (&self.metadata, summaries, since_version_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
@@ -67,23 +99,19 @@ impl Keyspace {
             return Err(io::Error::other(format!("keyspace format {} is unknown", format[0])));
         }
         reader.read_to_end(&mut bytes)?;
-        let (summaries, rest): ([Summary; DATABASES], _);
+        let (mut summaries, rest): ([Summary; DATABASES], _);
         ((self.metadata, summaries), rest) =
             postcard::take_from_bytes(&bytes).map_err(io::Error::other)?;
-        let mut lost: [LostKeys; DATABASES] = Default::default();
-        let mut pending: [Vec<Change>; DATABASES] = Default::default();
         if !rest.is_empty() {
-            (self.metadata.reservations, lost, pending) =
+            let additions: [Additions; DATABASES];
+            (self.metadata.reservations, self.metadata.settings, additions) =
                 postcard::from_bytes(rest).map_err(io::Error::other)?;
+            additions.into_iter().zip(&mut summaries).for_each(|(it, summary)| it.add_to(summary));
         }
-        let additions = lost.into_iter().zip(pending);
-        for ((db, summary), (lost, pending)) in
-            self.databases.iter_mut().zip(summaries).zip(additions)
-        {
+        for (db, summary) in self.databases.iter_mut().zip(summaries) {
             db.summary = summary;
-            db.summary.deadlines.pending = pending.into_iter().collect();
-            db.summary.lost = lost;
             db.before_installing = None;
+            db.notices.now = self.metadata.clock;
         }
         self.follow_reservations();
         Ok(())

@@ -8,11 +8,14 @@ mod clones;
 mod collection;
 mod database;
 mod deadlines;
+mod entry;
+mod fields;
 mod key_set;
 mod loss;
 mod lost_keys;
 mod members;
 mod metadata;
+mod notices;
 mod pair_list;
 mod reader_scripts;
 mod record;
@@ -33,12 +36,14 @@ pub(crate) use hedgerow_machine::unless_damaged;
 use hedgerow_machine::{Environment, Table};
 
 pub(crate) use self::aborts::piece_key;
-pub(crate) use self::changes::Change;
+pub(crate) use self::changes::{Change, Deferred};
 pub(crate) use self::collection::{Collection, Edit, Kind, View};
+pub(crate) use self::database::Database;
 use self::database::Hold;
-pub(crate) use self::database::{Database, Entry};
+pub(crate) use self::entry::Entry;
 pub(crate) use self::key_set::{Breadth, KeySet};
-pub(crate) use self::metadata::Metadata;
+pub(crate) use self::metadata::{Libraries, Metadata};
+pub(crate) use self::notices::{Class, Classes, Notice};
 pub(crate) use self::pair_list::PairList;
 use self::reader_scripts::ReaderScripts;
 pub(crate) use self::reservations::{
@@ -51,6 +56,10 @@ pub(crate) use self::value::{PIECE_BYTES, Value};
 pub(crate) use self::watch::Watch;
 use crate::error::CommandError;
 use crate::events::Events;
+use crate::gauges::{Expired, Figures, LookupTotals};
+use crate::notifications::Matching;
+use crate::registry::ConnectionRegistry;
+use crate::settings::Settings;
 use crate::slow_commands::SlowCommands;
 
 /// Milliseconds of log time since the Unix epoch.
@@ -154,6 +163,10 @@ pub struct Keyspace {
     pub(crate) batch_reply_bytes: usize,
     pub(crate) environment: Environment,
     pub(crate) events: Events,
+    pub(crate) lookups: Arc<LookupTotals>,
+    pub(crate) matching: Matching,
+    /// Those that this member's sessions have been told of.
+    pub(crate) announced_settings: Settings,
     savepoint: Savepoint,
     /// Clones that may be the last to hold much memory.
     retired: Vec<Database>,
@@ -163,9 +176,15 @@ pub struct Keyspace {
 
 impl Keyspace {
     /// Has it collect the events for the clients of this server, and tell it what its workers run.
-    pub fn serve(&mut self, server_id: NonZeroU64, slow_commands: Arc<SlowCommands>) {
+    pub fn serve(&mut self, server_id: NonZeroU64, registry: &ConnectionRegistry) {
         self.events.server_id = Some(server_id.get());
-        self.slow_commands = slow_commands;
+        self.events.has_trackers = registry.has_trackers.clone();
+        self.lookups = registry.lookups.clone();
+        self.slow_commands = registry.slow_commands().clone();
+    }
+
+    pub(crate) fn is_of_a_worker(&self) -> bool {
+        self.databases[0].is_of_a_worker()
     }
 
     /// For tests, in which small commands should go the way of large ones. All members need the same.
@@ -198,7 +217,7 @@ impl Keyspace {
         }
     }
 
-    fn slot(&self, index: DbIndex) -> usize {
+    pub(crate) fn slot(&self, index: DbIndex) -> usize {
         self.metadata.slots[usize::from(index)].into()
     }
 
@@ -219,6 +238,7 @@ impl Keyspace {
             let version = self.db(a).summary.version.max(self.db(b).summary.version);
             [a, b].into_iter().for_each(|it| self.db_mut(it).summary.count_swap(version));
             self.metadata.slots.swap(a.into(), b.into());
+            self.invalidate_all();
         }
     }
 
@@ -238,8 +258,26 @@ impl Keyspace {
     }
 
     /// How many keys each database has, and how many of them have a deadline.
-    pub fn sizes(&self) -> [[usize; 2]; DATABASES] {
+    fn sizes(&self) -> [[usize; 2]; DATABASES] {
         std::array::from_fn(|index| self.db(index as DbIndex).sizes())
+    }
+
+    /// What INFO shows of it.
+    pub fn figures(&self) -> Figures {
+        let Metadata { registrations, libraries, script_bytes, .. } = &self.metadata;
+        let sum =
+            |count: fn(Expired) -> u64| self.databases.iter().map(|db| count(db.expired)).sum();
+        Figures {
+            sizes: self.sizes(),
+            expiring_hashes: std::array::from_fn(|index| {
+                self.db(index as DbIndex).summary.field_deadlines.len()
+            }),
+            expired: Expired { keys: sum(|it| it.keys), fields: sum(|it| it.fields) },
+            topics: registrations.subscribers.topic_counts(),
+            awaited_keys: registrations.waiters.key_count(),
+            libraries: libraries.len(),
+            script_bytes: *script_bytes,
+        }
     }
 
     /// As [`StateMachine::tables`](hedgerow_machine::StateMachine::tables).

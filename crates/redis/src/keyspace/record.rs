@@ -27,12 +27,28 @@ pub(super) enum Body {
     Long { id: u64, len: usize },
     /// The tail is its [`Shape`](super::collection::Shape), and its members take `bytes`.
     Collection { kind: Kind, bytes: usize },
+    /// The same, for a hash with fields that expire.
+    ExpiringHash { bytes: usize, first_deadline: Millis },
 }
 
 impl Head {
     /// `None` for a string.
     pub(super) fn kind(self) -> Option<Kind> {
-        if let Body::Collection { kind, .. } = self.body { Some(kind) } else { None }
+        match self.body {
+            Body::Short | Body::Long { .. } => None,
+            Body::Collection { kind, .. } => Some(kind),
+            Body::ExpiringHash { .. } => Some(Kind::Hash),
+        }
+    }
+
+    /// The earliest among those of its fields.
+    #[inline]
+    pub(super) fn field_deadline(self) -> Option<Millis> {
+        if let Body::ExpiringHash { first_deadline, .. } = self.body {
+            Some(first_deadline)
+        } else {
+            None
+        }
     }
 
     pub(super) fn is_live(self, now: Millis) -> bool {
@@ -57,7 +73,9 @@ impl<'a> Record<'a> {
     pub(super) fn weight(self, key: &[u8]) -> u64 {
         let value = match self.head.body {
             Body::Short => self.tail.len(),
-            Body::Long { len: bytes, .. } | Body::Collection { bytes, .. } => bytes,
+            Body::Long { len: bytes, .. }
+            | Body::Collection { bytes, .. }
+            | Body::ExpiringHash { bytes, .. } => bytes,
         };
         (key.len() + value + OVERHEAD_BYTES) as u64
     }

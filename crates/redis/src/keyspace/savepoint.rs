@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::metadata::Libraries;
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, unless_damaged};
+use crate::settings::Settings;
 
 /// The state outside the databases that commands can change.
 struct Shared {
     slots: [u8; DATABASES],
     libraries: Arc<Libraries>,
     script_bytes: u64,
+    settings: Settings,
     events: usize,
 }
 
@@ -30,6 +32,7 @@ impl Keyspace {
             slots: self.metadata.slots,
             libraries: self.metadata.libraries.clone(),
             script_bytes: self.metadata.script_bytes,
+            settings: self.metadata.settings,
             events: self.events.len(),
         });
         self.scripts.set_savepoint();
@@ -71,6 +74,8 @@ impl Keyspace {
         self.metadata.slots = shared.slots;
         self.metadata.libraries = shared.libraries;
         self.metadata.script_bytes = shared.script_bytes;
+        self.metadata.settings = shared.settings;
+        self.follow_listeners();
         self.events.withdraw_messages_after(shared.events);
         for (slot, summary) in self.savepoint.summaries.drain(..) {
             let db = &mut self.databases[slot];

@@ -217,7 +217,11 @@ impl Edit<'_> {
 
     /// `id` must be above all the others.
     pub(crate) fn add_entry(&mut self, id: StreamId, fields: &[&[u8]]) {
-        self.append_sorted(&id.0.to_be_bytes(), &item::encode(fields));
+        self.add_encoded_entry(id, &item::encode(fields));
+    }
+
+    pub(crate) fn add_encoded_entry(&mut self, id: StreamId, item: &[u8]) {
+        self.append_sorted(&id.0.to_be_bytes(), item);
     }
 
     pub(crate) fn remove_entry(&mut self, id: StreamId) -> bool {

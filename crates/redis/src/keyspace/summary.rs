@@ -5,14 +5,16 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::deadlines::Deadlines;
 use super::lost_keys::LostKeys;
+use super::value;
 
 /// Nothing is kept of a removed key. So a watch on an absent key also fails if another key with
 /// these top bits of its hash was both written and removed since.
 const SHARD_BITS: u32 = 12;
 
-/// The ids of a database's own two maps.
+/// The ids of a database's own maps. Under version 1 keys have taken those from 2 on.
 const DEADLINES_ID: u64 = 0;
 const GARBAGE_ID: u64 = 1;
+const FIELD_DEADLINES_ID: u64 = FIRST_WORKER_ID - 1;
 
 /// Each reservation has this many bits' worth of ids for the parts that its worker makes. They start above
 /// all that other commands can come to.
@@ -44,6 +46,13 @@ pub(crate) struct Summary {
     /// The summaries of version 1 have none, so a snapshot keeps them apart.
     #[serde(skip)]
     pub(super) lost: LostKeys,
+    /// When the first field of each hash expires. A snapshot keeps these apart too.
+    #[serde(skip, default = "no_field_deadlines")]
+    pub(super) field_deadlines: Deadlines,
+}
+
+fn no_field_deadlines() -> Deadlines {
+    Deadlines::new(FIELD_DEADLINES_ID)
 }
 
 pub(super) fn owned<'de, D: Deserializer<'de>>(input: D) -> Result<OrderedMap<'static>, D::Error> {
@@ -73,14 +82,15 @@ impl Default for Summary {
             swapped_version: 0,
             removed_versions: Vec::new(),
             lost: LostKeys::default(),
+            field_deadlines: no_field_deadlines(),
         }
     }
 }
 
 impl Summary {
-    /// Whether a part belongs to the database, and not to any one key. Its address starts with its id.
+    /// Whether a part belongs to the database, and not to any one key.
     pub(super) fn owns(address: &[u8]) -> bool {
-        address.first().is_some_and(|&id| [DEADLINES_ID, GARBAGE_ID].contains(&id.into()))
+        [DEADLINES_ID, GARBAGE_ID, FIELD_DEADLINES_ID].contains(&value::id_in(address))
     }
 
     /// Makes a clone's summary take the ids of that reservation, and list only the garbage that is new.
@@ -95,8 +105,14 @@ impl Summary {
 
     /// A copy but for the versions of removed keys, which take far more room than the rest.
     pub(super) fn contents(&self) -> Self {
-        let (deadlines, garbage) = (self.deadlines.clone(), self.garbage.clone());
-        Self { deadlines, garbage, removed_versions: Vec::new(), lost: self.lost.clone(), ..*self }
+        Self {
+            deadlines: self.deadlines.clone(),
+            field_deadlines: self.field_deadlines.clone(),
+            garbage: self.garbage.clone(),
+            removed_versions: Vec::new(),
+            lost: self.lost.clone(),
+            ..*self
+        }
     }
 
     /// The versions stay where they have come to. That can only fail a watch on a key that is absent.
@@ -116,6 +132,7 @@ impl Summary {
     pub(super) fn forget_contents(&mut self) {
         (self.keys, self.used_bytes) = (0, 0);
         self.deadlines = Deadlines::new(DEADLINES_ID);
+        self.field_deadlines = no_field_deadlines();
         self.garbage = OrderedMap::new(GARBAGE_ID);
     }
 

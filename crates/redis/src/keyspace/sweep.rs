@@ -1,13 +1,14 @@
-//! What a database does by itself, a little before each batch: removing the keys that have
+//! What a database does by itself, a little before each batch: removing the keys and fields that have
 //! expired, and the parts of collections that have been removed.
 
 use hedgerow_machine::Table;
 
 use super::collection::{Collection, Shape};
-use super::deadlines::Deadline;
+use super::deadlines::Deadlines;
+use super::record::Head;
 use super::summary::Summary;
 use super::value::address;
-use super::{Database, Entry, Millis, unless_damaged};
+use super::{Database, Entry, Kind, Millis, unless_damaged};
 
 /// How many keys, and how many members, one batch sweeps away beyond what the batch before added.
 /// The others are invisible while they wait.
@@ -68,9 +69,8 @@ impl Database {
         !self.holds.iter().any(|it| it.keys.has(hash))
     }
 
-    /// No key that may be swept has an earlier deadline.
-    fn first_deadline(&self) -> Option<Millis> {
-        let deadlines = &self.summary.deadlines;
+    /// No key that may be swept has an earlier one of these `deadlines`.
+    fn first_of(&self, deadlines: &Deadlines) -> Option<Millis> {
         match &self.holds[..] {
             [] => deadlines.earliest(),
             _ if self.wholly_held_since().is_some() => None,
@@ -78,42 +78,58 @@ impl Database {
         }
     }
 
-    /// Moves the deadline of the key with this `hash`.
+    /// Makes the indexes follow the record of the key with this `hash`.
     #[inline]
-    pub(super) fn move_deadline(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
-        if old == new {
-            return;
+    pub(super) fn move_deadlines(&mut self, hash: u64, old: Option<Head>, new: Option<Head>) {
+        let [old_deadline, new_deadline] = [old, new].map(|head| head?.deadline);
+        if old_deadline != new_deadline {
+            self.move_key_deadline(hash, old_deadline, new_deadline);
         }
+        let [old_first, new_first] = [old, new].map(|head| head?.field_deadline());
+        if old_first != new_first {
+            self.summary.field_deadlines.replace(&mut self.parts, hash, old_first, new_first);
+        }
+    }
+
+    #[inline]
+    fn move_key_deadline(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
         let deadlines = &mut self.summary.deadlines;
-        if let Some(at) = old {
-            deadlines.remove(&mut self.parts, Deadline { at, hash });
+        self.summary.added += usize::from(new.is_some());
+        if !self.settles_each_deadline {
+            return deadlines.replace(&mut self.parts, hash, old, new);
         }
         // Version 1 made the removal and the addition one after the other.
-        if self.settles_each_deadline {
-            deadlines.settle(&mut self.parts);
-        }
-        if let Some(at) = new {
-            deadlines.add(&mut self.parts, Deadline { at, hash });
-            self.summary.added += 1;
-        }
-        if self.settles_each_deadline {
+        for (old, new) in [(old, None), (None, new)] {
+            deadlines.replace(&mut self.parts, hash, old, new);
             deadlines.settle(&mut self.parts);
         }
     }
 
     /// The last millisecond in which there is nothing to sweep.
     pub(crate) fn idle_until(&self) -> Option<Millis> {
-        if self.summary.garbage.is_empty() { self.first_deadline() } else { Some(0) }
+        let Summary { garbage, deadlines, field_deadlines, .. } = &self.summary;
+        let first =
+            self.first_of(deadlines).into_iter().chain(self.first_of(field_deadlines)).min();
+        if garbage.is_empty() { first } else { Some(0) }
+    }
+
+    fn is_due(&self, deadlines: &Deadlines, now: Millis) -> bool {
+        deadlines.earliest().is_some_and(|first| first < now) && self.wholly_held_since().is_none()
     }
 
     /// `on_expiry` is told of each key that goes.
     pub(crate) fn sweep(&mut self, now: Millis, on_expiry: impl FnMut(&[u8])) {
         let added = std::mem::take(&mut self.summary.added);
-        let is_due = self.summary.deadlines.earliest().is_some_and(|first| first < now);
-        if is_due && self.wholly_held_since().is_none() {
+        self.notices.now = now;
+        if self.is_due(&self.summary.deadlines, now) {
             self.summary.deadlines.settle(&mut self.parts);
             self.sweep_keys(now, SWEPT_KEYS_MIN + added, on_expiry);
             self.summary.deadlines.settle(&mut self.parts);
+        }
+        if self.is_due(&self.summary.field_deadlines, now) {
+            self.summary.field_deadlines.settle(&mut self.parts);
+            self.sweep_fields(now, SWEPT_KEYS_MIN + added);
+            self.summary.field_deadlines.settle(&mut self.parts);
         }
         let mut quota = SWEPT_MEMBERS_MIN + added;
         while quota > 0 && !self.summary.garbage.is_empty() {
@@ -127,22 +143,61 @@ impl Database {
         }
     }
 
-    fn sweep_keys(&mut self, now: Millis, quota: usize, mut on_expiry: impl FnMut(&[u8])) {
-        let due = self.summary.deadlines.settled(&self.parts).take_while(|it| it.at < now);
+    /// Up to `quota` keys that may be swept, and whose `deadline_of` has passed.
+    fn due_keys(
+        &self,
+        deadlines: &Deadlines,
+        deadline_of: fn(Entry<'_>) -> Option<Millis>,
+        now: Millis,
+        quota: usize,
+    ) -> Vec<Vec<u8>> {
+        let due = deadlines.settled(&self.parts).take_while(|it| it.at < now);
         let hashes = due.map(|it| it.hash).filter(|&hash| self.may_sweep(hash));
         let entries = hashes.take(quota).flat_map(|hash| self.entries_within(hash..=hash));
-        let expired = entries.filter(|(_, entry)| entry.deadline().is_some_and(|it| it < now));
-        for key in Vec::from_iter(expired.map(|(key, _)| key.to_vec())) {
+        let expired = entries.filter(|&(_, entry)| deadline_of(entry).is_some_and(|it| it < now));
+        expired.map(|(key, _)| key.to_vec()).collect()
+    }
+
+    fn sweep_keys(&mut self, now: Millis, quota: usize, mut on_expiry: impl FnMut(&[u8])) {
+        for key in self.due_keys(&self.summary.deadlines, |it| it.deadline(), now, quota) {
             self.remove(&key, now);
+            self.expired.keys += 1;
             on_expiry(&key);
         }
     }
 
-    /// Whether `key`, or any key, is live at `clock` but no longer at `now`.
-    pub(crate) fn expires_within(&self, key: Option<&[u8]>, clock: Millis, now: Millis) -> bool {
-        match key {
-            Some(key) => self.get(key, clock).and_then(Entry::deadline).is_some_and(|it| it < now),
-            None => self.count_before(now) > self.count_before(clock),
+    fn sweep_fields(&mut self, now: Millis, mut quota: usize) {
+        for key in
+            self.due_keys(&self.summary.field_deadlines, |it| it.field_deadline(), now, quota)
+        {
+            let swept = self.edit((&key, Kind::Hash), &["hexpired"], now, |hash| {
+                Ok(hash.sweep_fields(now, &mut quota))
+            });
+            self.expired.fields += swept.expect("only a hash has fields") as u64;
+            if quota == 0 {
+                break;
+            }
         }
+        // These changes are no command's, so they neither raise the next sweep's quota nor take from an allowance.
+        self.summary.added = 0;
+        self.written_bytes = 0;
+    }
+
+    /// Whether `key` or a field of it is live at `clock` but no longer at `now`. Without a key, whether any may be.
+    pub(crate) fn expires_within(&self, key: Option<&[u8]>, clock: Millis, now: Millis) -> bool {
+        let Some(key) = key else {
+            return self.count_before(now) > self.count_before(clock)
+                || self.first_of(&self.summary.field_deadlines).is_some_and(|first| first < now);
+        };
+        self.get(key, clock).is_some_and(|entry| {
+            let loses_fields = || {
+                let hash = entry.collection(Kind::Hash);
+                hash.is_ok_and(|it| {
+                    it.fields_expiring_before(now) > it.fields_expiring_before(clock)
+                })
+            };
+            entry.deadline().is_some_and(|it| it < now)
+                || (entry.field_deadline().is_some_and(|it| it < now) && loses_fields())
+        })
     }
 }

@@ -259,7 +259,10 @@ pub(crate) fn run(
         Ok(outcome)
     })?;
     let (name, source) = function.as_ref().map_or((digest, "script"), |name| (name, "function"));
-    let place = |line| format!(" script: {name}, on @user_{source}:{line}.");
+    let place = |line| match migration::follows_valkey(budget.version()) {
+        true => format!(" script: on @user_{source}:{line}."),
+        false => format!(" script: {name}, on @user_{source}:{line}."),
+    };
     match outcome {
         _ if budget.is_spent() => Err(migration::SCRIPT_STOPPED),
         Ok(value) => {

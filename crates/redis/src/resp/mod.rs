@@ -4,5 +4,5 @@ mod inline;
 mod reply;
 mod request;
 
-pub(crate) use self::reply::{Protocol, Reply};
+pub(crate) use self::reply::{Protocol, Reply, split_replies};
 pub(crate) use self::request::Parser;

@@ -3,7 +3,7 @@
 use hedgerow_machine::memory::Gathered;
 
 use crate::error::Outcome;
-use crate::number::print_double;
+use crate::number::{parse_integer, print_double};
 use crate::outlet::Streaming;
 
 /// The replies to one query, or to one batch of commands, stop growing at this size.
@@ -39,7 +39,33 @@ pub(crate) struct Reply {
     is_held_back: bool,
 }
 
+/// Each of the whole replies that follow each other in `bytes`.
+pub(crate) fn split_replies(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (mut end, mut missing) = (0, 1_usize);
+        while missing > 0 {
+            let line = bytes.get(end..)?;
+            let line = &line[..memchr::memchr(b'\r', line)?];
+            let (&kind, digits) = line.split_first()?;
+            let count = || usize::try_from(parse_integer(digits)?).ok();
+            (end, missing) = (end + line.len() + 2, missing - 1);
+            match kind {
+                b'$' | b'=' => end = end.checked_add(count().map_or(0, |len| len + 2))?,
+                b'*' | b'~' | b'>' => missing = missing.checked_add(count().unwrap_or(0))?,
+                b'%' => missing = missing.checked_add(2 * count().unwrap_or(0))?,
+                _ => {}
+            }
+        }
+        bytes.split_off(..end)
+    })
+}
+
 impl Reply {
+    /// The text of the error that it starts with, if it does.
+    pub(crate) fn error_text(&self) -> Option<&[u8]> {
+        self.bytes.strip_prefix(b"-")
+    }
+
     /// A reply that is not `wanted` stays empty, at next to no cost.
     pub(crate) fn new(protocol: Protocol, wanted: bool) -> Self {
         Self {
@@ -177,10 +203,16 @@ impl Reply {
     }
 
     pub(crate) fn double(&mut self, value: f64) {
+        if self.wanted {
+            self.decimal(&print_double(value));
+        }
+    }
+
+    /// A double that has been printed already.
+    pub(crate) fn decimal(&mut self, digits: &str) {
         match self.protocol {
-            _ if !self.wanted => {}
-            Protocol::Resp2 => self.bulk(print_double(value)),
-            Protocol::Resp3 => self.line(b',', print_double(value).as_bytes()),
+            Protocol::Resp2 => self.bulk(digits),
+            Protocol::Resp3 => self.line(b',', digits.as_bytes()),
         }
     }
 

@@ -4,21 +4,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::about::{self, ServerInfo};
-use super::catalogue;
+use super::about::ServerInfo;
 use super::greeting::{Hello, Login, Verdict};
+use super::tracking::{Tracked, TrackingOptions};
+use super::{catalogue, config, server_commands};
 use crate::REDIS_VERSION;
-use crate::commands::{self, SessionCommand, integer};
+use crate::commands::{self, SessionCommand, topology};
 use crate::error::{CommandError, Outcome};
-use crate::permissions::NO_AUTH;
+use crate::permissions::{NO_AUTH, refusal_of};
 use crate::program::Caller;
-use crate::registry::{Activity, Mailbox, Profile, RegistrationGuard};
+use crate::registry::{Activity, Choices, Mailbox, Pause, RegistrationGuard, Unblocking};
 use crate::resp::{Protocol, Reply};
+use crate::statistics::{Counts, Delays, LogKind};
 use crate::users::UserId;
 
 /// Who a connection is, and what it has chosen.
 #[derive(Debug)]
 pub(super) struct Client {
+    /// The number of its connection to its member.
+    pub(super) id: u64,
     pub(super) server: Arc<ServerInfo>,
     pub(super) mailbox: Arc<Mailbox>,
     /// Its user is 0 until it logs in.
@@ -30,24 +34,49 @@ pub(super) struct Client {
     /// it has been refused for not logging in.
     pub(super) is_revoked: bool,
     /// What the session commands of a transaction have done, until the keyspace has run it.
-    pub(super) tentative: Option<Tentative>,
+    tentative: Option<Box<Tentative>>,
+    pub(super) tracking: Option<Box<Tracked>>,
+    pub(super) replies: Replies,
+    pub(super) is_monitor: bool,
+    /// Whether its own CLIENT KILL has chosen it.
+    pub(super) has_killed_itself: bool,
+}
+
+/// What CLIENT REPLY has chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Replies {
+    On,
+    Off,
+    SkipNext,
 }
 
 /// A transaction's session commands run before it is sent, since it carries their replies. They
 /// count only if it then runs.
 #[derive(Debug)]
-pub(super) struct Tentative {
+struct Tentative {
     caller_before: Caller,
-    profile_before: Profile,
-    /// The connections that its CLIENT KILL has chosen.
-    pub(super) victims: Vec<Arc<Mailbox>>,
-    pub(super) resets_slow_log: bool,
+    choices_before: Choices,
+    actions: Vec<Action>,
+}
+
+/// What a session command does that could not be taken back.
+#[derive(Debug)]
+pub(super) enum Action {
+    Kill(Vec<Arc<Mailbox>>),
+    Unblock(Arc<Mailbox>, Unblocking),
+    Pause { pause: Pause, now: Duration },
+    Unpause,
+    Track(Option<TrackingOptions>),
+    ResetLog(LogKind),
+    ResetDelays,
+    ResetCounts,
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let id = self.mailbox.profile().id;
-        self.server.registry.disconnect(id);
+        self.set_tracking(None);
+        self.set_monitor(false);
+        self.server.registry.disconnect(self.id);
     }
 }
 
@@ -56,7 +85,9 @@ impl Client {
         let mailbox = Arc::new(Mailbox::new(id, server.memory.clone()));
         server.registry.connect(id, mailbox.clone());
         let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
+        server.registry.statistics().share_slow_log(&server.slow_log);
         Self {
+            id,
             server,
             mailbox,
             caller,
@@ -64,14 +95,58 @@ impl Client {
             verdict: None,
             is_revoked: false,
             tentative: None,
+            tracking: None,
+            replies: Replies::On,
+            is_monitor: false,
+            has_killed_itself: false,
         }
     }
 
     pub(super) fn reset(&mut self) {
         self.caller = Caller { salt: self.caller.salt, ..Caller::default() };
         self.log_out();
-        let mut profile = self.mailbox.profile();
-        (profile.protocol, profile.name, profile.db) = Default::default();
+        self.set_tracking(None);
+        self.set_monitor(false);
+        self.replies = Replies::On;
+        let choices = &mut self.mailbox.profile().choices;
+        let Choices { library_name, library_version, .. } = std::mem::take(choices);
+        *choices = Choices { library_name, library_version, ..Choices::default() };
+    }
+
+    fn set_monitor(&mut self, is_monitor: bool) {
+        if std::mem::replace(&mut self.is_monitor, is_monitor) != is_monitor {
+            self.server.registry.set_monitor(&self.mailbox, is_monitor);
+        }
+    }
+
+    /// Does it now, or within a transaction once that has run.
+    pub(super) fn act(&mut self, action: Action) {
+        if let Some(Tentative { actions, .. }) = self.tentative.as_deref_mut() {
+            match action {
+                // Tracking must be on before the transaction's reads are sent, and does no harm if they never run.
+                Action::Track(Some(_)) => actions.retain(|it| !matches!(it, Action::Track(None))),
+                _ => return actions.push(action),
+            }
+        }
+        let registry = &self.server.registry;
+        match action {
+            Action::Kill(victims) => {
+                let (own, others): (Vec<_>, Vec<_>) =
+                    victims.iter().partition(|it| Arc::ptr_eq(it, &self.mailbox));
+                self.has_killed_itself |= !own.is_empty();
+                others.into_iter().for_each(|it| it.kill());
+            }
+            Action::Unblock(waiter, how) => waiter.deliver(|mail| mail.unblocking = Some(how)),
+            Action::Pause { pause, now } => registry.pause(self.user(), pause, now),
+            Action::Unpause => registry.unpause(self.user()),
+            Action::Track(options) => self.set_tracking(options),
+            Action::ResetLog(kind) => registry.statistics().log(kind).reset(self.user()),
+            Action::ResetDelays => registry.statistics().delays = Delays::default(),
+            Action::ResetCounts => {
+                let base = self.server.totals();
+                registry.statistics().counts = Counts { base, ..Counts::default() };
+            }
+        }
     }
 
     fn log_out(&mut self) {
@@ -96,30 +171,20 @@ impl Client {
     }
 
     pub(super) fn begin_tentative(&mut self) {
-        let profile_before = self.mailbox.profile().clone();
-        self.tentative = Some(Tentative {
-            caller_before: self.caller,
-            profile_before,
-            victims: Vec::new(),
-            resets_slow_log: false,
-        });
+        let choices_before = self.mailbox.profile().choices.clone();
+        self.tentative = Some(
+            Tentative { caller_before: self.caller, choices_before, actions: Vec::new() }.into(),
+        );
     }
 
     /// Completes or undoes the session commands of a transaction.
     pub(super) fn end_tentative(&mut self, has_run: bool) {
-        let Some(Tentative { caller_before, profile_before, victims, resets_slow_log }) =
-            self.tentative.take()
-        else {
-            return;
-        };
+        let Some(tentative) = self.tentative.take() else { return };
         if has_run {
-            victims.iter().for_each(|it| it.kill());
-            if resets_slow_log {
-                self.server.slow_log.reset(caller_before.user);
-            }
+            tentative.actions.into_iter().for_each(|action| self.act(action));
         } else {
-            self.caller = Caller { salt: self.caller.salt, ..caller_before };
-            *self.mailbox.profile() = profile_before;
+            self.caller = Caller { salt: self.caller.salt, ..tentative.caller_before };
+            self.mailbox.profile().choices = tentative.choices_before;
         }
     }
 
@@ -146,8 +211,13 @@ impl Client {
         self.is_revoked || (self.caller.user == 0 && needs_user)
     }
 
-    pub(super) fn count_commands(&self, count: u64) {
-        self.server.gauges.commands.fetch_add(count, Relaxed);
+    /// For a command that acts on what all of a member's users share. A proxy knows nobody's prefixes.
+    pub(super) fn require_all_rights(&self, command: &str) -> Outcome {
+        let registry = &self.server.registry;
+        if self.is_read_only || (registry.has_keyspace() && !registry.covers(self.user(), b"")) {
+            return Err(refusal_of(self.mailbox.profile().user(), command));
+        }
+        Ok(())
     }
 
     /// Without users, the default one takes any password, as in Redis.
@@ -159,6 +229,7 @@ impl Client {
                 self.caller.user = id;
                 self.is_read_only = is_read_only;
                 self.is_revoked = false;
+                self.rest_tracking_on_user();
                 return Ok(());
             }
             Some(Verdict::NoUsers) if user == "default" && !self.server.requires_auth => {
@@ -188,7 +259,7 @@ impl Client {
             (Ping, _) => return Err(CommandError::arity("ping")),
             (Select, [index]) => {
                 self.caller.db = commands::database(index)?;
-                self.mailbox.profile().db = self.caller.db;
+                self.mailbox.profile().choices.db = self.caller.db;
                 reply.ok();
             }
             (Auth, [_]) if self.verdict.take_if(|it| matches!(it, Verdict::NoUsers)).is_some() => {
@@ -202,21 +273,48 @@ impl Client {
                 reply.ok();
             }
             (Hello, _) => self.hello(args, reply)?,
-            (Acl, []) => reply.bulk(self.mailbox.profile().user.as_deref().unwrap_or("default")),
+            (Acl, _) if name == "acl|cat" => catalogue::categories(args, reply)?,
+            (Acl, _) if name == "acl|genpass" => {
+                server_commands::make_password(&self.server, args, reply)?
+            }
+            (Acl, []) => reply.bulk(self.mailbox.profile().user()),
             (Acl, _) => {
                 return Err(CommandError::new("ERR users are managed with `hedgerow user`"));
             }
-            (Client, _) => self.client(name, args, reply)?,
+            (Client, _) => self.client(name, args, now, reply)?,
             (Command, _) => catalogue::command(name, args, reply)?,
             (Help, _) => catalogue::help(name, reply),
-            (Config, _) if name == "config|get" => about::get_settings(&self.server, args, reply),
-            (Config, _) => about::set_settings(&self.server, args, reply)?,
-            (Info, _) => about::info(&self.server, now, args, reply),
+            (Config, _) if name == "config|get" => config::get(&self.server, args, reply),
+            (Config, _) if name == "config|resetstat" => {
+                self.act(Action::ResetCounts);
+                reply.ok();
+            }
+            (Cluster, _) if matches!(name, "readonly" | "readwrite") => {
+                self.mailbox.profile().choices.is_read_only = name == "readonly";
+                reply.ok();
+            }
+            (Cluster, _) => topology::cluster(name, args, reply)?,
+            (Persistence, _) => {
+                server_commands::persistence(name, args, self.server.date(now), reply)?
+            }
+            (Monitor, _) if self.tentative.is_some() => {
+                return Err(CommandError::new(
+                    "ERR MONITOR isn't allowed for DENY BLOCKING client",
+                ));
+            }
+            (Monitor, _) => {
+                self.set_monitor(true);
+                reply.ok();
+            }
+            (Lolwut, _) => reply.text(concat!("Hedgerow ver. ", env!("CARGO_PKG_VERSION"), "\n")),
+            (Info, _) => self.info(args, now, reply),
+            (Memory, _) => self.memory(name, reply),
+            (Latency, _) => self.latency(name, args, reply)?,
             (Role, _) => self.role(reply),
             (Sentinel, _) => self.sentinel(name, args, reply),
-            (SlowLog, _) => self.slow_log(name, args, reply)?,
-            (Wait, _) => wait(args, reply)?,
-            (Unwatch, _) => reply.ok(),
+            (CommandLog, _) => self.command_log(name, args, reply)?,
+            (Wait, _) => topology::wait(args, reply)?,
+            (Unwatch | Config, _) => reply.ok(),
             _ => return Err(CommandError::SYNTAX),
         }
         Ok(())
@@ -235,12 +333,12 @@ impl Client {
             }
             None => {}
         }
-        let (protocol, mut profile) =
-            (protocol.unwrap_or(self.caller.protocol), self.mailbox.profile());
+        let (protocol, mode) = (protocol.unwrap_or(self.caller.protocol), self.mode());
+        let choices = &mut self.mailbox.profile().choices;
         if let Some(name) = name {
-            profile.name = name;
+            choices.name = name;
         }
-        (self.caller.protocol, profile.protocol, reply.protocol) = (protocol, protocol, protocol);
+        (self.caller.protocol, choices.protocol, reply.protocol) = (protocol, protocol, protocol);
 
         reply.map(7);
         ["server", "redis", "version", REDIS_VERSION, "proto"]
@@ -248,26 +346,9 @@ impl Client {
             .for_each(|word| reply.bulk(word));
         reply.integer(protocol as i64);
         reply.bulk("id");
-        reply.integer(profile.id as i64);
-        ["mode", "standalone", "role", "master", "modules"]
-            .iter()
-            .for_each(|word| reply.bulk(word));
+        reply.count(self.id as usize);
+        ["mode", mode, "role", "master", "modules"].iter().for_each(|word| reply.bulk(word));
         reply.array(0);
         Ok(())
     }
-}
-
-/// WAIT and WAITAOF. Every write that has been answered is already as safe as it can be, so each
-/// count is the one that was asked for.
-fn wait(args: &[&[u8]], reply: &mut Reply) -> Outcome {
-    let (counts, timeout) = args.split_at(args.len() - 1);
-    let counts = counts.iter().map(|it| integer(it)).collect::<Result<Vec<_>, _>>()?;
-    match integer(timeout[0]) {
-        Err(_) => return Err(CommandError::BAD_TIMEOUT),
-        Ok(..0) => return Err(CommandError::NEGATIVE_TIMEOUT),
-        Ok(_) if counts.len() > 1 => reply.array(counts.len()),
-        Ok(_) => {}
-    }
-    counts.iter().for_each(|&count| reply.integer(count.max(0)));
-    Ok(())
 }

@@ -2,12 +2,15 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::client::Replies;
 use super::transaction::{Queue, Watches};
-use super::{Hold, Login, State};
-use crate::commands::{Command, Handler, SessionCommand};
+use super::{Hold, Login, State, config};
+use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::item::{self, Words};
 use crate::permissions::NO_AUTH;
+use crate::program::Progress;
+use crate::registry::Pause;
 use crate::resp::{Protocol, Reply};
 
 /// What a command is to a session, unless it is for the keyspace. COMMAND alone is a family.
@@ -19,8 +22,13 @@ fn kind_of(command: &Command) -> Option<SessionCommand> {
     }
 }
 
+/// The item with which the keyspace gives this reply.
+fn echo_of(reply: &[u8]) -> Vec<u8> {
+    item::encode(&[&b"ECHO"[..], reply])
+}
+
 impl State {
-    fn answer(&mut self, write: impl FnOnce(&mut Self, &mut Reply)) {
+    pub(super) fn answer(&mut self, write: impl FnOnce(&mut Self, &mut Reply)) {
         let mut reply = self.client.reply();
         write(self, &mut reply);
         self.pipeline.push_reply(reply);
@@ -31,15 +39,101 @@ impl State {
         self.closing = true;
     }
 
+    /// Takes a command that has just been read.
+    #[inline]
+    pub(super) fn on_new_command(&mut self, item: &[u8]) {
+        self.pipeline.set_silent(self.client.replies != Replies::On);
+        if self.client.replies == Replies::SkipNext {
+            self.client.replies = Replies::On;
+        }
+        self.usage.commands += 1;
+        self.on_command(item);
+    }
+
+    /// Takes a command that is new, or that has been held.
     pub(super) fn on_command(&mut self, item: &[u8]) {
         let mut words = Words::new();
         item::take(&mut &*item, &mut words);
-        let outcome = match Command::resolve(&words) {
-            Ok(command) => self.dispatch(command, item, &words),
-            Err(error) => Err(self.refuse(words[0], error)),
+        let command = match Command::resolve(&words) {
+            Ok(command) => command,
+            Err(error) => {
+                let error = self.refuse(words[0], error);
+                return self.reject(commands::find(words[0]), &error);
+            }
         };
-        if let Err(error) = outcome {
+        self.usage.last_command = Some(command.name);
+        if let Err(error) = self.admit(command) {
+            // A client that was logged out amid a transaction must leave it to log in again.
+            if matches!(kind_of(command), Some(SessionCommand::Exec | SessionCommand::Discard)) {
+                self.queue = None;
+                self.watches = Watches::default();
+            }
+            self.queue.iter_mut().for_each(|queue| queue.spoiled = true);
+            return self.reject(Some(command), &error);
+        }
+        if self.must_hold(command, item, &words) {
+            return;
+        }
+        if self.client.server.registry.has_monitors() {
+            self.client.tell_monitors(command, &words, self.now);
+        }
+        if let Err(error) = self.dispatch(command, item, &words) {
+            self.pipeline.observer.count_own(command, Some(error.text()));
             self.answer(|_, reply| reply.error(error.text()));
+        }
+        self.end_caching_choice(Some(command));
+    }
+
+    /// CLIENT CACHING holds for the next command but CLIENT's own, or for the next transaction.
+    #[inline]
+    fn end_caching_choice(&mut self, command: Option<&Command>) {
+        if let Some(tracked) = &mut self.client.tracking {
+            tracked.is_excepted &=
+                self.queue.is_some() || command.and_then(kind_of) == Some(SessionCommand::Client);
+        }
+    }
+
+    fn reject(&mut self, command: Option<&Command>, error: &CommandError) {
+        self.end_caching_choice(command);
+        self.pipeline.observer.count_refusal(command, error.text());
+        self.answer(|_, reply| reply.error(error.text()));
+    }
+
+    /// Puts off a command that must wait for a pause to end, or for the verdict on its login.
+    #[inline]
+    fn must_hold(&mut self, command: &Command, item: &[u8], words: &[&[u8]]) -> bool {
+        let kind = kind_of(command);
+        let is_paused = |pause: &Pause| {
+            let writes = match &self.queue {
+                Some(queue) => queue.writes && kind == Some(SessionCommand::Exec),
+                None => command.changes_state() && !command.is_read_only_script(),
+            };
+            // Until it has logged in, a connection is not the pausing user's.
+            (pause.holds_reads || writes)
+                && !matches!(kind, Some(SessionCommand::Auth | SessionCommand::Hello))
+        };
+        if let Some(pause) =
+            self.client.server.registry.pause_of(self.client.user(), self.now).filter(is_paused)
+        {
+            self.hold = Some(Hold::Pause { item: item.to_vec(), until: pause.until });
+        } else if kind.is_some_and(|kind| {
+            self.queue.is_none()
+                && self.client.verdict.is_none()
+                && Login::within(kind, &words[command.depth..]).is_some()
+        }) {
+            self.hold = Some(Hold::Login(item.to_vec()));
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Tries a command again that a pause has held.
+    pub(super) fn resume_if_paused(&mut self) {
+        if let Some(Hold::Pause { item, .. }) =
+            self.hold.take_if(|it| matches!(it, Hold::Pause { .. }))
+        {
+            self.on_command(&item);
         }
     }
 
@@ -63,7 +157,9 @@ impl State {
 
     /// Whether the client may send such a command at all just now.
     fn admit(&self, command: &Command) -> Outcome {
-        use SessionCommand::{Auth, Hello, Ping, Quit, Reset, Subscribe};
+        use SessionCommand::{
+            Auth, Config, Hello, Latency, Multi, Ping, Quit, Reset, Subscribe, Watch,
+        };
         match kind_of(command) {
             Some(Quit | Reset) => Ok(()),
             kind if self.client.must_log_in() && !matches!(kind, Some(Auth | Hello)) => {
@@ -71,6 +167,21 @@ impl State {
             }
             Some(Subscribe) if self.queue.is_some() => {
                 Err(CommandError::new("ERR Command not allowed inside a transaction"))
+            }
+            kind if self.queue.is_some()
+                && (matches!(kind, Some(Multi | Watch))
+                    || matches!(command.name, "client|reply" | "save")) =>
+            {
+                Err(format!("ERR Command '{}' not allowed inside a transaction", command.name)
+                    .into())
+            }
+            Some(Config | Latency)
+                if matches!(command.name, "config|resetstat" | "latency|reset") =>
+            {
+                self.client.require_all_rights(command.name)
+            }
+            None if self.client.is_monitor => {
+                Err(CommandError::new("ERR Replica can't interact with the keyspace"))
             }
             kind if self.only_listens() && !matches!(kind, Some(Ping | Subscribe)) => Err(format!(
                 "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
@@ -89,86 +200,124 @@ impl State {
 
     fn dispatch(&mut self, command: &Command, item: &[u8], words: &[&[u8]]) -> Outcome {
         use SessionCommand::{
-            Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Unwatch, Watch,
+            Config, Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Unwatch, Watch,
         };
         let (kind, args) = (kind_of(command), &words[command.depth..]);
         let only_reads = command.is_read_only_script()
+            || matches!(command.handler, Handler::Caching { .. })
             || (self.client.is_read_only && matches!(command.handler, Handler::Script(_)));
         let writes = command.changes_state() && !only_reads;
-        if let Err(refusal) = self.admit(command) {
-            // A client that was logged out amid a transaction must leave it to log in again.
-            if matches!(kind, Some(Exec | Discard)) {
-                self.queue = None;
-                self.watches = Watches::default();
-            }
-            self.queue.iter_mut().for_each(|queue| queue.spoiled = true);
-            return Err(refusal);
-        }
         let status = match (kind, &mut self.queue) {
+            (None, None) if command.may_block(words) => {
+                self.block(command, item);
+                None
+            }
+            (None, None) if command.is_config_set() => self.set_settings(args)?,
             (None, None) => {
-                match command.may_block(words) {
-                    true => self.block(item),
-                    false => self.pipeline.push_item(self.client.caller(), item, writes),
-                }
+                self.client.track(command, words);
+                self.pipeline.push_command(
+                    self.client.caller(),
+                    item,
+                    command.name,
+                    writes,
+                    self.now,
+                );
                 return Ok(());
             }
-            (Some(Subscribe), _) => return self.subscribe(item, args),
-            (Some(Exec), Some(_)) => return self.exec(),
-            (Some(Watch), None) => return self.watch(item, args),
+            (Some(Subscribe), _) => self.subscribe(command, item, args).map(|()| None)?,
+            (Some(Exec), Some(_)) => return self.exec(command),
+            (Some(Watch), None) => self.watch(item, args).map(|()| None)?,
             (Some(Exec), None) => return Err(CommandError::new("ERR EXEC without MULTI")),
             (Some(Discard), None) => return Err(CommandError::new("ERR DISCARD without MULTI")),
-            (Some(Multi), Some(_)) => {
-                return Err(CommandError::new("ERR MULTI calls can not be nested"));
-            }
-            (Some(Watch), Some(_)) => {
-                return Err(CommandError::new("ERR WATCH inside MULTI is not allowed"));
-            }
             (Some(Multi), None) => {
                 self.queue = Some(Queue::default());
-                "OK"
+                Some("OK")
             }
             (Some(Discard), Some(_)) | (Some(Unwatch), None) => {
                 (self.queue, self.watches) = Default::default();
-                "OK"
+                Some("OK")
             }
             (Some(Reset), _) => {
                 (self.queue, self.watches, self.listener) = Default::default();
-                self.client.mailbox.mail().take_messages();
+                self.client.mailbox.profile().subscriptions = [0; 3];
                 self.client.reset();
-                "RESET"
+                self.client.mailbox.mail().take_messages();
+                self.client.mailbox.mail().take_after_replies();
+                self.pipeline.set_silent(false);
+                Some("RESET")
             }
             (Some(Quit), _) => {
                 self.closing = true;
-                "OK"
+                Some("OK")
             }
             (_, Some(queue)) => {
                 queue
                     .push(item, &self.watches, self.client.server.item_limit())
                     .inspect_err(|_| queue.spoiled = true)?;
                 queue.writes |= writes;
-                queue.has_session_commands |= kind.is_some();
-                "QUEUED"
-            }
-            (Some(kind), None)
-                if self.client.verdict.is_none() && Login::within(kind, args).is_some() =>
-            {
-                self.hold = Some(Hold::Login(item.to_vec()));
-                return Ok(());
+                queue.has_session_commands |= kind.is_some() || command.is_config_set();
+                Some("QUEUED")
             }
             (Some(Sentinel), None) => {
                 self.client.server.has_sentinel_clients.store(true, Relaxed);
                 let item = self.echo(command, args);
                 self.pipeline.push_alone(self.client.caller(), &item, false);
                 self.hold = Some(Hold::Sentinel);
-                return Ok(());
+                None
+            }
+            (Some(Config), None)
+                if command.name == "config|get" && config::asks_for_replicated(args) =>
+            {
+                self.pipeline.push_alone(
+                    self.client.caller(),
+                    &item::encode(&["CONFIG", "GET", "*"]),
+                    false,
+                );
+                self.hold = Some(Hold::Settings(item.to_vec()));
+                None
             }
             (Some(_), None) => {
-                self.answer(|state, reply| state.run_alone(command, args, reply));
+                let mut reply = self.client.reply();
+                self.run_alone(command, args, &mut reply);
+                self.pipeline.observer.count_own(command, reply.error_text());
+                if command.name == "client|reply" && reply.error_text().is_none() {
+                    self.pipeline.set_silent(false);
+                }
+                self.pipeline.push_reply(reply);
+                self.closing |= self.client.has_killed_itself;
                 return Ok(());
             }
         };
-        self.answer(|_, reply| reply.status(status));
+        self.pipeline.observer.count_own(command, None);
+        status.into_iter().for_each(|status| self.answer(|_, reply| reply.status(status)));
         Ok(())
+    }
+
+    /// The item for the replicated settings among those of a CONFIG SET, if there are any.
+    fn item_for_settings(&self, args: &[&[u8]]) -> Result<Option<Vec<u8>>, CommandError> {
+        let pairs = config::replicated_part(&self.client.server, args)?;
+        Ok((!pairs.is_empty())
+            .then(|| item::encode(&[&[&b"CONFIG"[..], b"SET"], &pairs[..]].concat())))
+    }
+
+    /// Returns the reply, unless the keyspace gives it. Later commands wait for that, since the settings may bear on them.
+    fn set_settings(&mut self, args: &[&[u8]]) -> Result<Option<&'static str>, CommandError> {
+        let Some(item) = self.item_for_settings(args)? else { return Ok(Some("OK")) };
+        self.pipeline.push_alone(self.client.caller(), &item, true);
+        self.hold = Some(Hold::NewSettings);
+        Ok(None)
+    }
+
+    /// Answers a CONFIG GET. Without a quorum it has the settings that this member last knew.
+    pub(super) fn on_settings(&mut self, item: &[u8], reply: Option<&[u8]>) {
+        // A member hears of each change in order, but a proxy only ever learns of them here.
+        if let Some(Progress::Settings(settings)) = reply.and_then(Progress::decode)
+            && !self.client.server.registry.has_keyspace()
+        {
+            self.client.server.registry.follow_settings(settings);
+        }
+        let words = item::split(item).next().unwrap_or_default();
+        self.answer(|state, reply| config::get(&state.client.server, &words[2..], reply));
     }
 
     fn run_alone(&mut self, command: &Command, args: &[&[u8]], reply: &mut Reply) {
@@ -176,8 +325,13 @@ impl State {
             Some(SessionCommand::Ping) if self.only_listens() && args.len() < 2 => {
                 reply.bulks(&[b"pong", args.first().copied().unwrap_or_default()]);
             }
-            Some(kind) => reply
-                .bounded(|reply| self.client.run((kind, command.name), args, (reply, self.now))),
+            Some(kind) => {
+                if kind == SessionCommand::Client {
+                    self.show_usage();
+                }
+                reply
+                    .bounded(|reply| self.client.run((kind, command.name), args, (reply, self.now)))
+            }
             None => unreachable!("{} is for the keyspace", command.name),
         }
     }
@@ -186,7 +340,7 @@ impl State {
     fn echo(&mut self, command: &Command, args: &[&[u8]]) -> Vec<u8> {
         let mut reply = self.client.reply();
         self.run_alone(command, args, &mut reply);
-        item::encode(&[&b"ECHO"[..], &reply.into_bytes()])
+        echo_of(&reply.into_bytes())
     }
 
     fn watch(&mut self, item: &[u8], keys: &[&[u8]]) -> Outcome {
@@ -196,7 +350,7 @@ impl State {
         Ok(())
     }
 
-    fn exec(&mut self) -> Outcome {
+    fn exec(&mut self, command: &Command) -> Outcome {
         let (queue, watches) =
             (self.queue.take().unwrap_or_default(), std::mem::take(&mut self.watches));
         if queue.spoiled {
@@ -204,6 +358,7 @@ impl State {
             return Err(CommandError::new(refusal));
         }
         if watches.broken {
+            self.pipeline.observer.count_own(command, None);
             self.answer(|_, reply| reply.null_array());
             return Ok(());
         }
@@ -214,9 +369,23 @@ impl State {
                 .answer_session_commands(&queue.items, &watches)
                 .inspect_err(|_| self.client.end_tentative(false))?;
             self.pipeline.push_alone(caller, &watches.guard(&items), queue.writes);
+            self.pipeline.observer.count_own(command, None);
             self.hold = Some(Hold::Exec);
         } else {
-            self.pipeline.push_item(caller, &watches.guard(&queue.items), queue.writes);
+            if self.client.tracking.is_some() {
+                item::split(&queue.items).for_each(|words| {
+                    Command::resolve(&words)
+                        .into_iter()
+                        .for_each(|it| self.client.track(it, &words))
+                });
+            }
+            self.pipeline.push_command(
+                caller,
+                &watches.guard(&queue.items),
+                command.name,
+                queue.writes,
+                self.now,
+            );
             self.pipeline.end_program();
         }
         Ok(())
@@ -231,7 +400,22 @@ impl State {
         let mut answered = Queue::default();
         for words in item::split(items) {
             let command = Command::resolve(&words)?;
-            let echo = kind_of(command).map(|_| self.echo(command, &words[command.depth..]));
+            self.client.track(command, &words);
+            let args = &words[command.depth..];
+            let echo = match kind_of(command) {
+                Some(_) => Some(self.echo(command, args)),
+                None if command.is_config_set() => Some(
+                    self.item_for_settings(args)
+                        .transpose()
+                        .unwrap_or(Ok(echo_of(b"+OK\r\n")))
+                        .unwrap_or_else(|error| {
+                            let mut reply = self.client.reply();
+                            reply.error(error.text());
+                            echo_of(&reply.into_bytes())
+                        }),
+                ),
+                None => None,
+            };
             // The keyspace must change its database too.
             let item = echo.filter(|_| kind_of(command) != Some(SessionCommand::Select));
             answered.push(

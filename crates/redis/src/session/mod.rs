@@ -3,13 +3,20 @@
 mod about;
 mod catalogue;
 mod client;
+mod command_logs;
+mod config;
+mod connections;
 mod dispatch;
+mod filters;
 mod greeting;
+mod info;
+mod monitoring;
+mod observer;
 mod pipeline;
-mod profile;
 mod reserved;
 mod sentinel;
-mod slow_log;
+mod server_commands;
+mod tracking;
 mod transaction;
 mod waiting;
 
@@ -20,12 +27,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use hedgerow_machine::memory::{Account, Charge, Identity};
+use hedgerow_machine::memory::{Account, Charge};
 use hedgerow_machine::{Request, RequestError};
 
-pub use self::about::ServerInfo;
+pub use self::about::{ProcessUsage, ServerInfo, System};
 use self::client::Client;
 pub use self::greeting::{Login, Verdict};
+use self::observer::Observer;
 use self::pipeline::Pipeline;
 use self::transaction::{Queue, Watches};
 use self::waiting::{Blocked, Listener};
@@ -34,6 +42,7 @@ use crate::events::UNREAD_BYTES_MAX;
 use crate::item;
 use crate::output::{HeldBytes, Output};
 use crate::program::Progress;
+use crate::registry::Usage;
 use crate::resp::Parser;
 
 /// A blocked client is read this much further, so that its leaving is noticed.
@@ -43,8 +52,8 @@ const READ_AHEAD_BYTES_MAX: usize = 1 << 20;
 const STRANGER_BYTES_MAX: usize = 16 << 10;
 const STRANGER_UNREAD_BYTES_MAX: usize = 256 << 10;
 
-/// The slow log keeps this much of a client's name.
-const SHOWN_NAME_CHARS_MAX: usize = 128;
+/// What has been sent to a client that says nothing is counted in steps of this size.
+const UNCOUNTED_BYTES_MAX: u64 = 64 << 10;
 
 /// Turns a client's bytes into requests for a node, and the node's replies into bytes.
 ///
@@ -73,6 +82,15 @@ enum Hold {
         is_new: bool,
     },
     Sentinel,
+    /// A CONFIG GET, which is answered once the member is known to have the latest settings.
+    Settings(Vec<u8>),
+    /// A CONFIG SET.
+    NewSettings,
+    /// A command that has not been sent, since its user is paused.
+    Pause {
+        item: Vec<u8>,
+        until: Duration,
+    },
     /// A transaction with session commands.
     Exec,
 }
@@ -86,7 +104,10 @@ struct State {
     watches: Watches,
     hold: Option<Hold>,
     listener: Option<Listener>,
+    /// Other connections see it as of the last [`show_usage`](Self::show_usage).
+    usage: Usage,
     now: Duration,
+    has_time: bool,
     closing: bool,
     is_cut_off: bool,
 }
@@ -94,16 +115,18 @@ struct State {
 impl Session {
     /// A session for the member's connection number `id`.
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let pipeline = Pipeline::new(id, &server.registry);
-        let parser = Parser::new(server.item_limit());
+        let (parser, client) = (Parser::new(server.item_limit()), Client::new(id, server.clone()));
+        let pipeline = Pipeline::new(id, Observer { server, mailbox: client.mailbox.clone() });
         let state = State {
-            client: Client::new(id, server),
+            client,
             pipeline,
             queue: None,
             watches: Watches::default(),
             hold: None,
             listener: None,
+            usage: Usage::default(),
             now: Duration::ZERO,
+            has_time: false,
             closing: false,
             is_cut_off: false,
         };
@@ -121,12 +144,9 @@ impl Session {
         let Client { server, mailbox, .. } = &self.state.client;
         // The mailbox holds the account in turn.
         let weak_mailbox = Arc::downgrade(mailbox);
-        let account = server.memory.open(move || {
-            let Some(mailbox) = weak_mailbox.upgrade() else { return Identity::default() };
-            let profile = mailbox.profile();
-            let address = profile.peer.map(|it| it.to_string()).unwrap_or_default();
-            Identity { address, name: profile.name.chars().take(SHOWN_NAME_CHARS_MAX).collect() }
-        });
+        let account = server
+            .memory
+            .open(move || weak_mailbox.upgrade().map(|it| it.identity()).unwrap_or_default());
         self.state.pipeline.outlet.charge_to(Charge::own(&account));
         mailbox.mail().share = Some(Charge::share(&account));
         account
@@ -137,7 +157,12 @@ impl Session {
         let State { pipeline, queue, watches, hold, .. } = &self.state;
         let output = pipeline.output.held();
         let held_item = match hold {
-            Some(Hold::Watch(item) | Hold::Login(item)) => item.len(),
+            Some(
+                Hold::Watch(item)
+                | Hold::Login(item)
+                | Hold::Settings(item)
+                | Hold::Pause { item, .. },
+            ) => item.len(),
             Some(Hold::Block(blocked)) => blocked.held_bytes(),
             _ => 0,
         };
@@ -156,11 +181,24 @@ impl Session {
     /// Tells the time since the member started.
     pub fn set_time(&mut self, now: Duration) {
         self.state.now = now;
+        if !std::mem::replace(&mut self.state.has_time, true) {
+            self.state.usage.active_at = now;
+            self.state.client.mailbox.profile().opened_at = Some(now);
+            self.state.show_usage();
+        }
     }
 
-    /// When a command that is blocked, or waits for reserved keys, next needs a request.
+    /// When a command that waits next needs a request, or an idle connection must be closed.
     pub fn alarm(&self) -> Option<Duration> {
-        self.state.next_attempt().or(self.state.pipeline.alarm())
+        let pause_end =
+            if let Some(Hold::Pause { until, .. }) = self.state.hold { Some(until) } else { None };
+        let alarms = [
+            self.state.next_attempt(),
+            self.state.pipeline.alarm(),
+            pause_end,
+            self.state.idle_deadline(),
+        ];
+        alarms.into_iter().flatten().min()
     }
 
     /// Whether nothing but replies would be lost if the connection closed now, and some would.
@@ -174,15 +212,18 @@ impl Session {
             || (self.is_blocked() && self.input.len() < READ_AHEAD_BYTES_MAX)
     }
 
-    /// Whether a command waits for an element, or for reserved keys.
+    /// Whether a command waits for an element, for reserved keys, or for a pause to end.
     pub fn is_blocked(&self) -> bool {
-        self.state.is_resting() || self.state.pipeline.alarm().is_some()
+        self.state.is_resting() || self.state.pipeline.alarm().is_some() || self.state.is_paused()
     }
 
     /// Ends a blocked command without a reply, so that it takes nothing for a client that has gone.
     pub fn abandon_wait(&mut self) {
         let is_blocking = matches!(self.state.hold, Some(Hold::Block(_)));
-        if self.state.is_resting() || (is_blocking && self.state.pipeline.abandon_wait()) {
+        if self.state.is_resting()
+            || self.state.is_paused()
+            || (is_blocking && self.state.pipeline.abandon_wait())
+        {
             (self.state.hold, self.state.closing) = (None, true);
         }
     }
@@ -209,15 +250,16 @@ impl Session {
 
     /// Why the connection must be closed at once, if it must.
     pub fn cut_off(&self) -> Option<&'static str> {
-        let State { pipeline, listener, is_cut_off, .. } = &self.state;
+        let State { client, pipeline, listener, is_cut_off, .. } = &self.state;
+        let gets_messages = listener.is_some() || client.is_monitor;
         let is_ignored = pipeline.is_ignored()
-            || (listener.is_some() && pipeline.output.len() > UNREAD_BYTES_MAX)
+            || (gets_messages && pipeline.output.len() > UNREAD_BYTES_MAX)
             || (self.is_stranger() && pipeline.output.len() > STRANGER_UNREAD_BYTES_MAX);
         match is_ignored {
             true => Some("it left too much unread"),
             false if pipeline.is_broken => Some("its command failed amid a long reply"),
             false => is_cut_off.then_some(
-                "it was killed, has missed messages, or subscribed as a user that is gone",
+                "it was killed, may have missed messages, or gets them as a user that is gone",
             ),
         }
     }
@@ -236,6 +278,12 @@ impl Session {
     pub fn next_request(&mut self) -> Option<Request> {
         self.state.collect_mail();
         self.state.retry_if_due();
+        self.state.resume_if_paused();
+        self.state.closing |= self.input.is_empty()
+            && self.state.idle_deadline().is_some_and(|it| it <= self.state.now);
+        if *self.state.pipeline.output.sent_bytes() >= UNCOUNTED_BYTES_MAX {
+            self.state.count_traffic(0, 0);
+        }
         loop {
             self.read_commands();
             let State { pipeline, client, now, hold, listener, .. } = &mut self.state;
@@ -256,13 +304,15 @@ impl Session {
         if self.input.is_empty() {
             return;
         }
-        let (state, mut rest, mut commands) = (&mut self.state, &self.input[..], 0);
+        let (state, mut rest) = (&mut self.state, &self.input[..]);
+        let commands_before = state.usage.commands;
+        state.usage.active_at = state.now;
         while !rest.is_empty() && state.takes_commands() {
             let before = rest.len();
             match self.parser.next(&mut rest) {
                 Ok(Some(item)) => {
-                    (commands, self.partial_bytes) = (commands + 1, 0);
-                    state.on_command(item);
+                    self.partial_bytes = 0;
+                    state.on_new_command(item);
                 }
                 Ok(None) => {
                     self.partial_bytes += before - rest.len();
@@ -276,8 +326,13 @@ impl Session {
                 Err(cause) => state.hang_up(&cause),
             }
         }
-        state.client.count_commands(commands);
-        self.input.advance(self.input.len() - rest.len());
+        let taken = self.input.len() - rest.len();
+        self.input.advance(taken);
+        state.usage.input_bytes = self.input.len() + self.parser.bytes();
+        state.usage.input_room = self.input.capacity() - self.input.len();
+        if taken > 0 {
+            state.count_traffic(state.usage.commands - commands_before, taken as u64);
+        }
         self.parser.release();
     }
 
@@ -314,13 +369,15 @@ impl Session {
         }
         // Those that know Sentinel look for another member only when their connection closes.
         state.closing |= self.giving_up && state.client.server.has_sentinel_clients.load(Relaxed);
-        let is_held =
-            |hold: &mut Hold| state.pipeline.unanswered() == 1 && !matches!(hold, Hold::Login(_));
+        let is_held = |hold: &mut Hold| {
+            state.pipeline.unanswered() == 1 && !matches!(hold, Hold::Login(_) | Hold::Pause { .. })
+        };
         let is_shown = match (state.hold.take_if(is_held), reply) {
             (Some(Hold::Watch(item)), _) => {
                 match reply.and_then(Progress::decode) {
                     Some(Progress::Watching(watches)) => {
                         state.watches.add(&item, watches);
+                        state.show_usage();
                         result = Ok(b"+OK\r\n".to_vec());
                     }
                     _ => state.watches.broken = true,
@@ -332,17 +389,75 @@ impl Session {
             (Some(Hold::Exec), _) => {
                 let has_run = reply.is_some_and(|it| it.starts_with(b"*") && it != b"*-1\r\n");
                 state.client.end_tentative(has_run);
+                state.closing |= state.client.has_killed_itself;
                 true
+            }
+            (Some(Hold::Settings(item)), _) => {
+                state.on_settings(&item, reply);
+                false
             }
             // They take an error as final, and a closed connection as a reason to ask the next.
             (Some(Hold::Sentinel), None) => false,
             _ => true,
         };
-        state.pipeline.finish(if is_shown { result } else { Ok(Vec::new()) });
+        state.pipeline.finish(if is_shown { result } else { Ok(Vec::new()) }, state.now);
+        state.usage.active_at = state.now;
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.count_traffic(0, 0);
     }
 }
 
 impl State {
+    fn is_paused(&self) -> bool {
+        matches!(self.hold, Some(Hold::Pause { .. }))
+    }
+
+    /// When the setting `timeout` closes the connection, unless something happens first.
+    fn idle_deadline(&self) -> Option<Duration> {
+        let is_idle = || {
+            let gets_messages = self.listener.is_some() || self.client.is_monitor;
+            !gets_messages
+                && !self.closing
+                && self.hold.is_none()
+                && self.pipeline.unanswered() == 0
+        };
+        Some(
+            self.usage.active_at
+                + self.client.server.registry.idle_time_max().filter(|_| is_idle())?,
+        )
+    }
+
+    /// Counts what has been read, and what has been sent since the last call.
+    fn count_traffic(&mut self, commands: u64, received_bytes: u64) {
+        let sent_bytes = std::mem::take(self.pipeline.output.sent_bytes());
+        self.usage.received_bytes += received_bytes;
+        self.usage.sent_bytes += sent_bytes;
+        self.show_usage();
+        self.client.server.gauges.commands.fetch_add(commands, Relaxed);
+        let mut statistics = self.client.server.registry.statistics();
+        statistics.counts.received_bytes += received_bytes;
+        statistics.counts.sent_bytes += sent_bytes;
+        statistics.command_rate.add(commands, self.now);
+        statistics.input_rate.add(received_bytes, self.now);
+        statistics.output_rate.add(sent_bytes, self.now);
+    }
+
+    /// Brings up to date what CLIENT LIST shows of this connection.
+    fn show_usage(&mut self) {
+        self.client.mailbox.profile().usage = Usage {
+            queued: self.queue.as_ref().map(|it| it.count),
+            queued_bytes: self.queue.as_ref().map_or(0, |it| it.items.len()),
+            watched_keys: self.watches.len(),
+            request_bytes: self.pipeline.request_bytes(),
+            output_bytes: self.pipeline.output.len(),
+            ..self.usage
+        };
+    }
+
     fn takes_commands(&self) -> bool {
         !self.closing && self.hold.is_none() && self.pipeline.has_room()
     }

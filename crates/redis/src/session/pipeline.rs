@@ -16,13 +16,13 @@ use std::time::Duration;
 use hedgerow_machine::{Request, RequestError};
 use smallvec::{SmallVec, smallvec};
 
+use super::observer::{Answered, Observer, Tally};
 use super::reserved::{End, Reserved};
 use crate::item;
 use crate::keyspace::{Breadth, ConnectionId};
 use crate::outlet::{Arrivals, Outlet};
 use crate::output::Output;
 use crate::program::{self, Caller, Place, Sending};
-use crate::registry::ConnectionRegistry;
 use crate::resp::Reply;
 use crate::slow_commands::SlowCommands;
 use crate::steps::{Cause, Stop};
@@ -76,8 +76,13 @@ struct Program {
     lapses: u8,
     /// When its first item first had to wait.
     waiting_since: Option<Duration>,
-    /// The session's own replies that come next.
-    followed_by: Vec<u8>,
+    /// When its first item that has not run was read, or became the first.
+    began: Duration,
+    tally: Tally,
+    /// Whether the client wants no replies to it.
+    is_silent: bool,
+    /// The session's own replies and messages that come next.
+    followed_by: Output,
 }
 
 impl Program {
@@ -119,7 +124,7 @@ enum Detour {
 /// One connection's unanswered requests, and its output.
 #[derive(Debug)]
 pub(super) struct Pipeline {
-    connection: ConnectionId,
+    pub(super) connection: ConnectionId,
     slow_commands: Arc<SlowCommands>,
     /// Whether its server hears of the ends of reservations.
     is_woken: bool,
@@ -137,8 +142,11 @@ pub(super) struct Pipeline {
     unanswered_bytes: usize,
     pub(super) output: Output,
     pub(super) outlet: Arc<Outlet>,
-    /// Whether a part of the oldest request's replies is in the output already.
-    is_amid_reply: bool,
+    pub(super) observer: Observer,
+    /// Whether the client wants no replies to the commands that it sends now.
+    is_silent: bool,
+    /// How much of the oldest request's replies is in the output already.
+    streamed_bytes: usize,
     /// Whether the rest of them will never come.
     pub(super) is_broken: bool,
 }
@@ -152,7 +160,8 @@ impl Drop for Pipeline {
 
 impl Pipeline {
     /// The pipeline of the server's connection number `id`.
-    pub(super) fn new(id: u64, registry: &ConnectionRegistry) -> Self {
+    pub(super) fn new(id: u64, observer: Observer) -> Self {
+        let registry = &observer.server.registry;
         let (connection, slow_commands) =
             (registry.connection_id(id), registry.slow_commands().clone());
         let outlet = Arc::<Outlet>::default();
@@ -171,8 +180,10 @@ impl Pipeline {
             unanswered_bytes: 0,
             output: Output::default(),
             outlet,
-            is_amid_reply: false,
+            is_silent: false,
+            streamed_bytes: 0,
             is_broken: false,
+            observer,
         }
     }
 
@@ -238,27 +249,61 @@ impl Pipeline {
         self.programs.front().map(|program| program.user)
     }
 
+    #[inline]
+    pub(super) fn set_silent(&mut self, is_silent: bool) {
+        if std::mem::replace(&mut self.is_silent, is_silent) != is_silent {
+            self.end_program();
+        }
+    }
+
     /// Adds a reply that needs no request.
     pub(super) fn push_reply(&mut self, reply: Reply) {
-        let bytes = reply.into_bytes();
-        match self.programs.back_mut() {
-            Some(last) => {
-                last.followed_by.extend_from_slice(&bytes);
-                self.unanswered_bytes += bytes.len();
-            }
-            None => self.output.push(bytes),
+        if !self.is_silent {
+            let bytes = reply.into_bytes();
+            self.after_replies(bytes.len()).push(bytes);
         }
         self.end_program();
     }
 
-    pub(super) fn push_item(&mut self, caller: Caller, item: &[u8], writes: bool) {
+    /// Adds messages behind the replies to all the commands so far.
+    pub(super) fn push_after_replies(&mut self, messages: Output) {
+        self.after_replies(messages.len()).append(messages);
+        self.end_program();
+    }
+
+    /// Where so many bytes go that must follow the replies to all the commands so far.
+    fn after_replies(&mut self, bytes: usize) -> &mut Output {
+        let Some(last) = self.programs.back_mut() else { return &mut self.output };
+        self.unanswered_bytes += bytes;
+        &mut last.followed_by
+    }
+
+    /// Adds a command that counts under its `name` once it is answered.
+    #[inline]
+    pub(super) fn push_command(
+        &mut self,
+        caller: Caller,
+        item: &[u8],
+        name: &'static str,
+        writes: bool,
+        now: Duration,
+    ) {
+        let program = self.push_item(caller, item, writes);
+        if program.commands == 1 {
+            program.began = now;
+        }
+        program.tally.push(name);
+    }
+
+    #[inline]
+    fn push_item(&mut self, caller: Caller, item: &[u8], writes: bool) -> &mut Program {
         let fits = |last: &Program| {
             last.size + item.len() <= PROGRAM_BYTES && last.commands < PROGRAM_COMMANDS
         };
         if !(self.extendable && self.programs.back().is_some_and(fits)) {
             let mut bytes = Vec::with_capacity(item.len() + 64);
             program::push_header(&mut bytes, caller);
-            let (user, followed_by) = (caller.user, Vec::new());
+            let (user, followed_by) = (caller.user, Output::default());
             self.programs.push_back(Program {
                 bytes,
                 user,
@@ -268,6 +313,9 @@ impl Pipeline {
                 breadth: Breadth::default(),
                 lapses: 0,
                 waiting_since: None,
+                began: Duration::ZERO,
+                tally: Tally::default(),
+                is_silent: self.is_silent,
                 followed_by,
             });
         }
@@ -278,6 +326,7 @@ impl Pipeline {
         last.writes |= writes;
         self.unanswered_bytes += item.len();
         self.extendable = true;
+        last
     }
 
     pub(super) fn push_alone(&mut self, caller: Caller, item: &[u8], writes: bool) {
@@ -294,7 +343,7 @@ impl Pipeline {
     pub(super) fn collect_streamed(&mut self) {
         if self.sent > 0 && !self.sent_as_commands {
             let Arrivals { pieces, is_broken } = self.outlet.take();
-            self.is_amid_reply |= !pieces.is_empty();
+            self.streamed_bytes += pieces.iter().map(Vec::len).sum::<usize>();
             self.is_broken |= is_broken;
             pieces.into_iter().for_each(|piece| self.output.push(piece));
         }
@@ -333,7 +382,9 @@ impl Pipeline {
         let mut bytes = next.bytes.clone();
         let place = match follows {
             true => Place::Following,
-            false if may_stream && !self.sent_as_commands => Place::FirstAndStreamable,
+            false if may_stream && !self.sent_as_commands && !next.is_silent => {
+                Place::FirstAndStreamable
+            }
             false => Place::First,
         };
         Sending { connection: self.connection, place, breadth: next.breadth }
@@ -345,7 +396,7 @@ impl Pipeline {
     /// which must go to [`finish`](Self::finish).
     pub(super) fn on_answer(&mut self, mut answer: Answer, now: Duration) -> SmallVec<[Answer; 1]> {
         self.collect_streamed();
-        self.is_broken |= std::mem::take(&mut self.is_amid_reply) && answer.is_err();
+        self.is_broken |= self.streamed_bytes > 0 && answer.is_err();
         match &mut self.detour {
             Some(Detour::Reserved(reserved)) => match reserved.on_reply(answer) {
                 Some(end) => self.on_reservation_end(end, now).into_iter().collect(),
@@ -361,7 +412,7 @@ impl Pipeline {
                     self.sent_max = UNANSWERED_MAX.min(self.sent_max + 1);
                     return smallvec![answer];
                 };
-                self.pass_items(done, answer.unwrap_or_default());
+                self.pass_items(done, answer.unwrap_or_default(), now);
                 self.detour = Some(Detour::Recalling { cause, answers: Vec::new() });
                 self.end_recall(now)
             }
@@ -369,18 +420,29 @@ impl Pipeline {
     }
 
     /// The first program's first `count` items have run, and there are more.
-    fn pass_items(&mut self, count: usize, replies: Vec<u8>) {
+    fn pass_items(&mut self, count: usize, replies: Vec<u8>, now: Duration) {
         let program = &mut self.programs[0];
+        let (tally, items) =
+            (program.tally.split_off(count as u32), &program.bytes[program.first_items(count)]);
+        let (user, streamed_bytes) = (program.user, std::mem::take(&mut self.streamed_bytes));
+        let latency = now.saturating_sub(program.began);
+        self.observer.count_answered(
+            Answered { tally, user, items, replies: &replies, streamed_bytes, latency },
+            now,
+        );
         let bytes = program.bytes.drain(program.first_items(count)).len();
         program.size -= bytes;
         program.commands -= count;
         if count > 0 {
             program.breadth = Breadth::default();
             program.lapses = 0;
+            program.began = now;
             program.waiting_since = None;
         }
         self.unanswered_bytes -= bytes;
-        self.output.push(replies);
+        if !program.is_silent {
+            self.output.push(replies);
+        }
     }
 
     /// Goes on once all the requests behind the program that has stopped are answered.
@@ -442,7 +504,9 @@ impl Pipeline {
             End::Lapsed => {
                 return self.on_reservation_end(End::Answered(Err(RequestError::NotExecuted)), now);
             }
-            End::Answered(Ok(reply)) if self.programs[0].commands > 1 => self.pass_items(1, reply),
+            End::Answered(Ok(reply)) if self.programs[0].commands > 1 => {
+                self.pass_items(1, reply, now)
+            }
             End::Answered(answer) => {
                 self.sent = 1;
                 return Some(answer);
@@ -452,11 +516,22 @@ impl Pipeline {
     }
 
     /// Ends the oldest program.
-    pub(super) fn finish(&mut self, answer: Answer) {
+    pub(super) fn finish(&mut self, answer: Answer, now: Duration) {
         self.sent -= 1;
         let program = self.programs.pop_front().expect("a request is in flight");
         self.unanswered_bytes -= program.size + program.followed_by.len();
-        self.output.push(answer.unwrap_or_else(|error| program.errors(error, program.commands)));
-        self.output.push(program.followed_by);
+        let replies = answer.unwrap_or_else(|error| program.errors(error, program.commands));
+        let Program { tally, user, bytes, size, began, .. } = program;
+        let (items, streamed_bytes) =
+            (&bytes[bytes.len() - size..], std::mem::take(&mut self.streamed_bytes));
+        let latency = now.saturating_sub(began);
+        self.observer.count_answered(
+            Answered { tally, user, items, replies: &replies, streamed_bytes, latency },
+            now,
+        );
+        if !program.is_silent {
+            self.output.push(replies);
+        }
+        self.output.append(program.followed_by);
     }
 }

@@ -6,7 +6,7 @@ use crate::resp::Reply;
 
 impl Client {
     /// The host and port by which this client reaches the member.
-    fn address(&self) -> (String, String) {
+    pub(super) fn address(&self) -> (String, String) {
         let dialled = self
             .mailbox
             .profile()
@@ -16,8 +16,16 @@ impl Client {
         (host, port.to_string())
     }
 
+    pub(super) fn is_on_sentinel_port(&self) -> bool {
+        self.mailbox.profile().local.is_some_and(|it| it.port() != self.server.port)
+    }
+
+    pub(super) fn mode(&self) -> &'static str {
+        if self.is_on_sentinel_port() { "sentinel" } else { "standalone" }
+    }
+
     pub(super) fn role(&self, reply: &mut Reply) {
-        if self.mailbox.profile().local.is_some_and(|it| it.port() != self.server.port) {
+        if self.is_on_sentinel_port() {
             reply.array(2);
             reply.bulk("sentinel");
             return reply.bulks(&[&self.server.sentinel_name]);
@@ -37,20 +45,30 @@ impl Client {
     pub(super) fn sentinel(&self, name: &str, args: &[&[u8]], reply: &mut Reply) {
         let (host, port) = self.address();
         match name {
-            "sentinel|get-master-addr-by-name" => return reply.bulks(&[host, port]),
-            "sentinel|masters" => reply.array(1),
-            "sentinel|master" => {}
+            "sentinel|get-master-addr-by-name" | "sentinel|get-primary-addr-by-name" => {
+                return reply.bulks(&[host, port]);
+            }
+            "sentinel|myid" => return reply.bulk(self.server.run_id()),
+            "sentinel|ckquorum" => {
+                return reply.status(
+                    "OK 1 usable Sentinels. Quorum and failover authorization can be reached",
+                );
+            }
+            "sentinel|masters" | "sentinel|primaries" => reply.array(1),
+            "sentinel|master" | "sentinel|primary" => {}
             _ => return reply.array(0),
         }
-        reply.map(7);
+        reply.map(9);
         reply.field("name").bulk(args.first().unwrap_or(&self.server.sentinel_name.as_bytes()));
         reply.field("ip").bulk(host);
         reply.field("port").bulk(port);
+        reply.field("runid").bulk(self.server.run_id());
         for (field, value) in [
             ("flags", "master"),
             ("role-reported", "master"),
             ("num-slaves", "0"),
             ("num-other-sentinels", "0"),
+            ("quorum", "1"),
         ] {
             reply.field(field).bulk(value);
         }

@@ -23,6 +23,7 @@ const FRAMING_BYTES: usize = 24;
 #[derive(Debug, Default)]
 pub(super) struct Queue {
     pub(super) items: Vec<u8>,
+    pub(super) count: usize,
     pub(super) writes: bool,
     pub(super) has_session_commands: bool,
     /// A command was refused, so EXEC will be too.
@@ -35,6 +36,7 @@ impl Queue {
         if !self.spoiled {
             self.items.extend_from_slice(item);
         }
+        self.count += 1;
         Ok(())
     }
 }
@@ -53,6 +55,10 @@ impl Watches {
     pub(super) fn check_room(&mut self, keys: &[&[u8]], limit: ItemLimit) -> Outcome {
         let added: usize = keys.iter().map(|key| key.len() + FRAMING_BYTES).sum();
         check_size(self.bytes + added, limit).inspect_err(|_| self.broken = true)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.keys.len()
     }
 
     /// The memory that they take.

@@ -1,16 +1,22 @@
 //! A connection's side of blocking commands and subscriptions.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Hold, State};
+use crate::budget::Budget;
+use crate::commands::Command;
 use crate::error::{CommandError, Outcome};
+use crate::permissions::SWITCH_CHANNEL;
 use crate::program::{Attempt, Progress};
-use crate::registry::{Activity, RegistrationGuard};
+use crate::registry::{Activity, RegistrationGuard, Unblocking};
+use crate::{glob, item};
 
 /// A proxy asks again after a quarter of the time that it has waited, within these bounds.
 const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(200)];
 
-const SWITCH_CHANNEL: &[u8] = b"+switch-master";
+/// A listener hears of switches through this many of its patterns.
+const SWITCH_PATTERNS_MAX: usize = 16;
 
 /// A command that may block, until it has its reply.
 #[derive(Debug)]
@@ -18,10 +24,14 @@ pub(super) struct Blocked {
     guard: RegistrationGuard,
     item: Vec<u8>,
     began: Duration,
+    /// Whether its keys are tracked, which each attempt must renew.
+    is_cached: bool,
     /// Known once the keyspace has read the command.
     deadline: Option<Duration>,
     /// When its latest attempt came back empty, unless another is under way.
     resting_since: Option<Duration>,
+    /// How another client has ended its wait, if one has.
+    unblocking: Option<Unblocking>,
 }
 
 impl Blocked {
@@ -35,22 +45,60 @@ impl Blocked {
 #[derive(Debug)]
 pub(super) struct Listener {
     guard: RegistrationGuard,
-    pub(super) hears_switches: bool,
+    /// Its subscriptions that take in `+switch-master`: the patterns, and `None` for the channel itself.
+    switch_topics: BTreeSet<Option<Vec<u8>>>,
+}
+
+impl Listener {
+    fn follow_switch_topics(&mut self, command: &Command, names: &[&[u8]]) {
+        let budget = Budget::default();
+        let topics = names.iter().filter_map(|&name| match command.name {
+            "subscribe" | "unsubscribe" => (name == SWITCH_CHANNEL).then_some(None),
+            "psubscribe" | "punsubscribe" => (glob::matches((name, SWITCH_CHANNEL), 0, &budget)
+                == Ok(true))
+            .then(|| Some(name.to_vec())),
+            _ => None,
+        });
+        match command.name {
+            "subscribe" | "psubscribe" => self
+                .switch_topics
+                .extend(topics.take(SWITCH_PATTERNS_MAX.saturating_sub(self.switch_topics.len()))),
+            "unsubscribe" | "punsubscribe" if names.is_empty() => {
+                self.switch_topics.retain(|it| it.is_some() == (command.name == "unsubscribe"))
+            }
+            _ => topics.for_each(|topic| _ = self.switch_topics.remove(&topic)),
+        }
+    }
 }
 
 impl State {
     /// Attempts are programs of their own, so that their replies come alone.
-    fn attempt(&mut self, attempt: Attempt, item: &[u8]) {
+    fn attempt(&mut self, attempt: Attempt, item: &[u8], is_cached: bool) {
+        if is_cached
+            && let Some(words) = item::split(item).next()
+            && let Ok(command) = Command::resolve(&words)
+        {
+            self.client.track_keys(command, &words);
+        }
         self.pipeline.push_alone(self.client.caller(), &attempt.at(item), true);
     }
 
-    pub(super) fn block(&mut self, item: &[u8]) {
+    pub(super) fn block(&mut self, command: &Command, item: &[u8]) {
+        let is_cached = self.client.may_cache(command);
+        self.client.mailbox.mail().unblocking = None;
         let guard = self.client.register(Activity::Waiting);
         guard.rest_on(self.client.user());
-        self.attempt(Attempt { registration: guard.registration, is_last: false }, item);
+        self.attempt(Attempt { registration: guard.registration, is_last: false }, item, is_cached);
         let (item, began) = (item.to_vec(), self.now);
-        self.hold =
-            Some(Hold::Block(Blocked { guard, item, began, deadline: None, resting_since: None }));
+        self.hold = Some(Hold::Block(Blocked {
+            guard,
+            item,
+            began,
+            is_cached,
+            deadline: None,
+            resting_since: None,
+            unblocking: None,
+        }));
     }
 
     /// Returns whether `reply` is for the client.
@@ -64,7 +112,16 @@ impl State {
                 self.hold = Some(Hold::Block(blocked));
                 return false;
             }
-            Some(_) => blocked.guard.settle(),
+            Some(_) => {
+                blocked.guard.settle();
+                let is_empty = matches!(reply, Some(b"*-1\r\n" | b"_\r\n"));
+                if is_empty && blocked.unblocking == Some(Unblocking::Error) {
+                    self.answer(|_, reply| {
+                        reply.error(b"UNBLOCKED client unblocked via CLIENT UNBLOCK")
+                    });
+                    return false;
+                }
+            }
             None => {}
         }
         true
@@ -92,13 +149,20 @@ impl State {
         if !self.is_resting() {
             return;
         }
-        let is_woken = std::mem::take(&mut self.client.mailbox.mail().is_woken);
-        let is_due = is_woken || self.next_attempt().is_some_and(|at| at <= self.now);
+        let (is_woken, unblocking) = {
+            let mut mail = self.client.mailbox.mail();
+            (std::mem::take(&mut mail.is_woken), mail.unblocking.take())
+        };
+        let is_due = is_woken
+            || unblocking.is_some()
+            || self.next_attempt().is_some_and(|at| at <= self.now);
         if let Some(Hold::Block(mut blocked)) = self.hold.take_if(|_| is_due) {
-            let is_last = blocked.deadline.is_some_and(|it| it <= self.now);
+            blocked.unblocking = unblocking;
+            let is_last = unblocking.is_some() || blocked.deadline.is_some_and(|it| it <= self.now);
             self.attempt(
                 Attempt { registration: blocked.guard.registration, is_last },
                 &blocked.item,
+                blocked.is_cached,
             );
             blocked.resting_since = None;
             self.hold = Some(Hold::Block(blocked));
@@ -106,7 +170,7 @@ impl State {
     }
 
     /// SUBSCRIBE, UNSUBSCRIBE and their kin.
-    pub(super) fn subscribe(&mut self, item: &[u8], names: &[&[u8]]) -> Outcome {
+    pub(super) fn subscribe(&mut self, command: &Command, item: &[u8], names: &[&[u8]]) -> Outcome {
         if !self.client.server.registry.has_keyspace() {
             return Err(CommandError::new(
                 "ERR a proxy cannot subscribe, since no quorum signs messages",
@@ -115,12 +179,12 @@ impl State {
         let is_new = self.listener.is_none();
         let listener = self.listener.get_or_insert_with(|| Listener {
             guard: self.client.register(Activity::Listening),
-            hears_switches: false,
+            switch_topics: BTreeSet::new(),
         });
-        listener.hears_switches |= names.contains(&SWITCH_CHANNEL);
+        listener.follow_switch_topics(command, names);
         listener.guard.rest_on(self.client.user());
         let registration = listener.guard.registration;
-        self.attempt(Attempt { registration, is_last: false }, item);
+        self.attempt(Attempt { registration, is_last: false }, item, false);
         self.hold = Some(Hold::Subscribe { is_new });
         Ok(())
     }
@@ -129,7 +193,10 @@ impl State {
     pub(super) fn on_subscribed(&mut self, is_new: bool, reply: Option<&[u8]>) -> bool {
         let progress = reply.map(Progress::decode);
         let is_over = match progress {
-            Some(Some(Progress::Listening(listens))) => !listens,
+            Some(Some(Progress::Listening(counts))) => {
+                self.client.mailbox.profile().subscriptions = counts;
+                counts == [0; 3]
+            }
             Some(_) => is_new,
             // Nobody knows what it listens to now.
             None => {
@@ -151,19 +218,29 @@ impl State {
         }
         let mut mail = self.client.mailbox.mail();
         self.is_cut_off |= mail.is_cut_off;
-        if mail.has_messages() {
-            self.pipeline.output.append(mail.take_messages());
+        if let Some(messages) = mail.take_messages() {
+            self.pipeline.output.append(messages);
         }
+        let after_replies = mail.take_after_replies();
         let has_switch = std::mem::take(&mut mail.has_switch);
         let revoked_user = mail.revoked_user.take();
         drop(mail);
+        if let Some(messages) = after_replies {
+            self.pipeline.push_after_replies(messages);
+        }
         self.client.is_revoked |=
             revoked_user.is_some_and(|id| id != 0 && id == self.client.user());
-        if has_switch && self.listener.as_ref().is_some_and(|it| it.hears_switches) {
-            let mut message = self.client.reply();
-            message.push(3);
-            [b"message", SWITCH_CHANNEL, self.client.switch().as_bytes()]
+        for pattern in self.listener.iter().filter(|_| has_switch).flat_map(|it| &it.switch_topics)
+        {
+            let (mut message, switch) = (self.client.reply(), self.client.switch());
+            let heading: &[&[u8]] = match pattern {
+                Some(pattern) => &[b"pmessage", pattern],
+                None => &[b"message"],
+            };
+            message.push(heading.len() + 2);
+            heading
                 .iter()
+                .chain(&[SWITCH_CHANNEL, switch.as_bytes()])
                 .for_each(|it| message.bulk(it));
             self.pipeline.output.push(message.into_bytes());
         }

@@ -80,7 +80,8 @@ impl Buffers {
     /// All of `output` has been sent.
     pub(super) fn on_sent(&mut self, output: &mut Output) {
         if self.output_peak > READ_BYTES_MAX {
-            (*output, self.output_peak) = Default::default();
+            output.release();
+            self.output_peak = 0;
         }
     }
 
@@ -99,7 +100,8 @@ impl Buffers {
             (*input, self.input_peak) = (BytesMut::from(&input[..]), 0);
         }
         if output.is_empty() {
-            (*output, self.output_peak) = Default::default();
+            output.release();
+            self.output_peak = 0;
         }
     }
 }

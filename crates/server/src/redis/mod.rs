@@ -2,6 +2,7 @@
 
 mod buffers;
 mod login;
+mod system;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -24,6 +25,7 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
 
 use self::buffers::Buffers;
 use self::login::Authenticator;
+use self::system::ThisMachine;
 use crate::bell::Bell;
 use crate::memory::until_cut_off;
 
@@ -89,14 +91,18 @@ pub async fn serve(
         authenticator,
         is_closing: watch::Sender::new(false),
     });
-    let (info, mut connections) = (Arc::new(info), JoinSet::new());
+    let (info, mut connections) =
+        (Arc::new(ServerInfo { system: Some(Box::new(ThisMachine)), ..info }), JoinSet::new());
     let admit = async {
         for id in 1.. {
             let socket = ports.accept().await;
             while connections.try_join_next().is_some() {}
             if connections.len() < info.clients_max {
                 server.spawn(&mut connections, socket, Session::new(id, info.clone()).into());
-            } else if let (Ok(mut socket), None) = (socket.into_std(), &server.tls) {
+                continue;
+            }
+            info.count_rejected_connection();
+            if let (Ok(mut socket), None) = (socket.into_std(), &server.tls) {
                 let _ = io::Write::write(&mut socket, b"-ERR max number of clients reached\r\n");
             }
         }
@@ -172,7 +178,7 @@ impl Server {
         // A handshake takes kilobytes, for which the connection should not keep room.
         let stream = Box::pin(tls.accept(socket))
             .await
-            .inspect_err(|error| tracing::debug!(%error, "refused a client"))
+            .inspect_err(|error| tracing::info!(%client, %error, "a TLS handshake has failed"))
             .map(tokio::io::split)
             .map_err(io::Error::other)?;
         self.converse(stream, client, session, requester).await
@@ -252,6 +258,7 @@ impl Server {
                 biased;
                 Some(reply) = async { Some(in_flight.front_mut()?.await) } => {
                     in_flight.pop_front();
+                    session.set_time(self.opened.elapsed());
                     session.on_reply(reply);
                 }
                 written = write_some(&mut writer, output), if writes => {

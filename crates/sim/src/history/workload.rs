@@ -19,7 +19,7 @@ const COLLECTIONS: [(&str, &str, &str); 5] = [
 
 /// Their replies are not checked. They depend on time, chance or order, which must be the same on
 /// every member. `#` stands for a random number.
-const CHURN: [&str; 20] = [
+const CHURN: [&str; 39] = [
     "SADD s # # # #",
     "SPOP s",
     "HINCRBYFLOAT h # 0.#",
@@ -35,6 +35,25 @@ const CHURN: [&str; 20] = [
     "COPY z z DB 1 REPLACE",
     "PEXPIRE s #",
     "PUBLISH c #",
+    "HSETEX h PX # FIELDS 2 # # # #",
+    "HPEXPIRE h # FIELDS 3 # # #",
+    "HPEXPIRE h #000 GT FIELDS 2 # #",
+    "HPERSIST h FIELDS 2 # #",
+    "HGETEX h PX # FIELDS 2 # #",
+    "HGETDEL h FIELDS 2 # #",
+    "MSETEX 2 m# # m# # PX #",
+    "SET m# # IFEQ #",
+    "DELIFEQ m# #",
+    "PFADD p # # #",
+    "PFCOUNT p",
+    "PFMERGE p# p p#",
+    "GEOADD g #.# #.# #",
+    "GEOSEARCHSTORE z g FROMLONLAT # # BYRADIUS #00 km STOREDIST",
+    "GEORADIUS g # # #00 km COUNT # STORE z",
+    "EVAL \"return redis.call('restore','d',#,redis.call('dump',({'h','x','z','s'})[#%4+1]),'replace')\" 0",
+    "CONFIG SET notify-keyspace-events KEA",
+    "CONFIG SET notify-keyspace-events Enm",
+    "CONFIG SET notify-keyspace-events ''",
     "SCRIPT KILL",
     "SCRIPT KILL",
     "EVAL_RO \"return redis.call('keys','*')\" 0",

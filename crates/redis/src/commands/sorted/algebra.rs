@@ -123,7 +123,7 @@ pub(crate) fn combine(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outco
 /// Their forms with STORE.
 pub(crate) fn combine_and_store(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let members = own(Combination::parse(db, call)?.run(call)?, call)?;
-    store(db, &members, call, reply)
+    store(db, call.args[0], call.name, &members, reply)
 }
 
 pub(crate) fn zintercard(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {

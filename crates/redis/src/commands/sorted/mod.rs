@@ -66,11 +66,35 @@ pub(super) fn zadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
     let pairs =
         pairs.map_err(CommandError::new)?.iter().map(|[score, name]| Ok((*name, double(score)?)));
     let pairs = pairs.collect::<Result<smallvec::SmallVec<[_; 4]>, CommandError>>()?;
-    check_sizes(pairs.iter().map(|(name, _)| name.len()))?;
+    add(db, Addition { nx, xx, gt, lt, counts_changes, increments }, &pairs, call, reply)
+}
 
-    db.edit((call.args[0], SortedSet), call.now, |set| {
+/// The options of a ZADD.
+#[derive(Default)]
+pub(super) struct Addition {
+    pub(super) nx: bool,
+    pub(super) xx: bool,
+    pub(super) gt: bool,
+    pub(super) lt: bool,
+    pub(super) counts_changes: bool,
+    pub(super) increments: bool,
+}
+
+/// Adds names with their scores to the call's first key.
+#[inline]
+pub(super) fn add(
+    db: &mut Database,
+    Addition { nx, xx, gt, lt, counts_changes, increments }: Addition,
+    pairs: &[(&[u8], f64)],
+    call: Call<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    check_sizes(pairs.iter().map(|(name, _)| name.len()))?;
+    let event = if increments { "zincr" } else { "zadd" };
+
+    db.edit((call.args[0], SortedSet), &[event], call.now, |set| {
         let (mut counted, mut last_score) = (0, None);
-        for (name, score) in pairs {
+        for &(name, score) in pairs {
             let old = set.score(name);
             let new = old.filter(|_| increments).map_or(score, |old| old + score);
             if new.is_nan() && !nx {
@@ -94,7 +118,7 @@ pub(super) fn zadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
 }
 
 pub(super) fn zrem(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    db.edit((call.args[0], SortedSet), call.now, |set| {
+    db.edit((call.args[0], SortedSet), &[call.name], call.now, |set| {
         reply.count(call.args[1..].iter().filter(|name| set.remove_scored(name)).count());
         Ok(())
     })
@@ -154,6 +178,10 @@ pub(super) fn zrandmember(db: &Database, call: Call<'_>, reply: &mut Reply) -> O
     Ok(())
 }
 
+fn pop_event(from_end: bool) -> &'static str {
+    if from_end { "zpopmax" } else { "zpopmin" }
+}
+
 /// `before_each` starts the reply for one member.
 fn pop_from(
     set: &mut Edit<'_>,
@@ -184,7 +212,7 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
         [word] => (Some(count(word)?), call.name == "zpopmax"),
         _ => return Err(CommandError::SYNTAX),
     };
-    db.edit((call.args[0], SortedSet), call.now, |set| match count {
+    db.edit((call.args[0], SortedSet), &[call.name], call.now, |set| match count {
         Some(count) => {
             call.budget.pay_ahead(count.min(set.len()), cost::CHANGE)?;
             reply.pairs(count.min(set.len()));
@@ -207,8 +235,9 @@ pub(super) fn blocking_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply)
     };
     reply.array(3);
     reply.bulk(key);
-    db.edit((key, SortedSet), call.now, |set| {
-        pop_from(set, (call.name == "bzpopmax", 1), |_| {}, reply)
+    let from_end = call.name == "bzpopmax";
+    db.edit((key, SortedSet), &[pop_event(from_end)], call.now, |set| {
+        pop_from(set, (from_end, 1), |_| {}, reply)
     })
 }
 
@@ -220,7 +249,7 @@ pub(super) fn multi_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
         return Ok(());
     };
     call.budget.pay_ahead(count, cost::CHANGE)?;
-    db.edit((key, SortedSet), call.now, |set| {
+    db.edit((key, SortedSet), &[pop_event(from_end)], call.now, |set| {
         reply.array(2);
         reply.bulk(key);
         reply.array(count.min(set.len()));
@@ -228,14 +257,15 @@ pub(super) fn multi_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
     })
 }
 
-/// Puts these members in place of whatever the call's first key holds.
-fn store(
+/// Puts these members in place of whatever `key` holds.
+pub(super) fn store(
     db: &mut Database,
+    key: &[u8],
+    event: &'static str,
     members: &[(Vec<u8>, f64)],
-    call: Call<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    db.replace((call.args[0], SortedSet), |set| {
+    db.replace((key, SortedSet), &[event], |set| {
         members.iter().for_each(|(name, score)| set.set_score(name, None, *score));
     });
     reply.count(members.len());
@@ -243,7 +273,10 @@ fn store(
 }
 
 /// Copies members that are about to be stored.
-fn own(members: Vec<(&[u8], f64)>, call: Call<'_>) -> Result<Vec<(Vec<u8>, f64)>, CommandError> {
+pub(super) fn own(
+    members: Vec<(&[u8], f64)>,
+    call: Call<'_>,
+) -> Result<Vec<(Vec<u8>, f64)>, CommandError> {
     let bytes: usize = members.iter().map(|(name, _)| 3 * name.len()).sum();
     check_copy([bytes])?;
     call.budget.gather_to_store(2 * members.len(), bytes)?;

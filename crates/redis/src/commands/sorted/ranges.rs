@@ -188,7 +188,7 @@ pub(crate) fn zrangestore(db: &mut Database, call: Call<'_>, reply: &mut Reply) 
     let ranks = selection.ranks(&set, call)?;
     call.budget.gather(ranks.len(), memory::LISTED)?;
     let members = own(set.ranked(ranks).collect(), call)?;
-    store(db, &members, call, reply)
+    store(db, call.args[0], call.name, &members, reply)
 }
 
 /// The bounds of a command that takes a key and two bounds.
@@ -216,11 +216,11 @@ pub(crate) fn zremrange(db: &mut Database, call: Call<'_>, reply: &mut Reply) ->
     drop(set);
     reply.count(ranks.len());
     if ranks.len() == len {
-        db.remove(call.args[0], call.now);
+        db.empty((call.args[0], SortedSet), call.name, call.now);
         return Ok(());
     }
     call.budget.pay_ahead(ranks.len(), cost::CHANGE)?;
-    db.edit((call.args[0], SortedSet), call.now, |set| {
+    db.edit((call.args[0], SortedSet), &[call.name], call.now, |set| {
         set.remove_ranked(ranks, |_, _| {});
         Ok(())
     })

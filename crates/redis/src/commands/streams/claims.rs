@@ -145,7 +145,7 @@ impl Claim {
 }
 
 pub(crate) fn xclaim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    db.edit((call.args[0], Stream), &[], call.now, |stream| {
         let (group, mut claim) = (existing(stream.group(call.args[1]), call)?, Claim::new(call)?);
         let ids = Vec::from_iter(call.args[4..].iter().map_while(|word| id(word).ok()));
         let (mut words, mut last_id) = (&call.args[4 + ids.len()..], StreamId::MIN);
@@ -204,7 +204,7 @@ pub(crate) fn xautoclaim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
         }
     }
     let count = count.min(deliveries_max(call.args[1], call.args[2]));
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    db.edit((call.args[0], Stream), &[], call.now, |stream| {
         existing(stream.group(call.args[1]), call)?;
         let (available, pending) = stream.pending(call.args[1], None, start..=StreamId::MAX);
         call.budget.pay_ahead(available.min(count * ATTEMPTS_PER_CLAIM), cost::LOOKUP)?;

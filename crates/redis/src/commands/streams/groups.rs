@@ -16,7 +16,7 @@ use crate::resp::Reply;
 /// A name is stored with each delivery.
 const NAME_BYTES_MAX: usize = 4096;
 
-pub(super) fn check_names(names: &[&[u8]]) -> Outcome {
+pub(crate) fn check_names(names: &[&[u8]]) -> Outcome {
     let fit = names.iter().all(|name| name.len() <= NAME_BYTES_MAX);
     fit.then_some(())
         .ok_or(CommandError::new("ERR a group's or consumer's name is longer than 4 KiB"))
@@ -29,8 +29,11 @@ pub(super) fn attend(
     is_active: bool,
     now: Millis,
 ) {
-    let before = stream.consumer(group, name).and_then(|consumer| consumer.active_at);
-    let active_at = if is_active { Some(now) } else { before };
+    let before = stream.consumer(group, name);
+    if before.is_none() {
+        stream.announce_as(&["xgroup-createconsumer"]);
+    }
+    let active_at = if is_active { Some(now) } else { before.and_then(|it| it.active_at) };
     stream.set_consumer(group, name, Consumer { seen_at: now, active_at });
 }
 
@@ -108,7 +111,14 @@ fn edit(
     may_make: bool,
     change: impl FnOnce(&mut Edit<'_>, Option<Group>) -> Outcome,
 ) -> Outcome {
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    let event = match call.name {
+        "xgroup|create" => "xgroup-create",
+        "xgroup|createconsumer" => "xgroup-createconsumer",
+        "xgroup|delconsumer" => "xgroup-delconsumer",
+        "xgroup|destroy" => "xgroup-destroy",
+        _ => "xgroup-setid",
+    };
+    db.edit((call.args[0], Stream), &[event], call.now, |stream| {
         let group = stream.group(call.args[1]);
         if stream.is_empty() && !may_make {
             return Err(CommandError::new(
@@ -184,13 +194,16 @@ pub(crate) fn delete_consumer(db: &mut Database, call: Call<'_>, reply: &mut Rep
         let all = StreamId::MIN..=StreamId::MAX;
         let (deliveries, _) = stream.pending(call.args[1], Some(call.args[2]), all);
         call.budget.pay_ahead(deliveries, 2 * cost::CHANGE)?;
+        if stream.consumer(call.args[1], call.args[2]).is_none() {
+            stream.announce_as(&[]);
+        }
         reply.count(stream.remove_consumer(call.args[1], call.args[2]));
         Ok(())
     })
 }
 
 pub(crate) fn xack(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    db.edit((call.args[0], Stream), &[], call.now, |stream| {
         let ids = stream.group(call.args[1]).map(|_| ids(&call.args[2..])).transpose()?;
         reply.count(
             ids.iter().flatten().filter(|&&id| stream.remove_delivery(call.args[1], id)).count(),

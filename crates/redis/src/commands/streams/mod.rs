@@ -203,7 +203,7 @@ pub(super) fn xadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
         return Err(CommandError::new("ERR The ID specified in XADD must be greater than 0-0"));
     }
     check_sizes([fields.iter().map(|field| field.len() + 1).sum()])?;
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    db.edit((call.args[0], Stream), &[call.name], call.now, |stream| {
         if options.must_exist && stream.is_empty() {
             reply.null();
             return Ok(());
@@ -227,7 +227,9 @@ pub(super) fn xadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
         let entries_added = history.entries_added.saturating_add(1);
         stream.set_history(History { last_id: id, entries_added, ..history });
         stream.add_entry(id, fields);
-        options.trim(stream);
+        if options.trim(stream) > 0 {
+            stream.announce_as(&["xadd", "xtrim"]);
+        }
         show_id(id, reply);
         Ok(())
     })
@@ -235,7 +237,7 @@ pub(super) fn xadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
 
 pub(super) fn xtrim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (options, ..) = Options::parse(call)?;
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    db.edit((call.args[0], Stream), &[call.name], call.now, |stream| {
         options.pay_for_trim(stream, call)?;
         reply.count(options.trim(stream));
         Ok(())
@@ -243,7 +245,7 @@ pub(super) fn xtrim(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
 }
 
 pub(super) fn xdel(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    db.edit((call.args[0], Stream), &[call.name], call.now, |stream| {
         let mut ids = if stream.is_empty() { Vec::new() } else { ids(&call.args[1..])? };
         ids.retain(|&id| stream.remove_entry(id));
         let history = stream.history();
@@ -275,7 +277,7 @@ pub(super) fn xsetid(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
             _ => return Err(CommandError::SYNTAX),
         }
     }
-    db.edit((call.args[0], Stream), call.now, |stream| {
+    db.edit((call.args[0], Stream), &[call.name], call.now, |stream| {
         let old = stream.history();
         if stream.is_empty() {
             return Err(NO_SUCH_KEY);

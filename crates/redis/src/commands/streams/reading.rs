@@ -13,6 +13,7 @@ use crate::item;
 use crate::keyspace::Kind::Stream;
 use crate::keyspace::registrations::{Wait, Want};
 use crate::keyspace::{Database, Delivery, Edit, Group, StreamId};
+use crate::migration::follows_valkey;
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
@@ -100,12 +101,20 @@ impl<'a> Reading<'a> {
                 ]))
             }
             (b"$", None) => Ok(stream.history().last_id),
+            (b"+", None) if follows_valkey(call.version) => {
+                let last = stream.entries(0..usize::MAX).next_back();
+                Ok(last
+                    .map_or(stream.history().last_id, |(id, _)| StreamId(id.0.saturating_sub(1))))
+            }
             (b">", Some(_)) => Ok(StreamId::MAX),
-            (b"$", Some(_)) => Err(CommandError::new(
-                "ERR The $ ID is meaningless in the context of XREADGROUP: you want to read the \
-                 history of this consumer by specifying a proper ID, or use the > ID to get new \
-                 messages. The $ ID would just return an empty result set.",
-            )),
+            (b"$" | b"+", Some(_)) if word == b"$" || follows_valkey(call.version) => {
+                let sign = char::from(word[0]);
+                Err(format!(
+                    "ERR The {sign} ID is meaningless in the context of XREADGROUP: you want to read the \
+                     history of this consumer by specifying a proper ID, or use the > ID to get new \
+                     messages. The {sign} ID would just return an empty result set."
+                ).into())
+            }
             (b">", None) => Err(CommandError::new(
                 "ERR The > ID can be specified only when calling XREADGROUP using the GROUP \
                  <group> <consumer> option.",
@@ -176,7 +185,7 @@ pub(crate) fn xreadgroup(db: &mut Database, call: Call<'_>, reply: &mut Reply) -
     reply.hold_back();
     let (mut streams, start) = (0, reply.len());
     for &(key, after) in &reading.streams {
-        db.edit((key, Stream), call.now, |stream| {
+        db.edit((key, Stream), &[], call.now, |stream| {
             let Some(group) = stream.group(name) else { return Ok(()) };
             let mut new = stream.entries_after(group.last_id);
             if let Some((turn, _)) = call.turn.zip(reading.timeout) {

@@ -17,6 +17,12 @@ pub(crate) enum Keys {
         at: usize,
         stores: bool,
     },
+    /// Every other word after the first argument, which says how many.
+    CountedPairs,
+    /// The first argument, and the word after STORE or STOREDIST among those from `options` on.
+    Radius {
+        options: usize,
+    },
     /// The first half of what follows STREAMS.
     Streams,
     /// The first argument, and the word after STORE.
@@ -57,6 +63,21 @@ impl Keys {
                     .iter()
                     .take(parse_integer(words[at]).unwrap_or(0).max(0) as usize);
                 words[1..][..stores.into()].iter().chain(counted).copied().collect()
+            }
+            Self::CountedPairs => words[2..]
+                .iter()
+                .copied()
+                .step_by(2)
+                .take(parse_integer(words[1]).unwrap_or(0).max(0) as usize)
+                .collect(),
+            Self::Radius { options } => {
+                let (mut rest, mut destination) = (words[options..].iter(), None);
+                while let Some(option) = rest.next() {
+                    if matches!(&keyword(option)[..], b"STORE" | b"STOREDIST") {
+                        destination = rest.next().or(destination);
+                    }
+                }
+                words[1..2].iter().chain(destination).copied().collect()
             }
             Self::Streams => {
                 let rest = options(&words[1..]).find(|it| it.0 == b"STREAMS").unwrap_or_default().1;

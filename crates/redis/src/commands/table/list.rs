@@ -3,15 +3,17 @@
 use hedgerow_machine::Version;
 
 use super::SessionCommand::{
-    self, Acl, Auth, Client, Config, Discard, Echo, Exec, Hello, Help, Info, Multi, Ping, Quit,
-    Reset, Role, Select, Sentinel, SlowLog, Subscribe, Unwatch, Wait, Watch,
+    self, Acl, Auth, Client, Cluster, CommandLog, Config, Discard, Echo, Exec, Hello, Help, Info,
+    Latency, Lolwut, Memory, Monitor, Multi, Persistence, Ping, Quit, Reset, Role, Select,
+    Sentinel, Subscribe, Unwatch, Wait, Watch,
 };
 use super::{Command, Effect, Handler, Keys, ReadFn, ScriptFn, WriteFn};
+use crate::commands::geo::search::{search, search_and_store};
 use crate::commands::sorted::{self, algebra, ranges};
 use crate::commands::streams::{self, claims, groups, info, reading};
 use crate::commands::{
-    bitfield, bits, channels, expiry, hashes, keys, lcs, lists, scan, scripts, sets, sort, strings,
-    users,
+    bitfield, bits, channels, dumps, expiry, field_expiry, geo, hashes, hyperloglogs, keys, lcs,
+    libraries, lists, objects, scan, scripts, sets, settings, sort, strings, users,
 };
 use crate::keyspace::{Database, Keyspace};
 
@@ -72,6 +74,10 @@ const fn write_all(
     Command { effect, ..command(name, arity, keys, Handler::WriteAll(run)) }
 }
 
+const fn since_2(command: Command) -> Command {
+    Command { since: Version::V2, ..command }
+}
+
 const fn blocking(command: Command) -> Command {
     Command { is_blocking: true, ..command }
 }
@@ -101,6 +107,8 @@ pub(crate) static GROUPS: &[(&str, &[Command])] = &[
     ("Sets", SETS),
     ("Sorted sets", SORTED_SETS),
     ("Streams", STREAMS),
+    ("HyperLogLogs", HYPERLOGLOGS),
+    ("Geo", GEO),
     ("Keys", KEYS),
     ("Expiry", EXPIRY),
     ("Pub/sub", PUB_SUB),
@@ -114,6 +122,7 @@ const STRINGS: &[Command] = &[
     write("append", 3, ONE, strings::append),
     write("decr", 2, ONE, strings::decr),
     write("decrby", 3, ONE, strings::decrby),
+    since_2(tidy("delifeq", 3, ONE, strings::delifeq)),
     read("get", 2, ONE, strings::get),
     tidy("getdel", 2, ONE, strings::getdel),
     tidy("getex", -2, ONE, strings::getex),
@@ -125,6 +134,7 @@ const STRINGS: &[Command] = &[
     read("lcs", -3, TWO, lcs::lcs),
     read("mget", -2, ALL, strings::mget),
     write("mset", -3, PAIRS, strings::mset),
+    since_2(write("msetex", -4, Keys::CountedPairs, strings::msetex)),
     write("msetnx", -3, PAIRS, strings::msetnx),
     write("psetex", 4, ONE, strings::psetex),
     write("set", -3, ONE, strings::set),
@@ -148,19 +158,31 @@ const BITMAPS: &[Command] = &[
 const HASHES: &[Command] = &[
     tidy("hdel", -3, ONE, hashes::hdel),
     read("hexists", 3, ONE, hashes::hexists),
+    since_2(tidy("hexpire", -6, ONE, field_expiry::hexpire)),
+    since_2(tidy("hexpireat", -6, ONE, field_expiry::hexpire)),
+    since_2(read("hexpiretime", -5, ONE, field_expiry::httl)),
     read("hget", 3, ONE, hashes::hget),
     read("hgetall", 2, ONE, hashes::list),
+    since_2(tidy("hgetdel", -5, ONE, field_expiry::hgetdel)),
+    since_2(tidy("hgetex", -5, ONE, field_expiry::hgetex)),
     write("hincrby", 4, ONE, hashes::hincrby),
     write("hincrbyfloat", 4, ONE, hashes::hincrbyfloat),
     read("hkeys", 2, ONE, hashes::list),
     read("hlen", 2, ONE, hashes::hlen),
     read("hmget", -3, ONE, hashes::hget),
     write("hmset", -4, ONE, hashes::hset),
+    since_2(tidy("hpersist", -5, ONE, field_expiry::hpersist)),
+    since_2(tidy("hpexpire", -6, ONE, field_expiry::hexpire)),
+    since_2(tidy("hpexpireat", -6, ONE, field_expiry::hexpire)),
+    since_2(read("hpexpiretime", -5, ONE, field_expiry::httl)),
+    since_2(read("hpttl", -5, ONE, field_expiry::httl)),
     read("hrandfield", -2, ONE, hashes::hrandfield),
     read("hscan", -3, ONE, scan::scan_members),
     write("hset", -4, ONE, hashes::hset),
+    since_2(write("hsetex", -6, ONE, field_expiry::hsetex)),
     write("hsetnx", 4, ONE, hashes::hsetnx),
     read("hstrlen", 3, ONE, hashes::hstrlen),
+    since_2(read("httl", -5, ONE, field_expiry::httl)),
     read("hvals", 2, ONE, hashes::list),
 ];
 
@@ -285,10 +307,35 @@ const STREAMS: &[Command] = &[
     tidy("xtrim", -4, ONE, streams::xtrim),
 ];
 
+const HYPERLOGLOGS: &[Command] = &[
+    since_2(write("pfadd", -2, ONE, hyperloglogs::pfadd)),
+    since_2(command(
+        "pfcount",
+        -2,
+        ALL,
+        Handler::Caching { read: hyperloglogs::pfcount, refresh: hyperloglogs::pfcount_and_cache },
+    )),
+    since_2(write("pfmerge", -2, ALL, hyperloglogs::pfmerge)),
+];
+
+const GEO: &[Command] = &[
+    since_2(write("geoadd", -5, ONE, geo::geoadd)),
+    since_2(read("geodist", -4, ONE, geo::geodist)),
+    since_2(read("geohash", -2, ONE, geo::locate)),
+    since_2(read("geopos", -2, ONE, geo::locate)),
+    since_2(write("georadius", -6, Keys::Radius { options: 6 }, search_and_store)),
+    since_2(read("georadius_ro", -6, ONE, search)),
+    since_2(write("georadiusbymember", -5, Keys::Radius { options: 5 }, search_and_store)),
+    since_2(read("georadiusbymember_ro", -5, ONE, search)),
+    since_2(read("geosearch", -7, ONE, search)),
+    since_2(write("geosearchstore", -8, TWO, search_and_store)),
+];
+
 const KEYS: &[Command] = &[
     write_all("copy", -3, TWO, Effect::Grow, keys::copy),
     read("dbsize", 1, Keys::Whole, keys::dbsize),
     tidy("del", -2, ALL, keys::del),
+    since_2(read("dump", 2, ONE, dumps::dump)),
     read("exists", -2, ALL, keys::exists),
     write_all("flushall", -1, Keys::Whole, Effect::Tidy, keys::flush),
     write_all("flushdb", -1, Keys::Whole, Effect::Tidy, keys::flush),
@@ -296,12 +343,30 @@ const KEYS: &[Command] = &[
     family(
         "memory",
         -2,
-        &[read("memory|usage", -3, SECOND, keys::memory_usage), session("memory|help", 2, Help)],
+        &[
+            since_2(session("memory|doctor", 2, Memory)),
+            since_2(session("memory|malloc-stats", 2, Memory)),
+            since_2(session("memory|purge", 2, Memory)),
+            since_2(session("memory|stats", 2, Memory)),
+            read("memory|usage", -3, SECOND, keys::memory_usage),
+            session("memory|help", 2, Help),
+        ],
     ),
     write_all("move", 3, ONE, Effect::Tidy, keys::move_key),
+    since_2(family(
+        "object",
+        -2,
+        &[
+            read("object|encoding", 3, SECOND, objects::object),
+            read("object|freq", 3, SECOND, objects::object),
+            read("object|refcount", 3, SECOND, objects::object),
+            session("object|help", 2, Help),
+        ],
+    )),
     read("randomkey", 1, Keys::Whole, keys::randomkey),
     tidy("rename", 3, TWO, keys::rename),
     tidy("renamenx", 3, TWO, keys::rename),
+    since_2(write("restore", -4, ONE, dumps::restore)),
     read("scan", -2, Keys::Whole, scan::scan),
     write("sort", -2, Keys::Sort, sort::sort),
     read("sort_ro", -2, Keys::Sort, sort::sort_ro),
@@ -358,12 +423,20 @@ const SCRIPTS: &[Command] = &[
         "function",
         -2,
         &[
-            write_all("function|delete", 3, Keys::Whole, Effect::Tidy, scripts::delete_library),
+            write_all("function|delete", 3, Keys::Whole, Effect::Tidy, libraries::delete_library),
+            since_2(read_all("function|dump", 2, Keys::None, libraries::dump)),
             write_all("function|flush", -2, Keys::Whole, Effect::Tidy, scripts::flush),
             write_all("function|kill", 2, Keys::None, Effect::None, scripts::kill),
-            read_all("function|list", -2, Keys::None, scripts::list_libraries),
-            write_all("function|load", -3, Keys::Whole, Effect::Grow, scripts::load_library),
-            read_all("function|stats", 2, Keys::None, scripts::library_stats),
+            read_all("function|list", -2, Keys::None, libraries::list_libraries),
+            write_all("function|load", -3, Keys::Whole, Effect::Grow, libraries::load_library),
+            since_2(write_all(
+                "function|restore",
+                -3,
+                Keys::Whole,
+                Effect::Grow,
+                libraries::restore,
+            )),
+            read_all("function|stats", 2, Keys::None, libraries::library_stats),
             session("function|help", 2, Help),
         ],
     ),
@@ -375,6 +448,7 @@ const SCRIPTS: &[Command] = &[
             write_all("script|flush", -2, Keys::Whole, Effect::Tidy, scripts::flush),
             write_all("script|kill", 2, Keys::None, Effect::None, scripts::kill),
             write_all("script|load", 3, Keys::None, Effect::None, scripts::load),
+            since_2(read_all("script|show", 3, Keys::Whole, scripts::show)),
             session("script|help", 2, Help),
         ],
     ),
@@ -389,20 +463,31 @@ const TRANSACTIONS: &[Command] = &[
 ];
 
 const CONNECTION: &[Command] = &[
+    since_2(session("asking", 1, Cluster)),
     session("auth", -2, Auth),
     family(
         "client",
         -2,
         &[
+            since_2(session("client|caching", 3, Client)),
+            since_2(session("client|capa", -3, Client)),
             session("client|getname", 2, Client),
+            since_2(session("client|getredir", 2, Client)),
             session("client|id", 2, Client),
+            since_2(session("client|import-source", 3, Client)),
             session("client|info", 2, Client),
             session("client|kill", -3, Client),
             session("client|list", -2, Client),
             session("client|no-evict", 3, Client),
             session("client|no-touch", 3, Client),
+            since_2(session("client|pause", -3, Client)),
+            since_2(session("client|reply", 3, Client)),
             session("client|setinfo", 4, Client),
             session("client|setname", 3, Client),
+            since_2(session("client|tracking", -3, Client)),
+            since_2(session("client|trackinginfo", 2, Client)),
+            since_2(session("client|unblock", -3, Client)),
+            since_2(session("client|unpause", 2, Client)),
             session("client|help", 2, Help),
         ],
     ),
@@ -410,6 +495,8 @@ const CONNECTION: &[Command] = &[
     session("hello", -1, Hello),
     session("ping", -1, Ping),
     session("quit", -1, Quit),
+    since_2(session("readonly", 1, Cluster)),
+    since_2(session("readwrite", 1, Cluster)),
     session("reset", 1, Reset),
     session("select", 2, Select),
 ];
@@ -419,6 +506,8 @@ const SERVER: &[Command] = &[
         "acl",
         -2,
         &[
+            since_2(session("acl|cat", -2, Acl)),
+            since_2(session("acl|genpass", -2, Acl)),
             read_all("acl|getuser", 3, Keys::Whole, users::get),
             read_all("acl|list", 2, Keys::Whole, users::list),
             read_all("acl|users", 2, Keys::Whole, users::names),
@@ -428,54 +517,130 @@ const SERVER: &[Command] = &[
             session("acl|help", 2, Help),
         ],
     ),
+    since_2(session("bgrewriteaof", 1, Persistence)),
+    since_2(session("bgsave", -1, Persistence)),
+    since_2(family(
+        "cluster",
+        -2,
+        &[
+            session("cluster|addslots", -3, Cluster),
+            session("cluster|addslotsrange", -4, Cluster),
+            session("cluster|bumpepoch", 2, Cluster),
+            session("cluster|cancelslotmigrations", 2, Cluster),
+            session("cluster|count-failure-reports", 3, Cluster),
+            session("cluster|countkeysinslot", 3, Cluster),
+            session("cluster|delslots", -3, Cluster),
+            session("cluster|delslotsrange", -4, Cluster),
+            session("cluster|failover", -2, Cluster),
+            session("cluster|flushslot", -3, Cluster),
+            session("cluster|flushslots", 2, Cluster),
+            session("cluster|forget", 3, Cluster),
+            session("cluster|getkeysinslot", 4, Cluster),
+            session("cluster|getslotmigrations", 2, Cluster),
+            session("cluster|help", 2, Cluster),
+            session("cluster|info", 2, Cluster),
+            session("cluster|keyslot", 3, Cluster),
+            session("cluster|links", 2, Cluster),
+            session("cluster|meet", -4, Cluster),
+            session("cluster|migrateslots", -4, Cluster),
+            session("cluster|myid", 2, Cluster),
+            session("cluster|myshardid", 2, Cluster),
+            session("cluster|nodes", 2, Cluster),
+            session("cluster|replicas", 3, Cluster),
+            session("cluster|replicate", -3, Cluster),
+            session("cluster|reset", -2, Cluster),
+            session("cluster|saveconfig", 2, Cluster),
+            session("cluster|set-config-epoch", 3, Cluster),
+            session("cluster|setslot", -4, Cluster),
+            session("cluster|shards", 2, Cluster),
+            session("cluster|slaves", 3, Cluster),
+            session("cluster|slot-stats", -4, Cluster),
+            session("cluster|slots", 2, Cluster),
+            session("cluster|syncslots", -3, Cluster),
+        ],
+    )),
+    since_2(session("clusterscan", -2, Cluster)),
     family(
         "command",
         -1,
         &[
             session("command|count", 2, SessionCommand::Command),
+            since_2(session("command|docs", -2, SessionCommand::Command)),
             session("command|getkeys", -3, SessionCommand::Command),
+            since_2(session("command|getkeysandflags", -3, SessionCommand::Command)),
             session("command|info", -2, SessionCommand::Command),
-            session("command|list", 2, SessionCommand::Command),
+            session("command|list", -2, SessionCommand::Command),
             session("command|help", 2, Help),
         ],
     ),
+    since_2(family(
+        "commandlog",
+        -2,
+        &[
+            session("commandlog|get", 4, CommandLog),
+            session("commandlog|len", 3, CommandLog),
+            session("commandlog|reset", 3, CommandLog),
+            session("commandlog|help", 2, Help),
+        ],
+    )),
     family(
         "config",
         -2,
         &[
             session("config|get", -3, Config),
-            session("config|set", -4, Config),
+            since_2(session("config|resetstat", 2, Config)),
+            since_2(session("config|rewrite", 2, Config)),
+            write_all("config|set", -4, Keys::None, Effect::Tidy, settings::set),
             session("config|help", 2, Help),
         ],
     ),
     session("info", -1, Info),
+    since_2(session("lastsave", 1, Persistence)),
+    since_2(family(
+        "latency",
+        -2,
+        &[
+            session("latency|doctor", 2, Latency),
+            session("latency|graph", 3, Latency),
+            session("latency|histogram", -2, Latency),
+            session("latency|history", 3, Latency),
+            session("latency|latest", 2, Latency),
+            session("latency|reset", -2, Latency),
+            session("latency|help", 2, Help),
+        ],
+    )),
+    since_2(session("lolwut", -1, Lolwut)),
+    since_2(session("monitor", 1, Monitor)),
     session("role", 1, Role),
+    since_2(session("save", 1, Persistence)),
     family(
         "sentinel",
         -2,
         &[
+            since_2(session("sentinel|ckquorum", 3, Sentinel)),
             session("sentinel|get-master-addr-by-name", 3, Sentinel),
+            since_2(session("sentinel|get-primary-addr-by-name", 3, Sentinel)),
             session("sentinel|master", 3, Sentinel),
             session("sentinel|masters", 2, Sentinel),
+            since_2(session("sentinel|myid", 2, Sentinel)),
+            since_2(session("sentinel|primaries", 2, Sentinel)),
+            since_2(session("sentinel|primary", 3, Sentinel)),
             session("sentinel|replicas", 3, Sentinel),
             session("sentinel|sentinels", 3, Sentinel),
             session("sentinel|slaves", 3, Sentinel),
             session("sentinel|help", 2, Help),
         ],
     ),
-    Command {
-        since: Version::V2,
-        ..family(
-            "slowlog",
-            -2,
-            &[
-                session("slowlog|get", -2, SlowLog),
-                session("slowlog|len", 2, SlowLog),
-                session("slowlog|reset", 2, SlowLog),
-                session("slowlog|help", 2, Help),
-            ],
-        )
-    },
+    since_2(family(
+        "slowlog",
+        -2,
+        &[
+            session("slowlog|get", -2, CommandLog),
+            session("slowlog|len", 2, CommandLog),
+            session("slowlog|reset", 2, CommandLog),
+            session("slowlog|help", 2, Help),
+        ],
+    )),
     session("wait", 3, Wait),
     session("waitaof", 4, Wait),
 ];

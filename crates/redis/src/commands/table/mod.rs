@@ -3,6 +3,7 @@
 
 mod keys;
 mod list;
+mod reference;
 
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
@@ -11,6 +12,7 @@ use hedgerow_machine::Version;
 
 pub(crate) use self::keys::Keys;
 use self::list::GROUPS;
+pub(crate) use self::reference::Argument;
 use super::Call;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Access, Database, Keyspace};
@@ -27,6 +29,11 @@ pub(crate) enum Handler {
     /// Of the selected database.
     Read(ReadFn<Database>),
     Write(WriteFn<Database>),
+    /// A read that may keep its result in its key. A query tries `read`, and every member runs `refresh` once it is logged.
+    Caching {
+        read: ReadFn<Database>,
+        refresh: WriteFn<Database>,
+    },
     /// Of more than that.
     ReadAll(ReadFn<Keyspace>),
     WriteAll(WriteFn<Keyspace>),
@@ -43,6 +50,8 @@ pub(crate) enum SessionCommand {
     Acl,
     Auth,
     Client,
+    Cluster,
+    CommandLog,
     Command,
     Config,
     Discard,
@@ -51,14 +60,18 @@ pub(crate) enum SessionCommand {
     Hello,
     Help,
     Info,
+    Latency,
+    Lolwut,
+    Memory,
+    Monitor,
     Multi,
+    Persistence,
     Ping,
     Quit,
     Reset,
     Role,
     Select,
     Sentinel,
-    SlowLog,
     Subscribe,
     Unwatch,
     Wait,
@@ -92,11 +105,13 @@ pub(crate) struct Command {
     pub(crate) depth: usize,
 }
 
-/// A name of up to 16 bytes in lower case, as numbers, so that lookup compares no strings.
+/// A name of up to 24 bytes in lower case, as numbers, so that lookup compares no strings.
 #[derive(PartialEq, Eq)]
 struct FoldedName {
-    /// The bytes at its two ends, which together cover all of it and may overlap.
+    /// The bytes at its two ends, which may overlap.
     ends: [u64; 2],
+    /// Its second eight bytes, if the ends do not cover all of it.
+    middle: u64,
     length: usize,
 }
 
@@ -118,10 +133,14 @@ impl FoldedName {
             4..8 => {
                 [name.first_chunk()?, name.last_chunk()?].map(|it| u32::from_le_bytes(*it).into())
             }
-            8..=16 => [name.first_chunk()?, name.last_chunk()?].map(|it| u64::from_le_bytes(*it)),
+            8..=24 => [name.first_chunk()?, name.last_chunk()?].map(|it| u64::from_le_bytes(*it)),
             _ => return None,
         };
-        Some(Self { ends: ends.map(to_ascii_lowercase), length: name.len() })
+        let middle = match name.len() {
+            17.. => to_ascii_lowercase(u64::from_le_bytes(*name[8..].first_chunk()?)),
+            _ => 0,
+        };
+        Some(Self { ends: ends.map(to_ascii_lowercase), middle, length: name.len() })
     }
 }
 
@@ -145,7 +164,20 @@ pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
     BY_NAME.get(&FoldedName::of(name)?).copied()
 }
 
+/// The command or subcommand with a name such as `get` or `config|get`.
+pub(crate) fn find_by_full_name(name: &[u8]) -> Option<&'static Command> {
+    match name.iter().position(|&byte| byte == b'|') {
+        Some(bar) => find(&name[..bar])?.subcommand(&name[bar + 1..]),
+        None => find(name),
+    }
+}
+
 impl Command {
+    /// Each command, followed by its subcommands.
+    pub(crate) fn all_with_subcommands() -> impl Iterator<Item = &'static Self> {
+        Self::all().flat_map(|command| [command].into_iter().chain(command.subcommands()))
+    }
+
     /// Without subcommands.
     pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
         GROUPS.iter().flat_map(|(_, commands)| commands.iter())
@@ -189,7 +221,10 @@ impl Command {
 
     /// Whether every member must run it, once it is in the log.
     pub(crate) fn changes_state(&self) -> bool {
-        matches!(self.handler, Handler::Write(_) | Handler::WriteAll(_) | Handler::Script(_))
+        matches!(
+            self.handler,
+            Handler::Write(_) | Handler::Caching { .. } | Handler::WriteAll(_) | Handler::Script(_)
+        )
     }
 
     /// Whether it is a script that may not write. Such a one is tried as a query, and is logged only if it
@@ -205,8 +240,14 @@ impl Command {
             && !matches!(self.name, "copy" | "move" | "flushdb" | "flushall")
     }
 
+    /// Whether it is CONFIG SET, of which a session does a part.
+    #[inline]
+    pub(crate) fn is_config_set(&self) -> bool {
+        self.depth == 2 && self.name == "config|set"
+    }
+
     pub(crate) fn is_kill(&self) -> bool {
-        self.name.ends_with("|kill")
+        matches!(self.name, "script|kill" | "function|kill")
     }
 
     /// A script that may only read may still publish, as in Redis.

@@ -14,8 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::subscribers::Scope;
-use self::subscribers::Subscribers;
+pub(crate) use self::subscribers::{Scope, Subscribers};
 pub(crate) use self::waiters::{Turn, Wait, Waiters, Want};
 use crate::events::Events;
 use crate::keyspace::Millis;

@@ -1,7 +1,7 @@
 //! Who listens to what.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::ops::{RangeBounds, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,24 @@ impl Subscribers {
         self.by_topic[scope as usize].keys().map(Vec::as_slice)
     }
 
+    pub(crate) fn patterns_within(
+        &self,
+        range: impl RangeBounds<Vec<u8>>,
+    ) -> impl Iterator<Item = &[u8]> {
+        self.by_topic[Scope::Pattern as usize].range(range).map(|(pattern, _)| &pattern[..])
+    }
+
+    pub(crate) fn topic_counts(&self) -> [usize; 3] {
+        self.by_topic.each_ref().map(BTreeMap::len)
+    }
+
+    /// How many topics of each scope it listens to.
+    pub(crate) fn counts_of(&self, registration: Registration) -> [usize; 3] {
+        self.by_registration
+            .get(&registration)
+            .map_or([0; 3], |topics| topics.each_ref().map(BTreeSet::len))
+    }
+
     pub(crate) fn topics_of(&self, registration: Registration, scope: Scope) -> Vec<Vec<u8>> {
         self.by_registration
             .get(&registration)
@@ -55,13 +73,8 @@ impl Subscribers {
 
     /// What a confirmation counts: shard channels apart, and the others together.
     pub(crate) fn count_beside(&self, registration: Registration, scope: Scope) -> usize {
-        self.by_registration.get(&registration).map_or(
-            0,
-            |[channels, patterns, shards]| match scope {
-                Scope::Shard => shards.len(),
-                _ => channels.len() + patterns.len(),
-            },
-        )
+        let [channels, patterns, shards] = self.counts_of(registration);
+        if scope == Scope::Shard { shards } else { channels + patterns }
     }
 
     pub(crate) fn check_room(&self, scope: Scope, names: &[Vec<u8>], share: Share) -> Outcome {

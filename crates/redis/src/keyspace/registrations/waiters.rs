@@ -122,6 +122,10 @@ impl Waiters {
         self.waiters.is_empty()
     }
 
+    pub(crate) fn key_count(&self) -> usize {
+        self.queues.len()
+    }
+
     pub(super) fn has_any(&self, registrations: RangeInclusive<Registration>) -> bool {
         self.waiters.range(registrations).next().is_some()
     }

@@ -10,6 +10,7 @@ use crate::item::Words;
 use crate::library::{self, Flags, Function};
 use crate::lua::native::{Call, Data, Failure, Native, Results};
 use crate::lua::{replies, sha1};
+use crate::migration::follows_valkey;
 use crate::number::print_double;
 use crate::resp::{Protocol, Reply};
 
@@ -64,6 +65,10 @@ fn error(text: &[u8]) -> Data {
     )
 }
 
+fn worded<'a>(call: &Call<'_>, by_redis: &'a [u8], by_valkey: &'a [u8]) -> &'a [u8] {
+    if follows_valkey(call.run.budget.version()) { by_valkey } else { by_redis }
+}
+
 fn refusal(text: &str) -> Failure {
     Failure::Value(error(format!("ERR {text}").as_bytes()))
 }
@@ -87,14 +92,22 @@ fn run_command(call: &Call<'_>) -> Result<(Data, bool), Failure> {
             words.push(print_double(number).into_bytes().into());
         } else {
             return Ok((
-                error(b"ERR Lua redis lib command arguments must be strings or integers"),
+                error(worded(
+                    call,
+                    b"ERR Lua redis lib command arguments must be strings or integers",
+                    b"ERR Command arguments must be strings or integers",
+                )),
                 true,
             ));
         }
     }
     if words.is_empty() {
         return Ok((
-            error(b"ERR Please specify at least one argument for this redis lib call"),
+            error(worded(
+                call,
+                b"ERR Please specify at least one argument for this redis lib call",
+                b"ERR Please specify at least one argument for this call",
+            )),
             true,
         ));
     }

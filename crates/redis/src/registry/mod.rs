@@ -1,113 +1,41 @@
 //! One member's own connections, and how the keyspace's events reach them. None of it is replicated.
 
+mod mailbox;
+mod oversight;
+mod profile;
+mod tracking;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
-use bytes::Bytes;
-use hedgerow_machine::memory::{Charge, MemoryBudget};
-
-use crate::events::{Event, EventKind, Push, UNREAD_BYTES_MAX};
-use crate::keyspace::{ConnectionId, DbIndex};
-use crate::output::Output;
+pub(crate) use self::mailbox::{Mailbox, Unblocking};
+pub(crate) use self::oversight::Pause;
+pub(crate) use self::profile::{Choices, Profile, TrackingProfile, Usage, address_text};
+use self::tracking::Tracking;
+pub(crate) use self::tracking::{Tracker, TrackingFigures, prefix_of};
+use crate::events::{Event, EventKind, Push};
+use crate::gauges::LookupTotals;
+use crate::keyspace::ConnectionId;
 use crate::program::{DEPARTED_MAX, LeaseRenewal};
 use crate::random::Random;
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
+use crate::settings::{Number, Settings};
 use crate::slow_commands::{Abort, Role, SlowCommands};
+use crate::statistics::Statistics;
 use crate::steps::Step;
 use crate::users::{Logins, UserId};
 
-/// What has come for a connection, other than replies.
-#[derive(Debug, Default)]
-pub(crate) struct Mail {
-    messages: Output,
-    /// Shows at once who holds the messages, which may be long before the session takes them.
-    pub(crate) share: Option<Charge>,
-    /// Its blocked command must be tried again.
-    pub(crate) is_woken: bool,
-    pub(crate) is_cut_off: bool,
-    /// Another member has gone, which Sentinel clients should hear.
-    pub(crate) has_switch: bool,
-    /// The latest user of this connection that has been removed or replaced.
-    pub(crate) revoked_user: Option<UserId>,
-}
-
-impl Mail {
-    pub(crate) fn has_messages(&self) -> bool {
-        !self.messages.is_empty()
-    }
-
-    pub(crate) fn take_messages(&mut self) -> Output {
-        self.share.iter_mut().for_each(|share| share.set(0));
-        std::mem::take(&mut self.messages)
-    }
-
-    fn interrupt(&mut self, activity: Activity) {
-        match activity {
-            Activity::Waiting => self.is_woken = true,
-            Activity::Listening => self.is_cut_off = true,
-        }
-    }
-}
-
-/// What the member's other connections can see of one.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Profile {
-    pub(crate) id: u64,
-    pub(crate) peer: Option<SocketAddr>,
-    pub(crate) local: Option<SocketAddr>,
-    pub(crate) name: String,
-    pub(crate) db: DbIndex,
-    pub(crate) user: Option<String>,
-    pub(crate) user_id: UserId,
-    pub(crate) protocol: Protocol,
-    /// Whether it is on each kind of [`Activity`].
-    pub(crate) activities: [bool; 2],
-    pub(crate) library_name: String,
-    pub(crate) library_version: String,
-}
-
-/// What the rest of the member shares with one session.
-#[derive(Debug)]
-pub(crate) struct Mailbox {
-    mail: Mutex<Mail>,
-    profile: Mutex<Profile>,
-    /// Woken whenever mail comes.
-    pub(crate) waker: OnceLock<Waker>,
-    /// What the messages in it count against.
-    memory: MemoryBudget,
-}
+/// The table of tracked keys takes at most one part in this many of the member's memory.
+const MEMORY_PARTS_FOR_TRACKING: usize = 32;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no holder of a lock panics")
-}
-
-impl Mailbox {
-    pub(crate) fn new(id: u64, memory: MemoryBudget) -> Self {
-        let profile = Profile { id, ..Profile::default() }.into();
-        Self { mail: Mutex::default(), profile, waker: OnceLock::new(), memory }
-    }
-
-    pub(crate) fn mail(&self) -> MutexGuard<'_, Mail> {
-        lock(&self.mail)
-    }
-
-    pub(crate) fn profile(&self) -> MutexGuard<'_, Profile> {
-        lock(&self.profile)
-    }
-
-    pub(crate) fn deliver(&self, change: impl FnOnce(&mut Mail)) {
-        change(&mut self.mail());
-        self.waker.get().inspect(|waker| waker.wake_by_ref());
-    }
-
-    pub(crate) fn kill(&self) {
-        self.deliver(|mail| mail.is_cut_off = true);
-    }
 }
 
 /// What a client is registered for.
@@ -115,6 +43,8 @@ impl Mailbox {
 pub(crate) enum Activity {
     Waiting,
     Listening,
+    /// Only this member knows of it. It ends when invalidations may have been missed.
+    Tracking,
 }
 
 /// The session behind one registration.
@@ -130,30 +60,19 @@ impl Registrant {
     fn interrupt(&self) {
         self.mailbox.deliver(|mail| mail.interrupt(self.activity));
     }
-
-    fn send(&self, pieces: &[Bytes]) {
-        let bytes: usize = pieces.iter().map(Bytes::len).sum();
-        self.mailbox.deliver(|mail| {
-            mail.is_cut_off |= mail.messages.len() + bytes > UNREAD_BYTES_MAX;
-            if !mail.is_cut_off {
-                pieces.iter().for_each(|piece| mail.messages.share(piece));
-                let shared_bytes = mail.messages.held().shared;
-                mail.share.iter_mut().for_each(|share| share.set(shared_bytes));
-            }
-        });
-    }
 }
 
 /// Encodes `push` once for each protocol that the subscribers speak.
 fn send_to_all<'a>(subscribers: impl Iterator<Item = &'a Registrant>, push: &Push) {
     let (mut in_resp2, mut in_resp3) = (None, None);
     for subscriber in subscribers {
-        let protocol = subscriber.mailbox.profile().protocol;
+        let protocol = subscriber.mailbox.profile().choices.protocol;
         let encoded = match protocol {
             Protocol::Resp2 => &mut in_resp2,
             Protocol::Resp3 => &mut in_resp3,
         };
         subscriber
+            .mailbox
             .send(encoded.get_or_insert_with(|| push.encode(protocol, &subscriber.mailbox.memory)));
     }
 }
@@ -169,6 +88,11 @@ struct Entries {
     /// Registrations that went without telling the keyspace.
     departed: Vec<u64>,
     logins: Logins,
+    tracking: Tracking,
+    tracked_keys_max: Option<usize>,
+    pauses: BTreeMap<UserId, Pause>,
+    /// By their ids.
+    monitors: BTreeMap<u64, Arc<Mailbox>>,
 }
 
 /// Joins one member's [`Keyspace`](crate::Keyspace) to its sessions, so that they can wait for
@@ -182,6 +106,13 @@ pub struct ConnectionRegistry {
     /// Woken when a registration ends without the keyspace knowing.
     on_departure: OnceLock<Waker>,
     slow_commands: Arc<SlowCommands>,
+    pub(crate) lookups: Arc<LookupTotals>,
+    statistics: Mutex<Statistics>,
+    /// These spare the lock where there are none.
+    pub(crate) has_trackers: Arc<AtomicBool>,
+    has_pauses: AtomicBool,
+    has_monitors: AtomicBool,
+    idle_seconds_max: AtomicU64,
 }
 
 impl ConnectionRegistry {
@@ -224,10 +155,79 @@ impl ConnectionRegistry {
 
     pub(crate) fn connect(&self, id: u64, mailbox: Arc<Mailbox>) {
         lock(&self.entries).connections.insert(id, mailbox);
+        self.statistics().counts.connections += 1;
     }
 
     pub(crate) fn disconnect(&self, id: u64) {
         lock(&self.entries).connections.remove(&id);
+    }
+
+    pub(crate) fn connection(&self, id: u64) -> Option<Arc<Mailbox>> {
+        lock(&self.entries).connections.get(&id).cloned()
+    }
+
+    fn wake_all(&self) {
+        self.connections().iter().for_each(|mailbox| mailbox.deliver(|_| {}));
+    }
+
+    pub(crate) fn server_id(&self) -> ServerId {
+        self.server_id
+    }
+
+    pub(crate) fn statistics(&self) -> MutexGuard<'_, Statistics> {
+        lock(&self.statistics)
+    }
+
+    /// How long a connection may stay idle.
+    pub(crate) fn idle_time_max(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.idle_seconds_max.load(Relaxed))).filter(|it| !it.is_zero())
+    }
+
+    /// Lets these settings hold for this server's connections.
+    pub(crate) fn follow_settings(&self, settings: Settings) {
+        self.statistics().follow_settings(settings);
+        lock(&self.entries).tracked_keys_max = Some(settings[Number::TrackedKeysMax] as usize);
+        let idle_seconds = settings[Number::IdleSeconds] as u64;
+        if self.idle_seconds_max.swap(idle_seconds, Relaxed) != idle_seconds {
+            self.wake_all();
+        }
+    }
+
+    /// Whether `user` may hear of every key that starts with `prefix`.
+    pub(crate) fn covers(&self, user: UserId, prefix: &[u8]) -> bool {
+        lock(&self.entries).logins.covers(user, prefix)
+    }
+
+    pub(crate) fn set_tracker(&self, id: u64, tracker: Option<Tracker>) {
+        let mut entries = lock(&self.entries);
+        let unused = entries.tracking.set(id, tracker);
+        self.has_trackers.store(entries.tracking.is_on(), Release);
+        drop((entries, unused));
+    }
+
+    /// Has the connection told when any of `keys` next changes. It must come before the read is sent.
+    pub(crate) fn track(&self, mailbox: &Mailbox, id: u64, user: UserId, keys: &[&[u8]]) {
+        // The member's votes wait while the lock is held.
+        const KEYS_PER_LOCK: usize = 256;
+        let bytes_max = mailbox.memory.total_bytes() / MEMORY_PARTS_FOR_TRACKING;
+        for keys in keys.chunks(KEYS_PER_LOCK) {
+            let Entries { tracking, connections, logins, tracked_keys_max, .. } =
+                &mut *lock(&self.entries);
+            keys.iter()
+                .filter(|key| logins.covers(user, key))
+                .for_each(|key| tracking.note_read(id, key, connections));
+            let keys_max = match tracked_keys_max
+                .unwrap_or(Settings::default()[Number::TrackedKeysMax] as usize)
+            {
+                0 => usize::MAX,
+                most => most,
+            };
+            tracking.trim(keys_max, bytes_max, connections);
+        }
+    }
+
+    pub(crate) fn tracking_figures(&self) -> TrackingFigures {
+        lock(&self.entries).tracking.figures()
     }
 
     pub(crate) fn connections(&self) -> Vec<Arc<Mailbox>> {
@@ -247,7 +247,11 @@ impl ConnectionRegistry {
         let registration = Registration { server_id, number: entries.last_number };
         let registrant = Registrant { mailbox: mailbox.clone(), activity, users: BTreeSet::new() };
         entries.registrations.insert(registration.number, registrant);
-        RegistrationGuard { registration, registry: self.clone(), is_settled: false }
+        RegistrationGuard {
+            registration,
+            registry: self.clone(),
+            is_settled: activity == Activity::Tracking,
+        }
     }
 
     /// Records who a connection has logged in as. Returns false if that user has gone meanwhile.
@@ -279,8 +283,14 @@ impl ConnectionRegistry {
 
     /// Takes an event to the sessions that it is for.
     pub fn deliver(&self, event: &Event) {
-        let registrations = &lock(&self.entries).registrations;
+        if let EventKind::Settings(settings) = &event.0 {
+            return self.follow_settings(**settings);
+        }
+        let Entries { registrations, tracking, connections, .. } = &mut *lock(&self.entries);
         match &event.0 {
+            EventKind::Invalidate { key, writer } => tracking.invalidate(key, *writer, connections),
+            EventKind::InvalidateAll => tracking.invalidate_all(connections),
+            EventKind::Settings(_) => {}
             EventKind::Push { subscribers, push } => {
                 send_to_all(
                     subscribers.iter().filter_map(|number| registrations.get(number)),
