@@ -140,11 +140,13 @@ def check_what_cannot_be_copied(importer: Importer, target: redis.Redis) -> None
         source.rpush("oversized", "x", "y" * (17 << 20))
         redis.Redis(port=SOURCE_PORT, db=17).set("far", 1)
         do(target, "MSET thing old oversized old")
-        keys = ('"tokens"', '"wide"', '"sketch"', "no type thingtype", '"oversized"')
+        keys = ("no type thingtype", '"oversized"')
         importer.run(SOURCE, "--replace", missing=(*keys, "database 17", 'index "products"'))
         expect(names(PORTS[1]), {"tokens", "wide", "sketch", "plain"})
-        expect((target.hgetall("tokens"), target.hlen("wide")), ({b"kind": b"mail"}, 998))
-        expect(target.get("sketch"), source.get("sketch"))
+        expect((target.hlen("tokens"), target.hlen("wide"), target.pfcount("sketch")), (2, 1000, 1))
+        for key, expiring, lasting in (("tokens", "code", "kind"), ("wide", "777", "778")):
+            left = target.execute_command("HTTL", key, "FIELDS", 2, expiring, lasting)  # type: ignore[no-untyped-call]
+            expect((0 < left[0] <= 900, left[1]), (True, -1), key)
 
 
 def check_replace(importer: Importer, target: redis.Redis) -> None:

@@ -36,14 +36,6 @@ pub(super) struct Key {
     pub(super) stream: Option<Stream>,
     /// Whether the target's key of this name is given up. It stays if the source refuses to be read.
     pub(super) is_overwritten: bool,
-    /// How many fields of a hash were left out because they expire.
-    expiring_fields: usize,
-    is_hyperloglog: bool,
-}
-
-/// To Redis it is a string that starts with this, an encoding, and the rest of a header of 16 bytes.
-fn is_hyperloglog(value: &[u8]) -> bool {
-    value.len() >= 16 && matches!(value, [b'H', b'Y', b'L', b'L', 0 | 1, ..])
 }
 
 impl Key {
@@ -56,8 +48,6 @@ impl Key {
             lifetime: Lifetime::new(left, date),
             stream: None,
             is_overwritten: false,
-            expiring_fields: 0,
-            is_hyperloglog: false,
         };
         match (kind, left) {
             (Frame::Error(why), _) | (_, Frame::Error(why)) => key.fail(why),
@@ -87,13 +77,6 @@ impl Key {
     pub(super) fn shortfall(&self) -> Option<String> {
         match &self.state {
             State::Failed(why) => Some(why.clone()),
-            State::Copied if self.expiring_fields > 0 => Some(format!(
-                "Hedgerow's fields cannot expire, so it lacks the {} that would",
-                self.expiring_fields
-            )),
-            State::Copied if self.is_hyperloglog => {
-                Some("Hedgerow has no HyperLogLogs, so only its bytes were copied".into())
-            }
             _ => None,
         }
     }
@@ -172,20 +155,25 @@ impl Key {
         let pairs = page.at(1).items().as_chunks().0.iter();
         match (&*self.kind, &mut self.stream) {
             (_, Some(stream)) => stream.write_page(&self.name, page),
-            ("string", _) => {
-                let value = page.bytes();
-                self.is_hyperloglog = is_hyperloglog(&value);
-                vec![vec!["SET".into(), self.name.clone(), value]]
-            }
+            ("string", _) => vec![vec!["SET".into(), self.name.clone(), page.bytes()]],
             ("list", _) => self.add("RPUSH", page.items().iter().map(|element| [element])),
             ("set", _) => self.add("SADD", page.at(1).items().iter().map(|member| [member])),
             ("zset", _) => self.add("ZADD", pairs.map(|[member, score]| [score, member])),
             _ => {
-                // A field that would expire must not last for ever, so it is left out.
-                let left = |at: usize| field_lifetimes.at(at).number().unwrap_or(-1);
-                self.expiring_fields += (0..pairs.len()).filter(|&at| left(at) >= 0).count();
-                let lasting = pairs.enumerate().filter(|&(at, _)| left(at) == -1);
-                self.add("HSET", lasting.map(|(_, pair)| pair.each_ref()))
+                // A field is written together with the time that it has left, so that it cannot last for ever.
+                let (mut lasting, mut expiring) = (Vec::new(), Vec::new());
+                for (at, pair @ [field, value]) in pairs.enumerate() {
+                    match field_lifetimes.at(at).number().unwrap_or(-1) {
+                        -1 => lasting.push(pair.each_ref()),
+                        left @ 1.. => {
+                            let start = words!["HSETEX", self.name, "PX", left.to_string()];
+                            let fields = words!["FIELDS", "1", field.bytes(), value.bytes()];
+                            expiring.push([start, fields].concat());
+                        }
+                        _ => {}
+                    }
+                }
+                [self.add("HSET", lasting.into_iter()), expiring].concat()
             }
         }
     }
