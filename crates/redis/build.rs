@@ -1,10 +1,10 @@
-//! Compiles Lua 5.1 so that it computes the same on every machine, and counts its work. See
-//! `src/lua/portable.rs` and `src/lua/meter.rs`.
+//! Compiles Lua 5.1 so that it computes the same on every machine, counts its work, and has read-only
+//! tables. See `portable.rs`, `meter.rs` and `frozen.rs` in `src/lua`.
 
 use std::env;
 
 /// The compiler runs in this package's directory.
-const HEADERS: [&str; 2] = ["src/lua/portable.h", "src/lua/meter.h"];
+const HEADERS: [&str; 3] = ["src/lua/portable.h", "src/lua/meter.h", "src/lua/frozen.h"];
 
 const FLAGS: [&str; 6] = [
     "-fno-fast-math",

@@ -78,7 +78,12 @@ pub(crate) fn print_double(value: f64) -> String {
 
 /// As Lua prints numbers: C's `%.14g`.
 pub(crate) fn print_general(value: f64) -> String {
-    let scientific = format!("{value:.13e}");
+    print_to_digits(value, 14)
+}
+
+/// As C's `%g`, with this many significant digits.
+pub(crate) fn print_to_digits(value: f64, digits: usize) -> String {
+    let (scientific, last) = (format!("{value:.*e}", digits - 1), digits as i32 - 1);
     let Some((mantissa, exponent)) = scientific.split_once('e') else { return print_double(value) };
     let exponent: i32 = exponent.parse().expect("it is scientific");
     let trim = |digits: &str| match digits.contains('.') {
@@ -86,7 +91,7 @@ pub(crate) fn print_general(value: f64) -> String {
         false => digits.to_owned(),
     };
     match exponent {
-        -4..14 => trim(&format!("{value:.*}", (13 - exponent) as usize)),
+        -4.. if exponent <= last => trim(&format!("{value:.*}", (last - exponent) as usize)),
         _ => format!("{}e{exponent:+03}", trim(mantissa)),
     }
 }

@@ -41,6 +41,9 @@ fn addresses_table_order_chance_and_time_are_the_same_everywhere() {
 #[test]
 fn every_machine_gives_these_values() {
     let mut server = Server::new();
+    // Version 2 has more libraries, and so other addresses.
+    assert_eq!(eval(&mut server, "return tostring({})"), "$17 table: 0x000071b0");
+    server.version = Version::V1;
     for (expression, expected) in [
         ("10 % 0.1", "0"),
         ("string.format('%x', -1)", "ffffffffffffffff"),
@@ -130,7 +133,9 @@ fn every_machine_gives_the_same_bits_for_awkward_numbers() {
             "a66df45bb282",
         ),
     ] {
-        let reply = Server::new().call(&["EVAL", include_str!("sweep.lua"), "0", expressions]);
+        let mut server = Server::new();
+        server.version = Version::V1;
+        let reply = server.call(&["EVAL", include_str!("sweep.lua"), "0", expressions]);
         if reply != format!("$12 {digest}") {
             differing.push(format!("{expressions}: {reply}"));
         }
@@ -216,12 +221,12 @@ fn no_script_takes_all_the_time_memory_or_stack() {
 #[test]
 fn a_script_reaches_nothing_outside_and_leaves_nothing_behind() {
     let mut server = Server::new();
-    for name in ["os", "io", "debug", "package", "require", "dofile", "loadfile", "print"] {
+    for name in ["io", "debug", "package", "require", "dofile", "loadfile", "print"] {
         assert_eq!(eval(&mut server, &format!("return type(rawget(_G, '{name}'))")), "$3 nil");
     }
     let bytecode = "return select(2, loadstring(string.dump(function() end)))";
     assert!(eval(&mut server, bytecode).ends_with("bytecode cannot be loaded"));
-    let vandal = "local seen = string.len and 1; rawset(string, 'len', nil); return seen";
+    let vandal = "local seen = getfenv(0).string and 1; setfenv(0, {}); return seen";
     assert_eq!([(); 2].map(|()| eval(&mut server, vandal)), [":1", ":1"]);
 }
 

@@ -1,11 +1,11 @@
 //! Running a script, and the commands that it calls.
 
-use super::{Halt, Interpreter, Pace};
+use super::{Halt, Interpreter, Pace, Setting};
 use crate::budget::Budget;
-use crate::commands::topology;
-use crate::commands::{self, Call, Effect, Handler, SessionCommand};
+use crate::commands::{self, Call, Command, Effect, Handler, SessionCommand, topology};
 use crate::error::{CommandError, Outcome};
 use crate::library::{Flags, Invocation};
+use crate::lua::Intent;
 use crate::resp::Reply;
 use crate::slow_commands::{Abort, Role, TIME_LIMIT};
 use crate::{lua, migration};
@@ -43,8 +43,11 @@ impl Interpreter<'_> {
         let budget = own_budget.as_ref().unwrap_or(call.budget);
         let mut rights = ScriptRights { may_write, meets_quota: flags.is_none() };
         self.is_in_script = true;
-        let mut host = |words: &[&[u8]], reply: &mut Reply| {
-            let outcome = self.run_call(words, &mut rights, budget, reply);
+        let mut host = |intent, words: &[&[u8]], reply: &mut Reply| {
+            let outcome = match intent {
+                Intent::Run => self.run_call(words, &mut rights, budget, reply),
+                Intent::CheckRights => self.check_rights(words, reply),
+            };
             if self.halt.is_some() {
                 budget.exhaust();
             }
@@ -68,6 +71,16 @@ impl Interpreter<'_> {
                 Halt::Failed(abort.and_then(Abort::error).unwrap_or(TIME_LIMIT))
             }
         })
+    }
+
+    /// Answers `redis.acl_check_cmd`.
+    fn check_rights(&self, words: &[&[u8]], reply: &mut Reply) -> Outcome {
+        let Setting { policy, version, .. } = self.setting;
+        let command = Command::resolve_at(words, version).map_err(|_| {
+            CommandError::new("ERR Invalid command passed to server.acl_check_cmd()")
+        })?;
+        reply.integer(policy.permit(self.caller.user, command, words, version).is_ok().into());
+        Ok(())
     }
 
     /// Runs one `redis.call`.

@@ -10,13 +10,16 @@ use std::io::Write;
 
 use mlua_sys::*;
 
+use super::frozen::set_frozen;
 use super::native::run;
 
 /// How often the budget is charged for instructions.
 pub(super) const INSTRUCTIONS_PER_HOOK: c_int = 1000;
 
 /// Each takes the place of the library's function of that name, which is its closure's value.
-pub(super) const GUARDS: [(&CStr, &CStr, lua_CFunction); 16] = [
+pub(super) type Guard = (&'static CStr, &'static CStr, lua_CFunction);
+
+pub(super) const GUARDS: [Guard; 16] = [
     (c"_G", c"collectgarbage", collect_garbage),
     (c"_G", c"loadstring", load_string),
     (c"_G", c"pcall", pcall),
@@ -34,6 +37,9 @@ pub(super) const GUARDS: [(&CStr, &CStr, lua_CFunction); 16] = [
     (c"table", c"remove", shift::<2>),
     (c"table", c"sort", sort),
 ];
+
+/// Those that came with cluster version 2.
+pub(super) const GUARDS_2: [Guard; 1] = [(c"_G", c"setmetatable", set_metatable)];
 
 unsafe fn spend(state: *mut lua_State, steps: usize) {
     // SAFETY: the error of a spent budget is a constant, with nothing to free.
@@ -158,6 +164,19 @@ unsafe extern "C-unwind" fn collect_garbage(state: *mut lua_State) -> c_int {
                 1
             }
         }
+    }
+}
+
+unsafe extern "C-unwind" fn set_metatable(state: *mut lua_State) -> c_int {
+    // SAFETY: the argument is checked to be a table, and its mark is put back.
+    unsafe {
+        luaL_checktype(state, 1, LUA_TTABLE);
+        if set_frozen(state, 1, false) {
+            set_frozen(state, 1, true);
+            lua_pushliteral(state, c"Attempt to modify a readonly table");
+            lua_error(state)
+        }
+        pass_on(state, 0)
     }
 }
 

@@ -6,6 +6,7 @@
 //! everywhere too. [`portable`] gives arithmetic one result on every machine.
 
 mod arena;
+mod frozen;
 mod guards;
 mod libraries;
 mod meter;
@@ -21,12 +22,14 @@ use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use hedgerow_machine::Version;
 use hedgerow_machine::memory::{Gathered, MemoryBudget};
 
+use self::libraries::JsonInstances;
 use self::meter::Meter;
 use self::native::Reference;
 use self::vm::{Image, Vm};
-use crate::budget::Budget;
+use crate::budget::{Budget, cost};
 use crate::error::{CommandError, Outcome};
 use crate::library::{Function, Invocation};
 use crate::migration;
@@ -42,8 +45,16 @@ const MEMORY_PARTS_PER_THREAD: usize = 128;
 /// Each run pays a share of compiling, since it must not matter whether this member has to.
 const RUNS_PER_COMPILATION: usize = 256;
 
-/// Runs a command for a script.
-pub(crate) type Host<'a> = &'a mut dyn FnMut(&[&[u8]], &mut Reply) -> Outcome;
+/// What a script wants done with a command.
+#[derive(Clone, Copy)]
+pub(crate) enum Intent {
+    Run,
+    /// The reply is 1 if its user may run it, and otherwise 0.
+    CheckRights,
+}
+
+/// Takes the commands of a script.
+pub(crate) type Host<'a> = &'a mut dyn FnMut(Intent, &[&[u8]], &mut Reply) -> Outcome;
 
 /// By their names in lower case.
 type Functions = BTreeMap<String, (Function, Reference)>;
@@ -60,6 +71,7 @@ struct Run<'a> {
     /// Where the script was when it failed.
     line: Cell<Option<i32>>,
     functions: RefCell<Functions>,
+    json: RefCell<JsonInstances>,
     /// What the arena has grown to.
     arena_memory: RefCell<Gathered>,
 }
@@ -75,6 +87,7 @@ impl<'a> Run<'a> {
             random_state: random.next().into(),
             line,
             functions,
+            json: RefCell::default(),
             arena_memory: RefCell::default(),
         }
     }
@@ -92,9 +105,11 @@ struct Compiled {
     image: Image,
     chunk: Reference,
     functions: Functions,
+    /// As a library's own code has left them.
+    json: JsonInstances,
     steps: usize,
-    /// Whether those count the work within instructions.
-    counts_lua_work: bool,
+    /// It decides the libraries, and what counts as a step.
+    version: Version,
 }
 
 /// It affects nothing but speed.
@@ -193,8 +208,8 @@ fn compile(
     if is_library && functions.is_empty() {
         return Err(CommandError::new("ERR No functions registered"));
     }
-    let (steps, counts_lua_work) = (budget.spent(), budget.counts_lua_work());
-    Ok(Compiled { code: code.into(), image, chunk, functions, steps, counts_lua_work })
+    let (json, steps, version) = (run.json.take(), budget.spent(), budget.version());
+    Ok(Compiled { code: code.into(), image, chunk, functions, json, steps, version })
 }
 
 /// Nothing that fails is kept, so every member charges `budget` the same for it.
@@ -208,7 +223,7 @@ fn with_compiled<T>(
         let is_same = |it: &&Rc<Compiled>| {
             *it.code == *code
                 && it.functions.is_empty() != is_library
-                && it.counts_lua_work == budget.counts_lua_work()
+                && it.version == budget.version()
         };
         if let Some(compiled) = cache.by_digest.get(digest).filter(is_same) {
             return work(vm, compiled);
@@ -216,7 +231,7 @@ fn with_compiled<T>(
         let own = budget.for_compiling();
         let compiled = compile(vm, (code, is_library), &own);
         let compiled = Rc::new(compiled.inspect_err(|_| _ = budget.spend(own.spent()))?);
-        cache.make_room(code.len() + compiled.image.len());
+        cache.make_room(code.len() + compiled.image.len() + compiled.json.bytes());
         cache.by_digest.insert(digest.into(), compiled.clone());
         work(vm, &compiled)
     })
@@ -243,6 +258,8 @@ pub(crate) fn run(
     let run = Run::new(budget, Some(host), random);
     let outcome = with_compiled((code, digest, function.is_some()), budget, |vm, compiled| {
         _ = budget.spend(compiled.steps / RUNS_PER_COMPILATION);
+        _ = budget.spend(compiled.json.bytes() / cost::BYTES_PER_STEP);
+        run.json.replace(compiled.json.clone());
         let mut state = vm.start(Some(&compiled.image), &run);
         let outcome = match function {
             Some(name) => {

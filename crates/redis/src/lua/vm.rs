@@ -9,11 +9,14 @@ use std::{io, ptr};
 use mlua_sys::*;
 
 use super::arena::{self, Arena, COPIED_BYTES_PER_STEP};
-use super::guards::{self, GUARDS, INSTRUCTIONS_PER_HOOK};
+use super::frozen::{freeze_libraries, set_frozen};
+use super::guards::{self, GUARDS, GUARDS_2, Guard, INSTRUCTIONS_PER_HOOK};
+use super::libraries::Library;
 use super::native::{Call, Data, Failure, Reference};
 use super::portable::{PROBES, PlainLocale, Probe};
 use super::{Run, libraries};
 use crate::budget::Budget;
+use crate::migration::follows_valkey;
 use crate::random::Random;
 
 /// How deeply a script's result may nest.
@@ -21,6 +24,16 @@ const RESULT_DEPTH_MAX: usize = 1000;
 
 /// They reach files or the terminal, or could run Lua code from within the collector or the parser.
 const REMOVED: [&CStr; 5] = [c"dofile", c"load", c"loadfile", c"newproxy", c"print"];
+
+/// Lua's own `load` would run the reader from within the parser.
+const LOAD: &[u8] = b"rawset(_G, 'load', function(read, name)
+    local pieces = {}
+    for piece in read do
+        if piece == '' then break end
+        pieces[#pieces + 1] = piece
+    end
+    return loadstring(table.concat(pieces), name or '=(load)')
+end)";
 
 /// An interpreter at rest. It is of use only to the [`Vm`] that it came from, and so stays on its
 /// thread.
@@ -40,6 +53,8 @@ pub(super) struct Vm {
     arena: Arena,
     /// With the libraries, and no script.
     blank: Image,
+    /// Likewise for cluster version 1, whose scripts must find the same addresses when they are replayed.
+    blank_1: Image,
 }
 
 /// An interpreter within a run. Its arena does not fail, except under `Call::protect`.
@@ -63,7 +78,21 @@ unsafe fn open_libraries(state: *mut lua_State) {
             lua_pushnil(state);
             lua_setglobal(state, name.as_ptr());
         }
-        for (library, name, guard) in GUARDS {
+        install(state, &GUARDS, libraries::all());
+        // Valkey's name for it.
+        lua_getglobal_(state, c"redis".as_ptr());
+        lua_setglobal(state, c"server".as_ptr());
+        Call::new(state).push(&libraries::global_guard()).expect("it is small");
+        lua_setmetatable(state, LUA_GLOBALSINDEX);
+    }
+}
+
+/// # Safety
+/// The stack must be empty, in an arena that does not fail, and the guarded libraries must be open.
+unsafe fn install(state: *mut lua_State, guards: &[Guard], libraries: Vec<Library>) {
+    // SAFETY: nothing is frozen yet, and each table is made before it is used.
+    unsafe {
+        for &(library, name, guard) in guards {
             lua_getglobal_(state, library.as_ptr());
             lua_getfield_(state, 1, name.as_ptr());
             lua_pushcclosure(state, guard, 1);
@@ -71,7 +100,7 @@ unsafe fn open_libraries(state: *mut lua_State) {
             lua_settop(state, 0);
         }
         let push = |data: &Data| Call::new(state).push(data).expect("the libraries are small");
-        for (library, fields) in libraries::all() {
+        for (library, fields) in libraries {
             luaL_findtable(state, LUA_GLOBALSINDEX, library.as_ptr(), 0);
             for (name, value) in fields {
                 [Data::text(name), value].iter().for_each(push);
@@ -79,11 +108,6 @@ unsafe fn open_libraries(state: *mut lua_State) {
             }
             lua_settop(state, 0);
         }
-        // Valkey's name for it.
-        lua_getglobal_(state, c"redis".as_ptr());
-        lua_setglobal(state, c"server".as_ptr());
-        push(&libraries::global_guard());
-        lua_setmetatable(state, LUA_GLOBALSINDEX);
     }
 }
 
@@ -92,13 +116,15 @@ impl Vm {
         let (mut arena, budget) = (Arena::new()?, Budget::default());
         let run = Run::new(&budget, None, Random::default());
         // SAFETY: the run outlives all that is done here, and a new heap does not fail.
-        let blank = unsafe {
+        let (blank_1, blank) = unsafe {
             (*arena.heap).run = ptr::from_ref(&run).cast();
             let state = lua_newstate(arena::reallocate, arena.heap.cast());
             open_libraries(state);
-            State::new(&mut arena, state).freeze()
+            let blank_1 = State::new(&mut arena, state).freeze();
+            arena.restore(&blank_1.bytes);
+            (blank_1, State::new(&mut arena, state).with_additions_of_version_2().freeze())
         };
-        let mut vm = Self { arena, blank };
+        let mut vm = Self { arena, blank, blank_1 };
         PROBES.iter().try_for_each(|probe| vm.check(probe))?;
         Ok(vm)
     }
@@ -120,7 +146,8 @@ impl Vm {
 
     /// Without an image, there is no script yet.
     pub(super) fn start<'a>(&'a mut self, image: Option<&Image>, run: &'a Run<'_>) -> State<'a> {
-        let Image { bytes, state } = image.unwrap_or(&self.blank);
+        let blank = if follows_valkey(run.budget.version()) { &self.blank } else { &self.blank_1 };
+        let Image { bytes, state } = image.unwrap_or(blank);
         _ = run.budget.spend(bytes.len() / COPIED_BYTES_PER_STEP);
         run.meter.grant(run.budget);
         // SAFETY: only one `Vm` of a thread hands out images, so the image is from this arena, and the borrows keep both
@@ -145,6 +172,20 @@ impl<'a> State<'a> {
     unsafe fn new(arena: &'a mut Arena, state: *mut lua_State) -> Self {
         // SAFETY: as the caller says.
         Self { arena, state, call: unsafe { Call::new(state) }, _locale: PlainLocale::enter() }
+    }
+
+    fn with_additions_of_version_2(mut self) -> Self {
+        self.load(LOAD, c"=load").and_then(|chunk| self.call(chunk, [])).expect("it is sound");
+        // SAFETY: the stack is empty, and the libraries are open.
+        unsafe {
+            // Otherwise the guard of the globals would refuse it.
+            lua_pushliteral(self.state, c"os");
+            lua_newtable(self.state);
+            lua_rawset(self.state, LUA_GLOBALSINDEX);
+            install(self.state, &GUARDS_2, libraries::added_by_version_2());
+            freeze_libraries(self.state);
+        }
+        self
     }
 
     /// A copy of the top of the stack, which is then emptied.
@@ -174,8 +215,12 @@ impl<'a> State<'a> {
     pub(super) fn define(&mut self, name: &str, texts: &[&[u8]]) -> Result<(), Data> {
         self.call.push_text(name.as_bytes()).map_err(unspoken)?;
         self.call.push_texts(texts).map_err(unspoken)?;
-        // SAFETY: the key is a string.
-        unsafe { lua_rawset(self.state, LUA_GLOBALSINDEX) };
+        // SAFETY: the key is a string, and the table is not frozen meanwhile.
+        unsafe {
+            let was_frozen = set_frozen(self.state, LUA_GLOBALSINDEX, false);
+            lua_rawset(self.state, LUA_GLOBALSINDEX);
+            set_frozen(self.state, LUA_GLOBALSINDEX, was_frozen);
+        }
         Ok(())
     }
 

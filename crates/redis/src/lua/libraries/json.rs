@@ -1,9 +1,12 @@
-//! `cjson`, with its default settings. Its strings are bytes, and need not be UTF-8.
+//! `cjson`'s encoder and decoder. Its strings are bytes, and need not be UTF-8.
 
+use super::json_settings::{self, DEFAULTS, DEPTH_MAX, OFF, ON, Settings};
 use crate::lua::native::{Call, Data, Failure, Native, Results, Table};
-use crate::number::{parse_double_loosely, print_general};
+use crate::number::{parse_double_loosely, print_to_digits};
 
-const DEPTH_MAX: usize = 1000;
+/// What it takes to list a hole in an array, and to write its `null`.
+const STEPS_PER_HOLE: usize = 8;
+const BYTES_PER_HOLE: usize = 24;
 
 /// The letters of the short escapes, and what they stand for.
 const ESCAPES: [&[u8; 8]; 2] = [b"\"\\/bfnrt", b"\"\\/\x08\x0c\n\r\t"];
@@ -18,32 +21,15 @@ fn check_count(call: &Call<'_>) -> Result<(), Failure> {
 
 fn encode(call: &Call<'_>) -> Results {
     check_count(call)?;
-    let mut json = Vec::new();
-    write(&call.data(1, DEPTH_MAX)?, call, &mut json)?;
-    Ok(vec![Data::Text(json)])
+    let mut settings = json_settings::of(call);
+    settings.encode_depth = settings.encode_depth.min(DEPTH_MAX);
+    let mut encoder = Encoder { call, settings, json: Vec::new() };
+    encoder.write(&call.data(1, settings.encode_depth)?)?;
+    Ok(vec![Data::Text(encoder.json)])
 }
 
 fn refusal(value: &Data, why: &str) -> Failure {
     format!("Cannot serialise {}: {why}", value.type_name()).into()
-}
-
-fn write(value: &Data, call: &Call<'_>, json: &mut Vec<u8>) -> Result<(), Failure> {
-    match value {
-        Data::Nil | Data::Null => json.extend(b"null"),
-        Data::Bool(it) => json.extend(it.to_string().bytes()),
-        Data::Number(it) if it.is_finite() => json.extend(print_general(*it).bytes()),
-        Data::Number(_) => return Err(refusal(value, "must not be NaN or Inf")),
-        Data::Text(text) => {
-            call.gather(2 * text.len())?;
-            call.spend(text.len()).map(|()| write_text(text, json))?
-        }
-        Data::Table(table) => write_table(table, call, json)?,
-        Data::TooDeep => {
-            return Err(format!("Cannot serialise, excessive nesting ({})", DEPTH_MAX + 1).into());
-        }
-        _ => return Err(refusal(value, "type not supported")),
-    }
-    Ok(())
 }
 
 fn write_text(text: &[u8], json: &mut Vec<u8>) {
@@ -58,47 +44,103 @@ fn write_text(text: &[u8], json: &mut Vec<u8>) {
     json.push(b'"');
 }
 
-/// The elements, holes too, if the table has any and all its keys are positions.
-fn as_array(table: &Table) -> Result<Option<Vec<&Data>>, Failure> {
-    let position = |key: &Data| match *key {
-        Data::Number(at) if at >= 1.0 && at.fract() == 0.0 => Some(at as usize),
-        _ => None,
-    };
-    let Some(positions) = table.pairs.iter().map(|it| position(&it.0)).collect::<Option<Vec<_>>>()
-    else {
-        return Ok(None);
-    };
-    let len = positions.iter().copied().max().unwrap_or(table.items.len());
-    if len > 10.max(2 * table.len()) {
-        return Err("Cannot serialise table: excessively sparse array".into());
-    }
-    let mut elements = Vec::from_iter(&table.items);
-    elements.resize(len, &Data::Nil);
-    positions.iter().zip(&table.pairs).for_each(|(at, (_, value))| elements[at - 1] = value);
-    Ok((len > 0).then_some(elements))
+/// Writes Lua's values as JSON.
+struct Encoder<'a, 'run> {
+    call: &'a Call<'run>,
+    settings: Settings,
+    json: Vec<u8>,
 }
 
-fn write_table(table: &Table, call: &Call<'_>, json: &mut Vec<u8>) -> Result<(), Failure> {
-    let elements = as_array(table)?;
-    let [open, close] = *if elements.is_some() { b"[]" } else { b"{}" };
-    json.push(open);
-    match elements {
-        Some(elements) => elements
-            .into_iter()
-            .try_for_each(|it| write(it, call, json).map(|()| json.push(b',')))?,
-        None => table.try_for_each(|key, value| {
-            match key {
-                Data::Text(_) => write(key, call, json)?,
-                Data::Number(it) => write_text(print_general(*it).as_bytes(), json),
-                _ => return Err(refusal(key, "table key must be a number or string")),
+impl Encoder<'_, '_> {
+    fn write(&mut self, value: &Data) -> Result<(), Failure> {
+        match value {
+            Data::Nil | Data::Null => self.json.extend(b"null"),
+            Data::Bool(it) => self.json.extend(it.to_string().bytes()),
+            Data::Number(it) => match self.settings.encodes_invalid_numbers {
+                OFF if !it.is_finite() => return Err(refusal(value, "must not be NaN or Inf")),
+                choice if choice != ON && !it.is_finite() => self.json.extend(b"null"),
+                _ if it.is_nan() => self.json.extend(b"nan"),
+                _ => self.json.extend(print_to_digits(*it, self.settings.precision).bytes()),
+            },
+            Data::Text(text) => {
+                self.call.gather(2 * text.len())?;
+                self.call.spend(text.len()).map(|()| write_text(text, &mut self.json))?
             }
-            json.push(b':');
-            write(value, call, json).map(|()| json.push(b','))
-        })?,
+            Data::Table(table) => self.write_table(table)?,
+            Data::TooDeep => {
+                let depth = self.settings.encode_depth + 1;
+                return Err(format!("Cannot serialise, excessive nesting ({depth})").into());
+            }
+            _ => return Err(refusal(value, "type not supported")),
+        }
+        Ok(())
     }
-    json.pop_if(|last| *last == b',');
-    json.push(close);
-    Ok(())
+
+    /// The elements, holes too, if the table is to be written as an array.
+    fn as_array<'t>(&self, table: &'t Table) -> Result<Option<Vec<&'t Data>>, Failure> {
+        let position = |key: &Data| match *key {
+            Data::Number(at) if at >= 1.0 && at.fract() == 0.0 => Some(at as usize),
+            _ => None,
+        };
+        let Some(positions) =
+            table.pairs.iter().map(|it| position(&it.0)).collect::<Option<Vec<_>>>()
+        else {
+            return Ok(None);
+        };
+        let len = positions.iter().copied().max().unwrap_or(table.items.len());
+        let is_sparse = |it: Settings| {
+            it.sparse_ratio > 0 && len > it.sparse_safe_len.max(it.sparse_ratio * table.len())
+        };
+        if is_sparse(self.settings) {
+            return match self.settings.converts_sparse_arrays {
+                OFF => Err("Cannot serialise table: excessively sparse array".into()),
+                _ => Ok(None),
+            };
+        }
+        // Copying the table has paid for as many holes as the defaults allow.
+        if is_sparse(DEFAULTS) {
+            self.call.spend(len.saturating_mul(STEPS_PER_HOLE))?;
+            self.call.gather(len * BYTES_PER_HOLE)?;
+        }
+        let mut elements = Vec::from_iter(&table.items);
+        elements.resize(len, &Data::Nil);
+        positions.iter().zip(&table.pairs).for_each(|(at, (_, value))| elements[at - 1] = value);
+        Ok((len > 0).then_some(elements))
+    }
+
+    fn write_table(&mut self, table: &Table) -> Result<(), Failure> {
+        let elements = self.as_array(table)?;
+        let [open, close] = *if elements.is_some() { b"[]" } else { b"{}" };
+        self.json.push(open);
+        match elements {
+            Some(elements) => elements
+                .into_iter()
+                .try_for_each(|it| self.write(it).map(|()| self.json.push(b',')))?,
+            None => table.try_for_each(|key, value| {
+                match key {
+                    Data::Text(_) => self.write(key)?,
+                    Data::Number(it) => write_text(
+                        print_to_digits(*it, self.settings.precision).as_bytes(),
+                        &mut self.json,
+                    ),
+                    _ => return Err(refusal(key, "table key must be a number or string")),
+                }
+                self.json.push(b':');
+                self.write(value).map(|()| self.json.push(b','))
+            })?,
+        }
+        self.json.pop_if(|last| *last == b',');
+        self.json.push(close);
+        Ok(())
+    }
+}
+
+/// Whether it starts as no number of JSON does, like `+1`, `0x1`, `01` or `-inf`.
+fn is_lax_number(word: &[u8]) -> bool {
+    !matches!(
+        word.strip_prefix(b"-").unwrap_or(word),
+        [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.' | b'e' | b'E', ..]
+    )
 }
 
 /// One token of JSON.
@@ -112,6 +154,7 @@ enum Token {
 /// Reads JSON into Lua's values.
 struct Parser<'a, 'run> {
     call: &'a Call<'run>,
+    settings: Settings,
     json: &'a [u8],
     at: usize,
     /// Of the latest token.
@@ -120,7 +163,8 @@ struct Parser<'a, 'run> {
 
 fn decode(call: &Call<'_>) -> Results {
     check_count(call)?;
-    let mut parser = Parser { call, json: call.text(1)?, at: 0, start: 0 };
+    let mut parser =
+        Parser { call, settings: json_settings::of(call), json: call.text(1)?, at: 0, start: 0 };
     call.spend(parser.json.len())?;
     let first = parser.next();
     let value = parser.value(first, 0)?;
@@ -153,7 +197,7 @@ impl Parser<'_, '_> {
         self.call.spend_on_value(0)?;
         let (close, ending) = match token {
             Token::Value(value) => return Ok(value),
-            Token::Mark(b'[' | b'{') if depth == DEPTH_MAX => {
+            Token::Mark(b'[' | b'{') if depth == self.settings.decode_depth.min(DEPTH_MAX) => {
                 let (depth, at) = (depth + 1, self.at);
                 return Err(format!(
                     "Found too many nested data structures ({depth}) at character {at}"
@@ -210,7 +254,13 @@ impl Parser<'_, '_> {
             (b"null", _) => Token::Value(Data::Null),
             (b"true" | b"false", _) => Token::Value(Data::Bool(word == b"true")),
             _ => match parse_double_loosely(word, false) {
-                Some(number) if !word.is_empty() => Token::Value(Data::Number(number)),
+                Some(number)
+                    if !word.is_empty()
+                        && (self.settings.decodes_invalid_numbers == ON
+                            || !is_lax_number(word)) =>
+                {
+                    Token::Value(Data::Number(number))
+                }
                 _ if matches!(rest[0], b'-' | b'0'..=b'9') => Token::Invalid("invalid number"),
                 _ => Token::Invalid("invalid token"),
             },

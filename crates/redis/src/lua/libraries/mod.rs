@@ -2,6 +2,7 @@
 
 mod bit;
 mod json;
+mod json_settings;
 mod math;
 mod msgpack;
 mod packing;
@@ -11,16 +12,23 @@ mod strings;
 
 use std::ffi::CStr;
 
+pub(super) use self::json_settings::JsonInstances;
 use super::native::{Data, Native};
 
 type Fields = Vec<(&'static str, Data)>;
+
+/// The name of a global table, and what goes into it.
+pub(super) type Library = (&'static CStr, Fields);
+
+/// What `os.clock` counts a step as.
+const SECONDS_PER_STEP: f64 = 3e-9;
 
 fn functions(natives: &[(&'static str, Native)]) -> Fields {
     natives.iter().map(|&(name, native)| (name, Data::Closure(native, Box::default()))).collect()
 }
 
-pub(super) fn all() -> [(&'static CStr, Fields); 7] {
-    [
+pub(super) fn all() -> Vec<Library> {
+    vec![
         (c"bit", functions(bit::FUNCTIONS)),
         (c"cjson", [functions(json::FUNCTIONS), vec![("null", Data::Null)]].concat()),
         (c"cmsgpack", functions(msgpack::FUNCTIONS)),
@@ -28,6 +36,17 @@ pub(super) fn all() -> [(&'static CStr, Fields); 7] {
         (c"redis", [functions(redis::FUNCTIONS), redis::constants()].concat()),
         (c"string", functions(strings::FUNCTIONS)),
         (c"struct", functions(packing::FUNCTIONS)),
+    ]
+}
+
+pub(super) fn added_by_version_2() -> Vec<Library> {
+    // Members' clocks differ, but their counts of steps do not.
+    let clock: Native =
+        |call| Ok(vec![Data::Number(call.run.budget.spent() as f64 * SECONDS_PER_STEP)]);
+    vec![
+        (c"cjson", json_settings::fields(0)),
+        (c"os", functions(&[("clock", clock)])),
+        (c"redis", [functions(redis::FUNCTIONS_2), redis::constants_2()].concat()),
     ]
 }
 

@@ -5,23 +5,20 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::Fields;
-use crate::REDIS_VERSION;
 use crate::item::Words;
 use crate::library::{self, Flags, Function};
 use crate::lua::native::{Call, Data, Failure, Native, Results};
-use crate::lua::{replies, sha1};
+use crate::lua::{Intent, replies, sha1};
 use crate::migration::follows_valkey;
 use crate::number::print_double;
 use crate::resp::{Protocol, Reply};
+use crate::{REDIS_VERSION, VALKEY_VERSION};
 
 const STEPS_PER_COMMAND: usize = 100;
 
 pub(super) const FUNCTIONS: &[(&str, Native)] = &[
-    ("call", |call| match run_command(call)? {
-        (error, true) => Err(Failure::Value(error)),
-        (reply, false) => Ok(vec![reply]),
-    }),
-    ("pcall", |call| Ok(vec![run_command(call)?.0])),
+    ("call", |call| Ok(vec![ask_host(call, Intent::Run)?.map_err(Failure::Value)?])),
+    ("pcall", |call| Ok(vec![ask_host(call, Intent::Run)?.unwrap_or_else(|error| error)])),
     ("error_reply", |call| one_line(call, error)),
     ("status_reply", |call| one_line(call, |text| Data::field("ok", Data::text(text)))),
     ("sha1hex", sha1hex),
@@ -38,6 +35,40 @@ pub(super) const FUNCTIONS: &[(&str, Native)] = &[
     ("replicate_commands", |_| Ok(vec![Data::Bool(true)])),
     ("set_repl", |_| Ok(Vec::new())),
 ];
+
+/// What cluster version 2 adds or replaces.
+pub(super) const FUNCTIONS_2: &[(&str, Native)] = &[
+    ("acl_check_cmd", |call| {
+        let reply = ask_host(call, Intent::CheckRights)?.map_err(Failure::Value)?;
+        Ok(vec![Data::Bool(matches!(reply, Data::Number(1.0)))])
+    }),
+    // Outside a debugger, which there never is, these two do nothing.
+    ("breakpoint", |_| Ok(vec![Data::Bool(false)])),
+    ("debug", |_| Ok(Vec::new())),
+    ("log", |call| match call.number(1) {
+        _ if call.count < 2 => Err(refusal("server.log() requires two arguments or more.")),
+        Ok(0.0..4.0) => Ok(Vec::new()),
+        Ok(_) => Err(refusal("Invalid log level.")),
+        Err(_) => Err(refusal("First argument must be a number (log level).")),
+    }),
+    // Every write is replicated, whatever the flags say.
+    ("set_repl", |call| match call.number(1).unwrap_or_default() {
+        _ if call.count != 1 => Err(refusal("server.set_repl() requires one argument.")),
+        0.0..4.0 => Ok(Vec::new()),
+        _ => Err(refusal(
+            "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
+        )),
+    }),
+];
+
+/// Scripts can store these, so they change only with the cluster version.
+pub(super) fn constants_2() -> Fields {
+    vec![
+        ("SERVER_NAME", Data::text("valkey")),
+        ("VALKEY_VERSION", Data::text(VALKEY_VERSION)),
+        ("VALKEY_VERSION_NUM", Data::count(0x09_01_00)),
+    ]
+}
 
 pub(super) fn constants() -> Fields {
     let numbers = [
@@ -80,8 +111,8 @@ fn one_line(call: &Call<'_>, make: fn(&[u8]) -> Data) -> Results {
     }])
 }
 
-/// Returns the reply, and whether it is an error.
-fn run_command(call: &Call<'_>) -> Result<(Data, bool), Failure> {
+/// Hands the command in the call's arguments to the keyspace. The inner result is its reply, or its error.
+fn ask_host(call: &Call<'_>, intent: Intent) -> Result<Result<Data, Data>, Failure> {
     let host = call.run.host.as_ref().ok_or("a library cannot run commands while it is loaded")?;
     call.spend(STEPS_PER_COMMAND)?;
     let mut words = SmallVec::<[Cow<'_, [u8]>; 8]>::new();
@@ -91,38 +122,31 @@ fn run_command(call: &Call<'_>) -> Result<(Data, bool), Failure> {
         } else if let Data::Number(number) = call.data(number, 0)? {
             words.push(print_double(number).into_bytes().into());
         } else {
-            return Ok((
-                error(worded(
-                    call,
-                    b"ERR Lua redis lib command arguments must be strings or integers",
-                    b"ERR Command arguments must be strings or integers",
-                )),
-                true,
-            ));
+            return Ok(Err(error(worded(
+                call,
+                b"ERR Lua redis lib command arguments must be strings or integers",
+                b"ERR Command arguments must be strings or integers",
+            ))));
         }
     }
     if words.is_empty() {
-        return Ok((
-            error(worded(
-                call,
-                b"ERR Please specify at least one argument for this redis lib call",
-                b"ERR Please specify at least one argument for this call",
-            )),
-            true,
-        ));
+        return Ok(Err(error(worded(
+            call,
+            b"ERR Please specify at least one argument for this redis lib call",
+            b"ERR Please specify at least one argument for this call",
+        ))));
     }
-    let (words, mut reply) = (
-        Words::from_iter(words.iter().map(|word| &word[..])),
-        Reply::new(call.run.protocol.get(), true),
-    );
+    let words = Words::from_iter(words.iter().map(|word| &word[..]));
+    let mut reply = Reply::new(call.run.protocol.get(), true);
     reply.bounded(|reply| {
-        let outcome = host.borrow_mut()(&words, reply);
+        let outcome = host.borrow_mut()(intent, &words, reply);
         // Here, since a reply that is too large is then dropped.
         _ = call.spend(reply.len() / 8);
         outcome
     });
     let bytes = reply.into_bytes();
-    Ok((replies::read(&mut &bytes[..], call)?, bytes[0] == b'-'))
+    let reply = replies::read(&mut &bytes[..], call)?;
+    Ok(if bytes[0] == b'-' { Err(reply) } else { Ok(reply) })
 }
 
 fn sha1hex(call: &Call<'_>) -> Results {

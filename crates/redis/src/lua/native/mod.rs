@@ -19,6 +19,7 @@ use super::Run;
 use super::arena::Heap;
 use crate::budget::STEPS_MAX;
 use crate::error::OUT_OF_MEMORY;
+use crate::migration::follows_valkey;
 
 const STEPS_PER_CALL: usize = 20;
 const STEPS_PER_VALUE: usize = 8;
@@ -204,7 +205,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Likewise for a number, which `new` replaces.
+    /// Likewise for a number, which `new` replaces. It is 0 if there is none.
     pub(super) fn own_count(&self, number: u8, new: Option<usize>) -> usize {
         let (state, index) = (self.state, lua_upvalueindex(c_int::from(number) + 1));
         // SAFETY: any such index may be asked, and a call starts with free slots.
@@ -415,6 +416,10 @@ unsafe extern "C-unwind" fn enter(state: *mut lua_State) -> c_int {
             let call = Call::new(state);
             call.run.meter.charge(call.run.budget);
             let push = |results: Vec<Data>| {
+                // The arguments may have filled the stack.
+                if follows_valkey(call.run.budget.version()) {
+                    lua_settop(state, 0);
+                }
                 results.iter().try_for_each(|it| call.push(it)).map(|()| results.len())
             };
             call.spend(STEPS_PER_CALL)
