@@ -42,7 +42,7 @@ fn addresses_table_order_chance_and_time_are_the_same_everywhere() {
 fn every_machine_gives_these_values() {
     let mut server = Server::new();
     // Version 2 has more libraries, and so other addresses.
-    assert_eq!(eval(&mut server, "return tostring({})"), "$17 table: 0x000071b0");
+    assert_eq!(eval(&mut server, "return tostring({})"), "$17 table: 0x00007e20");
     server.version = Version::V1;
     for (expression, expected) in [
         ("10 % 0.1", "0"),

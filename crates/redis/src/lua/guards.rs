@@ -144,6 +144,38 @@ unsafe extern "C-unwind" fn load_string(state: *mut lua_State) -> c_int {
     2
 }
 
+/// Lua's own would run the reader from within the parser.
+pub(super) unsafe extern "C-unwind" fn load(state: *mut lua_State) -> c_int {
+    // SAFETY: the reader is first, the name second and the code so far third, with a piece or the results above it.
+    unsafe {
+        luaL_checktype(state, 1, LUA_TFUNCTION);
+        lua_settop(state, 2);
+        lua_pushstring(state, luaL_optstring(state, 2, c"=(load)".as_ptr()));
+        lua_replace(state, 2);
+        lua_pushliteral(state, c"");
+        loop {
+            lua_pushvalue(state, 1);
+            let has_failed = lua_pcall(state, 0, 1, 0) != LUA_OK;
+            if has_failed || (lua_type(state, 4) != LUA_TNIL && lua_isstring(state, 4) == 0) {
+                lua_pushnil(state);
+                match has_failed {
+                    true => lua_pushvalue(state, 4),
+                    false => lua_pushliteral(state, c"reader function must return a string"),
+                }
+                return 2;
+            }
+            if lua_objlen(state, 4) == 0 {
+                break;
+            }
+            lua_concat(state, 2);
+            spend(state, 10 + lua_objlen(state, 3) / 8);
+        }
+        lua_settop(state, 3);
+        lua_replace(state, 1);
+        load_string(state)
+    }
+}
+
 /// Each counts its instructions afresh, and may end before the hook is due.
 unsafe extern "C-unwind" fn new_coroutine(state: *mut lua_State) -> c_int {
     // SAFETY: the guarded function checks the arguments.

@@ -25,16 +25,6 @@ const RESULT_DEPTH_MAX: usize = 1000;
 /// They reach files or the terminal, or could run Lua code from within the collector or the parser.
 const REMOVED: [&CStr; 5] = [c"dofile", c"load", c"loadfile", c"newproxy", c"print"];
 
-/// Lua's own `load` would run the reader from within the parser.
-const LOAD: &[u8] = b"rawset(_G, 'load', function(read, name)
-    local pieces = {}
-    for piece in read do
-        if piece == '' then break end
-        pieces[#pieces + 1] = piece
-    end
-    return loadstring(table.concat(pieces), name or '=(load)')
-end)";
-
 /// An interpreter at rest. It is of use only to the [`Vm`] that it came from, and so stays on its
 /// thread.
 pub(super) struct Image {
@@ -174,16 +164,26 @@ impl<'a> State<'a> {
         Self { arena, state, call: unsafe { Call::new(state) }, _locale: PlainLocale::enter() }
     }
 
-    fn with_additions_of_version_2(mut self) -> Self {
-        self.load(LOAD, c"=load").and_then(|chunk| self.call(chunk, [])).expect("it is sound");
+    fn with_additions_of_version_2(self) -> Self {
+        let state = self.state;
         // SAFETY: the stack is empty, and the libraries are open.
         unsafe {
-            // Otherwise the guard of the globals would refuse it.
-            lua_pushliteral(self.state, c"os");
-            lua_newtable(self.state);
-            lua_rawset(self.state, LUA_GLOBALSINDEX);
-            install(self.state, &GUARDS_2, libraries::added_by_version_2());
-            freeze_libraries(self.state);
+            // Only raw access gets past the guard of the globals.
+            lua_pushliteral(state, c"load");
+            lua_pushcfunction(state, guards::load);
+            lua_rawset(state, LUA_GLOBALSINDEX);
+            lua_pushliteral(state, c"os");
+            lua_newtable(state);
+            lua_rawset(state, LUA_GLOBALSINDEX);
+            install(state, &GUARDS_2, libraries::added_by_version_2());
+            for (library, metatable) in libraries::rare_fields() {
+                lua_getglobal_(state, library.as_ptr());
+                self.call.push(&metatable).expect("it is small");
+                set_frozen(state, 2, true);
+                lua_setmetatable(state, 1);
+                lua_settop(state, 0);
+            }
+            freeze_libraries(state);
         }
         self
     }
@@ -262,6 +262,13 @@ impl Drop for State<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Each run copies the image.
+    #[test]
+    fn the_additions_of_version_2_take_little_room() {
+        let Vm { blank, blank_1, .. } = Vm::new().unwrap();
+        assert!(blank.len() < blank_1.len() + 512, "{} against {}", blank.len(), blank_1.len());
+    }
 
     #[test]
     fn a_probe_that_fails_names_both_results() {

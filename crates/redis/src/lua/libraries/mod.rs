@@ -13,7 +13,7 @@ mod strings;
 use std::ffi::CStr;
 
 pub(super) use self::json_settings::JsonInstances;
-use super::native::{Data, Native};
+use super::native::{Call, Data, Native, Results};
 
 type Fields = Vec<(&'static str, Data)>;
 
@@ -22,6 +22,8 @@ pub(super) type Library = (&'static CStr, Fields);
 
 /// What `os.clock` counts a step as.
 const SECONDS_PER_STEP: f64 = 3e-9;
+
+const STEPS_PER_RARE_FIELD: usize = 200;
 
 fn functions(natives: &[(&'static str, Native)]) -> Fields {
     natives.iter().map(|&(name, native)| (name, Data::Closure(native, Box::default()))).collect()
@@ -43,10 +45,25 @@ pub(super) fn added_by_version_2() -> Vec<Library> {
     // Members' clocks differ, but their counts of steps do not.
     let clock: Native =
         |call| Ok(vec![Data::Number(call.run.budget.spent() as f64 * SECONDS_PER_STEP)]);
-    vec![
-        (c"cjson", json_settings::fields(0)),
-        (c"os", functions(&[("clock", clock)])),
-        (c"redis", [functions(redis::FUNCTIONS_2), redis::constants_2()].concat()),
+    vec![(c"os", functions(&[("clock", clock)])), (c"redis", functions(redis::REPLACEMENTS))]
+}
+
+/// Metatables that make the fields which few scripts use when they are asked for, since each run copies all that is there.
+pub(super) fn rare_fields() -> [(&'static CStr, Data); 2] {
+    fn find(call: &Call<'_>, fields: Fields) -> Results {
+        call.spend(STEPS_PER_RARE_FIELD)?;
+        let name = call.text(2).unwrap_or_default();
+        Ok(Vec::from_iter(fields.into_iter().find(|it| it.0.as_bytes() == name).map(|it| it.1)))
+    }
+    let metatable = |native: Native| Data::field("__index", Data::Closure(native, Box::default()));
+    [
+        (c"cjson", metatable(|call| find(call, json_settings::fields(0)))),
+        (
+            c"redis",
+            metatable(|call| {
+                find(call, [functions(redis::RARE_FUNCTIONS), redis::rare_constants()].concat())
+            }),
+        ),
     ]
 }
 

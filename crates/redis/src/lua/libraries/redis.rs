@@ -36,8 +36,8 @@ pub(super) const FUNCTIONS: &[(&str, Native)] = &[
     ("set_repl", |_| Ok(Vec::new())),
 ];
 
-/// What cluster version 2 adds or replaces.
-pub(super) const FUNCTIONS_2: &[(&str, Native)] = &[
+/// What cluster version 2 adds.
+pub(super) const RARE_FUNCTIONS: &[(&str, Native)] = &[
     ("acl_check_cmd", |call| {
         let reply = ask_host(call, Intent::CheckRights)?.map_err(Failure::Value)?;
         Ok(vec![Data::Bool(matches!(reply, Data::Number(1.0)))])
@@ -45,6 +45,10 @@ pub(super) const FUNCTIONS_2: &[(&str, Native)] = &[
     // Outside a debugger, which there never is, these two do nothing.
     ("breakpoint", |_| Ok(vec![Data::Bool(false)])),
     ("debug", |_| Ok(Vec::new())),
+];
+
+/// From cluster version 2 on, these check their arguments as Valkey does.
+pub(super) const REPLACEMENTS: &[(&str, Native)] = &[
     ("log", |call| match call.number(1) {
         _ if call.count < 2 => Err(refusal("server.log() requires two arguments or more.")),
         Ok(0.0..4.0) => Ok(Vec::new()),
@@ -62,7 +66,7 @@ pub(super) const FUNCTIONS_2: &[(&str, Native)] = &[
 ];
 
 /// Scripts can store these, so they change only with the cluster version.
-pub(super) fn constants_2() -> Fields {
+pub(super) fn rare_constants() -> Fields {
     vec![
         ("SERVER_NAME", Data::text("valkey")),
         ("VALKEY_VERSION", Data::text(VALKEY_VERSION)),
