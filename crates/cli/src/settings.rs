@@ -4,7 +4,7 @@ use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
@@ -12,7 +12,7 @@ use hedgerow::MEMORY_BYTES_MIN;
 use hedgerow_net::{ClientTls, KeyFiles};
 use hedgerow_redis::ServerInfo;
 use hedgerow_server::etcd::Port;
-use hedgerow_server::redis::Ports;
+use hedgerow_server::redis::{Ports, UnixSocket};
 use hedgerow_settings::SettingsFile;
 use serde::Deserialize;
 
@@ -29,6 +29,9 @@ pub(crate) struct Settings {
     /// Serve Redis clients at HOST:PORT, or on loopback at PORT
     #[arg(long, env = "HEDGEROW_REDIS", value_name = "ADDR")]
     pub(crate) redis: Option<ListenAddress>,
+    /// Also serve Redis clients at a Unix socket with this path, without TLS
+    #[arg(long, env = "HEDGEROW_REDIS_SOCKET", value_name = "PATH")]
+    redis_socket: Option<PathBuf>,
     /// Serve etcd clients at HOST:PORT, or on loopback at PORT
     #[arg(long, env = "HEDGEROW_ETCD", value_name = "ADDR")]
     pub(crate) etcd: Option<ListenAddress>,
@@ -138,6 +141,7 @@ impl Settings {
         let beside = |relative: Option<PathBuf>| Some(path.parent()?.join(relative?));
         Ok(Self {
             redis: self.redis.or(file.redis),
+            redis_socket: self.redis_socket.or(beside(file.redis_socket)),
             etcd: self.etcd.or(file.etcd),
             etcd_url: self.etcd_url.or(file.etcd_url),
             http: self.http.or(file.http),
@@ -233,9 +237,21 @@ impl Settings {
     pub(crate) async fn open_redis_ports(&self) -> anyhow::Result<Option<Ports>> {
         self.check_exposure().await?;
         ensure!(self.sentinel.is_none() || self.redis.is_some(), "--sentinel needs --redis");
+        ensure!(
+            self.redis_socket.is_none() || self.redis.is_some(),
+            "--redis-socket needs --redis"
+        );
         let tls = self.client_tls(&[])?;
         let redis = ListenAddress::bind_if_given(&self.redis, "Redis clients").await?;
         let sentinel = ListenAddress::bind_if_given(&self.sentinel, "Sentinel clients").await?;
-        Ok(redis.map(|redis| Ports { redis, sentinel, tls }))
+        let unix = match &self.redis_socket {
+            Some(path) => Some(
+                UnixSocket::bind(path)
+                    .await
+                    .with_context(|| format!("cannot listen at {}", path.display()))?,
+            ),
+            None => None,
+        };
+        Ok(redis.map(|redis| Ports { redis, sentinel, unix, tls }))
     }
 }

@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -204,6 +205,35 @@ fn the_client_port_takes_tls_and_client_certificates_and_a_new_certificate_as_it
         ping(port, &second, keys_from(&clients)).is_ok()
             && ping(port, &first, keys_from(&clients)).is_err()
     );
+}
+
+#[test]
+fn a_unix_socket_replaces_only_a_dead_one_and_needs_a_login_like_the_port() {
+    let mut cluster = start(1);
+    let path = cluster.home(0).join("redis.sock");
+    drop(UnixListener::bind(&path).unwrap());
+    fs::write(cluster.home(0).join("serve.toml"), "redis_socket = 'redis.sock'").unwrap();
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+    let ask = |commands: &str| {
+        let (mut socket, mut replies) = (UnixStream::connect(&path).unwrap(), String::new());
+        write!(socket, "{commands}\r\nQUIT\r\n").and(socket.read_to_string(&mut replies)).unwrap();
+        replies
+    };
+    assert_eq!(ask("SET k 1\r\nGET k"), "+OK\r\n$1\r\n1\r\n+OK\r\n");
+    assert!(ask("CLIENT INFO").contains("redis.sock:0 laddr="));
+
+    let (home, [port]) = (cluster.home(0), free_ports(1).unwrap().try_into().unwrap());
+    let port = u16::to_string(&port);
+    for taken in [&path, &home.join("serve.toml")] {
+        assert_refused(
+            &["serve", text(&home), "--redis", &port, "--redis-socket", text(taken)],
+            "cannot listen at",
+        );
+        assert!(taken.exists());
+    }
+    fs::write(home.join("serve.toml"), "redis_socket = 'redis.sock'\nrequire_auth = true").unwrap();
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+    assert!(ask("GET k").starts_with("-NOAUTH"));
 }
 
 #[test]

@@ -57,18 +57,14 @@ impl Address {
         }
         let unreadable = |path: &std::path::Path| format!("cannot read {}", path.display());
         let read = |path| CertificateDer::pem_file_iter(path).with_context(|| unreadable(path));
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(read(cacert)?.flatten());
-        let config = ClientConfig::builder_with_provider(hedgerow_net::provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        let mut config = match cert.as_ref().zip(key.as_ref()) {
+        let own = match cert.as_ref().zip(key.as_ref()) {
             Some((cert, key)) => {
                 let key = PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?;
-                config.with_client_auth_cert(read(cert)?.flatten().collect(), key)?
+                Some((read(cert)?.flatten().collect(), key))
             }
-            None => config.with_no_client_auth(),
+            None => None,
         };
+        let mut config = hedgerow_net::trusting(read(cacert)?.flatten().collect(), own)?;
         config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
         Ok(Some((config.into(), self.host.clone().try_into()?)))
     }

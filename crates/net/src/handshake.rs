@@ -170,7 +170,7 @@ fn configure(keys: &Keys, principal: Principal) -> Result<Tls, rustls::Error> {
         .with_root_certificates(keys.roots()?)
         .with_client_auth_cert(keys.chain.clone(), keys.key.clone_key())?;
     Ok(Tls {
-        acceptor: keys.server_config(&[&TLS13], Arc::new(FixedDate))?.into(),
+        acceptor: keys.server_config(Arc::new(FixedDate))?.into(),
         connector: Arc::new(client).into(),
         generation: Provenance::of(&keys.chain[0]).generation,
     })

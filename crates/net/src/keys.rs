@@ -12,7 +12,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::time_provider::TimeProvider;
-use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion};
+use rustls::version::TLS13;
+use rustls::{RootCertStore, ServerConfig};
 
 use crate::NetError;
 use crate::error::bad_credentials;
@@ -38,7 +39,7 @@ pub struct KeyFiles {
 pub(crate) struct Keys {
     pub(crate) chain: Vec<CertificateDer<'static>>,
     pub(crate) key: PrivateKeyDer<'static>,
-    authorities: Vec<CertificateDer<'static>>,
+    pub(crate) authorities: Vec<CertificateDer<'static>>,
 }
 
 /// Reads a file that a person may have saved with a byte-order mark or stray spaces.
@@ -104,13 +105,13 @@ impl Keys {
         verifier.build().map_err(|cause| rustls::Error::General(cause.to_string()))
     }
 
+    /// For the port of peers.
     pub(crate) fn server_config(
         &self,
-        versions: &[&'static SupportedProtocolVersion],
         date: Arc<dyn TimeProvider>,
     ) -> Result<Arc<ServerConfig>, rustls::Error> {
         let mut server = ServerConfig::builder_with_details(provider(), date)
-            .with_protocol_versions(versions)?
+            .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(self.verifier()?)
             .with_single_cert(self.chain.clone(), self.key.clone_key())?;
         server.send_tls13_tickets = 0;

@@ -8,6 +8,7 @@
 
 mod admin;
 mod authority;
+mod certificates;
 mod clients;
 mod error;
 mod event;
@@ -19,6 +20,7 @@ mod listener;
 mod lookup;
 mod mesh;
 mod outbound;
+mod p521;
 mod passwords;
 mod ports;
 mod provenance;
@@ -31,11 +33,12 @@ mod versions;
 
 pub use admin::AdminConnection;
 pub use authority::{Authority, KeyPair, Principal};
+pub use certificates::trusting;
 pub use error::NetError;
 pub use event::Event;
 pub use handshake::{ConnectionConfig, Endpoint, Member};
 pub use keys::{KeyFiles, provider};
-pub use listener::{ClientTls, accept};
+pub use listener::{ClientTls, accept, retry_accepting};
 pub use mesh::Mesh;
 pub use passwords::{BCRYPT_COSTS, Passwords, hash_password, is_bcrypt_hash};
 pub use ports::{free_ports, is_port_free};

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::time_provider::DefaultTimeProvider;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -28,17 +27,20 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// The kernel also counts the time during which a full receive window keeps data from being sent.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
-/// The next connection, which will fail if the machine at its other end vanishes. It waits while
-/// the process is out of descriptors.
+/// The next connection, which will fail if the machine at its other end vanishes.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    let (socket, address) = retry_accepting(|| listener.accept()).await;
+    if let Err(error) = limit_silence(&socket) {
+        tracing::debug!(%error, %address, "cannot probe a connection");
+    }
+    (socket, address)
+}
+
+/// Waits while the process is out of descriptors.
+pub async fn retry_accepting<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
     loop {
-        match listener.accept().await {
-            Ok((socket, address)) => {
-                if let Err(error) = limit_silence(&socket) {
-                    tracing::debug!(%error, %address, "cannot probe a connection");
-                }
-                return (socket, address);
-            }
+        match accept().await {
+            Ok(connection) => return connection,
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
@@ -59,17 +61,22 @@ impl ClientTls {
     /// Each connection gets what the files hold at that time. `protocols` are offered by ALPN.
     pub fn new(files: KeyFiles, protocols: &'static [&str]) -> Result<Self, NetError> {
         let build = |keys: &crate::keys::Keys| {
-            let config = keys.server_config(rustls::ALL_VERSIONS, Arc::new(DefaultTimeProvider))?;
-            let mut config = Arc::unwrap_or_clone(config);
+            let mut config = crate::certificates::serving(keys)?;
             config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             Ok(Arc::new(config).into())
         };
         Renewable::new(files, Box::new(build)).map(Self)
     }
 
-    /// Shakes hands.
+    /// Shakes hands, and logs why if that fails.
     pub async fn accept(&self, socket: TcpStream) -> Result<TlsStream<TcpStream>, NetError> {
-        Ok(tokio::time::timeout(HANDSHAKE_TIMEOUT, self.0.get().await.accept(socket)).await??)
+        let client = socket.peer_addr()?;
+        let handshake = async {
+            Ok(tokio::time::timeout(HANDSHAKE_TIMEOUT, self.0.get().await.accept(socket)).await??)
+        };
+        handshake
+            .await
+            .inspect_err(|error| tracing::info!(%client, %error, "a TLS handshake has failed"))
     }
 }
 

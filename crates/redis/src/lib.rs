@@ -53,7 +53,7 @@ pub use lua::{check_lua, limit_script_caches};
 pub use migration::split_snapshot_1;
 pub use output::{HeldBytes, Output};
 pub use permissions::{Policy, Room};
-pub use registry::ConnectionRegistry;
+pub use registry::{Address, ConnectionRegistry};
 pub use session::{Login, ProcessUsage, ServerInfo, Session, System, Verdict};
 pub use slow_commands::SlowCommands;
 pub use users::{Logins, User, UserId};

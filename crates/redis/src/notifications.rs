@@ -15,9 +15,10 @@ use crate::keyspace::{Class, DATABASES, DbIndex, Keyspace, Notice};
 /// Only a pattern that starts with one of these can match a notification's channel.
 const FIRST_BYTES: &[u8] = b"*?[\\_";
 
-/// Matching one channel is free for this many steps, and this many more for each of its bytes. That is about ten usual patterns.
+/// Matching one channel is free for this many steps, and this many more for each of its first bytes. That is about ten usual patterns.
 const FREE_STEPS: usize = 512;
 const FREE_STEPS_PER_BYTE: usize = 8;
+const FREE_BYTES_MAX: usize = 1024;
 
 /// What all other matching may take in one batch. A write never fails for it. Those whose patterns have not been
 /// tried are cut off instead, as is any subscriber that may have missed a message.
@@ -112,7 +113,7 @@ impl Keyspace {
             })
         };
         let mut matched = Vec::new();
-        let free_steps = FREE_STEPS + FREE_STEPS_PER_BYTE * channel.len();
+        let free_steps = FREE_STEPS + FREE_STEPS_PER_BYTE * channel.len().min(FREE_BYTES_MAX);
         let free = Budget::allowance(free_steps, Default::default());
         for pattern in candidates() {
             let matches = |budget: &Budget| {

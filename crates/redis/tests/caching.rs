@@ -92,6 +92,23 @@ fn invalidations_go_to_the_connection_that_is_named_until_it_has_gone() {
 }
 
 #[test]
+fn no_invalidation_follows_the_last_unsubscription_in_resp2() {
+    let mut server = Server::new();
+    let (mut listener, mut client) = (server.connect(), server.connect());
+    server.on(&mut listener, "SUBSCRIBE __redis__:invalidate");
+    server.on(&mut client, "CLIENT TRACKING ON REDIRECT 1; GET k");
+    let [Request::Command(leaving)] = &requests(&mut listener, "UNSUBSCRIBE\n")[..] else {
+        unreachable!()
+    };
+    server.run("SET k 1");
+    listener.on_reply(Ok(server.apply(leaving)));
+    assert_eq!(
+        server.on(&mut listener, "PING"),
+        "*3 $11 unsubscribe $20 __redis__:invalidate :0 +PONG"
+    );
+}
+
+#[test]
 fn a_full_table_makes_clients_drop_keys() {
     let mut server = Server::new();
     let mut client = server.connect_with_resp3();

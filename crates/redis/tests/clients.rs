@@ -162,7 +162,9 @@ fn the_sentinel_port_says_what_it_is_and_a_pattern_hears_of_a_switch() {
     let mut server = Server::new();
     let mut session = server.connect();
     assert!(server.on(&mut session, "INFO").contains("redis_mode:standalone"));
-    session.set_addresses("127.0.0.1:26379".parse().unwrap(), "127.0.0.1:1".parse().unwrap());
+    let [local, peer] =
+        [26379, 1].map(|port| hedgerow_redis::Address::Tcp(([127, 0, 0, 1], port).into()));
+    session.set_addresses(local, peer);
     let replies = server.on(&mut session, "INFO; HELLO");
     assert!(
         ["redis_mode:sentinel", "# Sentinel", "$4 mode $8 sentinel"]

@@ -6,7 +6,7 @@ use std::task::Waker;
 use bytes::Bytes;
 use hedgerow_machine::memory::{Charge, Identity, MemoryBudget};
 
-use super::profile::{Profile, address_text};
+use super::profile::Profile;
 use super::{Activity, lock};
 use crate::events::UNREAD_BYTES_MAX;
 use crate::output::Output;
@@ -108,7 +108,7 @@ impl Mailbox {
     pub(crate) fn identity(&self) -> Identity {
         let profile = self.profile();
         Identity {
-            address: address_text(profile.peer),
+            address: profile.peer.to_string(),
             name: profile.choices.name.chars().take(SHOWN_NAME_CHARS_MAX).collect(),
         }
     }

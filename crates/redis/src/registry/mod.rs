@@ -15,7 +15,8 @@ use std::time::Duration;
 
 pub(crate) use self::mailbox::{Mailbox, Unblocking};
 pub(crate) use self::oversight::Pause;
-pub(crate) use self::profile::{Choices, Profile, TrackingProfile, Usage, address_text};
+pub use self::profile::Address;
+pub(crate) use self::profile::{Choices, Profile, TrackingProfile, Usage};
 use self::tracking::Tracking;
 pub(crate) use self::tracking::{Tracker, TrackingFigures, prefix_of};
 use crate::events::{Event, EventKind, Push};

@@ -1,6 +1,8 @@
 //! What a member's other connections can see of one.
 
+use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Activity;
@@ -53,8 +55,8 @@ pub(crate) struct TrackingProfile {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Profile {
     pub(crate) id: u64,
-    pub(crate) peer: Option<SocketAddr>,
-    pub(crate) local: Option<SocketAddr>,
+    pub(crate) peer: Address,
+    pub(crate) local: Address,
     /// Since the member started.
     pub(crate) opened_at: Option<Duration>,
     pub(crate) user: Option<String>,
@@ -69,8 +71,32 @@ pub(crate) struct Profile {
     pub(crate) usage: Usage,
 }
 
-pub(crate) fn address_text(address: Option<SocketAddr>) -> String {
-    address.map(|it| it.to_string()).unwrap_or_default()
+/// One end of a connection.
+#[derive(Clone, Debug, Default)]
+pub enum Address {
+    /// That of a session without a socket.
+    #[default]
+    Unknown,
+    /// A host's address and a port.
+    Tcp(SocketAddr),
+    /// The path of the server's socket, for both ends.
+    Unix(Arc<str>),
+}
+
+impl Address {
+    pub(crate) fn tcp(&self) -> Option<SocketAddr> {
+        if let Self::Tcp(address) = self { Some(*address) } else { None }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => Ok(()),
+            Self::Tcp(address) => address.fmt(out),
+            Self::Unix(path) => write!(out, "{path}:0"),
+        }
+    }
 }
 
 impl Profile {
@@ -99,6 +125,7 @@ impl Profile {
             ('t', self.tracking.is_some()),
             ('R', self.tracking.is_some_and(|it| it.is_redirect_broken)),
             ('B', self.tracking.is_some_and(|it| it.is_broadcast)),
+            ('U', matches!(self.peer, Address::Unix(_))),
             ('r', self.choices.is_read_only),
             ('e', self.choices.is_no_evict),
             ('T', self.choices.is_no_touch),
@@ -129,7 +156,7 @@ impl Profile {
             output_bytes,
             ..
         } = self.usage;
-        let [peer, local] = [self.peer, self.local].map(address_text);
+        let Self { peer, local, .. } = self;
         let (age, idle, flags, capa) =
             (self.age_seconds(now), self.idle_seconds(now), self.flags(), self.capabilities());
         let multi = self.usage.queued.map_or(-1, |count| count as i64);

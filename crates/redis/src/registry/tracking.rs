@@ -2,6 +2,7 @@
 //!
 //! A session lists a key before it sends the read, and passes an invalidation on only after the replies to all that it
 //! had sent by then. So a change that comes between the two may end a copy that was good, but none is ever missed.
+//! With REDIRECT the message is not ordered behind that reply, and the client must have noted its read, as for Valkey.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -154,9 +155,11 @@ impl Tracking {
     }
 
     pub(super) fn note_read(&mut self, id: u64, key: &[u8], connections: &Connections) {
-        if key.len() > LISTED_KEY_BYTES_MAX {
-            let tell = |it: &Tracker| it.tell(&mut Invalidation::of(Some(key)), connections);
-            return self.trackers.get(&id).into_iter().for_each(tell);
+        // On another connection the message would be sure to come before the reply.
+        if key.len() > LISTED_KEY_BYTES_MAX
+            && let Some(tracker) = self.trackers.get(&id).filter(|it| it.redirect.is_none())
+        {
+            return tracker.tell(&mut Invalidation::of(Some(key)), connections);
         }
         if !self.readers.contains_key(key) {
             self.key_bytes += key.len() + KEY_OVERHEAD_BYTES;

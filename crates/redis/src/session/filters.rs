@@ -7,7 +7,7 @@ use crate::commands::keyword;
 use crate::error::CommandError;
 use crate::keyspace::DATABASES;
 use crate::number::parse_integer;
-use crate::registry::{Activity, Profile, address_text};
+use crate::registry::{Activity, Profile};
 
 /// The flags that Valkey knows, though no connection here has some of them.
 const FLAGS: &[u8] = b"OSMPxbtRBdcuAUreTIiEN";
@@ -59,9 +59,9 @@ fn test<'a>(name: &[u8], value: &'a [u8], now: Duration) -> Result<Test<'a>, Com
             Ok(Box::new(move |it| letters.iter().all(|letter| own(it).as_bytes().contains(letter))))
         };
     Ok(match name {
-        b"ADDR" => equals(|it| address_text(it.peer)),
-        b"LADDR" => equals(|it| address_text(it.local)),
-        b"IP" => equals(|it| it.peer.map(|peer| peer.ip().to_string()).unwrap_or_default()),
+        b"ADDR" => equals(|it| it.peer.to_string()),
+        b"LADDR" => equals(|it| it.local.to_string()),
+        b"IP" => equals(|it| it.peer.tcp().map(|peer| peer.ip().to_string()).unwrap_or_default()),
         b"USER" => equals(|it| it.user().into()),
         b"NAME" => equals(|it| it.choices.name.clone()),
         b"LIB-NAME" => equals(|it| it.choices.library_name.clone()),

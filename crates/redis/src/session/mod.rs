@@ -20,7 +20,6 @@ mod tracking;
 mod transaction;
 mod waiting;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
@@ -42,6 +41,7 @@ use crate::events::UNREAD_BYTES_MAX;
 use crate::item;
 use crate::output::{HeldBytes, Output};
 use crate::program::Progress;
+use crate::registry::Address;
 use crate::registry::Usage;
 use crate::resp::Parser;
 
@@ -134,9 +134,9 @@ impl Session {
     }
 
     /// Tells the connection's addresses, for CLIENT to show.
-    pub fn set_addresses(&mut self, local: SocketAddr, peer: SocketAddr) {
+    pub fn set_addresses(&mut self, local: Address, peer: Address) {
         let mut profile = self.state.client.mailbox.profile();
-        (profile.local, profile.peer) = (Some(local), Some(peer));
+        (profile.local, profile.peer) = (local, peer);
     }
 
     /// Opens the account that this connection's memory counts against.

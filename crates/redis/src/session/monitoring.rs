@@ -7,7 +7,6 @@ use super::client::Client;
 use super::observer::redacted;
 use crate::commands::Command;
 use crate::events::shared_piece;
-use crate::registry::address_text;
 
 /// A line shows this much of a command's words.
 const SHOWN_BYTES_MAX: usize = 1 << 20;
@@ -34,7 +33,7 @@ impl Client {
         }
         let (date, (db, peer)) = (self.server.date(now), {
             let profile = self.mailbox.profile();
-            (profile.choices.db, address_text(profile.peer))
+            (profile.choices.db, profile.peer.clone())
         });
         let mut line =
             format!("+{}.{:06} [{db} {peer}]", date.as_secs(), date.subsec_micros()).into_bytes();

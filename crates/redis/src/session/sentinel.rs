@@ -11,13 +11,19 @@ impl Client {
             .mailbox
             .profile()
             .local
+            .tcp()
             .map(|it| (it.ip().to_canonical().to_string(), self.server.port));
-        let (host, port) = self.server.sentinel_address.clone().or(dialled).unwrap_or_default();
+        let (host, port) = self
+            .server
+            .sentinel_address
+            .clone()
+            .or(dialled)
+            .unwrap_or_else(|| ("localhost".into(), self.server.port));
         (host, port.to_string())
     }
 
     pub(super) fn is_on_sentinel_port(&self) -> bool {
-        self.mailbox.profile().local.is_some_and(|it| it.port() != self.server.port)
+        self.mailbox.profile().local.tcp().is_some_and(|it| it.port() != self.server.port)
     }
 
     pub(super) fn mode(&self) -> &'static str {

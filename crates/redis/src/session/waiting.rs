@@ -10,6 +10,7 @@ use crate::error::{CommandError, Outcome};
 use crate::permissions::SWITCH_CHANNEL;
 use crate::program::{Attempt, Progress};
 use crate::registry::{Activity, RegistrationGuard, Unblocking};
+use crate::resp::Protocol;
 use crate::{glob, item};
 
 /// A proxy asks again after a quarter of the time that it has waited, within these bounds.
@@ -225,7 +226,11 @@ impl State {
         let has_switch = std::mem::take(&mut mail.has_switch);
         let revoked_user = mail.revoked_user.take();
         drop(mail);
-        if let Some(messages) = after_replies {
+        // It may have stopped listening since they were sent, and would take them for replies.
+        let expects_messages = self.client.protocol() == Protocol::Resp3
+            || self.listener.is_some()
+            || self.client.is_monitor;
+        if let Some(messages) = after_replies.filter(|_| expects_messages) {
             self.pipeline.push_after_replies(messages);
         }
         self.client.is_revoked |=

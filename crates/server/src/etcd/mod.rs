@@ -183,10 +183,7 @@ impl Server {
         _ = socket.set_nodelay(true);
         let Some(tls) = &*tls else { return self.converse(socket, caller).await };
         // A handshake and a stream take kilobytes each, for which the connection should not keep room several times.
-        let stream = match Box::pin(tls.accept(socket)).await {
-            Ok(stream) => Box::new(stream),
-            Err(error) => return tracing::debug!(%error, "refused a client"),
-        };
+        let Ok(stream) = Box::pin(tls.accept(socket)).await.map(Box::new) else { return };
         let chain = stream.get_ref().1.peer_certificates();
         caller.credentials.certified = chain.and_then(|chain| common_name(chain.first()?));
         self.converse(stream, caller).await;

@@ -2,12 +2,12 @@
 
 mod buffers;
 mod login;
+mod ports;
 mod system;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -15,16 +15,17 @@ use std::time::Duration;
 
 use bytes::Buf;
 use hedgerow::{Client, Pending, Request, Requester};
-use hedgerow_net::{ClientTls, accept};
-use hedgerow_redis::{ConnectionRegistry, LEASE, Output, ServerInfo, Session};
+use hedgerow_net::ClientTls;
+use hedgerow_redis::{Address, ConnectionRegistry, LEASE, Output, ServerInfo, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
 
 use self::buffers::Buffers;
 use self::login::Authenticator;
+use self::ports::Socket;
+pub use self::ports::{Ports, UnixSocket};
 use self::system::ThisMachine;
 use crate::bell::Bell;
 use crate::memory::until_cut_off;
@@ -56,25 +57,6 @@ struct Server {
     is_closing: watch::Sender<bool>,
 }
 
-/// Where clients come in.
-pub struct Ports {
-    /// The port in the [`ServerInfo`].
-    pub redis: TcpListener,
-    /// One more like it, for the clients that insist on a `ROLE` of sentinel.
-    pub sentinel: Option<TcpListener>,
-    /// TLS for both ports.
-    pub tls: Option<ClientTls>,
-}
-
-impl Ports {
-    async fn accept(&self) -> TcpStream {
-        tokio::select! {
-            (socket, _) = accept(&self.redis) => socket,
-            Some((socket, _)) = async { Some(accept(self.sentinel.as_ref()?).await) } => socket,
-        }
-    }
-}
-
 /// Serves Redis clients until `closed`, and then answers what it has read. Dropping the future
 /// closes their connections at once.
 pub async fn serve(
@@ -102,9 +84,7 @@ pub async fn serve(
                 continue;
             }
             info.count_rejected_connection();
-            if let (Ok(mut socket), None) = (socket.into_std(), &server.tls) {
-                let _ = io::Write::write(&mut socket, b"-ERR max number of clients reached\r\n");
-            }
+            socket.turn_away(server.tls.is_some());
         }
     };
     tokio::select! {
@@ -156,7 +136,7 @@ impl Server {
     }
 
     /// It is not generic, so that the connection's code is optimised with this crate, and not with the caller.
-    fn spawn(self: &Arc<Self>, tasks: &mut JoinSet<()>, socket: TcpStream, session: Box<Session>) {
+    fn spawn(self: &Arc<Self>, tasks: &mut JoinSet<()>, socket: Socket, session: Box<Session>) {
         let (server, requester) = (self.clone(), Requester::new(session.open_account()));
         let account = requester.account().clone();
         let conversation = Box::pin(async move { server.open(socket, session, &requester).await });
@@ -165,29 +145,34 @@ impl Server {
 
     async fn open(
         &self,
-        mut socket: TcpStream,
+        socket: Socket,
         mut session: Box<Session>,
         requester: &Arc<Requester>,
     ) -> io::Result<()> {
-        let client = socket.peer_addr()?;
-        session.set_addresses(socket.local_addr()?, client);
+        let mut socket = match socket {
+            Socket::Tcp(socket) => socket,
+            Socket::Unix(mut socket, path) => {
+                let client = Address::Unix(path);
+                session.set_addresses(client.clone(), client.clone());
+                return self.converse(socket.split(), client, session, requester).await;
+            }
+        };
+        let client = Address::Tcp(socket.peer_addr()?);
+        session.set_addresses(Address::Tcp(socket.local_addr()?), client.clone());
         socket.set_nodelay(true)?;
         let Some(tls) = &self.tls else {
             return self.converse(socket.split(), client, session, requester).await;
         };
         // A handshake takes kilobytes, for which the connection should not keep room.
-        let stream = Box::pin(tls.accept(socket))
-            .await
-            .inspect_err(|error| tracing::info!(%client, %error, "a TLS handshake has failed"))
-            .map(tokio::io::split)
-            .map_err(io::Error::other)?;
+        let stream =
+            Box::pin(tls.accept(socket)).await.map(tokio::io::split).map_err(io::Error::other)?;
         self.converse(stream, client, session, requester).await
     }
 
     async fn converse(
         &self,
         (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
-        client: SocketAddr,
+        client: Address,
         mut session: Box<Session>,
         requester: &Arc<Requester>,
     ) -> io::Result<()> {
