@@ -34,6 +34,7 @@ def main() -> None:
             comparison = Comparison(PORTS, protocol)
             comparison.run_scripts()
             comparison.run_episodes(range(first + protocol % 2, first + 2 * seeds, 2))
+            comparison.run_awkward_dumps()
             comparison.run_libraries()
             if protocol == 3:
                 comparison.run_tracking()

@@ -190,6 +190,14 @@ class Comparison:
                 self.start_afresh()
         self.listen(False)
 
+    def run_awkward_dumps(self) -> None:
+        """A listpack's entry of 127, 16,383 or 2,097,151 bytes has the longest size of its form."""
+        for length in (125, 126, 16377, 16378, 16379, 2097146, 2097147):
+            self.start_afresh()
+            self.ask(["XADD", "x1", "1", "field", "y" * length, "next", "1"])
+            self.exchange_dumps(f"{length} bytes")
+            self.check(["XREVRANGE", "x1", "+", "-"], f"{length} bytes")
+
     def run_libraries(self) -> None:
         """Each server restores the other's libraries."""
         self.ask(["FUNCTION", "LOAD", "REPLACE", LIBRARY])

@@ -27,6 +27,10 @@ fn a_change_while_a_read_is_under_way_is_told_after_the_reply() {
             output(&mut client),
             format!("{} {OF_K}", if is_read_first { "_" } else { "$1 1" })
         );
+        // A client may keep what it has read after the change, so it hears of the next one too, and then of no more.
+        server.on(&mut client, "");
+        server.run("SET k 2; SET k 3");
+        assert_eq!(server.on(&mut client, ""), OF_K);
     }
 }
 

@@ -192,9 +192,8 @@ impl Listpack {
             }
         }
         let size = self.body.len() - start;
-        // Valkey takes one more byte for 16,383 and 2,097,151, though they would fit.
-        let groups =
-            1 + [0x7f, 0x3ffe, 0x1f_fffe, 0xfff_fffe].iter().filter(|&&most| size > most).count();
+        // Older servers took one more byte for 16,383 and 2,097,151. Valkey 9.1 would crash on that.
+        let groups = size.ilog2() as usize / 7 + 1;
         let group =
             |at: usize| (size >> (7 * at)) as u8 & 0x7f | if at + 1 < groups { 0x80 } else { 0 };
         self.body.extend((0..groups).rev().map(group));

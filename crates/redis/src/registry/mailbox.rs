@@ -23,6 +23,8 @@ pub(crate) struct Mail {
     after_replies: Output,
     /// Shows at once who holds the messages, which may be long before the session takes them.
     pub(crate) share: Option<Charge>,
+    /// A read whose keys are tracked may be unanswered.
+    pub(crate) awaits_tracked_read: bool,
     /// Its blocked command must be tried again.
     pub(crate) is_woken: bool,
     /// Another client has ended its wait.

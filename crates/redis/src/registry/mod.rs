@@ -210,6 +210,7 @@ impl ConnectionRegistry {
     pub(crate) fn track(&self, mailbox: &Mailbox, id: u64, user: UserId, keys: &[&[u8]]) {
         // The member's votes wait while the lock is held.
         const KEYS_PER_LOCK: usize = 256;
+        mailbox.mail().awaits_tracked_read = true;
         let bytes_max = mailbox.memory.total_bytes() / MEMORY_PARTS_FOR_TRACKING;
         for keys in keys.chunks(KEYS_PER_LOCK) {
             let Entries { tracking, connections, logins, tracked_keys_max, .. } =

@@ -2,7 +2,7 @@
 //!
 //! A session lists a key before it sends the read, and passes an invalidation on only after the replies to all that it
 //! had sent by then. So a change that comes between the two may end a copy that was good, but none is ever missed.
-//! With REDIRECT the message is not ordered behind that reply, and the client must have noted its read, as for Valkey.
+//! The key stays listed then, since with REDIRECT the message can come before that reply.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -176,31 +176,21 @@ impl Tracking {
             || (self.readers.len() > keys_max && trimmed < TRIMMED_MAX))
             && let Some(key) = self.readers.keys().next().cloned()
         {
-            self.tell_readers(&key, None, connections);
+            let mut invalidation = Invalidation::of(Some(&key));
+            for id in self.take_readers(&key) {
+                self.trackers[&id].tell(&mut invalidation, connections);
+            }
             trimmed += 1;
         }
     }
 
-    fn tell_readers(
-        &mut self,
-        key: &[u8],
-        writer: Option<ConnectionId>,
-        connections: &Connections,
-    ) {
-        let Some(readers) = self.readers.remove(key) else { return };
+    /// Takes the key off the table. Returns those of its readers that still track their reads.
+    fn take_readers(&mut self, key: &[u8]) -> BTreeSet<u64> {
+        let Some(mut readers) = self.readers.remove(key) else { return BTreeSet::new() };
         self.key_bytes -= key.len() + KEY_OVERHEAD_BYTES;
         self.reader_count -= readers.len();
-        let mut invalidation = Invalidation::of(Some(key));
-        for id in readers {
-            match self.trackers.get(&id).filter(|it| it.prefixes.is_empty()) {
-                // It may have listed the key for a read that comes after its write.
-                Some(tracker) if tracker.ignores_own && Some(tracker.connection) == writer => {
-                    self.note_read(id, key, connections)
-                }
-                Some(tracker) => tracker.tell(&mut invalidation, connections),
-                None => {}
-            }
-        }
+        readers.retain(|id| self.trackers.get(id).is_some_and(|it| it.prefixes.is_empty()));
+        readers
     }
 
     pub(super) fn invalidate(
@@ -209,14 +199,22 @@ impl Tracking {
         writer: Option<ConnectionId>,
         connections: &Connections,
     ) {
-        self.tell_readers(key, writer, connections);
         let mut invalidation = Invalidation::of(Some(key));
-        for tracker in self.broadcast.iter().map(|id| &self.trackers[id]) {
-            let is_own = tracker.ignores_own && Some(tracker.connection) == writer;
-            if !is_own && prefix_of(key, &tracker.prefixes).is_some() {
+        let mut tell = |tracker: &Tracker| {
+            if !(tracker.ignores_own && Some(tracker.connection) == writer) {
                 tracker.tell(&mut invalidation, connections);
             }
+        };
+        for id in self.take_readers(key) {
+            let tracker = &self.trackers[&id];
+            tell(tracker);
+            // It may have listed the key for a read that comes after this change.
+            if tracker.mailbox.mail().awaits_tracked_read {
+                self.note_read(id, key, connections);
+            }
         }
+        let broadcast = self.broadcast.iter().map(|id| &self.trackers[id]);
+        broadcast.filter(|it| prefix_of(key, &it.prefixes).is_some()).for_each(tell);
     }
 
     /// The keys stay listed, since freeing a million of them would hold up the member's votes.

@@ -7,6 +7,7 @@ use super::client::Client;
 use super::observer::redacted;
 use crate::commands::Command;
 use crate::events::shared_piece;
+use crate::registry::Address;
 
 /// A line shows this much of a command's words.
 const SHOWN_BYTES_MAX: usize = 1 << 20;
@@ -35,6 +36,10 @@ impl Client {
             let profile = self.mailbox.profile();
             (profile.choices.db, profile.peer.clone())
         });
+        let peer = match peer {
+            Address::Unix(path) => format!("unix:{path}"),
+            other => other.to_string(),
+        };
         let mut line =
             format!("+{}.{:06} [{db} {peer}]", date.as_secs(), date.subsec_micros()).into_bytes();
         let (mut room, mut hidden_bytes) = (SHOWN_BYTES_MAX, 0);

@@ -208,6 +208,10 @@ impl Pipeline {
             + detour
     }
 
+    pub(super) fn has_unanswered(&self) -> bool {
+        !self.programs.is_empty()
+    }
+
     pub(super) fn is_ignored(&self) -> bool {
         self.output.len() > UNREAD_BYTES_MAX
     }

@@ -219,6 +219,7 @@ impl State {
         }
         let mut mail = self.client.mailbox.mail();
         self.is_cut_off |= mail.is_cut_off;
+        mail.awaits_tracked_read &= self.pipeline.has_unanswered();
         if let Some(messages) = mail.take_messages() {
             self.pipeline.output.append(messages);
         }
