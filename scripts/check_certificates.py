@@ -55,6 +55,7 @@ def check_port(hedgerow: str) -> None:
         issue("old-p521", P521, VERSION_1, "rsa"),
         issue("new-p521", P521, VERSION_3, "p521"),
         "pinned",
+        "listed",
         issue("new-ed25519", "ed25519", f"{VERSION_3} -sha384", "p521"),
     ]
     bad = [
@@ -64,6 +65,8 @@ def check_port(hedgerow: str) -> None:
         issue("by-a-client", RSA, VERSION_1, "old"),
         issue("old-by-pinned", RSA, VERSION_1, "pinned"),
         issue("new-by-pinned", RSA, VERSION_3, "pinned"),
+        issue("by-a-listed-client", RSA, VERSION_3, "listed"),
+        "only-serves",
         issue("expired", RSA, f"{VERSION_1} {EXPIRED}", "rsa"),
     ]
     run(hedgerow, "init", "one", f"--member=m=127.0.0.1:{SOURCE_PORT}")
@@ -117,7 +120,10 @@ def main() -> None:
         issue("pinned", P256, "-x509 -addext basicConstraints=CA:false", subject="pinned")
         limits = "-addext nameConstraints=permitted;DNS:.example"
         issue("limited", P256, f"{AUTHORITY} {limits}", subject="limited")
-        trusted = (Path(f"{name}.crt") for name in ("rsa", "p521", "pinned", "limited"))
+        issue("listed", P256, VERSION_1, "rsa", "listed")
+        issue("only-serves", P256, "-x509 -addext extendedKeyUsage=serverAuth", subject="server")
+        names = ("rsa", "p521", "pinned", "limited", "listed", "only-serves")
+        trusted = (Path(f"{name}.crt") for name in names)
         Path("authorities.crt").write_text("".join(path.read_text() for path in trusted))
         check_port(hedgerow)
         with Cluster(hedgerow, size=1):

@@ -83,9 +83,20 @@ struct Verifier<Usual: ?Sized> {
     subjects: Vec<DistinguishedName>,
 }
 
-/// Old authorities have no extension that says so.
+/// Old authorities have no extensions that say so, but they have signed themselves.
 fn may_issue(certificate: &X509Certificate<'_>) -> bool {
-    certificate.basic_constraints().is_ok_and(|it| it.is_none_or(|it| it.value.ca))
+    match (certificate.basic_constraints(), certificate.key_usage()) {
+        (Ok(Some(constraints)), _) => constraints.value.ca,
+        (Ok(None), Ok(Some(usage))) => usage.value.key_cert_sign(),
+        (Ok(None), Ok(None)) => certificate.subject().as_raw() == certificate.issuer().as_raw(),
+        _ => false,
+    }
+}
+
+fn check_is_for_clients(certificate: &X509Certificate<'_>) -> Result<(), Error> {
+    let is_allowed =
+        certificate.extended_key_usage().is_ok_and(|it| it.is_none_or(|it| it.value.client_auth));
+    is_allowed.then_some(()).ok_or(CertificateError::InvalidPurpose.into())
 }
 
 fn limits_names(certificate: &X509Certificate<'_>) -> bool {
@@ -212,9 +223,9 @@ impl ClientCertVerifier for Verifier<dyn ClientCertVerifier> {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         match parse(own)? {
-            named if self.trusted.iter().any(|it| it == own) => {
-                check_dates(&named, now).map(|()| ClientCertVerified::assertion())
-            }
+            named if self.trusted.iter().any(|it| it == own) => check_is_for_clients(&named)
+                .and(check_dates(&named, now))
+                .map(|()| ClientCertVerified::assertion()),
             old if old.version() == X509Version::V1 => {
                 self.check_version_1(&old, now).map(|()| ClientCertVerified::assertion())
             }
