@@ -49,11 +49,13 @@ EDITS = [
     ("redis/src/keyspace/metadata.rs", r"(format != \[FORMAT\])", r"\1 && format != [FORMAT + 1]"),
     (
         "redis/src/keyspace/metadata.rs",
-        r"if !rest.is_empty\(\) \{",
-        r"""if format != [FORMAT] {
-            ((self.metadata.reservations, lost, pending), self.metadata.trial_count) =
-                postcard::from_bytes(rest).map_err(io::Error::other)?;
-        } else if !rest.is_empty() {""",
+        r"postcard::from_bytes\(rest\)",
+        r"""postcard::take_from_bytes(rest).and_then(|(known, rest)| {
+            if format != [FORMAT] {
+                self.metadata.trial_count = postcard::from_bytes(rest)?;
+            }
+            Ok(known)
+        })""",
     ),
     # The two binaries share a build directory.
     ("cli/Cargo.toml", r'default-run = "hedgerow"', r'default-run = "hedgerow-trial"'),
