@@ -205,6 +205,10 @@ fn the_client_port_takes_tls_and_client_certificates_and_a_new_certificate_as_it
         ping(port, &second, keys_from(&clients)).is_ok()
             && ping(port, &first, keys_from(&clients)).is_err()
     );
+
+    let damaged = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    fs::write(home.join("clients.crt"), damaged).unwrap();
+    assert_refused(&["serve", text(&home), "--redis", &port.to_string()], "cannot use");
 }
 
 #[test]

@@ -45,6 +45,8 @@ pub(crate) fn serving(keys: &Keys) -> Result<ServerConfig, Error> {
     let builder = match &keys.authorities[..] {
         [] => builder.with_no_client_auth(),
         trusted => {
+            // The verifier would pass over a damaged certificate, and its clients would be refused with no cause given.
+            keys.roots()?;
             let build = |roots| {
                 WebPkiClientVerifier::builder_with_provider(roots, PROVIDER.clone()).build()
             };
@@ -73,7 +75,7 @@ pub fn trusting(
     })
 }
 
-/// Leaves all but those kinds of certificate to the usual verifier.
+/// Checks the kinds of certificate that rustls refuses, and leaves the others to its usual verifier.
 #[derive(Debug)]
 struct Verifier<Usual: ?Sized> {
     /// There is none if no trusted certificate may issue others.
@@ -161,7 +163,7 @@ impl<Usual: ?Sized> Verifier<Usual> {
             || self.trusted.iter().flat_map(parse).filter(is_issuer).any(|it| limits_names(&it))
     }
 
-    /// Such a certificate has no extensions. It must come straight from an authority that puts no limits on names.
+    /// A certificate of version 1 has no extensions. It must come straight from an authority that puts no limits on names.
     fn check_version_1(
         &self,
         certificate: &X509Certificate<'_>,

@@ -38,7 +38,7 @@ pub(super) const GUARDS: [Guard; 16] = [
     (c"table", c"sort", sort),
 ];
 
-/// Those that came with cluster version 2.
+/// The guards that cluster version 2 adds.
 pub(super) const GUARDS_2: [Guard; 1] = [(c"_G", c"setmetatable", set_metatable)];
 
 unsafe fn spend(state: *mut lua_State, steps: usize) {

@@ -48,7 +48,7 @@ pub(crate) fn prefix_of<'a>(key: &[u8], prefixes: &'a BTreeSet<Vec<u8>>) -> Opti
 
 /// The message that a key has changed, which is encoded once for each protocol.
 struct Invalidation<'a> {
-    /// Without one, all that a client has cached is out of date.
+    /// Without a key, all that a client has cached is out of date.
     key: Option<&'a [u8]>,
     encodings: [Option<Bytes>; 2],
 }

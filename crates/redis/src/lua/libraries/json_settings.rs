@@ -100,7 +100,7 @@ pub(super) fn fields(instance: usize) -> Fields {
     functions.map(|&(name, native)| (name, Data::Closure(native, own()))).chain(constants).collect()
 }
 
-/// Those of the instance whose function is being called.
+/// The settings of the instance whose function is being called.
 pub(super) fn of(call: &Call<'_>) -> Settings {
     call.run.json.borrow().0.get(call.own_count(1, None)).copied().unwrap_or(DEFAULTS)
 }

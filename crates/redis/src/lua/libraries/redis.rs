@@ -36,7 +36,7 @@ pub(super) const FUNCTIONS: &[(&str, Native)] = &[
     ("set_repl", |_| Ok(Vec::new())),
 ];
 
-/// What cluster version 2 adds.
+/// The functions that cluster version 2 adds.
 pub(super) const RARE_FUNCTIONS: &[(&str, Native)] = &[
     ("acl_check_cmd", |call| {
         let reply = ask_host(call, Intent::CheckRights)?.map_err(Failure::Value)?;
