@@ -11,7 +11,8 @@ from differential.catalogue import compare_catalogues
 from differential.compare import Comparison
 from differential.forms import Command
 from differential.replies import Reply
-from harness import Cluster, expect, serving_peer
+from differential.rights import compare_rights
+from harness import Cluster, expect, run, serving_peer
 
 PORTS = [9379, 9382]
 
@@ -28,7 +29,8 @@ class PlantedBug(Comparison):
 
 def main() -> None:
     first, seeds = map(int, sys.argv[2:] or ["0", "200"])
-    with Cluster(sys.argv[1]), serving_peer("valkey-server", PORTS[1]):
+    with Cluster(sys.argv[1]) as cluster, serving_peer("valkey-server", PORTS[1]):
+        run(sys.argv[1], "user", "grant", cluster.dir, "default")
         differences = []
         for protocol in (2, 3):
             comparison = Comparison(PORTS, protocol)
@@ -36,6 +38,7 @@ def main() -> None:
             comparison.run_episodes(range(first + protocol % 2, first + 2 * seeds, 2))
             comparison.run_awkward_dumps()
             comparison.run_libraries()
+            compare_rights(comparison, range(first + protocol % 2, first + seeds // 2, 2))
             if protocol == 3:
                 comparison.run_tracking()
                 compare_catalogues(comparison)

@@ -6,8 +6,7 @@ from differential.replies import Reply, bulk
 # These, with their subcommands, are listed in the manual as left out.
 LEFT_OUT = {"shutdown", "migrate", "restore-asking", "module", "debug", "script|debug"}
 LEFT_OUT |= {"failover", "psync", "replconf", "replicaof", "slaveof", "sync"}
-LEFT_OUT |= {"pfdebug", "pfselftest", "object|idletime"}
-LEFT_OUT |= {"acl|dryrun", "acl|load", "acl|log", "acl|save"}
+LEFT_OUT |= {"pfdebug", "pfselftest"}
 
 # Valkey words these fields itself.
 PROSE = {"notes", "summary", "complexity", "history", "since", "name", "display_text"}

@@ -43,7 +43,9 @@ fn main() -> ExitCode {
         Command::Import(import) => commands::import::run(import),
         Command::User(command) => block_on(commands::users::user(command)),
         Command::Lost { dir, delete } => block_on(commands::lost::run(&dir, delete)),
-        Command::Quota { dir, limit } => block_on(commands::users::quota(&dir, limit)),
+        Command::Quota { dir, limit, evict } => {
+            block_on(commands::users::quota(&dir, limit, evict))
+        }
         Command::Found { dir } => block_on(commands::init::found(&dir)),
         Command::Renew { dir } => block_on(commands::member::renew(&dir)),
         Command::Check(check) => commands::check::run(check),

@@ -1,25 +1,24 @@
-//! The users and the quota, and the commands that only the administrator and the servers can make.
+//! The commands that only the administrator and the servers can make.
 //!
 //! ```text
 //! command:  1 | 0 | an AdminCommand, encoded with postcard
 //! ```
 
+use std::sync::Arc;
+
 use hedgerow_machine::Version;
-use hedgerow_redis::{Logins, User, UserId};
+use hedgerow_redis::{EvictionPolicy, Keyspace, SimpleUser, User, UserRules};
 use serde::{Deserialize, Serialize};
 
 use crate::quota::{Quota, QuotaSetting};
 
 const HEADER: [u8; 2] = [1, 0];
 
-const USERS_MAX: usize = 4096;
-const USER_BYTES_MAX: usize = 2048;
-
 /// A command or query that no client's session can make.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AdminCommand {
     /// Adds a user, or replaces the one of that name and logs its connections out.
-    SetUser(User),
+    SetUser(SimpleUser),
     /// Removes the user of that name.
     RemoveUser(String),
     /// Sets or lifts the quota.
@@ -32,6 +31,17 @@ pub enum AdminCommand {
     ShowLost,
     /// Deletes lost keys. Some may be left for the next, if there are very many.
     DeleteLost,
+    /// Applies rules to users, who are added if need be. Either all the changes are made, or none.
+    ChangeUsers(Vec<UserRules>),
+    /// Grants or takes a user's right to change the users, the quota and eviction.
+    SetAdministrator {
+        /// The user.
+        name: String,
+        /// Whether it has the right from now on.
+        is_administrator: bool,
+    },
+    /// Chooses which keys are removed at the quota.
+    SetEviction(EvictionPolicy),
 }
 
 impl AdminCommand {
@@ -53,10 +63,14 @@ impl AdminCommand {
 /// What an [`AdminCommand`] is answered with.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Overview {
-    /// The users that were asked for, with their ids.
-    pub users: Vec<(UserId, User)>,
+    /// The users that were asked for.
+    pub users: Vec<Arc<User>>,
     /// Whether there are any users, shown or not.
     pub has_users: bool,
+    /// Whether clients are refused until they log in.
+    pub requires_login: bool,
+    /// Which keys are removed at the quota.
+    pub eviction: EvictionPolicy,
     /// Beyond this many bytes, commands that could add data are refused.
     pub quota: Option<u64>,
     /// The size of the keys and values, with a fixed amount for each key.
@@ -84,94 +98,56 @@ impl Overview {
     }
 }
 
-/// Who may log in, and how much may be stored.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Administration {
-    /// Ordered by id.
-    pub(crate) users: Vec<(UserId, User)>,
-    last_id: UserId,
-    pub(crate) quota: Quota,
-}
-
-/// An [`Administration`] as version 1 stored it.
-#[derive(Deserialize)]
-pub(crate) struct AdministrationV1 {
-    users: Vec<(UserId, User)>,
-    last_id: UserId,
-    quota: Option<u64>,
-}
-
-impl From<AdministrationV1> for Administration {
-    fn from(AdministrationV1 { users, last_id, quota }: AdministrationV1) -> Self {
-        let mut administration = Self { users, last_id, quota: Quota::default() };
-        administration.quota.setting = quota_setting(quota, Version::V1);
-        administration
-    }
-}
-
-/// Version 1 did not store whether a quota had been lifted or never set, so both count as the latter.
-fn quota_setting(bytes: Option<u64>, version: Version) -> QuotaSetting {
-    let none = if version < Version::V2 { QuotaSetting::Auto } else { QuotaSetting::Lifted };
-    bytes.map_or(none, QuotaSetting::Fixed)
-}
-
-impl Administration {
-    pub(crate) fn logins(&self) -> Logins {
-        let confined = self.users.iter().filter(|(_, user)| !user.prefixes.is_empty());
-        Logins {
-            ids: self.users.iter().map(|(id, _)| *id).collect(),
-            last_id: self.last_id,
-            prefixes: confined.map(|(id, user)| (*id, user.prefixes.clone())).collect(),
-        }
-    }
-
-    pub(crate) fn apply(&mut self, command: &AdminCommand, version: Version) -> Result<(), String> {
-        let mut remove =
-            |name: &str| self.users.extract_if(.., |(_, user)| user.name == name).count();
-        match command {
-            AdminCommand::SetUser(user) => {
-                if user.name.is_empty() || !user.name.bytes().all(|byte| byte.is_ascii_graphic()) {
-                    return Err("a user's name is ASCII, without spaces".into());
+impl AdminCommand {
+    pub(crate) fn apply(
+        &self,
+        redis: &mut Keyspace,
+        quota: &mut Quota,
+        version: Version,
+    ) -> Result<(), String> {
+        match self {
+            Self::SetUser(user) => redis.users_mut().replace(user.clone())?,
+            Self::RemoveUser(name) => {
+                if !redis.users_mut().remove(name.as_bytes()) {
+                    return Err(format!("there is no user {name:?}"));
                 }
-                if postcard::to_stdvec(user).is_ok_and(|bytes| bytes.len() > USER_BYTES_MAX) {
-                    return Err("a user's name and prefixes are longer than 1,900 bytes".into());
-                }
-                if remove(&user.name) == 0 && self.users.len() == USERS_MAX {
-                    return Err(format!("a cluster has at most {USERS_MAX} users"));
-                }
-                self.last_id += 1;
-                self.users.push((self.last_id, user.clone()));
             }
-            AdminCommand::RemoveUser(name) if remove(name) == 0 => {
-                return Err(format!("there is no user {name:?}"));
+            Self::SetQuota(bytes) => quota.setting = QuotaSetting::of(*bytes, version),
+            Self::SetAutoQuota => quota.setting = QuotaSetting::Auto,
+            Self::Show(_) | Self::ShowLost | Self::DeleteLost => {}
+            _ if version < Version::V2 => return Err("the cluster is still at version 1".into()),
+            Self::ChangeUsers(changes) => redis.users_mut().change(changes)?,
+            Self::SetAdministrator { name, is_administrator } => {
+                redis.users_mut().set_administrator(name, *is_administrator)?
             }
-            AdminCommand::SetQuota(bytes) => self.quota.setting = quota_setting(*bytes, version),
-            AdminCommand::SetAutoQuota => self.quota.setting = QuotaSetting::Auto,
-            AdminCommand::RemoveUser(_)
-            | AdminCommand::Show(_)
-            | AdminCommand::ShowLost
-            | AdminCommand::DeleteLost => {}
+            Self::SetEviction(policy) => redis.set_eviction_policy(*policy),
         }
         Ok(())
     }
 
-    /// The reply to a command that has had this `outcome`.
+    /// The reply, once it has had this `outcome`.
     pub(crate) fn reply(
         &self,
-        command: &AdminCommand,
         outcome: Result<(), String>,
+        redis: &Keyspace,
+        quota: &Quota,
         Contents { used_bytes, lost_keys, lost }: Contents,
     ) -> Vec<u8> {
-        let is_shown = |user: &User| match command {
-            AdminCommand::Show(name) => name.as_ref().is_none_or(|name| *name == user.name),
-            _ => false,
-        };
+        let users = redis.users();
         let overview = Overview {
-            users: self.users.iter().filter(|(_, user)| is_shown(user)).cloned().collect(),
-            has_users: !self.users.is_empty(),
-            quota: self.quota.bytes(),
+            users: match self {
+                Self::Show(None) => users.all().to_vec(),
+                Self::Show(Some(name)) => {
+                    users.named(name.as_bytes()).into_iter().cloned().collect()
+                }
+                _ => Vec::new(),
+            },
+            has_users: !users.all().is_empty(),
+            requires_login: users.require_login(),
+            eviction: redis.eviction_policy(),
+            quota: quota.bytes(),
             used_bytes,
-            quota_setting: self.quota.setting,
+            quota_setting: quota.setting,
             lost_keys,
             lost,
         };

@@ -4,13 +4,13 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hedgerow_redis::{ConnectionRegistry, Figures, Gauges, Logins};
+use hedgerow_redis::{ConnectionRegistry, Figures, Gauges, Users};
 
 /// Something that commands have led to, besides their replies.
 #[derive(Debug)]
 pub enum Event {
     /// The users have changed. It comes first, so that one who has gone gets nothing that followed.
-    UsersChanged(Logins),
+    UsersChanged(Arc<Users>),
     /// A message or a wake-up for Redis clients.
     Redis(hedgerow_redis::Event),
     /// News for the etcd server and its watchers.
@@ -78,10 +78,7 @@ impl Listener for RedisSessions {
 
     fn on_event(&mut self, event: &Event) {
         match event {
-            Event::UsersChanged(logins) => {
-                self.gauges.has_users.store(!logins.ids.is_empty(), Relaxed);
-                self.registry.follow_logins(logins.clone());
-            }
+            Event::UsersChanged(users) => self.registry.follow_users(users.clone()),
             Event::Redis(event) => self.registry.deliver(event),
             Event::Usage(usage) => {
                 self.gauges.used_bytes.store(usage.redis_bytes + usage.etcd_bytes, Relaxed);

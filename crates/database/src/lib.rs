@@ -14,7 +14,7 @@ mod snapshot;
 
 pub use administration::{AdminCommand, Overview};
 pub use events::{Event, Listener, RedisSessions, Usage};
-pub use hedgerow_redis::{Slices, User, UserId};
+pub use hedgerow_redis::{EvictionPolicy, SimpleUser, Slices, User, UserId, UserRules};
 pub use machine::Database;
 pub use quota::QuotaSetting;
 pub use snapshot::ETCD_PART;

@@ -1,14 +1,16 @@
 //! The database as a node sees it.
 
 use std::io::{self, Cursor, Read};
+use std::sync::Arc;
 
 use hedgerow_machine::{
     Context, DataSize, Environment, LogTime, LostHashes, Response, StateMachine, Table,
 };
-use hedgerow_redis::{Logins, Policy, Room, Slices};
+use hedgerow_redis::{Room, Slices, Users};
 
-use crate::administration::{AdminCommand, Administration, Contents};
+use crate::administration::{AdminCommand, Contents};
 use crate::events::{Event, Listener, RedisSessions, Usage};
+use crate::quota::{Quota, QuotaSetting};
 use crate::snapshot;
 
 /// The administrator is shown this many lost keys.
@@ -20,11 +22,13 @@ const LOST_KEYS_SHOWN: usize = 1000;
 pub struct Database {
     redis: hedgerow_redis::Keyspace,
     etcd: hedgerow_etcd::Keyspace,
-    administration: Administration,
+    quota: Quota,
     environment: Environment,
     listener: Option<Box<dyn Listener>>,
-    /// The logins that the listener has yet to hear of, oldest first.
-    logins: Vec<Logins>,
+    /// The users as they were when last looked at.
+    noted_users: Arc<Users>,
+    /// The states of the users that the listener has yet to hear of, oldest first.
+    unannounced_users: Vec<Arc<Users>>,
     /// Whether it has yet to hear of the usage.
     has_usage_changed: bool,
 }
@@ -66,23 +70,51 @@ impl Database {
             lost_keys: self.lost_keys(),
             lost: lost.collect(),
         };
-        Response::Ready(self.administration.reply(command, outcome, contents))
+        Response::Ready(command.reply(outcome, &self.redis, &self.quota, contents))
+    }
+
+    /// Beyond this many bytes, commands that could add data are refused.
+    fn limit(&self) -> Option<u64> {
+        self.quota.limit(self.redis.evictable_keys() > 0)
+    }
+
+    fn excess_bytes(&self) -> u64 {
+        self.quota.bytes().map_or(0, |quota| self.used_bytes().saturating_sub(quota))
     }
 
     fn room(&self) -> Room {
-        match self.administration.quota.bytes() {
+        match self.limit() {
             Some(quota) if self.used_bytes() > quota => Room::OverQuota,
             _ if self.environment.is_out_of_space => Room::DisksFull,
             _ => Room::Enough,
         }
     }
 
-    /// The latest logins revoke all that earlier ones did, but for connections without a user, which
-    /// are welcome again once the last user has gone. So two are enough, however long a replay is.
-    fn note_logins(&mut self) {
-        let latest = self.administration.logins();
-        self.logins.retain(|earlier| latest.ids.is_empty() && !earlier.ids.is_empty());
-        self.logins.push(latest);
+    /// The latest users revoke all that earlier ones did, but for connections without a user, which can
+    /// be welcome again. So two states are enough, however long a replay is.
+    fn note_users(&mut self) {
+        let latest = self.redis.users();
+        if !Arc::ptr_eq(latest, &self.noted_users) {
+            self.noted_users = latest.clone();
+            self.unannounced_users
+                .retain(|earlier| earlier.require_login() && !latest.require_login());
+            self.unannounced_users.push(latest.clone());
+        }
+    }
+
+    /// Sees to what a command or the passing of time has led to. Before it, so many keys were evictable.
+    fn settle(&mut self, evictable_before: usize) {
+        self.note_users();
+        match self.redis.take_requested_quota() {
+            Some(0) => self.quota.setting = QuotaSetting::Auto,
+            Some(bytes) => self.quota.setting = QuotaSetting::Fixed(bytes),
+            None => {}
+        }
+        let evictable = self.redis.evictable_keys();
+        if evictable > 0 && self.excess_bytes() > 0 {
+            self.redis.evict(self.excess_bytes(), evictable.saturating_sub(evictable_before));
+        }
+        self.has_usage_changed = true;
     }
 
     /// Runs a command, by `on_redis` if it is for that keyspace.
@@ -90,27 +122,28 @@ impl Database {
         &mut self,
         command: &[u8],
         context: &mut Context,
-        on_redis: impl FnOnce(&mut hedgerow_redis::Keyspace, Policy<'_>, &Context) -> Response,
+        on_redis: impl FnOnce(&mut hedgerow_redis::Keyspace, Room, &Context) -> Response,
     ) -> Response {
-        self.has_usage_changed = true;
-        if hedgerow_etcd::Command::is_in(command) {
+        let evictable_keys = self.redis.evictable_keys();
+        let response = if hedgerow_etcd::Command::is_in(command) {
             let room =
                 |quota: u64| quota.min(i64::MAX as u64) as i64 - self.redis.used_bytes() as i64;
             let no_room = self.environment.is_out_of_space.then_some(-1);
-            self.etcd.set_room(no_room.or(self.administration.quota.bytes().map(room)));
+            self.etcd.set_room(no_room.or(self.limit().map(room)));
             self.etcd.begin_command(command, context)
         } else if let Some(command) = AdminCommand::decode(command) {
-            let outcome = self.administration.apply(&command, context.version());
-            self.note_logins();
+            let outcome = command.apply(&mut self.redis, &mut self.quota, context.version());
             if matches!(command, AdminCommand::DeleteLost) {
                 self.redis.delete_lost_keys();
                 self.etcd.delete_lost_keys();
             }
             self.reply_to(&command, outcome)
         } else {
-            let policy = Policy { users: &self.administration.users, room: self.room() };
-            on_redis(&mut self.redis, policy, context)
-        }
+            let room = self.room();
+            on_redis(&mut self.redis, room, context)
+        };
+        self.settle(evictable_keys);
+        response
     }
 
     /// Likewise for a query.
@@ -118,7 +151,7 @@ impl Database {
         &self,
         query: &[u8],
         now: LogTime,
-        on_redis: impl FnOnce(Policy<'_>) -> Response,
+        on_redis: impl FnOnce(Room) -> Response,
     ) -> Response {
         if hedgerow_etcd::Command::is_in(query) {
             self.etcd.begin_query(query, now)
@@ -126,43 +159,42 @@ impl Database {
             self.reply_to(&show, Ok(()))
         } else {
             // The item of a reservation comes as a query too, so the quota matters.
-            on_redis(Policy { users: &self.administration.users, room: self.room() })
+            on_redis(self.room())
         }
     }
 
     fn usage(&self) -> Usage {
         Usage {
-            quota: self.administration.quota.bytes(),
+            quota: self.quota.bytes(),
             is_full: self.room() != Room::Enough,
             redis_bytes: self.redis.used_bytes(),
             etcd_bytes: self.etcd.used_bytes(),
             redis_figures: self.redis.figures(),
-            has_users: !self.administration.users.is_empty(),
+            has_users: !self.redis.users().all().is_empty(),
         }
     }
 }
 
 impl StateMachine for Database {
     fn apply(&mut self, command: &[u8], context: &mut Context) -> Vec<u8> {
-        self.execute(command, context, |redis, policy, context| {
-            Response::Ready(redis.apply(command, policy, context))
+        self.execute(command, context, |redis, room, context| {
+            Response::Ready(redis.apply(command, room, context))
         })
         .finish()
     }
 
     fn begin_command(&mut self, command: &[u8], context: &mut Context) -> Response {
-        self.execute(command, context, |redis, policy, context| {
-            redis.begin_command(command, policy, context)
+        self.execute(command, context, |redis, room, context| {
+            redis.begin_command(command, room, context)
         })
     }
 
     fn query(&self, query: &[u8], now: LogTime) -> Vec<u8> {
-        self.answer(query, now, |policy| Response::Ready(self.redis.query(query, policy, now)))
-            .finish()
+        self.answer(query, now, |room| Response::Ready(self.redis.query(query, room, now))).finish()
     }
 
     fn begin_query(&self, query: &[u8], now: LogTime) -> Response {
-        self.answer(query, now, |policy| self.redis.begin_query(query, policy, now))
+        self.answer(query, now, |room| self.redis.begin_query(query, room, now))
     }
 
     /// Each keyspace passes over the requests that are not for it.
@@ -177,7 +209,8 @@ impl StateMachine for Database {
 
     fn release_events(&mut self) {
         let is_watched = self.listener.as_ref().is_some_and(|listener| listener.has_watchers());
-        let users = std::mem::take(&mut self.logins).into_iter().map(Event::UsersChanged);
+        let users =
+            std::mem::take(&mut self.unannounced_users).into_iter().map(Event::UsersChanged);
         let usage =
             std::mem::take(&mut self.has_usage_changed).then(|| Event::Usage(self.usage().into()));
         let redis = self.redis.take_events().into_iter().map(Event::Redis);
@@ -195,15 +228,18 @@ impl StateMachine for Database {
         let parts = snapshot::decode(snapshot)?;
         self.etcd.restore(&mut &parts.etcd[..])?;
         self.redis.restore(&mut &parts.redis[..])?;
-        self.administration = parts.administration;
-        self.note_logins();
+        self.quota = parts.quota;
+        if let Some(users) = parts.users {
+            *self.redis.users_mut() = users;
+        }
+        self.note_users();
         self.has_usage_changed = true;
         Ok(())
     }
 
     /// The snapshot is small, and equal states give equal ones.
     fn digest(&self) -> Vec<u8> {
-        snapshot::encode(&self.etcd.digest(), &self.administration, &self.redis.snapshot())
+        snapshot::encode(&self.etcd.digest(), &self.quota, &self.redis.snapshot())
     }
 
     fn tables(&mut self) -> Vec<(&str, &mut Table)> {
@@ -232,20 +268,24 @@ impl StateMachine for Database {
     fn data_size(&self) -> Option<DataSize> {
         Some(DataSize {
             used_bytes: self.used_bytes(),
-            quota_bytes: self.administration.quota.bytes(),
+            quota_bytes: self.limit(),
+            can_evict: self.redis.evictable_keys() > 0,
             lost_keys: self.lost_keys(),
         })
     }
 
     fn advance(&mut self, now: LogTime) {
         let used_bytes = || self.redis.used_bytes() + self.etcd.used_bytes();
-        self.administration.quota.follow_disk(self.environment.disk_bytes, used_bytes);
+        self.quota.follow_disk(self.environment.disk_bytes, used_bytes);
         self.redis.advance(now);
         self.etcd.advance(now);
-        self.has_usage_changed = true;
+        self.settle(usize::MAX);
     }
 
     fn next_deadline(&self) -> Option<LogTime> {
+        if self.redis.has_more_to_evict() && self.excess_bytes() > 0 {
+            return Some(LogTime::default());
+        }
         self.redis.next_deadline().into_iter().chain(self.etcd.next_deadline()).min()
     }
 
@@ -259,13 +299,13 @@ impl StateMachine for Database {
 
 #[cfg(test)]
 mod tests {
-    use hedgerow_redis::User;
+    use hedgerow_redis::SimpleUser;
 
     use super::*;
 
     #[test]
-    fn a_long_replay_keeps_two_logins_which_show_that_there_were_users_meanwhile() {
-        let user = User {
+    fn a_long_replay_keeps_two_states_which_show_that_there_were_users_meanwhile() {
+        let user = SimpleUser {
             name: "ann".into(),
             password_hash: String::new(),
             is_read_only: false,
@@ -276,7 +316,8 @@ mod tests {
         for command in commands.iter().cycle().take(100).chain([&AdminCommand::SetQuota(None)]) {
             database.apply(&command.encode(), &mut Context::new(LogTime::default(), [0; 32]));
         }
-        let ids = Vec::from_iter(database.logins.iter().map(|logins| &logins.ids[..]));
-        assert_eq!(ids, [&[50][..], &[]]);
+        let counts =
+            Vec::from_iter(database.unannounced_users.iter().map(|users| users.all().len()));
+        assert_eq!(counts, [1, 0]);
     }
 }

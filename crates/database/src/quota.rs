@@ -1,10 +1,14 @@
 //! How much data the cluster takes.
 
+use hedgerow_machine::Version;
 use serde::{Deserialize, Serialize};
 
 /// The default quota is this share of the smallest disk. A store takes up to twice its data, and the rest is for the
 /// log, the reserve, and the blocks that a checkpoint or a transfer has not freed yet.
 const DISK_BYTES_PER_DATA_BYTE: u64 = 3;
+
+/// One value can be this large.
+const EVICTION_MARGIN_BYTES_MIN: u64 = hedgerow_redis::STRING_BYTES_MAX as u64;
 
 /// What the administrator has asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +20,14 @@ pub enum QuotaSetting {
     Fixed(u64),
     /// None at all.
     Lifted,
+}
+
+impl QuotaSetting {
+    /// Version 1 did not store whether a quota had been lifted or never set, so both count as the latter.
+    pub(crate) fn of(bytes: Option<u64>, version: Version) -> Self {
+        let none = if version < Version::V2 { Self::Auto } else { Self::Lifted };
+        bytes.map_or(none, Self::Fixed)
+    }
 }
 
 /// The setting, and what it comes to.
@@ -33,6 +45,13 @@ impl Quota {
             QuotaSetting::Fixed(bytes) => Some(bytes),
             QuotaSetting::Lifted => None,
         }
+    }
+
+    /// Beyond this, commands that could add data are refused. Eviction follows the writes, so they may run ahead of it.
+    pub(crate) fn limit(&self, can_evict: bool) -> Option<u64> {
+        let margin =
+            |quota: u64| if can_evict { (quota / 4).max(EVICTION_MARGIN_BYTES_MIN) } else { 0 };
+        self.bytes().map(|quota| quota.saturating_add(margin(quota)))
     }
 
     /// Follows the size of the smallest disk. The quota falls only once the data fits below it, so that neither an

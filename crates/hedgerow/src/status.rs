@@ -332,6 +332,7 @@ impl Status {
         });
         let quota_percent = seen
             .data_size
+            .filter(|it| !it.can_evict)
             .and_then(|it| Some(it.used_bytes.saturating_mul(100) / it.quota_bytes?.max(1)));
         let is_over_quota = seen
             .data_size

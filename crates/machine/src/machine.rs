@@ -147,6 +147,8 @@ pub struct DataSize {
     pub used_bytes: u64,
     /// Beyond this, the machine refuses commands that could add data.
     pub quota_bytes: Option<u64>,
+    /// Whether it makes room by itself, so that being near the quota is no trouble.
+    pub can_evict: bool,
     /// How many keys are lost and have not been deleted. A range whose keys are unknown counts as one.
     pub lost_keys: u64,
 }

@@ -14,6 +14,8 @@ pub(crate) const STEPS_MAX: usize = 100_000_000;
 /// The limit of one command on a worker, which bounds the memory that it gathers.
 const WORKER_STEPS_MAX: usize = 4 * STEPS_MAX;
 
+const SESSION_STEPS_MAX: usize = 100_000;
+
 const STEPS_PER_KEY: usize = 30;
 const STEPS_PER_ELEMENT: usize = 5;
 
@@ -94,6 +96,11 @@ impl Budget {
 
     pub(crate) fn allowance(steps_max: usize, version: Version) -> Self {
         Self { steps_max, is_allowance: true, ..Self::limit(version) }
+    }
+
+    /// For what a session works out itself, between the turns of its member.
+    pub(crate) fn for_session() -> Self {
+        Self::allowance(SESSION_STEPS_MAX, Version::LATEST)
     }
 
     pub(crate) fn for_command_on_worker(cancellation: &Cancellation, version: Version) -> Self {

@@ -1,8 +1,8 @@
 //! What a member's keyspace shows to its sessions and its operators. None of it is replicated.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
 
 use crate::keyspace::DATABASES;
@@ -24,18 +24,17 @@ pub struct Figures {
     pub(crate) script_bytes: u64,
 }
 
-/// What has been swept.
+/// What has been swept or evicted.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Expired {
     pub(crate) keys: u64,
     pub(crate) fields: u64,
+    pub(crate) evicted_keys: u64,
 }
 
 /// What one member's database and sessions show to the rest of it.
 #[derive(Debug, Default)]
 pub struct Gauges {
-    /// Whether clients must log in. It may lag, so the keyspace checks each command again.
-    pub has_users: AtomicBool,
     /// The commands that sessions have received.
     pub commands: AtomicU64,
     /// What counts against the quota, in both keyspaces.

@@ -11,6 +11,7 @@
 mod budget;
 pub mod client;
 mod commands;
+mod denials;
 mod error;
 mod events;
 mod gauges;
@@ -31,6 +32,7 @@ mod permissions;
 mod program;
 mod random;
 mod rdb;
+mod reads;
 mod registration;
 mod registry;
 mod reserving;
@@ -48,15 +50,16 @@ mod workers;
 pub use events::Event;
 pub use gauges::{Figures, Gauges};
 pub use keyspace::registrations::LEASE;
-pub use keyspace::{DATABASES, Keyspace, Slices};
+pub use keyspace::{DATABASES, EvictionPolicy, Keyspace, Slices};
 pub use lua::{check_lua, limit_script_caches};
 pub use migration::split_snapshot_1;
 pub use output::{HeldBytes, Output};
-pub use permissions::{Policy, Room};
+pub use permissions::Room;
+pub use reads::ReadCounter;
 pub use registry::{Address, ConnectionRegistry};
 pub use session::{Login, ProcessUsage, ServerInfo, Session, System, Verdict};
 pub use slow_commands::SlowCommands;
-pub use users::{Logins, User, UserId};
+pub use users::{Passwords, SimpleUser, User, UserId, UserRules, Users, read_acl_file};
 
 /// The longest key or value.
 pub const STRING_BYTES_MAX: usize = 64 << 20;

@@ -10,12 +10,12 @@ use crate::events::{Event, EventKind};
 use crate::interpreter::{self, Halt, MALFORMED, Pace, Run, Setting};
 use crate::item;
 use crate::keyspace::{Access, DATABASES, DbIndex, Keyspace, Millis};
-use crate::permissions::Policy;
-use crate::program::{self, Form, LeaseRenewal, Place, Program, Sending};
+use crate::permissions::{Policy, Room};
+use crate::program::{self, Form, LeaseRenewal, Place, Program, Progress, Sending};
 use crate::registration::Registration;
 use crate::resp::Reply;
 use crate::steps::{Cause, Step, Stop};
-use crate::{migration, workers};
+use crate::{migration, reads, workers};
 
 fn millis(time: LogTime) -> Millis {
     (time.as_micros() / 1000) as Millis
@@ -47,22 +47,17 @@ impl Keyspace {
         }
     }
 
-    /// Runs a program to its end, or renews a server's lease.
-    pub fn apply(&mut self, command: &[u8], policy: Policy<'_>, context: &Context) -> Vec<u8> {
-        self.execute(command, policy, context, Pace::ToTheEnd).finish()
+    /// Runs a program to its end, renews a server's lease, or counts its reads.
+    pub fn apply(&mut self, command: &[u8], room: Room, context: &Context) -> Vec<u8> {
+        self.execute(command, room, context, Pace::ToTheEnd).finish()
     }
 
     /// As [`apply`](Self::apply), but an item that does not fit the allowance gets a reservation.
-    pub fn begin_command(
-        &mut self,
-        command: &[u8],
-        policy: Policy<'_>,
-        context: &Context,
-    ) -> Response {
+    pub fn begin_command(&mut self, command: &[u8], room: Room, context: &Context) -> Response {
         let has_allowance = migration::has_allowance(context.version());
         self.execute(
             command,
-            policy,
+            room,
             context,
             if has_allowance { Pace::Inline } else { Pace::ToTheEnd },
         )
@@ -71,17 +66,22 @@ impl Keyspace {
     fn execute(
         &mut self,
         command: &[u8],
-        policy: Policy<'_>,
+        room: Room,
         context: &Context,
         pace: Pace<'_>,
     ) -> Response {
         let now = millis(context.now());
-        self.follow_listeners();
+        self.follow_settings();
         let response = if let Some(program) = program::open(command) {
-            let setting = Setting { policy, now, version: context.version(), pace };
+            let users = &self.metadata.users.clone();
+            let setting =
+                Setting { policy: Policy { users, room }, now, version: context.version(), pace };
             self.run_logged(program, setting, context.wants_reply())
         } else if let Some(renewal) = LeaseRenewal::decode(command) {
             self.renew_lease(renewal, now);
+            Response::Ready(Vec::new())
+        } else if let Some(report) = reads::decode_report(command) {
+            report.iter().for_each(|it| self.db_mut(it.db).count_reads(it.key, it.count));
             Response::Ready(Vec::new())
         } else if let (Some(step), Pace::Inline) = (Step::decode(command), pace) {
             Response::Ready(self.take_step(step, context.is_trusted(), now).encode())
@@ -125,25 +125,29 @@ impl Keyspace {
     }
 
     /// Runs a program that only reads, to its end.
-    pub fn query(&self, query: &[u8], policy: Policy<'_>, now: LogTime) -> Vec<u8> {
-        self.answer(query, self.setting(policy, now, Pace::ToTheEnd)).finish()
+    pub fn query(&self, query: &[u8], room: Room, now: LogTime) -> Vec<u8> {
+        self.answer(query, self.setting(room, now, Pace::ToTheEnd)).finish()
     }
 
     /// As [`query`](Self::query), but a worker does what does not fit the allowance.
-    pub fn begin_query(&self, query: &[u8], policy: Policy<'_>, now: LogTime) -> Response {
-        let setting = self.setting(policy, now, Pace::Inline);
+    pub fn begin_query(&self, query: &[u8], room: Room, now: LogTime) -> Response {
+        let setting = self.setting(room, now, Pace::Inline);
         match Step::decode(query) {
             Some(Step::Run { id, program }) => workers::run_reserved(self, setting, id, program),
             _ => self.answer(query, setting),
         }
     }
 
-    fn setting<'a>(&self, policy: Policy<'a>, now: LogTime, pace: Pace<'a>) -> Setting<'a> {
+    fn setting<'a>(&'a self, room: Room, now: LogTime, pace: Pace<'a>) -> Setting<'a> {
+        let policy = Policy { users: &self.metadata.users, room };
         Setting { policy, now: millis(now), version: self.environment.version, pace }
     }
 
     fn answer(&self, query: &[u8], setting: Setting<'_>) -> Response {
-        let Some(program) = program::open(query) else { return Response::Ready(malformed()) };
+        let Some(program) = program::open(query) else {
+            let settings = |_| Progress::Settings(self.metadata.settings).encode();
+            return Response::Ready(reads::decode_report(query).map_or_else(malformed, settings));
+        };
         let mut reply = Reply::new(program.caller.protocol, true);
         let Run { done, rest, halt, .. } = interpreter::run(
             Access::Read(self),
@@ -201,7 +205,7 @@ impl Keyspace {
         if std::mem::replace(&mut self.metadata.clock, now) / 1000 != now / 1000 {
             self.metadata.reservations.forget_old(now);
         }
-        self.follow_listeners();
+        self.follow_settings();
         self.matching = Default::default();
         self.advance_reservations(now);
         self.batch_written_bytes = 0;

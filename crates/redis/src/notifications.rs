@@ -44,17 +44,6 @@ impl Matching {
 }
 
 impl Keyspace {
-    /// Tells the databases which notices are wanted. It must come before a command or a sweep.
-    #[inline]
-    pub(crate) fn follow_listeners(&mut self) {
-        let published = self.metadata.settings.notifications.published();
-        let is_tracked = self.events.is_tracked();
-        let wanted = if is_tracked { published.with(Class::Modified) } else { published };
-        if self.databases[0].notices.wanted != wanted {
-            self.databases.iter_mut().for_each(|db| db.notices.wanted = wanted);
-        }
-    }
-
     pub(crate) fn take_notices(&mut self, index: DbIndex) -> Vec<Notice> {
         let slot = self.slot(index);
         std::mem::take(&mut self.databases[slot].notices.list)

@@ -1,12 +1,21 @@
 //! The way by which a worker sends the start of a long reply to its session, while it builds the rest.
 //!
+//! The keyspace sends what it has refused the connection the same way, since a script can hide that from its reply.
+//!
 //! The worker never waits for the client. What that has yet to read counts against its memory.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 
 use hedgerow_machine::Source;
 use hedgerow_machine::memory::Charge;
+
+use crate::denials::Refusal;
+
+/// Refusals beyond these, which the session has yet to take, are not logged.
+pub(crate) const REFUSALS_MAX: usize = 512;
 
 /// What has come through an outlet since its session last looked.
 #[derive(Debug, Default)]
@@ -20,6 +29,7 @@ pub(crate) struct Arrivals {
 #[derive(Debug, Default)]
 struct Contents {
     arrivals: Arrivals,
+    refusals: Vec<Refusal>,
     charge: Option<Charge>,
     is_closed: bool,
 }
@@ -28,6 +38,8 @@ struct Contents {
 #[derive(Debug, Default)]
 pub(crate) struct Outlet {
     contents: Mutex<Contents>,
+    /// It spares the lock.
+    has_refusals: AtomicBool,
     /// Woken whenever something arrives.
     pub(crate) waker: OnceLock<Waker>,
 }
@@ -45,6 +57,21 @@ impl Outlet {
         let Contents { arrivals, charge, .. } = &mut *self.contents();
         charge.iter_mut().for_each(|charge| charge.set(0));
         std::mem::take(arrivals)
+    }
+
+    pub(crate) fn add_refusals(&self, new: Vec<Refusal>) {
+        let refusals = &mut self.contents().refusals;
+        refusals.extend(new.into_iter().take(REFUSALS_MAX - refusals.len()));
+        self.has_refusals.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn take_refusals(&self) -> Option<Vec<Refusal>> {
+        self.has_refusals.load(Relaxed).then(|| {
+            let refusals = &mut self.contents().refusals;
+            self.has_refusals.store(false, Relaxed);
+            std::mem::take(refusals)
+        })
     }
 
     /// Its session has gone.
@@ -75,7 +102,7 @@ impl Streaming {
         if count < self.piece_bytes || !self.source.is_intact() {
             return 0;
         }
-        self.outlet.deliver(|Contents { arrivals, charge, is_closed }| {
+        self.outlet.deliver(|Contents { arrivals, charge, is_closed, .. }| {
             if *is_closed || charge.as_ref().is_some_and(Charge::is_cut_off) {
                 return 0;
             }

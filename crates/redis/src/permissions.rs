@@ -1,22 +1,22 @@
-//! Holding each command against its caller's rights and the quota, which the database keeps.
+//! Holding each command against its caller's rights and the quota.
 //!
 //! A command is checked as it runs. So a change counts at once on every member, for connections that are
 //! open too.
 
+use std::sync::Arc;
+
 use hedgerow_machine::Version;
 
-use crate::commands::{Command, Effect, Keys};
+use crate::commands::{Command, Effect};
 use crate::error::{CommandError, Outcome};
-use crate::migration::follows_valkey;
-use crate::users::{User, UserId};
+use crate::keyspace::DbIndex;
+use crate::settings::Settings;
+use crate::users::{User, UserId, Users};
 
 pub(crate) const NO_AUTH: CommandError = CommandError::new("NOAUTH Authentication required.");
 
 pub(crate) const SWITCH_CHANNEL: &[u8] = b"+switch-master";
 pub(crate) const INVALIDATION_CHANNEL: &[u8] = b"__redis__:invalidate";
-
-/// Any user may listen to these, since a member says on them only what concerns the listener.
-const OPEN_CHANNELS: [&[u8]; 2] = [SWITCH_CHANNEL, INVALIDATION_CHANNEL];
 
 /// Whether there is room for more data, or why not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,40 +30,22 @@ pub enum Room {
     DisksFull,
 }
 
-/// What the database allows while one program runs.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Policy<'a> {
-    /// The users, ordered by id. While there are none, anybody may do anything.
-    pub users: &'a [(UserId, User)],
-    /// Whether commands may add data.
-    pub room: Room,
+/// What is allowed while one program runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy<'a> {
+    /// As they were when it began.
+    pub(crate) users: &'a Arc<Users>,
+    pub(crate) room: Room,
 }
 
 impl<'a> Policy<'a> {
-    pub(crate) fn user(self, id: UserId) -> Option<&'a User> {
-        let at = self.users.binary_search_by_key(&id, |(id, _)| *id).ok()?;
-        Some(&self.users[at].1)
+    #[inline]
+    pub(crate) fn user(self, id: UserId) -> Result<&'a User, CommandError> {
+        self.users.get(id).map(|user| &**user).ok_or(NO_AUTH)
     }
 
     pub(crate) fn is_read_only(self, id: UserId) -> bool {
-        self.user(id).is_some_and(|user| user.is_read_only)
-    }
-
-    pub(crate) fn is_confined(self, id: UserId) -> bool {
-        self.user(id).is_some_and(|user| !user.prefixes.is_empty())
-    }
-
-    pub(crate) fn permit(
-        self,
-        id: UserId,
-        command: &Command,
-        words: &[&[u8]],
-        version: Version,
-    ) -> Outcome {
-        if id == 0 && self.users.is_empty() {
-            return Ok(());
-        }
-        self.user(id).ok_or(NO_AUTH)?.permit(command, words, version)
+        self.user(id).is_ok_and(User::is_read_only)
     }
 
     pub(crate) fn check_quota(self, effect: Effect) -> Outcome {
@@ -79,40 +61,90 @@ impl<'a> Policy<'a> {
     }
 }
 
-pub(crate) fn refusal_of(user: &str, command: &str) -> CommandError {
-    let why = format!(" has no permissions to run the '{command}' command");
-    CommandError::quoting("NOPERM User ", user.as_bytes(), &why)
+/// One use of a command, as rights see it.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'w, 'a> {
+    pub(crate) command: &'w Command,
+    pub(crate) words: &'w [&'a [u8]],
+    /// The selected database.
+    pub(crate) db: DbIndex,
+    pub(crate) version: Version,
 }
 
-impl User {
-    fn permit(&self, command: &Command, words: &[&[u8]], version: Version) -> Outcome {
-        let is_confined = !self.prefixes.is_empty();
-        if (self.is_read_only && command.effect != Effect::None)
-            || (is_confined && (command.keys.reach_further(words) || command.is_config_set()))
-        {
-            return Err(refusal_of(&self.name, command.name));
+impl Request<'_, '_> {
+    /// Whether only an administrator may make it.
+    pub(crate) fn administers(self) -> bool {
+        match self.command.is_config_set() {
+            true => self.words[2..].iter().step_by(2).any(|name| Settings::is_guarded(name)),
+            false => self.command.may_administer(),
         }
-        // A prefix that has a pattern's characters would let a pattern match more than it.
-        let fits = |prefix: &&String| {
-            command.name != "psubscribe" || !prefix.contains(['*', '?', '[', '\\'])
-        };
-        let is_within =
-            |key: &[u8]| self.prefixes.iter().filter(fits).any(|it| key.starts_with(it.as_bytes()));
-        let is_open = |name: &[u8]| {
-            matches!(command.name, "subscribe" | "unsubscribe")
-                && OPEN_CHANNELS.contains(&name)
-                && follows_valkey(version)
-        };
-        match command.keys {
-            keys if !is_confined
-                || keys.among(words).into_iter().all(|it| is_within(it) || is_open(it)) =>
-            {
-                Ok(())
+    }
+}
+
+/// What a user lacks. They are in the order in which a request is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reason {
+    Login,
+    Database,
+    Command,
+    Key,
+    Channel,
+    /// SORT would read keys that it does not name.
+    Lookup,
+    Administering,
+}
+
+/// Why a request is refused.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Denial<'a> {
+    pub(crate) reason: Reason,
+    /// How many keys or channels before it were allowed.
+    pub(crate) position: usize,
+    /// The command, database, key, channel or option.
+    pub(crate) object: &'a [u8],
+}
+
+impl Denial<'_> {
+    pub(crate) fn of_command(reason: Reason, request: Request<'_, '_>) -> Self {
+        Self { reason, position: 0, object: request.command.name.as_bytes() }
+    }
+
+    pub(crate) fn is_as_far_as(self, other: Self) -> bool {
+        (self.reason, self.position) >= (other.reason, other.position)
+    }
+
+    /// What the client is told. It names no key or channel, since errors end up in logs.
+    pub(crate) fn error(self, user: &User) -> CommandError {
+        match self.reason {
+            Reason::Login => {
+                CommandError::new("WRONGPASS invalid username-password pair or user is disabled.")
             }
-            Keys::Channels { .. } => {
-                Err(CommandError::new("NOPERM No permissions to access a channel"))
+            Reason::Database => CommandError::new("NOPERM No permissions to access database"),
+            Reason::Key => CommandError::new("NOPERM No permissions to access a key"),
+            Reason::Channel => CommandError::new("NOPERM No permissions to access a channel"),
+            Reason::Lookup => CommandError::joining(&[b"ERR ", &self.explain(user)]),
+            Reason::Command | Reason::Administering => {
+                CommandError::joining(&[b"NOPERM ", &self.explain(user)])
             }
-            _ => Err(CommandError::new("NOPERM No permissions to access a key")),
         }
+    }
+
+    /// What ACL DRYRUN says.
+    pub(crate) fn explain(self, user: &User) -> Vec<u8> {
+        let lacks = |what: &str| format!("User {} has no permissions to {what}", user.name);
+        let (before, after) = match self.reason {
+            Reason::Database => (lacks("access database "), ""),
+            Reason::Login | Reason::Command => (lacks("run the '"), "' command"),
+            Reason::Key => (lacks("access the '"), "' key"),
+            Reason::Channel => (lacks("access the '"), "' channel"),
+            Reason::Lookup => {
+                (String::new(), " option of SORT denied due to insufficient ACL permissions.")
+            }
+            Reason::Administering => (
+                lacks("run the '"),
+                "' command: users, the quota and eviction need the right that `hedgerow user grant` gives",
+            ),
+        };
+        [before.as_bytes(), self.object, after.as_bytes()].concat()
     }
 }

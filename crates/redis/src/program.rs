@@ -7,7 +7,8 @@
 //! ```
 //!
 //! A program of version 1 starts with 1, and has no sending. The database keeps the commands whose second byte
-//! is 0 for itself, and [reservations](crate::steps) those that start with 2 and 1.
+//! is 0 for itself, and [reservations](crate::steps) those that start with 2 and 1. A
+//! [report of reads](crate::reads) starts with 3.
 //!
 //! An [item] is a command with its arguments, or one of five forms that only a session writes:
 //!
@@ -80,6 +81,8 @@ pub(crate) struct Caller {
     pub(crate) protocol: Protocol,
     pub(crate) db: DbIndex,
     pub(crate) user: UserId,
+    /// That of its [`Sending`].
+    pub(crate) connection: ConnectionId,
     /// Makes random replies differ between calls, though not between members.
     pub(crate) salt: u16,
 }
@@ -131,7 +134,7 @@ pub(crate) struct Program<'a> {
 }
 
 /// Its [`Sending`] is written later.
-pub(crate) fn push_header(bytes: &mut Vec<u8>, Caller { protocol, db, user, salt }: Caller) {
+pub(crate) fn push_header(bytes: &mut Vec<u8>, Caller { protocol, db, user, salt, .. }: Caller) {
     bytes.extend([VERSION, protocol as u8, db]);
     bytes.extend(salt.to_le_bytes());
     bytes.extend([0; SENDING.end - SENDING.start]);
@@ -148,7 +151,7 @@ pub(crate) fn open(program: &[u8]) -> Option<Program<'_>> {
     let protocol =
         [Protocol::Resp2, Protocol::Resp3].into_iter().find(|&it| it as u8 == protocol)?;
     let (user, salt) = (take_length(&mut items)? as UserId, u16::from_le_bytes([low, high]));
-    let caller = Caller { protocol, db, user, salt };
+    let caller = Caller { protocol, db, user, connection: sending.connection, salt };
     (usize::from(db) < DATABASES).then_some(Program { caller, sending, items })
 }
 

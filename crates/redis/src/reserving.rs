@@ -19,6 +19,7 @@ use crate::resp::{Protocol, Reply};
 use crate::share::Share;
 use crate::slow_commands::{Abort, Renewal};
 use crate::steps::{Cause, Standing, Step};
+use crate::users::Users;
 
 impl Keyspace {
     /// Reserves the keys of the program's first item, which does not fit the allowance.
@@ -151,8 +152,7 @@ impl Keyspace {
                 now,
                 date_offset: self.environment.date_offset_micros / 1000,
                 version: self.environment.version,
-                user: None,
-                users: &[],
+                user: Users::anybody(),
                 db: 0,
                 budget,
                 random: Random::default(),

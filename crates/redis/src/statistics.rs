@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use hedgerow_machine::SlowLog;
 
+use crate::denials::{DenialLog, Refusal};
+use crate::permissions::Reason;
 use crate::settings::{Number, Settings};
 
 /// Each power of two has this many bits' worth of buckets, so a percentile is at most an eighth too high.
@@ -82,6 +84,7 @@ pub(crate) struct Counts {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Denials {
     pub(crate) logins: u64,
+    pub(crate) databases: u64,
     pub(crate) commands: u64,
     pub(crate) keys: u64,
     pub(crate) channels: u64,
@@ -95,6 +98,7 @@ pub(crate) struct Totals {
     pub(crate) misses: u64,
     pub(crate) expired_keys: u64,
     pub(crate) expired_fields: u64,
+    pub(crate) evicted_keys: u64,
     pub(crate) cut_off_clients: u64,
 }
 
@@ -156,6 +160,7 @@ pub(crate) struct Statistics {
     pub(crate) settings: Settings,
     pub(crate) counts: Counts,
     pub(crate) delays: Delays,
+    pub(crate) denial_log: DenialLog,
     pub(crate) command_rate: Rate,
     pub(crate) input_rate: Rate,
     pub(crate) output_rate: Rate,
@@ -188,6 +193,7 @@ impl Statistics {
 
     pub(crate) fn follow_settings(&mut self, settings: Settings) {
         self.settings = settings;
+        self.denial_log.truncate(settings[Number::DenialLogLength] as usize);
         let for_workers =
             self.slow_threshold().filter(|_| self.sessions_slow_threshold().is_none());
         let lengths =
@@ -214,7 +220,7 @@ impl Statistics {
 
     /// Counts an error reply, whose `text` starts with its code.
     pub(crate) fn count_error(&mut self, text: &[u8]) {
-        let Counts { errors, error_replies, denials, .. } = &mut self.counts;
+        let Counts { errors, error_replies, .. } = &mut self.counts;
         let code = text.split(u8::is_ascii_whitespace).next().unwrap_or_default();
         let is_code = (1..=ERROR_CODE_BYTES_MAX).contains(&code.len())
             && code.iter().all(u8::is_ascii_uppercase);
@@ -223,13 +229,20 @@ impl Statistics {
         if errors.len() < ERROR_CODES_MAX || errors.contains_key(code) {
             *errors.entry(code.into()).or_default() += 1;
         }
-        match code {
-            "WRONGPASS" => denials.logins += 1,
-            "NOPERM" if text.starts_with(b"NOPERM User") => denials.commands += 1,
-            "NOPERM" if text.trim_ascii_end().ends_with(b"channel") => denials.channels += 1,
-            "NOPERM" => denials.keys += 1,
-            _ => {}
-        }
+    }
+
+    /// Counts a refusal for lack of rights, and keeps it for ACL LOG.
+    pub(crate) fn log_refusal(&mut self, refusal: Refusal, client: String, date: Duration) {
+        let Denials { logins, databases, commands, keys, channels } = &mut self.counts.denials;
+        *match refusal.reason {
+            Reason::Login => logins,
+            Reason::Database => databases,
+            Reason::Command | Reason::Administering => commands,
+            Reason::Key | Reason::Lookup => keys,
+            Reason::Channel => channels,
+        } += 1;
+        self.denial_log.add(refusal, client, date);
+        self.denial_log.truncate(self.settings[Number::DenialLogLength] as usize);
     }
 
     pub(crate) fn is_delay(&self, latency: Duration) -> bool {

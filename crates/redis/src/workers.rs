@@ -29,7 +29,7 @@ fn on_worker(
     held_bytes: usize,
     work: impl FnOnce(Setting<'_>) -> Vec<u8> + Send + 'static,
 ) -> SlowReply {
-    let (users, room, own) = (policy.users.to_vec(), policy.room, cancellation.clone());
+    let (users, room, own) = (policy.users.clone(), policy.room, cancellation.clone());
     let reply = SlowReply::new(cancellation, move || {
         let policy = Policy { users: &users, room };
         work(Setting { policy, now, version, pace: Pace::OnWorker(&own) })

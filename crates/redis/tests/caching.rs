@@ -2,7 +2,7 @@
 
 use hedgerow_database::AdminCommand;
 use hedgerow_machine::{Request, StateMachine};
-use hedgerow_redis::{User, Verdict};
+use hedgerow_redis::SimpleUser;
 
 use crate::common::*;
 
@@ -156,14 +156,18 @@ fn a_member_that_may_have_missed_a_change_closes_the_connection() {
 fn a_user_with_prefixes_hears_of_no_other_key() {
     let mut server = Server::new();
     let mut sessions = [("admin", vec![]), ("app", vec!["k".into()])].map(|(name, prefixes)| {
-        let user =
-            User { name: name.into(), password_hash: String::new(), is_read_only: false, prefixes };
+        let user = SimpleUser {
+            name: name.into(),
+            password_hash: String::new(),
+            is_read_only: false,
+            prefixes,
+        };
         server.apply(&AdminCommand::SetUser(user).encode());
         server.connect()
     });
     for (id, session) in (1..).zip(&mut sessions) {
         server.on(session, "HELLO 3 AUTH user password");
-        session.on_verdict(Verdict::Granted { id, is_read_only: false });
+        session.on_verdict(granted(id));
         output(session);
     }
     let [admin, app] = &mut sessions;
@@ -172,7 +176,7 @@ fn a_user_with_prefixes_hears_of_no_other_key() {
         (refusals.matches("-NOPERM").count(), refusals.matches("does not exist").count()),
         (2, 1)
     );
-    let refusals = server.on(app, "CONFIG SET timeout 1; CONFIG RESETSTAT; LATENCY RESET");
+    let refusals = server.on(app, "CONFIG SET maxmemory 1; CONFIG RESETSTAT; LATENCY RESET");
     assert_eq!(refusals.matches("-NOPERM").count(), 3);
     server.on(app, "CLIENT TRACKING ON; GET secret; GET k");
     server.on(admin, "MSET secret 1 k 1");
@@ -190,7 +194,7 @@ fn a_redirect_breaks_when_its_connection_logs_in_as_another() {
     let (mut listener, mut client) = (server.connect_with_resp3(), server.connect_with_resp3());
     server.on(&mut client, "CLIENT TRACKING ON BCAST REDIRECT 1");
     server.on(&mut listener, "AUTH user password");
-    listener.on_verdict(Verdict::Granted { id: 1, is_read_only: false });
+    listener.on_verdict(granted(1));
     output(&mut listener);
     server.run("SET k 1");
     assert_eq!(server.on(&mut listener, ""), "");

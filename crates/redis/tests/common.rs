@@ -3,10 +3,10 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hedgerow_database::{Database, RedisSessions};
+use hedgerow_database::{AdminCommand, Database, Overview, RedisSessions};
 use hedgerow_disk::MemoryDirectory;
 use hedgerow_machine::{Context, LogTime, Request, StateMachine, Version};
-use hedgerow_redis::{ServerInfo, Session};
+use hedgerow_redis::{ServerInfo, Session, User, Verdict};
 use hedgerow_store::{Checkpointer, Options};
 
 /// How the first program of a [`session`] starts, up to its user.
@@ -23,6 +23,14 @@ pub(crate) struct Server {
 
 pub(crate) fn session() -> Session {
     Session::new(1, Default::default())
+}
+
+/// A login as the user with that id. The session believes that it may do anything, unless its member knows better.
+pub(crate) fn granted(id: u32) -> Verdict {
+    let mut user = User::unrestricted();
+    user.id = id;
+    user.name = "app".into();
+    Verdict::Granted(user.into())
 }
 
 pub(crate) fn requests(session: &mut Session, input: &str) -> Vec<Request> {
@@ -42,7 +50,11 @@ impl Server {
         let sessions = RedisSessions::new(NonZeroU64::MIN);
         let mut database = Database::new(sessions.clone());
         database.tables().into_iter().for_each(|(name, it)| *it = store.latest().table(name));
-        let info = Arc::new(ServerInfo { registry: sessions.registry, ..ServerInfo::default() });
+        let info = Arc::new(ServerInfo {
+            registry: sessions.registry,
+            gauges: sessions.gauges,
+            ..ServerInfo::default()
+        });
         Self {
             database,
             store,
@@ -74,6 +86,39 @@ impl Server {
         let reply = self.database.apply(command, &mut context);
         self.database.release_events();
         reply
+    }
+
+    pub(crate) fn administer(&mut self, command: AdminCommand) -> Result<Overview, String> {
+        Overview::decode(&self.apply(&command.encode()))
+    }
+
+    pub(crate) fn grant(&mut self, name: &str) {
+        self.administer(AdminCommand::SetAdministrator {
+            name: name.into(),
+            is_administrator: true,
+        })
+        .unwrap();
+    }
+
+    pub(crate) fn user(&mut self, name: &str) -> Arc<User> {
+        self.administer(AdminCommand::Show(Some(name.into()))).unwrap().users.remove(0)
+    }
+
+    pub(crate) fn verdict_for(&mut self, name: &str) -> Verdict {
+        Verdict::Granted(self.user(name))
+    }
+
+    /// A session that can wait and listen, as that user.
+    pub(crate) fn log_in(&mut self, name: &str) -> Session {
+        let mut session = self.connect();
+        self.on(&mut session, "AUTH user password");
+        session.on_verdict(self.verdict_for(name));
+        assert_eq!(output(&mut session), "+OK");
+        session
+    }
+
+    pub(crate) fn report_reads(&mut self) {
+        self.info.registry.reads.take_reports().iter().for_each(|report| _ = self.apply(report));
     }
 
     pub(crate) fn feed(&mut self, session: &mut Session, input: &[u8]) {

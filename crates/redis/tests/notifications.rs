@@ -94,7 +94,7 @@ fn settings_change_together_or_not_at_all_and_outlast_a_restart() {
             "argument 'appendonly') - can't set immutable config",
         ),
         ("CONFIG SET slowlog-max-len 8 commandlog-slow-execution-max-len 9", "duplicate parameter"),
-        ("CONFIG SET maxmemory 1", "`hedgerow quota`"),
+        ("CONFIG SET maxmemory 1", "`hedgerow user grant` gives"),
         ("CONFIG SET slowlog-max-len 8 hz 5", "CONFIG SET - 'hz'"),
         ("MULTI; CONFIG SET hz 5; CONFIG SET databases 16; EXEC", "'hz' +OK"),
         ("EVAL \"return redis.pcall('config', 'set', 'timeout', 1)\" 0", "not allowed from script"),

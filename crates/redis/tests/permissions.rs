@@ -2,22 +2,18 @@
 
 use std::sync::Arc;
 
-use hedgerow_database::{AdminCommand, Overview};
+use hedgerow_database::AdminCommand;
 use hedgerow_machine::{Context, Request, StateMachine, Version};
-use hedgerow_redis::{ServerInfo, Session, User, Verdict};
+use hedgerow_redis::{ServerInfo, Session, SimpleUser};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::common::*;
 
-fn administer(server: &mut Server, command: AdminCommand) -> Result<Overview, String> {
-    Overview::decode(&server.apply(&command.encode()))
-}
-
 fn user(name: &str, is_read_only: bool, prefixes: &[&str]) -> AdminCommand {
     let prefixes = prefixes.iter().map(|&prefix| prefix.into()).collect();
-    AdminCommand::SetUser(User {
+    AdminCommand::SetUser(SimpleUser {
         name: name.into(),
         password_hash: "hash".into(),
         is_read_only,
@@ -32,7 +28,7 @@ fn logged_in(server: &mut Server, id: u32) -> Session {
     assert!(
         session.login().is_some_and(|login| login.user == "app" && login.password == b"secret")
     );
-    session.on_verdict(Verdict::Granted { id, is_read_only: false });
+    session.on_verdict(granted(id));
     assert_eq!(server.on(&mut session, ""), "+OK +PONG");
     session
 }
@@ -41,7 +37,7 @@ fn logged_in(server: &mut Server, id: u32) -> Session {
 fn a_user_with_prefixes_touches_no_other_key_in_any_way() {
     let mut server = Server::new();
     server.run("SET secret 1");
-    administer(&mut server, user("app", false, &["a:", "b:"])).unwrap();
+    server.administer(user("app", false, &["a:", "b:"])).unwrap();
     let app = &mut logged_in(server.restart(), 1);
     assert_eq!(
         server.on(app, "MSET a:1 secret b:1 2; WATCH a:1; MULTI; PING; INCR b:1; EXEC"),
@@ -74,7 +70,7 @@ fn a_user_with_prefixes_touches_no_other_key_in_any_way() {
 #[test]
 fn a_user_that_only_reads_changes_nothing_and_one_that_is_replaced_is_logged_out() {
     let mut server = Server::new();
-    administer(&mut server, user("app", true, &[])).unwrap();
+    server.administer(user("app", true, &[])).unwrap();
     let app = &mut logged_in(&mut server, 1);
     for command in ["SET k v", "GETEX k", "EXPIRE k 1", "FLUSHDB", "MULTI; INCR k; EXEC"] {
         assert!(
@@ -83,7 +79,7 @@ fn a_user_that_only_reads_changes_nothing_and_one_that_is_replaced_is_logged_out
         );
     }
     assert_eq!(server.on(app, "DBSIZE"), ":0");
-    administer(&mut server, user("app", false, &[])).unwrap();
+    server.administer(user("app", false, &[])).unwrap();
     assert!(server.on(app, "DBSIZE").starts_with("-NOAUTH"));
     let app = &mut logged_in(&mut server, 2);
     assert_eq!(
@@ -101,7 +97,7 @@ fn connected_as(server: &mut Server, id: u32) -> Session {
 
 fn log_in(server: &mut Server, session: &mut Session, id: u32) {
     server.on(session, "AUTH app secret");
-    session.on_verdict(Verdict::Granted { id, is_read_only: false });
+    session.on_verdict(granted(id));
     assert_eq!(server.on(session, ""), "+OK");
 }
 
@@ -111,7 +107,7 @@ fn a_subscriber_hears_nothing_once_the_user_that_it_subscribed_as_is_gone() {
     let mut anonymous = server.connect();
     server.on(&mut anonymous, "SUBSCRIBE news");
     for name in ["admin", "removed", "narrowed"] {
-        administer(&mut server, user(name, false, &[])).unwrap();
+        server.administer(user(name, false, &[])).unwrap();
     }
     let [mut kept, mut removed, mut narrowed, mut switched] =
         [1, 2, 3, 2].map(|id| connected_as(&mut server, id));
@@ -119,8 +115,8 @@ fn a_subscriber_hears_nothing_once_the_user_that_it_subscribed_as_is_gone() {
         assert!(server.on(session, "HELLO 3; PSUBSCRIBE n*").ends_with("n* :1"));
     }
     log_in(&mut server, &mut switched, 1);
-    administer(&mut server, AdminCommand::RemoveUser("removed".into())).unwrap();
-    administer(&mut server, user("narrowed", false, &["other:"])).unwrap();
+    server.administer(AdminCommand::RemoveUser("removed".into())).unwrap();
+    server.administer(user("narrowed", false, &["other:"])).unwrap();
 
     let admin = &mut connected_as(&mut server, 1);
     server.on(admin, "PUBLISH news secret");
@@ -133,19 +129,19 @@ fn a_subscriber_hears_nothing_once_the_user_that_it_subscribed_as_is_gone() {
 #[test]
 fn a_user_that_is_gone_stops_waiting_and_gets_no_answer_from_its_member() {
     let mut server = Server::new();
-    administer(&mut server, user("app", false, &[])).unwrap();
+    server.administer(user("app", false, &[])).unwrap();
     let [mut waiter, mut idle, mut queuing] = [1; 3].map(|id| connected_as(&mut server, id));
     assert_eq!(server.on(&mut waiter, "BLPOP jobs 0"), "");
     server.on(&mut queuing, "MULTI; SET k v");
     let mut late = server.connect();
     server.on(&mut late, "AUTH app secret");
-    administer(&mut server, user("app", false, &[])).unwrap();
+    server.administer(user("app", false, &[])).unwrap();
 
     assert!(server.on(&mut waiter, "").starts_with("-NOAUTH"));
     for command in ["INFO", "CLIENT LIST", "CLIENT KILL USER app", "CONFIG GET *", "PING"] {
         assert!(server.on(&mut idle, command).starts_with("-NOAUTH"), "{command}");
     }
-    late.on_verdict(Verdict::Granted { id: 1, is_read_only: false });
+    late.on_verdict(granted(1));
     assert!(server.on(&mut late, "").starts_with("-WRONGPASS"));
     assert!(server.on(&mut queuing, "EXEC").starts_with("-NOAUTH"));
     log_in(&mut server, &mut queuing, 2);
@@ -158,9 +154,9 @@ fn a_user_that_is_gone_stops_waiting_and_gets_no_answer_from_its_member() {
 fn a_proxy_logs_a_connection_out_once_a_reply_shows_that_its_user_is_gone() {
     let mut server = Server::new();
     let mut anonymous = session();
-    administer(&mut server, user("app", false, &[])).unwrap();
+    server.administer(user("app", false, &[])).unwrap();
     let [reading, waiting, mut returning] = [1; 3].map(|id| logged_in(&mut server, id));
-    administer(&mut server, user("app", false, &[])).unwrap();
+    server.administer(user("app", false, &[])).unwrap();
 
     assert!(server.on(&mut anonymous, "GET k").starts_with("-NOAUTH"));
     assert!(server.on(&mut anonymous, "INFO").starts_with("-NOAUTH"));
@@ -175,15 +171,15 @@ fn a_proxy_logs_a_connection_out_once_a_reply_shows_that_its_user_is_gone() {
     // The refusal of the old user comes after the new one has logged in.
     returning.input().extend_from_slice(b"GET k\nAUTH app secret\n");
     let Some(Request::Query(read)) = returning.next_request() else { panic!("GET is a query") };
-    returning.on_verdict(Verdict::Granted { id: 2, is_read_only: false });
+    returning.on_verdict(granted(2));
     returning.on_reply(Ok(server.database.query(&read, server.now())));
     assert_eq!(server.on(&mut returning, "PING"), "-NOAUTH Authentication required. +OK +PONG");
 }
 
 /// A writer and a reader.
 fn writer_and_reader(server: &mut Server) -> [Session; 2] {
-    administer(server, user("writer", false, &[])).unwrap();
-    administer(server, user("reader", true, &[])).unwrap();
+    server.administer(user("writer", false, &[])).unwrap();
+    server.administer(user("reader", true, &[])).unwrap();
     [1, 2].map(|id| connected_as(server, id))
 }
 
@@ -191,7 +187,7 @@ fn writer_and_reader(server: &mut Server) -> [Session; 2] {
 fn a_readers_scripts_take_neither_the_quota_nor_the_place_of_a_writers() {
     let mut server = Server::new();
     let [writer, reader] = &mut writer_and_reader(&mut server);
-    administer(&mut server, AdminCommand::SetQuota(Some(1 << 20))).unwrap();
+    server.administer(AdminCommand::SetQuota(Some(1 << 20))).unwrap();
     let digest = |reply: String| reply["$40 ".len()..].to_owned();
     let own = digest(server.call_on(reader, &["SCRIPT", "LOAD", "return 1"]));
     let shared = digest(server.call_on(reader, &["SCRIPT", "LOAD", "return 2"]));
@@ -216,7 +212,7 @@ fn under_version_1_a_readers_scripts_count_against_the_quota() {
     let mut server = Server::new();
     server.version = Version::V1;
     let [writer, reader] = &mut writer_and_reader(&mut server);
-    administer(&mut server, AdminCommand::SetQuota(Some(50))).unwrap();
+    server.administer(AdminCommand::SetQuota(Some(50))).unwrap();
     server.on(reader, "SCRIPT LOAD return");
     assert!(server.on(writer, "SET k v").starts_with("-OOM"));
 }
@@ -261,7 +257,7 @@ fn a_bad_order_is_refused_and_a_query_changes_no_rule() {
         (user("a", false, &["prefix"; 400]), "longer than"),
         (AdminCommand::RemoveUser("a".into()), "no user"),
     ] {
-        assert!(administer(&mut server, bad).unwrap_err().contains(cause));
+        assert!(server.administer(bad).unwrap_err().contains(cause));
     }
     assert!(
         server.database.query(&user("a", false, &[]).encode(), server.now()).starts_with(b"-ERR")
@@ -286,7 +282,7 @@ fn the_logged_form_of_the_administrators_commands_and_of_a_users_commands_is_pin
 #[test]
 fn past_the_quota_only_what_adds_nothing_runs() {
     let mut server = Server::new();
-    administer(&mut server, AdminCommand::SetQuota(Some(100))).unwrap();
+    server.administer(AdminCommand::SetQuota(Some(100))).unwrap();
     assert_eq!(server.run("SETRANGE big 99 x; EXPIRE big 9; STRLEN big"), ":100 :1 :100");
     for command in ["SET k v", "INCR n", "APPEND big x", "MULTI; DEL big; SET k v; EXEC"] {
         assert!(server.run(command).contains("-OOM"), "{command}");
@@ -315,7 +311,7 @@ fn the_size_that_is_held_against_the_quota_is_that_of_the_data() {
         let mut ask =
             |command, key| server.run(&format!("{command} {key}"))[1..].parse::<u64>().unwrap();
         let expected: u64 = (0..6).map(|key| ask("EXISTS", key) * 41 + ask("STRLEN", key)).sum();
-        assert_eq!(administer(&mut server, AdminCommand::Show(None)).unwrap().used_bytes, expected);
+        assert_eq!(server.administer(AdminCommand::Show(None)).unwrap().used_bytes, expected);
     }
 }
 
@@ -336,23 +332,24 @@ fn a_subscriber_that_has_not_logged_in_misses_what_a_user_published_even_if_that
 }
 
 #[test]
-fn a_limited_user_kills_no_script_and_its_transaction_with_a_kill_still_writes() {
-    for version in [Version::V1, Version::V2] {
+fn a_limited_user_kills_no_script_but_under_version_1_its_transaction_with_a_kill_still_writes() {
+    for (version, expected) in [(Version::V1, "+QUEUED *2 :1 -"), (Version::V2, "+QUEUED -NOPERM")]
+    {
         let mut server = Server { version, ..Server::new() };
-        administer(&mut server, user("a", false, &["p"])).unwrap();
+        server.administer(user("a", false, &["p"])).unwrap();
         let session = &mut logged_in(&mut server, 1);
         let replies = server.on(session, "MULTI; INCR p; SCRIPT KILL; EXEC");
-        assert!(replies.contains("*2 :1 -NOPERM"), "{replies}");
+        assert!(replies.contains(expected), "{replies}");
     }
 }
 
 #[test]
 fn a_script_of_a_user_that_only_reads_is_not_logged_once_it_is_cached() {
     let mut server = Server::new();
-    administer(&mut server, user("app", true, &[])).unwrap();
+    server.administer(user("app", true, &[])).unwrap();
     let mut reader = session();
     server.on(&mut reader, "AUTH app secret");
-    reader.on_verdict(Verdict::Granted { id: 1, is_read_only: true });
+    reader.on_verdict(server.verdict_for("app"));
     assert_eq!(server.on(&mut reader, "EVAL 'return 7' 0"), "+OK :7");
     assert!(
         server.on(&mut reader, "EVAL \"return redis.call('del', 'k')\" 0").starts_with("-ERR ACL")

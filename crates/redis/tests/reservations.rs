@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hedgerow_database::AdminCommand;
 use hedgerow_machine::{Context, Request, RequestError, Response, StateMachine, VouchedReply};
-use hedgerow_redis::{Session, Slices, User, Verdict};
+use hedgerow_redis::{Session, SimpleUser, Slices};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -639,14 +639,18 @@ fn a_blocking_command_with_too_many_keys_takes_what_is_there_and_otherwise_says_
 fn a_user_with_prefixes_keeps_others_off_a_whole_database_for_only_two_seconds() {
     let mut pair = Pair::new();
     for (name, prefixes) in [("tenant", vec!["t:".into()]), ("owner", Vec::new())] {
-        let user =
-            User { name: name.into(), password_hash: String::new(), is_read_only: false, prefixes };
+        let user = SimpleUser {
+            name: name.into(),
+            password_hash: String::new(),
+            is_read_only: false,
+            prefixes,
+        };
         pair.apply(&AdminCommand::SetUser(user).encode());
     }
     let [mut tenant, mut owner] = [1, 2].map(|id| {
         let mut client = pair.connect("AUTH user secret");
         pair.step(&mut client);
-        client.session.on_verdict(Verdict::Granted { id, is_read_only: false });
+        client.session.on_verdict(granted(id));
         assert_eq!(pair.finish(&mut client), "+OK");
         client
     });

@@ -102,6 +102,9 @@ pub(crate) enum Command {
         /// A size such as 20GiB, none, or auto for a third of the smallest voter's disk
         #[arg(value_name = "SIZE")]
         limit: Option<Limit>,
+        /// Remove Redis keys at the quota, by a policy such as allkeys-lru; noeviction ends that
+        #[arg(long, value_name = "POLICY")]
+        evict: Option<hedgerow_database::EvictionPolicy>,
     },
     /// List the keys that were damaged on every member, on which commands fail until they are deleted
     Lost {
@@ -238,6 +241,37 @@ pub(crate) enum UserCommand {
         /// Replace the password and the rights of a user that exists, and log it out
         #[arg(long)]
         replace: bool,
+    },
+    /// Change a user by Valkey's ACL rules, such as -flushall or ~cache:*
+    Set {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The user
+        name: String,
+        /// The rules, which apply in order
+        #[arg(required = true, allow_hyphen_values = true, value_name = "RULE")]
+        rules: Vec<String>,
+    },
+    /// Add the users of an ACL file, or make them what it says; other users stay
+    Load {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// A file with a line `user NAME RULE...` for each
+        file: PathBuf,
+    },
+    /// Let a user's clients change the users, the quota and eviction
+    Grant {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The user; while there are none, `default` stands for every client
+        name: String,
+    },
+    /// Take that right away again
+    Revoke {
+        /// The cluster's directory, with the administrator's key
+        dir: PathBuf,
+        /// The user
+        name: String,
     },
     /// Remove a user, whose connections lose their rights at once
     Remove {

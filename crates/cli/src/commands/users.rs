@@ -6,8 +6,11 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use hedgerow::Administrator;
-use hedgerow_database::{AdminCommand, Overview, QuotaSetting, User};
+use hedgerow_database::{
+    AdminCommand, EvictionPolicy, Overview, QuotaSetting, SimpleUser, UserRules,
+};
 use hedgerow_net::hash_password;
+use hedgerow_redis::read_acl_file;
 
 use crate::arguments::{Limit, UserCommand};
 use crate::output::say;
@@ -55,9 +58,28 @@ pub(crate) async fn user(command: UserCommand) -> anyhow::Result<()> {
                 "user {name} exists; to change it, give --replace and all its rights"
             );
             let password_hash = hash_password(read_password()?.as_bytes());
-            let user = User { name, password_hash, is_read_only: read_only, prefixes };
-            ask(&administrator, AdminCommand::SetUser(user.clone())).await?;
-            say!("User {}. Every client must now log in.", describe(&user));
+            let user = SimpleUser { name, password_hash, is_read_only: read_only, prefixes };
+            let overview = ask(&administrator, AdminCommand::SetUser(user.clone())).await?;
+            say!("User {}. {}", describe(&user), who_must_log_in(&overview));
+        }
+        UserCommand::Set { dir, name, rules } => {
+            set(&Administrator::open(dir)?, &name, &rules).await?
+        }
+        UserCommand::Load { dir, file } => load(&Administrator::open(dir)?, &file).await?,
+        UserCommand::Grant { dir, name } => {
+            let command =
+                AdminCommand::SetAdministrator { name: name.clone(), is_administrator: true };
+            let overview = ask(&Administrator::open(dir)?, command).await?;
+            say!(
+                "User {name} may change the users, the quota and eviction. {}",
+                who_must_log_in(&overview)
+            );
+        }
+        UserCommand::Revoke { dir, name } => {
+            let command =
+                AdminCommand::SetAdministrator { name: name.clone(), is_administrator: false };
+            ask(&Administrator::open(dir)?, command).await?;
+            say!("User {name} may not change the users, the quota or eviction.");
         }
         UserCommand::Remove { dir, name } => {
             let overview =
@@ -67,17 +89,54 @@ pub(crate) async fn user(command: UserCommand) -> anyhow::Result<()> {
                 say!("None is left, so a port without --require-auth needs no login.");
             }
         }
-        UserCommand::List { dir } => {
-            for (_, user) in &ask(&Administrator::open(dir)?, AdminCommand::Show(None)).await?.users
-            {
-                say!("{}", describe(user));
-            }
-        }
+        UserCommand::List { dir } => show(&Administrator::open(dir)?, None).await?,
     }
     Ok(())
 }
 
-fn describe(User { name, is_read_only, prefixes, .. }: &User) -> String {
+fn who_must_log_in(overview: &Overview) -> &'static str {
+    match overview.requires_login {
+        true => "Every client must now log in.",
+        false => "A client that does not log in is the user default.",
+    }
+}
+
+async fn show(administrator: &Administrator, name: Option<String>) -> anyhow::Result<()> {
+    for user in ask(administrator, AdminCommand::Show(name)).await?.users {
+        let rights = match user.as_simple() {
+            Some(simple) => describe(&simple),
+            None => String::from_utf8_lossy(&user.describe(false)).into(),
+        };
+        say!("{rights}{}", if user.is_administrator { ", and administers" } else { "" });
+    }
+    Ok(())
+}
+
+async fn set(administrator: &Administrator, name: &str, rules: &[String]) -> anyhow::Result<()> {
+    ensure!(
+        !rules.iter().any(|rule| rule.starts_with(['>', '<'])),
+        "every user of this machine can see a password among the arguments; give its SHA-256 after # or !, or load a file"
+    );
+    let exists = !ask(administrator, AdminCommand::Show(Some(name.into()))).await?.users.is_empty();
+    ensure!(exists, "there is no user {name:?}; `hedgerow user add` and `load` make one");
+    let rules =
+        UserRules::new(name.as_bytes(), &Vec::from_iter(rules.iter().map(String::as_bytes)));
+    ask(administrator, AdminCommand::ChangeUsers(vec![rules])).await?;
+    show(administrator, Some(name.into())).await
+}
+
+async fn load(administrator: &Administrator, file: &Path) -> anyhow::Result<()> {
+    let text = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let users = read_acl_file(&text).map_err(|why| anyhow!("{}, {why}", file.display()))?;
+    ensure!(!users.is_empty(), "{} has no users", file.display());
+    let names =
+        Vec::from_iter(users.iter().map(|it| String::from_utf8_lossy(it.name()))).join(", ");
+    let overview = ask(administrator, AdminCommand::ChangeUsers(users)).await?;
+    say!("Loaded {names}. {}", who_must_log_in(&overview));
+    Ok(())
+}
+
+fn describe(SimpleUser { name, is_read_only, prefixes, .. }: &SimpleUser) -> String {
     let rights = if *is_read_only { "reads" } else { "reads and writes" };
     match prefixes.is_empty() {
         true => format!("{name} {rights} all keys"),
@@ -85,14 +144,26 @@ fn describe(User { name, is_read_only, prefixes, .. }: &User) -> String {
     }
 }
 
-pub(crate) async fn quota(dir: &Path, limit: Option<Limit>) -> anyhow::Result<()> {
+pub(crate) async fn quota(
+    dir: &Path,
+    limit: Option<Limit>,
+    evict: Option<EvictionPolicy>,
+) -> anyhow::Result<()> {
+    let administrator = Administrator::open(dir)?;
+    // No key may go under the old policy for the new quota, nor under the new policy for the old quota.
+    if limit.is_some() && evict.is_some() {
+        ask(&administrator, AdminCommand::SetEviction(EvictionPolicy::default())).await?;
+    }
     let command = match limit {
         None => AdminCommand::Show(None),
         Some(Limit(QuotaSetting::Auto)) => AdminCommand::SetAutoQuota,
         Some(Limit(QuotaSetting::Fixed(bytes))) => AdminCommand::SetQuota(Some(bytes)),
         Some(Limit(QuotaSetting::Lifted)) => AdminCommand::SetQuota(None),
     };
-    let overview = ask(&Administrator::open(dir)?, command).await?;
+    let mut overview = ask(&administrator, command).await?;
+    if let Some(policy) = evict {
+        overview = ask(&administrator, AdminCommand::SetEviction(policy)).await?;
+    }
     match (ByteSize(overview.used_bytes), overview.quota.map(ByteSize)) {
         (used, Some(quota)) => say!("The data takes {used} of a quota of {quota}."),
         (used, None) => say!("The data takes {used}, and has no quota."),
@@ -105,6 +176,9 @@ pub(crate) async fn quota(dir: &Path, limit: Option<Limit>) -> anyhow::Result<()
             "It gets one once the disks' sizes are known, and it fits into a third of the smallest."
         ),
         _ => {}
+    }
+    if overview.eviction != EvictionPolicy::default() {
+        say!("At the quota, Redis keys are evicted by {}.", overview.eviction.name());
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::streams::groups::check_names;
 use super::words::{check_sizes, integer, keyword};
 use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Class, Consumer, Database, Delivery, Edit, Kind, Millis};
+use crate::keyspace::{Class, Consumer, Database, Delivery, Edit, Kind, Millis, Use};
 use crate::rdb::{self, Field, Object, Reader, StreamDump, Writer};
 use crate::resp::Reply;
 
@@ -32,10 +32,11 @@ pub(super) fn dump(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
 struct Options {
     replaces: bool,
     is_date: bool,
+    idle_seconds: Option<i64>,
+    frequency: Option<u8>,
 }
 
 impl Options {
-    /// IDLETIME and FREQ are checked, and mean nothing where no key is evicted.
     fn parse(words: &[&[u8]]) -> Result<Self, CommandError> {
         let (mut options, mut words, mut usage_option) = (Self::default(), words.iter(), None);
         while let Some(word) = words.next() {
@@ -54,10 +55,11 @@ impl Options {
                 _ => return Err(CommandError::SYNTAX),
             };
             let is_alone = usage_option.replace(name[0]).is_none_or(|earlier| earlier == name[0]);
-            if !range
-                .contains(&integer(words.next().filter(|_| is_alone).ok_or(CommandError::SYNTAX)?)?)
-            {
-                return Err(CommandError::new(refusal));
+            let number = integer(words.next().filter(|_| is_alone).ok_or(CommandError::SYNTAX)?)?;
+            match &name[..] {
+                _ if !range.contains(&number) => return Err(CommandError::new(refusal)),
+                b"FREQ" => options.frequency = Some(number as u8),
+                _ => options.idle_seconds = Some(number),
             }
         }
         Ok(options)
@@ -88,6 +90,10 @@ pub(super) fn restore(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> O
         if deadline.is_some() {
             db.set_deadline(key, deadline, call.now);
         }
+        let first = Use::first(
+            call.now.saturating_sub(options.idle_seconds.unwrap_or(0).saturating_mul(1000)).max(0),
+        );
+        db.set_use(key, Use { frequency: options.frequency.unwrap_or(first.frequency), ..first });
         db.notify(Class::Generic, "restore", key);
     }
     Ok(())

@@ -128,9 +128,8 @@ fn count(db: &Database, call: Call<'_>) -> Result<(u64, bool), CommandError> {
             return Ok((count, false));
         }
         // Neither a reader nor a reservation's key may be changed.
-        is_to_cache = call.user.is_none_or(|user| !user.is_read_only)
-            && db.held_since(key).is_none()
-            && !db.is_of_a_worker();
+        is_to_cache =
+            !call.user.is_read_only() && db.held_since(key).is_none() && !db.is_of_a_worker();
     }
     Ok((union(db, call)?.0.estimate(), is_to_cache))
 }

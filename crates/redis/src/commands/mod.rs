@@ -36,7 +36,8 @@ use hedgerow_machine::Version;
 pub(crate) use self::channels::{send_message, subscribe};
 pub(crate) use self::scripts::{cache_script, callable_from_script};
 pub(crate) use self::table::{
-    Argument, Command, Effect, Handler, Keys, SessionCommand, find, find_by_full_name,
+    Argument, CATEGORIES, Command, Effect, Handler, KeyAccess, Keys, SessionCommand, find,
+    find_by_full_name,
 };
 pub(crate) use self::words::{database, integer, keyword};
 use crate::budget::Budget;
@@ -45,7 +46,7 @@ use crate::keyspace::registrations::Turn;
 use crate::keyspace::{DbIndex, Millis};
 use crate::random::Random;
 use crate::share::Share;
-use crate::users::{User, UserId};
+use crate::users::User;
 
 /// One use of a command, whose arity has been checked.
 #[derive(Clone, Copy)]
@@ -58,10 +59,7 @@ pub(crate) struct Call<'a> {
     pub(crate) date_offset: Millis,
     /// The cluster version under which the command was logged, or the query is answered.
     pub(crate) version: Version,
-    /// Who calls, unless there are no users.
-    pub(crate) user: Option<&'a User>,
-    /// All the users, in the order of their ids.
-    pub(crate) users: &'a [(UserId, User)],
+    pub(crate) user: &'a User,
     pub(crate) db: DbIndex,
     pub(crate) budget: &'a Budget,
     pub(crate) random: Random,
@@ -79,7 +77,7 @@ impl<'a> Call<'a> {
     }
 
     fn share(self) -> Share {
-        Share::of(self.user.is_some_and(|user| user.is_read_only), self.version)
+        Share::of(self.user.is_read_only(), self.version)
     }
 
     /// The arguments from `first` on, two by two.

@@ -2,7 +2,7 @@
 
 use super::Call;
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, Entry, Kind, View};
+use crate::keyspace::{Database, Entry, Kind, Measure, View};
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
@@ -43,7 +43,12 @@ fn encoding(entry: Entry<'_>) -> Result<&'static str, CommandError> {
     })
 }
 
-/// OBJECT ENCODING, REFCOUNT and FREQ.
+fn untracked(what: &str) -> CommandError {
+    let note = "Please note that when switching between policies at runtime LRU and LFU data will take some time to adjust.";
+    format!("ERR {what} not tracked. {note}").into()
+}
+
+/// OBJECT ENCODING, REFCOUNT, FREQ and IDLETIME.
 pub(super) fn object(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     match (db.get(call.args[0], call.now), call.name) {
         (None, _) => reply.null(),
@@ -52,11 +57,23 @@ pub(super) fn object(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
             reply.bulk(encoding(entry)?);
         }
         (Some(_), "object|refcount") => reply.integer(1),
-        (Some(_), _) => {
-            return Err(CommandError::new(
-                "ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note that when \
-                 switching between policies at runtime LRU and LFU data will take some time to adjust.",
-            ));
+        (Some(_), name) => {
+            let used = db.use_of(call.args[0], call.now);
+            reply.integer(match (name, db.measure) {
+                ("object|freq", Some(Measure::Frequency { .. })) => used.frequency.into(),
+                ("object|freq", _) => {
+                    return Err(untracked(
+                        "An LFU maxmemory policy is not selected, access frequency",
+                    ));
+                }
+                (_, Some(Measure::Recency)) => (call.now - used.latest).max(0) / 1000,
+                (_, Some(_)) => {
+                    return Err(untracked("An LFU maxmemory policy is selected, idle time"));
+                }
+                (_, None) => {
+                    return Err(untracked("An LRU maxmemory policy is not selected, idle time"));
+                }
+            })
         }
     }
     Ok(())

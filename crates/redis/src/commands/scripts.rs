@@ -12,10 +12,8 @@ use crate::keyspace::{Access, Keyspace, unless_damaged};
 use crate::library::{self, Invocation};
 use crate::lua;
 use crate::migration::follows_valkey;
-use crate::permissions::refusal_of;
 use crate::resp::Reply;
 use crate::share::Share;
-use crate::users::User;
 
 /// Beyond this, all scripts are forgotten. Clients load theirs again when they get NOSCRIPT.
 const SCRIPTS_BYTES_MAX: u64 = 256 << 20;
@@ -251,11 +249,6 @@ pub(super) fn flush(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
 
 /// SCRIPT KILL and FUNCTION KILL. Either ends every script and function that is on any member's worker.
 pub(super) fn kill(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    // The table lets every user call it, since a transaction of version 1 could hold it and still write.
-    let is_limited = |user: &&User| user.is_read_only || !user.prefixes.is_empty();
-    if let Some(user) = call.user.filter(is_limited) {
-        return Err(refusal_of(&user.name, call.name));
-    }
     if !keyspace.kill_scripts(call.now) {
         return Err(CommandError::new("NOTBUSY No scripts in execution right now."));
     }

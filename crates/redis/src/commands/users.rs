@@ -1,66 +1,120 @@
-//! The users, as ACL shows them.
+//! The subcommands of ACL that read or change the users. Only an administrator is shown the hashes of passwords.
 
-use super::Call;
-use crate::User;
-use crate::error::Outcome;
+use std::sync::Arc;
+
+use super::{Call, Command, find};
+use crate::error::{CommandError, Outcome};
 use crate::keyspace::Keyspace;
+use crate::permissions::Request;
 use crate::resp::Reply;
+use crate::users::{DEFAULT_USER, Selector, User, UserRules, Users};
 
-/// While there are no users, everybody is this one.
-fn users(call: Call<'_>) -> Vec<User> {
-    let anybody = User {
-        name: "default".into(),
-        password_hash: String::new(),
-        is_read_only: false,
-        prefixes: Vec::new(),
+const STEPS_PER_DESCRIBED_BYTE: usize = 4;
+
+/// A change may copy the list of all users.
+const CHANGE_STEPS: usize = 20_000;
+
+/// While there are no users, everybody is the default one.
+fn shown_users(keyspace: &Keyspace) -> Vec<&User> {
+    let users = match keyspace.users().all() {
+        [] => std::slice::from_ref(Users::anybody()),
+        all => all,
     };
-    if call.users.is_empty() {
-        vec![anybody]
-    } else {
-        call.users.iter().map(|(_, user)| user.clone()).collect()
+    let mut users = Vec::from_iter(users.iter().map(|user| &**user));
+    users.sort_by_key(|user| &user.name);
+    users
+}
+
+fn named<'a>(keyspace: &'a Keyspace, name: &[u8]) -> Option<&'a User> {
+    shown_users(keyspace).into_iter().find(|user| user.name.as_bytes() == name)
+}
+
+pub(super) fn names(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.budget.spend_on_keys(keyspace.users().all().len())?;
+    reply.bulks(&Vec::from_iter(shown_users(keyspace).into_iter().map(|user| &user.name)));
+    Ok(())
+}
+
+pub(super) fn list(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let users = shown_users(keyspace);
+    reply.array(users.len());
+    for user in users {
+        let line = user.describe(call.user.is_administrator);
+        call.budget.spend(line.len() * STEPS_PER_DESCRIBED_BYTE)?;
+        reply.bulk(line);
     }
-}
-
-fn patterns(user: &User, sigil: char) -> String {
-    let all = Vec::from_iter(user.prefixes.iter().map(|prefix| format!("{sigil}{prefix}*")));
-    if all.is_empty() { format!("{sigil}*") } else { all.join(" ") }
-}
-
-fn commands(user: &User) -> &str {
-    if user.is_read_only { "+@all -@write" } else { "+@all" }
-}
-
-fn flags(user: &User) -> &[&str] {
-    if user.password_hash.is_empty() { &["on", "nopass"] } else { &["on"] }
-}
-
-pub(super) fn names(_: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulks(&Vec::from_iter(users(call).into_iter().map(|user| user.name)));
     Ok(())
 }
 
-pub(super) fn list(_: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let line = |user: &User| {
-        let (flags, [keys, channels]) =
-            (flags(user).join(" "), ['~', '&'].map(|it| patterns(user, it)));
-        format!("user {} {flags} {keys} {channels} {}", user.name, commands(user))
-    };
-    reply.bulks(&Vec::from_iter(users(call).iter().map(line)));
-    Ok(())
+fn describe(selector: &Selector, reply: &mut Reply) {
+    reply.field("commands").bulk(selector.commands.describe());
+    reply.field("keys").bulk(selector.describe_keys());
+    reply.field("channels").bulk(selector.describe_channels());
+    reply.field("databases").bulk(selector.describe_databases().unwrap_or_default());
 }
 
-pub(super) fn get(_: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let Some(user) = users(call).into_iter().find(|it| it.name.as_bytes() == call.args[0]) else {
+pub(super) fn get(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.budget.spend_on_keys(keyspace.users().all().len())?;
+    let Some(user) = named(keyspace, call.args[0]) else {
         reply.null();
         return Ok(());
     };
-    reply.map(6);
-    reply.field("flags").set(flags(&user).len());
-    flags(&user).iter().for_each(|flag| reply.bulk(flag));
-    reply.field("passwords").array(0);
-    reply.field("commands").bulk(commands(&user));
-    reply.field("keys").bulk(patterns(&user, '~'));
-    reply.field("channels").bulk(patterns(&user, '&'));
-    reply.field("selectors").array(0);
+    let flags = user.flags();
+    reply.map(7);
+    reply.field("flags").set(flags.len());
+    flags.iter().for_each(|flag| reply.bulk(flag));
+    let digests = if call.user.is_administrator { &user.passwords.digests[..] } else { &[] };
+    reply.field("passwords").bulks(digests);
+    describe(&user.root, reply);
+    reply.field("selectors").array(user.others.len());
+    for selector in &user.others {
+        reply.map(4);
+        describe(selector, reply);
+    }
+    Ok(())
+}
+
+pub(super) fn dry_run(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    let (name, words) = (call.args[0], &call.args[1..]);
+    call.budget.spend_on_keys(keyspace.users().all().len())?;
+    let user = named(keyspace, name)
+        .ok_or_else(|| CommandError::quoting("ERR User '", name, "' not found"))?;
+    let is_known = |it: &&Command| {
+        it.subcommands().is_empty() || words.get(1).is_none_or(|word| it.subcommand(word).is_some())
+    };
+    find(words[0])
+        .filter(is_known)
+        .ok_or_else(|| CommandError::quoting("ERR Command '", words[0], "' not found"))?;
+    let command = Command::resolve_at(words, call.version)?;
+    let request = Request { command, words, db: call.db, version: call.version };
+    match user.denial_of(request, call.budget)? {
+        Some(denial) => reply.bulk(denial.explain(user)),
+        None => reply.ok(),
+    }
+    Ok(())
+}
+
+pub(super) fn set(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.budget.spend(CHANGE_STEPS)?;
+    let rules = UserRules::new(call.args[0], &call.args[1..]);
+    keyspace.users_mut().change(&[rules]).map_err(|why| format!("ERR {why}"))?;
+    reply.ok();
+    Ok(())
+}
+
+pub(super) fn delete(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    call.budget.spend(CHANGE_STEPS * call.args.len())?;
+    if call.args.contains(&DEFAULT_USER.as_bytes()) {
+        return Err(CommandError::new("ERR The 'default' user cannot be removed"));
+    }
+    let mut users = Users::clone(keyspace.users());
+    let count = call.args.iter().filter(|name| users.remove(name)).count();
+    if count > 0 && users.all().is_empty() {
+        return Err(CommandError::new(
+            "ERR the last user cannot be removed, since anybody could then connect",
+        ));
+    }
+    keyspace.metadata.users = Arc::new(users);
+    reply.count(count);
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::{Interpreter, MALFORMED};
 use crate::commands::{self, Command, Handler, SessionCommand};
+use crate::denials::Context;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::registrations::{Turn, Wait, Waiters};
 use crate::program::{Attempt, Progress};
@@ -21,7 +22,9 @@ impl Interpreter<'_> {
         words: &[&[u8]],
         reply: &mut Reply,
     ) -> Outcome {
-        let (command, db, now) = (self.admit(words), self.caller.db, self.setting.now);
+        // No worker could subscribe or wait, so matching its rights must not take from the allowance.
+        let command = self.admit(words, Context::Alone, &self.budgets.others);
+        let (db, now) = (self.caller.db, self.setting.now);
         let budget = self.budget_to_write();
         if self.is_on_worker() {
             return self.run_attempt_on_worker(registration, command?, words, reply);

@@ -82,6 +82,8 @@ pub(crate) fn claim_of(
         false => KeySet::NOTHING,
     };
     let is_compound = needs.has_script || matches!(Form::of(words), Form::Transaction { .. });
-    let is_intrusive = is_compound && keys.hashes().is_none() && policy.is_confined(user);
+    let is_intrusive = is_compound
+        && keys.hashes().is_none()
+        && policy.user(user).is_ok_and(|it| it.is_confined());
     Claim { connection, keys, has_script: needs.has_script, is_reader, is_intrusive }
 }

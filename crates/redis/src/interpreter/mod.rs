@@ -5,6 +5,7 @@ mod claims;
 mod conflicts;
 mod notices;
 mod prefetch;
+mod rights;
 mod scripts;
 
 use hedgerow_machine::memory::{Gathered, is_work_refused};
@@ -15,6 +16,7 @@ pub(crate) use self::conflicts::Confinement;
 use self::prefetch::Prefetcher;
 use crate::budget::{Budget, cost};
 use crate::commands::{self, Call, Command, Handler, Keys, SessionCommand};
+use crate::denials::{Context, Refusal};
 use crate::error::{CommandError, Outcome};
 use crate::gauges::Lookups;
 use crate::item::{self, Words};
@@ -27,6 +29,7 @@ use crate::random::Random;
 use crate::resp::Reply;
 use crate::slow_commands::TIME_LIMIT;
 use crate::steps::Cause;
+use crate::users::Users;
 
 pub(crate) const MALFORMED: CommandError =
     CommandError::new("ERR no session would send this request");
@@ -159,6 +162,7 @@ struct Interpreter<'a> {
     late_reads: Vec<LateRead>,
     /// Those of the reads that this member has answered.
     lookups: Lookups,
+    refusals: Vec<Refusal>,
 }
 
 /// Runs items until one is broken off, and adds their replies to `reply`.
@@ -190,6 +194,7 @@ pub(crate) fn run<'i>(
         halt: None,
         late_reads: Vec::new(),
         lookups: Lookups::default(),
+        refusals: Vec::new(),
     }
     .run_program(items, reply)
 }
@@ -246,6 +251,9 @@ impl<'p> Interpreter<'p> {
             (done, rest) = (done + 1, items);
         }
         self.keyspace().lookups.add(self.lookups);
+        if !self.refusals.is_empty() {
+            self.report_refusals();
+        }
         Run { done, rest, halt, late_reads: self.late_reads }
     }
 
@@ -253,6 +261,7 @@ impl<'p> Interpreter<'p> {
     #[inline]
     fn run_whole(&mut self, words: &[&[u8]], reply: &mut Reply) -> Option<Halt> {
         let (start, db, late_reads) = (reply.len(), self.caller.db, self.late_reads.len());
+        let refusals = self.refusals.len();
         reply.bounded(|reply| self.run_item(words, reply));
         if let Access::Write(keyspace) = &mut self.access
             && keyspace.has_savepoint()
@@ -266,6 +275,7 @@ impl<'p> Interpreter<'p> {
         reply.truncate(start);
         self.caller.db = db;
         self.late_reads.truncate(late_reads);
+        self.refusals.truncate(refusals);
         match halt {
             // A worker's clone is thrown away instead of rolled back, so its caller must know.
             Halt::Failed(error) if self.confinement.is_none() => {
@@ -301,7 +311,7 @@ impl<'p> Interpreter<'p> {
                     reply,
                 );
             }
-            _ => self.admit(words)?,
+            _ => self.admit(words, Context::Alone, self.budget_to_write())?,
         };
         self.notify_of_misses(command, words)?;
         let budget = match (command.changes_state(), command.handler) {
@@ -318,14 +328,6 @@ impl<'p> Interpreter<'p> {
         self.run_command(command, words, (budget, None), reply)
     }
 
-    #[inline]
-    fn admit(&self, words: &[&[u8]]) -> Result<&'static Command, CommandError> {
-        let Setting { policy, version, .. } = self.setting;
-        let command = Command::resolve_at(words, version)?;
-        policy.permit(self.caller.user, command, words, version)?;
-        policy.check_quota(command.effect).map(|()| command)
-    }
-
     #[inline(always)]
     fn call<'a>(&mut self, command: &Command, words: &'a [&'a [u8]], budget: &'a Budget) -> Call<'a>
     where
@@ -340,8 +342,7 @@ impl<'p> Interpreter<'p> {
             now,
             date_offset: self.keyspace().environment.date_offset_micros / 1000,
             version,
-            user: policy.user(self.caller.user),
-            users: policy.users,
+            user: policy.users.get(self.caller.user).unwrap_or_else(|| Users::anybody()),
             db,
             budget,
             random: self.random.with(self.access.db(db).version()),
@@ -564,8 +565,7 @@ impl<'p> Interpreter<'p> {
         if budget.is_allowance() && !commands.all(|_| budget.affords(cost::CHANGE)) {
             return self.break_off(Halt::OverAllowance);
         }
-        // Rights and the quota are checked for all of it first.
-        item::split(items).try_for_each(|words| self.admit(&words).map(drop))?;
+        self.admit_all(items, budget)?;
         self.check_watches(watches)?;
         let holds = |words: Words<'_>| {
             let watch = words.get(1).copied().and_then(Watch::decode);

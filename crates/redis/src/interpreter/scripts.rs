@@ -3,6 +3,7 @@
 use super::{Halt, Interpreter, Pace, Setting};
 use crate::budget::Budget;
 use crate::commands::{self, Call, Command, Effect, Handler, SessionCommand, topology};
+use crate::denials::Context;
 use crate::error::{CommandError, Outcome};
 use crate::library::{Flags, Invocation};
 use crate::lua::Intent;
@@ -46,7 +47,7 @@ impl Interpreter<'_> {
         let mut host = |intent, words: &[&[u8]], reply: &mut Reply| {
             let outcome = match intent {
                 Intent::Run => self.run_call(words, &mut rights, budget, reply),
-                Intent::CheckRights => self.check_rights(words, reply),
+                Intent::CheckRights => self.check_rights(words, budget, reply),
             };
             if self.halt.is_some() {
                 budget.exhaust();
@@ -74,12 +75,14 @@ impl Interpreter<'_> {
     }
 
     /// Answers `redis.acl_check_cmd`.
-    fn check_rights(&self, words: &[&[u8]], reply: &mut Reply) -> Outcome {
+    fn check_rights(&self, words: &[&[u8]], budget: &Budget, reply: &mut Reply) -> Outcome {
         let Setting { policy, version, .. } = self.setting;
         let command = Command::resolve_at(words, version).map_err(|_| {
             CommandError::new("ERR Invalid command passed to server.acl_check_cmd()")
         })?;
-        reply.integer(policy.permit(self.caller.user, command, words, version).is_ok().into());
+        let denial =
+            policy.user(self.caller.user)?.denial_of(self.request(command, words), budget)?;
+        reply.integer(denial.is_none().into());
         Ok(())
     }
 
@@ -93,7 +96,7 @@ impl Interpreter<'_> {
     ) -> Outcome {
         let policy = self.setting.policy;
         let command = commands::callable_from_script(words, self.setting.version)?;
-        policy.permit(self.caller.user, command, words, self.setting.version).map_err(|error| {
+        self.permit(self.request(command, words), Context::Script, budget).map_err(|error| {
             CommandError::joining(&[b"ERR ACL failure in script: ", error.without_code()])
         })?;
         if command.writes_data() && !rights.may_write {

@@ -109,7 +109,7 @@ impl Keyspace {
             db.summary.give_to_worker(id);
             db.notices.now = self.metadata.clock;
         }
-        clone.follow_listeners();
+        clone.follow_settings();
         clone
     }
 

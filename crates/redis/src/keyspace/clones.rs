@@ -22,7 +22,14 @@ impl Database {
 
     fn clone_with(&self, summary: Summary) -> Self {
         let (records, parts) = (self.records.cow_clone(), self.parts.cow_clone());
-        Self { records, parts, summary, holds: self.holds.clone(), ..Self::default() }
+        Self {
+            records,
+            parts,
+            summary,
+            holds: self.holds.clone(),
+            measure: self.measure,
+            ..Self::default()
+        }
     }
 
     /// The database as queries see it.
@@ -47,6 +54,7 @@ impl Keyspace {
             metadata: Metadata {
                 registrations: self.metadata.registrations.cow_clone(),
                 libraries: self.metadata.libraries.clone(),
+                users: self.metadata.users.clone(),
                 reservations,
                 ..self.metadata
             },
@@ -57,6 +65,7 @@ impl Keyspace {
             lookups: self.lookups.clone(),
             matching: Default::default(),
             announced_settings: self.announced_settings,
+            is_eviction_stuck: false,
             savepoint: Default::default(),
             retired: Vec::new(),
             slices: self.slices,

@@ -12,6 +12,7 @@ use super::key_set::KeySet;
 use super::notices::{Class, Classes, Notices};
 use super::record::{Body, Head, Record};
 use super::summary::Summary;
+use super::uses::Measure;
 use super::value::{self, PIECE_BYTES, Value};
 use super::watch::Watch;
 use super::{Millis, unless_damaged};
@@ -35,6 +36,8 @@ pub(crate) struct Database {
     pub(super) scratch: [Vec<u8>; 2],
     pub(crate) notices: Notices,
     pub(super) expired: Expired,
+    /// What the policy of eviction needs kept of each key's use.
+    pub(crate) measure: Option<Measure>,
 }
 
 /// Keys that are reserved. They neither expire nor are swept, since a worker's changes rest on them.
@@ -77,7 +80,7 @@ impl Database {
         self.parts.prefetch(addresses.iter().map(|address| &address[..]));
     }
 
-    fn record(&self, key: &[u8]) -> Option<Record<'_>> {
+    pub(super) fn record(&self, key: &[u8]) -> Option<Record<'_>> {
         record_in(&self.records, self.records.hashed(key))
     }
 
@@ -226,6 +229,7 @@ impl Database {
         let head = Head { version: self.summary.version, deadline: due, body: body.0 };
         self.store(key, Record { head, tail: body.1 });
         self.move_deadlines(key.hash(), old, Some(head));
+        self.count_uses(key.hash(), old.is_some().into());
         self.note_change(key.bytes(), old, true);
     }
 
@@ -233,6 +237,7 @@ impl Database {
         self.records.delete_hashed(key);
         self.summary.count_removal(key.hash(), old.version);
         self.move_deadlines(key.hash(), Some(old), None);
+        self.forget_use(key.hash());
         self.note_change(key.bytes(), Some(old), false);
     }
 

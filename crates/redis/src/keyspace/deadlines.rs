@@ -142,7 +142,16 @@ impl Deadlines {
 
     /// In order, as of the last [`settle`](Self::settle).
     pub(super) fn settled<'a>(&'a self, parts: &'a Table) -> impl Iterator<Item = Deadline> {
-        let entries = self.tree.range(parts, 0..usize::MAX);
+        self.settled_from(parts, 0)
+    }
+
+    /// The same, but for the first `skipped`.
+    pub(super) fn settled_from<'a>(
+        &'a self,
+        parts: &'a Table,
+        skipped: usize,
+    ) -> impl Iterator<Item = Deadline> {
+        let entries = self.tree.range(parts, skipped..usize::MAX);
         entries.map_while(|found| Deadline::decode(unless_damaged(found).0))
     }
 

@@ -1,6 +1,6 @@
 //! The keyspace's state outside its tables, which is its snapshot: the version of the whole
 //! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard, and then the
-//! reservations, the settings, and the [`Additions`] to each summary.
+//! reservations, the settings, the users, and the [`Additions`] to each summary.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -16,6 +16,7 @@ use super::{DATABASES, Keyspace, Millis};
 use crate::keyspace::registrations::Registrations;
 use crate::library::Library;
 use crate::settings::Settings;
+use crate::users::Users;
 
 const FORMAT: u8 = 2;
 
@@ -38,6 +39,12 @@ pub(crate) struct Metadata {
     /// Likewise.
     #[serde(skip)]
     pub(crate) settings: Settings,
+    /// Likewise.
+    #[serde(skip)]
+    pub(crate) users: Arc<Users>,
+    /// It is taken before any snapshot.
+    #[serde(skip)]
+    pub(crate) requested_quota: Option<u64>,
 }
 
 impl Default for Metadata {
@@ -51,6 +58,8 @@ impl Default for Metadata {
             script_bytes: 0,
             reservations: Reservations::default(),
             settings: Settings::default(),
+            users: Arc::default(),
+            requested_quota: None,
         }
     }
 }
@@ -62,6 +71,7 @@ struct Additions {
     pending_deadlines: Vec<Change>,
     field_deadlines: Deadlines,
     pending_field_deadlines: Vec<Change>,
+    uses_since: Option<Millis>,
 }
 
 impl Additions {
@@ -71,11 +81,13 @@ impl Additions {
             pending_deadlines: summary.deadlines.pending.iter().copied().collect(),
             field_deadlines: summary.field_deadlines.clone(),
             pending_field_deadlines: summary.field_deadlines.pending.iter().copied().collect(),
+            uses_since: summary.uses_since,
         }
     }
 
     fn add_to(self, summary: &mut Summary) {
         summary.lost = self.lost;
+        summary.uses_since = self.uses_since;
         summary.deadlines.pending = self.pending_deadlines.into_iter().collect();
         summary.field_deadlines = self.field_deadlines;
         summary.field_deadlines.pending = self.pending_field_deadlines.into_iter().collect();
@@ -86,8 +98,8 @@ impl Keyspace {
     /// The state outside the tables. Equal states give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
         let summaries = self.databases.each_ref().map(|db| &db.summary);
-        let Metadata { reservations, settings, .. } = &self.metadata;
-        let since_version_1 = (reservations, settings, summaries.map(Additions::of));
+        let Metadata { reservations, settings, users, .. } = &self.metadata;
+        let since_version_1 = (reservations, settings, users, summaries.map(Additions::of));
         let state = (&self.metadata, summaries, since_version_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
@@ -104,7 +116,7 @@ impl Keyspace {
             postcard::take_from_bytes(&bytes).map_err(io::Error::other)?;
         if !rest.is_empty() {
             let additions: [Additions; DATABASES];
-            (self.metadata.reservations, self.metadata.settings, additions) =
+            (self.metadata.reservations, self.metadata.settings, self.metadata.users, additions) =
                 postcard::from_bytes(rest).map_err(io::Error::other)?;
             additions.into_iter().zip(&mut summaries).for_each(|(it, summary)| it.add_to(summary));
         }
@@ -114,6 +126,7 @@ impl Keyspace {
             db.notices.now = self.metadata.clock;
         }
         self.follow_reservations();
+        self.follow_settings();
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod collection;
 mod database;
 mod deadlines;
 mod entry;
+mod eviction;
 mod fields;
 mod key_set;
 mod loss;
@@ -26,6 +27,7 @@ mod sorted;
 mod stream;
 mod summary;
 mod sweep;
+mod uses;
 mod value;
 mod watch;
 
@@ -41,6 +43,8 @@ pub(crate) use self::collection::{Collection, Edit, Kind, View};
 pub(crate) use self::database::Database;
 use self::database::Hold;
 pub(crate) use self::entry::Entry;
+pub use self::eviction::EvictionPolicy;
+pub(crate) use self::eviction::Ranking;
 pub(crate) use self::key_set::{Breadth, KeySet};
 pub(crate) use self::metadata::{Libraries, Metadata};
 pub(crate) use self::notices::{Class, Classes, Notice};
@@ -52,6 +56,7 @@ pub(crate) use self::reservations::{
 use self::savepoint::Savepoint;
 pub(crate) use self::stream::{Consumer, Delivery, Group, History, StreamId};
 pub(crate) use self::sweep::DISCARDED_MEMBERS_MAX;
+pub(crate) use self::uses::{Measure, Use};
 pub(crate) use self::value::{PIECE_BYTES, Value};
 pub(crate) use self::watch::Watch;
 use crate::error::CommandError;
@@ -61,6 +66,7 @@ use crate::notifications::Matching;
 use crate::registry::ConnectionRegistry;
 use crate::settings::Settings;
 use crate::slow_commands::SlowCommands;
+use crate::users::Users;
 
 /// Milliseconds of log time since the Unix epoch.
 pub(crate) type Millis = i64;
@@ -167,6 +173,8 @@ pub struct Keyspace {
     pub(crate) matching: Matching,
     /// Those that this member's sessions have been told of.
     pub(crate) announced_settings: Settings,
+    /// Whether the latest eviction has found no key that may go.
+    is_eviction_stuck: bool,
     savepoint: Savepoint,
     /// Clones that may be the last to hold much memory.
     retired: Vec<Database>,
@@ -181,6 +189,37 @@ impl Keyspace {
         self.events.has_trackers = registry.has_trackers.clone();
         self.lookups = registry.lookups.clone();
         self.slow_commands = registry.slow_commands().clone();
+    }
+
+    /// Who may log in.
+    pub fn users(&self) -> &Arc<Users> {
+        &self.metadata.users
+    }
+
+    /// The same, for the cluster's administrator to change.
+    pub fn users_mut(&mut self) -> &mut Users {
+        Arc::make_mut(&mut self.metadata.users)
+    }
+
+    /// The value that the latest command has given `maxmemory`, if any. The database keeps the quota, and must take
+    /// this after each command and each [`advance`](Self::advance).
+    pub fn take_requested_quota(&mut self) -> Option<u64> {
+        self.metadata.requested_quota.take()
+    }
+
+    /// Tells the databases which notices and uses to keep. It must come before a command or a sweep.
+    #[inline]
+    pub(crate) fn follow_settings(&mut self) {
+        let (published, measure) =
+            (self.metadata.settings.notifications.published(), self.metadata.settings.measure());
+        let wanted =
+            if self.events.is_tracked() { published.with(Class::Modified) } else { published };
+        if self.databases[0].notices.wanted != wanted || self.databases[0].measure != measure {
+            for db in self.databases.iter_mut() {
+                db.notices.wanted = wanted;
+                db.measure = measure;
+            }
+        }
     }
 
     pub(crate) fn is_of_a_worker(&self) -> bool {
@@ -272,7 +311,11 @@ impl Keyspace {
             expiring_hashes: std::array::from_fn(|index| {
                 self.db(index as DbIndex).summary.field_deadlines.len()
             }),
-            expired: Expired { keys: sum(|it| it.keys), fields: sum(|it| it.fields) },
+            expired: Expired {
+                keys: sum(|it| it.keys),
+                fields: sum(|it| it.fields),
+                evicted_keys: sum(|it| it.evicted_keys),
+            },
             topics: registrations.subscribers.topic_counts(),
             awaited_keys: registrations.waiters.key_count(),
             libraries: libraries.len(),

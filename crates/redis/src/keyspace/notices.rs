@@ -19,6 +19,7 @@ pub(crate) enum Class {
     Hash = 4,
     SortedSet = 5,
     Expired = 6,
+    Evicted = 7,
     Stream = 8,
     New = 10,
     Miss = 13,

@@ -6,6 +6,7 @@ use super::metadata::Libraries;
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, unless_damaged};
 use crate::settings::Settings;
+use crate::users::Users;
 
 /// The state outside the databases that commands can change.
 struct Shared {
@@ -13,6 +14,8 @@ struct Shared {
     libraries: Arc<Libraries>,
     script_bytes: u64,
     settings: Settings,
+    users: Arc<Users>,
+    requested_quota: Option<u64>,
     events: usize,
 }
 
@@ -33,6 +36,8 @@ impl Keyspace {
             libraries: self.metadata.libraries.clone(),
             script_bytes: self.metadata.script_bytes,
             settings: self.metadata.settings,
+            users: self.metadata.users.clone(),
+            requested_quota: self.metadata.requested_quota,
             events: self.events.len(),
         });
         self.scripts.set_savepoint();
@@ -75,7 +80,9 @@ impl Keyspace {
         self.metadata.libraries = shared.libraries;
         self.metadata.script_bytes = shared.script_bytes;
         self.metadata.settings = shared.settings;
-        self.follow_listeners();
+        self.metadata.users = shared.users;
+        self.metadata.requested_quota = shared.requested_quota;
+        self.follow_settings();
         self.events.withdraw_messages_after(shared.events);
         for (slot, summary) in self.savepoint.summaries.drain(..) {
             let db = &mut self.databases[slot];

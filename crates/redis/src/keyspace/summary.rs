@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::deadlines::Deadlines;
 use super::lost_keys::LostKeys;
-use super::value;
+use super::{Millis, value};
 
 /// Nothing is kept of a removed key. So a watch on an absent key also fails if another key with
 /// these top bits of its hash was both written and removed since.
@@ -15,6 +15,7 @@ const SHARD_BITS: u32 = 12;
 const DEADLINES_ID: u64 = 0;
 const GARBAGE_ID: u64 = 1;
 const FIELD_DEADLINES_ID: u64 = FIRST_WORKER_ID - 1;
+pub(super) const USES_ID: u64 = FIRST_WORKER_ID - 2;
 
 /// Each reservation has this many bits' worth of ids for the parts that its worker makes. They start above
 /// all that other commands can come to.
@@ -49,6 +50,9 @@ pub(crate) struct Summary {
     /// When the first field of each hash expires. A snapshot keeps these apart too.
     #[serde(skip, default = "no_field_deadlines")]
     pub(super) field_deadlines: Deadlines,
+    /// Since when any key has had its [use](super::uses) kept. A snapshot keeps this apart too.
+    #[serde(skip)]
+    pub(super) uses_since: Option<Millis>,
 }
 
 fn no_field_deadlines() -> Deadlines {
@@ -83,6 +87,7 @@ impl Default for Summary {
             removed_versions: Vec::new(),
             lost: LostKeys::default(),
             field_deadlines: no_field_deadlines(),
+            uses_since: None,
         }
     }
 }
@@ -90,7 +95,7 @@ impl Default for Summary {
 impl Summary {
     /// Whether a part belongs to the database, and not to any one key.
     pub(super) fn owns(address: &[u8]) -> bool {
-        [DEADLINES_ID, GARBAGE_ID, FIELD_DEADLINES_ID].contains(&value::id_in(address))
+        [DEADLINES_ID, GARBAGE_ID, FIELD_DEADLINES_ID, USES_ID].contains(&value::id_in(address))
     }
 
     /// Makes a clone's summary take the ids of that reservation, and list only the garbage that is new.

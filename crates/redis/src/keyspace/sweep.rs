@@ -61,7 +61,7 @@ impl Database {
         self.holds.iter().filter_map(|it| it.keys.hashes()).map(<[u64]>::len).sum()
     }
 
-    fn wholly_held_since(&self) -> Option<Millis> {
+    pub(super) fn wholly_held_since(&self) -> Option<Millis> {
         self.holds.iter().find(|it| it.keys.hashes().is_none()).map(|it| it.since)
     }
 

@@ -10,7 +10,6 @@ use super::profile::Profile;
 use super::{Activity, lock};
 use crate::events::UNREAD_BYTES_MAX;
 use crate::output::Output;
-use crate::users::UserId;
 
 /// Logs keep this much of a client's name.
 const SHOWN_NAME_CHARS_MAX: usize = 128;
@@ -32,8 +31,8 @@ pub(crate) struct Mail {
     pub(crate) is_cut_off: bool,
     /// Another member has gone, which Sentinel clients should hear.
     pub(crate) has_switch: bool,
-    /// The latest user of this connection that has been removed or replaced.
-    pub(crate) revoked_user: Option<UserId>,
+    /// Its user has been changed, removed or replaced.
+    pub(crate) has_user_changed: bool,
 }
 
 /// How CLIENT UNBLOCK ends a wait.

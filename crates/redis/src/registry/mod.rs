@@ -22,15 +22,16 @@ pub(crate) use self::tracking::{Tracker, TrackingFigures, prefix_of};
 use crate::events::{Event, EventKind, Push};
 use crate::gauges::LookupTotals;
 use crate::keyspace::ConnectionId;
-use crate::program::{DEPARTED_MAX, LeaseRenewal};
+use crate::program::{DEPARTED_MAX, LeaseRenewal, Progress};
 use crate::random::Random;
+use crate::reads::{self, ReadCounter};
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
 use crate::settings::{Number, Settings};
 use crate::slow_commands::{Abort, Role, SlowCommands};
 use crate::statistics::Statistics;
 use crate::steps::Step;
-use crate::users::{Logins, UserId};
+use crate::users::{User, UserId, Users};
 
 /// The table of tracked keys takes at most one part in this many of the member's memory.
 const MEMORY_PARTS_FOR_TRACKING: usize = 32;
@@ -63,6 +64,41 @@ impl Registrant {
     }
 }
 
+/// What a change of the users means for the connections of one.
+#[derive(Clone, Copy, Debug, Default)]
+struct UserChange {
+    is_any: bool,
+    loses_channels: bool,
+    loses_keys: bool,
+    ends_monitoring: bool,
+}
+
+impl UserChange {
+    fn of(id: UserId, earlier: &Users, latest: &Users) -> Self {
+        match (earlier.get(id), latest.get(id)) {
+            (Some(old), Some(new)) if Arc::ptr_eq(old, new) => Self::default(),
+            (None, None) if !latest.is_revoked(id) => Self::default(),
+            (_, None) => {
+                Self { is_any: true, loses_channels: true, loses_keys: true, ends_monitoring: true }
+            }
+            (old, Some(new)) => Self {
+                is_any: true,
+                loses_channels: old.is_some_and(|old| !new.keeps_channels_of(old)),
+                loses_keys: old.is_some_and(|old| !new.keeps_keys_of(old)),
+                ends_monitoring: !new.may_monitor(),
+            },
+        }
+    }
+
+    fn interrupts(self, activity: Activity) -> bool {
+        match activity {
+            Activity::Waiting => self.is_any,
+            Activity::Listening => self.loses_channels,
+            Activity::Tracking => self.loses_keys,
+        }
+    }
+}
+
 /// Encodes `push` once for each protocol that the subscribers speak.
 fn send_to_all<'a>(subscribers: impl Iterator<Item = &'a Registrant>, push: &Push) {
     let (mut in_resp2, mut in_resp3) = (None, None);
@@ -88,7 +124,7 @@ struct Entries {
     last_number: u64,
     /// Registrations that went without telling the keyspace.
     departed: Vec<u64>,
-    logins: Logins,
+    users: Arc<Users>,
     tracking: Tracking,
     tracked_keys_max: Option<usize>,
     pauses: BTreeMap<UserId, Pause>,
@@ -108,6 +144,8 @@ pub struct ConnectionRegistry {
     on_departure: OnceLock<Waker>,
     slow_commands: Arc<SlowCommands>,
     pub(crate) lookups: Arc<LookupTotals>,
+    /// Which keys its clients have read.
+    pub reads: ReadCounter,
     statistics: Mutex<Statistics>,
     /// These spare the lock where there are none.
     pub(crate) has_trackers: Arc<AtomicBool>,
@@ -187,6 +225,7 @@ impl ConnectionRegistry {
     /// Lets these settings hold for this server's connections.
     pub(crate) fn follow_settings(&self, settings: Settings) {
         self.statistics().follow_settings(settings);
+        self.reads.set_wanted(settings.measure().is_some());
         lock(&self.entries).tracked_keys_max = Some(settings[Number::TrackedKeysMax] as usize);
         let idle_seconds = settings[Number::IdleSeconds] as u64;
         if self.idle_seconds_max.swap(idle_seconds, Relaxed) != idle_seconds {
@@ -194,9 +233,19 @@ impl ConnectionRegistry {
         }
     }
 
-    /// Whether `user` may hear of every key that starts with `prefix`.
-    pub(crate) fn covers(&self, user: UserId, prefix: &[u8]) -> bool {
-        lock(&self.entries).logins.covers(user, prefix)
+    /// The query by which a proxy that has clients should now and then learn the settings.
+    pub fn settings_query(&self) -> Option<Vec<u8>> {
+        let is_needed = !self.has_keyspace && !lock(&self.entries).connections.is_empty();
+        is_needed.then(|| reads::encode_report(&[]))
+    }
+
+    /// Takes a reply that has the settings. A member needs none, since it hears of each change in order.
+    pub fn on_settings(&self, reply: &[u8]) {
+        if let (Some(Progress::Settings(settings)), false) =
+            (Progress::decode(reply), self.has_keyspace)
+        {
+            self.follow_settings(settings);
+        }
     }
 
     pub(crate) fn set_tracker(&self, id: u64, tracker: Option<Tracker>) {
@@ -207,17 +256,14 @@ impl ConnectionRegistry {
     }
 
     /// Has the connection told when any of `keys` next changes. It must come before the read is sent.
-    pub(crate) fn track(&self, mailbox: &Mailbox, id: u64, user: UserId, keys: &[&[u8]]) {
+    pub(crate) fn track(&self, mailbox: &Mailbox, id: u64, keys: &[&[u8]]) {
         // The member's votes wait while the lock is held.
         const KEYS_PER_LOCK: usize = 256;
         mailbox.mail().awaits_tracked_read = true;
         let bytes_max = mailbox.memory.total_bytes() / MEMORY_PARTS_FOR_TRACKING;
         for keys in keys.chunks(KEYS_PER_LOCK) {
-            let Entries { tracking, connections, logins, tracked_keys_max, .. } =
-                &mut *lock(&self.entries);
-            keys.iter()
-                .filter(|key| logins.covers(user, key))
-                .for_each(|key| tracking.note_read(id, key, connections));
+            let Entries { tracking, connections, tracked_keys_max, .. } = &mut *lock(&self.entries);
+            keys.iter().for_each(|key| tracking.note_read(id, key, connections));
             let keys_max = match tracked_keys_max
                 .unwrap_or(Settings::default()[Number::TrackedKeysMax] as usize)
             {
@@ -256,31 +302,51 @@ impl ConnectionRegistry {
         }
     }
 
+    /// Whose rights a client has that has logged in with `id`: nobody's, if it must log in again. The outer `None`
+    /// means that this server does not know.
+    pub(crate) fn user(&self, id: UserId) -> Option<Option<Arc<User>>> {
+        let users = &lock(&self.entries).users;
+        let user = users.get(id).cloned();
+        (self.has_keyspace && (user.is_some() || users.is_revoked(id))).then_some(user)
+    }
+
     /// Records who a connection has logged in as. Returns false if that user has gone meanwhile.
-    pub(crate) fn log_in(&self, mailbox: &Mailbox, id: UserId, name: &str) -> bool {
+    pub(crate) fn log_in(&self, mailbox: &Mailbox, user: &User) -> bool {
         let entries = lock(&self.entries);
-        if entries.logins.is_revoked(id) {
+        if entries.users.is_revoked(user.id) {
             return false;
         }
         let mut profile = mailbox.profile();
-        profile.user_id = id;
-        profile.user = Some(name.into());
+        profile.user_id = user.id;
+        profile.user = Some(user.name.clone());
         true
     }
 
-    /// Logs out the connections whose users have gone, wakes their waiters and cuts off their
-    /// subscribers. It must come before the events of any later command.
-    pub fn follow_logins(&self, logins: Logins) {
+    /// Tells the connections whose users have changed or gone. It wakes their waiters, and cuts off those that could
+    /// hear what they no longer may. It must come before the events of any later command.
+    pub fn follow_users(&self, users: Arc<Users>) {
         let mut entries = lock(&self.entries);
+        let earlier = std::mem::replace(&mut entries.users, users.clone());
+        let mut changes = BTreeMap::new();
+        let mut change_of =
+            |id| *changes.entry(id).or_insert_with(|| UserChange::of(id, &earlier, &users));
         for mailbox in entries.connections.values() {
-            let id = mailbox.profile().user_id;
-            if logins.is_revoked(id) {
-                mailbox.deliver(|mail| mail.revoked_user = Some(id));
+            let (change, is_monitor) = {
+                let profile = mailbox.profile();
+                (change_of(profile.user_id), profile.is_monitor)
+            };
+            if change.is_any {
+                mailbox.deliver(|mail| {
+                    mail.has_user_changed = true;
+                    mail.is_cut_off |= is_monitor && change.ends_monitoring;
+                });
             }
         }
-        let is_revoked = |it: &&Registrant| it.users.iter().any(|&id| logins.is_revoked(id));
-        entries.registrations.values().filter(is_revoked).for_each(Registrant::interrupt);
-        entries.logins = logins;
+        for registrant in entries.registrations.values() {
+            if registrant.users.iter().any(|&id| change_of(id).interrupts(registrant.activity)) {
+                registrant.interrupt();
+            }
+        }
     }
 
     /// Takes an event to the sessions that it is for.

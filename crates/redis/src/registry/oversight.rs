@@ -65,10 +65,15 @@ impl ConnectionRegistry {
         self.has_monitors.load(Relaxed)
     }
 
-    /// Sends `line` to the monitors of that user.
+    /// Sends `line` to the monitors of that user, and to those of administrators.
     pub(crate) fn tell_monitors(&self, user: UserId, line: Bytes) {
-        let monitors = Vec::from_iter(lock(&self.entries).monitors.values().cloned());
-        let own = monitors.iter().filter(|it| it.profile().user_id == user);
-        own.for_each(|monitor| monitor.send_after_replies(line.clone()));
+        let entries = lock(&self.entries);
+        let is_administrator = |id| entries.users.get(id).is_some_and(|it| it.is_administrator);
+        for monitor in entries.monitors.values() {
+            let own = monitor.profile().user_id;
+            if own == user || is_administrator(own) {
+                monitor.send_after_replies(line.clone());
+            }
+        }
     }
 }

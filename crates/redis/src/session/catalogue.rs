@@ -1,34 +1,12 @@
 //! What the table of commands tells clients: COMMAND, ACL CAT and HELP.
 
 use crate::budget::Budget;
-use crate::commands::{self, Argument, Command, Handler, Keys, find_by_full_name, keyword};
+use crate::commands::{
+    self, Argument, CATEGORIES, Command, Handler, Keys, find_by_full_name, keyword,
+};
 use crate::error::{CommandError, Outcome};
 use crate::glob;
 use crate::resp::Reply;
-
-const CATEGORIES: [&str; 21] = [
-    "keyspace",
-    "read",
-    "write",
-    "set",
-    "sortedset",
-    "list",
-    "hash",
-    "string",
-    "bitmap",
-    "hyperloglog",
-    "geo",
-    "stream",
-    "pubsub",
-    "admin",
-    "fast",
-    "slow",
-    "blocking",
-    "dangerous",
-    "connection",
-    "transaction",
-    "scripting",
-];
 
 pub(super) fn command(name: &str, args: &[&[u8]], reply: &mut Reply) -> Outcome {
     let named: Vec<_> = match args {
@@ -55,14 +33,6 @@ pub(super) fn command(name: &str, args: &[&[u8]], reply: &mut Reply) -> Outcome 
     Ok(())
 }
 
-fn is_in_category(command: &Command, category: &[u8]) -> bool {
-    command
-        .reference()
-        .fact("categories")
-        .iter()
-        .any(|it| category.eq_ignore_ascii_case(it.as_bytes()))
-}
-
 fn names_of(is_wanted: impl Fn(&Command) -> bool) -> Vec<&'static str> {
     Command::all_with_subcommands().filter(|it| is_wanted(it)).map(|it| it.name).collect()
 }
@@ -78,7 +48,7 @@ fn list(args: &[&[u8]]) -> Result<Vec<&'static str>, CommandError> {
     let budget = Budget::default();
     match &filter[..] {
         b"MODULE" => Ok(Vec::new()),
-        b"ACLCAT" => Ok(names_of(|it| is_in_category(it, &word))),
+        b"ACLCAT" => Ok(names_of(|it| it.is_in_category(&word))),
         b"PATTERN" => Ok(names_of(|it| {
             !budget.is_spent() && glob::matches((&word, it.name.as_bytes()), 0, &budget) == Ok(true)
         })),
@@ -91,7 +61,7 @@ pub(super) fn categories(args: &[&[u8]], reply: &mut Reply) -> Outcome {
     match args {
         [] => reply.bulks(&CATEGORIES),
         [name] if CATEGORIES.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes())) => {
-            reply.bulks(&names_of(|it| is_in_category(it, name)))
+            reply.bulks(&names_of(|it| it.is_in_category(name)))
         }
         [name] => return Err(CommandError::quoting("ERR Unknown category '", name, "'")),
         _ => return Err(CommandError::subcommand_syntax("acl|cat")),
@@ -129,23 +99,11 @@ fn statuses(words: &[&str], reply: &mut Reply) {
 
 fn keys_and_flags(words: &[&[u8]], reply: &mut Reply) -> Outcome {
     let (command, keys) = keys(words)?;
-    let has = |option: &[u8], first: usize| {
-        words.iter().skip(first).any(|word| word.eq_ignore_ascii_case(option))
-    };
-    let specifications = command.reference().fact("keys");
     reply.array(keys.len());
     for (at, key) in keys.into_iter().enumerate() {
-        let specification = if at == 0 { specifications.first() } else { specifications.last() };
-        let flags = match command.name {
-            "set" if has(b"GET", 3) => "RW,access,update",
-            "set" => "OW,update",
-            "bitfield" if has(b"SET", 2) || has(b"INCRBY", 2) => "RW,access,update",
-            "bitfield" => "RO,access",
-            _ => specification.and_then(|it| it.split('/').next()).unwrap_or_default(),
-        };
         reply.array(2);
         reply.bulk(key);
-        statuses(&Vec::from_iter(flags.split(',')), reply);
+        statuses(&Vec::from_iter(command.key_flags(words, at).split(',')), reply);
     }
     Ok(())
 }

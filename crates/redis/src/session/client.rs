@@ -1,22 +1,22 @@
 //! A connection's settings, and the commands that a member answers alone.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::about::ServerInfo;
 use super::greeting::{Hello, Login, Verdict};
+use super::observer::Observer;
 use super::tracking::{Tracked, TrackingOptions};
 use super::{catalogue, config, server_commands};
 use crate::REDIS_VERSION;
 use crate::commands::{self, SessionCommand, topology};
 use crate::error::{CommandError, Outcome};
-use crate::permissions::{NO_AUTH, refusal_of};
+use crate::keyspace::DbIndex;
 use crate::program::Caller;
 use crate::registry::{Activity, Choices, Mailbox, Pause, RegistrationGuard, Unblocking};
 use crate::resp::{Protocol, Reply};
 use crate::statistics::{Counts, Delays, LogKind};
-use crate::users::UserId;
+use crate::users::{User, UserId, Users};
 
 /// Who a connection is, and what it has chosen.
 #[derive(Debug)]
@@ -27,12 +27,10 @@ pub(super) struct Client {
     pub(super) mailbox: Arc<Mailbox>,
     /// Its user is 0 until it logs in.
     caller: Caller,
-    pub(super) is_read_only: bool,
+    /// The user that it acts as, as its member last knew it. It is nobody if the client must log in.
+    pub(super) rights: Option<Arc<User>>,
     /// On the login in the command that is about to run.
     pub(super) verdict: Option<Verdict>,
-    /// Whether its user has been removed or replaced since it logged in. At a proxy, also whether
-    /// it has been refused for not logging in.
-    pub(super) is_revoked: bool,
     /// What the session commands of a transaction have done, until the keyspace has run it.
     tentative: Option<Box<Tentative>>,
     pub(super) tracking: Option<Box<Tracked>>,
@@ -69,6 +67,7 @@ pub(super) enum Action {
     Track(Option<TrackingOptions>),
     ResetLog(LogKind),
     ResetDelays,
+    ResetDenials,
     ResetCounts,
 }
 
@@ -86,14 +85,14 @@ impl Client {
         server.registry.connect(id, mailbox.clone());
         let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
         server.registry.statistics().share_slow_log(&server.slow_log);
+        let rights = server.registry.user(0).unwrap_or_else(|| Some(Users::anybody().clone()));
         Self {
             id,
             server,
             mailbox,
             caller,
-            is_read_only: false,
+            rights,
             verdict: None,
-            is_revoked: false,
             tentative: None,
             tracking: None,
             replies: Replies::On,
@@ -142,6 +141,7 @@ impl Client {
             Action::Track(options) => self.set_tracking(options),
             Action::ResetLog(kind) => registry.statistics().log(kind).reset(self.user()),
             Action::ResetDelays => registry.statistics().delays = Delays::default(),
+            Action::ResetDenials => registry.statistics().denial_log.reset(self.rights()),
             Action::ResetCounts => {
                 let base = self.server.totals();
                 registry.statistics().counts = Counts { base, ..Counts::default() };
@@ -149,21 +149,19 @@ impl Client {
         }
     }
 
-    fn log_out(&mut self) {
-        self.caller.user = 0;
-        self.is_read_only = false;
-        self.is_revoked = false;
-        let mut profile = self.mailbox.profile();
-        profile.user = None;
-        profile.user_id = 0;
+    /// `rights` hold unless its member knows better.
+    pub(super) fn set_user(&mut self, id: UserId, rights: Arc<User>) {
+        self.caller.user = id;
+        self.rights = Some(rights);
+        self.follow_user();
     }
 
-    /// A proxy has no keyspace to tell it that a user has gone, so it learns that from the reply to
-    /// a request of `user`. The client may have logged in as another since it sent that request.
-    pub(super) fn log_out_if_refused(&mut self, user: UserId, reply: &[u8]) {
-        let is_refused = reply.strip_prefix(b"-").is_some_and(|it| it.starts_with(NO_AUTH.text()));
-        self.is_revoked |=
-            is_refused && user == self.caller.user && !self.server.registry.has_keyspace();
+    pub(super) fn db(&self) -> DbIndex {
+        self.caller.db
+    }
+
+    pub(super) fn observer(&self) -> Observer {
+        Observer { server: self.server.clone(), mailbox: self.mailbox.clone() }
     }
 
     pub(super) fn user(&self) -> UserId {
@@ -206,45 +204,6 @@ impl Client {
         self.server.registry.register(&self.mailbox, activity)
     }
 
-    pub(super) fn must_log_in(&self) -> bool {
-        let needs_user = self.server.requires_auth || self.server.gauges.has_users.load(Relaxed);
-        self.is_revoked || (self.caller.user == 0 && needs_user)
-    }
-
-    /// For a command that acts on what all of a member's users share. A proxy knows nobody's prefixes.
-    pub(super) fn require_all_rights(&self, command: &str) -> Outcome {
-        let registry = &self.server.registry;
-        if self.is_read_only || (registry.has_keyspace() && !registry.covers(self.user(), b"")) {
-            return Err(refusal_of(self.mailbox.profile().user(), command));
-        }
-        Ok(())
-    }
-
-    /// Without users, the default one takes any password, as in Redis.
-    fn log_in(&mut self, Login { user, .. }: Login) -> Outcome {
-        let refusal = match self.verdict.take() {
-            Some(Verdict::Granted { id, is_read_only })
-                if self.server.registry.log_in(&self.mailbox, id, &user) =>
-            {
-                self.caller.user = id;
-                self.is_read_only = is_read_only;
-                self.is_revoked = false;
-                self.rest_tracking_on_user();
-                return Ok(());
-            }
-            Some(Verdict::NoUsers) if user == "default" && !self.server.requires_auth => {
-                self.log_out();
-                return Ok(());
-            }
-            Some(Verdict::Granted { .. } | Verdict::NoUsers | Verdict::Denied) => {
-                "WRONGPASS invalid username-password pair or user is disabled."
-            }
-            Some(Verdict::Unavailable) => "CLUSTERDOWN no quorum answered in time",
-            None => "ERR logging in is not allowed inside MULTI",
-        };
-        Err(CommandError::new(refusal))
-    }
-
     /// Runs a session command that is not about transactions or subscriptions.
     pub(super) fn run(
         &mut self,
@@ -269,18 +228,11 @@ impl Client {
                 ));
             }
             (Auth, _) => {
-                self.log_in(Login::within(command, args).ok_or(CommandError::SYNTAX)?)?;
+                self.log_in(name, Login::within(command, args).ok_or(CommandError::SYNTAX)?, now)?;
                 reply.ok();
             }
-            (Hello, _) => self.hello(args, reply)?,
-            (Acl, _) if name == "acl|cat" => catalogue::categories(args, reply)?,
-            (Acl, _) if name == "acl|genpass" => {
-                server_commands::make_password(&self.server, args, reply)?
-            }
-            (Acl, []) => reply.bulk(self.mailbox.profile().user()),
-            (Acl, _) => {
-                return Err(CommandError::new("ERR users are managed with `hedgerow user`"));
-            }
+            (Hello, _) => self.hello(args, now, reply)?,
+            (Acl, _) => self.acl(name, args, now, reply)?,
             (Client, _) => self.client(name, args, now, reply)?,
             (Command, _) => catalogue::command(name, args, reply)?,
             (Help, _) => catalogue::help(name, reply),
@@ -320,10 +272,10 @@ impl Client {
         Ok(())
     }
 
-    fn hello(&mut self, args: &[&[u8]], reply: &mut Reply) -> Outcome {
+    fn hello(&mut self, args: &[&[u8]], now: Duration, reply: &mut Reply) -> Outcome {
         let Hello { protocol, login, name } = Hello::parse(args)?;
         match login {
-            Some(login) => self.log_in(login)?,
+            Some(login) => self.log_in("hello", login, now)?,
             None if self.must_log_in() => {
                 return Err(CommandError::new(
                     "NOAUTH HELLO must be called with the client already authenticated, otherwise \

@@ -1,4 +1,5 @@
-//! CLIENT. A client sees, and may act on, only the connections of its own user to its own member.
+//! CLIENT. A client sees, and may act on, only the connections of its own user to its own member. An administrator
+//! sees those of all users.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -100,17 +101,12 @@ impl Client {
         Ok(())
     }
 
-    /// One that replaces the caller's user has the same name, but another id.
-    pub(super) fn fellow(&self, id: i64) -> Option<Arc<Mailbox>> {
-        self.server.registry.connection(id as u64).filter(|it| it.profile().user_id == self.user())
-    }
-
     fn fellows(&self, filters: &Filters<'_>, skips_caller_by_default: bool) -> Vec<Arc<Mailbox>> {
         let skipped = filters.skips_caller.unwrap_or(skips_caller_by_default).then_some(self.id);
         let mut all = self.server.registry.connections();
         all.retain(|it| {
             let profile = it.profile();
-            profile.user_id == self.user() && Some(profile.id) != skipped && filters.admit(&profile)
+            self.oversees(profile.user_id) && Some(profile.id) != skipped && filters.admit(&profile)
         });
         all
     }
@@ -147,8 +143,10 @@ impl Client {
             }
             _ => return Err(CommandError::subcommand_syntax("client|unblock")),
         };
-        let waiter =
-            self.fellow(integer(args[0])?).filter(|it| it.profile().is_on(Activity::Waiting));
+        let waiter = self.server.registry.connection(integer(args[0])? as u64).filter(|it| {
+            let profile = it.profile();
+            self.oversees(profile.user_id) && profile.is_on(Activity::Waiting)
+        });
         reply.count(waiter.is_some().into());
         waiter.into_iter().for_each(|waiter| self.act(Action::Unblock(waiter, how)));
         Ok(())

@@ -9,9 +9,9 @@ use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::item::{self, Words};
 use crate::permissions::NO_AUTH;
-use crate::program::Progress;
 use crate::registry::Pause;
 use crate::resp::{Protocol, Reply};
+use crate::users::without_passwords;
 
 /// What a command is to a session, unless it is for the keyspace. COMMAND alone is a family.
 fn kind_of(command: &Command) -> Option<SessionCommand> {
@@ -25,6 +25,14 @@ fn kind_of(command: &Command) -> Option<SessionCommand> {
 /// The item with which the keyspace gives this reply.
 fn echo_of(reply: &[u8]) -> Vec<u8> {
     item::encode(&[&b"ECHO"[..], reply])
+}
+
+/// The item of an ACL SETUSER or DELUSER. No password enters the log.
+fn item_for_users(words: &[&[u8]]) -> Vec<u8> {
+    let (head, rules) =
+        words.split_at(if words[1].eq_ignore_ascii_case(b"SETUSER") { 3 } else { words.len() });
+    let hashed = rules.iter().map(|rule| without_passwords(rule));
+    item::encode(&Vec::from_iter(head.iter().map(|&word| word.into()).chain(hashed)))
 }
 
 impl State {
@@ -69,6 +77,10 @@ impl State {
                 self.watches = Watches::default();
             }
             self.queue.iter_mut().for_each(|queue| queue.spoiled = true);
+            return self.reject(Some(command), &error);
+        }
+        if let Err(error) = self.permit(command, &words) {
+            let error = self.refuse(words[0], error);
             return self.reject(Some(command), &error);
         }
         if self.must_hold(command, item, &words) {
@@ -157,9 +169,7 @@ impl State {
 
     /// Whether the client may send such a command at all just now.
     fn admit(&self, command: &Command) -> Outcome {
-        use SessionCommand::{
-            Auth, Config, Hello, Latency, Multi, Ping, Quit, Reset, Subscribe, Watch,
-        };
+        use SessionCommand::{Auth, Hello, Multi, Ping, Quit, Reset, Subscribe, Watch};
         match kind_of(command) {
             Some(Quit | Reset) => Ok(()),
             kind if self.client.must_log_in() && !matches!(kind, Some(Auth | Hello)) => {
@@ -175,11 +185,6 @@ impl State {
                 Err(format!("ERR Command '{}' not allowed inside a transaction", command.name)
                     .into())
             }
-            Some(Config | Latency)
-                if matches!(command.name, "config|resetstat" | "latency|reset") =>
-            {
-                self.client.require_all_rights(command.name)
-            }
             None if self.client.is_monitor => {
                 Err(CommandError::new("ERR Replica can't interact with the keyspace"))
             }
@@ -190,6 +195,16 @@ impl State {
             )
             .into()),
             _ => Ok(()),
+        }
+    }
+
+    /// Checks the rights to a command, unless it goes straight to the keyspace.
+    #[inline]
+    fn permit(&self, command: &Command, words: &[&[u8]]) -> Outcome {
+        let queued_in = self.queue.as_ref().map(|queue| queue.db.unwrap_or(self.client.db()));
+        match (kind_of(command), queued_in) {
+            (None | Some(SessionCommand::Subscribe | SessionCommand::Watch), None) => Ok(()),
+            _ => self.client.permit(command, words, queued_in, self.now),
         }
     }
 
@@ -205,16 +220,21 @@ impl State {
         let (kind, args) = (kind_of(command), &words[command.depth..]);
         let only_reads = command.is_read_only_script()
             || matches!(command.handler, Handler::Caching { .. })
-            || (self.client.is_read_only && matches!(command.handler, Handler::Script(_)));
+            || (matches!(command.handler, Handler::Script(_))
+                && self.client.rights().is_read_only());
         let writes = command.changes_state() && !only_reads;
         let status = match (kind, &mut self.queue) {
             (None, None) if command.may_block(words) => {
                 self.block(command, item);
                 None
             }
-            (None, None) if command.is_config_set() => self.set_settings(args)?,
+            (None, None) if command.is_config_set() => self.set_settings(command, words)?,
+            (None, None) if command.may_administer() => {
+                self.send_change(&item_for_users(words));
+                None
+            }
             (None, None) => {
-                self.client.track(command, words);
+                self.client.note_reads(command, words);
                 self.pipeline.push_command(
                     self.client.caller(),
                     item,
@@ -255,7 +275,10 @@ impl State {
                     .push(item, &self.watches, self.client.server.item_limit())
                     .inspect_err(|_| queue.spoiled = true)?;
                 queue.writes |= writes;
-                queue.has_session_commands |= kind.is_some() || command.is_config_set();
+                queue.has_session_commands |= kind.is_some() || command.may_administer();
+                if kind == Some(SessionCommand::Select) {
+                    queue.db = commands::database(args[0]).ok().or(queue.db);
+                }
                 Some("QUEUED")
             }
             (Some(Sentinel), None) => {
@@ -266,7 +289,8 @@ impl State {
                 None
             }
             (Some(Config), None)
-                if command.name == "config|get" && config::asks_for_replicated(args) =>
+                if command.name == "config|get"
+                    && config::asks_for_replicated(&self.client.server, args) =>
             {
                 self.pipeline.push_alone(
                     self.client.caller(),
@@ -294,28 +318,43 @@ impl State {
     }
 
     /// The item for the replicated settings among those of a CONFIG SET, if there are any.
-    fn item_for_settings(&self, args: &[&[u8]]) -> Result<Option<Vec<u8>>, CommandError> {
-        let pairs = config::replicated_part(&self.client.server, args)?;
-        Ok((!pairs.is_empty())
-            .then(|| item::encode(&[&[&b"CONFIG"[..], b"SET"], &pairs[..]].concat())))
+    fn item_for_settings(
+        &self,
+        command: &Command,
+        words: &[&[u8]],
+    ) -> Result<Option<Vec<u8>>, CommandError> {
+        let (name, args) = words.split_at(command.depth);
+        let pairs = config::replicated_part(
+            &self.client.server,
+            args,
+            self.client.rights().is_administrator,
+        )?;
+        if pairs.is_empty() {
+            return self.client.permit(command, name, None, self.now).map(|()| None);
+        }
+        Ok(Some(item::encode(&[name, &pairs[..]].concat())))
     }
 
-    /// Returns the reply, unless the keyspace gives it. Later commands wait for that, since the settings may bear on them.
-    fn set_settings(&mut self, args: &[&[u8]]) -> Result<Option<&'static str>, CommandError> {
-        let Some(item) = self.item_for_settings(args)? else { return Ok(Some("OK")) };
-        self.pipeline.push_alone(self.client.caller(), &item, true);
-        self.hold = Some(Hold::NewSettings);
+    /// Returns the reply, unless the keyspace gives it.
+    fn set_settings(
+        &mut self,
+        command: &Command,
+        words: &[&[u8]],
+    ) -> Result<Option<&'static str>, CommandError> {
+        let Some(item) = self.item_for_settings(command, words)? else { return Ok(Some("OK")) };
+        self.send_change(&item);
         Ok(None)
+    }
+
+    /// Later commands wait for a change of settings or users, since it may bear on them.
+    fn send_change(&mut self, item: &[u8]) {
+        self.pipeline.push_alone(self.client.caller(), item, true);
+        self.hold = Some(Hold::Change);
     }
 
     /// Answers a CONFIG GET. Without a quorum it has the settings that this member last knew.
     pub(super) fn on_settings(&mut self, item: &[u8], reply: Option<&[u8]>) {
-        // A member hears of each change in order, but a proxy only ever learns of them here.
-        if let Some(Progress::Settings(settings)) = reply.and_then(Progress::decode)
-            && !self.client.server.registry.has_keyspace()
-        {
-            self.client.server.registry.follow_settings(settings);
-        }
+        reply.into_iter().for_each(|reply| self.client.server.registry.on_settings(reply));
         let words = item::split(item).next().unwrap_or_default();
         self.answer(|state, reply| config::get(&state.client.server, &words[2..], reply));
     }
@@ -372,11 +411,11 @@ impl State {
             self.pipeline.observer.count_own(command, None);
             self.hold = Some(Hold::Exec);
         } else {
-            if self.client.tracking.is_some() {
+            if self.client.notes_reads() {
                 item::split(&queue.items).for_each(|words| {
                     Command::resolve(&words)
                         .into_iter()
-                        .for_each(|it| self.client.track(it, &words))
+                        .for_each(|it| self.client.note_reads(it, &words))
                 });
             }
             self.pipeline.push_command(
@@ -400,12 +439,16 @@ impl State {
         let mut answered = Queue::default();
         for words in item::split(items) {
             let command = Command::resolve(&words)?;
-            self.client.track(command, &words);
+            self.client.note_reads(command, &words);
             let args = &words[command.depth..];
+            if kind_of(command).is_some() {
+                // Its user's rights may have changed since it was queued.
+                self.client.permit(command, &words, Some(self.client.db()), self.now)?;
+            }
             let echo = match kind_of(command) {
                 Some(_) => Some(self.echo(command, args)),
                 None if command.is_config_set() => Some(
-                    self.item_for_settings(args)
+                    self.item_for_settings(command, &words)
                         .transpose()
                         .unwrap_or(Ok(echo_of(b"+OK\r\n")))
                         .unwrap_or_else(|error| {
@@ -414,6 +457,7 @@ impl State {
                             echo_of(&reply.into_bytes())
                         }),
                 ),
+                None if command.may_administer() => Some(item_for_users(&words)),
                 None => None,
             };
             // The keyspace must change its database too.

@@ -1,10 +1,12 @@
 //! The arguments of AUTH and HELLO, and the check of a client's name.
 
+use std::sync::Arc;
+
 use crate::commands::{SessionCommand, keyword};
 use crate::error::{CommandError, Outcome};
 use crate::number::parse_integer;
 use crate::resp::Protocol;
-use crate::users::UserId;
+use crate::users::User;
 
 /// What a client logs in with.
 #[derive(Clone)]
@@ -16,15 +18,10 @@ pub struct Login {
 }
 
 /// What became of a [`Login`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Verdict {
     /// It is right.
-    Granted {
-        /// The user's id.
-        id: UserId,
-        /// Whether it may write nothing, so that its scripts need not be logged.
-        is_read_only: bool,
-    },
+    Granted(Arc<User>),
     /// It is wrong.
     Denied,
     /// There is nobody to log in as.

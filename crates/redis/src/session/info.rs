@@ -79,6 +79,7 @@ impl ServerInfo {
             misses: lookups.misses,
             expired_keys: expired.keys,
             expired_fields: expired.fields,
+            evicted_keys: expired.evicted_keys,
             cut_off_clients: self.memory.cut_off_count(),
         }
     }
@@ -191,6 +192,7 @@ fn clients(Report { client, server, now, figures, .. }: &Report<'_>, section: &m
 
 fn memory(Report { server, figures, process, .. }: &Report<'_>, section: &mut Section) {
     let used = server.gauges.used_bytes.load(Relaxed);
+    let policy = server.registry.statistics().settings.eviction;
     section
         .add_bytes("used_memory", used)
         .add_bytes("used_memory_rss", process.resident_bytes)
@@ -201,7 +203,7 @@ fn memory(Report { server, figures, process, .. }: &Report<'_>, section: &mut Se
         .add_bytes("used_memory_scripts", figures.script_bytes)
         .add("number_of_libraries", figures.libraries)
         .add_bytes("maxmemory", server.gauges.quota_bytes.load(Relaxed))
-        .add("maxmemory_policy", "noeviction")
+        .add("maxmemory_policy", policy.name())
         .add("mem_clients_normal", server.memory.client_bytes())
         .add("mem_allocator", "mimalloc")
         .add_each("mem_clients_slaves mem_replication_backlog mem_total_replication_buffers mem_not_counted_for_evict", 0)
@@ -240,7 +242,7 @@ fn stats(Report { server, now, figures, counts, .. }: &Report<'_>, section: &mut
         .add("rejected_connections", counts.rejected_connections)
         .add("expired_keys", totals.expired_keys - base.expired_keys)
         .add("expired_fields", totals.expired_fields - base.expired_fields)
-        .add("evicted_keys", 0)
+        .add("evicted_keys", totals.evicted_keys - base.evicted_keys)
         .add("evicted_clients", totals.cut_off_clients - base.cut_off_clients)
         .add("keyspace_hits", totals.hits - base.hits)
         .add("keyspace_misses", totals.misses - base.misses)
@@ -255,6 +257,7 @@ fn stats(Report { server, now, figures, counts, .. }: &Report<'_>, section: &mut
         .add("acl_access_denied_cmd", counts.denials.commands)
         .add("acl_access_denied_key", counts.denials.keys)
         .add("acl_access_denied_channel", counts.denials.channels)
+        .add("acl_access_denied_db", counts.denials.databases)
         .add_each("total_net_repl_input_bytes total_net_repl_output_bytes sync_full sync_partial_ok sync_partial_err", 0)
         .add_each("latest_fork_usec total_forks migrate_cached_sockets slave_expires_tracked_keys unexpected_error_replies", 0)
         .add_each("active_defrag_hits active_defrag_misses active_defrag_key_hits active_defrag_key_misses", 0);

@@ -14,6 +14,7 @@ mod monitoring;
 mod observer;
 mod pipeline;
 mod reserved;
+mod rights;
 mod sentinel;
 mod server_commands;
 mod tracking;
@@ -32,7 +33,6 @@ use hedgerow_machine::{Request, RequestError};
 pub use self::about::{ProcessUsage, ServerInfo, System};
 use self::client::Client;
 pub use self::greeting::{Login, Verdict};
-use self::observer::Observer;
 use self::pipeline::Pipeline;
 use self::transaction::{Queue, Watches};
 use self::waiting::{Blocked, Listener};
@@ -84,8 +84,8 @@ enum Hold {
     Sentinel,
     /// A CONFIG GET, which is answered once the member is known to have the latest settings.
     Settings(Vec<u8>),
-    /// A CONFIG SET.
-    NewSettings,
+    /// A change of settings or of users.
+    Change,
     /// A command that has not been sent, since its user is paused.
     Pause {
         item: Vec<u8>,
@@ -115,8 +115,8 @@ struct State {
 impl Session {
     /// A session for the member's connection number `id`.
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
-        let (parser, client) = (Parser::new(server.item_limit()), Client::new(id, server.clone()));
-        let pipeline = Pipeline::new(id, Observer { server, mailbox: client.mailbox.clone() });
+        let (parser, client) = (Parser::new(server.item_limit()), Client::new(id, server));
+        let pipeline = Pipeline::new(id, client.observer());
         let state = State {
             client,
             pipeline,

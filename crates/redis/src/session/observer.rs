@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::ServerInfo;
 use crate::commands::{Command, Handler, SessionCommand};
+use crate::denials::Refusal;
 use crate::item::{self, Words};
 use crate::program::Form;
 use crate::registry::Mailbox;
@@ -117,6 +118,12 @@ impl Observer {
             .into_iter()
             .for_each(|it| statistics.counts.commands.entry(it.name).or_default().rejected += 1);
         statistics.count_error(text);
+    }
+
+    #[cold]
+    pub(super) fn log_refusal(&self, refusal: Refusal, now: Duration) {
+        let (client, date) = (self.mailbox.profile().line(now), self.server.date(now));
+        self.server.registry.statistics().log_refusal(refusal, client, date);
     }
 
     pub(super) fn count_answered(&self, answered: Answered<'_>, now: Duration) {

@@ -522,6 +522,9 @@ impl Pipeline {
     /// Ends the oldest program.
     pub(super) fn finish(&mut self, answer: Answer, now: Duration) {
         self.sent -= 1;
+        for refusal in self.outlet.take_refusals().into_iter().flatten() {
+            self.observer.log_refusal(refusal, now);
+        }
         let program = self.programs.pop_front().expect("a request is in flight");
         self.unanswered_bytes -= program.size + program.followed_by.len();
         let replies = answer.unwrap_or_else(|error| program.errors(error, program.commands));

@@ -1,18 +1,23 @@
-//! A connection's side of client-side caching.
+//! A connection's side of client-side caching, and what else is noted of its reads.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use super::client::{Action, Client};
 use super::connections::is_on;
+use crate::budget::Budget;
 use crate::commands::{Command, Handler, integer, keyword};
 use crate::error::{CommandError, Outcome};
+use crate::item::Words;
 use crate::registry::{Activity, RegistrationGuard, Tracker, TrackingProfile, prefix_of};
 use crate::resp::Reply;
 
 /// What one connection's prefixes may take, counting `PREFIX_OVERHEAD_BYTES` for each.
 const PREFIXES_BYTES_MAX: usize = 256 << 10;
 const PREFIX_OVERHEAD_BYTES: usize = 64;
+
+/// Eviction hears of this many of one command's keys.
+const COUNTED_KEYS_MAX: usize = 4096;
 
 /// The keys that a connection is told of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,9 +99,10 @@ impl Client {
                         ));
                     }
                     let id = integer(word)?;
-                    self.fellow(id).ok_or(CommandError::new(
-                        "ERR The client ID you want redirect to does not exist",
-                    ))?;
+                    let target = self.server.registry.connection(id as u64);
+                    target.filter(|it| it.profile().user_id == self.user()).ok_or(
+                        CommandError::new("ERR The client ID you want redirect to does not exist"),
+                    )?;
                     options.redirect = Some(id as u64);
                 }
                 _ => return Err(CommandError::SYNTAX),
@@ -160,7 +166,7 @@ impl Client {
         if new.is_empty() {
             all = [Vec::new()].into();
         }
-        let is_allowed = all.iter().all(|prefix| self.server.registry.covers(self.user(), prefix));
+        let is_allowed = all.iter().all(|prefix| self.rights().may_read_all_under(prefix));
         is_allowed.then_some(all).ok_or(CommandError::new("NOPERM No permissions to access a key"))
     }
 
@@ -234,15 +240,42 @@ impl Client {
             )
     }
 
+    /// Whether [`note_reads`](Self::note_reads) may have anything to do.
+    pub(super) fn notes_reads(&self) -> bool {
+        self.tracking.is_some() || self.server.registry.reads.is_wanted()
+    }
+
+    /// Notes the keys of a command that is about to be sent, for the client's cache and for eviction.
     #[inline]
-    pub(super) fn track(&self, command: &Command, words: &[&[u8]]) {
+    pub(super) fn note_reads(&self, command: &Command, words: &[&[u8]]) {
         if self.may_cache(command) {
             self.track_keys(command, words);
         }
+        if self.server.registry.reads.is_wanted() {
+            self.count_reads(command, words);
+        }
+    }
+
+    #[inline(never)]
+    fn count_reads(&self, command: &Command, words: &[&[u8]]) {
+        if command.counts_as_read()
+            && (command.name == "touch" || !self.mailbox.profile().choices.is_no_touch)
+        {
+            let keys = self.readable_keys(command, words);
+            keys.iter()
+                .take(COUNTED_KEYS_MAX)
+                .for_each(|key| self.server.registry.reads.count(self.db(), key));
+        }
+    }
+
+    fn readable_keys<'a>(&self, command: &Command, words: &[&'a [u8]]) -> Words<'a> {
+        let (mut keys, budget) = (command.keys.among(words), Budget::for_session());
+        keys.retain(|key| self.rights().may_read(key, &budget));
+        keys
     }
 
     pub(super) fn track_keys(&self, command: &Command, words: &[&[u8]]) {
-        self.server.registry.track(&self.mailbox, self.id, self.user(), &command.keys.among(words));
+        self.server.registry.track(&self.mailbox, self.id, &self.readable_keys(command, words));
     }
 
     /// CLIENT GETREDIR and CLIENT TRACKINGINFO.

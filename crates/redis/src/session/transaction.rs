@@ -26,6 +26,8 @@ pub(super) struct Queue {
     pub(super) count: usize,
     pub(super) writes: bool,
     pub(super) has_session_commands: bool,
+    /// The database that its latest SELECT has chosen.
+    pub(super) db: Option<DbIndex>,
     /// A command was refused, so EXEC will be too.
     pub(super) spoiled: bool,
 }

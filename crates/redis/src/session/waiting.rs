@@ -225,7 +225,7 @@ impl State {
         }
         let after_replies = mail.take_after_replies();
         let has_switch = std::mem::take(&mut mail.has_switch);
-        let revoked_user = mail.revoked_user.take();
+        let has_user_changed = std::mem::take(&mut mail.has_user_changed);
         drop(mail);
         // It may have stopped listening since they were sent, and would take them for replies.
         let expects_messages = self.client.protocol() == Protocol::Resp3
@@ -234,8 +234,9 @@ impl State {
         if let Some(messages) = after_replies.filter(|_| expects_messages) {
             self.pipeline.push_after_replies(messages);
         }
-        self.client.is_revoked |=
-            revoked_user.is_some_and(|id| id != 0 && id == self.client.user());
+        if has_user_changed {
+            self.client.follow_user();
+        }
         for pattern in self.listener.iter().filter(|_| has_switch).flat_map(|it| &it.switch_topics)
         {
             let (mut message, switch) = (self.client.reply(), self.client.switch());

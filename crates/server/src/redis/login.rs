@@ -22,12 +22,14 @@ impl Authenticator {
         if !overview.has_users {
             return Verdict::NoUsers;
         }
-        let user = overview.users.into_iter().next();
-        let is_read_only = user.as_ref().is_some_and(|(_, it)| it.is_read_only);
-        let (id, hash) = user.map(|(id, it)| (id, it.password_hash)).unwrap_or_default();
-        match self.passwords.verify(password, &hash).await {
-            true => Verdict::Granted { id, is_read_only },
-            false => Verdict::Denied,
-        }
+        let user = overview.users.into_iter().find(|user| user.is_enabled);
+        let passwords = user.as_ref().map(|user| &user.passwords);
+        // A wrong password always takes the time of a salted hash, so that it does not show who is a user.
+        let is_right = passwords.is_some_and(|it| it.match_unsalted(&password))
+            || self
+                .passwords
+                .verify(password, passwords.and_then(|it| it.salted.as_deref()).unwrap_or_default())
+                .await;
+        user.filter(|_| is_right).map_or(Verdict::Denied, Verdict::Granted)
     }
 }

@@ -20,7 +20,7 @@ use hedgerow_redis::{Address, ConnectionRegistry, LEASE, Output, ServerInfo, Ses
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, Sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout, timeout_at};
 
 use self::buffers::Buffers;
 use self::login::Authenticator;
@@ -47,6 +47,12 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const HALF_CLOSED_READS: Duration = Duration::from_secs(2);
 
 const RENEWAL: Duration = Duration::from_secs(LEASE.as_secs() / 3);
+
+/// Reads are gathered for this long before eviction hears of them.
+const REPORT_PAUSE: Duration = Duration::from_millis(10);
+
+/// A proxy asks for the settings this often.
+const SETTINGS_PAUSE: Duration = Duration::from_secs(5);
 
 /// What a port's connections share.
 struct Server {
@@ -91,6 +97,8 @@ pub async fn serve(
         () = admit => {}
         () = server.keep_lease(&info.registry) => {}
         () = server.keep_reservations(&info.registry) => {}
+        () = server.report_reads(&info.registry) => {}
+        () = server.follow_settings(&info.registry) => {}
         () = closed => {}
     }
     drop(ports);
@@ -123,6 +131,30 @@ impl Server {
             match registry.slow_commands().alarm() {
                 Some(due) => _ = timeout_at(self.opened + due, change.rung()).await,
                 None => change.rung().await,
+            }
+        }
+    }
+
+    async fn report_reads(&self, registry: &ConnectionRegistry) {
+        let first_read = Arc::new(Bell::default());
+        registry.reads.wake_on_first_read(first_read.waker());
+        loop {
+            for report in registry.reads.take_reports() {
+                if self.cluster.propose(report).await.is_err() {
+                    break;
+                }
+            }
+            tokio::join!(sleep(REPORT_PAUSE), first_read.rung());
+        }
+    }
+
+    async fn follow_settings(&self, registry: &ConnectionRegistry) {
+        loop {
+            sleep(SETTINGS_PAUSE).await;
+            if let Some(query) = registry.settings_query()
+                && let Ok(reply) = self.cluster.query(query).await
+            {
+                registry.on_settings(&reply);
             }
         }
     }
@@ -216,7 +248,7 @@ impl Server {
                 continue;
             }
             if session.is_stranger() {
-                login_timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(LOGIN_TIMEOUT)));
+                login_timer.get_or_insert_with(|| Box::pin(sleep(LOGIN_TIMEOUT)));
             } else {
                 login_timer = None;
             }

@@ -27,7 +27,7 @@ pub(crate) enum Keys {
     Streams,
     /// The first argument, and the word after STORE.
     Sort,
-    /// Not keys, but held against a user's prefixes like them: the first argument, or all.
+    /// Not keys, but channels, for which a user needs rights too: the first argument, or all.
     Channels {
         all: bool,
     },
@@ -95,13 +95,18 @@ impl Keys {
         }
     }
 
+    /// The first of SORT's options by which it reads other keys, in capitals.
+    pub(crate) fn lookup_option(self, words: &[&[u8]]) -> Option<&'static [u8]> {
+        let mut options = options(words.get(2..).filter(|_| self == Self::Sort)?);
+        options.find_map(|(name, after)| {
+            let has_star = after.first().is_some_and(|it| it.contains(&b'*'));
+            [&b"BY"[..], b"GET"].into_iter().find(|it| *it == name && has_star)
+        })
+    }
+
     /// Whether the command may touch keys that it does not name.
     pub(crate) fn reach_further(self, words: &[&[u8]]) -> bool {
-        let is_lookup = |(name, after): (Vec<u8>, &[&[u8]])| {
-            matches!(&name[..], b"BY" | b"GET")
-                && after.first().is_some_and(|it| it.contains(&b'*'))
-        };
-        self == Self::Whole || (self == Self::Sort && options(&words[2..]).any(is_lookup))
+        self == Self::Whole || self.lookup_option(words).is_some()
     }
 }
 

@@ -4,6 +4,7 @@
 mod keys;
 mod list;
 mod reference;
+mod rights;
 
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
@@ -13,6 +14,7 @@ use hedgerow_machine::Version;
 pub(crate) use self::keys::Keys;
 use self::list::GROUPS;
 pub(crate) use self::reference::Argument;
+pub(crate) use self::rights::{CATEGORIES, KeyAccess};
 use super::Call;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Access, Database, Keyspace};
@@ -244,6 +246,18 @@ impl Command {
     #[inline]
     pub(crate) fn is_config_set(&self) -> bool {
         self.depth == 2 && self.name == "config|set"
+    }
+
+    /// Whether it uses its keys though it may change none. Asking for a key's type, size or deadline is no use of it.
+    pub(crate) fn counts_as_read(&self) -> bool {
+        let is_inspection = matches!(
+            self.name,
+            "exists" | "type" | "ttl" | "pttl" | "expiretime" | "pexpiretime" | "memory|usage"
+        ) || self.name.starts_with("object|");
+        let is_read =
+            matches!(self.handler, Handler::Read(_) | Handler::Caching { .. } | Handler::Script(_));
+        (is_read && !is_inspection)
+            || matches!(self.name, "getex" | "hgetex" | "sort" | "georadius" | "georadiusbymember")
     }
 
     pub(crate) fn is_kill(&self) -> bool {

@@ -1,0 +1,80 @@
+//! Checking a command's rights, and telling its session what has been refused.
+
+use super::{Interpreter, Setting};
+use crate::budget::Budget;
+use crate::commands::{self, Command, Handler, SessionCommand};
+use crate::denials::{Context, Refusal};
+use crate::error::{CommandError, Outcome};
+use crate::item;
+use crate::outlet::REFUSALS_MAX;
+use crate::permissions::Request;
+
+impl Interpreter<'_> {
+    pub(super) fn request<'w, 'a>(
+        &self,
+        command: &'w Command,
+        words: &'w [&'a [u8]],
+    ) -> Request<'w, 'a> {
+        Request { command, words, db: self.caller.db, version: self.setting.version }
+    }
+
+    #[inline]
+    pub(super) fn permit(
+        &mut self,
+        request: Request<'_, '_>,
+        context: Context,
+        budget: &Budget,
+    ) -> Outcome {
+        let user = self.setting.policy.user(self.caller.user)?;
+        match user.denial_of(request, budget) {
+            Ok(None) => Ok(()),
+            Ok(Some(denial)) => {
+                if self.refusals.len() < REFUSALS_MAX {
+                    self.refusals.push(Refusal::new(denial, context, &user.name));
+                }
+                Err(denial.error(user))
+            }
+            Err(error) => self.on_error(error, budget),
+        }
+    }
+
+    /// Finds the command of an item, and checks its rights and the quota.
+    #[inline]
+    pub(super) fn admit(
+        &mut self,
+        words: &[&[u8]],
+        context: Context,
+        budget: &Budget,
+    ) -> Result<&'static Command, CommandError> {
+        let Setting { policy, version, .. } = self.setting;
+        let command = Command::resolve_at(words, version)?;
+        match command.handler {
+            // It carries the reply to some other command, whose rights the session has checked.
+            Handler::Session(SessionCommand::Echo) => _ = policy.user(self.caller.user)?,
+            _ => self.permit(self.request(command, words), context, budget)?,
+        }
+        policy.check_quota(command.effect).map(|()| command)
+    }
+
+    /// Admits all of a transaction before any of it runs.
+    pub(super) fn admit_all(&mut self, items: &[u8], budget: &Budget) -> Outcome {
+        let first_db = self.caller.db;
+        let outcome = item::split(items).try_for_each(|words| {
+            let command = self.admit(&words, Context::Transaction, budget)?;
+            if matches!(command.handler, Handler::Session(SessionCommand::Select)) {
+                self.caller.db = commands::database(words[1]).unwrap_or(self.caller.db);
+            }
+            Ok(())
+        });
+        self.caller.db = first_db;
+        outcome
+    }
+
+    /// Only the member that has the connection finds its outlet.
+    #[cold]
+    pub(super) fn report_refusals(&mut self) {
+        if let Some(outlet) = self.keyspace().slow_commands.outlet_of(self.caller.connection) {
+            outlet.add_refusals(std::mem::take(&mut self.refusals));
+        }
+    }
+}

@@ -1,0 +1,52 @@
+"""Random ACL rules must read back as Valkey's do, and allow the same commands."""
+
+import random
+
+from differential.compare import Comparison
+from differential.forms import Command, Forms
+
+RULES = """
+    on off nopass resetpass >a >b #12 reset sanitize-payload skip-sanitize-payload clearselectors
+    ~s* ~l1 ~?2 ~[htz]1 %R~* %W~* %r~h* %W~z? %RW~x* %R~s* %X~a allkeys ~* resetkeys resetkeys
+    &news &n?w* allchannels resetchannels db=0 db=1,0 db=2 db=x alldbs alldbs resetdbs
+    +@all +@all +@all allcommands -@all nocommands +@read +@write -@write -@read +@fast -@slow
+    -@dangerous +@string -@hash +@sortedset -@keyspace +@stream -@blocking +@nosuch
+    +get -get +SET -del +xinfo -xinfo|stream +xgroup|create -xgroup +select|1 -select +get|s1
+    -debug +nosuch +config|nosuch -get|s1 (+@all (%R~* +@read) ~s1) (on) nonsense
+""".split()
+EPISODE_CHANGES = 8
+COMMANDS_PER_CHANGE = 25
+
+# Valkey refuses SORT's lookups only as it runs, and lets COPY with a DB out of a forbidden database.
+UNCOMPARED = {"SORT", "SORT_RO", "COPY", "CONFIG"}
+
+
+def is_comparable(comparison: Comparison, command: Command) -> bool:
+    """A malformed command fails either way, but the two may take different words for its keys."""
+    # In Valkey no pattern but `~*` matches the empty key.
+    if command[0] in UNCOMPARED or "" in command:
+        return False
+    databases = {"SWAPDB": command[1:], "MOVE": command[2:]}.get(command[0], [])
+    if not all(word.isdigit() and int(word) < 16 for word in databases):
+        return False
+    ours, theirs = comparison.ask(["COMMAND", "GETKEYS", *command])
+    has_keys = isinstance(theirs, list) and len(theirs) > 1
+    return ours == theirs and (has_keys or b"no key arguments" in theirs)
+
+
+def compare_rights(comparison: Comparison, seeds: range) -> None:
+    def compare(command: Command, seed: int) -> bool:
+        return comparison.judge(command, comparison.ask(command), f"rights, seed {seed}")
+
+    for seed in seeds:
+        rng, forms = random.Random(seed), Forms(seed)
+        compare(["ACL", "SETUSER", "app", "reset", "+@all"], seed)
+        for _ in range(EPISODE_CHANGES):
+            change = ["ACL", "SETUSER", "app", *rng.choices(RULES, k=rng.randint(1, 3))]
+            shown = (["ACL", "GETUSER", "app"], ["ACL", "LIST"])
+            if not all(compare(command, seed) for command in (change, *shown)):
+                break
+            for command in forms.episode(COMMANDS_PER_CHANGE):
+                if is_comparable(comparison, command):
+                    compare(["ACL", "DRYRUN", "app", *command], seed)
+    compare(["ACL", "DELUSER", "app", "nobody"], 0)
