@@ -123,7 +123,7 @@ CASES: dict[str, tuple[Callable[[], str], str]] = {
     "an inline request": (redis_says(*repeat(FILL, 999)), "ERR"),
     "a transaction": (redis_says(b"MULTI\r\n", *repeat(LARGE, 200), b"EXEC\r\n"), "ERR"),
     "an element": (redis_says(command("RPUSH", "k", FILL * 17)), "ERR"),
-    "a string that grows": (redis_says(b"SETRANGE k 536870911 v\r\n"), "ERR"),
+    "a string that grows": (redis_says(b"SETRANGE k 536870912 v\r\n"), "ERR"),
     "a bitmap": (redis_says(b"SETBIT k 4294967295 1\r\n"), "ERR"),
     "one reply": (redis_says(LARGE, command("MGET", *repeat("k", 9999))), "512"),
     "a run's replies": (redis_says(LARGE, b"MULTI\r\n", b"GET k\r\n" * 9999, b"EXEC\r\n"), "512"),

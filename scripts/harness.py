@@ -15,6 +15,7 @@ import redis
 PATIENCE_SECONDS = 120
 PORTS = [9379, 9380, 9381]
 ETCD_PORTS = [9385, 9386, 9387]
+SENTINEL_PORTS = [9388, 9389, 9390]
 PEER_PORTS = [9391, 9392, 9393]
 
 
@@ -79,9 +80,10 @@ class Cluster(contextlib.ExitStack):
         *options: str,
         size: int = 3,
         runner: Sequence[str] = (),
+        has_sentinel_ports: bool = False,
     ) -> None:
         super().__init__()
-        self.size, self.runner = size, runner
+        self.size, self.runner, self.has_sentinel_ports = size, runner, has_sentinel_ports
         self.hedgerow, self.serves_etcd, self.options = hedgerow, serves_etcd, options
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -103,6 +105,7 @@ class Cluster(contextlib.ExitStack):
                 *self.options,
             ]
             command += [f"--etcd={ETCD_PORTS[at]}"] if self.serves_etcd else []
+            command += [f"--sentinel={SENTINEL_PORTS[at]}"] if self.has_sentinel_ports else []
             environment = os.environ | {"HEDGEROW_LOG_LEVEL": "error"}
             self.processes[at] = self.enter_context(subprocess.Popen(command, env=environment))
             self.callback(self.processes[at].kill)

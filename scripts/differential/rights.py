@@ -5,19 +5,21 @@ import random
 from differential.compare import Comparison
 from differential.forms import Command, Forms
 
-RULES = """
-    on off nopass resetpass >a >b #12 reset sanitize-payload skip-sanitize-payload clearselectors
-    ~s* ~l1 ~?2 ~[htz]1 %R~* %W~* %r~h* %W~z? %RW~x* %R~s* %X~a allkeys ~* resetkeys resetkeys
-    &news &n?w* allchannels resetchannels db=0 db=1,0 db=2 db=x alldbs alldbs resetdbs
+RULE_WORDS = """
+    on off nopass resetpass >a >b reset sanitize-payload skip-sanitize-payload clearselectors
+    ~s* ~l1 ~?2 ~[htz]1 %R~* %W~* %r~h* %W~z? %RW~x* %R~s* allkeys ~* resetkeys resetkeys
+    &news &n?w* allchannels resetchannels db=0 db=1,0 db=2 alldbs alldbs resetdbs
     +@all +@all +@all allcommands -@all nocommands +@read +@write -@write -@read +@fast -@slow
-    -@dangerous +@string -@hash +@sortedset -@keyspace +@stream -@blocking +@nosuch
+    -@dangerous +@string -@hash +@sortedset -@keyspace +@stream -@blocking -debug
     +get -get +SET -del +xinfo -xinfo|stream +xgroup|create -xgroup +select|1 -select +get|s1
-    -debug +nosuch +config|nosuch -get|s1 (+@all (%R~* +@read) ~s1) (on) nonsense
-""".split()
-EPISODE_CHANGES = 8
-COMMANDS_PER_CHANGE = 25
+"""
+RULES = [*RULE_WORDS.split(), "(+@all ~s1)", "(%R~* +@read)", "(db=1 +@write allkeys)"]
+# Of several mistakes the two may name different ones, so these come alone.
+MISTAKES = "#12 %X~a db=x +@nosuch +nosuch +config|nosuch -get|s1 (+@all (on) nonsense"
+EPISODE_CHANGES = 12
+COMMANDS_PER_CHANGE = 15
 
-# Valkey refuses SORT's lookups only as it runs, and lets COPY with a DB out of a forbidden database.
+# Valkey refuses SORT's lookups only as it runs, and lets COPY read a forbidden database.
 UNCOMPARED = {"SORT", "SORT_RO", "COPY", "CONFIG"}
 
 
@@ -42,7 +44,9 @@ def compare_rights(comparison: Comparison, seeds: range) -> None:
         rng, forms = random.Random(seed), Forms(seed)
         compare(["ACL", "SETUSER", "app", "reset", "+@all"], seed)
         for _ in range(EPISODE_CHANGES):
-            change = ["ACL", "SETUSER", "app", *rng.choices(RULES, k=rng.randint(1, 3))]
+            rules = rng.choice(RULES).split() + rng.choice([[], ["resetkeys", rng.choice(RULES)]])
+            rules = [rng.choice(MISTAKES.split())] if rng.random() < 0.1 else rules
+            change = ["ACL", "SETUSER", "app", *rules]
             shown = (["ACL", "GETUSER", "app"], ["ACL", "LIST"])
             if not all(compare(command, seed) for command in (change, *shown)):
                 break

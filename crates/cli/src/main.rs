@@ -8,7 +8,6 @@ mod listen;
 mod logging;
 mod output;
 mod process;
-mod sentinel;
 mod settings;
 mod signal;
 mod supervisor;

@@ -200,7 +200,10 @@ fn the_front_endpoint_takes_large_values_long_pipelines_and_abuse() {
         cluster.client(0).unwrap().call(&["STRLEN", "large"]).unwrap(),
         Frame::Integer(64 << 20)
     );
-    assert!(matches!(client.call(&["APPEND", "large", "x"]).unwrap(), Frame::Error(_)));
+    assert!(matches!(
+        client.call(&["SETRANGE", "large", "536870912", "x"]).unwrap(),
+        Frame::Error(_)
+    ));
 }
 
 #[test]

@@ -83,6 +83,7 @@ impl Listener for RedisSessions {
             Event::Usage(usage) => {
                 self.gauges.used_bytes.store(usage.redis_bytes + usage.etcd_bytes, Relaxed);
                 self.gauges.quota_bytes.store(usage.quota.unwrap_or(0), Relaxed);
+                self.registry.reads.set_paused(usage.is_full);
                 self.gauges.set_figures(&usage.redis_figures);
             }
             Event::Etcd(_) => {}

@@ -78,8 +78,12 @@ impl Database {
         self.quota.limit(self.redis.evictable_keys() > 0)
     }
 
+    /// What eviction should remove.
     fn excess_bytes(&self) -> u64 {
-        self.quota.bytes().map_or(0, |quota| self.used_bytes().saturating_sub(quota))
+        let used = self.used_bytes();
+        let Some(quota) = self.quota.bytes().filter(|&quota| used > quota) else { return 0 };
+        let over_limit = self.limit().map_or(0, |limit| used.saturating_sub(limit));
+        (used - quota).saturating_sub(self.redis.passing_bytes()).max(over_limit)
     }
 
     fn room(&self) -> Room {
@@ -102,14 +106,21 @@ impl Database {
         }
     }
 
-    /// Sees to what a command or the passing of time has led to. Before it, so many keys were evictable.
-    fn settle(&mut self, evictable_before: usize) {
+    /// Takes what the Redis keyspace's commands have changed beyond their keys.
+    fn follow_redis(&mut self) {
         self.note_users();
         match self.redis.take_requested_quota() {
+            // This is how CONFIG GET shows a quota that has been lifted.
+            Some(0) if self.quota.setting == QuotaSetting::Lifted => {}
             Some(0) => self.quota.setting = QuotaSetting::Auto,
             Some(bytes) => self.quota.setting = QuotaSetting::Fixed(bytes),
             None => {}
         }
+    }
+
+    /// Sees to what a command or the passing of time has led to. Before it, so many keys were evictable.
+    fn settle(&mut self, evictable_before: usize) {
+        self.follow_redis();
         let evictable = self.redis.evictable_keys();
         if evictable > 0 && self.excess_bytes() > 0 {
             self.redis.evict(self.excess_bytes(), evictable.saturating_sub(evictable_before));
@@ -255,6 +266,7 @@ impl StateMachine for Database {
     fn on_loss(&mut self, lost: &[LostHashes]) {
         self.redis.on_loss(lost);
         self.etcd.on_loss(lost);
+        self.follow_redis();
         self.has_usage_changed = true;
     }
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 /// log, the reserve, and the blocks that a checkpoint or a transfer has not freed yet.
 const DISK_BYTES_PER_DATA_BYTE: u64 = 3;
 
-/// One value can be this large.
-const EVICTION_MARGIN_BYTES_MIN: u64 = hedgerow_redis::STRING_BYTES_MAX as u64;
+/// One command of the log can add this much.
+const EVICTION_MARGIN_BYTES_MIN: u64 = hedgerow_redis::LOGGED_STRING_BYTES_MAX as u64;
 
 /// What the administrator has asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 pub(crate) type Outcome = Result<(), CommandError>;
 
 /// Errors quote this much of a client's word.
-const QUOTED_BYTES_MAX: usize = 128;
+pub(crate) const QUOTED_BYTES_MAX: usize = 128;
 const JOINED_BYTES_MAX: usize = 64 << 10;
 
 /// The text of an error reply, with its code.

@@ -12,7 +12,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use hedgerow_machine::memory::{Charge, Charged, MemoryBudget};
 
-use crate::keyspace::ConnectionId;
+use crate::directory::Directory;
+use crate::keyspace::{ConnectionId, DbIndex};
 use crate::output::SHARED_BYTES_MIN;
 use crate::registration::{Registration, ServerId};
 use crate::resp::{Protocol, Reply};
@@ -55,10 +56,20 @@ pub(crate) enum EventKind {
         key: Vec<u8>,
         writer: Option<ConnectionId>,
     },
+    /// The key has come into being, after which its database had this version.
+    Created {
+        db: DbIndex,
+        key: Vec<u8>,
+        version: u64,
+    },
+    /// A waiter has taken what it was offered, or has lost it. So the commands that wait for that may try again.
+    OfferEnded,
     /// Any key may have changed.
     InvalidateAll,
     /// These hold from now on.
     Settings(Box<Settings>),
+    /// Likewise.
+    Directory(Arc<Directory>),
 }
 
 /// A word of a published message. Its clones share the bytes, and count once against the memory budget.
@@ -145,6 +156,8 @@ pub(crate) struct Events {
     pub(crate) server_id: Option<ServerId>,
     /// Whether any of its clients caches keys.
     pub(crate) has_trackers: Arc<AtomicBool>,
+    /// Whether any of them watches keys.
+    pub(crate) has_watchers: Arc<AtomicBool>,
     /// The connection whose command is running.
     pub(crate) writer: Option<ConnectionId>,
     collected: Vec<Event>,
@@ -194,6 +207,12 @@ impl Events {
     #[inline]
     pub(crate) fn is_tracked(&self) -> bool {
         self.has_trackers.load(Acquire)
+    }
+
+    /// Likewise for a WATCH.
+    #[inline]
+    pub(crate) fn is_watched(&self) -> bool {
+        self.has_watchers.load(Acquire)
     }
 
     pub(crate) fn invalidate(&mut self, key: Vec<u8>) {

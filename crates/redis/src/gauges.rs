@@ -21,6 +21,8 @@ pub struct Figures {
     pub(crate) topics: [usize; 3],
     pub(crate) awaited_keys: usize,
     pub(crate) libraries: usize,
+    pub(crate) functions: usize,
+    pub(crate) library_bytes: usize,
     pub(crate) script_bytes: u64,
 }
 

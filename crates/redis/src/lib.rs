@@ -12,6 +12,7 @@ mod budget;
 pub mod client;
 mod commands;
 mod denials;
+mod directory;
 mod error;
 mod events;
 mod gauges;
@@ -47,6 +48,7 @@ mod summary;
 mod users;
 mod workers;
 
+pub use directory::Endpoint;
 pub use events::Event;
 pub use gauges::{Figures, Gauges};
 pub use keyspace::registrations::LEASE;
@@ -61,8 +63,11 @@ pub use session::{Login, ProcessUsage, ServerInfo, Session, System, Verdict};
 pub use slow_commands::SlowCommands;
 pub use users::{Passwords, SimpleUser, User, UserId, UserRules, Users, read_acl_file};
 
-/// The longest key or value.
-pub const STRING_BYTES_MAX: usize = 64 << 20;
+/// The longest string.
+pub const STRING_BYTES_MAX: usize = 512 << 20;
+
+/// The longest key, and the longest string that a command can bring through the log.
+pub const LOGGED_STRING_BYTES_MAX: usize = 64 << 20;
 
 /// The longest element of a collection.
 const ELEMENT_BYTES_MAX: usize = 16 << 20;

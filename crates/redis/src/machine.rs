@@ -2,10 +2,12 @@
 //! [`StateMachine`](hedgerow_machine::StateMachine).
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use hedgerow_machine::{Context, Environment, LogTime, Response};
 
 use crate::commands::{Command, Handler, Keys};
+use crate::directory::DirectoryChange;
 use crate::events::{Event, EventKind};
 use crate::interpreter::{self, Halt, MALFORMED, Pace, Run, Setting};
 use crate::item;
@@ -47,7 +49,7 @@ impl Keyspace {
         }
     }
 
-    /// Runs a program to its end, renews a server's lease, or counts its reads.
+    /// Runs a program to its end, or one of the commands that servers send for themselves.
     pub fn apply(&mut self, command: &[u8], room: Room, context: &Context) -> Vec<u8> {
         self.execute(command, room, context, Pace::ToTheEnd).finish()
     }
@@ -74,14 +76,22 @@ impl Keyspace {
         self.follow_settings();
         let response = if let Some(program) = program::open(command) {
             let users = &self.metadata.users.clone();
-            let setting =
-                Setting { policy: Policy { users, room }, now, version: context.version(), pace };
+            let setting = Setting {
+                policy: Policy { users, room },
+                now,
+                version: context.version(),
+                pace,
+                kept_since: program.sending.kept_since,
+            };
             self.run_logged(program, setting, context.wants_reply())
         } else if let Some(renewal) = LeaseRenewal::decode(command) {
             self.renew_lease(renewal, now);
             Response::Ready(Vec::new())
         } else if let Some(report) = reads::decode_report(command) {
             report.iter().for_each(|it| self.db_mut(it.db).count_reads(it.key, it.count));
+            Response::Ready(Vec::new())
+        } else if let Some(change) = DirectoryChange::decode(command) {
+            Arc::make_mut(&mut self.metadata.directory).apply(change, now);
             Response::Ready(Vec::new())
         } else if let (Some(step), Pace::Inline) = (Step::decode(command), pace) {
             Response::Ready(self.take_step(step, context.is_trusted(), now).encode())
@@ -140,7 +150,13 @@ impl Keyspace {
 
     fn setting<'a>(&'a self, room: Room, now: LogTime, pace: Pace<'a>) -> Setting<'a> {
         let policy = Policy { users: &self.metadata.users, room };
-        Setting { policy, now: millis(now), version: self.environment.version, pace }
+        Setting {
+            policy,
+            now: millis(now),
+            version: self.environment.version,
+            pace,
+            kept_since: None,
+        }
     }
 
     fn answer(&self, query: &[u8], setting: Setting<'_>) -> Response {
@@ -148,6 +164,7 @@ impl Keyspace {
             let settings = |_| Progress::Settings(self.metadata.settings).encode();
             return Response::Ready(reads::decode_report(query).map_or_else(malformed, settings));
         };
+        let setting = Setting { kept_since: program.sending.kept_since, ..setting };
         let mut reply = Reply::new(program.caller.protocol, true);
         let Run { done, rest, halt, .. } = interpreter::run(
             Access::Read(self),
@@ -188,14 +205,18 @@ impl Keyspace {
             self.announced_settings = self.metadata.settings;
             self.events.announce(EventKind::Settings(self.announced_settings.into()));
         }
+        if !Arc::ptr_eq(&self.announced_directory, &self.metadata.directory) {
+            self.announced_directory = self.metadata.directory.clone();
+            self.events.announce(EventKind::Directory(self.announced_directory.clone()));
+        }
         self.events.take()
     }
 
     /// Tells the cluster version and the date's offset.
     pub fn set_environment(&mut self, environment: Environment) {
         self.environment = environment;
-        let settles = migration::settles_each_deadline(environment.version);
-        self.databases.iter_mut().for_each(|db| db.settles_each_deadline = settles);
+        let has_layout_1 = migration::has_layout_1(environment.version);
+        self.databases.iter_mut().for_each(|db| db.has_layout_1 = has_layout_1);
     }
 
     /// Removes keys that have expired, and registrations and reservations that have lapsed.
@@ -209,6 +230,7 @@ impl Keyspace {
         self.matching = Default::default();
         self.advance_reservations(now);
         self.batch_written_bytes = 0;
+        self.batch_eviction_work = 0;
         self.batch_reply_bytes = 0;
         let waiters = &mut self.metadata.registrations.waiters;
         self.databases.iter_mut().for_each(|db| db.sweep(now, |key| waiters.mark_ready(key)));

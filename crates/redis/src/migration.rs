@@ -21,13 +21,24 @@ pub(crate) fn follows_valkey(version: Version) -> bool {
     version >= Version::V2
 }
 
+/// Under version 1 no string was longer than one that fits the log.
+pub(crate) fn string_bytes_max(version: Version) -> usize {
+    if version < Version::V2 { crate::LOGGED_STRING_BYTES_MAX } else { crate::STRING_BYTES_MAX }
+}
+
+/// Under version 1 any command could see or take an element that a waiter had been offered.
+pub(crate) fn holds_offered_elements(version: Version) -> bool {
+    version >= Version::V2
+}
+
 /// Under version 1 every command ran to its end on every member.
 pub(crate) fn has_allowance(version: Version) -> bool {
     version >= Version::V2
 }
 
-/// Under version 1 each change of a deadline went into the index by itself, which lays its pages out otherwise.
-pub(crate) fn settles_each_deadline(version: Version) -> bool {
+/// Under version 1 each change of a deadline went into the index by itself, which lays its pages out otherwise. And
+/// no set or hash kept how crowded its members are.
+pub(crate) fn has_layout_1(version: Version) -> bool {
     version < Version::V2
 }
 

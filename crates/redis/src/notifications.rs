@@ -53,6 +53,10 @@ impl Keyspace {
         for Notice { class, event, key } in self.take_notices(db) {
             match class {
                 Class::Modified => self.events.invalidate(key),
+                Class::Created => {
+                    let version = self.db(db).version();
+                    self.events.announce(EventKind::Created { db, key, version })
+                }
                 _ => self.publish_notification(db, event, &key),
             }
         }
@@ -65,7 +69,9 @@ impl Keyspace {
     /// For changes that are no command's own. A worker has sent the notifications of those that it has made.
     pub(crate) fn announce_only_changes(&mut self) {
         for db in self.databases.iter_mut() {
-            db.notices.list.retain(|notice| notice.class == Class::Modified);
+            db.notices
+                .list
+                .retain(|notice| matches!(notice.class, Class::Modified | Class::Created));
         }
         self.announce_all_notices();
     }

@@ -1,6 +1,7 @@
 //! The way by which a worker sends the start of a long reply to its session, while it builds the rest.
 //!
-//! The keyspace sends what it has refused the connection the same way, since a script can hide that from its reply.
+//! The keyspace sends what it has refused the connection the same way, since a script can hide that from its reply. A command
+//! that is too large for the log goes the other way.
 //!
 //! The worker never waits for the client. What that has yet to read counts against its memory.
 
@@ -30,6 +31,7 @@ pub(crate) struct Arrivals {
 struct Contents {
     arrivals: Arrivals,
     refusals: Vec<Refusal>,
+    upload: Option<Arc<Vec<u8>>>,
     charge: Option<Charge>,
     is_closed: bool,
 }
@@ -57,6 +59,14 @@ impl Outlet {
         let Contents { arrivals, charge, .. } = &mut *self.contents();
         charge.iter_mut().for_each(|charge| charge.set(0));
         std::mem::take(arrivals)
+    }
+
+    pub(crate) fn set_upload(&self, item: Option<Arc<Vec<u8>>>) {
+        self.contents().upload = item;
+    }
+
+    pub(crate) fn upload(&self) -> Option<Arc<Vec<u8>>> {
+        self.contents().upload.clone()
     }
 
     pub(crate) fn add_refusals(&self, new: Vec<Refusal>) {

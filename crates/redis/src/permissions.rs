@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hedgerow_machine::Version;
 
 use crate::commands::{Command, Effect};
-use crate::error::{CommandError, Outcome};
+use crate::error::{CommandError, Outcome, QUOTED_BYTES_MAX};
 use crate::keyspace::DbIndex;
 use crate::settings::Settings;
 use crate::users::{User, UserId, Users};
@@ -131,7 +131,8 @@ impl Denial<'_> {
 
     /// What ACL DRYRUN says.
     pub(crate) fn explain(self, user: &User) -> Vec<u8> {
-        let lacks = |what: &str| format!("User {} has no permissions to {what}", user.name);
+        let name = &user.name[..user.name.floor_char_boundary(QUOTED_BYTES_MAX)];
+        let lacks = |what: &str| format!("User {name} has no permissions to {what}");
         let (before, after) = match self.reason {
             Reason::Database => (lacks("access database "), ""),
             Reason::Login | Reason::Command => (lacks("run the '"), "' command"),

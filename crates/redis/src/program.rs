@@ -2,15 +2,15 @@
 //!
 //! ```text
 //! program:  2 | RESP version u8 | database u8 | salt u16 | sending | user LEB128 | item...
-//! sending:  connection u64 | place u8 | breadth u8
+//! sending:  connection u64 | place u8 | breadth u8 | kept from offers since i64, or 0
 //! renewal:  1 | 1 | a LeaseRenewal, encoded with postcard
 //! ```
 //!
 //! A program of version 1 starts with 1, and has no sending. The database keeps the commands whose second byte
 //! is 0 for itself, and [reservations](crate::steps) those that start with 2 and 1. A
-//! [report of reads](crate::reads) starts with 3.
+//! [report of reads](crate::reads) starts with 3, and so does a change of the [directory](crate::directory).
 //!
-//! An [item] is a command with its arguments, or one of five forms that only a session writes:
+//! An [item] is a command with its arguments, or one of six forms that only a session writes:
 //!
 //! | Item | Means |
 //! |---|---|
@@ -18,6 +18,7 @@
 //! | `CONFIG GET pattern` | Reply with a [`Progress`] that has all the replicated settings |
 //! | `EXEC watches items` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`] |
 //! | `ECHO reply` | The reply to a command that the session answered |
+//! | `UPLOAD outline` | Reserve the keys of a command that is too large for the log |
 //! | `VISIT attempt item` | A registration's [`Attempt`] at a command that subscribes or may block |
 
 use std::ops::Range;
@@ -25,45 +26,56 @@ use std::ops::Range;
 use hedgerow_machine::memory::MemoryBudget;
 use serde::{Deserialize, Serialize};
 
-use crate::STRING_BYTES_MAX;
 use crate::item::{self, push_length, take_length};
-use crate::keyspace::{Breadth, ConnectionId, DATABASES, DbIndex, Watch};
+use crate::keyspace::{Breadth, ConnectionId, DATABASES, DbIndex, Millis, Watch};
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
 use crate::settings::Settings;
 use crate::users::UserId;
+use crate::{LOGGED_STRING_BYTES_MAX, STRING_BYTES_MAX};
 
 const VERSION: u8 = 2;
 const VERSION_1: u8 = 1;
 
 /// Where a program has its [`Sending`].
-const SENDING: Range<usize> = 5..15;
+const SENDING: Range<usize> = 5..23;
 
 /// An item may exceed the longest value by this much, for its key and options.
 const ITEM_MARGIN_BYTES: usize = 512 << 10;
-const _: () =
-    assert!(STRING_BYTES_MAX + ITEM_MARGIN_BYTES + 1024 <= hedgerow_machine::COMMAND_BYTES_MAX);
+pub(crate) const LOGGED_ITEM_BYTES_MAX: usize = LOGGED_STRING_BYTES_MAX + ITEM_MARGIN_BYTES;
+const _: () = assert!(LOGGED_ITEM_BYTES_MAX + 1024 <= hedgerow_machine::COMMAND_BYTES_MAX);
 
-/// The largest item or transaction that a member takes from its clients.
+/// The largest item or transaction that a server takes from its clients.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ItemLimit {
     pub(crate) value_bytes: usize,
 }
 
 impl ItemLimit {
-    pub(crate) fn within(memory: &MemoryBudget) -> Self {
-        Self { value_bytes: STRING_BYTES_MAX.min(memory.request_bytes_max()) }
+    /// A proxy has no worker of its own, so it takes only what fits the log.
+    pub(crate) fn within(memory: &MemoryBudget, has_workers: bool) -> Self {
+        let limit = Self { value_bytes: STRING_BYTES_MAX.min(memory.request_bytes_max()) };
+        if has_workers { limit } else { limit.for_log() }
+    }
+
+    pub(crate) fn for_log(self) -> Self {
+        Self { value_bytes: self.value_bytes.min(LOGGED_STRING_BYTES_MAX) }
     }
 
     pub(crate) fn admits(self, bytes: usize) -> bool {
         bytes <= self.value_bytes + ITEM_MARGIN_BYTES
+    }
+
+    /// Whether it admits an item that must fit the log.
+    pub(crate) fn logs(self, bytes: usize) -> bool {
+        self.for_log().admits(bytes)
     }
 }
 
 impl std::fmt::Display for ItemLimit {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{} MiB", self.value_bytes >> 20)?;
-        if self.value_bytes < STRING_BYTES_MAX {
+        if ![LOGGED_STRING_BYTES_MAX, STRING_BYTES_MAX].contains(&self.value_bytes) {
             formatter.write_str(", the most that this member has memory for")?;
         }
         Ok(())
@@ -106,13 +118,16 @@ pub(crate) struct Sending {
     pub(crate) place: Place,
     /// What its first item needs, should it not fit the allowance.
     pub(crate) breadth: Breadth,
+    /// Since when its first item has been kept from elements that waiters were offered.
+    pub(crate) kept_since: Option<Millis>,
 }
 
 impl Sending {
     pub(crate) fn write_into(self, program: &mut [u8]) {
-        let (connection, flags) = program[SENDING].split_at_mut(size_of::<ConnectionId>());
+        let (connection, rest) = program[SENDING].split_at_mut(size_of::<ConnectionId>());
         connection.copy_from_slice(&self.connection.to_le_bytes());
-        flags.copy_from_slice(&[self.place as u8, self.breadth as u8]);
+        rest[..2].copy_from_slice(&[self.place as u8, self.breadth as u8]);
+        rest[2..].copy_from_slice(&self.kept_since.unwrap_or(0).to_le_bytes());
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
@@ -121,7 +136,8 @@ impl Sending {
         let breadth = *breadths.get(usize::from(flags[1]))?;
         let place = *[Place::First, Place::Following, Place::FirstAndStreamable]
             .get(usize::from(flags[0]))?;
-        Some(Self { connection: u64::from_le_bytes(connection), place, breadth })
+        let kept_since = Some(Millis::from_le_bytes(*flags.last_chunk()?)).filter(|&it| it != 0);
+        Some(Self { connection: u64::from_le_bytes(connection), place, breadth, kept_since })
     }
 }
 
@@ -159,6 +175,7 @@ pub(crate) fn open(program: &[u8]) -> Option<Program<'_>> {
 pub(crate) enum Form<'a> {
     Transaction { watches: &'a [u8], items: &'a [u8] },
     Visit { attempt: &'a [u8], item: &'a [u8] },
+    Upload { outline: &'a [u8] },
     Command,
 }
 
@@ -168,6 +185,7 @@ impl<'a> Form<'a> {
         match *words {
             [b"EXEC", watches, items] => Self::Transaction { watches, items },
             [b"VISIT", attempt, item] => Self::Visit { attempt, item },
+            [b"UPLOAD", outline] => Self::Upload { outline },
             _ => Self::Command,
         }
     }
@@ -231,6 +249,8 @@ pub(crate) enum Progress {
         retry: Vec<u8>,
     },
     Settings(Settings),
+    /// A transaction has not run, since a watch is in doubt. These are the databases' versions.
+    InDoubt(Box<[u64; DATABASES]>),
 }
 
 impl Progress {

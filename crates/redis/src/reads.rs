@@ -60,6 +60,7 @@ struct Counts {
 #[derive(Debug, Default)]
 pub struct ReadCounter {
     is_wanted: AtomicBool,
+    is_paused: AtomicBool,
     counts: Mutex<Counts>,
     on_first_read: OnceLock<Waker>,
 }
@@ -71,11 +72,16 @@ impl ReadCounter {
 
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {
-        self.is_wanted.load(Relaxed)
+        self.is_wanted.load(Relaxed) && !self.is_paused.load(Relaxed)
     }
 
     pub(crate) fn set_wanted(&self, is_wanted: bool) {
         self.is_wanted.store(is_wanted, Relaxed);
+    }
+
+    /// No read is counted while there is no room for more data.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Relaxed);
     }
 
     /// Has `waker` woken whenever there is something to report again. Only the first call counts.

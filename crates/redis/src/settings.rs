@@ -15,9 +15,9 @@ const POLICY: &str = "maxmemory-policy";
 /// The quota. The database keeps it, since it covers etcd's keys too.
 pub(crate) const MAXMEMORY: &str = "maxmemory";
 
-/// Only an administrator may change these, since they can delete data.
-const GUARDED: [&str; 5] =
-    [MAXMEMORY, POLICY, "maxmemory-samples", "lfu-log-factor", "lfu-decay-time"];
+/// Only an administrator may change these, since they can delete data or the record of refusals.
+const GUARDED: [&str; 6] =
+    [MAXMEMORY, POLICY, "maxmemory-samples", "lfu-log-factor", "lfu-decay-time", "acllog-max-len"];
 
 /// Each entry of a command log can take 4 KiB.
 const LOG_LENGTHS: RangeInclusive<i64> = 0..=10_000;

@@ -10,7 +10,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::item::{self, Words};
-use crate::keyspace::{Breadth, PiecesDigest, ReservationId};
+use crate::keyspace::{Breadth, Millis, PiecesDigest, ReservationId};
 use crate::registration::ServerId;
 use crate::slow_commands::{Abort, Renewal};
 
@@ -37,6 +37,8 @@ pub(crate) enum Cause {
     Reserved { id: ReservationId, may_write: bool },
     /// On its worker, the item has gone beyond its reservation.
     Needs(Breadth),
+    /// The item must wait until the waiters have taken what they were offered by that time.
+    Offered { until: Millis },
 }
 
 /// Where and why a program has stopped.

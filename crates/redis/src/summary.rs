@@ -12,7 +12,7 @@ const INSPECTED_MAX: usize = 1024;
 /// Of the first of `items`, which is the one that did not fit the allowance.
 pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
     let mut words = item::split(items).next().unwrap_or_default();
-    if let Form::Visit { item, .. } = Form::of(&words) {
+    if let Form::Visit { item, .. } | Form::Upload { outline: item } = Form::of(&words) {
         words = item::split(item).next().unwrap_or_default();
     }
     match Form::of(&words) {
@@ -28,7 +28,7 @@ pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
             RequestSummary::new("EXEC", &keys).shown_to(caller.user, &names)
         }
         _ if words.is_empty() => RequestSummary::default(),
-        Form::Command | Form::Visit { .. } => {
+        Form::Command | Form::Visit { .. } | Form::Upload { .. } => {
             // The table's name is shown, since the status must hold no text of a client's.
             let name = Command::resolve(&words).map_or("", |command| command.name);
             RequestSummary::new(name.replace('|', " ").to_uppercase(), &keys_of(&words))

@@ -9,7 +9,7 @@ use crate::item::{self, Words};
 use crate::keyspace::{Access, Keyspace, Phase, ReservationId};
 use crate::outlet::Streaming;
 use crate::permissions::Policy;
-use crate::program::{self, Place, Program};
+use crate::program::{self, Caller, Form, Place, Program};
 use crate::resp::Reply;
 use crate::slow_commands::Role;
 use crate::steps::{Cause, Computed, Standing, Stop};
@@ -32,7 +32,7 @@ fn on_worker(
     let (users, room, own) = (policy.users.clone(), policy.room, cancellation.clone());
     let reply = SlowReply::new(cancellation, move || {
         let policy = Policy { users: &users, room };
-        work(Setting { policy, now, version, pace: Pace::OnWorker(&own) })
+        work(Setting { policy, now, version, pace: Pace::OnWorker(&own), kept_since: None })
     });
     reply.in_queue(queue).holding(held_bytes)
 }
@@ -133,14 +133,21 @@ pub(crate) fn run_reserved(
             Standing::Aborted(keyspace.metadata.reservations.abort_of(id)).encode(),
         );
     };
+    let caller = Caller { connection: reservation.claim.connection, ..caller };
     let (mut clone, mut confinement) = (keyspace.clone_to_change(id), Confinement::to(reservation));
-    let (slots, item) = (clone.metadata.slots, items.to_vec());
+    let is_upload = item::split(items).any(|words| matches!(Form::of(&words), Form::Upload { .. }));
+    let upload = keyspace
+        .slow_commands
+        .outlet_of(caller.connection)
+        .filter(|_| is_upload)
+        .and_then(|it| it.upload());
+    let (slots, item) = (clone.metadata.slots, upload.unwrap_or_else(|| items.to_vec().into()));
     let mut summary = summarize(caller, items);
     summary.reserves_keys = !reservation.claim.keys.is_empty();
     let queue = if summary.reserves_keys { WRITES } else { SCRIPTS };
     let cancellation = Cancellation::default();
     let listing = keyspace.slow_commands.begin(Role::Worker(id), cancellation.clone());
-    let slow = on_worker(queue, setting, cancellation, item.len(), move |setting| {
+    let slow = on_worker(queue, setting, cancellation, items.len(), move |setting| {
         let _listing = listing;
         let (access, mut reply) = (Access::Write(&mut clone), Reply::new(caller.protocol, true));
         let halt =

@@ -158,33 +158,6 @@ fn a_command_that_waits_long_for_its_quorum_shows_as_a_delay() {
 }
 
 #[test]
-fn the_sentinel_port_says_what_it_is_and_a_pattern_hears_of_a_switch() {
-    let mut server = Server::new();
-    let mut session = server.connect();
-    assert!(server.on(&mut session, "INFO").contains("redis_mode:standalone"));
-    let [local, peer] =
-        [26379, 1].map(|port| hedgerow_redis::Address::Tcp(([127, 0, 0, 1], port).into()));
-    session.set_addresses(local, peer);
-    let replies = server.on(&mut session, "INFO; HELLO");
-    assert!(
-        ["redis_mode:sentinel", "# Sentinel", "$4 mode $8 sentinel"]
-            .iter()
-            .all(|it| replies.contains(it))
-    );
-    for (command, hears) in
-        [("PSUBSCRIBE a* *", true), ("UNSUBSCRIBE", true), ("PUNSUBSCRIBE *", false)]
-    {
-        server.on(&mut session, command);
-        server.info.registry.announce_switch();
-        assert_eq!(
-            server.on(&mut session, "").starts_with("*4 $8 pmessage $1 * $14 +switch-master"),
-            hears,
-            "{command}"
-        );
-    }
-}
-
-#[test]
 fn every_command_is_documented_and_the_tools_first_commands_are_taken() {
     let mut server = Server::new();
     let documents = server.run("COMMAND DOCS");

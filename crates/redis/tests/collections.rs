@@ -294,3 +294,32 @@ fn a_watch_sees_a_key_that_came_with_a_swap_and_went() {
     server.run("SWAPDB 0 1; DEL w");
     assert_eq!(server.on(&mut watcher, "MULTI; SET a 3; EXEC"), "+OK +QUEUED *-1");
 }
+
+#[test]
+fn picks_are_even_after_most_members_were_removed_in_the_order_of_a_scan() {
+    for (kept, added) in [(20, 20), (300, 300), (2000, 100), (20_000, 0)] {
+        let mut server = Server::new();
+        let prepare = format!(
+            "for n = 1, 20000 do redis.call('sadd', 's', 'old' .. n) end \
+             for n, name in ipairs(redis.call('smembers', 's')) do if n > {kept} then redis.call('srem', 's', name) end end \
+             for n = 1, {added} do redis.call('sadd', 's', 'new' .. n) end"
+        );
+        assert_eq!(server.call(&["EVAL", &prepare, "0"]), "$-1");
+        let members = Vec::from_iter(
+            server.restart().run("SMEMBERS s").split(' ').skip(2).step_by(2).map(String::from),
+        );
+        for pick in ["redis.call('srandmember', 's')", "redis.call('spop', 's')"] {
+            let script = format!(
+                "local all = {{}} for n = 1, 4000 do all[n] = {pick} redis.call('sadd', 's', all[n]) end return all"
+            );
+            let picks = server.call(&["EVAL", &script, "0"]);
+            // Each tenth of the members, in the order of their hashes, should have a tenth of the picks.
+            for tenth in
+                members.chunks(members.len() / 10).map(std::collections::BTreeSet::from_iter)
+            {
+                let count = picks.split(' ').filter(|&it| tenth.contains(&it.to_owned())).count();
+                assert!((320..480).contains(&count), "{kept} and {added}, {pick}: {count}");
+            }
+        }
+    }
+}

@@ -10,7 +10,8 @@ use hedgerow_redis::{ServerInfo, Session, User, Verdict};
 use hedgerow_store::{Checkpointer, Options};
 
 /// How the first program of a [`session`] starts, up to its user.
-pub(crate) const HEADER: &[u8] = b"\x02\x02\0\x01\x80\x60\x7c\xc6\x96\x84\xa7\x32\x2f\0\0";
+pub(crate) const HEADER: &[u8] =
+    b"\x02\x02\0\x01\x80\x60\x7c\xc6\x96\x84\xa7\x32\x2f\0\0\0\0\0\0\0\0\0\0";
 
 pub(crate) struct Server {
     pub(crate) database: Database,

@@ -46,14 +46,14 @@ fn a_key_that_is_often_read_and_never_written_survives() {
         let (mut server, mut client) = cache(policy);
         server.on(
             &mut client,
-            "SETEX read 9000 v; SETEX scripted 9000 v; SETEX asked 9000 v; SETEX untouched 9000 v",
+            "SETEX read 9000 v; SETEX scripted 9000 v; SETEX asked 9000 v; SETEX untouched 9000 v; SETEX source 9000 v",
         );
-        let reads = "GET read; EVAL_RO \"return redis.call('get', KEYS[1])\" 1 scripted; EXISTS asked; \
+        let reads = "GET read; EVAL_RO \"return redis.call('get', KEYS[1])\" 1 scripted; EXISTS asked; BITOP NOT copy source; \
             CLIENT NO-TOUCH ON; GET untouched; CLIENT NO-TOUCH OFF";
         flood(&mut server, &mut client, reads);
         assert_eq!(
-            server.on(&mut client, "MGET read scripted asked untouched"),
-            "*4 $1 v $1 v $-1 $-1",
+            server.on(&mut client, "MGET read scripted source asked untouched"),
+            "*5 $1 v $1 v $1 v $-1 $-1",
             "{policy}"
         );
     }
@@ -141,4 +141,21 @@ fn object_shows_what_the_policy_goes_by() {
     assert!(
         server.on(&mut client, "OBJECT FREQ k; OBJECT IDLETIME k").starts_with(":6 -ERR An LFU")
     );
+}
+
+#[test]
+fn keys_that_are_older_than_the_policy_go_first_and_scripts_do_not_crowd_keys_out() {
+    let (mut server, mut client) = cache("noeviction");
+    server.on(
+        &mut client,
+        "SELECT 1; MSET a 1 b 2; SELECT 0; CONFIG SET maxmemory-policy allkeys-lru",
+    );
+    flood(&mut server, &mut client, "");
+    for number in 0..100 {
+        server.call_on(
+            &mut client,
+            &["EVAL", &format!("return {number} --{}", "x".repeat(1000)), "0"],
+        );
+    }
+    assert_eq!(server.on(&mut client, "EXISTS key:2999; SELECT 1; DBSIZE"), ":1 +OK :0");
 }

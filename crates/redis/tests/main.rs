@@ -16,5 +16,7 @@ mod permissions;
 mod reservations;
 mod rules;
 mod scripts;
+mod sentinels;
 mod sessions;
 mod waiting;
+mod watches;

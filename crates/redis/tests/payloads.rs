@@ -66,7 +66,7 @@ fn a_payload_that_is_damaged_or_claims_too_much_changes_nothing() {
         (b"\x03\x01\x01a\xfd", 11, "Bad data format"),
         (b"\x00\xc3\x02\x80\x00\x10\x00\x00\x00a", 11, "Bad data format"),
         (b"\x07\x00", 11, "Bad data format"),
-        (&[&[0][..], &compressed(260_000)].concat(), 11, "(proto-max-bulk-len)"),
+        (&[&[0][..], &compressed(2_040_000)].concat(), 11, "(proto-max-bulk-len)"),
         (&[&[1, 1][..], &compressed(70_000)].concat(), 11, "longer than 16 MiB"),
         (&many_large, 11, "would copy over 512 MiB"),
     ] {

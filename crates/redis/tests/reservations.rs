@@ -23,6 +23,7 @@ struct Pair {
     other: Server,
     /// False where commands stand for those that a HotStuff proxy has signed.
     is_trusted: bool,
+    longest_command: usize,
 }
 
 /// A session, and its requests that have run and whose replies it has yet to get.
@@ -50,7 +51,7 @@ impl Client {
 
 impl Pair {
     fn new() -> Self {
-        Self { origin: member(), other: member(), is_trusted: true }
+        Self { origin: member(), other: member(), is_trusted: true, longest_command: 0 }
     }
 
     fn connect(&self, commands: &str) -> Client {
@@ -66,6 +67,7 @@ impl Pair {
 
     fn apply(&mut self, command: &[u8]) -> Response {
         self.pass(0);
+        self.longest_command = self.longest_command.max(command.len());
         let context = || Context::new(self.origin.now(), [7; 32]);
         let (mut ours, mut theirs) = (context(), context().without_reply());
         ours.set_trusted(self.is_trusted);
@@ -732,4 +734,38 @@ fn a_reserved_hash_keeps_its_fields_and_a_reserved_sketch_its_bytes() {
     assert_eq!(pair.finish(&mut client), ":2");
     pair.pass(1);
     assert_eq!(pair.run("EXISTS h; PFCOUNT p"), ":0 :2");
+}
+
+#[test]
+fn a_string_too_large_for_the_log_goes_through_it_in_pieces() {
+    let mut pair = Pair::new();
+    for member in [&mut pair.origin, &mut pair.other] {
+        member.database.set_slices(Slices::default());
+    }
+    let value = [b"first".to_vec(), vec![b'x'; 70 << 20], b"last".to_vec()].concat();
+    let send = |pair: &mut Pair, before: &str, words: &[&[u8]], after: &str| {
+        let mut client = pair.connect(before);
+        let mut request = Vec::new();
+        hedgerow_redis::client::push_command(&mut request, words);
+        client.session.input().extend_from_slice(&request);
+        pair.finish(client.send(after))
+    };
+    let reads =
+        "GETRANGE k 0 4; GETRANGE k -4 -1; TTL k; SETBIT k 4294967295 1; STRLEN k; APPEND k x";
+    let replies =
+        send(&mut pair, "SET k old", &[b"SET", b"k", &value, b"GET", b"EX", b"100"], reads);
+    assert!(
+        replies.starts_with("+OK $3 old $5 first $4 last :100 :0 :536870912 -ERR string exceeds"),
+        "{replies}"
+    );
+    assert!(pair.longest_command < 2 << 20);
+    pair.assert_agreement();
+    for (before, words) in [
+        ("MULTI", [&b"SET"[..], b"k", &value]),
+        ("PING", [b"SET", &value, b"v"]),
+        ("PING", [b"PUBLISH", b"c", &value]),
+    ] {
+        let replies = send(&mut pair, before, &words, "ECHO next");
+        assert!(replies.contains("larger than 64 MiB") && !replies.ends_with("keys"), "{replies}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use hedgerow_database::{AdminCommand, SimpleUser};
 use hedgerow_machine::Request;
-use hedgerow_redis::{Session, read_acl_file};
+use hedgerow_redis::{ServerInfo, Session, read_acl_file};
 
 use crate::common::*;
 
@@ -41,15 +41,19 @@ fn only_a_user_that_the_administrator_has_chosen_changes_users_the_quota_or_evic
             "+OK"
         );
     };
-    refuses_all(&mut Server::new(), &mut session());
+    let mut open = Server::new();
+    let mut anybody = open.connect();
+    refuses_all(&mut open, &mut anybody);
+    let revoke =
+        |name: &str| AdminCommand::SetAdministrator { name: name.into(), is_administrator: false };
+    assert!(open.administer(revoke("default")).is_err());
 
     let (mut server, mut root) = administered();
     let mut app = app_with(&mut server, &mut root, "~* &* +@all");
     refuses_all(&mut server, &mut app);
     server.grant("app");
     assert_eq!(server.on(&mut app, &changes.join(";")), "+OK :1 +OK +OK");
-    let revoke = AdminCommand::SetAdministrator { name: "app".into(), is_administrator: false };
-    server.administer(revoke).unwrap();
+    server.administer(revoke("app")).unwrap();
     assert!(server.on(&mut app, changes[0]).starts_with("-NOPERM"));
 }
 
@@ -83,10 +87,10 @@ fn one_selector_must_allow_all_of_a_command() {
         ("PUBLISH sport x", "a channel"),
         ("PSUBSCRIBE new*", "a channel"),
         ("SELECT 3", "NOPERM"),
-        ("MOVE rw:1 2", "database"),
-        ("SWAPDB 0 2", "database"),
-        ("COPY rw:1 rw:2 DB 2", "database"),
-        ("FLUSHALL", "database"),
+        ("MOVE rw:1 2", "NOPERM"),
+        ("SWAPDB 0 2", "NOPERM"),
+        ("COPY rw:1 rw:2 DB 2", "NOPERM"),
+        ("FLUSHALL", "NOPERM"),
         ("MULTI; SELECT 2; SET rw:1 v; EXEC", "EXECABORT"),
         ("EVAL \"redis.call('select', 2) redis.call('del', 'rw:1')\" 0", "ACL failure"),
     ] {
@@ -278,4 +282,46 @@ fn a_file_reads_alike_however_it_was_saved_and_an_error_names_its_line() {
         let error = users(&format!("{clean}{last}")).unwrap_err();
         assert!(error.starts_with("line 3: ") && error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_mistyped_rule_is_not_logged_since_it_may_hold_a_password() {
+    for rules in ["'on >hunter2 ~*'", "'(>hunter2 +get)'", "on hunter2"] {
+        assert_eq!(requests(&mut administered().1, &format!("ACL SETUSER app {rules}\n")), []);
+    }
+}
+
+#[test]
+fn a_port_that_requires_a_login_takes_no_default_user_without_a_password() {
+    let (mut server, _) = administered();
+    let info = ServerInfo { requires_auth: true, ..ServerInfo::default() };
+    let stranger = &mut Session::new(1, info.into());
+    server.on(stranger, "AUTH anything");
+    stranger.on_verdict(server.verdict_for("default"));
+    assert!(server.on(stranger, "GET k").ends_with("disabled. -NOAUTH Authentication required."));
+}
+
+#[test]
+fn a_channel_that_is_taken_and_given_back_at_once_ends_the_subscriptions() {
+    let (mut server, mut root) = administered();
+    let app = &mut app_with(&mut server, &mut root, "&a +@all");
+    server.on(app, "SUBSCRIBE a");
+    server.on(
+        &mut root,
+        "MULTI; ACL SETUSER app resetchannels; PUBLISH a secret; ACL SETUSER app &a; EXEC",
+    );
+    assert_eq!(server.on(app, ""), "");
+}
+
+#[test]
+fn matching_many_names_against_many_patterns_is_bounded_and_tracks_no_foreign_key() {
+    let (mut server, mut root) = administered();
+    let patterns = String::from_iter((0..1000).map(|number| format!("~j{number}* ")));
+    let app = &mut app_with(&mut server, &mut root, &format!("{patterns} ~k* +@all"));
+    let many = |first, count, last| [vec![first], vec!["k999"; count], vec![last]].concat();
+    assert!(server.call_on(app, &many("BLPOP", 60_000, "0")).ends_with("would take too long"));
+    server.on(app, "HELLO 3; CLIENT TRACKING ON");
+    assert!(server.call_on(app, &many("MGET", 100, "secret")).starts_with("-NOPERM"));
+    server.on(&mut root, "SET secret 1");
+    assert_eq!(server.on(app, ""), "");
 }

@@ -63,7 +63,8 @@ fn a_request_may_be_cut_at_any_byte() {
 #[test]
 fn a_malformed_or_oversized_request_is_refused_before_its_bytes_arrive() {
     for (input, cause) in [
-        ("*1\r\n$67108865\r\n", "invalid bulk length"),
+        ("*1\r\n$536870913\r\n", "invalid bulk length"),
+        ("*1\r\n$68000000\r\n", "request is larger than 64 MiB"),
         ("*1\r\n$-1\r\n", "invalid bulk length"),
         ("*2000000000\r\n", "invalid multibulk length"),
         ("*x\r\n", "invalid multibulk length"),

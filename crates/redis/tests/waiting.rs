@@ -114,3 +114,40 @@ fn messages_and_wake_ups_wait_until_the_node_releases_them() {
     assert_eq!(server.on(&mut listener, ""), "*3 $7 message $4 news $1 a");
     assert_eq!(server.on(&mut waiter, ""), "*2 $1 q $1 b");
 }
+
+#[test]
+fn an_element_is_held_for_its_waiter_against_later_commands() {
+    for (later, reply) in [
+        ("LPOP q", "$-1"),
+        ("LLEN q", ":0"),
+        ("DEL q", ":0"),
+        ("DBSIZE", ":0"),
+        ("MULTI; INCR n; LRANGE q 0 -1; EXEC", "*2 :1 *0"),
+        ("EVAL \"return redis.call('incr', 'n') + redis.call('llen', 'q')\" 0", ":1"),
+    ] {
+        let mut server = Server::new();
+        let [mut waiter, mut other] = [(); 2].map(|()| server.connect());
+        server.on(&mut waiter, "BLPOP q 0");
+        assert!(
+            !server.on(&mut other, &format!("RPUSH q a; {later}; ECHO end")).contains("end"),
+            "{later}"
+        );
+        assert_eq!(server.on(&mut waiter, ""), "*2 $1 q $1 a");
+        assert_eq!(server.on(&mut other, ""), format!("{reply} $3 end"));
+    }
+}
+
+#[test]
+fn an_element_is_released_if_its_waiter_falls_silent_and_a_busy_queue_keeps_nobody_for_ever() {
+    let mut server = Server::new();
+    let [mut first, mut second, mut other] = [(); 3].map(|()| server.connect());
+    server.on(&mut first, "BLPOP q 0");
+    server.on(&mut second, "BLPOP q 0");
+    assert_eq!(server.on(&mut other, "RPUSH q a; LLEN q"), ":1");
+    server.pass(1);
+    assert_eq!(server.run("RPUSH q b"), ":2");
+    server.on(&mut first, "");
+    assert_eq!(server.on(&mut other, "LPOP q"), ":1");
+    server.pass(1001);
+    assert_eq!(server.on(&mut other, ""), "$1 b");
+}

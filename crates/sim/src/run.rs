@@ -171,6 +171,13 @@ impl Run {
                     self.world.ask_for(through, Change::Engine(engine));
                 }
             }
+            // Once this has gone through, clients can change the users and eviction.
+            let grant =
+                AdminCommand::SetAdministrator { name: "default".into(), is_administrator: true };
+            self.world.submit(
+                self.rng.random_range(0..self.world.hosts()),
+                Request::Command(grant.encode()),
+            );
             faults::strike(&mut self.world, &mut self.rng)?;
             // Now and then, long enough for peers to be given up on and for requests to fail.
             if self.rng.random_bool(0.05) {

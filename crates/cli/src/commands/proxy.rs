@@ -29,6 +29,6 @@ pub(crate) async fn run(Proxy { dir, settings, supervised }: Proxy) -> anyhow::R
             () = supervisor_gone(), if supervised => {}
         }
     };
-    hedgerow_server::redis::serve(ports, client, server, closed).await;
+    hedgerow_server::redis::serve(ports, client, None, server, closed).await;
     Ok(())
 }

@@ -5,6 +5,7 @@ use hedgerow::{Engine, Error, Node, Status};
 use hedgerow_database::{Database, RedisSessions};
 use hedgerow_redis::ServerInfo;
 use hedgerow_server::Servers;
+use hedgerow_server::redis::OwnAddress;
 use tokio::sync::watch;
 
 use crate::arguments::Serve;
@@ -13,7 +14,7 @@ use crate::output::describe;
 use crate::process::{clients_max, start_again};
 use crate::settings::{LogFormat, NO_ETCD_UNDER_HOTSTUFF, Settings};
 use crate::supervisor::supervisor_gone;
-use crate::{allocator, http, logging, sentinel, signal};
+use crate::{allocator, http, logging, signal};
 
 pub(crate) async fn run(mut serve: Serve) -> anyhow::Result<()> {
     let settings =
@@ -99,13 +100,21 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         }
         is_open.send_replace(false);
     };
+    let (own_address, registry) =
+        (redis.as_ref().map(|ports| OwnAddress::of(ports, &server)), server.registry.clone());
+    let announce = async {
+        tokio::select! {
+            () = hedgerow_server::redis::announce(&node, &registry, own_address), if !may_lie => {}
+            () = closed() => {}
+        }
+    };
     let serve_redis = async {
         let Some(ports) = redis else { return };
         let port = ports.redis.local_addr().expect("it is bound").port();
-        tokio::spawn(sentinel::announce_switches(node.clone(), server.registry.clone()));
         hedgerow_server::redis::serve(
             ports,
             node.client().clone(),
+            Some(node.clone()),
             ServerInfo { port, ..server },
             closed(),
         )
@@ -115,6 +124,6 @@ async fn run_member(serve: &Serve, settings: &Settings) -> anyhow::Result<()> {
         let Some(port) = etcd else { return };
         hedgerow_server::etcd::serve(port, clients_max, node.clone(), servers.etcd, closed()).await;
     };
-    tokio::join!(close, serve_redis, serve_etcd);
+    tokio::join!(close, announce, serve_redis, serve_etcd);
     Ok(node.stop().await?)
 }

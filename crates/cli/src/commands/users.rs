@@ -120,7 +120,8 @@ async fn set(administrator: &Administrator, name: &str, rules: &[String]) -> any
     let exists = !ask(administrator, AdminCommand::Show(Some(name.into()))).await?.users.is_empty();
     ensure!(exists, "there is no user {name:?}; `hedgerow user add` and `load` make one");
     let rules =
-        UserRules::new(name.as_bytes(), &Vec::from_iter(rules.iter().map(String::as_bytes)));
+        UserRules::new(name.as_bytes(), &Vec::from_iter(rules.iter().map(String::as_bytes)))
+            .map_err(|why| anyhow!(why))?;
     ask(administrator, AdminCommand::ChangeUsers(vec![rules])).await?;
     show(administrator, Some(name.into())).await
 }

@@ -1,6 +1,6 @@
 //! Copying one key, a page at a time, without I/O.
 
-use hedgerow_redis::STRING_BYTES_MAX;
+use hedgerow_redis::LOGGED_STRING_BYTES_MAX;
 
 use super::PAGE;
 use super::lifetime::Lifetime;
@@ -10,8 +10,11 @@ use super::stream::Stream;
 /// A command that adds elements takes no more of them once it is this long.
 const COMMAND_BYTES: usize = 1 << 20;
 
-/// A member closes the connection for a request much longer than the longest string.
-const REQUEST_BYTES_MAX: usize = STRING_BYTES_MAX + (256 << 10);
+/// A longer string is written in parts.
+const STRING_PART_BYTES: usize = 2 << 20;
+
+/// A proxy closes the connection for a longer request.
+const REQUEST_BYTES_MAX: usize = LOGGED_STRING_BYTES_MAX + (256 << 10);
 
 const KINDS: [&str; 6] = ["string", "list", "set", "hash", "zset", "stream"];
 
@@ -51,7 +54,7 @@ impl Key {
         };
         match (kind, left) {
             (Frame::Error(why), _) | (_, Frame::Error(why)) => key.fail(why),
-            _ if key.name.len() > STRING_BYTES_MAX => key.fail("its name is over 64 MiB"),
+            _ if key.name.len() > LOGGED_STRING_BYTES_MAX => key.fail("its name is over 64 MiB"),
             _ if key.kind == "none" || left.number() == Some(-2) => key.state = State::Gone,
             _ if !KINDS.contains(&&*key.kind) => {
                 key.is_overwritten = true;
@@ -132,7 +135,7 @@ impl Key {
         }
         let is_oversized = |words: &Words| {
             let sizes = || words.iter().map(Vec::len);
-            sizes().any(|size| size > STRING_BYTES_MAX)
+            sizes().any(|size| size > LOGGED_STRING_BYTES_MAX)
                 || sizes().sum::<usize>() > REQUEST_BYTES_MAX
         };
         if commands.iter().any(is_oversized) {
@@ -155,7 +158,15 @@ impl Key {
         let pairs = page.at(1).items().as_chunks().0.iter();
         match (&*self.kind, &mut self.stream) {
             (_, Some(stream)) => stream.write_page(&self.name, page),
-            ("string", _) => vec![vec!["SET".into(), self.name.clone(), page.bytes()]],
+            ("string", _) => {
+                // A member with little memory takes no long request.
+                let value = page.bytes();
+                let (first, rest) = value.split_at(value.len().min(STRING_PART_BYTES));
+                let write =
+                    |name: &str, part: &[u8]| vec![name.into(), self.name.clone(), part.to_vec()];
+                let appends = rest.chunks(STRING_PART_BYTES).map(|part| write("APPEND", part));
+                [write("SET", first)].into_iter().chain(appends).collect()
+            }
             ("list", _) => self.add("RPUSH", page.items().iter().map(|element| [element])),
             ("set", _) => self.add("SADD", page.at(1).items().iter().map(|member| [member])),
             ("zset", _) => self.add("ZADD", pairs.map(|[member, score]| [score, member])),

@@ -3,9 +3,9 @@
 use super::Call;
 use super::bits::{offset, window};
 use super::words::{integer, keyword};
-use crate::STRING_BYTES_MAX;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Class, Database, Value};
+use crate::migration::string_bytes_max;
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
@@ -35,7 +35,7 @@ struct Field {
 type Operation = (Field, Option<(Change, Overflow)>);
 
 impl Field {
-    fn parse(spelling: &[u8], place: &[u8]) -> Result<Self, CommandError> {
+    fn parse(spelling: &[u8], place: &[u8], call: Call<'_>) -> Result<Self, CommandError> {
         let (is_signed, width) = match spelling.split_first().map(|it| (it.0, parse_integer(it.1)))
         {
             Some((b'i', Some(width @ 1..=64))) => (true, width),
@@ -47,12 +47,15 @@ impl Field {
                 ));
             }
         };
-        let first = offset(match place.strip_prefix(b"#") {
-            Some(index) => parse_integer(index).and_then(|index| index.checked_mul(width)),
-            None => parse_integer(place),
-        })?;
+        let first = offset(
+            match place.strip_prefix(b"#") {
+                Some(index) => parse_integer(index).and_then(|index| index.checked_mul(width)),
+                None => parse_integer(place),
+            },
+            call,
+        )?;
         let field = Self { offset: first, width: width as usize, is_signed };
-        offset((field.end() <= STRING_BYTES_MAX).then_some(0)).map(|_| field)
+        offset((field.end() <= string_bytes_max(call.version)).then_some(0), call).map(|_| field)
     }
 
     /// In bytes.
@@ -89,16 +92,16 @@ impl Field {
     }
 }
 
-fn parse(mut words: &[&[u8]]) -> Result<Vec<Operation>, CommandError> {
+fn parse(mut words: &[&[u8]], call: Call<'_>) -> Result<Vec<Operation>, CommandError> {
     let (mut operations, mut overflow) = (Vec::new(), Overflow::Wrap);
     while let [name, rest @ ..] = words {
         words = match (&keyword(name)[..], rest) {
             (b"GET", [spelling, place, rest @ ..]) => {
-                operations.push((Field::parse(spelling, place)?, None));
+                operations.push((Field::parse(spelling, place, call)?, None));
                 rest
             }
             (name @ (b"SET" | b"INCRBY"), [spelling, place, number, rest @ ..]) => {
-                let (field, number) = (Field::parse(spelling, place)?, integer(number)?);
+                let (field, number) = (Field::parse(spelling, place, call)?, integer(number)?);
                 let change = if name == b"SET" { Change::Set(number) } else { Change::Add(number) };
                 operations.push((field, Some((change, overflow))));
                 rest
@@ -119,7 +122,7 @@ fn parse(mut words: &[&[u8]]) -> Result<Vec<Operation>, CommandError> {
 }
 
 pub(super) fn bitfield_ro(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let operations = parse(&call.args[1..])?;
+    let operations = parse(&call.args[1..], call)?;
     if operations.iter().any(|(_, change)| change.is_some()) {
         return Err(CommandError::new("ERR BITFIELD_RO only supports the GET subcommand"));
     }
@@ -130,7 +133,7 @@ pub(super) fn bitfield_ro(db: &Database, call: Call<'_>, reply: &mut Reply) -> O
 }
 
 pub(super) fn bitfield(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (key, operations) = (call.args[0], parse(&call.args[1..])?);
+    let (key, operations) = (call.args[0], parse(&call.args[1..], call)?);
     let len = db.string(key, call.now)?.unwrap_or_default().len();
     let ends = operations.iter().filter(|it| it.1.is_some()).map(|(field, _)| field.end());
     crate::budget::check_copy(

@@ -5,19 +5,19 @@ use std::ops::Range;
 use super::Call;
 use super::strings::{clamped, store};
 use super::words::{choice, integer, keyword};
-use crate::STRING_BYTES_MAX;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Class, Database, Value};
-use crate::migration::follows_valkey;
+use crate::migration::{follows_valkey, string_bytes_max};
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
 /// This many bytes are counted or combined in one step of the budget.
 const BYTES_PER_STEP: usize = 16;
 
-pub(super) fn offset(number: Option<i64>) -> Result<usize, CommandError> {
-    let offset =
-        number.and_then(|it| usize::try_from(it).ok()).filter(|it| it / 8 < STRING_BYTES_MAX);
+pub(super) fn offset(number: Option<i64>, call: Call<'_>) -> Result<usize, CommandError> {
+    let offset = number
+        .and_then(|it| usize::try_from(it).ok())
+        .filter(|it| it / 8 < string_bytes_max(call.version));
     offset.ok_or(CommandError::new("ERR bit offset is not an integer or out of range"))
 }
 
@@ -32,14 +32,14 @@ pub(super) fn window<const N: usize>(value: Value<'_>, first: usize) -> [u8; N] 
 }
 
 pub(super) fn getbit(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let offset = offset(parse_integer(call.args[1]))?;
+    let offset = offset(parse_integer(call.args[1]), call)?;
     let [byte] = window(db.string(call.args[0], call.now)?.unwrap_or_default(), offset / 8);
     reply.integer((byte << (offset % 8) >> 7).into());
     Ok(())
 }
 
 pub(super) fn setbit(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let offset = offset(parse_integer(call.args[1]))?;
+    let offset = offset(parse_integer(call.args[1]), call)?;
     let is_set = choice(call.args[2], ["0", "1"])
         .map_err(|_| CommandError::new("ERR bit is not an integer or out of range"))?;
     let value = db.string(call.args[0], call.now)?.unwrap_or_default();
@@ -163,6 +163,7 @@ pub(super) fn bitop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
     let values = values.collect::<Result<Vec<_>, _>>()?;
     let len = values.iter().map(|value| value.len()).max().unwrap_or(0);
     call.budget.spend(len / BYTES_PER_STEP * values.len())?;
+    call.budget.gather(len, 2)?;
     let mut result = vec![if is_and || &operation[..] == b"NOT" { 0xff } else { 0 }; len];
     for value in values {
         let bytes = value.whole();

@@ -38,6 +38,11 @@ fn open<'a>(
     let header = Header::of(window(value, 0), value.len());
     let header = header
         .ok_or(CommandError::new("WRONGTYPE Key is not a valid HyperLogLog string value."))?;
+    if !header.is_dense() {
+        // It is copied whole, and a client can have made it as long as any string.
+        call.budget.pay_ahead(value.len() / cost::BYTES_PER_STEP, 1)?;
+        call.budget.gather(value.len(), 1)?;
+    }
     Ok(Some(Stored { header, value }))
 }
 

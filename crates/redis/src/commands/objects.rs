@@ -2,7 +2,7 @@
 
 use super::Call;
 use crate::error::{CommandError, Outcome};
-use crate::keyspace::{Database, Entry, Kind, Measure, View};
+use crate::keyspace::{Database, Entry, Kind, Measure, Use, View};
 use crate::number::parse_integer;
 use crate::resp::Reply;
 
@@ -58,7 +58,7 @@ pub(super) fn object(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcom
         }
         (Some(_), "object|refcount") => reply.integer(1),
         (Some(_), name) => {
-            let used = db.use_of(call.args[0], call.now);
+            let used = db.use_of(call.args[0], call.now).unwrap_or(Use::first(call.now));
             reply.integer(match (name, db.measure) {
                 ("object|freq", Some(Measure::Frequency { .. })) => used.frequency.into(),
                 ("object|freq", _) => {

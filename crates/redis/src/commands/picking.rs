@@ -45,8 +45,12 @@ impl Call<'_> {
         count: i64,
     ) -> Result<Vec<&'a [u8]>, CommandError> {
         let size = count.unsigned_abs() as usize;
-        if size <= collection.len() / DRAWN_SHARE_MAX && !collection.has_expired_fields() {
-            self.budget.pay_ahead(size, cost::LOOKUP)?;
+        let reads = size.saturating_mul(collection.draw_reads());
+        if size <= collection.len() / DRAWN_SHARE_MAX
+            && reads <= collection.len()
+            && !collection.has_expired_fields()
+        {
+            self.budget.pay_ahead(reads, cost::LOOKUP)?;
             self.budget.spend_on_keys(size)?;
             self.budget.gather(size, memory::INDEXED)?;
             let mut seen = foldhash::HashSet::default();

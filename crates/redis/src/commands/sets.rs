@@ -75,7 +75,8 @@ fn optional<T>(
 pub(super) fn spop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let count = optional(call, count)?;
     db.edit((call.args[0], Set), &[call.name], call.now, |set| {
-        call.budget.pay_ahead(count.unwrap_or(0).min(set.len()), 2 * cost::CHANGE)?;
+        let draw_cost = 2 * cost::CHANGE + set.draw_reads() * cost::LOOKUP;
+        call.budget.pay_ahead(count.unwrap_or(1).min(set.len()), draw_cost)?;
         let mut random = call.random;
         match count {
             Some(count) => reply.set(count.min(set.len())),

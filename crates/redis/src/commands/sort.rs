@@ -47,7 +47,11 @@ fn look_up<'a>(
             let hash = db.read(&key, Kind::Hash, call.now).ok();
             hash.and_then(|hash| Some(hash.field(&after[at + 2..])?.to_vec().into()))
         }
-        None => db.string(&key, call.now).ok().flatten().map(|value| value.whole()),
+        None => {
+            let value = db.string(&key, call.now).ok().flatten();
+            call.budget.pay_ahead(value.map_or(0, |it| it.len()) / cost::BYTES_PER_STEP, 1)?;
+            value.map(|value| value.whole())
+        }
     };
     // All of it is held until the reply is made.
     call.budget.spend(pattern.len() + found.as_ref().map_or(0, |it| it.len()) / 4)?;

@@ -6,11 +6,10 @@ use super::Call;
 use super::expiry::{Timing, change_deadline};
 use super::set_options::{Lifetime, SetOptions};
 use super::words::{NOT_FLOAT, integer};
-use crate::STRING_BYTES_MAX;
 use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Class, Database, Entry, Millis, Value};
-use crate::migration::follows_valkey;
+use crate::migration::{follows_valkey, string_bytes_max};
 use crate::number::{Float, parse_integer};
 use crate::resp::Reply;
 
@@ -251,7 +250,7 @@ fn overwrite(
     let old_len = db.string(call.args[0], call.now)?.unwrap_or_default().len();
     let offset = offset.unwrap_or(old_len);
     let end = offset.saturating_add(patch.len());
-    if end > STRING_BYTES_MAX {
+    if end > string_bytes_max(call.version) {
         let too_long = "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
         return Err(CommandError::new(too_long));
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Call, Command, find};
+use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Keyspace;
 use crate::permissions::Request;
@@ -95,9 +96,15 @@ pub(super) fn dry_run(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) ->
 }
 
 pub(super) fn set(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    call.budget.spend(CHANGE_STEPS)?;
+    // Each rule is compared with all that the user has.
+    let old_bytes = keyspace.users().named(call.args[0]).map_or(0, |user| user.stored_bytes());
+    call.budget.spend(
+        CHANGE_STEPS + call.args.len() * (old_bytes / cost::BYTES_PER_STEP + call.args.len()),
+    )?;
     let rules = UserRules::new(call.args[0], &call.args[1..]);
-    keyspace.users_mut().change(&[rules]).map_err(|why| format!("ERR {why}"))?;
+    rules
+        .and_then(|rules| keyspace.users_mut().change(&[rules]))
+        .map_err(|why| format!("ERR {why}"))?;
     reply.ok();
     Ok(())
 }

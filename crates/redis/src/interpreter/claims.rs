@@ -73,7 +73,9 @@ pub(crate) fn claim_of(
     let mut needs = Needs { keyspace, db, keys: Vec::new(), may_write: false, has_script: false };
     match Form::of(words) {
         Form::Transaction { watches, items } => needs.add_transaction(watches, items),
-        Form::Visit { item, .. } => item::split(item).take(1).for_each(|words| needs.add(&words)),
+        Form::Visit { item, .. } | Form::Upload { outline: item } => {
+            item::split(item).take(1).for_each(|words| needs.add(&words))
+        }
         Form::Command => needs.add(words),
     }
     let is_reader = policy.is_read_only(user);

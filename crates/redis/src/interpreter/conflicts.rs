@@ -1,11 +1,11 @@
-//! Keeping commands off the keys that others have reserved, and a worker within those that it has.
+//! Keeping commands off the keys that others have reserved or been offered, and a worker within those that it has.
 
 use super::{Halt, Interpreter};
-use crate::commands::{Command, Handler};
+use crate::commands::{Command, Handler, Keys};
 use crate::error::Outcome;
-use crate::item;
 use crate::keyspace::{Access, Breadth, Deferred, KeySet, Phase, Reservation, ReservationId};
 use crate::steps::Cause;
+use crate::{item, migration};
 
 /// What a worker may change, and what it has done so far.
 ///
@@ -61,6 +61,9 @@ impl Interpreter<'_> {
     /// Breaks the item off if the command must not run now. A script is checked at each of its calls instead.
     #[inline]
     pub(super) fn check_command(&mut self, command: &Command, words: &[&[u8]]) -> Outcome {
+        if self.keyspace().metadata.registrations.waiters.has_offers() {
+            self.check_offers(command, words)?;
+        }
         if self.meets_no_reservation() || matches!(command.handler, Handler::Script(_)) {
             return Ok(());
         }
@@ -68,7 +71,46 @@ impl Interpreter<'_> {
         self.check_keys(&footprint, command.writes_data())
     }
 
-    /// Likewise for a transaction's watches.
+    /// A command waits only for the offers that there were when it first came, or a busy queue would keep it for ever.
+    /// One that only adds elements does not wait at all, so that producers need not take turns with consumers.
+    #[inline(never)]
+    fn check_offers(&mut self, command: &Command, words: &[&[u8]]) -> Outcome {
+        let is_exempt = self.is_attempt
+            || !migration::holds_offered_elements(self.setting.version)
+            || matches!(command.handler, Handler::Script(_))
+            || matches!(command.keys, Keys::None | Keys::Channels { .. })
+            || matches!(
+                command.name,
+                "lpush" | "rpush" | "lpushx" | "rpushx" | "zadd" | "zincrby" | "xadd" | "xack"
+            );
+        let (waiters, until) = (
+            &self.keyspace().metadata.registrations.waiters,
+            self.setting.kept_since.unwrap_or(self.setting.now),
+        );
+        let must_wait = !is_exempt
+            && match command.keys {
+                Keys::Whole => waiters.has_offer_made_by(until),
+                keys => keys
+                    .among(words)
+                    .iter()
+                    .any(|key| waiters.is_offered(self.caller.db, key, until)),
+            };
+        if must_wait { self.break_off(Halt::Stop(Cause::Offered { until })) } else { Ok(()) }
+    }
+
+    /// Offers what an item has added to the waiters, before the program's next item could take it.
+    #[inline]
+    pub(super) fn end_item(&mut self) {
+        self.setting.kept_since = None;
+        if let Access::Write(keyspace) = &mut self.access
+            && keyspace.metadata.registrations.waiters.has_ready_keys()
+            && migration::holds_offered_elements(self.setting.version)
+        {
+            keyspace.make_offers(self.setting.now);
+        }
+    }
+
+    /// As [`check_command`](Self::check_command), for a transaction's watches.
     pub(super) fn check_watches(&mut self, watches: &[u8]) -> Outcome {
         if self.meets_no_reservation() {
             return Ok(());

@@ -21,7 +21,7 @@ use crate::error::{CommandError, Outcome};
 use crate::gauges::Lookups;
 use crate::item::{self, Words};
 use crate::keyspace::registrations::Turn;
-use crate::keyspace::{Access, Database, Keyspace, Millis, Watch};
+use crate::keyspace::{Access, Database, DbIndex, Keyspace, Millis, Watch, WatchState};
 use crate::migration;
 use crate::permissions::Policy;
 use crate::program::{self, Attempt, Caller, Form, Progress};
@@ -37,8 +37,9 @@ pub(crate) const MALFORMED: CommandError =
 /// A few bytes can rewrite a whole piece of a string, and no checkpoint can come amid a program.
 const WRITTEN_BYTES_MAX: usize = 512 << 20;
 
-/// The most memory that the changes of one item may take on a worker, together with its reply.
-pub(crate) const CHANGED_BYTES_MAX: usize = 512 << 20;
+/// The most memory that the changes of one item may take on a worker, together with its reply. The longest string
+/// fits, with what it takes to keep its pieces.
+pub(crate) const CHANGED_BYTES_MAX: usize = crate::STRING_BYTES_MAX + (32 << 20);
 pub(crate) const TOO_MANY_CHANGES: CommandError = CommandError::new(
     "OOM the command would change and return over 512 MiB, and has changed nothing",
 );
@@ -70,6 +71,8 @@ pub(crate) struct Setting<'a> {
     pub(crate) now: Millis,
     pub(crate) version: Version,
     pub(crate) pace: Pace<'a>,
+    /// As in the program's [`Sending`](crate::program::Sending).
+    pub(crate) kept_since: Option<Millis>,
 }
 
 /// Why an item has been broken off.
@@ -154,6 +157,7 @@ struct Interpreter<'a> {
     confinement: Option<&'a mut Confinement>,
     is_in_transaction: bool,
     is_in_script: bool,
+    is_attempt: bool,
     written_bytes: usize,
     /// What the changes of a reservation's item take.
     changes_memory: Gathered,
@@ -189,6 +193,7 @@ pub(crate) fn run<'i>(
         confinement,
         is_in_transaction: false,
         is_in_script: false,
+        is_attempt: program::is_attempt(items),
         written_bytes: 0,
         changes_memory: Gathered::default(),
         halt: None,
@@ -249,6 +254,7 @@ impl<'p> Interpreter<'p> {
                 break;
             }
             (done, rest) = (done + 1, items);
+            self.end_item();
         }
         self.keyspace().lookups.add(self.lookups);
         if !self.refusals.is_empty() {
@@ -310,6 +316,11 @@ impl<'p> Interpreter<'p> {
                     &words.ok_or(MALFORMED)?,
                     reply,
                 );
+            }
+            Form::Upload { outline } if self.is_logged_inline() => {
+                let words = item::split(outline).next().ok_or(MALFORMED)?;
+                self.admit(&words, Context::Alone, self.budget_to_write())?;
+                return self.break_off(Halt::OverAllowance);
             }
             _ => self.admit(words, Context::Alone, self.budget_to_write())?,
         };
@@ -567,15 +578,21 @@ impl<'p> Interpreter<'p> {
         }
         self.admit_all(items, budget)?;
         self.check_watches(watches)?;
-        let holds = |words: Words<'_>| {
-            let watch = words.get(1).copied().and_then(Watch::decode);
-            watch.is_some_and(|it| {
-                self.access.db(it.db).is_unchanged(words[0], it, self.setting.now)
-            })
+        let state_of = |words: Words<'_>| match words.get(1).copied().and_then(Watch::decode) {
+            Some(watch) => self.access.db(watch.db).state_of(words[0], watch, self.setting.now),
+            None => WatchState::Changed,
         };
-        if !item::split(watches).all(holds) {
-            reply.null_array();
-            return Ok(());
+        match item::split(watches).map(state_of).max() {
+            None | Some(WatchState::Unchanged) => {}
+            Some(WatchState::InDoubt) if migration::follows_valkey(self.setting.version) => {
+                let versions = std::array::from_fn(|db| self.access.db(db as DbIndex).version());
+                reply.raw(&Progress::InDoubt(Box::new(versions)).encode());
+                return Ok(());
+            }
+            Some(_) => {
+                reply.null_array();
+                return Ok(());
+            }
         }
         // Any of its commands may find a key reserved.
         reply.hold_back();

@@ -1,6 +1,6 @@
 //! Checking a command's rights, and telling its session what has been refused.
 
-use super::{Interpreter, Setting};
+use super::{Halt, Interpreter, Setting};
 use crate::budget::Budget;
 use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::denials::{Context, Refusal};
@@ -8,6 +8,10 @@ use crate::error::{CommandError, Outcome};
 use crate::item;
 use crate::outlet::REFUSALS_MAX;
 use crate::permissions::Request;
+
+const TOO_LARGE: CommandError = CommandError::new(
+    "ERR a long transaction cannot change users, the quota or eviction, and has changed nothing",
+);
 
 impl Interpreter<'_> {
     pub(super) fn request<'w, 'a>(
@@ -27,6 +31,10 @@ impl Interpreter<'_> {
     ) -> Outcome {
         let user = self.setting.policy.user(self.caller.user)?;
         match user.denial_of(request, budget) {
+            // Its change would be made much later, when the user may have lost the right.
+            Ok(None) if self.is_on_worker() && request.administers() => {
+                self.break_off(Halt::Failed(TOO_LARGE))
+            }
             Ok(None) => Ok(()),
             Ok(Some(denial)) => {
                 if self.refusals.len() < REFUSALS_MAX {

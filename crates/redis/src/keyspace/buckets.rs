@@ -16,6 +16,7 @@ use hedgerow_machine::Table;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{self, Bucket, Entry, INLINE_BYTES_MAX, Part, Reference, SPLIT, entries};
+use super::density::DensityBound;
 use super::pair_list::PairList;
 use super::unless_damaged;
 use super::value::{Address, address};
@@ -47,24 +48,41 @@ pub(super) struct Buckets {
     records_made: u64,
     /// How many nodes of the frontier have been deleted, once no key has the table.
     eroded: u64,
+    /// Only sets and hashes have one. Version 1 did not, so a record keeps it apart.
+    #[serde(skip)]
+    pub(super) density: Option<DensityBound>,
 }
 
 fn node_at(depth: u32, hash: u64) -> u64 {
     1 << depth | hash.unbounded_shr(u64::BITS - depth)
 }
 
+fn density(node: u64, bucket: &[u8]) -> u64 {
+    (entries(bucket).count() as u64) << node.ilog2()
+}
+
+/// The hash after the last of a node, or 0.
+fn end_of(node: u64) -> u64 {
+    (node + 1).unbounded_shl(u64::BITS - node.ilog2())
+}
+
 impl Buckets {
     /// It owns the addresses under `id`, but for 0.
-    pub(super) fn new(id: u64) -> Self {
-        Self { id, split: 1, ..Self::default() }
+    pub(super) fn new(id: u64, draws_evenly: bool) -> Self {
+        Self { id, split: 1, density: draws_evenly.then(DensityBound::default), ..Self::default() }
     }
 
     /// A table of members whose names all differ. Each of its buckets is written once.
-    pub(super) fn build(id: u64, parts: &mut Table, members: &PairList) -> Self {
+    pub(super) fn build(
+        id: u64,
+        parts: &mut Table,
+        members: &PairList,
+        draws_evenly: bool,
+    ) -> Self {
         let bytes: usize =
             members.iter().map(|(name, value)| bucket::entry_bytes(name, value)).sum();
         let split = bytes.div_ceil(MEAN_BYTES.end) as u64;
-        let mut table = Self { id, split, len: members.len(), bytes, ..Self::default() };
+        let mut table = Self { split, len: members.len(), bytes, ..Self::new(id, draws_evenly) };
         let mut hashed =
             Vec::from_iter(members.iter().map(|(name, _)| parts.hash(name)).zip(0_u32..));
         // The sort is quick where the members come from another table, in long runs.
@@ -164,7 +182,7 @@ impl Buckets {
         let mut next = Some(hash);
         std::iter::from_fn(move || {
             let (node, bucket) = self.leaf(parts, next?);
-            let end = (node + 1).unbounded_shl(u64::BITS - node.ilog2());
+            let end = end_of(node);
             next = (end > 0).then_some(end);
             Some((bucket, end))
         })
@@ -205,9 +223,37 @@ impl Buckets {
         (names, next)
     }
 
+    /// About how many buckets a [draw](Self::draw) reads.
+    pub(super) fn draw_reads(self) -> usize {
+        let tries = self
+            .density
+            .and_then(DensityBound::get)
+            .map_or(1, |bound| bound as usize / self.len.max(1));
+        tries.min(self.len).max(1)
+    }
+
+    /// Each member is as likely as any other. It draws a place among as many as the table would have if all its
+    /// buckets were like the densest, until one is taken. Where that takes long, it counts through the members.
+    pub(super) fn draw<'a>(self, parts: &'a Table, random: &mut Random) -> Option<&'a [u8]> {
+        let Some(bound) = self.density.and_then(DensityBound::get) else {
+            return self.draw_as_in_version_1(parts, random);
+        };
+        let tries = if self.draw_reads() < self.len { self.len } else { 0 };
+        let found = (0..tries).find_map(|_| {
+            let (node, bucket) = self.leaf(parts, random.next());
+            entries(bucket).nth(random.below(bound as usize) >> node.ilog2())
+        });
+        Some(
+            self.read(
+                parts,
+                found.or_else(|| self.entries(parts).nth(random.below(self.len)))?.name(),
+            ),
+        )
+    }
+
     /// It draws among more places than a bucket is likely to have members, until one is taken. So
     /// only those of a crowded bucket are less likely than the others.
-    pub(super) fn draw<'a>(self, parts: &'a Table, random: &mut Random) -> Option<&'a [u8]> {
+    fn draw_as_in_version_1<'a>(self, parts: &'a Table, random: &mut Random) -> Option<&'a [u8]> {
         const TRIES_MAX: usize = 256;
         let depth = self.split.ilog2() + 1;
         let places = 1 + (3 * self.len).div_ceil(2 << depth);
@@ -260,7 +306,19 @@ impl Buckets {
             }
         }
         self.move_frontier(parts);
+        if value.is_none() {
+            self.lower_density_bound(parts);
+        }
         (!gap.is_empty(), bucket.len())
+    }
+
+    fn lower_density_bound(&mut self, parts: &Table) {
+        if let Some(hash) = self.density.and_then(|it| it.due_hash(self.len)) {
+            let (node, bucket) = self.leaf(parts, hash);
+            self.density
+                .iter_mut()
+                .for_each(|it| it.on_visited(density(node, bucket), end_of(node)));
+        }
     }
 
     fn place<'a>(&mut self, parts: &mut Table, hash: u64, bytes: &'a [u8]) -> Part<'a> {
@@ -278,15 +336,16 @@ impl Buckets {
         parts.delete(&self.record_address(record));
     }
 
-    fn store_bucket(&self, parts: &mut Table, node: u64, bucket: &[u8]) {
+    fn store_bucket(&mut self, parts: &mut Table, node: u64, bucket: &[u8]) {
         if bucket.len() <= BUCKET_BYTES_MAX || node.ilog2() >= DEPTH_MAX {
+            self.density.iter_mut().for_each(|it| it.on_written(density(node, bucket)));
             return self.store(parts, node, bucket);
         }
         self.store_halves(parts, node, bucket);
         self.store(parts, node, SPLIT);
     }
 
-    fn store_halves(&self, parts: &mut Table, node: u64, bucket: &[u8]) {
+    fn store_halves(&mut self, parts: &mut Table, node: u64, bucket: &[u8]) {
         let mut halves = [Bucket::new(), Bucket::new()];
         for entry in entries(bucket) {
             let hash = match entry.name() {

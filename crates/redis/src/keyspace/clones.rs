@@ -1,5 +1,7 @@
 //! Copies of the keyspace that share its data, for workers and for reads beside an installation.
 
+use std::sync::Arc;
+
 use hedgerow_machine::Table;
 
 use super::reader_scripts::ReaderScripts;
@@ -54,11 +56,13 @@ impl Keyspace {
             metadata: Metadata {
                 registrations: self.metadata.registrations.cow_clone(),
                 libraries: self.metadata.libraries.clone(),
+                directory: Arc::default(),
                 users: self.metadata.users.clone(),
                 reservations,
                 ..self.metadata
             },
             batch_written_bytes: 0,
+            batch_eviction_work: 0,
             batch_reply_bytes: 0,
             environment: self.environment,
             events: Default::default(),
@@ -66,6 +70,7 @@ impl Keyspace {
             matching: Default::default(),
             announced_settings: self.announced_settings,
             is_eviction_stuck: false,
+            announced_directory: Arc::default(),
             savepoint: Default::default(),
             retired: Vec::new(),
             slices: self.slices,

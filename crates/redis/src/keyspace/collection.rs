@@ -57,7 +57,7 @@ pub(crate) enum Contents {
     Collection(Kind, Entries),
 }
 
-/// The tail of a collection's record, in postcard.
+/// The tail of a collection's record, in postcard. The buckets' bound on their density follows, if they have one.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Shape<'a> {
     /// The id of `items` or `buckets`. The next id is that of `sorted`.
@@ -78,12 +78,20 @@ impl<'a> Shape<'a> {
     }
 
     pub(super) fn decode(tail: &'a [u8]) -> Self {
-        postcard::from_bytes(tail).expect("the store returns what it got")
+        let (mut shape, rest): (Self, _) =
+            postcard::take_from_bytes(tail).expect("the store returns what it got");
+        if let Some(buckets) = shape.buckets.as_mut().filter(|_| !rest.is_empty()) {
+            buckets.density = postcard::from_bytes(rest).ok();
+        }
+        shape
     }
 
     pub(super) fn encode(&self, tail: &mut Vec<u8>) {
         tail.clear();
         *tail = postcard::to_extend(self, std::mem::take(tail)).expect("a shape is plain data");
+        if let Some(density) = self.buckets.and_then(|it| it.density) {
+            *tail = postcard::to_extend(&density, std::mem::take(tail)).expect("so is this");
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -131,6 +139,8 @@ pub(crate) struct Collection<'a, T> {
     pub(super) effects: Effects,
     /// The time, for a hash with fields that have expired by then and are not swept yet.
     pub(super) expired_before: Option<Millis>,
+    /// Whether an edit keeps what an even draw of a member needs.
+    pub(super) draws_evenly: bool,
 }
 
 pub(crate) type View<'a> = Collection<'a, &'a Table>;
@@ -146,7 +156,13 @@ pub(super) fn pairs<'a>(
 
 impl<'a, T: Deref<Target = Table>> Collection<'a, T> {
     pub(super) fn new(parts: T, shape: Shape<'a>) -> Self {
-        Self { parts, shape, effects: Effects::default(), expired_before: None }
+        Self {
+            parts,
+            shape,
+            effects: Effects::default(),
+            expired_before: None,
+            draws_evenly: false,
+        }
     }
 
     /// Of anything but a stream.

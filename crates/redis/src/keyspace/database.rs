@@ -14,7 +14,7 @@ use super::record::{Body, Head, Record};
 use super::summary::Summary;
 use super::uses::Measure;
 use super::value::{self, PIECE_BYTES, Value};
-use super::watch::Watch;
+use super::watch::{Watch, WatchState};
 use super::{Millis, unless_damaged};
 use crate::error::CommandError;
 use crate::gauges::{Expired, Lookups};
@@ -29,8 +29,8 @@ pub(crate) struct Database {
     pub(crate) written_bytes: usize,
     /// The reservations of its keys.
     pub(super) holds: Vec<Hold>,
-    /// Whether no change of a deadline is left pending, as under version 1. Version 1 never writes to a clone.
-    pub(crate) settles_each_deadline: bool,
+    /// Whether tables are laid out as under version 1, which never writes to a clone.
+    pub(crate) has_layout_1: bool,
     /// What queries see while changes are installed.
     pub(super) before_installing: Option<Box<Database>>,
     pub(super) scratch: [Vec<u8>; 2],
@@ -165,8 +165,9 @@ impl Database {
             Some(_) => return Err(CommandError::WRONG_TYPE),
         };
         let expired_before = record.and_then(|it| self.expired_before(key, it.head, now));
+        let draws_evenly = !self.has_layout_1 && matches!(kind, Kind::Set | Kind::Hash);
         let mut collection =
-            Collection { expired_before, ..Collection::new(&mut self.parts, shape) };
+            Collection { expired_before, draws_evenly, ..Collection::new(&mut self.parts, shape) };
         let outcome = change(&mut collection);
         if collection.effects.changes == 0 {
             return outcome;
@@ -479,13 +480,19 @@ impl Database {
         self.summary.version
     }
 
-    pub(crate) fn is_unchanged(&self, key: &[u8], watch: Watch, now: Millis) -> bool {
+    pub(crate) fn state_of(&self, key: &[u8], watch: Watch, now: Millis) -> WatchState {
         let head = self.record(key).map(|record| record.head);
-        let removed = || self.summary.removed_version(self.records.hash(key));
-        head.is_some_and(|head| self.is_live(key, head, now)) == watch.existed
-            && head.map_or_else(removed, |head| head.version) <= watch.version
+        let has_changed = head.is_some_and(|head| self.is_live(key, head, now)) != watch.existed
+            || head.is_some_and(|head| head.version > watch.version)
             // A field may have expired that the sweep has not reached.
-            && !head.is_some_and(|head| watch.existed && self.expired_before(key, head, now).is_some())
-            && !(watch.existed && watch.version < self.summary.swapped_version)
+            || head.is_some_and(|head| watch.existed && self.expired_before(key, head, now).is_some())
+            || (watch.existed && watch.version < self.summary.swapped_version);
+        match head {
+            _ if has_changed => WatchState::Changed,
+            None if self.summary.removed_version(self.records.hash(key)) > watch.version => {
+                WatchState::InDoubt
+            }
+            _ => WatchState::Unchanged,
+        }
     }
 }

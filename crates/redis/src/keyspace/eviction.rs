@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 
 use super::notices::Class;
 use super::uses::Use;
-use super::{DISCARDED_MEMBERS_MAX, Database, Entry, Keyspace, Millis};
+use super::{DISCARDED_MEMBERS_MAX, Database, Entry, Keyspace, Millis, PIECE_BYTES};
 use crate::random::Random;
 use crate::settings::Number;
 
-/// One call removes about this many keys, and as many more as have just been added, up to the second limit.
+/// One batch removes about this many keys, and as many more as each of its commands adds, up to the second limit.
 const EVICTED_KEYS_MIN: usize = 1024;
 const ADDED_KEYS_MAX: usize = 8192;
 
-/// Removing this many of a collection's members counts as one more key.
-const MEMBERS_PER_KEY: usize = 4;
+/// Removing this many of a collection's members, or of a string's pieces, counts as one more key.
+const PARTS_PER_KEY: usize = 4;
 
 /// A round removes one of so many keys, within a limit. Larger rounds are cheaper, and leave the data further below its quota.
 const KEYS_PER_VICTIM: usize = 128;
@@ -125,17 +125,21 @@ impl Database {
             return around.take(count.min(self.evictable_keys(policy))).collect();
         }
         let deadlines = &self.summary.deadlines;
-        let hashes = match policy.ranking == Some(Ranking::EarliestDeadline)
-            || count >= deadlines.len()
-        {
-            true => Vec::from_iter(deadlines.settled(&self.parts).take(count).map(|it| it.hash)),
-            false => (0..count)
-                .filter_map(|_| {
-                    deadlines.settled_from(&self.parts, random.below(deadlines.len())).next()
-                })
-                .map(|it| it.hash)
-                .collect(),
-        };
+        let hashes =
+            match policy.ranking == Some(Ranking::EarliestDeadline) || count >= deadlines.len() {
+                true => deadlines
+                    .settled(&self.parts)
+                    .map(|it| it.hash)
+                    .filter(|&hash| self.may_sweep(hash))
+                    .take(count)
+                    .collect::<Vec<_>>(),
+                false => (0..count)
+                    .filter_map(|_| {
+                        deadlines.settled_from(&self.parts, random.below(deadlines.len())).next()
+                    })
+                    .map(|it| it.hash)
+                    .collect(),
+            };
         let entries = hashes.into_iter().flat_map(|hash| self.entries_within(hash..=hash));
         entries.filter(|(_, entry)| entry.deadline().is_some()).collect()
     }
@@ -167,17 +171,41 @@ impl Keyspace {
         !self.is_eviction_stuck && self.evictable_keys() > 0
     }
 
-    /// Removes keys that take `excess_bytes`, or as many as one turn allows. `added_keys` have come since the last call.
+    /// The bytes that are no reason to evict yet: the changes of large commands that are still on their way. If
+    /// such a command holds a whole database that has keys to evict, it is all, or the others would go in their place.
+    pub fn passing_bytes(&self) -> u64 {
+        let holds_victims = |db: &Database| {
+            db.wholly_held_since().is_some() && db.evictable_keys(self.eviction_policy()) > 0
+        };
+        if self.databases.iter().any(holds_victims) {
+            u64::MAX
+        } else {
+            self.metadata.reservations.staged_bytes()
+        }
+    }
+
+    /// Removes keys that take `excess_bytes`, or as many as the batch allows. `added_keys` have come since the last call.
     pub fn evict(&mut self, excess_bytes: u64, added_keys: usize) {
         let (now, wanted_bytes) =
             (self.metadata.clock, self.used_bytes().saturating_sub(excess_bytes));
-        let mut work_left = EVICTED_KEYS_MIN + added_keys.min(ADDED_KEYS_MAX);
+        // Scripts are a cache too, and must not take the place of all the keys.
+        if self.metadata.script_bytes > wanted_bytes / 2 {
+            self.scripts.clear();
+            self.metadata.script_bytes = 0;
+        }
+        self.batch_eviction_work -= added_keys.min(ADDED_KEYS_MAX) as isize;
         self.follow_settings();
         self.is_eviction_stuck = false;
-        while self.used_bytes() > wanted_bytes && work_left > 0 && !self.is_eviction_stuck {
+        while self.used_bytes() > wanted_bytes
+            && self.batch_eviction_work < EVICTED_KEYS_MIN as isize
+            && !self.is_eviction_stuck
+        {
             let victims = self.choose_victims(now);
             self.is_eviction_stuck = victims.is_empty();
             for Victim { slot, key, work } in victims {
+                if self.used_bytes() < wanted_bytes - wanted_bytes / KEYS_PER_VICTIM as u64 {
+                    break;
+                }
                 let db = &mut self.databases[slot];
                 if db.remove(&key, now) {
                     db.notify(Class::Evicted, "evicted", &key);
@@ -186,7 +214,7 @@ impl Keyspace {
                     db.expired.keys += 1;
                 }
                 self.metadata.registrations.waiters.mark_ready(&key);
-                work_left = work_left.saturating_sub(work);
+                self.batch_eviction_work += work as isize;
             }
         }
         self.announce_all_notices();
@@ -217,7 +245,7 @@ impl Keyspace {
             for (key, entry) in db.sample(policy, count, &mut random) {
                 let rank = match ranking {
                     Ranking::LeastRecentlyUsed | Ranking::LeastFrequentlyUsed => {
-                        db.use_of(key, now)
+                        db.use_of(key, now).unwrap_or(Use { frequency: 0, latest: 0 })
                     }
                     Ranking::Random => Use::first(random.next() as Millis),
                     Ranking::EarliestDeadline => {
@@ -225,7 +253,10 @@ impl Keyspace {
                     }
                 };
                 let is_live = entry.deadline().is_none_or(|deadline| deadline >= now);
-                let work = 1 + entry.entries().min(DISCARDED_MEMBERS_MAX) / MEMBERS_PER_KEY;
+                let pieces =
+                    if entry.kind().is_none() { entry.weight() as usize / PIECE_BYTES } else { 0 };
+                let work =
+                    1 + (pieces + entry.entries().min(DISCARDED_MEMBERS_MAX)) / PARTS_PER_KEY;
                 let candidate = Candidate { is_live, rank, slot, key, work };
                 candidates.extend(db.held_since(key).is_none().then_some(candidate));
             }

@@ -9,6 +9,7 @@ use hedgerow_machine::Table;
 
 use super::buckets::{Buckets, Pair};
 use super::collection::{Collection, Edit, pairs};
+use super::density::DensityBound;
 use super::pair_list::PairList;
 use super::summary::is_worker_id;
 use crate::random::Random;
@@ -52,6 +53,11 @@ impl<T: Deref<Target = Table>> Collection<'_, T> {
         }
     }
 
+    /// About how many reads a [draw](Self::draw) takes.
+    pub(crate) fn draw_reads(&self) -> usize {
+        self.shape.buckets.map_or(1, Buckets::draw_reads)
+    }
+
     pub(crate) fn draw(&self, random: &mut Random) -> Option<&[u8]> {
         match self.shape.buckets {
             Some(buckets) => buckets.draw(&self.parts, random),
@@ -63,6 +69,9 @@ impl<T: Deref<Target = Table>> Collection<'_, T> {
 impl Edit<'_> {
     fn set_hashed(&mut self, name: &[u8], value: Option<&[u8]>) -> bool {
         let Some(buckets) = &mut self.shape.buckets else { return false };
+        if self.draws_evenly {
+            buckets.density.get_or_insert(DensityBound::UNKNOWN);
+        }
         let (was_there, bucket_bytes) = buckets.set(self.parts, name, value);
         if buckets.len() == 0 {
             self.shape.buckets = None;
@@ -78,7 +87,7 @@ impl Edit<'_> {
         let own = |(name, value): Pair<'_>| (name.to_vec(), value.to_vec());
         let members = Vec::from_iter(self.members().map(own));
         self.splice_items(0..members.len(), None);
-        self.shape.buckets = Some(Buckets::new(self.shape.id));
+        self.shape.buckets = Some(Buckets::new(self.shape.id, self.draws_evenly));
         members.iter().for_each(|(name, value)| _ = self.set_hashed(name, Some(value)));
     }
 
@@ -108,7 +117,8 @@ impl Edit<'_> {
         if members.len() <= COMPACT_MEMBERS_MAX || !is_worker_id(self.shape.id) {
             return members.iter().for_each(|(name, value)| _ = self.put(name, value));
         }
-        self.shape.buckets = Some(Buckets::build(self.shape.id, self.parts, members));
+        self.shape.buckets =
+            Some(Buckets::build(self.shape.id, self.parts, members, self.draws_evenly));
         members.iter().for_each(|member| self.count_change(Some(member), true));
     }
 

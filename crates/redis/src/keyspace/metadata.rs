@@ -1,6 +1,6 @@
 //! The keyspace's state outside its tables, which is its snapshot: the version of the whole
 //! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard, and then the
-//! reservations, the settings, the users, and the [`Additions`] to each summary.
+//! reservations, the settings, the users, the directory, and the [`Additions`] to each summary.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -13,6 +13,7 @@ use super::lost_keys::LostKeys;
 use super::reservations::Reservations;
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, Millis};
+use crate::directory::Directory;
 use crate::keyspace::registrations::Registrations;
 use crate::library::Library;
 use crate::settings::Settings;
@@ -42,6 +43,9 @@ pub(crate) struct Metadata {
     /// Likewise.
     #[serde(skip)]
     pub(crate) users: Arc<Users>,
+    /// Likewise.
+    #[serde(skip)]
+    pub(crate) directory: Arc<Directory>,
     /// It is taken before any snapshot.
     #[serde(skip)]
     pub(crate) requested_quota: Option<u64>,
@@ -59,6 +63,7 @@ impl Default for Metadata {
             reservations: Reservations::default(),
             settings: Settings::default(),
             users: Arc::default(),
+            directory: Arc::default(),
             requested_quota: None,
         }
     }
@@ -71,7 +76,7 @@ struct Additions {
     pending_deadlines: Vec<Change>,
     field_deadlines: Deadlines,
     pending_field_deadlines: Vec<Change>,
-    uses_since: Option<Millis>,
+    has_uses: bool,
 }
 
 impl Additions {
@@ -81,13 +86,13 @@ impl Additions {
             pending_deadlines: summary.deadlines.pending.iter().copied().collect(),
             field_deadlines: summary.field_deadlines.clone(),
             pending_field_deadlines: summary.field_deadlines.pending.iter().copied().collect(),
-            uses_since: summary.uses_since,
+            has_uses: summary.has_uses,
         }
     }
 
     fn add_to(self, summary: &mut Summary) {
         summary.lost = self.lost;
-        summary.uses_since = self.uses_since;
+        summary.has_uses = self.has_uses;
         summary.deadlines.pending = self.pending_deadlines.into_iter().collect();
         summary.field_deadlines = self.field_deadlines;
         summary.field_deadlines.pending = self.pending_field_deadlines.into_iter().collect();
@@ -98,8 +103,9 @@ impl Keyspace {
     /// The state outside the tables. Equal states give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
         let summaries = self.databases.each_ref().map(|db| &db.summary);
-        let Metadata { reservations, settings, users, .. } = &self.metadata;
-        let since_version_1 = (reservations, settings, users, summaries.map(Additions::of));
+        let Metadata { reservations, settings, users, directory, .. } = &self.metadata;
+        let since_version_1 =
+            (reservations, settings, users, directory, summaries.map(Additions::of));
         let state = (&self.metadata, summaries, since_version_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
@@ -116,8 +122,13 @@ impl Keyspace {
             postcard::take_from_bytes(&bytes).map_err(io::Error::other)?;
         if !rest.is_empty() {
             let additions: [Additions; DATABASES];
-            (self.metadata.reservations, self.metadata.settings, self.metadata.users, additions) =
-                postcard::from_bytes(rest).map_err(io::Error::other)?;
+            (
+                self.metadata.reservations,
+                self.metadata.settings,
+                self.metadata.users,
+                self.metadata.directory,
+                additions,
+            ) = postcard::from_bytes(rest).map_err(io::Error::other)?;
             additions.into_iter().zip(&mut summaries).for_each(|(it, summary)| it.add_to(summary));
         }
         for (db, summary) in self.databases.iter_mut().zip(summaries) {

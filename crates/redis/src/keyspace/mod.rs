@@ -8,6 +8,7 @@ mod clones;
 mod collection;
 mod database;
 mod deadlines;
+mod density;
 mod entry;
 mod eviction;
 mod fields;
@@ -58,7 +59,8 @@ pub(crate) use self::stream::{Consumer, Delivery, Group, History, StreamId};
 pub(crate) use self::sweep::DISCARDED_MEMBERS_MAX;
 pub(crate) use self::uses::{Measure, Use};
 pub(crate) use self::value::{PIECE_BYTES, Value};
-pub(crate) use self::watch::Watch;
+pub(crate) use self::watch::{Watch, WatchState};
+use crate::directory::Directory;
 use crate::error::CommandError;
 use crate::events::Events;
 use crate::gauges::{Expired, Figures, LookupTotals};
@@ -164,6 +166,8 @@ pub struct Keyspace {
     pub(crate) metadata: Metadata,
     /// How much the latest batch has written. It is the same on every member, but no checkpoint comes amid a batch.
     pub(crate) batch_written_bytes: usize,
+    /// Likewise, how many more keys it has evicted than added.
+    pub(crate) batch_eviction_work: isize,
     /// How much this member has replied to the latest batch. It is no part of the replicated state,
     /// and neither is what follows.
     pub(crate) batch_reply_bytes: usize,
@@ -173,6 +177,7 @@ pub struct Keyspace {
     pub(crate) matching: Matching,
     /// Those that this member's sessions have been told of.
     pub(crate) announced_settings: Settings,
+    pub(crate) announced_directory: Arc<Directory>,
     /// Whether the latest eviction has found no key that may go.
     is_eviction_stuck: bool,
     savepoint: Savepoint,
@@ -187,6 +192,7 @@ impl Keyspace {
     pub fn serve(&mut self, server_id: NonZeroU64, registry: &ConnectionRegistry) {
         self.events.server_id = Some(server_id.get());
         self.events.has_trackers = registry.has_trackers.clone();
+        self.events.has_watchers = registry.has_watchers.clone();
         self.lookups = registry.lookups.clone();
         self.slow_commands = registry.slow_commands().clone();
     }
@@ -202,7 +208,7 @@ impl Keyspace {
     }
 
     /// The value that the latest command has given `maxmemory`, if any. The database keeps the quota, and must take
-    /// this after each command and each [`advance`](Self::advance).
+    /// this after each call that can run a command.
     pub fn take_requested_quota(&mut self) -> Option<u64> {
         self.metadata.requested_quota.take()
     }
@@ -214,6 +220,7 @@ impl Keyspace {
             (self.metadata.settings.notifications.published(), self.metadata.settings.measure());
         let wanted =
             if self.events.is_tracked() { published.with(Class::Modified) } else { published };
+        let wanted = if self.events.is_watched() { wanted.with(Class::Created) } else { wanted };
         if self.databases[0].notices.wanted != wanted || self.databases[0].measure != measure {
             for db in self.databases.iter_mut() {
                 db.notices.wanted = wanted;
@@ -319,6 +326,8 @@ impl Keyspace {
             topics: registrations.subscribers.topic_counts(),
             awaited_keys: registrations.waiters.key_count(),
             libraries: libraries.len(),
+            functions: libraries.values().map(|it| it.functions.len()).sum(),
+            library_bytes: libraries.values().map(|it| it.code.len()).sum(),
             script_bytes: *script_bytes,
         }
     }

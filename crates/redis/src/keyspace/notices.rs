@@ -25,6 +25,8 @@ pub(crate) enum Class {
     Miss = 13,
     /// Any change to a key. It is never published, and only ends clients' cached copies.
     Modified = 14,
+    /// It is never published either, and settles doubts about watches.
+    Created = 15,
 }
 
 impl Class {
@@ -134,6 +136,7 @@ impl Database {
             self.notify(Class::Expired, "expired", key);
         }
         if exists && !was_live {
+            self.notify(Class::Created, "", key);
             self.notify(Class::New, "new", key);
         }
     }

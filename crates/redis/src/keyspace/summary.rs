@@ -5,9 +5,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::deadlines::Deadlines;
 use super::lost_keys::LostKeys;
-use super::{Millis, value};
+use super::value;
 
-/// Nothing is kept of a removed key. So a watch on an absent key also fails if another key with
+/// Nothing is kept of a removed key. So a watch on an absent key is in doubt if another key with
 /// these top bits of its hash was both written and removed since.
 const SHARD_BITS: u32 = 12;
 
@@ -50,9 +50,9 @@ pub(crate) struct Summary {
     /// When the first field of each hash expires. A snapshot keeps these apart too.
     #[serde(skip, default = "no_field_deadlines")]
     pub(super) field_deadlines: Deadlines,
-    /// Since when any key has had its [use](super::uses) kept. A snapshot keeps this apart too.
+    /// Whether any key has had its [use](super::uses) kept. A snapshot keeps this apart too.
     #[serde(skip)]
-    pub(super) uses_since: Option<Millis>,
+    pub(super) has_uses: bool,
 }
 
 fn no_field_deadlines() -> Deadlines {
@@ -87,7 +87,7 @@ impl Default for Summary {
             removed_versions: Vec::new(),
             lost: LostKeys::default(),
             field_deadlines: no_field_deadlines(),
-            uses_since: None,
+            has_uses: false,
         }
     }
 }
@@ -120,14 +120,14 @@ impl Summary {
         }
     }
 
-    /// The versions stay where they have come to. That can only fail a watch on a key that is absent.
+    /// The versions stay where they have come to. That can only put a watch on an absent key in doubt.
     pub(super) fn restore_contents(&mut self, earlier: Self) {
         let Self { version, cleared_version, .. } = *self;
         let removed_versions = std::mem::take(&mut self.removed_versions);
         *self = Self { version, cleared_version, removed_versions, ..earlier };
     }
 
-    /// Fails every watch on a key that is absent, since any might be among those that have gone unseen.
+    /// Puts every watch on an absent key in doubt, since any might be among those that have gone unseen.
     pub(super) fn count_unknown_removal(&mut self) {
         self.version += 1;
         self.cleared_version = self.version;

@@ -65,7 +65,7 @@ impl Database {
         self.holds.iter().find(|it| it.keys.hashes().is_none()).map(|it| it.since)
     }
 
-    fn may_sweep(&self, hash: u64) -> bool {
+    pub(super) fn may_sweep(&self, hash: u64) -> bool {
         !self.holds.iter().any(|it| it.keys.has(hash))
     }
 
@@ -95,7 +95,7 @@ impl Database {
     fn move_key_deadline(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
         let deadlines = &mut self.summary.deadlines;
         self.summary.added += usize::from(new.is_some());
-        if !self.settles_each_deadline {
+        if !self.has_layout_1 {
             return deadlines.replace(&mut self.parts, hash, old, new);
         }
         // Version 1 made the removal and the addition one after the other.

@@ -21,7 +21,7 @@ pub(crate) enum Measure {
     Frequency {
         /// The higher it is, the more uses each step of the counter takes.
         log_factor: u64,
-        /// The counter falls by one in so many minutes without a use, unless this is zero.
+        /// The counter falls by one in so many minutes, unless this is zero.
         decay_minutes: i64,
     },
 }
@@ -52,29 +52,25 @@ impl Use {
 }
 
 impl Database {
-    /// As of `now`. Under [`Measure::Recency`] all keys have the same frequency, so the least is always the best victim.
-    pub(crate) fn use_of(&self, key: &[u8], now: Millis) -> Use {
+    /// As of `now`, unless it has had no use since the policy was chosen. Under [`Measure::Recency`] all keys have the same
+    /// frequency, so the least is always the best victim.
+    pub(crate) fn use_of(&self, key: &[u8], now: Millis) -> Option<Use> {
         self.use_by_hash(self.records.hash(key), now)
     }
 
-    fn use_by_hash(&self, hash: u64, now: Millis) -> Use {
-        let stored = unless_damaged(self.parts.get(&address(USES_ID, hash as usize)));
-        let Use { frequency, latest } = match stored {
-            Some([frequency, latest @ ..]) => Use {
-                frequency: *frequency,
-                latest: Millis::from_le_bytes(latest.try_into().unwrap_or_default()),
-            },
-            // It is older than the policy.
-            _ => Use::first(self.summary.uses_since.map_or(now, |since| since - 1)),
-        };
+    fn use_by_hash(&self, hash: u64, now: Millis) -> Option<Use> {
+        let stored = unless_damaged(self.parts.get(&address(USES_ID, hash as usize)))?;
+        let (&frequency, latest) = stored.split_first()?;
+        let latest = Millis::from_le_bytes(latest.try_into().ok()?);
         let Some(Measure::Frequency { decay_minutes, .. }) = self.measure else {
-            return Use::first(latest);
+            return Some(Use::first(latest));
         };
-        let decay = ((now - latest) / MILLIS_PER_MINUTE).checked_div(decay_minutes).unwrap_or(0);
-        Use { frequency: frequency.saturating_sub(decay.clamp(0, 255) as u8), latest }
+        let minutes = now / MILLIS_PER_MINUTE - latest / MILLIS_PER_MINUTE;
+        let decay = minutes.checked_div(decay_minutes).unwrap_or(0);
+        Some(Use { frequency: frequency.saturating_sub(decay.clamp(0, 255) as u8), latest })
     }
 
-    /// The key must exist. A worker keeps no uses, so a key that it has made counts as new.
+    /// The key must exist. A worker's uses are not installed, so a key that it has made counts as new.
     pub(crate) fn set_use(&mut self, key: &[u8], new: Use) {
         if self.measure.is_some() {
             self.store_use(self.records.hash(key), new);
@@ -82,7 +78,7 @@ impl Database {
     }
 
     fn store_use(&mut self, hash: u64, Use { frequency, latest }: Use) {
-        self.summary.uses_since.get_or_insert(self.notices.now);
+        self.summary.has_uses = true;
         let mut stored = [frequency; 1 + size_of::<Millis>()];
         stored[1..].copy_from_slice(&latest.to_le_bytes());
         self.parts.put(&address(USES_ID, hash as usize), &stored);
@@ -103,7 +99,9 @@ impl Database {
             Measure::Frequency { log_factor, .. } if count > 0 => {
                 let random =
                     Random::default().with(hash).with(now as u64).with(self.summary.version);
-                self.use_by_hash(hash, now).counted(count, log_factor, random, now)
+                self.use_by_hash(hash, now)
+                    .unwrap_or(Use::first(now))
+                    .counted(count, log_factor, random, now)
             }
             _ => Use::first(now),
         };
@@ -119,7 +117,7 @@ impl Database {
 
     #[inline]
     pub(super) fn forget_use(&mut self, hash: u64) {
-        if self.summary.uses_since.is_some() {
+        if self.summary.has_uses {
             self.parts.delete(&address(USES_ID, hash as usize));
         }
     }

@@ -13,6 +13,15 @@ pub(crate) struct Watch {
     pub(crate) existed: bool,
 }
 
+/// What has become of a watched key. The worst of a transaction's keys counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum WatchState {
+    Unchanged,
+    /// It is as absent as it was, but a key like it has come and gone.
+    InDoubt,
+    Changed,
+}
+
 impl Watch {
     pub(crate) fn encode(self) -> Vec<u8> {
         postcard::to_extend(&self, Vec::new()).expect("it is plain data")

@@ -3,7 +3,9 @@
 mod mailbox;
 mod oversight;
 mod profile;
+mod sentinel;
 mod tracking;
+mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
@@ -17,8 +19,12 @@ pub(crate) use self::mailbox::{Mailbox, Unblocking};
 pub(crate) use self::oversight::Pause;
 pub use self::profile::Address;
 pub(crate) use self::profile::{Choices, Profile, TrackingProfile, Usage};
+pub(crate) use self::sentinel::Peer;
+use self::sentinel::SentinelState;
 use self::tracking::Tracking;
 pub(crate) use self::tracking::{Tracker, TrackingFigures, prefix_of};
+pub(crate) use self::watches::WatchGuard;
+use self::watches::WatchedKeys;
 use crate::events::{Event, EventKind, Push};
 use crate::gauges::LookupTotals;
 use crate::keyspace::ConnectionId;
@@ -83,8 +89,12 @@ impl UserChange {
             }
             (old, Some(new)) => Self {
                 is_any: true,
-                loses_channels: old.is_some_and(|old| !new.keeps_channels_of(old)),
-                loses_keys: old.is_some_and(|old| !new.keeps_keys_of(old)),
+                loses_channels: old.is_some_and(|old| {
+                    old.losses.of_channels != new.losses.of_channels || !new.keeps_channels_of(old)
+                }),
+                loses_keys: old.is_some_and(|old| {
+                    old.losses.of_keys != new.losses.of_keys || !new.keeps_keys_of(old)
+                }),
                 ends_monitoring: !new.may_monitor(),
             },
         }
@@ -125,6 +135,8 @@ struct Entries {
     /// Registrations that went without telling the keyspace.
     departed: Vec<u64>,
     users: Arc<Users>,
+    sentinel: SentinelState,
+    watched: WatchedKeys,
     tracking: Tracking,
     tracked_keys_max: Option<usize>,
     pauses: BTreeMap<UserId, Pause>,
@@ -149,6 +161,7 @@ pub struct ConnectionRegistry {
     statistics: Mutex<Statistics>,
     /// These spare the lock where there are none.
     pub(crate) has_trackers: Arc<AtomicBool>,
+    pub(crate) has_watchers: Arc<AtomicBool>,
     has_pauses: AtomicBool,
     has_monitors: AtomicBool,
     idle_seconds_max: AtomicU64,
@@ -233,10 +246,14 @@ impl ConnectionRegistry {
         }
     }
 
-    /// The query by which a proxy that has clients should now and then learn the settings.
-    pub fn settings_query(&self) -> Option<Vec<u8>> {
-        let is_needed = !self.has_keyspace && !lock(&self.entries).connections.is_empty();
-        is_needed.then(|| reads::encode_report(&[]))
+    /// A query that needs no user, and is answered with the settings.
+    pub fn settings_query() -> Vec<u8> {
+        reads::encode_report(&[])
+    }
+
+    /// Whether any client is connected.
+    pub fn has_connections(&self) -> bool {
+        !lock(&self.entries).connections.is_empty()
     }
 
     /// Takes a reply that has the settings. A member needs none, since it hears of each change in order.
@@ -354,11 +371,15 @@ impl ConnectionRegistry {
         if let EventKind::Settings(settings) = &event.0 {
             return self.follow_settings(**settings);
         }
-        let Entries { registrations, tracking, connections, .. } = &mut *lock(&self.entries);
+        let Entries { registrations, tracking, connections, sentinel, watched, .. } =
+            &mut *lock(&self.entries);
         match &event.0 {
             EventKind::Invalidate { key, writer } => tracking.invalidate(key, *writer, connections),
             EventKind::InvalidateAll => tracking.invalidate_all(connections),
+            EventKind::Created { db, key, version } => watched.on_created(*db, key, *version),
+            EventKind::OfferEnded => self.slow_commands.on_end(),
             EventKind::Settings(_) => {}
+            EventKind::Directory(directory) => sentinel.directory = directory.clone(),
             EventKind::Push { subscribers, push } => {
                 send_to_all(
                     subscribers.iter().filter_map(|number| registrations.get(number)),
@@ -369,6 +390,7 @@ impl ConnectionRegistry {
                 registrations.get(number).into_iter().for_each(Registrant::interrupt)
             }
             EventKind::InterruptAll => {
+                watched.gaps += 1;
                 registrations.values().for_each(Registrant::interrupt);
                 self.slow_commands.on_end();
             }
@@ -402,18 +424,9 @@ impl ConnectionRegistry {
         entries.registrations.values().for_each(Registrant::interrupt);
     }
 
-    /// Whether any client is subscribed, and so may care for
-    /// [`announce_switch`](Self::announce_switch).
+    /// Whether any client is subscribed, and so may care for a [switch](Self::follow_health).
     pub fn has_subscribers(&self) -> bool {
         lock(&self.entries).registrations.values().any(|it| it.activity == Activity::Listening)
-    }
-
-    /// Tells the subscribers of `+switch-master` that this member is the one to use.
-    pub fn announce_switch(&self) {
-        let entries = lock(&self.entries);
-        let subscribers =
-            entries.registrations.values().filter(|it| it.activity == Activity::Listening);
-        subscribers.for_each(|it| it.mailbox.deliver(|mail| mail.has_switch = true));
     }
 }
 

@@ -4,7 +4,7 @@ use super::inline;
 use crate::STRING_BYTES_MAX;
 use crate::item::{self, push_length};
 use crate::number::parse_integer;
-use crate::program::ItemLimit;
+use crate::program::{ItemLimit, LOGGED_ITEM_BYTES_MAX};
 
 const LINE_BYTES_MAX: usize = 64 << 10;
 const ARGUMENTS_MAX: i64 = 4 << 20;
@@ -78,6 +78,10 @@ impl Parser {
                 }
                 Expecting::Bytes(left) => {
                     let (arrived, rest) = input.split_at(left.min(input.len()));
+                    // Copying a larger buffer as it doubles would hold up other clients.
+                    if self.item.len() + arrived.len() > LOGGED_ITEM_BYTES_MAX / 2 {
+                        self.item.reserve(left + RETAINED_BYTES_MAX);
+                    }
                     self.item.extend_from_slice(arrived);
                     (*input, self.expecting) = (rest, Expecting::Bytes(left - arrived.len()));
                     let Some((line_end, rest)) = input.split_first_chunk() else { return Ok(None) };
@@ -114,6 +118,11 @@ impl Parser {
             }
         }
         false
+    }
+
+    /// The request that has just been returned, without a copy.
+    pub(crate) fn take_request(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.item)
     }
 
     /// Lets go of a large request that has been handled.

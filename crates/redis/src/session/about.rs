@@ -60,7 +60,7 @@ impl ServerInfo {
     }
 
     pub(super) fn item_limit(&self) -> ItemLimit {
-        ItemLimit::within(&self.memory)
+        ItemLimit::within(&self.memory, self.registry.has_keyspace())
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::about::ServerInfo;
 use super::greeting::{Hello, Login, Verdict};
 use super::observer::Observer;
+use super::sentinel::Listed;
 use super::tracking::{Tracked, TrackingOptions};
 use super::{catalogue, config, server_commands};
 use crate::REDIS_VERSION;
@@ -36,6 +37,7 @@ pub(super) struct Client {
     pub(super) tracking: Option<Box<Tracked>>,
     pub(super) replies: Replies,
     pub(super) is_monitor: bool,
+    pub(super) listed: Listed,
     /// Whether its own CLIENT KILL has chosen it.
     pub(super) has_killed_itself: bool,
 }
@@ -97,6 +99,7 @@ impl Client {
             tracking: None,
             replies: Replies::On,
             is_monitor: false,
+            listed: Listed::default(),
             has_killed_itself: false,
         }
     }
@@ -263,7 +266,7 @@ impl Client {
             (Memory, _) => self.memory(name, reply),
             (Latency, _) => self.latency(name, args, reply)?,
             (Role, _) => self.role(reply),
-            (Sentinel, _) => self.sentinel(name, args, reply),
+            (Sentinel, _) => self.sentinel(name, args, now, reply)?,
             (CommandLog, _) => self.command_log(name, args, reply)?,
             (Wait, _) => topology::wait(args, reply)?,
             (Unwatch | Config, _) => reply.ok(),

@@ -3,15 +3,16 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::client::Replies;
-use super::transaction::{Queue, Watches};
+use super::transaction::{Queue, SentTransaction, Watches};
 use super::{Hold, Login, State, config};
 use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::item::{self, Words};
 use crate::permissions::NO_AUTH;
+use crate::program::Progress;
 use crate::registry::Pause;
 use crate::resp::{Protocol, Reply};
-use crate::users::without_passwords;
+use crate::users::UserRules;
 
 /// What a command is to a session, unless it is for the keyspace. COMMAND alone is a family.
 fn kind_of(command: &Command) -> Option<SessionCommand> {
@@ -27,12 +28,16 @@ fn echo_of(reply: &[u8]) -> Vec<u8> {
     item::encode(&[&b"ECHO"[..], reply])
 }
 
-/// The item of an ACL SETUSER or DELUSER. No password enters the log.
-fn item_for_users(words: &[&[u8]]) -> Vec<u8> {
-    let (head, rules) =
-        words.split_at(if words[1].eq_ignore_ascii_case(b"SETUSER") { 3 } else { words.len() });
-    let hashed = rules.iter().map(|rule| without_passwords(rule));
-    item::encode(&Vec::from_iter(head.iter().map(|&word| word.into()).chain(hashed)))
+/// The item of an ACL SETUSER or DELUSER. No password enters the log, not even in a rule that is mistyped.
+fn item_for_users(words: &[&[u8]]) -> Result<Vec<u8>, CommandError> {
+    if !words[1].eq_ignore_ascii_case(b"SETUSER") {
+        return Ok(item::encode(words));
+    }
+    let UserRules { rules, .. } =
+        UserRules::new(words[2], &words[3..]).map_err(|why| format!("ERR {why}"))?;
+    Ok(item::encode(&Vec::from_iter(
+        words[..3].iter().copied().chain(rules.iter().map(Vec::as_slice)),
+    )))
 }
 
 impl State {
@@ -146,6 +151,7 @@ impl State {
             self.hold.take_if(|it| matches!(it, Hold::Pause { .. }))
         {
             self.on_command(&item);
+            self.drop_refused_upload();
         }
     }
 
@@ -204,6 +210,8 @@ impl State {
         let queued_in = self.queue.as_ref().map(|queue| queue.db.unwrap_or(self.client.db()));
         match (kind_of(command), queued_in) {
             (None | Some(SessionCommand::Subscribe | SessionCommand::Watch), None) => Ok(()),
+            // A proxy's copy of the user can be old, and EXEC is checked anyway.
+            (None, Some(_)) if !self.client.server.registry.has_keyspace() => Ok(()),
             _ => self.client.permit(command, words, queued_in, self.now),
         }
     }
@@ -217,6 +225,9 @@ impl State {
         use SessionCommand::{
             Config, Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Unwatch, Watch,
         };
+        if self.upload.is_some() {
+            return self.send_upload(command, item);
+        }
         let (kind, args) = (kind_of(command), &words[command.depth..]);
         let only_reads = command.is_read_only_script()
             || matches!(command.handler, Handler::Caching { .. })
@@ -225,12 +236,12 @@ impl State {
         let writes = command.changes_state() && !only_reads;
         let status = match (kind, &mut self.queue) {
             (None, None) if command.may_block(words) => {
-                self.block(command, item);
+                self.block(command, item, words);
                 None
             }
             (None, None) if command.is_config_set() => self.set_settings(command, words)?,
             (None, None) if command.may_administer() => {
-                self.send_change(&item_for_users(words));
+                self.send_change(&item_for_users(words)?);
                 None
             }
             (None, None) => {
@@ -283,9 +294,8 @@ impl State {
             }
             (Some(Sentinel), None) => {
                 self.client.server.has_sentinel_clients.store(true, Relaxed);
-                let item = self.echo(command, args);
-                self.pipeline.push_alone(self.client.caller(), &item, false);
-                self.hold = Some(Hold::Sentinel);
+                self.pipeline.push_alone(self.client.caller(), &echo_of(b"+OK\r\n"), false);
+                self.hold = Some(Hold::Sentinel { item: item.to_vec(), needs_health: true });
                 None
             }
             (Some(Config), None)
@@ -352,11 +362,11 @@ impl State {
         self.hold = Some(Hold::Change);
     }
 
-    /// Answers a CONFIG GET. Without a quorum it has the settings that this member last knew.
-    pub(super) fn on_settings(&mut self, item: &[u8], reply: Option<&[u8]>) {
-        reply.into_iter().for_each(|reply| self.client.server.registry.on_settings(reply));
+    /// Answers a command that has waited for this member to be up to date.
+    pub(super) fn answer_held(&mut self, item: &[u8]) {
         let words = item::split(item).next().unwrap_or_default();
-        self.answer(|state, reply| config::get(&state.client.server, &words[2..], reply));
+        let command = Command::resolve(&words).expect("it has been dispatched");
+        self.answer(|state, reply| state.run_alone(command, &words[command.depth..], reply));
     }
 
     fn run_alone(&mut self, command: &Command, args: &[&[u8]], reply: &mut Reply) {
@@ -384,6 +394,7 @@ impl State {
 
     fn watch(&mut self, item: &[u8], keys: &[&[u8]]) -> Outcome {
         self.watches.check_room(keys, self.client.server.item_limit())?;
+        self.watches.follow(&self.client.server.registry, self.client.db(), keys);
         self.pipeline.push_alone(self.client.caller(), item, false);
         self.hold = Some(Hold::Watch(item.to_vec()));
         Ok(())
@@ -402,14 +413,15 @@ impl State {
             return Ok(());
         }
         let caller = self.client.caller();
-        if queue.has_session_commands {
+        if queue.has_session_commands || watches.has_absent_keys() {
             self.client.begin_tentative();
             let items = self
                 .answer_session_commands(&queue.items, &watches)
                 .inspect_err(|_| self.client.end_tentative(false))?;
-            self.pipeline.push_alone(caller, &watches.guard(&items), queue.writes);
             self.pipeline.observer.count_own(command, None);
-            self.hold = Some(Hold::Exec);
+            self.send_transaction(
+                SentTransaction { caller, items, watches, writes: queue.writes, doubts: 0 }.into(),
+            );
         } else {
             if self.client.notes_reads() {
                 item::split(&queue.items).for_each(|words| {
@@ -430,6 +442,32 @@ impl State {
         Ok(())
     }
 
+    fn send_transaction(&mut self, sent: Box<SentTransaction>) {
+        self.pipeline.push_alone(sent.caller, &sent.watches.guard(&sent.items), sent.writes);
+        self.hold = Some(Hold::Exec(sent));
+    }
+
+    /// Returns whether `reply` is for the client.
+    pub(super) fn on_transaction(
+        &mut self,
+        mut sent: Box<SentTransaction>,
+        reply: Option<&[u8]>,
+    ) -> bool {
+        let Some(Progress::InDoubt(versions)) = reply.and_then(Progress::decode) else {
+            self.client
+                .end_tentative(reply.is_some_and(|it| it.starts_with(b"*") && it != b"*-1\r\n"));
+            self.closing |= self.client.has_killed_itself;
+            return true;
+        };
+        if sent.overcome_doubt(&versions) {
+            self.send_transaction(sent);
+        } else {
+            self.client.end_tentative(false);
+            self.answer(|_, reply| reply.null_array());
+        }
+        false
+    }
+
     /// Runs a transaction's session commands here, and puts their replies in their place.
     fn answer_session_commands(
         &mut self,
@@ -447,17 +485,19 @@ impl State {
             }
             let echo = match kind_of(command) {
                 Some(_) => Some(self.echo(command, args)),
-                None if command.is_config_set() => Some(
-                    self.item_for_settings(command, &words)
-                        .transpose()
-                        .unwrap_or(Ok(echo_of(b"+OK\r\n")))
-                        .unwrap_or_else(|error| {
-                            let mut reply = self.client.reply();
-                            reply.error(error.text());
-                            echo_of(&reply.into_bytes())
-                        }),
-                ),
-                None if command.may_administer() => Some(item_for_users(&words)),
+                None if command.may_administer() => {
+                    let item = match command.is_config_set() {
+                        true => self
+                            .item_for_settings(command, &words)
+                            .map(|it| it.unwrap_or(echo_of(b"+OK\r\n"))),
+                        false => item_for_users(&words),
+                    };
+                    Some(item.unwrap_or_else(|error| {
+                        let mut reply = self.client.reply();
+                        reply.error(error.text());
+                        echo_of(&reply.into_bytes())
+                    }))
+                }
                 None => None,
             };
             // The keyspace must change its database too.

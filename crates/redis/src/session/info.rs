@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::about::{ProcessUsage, ServerInfo};
 use super::client::Client;
+use crate::directory::Endpoint;
 use crate::gauges::Figures;
 use crate::registry::{Activity, Profile};
 use crate::resp::Reply;
@@ -201,13 +202,16 @@ fn memory(Report { server, figures, process, .. }: &Report<'_>, section: &mut Se
         .add_bytes("total_system_memory", server.memory.total_bytes() as u64)
         .add("used_memory_scripts_eval", figures.script_bytes)
         .add_bytes("used_memory_scripts", figures.script_bytes)
+        .add("used_memory_functions", figures.library_bytes)
+        .add("number_of_functions", figures.functions)
         .add("number_of_libraries", figures.libraries)
         .add_bytes("maxmemory", server.gauges.quota_bytes.load(Relaxed))
         .add("maxmemory_policy", policy.name())
         .add("mem_clients_normal", server.memory.client_bytes())
         .add("mem_allocator", "mimalloc")
         .add_each("mem_clients_slaves mem_replication_backlog mem_total_replication_buffers mem_not_counted_for_evict", 0)
-        .add_each("mem_cluster_links mem_aof_buffer active_defrag_running lazyfree_pending_objects", 0);
+        .add_each("mem_cluster_links mem_aof_buffer active_defrag_running lazyfree_pending_objects", 0)
+.add_each("mem_replicas_repl_buffer mem_overhead_db_hashtable_rehashing", 0);
 }
 
 /// Every write that has been acknowledged is on disk, so all is saved at any moment.
@@ -219,7 +223,7 @@ fn persistence(&Report { server, now, .. }: &Report<'_>, section: &mut Section) 
         .add_each("rdb_last_bgsave_time_sec rdb_current_bgsave_time_sec aof_last_rewrite_time_sec aof_current_rewrite_time_sec", -1)
         .add("aof_enabled", 1)
         .add_each("aof_rewrite_in_progress aof_rewrite_scheduled aof_rewrites aof_last_cow_size", 0)
-        .add_each("module_fork_in_progress module_fork_last_cow_size", 0);
+        .add_each("module_fork_in_progress module_fork_last_cow_size rdb_last_load_keys_expired rdb_last_load_keys_loaded", 0);
 }
 
 fn stats(Report { server, now, figures, counts, .. }: &Report<'_>, section: &mut Section) {
@@ -260,14 +264,15 @@ fn stats(Report { server, now, figures, counts, .. }: &Report<'_>, section: &mut
         .add("acl_access_denied_db", counts.denials.databases)
         .add_each("total_net_repl_input_bytes total_net_repl_output_bytes sync_full sync_partial_ok sync_partial_err", 0)
         .add_each("latest_fork_usec total_forks migrate_cached_sockets slave_expires_tracked_keys unexpected_error_replies", 0)
-        .add_each("active_defrag_hits active_defrag_misses active_defrag_key_hits active_defrag_key_misses", 0);
+        .add_each("active_defrag_hits active_defrag_misses active_defrag_key_hits active_defrag_key_misses", 0)
+.add_each("acl_access_denied_tls_cert io_threaded_reads_processed io_threaded_writes_processed", 0);
 }
 
 /// Every member takes writes, which is what clients ask the role for.
 fn replication(Report { server, .. }: &Report<'_>, section: &mut Section) {
     section
         .add("role", "master")
-        .add("connected_slaves", 0)
+        .add_each("connected_slaves replicas_waiting_psync", 0)
         .add("master_failover_state", "no-failover")
         .add("master_replid", server.run_id())
         .add("master_repl_offset", 0)
@@ -325,12 +330,15 @@ fn keyspace(Report { figures, .. }: &Report<'_>, section: &mut Section) {
 }
 
 fn sentinel(Report { client, server, .. }: &Report<'_>, section: &mut Section) {
-    let (name, (host, port)) = (&server.sentinel_name, client.address());
+    let (name, master) = (&server.sentinel_name, client.master());
+    let (replicas, sentinels) =
+        (client.peers_but(&master.name).len(), 1 + client.peers_but(&server.member).len());
+    let Endpoint { host, port, .. } = master.endpoint;
     section
         .add("sentinel_masters", 1)
         .add_each("sentinel_tilt sentinel_running_scripts sentinel_scripts_queue_length", 0)
         .add(
             "master0",
-            format_args!("name={name},status=ok,address={host}:{port},slaves=0,sentinels=1"),
+            format_args!("name={name},status=ok,address={host}:{port},slaves={replicas},sentinels={sentinels}"),
         );
 }

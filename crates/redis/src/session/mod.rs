@@ -19,6 +19,7 @@ mod sentinel;
 mod server_commands;
 mod tracking;
 mod transaction;
+mod uploads;
 mod waiting;
 
 use std::sync::Arc;
@@ -34,13 +35,13 @@ pub use self::about::{ProcessUsage, ServerInfo, System};
 use self::client::Client;
 pub use self::greeting::{Login, Verdict};
 use self::pipeline::Pipeline;
-use self::transaction::{Queue, Watches};
+use self::transaction::{Queue, SentTransaction, Watches};
 use self::waiting::{Blocked, Listener};
 use crate::commands::{Command, Handler};
 use crate::events::UNREAD_BYTES_MAX;
 use crate::item;
 use crate::output::{HeldBytes, Output};
-use crate::program::Progress;
+use crate::program::{LOGGED_ITEM_BYTES_MAX, Progress};
 use crate::registry::Address;
 use crate::registry::Usage;
 use crate::resp::Parser;
@@ -81,7 +82,11 @@ enum Hold {
     Subscribe {
         is_new: bool,
     },
-    Sentinel,
+    /// A SENTINEL command, which is answered once the member is known to have a quorum.
+    Sentinel {
+        item: Vec<u8>,
+        needs_health: bool,
+    },
     /// A CONFIG GET, which is answered once the member is known to have the latest settings.
     Settings(Vec<u8>),
     /// A change of settings or of users.
@@ -91,8 +96,9 @@ enum Hold {
         item: Vec<u8>,
         until: Duration,
     },
-    /// A transaction with session commands.
-    Exec,
+    /// A transaction with session commands, or with watches that may be in doubt.
+    Exec(Box<SentTransaction>),
+    Upload,
 }
 
 /// All of a session but its input.
@@ -103,6 +109,8 @@ struct State {
     queue: Option<Queue>,
     watches: Watches,
     hold: Option<Hold>,
+    /// The whole of the command that is being seen to, if that is too large for the log.
+    upload: Option<Arc<Vec<u8>>>,
     listener: Option<Listener>,
     /// Other connections see it as of the last [`show_usage`](Self::show_usage).
     usage: Usage,
@@ -123,6 +131,7 @@ impl Session {
             queue: None,
             watches: Watches::default(),
             hold: None,
+            upload: None,
             listener: None,
             usage: Usage::default(),
             now: Duration::ZERO,
@@ -161,15 +170,18 @@ impl Session {
                 Hold::Watch(item)
                 | Hold::Login(item)
                 | Hold::Settings(item)
+                | Hold::Sentinel { item, .. }
                 | Hold::Pause { item, .. },
             ) => item.len(),
             Some(Hold::Block(blocked)) => blocked.held_bytes(),
+            Some(Hold::Exec(sent)) => sent.held_bytes(),
             _ => 0,
         };
         let requests =
             self.input.capacity() + self.parser.bytes() + held_item + pipeline.request_bytes();
+        let upload = self.state.upload.as_ref().map_or(0, |it| it.len());
         let transaction = queue.as_ref().map_or(0, |it| it.items.len()) + watches.held_bytes();
-        HeldBytes { own: requests + transaction + output.own, ..output }
+        HeldBytes { own: requests + upload + transaction + output.own, ..output }
     }
 
     /// Has `waker` woken whenever an event has come for this session. Only the first call counts.
@@ -310,6 +322,10 @@ impl Session {
         while !rest.is_empty() && state.takes_commands() {
             let before = rest.len();
             match self.parser.next(&mut rest) {
+                Ok(Some(item)) if item.len() > LOGGED_ITEM_BYTES_MAX => {
+                    self.partial_bytes = 0;
+                    state.on_upload(self.parser.take_request());
+                }
                 Ok(Some(item)) => {
                     self.partial_bytes = 0;
                     state.on_new_command(item);
@@ -336,6 +352,15 @@ impl Session {
         self.parser.release();
     }
 
+    /// Whether the registry must be [told who is healthy](crate::ConnectionRegistry::follow_health) before the next
+    /// reply. It says so once for each command that needs that.
+    pub fn take_need_for_health(&mut self) -> bool {
+        match &mut self.state.hold {
+            Some(Hold::Sentinel { needs_health, .. }) => std::mem::take(needs_health),
+            _ => false,
+        }
+    }
+
     /// What must be judged before the session goes on.
     pub fn login(&self) -> Option<Login> {
         let Some(Hold::Login(item)) = &self.state.hold else { return None };
@@ -350,6 +375,7 @@ impl Session {
         {
             self.state.client.verdict = Some(verdict);
             self.state.on_command(&item);
+            self.state.drop_refused_upload();
         }
     }
 
@@ -372,6 +398,7 @@ impl Session {
         let is_held = |hold: &mut Hold| {
             state.pipeline.unanswered() == 1 && !matches!(hold, Hold::Login(_) | Hold::Pause { .. })
         };
+        let is_refusal = reply.is_some_and(|it| it.starts_with(b"-"));
         let is_shown = match (state.hold.take_if(is_held), reply) {
             (Some(Hold::Watch(item)), _) => {
                 match reply.and_then(Progress::decode) {
@@ -386,18 +413,23 @@ impl Session {
             }
             (Some(Hold::Block(blocked)), _) => state.on_attempt(blocked, reply),
             (Some(Hold::Subscribe { is_new }), _) => state.on_subscribed(is_new, reply),
-            (Some(Hold::Exec), _) => {
-                let has_run = reply.is_some_and(|it| it.starts_with(b"*") && it != b"*-1\r\n");
-                state.client.end_tentative(has_run);
-                state.closing |= state.client.has_killed_itself;
+            (Some(Hold::Exec(sent)), _) => state.on_transaction(sent, reply),
+            (Some(Hold::Upload), _) => {
+                state.end_upload();
                 true
             }
-            (Some(Hold::Settings(item)), _) => {
-                state.on_settings(&item, reply);
+            // Without a quorum it gets the settings that this member last knew.
+            (Some(Hold::Settings(item)), _) if !is_refusal => {
+                reply.into_iter().for_each(|reply| state.client.server.registry.on_settings(reply));
+                state.answer_held(&item);
                 false
             }
             // They take an error as final, and a closed connection as a reason to ask the next.
-            (Some(Hold::Sentinel), None) => false,
+            (Some(Hold::Sentinel { .. }), None) => false,
+            (Some(Hold::Sentinel { item, .. }), _) if !is_refusal => {
+                state.answer_held(&item);
+                false
+            }
             _ => true,
         };
         state.pipeline.finish(if is_shown { result } else { Ok(Vec::new()) }, state.now);

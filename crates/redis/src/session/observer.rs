@@ -70,6 +70,7 @@ pub(super) fn redacted<'a>(command: &Command, words: &[&'a [u8]]) -> Words<'a> {
             .position(|it| it.eq_ignore_ascii_case(b"AUTH"))
             .map_or(words.len(), |at| at + 1),
         _ if matches!(command.name, "acl|setuser" | "config|set") => 3,
+        _ if command.name == "acl|dryrun" => 4,
         _ => words.len(),
     };
     words.iter().enumerate().map(|(at, &word)| if at < shown { word } else { REDACTED }).collect()

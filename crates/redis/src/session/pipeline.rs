@@ -19,7 +19,7 @@ use smallvec::{SmallVec, smallvec};
 use super::observer::{Answered, Observer, Tally};
 use super::reserved::{End, Reserved};
 use crate::item;
-use crate::keyspace::{Breadth, ConnectionId};
+use crate::keyspace::{Breadth, ConnectionId, Millis};
 use crate::outlet::{Arrivals, Outlet};
 use crate::output::Output;
 use crate::program::{self, Caller, Place, Sending};
@@ -74,6 +74,8 @@ struct Program {
     breadth: Breadth,
     /// How often a reservation of its has lapsed.
     lapses: u8,
+    /// Since when, in log time, its first item has been kept from what waiters were offered.
+    kept_since: Option<Millis>,
     /// When its first item first had to wait.
     waiting_since: Option<Duration>,
     /// When its first item that has not run was read, or became the first.
@@ -316,6 +318,7 @@ impl Pipeline {
                 writes,
                 breadth: Breadth::default(),
                 lapses: 0,
+                kept_since: None,
                 waiting_since: None,
                 began: Duration::ZERO,
                 tally: Tally::default(),
@@ -391,8 +394,13 @@ impl Pipeline {
             }
             false => Place::First,
         };
-        Sending { connection: self.connection, place, breadth: next.breadth }
-            .write_into(&mut bytes);
+        Sending {
+            connection: self.connection,
+            place,
+            breadth: next.breadth,
+            kept_since: next.kept_since,
+        }
+        .write_into(&mut bytes);
         Some(if self.sent_as_commands { Request::Command(bytes) } else { Request::Query(bytes) })
     }
 
@@ -441,6 +449,7 @@ impl Pipeline {
             program.breadth = Breadth::default();
             program.lapses = 0;
             program.began = now;
+            program.kept_since = None;
             program.waiting_since = None;
         }
         self.unanswered_bytes -= bytes;
@@ -488,6 +497,10 @@ impl Pipeline {
                 let poll_pause = (waited / POLL_PARTS).clamp(POLL_PAUSE_MIN, RETRY_PAUSE);
                 let pause = if self.is_woken { RETRY_PAUSE } else { poll_pause };
                 self.detour = Some(Detour::Waiting(now + pause));
+            }
+            Cause::Offered { until } => {
+                program.kept_since = Some(until);
+                self.follow(Cause::MustWait, now);
             }
             Cause::MustBeLogged => program.writes = true,
             Cause::Needs(breadth) => program.breadth = breadth,

@@ -69,8 +69,14 @@ impl Client {
         Login { user: name, .. }: Login,
         now: Duration,
     ) -> Outcome {
+        // On such a port a default user without a password must not let everybody in.
+        let is_barred = |user: &User| {
+            self.server.requires_auth && user.name == DEFAULT_USER && user.passwords.takes_any
+        };
         match self.verdict.take() {
-            Some(Verdict::Granted(user)) if self.server.registry.log_in(&self.mailbox, &user) => {
+            Some(Verdict::Granted(user))
+                if !is_barred(&user) && self.server.registry.log_in(&self.mailbox, &user) =>
+            {
                 self.set_user(user.id, user);
                 self.rest_tracking_on_user();
                 Ok(())

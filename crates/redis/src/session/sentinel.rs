@@ -1,12 +1,43 @@
-//! Every member is its own Sentinel, and names itself as the master. The answer passes a read
-//! barrier first, so a member without a quorum names nobody, and its clients ask the next.
+//! Every member is a sentinel too. It names itself as the master, unless the client's host is
+//! [pinned](crate::directory) to another. The answer waits for a read barrier, so a member without a quorum names
+//! nobody, and its clients ask the next.
+
+use std::net::IpAddr;
+use std::time::Duration;
 
 use super::client::Client;
+use crate::directory::Endpoint;
+use crate::error::{CommandError, Outcome};
+use crate::registry::Peer;
 use crate::resp::Reply;
 
+/// Which lists a connection has asked for. A client that wants both keeps a map of all, and compares sentinels' answers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Listed {
+    replicas: bool,
+    sentinels: bool,
+}
+
+/// The fields that a master, a replica and a sentinel all have, and then `others`.
+fn describe(
+    name: &[u8],
+    Peer { name: member, endpoint }: &Peer,
+    flags: &str,
+    others: &[(&str, String)],
+    reply: &mut Reply,
+) {
+    reply.map(5 + others.len());
+    reply.field("name").bulk(name);
+    reply.field("ip").bulk(&endpoint.host);
+    reply.field("port").bulk(endpoint.port.to_string());
+    reply.field("runid").bulk(crate::lua::sha1(member.as_bytes()));
+    reply.field("flags").bulk(flags);
+    others.iter().for_each(|(field, value)| reply.field(field).bulk(value));
+}
+
 impl Client {
-    /// The host and port by which this client reaches the member.
-    pub(super) fn address(&self) -> (String, String) {
+    /// This member, at the host and port by which this client reaches it.
+    fn own_peer(&self) -> Peer {
         let dialled = self
             .mailbox
             .profile()
@@ -19,7 +50,25 @@ impl Client {
             .clone()
             .or(dialled)
             .unwrap_or_else(|| ("localhost".into(), self.server.port));
-        (host, port.to_string())
+        Peer {
+            name: self.server.member.clone(),
+            endpoint: Endpoint { host, port, sentinel_port: None },
+        }
+    }
+
+    fn host(&self) -> Option<IpAddr> {
+        self.mailbox.profile().peer.tcp().map(|it| it.ip().to_canonical())
+    }
+
+    /// The member that this client is told to use.
+    pub(super) fn master(&self) -> Peer {
+        let pinned = self.host().and_then(|host| self.server.registry.pinned_peer(host));
+        pinned.unwrap_or_else(|| self.own_peer())
+    }
+
+    /// The healthy members but one.
+    pub(super) fn peers_but(&self, name: &str) -> Vec<Peer> {
+        self.server.registry.peers().into_iter().filter(|peer| peer.name != name).collect()
     }
 
     pub(super) fn is_on_sentinel_port(&self) -> bool {
@@ -44,39 +93,99 @@ impl Client {
 
     /// The message on `+switch-master`. Clients read only the new address.
     pub(super) fn switch(&self) -> String {
-        let (host, port) = self.address();
+        let Endpoint { host, port, .. } = self.master().endpoint;
         format!("{} 0.0.0.0 0 {host} {port}", self.server.sentinel_name)
     }
 
-    pub(super) fn sentinel(&self, name: &str, args: &[&[u8]], reply: &mut Reply) {
-        let (host, port) = self.address();
-        match name {
-            "sentinel|get-master-addr-by-name" | "sentinel|get-primary-addr-by-name" => {
-                return reply.bulks(&[host, port]);
+    pub(super) fn sentinel(
+        &mut self,
+        name: &str,
+        args: &[&[u8]],
+        now: Duration,
+        reply: &mut Reply,
+    ) -> Outcome {
+        let (master, own_name) = (self.master(), self.server.sentinel_name.clone());
+        let master_name = args.first().copied().unwrap_or(own_name.as_bytes());
+        match name.trim_start_matches("sentinel|") {
+            "get-master-addr-by-name" | "get-primary-addr-by-name" => {
+                reply.bulks(&[master.endpoint.host.clone(), master.endpoint.port.to_string()])
             }
-            "sentinel|myid" => return reply.bulk(self.server.run_id()),
-            "sentinel|ckquorum" => {
-                return reply.status(
-                    "OK 1 usable Sentinels. Quorum and failover authorization can be reached",
-                );
+            "master" | "primary" => self.describe_master(master_name, &master, reply),
+            "masters" | "primaries" => {
+                reply.array(1);
+                self.describe_master(master_name, &master, reply);
             }
-            "sentinel|masters" | "sentinel|primaries" => reply.array(1),
-            "sentinel|master" | "sentinel|primary" => {}
-            _ => return reply.array(0),
+            "replicas" | "slaves" => {
+                self.listed.replicas = true;
+                self.list_replicas(&master, reply);
+            }
+            "sentinels" => {
+                self.listed.sentinels = true;
+                self.list_sentinels(reply);
+            }
+            "myid" => reply.bulk(crate::lua::sha1(self.server.member.as_bytes())),
+            "ckquorum" => {
+                let count = 1 + self.peers_but(&self.server.member).len();
+                reply.status(&format!(
+                    "OK {count} usable Sentinels. Quorum and failover authorization can be reached"
+                ))
+            }
+            "flushconfig" => reply.ok(),
+            "reset" => reply.count(1),
+            "pending-scripts" => reply.array(0),
+            _ => {
+                return Err(CommandError::new(
+                    "ERR every member takes writes, so there is nothing to fail over or to set; `hedgerow member` changes the members",
+                ));
+            }
         }
-        reply.map(9);
-        reply.field("name").bulk(args.first().unwrap_or(&self.server.sentinel_name.as_bytes()));
-        reply.field("ip").bulk(host);
-        reply.field("port").bulk(port);
-        reply.field("runid").bulk(self.server.run_id());
-        for (field, value) in [
-            ("flags", "master"),
-            ("role-reported", "master"),
-            ("num-slaves", "0"),
-            ("num-other-sentinels", "0"),
-            ("quorum", "1"),
-        ] {
-            reply.field(field).bulk(value);
+        if let Some(host) = self.host() {
+            self.server.registry.keep_pin(
+                host,
+                &master.name,
+                self.listed.replicas && self.listed.sentinels,
+                now,
+            );
+        }
+        Ok(())
+    }
+
+    fn describe_master(&self, name: &[u8], master: &Peer, reply: &mut Reply) {
+        let fields = [
+            ("role-reported", "master".into()),
+            ("config-epoch", "0".into()),
+            ("num-slaves", self.peers_but(&master.name).len().to_string()),
+            ("num-other-sentinels", self.peers_but(&self.server.member).len().to_string()),
+            ("quorum", "1".into()),
+        ];
+        describe(name, master, "master", &fields, reply);
+    }
+
+    fn list_replicas(&self, master: &Peer, reply: &mut Reply) {
+        let fields = [
+            ("role-reported", "slave".into()),
+            ("master-link-status", "ok".into()),
+            ("master-host", master.endpoint.host.clone()),
+            ("master-port", master.endpoint.port.to_string()),
+            ("slave-priority", "100".into()),
+            ("slave-repl-offset", "0".into()),
+        ];
+        let replicas = self.peers_but(&master.name);
+        reply.array(replicas.len());
+        for replica in replicas {
+            let name = format!("{}:{}", replica.endpoint.host, replica.endpoint.port);
+            describe(name.as_bytes(), &replica, "slave", &fields, reply);
+        }
+    }
+
+    /// A client is given the kind of port that it has asked.
+    fn list_sentinels(&self, reply: &mut Reply) {
+        let sentinels = self.peers_but(&self.server.member);
+        reply.array(sentinels.len());
+        for mut sentinel in sentinels {
+            let Endpoint { port, sentinel_port, .. } = &mut sentinel.endpoint;
+            *port = sentinel_port.filter(|_| self.is_on_sentinel_port()).unwrap_or(*port);
+            describe(sentinel.name.as_bytes(), &sentinel, "sentinel", &[], reply);
         }
     }
 }

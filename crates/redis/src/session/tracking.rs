@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
+use hedgerow_machine::Version;
+
 use super::client::{Action, Client};
 use super::connections::is_on;
 use crate::budget::Budget;
 use crate::commands::{Command, Handler, integer, keyword};
 use crate::error::{CommandError, Outcome};
-use crate::item::Words;
 use crate::registry::{Activity, RegistrationGuard, Tracker, TrackingProfile, prefix_of};
 use crate::resp::Reply;
 
@@ -251,31 +252,36 @@ impl Client {
         if self.may_cache(command) {
             self.track_keys(command, words);
         }
-        if self.server.registry.reads.is_wanted() {
-            self.count_reads(command, words);
-        }
+        self.count_reads(command, words);
     }
 
-    #[inline(never)]
-    fn count_reads(&self, command: &Command, words: &[&[u8]]) {
-        if command.counts_as_read()
+    #[inline]
+    pub(super) fn count_reads(&self, command: &Command, words: &[&[u8]]) {
+        if self.server.registry.reads.is_wanted()
             && (command.name == "touch" || !self.mailbox.profile().choices.is_no_touch)
         {
-            let keys = self.readable_keys(command, words);
-            keys.iter()
-                .take(COUNTED_KEYS_MAX)
-                .for_each(|key| self.server.registry.reads.count(self.db(), key));
+            let budget = Budget::for_session();
+            for (position, key) in
+                command.keys.among(words).into_iter().enumerate().take(COUNTED_KEYS_MAX)
+            {
+                if command.reads_key(words, position)
+                    && self.rights().may_read(key, &budget) == Ok(true)
+                {
+                    self.server.registry.reads.count(self.db(), key);
+                }
+            }
         }
     }
 
-    fn readable_keys<'a>(&self, command: &Command, words: &[&'a [u8]]) -> Words<'a> {
-        let (mut keys, budget) = (command.keys.among(words), Budget::for_session());
-        keys.retain(|key| self.rights().may_read(key, &budget));
-        keys
-    }
-
+    /// A key that the user may not read is not tracked, since an invalidation would show when it changes.
     pub(super) fn track_keys(&self, command: &Command, words: &[&[u8]]) {
-        self.server.registry.track(&self.mailbox, self.id, &self.readable_keys(command, words));
+        let (mut keys, budget) = (command.keys.among(words), Budget::limit(Version::LATEST));
+        keys.retain(|key| self.rights().may_read(key, &budget) == Ok(true));
+        if budget.is_spent() {
+            // The client might cache a key that is not tracked.
+            return self.mailbox.kill();
+        }
+        self.server.registry.track(&self.mailbox, self.id, &keys);
     }
 
     /// CLIENT GETREDIR and CLIENT TRACKINGINFO.

@@ -2,15 +2,18 @@
 //! at all, and it carries its watches with it, so the keyspace remembers no connection.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::error::Outcome;
 use crate::item;
-use crate::keyspace::{DbIndex, Watch};
-use crate::program::ItemLimit;
+use crate::keyspace::{DATABASES, DbIndex, Watch};
+use crate::program::{Caller, ItemLimit};
+use crate::registry::{ConnectionRegistry, WatchGuard};
 
 fn check_size(bytes: usize, limit: ItemLimit) -> Outcome {
-    let refusal = || format!("ERR the transaction and its watched keys are larger than {limit}");
-    limit.admits(bytes).then_some(()).ok_or_else(|| refusal().into())
+    let refusal =
+        || format!("ERR the transaction and its watched keys are larger than {}", limit.for_log());
+    limit.logs(bytes).then_some(()).ok_or_else(|| refusal().into())
 }
 
 /// What a watch takes in memory beyond its key.
@@ -49,6 +52,8 @@ pub(super) struct Watches {
     /// A key's first watch stands until EXEC.
     keys: BTreeMap<(DbIndex, Vec<u8>), Watch>,
     bytes: usize,
+    /// A proxy has none.
+    guard: Option<WatchGuard>,
     /// A WATCH failed, so nobody knows whether its keys have changed.
     pub(super) broken: bool,
 }
@@ -65,7 +70,34 @@ impl Watches {
 
     /// The memory that they take.
     pub(super) fn held_bytes(&self) -> usize {
-        self.bytes + self.keys.len() * WATCH_BYTES
+        self.bytes
+            + (self.keys.len() + self.guard.as_ref().map_or(0, WatchGuard::len)) * WATCH_BYTES
+    }
+
+    /// Has the member follow keys that are about to be watched.
+    pub(super) fn follow(
+        &mut self,
+        registry: &Arc<ConnectionRegistry>,
+        db: DbIndex,
+        keys: &[&[u8]],
+    ) {
+        if registry.has_keyspace() {
+            self.guard.get_or_insert_with(|| WatchGuard::new(registry.clone())).add(db, keys);
+        }
+    }
+
+    /// Whether the keyspace may be in doubt about any.
+    pub(super) fn has_absent_keys(&self) -> bool {
+        self.keys.values().any(|watch| !watch.existed)
+    }
+
+    /// Moves the watches on absent keys on to these `versions`. Returns false unless they are known to hold until there.
+    fn settle_doubts(&mut self, versions: &[u64; DATABASES]) -> bool {
+        self.keys.iter_mut().filter(|(_, watch)| !watch.existed).all(|((db, key), watch)| {
+            let holds = self.guard.as_ref().is_some_and(|it| it.has_stayed_absent(key, *watch));
+            watch.version = versions[usize::from(*db)];
+            holds
+        })
     }
 
     /// Takes the keyspace's reply to the WATCH `item`.
@@ -86,5 +118,30 @@ impl Watches {
             .iter()
             .for_each(|((_, key), watch)| item::push(&mut watches, &[key, &watch.encode()]));
         item::encode(&[b"EXEC", &watches[..], items])
+    }
+}
+
+/// A transaction is given up after this many doubts. Each takes a removal of a similar key within one round trip.
+const DOUBTS_MAX: usize = 256;
+
+/// A transaction whose session waits for its reply.
+#[derive(Debug)]
+pub(super) struct SentTransaction {
+    pub(super) caller: Caller,
+    pub(super) items: Vec<u8>,
+    pub(super) watches: Watches,
+    pub(super) writes: bool,
+    pub(super) doubts: usize,
+}
+
+impl SentTransaction {
+    pub(super) fn held_bytes(&self) -> usize {
+        self.items.len() + self.watches.held_bytes()
+    }
+
+    /// Returns whether it should be sent again, after a doubt at these `versions`.
+    pub(super) fn overcome_doubt(&mut self, versions: &[u64; DATABASES]) -> bool {
+        self.doubts += 1;
+        self.doubts < DOUBTS_MAX && self.watches.settle_doubts(versions)
     }
 }

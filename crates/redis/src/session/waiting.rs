@@ -84,7 +84,8 @@ impl State {
         self.pipeline.push_alone(self.client.caller(), &attempt.at(item), true);
     }
 
-    pub(super) fn block(&mut self, command: &Command, item: &[u8]) {
+    pub(super) fn block(&mut self, command: &Command, item: &[u8], words: &[&[u8]]) {
+        self.client.count_reads(command, words);
         let is_cached = self.client.may_cache(command);
         self.client.mailbox.mail().unblocking = None;
         let guard = self.client.register(Activity::Waiting);
@@ -184,6 +185,20 @@ impl State {
         });
         listener.follow_switch_topics(command, names);
         listener.guard.rest_on(self.client.user());
+        // On a sentinel this means its own events, and not every message that applications publish.
+        if is_new
+            && command.name == "psubscribe"
+            && names == [b"*"]
+            && self.client.is_on_sentinel_port()
+        {
+            self.client.mailbox.profile().subscriptions = [0, 1, 0];
+            self.answer(|_, reply| {
+                reply.push(3);
+                [command.name, "*"].iter().for_each(|word| reply.bulk(word));
+                reply.count(1);
+            });
+            return Ok(());
+        }
         let registration = listener.guard.registration;
         self.attempt(Attempt { registration, is_last: false }, item, false);
         self.hold = Some(Hold::Subscribe { is_new });

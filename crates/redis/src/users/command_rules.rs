@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::commands::{self, CATEGORIES, Command, Effect, Keys, find_by_full_name};
+use crate::commands::{CATEGORIES, Command, Effect, Keys, find_by_full_name};
 
 /// Valkey's commands that are left out here. Rules may name them, since ACL files do.
 const LEFT_OUT: &str = "debug failover migrate module module|help module|list module|load \
@@ -116,19 +116,13 @@ struct Rule {
     allows: bool,
 }
 
-/// What the rules come to for one command.
-#[derive(Clone, Debug)]
-enum Permission {
-    Always,
-    /// Only with one of these first arguments, of which there are mostly none.
-    With(Vec<String>),
-}
-
 /// What the rules come to.
 #[derive(Clone, Debug)]
 struct Permissions {
     /// By the commands' numbers.
-    each: Vec<Permission>,
+    is_allowed: Vec<bool>,
+    /// The commands that are allowed with one first argument, by their names.
+    first_arguments: Vec<(String, String)>,
     allows_writes: bool,
 }
 
@@ -148,16 +142,6 @@ impl PartialEq for CommandRules {
     }
 }
 
-impl Permission {
-    fn of(allows: bool) -> Self {
-        if allows { Self::Always } else { Self::With(Vec::new()) }
-    }
-
-    fn is_ever(&self) -> bool {
-        !matches!(self, Self::With(arguments) if arguments.is_empty())
-    }
-}
-
 impl CommandRules {
     /// Every command, or none.
     pub(super) fn uniform(allows: bool) -> Self {
@@ -172,23 +156,24 @@ impl CommandRules {
 
     fn permissions(&self) -> &Permissions {
         self.permissions.get_or_init(|| {
-            let count = Command::all_with_subcommands().count();
-            let mut each = vec![Permission::of(self.allows_others); count];
+            let mut is_allowed = vec![self.allows_others; Command::all_with_subcommands().count()];
+            let mut first_arguments: Vec<(String, String)> = Vec::new();
             for Rule { subject, allows } in &self.rules {
                 for command in subject.commands() {
-                    each[command.number()] = Permission::of(*allows);
+                    is_allowed[command.number()] = *allows;
+                    first_arguments.retain(|(name, _)| name != command.name);
                 }
-                if let Subject::FirstArgument { command, argument } = subject
-                    && let Some(command) = commands::find(command.as_bytes())
-                    && let Permission::With(arguments) = &mut each[command.number()]
-                {
-                    arguments.push(argument.clone());
+                if let Subject::FirstArgument { command, argument } = subject {
+                    first_arguments.push((command.clone(), argument.clone()));
                 }
             }
-            let allows_writes = Command::all_with_subcommands()
-                .zip(&each)
-                .any(|(command, permission)| command.writes_data() && permission.is_ever());
-            Permissions { each, allows_writes }
+            let is_ever_allowed = |command: &Command| {
+                is_allowed[command.number()]
+                    || first_arguments.iter().any(|(name, _)| name == command.name)
+            };
+            let allows_writes =
+                Command::all_with_subcommands().any(|it| it.writes_data() && is_ever_allowed(it));
+            Permissions { is_allowed, first_arguments, allows_writes }
         })
     }
 
@@ -198,12 +183,12 @@ impl CommandRules {
     }
 
     pub(super) fn allow(&self, command: &Command, words: &[&[u8]]) -> bool {
-        let is_first =
-            |it: &String| words.get(1).is_some_and(|w| w.eq_ignore_ascii_case(it.as_bytes()));
-        match &self.permissions().each[command.number()] {
-            Permission::Always => true,
-            Permission::With(arguments) => arguments.iter().any(is_first),
-        }
+        let Permissions { is_allowed, first_arguments, .. } = self.permissions();
+        let fits = |(name, argument): &(String, String)| {
+            name == command.name
+                && words.get(1).is_some_and(|it| it.eq_ignore_ascii_case(argument.as_bytes()))
+        };
+        is_allowed[command.number()] || first_arguments.iter().any(fits)
     }
 
     pub(super) fn allows_writes(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{User, UserRules};
+use super::UserRules;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -19,13 +19,10 @@ pub fn read_acl_file(text: &[u8]) -> Result<Vec<UserRules>, String> {
                 return Err(at_line(format!("user {} is there twice", name.escape_ascii())));
             }
             [b"user", name, rules @ ..] => {
-                UserRules::new(name, &[&[&b"reset"[..]], rules].concat())
+                UserRules::new(name, &[&[&b"reset"[..]], rules].concat()).map_err(at_line)?
             }
             _ => return Err(at_line("it should start with `user` and a name".into())),
         };
-        User::without_rights(&user.name)
-            .and_then(|mut it| it.apply_rules(&user.rules))
-            .map_err(at_line)?;
         users.push(user);
     }
     Ok(users)

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 pub use self::file::read_acl_file;
 pub use self::passwords::Passwords;
 pub use self::rules::UserRules;
-pub(crate) use self::rules::without_passwords;
 pub(crate) use self::selector::Selector;
 pub use self::simple::SimpleUser;
+use self::user::Losses;
 pub use self::user::User;
 
 /// Stands for a user until it is removed or replaced. Zero stands for a client that has not logged in.
@@ -30,7 +30,7 @@ pub(crate) const DEFAULT_USER: &str = "default";
 const USERS_MAX: usize = 4096;
 const USER_BYTES_MAX: usize = 64 << 10;
 
-/// Every checkpoint has all the users.
+/// Every checkpoint has all the users. Simple ones are bounded by their number alone, as under version 1.
 const ALL_USERS_BYTES_MAX: usize = 16 << 20;
 
 /// All the users. While there are none, every client may do anything but administer.
@@ -111,6 +111,9 @@ impl Users {
             user.apply_rules(rules)?;
             changed.put(user)?;
         }
+        if changed.bytes > ALL_USERS_BYTES_MAX.max(self.bytes) {
+            return Err("all users together may take 16 MiB".into());
+        }
         *self = changed;
         Ok(())
     }
@@ -118,7 +121,9 @@ impl Users {
     /// Grants or takes the right to administer. While there are no users, `default` stands for every client.
     pub fn set_administrator(&mut self, name: &str, is_administrator: bool) -> Result<(), String> {
         let user = match self.named(name.as_bytes()) {
-            None if self.all.is_empty() && name == DEFAULT_USER => Self::anybody(),
+            None if self.all.is_empty() && name == DEFAULT_USER && is_administrator => {
+                Self::anybody()
+            }
             user => user.ok_or_else(|| format!("there is no user {name:?}"))?,
         };
         self.put(User { is_administrator, ..User::clone(user) })
@@ -144,8 +149,11 @@ impl Users {
         if old.is_none() && self.all.len() == USERS_MAX {
             return Err(format!("a cluster has at most {USERS_MAX} users"));
         }
-        if self.bytes - old.map_or(0, |old| old.stored_bytes()) + bytes > ALL_USERS_BYTES_MAX {
-            return Err("all users together may take 16 MiB".into());
+        if let Some(old) = old.filter(|old| old.id == user.id) {
+            user.losses = Losses {
+                of_channels: old.losses.of_channels + u64::from(!user.keeps_channels_of(old)),
+                of_keys: old.losses.of_keys + u64::from(!user.keeps_keys_of(old)),
+            };
         }
         self.remove(user.name.as_bytes());
         if user.id == 0 {

@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::budget::{Budget, cost};
 use crate::commands::KeyAccess;
-use crate::error::CommandError;
+use crate::error::{CommandError, Outcome};
 use crate::glob;
+use crate::migration::follows_valkey;
 
 const SPECIAL_BYTES: &[u8] = b"*?[\\";
 
-/// What trying one pattern takes of an allowance, beyond its bytes.
+/// What trying one pattern takes, beyond its bytes.
 const STEPS_PER_PATTERN: usize = 2;
 
 /// One pattern, and what may be done with the names that match it. A channel's allows everything.
@@ -21,6 +22,11 @@ pub(super) struct Pattern {
     /// Most patterns match just the names that start with some bytes, which is far quicker to check.
     #[serde(with = "serde_bytes")]
     pub(super) prefix: Option<Vec<u8>>,
+}
+
+/// Under version 1 rights were checked for free.
+pub(super) fn charge(budget: &Budget, steps: usize) -> Outcome {
+    if follows_valkey(budget.version()) { budget.spend(steps) } else { Ok(()) }
 }
 
 /// The bytes that `pattern` has before its last star, if all of them stand for themselves.
@@ -54,7 +60,7 @@ impl Pattern {
     }
 
     fn matches(&self, name: &[u8], budget: &Budget) -> Result<bool, CommandError> {
-        budget.pay_ahead(1, STEPS_PER_PATTERN + self.text.len() / cost::BYTES_PER_STEP)?;
+        charge(budget, STEPS_PER_PATTERN + self.text.len() / cost::BYTES_PER_STEP)?;
         match &self.prefix {
             Some(prefix) => Ok(name.starts_with(prefix)),
             None => glob::matches((&self.text, name), 0, budget),
@@ -70,7 +76,7 @@ impl Pattern {
         let is_within = |own: &Vec<u8>| {
             pattern.starts_with(own) && !own.iter().any(|byte| SPECIAL_BYTES.contains(byte))
         };
-        self.prefix.as_ref().map_or(self.text == pattern, is_within)
+        self.prefix.as_ref().is_some_and(is_within)
     }
 }
 
@@ -118,8 +124,9 @@ impl Patterns {
         pattern: &[u8],
         budget: &Budget,
     ) -> Result<bool, CommandError> {
-        budget.pay_ahead(self.list.len(), cost::CUT)?;
-        Ok(self.list.iter().any(|own| own.includes(pattern)))
+        charge(budget, self.list.len() * cost::CUT)?;
+        let is_named = |own: &Pattern| own.text == pattern && follows_valkey(budget.version());
+        Ok(self.list.iter().any(|own| is_named(own) || own.includes(pattern)))
     }
 
     pub(super) fn may_read(&self, key: &[u8], budget: &Budget) -> Result<bool, CommandError> {

@@ -14,6 +14,8 @@ use crate::number::parse_integer;
 /// Each rule is compared with the earlier ones, so this bounds the time that one change takes.
 const RULES_MAX: usize = 4096;
 
+const SELECTORS_MAX: usize = 64;
+
 /// An error quotes this much of a rule.
 const QUOTED_BYTES_MAX: usize = 256;
 
@@ -27,12 +29,15 @@ pub struct UserRules {
 }
 
 impl UserRules {
-    /// The passwords among the rules are replaced by their hashes, so that none is logged.
-    pub fn new(name: &[u8], rules: &[&[u8]]) -> Self {
-        Self {
-            name: name.into(),
-            rules: rules.iter().map(|it| without_passwords(it).into()).collect(),
-        }
+    /// The passwords among the rules are replaced by their hashes. Rules that are wrong for any user are refused
+    /// here. So no password is logged.
+    pub fn new(name: &[u8], rules: &[&[u8]]) -> Result<Self, String> {
+        let rules = Vec::from_iter(rules.iter().map(|it| without_passwords(it).into_owned()));
+        // Only the user can tell whether it has a password, so each removal is tried as an addition.
+        let added =
+            |rule: &Vec<u8>| rule.strip_prefix(b"!").map_or(rule.clone(), |it| [b"#", it].concat());
+        User::without_rights(name)?.apply_rules(&Vec::from_iter(rules.iter().map(added)))?;
+        Ok(Self { name: name.into(), rules })
     }
 
     /// The name of the user.
@@ -42,7 +47,7 @@ impl UserRules {
 }
 
 /// The rule that does the same, and names a password by its hash.
-pub(crate) fn without_passwords(rule: &[u8]) -> Cow<'_, [u8]> {
+fn without_passwords(rule: &[u8]) -> Cow<'_, [u8]> {
     match rule {
         [b'>', password @ ..] => format!("#{}", digest(password)).into_bytes().into(),
         [b'<', password @ ..] => format!("!{}", digest(password)).into_bytes().into(),
@@ -223,6 +228,9 @@ impl User {
                 }
             }
             (_, [b'(', rules @ .., b')']) => {
+                if self.others.len() == SELECTORS_MAX {
+                    return Err("A user may have 64 selectors");
+                }
                 let mut selector = Selector::default();
                 words_in(rules).try_for_each(|rule| selector.apply_rule(rule))?;
                 self.others.push(selector);

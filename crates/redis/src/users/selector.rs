@@ -5,16 +5,28 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::command_rules::CommandRules;
-use super::patterns::Patterns;
-use crate::budget::Budget;
+use super::patterns::{Patterns, charge};
+use crate::budget::{Budget, cost};
 use crate::commands::{self, Handler, KeyAccess, Keys, SessionCommand};
 use crate::error::CommandError;
 use crate::keyspace::DbIndex;
 use crate::migration::follows_valkey;
-use crate::permissions::{Denial, INVALIDATION_CHANNEL, Reason, Request, SWITCH_CHANNEL};
+use crate::permissions::{Denial, INVALIDATION_CHANNEL, Reason, Request};
 
-/// Any user may listen to these, since a member says on them only what concerns the listener.
-const OPEN_CHANNELS: [&[u8]; 2] = [SWITCH_CHANNEL, INVALIDATION_CHANNEL];
+/// What Sentinel clients listen for, with `+` or `-` before it.
+const SENTINEL_EVENTS: &str = "convert-to-slave elected-leader failover-end failover-end-for-timeout fix-slave-config odown \
+    replica-reconf-done reset-master role-change sdown sentinel slave slave-reconf-done switch-master";
+
+/// Whether any user may listen to that channel or pattern, since a member says there only what concerns the listener.
+fn is_open(topic: &[u8]) -> bool {
+    let is_event = |name: &[u8]| SENTINEL_EVENTS.split(' ').any(|it| it.as_bytes() == name);
+    let mut signed =
+        [&b"+"[..], b"-", b"[-+]"].into_iter().filter_map(|sign| topic.strip_prefix(sign));
+    // Clients forget the sign before some of the longer names.
+    topic == INVALIDATION_CHANNEL
+        || signed.any(is_event)
+        || (topic.contains(&b'-') && is_event(topic))
+}
 
 /// The default one allows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,7 +72,7 @@ impl Selector {
         budget: &Budget,
     ) -> Result<Option<Denial<'a>>, CommandError> {
         let Request { command, words, .. } = request;
-        budget.pay_ahead(1, crate::budget::cost::CUT)?;
+        charge(budget, cost::CUT + words.len())?;
         if request.is_open_to_all() {
             return Ok(None);
         }
@@ -131,7 +143,7 @@ impl Selector {
         }
         for (position, channel) in command.keys.among(words).into_iter().enumerate() {
             let is_allowed = match command.name {
-                "subscribe" if is_modern && OPEN_CHANNELS.contains(&channel) => true,
+                "subscribe" | "psubscribe" if is_modern && is_open(channel) => true,
                 "psubscribe" => self.channels.allow_pattern(channel, budget)?,
                 _ => self.channels.allow(channel, KeyAccess::ALL, budget)?,
             };

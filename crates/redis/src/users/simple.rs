@@ -62,7 +62,7 @@ impl User {
             is_read_only: self.is_read_only(),
             prefixes: prefixes.collect::<Option<_>>()?,
         };
-        let Self { id, is_administrator, .. } = *self;
-        (Self { id, is_administrator, ..simple.clone().into() } == *self).then_some(simple)
+        let Self { id, is_administrator, losses, .. } = *self;
+        (Self { id, is_administrator, losses, ..simple.clone().into() } == *self).then_some(simple)
     }
 }

@@ -22,9 +22,17 @@ pub struct User {
     pub is_administrator: bool,
     /// It is only shown, since every payload of RESTORE is checked.
     pub(crate) skips_sanitizing: bool,
+    pub(crate) losses: Losses,
     pub(crate) root: Selector,
     /// A command is allowed if the root allows all of it, or any one of these does.
     pub(crate) others: Vec<Selector>,
+}
+
+/// How many changes have taken something from a user. A member that hears of several at once could not tell otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Losses {
+    pub(crate) of_channels: u64,
+    pub(crate) of_keys: u64,
 }
 
 impl User {
@@ -59,12 +67,13 @@ impl User {
             passwords: Passwords::default(),
             is_administrator: false,
             skips_sanitizing: false,
+            losses: Losses::default(),
             root: Selector::default(),
             others: Vec::new(),
         }
     }
 
-    pub(super) fn stored_bytes(&self) -> usize {
+    pub(crate) fn stored_bytes(&self) -> usize {
         postcard::experimental::serialized_size(self).expect("it is plain data")
     }
 
@@ -117,9 +126,14 @@ impl User {
         !self.selectors().any(|selector| selector.keys.includes_every_name())
     }
 
-    /// Whether any of its patterns lets it read `key`. If that takes too long to tell, it may.
-    pub(crate) fn may_read(&self, key: &[u8], budget: &Budget) -> bool {
-        self.selectors().any(|selector| selector.keys.may_read(key, budget).unwrap_or(true))
+    /// Whether any of its patterns lets it read `key`.
+    pub(crate) fn may_read(&self, key: &[u8], budget: &Budget) -> Result<bool, CommandError> {
+        for selector in self.selectors() {
+            if selector.keys.is_all || selector.keys.may_read(key, budget)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether it may read every key that starts with `prefix`.

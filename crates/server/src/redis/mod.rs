@@ -3,6 +3,7 @@
 mod buffers;
 mod login;
 mod ports;
+mod sentinel;
 mod system;
 
 use std::collections::VecDeque;
@@ -14,7 +15,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Buf;
-use hedgerow::{Client, Pending, Request, Requester};
+use hedgerow::{Client, Node, Pending, Request, Requester};
 use hedgerow_net::ClientTls;
 use hedgerow_redis::{Address, ConnectionRegistry, LEASE, Output, ServerInfo, Session};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -26,6 +27,7 @@ use self::buffers::Buffers;
 use self::login::Authenticator;
 use self::ports::Socket;
 pub use self::ports::{Ports, UnixSocket};
+pub use self::sentinel::{OwnAddress, announce};
 use self::system::ThisMachine;
 use crate::bell::Bell;
 use crate::memory::until_cut_off;
@@ -58,6 +60,9 @@ const SETTINGS_PAUSE: Duration = Duration::from_secs(5);
 struct Server {
     opened: Instant,
     cluster: Client,
+    /// A proxy has none.
+    node: Option<Node>,
+    registry: Arc<ConnectionRegistry>,
     tls: Option<ClientTls>,
     authenticator: Authenticator,
     is_closing: watch::Sender<bool>,
@@ -68,6 +73,7 @@ struct Server {
 pub async fn serve(
     mut ports: Ports,
     cluster: Client,
+    node: Option<Node>,
     info: ServerInfo,
     closed: impl Future<Output = ()>,
 ) {
@@ -75,6 +81,8 @@ pub async fn serve(
     let server = Arc::new(Server {
         opened: Instant::now(),
         cluster,
+        node,
+        registry: info.registry.clone(),
         tls: ports.tls.take(),
         authenticator,
         is_closing: watch::Sender::new(false),
@@ -95,33 +103,36 @@ pub async fn serve(
     };
     tokio::select! {
         () = admit => {}
-        () = server.keep_lease(&info.registry) => {}
-        () = server.keep_reservations(&info.registry) => {}
-        () = server.report_reads(&info.registry) => {}
-        () = server.follow_settings(&info.registry) => {}
+        () = server.keep_lease() => {}
+        () = server.keep_reservations() => {}
+        () = server.report_reads() => {}
+        () = server.send_pins() => {}
+        () = server.follow_cluster() => {}
         () = closed => {}
     }
     drop(ports);
     server.is_closing.send_replace(true);
     let drain = async {
         while connections.join_next().await.is_some() {}
-        server.renew_lease(&info.registry).await;
+        server.renew_lease().await;
     };
     let _ = timeout(DRAIN, drain).await;
 }
 
 impl Server {
-    async fn keep_lease(&self, registry: &ConnectionRegistry) {
+    async fn keep_lease(&self) {
+        let registry = &self.registry;
         let departure = Arc::new(Bell::default());
         registry.wake_on_departure(departure.waker());
         loop {
             let _ = timeout(RENEWAL, departure.rung()).await;
-            self.renew_lease(registry).await;
+            self.renew_lease().await;
         }
     }
 
     /// A renewal that fails needs no care. Its reservations lapse, and their sessions hear of that.
-    async fn keep_reservations(&self, registry: &ConnectionRegistry) {
+    async fn keep_reservations(&self) {
+        let registry = &self.registry;
         let change = Arc::new(Bell::default());
         registry.slow_commands().wake_on_change(change.waker());
         loop {
@@ -135,7 +146,8 @@ impl Server {
         }
     }
 
-    async fn report_reads(&self, registry: &ConnectionRegistry) {
+    async fn report_reads(&self) {
+        let registry = &self.registry;
         let first_read = Arc::new(Bell::default());
         registry.reads.wake_on_first_read(first_read.waker());
         loop {
@@ -148,18 +160,34 @@ impl Server {
         }
     }
 
-    async fn follow_settings(&self, registry: &ConnectionRegistry) {
+    async fn send_pins(&self) {
+        let request = Arc::new(Bell::default());
+        self.registry.wake_on_pin(request.waker());
         loop {
-            sleep(SETTINGS_PAUSE).await;
-            if let Some(query) = registry.settings_query()
-                && let Ok(reply) = self.cluster.query(query).await
-            {
-                registry.on_settings(&reply);
+            request.rung().await;
+            for pin in self.registry.take_pins() {
+                drop(self.cluster.submit(Request::Command(pin)).await);
             }
         }
     }
 
-    async fn renew_lease(&self, registry: &ConnectionRegistry) {
+    /// A member watches the health of the others. A proxy asks for the settings, since no event tells it of them.
+    async fn follow_cluster(&self) {
+        if let Some(node) = &self.node {
+            return sentinel::watch_health(node, &self.registry).await;
+        }
+        loop {
+            sleep(SETTINGS_PAUSE).await;
+            if self.registry.has_connections()
+                && let Ok(reply) = self.cluster.query(ConnectionRegistry::settings_query()).await
+            {
+                self.registry.on_settings(&reply);
+            }
+        }
+    }
+
+    async fn renew_lease(&self) {
+        let registry = &self.registry;
         if let Some(renewal) = registry.renewal()
             && self.cluster.propose(renewal.clone()).await.is_err()
         {
@@ -241,6 +269,9 @@ impl Server {
                 {
                     in_flight.push_back(pending);
                 }
+            }
+            if let Some(node) = self.node.as_ref().filter(|_| session.take_need_for_health()) {
+                Box::pin(sentinel::look_at_health(node, &self.registry)).await;
             }
             // A request that waits for admission may hold a turn that the login needs.
             if let Some(login) = session.login().filter(|_| submitting.is_none()) {

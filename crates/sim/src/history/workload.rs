@@ -19,7 +19,7 @@ const COLLECTIONS: [(&str, &str, &str); 5] = [
 
 /// Their replies are not checked. They depend on time, chance or order, which must be the same on
 /// every member. `#` stands for a random number.
-const CHURN: [&str; 39] = [
+const CHURN: [&str; 44] = [
     "SADD s # # # #",
     "SPOP s",
     "HINCRBYFLOAT h # 0.#",
@@ -54,6 +54,11 @@ const CHURN: [&str; 39] = [
     "CONFIG SET notify-keyspace-events KEA",
     "CONFIG SET notify-keyspace-events Enm",
     "CONFIG SET notify-keyspace-events ''",
+    "CONFIG SET maxmemory-policy volatile-lfu lfu-log-factor #",
+    "CONFIG SET maxmemory-policy volatile-lru",
+    "CONFIG SET maxmemory-policy noeviction",
+    "ACL SETUSER u# on >p# ~k#* -@write (+set ~m#)",
+    "ACL DELUSER u# u# u#",
     "SCRIPT KILL",
     "SCRIPT KILL",
     "EVAL_RO \"return redis.call('keys','*')\" 0",

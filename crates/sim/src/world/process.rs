@@ -293,8 +293,10 @@ impl Process {
                 driver.request(time, GroupId::ROOT, request.into(), id);
             }
         }
-        if let Some(renewal) = self.server.registry.slow_renewal(time.now - Instant::default()) {
-            driver.request(time, GroupId::ROOT, Request::Command(renewal).into(), UNAWAITED);
+        let registry = &self.server.registry;
+        let renewal = registry.slow_renewal(time.now - Instant::default());
+        for command in renewal.into_iter().chain(registry.reads.take_reports()) {
+            driver.request(time, GroupId::ROOT, Request::Command(command).into(), UNAWAITED);
         }
     }
 

@@ -10,7 +10,8 @@ macro_rules! for_each_engine {
             use hedgerow_sim::Setup;
 
             mod applications;
-            mod clocks;
+            mod caches;
+mod clocks;
             mod damage;
             mod full_disks;
             mod identity;

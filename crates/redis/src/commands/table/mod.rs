@@ -248,18 +248,6 @@ impl Command {
         self.depth == 2 && self.name == "config|set"
     }
 
-    /// Whether it uses its keys though it may change none. Asking for a key's type, size or deadline is no use of it.
-    pub(crate) fn counts_as_read(&self) -> bool {
-        let is_inspection = matches!(
-            self.name,
-            "exists" | "type" | "ttl" | "pttl" | "expiretime" | "pexpiretime" | "memory|usage"
-        ) || self.name.starts_with("object|");
-        let is_read =
-            matches!(self.handler, Handler::Read(_) | Handler::Caching { .. } | Handler::Script(_));
-        (is_read && !is_inspection)
-            || matches!(self.name, "getex" | "hgetex" | "sort" | "georadius" | "georadiusbymember")
-    }
-
     pub(crate) fn is_kill(&self) -> bool {
         matches!(self.name, "script|kill" | "function|kill")
     }

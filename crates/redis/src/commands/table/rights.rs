@@ -138,6 +138,18 @@ impl Command {
         self.key_use(words, position).flags
     }
 
+    /// Whether eviction counts it as a read of that key. Asking whether it is there, or for its type or deadline, is none.
+    pub(crate) fn reads_key(&self, words: &[&[u8]], position: usize) -> bool {
+        let inspections =
+            ["exists", "type", "ttl", "pttl", "expiretime", "pexpiretime", "memory|usage"];
+        match self.handler {
+            Handler::Read(_) => {
+                !inspections.contains(&self.name) && !self.name.starts_with("object|")
+            }
+            _ => self.key_access(words, position).reads,
+        }
+    }
+
     pub(crate) fn key_access(&self, words: &[&[u8]], position: usize) -> KeyAccess {
         self.key_use(words, position).access
     }

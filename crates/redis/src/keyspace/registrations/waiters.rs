@@ -2,7 +2,7 @@
 //!
 //! Nothing is ever handed to a waiter, which may be dead. When elements come, as many waiters
 //! from the head of the queue get an *offer*: they are woken, and run their command again. Until
-//! they do, no other blocking command takes those elements. An offer that is not taken up in time
+//! they do, no other blocking command takes those elements, and other commands on the key wait. An offer that is not taken up in time
 //! passes on, and its element was in the key all along.
 
 use std::cell::Cell;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ENTRY_BYTES, NAMES_BYTES_MAX, Registration, ServerId};
 use crate::error::Outcome;
-use crate::events::Events;
+use crate::events::{EventKind, Events};
 use crate::keyspace::{Database, DbIndex, Kind, Millis, StreamId};
 use crate::share::Share;
 
@@ -67,6 +67,9 @@ pub(crate) struct Waiters {
     /// Keys whose queues may have offers due. It is empty between commands.
     #[serde(skip)]
     ready_keys: BTreeSet<Vec<u8>>,
+    /// Whether an offer has ended that no event has told of. It is false between commands.
+    #[serde(skip)]
+    has_ended_offer: bool,
 }
 
 /// One attempt of a command that may block.
@@ -122,6 +125,31 @@ impl Waiters {
         self.waiters.is_empty()
     }
 
+    #[inline]
+    pub(crate) fn has_offers(&self) -> bool {
+        !self.offers.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn has_ready_keys(&self) -> bool {
+        !self.ready_keys.is_empty()
+    }
+
+    pub(crate) fn has_offer_made_by(&self, time: Millis) -> bool {
+        self.offers.first().is_some_and(|(end, _)| end - OFFER_MILLIS <= time)
+    }
+
+    /// Whether a waiter has yet to take an element of `key` that it was offered by that `time`. Offers are made in
+    /// the order of the queue, so its first tells.
+    pub(crate) fn is_offered(&self, db: DbIndex, key: &[u8], time: Millis) -> bool {
+        let queues = self.queues.get(key).into_iter().flatten();
+        let takers =
+            queues.filter(|((own_db, want), _)| *own_db == db && !matches!(want, Want::After(_)));
+        takers
+            .filter_map(|(_, queue)| self.waiters.get(queue.offered.values().next()?)?.offer_ends)
+            .any(|end| end - OFFER_MILLIS <= time)
+    }
+
     pub(crate) fn key_count(&self) -> usize {
         self.queues.len()
     }
@@ -161,7 +189,8 @@ impl Waiters {
     pub(crate) fn leave(&mut self, registration: Registration) -> Option<u64> {
         let Waiter { ticket, db, wants, offer_ends } = self.waiters.remove(&registration)?;
         self.bytes -= weight(&wants);
-        offer_ends.inspect(|&end| _ = self.offers.remove(&(end, registration)));
+        self.has_ended_offer |=
+            offer_ends.is_some_and(|end| self.offers.remove(&(end, registration)));
         for (key, want) in wants {
             let (place, Some(queues)) = ((db, want), self.queues.get_mut(&key)) else { continue };
             let Some(queue) = queues.get_mut(&place) else { continue };
@@ -208,6 +237,9 @@ impl Waiters {
         now: Millis,
         events: &mut Events,
     ) {
+        if std::mem::take(&mut self.has_ended_offer) {
+            events.announce(EventKind::OfferEnded);
+        }
         while let Some(key) = self.ready_keys.pop_first() {
             for ((db, want), queue) in self.queues.get_mut(&key).into_iter().flatten() {
                 // A reserved key is looked at again once it is free.
