@@ -9,10 +9,9 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::keyspace::Millis;
 
 const HEADER: [u8; 2] = [3, 2];
 
@@ -25,6 +24,8 @@ const PINS_MAX: usize = 4096;
 /// Where clients reach one member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
+    /// The id of the member. A backup brings the endpoints of another cluster, whose members may have the same names.
+    pub member_id: String,
     /// A name or an IP address.
     pub host: String,
     /// Its Redis port.
@@ -33,11 +34,19 @@ pub struct Endpoint {
     pub sentinel_port: Option<u16>,
 }
 
+impl Endpoint {
+    /// Whether only clients on the member's own machine can reach it.
+    pub fn is_loopback(host: &str) -> bool {
+        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+}
+
 /// The member that one host is sent to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Pin {
     pub(crate) member: String,
-    renewed: Millis,
+    /// The date at which a client that needs it last asked.
+    pub(crate) renewed: Duration,
 }
 
 /// The replicated part of what sentinels say.
@@ -52,7 +61,7 @@ pub(crate) struct Directory {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum DirectoryChange {
     Endpoint { member: String, endpoint: Option<Endpoint> },
-    Pin { host: IpAddr, member: String },
+    Pin { host: IpAddr, pin: Pin },
 }
 
 impl DirectoryChange {
@@ -67,7 +76,7 @@ impl DirectoryChange {
 }
 
 impl Directory {
-    pub(crate) fn apply(&mut self, change: DirectoryChange, now: Millis) {
+    pub(crate) fn apply(&mut self, change: DirectoryChange) {
         match change {
             DirectoryChange::Endpoint { member, endpoint } => {
                 self.endpoints.remove(&member);
@@ -75,8 +84,8 @@ impl Directory {
                     self.endpoints.insert(member, endpoint);
                 }
             }
-            DirectoryChange::Pin { host, member } => {
-                self.pins.insert(host, Pin { member, renewed: now });
+            DirectoryChange::Pin { host, pin } => {
+                self.pins.insert(host, pin);
                 if self.pins.len() > PINS_MAX {
                     let oldest =
                         self.pins.iter().min_by_key(|(_, pin)| pin.renewed).map(|it| *it.0);

@@ -62,6 +62,8 @@ pub(crate) enum EventKind {
         key: Vec<u8>,
         version: u64,
     },
+    /// Any key may have come and gone.
+    UnknownCreations,
     /// A waiter has taken what it was offered, or has lost it. So the commands that wait for that may try again.
     OfferEnded,
     /// Any key may have changed.

@@ -91,7 +91,7 @@ impl Keyspace {
             report.iter().for_each(|it| self.db_mut(it.db).count_reads(it.key, it.count));
             Response::Ready(Vec::new())
         } else if let Some(change) = DirectoryChange::decode(command) {
-            Arc::make_mut(&mut self.metadata.directory).apply(change, now);
+            Arc::make_mut(&mut self.metadata.directory).apply(change);
             Response::Ready(Vec::new())
         } else if let (Some(step), Pace::Inline) = (Step::decode(command), pace) {
             Response::Ready(self.take_step(step, context.is_trusted(), now).encode())
@@ -124,8 +124,10 @@ impl Keyspace {
         let stop = halt.map(|halt| {
             self.metadata.reservations.halt(sending.connection, setting.now);
             let Halt::OverAllowance = halt else { return Stop { done, cause: halt.cause() } };
-            let breadth = if done == 0 { sending.breadth } else { Default::default() };
-            let rest = Program { caller, sending: Sending { breadth, ..sending }, items: rest };
+            // What the session has said is of the first item.
+            let later = Sending { breadth: Default::default(), kept_since: None, ..sending };
+            let rest =
+                Program { caller, sending: if done == 0 { sending } else { later }, items: rest };
             Stop { done, cause: self.reserve(rest, setting.policy, setting.now) }
         });
         match late_reads.is_empty() {

@@ -9,10 +9,10 @@ use crate::events::EventKind;
 use crate::interpreter::claim_of;
 use crate::item;
 use crate::keyspace::{
-    Change, ConnectionId, Keyspace, LAPSE_MILLIS, Millis, Phase, ReservationId, piece_key,
+    Change, ConnectionId, KeySet, Keyspace, LAPSE_MILLIS, Millis, Phase, ReservationId, piece_key,
 };
 use crate::permissions::Policy;
-use crate::program::Program;
+use crate::program::{self, Program};
 use crate::random::Random;
 use crate::registration::ServerId;
 use crate::resp::{Protocol, Reply};
@@ -31,6 +31,14 @@ impl Keyspace {
     ) -> Cause {
         let item = item::split(program.items).next().expect("it has been tried");
         let claim = claim_of(&item, program.caller, program.sending, policy, self);
+        // Its worker would not see the offers.
+        let until = program.sending.kept_since.unwrap_or(now);
+        let is_claimed = |(db, key)| claim.keys.overlaps(&KeySet::keys(db, [self.hash(key)]));
+        if !program::is_attempt(program.items)
+            && self.metadata.registrations.waiters.offered_keys(until).any(is_claimed)
+        {
+            return Cause::Offered { until };
+        }
         let may_write = claim.keys.databases().next().is_some();
         let Some(id) = self.metadata.reservations.grant(claim, now) else {
             return Cause::MustWait;

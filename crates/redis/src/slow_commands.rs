@@ -51,6 +51,13 @@ impl Abort {
 pub(crate) const TIME_LIMIT: CommandError =
     CommandError::new("ERR the command was stopped after 5 minutes, and has changed nothing");
 
+/// What a program waits for. Offers end so often that they must not wake those who wait for reserved keys.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Obstacle {
+    Reservation,
+    Offer,
+}
+
 /// What a server does for a slow command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -90,8 +97,8 @@ struct Entries {
     renew_at: Option<Duration>,
     /// What the queries in each of the workers' queues count for.
     queued_bytes: BTreeMap<&'static str, usize>,
-    /// By their connections.
-    waiting: BTreeMap<u64, Waker>,
+    /// For each obstacle, by their connections.
+    waiting: [BTreeMap<u64, Waker>; 2],
     /// Likewise.
     outlets: BTreeMap<u64, Arc<Outlet>>,
 }
@@ -108,8 +115,8 @@ pub(crate) struct Renewal {
 #[derive(Debug, Default)]
 pub struct SlowCommands {
     entries: Mutex<Entries>,
-    /// How many reservations have ended.
-    ends: AtomicU64,
+    /// How many of each obstacle have ended.
+    ends: [AtomicU64; 2],
     on_change: OnceLock<Waker>,
 }
 
@@ -177,18 +184,20 @@ impl SlowCommands {
     }
 
     /// It changes whenever keys may have become free.
-    pub(crate) fn ends(&self) -> u64 {
-        self.ends.load(Relaxed)
+    pub(crate) fn ends(&self) -> [u64; 2] {
+        self.ends.each_ref().map(|count| count.load(Relaxed))
     }
 
     /// Has `waker` woken when [`ends`](Self::ends) next changes. The caller must look at that afterwards.
-    pub(crate) fn wake_on_end(&self, connection: u64, waker: &Waker) {
-        self.entries().waiting.insert(connection, waker.clone());
+    pub(crate) fn wake_on_end(&self, obstacle: Obstacle, connection: u64, waker: &Waker) {
+        self.entries().waiting[obstacle as usize].insert(connection, waker.clone());
     }
 
-    pub(crate) fn on_end(&self) {
-        self.ends.fetch_add(1, Relaxed);
-        std::mem::take(&mut self.entries().waiting).into_values().for_each(Waker::wake);
+    pub(crate) fn on_end(&self, obstacle: Obstacle) {
+        self.ends[obstacle as usize].fetch_add(1, Relaxed);
+        std::mem::take(&mut self.entries().waiting[obstacle as usize])
+            .into_values()
+            .for_each(Waker::wake);
     }
 
     /// What must be logged by `now`, if anything.
@@ -228,7 +237,7 @@ impl Drop for QueuePlace {
         drop(entries);
         // Those who wait come back together, so they are woken only once there is room for many.
         if (before - self.bytes..before).contains(&(QUEUED_BYTES_MAX / 2)) {
-            self.all.on_end();
+            self.all.on_end(Obstacle::Reservation);
         }
     }
 }

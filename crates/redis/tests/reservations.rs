@@ -769,3 +769,41 @@ fn a_string_too_large_for_the_log_goes_through_it_in_pieces() {
         assert!(replies.contains("larger than 64 MiB") && !replies.ends_with("keys"), "{replies}");
     }
 }
+
+#[test]
+fn a_watch_fails_for_a_key_that_a_worker_has_created_and_removed() {
+    for removal in ["'del', 'k'", "'flushdb'"] {
+        let mut pair = Pair::new();
+        let mut watcher = pair.connect("SET other v; WATCH k");
+        pair.finish(&mut watcher);
+        pair.run(&format!("EVAL \"{SLOWLY} redis.call('set', 'k', 1) redis.call({removal})\" 1 k"));
+        assert_eq!(
+            pair.finish(watcher.send("MULTI; SET x 1; EXEC")),
+            "+OK +QUEUED *-1",
+            "{removal}"
+        );
+        pair.assert_agreement();
+    }
+}
+
+#[test]
+fn a_watch_waits_while_changes_are_installed_and_a_worker_while_its_key_is_offered() {
+    let mut pair = Pair::new();
+    let mut writer =
+        pair.connect(&format!("EVAL \"{SLOWLY} for n = 1, 99 do redis.call('set', n, n) end\" 0"));
+    pair.install_partly(&mut writer);
+    let mut watcher = pair.connect("WATCH 1");
+    assert_eq!(pair.finish(&mut watcher), "");
+    pair.finish(&mut writer);
+    assert_eq!(pair.finish(&mut watcher), "+OK");
+
+    let mut waiter = pair.connect("BLPOP q 0");
+    pair.finish(&mut waiter);
+    let mut thief =
+        pair.connect(&format!("RPUSH q a; EVAL \"{SLOWLY} return redis.call('lpop', 'q')\" 1 q"));
+    assert_eq!(pair.finish(&mut thief), ":1");
+    assert_eq!(
+        (pair.finish(&mut waiter), pair.finish(&mut thief)),
+        ("*2 $1 q $1 a".into(), "$-1".into())
+    );
+}

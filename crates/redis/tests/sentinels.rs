@@ -16,7 +16,12 @@ fn names(members: &[&str]) -> BTreeSet<String> {
 fn cluster() -> Server {
     let mut server = Server::new();
     for member in MEMBERS {
-        let endpoint = Endpoint { host: member.into(), port: 6379, sentinel_port: Some(26379) };
+        let endpoint = Endpoint {
+            member_id: member.into(),
+            host: member.into(),
+            port: 6379,
+            sentinel_port: Some(26379),
+        };
         for command in
             server.info.registry.directory_corrections(member, Some(&endpoint), &names(&MEMBERS))
         {
@@ -90,7 +95,12 @@ fn all_sentinels_agree_for_a_host_that_maps_them_and_it_stays_where_a_failure_ha
     assert_eq!(["c", "b"].map(|member| master(server, member, 1)), ["c"; 2]);
     server.info.registry.follow_health(names(&MEMBERS));
     assert_eq!(MEMBERS.map(|member| master(server, member, 1)), ["c"; 3]);
-    assert!(server.info.registry.take_pins().is_empty());
+    server.pass(300_000);
+    assert_eq!(
+        MEMBERS.map(|member| master(server, member, 1)),
+        MEMBERS,
+        "nobody has renewed the pin"
+    );
 }
 
 #[test]
@@ -115,7 +125,7 @@ fn the_sentinel_port_says_what_it_is_and_a_pattern_there_hears_only_of_switches(
     }
     for (command, hears) in [
         ("PSUBSCRIBE *", true),
-        ("SUBSCRIBE x; UNSUBSCRIBE; PSUBSCRIBE a* +*", true),
+        ("SUBSCRIBE news; UNSUBSCRIBE; PSUBSCRIBE * +*", true),
         ("PUNSUBSCRIBE * +*", false),
     ] {
         server.on(&mut session, command);

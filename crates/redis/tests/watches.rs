@@ -15,6 +15,8 @@ fn a_watch_on_an_absent_key_fails_only_if_that_key_has_come() {
         ("SET other v; FLUSHALL", true),
         ("SELECT 1; SET k v; FLUSHALL", true),
         ("SET k v; DEL k", false),
+        ("SET k v; SWAPDB 0 1", false),
+        ("SELECT 1; SET k v; SWAPDB 0 1; SELECT 0; DEL k", false),
         ("SET k v; FLUSHALL", false),
         ("SET other v; RENAME other k; RENAME k other", false),
     ] {

@@ -13,8 +13,9 @@ use crate::keyspace::registrations::{Registration, Scope, Subscribers};
 use crate::resp::Reply;
 
 impl Scope {
-    fn of(call: Call<'_>) -> Self {
-        match call.name {
+    /// That of the command with this name.
+    pub(crate) fn of(command: &str) -> Self {
+        match command {
             "psubscribe" | "punsubscribe" => Self::Pattern,
             "ssubscribe" | "sunsubscribe" | "spublish" => Self::Shard,
             name if name.starts_with("pubsub|shard") => Self::Shard,
@@ -31,7 +32,7 @@ pub(crate) fn subscribe(
     call: Call<'_>,
 ) -> Outcome {
     let subscribers = Arc::make_mut(&mut keyspace.metadata.registrations.subscribers);
-    let scope = Scope::of(call);
+    let scope = Scope::of(call.name);
     let leaves = call.name.contains("unsub");
     let names = match call.args {
         [] => subscribers.topics_of(registration, scope),
@@ -59,7 +60,7 @@ pub(crate) fn subscribe(
 
 /// PUBLISH and SPUBLISH.
 pub(super) fn publish(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (subscribers, scope) = (&keyspace.metadata.registrations.subscribers, Scope::of(call));
+    let (subscribers, scope) = (&keyspace.metadata.registrations.subscribers, Scope::of(call.name));
     let (channel, message) = (call.args[0], call.args[1]);
     let mut patterns = Vec::new();
     for pattern in subscribers.topics(Scope::Pattern).filter(|_| scope == Scope::Channel) {
@@ -106,7 +107,8 @@ pub(super) fn channels(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -
     if call.args.len() > 1 {
         return Err(CommandError::subcommand_syntax(call.name));
     }
-    let names = Vec::from_iter(keyspace.metadata.registrations.subscribers.topics(Scope::of(call)));
+    let names =
+        Vec::from_iter(keyspace.metadata.registrations.subscribers.topics(Scope::of(call.name)));
     call.budget.admit_run(names.len())?;
     reply.bulks(&matching(names, call.args.first().unwrap_or(&&b"*"[..]), call)?);
     Ok(())
@@ -121,7 +123,7 @@ pub(super) fn numsub(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> 
                 .metadata
                 .registrations
                 .subscribers
-                .listening_to((Scope::of(call), channel))
+                .listening_to((Scope::of(call.name), channel))
                 .len(),
         );
     }

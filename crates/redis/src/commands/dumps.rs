@@ -107,7 +107,10 @@ fn check_limits(object: &Object) -> Outcome {
             check_sizes(elements.iter().map(Vec::len))
         }
         Object::SortedSet(members) => check_sizes(members.iter().map(|(name, _)| name.len())),
-        Object::Hash(fields) => check_sizes(fields.iter().map(|field| field.name.len())),
+        Object::Hash(fields) => {
+            check_sizes(fields.iter().map(|field| field.name.len()))?;
+            super::hashes::check_values(fields.iter().map(|field| &field.value[..]))
+        }
         Object::Stream(StreamDump { entries, groups, .. }) => {
             check_sizes(entries.iter().map(|(_, item)| item.len()))?;
             let consumers = groups.iter().flat_map(|it| &it.consumers).map(|(name, _)| name);

@@ -23,6 +23,7 @@ pub(super) fn pay_for_deadlines(hash: &Edit<'_>, fields: usize, call: Call<'_>) 
 pub(super) fn hset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let pairs = call.pairs(1)?;
     check_sizes(pairs.iter().map(|[field, _]| field.len()))?;
+    check_values(pairs.iter().map(|[_, value]| *value))?;
     db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
         pay_for_deadlines(hash, pairs.len(), call)?;
         let added =
@@ -37,6 +38,7 @@ pub(super) fn hset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
 }
 
 pub(super) fn hsetnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
+    check_values(call.args[2..].iter().copied())?;
     check_elements(&call.args[1..2])?;
     db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
         let (field, value) = (call.args[1], call.args[2]);
@@ -156,4 +158,10 @@ pub(super) fn hrandfield(db: &Database, call: Call<'_>, reply: &mut Reply) -> Ou
         }
     }
     Ok(())
+}
+
+/// A value is one part, which must fit the log.
+pub(super) fn check_values<'a>(mut values: impl Iterator<Item = &'a [u8]>) -> Outcome {
+    let fit = values.all(|value| value.len() <= crate::LOGGED_STRING_BYTES_MAX);
+    fit.then_some(()).ok_or(CommandError::new("ERR a hash's value is longer than 64 MiB"))
 }

@@ -1,7 +1,7 @@
 //! Keeping commands off the keys that others have reserved or been offered, and a worker within those that it has.
 
 use super::{Halt, Interpreter};
-use crate::commands::{Command, Handler, Keys};
+use crate::commands::{Command, Handler, Keys, SessionCommand};
 use crate::error::Outcome;
 use crate::keyspace::{Access, Breadth, Deferred, KeySet, Phase, Reservation, ReservationId};
 use crate::steps::Cause;
@@ -68,7 +68,9 @@ impl Interpreter<'_> {
             return Ok(());
         }
         let footprint = command.footprint(words, self.caller.db, self.keyspace());
-        self.check_keys(&footprint, command.writes_data())
+        // A watch must not begin in the past, which a query sees while changes are installed.
+        let is_watch = matches!(command.handler, Handler::Session(SessionCommand::Watch));
+        self.check_keys(&footprint, command.writes_data(), !is_watch)
     }
 
     /// A command waits only for the offers that there were when it first came, or a busy queue would keep it for ever.
@@ -81,7 +83,7 @@ impl Interpreter<'_> {
             || matches!(command.keys, Keys::None | Keys::Channels { .. })
             || matches!(
                 command.name,
-                "lpush" | "rpush" | "lpushx" | "rpushx" | "zadd" | "zincrby" | "xadd" | "xack"
+                "lpush" | "rpush" | "lpushx" | "rpushx" | "zadd" | "xadd" | "xack"
             );
         let (waiters, until) = (
             &self.keyspace().metadata.registrations.waiters,
@@ -89,7 +91,9 @@ impl Interpreter<'_> {
         );
         let must_wait = !is_exempt
             && match command.keys {
-                Keys::Whole => waiters.has_offer_made_by(until),
+                Keys::Whole => waiters
+                    .offered_keys(until)
+                    .any(|(db, _)| db == self.caller.db || command.changes_state()),
                 keys => keys
                     .among(words)
                     .iter()
@@ -116,10 +120,10 @@ impl Interpreter<'_> {
             return Ok(());
         }
         let mut all = Vec::from_iter(super::claims::watched(watches, self.keyspace())).into_iter();
-        all.try_for_each(|key| self.check_keys(&key, false))
+        all.try_for_each(|key| self.check_keys(&key, false, true))
     }
 
-    fn check_keys(&mut self, footprint: &KeySet, writes: bool) -> Outcome {
+    fn check_keys(&mut self, footprint: &KeySet, writes: bool, may_see_before: bool) -> Outcome {
         if let Some(breadth) = self.confinement.as_mut().and_then(|it| it.admit(footprint, writes))
         {
             return self.break_off(Halt::Stop(Cause::Needs(breadth)));
@@ -129,7 +133,9 @@ impl Interpreter<'_> {
         let is_in_the_way = |reservation: &&Reservation| {
             let keeps_it_out = match reservation.phase {
                 Phase::Running => writes,
-                Phase::Installing { .. } => !(is_query && keyspace.shows_before(reservation)),
+                Phase::Installing { .. } => {
+                    !(is_query && may_see_before && keyspace.shows_before(reservation))
+                }
                 Phase::Yielding => false,
             };
             keeps_it_out

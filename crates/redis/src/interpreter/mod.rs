@@ -579,7 +579,12 @@ impl<'p> Interpreter<'p> {
         self.admit_all(items, budget)?;
         self.check_watches(watches)?;
         let state_of = |words: Words<'_>| match words.get(1).copied().and_then(Watch::decode) {
-            Some(watch) => self.access.db(watch.db).state_of(words[0], watch, self.setting.now),
+            Some(watch) => self.access.db(watch.db).state_of(
+                words[0],
+                watch,
+                self.setting.now,
+                self.setting.version,
+            ),
             None => WatchState::Changed,
         };
         match item::split(watches).map(state_of).max() {

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use hedgerow_machine::{HashedKey, Table};
+use hedgerow_machine::{HashedKey, Table, Version};
 
 use super::buckets::{CURSOR_SHIFT, Pair};
 use super::collection::{Collection, Contents, Edit, Kind, SWEPT_BYTES_PER_MEMBER, Shape, View};
@@ -18,6 +18,7 @@ use super::watch::{Watch, WatchState};
 use super::{Millis, unless_damaged};
 use crate::error::CommandError;
 use crate::gauges::{Expired, Lookups};
+use crate::migration::follows_valkey;
 
 /// One of the sixteen that SELECT chooses from.
 #[derive(Default)]
@@ -414,8 +415,15 @@ impl Database {
         self.summary.used_bytes -= old.map_or(0, |(_, weight)| weight);
         let key = self.records.hashed(key);
         match (old.map(|(head, _)| head), record.map(Record::decode)) {
-            (None, None) => {}
-            (Some(old), None) => self.delete_record(key, old),
+            (Some(old), None) if self.is_live(key.bytes(), old, self.notices.now) => {
+                self.delete_record(key, old)
+            }
+            // The worker may have created the key before it removed it, which must fail a watch.
+            (old, None) => {
+                old.into_iter().for_each(|old| self.delete_record(key, old));
+                self.summary.count_unknown_removal();
+                self.notify(Class::Created, "", key.bytes());
+            }
             // The change fails no watch.
             (Some(old), Some(new)) if old.version == new.head.version => self.store(key, new),
             (old, Some(Record { head, tail })) => {
@@ -480,13 +488,19 @@ impl Database {
         self.summary.version
     }
 
-    pub(crate) fn state_of(&self, key: &[u8], watch: Watch, now: Millis) -> WatchState {
+    pub(crate) fn state_of(
+        &self,
+        key: &[u8],
+        watch: Watch,
+        now: Millis,
+        version: Version,
+    ) -> WatchState {
         let head = self.record(key).map(|record| record.head);
         let has_changed = head.is_some_and(|head| self.is_live(key, head, now)) != watch.existed
             || head.is_some_and(|head| head.version > watch.version)
             // A field may have expired that the sweep has not reached.
             || head.is_some_and(|head| watch.existed && self.expired_before(key, head, now).is_some())
-            || (watch.existed && watch.version < self.summary.swapped_version);
+            || (watch.version < self.summary.swapped_version && (watch.existed || follows_valkey(version)));
         match head {
             _ if has_changed => WatchState::Changed,
             None if self.summary.removed_version(self.records.hash(key)) > watch.version => {

@@ -34,7 +34,7 @@ use crate::reads::{self, ReadCounter};
 use crate::registration::{Registration, ServerId};
 use crate::resp::Protocol;
 use crate::settings::{Number, Settings};
-use crate::slow_commands::{Abort, Role, SlowCommands};
+use crate::slow_commands::{Abort, Obstacle, Role, SlowCommands};
 use crate::statistics::Statistics;
 use crate::steps::Step;
 use crate::users::{User, UserId, Users};
@@ -377,7 +377,8 @@ impl ConnectionRegistry {
             EventKind::Invalidate { key, writer } => tracking.invalidate(key, *writer, connections),
             EventKind::InvalidateAll => tracking.invalidate_all(connections),
             EventKind::Created { db, key, version } => watched.on_created(*db, key, *version),
-            EventKind::OfferEnded => self.slow_commands.on_end(),
+            EventKind::UnknownCreations => watched.gaps += 1,
+            EventKind::OfferEnded => self.slow_commands.on_end(Obstacle::Offer),
             EventKind::Settings(_) => {}
             EventKind::Directory(directory) => sentinel.directory = directory.clone(),
             EventKind::Push { subscribers, push } => {
@@ -391,14 +392,15 @@ impl ConnectionRegistry {
             }
             EventKind::InterruptAll => {
                 watched.gaps += 1;
+                self.slow_commands.on_end(Obstacle::Offer);
                 registrations.values().for_each(Registrant::interrupt);
-                self.slow_commands.on_end();
+                self.slow_commands.on_end(Obstacle::Reservation);
             }
             &EventKind::ReservationEnded { id, abort } => {
                 abort
                     .into_iter()
                     .for_each(|abort| self.slow_commands.stop(Role::Worker(id), abort));
-                self.slow_commands.on_end();
+                self.slow_commands.on_end(Obstacle::Reservation);
             }
             EventKind::KillScripts => self.slow_commands.stop(Role::Script, Abort::Killed),
         }

@@ -7,24 +7,22 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::{Activity, ConnectionRegistry, lock};
-use crate::directory::{Directory, DirectoryChange, Endpoint};
+use crate::directory::{Directory, DirectoryChange, Endpoint, Pin};
 
-/// A member renews the pins that are in use this often, so that those of hosts that have gone are the oldest.
-const RENEWAL: Duration = Duration::from_secs(600);
+/// A pin is renewed once it is this old, and lapses at the second age.
+const RENEWAL: Duration = Duration::from_secs(60);
+const LIFETIME: Duration = Duration::from_secs(300);
 
-/// Beyond this many, a member forgets when it has renewed their pins.
-const PINNED_HOSTS_MAX: usize = 4096;
+/// Beyond this many, further hosts must ask again.
+const UNSENT_PINS_MAX: usize = 4096;
 
 /// It lies under the registry's lock.
 #[derive(Debug, Default)]
 pub(super) struct SentinelState {
     pub(super) directory: Arc<Directory>,
-    /// The names of the members that are fit to serve.
+    /// The ids of the members that are fit to serve.
     healthy: BTreeSet<String>,
-    /// When this member last asked for each host's pin.
-    requested: BTreeMap<IpAddr, Duration>,
-    /// The member that each host should be pinned to.
-    unsent: BTreeMap<IpAddr, String>,
+    unsent: BTreeMap<IpAddr, Pin>,
     on_pin: Option<Waker>,
 }
 
@@ -37,13 +35,14 @@ pub(crate) struct Peer {
 
 impl SentinelState {
     fn peers(&self) -> impl Iterator<Item = Peer> {
-        let endpoints = self.directory.endpoints.iter().filter(|it| self.healthy.contains(it.0));
+        let endpoints =
+            self.directory.endpoints.iter().filter(|it| self.healthy.contains(&it.1.member_id));
         endpoints.map(|(name, endpoint)| Peer { name: name.clone(), endpoint: endpoint.clone() })
     }
 }
 
 impl ConnectionRegistry {
-    /// Tells which members are fit to serve. If one no longer is, the subscribers of `+switch-master` hear whom to use.
+    /// Tells the ids of the members that are fit to serve. If one no longer is, the subscribers of `+switch-master` hear whom to use.
     pub fn follow_health(&self, healthy: BTreeSet<String>) {
         let entries = &mut *lock(&self.entries);
         if !std::mem::replace(&mut entries.sentinel.healthy, healthy)
@@ -75,10 +74,7 @@ impl ConnectionRegistry {
     /// The commands for the pins that sessions have asked for since the last call. One that fails is asked for again.
     pub fn take_pins(&self) -> Vec<Vec<u8>> {
         let unsent = std::mem::take(&mut lock(&self.entries).sentinel.unsent);
-        unsent
-            .into_iter()
-            .map(|(host, member)| DirectoryChange::Pin { host, member }.encode())
-            .collect()
+        unsent.into_iter().map(|(host, pin)| DirectoryChange::Pin { host, pin }.encode()).collect()
     }
 
     /// Has `waker` woken whenever a session asks for a pin. Only the first call counts.
@@ -91,26 +87,27 @@ impl ConnectionRegistry {
         lock(&self.entries).sentinel.peers().collect()
     }
 
-    /// The healthy member that `host` is pinned to.
-    pub(crate) fn pinned_peer(&self, host: IpAddr) -> Option<Peer> {
+    /// The name of the member that `host` is pinned to at that `date`.
+    pub(crate) fn pinned_member(&self, host: IpAddr, date: Duration) -> Option<String> {
         let sentinel = &lock(&self.entries).sentinel;
-        let pin = sentinel.directory.pins.get(&host)?;
-        sentinel.peers().find(|peer| peer.name == pin.member)
+        sentinel
+            .directory
+            .pins
+            .get(&host)
+            .filter(|pin| date < pin.renewed + LIFETIME)
+            .map(|pin| pin.member.clone())
     }
 
-    /// Has `host` pinned to `member`, if it `needs_pin` or has ever had one.
-    pub(crate) fn keep_pin(&self, host: IpAddr, member: &str, needs_pin: bool, now: Duration) {
-        let SentinelState { directory, requested, unsent, on_pin, .. } =
-            &mut lock(&self.entries).sentinel;
-        let pin = directory.pins.get(&host);
-        let is_current = pin.is_some_and(|pin| pin.member == member)
-            && requested.get(&host).is_some_and(|&at| now < at + RENEWAL);
-        if (needs_pin || pin.is_some()) && !is_current && directory.endpoints.contains_key(member) {
-            if requested.len() == PINNED_HOSTS_MAX {
-                requested.clear();
-            }
-            requested.insert(host, now);
-            unsent.insert(host, member.into());
+    /// Has `host` pinned to `member` from that `date` on, unless it has been lately.
+    pub(crate) fn pin(&self, host: IpAddr, member: &str, date: Duration) {
+        let SentinelState { directory, unsent, on_pin, .. } = &mut lock(&self.entries).sentinel;
+        let is_current = directory
+            .pins
+            .get(&host)
+            .is_some_and(|pin| pin.member == member && date < pin.renewed + RENEWAL);
+        if !is_current && unsent.len() < UNSENT_PINS_MAX && directory.endpoints.contains_key(member)
+        {
+            unsent.insert(host, Pin { member: member.into(), renewed: date });
             on_pin.iter().for_each(Waker::wake_by_ref);
         }
     }

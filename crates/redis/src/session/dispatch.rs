@@ -75,7 +75,7 @@ impl State {
             }
         };
         self.usage.last_command = Some(command.name);
-        if let Err(error) = self.admit(command) {
+        if let Err(error) = self.admit(command, item) {
             // A client that was logged out amid a transaction must leave it to log in again.
             if matches!(kind_of(command), Some(SessionCommand::Exec | SessionCommand::Discard)) {
                 self.queue = None;
@@ -174,8 +174,11 @@ impl State {
     }
 
     /// Whether the client may send such a command at all just now.
-    fn admit(&self, command: &Command) -> Outcome {
+    fn admit(&self, command: &Command, item: &[u8]) -> Outcome {
         use SessionCommand::{Auth, Hello, Multi, Ping, Quit, Reset, Subscribe, Watch};
+        if self.upload.is_some() {
+            self.admit_upload(command, item)?;
+        }
         match kind_of(command) {
             Some(Quit | Reset) => Ok(()),
             kind if self.client.must_log_in() && !matches!(kind, Some(Auth | Hello)) => {
@@ -226,7 +229,8 @@ impl State {
             Config, Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Unwatch, Watch,
         };
         if self.upload.is_some() {
-            return self.send_upload(command, item);
+            self.send_upload(command, item);
+            return Ok(());
         }
         let (kind, args) = (kind_of(command), &words[command.depth..]);
         let only_reads = command.is_read_only_script()

@@ -329,8 +329,8 @@ fn keyspace(Report { figures, .. }: &Report<'_>, section: &mut Section) {
     }
 }
 
-fn sentinel(Report { client, server, .. }: &Report<'_>, section: &mut Section) {
-    let (name, master) = (&server.sentinel_name, client.master());
+fn sentinel(Report { client, server, now, .. }: &Report<'_>, section: &mut Section) {
+    let (name, master) = (&server.sentinel_name, client.master(*now));
     let (replicas, sentinels) =
         (client.peers_but(&master.name).len(), 1 + client.peers_but(&server.member).len());
     let Endpoint { host, port, .. } = master.endpoint;

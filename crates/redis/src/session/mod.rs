@@ -375,7 +375,7 @@ impl Session {
         {
             self.state.client.verdict = Some(verdict);
             self.state.on_command(&item);
-            self.state.drop_refused_upload();
+            self.state.client.verdict = None;
         }
     }
 

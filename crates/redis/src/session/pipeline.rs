@@ -24,7 +24,7 @@ use crate::outlet::{Arrivals, Outlet};
 use crate::output::Output;
 use crate::program::{self, Caller, Place, Sending};
 use crate::resp::Reply;
-use crate::slow_commands::SlowCommands;
+use crate::slow_commands::{Obstacle, SlowCommands};
 use crate::steps::{Cause, Stop};
 use crate::users::UserId;
 
@@ -118,8 +118,11 @@ enum Detour {
         cause: Cause,
         answers: Vec<Answer>,
     },
-    /// It waits for reserved keys, or until then.
-    Waiting(Duration),
+    /// It waits for one such to end, or until then.
+    Waiting {
+        obstacle: Obstacle,
+        until: Duration,
+    },
     Reserved(Box<Reserved>),
 }
 
@@ -136,8 +139,8 @@ pub(super) struct Pipeline {
     /// How many may be. It is one after a stop, since those behind the next would be sent in vain.
     sent_max: usize,
     sent_as_commands: bool,
-    /// How many reservations had ended when the first of them was sent.
-    ends_at_sending: u64,
+    /// How many of each obstacle had ended when the first of them was sent.
+    ends_at_sending: [u64; 2],
     detour: Option<Detour>,
     /// Whether the last program may take more commands.
     extendable: bool,
@@ -176,7 +179,7 @@ impl Pipeline {
             sent: 0,
             sent_max: UNANSWERED_MAX,
             sent_as_commands: false,
-            ends_at_sending: 0,
+            ends_at_sending: [0; 2],
             detour: None,
             extendable: false,
             unanswered_bytes: 0,
@@ -228,7 +231,7 @@ impl Pipeline {
 
     /// When a program that waits for reserved keys tries again, unless it is woken first.
     pub(super) fn alarm(&self) -> Option<Duration> {
-        if let Some(Detour::Waiting(until)) = self.detour { Some(until) } else { None }
+        if let Some(Detour::Waiting { until, .. }) = self.detour { Some(until) } else { None }
     }
 
     /// Whether commands are unanswered, and none of them writes.
@@ -368,9 +371,14 @@ impl Pipeline {
             None => {}
             Some(Detour::Recalling { .. }) => return None,
             Some(Detour::Reserved(reserved)) => return reserved.next_request(),
-            Some(Detour::Waiting(until)) => {
-                waker.inspect(|waker| self.slow_commands.wake_on_end(self.connection, waker));
-                if now < *until && self.slow_commands.ends() == self.ends_at_sending {
+            &mut Some(Detour::Waiting { obstacle, until }) => {
+                waker.inspect(|waker| {
+                    self.slow_commands.wake_on_end(obstacle, self.connection, waker)
+                });
+                if now < until
+                    && self.slow_commands.ends()[obstacle as usize]
+                        == self.ends_at_sending[obstacle as usize]
+                {
                     return None;
                 }
                 self.detour = None;
@@ -492,15 +500,10 @@ impl Pipeline {
         let program = &mut self.programs[0];
         match cause {
             Cause::Interrupted => {}
-            Cause::MustWait => {
-                let waited = now.saturating_sub(*program.waiting_since.get_or_insert(now));
-                let poll_pause = (waited / POLL_PARTS).clamp(POLL_PAUSE_MIN, RETRY_PAUSE);
-                let pause = if self.is_woken { RETRY_PAUSE } else { poll_pause };
-                self.detour = Some(Detour::Waiting(now + pause));
-            }
+            Cause::MustWait => self.wait_for(Obstacle::Reservation, now),
             Cause::Offered { until } => {
                 program.kept_since = Some(until);
-                self.follow(Cause::MustWait, now);
+                self.wait_for(Obstacle::Offer, now);
             }
             Cause::MustBeLogged => program.writes = true,
             Cause::Needs(breadth) => program.breadth = breadth,
@@ -510,6 +513,13 @@ impl Pipeline {
                 self.detour = Some(Detour::Reserved(reserved.into()));
             }
         }
+    }
+
+    fn wait_for(&mut self, obstacle: Obstacle, now: Duration) {
+        let waited = now.saturating_sub(*self.programs[0].waiting_since.get_or_insert(now));
+        let poll_pause = (waited / POLL_PARTS).clamp(POLL_PAUSE_MIN, RETRY_PAUSE);
+        let pause = if self.is_woken { RETRY_PAUSE } else { poll_pause };
+        self.detour = Some(Detour::Waiting { obstacle, until: now + pause });
     }
 
     /// Returns the program's last answer, if this ends it.

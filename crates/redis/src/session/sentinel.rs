@@ -52,7 +52,7 @@ impl Client {
             .unwrap_or_else(|| ("localhost".into(), self.server.port));
         Peer {
             name: self.server.member.clone(),
-            endpoint: Endpoint { host, port, sentinel_port: None },
+            endpoint: Endpoint { member_id: String::new(), host, port, sentinel_port: None },
         }
     }
 
@@ -60,15 +60,29 @@ impl Client {
         self.mailbox.profile().peer.tcp().map(|it| it.ip().to_canonical())
     }
 
+    fn pinned_member(&self, now: Duration) -> Option<String> {
+        self.server.registry.pinned_member(self.host()?, self.server.date(now))
+    }
+
     /// The member that this client is told to use.
-    pub(super) fn master(&self) -> Peer {
-        let pinned = self.host().and_then(|host| self.server.registry.pinned_peer(host));
+    pub(super) fn master(&self, now: Duration) -> Peer {
+        let pinned =
+            self.pinned_member(now).and_then(|name| self.peers().find(|peer| peer.name == name));
         pinned.unwrap_or_else(|| self.own_peer())
     }
 
-    /// The healthy members but one.
+    /// The healthy members that this client may be able to reach.
+    fn peers(&self) -> impl Iterator<Item = Peer> {
+        let is_near = self.host().is_none_or(|host| host.is_loopback());
+        self.server
+            .registry
+            .peers()
+            .into_iter()
+            .filter(move |peer| is_near || !Endpoint::is_loopback(&peer.endpoint.host))
+    }
+
     pub(super) fn peers_but(&self, name: &str) -> Vec<Peer> {
-        self.server.registry.peers().into_iter().filter(|peer| peer.name != name).collect()
+        self.peers().filter(|peer| peer.name != name).collect()
     }
 
     pub(super) fn is_on_sentinel_port(&self) -> bool {
@@ -92,8 +106,8 @@ impl Client {
     }
 
     /// The message on `+switch-master`. Clients read only the new address.
-    pub(super) fn switch(&self) -> String {
-        let Endpoint { host, port, .. } = self.master().endpoint;
+    pub(super) fn switch(&self, now: Duration) -> String {
+        let Endpoint { host, port, .. } = self.master(now).endpoint;
         format!("{} 0.0.0.0 0 {host} {port}", self.server.sentinel_name)
     }
 
@@ -104,7 +118,7 @@ impl Client {
         now: Duration,
         reply: &mut Reply,
     ) -> Outcome {
-        let (master, own_name) = (self.master(), self.server.sentinel_name.clone());
+        let (master, own_name) = (self.master(now), self.server.sentinel_name.clone());
         let master_name = args.first().copied().unwrap_or(own_name.as_bytes());
         match name.trim_start_matches("sentinel|") {
             "get-master-addr-by-name" | "get-primary-addr-by-name" => {
@@ -139,13 +153,13 @@ impl Client {
                 ));
             }
         }
-        if let Some(host) = self.host() {
-            self.server.registry.keep_pin(
-                host,
-                &master.name,
-                self.listed.replicas && self.listed.sentinels,
-                now,
-            );
+        // A host's pin moves as soon as its member has failed, but only those who list the sentinels keep it alive.
+        let needs_pin = match self.pinned_member(now) {
+            Some(pinned) => self.listed.sentinels || pinned != master.name,
+            None => self.listed.replicas && self.listed.sentinels,
+        };
+        if let Some(host) = self.host().filter(|_| needs_pin) {
+            self.server.registry.pin(host, &master.name, self.server.date(now));
         }
         Ok(())
     }
@@ -180,11 +194,14 @@ impl Client {
 
     /// A client is given the kind of port that it has asked.
     fn list_sentinels(&self, reply: &mut Reply) {
-        let sentinels = self.peers_but(&self.server.member);
+        let mut sentinels = self.peers_but(&self.server.member);
+        if self.is_on_sentinel_port() {
+            sentinels.retain_mut(|Peer { endpoint, .. }| {
+                endpoint.sentinel_port.inspect(|&port| endpoint.port = port).is_some()
+            });
+        }
         reply.array(sentinels.len());
-        for mut sentinel in sentinels {
-            let Endpoint { port, sentinel_port, .. } = &mut sentinel.endpoint;
-            *port = sentinel_port.filter(|_| self.is_on_sentinel_port()).unwrap_or(*port);
+        for sentinel in sentinels {
             describe(sentinel.name.as_bytes(), &sentinel, "sentinel", &[], reply);
         }
     }

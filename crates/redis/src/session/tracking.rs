@@ -17,6 +17,9 @@ use crate::resp::Reply;
 const PREFIXES_BYTES_MAX: usize = 256 << 10;
 const PREFIX_OVERHEAD_BYTES: usize = 64;
 
+/// What finding the readable ones among one command's keys may take.
+const TRACKING_STEPS_MAX: usize = 2_000_000;
+
 /// Eviction hears of this many of one command's keys.
 const COUNTED_KEYS_MAX: usize = 4096;
 
@@ -275,7 +278,8 @@ impl Client {
 
     /// A key that the user may not read is not tracked, since an invalidation would show when it changes.
     pub(super) fn track_keys(&self, command: &Command, words: &[&[u8]]) {
-        let (mut keys, budget) = (command.keys.among(words), Budget::limit(Version::LATEST));
+        let (mut keys, budget) =
+            (command.keys.among(words), Budget::allowance(TRACKING_STEPS_MAX, Version::LATEST));
         keys.retain(|key| self.rights().may_read(key, &budget) == Ok(true));
         if budget.is_spent() {
             // The client might cache a key that is not tracked.

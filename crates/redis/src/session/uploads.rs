@@ -10,7 +10,8 @@ use crate::commands::{Command, Handler};
 use crate::error::{CommandError, Outcome};
 use crate::item::{self, Words};
 
-/// An outline has the keys, and the other words up to this size.
+/// An outline has the keys, and those of the first words that are short. They say where the keys are.
+const KEPT_WORDS: usize = 16;
 const KEPT_WORD_BYTES_MAX: usize = 64;
 
 const TOO_LARGE: CommandError = CommandError::new(
@@ -21,10 +22,13 @@ fn outline(words: &[&[u8]]) -> Vec<u8> {
     let keys = Command::resolve(words).map(|command| command.keys.among(words)).unwrap_or_default();
     let mut starts = Vec::from_iter(keys.iter().map(|key| key.as_ptr()));
     starts.sort_unstable();
-    let is_kept = |word: &[u8]| {
-        word.len() <= KEPT_WORD_BYTES_MAX || starts.binary_search(&word.as_ptr()).is_ok()
+    let is_kept = |at: usize, word: &[u8]| {
+        (at < KEPT_WORDS && word.len() <= KEPT_WORD_BYTES_MAX)
+            || starts.binary_search(&word.as_ptr()).is_ok()
     };
-    let kept = Words::from_iter(words.iter().map(|&word| if is_kept(word) { word } else { &[] }));
+    let kept = Words::from_iter(
+        words.iter().enumerate().map(|(at, &word)| if is_kept(at, word) { word } else { &[] }),
+    );
     item::encode(&kept)
 }
 
@@ -41,20 +45,20 @@ impl State {
         self.upload.take_if(|_| self.hold.is_none());
     }
 
-    pub(super) fn send_upload(&mut self, command: &Command, outline: &[u8]) -> Outcome {
+    /// Refuses a command that cannot be so large.
+    pub(super) fn admit_upload(&self, command: &Command, outline: &[u8]) -> Outcome {
         let is_plain_write = matches!(command.handler, Handler::Write(_)) && !command.is_blocking;
-        if !is_plain_write
-            || self.queue.is_some()
-            || !self.client.server.item_limit().logs(outline.len())
-        {
-            self.queue.iter_mut().for_each(|queue| queue.spoiled = true);
-            return Err(TOO_LARGE);
-        }
+        let is_fit = is_plain_write
+            && self.queue.is_none()
+            && self.client.server.item_limit().logs(outline.len());
+        is_fit.then_some(()).ok_or(TOO_LARGE)
+    }
+
+    pub(super) fn send_upload(&mut self, command: &Command, outline: &[u8]) {
         self.pipeline.outlet.set_upload(self.upload.clone());
         self.pipeline.push_alone(self.client.caller(), &item::encode(&[b"UPLOAD", outline]), true);
         self.pipeline.observer.count_own(command, None);
         self.hold = Some(Hold::Upload);
-        Ok(())
     }
 
     pub(super) fn end_upload(&mut self) {

@@ -7,6 +7,7 @@ use super::{Hold, State};
 use crate::budget::Budget;
 use crate::commands::Command;
 use crate::error::{CommandError, Outcome};
+use crate::keyspace::registrations::Scope;
 use crate::permissions::SWITCH_CHANNEL;
 use crate::program::{Attempt, Progress};
 use crate::registry::{Activity, RegistrationGuard, Unblocking};
@@ -18,6 +19,9 @@ const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_mil
 
 /// A listener hears of switches through this many of its patterns.
 const SWITCH_PATTERNS_MAX: usize = 16;
+
+/// On the sentinel port it may have this many topics of each kind, each of this many bytes.
+const SENTINEL_TOPICS_MAX: usize = 256;
 
 /// A command that may block, until it has its reply.
 #[derive(Debug)]
@@ -48,6 +52,8 @@ pub(super) struct Listener {
     guard: RegistrationGuard,
     /// Its subscriptions that take in `+switch-master`: the patterns, and `None` for the channel itself.
     switch_topics: BTreeSet<Option<Vec<u8>>>,
+    /// Its channels, patterns and shard channels on the sentinel port, of which the keyspace knows nothing.
+    sentinel_topics: [BTreeSet<Vec<u8>>; 3],
 }
 
 impl Listener {
@@ -182,27 +188,52 @@ impl State {
         let listener = self.listener.get_or_insert_with(|| Listener {
             guard: self.client.register(Activity::Listening),
             switch_topics: BTreeSet::new(),
+            sentinel_topics: Default::default(),
         });
         listener.follow_switch_topics(command, names);
         listener.guard.rest_on(self.client.user());
-        // On a sentinel this means its own events, and not every message that applications publish.
-        if is_new
-            && command.name == "psubscribe"
-            && names == [b"*"]
-            && self.client.is_on_sentinel_port()
-        {
-            self.client.mailbox.profile().subscriptions = [0, 1, 0];
-            self.answer(|_, reply| {
-                reply.push(3);
-                [command.name, "*"].iter().for_each(|word| reply.bulk(word));
-                reply.count(1);
-            });
-            return Ok(());
+        if self.client.is_on_sentinel_port() {
+            return self.subscribe_to_sentinel(command.name, names);
         }
         let registration = listener.guard.registration;
         self.attempt(Attempt { registration, is_last: false }, item, false);
         self.hold = Some(Hold::Subscribe { is_new });
         Ok(())
+    }
+
+    /// A sentinel has only its own events, and not the messages of applications. So any user may listen to anything there.
+    fn subscribe_to_sentinel(&mut self, command: &'static str, names: &[&[u8]]) -> Outcome {
+        let Some(mut listener) = self.listener.take() else { return Ok(()) };
+        let (scope, leaves) = (Scope::of(command) as usize, command.contains("unsub"));
+        let topics = &mut listener.sentinel_topics;
+        let fits = topics[scope].len() + names.len() <= SENTINEL_TOPICS_MAX
+            && names.iter().all(|it| it.len() <= SENTINEL_TOPICS_MAX);
+        let mut chosen: Vec<Option<Vec<u8>>> = match names {
+            [] => topics[scope].iter().cloned().map(Some).collect(),
+            _ if leaves || fits => names.iter().map(|&name| Some(name.into())).collect(),
+            _ => Vec::new(),
+        };
+        chosen.extend((leaves && chosen.is_empty()).then_some(None));
+        for topic in chosen {
+            topic.iter().for_each(|it| {
+                _ = if leaves { topics[scope].remove(it) } else { topics[scope].insert(it.clone()) }
+            });
+            let [channels, patterns, shard_channels] = topics.each_ref().map(BTreeSet::len);
+            let count =
+                if scope == Scope::Shard as usize { shard_channels } else { channels + patterns };
+            self.answer(|_, reply| {
+                reply.push(3);
+                reply.bulk(command);
+                reply.bulk_or_null(topic.as_deref());
+                reply.count(count);
+            });
+        }
+        let counts = topics.each_ref().map(BTreeSet::len);
+        self.client.mailbox.profile().subscriptions = counts;
+        self.listener = (counts != [0; 3]).then_some(listener);
+        (leaves || fits)
+            .then_some(())
+            .ok_or(CommandError::new("ERR a sentinel takes 256 topics of 256 bytes"))
     }
 
     /// Returns whether `reply` is for the client. The confirmations come by mail.
@@ -254,7 +285,7 @@ impl State {
         }
         for pattern in self.listener.iter().filter(|_| has_switch).flat_map(|it| &it.switch_topics)
         {
-            let (mut message, switch) = (self.client.reply(), self.client.switch());
+            let (mut message, switch) = (self.client.reply(), self.client.switch(self.now));
             let heading: &[&[u8]] = match pattern {
                 Some(pattern) => &[b"pmessage", pattern],
                 None => &[b"message"],

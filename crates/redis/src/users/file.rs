@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::UserRules;
+use super::{User, UserRules};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -23,6 +23,7 @@ pub fn read_acl_file(text: &[u8]) -> Result<Vec<UserRules>, String> {
             }
             _ => return Err(at_line("it should start with `user` and a name".into())),
         };
+        User::blank(String::new()).apply_rules(&user.rules).map_err(at_line)?;
         users.push(user);
     }
     Ok(users)

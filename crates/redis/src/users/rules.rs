@@ -11,8 +11,9 @@ use super::{Passwords, Selector, User};
 use crate::commands::KeyAccess;
 use crate::number::parse_integer;
 
-/// Each rule is compared with the earlier ones, so this bounds the time that one change takes.
+/// Each rule is compared with the earlier ones, so these bound the time that one change takes.
 const RULES_MAX: usize = 4096;
+const RULES_BYTES_MAX: usize = 128 << 10;
 
 const SELECTORS_MAX: usize = 64;
 
@@ -33,10 +34,23 @@ impl UserRules {
     /// here. So no password is logged.
     pub fn new(name: &[u8], rules: &[&[u8]]) -> Result<Self, String> {
         let rules = Vec::from_iter(rules.iter().map(|it| without_passwords(it).into_owned()));
-        // Only the user can tell whether it has a password, so each removal is tried as an addition.
-        let added =
-            |rule: &Vec<u8>| rule.strip_prefix(b"!").map_or(rule.clone(), |it| [b"#", it].concat());
-        User::without_rights(name)?.apply_rules(&Vec::from_iter(rules.iter().map(added)))?;
+        if rules.iter().map(Vec::len).sum::<usize>() > RULES_BYTES_MAX
+            || rules.iter().flat_map(|rule| words_in(rule)).nth(RULES_MAX).is_some()
+        {
+            return Err(format!("one change of a user may have {RULES_MAX} rules, and 128 KiB"));
+        }
+        let blank = User::without_rights(name)?;
+        for rule in with_selectors_joined(&rules)? {
+            // Each is tried alone, since that is quick and any client can ask for it.
+            let outcome = match &rule[..] {
+                [b'!', digest @ ..] => checked_digest(digest).map(drop),
+                [b'(', rules @ .., b')'] => {
+                    words_in(rules).try_for_each(|it| Selector::default().apply_rule(it))
+                }
+                _ => blank.clone().apply_rule(&rule),
+            };
+            outcome.map_err(|why| refusal(&rule, why))?;
+        }
         Ok(Self { name: name.into(), rules })
     }
 
@@ -57,6 +71,10 @@ fn without_passwords(rule: &[u8]) -> Cow<'_, [u8]> {
 
 fn quoted(rule: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(&rule[..rule.len().min(QUOTED_BYTES_MAX)])
+}
+
+fn refusal(rule: &[u8], why: &str) -> String {
+    format!("Error in ACL SETUSER modifier '{}': {why}", quoted(rule))
 }
 
 fn checked_digest(text: &[u8]) -> Result<String, &'static str> {
@@ -192,15 +210,8 @@ impl Selector {
 impl User {
     /// After an error, some of the rules may have been applied.
     pub(super) fn apply_rules(&mut self, rules: &[Vec<u8>]) -> Result<(), String> {
-        if rules.iter().flat_map(|rule| words_in(rule)).nth(RULES_MAX).is_some() {
-            return Err(format!("one change of a user may have {RULES_MAX} rules"));
-        }
-        for rule in with_selectors_joined(rules)? {
-            self.apply_rule(&rule).map_err(|why| {
-                format!("Error in ACL SETUSER modifier '{}': {why}", quoted(&rule))
-            })?;
-        }
-        Ok(())
+        let apply = |rule: &Vec<u8>| self.apply_rule(rule).map_err(|why| refusal(rule, why));
+        with_selectors_joined(rules)?.iter().try_for_each(apply)
     }
 
     fn apply_rule(&mut self, rule: &[u8]) -> Result<(), &'static str> {

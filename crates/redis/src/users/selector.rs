@@ -11,22 +11,10 @@ use crate::commands::{self, Handler, KeyAccess, Keys, SessionCommand};
 use crate::error::CommandError;
 use crate::keyspace::DbIndex;
 use crate::migration::follows_valkey;
-use crate::permissions::{Denial, INVALIDATION_CHANNEL, Reason, Request};
+use crate::permissions::{Denial, INVALIDATION_CHANNEL, Reason, Request, SWITCH_CHANNEL};
 
-/// What Sentinel clients listen for, with `+` or `-` before it.
-const SENTINEL_EVENTS: &str = "convert-to-slave elected-leader failover-end failover-end-for-timeout fix-slave-config odown \
-    replica-reconf-done reset-master role-change sdown sentinel slave slave-reconf-done switch-master";
-
-/// Whether any user may listen to that channel or pattern, since a member says there only what concerns the listener.
-fn is_open(topic: &[u8]) -> bool {
-    let is_event = |name: &[u8]| SENTINEL_EVENTS.split(' ').any(|it| it.as_bytes() == name);
-    let mut signed =
-        [&b"+"[..], b"-", b"[-+]"].into_iter().filter_map(|sign| topic.strip_prefix(sign));
-    // Clients forget the sign before some of the longer names.
-    topic == INVALIDATION_CHANNEL
-        || signed.any(is_event)
-        || (topic.contains(&b'-') && is_event(topic))
-}
+/// Any user may listen to these, since a member says on them only what concerns the listener.
+const OPEN_CHANNELS: [&[u8]; 2] = [SWITCH_CHANNEL, INVALIDATION_CHANNEL];
 
 /// The default one allows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -143,7 +131,7 @@ impl Selector {
         }
         for (position, channel) in command.keys.among(words).into_iter().enumerate() {
             let is_allowed = match command.name {
-                "subscribe" | "psubscribe" if is_modern && is_open(channel) => true,
+                "subscribe" if is_modern && OPEN_CHANNELS.contains(&channel) => true,
                 "psubscribe" => self.channels.allow_pattern(channel, budget)?,
                 _ => self.channels.allow(channel, KeyAccess::ALL, budget)?,
             };

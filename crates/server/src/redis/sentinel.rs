@@ -1,10 +1,10 @@
 //! A member's work as a sentinel: telling the others where it serves Redis, and its sessions who is healthy.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use hedgerow::{Node, Status};
+use hedgerow::{MemberStatus, Node, Status};
 use hedgerow_redis::{ConnectionRegistry, Endpoint, ServerInfo};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -14,6 +14,7 @@ use super::Ports;
 /// How often the members' health is looked at for clients that only listen, such as Jedis's pool.
 const INTERVAL: Duration = Duration::from_millis(250);
 
+/// How often a member looks whether the directory is right.
 const ANNOUNCEMENT_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where a member's ports are, as far as it knows by itself.
@@ -24,67 +25,94 @@ pub struct OwnAddress {
     given: Option<(String, u16)>,
 }
 
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
 impl OwnAddress {
     /// That of a member with these ports.
     pub fn of(ports: &Ports, info: &ServerInfo) -> Self {
         let address = |listener: &TcpListener| listener.local_addr().expect("it is bound");
+        let bound = address(&ports.redis);
+        let is_beside = |it: &SocketAddr| it.ip() == bound.ip() || it.ip().is_unspecified();
         Self {
-            bound: address(&ports.redis),
-            sentinel_port: ports.sentinel.as_ref().map(|it| address(it).port()),
+            bound,
+            sentinel_port: ports
+                .sentinel
+                .as_ref()
+                .map(address)
+                .filter(is_beside)
+                .map(|it| it.port()),
             given: info.sentinel_address.clone(),
         }
     }
 
     /// Where other members should send clients, given where they dial this one. A port on loopback is of use only
     /// if they are on the same machine.
-    fn endpoint(&self, peer_address: &str) -> Option<Endpoint> {
+    fn endpoint(&self, member_id: &str, peer_address: &str) -> Option<Endpoint> {
+        let at = |host, port| {
+            Some(Endpoint {
+                member_id: member_id.into(),
+                host,
+                port,
+                sentinel_port: self.sentinel_port,
+            })
+        };
         if let Some((host, port)) = self.given.clone() {
-            return Some(Endpoint { host, port, sentinel_port: None });
+            return at(host, port);
         }
         let peer_host = peer_address.rsplit_once(':')?.0.trim_matches(['[', ']']);
         let host = match self.bound.ip() {
             ip if ip.is_unspecified() => peer_host.into(),
-            ip if ip.is_loopback() && !is_loopback(peer_host) => return None,
+            ip if ip.is_loopback() && !Endpoint::is_loopback(peer_host) => return None,
             ip => ip.to_string(),
         };
-        Some(Endpoint { host, port: self.bound.port(), sentinel_port: self.sentinel_port })
+        at(host, self.bound.port())
     }
 }
 
-/// Returns once the cluster knows where this member serves Redis, or that it does not.
+/// Keeps the cluster informed of where this member serves Redis, or that it does not. It never returns.
 pub async fn announce(node: &Node, registry: &ConnectionRegistry, address: Option<OwnAddress>) {
-    while try_to_announce(node, registry, address.as_ref()).await.is_none() {
+    let corrections = async || {
+        let Some(status) = node.status().await.filter(|it| it.quorum) else { return Vec::new() };
+        follow_health(&status, registry);
+        let own = status.members.iter().find(|member| member.name == status.name);
+        // A lone member has nobody to tell.
+        let Some(own) = own.filter(|_| status.members.len() > 1) else { return Vec::new() };
+        let endpoint = address.as_ref().and_then(|it| it.endpoint(&own.id, &own.address));
+        let names = BTreeSet::from_iter(status.members.iter().map(|member| member.name.clone()));
+        registry.directory_corrections(&status.name, endpoint.as_ref(), &names)
+    };
+    loop {
+        // A query waits until the member is up to date, so that nothing is corrected that is right.
+        let is_current =
+            async || node.client().query(ConnectionRegistry::settings_query()).await.is_ok();
+        let has_no_quorum = node.status().await.is_none_or(|it| !it.quorum);
+        if (has_no_quorum || !corrections().await.is_empty()) && is_current().await {
+            for correction in corrections().await {
+                _ = node.client().propose(correction).await;
+            }
+        }
         sleep(ANNOUNCEMENT_PAUSE).await;
     }
 }
 
-async fn try_to_announce(
-    node: &Node,
-    registry: &ConnectionRegistry,
-    address: Option<&OwnAddress>,
-) -> Option<()> {
-    // The query brings the registry's directory up to date, so that a plain restart writes nothing.
-    node.client().query(ConnectionRegistry::settings_query()).await.ok()?;
-    let Status { name, members, .. } = node.status().await?;
-    let own = members.iter().find(|member| member.name == name)?;
-    let endpoint = address.and_then(|it| it.endpoint(&own.address));
-    let names = BTreeSet::from_iter(members.into_iter().map(|member| member.name));
-    for correction in registry.directory_corrections(&name, endpoint.as_ref(), &names) {
-        node.client().propose(correction).await.ok()?;
+fn is_healthy(member: &MemberStatus) -> bool {
+    member.reachable
+        && !member.lagging
+        && !member.repairing
+        && (member.on_reserve || !member.disk_full)
+}
+
+/// A member that is not fit itself must not draw clients by announcing a switch.
+fn follow_health(status: &Status, registry: &ConnectionRegistry) {
+    let healthy = Vec::from_iter(status.members.iter().filter(|member| is_healthy(member)));
+    if status.quorum
+        && status.halt.is_none()
+        && healthy.iter().any(|member| member.name == status.name)
+    {
+        registry.follow_health(healthy.iter().map(|member| member.id.clone()).collect());
     }
-    Some(())
 }
 
 pub(super) async fn look_at_health(node: &Node, registry: &ConnectionRegistry) {
-    if let Some(status) = node.status().await.filter(|it| it.quorum) {
-        let healthy =
-            status.members.into_iter().filter(|it| it.reachable && !it.lagging && !it.repairing);
-        registry.follow_health(healthy.map(|member| member.name).collect());
-    }
+    node.status().await.inspect(|status| follow_health(status, registry));
 }
 
 pub(super) async fn watch_health(node: &Node, registry: &ConnectionRegistry) {
@@ -111,7 +139,7 @@ mod tests {
         ] {
             let address =
                 OwnAddress { bound: bound.parse().unwrap(), sentinel_port: None, given: None };
-            assert_eq!(address.endpoint(peer_address).map(|it| it.host).as_deref(), host);
+            assert_eq!(address.endpoint("id", peer_address).map(|it| it.host).as_deref(), host);
         }
     }
 }

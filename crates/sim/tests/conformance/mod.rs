@@ -10,8 +10,7 @@ macro_rules! for_each_engine {
             use hedgerow_sim::Setup;
 
             mod applications;
-            mod caches;
-mod clocks;
+            mod clocks;
             mod damage;
             mod full_disks;
             mod identity;
@@ -34,8 +33,8 @@ mod clocks;
 }
 
 for_each_engine!(
-    quepaxa: QuePaxa and trusting and rejoining,
-    racs: Racs and trusting and rejoining,
-    rabia: Rabia and trusting and rejoining,
+    quepaxa: QuePaxa and trusting and rejoining and caches,
+    racs: Racs and trusting and rejoining and caches,
+    rabia: Rabia and trusting and rejoining and caches,
     hotstuff: HotStuff
 );

@@ -135,8 +135,11 @@ impl Waiters {
         !self.ready_keys.is_empty()
     }
 
-    pub(crate) fn has_offer_made_by(&self, time: Millis) -> bool {
-        self.offers.first().is_some_and(|(end, _)| end - OFFER_MILLIS <= time)
+    /// The keys of the waiters that have an offer from that `time` or before.
+    pub(crate) fn offered_keys(&self, time: Millis) -> impl Iterator<Item = (DbIndex, &[u8])> {
+        let offers = self.offers.iter().take_while(move |(end, _)| end - OFFER_MILLIS <= time);
+        let waiters = offers.filter_map(|(_, registration)| self.waiters.get(registration));
+        waiters.flat_map(|waiter| waiter.wants.iter().map(|(key, _)| (waiter.db, &key[..])))
     }
 
     /// Whether a waiter has yet to take an element of `key` that it was offered by that `time`. Offers are made in
