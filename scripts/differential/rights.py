@@ -19,8 +19,8 @@ MISTAKES = "#12 %X~a db=x +@nosuch +nosuch +config|nosuch -get|s1 (+@all (on) no
 EPISODE_CHANGES = 12
 COMMANDS_PER_CHANGE = 15
 
-# Valkey refuses SORT's lookups only as it runs, and lets COPY read a forbidden database.
-UNCOMPARED = {"SORT", "SORT_RO", "COPY", "CONFIG"}
+# Valkey refuses SORT's lookups as it runs, and lets COPY and MOVE read a forbidden database.
+UNCOMPARED = {"SORT", "SORT_RO", "COPY", "MOVE", "CONFIG"}
 
 
 def is_comparable(comparison: Comparison, command: Command) -> bool:
@@ -28,8 +28,7 @@ def is_comparable(comparison: Comparison, command: Command) -> bool:
     # In Valkey no pattern but `~*` matches the empty key.
     if command[0] in UNCOMPARED or "" in command:
         return False
-    databases = {"SWAPDB": command[1:], "MOVE": command[2:]}.get(command[0], [])
-    if not all(word.isdigit() and int(word) < 16 for word in databases):
+    if command[0] == "SWAPDB" and not all(it.isdigit() and int(it) < 16 for it in command[1:]):
         return False
     ours, theirs = comparison.ask(["COMMAND", "GETKEYS", *command])
     has_keys = isinstance(theirs, list) and len(theirs) > 1
@@ -45,7 +44,7 @@ def compare_rights(comparison: Comparison, seeds: range) -> None:
         compare(["ACL", "SETUSER", "app", "reset", "+@all"], seed)
         for _ in range(EPISODE_CHANGES):
             rules = rng.choice(RULES).split() + rng.choice([[], ["resetkeys", rng.choice(RULES)]])
-            rules = [rng.choice(MISTAKES.split())] if rng.random() < 0.1 else rules
+            rules = ["resetkeys", rng.choice(MISTAKES.split())] if rng.random() < 0.1 else rules
             change = ["ACL", "SETUSER", "app", *rules]
             shown = (["ACL", "GETUSER", "app"], ["ACL", "LIST"])
             if not all(compare(command, seed) for command in (change, *shown)):

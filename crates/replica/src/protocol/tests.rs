@@ -129,6 +129,7 @@ fn heartbeat() -> Heartbeat {
             signature: Some(claim().signature),
             is_running: true,
             is_copy: false,
+            computed_since: 1,
         },
         wants_vote: false,
         lane_proofs: LaneProofs { claim: Some(claim()), certificates: vec![certificate()] },

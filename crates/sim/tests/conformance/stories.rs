@@ -63,6 +63,8 @@ fn a_member_that_has_lost_its_store_or_its_log_never_votes_as_its_old_self() {
         let mut world = with_a_member_far_behind();
         world.crash(0, POWER_LOSS);
         files(world.disk(0), suffix).iter().for_each(|name| world.disk(0).remove(name).unwrap());
+        // Otherwise the next loss of power could bring them back.
+        world.disk(0).sync().unwrap();
         for _ in 0..2 {
             match world.start(0) {
                 Ok(()) => {

@@ -43,6 +43,8 @@ pub(super) struct ConsistencyChecks {
     has_diverged: bool,
     /// A digest from before this position is of a state that a snapshot has replaced.
     installed_at: LogPosition,
+    /// Where this boot was at its first review. An earlier one may have installed a snapshot up to there.
+    started_at: Option<LogPosition>,
     /// Whether no check has confirmed the state since that snapshot.
     is_copy: bool,
     /// How many commands this boot had delivered at the latest check.
@@ -61,6 +63,7 @@ impl ConsistencyChecks {
             disputed_since: None,
             has_diverged: false,
             installed_at: 0,
+            started_at: None,
             is_copy: false,
             commands: 0,
             confirmed_commands: (!is_restart).then_some(0),
@@ -102,6 +105,7 @@ impl ConsistencyChecks {
         services: &mut Services,
     ) -> Result<Option<Control>, Diverged> {
         let (point, now) = (log.delivery_point(), services.now());
+        self.started_at.get_or_insert(point.position);
         let others = Vec::from_iter(
             point.quorums.others().iter().map(|peer| services.peers.check_report(peer)),
         );
@@ -198,6 +202,7 @@ impl ConsistencyChecks {
             signature,
             is_running: false,
             is_copy: self.is_copy,
+            computed_since: self.started_at.unwrap_or(digest.position).max(self.installed_at),
         };
         self.schedule.on_finished(now);
     }
@@ -217,10 +222,14 @@ impl ConsistencyChecks {
         let digests = others.iter().filter_map(|other| other.latest);
         let mut rivals = digests.filter(|it| it.position == own.position && *it != own);
         if let Some(rival) = rivals.clone().find(|&rival| finders(rival).count() >= majority) {
-            let is_independent = finders(rival).filter(|it| !it.is_copy).count() >= majority;
+            // A member that has sat out a dispute may since have copied the other side, and been confirmed by that.
+            let dispute = self.disputed_since.filter(|&position| position < own.position);
+            let is_witness = |it: &&&CheckReport| {
+                !it.is_copy && dispute.is_none_or(|position| it.computed_since < position)
+            };
+            let is_independent = finders(rival).filter(is_witness).count() >= majority;
             let is_first = !std::mem::replace(&mut self.has_diverged, true);
-            let was_disputed = self.disputed_since.is_some_and(|position| position < own.position);
-            return Err(match is_independent && is_first && !was_disputed {
+            return Err(match is_independent && is_first {
                 true => Diverged::Replaceable(own.position),
                 false => Diverged::InDoubt(own.position),
             });
@@ -271,6 +280,27 @@ mod tests {
         assert_eq!(judged(&[1, 0]), (Ok(()), true, false));
         assert_eq!(judged(&[1, 2]), (Ok(()), false, true));
         assert_eq!(judged(&[1, 1]).0, Err(Diverged::Replaceable(7)));
+    }
+
+    #[test]
+    fn one_that_has_sat_out_a_dispute_settles_it_unless_it_may_have_copied_since() {
+        let digest =
+            |byte| Some(StateDigest { epoch: 1, position: 7, bytes: 0, digest: [byte; 32] });
+        for (computed_since, verdict) in [(4, Diverged::Replaceable(7)), (5, Diverged::InDoubt(7))]
+        {
+            let mut checks =
+                ConsistencyChecks::new(Duration::from_secs(60), false, Instant::default());
+            (checks.report.latest, checks.disputed_since) = (digest(0), Some(5));
+            let others = [0, computed_since].map(|computed_since| CheckReport {
+                latest: digest(1),
+                computed_since,
+                ..CheckReport::default()
+            });
+            assert_eq!(
+                checks.judge(QuorumConfig::new(0, 3), &others.each_ref(), Instant::default()),
+                Err(verdict)
+            );
+        }
     }
 
     #[test]
