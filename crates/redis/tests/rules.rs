@@ -255,7 +255,8 @@ fn the_rules_that_are_shown_for_a_simple_user_give_just_its_rights() {
             SimpleUser { name: "a".into(), password_hash: "hash".into(), is_read_only, prefixes };
         server.administer(AdminCommand::SetUser(simple.clone())).unwrap();
         assert_eq!(server.user("a").as_simple().map(|it| it.prefixes), Some(simple.prefixes));
-        let line = [b"user b", &server.user("a").describe(false)["user a".len()..]].concat();
+        let line =
+            [b"user b resetpass", &server.user("a").describe(false)["user a".len()..]].concat();
         server.administer(AdminCommand::ChangeUsers(read_acl_file(&line).unwrap())).unwrap();
         for name in listed.split(' ').filter(|it| it.starts_with(char::is_alphabetic)) {
             for count in 0..7 {
@@ -276,9 +277,12 @@ fn a_file_reads_alike_however_it_was_saved_and_an_error_names_its_line() {
         users("\u{feff}# Ours\r\nuser a  on\t>x ~* +@all -debug \r\n\r\n user b (+get ~b)"),
         users(clean)
     );
-    for (last, cause) in
-        [("user a", "twice"), ("requirepass x", "`user`"), ("user c +gett", "'+gett'")]
-    {
+    for (last, cause) in [
+        ("user a", "twice"),
+        ("requirepass x", "`user`"),
+        ("user c +gett", "'+gett'"),
+        ("user c on +get", "no password"),
+    ] {
         let error = users(&format!("{clean}{last}")).unwrap_err();
         assert!(error.starts_with("line 3: ") && error.contains(cause), "{error}");
     }

@@ -28,7 +28,7 @@ fn cluster() -> Server {
             server.apply(&command);
         }
     }
-    server.info.registry.follow_health(names(&MEMBERS));
+    server.info.registry.follow_health(names(&MEMBERS), true);
     server
 }
 
@@ -80,7 +80,7 @@ fn a_member_names_itself_and_lists_the_other_healthy_ones() {
     };
     assert_eq!(listed(server, 6379, "SENTINELS"), "a $4 6379, c $4 6379");
     assert_eq!(listed(server, 26379, "SENTINELS"), "a $5 26379, c $5 26379");
-    server.info.registry.follow_health(names(&["b", "c"]));
+    server.info.registry.follow_health(names(&["b", "c"]), true);
     assert_eq!(listed(server, 26379, "REPLICAS"), "c $4 6379");
     assert_eq!(MEMBERS.map(|member| master(server, member, 1)), MEMBERS);
 }
@@ -91,9 +91,9 @@ fn all_sentinels_agree_for_a_host_that_maps_them_and_it_stays_where_a_failure_ha
     ask(server, "a", 1, "SENTINEL SLAVES mymaster; SENTINEL SENTINELS mymaster");
     assert_eq!(MEMBERS.map(|member| master(server, member, 1)), ["a"; 3]);
     assert_eq!(MEMBERS.map(|member| master(server, member, 2)), MEMBERS);
-    server.info.registry.follow_health(names(&["b", "c"]));
+    server.info.registry.follow_health(names(&["b", "c"]), true);
     assert_eq!(["c", "b"].map(|member| master(server, member, 1)), ["c"; 2]);
-    server.info.registry.follow_health(names(&MEMBERS));
+    server.info.registry.follow_health(names(&MEMBERS), true);
     assert_eq!(MEMBERS.map(|member| master(server, member, 1)), ["c"; 3]);
     server.pass(300_000);
     assert_eq!(
@@ -130,8 +130,8 @@ fn the_sentinel_port_says_what_it_is_and_a_pattern_there_hears_only_of_switches(
     ] {
         server.on(&mut session, command);
         assert_eq!(server.run("PUBLISH news secret"), ":0");
-        server.info.registry.follow_health(names(&MEMBERS));
-        server.info.registry.follow_health(names(&["a"]));
+        server.info.registry.follow_health(names(&MEMBERS), true);
+        server.info.registry.follow_health(names(&["a"]), true);
         assert_eq!(server.on(&mut session, "").contains("$14 +switch-master"), hears, "{command}");
     }
 }

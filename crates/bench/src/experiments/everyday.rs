@@ -17,6 +17,7 @@ use crate::{Frame, Outcome, RedisClient};
 type Load<'a> = &'a dyn Fn(u16) -> anyhow::Result<Counted>;
 
 const KEY: &str = "k:__rand_int__";
+const MEMBER: &str = "e:__rand_int__";
 const SET: &[&str] = &["set", KEY, "v"];
 const LIMITER: &[&str] = &[
     "eval",
@@ -35,7 +36,7 @@ const fn run(name: &'static str, words: &'static [&'static str], requests: u32) 
     Run { name, commands: Commands::Words(words), depth: 1, requests, ..PIPELINED_SET }
 }
 
-const RUNS: [Run; 9] = [
+const RUNS: [Run; 13] = [
     Run { clients: 1, ..run("SET, one client", SET, 2000) },
     run("SET", SET, 30_000),
     run("GET", &["get", KEY], 50_000),
@@ -48,6 +49,21 @@ const RUNS: [Run; 9] = [
     Run { depth: 16, ..run("The same, -P 16", LIMITER, 50_000) },
     Run { depth: 16, ..run("A read-only script, -P 16", READER, 80_000) },
     Run { depth: 16, ..run("PUBLISH, -P 16", &["publish", "news", "hello"], 200_000) },
+    Run { depth: 64, ..run("PFADD, -P 64", &["pfadd", "sketch", MEMBER], 300_000) },
+    Run {
+        depth: 64,
+        ..run(
+            "GEOADD, -P 64",
+            &["geoadd", "places", "13.__rand_int__", "38.__rand_int__", MEMBER],
+            100_000,
+        )
+    },
+    // This makes the fields that the next run gives deadlines.
+    Run { depth: 64, ..run("HSET, -P 64", &["hset", "fields", MEMBER, "v"], 200_000) },
+    Run {
+        depth: 64,
+        ..run("HEXPIRE, -P 64", &["hexpire", "fields", "6000", "fields", "1", MEMBER], 150_000)
+    },
 ];
 
 /// Each client sends a `SET` and the commands of `sequel` together, again and again. `valkey-benchmark` would time only

@@ -248,7 +248,7 @@ pub(crate) enum UserCommand {
         dir: PathBuf,
         /// The user
         name: String,
-        /// The rules, which apply in order
+        /// The rules, which apply in order; give a password as # and its SHA-256
         #[arg(required = true, allow_hyphen_values = true, value_name = "RULE")]
         rules: Vec<String>,
     },

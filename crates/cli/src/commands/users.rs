@@ -96,7 +96,7 @@ pub(crate) async fn user(command: UserCommand) -> anyhow::Result<()> {
 
 fn who_must_log_in(overview: &Overview) -> &'static str {
     match overview.requires_login {
-        true => "Every client must now log in.",
+        true => "Every client must log in.",
         false => "A client that does not log in is the user default.",
     }
 }
@@ -105,7 +105,11 @@ async fn show(administrator: &Administrator, name: Option<String>) -> anyhow::Re
     for user in ask(administrator, AdminCommand::Show(name)).await?.users {
         let rights = match user.as_simple() {
             Some(simple) => describe(&simple),
-            None => String::from_utf8_lossy(&user.describe(false)).into(),
+            None => format!(
+                "{}, passwords: {}",
+                String::from_utf8_lossy(&user.describe(false)),
+                user.passwords.count()
+            ),
         };
         say!("{rights}{}", if user.is_administrator { ", and administers" } else { "" });
     }

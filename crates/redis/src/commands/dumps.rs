@@ -15,7 +15,7 @@ pub(super) fn dump(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
         reply.null();
         return Ok(());
     };
-    check_copy([entry.weight() as usize])?;
+    check_copy([entry.string().map_or(entry.weight() as usize, |it| it.len())])?;
     call.budget.pay_ahead(entry.entries(), cost::LOOKUP)?;
     call.budget.pay_ahead(entry.weight() as usize / cost::BYTES_PER_STEP, 4)?;
     call.budget.admit_run(entry.entries())?;
@@ -79,7 +79,7 @@ pub(super) fn restore(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> O
     };
     call.budget.pay_ahead(payload.len() / cost::BYTES_PER_STEP, 1)?;
     let object = Reader::new(rdb::open(payload)?, call.budget).object()?;
-    check_limits(&object)?;
+    check_limits(&object, call)?;
     reply.ok();
     if deadline.is_some_and(|it| it <= call.now) {
         db.delete(key, call.now);
@@ -100,7 +100,7 @@ pub(super) fn restore(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> O
 }
 
 /// Refuses what the commands that build such a value would.
-fn check_limits(object: &Object) -> Outcome {
+fn check_limits(object: &Object, call: Call<'_>) -> Outcome {
     match object {
         Object::String(_) => Ok(()),
         Object::List(elements) | Object::Set(elements) => {
@@ -109,7 +109,7 @@ fn check_limits(object: &Object) -> Outcome {
         Object::SortedSet(members) => check_sizes(members.iter().map(|(name, _)| name.len())),
         Object::Hash(fields) => {
             check_sizes(fields.iter().map(|field| field.name.len()))?;
-            super::hashes::check_values(fields.iter().map(|field| &field.value[..]))
+            super::hashes::check_values(fields.iter().map(|field| &field.value[..]), call.version)
         }
         Object::Stream(StreamDump { entries, groups, .. }) => {
             check_sizes(entries.iter().map(|(_, item)| item.len()))?;

@@ -191,7 +191,7 @@ pub(super) fn hsetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
     let words = counted(rest, 2)?;
     let (pairs, lifetime) = (words.as_chunks::<2>().0, lifetime.unwrap_or(Lifetime::Clear));
     check_sizes(pairs.iter().map(|[field, _]| field.len()))?;
-    super::hashes::check_values(pairs.iter().map(|[_, value]| *value))?;
+    super::hashes::check_values(pairs.iter().map(|[_, value]| *value), call.version)?;
     pay_for_fields(words, call)?;
     db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
         if must_exist == Some(hash.is_empty()) {

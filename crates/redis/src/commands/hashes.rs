@@ -1,5 +1,7 @@
 //! Hash commands.
 
+use hedgerow_machine::Version;
+
 use super::Call;
 use super::strings::{checked_sum, float_sum};
 use super::words::{NOT_FLOAT, check_elements, check_sizes, integer, random_count};
@@ -7,6 +9,7 @@ use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Hash;
 use crate::keyspace::{Database, Edit};
+use crate::migration::follows_valkey;
 use crate::number::{Float, parse_integer};
 use crate::resp::Reply;
 
@@ -23,7 +26,7 @@ pub(super) fn pay_for_deadlines(hash: &Edit<'_>, fields: usize, call: Call<'_>) 
 pub(super) fn hset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let pairs = call.pairs(1)?;
     check_sizes(pairs.iter().map(|[field, _]| field.len()))?;
-    check_values(pairs.iter().map(|[_, value]| *value))?;
+    check_values(pairs.iter().map(|[_, value]| *value), call.version)?;
     db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
         pay_for_deadlines(hash, pairs.len(), call)?;
         let added =
@@ -38,7 +41,7 @@ pub(super) fn hset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
 }
 
 pub(super) fn hsetnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    check_values(call.args[2..].iter().copied())?;
+    check_values(call.args[2..].iter().copied(), call.version)?;
     check_elements(&call.args[1..2])?;
     db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
         let (field, value) = (call.args[1], call.args[2]);
@@ -161,7 +164,12 @@ pub(super) fn hrandfield(db: &Database, call: Call<'_>, reply: &mut Reply) -> Ou
 }
 
 /// A value is one part, which must fit the log.
-pub(super) fn check_values<'a>(mut values: impl Iterator<Item = &'a [u8]>) -> Outcome {
-    let fit = values.all(|value| value.len() <= crate::LOGGED_STRING_BYTES_MAX);
+pub(super) fn check_values<'a>(
+    mut values: impl Iterator<Item = &'a [u8]>,
+    version: Version,
+) -> Outcome {
+    // Under version 1 a script could store a longer one.
+    let fit = !follows_valkey(version)
+        || values.all(|value| value.len() <= crate::LOGGED_STRING_BYTES_MAX);
     fit.then_some(()).ok_or(CommandError::new("ERR a hash's value is longer than 64 MiB"))
 }

@@ -16,6 +16,9 @@ const STEPS_PER_SKETCH: usize = REGISTERS / 2;
 /// A dense one takes up to this many elements in place. For more it is cheaper to rewrite it whole.
 const PATCHED_ELEMENTS_MAX: usize = 2;
 
+/// A longer element must be paid for before it is hashed.
+const QUICK_ELEMENT_BYTES_MAX: usize = 256;
+
 impl From<Corrupted> for CommandError {
     fn from(_: Corrupted) -> Self {
         Self::new("INVALIDOBJ Corrupted HLL object detected")
@@ -38,11 +41,6 @@ fn open<'a>(
     let header = Header::of(window(value, 0), value.len());
     let header = header
         .ok_or(CommandError::new("WRONGTYPE Key is not a valid HyperLogLog string value."))?;
-    if !header.is_dense() {
-        // It is copied whole, and a client can have made it as long as any string.
-        call.budget.pay_ahead(value.len() / cost::BYTES_PER_STEP, 1)?;
-        call.budget.gather(value.len(), 1)?;
-    }
     Ok(Some(Stored { header, value }))
 }
 
@@ -55,8 +53,33 @@ fn save(db: &mut Database, sketch: Sketch, call: Call<'_>) -> Outcome {
     db.update(call.args[0], call.now, |_| Ok(sketch.into_stale_string())).map(drop)
 }
 
+/// Whether `value` is a dense one that the observation leaves as it is, as it does nearly always in a large one. Each of
+/// its pieces is read at most once.
+fn is_counted(value: Value<'_>, observation: Observation) -> bool {
+    let (offset, mut start, mut is_dense, mut register) =
+        (observation.dense_offset(), 0, false, None);
+    value.read(0..value.len().min(offset + 2), |part| {
+        if let Some(&header) = part.first_chunk().filter(|_| start == 0) {
+            is_dense = Header::of(header, value.len()).is_some_and(Header::is_dense);
+        }
+        register = register
+            .or(offset.checked_sub(start).and_then(|at| part.get(at..)?.first_chunk().copied()));
+        start += part.len();
+    });
+    is_dense && register.is_some_and(|bytes| observation.raise(bytes).is_none())
+}
+
 pub(super) fn pfadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (key, elements) = (call.args[0], &call.args[1..]);
+    if let [element] = elements
+        && element.len() <= QUICK_ELEMENT_BYTES_MAX
+        && db
+            .string(key, call.now)?
+            .is_some_and(|value| is_counted(value, Observation::of(element)))
+    {
+        reply.integer(0);
+        return Ok(());
+    }
     let (stored, bytes) = (open(db, key, call)?, elements.iter().map(|it| it.len()).sum::<usize>());
     call.budget.pay_ahead(bytes / cost::BYTES_PER_STEP, 1)?;
     let has_changed = match stored {

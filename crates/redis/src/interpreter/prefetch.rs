@@ -13,6 +13,8 @@ const PREFETCHED_KEY_BYTES_MAX: usize = 256;
 fn likely_member<'a>(words: &[&'a [u8]]) -> Option<&'a [u8]> {
     let at = match words[0].first_chunk()?.map(|letter| letter.to_ascii_lowercase()) {
         [b'z', b'a', b'd'] | [b'z', b'i', b'n'] => 3,
+        // HEXPIRE and its kin end with a field, and GEOADD with a member.
+        [b'h', b'e', b'x'] | [b'h', b'p', b'e'] | [b'g', b'e', b'o'] => words.len() - 1,
         [b'h' | b'z', ..] | [b's', b'a', b'd'] | [b's', b'r', b'e'] | [b's', b'i', b's'] => 2,
         _ => return None,
     };

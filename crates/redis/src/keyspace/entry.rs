@@ -67,7 +67,8 @@ impl<'a> Entry<'a> {
 
     /// About the memory that a copy takes.
     pub(crate) fn copy_bytes(self) -> usize {
-        self.weight() as usize + self.entries() * CHANGE_BYTES
+        self.string()
+            .map_or_else(|_| self.weight() as usize + self.entries() * CHANGE_BYTES, Value::len)
     }
 
     /// Its value, apart from any database.

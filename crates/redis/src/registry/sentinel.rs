@@ -42,12 +42,12 @@ impl SentinelState {
 }
 
 impl ConnectionRegistry {
-    /// Tells the ids of the members that are fit to serve. If one no longer is, the subscribers of `+switch-master` hear whom to use.
-    pub fn follow_health(&self, healthy: BTreeSet<String>) {
+    /// Tells the ids of the members that are fit to serve. If one no longer is, the subscribers of `+switch-master` hear whom to use,
+    /// unless that would draw them to a member that is not fit itself.
+    pub fn follow_health(&self, healthy: BTreeSet<String>, is_fit_itself: bool) {
         let entries = &mut *lock(&self.entries);
-        if !std::mem::replace(&mut entries.sentinel.healthy, healthy)
-            .is_subset(&entries.sentinel.healthy)
-        {
+        let earlier = std::mem::replace(&mut entries.sentinel.healthy, healthy);
+        if is_fit_itself && !earlier.is_subset(&entries.sentinel.healthy) {
             let subscribers =
                 entries.registrations.values().filter(|it| it.activity == Activity::Listening);
             subscribers.for_each(|it| it.mailbox.deliver(|mail| mail.has_switch = true));
@@ -94,7 +94,7 @@ impl ConnectionRegistry {
             .directory
             .pins
             .get(&host)
-            .filter(|pin| date < pin.renewed + LIFETIME)
+            .filter(|pin| date < pin.renewed.saturating_add(LIFETIME))
             .map(|pin| pin.member.clone())
     }
 
@@ -104,9 +104,8 @@ impl ConnectionRegistry {
         let is_current = directory
             .pins
             .get(&host)
-            .is_some_and(|pin| pin.member == member && date < pin.renewed + RENEWAL);
-        if !is_current && unsent.len() < UNSENT_PINS_MAX && directory.endpoints.contains_key(member)
-        {
+            .is_some_and(|pin| pin.member == member && date < pin.renewed.saturating_add(RENEWAL));
+        if !is_current && unsent.len() < UNSENT_PINS_MAX {
             unsent.insert(host, Pin { member: member.into(), renewed: date });
             on_pin.iter().for_each(Waker::wake_by_ref);
         }

@@ -158,7 +158,10 @@ impl Client {
             Some(pinned) => self.listed.sentinels || pinned != master.name,
             None => self.listed.replicas && self.listed.sentinels,
         };
-        if let Some(host) = self.host().filter(|_| needs_pin) {
+        // Other members would not honour a pin to one that is unfit, or that this client cannot reach.
+        if let Some(host) =
+            self.host().filter(|_| needs_pin && self.peers().any(|it| it.name == master.name))
+        {
             self.server.registry.pin(host, &master.name, self.server.date(now));
         }
         Ok(())

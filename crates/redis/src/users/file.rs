@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{User, UserRules};
+use super::{Passwords, User, UserRules};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -23,7 +23,18 @@ pub fn read_acl_file(text: &[u8]) -> Result<Vec<UserRules>, String> {
             }
             _ => return Err(at_line("it should start with `user` and a name".into())),
         };
-        User::blank(String::new()).apply_rules(&user.rules).map_err(at_line)?;
+        let mut made = User::blank(String::new());
+        made.apply_rules(&user.rules).map_err(at_line)?;
+        // Such a line is most likely from a list that hides passwords, and would lock its user out.
+        if made.is_enabled
+            && made.passwords == Passwords::default()
+            && !words.contains(&&b"resetpass"[..])
+        {
+            return Err(at_line(
+                "the user is on and has no password; give it one, or say nopass, resetpass or off"
+                    .into(),
+            ));
+        }
         users.push(user);
     }
     Ok(users)

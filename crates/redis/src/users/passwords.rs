@@ -27,6 +27,11 @@ impl Passwords {
         self.takes_any || self.digests.iter().any(is_given)
     }
 
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.digests.len() + usize::from(self.salted.is_some())
+    }
+
     pub(super) fn add(&mut self, digest: String) {
         self.takes_any = false;
         if !self.digests.contains(&digest) {

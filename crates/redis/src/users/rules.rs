@@ -233,9 +233,14 @@ impl User {
             (_, [b'#', digest @ ..]) => self.passwords.add(checked_digest(digest)?),
             (_, [b'!', digest @ ..]) => {
                 if !self.passwords.remove(&checked_digest(digest)?) {
-                    return Err(
-                        "The password you are trying to remove from the user does not exist",
-                    );
+                    return Err(match self.passwords.salted {
+                        Some(_) => {
+                            "No rule has set that password. That of `hedgerow user add` goes only with `resetpass`"
+                        }
+                        None => {
+                            "The password you are trying to remove from the user does not exist"
+                        }
+                    });
                 }
             }
             (_, [b'(', rules @ .., b')']) => {

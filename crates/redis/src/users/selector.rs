@@ -13,8 +13,9 @@ use crate::keyspace::DbIndex;
 use crate::migration::follows_valkey;
 use crate::permissions::{Denial, INVALIDATION_CHANNEL, Reason, Request, SWITCH_CHANNEL};
 
-/// Any user may listen to these, since a member says on them only what concerns the listener.
-const OPEN_CHANNELS: [&[u8]; 2] = [SWITCH_CHANNEL, INVALIDATION_CHANNEL];
+/// Any user may listen to these, since a member says on them only what concerns the listener. go-redis asks for
+/// the first two together.
+const OPEN_CHANNELS: [&[u8]; 3] = [SWITCH_CHANNEL, b"+replica-reconf-done", INVALIDATION_CHANNEL];
 
 /// The default one allows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -72,10 +72,11 @@ pub async fn announce(node: &Node, registry: &ConnectionRegistry, address: Optio
     let corrections = async || {
         let Some(status) = node.status().await.filter(|it| it.quorum) else { return Vec::new() };
         follow_health(&status, registry);
-        let own = status.members.iter().find(|member| member.name == status.name);
         // A lone member has nobody to tell.
-        let Some(own) = own.filter(|_| status.members.len() > 1) else { return Vec::new() };
-        let endpoint = address.as_ref().and_then(|it| it.endpoint(&own.id, &own.address));
+        let own =
+            status.members.iter().find(|it| it.name == status.name && status.members.len() > 1);
+        let endpoint =
+            own.zip(address.as_ref()).and_then(|(own, it)| it.endpoint(&own.id, &own.address));
         let names = BTreeSet::from_iter(status.members.iter().map(|member| member.name.clone()));
         registry.directory_corrections(&status.name, endpoint.as_ref(), &names)
     };
@@ -100,14 +101,15 @@ fn is_healthy(member: &MemberStatus) -> bool {
         && (member.on_reserve || !member.disk_full)
 }
 
-/// A member that is not fit itself must not draw clients by announcing a switch.
 fn follow_health(status: &Status, registry: &ConnectionRegistry) {
-    let healthy = Vec::from_iter(status.members.iter().filter(|member| is_healthy(member)));
-    if status.quorum
-        && status.halt.is_none()
-        && healthy.iter().any(|member| member.name == status.name)
-    {
-        registry.follow_health(healthy.iter().map(|member| member.id.clone()).collect());
+    let is_fit = |member: &&MemberStatus| {
+        is_healthy(member) && (member.name != status.name || status.halt.is_none())
+    };
+    let healthy = Vec::from_iter(status.members.iter().filter(is_fit));
+    if status.quorum {
+        let is_fit_itself = healthy.iter().any(|member| member.name == status.name);
+        registry
+            .follow_health(healthy.iter().map(|member| member.id.clone()).collect(), is_fit_itself);
     }
 }
 

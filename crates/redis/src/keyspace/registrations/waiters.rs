@@ -135,11 +135,13 @@ impl Waiters {
         !self.ready_keys.is_empty()
     }
 
-    /// The keys of the waiters that have an offer from that `time` or before.
+    /// The keys for which [`is_offered`](Self::is_offered) holds.
     pub(crate) fn offered_keys(&self, time: Millis) -> impl Iterator<Item = (DbIndex, &[u8])> {
         let offers = self.offers.iter().take_while(move |(end, _)| end - OFFER_MILLIS <= time);
         let waiters = offers.filter_map(|(_, registration)| self.waiters.get(registration));
-        waiters.flat_map(|waiter| waiter.wants.iter().map(|(key, _)| (waiter.db, &key[..])))
+        let keys =
+            waiters.flat_map(|waiter| waiter.wants.iter().map(|(key, _)| (waiter.db, &key[..])));
+        keys.filter(move |&(db, key)| self.is_offered(db, key, time))
     }
 
     /// Whether a waiter has yet to take an element of `key` that it was offered by that `time`. Offers are made in

@@ -63,7 +63,7 @@ impl ConsistencyChecks {
             disputed_since: None,
             has_diverged: false,
             installed_at: 0,
-            started_at: None,
+            started_at: (!is_restart).then_some(0),
             is_copy: false,
             commands: 0,
             confirmed_commands: (!is_restart).then_some(0),
@@ -222,10 +222,12 @@ impl ConsistencyChecks {
         let digests = others.iter().filter_map(|other| other.latest);
         let mut rivals = digests.filter(|it| it.position == own.position && *it != own);
         if let Some(rival) = rivals.clone().find(|&rival| finders(rival).count() >= majority) {
-            // A member that has sat out a dispute may since have copied the other side, and been confirmed by that.
-            let dispute = self.disputed_since.filter(|&position| position < own.position);
+            // One that has sat out a dispute may have copied the other side at any time since this member was last
+            // confirmed, and then have been confirmed by that side.
+            let was_disputed = self.disputed_since.is_some_and(|position| position < own.position);
+            let agreed_until = self.confirmed.unwrap_or(0);
             let is_witness = |it: &&&CheckReport| {
-                !it.is_copy && dispute.is_none_or(|position| it.computed_since < position)
+                !it.is_copy && (!was_disputed || it.computed_since <= agreed_until)
             };
             let is_independent = finders(rival).filter(is_witness).count() >= majority;
             let is_first = !std::mem::replace(&mut self.has_diverged, true);
@@ -283,14 +285,15 @@ mod tests {
     }
 
     #[test]
-    fn one_that_has_sat_out_a_dispute_settles_it_unless_it_may_have_copied_since() {
+    fn one_that_has_sat_out_a_dispute_settles_it_unless_it_may_have_copied_the_other_side() {
         let digest =
             |byte| Some(StateDigest { epoch: 1, position: 7, bytes: 0, digest: [byte; 32] });
-        for (computed_since, verdict) in [(4, Diverged::Replaceable(7)), (5, Diverged::InDoubt(7))]
+        for (computed_since, verdict) in [(3, Diverged::Replaceable(7)), (4, Diverged::InDoubt(7))]
         {
             let mut checks =
                 ConsistencyChecks::new(Duration::from_secs(60), false, Instant::default());
             (checks.report.latest, checks.disputed_since) = (digest(0), Some(5));
+            checks.confirmed = Some(3);
             let others = [0, computed_since].map(|computed_since| CheckReport {
                 latest: digest(1),
                 computed_since,
