@@ -7,11 +7,12 @@ Needs valkey-server on the PATH.
 
 import sys
 
-from differential.catalogue import compare_catalogues
+from differential.catalogue import compare_catalogues, never_compared
 from differential.compare import Comparison
 from differential.forms import Command
 from differential.replies import Reply
 from differential.rights import compare_rights
+from differential.server import compare_server_commands
 from harness import Cluster, expect, run, serving_peer
 
 PORTS = [9379, 9382]
@@ -36,6 +37,7 @@ def main() -> None:
             comparison = Comparison(PORTS, protocol)
             comparison.run_scripts()
             comparison.run_episodes(range(first + protocol % 2, first + 2 * seeds, 2))
+            comparison.run_every_form()
             comparison.run_awkward_dumps()
             comparison.run_libraries()
             compare_rights(comparison, range(first + protocol % 2, first + seeds // 2, 2))
@@ -43,10 +45,14 @@ def main() -> None:
                 comparison.run_tracking()
                 compare_catalogues(comparison)
             comparison.run_conversation()
+            compare_server_commands(comparison)
+            # Other seeds, or fewer, may draw no command of some form.
+            if protocol == 3 and not sys.argv[2:]:
+                differences += [f"never compared: {it}" for it in never_compared(comparison)]
             differences += comparison.differences
             print(f"RESP{protocol}: {comparison.compared} replies")
         planted = PlantedBug(PORTS, 2)
-        planted.run_episodes(range(20))
+        planted.run_every_form()
         expect(len(planted.differences) > 0, True, "the planted bug is found")
     print(*differences, sep="\n")
     expect(len(differences), 0, "differences")

@@ -26,11 +26,43 @@ def without_prose(reply: Reply) -> Reply:
     return [[name, without_prose(value)] for name, value in pairs if bulk(name) not in ignored]
 
 
+def served_commands(comparison: Comparison) -> set[str]:
+    """Those of Valkey's commands and subcommands that are not left out."""
+    theirs = map(bulk, as_list(comparison.ask(["COMMAND", "LIST"])[1])[1:])
+    return {it for it in theirs if not {it, it.split("|")[0]} & LEFT_OUT}
+
+
+def options_in(document: Reply) -> set[str]:
+    """The tokens among a command's arguments, without those of its subcommands."""
+    if isinstance(document, bytes):
+        return set()
+    options: set[str] = set()
+    for before, part in zip(document, document[1:], strict=False):
+        if before == b"$5\r\ntoken\r\n":
+            options.add(bulk(part).upper())
+        elif before != b"$11\r\nsubcommands\r\n":
+            options |= options_in(part)
+    return options
+
+
+def never_compared(comparison: Comparison) -> list[str]:
+    """The commands and options in Valkey's reference that `comparison` has not been given."""
+    missing = []
+    for name in sorted(served_commands(comparison)):
+        # Without Cluster mode, options make no difference.
+        is_refused = name.startswith("cluster|")
+        document = comparison.ask(["COMMAND", "DOCS", name])[1]
+        words = {*name.upper().split("|"), *(() if is_refused else options_in(document))}
+        if unsent := words - comparison.words_by_command[name.upper()]:
+            missing.append(f"{name}: {' '.join(sorted(unsent))}")
+    return missing
+
+
 def compare_catalogues(comparison: Comparison) -> None:
     ours, theirs = (
         {*map(bulk, it[1:])} for it in map(as_list, comparison.ask(["COMMAND", "LIST"]))
     )
-    excused = {it for it in theirs if {it, it.split("|")[0]} & LEFT_OUT}
+    excused = theirs - served_commands(comparison)
     if missing := (theirs - excused - ours) | (excused & ours):
         comparison.differences.append(f"COMMAND LIST and the exceptions differ in {missing}")
     for name in sorted(ours & theirs):

@@ -1,12 +1,15 @@
 """A reply must be Valkey's, and so must the notifications of each command."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 
 from differential.forms import Command, Forms
-from differential.replies import Connection, Reply, bulk, comparable
+from differential.replies import Connection, Reply, bulk, comparable, shape
 
 EPISODE_COMMANDS = 100
+DRAWS_PER_FORM = 30
+ABORTED: list[Reply] = [[b"*-1\r\n"], b"_\r\n"]
 PONG: Reply = [b"*2\r\n", b"$4\r\npong\r\n", b"$0\r\n\r\n"]
 
 LIBRARY = """#!lua name=lists
@@ -62,6 +65,8 @@ CONVERSATION = [
     ("FUNCTION STATS", 1),
     ("FUNCTION DELETE lists", 1),
     ("FUNCTION FLUSH", 1),
+    *[("CLIENT REPLY OFF", 0), ("ECHO unheard", 0), ("CLIENT REPLY ON", 1)],
+    *[("CLIENT REPLY SKIP", 0), ("ECHO unheard", 0), ("ECHO heard", 1)],
     ("SUBSCRIBE news", 1),
     ("RESET", 1),
 ]
@@ -98,7 +103,9 @@ class Comparison:
         self.listeners: list[Connection] = []
         self.queued: list[Command] = []
         self.is_in_transaction = False
+        self.has_swapped = False
         self.compared = 0
+        self.words_by_command: defaultdict[str, set[str]] = defaultdict(set)
         self.differences: list[str] = []
         self.ask(["HELLO", str(protocol)])
 
@@ -112,10 +119,16 @@ class Comparison:
             return [reply[0], *map(comparable, self.queued, reply[1:])]
         return comparable(command, reply)
 
+    def note(self, command: Command) -> None:
+        words = " ".join(command).upper().split() or [""]
+        for name in (words[0], "|".join(words[:2])):
+            self.words_by_command[name].update(words)
+
     def judge(self, command: Command, replies: list[Reply], place: str) -> bool:
         """Return whether the two agree, and so still hold the same data."""
         ours, theirs = (self.comparable(command, reply) for reply in replies)
         self.compared += 1
+        self.note(command)
         if ours != theirs:
             shown = f"{command} {self.queued}{parting(ours, theirs)}"
             self.differences.append(f"RESP{self.protocol}, {place}: {shown}")
@@ -135,7 +148,11 @@ class Comparison:
         )
         replies = self.ask(["EVAL", PASS_ON, "0", *command] if is_wrapped else command)
         place += ", in a script" if is_wrapped else ""
-        agree = self.judge(command, replies, place)
+        # The manual says that SWAPDB also ends a watch on a key that neither database has.
+        is_executed = command == ["EXEC"] and self.is_in_transaction
+        is_excused = is_executed and self.has_swapped and replies[0] in ABORTED
+        self.has_swapped = command[0] == "SWAPDB" or (self.has_swapped and not is_executed)
+        agree = not is_excused and self.judge(command, replies, place)
         # Each server pops members of its own choice.
         is_random = any(it[0] == "SPOP" for it in [command, *self.queued])
         if (heard := self.notifications()) and agree and not is_random:
@@ -168,6 +185,7 @@ class Comparison:
         """Each server restores the other's values."""
         for key in DUMPED_KEYS:
             payloads = self.ask(["DUMP", key])
+            self.judge(["DUMP", key], [*map(shape, payloads)], place)
             if payloads[0] in (b"$-1\r\n", b"_\r\n"):
                 continue
             for connection, payload in zip(self.connections, payloads[::-1], strict=True):
@@ -190,6 +208,14 @@ class Comparison:
                 self.start_afresh()
         self.listen(False)
 
+    def run_every_form(self) -> None:
+        """Episodes may never draw a form with its rarer options."""
+        self.start_afresh()
+        for number, command in enumerate(Forms(self.protocol).survey(DRAWS_PER_FORM)):
+            if not self.check(command, f"the survey, command {number}"):
+                self.start_afresh()
+        self.start_afresh()
+
     def run_awkward_dumps(self) -> None:
         """A listpack's entry of 127, 16,383 or 2,097,151 bytes has the longest size of its form."""
         for length in (125, 126, 16377, 16378, 16379, 2097146, 2097147):
@@ -202,6 +228,7 @@ class Comparison:
         """Each server restores the other's libraries."""
         self.ask(["FUNCTION", "LOAD", "REPLACE", LIBRARY])
         payloads = self.ask(["FUNCTION", "DUMP"])
+        self.judge(["FUNCTION", "DUMP"], [*map(shape, payloads)], "libraries")
         for policy in ["APPEND", "REPLACE", "FLUSH", "x"]:
             for connection, payload in zip(self.connections, payloads[::-1], strict=True):
                 connection.send(["FUNCTION", "RESTORE", bulk(payload), policy])
@@ -225,6 +252,7 @@ class Comparison:
         if line.startswith(">"):
             self.judge(command, other.ask(command), "beside a listener")
         else:
+            self.note(command)
             for connection in self.connections:
                 connection.send(command)
         for _ in range(count):

@@ -65,3 +65,8 @@ class Forms:
             form = self.rng.choice(near if self.rng.random() < 0.8 else self.forms)
             command = self.expand(iter(form))
             yield self.spoil(command) if self.rng.random() < MALFORMED_SHARE else command
+
+    def survey(self, draws: int) -> Iterator[Command]:
+        """Every form in turn, that many times over."""
+        for form in self.forms * draws:
+            yield self.expand(iter(form))

@@ -14,8 +14,8 @@ TIMES = {"TTL", "PTTL", "EXPIRETIME", "PEXPIRETIME"}
 FIELD_TIMES = {"HTTL", "HPTTL", "HEXPIRETIME", "HPEXPIRETIME"}
 VARYING_FIELDS = {b"idle", b"inactive", b"seen-time", b"active-time"}
 VARYING_FIELDS |= {b"radix-tree-keys", b"radix-tree-nodes"}
-# Valkey's counts entries that have been trimmed. One of the scripts compares the usual case.
-VARYING_FIELDS |= {b"lag"}
+# To Valkey, entries that have been trimmed are unread. One of the scripts compares the usual case.
+UNCOMPARED_FIELDS = {b"lag", b"entries-read"}
 
 
 class Connection:
@@ -64,6 +64,7 @@ def timeless(reply: Reply, is_pending_entry: bool = False) -> Reply:
     return [
         shape(it) if name in VARYING_FIELDS or (is_pending_entry and at == 3) else timeless(it)
         for at, (name, it) in enumerate(zip(names, reply, strict=False))
+        if name not in UNCOMPARED_FIELDS
     ]
 
 
@@ -74,10 +75,20 @@ def unsigned(reply: Reply) -> Reply:
     return {b"$2\r\n-0\r\n": b"$1\r\n0\r\n", b",-0\r\n": b",0\r\n"}.get(reply, reply)
 
 
+def with_parsed_scores(page: Reply) -> Reply:
+    """How many digits Valkey's ZSCAN prints depends on the set's encoding."""
+    assert isinstance(page, list), page
+    return [
+        repr(float(bulk(it))).encode() if at and at % 2 == 0 else it for at, it in enumerate(page)
+    ]
+
+
 def comparable(command: Command, reply: Reply) -> Reply:
     name = command[0]
     reply = unsigned(reply) if name.startswith(("Z", "BZ")) else reply
-    if name in RANDOM:
+    # A collection keeps Valkey's larger encoding when it shrinks, and each server has its clock.
+    is_own = command[:2] in (["OBJECT", "ENCODING"], ["OBJECT", "IDLETIME"], ["XADD", "timed"])
+    if name in RANDOM or is_own:
         return shape(reply)
     if isinstance(reply, bytes):
         return shape(reply) if name in TIMES and len(reply) > 6 else reply
@@ -91,7 +102,8 @@ def comparable(command: Command, reply: Reply) -> Reply:
         return b"a page"
     if name.endswith("SCAN"):
         has_values = name[0] in "HZ" and not {"NOVALUES", "NOSCORES"} & set(command)
-        return [*reply[:2], unordered(reply[2], 2 if has_values else 1)]
+        page = with_parsed_scores(reply[2]) if name == "ZSCAN" and has_values else reply[2]
+        return [*reply[:2], unordered(page, 2 if has_values else 1)]
     if name == "XPENDING" and len(command) > 3:
         return [timeless(entry, is_pending_entry=True) for entry in reply]
     return timeless(reply) if name == "XINFO" else reply

@@ -1,5 +1,7 @@
 //! KEYS, and the SCAN family.
 
+use hedgerow_machine::Version;
+
 use super::Call;
 use super::words::{integer, keyword};
 use crate::budget::{cost, memory};
@@ -62,9 +64,10 @@ fn is_type_name(word: &[u8]) -> bool {
         .any(|it| word.eq_ignore_ascii_case(it.as_bytes()))
 }
 
-fn cursor(word: &[u8]) -> Result<u64, CommandError> {
+fn cursor(word: &[u8], version: Version) -> Result<u64, CommandError> {
     let cursor = str::from_utf8(word).ok().and_then(|digits| digits.parse().ok());
-    cursor.or(word.is_empty().then_some(0)).ok_or(CommandError::new("ERR invalid cursor"))
+    let is_start = word.is_empty() && !follows_valkey(version);
+    cursor.or(is_start.then_some(0)).ok_or(CommandError::new("ERR invalid cursor"))
 }
 
 pub(super) fn matching<'a>(
@@ -94,7 +97,7 @@ pub(super) fn keys(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
 }
 
 pub(super) fn scan(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let cursor = cursor(call.args[0])?;
+    let cursor = cursor(call.args[0], call.version)?;
     let Options { count, pattern, type_name, .. } = Options::parse(&call.args[1..], call)?;
     call.budget.pay_ahead(count.min(db.sizes()[0]), cost::ELEMENT)?;
     call.budget.gather(count.min(db.sizes()[0]), memory::INDEXED)?;
@@ -118,7 +121,8 @@ pub(super) fn scan_members(db: &Database, call: Call<'_>, reply: &mut Reply) -> 
         "hscan" => Kind::Hash,
         _ => Kind::SortedSet,
     };
-    let (cursor, members) = (cursor(call.args[1])?, db.read(call.args[0], kind, call.now)?);
+    let (cursor, members) =
+        (cursor(call.args[1], call.version)?, db.read(call.args[0], kind, call.now)?);
     let options = Options::parse(if members.is_empty() { &[] } else { &call.args[2..] }, call)?;
     call.budget.pay_ahead(options.count.min(members.len()), cost::LOOKUP)?;
     call.budget.walk(|| {

@@ -49,7 +49,9 @@ pub(crate) fn callable_from_script(
         check_as_in_version_1(command, words, wrong_count)?;
     }
     let is_allowed = match command.handler {
-        Handler::Session(Cluster | Wait) => follows_valkey(version),
+        Handler::Session(Cluster | Wait) => {
+            follows_valkey(version) && command.name != "cluster|reset"
+        }
         Handler::Session(kind) => matches!(kind, Echo | Ping | Select),
         Handler::Script(_) | Handler::Subcommands(_) => false,
         _ => !["acl|", "config|", "function|", "script|"]

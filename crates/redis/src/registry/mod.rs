@@ -37,7 +37,7 @@ use crate::settings::{Number, Settings};
 use crate::slow_commands::{Abort, Obstacle, Role, SlowCommands};
 use crate::statistics::Statistics;
 use crate::steps::Step;
-use crate::users::{User, UserId, Users};
+use crate::users::{DEFAULT_USER, User, UserId, Users};
 
 /// The table of tracked keys takes at most one part in this many of the member's memory.
 const MEMORY_PARTS_FOR_TRACKING: usize = 32;
@@ -199,6 +199,13 @@ impl ConnectionRegistry {
     /// seldom share one, and that would only make a session send some programs again.
     pub(crate) fn connection_id(&self, id: u64) -> ConnectionId {
         Random::default().with(self.server_id).with(id).next()
+    }
+
+    /// A proxy does not know the users, so it lacks none.
+    pub(crate) fn lacks_user(&self, name: &[u8]) -> bool {
+        self.has_keyspace()
+            && name != DEFAULT_USER.as_bytes()
+            && lock(&self.entries).users.named(name).is_none()
     }
 
     pub(crate) fn has_keyspace(&self) -> bool {

@@ -261,7 +261,7 @@ impl Client {
                 self.set_monitor(true);
                 reply.ok();
             }
-            (Lolwut, _) => reply.text(concat!("Hedgerow ver. ", env!("CARGO_PKG_VERSION"), "\n")),
+            (Lolwut, _) => server_commands::lolwut(args, reply)?,
             (Info, _) => self.info(args, now, reply),
             (Memory, _) => self.memory(name, reply),
             (Latency, _) => self.latency(name, args, reply)?,

@@ -80,7 +80,7 @@ impl Client {
             }
             ("client|no-evict", [mode]) => choices.is_no_evict = is_on(mode)?,
             ("client|no-touch", [mode]) => choices.is_no_touch = is_on(mode)?,
-            (_, [mode]) if is_on(mode)? => {
+            (_, [mode]) if !mode.eq_ignore_ascii_case(b"OFF") => {
                 return Err(CommandError::new("ERR Server is not in import mode"));
             }
             _ => {}
@@ -101,6 +101,17 @@ impl Client {
         Ok(())
     }
 
+    /// Only an administrator learns which users there are.
+    fn filters<'a>(&self, words: &[&'a [u8]], now: Duration) -> Result<Filters<'a>, CommandError> {
+        let filters = Filters::parse(words, now)?;
+        match filters.users.iter().find(|name| self.server.registry.lacks_user(name)) {
+            Some(name) if self.rights().is_administrator => {
+                Err(CommandError::quoting("ERR No such user '", name, "'"))
+            }
+            _ => Ok(filters),
+        }
+    }
+
     fn fellows(&self, filters: &Filters<'_>, skips_caller_by_default: bool) -> Vec<Arc<Mailbox>> {
         let skipped = filters.skips_caller.unwrap_or(skips_caller_by_default).then_some(self.id);
         let mut all = self.server.registry.connections();
@@ -112,7 +123,7 @@ impl Client {
     }
 
     fn list(&self, args: &[&[u8]], now: Duration, reply: &mut Reply) -> Outcome {
-        let shown = self.fellows(&Filters::parse(args, now)?, false);
+        let shown = self.fellows(&self.filters(args, now)?, false);
         reply.text(&String::from_iter(shown.iter().map(|it| it.profile().line(now))));
         Ok(())
     }
@@ -120,7 +131,7 @@ impl Client {
     fn kill(&mut self, args: &[&[u8]], now: Duration, reply: &mut Reply) -> Outcome {
         let victims = match args {
             [address] => self.fellows(&Filters::parse(&[b"ADDR", address], now)?, false),
-            _ => self.fellows(&Filters::parse(args, now)?, true),
+            _ => self.fellows(&self.filters(args, now)?, true),
         };
         match args {
             [_] if victims.is_empty() => return Err(CommandError::new("ERR No such client")),
@@ -133,7 +144,7 @@ impl Client {
 
     fn unblock(&mut self, args: &[&[u8]], reply: &mut Reply) -> Outcome {
         let how = match args[1..] {
-            [] => Unblocking::Timeout,
+            [] | [_, _, ..] => Unblocking::Timeout,
             [how] if how.eq_ignore_ascii_case(b"TIMEOUT") => Unblocking::Timeout,
             [how] if how.eq_ignore_ascii_case(b"ERROR") => Unblocking::Error,
             [_] => {
@@ -141,7 +152,6 @@ impl Client {
                     "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR",
                 ));
             }
-            _ => return Err(CommandError::subcommand_syntax("client|unblock")),
         };
         let waiter = self.server.registry.connection(integer(args[0])? as u64).filter(|it| {
             let profile = it.profile();

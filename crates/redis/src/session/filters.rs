@@ -23,6 +23,8 @@ pub(super) struct Filters<'a> {
     tests: Vec<Test<'a>>,
     /// Whether the caller's own connection is left out, if that is said.
     pub(super) skips_caller: Option<bool>,
+    /// The users that the filters name.
+    pub(super) users: Vec<&'a [u8]>,
 }
 
 fn positive(word: &[u8], name: &str) -> Result<u64, CommandError> {
@@ -109,7 +111,10 @@ impl<'a> Filters<'a> {
                         filters.skips_caller = Some(answer.eq_ignore_ascii_case(b"YES"));
                         continue;
                     }
-                    (name, value) => test(name, value, now)?,
+                    (name, value) => {
+                        filters.users.extend((name == b"USER").then_some(*value));
+                        test(name, value, now)?
+                    }
                 },
             };
             filters.tests.push(if negated.is_some() {

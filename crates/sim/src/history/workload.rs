@@ -19,7 +19,7 @@ const COLLECTIONS: [(&str, &str, &str); 5] = [
 
 /// Their replies are not checked. They depend on time, chance or order, which must be the same on
 /// every member. `#` stands for a random number.
-const CHURN: [&str; 44] = [
+const CHURN: [&str; 50] = [
     "SADD s # # # #",
     "SPOP s",
     "HINCRBYFLOAT h # 0.#",
@@ -38,6 +38,9 @@ const CHURN: [&str; 44] = [
     "HSETEX h PX # FIELDS 2 # # # #",
     "HPEXPIRE h # FIELDS 3 # # #",
     "HPEXPIRE h #000 GT FIELDS 2 # #",
+    "HEXPIRE h # NX FIELDS 2 # #",
+    "HEXPIREAT h #00000000 FIELDS 2 # #",
+    "HPEXPIREAT h #00000000000 LT FIELDS 2 # #",
     "HPERSIST h FIELDS 2 # #",
     "HGETEX h PX # FIELDS 2 # #",
     "HGETDEL h FIELDS 2 # #",
@@ -50,6 +53,10 @@ const CHURN: [&str; 44] = [
     "GEOADD g #.# #.# #",
     "GEOSEARCHSTORE z g FROMLONLAT # # BYRADIUS #00 km STOREDIST",
     "GEORADIUS g # # #00 km COUNT # STORE z",
+    "GEORADIUSBYMEMBER g # #00 km STOREDIST z",
+    "FUNCTION FLUSH",
+    "FUNCTION RESTORE \"\\xf5@A\\x23!lua name=l\\x0a\
+     redis.register_function('f',function() return 1 end)P\\x00 \\x1a\\x8ct[\\x84\\xeav\" REPLACE",
     "EVAL \"return redis.call('restore','d',#,redis.call('dump',({'h','x','z','s'})[#%4+1]),'replace')\" 0",
     "CONFIG SET notify-keyspace-events KEA",
     "CONFIG SET notify-keyspace-events Enm",
