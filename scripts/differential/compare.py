@@ -9,6 +9,7 @@ from differential.replies import Connection, Reply, bulk, comparable, shape
 
 EPISODE_COMMANDS = 100
 DRAWS_PER_FORM = 30
+OK = b"+OK\r\n"
 ABORTED: list[Reply] = [[b"*-1\r\n"], b"_\r\n"]
 PONG: Reply = [b"*2\r\n", b"$4\r\npong\r\n", b"$0\r\n\r\n"]
 
@@ -103,7 +104,7 @@ class Comparison:
         self.listeners: list[Connection] = []
         self.queued: list[Command] = []
         self.is_in_transaction = False
-        self.has_swapped = False
+        self.is_watching = self.is_watch_swapped = False
         self.compared = 0
         self.words_by_command: defaultdict[str, set[str]] = defaultdict(set)
         self.differences: list[str] = []
@@ -149,9 +150,8 @@ class Comparison:
         replies = self.ask(["EVAL", PASS_ON, "0", *command] if is_wrapped else command)
         place += ", in a script" if is_wrapped else ""
         # The manual says that SWAPDB also ends a watch on a key that neither database has.
-        is_executed = command == ["EXEC"] and self.is_in_transaction
-        is_excused = is_executed and self.has_swapped and replies[0] in ABORTED
-        self.has_swapped = command[0] == "SWAPDB" or (self.has_swapped and not is_executed)
+        is_excused = command == ["EXEC"] and self.is_watch_swapped and replies[0] in ABORTED
+        self.follow_watch(command, replies[1])
         agree = not is_excused and self.judge(command, replies, place)
         # Each server pops members of its own choice.
         is_random = any(it[0] == "SPOP" for it in [command, *self.queued])
@@ -165,7 +165,16 @@ class Comparison:
             self.queued, self.is_in_transaction = [], False
         return agree and not is_random
 
+    def follow_watch(self, command: Command, reply: Reply) -> None:
+        ends_transaction = self.is_in_transaction and command in (["EXEC"], ["DISCARD"])
+        if ends_transaction or (command == ["UNWATCH"] and reply == OK):
+            self.is_watching = self.is_watch_swapped = False
+        elif reply == OK:
+            self.is_watching |= command[0] == "WATCH"
+            self.is_watch_swapped |= self.is_watching and command[0] == "SWAPDB"
+
     def start_afresh(self) -> None:
+        self.is_watching = self.is_watch_swapped = False
         self.queued, self.is_in_transaction = [], False
         for command in commands_in("DISCARD; UNWATCH; SELECT 0; FLUSHALL; SCRIPT FLUSH"):
             self.ask(command)
@@ -191,7 +200,7 @@ class Comparison:
             for connection, payload in zip(self.connections, payloads[::-1], strict=True):
                 connection.send(["RESTORE", key, "0", bulk(payload), "REPLACE"])
             replies = [connection.receive() for connection in self.connections]
-            self.judge(["RESTORE", key], [replies, [b"+OK\r\n"] * 2], place)
+            self.judge(["RESTORE", key], [replies, [OK] * 2], place)
         self.notifications()
 
     def run_episodes(self, seeds: range) -> None:

@@ -245,6 +245,15 @@ fn an_administrator_sees_and_ends_the_connections_of_other_users() {
 }
 
 #[test]
+fn only_an_administrator_is_told_that_a_filter_names_neither_a_user_nor_a_connection() {
+    let (mut server, mut root) = administered();
+    let app = &mut app_with(&mut server, &mut root, "+@all");
+    assert_eq!(server.on(app, "CLIENT KILL USER nobody"), ":0");
+    assert_eq!(server.on(&mut root, "CLIENT KILL USER nobody"), "-ERR No such user 'nobody'");
+    assert_eq!(server.on(&mut root, "ACL DELUSER app; CLIENT KILL USER app"), ":1 :1");
+}
+
+#[test]
 fn the_rules_that_are_shown_for_a_simple_user_give_just_its_rights() {
     let (mut server, mut root) = administered();
     let listed = server.on(&mut root, "COMMAND LIST");

@@ -135,3 +135,16 @@ fn the_sentinel_port_says_what_it_is_and_a_pattern_there_hears_only_of_switches(
         assert_eq!(server.on(&mut session, "").contains("$14 +switch-master"), hears, "{command}");
     }
 }
+
+#[test]
+fn a_failure_that_an_unfit_member_has_seen_is_told_once_when_it_is_fit_again() {
+    let mut server = cluster();
+    let mut session = connect(&server, "b", 26379, 1);
+    server.on(&mut session, "SUBSCRIBE +switch-master");
+    for (healthy, is_fit, hears) in
+        [(&["c"][..], false, false), (&["b", "c"], true, true), (&["b", "c"], true, false)]
+    {
+        server.info.registry.follow_health(names(healthy), is_fit);
+        assert_eq!(server.on(&mut session, "").contains("$14 +switch-master"), hears);
+    }
+}

@@ -22,6 +22,8 @@ pub(super) struct SentinelState {
     pub(super) directory: Arc<Directory>,
     /// The ids of the members that are fit to serve.
     healthy: BTreeSet<String>,
+    /// Whether a member has failed, and the subscribers have yet to hear of it.
+    owes_switch: bool,
     unsent: BTreeMap<IpAddr, Pin>,
     on_pin: Option<Waker>,
 }
@@ -43,11 +45,12 @@ impl SentinelState {
 
 impl ConnectionRegistry {
     /// Tells the ids of the members that are fit to serve. If one no longer is, the subscribers of `+switch-master` hear whom to use,
-    /// unless that would draw them to a member that is not fit itself.
+    /// but not while that would draw them to a member that is not fit itself.
     pub fn follow_health(&self, healthy: BTreeSet<String>, is_fit_itself: bool) {
         let entries = &mut *lock(&self.entries);
         let earlier = std::mem::replace(&mut entries.sentinel.healthy, healthy);
-        if is_fit_itself && !earlier.is_subset(&entries.sentinel.healthy) {
+        entries.sentinel.owes_switch |= !earlier.is_subset(&entries.sentinel.healthy);
+        if is_fit_itself && std::mem::take(&mut entries.sentinel.owes_switch) {
             let subscribers =
                 entries.registrations.values().filter(|it| it.activity == Activity::Listening);
             subscribers.for_each(|it| it.mailbox.deliver(|mail| mail.has_switch = true));

@@ -101,10 +101,14 @@ impl Client {
         Ok(())
     }
 
-    /// Only an administrator learns which users there are.
+    /// Only an administrator learns which users there are. One that was removed may still have connections.
     fn filters<'a>(&self, words: &[&'a [u8]], now: Duration) -> Result<Filters<'a>, CommandError> {
         let filters = Filters::parse(words, now)?;
-        match filters.users.iter().find(|name| self.server.registry.lacks_user(name)) {
+        let registry = &self.server.registry;
+        let is_connected = |name: &[u8]| {
+            registry.connections().iter().any(|it| it.profile().user().as_bytes() == name)
+        };
+        match filters.users.iter().find(|name| registry.lacks_user(name) && !is_connected(name)) {
             Some(name) if self.rights().is_administrator => {
                 Err(CommandError::quoting("ERR No such user '", name, "'"))
             }

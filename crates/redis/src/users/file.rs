@@ -28,7 +28,7 @@ pub fn read_acl_file(text: &[u8]) -> Result<Vec<UserRules>, String> {
         // Such a line is most likely from a list that hides passwords, and would lock its user out.
         if made.is_enabled
             && made.passwords == Passwords::default()
-            && !words.contains(&&b"resetpass"[..])
+            && !words[2..].iter().any(|word| word.eq_ignore_ascii_case(b"resetpass"))
         {
             return Err(at_line(
                 "the user is on and has no password; give it one, or say nopass, resetpass or off"
