@@ -4,6 +4,9 @@ import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
 import { BasicPooledClientSideCache, createSentinel } from "redis";
 
+// The client logs a failed attempt to find a sentinel on standard output, which is for the answers.
+console.log = console.error;
+
 const sentinelRootNodes = process.argv.slice(2).map((port) => ({ host: "127.0.0.1", port: Number(port) }));
 const options = { name: "mymaster", sentinelRootNodes, RESP: 3 };
 const cache = new BasicPooledClientSideCache({});
@@ -32,6 +35,6 @@ async function succeeds(token) {
 
 for await (const token of createInterface({ input: process.stdin })) {
   while (!(await succeeds(token))) await setTimeout(100);
-  console.log(token);
+  process.stdout.write(`${token}\n`);
 }
 process.exit(0);
