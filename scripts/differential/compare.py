@@ -10,7 +10,6 @@ from differential.replies import Connection, Reply, bulk, comparable, shape
 EPISODE_COMMANDS = 100
 DRAWS_PER_FORM = 30
 OK = b"+OK\r\n"
-ABORTED: list[Reply] = [[b"*-1\r\n"], b"_\r\n"]
 PONG: Reply = [b"*2\r\n", b"$4\r\npong\r\n", b"$0\r\n\r\n"]
 
 LIBRARY = """#!lua name=lists
@@ -60,6 +59,8 @@ CONVERSATION = [
     ("SUNSUBSCRIBE", 1),
     ("UNSUBSCRIBE", 1),
     ("> PUBLISH news nobody", 0),
+    *[(it, 1) for it in ["MULTI", "SUBSCRIBE news", "GET k", "PSUBSCRIBE n*", "SSUBSCRIBE news"]],
+    *[("PUNSUBSCRIBE", 1), ("EXEC", 1), ("> PUBLISH news hello", 1), ("UNSUBSCRIBE", 1)],
     ("FUNCTION LIST WITHCODE LIBRARYNAME none", 1),
     ("FUNCTION DELETE none", 1),
     ("FUNCTION LOAD return", 1),
@@ -104,7 +105,6 @@ class Comparison:
         self.listeners: list[Connection] = []
         self.queued: list[Command] = []
         self.is_in_transaction = False
-        self.is_watching = self.is_watch_swapped = False
         self.compared = 0
         self.words_by_command: defaultdict[str, set[str]] = defaultdict(set)
         self.differences: list[str] = []
@@ -120,7 +120,7 @@ class Comparison:
             return [reply[0], *map(comparable, self.queued, reply[1:])]
         return comparable(command, reply)
 
-    def note(self, command: Command) -> None:
+    def record_sent(self, command: Command) -> None:
         words = " ".join(command).upper().split() or [""]
         for name in (words[0], "|".join(words[:2])):
             self.words_by_command[name].update(words)
@@ -129,7 +129,7 @@ class Comparison:
         """Return whether the two agree, and so still hold the same data."""
         ours, theirs = (self.comparable(command, reply) for reply in replies)
         self.compared += 1
-        self.note(command)
+        self.record_sent(command)
         if ours != theirs:
             shown = f"{command} {self.queued}{parting(ours, theirs)}"
             self.differences.append(f"RESP{self.protocol}, {place}: {shown}")
@@ -149,10 +149,7 @@ class Comparison:
         )
         replies = self.ask(["EVAL", PASS_ON, "0", *command] if is_wrapped else command)
         place += ", in a script" if is_wrapped else ""
-        # The manual says that SWAPDB also ends a watch on a key that neither database has.
-        is_excused = command == ["EXEC"] and self.is_watch_swapped and replies[0] in ABORTED
-        self.follow_watch(command, replies[1])
-        agree = not is_excused and self.judge(command, replies, place)
+        agree = self.judge(command, replies, place)
         # Each server pops members of its own choice.
         is_random = any(it[0] == "SPOP" for it in [command, *self.queued])
         if (heard := self.notifications()) and agree and not is_random:
@@ -165,16 +162,7 @@ class Comparison:
             self.queued, self.is_in_transaction = [], False
         return agree and not is_random
 
-    def follow_watch(self, command: Command, reply: Reply) -> None:
-        ends_transaction = self.is_in_transaction and command in (["EXEC"], ["DISCARD"])
-        if ends_transaction or (command == ["UNWATCH"] and reply == OK):
-            self.is_watching = self.is_watch_swapped = False
-        elif reply == OK:
-            self.is_watching |= command[0] == "WATCH"
-            self.is_watch_swapped |= self.is_watching and command[0] == "SWAPDB"
-
     def start_afresh(self) -> None:
-        self.is_watching = self.is_watch_swapped = False
         self.queued, self.is_in_transaction = [], False
         for command in commands_in("DISCARD; UNWATCH; SELECT 0; FLUSHALL; SCRIPT FLUSH"):
             self.ask(command)
@@ -261,7 +249,7 @@ class Comparison:
         if line.startswith(">"):
             self.judge(command, other.ask(command), "beside a listener")
         else:
-            self.note(command)
+            self.record_sent(command)
             for connection in self.connections:
                 connection.send(command)
         for _ in range(count):

@@ -11,11 +11,6 @@ from harness import wait_until
 ONLY_TYPE = "~"
 DIFFERS = "!"
 
-# The manual lists these as refused in a script, and in a transaction.
-NOT_FOR_SCRIPTS = {"INFO", "COMMAND", "HELP", "LASTSAVE", "LOLWUT", "SLOWLOG", "COMMANDLOG"}
-NOT_FOR_SCRIPTS |= {"DOCTOR", "MALLOC-STATS", "STATS", "PURGE"}
-NOT_FOR_TRANSACTIONS = {"AUTH"}
-
 # Valkey's answer depends on whether it has finished the last one.
 SAVES = (["BGSAVE", "SCHEDULE"], ["BGREWRITEAOF"])
 
@@ -43,12 +38,9 @@ def lines(comparison: Comparison) -> list[Command]:
 
 def settings_of(command: Command) -> dict[str, list[Command]]:
     """The ways to run a command, each as what is sent."""
-    words = {word.upper() for word in command}
-    settings = {"alone": [command]}
-    if not words & NOT_FOR_TRANSACTIONS and command not in SAVES:
+    settings = {"alone": [command], "in a script": [["EVAL", PASS_ON, "0", *command]]}
+    if command not in SAVES:
         settings["in a transaction"] = [["MULTI"], command, ["EXEC"]]
-    if not words & NOT_FOR_SCRIPTS:
-        settings["in a script"] = [["EVAL", PASS_ON, "0", *command]]
     return settings
 
 

@@ -95,3 +95,17 @@ impl Directory {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logged_forms_of_changes_are_pinned() {
+        let removal = DirectoryChange::Endpoint { member: "a".into(), endpoint: None };
+        assert_eq!(removal.encode(), [3, 2, 0, 1, b'a', 0]);
+        let pin = Pin { member: "b".into(), renewed: Duration::from_secs(9) };
+        let change = DirectoryChange::Pin { host: [5, 6, 7, 8].into(), pin };
+        assert_eq!(change.encode(), [3, 2, 1, 0, 5, 6, 7, 8, 1, b'b', 9, 0]);
+    }
+}

@@ -19,6 +19,7 @@ use crate::registration::{Registration, ServerId};
 use crate::resp::{Protocol, Reply};
 use crate::settings::Settings;
 use crate::slow_commands::Abort;
+use crate::watched_keys::WatchedKeys;
 
 /// A subscriber that leaves this much unread is cut off, as by Redis's default.
 pub(crate) const UNREAD_BYTES_MAX: usize = 32 << 20;
@@ -62,8 +63,13 @@ pub(crate) enum EventKind {
         key: Vec<u8>,
         version: u64,
     },
-    /// Any key may have come and gone.
-    UnknownCreations,
+    /// Any key of that database may have come and gone.
+    UnknownCreations(DbIndex),
+    /// A transaction has left the subscriber with so many channels, patterns and shard channels.
+    Subscriptions {
+        number: u64,
+        counts: [usize; 3],
+    },
     /// A waiter has taken what it was offered, or has lost it. So the commands that wait for that may try again.
     OfferEnded,
     /// Any key may have changed.
@@ -121,6 +127,19 @@ pub(crate) enum Push {
     Confirmation { command: &'static str, topic: Option<Vec<u8>>, count: usize },
 }
 
+/// `count` is that of the subscriptions after the `command`.
+pub(crate) fn confirm_subscription(
+    command: &str,
+    topic: Option<&[u8]>,
+    count: usize,
+    reply: &mut Reply,
+) {
+    reply.push(3);
+    reply.bulk(command);
+    reply.bulk_or_null(topic);
+    reply.count(count);
+}
+
 impl Push {
     /// The pieces that all subscribers who speak `protocol` share. They count against `memory`.
     pub(crate) fn encode(&self, protocol: Protocol, memory: &MemoryBudget) -> Vec<Bytes> {
@@ -140,10 +159,7 @@ impl Push {
                 }
             }
             Self::Confirmation { command, topic, count } => {
-                reply.push(3);
-                reply.bulk(command);
-                reply.bulk_or_null(topic.as_deref());
-                reply.count(*count);
+                confirm_subscription(command, topic.as_deref(), *count, &mut reply)
             }
         }
         pieces.push(shared_piece(reply.into_bytes(), memory));
@@ -158,8 +174,8 @@ pub(crate) struct Events {
     pub(crate) server_id: Option<ServerId>,
     /// Whether any of its clients caches keys.
     pub(crate) has_trackers: Arc<AtomicBool>,
-    /// Whether any of them watches keys.
-    pub(crate) has_watchers: Arc<AtomicBool>,
+    /// The keys that they watch.
+    pub(crate) watched: Arc<WatchedKeys>,
     /// The connection whose command is running.
     pub(crate) writer: Option<ConnectionId>,
     collected: Vec<Event>,
@@ -200,6 +216,12 @@ impl Events {
         }
     }
 
+    pub(crate) fn count_subscriptions(&mut self, registration: Registration, counts: [usize; 3]) {
+        if Some(registration.server_id) == self.server_id {
+            self.announce(EventKind::Subscriptions { number: registration.number, counts });
+        }
+    }
+
     /// Those of this server.
     pub(crate) fn own_registrations(&self) -> Option<RangeInclusive<Registration>> {
         self.server_id.map(Registration::all_of)
@@ -209,12 +231,6 @@ impl Events {
     #[inline]
     pub(crate) fn is_tracked(&self) -> bool {
         self.has_trackers.load(Acquire)
-    }
-
-    /// Likewise for a WATCH.
-    #[inline]
-    pub(crate) fn is_watched(&self) -> bool {
-        self.has_watchers.load(Acquire)
     }
 
     pub(crate) fn invalidate(&mut self, key: Vec<u8>) {

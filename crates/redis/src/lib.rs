@@ -46,6 +46,7 @@ mod statistics;
 mod steps;
 mod summary;
 mod users;
+mod watched_keys;
 mod workers;
 
 pub use directory::Endpoint;

@@ -27,6 +27,26 @@ fn malformed() -> Vec<u8> {
     [b"-", MALFORMED.text(), b"\r\n"].concat()
 }
 
+/// What a server can put into the log.
+enum LoggedCommand<'a> {
+    Program(Program<'a>),
+    Renewal(LeaseRenewal),
+    Reads(Vec<reads::Reads<'a>>),
+    Directory(DirectoryChange),
+    Step(Step<'a>),
+}
+
+impl<'a> LoggedCommand<'a> {
+    #[inline]
+    fn decode(command: &'a [u8]) -> Option<Self> {
+        (program::open(command).map(Self::Program))
+            .or_else(|| LeaseRenewal::decode(command).map(Self::Renewal))
+            .or_else(|| reads::decode_report(command).map(Self::Reads))
+            .or_else(|| DirectoryChange::decode(command).map(Self::Directory))
+            .or_else(|| Step::decode(command).map(Self::Step))
+    }
+}
+
 impl Keyspace {
     fn renew_lease(&mut self, LeaseRenewal { server_id, departed }: LeaseRenewal, now: Millis) {
         self.metadata.registrations.renew(server_id, now);
@@ -74,29 +94,34 @@ impl Keyspace {
     ) -> Response {
         let now = millis(context.now());
         self.follow_settings();
-        let response = if let Some(program) = program::open(command) {
-            let users = &self.metadata.users.clone();
-            let setting = Setting {
-                policy: Policy { users, room },
-                now,
-                version: context.version(),
-                pace,
-                kept_since: program.sending.kept_since,
-            };
-            self.run_logged(program, setting, context.wants_reply())
-        } else if let Some(renewal) = LeaseRenewal::decode(command) {
-            self.renew_lease(renewal, now);
-            Response::Ready(Vec::new())
-        } else if let Some(report) = reads::decode_report(command) {
-            report.iter().for_each(|it| self.db_mut(it.db).count_reads(it.key, it.count));
-            Response::Ready(Vec::new())
-        } else if let Some(change) = DirectoryChange::decode(command) {
-            Arc::make_mut(&mut self.metadata.directory).apply(change);
-            Response::Ready(Vec::new())
-        } else if let (Some(step), Pace::Inline) = (Step::decode(command), pace) {
-            Response::Ready(self.take_step(step, context.is_trusted(), now).encode())
-        } else {
-            Response::Ready(malformed())
+        let response = match (LoggedCommand::decode(command), pace) {
+            (Some(LoggedCommand::Program(program)), _) => {
+                let users = &self.metadata.users.clone();
+                let setting = Setting {
+                    policy: Policy { users, room },
+                    now,
+                    version: context.version(),
+                    pace,
+                    kept_since: program.sending.kept_since,
+                };
+                self.run_logged(program, setting, context.wants_reply())
+            }
+            (Some(LoggedCommand::Renewal(renewal)), _) => {
+                self.renew_lease(renewal, now);
+                Response::Ready(Vec::new())
+            }
+            (Some(LoggedCommand::Reads(report)), _) => {
+                report.iter().for_each(|it| self.db_mut(it.db).count_reads(it.key, it.count));
+                Response::Ready(Vec::new())
+            }
+            (Some(LoggedCommand::Directory(change)), _) => {
+                Arc::make_mut(&mut self.metadata.directory).apply(change);
+                Response::Ready(Vec::new())
+            }
+            (Some(LoggedCommand::Step(step)), Pace::Inline) => {
+                Response::Ready(self.take_step(step, context.is_trusted(), now).encode())
+            }
+            (Some(LoggedCommand::Step(_)) | None, _) => Response::Ready(malformed()),
         };
         self.make_offers(now);
         response
@@ -259,7 +284,7 @@ impl Keyspace {
             return self.expires_for(&[b"DBSIZE"], 0, millis(now));
         };
         item::split(items).any(|words| match Form::of(&words) {
-            Form::Transaction { .. } => self.expires_for(&[b"DBSIZE"], caller.db, millis(now)),
+            Form::Transaction(_) => self.expires_for(&[b"DBSIZE"], caller.db, millis(now)),
             _ => self.expires_for(&words, caller.db, millis(now)),
         })
     }

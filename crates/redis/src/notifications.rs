@@ -5,7 +5,7 @@
 
 use std::ops::Bound;
 
-use crate::budget::Budget;
+use crate::budget::{Budget, cost};
 use crate::commands::send_message;
 use crate::events::EventKind;
 use crate::glob;
@@ -24,15 +24,21 @@ const FREE_BYTES_MAX: usize = 1024;
 /// tried are cut off instead, as is any subscriber that may have missed a message.
 const STEPS_PER_BATCH: usize = 10_000_000;
 
-/// The matching of patterns that is left to the current batch.
+/// The swaps of one batch look for so many watched keys. Beyond that, a watch on an absent key fails.
+const WATCH_LOOKUPS_PER_BATCH: usize = 100_000;
+
+/// The matching of patterns and of watched keys that is left to the current batch.
 pub(crate) struct Matching {
     budget: Budget,
+    watch_lookups: Budget,
     has_cut_off: bool,
 }
 
 impl Default for Matching {
     fn default() -> Self {
-        Self { budget: Budget::allowance(STEPS_PER_BATCH, Default::default()), has_cut_off: false }
+        let [budget, watch_lookups] = [STEPS_PER_BATCH, WATCH_LOOKUPS_PER_BATCH * cost::LOOKUP]
+            .map(|steps| Budget::allowance(steps, Default::default()));
+        Self { budget, watch_lookups, has_cut_off: false }
     }
 }
 
@@ -76,6 +82,21 @@ impl Keyspace {
         self.announce_all_notices();
     }
 
+    /// Counts as created those of its clients' watched keys that a swap has brought into `db`.
+    pub(crate) fn announce_swapped_keys(&mut self, db: DbIndex) {
+        let budget = &self.matching.watch_lookups;
+        let affords = |key: &[u8]| budget.affords(cost::LOOKUP + key.len() / cost::BYTES_PER_STEP);
+        let Some(keys) = self.events.watched.list(db, affords) else {
+            return self.events.announce(EventKind::UnknownCreations(db));
+        };
+        for key in keys {
+            if self.db(db).get(&key, self.metadata.clock).is_some() {
+                let version = self.db(db).version();
+                self.events.announce(EventKind::Created { db, key: key.to_vec(), version });
+            }
+        }
+    }
+
     /// Ends every copy that this member's clients have cached.
     pub(crate) fn invalidate_all(&mut self) {
         if self.events.is_tracked() {
@@ -100,7 +121,7 @@ impl Keyspace {
 
     fn publish_here(&mut self, channel: &[u8], message: &[u8]) {
         let subscribers = &*self.metadata.registrations.subscribers;
-        let Matching { budget, has_cut_off } = &mut self.matching;
+        let Matching { budget, has_cut_off, .. } = &mut self.matching;
         let candidates = || {
             FIRST_BYTES.iter().flat_map(|&first| {
                 let range = (Bound::Included(vec![first]), Bound::Excluded(vec![first + 1]));

@@ -10,13 +10,14 @@
 //! is 0 for itself, and [reservations](crate::steps) those that start with 2 and 1. A
 //! [report of reads](crate::reads) starts with 3, and so does a change of the [directory](crate::directory).
 //!
-//! An [item] is a command with its arguments, or one of six forms that only a session writes:
+//! An [item] is a command with its arguments, or one of these forms that only a session writes:
 //!
 //! | Item | Means |
 //! |---|---|
 //! | `WATCH key...` | Reply with a [`Progress`] |
 //! | `CONFIG GET pattern` | Reply with a [`Progress`] that has all the replicated settings |
-//! | `EXEC watches items` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`] |
+//! | `EXEC watches items [attempt]` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`]. The [`Attempt`] names who subscribes in them |
+//! | `AUTH user reply` | Among those items: the others run as the user with that id, and this is the reply to the login |
 //! | `ECHO reply` | The reply to a command that the session answered |
 //! | `UPLOAD outline` | Reserve the keys of a command that is too large for the log |
 //! | `VISIT attempt item` | A registration's [`Attempt`] at a command that subscribes or may block |
@@ -26,6 +27,7 @@ use std::ops::Range;
 use hedgerow_machine::memory::MemoryBudget;
 use serde::{Deserialize, Serialize};
 
+use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::item::{self, push_length, take_length};
 use crate::keyspace::{Breadth, ConnectionId, DATABASES, DbIndex, Millis, Watch};
 use crate::registration::{Registration, ServerId};
@@ -97,6 +99,26 @@ pub(crate) struct Caller {
     pub(crate) connection: ConnectionId,
     /// Makes random replies differ between calls, though not between members.
     pub(crate) salt: u16,
+}
+
+impl Caller {
+    /// Becomes what it is after a command of a transaction.
+    pub(crate) fn follow(&mut self, command: &Command, words: &[&[u8]]) {
+        match command.handler {
+            Handler::Session(SessionCommand::Select) => {
+                self.db = commands::database(words[1]).unwrap_or(self.db)
+            }
+            Handler::Session(SessionCommand::Auth) => {
+                self.user = words[1].try_into().map_or(self.user, UserId::from_le_bytes)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The item with which a transaction goes on as `user`.
+pub(crate) fn login_item(user: UserId, reply: &[u8]) -> Vec<u8> {
+    item::encode(&[b"AUTH", &user.to_le_bytes()[..], reply])
 }
 
 /// Where a program stands among its connection's requests.
@@ -173,17 +195,27 @@ pub(crate) fn open(program: &[u8]) -> Option<Program<'_>> {
 
 /// What the words of an item stand for.
 pub(crate) enum Form<'a> {
-    Transaction { watches: &'a [u8], items: &'a [u8] },
+    Transaction(Transaction<'a>),
     Visit { attempt: &'a [u8], item: &'a [u8] },
     Upload { outline: &'a [u8] },
     Command,
+}
+
+/// The words of an `EXEC` item.
+#[derive(Clone, Copy)]
+pub(crate) struct Transaction<'a> {
+    pub(crate) watches: &'a [u8],
+    pub(crate) items: &'a [u8],
+    pub(crate) attempt: Option<&'a [u8]>,
 }
 
 impl<'a> Form<'a> {
     #[inline]
     pub(crate) fn of(words: &[&'a [u8]]) -> Self {
         match *words {
-            [b"EXEC", watches, items] => Self::Transaction { watches, items },
+            [b"EXEC", watches, items, ref attempt @ ..] => {
+                Self::Transaction(Transaction { watches, items, attempt: attempt.first().copied() })
+            }
             [b"VISIT", attempt, item] => Self::Visit { attempt, item },
             [b"UPLOAD", outline] => Self::Upload { outline },
             _ => Self::Command,
@@ -205,7 +237,11 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     pub(crate) fn at(self, command: &[u8]) -> Vec<u8> {
-        item::encode(&[b"VISIT", &encode(&[], &self)[..], command])
+        item::encode(&[b"VISIT", &self.encode()[..], command])
+    }
+
+    pub(crate) fn encode(self) -> Vec<u8> {
+        encode(&[], &self)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {

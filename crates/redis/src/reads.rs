@@ -112,3 +112,14 @@ impl ReadCounter {
         Vec::from_iter(reads).chunks(KEYS_PER_REPORT).map(encode_report).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logged_form_of_a_report_is_pinned() {
+        let report = encode_report(&[Reads { db: 4, key: b"k", count: 5 }]);
+        assert_eq!(report, [3, 1, 1, 4, 1, b'k', 5]);
+    }
+}

@@ -10,8 +10,11 @@ use std::time::Duration;
 
 use hedgerow_machine::Cancellation;
 
-use crate::error::CommandError;
+use crate::commands::SessionCommand;
+use crate::error::{CommandError, Outcome};
 use crate::outlet::Outlet;
+use crate::resp::Reply;
+use crate::users::{User, UserId};
 
 /// Many renewals in a row can be late before a reservation lapses.
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(250);
@@ -111,6 +114,21 @@ pub(crate) struct Renewal {
     pub(crate) runs_scripts: bool,
 }
 
+/// What tells scripts of the server on whose worker they run.
+pub(crate) trait ScriptServer: std::fmt::Debug + Send + Sync {
+    /// Answers a command as the session of that user would.
+    fn answer(
+        &self,
+        command: (SessionCommand, &str),
+        args: &[&[u8]],
+        user: (UserId, &Arc<User>),
+        reply: &mut Reply,
+    ) -> Outcome;
+}
+
+pub(crate) const NO_SERVER: CommandError =
+    CommandError::new("ERR this script runs on every member, so it cannot ask about its server");
+
 /// Joins a member's sessions, its workers and its keyspace's events.
 #[derive(Debug, Default)]
 pub struct SlowCommands {
@@ -118,6 +136,8 @@ pub struct SlowCommands {
     /// How many of each obstacle have ended.
     ends: [AtomicU64; 2],
     on_change: OnceLock<Waker>,
+    /// There is none under HotStuff, where the sessions are in proxies.
+    pub(crate) server: OnceLock<Box<dyn ScriptServer>>,
 }
 
 impl SlowCommands {

@@ -164,6 +164,8 @@ pub(crate) struct Statistics {
     pub(crate) command_rate: Rate,
     pub(crate) input_rate: Rate,
     pub(crate) output_rate: Rate,
+    /// How long after the member's start a session last counted anything.
+    pub(crate) latest_time: Duration,
     /// In the order of [`LogKind`].
     logs: [Arc<SlowLog>; 3],
 }

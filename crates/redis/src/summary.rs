@@ -4,7 +4,7 @@ use hedgerow_machine::RequestSummary;
 
 use crate::commands::Command;
 use crate::item::{self, Words};
-use crate::program::{Caller, Form};
+use crate::program::{Caller, Form, Transaction};
 
 /// Of a transaction with more commands or keys the rest is not looked at.
 const INSPECTED_MAX: usize = 1024;
@@ -16,7 +16,7 @@ pub(crate) fn summarize(caller: Caller, items: &[u8]) -> RequestSummary {
         words = item::split(item).next().unwrap_or_default();
     }
     match Form::of(&words) {
-        Form::Transaction { items, .. } => {
+        Form::Transaction(Transaction { items, .. }) => {
             let (mut names, mut keys) = (vec![&b"EXEC"[..]], Vec::new());
             for words in item::split(items).take(INSPECTED_MAX) {
                 names.push(words[0]);

@@ -82,6 +82,7 @@ fn a_monitor_sees_commands_quoted_and_without_passwords() {
         &mut session,
         "SELECT 1; SET k \"a'\\\"\\r\\n\\xff\"; CONFIG GET port; MULTI; AUTH user secret",
     );
+    session.on_verdict(hedgerow_redis::Verdict::Denied);
     let expected = r#"+1000.000000 [0 ] "SELECT" "1" +1000.000000 [1 ] "SET" "k" "a'\"\r\n\xff" +1000.000000 [1 ] "MULTI" "#;
     assert_eq!(
         server.on(&mut monitor, ""),

@@ -2,7 +2,7 @@
 
 use hedgerow_database::{AdminCommand, SimpleUser};
 use hedgerow_machine::Request;
-use hedgerow_redis::{ServerInfo, Session, read_acl_file};
+use hedgerow_redis::{ServerInfo, Session, Verdict, read_acl_file};
 
 use crate::common::*;
 
@@ -337,4 +337,25 @@ fn matching_many_names_against_many_patterns_is_bounded_and_tracks_no_foreign_ke
     assert!(server.call_on(app, &many("MGET", 100, "secret")).starts_with("-NOPERM"));
     server.on(&mut root, "SET secret 1");
     assert_eq!(server.on(app, ""), "");
+}
+
+#[test]
+fn a_login_in_a_transaction_holds_for_the_later_commands_and_only_if_that_runs() {
+    let (mut server, mut root) = administered();
+    server.on(&mut root, "ACL SETUSER a on >secret +@all ~a*");
+    server.on(&mut root, "ACL SETUSER b on >secret +@all ~b* ~ab");
+    for (before, verdict, last, outcome, user) in [
+        ("PING", Some("b"), "INCR ab", "*4 :1 +OK $1 b :1", "b"),
+        ("PING", None, "INCR a", "disabled. $1 a :3", "a"),
+        ("PING", Some("b"), "INCR a", "-NOPERM No permissions to access a key", "a"),
+        ("WATCH a; INCR a", Some("b"), "INCR ab", "*-1", "a"),
+    ] {
+        let mut client = server.log_in("a");
+        server.on(&mut client, &format!("{before}; MULTI; INCR a; AUTH b secret"));
+        client.on_verdict(verdict.map_or(Verdict::Denied, |name| server.verdict_for(name)));
+        let replies = server.on(&mut client, &format!("ACL WHOAMI; {last}; EXEC"));
+        assert!(replies.ends_with(outcome), "{replies}");
+        assert_eq!(server.on(&mut client, "ACL WHOAMI"), format!("$1 {user}"));
+        assert_eq!(server.on(&mut client, "GET b").starts_with("-NOPERM"), user == "a");
+    }
 }

@@ -226,6 +226,7 @@ fn the_stored_form_of_format_1_is_pinned() {
         "#!lua name=a\nredis.register_function('f', function() end)",
     ]);
     let (mut waiter, mut listener) = (server.connect(), server.connect());
+    server.version = environment.version;
     server.on(&mut waiter, "BLPOP w 0");
     server.on(&mut listener, "SUBSCRIBE c");
     let (mut reader, mut consumer) = (server.connect(), server.connect());

@@ -151,3 +151,50 @@ fn an_element_is_released_if_its_waiter_falls_silent_and_a_busy_queue_keeps_nobo
     server.pass(1001);
     assert_eq!(server.on(&mut other, ""), "$1 b");
 }
+
+#[test]
+fn a_producer_waits_only_if_it_could_change_what_a_waiter_gets() {
+    for (wait, first, later, must_wait) in [
+        ("BLPOP q 0", "RPUSH q a", "RPUSH q b", false),
+        ("BLPOP q 0", "RPUSH q a", "LPUSH q b", true),
+        ("BRPOP q 0", "LPUSH q a", "LPUSHX q b", false),
+        ("BLMOVE q r RIGHT LEFT 0", "LPUSH q a", "RPUSH q b", true),
+        ("BLMPOP 0 1 q RIGHT", "LPUSH q a", "RPUSHX q b", true),
+        ("BZPOPMIN q 0", "ZADD q 2 a", "ZADD q 3 b", false),
+        ("BZPOPMIN q 0", "ZADD q 2 a", "ZADD q 2 a", false),
+        ("BZPOPMIN q 0", "ZADD q 2 a", "ZADD q 1 b", true),
+        ("BZPOPMIN q 0", "ZADD q 2 a 3 b", "ZADD q 4 a", true),
+        ("BZPOPMAX q 0", "ZADD q 2 a", "ZADD q 1 b", false),
+        ("BZPOPMAX q 0", "ZADD q 2 a", "ZADD q 1 b 3 c", true),
+    ] {
+        let mut server = Server::new();
+        let [mut waiter, mut producer] = [(); 2].map(|()| server.connect());
+        server.on(&mut waiter, wait);
+        let replies = server.on(&mut producer, &format!("{first}; {later}; ECHO end"));
+        assert_eq!(!replies.contains("end"), must_wait, "{wait}, {later}");
+        assert!(server.on(&mut waiter, "").contains("$1 a"), "{wait}, {later}");
+        assert!((replies + &server.on(&mut producer, "")).ends_with("end"));
+    }
+}
+
+#[test]
+fn a_transaction_subscribes_at_its_own_moment_and_only_if_it_runs() {
+    let mut server = Server::new();
+    let mut client = server.connect();
+    server.on(&mut client, "SET k v; WATCH k; SET k w");
+    assert!(server.on(&mut client, "MULTI; SUBSCRIBE news; EXEC; GET k").ends_with("*-1 $1 w"));
+    assert_eq!(server.run("PUBLISH news lost"), ":0");
+
+    server.on(&mut client, "MULTI; GET k; SUBSCRIBE news; PUBLISH news own; SSUBSCRIBE s");
+    assert_eq!(
+        server.on(&mut client, "EXEC"),
+        "*4 $1 w *3 $9 subscribe $4 news :1 :1 -ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING \
+         client *3 $7 message $4 news $3 own"
+    );
+    assert!(server.on(&mut client, "GET k").starts_with("-ERR Can't execute 'get'"));
+
+    let mut client = server.connect_with_resp3();
+    server.on(&mut client, "SUBSCRIBE a; MULTI; UNSUBSCRIBE; PSUBSCRIBE n*; PUNSUBSCRIBE; EXEC");
+    assert_eq!(server.run("PUBLISH a m; PUBLISH news m"), ":0 :1");
+    assert!(server.on(&mut client, "HELLO 2; GET k").ends_with("$1 w"));
+}

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::Call;
 use super::scan::matching;
+use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
-use crate::events::{Events, Push, Word};
+use crate::events::{Events, Push, Word, confirm_subscription};
 use crate::glob;
 use crate::keyspace::Keyspace;
 use crate::keyspace::registrations::{Registration, Scope, Subscribers};
@@ -24,12 +25,20 @@ impl Scope {
     }
 }
 
-/// SUBSCRIBE, UNSUBSCRIBE and their kin. The confirmations go to the registration's mailbox, in their
-/// place among its messages.
+/// Where the confirmations of a command that subscribes or unsubscribes go.
+pub(crate) enum Confirmations<'a> {
+    /// To the registration's mailbox, in their place among its messages.
+    ByMail,
+    /// Among the replies to a transaction.
+    InReply(&'a mut Reply),
+}
+
+/// SUBSCRIBE, UNSUBSCRIBE and their kin.
 pub(crate) fn subscribe(
     keyspace: &mut Keyspace,
     registration: Registration,
     call: Call<'_>,
+    mut confirmations: Confirmations<'_>,
 ) -> Outcome {
     let subscribers = Arc::make_mut(&mut keyspace.metadata.registrations.subscribers);
     let scope = Scope::of(call.name);
@@ -38,6 +47,9 @@ pub(crate) fn subscribe(
         [] => subscribers.topics_of(registration, scope),
         names => names.iter().map(|name| name.to_vec()).collect(),
     };
+    if let Confirmations::InReply(_) = confirmations {
+        call.budget.pay_ahead(names.len(), cost::CHANGE)?;
+    }
     if !leaves {
         subscribers.check_room(scope, &names, call.share())?;
         if scope == Scope::Pattern && keyspace.matching.has_stopped() {
@@ -46,10 +58,15 @@ pub(crate) fn subscribe(
     }
     let mut confirm = |topic: Option<&[u8]>, count| {
         let make = || Push::Confirmation { command: call.name, topic: topic.map(Vec::from), count };
-        keyspace.events.push([registration], topic, make);
+        match &mut confirmations {
+            Confirmations::ByMail => keyspace.events.push([registration], topic, make),
+            Confirmations::InReply(reply) => confirm_subscription(call.name, topic, count, reply),
+        }
     };
     for name in &names {
-        subscribers.set(registration, (scope, name), !leaves);
+        if subscribers.set(registration, (scope, name), !leaves) {
+            keyspace.savepoint.note_subscription(registration, scope, name, leaves);
+        }
         confirm(Some(name), subscribers.count_beside(registration, scope));
     }
     if names.is_empty() {
@@ -90,6 +107,9 @@ pub(crate) fn send_message(
     let shared = LazyCell::new(|| [channel, message].map(Word::from));
     let mut send = |topic, heading: &[&[u8]]| {
         let listening = subscribers.listening_to(topic);
+        if listening.len() == 0 {
+            return;
+        }
         receivers += listening.len();
         let make = || {
             let heading = heading.iter().map(|&word| Word::from(word));

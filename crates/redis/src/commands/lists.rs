@@ -1,7 +1,7 @@
 //! List commands.
 
 use super::Call;
-use super::popping::{MultiPop, directed, end_of, first_ready, timeout};
+use super::popping::{MultiPop, Sources, directed, end_of, first_ready, timeout};
 use super::words::{
     NO_SUCH_KEY, at_least, check_elements, choice, count, integer, keyword, signed_count, span,
 };
@@ -68,13 +68,14 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
 /// BLPOP and BRPOP.
 pub(super) fn blocking_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (keys, seconds) = call.args.split_at(call.args.len() - 1);
-    let Some((key, _)) = first_ready(db, (keys, List), timeout(seconds[0], call)?, call)? else {
+    let from_end = call.name == "brpop";
+    let sources = Sources { keys, kind: List, from_end };
+    let Some((key, _)) = first_ready(db, sources, timeout(seconds[0], call)?, call)? else {
         reply.null_array();
         return Ok(());
     };
     reply.array(2);
     reply.bulk(key);
-    let from_end = call.name == "brpop";
     db.edit((key, List), &[pop_event(from_end)], call.now, |list| {
         pop_from(list, from_end, 1, reply);
         Ok(())
@@ -105,7 +106,8 @@ pub(super) fn transfer(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> 
         rest => (true, false, rest),
     };
     let timeout = rest.first().map_or(Ok(0), |word| timeout(word, call))?;
-    let Some((source, _)) = first_ready(db, (&call.args[..1], List), timeout, call)? else {
+    let sources = Sources { keys: &call.args[..1], kind: List, from_end };
+    let Some((source, _)) = first_ready(db, sources, timeout, call)? else {
         // Redis has one null for a wait that has ended, and another for none.
         if call.turn.is_some() {
             reply.null_array()

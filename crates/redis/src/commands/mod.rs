@@ -2,6 +2,7 @@
 
 mod bitfield;
 mod bits;
+pub(crate) mod catalogue;
 mod channels;
 mod dumps;
 mod expiry;
@@ -17,6 +18,7 @@ mod lists;
 mod objects;
 mod picking;
 mod popping;
+mod producers;
 mod scan;
 mod scripts;
 mod set_options;
@@ -33,7 +35,7 @@ mod words;
 
 use hedgerow_machine::Version;
 
-pub(crate) use self::channels::{send_message, subscribe};
+pub(crate) use self::channels::{Confirmations, send_message, subscribe};
 pub(crate) use self::scripts::{cache_script, callable_from_script};
 pub(crate) use self::table::{
     Argument, CATEGORIES, Command, Effect, Handler, KeyAccess, Keys, SessionCommand, find,

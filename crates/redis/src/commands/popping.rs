@@ -5,6 +5,7 @@ use super::words::{at_least, choice};
 use crate::error::CommandError;
 use crate::keyspace::registrations::{Wait, Want};
 use crate::keyspace::{Database, Kind};
+use crate::migration::holds_offered_elements;
 use crate::number::Float;
 
 /// In milliseconds, with 0 for ever.
@@ -22,11 +23,18 @@ pub(super) fn checked_timeout(millis: i64, call: Call<'_>) -> Result<i64, Comman
     }
 }
 
+/// Where a command may pop.
+pub(super) struct Sources<'w, 'a> {
+    pub(super) keys: &'w [&'a [u8]],
+    pub(super) kind: Kind,
+    pub(super) from_end: bool,
+}
+
 /// The first key that has something for this caller, and how much. If there is none, a caller that
 /// may block waits for `timeout`.
 pub(super) fn first_ready<'a>(
     db: &Database,
-    (keys, kind): (&[&'a [u8]], Kind),
+    Sources { keys, kind, from_end }: Sources<'_, 'a>,
     timeout: i64,
     call: Call<'_>,
 ) -> Result<Option<(&'a [u8], usize)>, CommandError> {
@@ -38,7 +46,9 @@ pub(super) fn first_ready<'a>(
         }
     }
     if let Some(turn) = call.turn {
-        let wants = keys.iter().map(|key| (key.to_vec(), Want::Pop(kind))).collect();
+        let end = holds_offered_elements(call.version).then_some(Want::End { is_last: from_end });
+        let each = [Want::Pop(kind)].into_iter().chain(end);
+        let wants = keys.iter().flat_map(|key| each.clone().map(|it| (key.to_vec(), it))).collect();
         turn.wait(Wait { wants, timeout, retry: Vec::new() });
     }
     Ok(None)
@@ -72,7 +82,8 @@ impl<'a> MultiPop<'a> {
             _ => return Err(CommandError::SYNTAX),
         };
         let timeout = timed.first().map_or(Ok(0), |word| timeout(word, call))?;
-        let (key, share) = first_ready(db, (keys, kind), timeout, call)?.unzip();
+        let (key, share) =
+            first_ready(db, Sources { keys, kind, from_end }, timeout, call)?.unzip();
         Ok(Self { key, from_end, count: count.min(share.unwrap_or(0)) })
     }
 }

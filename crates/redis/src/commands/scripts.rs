@@ -24,7 +24,7 @@ pub(crate) fn callable_from_script(
     words: &[&[u8]],
     version: Version,
 ) -> Result<&'static Command, CommandError> {
-    use SessionCommand::{Cluster, Echo, Ping, Select, Wait};
+    use SessionCommand::{Echo, Ping, Select, Sentinel};
     let is_known = |it: &Command| {
         let has = |word: &&[u8]| it.subcommand(word).is_some_and(|it| it.since <= version);
         it.since <= version && (it.subcommands().is_empty() || words.get(1).is_none_or(has))
@@ -49,14 +49,11 @@ pub(crate) fn callable_from_script(
         check_as_in_version_1(command, words, wrong_count)?;
     }
     let is_allowed = match command.handler {
-        Handler::Session(Cluster | Wait) => {
-            follows_valkey(version) && command.name != "cluster|reset"
-        }
-        Handler::Session(kind) => matches!(kind, Echo | Ping | Select),
-        Handler::Script(_) | Handler::Subcommands(_) => false,
-        _ => !["acl|", "config|", "function|", "script|"]
-            .iter()
-            .any(|it| command.name.starts_with(it)),
+        Handler::Read(_) | Handler::Write(_) | Handler::Caching { .. } => true,
+        Handler::Session(Echo | Ping | Select) => true,
+        Handler::Session(Sentinel) => false,
+        Handler::Session(_) | Handler::Subcommands(_) if !follows_valkey(version) => false,
+        _ => command.is_for_scripts(),
     };
     is_allowed.then_some(command).ok_or_else(|| {
         refusal(

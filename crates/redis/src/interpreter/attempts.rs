@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::{Interpreter, MALFORMED};
-use crate::commands::{self, Command, Handler, SessionCommand};
+use crate::commands::{self, Command, Confirmations, Handler, SessionCommand};
 use crate::denials::Context;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::registrations::{Turn, Wait, Waiters};
@@ -33,7 +33,7 @@ impl Interpreter<'_> {
             command
         {
             let (call, keyspace) = (self.call(command, words, budget), self.access.get_mut()?);
-            commands::subscribe(keyspace, registration, call)?;
+            commands::subscribe(keyspace, registration, call, Confirmations::ByMail)?;
             keyspace.metadata.registrations.renew(registration.server_id, now);
             let counts = keyspace.metadata.registrations.subscribers.counts_of(registration);
             reply.raw(&Progress::Listening(counts).encode());

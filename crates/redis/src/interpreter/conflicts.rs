@@ -7,6 +7,15 @@ use crate::keyspace::{Access, Breadth, Deferred, KeySet, Phase, Reservation, Res
 use crate::steps::Cause;
 use crate::{item, migration};
 
+/// What a command does with its keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum KeyUse {
+    Read,
+    Write,
+    /// A watch must not begin in the past, which a query sees while changes are installed.
+    Watch,
+}
+
 /// What a worker may change, and what it has done so far.
 ///
 /// It may read beyond its keys as long as it changes none, since it then takes effect at the moment of its clone.
@@ -68,23 +77,22 @@ impl Interpreter<'_> {
             return Ok(());
         }
         let footprint = command.footprint(words, self.caller.db, self.keyspace());
-        // A watch must not begin in the past, which a query sees while changes are installed.
         let is_watch = matches!(command.handler, Handler::Session(SessionCommand::Watch));
-        self.check_keys(&footprint, command.writes_data(), !is_watch)
+        let key_use = match command.writes_data() {
+            true => KeyUse::Write,
+            false if is_watch => KeyUse::Watch,
+            false => KeyUse::Read,
+        };
+        self.check_keys(&footprint, key_use)
     }
 
     /// A command waits only for the offers that there were when it first came, or a busy queue would keep it for ever.
-    /// One that only adds elements does not wait at all, so that producers need not take turns with consumers.
     #[inline(never)]
     fn check_offers(&mut self, command: &Command, words: &[&[u8]]) -> Outcome {
         let is_exempt = self.is_attempt
             || !migration::holds_offered_elements(self.setting.version)
             || matches!(command.handler, Handler::Script(_))
-            || matches!(command.keys, Keys::None | Keys::Channels { .. })
-            || matches!(
-                command.name,
-                "lpush" | "rpush" | "lpushx" | "rpushx" | "zadd" | "xadd" | "xack"
-            );
+            || matches!(command.keys, Keys::None | Keys::Channels { .. });
         let (waiters, until) = (
             &self.keyspace().metadata.registrations.waiters,
             self.setting.kept_since.unwrap_or(self.setting.now),
@@ -98,7 +106,8 @@ impl Interpreter<'_> {
                     .among(words)
                     .iter()
                     .any(|key| waiters.is_offered(self.caller.db, key, until)),
-            };
+            }
+            && !command.spares_offers(words, self.keyspace(), self.caller.db, self.setting.now);
         if must_wait { self.break_off(Halt::Stop(Cause::Offered { until })) } else { Ok(()) }
     }
 
@@ -120,10 +129,11 @@ impl Interpreter<'_> {
             return Ok(());
         }
         let mut all = Vec::from_iter(super::claims::watched(watches, self.keyspace())).into_iter();
-        all.try_for_each(|key| self.check_keys(&key, false, true))
+        all.try_for_each(|key| self.check_keys(&key, KeyUse::Read))
     }
 
-    fn check_keys(&mut self, footprint: &KeySet, writes: bool, may_see_before: bool) -> Outcome {
+    fn check_keys(&mut self, footprint: &KeySet, key_use: KeyUse) -> Outcome {
+        let writes = key_use == KeyUse::Write;
         if let Some(breadth) = self.confinement.as_mut().and_then(|it| it.admit(footprint, writes))
         {
             return self.break_off(Halt::Stop(Cause::Needs(breadth)));
@@ -134,7 +144,7 @@ impl Interpreter<'_> {
             let keeps_it_out = match reservation.phase {
                 Phase::Running => writes,
                 Phase::Installing { .. } => {
-                    !(is_query && may_see_before && keyspace.shows_before(reservation))
+                    !(is_query && key_use != KeyUse::Watch && keyspace.shows_before(reservation))
                 }
                 Phase::Yielding => false,
             };

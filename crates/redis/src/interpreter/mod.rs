@@ -7,6 +7,7 @@ mod notices;
 mod prefetch;
 mod rights;
 mod scripts;
+mod transactions;
 
 use hedgerow_machine::memory::{Gathered, is_work_refused};
 use hedgerow_machine::{Cancellation, Version};
@@ -21,15 +22,16 @@ use crate::error::{CommandError, Outcome};
 use crate::gauges::Lookups;
 use crate::item::{self, Words};
 use crate::keyspace::registrations::Turn;
-use crate::keyspace::{Access, Database, DbIndex, Keyspace, Millis, Watch, WatchState};
+use crate::keyspace::{Access, Database, Keyspace, Millis, Watch};
 use crate::migration;
 use crate::permissions::Policy;
 use crate::program::{self, Attempt, Caller, Form, Progress};
 use crate::random::Random;
+use crate::registration::Registration;
 use crate::resp::Reply;
 use crate::slow_commands::TIME_LIMIT;
 use crate::steps::Cause;
-use crate::users::Users;
+use crate::users::{User, Users};
 
 pub(crate) const MALFORMED: CommandError =
     CommandError::new("ERR no session would send this request");
@@ -151,11 +153,16 @@ struct Interpreter<'a> {
     access: Access<'a>,
     setting: Setting<'a>,
     caller: Caller,
+    /// The caller's, unless it must log in.
+    user: Option<&'a User>,
     budgets: &'a Budgets,
     random: Random,
+    date_offset: Millis,
     /// Only for the item of a reservation.
     confinement: Option<&'a mut Confinement>,
     is_in_transaction: bool,
+    /// Who subscribes in that transaction.
+    listener: Option<Registration>,
     is_in_script: bool,
     is_attempt: bool,
     written_bytes: usize,
@@ -178,22 +185,26 @@ pub(crate) fn run<'i>(
     items: &'i [u8],
     reply: &mut Reply,
 ) -> Run<'i> {
+    let is_attempt = program::is_attempt(items);
     let allowance = match &access {
         // A worker cannot wait, so a command that may block must not be sent to one for what others have written.
-        Access::Write(keyspace) if !program::is_attempt(items) => keyspace.allowance_in_batch(),
+        Access::Write(keyspace) if !is_attempt => keyspace.allowance_in_batch(),
         access => access.get().slices.allowance,
     };
     let budgets = &Budgets::new(setting, allowance);
     Interpreter {
+        date_offset: access.get().environment.date_offset_micros / 1000,
         access,
         setting,
         caller,
+        user: setting.policy.user(caller.user).ok(),
         budgets,
         random: Random::default().with(setting.now as u64).with(caller.salt.into()),
         confinement,
         is_in_transaction: false,
+        listener: None,
         is_in_script: false,
-        is_attempt: program::is_attempt(items),
+        is_attempt,
         written_bytes: 0,
         changes_memory: Gathered::default(),
         halt: None,
@@ -207,6 +218,11 @@ pub(crate) fn run<'i>(
 impl<'p> Interpreter<'p> {
     fn keyspace(&self) -> &Keyspace {
         self.access.get()
+    }
+
+    fn set_caller(&mut self, caller: Caller) {
+        self.caller = caller;
+        self.user = self.setting.policy.user(caller.user).ok();
     }
 
     fn is_on_worker(&self) -> bool {
@@ -266,7 +282,7 @@ impl<'p> Interpreter<'p> {
     /// Returns why the item has no reply, if it has none.
     #[inline]
     fn run_whole(&mut self, words: &[&[u8]], reply: &mut Reply) -> Option<Halt> {
-        let (start, db, late_reads) = (reply.len(), self.caller.db, self.late_reads.len());
+        let (start, caller, late_reads) = (reply.len(), self.caller, self.late_reads.len());
         let refusals = self.refusals.len();
         reply.bounded(|reply| self.run_item(words, reply));
         if let Access::Write(keyspace) = &mut self.access
@@ -279,7 +295,7 @@ impl<'p> Interpreter<'p> {
         }
         let halt = self.halt.take()?;
         reply.truncate(start);
-        self.caller.db = db;
+        self.set_caller(caller);
         self.late_reads.truncate(late_reads);
         self.refusals.truncate(refusals);
         match halt {
@@ -306,9 +322,7 @@ impl<'p> Interpreter<'p> {
     fn run_item(&mut self, words: &[&[u8]], reply: &mut Reply) -> Outcome {
         let command = match Form::of(words) {
             _ if self.is_in_transaction => Command::resolve_at(words, self.setting.version)?,
-            Form::Transaction { watches, items } => {
-                return self.run_transaction(watches, items, reply);
-            }
+            Form::Transaction(transaction) => return self.run_transaction(transaction, reply),
             Form::Visit { attempt, item } => {
                 let (attempt, words) = (Attempt::decode(attempt), item::split(item).next());
                 return self.run_attempt(
@@ -325,16 +339,14 @@ impl<'p> Interpreter<'p> {
             _ => self.admit(words, Context::Alone, self.budget_to_write())?,
         };
         self.notify_of_misses(command, words)?;
-        let budget = match (command.changes_state(), command.handler) {
-            (true, _) if self.is_logged_inline() && command.changes_more_than_keys() => {
-                &self.budgets.others
-            }
+        let budget = match (command.changes_state(), self.is_logged_inline()) {
+            (true, true) if command.changes_more_than_keys() => &self.budgets.others,
             (true, _) => self.budget_to_write(),
-            (false, Handler::Read(_)) if self.is_logged_inline() => {
+            (false, true) if matches!(command.handler, Handler::Read(_)) => {
                 return self.run_logged_read(command, words, reply);
             }
-            (false, _) if self.is_logged_inline() => &self.budgets.other_reads,
-            (false, _) => &self.budgets.reads,
+            (false, true) => &self.budgets.other_reads,
+            (false, false) => &self.budgets.reads,
         };
         self.run_command(command, words, (budget, None), reply)
     }
@@ -345,15 +357,15 @@ impl<'p> Interpreter<'p> {
         'p: 'a,
     {
         let (name, args, db) = (command.name, &words[command.depth..], self.caller.db);
-        let Setting { policy, now, version, .. } = self.setting;
+        let Setting { now, version, .. } = self.setting;
         self.random.next();
         Call {
             name,
             args,
             now,
-            date_offset: self.keyspace().environment.date_offset_micros / 1000,
+            date_offset: self.date_offset,
             version,
-            user: policy.users.get(self.caller.user).unwrap_or_else(|| Users::anybody()),
+            user: self.user.unwrap_or_else(|| Users::anybody()),
             db,
             budget,
             random: self.random.with(self.access.db(db).version()),
@@ -391,6 +403,7 @@ impl<'p> Interpreter<'p> {
         }
     }
 
+    #[inline]
     fn run_command(
         &mut self,
         command: &Command,
@@ -501,6 +514,12 @@ impl<'p> Interpreter<'p> {
                 self.caller.db = commands::database(call.args[0])?;
                 reply.ok();
             }
+            Handler::Session(SessionCommand::Auth) if self.is_in_transaction => {
+                self.log_in(command, words, reply)?
+            }
+            Handler::Session(SessionCommand::Subscribe) if self.is_in_transaction => {
+                self.subscribe_in_transaction(call, reply)?
+            }
             _ if is_skipped => {}
             Handler::Read(read) => {
                 let before = Lookups::so_far();
@@ -567,52 +586,5 @@ impl<'p> Interpreter<'p> {
             self.pass_notices_on();
         }
         outcome
-    }
-
-    #[inline(never)]
-    fn run_transaction(&mut self, watches: &[u8], items: &[u8], reply: &mut Reply) -> Outcome {
-        let budget = self.budget_to_write();
-        let mut commands = item::split(watches).chain(item::split(items));
-        if budget.is_allowance() && !commands.all(|_| budget.affords(cost::CHANGE)) {
-            return self.break_off(Halt::OverAllowance);
-        }
-        self.admit_all(items, budget)?;
-        self.check_watches(watches)?;
-        let state_of = |words: Words<'_>| match words.get(1).copied().and_then(Watch::decode) {
-            Some(watch) => self.access.db(watch.db).state_of(
-                words[0],
-                watch,
-                self.setting.now,
-                self.setting.version,
-            ),
-            None => WatchState::Changed,
-        };
-        match item::split(watches).map(state_of).max() {
-            None | Some(WatchState::Unchanged) => {}
-            Some(WatchState::InDoubt) if migration::follows_valkey(self.setting.version) => {
-                let versions = std::array::from_fn(|db| self.access.db(db as DbIndex).version());
-                reply.raw(&Progress::InDoubt(Box::new(versions)).encode());
-                return Ok(());
-            }
-            Some(_) => {
-                reply.null_array();
-                return Ok(());
-            }
-        }
-        // Any of its commands may find a key reserved.
-        reply.hold_back();
-        reply.array(item::split(items).count());
-        self.set_savepoint();
-        self.is_in_transaction = true;
-        let (mut words, mut items, mut prefetcher) = (Words::new(), items, Prefetcher::of(items));
-        while self.halt.is_none() && item::take(&mut items, &mut words) {
-            prefetcher.look_ahead(|| self.access.db(self.caller.db), items);
-            reply.bounded(|reply| match budget.check_allowance() {
-                Ok(()) => self.run_item(&words, reply),
-                Err(_) => self.break_off(Halt::OverAllowance),
-            });
-        }
-        self.is_in_transaction = false;
-        Ok(())
     }
 }

@@ -69,6 +69,10 @@ impl<'a> Wanted<'a> {
     #[inline]
     fn add(&mut self, words: &[&'a [u8]]) {
         let is_short = |word: &&[u8]| word.len() <= PREFETCHED_KEY_BYTES_MAX;
+        // A channel is no key.
+        if starts_like(words[0], b"publ") {
+            return;
+        }
         let is_script = [b"eval", b"fcal"].iter().any(|it| starts_like(words[0], it));
         let first_key = if is_script { 3 } else { 1 };
         let Some(key) = words.get(first_key).copied().filter(is_short) else { return };

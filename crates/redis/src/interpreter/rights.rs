@@ -2,12 +2,11 @@
 
 use super::{Halt, Interpreter, Setting};
 use crate::budget::Budget;
-use crate::commands::{self, Command, Handler, SessionCommand};
+use crate::commands::{Command, Handler, SessionCommand};
 use crate::denials::{Context, Refusal};
 use crate::error::{CommandError, Outcome};
-use crate::item;
 use crate::outlet::REFUSALS_MAX;
-use crate::permissions::Request;
+use crate::permissions::{NO_AUTH, Request};
 
 const TOO_LARGE: CommandError = CommandError::new(
     "ERR a long transaction cannot change users, the quota or eviction, and has changed nothing",
@@ -29,7 +28,7 @@ impl Interpreter<'_> {
         context: Context,
         budget: &Budget,
     ) -> Outcome {
-        let user = self.setting.policy.user(self.caller.user)?;
+        let Some(user) = self.user else { return Err(NO_AUTH) };
         match user.denial_of(request, budget) {
             // Its change would be made much later, when the user may have lost the right.
             Ok(None) if self.is_on_worker() && request.administers() => {
@@ -57,25 +56,13 @@ impl Interpreter<'_> {
         let Setting { policy, version, .. } = self.setting;
         let command = Command::resolve_at(words, version)?;
         match command.handler {
-            // It carries the reply to some other command, whose rights the session has checked.
-            Handler::Session(SessionCommand::Echo) => _ = policy.user(self.caller.user)?,
+            // They carry the reply to some other command, whose rights the session has checked.
+            Handler::Session(SessionCommand::Echo | SessionCommand::Auth) => {
+                _ = self.user.ok_or(NO_AUTH)?
+            }
             _ => self.permit(self.request(command, words), context, budget)?,
         }
         policy.check_quota(command.effect).map(|()| command)
-    }
-
-    /// Admits all of a transaction before any of it runs.
-    pub(super) fn admit_all(&mut self, items: &[u8], budget: &Budget) -> Outcome {
-        let first_db = self.caller.db;
-        let outcome = item::split(items).try_for_each(|words| {
-            let command = self.admit(&words, Context::Transaction, budget)?;
-            if matches!(command.handler, Handler::Session(SessionCommand::Select)) {
-                self.caller.db = commands::database(words[1]).unwrap_or(self.caller.db);
-            }
-            Ok(())
-        });
-        self.caller.db = first_db;
-        outcome
     }
 
     /// Only the member that has the connection finds its outlet.

@@ -2,13 +2,15 @@
 
 use super::{Halt, Interpreter, Pace, Setting};
 use crate::budget::Budget;
-use crate::commands::{self, Call, Command, Effect, Handler, SessionCommand, topology};
+use crate::commands::{self, Call, Command, Effect, Handler, SessionCommand, catalogue, topology};
 use crate::denials::Context;
 use crate::error::{CommandError, Outcome};
+use crate::keyspace::Access;
 use crate::library::{Flags, Invocation};
 use crate::lua::Intent;
+use crate::permissions::NO_AUTH;
 use crate::resp::Reply;
-use crate::slow_commands::{Abort, Role, TIME_LIMIT};
+use crate::slow_commands::{Abort, NO_SERVER, Role, TIME_LIMIT};
 use crate::{lua, migration};
 
 const STEP_LIMIT: CommandError = CommandError::new(
@@ -116,9 +118,45 @@ impl Interpreter<'_> {
                 topology::cluster(command.name, &words[command.depth..], reply)?
             }
             (Handler::Session(SessionCommand::Wait), args) => topology::wait(args, reply)?,
+            (Handler::Session(kind), _) if kind != SessionCommand::Select => {
+                self.ask_server(kind, command, words, budget, reply)?
+            }
+            (Handler::Subcommands(_), _) => {
+                self.ask_server(SessionCommand::Command, command, words, budget, reply)?
+            }
             _ => {
                 self.notify_of_misses(command, words)?;
                 self.run_command(command, words, (budget, None), reply)?
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a command whose reply differs between members or between releases. A script that every member runs must
+    /// not see such a reply, so it is left to a worker, which runs it once.
+    #[cold]
+    fn ask_server(
+        &mut self,
+        kind: SessionCommand,
+        command: &Command,
+        words: &[&[u8]],
+        budget: &Budget,
+        reply: &mut Reply,
+    ) -> Outcome {
+        match (self.setting.pace, &self.access) {
+            (Pace::Inline, _) => return self.break_off(Halt::OverAllowance),
+            (Pace::ToTheEnd, Access::Write(_)) => return Err(NO_SERVER),
+            _ => budget.spend(0)?,
+        }
+        let (name, args) = (command.name, &words[command.depth..]);
+        match kind {
+            SessionCommand::Command => catalogue::command(name, args, reply)?,
+            SessionCommand::Help => catalogue::help(name, reply),
+            SessionCommand::Lolwut => catalogue::lolwut(args, reply)?,
+            _ => {
+                let server = self.keyspace().slow_commands.server.get().ok_or(NO_SERVER)?;
+                let user = self.setting.policy.users.get(self.caller.user).ok_or(NO_AUTH)?;
+                server.answer((kind, name), args, (self.caller.user, user), reply)?
             }
         }
         Ok(())

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::reservations::ReservationId;
 use super::summary::Summary;
 use super::{Database, DbIndex, Keyspace, Notice, unless_damaged};
-use crate::events::EventKind;
 
 /// A piece takes no more changes beyond this size.
 const PIECE_BYTES: usize = 256 << 10;
@@ -153,9 +152,6 @@ impl Keyspace {
             Change::Clear(db) => {
                 self.clear(db);
                 self.invalidate_all();
-                // Nobody knows which keys the worker had created before.
-                self.db_mut(db).summary.count_unknown_removal();
-                self.events.announce(EventKind::UnknownCreations);
             }
             Change::Part { db, address, part: Some(part) } => {
                 self.db_mut(db).parts.put(address, part)

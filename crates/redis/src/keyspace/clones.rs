@@ -116,7 +116,12 @@ impl Keyspace {
         if is_large && !db.summary.is_of_a_worker() {
             self.retired.push(db.cow_clone());
         }
-        self.db_mut(index).clear();
+        // The members must hear of a worker's own keys, since each fails a watch on its absence.
+        let db = self.db_mut(index);
+        let changed = db.summary.is_of_a_worker().then(|| db.records.changes());
+        let own_keys = Vec::from_iter(changed.into_iter().flatten().map(|(key, _)| key.to_vec()));
+        db.clear();
+        own_keys.iter().for_each(|key| db.records.delete(key));
     }
 
     /// What has been let go of since the last call, and may take long to free.

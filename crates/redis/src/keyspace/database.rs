@@ -219,6 +219,7 @@ impl Database {
     }
 
     /// Gives `key` a new record, in place of `old`, whose weight the caller has taken off.
+    #[inline(always)]
     fn write(
         &mut self,
         key: HashedKey<'_>,
@@ -496,11 +497,16 @@ impl Database {
         version: Version,
     ) -> WatchState {
         let head = self.record(key).map(|record| record.head);
-        let has_changed = head.is_some_and(|head| self.is_live(key, head, now)) != watch.existed
+        let exists = head.is_some_and(|head| self.is_live(key, head, now));
+        let is_swapped = watch.version < self.summary.swapped_version;
+        if is_swapped && !exists && !watch.existed && follows_valkey(version) {
+            return WatchState::InDoubt;
+        }
+        let has_changed = exists != watch.existed
             || head.is_some_and(|head| head.version > watch.version)
             // A field may have expired that the sweep has not reached.
             || head.is_some_and(|head| watch.existed && self.expired_before(key, head, now).is_some())
-            || (watch.version < self.summary.swapped_version && (watch.existed || follows_valkey(version)));
+            || (is_swapped && watch.existed);
         match head {
             _ if has_changed => WatchState::Changed,
             None if self.summary.removed_version(self.records.hash(key)) > watch.version => {

@@ -180,7 +180,7 @@ pub struct Keyspace {
     pub(crate) announced_directory: Arc<Directory>,
     /// Whether the latest eviction has found no key that may go.
     is_eviction_stuck: bool,
-    savepoint: Savepoint,
+    pub(crate) savepoint: Savepoint,
     /// Clones that may be the last to hold much memory.
     retired: Vec<Database>,
     pub(crate) slices: Slices,
@@ -192,7 +192,7 @@ impl Keyspace {
     pub fn serve(&mut self, server_id: NonZeroU64, registry: &ConnectionRegistry) {
         self.events.server_id = Some(server_id.get());
         self.events.has_trackers = registry.has_trackers.clone();
-        self.events.has_watchers = registry.has_watchers.clone();
+        self.events.watched = registry.watched.clone();
         self.lookups = registry.lookups.clone();
         self.slow_commands = registry.slow_commands().clone();
     }
@@ -220,7 +220,8 @@ impl Keyspace {
             (self.metadata.settings.notifications.published(), self.metadata.settings.measure());
         let wanted =
             if self.events.is_tracked() { published.with(Class::Modified) } else { published };
-        let wanted = if self.events.is_watched() { wanted.with(Class::Created) } else { wanted };
+        let wanted =
+            if self.events.watched.has_any() { wanted.with(Class::Created) } else { wanted };
         if self.databases[0].notices.wanted != wanted || self.databases[0].measure != measure {
             for db in self.databases.iter_mut() {
                 db.notices.wanted = wanted;
@@ -285,6 +286,7 @@ impl Keyspace {
             [a, b].into_iter().for_each(|it| self.db_mut(it).summary.count_swap(version));
             self.metadata.slots.swap(a.into(), b.into());
             self.invalidate_all();
+            [a, b].into_iter().for_each(|db| self.announce_swapped_keys(db));
         }
     }
 

@@ -64,6 +64,7 @@ pub(super) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    #[inline]
     pub(super) fn decode(bytes: &'a [u8]) -> Self {
         let (head, tail) = postcard::take_from_bytes(bytes).expect("the store returns what it got");
         Self { head, tail }

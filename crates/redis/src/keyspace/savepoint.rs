@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::metadata::Libraries;
+use super::registrations::{Registration, Scope};
 use super::summary::Summary;
 use super::{DATABASES, Keyspace, unless_damaged};
 use crate::settings::Settings;
@@ -26,6 +27,32 @@ pub(crate) struct Savepoint {
     shared: Option<Shared>,
     /// Each with its slot.
     summaries: Vec<(usize, Summary)>,
+    /// Oldest first.
+    subscriptions: Vec<EarlierSubscription>,
+}
+
+/// What a subscription was before it was changed.
+struct EarlierSubscription {
+    registration: Registration,
+    scope: Scope,
+    name: Vec<u8>,
+    listened: bool,
+}
+
+impl Savepoint {
+    /// A copy of all the subscribers could be far too large, so each change is kept instead.
+    pub(crate) fn note_subscription(
+        &mut self,
+        registration: Registration,
+        scope: Scope,
+        name: &[u8],
+        listened: bool,
+    ) {
+        if self.shared.is_some() {
+            let name = name.to_vec();
+            self.subscriptions.push(EarlierSubscription { registration, scope, name, listened });
+        }
+    }
 }
 
 impl Keyspace {
@@ -66,6 +93,7 @@ impl Keyspace {
 
     pub(crate) fn release_savepoint(&mut self) {
         self.savepoint.shared = None;
+        self.savepoint.subscriptions.clear();
         for (slot, _) in self.savepoint.summaries.drain(..) {
             self.databases[slot].records.release_savepoint();
             self.databases[slot].parts.release_savepoint();
@@ -84,6 +112,10 @@ impl Keyspace {
         self.metadata.requested_quota = shared.requested_quota;
         self.follow_settings();
         self.events.withdraw_messages_after(shared.events);
+        for earlier in self.savepoint.subscriptions.drain(..).rev() {
+            let subscribers = Arc::make_mut(&mut self.metadata.registrations.subscribers);
+            subscribers.set(earlier.registration, (earlier.scope, &earlier.name), earlier.listened);
+        }
         for (slot, summary) in self.savepoint.summaries.drain(..) {
             let db = &mut self.databases[slot];
             db.summary.restore_contents(summary);

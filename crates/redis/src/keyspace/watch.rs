@@ -17,7 +17,7 @@ pub(crate) struct Watch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum WatchState {
     Unchanged,
-    /// It is as absent as it was, but a key like it has come and gone.
+    /// It is as absent as it was, but a key like it has come and gone, or its database has been swapped.
     InDoubt,
     Changed,
 }

@@ -8,6 +8,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::{io, ptr};
 
 use libc::{MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap};
@@ -42,6 +43,17 @@ pub(super) struct Heap {
     pub(super) may_fail: bool,
     /// Valid while any Lua code runs.
     pub(super) run: *const c_void,
+}
+
+/// Each run copies an interpreter, which is quicker between places that are aligned alike.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct CacheLine(MaybeUninit<[u8; 64]>);
+
+/// A copy of an arena's used bytes.
+pub(super) struct Saved {
+    lines: Box<[CacheLine]>,
+    pub(super) bytes: usize,
 }
 
 /// The memory of one interpreter.
@@ -109,17 +121,19 @@ impl Arena {
         unsafe { (*self.heap).top }
     }
 
-    pub(super) fn save(&self) -> Box<[std::mem::MaybeUninit<u8>]> {
-        // SAFETY: the used bytes are mapped, and no Lua code runs meanwhile.
-        unsafe { std::slice::from_raw_parts(self.heap.cast(), self.used()) }.into()
+    pub(super) fn save(&self) -> Saved {
+        let (start, count) = (self.heap.cast(), self.used().div_ceil(size_of::<CacheLine>()));
+        // SAFETY: the mapping starts and ends with a line and has the used bytes, and no Lua code runs meanwhile.
+        let lines = unsafe { std::slice::from_raw_parts(start, count) }.into();
+        Saved { lines, bytes: self.used() }
     }
 
     /// # Safety
     /// `saved` must come from this arena, and nothing may point into it.
-    pub(super) unsafe fn restore(&mut self, saved: &[std::mem::MaybeUninit<u8>]) {
-        grow(self.heap, saved.len());
-        // SAFETY: that much has just been mapped.
-        unsafe { ptr::copy_nonoverlapping(saved.as_ptr(), self.heap.cast(), saved.len()) };
+    pub(super) unsafe fn restore(&mut self, Saved { lines, bytes }: &Saved) {
+        grow(self.heap, *bytes);
+        // SAFETY: that much has just been mapped, in whole lines.
+        unsafe { ptr::copy_nonoverlapping(lines.as_ptr(), self.heap.cast(), lines.len()) };
     }
 
     /// Gives a large run's memory back.

@@ -14,7 +14,11 @@
 
 #![allow(unsafe_code, reason = "it exports functions to C, and sets the locale")]
 
+use std::ffi::c_void;
 use std::ptr;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What x86-64 makes of 0/0. On arm64 the sign is clear.
 const INVALID_BITS: u64 = 0xfff8 << 48;
@@ -69,27 +73,27 @@ extern "C" fn hedgerow_lua_pow(base: f64, exponent: f64) -> f64 {
 /// Keeps this thread in the C locale while it lives. Lua orders strings, tells letters, and reads
 /// and prints numbers by the locale, which the program around this crate may have set.
 pub(super) struct PlainLocale {
-    own: libc::locale_t,
     previous: libc::locale_t,
 }
 
 impl PlainLocale {
     pub(super) fn enter() -> Self {
-        // SAFETY: the name ends with a zero, and only a locale that exists is used.
-        unsafe {
-            let own = libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), ptr::null_mut());
-            assert!(!own.is_null(), "the C locale is built in");
-            Self { own, previous: libc::uselocale(own) }
-        }
+        /// It is never freed, and so any thread may use it.
+        static PLAIN: LazyLock<AtomicPtr<c_void>> = LazyLock::new(|| {
+            // SAFETY: the name ends with a zero.
+            let plain =
+                unsafe { libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), ptr::null_mut()) };
+            assert!(!plain.is_null(), "the C locale is built in");
+            AtomicPtr::new(plain.cast())
+        });
+        // SAFETY: that locale exists.
+        Self { previous: unsafe { libc::uselocale(PLAIN.load(Relaxed).cast()) } }
     }
 }
 
 impl Drop for PlainLocale {
     fn drop(&mut self) {
-        // SAFETY: the pointers keep this on its thread, which stops using the locale first.
-        unsafe {
-            libc::uselocale(self.previous);
-            libc::freelocale(self.own);
-        }
+        // SAFETY: the pointer keeps this on the thread whose locale that was.
+        unsafe { libc::uselocale(self.previous) };
     }
 }

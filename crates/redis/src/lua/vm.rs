@@ -3,12 +3,11 @@
 #![allow(unsafe_code, reason = "it calls Lua's C interface")]
 
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 use std::{io, ptr};
 
 use mlua_sys::*;
 
-use super::arena::{self, Arena, COPIED_BYTES_PER_STEP};
+use super::arena::{self, Arena, COPIED_BYTES_PER_STEP, Saved};
 use super::frozen::{freeze_libraries, set_frozen};
 use super::guards::{self, GUARDS, GUARDS_2, Guard, INSTRUCTIONS_PER_HOOK};
 use super::libraries::Library;
@@ -28,13 +27,13 @@ const REMOVED: [&CStr; 5] = [c"dofile", c"load", c"loadfile", c"newproxy", c"pri
 /// An interpreter at rest. It is of use only to the [`Vm`] that it came from, and so stays on its
 /// thread.
 pub(super) struct Image {
-    bytes: Box<[MaybeUninit<u8>]>,
+    memory: Saved,
     state: *mut lua_State,
 }
 
 impl Image {
     pub(super) fn len(&self) -> usize {
-        self.bytes.len()
+        self.memory.bytes
     }
 }
 
@@ -111,7 +110,7 @@ impl Vm {
             let state = lua_newstate(arena::reallocate, arena.heap.cast());
             open_libraries(state);
             let blank_1 = State::new(&mut arena, state).freeze();
-            arena.restore(&blank_1.bytes);
+            arena.restore(&blank_1.memory);
             (blank_1, State::new(&mut arena, state).with_additions_of_version_2().freeze())
         };
         let mut vm = Self { arena, blank, blank_1 };
@@ -137,13 +136,13 @@ impl Vm {
     /// Without an image, there is no script yet.
     pub(super) fn start<'a>(&'a mut self, image: Option<&Image>, run: &'a Run<'_>) -> State<'a> {
         let blank = if follows_valkey(run.budget.version()) { &self.blank } else { &self.blank_1 };
-        let Image { bytes, state } = image.unwrap_or(blank);
-        _ = run.budget.spend(bytes.len() / COPIED_BYTES_PER_STEP);
+        let Image { memory, state } = image.unwrap_or(blank);
+        _ = run.budget.spend(memory.bytes / COPIED_BYTES_PER_STEP);
         run.meter.grant(run.budget);
         // SAFETY: only one `Vm` of a thread hands out images, so the image is from this arena, and the borrows keep both
         // that and the run for the state alone.
         unsafe {
-            self.arena.restore(bytes);
+            self.arena.restore(memory);
             (*self.arena.heap).run = ptr::from_ref(run).cast();
             lua_sethook(
                 *state,
@@ -243,7 +242,7 @@ impl<'a> State<'a> {
     pub(super) fn freeze(self) -> Image {
         // SAFETY: without userdata the collector runs no Lua code.
         unsafe { lua_gc(self.state, LUA_GCCOLLECT, 0) };
-        Image { bytes: self.arena.save(), state: self.state }
+        Image { memory: self.arena.save(), state: self.state }
     }
 }
 

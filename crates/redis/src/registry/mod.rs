@@ -5,7 +5,6 @@ mod oversight;
 mod profile;
 mod sentinel;
 mod tracking;
-mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
@@ -23,11 +22,9 @@ pub(crate) use self::sentinel::Peer;
 use self::sentinel::SentinelState;
 use self::tracking::Tracking;
 pub(crate) use self::tracking::{Tracker, TrackingFigures, prefix_of};
-pub(crate) use self::watches::WatchGuard;
-use self::watches::WatchedKeys;
 use crate::events::{Event, EventKind, Push};
 use crate::gauges::LookupTotals;
-use crate::keyspace::ConnectionId;
+use crate::keyspace::{ConnectionId, DATABASES, DbIndex};
 use crate::program::{DEPARTED_MAX, LeaseRenewal, Progress};
 use crate::random::Random;
 use crate::reads::{self, ReadCounter};
@@ -38,6 +35,7 @@ use crate::slow_commands::{Abort, Obstacle, Role, SlowCommands};
 use crate::statistics::Statistics;
 use crate::steps::Step;
 use crate::users::{DEFAULT_USER, User, UserId, Users};
+use crate::watched_keys::WatchedKeys;
 
 /// The table of tracked keys takes at most one part in this many of the member's memory.
 const MEMORY_PARTS_FOR_TRACKING: usize = 32;
@@ -136,7 +134,6 @@ struct Entries {
     departed: Vec<u64>,
     users: Arc<Users>,
     sentinel: SentinelState,
-    watched: WatchedKeys,
     tracking: Tracking,
     tracked_keys_max: Option<usize>,
     pauses: BTreeMap<UserId, Pause>,
@@ -158,10 +155,10 @@ pub struct ConnectionRegistry {
     pub(crate) lookups: Arc<LookupTotals>,
     /// Which keys its clients have read.
     pub reads: ReadCounter,
+    pub(crate) watched: Arc<WatchedKeys>,
     statistics: Mutex<Statistics>,
     /// These spare the lock where there are none.
     pub(crate) has_trackers: Arc<AtomicBool>,
-    pub(crate) has_watchers: Arc<AtomicBool>,
     has_pauses: AtomicBool,
     has_monitors: AtomicBool,
     idle_seconds_max: AtomicU64,
@@ -378,13 +375,18 @@ impl ConnectionRegistry {
         if let EventKind::Settings(settings) = &event.0 {
             return self.follow_settings(**settings);
         }
-        let Entries { registrations, tracking, connections, sentinel, watched, .. } =
+        let Entries { registrations, tracking, connections, sentinel, .. } =
             &mut *lock(&self.entries);
         match &event.0 {
             EventKind::Invalidate { key, writer } => tracking.invalidate(key, *writer, connections),
             EventKind::InvalidateAll => tracking.invalidate_all(connections),
-            EventKind::Created { db, key, version } => watched.on_created(*db, key, *version),
-            EventKind::UnknownCreations => watched.gaps += 1,
+            EventKind::Created { db, key, version } => self.watched.on_created(*db, key, *version),
+            EventKind::UnknownCreations(db) => self.watched.on_gap(*db),
+            EventKind::Subscriptions { number, counts } => {
+                if let Some(registrant) = registrations.get(number) {
+                    registrant.mailbox.profile().subscriptions = *counts;
+                }
+            }
             EventKind::OfferEnded => self.slow_commands.on_end(Obstacle::Offer),
             EventKind::Settings(_) => {}
             EventKind::Directory(directory) => sentinel.directory = directory.clone(),
@@ -398,7 +400,7 @@ impl ConnectionRegistry {
                 registrations.get(number).into_iter().for_each(Registrant::interrupt)
             }
             EventKind::InterruptAll => {
-                watched.gaps += 1;
+                (0..DATABASES as DbIndex).for_each(|db| self.watched.on_gap(db));
                 self.slow_commands.on_end(Obstacle::Offer);
                 registrations.values().for_each(Registrant::interrupt);
                 self.slow_commands.on_end(Obstacle::Reservation);

@@ -36,8 +36,13 @@ impl ConnectionRegistry {
     }
 
     #[inline]
+    pub(crate) fn has_pauses(&self) -> bool {
+        self.has_pauses.load(Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn pause_of(&self, user: UserId, now: Duration) -> Option<Pause> {
-        if !self.has_pauses.load(Relaxed) {
+        if !self.has_pauses() {
             return None;
         }
         let pauses = &mut lock(&self.entries).pauses;

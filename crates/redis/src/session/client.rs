@@ -8,9 +8,9 @@ use super::greeting::{Hello, Login, Verdict};
 use super::observer::Observer;
 use super::sentinel::Listed;
 use super::tracking::{Tracked, TrackingOptions};
-use super::{catalogue, config, server_commands};
+use super::{config, server_commands};
 use crate::REDIS_VERSION;
-use crate::commands::{self, SessionCommand, topology};
+use crate::commands::{self, SessionCommand, catalogue, topology};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DbIndex;
 use crate::program::Caller;
@@ -56,20 +56,22 @@ pub(super) enum Replies {
 struct Tentative {
     caller_before: Caller,
     choices_before: Choices,
+    rights_before: Option<Arc<User>>,
+    user_name_before: Option<String>,
     actions: Vec<Action>,
 }
 
-/// What a session command does that could not be taken back.
+/// What a session command does that could not be taken back. It names the user, which may change in a transaction.
 #[derive(Debug)]
 pub(super) enum Action {
     Kill(Vec<Arc<Mailbox>>),
     Unblock(Arc<Mailbox>, Unblocking),
-    Pause { pause: Pause, now: Duration },
-    Unpause,
+    Pause { user: UserId, pause: Pause, now: Duration },
+    Unpause(UserId),
     Track(Option<TrackingOptions>),
-    ResetLog(LogKind),
+    ResetLog(LogKind, UserId),
     ResetDelays,
-    ResetDenials,
+    ResetDenials(Arc<User>),
     ResetCounts,
 }
 
@@ -83,8 +85,14 @@ impl Drop for Client {
 
 impl Client {
     pub(super) fn new(id: u64, server: Arc<ServerInfo>) -> Self {
+        let client = Self::unlisted(id, server);
+        client.server.registry.connect(id, client.mailbox.clone());
+        client
+    }
+
+    /// One that is not among its member's connections.
+    pub(super) fn unlisted(id: u64, server: Arc<ServerInfo>) -> Self {
         let mailbox = Arc::new(Mailbox::new(id, server.memory.clone()));
-        server.registry.connect(id, mailbox.clone());
         let caller = Caller { salt: (id as u16).reverse_bits(), ..Caller::default() };
         server.registry.statistics().share_slow_log(&server.slow_log);
         let rights = server.registry.user(0).unwrap_or_else(|| Some(Users::anybody().clone()));
@@ -139,12 +147,12 @@ impl Client {
                 others.into_iter().for_each(|it| it.kill());
             }
             Action::Unblock(waiter, how) => waiter.deliver(|mail| mail.unblocking = Some(how)),
-            Action::Pause { pause, now } => registry.pause(self.user(), pause, now),
-            Action::Unpause => registry.unpause(self.user()),
+            Action::Pause { user, pause, now } => registry.pause(user, pause, now),
+            Action::Unpause(user) => registry.unpause(user),
             Action::Track(options) => self.set_tracking(options),
-            Action::ResetLog(kind) => registry.statistics().log(kind).reset(self.user()),
+            Action::ResetLog(kind, user) => registry.statistics().log(kind).reset(user),
             Action::ResetDelays => registry.statistics().delays = Delays::default(),
-            Action::ResetDenials => registry.statistics().denial_log.reset(self.rights()),
+            Action::ResetDenials(user) => registry.statistics().denial_log.reset(&user),
             Action::ResetCounts => {
                 let base = self.server.totals();
                 registry.statistics().counts = Counts { base, ..Counts::default() };
@@ -172,10 +180,14 @@ impl Client {
     }
 
     pub(super) fn begin_tentative(&mut self) {
-        let choices_before = self.mailbox.profile().choices.clone();
-        self.tentative = Some(
-            Tentative { caller_before: self.caller, choices_before, actions: Vec::new() }.into(),
-        );
+        let profile = self.mailbox.profile();
+        self.tentative = Some(Box::new(Tentative {
+            caller_before: self.caller,
+            choices_before: profile.choices.clone(),
+            rights_before: self.rights.clone(),
+            user_name_before: profile.user.clone(),
+            actions: Vec::new(),
+        }));
     }
 
     /// Completes or undoes the session commands of a transaction.
@@ -184,8 +196,15 @@ impl Client {
         if has_run {
             tentative.actions.into_iter().for_each(|action| self.act(action));
         } else {
+            let has_logged_in = self.user() != tentative.caller_before.user;
             self.caller = Caller { salt: self.caller.salt, ..tentative.caller_before };
             self.mailbox.profile().choices = tentative.choices_before;
+            if has_logged_in {
+                self.mailbox.profile().user = tentative.user_name_before;
+                self.mailbox.profile().user_id = self.user();
+                self.rights = tentative.rights_before;
+                self.follow_user();
+            }
         }
     }
 
@@ -261,7 +280,7 @@ impl Client {
                 self.set_monitor(true);
                 reply.ok();
             }
-            (Lolwut, _) => server_commands::lolwut(args, reply)?,
+            (Lolwut, _) => catalogue::lolwut(args, reply)?,
             (Info, _) => self.info(args, now, reply),
             (Memory, _) => self.memory(name, reply),
             (Latency, _) => self.latency(name, args, reply)?,

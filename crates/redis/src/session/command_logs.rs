@@ -45,7 +45,7 @@ impl Client {
         if name.ends_with("len") {
             reply.count(requests.len());
         } else if name.ends_with("reset") {
-            self.act(Action::ResetLog(kind));
+            self.act(Action::ResetLog(kind, self.user()));
             reply.ok();
         } else {
             reply.array(requests.len().min(count));

@@ -42,7 +42,7 @@ impl Client {
             _ => {
                 match name {
                     "client|pause" => self.pause(args, now)?,
-                    "client|unpause" => self.act(Action::Unpause),
+                    "client|unpause" => self.act(Action::Unpause(self.user())),
                     "client|tracking" => self.choose_tracking(args)?,
                     "client|caching" => self.choose_caching(args[0])?,
                     _ => self.choose(name, args)?,
@@ -178,6 +178,7 @@ impl Client {
         let millis = integer(args[0]).map_err(|_| CommandError::BAD_TIMEOUT)?;
         let millis = u64::try_from(millis).map_err(|_| CommandError::NEGATIVE_TIMEOUT)?;
         self.act(Action::Pause {
+            user: self.user(),
             pause: Pause { until: now + Duration::from_millis(millis), holds_reads },
             now,
         });

@@ -3,19 +3,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::client::Replies;
-use super::transaction::{Queue, SentTransaction, Watches};
+use super::transaction::{Queue, Watches};
 use super::{Hold, Login, State, config};
 use crate::commands::{self, Command, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
 use crate::item::{self, Words};
 use crate::permissions::NO_AUTH;
-use crate::program::Progress;
 use crate::registry::Pause;
 use crate::resp::{Protocol, Reply};
 use crate::users::UserRules;
 
 /// What a command is to a session, unless it is for the keyspace. COMMAND alone is a family.
-fn kind_of(command: &Command) -> Option<SessionCommand> {
+pub(super) fn kind_of(command: &Command) -> Option<SessionCommand> {
     match command.handler {
         Handler::Session(kind) => Some(kind),
         Handler::Subcommands(_) => Some(SessionCommand::Command),
@@ -24,12 +23,12 @@ fn kind_of(command: &Command) -> Option<SessionCommand> {
 }
 
 /// The item with which the keyspace gives this reply.
-fn echo_of(reply: &[u8]) -> Vec<u8> {
+pub(super) fn echo_of(reply: &[u8]) -> Vec<u8> {
     item::encode(&[&b"ECHO"[..], reply])
 }
 
 /// The item of an ACL SETUSER or DELUSER. No password enters the log, not even in a rule that is mistyped.
-fn item_for_users(words: &[&[u8]]) -> Result<Vec<u8>, CommandError> {
+pub(super) fn item_for_users(words: &[&[u8]]) -> Result<Vec<u8>, CommandError> {
     if !words[1].eq_ignore_ascii_case(b"SETUSER") {
         return Ok(item::encode(words));
     }
@@ -75,7 +74,46 @@ impl State {
             }
         };
         self.usage.last_command = Some(command.name);
-        if let Err(error) = self.admit(command, item) {
+        if self.is_plain() && command.goes_straight_to_keyspace() {
+            self.send_command(command, item);
+        } else {
+            self.check_and_dispatch(command, item, &words);
+        }
+    }
+
+    /// Whether nothing about the connection or its server bears on a command for the keyspace, as is usual.
+    #[inline]
+    fn is_plain(&self) -> bool {
+        let registry = &self.client.server.registry;
+        self.queue.is_none()
+            && self.upload.is_none()
+            && self.listener.is_none()
+            && !self.client.must_log_in()
+            && !self.client.notes_reads()
+            && !registry.has_monitors()
+            && !registry.has_pauses()
+    }
+
+    #[inline]
+    fn may_write(&self, command: &Command) -> bool {
+        match command.handler {
+            Handler::Script(_) => {
+                !command.is_read_only_script() && !self.client.rights().is_read_only()
+            }
+            Handler::Caching { .. } => false,
+            _ => command.changes_state(),
+        }
+    }
+
+    #[inline]
+    fn send_command(&mut self, command: &Command, item: &[u8]) {
+        let (caller, writes) = (self.client.caller(), self.may_write(command));
+        self.pipeline.push_command(caller, item, command.name, writes, self.now);
+    }
+
+    #[inline(never)]
+    fn check_and_dispatch(&mut self, command: &Command, item: &[u8], words: &[&[u8]]) {
+        if let Err(error) = self.check_mode(command, item) {
             // A client that was logged out amid a transaction must leave it to log in again.
             if matches!(kind_of(command), Some(SessionCommand::Exec | SessionCommand::Discard)) {
                 self.queue = None;
@@ -84,17 +122,17 @@ impl State {
             self.queue.iter_mut().for_each(|queue| queue.spoiled = true);
             return self.reject(Some(command), &error);
         }
-        if let Err(error) = self.permit(command, &words) {
+        if let Err(error) = self.check_rights(command, words) {
             let error = self.refuse(words[0], error);
             return self.reject(Some(command), &error);
         }
-        if self.must_hold(command, item, &words) {
+        if self.must_hold(command, item, words) {
             return;
         }
         if self.client.server.registry.has_monitors() {
-            self.client.tell_monitors(command, &words, self.now);
+            self.client.tell_monitors(command, words, self.now);
         }
-        if let Err(error) = self.dispatch(command, item, &words) {
+        if let Err(error) = self.dispatch(command, item, words) {
             self.pipeline.observer.count_own(command, Some(error.text()));
             self.answer(|_, reply| reply.error(error.text()));
         }
@@ -134,9 +172,7 @@ impl State {
         {
             self.hold = Some(Hold::Pause { item: item.to_vec(), until: pause.until });
         } else if kind.is_some_and(|kind| {
-            self.queue.is_none()
-                && self.client.verdict.is_none()
-                && Login::within(kind, &words[command.depth..]).is_some()
+            self.client.verdict.is_none() && Login::within(kind, &words[command.depth..]).is_some()
         }) {
             self.hold = Some(Hold::Login(item.to_vec()));
         } else {
@@ -174,7 +210,7 @@ impl State {
     }
 
     /// Whether the client may send such a command at all just now.
-    fn admit(&self, command: &Command, item: &[u8]) -> Outcome {
+    fn check_mode(&self, command: &Command, item: &[u8]) -> Outcome {
         use SessionCommand::{Auth, Hello, Multi, Ping, Quit, Reset, Subscribe, Watch};
         if self.upload.is_some() {
             self.admit_upload(command, item)?;
@@ -183,9 +219,6 @@ impl State {
             Some(Quit | Reset) => Ok(()),
             kind if self.client.must_log_in() && !matches!(kind, Some(Auth | Hello)) => {
                 Err(NO_AUTH)
-            }
-            Some(Subscribe) if self.queue.is_some() => {
-                Err(CommandError::new("ERR Command not allowed inside a transaction"))
             }
             kind if self.queue.is_some()
                 && (matches!(kind, Some(Multi | Watch))
@@ -209,7 +242,7 @@ impl State {
 
     /// Checks the rights to a command, unless it goes straight to the keyspace.
     #[inline]
-    fn permit(&self, command: &Command, words: &[&[u8]]) -> Outcome {
+    fn check_rights(&self, command: &Command, words: &[&[u8]]) -> Outcome {
         let queued_in = self.queue.as_ref().map(|queue| queue.db.unwrap_or(self.client.db()));
         match (kind_of(command), queued_in) {
             (None | Some(SessionCommand::Subscribe | SessionCommand::Watch), None) => Ok(()),
@@ -233,11 +266,7 @@ impl State {
             return Ok(());
         }
         let (kind, args) = (kind_of(command), &words[command.depth..]);
-        let only_reads = command.is_read_only_script()
-            || matches!(command.handler, Handler::Caching { .. })
-            || (matches!(command.handler, Handler::Script(_))
-                && self.client.rights().is_read_only());
-        let writes = command.changes_state() && !only_reads;
+        let writes = self.may_write(command);
         let status = match (kind, &mut self.queue) {
             (None, None) if command.may_block(words) => {
                 self.block(command, item, words);
@@ -250,16 +279,10 @@ impl State {
             }
             (None, None) => {
                 self.client.note_reads(command, words);
-                self.pipeline.push_command(
-                    self.client.caller(),
-                    item,
-                    command.name,
-                    writes,
-                    self.now,
-                );
+                self.send_command(command, item);
                 return Ok(());
             }
-            (Some(Subscribe), _) => self.subscribe(command, item, args).map(|()| None)?,
+            (Some(Subscribe), None) => self.subscribe(command, item, args).map(|()| None)?,
             (Some(Exec), Some(_)) => return self.exec(command),
             (Some(Watch), None) => self.watch(item, args).map(|()| None)?,
             (Some(Exec), None) => return Err(CommandError::new("ERR EXEC without MULTI")),
@@ -289,7 +312,8 @@ impl State {
                 queue
                     .push(item, &self.watches, self.client.server.item_limit())
                     .inspect_err(|_| queue.spoiled = true)?;
-                queue.writes |= writes;
+                queue.writes |= writes || kind == Some(Subscribe);
+                queue.verdicts.extend(self.client.verdict.take());
                 queue.has_session_commands |= kind.is_some() || command.may_administer();
                 if kind == Some(SessionCommand::Select) {
                     queue.db = commands::database(args[0]).ok().or(queue.db);
@@ -332,7 +356,7 @@ impl State {
     }
 
     /// The item for the replicated settings among those of a CONFIG SET, if there are any.
-    fn item_for_settings(
+    pub(super) fn item_for_settings(
         &self,
         command: &Command,
         words: &[&[u8]],
@@ -373,7 +397,7 @@ impl State {
         self.answer(|state, reply| state.run_alone(command, &words[command.depth..], reply));
     }
 
-    fn run_alone(&mut self, command: &Command, args: &[&[u8]], reply: &mut Reply) {
+    pub(super) fn run_alone(&mut self, command: &Command, args: &[&[u8]], reply: &mut Reply) {
         match kind_of(command) {
             Some(SessionCommand::Ping) if self.only_listens() && args.len() < 2 => {
                 reply.bulks(&[b"pong", args.first().copied().unwrap_or_default()]);
@@ -387,131 +411,5 @@ impl State {
             }
             None => unreachable!("{} is for the keyspace", command.name),
         }
-    }
-
-    /// Runs a command here, and returns the item with which the keyspace gives its reply.
-    fn echo(&mut self, command: &Command, args: &[&[u8]]) -> Vec<u8> {
-        let mut reply = self.client.reply();
-        self.run_alone(command, args, &mut reply);
-        echo_of(&reply.into_bytes())
-    }
-
-    fn watch(&mut self, item: &[u8], keys: &[&[u8]]) -> Outcome {
-        self.watches.check_room(keys, self.client.server.item_limit())?;
-        self.watches.follow(&self.client.server.registry, self.client.db(), keys);
-        self.pipeline.push_alone(self.client.caller(), item, false);
-        self.hold = Some(Hold::Watch(item.to_vec()));
-        Ok(())
-    }
-
-    fn exec(&mut self, command: &Command) -> Outcome {
-        let (queue, watches) =
-            (self.queue.take().unwrap_or_default(), std::mem::take(&mut self.watches));
-        if queue.spoiled {
-            let refusal = "EXECABORT Transaction discarded because of previous errors.";
-            return Err(CommandError::new(refusal));
-        }
-        if watches.broken {
-            self.pipeline.observer.count_own(command, None);
-            self.answer(|_, reply| reply.null_array());
-            return Ok(());
-        }
-        let caller = self.client.caller();
-        if queue.has_session_commands || watches.has_absent_keys() {
-            self.client.begin_tentative();
-            let items = self
-                .answer_session_commands(&queue.items, &watches)
-                .inspect_err(|_| self.client.end_tentative(false))?;
-            self.pipeline.observer.count_own(command, None);
-            self.send_transaction(
-                SentTransaction { caller, items, watches, writes: queue.writes, doubts: 0 }.into(),
-            );
-        } else {
-            if self.client.notes_reads() {
-                item::split(&queue.items).for_each(|words| {
-                    Command::resolve(&words)
-                        .into_iter()
-                        .for_each(|it| self.client.note_reads(it, &words))
-                });
-            }
-            self.pipeline.push_command(
-                caller,
-                &watches.guard(&queue.items),
-                command.name,
-                queue.writes,
-                self.now,
-            );
-            self.pipeline.end_program();
-        }
-        Ok(())
-    }
-
-    fn send_transaction(&mut self, sent: Box<SentTransaction>) {
-        self.pipeline.push_alone(sent.caller, &sent.watches.guard(&sent.items), sent.writes);
-        self.hold = Some(Hold::Exec(sent));
-    }
-
-    /// Returns whether `reply` is for the client.
-    pub(super) fn on_transaction(
-        &mut self,
-        mut sent: Box<SentTransaction>,
-        reply: Option<&[u8]>,
-    ) -> bool {
-        let Some(Progress::InDoubt(versions)) = reply.and_then(Progress::decode) else {
-            self.client
-                .end_tentative(reply.is_some_and(|it| it.starts_with(b"*") && it != b"*-1\r\n"));
-            self.closing |= self.client.has_killed_itself;
-            return true;
-        };
-        if sent.overcome_doubt(&versions) {
-            self.send_transaction(sent);
-        } else {
-            self.client.end_tentative(false);
-            self.answer(|_, reply| reply.null_array());
-        }
-        false
-    }
-
-    /// Runs a transaction's session commands here, and puts their replies in their place.
-    fn answer_session_commands(
-        &mut self,
-        items: &[u8],
-        watches: &Watches,
-    ) -> Result<Vec<u8>, CommandError> {
-        let mut answered = Queue::default();
-        for words in item::split(items) {
-            let command = Command::resolve(&words)?;
-            self.client.note_reads(command, &words);
-            let args = &words[command.depth..];
-            if kind_of(command).is_some() {
-                // Its user's rights may have changed since it was queued.
-                self.client.permit(command, &words, Some(self.client.db()), self.now)?;
-            }
-            let echo = match kind_of(command) {
-                Some(_) => Some(self.echo(command, args)),
-                None if command.may_administer() => {
-                    let item = match command.is_config_set() {
-                        true => self
-                            .item_for_settings(command, &words)
-                            .map(|it| it.unwrap_or(echo_of(b"+OK\r\n"))),
-                        false => item_for_users(&words),
-                    };
-                    Some(item.unwrap_or_else(|error| {
-                        let mut reply = self.client.reply();
-                        reply.error(error.text());
-                        echo_of(&reply.into_bytes())
-                    }))
-                }
-                None => None,
-            };
-            // The keyspace must change its database too.
-            let item = echo.filter(|_| kind_of(command) != Some(SessionCommand::Select));
-            answered.push(
-                &item.unwrap_or_else(|| item::encode(&words)),
-                watches,
-                self.client.server.item_limit(),
-            )?;
-        }
-        Ok(answered.items)
     }
 }

@@ -1,12 +1,12 @@
 //! One client's connection, without I/O.
 
 mod about;
-mod catalogue;
 mod client;
 mod command_logs;
 mod config;
 mod connections;
 mod dispatch;
+mod exec;
 mod filters;
 mod greeting;
 mod info;
@@ -15,6 +15,7 @@ mod observer;
 mod pipeline;
 mod reserved;
 mod rights;
+mod scripts;
 mod sentinel;
 mod server_commands;
 mod tracking;
@@ -123,6 +124,7 @@ struct State {
 impl Session {
     /// A session for the member's connection number `id`.
     pub fn new(id: u64, server: Arc<ServerInfo>) -> Self {
+        server.registry.slow_commands().server.get_or_init(|| Box::new(Arc::downgrade(&server)));
         let (parser, client) = (Parser::new(server.item_limit()), Client::new(id, server));
         let pipeline = Pipeline::new(id, client.observer());
         let state = State {
@@ -471,6 +473,7 @@ impl State {
         self.show_usage();
         self.client.server.gauges.commands.fetch_add(commands, Relaxed);
         let mut statistics = self.client.server.registry.statistics();
+        statistics.latest_time = statistics.latest_time.max(self.now);
         statistics.counts.received_bytes += received_bytes;
         statistics.counts.sent_bytes += sent_bytes;
         statistics.command_rate.add(commands, self.now);

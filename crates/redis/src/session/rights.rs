@@ -8,9 +8,9 @@ use hedgerow_machine::Version;
 
 use super::client::{Action, Client};
 use super::greeting::{Login, Verdict};
-use super::{catalogue, server_commands};
+use super::server_commands;
 use crate::budget::Budget;
-use crate::commands::{Command, integer};
+use crate::commands::{Command, catalogue, integer};
 use crate::denials::{Context, Refusal};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DbIndex;
@@ -91,10 +91,9 @@ impl Client {
                 self.observer().log_refusal(Refusal::new(denial, Context::Alone, &name), now);
                 Err(denial.error(self.rights()))
             }
-            Some(Verdict::Unavailable) => {
+            Some(Verdict::Unavailable) | None => {
                 Err(CommandError::new("CLUSTERDOWN no quorum answered in time"))
             }
-            None => Err(CommandError::new("ERR logging in is not allowed inside MULTI")),
         }
     }
 
@@ -135,7 +134,7 @@ impl Client {
                 ));
             }
             ("acl|log", [word]) if word.eq_ignore_ascii_case(b"RESET") => {
-                self.act(Action::ResetDenials);
+                self.act(Action::ResetDenials(self.rights().clone()));
                 reply.ok();
             }
             ("acl|log", [] | [_]) => {

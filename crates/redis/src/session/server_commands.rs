@@ -55,14 +55,3 @@ pub(super) fn make_password(server: &ServerInfo, args: &[&[u8]], reply: &mut Rep
     reply.bulk(password);
     Ok(())
 }
-
-/// There is no art, in any version.
-pub(super) fn lolwut(args: &[&[u8]], reply: &mut Reply) -> Outcome {
-    if let [option, version, ..] = args
-        && option.eq_ignore_ascii_case(b"VERSION")
-    {
-        integer(version)?;
-    }
-    reply.text(concat!("Hedgerow ver. ", env!("CARGO_PKG_VERSION"), "\n"));
-    Ok(())
-}

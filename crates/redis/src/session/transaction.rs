@@ -1,14 +1,15 @@
-//! MULTI, EXEC and WATCH. A transaction goes to the keyspace as one item, so it runs whole or not
+//! What a session keeps of MULTI and WATCH. A transaction goes to the keyspace as one item, so it runs whole or not
 //! at all, and it carries its watches with it, so the keyspace remembers no connection.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use super::Verdict;
 use crate::error::Outcome;
 use crate::item;
 use crate::keyspace::{DATABASES, DbIndex, Watch};
-use crate::program::{Caller, ItemLimit};
-use crate::registry::{ConnectionRegistry, WatchGuard};
+use crate::program::{Attempt, Caller, ItemLimit};
+use crate::registry::ConnectionRegistry;
+use crate::watched_keys::WatchGuard;
 
 fn check_size(bytes: usize, limit: ItemLimit) -> Outcome {
     let refusal =
@@ -29,6 +30,8 @@ pub(super) struct Queue {
     pub(super) count: usize,
     pub(super) writes: bool,
     pub(super) has_session_commands: bool,
+    /// On its logins, in order.
+    pub(super) verdicts: Vec<Verdict>,
     /// The database that its latest SELECT has chosen.
     pub(super) db: Option<DbIndex>,
     /// A command was refused, so EXEC will be too.
@@ -70,19 +73,16 @@ impl Watches {
 
     /// The memory that they take.
     pub(super) fn held_bytes(&self) -> usize {
-        self.bytes
-            + (self.keys.len() + self.guard.as_ref().map_or(0, WatchGuard::len)) * WATCH_BYTES
+        let followed = self.guard.as_ref().map_or(0, |it| it.key_bytes() + it.len() * WATCH_BYTES);
+        self.bytes + self.keys.len() * WATCH_BYTES + followed
     }
 
     /// Has the member follow keys that are about to be watched.
-    pub(super) fn follow(
-        &mut self,
-        registry: &Arc<ConnectionRegistry>,
-        db: DbIndex,
-        keys: &[&[u8]],
-    ) {
+    pub(super) fn follow(&mut self, registry: &ConnectionRegistry, db: DbIndex, keys: &[&[u8]]) {
         if registry.has_keyspace() {
-            self.guard.get_or_insert_with(|| WatchGuard::new(registry.clone())).add(db, keys);
+            self.guard
+                .get_or_insert_with(|| WatchGuard::new(registry.watched.clone()))
+                .add(db, keys);
         }
     }
 
@@ -112,12 +112,15 @@ impl Watches {
     }
 
     /// The item that runs `items` if every watch holds.
-    pub(super) fn guard(&self, items: &[u8]) -> Vec<u8> {
+    pub(super) fn guard(&self, items: &[u8], attempt: Option<Attempt>) -> Vec<u8> {
         let mut watches = Vec::new();
         self.keys
             .iter()
             .for_each(|((_, key), watch)| item::push(&mut watches, &[key, &watch.encode()]));
-        item::encode(&[b"EXEC", &watches[..], items])
+        match attempt {
+            Some(attempt) => item::encode(&[b"EXEC", &watches[..], items, &attempt.encode()]),
+            None => item::encode(&[b"EXEC", &watches[..], items]),
+        }
     }
 }
 
@@ -131,6 +134,8 @@ pub(super) struct SentTransaction {
     pub(super) items: Vec<u8>,
     pub(super) watches: Watches,
     pub(super) writes: bool,
+    /// It has one if it subscribes or unsubscribes.
+    pub(super) attempt: Option<Attempt>,
     pub(super) doubts: usize,
 }
 

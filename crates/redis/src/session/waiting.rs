@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::{Hold, State};
 use crate::budget::Budget;
-use crate::commands::Command;
+use crate::commands::{Command, Handler, SessionCommand};
 use crate::error::{CommandError, Outcome};
+use crate::events::confirm_subscription;
 use crate::keyspace::registrations::Scope;
 use crate::permissions::SWITCH_CHANNEL;
 use crate::program::{Attempt, Progress};
@@ -177,28 +178,66 @@ impl State {
         }
     }
 
-    /// SUBSCRIBE, UNSUBSCRIBE and their kin.
-    pub(super) fn subscribe(&mut self, command: &Command, item: &[u8], names: &[&[u8]]) -> Outcome {
+    /// Its listener, which now rests on its user too.
+    fn listen(&mut self) -> Result<&mut Listener, CommandError> {
         if !self.client.server.registry.has_keyspace() {
             return Err(CommandError::new(
                 "ERR a proxy cannot subscribe, since no quorum signs messages",
             ));
         }
-        let is_new = self.listener.is_none();
         let listener = self.listener.get_or_insert_with(|| Listener {
             guard: self.client.register(Activity::Listening),
             switch_topics: BTreeSet::new(),
             sentinel_topics: Default::default(),
         });
-        listener.follow_switch_topics(command, names);
         listener.guard.rest_on(self.client.user());
+        Ok(listener)
+    }
+
+    /// SUBSCRIBE, UNSUBSCRIBE and their kin.
+    pub(super) fn subscribe(&mut self, command: &Command, item: &[u8], names: &[&[u8]]) -> Outcome {
+        let is_new = self.listener.is_none();
+        let listener = self.listen()?;
+        listener.follow_switch_topics(command, names);
+        let registration = listener.guard.registration;
         if self.client.is_on_sentinel_port() {
             return self.subscribe_to_sentinel(command.name, names);
         }
-        let registration = listener.guard.registration;
         self.attempt(Attempt { registration, is_last: false }, item, false);
         self.hold = Some(Hold::Subscribe { is_new });
         Ok(())
+    }
+
+    /// What a transaction needs for such a command.
+    pub(super) fn attempt_in_transaction(
+        &mut self,
+        command: &Command,
+    ) -> Result<Attempt, CommandError> {
+        if command.name == "ssubscribe" || self.client.is_on_sentinel_port() {
+            let name = command.name.to_uppercase();
+            return Err(format!("ERR {name} isn't allowed for a DENY BLOCKING client").into());
+        }
+        Ok(Attempt { registration: self.listen()?.guard.registration, is_last: false })
+    }
+
+    /// Takes the `items` that such a transaction has run. An event has brought the counts of its subscriptions.
+    pub(super) fn on_subscribing_transaction(&mut self, items: &[u8]) {
+        for words in item::split(items) {
+            if let (Ok(command), Some(listener)) = (Command::resolve(&words), &mut self.listener)
+                && matches!(command.handler, Handler::Session(SessionCommand::Subscribe))
+            {
+                listener.follow_switch_topics(command, &words[1..]);
+            }
+        }
+        let is_over = self.client.mailbox.profile().subscriptions == [0; 3];
+        if let Some(listener) = self.listener.take_if(|_| is_over) {
+            listener.guard.settle();
+        }
+    }
+
+    /// Closes a connection of which nobody knows what it listens to.
+    pub(super) fn forget_subscriptions(&mut self) {
+        (self.listener, self.closing) = (None, true);
     }
 
     /// A sentinel has only its own events, and not the messages of applications. So any user may listen to anything there.
@@ -221,12 +260,7 @@ impl State {
             let [channels, patterns, shard_channels] = topics.each_ref().map(BTreeSet::len);
             let count =
                 if scope == Scope::Shard as usize { shard_channels } else { channels + patterns };
-            self.answer(|_, reply| {
-                reply.push(3);
-                reply.bulk(command);
-                reply.bulk_or_null(topic.as_deref());
-                reply.count(count);
-            });
+            self.answer(|_, reply| confirm_subscription(command, topic.as_deref(), count, reply));
         }
         let counts = topics.each_ref().map(BTreeSet::len);
         self.client.mailbox.profile().subscriptions = counts;
@@ -245,9 +279,8 @@ impl State {
                 counts == [0; 3]
             }
             Some(_) => is_new,
-            // Nobody knows what it listens to now.
             None => {
-                (self.listener, self.closing) = (None, true);
+                self.forget_subscriptions();
                 false
             }
         };
@@ -260,8 +293,10 @@ impl State {
     /// Messages wait while a subscription is unanswered, so that its confirmation follows the
     /// replies to earlier commands.
     pub(super) fn collect_mail(&mut self) {
-        if matches!(self.hold, Some(Hold::Subscribe { .. })) {
-            return;
+        match &self.hold {
+            Some(Hold::Subscribe { .. }) => return,
+            Some(Hold::Exec(sent)) if sent.attempt.is_some() => return,
+            _ => {}
         }
         let mut mail = self.client.mailbox.mail();
         self.is_cut_off |= mail.is_cut_off;

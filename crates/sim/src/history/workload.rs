@@ -19,7 +19,7 @@ const COLLECTIONS: [(&str, &str, &str); 5] = [
 
 /// Their replies are not checked. They depend on time, chance or order, which must be the same on
 /// every member. `#` stands for a random number.
-const CHURN: [&str; 50] = [
+const CHURN: [&str; 52] = [
     "SADD s # # # #",
     "SPOP s",
     "HINCRBYFLOAT h # 0.#",
@@ -68,6 +68,8 @@ const CHURN: [&str; 50] = [
     "ACL DELUSER u# u# u#",
     "SCRIPT KILL",
     "SCRIPT KILL",
+    "ZADD z # #",
+    "EVAL \"return redis.call('set','i',tostring(redis.pcall('info','stats')):len())\" 0",
     "EVAL_RO \"return redis.call('keys','*')\" 0",
     "EVAL \"redis.call('select',1) redis.call('flushdb') redis.call('swapdb',1,2) \
      return redis.call('publish','c',redis.call('sadd','s',#,#,#))\" 0",

@@ -5,7 +5,7 @@ mod names;
 pub(super) mod ranges;
 
 use super::Call;
-use super::popping::{MultiPop, end_of, first_ready, timeout};
+use super::popping::{MultiPop, Sources, end_of, first_ready, timeout};
 use super::words::{check_sizes, count, double, keyword, random_count};
 use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
@@ -228,14 +228,14 @@ pub(super) fn pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
 /// BZPOPMIN and BZPOPMAX.
 pub(super) fn blocking_pop(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (keys, seconds) = call.args.split_at(call.args.len() - 1);
-    let Some((key, _)) = first_ready(db, (keys, SortedSet), timeout(seconds[0], call)?, call)?
-    else {
+    let from_end = call.name == "bzpopmax";
+    let sources = Sources { keys, kind: SortedSet, from_end };
+    let Some((key, _)) = first_ready(db, sources, timeout(seconds[0], call)?, call)? else {
         reply.null_array();
         return Ok(());
     };
     reply.array(3);
     reply.bulk(key);
-    let from_end = call.name == "bzpopmax";
     db.edit((key, SortedSet), &[pop_event(from_end)], call.now, |set| {
         pop_from(set, (from_end, 1), |_| {}, reply)
     })

@@ -6,6 +6,7 @@ mod list;
 mod reference;
 mod rights;
 
+use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
@@ -108,7 +109,7 @@ pub(crate) struct Command {
 }
 
 /// A name of up to 24 bytes in lower case, as numbers, so that lookup compares no strings.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct FoldedName {
     /// The bytes at its two ends, which may overlap.
     ends: [u64; 2],
@@ -157,13 +158,25 @@ fn to_ascii_lowercase(bytes: u64) -> u64 {
 
 #[inline]
 pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
+    thread_local! {
+        /// Each command is looked up several times, and a pipeline mostly repeats one.
+        static LATEST: Cell<Option<(FoldedName, &'static Command)>> = const { Cell::new(None) };
+    }
+    let name = FoldedName::of(name)?;
+    match LATEST.get() {
+        Some((latest, command)) if latest == name => Some(command),
+        _ => find_folded(name).inspect(|&command| LATEST.set(Some((name, command)))),
+    }
+}
+
+fn find_folded(name: FoldedName) -> Option<&'static Command> {
     static BY_NAME: LazyLock<foldhash::HashMap<FoldedName, &Command>> = LazyLock::new(|| {
         let entry = |it: &'static Command| {
             (FoldedName::of(it.name.as_bytes()).expect("names are short"), it)
         };
         Command::all().map(entry).collect()
     });
-    BY_NAME.get(&FoldedName::of(name)?).copied()
+    BY_NAME.get(&name).copied()
 }
 
 /// The command or subcommand with a name such as `get` or `config|get`.
@@ -246,6 +259,14 @@ impl Command {
     #[inline]
     pub(crate) fn is_config_set(&self) -> bool {
         self.depth == 2 && self.name == "config|set"
+    }
+
+    /// Whether a session passes it on as it is, and need not wait for its reply.
+    #[inline]
+    pub(crate) fn goes_straight_to_keyspace(&self) -> bool {
+        !matches!(self.handler, Handler::Session(_) | Handler::Subcommands(_))
+            && !self.is_blocking
+            && !self.may_administer()
     }
 
     pub(crate) fn is_kill(&self) -> bool {

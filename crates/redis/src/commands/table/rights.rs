@@ -75,6 +75,7 @@ struct Facts {
     categories: Vec<&'static str>,
     first_key: KeyUse,
     other_keys: KeyUse,
+    is_for_scripts: bool,
 }
 
 impl Facts {
@@ -82,7 +83,9 @@ impl Facts {
         let specifications = command.reference().fact("keys");
         let [first_key, other_keys] = [specifications.first(), specifications.last()]
             .map(|it| KeyUse::of(it.and_then(|it| it.split('/').next()).unwrap_or_default()));
-        Self { number, categories: command.reference().fact("categories"), first_key, other_keys }
+        let categories = command.reference().fact("categories");
+        let is_for_scripts = !command.reference().fact("flags").contains(&"noscript");
+        Self { number, categories, first_key, other_keys, is_for_scripts }
     }
 }
 
@@ -102,6 +105,10 @@ impl Command {
 
     pub(crate) fn is_in_category(&self, category: &[u8]) -> bool {
         self.facts().categories.iter().any(|it| category.eq_ignore_ascii_case(it.as_bytes()))
+    }
+
+    pub(crate) fn is_for_scripts(&self) -> bool {
+        self.facts().is_for_scripts
     }
 
     /// Whether it needs the right to the selected database.

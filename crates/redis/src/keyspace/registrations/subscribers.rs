@@ -99,12 +99,14 @@ impl Subscribers {
         Ok(())
     }
 
+    /// Returns whether that was a change.
     pub(crate) fn set(
         &mut self,
         registration: Registration,
         (scope, name): (Scope, &[u8]),
         listens: bool,
-    ) {
+    ) -> bool {
+        let bytes_before = self.bytes;
         let (by_topic, own) = (
             &mut self.by_topic[scope as usize],
             self.by_registration.entry(registration).or_default(),
@@ -121,6 +123,7 @@ impl Subscribers {
         if own.iter().all(BTreeSet::is_empty) {
             self.by_registration.remove(&registration);
         }
+        self.bytes != bytes_before
     }
 
     /// Returns those of `registrations` that listened to anything.
@@ -137,7 +140,7 @@ impl Subscribers {
             for scope in [Scope::Channel, Scope::Pattern, Scope::Shard] {
                 self.topics_of(registration, scope)
                     .iter()
-                    .for_each(|it| self.set(registration, (scope, it), false));
+                    .for_each(|it| _ = self.set(registration, (scope, it), false));
             }
         }
         present

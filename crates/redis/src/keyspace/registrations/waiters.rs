@@ -27,6 +27,11 @@ pub(crate) enum Want {
     After(StreamId),
     /// Entries that this group has not been given.
     Group(Vec<u8>),
+    /// It comes with a `Pop`, and says whether that is from the last element or from the first. Nothing is
+    /// offered in its queue, which only shows producers that somebody takes there.
+    End {
+        is_last: bool,
+    },
 }
 
 /// Why a command found nothing.
@@ -104,6 +109,7 @@ impl Want {
     fn supply(&self, db: &Database, key: &[u8], now: Millis) -> usize {
         let stream = || db.read(key, Kind::Stream, now).ok();
         match self {
+            Self::End { .. } => 0,
             _ if db.check_not_lost(key).is_err() => usize::MAX,
             Self::Pop(kind) => db.read(key, *kind, now).map_or(0, |it| it.len()),
             Self::After(id) if stream().is_none_or(|it| it.entries_after(*id).is_empty()) => 0,
@@ -153,6 +159,11 @@ impl Waiters {
         takers
             .filter_map(|(_, queue)| self.waiters.get(queue.offered.values().next()?)?.offer_ends)
             .any(|end| end - OFFER_MILLIS <= time)
+    }
+
+    /// Whether any waiter would take the last element of `key`, or else its first.
+    pub(crate) fn pops_at(&self, db: DbIndex, key: &[u8], is_last: bool) -> bool {
+        self.queues.get(key).is_some_and(|it| it.contains_key(&(db, Want::End { is_last })))
     }
 
     pub(crate) fn key_count(&self) -> usize {

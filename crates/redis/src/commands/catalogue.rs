@@ -1,14 +1,14 @@
-//! What the table of commands tells clients: COMMAND, ACL CAT and HELP.
+//! What the table of commands tells clients: COMMAND, ACL CAT and HELP. LOLWUT tells of the release too.
 
 use crate::budget::Budget;
 use crate::commands::{
-    self, Argument, CATEGORIES, Command, Handler, Keys, find_by_full_name, keyword,
+    self, Argument, CATEGORIES, Command, Handler, Keys, find_by_full_name, integer, keyword,
 };
 use crate::error::{CommandError, Outcome};
 use crate::glob;
 use crate::resp::Reply;
 
-pub(super) fn command(name: &str, args: &[&[u8]], reply: &mut Reply) -> Outcome {
+pub(crate) fn command(name: &str, args: &[&[u8]], reply: &mut Reply) -> Outcome {
     let named: Vec<_> = match args {
         [] => Command::all().map(Some).collect(),
         names => names.iter().map(|name| find_by_full_name(name)).collect(),
@@ -57,7 +57,7 @@ fn list(args: &[&[u8]]) -> Result<Vec<&'static str>, CommandError> {
 }
 
 /// ACL CAT.
-pub(super) fn categories(args: &[&[u8]], reply: &mut Reply) -> Outcome {
+pub(crate) fn categories(args: &[&[u8]], reply: &mut Reply) -> Outcome {
     match args {
         [] => reply.bulks(&CATEGORIES),
         [name] if CATEGORIES.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes())) => {
@@ -216,7 +216,7 @@ fn document_arguments(arguments: &[Argument], reply: &mut Reply) {
 }
 
 /// `name` is that of a family's HELP.
-pub(super) fn help(name: &str, reply: &mut Reply) {
+pub(crate) fn help(name: &str, reply: &mut Reply) {
     let family = name.split('|').next().and_then(|it| commands::find(it.as_bytes()));
     let members = family.map(Command::subcommands).unwrap_or_default();
     reply.array(2 * members.len());
@@ -224,4 +224,15 @@ pub(super) fn help(name: &str, reply: &mut Reply) {
         reply.status(&member.name.replace('|', " ").to_uppercase());
         reply.status(&format!("    {}", member.reference().summary));
     }
+}
+
+/// There is no art, in any version.
+pub(crate) fn lolwut(args: &[&[u8]], reply: &mut Reply) -> Outcome {
+    if let [option, version, ..] = args
+        && option.eq_ignore_ascii_case(b"VERSION")
+    {
+        integer(version)?;
+    }
+    reply.text(concat!("Hedgerow ver. ", env!("CARGO_PKG_VERSION"), "\n"));
+    Ok(())
 }

@@ -1,0 +1,132 @@
+//! Running a transaction, which is one item.
+
+use super::prefetch::Prefetcher;
+use super::{Halt, Interpreter, MALFORMED};
+use crate::budget::{Budget, cost};
+use crate::commands::{self, Call, Command, Confirmations, Handler, SessionCommand};
+use crate::denials::Context;
+use crate::error::{CommandError, Outcome};
+use crate::item::{self, Words};
+use crate::keyspace::{Access, DbIndex, Watch, WatchState};
+use crate::migration;
+use crate::program::{Attempt, Progress, Transaction};
+use crate::resp::Reply;
+
+/// A reservation belongs to one user, and may be committed after its connection has gone.
+const TOO_LARGE: CommandError =
+    CommandError::new("ERR a long transaction cannot log in or subscribe, and has changed nothing");
+
+impl Interpreter<'_> {
+    #[inline(never)]
+    pub(super) fn run_transaction(
+        &mut self,
+        Transaction { watches, items, attempt }: Transaction<'_>,
+        reply: &mut Reply,
+    ) -> Outcome {
+        let budget = self.budget_to_write();
+        let mut commands = item::split(watches).chain(item::split(items));
+        if budget.is_allowance() && !commands.all(|_| budget.affords(cost::CHANGE)) {
+            return self.break_off(Halt::OverAllowance);
+        }
+        self.admit_all(items, budget)?;
+        self.check_watches(watches)?;
+        match item::split(watches).map(|watch| self.state_of(&watch)).max() {
+            None | Some(WatchState::Unchanged) => {}
+            Some(WatchState::InDoubt) if migration::follows_valkey(self.setting.version) => {
+                let versions = std::array::from_fn(|db| self.access.db(db as DbIndex).version());
+                reply.raw(&Progress::InDoubt(Box::new(versions)).encode());
+                return Ok(());
+            }
+            Some(_) => {
+                reply.null_array();
+                return Ok(());
+            }
+        }
+        // Any of its commands may find a key reserved.
+        reply.hold_back();
+        reply.array(item::split(items).count());
+        self.set_savepoint();
+        self.is_in_transaction = true;
+        self.listener = attempt.and_then(Attempt::decode).map(|it| it.registration);
+        let (mut words, mut items, mut prefetcher) = (Words::new(), items, Prefetcher::of(items));
+        while self.halt.is_none() && item::take(&mut items, &mut words) {
+            prefetcher.look_ahead(|| self.access.db(self.caller.db), items);
+            reply.bounded(|reply| match budget.check_allowance() {
+                Ok(()) => self.run_item(&words, reply),
+                Err(_) => self.break_off(Halt::OverAllowance),
+            });
+        }
+        self.is_in_transaction = false;
+        self.end_subscribing();
+        Ok(())
+    }
+
+    /// Admits all of a transaction before any of it runs.
+    fn admit_all(&mut self, items: &[u8], budget: &Budget) -> Outcome {
+        let first_caller = self.caller;
+        let outcome = item::split(items).try_for_each(|words| {
+            let command = self.admit(&words, Context::Transaction, budget)?;
+            match command.handler {
+                Handler::Session(SessionCommand::Auth | SessionCommand::Subscribe)
+                    if self.is_on_worker() =>
+                {
+                    return self.break_off(Halt::Failed(TOO_LARGE));
+                }
+                Handler::Session(_) => self.follow(command, &words),
+                _ => {}
+            }
+            Ok(())
+        });
+        self.set_caller(first_caller);
+        outcome
+    }
+
+    fn follow(&mut self, command: &Command, words: &[&[u8]]) {
+        let mut caller = self.caller;
+        caller.follow(command, words);
+        self.set_caller(caller);
+    }
+
+    fn state_of(&self, watch: &[&[u8]]) -> WatchState {
+        let (key, setting) = (watch[0], self.setting);
+        watch.get(1).copied().and_then(Watch::decode).map_or(WatchState::Changed, |watch| {
+            self.access.db(watch.db).state_of(key, watch, setting.now, setting.version)
+        })
+    }
+
+    /// The session has checked the password.
+    #[cold]
+    pub(super) fn log_in(
+        &mut self,
+        command: &Command,
+        words: &[&[u8]],
+        reply: &mut Reply,
+    ) -> Outcome {
+        reply.raw(words.get(2).ok_or(MALFORMED)?);
+        self.follow(command, words);
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn subscribe_in_transaction(
+        &mut self,
+        call: Call<'_>,
+        reply: &mut Reply,
+    ) -> Outcome {
+        let (registration, keyspace) = (self.listener.ok_or(MALFORMED)?, self.access.get_mut()?);
+        let call = Call { budget: &self.budgets.writes, ..call };
+        commands::subscribe(keyspace, registration, call, Confirmations::InReply(reply))
+            .or_else(|error| self.on_error(error, call.budget))
+    }
+
+    fn end_subscribing(&mut self) {
+        if let (Some(registration), Access::Write(keyspace), None) =
+            (self.listener.take(), &mut self.access, &self.halt)
+        {
+            let registrations = &mut keyspace.metadata.registrations;
+            registrations.renew(registration.server_id, self.setting.now);
+            let counts = registrations.subscribers.counts_of(registration);
+            keyspace.events.count_subscriptions(registration, counts);
+        }
+    }
+}
