@@ -161,7 +161,7 @@ pub(crate) struct CheckReport {
     pub(crate) is_running: bool,
     /// Whether the latest digest is of a peer's snapshot that no check had confirmed, and so is no evidence of its own.
     pub(crate) is_copy: bool,
-    /// The sender has applied every decision after this position itself, as far as this boot of it knows.
+    /// The sender has applied every decision after this position itself.
     pub(crate) computed_since: LogPosition,
 }
 

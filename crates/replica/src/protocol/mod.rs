@@ -57,7 +57,7 @@ pub(crate) use self::message::{
 };
 pub(crate) use self::metadata::{ManifestError, metadata_header, read_manifest};
 pub use self::record::Equivocation;
-pub(crate) use self::record::{ClockAnchor, Record};
+pub(crate) use self::record::{ClockAnchor, Provenance, Record};
 pub(crate) use self::sessions::Sessions;
 pub use self::signed_request::RECEIPT_BYTES_MAX;
 pub(crate) use self::signed_request::{

@@ -30,6 +30,20 @@ pub(crate) enum Record {
     Diverged(LogPosition),
     /// The log goes on from here, although the store does not. Only a later snapshot can close the gap.
     StateGap(Box<Manifest>),
+    Provenance(Provenance),
+}
+
+/// How this member has come by its state. It is logged, since it decides whom a consistency check may believe.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Provenance {
+    /// It has applied every decision after this position itself.
+    pub(crate) computed_since: LogPosition,
+    /// The last position at which a quorum had its state, or zero.
+    pub(crate) agreed_until: LogPosition,
+    /// Whether the state comes from a peer's snapshot, and no check has confirmed it since.
+    pub(crate) is_copy: bool,
+    /// Whether a peer's snapshot may replace the state before the next of these records is synced.
+    pub(crate) is_copying: bool,
 }
 
 /// Proof that a member has signed two conflicting statements.

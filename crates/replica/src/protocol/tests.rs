@@ -309,6 +309,9 @@ fn the_records_of_faults_are_pinned() {
     assert_eq!(encode(&stages), [3, 0, 3, 1, 4, 3, 2, 5]);
     let decision = Decision { cut: Cut::default(), payload: vec![1], proof: vec![2] };
     assert_eq!(encode(&Record::LastProven(7, 8, decision)), [5, 7, 8, 0, 1, 1, 1, 2]);
+    let provenance =
+        Provenance { computed_since: 3, agreed_until: 4, is_copy: true, is_copying: false };
+    assert_eq!(encode(&Record::Provenance(provenance)), [12, 3, 4, 1, 0]);
 
     let signer = Signer::new([1; 32], SigningDomain { cluster: 7, scheme: Scheme::Simulated });
     let signed = [[5; 32], [6; 32]].map(|digest| {

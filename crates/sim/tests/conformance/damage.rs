@@ -103,6 +103,19 @@ fn a_state_that_differs_from_a_quorums_is_replaced_even_across_a_restart() {
 }
 
 #[test]
+fn a_member_that_has_restarted_since_a_dispute_began_settles_it() {
+    let mut world = with_a_stopped_member(3);
+    world.crash(2, POWER_LOSS);
+    alter(&mut world, 1);
+    world.start(1).unwrap();
+    until(&mut world, |world| world.status(1).is_some_and(|it| it.is_disputed));
+    world.start(2).unwrap();
+    until(&mut world, |world| repairs(world, 1) == 1 && is_whole(world, 1));
+    assert_eq!(call(&mut world, 1, "GET key"), "$8 precious");
+    world.check().unwrap();
+}
+
+#[test]
 fn two_members_that_differ_say_so_and_neither_stops() {
     let mut world = with_a_stopped_member(2);
     alter(&mut world, 1);

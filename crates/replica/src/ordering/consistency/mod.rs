@@ -4,6 +4,7 @@
 //! reads all of it in the background, which also finds rot, and puts the digest in its heartbeats.
 //! A member asks for a check soon after a restart or a repair, and then whenever its last has grown old.
 
+mod provenance;
 mod schedule;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use hedgerow_consensus::{Instant, LogPosition, QuorumConfig};
 use hedgerow_store::Checkpoint;
 
+pub(super) use self::provenance::ProvenanceLog;
 use self::schedule::Schedule;
 use super::checkpoints::Checkpoints;
 use super::log::ReplicatedLog;
@@ -43,10 +45,7 @@ pub(super) struct ConsistencyChecks {
     has_diverged: bool,
     /// A digest from before this position is of a state that a snapshot has replaced.
     installed_at: LogPosition,
-    /// Where this boot was at its first review. An earlier one may have installed a snapshot up to there.
-    started_at: Option<LogPosition>,
-    /// Whether no check has confirmed the state since that snapshot.
-    is_copy: bool,
+    provenance: ProvenanceLog,
     /// How many commands this boot had delivered at the latest check.
     commands: u64,
     /// How many it had delivered at the confirmed check. `None` while what the disk held at the start is unchecked.
@@ -54,7 +53,12 @@ pub(super) struct ConsistencyChecks {
 }
 
 impl ConsistencyChecks {
-    pub(super) fn new(interval: Duration, is_restart: bool, now: Instant) -> Self {
+    pub(super) fn new(
+        interval: Duration,
+        is_restart: bool,
+        provenance: ProvenanceLog,
+        now: Instant,
+    ) -> Self {
         Self {
             schedule: Schedule::new(interval, is_restart, now),
             report: CheckReport::default(),
@@ -63,8 +67,7 @@ impl ConsistencyChecks {
             disputed_since: None,
             has_diverged: false,
             installed_at: 0,
-            started_at: (!is_restart).then_some(0),
-            is_copy: false,
+            provenance,
             commands: 0,
             confirmed_commands: (!is_restart).then_some(0),
         }
@@ -74,7 +77,7 @@ impl ConsistencyChecks {
         &self.report
     }
 
-    /// The last position at which a quorum had this member's state.
+    /// The last position at which a quorum had the state of this boot.
     pub(super) fn confirmed(&self) -> Option<LogPosition> {
         self.confirmed
     }
@@ -105,7 +108,6 @@ impl ConsistencyChecks {
         services: &mut Services,
     ) -> Result<Option<Control>, Diverged> {
         let (point, now) = (log.delivery_point(), services.now());
-        self.started_at.get_or_insert(point.position);
         let others = Vec::from_iter(
             point.quorums.others().iter().map(|peer| services.peers.check_report(peer)),
         );
@@ -180,7 +182,19 @@ impl ConsistencyChecks {
     pub(super) fn on_installed(&mut self, position: LogPosition) {
         self.is_waiting = false;
         self.installed_at = position;
-        self.is_copy = true;
+        self.provenance.current.computed_since = position;
+        self.provenance.current.is_copy = true;
+    }
+
+    /// Logs whether a peer's snapshot is on its way. Returns whether it may be installed, which it must not be before
+    /// a restart would know of it.
+    pub(super) fn follow_transfer(&mut self, is_copying: bool, services: &mut Services) -> bool {
+        self.provenance.current.is_copying = is_copying;
+        self.provenance.sync(services) && is_copying
+    }
+
+    pub(super) fn log_live_records(&self, services: &mut Services) {
+        self.provenance.log_live_records(services);
     }
 
     /// What has taken the place of damage should be compared soon.
@@ -201,8 +215,8 @@ impl ConsistencyChecks {
             latest: Some(digest),
             signature,
             is_running: false,
-            is_copy: self.is_copy,
-            computed_since: self.started_at.unwrap_or(digest.position).max(self.installed_at),
+            is_copy: self.provenance.current.is_copy,
+            computed_since: self.provenance.current.computed_since,
         };
         self.schedule.on_finished(now);
     }
@@ -225,7 +239,7 @@ impl ConsistencyChecks {
             // One that has sat out a dispute may have copied the other side at any time since this member was last
             // confirmed, and then have been confirmed by that side.
             let was_disputed = self.disputed_since.is_some_and(|position| position < own.position);
-            let agreed_until = self.confirmed.unwrap_or(0);
+            let agreed_until = self.provenance.current.agreed_until;
             let is_witness = |it: &&&CheckReport| {
                 !it.is_copy && (!was_disputed || it.computed_since <= agreed_until)
             };
@@ -238,7 +252,10 @@ impl ConsistencyChecks {
         }
         let is_confirmed = finders(own).count() + usize::from(quorums.is_voter()) >= majority;
         self.has_diverged &= !is_confirmed;
-        self.is_copy &= !is_confirmed;
+        if is_confirmed {
+            self.provenance.current.is_copy = false;
+            self.provenance.current.agreed_until = own.position;
+        }
         self.disputed_since =
             self.disputed_since.or(rivals.next().map(|it| it.position)).filter(|_| !is_confirmed);
         if is_confirmed
@@ -259,11 +276,16 @@ mod tests {
     /// Marks a digest as that of a copy.
     const COPY: u8 = 0x80;
 
+    fn first_boot() -> ConsistencyChecks {
+        let interval = Duration::from_secs(60);
+        ConsistencyChecks::new(interval, false, ProvenanceLog::default(), Instant::default())
+    }
+
     /// The verdict of the first of three, and whether it is confirmed and disputed, if the others have
     /// found those digests and it has found 0.
     fn judged(others: &[u8]) -> (Result<(), Diverged>, bool, bool) {
         let digest = |byte| StateDigest { epoch: 1, position: 7, bytes: 0, digest: [byte; 32] };
-        let mut checks = ConsistencyChecks::new(Duration::from_secs(60), false, Instant::default());
+        let mut checks = first_boot();
         checks.report.latest = Some(digest(0));
         let report = |&byte: &u8| CheckReport {
             latest: Some(digest(byte & !COPY)),
@@ -290,10 +312,9 @@ mod tests {
             |byte| Some(StateDigest { epoch: 1, position: 7, bytes: 0, digest: [byte; 32] });
         for (computed_since, verdict) in [(3, Diverged::Replaceable(7)), (4, Diverged::InDoubt(7))]
         {
-            let mut checks =
-                ConsistencyChecks::new(Duration::from_secs(60), false, Instant::default());
+            let mut checks = first_boot();
             (checks.report.latest, checks.disputed_since) = (digest(0), Some(5));
-            checks.confirmed = Some(3);
+            checks.provenance.current.agreed_until = 3;
             let others = [0, computed_since].map(|computed_since| CheckReport {
                 latest: digest(1),
                 computed_since,

@@ -395,7 +395,9 @@ impl Orderer {
         {
             self.transfers.on_level(log, services);
         }
-        self.transfers.poll(log, checkpoints, &mut **model, health, alarm, services);
+        let may_install = self.checks.follow_transfer(self.transfers.is_busy(log), services);
+        let idle = (may_install && checkpoints.is_idle()).then_some(&mut *checkpoints);
+        self.transfers.poll(log, idle, &mut **model, health, alarm, services);
         let decided_elsewhere = services.peers.furthest_decided(health.reachable);
         services.readiness.observe(
             alarm.now(),
@@ -419,6 +421,7 @@ impl Orderer {
             identity.log(services);
             timekeeper.log_live_records(services);
             self.repair.log_live_records(services);
+            self.checks.log_live_records(services);
             services.log_marks();
             for equivocation in services.penalties.equivocations().to_vec() {
                 services.log(&Record::Equivocation(equivocation.into()));

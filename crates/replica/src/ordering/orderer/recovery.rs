@@ -19,7 +19,7 @@ use crate::ordering::batcher::Batcher;
 use crate::ordering::catch_up::CatchUp;
 use crate::ordering::checkpoints::Checkpoints;
 use crate::ordering::clock::Clock;
-use crate::ordering::consistency::ConsistencyChecks;
+use crate::ordering::consistency::{ConsistencyChecks, ProvenanceLog};
 use crate::ordering::contacts::ContactTracker;
 use crate::ordering::disk_space::DiskSpace;
 use crate::ordering::identity::Identity;
@@ -35,8 +35,8 @@ use crate::ordering::skips::Skips;
 use crate::ordering::timekeeper::Timekeeper;
 use crate::ordering::transfer::Transfers;
 use crate::protocol::{
-    ClockAnchor, EpochNumber, FenceReason, LogPoint, Manifest, MarksByPeer, NodeIdentity, Record,
-    encode,
+    ClockAnchor, EpochNumber, FenceReason, LogPoint, Manifest, MarksByPeer, NodeIdentity,
+    Provenance, Record, encode,
 };
 use crate::storage::{AdmissionFile, FenceFile, LossFile, SkipFile};
 use crate::work::{MachineState, Report, Work};
@@ -67,6 +67,7 @@ pub(crate) struct Recovery {
     identity: Option<NodeIdentity>,
     clock_anchor: Option<ClockAnchor>,
     marks: MarksByPeer,
+    provenance: Option<Provenance>,
     /// The epoch of the records that are being read. The checkpoint may be ahead of it.
     logged_epoch: EpochNumber,
     checkpointed: LogPoint,
@@ -106,6 +107,7 @@ impl Recovery {
             identity: None,
             clock_anchor: None,
             marks: MarksByPeer::new(),
+            provenance: None,
             logged_epoch: 0,
             checkpointed: manifest.point(),
             has_met_damage: false,
@@ -160,6 +162,7 @@ impl Recovery {
             Record::Identity(identity) => self.take_identity(identity)?,
             Record::Clock(anchor) => self.clock_anchor = Some(anchor),
             Record::Marks(marks) => self.marks = marks,
+            Record::Provenance(provenance) => self.provenance = Some(provenance),
             Record::Diverged(position) if position < self.checkpointed.position => {}
             Record::Diverged(position) => self.diverged_at = Some(position),
             Record::StateGap(manifest) => self.cross_gap(&manifest, execute),
@@ -307,13 +310,15 @@ impl Recovery {
         // A learner that may not believe its peers must know whom to dial.
         let trusted = model.trusted_membership().filter(|_| identity.is_founded());
         let date_offset = log.control_state().date_offset;
+        let is_restart = incarnation > 1;
+        let provenance = ProvenanceLog::recover(self.provenance, self.checkpointed.position);
         let mut orderer = Orderer {
             batcher: Batcher::new(own_lane(&log, &identity)),
             reads: Reads::new(quorums, incarnation),
             catch_up: CatchUp::default(),
             checkpoints: Checkpoints::new(latest, self.checkpointed, quorums),
             transfers: Transfers::new(incarnation, identity.record().admission.since),
-            checks: ConsistencyChecks::new(limits.check_interval, incarnation > 1, time.now),
+            checks: ConsistencyChecks::new(limits.check_interval, is_restart, provenance, time.now),
             repair: Repair::new(incarnation, self.losses, model.believes_one_peer(), &services),
             shrinking: Default::default(),
             disk_space: DiskSpace::new(reserve),

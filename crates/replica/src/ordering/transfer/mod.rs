@@ -178,10 +178,11 @@ impl Transfers {
         self.abandon(self.latest, trust, services);
     }
 
+    /// A snapshot that is complete waits until it is given the `checkpoints`, which must be idle.
     pub(super) fn poll(
         &mut self,
         log: &mut ReplicatedLog,
-        checkpoints: &mut Checkpoints,
+        checkpoints: Option<&mut Checkpoints>,
         trust: &mut dyn SnapshotTrust,
         health: &ClusterHealth,
         alarm: &mut Alarm,
@@ -198,7 +199,8 @@ impl Transfers {
             DownloadStep::Ask(sender, id, answer) => {
                 services.outbox.send(sender, &Message::Transfer(Transfer::Fetch(id, answer)));
             }
-            DownloadStep::Install if checkpoints.is_idle() => {
+            DownloadStep::Install => {
+                let Some(checkpoints) = checkpoints else { return };
                 trust.on_download_ended(download.sender, alarm.now());
                 self.download = None;
                 self.draft_for = None;
@@ -206,7 +208,7 @@ impl Transfers {
                 log.execution.on_installing();
                 services.outbox.execute(Work::Install);
             }
-            DownloadStep::Install | DownloadStep::Wait => {}
+            DownloadStep::Wait => {}
             DownloadStep::Abandon => self.abandon_download(trust, services),
         }
     }
