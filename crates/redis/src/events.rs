@@ -65,6 +65,8 @@ pub(crate) enum EventKind {
     },
     /// Any key of that database may have come and gone.
     UnknownCreations(DbIndex),
+    /// A transaction begins in which that subscriber subscribes or unsubscribes.
+    Subscribing(u64),
     /// A transaction has left the subscriber with so many channels, patterns and shard channels.
     Subscriptions {
         number: u64,
@@ -213,6 +215,12 @@ impl Events {
     pub(crate) fn interrupt(&mut self, registration: Registration) {
         if Some(registration.server_id) == self.server_id {
             self.collected.push(Event(EventKind::Interrupt(registration.number)));
+        }
+    }
+
+    pub(crate) fn begin_subscribing(&mut self, registration: Registration) {
+        if Some(registration.server_id) == self.server_id {
+            self.announce(EventKind::Subscribing(registration.number));
         }
     }
 

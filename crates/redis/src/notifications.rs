@@ -25,7 +25,7 @@ const FREE_BYTES_MAX: usize = 1024;
 const STEPS_PER_BATCH: usize = 10_000_000;
 
 /// The swaps of one batch look for so many watched keys. Beyond that, a watch on an absent key fails.
-const WATCH_LOOKUPS_PER_BATCH: usize = 100_000;
+const WATCH_LOOKUPS_PER_BATCH: usize = 8192;
 
 /// The matching of patterns and of watched keys that is left to the current batch.
 pub(crate) struct Matching {

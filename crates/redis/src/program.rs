@@ -16,7 +16,7 @@
 //! |---|---|
 //! | `WATCH key...` | Reply with a [`Progress`] |
 //! | `CONFIG GET pattern` | Reply with a [`Progress`] that has all the replicated settings |
-//! | `EXEC watches items [attempt]` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`]. The [`Attempt`] names who subscribes in them |
+//! | `EXEC watches items [attempt]` | Run `items` unless a watch fails. Each watch is an item: key, [`Watch`]. The last word is there if they log in or subscribe, and is empty or an [`Attempt`] |
 //! | `AUTH user reply` | Among those items: the others run as the user with that id, and this is the reply to the login |
 //! | `ECHO reply` | The reply to a command that the session answered |
 //! | `UPLOAD outline` | Reserve the keys of a command that is too large for the log |
@@ -252,6 +252,11 @@ impl Attempt {
 /// Whether the first of `items` is an [`Attempt`], which is always alone in its program.
 pub(crate) fn is_attempt(items: &[u8]) -> bool {
     items.starts_with(b"\x03\x05VISIT")
+}
+
+/// Whether the first of `items` may wait, subscribe or log in, none of which a worker can do.
+pub(crate) fn must_run_inline(items: &[u8]) -> bool {
+    is_attempt(items) || items.starts_with(b"\x04\x04EXEC")
 }
 
 /// Renews a server's lease, and names the registrations that have left it.

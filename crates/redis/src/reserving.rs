@@ -4,7 +4,7 @@
 use hedgerow_machine::unless_damaged;
 
 use crate::budget::Budget;
-use crate::commands::{Call, Command, Handler, Keys, cache_script};
+use crate::commands::{self, Call, Command, Handler, Keys, cache_script};
 use crate::events::EventKind;
 use crate::interpreter::claim_of;
 use crate::item;
@@ -167,6 +167,11 @@ impl Keyspace {
                 turn: None,
             };
             _ = write(self, call, &mut Reply::new(Protocol::default(), false));
+            if name == "swapdb" {
+                // The worker's changes have been installed under the databases' earlier numbers.
+                let swapped = call.args.iter().filter_map(|word| commands::database(word).ok());
+                swapped.for_each(|db| self.events.announce(EventKind::UnknownCreations(db)));
+            }
         }
     }
 

@@ -198,3 +198,16 @@ fn a_transaction_subscribes_at_its_own_moment_and_only_if_it_runs() {
     assert_eq!(server.run("PUBLISH a m; PUBLISH news m"), ":0 :1");
     assert!(server.on(&mut client, "HELLO 2; GET k").ends_with("$1 w"));
 }
+
+#[test]
+fn a_message_from_before_a_transaction_comes_before_its_confirmation() {
+    let mut server = Server::new();
+    let mut client = server.connect_with_resp3();
+    server.on(&mut client, "SUBSCRIBE c; MULTI; UNSUBSCRIBE c");
+    let sent = requests(&mut client, "EXEC\n");
+    let [Request::Command(command)] = &sent[..] else { panic!("{sent:?}") };
+    server.run("PUBLISH c early");
+    client.on_reply(Ok(server.apply(command)));
+    let expected = ">3 $7 message $1 c $5 early *1 >3 $11 unsubscribe $1 c :0";
+    assert_eq!(server.on(&mut client, ""), expected);
+}

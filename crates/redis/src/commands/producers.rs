@@ -47,6 +47,10 @@ enum Insertion {
 }
 
 fn effect_of_zadd(db: &Database, key: &[u8], name: &[u8], score: f64, now: Millis) -> Insertion {
+    // A reserved set may be half installed.
+    if db.held_since(key).is_some() {
+        return Insertion::Elsewhere;
+    }
     let Ok(set) = db.read(key, Kind::SortedSet, now) else { return Insertion::Elsewhere };
     match (set.score(name), set.rank(name, score)) {
         (Some(old), _) if old == score => Insertion::None,

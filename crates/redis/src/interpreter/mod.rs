@@ -185,10 +185,11 @@ pub(crate) fn run<'i>(
     items: &'i [u8],
     reply: &mut Reply,
 ) -> Run<'i> {
-    let is_attempt = program::is_attempt(items);
     let allowance = match &access {
-        // A worker cannot wait, so a command that may block must not be sent to one for what others have written.
-        Access::Write(keyspace) if !is_attempt => keyspace.allowance_in_batch(),
+        // What no worker can do must not be sent to one for what others have written.
+        Access::Write(keyspace) if !program::must_run_inline(items) => {
+            keyspace.allowance_in_batch()
+        }
         access => access.get().slices.allowance,
     };
     let budgets = &Budgets::new(setting, allowance);
@@ -204,7 +205,7 @@ pub(crate) fn run<'i>(
         is_in_transaction: false,
         listener: None,
         is_in_script: false,
-        is_attempt,
+        is_attempt: program::is_attempt(items),
         written_bytes: 0,
         changes_memory: Gathered::default(),
         halt: None,

@@ -47,7 +47,7 @@ impl Interpreter<'_> {
         reply.array(item::split(items).count());
         self.set_savepoint();
         self.is_in_transaction = true;
-        self.listener = attempt.and_then(Attempt::decode).map(|it| it.registration);
+        self.begin_subscribing(attempt.and_then(Attempt::decode));
         let (mut words, mut items, mut prefetcher) = (Words::new(), items, Prefetcher::of(items));
         while self.halt.is_none() && item::take(&mut items, &mut words) {
             prefetcher.look_ahead(|| self.access.db(self.caller.db), items);
@@ -117,6 +117,13 @@ impl Interpreter<'_> {
         let call = Call { budget: &self.budgets.writes, ..call };
         commands::subscribe(keyspace, registration, call, Confirmations::InReply(reply))
             .or_else(|error| self.on_error(error, call.budget))
+    }
+
+    fn begin_subscribing(&mut self, attempt: Option<Attempt>) {
+        self.listener = attempt.map(|it| it.registration);
+        if let (Some(registration), Access::Write(keyspace)) = (self.listener, &mut self.access) {
+            keyspace.events.begin_subscribing(registration);
+        }
     }
 
     fn end_subscribing(&mut self) {

@@ -18,6 +18,8 @@ const SHOWN_NAME_CHARS_MAX: usize = 128;
 #[derive(Debug, Default)]
 pub(crate) struct Mail {
     messages: Output,
+    /// The messages that came before a transaction which subscribes or unsubscribes, and so precede its reply.
+    before_transaction: Output,
     /// What must come after the replies to all the commands that it has sent so far.
     after_replies: Output,
     /// Shows at once who holds the messages, which may be long before the session takes them.
@@ -47,6 +49,14 @@ impl Mail {
         self.take(|mail| &mut mail.messages)
     }
 
+    pub(crate) fn take_before_transaction(&mut self) -> Option<Output> {
+        self.take(|mail| &mut mail.before_transaction)
+    }
+
+    pub(super) fn on_transaction(&mut self) {
+        self.before_transaction.append(std::mem::take(&mut self.messages));
+    }
+
     pub(crate) fn take_after_replies(&mut self) -> Option<Output> {
         self.take(|mail| &mut mail.after_replies)
     }
@@ -68,7 +78,10 @@ impl Mail {
     }
 
     fn update_share(&mut self) {
-        let shared_bytes = self.messages.held().shared + self.after_replies.held().shared;
+        let shared_bytes = [&self.messages, &self.before_transaction, &self.after_replies]
+            .map(|it| it.held().shared)
+            .iter()
+            .sum();
         self.share.iter_mut().for_each(|share| share.set(shared_bytes));
     }
 

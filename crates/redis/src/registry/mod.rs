@@ -382,6 +382,9 @@ impl ConnectionRegistry {
             EventKind::InvalidateAll => tracking.invalidate_all(connections),
             EventKind::Created { db, key, version } => self.watched.on_created(*db, key, *version),
             EventKind::UnknownCreations(db) => self.watched.on_gap(*db),
+            EventKind::Subscribing(number) => {
+                registrations.get(number).inspect(|it| it.mailbox.mail().on_transaction());
+            }
             EventKind::Subscriptions { number, counts } => {
                 if let Some(registrant) = registrations.get(number) {
                     registrant.mailbox.profile().subscriptions = *counts;

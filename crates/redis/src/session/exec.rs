@@ -32,8 +32,15 @@ impl State {
         let (caller, writes) = (self.client.caller(), queue.writes);
         if queue.has_session_commands || watches.has_absent_keys() {
             self.client.begin_tentative();
-            let (items, attempt, doubts) = (Vec::new(), None, 0);
-            let mut sent = SentTransaction { caller, items, watches, writes, attempt, doubts };
+            let mut sent = SentTransaction {
+                caller,
+                items: Vec::new(),
+                watches,
+                writes,
+                attempt: None,
+                logs_in: !queue.verdicts.is_empty(),
+                doubts: 0,
+            };
             self.answer_session_commands(queue, &mut sent)
                 .inspect_err(|_| self.end_transaction(&sent, false))?;
             self.pipeline.observer.count_own(command, None);
@@ -52,8 +59,7 @@ impl State {
     }
 
     fn send_transaction(&mut self, sent: Box<SentTransaction>) {
-        let item = sent.watches.guard(&sent.items, sent.attempt);
-        self.pipeline.push_alone(sent.caller, &item, sent.writes);
+        self.pipeline.push_alone(sent.caller, &sent.item(), sent.writes);
         self.hold = Some(Hold::Exec(sent));
     }
 

@@ -112,13 +112,13 @@ impl Watches {
     }
 
     /// The item that runs `items` if every watch holds.
-    pub(super) fn guard(&self, items: &[u8], attempt: Option<Attempt>) -> Vec<u8> {
+    pub(super) fn guard(&self, items: &[u8], last_word: Option<&[u8]>) -> Vec<u8> {
         let mut watches = Vec::new();
         self.keys
             .iter()
             .for_each(|((_, key), watch)| item::push(&mut watches, &[key, &watch.encode()]));
-        match attempt {
-            Some(attempt) => item::encode(&[b"EXEC", &watches[..], items, &attempt.encode()]),
+        match last_word {
+            Some(word) => item::encode(&[b"EXEC", &watches[..], items, word]),
             None => item::encode(&[b"EXEC", &watches[..], items]),
         }
     }
@@ -136,10 +136,16 @@ pub(super) struct SentTransaction {
     pub(super) writes: bool,
     /// It has one if it subscribes or unsubscribes.
     pub(super) attempt: Option<Attempt>,
+    pub(super) logs_in: bool,
     pub(super) doubts: usize,
 }
 
 impl SentTransaction {
+    pub(super) fn item(&self) -> Vec<u8> {
+        let last_word = self.attempt.map(Attempt::encode).or(self.logs_in.then(Vec::new));
+        self.watches.guard(&self.items, last_word.as_deref())
+    }
+
     pub(super) fn held_bytes(&self) -> usize {
         self.items.len() + self.watches.held_bytes()
     }

@@ -222,6 +222,9 @@ impl State {
 
     /// Takes the `items` that such a transaction has run. An event has brought the counts of its subscriptions.
     pub(super) fn on_subscribing_transaction(&mut self, items: &[u8]) {
+        if let Some(messages) = self.client.mailbox.mail().take_before_transaction() {
+            self.pipeline.output.append(messages);
+        }
         for words in item::split(items) {
             if let (Ok(command), Some(listener)) = (Command::resolve(&words), &mut self.listener)
                 && matches!(command.handler, Handler::Session(SessionCommand::Subscribe))

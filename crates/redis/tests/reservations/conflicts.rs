@@ -179,9 +179,12 @@ fn a_reserved_hash_keeps_its_fields_and_a_reserved_sketch_its_bytes() {
 
 #[test]
 fn a_watch_fails_for_a_key_that_a_worker_has_created_and_removed() {
-    for (key, removal, reply) in
-        [("k", "'del', 'k'", "*-1"), ("k", "'flushdb'", "*-1"), ("j", "'flushdb'", "*1 +OK")]
-    {
+    for (key, removal, reply) in [
+        ("k", "'del', 'k'", "*-1"),
+        ("k", "'flushdb'", "*-1"),
+        ("j", "'flushdb'", "*1 +OK"),
+        ("k", "'swapdb', 0, 1", "*-1"),
+    ] {
         let mut pair = Pair::new();
         let mut watcher = pair.connect("SET other v; WATCH k");
         pair.finish(&mut watcher);

@@ -159,6 +159,10 @@ fn join_tokens(frame: &Frame) -> String {
 fn outcome(action: &Action, frame: Frame) -> Outcome {
     match (action, &frame) {
         (_, Frame::Error(text)) if text.starts_with("CLUSTERDOWN ") => Outcome::NotExecuted,
+        // The churn kills its own scripts, which is no failure of the cluster's.
+        (Action::Churn(_), Frame::Error(text)) if text.starts_with("ERR Script killed") => {
+            Outcome::Done
+        }
         (_, Frame::Error(text)) if text.starts_with("ERR Script killed") => Outcome::NotExecuted,
         (_, Frame::Error(text)) if text.starts_with("OOM ") => Outcome::NotExecuted,
         (_, Frame::Error(text)) if text.starts_with("EXECABORT ") && text.contains("OOM ") => {

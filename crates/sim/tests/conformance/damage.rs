@@ -24,7 +24,7 @@ pub(super) fn alter(world: &mut World, member: usize) {
         .unwrap();
 }
 
-fn with_a_stopped_member(size: usize) -> World {
+pub(super) fn with_a_stopped_member(size: usize) -> World {
     let mut world =
         started(with_frequent_checkpoints(Setup { audits_tables: false, ..local(size) }));
     call(&mut world, 0, "SET key precious");
@@ -42,7 +42,7 @@ pub(super) fn is_whole(world: &World, member: usize) -> bool {
     is_ready(world, member) && health(world, member) == Some(StoreHealth::Sound) && world.verify_store(member)
 }
 
-fn repairs(world: &World, member: usize) -> u64 {
+pub(super) fn repairs(world: &World, member: usize) -> u64 {
     world.status(member).map_or(0, |status| status.repairs)
 }
 
@@ -100,19 +100,6 @@ fn a_state_that_differs_from_a_quorums_is_replaced_even_across_a_restart() {
         assert_eq!((call(&mut world, 1, "GET key"), repairs(&world, 1)), ("$8 precious".into(), 1));
         world.check().unwrap();
     }
-}
-
-#[test]
-fn a_member_that_has_restarted_since_a_dispute_began_settles_it() {
-    let mut world = with_a_stopped_member(3);
-    world.crash(2, POWER_LOSS);
-    alter(&mut world, 1);
-    world.start(1).unwrap();
-    until(&mut world, |world| world.status(1).is_some_and(|it| it.is_disputed));
-    world.start(2).unwrap();
-    until(&mut world, |world| repairs(world, 1) == 1 && is_whole(world, 1));
-    assert_eq!(call(&mut world, 1, "GET key"), "$8 precious");
-    world.check().unwrap();
 }
 
 #[test]

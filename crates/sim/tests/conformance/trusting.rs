@@ -133,3 +133,17 @@ fn restarting_each_leader_never_renews_a_lease_and_an_idle_cluster_ends_it() {
     assert!(world.log_time() > before, "nobody has asked");
     assert_eq!(seconds_left(&mut world, 2, ask()), -1);
 }
+
+#[test]
+fn a_member_that_has_restarted_since_a_dispute_began_settles_it() {
+    let mut world = super::damage::with_a_stopped_member(3);
+    world.crash(2, POWER_LOSS);
+    super::damage::alter(&mut world, 1);
+    world.start(1).unwrap();
+    until(&mut world, |world| world.status(1).is_some_and(|it| it.is_disputed));
+    world.start(2).unwrap();
+    until(&mut world, |world| super::damage::repairs(world, 1) == 1 && super::damage::is_whole(world, 1));
+    assert_eq!(call(&mut world, 1, "GET key"), "$8 precious");
+    world.check().unwrap();
+}
+

@@ -63,6 +63,8 @@ impl Journal {
             Record::Batch(..) => self.flush_by(now + BATCH_LINGER),
             // Peers' marks rise with each of their writes, so writing for them would never end.
             Record::Marks(_) => {}
+            // A restart that misses it only assumes the worse.
+            Record::Provenance(provenance) if !provenance.is_copying => {}
             // A quorum's registers can always yield a decision again.
             Record::Decision(..) if self.open.len() < LAZY_BYTES_MAX && !self.is_full() => {}
             _ => self.flush_by(now),
