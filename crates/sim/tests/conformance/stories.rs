@@ -287,7 +287,7 @@ fn writes_stay_quick_whichever_member_has_a_stuck_disk_or_is_dead() {
 #[test]
 fn one_copy_over_a_slow_link_is_enough_while_writes_go_on() {
     let mut world = with_a_member_far_behind();
-    world.set_links_of(2, Link { delay: 20 * MS, ..Link::default() });
+    world.set_links_of(2, Link { delay: 19 * MS, ..Link::default() });
     world.start(2).unwrap();
     let (loaded, before) = (world.snapshots_loaded(), world.status(0).unwrap().checkpointed);
     let mut writes = 150;

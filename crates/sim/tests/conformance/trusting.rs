@@ -6,7 +6,7 @@ use hedgerow_etcd::Op;
 use hedgerow_etcd::proto::{GrantRequest, LeaseRequest, LeaseResponse};
 use hedgerow_replica::{Change, Limits};
 use hedgerow_sim::etcd::{order, response};
-use hedgerow_sim::{Arrivals, Crash, Setup, Traffic, World};
+use hedgerow_sim::{Arrivals, Crash, Link, Setup, Traffic, World};
 
 use super::local;
 use crate::common::*;
@@ -137,10 +137,13 @@ fn restarting_each_leader_never_renews_a_lease_and_an_idle_cluster_ends_it() {
 #[test]
 fn a_member_that_has_restarted_since_a_dispute_began_settles_it() {
     let mut world = super::damage::with_a_stopped_member(3);
-    world.crash(2, POWER_LOSS);
     super::damage::alter(&mut world, 1);
+    world.set_link(2, 1, Link::CUT);
     world.start(1).unwrap();
     until(&mut world, |world| world.status(1).is_some_and(|it| it.is_disputed));
+    world.run_for(SECOND);
+    world.crash(2, POWER_LOSS);
+    world.set_link(2, 1, Link::default());
     world.start(2).unwrap();
     until(&mut world, |world| super::damage::repairs(world, 1) == 1 && super::damage::is_whole(world, 1));
     assert_eq!(call(&mut world, 1, "GET key"), "$8 precious");
