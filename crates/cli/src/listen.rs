@@ -3,6 +3,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use anyhow::Context;
+use hedgerow_settings::number_or_text;
 use serde::{Deserialize, Deserializer};
 use tokio::net::{TcpListener, lookup_host};
 
@@ -14,6 +15,9 @@ impl FromStr for ListenAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.contains("://") {
+            return Err("expected PORT or HOST:PORT, and no URL");
+        }
         let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
         let port: u16 =
             port.parse().map_err(|_| "expected PORT or HOST:PORT, with a port up to 65535")?;
@@ -21,19 +25,11 @@ impl FromStr for ListenAddress {
     }
 }
 
+const EXPECTED_IN_FILE: &str = "expected PORT or \"HOST:PORT\", with a port up to 65535";
+
 impl<'de> Deserialize<'de> for ListenAddress {
     fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "expected PORT or \"HOST:PORT\", with a port up to 65535")]
-        enum Written {
-            Port(u16),
-            Text(String),
-        }
-
-        match Written::deserialize(value)? {
-            Written::Port(port) => Ok(Self::loopback(port)),
-            Written::Text(text) => text.parse().map_err(serde::de::Error::custom),
-        }
+        number_or_text::<u16, _, _>(value, EXPECTED_IN_FILE)
     }
 }
 
@@ -76,6 +72,46 @@ impl ListenAddress {
         rustix::net::listen(&listener, 4096)?;
         Ok(listener)
     }
+}
+
+/// Where etcd's clients are served. They are given URLs, so one is taken here too.
+#[derive(Clone, Debug)]
+pub(crate) struct ClientUrl {
+    pub(crate) address: ListenAddress,
+    /// Whether it is `https`, if it has a scheme.
+    pub(crate) is_secure: Option<bool>,
+}
+
+impl FromStr for ClientUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (is_secure, address) = match text.trim().split_once("://") {
+            None => (None, text),
+            Some((scheme @ ("http" | "https"), rest)) => {
+                (Some(scheme == "https"), rest.trim_end_matches('/'))
+            }
+            Some(_) => return Err("a URL must start with http:// or https://"),
+        };
+        Ok(Self { address: address.parse()?, is_secure })
+    }
+}
+
+impl<'de> Deserialize<'de> for ClientUrl {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        number_or_text::<u16, _, _>(value, EXPECTED_IN_FILE)
+    }
+}
+
+/// The URLs in a list with commas, which others are told to call.
+pub(crate) fn advertised_urls(list: &str) -> anyhow::Result<Vec<String>> {
+    let check = |url: &str| {
+        let is_sound =
+            url.parse::<url::Url>().is_ok_and(|it| matches!(it.scheme(), "http" | "https"));
+        anyhow::ensure!(is_sound, "{url:?} must be a URL that starts with http:// or https://");
+        Ok(url.to_owned())
+    };
+    list.split(',').map(str::trim).filter(|url| !url.is_empty()).map(check).collect()
 }
 
 /// Consecutive ports on loopback. Holding them keeps them from being chosen for something else.

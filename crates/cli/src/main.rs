@@ -12,6 +12,8 @@ mod settings;
 mod signal;
 mod supervisor;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -19,10 +21,11 @@ use clap::{CommandFactory, Parser};
 use crate::arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let outcome = match Arguments::parse_from(words()).command {
         Command::Dev(dev) => block_on(commands::dev::run(dev)),
         Command::Init(init) => commands::init::run(&init),
         Command::Serve(serve) => block_on(commands::serve::run(serve)),
+        Command::Etcd { flags } => block_on(commands::etcd::run(flags)),
         Command::Proxy(proxy) => block_on(commands::proxy::run(proxy)),
         Command::Keygen { file } => commands::keys::keygen(&file),
         Command::Client(command) => block_on(commands::keys::client(command)),
@@ -64,6 +67,16 @@ fn main() -> ExitCode {
     let error = outcome.and_then(|()| output::ensure_nothing_was_lost()).err();
     logging::finish(error.as_ref().map(|error| format!("error: {}", output::describe(error))));
     if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// The command line. A program that is called `etcd` has that as its subcommand.
+fn words() -> Vec<OsString> {
+    let mut words = Vec::from_iter(std::env::args_os());
+    if words.first().is_some_and(|program| Path::new(program).file_name() == Some("etcd".as_ref()))
+    {
+        words.insert(1, "etcd".into());
+    }
+    words
 }
 
 /// One thread carries a member's clients, peers and replica, since waking another core costs

@@ -9,14 +9,14 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 use hedgerow::MEMORY_BYTES_MIN;
-use hedgerow_net::{ClientTls, KeyFiles};
+use hedgerow_net::{ClientTls, KeyFiles, TlsPolicy};
 use hedgerow_redis::ServerInfo;
-use hedgerow_server::etcd::Port;
+use hedgerow_server::etcd::{Listener, Port, Retention, Terms};
 use hedgerow_server::redis::{Ports, UnixSocket};
-use hedgerow_settings::SettingsFile;
-use serde::Deserialize;
+use hedgerow_settings::{SettingsFile, number_or_text};
+use serde::{Deserialize, Deserializer};
 
-use crate::listen::ListenAddress;
+use crate::listen::{ClientUrl, ListenAddress, advertised_urls};
 
 const DEFAULT_FILE: &str = "serve.toml";
 
@@ -32,12 +32,19 @@ pub(crate) struct Settings {
     /// Also serve Redis clients at a Unix socket with this path, without TLS
     #[arg(long, env = "HEDGEROW_REDIS_SOCKET", value_name = "PATH")]
     redis_socket: Option<PathBuf>,
-    /// Serve etcd clients at HOST:PORT, or on loopback at PORT
+    /// Serve etcd clients at HOST:PORT or a URL, or on loopback at PORT
     #[arg(long, env = "HEDGEROW_ETCD", value_name = "ADDR")]
-    pub(crate) etcd: Option<ListenAddress>,
-    /// What etcd's list of members gives as this one's client URL [default: from --etcd]
+    pub(crate) etcd: Option<ClientUrl>,
+    /// What etcd's list of members gives as this one's client URLs, with commas between [default: from --etcd]
     #[arg(long, env = "HEDGEROW_ETCD_URL", value_name = "URL")]
     etcd_url: Option<String>,
+    /// Compact etcd's history by itself, and keep a time such as 1h or a number of revisions
+    #[arg(long, env = "HEDGEROW_ETCD_RETENTION", value_name = "TIME|COUNT")]
+    etcd_retention: Option<KeptHistory>,
+    /// Answer etcd's serializable reads without a quorum, and so perhaps with old data
+    #[arg(long, env = "HEDGEROW_ETCD_STALE_READS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    etcd_stale_reads: Option<bool>,
     /// Serve the dashboard, metrics, status and health checks at HOST:PORT, or on loopback at PORT
     #[arg(long, env = "HEDGEROW_HTTP", value_name = "ADDR")]
     pub(crate) http: Option<ListenAddress>,
@@ -111,6 +118,31 @@ impl TryFrom<String> for MemorySize {
     }
 }
 
+/// How much of etcd's history is kept.
+#[derive(Clone, Copy)]
+struct KeptHistory(Retention);
+
+impl FromStr for KeptHistory {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text.trim().parse(), humantime::parse_duration(text.trim())) {
+            (Ok(count @ 1..), _) => Ok(Self(Retention::Revisions(count))),
+            (_, Ok(period)) if !period.is_zero() => Ok(Self(Retention::Period(period))),
+            _ => Err("expected a time such as 1h, or a number of revisions, above zero"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for KeptHistory {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        number_or_text::<u64, _, _>(
+            value,
+            "expected a time such as \"1h\", or a number of revisions",
+        )
+    }
+}
+
 /// How the lines of the log are written.
 #[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -144,6 +176,8 @@ impl Settings {
             redis_socket: self.redis_socket.or(beside(file.redis_socket)),
             etcd: self.etcd.or(file.etcd),
             etcd_url: self.etcd_url.or(file.etcd_url),
+            etcd_retention: self.etcd_retention.or(file.etcd_retention),
+            etcd_stale_reads: self.etcd_stale_reads.or(file.etcd_stale_reads),
             http: self.http.or(file.http),
             peer_listen: self.peer_listen.or(file.peer_listen),
             data: self.data.or(beside(file.data)),
@@ -201,9 +235,11 @@ impl Settings {
     fn client_tls(&self, protocols: &'static [&str]) -> anyhow::Result<Option<ClientTls>> {
         let authority = self.client_ca.clone();
         match (self.tls_cert.clone(), self.tls_key.clone()) {
-            (Some(certificate), Some(key)) => {
-                Ok(Some(ClientTls::new(KeyFiles { certificate, key, authority }, protocols)?))
-            }
+            (Some(certificate), Some(key)) => Ok(Some(ClientTls::new(
+                KeyFiles { certificate, key, authority },
+                protocols,
+                TlsPolicy::default(),
+            )?)),
             (None, None) if authority.is_none() => Ok(None),
             _ => bail!("TLS needs both --tls-cert and --tls-key"),
         }
@@ -212,8 +248,12 @@ impl Settings {
     async fn check_exposure(&self) -> anyhow::Result<()> {
         let is_allowed =
             self.requires_auth() || self.client_ca.is_some() || self.allow_anonymous == Some(true);
-        for address in
-            self.redis.iter().chain(&self.sentinel).chain(&self.etcd).filter(|_| !is_allowed)
+        for address in self
+            .redis
+            .iter()
+            .chain(&self.sentinel)
+            .chain(self.etcd.iter().map(|it| &it.address))
+            .filter(|_| !is_allowed)
         {
             ensure!(
                 address.is_loopback().await?,
@@ -226,12 +266,33 @@ impl Settings {
 
     pub(crate) async fn open_etcd_port(&self) -> anyhow::Result<Option<Port>> {
         self.check_exposure().await?;
-        let url = self.etcd_url.as_deref().map(|url| url.trim().to_owned());
-        let is_url = |url: &String| ["http://", "https://"].iter().any(|it| url.starts_with(it));
-        ensure!(url.iter().all(is_url), "--etcd-url must start with http:// or https://");
-        let (tls, requires_auth) = (self.client_tls(&["h2", "http/1.1"])?, self.requires_auth());
-        let listener = ListenAddress::bind_if_given(&self.etcd, "etcd clients").await?;
-        Ok(listener.map(|listener| Port { listener, tls, url, requires_auth }))
+        let urls = advertised_urls(self.etcd_url.as_deref().unwrap_or_default())
+            .context("in --etcd-url")?;
+        let tls = self.client_tls(Listener::PROTOCOLS)?;
+        let Some(ClientUrl { address, is_secure }) = &self.etcd else {
+            if std::env::var_os("ETCD_LISTEN_CLIENT_URLS").is_some() {
+                tracing::warn!(
+                    "only `hedgerow etcd` reads etcd's variables, so there is no etcd port; give --etcd"
+                );
+            }
+            return Ok(None);
+        };
+        match (is_secure, &tls) {
+            (Some(true), None) => bail!("--etcd is https://, which needs --tls-cert and --tls-key"),
+            (Some(false), Some(_)) => {
+                bail!("--etcd is http://, but --tls-cert makes the port https://")
+            }
+            _ => {}
+        }
+        let terms = Terms {
+            requires_auth: self.requires_auth(),
+            serves_stale_reads: self.etcd_stale_reads == Some(true),
+            retention: self.etcd_retention.map(|it| it.0),
+            ..Terms::default()
+        };
+        let listener =
+            Listener { socket: address.bind("etcd clients").await?, tls, is_for_monitoring: false };
+        Ok(Some(Port { listeners: vec![listener], urls, terms }))
     }
 
     pub(crate) async fn open_redis_ports(&self) -> anyhow::Result<Option<Ports>> {

@@ -1,6 +1,10 @@
 //! The etcd port of real processes: the quota, partitions, restores and rights.
 
+mod drop_in;
+mod maintenance;
 mod rights;
+mod transport;
+mod watches;
 
 use std::sync::LazyLock;
 
@@ -39,8 +43,7 @@ impl Client {
 
     /// As Patroni reads.
     fn get(&self, key: &'static str) -> Result<Vec<u8>, Error> {
-        let range = RangeRequest { key: key.into(), serializable: true, ..Default::default() };
-        self.call("KV/Range", range).map(|it: RangeResponse| it.kvs[0].value.to_vec())
+        self.call("KV/Range", serializable(key)).map(|it: RangeResponse| it.kvs[0].value.to_vec())
     }
 
     /// Makes a call that may wait. `method` is its whole name.
@@ -89,6 +92,10 @@ impl Client {
     }
 }
 
+fn serializable(key: &'static str) -> RangeRequest {
+    RangeRequest { key: key.into(), serializable: true, ..Default::default() }
+}
+
 /// A call that is under way.
 struct Call(JoinHandle<Result<(), Error>>);
 
@@ -114,6 +121,9 @@ fn past_the_quota_reads_and_deletes_work_and_writes_come_back_after_a_compaction
     assert!(call(&mut cluster.client(1).unwrap(), "SET shares quota").starts_with("-OOM"));
     let alarms = || client.call::<AlarmResponse>("Maintenance/Alarm", ()).unwrap().alarms.len();
     assert_eq!((alarms(), client.get("kept")), (1, Ok(b"value".into())));
+    let health = |query| http_get(cluster.etcd_ports[0], &format!("/health{query}")).unwrap();
+    assert_eq!(health(""), (503, r#"{"health":"false","reason":"ALARM NOSPACE"}"#.into()));
+    assert_eq!(health("?exclude=NOSPACE").0, 200);
 
     let junk = DeleteRequest { key: "junk".into(), range_end: "junl".into(), prev_kv: false };
     let revision = client.call::<Done>("KV/DeleteRange", junk).unwrap().header.unwrap().revision;
@@ -246,8 +256,11 @@ fn a_transaction_that_compares_and_deletes_many_keys_runs_whole() {
     };
     let delete =
         request_op::Request::RequestDeleteRange(DeleteRequest { key, range_end, prev_kv: true });
-    let txn =
-        TxnRequest { compare: vec![are_unchanged], success: vec![op(delete)], failure: Vec::new() };
+    let txn = TxnRequest {
+        compare: vec![are_unchanged],
+        success: vec![op(delete)],
+        ..Default::default()
+    };
     let done: TxnResponse = client.call("KV/Txn", txn).unwrap();
     let Some(response_op::Response::ResponseDeleteRange(deleted)) = &done.responses[0].response
     else {

@@ -74,6 +74,12 @@ pub enum Op {
     Survey,
     /// Runs the transaction of a `Survey`, which then need look only at the keys that have changed since.
     SurveyedTxn,
+    /// Answers the read in a `RequestOp`, and leaves the caller's token as it is, which takes no quorum.
+    ReadWithoutUpkeep,
+    /// A compaction of the server's own, which needs no rights.
+    AutoCompact,
+    /// Raises or ends an alarm, and answers with it if that has changed anything.
+    SetAlarm,
 }
 
 /// Stands for a token.
@@ -143,6 +149,7 @@ impl Op {
     pub(crate) fn only_reads(self) -> bool {
         use Op::*;
         matches!(self, Range | LeaseTimeToLive | LeaseLeases | Page | PasswordHash | Survey)
+            || self == ReadWithoutUpkeep
             || matches!(self, AuthStatus | UserGet | UserList | RoleGet | RoleList)
             || matches!(self, Ping | MayRead | MayAdminister | MayCopy | MayEnter | MayWrite)
     }
@@ -186,7 +193,8 @@ mod tests {
              LeaseTimeToLive LeaseLeases AuthEnable AuthDisable AuthStatus UserAdd UserGet UserList \
              UserDelete UserChangePassword UserGrantRole UserRevokeRole RoleAdd RoleGet RoleList \
              RoleDelete RoleGrantPermission RoleRevokePermission Ping MayRead MayAdminister MayCopy \
-             Page PasswordHash LogIn Announce Import MayEnter MayWrite Withdraw Survey SurveyedTxn "
+             Page PasswordHash LogIn Announce Import MayEnter MayWrite Withdraw Survey SurveyedTxn \
+             ReadWithoutUpkeep AutoCompact SetAlarm "
         );
         let (token_hash, certified) = (Some(*b"0123456789abcdef"), Some("me".into()));
         let caller = Caller { is_stranger: true, token_hash, certified };

@@ -20,14 +20,18 @@ pub struct Code(pub u8);
 
 #[allow(missing_docs, reason = "they are named as in gRPC")]
 impl Code {
+    pub const OK: Self = Self(0);
+    pub const CANCELLED: Self = Self(1);
     pub const UNKNOWN: Self = Self(2);
     pub const INVALID_ARGUMENT: Self = Self(3);
+    pub const DEADLINE_EXCEEDED: Self = Self(4);
     pub const NOT_FOUND: Self = Self(5);
     pub const PERMISSION_DENIED: Self = Self(7);
     pub const RESOURCE_EXHAUSTED: Self = Self(8);
     pub const FAILED_PRECONDITION: Self = Self(9);
     pub const OUT_OF_RANGE: Self = Self(11);
     pub const UNIMPLEMENTED: Self = Self(12);
+    pub const INTERNAL: Self = Self(13);
     pub const UNAVAILABLE: Self = Self(14);
     pub const DATA_LOSS: Self = Self(15);
     pub const UNAUTHENTICATED: Self = Self(16);
@@ -35,6 +39,10 @@ impl Code {
     /// Its name in Go, and what the JSON gateway answers for it.
     pub fn name_and_http_status(self) -> (&'static str, u16) {
         match self {
+            Self::OK => ("OK", 200),
+            Self::CANCELLED => ("Canceled", 499),
+            Self::DEADLINE_EXCEEDED => ("DeadlineExceeded", 504),
+            Self::INTERNAL => ("Internal", 500),
             Self::INVALID_ARGUMENT => ("InvalidArgument", 400),
             Self::NOT_FOUND => ("NotFound", 404),
             Self::PERMISSION_DENIED => ("PermissionDenied", 403),
@@ -84,6 +92,7 @@ errors! {
         NO_PERMISSION_GIVEN = "permission not given",
         LOGIN_FAILED = "authentication failed, invalid user ID or password",
         ROOT_NEEDED = "invalid auth management",
+        BAD_MEMBER_URLS = "given member URLs are invalid",
     }
     OUT_OF_RANGE {
         COMPACTED = "mvcc: required revision has been compacted",
@@ -102,6 +111,7 @@ errors! {
     }
     NOT_FOUND {
         NO_LEASE = "requested lease not found",
+        NO_MEMBER = "member not found",
     }
     FAILED_PRECONDITION {
         LEASE_EXISTS = "lease already exists",
@@ -114,6 +124,16 @@ errors! {
         ROLE_NOT_GRANTED = "role is not granted to the user",
         PERMISSION_NOT_GRANTED = "permission is not granted to the role",
         AUTH_DISABLED = "authentication is not enabled",
+        PEER_URL_EXISTS = "Peer URLs already exists",
+        TOO_FEW_STARTED = "re-configuration failed due to not enough started members",
+        NOT_LEARNER = "can only promote a learner member",
+        LEARNER_NOT_READY = "can only promote a learner member which is in sync with leader",
+        IS_LEARNER = "rpc not supported for learner",
+        NOT_LEADER = "not leader",
+        BAD_TRANSFEREE = "bad leader transferee",
+    }
+    DATA_LOSS {
+        CORRUPT = "corrupt cluster",
     }
     PERMISSION_DENIED {
         DENIED = "permission denied",
@@ -126,6 +146,7 @@ errors! {
         NO_LEADER = "no leader",
         TIMED_OUT = "request timed out",
         STOPPED = "server stopped",
+        UNHEALTHY = "unhealthy cluster",
         BEING_DELETED = "some of the keys are being deleted",
         NEEDS_SURVEY = "the comparisons pass over too many keys to be made at once",
         RESTORED = "the cluster has just been restored",

@@ -5,7 +5,7 @@ use prost::Message;
 
 use crate::Op;
 use crate::proto::request_op::Request;
-use crate::proto::{DeleteRequest, RangeRequest, Survey, TxnRequest};
+use crate::proto::{DeleteRequest, RangeRequest, RequestOp, Survey, TxnRequest};
 
 pub(crate) fn summarize(op: Op, request: &[u8]) -> RequestSummary {
     let mut keys = Vec::new();
@@ -13,6 +13,7 @@ pub(crate) fn summarize(op: Op, request: &[u8]) -> RequestSummary {
         Op::Survey | Op::SurveyedTxn => {
             return summarize(Op::Txn, &Survey::decode(request).unwrap_or_default().txn);
         }
+        Op::ReadWithoutUpkeep => "Range".into(),
         Op::Page => "Watch".into(),
         _ => format!("{op:?}"),
     };
@@ -20,6 +21,7 @@ pub(crate) fn summarize(op: Op, request: &[u8]) -> RequestSummary {
         Op::Range => RangeRequest::decode(request).ok().map(Request::RequestRange),
         Op::DeleteRange => DeleteRequest::decode(request).ok().map(Request::RequestDeleteRange),
         Op::Txn => TxnRequest::decode(request).ok().map(Request::RequestTxn),
+        Op::ReadWithoutUpkeep => RequestOp::decode(request).ok().and_then(|it| it.request),
         _ => None,
     };
     request.iter().for_each(|request| collect_keys(request, &mut keys));
@@ -46,7 +48,7 @@ fn collect_keys(request: &Request, keys: &mut Vec<Vec<u8>>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::{Compare, PutRequest, RequestOp};
+    use crate::proto::{Compare, PutRequest};
 
     #[test]
     fn a_surveyed_transaction_is_shown_with_the_keys_of_its_comparisons_and_both_branches() {
@@ -56,8 +58,9 @@ mod tests {
         };
         let compare =
             vec![Compare { key: "a".into(), range_end: "b".into(), ..Default::default() }];
-        let txn =
-            TxnRequest { compare, success: put("c"), failure: put("d") }.encode_to_vec().into();
+        let txn = TxnRequest { compare, success: put("c"), failure: put("d"), ops_max: 0 }
+            .encode_to_vec()
+            .into();
         let summary = summarize(Op::Survey, &Survey { txn, ..Default::default() }.encode_to_vec());
         assert_eq!(summary.command, "Txn");
         assert_eq!(summary.keys, [&b"a to b"[..], b"c", b"d"]);

@@ -103,7 +103,7 @@ fn etcd_seeds() -> Vec<Vec<u8>> {
     let txn = TxnRequest {
         compare: vec![Compare { key: "a".into(), version: 1, ..Default::default() }],
         success: ops.map(|it| RequestOp { request: Some(it) }).into(),
-        failure: Vec::new(),
+        ..Default::default()
     };
     let kv = KeyValue { key: "b".into(), version: 1, mod_revision: 3, ..Default::default() };
     let lease = ImportedLease { id: 2, ttl: 5, seconds_left: 4 };

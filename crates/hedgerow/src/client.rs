@@ -60,7 +60,9 @@ impl Client {
     pub async fn submit_for(&self, requester: Option<Arc<Requester>>, request: Request) -> Pending {
         let (bytes, if_stopped) = match &request {
             Request::Command(command) => (command.len(), RequestError::OutcomeUnknown),
-            Request::Query(query) => (query.len(), RequestError::NotExecuted),
+            Request::Query(query) | Request::LocalQuery(query) => {
+                (query.len(), RequestError::NotExecuted)
+            }
             other => unreachable!("this release has no request {other:?}"),
         };
         self.hand_over(request.into(), bytes, requester, if_stopped).await

@@ -16,6 +16,8 @@ mod admin;
 mod check;
 mod client;
 mod cluster;
+#[doc(hidden)]
+pub mod drop_in;
 mod error;
 mod host;
 mod node;
@@ -43,4 +45,6 @@ pub use hedgerow_net::Timings;
 #[doc(hidden)]
 pub use host::Requester;
 pub use node::{MEMORY_BYTES_MIN, Node, Options};
-pub use status::{Conflict, Halt, LargeClient, LargeCommand, MemberStatus, MemoryStatus, Status};
+pub use status::{
+    Conflict, Halt, LargeClient, LargeCommand, MemberStatus, MemoryStatus, Status, Traffic,
+};

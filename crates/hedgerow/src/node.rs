@@ -108,6 +108,7 @@ impl Node {
         options: Options,
     ) -> Result<Self, Error> {
         let node_directory = NodeDirectory::read(directory)?;
+        node_directory.check_not_superseded()?;
         let (endpoint, data_path) = (node_directory.endpoint()?, options.data_of(&node_directory));
         let data = Arc::new(node_directory.lock_data(&data_path)?.surviving_read_faults());
         let owns_directory = node_directory.has_claimed(&data_path);
@@ -153,7 +154,7 @@ impl Node {
         Ok(Self { client: Client { host }, hash_key, outcome: task.spawn() })
     }
 
-    fn calls(&self) -> WeakCalls {
+    pub(crate) fn calls(&self) -> WeakCalls {
         WeakCalls(self.client.host.calls.downgrade())
     }
 

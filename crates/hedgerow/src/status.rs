@@ -4,10 +4,10 @@ use std::time::Duration;
 use hedgerow_consensus::{Evidence, MemberIndex, Topic};
 use hedgerow_machine::memory::{ClientMemory, MemoryBudget};
 use hedgerow_net::Timings;
-use hedgerow_replica::{Equivocation, PeerStatus, StoreHealth};
+use hedgerow_replica::{Contact, Equivocation, MemberId, PeerStatus, StoreHealth};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Hex, NodeDirectory};
+use crate::cluster::{Hex, NodeDirectory, is_unstarted};
 
 /// A disk or a link is slow if it takes this long, and four times as long as the quickest.
 const SLOW_US: u64 = 100_000;
@@ -49,6 +49,8 @@ pub struct Status {
     pub rejoining: bool,
     /// The member that is preferred as proposer. Rabia has none, nor has RACS in a fallback.
     pub leader: Option<String>,
+    /// How many new leaders this member has seen since it started, with its first.
+    pub leader_changes: u64,
     /// The members in the order in which they propose: the leader, and then those that hedge.
     pub schedule: Vec<String>,
     /// How many decisions this member has seen since it started, or since the epoch did.
@@ -64,6 +66,8 @@ pub struct Status {
     /// How many decisions this member has applied. Members at rest at one number have the same
     /// state.
     pub applied: u64,
+    /// How many it has taken from the log, with those that it has yet to apply.
+    pub delivered: u64,
     /// How many of them its last checkpoint holds. A restart replays the others from its log.
     pub checkpointed: u64,
     /// Whether it is saving a checkpoint, or installing a peer's.
@@ -101,6 +105,12 @@ pub struct Status {
     pub writes: Timings,
     /// The queries that it has answered.
     pub reads: Timings,
+    /// How many commands wait for their answers.
+    pub pending_writes: u64,
+    /// The writes of its log, each with its sync.
+    pub log_syncs: Timings,
+    /// The checkpoints that it has saved.
+    pub checkpoints: Timings,
     /// The oldest 16 requests that are on this member's workers, or wait for one.
     pub large_commands: Vec<LargeCommand>,
     /// This member's memory budget, and who uses it.
@@ -193,6 +203,8 @@ pub struct MemberStatus {
     pub supported_version: Option<u32>,
     /// Whether it has a vote. In a new cluster nobody does until all the members have met.
     pub voter: bool,
+    /// Whether it gets none until it is promoted through etcd's API.
+    pub learner: bool,
     /// Whether messages pass both ways. If not, what follows is as it last was.
     pub reachable: bool,
     /// How many decisions it has applied.
@@ -215,6 +227,38 @@ pub struct MemberStatus {
     pub clock_skew_us: i64,
     /// Its own round trips to the members that it reaches, in microseconds.
     pub links: BTreeMap<String, u64>,
+    /// What has passed between the two.
+    pub traffic: Traffic,
+}
+
+/// The messages between a member and one peer, since the member started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// The size of those that it has sent.
+    pub sent_bytes: u64,
+    /// The size of those that it has received.
+    pub received_bytes: u64,
+    /// How many it has dropped, since the peer was not connected or did not read.
+    pub unsent_messages: u64,
+}
+
+impl MemberStatus {
+    /// Its [`id`](Self::id) as a number.
+    pub fn number(&self) -> u64 {
+        u64::from_str_radix(&self.id, 16).unwrap_or_default()
+    }
+
+    /// Whether it was added through etcd's API, and has yet to start and give its name.
+    pub fn is_unstarted(&self) -> bool {
+        is_unstarted(&self.name, MemberId(self.number()))
+    }
+
+    pub(crate) fn contact(&self) -> Contact {
+        let (name, address) = (self.name.clone(), self.address.clone());
+        Contact { id: MemberId(self.number()), name, address, key: None }
+    }
 }
 
 /// Proof that a member of a HotStuff cluster has lied.
@@ -280,6 +324,7 @@ impl Status {
             address: node_directory.settings.route_to(peer.contact.clone()).address,
             supported_version: peer.supported.map(u32::from),
             voter: peer.is_voter,
+            learner: peer.is_held,
             reachable: peer.reachable,
             applied: peer.applied,
             lagging: peer.is_lagging,
@@ -291,6 +336,7 @@ impl Status {
             sync_us: peer.sync_time.as_micros() as u64,
             clock_skew_us: peer.clock_skew_micros,
             links: peer.round_trips.iter().filter_map(link).collect(),
+            traffic: Traffic::default(),
         };
         let members = Vec::from_iter(seen.members.iter().map(member));
         let name = |member: MemberIndex| members[member.index()].name.clone();
@@ -390,11 +436,10 @@ impl Status {
                 .chain(unrepaired)
                 .chain(lies)
                 .collect(),
-            large_commands: Vec::new(),
-            memory: MemoryStatus::default(),
-            writes: Timings::default(),
-            reads: Timings::default(),
+            leader_changes: seen.leader_changes,
+            delivered: seen.delivered,
             members,
+            ..Self::default()
         }
     }
 }

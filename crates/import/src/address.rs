@@ -7,7 +7,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 
-use crate::Import;
+use crate::{ETCD, ETCD_ALIAS, Import};
 
 /// Its name, which with an `s` stands for TLS, and its usual port.
 pub(super) type Scheme = (&'static str, u16);
@@ -29,7 +29,9 @@ impl Address {
         let expected =
             || format!("expected {name}://[USER:PASSWORD@]HOST[:PORT], or {name}s:// for TLS");
         let (scheme, rest) = url.trim().split_once("://").with_context(expected)?;
-        ensure!(matches!(scheme.strip_prefix(name), Some("" | "s")), expected());
+        let is_etcds_own = name == ETCD.0 && scheme.starts_with(ETCD_ALIAS);
+        let suffix = scheme.strip_prefix(if is_etcds_own { ETCD_ALIAS } else { name });
+        ensure!(matches!(suffix, Some("" | "s")), expected());
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (place, db) = rest.split_once('/').unwrap_or((rest, ""));
         let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
@@ -39,7 +41,7 @@ impl Address {
         let login = login.splitn(2, ':').filter(|it| !it.is_empty());
         let db = (!db.is_empty()).then(|| db.parse()).transpose();
         Ok(Self {
-            has_tls: scheme != name,
+            has_tls: suffix == Some("s"),
             login: login.map(|it| percent_decode_str(it).collect()).collect(),
             host: host.trim_matches(['[', ']']).into(),
             port,
@@ -98,6 +100,14 @@ mod tests {
             parse("redis://app:a/b@[::1]/").unwrap(),
             (false, vec!["app".into(), "a/b".into()], "::1".into(), 6379, None)
         );
+        for (url, has_tls) in
+            [("http://db:2379/", false), ("https://db", true), ("etcds://db", true)]
+        {
+            assert_eq!(
+                Address::parse(url, ETCD).map(|it| (it.has_tls, it.port)).unwrap(),
+                (has_tls, 2379)
+            );
+        }
         for url in ["db:6379", "http://:secret@db", "redis://:secret@db:port", "redis://db/x"] {
             assert!(!format!("{:#}", parse(url).unwrap_err()).contains("secret"));
         }

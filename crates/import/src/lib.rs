@@ -19,6 +19,9 @@ pub use self::report::Report;
 const REDIS: Scheme = ("redis", 6379);
 const ETCD: Scheme = ("etcd", 2379);
 
+/// The scheme that etcd's own tools have for it.
+const ETCD_ALIAS: &str = "http";
+
 /// For each answer.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -44,7 +47,7 @@ pub fn run(
     report: &mut Report,
     progress: &mut dyn FnMut(u64, u64),
 ) -> anyhow::Result<()> {
-    if !import.source.trim_start().starts_with(ETCD.0) {
+    if ![ETCD.0, ETCD_ALIAS].iter().any(|scheme| import.source.trim_start().starts_with(scheme)) {
         return redis::run(import, report, progress);
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -17,7 +17,7 @@ mod version;
 
 pub use cancellation::Cancellation;
 pub use context::{Context, Environment};
-pub use hedgerow_store::{Error as TableError, OrderedMap, Table};
+pub use hedgerow_store::{DamageWatch, Error as TableError, OrderedMap, Table};
 #[doc(hidden)]
 pub use hedgerow_store::{HashedKey, PageAddress};
 pub use log_time::LogTime;

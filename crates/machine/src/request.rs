@@ -11,6 +11,10 @@ pub enum Request {
     Command(Vec<u8>),
     /// For [`StateMachine::query`](crate::StateMachine::query).
     Query(Vec<u8>),
+    /// As a query, but answered from what this member has applied, without a quorum. The answer may be stale, and is
+    /// never older than one that the member has given before. To keep that promise, a member that has just started or
+    /// has taken a peer's state answers only once it has reached a quorum. Under HotStuff it is an ordinary query.
+    LocalQuery(Vec<u8>),
 }
 
 /// Why a request got no reply.

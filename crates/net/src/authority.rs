@@ -45,6 +45,9 @@ pub struct KeyPair {
     pub key: String,
 }
 
+/// An Ed25519 key in PKCS #8 is these bytes, and then its secret.
+const ED25519_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+
 /// Signs the certificates of one cluster.
 pub struct Authority {
     issuer: Issuer<'static, rcgen::KeyPair>,
@@ -62,13 +65,20 @@ fn authority_params() -> CertificateParams {
 impl Authority {
     /// Makes a new authority with a new key.
     pub fn generate() -> Result<Self, NetError> {
-        let generate = |key| {
-            let certificate = authority_params().self_signed(&key)?.pem();
-            Ok(Self { issuer: Issuer::new(authority_params(), key), certificate })
-        };
-        rcgen::KeyPair::generate()
-            .and_then(generate)
-            .map_err(bad_credentials("cannot make the authority"))
+        let authority = rcgen::KeyPair::generate().and_then(Self::with_key);
+        authority.map_err(bad_credentials("cannot make the authority"))
+    }
+
+    /// The authority whose key everybody knows, so that its certificates prove nothing. It is for peers on loopback
+    /// that have been asked to trust all, since the mesh has no way to talk but TLS.
+    pub fn public() -> Self {
+        let key = rcgen::KeyPair::try_from([ED25519_PREFIX, &[0; 32]].concat());
+        key.and_then(Self::with_key).expect("any 32 bytes are a key")
+    }
+
+    fn with_key(key: rcgen::KeyPair) -> Result<Self, rcgen::Error> {
+        let certificate = authority_params().self_signed(&key)?.pem();
+        Ok(Self { issuer: Issuer::new(authority_params(), key), certificate })
     }
 
     /// Reads back the [`key_pair`](Self::key_pair) of one.
@@ -102,24 +112,31 @@ impl Authority {
     ) -> Result<KeyPair, NetError> {
         let key = rcgen::KeyPair::generate().map_err(bad_credentials("cannot make a key"))?;
         Ok(KeyPair {
-            certificate: self.sign(principal, provenance, &key)?,
+            certificate: self.sign(vec![principal.dns_name()], provenance, &key)?,
             key: key.serialize_pem(),
         })
     }
 
+    /// Makes a key for a machine with these names or addresses.
+    pub fn issue_for_hosts(&self, hosts: Vec<String>) -> Result<KeyPair, NetError> {
+        let key = rcgen::KeyPair::generate().map_err(bad_credentials("cannot make a key"))?;
+        let certificate = self.sign(hosts, &Provenance::default(), &key)?;
+        Ok(KeyPair { certificate, key: key.serialize_pem() })
+    }
+
     /// Certifies an Ed25519 key that somebody else may have made.
     pub fn certify(&self, principal: Principal, key: [u8; 32]) -> Result<String, NetError> {
-        self.sign(principal, &Provenance::default(), &PublicHalf(key))
+        self.sign(vec![principal.dns_name()], &Provenance::default(), &PublicHalf(key))
     }
 
     fn sign(
         &self,
-        principal: Principal,
+        names: Vec<String>,
         provenance: &Provenance,
         key: &impl rcgen::PublicKeyData,
     ) -> Result<String, NetError> {
         let sign = || {
-            let mut params = CertificateParams::new([principal.dns_name()])?;
+            let mut params = CertificateParams::new(names)?;
             params.distinguished_name.push(DnType::CommonName, "Hedgerow");
             params.distinguished_name.push(DnType::OrganizationalUnitName, provenance.to_unit());
             params.extended_key_usages =

@@ -7,18 +7,21 @@ use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{
     CertificateDer, PrivateKeyDer, ServerName, SignatureVerificationAlgorithm, UnixTime,
 };
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::version::{TLS12, TLS13};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
-    InconsistentKeys, RootCertStore, ServerConfig, SignatureScheme,
+    InconsistentKeys, RootCertStore, ServerConfig, SignatureScheme, SupportedCipherSuite,
 };
 use x509_parser::prelude::{ASN1Time, FromDer, SubjectPublicKeyInfo, X509Certificate, X509Version};
 
+use crate::AllowedNames;
 use crate::keys::Keys;
 use crate::p521::{PROVIDER, load_key};
 
@@ -38,10 +41,44 @@ fn credentials(chain: Chain, key: &PrivateKeyDer<'_>) -> Result<Arc<SingleCertAn
     Ok(Arc::new(CertifiedKey::new(chain, key).into()))
 }
 
-/// The configuration of a port for clients.
-pub(crate) fn serving(keys: &Keys) -> Result<ServerConfig, Error> {
-    let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_safe_default_protocol_versions()?;
+/// What an operator may demand of a port's TLS. The default takes all that is safe.
+#[derive(Clone, Debug)]
+pub struct TlsPolicy {
+    /// Whether TLS 1.2 is taken.
+    pub allows_version_1_2: bool,
+    /// Whether TLS 1.3 is.
+    pub allows_version_1_3: bool,
+    /// The suites of TLS 1.2 that are taken, by their standard names, or none for all.
+    pub cipher_suites: Vec<String>,
+    /// Whom a client's certificate must name.
+    pub allowed: AllowedNames,
+}
+
+impl Default for TlsPolicy {
+    fn default() -> Self {
+        let (cipher_suites, allowed) = Default::default();
+        Self { allows_version_1_2: true, allows_version_1_3: true, cipher_suites, allowed }
+    }
+}
+
+impl TlsPolicy {
+    fn allows(&self, suite: &SupportedCipherSuite) -> bool {
+        // Go leaves the hash out of some names.
+        let name = suite.suite().as_str().unwrap_or_default();
+        let is_listed = self.cipher_suites.iter().any(|listed| name.starts_with(listed));
+        suite.tls13().is_some() || self.cipher_suites.is_empty() || is_listed
+    }
+}
+
+/// The configuration of a port with a user's certificate.
+pub(crate) fn serving(keys: &Keys, policy: &TlsPolicy) -> Result<ServerConfig, Error> {
+    let mut provider = CryptoProvider::clone(&PROVIDER);
+    provider.cipher_suites.retain(|suite| policy.allows(suite));
+    let versions = [(policy.allows_version_1_2, &TLS12), (policy.allows_version_1_3, &TLS13)];
+    let versions =
+        Vec::from_iter(versions.into_iter().filter_map(|(is_on, it)| is_on.then_some(it)));
+    let builder =
+        ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&versions)?;
     let builder = match &keys.authorities[..] {
         [] => builder.with_no_client_auth(),
         trusted => {

@@ -25,6 +25,15 @@ pub enum NetError {
     /// The certificate is the cluster's, but does not name whom the caller says it is.
     #[error("its certificate names someone else")]
     UnknownName,
+    /// The certificate is from the right authority, but has none of the names that it must have.
+    #[error("its certificate has none of the allowed names")]
+    NameNotAllowed,
+    /// The certificate is from the peers' authority, but no peer's.
+    #[error("its certificate is only for clients, and a peer's must be for servers too")]
+    OnlyForClients,
+    /// A member of another cluster has called, with a key that this one trusts.
+    #[error("it is a member of another cluster, which has one at this address")]
+    MemberOfOtherCluster,
     /// The caller is no member any more.
     #[error("the caller was removed from the cluster")]
     Removed,

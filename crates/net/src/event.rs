@@ -1,5 +1,7 @@
 //! What connections report to the owner of the mesh.
 
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
@@ -37,6 +39,8 @@ pub enum Event {
         /// The message.
         message: Bytes,
     },
+    /// A member of another cluster has called from there, and has been refused. Its key is one that this member trusts.
+    OtherCluster(SocketAddr),
     /// The administrator has connected.
     Admin(Box<AdminConnection>),
 }

@@ -11,6 +11,9 @@
 //! before it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller
 //! was removed or its key is revoked.
 //!
+//! Where peers have [keys for their hosts](crate::HostKeys), a member that does not know its cluster yet calls as the
+//! administrator of [`ConnectionConfig::ANY_CLUSTER`], and any cluster answers so.
+//!
 //! Only the caller limits how long this takes, since only it knows how often it has failed.
 
 use std::sync::Arc;
@@ -20,7 +23,6 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::ParsedCertificate;
 use rustls::time_provider::TimeProvider;
 use rustls::version::TLS13;
 use tokio::net::TcpStream;
@@ -28,12 +30,17 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
+use crate::certificates::serving;
 use crate::frame::{FrameReader, write_message};
+use crate::host_keys::{host_of, is_valid_for};
 use crate::keys::{Keys, Renewable, provider};
 use crate::listener::limit_silence;
 use crate::revocation::PeerKey;
 use crate::socket::{connect, give_up_after, tune};
-use crate::{Generations, KeyFiles, NetError, Principal, Provenance, VersionRange};
+use crate::{
+    Generations, HostKeys, KeyFiles, NetError, Principal, Provenance, TlsPolicy, VersionRange,
+    trusting,
+};
 
 /// A link that is quick counts as dead after this long without an answer.
 const PATIENCE_MIN: Duration = Duration::from_secs(5);
@@ -75,6 +82,9 @@ pub struct ConnectionConfig {
 }
 
 impl ConnectionConfig {
+    /// The [`cluster`](Self::cluster) of a member that has none yet.
+    pub const ANY_CLUSTER: u128 = 0;
+
     fn between(self, caller: Principal) -> Self {
         let private = if matches!(caller, Principal::Client(_)) { 0 } else { self.private };
         Self { cluster: self.cluster ^ private, ..self }
@@ -129,6 +139,8 @@ pub struct Endpoint {
     pub(crate) config: ConnectionConfig,
     pub(crate) principal: Principal,
     tls: Arc<Renewable<Tls>>,
+    /// `None` if the keys are from the cluster's own authority, and so name their holders.
+    host_keys: Option<HostKeys>,
     pub(crate) accepted: watch::Sender<Generations>,
 }
 
@@ -151,8 +163,17 @@ impl TimeProvider for FixedDate {
 }
 
 fn names(certificate: &CertificateDer<'_>, principal: Principal) -> bool {
-    let verify = |parsed| rustls::client::verify_server_name(&parsed, &principal.server_name());
-    ParsedCertificate::try_from(certificate).and_then(verify).is_ok()
+    is_valid_for(certificate, &principal.server_name())
+}
+
+fn configure_for_host(keys: &Keys) -> Result<Tls, rustls::Error> {
+    let policy = TlsPolicy { allows_version_1_2: false, ..TlsPolicy::default() };
+    let own = (keys.chain.clone(), keys.key.clone_key());
+    Ok(Tls {
+        acceptor: Arc::new(serving(keys, &policy)?).into(),
+        connector: Arc::new(trusting(keys.authorities.clone(), Some(own))?).into(),
+        generation: 0,
+    })
 }
 
 fn configure(keys: &Keys, principal: Principal) -> Result<Tls, rustls::Error> {
@@ -193,7 +214,23 @@ impl Endpoint {
             }
         };
         let tls = Renewable::new(files, Box::new(build))?;
-        Ok(Self { config, principal, tls, accepted: watch::Sender::default() })
+        Ok(Self { config, principal, tls, host_keys: None, accepted: watch::Sender::default() })
+    }
+
+    /// As [`new`](Self::new), for keys that name hosts.
+    pub fn with_host_keys(
+        config: ConnectionConfig,
+        principal: Principal,
+        keys: HostKeys,
+    ) -> Result<Self, NetError> {
+        let tls = Renewable::new(keys.files(), Box::new(configure_for_host))?;
+        Ok(Self {
+            config,
+            principal,
+            tls,
+            host_keys: Some(keys),
+            accepted: watch::Sender::default(),
+        })
     }
 
     /// Reads the key's files, and returns its generation if older ones are still accepted.
@@ -207,7 +244,11 @@ impl Endpoint {
         let callee = Principal::Member(member.id);
         let socket = connect(&member.address).await?;
         tune(&socket).and_then(|()| limit_silence(&socket))?;
-        let stream = self.tls.get().await.connector.connect(callee.server_name(), socket).await?;
+        let name = match self.host_keys {
+            Some(_) => host_of(&member.address)?,
+            None => callee.server_name(),
+        };
+        let stream = self.tls.get().await.connector.connect(name, socket).await?;
         let mut connection = FrameReader::new(TlsStream::from(stream));
         let key = self.identify(&connection, callee)?;
         if key.is_revoked() {
@@ -250,9 +291,18 @@ impl Endpoint {
             }
         };
         let key = self.identify(&connection, greeting.claimed_principal())?;
-        let config = self.config.between(key.holder);
+        let is_newcomer = self.host_keys.is_some()
+            && key.holder == Principal::Administrator
+            && greeting.cluster == ConnectionConfig::ANY_CLUSTER;
+        let config = match is_newcomer {
+            true => ConnectionConfig { cluster: greeting.cluster, ..self.config },
+            false => self.config.between(key.holder),
+        };
         let (answer, refusal) = match key.holder {
             // It learns so from the answer's own cluster id.
+            Principal::Member(_) if greeting.cluster != config.cluster => {
+                (&[][..], Some(NetError::MemberOfOtherCluster))
+            }
             _ if greeting.cluster != config.cluster => (&[][..], Some(NetError::OtherCluster)),
             Principal::Member(id) if is_removed(id) => (REMOVED, Some(NetError::Removed)),
             _ if key.is_revoked() => (REVOKED, Some(NetError::PeerRevoked)),
@@ -264,8 +314,20 @@ impl Endpoint {
 
     fn identify(&self, connection: &Connection, peer: Principal) -> Result<PeerKey, NetError> {
         let certificate = connection.stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let certificate = certificate.filter(|it| names(it, peer) && peer != self.principal);
-        Ok(PeerKey::new(peer, certificate.ok_or(NetError::UnknownName)?, self.accepted.subscribe()))
+        let certificate = certificate.ok_or(NetError::UnknownName)?;
+        let generation = match (&self.host_keys, peer) {
+            (Some(_), Principal::Client(_)) => return Err(NetError::UnknownName),
+            (_, Principal::Member(_)) if peer == self.principal => {
+                return Err(NetError::UnknownName);
+            }
+            // The cluster has not issued the key, and cannot revoke it.
+            (Some(keys), _) => keys.check_peer(certificate).map(|()| u64::MAX)?,
+            (None, _) if names(certificate, peer) && peer != self.principal => {
+                Provenance::of(certificate).generation
+            }
+            (None, _) => return Err(NetError::UnknownName),
+        };
+        Ok(PeerKey::new(peer, generation, self.accepted.subscribe()))
     }
 }
 

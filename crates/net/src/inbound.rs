@@ -48,7 +48,8 @@ pub(crate) async fn listen(
                             _ = events.send(Event::Admin(AdminConnection { key, connection }.into())).await;
                         }
                         Ok(accepted) => return Some(accepted),
-                        Err(error @ NetError::PeerRevoked) => {
+                        Err(NetError::MemberOfOtherCluster) => _ = events.send(Event::OtherCluster(address)).await,
+                        Err(error @ (NetError::PeerRevoked | NetError::NameNotAllowed | NetError::OnlyForClients)) => {
                             tracing::warn!(%address, %error, "refused a connection");
                         }
                         Err(error) => tracing::debug!(%address, %error, "refused a connection"),

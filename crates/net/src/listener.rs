@@ -12,7 +12,7 @@ use tokio_rustls::server::TlsStream;
 
 use crate::keys::Renewable;
 use crate::socket::give_up_after;
-use crate::{KeyFiles, NetError};
+use crate::{AllowedNames, KeyFiles, NetError, TlsPolicy};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -55,24 +55,37 @@ pub(crate) fn limit_silence(socket: &TcpStream) -> io::Result<()> {
 }
 
 /// TLS 1.2 and 1.3 for clients, which must show a certificate if an authority is given.
-pub struct ClientTls(Arc<Renewable<TlsAcceptor>>);
+#[derive(Clone)]
+pub struct ClientTls {
+    acceptor: Arc<Renewable<TlsAcceptor>>,
+    allowed: Arc<AllowedNames>,
+}
 
 impl ClientTls {
     /// Each connection gets what the files hold at that time. `protocols` are offered by ALPN.
-    pub fn new(files: KeyFiles, protocols: &'static [&str]) -> Result<Self, NetError> {
-        let build = |keys: &crate::keys::Keys| {
-            let mut config = crate::certificates::serving(keys)?;
+    pub fn new(
+        files: KeyFiles,
+        protocols: &'static [&str],
+        policy: TlsPolicy,
+    ) -> Result<Self, NetError> {
+        let allowed = Arc::new(policy.allowed.clone());
+        let build = move |keys: &crate::keys::Keys| {
+            let mut config = crate::certificates::serving(keys, &policy)?;
             config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             Ok(Arc::new(config).into())
         };
-        Renewable::new(files, Box::new(build)).map(Self)
+        Ok(Self { acceptor: Renewable::new(files, Box::new(build))?, allowed })
     }
 
     /// Shakes hands, and logs why if that fails.
     pub async fn accept(&self, socket: TcpStream) -> Result<TlsStream<TcpStream>, NetError> {
         let client = socket.peer_addr()?;
         let handshake = async {
-            Ok(tokio::time::timeout(HANDSHAKE_TIMEOUT, self.0.get().await.accept(socket)).await??)
+            let handshake = self.acceptor.get().await.accept(socket);
+            let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+            let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            shown.into_iter().try_for_each(|certificate| self.allowed.check(certificate))?;
+            Ok(stream)
         };
         handshake
             .await

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 
-use crate::{Principal, Provenance};
+use crate::Principal;
 
 /// The oldest generation of each holder's key that is still accepted.
 pub type Generations = BTreeMap<Principal, u64>;
@@ -20,10 +19,10 @@ pub(crate) struct PeerKey {
 impl PeerKey {
     pub(crate) fn new(
         holder: Principal,
-        certificate: &CertificateDer<'_>,
+        generation: u64,
         accepted: watch::Receiver<Generations>,
     ) -> Self {
-        Self { holder, generation: Provenance::of(certificate).generation, accepted }
+        Self { holder, generation, accepted }
     }
 
     fn is_revoked_by(&self, accepted: &Generations) -> bool {

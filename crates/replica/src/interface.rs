@@ -45,6 +45,8 @@ pub enum Operation {
     Command(Bytes),
     /// A query to answer linearizably. Queries too are answered in order.
     Query(Bytes),
+    /// A query to answer from this member's state, which is never older than at any earlier answer.
+    LocalQuery(Bytes),
     /// A change to the configuration. Under HotStuff it needs a warrant, and takes effect a little
     /// after its reply.
     Change(Change, Option<Warrant>),
@@ -56,6 +58,10 @@ pub enum Operation {
         /// Whether to wait for the members' signatures on it, where they may lie.
         wants_attestation: bool,
     },
+    /// Answered once the store's file is about as small as the latest checkpoint allows.
+    Shrink,
+    /// Asks the members to let this voter lead for a while, if it is fit to. It is answered at once.
+    Nominate(MemberId),
     /// Answered once this member has promised never to apply the command at this position on which it has halted.
     Skip(LogPosition),
     /// Answered once the holder's older keys are refused here.
@@ -72,6 +78,7 @@ impl From<Request> for Operation {
         match request {
             Request::Command(command) => Self::Command(command.into()),
             Request::Query(query) => Self::Query(query.into()),
+            Request::LocalQuery(query) => Self::LocalQuery(query.into()),
             other => unreachable!("this release has no request {other:?}"),
         }
     }

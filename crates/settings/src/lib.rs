@@ -89,3 +89,28 @@ fn suggest(message: &str) -> Option<String> {
 pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(text: D) -> Result<T, D::Error> {
     String::deserialize(text)?.trim().parse().map_err(serde::de::Error::custom)
 }
+
+/// Reads a value that is written as a number of the type `N` or as a string. `expected` refuses anything else.
+pub fn number_or_text<
+    'de,
+    N: Deserialize<'de> + Display,
+    D: Deserializer<'de>,
+    T: FromStr<Err: Display>,
+>(
+    value: D,
+    expected: &str,
+) -> Result<T, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Written<N> {
+        Number(N),
+        Text(String),
+    }
+
+    let text =
+        match Written::<N>::deserialize(value).map_err(|_| serde::de::Error::custom(expected))? {
+            Written::Number(number) => number.to_string(),
+            Written::Text(text) => text,
+        };
+    text.parse().map_err(serde::de::Error::custom)
+}

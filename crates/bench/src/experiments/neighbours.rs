@@ -147,7 +147,7 @@ fn etcd_rows(lab: &Lab, ports: &[u16]) -> anyhow::Result<Vec<Times>> {
     let txn = TxnRequest {
         compare: (2..2 + COMPARISONS).map(is_below).collect(),
         success: vec![RequestOp { request: Some(put) }],
-        failure: Vec::new(),
+        ..Default::default()
     };
     let delete = DeleteRequest { key, range_end, prev_kv: false };
     lab.note("etcd");

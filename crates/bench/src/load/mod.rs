@@ -1,6 +1,7 @@
 //! Open and closed loops of requests, with latency counted from when each was due.
 
 pub(crate) mod etcd;
+pub(crate) mod kubernetes;
 mod redis;
 
 use std::io;

@@ -7,6 +7,9 @@ use super::Deployment;
 use crate::load::Endpoint;
 use crate::{Network, Process, free_ports, http_get, wait_until};
 
+/// The default of 2 GiB would end the largest experiment. It changes nothing else.
+const QUOTA_BYTES: u64 = 16 << 30;
+
 /// etcd members without TLS.
 pub(crate) struct Etcd {
     pub(crate) client_ports: Vec<u16>,
@@ -35,6 +38,7 @@ impl Etcd {
                 ("listen-peer-urls", url(listening[at])),
                 ("initial-advertise-peer-urls", url(dialled[at])),
                 ("initial-cluster", members.join(",")),
+                ("quota-backend-bytes", QUOTA_BYTES.to_string()),
             ];
             if let Some(millis) = election.map(|timeout| timeout.as_millis()) {
                 flags.push(("election-timeout", millis.to_string()));

@@ -18,6 +18,9 @@ pub(crate) struct Bench {
     /// The systems to put through curve, failover, distance, slow-leader and attack
     #[arg(long, value_delimiter = ',', default_value = "hedgerow,etcd,etcd-tuned,valkey")]
     pub(crate) systems: Vec<hedgerow_bench::System>,
+    /// How many pods kubernetes has; each million takes about 5 GB of disk
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..=100_000_000))]
+    pub(crate) objects: u64,
     /// Write the tables and the plots' points to this file
     #[arg(long, value_name = "FILE")]
     pub(crate) json: Option<PathBuf>,
@@ -84,6 +87,8 @@ pub(crate) enum Experiment {
     Neighbours,
     /// The etcd port beside three etcd members; needs etcd
     Etcd,
+    /// Node leases, pods, lists, watches and compactions as in Kubernetes, beside etcd; needs etcd
+    Kubernetes,
     /// The engines side by side; needs valkey-benchmark
     Engines,
     /// Four members of HotStuff and a proxy, beside QuePaxa; needs valkey-benchmark

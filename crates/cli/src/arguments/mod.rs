@@ -33,6 +33,12 @@ pub(crate) enum Command {
     Init(Init),
     /// Run one member
     Serve(Serve),
+    /// Run one member with etcd's flags, variables and file; so does this program if it is called etcd
+    #[command(disable_help_flag = true)]
+    Etcd {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
     /// Serve Redis clients for a hotstuff cluster, and believe no single member
     Proxy(Proxy),
     /// Make a key for a member or a client of a hotstuff cluster, and its public half
@@ -434,7 +440,7 @@ pub(crate) struct Check {
 
 #[derive(Args)]
 pub(crate) struct Import {
-    /// As redis://USER:PASSWORD@HOST:PORT/DATABASE or etcd://USER:PASSWORD@HOST:PORT, or rediss:// or etcds:// for TLS; only HOST is needed
+    /// As redis://USER:PASSWORD@HOST:PORT/DATABASE or etcd://USER:PASSWORD@HOST:PORT, or rediss:// or etcds:// for TLS, or etcd's http:// or https://; only HOST is needed
     #[arg(value_name = "URL", env = "HEDGEROW_IMPORT_FROM", hide_env_values = true)]
     pub(crate) source: String,
     /// A member's or a proxy's port for that protocol, in the same form [default: its usual port on loopback]

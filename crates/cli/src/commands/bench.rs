@@ -39,7 +39,7 @@ pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
     for &experiment in chosen {
         let name = experiment.to_possible_value().expect("none is hidden").get_name().to_owned();
         let print = |outcome: &Outcome| say!("{outcome}");
-        let outcome = lab.run(name.clone(), |lab| measure(experiment, lab, &bench.curve), print)?;
+        let outcome = lab.run(name.clone(), |lab| measure(experiment, lab, bench), print)?;
         for (directory, svg) in bench.plots.iter().zip(outcome.svgs()?) {
             write(&directory.join(&name).with_extension("svg"), svg)?;
         }
@@ -49,7 +49,7 @@ pub(crate) fn run(bench: &Bench) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<Outcome> {
+fn measure(experiment: Experiment, lab: &Lab, bench: &Bench) -> anyhow::Result<Outcome> {
     match experiment {
         Experiment::Everyday => experiments::everyday(lab),
         Experiment::Throughput => experiments::throughput(lab),
@@ -60,11 +60,12 @@ fn measure(experiment: Experiment, lab: &Lab, curve: &Curve) -> anyhow::Result<O
         Experiment::Neighbours => experiments::neighbours(lab),
         Experiment::Latency => experiments::latency(lab),
         Experiment::Etcd => experiments::etcd(lab),
+        Experiment::Kubernetes => experiments::kubernetes(lab, bench.objects),
         Experiment::Engines => experiments::engines(lab),
         Experiment::Hotstuff => experiments::hotstuff(lab),
         Experiment::Certificates => experiments::certificates(lab),
         Experiment::Authenticators => experiments::authenticators(lab),
-        Experiment::Curve => experiments::curve(lab, &curve.into()),
+        Experiment::Curve => experiments::curve(lab, &(&bench.curve).into()),
         Experiment::Failover => experiments::failover(lab),
         Experiment::Distance => experiments::distance(lab),
         Experiment::SlowLeader => experiments::slow_leader(lab),

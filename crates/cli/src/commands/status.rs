@@ -135,6 +135,14 @@ fn print_table(answers: &[Answer], freshest: Option<&Status>) {
     let row = |(member, answer): &Answer| {
         let role = match leader == Some(member.name()) {
             true => "leader",
+            false
+                if freshest
+                    .iter()
+                    .flat_map(|it| &it.members)
+                    .any(|it| it.learner && it.name == member.name()) =>
+            {
+                "learner"
+            }
             false if is_learner(member, freshest) => "newcomer",
             false => "",
         };

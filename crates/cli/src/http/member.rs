@@ -6,21 +6,50 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hedgerow::{MemberStatus, Node, Status};
 use hedgerow_redis::Gauges;
+use hedgerow_server::etcd::{LocalView, MetricsPage};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use serde::Serialize;
 use tokio::net::TcpListener;
 
+use super::etcd_metrics::EtcdMetrics;
 use super::metrics::{self, seconds};
 use super::monitor;
+use super::process_metrics::ProcessMetrics;
 
-pub(crate) async fn monitor_member(listener: TcpListener, node: Node, gauges: Arc<Gauges>) {
-    let report = move || {
-        let (node, gauges) = (node.clone(), gauges.clone());
-        async move { Some(Report::new(node.status().await?, &gauges)) }
-    };
-    monitor::serve(listener, report).await;
+/// Where a member's figures come from, beside its status.
+#[derive(Clone)]
+pub(crate) struct Monitor {
+    redis: Arc<Gauges>,
+    /// `None` if it has no etcd port.
+    etcd: Option<Arc<LocalView>>,
+    process: ProcessMetrics,
+}
+
+impl Monitor {
+    pub(crate) fn new(redis: Arc<Gauges>, etcd: Option<Arc<LocalView>>) -> Self {
+        Self { redis, etcd, process: ProcessMetrics::from_now() }
+    }
+
+    pub(crate) async fn serve(self, listener: TcpListener, node: Node) {
+        let report = move || {
+            let (node, monitor) = (node.clone(), self.clone());
+            async move { Some(Report::new(node.status().await?, monitor)) }
+        };
+        monitor::serve(listener, report).await;
+    }
+
+    /// The same metrics, for the etcd port.
+    pub(crate) fn metrics_page(self) -> MetricsPage {
+        Box::new(move |status| monitor::Report::metrics(Report::new(status, self.clone())))
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Monitor").finish_non_exhaustive()
+    }
 }
 
 /// What a member's monitoring port shows.
@@ -32,16 +61,21 @@ struct Report {
     dropped_log_lines: u64,
     used_bytes: u64,
     quota_bytes: Option<u64>,
+    #[serde(skip)]
+    monitor: Monitor,
 }
 
 impl Report {
-    fn new(status: Status, gauges: &Gauges) -> Self {
+    fn new(status: Status, monitor: Monitor) -> Self {
+        let (gauges, etcd_calls) =
+            (&monitor.redis, monitor.etcd.as_ref().map_or(0, |it| it.calls_started()));
         Self {
             status,
-            client_commands: gauges.commands.load(Relaxed),
+            client_commands: gauges.commands.load(Relaxed) + etcd_calls,
             dropped_log_lines: crate::logging::dropped_lines(),
             used_bytes: gauges.used_bytes.load(Relaxed),
             quota_bytes: Some(gauges.quota_bytes.load(Relaxed)).filter(|&bytes| bytes > 0),
+            monitor,
         }
     }
 }
@@ -53,12 +87,29 @@ impl monitor::Report for Report {
     fn obstacle(&self) -> Option<String> {
         (!self.status.ready).then(|| self.status.state().to_string())
     }
+
+    fn metrics(self) -> String {
+        let mut others: Vec<Box<dyn Collector>> = vec![Box::new(self.monitor.process)];
+        if let Some(view) = &self.monitor.etcd {
+            let (figures, status) = (view.figures(&self.status), self.status.clone());
+            others.push(Box::new(EtcdMetrics { status, figures }));
+        }
+        metrics::encode(self, others)
+    }
 }
 
 impl Collector for Report {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         self.encode_own(&mut out)?;
         self.encode_members(&mut out)?;
+        let Status { log_syncs, checkpoints, .. } = &self.status;
+        metrics::histograms(
+            &mut out,
+            [
+                ("log_sync_seconds", "Time to write and sync a part of the log", log_syncs),
+                ("checkpoint_seconds", "Time to save a checkpoint, in the background", checkpoints),
+            ],
+        )?;
         let mut times = out.encode_descriptor(
             "request_seconds",
             "Time until a request was answered. A pipeline's commands travel as one",
@@ -126,6 +177,7 @@ impl Report {
             out,
             [
                 ("decisions", "Decisions seen", status.decisions),
+                ("leader_changes", "New leaders seen", status.leader_changes),
                 ("scrubs", "Times that the whole store was read for damage", status.scrubs),
                 (
                     "repairs",
@@ -146,7 +198,7 @@ impl Report {
                     "Connections closed because memory was short",
                     status.memory.clients_cut_off,
                 ),
-                ("client_commands", "Redis commands received", self.client_commands),
+                ("client_commands", "Redis commands and etcd calls received", self.client_commands),
                 (
                     "dropped_log_lines",
                     "Lines lost while standard error was not read",

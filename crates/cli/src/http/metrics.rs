@@ -12,9 +12,11 @@ use prometheus_client::registry::Registry;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) fn encode(report: impl Collector) -> String {
-    let (mut registry, mut page) = (Registry::with_prefix("hedgerow"), String::new());
-    registry.register_collector(Box::new(report));
+/// Hedgerow's own series get its prefix. The `others` have names that other programs have made usual.
+pub(super) fn encode(own: impl Collector, others: Vec<Box<dyn Collector>>) -> String {
+    let (mut registry, mut page) = (Registry::default(), String::new());
+    registry.sub_registry_with_prefix("hedgerow").register_collector(Box::new(own));
+    others.into_iter().for_each(|collector| registry.register_collector(collector));
     text::encode(&mut page, &registry).expect("a string takes any text");
     page
 }
@@ -40,6 +42,16 @@ pub(super) fn counters<'a>(
     all.into_iter().try_for_each(|(name, help, value)| {
         let mut counter = out.encode_descriptor(name, help, None, MetricType::Counter)?;
         counter.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    })
+}
+
+/// Each has a name, a line of help and the times.
+pub(super) fn histograms<'a>(
+    out: &mut DescriptorEncoder,
+    all: impl IntoIterator<Item = (&'a str, &'a str, &'a Timings)>,
+) -> fmt::Result {
+    all.into_iter().try_for_each(|(name, help, times)| {
+        histogram(out.encode_descriptor(name, help, None, MetricType::Histogram)?, times)
     })
 }
 

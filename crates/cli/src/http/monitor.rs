@@ -17,12 +17,17 @@ const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// How a process is doing.
-pub(super) trait Report: Collector + Serialize {
+pub(super) trait Report: Collector + Serialize + Sized {
     const PAGE: &str;
     const SCRIPT: &str;
 
     /// Why it should get no clients.
     fn obstacle(&self) -> Option<String>;
+
+    /// The text of `/metrics`.
+    fn metrics(self) -> String {
+        metrics::encode(self, Vec::new())
+    }
 }
 
 /// `report` gives `None` once the process has stopped.
@@ -55,7 +60,7 @@ fn page<R: Report>(path: &str, report: R) -> Page {
         "/status" => {
             (JSON, serde_json::to_string_pretty(&report).expect("it is plain data") + "\n")
         }
-        "/metrics" => (metrics::CONTENT_TYPE, metrics::encode(report)),
+        "/metrics" => (metrics::CONTENT_TYPE, report.metrics()),
         "/" => (HTML, R::PAGE.into()),
         "/dashboard.js" => (SCRIPT, R::SCRIPT.into()),
         "/common.js" => (SCRIPT, include_str!("../dashboard/common.js").into()),

@@ -13,7 +13,7 @@ impl Client {
     }
 
     /// Its password is its name, and so is the name of its one role.
-    fn add_user(&self, name: &str) {
+    pub(super) fn add_user(&self, name: &str) {
         self.administer("UserAdd", Login { name: name.into(), password: name.into() });
         self.administer("RoleAdd", Named { name: name.into() });
         self.administer("UserGrantRole", RoleGrant { user: name.into(), role: name.into() });
@@ -29,12 +29,12 @@ impl Client {
         );
     }
 
-    fn logged_in(mut self, name: &str) -> Self {
+    pub(super) fn logged_in(mut self, name: &str) -> Self {
         RUNTIME.block_on(self.0.log_in(name.into(), name.into())).unwrap();
         self
     }
 
-    fn enable_auth(self) -> Self {
+    pub(super) fn enable_auth(self) -> Self {
         self.add_user("root");
         self.administer("AuthEnable", ());
         self.logged_in("root")
@@ -208,4 +208,44 @@ fn a_snapshot_that_is_under_way_ends_with_its_rights() {
     Client::of(&cluster, 0).enable_auth();
     let end = std::iter::repeat_with(|| next(&mut parts)).find_map(Result::err);
     assert_eq!(end, Some(Error::EMPTY_USER));
+}
+
+#[test]
+fn a_member_that_is_cut_off_shows_a_revoked_user_nothing_from_after_the_revocation() {
+    let network = Network::start(3).unwrap();
+    let mut cluster =
+        Cluster::start_with(BINARY.as_ref(), 3, Some(&network), Engine::default()).unwrap();
+    cluster.serve_arguments = vec!["--etcd-stale-reads".into()];
+    cluster.restart(2).unwrap();
+    network.register(2, cluster.process(2).id());
+    cluster.wait_until_ready(2).unwrap();
+    let root = Client::of(&cluster, 0).enable_auth();
+    let [early, late] = ["early", "late"].map(|name| {
+        root.add_user(name);
+        root.permit(name, Kind::Read, "key");
+        Client::of(&cluster, 2).logged_in(name)
+    });
+    let revoke = |name: &str| {
+        root.administer("UserRevokeRole", RoleRevocation { name: name.into(), role: name.into() })
+    };
+    revoke("early");
+    root.put("key", "public").unwrap();
+    wait_until("it has the key", || {
+        late.call::<RangeResponse>("KV/Range", serializable("key")).ok()?.kvs.pop()
+    })
+    .unwrap();
+
+    network.shape(|from, to| Shape { is_cut: from == 2 || to == 2, ..Shape::default() });
+    revoke("late");
+    root.put("key", "secret").unwrap();
+    let linearizable = RangeRequest { serializable: false, ..serializable("key") };
+    assert_eq!(late.call::<Done>("KV/Range", linearizable), Err(Error::NO_LEADER));
+    assert_eq!((early.get("key"), late.get("key")), (Err(Error::DENIED), Ok("public".into())));
+
+    network.shape(|_, _| Shape::default());
+    let has_changed = || {
+        Some(late.get("key"))
+            .filter(|it| *it != Ok("public".into()) && *it != Err(Error::NO_LEADER))
+    };
+    assert_eq!(wait_until("it has caught up", has_changed).unwrap(), Err(Error::DENIED));
 }

@@ -8,7 +8,7 @@ use super::{Keyspace, PAGES, restoring, transactions};
 use crate::command::{Command, Op, Outcome, reply};
 use crate::proto::{
     Admission, DeleteRequest, Done, LeaseRequest, LoginResponse, Member, Named, PageRequest,
-    RevisionRequest, WatchCreate,
+    RequestOp, RevisionRequest, WatchCreate, alarm,
 };
 use crate::span::Span;
 use crate::{Error, migration};
@@ -26,7 +26,9 @@ impl Keyspace {
         let tokens = &self.metadata.auth.tokens;
         if self.metadata.cluster.is_some_and(|known| known != command.cluster) {
             Err(Error::RESTORED)
-        } else if command.caller.token_hash.is_some_and(|hash| tokens.is_due(&hash, now)) {
+        } else if command.op != Op::ReadWithoutUpkeep
+            && command.caller.token_hash.is_some_and(|hash| tokens.is_due(&hash, now))
+        {
             Err(Error::TOKEN_DUE)
         } else {
             Ok(())
@@ -42,6 +44,7 @@ impl Keyspace {
                 .unwrap_or_else(|| restoring::first_revision(self.revision(), context.date()));
             self.history.jump(revision);
             self.metadata.urls.clear();
+            (self.alarms, self.pending.have_alarms_changed) = (Default::default(), true);
         }
         if let Some(hash) = command.caller.token_hash.filter(|_| migration::extends_tokens(version))
         {
@@ -60,6 +63,9 @@ impl Keyspace {
         match command.op {
             op @ (Op::Range | Op::Txn) => {
                 self.read_keys(transactions::decode(op, bytes)?, &rights()?)
+            }
+            Op::ReadWithoutUpkeep => {
+                self.read_keys(RequestOp::decode(bytes)?.request.ok_or(Error::NO_KEY)?, &rights()?)
             }
             Op::Survey => self.survey(Message::decode(bytes)?, &rights()?),
             Op::LeaseTimeToLive => self.time_to_live(Message::decode(bytes)?, &rights()?, now),
@@ -118,6 +124,19 @@ impl Keyspace {
     ) -> Result<Response, Error> {
         self.upkeep(command, context);
         match command.op {
+            Op::Put
+            | Op::DeleteRange
+            | Op::Txn
+            | Op::SurveyedTxn
+            | Op::Import
+            | Op::Compact
+            | Op::AutoCompact
+            | Op::LeaseGrant
+            | Op::LeaseRevoke
+                if self.alarms.has(alarm::Kind::Corrupt) =>
+            {
+                Err(Error::CORRUPT)
+            }
             Op::Put | Op::DeleteRange | Op::Txn | Op::Withdraw | Op::SurveyedTxn => {
                 self.change_keys(command, bytes, context)
             }
@@ -146,6 +165,13 @@ impl Keyspace {
                     rights.check_all()?;
                 }
                 self.history.compact(RevisionRequest::decode(bytes)?.revision, now)?;
+            }
+            Op::AutoCompact => {
+                self.history.compact(RevisionRequest::decode(bytes)?.revision, now)?
+            }
+            Op::SetAlarm => {
+                self.rights(caller)?.check_all()?;
+                return self.set_alarm(Message::decode(bytes)?);
             }
             Op::LeaseGrant => {
                 if self.rights(caller)?.is_reader() && migration::limits_readers(version) {

@@ -7,7 +7,7 @@ use prost::Message;
 use super::Keyspace;
 use super::auth::LocalAuth;
 use crate::Revision;
-use crate::proto::{Page, PageRequest};
+use crate::proto::{Alarm, Page, PageRequest};
 
 /// No more changes are collected for watchers beyond this. The hub reads the rest from the history.
 const CHANGES_BYTES_MAX: usize = 1 << 20;
@@ -19,6 +19,8 @@ pub enum Event {
     AuthChanged(LocalAuth),
     /// The members' client URLs, by their ids.
     UrlsChanged(BTreeMap<u64, Vec<String>>),
+    /// The alarms that have been raised by hand.
+    AlarmsChanged(Vec<Alarm>),
     /// The latest changes of keys, for the [hub](crate::Hub::on_page).
     Changes {
         /// What a hub would ask to get them.
@@ -37,6 +39,10 @@ pub struct Progress {
     pub revision: Revision,
     /// The last revision that a compaction has named.
     pub compacted: Revision,
+    /// The versions that a compaction to this revision leaves no use for have been deleted.
+    pub swept: Revision,
+    /// How many keys there are at the latest revision.
+    pub keys: usize,
 }
 
 /// What has happened since events were last taken.
@@ -44,6 +50,7 @@ pub struct Progress {
 pub(super) struct Pending {
     pub(super) has_auth_changed: bool,
     pub(super) have_urls_changed: bool,
+    pub(super) have_alarms_changed: bool,
     /// The progress that was last told.
     told: Progress,
     /// The changes since then, if anybody was watching.
@@ -77,9 +84,12 @@ impl Keyspace {
 
     /// The events since the last call. `is_watched` says whether to collect the changes of keys until the next.
     pub fn take_events(&mut self, is_watched: bool) -> Vec<Event> {
+        let compaction = &self.history.summary.compaction;
         let progress = Progress {
             revision: self.revision(),
-            compacted: self.history.summary.compaction.revision,
+            compacted: compaction.revision,
+            swept: compaction.floor.min(compaction.cursor.0 - 1),
+            keys: self.history.summary.live.len(),
         };
         let changes = is_watched.then(|| Page { last: progress.revision, ..Page::default() });
         let before = std::mem::replace(
@@ -92,6 +102,9 @@ impl Keyspace {
         }
         if before.have_urls_changed {
             events.push(Event::UrlsChanged(self.metadata.urls.clone()));
+        }
+        if before.have_alarms_changed {
+            events.push(Event::AlarmsChanged(self.alarms.list()));
         }
         if let Some(page) = before.changes.filter(|page| page.last > before.told.revision) {
             let request = PageRequest::live(before.told.revision + 1);

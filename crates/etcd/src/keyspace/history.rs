@@ -13,6 +13,7 @@ use bytes::Bytes;
 use hedgerow_machine::{LogTime, OrderedMap, Table};
 use serde::{Deserialize, Serialize};
 
+use super::counting::KnownCounts;
 use super::meter::Meter;
 use super::{decode, owned, unless_damaged};
 use crate::proto::KeyValue;
@@ -185,6 +186,7 @@ pub(super) struct History {
     /// How many events have been read, for a range to pay for.
     pub(super) reads: Cell<usize>,
     pub(super) meter: Meter,
+    pub(super) known_counts: KnownCounts,
     scratch: Vec<u8>,
 }
 
@@ -195,6 +197,7 @@ impl History {
             heads: self.heads.cow_clone(),
             order: self.order.cow_clone(),
             summary: self.summary.clone(),
+            known_counts: self.known_counts.clone(),
             ..Self::default()
         }
     }
@@ -286,27 +289,6 @@ impl History {
         single.into_iter().chain(
             merged.take_while(|_| !self.meter.is_spent()).filter_map(move |key| self.get(key, at)),
         )
-    }
-
-    pub(super) fn count(&self, span: Span<'_>, at: Revision) -> usize {
-        let [live, dead] =
-            [&self.summary.live, &self.summary.dead].map(|it| self.ranks(it, span).len());
-        if self.revision() - at > (live + dead) as i64 {
-            return self.scan(span, at).count();
-        }
-        let mut count = live;
-        for event in (at + 1..=self.revision())
-            .rev()
-            .take_while(|_| !self.meter.is_spent())
-            .flat_map(|it| self.events_of(it))
-        {
-            match event.number {
-                0 if span.contains(event.key) => count += 1,
-                1 if span.contains(event.key) => count = count.saturating_sub(1),
-                _ => {}
-            }
-        }
-        count
     }
 
     /// The id of the next change. All until [`commit`](Self::commit) share a revision.

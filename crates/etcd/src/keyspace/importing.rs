@@ -18,7 +18,7 @@ impl Keyspace {
         ImportRequest { revision, mut kvs, leases }: ImportRequest,
         context: &Context,
     ) -> Result<(), Error> {
-        if self.is_over_quota() {
+        if self.lacks_space() {
             return Err(Error::NO_SPACE);
         }
         let is_sound = kvs.is_sorted_by(|a, b| a.key < b.key)

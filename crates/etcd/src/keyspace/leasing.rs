@@ -84,7 +84,7 @@ impl Keyspace {
         GrantRequest { ttl, mut id }: GrantRequest,
         context: &mut Context,
     ) -> Outcome {
-        if self.is_over_quota() {
+        if self.lacks_space() {
             return Err(Error::NO_SPACE);
         } else if ttl > TTL_MAX {
             return Err(Error::TTL_TOO_LARGE);

@@ -14,7 +14,7 @@ use crate::summary::summarize;
 
 const FORMAT: u8 = 2;
 
-/// It ends before the lease clock, which had counted all time, the deletions and the lost keys.
+/// It ends before the lease clock, which had counted all time, the deletions, the lost keys and the alarms.
 const FORMAT_1: u8 = 1;
 
 pub(super) const EVENTS_TABLE: &str = "etcd.events";
@@ -78,21 +78,24 @@ impl StateMachine for Keyspace {
         ((self.history.summary, self.leases.summary, self.metadata), rest) =
             postcard::take_from_bytes(state).map_err(io::Error::other)?;
         if format == FORMAT_1 {
-            (self.lease_clock, self.deletions) = Default::default();
+            (self.lease_clock, self.deletions, self.alarms) = Default::default();
         } else {
             let lost: OrderedMap<'_>;
-            (self.lease_clock, self.deletions, lost) =
+            (self.lease_clock, self.deletions, lost, self.alarms) =
                 postcard::from_bytes(rest).map_err(io::Error::other)?;
             self.history.summary.lost = lost.into_owned();
         }
         self.pending.has_auth_changed = true;
         self.pending.have_urls_changed = true;
+        self.pending.have_alarms_changed = true;
         self.pending.changes = None;
+        self.history.known_counts = Default::default();
         Ok(())
     }
 
     fn digest(&self) -> Vec<u8> {
-        let since_format_1 = (self.lease_clock, &self.deletions, &self.history.summary.lost);
+        let since_format_1 =
+            (self.lease_clock, &self.deletions, &self.history.summary.lost, &self.alarms);
         let state = (&self.history.summary, &self.leases.summary, &self.metadata, since_format_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
@@ -113,6 +116,7 @@ impl StateMachine for Keyspace {
     fn on_loss(&mut self, lost: &[LostHashes]) {
         if self.tables().iter().any(|(name, _)| lost.iter().any(|it| it.table == *name)) {
             self.rebuild(lost);
+            self.history.known_counts = Default::default();
         }
     }
 

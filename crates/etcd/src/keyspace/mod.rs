@@ -1,9 +1,11 @@
 //! All that is replicated: keys with their history, leases, users, and the members' URLs.
 
+mod alarms;
 mod auth;
 mod commands;
 mod compaction;
 mod comparing;
+mod counting;
 mod deletions;
 mod events;
 mod history;
@@ -30,6 +32,7 @@ use hedgerow_machine::{
 };
 use serde::{Deserialize, Deserializer, Serialize};
 
+use self::alarms::Alarms;
 pub use self::auth::LocalAuth;
 use self::auth::{Auth, Rights};
 use self::deletions::Deletions;
@@ -40,7 +43,7 @@ use self::lease_clock::LeaseClock;
 use self::leases::Leases;
 pub use self::tokens::EXTENSION_INTERVAL;
 use crate::command::{Outcome, refusal};
-use crate::proto::Header;
+use crate::proto::{Header, alarm};
 use crate::{Caller, Error, Revision};
 
 /// The queues of work for workers. All watchers wait for a page, so it waits for no client.
@@ -74,6 +77,7 @@ pub struct Keyspace {
     lease_clock: LeaseClock,
     deletions: Deletions,
     metadata: Metadata,
+    alarms: Alarms,
     environment: Environment,
     /// How much of the quota the rest of the database leaves, if there is a quota.
     room: Option<i64>,
@@ -143,8 +147,9 @@ impl Keyspace {
         }
     }
 
-    fn is_over_quota(&self) -> bool {
+    fn lacks_space(&self) -> bool {
         self.room.is_some_and(|room| self.used_bytes() as i64 > room)
+            || self.alarms.has(alarm::Kind::Nospace)
     }
 
     fn header(&self) -> Option<Header> {

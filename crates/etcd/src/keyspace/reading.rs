@@ -3,8 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 
+use hedgerow_machine::DamageWatch;
 use hedgerow_machine::memory::Gathered;
 
+use super::counting::KnownCounts;
 use super::history::{History, Version};
 use crate::proto::compare::{Relation, Target};
 use crate::proto::range_request::{SortOrder, SortTarget};
@@ -107,13 +109,16 @@ impl Compare {
 }
 
 impl History {
+    /// Only a query may have `known` counts.
     pub(super) fn range(
         &self,
         request: &RangeRequest,
         budget: &Budget,
+        known: Option<&KnownCounts>,
     ) -> Result<RangeResponse, Error> {
         budget.spend(0)?;
         self.reads.set(0);
+        let watch = DamageWatch::begin();
         let (span, at) = (request.span(), self.resolve(request.revision)?);
         let limit = if request.limit > 0 { request.limit as usize } else { usize::MAX };
         let needed = match request.count_only {
@@ -131,8 +136,14 @@ impl History {
             budget.gather(size_of::<Version<'_>>())?;
             found.extend(request.admits(&version).then_some(version));
         }
-        let count = if passed < needed { passed } else { self.count(span, at) };
+        let count = if passed < needed { passed } else { self.count(span, at, known) };
         budget.spend(self.reads.get() * PASSING_BYTES)?;
+        // A count that was cut short, or has met damage, is wrong.
+        let is_page =
+            passed == needed && needed > 1 && !self.meter.is_spent() && !watch.has_met_damage();
+        if let Some(known) = known.filter(|_| is_page) {
+            known.remember(span, at, found[limit - 1].key, count.saturating_sub(limit));
+        }
         found.sort_by(|a, b| request.order(a, b));
         let more = found.len() > limit;
         let show = |version: Version<'_>| {

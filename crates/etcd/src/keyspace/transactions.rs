@@ -128,7 +128,7 @@ impl Keyspace {
         if !rights.are_all() {
             self.permit(rights, request, &mut BTreeSet::new())?;
         }
-        if self.is_over_quota() && request.may_put() {
+        if self.lacks_space() && request.may_put() {
             return Err(Error::NO_SPACE);
         }
         self.check_not_being_deleted(request)
@@ -181,9 +181,10 @@ impl Keyspace {
             let comparer = &mut Comparer::new(&keyspace.history, Some(&Survey::default()));
             let (mut plan, budget) = (keyspace.plan(&request, comparer)?, Budget::default());
             keyspace.respond(walk(&request, &mut plan.path, &mut |step| match step {
-                Request::RequestRange(it) => {
-                    keyspace.history.range(it, &budget).map(Response::ResponseRange)
-                }
+                Request::RequestRange(it) => keyspace
+                    .history
+                    .range(it, &budget, Some(&keyspace.history.known_counts))
+                    .map(Response::ResponseRange),
                 _ => Err(Error::malformed("a query cannot write")),
             })?)
         })
@@ -213,7 +214,7 @@ impl Keyspace {
                 self.delete(delete, budget).map(Response::ResponseDeleteRange)
             }
             (Request::RequestRange(range), Some(budget)) => {
-                self.history.range(range, budget).map(Response::ResponseRange)
+                self.history.range(range, budget, None).map(Response::ResponseRange)
             }
             _ => Ok(Response::ResponseRange(Default::default())),
         });
@@ -300,7 +301,7 @@ impl Keyspace {
                     Request::RequestRange(range)
                         if !range.span().is_single() || range.revision > 0 =>
                     {
-                        _ = self.history.range(range, &Budget::default())
+                        _ = self.history.range(range, &Budget::default(), None)
                     }
                     _ => {}
                 }

@@ -109,7 +109,9 @@ impl Request {
             },
             Self::RequestDeleteRange(delete) => check_key(&delete.key),
             Self::RequestTxn(txn) => {
-                txn.check_parts(OPS_MAX).and_then(|_| txn.footprint(&mut 0).map(drop))
+                let ops_max = if txn.ops_max == 0 { OPS_MAX } else { txn.ops_max as usize };
+                txn.check_parts(ops_max.min(ALL_OPS_MAX))
+                    .and_then(|_| txn.footprint(&mut 0).map(drop))
             }
         }
     }

@@ -221,6 +221,16 @@ impl Hub {
         !self.lagging.is_empty()
     }
 
+    /// How many watchers there are.
+    pub fn watchers(&self) -> usize {
+        self.streams.values().map(|stream| stream.watchers.len()).sum()
+    }
+
+    /// How many of those are behind.
+    pub fn watchers_behind(&self) -> usize {
+        self.lagging.iter().map(|id| self.streams[id].behind.len()).sum()
+    }
+
     /// Whether no stream is open.
     pub fn is_idle(&self) -> bool {
         self.streams.is_empty()

@@ -25,7 +25,7 @@ fn key(number: u32) -> bytes::Bytes {
 
 fn txn(compare: Vec<Compare>, steps: Vec<Step>) -> TxnRequest {
     let success = steps.into_iter().map(|step| RequestOp { request: Some(step) }).collect();
-    TxnRequest { compare, success, failure: Vec::new() }
+    TxnRequest { compare, success, ..Default::default() }
 }
 
 /// Has a transaction surveyed as a server would, and lets `meanwhile` happen after the first survey.

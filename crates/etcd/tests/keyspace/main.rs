@@ -2,6 +2,7 @@
 
 mod large_requests;
 mod losses;
+mod paging;
 mod watch_memory;
 
 use std::sync::Arc;
@@ -285,7 +286,9 @@ fn a_small_transaction_cannot_take_unbounded_time() {
     let ops = |count, make: &dyn Fn(usize) -> request_op::Request| {
         Vec::from_iter((0..count).map(|it| RequestOp { request: Some(make(it)) }))
     };
-    let nest = |success, failure| RequestTxn(TxnRequest { compare: vec![], success, failure });
+    let nest = |success, failure| {
+        RequestTxn(TxnRequest { compare: vec![], success, failure, ..Default::default() })
+    };
     let many = |make: &dyn Fn(usize) -> request_op::Request| {
         ops(60, &|outer| nest(ops(60, &|inner| make(60 * outer + inner)), vec![]))
     };

@@ -64,6 +64,7 @@ impl Administrator {
     }
 
     fn enrol(&self, member: &Member) -> Result<(Contact, Option<SigningKey>), Error> {
+        Self::check_has_authority(&self.settings)?;
         member.enrol(
             MemberId(rand::random()),
             self.settings.signing.as_ref().map(|it| it.certificates),

@@ -3,7 +3,9 @@
 mod backup;
 mod backup_file;
 mod backup_stream;
+mod bootstrap;
 mod founding;
+mod introduction;
 mod membership;
 mod protocol;
 mod renewal;
@@ -25,6 +27,7 @@ use tokio::time::{Instant, timeout};
 pub use self::backup::Backup;
 pub use self::backup_file::{BackupFile, BackupWriter};
 pub use self::backup_stream::BackupStream;
+pub use self::bootstrap::Bootstrap;
 use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
 use self::response_times::ResponseTimes;
@@ -127,9 +130,15 @@ impl Administrator {
         let directory = directory.as_ref().to_owned();
         let settings = Settings::read_private(&directory.join(CLUSTER_FILE))?;
         let keys = KeyFiles::within(&directory, ADMINISTRATOR);
-        let endpoint =
-            Endpoint::new(settings.connection_config(), Principal::Administrator, keys)?.into();
+        let endpoint = settings.endpoint(Principal::Administrator, keys)?.into();
         Ok(Self { directory, settings, endpoint, response_times: ResponseTimes::default() })
+    }
+
+    /// Refuses what takes the cluster's own authority, if its members have certificates from another.
+    fn check_has_authority(settings: &Settings) -> Result<(), Error> {
+        let advice = "these members have their operator's certificates; use `etcdctl member`, and \
+                      renew the certificates with their authority";
+        if settings.host_keys.is_some() { Err(Error::refused(advice)) } else { Ok(()) }
     }
 
     /// As [`Node::propose`](crate::Node::propose), through any member that is ready. Under HotStuff,

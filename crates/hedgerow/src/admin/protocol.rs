@@ -7,6 +7,7 @@ use hedgerow_replica::{Change, Refusal, Warrant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::introduction::Introduction;
 use crate::RequestError;
 
 const REASON_CHARS_MAX: usize = 2000;
@@ -36,6 +37,8 @@ pub(super) enum Question {
     RevokeOldKeys,
     /// The member is to promise never to apply the command at this position on which it has halted.
     Skip(u64),
+    /// A member without settings asks for them. Answered with a [`Welcome`](super::introduction::Welcome).
+    Introduce(Introduction),
 }
 
 /// Why a question got no answer.

@@ -17,6 +17,7 @@ use crate::cluster::{ADMINISTRATOR, AUTHORITY, CLUSTER_FILE, NodeDirectory, Sett
 pub fn renew(directory: impl AsRef<Path>) -> Result<Vec<String>, Error> {
     let root = directory.as_ref();
     let settings = Settings::read(&root.join(CLUSTER_FILE))?;
+    Administrator::check_has_authority(&settings)?;
     if settings.signing.is_some() {
         let why =
             "under hotstuff the members know each other's keys; use `hedgerow member replace`";

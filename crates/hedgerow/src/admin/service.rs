@@ -70,7 +70,10 @@ impl Service {
         }
     }
 
-    async fn call<T>(&self, make: impl FnOnce(oneshot::Sender<T>) -> Call) -> Result<T, Failure> {
+    pub(super) async fn call<T>(
+        &self,
+        make: impl FnOnce(oneshot::Sender<T>) -> Call,
+    ) -> Result<T, Failure> {
         self.calls.ask(make).await.ok_or_else(stopped)
     }
 
@@ -78,7 +81,7 @@ impl Service {
         Ok(self.calls.request(operation).await.ok_or_else(stopped)??)
     }
 
-    async fn submit(&self, operation: Operation) -> Answer {
+    pub(super) async fn submit(&self, operation: Operation) -> Answer {
         match self.request(operation).await? {
             Reply::Machine(reply) => Ok(reply.into()),
             Reply::Refused(refusal) => Err(refusal.into()),
@@ -121,6 +124,7 @@ impl Service {
                 tracing::warn!(position, "the administrator asks to skip a command");
                 self.submit(Operation::Skip(position)).await
             }
+            Question::Introduce(introduction) => self.welcome(introduction).await,
             Question::RevokeOldKeys => {
                 tracing::info!("the administrator revokes its old keys");
                 self.submit(Operation::KeyUsed {

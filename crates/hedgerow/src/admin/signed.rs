@@ -108,7 +108,9 @@ impl Administrator {
     async fn has_had(&self, validator_set: &ValidatorSet, change: &Change) -> bool {
         let has = |id: &MemberId| validator_set.members().any(|member| member.id == *id);
         match change {
-            Change::Add(new) | Change::Replace(_, new) => has(&new.id),
+            Change::Add(new) | Change::AddHeld(new) | Change::Replace(_, new) => has(&new.id),
+            Change::Release(id) => validator_set.voters.iter().any(|voter| voter.id == *id),
+            Change::Update(new) => validator_set.members().any(|member| member == new),
             Change::Remove(id) => !has(id),
             Change::Admit(client) => validator_set.clients.contains(client),
             Change::Revoke(name) => validator_set.clients.iter().all(|client| client.name != *name),

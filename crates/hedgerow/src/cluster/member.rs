@@ -9,6 +9,18 @@ use hedgerow_settings::names::NamedAddress;
 use super::keys::{PublicKey, given_or_new};
 use crate::Error;
 
+/// What the name of a member starts with that was added by its address alone, until it has started.
+const UNSTARTED: &str = "unstarted-";
+
+/// Nobody dials such a member, since its address may be a mistake, and some other cluster's.
+pub(crate) fn is_unstarted(name: &str, id: MemberId) -> bool {
+    name == unstarted_name(id)
+}
+
+pub(crate) fn unstarted_name(id: MemberId) -> String {
+    format!("{UNSTARTED}{:x}", id.0)
+}
+
 /// A member's name, and the address at which its peers dial it. Parses from `NAME=HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
@@ -74,7 +86,7 @@ impl Member {
         }
     }
 
-    pub(super) fn check_list(members: &[Self]) -> Result<(), String> {
+    pub(crate) fn check_list(members: &[Self]) -> Result<(), String> {
         if !(1..=MEMBERS_MAX).contains(&members.len()) {
             return Err(format!("a cluster has 1 to {MEMBERS_MAX} members, not {}", members.len()));
         }

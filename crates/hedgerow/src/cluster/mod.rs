@@ -12,6 +12,9 @@
 //! DIR/NAME.client/cluster.toml              under HotStuff: the part that is public
 //! DIR/NAME.client/authority.crt, client.crt, client.key
 //! ```
+//!
+//! A member that has [found its own settings](crate::drop_in::Bootstrap) has one directory, with both `cluster.toml`
+//! and `member.toml`. They name its keys, which are elsewhere.
 
 mod client_directory;
 pub(crate) mod files;
@@ -30,6 +33,7 @@ pub use self::init::{Protocol, init};
 pub(crate) use self::init::{check_new, create};
 pub use self::keys::{PublicKey, keygen};
 pub use self::member::Member;
+pub(crate) use self::member::{is_unstarted, unstarted_name};
 pub(crate) use self::node_directory::NodeDirectory;
 pub(crate) use self::settings::{Hex, Settings};
 use crate::Error;

@@ -1,5 +1,6 @@
 //! One member's directory.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -19,6 +20,9 @@ const DATA_DIRECTORY: &str = "data";
 
 /// Outside the data directory, so that it outlives the data.
 const FOUNDED_FILE: &str = "founded";
+
+/// Marks a lone founder that has learned of a cluster before its own.
+const SUPERSEDED_FILE: &str = "superseded";
 
 /// Within the data directory. Unlike the log, it can be read however damaged the data is.
 const OWNER_FILE: &str = "owner";
@@ -54,6 +58,55 @@ impl NodeDirectory {
         }
         let (me, provenance) = (me.clone(), Provenance::read(&certificate).unwrap_or_default());
         Ok(Self { path: path.into(), settings, me, provenance })
+    }
+
+    pub(crate) fn exists(path: &Path) -> bool {
+        path.join(MEMBER_FILE).symlink_metadata().is_ok()
+    }
+
+    /// Writes the files of a member that is its own administrator. It leaves those that would not change, so that it
+    /// starts on a full disk too.
+    pub(crate) fn write_alone(path: &Path, settings: &Settings) -> Result<(), Error> {
+        let of_cluster = Settings { name: None, founder: false, ..settings.clone() };
+        for (file, settings) in [(CLUSTER_FILE, &of_cluster), (MEMBER_FILE, settings)] {
+            if Settings::read(&path.join(file)).ok().as_ref() != Some(settings) {
+                files::write(&path.join(file), &settings.to_string())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether it has drawn a cluster without asking anybody, which it would also do after losing its disk.
+    pub(crate) fn has_founded_unasked(&self) -> bool {
+        let Settings { founder, restored, members, host_keys, .. } = &self.settings;
+        *founder && !restored && members.len() == 1 && host_keys.is_some()
+    }
+
+    /// Keeps the member from starting again, since `caller` is of an earlier cluster. Returns why it must stop.
+    pub(crate) fn supersede(&self, caller: SocketAddr) -> Error {
+        let note = format!("A member of an earlier cluster has called from {}.\n", caller.ip());
+        if let Err(error) = files::write(&self.path.join(SUPERSEDED_FILE), &note) {
+            tracing::error!(
+                error = error.message,
+                "cannot record that this cluster must not serve"
+            );
+        }
+        self.superseded_error()
+    }
+
+    pub(crate) fn check_not_superseded(&self) -> Result<(), Error> {
+        if self.path.join(SUPERSEDED_FILE).exists() { Err(self.superseded_error()) } else { Ok(()) }
+    }
+
+    fn superseded_error(&self) -> Error {
+        let (path, mark) = (self.path.display(), self.path.join(SUPERSEDED_FILE));
+        Error::settings(format!(
+            "this member has founded a new cluster, and a member of an earlier one has called it, so it \
+             has probably lost its volume. To rejoin, move {path} away, and start with \
+             --initial-cluster-state=existing and all members in --initial-cluster. To keep the new \
+             cluster, stop the old members and delete {}",
+            mark.display()
+        ))
     }
 
     /// The node directory of `me` within the cluster's directory `root`.
@@ -114,7 +167,7 @@ impl NodeDirectory {
     pub(crate) fn endpoint(&self) -> Result<Endpoint, Error> {
         let (principal, files) =
             (Principal::Member(self.me.id.0), KeyFiles::within(&self.path, MEMBER));
-        Ok(Endpoint::new(self.settings.connection_config(), principal, files)?)
+        self.settings.endpoint(principal, files)
     }
 
     pub(crate) fn may_found(&self) -> bool {

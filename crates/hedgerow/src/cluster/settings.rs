@@ -1,11 +1,12 @@
 //! `cluster.toml` and `member.toml`.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
 
 use hedgerow_consensus::{CommitRule, PublicKey, Scheme, SigningDomain};
-use hedgerow_net::{ConnectionConfig, VersionRange};
+use hedgerow_net::{ConnectionConfig, Endpoint, HostKeys, KeyFiles, Principal, VersionRange};
 use hedgerow_replica::{ClientKey, Contact, MESSAGE_BYTES_MAX, MemberId, ValidatorSet};
 use hedgerow_settings::{SettingsFile, names, parsed};
 use serde::de::Error as _;
@@ -47,7 +48,7 @@ impl From<MemberId> for Hex<16> {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
-    format: u32,
+    pub(crate) format: u32,
     /// Only in `member.toml`.
     pub(crate) name: Option<String>,
     /// Whether that member founds the cluster with the others that are listed.
@@ -60,7 +61,7 @@ pub(crate) struct Settings {
     pub(crate) cluster: Hex<32>,
     /// Clients are not told it.
     #[serde(default, deserialize_with = "some_parsed")]
-    hash_key: Option<Hex<32>>,
+    pub(crate) hash_key: Option<Hex<32>>,
     /// The one that the cluster was founded with. The log says which it runs now.
     #[serde(deserialize_with = "parsed")]
     pub(crate) engine: Engine,
@@ -68,6 +69,8 @@ pub(crate) struct Settings {
     pub(crate) members: Vec<Contact>,
     #[serde(rename = "hotstuff")]
     pub(crate) signing: Option<Signing>,
+    /// The keys that take the place of those from the cluster's own authority.
+    pub(crate) host_keys: Option<HostKeys>,
 }
 
 /// What a HotStuff cluster has besides. With the members, it is the validator set of one epoch.
@@ -153,6 +156,7 @@ impl Settings {
             engine,
             members,
             signing: None,
+            host_keys: None,
         }
     }
 
@@ -207,12 +211,25 @@ impl Settings {
         }
     }
 
-    /// An address in this file counts before the one that the cluster has agreed on.
+    /// The endpoint of the holder of `files`, unless these settings name other keys.
+    pub(crate) fn endpoint(
+        &self,
+        principal: Principal,
+        files: KeyFiles,
+    ) -> Result<Endpoint, Error> {
+        Ok(match self.host_keys.clone() {
+            Some(keys) => Endpoint::with_host_keys(self.connection_config(), principal, keys)?,
+            None => Endpoint::new(self.connection_config(), principal, files)?,
+        })
+    }
+
+    /// An address in this file counts before the one that the cluster has agreed on, unless members are moved through
+    /// etcd's API.
     pub(crate) fn route_to(
         &self,
         Contact { id, name, address, .. }: Contact,
     ) -> hedgerow_net::Member {
-        let listed = self.members.iter().find(|listed| listed.id == id);
+        let listed = self.members.iter().find(|listed| listed.id == id && self.host_keys.is_none());
         let address = listed.map_or(address, |listed| listed.address.clone());
         hedgerow_net::Member { id: id.0, name, address }
     }
@@ -236,6 +253,8 @@ impl Settings {
         };
         if scheme.is_some() != (self.engine == Engine::HotStuff) {
             Err("there must be a [hotstuff] table if that is the engine, and otherwise none")
+        } else if scheme.is_some() && self.host_keys.is_some() {
+            Err("under hotstuff each member needs a key that names it")
         } else if scheme.is_some_and(|scheme| !scheme.is_built()) {
             Err(NO_BLS)
         } else if !self.members.iter().all(is_keyed) {
@@ -250,7 +269,7 @@ impl Settings {
         }
     }
 
-    fn parse(file: &SettingsFile) -> Result<Self, String> {
+    pub(crate) fn parse(file: &SettingsFile) -> Result<Self, String> {
         let settings: Self = file.parse_format(FORMAT_VERSION)?;
         settings.check_keys().map(|()| settings).map_err(|why| format!("{}: {why}", file.path()))
     }
@@ -280,6 +299,10 @@ impl Display for Settings {
             )?;
         }
         writeln!(file, "]")?;
+        if let Some(keys) = &self.host_keys {
+            let table = toml::to_string(&BTreeMap::from([("host_keys", keys)]));
+            write!(file, "\n{}", table.map_err(|_| fmt::Error)?)?;
+        }
         self.signing.iter().try_for_each(|signing| write!(file, "\n[hotstuff]\n{signing}"))
     }
 }

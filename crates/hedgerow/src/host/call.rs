@@ -5,6 +5,7 @@ use hedgerow_replica::{EpochChangeProof, GroupId, Operation, Reply};
 use tokio::sync::{mpsc, oneshot};
 
 use super::admission::Ticket;
+use crate::cluster::NodeDirectory;
 use crate::{RequestError, Status};
 
 /// Where the end of an operation goes.
@@ -30,6 +31,7 @@ pub(crate) enum Call {
         respond: oneshot::Sender<Vec<EpochChangeProof>>,
     },
     Status(oneshot::Sender<Status>),
+    Directory(oneshot::Sender<NodeDirectory>),
     /// Lets the founders start the group.
     Found(GroupId),
     Stop,

@@ -1,5 +1,6 @@
 //! The real sockets, threads and files that a driver's outputs go to.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -21,9 +22,9 @@ use super::clock::Clock;
 use super::pacing::Pacing;
 use super::requester::Requester;
 use super::slow_requests::SlowRequests;
-use super::workers::Workers;
-use crate::cluster::{ClientDirectory, NodeDirectory, Settings};
-use crate::{Error, Timings};
+use super::workers::{DiskTimings, Workers};
+use crate::cluster::{ClientDirectory, NodeDirectory, Settings, is_unstarted};
+use crate::{Error, MemoryStatus, Status, Timings, Traffic};
 
 /// Execution lets ordering and the sockets have their turn after this long.
 const EXECUTION_TURN: Duration = Duration::from_millis(1);
@@ -63,7 +64,7 @@ impl Caller {
     pub(super) fn new(operation: &Operation, respond: Respond, ticket: Option<Ticket>) -> Self {
         let counts_as = match operation {
             Operation::Command(_) => Some(RequestKind::Write),
-            Operation::Query(_) => Some(RequestKind::Read),
+            Operation::Query(_) | Operation::LocalQuery(_) => Some(RequestKind::Read),
             _ => None,
         };
         Self { respond, ticket, counts_as, slow_number: None }
@@ -97,6 +98,8 @@ pub(super) struct Io {
     pub(super) chores: JoinSet<()>,
     pub(super) writes: Timings,
     pub(super) reads: Timings,
+    pub(super) pending_writes: u64,
+    pub(super) traffic: BTreeMap<MemberId, Traffic>,
     /// When the poll that is under way began.
     pub(super) polled_at: Instant,
     /// Why the host stops, once it does.
@@ -112,11 +115,39 @@ impl Directory {
     }
 }
 
+impl Io {
+    pub(super) fn traffic_with(&mut self, peer: MemberId) -> &mut Traffic {
+        self.traffic.entry(peer).or_default()
+    }
+
+    /// Adds what the host has measured to a replica's status.
+    pub(super) fn complete(&self, mut status: Status) -> Status {
+        for member in &mut status.members {
+            member.traffic = self.traffic.get(&member.contact().id).copied().unwrap_or_default();
+        }
+        let DiskTimings { log_syncs, checkpoints } = self.workers.disk_timings();
+        Status {
+            writes: self.writes.clone(),
+            reads: self.reads.clone(),
+            pending_writes: self.pending_writes,
+            log_syncs,
+            checkpoints,
+            large_commands: self.slow_requests.list(),
+            memory: MemoryStatus::new(&self.memory),
+            ..status
+        }
+    }
+}
+
 impl Host for Io {
     type Caller = Caller;
 
     fn send(&mut self, to: MemberId, message: Bytes, priority: Priority) {
-        self.mesh.send(to.0, message, priority == Priority::Urgent);
+        let bytes = message.len() as u64;
+        match self.mesh.send(to.0, message, priority == Priority::Urgent) {
+            true => self.traffic_with(to).sent_bytes += bytes,
+            false => self.traffic_with(to).unsent_messages += 1,
+        }
     }
 
     fn send_to_client(&mut self, connection: ClientConnection, message: Bytes, priority: Priority) {
@@ -131,7 +162,9 @@ impl Host for Io {
         let generations =
             key_generations.into_iter().map(|(holder, oldest)| (principal(holder), oldest));
         self.mesh.accept_only(generations.collect());
-        let routes = peers.into_iter().map(|peer| self.directory.settings().route_to(peer));
+        self.traffic.retain(|id, _| peers.iter().any(|peer| peer.id == *id));
+        let started = peers.into_iter().filter(|peer| !is_unstarted(&peer.name, peer.id));
+        let routes = started.map(|peer| self.directory.settings().route_to(peer));
         self.mesh.set_peers(routes.collect(), refused.into_iter().map(|id| id.0).collect());
     }
 
@@ -149,7 +182,10 @@ impl Host for Io {
             self.pacing.on_request_done();
         }
         match caller.counts_as {
-            Some(RequestKind::Write) => self.writes.add(elapsed, result.is_err()),
+            Some(RequestKind::Write) => {
+                self.pending_writes -= 1;
+                self.writes.add(elapsed, result.is_err());
+            }
             Some(RequestKind::Read) => self.reads.add(elapsed, result.is_err()),
             None => {}
         }

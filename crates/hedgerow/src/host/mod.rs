@@ -12,6 +12,7 @@ mod slow_requests;
 mod unloaded_round;
 mod workers;
 
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -21,7 +22,8 @@ use hedgerow_disk::memory_limit;
 use hedgerow_machine::memory::MemoryBudget;
 use hedgerow_net::{AdminConnection, Mesh};
 use hedgerow_replica::{
-    ClientConnection, ClientId, ClientMessage, Driver, Event, GroupId, MemberId, Opened, Time,
+    ClientConnection, ClientId, ClientMessage, Driver, Event, GroupId, MemberId, Opened, Operation,
+    Replica, Time,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -36,7 +38,7 @@ use self::slow_requests::SlowRequests;
 use self::workers::{Panicked, Workers};
 use crate::admin::Service;
 use crate::cluster::{ClientDirectory, NodeDirectory};
-use crate::{Error, MemoryStatus, SlowLog, Status};
+use crate::{Error, SlowLog, Status};
 
 /// The most inputs of one kind between two polls, so that none starves the others.
 const INPUTS_PER_TURN_MAX: usize = 1024;
@@ -97,6 +99,8 @@ impl HostTask {
             chores: JoinSet::new(),
             writes: Default::default(),
             reads: Default::default(),
+            pending_writes: 0,
+            traffic: Default::default(),
             polled_at: Instant::default(),
             outcome: None,
         };
@@ -269,7 +273,10 @@ impl HostTask {
         use hedgerow_net::Event as Network;
 
         let event = match event {
-            Network::Message(from, bytes) => Event::Message(MemberId(from), bytes),
+            Network::Message(from, bytes) => {
+                self.io.traffic_with(MemberId(from)).received_bytes += bytes.len() as u64;
+                Event::Message(MemberId(from), bytes)
+            }
             Network::LinkUp(peer) => Event::LinkUp(MemberId(peer)),
             Network::LinkDown(peer) => Event::LinkDown(MemberId(peer)),
             Network::Dismissed(by) => Event::Dismissed(MemberId(by)),
@@ -278,9 +285,24 @@ impl HostTask {
                 client: ClientId(client),
                 bytes: message,
             }),
+            Network::OtherCluster(caller) => return self.on_other_cluster(caller),
             Network::Admin(connection) => return self.serve_administrator(connection),
         };
         self.driver.handle(time, event);
+    }
+
+    /// The member's clients would see an empty database, and write to it, beside the cluster that has their data.
+    fn on_other_cluster(&mut self, caller: SocketAddr) {
+        let is_alone = |replica: &Replica| replica.status().members.len() == 1;
+        match &self.io.directory {
+            Directory::Node(directory)
+                if directory.has_founded_unasked()
+                    && self.driver.replica(GroupId::ROOT).is_some_and(is_alone) =>
+            {
+                self.io.outcome = Some(Err(directory.supersede(caller)));
+            }
+            _ => tracing::debug!(%caller, "refused a member of another cluster"),
+        }
     }
 
     fn serve_administrator(&mut self, connection: Box<AdminConnection>) {
@@ -298,6 +320,7 @@ impl HostTask {
         match call {
             Some(Call::Request { operation, respond, ticket }) => {
                 self.io.pacing.on_request();
+                self.io.pending_writes += u64::from(matches!(operation, Operation::Command(_)));
                 let caller = Caller::new(&operation, respond, ticket);
                 self.driver.request(time, GroupId::ROOT, operation, caller);
             }
@@ -307,14 +330,13 @@ impl HostTask {
             }
             Some(Call::Status(respond)) => {
                 if let (Some(replica), Directory::Node(directory)) = (replica, &self.io.directory) {
-                    let (writes, reads) = (self.io.writes.clone(), self.io.reads.clone());
-                    let _ = respond.send(Status {
-                        writes,
-                        reads,
-                        large_commands: self.io.slow_requests.list(),
-                        memory: MemoryStatus::new(&self.io.memory),
-                        ..Status::new(directory, replica.status())
-                    });
+                    let _ =
+                        respond.send(self.io.complete(Status::new(directory, replica.status())));
+                }
+            }
+            Some(Call::Directory(respond)) => {
+                if let Directory::Node(directory) = &self.io.directory {
+                    let _ = respond.send(directory.clone());
                 }
             }
             Some(Call::Found(group)) => self.driver.handle(time, Event::Found(group)),

@@ -4,17 +4,37 @@ use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
-use hedgerow_replica::{Event, GroupId, Job, Worker, WorkerKind};
+use hedgerow_replica::{Completion, Event, GroupId, Job, Worker, WorkerKind};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{Cause, Error};
+use crate::{Cause, Error, Timings};
 
 /// A job has panicked. Saving a snapshot runs the user's code, so that can happen.
 pub(super) struct Panicked;
 
 /// Where workers report the end of each job.
 pub(super) type Completions = UnboundedSender<Result<Event, Panicked>>;
+
+/// How long the jobs have taken that wait for the disk to sync.
+#[derive(Clone, Default)]
+pub(super) struct DiskTimings {
+    pub(super) log_syncs: Timings,
+    pub(super) checkpoints: Timings,
+}
+
+fn run_timed(worker: &mut Worker, job: Job, timings: &Mutex<DiskTimings>) -> Completion {
+    let (is_sync, is_checkpoint, began) =
+        (job.log_bytes() > 0, job.is_checkpoint(), Instant::now());
+    let completion = worker.run(job);
+    if is_sync || is_checkpoint {
+        let DiskTimings { log_syncs, checkpoints } =
+            &mut *timings.lock().expect("counting does not panic");
+        (if is_sync { log_syncs } else { checkpoints }).add(began.elapsed(), false);
+    }
+    completion
+}
 
 /// Gives this thread about a tenth of a busy core. Only on Linux is niceness a thread's own.
 fn yield_to_other_threads() {
@@ -43,6 +63,7 @@ fn spawn_thread(
     name: Option<&str>,
     queue: Queue,
     completions: Completions,
+    timings: Arc<Mutex<DiskTimings>>,
 ) -> Result<JoinHandle<()>, Error> {
     let kind = worker.kind();
     let next_job = move || queue.lock().expect("waiting does not panic").recv();
@@ -52,7 +73,9 @@ fn spawn_thread(
             yield_to_other_threads();
         }
         while let Ok(job) = next_job() {
-            let done = catch_unwind(AssertUnwindSafe(|| Event::Completion(group, worker.run(job))));
+            let done = catch_unwind(AssertUnwindSafe(|| {
+                Event::Completion(group, run_timed(&mut worker, job, &timings))
+            }));
             let has_panicked = done.is_err();
             if completions.send(done.map_err(|_| Panicked)).is_err() || has_panicked {
                 break;
@@ -74,13 +97,23 @@ fn spawn_thread(
 pub(super) struct Workers {
     all: Vec<WorkerThreads>,
     completions: Completions,
+    timings: Arc<Mutex<DiskTimings>>,
     /// How many each queue of slow replies gets, once it has its first.
     pub(super) threads_per_queue: NonZeroUsize,
 }
 
 impl Workers {
     pub(super) fn new(completions: Completions) -> Self {
-        Self { all: Vec::new(), completions, threads_per_queue: NonZeroUsize::MIN }
+        Self {
+            all: Vec::new(),
+            completions,
+            timings: Arc::default(),
+            threads_per_queue: NonZeroUsize::MIN,
+        }
+    }
+
+    pub(super) fn disk_timings(&self) -> DiskTimings {
+        self.timings.lock().expect("counting does not panic").clone()
     }
 
     /// There must be at least one worker, and all must be of one kind.
@@ -92,8 +125,16 @@ impl Workers {
     ) -> Result<(), Error> {
         let (kind, (jobs, waiting)) = (workers[0].kind(), mpsc::channel());
         let waiting = Queue::new(waiting.into());
-        let spawn =
-            |worker| spawn_thread(group, worker, queue, waiting.clone(), self.completions.clone());
+        let spawn = |worker| {
+            spawn_thread(
+                group,
+                worker,
+                queue,
+                waiting.clone(),
+                self.completions.clone(),
+                self.timings.clone(),
+            )
+        };
         let threads = workers.into_iter().map(spawn).collect::<Result<_, _>>()?;
         self.all.push(WorkerThreads { group, kind, queue, jobs, threads });
         Ok(())

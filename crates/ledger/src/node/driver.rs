@@ -116,7 +116,10 @@ impl Driver {
             Event::Message(from, bytes) => self.handle(Input::Message(voter(from), bytes)),
             Event::LinkUp(peer) => self.handle(Input::LinkUp(voter(peer))),
             Event::LinkDown(peer) => self.handle(Input::Unreachable(voter(peer))),
-            Event::Dismissed(_) | Event::Client { .. } | Event::Admin(_) => {}
+            Event::Dismissed(_)
+            | Event::Client { .. }
+            | Event::OtherCluster(_)
+            | Event::Admin(_) => {}
         }
     }
 

@@ -176,7 +176,14 @@ fn vet(
     {
         return Err(Refusal::LearnerWaits(waiting.name.clone()));
     }
-    check_quorum(&next, is_well)
+    // Nothing shows that a member can be reached at its new address. A lone voter needs nobody to reach it.
+    let has_moved = |id| match change {
+        ConfigChange::Requested { change: Change::Update(new), .. } if next.voters.len() > 1 => {
+            new.id == id && current.members().any(|old| old.id == id && old.address != new.address)
+        }
+        _ => false,
+    };
+    check_quorum(&next, |id| is_well(id) && !has_moved(id))
 }
 
 /// A voter counts in the next epoch only once it has delivered all of this one.

@@ -26,6 +26,12 @@ pub enum Change {
     HoldVersion,
     /// Lets the cluster version rise again.
     ReleaseVersion,
+    /// Takes in a learner that is *held*: it gets no vote until it is released.
+    AddHeld(Contact),
+    /// Lets a held learner get its vote, once it has caught up.
+    Release(MemberId),
+    /// Gives the member with this id another name or address.
+    Update(Contact),
 }
 
 impl Change {

@@ -100,6 +100,15 @@ pub(crate) struct PeerStats {
     /// Whether its disk has been full, so that it writes into the space that it had set aside.
     pub(crate) is_on_reserve: bool,
     pub(crate) store: StoreHealth,
+    /// Whom an operator has lately asked it to let lead.
+    pub(crate) nomination: Option<Nomination>,
+}
+
+/// An operator's wish for a leader. Of several, the latest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Nomination {
+    pub(crate) made_at: LogTime,
+    pub(crate) member: MemberId,
 }
 
 /// Whether a member's state can be relied on.

@@ -49,6 +49,8 @@ pub(crate) struct Membership {
     pub(crate) readmitted: BTreeMap<MemberId, DiskId>,
     /// How often that has happened.
     pub(crate) admissions: AdmissionNumber,
+    /// The learners that get no vote until the administrator says so.
+    pub(crate) held: Vec<MemberId>,
 }
 
 impl From<&ValidatorSet> for Membership {
@@ -83,6 +85,7 @@ impl Membership {
             && usize::from(self.vacancies) <= self.learners.len()
             && self.clients.len() <= CLIENTS_MAX
             && self.readmitted.len() <= self.learners.len()
+            && self.held.len() <= self.learners.len()
     }
 
     /// Whether the epoch is of version 1, whose logs are only replayed. Nothing new may happen under
@@ -134,7 +137,8 @@ impl Membership {
             &ConfigChange::Promote { learner, disk } => {
                 let contact = next.learners.extract_if(.., |it| it.id == learner).next();
                 let is_known_disk = self.disk_of(learner).is_none_or(|known| known == disk);
-                let contact = contact.filter(|_| is_known_disk).ok_or(Refusal::Unknown)?;
+                let may_vote = is_known_disk && !self.held.contains(&learner);
+                let contact = contact.filter(|_| may_vote).ok_or(Refusal::Unknown)?;
                 next.voters.push(Voter { contact, disk: Some(disk) });
                 next.vacancies = next.vacancies.saturating_sub(1);
             }
@@ -150,13 +154,14 @@ impl Membership {
             &ConfigChange::Readmit { member, disk } => next.readmit(member, disk)?,
         }
         next.readmitted.retain(|&id, _| next.learners.iter().any(|learner| learner.id == id));
+        next.held.retain(|&id| next.learners.iter().any(|learner| learner.id == id));
         next.vacancies = next.vacancies.min(next.learners.len() as u8);
         next.is_well_formed().then_some(Some(next)).ok_or(Refusal::Full)
     }
 
     fn has_had(&self, change: &Change) -> bool {
         match change {
-            Change::Add(new) | Change::Replace(_, new) => {
+            Change::Add(new) | Change::AddHeld(new) | Change::Replace(_, new) => {
                 self.removed.contains(&new.id) || self.members().any(|it| it.id == new.id)
             }
             Change::Remove(id) => self.removed.contains(id),
@@ -165,6 +170,8 @@ impl Membership {
             Change::Revoke(name) => self.clients.iter().all(|client| client.name != *name),
             Change::HoldVersion => self.is_version_held,
             Change::ReleaseVersion => !self.is_version_held,
+            Change::Release(id) => !self.held.contains(id),
+            Change::Update(new) => self.members().any(|it| it == new),
         }
     }
 
@@ -183,6 +190,9 @@ impl Membership {
             Change::Revoke(name) => self.clients.retain(|client| client.name != *name),
             Change::HoldVersion => self.is_version_held = true,
             Change::ReleaseVersion => self.is_version_held = false,
+            Change::AddHeld(new) => self.add(new).map(|()| self.held.push(new.id))?,
+            Change::Release(id) => self.held.retain(|held| held != id),
+            Change::Update(new) => self.update(new)?,
         }
         Ok(())
     }
@@ -199,17 +209,29 @@ impl Membership {
         Ok(())
     }
 
-    fn add(&mut self, new: &Contact) -> Result<(), Refusal> {
+    /// Refuses a contact that shares anything with another member.
+    fn check_unique(&self, new: &Contact) -> Result<(), Refusal> {
         let key = |contact: &Contact| contact.key.as_ref().map(PublicKey::ed25519);
         let clashes = |old: &&Contact| {
             old.name.eq_ignore_ascii_case(&new.name)
                 || old.address.eq_ignore_ascii_case(&new.address)
                 || (key(new).is_some() && key(new) == key(old))
         };
-        if let Some(old) = self.members().find(clashes) {
-            return Err(Refusal::Taken(format!("member {}", old.name)));
-        }
+        let other = self.members().filter(|old| old.id != new.id).find(clashes);
+        other.map_or(Ok(()), |old| Err(Refusal::Taken(format!("member {}", old.name))))
+    }
+
+    fn add(&mut self, new: &Contact) -> Result<(), Refusal> {
+        self.check_unique(new)?;
         self.learners.push(new.clone());
+        Ok(())
+    }
+
+    fn update(&mut self, new: &Contact) -> Result<(), Refusal> {
+        self.check_unique(new)?;
+        let voters = self.voters.iter_mut().map(|voter| &mut voter.contact);
+        let old = voters.chain(&mut self.learners).find(|it| it.id == new.id && it.key == new.key);
+        old.ok_or(Refusal::Unknown)?.clone_from(new);
         Ok(())
     }
 
@@ -254,6 +276,8 @@ mod tests {
             Change::Replace(MemberId(1), twin),
             Change::Engine(EngineKind::Racs),
             Change::HoldVersion,
+            Change::AddHeld(contact(2)),
+            Change::Update(Contact { id: MemberId(1), ..contact(2) }),
         ];
         for change in changes.map(requested) {
             let next = founded(2).after(&change).unwrap().unwrap();
@@ -269,6 +293,12 @@ mod tests {
             (1, Change::Replace(MemberId(0), contact(1)), Refusal::LastVoter),
             (1, Change::Remove(MemberId(1)), Refusal::Unknown),
             (1, Change::Add(namesake), Refusal::Taken("member m0".into())),
+            (1, Change::Update(contact(1)), Refusal::Unknown),
+            (
+                2,
+                Change::Update(Contact { id: MemberId(1), ..contact(0) }),
+                Refusal::Taken("member m0".into()),
+            ),
             (13, Change::Add(contact(13)), Refusal::Full),
         ] {
             assert_eq!(founded(members).after(&requested(change)), Err(refusal));
@@ -287,6 +317,18 @@ mod tests {
         assert_eq!(promote(disk).unwrap().unwrap().after(&readmit), Ok(None));
         let removed = founded(3).after(&requested(Change::Remove(member))).unwrap().unwrap();
         assert_eq!(removed.after(&readmit), Err(Refusal::Unknown));
+    }
+
+    #[test]
+    fn a_held_learner_gets_no_vote_until_it_is_released() {
+        let (learner, change) = (MemberId(3), |to: &Membership, it| to.after(&requested(it)));
+        let promote = ConfigChange::Promote { learner, disk: 7 };
+        let held = change(&founded(3), Change::AddHeld(contact(3))).unwrap().unwrap();
+        assert_eq!(held.after(&promote), Err(Refusal::Unknown));
+        assert_eq!(change(&held, Change::Remove(learner)).unwrap().unwrap().held, []);
+        let released = change(&held, Change::Release(learner)).unwrap().unwrap();
+        assert_eq!(change(&released, Change::Release(learner)), Ok(None));
+        assert_eq!(released.after(&promote).unwrap().unwrap().voters.len(), 4);
     }
 
     /// A learner logs it, and may then go back to an earlier release.

@@ -41,7 +41,7 @@ pub(crate) use self::digest::{HistoryDigest, Landmark, StateDigest};
 pub use self::heartbeat::StoreHealth;
 pub(crate) use self::heartbeat::{
     CheckReport, ClockReport, ClockSource, Credentials, Echo, Heartbeat, HistoryPoint, MarkReport,
-    MembershipProofs, PeerStats, Progress, Pulse, Stamp,
+    MembershipProofs, Nomination, PeerStats, Progress, Pulse, Stamp,
 };
 pub use self::identity::SyncMark;
 pub(crate) use self::identity::{Admission, BootId, FenceReason, MarksByPeer, NodeIdentity, Stage};

@@ -111,6 +111,7 @@ fn heartbeat() -> Heartbeat {
             clock: ClockReport { wall, steady, source: ClockSource::Quorum },
         },
         stats: PeerStats {
+            nomination: None,
             round_trips: vec![(MemberId(1), span)],
             sync_time: span,
             commands: 9,

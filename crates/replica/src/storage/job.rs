@@ -71,6 +71,11 @@ impl Job {
         )
     }
 
+    /// Whether it saves a checkpoint.
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self.0, Task::Checkpoint(CheckpointTask::Save(_)))
+    }
+
     /// How much it appends to the log.
     pub fn log_bytes(&self) -> usize {
         if let Task::Log(LogTask::Append { frame, .. }) = &self.0 { frame.len() } else { 0 }

@@ -8,17 +8,17 @@ use hedgerow_etcd::proto::LeaseRequest;
 use hedgerow_etcd::{Code, Error, Op};
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, Response};
 use prost::Message;
 use tokio::time::Instant;
 
 use super::caller::Caller;
-use super::cluster::VERSION;
+use super::figures::CountedCall;
 use super::logins::token_hash;
 use super::methods::{Method, Service, Streaming};
-use super::requests::Requests;
-use super::responses::{Body, Dialect, Replies, json, refusal};
-use super::{Server, grpc};
+use super::requests::{Requests, Source};
+use super::responses::{Body, Dialect, Encoding, Replies, refusal};
+use super::{Server, grpc, reflection};
 
 /// A client that does not read gets this long for the end of its call.
 const END_TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,104 +46,148 @@ fn as_etcd_tells(service: Service, error: Error) -> Error {
     }
 }
 
+/// How a request that says it is gRPC is written.
+fn grpc_encoding(headers: &HeaderMap) -> Result<Encoding, Error> {
+    match headers.get(grpc::ENCODING) {
+        Some(name) if name == grpc::GZIP => Ok(Encoding::GzippedGrpc),
+        Some(name) if name != "identity" => Err(Error::new(
+            Code::UNIMPLEMENTED,
+            format!("grpc: Decompressor is not installed for grpc-encoding {name:?}"),
+        )),
+        _ => Ok(Encoding::Grpc),
+    }
+}
+
+/// A call with many responses, once its first has been let in.
+struct OpenStream {
+    service: Streaming,
+    needs_leader: bool,
+    requests: Requests,
+    replies: Replies,
+}
+
+/// How a call that has not failed goes on.
+enum Progress {
+    Answered(Response<Body>),
+    Streaming(Response<Body>, Box<OpenStream>),
+}
+
 impl Server {
     pub(super) async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
-        mut caller: Caller,
+        caller: Caller,
     ) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let (path, headers) = (head.uri.path(), &head.headers);
-        let is_json = !headers
+        let (path, headers, source) = (head.uri.path(), &head.headers, Source::Http(body));
+        let is_grpc = headers
             .get(CONTENT_TYPE)
             .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
-        let method = match is_json {
-            true => Method::of_gateway(path).filter(|_| head.method == hyper::Method::POST),
-            false => Method::of_grpc(path),
+        let (method, encoding) = if is_grpc {
+            let unknown = || Error::new(Code::UNIMPLEMENTED, format!("unknown method {path}"));
+            match Method::of_grpc(path)
+                .ok_or_else(unknown)
+                .and_then(|it| Ok((it, grpc_encoding(headers)?)))
+            {
+                Ok((method, encoding)) => (Some(method), encoding),
+                Err(error) => return refusal(&error, false),
+            }
+        } else {
+            let is_call = self.terms.has_gateway && head.method == hyper::Method::POST;
+            (Method::of_gateway(path).filter(|_| is_call), Encoding::Json)
         };
-        let Some(method) = method else {
-            return match is_json {
-                true => json(self.page(path).await),
-                false => refusal(
-                    &Error::new(Code::UNIMPLEMENTED, format!("unknown method {path}")),
-                    false,
-                ),
-            };
+        let mut response = match method {
+            Some(method) => self.call(method, encoding, headers, source, caller).await,
+            None => Box::pin(self.page(&head)).await,
         };
-        let needs_leader = wants_leader(headers);
-        if needs_leader && !*self.has_quorum.borrow() {
-            return refusal(&Error::NO_LEADER, is_json);
+        if !is_grpc {
+            self.share(headers, response.headers_mut());
         }
+        response
+    }
+
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        method: &'static Method,
+        encoding: Encoding,
+        headers: &HeaderMap,
+        source: Source,
+        mut caller: Caller,
+    ) -> Response<Body> {
+        let counted = CountedCall::begin(self.view.clone(), method);
         let token = headers.get("token").or(headers.get(AUTHORIZATION)).filter(|it| !it.is_empty());
         caller.credentials.token_hash = token.map(|token| token_hash(token.as_bytes()));
+        let dialect = Dialect { method, encoding, server: self.clone(), account: caller.account() };
+        match self.begin_call(dialect, headers, source, &caller).await {
+            Ok(Progress::Answered(response)) => {
+                counted.end(None);
+                response
+            }
+            Ok(Progress::Streaming(response, stream)) => {
+                tokio::spawn(self.clone().stream(*stream, caller, counted));
+                response
+            }
+            Err(error) => {
+                counted.end(Some(&error));
+                refusal(&error, encoding == Encoding::Json)
+            }
+        }
+    }
 
-        let (signature, account) = (self.signature.clone(), caller.account());
-        let dialect = Dialect { method, is_json, signature, account };
-        let mut requests = Requests::new(dialect.clone(), body);
+    async fn begin_call(
+        self: &Arc<Self>,
+        dialect: Dialect,
+        headers: &HeaderMap,
+        source: Source,
+        caller: &Caller,
+    ) -> Result<Progress, Error> {
+        let (method, needs_leader) = (dialect.method, wants_leader(headers));
+        if !method.is_for_learners() {
+            self.check_not_learner().await?;
+        }
+        if needs_leader && !self.standing.borrow().has_quorum {
+            return Err(Error::NO_LEADER);
+        }
+        let mut requests = Requests::new(dialect.clone(), source);
         if let Service::Stream(service) = method.service {
+            let is_json = dialect.is_json();
             let (replies, response) = dialect.stream();
             // Patroni tries another member only if the HTTP status says that this one failed.
             if is_json && service == Streaming::KeepAlive {
                 let refresh = async {
                     let request = requests.next().await?.unwrap_or_default();
-                    replies.send(self.command(Op::LeaseKeepAlive, &caller, &request).await?).await
+                    replies.send(self.command(Op::LeaseKeepAlive, caller, &request).await?).await
                 };
-                if let Err(error) = Box::pin(refresh).await {
-                    return refusal(&error, is_json);
-                }
+                Box::pin(refresh).await?;
             }
-            tokio::spawn(self.stream((service, needs_leader), caller, requests, replies));
-            return response;
+            return Ok(Progress::Streaming(
+                response,
+                OpenStream { service, needs_leader, requests, replies }.into(),
+            ));
         }
         // Under overload the queue for admission grows until its oldest callers give up. If those were
         // admitted, every answer would come too late.
         let admit_by =
             grpc::timeout(headers).and_then(|timeout| Instant::now().checked_add(timeout / 2));
-        let outcome = match (requests.only().await, method.service) {
-            (Err(error), _) => Err(error),
-            (Ok(request), Service::Command(op)) => {
-                self.command_by(admit_by, op, &caller, &request).await
+        let request = requests.only().await?;
+        let response = match method.service {
+            Service::Command(op) => self.command_by(admit_by, op, caller, &request).await?,
+            service @ (Service::Range | Service::Txn) => {
+                let op = if service == Service::Range { Op::Range } else { Op::Txn };
+                self.range_or_txn(admit_by, op, caller, request).await?
             }
-            (Ok(request), service) => {
-                let answer = Box::pin(self.answer(service, &caller, request));
+            service => {
+                let answer = Box::pin(self.answer(service, caller, request));
                 let lost = async {
                     self.leader_lost(needs_leader).await;
                     // A command that is under way may yet run.
                     if service.makes_commands() { Error::TIMED_OUT } else { Error::NO_LEADER }
                 };
-                Box::pin(self.attend(&caller, answer, lost))
-                    .await
-                    .map(Bytes::from)
-                    .map_err(|error| as_etcd_tells(service, error))
+                let outcome = Box::pin(self.attend(caller, answer, lost)).await;
+                outcome.map_err(|error| as_etcd_tells(service, error))?.into()
             }
         };
-        let response = async { dialect.whole(outcome?).await };
-        response.await.unwrap_or_else(|error| refusal(&error, is_json))
-    }
-
-    async fn page(&self, path: &str) -> (StatusCode, Bytes) {
-        let (status, json) = match path {
-            "/version" => (
-                StatusCode::OK,
-                format!(r#"{{"etcdserver":"{VERSION}","etcdcluster":"{VERSION}"}}"#),
-            ),
-            "/livez" => (StatusCode::OK, r#"{"health":"true"}"#.into()),
-            "/health" | "/readyz" if self.is_healthy().await => {
-                (StatusCode::OK, r#"{"health":"true"}"#.into())
-            }
-            "/health" | "/readyz" => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                r#"{"health":"false","reason":"RAFT NO LEADER"}"#.into(),
-            ),
-            "/metrics" => {
-                (StatusCode::NOT_FOUND, r#"{"error":"metrics are on the port of --http"}"#.into())
-            }
-            _ => (
-                StatusCode::NOT_FOUND,
-                r#"{"error":"Not Found","message":"Not Found","code":5}"#.into(),
-            ),
-        };
-        (status, json.into())
+        dialect.whole(response).await.map(Progress::Answered)
     }
 
     /// Waits until this member has no quorum, or for ever if the call needs no leader.
@@ -151,7 +195,7 @@ impl Server {
         if !needs_leader {
             return std::future::pending().await;
         }
-        _ = self.has_quorum.subscribe().wait_for(|has_quorum| !has_quorum).await;
+        _ = self.standing.subscribe().wait_for(|standing| !standing.has_quorum).await;
     }
 
     /// Runs a call that may take long, until it is done or `interrupted`, or the server closes.
@@ -202,7 +246,26 @@ impl Server {
             Service::Resign => {
                 self.resign(caller, Message::decode(request)?).await?.encode_to_vec()
             }
-            Service::MemberList => self.members(caller).await?.encode_to_vec(),
+            Service::Compact => self.compact(caller, request).await?.encode_to_vec(),
+            Service::MemberList => {
+                self.members(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::MemberAdd => {
+                self.add_member(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::MemberRemove => {
+                self.remove_member(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::MemberUpdate => {
+                self.update_member(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::MemberPromote => {
+                self.promote_member(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::MoveLeader => {
+                self.move_leader(caller, Message::decode(request)?).await?.encode_to_vec()
+            }
+            Service::Defragment => self.defragment(caller).await?.encode_to_vec(),
             Service::Status => self.status(caller).await?.encode_to_vec(),
             Service::Alarm => self.alarms(caller, Message::decode(request)?).await?.encode_to_vec(),
             Service::Hash => self.hash(caller, Message::decode(request)?).await?.encode_to_vec(),
@@ -214,17 +277,14 @@ impl Server {
                     _ => Error::new(Code::UNIMPLEMENTED, advice),
                 });
             }
-            Service::Command(_) | Service::Stream(_) => unreachable!("those are not answered here"),
+            Service::Command(_) | Service::Range | Service::Txn | Service::Stream(_) => {
+                unreachable!("those are not answered here")
+            }
         })
     }
 
-    async fn stream(
-        self: Arc<Self>,
-        (service, needs_leader): (Streaming, bool),
-        caller: Caller,
-        mut requests: Requests,
-        replies: Replies,
-    ) {
+    async fn stream(self: Arc<Self>, stream: OpenStream, caller: Caller, counted: CountedCall) {
+        let OpenStream { service, needs_leader, mut requests, replies } = stream;
         let work = async {
             match service {
                 Streaming::Watch => self.watch(&caller, requests, &replies).await,
@@ -239,6 +299,11 @@ impl Server {
                     ))
                     .await
                 }
+                Streaming::Range => {
+                    let range = Message::decode(requests.only().await?)?;
+                    Box::pin(self.stream_range(&caller, range, &replies)).await
+                }
+                Streaming::Reflection => Box::pin(reflection::reflect(requests, &replies)).await,
                 Streaming::Snapshot => {
                     requests.only().await?;
                     Box::pin(self.snapshot(&caller, &replies)).await
@@ -258,6 +323,7 @@ impl Server {
             outcome = self.attend(&caller, work, lost) => outcome,
             () = replies.abandoned() => return,
         };
+        counted.end(outcome.as_ref().err());
         _ = tokio::time::timeout(END_TIMEOUT, replies.end(outcome.err())).await;
     }
 

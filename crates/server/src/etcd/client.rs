@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use h2::RecvStream;
 use h2::client::{Builder, SendRequest};
+use h2::{RecvStream, SendStream};
 use hedgerow_etcd::proto::{Login, LoginResponse};
 use hedgerow_etcd::{Code, Error};
 use hyper::Uri;
@@ -35,6 +35,9 @@ pub struct Connection {
     /// Sent with each call.
     pub metadata: HeaderMap,
 }
+
+/// The way to send a call's further requests.
+pub struct Requests(SendStream<Bytes>);
 
 /// The responses to one call.
 pub struct Responses<T> {
@@ -89,11 +92,24 @@ impl Connection {
         method: &str,
         requests: impl IntoIterator<Item = &'a (impl Message + 'a)>,
     ) -> Result<Responses<T>, Error> {
-        let mut body = Vec::new();
-        for request in requests {
-            body.extend(grpc::prefix(request.encoded_len()));
-            request.encode(&mut body).expect("a vector grows");
-        }
+        Ok(self.begin(method, frames(requests), true).await?.1)
+    }
+
+    /// Sends the first request, and leaves the call open for more.
+    pub async fn converse<T>(
+        &self,
+        method: &str,
+        first: &impl Message,
+    ) -> Result<(Requests, Responses<T>), Error> {
+        self.begin(method, frames([first]), false).await
+    }
+
+    async fn begin<T>(
+        &self,
+        method: &str,
+        body: Bytes,
+        is_all: bool,
+    ) -> Result<(Requests, Responses<T>), Error> {
         let uri = Uri::builder().scheme(Scheme::HTTP).authority(Authority::from_static("etcd"));
         let uri = uri.path_and_query(["/", method].concat()).build().map_err(broken)?;
         let head = hyper::Request::post(uri)
@@ -101,16 +117,31 @@ impl Connection {
             .header(TE, HeaderValue::from_static("trailers"));
         let mut head = head.body(()).map_err(broken)?;
         head.headers_mut().extend(self.metadata.clone());
-        let response = {
-            let (response, mut stream) =
-                self.requests.clone().send_request(head, false).map_err(broken)?;
-            // A server that refuses a call may have closed the stream already, and its response then says why.
-            _ = stream.send_data(body.into(), true);
-            response
-        };
+        let (response, mut stream) =
+            self.requests.clone().send_request(head, false).map_err(broken)?;
+        // A server that refuses a call may have closed the stream already, and its response then says why.
+        _ = stream.send_data(body, is_all);
         let response = response.await.map_err(broken)?;
         grpc::read_status(response.headers()).transpose()?;
-        Ok(Responses { body: response.into_body(), buffer: BytesMut::new(), kind: PhantomData })
+        let responses =
+            Responses { body: response.into_body(), buffer: BytesMut::new(), kind: PhantomData };
+        Ok((Requests(stream), responses))
+    }
+}
+
+fn frames<'a>(requests: impl IntoIterator<Item = &'a (impl Message + 'a)>) -> Bytes {
+    let mut body = Vec::new();
+    for request in requests {
+        body.extend(grpc::prefix(request.encoded_len()));
+        request.encode(&mut body).expect("a vector grows");
+    }
+    body.into()
+}
+
+impl Requests {
+    /// It does not wait for the server to read.
+    pub fn send(&mut self, request: &impl Message) -> Result<(), Error> {
+        self.0.send_data(frames([request]), false).map_err(broken)
     }
 }
 
@@ -118,7 +149,7 @@ impl<T: Message + Default> Responses<T> {
     /// `None` once the call has ended well.
     pub async fn next(&mut self) -> Result<Option<T>, Error> {
         loop {
-            if let Some(message) = grpc::unframe(&mut self.buffer)? {
+            if let Some(message) = grpc::unframe(&mut self.buffer, None)? {
                 return Ok(Some(T::decode(message)?));
             }
             let Some(data) = self.body.data().await.transpose().map_err(broken)? else { break };

@@ -7,7 +7,7 @@ use hedgerow_etcd::Error;
 use hyper::StatusCode;
 use prost::Message;
 use prost_reflect::{
-    DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor, SerializeOptions,
+    DescriptorPool, DeserializeOptions, DynamicMessage, Kind, MessageDescriptor, SerializeOptions,
 };
 use serde_json::{Value, json};
 
@@ -17,6 +17,22 @@ fn descriptor(name: &str) -> MessageDescriptor {
     SCHEMA.get_message_by_name(name).expect("the methods name only the schema's messages")
 }
 
+/// `base64` and Python's `encodebytes` break long lines, and etcd takes that.
+fn join_base64_lines(value: &mut Value, kind: &Kind) {
+    match (value, kind) {
+        (Value::String(text), Kind::Bytes) => text.retain(|it| it != '\r' && it != '\n'),
+        (Value::Array(items), _) => items.iter_mut().for_each(|item| join_base64_lines(item, kind)),
+        (Value::Object(fields), Kind::Message(message)) => {
+            for (name, value) in fields {
+                let field =
+                    message.get_field_by_name(name).or(message.get_field_by_json_name(name));
+                field.inspect(|field| join_base64_lines(value, &field.kind()));
+            }
+        }
+        _ => {}
+    }
+}
+
 /// The first request as protobuf, if all of it has come.
 pub(super) fn take_request(buffer: &mut BytesMut, name: &str) -> Result<Option<Bytes>, Error> {
     // Parsing after every part of a long one would take quadratic time.
@@ -24,12 +40,13 @@ pub(super) fn take_request(buffer: &mut BytesMut, name: &str) -> Result<Option<B
         return Ok(None);
     }
     let mut values = serde_json::Deserializer::from_slice(buffer).into_iter::<Value>();
-    let value = match values.next() {
+    let mut value = match values.next() {
         Some(Ok(value)) => value,
         Some(Err(cause)) if !cause.is_eof() => return Err(Error::malformed(cause)),
         _ => return Ok(None),
     };
     buffer.advance(values.byte_offset());
+    join_base64_lines(&mut value, &Kind::Message(descriptor(name)));
     let options = DeserializeOptions::new().deny_unknown_fields(false);
     let message = DynamicMessage::deserialize_with_options(descriptor(name), value, &options);
     Ok(Some(message.map_err(Error::malformed)?.encode_to_vec().into()))
@@ -49,9 +66,10 @@ pub(super) fn response(parts: &[Bytes], name: &str, is_streamed: bool) -> Vec<u8
 
 pub(super) fn refusal(Error { code, message }: &Error, is_streamed: bool) -> (StatusCode, Bytes) {
     let status = StatusCode::from_u16(code.name_and_http_status().1).expect("it is a known status");
+    // It has the fields of etcd 3.4, which clients still read, beside those of later versions.
     let json = match is_streamed {
         true => json!({"error": {
-            "grpc_code": code.0, "http_code": status.as_u16(), "message": message,
+            "code": code.0, "grpc_code": code.0, "http_code": status.as_u16(), "message": message,
             "http_status": status.canonical_reason(),
         }}),
         false => json!({"error": message, "message": message, "code": code.0}),

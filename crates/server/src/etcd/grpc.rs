@@ -1,12 +1,16 @@
-//! gRPC's frames and status, which are all that it adds to HTTP/2.
+//! gRPC's frames, compression and status, which are all that it adds to HTTP/2.
 //!
 //! ```text
 //! message:  is compressed u8 | length u32, most significant byte first | protobuf
 //! ```
 
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
 use hedgerow_etcd::{Code, Error};
 use hyper::HeaderMap;
 use hyper::header::HeaderValue;
@@ -20,6 +24,9 @@ pub(super) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 pub(super) const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 
 pub(super) const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/grpc");
+
+pub(super) const ENCODING: &str = "grpc-encoding";
+pub(super) const GZIP: HeaderValue = HeaderValue::from_static("gzip");
 
 const PREFIX_BYTES: usize = 5;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -45,16 +52,42 @@ pub(super) fn announced(buffer: &[u8]) -> Option<usize> {
     buffer.get(1..PREFIX_BYTES).map(|mut length| length.get_u32() as usize)
 }
 
-/// The first message, if all of it has come.
-pub(super) fn unframe(buffer: &mut BytesMut) -> Result<Option<Bytes>, Error> {
-    match announced(buffer).filter(|length| buffer.len() >= PREFIX_BYTES + length) {
-        None => Ok(None),
-        Some(_) if buffer[0] != 0 => {
-            Err(Error::new(Code::UNIMPLEMENTED, "compression is not served"))
+/// As [`frame`], compressed.
+pub(super) fn gzipped_frame(parts: &[Bytes]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(vec![0; PREFIX_BYTES], Compression::fast());
+    let written = parts.iter().try_for_each(|part| encoder.write_all(part));
+    let mut frame = written.and_then(|()| encoder.finish()).expect("a vector grows");
+    let prefix = prefix(frame.len() - PREFIX_BYTES);
+    frame[..PREFIX_BYTES].copy_from_slice(&prefix);
+    frame[0] = 1;
+    frame
+}
+
+/// The first message, if all of it has come. It may be compressed only if there is a limit to inflate it to, and then
+/// comes out longer than that if it is too long.
+pub(super) fn unframe(
+    buffer: &mut BytesMut,
+    inflated_max: Option<usize>,
+) -> Result<Option<Bytes>, Error> {
+    let Some(length) = announced(buffer).filter(|length| buffer.len() >= PREFIX_BYTES + length)
+    else {
+        return Ok(None);
+    };
+    let frame = buffer.split_to(PREFIX_BYTES + length).freeze();
+    let broken = |why: String| Error::new(Code::INTERNAL, format!("grpc: {why}"));
+    match (frame[0], inflated_max) {
+        (0, _) => Ok(Some(frame.slice(PREFIX_BYTES..))),
+        (1, Some(bytes_max)) => {
+            let mut message = Vec::new();
+            let mut decoder =
+                MultiGzDecoder::new(&frame[PREFIX_BYTES..]).take(bytes_max as u64 + 1);
+            let inflated = decoder.read_to_end(&mut message);
+            inflated
+                .map_err(|cause| broken(format!("failed to decompress the message: {cause}")))?;
+            Ok(Some(message.into()))
         }
-        Some(length) => {
-            Ok(Some(buffer.split_to(PREFIX_BYTES + length).freeze().slice(PREFIX_BYTES..)))
-        }
+        (1, None) => Err(broken("compressed flag set with identity or empty encoding".into())),
+        (other, _) => Err(broken(format!("received unexpected payload format {other}"))),
     }
 }
 
@@ -97,6 +130,19 @@ pub(super) fn read_status(headers: &HeaderMap) -> Option<Result<(), Error>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_compressed_message_is_inflated_only_to_just_over_the_limit() {
+        let frame = gzipped_frame(&[vec![7; 1 << 20].into(), "end".into()]);
+        let inflate =
+            |frame: &[u8], limit| unframe(&mut frame.into(), limit).map(|it| it.unwrap().len());
+        assert_eq!(
+            [Some(2 << 20), Some(100)].map(|it| inflate(&frame, it)),
+            [Ok((1 << 20) + 3), Ok(101)]
+        );
+        assert_eq!(inflate(&frame, None).unwrap_err().code, Code::INTERNAL);
+        assert_eq!(inflate(b"\x01\0\0\0\x03bad", Some(100)).unwrap_err().code, Code::INTERNAL);
+    }
 
     #[test]
     fn a_timeout_is_read_in_each_unit_and_one_that_is_malformed_sets_none() {

@@ -4,14 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use hedgerow_database::{Event, Usage};
+use hedgerow_etcd::proto::Alarm;
 use hedgerow_etcd::{Hub, LocalAuth, Progress};
 use tokio::sync::{Notify, watch};
+
+use super::figures::CallCounters;
 
 /// This member's state at a glance, which may be stale.
 #[derive(Clone, Default)]
 pub(super) struct Gauges {
     pub(super) progress: Progress,
+    /// Of both keyspaces, as the quota counts it.
     pub(super) used_bytes: u64,
+    pub(super) quota_bytes: Option<u64>,
+    /// Those that were raised by hand.
+    pub(super) alarms: Vec<Alarm>,
     pub(super) is_over_quota: bool,
     /// Whether the Redis keyspace has data or users, which a snapshot leaves out.
     pub(super) is_redis_in_use: bool,
@@ -30,6 +37,7 @@ pub struct LocalView {
     pub(super) wants_live_page: Notify,
     /// Notified when it may want a page of the past.
     pub(super) wants_past_page: Notify,
+    pub(super) calls: CallCounters,
 }
 
 impl LocalView {
@@ -47,7 +55,7 @@ impl LocalView {
     }
 
     pub(crate) fn on_event(&self, event: &Event) {
-        use hedgerow_etcd::Event::{AuthChanged, Changes, Progress, UrlsChanged};
+        use hedgerow_etcd::Event::{AlarmsChanged, AuthChanged, Changes, Progress, UrlsChanged};
 
         match event {
             Event::Etcd(AuthChanged(new)) => {
@@ -58,6 +66,9 @@ impl LocalView {
             Event::Etcd(UrlsChanged(urls)) => {
                 self.update_quietly(|gauges| gauges.urls.clone_from(urls))
             }
+            Event::Etcd(AlarmsChanged(alarms)) => {
+                self.update_quietly(|gauges| gauges.alarms.clone_from(alarms))
+            }
             Event::Etcd(Changes { request, page }) => {
                 self.with_hub(|hub| hub.on_page(*request, page))
             }
@@ -65,8 +76,8 @@ impl LocalView {
                 self.gauges.send_modify(|gauges| gauges.progress = *progress)
             }
             Event::Usage(usage) => self.update_quietly(|gauges| {
-                let Usage { is_full, redis_bytes, etcd_bytes, has_users, .. } = **usage;
-                gauges.used_bytes = etcd_bytes;
+                let Usage { quota, is_full, redis_bytes, etcd_bytes, has_users, .. } = **usage;
+                (gauges.used_bytes, gauges.quota_bytes) = (redis_bytes + etcd_bytes, quota);
                 gauges.is_over_quota = is_full;
                 gauges.is_redis_in_use = redis_bytes > 0 || has_users;
             }),

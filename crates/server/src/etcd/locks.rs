@@ -49,7 +49,7 @@ fn ops(requests: impl IntoIterator<Item = Request>) -> Vec<RequestOp> {
 fn guarded(&LeaderKey { ref key, rev, .. }: &LeaderKey, request: Request) -> TxnRequest {
     let target = compare::Target::Create.into();
     let compare = Compare { target, key: key.clone(), create_revision: rev, ..Default::default() };
-    TxnRequest { compare: vec![compare], success: ops([request]), failure: Vec::new() }
+    TxnRequest { compare: vec![compare], success: ops([request]), ..Default::default() }
 }
 
 fn put(LeaderKey { key, lease, .. }: &LeaderKey, value: Bytes) -> Request {
@@ -73,7 +73,12 @@ fn withdrawal(place: &LeaderKey) -> TxnRequest {
         ..Default::default()
     };
     let delete = ops([Request::RequestDeleteRange(deletion(place))]);
-    let txn = TxnRequest { compare: vec![none_is_older], success: Vec::new(), failure: delete };
+    let txn = TxnRequest {
+        compare: vec![none_is_older],
+        success: Vec::new(),
+        failure: delete,
+        ..Default::default()
+    };
     guarded(place, Request::RequestTxn(txn))
 }
 

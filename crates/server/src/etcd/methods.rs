@@ -7,6 +7,9 @@ use hedgerow_etcd::Op;
 pub(super) enum Service {
     /// The request goes to the keyspace as it is.
     Command(Op),
+    Range,
+    Txn,
+    Compact,
     AddUser,
     ChangePassword,
     Authenticate,
@@ -17,9 +20,15 @@ pub(super) enum Service {
     Leader,
     Resign,
     MemberList,
+    MemberAdd,
+    MemberRemove,
+    MemberUpdate,
+    MemberPromote,
     Status,
     Alarm,
+    Defragment,
     Hash,
+    MoveLeader,
     Health,
     /// It is not. Says what to run instead.
     Instead(&'static str),
@@ -31,6 +40,10 @@ impl Service {
     pub(super) fn makes_commands(self) -> bool {
         matches!(self, AddUser | ChangePassword | Authenticate)
             || matches!(self, Lock | Unlock | Campaign | Proclaim | Resign)
+            || matches!(
+                self,
+                Compact | Alarm | MemberAdd | MemberRemove | MemberUpdate | MemberPromote
+            )
     }
 }
 
@@ -40,12 +53,24 @@ pub(super) enum Streaming {
     Watch,
     KeepAlive,
     Observe,
+    Range,
     Snapshot,
     Health,
+    Reflection,
+}
+
+impl Streaming {
+    /// Whether it has many requests too.
+    pub(super) fn is_bidirectional(self) -> bool {
+        matches!(self, Self::Watch | Self::KeepAlive | Self::Reflection)
+    }
 }
 
 /// One call of the API.
 pub(super) struct Method {
+    /// The name of its gRPC service, with the package.
+    pub(super) group: &'static str,
+    pub(super) name: &'static str,
     /// gRPC's.
     path: &'static str,
     /// The JSON gateway's, after the version.
@@ -59,6 +84,8 @@ pub(super) struct Method {
 macro_rules! methods {
     ($($group:literal { $($name:ident $($route:literal)*: $request:ident -> $response:ident = $service:expr;)* })*) => {
         &[$($(Method {
+            group: $group,
+            name: stringify!($name),
             path: concat!("/", $group, "/", stringify!($name)),
             routes: &[$($route),*],
             request: concat!("etcd.", stringify!($request)),
@@ -70,13 +97,14 @@ macro_rules! methods {
 
 use Service::*;
 
-const METHODS: &[Method] = methods! {
+pub(super) static METHODS: &[Method] = methods! {
     "etcdserverpb.KV" {
-        Range "kv/range": RangeRequest -> RangeResponse = Command(Op::Range);
+        Range "kv/range": RangeRequest -> RangeResponse = Range;
+        RangeStream: RangeRequest -> RangeStreamResponse = Stream(Streaming::Range);
         Put "kv/put": PutRequest -> PutResponse = Command(Op::Put);
-        Txn "kv/txn": TxnRequest -> TxnResponse = Command(Op::Txn);
+        Txn "kv/txn": TxnRequest -> TxnResponse = Txn;
         DeleteRange "kv/deleterange": DeleteRequest -> DeleteResponse = Command(Op::DeleteRange);
-        Compact "kv/compaction": RevisionRequest -> Done = Command(Op::Compact);
+        Compact "kv/compaction": CompactionRequest -> Done = Compact;
     }
     "etcdserverpb.Watch" {
         Watch "watch": WatchRequest -> WatchResponse = Stream(Streaming::Watch);
@@ -100,21 +128,21 @@ const METHODS: &[Method] = methods! {
         Resign "election/resign": ProclaimRequest -> Done = Resign;
     }
     "etcdserverpb.Cluster" {
-        MemberList "cluster/member/list": Empty -> MemberList = MemberList;
-        MemberAdd "cluster/member/add": Empty -> Done = Instead("run `hedgerow member add`");
-        MemberRemove "cluster/member/remove": Empty -> Done = Instead("run `hedgerow member remove`");
-        MemberUpdate "cluster/member/update": Empty -> Done = Instead("run `hedgerow member remove` and `hedgerow member add`");
-        MemberPromote "cluster/member/promote": Empty -> Done = Instead("a member from `hedgerow member add` gets its vote by itself");
+        MemberList "cluster/member/list": MemberListRequest -> MemberList = MemberList;
+        MemberAdd "cluster/member/add": MemberAddRequest -> MemberAddResponse = MemberAdd;
+        MemberRemove "cluster/member/remove": MemberRequest -> MemberList = MemberRemove;
+        MemberUpdate "cluster/member/update": MemberRequest -> MemberList = MemberUpdate;
+        MemberPromote "cluster/member/promote": MemberRequest -> MemberList = MemberPromote;
     }
     "etcdserverpb.Maintenance" {
         Status "maintenance/status": Empty -> StatusResponse = Status;
         Alarm "maintenance/alarm": AlarmRequest -> AlarmResponse = Alarm;
-        Defragment "maintenance/defragment": Empty -> Done = Command(Op::MayAdminister);
+        Defragment "maintenance/defragment": Empty -> Done = Defragment;
         Hash "maintenance/hash": Empty -> HashResponse = Hash;
         HashKV "maintenance/hashkv": RevisionRequest -> HashResponse = Hash;
         Snapshot "maintenance/snapshot": Empty -> SnapshotResponse = Stream(Streaming::Snapshot);
-        MoveLeader "maintenance/transfer-leadership": Empty -> Done = Instead("the lead moves by itself; `hedgerow status` shows it");
-        Downgrade "maintenance/downgrade": Empty -> Done = Instead("run `hedgerow backup` before changing versions");
+        MoveLeader "maintenance/transfer-leadership": MoveLeaderRequest -> Done = MoveLeader;
+        Downgrade "maintenance/downgrade": Empty -> Done = Instead("run `hedgerow upgrade --hold` before an upgrade that may be undone");
     }
     "etcdserverpb.Auth" {
         AuthEnable "auth/enable": Empty -> Done = Command(Op::AuthEnable);
@@ -139,6 +167,12 @@ const METHODS: &[Method] = methods! {
         Check: Empty -> Health = Health;
         Watch: Empty -> Health = Stream(Streaming::Health);
     }
+    "grpc.reflection.v1.ServerReflection" {
+        ServerReflectionInfo: ReflectionRequest -> ReflectionResponse = Stream(Streaming::Reflection);
+    }
+    "grpc.reflection.v1alpha.ServerReflection" {
+        ServerReflectionInfo: ReflectionRequest -> ReflectionResponse = Stream(Streaming::Reflection);
+    }
     "hedgerow.Import" {
         Import: ImportRequest -> Done = Command(Op::Import);
     }
@@ -154,7 +188,24 @@ impl Method {
         METHODS.iter().find(|method| method.routes.contains(&route))
     }
 
+    /// Whether its responses start with a header.
     pub(super) fn has_header(&self) -> bool {
-        !matches!(self.service, Health | Stream(Streaming::Health))
+        !matches!(
+            self.service,
+            Health | Stream(Streaming::Health | Streaming::Reflection | Streaming::Range)
+        )
+    }
+
+    /// Its place in [`METHODS`].
+    pub(super) fn index(&self) -> usize {
+        METHODS.element_offset(self).expect("there are no other methods")
+    }
+
+    /// Whether a member without a vote can serve it.
+    pub(super) fn is_for_learners(&self) -> bool {
+        matches!(
+            self.service,
+            Status | MemberList | Health | Stream(Streaming::Health | Streaming::Reflection)
+        )
     }
 }

@@ -2,15 +2,13 @@
 
 use bytes::{Bytes, BytesMut};
 use hedgerow::memory::Charge;
-use hedgerow_etcd::{Error, REQUEST_BYTES_MAX};
+use hedgerow_etcd::Error;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::sync::mpsc;
 
-use super::responses::Dialect;
+use super::responses::{Dialect, Encoding};
 use super::{gateway, grpc};
-
-/// Base64 and the names of fields make a request longer.
-const JSON_BYTES_MAX: usize = 2 * REQUEST_BYTES_MAX;
 
 /// What an open call takes, with its task and its stream.
 const CALL_BYTES: usize = 4 << 10;
@@ -18,16 +16,39 @@ const CALL_BYTES: usize = 4 << 10;
 /// A whole request is held by its call, by the node and by its batch.
 const REQUEST_COPIES: usize = 3;
 
+/// Base64 and the names of fields make a request longer.
+pub(super) fn json_bytes_max(request_bytes_max: usize) -> usize {
+    2 * request_bytes_max
+}
+
+/// Where the bytes of a call's requests come from.
+pub(super) enum Source {
+    Http(Incoming),
+    WebSocket(mpsc::Receiver<Bytes>),
+}
+
+impl Source {
+    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        match self {
+            Self::Http(body) => {
+                let frame = body.frame().await.transpose().map_err(Error::malformed)?;
+                Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+            }
+            Self::WebSocket(messages) => Ok(messages.recv().await),
+        }
+    }
+}
+
 /// One call's requests. The call and the latest of them count against its connection for as long as this lives.
 pub(super) struct Requests {
     dialect: Dialect,
-    body: Option<Incoming>,
+    body: Option<Source>,
     buffer: BytesMut,
     charge: Charge,
 }
 
 impl Requests {
-    pub(super) fn new(dialect: Dialect, body: Incoming) -> Self {
+    pub(super) fn new(dialect: Dialect, body: Source) -> Self {
         Self {
             charge: Charge::own(&dialect.account),
             dialect,
@@ -48,8 +69,11 @@ impl Requests {
                 return Ok(request);
             }
             let Some(body) = &mut self.body else { return Ok(None) };
-            match body.frame().await.transpose().map_err(Error::malformed)? {
-                Some(frame) => self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |it| it)),
+            match body.next().await? {
+                Some(bytes) => {
+                    self.dialect.server.view.calls.count_received(bytes.len());
+                    self.buffer.extend_from_slice(&bytes);
+                }
                 None if self.buffer.trim_ascii().is_empty() => return Ok(None),
                 None => return Err(Error::malformed("the request was cut short")),
             }
@@ -65,16 +89,19 @@ impl Requests {
 
     /// The first request, if all of it has come.
     fn take(&mut self) -> Result<Option<Bytes>, Error> {
-        let request = match self.dialect.is_json {
-            true if self.buffer.len() > JSON_BYTES_MAX => return Err(Error::TOO_LARGE),
-            true => gateway::take_request(&mut self.buffer, self.dialect.method.request)?,
-            false if grpc::announced(&self.buffer) > Some(REQUEST_BYTES_MAX) => {
+        let Dialect { method, encoding, server, .. } = &self.dialect;
+        let bytes_max = server.terms.request_bytes_max;
+        let request = match encoding {
+            Encoding::Json if self.buffer.len() > json_bytes_max(bytes_max) => {
                 return Err(Error::TOO_LARGE);
             }
-            false => grpc::unframe(&mut self.buffer)?,
+            Encoding::Json => gateway::take_request(&mut self.buffer, method.request)?,
+            _ if grpc::announced(&self.buffer) > Some(bytes_max) => return Err(Error::TOO_LARGE),
+            Encoding::Grpc => grpc::unframe(&mut self.buffer, None)?,
+            Encoding::GzippedGrpc => grpc::unframe(&mut self.buffer, Some(bytes_max))?,
         };
         match request {
-            Some(request) if request.len() > REQUEST_BYTES_MAX => Err(Error::TOO_LARGE),
+            Some(request) if request.len() > bytes_max => Err(Error::TOO_LARGE),
             // A stream may be idle for long, and must not keep the room of a large request.
             Some(_) if self.buffer.is_empty() => {
                 self.buffer = BytesMut::new();

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -15,13 +16,16 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::methods::Method;
-use super::{gateway, grpc};
+use super::{Server, gateway, grpc};
 
-/// A larger response is not copied into one frame, nor made into JSON on the member's own thread.
+/// A larger response is not copied into one frame, nor compressed or made into JSON on the member's own thread.
 const LARGE_BYTES: usize = 16 << 10;
 
 /// What a frame takes beyond its bytes while it waits, with its stream.
 const FRAME_OVERHEAD_BYTES: usize = 512;
+
+/// A smaller response is not worth compressing.
+const COMPRESSED_BYTES_MIN: usize = 512;
 
 /// A call reads no request while its client reads no response. After this long, all that may wait unread counts.
 const STALLED_AFTER: Duration = Duration::from_secs(1);
@@ -30,12 +34,20 @@ const STALLED_AFTER: Duration = Duration::from_secs(1);
 const JSON_COPIES: usize = 12;
 
 /// How a call's messages are written.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Encoding {
+    Grpc,
+    /// Any message may be compressed.
+    GzippedGrpc,
+    Json,
+}
+
+/// What it takes to read and write one call's messages.
 #[derive(Clone)]
 pub(super) struct Dialect {
     pub(super) method: &'static Method,
-    pub(super) is_json: bool,
-    /// This member's part of each response's header, encoded.
-    pub(super) signature: Bytes,
+    pub(super) encoding: Encoding,
+    pub(super) server: Arc<Server>,
     pub(super) account: Account,
 }
 
@@ -46,6 +58,12 @@ type MakeCharge = fn(&Account) -> Charge;
 pub(super) enum Body {
     Whole(std::vec::IntoIter<Bytes>, Option<HeaderMap>),
     Stream(mpsc::Receiver<Frame<Bytes>>),
+}
+
+impl Body {
+    pub(super) fn empty() -> Self {
+        Self::Whole(Default::default(), None)
+    }
 }
 
 impl hyper::body::Body for Body {
@@ -85,31 +103,48 @@ fn status(error: Option<&Error>) -> HeaderMap {
     headers
 }
 
-fn response(is_json: bool, body: Body) -> Response<Body> {
+pub(super) const JSON: &str = "application/json";
+
+fn response(encoding: Encoding, body: Body) -> Response<Body> {
     let mut response = Response::new(body);
-    let kind =
-        if is_json { HeaderValue::from_static("application/json") } else { grpc::CONTENT_TYPE };
+    let is_json = encoding == Encoding::Json;
+    let kind = if is_json { HeaderValue::from_static(JSON) } else { grpc::CONTENT_TYPE };
     response.headers_mut().insert(CONTENT_TYPE, kind);
+    if encoding == Encoding::GzippedGrpc {
+        response.headers_mut().insert(grpc::ENCODING, grpc::GZIP);
+    }
     response
 }
 
-pub(super) fn json((status, json): (StatusCode, Bytes)) -> Response<Body> {
-    let mut response = response(true, Body::Whole(vec![json].into_iter(), None));
+/// A plain HTTP response.
+pub(super) fn page(
+    status: StatusCode,
+    content_type: &'static str,
+    text: impl Into<Bytes>,
+) -> Response<Body> {
+    let mut response = Response::new(Body::Whole(vec![text.into()].into_iter(), None));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     *response.status_mut() = status;
     response
 }
 
 pub(super) fn refusal(error: &Error, is_json: bool) -> Response<Body> {
     if is_json {
-        return json(gateway::refusal(error, false));
+        let (status, json) = gateway::refusal(error, false);
+        return page(status, JSON, json);
     }
-    let mut response = response(false, Body::Whole(Default::default(), None));
+    let mut response = response(Encoding::Grpc, Body::empty());
     grpc::write_status(Some(error), response.headers_mut());
     response
 }
 
 impl Dialect {
+    pub(super) fn is_json(&self) -> bool {
+        self.encoding == Encoding::Json
+    }
+
     fn counted(&self, bytes: impl AsRef<[u8]> + Send + 'static, charge: MakeCharge) -> Bytes {
+        self.server.view.calls.count_sent(bytes.as_ref().len());
         Bytes::from_owner(Charged::new(bytes, charge(&self.account).of(FRAME_OVERHEAD_BYTES)))
     }
 
@@ -120,18 +155,29 @@ impl Dialect {
         charge: MakeCharge,
         is_streamed: bool,
     ) -> Result<Vec<Bytes>, Error> {
-        parts.extend(self.method.has_header().then(|| self.signature.clone()));
+        parts.extend(self.method.has_header().then(|| self.server.signature.clone()));
         let length: usize = parts.iter().map(Bytes::len).sum();
         let name = self.method.response;
-        let whole = match (self.is_json, length > LARGE_BYTES) {
-            (false, false) => grpc::frame(&parts),
-            (false, true) => {
+        let whole = match (self.encoding, length > LARGE_BYTES) {
+            (Encoding::GzippedGrpc, false) if length >= COMPRESSED_BYTES_MIN => {
+                grpc::gzipped_frame(&parts)
+            }
+            (Encoding::Grpc | Encoding::GzippedGrpc, false) => grpc::frame(&parts),
+            (Encoding::Grpc, true) => {
                 let prefix = Bytes::from_owner(grpc::prefix(length));
                 let parts = parts.into_iter().map(|part| self.counted(part, charge));
                 return Ok([prefix].into_iter().chain(parts).collect());
             }
-            (true, false) => gateway::response(&parts, name, is_streamed),
-            (true, true) => {
+            (Encoding::GzippedGrpc, true) => {
+                let work = Charge::own(&self.account).of(length);
+                let compress = move || {
+                    let _work = work;
+                    grpc::gzipped_frame(&parts)
+                };
+                tokio::task::spawn_blocking(compress).await.map_err(|_| Error::STOPPED)?
+            }
+            (Encoding::Json, false) => gateway::response(&parts, name, is_streamed),
+            (Encoding::Json, true) => {
                 let mut work = Charge::own(&self.account);
                 if !work.try_set(JSON_COPIES * length) {
                     return Err(Error::NO_MEMORY_FOR_JSON);
@@ -148,13 +194,13 @@ impl Dialect {
 
     pub(super) async fn whole(&self, message: Bytes) -> Result<Response<Body>, Error> {
         let frames = self.encode(vec![message], Charge::own, false).await?;
-        let status = (!self.is_json).then(|| status(None));
-        Ok(response(self.is_json, Body::Whole(frames.into_iter(), status)))
+        let status = (!self.is_json()).then(|| status(None));
+        Ok(response(self.encoding, Body::Whole(frames.into_iter(), status)))
     }
 
     pub(super) fn stream(self) -> (Replies, Response<Body>) {
         let (frames, body) = mpsc::channel(2);
-        let response = response(self.is_json, Body::Stream(body));
+        let response = response(self.encoding, Body::Stream(body));
         (Replies { dialect: self, frames }, response)
     }
 }
@@ -197,8 +243,8 @@ impl Replies {
 
     pub(super) async fn end(self, error: Option<Error>) {
         let frame = match error {
-            Some(error) if self.dialect.is_json => Frame::data(gateway::refusal(&error, true).1),
-            None if self.dialect.is_json => return,
+            Some(error) if self.dialect.is_json() => Frame::data(gateway::refusal(&error, true).1),
+            None if self.dialect.is_json() => return,
             error => Frame::trailers(status(error.as_ref())),
         };
         _ = self.frames.send(frame).await;

@@ -48,8 +48,8 @@ impl Server {
     /// For calls that must work without a quorum. This member's own view decides while it has none,
     /// and while authentication is off.
     pub(super) async fn check_login(&self, caller: &Caller) -> Result<(), Error> {
-        let asks = self.view.auth.borrow().is_enabled && *self.has_quorum.borrow();
-        if asks {
+        let asks = self.view.auth.borrow().is_enabled && self.standing.borrow().has_quorum;
+        if asks && self.check_not_learner().await.is_ok() {
             match self.command(Op::MayEnter, caller, &[]).await {
                 Err(error) if error.code == Code::UNAVAILABLE => {}
                 outcome => return outcome.map(drop),

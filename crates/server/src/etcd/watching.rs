@@ -18,8 +18,6 @@ use super::rights::Recheck;
 use super::{RETRY_PAUSE, Server};
 use crate::bell::Bell;
 
-const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
-
 /// Under load, pages are read no more often than this, so that each serves many writes.
 const PAGE_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -204,7 +202,7 @@ impl Server {
         };
         let notify = async {
             loop {
-                sleep(NOTICE_INTERVAL).await;
+                sleep(self.terms.notice_interval).await;
                 self.view.with_hub(Hub::notify_quiet);
             }
         };

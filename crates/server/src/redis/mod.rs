@@ -28,7 +28,7 @@ use self::login::Authenticator;
 use self::ports::Socket;
 pub use self::ports::{Ports, UnixSocket};
 pub use self::sentinel::{OwnAddress, announce};
-use self::system::ThisMachine;
+pub use self::system::ThisMachine;
 use crate::bell::Bell;
 use crate::memory::until_cut_off;
 

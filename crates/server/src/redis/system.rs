@@ -6,7 +6,7 @@ use hedgerow_redis::{ProcessUsage, System};
 
 /// The machine that this process runs on.
 #[derive(Debug)]
-pub(super) struct ThisMachine;
+pub struct ThisMachine;
 
 impl System for ThisMachine {
     fn date(&self) -> Duration {

@@ -75,7 +75,10 @@ impl Action {
                     ..Default::default()
                 };
                 let success = vec![RequestOp { request: Some(Request::RequestPut(put.clone())) }];
-                order(Op::Txn, &TxnRequest { compare: vec![unchanged], success, failure: vec![] })
+                order(
+                    Op::Txn,
+                    &TxnRequest { compare: vec![unchanged], success, ..Default::default() },
+                )
             }
             Self::Delete(delete) => order(Op::DeleteRange, delete),
             Self::Range(range) => order(Op::Range, range),

@@ -184,16 +184,18 @@ impl Client {
 
     fn on_request(&mut self, id: RequestId, operation: Operation, arrived: Instant) {
         let (kind, bytes) = match operation {
-            Operation::Command(bytes) | Operation::Query(bytes)
+            Operation::Command(bytes) | Operation::Query(bytes) | Operation::LocalQuery(bytes)
                 if bytes.len() > COMMAND_BYTES_MAX =>
             {
                 return self.outputs.push(Output::Reply(id, Err(RequestError::TooLarge)));
             }
             Operation::Command(command) => (Kind::Command, command),
-            Operation::Query(query) => (Kind::Query, query),
+            Operation::Query(query) | Operation::LocalQuery(query) => (Kind::Query, query),
             Operation::Barrier => (Kind::Barrier, Bytes::new()),
             Operation::Change(..)
             | Operation::Checkpoint { .. }
+            | Operation::Shrink
+            | Operation::Nominate(_)
             | Operation::Skip(_)
             | Operation::KeyUsed { .. } => {
                 return self.outputs.push(Output::Reply(id, Err(RequestError::NotExecuted)));

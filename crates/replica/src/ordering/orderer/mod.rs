@@ -101,7 +101,7 @@ impl Orderer {
                 self.skips.promise(id, position, &mut self.services.outbox)
             }
             _ if !self.is_applying() => return Err(RequestError::NotExecuted),
-            Operation::Command(bytes) | Operation::Query(bytes)
+            Operation::Command(bytes) | Operation::Query(bytes) | Operation::LocalQuery(bytes)
                 if bytes.len() > COMMAND_BYTES_MAX =>
             {
                 return Err(RequestError::TooLarge);
@@ -114,6 +114,17 @@ impl Orderer {
             Operation::Query(query) => {
                 self.model.check_unsigned()?;
                 self.reads.enqueue(id, query, now);
+            }
+            Operation::LocalQuery(query) => {
+                self.model.check_unsigned()?;
+                self.reads.enqueue_local(id, query, now);
+            }
+            Operation::Shrink => self.shrinking.request_for(id),
+            Operation::Nominate(member) => {
+                self.model.check_unsigned()?;
+                self.services.peers.nominate(member, self.timekeeper.read(self.services.time), now);
+                self.heartbeats.send_now();
+                self.services.outbox.reply(id, Ok(Reply::Done(self.log.delivered())));
             }
             Operation::Change(change, warrant) => {
                 match Reconfiguration::request(

@@ -102,10 +102,11 @@ impl Orderer {
                         self.checks.on_repaired(services.now());
                     }
                     RewriteOutcome::Shrunk(progress) => {
-                        self.shrinking.on_step(progress, services.now())
+                        self.shrinking.on_step(progress, checkpoints, services)
                     }
                     RewriteOutcome::Failed => {
-                        self.shrinking.on_step(ShrinkProgress::Waiting, services.now())
+                        self.shrinking.fail_requests(services);
+                        self.shrinking.on_step(ShrinkProgress::Waiting, checkpoints, services)
                     }
                 }
             }
@@ -127,6 +128,7 @@ impl Orderer {
                     self.checks.on_repaired(services.now());
                 }
                 self.shrinking.on_changed(services.now());
+                self.reads.on_installed();
                 model.on_installed();
                 self.checks.on_installed(manifest.position);
                 if log.skip_to(&manifest, state, model, &mut services.outbox) {
@@ -135,6 +137,7 @@ impl Orderer {
             }
             Report::Halted(halt) => {
                 checkpoints.fail_requests(services);
+                self.shrinking.fail_requests(services);
                 self.checks.abandon();
                 self.skips.on_halted(halt);
             }

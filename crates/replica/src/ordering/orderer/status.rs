@@ -23,6 +23,8 @@ pub struct Status {
     pub is_version_held: bool,
     /// The place in `members` of the one that is preferred as proposer.
     pub leader: Option<MemberIndex>,
+    /// How many new leaders this boot has seen, with its first.
+    pub leader_changes: u64,
     /// This epoch's engine.
     pub engine_kind: EngineKind,
     /// The engine's own figures, for this epoch.
@@ -88,6 +90,8 @@ pub struct PeerStatus {
     pub supported: Option<Version>,
     /// Whether it has a vote.
     pub is_voter: bool,
+    /// Whether it gets none until the administrator says so.
+    pub is_held: bool,
     /// Whether messages pass both ways.
     pub reachable: bool,
     /// The recent round-trip time.
@@ -157,6 +161,7 @@ impl Orderer {
             version: membership.version,
             is_version_held: membership.is_version_held,
             leader: log.epoch.engine.leader(),
+            leader_changes: self.news.leader_changes(),
             engine_kind: membership.engine,
             engine: log.epoch.engine.report(),
             applied: log.execution.applied(),
@@ -198,6 +203,7 @@ impl Orderer {
             contact: contact.clone(),
             supported: peer.map_or(Some(log.config().supported), |peer| peers.supported(peer)),
             is_voter: self.identity.is_founded() && !membership.is_learner(contact.id),
+            is_held: membership.held.contains(&contact.id),
             reachable: peer.is_none_or(|peer| peers.is_reachable(peer, now)),
             round_trip: peer.map_or(Duration::ZERO, |peer| peers.last_round_trip(peer, now)),
             round_trips: stats.round_trips,

@@ -23,8 +23,8 @@ use super::clock::ClockSample;
 use crate::config::{NO_QUORUM_TIMEOUT, REQUEST_TIMEOUT};
 use crate::interface::Time;
 use crate::protocol::{
-    CheckReport, ClockReport, Echo, EpochNumber, Heartbeat, MemberId, Membership, PeerStats,
-    Progress, Pulse, Stamp,
+    CheckReport, ClockReport, Echo, EpochNumber, Heartbeat, MemberId, Membership, Nomination,
+    PeerStats, Progress, Pulse, Stamp,
 };
 
 /// A peer is absent once it has echoed nothing new for this long, or for these round trips if they
@@ -43,6 +43,9 @@ const ROUND_TIME_UNKNOWN: Duration = Duration::from_millis(20);
 
 /// A request may take this many round trips, however slow the links are.
 const PATIENCE_ROUND_TRIPS: u32 = 16;
+
+/// Long enough to stop or remove the leader before, which is why operators name another.
+const NOMINATION_LIFETIME: Duration = Duration::from_secs(300);
 
 /// The stamp of a peer's heartbeat, and when that arrived.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +87,8 @@ pub(crate) struct Peers {
     /// The last position before that epoch.
     epoch_since: LogPosition,
     recent_commands: f32,
+    /// The latest that was made here, and when it ends.
+    nomination: Option<(Nomination, Instant)>,
     candidates: Vec<Candidate>,
 }
 
@@ -98,6 +103,7 @@ impl Peers {
             epoch: 0,
             epoch_since: 0,
             recent_commands: 0.0,
+            nomination: None,
             candidates: Vec::new(),
         }
     }
@@ -186,6 +192,10 @@ impl Peers {
         self.recent_commands += 1.0;
     }
 
+    pub(crate) fn nominate(&mut self, member: MemberId, made_at: LogTime, now: Instant) {
+        self.nomination = Some((Nomination { made_at, member }, now + NOMINATION_LIFETIME));
+    }
+
     pub(crate) fn stats(
         &self,
         now: Instant,
@@ -200,6 +210,7 @@ impl Peers {
             sync_time,
             commands: self.recent_commands as u32,
             is_unfit: self.furthest_decided(self.quorums.others()) > decided + BEHIND_DECISIONS,
+            nomination: self.nomination.filter(|&(_, end)| now < end).map(|(it, _)| it),
             ..PeerStats::default()
         }
     }

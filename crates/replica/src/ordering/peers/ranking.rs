@@ -23,6 +23,13 @@ const RELAYING: Duration = Duration::from_millis(4);
 /// Below this many write requests a second, relaying counts for less in proportion. A pipeline is one request.
 const BUSY_COMMANDS: f64 = 2000.0;
 
+/// What every other voter counts as beside one that an operator has nominated. It is enough to move the lead, and too
+/// little to change who hedges.
+const NOT_NOMINATED: Duration = Duration::from_millis(40);
+
+/// A nominee is passed over if it would cost this much more than the best.
+const NOMINEE_HANDICAP_MAX: Duration = Duration::from_millis(500);
+
 /// What one member has measured, and in which of its boots.
 pub(super) struct Measured<'a> {
     pub(super) boot: LaneId,
@@ -87,6 +94,25 @@ impl Topology<'_> {
         candidates.sort_by_key(|candidate| candidate.handicap);
         let best = candidates.first().map_or(Duration::ZERO, |best| best.handicap);
         candidates.iter_mut().for_each(|candidate| candidate.handicap -= best);
+        self.favour_nominee(&mut candidates);
         candidates
+    }
+
+    /// A member that may lie could keep a bad leader so, and is not listened to.
+    fn favour_nominee(&self, candidates: &mut [Candidate]) {
+        let nominations = self.voters.iter().flatten().filter_map(|voter| voter.stats.nomination);
+        let Some(latest) = nominations.max().filter(|_| self.quorums.max_byzantine() == 0) else {
+            return;
+        };
+        let is_nominee = |it: &Candidate| self.ids[it.boot.member.index()] == latest.member;
+        if candidates.iter().any(|it| is_nominee(it) && it.handicap < NOMINEE_HANDICAP_MAX) {
+            for candidate in candidates.iter_mut() {
+                candidate.handicap = match is_nominee(candidate) {
+                    true => Duration::ZERO,
+                    false => candidate.handicap.max(NOT_NOMINATED),
+                };
+            }
+            candidates.sort_by_key(|candidate| candidate.handicap);
+        }
     }
 }

@@ -3,8 +3,13 @@
 //! Every decision has involved a quorum. So a read asks a quorum for their read indexes, and waits
 //! until the greatest has been delivered. Execution then answers it behind those batches. A round of
 //! asking serves all the reads that came before it was sent, and no later one.
+//!
+//! A *local* read asks nobody. It must still never see less than an earlier one did, and a restart can lose decisions
+//! that were applied, since they are logged lazily. So it is linearizable until some round has been delivered in this
+//! boot. The same holds after a peer's snapshot, which a repair may have taken from an earlier position.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -42,8 +47,15 @@ pub(super) struct ReadPoint {
     pub(super) log_time: LogTime,
 }
 
-/// This member's queries, from their arrival until execution has answered them. They are answered in
-/// the order of their arrival, which keeps each connection's order.
+/// The two kinds of reads, which take turns at execution.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Consistency {
+    Linearizable,
+    Local,
+}
+
+/// This member's queries, from their arrival until execution has answered them. Linearizable ones are
+/// answered in the order of their arrival, which keeps each connection's order.
 #[derive(Debug)]
 pub(super) struct Reads {
     quorums: QuorumConfig,
@@ -59,6 +71,11 @@ pub(super) struct Reads {
     overdue: VecDeque<Read>,
     /// The batch of this member's that brings log time up to those.
     tick: Option<Height>,
+    local: VecDeque<Read>,
+    /// Whether the state holds all that any earlier answer of this member has shown.
+    is_current: bool,
+    /// The kind of the reads that execution was last given.
+    last_released: Consistency,
     /// Whether execution has some reads. It is given no more until it has reported on those.
     is_executing: bool,
 }
@@ -75,6 +92,9 @@ impl Reads {
             cleared: VecDeque::new(),
             overdue: VecDeque::new(),
             tick: None,
+            local: VecDeque::new(),
+            is_current: false,
+            last_released: Consistency::Linearizable,
             is_executing: false,
         }
     }
@@ -83,9 +103,21 @@ impl Reads {
         self.waiting.push_back(Read { id, query, arrived: now });
     }
 
+    pub(super) fn enqueue_local(&mut self, id: RequestId, query: Bytes, now: Instant) {
+        let queue = if self.is_current { &mut self.local } else { &mut self.waiting };
+        queue.push_back(Read { id, query, arrived: now });
+    }
+
+    /// The state has been replaced by a peer's.
+    pub(super) fn on_installed(&mut self) {
+        self.is_current = false;
+        self.waiting.append(&mut self.local);
+        self.start_over(self.quorums);
+    }
+
     /// A read index says nothing of the next epoch's decisions, so its reads need another.
     pub(super) fn start_over(&mut self, quorums: QuorumConfig) {
-        let mut reads = std::mem::take(&mut self.overdue);
+        let mut reads = take(&mut self.overdue);
         reads.append(&mut self.cleared);
         reads.extend(self.rounds.drain(..).flat_map(|round| round.reads));
         reads.append(&mut self.waiting);
@@ -121,7 +153,7 @@ impl Reads {
             self.latest.round += 1;
             self.rounds.push_back(Round {
                 number: self.latest.round,
-                reads: std::mem::take(&mut self.waiting),
+                reads: take(&mut self.waiting),
                 answered: self.quorums.me().into(),
                 read_index: own_read_index(),
                 position: None,
@@ -151,23 +183,32 @@ impl Reads {
         };
         while let Some(mut round) = self.rounds.pop_front_if(&mut is_cleared) {
             self.cleared.append(&mut round.reads);
+            self.is_current = true;
         }
-        let log_time = delivered.log_time;
-        let (reads, now) = match self.tick {
-            _ if self.is_executing => return,
-            Some(tick) if tick > delivered.own_height => return,
+        if self.is_executing {
+            return;
+        }
+        let (log_time, now) = (delivered.log_time, delivered.log_time.max(clock));
+        let linearizable = match self.tick {
+            Some(tick) if tick > delivered.own_height => None,
             // After their tick, reads go by log time, or a stream of deadlines could starve them.
-            Some(_) => (&mut self.overdue, log_time),
-            None => (&mut self.cleared, log_time.max(clock)),
+            Some(_) => Some((&mut self.overdue, log_time)),
+            None => Some((&mut self.cleared, now)),
         };
-        if !reads.is_empty() {
-            self.is_executing = true;
-            outbox.execute(Work::Read(ClearedReads {
-                reads: std::mem::take(reads),
-                log_time,
-                now,
-            }));
-        }
+        let is_their_turn = self.local.is_empty() || self.last_released == Consistency::Local;
+        let (consistency, reads) = match linearizable.filter(|(reads, _)| !reads.is_empty()) {
+            Some((reads, now)) if is_their_turn => {
+                (Consistency::Linearizable, ClearedReads { reads: take(reads), log_time, now })
+            }
+            _ if self.local.is_empty() => return,
+            // They never wait for a tick, which takes a quorum.
+            _ => (
+                Consistency::Local,
+                ClearedReads { reads: take(&mut self.local), log_time: now, now },
+            ),
+        };
+        (self.is_executing, self.last_released) = (true, consistency);
+        outbox.execute(Work::Read(reads));
     }
 
     /// Takes back the reads that execution has not answered. Returns whether any cleared read
@@ -179,6 +220,13 @@ impl Reads {
     ) -> bool {
         self.is_executing = false;
         let UnansweredReads { mut reads, needs_tick } = rest;
+        if self.last_released == Consistency::Local {
+            // Others may have come meanwhile, and so may a peer's state.
+            let queue = if self.is_current { &mut self.local } else { &mut self.waiting };
+            reads.append(queue);
+            *queue = reads;
+            return !(self.local.is_empty() && self.cleared.is_empty() && self.overdue.is_empty());
+        }
         if needs_tick {
             self.tick = Some(tick());
         } else if reads.is_empty() {
@@ -187,7 +235,7 @@ impl Reads {
         let queue = if self.tick.is_some() { &mut self.overdue } else { &mut self.cleared };
         reads.append(queue);
         *queue = reads;
-        !queue.is_empty()
+        !(queue.is_empty() && self.local.is_empty())
     }
 
     /// Fails the reads that waited too long. None is ever answered without its read index.
@@ -197,13 +245,17 @@ impl Reads {
         alarm: &mut Alarm,
         outbox: &mut Outbox,
     ) {
-        let rounds = self.rounds.iter_mut().map(|round| &mut round.reads);
-        let oldest_first = [&mut self.overdue, &mut self.cleared].into_iter().chain(rounds);
-        for reads in oldest_first.chain([&mut self.waiting]) {
+        let mut fail_late = |reads: &mut VecDeque<Read>| {
             let mut is_late = |read: &mut Read| alarm.is_due(read.arrived + health.patience);
             while let Some(read) = reads.pop_front_if(&mut is_late) {
                 outbox.reply(read.id, Err(RequestError::NotExecuted));
             }
+        };
+        fail_late(&mut self.local);
+        let rounds = self.rounds.iter_mut().map(|round| &mut round.reads);
+        let oldest_first = [&mut self.overdue, &mut self.cleared].into_iter().chain(rounds);
+        for reads in oldest_first.chain([&mut self.waiting]) {
+            fail_late(reads);
             if !reads.is_empty() {
                 break;
             }

@@ -116,3 +116,35 @@ fn a_read_without_a_quorum_fails_in_its_time() {
     member.reads.give_up(&member.health, alarm, &mut member.outbox);
     assert_eq!(member.outbox.failures_for_test(), [(1, RequestError::NotExecuted)]);
 }
+
+#[test]
+fn a_local_read_needs_a_quorum_only_after_a_start_or_a_snapshot() {
+    let mut member = Member::new();
+    for (round, first) in [(1, 10), (2, 20)] {
+        member.reads.enqueue_local(RequestId(first), Bytes::new(), member.now);
+        assert_eq!(member.answered(5, 0), []);
+        member.ask(first + 1);
+        member.answer(round, 6);
+        assert_eq!(member.answered(5, 0), []);
+        assert_eq!(member.answered(6, 0), [first, first + 1]);
+
+        member.reads.enqueue_local(RequestId(first + 2), Bytes::new(), member.now);
+        assert_eq!(member.answered(6, 0), [first + 2]);
+        member.reads.on_installed();
+    }
+}
+
+#[test]
+fn local_reads_wait_for_no_tick_and_take_turns_with_the_others() {
+    let mut member = Member::new();
+    member.ask(1);
+    member.answer(1, 0);
+    let overdue = member.release(0, 0).unwrap().reads;
+    member.reads.on_executed(UnansweredReads { reads: overdue, needs_tick: true }, || 7);
+
+    member.reads.enqueue_local(RequestId(2), Bytes::new(), member.now);
+    let local = member.release(0, 0).unwrap();
+    assert_eq!((local.log_time, local.now), (CLOCK, CLOCK));
+    member.reads.on_executed(UnansweredReads { reads: local.reads, needs_tick: false }, || 0);
+    assert_eq!([member.answered(0, 7), member.answered(0, 7)], [[1], [2]]);
+}
