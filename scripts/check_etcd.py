@@ -2,154 +2,65 @@
 
 Usage: check_etcd.py PATH/TO/hedgerow [FIRST_SEED SEEDS]
 
-Needs etcd, etcdctl, Go and OpenSSL 3 on the PATH.
+Needs what `install-etcd` builds, grpcurl, Go and OpenSSL 3 on the PATH.
 """
 
-import json
+import contextlib
+import re
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
 
-from differential.etcd import KEYS, Calls, Json, Server, plain, sighting, text
-from harness import ETCD_PORTS, PEER_PORTS, Cluster, expect, run, serving, wait_until
+from differential import etcd_operators
+from differential.etcd import Server, text
+from differential.etcd_comparison import Comparison
+from harness import ETCD_PORTS, PEER_PORTS, Cluster, expect, fetch, run, serving, wait_until
 
-ORACLE_PORT = 9382
-ORACLE = f"http://127.0.0.1:{ORACLE_PORT}"
-EVERYTHING = {"key": text("\0"), "range_end": text("\0")}
+ORACLE_PORT, ORACLE_PEER_PORT = 9382, 9383
+BRIDGE_PORTS = [9388, 9389]
+# Hedgerow refuses it, since it has versions of its own.
+NOT_COMPARED = {"Downgrade"}
 
 
-class Comparison:
-    def __init__(self) -> None:
-        self.servers = [Server(ETCD_PORTS[0]), Server(ORACLE_PORT)]
-        self.compared = self.compacted = 0
+def lone_member(program: list[str], port: int, peer_port: int) -> contextlib.AbstractContextManager[str]:
+    client, peer = (f"http://127.0.0.1:{it}" for it in (port, peer_port))
+    flags = [f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]
+    flags += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
+    flags += [f"--initial-cluster=default={peer}", "--bcrypt-cost=4"]
+    return serving([*program, *flags], b"ready to serve client requests")
 
-    def check(self, route: str, body: Json, place: str = "") -> Json:
-        ours, theirs = (server.call(route, body) for server in self.servers)
-        self.compared += 1
-        if route.startswith("auth"):
-            # etcd leaves the revision out of some of these.
-            ours["header"] = theirs["header"] = None
-        expect(plain(ours), plain(theirs), f"{place}: {route} {json.dumps(body)[:2000]}")
-        return ours
 
-    def run_episode(self, seed: int) -> None:
-        calls, place, watches = Calls(seed), f"seed {seed}", []
-        calls.revision = int(self.check("kv/range", EVERYTHING)["header"]["revision"])
-        revision = calls.rng.choice(calls.near())
-        if "error" not in self.check("kv/compaction", {"revision": revision}, place):
-            self.compacted = revision
-        for number in range(100):
-            if number % 30 == 0:
-                terms = calls.watch()
-                # etcd 3.4 loses the deletions of that very revision.
-                if terms.get("start_revision") == self.compacted:
-                    terms["start_revision"] += 1
-                pair = [server.watch(terms) for server in self.servers]
-                watches.append((terms, pair))
-            header = self.check(*calls.next(), place).get("header", {})
-            calls.revision = int(header.get("revision", calls.revision))
-        # Twice, since a watch may start one revision ahead.
-        for _ in range(2):
-            last = int(self.check("kv/put", {"key": text("a")})["header"]["revision"])
-        for terms, pair in watches:
-            ours, theirs = (sighting(watch, last) for watch in pair)
-            expect(ours, theirs, f"{place}: watch {terms}")
+def oracle() -> contextlib.AbstractContextManager[str]:
+    return lone_member(["etcd"], ORACLE_PORT, ORACLE_PEER_PORT)
 
-    def run_expiry(self) -> None:
-        self.check("lease/grant", {"ID": 1, "TTL": 1})
-        for key in KEYS[:3]:
-            revision = self.check("kv/put", {"key": text(key), "lease": 1})["header"]["revision"]
-        terms = EVERYTHING | {"start_revision": revision, "filters": ["NOPUT"]}
-        watches = [server.watch(terms) for server in self.servers]
-        ours, theirs = (sighting(watch, int(revision)) for watch in watches)
-        expect(ours, theirs, "a lease that ends")
 
-    def run_locks(self) -> None:
-        name = text("line")
-        first, second = ({"name": name, "lease": lease} for lease in (11, 12))
-        for lease in (11, 12):
-            self.check("lease/grant", {"ID": lease, "TTL": 900})
-        self.check("lock/lock", first | {"lease": 13})
-        key = self.check("lock/lock", first)["key"]
-        self.check("lock/lock", first)
-        self.check_wait(("lock/lock", second), ("lock/unlock", {"key": key}))
-        self.check_wait(("lock/lock", first), ("lease/revoke", {"ID": 12}))
-        self.check("lock/unlock", {"key": key})
+@contextlib.contextmanager
+def bridges() -> Iterator[None]:
+    ours = ["env", "BRIDGE_COMPRESSES=1", "bridge", str(BRIDGE_PORTS[0]), str(ETCD_PORTS[0])]
+    theirs = ["bridge", str(BRIDGE_PORTS[1]), str(ORACLE_PORT)]
+    with serving(ours, b"listening"), serving(theirs, b"listening"):
+        yield
 
-        self.check("lease/grant", {"ID": 12, "TTL": 900})
-        self.check("election/leader", {"name": name})
-        self.check("election/resign", {})
-        leader = self.check("election/campaign", first | {"value": text("a")})["leader"]
-        observers = [server.stream("election/observe", {"name": name}) for server in self.servers]
 
-        def observe() -> None:
-            ours, theirs = (json.loads(it.readline())["result"]["kv"] for it in observers)
-            expect(ours, theirs, "an observer")
+def compare_over_grpc(hedgerow: str, seeds: range) -> None:
+    with oracle(), lone_member([hedgerow, "etcd"], ETCD_PORTS[0], PEER_PORTS[0]), bridges():
+        comparison = Comparison(*BRIDGE_PORTS)
+        comparison.run(seeds)
+        comparison.run_range_streams(seeds)
+        compared = comparison.compared + etcd_operators.compare(*comparison.servers)
+        counts = r'grpc_server_started_total\{grpc_method="(\w+)",grpc_service="\w+pb\..* 0$'
+        unused = re.findall(counts, fetch(f"http://127.0.0.1:{ORACLE_PORT}/metrics"), re.MULTILINE)
+        expect(set(unused), NOT_COMPARED, "etcd's methods that were never called")
+    print(f"{compared} responses over gRPC are etcd's")
 
-        observe()
-        self.check("election/proclaim", {"leader": leader, "value": text("b")})
-        observe()
-        campaign = second | {"value": text("c")}
-        self.check_wait(("election/campaign", campaign), ("election/resign", {"leader": leader}))
-        observe()
-        self.check("election/proclaim", {"leader": leader, "value": text("d")})
-        self.check("election/leader", {"name": name})
-        for observer in observers:
-            observer.close()
 
-    def check_wait(self, waiting: tuple[str, Json], release: tuple[str, Json]) -> None:
-        """The first call must wait in line until the second."""
-        line = {"key": text("line/"), "range_end": text("line0"), "count_only": True}
-        with ThreadPoolExecutor() as pool:
-            waits = [pool.submit(Server(it.port).call, *waiting) for it in self.servers]
-            wait_until(
-                "both stand in line",
-                lambda: all(it.call("kv/range", line)["count"] == "2" for it in self.servers),
-            )
-            expect([wait.done() for wait in waits], [False, False], waiting[0])
-            self.check(*release)
-            ours, theirs = (wait.result() | {"header": None} for wait in waits)
-        expect(ours, theirs, waiting[0])
-
-    def run_users(self, seeds: range) -> None:
-        self.check("auth/enable", {})
-        for name in ("root", "ann", "ann"):
-            self.check("auth/user/add", {"name": name, "password": "secret"})
-        self.check("auth/enable", {})
-        self.check("auth/user/grant", {"user": "root", "role": "root"})
-        self.check("auth/enable", {})
-        self.check("kv/range", EVERYTHING)
-        self.check("auth/authenticate", {"name": "ann", "password": "wrong"})
-        tokens = {
-            (server, name): server.call("auth/authenticate", {"name": name, "password": "secret"})
-            for server in self.servers
-            for name in ("root", "ann")
-        }
-
-        def act_as(name: str) -> None:
-            for server in self.servers:
-                server.token = tokens[server, name]["token"]
-
-        for seed in seeds:
-            calls = Calls(seed)
-            act_as("root")
-            self.check(*calls.next_of_users(), f"seed {seed}")
-            act_as("ann")
-            self.check("auth/user/list", {})
-            for key, end in (("a", ""), ("b", "d"), ("c", "y")):
-                self.check("kv/range", {"key": text(key), "range_end": text(end)}, f"seed {seed}")
-                self.check("kv/put", {"key": text(key), "prev_kv": end == "d"}, f"seed {seed}")
-        act_as("root")
-        self.check("auth/user/delete", {"name": "root"})
-        self.check("auth/disable", {})
-        for server in self.servers:
-            server.token = ""
-        # The import over TLS would list the users and roles as missing.
-        for kind, field in (("user", "name"), ("role", "role")):
-            for name in self.check(f"auth/{kind}/list", {}).get(f"{kind}s", []):
-                self.check(f"auth/{kind}/delete", {field: name})
+def check_reflection() -> None:
+    grpcurl = ["grpcurl", "-plaintext", f"127.0.0.1:{ETCD_PORTS[0]}"]
+    expect("etcdserverpb.KV" in run(*grpcurl, "list").split(), True, "the services")
+    grpcurl[1:1] = ["-d", f'{{"key": "{text("greeting")}"}}']
+    expect(text("hello") in run(*grpcurl, "etcdserverpb.KV/Range"), True, "a call by reflection")
 
 
 def check_etcdctl(hedgerow: str) -> None:
@@ -217,22 +128,17 @@ def check_tls(hedgerow: str, folder: str) -> None:
 
 
 def main() -> None:
-    first, seeds = map(int, sys.argv[2:] or ["0", "60"])
-    urls = [f"--{flag}-client-urls={ORACLE}" for flag in ("listen", "advertise")]
-    options = ["--listen-peer-urls=http://127.0.0.1:9383", "--logger=zap", "--log-outputs=stdout"]
-    with serving(["etcd", *urls, *options], b"serving client traffic"):
-        with Cluster(sys.argv[1], serves_etcd=True):
-            comparison = Comparison()
-            for seed in range(first, first + seeds):
-                comparison.run_episode(seed)
-            comparison.run_expiry()
-            comparison.run_locks()
-            comparison.run_users(range(first, first + seeds))
-            print(f"{comparison.compared} responses are etcd's")
-            check_etcdctl(sys.argv[1])
-            run("go", "run", "-C", Path(__file__).parent / "clients/go", "./etcd", *ETCD_PORTS)
-        with tempfile.TemporaryDirectory() as folder:
-            check_tls(sys.argv[1], folder)
+    first, count = map(int, sys.argv[2:] or ["0", "40"])
+    compare_over_grpc(sys.argv[1], range(first, first + count))
+    with oracle(), Cluster(sys.argv[1], serves_etcd=True):
+        comparison = Comparison(ETCD_PORTS[0], ORACLE_PORT)
+        comparison.run(range(first + count, first + count + count // 2))
+        print(f"{comparison.compared} responses of the JSON gateway are etcd's")
+        check_etcdctl(sys.argv[1])
+        check_reflection()
+        run("go", "run", "-C", Path(__file__).parent / "clients/go", "./etcd", *ETCD_PORTS)
+    with oracle(), tempfile.TemporaryDirectory() as folder:
+        check_tls(sys.argv[1], folder)
     print("etcdctl, the Go client and TLS work")
 
 

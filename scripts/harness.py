@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from subprocess import PIPE, STDOUT
@@ -30,6 +31,12 @@ def run(*command: object) -> str:
 def expect(actual: object, expected: object, what: str = "") -> None:
     if actual != expected:
         raise SystemExit(f"{what}: got {actual!r}, expected {expected!r}")
+
+
+def fetch(url: str) -> str:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(url, timeout=PATIENCE_SECONDS) as page:
+        return str(page.read().decode())
 
 
 def wait_until(what: str, holds: Callable[[], object]) -> None:

@@ -1,4 +1,4 @@
-"""Random calls, some of them wrong, through the JSON gateways of two servers."""
+"""Random calls, some of them wrong, as JSON."""
 
 import base64
 import http.client
@@ -24,7 +24,9 @@ def plain(value: object) -> object:
         return [plain(it) for it in value]
     if not isinstance(value, dict):
         return value
-    shown = {name: plain(it) for name, it in value.items() if name not in IDS}
+    # Older clients read an error's text from "error", which etcd has given up.
+    left_out = IDS | ({"error"} if "message" in value else set())
+    shown = {name: plain(it) for name, it in value.items() if name not in left_out}
     for name in {"keys", "leases"} & shown.keys():
         shown[name] = sorted(value[name], key=repr)
     if "grantedTTL" in shown:
@@ -37,18 +39,18 @@ class Server:
         self.port, self.token = port, ""
         self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
 
-    def send(self, connection: http.client.HTTPConnection, route: str, body: Json) -> None:
+    def send(self, connection: http.client.HTTPConnection, route: str, *bodies: Json) -> None:
         headers = {"Authorization": self.token} if self.token else {}
-        connection.request("POST", f"/v3/{route}", json.dumps(body).encode(), headers)
+        connection.request("POST", f"/v3/{route}", "\n".join(map(json.dumps, bodies)), headers)
 
     def call(self, route: str, body: Json) -> Json:
         self.send(self.connection, route, body)
         reply: Json = json.loads(self.connection.getresponse().read())
         return reply
 
-    def stream(self, route: str, body: Json) -> http.client.HTTPResponse:
+    def stream(self, route: str, *bodies: Json) -> http.client.HTTPResponse:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
-        self.send(connection, route, body)
+        self.send(connection, route, *bodies)
         return connection.getresponse()
 
     def watch(self, terms: Json) -> http.client.HTTPResponse:
@@ -89,6 +91,7 @@ class Calls:
         return (
             self.span()
             | self.some(0.1, range_end=[text("\0")], count_only=[True], keys_only=[True])
+            | self.some(0.1, serializable=[True])
             | self.some(0.1, min_mod_revision=near, max_mod_revision=near)
             | self.some(0.1, min_create_revision=near, max_create_revision=near)
             | self.some(0.3, limit=[1, 2, -1], revision=near, sort_order=["ASCEND", "DESCEND"])
@@ -131,6 +134,7 @@ class Calls:
     def watch(self) -> Json:
         span = self.rng.choice([("a", "a0"), ("a", ""), ("\0", "\0"), ("c", "a")])
         options = self.some(0.5, start_revision=self.near(), prev_kv=[True], filters=[["NODELETE"]])
+        options |= self.some(0.3, watch_id=[3, 70], fragment=[True])
         return {"key": text(span[0]), "range_end": text(span[1])} | options
 
     def next(self) -> tuple[str, Json]:
@@ -149,17 +153,27 @@ class Calls:
         return self.rng.choices(calls, [it[0] for it in calls])[0][1:]
 
     def next_of_users(self) -> tuple[str, Json]:
-        user, role = self.rng.choice(["ann", "bob"]), self.rng.choice(["one", "two"])
-        span = {"key": text(self.rng.choice("ac")), "range_end": text(self.rng.choice("dz"))}
-        permission = span | self.some(0.7, permType=["WRITE", "READWRITE"])
-        calls: list[tuple[str, Json]] = [
-            ("auth/user/get", {"name": user}),
-            ("auth/user/list", {}),
-            *[("auth/user/grant", {"user": user, "role": role})] * 2,
-            ("auth/user/revoke", {"name": user, "role": role}),
-            *[("auth/role/add", {"name": role})] * 2,
-            ("auth/role/list", {}),
-            *[("auth/role/grant", {"name": role, "perm": permission})] * 2,
-            ("auth/role/revoke", {"role": role} | span),
+        """None deletes ann or changes her password, which would end her token."""
+        user, role = self.rng.choice(["ann", "ann", "bob"]), self.rng.choice(["one", "two"])
+        ends = [text(it) for it in ("", "\0", "b", "d", "z", "z")]
+        span = {"key": text(self.rng.choice("ac")), "range_end": self.rng.choice(ends)}
+        permission = span | self.some(0.8, permType=["WRITE", "READWRITE", "READWRITE"])
+        other = {"name": self.rng.choice(["bob", "bob", "bob", ""])}
+        login = self.rng.choice([{"password": "secret"}, {"options": {"no_password": True}}])
+        calls: list[tuple[int, str, Json]] = [
+            (1, "auth/status", {}),
+            (1, "auth/user/add", other | login),
+            (1, "auth/user/delete", other),
+            (1, "auth/user/changepw", other | {"password": "other"}),
+            (1, "auth/user/get", {"name": user}),
+            (1, "auth/user/list", {}),
+            (4, "auth/user/grant", {"user": user, "role": role}),
+            (1, "auth/user/revoke", {"name": user, "role": role}),
+            (3, "auth/role/add", {"name": self.rng.choice([role, role, role, ""])}),
+            (2, "auth/role/get", {"role": self.rng.choice([role, role, "root"])}),
+            (1, "auth/role/list", {}),
+            (1, "auth/role/delete", {"role": self.rng.choice([role, "root"])}),
+            (6, "auth/role/grant", {"name": role, "perm": permission}),
+            (2, "auth/role/revoke", {"role": role} | span),
         ]
-        return self.rng.choice(calls)
+        return self.rng.choices(calls, [it[0] for it in calls])[0][1:]

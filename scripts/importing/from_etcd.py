@@ -1,6 +1,7 @@
 """Imports from etcd."""
 
 import contextlib
+import os
 import threading
 import urllib.request
 from collections.abc import Iterator
@@ -197,7 +198,7 @@ def check(cluster: Cluster) -> None:
     options += ["--listen-peer-urls=http://127.0.0.1:9383", "--logger=zap", "--log-outputs=stdout"]
     options += ["--enable-v2", "--max-request-bytes=4000000", "--bcrypt-cost=4"]
     importer = Importer(cluster.hedgerow, f"etcd://127.0.0.1:{ETCD_PORTS[0]}")
-    with serving(["etcd", *options], b"serving client traffic"):
+    with serving([os.environ["OLD_ETCD"], *options], b"serving client traffic"):
         for part in (
             check_slow_import,
             check_replace,
