@@ -31,7 +31,8 @@ impl MemberChange {
 
     /// Has its peers dial a member at `HOST:PORT`.
     pub fn update(member: &MemberStatus, address: &str) -> Result<Self, crate::Error> {
-        Ok(Self(Change::Update(Member::new(&member.name, address)?.with_id(member.contact().id))))
+        let moved = Member::new(&member.name, address)?;
+        Ok(Self(Change::Move(member.contact().id, moved.address().into())))
     }
 }
 

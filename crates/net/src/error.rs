@@ -34,6 +34,9 @@ pub enum NetError {
     /// A member of another cluster has called, with a key that this one trusts.
     #[error("it is a member of another cluster, which has one at this address")]
     MemberOfOtherCluster,
+    /// The address leads to a member of this cluster, but not to the one that was dialled.
+    #[error("another member answers at this address")]
+    OtherMember,
     /// The caller is no member any more.
     #[error("the caller was removed from the cluster")]
     Removed,

@@ -11,8 +11,9 @@
 //! before it, and the administrator has none. The rest of the answer is nothing, or one byte if the caller
 //! was removed or its key is revoked.
 //!
-//! Where peers have [keys for their hosts](crate::HostKeys), a member that does not know its cluster yet calls as the
-//! administrator of [`ConnectionConfig::ANY_CLUSTER`], and any cluster answers so.
+//! Where peers have [keys for their hosts](crate::HostKeys), no certificate shows who has answered. So a member puts
+//! the id of the one that it dials before its own, and any other refuses it. A member that does not know its cluster
+//! yet calls as the administrator of [`ConnectionConfig::ANY_CLUSTER`], and any cluster answers so.
 //!
 //! Only the caller limits how long this takes, since only it knows how often it has failed.
 
@@ -53,6 +54,7 @@ const FIXED_DATE: UnixTime = UnixTime::since_unix_epoch(Duration::from_secs(1_00
 const GREETING_BYTES_MAX: usize = 4096;
 const REMOVED: &[u8] = &[1];
 const REVOKED: &[u8] = &[2];
+const OTHER_MEMBER: &[u8] = &[3];
 const CLIENT: u8 = 1;
 
 pub(crate) type Connection = FrameReader<TlsStream<TcpStream>>;
@@ -121,8 +123,15 @@ impl Greeting {
         match self.rest.split_last_chunk() {
             Some(([], id)) => Principal::Member(u64::from_be_bytes(*id)),
             Some(([CLIENT], id)) => Principal::Client(u64::from_be_bytes(*id)),
+            Some((_, id)) if self.callee().is_some() => Principal::Member(u64::from_be_bytes(*id)),
             _ => Principal::Administrator,
         }
+    }
+
+    /// Whom a caller with a key for its host has dialled.
+    fn callee(&self) -> Option<Principal> {
+        let (callee, caller) = self.rest.split_first_chunk()?;
+        (caller.len() == callee.len()).then_some(Principal::Member(u64::from_be_bytes(*callee)))
     }
 }
 
@@ -255,6 +264,9 @@ impl Endpoint {
             return Err(NetError::PeerRevoked);
         }
         let id = match self.principal {
+            Principal::Member(id) if self.host_keys.is_some() => {
+                [member.id, id].map(u64::to_be_bytes).concat()
+            }
             Principal::Member(id) => id.to_be_bytes().into(),
             Principal::Client(id) => [&[CLIENT][..], &id.to_be_bytes()].concat(),
             Principal::Administrator => Vec::new(),
@@ -266,6 +278,7 @@ impl Endpoint {
             _ if answer.cluster != config.cluster => return Err(NetError::OtherCluster),
             REMOVED => return Err(NetError::Removed),
             REVOKED => return Err(NetError::Revoked),
+            OTHER_MEMBER => return Err(NetError::OtherMember),
             _ => {}
         }
         let patience = PATIENCE_MIN.max(PATIENCE_ROUND_TRIPS * greeted_at.elapsed());
@@ -305,6 +318,9 @@ impl Endpoint {
             }
             _ if greeting.cluster != config.cluster => (&[][..], Some(NetError::OtherCluster)),
             Principal::Member(id) if is_removed(id) => (REMOVED, Some(NetError::Removed)),
+            _ if greeting.callee().is_some_and(|callee| callee != self.principal) => {
+                (OTHER_MEMBER, Some(NetError::OtherMember))
+            }
             _ if key.is_revoked() => (REVOKED, Some(NetError::PeerRevoked)),
             _ => (&[][..], None),
         };

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow_net::{
-    AdminConnection, Authority, ConnectionConfig, Endpoint, Event, KeyFiles, KeyPair, Member, Mesh,
-    NetError, Principal, Provenance, VersionRange,
+    AdminConnection, Authority, ConnectionConfig, Endpoint, Event, HostKeys, KeyFiles, KeyPair,
+    Member, Mesh, NetError, Principal, Provenance, VersionRange,
 };
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -185,6 +185,32 @@ async fn only_this_clusters_administrator_is_answered() {
         .next(1, |it| if let Event::Admin(connection) = it { Some(connection) } else { None })
         .await;
     assert_eq!(far_end.receive(PATIENCE).await.unwrap(), "question");
+}
+
+#[tokio::test]
+async fn with_keys_for_hosts_a_link_comes_up_only_to_the_member_that_was_dialled() {
+    let (authority, scratch) = (Authority::generate().unwrap(), tempfile::tempdir().unwrap());
+    let mut cluster = Cluster { authority, scratch, routes: Vec::new(), members: Vec::new() };
+    for id in 0..2 {
+        let (principal, authority) = (Principal::Member(id), &cluster.authority);
+        let pair = authority.issue_for_hosts(vec!["127.0.0.1".into()]).unwrap();
+        let KeyFiles { certificate, key, authority } =
+            cluster.write_pair(principal, authority, pair);
+        let (authority, allowed) = (authority.unwrap(), Default::default());
+        let keys = HostKeys { certificate, key, authority, allowed };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        cluster.routes.push(Member { id, name: id.to_string(), address });
+        let endpoint = Endpoint::with_host_keys(CONFIG, principal, keys).unwrap();
+        cluster.members.push(Mesh::start(endpoint, listener));
+    }
+    let mistaken = Member { id: 2, ..cluster.routes[1].clone() };
+    let outcome = AdminConnection::open(&cluster.members[0].0.endpoint(), &mistaken).await;
+    assert!(matches!(outcome, Err(NetError::OtherMember)));
+
+    cluster.members[0].0.set_peers(vec![mistaken, cluster.routes[1].clone()], Vec::new());
+    cluster.next(0, |event| matches!(event, Event::LinkUp(1)).then_some(())).await;
+    cluster.assert_delivers("to the right one".into()).await;
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! `hedgerow etcd`: founding, joining and losing volumes, and what operators ask of such a cluster.
 
+use std::io::Read;
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -168,6 +170,11 @@ fn members_are_added_promoted_moved_and_removed_through_the_api() {
     })
     .unwrap();
     assert_eq!(members.page(1, "/readyz/non_learner").0, 503);
+    let read = |serializable| {
+        let range = RangeRequest { key: "key".into(), serializable, ..Default::default() };
+        members.client(1).call("KV/Range", range).map(|it: RangeResponse| it.count)
+    };
+    assert_eq!([read(true), read(false)], [Ok(1), Err(Error::IS_LEARNER)]);
     let listed =
         wait_until("it is promoted", || members.change("MemberPromote", learner.id, None).ok())
             .unwrap();
@@ -228,6 +235,35 @@ fn a_lone_founder_that_has_lost_its_volume_stops_once_an_old_peer_reaches_it() {
 }
 
 #[test]
+fn a_founder_that_has_had_peers_goes_on_when_a_member_of_another_cluster_calls() {
+    let mut members = Members::founded(1, "");
+    let visitor = members.add(0, 1, true).unwrap();
+    members.change("MemberRemove", visitor.id, None).unwrap();
+    wait_until("it is noted", || members.data(0).join("grown").exists().then_some(())).unwrap();
+
+    let mut others = Members::founded(1, "");
+    let mistyped = others.add(0, 1, true).unwrap();
+    others.start(1, 0..2, "--initial-cluster-state=existing");
+    others.await_page(1, "/livez", 200);
+    members.start(0, [0], "");
+    others.change("MemberUpdate", mistyped.id, Some(members.peer_url(0))).unwrap();
+    let is_refused = || members.log(0).contains("refused a member of another cluster");
+    wait_until("it is called", || is_refused().then_some(())).unwrap();
+    members.await_page(0, "/readyz", 200);
+}
+
+#[test]
+fn idle_connections_to_the_metrics_port_keep_no_probe_out() {
+    let port = free_ports(1).unwrap()[0];
+    let members = Members::founded(1, &format!("--listen-metrics-urls=http://127.0.0.1:{port}"));
+    let mut idle =
+        Vec::from_iter((0..40).map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap()));
+    assert_eq!(http_get(port, "/readyz").unwrap().0, 200);
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
+    members.client(0).put("key", "value").unwrap();
+}
+
+#[test]
 fn a_start_that_would_be_unsafe_is_refused_with_the_way_out() {
     let mut members = Members::new();
     let mut refusal = |flags| {
@@ -239,6 +275,7 @@ fn a_start_that_would_be_unsafe_is_refused_with_the_way_out() {
     assert!(refusal("--initial-cluster=m0=http://192.0.2.1:2380").contains("--peer-cert-file"));
     assert!(refusal("--listen-peer-urls=https://0.0.0.0:1 --peer-auto-tls").contains("mutual TLS"));
     assert!(refusal("--name=other").contains("--initial-cluster lacks other="));
+    assert!(refusal("--wal-dir=m0.log").contains("cannot tell whether m0.log holds etcd's data"));
     assert!(!members.data(0).exists());
 
     let database = members.data(0).join("member/snap/db");

@@ -58,6 +58,24 @@ fn a_watch_over_a_websocket_gets_a_put_whose_base64_has_line_breaks() {
 }
 
 #[test]
+fn a_websocket_that_pings_and_does_not_read_is_not_read_either() {
+    let cluster = start(1);
+    let mut socket = websocket(cluster.etcd_ports[0], &[]).unwrap();
+    socket.get_ref().set_write_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
+    // A masked ping with the longest payload. Both sockets' buffers hold far less than all of these.
+    let pings = [&[0x89, 0xfd][..], &[0; 4 + 125]].concat().repeat(8192);
+    assert!((0..256).any(|_| socket.get_mut().write_all(&pings).is_err()));
+}
+
+#[test]
+fn a_client_cannot_raise_the_limit_of_its_transactions() {
+    let cluster = start(1);
+    let compare = vec![Compare { key: "key".into(), ..Default::default() }; 129];
+    let txn = TxnRequest { compare, ops_max: 1000, ..Default::default() };
+    assert_eq!(Client::of(&cluster, 0).call::<Done>("KV/Txn", txn), Err(Error::TOO_MANY_OPS));
+}
+
+#[test]
 fn a_connection_that_is_refused_below_grpc_is_logged_with_its_cause() {
     let mut cluster = start(1);
     cluster.serve_arguments = vec!["--log-level=info".into()];

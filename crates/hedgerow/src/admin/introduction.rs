@@ -56,7 +56,8 @@ impl Service {
             if is_founding {
                 return Err(Failure::Final(format!("the founder at {address} is {}", known.name)));
             }
-            self.submit(Operation::Change(Change::Update(named.clone()), None)).await?;
+            let change = Change::Rename(named.id, named.name.clone());
+            self.submit(Operation::Change(change, None)).await?;
         }
         let renamed = |old: Contact| if old.id == named.id { named.clone() } else { old };
         let mut settings = directory.settings.for_member(&named.name, is_founding);

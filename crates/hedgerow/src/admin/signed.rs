@@ -110,7 +110,12 @@ impl Administrator {
         match change {
             Change::Add(new) | Change::AddHeld(new) | Change::Replace(_, new) => has(&new.id),
             Change::Release(id) => validator_set.voters.iter().any(|voter| voter.id == *id),
-            Change::Update(new) => validator_set.members().any(|member| member == new),
+            Change::Rename(id, name) => {
+                validator_set.members().any(|it| it.id == *id && it.name == *name)
+            }
+            Change::Move(id, to) => {
+                validator_set.members().any(|it| it.id == *id && it.address == *to)
+            }
             Change::Remove(id) => !has(id),
             Change::Admit(client) => validator_set.clients.contains(client),
             Change::Revoke(name) => validator_set.clients.iter().all(|client| client.name != *name),

@@ -24,6 +24,9 @@ const FOUNDED_FILE: &str = "founded";
 /// Marks a lone founder that has learned of a cluster before its own.
 const SUPERSEDED_FILE: &str = "superseded";
 
+/// Marks a lone founder that has had peers, which its settings do not list.
+const GROWN_FILE: &str = "grown";
+
 /// Within the data directory. Unlike the log, it can be read however damaged the data is.
 const OWNER_FILE: &str = "owner";
 
@@ -35,6 +38,8 @@ pub(crate) struct NodeDirectory {
     pub(crate) me: Contact,
     /// The provenance of the keys that are drafted for it.
     provenance: Provenance,
+    /// Whether its cluster has, or has had, other members.
+    has_had_peers: bool,
 }
 
 impl NodeDirectory {
@@ -57,7 +62,8 @@ impl NodeDirectory {
             (me.id, settings.founder) = (MemberId(successor), false);
         }
         let (me, provenance) = (me.clone(), Provenance::read(&certificate).unwrap_or_default());
-        Ok(Self { path: path.into(), settings, me, provenance })
+        let has_had_peers = settings.members.len() > 1 || path.join(GROWN_FILE).exists();
+        Ok(Self { path: path.into(), settings, me, provenance, has_had_peers })
     }
 
     pub(crate) fn exists(path: &Path) -> bool {
@@ -76,10 +82,21 @@ impl NodeDirectory {
         Ok(())
     }
 
-    /// Whether it has drawn a cluster without asking anybody, which it would also do after losing its disk.
+    /// Whether it has drawn a cluster without asking anybody, as it would after losing its disk, and nobody has joined.
     pub(crate) fn has_founded_unasked(&self) -> bool {
-        let Settings { founder, restored, members, host_keys, .. } = &self.settings;
-        *founder && !restored && members.len() == 1 && host_keys.is_some()
+        let Settings { founder, restored, host_keys, .. } = &self.settings;
+        *founder && !restored && !self.has_had_peers && host_keys.is_some()
+    }
+
+    /// Notes that the member has peers. If its files do not show that yet, returns the work that records it.
+    pub(crate) fn on_peers(&mut self) -> Option<impl FnOnce() + use<>> {
+        let mark = self.path.join(GROWN_FILE);
+        let is_news = !std::mem::replace(&mut self.has_had_peers, true);
+        is_news.then_some(move || {
+            if let Err(error) = files::write(&mark, "This member has had peers.\n") {
+                tracing::warn!(error = error.message, "cannot note that this member has peers");
+            }
+        })
     }
 
     /// Keeps the member from starting again, since `caller` is of an earlier cluster. Returns why it must stop.
@@ -112,7 +129,8 @@ impl NodeDirectory {
     /// The node directory of `me` within the cluster's directory `root`.
     pub(crate) fn within(root: &Path, cluster: &Settings, me: &Contact, is_founder: bool) -> Self {
         let (settings, provenance) = (cluster.for_member(&me.name, is_founder), Default::default());
-        Self { path: root.join(&me.name), settings, me: me.clone(), provenance }
+        let has_had_peers = cluster.members.len() > 1;
+        Self { path: root.join(&me.name), settings, me: me.clone(), provenance, has_had_peers }
     }
 
     /// Makes it the directory of a member that takes the place of `old`, whose files may still be there.
@@ -227,7 +245,7 @@ impl NodeDirectory {
             limits: Limits::default(),
             byzantine: self.byzantine()?,
             is_salvaging: false,
-            has_peers: self.settings.members.len() > 1,
+            has_peers: self.has_had_peers,
             owns_directory: false,
         })
     }
@@ -297,6 +315,14 @@ impl NodeDirectory {
     pub(crate) fn with_remedy(&self, error: Error) -> Error {
         let name = &self.me.name;
         match error {
+            Error::Data(cause) if self.settings.host_keys.is_some() => {
+                Error::Data(cause.followed_by(&format!(
+                    "; to rebuild it from its peers, move {} away, and start with \
+                     --initial-cluster-state=existing and all members in --initial-cluster; run \
+                     `hedgerow rebuild` or `restore` if they have no quorum",
+                    self.path.display()
+                )))
+            }
             Error::Data(cause) => Error::Data(cause.followed_by(&format!(
                 "; run `hedgerow member replace DIR {name}` to rebuild it from its peers, \
                  or `hedgerow rebuild` or `restore` if they have no quorum"

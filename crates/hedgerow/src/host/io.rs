@@ -163,6 +163,12 @@ impl Host for Io {
             key_generations.into_iter().map(|(holder, oldest)| (principal(holder), oldest));
         self.mesh.accept_only(generations.collect());
         self.traffic.retain(|id, _| peers.iter().any(|peer| peer.id == *id));
+        if let Directory::Node(directory) = &mut self.directory
+            && !peers.is_empty()
+            && let Some(record) = directory.on_peers()
+        {
+            self.chores.spawn_blocking(record);
+        }
         let started = peers.into_iter().filter(|peer| !is_unstarted(&peer.name, peer.id));
         let routes = started.map(|peer| self.directory.settings().route_to(peer));
         self.mesh.set_peers(routes.collect(), refused.into_iter().map(|id| id.0).collect());

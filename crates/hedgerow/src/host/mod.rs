@@ -23,7 +23,7 @@ use hedgerow_machine::memory::MemoryBudget;
 use hedgerow_net::{AdminConnection, Mesh};
 use hedgerow_replica::{
     ClientConnection, ClientId, ClientMessage, Driver, Event, GroupId, MemberId, Opened, Operation,
-    Replica, Time,
+    Time,
 };
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -47,6 +47,9 @@ const INPUTS_PER_TURN_MAX: usize = 1024;
 const MEMORY_PARTS_PER_PEER: usize = 16;
 
 const ADMIN_CONNECTIONS_MAX: usize = 64;
+
+/// A member of another cluster dials several times a second.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The way to a running host. It stops once every clone is dropped.
 #[derive(Clone, Debug)]
@@ -72,6 +75,8 @@ pub(crate) struct HostTask {
     calls: mpsc::UnboundedReceiver<Call>,
     completions: mpsc::UnboundedReceiver<Result<Event, Panicked>>,
     admin_connections: JoinSet<()>,
+    /// Until then, callers from other clusters are not logged.
+    next_warning_at: Instant,
 }
 
 impl HostTask {
@@ -107,7 +112,11 @@ impl HostTask {
         let (driver, admin_connections) = (Driver::default(), JoinSet::new());
         let slow_log = io.slow_requests.log.clone();
         let handle = Handle { calls: send_call, admission, slow_log, memory };
-        (Self { driver, io, network, calls, completions, admin_connections }, handle)
+        let next_warning_at = Instant::default();
+        (
+            Self { driver, io, network, calls, completions, admin_connections, next_warning_at },
+            handle,
+        )
     }
 
     /// The host of a member whose replica has been opened with `clock`.
@@ -285,23 +294,27 @@ impl HostTask {
                 client: ClientId(client),
                 bytes: message,
             }),
-            Network::OtherCluster(caller) => return self.on_other_cluster(caller),
+            Network::OtherCluster(caller) => return self.on_other_cluster(time, caller),
             Network::Admin(connection) => return self.serve_administrator(connection),
         };
         self.driver.handle(time, event);
     }
 
-    /// The member's clients would see an empty database, and write to it, beside the cluster that has their data.
-    fn on_other_cluster(&mut self, caller: SocketAddr) {
-        let is_alone = |replica: &Replica| replica.status().members.len() == 1;
+    /// A lone founder's clients would see an empty database, and write to it, beside the cluster that has their data.
+    /// Any other cluster goes on, since one forgotten machine must not stop it.
+    fn on_other_cluster(&mut self, time: Time, caller: SocketAddr) {
         match &self.io.directory {
-            Directory::Node(directory)
-                if directory.has_founded_unasked()
-                    && self.driver.replica(GroupId::ROOT).is_some_and(is_alone) =>
-            {
+            Directory::Node(directory) if directory.has_founded_unasked() => {
                 self.io.outcome = Some(Err(directory.supersede(caller)));
             }
-            _ => tracing::debug!(%caller, "refused a member of another cluster"),
+            _ if time.now < self.next_warning_at => {}
+            _ => {
+                self.next_warning_at = time.now + WARNING_INTERVAL;
+                tracing::warn!(
+                    caller = %caller.ip(),
+                    "refused a member of another cluster; if this cluster's founders have lost their volumes, that one has the data"
+                );
+            }
         }
     }
 

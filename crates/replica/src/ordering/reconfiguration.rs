@@ -178,8 +178,8 @@ fn vet(
     }
     // Nothing shows that a member can be reached at its new address. A lone voter needs nobody to reach it.
     let has_moved = |id| match change {
-        ConfigChange::Requested { change: Change::Update(new), .. } if next.voters.len() > 1 => {
-            new.id == id && current.members().any(|old| old.id == id && old.address != new.address)
+        ConfigChange::Requested { change: Change::Move(moved, _), .. } => {
+            *moved == id && next.voters.len() > 1
         }
         _ => false,
     };

@@ -30,8 +30,10 @@ pub enum Change {
     AddHeld(Contact),
     /// Lets a held learner get its vote, once it has caught up.
     Release(MemberId),
-    /// Gives the member with this id another name or address.
-    Update(Contact),
+    /// Gives a member another name.
+    Rename(MemberId, String),
+    /// Gives a member another address.
+    Move(MemberId, String),
 }
 
 impl Change {

@@ -171,7 +171,8 @@ impl Membership {
             Change::HoldVersion => self.is_version_held,
             Change::ReleaseVersion => !self.is_version_held,
             Change::Release(id) => !self.held.contains(id),
-            Change::Update(new) => self.members().any(|it| it == new),
+            Change::Rename(id, name) => self.members().any(|it| it.id == *id && it.name == *name),
+            Change::Move(id, to) => self.members().any(|it| it.id == *id && it.address == *to),
         }
     }
 
@@ -192,7 +193,8 @@ impl Membership {
             Change::ReleaseVersion => self.is_version_held = false,
             Change::AddHeld(new) => self.add(new).map(|()| self.held.push(new.id))?,
             Change::Release(id) => self.held.retain(|held| held != id),
-            Change::Update(new) => self.update(new)?,
+            Change::Rename(id, name) => self.update(*id, |it| it.name.clone_from(name))?,
+            Change::Move(id, to) => self.update(*id, |it| it.address.clone_from(to))?,
         }
         Ok(())
     }
@@ -227,11 +229,12 @@ impl Membership {
         Ok(())
     }
 
-    fn update(&mut self, new: &Contact) -> Result<(), Refusal> {
-        self.check_unique(new)?;
+    fn update(&mut self, id: MemberId, edit: impl Fn(&mut Contact)) -> Result<(), Refusal> {
+        let mut new = self.members().find(|it| it.id == id).ok_or(Refusal::Unknown)?.clone();
+        edit(&mut new);
+        self.check_unique(&new)?;
         let voters = self.voters.iter_mut().map(|voter| &mut voter.contact);
-        let old = voters.chain(&mut self.learners).find(|it| it.id == new.id && it.key == new.key);
-        old.ok_or(Refusal::Unknown)?.clone_from(new);
+        voters.chain(&mut self.learners).filter(|it| it.id == id).for_each(edit);
         Ok(())
     }
 
@@ -277,7 +280,8 @@ mod tests {
             Change::Engine(EngineKind::Racs),
             Change::HoldVersion,
             Change::AddHeld(contact(2)),
-            Change::Update(Contact { id: MemberId(1), ..contact(2) }),
+            Change::Rename(MemberId(1), contact(2).name),
+            Change::Move(MemberId(1), contact(2).address),
         ];
         for change in changes.map(requested) {
             let next = founded(2).after(&change).unwrap().unwrap();
@@ -293,12 +297,8 @@ mod tests {
             (1, Change::Replace(MemberId(0), contact(1)), Refusal::LastVoter),
             (1, Change::Remove(MemberId(1)), Refusal::Unknown),
             (1, Change::Add(namesake), Refusal::Taken("member m0".into())),
-            (1, Change::Update(contact(1)), Refusal::Unknown),
-            (
-                2,
-                Change::Update(Contact { id: MemberId(1), ..contact(0) }),
-                Refusal::Taken("member m0".into()),
-            ),
+            (1, Change::Move(MemberId(1), contact(1).address), Refusal::Unknown),
+            (2, Change::Rename(MemberId(1), contact(0).name), Refusal::Taken("member m0".into())),
             (13, Change::Add(contact(13)), Refusal::Full),
         ] {
             assert_eq!(founded(members).after(&requested(change)), Err(refusal));

@@ -1,5 +1,6 @@
 //! From a socket to its HTTP requests.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::error::Error;
 use std::sync::{Arc, Mutex};
@@ -13,7 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use super::authority::MendedAuthority;
 use super::caller::Caller;
@@ -26,7 +27,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 const CALLS_PER_CONNECTION_MAX: u32 = 65_536;
 pub(super) const HEADER_BYTES_MAX: usize = 16 << 10;
 
-/// Probes get in although clients have taken all their places.
+/// Probes have places of their own, and the oldest gives way, so that they always get in.
 const MONITORS_MAX: usize = 32;
 
 /// What one connection may ask for.
@@ -81,6 +82,7 @@ impl Server {
         clients_max: usize,
         connections: &mut JoinSet<()>,
     ) -> Infallible {
+        let (mut monitors, mut monitors_by_age) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
         let mut first = 0;
         loop {
             // They take turns to be asked first, so that a busy one starves no other.
@@ -90,11 +92,8 @@ impl Server {
                 in_turn.map(|it| Box::pin(async move { (accept(&it.socket).await, it) }));
             let (((socket, from), listener), ..) = select_all(arrivals).await;
             while connections.try_join_next().is_some() {}
-            let (scope, places) = match listener.is_for_monitoring {
-                true => (Scope::Monitoring, clients_max + MONITORS_MAX),
-                false => (Scope::All, clients_max),
-            };
-            if connections.len() >= places {
+            let scope = if listener.is_for_monitoring { Scope::Monitoring } else { Scope::All };
+            if scope == Scope::All && connections.len() >= clients_max {
                 tracing::warn!(client = %from, clients_max, "refused an etcd connection, since there are too many");
                 continue;
             }
@@ -105,7 +104,19 @@ impl Server {
             let caller = Caller { credentials, requester: Some(Requester::new(account.clone())) };
             let conversation =
                 Box::pin(self.clone().open(socket, listener.tls.clone(), caller, scope));
-            connections.spawn(async move { until_cut_off(&account, conversation).await });
+            let conversation = async move { until_cut_off(&account, conversation).await };
+            if scope == Scope::All {
+                connections.spawn(conversation);
+                continue;
+            }
+            while monitors.try_join_next().is_some() {}
+            monitors_by_age.retain(|monitor| !monitor.is_finished());
+            if monitors_by_age.len() == MONITORS_MAX
+                && let Some(oldest) = monitors_by_age.pop_front()
+            {
+                oldest.abort();
+            }
+            monitors_by_age.push_back(monitors.spawn(conversation));
         }
     }
 

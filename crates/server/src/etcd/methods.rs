@@ -201,11 +201,15 @@ impl Method {
         METHODS.element_offset(self).expect("there are no other methods")
     }
 
-    /// Whether a member without a vote can serve it.
+    /// Whether a member without a vote can serve it. Of ranges it serves the serializable ones.
     pub(super) fn is_for_learners(&self) -> bool {
         matches!(
             self.service,
-            Status | MemberList | Health | Stream(Streaming::Health | Streaming::Reflection)
+            Range
+                | Status
+                | MemberList
+                | Health
+                | Stream(Streaming::Health | Streaming::Reflection)
         )
     }
 }

@@ -41,6 +41,22 @@ fn serializable_read(op: Op, request: &Bytes) -> Option<request_op::Request> {
     (steps.peek().is_some() && steps.all(is_serializable)).then_some(RequestTxn(txn))
 }
 
+/// The field of a transaction that only a member may set.
+#[derive(Message)]
+struct TxnLimit {
+    #[prost(uint32, optional, tag = "1000")]
+    ops_max: Option<u32>,
+}
+
+/// Gives a transaction this member's limit of operations, whatever its client has put there. Zero is the usual one.
+fn with_limit(request: Bytes, ops_max: u32) -> Result<Bytes, Error> {
+    if TxnLimit::decode(&request[..])?.ops_max.unwrap_or_default() == ops_max {
+        return Ok(request);
+    }
+    // Of two values for one field, the last counts.
+    Ok([&request[..], &TxnLimit { ops_max: Some(ops_max) }.encode_to_vec()].concat().into())
+}
+
 fn check_can_stream(range: &RangeRequest) -> Result<(), Error> {
     let is_by_key = range.sort_order() == SortOrder::None
         || (range.sort_order() == SortOrder::Ascend && range.sort_target() == SortTarget::Key);
@@ -67,13 +83,15 @@ impl Server {
         caller: &Caller,
         mut request: Bytes,
     ) -> Result<Bytes, Error> {
-        if let Some(ops_max) = self.terms.txn_ops_max.filter(|_| op == Op::Txn) {
-            let limit = TxnRequest { ops_max, ..Default::default() }.encode_to_vec();
-            request = [&request[..], &limit].concat().into();
+        if op == Op::Txn {
+            request = with_limit(request, self.terms.txn_ops_max.unwrap_or_default())?;
         }
         match self.terms.serves_stale_reads.then(|| serializable_read(op, &request)).flatten() {
             Some(read) => Box::pin(self.read_locally(op, caller, &request, read)).await,
-            None => self.command_by(admit_by, op, caller, &request).await,
+            None => {
+                self.check_not_learner().await?;
+                self.command_by(admit_by, op, caller, &request).await
+            }
         }
     }
 

@@ -2,9 +2,11 @@
 //! message is one request or response of the call that the path names.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use hedgerow::memory::Charge;
 use hedgerow_etcd::{Code, Error};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -14,11 +16,12 @@ use hyper::header::{
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_util::io::InspectReader;
 
 use super::Server;
 use super::caller::Caller;
@@ -30,6 +33,9 @@ use super::responses::{Body, Encoding, refusal};
 const BEARER: &str = "Bearer";
 
 const READ_BUFFER_BYTES: usize = 4096;
+
+/// What a client's ping or pong takes beside its payload.
+const CONTROL_HEADER_BYTES: usize = 6;
 
 /// A connection that is about to become a WebSocket.
 pub(super) struct Accepted {
@@ -105,16 +111,31 @@ impl Server {
             .read_buffer_size(READ_BUFFER_BYTES)
             .max_message_size(bytes_max)
             .max_frame_size(bytes_max);
-        let socket =
-            WebSocketStream::from_raw_socket(TokioIo::new(connection), Role::Server, Some(config));
-        let ((mut outgoing, mut incoming), (to_call, requests)) =
-            (socket.await.split(), mpsc::channel(1));
+        // The socket's buffer keeps the room of the longest message, whether or not all of it has come.
+        let (mut charge, unparsed_bytes) = (Charge::own(&caller.account()), AtomicUsize::new(0));
+        let connection = InspectReader::new(TokioIo::new(connection), |read: &[u8]| {
+            let bytes = unparsed_bytes.fetch_add(read.len(), Ordering::Relaxed) + read.len();
+            charge.set(bytes.max(charge.bytes()));
+        });
+        let socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config));
+        let (outgoing, mut incoming) = socket.await.split();
+        let (outgoing, (to_call, requests)) = (Mutex::new(outgoing), mpsc::channel(1));
         let read = async {
             while let Some(Ok(message)) = incoming.next().await {
                 if message.is_text() || message.is_binary() {
+                    unparsed_bytes.store(0, Ordering::Relaxed);
                     // A call that takes one request reads no other.
                     _ = to_call.send(message.into_data()).await;
+                    continue;
                 }
+                // A ping may come between the parts of a message, which then still count.
+                let bytes = CONTROL_HEADER_BYTES + message.len();
+                unparsed_bytes.store(
+                    unparsed_bytes.load(Ordering::Relaxed).saturating_sub(bytes),
+                    Ordering::Relaxed,
+                );
+                // Pongs would pile up for a client that pings and does not read.
+                _ = outgoing.lock().await.flush().await;
             }
         };
         let write = async {
@@ -124,9 +145,9 @@ impl Server {
             while let Some(Ok(frame)) = body.frame().await {
                 let json: Bytes = frame.into_data().unwrap_or_default();
                 let json = json.slice_ref(json.trim_ascii_end()).try_into().expect("JSON is text");
-                outgoing.send(Message::Text(json)).await?;
+                outgoing.lock().await.send(Message::Text(json)).await?;
             }
-            outgoing.close().await
+            outgoing.lock().await.close().await
         };
         tokio::select! {
             () = read => {}

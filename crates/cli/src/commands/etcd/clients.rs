@@ -86,8 +86,13 @@ fn tls(flags: &Flags, directory: &Path, hosts: Vec<String>) -> anyhow::Result<Cl
         }
         _ => bail!("an https:// URL for clients needs --cert-file and --key-file"),
     };
-    let (authority, hosts) = (path("trusted-ca-file"), flags.list("client-cert-allowed-hostname"));
-    let needs_authority = flags.switch("client-cert-auth")? == Some(true) || !hosts.is_empty();
+    let authority = path("trusted-ca-file");
+    let allowed = AllowedNames {
+        hosts: flags.list("client-cert-allowed-hostname"),
+        common_names: flags.list("client-cert-allowed-cn"),
+    };
+    let needs_authority =
+        flags.switch("client-cert-auth")? == Some(true) || allowed != AllowedNames::default();
     ensure!(
         authority.is_some() || !needs_authority,
         "clients' certificates can be checked only with --trusted-ca-file"
@@ -97,7 +102,7 @@ fn tls(flags: &Flags, directory: &Path, hosts: Vec<String>) -> anyhow::Result<Cl
         allows_version_1_2: is_version_1_3("tls-min-version")? != Some(true),
         allows_version_1_3: is_version_1_3("tls-max-version")? != Some(false),
         cipher_suites: flags.list("cipher-suites"),
-        allowed: AllowedNames { hosts, common_names: Vec::new() },
+        allowed,
     };
     Ok(ClientTls::new(KeyFiles { certificate, key, authority }, Listener::PROTOCOLS, policy)?)
 }

@@ -47,7 +47,9 @@ fn text_of(value: &Value) -> Option<String> {
 /// The flag for a `key` that is in a `section` of the file.
 fn flag_within(section: &str, key: &str) -> String {
     match (section, key) {
-        ("client-transport-security", "allowed-hostname") => format!("client-cert-{key}"),
+        ("client-transport-security", "allowed-cn" | "allowed-hostname") => {
+            format!("client-cert-{key}")
+        }
         ("client-transport-security", _) => key.into(),
         ("peer-transport-security", "allowed-cn" | "allowed-hostname") => {
             format!("peer-cert-{key}")
@@ -119,7 +121,12 @@ impl Flags {
             match value.as_mapping() {
                 Some(section) => {
                     for (inner, value) in section {
-                        entries.push((flag_within(&key, &name_of(inner)?), value));
+                        let inner = name_of(inner)?;
+                        let name = flag_within(&key, &inner);
+                        // A mistyped limit would let in whom it should keep out.
+                        let may_pass = is_known(&name) || !key.ends_with("-transport-security");
+                        ensure!(may_pass, "{key} has no setting {inner}");
+                        entries.push((name, value));
                     }
                 }
                 None if value.is_null() => {}
@@ -262,6 +269,10 @@ pub(super) mod tests {
             .check_none_is_refused()
             .unwrap();
         assert!(Flags::from_yaml("name: {a: b}").unwrap().unknown == ["name.a"]);
+        let limited = Flags::from_yaml("client-transport-security: {allowed-cn: [x]}").unwrap();
+        assert_eq!(limited.list("client-cert-allowed-cn"), ["x"]);
+        let mistyped = Flags::from_yaml("peer-transport-security: {allowed-name: x}").unwrap_err();
+        assert_eq!(mistyped.to_string(), "peer-transport-security has no setting allowed-name");
         assert!(SWITCHES.split_whitespace().all(is_known));
     }
 }

@@ -25,6 +25,7 @@ pub(super) const APPLIED: &[(&str, &str)] = &[
     ("trusted-ca-file", "Take only clients with a certificate from these authorities"),
     ("client-cert-auth", "Take the common name in a client's certificate as its user"),
     ("client-cert-allowed-hostname", "A client's certificate must be for one of these hosts"),
+    ("client-cert-allowed-cn", "It must have one of these common names"),
     ("auto-tls", "Make a certificate for clients, which they cannot verify"),
     ("tls-min-version", "TLS1.2 or TLS1.3, for clients"),
     ("tls-max-version", "Likewise"),
@@ -62,8 +63,8 @@ pub(super) const NOT_NEEDED: &str = "
     enable-lease-checkpoint enable-lease-checkpoint-persist txn-mode-write-with-shared-buffer
     stop-grpc-service-on-defrag warning-apply-duration warning-unary-request-duration
     grpc-keepalive-min-time grpc-keepalive-interval grpc-keepalive-timeout max-concurrent-streams
-    socket-reuse-port socket-reuse-address auth-token auth-token-ttl bcrypt-cost
-    client-cert-file client-key-file peer-client-cert-file peer-client-key-file peer-auto-tls
+    socket-reuse-port socket-reuse-address auth-token
+    client-cert-file client-key-file peer-auto-tls
     peer-skip-client-san-verification self-signed-cert-validity
     metrics enable-pprof debug logger log-output log-outputs log-package-levels enable-log-rotation
     log-rotation-config-json enable-distributed-tracing distributed-tracing-address distributed-tracing-service-name
@@ -72,6 +73,12 @@ pub(super) const NOT_NEEDED: &str = "
     discovery-fallback discovery-proxy discovery-srv-name discovery-dial-timeout discovery-request-timeout
     discovery-keepalive-time discovery-keepalive-timeout discovery-insecure-transport
     discovery-insecure-skip-tls-verify discovery-cert discovery-key discovery-cacert discovery-user discovery-password";
+
+/// Those whose value is fixed here, each with what holds in its place.
+pub(super) const FIXED: &[(&str, &str)] = &[
+    ("auth-token-ttl", "a token ends an hour after its last use"),
+    ("bcrypt-cost", "passwords are hashed with Argon2id"),
+];
 
 /// A flag that asks for something that is not done, and that must not seem to be.
 pub(super) struct Refused {
@@ -99,6 +106,11 @@ pub(super) const REFUSED: &[Refused] = &[
         usual: "",
         advice: "revoked certificates would be taken; use a new authority, or the flags for allowed names",
     },
+    Refused {
+        names: &["peer-client-cert-file", "peer-client-key-file"],
+        usual: "",
+        advice: "give --peer-cert-file a certificate that is for both servers and clients",
+    },
     Refused { names: &["host-whitelist"], usual: "*", advice: "use TLS, which checks the host" },
 ];
 
@@ -116,7 +128,7 @@ pub(super) fn is_in(list: &str, name: &str) -> bool {
 }
 
 pub(super) fn is_known(name: &str) -> bool {
-    APPLIED.iter().any(|(applied, _)| *applied == name)
+    APPLIED.iter().chain(FIXED).any(|(listed, _)| *listed == name)
         || REFUSED.iter().any(|refused| refused.names.contains(&name))
         || is_in(NOT_NEEDED, name)
 }

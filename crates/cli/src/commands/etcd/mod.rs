@@ -5,14 +5,16 @@ mod flags;
 mod known_flags;
 mod peers;
 
+use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::bail;
+use anyhow::{Context, ensure};
 use hedgerow_database::AdminCommand;
 use hedgerow_server::etcd::VERSION;
 
 use self::flags::Flags;
-use self::known_flags::APPLIED;
+use self::known_flags::{APPLIED, FIXED};
 use self::peers::Peering;
 use super::serve::{Launch, run_member};
 use crate::logging;
@@ -20,7 +22,7 @@ use crate::output::say;
 use crate::settings::{LogFormat, LogLevel};
 
 pub(crate) async fn run(words: Vec<String>) -> anyhow::Result<()> {
-    let text = |word: std::ffi::OsString| word.into_string().ok();
+    let text = |word: OsString| word.into_string().ok();
     let variables = std::env::vars_os().filter_map(|(name, value)| text(name).zip(text(value)));
     let flags = Flags::read(words, variables)?;
     if flags.switch("help")? == Some(true) {
@@ -48,6 +50,9 @@ pub(crate) async fn run(words: Vec<String>) -> anyhow::Result<()> {
             "these flags are not needed here, and do nothing"
         );
     }
+    for (name, instead) in FIXED.iter().filter(|(name, _)| flags.text(name).is_some()) {
+        tracing::warn!("--{name} does nothing here: {instead}");
+    }
     if !flags.unknown.is_empty() {
         tracing::warn!(
             names = flags.unknown.join(" "),
@@ -68,19 +73,25 @@ fn print_help() {
 
 /// Starting beside etcd's own files would look like an etcd that has lost all its keys.
 fn check_is_not_etcds(directory: &Path, flags: &Flags) -> anyhow::Result<()> {
-    let has_files = |path: &PathBuf| {
-        // A volume of its own for the log has this even while it is empty.
-        path.read_dir()
-            .is_ok_and(|files| files.flatten().any(|file| file.file_name() != "lost+found"))
-    };
-    let mut places =
+    let places =
         [directory.join("member")].into_iter().chain(flags.text("wal-dir").map(PathBuf::from));
-    let Some(found) = places.find(has_files) else { return Ok(()) };
-    bail!(
-        "{} holds etcd's own data, which is left as it is; give another --data-dir, and copy the keys from the running \
-         etcd with `hedgerow import etcd://HOST:PORT`",
-        found.display()
-    )
+    for place in places {
+        let names = match place.read_dir() {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            files => files.and_then(|files| files.map(|file| Ok(file?.file_name())).collect()),
+        };
+        let names: Vec<OsString> = names.with_context(|| {
+            format!("cannot tell whether {} holds etcd's data", place.display())
+        })?;
+        // A volume of its own for the log has this even while it is empty.
+        ensure!(
+            names.iter().all(|name| name == "lost+found"),
+            "{} holds etcd's own data, which is left as it is; give another --data-dir, and copy the keys from the \
+             running etcd with `hedgerow import etcd://HOST:PORT`",
+            place.display()
+        );
+    }
+    Ok(())
 }
 
 async fn prepare(flags: &Flags) -> anyhow::Result<Launch> {
