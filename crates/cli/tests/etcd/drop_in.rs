@@ -170,11 +170,7 @@ fn members_are_added_promoted_moved_and_removed_through_the_api() {
     })
     .unwrap();
     assert_eq!(members.page(1, "/readyz/non_learner").0, 503);
-    let read = |serializable| {
-        let range = RangeRequest { key: "key".into(), serializable, ..Default::default() };
-        members.client(1).call("KV/Range", range).map(|it: RangeResponse| it.count)
-    };
-    assert_eq!([read(true), read(false)], [Ok(1), Err(Error::IS_LEARNER)]);
+    assert_eq!(members.client(1).get("key"), Err(Error::IS_LEARNER));
     let listed =
         wait_until("it is promoted", || members.change("MemberPromote", learner.id, None).ok())
             .unwrap();

@@ -111,7 +111,7 @@ fn heartbeat() -> Heartbeat {
             clock: ClockReport { wall, steady, source: ClockSource::Quorum },
         },
         stats: PeerStats {
-            nomination: None,
+            nomination: Some(Nomination { made_at: steady, member: MemberId(1) }),
             round_trips: vec![(MemberId(1), span)],
             sync_time: span,
             commands: 9,

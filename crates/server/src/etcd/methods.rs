@@ -201,15 +201,11 @@ impl Method {
         METHODS.element_offset(self).expect("there are no other methods")
     }
 
-    /// Whether a member without a vote can serve it. Of ranges it serves the serializable ones.
+    /// Whether a member without a vote can serve it.
     pub(super) fn is_for_learners(&self) -> bool {
         matches!(
             self.service,
-            Range
-                | Status
-                | MemberList
-                | Health
-                | Stream(Streaming::Health | Streaming::Reflection)
+            Status | MemberList | Health | Stream(Streaming::Health | Streaming::Reflection)
         )
     }
 }

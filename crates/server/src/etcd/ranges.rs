@@ -88,10 +88,7 @@ impl Server {
         }
         match self.terms.serves_stale_reads.then(|| serializable_read(op, &request)).flatten() {
             Some(read) => Box::pin(self.read_locally(op, caller, &request, read)).await,
-            None => {
-                self.check_not_learner().await?;
-                self.command_by(admit_by, op, caller, &request).await
-            }
+            None => self.command_by(admit_by, op, caller, &request).await,
         }
     }
 

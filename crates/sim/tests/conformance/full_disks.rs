@@ -36,7 +36,8 @@ fn fill(world: &mut World) -> usize {
 }
 
 fn until_writable(world: &mut World) {
-    let deadline = world.now() + 60 * SECOND;
+    // HotStuff keeps the checkpoint of a consistency check for a minute, and with it the space of what is deleted.
+    let deadline = world.now() + 70 * SECOND;
     while call(world, 0, "SET after 1") != "+OK" {
         world.run_for(100 * MS);
         assert!(world.now() < deadline);
