@@ -91,7 +91,7 @@ errors! {
         EMPTY_ROLE = "role name is empty",
         NO_PERMISSION_GIVEN = "permission not given",
         LOGIN_FAILED = "authentication failed, invalid user ID or password",
-        ROOT_NEEDED = "invalid auth management",
+        BAD_AUTH_CHANGE = "invalid auth management",
         BAD_MEMBER_URLS = "given member URLs are invalid",
     }
     OUT_OF_RANGE {
@@ -125,12 +125,14 @@ errors! {
         PERMISSION_NOT_GRANTED = "permission is not granted to the role",
         AUTH_DISABLED = "authentication is not enabled",
         PEER_URL_EXISTS = "Peer URLs already exists",
-        TOO_FEW_STARTED = "re-configuration failed due to not enough started members",
         NOT_LEARNER = "can only promote a learner member",
         LEARNER_NOT_READY = "can only promote a learner member which is in sync with leader",
         IS_LEARNER = "rpc not supported for learner",
         NOT_LEADER = "not leader",
         BAD_TRANSFEREE = "bad leader transferee",
+    }
+    UNKNOWN {
+        TOO_FEW_STARTED = "re-configuration failed due to not enough started members",
     }
     DATA_LOSS {
         CORRUPT = "corrupt cluster",

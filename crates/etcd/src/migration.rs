@@ -34,3 +34,13 @@ pub(crate) fn has_allowance(version: Version) -> bool {
 pub(crate) fn imports_leases(version: Version) -> bool {
     version >= Version::V2
 }
+
+/// Under version 1 a role could be given a range that holds no key.
+pub(crate) fn refuses_empty_permissions(version: Version) -> bool {
+    version >= Version::V2
+}
+
+/// Under version 1 granting a user a role that it had raised the revision of the users.
+pub(crate) fn counts_repeated_grants(version: Version) -> bool {
+    version < Version::V2
+}

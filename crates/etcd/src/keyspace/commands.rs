@@ -92,7 +92,10 @@ impl Keyspace {
         let auth = &self.metadata.auth;
         let rights = || auth.rights(caller, now);
         match op {
-            Op::AuthStatus | Op::UserGet | Op::UserList | Op::RoleGet | Op::RoleList => {
+            // A client may ask this to learn whether it must log in.
+            Op::AuthStatus if caller.token_hash.is_none() && !caller.is_stranger => auth.status(self.header()),
+            Op::AuthStatus => rights().and_then(|_| auth.status(self.header())),
+            Op::UserGet | Op::UserList | Op::RoleGet | Op::RoleList => {
                 auth.show((*op, bytes), &rights()?, self.header())
             }
             Op::Ping => self.done(),
@@ -203,7 +206,7 @@ impl Keyspace {
             }
             _ => {
                 self.rights(caller)?.check_all()?;
-                self.metadata.auth.change(*op, bytes)?;
+                self.metadata.auth.change(*op, bytes, version)?;
                 self.pending.has_auth_changed = true;
             }
         }

@@ -1,11 +1,13 @@
 //! The calls that show and change users and roles. The server has put hashes in place of passwords.
 
+use hedgerow_machine::Version;
 use prost::Message;
 
 use super::auth::{Auth, ROOT, Rights, User};
 use crate::Error;
 use crate::command::{Op, Outcome, reply};
 use crate::proto::permission::Kind;
+use crate::migration;
 use crate::proto::{
     AuthStatus, Header, Login, Named, Permission, PermissionGrant, PermissionList, RoleGrant,
     RoleList, RoleRequest, UserList,
@@ -49,18 +51,15 @@ impl Auth {
             Op::UserList => {
                 reply(&UserList { header, users: self.users.keys().cloned().collect() })
             }
-            Op::RoleList => {
-                reply(&RoleList { header, roles: self.roles.keys().cloned().collect() })
-            }
-            _ => reply(&AuthStatus {
-                header,
-                enabled: self.is_enabled,
-                auth_revision: self.revision,
-            }),
+            _ => reply(&RoleList { header, roles: self.roles.keys().cloned().collect() }),
         }
     }
 
-    pub(super) fn change(&mut self, op: Op, bytes: &[u8]) -> Result<(), Error> {
+    pub(super) fn status(&self, header: Option<Header>) -> Outcome {
+        reply(&AuthStatus { header, enabled: self.is_enabled, auth_revision: self.revision })
+    }
+
+    pub(super) fn change(&mut self, op: Op, bytes: &[u8], version: Version) -> Result<(), Error> {
         if matches!(op, Op::UserAdd | Op::UserGrantRole | Op::RoleAdd | Op::RoleGrantPermission) {
             let size = postcard::to_stdvec(&(&self.users, &self.roles)).map_or(0, |it| it.len());
             ensure(size + bytes.len() <= RIGHTS_BYTES_MAX, Error::TOO_MANY_RIGHTS)?;
@@ -76,12 +75,18 @@ impl Auth {
                 self.change_user(op, Login::decode(bytes)?)?
             }
             Op::UserGrantRole | Op::UserRevokeRole => {
-                self.change_grant(op, RoleGrant::decode(bytes)?)?
+                let has_changed = self.change_grant(op, RoleGrant::decode(bytes)?)?;
+                if !has_changed && !migration::counts_repeated_grants(version) {
+                    return Ok(());
+                }
             }
             Op::RoleGrantPermission => {
                 let PermissionGrant { name, perm } = PermissionGrant::decode(bytes)?;
                 let perm = perm.ok_or(Error::NO_PERMISSION_GIVEN)?;
                 Kind::try_from(perm.perm_type).map_err(|_| Error::NO_PERMISSION_GIVEN)?;
+                let (key, end) = (&perm.key[..], &perm.range_end[..]);
+                let holds_keys = !key.is_empty() && (matches!(end, [] | [0]) || key < end);
+                ensure(holds_keys || !migration::refuses_empty_permissions(version), Error::BAD_AUTH_CHANGE)?;
                 let role = self.roles.get_mut(&name).ok_or(Error::NO_ROLE)?;
                 role.insert((perm.key.into(), perm.range_end.into()), perm.perm_type);
             }
@@ -92,7 +97,7 @@ impl Auth {
     }
 
     fn spare_root(&self, names: &[&str]) -> Result<(), Error> {
-        ensure(!self.is_enabled || names.iter().any(|name| *name != ROOT), Error::ROOT_NEEDED)
+        ensure(!self.is_enabled || names.iter().any(|name| *name != ROOT), Error::BAD_AUTH_CHANGE)
     }
 
     fn change_user(
@@ -116,17 +121,17 @@ impl Auth {
         Ok(())
     }
 
-    fn change_grant(&mut self, op: Op, RoleGrant { user, role }: RoleGrant) -> Result<(), Error> {
+    /// Returns whether the user's roles have changed.
+    fn change_grant(&mut self, op: Op, RoleGrant { user, role }: RoleGrant) -> Result<bool, Error> {
         if op == Op::UserRevokeRole {
             self.spare_root(&[&user, &role])?;
         }
         let roles = &mut self.users.get_mut(&user).ok_or(Error::NO_USER)?.roles;
         if op == Op::UserRevokeRole {
-            return ensure(roles.remove(&role), Error::ROLE_NOT_GRANTED);
+            return ensure(roles.remove(&role), Error::ROLE_NOT_GRANTED).map(|()| true);
         }
         ensure(role == ROOT || self.roles.contains_key(&role), Error::NO_ROLE)?;
-        roles.insert(role);
-        Ok(())
+        Ok(roles.insert(role))
     }
 
     fn change_role(

@@ -121,6 +121,7 @@ impl Hub {
         self.skip_unwatched(revision);
         let stream = self.stream(stream_id);
         let refusal = match admission {
+            _ if options.start_revision < 0 => Some(Error::COMPACTED.to_string()),
             Err(Error { code, message }) => Some(format!(
                 "rpc error: code = {} desc = {message}",
                 code.name_and_http_status().0
@@ -153,7 +154,7 @@ impl Hub {
         }
         stream.send(&WatchResponse { watch_id: id, ..created });
         let next =
-            if options.start_revision == 0 { revision + 1 } else { options.start_revision.max(-1) };
+            if options.start_revision == 0 { revision + 1 } else { options.start_revision };
         // The request's buffer may be far larger than its keys.
         (options.key, options.range_end) =
             (options.key.to_vec().into(), options.range_end.to_vec().into());

@@ -283,7 +283,13 @@ impl Administrator {
 async fn status_of(endpoint: &Endpoint, member: &hedgerow_net::Member) -> Result<Status, Error> {
     let json = ask(endpoint, member, &Question::Status).await;
     let json = json.map_err(|cause| Error::Network(Cause::of(cause)))?;
-    serde_json::from_slice(&json).map_err(|_| Error::network("its status is malformed"))
+    let status: Status =
+        serde_json::from_slice(&json).map_err(|_| Error::network("its status is malformed"))?;
+    // A key for a host does not show who has answered.
+    match u64::from_str_radix(&status.id, 16) == Ok(member.id) {
+        true => Ok(status),
+        false => Err(Error::network(format!("{} answers at this address", status.name))),
+    }
 }
 
 /// The caller limits how long it waits.

@@ -58,8 +58,7 @@ fn with_limit(request: Bytes, ops_max: u32) -> Result<Bytes, Error> {
 }
 
 fn check_can_stream(range: &RangeRequest) -> Result<(), Error> {
-    let is_by_key = range.sort_order() == SortOrder::None
-        || (range.sort_order() == SortOrder::Ascend && range.sort_target() == SortTarget::Key);
+    let is_by_key = range.sort_order() != SortOrder::Descend && range.sort_target() == SortTarget::Key;
     let bounds = [
         range.min_mod_revision,
         range.max_mod_revision,
@@ -67,6 +66,7 @@ fn check_can_stream(range: &RangeRequest) -> Result<(), Error> {
         range.max_create_revision,
     ];
     let lacking = match () {
+        () if range.key.is_empty() => return Err(Error::EMPTY_KEY),
         () if !is_by_key => "custom sort orders",
         () if bounds != [0; 4] => "revision filters",
         () => return Ok(()),
@@ -132,7 +132,6 @@ impl Server {
         check_can_stream(&range)?;
         let mut keys_left = if range.limit > 0 { range.limit } else { i64::MAX };
         range.limit = FIRST_KEYS.min(keys_left);
-        range.sort_target = SortTarget::Key.into();
         let mut whole = None;
         loop {
             let encoded =

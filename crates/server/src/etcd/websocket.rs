@@ -139,11 +139,14 @@ impl Server {
             }
         };
         let write = async {
+            // The socket copies each message into a buffer, which keeps its room too.
+            let mut charge = Charge::own(&caller.account());
             let source = Source::WebSocket(requests);
             let mut body =
                 self.call(method, Encoding::Json, &headers, source, caller).await.into_body();
             while let Some(Ok(frame)) = body.frame().await {
                 let json: Bytes = frame.into_data().unwrap_or_default();
+                charge.set(json.len().max(charge.bytes()));
                 let json = json.slice_ref(json.trim_ascii_end()).try_into().expect("JSON is text");
                 outgoing.lock().await.send(Message::Text(json)).await?;
             }

@@ -9,6 +9,11 @@ use serde_yaml_ng::{Mapping, Value};
 
 use super::known_flags::{NOT_NEEDED, REFUSED, SWITCHES, is_in, is_known};
 
+/// What the file's two sections on security may have.
+const SECURITY_KEYS: &str = "
+    cert-file key-file client-cert-file client-key-file client-cert-auth trusted-ca-file auto-tls
+    allowed-cn allowed-hostname skip-client-san-verification";
+
 /// The values that were given, by their flags' names.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Flags {
@@ -38,7 +43,8 @@ fn text_of(value: &Value) -> Option<String> {
         Value::Number(it) => Some(it.to_string()),
         Value::String(it) => Some(it.clone()),
         Value::Sequence(items) => {
-            Some(items.iter().map(text_of).collect::<Option<Vec<_>>>()?.join(","))
+            let whole = |item| text_of(item).filter(|text| !text.contains(','));
+            Some(items.iter().map(whole).collect::<Option<Vec<_>>>()?.join(","))
         }
         Value::Mapping(_) | Value::Tagged(_) => None,
     }
@@ -47,6 +53,7 @@ fn text_of(value: &Value) -> Option<String> {
 /// The flag for a `key` that is in a `section` of the file.
 fn flag_within(section: &str, key: &str) -> String {
     match (section, key) {
+        (_, "skip-client-san-verification") => format!("peer-{key}"),
         ("client-transport-security", "allowed-cn" | "allowed-hostname") => {
             format!("client-cert-{key}")
         }
@@ -122,11 +129,10 @@ impl Flags {
                 Some(section) => {
                     for (inner, value) in section {
                         let inner = name_of(inner)?;
-                        let name = flag_within(&key, &inner);
                         // A mistyped limit would let in whom it should keep out.
-                        let may_pass = is_known(&name) || !key.ends_with("-transport-security");
+                        let may_pass = is_in(SECURITY_KEYS, &inner) || !key.ends_with("-transport-security");
                         ensure!(may_pass, "{key} has no setting {inner}");
-                        entries.push((name, value));
+                        entries.push((flag_within(&key, &inner), value));
                     }
                 }
                 None if value.is_null() => {}
@@ -134,7 +140,7 @@ impl Flags {
             }
             for (name, value) in entries {
                 if !text_of(value).is_some_and(|text| flags.set(&name, &text)) {
-                    ensure!(!is_known(&name), "{name} must be text, a number or a list of those");
+                    ensure!(!is_known(&name), "{name} must be text, a number, or a list of those without commas");
                     flags.unknown.push(name);
                 }
             }
@@ -273,6 +279,10 @@ pub(super) mod tests {
         assert_eq!(limited.list("client-cert-allowed-cn"), ["x"]);
         let mistyped = Flags::from_yaml("peer-transport-security: {allowed-name: x}").unwrap_err();
         assert_eq!(mistyped.to_string(), "peer-transport-security has no setting allowed-name");
+        assert!(Flags::from_yaml("peer-transport-security: {allowed-cn: ['a, b']}").is_err());
+        for (section, key) in ["client", "peer"].into_iter().flat_map(|section| SECURITY_KEYS.split_whitespace().map(move |key| (section, key))) {
+            assert!(is_known(&flag_within(&format!("{section}-transport-security"), key)), "{key}");
+        }
         assert!(SWITCHES.split_whitespace().all(is_known));
     }
 }

@@ -63,7 +63,7 @@ pub(super) const NOT_NEEDED: &str = "
     enable-lease-checkpoint enable-lease-checkpoint-persist txn-mode-write-with-shared-buffer
     stop-grpc-service-on-defrag warning-apply-duration warning-unary-request-duration
     grpc-keepalive-min-time grpc-keepalive-interval grpc-keepalive-timeout max-concurrent-streams
-    socket-reuse-port socket-reuse-address auth-token
+    socket-reuse-port socket-reuse-address
     client-cert-file client-key-file peer-auto-tls
     peer-skip-client-san-verification self-signed-cert-validity
     metrics enable-pprof debug logger log-output log-outputs log-package-levels enable-log-rotation
@@ -76,6 +76,7 @@ pub(super) const NOT_NEEDED: &str = "
 
 /// Those whose value is fixed here, each with what holds in its place.
 pub(super) const FIXED: &[(&str, &str)] = &[
+    ("auth-token", "tokens are random, work on every member, and end an hour after their last use"),
     ("auth-token-ttl", "a token ends an hour after its last use"),
     ("bcrypt-cost", "passwords are hashed with Argon2id"),
 ];
