@@ -66,7 +66,9 @@ class Recording:
     def await_alerts(self, *names: str) -> set[str]:
         def all_fire() -> bool:
             self.scrape(ROUNDS_PER_TRY)
-            return not self.objections([FIRING.replace("{", f'{{alertname="{it}",') for it in names])
+            return not self.objections(
+                [FIRING.replace("{", f'{{alertname="{it}",') for it in names]
+            )
 
         wait_until(f"{names} fire", all_fire)
         print(*names, "fire")
@@ -129,7 +131,7 @@ def check_bad_disks(cluster: Cluster) -> set[str]:
     recording = Recording(cluster)
     cluster.processes[2].terminate()
     cluster.processes[2].wait()
-    stores = [it for it in Path(cluster.dir, "m2").rglob("*") if it.name == "store"]
+    stores = [it for it in Path(cluster.dir, "m2").rglob("*") if it.name == "store.trie"]
     expect(len(stores), 1, "store files")
     stores[0].write_bytes(stores[0].read_bytes().replace(b"x" * 4096, b"y" * 4096))
     cluster.start(2)
@@ -146,7 +148,9 @@ def check_deaths(cluster: Cluster) -> set[str]:
     cluster.kill(2)
     fired = recording.await_alerts("HedgerowMemberUnreachable", "HedgerowNotScraped")
     cluster.kill(1)
-    return fired | recording.await_alerts("HedgerowNoQuorum", "HedgerowNotReady", "HedgerowRequestsFail")
+    return fired | recording.await_alerts(
+        "HedgerowNoQuorum", "HedgerowNotReady", "HedgerowRequestsFail"
+    )
 
 
 def main() -> None:

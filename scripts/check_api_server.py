@@ -1,6 +1,6 @@
 """Run kube-apiserver and Patroni on one cluster, while its members are killed in turn.
 
-Usage: check_kubernetes.py PATH/TO/hedgerow [OBJECTS]
+Usage: check_api_server.py PATH/TO/hedgerow [OBJECTS]
 
 The API server runs without its cache, so every page and every event comes from the cluster.
 """

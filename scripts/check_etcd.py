@@ -24,7 +24,9 @@ BRIDGE_PORTS = [9388, 9389]
 NOT_COMPARED = {"Downgrade"}
 
 
-def lone_member(program: list[str], port: int, peer_port: int) -> contextlib.AbstractContextManager[str]:
+def lone_member(
+    program: list[str], port: int, peer_port: int
+) -> contextlib.AbstractContextManager[str]:
     client, peer = (f"http://127.0.0.1:{it}" for it in (port, peer_port))
     flags = [f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]
     flags += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import random
+from collections.abc import Set
 from typing import Any
 
 Json = dict[str, Any]
@@ -18,16 +19,16 @@ def text(word: str) -> str:
     return base64.b64encode(word.encode()).decode()
 
 
-def plain(value: object) -> object:
+def plain(value: object, also_left_out: Set[str] = frozenset()) -> object:
     """Leaves out what names a server, and the order of what etcd keeps in a hash map."""
     if isinstance(value, list):
-        return [plain(it) for it in value]
+        return [plain(it, also_left_out) for it in value]
     if not isinstance(value, dict):
         return value
     # Older clients read an error's text from "error", which etcd has given up.
-    left_out = IDS | ({"error"} if "message" in value else set())
-    shown = {name: plain(it) for name, it in value.items() if name not in left_out}
-    for name in {"keys", "leases"} & shown.keys():
+    left_out = IDS | also_left_out | ({"error"} if "message" in value else set())
+    shown = {name: plain(it, also_left_out) for name, it in value.items() if name not in left_out}
+    for name in {"keys", "leases", "perm"} & shown.keys():
         shown[name] = sorted(value[name], key=repr)
     if "grantedTTL" in shown:
         shown["TTL"] = int(value["grantedTTL"]) - 60 < int(value["TTL"])
@@ -64,7 +65,7 @@ def sighting(watch: http.client.HTTPResponse, last: int) -> list[object]:
         result = json.loads(watch.readline())["result"]
         events = result.pop("events", [])
         del result["header"]
-        seen += [*([result] if result else []), *events]
+        seen += [{"to": result.get("watch_id"), "event": it} for it in events] or [result]
         if result.get("canceled") or any(int(it["kv"]["mod_revision"]) >= last for it in events):
             watch.close()
             return seen

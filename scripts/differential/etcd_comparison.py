@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from differential.etcd import KEYS, Calls, Json, Server, plain, sighting, text
 from harness import expect, wait_until
@@ -29,14 +30,19 @@ class Comparison:
         if route.startswith("auth"):
             # etcd leaves the revision out of some of these.
             ours["header"] = theirs["header"] = None
-        expect(plain(ours), plain(theirs), f"{place}: {route} {json.dumps(body)[:2000]}")
+        # Unlike earlier releases, etcd 3.7 leaves leases out where only keys are asked for.
+        left_out = {"lease"} if "keys_only" in json.dumps(body) else set()
+        what = f"{place}: {route} {json.dumps(body)[:2000]}"
+        expect(plain(ours, left_out), plain(theirs, left_out), what)
         return ours
 
     def run_episode(self, seed: int) -> None:
         calls, place, watches = Calls(seed), f"seed {seed}", []
         calls.revision = int(self.check("kv/range", EVERYTHING)["header"]["revision"])
         revision = calls.rng.choice(calls.near())
-        self.check("kv/compaction", {"revision": revision} | calls.some(0.2, physical=[True]), place)
+        self.check(
+            "kv/compaction", {"revision": revision} | calls.some(0.2, physical=[True]), place
+        )
         for number in range(100):
             if number % 30 == 0:
                 terms = calls.watch()
@@ -75,9 +81,12 @@ class Comparison:
         ]
         for sent in (requests, [requests[2], {"progress_request": {}}]):
             streams = [server.stream("watch", *sent) for server in self.servers]
-            for request in sent:
-                ours, theirs = (plain(json.loads(stream.readline())) for stream in streams)
-                expect(ours, theirs, f"watch {request}")
+            # etcd may answer a request for progress before an earlier one.
+            ours, theirs = (
+                sorted((plain(json.loads(stream.readline())) for _ in sent), key=partial(json.dumps, sort_keys=True))
+                for stream in streams
+            )
+            expect(ours, theirs, f"watch {sent}")
             for stream in streams:
                 stream.close()
 
@@ -105,6 +114,9 @@ class Comparison:
                 key = text(f"{calls.rng.choice(KEYS)}/{calls.rng.randrange(99)}")
                 calls.revision = int(self.check("kv/put", {"key": key})["header"]["revision"])
                 request = calls.range() | calls.some(0.3, limit=[9, 10, 11, 50])
+                if request.get("sort_order", "NONE") == "NONE":
+                    # etcd would sort each part, and so repeat or miss keys. Hedgerow refuses.
+                    request.pop("sort_target", None)
                 self.check("kv/rangestream", request, f"seed {seed}")
 
     def run_locks(self) -> None:
@@ -185,7 +197,7 @@ class Comparison:
                 self.check(*calls.next(), place)
             span = calls.span()
             streams = [server.watch(span) for server in self.servers]
-            ours, theirs = (plain(json.loads(stream.readline())) for stream in streams)
+            ours, theirs = (plain(json.loads(it.readline()), {"header"}) for it in streams)
             expect(ours, theirs, f"{place}: a watch of ann's")
             for stream in streams:
                 stream.close()

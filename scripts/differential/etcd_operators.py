@@ -1,4 +1,4 @@
-"""What operators ask of a lone member. Ids, sizes and hashes differ, so it is the rest that is compared."""
+"""What operators ask of a lone member. All but ids, sizes and hashes is compared."""
 
 import json
 
@@ -10,7 +10,14 @@ MOVED_PEER = "http://127.0.0.1:13"
 KEY = {"key": text("a")}
 # Of these, only their presence counts.
 OWN_FIELDS = {"ID", "memberID", "leader", "hash", "dbSize", "dbSizeInUse", "dbSizeQuota", "version"}
-OWN_FIELDS |= {"storageVersion", "raftIndex", "raftTerm", "raftAppliedIndex", "clientURLs", "errors"}
+OWN_FIELDS |= {
+    "storageVersion",
+    "raftIndex",
+    "raftTerm",
+    "raftAppliedIndex",
+    "clientURLs",
+    "errors",
+}
 
 
 def outline(value: object) -> object:
@@ -27,7 +34,8 @@ def transcript(server: Server) -> list[tuple[str, object]]:
 
     def call(route: str, **body: object) -> Json:
         reply = server.call(route, body)
-        seen.append((f"{route} {body}", outline(plain(reply))))
+        # etcd leaves the header out of some of these.
+        seen.append((f"{route} {body}", outline(plain(reply, {"header"}))))
         return reply
 
     status = call("maintenance/status")
@@ -54,7 +62,9 @@ def transcript(server: Server) -> list[tuple[str, object]]:
     for urls in ([], ["no URL"]):
         call("cluster/member/add", peerURLs=urls)
     learner = call("cluster/member/add", peerURLs=[ABSENT_PEER], isLearner=True)["member"]["ID"]
-    call("cluster/member/add", peerURLs=[ABSENT_PEER])
+    # etcd makes ids of URLs and the second, so the text of this refusal varies.
+    twin = server.call("cluster/member/add", {"peerURLs": [ABSENT_PEER]})
+    seen.append(("a second member at one URL", twin["code"]))
     for member in (7, me, learner):
         call("cluster/member/promote", ID=member)
     for member in (7, learner, me):
