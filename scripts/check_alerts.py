@@ -129,8 +129,12 @@ def check_operators_mistakes(cluster: Cluster) -> set[str]:
 
 def check_bad_disks(cluster: Cluster) -> set[str]:
     recording = Recording(cluster)
-    cluster.processes[2].terminate()
-    cluster.processes[2].wait()
+    # A restart brings an audit, and so a checkpoint.
+    cluster.kill(2)
+    cluster.start(2)
+    metrics = f"http://127.0.0.1:{ETCD_PORTS[2]}/metrics"
+    wait_until("it is audited", lambda: "\nhedgerow_audited 0\n" not in fetch(metrics))
+    cluster.kill(2)
     stores = [it for it in Path(cluster.dir, "m2").rglob("*") if it.name == "store.trie"]
     expect(len(stores), 1, "store files")
     stores[0].write_bytes(stores[0].read_bytes().replace(b"x" * 4096, b"y" * 4096))

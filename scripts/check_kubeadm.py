@@ -254,7 +254,7 @@ def check(program: str) -> None:
 
         check_faults(nodes, "own-member")
         first.kill("kube-apiserver")
-        first.start_api_server("--etcd-servers=" + ",".join(node.url for node in nodes[1:]))
+        first.start_api_server("--etcd-servers=" + ",".join(node.url for node in nodes))
         check_controllers(first, "restarted")
         check_faults(nodes, "all-members")
 

@@ -44,3 +44,13 @@ pub(crate) fn refuses_empty_permissions(version: Version) -> bool {
 pub(crate) fn counts_repeated_grants(version: Version) -> bool {
     version < Version::V2
 }
+
+/// Under version 1 a transaction had no field for its limit of operations, so a client's was ignored.
+pub(crate) fn reads_limit_of_operations(version: Version) -> bool {
+    version >= Version::V2
+}
+
+/// Under version 1 each batch swept alike, however soon it came after the last, which had `added` so many events.
+pub(crate) fn sweep_steps(version: Version, added: u32) -> Option<u32> {
+    (version < Version::V2).then(|| added.saturating_add(2048))
+}

@@ -33,6 +33,18 @@ impl Members {
         members
     }
 
+    /// It has one key, from when it had one member.
+    fn grown_to_three() -> Self {
+        let mut members = Self::founded(1, "");
+        members.client(0).put("key", "value").unwrap();
+        for member in 1..3 {
+            members.add(0, member, false).unwrap();
+            members.start(member, 0..=member, "--initial-cluster-state=existing");
+            members.await_page(member, "/readyz", 200);
+        }
+        members
+    }
+
     fn peer_url(&self, member: usize) -> String {
         format!("http://127.0.0.1:{}", self.peer_ports[member])
     }
@@ -211,13 +223,7 @@ fn members_are_added_promoted_moved_and_removed_through_the_api() {
 
 #[test]
 fn a_lone_founder_that_has_lost_its_volume_stops_once_an_old_peer_reaches_it() {
-    let mut members = Members::founded(1, "");
-    members.client(0).put("key", "value").unwrap();
-    for member in 1..3 {
-        members.add(0, member, false).unwrap();
-        members.start(member, 0..=member, "--initial-cluster-state=existing");
-        members.await_page(member, "/readyz", 200);
-    }
+    let mut members = Members::grown_to_three();
     members.wipe(0);
     for starts in 1..3 {
         members.start(0, [0], "");
@@ -246,6 +252,33 @@ fn a_founder_that_has_had_peers_goes_on_when_a_member_of_another_cluster_calls()
     let is_refused = || members.log(0).contains("refused a member of another cluster");
     wait_until("it is called", || is_refused().then_some(())).unwrap();
     members.await_page(0, "/readyz", 200);
+}
+
+#[test]
+fn a_founder_whose_cluster_has_grown_rejoins_when_its_store_is_unreadable() {
+    let mut members = Members::grown_to_three();
+    members.processes[0] = None;
+    std::fs::write(members.data(0).join("data/store.trie"), [7; 9000]).unwrap();
+    members.start(0, [0], "");
+    members.await_page(0, "/readyz", 200);
+    assert_eq!(members.client(0).get("key"), Ok("value".into()));
+}
+
+#[test]
+fn a_dead_members_directory_leads_to_peers_that_have_been_replaced() {
+    let mut members = Members::founded(3, "");
+    for member in 1..3 {
+        let id = members.header(member).member_id;
+        wait_until("it is removed", || members.change("MemberRemove", id, None).ok()).unwrap();
+        members.wipe(member);
+        wait_until("it is added", || members.add(0, member, false).ok()).unwrap();
+        members.start(member, 0..3, "--initial-cluster-state=existing");
+        members.await_page(member, "/readyz", 200);
+    }
+    members.processes[0] = None;
+    let file = members.scratch.path().join("backup");
+    let backup = hedgerow(&["backup", text(&members.data(0)), text(&file)]);
+    assert!(backup.status.success(), "{backup:?}");
 }
 
 #[test]

@@ -68,6 +68,25 @@ fn a_websocket_that_pings_and_does_not_read_is_not_read_either() {
 }
 
 #[test]
+fn pages_that_are_not_read_count_against_their_connection() {
+    let mut cluster = start(1);
+    cluster.serve_arguments.push("--memory=128MiB".into());
+    cluster.restart(0).and_then(|()| cluster.wait_until_ready(0)).unwrap();
+    let mut connection = TcpStream::connect(("127.0.0.1", cluster.etcd_ports[0])).unwrap();
+    let line = format!("held the most client=\"{}\"", connection.local_addr().unwrap());
+    // Each request is one frame of headers for `GET /metrics`, on a stream of its own.
+    let get = |stream: u32| {
+        [&b"\0\0\x0c\x01\x05"[..], &stream.to_be_bytes(), b"\x82\x86\x04\x08/metrics"].concat()
+    };
+    let mut bytes = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec();
+    bytes.extend((1..40_000).step_by(2).flat_map(get));
+    // It may be cut off before it has written all.
+    _ = connection.write_all(&bytes);
+    let is_cut_off = || std::fs::read_to_string(cluster.log(0)).unwrap().contains(&line);
+    wait_until("it is cut off", || is_cut_off().then_some(())).unwrap();
+}
+
+#[test]
 fn a_client_cannot_raise_the_limit_of_its_transactions() {
     let cluster = start(1);
     let compare = vec![Compare { key: "key".into(), ..Default::default() }; 129];

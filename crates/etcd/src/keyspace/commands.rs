@@ -93,7 +93,11 @@ impl Keyspace {
         let rights = || auth.rights(caller, now);
         match op {
             // A client may ask this to learn whether it must log in.
-            Op::AuthStatus if caller.token_hash.is_none() && !caller.is_stranger => auth.status(self.header()),
+            Op::AuthStatus
+                if caller.token_hash.is_none() && (auth.is_enabled || !caller.is_stranger) =>
+            {
+                auth.status(self.header())
+            }
             Op::AuthStatus => rights().and_then(|_| auth.status(self.header())),
             Op::UserGet | Op::UserList | Op::RoleGet | Op::RoleList => {
                 auth.show((*op, bytes), &rights()?, self.header())

@@ -2,17 +2,28 @@
 
 use std::time::Duration;
 
-use hedgerow_machine::LogTime;
+use hedgerow_machine::{LogTime, Version};
 
 use super::history::{EventId, History, Record};
 use super::unless_damaged;
-use crate::{Error, Revision};
+use crate::{Error, Revision, migration};
 
 /// Watchers that keep up are a round trip behind, so what is compacted stays this long for them.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// How many events one batch passes, beyond those that the batch before added.
-const SWEPT_MIN: u32 = 2048;
+/// The sweep goes by time and not by batches, so that it takes a small share of a core however many of those come.
+/// A step passes an event, or the end of a revision.
+const TIME_PER_STEP: Duration = Duration::from_micros(10);
+
+/// One batch does the sweeping of at most this long. An idle cluster makes batches about as often while any is left.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How many steps a batch takes, `elapsed` after one that has `added` so many events. It outruns any writer.
+fn sweep_steps(version: Version, elapsed: Duration, added: u32) -> u32 {
+    let by_time = elapsed.min(SWEEP_INTERVAL).as_micros().div_ceil(TIME_PER_STEP.as_micros());
+    let steps = added.saturating_mul(2).saturating_add(by_time as u32);
+    migration::sweep_steps(version, added).unwrap_or(steps)
+}
 
 impl History {
     pub(super) fn compact(&mut self, revision: Revision, now: LogTime) -> Result<(), Error> {
@@ -39,8 +50,14 @@ impl History {
         compaction.raise_floor(revision);
     }
 
-    /// It passes no revision from `unfinished` on, which lacks events.
-    pub(super) fn sweep(&mut self, now: LogTime, unfinished: Option<Revision>) {
+    /// `elapsed` is the time since the last batch. It passes no revision from `unfinished` on, which lacks events.
+    pub(super) fn sweep(
+        &mut self,
+        now: LogTime,
+        elapsed: Duration,
+        version: Version,
+        unfinished: Option<Revision>,
+    ) {
         let compaction = &mut self.summary.compaction;
         // Watchers wait before an unfinished revision, so their grace starts at its end.
         if let Some((_, due)) =
@@ -54,7 +71,7 @@ impl History {
             compaction.rise = (next > floor).then(|| (next, now.after(GRACE)));
         }
         let floor = compaction.floor;
-        for _ in 0..SWEPT_MIN.saturating_add(std::mem::take(&mut compaction.added)) {
+        for _ in 0..sweep_steps(version, elapsed, std::mem::take(&mut compaction.added)) {
             let id = self.summary.compaction.cursor;
             if id.0 > floor || unfinished.is_some_and(|it| id.0 >= it) {
                 break;

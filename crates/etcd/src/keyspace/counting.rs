@@ -72,7 +72,7 @@ impl History {
             if between.0 == between.1 {
                 return known.count;
             } else if self.scan_length(between) < revisions_since {
-                return known.count.saturating_sub(self.scan(between, at).count());
+                return known.count.saturating_sub(self.count_by_heads(between, at));
             }
         }
         if revisions_since > self.scan_length(span) {

@@ -270,6 +270,30 @@ impl History {
         self.ranks(&self.summary.live, span).len()
     }
 
+    /// How many keys of `span` there were at `at`. It reads no value that has been the same since.
+    pub(super) fn count_by_heads(&self, span: Span<'_>, at: Revision) -> usize {
+        let existed = |key: &[u8], exists: bool| {
+            self.meter.count_read(0);
+            match self.head(key) {
+                Some(EventId(changed, _)) if changed <= at => exists,
+                _ => self.get(key, at).is_some(),
+            }
+        };
+        let count = |map, exists| {
+            let keys = self.keys(map, self.ranks(map, span)).take_while(|_| !self.meter.is_spent());
+            keys.filter(|key| existed(key, exists)).count()
+        };
+        count(&self.summary.live, true) + count(&self.summary.dead, false)
+    }
+
+    fn keys<'a>(
+        &'a self,
+        map: &'a OrderedMap<'a>,
+        ranks: Range<usize>,
+    ) -> impl Iterator<Item = &'a [u8]> {
+        map.range(&self.order, ranks).map_while(Result::ok).map(|(key, _)| key)
+    }
+
     /// In the order of their keys.
     pub(super) fn scan<'a>(
         &'a self,
@@ -278,7 +302,7 @@ impl History {
     ) -> impl Iterator<Item = Version<'a>> + use<'a> {
         let keys = |map: &'a OrderedMap<'a>, is_needed: bool| {
             let ranks = if is_needed && !span.is_single() { self.ranks(map, span) } else { 0..0 };
-            map.range(&self.order, ranks).map_while(Result::ok).map(|(key, _)| key).peekable()
+            self.keys(map, ranks).peekable()
         };
         let mut live = keys(&self.summary.live, true);
         let mut dead = keys(&self.summary.dead, at < self.revision());

@@ -6,10 +6,12 @@ use std::io::{self, Cursor, Read};
 use hedgerow_machine::{
     Context, Environment, LogTime, LostHashes, OrderedMap, Response, StateMachine, Table,
 };
+use prost::Message;
 
 use super::Keyspace;
 use crate::Revision;
 use crate::command::{Command, Op, refusal};
+use crate::proto::Compare;
 use crate::summary::summarize;
 
 const FORMAT: u8 = 2;
@@ -19,8 +21,9 @@ const FORMAT_1: u8 = 1;
 
 pub(super) const EVENTS_TABLE: &str = "etcd.events";
 
-/// The key of a put or a range, if it is short. It is their first field, and so comes first as a rule.
-fn leading_key(request: &[u8]) -> Option<&[u8]> {
+/// The key of a put or a range, or a transaction's first comparison, if it is short. It is their first field, and so
+/// comes first as a rule.
+fn leading_field(request: &[u8]) -> Option<&[u8]> {
     const FIELD_1_OF_BYTES: u8 = 1 << 3 | 2;
     let [FIELD_1_OF_BYTES, length @ ..0x80, rest @ ..] = request else { return None };
     rest.get(..usize::from(*length))
@@ -56,11 +59,17 @@ impl StateMachine for Keyspace {
     fn prefetch(&self, requests: &[&[u8]]) {
         let ours = requests.iter().filter(|request| Command::is_in(request));
         let commands = ours.filter_map(|request| Command::decode(request).ok());
-        let (mut keys, mut puts) = (Vec::new(), 0);
-        for (command, request) in commands.filter(|it| matches!(it.0.op, Op::Put | Op::Range)) {
-            keys.extend(leading_key(request));
-            puts += Revision::from(command.op == Op::Put);
+        let (mut keys, mut comparisons, mut puts) = (Vec::new(), Vec::new(), 0);
+        for (Command { op, .. }, request) in commands {
+            let field = leading_field(request);
+            match op {
+                Op::Put | Op::Range => keys.extend(field),
+                Op::Txn => comparisons.extend(field.and_then(|it| Compare::decode(it).ok())),
+                _ => {}
+            }
+            puts += Revision::from(matches!(op, Op::Put | Op::Txn));
         }
+        keys.extend(comparisons.iter().map(|it| &it.key[..]));
         self.history.prefetch(&keys, puts);
     }
 
@@ -126,10 +135,11 @@ impl StateMachine for Keyspace {
 
     fn advance(&mut self, now: LogTime) {
         self.lease_clock = self.lease_clock_at(now);
-        self.metadata.clock = now;
+        let elapsed = now.since(std::mem::replace(&mut self.metadata.clock, now));
         self.expire(now);
         self.delete_slice();
-        self.history.sweep(now, self.deletions.first_unfinished(0));
+        let unfinished = self.deletions.first_unfinished(0);
+        self.history.sweep(now, elapsed, self.environment.version, unfinished);
         self.collect_changes();
     }
 

@@ -231,8 +231,13 @@ impl Keyspace {
     ) -> MachineOutcome {
         let survey =
             if command.op == Op::SurveyedTxn { Survey::decode(bytes)? } else { Survey::default() };
-        let request =
+        let mut request =
             decode(command.op, if command.op == Op::SurveyedTxn { &survey.txn } else { bytes })?;
+        if let Request::RequestTxn(txn) = &mut request
+            && !migration::reads_limit_of_operations(context.version())
+        {
+            txn.ops_max = 0;
+        }
         let rights =
             if command.op == Op::Withdraw { Rights::All } else { self.rights(&command.caller)? };
         self.admit(&request, &rights)?;

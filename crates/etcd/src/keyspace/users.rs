@@ -6,8 +6,8 @@ use prost::Message;
 use super::auth::{Auth, ROOT, Rights, User};
 use crate::Error;
 use crate::command::{Op, Outcome, reply};
-use crate::proto::permission::Kind;
 use crate::migration;
+use crate::proto::permission::Kind;
 use crate::proto::{
     AuthStatus, Header, Login, Named, Permission, PermissionGrant, PermissionList, RoleGrant,
     RoleList, RoleRequest, UserList,
@@ -86,7 +86,10 @@ impl Auth {
                 Kind::try_from(perm.perm_type).map_err(|_| Error::NO_PERMISSION_GIVEN)?;
                 let (key, end) = (&perm.key[..], &perm.range_end[..]);
                 let holds_keys = !key.is_empty() && (matches!(end, [] | [0]) || key < end);
-                ensure(holds_keys || !migration::refuses_empty_permissions(version), Error::BAD_AUTH_CHANGE)?;
+                ensure(
+                    holds_keys || !migration::refuses_empty_permissions(version),
+                    Error::BAD_AUTH_CHANGE,
+                )?;
                 let role = self.roles.get_mut(&name).ok_or(Error::NO_ROLE)?;
                 role.insert((perm.key.into(), perm.range_end.into()), perm.perm_type);
             }

@@ -153,8 +153,7 @@ impl Hub {
             stream.next_id = id + 1;
         }
         stream.send(&WatchResponse { watch_id: id, ..created });
-        let next =
-            if options.start_revision == 0 { revision + 1 } else { options.start_revision };
+        let next = if options.start_revision == 0 { revision + 1 } else { options.start_revision };
         // The request's buffer may be far larger than its keys.
         (options.key, options.range_end) =
             (options.key.to_vec().into(), options.range_end.to_vec().into());

@@ -8,14 +8,19 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use hedgerow_machine::memory::{Charge, Charged, MemoryBudget};
 use prost::Message;
+use prost::encoding::message;
 
-use crate::proto::{Event, WatchResponse};
+use crate::proto::Event;
 
 /// A run takes no event that would bring it beyond this, so a large event is shared whatever goes with it.
 const RUN_BYTES_MAX: usize = 16 << 10;
 
 /// What a run takes beyond its bytes.
 const RUN_OVERHEAD_BYTES: usize = 96;
+
+/// The number of `events` in a `WatchResponse`, and the most that each takes there beyond its bytes.
+const EVENTS_FIELD: u32 = 11;
+const FIELD_OVERHEAD_BYTES: usize = 6;
 
 /// Which events a run has, and how they are shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,14 +79,20 @@ impl<'a> Runs<'a> {
     }
 
     fn run(&mut self, id: RunId, memory: &MemoryBudget) -> Bytes {
-        let show = |event: &Event| Event {
-            prev_kv: event.prev_kv.clone().filter(|_| id.shows_previous),
-            kv: event.kv.clone(),
-            ..*event
-        };
         let encode = || {
-            let events = self.events[id.first..][..id.count].iter().map(show).collect();
-            let run = WatchResponse { events, ..Default::default() }.encode_to_vec();
+            let places = id.first..id.first + id.count;
+            let sizes = self.sizes[places.clone()].iter();
+            let mut run = Vec::with_capacity(sizes.map(|size| size + FIELD_OVERHEAD_BYTES).sum());
+            for event in &self.events[places] {
+                if id.shows_previous || event.prev_kv.is_none() {
+                    message::encode(EVENTS_FIELD, event, &mut run);
+                } else {
+                    let event = Event { prev_kv: None, kv: event.kv.clone(), ..*event };
+                    message::encode(EVENTS_FIELD, &event, &mut run);
+                }
+            }
+            // Only its length counts against the memory.
+            run.shrink_to_fit();
             Bytes::from_owner(Charged::new(run, Charge::common(memory).of(RUN_OVERHEAD_BYTES)))
         };
         self.encoded.entry(id).or_insert_with(encode).clone()

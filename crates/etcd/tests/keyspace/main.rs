@@ -14,7 +14,7 @@ use hedgerow_disk::MemoryDirectory;
 use hedgerow_etcd::proto::permission::Kind;
 use hedgerow_etcd::proto::*;
 use hedgerow_etcd::{Caller, Command, Error, Hub, Keyspace, Op, StreamId, open_reply};
-use hedgerow_machine::{Context, LogTime, Request, StateMachine, Version};
+use hedgerow_machine::{Context, Environment, LogTime, Request, StateMachine, Version};
 use hedgerow_store::{Checkpointer, Options};
 use prost::Message;
 
@@ -44,6 +44,9 @@ impl Server {
 
     /// A batch comes at each deadline on the way, as in a cluster that has a quorum.
     fn pass(&mut self, millis: u64) -> LogTime {
+        let mut environment = Environment::default();
+        environment.version = self.version;
+        self.keyspace.set_environment(environment);
         let mut now = LogTime::from_micros(self.millis * 1000);
         self.millis += millis;
         let end = LogTime::from_micros(self.millis * 1000);
@@ -401,6 +404,42 @@ fn an_imported_key_without_its_lease_is_refused() {
 }
 
 #[test]
+fn a_transactions_own_limit_is_ignored_in_a_log_of_version_1() {
+    let put = PutRequest { key: "key".into(), ..Default::default() };
+    let success = vec![RequestOp { request: Some(request_op::Request::RequestPut(put)) }];
+    let compare = vec![Compare { key: "key".into(), ..Default::default() }; 129];
+    let txn = TxnRequest { compare, success, ops_max: 1000, ..Default::default() };
+    for (version, outcome) in [(Version::V1, Err(Error::TOO_MANY_OPS)), (Version::V2, Ok(()))] {
+        assert_eq!(Server { version, ..Server::new() }.attempt(Op::Txn, &txn), outcome);
+    }
+}
+
+#[test]
+fn a_sweep_goes_by_time_and_not_by_the_number_of_batches() {
+    let mut server = Server::new();
+    let revision = (0..3000).map(|_| server.put("key", 0)).max().unwrap();
+    let version_bytes = server.keyspace.used_bytes() / 3000;
+    server.run(Op::Compact, &RevisionRequest { revision });
+    server.pass(2000);
+    let before = server.keyspace.used_bytes();
+    (0..100).for_each(|_| _ = server.pass(0));
+    server.pass(3);
+    assert_eq!(before - server.keyspace.used_bytes(), 150 * version_bytes);
+    server.pass(1000);
+    assert_eq!(server.keyspace.used_bytes(), version_bytes);
+}
+
+#[test]
+fn a_stranger_learns_that_it_must_log_in_and_nothing_before_that() {
+    let caller = Caller { is_stranger: true, ..Default::default() };
+    assert!(
+        Server { caller: caller.clone(), ..Server::new() }.attempt(Op::AuthStatus, &()).is_err()
+    );
+    let mut server = Server { caller, ..Server::with_users(Version::LATEST) };
+    assert_eq!(server.attempt(Op::AuthStatus, &()), Ok(()));
+}
+
+#[test]
 fn a_restore_goes_above_the_old_cluster_and_keeps_short_revisions_within_14_digits() {
     const YEAR_MILLIS: u64 = 31_557_600_000;
     let restore = |version, saved: i64, year: u64| {
@@ -543,7 +582,7 @@ fn a_watcher_that_has_ended_counts_as_watched_until_its_events_are_taken() {
 
 #[test]
 fn the_logged_and_stored_forms_are_pinned() {
-    let mut server = Server::new();
+    let mut server = Server { version: Version::V1, ..Server::new() };
     server.run(Op::LeaseGrant, &GrantRequest { ttl: 5, id: 9 });
     server.run(Op::RoleAdd, &Named { name: "role".into() });
     let perm = Some(Permission { perm_type: 2, key: "p".into(), range_end: "q".into() });

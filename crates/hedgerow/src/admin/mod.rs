@@ -60,6 +60,8 @@ struct Survey {
     answers: Vec<(hedgerow_net::Member, Result<Status, Error>)>,
     /// Under HotStuff, what shows that they are the members.
     light_client: Option<LightClient>,
+    /// The status with the latest epoch, even from a member that has replaced the one that was asked.
+    latest: Option<Status>,
 }
 
 /// A member that has answered a survey.
@@ -175,12 +177,13 @@ impl Administrator {
             for status in answers.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()) {
                 signed::correct(status, &light_client);
             }
-            return Survey { answers, light_client: Some(light_client) };
+            return Survey { answers, light_client: Some(light_client), latest: None };
         }
-        let listed =
+        let mut listed =
             self.ask_status(routes(self.settings.members.clone()), &Survey::default()).await;
-        let latest = listed.reached().map(|it| it.status).max_by_key(|status| status.epoch);
-        let Some(latest) = latest.filter(|status| status.epoch > 0) else { return listed };
+        let Some(latest) = listed.latest.take().filter(|status| status.epoch > 0) else {
+            return listed;
+        };
         let contacts = latest.members.into_iter().filter_map(|member| {
             let id = MemberId(member.id.parse::<Hex<16>>().ok()?.0 as u64);
             Some(Member::new(&member.name, &member.address).ok()?.with_id(id))
@@ -199,7 +202,10 @@ impl Administrator {
             let silence = || Err(Error::network("it did not answer in time"));
             answers.push((route, known.map_or_else(silence, |(_, answer)| answer.clone())));
         }
+        let mut latest = None::<Status>;
         while let Some((place, answer)) = self.response_times.next(&mut calls, began).await {
+            latest = latest.into_iter().chain(answer.clone()).max_by_key(|status| status.epoch);
+            let answer = answer.and_then(|status| check_sender(status, &answers[place].0));
             if let Ok(status) = &answer {
                 self.response_times.on_answer(began.elapsed());
                 for peer in status.members.iter().filter(|peer| peer.reachable) {
@@ -209,7 +215,7 @@ impl Administrator {
             }
             answers[place].1 = answer;
         }
-        Survey { answers, light_client: None }
+        Survey { answers, light_client: None, latest }
     }
 
     /// A survey in which some member that does not lie is ready.
@@ -283,9 +289,11 @@ impl Administrator {
 async fn status_of(endpoint: &Endpoint, member: &hedgerow_net::Member) -> Result<Status, Error> {
     let json = ask(endpoint, member, &Question::Status).await;
     let json = json.map_err(|cause| Error::Network(Cause::of(cause)))?;
-    let status: Status =
-        serde_json::from_slice(&json).map_err(|_| Error::network("its status is malformed"))?;
-    // A key for a host does not show who has answered.
+    serde_json::from_slice(&json).map_err(|_| Error::network("its status is malformed"))
+}
+
+/// A key for a host does not show who has answered.
+fn check_sender(status: Status, member: &hedgerow_net::Member) -> Result<Status, Error> {
     match u64::from_str_radix(&status.id, 16) == Ok(member.id) {
         true => Ok(status),
         false => Err(Error::network(format!("{} answers at this address", status.name))),

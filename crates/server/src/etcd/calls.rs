@@ -98,7 +98,7 @@ impl Server {
         };
         let mut response = match method {
             Some(method) => self.call(method, encoding, headers, source, caller).await,
-            None => Box::pin(self.page(&head)).await,
+            None => Box::pin(self.page(&head, &caller.account())).await,
         };
         if !is_grpc {
             self.share(headers, response.headers_mut());

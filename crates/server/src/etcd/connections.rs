@@ -152,7 +152,7 @@ impl Server {
             Box::pin(async move {
                 Ok::<_, Infallible>(match upgrade {
                     _ if scope == Scope::Monitoring => {
-                        Box::pin(server.page(&request.into_parts().0)).await
+                        Box::pin(server.page(&request.into_parts().0, &caller.account())).await
                     }
                     Some(upgrade) => {
                         let (response, socket) = server.accept_websocket(request);

@@ -1,5 +1,6 @@
 //! What the port serves beside calls: the version, health and metrics, and leave for other sites' pages.
 
+use hedgerow::memory::{Account, Charge};
 use hyper::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
     HeaderMap, HeaderValue, ORIGIN,
@@ -9,6 +10,7 @@ use hyper::{Method, Response, StatusCode};
 use serde_json::json;
 
 use super::health::Check;
+use super::requests::CALL_BYTES;
 use super::responses::{Body, JSON, page};
 use super::{Server, VERSION};
 
@@ -41,7 +43,13 @@ fn checks_at(path: &str) -> Option<&'static [Check]> {
 }
 
 impl Server {
-    pub(super) async fn page(&self, request: &Parts) -> Response<Body> {
+    /// The page counts against `account` until it has been sent.
+    pub(super) async fn page(&self, request: &Parts, account: &Account) -> Response<Body> {
+        let _call = Charge::own(account).of(CALL_BYTES);
+        self.render(request).await.map(|body| body.charged_to(account))
+    }
+
+    async fn render(&self, request: &Parts) -> Response<Body> {
         let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
         let (path, query) = (request.uri.path(), Query(query.into_owned().collect()));
         let is_known =

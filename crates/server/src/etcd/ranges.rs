@@ -58,7 +58,8 @@ fn with_limit(request: Bytes, ops_max: u32) -> Result<Bytes, Error> {
 }
 
 fn check_can_stream(range: &RangeRequest) -> Result<(), Error> {
-    let is_by_key = range.sort_order() != SortOrder::Descend && range.sort_target() == SortTarget::Key;
+    let is_by_key =
+        range.sort_order() != SortOrder::Descend && range.sort_target() == SortTarget::Key;
     let bounds = [
         range.min_mod_revision,
         range.max_mod_revision,

@@ -11,7 +11,7 @@ use super::responses::{Dialect, Encoding};
 use super::{gateway, grpc};
 
 /// What an open call takes, with its task and its stream.
-const CALL_BYTES: usize = 4 << 10;
+pub(super) const CALL_BYTES: usize = 4 << 10;
 
 /// A whole request is held by its call, by the node and by its batch.
 const REQUEST_COPIES: usize = 3;

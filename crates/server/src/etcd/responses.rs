@@ -64,6 +64,13 @@ impl Body {
     pub(super) fn empty() -> Self {
         Self::Whole(Default::default(), None)
     }
+
+    /// A stream's frames count already.
+    pub(super) fn charged_to(self, account: &Account) -> Self {
+        let Self::Whole(frames, status) = self else { return self };
+        let charged = |frame| Charged::new(frame, Charge::own(account).of(FRAME_OVERHEAD_BYTES));
+        Self::Whole(Vec::from_iter(frames.map(charged).map(Bytes::from_owner)).into_iter(), status)
+    }
 }
 
 impl hyper::body::Body for Body {

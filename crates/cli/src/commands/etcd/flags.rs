@@ -130,7 +130,8 @@ impl Flags {
                     for (inner, value) in section {
                         let inner = name_of(inner)?;
                         // A mistyped limit would let in whom it should keep out.
-                        let may_pass = is_in(SECURITY_KEYS, &inner) || !key.ends_with("-transport-security");
+                        let may_pass =
+                            is_in(SECURITY_KEYS, &inner) || !key.ends_with("-transport-security");
                         ensure!(may_pass, "{key} has no setting {inner}");
                         entries.push((flag_within(&key, &inner), value));
                     }
@@ -140,7 +141,10 @@ impl Flags {
             }
             for (name, value) in entries {
                 if !text_of(value).is_some_and(|text| flags.set(&name, &text)) {
-                    ensure!(!is_known(&name), "{name} must be text, a number, or a list of those without commas");
+                    ensure!(
+                        !is_known(&name),
+                        "{name} must be text, a number, or a list of those without commas"
+                    );
                     flags.unknown.push(name);
                 }
             }
@@ -280,7 +284,10 @@ pub(super) mod tests {
         let mistyped = Flags::from_yaml("peer-transport-security: {allowed-name: x}").unwrap_err();
         assert_eq!(mistyped.to_string(), "peer-transport-security has no setting allowed-name");
         assert!(Flags::from_yaml("peer-transport-security: {allowed-cn: ['a, b']}").is_err());
-        for (section, key) in ["client", "peer"].into_iter().flat_map(|section| SECURITY_KEYS.split_whitespace().map(move |key| (section, key))) {
+        for (section, key) in ["client", "peer"]
+            .into_iter()
+            .flat_map(|section| SECURITY_KEYS.split_whitespace().map(move |key| (section, key)))
+        {
             assert!(is_known(&flag_within(&format!("{section}-transport-security"), key)), "{key}");
         }
         assert!(SWITCHES.split_whitespace().all(is_known));
