@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::runtime::Runtime;
 
 use super::Lab;
@@ -70,10 +71,11 @@ fn measure(
 pub fn kubernetes(lab: &Lab, objects: u64) -> anyhow::Result<Outcome> {
     let runtime = &tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let cluster = lab.start(3)?;
-    let ours = measure(lab, runtime, &cluster.etcd_ports, &cluster, objects)?;
+    let ours =
+        measure(lab, runtime, &cluster.etcd_ports, &cluster, objects).context("on Hedgerow")?;
     drop(cluster);
     let etcd = Etcd::start(3, None, None)?;
-    let theirs = measure(lab, runtime, &etcd.client_ports, &etcd, objects)?;
+    let theirs = measure(lab, runtime, &etcd.client_ports, &etcd, objects).context("on etcd")?;
 
     let mut table =
         Table::new([&format!("{objects} objects of 1 KiB"), "Hedgerow", "etcd", "Ratio"]);

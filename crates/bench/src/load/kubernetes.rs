@@ -13,8 +13,9 @@ use hedgerow_etcd::proto::{
     RevisionRequest, TxnRequest, TxnResponse, WatchCreate, WatchRequest, WatchResponse, compare,
     response_op, watch_request,
 };
-use hedgerow_etcd::{Code, end_of_prefix};
+use hedgerow_etcd::{Code, Error, end_of_prefix};
 use hedgerow_server::etcd::Connection;
+use prost::Message;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
 
@@ -105,19 +106,28 @@ impl ApiServers {
     }
 
     /// It tries again after a refusal for overload or a change of leader, as an API server's client would.
-    async fn txn(&self, turn: u64, txn: &TxnRequest) -> anyhow::Result<TxnResponse> {
+    async fn insist<T: Message + Default>(
+        &self,
+        turn: u64,
+        method: &str,
+        request: &impl Message,
+    ) -> Result<T, Error> {
         let deadline = Instant::now() + Duration::from_mins(2);
         loop {
-            match self.connection(turn).call("etcdserverpb.KV/Txn", txn).await {
+            match self.connection(turn).call(method, request).await {
                 Err(error)
                     if [Code::UNAVAILABLE, Code::RESOURCE_EXHAUSTED].contains(&error.code)
                         && Instant::now() < deadline =>
                 {
                     sleep(Duration::from_millis(100)).await
                 }
-                outcome => return Ok(outcome?),
+                outcome => return outcome,
             }
         }
+    }
+
+    async fn txn(&self, turn: u64, txn: &TxnRequest) -> anyhow::Result<TxnResponse> {
+        self.insist(turn, "etcdserverpb.KV/Txn", txn).await.context("a transaction has failed")
     }
 
     /// Puts all pods and leases, and returns how many that was a second.
@@ -218,8 +228,10 @@ impl ApiServers {
             };
             let (mut page, mut listed, mut remaining) = (first.clone(), 0, None);
             for turn in (first_turn..).take_while(move |_| Instant::now() < end) {
-                let found: RangeResponse =
-                    servers.connection(turn).call("etcdserverpb.KV/Range", &page).await?;
+                let found: RangeResponse = servers
+                    .insist(turn, "etcdserverpb.KV/Range", &page)
+                    .await
+                    .context("a list has failed")?;
                 ensure!(remaining.is_none_or(|it| it == found.count), "a page has the wrong count");
                 listed += found.kvs.len();
                 remaining = found.more.then_some(found.count - PAGE_OBJECTS);
@@ -250,11 +262,11 @@ impl ApiServers {
     /// Compacts to the last update of a lease, which is before any list that is under way.
     pub(crate) async fn compact(&self) -> anyhow::Result<()> {
         let revision = self.leases.iter().map(|it| it.load(Relaxed)).max().unwrap_or_default();
-        let Done { .. } = self
-            .connection(0)
-            .call("etcdserverpb.KV/Compact", &RevisionRequest { revision })
-            .await?;
-        Ok(())
+        match self.insist(0, "etcdserverpb.KV/Compact", &RevisionRequest { revision }).await {
+            // An earlier try has run, though it timed out.
+            Err(error) if error == Error::COMPACTED => Ok(()),
+            outcome => outcome.map(|Done { .. }| ()).context("a compaction has failed"),
+        }
     }
 
     pub(crate) async fn watch(&self) -> anyhow::Result<Watches> {
