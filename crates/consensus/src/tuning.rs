@@ -101,6 +101,10 @@ impl Tuning {
         let find = |member| view.candidates.iter().find(|it| it.boot.member == member);
         let beats = |one: &Candidate, other: &Candidate| one.handicap + margin < other.handicap;
         let me = find(leader)?;
+        // The waits below damp noise, and an operator's choice is none.
+        if let Some(requested) = view.candidates.iter().find(|&it| it.is_requested && it != me) {
+            return Some(requested.boot);
+        }
         let is_trusted = |it: &&Candidate| !self.failures[it.boot.member.index()].is_fresh(now);
         let best = view.candidates.iter().find(is_trusted).filter(|best| beats(best, me));
         // Noise reorders members that are about as good, which must not start the wait anew.

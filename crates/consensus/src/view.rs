@@ -41,6 +41,8 @@ pub struct Candidate {
     pub boot: LaneId,
     /// How much longer the mean write would take than under the best leader.
     pub handicap: Duration,
+    /// Whether an operator has just asked this member to hand it the lead.
+    pub is_requested: bool,
 }
 
 impl View<'_> {

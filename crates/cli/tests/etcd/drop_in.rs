@@ -322,7 +322,8 @@ fn the_lead_moves_to_whom_the_leader_is_told_and_back() {
     let hand_over = |from: usize, target_id| {
         members.client(from).call::<Done>("Maintenance/MoveLeader", MoveLeaderRequest { target_id })
     };
-    for heir in [1, 2, 1] {
+    // A wait that doubled with each handover would outlast the patience.
+    for heir in [2, 1].repeat(8) {
         let leader = || ids.iter().position(|&id| id == members.status(0).leader);
         wait_until("the lead has moved", || hand_over(leader()?, ids[heir]).ok()).unwrap();
         wait_until("all know", || {

@@ -47,6 +47,9 @@ const PATIENCE_ROUND_TRIPS: u32 = 16;
 /// Long enough to stop or remove the leader before, which is why operators name another.
 const NOMINATION_LIFETIME: Duration = Duration::from_secs(300);
 
+/// For this long the lead is handed to the nominee at once, even if that has lost it before.
+const NOMINATION_URGENCY: Duration = Duration::from_secs(3);
+
 /// The stamp of a peer's heartbeat, and when that arrived.
 #[derive(Clone, Copy, Debug)]
 struct Heard {
@@ -87,7 +90,7 @@ pub(crate) struct Peers {
     /// The last position before that epoch.
     epoch_since: LogPosition,
     recent_commands: f32,
-    /// The latest that was made here, and when it ends.
+    /// The latest that was made here, and when.
     nomination: Option<(Nomination, Instant)>,
     candidates: Vec<Candidate>,
 }
@@ -193,7 +196,11 @@ impl Peers {
     }
 
     pub(crate) fn nominate(&mut self, member: MemberId, made_at: LogTime, now: Instant) {
-        self.nomination = Some((Nomination { made_at, member }, now + NOMINATION_LIFETIME));
+        self.nomination = Some((Nomination { made_at, member }, now));
+    }
+
+    fn nomination_within(&self, age: Duration, now: Instant) -> Option<Nomination> {
+        self.nomination.filter(|&(_, made)| now < made + age).map(|(it, _)| it)
     }
 
     pub(crate) fn stats(
@@ -210,7 +217,7 @@ impl Peers {
             sync_time,
             commands: self.recent_commands as u32,
             is_unfit: self.furthest_decided(self.quorums.others()) > decided + BEHIND_DECISIONS,
-            nomination: self.nomination.filter(|&(_, end)| now < end).map(|(it, _)| it),
+            nomination: self.nomination_within(NOMINATION_LIFETIME, now),
             ..PeerStats::default()
         }
     }
@@ -227,7 +234,9 @@ impl Peers {
             Some(Measured { boot: LaneId { member, incarnation }, stats })
         };
         let voters = self.quorums.all().iter().map(measured).collect();
-        self.candidates = Topology { quorums: self.quorums, ids: &self.ids, voters }.candidates();
+        let request = self.nomination_within(NOMINATION_URGENCY, now);
+        self.candidates =
+            Topology { quorums: self.quorums, ids: &self.ids, voters, request }.candidates();
         self.recent_commands *= 1.0 - self.heartbeat_interval().as_secs_f32();
     }
 

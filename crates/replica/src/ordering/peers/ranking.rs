@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hedgerow_consensus::{Candidate, LaneId, MemberIndex, QuorumConfig};
 
-use crate::protocol::{MemberId, PeerStats};
+use crate::protocol::{MemberId, Nomination, PeerStats};
 
 /// What a link counts as if nothing passes it, since other members then relay.
 const DOWN: Duration = Duration::from_secs(2);
@@ -41,6 +41,8 @@ pub(super) struct Topology<'a> {
     pub(super) quorums: QuorumConfig,
     pub(super) ids: &'a [MemberId],
     pub(super) voters: Vec<Option<Measured<'a>>>,
+    /// The nomination that was made through this member, while its caller may still wait.
+    pub(super) request: Option<Nomination>,
 }
 
 impl Topology<'_> {
@@ -88,7 +90,8 @@ impl Topology<'_> {
         };
         let candidate = |&Measured { boot, stats }: &Measured<'_>| {
             let times = origins.iter().map(|&it| cost(it, boot.member).mul_f64(weight(it)));
-            Candidate { boot, handicap: times.chain(stats.is_unfit.then_some(DOWN)).sum() }
+            let handicap = times.chain(stats.is_unfit.then_some(DOWN)).sum();
+            Candidate { boot, handicap, is_requested: false }
         };
         let mut candidates: Vec<_> = self.voters.iter().flatten().map(candidate).collect();
         candidates.sort_by_key(|candidate| candidate.handicap);
@@ -107,6 +110,7 @@ impl Topology<'_> {
         let is_nominee = |it: &Candidate| self.ids[it.boot.member.index()] == latest.member;
         if candidates.iter().any(|it| is_nominee(it) && it.handicap < NOMINEE_HANDICAP_MAX) {
             for candidate in candidates.iter_mut() {
+                candidate.is_requested = is_nominee(candidate) && self.request == Some(latest);
                 candidate.handicap = match is_nominee(candidate) {
                     true => Duration::ZERO,
                     false => candidate.handicap.max(NOT_NOMINATED),
