@@ -67,7 +67,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A tenth of the syncs of {{ $labels.instance }} take {{ $value | humanizeDuration }} or more."
-          description: "The cluster goes on at the pace of its quickest quorum, but this member's clients wait."
+          description: "The cluster goes on at the pace of its quickest quorum. If another member fails, every write waits for this disk."
 
       - alert: HedgerowRepaired
         expr: increase(hedgerow_repairs_total[1h]) > 0

@@ -11,8 +11,7 @@ import json
 import re
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import redis
@@ -30,16 +29,27 @@ SLOW_SYNCS = ["strace", "-f", "--seccomp-bpf", "-o/dev/null", "-etrace=fdatasync
 SLOW_SYNCS += ["-einject=fdatasync:delay_exit=300ms", "--kill-on-exit"]
 
 
-class Recording:
-    """The series of all members, with one sample for each round."""
+def write() -> None:
+    """Writes through the first member, whatever it answers."""
+    succeeds(lambda: redis.Redis(port=PORTS[0], retry=None).set("key", "value"))
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+
+def sample(member: int, name: str) -> float:
+    page = fetch(f"http://127.0.0.1:{ETCD_PORTS[member]}/metrics")
+    return float(re.findall(rf"^{name} (\S+)$", page, re.M)[0])
+
+
+class Recording:
+    """The series of all members, with one sample for each round. `work` comes before each."""
+
+    def __init__(self, cluster: Cluster, work: Callable[[], None] = write) -> None:
+        self.cluster, self.work = cluster, work
         self.rounds: list[dict[str, str]] = []
         self.scrape(1)
 
     def scrape(self, rounds: int) -> None:
         for _ in range(rounds):
+            self.work()
             samples = {}
             for member, port in enumerate(ETCD_PORTS):
                 page, target = "up 0", f'job="check",instance="m{member}"'
@@ -73,27 +83,6 @@ class Recording:
         wait_until(f"{names} fire", all_fire)
         print(*names, "fire")
         return set(names)
-
-
-@contextlib.contextmanager
-def clients() -> Iterator[None]:
-    """They keep writing through the first member, whatever it answers."""
-    is_over = threading.Event()
-
-    def write() -> None:
-        client = redis.Redis(port=PORTS[0], retry=None)
-        while not is_over.wait(0.005):
-            succeeds(lambda: client.set("key", "value"))
-
-    threads = [threading.Thread(target=write) for _ in range(4)]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        for thread in threads:
-            thread.join()
 
 
 def check_healthy(cluster: Cluster) -> None:
@@ -132,8 +121,7 @@ def check_bad_disks(cluster: Cluster) -> set[str]:
     # A restart brings an audit, and so a checkpoint.
     cluster.kill(2)
     cluster.start(2)
-    metrics = f"http://127.0.0.1:{ETCD_PORTS[2]}/metrics"
-    wait_until("it is audited", lambda: "\nhedgerow_audited 0\n" not in fetch(metrics))
+    wait_until("it is audited", lambda: sample(2, "hedgerow_audited"))
     cluster.kill(2)
     stores = [it for it in Path(cluster.dir, "m2").rglob("*") if it.name == "store.trie"]
     expect(len(stores), 1, "store files")
@@ -141,10 +129,15 @@ def check_bad_disks(cluster: Cluster) -> set[str]:
     cluster.start(2)
     fired = recording.await_alerts("HedgerowRepaired")
 
+    def await_sync() -> None:
+        before = sample(2, "hedgerow_log_sync_seconds_count")
+        write()
+        wait_until("it has synced", lambda: sample(2, "hedgerow_log_sync_seconds_count") > before)
+
     cluster.kill(2)
     cluster.runner = SLOW_SYNCS
     cluster.start(2)
-    return fired | Recording(cluster).await_alerts("HedgerowSlowDisk")
+    return fired | Recording(cluster, await_sync).await_alerts("HedgerowSlowDisk")
 
 
 def check_deaths(cluster: Cluster) -> set[str]:
@@ -159,7 +152,7 @@ def check_deaths(cluster: Cluster) -> set[str]:
 
 def main() -> None:
     run("promtool", "check", "rules", RULES)
-    with Cluster(sys.argv[1], serves_etcd=True) as cluster, clients():
+    with Cluster(sys.argv[1], serves_etcd=True) as cluster:
         check_healthy(cluster)
         fired = check_operators_mistakes(cluster) | check_bad_disks(cluster) | check_deaths(cluster)
     expect(fired, set(re.findall(r"alert: (\w+)", RULES.read_text())), "the alerts that have fired")

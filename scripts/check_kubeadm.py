@@ -218,15 +218,7 @@ def check_faults(nodes: list[Node], endpoints: str) -> None:
     with timed(first, f"{endpoints}, no fault"):
         time.sleep(FAULT_SECONDS)
 
-    lead_from(nodes, victim)
-    with timed(first, f"{endpoints}, leader killed"):
-        time.sleep(1)
-        victim.kill("etcd")
-        time.sleep(FAULT_SECONDS)
-    check_controllers(first, f"{endpoints}-killed")
-    victim.start("etcd")
-    victim.await_probes()
-
+    # This comes first, since a client takes a while to use a member again that was down.
     lead_from(nodes, victim)
     with timed(first, f"{endpoints}, leader frozen"):
         time.sleep(1)
@@ -234,6 +226,15 @@ def check_faults(nodes: list[Node], endpoints: str) -> None:
         time.sleep(FAULT_SECONDS)
         victim.processes["etcd"].send_signal(signal.SIGCONT)
     check_controllers(first, f"{endpoints}-frozen")
+    victim.await_probes()
+
+    lead_from(nodes, victim)
+    with timed(first, f"{endpoints}, leader killed"):
+        time.sleep(1)
+        victim.kill("etcd")
+        time.sleep(FAULT_SECONDS)
+    check_controllers(first, f"{endpoints}-killed")
+    victim.start("etcd")
     victim.await_probes()
 
 
@@ -254,7 +255,8 @@ def check(program: str) -> None:
 
         check_faults(nodes, "own-member")
         first.kill("kube-apiserver")
-        first.start_api_server("--etcd-servers=" + ",".join(node.url for node in nodes))
+        # The flag adds to the manifest's, which names the host's own member.
+        first.start_api_server("--etcd-servers=" + ",".join(node.url for node in nodes[1:]))
         check_controllers(first, "restarted")
         check_faults(nodes, "all-members")
 

@@ -83,7 +83,10 @@ class Comparison:
             streams = [server.stream("watch", *sent) for server in self.servers]
             # etcd may answer a request for progress before an earlier one.
             ours, theirs = (
-                sorted((plain(json.loads(stream.readline())) for _ in sent), key=partial(json.dumps, sort_keys=True))
+                sorted(
+                    (plain(json.loads(stream.readline())) for _ in sent),
+                    key=partial(json.dumps, sort_keys=True),
+                )
                 for stream in streams
             )
             expect(ours, theirs, f"watch {sent}")
