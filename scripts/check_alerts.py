@@ -15,6 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from differential.etcd import Server, text
 from harness import ETCD_PORTS, PORTS, Cluster, expect, fetch, run, succeeds, wait_until
@@ -31,7 +33,7 @@ SLOW_SYNCS += ["-einject=fdatasync:delay_exit=300ms", "--kill-on-exit"]
 
 def write() -> None:
     """Writes through the first member, whatever it answers."""
-    succeeds(lambda: redis.Redis(port=PORTS[0], retry=None).set("key", "value"))
+    succeeds(lambda: redis.Redis(port=PORTS[0], retry=Retry(NoBackoff(), 0)).set("key", "value"))
 
 
 def sample(member: int, name: str) -> float:
@@ -93,7 +95,7 @@ def check_healthy(cluster: Cluster) -> None:
     queries += ["absent_over_time(" + FIRING + "[1d])"]
 
     def is_quiet() -> bool:
-        # A busy machine can make a member lag, and that is a real trouble. So this may take several tries.
+        # A busy machine can make a member lag, which is a real trouble. So it may take tries.
         recording = Recording(cluster)
         for _ in range(QUIET_ROUNDS):
             Server(ETCD_PORTS[1]).call("kv/put", {"key": text("key")})

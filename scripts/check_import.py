@@ -2,7 +2,8 @@
 
 Usage: check_import.py PATH/TO/hedgerow
 
-Needs valkey-server, valkey-cli, redis-server, etcdctl and cc on the PATH, and etcd 3.4 at $OLD_ETCD.
+Needs valkey-server, valkey-cli, redis-server, etcdctl and cc on the PATH,
+and etcd 3.4 at $OLD_ETCD.
 """
 
 import sys

@@ -160,7 +160,8 @@ class Calls:
         span = {"key": text(self.rng.choice("ac")), "range_end": self.rng.choice(ends)}
         permission = span | self.some(0.8, permType=["WRITE", "READWRITE", "READWRITE"])
         other = {"name": self.rng.choice(["bob", "bob", "bob", ""])}
-        login = self.rng.choice([{"password": "secret"}, {"options": {"no_password": True}}])
+        logins: list[Json] = [{"password": "secret"}, {"options": {"no_password": True}}]
+        login = self.rng.choice(logins)
         calls: list[tuple[int, str, Json]] = [
             (1, "auth/status", {}),
             (1, "auth/user/add", other | login),

@@ -69,7 +69,7 @@ class Comparison:
     def run_watch_requests(self) -> None:
         """Each request on this one stream has one response."""
         key = {"key": text("quiet")}
-        requests = [
+        requests: list[Json] = [
             {"create_request": key | {"watch_id": 1, "progress_notify": True}},
             {"create_request": key | {"watch_id": 1}},
             *[{"create_request": key}] * 2,
@@ -79,7 +79,8 @@ class Comparison:
             {"cancel_request": {"watch_id": 1}},
             {"create_request": key | {"watch_id": 1}},
         ]
-        for sent in (requests, [requests[2], {"progress_request": {}}]):
+        with_progress: list[Json] = [requests[2], {"progress_request": {}}]
+        for sent in (requests, with_progress):
             streams = [server.stream("watch", *sent) for server in self.servers]
             # etcd may answer a request for progress before an earlier one.
             ours, theirs = (

@@ -66,7 +66,7 @@ fn a_pause_holds_writes_or_all_commands_until_it_ends() {
     server.on(&mut other, "CLIENT UNPAUSE");
     assert_eq!(server.on(&mut session, ""), "*1 +OK $1 1");
     server.on(&mut other, "CLIENT PAUSE 100");
-    assert!(server.on(&mut session, "HELLO 2").contains("version"));
+    assert!(server.on(&mut session, "HELLO 2").contains("9.1.0"));
     assert_eq!(server.on(&mut session, "PING"), "");
     assert_eq!(session.alarm(), Some(Duration::from_millis(server.millis + 100)));
     server.pass(100);

@@ -87,6 +87,27 @@ fn pages_that_are_not_read_count_against_their_connection() {
 }
 
 #[test]
+fn a_response_has_one_header_since_some_clients_merge_none() {
+    #[derive(prost::Message)]
+    struct Headers {
+        #[prost(message, repeated, tag = "1")]
+        all: Vec<Header>,
+    }
+    let cluster = start(1);
+    let client = Client::of(&cluster, 0);
+    let revision = client.put("key", vec![0; 100_000]).unwrap();
+    let range = |key: &'static str| RangeRequest { key: key.into(), ..Default::default() };
+    let terms = WatchCreate { key: "key".into(), start_revision: revision, ..Default::default() };
+    let watch = WatchRequest { request: Some(watch_request::Request::CreateRequest(terms)) };
+    let mut stream = client.stream::<Headers>("Watch/Watch", watch);
+    let mut next = || RUNTIME.block_on(stream.next()).unwrap().unwrap();
+    let [small, large] = ["other", "key"].map(|key| client.call("KV/Range", range(key)).unwrap());
+    for Headers { all } in [small, large, next(), next()] {
+        assert!(matches!(all[..], [it] if it.revision == revision && it.member_id > 0), "{all:?}");
+    }
+}
+
+#[test]
 fn a_client_cannot_raise_the_limit_of_its_transactions() {
     let cluster = start(1);
     let compare = vec![Compare { key: "key".into(), ..Default::default() }; 129];

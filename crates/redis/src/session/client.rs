@@ -9,7 +9,7 @@ use super::observer::Observer;
 use super::sentinel::Listed;
 use super::tracking::{Tracked, TrackingOptions};
 use super::{config, server_commands};
-use crate::REDIS_VERSION;
+use crate::VALKEY_VERSION;
 use crate::commands::{self, SessionCommand, catalogue, topology};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::DbIndex;
@@ -315,7 +315,7 @@ impl Client {
         (self.caller.protocol, choices.protocol, reply.protocol) = (protocol, protocol, protocol);
 
         reply.map(7);
-        ["server", "redis", "version", REDIS_VERSION, "proto"]
+        ["server", "redis", "version", VALKEY_VERSION, "proto"]
             .iter()
             .for_each(|word| reply.bulk(word));
         reply.integer(protocol as i64);

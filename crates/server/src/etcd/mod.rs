@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hedgerow::{Node, Status};
-use hedgerow_etcd::proto::{Done, Header};
+use hedgerow_etcd::proto::Header;
 use prost::Message;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -127,7 +127,7 @@ impl Server {
             metrics,
             cluster,
             me,
-            signature: Done { header: Some(header) }.encode_to_vec().into(),
+            signature: header.encode_to_vec().into(),
             standing: watch::Sender::default(),
             is_closing: watch::Sender::new(false),
             passwords: Default::default(),

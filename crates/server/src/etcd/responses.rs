@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use hedgerow::memory::{Account, Charge, Charged};
 use hedgerow_etcd::{EncodedResponse, Error};
 use hyper::body::Frame;
@@ -110,6 +110,26 @@ fn status(error: Option<&Error>) -> HeaderMap {
     headers
 }
 
+/// Adds encoded `fields` to the header of a message, which is its first field if it has one.
+///
+/// Protobuf would merge a second header with the first, but some clients keep only the last, and so lose the revision.
+fn extend_header(parts: &mut Vec<Bytes>, fields: &[u8]) {
+    const FIELD_1_OF_BYTES: u8 = 1 << 3 | 2;
+    // A header has four numbers, so its length takes one byte.
+    let field =
+        |own: &[u8]| [&[FIELD_1_OF_BYTES, (own.len() + fields.len()) as u8], own, fields].concat();
+    let header = match parts.first_mut() {
+        Some(first) if let [FIELD_1_OF_BYTES, length, ..] = first[..] => {
+            let end = 2 + usize::from(length);
+            let header = field(&first[2..end]);
+            first.advance(end);
+            header
+        }
+        _ => field(&[]),
+    };
+    parts.insert(0, header.into());
+}
+
 pub(super) const JSON: &str = "application/json";
 
 fn response(encoding: Encoding, body: Body) -> Response<Body> {
@@ -162,7 +182,9 @@ impl Dialect {
         charge: MakeCharge,
         is_streamed: bool,
     ) -> Result<Vec<Bytes>, Error> {
-        parts.extend(self.method.has_header().then(|| self.server.signature.clone()));
+        if self.method.has_header() {
+            extend_header(&mut parts, &self.server.signature);
+        }
         let length: usize = parts.iter().map(Bytes::len).sum();
         let name = self.method.response;
         let whole = match (self.encoding, length > LARGE_BYTES) {

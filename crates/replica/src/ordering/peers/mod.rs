@@ -271,6 +271,10 @@ impl Peers {
         peer.latest = Some(Heard { stamp: pulse.stamp, arrived: time.now });
         peer.epoch = epoch;
         peer.stats.clone_from(&heartbeat.stats);
+        // Until the next ranking, this member would hand back a lead that a later nomination has given it.
+        if heartbeat.stats.nomination > self.nomination.map(|(it, _)| it) {
+            self.candidates.iter_mut().for_each(|candidate| candidate.is_requested = false);
+        }
         peer.progress = heartbeat.progress;
         peer.check.clone_from(&heartbeat.check);
         peer.known_epoch = heartbeat.membership_proofs.known_epoch;
