@@ -159,8 +159,7 @@ impl Op {
 pub(crate) type Outcome = Result<Vec<u8>, Error>;
 
 pub(crate) fn reply(response: &impl Message) -> Outcome {
-    // With room for the server's part of the header.
-    let mut bytes = Vec::with_capacity(response.encoded_len() + 32);
+    let mut bytes = Vec::with_capacity(1 + response.encoded_len());
     bytes.push(0);
     response.encode(&mut bytes).expect("a vector grows");
     Ok(bytes)

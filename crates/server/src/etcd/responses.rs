@@ -127,6 +127,8 @@ fn extend_header(parts: &mut Vec<Bytes>, fields: &[u8]) {
         }
         _ => field(&[]),
     };
+    // Each part may become a frame, and Node.js closes a connection that has sent it a thousand empty ones.
+    parts.retain(|part| !part.is_empty());
     parts.insert(0, header.into());
 }
 
@@ -277,5 +279,17 @@ impl Replies {
             error => Frame::trailers(status(error.as_ref())),
         };
         _ = self.frames.send(frame).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_that_was_only_the_header_leaves_no_empty_frame() {
+        let mut parts = vec![Bytes::from_static(b"\x0a\x02\x18\x07"), "events".into()];
+        extend_header(&mut parts, b"\x20\x01");
+        assert_eq!(parts, [&b"\x0a\x04\x18\x07\x20\x01"[..], b"events"]);
     }
 }
