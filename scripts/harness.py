@@ -13,7 +13,7 @@ from subprocess import PIPE, STDOUT
 
 import redis
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = int(os.environ.get("PATIENCE", 120))
 PORTS = [9379, 9380, 9381]
 ETCD_PORTS = [9385, 9386, 9387]
 SENTINEL_PORTS = [9388, 9389, 9390]

@@ -5,7 +5,9 @@ from differential.replies import Reply, bulk
 
 # These, with their subcommands, are listed in the manual as left out.
 LEFT_OUT = {"shutdown", "migrate", "restore-asking", "module", "debug", "script|debug"}
-LEFT_OUT |= {"failover", "psync", "replconf", "replicaof", "slaveof", "sync"}
+LEFT_OUT |= {"failover", "psync", "replicaof", "slaveof"}
+# `check_files.py` has these, with which a connection ends.
+FOR_FILES = {"replconf", "sync"}
 LEFT_OUT |= {"pfdebug", "pfselftest"}
 
 # Valkey words these fields itself.
@@ -48,7 +50,7 @@ def options_in(document: Reply) -> set[str]:
 def never_compared(comparison: Comparison) -> list[str]:
     """The commands and options in Valkey's reference that `comparison` has not been given."""
     missing = []
-    for name in sorted(served_commands(comparison)):
+    for name in sorted(served_commands(comparison) - FOR_FILES):
         # Without Cluster mode, options make no difference.
         is_refused = name.startswith("cluster|")
         document = comparison.ask(["COMMAND", "DOCS", name])[1]

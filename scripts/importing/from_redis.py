@@ -1,16 +1,21 @@
 """Imports from Valkey and Redis."""
 
 import contextlib
+import difflib
+import re
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from pprint import pformat
 
 import redis
 
-from differential.replies import Connection, Reply, comparable
+from differential.catalogue import as_list
+from differential.replies import Connection, Reply, bulk, comparable
 from harness import PORTS, Cluster, expect, run, serving, serving_peer, wait_until
 from importing.common import SOURCE_PORT, Importer, interrupting, relaying
 
@@ -52,29 +57,45 @@ def names(port: int, db: int = 0) -> set[str]:
     return set(redis.Redis(port=port, db=db, decode_responses=True).scan_iter(count=1000))
 
 
-def contents(port: int, db: int) -> dict[str, list[Reply]]:
+def contents(port: int, db: int, is_replica: bool) -> dict[str, list[Reply]]:
     connection = Connection(port)
 
     def ask(line: str) -> Reply:
-        connection.send(line.split())
+        connection.send(line.split(" "))
         reply = connection.receive()
         return reply if line.startswith("PEXPIRETIME") else comparable(line.split(), reply)
+
+    def replicated_part(stream: str) -> Iterator[Reply]:
+        """A primary does not tell its replicas all that reading does to a consumer group."""
+        yield ask(f"XRANGE {stream} - +")
+        for group in as_list(ask(f"XINFO GROUPS {stream}"))[1:]:
+            name, position = as_list(group)[2], as_list(group)[8]
+            pending = as_list(ask(f"XPENDING {stream} {bulk(name)} - + 1000000"))[1:]
+            yield [name, position, *(as_list(entry)[:3] for entry in pending)]
 
     def describe(key: str) -> list[Reply]:
         kind = ask(f"TYPE {key}")
         assert isinstance(kind, bytes)
-        return [ask(READS[kind].format(key)), ask(f"PEXPIRETIME {key}")]
+        if is_replica and kind == b"+stream\r\n":
+            return [*replicated_part(key), ask(f"PEXPIRETIME {key}")]
+        value = ask(READS[kind].format(key))
+        if isinstance(value, bytes):
+            # The count that a HyperLogLog has cached depends on who has read it.
+            value = re.sub(rb"(?s)(?<=\r\nHYLL....).{8}", b"", value)
+        return [value, ask(f"PEXPIRETIME {key}")]
 
     ask(f"SELECT {db}")
     return {key: describe(key) for key in names(port, db)}
 
 
-def expect_same(*databases: int) -> None:
+def expect_same(*databases: int, is_replica: bool = False) -> None:
     for db in databases:
-        ours, theirs = contents(PORTS[1], db), contents(SOURCE_PORT, db)
+        ours, theirs = (contents(port, db, is_replica) for port in (PORTS[1], SOURCE_PORT))
         expect(ours.keys(), theirs.keys())
         for key, value in theirs.items():
-            expect(ours[key], value, key)
+            if ours[key] != value:
+                lines = difflib.unified_diff(*(pformat(it).splitlines() for it in (value, ours[key])))
+                raise SystemExit("\n".join([f"{key} in database {db}", *islice(lines, 40)]))
 
 
 def fill(source: redis.Redis, size: int) -> None:

@@ -4,11 +4,17 @@
 
 static int (*find)(const char *name, void *function);
 
-/* The version 1 methods of a type, none of which runs while nothing is saved or deleted. */
+static void save(void *file, void *value) {
+    void (*save_number)(void *, unsigned long long);
+    find("RedisModule_SaveUnsigned", &save_number);
+    save_number(file, 7);
+}
+
+/* The version 1 methods of a type. The others do not run while nothing is loaded or deleted. */
 static struct {
     unsigned long long version;
     void *methods[6];
-} methods = {1, {NULL}};
+} methods = {1, {NULL, save}};
 
 static void *type;
 
@@ -18,6 +24,8 @@ static int make(void *context, void **words, int count) {
     int (*set_value)(void *, void *, void *);
     void (*close_key)(void *);
     int (*reply)(void *, long long);
+    int (*replicate)(void *);
+    find("RedisModule_ReplicateVerbatim", &replicate);
     find("RedisModule_OpenKey", &open_key);
     find("RedisModule_ModuleTypeSetValue", &set_value);
     find("RedisModule_CloseKey", &close_key);
@@ -26,6 +34,7 @@ static int make(void *context, void **words, int count) {
     void *key = open_key(context, words[count - 1], for_writing);
     set_value(key, type, &methods);
     close_key(key);
+    replicate(context);
     return reply(context, 1);
 }
 

@@ -43,6 +43,7 @@ fn main() -> ExitCode {
         Command::Restore { backup, new } => commands::backup::restore(&backup, &new),
         Command::Rebuild { old, new } => block_on(commands::backup::rebuild(&old, &new)),
         Command::Import(import) => commands::import::run(import),
+        Command::Export(export) => block_on(commands::export::run(export)),
         Command::User(command) => block_on(commands::users::user(command)),
         Command::Lost { dir, delete } => block_on(commands::lost::run(&dir, delete)),
         Command::Quota { dir, limit, evict } => {

@@ -41,6 +41,11 @@ pub trait Listener: Send + 'static {
     /// The member's Redis server. Events for other servers' clients are not collected.
     fn redis_sessions(&self) -> &RedisSessions;
 
+    /// Where the etcd keyspace should leave the data for snapshots.
+    fn etcd_datasets(&self) -> Arc<hedgerow_etcd::Datasets> {
+        Arc::default()
+    }
+
     /// Whether any etcd client watches keys here, so that their changes are worth collecting.
     fn has_watchers(&self) -> bool {
         false

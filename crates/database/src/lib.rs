@@ -17,4 +17,3 @@ pub use events::{Event, Listener, RedisSessions, Usage};
 pub use hedgerow_redis::{EvictionPolicy, SimpleUser, Slices, User, UserId, UserRules};
 pub use machine::Database;
 pub use quota::QuotaSetting;
-pub use snapshot::ETCD_PART;

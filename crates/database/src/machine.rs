@@ -39,6 +39,7 @@ impl Database {
         let mut database = Self::default();
         let RedisSessions { server_id, registry, .. } = listener.redis_sessions();
         database.redis.serve(*server_id, registry);
+        database.etcd.serve(listener.etcd_datasets());
         Self { listener: Some(Box::new(listener)), ..database }
     }
 
@@ -51,6 +52,16 @@ impl Database {
     /// The etcd keyspace, to look at.
     pub fn etcd(&self) -> &hedgerow_etcd::Keyspace {
         &self.etcd
+    }
+
+    /// The data of the Redis port, for a database that no member runs.
+    pub fn take_redis_dataset(&mut self, now: LogTime) -> hedgerow_redis::rdb::Dataset {
+        self.redis.take_dataset(now)
+    }
+
+    /// Likewise for the etcd port.
+    pub fn take_etcd_dataset(&mut self) -> hedgerow_etcd::Dataset {
+        self.etcd.take_dataset()
     }
 
     fn used_bytes(&self) -> u64 {

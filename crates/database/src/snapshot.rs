@@ -9,7 +9,7 @@
 
 use std::io::{self, Read};
 
-use hedgerow_machine::{StatePart, Version};
+use hedgerow_machine::Version;
 use hedgerow_redis::{SimpleUser, UserId, Users};
 use serde::Deserialize;
 
@@ -17,16 +17,6 @@ use crate::quota::{Quota, QuotaSetting};
 
 const FORMAT: u8 = 2;
 const FORMAT_1: u8 = 1;
-
-/// The etcd keyspace beside an empty Redis keyspace, with no users or quota. It is all that etcd's clients may
-/// copy.
-pub const ETCD_PART: StatePart = StatePart {
-    has_table: |name| name.starts_with("etcd."),
-    snapshot: |whole| {
-        let redis = hedgerow_redis::Keyspace::default().snapshot();
-        Ok(encode(&decode(whole)?.etcd, &Quota::default(), &redis))
-    },
-};
 
 /// A snapshot, taken apart.
 pub(crate) struct Parts {

@@ -80,6 +80,10 @@ pub enum Op {
     AutoCompact,
     /// Raises or ends an alarm, and answers with it if that has changed anything.
     SetAlarm,
+    /// Shows, begins or ends an import that follows another cluster.
+    Follow,
+    /// Leaves a clone of all data for the holder of a `Ticket`, if the caller may have a snapshot.
+    Copy,
 }
 
 /// Stands for a token.
@@ -149,7 +153,7 @@ impl Op {
     pub(crate) fn only_reads(self) -> bool {
         use Op::*;
         matches!(self, Range | LeaseTimeToLive | LeaseLeases | Page | PasswordHash | Survey)
-            || self == ReadWithoutUpkeep
+            || matches!(self, ReadWithoutUpkeep | Copy)
             || matches!(self, AuthStatus | UserGet | UserList | RoleGet | RoleList)
             || matches!(self, Ping | MayRead | MayAdminister | MayCopy | MayEnter | MayWrite)
     }
@@ -193,7 +197,7 @@ mod tests {
              UserDelete UserChangePassword UserGrantRole UserRevokeRole RoleAdd RoleGet RoleList \
              RoleDelete RoleGrantPermission RoleRevokePermission Ping MayRead MayAdminister MayCopy \
              Page PasswordHash LogIn Announce Import MayEnter MayWrite Withdraw Survey SurveyedTxn \
-             ReadWithoutUpkeep AutoCompact SetAlarm "
+             ReadWithoutUpkeep AutoCompact SetAlarm Follow Copy "
         );
         let (token_hash, certified) = (Some(*b"0123456789abcdef"), Some("me".into()));
         let caller = Caller { is_stranger: true, token_hash, certified };

@@ -114,6 +114,8 @@ errors! {
         NO_MEMBER = "member not found",
     }
     FAILED_PRECONDITION {
+        FOLLOWING = "an import follows another cluster, so writes are refused; stop it, or run `hedgerow import --end`",
+        SUPERSEDED = "the import has ended, or another has begun",
         LEASE_EXISTS = "lease already exists",
         NO_ROOT = "root user does not exist",
         ROOT_LACKS_ROLE = "root user does not have root role",

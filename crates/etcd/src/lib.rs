@@ -10,6 +10,7 @@ mod command;
 mod error;
 mod keyspace;
 mod migration;
+pub mod snapshot;
 mod span;
 mod summary;
 mod watch;
@@ -22,7 +23,9 @@ pub mod proto {
 
 pub use command::{Caller, Command, Op, TokenHash, open_reply};
 pub use error::{Code, Error};
-pub use keyspace::{EXTENSION_INTERVAL, Event, Keyspace, LocalAuth, Progress};
+pub use keyspace::{
+    Claim, Dataset, Datasets, EXTENSION_INTERVAL, Event, Keyspace, LocalAuth, Progress,
+};
 pub use span::end_of_prefix;
 pub use watch::{EncodedResponse, Hub, StreamId};
 

@@ -54,12 +54,18 @@ impl Members {
 pub(crate) const RESP: Target = Target {
     name: "resp",
     seeds: || {
-        let seeds: [&[&str]; 3] = [
+        let seeds: [&[&str]; 4] = [
             &[
                 "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$1\r\n1\r\nMULTI\nPEXPIRE k 5\nEXEC\n",
                 "KEYS [a-\\\n",
             ],
             &["HELLO 3\nBLPOP l 1\n", "RPUSH l \"a\\x00\" 'b'\nSUBSCRIBE c\n", "PUBLISH c m\n"],
+            &[
+                "IMPORT BEGIN run 5\n",
+                "SET k v\n",
+                "MULTI\nIMPORT NOTE a b\nSET k v PXAT 1\nLPOP k\nEXEC\nIMPORT END\n",
+                "SYNC\n",
+            ],
             &["EVAL 'return cjson.decode(cjson.encode{redis.call(\"SADD\", \"s\", 1)})' 0\n"],
         ];
         seeds.map(|seed| Vec::from_iter(seed.iter().map(|it| it.as_bytes())).join(BREAK)).into()
@@ -88,7 +94,7 @@ fn two_clients_take_turns(input: &[u8]) {
 
 pub(crate) const ETCD: Target = Target { name: "etcd", seeds: etcd_seeds, run: calls_in_turn };
 
-fn etcd_seeds() -> Vec<Vec<u8>> {
+pub(crate) fn etcd_seeds() -> Vec<Vec<u8>> {
     fn call(op: Op, request: impl Message) -> Vec<u8> {
         [vec![op as u8], request.encode_to_vec()].concat()
     }
@@ -116,20 +122,35 @@ fn etcd_seeds() -> Vec<Vec<u8>> {
         call(Op::DeleteRange, delete),
         call(Op::Page, PageRequest::live(2)),
         call(Op::Compact, RevisionRequest { revision: 3 }),
-        call(Op::Import, ImportRequest { revision: 9, kvs: vec![kv], leases: vec![lease] }),
+        call(
+            Op::Import,
+            ImportRequest {
+                revision: 9,
+                kvs: vec![kv],
+                leases: vec![lease],
+                deleted: vec!["c".into()],
+                ..Default::default()
+            },
+        ),
+        call(Op::Follow, FollowRequest { action: follow_request::Action::Begin.into(), run: 1 }),
     ];
     let root = || Login { name: "root".into(), password: "root".into() };
     let users = [Op::UserAdd, Op::RoleAdd, Op::UserGrantRole, Op::UserGet, Op::AuthEnable];
     vec![keys.join(BREAK), users.map(|op| call(op, root())).join(BREAK)]
 }
 
-fn calls_in_turn(input: &[u8]) {
+/// The members after all the calls in `input`.
+pub(crate) fn after_calls(input: &[u8]) -> Members {
     let mut members = Members::default();
     for (op, request) in messages(input).filter_map(|it| postcard::take_from_bytes(it).ok()) {
         members.answer(Command { cluster: 1, op, caller: Caller::default() }.with(request));
         members.elapsed += PAUSE;
     }
-    members.compare();
+    members
+}
+
+fn calls_in_turn(input: &[u8]) {
+    after_calls(input).compare();
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! `scripts/fuzz.py` runs them under libFuzzer. Add what it finds to the target's seeds, which are tests.
 
 mod files;
+mod imports;
 mod keyspaces;
 mod ledger;
 mod payloads;
@@ -19,7 +20,7 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 13] = [
     keyspaces::RESP,
     payloads::RESTORE,
     keyspaces::ETCD,
@@ -28,6 +29,10 @@ pub const TARGETS: [Target; 9] = [
     files::STORE,
     files::COPY,
     files::BACKUP,
+    imports::RDB,
+    imports::AOF,
+    imports::SNAPSHOT,
+    imports::WAL,
     ledger::LEDGER,
 ];
 

@@ -29,7 +29,7 @@ fn dump(members: &mut Members) -> Vec<u8> {
 }
 
 /// Values without their version and checksum, which no mutant would have right.
-fn restore_seeds() -> Vec<Vec<u8>> {
+pub(crate) fn restore_seeds() -> Vec<Vec<u8>> {
     const FOOTER_BYTES: usize = 10;
     let builders = [
         "RPUSH k a 1",

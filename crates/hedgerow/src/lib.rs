@@ -27,6 +27,14 @@ pub use admin::{
     Administrator, Backup, BackupFile, BackupStream, BackupWriter, VerifiedBackup, renew, restore,
     restore_from, survey, verify_backup,
 };
+/// A state machine outside any member, for the conversion of files. It serves the `hedgerow` binary, and may change.
+#[doc(hidden)]
+pub mod offline {
+    pub use hedgerow_replica::Offline;
+
+    pub use crate::admin::{open_backup, restore_by};
+}
+
 pub use check::{Findings, Repair, TableFindings, check};
 pub use client::{Client, Pending};
 pub use cluster::{Member, Protocol, PublicKey, init, keygen, members};
@@ -36,8 +44,8 @@ pub use hedgerow_consensus::{
 };
 pub use hedgerow_machine::{
     COMMAND_BYTES_MAX, Cancellation, Context, Environment, LogTime, LostHashes, OrderedMap,
-    Request, RequestError, RequestSummary, Response, SlowReply, StateMachine, StatePart, Table,
-    TableError, Version,
+    Request, RequestError, RequestSummary, Response, SlowReply, StateMachine, Table, TableError,
+    Version,
 };
 #[doc(hidden)]
 pub use hedgerow_machine::{SlowLog, memory};

@@ -191,12 +191,6 @@ impl Node {
         BackupStream::new(Service::new(self.calls(), self.hash_key))
     }
 
-    /// As [`backup`](Self::backup), but of one part of the state.
-    pub fn backup_of(&self, part: crate::StatePart) -> BackupStream {
-        let service = Service::new(self.calls(), self.hash_key);
-        BackupStream::new(service.confined_to(part))
-    }
-
     /// Waits until the node has stopped, and returns why. A node stops by itself when its disk
     /// fails, when it finds its data lost, and when it is removed.
     pub async fn stopped(&self) -> Result<(), Error> {

@@ -21,7 +21,7 @@ pub use hedgerow_store::{DamageWatch, Error as TableError, OrderedMap, Table};
 #[doc(hidden)]
 pub use hedgerow_store::{HashedKey, PageAddress};
 pub use log_time::LogTime;
-pub use machine::{DataSize, LostHashes, StateMachine, StatePart, unless_damaged};
+pub use machine::{DataSize, LostHashes, StateMachine, unless_damaged};
 pub use request::{COMMAND_BYTES_MAX, Request, RequestError};
 pub use response::{Response, SlowHandle, SlowReply, Source, VouchedReply};
 pub use slow_log::{RequestSummary, SlowLog, SlowRequest};

@@ -153,16 +153,6 @@ pub struct DataSize {
     pub lost_keys: u64,
 }
 
-/// Selects a part of a machine's state, for those who may not see the rest. A machine that is
-/// restored from it has that part, and is otherwise in its initial state.
-#[derive(Clone, Copy, Debug)]
-pub struct StatePart {
-    /// Whether the table of that name belongs to the part.
-    pub has_table: fn(&str) -> bool,
-    /// Turns a [`snapshot`](StateMachine::snapshot) into one that has nothing but the part.
-    pub snapshot: fn(&mut dyn Read) -> io::Result<Vec<u8>>,
-}
-
 /// The value of a read of a [`Table`], or the default if it met damage. A machine may go on with
 /// that, since the node lets nothing out that follows.
 pub fn unless_damaged<T: Default, E>(read: Result<T, E>) -> T {

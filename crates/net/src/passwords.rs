@@ -1,12 +1,12 @@
-//! Clients' passwords, which are stored as salted Argon2id hashes. A hash that a client brings
-//! itself is bcrypt's, as in etcd.
+//! Clients' passwords, which are stored as salted Argon2id hashes. Those of etcd's users are bcrypt's, as in etcd, so that
+//! they go along in a snapshot.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use argon2::password_hash::SaltString;
-use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
+use argon2::{Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
 use tokio::sync::Semaphore;
 
 /// Hashes that users no longer have stay until there are this many.
@@ -23,6 +23,15 @@ pub fn hash_password(password: &[u8]) -> String {
 
 /// The costs of bcrypt that are taken. The highest needs some seconds, for which other logins wait.
 pub const BCRYPT_COSTS: RangeInclusive<u32> = 4..=16;
+
+/// etcd's default.
+const BCRYPT_COST: u32 = 10;
+
+/// A hash can come from a snapshot, and name any amount of memory and time.
+fn has_usual_costs(hash: &PasswordHash<'_>) -> bool {
+    let costs = |params: &Params| [params.m_cost(), params.t_cost(), params.p_cost()];
+    Params::try_from(hash).is_ok_and(|params| costs(&params) == costs(&Params::DEFAULT))
+}
 
 /// Whether `hash` is a bcrypt hash that [`Passwords::verify`] can check.
 pub fn is_bcrypt_hash(hash: &str) -> bool {
@@ -45,10 +54,18 @@ impl Default for Passwords {
 }
 
 impl Passwords {
-    /// As [`hash_password`], on another thread.
-    pub async fn hash(&self, password: Vec<u8>) -> String {
+    /// Hashes on another thread, by bcrypt. A password that is too long for that gets [`hash_password`] instead.
+    pub async fn hash_as_etcd(&self, password: Vec<u8>) -> String {
         let turn = self.turn.clone().acquire_owned().await;
-        let hash = move || (hash_password(&password), turn).0;
+        let hash = move || {
+            let _turn = turn;
+            let hash =
+                bcrypt::non_truncating_hash_with_salt(&password, BCRYPT_COST, rand::random());
+            hash.map_or_else(
+                |_| hash_password(&password),
+                |it| it.format_for_version(bcrypt::Version::TwoA),
+            )
+        };
         tokio::task::spawn_blocking(hash).await.unwrap_or_default()
     }
 
@@ -66,9 +83,9 @@ impl Passwords {
             if is_bcrypt_hash(&stored) {
                 return bcrypt::verify(&password, &stored).unwrap_or(false);
             }
-            match PasswordHash::new(&stored) {
-                Ok(hash) => Argon2::default().verify_password(&password, &hash).is_ok(),
-                Err(_) => hash_password(&password).is_empty(),
+            match PasswordHash::new(&stored).ok().filter(has_usual_costs) {
+                Some(hash) => Argon2::default().verify_password(&password, &hash).is_ok(),
+                None => hash_password(&password).is_empty(),
             }
         };
         let is_right = is_known() || tokio::task::spawn_blocking(check).await.unwrap_or(false);

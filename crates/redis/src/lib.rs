@@ -32,7 +32,7 @@ mod output;
 mod permissions;
 mod program;
 mod random;
-mod rdb;
+pub mod rdb;
 mod reads;
 mod registration;
 mod registry;

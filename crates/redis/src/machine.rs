@@ -14,6 +14,7 @@ use crate::item;
 use crate::keyspace::{Access, DATABASES, DbIndex, Keyspace, Millis};
 use crate::permissions::{Policy, Room};
 use crate::program::{self, Form, LeaseRenewal, Place, Program, Progress, Sending};
+use crate::rdb::Dataset;
 use crate::registration::Registration;
 use crate::resp::Reply;
 use crate::steps::{Cause, Step, Stop};
@@ -214,6 +215,12 @@ impl Keyspace {
                 halt.map(|it| Stop { done, cause: it.cause() }),
             )),
         }
+    }
+
+    /// All its data, for a keyspace that no member runs. A large command that had been committed is installed first.
+    pub fn take_dataset(&mut self, now: LogTime) -> Dataset {
+        self.finish_installing(millis(now));
+        Dataset::of(self, millis(now))
     }
 
     /// Replaces the state outside the tables with a [`snapshot`](Self::snapshot).

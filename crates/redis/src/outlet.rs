@@ -1,7 +1,7 @@
 //! The way by which a worker sends the start of a long reply to its session, while it builds the rest.
 //!
-//! The keyspace sends what it has refused the connection the same way, since a script can hide that from its reply. A command
-//! that is too large for the log goes the other way.
+//! The keyspace sends what it has refused the connection the same way, since a script can hide that from its reply. So does the
+//! data that SYNC asks for. A command that is too large for the log goes the other way.
 //!
 //! The worker never waits for the client. What that has yet to read counts against its memory.
 
@@ -14,6 +14,7 @@ use hedgerow_machine::Source;
 use hedgerow_machine::memory::Charge;
 
 use crate::denials::Refusal;
+use crate::rdb::Dataset;
 
 /// Refusals beyond these, which the session has yet to take, are not logged.
 pub(crate) const REFUSALS_MAX: usize = 512;
@@ -32,6 +33,7 @@ struct Contents {
     arrivals: Arrivals,
     refusals: Vec<Refusal>,
     upload: Option<Arc<Vec<u8>>>,
+    dataset: Option<Dataset>,
     charge: Option<Charge>,
     is_closed: bool,
 }
@@ -67,6 +69,14 @@ impl Outlet {
 
     pub(crate) fn upload(&self) -> Option<Arc<Vec<u8>>> {
         self.contents().upload.clone()
+    }
+
+    pub(crate) fn set_dataset(&self, dataset: Dataset) {
+        self.contents().dataset = Some(dataset);
+    }
+
+    pub(crate) fn take_dataset(&self) -> Option<Dataset> {
+        self.contents().dataset.take()
     }
 
     pub(crate) fn add_refusals(&self, new: Vec<Refusal>) {

@@ -194,6 +194,15 @@ impl Keyspace {
         };
     }
 
+    /// Installs all that has been committed, at once.
+    pub(crate) fn finish_installing(&mut self, now: Millis) {
+        while let Some(id) =
+            self.metadata.reservations.all.iter().find(|it| it.is_installing()).map(|it| it.id)
+        {
+            self.install_piece(id, now);
+        }
+    }
+
     /// Aborts the reservations whose origin is silent or whose time is up, and installs for silent origins.
     pub(crate) fn advance_reservations(&mut self, now: Millis) {
         let lapsed = self.metadata.reservations.all.iter().filter(|it| it.lapses < now);

@@ -61,5 +61,5 @@ pub use protocol::{
     StoreHealth, SyncMark, ValidatorSet, Warrant,
 };
 pub use replica::{Checked, Opened, Replica, check};
-pub use storage::{Completion, Job, Seed, Worker, WorkerKind, export_part};
+pub use storage::{Completion, Job, Offline, Seed, Worker, WorkerKind};
 pub use work::Halt;

@@ -4,6 +4,7 @@
 
 mod bell;
 pub mod etcd;
+mod exports;
 mod memory;
 pub mod redis;
 
@@ -29,6 +30,10 @@ impl Default for Servers {
 impl Listener for Servers {
     fn redis_sessions(&self) -> &RedisSessions {
         &self.redis
+    }
+
+    fn etcd_datasets(&self) -> Arc<hedgerow_etcd::Datasets> {
+        self.etcd.datasets.clone()
     }
 
     fn has_watchers(&self) -> bool {

@@ -4,6 +4,7 @@
 pub(crate) mod bench;
 #[cfg(feature = "ledger")]
 pub(crate) mod ledger;
+mod moving;
 #[cfg(feature = "sim")]
 pub(crate) mod sim;
 
@@ -16,6 +17,8 @@ use hedgerow::{Certificates, CommitRule, Engine, Member};
 use hedgerow_database::QuotaSetting;
 
 use crate::settings::Settings;
+
+pub(crate) use self::moving::{ClientTls, Export, Import};
 
 /// A replicated, durable, linearizable database that keeps committing without its leader.
 #[derive(Parser)]
@@ -79,7 +82,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "RECIPIENT")]
         encrypt_to: Vec<Recipient>,
     },
-    /// Write a new cluster, of any size, that starts from a backup
+    /// Write a new cluster, of any size, that starts from a backup, an RDB file or a snapshot of etcd
     Restore {
         #[command(flatten)]
         backup: BackupSource,
@@ -96,8 +99,10 @@ pub(crate) enum Command {
         #[command(flatten)]
         new: Init,
     },
-    /// Copy a running Redis or etcd into a cluster; exit 1 if anything is left out
+    /// Copy a Redis or an etcd into a cluster, from a server or a file; exit 1 if anything is left out
     Import(Import),
+    /// Write one moment's data as a file for Redis, Valkey or etcd
+    Export(Export),
     /// Manage who may log in
     #[command(subcommand)]
     User(UserCommand),
@@ -258,12 +263,15 @@ pub(crate) enum UserCommand {
         #[arg(required = true, allow_hyphen_values = true, value_name = "RULE")]
         rules: Vec<String>,
     },
-    /// Add the users of an ACL file, or make them what it says; other users stay
+    /// Add the users of an ACL file or of a running Redis, or make them what it says; other users stay
     Load {
         /// The cluster's directory, with the administrator's key
         dir: PathBuf,
-        /// A file with a line `user NAME RULE...` for each
+        /// A file with a line `user NAME RULE...` for each, or the redis:// URL of a server that has them
+        #[arg(value_name = "FILE|URL")]
         file: PathBuf,
+        #[command(flatten)]
+        tls: ClientTls,
     },
     /// Let a user's clients change the users, the quota and eviction
     Grant {
@@ -436,26 +444,4 @@ pub(crate) struct Check {
     /// Where its log and its store are [default: as in that file, or DIR/NAME/data]
     #[arg(long, env = "HEDGEROW_DATA", value_name = "PATH")]
     pub(crate) data: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub(crate) struct Import {
-    /// As redis://USER:PASSWORD@HOST:PORT/DATABASE or etcd://USER:PASSWORD@HOST:PORT, or rediss:// or etcds:// for TLS, or etcd's http:// or https://; only HOST is needed
-    #[arg(value_name = "URL", env = "HEDGEROW_IMPORT_FROM", hide_env_values = true)]
-    pub(crate) source: String,
-    /// A member's or a proxy's port for that protocol, in the same form [default: its usual port on loopback]
-    #[arg(long, value_name = "URL", env = "HEDGEROW_IMPORT_INTO", hide_env_values = true)]
-    pub(crate) into: Option<String>,
-    /// Leave exactly the source's keys, and delete all others; for one database or one primary of a Cluster, only within it
-    #[arg(long)]
-    pub(crate) replace: bool,
-    /// The authorities that TLS trusts
-    #[arg(long, value_name = "FILE", default_value = "/etc/ssl/certs/ca-certificates.crt")]
-    pub(crate) cacert: PathBuf,
-    /// A certificate to show, to a server that asks for one
-    #[arg(long, value_name = "FILE", requires = "key")]
-    pub(crate) cert: Option<PathBuf>,
-    /// Its key
-    #[arg(long, value_name = "FILE", requires = "cert")]
-    pub(crate) key: Option<PathBuf>,
 }

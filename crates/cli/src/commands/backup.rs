@@ -8,8 +8,11 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use hedgerow::{Administrator, Backup, BackupFile, BackupWriter, Error, VerifiedBackup};
+use hedgerow_database::Database;
+use hedgerow_import::{Files, Input};
+use tempfile::TempDir;
 
-use super::init;
+use super::{export, import, init};
 use crate::arguments::{BackupSource, Init, Recipient};
 use crate::output::{progress_bar, say};
 use crate::signal::unless_stopped;
@@ -116,29 +119,84 @@ impl BackupSource {
     }
 }
 
-pub(crate) fn verify(backup: &BackupSource) -> anyhow::Result<()> {
-    let VerifiedBackup { applied, bytes, .. } =
-        hedgerow::verify_backup(backup.open()?, &backup.name(), progress_bar("Verifying"))?;
-    say!("The backup is whole: {} at {applied} decisions.", ByteSize(bytes));
+/// What a source turns out to be.
+enum Contents {
+    Backup(Box<dyn Read>),
+    /// Those of Redis or etcd, or exports.
+    Files(Files),
+}
+
+impl BackupSource {
+    fn is_plain_file(&self) -> bool {
+        !is_pipe(&self.file) && self.identity.is_none() && self.file.is_file()
+    }
+
+    /// Files are read more than once. So one that comes as a stream is kept in the directory that `scratch` makes.
+    fn contents(
+        &self,
+        scratch: impl FnOnce() -> anyhow::Result<TempDir>,
+    ) -> anyhow::Result<Contents> {
+        if self.file.is_dir() {
+            return Files::at(&self.file).map(Contents::Files);
+        }
+        let (mut input, mut start, name) = (self.open()?, Vec::new(), self.name());
+        // If it cannot be read, the reader of backups says why.
+        _ = (&mut input).take(Files::START_BYTES).read_to_end(&mut start);
+        let is_backup = !Files::can_start_with(&start);
+        let mut input = io::Cursor::new(start).chain(input);
+        if is_backup {
+            return Ok(Contents::Backup(Box::new(input)));
+        } else if self.is_plain_file() {
+            return Files::at(&self.file).map(Contents::Files);
+        }
+        let mut file = tempfile::tempfile_in(scratch()?)?;
+        io::copy(&mut input, &mut file).with_context(|| format!("cannot keep a copy of {name}"))?;
+        Files::of(Input { name, file }).map(Contents::Files)
+    }
+}
+
+pub(crate) fn verify(source: &BackupSource) -> anyhow::Result<()> {
+    match source.contents(|| Ok(TempDir::new()?))? {
+        Contents::Backup(backup) => {
+            let VerifiedBackup { applied, bytes, .. } =
+                hedgerow::verify_backup(backup, &source.name(), progress_bar("Verifying"))?;
+            say!("The backup is whole: {} at {applied} decisions.", ByteSize(bytes));
+        }
+        Contents::Files(files) => {
+            let keys = files.check(&mut import::new_report(false))?;
+            say!("The file is whole: {keys} keys.");
+        }
+    }
     Ok(())
 }
 
-pub(crate) fn restore(backup: &BackupSource, new: &Init) -> anyhow::Result<()> {
-    let ((members, protocol), progress) = (init::plan(new)?, progress_bar("Restoring"));
-    if is_pipe(&backup.file) || backup.identity.is_some() {
-        hedgerow::restore_from(
-            backup.open()?,
-            &backup.name(),
+pub(crate) fn restore(source: &BackupSource, new: &Init) -> anyhow::Result<()> {
+    let (members, protocol) = init::plan(new)?;
+    let mut report = import::new_report(false);
+    match source.contents(|| export::scratch_beside(&new.dir))? {
+        Contents::Backup(_) if source.is_plain_file() => hedgerow::restore(
+            &source.file,
             &new.dir,
             &members,
             protocol,
-            progress,
-        )?;
-    } else {
-        hedgerow::restore(&backup.file, &new.dir, &members, protocol, progress)?;
+            progress_bar("Restoring"),
+        )?,
+        Contents::Backup(backup) => hedgerow::restore_from(
+            backup,
+            &source.name(),
+            &new.dir,
+            &members,
+            protocol,
+            progress_bar("Restoring"),
+        )?,
+        Contents::Files(files) => {
+            let fill = |offline| files.fill(offline, &mut report);
+            hedgerow::offline::restore_by(&new.dir, &members, protocol, Database::default(), fill)?
+        }
     }
+    let verdict = import::conclude(report, "Not copied", "not everything was copied");
     init::explain_start(new);
-    Ok(())
+    verdict
 }
 
 pub(crate) async fn rebuild(dir: &Path, new: &Init) -> anyhow::Result<()> {

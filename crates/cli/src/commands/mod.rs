@@ -7,6 +7,7 @@ pub(crate) mod check;
 pub(crate) mod dev;
 pub(crate) mod engine;
 pub(crate) mod etcd;
+pub(crate) mod export;
 pub(crate) mod import;
 pub(crate) mod init;
 pub(crate) mod keys;

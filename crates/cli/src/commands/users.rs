@@ -12,7 +12,7 @@ use hedgerow_database::{
 use hedgerow_net::hash_password;
 use hedgerow_redis::read_acl_file;
 
-use crate::arguments::{Limit, UserCommand};
+use crate::arguments::{ClientTls, Limit, UserCommand};
 use crate::output::say;
 
 const PASSWORD_BYTES_MAX: usize = 4096;
@@ -65,7 +65,9 @@ pub(crate) async fn user(command: UserCommand) -> anyhow::Result<()> {
         UserCommand::Set { dir, name, rules } => {
             set(&Administrator::open(dir)?, &name, &rules).await?
         }
-        UserCommand::Load { dir, file } => load(&Administrator::open(dir)?, &file).await?,
+        UserCommand::Load { dir, file, tls } => {
+            load(&Administrator::open(dir)?, &file, tls).await?
+        }
         UserCommand::Grant { dir, name } => {
             let command =
                 AdminCommand::SetAdministrator { name: name.clone(), is_administrator: true };
@@ -130,10 +132,17 @@ async fn set(administrator: &Administrator, name: &str, rules: &[String]) -> any
     show(administrator, Some(name.into())).await
 }
 
-async fn load(administrator: &Administrator, file: &Path) -> anyhow::Result<()> {
-    let text = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let users = read_acl_file(&text).map_err(|why| anyhow!("{}, {why}", file.display()))?;
-    ensure!(!users.is_empty(), "{} has no users", file.display());
+async fn load(administrator: &Administrator, source: &Path, tls: ClientTls) -> anyhow::Result<()> {
+    // A URL may hold a password, so no message quotes one.
+    let (name, text) = match source.to_str().filter(|it| hedgerow_import::is_url(it)) {
+        Some(url) => ("the server's ACL LIST".into(), hedgerow_import::users_of(url, &tls.into())?),
+        None => (
+            source.display().to_string(),
+            std::fs::read(source).with_context(|| format!("cannot read {}", source.display()))?,
+        ),
+    };
+    let users = read_acl_file(&text).map_err(|why| anyhow!("{name}, {why}"))?;
+    ensure!(!users.is_empty(), "{name} has no users");
     let names =
         Vec::from_iter(users.iter().map(|it| String::from_utf8_lossy(it.name()))).join(", ");
     let overview = ask(administrator, AdminCommand::ChangeUsers(users)).await?;

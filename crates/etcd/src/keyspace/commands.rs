@@ -44,6 +44,7 @@ impl Keyspace {
                 .unwrap_or_else(|| restoring::first_revision(self.revision(), context.date()));
             self.history.jump(revision);
             self.metadata.urls.clear();
+            self.follower = None;
             (self.alarms, self.pending.have_alarms_changed) = (Default::default(), true);
         }
         if let Some(hash) = command.caller.token_hash.filter(|_| migration::extends_tokens(version))
@@ -115,6 +116,10 @@ impl Keyspace {
             }
             Op::MayEnter => rights().and_then(|_| self.done()),
             Op::MayCopy | Op::MayAdminister => rights()?.check_all().and_then(|()| self.done()),
+            Op::Copy => {
+                rights()?.check_all()?;
+                self.hand_over_data(Message::decode(bytes)?).and_then(|()| self.done())
+            }
             Op::PasswordHash => {
                 let token = auth.password_hash(&Named::decode(bytes)?.name)?.into();
                 reply(&LoginResponse { header: self.header(), token })
@@ -143,6 +148,18 @@ impl Keyspace {
                 if self.alarms.has(alarm::Kind::Corrupt) =>
             {
                 Err(Error::CORRUPT)
+            }
+            Op::Put
+            | Op::DeleteRange
+            | Op::Txn
+            | Op::SurveyedTxn
+            | Op::Withdraw
+            | Op::LeaseGrant
+            | Op::LeaseRevoke
+            | Op::LeaseKeepAlive
+                if self.follower.is_some() =>
+            {
+                Err(Error::FOLLOWING)
             }
             Op::Put | Op::DeleteRange | Op::Txn | Op::Withdraw | Op::SurveyedTxn => {
                 self.change_keys(command, bytes, context)
@@ -200,6 +217,10 @@ impl Keyspace {
                 self.permit_lease(&self.rights(caller)?, Access::Write, id)?;
                 self.leases.get(id).ok_or(Error::NO_LEASE)?;
                 self.revoke(id, version);
+            }
+            Op::Follow => {
+                self.rights(caller)?.check_all()?;
+                return self.follow(Message::decode(bytes)?);
             }
             Op::Import => {
                 self.rights(caller)?.check_all()?;

@@ -48,9 +48,13 @@ impl LeaseClock {
         wait.since.after(self.interval(wait)).min(wait.first_end.after(self.outages))
     }
 
+    /// The clock once it has stood still for that long.
+    pub(super) fn stopped_for(self, outage: Duration) -> Self {
+        Self { outages: self.outages + outage }
+    }
+
     /// The clock once the next batch has come at `now`.
     pub(super) fn reach(self, wait: Wait, now: LogTime) -> Self {
-        let outage = now.since(wait.since).saturating_sub(self.interval(wait) + GRACE);
-        Self { outages: self.outages + outage }
+        self.stopped_for(now.since(wait.since).saturating_sub(self.interval(wait) + GRACE))
     }
 }

@@ -39,8 +39,11 @@ impl Keyspace {
         Some(Wait { since: self.metadata.clock, first_end })
     }
 
-    /// The lease clock as a batch at `now` would leave it.
+    /// The lease clock as a batch at `now` would leave it. It stands still while the source of an import ends leases.
     pub(super) fn lease_clock_at(&self, now: LogTime) -> LeaseClock {
+        if self.follower.is_some() {
+            return self.lease_clock.stopped_for(now.since(self.metadata.clock));
+        }
         self.wait().map_or(self.lease_clock, |wait| self.lease_clock.reach(wait, now))
     }
 
@@ -50,7 +53,9 @@ impl Keyspace {
 
     /// The log time at which the leases need a batch.
     pub(super) fn lease_deadline(&self) -> Option<LogTime> {
-        self.wait().map(|wait| self.lease_clock.next_batch(wait))
+        self.wait()
+            .filter(|_| self.follower.is_none())
+            .map(|wait| self.lease_clock.next_batch(wait))
     }
 
     pub(super) fn permit_lease(

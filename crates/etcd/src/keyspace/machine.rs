@@ -11,19 +11,17 @@ use prost::Message;
 use super::Keyspace;
 use crate::Revision;
 use crate::command::{Command, Op, refusal};
-use crate::proto::Compare;
 use crate::summary::summarize;
 
 const FORMAT: u8 = 2;
 
-/// It ends before the lease clock, which had counted all time, the deletions, the lost keys and the alarms.
+/// It ends before the lease clock, which had counted all time, the deletions, the lost keys, the alarms and the follower.
 const FORMAT_1: u8 = 1;
 
 pub(super) const EVENTS_TABLE: &str = "etcd.events";
 
-/// The key of a put or a range, or a transaction's first comparison, if it is short. It is their first field, and so
-/// comes first as a rule.
-fn leading_field(request: &[u8]) -> Option<&[u8]> {
+/// The key of a put or a range, if it is short. It is their first field, and so comes first as a rule.
+fn leading_key(request: &[u8]) -> Option<&[u8]> {
     const FIELD_1_OF_BYTES: u8 = 1 << 3 | 2;
     let [FIELD_1_OF_BYTES, length @ ..0x80, rest @ ..] = request else { return None };
     rest.get(..usize::from(*length))
@@ -59,17 +57,11 @@ impl StateMachine for Keyspace {
     fn prefetch(&self, requests: &[&[u8]]) {
         let ours = requests.iter().filter(|request| Command::is_in(request));
         let commands = ours.filter_map(|request| Command::decode(request).ok());
-        let (mut keys, mut comparisons, mut puts) = (Vec::new(), Vec::new(), 0);
+        let (mut keys, mut puts) = (Vec::new(), 0);
         for (Command { op, .. }, request) in commands {
-            let field = leading_field(request);
-            match op {
-                Op::Put | Op::Range => keys.extend(field),
-                Op::Txn => comparisons.extend(field.and_then(|it| Compare::decode(it).ok())),
-                _ => {}
-            }
-            puts += Revision::from(matches!(op, Op::Put | Op::Txn));
+            keys.extend(leading_key(request).filter(|_| matches!(op, Op::Put | Op::Range)));
+            puts += Revision::from(op == Op::Put);
         }
-        keys.extend(comparisons.iter().map(|it| &it.key[..]));
         self.history.prefetch(&keys, puts);
     }
 
@@ -87,11 +79,12 @@ impl StateMachine for Keyspace {
         ((self.history.summary, self.leases.summary, self.metadata), rest) =
             postcard::take_from_bytes(state).map_err(io::Error::other)?;
         if format == FORMAT_1 {
-            (self.lease_clock, self.deletions, self.alarms) = Default::default();
+            (self.lease_clock, self.deletions, self.alarms, self.follower) = Default::default();
         } else {
-            let lost: OrderedMap<'_>;
-            (self.lease_clock, self.deletions, lost, self.alarms) =
+            let (lost, follower): (OrderedMap<'_>, Option<&[u8]>);
+            (self.lease_clock, self.deletions, lost, self.alarms, follower) =
                 postcard::from_bytes(rest).map_err(io::Error::other)?;
+            self.follower = follower.map(Message::decode).transpose()?;
             self.history.summary.lost = lost.into_owned();
         }
         self.pending.has_auth_changed = true;
@@ -103,8 +96,9 @@ impl StateMachine for Keyspace {
     }
 
     fn digest(&self) -> Vec<u8> {
+        let follower = self.follower.as_ref().map(Message::encode_to_vec);
         let since_format_1 =
-            (self.lease_clock, &self.deletions, &self.history.summary.lost, &self.alarms);
+            (self.lease_clock, &self.deletions, &self.history.summary.lost, &self.alarms, follower);
         let state = (&self.history.summary, &self.leases.summary, &self.metadata, since_format_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }

@@ -6,6 +6,7 @@ mod commands;
 mod compaction;
 mod comparing;
 mod counting;
+mod dataset;
 mod deletions;
 mod events;
 mod history;
@@ -25,6 +26,7 @@ mod users;
 mod validity;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hedgerow_machine::memory::is_work_refused;
 use hedgerow_machine::{
@@ -35,6 +37,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use self::alarms::Alarms;
 pub use self::auth::LocalAuth;
 use self::auth::{Auth, Rights};
+pub use self::dataset::{Claim, Dataset, Datasets};
 use self::deletions::Deletions;
 use self::events::Pending;
 pub use self::events::{Event, Progress};
@@ -43,7 +46,7 @@ use self::lease_clock::LeaseClock;
 use self::leases::Leases;
 pub use self::tokens::EXTENSION_INTERVAL;
 use crate::command::{Outcome, refusal};
-use crate::proto::{Header, alarm};
+use crate::proto::{Follower, Header, alarm};
 use crate::{Caller, Error, Revision};
 
 /// The queues of work for workers. All watchers wait for a page, so it waits for no client.
@@ -78,13 +81,20 @@ pub struct Keyspace {
     deletions: Deletions,
     metadata: Metadata,
     alarms: Alarms,
+    follower: Option<Follower>,
     environment: Environment,
     /// How much of the quota the rest of the database leaves, if there is a quota.
     room: Option<i64>,
     pending: Pending,
+    datasets: Arc<Datasets>,
 }
 
 impl Keyspace {
+    /// Tells where to leave the clones that this member's server asks for.
+    pub fn serve(&mut self, datasets: Arc<Datasets>) {
+        self.datasets = datasets;
+    }
+
     /// The latest revision.
     pub fn revision(&self) -> Revision {
         self.history.revision()

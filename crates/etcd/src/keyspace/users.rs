@@ -3,14 +3,14 @@
 use hedgerow_machine::Version;
 use prost::Message;
 
-use super::auth::{Auth, ROOT, Rights, User};
+use super::auth::{Auth, ROOT, Rights, Role, User};
 use crate::Error;
 use crate::command::{Op, Outcome, reply};
 use crate::migration;
 use crate::proto::permission::Kind;
 use crate::proto::{
-    AuthStatus, Header, Login, Named, Permission, PermissionGrant, PermissionList, RoleGrant,
-    RoleList, RoleRequest, UserList,
+    Accounts, AuthStatus, Header, Login, Named, Permission, PermissionGrant, PermissionList,
+    RoleGrant, RoleList, RoleRequest, StoredRole, StoredUser, UserList, new_user,
 };
 
 /// They are part of every checkpoint's note.
@@ -20,7 +20,64 @@ fn ensure(holds: bool, error: Error) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(error) }
 }
 
+fn permissions_of(role: &Role) -> Vec<Permission> {
+    let show = |((key, end), &perm_type): (&(Vec<u8>, Vec<u8>), _)| Permission {
+        perm_type,
+        key: key.clone().into(),
+        range_end: end.clone().into(),
+    };
+    role.iter().map(show).collect()
+}
+
 impl Auth {
+    /// The users and roles as etcd stores them.
+    pub(super) fn accounts(&self) -> Accounts {
+        let user = |(name, user): (&String, &User)| StoredUser {
+            name: name.clone(),
+            password: user.password_hash.clone(),
+            roles: user.roles.iter().cloned().collect(),
+            options: Some(new_user::Options { no_password: user.password_hash.is_empty() }),
+        };
+        let role = |(name, role): (&String, &Role)| StoredRole {
+            name: name.clone(),
+            permissions: permissions_of(role),
+        };
+        let (users, roles) =
+            (self.users.iter().map(user).collect(), self.roles.iter().map(role).collect());
+        Accounts { enabled: self.is_enabled, users, roles }
+    }
+
+    /// Takes all of them, or none.
+    pub(super) fn import(&mut self, accounts: Accounts) -> Result<(), Error> {
+        let (mut users, mut roles) = (self.users.clone(), self.roles.clone());
+        for StoredRole { name, permissions } in accounts.roles {
+            ensure(
+                permissions.iter().all(|it| Kind::try_from(it.perm_type).is_ok()),
+                Error::NO_PERMISSION_GIVEN,
+            )?;
+            let grants = permissions
+                .into_iter()
+                .map(|it| ((it.key.into(), it.range_end.into()), it.perm_type));
+            roles.insert(name, grants.collect());
+        }
+        for StoredUser { name, password, roles, .. } in &accounts.users {
+            let user =
+                User { password_hash: password.clone(), roles: roles.iter().cloned().collect() };
+            users.insert(name.clone(), user);
+        }
+        let is_enabled = self.is_enabled || accounts.enabled;
+        ensure(
+            !is_enabled || users.get(ROOT).is_some_and(|it| it.roles.contains(ROOT)),
+            Error::ROOT_LACKS_ROLE,
+        )?;
+        let size = postcard::to_stdvec(&(&users, &roles)).map_or(0, |it| it.len());
+        ensure(size <= RIGHTS_BYTES_MAX, Error::TOO_MANY_RIGHTS)?;
+        accounts.users.iter().for_each(|user| self.tokens.remove_all_of(&user.name));
+        (self.users, self.roles, self.is_enabled) = (users, roles, is_enabled);
+        self.revision += 1;
+        Ok(())
+    }
+
     /// Each user may see itself and its own roles.
     pub(super) fn show(
         &self,
@@ -40,13 +97,8 @@ impl Auth {
                 reply(&RoleList { header, roles: roles.iter().cloned().collect() })
             }
             Op::RoleGet => {
-                let show = |((key, end), &perm_type): (&(Vec<u8>, Vec<u8>), _)| Permission {
-                    perm_type,
-                    key: key.clone().into(),
-                    range_end: end.clone().into(),
-                };
                 let role = self.roles.get(&name).ok_or(Error::NO_ROLE)?;
-                reply(&PermissionList { header, perm: role.iter().map(show).collect() })
+                reply(&PermissionList { header, perm: permissions_of(role) })
             }
             Op::UserList => {
                 reply(&UserList { header, users: self.users.keys().cloned().collect() })

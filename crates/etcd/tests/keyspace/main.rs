@@ -362,7 +362,7 @@ fn in_another_cluster_nothing_is_read_until_the_revision_has_jumped() {
 
 fn leased_import(lease: i64) -> ImportRequest {
     let kv = KeyValue { key: "key".into(), version: 1, lease, ..Default::default() };
-    ImportRequest { revision: 9, kvs: vec![kv], leases: vec![] }
+    ImportRequest { revision: 9, kvs: vec![kv], ..Default::default() }
 }
 
 #[test]

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The header, encoded with postcard, and each chunk are behind their length as four bytes, least
-//! significant first. What `etcdctl snapshot save` writes goes on with zeros to a multiple of 512
+//! significant first. What `etcdctl snapshot save` wrote under version 1 goes on with zeros to a multiple of 512
 //! bytes, and a SHA-256.
 
 use std::fs::File;

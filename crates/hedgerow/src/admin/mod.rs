@@ -31,7 +31,9 @@ pub use self::bootstrap::Bootstrap;
 use self::protocol::{Answer, Failure, Question};
 pub use self::renewal::renew;
 use self::response_times::ResponseTimes;
-pub use self::restore::{VerifiedBackup, restore, restore_from, verify_backup};
+pub use self::restore::{
+    VerifiedBackup, open_backup, restore, restore_by, restore_from, verify_backup,
+};
 pub(crate) use self::service::Service;
 use crate::cluster::{ADMINISTRATOR, CLUSTER_FILE, Hex, Settings};
 use crate::{Cause, Client, Error, Member, Status};

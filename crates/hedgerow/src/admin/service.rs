@@ -4,14 +4,13 @@ use std::time::{Duration, Instant};
 
 use hedgerow_net::{AdminConnection, NetError};
 use hedgerow_replica::{
-    Attestation, GroupId, KeyHolder, Operation, Refusal, Reply, SavedCheckpoint, export_part,
+    Attestation, GroupId, KeyHolder, Operation, Refusal, Reply, SavedCheckpoint,
 };
 use hedgerow_store::{Checkpoint, Export};
 use tokio::sync::oneshot;
 
 use super::backup_file::BackupHeader;
 use super::protocol::{Answer, Failure, Question, encode, receive};
-use crate::StatePart;
 use crate::host::{Call, WeakCalls};
 
 /// A backup keeps the store from reusing space, so one that nobody reads is ended.
@@ -29,8 +28,6 @@ pub(crate) struct Service {
     /// The generation of the administrator's key.
     generation: u64,
     hash_key: [u8; 16],
-    /// If it is set, backups hold nothing else.
-    part: Option<StatePart>,
     backup: Option<Box<(Export, Checkpoint)>>,
     attestation: Option<Attestation>,
     chunk_bytes: usize,
@@ -47,16 +44,11 @@ impl Service {
             calls,
             generation: 0,
             hash_key,
-            part: None,
             backup: None,
             attestation: None,
             chunk_bytes: CHUNK_BYTES_MIN,
             chunk_asked_at: Instant::now(),
         }
-    }
-
-    pub(crate) fn confined_to(self, part: StatePart) -> Self {
-        Self { part: Some(part), ..self }
     }
 
     pub(crate) async fn run(
@@ -148,12 +140,7 @@ impl Service {
         let SavedCheckpoint { checkpoint, position, attestation } = *saved;
         self.attestation = attestation;
         let header = BackupHeader { hash_key: self.hash_key, position, bytes: checkpoint.bytes() };
-        let export = match self.part {
-            Some(part) => export_part(&checkpoint, part),
-            None => Ok(Export::new(checkpoint.clone())),
-        };
-        let export = export.map_err(|damage| Failure::Final(damage.to_string()))?;
-        self.backup = Some((export, checkpoint).into());
+        self.backup = Some((Export::new(checkpoint.clone()), checkpoint).into());
         Ok(encode(&header).into())
     }
 

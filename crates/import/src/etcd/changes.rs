@@ -6,7 +6,7 @@ use hedgerow_etcd::Revision;
 
 use super::link::Link;
 use super::pages::{Page, Pages};
-use super::{ALL_KEYS, census, leases};
+use super::{ALL_KEYS, leases};
 use crate::{Quoted, Report};
 
 /// Beyond this many, changed keys are only counted.
@@ -19,7 +19,7 @@ pub(super) async fn list(
     copied: Revision,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let latest = census(source).await?.header.unwrap_or_default().revision;
+    let latest = source.header().await?.revision;
     if latest == copied {
         return Ok(());
     }

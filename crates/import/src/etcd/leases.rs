@@ -7,7 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use hedgerow_etcd::proto::{ImportedLease, KeyValue, LeaseList, LeaseRequest, LeaseResponse};
+use hedgerow_etcd::proto::{
+    ImportedLease, KeyValue, LeaseList, LeaseRequest, LeaseResponse, StoredLease,
+};
 use tokio::task::JoinSet;
 
 use super::link::Link;
@@ -23,7 +25,7 @@ const GRACE_SECONDS: i64 = 60;
 /// How many leases the source is asked about at once.
 const QUESTIONS_MAX: usize = 256;
 
-type LeaseId = i64;
+pub(super) type LeaseId = i64;
 
 /// The leases that an import keeps alive at the target while it copies their keys.
 pub(super) struct Leases {
@@ -42,6 +44,7 @@ pub(super) struct Settled {
 
 /// What the source said of a lease.
 struct Reading {
+    id: LeaseId,
     response: LeaseResponse,
     read_at: Instant,
 }
@@ -70,7 +73,39 @@ pub(super) async fn list(link: &Link) -> anyhow::Result<BTreeSet<LeaseId>> {
 async fn read(source: Link, id: LeaseId) -> anyhow::Result<Reading> {
     let request = LeaseRequest { id, keys: false };
     let response = source.call("etcdserverpb.Lease/LeaseTimeToLive", &request).await?;
-    Ok(Reading { response, read_at: Instant::now() })
+    Ok(Reading { id, response, read_at: Instant::now() })
+}
+
+async fn read_some(source: &Link, ids: &[LeaseId]) -> anyhow::Result<Vec<Reading>> {
+    JoinSet::from_iter(ids.iter().map(|&id| read(source.clone(), id)))
+        .join_all()
+        .await
+        .into_iter()
+        .collect()
+}
+
+/// These leases as the source has them. One that has ended there is held.
+pub(super) async fn read_or_hold(
+    source: &Link,
+    ids: &[LeaseId],
+) -> anyhow::Result<Vec<ImportedLease>> {
+    let mut leases = Vec::new();
+    for ids in ids.chunks(QUESTIONS_MAX) {
+        leases.extend(
+            read_some(source, ids).await?.iter().map(|it| it.lease().unwrap_or(held(it.id))),
+        );
+    }
+    Ok(leases)
+}
+
+/// A lease in a file gets its whole TTL, as it does when etcd starts.
+pub(super) fn renewed(&StoredLease { id, ttl, .. }: &StoredLease) -> ImportedLease {
+    ImportedLease { id, ttl, seconds_left: ttl }
+}
+
+pub(super) async fn revoke(ids: BTreeSet<LeaseId>, target: &Target) -> anyhow::Result<()> {
+    let revocation = |id| ImportedLease { id, ..ImportedLease::default() };
+    target.set_leases(&Vec::from_iter(ids.into_iter().map(revocation))).await
 }
 
 impl Leases {
@@ -104,29 +139,33 @@ impl Leases {
         Ok(())
     }
 
-    /// Also copies the leases that have no keys.
-    pub(super) async fn settle(
-        mut self,
+    /// All that are alive at the source, with or without keys.
+    pub(super) async fn read_all(
+        &mut self,
         source: &Link,
         target: &Target,
-        revokes_others: bool,
-    ) -> anyhow::Result<Settled> {
+    ) -> anyhow::Result<Vec<ImportedLease>> {
         let mut readings = Vec::new();
         for ids in Vec::from_iter(list(source).await?).chunks(QUESTIONS_MAX) {
             self.renew_if_due(target).await?;
-            let questions = JoinSet::from_iter(ids.iter().map(|&id| read(source.clone(), id)));
-            for reading in questions.join_all().await {
-                readings.push(reading?);
-            }
+            readings.extend(read_some(source, ids).await?);
         }
+        Ok(readings.iter().filter_map(Reading::lease).collect())
+    }
+
+    /// Gives the target those that are `alive`, and revokes the other held ones.
+    pub(super) async fn settle(
+        self,
+        mut alive: Vec<ImportedLease>,
+        target: &Target,
+        revokes_others: bool,
+    ) -> anyhow::Result<Settled> {
         let mut ended = if revokes_others { list(&target.link).await? } else { BTreeSet::new() };
         ended.extend(self.held.keys());
-        let mut alive = Vec::from_iter(readings.iter().filter_map(Reading::lease));
         alive.iter().for_each(|lease| _ = ended.remove(&lease.id));
 
         let ended_keys = ended.iter().filter_map(|id| self.held.get(id)).sum();
-        let revocation = |id| ImportedLease { id, ..ImportedLease::default() };
-        target.set_leases(&Vec::from_iter(ended.into_iter().map(revocation))).await?;
+        revoke(ended, target).await?;
         // The shortest go last, so that they have the most time left when the import ends.
         alive.sort_by_key(|lease| std::cmp::Reverse(lease.seconds_left));
         target.set_leases(&alive).await?;

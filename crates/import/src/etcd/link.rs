@@ -1,18 +1,23 @@
 //! A connection to an etcd or a member.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use hedgerow_etcd::Error;
-use hedgerow_etcd::proto::{Login, RangeRequest, RangeResponse};
-use hedgerow_server::etcd::Connection;
+use hedgerow_etcd::proto::{
+    Header, Login, RangeRequest, RangeResponse, WatchCreate, WatchRequest, WatchResponse,
+    watch_request,
+};
+use hedgerow_etcd::{Error, Revision};
+use hedgerow_server::etcd::{Connection, Requests, Responses};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::Import;
-use crate::{Address, TIMEOUT};
+use super::ALL_KEYS;
+use crate::{Address, QUICK_TIMEOUT, TIMEOUT, Tls};
 
 /// A connection, with or without TLS.
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -21,12 +26,12 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 /// `protocol` is the name by which TLS offers it.
 pub(super) async fn connect(
     address: &Address,
-    import: &Import,
+    tls: &Tls,
     protocol: &str,
 ) -> anyhow::Result<Box<dyn Socket>> {
     let socket = TcpStream::connect((&*address.host, address.port)).await?;
     socket.set_nodelay(true)?;
-    Ok(match address.tls(import, &[protocol])? {
+    Ok(match address.tls(tls, &[protocol])? {
         Some((config, server)) => {
             Box::new(tokio_rustls::TlsConnector::from(config).connect(server, socket).await?)
         }
@@ -44,12 +49,24 @@ pub(super) fn is(error: &anyhow::Error, refusal: &Error) -> bool {
 pub(super) struct Link {
     /// Its host and port.
     pub(super) name: String,
+    pub(super) address: Address,
     pub(super) login: Option<Login>,
     connection: Arc<Mutex<Connection>>,
 }
 
 impl Link {
-    pub(super) async fn open(address: &Address, import: &Import) -> anyhow::Result<Self> {
+    /// To the first of `addresses` that answers.
+    pub(super) async fn open_any(addresses: &[Address], tls: &Tls) -> anyhow::Result<Self> {
+        let mut outcome = Self::open(&addresses[0], tls).await;
+        for address in &addresses[1..] {
+            if outcome.is_err() {
+                outcome = Self::open(address, tls).await;
+            }
+        }
+        outcome
+    }
+
+    async fn open(address: &Address, tls: &Tls) -> anyhow::Result<Self> {
         ensure!(address.db.is_none(), "etcd has no databases");
         let login = match &address.login[..] {
             [] => None,
@@ -60,10 +77,15 @@ impl Link {
             }
             _ => bail!("give both a user and a password for {address}"),
         };
-        let open = async { Ok(Connection::open(connect(address, import, "h2").await?).await?) };
-        let connection = in_time(open).await.with_context(|| format!("cannot reach {address}"))?;
-        let link =
-            Self { name: address.to_string(), login, connection: Arc::new(connection.into()) };
+        let open = async { Ok(Connection::open(connect(address, tls, "h2").await?).await?) };
+        let connection =
+            within(QUICK_TIMEOUT, open).await.with_context(|| format!("cannot reach {address}"))?;
+        let link = Self {
+            name: address.to_string(),
+            address: address.clone(),
+            login,
+            connection: Arc::new(connection.into()),
+        };
         link.log_in().await?;
         Ok(link)
     }
@@ -103,11 +125,48 @@ impl Link {
     pub(super) async fn range(&self, request: &RangeRequest) -> anyhow::Result<RangeResponse> {
         self.call("etcdserverpb.KV/Range", request).await
     }
+
+    /// How many keys there are at `revision`, with the header.
+    pub(super) async fn census(&self, revision: Revision) -> anyhow::Result<RangeResponse> {
+        let Range { start: key, end: range_end } = ALL_KEYS;
+        self.range(&RangeRequest {
+            key,
+            range_end,
+            revision,
+            count_only: true,
+            ..Default::default()
+        })
+        .await
+    }
+
+    /// The latest revision, and the cluster's id.
+    pub(super) async fn header(&self) -> anyhow::Result<Header> {
+        let request = RangeRequest { key: ALL_KEYS.start, count_only: true, ..Default::default() };
+        Ok(within(QUICK_TIMEOUT, self.range(&request)).await?.header.unwrap_or_default())
+    }
+
+    /// Watches all keys. The watch ends with the first of the two halves.
+    pub(super) async fn watch(
+        &self,
+        start_revision: Revision,
+    ) -> anyhow::Result<(Requests, Responses<WatchResponse>)> {
+        let Range { start: key, end: range_end } = ALL_KEYS;
+        let create = WatchCreate { key, range_end, start_revision, ..Default::default() };
+        let request = WatchRequest { request: Some(watch_request::Request::CreateRequest(create)) };
+        let connection = self.connection().clone();
+        let watch =
+            in_time(async { Ok(connection.converse("etcdserverpb.Watch/Watch", &request).await?) });
+        watch.await.with_context(|| format!("cannot watch {}", self.name))
+    }
 }
 
 pub(super) async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    timeout(TIMEOUT, work)
-        .await
-        .ok()
-        .with_context(|| format!("no answer came within {TIMEOUT:?}"))?
+    within(TIMEOUT, work).await
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    timeout(limit, work).await.ok().with_context(|| format!("no answer came within {limit:?}"))?
 }

@@ -1,6 +1,6 @@
 //! Lists the users and roles that the target lacks.
 //!
-//! etcd does not give out passwords, so the operator adds these, and an import only compares them.
+//! A server does not give out passwords, so the operator adds these, and an import only compares them. Only a file has them.
 
 use std::collections::{BTreeMap, BTreeSet};
 

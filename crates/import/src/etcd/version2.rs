@@ -4,8 +4,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::link::{connect, in_time};
-use crate::Import;
-use crate::{Address, Quoted, Report};
+use crate::{Address, Quoted, Report, Tls};
 
 const RESPONSE_BYTES_MAX: u64 = 64 << 20;
 
@@ -25,8 +24,8 @@ struct Node {
 }
 
 /// The whole response for the top directory. In HTTP/1.0 it comes in one piece and ends the connection.
-async fn get_top(source: &Address, import: &Import) -> anyhow::Result<String> {
-    let mut socket = connect(source, import, "http/1.1").await?;
+async fn get_top(source: &Address, tls: &Tls) -> anyhow::Result<String> {
+    let mut socket = connect(source, tls, "http/1.1").await?;
     socket
         .write_all(format!("GET /v2/keys/ HTTP/1.0\r\nHost: {source}\r\n\r\n").as_bytes())
         .await?;
@@ -37,8 +36,8 @@ async fn get_top(source: &Address, import: &Import) -> anyhow::Result<String> {
 }
 
 /// Most sources do not serve that API, and a proxy in front of one may speak only gRPC.
-pub(super) async fn list_keys(source: &Address, import: &Import, report: &mut Report) {
-    let response = in_time(get_top(source, import)).await.unwrap_or_default();
+pub(super) async fn list_keys(source: &Address, tls: &Tls, report: &mut Report) {
+    let response = in_time(get_top(source, tls)).await.unwrap_or_default();
     let (head, body) = response.split_once("\r\n\r\n").unwrap_or_default();
     if !head.to_lowercase().contains("\r\nx-etcd-index:") {
         return;

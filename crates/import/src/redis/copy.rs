@@ -4,36 +4,42 @@ use anyhow::bail;
 
 use super::Importer;
 use super::key::{Key, State};
-use super::lifetime::clocks_agree;
+use super::lifetime::skew;
 use super::link::{Frame, Scan, Words, is_unknown_command, words};
 use super::scope::Database;
 use super::stream::Stream;
-use crate::Quoted;
+use crate::report::fraction;
+use crate::{Progress, Quoted};
 
 impl Importer<'_> {
-    /// `count` is told of each further number of keys.
-    pub(super) fn copy_database(
-        &mut self,
-        database: &Database,
-        mut count: impl FnMut(u64),
-    ) -> anyhow::Result<()> {
+    /// The source has about `total` keys in all its databases.
+    pub(super) fn copy_database(&mut self, database: &Database, total: u64) -> anyhow::Result<()> {
         self.source.select(database.from)?;
         self.target.select(database.into)?;
         let mut scan = Scan::default();
-        while let Some(names) = scan.next(&mut self.source)? {
-            let mut keys = self.describe(names)?;
-            let outcome = self.transfer(&mut keys);
-            outcome.and(self.remove_unfinished(&keys))?;
-            count(keys.len() as u64);
-            for key in keys {
-                if let Some(why) = key.shortfall() {
-                    let name = Quoted(&key.name);
-                    self.report
-                        .missing
-                        .push(format!("{name} in database {}: {why}", database.from));
-                } else if matches!(key.state, State::Copied) {
-                    *self.copied.entry(key.kind).or_default() += 1;
-                }
+        while let Some(names) = scan.next(self.source)? {
+            self.copy_keys(names, database.from)?;
+            let keys = self.copied.total();
+            self.report.show(Progress::Walking {
+                doing: "Copying",
+                keys,
+                bytes: None,
+                fraction: fraction(keys, total),
+            });
+        }
+        Ok(())
+    }
+
+    /// Both sides must have selected their database, which at the source is `db`.
+    pub(super) fn copy_keys(&mut self, names: Words, db: usize) -> anyhow::Result<()> {
+        let mut keys = self.describe(names)?;
+        let outcome = self.transfer(&mut keys);
+        outcome.and(self.remove_unfinished(&keys))?;
+        for key in keys {
+            if let Some(why) = key.shortfall() {
+                self.report.missing.push(format!("{} in database {db}: {why}", Quoted(&key.name)));
+            } else if matches!(key.state, State::Copied) {
+                self.copied.add(&key.kind);
             }
         }
         Ok(())
@@ -49,12 +55,12 @@ impl Importer<'_> {
         let mut keys = Vec::from_iter(described.map(|(name, answers)| Key::new(name, answers)));
         // Where the clocks agree a key keeps its very date, and elsewhere the time that it has left.
         if keys.iter().any(|key| key.lifetime.is_some())
-            && !clocks_agree(&mut self.source, &mut self.target)?
+            && skew(self.source, self.target)? != Some(0)
         {
             keys.iter_mut().flat_map(|key| &mut key.lifetime).for_each(|it| it.forget_date());
         }
         for key in keys.iter_mut().filter(|key| key.kind == "stream" && key.is_reading()) {
-            match Stream::read(&mut self.source, &key.name)? {
+            match Stream::read(self.source, &key.name)? {
                 Ok(stream) => key.stream = Some(stream),
                 Err(why) if why == "ERR no such key" => key.state = State::Gone,
                 Err(why) => key.fail(&why),

@@ -3,15 +3,10 @@
 use hedgerow_redis::LOGGED_STRING_BYTES_MAX;
 
 use super::PAGE;
+use super::builder::{COMMAND_BYTES, write_string};
 use super::lifetime::Lifetime;
 use super::link::{Frame, Lenient, Words, words};
 use super::stream::Stream;
-
-/// A command that adds elements takes no more of them once it is this long.
-const COMMAND_BYTES: usize = 1 << 20;
-
-/// A longer string is written in parts.
-const STRING_PART_BYTES: usize = 2 << 20;
 
 /// A proxy closes the connection for a longer request.
 const REQUEST_BYTES_MAX: usize = LOGGED_STRING_BYTES_MAX + (256 << 10);
@@ -158,15 +153,7 @@ impl Key {
         let pairs = page.at(1).items().as_chunks().0.iter();
         match (&*self.kind, &mut self.stream) {
             (_, Some(stream)) => stream.write_page(&self.name, page),
-            ("string", _) => {
-                // A member with little memory takes no long request.
-                let value = page.bytes();
-                let (first, rest) = value.split_at(value.len().min(STRING_PART_BYTES));
-                let write =
-                    |name: &str, part: &[u8]| vec![name.into(), self.name.clone(), part.to_vec()];
-                let appends = rest.chunks(STRING_PART_BYTES).map(|part| write("APPEND", part));
-                [write("SET", first)].into_iter().chain(appends).collect()
-            }
+            ("string", _) => write_string(&self.name, &page.bytes()),
             ("list", _) => self.add("RPUSH", page.items().iter().map(|element| [element])),
             ("set", _) => self.add("SADD", page.at(1).items().iter().map(|member| [member])),
             ("zset", _) => self.add("ZADD", pairs.map(|[member, score]| [score, member])),

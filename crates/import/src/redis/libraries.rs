@@ -26,6 +26,13 @@ fn by_name(list: &Frame) -> CodeByName {
     list.items().iter().map(entry).collect()
 }
 
+/// A library starts with a line such as `#!lua name=mine`.
+fn name_in(code: &[u8]) -> &[u8] {
+    code.split(u8::is_ascii_whitespace)
+        .find_map(|word| word.strip_prefix(b"name="))
+        .unwrap_or_default()
+}
+
 impl Libraries {
     pub(super) fn read(
         source: &mut Link,
@@ -46,6 +53,27 @@ impl Libraries {
         Ok(Self { source, target: by_name(&target.call(list())?) })
     }
 
+    /// For a file that has these libraries.
+    pub(super) fn of_file(codes: &[Vec<u8>], target: &mut Link) -> anyhow::Result<Self> {
+        let named = codes.iter().map(|code| (name_in(code).into(), code.clone()));
+        Ok(Self { source: Some(named.collect()), target: by_name(&target.call(list())?) })
+    }
+
+    pub(super) fn list_differences(&self, is_everything: bool, report: &mut Report) {
+        let Some(source) = &self.source else { return };
+        for (name, _) in source.iter().filter(|&(name, code)| self.target.get(name) != Some(code)) {
+            let why = if self.target.contains_key(name) {
+                "its code differs"
+            } else {
+                "the copy lacks it"
+            };
+            report.missing.push(format!("the library {}: {why}", Quoted(name)));
+        }
+        for name in self.target.keys().filter(|name| is_everything && !source.contains_key(*name)) {
+            report.missing.push(format!("the library {}: only the copy has it", Quoted(name)));
+        }
+    }
+
     pub(super) fn ensure_none_is_overwritten(&self, target: &Link) -> anyhow::Result<()> {
         for (name, code) in self.source.iter().flatten() {
             if self.target.get(name).is_some_and(|other| other != code) {
@@ -57,6 +85,21 @@ impl Libraries {
             }
         }
         Ok(())
+    }
+
+    /// For a follower, which leaves only the source's.
+    pub(super) fn ensure_none_is_left_out(&self, target: &Link) -> anyhow::Result<()> {
+        let is_the_sources = |(name, code): &(&Vec<u8>, &Vec<u8>)| {
+            self.source.as_ref().is_some_and(|it| it.get(*name) == Some(code))
+        };
+        match self.target.iter().find(|library| !is_the_sources(library)) {
+            Some((name, _)) => bail!(
+                "{} has a library named {}; give --replace to leave only the source's",
+                target.name,
+                Quoted(name)
+            ),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn copy(

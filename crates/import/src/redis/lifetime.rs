@@ -42,18 +42,19 @@ impl Lifetime {
 }
 
 /// In milliseconds since the Unix epoch, unless the server refuses to say.
-fn time(link: &mut Link) -> anyhow::Result<Option<i64>> {
+pub(super) fn time(link: &mut Link) -> anyhow::Result<Option<i64>> {
     let time = link.ask(&[words!["TIME"]])?.remove(0);
     let parts = time.at(0).number().zip(time.at(1).number());
     Ok(parts.map(|(seconds, micros)| seconds.saturating_mul(1000).saturating_add(micros / 1000)))
 }
 
-/// Whether the source's time falls between two readings of the target's.
-pub(super) fn clocks_agree(source: &mut Link, target: &mut Link) -> anyhow::Result<bool> {
-    Ok(match [time(target)?, time(source)?, time(target)?] {
-        [Some(before), Some(theirs), Some(after)] => {
-            (before - SKEW_MILLIS_MAX..=after + SKEW_MILLIS_MAX).contains(&theirs)
-        }
-        _ => false,
-    })
+/// How far the source's clock is ahead of the target's, if both tell. It is zero if the source's time falls between two
+/// readings of the target's.
+pub(super) fn skew(source: &mut Link, target: &mut Link) -> anyhow::Result<Option<i64>> {
+    let [Some(before), Some(theirs), Some(after)] = [time(target)?, time(source)?, time(target)?]
+    else {
+        return Ok(None);
+    };
+    let agrees = (before - SKEW_MILLIS_MAX..=after + SKEW_MILLIS_MAX).contains(&theirs);
+    Ok(Some(if agrees { 0 } else { theirs.saturating_sub(before.midpoint(after)) }))
 }

@@ -1,8 +1,9 @@
 //! A connection to a Redis server or a member.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 pub(super) use hedgerow_redis::client::Frame;
@@ -10,8 +11,8 @@ use hedgerow_redis::client::{Replies, push_command};
 use rustls::{ClientConnection, StreamOwned};
 
 use super::PAGE;
-use crate::Import;
-use crate::{Address, TIMEOUT};
+use super::server::Info;
+use crate::{Address, QUICK_TIMEOUT, TIMEOUT, Tls};
 
 pub(super) type Words = Vec<Vec<u8>>;
 
@@ -35,9 +36,13 @@ pub(super) fn is_unknown_command(reply: &Frame) -> bool {
     matches!(reply, Frame::Error(why) if why.starts_with("ERR unknown command"))
 }
 
+pub(super) fn slices(words: &Words) -> Vec<&[u8]> {
+    words.iter().map(Vec::as_slice).collect()
+}
+
 /// A socket, with or without TLS.
-trait Stream: Read + Write {}
-impl<T: Read + Write> Stream for T {}
+pub(super) trait Stream: Read + Write + Send {}
+impl<T: Read + Write + Send> Stream for T {}
 
 /// A connection that has logged in and selected a database.
 pub(super) struct Link {
@@ -46,36 +51,93 @@ pub(super) struct Link {
     /// The user that it has logged in as.
     pub(super) user: Option<String>,
     stream: Box<dyn Stream>,
+    /// The one under the stream, if it leads to a server.
+    socket: Option<TcpStream>,
     replies: Replies,
-    database: usize,
-    is_broken: bool,
+    /// The one that is selected, if that is known.
+    database: Option<usize>,
+    pub(super) is_broken: bool,
+}
+
+fn connect(address: &Address) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::ErrorKind::NotFound.into());
+    for place in (&*address.host, address.port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&place, QUICK_TIMEOUT));
+    }
+    outcome
 }
 
 impl Link {
-    pub(super) fn open(address: &Address, import: &Import) -> anyhow::Result<Self> {
+    pub(super) fn over(name: String, stream: Box<dyn Stream>) -> Self {
+        Self {
+            name,
+            user: None,
+            stream,
+            socket: None,
+            replies: Replies::default(),
+            database: Some(0),
+            is_broken: false,
+        }
+    }
+
+    /// To the first of `addresses` that answers.
+    pub(super) fn open_any(addresses: &[Address], tls: &Tls) -> anyhow::Result<Self> {
+        let (first, others) = addresses.split_first().context("no server is known")?;
+        others.iter().fold(Self::open(first, tls), |outcome, other| {
+            outcome.or_else(|_| Self::open(other, tls))
+        })
+    }
+
+    pub(super) fn open(address: &Address, tls: &Tls) -> anyhow::Result<Self> {
         let (name, login) = (address.to_string(), &address.login);
-        let socket = TcpStream::connect((&*address.host, address.port));
-        let socket = socket.with_context(|| format!("cannot reach {name}"))?;
+        let socket = connect(address).with_context(|| format!("cannot reach {name}"))?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;
-        let stream: Box<dyn Stream> = match address.tls(import, &[])? {
-            Some((config, server)) => {
-                Box::new(StreamOwned::new(ClientConnection::new(config, server)?, socket))
-            }
-            None => Box::new(socket),
+        let stream: Box<dyn Stream> = match address.tls(tls, &[])? {
+            Some((config, server)) => Box::new(StreamOwned::new(
+                ClientConnection::new(config, server)?,
+                socket.try_clone()?,
+            )),
+            None => Box::new(socket.try_clone()?),
         };
-        let user = match &login[..] {
-            [] => None,
-            [_] => Some("default".into()),
-            [user, ..] => Some(String::from_utf8_lossy(user).into()),
-        };
-        let replies = Replies::default();
-        let mut link = Self { name, user, stream, replies, database: 0, is_broken: false };
+        let mut link = Self { socket: Some(socket), ..Self::over(name, stream) };
+        link.set_timeout(TIMEOUT)?;
         if !login.is_empty() {
-            link.call([words!["AUTH"], login.clone()].concat())?;
+            link.log_in(login)?;
         }
         Ok(link)
+    }
+
+    fn log_in(&mut self, login: &[Vec<u8>]) -> anyhow::Result<()> {
+        let Frame::Error(why) =
+            self.pipeline(&[[words!["AUTH"], login.into()].concat()])?.remove(0)
+        else {
+            self.user = Some(if let [user, _] = login {
+                String::from_utf8_lossy(user).into()
+            } else {
+                "default".into()
+            });
+            return Ok(());
+        };
+        // Sentinels often have no password where their primaries do.
+        let is_open_sentinel = Info::read(self).is_ok_and(|info| info.is_of_sentinel());
+        ensure!(is_open_sentinel, "{} refused AUTH: {why}", self.name);
+        Ok(())
+    }
+
+    /// How long it waits for an answer.
+    pub(super) fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
+        self.socket.iter().try_for_each(|socket| socket.set_read_timeout(Some(timeout)))
+    }
+
+    /// For a connection that goes on in another protocol. Every reply must have been read.
+    pub(super) fn into_stream(self) -> Box<dyn Stream> {
+        self.stream
+    }
+
+    /// For one who has sent a SELECT of its own.
+    pub(super) fn forget_database(&mut self) {
+        self.database = None;
     }
 
     /// Fails on an error reply too.
@@ -117,30 +179,41 @@ impl Link {
 
     /// Returns the server's refusal. Staying in a database sends nothing, so it needs no right.
     pub(super) fn try_select(&mut self, database: usize) -> anyhow::Result<Option<String>> {
-        if database != self.database
+        if Some(database) != self.database
             && let Frame::Error(why) =
                 self.ask(&[words!["SELECT", database.to_string()]])?.remove(0)
         {
             return Ok(Some(why));
         }
-        self.database = database;
+        self.database = Some(database);
         Ok(None)
     }
 
     /// Returns every error among the replies.
     pub(super) fn pipeline(&mut self, commands: &[Words]) -> anyhow::Result<Vec<Frame>> {
+        self.send(commands)?;
+        self.receive(commands.len())
+    }
+
+    /// The replies must be [received](Self::receive) later, in order.
+    pub(super) fn send(&mut self, commands: &[Words]) -> anyhow::Result<()> {
+        let mut request = Vec::new();
+        commands.iter().for_each(|words| push_command(&mut request, words));
+        self.unless_broken(|it| it.stream.write_all(&request).and_then(|()| it.stream.flush()))
+    }
+
+    pub(super) fn receive(&mut self, count: usize) -> anyhow::Result<Vec<Frame>> {
+        self.unless_broken(|it| (0..count).map(|_| it.replies.next(&mut it.stream)).collect())
+    }
+
+    fn unless_broken<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> anyhow::Result<T> {
         let lost = format!("lost the connection to {}", self.name);
         // A late reply would be taken for that of the next command.
         ensure!(!self.is_broken, lost);
-        self.exchange(commands).inspect_err(|_| self.is_broken = true).context(lost)
-    }
-
-    fn exchange(&mut self, commands: &[Words]) -> std::io::Result<Vec<Frame>> {
-        let mut request = Vec::new();
-        commands.iter().for_each(|words| push_command(&mut request, words));
-        self.stream.write_all(&request)?;
-        self.stream.flush()?;
-        commands.iter().map(|_| self.replies.next(&mut self.stream)).collect()
+        work(self).inspect_err(|_| self.is_broken = true).context(lost)
     }
 }
 

@@ -1,15 +1,13 @@
 //! Which keys the source speaks for: some databases, and in a Cluster only some slots.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use hedgerow_redis::DATABASES;
-use redis_protocol::redis_keyslot;
 
+use super::cluster::{Peer, Shard};
 use super::content::{Content, ensure_databases_end};
-use super::link::{Lenient, Link, words};
+use super::link::Link;
 use super::server::Info;
 use crate::Report;
-
-const SLOTS: usize = 16_384;
 
 /// One database of the source, and where it goes.
 #[derive(Clone, Copy)]
@@ -34,44 +32,6 @@ pub(super) struct Scope {
     shard: Option<Shard>,
 }
 
-/// One primary's view of its Cluster.
-struct Shard {
-    /// For each slot, whether this primary serves it.
-    owns: Vec<bool>,
-    /// The addresses of the other primaries that serve slots.
-    others: Vec<String>,
-}
-
-impl Shard {
-    fn read(source: &mut Link) -> anyhow::Result<Self> {
-        let mut shard = Self { owns: vec![false; SLOTS], others: Vec::new() };
-        for line in source.call(words!["CLUSTER", "NODES"])?.text().lines() {
-            let fields = Vec::from_iter(line.split(' '));
-            let [_, address, flags, _, _, _, _, _, ranges @ ..] = &fields[..] else { continue };
-            if flags.split(',').any(|flag| flag == "myself") {
-                ranges.iter().try_for_each(|range| shard.add(range, &source.name))?;
-            } else if !ranges.is_empty() {
-                shard.others.extend(address.split('@').next().map(String::from));
-            }
-        }
-        shard.others.sort();
-        Ok(shard)
-    }
-
-    fn add(&mut self, range: &str, name: &str) -> anyhow::Result<()> {
-        if let Some((slot, _)) = range.strip_prefix('[').and_then(|it| it.split_once('-')) {
-            bail!("{name} has only a part of slot {slot}; finish the resharding first");
-        }
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let bounds = first.parse::<usize>().ok().zip(last.parse().ok());
-        let slots = bounds.and_then(|(first, last)| self.owns.get_mut(first..=last));
-        slots
-            .with_context(|| format!("{name} says that it serves the slots {range:?}"))?
-            .fill(true);
-        Ok(())
-    }
-}
-
 impl Scope {
     /// `from` and `into` are the databases that the URLs name.
     pub(super) fn read(
@@ -80,14 +40,8 @@ impl Scope {
         (from, into): (Option<usize>, Option<usize>),
         report: &mut Report,
     ) -> anyhow::Result<Self> {
-        let is_cluster = info.get("cluster_enabled") == "1";
-        let shard = is_cluster.then(|| Shard::read(source)).transpose()?;
+        let shard = info.is_in_cluster().then(|| Shard::read(source)).transpose()?;
         let others = shard.as_ref().map_or(&[][..], |it| &it.others);
-        for address in others {
-            report.missing.push(format!(
-                "the slots of {address}, another primary of the Cluster: each takes its own import"
-            ));
-        }
         let sizes = info.sizes();
         let has_other_keys = from.is_some_and(|only| sizes.keys().any(|&db| db != only));
         if let Some(only) = from {
@@ -127,9 +81,17 @@ impl Scope {
         Ok(Self { databases, is_everything, has_other_keys, shard })
     }
 
+    pub(super) fn list_other_primaries(&self, report: &mut Report) {
+        for Peer { place, .. } in self.shard.iter().flat_map(|shard| &shard.others) {
+            report.missing.push(format!(
+                "the slots of {place}, another primary of the Cluster: import each, or all at once with --follow"
+            ));
+        }
+    }
+
     /// Whether a key of this name, in one of the databases, could be the source's.
     pub(super) fn covers(&self, key: &[u8]) -> bool {
-        self.shard.as_ref().is_none_or(|shard| shard.owns[usize::from(redis_keyslot(key))])
+        self.shard.as_ref().is_none_or(|shard| shard.covers(key))
     }
 
     /// Refuses to mix the source's keys with others.
@@ -152,11 +114,7 @@ impl Scope {
         before: &Info,
         report: &mut Report,
     ) -> anyhow::Result<()> {
-        // This counts writes to any database but not expiry, and a save sets it to zero.
-        const WRITES: &str = "rdb_changes_since_last_save";
-        let after = Info::read(source)?;
-        let was_written = ![before.get(WRITES), "0"].contains(&after.get(WRITES));
-        if was_written && !self.has_other_keys {
+        if Info::read(source)?.has_writes_since(before) && !self.has_other_keys {
             report.missing.push(
                 "what was written to the source meanwhile: stop its writers, and import again with \
                  --replace"
@@ -164,7 +122,7 @@ impl Scope {
             );
         }
         if let Some(shard) = &self.shard
-            && Shard::read(source)?.owns != shard.owns
+            && Shard::read(source)?.slots != shard.slots
         {
             report.missing.push("slots that moved meanwhile: import again with --replace".into());
         }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
 use super::link::{Answer, Lenient, Link, words};
-use crate::{Quoted, Report};
+use crate::{Address, Quoted, Report, Tls};
 
 /// The rules of a user whom nothing restricts. Which of them show depends on the release.
 const OPEN_RULES: [&str; 8] =
@@ -35,6 +35,21 @@ impl Info {
         self.0.iter().filter_map(read).collect()
     }
 
+    pub(super) fn is_of_sentinel(&self) -> bool {
+        [self.get("redis_mode"), self.get("server_mode")].contains(&"sentinel")
+    }
+
+    pub(super) fn is_in_cluster(&self) -> bool {
+        self.get("cluster_enabled") == "1"
+    }
+
+    /// Whether the server has counted a write since it said `before`, in any database. Expiry is none.
+    pub(super) fn has_writes_since(&self, before: &Self) -> bool {
+        // A save sets it to zero.
+        const WRITES: &str = "rdb_changes_since_last_save";
+        ![before.get(WRITES), "0"].contains(&self.get(WRITES))
+    }
+
     fn is_of_hedgerow(&self) -> bool {
         !self.get("hedgerow_version").is_empty()
     }
@@ -57,14 +72,14 @@ pub(super) fn check_source(
     // Copying a server onto itself would delete each key before reading it.
     ensure!(!info.is_of_hedgerow(), "{name} is Hedgerow, whose data moves with `hedgerow backup`");
     ensure!(
-        ![info.get("redis_mode"), info.get("server_mode")].contains(&"sentinel"),
-        "{name} is a sentinel, which has no keys; import the primary that it watches"
+        !info.is_of_sentinel(),
+        "{name} is a sentinel, which has no keys; import the primary that it watches, or give --follow"
     );
     ensure!(info.get("loading") != "1", "{name} is still loading its data; wait until it is done");
     if info.get("role") == "slave" {
         let primary = format!("{}:{}", info.get("master_host"), info.get("master_port"));
         ensure!(
-            info.get("cluster_enabled") != "1",
+            !info.is_in_cluster(),
             "{name} is a replica in a Cluster; import its primary, {primary}"
         );
         if info.get("master_link_status") != "up" {
@@ -92,7 +107,7 @@ fn logins(list: &impl Lenient) -> Vec<String> {
     list.items().iter().map(Lenient::text).filter_map(login).collect()
 }
 
-/// Passwords cannot be read, so a user counts as carried over once the target has one of its name.
+/// A user counts as carried over once the target has one of its name.
 pub(super) fn list_users(
     source: &mut Link,
     target: &mut Link,
@@ -110,9 +125,29 @@ pub(super) fn list_users(
     let ours = logins(&target.call(words!["ACL", "LIST"])?);
     for name in theirs.iter().filter(|name| !ours.contains(name)) {
         let name = Quoted(name.as_bytes());
-        report.missing.push(format!("the user {name}: add it with `hedgerow user add`"));
+        report.missing.push(format!("the user {name}: copy it with `hedgerow user load DIR URL`"));
     }
     Ok(())
+}
+
+/// The lines of an ACL file for all users.
+pub(crate) fn users_of(addresses: &[Address], tls: &Tls) -> anyhow::Result<Vec<u8>> {
+    let mut source = Link::open_any(addresses, tls)?;
+    ensure!(
+        !Info::read(&mut source)?.is_of_sentinel(),
+        "{} is a sentinel; name its primary",
+        source.name
+    );
+    match source.inquire(words!["ACL", "LIST"])? {
+        Answer::Reply(list) => {
+            Ok(Vec::from_iter(list.items().iter().map(Lenient::bytes)).join(&b'\n'))
+        }
+        Answer::UnknownCommand => bail!(
+            "{} has no users; `hedgerow user add DIR default` sets its one password",
+            source.name
+        ),
+        Answer::Refusal(why) => bail!("{} refused ACL LIST: {why}", source.name),
+    }
 }
 
 /// The search modules keep their indexes outside of the keys.

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::PAGE;
+use super::builder::create_stream;
 use super::link::{Frame, Lenient, Link, Words, words};
 
 /// The milliseconds in the upper half, and the sequence number in the lower.
@@ -142,9 +143,7 @@ impl Stream {
         while let Some(&deleted) = self.pending.first() {
             commands.push(self.add_placeholder(key, deleted));
         }
-        // Only a group can make a stream that has no entries.
-        commands.push(words!["XGROUP", "CREATE", key, "", "0", "MKSTREAM"]);
-        commands.push(words!["XGROUP", "DESTROY", key, ""]);
+        commands.extend(create_stream(key));
         commands.append(&mut self.groups);
         // Placeholders before the first entry are trimmed, since `XDEL` would record a deletion
         // that the source may not have had, and `XSETID` cannot undo that.

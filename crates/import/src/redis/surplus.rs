@@ -2,7 +2,7 @@
 
 use super::Importer;
 use super::content::Content;
-use super::link::{Frame, Lenient, Scan, Words, words};
+use super::link::{Frame, Lenient, Link, Scan, Words, words};
 use super::scope::{Database, Scope};
 use crate::Report;
 
@@ -27,7 +27,7 @@ impl Importer<'_> {
         for database in &scope.databases {
             self.target.select(database.into)?;
             let mut scan = Scan::default();
-            while let Some(names) = scan.next(&mut self.target)? {
+            while let Some(names) = scan.next(self.target)? {
                 if names.iter().any(|name| scope.covers(name)) {
                     occupied.push(*database);
                     break;
@@ -43,23 +43,37 @@ impl Importer<'_> {
         database: &Database,
         scope: &Scope,
     ) -> anyhow::Result<Unchecked> {
-        self.target.select(database.into)?;
-        let (mut scan, mut unchecked) = (Scan::default(), 0);
-        while let Some(mut names) = scan.next(&mut self.target)? {
-            names.retain(|name| scope.covers(name));
-            if database.content != Content::Absent {
-                self.source.select(database.from)?;
-                let questions = Vec::from_iter(names.iter().map(|name| words!["TYPE", name]));
-                let kinds = self.source.ask(&questions)?;
-                unchecked += kinds.iter().filter(|it| matches!(it, Frame::Error(_))).count();
-                let absent = names.into_iter().zip(kinds).filter(|(_, kind)| kind.text() == "none");
-                names = absent.map(|(name, _)| name).collect();
-            }
-            if !names.is_empty() {
-                let command: Words = [words!["DEL"], names].concat();
-                self.removed += self.target.call(command)?.number().unwrap_or(0) as u64;
-            }
-        }
-        Ok(Unchecked(unchecked))
+        each_surplus(self.source, self.target, database, scope, |target, names| {
+            self.removed +=
+                target.call([words!["DEL"], names].concat())?.number().unwrap_or(0) as u64;
+            Ok(())
+        })
     }
+}
+
+/// Hands `take` the names of such keys in one database, some at a time.
+pub(super) fn each_surplus(
+    source: &mut Link,
+    target: &mut Link,
+    database: &Database,
+    scope: &Scope,
+    mut take: impl FnMut(&mut Link, Words) -> anyhow::Result<()>,
+) -> anyhow::Result<Unchecked> {
+    target.select(database.into)?;
+    let (mut scan, mut unchecked) = (Scan::default(), 0);
+    while let Some(mut names) = scan.next(target)? {
+        names.retain(|name| scope.covers(name));
+        if database.content != Content::Absent {
+            source.select(database.from)?;
+            let kinds =
+                source.ask(&Vec::from_iter(names.iter().map(|name| words!["TYPE", name])))?;
+            unchecked += kinds.iter().filter(|it| matches!(it, Frame::Error(_))).count();
+            let absent = names.into_iter().zip(kinds).filter(|(_, kind)| kind.text() == "none");
+            names = absent.map(|(name, _)| name).collect();
+        }
+        if !names.is_empty() {
+            take(target, names)?;
+        }
+    }
+    Ok(Unchecked(unchecked))
 }

@@ -7,7 +7,7 @@ use super::words::{check_sizes, integer, keyword};
 use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Class, Consumer, Database, Delivery, Edit, Kind, Millis, Use};
-use crate::rdb::{self, Field, Object, Reader, StreamDump, Writer};
+use crate::rdb::{self, Field, Object, Reader, StreamDump};
 use crate::resp::Reply;
 
 pub(super) fn dump(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
@@ -21,9 +21,7 @@ pub(super) fn dump(db: &Database, call: Call<'_>, reply: &mut Reply) -> Outcome 
     call.budget.admit_run(entry.entries())?;
     // A vector that grows holds its bytes up to three times.
     call.budget.gather(entry.weight() as usize, 3)?;
-    let mut writer = Writer::new(call.date_offset);
-    writer.object(entry);
-    reply.bulk(writer.into_payload());
+    reply.bulk(rdb::payload(call.date_offset, |writer| writer.object(None, entry)));
     Ok(())
 }
 
@@ -78,10 +76,10 @@ pub(super) fn restore(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> O
         amount => Some(timing.deadline(amount, call)?),
     };
     call.budget.pay_ahead(payload.len() / cost::BYTES_PER_STEP, 1)?;
-    let object = Reader::new(rdb::open(payload)?, call.budget).object()?;
+    let object = Reader::new(&mut rdb::open(payload)?, call.budget).object()?;
     check_limits(&object, call)?;
     reply.ok();
-    if deadline.is_some_and(|it| it <= call.now) {
+    if deadline.is_some_and(|it| it <= db.horizon(call.now)) {
         db.delete(key, call.now);
         return Ok(());
     }
@@ -124,6 +122,7 @@ fn check_limits(object: &Object, call: Call<'_>) -> Outcome {
 }
 
 fn store(db: &mut Database, key: &[u8], object: Object, call: Call<'_>) {
+    let horizon = db.horizon(call.now);
     match object {
         Object::String(value) => db.put(key, &value, None),
         Object::List(elements) => db.replace((key, Kind::List), &[], |list| {
@@ -141,7 +140,7 @@ fn store(db: &mut Database, key: &[u8], object: Object, call: Call<'_>) {
         Object::Hash(fields) => db.replace((key, Kind::Hash), &[], |hash| {
             for Field { name, value, date } in fields {
                 let deadline = date.map(|date| call.time_of(date));
-                if deadline.is_none_or(|it| it > call.now) {
+                if deadline.is_none_or(|it| it > horizon) {
                     hash.put_field(&name, &value, deadline);
                 }
             }
@@ -157,8 +156,7 @@ fn fill_stream(
     StreamDump { entries, history, groups }: StreamDump,
     call: Call<'_>,
 ) {
-    // The other server's clock may be ahead, and nothing can have been seen in the future.
-    let time_of = |date: Millis| call.time_of(date).clamp(0, call.now);
+    let time_of = |date: Millis| call.past_time_of(date);
     stream.set_history(history);
     entries.iter().for_each(|(id, item)| stream.add_encoded_entry(*id, item));
     for dump in groups {

@@ -118,7 +118,7 @@ pub(super) fn change_deadline(
 ) {
     db.set_deadline(key, deadline, now);
     match deadline {
-        Some(deadline) if deadline <= now => db.notify(Class::Expired, "expired", key),
+        Some(deadline) if deadline <= db.horizon(now) => db.notify(Class::Expired, "expired", key),
         Some(_) => db.notify(Class::Generic, "expire", key),
         None => db.notify(Class::Generic, "persist", key),
     }

@@ -50,9 +50,9 @@ fn timing_of(call: Call<'_>) -> Timing {
     }
 }
 
-fn event_for(deadline: Option<Millis>, call: Call<'_>) -> &'static str {
+fn event_for(deadline: Option<Millis>, horizon: Millis) -> &'static str {
     match deadline {
-        Some(deadline) if deadline <= call.now => "hexpired",
+        Some(deadline) if deadline <= horizon => "hexpired",
         Some(_) => "hexpire",
         None => "hpersist",
     }
@@ -63,7 +63,7 @@ fn expire_field(
     field: &[u8],
     new: Millis,
     condition: Condition,
-    now: Millis,
+    horizon: Millis,
 ) -> i64 {
     if hash.field(field).is_none() {
         return NO_FIELD;
@@ -71,7 +71,7 @@ fn expire_field(
     let old = hash.field_deadline(field);
     if !condition.allows(old, new) {
         CONDITION_FAILED
-    } else if new <= now {
+    } else if new <= horizon {
         hash.remove_field(field);
         REMOVED
     } else {
@@ -97,10 +97,11 @@ pub(super) fn hexpire(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> O
     let (condition, fields) = (Condition::parse(options)?, counted(rest, 1)?);
     let deadline = timing_of(call).deadline_from(0, call.args[1], call)?;
     pay_for_fields(fields, call)?;
-    db.edit((call.args[0], Hash), &[event_for(Some(deadline), call)], call.now, |hash| {
+    let horizon = db.horizon(call.now);
+    db.edit((call.args[0], Hash), &[event_for(Some(deadline), horizon)], call.now, |hash| {
         reply.array(fields.len());
         fields.iter().for_each(|field| {
-            reply.integer(expire_field(hash, field, deadline, condition, call.now))
+            reply.integer(expire_field(hash, field, deadline, condition, horizon))
         });
         Ok(())
     })
@@ -165,7 +166,8 @@ pub(super) fn hgetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
     let lifetime = SetOptions::parse(options, call)?.lifetime.unwrap_or(Lifetime::Keep);
     let (fields, deadline) = (counted(rest, 1)?, lifetime.named_deadline(0, call));
     pay_for_fields(fields, call)?;
-    let event = event_for(*deadline.as_ref().unwrap_or(&None), call);
+    let horizon = db.horizon(call.now);
+    let event = event_for(*deadline.as_ref().unwrap_or(&None), horizon);
     db.edit((call.args[0], Hash), &[event], call.now, |hash| {
         let deadline = deadline?;
         pay_for_values(hash, fields, call)?;
@@ -174,7 +176,7 @@ pub(super) fn hgetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
             reply.bulk_or_null(hash.field(field));
             match (deadline, lifetime) {
                 (Some(deadline), _) => {
-                    _ = expire_field(hash, field, deadline, Condition::default(), call.now)
+                    _ = expire_field(hash, field, deadline, Condition::default(), horizon)
                 }
                 (None, Lifetime::Clear) => _ = persist_field(hash, field),
                 (None, _) => {}
@@ -193,6 +195,7 @@ pub(super) fn hsetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
     check_sizes(pairs.iter().map(|[field, _]| field.len()))?;
     super::hashes::check_values(pairs.iter().map(|[_, value]| *value), call.version)?;
     pay_for_fields(words, call)?;
+    let horizon = db.horizon(call.now);
     db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
         if must_exist == Some(hash.is_empty()) {
             reply.integer(0);
@@ -205,7 +208,7 @@ pub(super) fn hsetex(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Ou
         reply.integer(allowed.into());
         for [field, value] in pairs.iter().filter(|_| allowed) {
             match deadline {
-                Some(deadline) if deadline <= call.now => {
+                Some(deadline) if deadline <= horizon => {
                     hash.remove_field(field);
                     hash.touch();
                     hash.announce_as(&["hset", "hexpire", "hexpired"]);

@@ -26,6 +26,7 @@ impl Command {
         let is_db_option = |word: &&[u8]| word.eq_ignore_ascii_case(b"DB");
         match (self.handler, self.keys) {
             (Handler::Session(SessionCommand::Watch), _) => named(),
+            (Handler::Session(SessionCommand::Sync), _) => KeySet::EVERYTHING,
             (Handler::Session(_) | Handler::ReadAll(_), _)
             | (_, Keys::None | Keys::Channels { .. }) => KeySet::NOTHING,
             (Handler::WriteAll(_), _) => match self.name {

@@ -10,7 +10,7 @@ use super::words::keyword;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Keyspace, Libraries};
 use crate::library::{self, Library};
-use crate::rdb::{self, Reader, Writer};
+use crate::rdb::{self, Reader};
 use crate::resp::Reply;
 use crate::{glob, lua};
 
@@ -64,10 +64,11 @@ pub(super) fn load_library(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut 
 }
 
 pub(super) fn dump(keyspace: &Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    let (libraries, mut writer) = (&keyspace.metadata.libraries, Writer::new(call.date_offset));
+    let libraries = &keyspace.metadata.libraries;
     call.budget.spend(libraries.values().map(|it| it.code.len()).sum::<usize>() / 4)?;
-    libraries.values().for_each(|library| writer.library(&library.code));
-    reply.bulk(writer.into_payload());
+    reply.bulk(rdb::payload(call.date_offset, |writer| {
+        libraries.values().for_each(|library| writer.library(&library.code))
+    }));
     Ok(())
 }
 
@@ -82,8 +83,8 @@ pub(super) fn restore(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply
             "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
         ));
     }
-    let (mut reader, mut new, mut bytes) =
-        (Reader::new(rdb::open(call.args[0])?, call.budget), Libraries::new(), 0);
+    let body = &mut rdb::open(call.args[0])?;
+    let (mut reader, mut new, mut bytes) = (Reader::new(body, call.budget), Libraries::new(), 0);
     while !reader.is_at_end() {
         if reader.byte()? != rdb::tag::LIBRARY {
             return Err(CommandError::new("ERR given type is not a function"));

@@ -11,6 +11,7 @@ mod footprint;
 mod geo;
 mod hashes;
 mod hyperloglogs;
+mod importing;
 mod keys;
 mod lcs;
 mod libraries;
@@ -76,6 +77,11 @@ impl<'a> Call<'a> {
 
     fn time_of(self, date: Millis) -> Millis {
         date.saturating_sub(self.date_offset)
+    }
+
+    /// For a date by another server's clock, which may be ahead. Nothing can have happened in the future.
+    fn past_time_of(self, date: Millis) -> Millis {
+        self.time_of(date).clamp(0, self.now)
     }
 
     fn share(self) -> Share {

@@ -122,7 +122,9 @@ pub(super) fn set(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outco
         (false, false) => reply.null(),
     }
     match allowed {
-        true if deadline.is_some_and(|it| it <= call.now) && follows_valkey(call.version) => {
+        true if deadline.is_some_and(|it| it <= db.horizon(call.now))
+            && follows_valkey(call.version) =>
+        {
             if db.get(key, call.now).is_some() {
                 change_deadline(db, key, deadline, call.now);
             }

@@ -27,6 +27,7 @@ use crate::migration;
 use crate::permissions::Policy;
 use crate::program::{self, Attempt, Caller, Form, Progress};
 use crate::random::Random;
+use crate::rdb::Dataset;
 use crate::registration::Registration;
 use crate::resp::Reply;
 use crate::slow_commands::TIME_LIMIT;
@@ -193,8 +194,11 @@ pub(crate) fn run<'i>(
         access => access.get().slices.allowance,
     };
     let budgets = &Budgets::new(setting, allowance);
+    let follower =
+        access.get().metadata.follower.as_ref().filter(|it| it.connection == caller.connection);
+    let skew = follower.map_or(0, |it| it.skew);
     Interpreter {
-        date_offset: access.get().environment.date_offset_micros / 1000,
+        date_offset: (access.get().environment.date_offset_micros / 1000).saturating_add(skew),
         access,
         setting,
         caller,
@@ -542,8 +546,20 @@ impl<'p> Interpreter<'p> {
                 };
                 reply.raw(&Progress::Watching(call.args.iter().map(watch).collect()).encode());
             }
+            Handler::Session(SessionCommand::Sync) => self.hand_over_data(call, reply)?,
             _ => return Err(MALFORMED),
         }
+        Ok(())
+    }
+
+    /// Leaves a clone of all data in the outlet of the connection that has sent SYNC.
+    #[cold]
+    fn hand_over_data(&self, call: Call<'_>, reply: &mut Reply) -> Outcome {
+        let outlet = self.keyspace().slow_commands.outlet_of(self.caller.connection);
+        let outlet = outlet
+            .ok_or(CommandError::new("ERR a proxy has no data to send; use `hedgerow export`"))?;
+        outlet.set_dataset(Dataset::of(self.keyspace(), call.now));
+        reply.ok();
         Ok(())
     }
 

@@ -62,7 +62,17 @@ impl Interpreter<'_> {
             }
             _ => self.permit(self.request(command, words), context, budget)?,
         }
+        self.check_follower(command)?;
         policy.check_quota(command.effect).map(|()| command)
+    }
+
+    /// Refuses a write while an import follows another server, unless it is the import's.
+    #[inline]
+    pub(super) fn check_follower(&self, command: &Command) -> Outcome {
+        match &self.keyspace().metadata.follower {
+            Some(follower) => follower.admit(command, self.caller.connection),
+            None => Ok(()),
+        }
     }
 
     /// Only the member that has the connection finds its outlet.

@@ -106,6 +106,7 @@ impl Interpreter<'_> {
                 "ERR Write commands are not allowed from read-only scripts.",
             ));
         }
+        self.check_follower(command)?;
         policy.check_quota(if rights.meets_quota { command.effect } else { Effect::None })?;
         rights.meets_quota &= !command.writes_data();
         match (command.handler, &words[1..]) {

@@ -16,6 +16,13 @@ use crate::resp::Reply;
 const TOO_LARGE: CommandError =
     CommandError::new("ERR a long transaction cannot log in or subscribe, and has changed nothing");
 
+/// Whether the first of `items` is IMPORT NOTE, as in the transactions of an import that follows another server.
+fn starts_with_note(items: &[u8]) -> bool {
+    let is_note =
+        |words: Words<'_>| Command::resolve(&words).is_ok_and(|it| it.name == "import|note");
+    item::split(items).next().is_some_and(is_note)
+}
+
 impl Interpreter<'_> {
     #[inline(never)]
     pub(super) fn run_transaction(
@@ -49,16 +56,28 @@ impl Interpreter<'_> {
         self.is_in_transaction = true;
         self.begin_subscribing(attempt.and_then(Attempt::decode));
         let (mut words, mut items, mut prefetcher) = (Words::new(), items, Prefetcher::of(items));
+        let (is_followers, mut position) = (starts_with_note(items), 0);
         while self.halt.is_none() && item::take(&mut items, &mut words) {
             prefetcher.look_ahead(|| self.access.db(self.caller.db), items);
-            reply.bounded(|reply| match budget.check_allowance() {
-                Ok(()) => self.run_item(&words, reply),
-                Err(_) => self.break_off(Halt::OverAllowance),
+            reply.bounded(|reply| {
+                match budget.check_allowance().map(|()| self.run_item(&words, reply)) {
+                    Ok(Err(error)) if is_followers => self.take_all_back(position, &error),
+                    Ok(outcome) => outcome,
+                    Err(_) => self.break_off(Halt::OverAllowance),
+                }
             });
+            position += 1;
         }
         self.is_in_transaction = false;
         self.end_subscribing();
         Ok(())
+    }
+
+    /// The offset of an import must never move past a command that has failed.
+    #[cold]
+    fn take_all_back(&mut self, position: usize, error: &CommandError) -> Outcome {
+        let start = format!("IMPORTFAILED {position} ");
+        self.break_off(Halt::Failed(CommandError::joining(&[start.as_bytes(), error.text()])))
     }
 
     /// Admits all of a transaction before any of it runs.

@@ -29,6 +29,7 @@ impl Database {
             parts,
             summary,
             holds: self.holds.clone(),
+            is_following: self.is_following,
             measure: self.measure,
             ..Self::default()
         }
@@ -58,6 +59,7 @@ impl Keyspace {
                 libraries: self.metadata.libraries.clone(),
                 directory: Arc::default(),
                 users: self.metadata.users.clone(),
+                follower: self.metadata.follower.clone(),
                 reservations,
                 ..self.metadata
             },

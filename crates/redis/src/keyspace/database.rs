@@ -30,6 +30,8 @@ pub(crate) struct Database {
     pub(crate) written_bytes: usize,
     /// The reservations of its keys.
     pub(super) holds: Vec<Hold>,
+    /// Whether an import follows another server, which alone says when a key or a field has expired.
+    pub(super) is_following: bool,
     /// Whether tables are laid out as under version 1, which never writes to a clone.
     pub(crate) has_layout_1: bool,
     /// What queries see while changes are installed.
@@ -396,9 +398,15 @@ impl Database {
         self.write(key, Some(head), (body, &tail), head.deadline);
     }
 
+    /// A new deadline that is no later than this removes its key or field at once.
+    #[inline]
+    pub(crate) fn horizon(&self, now: Millis) -> Millis {
+        if self.is_following { Millis::MIN } else { now }
+    }
+
     /// A deadline that has come removes the key.
     pub(crate) fn set_deadline(&mut self, key: &[u8], deadline: Option<Millis>, now: Millis) {
-        if deadline.is_some_and(|deadline| deadline <= now) {
+        if deadline.is_some_and(|deadline| deadline <= self.horizon(now)) {
             self.remove(key, now);
             return;
         }
@@ -445,6 +453,17 @@ impl Database {
     /// How many keys there are, and how many have a deadline. Unswept ones count.
     pub(crate) fn sizes(&self) -> [usize; 2] {
         [self.summary.keys as usize, self.summary.deadlines.len()]
+    }
+
+    /// How many hashes have fields that expire.
+    pub(crate) fn expiring_hashes(&self) -> usize {
+        self.summary.field_deadlines.len()
+    }
+
+    /// Every key, in the order of their hashes.
+    pub(crate) fn live_entries(&self, now: Millis) -> impl Iterator<Item = (&[u8], Entry<'_>)> {
+        self.entries_within(0..=u64::MAX)
+            .filter(move |(key, it)| self.is_live(key, it.record.head, now))
     }
 
     pub(super) fn entries_within(

@@ -1,6 +1,6 @@
 //! The keyspace's state outside its tables, which is its snapshot: the version of the whole
 //! keyspace's format as one byte, then a [`Metadata`] and each database's summary in postcard, and then the
-//! reservations, the settings, the users, the directory, and the [`Additions`] to each summary.
+//! reservations, the settings, the users, the directory, the follower, and the [`Additions`] to each summary.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use super::deadlines::{Change, Deadlines};
 use super::lost_keys::LostKeys;
 use super::reservations::Reservations;
 use super::summary::Summary;
-use super::{DATABASES, Keyspace, Millis};
+use super::{DATABASES, Follower, Keyspace, Millis};
 use crate::directory::Directory;
 use crate::keyspace::registrations::Registrations;
 use crate::library::Library;
@@ -46,6 +46,9 @@ pub(crate) struct Metadata {
     /// Likewise.
     #[serde(skip)]
     pub(crate) directory: Arc<Directory>,
+    /// Likewise.
+    #[serde(skip)]
+    pub(crate) follower: Option<Arc<Follower>>,
     /// It is taken before any snapshot.
     #[serde(skip)]
     pub(crate) requested_quota: Option<u64>,
@@ -64,6 +67,7 @@ impl Default for Metadata {
             settings: Settings::default(),
             users: Arc::default(),
             directory: Arc::default(),
+            follower: None,
             requested_quota: None,
         }
     }
@@ -103,9 +107,9 @@ impl Keyspace {
     /// The state outside the tables. Equal states give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
         let summaries = self.databases.each_ref().map(|db| &db.summary);
-        let Metadata { reservations, settings, users, directory, .. } = &self.metadata;
+        let Metadata { reservations, settings, users, directory, follower, .. } = &self.metadata;
         let since_version_1 =
-            (reservations, settings, users, directory, summaries.map(Additions::of));
+            (reservations, settings, users, directory, follower, summaries.map(Additions::of));
         let state = (&self.metadata, summaries, since_version_1);
         postcard::to_extend(&state, vec![FORMAT]).expect("it is plain data")
     }
@@ -127,6 +131,7 @@ impl Keyspace {
                 self.metadata.settings,
                 self.metadata.users,
                 self.metadata.directory,
+                self.metadata.follower,
                 additions,
             ) = postcard::from_bytes(rest).map_err(io::Error::other)?;
             additions.into_iter().zip(&mut summaries).for_each(|(it, summary)| it.add_to(summary));

@@ -12,6 +12,7 @@ mod density;
 mod entry;
 mod eviction;
 mod fields;
+mod following;
 mod key_set;
 mod loss;
 mod lost_keys;
@@ -46,6 +47,7 @@ use self::database::Hold;
 pub(crate) use self::entry::Entry;
 pub use self::eviction::EvictionPolicy;
 pub(crate) use self::eviction::Ranking;
+pub(crate) use self::following::Follower;
 pub(crate) use self::key_set::{Breadth, KeySet};
 pub(crate) use self::metadata::{Libraries, Metadata};
 pub(crate) use self::notices::{Class, Classes, Notice};
@@ -55,7 +57,8 @@ pub(crate) use self::reservations::{
     Claim, ConnectionId, LAPSE_MILLIS, Phase, PiecesDigest, Reservation, ReservationId,
 };
 use self::savepoint::Savepoint;
-pub(crate) use self::stream::{Consumer, Delivery, Group, History, StreamId};
+pub use self::stream::StreamId;
+pub(crate) use self::stream::{Consumer, Delivery, Group, History};
 pub(crate) use self::sweep::DISCARDED_MEMBERS_MAX;
 pub(crate) use self::uses::{Measure, Use};
 pub(crate) use self::value::{PIECE_BYTES, Value};
@@ -253,6 +256,7 @@ impl Keyspace {
     /// Tells each database which of its keys are reserved. It must follow every grant and every end.
     pub(crate) fn follow_reservations(&mut self) {
         self.databases.iter_mut().for_each(|db| db.holds.clear());
+        self.leave_expiry_to_source();
         let all = self.metadata.reservations.all.iter();
         for reservation in all.filter(|it| it.holds_keys() && !it.claim.keys.is_empty()) {
             let hold =
@@ -318,7 +322,7 @@ impl Keyspace {
         Figures {
             sizes: self.sizes(),
             expiring_hashes: std::array::from_fn(|index| {
-                self.db(index as DbIndex).summary.field_deadlines.len()
+                self.db(index as DbIndex).expiring_hashes()
             }),
             expired: Expired {
                 keys: sum(|it| it.keys),

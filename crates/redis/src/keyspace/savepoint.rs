@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::metadata::Libraries;
 use super::registrations::{Registration, Scope};
 use super::summary::Summary;
-use super::{DATABASES, Keyspace, unless_damaged};
+use super::{DATABASES, Follower, Keyspace, unless_damaged};
 use crate::settings::Settings;
 use crate::users::Users;
 
@@ -16,6 +16,7 @@ struct Shared {
     script_bytes: u64,
     settings: Settings,
     users: Arc<Users>,
+    follower: Option<Arc<Follower>>,
     requested_quota: Option<u64>,
     events: usize,
 }
@@ -64,6 +65,7 @@ impl Keyspace {
             script_bytes: self.metadata.script_bytes,
             settings: self.metadata.settings,
             users: self.metadata.users.clone(),
+            follower: self.metadata.follower.clone(),
             requested_quota: self.metadata.requested_quota,
             events: self.events.len(),
         });
@@ -109,6 +111,7 @@ impl Keyspace {
         self.metadata.script_bytes = shared.script_bytes;
         self.metadata.settings = shared.settings;
         self.metadata.users = shared.users;
+        self.metadata.follower = shared.follower;
         self.metadata.requested_quota = shared.requested_quota;
         self.follow_settings();
         self.events.withdraw_messages_after(shared.events);

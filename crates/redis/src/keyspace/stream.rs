@@ -21,7 +21,7 @@ use crate::item;
 
 /// Milliseconds in the upper half, and a sequence number in the lower.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct StreamId(pub(crate) u128);
+pub struct StreamId(pub(crate) u128);
 
 impl StreamId {
     pub(crate) const MIN: Self = Self(0);

@@ -8,14 +8,16 @@
 //!
 //! An entry with the same fields as its node has only its values.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use super::packed::{Element, Elements, Listpack, Packing};
-use super::{BAD_FORMAT, Reader, Writer, tag};
+use super::values::Take;
+use super::{BAD_FORMAT, Part, Reader, Writer, tag};
 use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::item;
-use crate::keyspace::{Consumer, Delivery, Group, History, Millis, StreamId, View};
+use crate::keyspace::{Consumer, Group, Millis, StreamId, View};
 
 /// An entry's flags.
 const DELETED: i64 = 1;
@@ -25,29 +27,21 @@ const SAME_FIELDS: i64 = 2;
 const NODE_ENTRIES: usize = 100;
 const NODE_BYTES: usize = 4096;
 
-/// A stream that has been read. Its times are dates.
-pub(crate) struct StreamDump {
-    /// Each with its fields and values as an item.
-    pub(crate) entries: Vec<(StreamId, Vec<u8>)>,
-    pub(crate) history: History,
-    pub(crate) groups: Vec<GroupDump>,
+/// The entries that a stream has shown so far.
+#[derive(Default)]
+struct Entries {
+    count: i64,
+    last_id: Option<StreamId>,
 }
 
-/// A consumer group that has been read.
-pub(crate) struct GroupDump {
-    pub(crate) name: Vec<u8>,
-    pub(crate) group: Group,
-    pub(crate) consumers: Vec<(Vec<u8>, Consumer)>,
-    pub(crate) deliveries: Vec<(StreamId, Delivery)>,
+/// When a pending entry was last delivered, and how often.
+struct Deliveries {
+    last_at: Millis,
+    count: i64,
 }
 
 fn require(holds: bool) -> Outcome {
     holds.then_some(()).ok_or(BAD_FORMAT)
-}
-
-fn all_differ<'a>(mut names: impl Iterator<Item = &'a Vec<u8>>) -> bool {
-    let mut seen = BTreeSet::new();
-    names.all(|name| seen.insert(name))
 }
 
 impl Elements<'_> {
@@ -65,29 +59,34 @@ impl Reader<'_> {
         self.array().map(u128::from_be_bytes).map(StreamId)
     }
 
-    fn date(&mut self) -> Result<Millis, CommandError> {
-        self.array().map(Millis::from_le_bytes)
-    }
-
-    fn signed_count(&mut self) -> Result<i64, CommandError> {
-        i64::try_from(self.length()?).map_err(|_| BAD_FORMAT)
-    }
-
-    pub(super) fn stream(&mut self, tag: u8) -> Result<StreamDump, CommandError> {
-        let mut entries = Vec::new();
-        self.each(|reader| reader.node(&mut entries))?;
+    pub(super) fn stream(&mut self, tag: u8, take: Take<'_>) -> Outcome {
+        let mut entries = Entries::default();
+        self.each(|reader| reader.node(&mut entries, take))?;
         let (len, last_id) = (self.signed_count()?, self.id()?);
-        let mut history = History { last_id, entries_added: len, max_deleted_id: StreamId::MIN };
-        if tag != tag::STREAM_1 {
-            (_, history.max_deleted_id, history.entries_added) =
-                (self.id()?, self.id()?, self.signed_count()?);
-        }
-        let ids = entries.iter().map(|&(id, _)| id);
-        require(len == entries.len() as i64 && ids.clone().is_sorted_by(|a, b| a < b))?;
-        require(ids.clone().all(|id| id <= last_id) && history.entries_added >= len)?;
-        let groups = self.all(|reader| reader.group(tag))?;
-        require(all_differ(groups.iter().map(|it| &it.name)))?;
-        Ok(StreamDump { entries, history, groups })
+        let (_first_id, max_deleted_id, entries_added) = match tag {
+            tag::STREAM_1 => (StreamId::MIN, StreamId::MIN, len),
+            _ => (self.id()?, self.id()?, self.signed_count()?),
+        };
+        require(len == entries.count && entries.last_id <= Some(last_id) && entries_added >= len)?;
+        take(Part::History { last_id, entries_added, max_deleted_id })?;
+        self.each(|reader| reader.group(tag, take))?;
+        if tag >= tag::redis::STREAM_4 { self.producers(take) } else { Ok(()) }
+    }
+
+    /// Redis can remember the ids that producers have given their messages, between two settings and two counters.
+    fn producers(&mut self, take: Take<'_>) -> Outcome {
+        let mut has_ids = false;
+        self.skip_lengths(2)?;
+        self.each(|reader| {
+            reader.string()?;
+            reader.each(|reader| {
+                has_ids = true;
+                reader.string().and_then(|_| reader.id()).map(drop)
+            })
+        })?;
+        self.skip_lengths(2)?;
+        let lack = Part::Foreign("the copy lacks its producers' ids, since Hedgerow has no IDMP");
+        if has_ids { take(lack) } else { Ok(()) }
     }
 
     /// Takes `count` elements, and pays for them.
@@ -95,18 +94,18 @@ impl Reader<'_> {
         &mut self,
         elements: &mut Elements<'e>,
         count: i64,
-    ) -> Result<Vec<std::borrow::Cow<'e, [u8]>>, CommandError> {
+    ) -> Result<Vec<Cow<'e, [u8]>>, CommandError> {
         let take = |_| {
-            self.budget.pay_ahead(1, cost::ELEMENT)?;
+            self.pay(1, cost::ELEMENT)?;
             let text = elements.take()?.text();
             self.hold(0, size_of_val(&text) + text.len()).map(|()| text)
         };
         (0..count).map(take).collect()
     }
 
-    fn node(&mut self, entries: &mut Vec<(StreamId, Vec<u8>)>) -> Outcome {
+    fn node(&mut self, entries: &mut Entries, take: Take<'_>) -> Outcome {
         let first_id =
-            StreamId(u128::from_be_bytes((*self.string()?).try_into().map_err(|_| BAD_FORMAT)?));
+            StreamId(u128::from_be_bytes(self.string()?.try_into().map_err(|_| BAD_FORMAT)?));
         let listpack = self.string()?;
         let elements = &mut Elements::of(Packing::Listpack, &listpack)?;
         let [_live, _deleted, field_count] = [(); 3].map(|()| elements.take_number());
@@ -138,36 +137,62 @@ impl Reader<'_> {
             };
             elements.take_number()?;
             require(!words.is_empty())?;
-            entries.extend((flags & DELETED == 0).then(|| (id, item::encode(&words))));
+            if flags & DELETED == 0 {
+                require(entries.last_id.replace(id) < Some(id))?;
+                entries.count += 1;
+                take(Part::Entry { id, words: &words })?;
+            }
         }
         Ok(())
     }
 
-    fn group(&mut self, tag: u8) -> Result<GroupDump, CommandError> {
-        let (name, last_id) = (self.element()?, self.id()?);
+    fn group(&mut self, tag: u8, take: Take<'_>) -> Outcome {
+        let (group, last_id) = (&self.element()?, self.id()?);
         let entries_read =
             if tag == tag::STREAM_1 { None } else { i64::try_from(self.length()?).ok() };
+        take(Part::Group { name: group, last_id, entries_read })?;
+        // The pending entries come first, and then each consumer says which are its own.
         let mut pending = BTreeMap::new();
         self.each(|reader| {
-            reader.hold(2, 2 * name.len())?;
-            let (id, at, count) = (reader.raw_id()?, reader.date()?, reader.signed_count()?);
-            require(pending.insert(id, Delivery { consumer: Vec::new(), at, count }).is_none())
+            reader.hold(2, 2 * group.len())?;
+            let (id, last_at, count) = (reader.raw_id()?, reader.date()?, reader.signed_count()?);
+            require(pending.insert(id, Deliveries { last_at, count }).is_none())
         })?;
-        let mut deliveries = Vec::new();
-        let consumers = self.all(|reader| {
-            let (consumer, seen_at) = (reader.element()?, reader.date()?);
-            let active_at = if tag == tag::STREAM_3 { reader.date()? } else { seen_at };
-            reader.hold(0, name.len())?;
-            reader.each(|reader| {
-                reader.hold(0, 2 * consumer.len())?;
-                let (id, delivery) = pending.remove_entry(&reader.raw_id()?).ok_or(BAD_FORMAT)?;
-                deliveries.push((id, Delivery { consumer: consumer.clone(), ..delivery }));
-                Ok(())
+        self.each(|reader| {
+            let (name, seen_at) = (&reader.element()?, reader.date()?);
+            let active_at = if tag >= tag::STREAM_3 { reader.date()? } else { seen_at };
+            reader.hold(0, group.len())?;
+            take(Part::Consumer {
+                group,
+                name,
+                seen_at,
+                active_at: Some(active_at).filter(|&it| it >= 0),
             })?;
-            Ok((consumer, Consumer { seen_at, active_at: Some(active_at).filter(|&it| it >= 0) }))
+            reader.pending_of([group, name], &mut pending, take)
         })?;
-        require(pending.is_empty() && all_differ(consumers.iter().map(|(name, _)| name)))?;
-        Ok(GroupDump { name, group: Group { last_id, entries_read }, consumers, deliveries })
+        if tag >= tag::redis::STREAM_5 {
+            // XNACK leaves entries that belong to nobody. Redis shows them under the empty name.
+            if !pending.is_empty() {
+                take(Part::Consumer { group, name: b"", seen_at: 0, active_at: None })?;
+            }
+            self.pending_of([group, b""], &mut pending, take)?;
+        }
+        require(pending.is_empty())
+    }
+
+    /// Reads which of a group's `pending` entries are one consumer's, and takes them out.
+    fn pending_of(
+        &mut self,
+        [group, consumer]: [&[u8]; 2],
+        pending: &mut BTreeMap<StreamId, Deliveries>,
+        take: Take<'_>,
+    ) -> Outcome {
+        self.each(|reader| {
+            reader.hold(0, 2 * consumer.len())?;
+            let (id, Deliveries { last_at, count }) =
+                pending.remove_entry(&reader.raw_id()?).ok_or(BAD_FORMAT)?;
+            take(Part::Pending { group, consumer, id, delivered_at: last_at, count })
+        })
     }
 }
 
@@ -211,23 +236,29 @@ fn pack_node<'a>(
     node.finish()
 }
 
-impl Writer {
+/// Each node's first id and listpack.
+fn nodes(stream: &View<'_>) -> impl Iterator<Item = (StreamId, Vec<u8>)> {
+    let mut entries = stream.entries(0..usize::MAX).peekable();
+    std::iter::from_fn(move || {
+        let &(id, _) = entries.peek()?;
+        Some((id, pack_node(id, &mut entries)))
+    })
+}
+
+impl Writer<'_> {
     fn id(&mut self, id: StreamId) {
         self.length(id.millis());
         self.length(id.0 as u64);
     }
 
     pub(super) fn stream(&mut self, stream: &View<'_>) {
-        let (mut entries, mut nodes, mut count) =
-            (stream.entries(0..usize::MAX).peekable(), Self::new(0), 0);
-        let first_id = entries.peek().map_or(StreamId::MIN, |&(id, _)| id);
-        while let Some(&(id, _)) = entries.peek() {
-            nodes.string(&id.0.to_be_bytes());
-            nodes.string(&pack_node(id, &mut entries));
-            count += 1;
+        // The count comes first, and a stream may not fit in memory. So the nodes are made twice.
+        self.length(nodes(stream).count() as u64);
+        for (id, listpack) in nodes(stream) {
+            self.string(&id.0.to_be_bytes());
+            self.string(&listpack);
         }
-        self.length(count);
-        self.bytes.extend(nodes.bytes);
+        let first_id = stream.entries(0..1).next().map_or(StreamId::MIN, |(id, _)| id);
         let (history, groups) = (stream.history(), stream.groups());
         self.length(stream.entry_count() as u64);
         [history.last_id, first_id, history.max_deleted_id].into_iter().for_each(|id| self.id(id));
@@ -244,7 +275,7 @@ impl Writer {
         let (count, ids) = pending(None);
         self.length(count as u64);
         for (id, delivery) in ids.filter_map(|id| Some((id, stream.delivery(name, id)?))) {
-            self.bytes.extend(id.0.to_be_bytes());
+            self.raw(&id.0.to_be_bytes());
             self.date(Some(delivery.at));
             self.length(delivery.count as u64);
         }
@@ -256,7 +287,7 @@ impl Writer {
             self.date(active_at);
             let (count, ids) = pending(Some(consumer));
             self.length(count as u64);
-            ids.for_each(|id| self.bytes.extend(id.0.to_be_bytes()));
+            ids.for_each(|id| self.raw(&id.0.to_be_bytes()));
         }
     }
 }

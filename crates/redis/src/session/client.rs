@@ -7,6 +7,7 @@ use super::about::ServerInfo;
 use super::greeting::{Hello, Login, Verdict};
 use super::observer::Observer;
 use super::sentinel::Listed;
+use super::server_commands::Replication;
 use super::tracking::{Tracked, TrackingOptions};
 use super::{config, server_commands};
 use crate::VALKEY_VERSION;
@@ -37,6 +38,7 @@ pub(super) struct Client {
     pub(super) tracking: Option<Box<Tracked>>,
     pub(super) replies: Replies,
     pub(super) is_monitor: bool,
+    pub(super) replication: Replication,
     pub(super) listed: Listed,
     /// Whether its own CLIENT KILL has chosen it.
     pub(super) has_killed_itself: bool,
@@ -107,6 +109,7 @@ impl Client {
             tracking: None,
             replies: Replies::On,
             is_monitor: false,
+            replication: Replication::default(),
             listed: Listed::default(),
             has_killed_itself: false,
         }
@@ -280,6 +283,7 @@ impl Client {
                 self.set_monitor(true);
                 reply.ok();
             }
+            (SessionCommand::Replication, _) => self.replication.configure(args, reply)?,
             (Lolwut, _) => catalogue::lolwut(args, reply)?,
             (Info, _) => self.info(args, now, reply),
             (Memory, _) => self.memory(name, reply),

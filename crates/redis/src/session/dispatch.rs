@@ -222,7 +222,7 @@ impl State {
             }
             kind if self.queue.is_some()
                 && (matches!(kind, Some(Multi | Watch))
-                    || matches!(command.name, "client|reply" | "save")) =>
+                    || matches!(command.name, "client|reply" | "save" | "sync")) =>
             {
                 Err(format!("ERR Command '{}' not allowed inside a transaction", command.name)
                     .into())
@@ -259,7 +259,7 @@ impl State {
 
     fn dispatch(&mut self, command: &Command, item: &[u8], words: &[&[u8]]) -> Outcome {
         use SessionCommand::{
-            Config, Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Unwatch, Watch,
+            Config, Discard, Exec, Multi, Quit, Reset, Sentinel, Subscribe, Sync, Unwatch, Watch,
         };
         if self.upload.is_some() {
             self.send_upload(command, item);
@@ -324,6 +324,16 @@ impl State {
                 self.client.server.has_sentinel_clients.store(true, Relaxed);
                 self.pipeline.push_alone(self.client.caller(), &echo_of(b"+OK\r\n"), false);
                 self.hold = Some(Hold::Sentinel { item: item.to_vec(), needs_health: true });
+                None
+            }
+            (Some(Sync), None) if self.client.replication.is_replica => {
+                return Err(CommandError::new(
+                    "ERR Hedgerow has no replicas; use `valkey-cli --rdb` or `hedgerow export`",
+                ));
+            }
+            (Some(Sync), None) => {
+                self.pipeline.push_alone(self.client.caller(), item, false);
+                self.hold = Some(Hold::Sync);
                 None
             }
             (Some(Config), None)

@@ -43,6 +43,7 @@ use crate::events::UNREAD_BYTES_MAX;
 use crate::item;
 use crate::output::{HeldBytes, Output};
 use crate::program::{LOGGED_ITEM_BYTES_MAX, Progress};
+use crate::rdb::Dataset;
 use crate::registry::Address;
 use crate::registry::Usage;
 use crate::resp::Parser;
@@ -100,6 +101,7 @@ enum Hold {
     /// A transaction with session commands, or with watches that may be in doubt.
     Exec(Box<SentTransaction>),
     Upload,
+    Sync,
 }
 
 /// All of a session but its input.
@@ -113,6 +115,8 @@ struct State {
     /// The whole of the command that is being seen to, if that is too large for the log.
     upload: Option<Arc<Vec<u8>>>,
     listener: Option<Listener>,
+    /// What SYNC has asked for.
+    dataset: Option<Box<Dataset>>,
     /// Other connections see it as of the last [`show_usage`](Self::show_usage).
     usage: Usage,
     now: Duration,
@@ -135,6 +139,7 @@ impl Session {
             hold: None,
             upload: None,
             listener: None,
+            dataset: None,
             usage: Usage::default(),
             now: Duration::ZERO,
             has_time: false,
@@ -260,6 +265,13 @@ impl Session {
     /// Whether the connection must be closed once the requests in flight have been answered.
     pub fn is_closing(&self) -> bool {
         self.state.closing
+    }
+
+    /// What must be sent as an RDB file after all other output, before the connection is closed.
+    pub fn take_dataset(&mut self) -> Option<Dataset> {
+        let mut dataset = *self.state.dataset.take()?;
+        dataset.is_only_functions = self.state.client.replication.wants_only_functions;
+        Some(dataset)
     }
 
     /// Why the connection must be closed at once, if it must.
@@ -419,6 +431,11 @@ impl Session {
             (Some(Hold::Upload), _) => {
                 state.end_upload();
                 true
+            }
+            (Some(Hold::Sync), Some(_)) if !is_refusal => {
+                state.dataset = state.pipeline.outlet.take_dataset().map(Box::new);
+                state.closing = true;
+                false
             }
             // Without a quorum it gets the settings that this member last knew.
             (Some(Hold::Settings(item)), _) if !is_refusal => {

@@ -32,6 +32,38 @@ pub(super) fn persistence(
     Ok(())
 }
 
+/// What a connection has said with REPLCONF.
+#[derive(Debug, Default)]
+pub(super) struct Replication {
+    /// A server that wants to be a replica would get no stream, and ask for all the data again without end.
+    pub(super) is_replica: bool,
+    pub(super) wants_only_functions: bool,
+}
+
+impl Replication {
+    pub(super) fn configure(&mut self, args: &[&[u8]], reply: &mut Reply) -> Outcome {
+        let (options, []) = args.as_chunks() else { return Err(CommandError::SYNTAX) };
+        for &[name, value] in options {
+            match &name.to_ascii_lowercase()[..] {
+                b"listening-port" => self.is_replica = true,
+                b"rdb-filter-only" if value.eq_ignore_ascii_case(b"functions") => {
+                    self.wants_only_functions = true
+                }
+                b"capa" | b"ip-address" | b"rdb-only" | b"version" => {}
+                _ => {
+                    return Err(CommandError::quoting(
+                        "ERR Unrecognized REPLCONF option: ",
+                        name,
+                        "",
+                    ));
+                }
+            }
+        }
+        reply.ok();
+        Ok(())
+    }
+}
+
 /// ACL GENPASS.
 pub(super) fn make_password(server: &ServerInfo, args: &[&[u8]], reply: &mut Reply) -> Outcome {
     let bits = match args {

@@ -6,13 +6,11 @@ use std::sync::Arc;
 
 use hedgerow_consensus::LogPosition;
 use hedgerow_disk::{Directory, DiskError, Log};
-use hedgerow_machine::{StateMachine, StatePart, Version};
-use hedgerow_store::{
-    Changes, Checkpoint, Checkpointer, Export, Options, Patch, ShrinkProgress, Slack,
-};
+use hedgerow_machine::{StateMachine, Version};
+use hedgerow_store::{Changes, Checkpoint, Checkpointer, Options, Patch, ShrinkProgress, Slack};
 
 use crate::error::Fault;
-use crate::protocol::{Manifest, ManifestError, metadata_header, read_manifest};
+use crate::protocol::{Manifest, ManifestError, read_manifest};
 
 /// A state that is yet to be saved.
 pub(crate) struct Frozen {
@@ -185,12 +183,4 @@ pub(crate) fn restore(
         *table = checkpoint.table(name);
     }
     Ok(manifest)
-}
-
-/// Starts a snapshot of `checkpoint` that holds only one `part` of the machine's state.
-pub fn export_part(checkpoint: &Checkpoint, part: StatePart) -> Result<Export, Fault> {
-    let mut whole = checkpoint.note();
-    let mut metadata = metadata_header(&manifest_of(checkpoint, &mut whole, Version::LATEST)?);
-    metadata.extend((part.snapshot)(&mut whole).map_err(|cause| unrestorable(checkpoint, cause))?);
-    Ok(Export::of_part(checkpoint.clone(), part.has_table, metadata))
 }

@@ -11,7 +11,6 @@ mod slow;
 mod transfer;
 mod upkeep;
 
-pub use self::checkpoint::export_part;
 pub(crate) use self::checkpoint::{
     CheckpointDone, CheckpointTask, Frozen, Rewrite, RewriteOutcome, open_store, restore,
 };
@@ -21,7 +20,7 @@ pub(crate) use self::job::{Done, Task};
 pub(crate) use self::log::{LogDone, LogTask};
 pub(crate) use self::record_file::{AdmissionFile, FenceFile, LossFile, SkipFile};
 pub(crate) use self::rejoin::{has_peers, start_anew_if_admitted};
-pub use self::seed::Seed;
+pub use self::seed::{Offline, Seed};
 pub(crate) use self::slow::{BuiltReply, ReceiptWriter, Recipient, ReplyTask};
 pub(crate) use self::transfer::{Arrived, ChunkRead, ChunkToRead, ImportTask, TransferDone};
 pub(crate) use self::upkeep::{ScrubCursor, UpkeepDone, UpkeepTask};

@@ -1,14 +1,15 @@
 //! What the etcd server knows without asking the cluster, which the database's events keep up to date.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use hedgerow_database::{Event, Usage};
 use hedgerow_etcd::proto::Alarm;
-use hedgerow_etcd::{Hub, LocalAuth, Progress};
+use hedgerow_etcd::{Datasets, Hub, LocalAuth, Progress};
 use tokio::sync::{Notify, watch};
 
 use super::figures::CallCounters;
+use crate::exports::Exports;
 
 /// This member's state at a glance, which may be stale.
 #[derive(Clone, Default)]
@@ -38,6 +39,8 @@ pub struct LocalView {
     /// Notified when it may want a page of the past.
     pub(super) wants_past_page: Notify,
     pub(super) calls: CallCounters,
+    pub(crate) datasets: Arc<Datasets>,
+    pub(super) exports: Exports,
 }
 
 impl LocalView {

@@ -44,7 +44,7 @@ impl Server {
         // Hashing is slow, so it is only for those who may.
         self.revision(Op::MayAdminister, caller, &()).await?;
         let hash = if !password.is_empty() {
-            self.passwords.hash(password.into()).await
+            self.passwords.hash_as_etcd(password.into()).await
         } else if !hashed_password.is_empty() {
             decode_bcrypt_hash(&hashed_password)
                 .inspect_err(|error| tracing::warn!(user = name, "refused a password: {error}"))?

@@ -1,29 +1,24 @@
 //! The calls of operators about one member: its status, alarms, space, hashes and snapshots.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use hedgerow::drop_in;
 use hedgerow_etcd::proto::alarm_request::Action;
 use hedgerow_etcd::proto::{
-    Alarm, AlarmRequest, AlarmResponse, Done, DowngradeInfo, HashResponse, RangeRequest,
+    Accounts, Alarm, AlarmRequest, AlarmResponse, Done, DowngradeInfo, HashResponse, RangeRequest,
     RangeResponse, RevisionRequest, SnapshotResponse, StatusResponse, alarm,
 };
 use hedgerow_etcd::{Code, Error, Op, header};
+use hedgerow_net::is_bcrypt_hash;
 use prost::Message;
-use sha2::{Digest, Sha256};
+use tokio::time::timeout;
 
 use super::caller::Caller;
 use super::members::leader_of;
 use super::responses::Replies;
 use super::{Server, TERM, VERSION};
+use crate::exports::STALL_MAX;
 
 const HASHED_KEYS_PER_PAGE: i64 = 256;
-
-const BLOB_BYTES: usize = 256 << 10;
-
-/// `etcdctl` takes a snapshot only as whole sectors and then their SHA-256.
-const SECTOR_BYTES: usize = 512;
 
 impl Server {
     pub(super) async fn status(&self, caller: &Caller) -> Result<StatusResponse, Error> {
@@ -115,39 +110,45 @@ impl Server {
         Ok(HashResponse { header: header(latest), hash, compact_revision, hash_revision: revision })
     }
 
-    /// A backup of the etcd keyspace alone, for `hedgerow restore`.
+    /// The etcd keyspace alone, in etcd's own format.
     pub(super) async fn snapshot(&self, caller: &Caller, replies: &Replies) -> Result<(), Error> {
-        let mut recheck = self.recheck();
-        let header = header(self.revision(Op::MayCopy, caller, &()).await?);
+        let (mut recheck, claim) = (self.recheck(), self.view.datasets.claim(rand::random()));
+        let header = header(self.revision(Op::Copy, caller, &claim.ticket).await?);
+        let dataset = claim.take().ok_or(Error::STOPPED)?;
+        let turn =
+            self.view.exports.take_turn().map_err(|why| Error::new(Code::UNAVAILABLE, why))?;
         if self.view.gauges.borrow().is_redis_in_use {
             tracing::warn!(
                 "an etcd snapshot leaves out Redis's keys and users; `hedgerow backup` saves all"
             );
         }
-        let mut send = async |blob: &[u8], remaining_bytes| {
-            recheck.run(async { self.command(Op::MayCopy, caller, &[]).await.map(drop) }).await?;
-            let response =
-                SnapshotResponse { header, remaining_bytes, blob: Bytes::copy_from_slice(blob) };
-            // A backup keeps the store from reusing space.
-            let sent = tokio::time::timeout(
-                Duration::from_secs(60),
-                replies.send(response.encode_to_vec()),
-            )
-            .await;
-            sent.unwrap_or(Err(Error::TIMED_OUT))
-        };
-        let (mut backup, mut digest, mut length) =
-            (self.node.backup_of(hedgerow_database::ETCD_PART), Sha256::new(), 0);
-        while let Some(part) =
-            backup.next().await.map_err(|it| Error::new(Code::UNAVAILABLE, it))?
-        {
-            digest.update(&part);
-            length += part.len();
-            for blob in part.chunks(BLOB_BYTES) {
-                send(blob, SECTOR_BYTES as u64).await?;
-            }
+        for user in passwords_unfit_for_etcd(dataset.accounts()) {
+            tracing::warn!(
+                user,
+                "etcd could not check this password in a snapshot, though Hedgerow can; set it again"
+            );
         }
-        let padding = vec![0; length.next_multiple_of(SECTOR_BYTES) - length];
-        send(&[&padding[..], &digest.chain_update(&padding).finalize()].concat(), 0).await
+        let mut parts = turn.start(move |output| dataset.write(output));
+        let mut next =
+            async || parts.recv().await.transpose().map_err(|it| Error::new(Code::UNAVAILABLE, it));
+        let mut ahead = next().await?;
+        while let Some(blob) = ahead {
+            ahead = next().await?;
+            recheck.run(async { self.command(Op::MayCopy, caller, &[]).await.map(drop) }).await?;
+            // Clients ask only whether this is zero.
+            let remaining_bytes = ahead.as_ref().map_or(0, |it| it.len() as u64);
+            let response = SnapshotResponse { header, remaining_bytes, blob };
+            timeout(STALL_MAX, replies.send(response.encode_to_vec()))
+                .await
+                .unwrap_or(Err(Error::TIMED_OUT))?;
+        }
+        Ok(())
     }
+}
+
+/// The users whose hashes are not bcrypt's: those from version 1, and those of very long passwords.
+pub fn passwords_unfit_for_etcd(accounts: &Accounts) -> impl Iterator<Item = &str> {
+    let unfit =
+        accounts.users.iter().filter(|it| !it.password.is_empty() && !is_bcrypt_hash(&it.password));
+    unfit.map(|user| &user.name[..])
 }

@@ -175,6 +175,7 @@ pub(super) static METHODS: &[Method] = methods! {
     }
     "hedgerow.Import" {
         Import: ImportRequest -> Done = Command(Op::Import);
+        Follow: FollowRequest -> FollowResponse = Command(Op::Follow);
     }
 };
 

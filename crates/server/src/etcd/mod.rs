@@ -42,6 +42,7 @@ pub use self::compaction::Retention;
 pub use self::figures::{CallFigures, Figures, Sizes};
 use self::health::Standing;
 pub use self::local_view::LocalView;
+pub use self::maintenance::passwords_unfit_for_etcd;
 pub use self::members::PeerUrls;
 pub use self::port::{Listener, MetricsPage, Port, Terms};
 

@@ -4,6 +4,7 @@ mod buffers;
 mod login;
 mod ports;
 mod sentinel;
+mod sync;
 mod system;
 
 use std::collections::VecDeque;
@@ -30,6 +31,7 @@ pub use self::ports::{Ports, UnixSocket};
 pub use self::sentinel::{OwnAddress, announce};
 pub use self::system::ThisMachine;
 use crate::bell::Bell;
+use crate::exports::Exports;
 use crate::memory::until_cut_off;
 
 /// How long to discard a refused client's bytes. Closing on them would reset the connection, and
@@ -65,6 +67,7 @@ struct Server {
     registry: Arc<ConnectionRegistry>,
     tls: Option<ClientTls>,
     authenticator: Authenticator,
+    exports: Exports,
     is_closing: watch::Sender<bool>,
 }
 
@@ -85,6 +88,7 @@ pub async fn serve(
         registry: info.registry.clone(),
         tls: ports.tls.take(),
         authenticator,
+        exports: Exports::default(),
         is_closing: watch::Sender::new(false),
     });
     let (info, mut connections) =
@@ -342,6 +346,9 @@ impl Server {
                 Some(()) = async { sleep_until(cancel_at?).await; Some(()) } => return Ok(()),
                 else => break,
             }
+        }
+        if let Some(dataset) = session.take_dataset() {
+            Box::pin(sync::send(dataset, &self.exports, &mut writer)).await?;
         }
         drop((session, buffers));
         writer.shutdown().await?;

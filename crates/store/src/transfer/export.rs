@@ -10,9 +10,6 @@ use crate::{Checkpoint, DamageWatch, Error, Span};
 /// Comparing a bucket counts as this many bytes of a chunk, so that a chunk's work is bounded too.
 const BYTES_PER_BUCKET: usize = 32;
 
-/// A metadata that is not the checkpoint's own is sent in blocks of this size.
-const METADATA_BLOCK_BYTES: usize = 64 << 10;
-
 /// The window of a comparison is sized to hold about this many keys or bytes for each byte of a chunk. That bounds
 /// a chunk's work, and the comparison's memory.
 const CHUNK_BYTES_PER_WINDOW_KEY: u64 = 16;
@@ -72,9 +69,6 @@ pub struct Export {
     target: Checkpoint,
     stage: Stage,
     encoder: Encoder,
-    has_table: fn(&str) -> bool,
-    /// If it is set, it takes the place of the checkpoint's.
-    metadata: Option<Vec<u8>>,
     /// What the fingerprints are salted with, if the receiver answers.
     salt: Option<u64>,
 }
@@ -84,25 +78,12 @@ impl Export {
     pub fn new(checkpoint: Checkpoint) -> Self {
         let encoder = Encoder { unsent: FORMAT.stamp().into(), ..Encoder::default() };
         let stage = Stage::Table(0, None);
-        Self {
-            base: None,
-            target: checkpoint,
-            stage,
-            encoder,
-            has_table: |_| true,
-            metadata: None,
-            salt: None,
-        }
+        Self { base: None, target: checkpoint, stage, encoder, salt: None }
     }
 
     /// Starts with what `checkpoint` has and the receiver lacks. Each try should have another `salt`.
     pub fn of_difference(checkpoint: Checkpoint, salt: u64) -> Self {
         Self { salt: Some(salt), ..Self::new(checkpoint) }
-    }
-
-    /// Copies only the tables whose names `has_table` accepts, and gives the copy another `metadata`.
-    pub fn of_part(checkpoint: Checkpoint, has_table: fn(&str) -> bool, metadata: Vec<u8>) -> Self {
-        Self { has_table, metadata: Some(metadata), ..Self::new(checkpoint) }
     }
 
     /// The checkpoint that the present round leads to.
@@ -152,7 +133,7 @@ impl Export {
         bytes_max: usize,
     ) -> Result<Stage, Error> {
         while let Stage::Table(index, None) = stage
-            && (self.is_left_out(index) || self.stays_empty(index))
+            && self.stays_empty(index)
         {
             stage = Stage::Table(index + 1, None);
         }
@@ -190,10 +171,7 @@ impl Export {
                 }
             }
             Stage::Metadata(index) => {
-                let block = match &self.metadata {
-                    Some(metadata) => metadata.chunks(METADATA_BLOCK_BYTES).nth(index),
-                    None => self.target.image.metadata_block(index)?,
-                };
+                let block = self.target.image.metadata_block(index)?;
                 let end = Item::End(self.encoder.checksum.value());
                 self.encoder.push(&block.map_or(end, |block| Item::Metadata(Bytes(block))));
                 if block.is_some() { Stage::Metadata(index + 1) } else { Stage::Done }
@@ -265,10 +243,6 @@ impl Export {
             self.encoder.push(&Item::Change(Bytes(record.key), Some(Bytes(record.value))));
             ControlFlow::Continue(())
         });
-    }
-
-    fn is_left_out(&self, index: usize) -> bool {
-        self.target.tables().nth(index).is_some_and(|(name, _)| !(self.has_table)(name))
     }
 
     /// Only a round that is quicker than the next checkpoint can be the last.

@@ -33,7 +33,7 @@ fn id_with(word: &[u8], missing_sequence: u64) -> Result<StreamId, CommandError>
     millis.ok().zip(sequence.ok()).map(|it| StreamId::new(it.0, it.1)).ok_or(BAD_ID)
 }
 
-fn id(word: &[u8]) -> Result<StreamId, CommandError> {
+pub(super) fn id(word: &[u8]) -> Result<StreamId, CommandError> {
     id_with(word, 0)
 }
 

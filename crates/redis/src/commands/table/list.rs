@@ -4,16 +4,16 @@ use hedgerow_machine::Version;
 
 use super::SessionCommand::{
     self, Acl, Auth, Client, Cluster, CommandLog, Config, Discard, Echo, Exec, Hello, Help, Info,
-    Latency, Lolwut, Memory, Monitor, Multi, Persistence, Ping, Quit, Reset, Role, Select,
-    Sentinel, Subscribe, Unwatch, Wait, Watch,
+    Latency, Lolwut, Memory, Monitor, Multi, Persistence, Ping, Quit, Replication, Reset, Role,
+    Select, Sentinel, Subscribe, Sync, Unwatch, Wait, Watch,
 };
 use super::{Command, Effect, Handler, Keys, ReadFn, ScriptFn, WriteFn};
 use crate::commands::geo::search::{search, search_and_store};
 use crate::commands::sorted::{self, algebra, ranges};
 use crate::commands::streams::{self, claims, groups, info, reading};
 use crate::commands::{
-    bitfield, bits, channels, dumps, expiry, field_expiry, geo, hashes, hyperloglogs, keys, lcs,
-    libraries, lists, objects, scan, scripts, sets, settings, sort, strings, users,
+    bitfield, bits, channels, dumps, expiry, field_expiry, geo, hashes, hyperloglogs, importing,
+    keys, lcs, libraries, lists, objects, scan, scripts, sets, settings, sort, strings, users,
 };
 use crate::keyspace::{Database, Keyspace};
 
@@ -599,6 +599,19 @@ const SERVER: &[Command] = &[
             session("config|help", 2, Help),
         ],
     ),
+    since_2(family(
+        "import",
+        -2,
+        &[
+            write_all("import|begin", 4, Keys::Whole, Effect::Tidy, importing::begin),
+            write("import|consumer", -7, SECOND, importing::consumer),
+            write_all("import|end", -2, Keys::Whole, Effect::Tidy, importing::end),
+            write_all("import|note", -4, Keys::Whole, Effect::Tidy, importing::note),
+            read_all("import|notes", 2, Keys::Whole, importing::notes),
+            write_all("import|resume", 4, Keys::Whole, Effect::Tidy, importing::resume),
+            session("import|help", 2, Help),
+        ],
+    )),
     session("info", -1, Info),
     since_2(session("lastsave", 1, Persistence)),
     since_2(family(
@@ -616,6 +629,7 @@ const SERVER: &[Command] = &[
     )),
     since_2(session("lolwut", -1, Lolwut)),
     since_2(session("monitor", 1, Monitor)),
+    since_2(session("replconf", -1, Replication)),
     session("role", 1, Role),
     since_2(session("save", 1, Persistence)),
     family(
@@ -654,6 +668,7 @@ const SERVER: &[Command] = &[
             session("slowlog|help", 2, Help),
         ],
     )),
+    since_2(Command { keys: Keys::Whole, ..session("sync", 1, Sync) }),
     session("wait", 3, Wait),
     session("waitaof", 4, Wait),
 ];
