@@ -29,27 +29,31 @@ BATCH = 250
 SECONDS_BETWEEN_KILLS = 4
 
 
-def spawn(cluster: Cluster, name: str, command: list[str], user: str | None = None) -> None:
+def spawn(
+    cluster: Cluster, name: str, command: list[str], user: str | None = None
+) -> subprocess.Popen[bytes]:
     with open(f"{cluster.dir}/{name}.log", "w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, user=user, cwd=cluster.dir)
     cluster.enter_context(process)
     cluster.callback(process.terminate if name.startswith("pg") else process.kill)
+    return process
 
 
 def kubectl(*words: str, given: str = "") -> subprocess.CompletedProcess[str]:
     return subprocess.run([*KUBECTL, *words], input=given, capture_output=True, text=True)
 
 
-def start_api_server(cluster: Cluster) -> None:
+def start_api_server(cluster: Cluster, hosts: list[str]) -> subprocess.Popen[bytes]:
     run("openssl", "genrsa", "-out", f"{cluster.dir}/accounts.key", 2048)
     Path(cluster.dir, "tokens.csv").write_text("secret,admin,1,system:masters\n")
-    flags = f"""--etcd-servers={",".join(f"http://{host}" for host in HOSTS)} --watch-cache=false
+    flags = f"""--etcd-servers={",".join(f"http://{host}" for host in hosts)} --watch-cache=false
         --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={API_PORT}
         --endpoint-reconciler-type=none --cert-dir=certificates --token-auth-file=tokens.csv
         --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key
         --service-account-issuer=https://localhost --service-cluster-ip-range=10.0.0.0/24"""
-    spawn(cluster, "api", ["kube-apiserver", *flags.split()])
+    server = spawn(cluster, "api", ["kube-apiserver", *flags.split()])
     wait_until("the API server is ready", lambda: kubectl("get", "ns", "default").returncode == 0)
+    return server
 
 
 def start_patroni(cluster: Cluster) -> None:
@@ -153,7 +157,7 @@ def main() -> None:
         is_over = threading.Event()
         try:
             start_patroni(cluster)
-            start_api_server(cluster)
+            start_api_server(cluster, HOSTS)
             before, kills = roles(), pool.submit(kill_in_turn, cluster, is_over)
             use_api_server(cluster, count)
             expect(roles(), before, "Patroni's members")

@@ -23,7 +23,8 @@ from importing.from_redis import LIBRARY, SOURCE, compiled, do, expect_same, fil
 from importing.servers import GENERATIONS, Etcd, Redis, etcd_writes, redis_writes
 
 FIELDS = "HSET few a 1 b 2; HPEXPIREAT few 44444444444444 FIELDS 1 a"
-FIELDS += "; HPEXPIREAT large-hash 66666666666666 FIELDS 2 1 2; HPEXPIREAT large-hash 55555555555555 FIELDS 1 3"
+FIELDS += "; HPEXPIREAT large-hash 66666666666666 FIELDS 2 1 2"
+FIELDS += "; HPEXPIREAT large-hash 55555555555555 FIELDS 1 3"
 FIELD_DATES = [("few", 2, "a", "b"), ("large-hash", 4, 1, 2, 3, 4)]
 
 
@@ -74,7 +75,9 @@ def check_generations(importer: Importer, _: Cluster, target: redis.Redis) -> No
                 # Its commands for a stream leave out the pending entries that have been deleted.
                 source.client.delete("holed", "trimmed", "drained", "large-stream")
             source.client.bgrewriteaof()
-            wait_until("it is rewritten", lambda: source.client.info()["aof_rewrite_in_progress"] == 0)  # noqa: B023
+            wait_until(
+                "it is rewritten", lambda: source.client.info()["aof_rewrite_in_progress"] == 0
+            )  # noqa: B023
             with Writer(redis_writes(seed)) as writer:
                 writer.wait_for(60)
             wait_until("they have expired", lambda: "brief" not in str(names(SOURCE_PORT)))
@@ -88,7 +91,10 @@ def check_generations(importer: Importer, _: Cluster, target: redis.Redis) -> No
 
 
 def check_bad_files(importer: Importer, cluster: Cluster, target: redis.Redis) -> None:
-    with compiled("module.c") as module, Redis("--loadmodule", module, "--databases", "20") as source:
+    with (
+        compiled("module.c") as module,
+        Redis("--loadmodule", module, "--databases", "20") as source,
+    ):
         fill(source.client, 100)
         do(source.client, "THING.MAKE thing")
         source.client.rpush("huge", b"x" * (17 << 20))
@@ -103,21 +109,41 @@ def check_bad_files(importer: Importer, cluster: Cluster, target: redis.Redis) -
             (whole.replace(b"hello", b"jello"), f"at byte {len(whole) - 8}, its checksum"),
             (b"VALKEY081" + whole[9:], "version 81"),
             (b"REDIS0015" + whole[9:], "version 15"),
-            (whole + b"*1\r\n$5\r\nMULTI\r\n", f"at byte {len(whole)}, it is cut short amid a transaction"),
+            (
+                whole + b"*1\r\n$5\r\nMULTI\r\n",
+                f"at byte {len(whole)}, it is cut short amid a transaction",
+            ),
             (b"*1\r\n$4\r\nPING\r\n*2\r\n$3\r\nDE", "at byte 14, it is cut short"),
+            (b"*1\r\n$7\r\nDISCARD\r\n", "writes no data"),
             (b"", "is no RDB file"),
         ]:
             bad.write_bytes(data)
             importer.fail(str(bad), "--replace", cause=cause)
             expect(names(PORTS[1]), {"mine"})
-        importer.run(f"{source.dir}/dump.rdb", "--replace", missing=('"thing" in database 0: Hedgerow has no type thingtype', '"huge"', "database 17"))
+        importer.run(
+            f"{source.dir}/dump.rdb",
+            "--replace",
+            missing=(
+                '"thing" in database 0: Hedgerow has no type thingtype',
+                '"huge"',
+                "database 17",
+            ),
+        )
         expect(names(PORTS[1]), names(SOURCE_PORT) - {"thing", "huge"})
     with Redis(program=GENERATIONS["Redis 8.8"]) as source:
-        do(source.client, "ARSET array 5 hello; ARSET array 9 1.5; ARINSERT array 7; VADD vectors VALUES 2 1 2 a")
+        do(
+            source.client,
+            "ARSET array 5 hello; ARSET array 9 1.5; ARINSERT array 7; VADD vectors VALUES 2 1 2 a",
+        )
         do(source.client, "XADD s 1-1 a b; XGROUP CREATE s g 0; XREADGROUP GROUP g c STREAMS s >")
         do(source.client, "XNACK s g FAIL IDS 1 1-1; XADD once IDMP producer id * a b; SAVE")
-        importer.run(f"{source.dir}/dump.rdb", "--replace", missing=('"array"', '"vectors"', "IDMP"))
-        expect((names(PORTS[1]), target.xautoclaim("s", "g", "new", 0, justid=True)), ({"s", "once"}, [b"1-1"]))
+        importer.run(
+            f"{source.dir}/dump.rdb", "--replace", missing=('"array"', '"vectors"', "IDMP")
+        )
+        expect(
+            (names(PORTS[1]), target.xautoclaim("s", "g", "new", 0, justid=True)),
+            ({"s", "once"}, [b"1-1"]),
+        )
 
 
 def check_exports(importer: Importer, cluster: Cluster, target: redis.Redis) -> None:
@@ -168,7 +194,7 @@ def check_etcd(importer: Importer, cluster: Cluster) -> None:
             with Writer(etcd_writes(seed)) as writer:
                 writer.wait_for(60)
             original = Server(SOURCE_PORT)
-            # Enough for a tree of three levels, and a change whose number ends as a deletion's key does.
+            # They make a tree of three levels, and one's number ends as a deletion's key does.
             from_etcd.put(original, [f"wide{number}" for number in range(640)], value="v" * 3000)
             from_etcd.put(original, ["long"], value="v" * 1_000_000)
             state = from_etcd.state(original)
@@ -180,7 +206,8 @@ def check_etcd(importer: Importer, cluster: Cluster) -> None:
             from_etcd.put(original, ["late"])
             state = from_etcd.state(original)
             source.kill()
-            importer.run(f"{source.dir}/data", "--replace", missing=("only in etcd's log",))
+            for path in ("data", "data/member/snap/db"):
+                importer.run(f"{source.dir}/{path}", "--replace", missing=("only in etcd's log",))
             source.start()
             if program == "etcd":
                 source.wait_for("updated storage version")
@@ -202,8 +229,15 @@ def check_etcd(importer: Importer, cluster: Cluster) -> None:
         expect(from_etcd.state(copy), state)
 
     with Etcd() as source:
-        for words in ("user add root:pw", "user add ann:hers", "role add reader", "user grant-role ann reader",
-                      "role grant-permission reader read wide --prefix", "user grant-role root root", "auth enable"):
+        for words in (
+            "user add root:pw",
+            "user add ann:hers",
+            "role add reader",
+            "user grant-role ann reader",
+            "role grant-permission reader read wide --prefix",
+            "user grant-role root root",
+            "auth enable",
+        ):
             etcdctl(SOURCE_PORT, words)
         etcdctl(SOURCE_PORT, f"--user=root:pw snapshot save {cluster.dir}/users.db")
     importer.run(f"{cluster.dir}/users.db", "--replace")
@@ -228,8 +262,10 @@ def check_etcd_exports(importer: Importer, cluster: Cluster) -> None:
             servers = [Server(port) for port in (SOURCE_PORT, ETCD_PORTS[1])]
             for server in servers:
                 server.token = server.call("auth/authenticate", from_etcd.ROOT)["token"]
-            expect(*map(from_etcd.state, servers))
-            expect(*(it.call("kv/range", {"key": text("a")})["header"]["revision"] for it in servers))
+            expect(from_etcd.state(servers[0]), from_etcd.state(servers[1]))
+            expect(
+                *(it.call("kv/range", {"key": text("a")})["header"]["revision"] for it in servers)
+            )
             importer.verify(f"etcd://root:pw@127.0.0.1:{SOURCE_PORT}")
             for login in ("ann:hers", "bob:his"):
                 expect(etcdctl(SOURCE_PORT, f"--user={login} get wide5 --keys-only"), "wide5")

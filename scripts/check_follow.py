@@ -6,6 +6,8 @@ Needs what `check_files.py` does.
 """
 
 import contextlib
+import os
+import shutil
 import signal
 import sys
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ import redis
 from differential.etcd import Server, text
 from harness import ETCD_PORTS, PORTS, Cluster, expect, run, succeeds, wait_until
 from importing import from_etcd
-from importing.common import SOURCE_PORT, Background, Follower, Importer, Writer
+from importing.common import SOURCE_PORT, Background, Follower, Importer, Writer, relaying
 from importing.from_redis import LIBRARY, SOURCE, compiled, do, expect_same, fill, names
 from importing.servers import GENERATIONS, Etcd, Redis, etcd_writes, redis_writes
 
@@ -80,7 +82,10 @@ def check_valkey(importer: Importer, cluster: Cluster, target: redis.Redis) -> N
         expect_same(*range(16), is_replica=True)
         importer.verify(SOURCE)
 
-        do(target, "LSET large-list 7 x; PERSIST sorted; DEL hash; SET extra 1; XACK stream group 1-1")
+        do(
+            target,
+            "LSET large-list 7 x; PERSIST sorted; DEL hash; SET extra 1; XACK stream group 1-1",
+        )
         target.function_delete("first")
         changed = ('"large-list"', '"sorted"', '"hash"', '"extra"', '"stream"', 'library "first"')
         importer.verify(SOURCE, *changed)
@@ -127,7 +132,10 @@ def check_what_cannot_be_followed(importer: Importer, _: Cluster, target: redis.
         importer.fail(SOURCE, "--follow", cause="give --replace")
         importer.fail(SOURCE, "--follow", "--replace", cause="without --follow")
         expect((is_closed(target), names(PORTS[1])), (False, {"mine"}))
-    with compiled("module.c") as module, Redis("--loadmodule", module, "--databases", "20") as source:
+    with (
+        compiled("module.c") as module,
+        Redis("--loadmodule", module, "--databases", "20") as source,
+    ):
         do(source.client, "THING.MAKE early")
         with importer.follow(SOURCE, "--replace") as follower:
             follower.wait_until_in_step()
@@ -150,19 +158,27 @@ def check_what_cannot_be_followed(importer: Importer, _: Cluster, target: redis.
             follower.wait_until_in_step()
             source.kill()
             follower.wait_for("Trying again")
-            follower.process.send_signal(signal.SIGINT)
+            follower.stop()
             follower.wait_for("--end")
         expect(is_closed(target), True)
-        expect("up to offset" in run(importer.hedgerow, "import", "--end", "--into", importer.into), True)
+        expect(
+            "up to offset" in run(importer.hedgerow, "import", "--end", "--into", importer.into),
+            True,
+        )
         expect((is_closed(target), target.get("a")), (False, b"abc"))
 
 
 def check_sentinel(importer: Importer, _: Cluster, target: redis.Redis) -> None:
     second_port, sentinel_port, port = SOURCE_PORT + 1, SOURCE_PORT + 2, [SOURCE_PORT]
-    with Redis() as first, Redis(*REPLICA_OF_SOURCE, port=second_port) as second, contextlib.ExitStack() as stack:
+    with (
+        Redis() as first,
+        Redis(*REPLICA_OF_SOURCE, port=second_port) as second,
+        contextlib.ExitStack() as stack,
+    ):
         wait_until("the replica is in step", lambda: "master_link_status:up" in info(second_port))
         settings = Path(first.dir, "sentinel.conf")
-        watch = f"sentinel monitor main 127.0.0.1 {SOURCE_PORT} 1\nsentinel down-after-milliseconds main 500"
+        watch = f"sentinel monitor main 127.0.0.1 {SOURCE_PORT} 1\n"
+        watch += "sentinel down-after-milliseconds main 500"
         settings.write_text(f"bind 127.0.0.1\nport {sentinel_port}\n{watch}\n")
         sentinel = stack.enter_context(Background(["valkey-server", str(settings), "--sentinel"]))
         sentinel.wait_for("+slave")
@@ -189,7 +205,13 @@ def info(port: int, section: str = "replication") -> str:
 def valkey_cluster(ports: list[int]) -> Iterator[list[Redis]]:
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(Redis("--cluster-enabled", "yes", port=it)) for it in ports]
-        run("valkey-cli", "--cluster", "create", *(f"127.0.0.1:{it}" for it in ports), "--cluster-yes")
+        run(
+            "valkey-cli",
+            "--cluster",
+            "create",
+            *(f"127.0.0.1:{it}" for it in ports),
+            "--cluster-yes",
+        )
         states = [partial(run, "valkey-cli", "-p", port, "CLUSTER", "INFO") for port in ports]
         wait_until("the Cluster is up", lambda: all("cluster_state:ok" in it() for it in states))
         yield servers
@@ -200,23 +222,34 @@ def check_cluster(importer: Importer, _: Cluster, target: redis.Redis) -> None:
     with valkey_cluster(ports) as servers, importer.follow(SOURCE) as follower:
         client, counts = redis.RedisCluster("127.0.0.1", SOURCE_PORT), iter(range(10**9))
         follower.wait_until_in_step()
-        with Writer(lambda: succeeds(lambda: client.rpush(f"list{next(counts) % 500}", "x"))) as writer:
+        with Writer(
+            lambda: succeeds(lambda: client.rpush(f"list{next(counts) % 500}", "x"))
+        ) as writer:
             writer.wait_for(2000)
             follower.kill()
             follower.start()
             follower.wait_until_in_step()
             expect("Copying all keys" in follower.output(), False)
             ids = [run("valkey-cli", "-p", port, "CLUSTER", "MYID") for port in ports]
-            move = f"--cluster-from {ids[2]} --cluster-to {ids[0]} --cluster-slots 300 --cluster-yes"
+            move = (
+                f"--cluster-from {ids[2]} --cluster-to {ids[0]} --cluster-slots 300 --cluster-yes"
+            )
             run("valkey-cli", "--cluster", "reshard", f"127.0.0.1:{ports[0]}", *move.split())
             writer.wait_for(1000)
         servers[1].client.flushall()
         for server in servers:
             server.client.function_load(LIBRARY.format("shared", 1))
-        wait_until("the copy is equal", lambda: importer.attempt(SOURCE, "--verify").returncode == 0)
-        wait_until("it is in step", lambda: follower.output().rfind("In step") > follower.output().rfind("Trying again"))
+        wait_until(
+            "the copy is equal", lambda: importer.attempt(SOURCE, "--verify").returncode == 0
+        )
+        wait_until(
+            "it is in step",
+            lambda: follower.output().rfind("In step") > follower.output().rfind("Trying again"),
+        )
         follower.cut_over()
-        lengths = {key: server.client.llen(key) for server in servers for key in server.client.scan_iter()}
+        lengths = {
+            key: server.client.llen(key) for server in servers for key in server.client.scan_iter()
+        }
         expect({key: target.llen(key) for key in target.scan_iter()}, lengths)
 
 
@@ -227,7 +260,9 @@ def check_etcd(importer: Importer, cluster: Cluster) -> None:
             writer.wait_for(ROUNDS // 3)
             follower = stack.enter_context(importer.follow(url))
             kill_each(follower, cluster, writer)
-            expect("writes are refused" in copy().call("kv/put", {"key": text("x")})["message"], True)
+            expect(
+                "writes are refused" in copy().call("kv/put", {"key": text("x")})["message"], True
+            )
             # The follower misses revisions that are then compacted.
             follower.kill()
             writer.wait_for(10)
@@ -258,6 +293,97 @@ def check_etcd(importer: Importer, cluster: Cluster) -> None:
         importer.verify(url, '"a": its value', '"extra": only', '"b": the copy lacks', "lease 64")
 
 
+def check_cut_streams(importer: Importer, _: Cluster, target: redis.Redis) -> None:
+    """The connection breaks within a line, and a replica that is the source loses its primary."""
+    cuts = [b"$5\r\nfirst"]
+
+    def cut(reply: bytes) -> bytes:
+        if not cuts:
+            return reply
+        if cuts[0] == b"":
+            cuts.clear()
+            raise ConnectionError
+        if cuts[0] in reply:
+            reply, cuts[0] = reply.partition(cuts[0])[0] + b"$5", b""
+            do(source.client, "INCR second")
+        return reply
+
+    with Redis() as source:
+        with (
+            relaying(edit_reply=cut) as port,
+            importer.follow(f"redis://127.0.0.1:{port}") as follower,
+        ):
+            follower.wait_until_in_step()
+            do(source.client, "INCR first")
+            follower.wait_for("In step", 2)
+            follower.cut_over()
+        expect(target.mget("first", "second"), [b"1", b"1"])
+        with Redis(*REPLICA_OF_SOURCE, port=SOURCE_PORT + 1) as replica:
+            replica.wait_for("Finished with success")
+            with importer.follow(f"redis://127.0.0.1:{SOURCE_PORT + 1}", "--replace") as follower:
+                follower.wait_until_in_step()
+                source.kill()
+                follower.wait_for("has lost its primary")
+                follower.stop()
+                follower.wait_for("cannot drain")
+    run(importer.hedgerow, "import", "--end", "--into", importer.into)
+
+
+def check_sources_that_lose_data(importer: Importer, _: Cluster, target: redis.Redis) -> None:
+    with Redis() as source, importer.follow(SOURCE) as follower:
+        follower.wait_until_in_step()
+        do(source.client, "MSET a 1 b 2; WAIT 1 60000")
+        source.kill()
+        source.start()
+        follower.wait_for("has lost data")
+        expect((is_closed(target), names(PORTS[1])), (True, {"a", "b"}))
+        with importer.follow(SOURCE, "--replace") as replacing:
+            replacing.wait_until_in_step()
+            replacing.cut_over()
+        expect(names(PORTS[1]), set())
+
+
+def check_etcd_that_forgets(importer: Importer) -> None:
+    url, copy = from_etcd.SOURCE, Server(ETCD_PORTS[2])
+
+    def original() -> Server:
+        return Server(SOURCE_PORT)
+
+    def restart_empty() -> None:
+        source.kill()
+        shutil.rmtree(f"{source.dir}/data")
+        source.start()
+
+    with Etcd(program=os.environ["OLD_ETCD"]) as source:
+        from_etcd.put(original(), ["a", "b"])
+        with importer.follow(url, "--replace") as follower:
+            follower.wait_until_in_step()
+            # This etcd forgets a deletion at the revision of a compaction.
+            follower.kill()
+            from_etcd.delete(original(), "a")
+            from_etcd.put(original(), ["c"])
+            original().call("kv/compaction", {"revision": 3, "physical": True})
+            follower.start()
+            follower.wait_until_in_step()
+            importer.verify(url)
+            # It makes the same revisions again, with other keys.
+            follower.kill()
+            restart_empty()
+            for key in "wxyz":
+                from_etcd.put(original(), [key])
+            follower.start()
+            follower.wait_until_in_step()
+            importer.verify(url)
+            restart_empty()
+            follower.wait_for("has lost data")
+        run(importer.hedgerow, "import", "--end", "--into", importer.into)
+        expect(len(from_etcd.state(copy)[0]), 4)
+        with importer.follow(url, "--replace") as follower:
+            follower.wait_until_in_step()
+            original().call("auth/role/add", {"name": "late"})
+            follower.cut_over('role "late"')
+
+
 def main() -> None:
     with Cluster(sys.argv[1], serves_etcd=True) as cluster:
         importer = Importer(cluster.hedgerow, ",".join(f"redis://127.0.0.1:{it}" for it in PORTS))
@@ -267,6 +393,8 @@ def main() -> None:
             check_generations,
             check_expiry,
             check_what_cannot_be_followed,
+            check_cut_streams,
+            check_sources_that_lose_data,
             check_sentinel,
             check_cluster,
         ):
@@ -275,6 +403,7 @@ def main() -> None:
             print(part.__name__, "has passed", flush=True)
         importer.into = ",".join(f"http://127.0.0.1:{it}" for it in ETCD_PORTS)
         check_etcd(importer, cluster)
+        check_etcd_that_forgets(importer)
     print("a copy that has followed its source through kills equals it")
 
 

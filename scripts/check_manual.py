@@ -22,8 +22,9 @@ from harness import expect
 ROOT = Path(__file__).parent.parent
 SECONDS_MAX = 300
 
-# Its commands need root, Docker or Kubernetes. `check_packaging.py` runs what they would start.
-LEFT_OUT = {"installing.md"}
+# The first's commands need root, Docker or Kubernetes, and `check_packaging.py` runs what they
+# would start. `check_moves.py` runs the second's.
+LEFT_OUT = {"installing.md", "moving.md"}
 
 # What installs something, takes many minutes, or is run by another check.
 SKIPPED = re.compile(r"(cargo|rustup|apt-get|python3|hedgerow (bench|import)) |scripts/|HEDGEROW=")

@@ -51,7 +51,9 @@ class Importer:
             expect(any(words in line for line in listed), True, f"{words} in {done.stdout}")
 
     def follow(self, source: str, *flags: str) -> "Follower":
-        return Follower([self.hedgerow, "import", source, f"--into={self.into}", "--follow", *flags])
+        return Follower(
+            [self.hedgerow, "import", source, f"--into={self.into}", "--follow", *flags]
+        )
 
 
 class Background(contextlib.ExitStack):
@@ -63,7 +65,11 @@ class Background(contextlib.ExitStack):
         self.dir = self.enter_context(tempfile.TemporaryDirectory())
         self.log = Path(self.dir, "log")
         self.push(lambda failure, *_: print(self.output()[-1500:]) if failure else None)
-        self.start()
+        # A start that fails must leave no process behind.
+        with contextlib.ExitStack() as unless_started:
+            unless_started.push(self)
+            self.start()
+            unless_started.pop_all()
 
     def start(self) -> None:
         with self.log.open("w") as log:
@@ -97,15 +103,20 @@ class Follower(Background):
     def wait_until_in_step(self) -> None:
         self.wait_for("In step")
 
-    def cut_over(self, *missing: str) -> str:
-        """It must list one thing for each of `missing`, and nothing else."""
+    def stop(self) -> None:
         self.process.send_signal(signal.SIGINT)
+
+    def cut_over(self, *missing: str) -> None:
+        self.stop()
+        self.expect_end(*missing)
+
+    def expect_end(self, *missing: str) -> None:
+        """It must list one thing for each of `missing`, and nothing else."""
         code, output = self.process.wait(PATIENCE_SECONDS), self.output()
         listed = [line for line in output.splitlines() if line.startswith("Not copied: ")]
         expect((code, len(listed), "Ended at" in output), (int(bool(missing)), len(missing), True))
         for words in missing:
             expect(any(words in line for line in listed), True, words)
-        return output
 
 
 class Writer(contextlib.AbstractContextManager["Writer"]):

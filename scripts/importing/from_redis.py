@@ -94,7 +94,9 @@ def expect_same(*databases: int, is_replica: bool = False) -> None:
         expect(ours.keys(), theirs.keys())
         for key, value in theirs.items():
             if ours[key] != value:
-                lines = difflib.unified_diff(*(pformat(it).splitlines() for it in (value, ours[key])))
+                lines = difflib.unified_diff(
+                    pformat(value).split("\n"), pformat(ours[key]).split("\n")
+                )
                 raise SystemExit("\n".join([f"{key} in database {db}", *islice(lines, 40)]))
 
 

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from differential.etcd import Json, Server, text
 from differential.forms import Forms
@@ -16,9 +18,9 @@ from harness import succeeds, wait_until
 from importing.common import SOURCE_PORT, Background
 
 GENERATIONS = {
-    "Redis 6.2": os.environ["OLD_REDIS"],
+    "Redis 6.2": os.environ.get("OLD_REDIS", "$OLD_REDIS"),
     "Redis 7.2": "redis-server",
-    "Redis 8.8": os.environ["NEW_REDIS"],
+    "Redis 8.8": os.environ.get("NEW_REDIS", "$NEW_REDIS"),
     "Valkey 9.1": "valkey-server",
 }
 
@@ -27,7 +29,7 @@ class Redis(Background):
     def __init__(
         self, *options: str, program: str = "valkey-server", port: int = SOURCE_PORT
     ) -> None:
-        self.client = redis.Redis(port=port, retry=None)
+        self.client = redis.Redis(port=port, retry=Retry(NoBackoff(), 1))
         usual = f"--bind 127.0.0.1 --port {port} --repl-diskless-sync-delay 0 --hz 100".split()
         super().__init__([program, *usual, "--save", "", *options])
 
@@ -36,7 +38,7 @@ class Redis(Background):
 
     def start(self) -> None:
         super().start()
-        wait_until("the server answers", lambda: succeeds(lambda: self.client.exists("any")))
+        wait_until("the server answers", lambda: succeeds(self.client.dbsize))
 
 
 class Etcd(Background):

@@ -10,6 +10,7 @@ mod disasters;
 mod etcd;
 mod hotstuff;
 mod ledger;
+mod moving;
 mod panics;
 mod releases;
 mod security;

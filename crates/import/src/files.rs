@@ -91,19 +91,12 @@ impl Files {
                 path.exists() || !path.to_string_lossy().contains(':'),
                 "the source is no file; a server is given as redis://HOST:PORT or etcd://HOST:PORT"
             );
-            return Self::of(Input::open(path)?);
+            return Self::of_file_at(path);
         }
-        if let Some(member) =
-            [path.join("member"), path.into()].into_iter().find(|it| it.join("snap/db").exists())
+        if let Some(database) =
+            ["member/snap/db", "snap/db"].map(|it| path.join(it)).into_iter().find(|it| it.exists())
         {
-            let database = Input::open(&member.join("snap/db"))?;
-            if let Err(fs::TryLockError::WouldBlock) = database.file.try_lock_shared() {
-                bail!(
-                    "etcd is running on {}; stop it, or give its URL or a snapshot",
-                    path.display()
-                );
-            }
-            return Ok(Self::Etcd { database, log: Some(member.join("wal")) });
+            return Self::of_file_at(&database);
         }
         let directory =
             Some(path.join("appendonlydir")).filter(|it| it.is_dir()).unwrap_or(path.into());
@@ -114,6 +107,21 @@ impl Files {
                 path.display()
             ),
             _ => bail!("{} has several manifests; name one of them", directory.display()),
+        }
+    }
+
+    fn of_file_at(path: &Path) -> anyhow::Result<Self> {
+        match Self::of(Input::open(path)?)? {
+            Self::Etcd { database, .. } if !snapshot::has_hash(database.file.metadata()?.len()) => {
+                if let Err(fs::TryLockError::WouldBlock) = database.file.try_lock_shared() {
+                    bail!(
+                        "etcd is running on {}; stop it, or give its URL or a snapshot",
+                        path.display()
+                    );
+                }
+                Ok(Self::Etcd { database, log: Some(path.with_file_name("../wal")) })
+            }
+            files => Ok(files),
         }
     }
 

@@ -80,8 +80,24 @@ impl Report {
         }
     }
 
+    /// For a follower, which tells at once what is missing so far, and looks again at its end.
+    pub(crate) fn announce_missing(&mut self) {
+        std::mem::take(&mut self.missing)
+            .into_iter()
+            .for_each(|what| self.notice(format!("Will not be copied: {what}")));
+    }
+
     pub(crate) fn is_stopping(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
+    }
+
+    /// For the steps of a copy, which cannot cut over.
+    pub(crate) fn ensure_not_stopped(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.is_stopping(),
+            crate::Fatal("it was stopped before the copy was whole".into())
+        );
+        Ok(())
     }
 
     pub(crate) fn say_in_step(&mut self, position: &str) {
@@ -113,4 +129,11 @@ impl fmt::Display for Quoted<'_> {
             _ => write!(out, "\"{}\"", self.0.escape_ascii()),
         }
     }
+}
+
+/// Why a follower stops, where it would replace what may be the only copy of the data.
+pub(crate) fn has_lost_data(source: &str) -> String {
+    format!(
+        "{source} has lost data that the copy still has; to copy it all the same, start again with --replace"
+    )
 }

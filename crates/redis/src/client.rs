@@ -6,7 +6,7 @@ use bytes::{Buf, BytesMut};
 use redis_protocol::resp2::decode::decode;
 pub use redis_protocol::resp2::types::OwnedFrame as Frame;
 
-use crate::commands::{Command, Keys};
+use crate::commands::{Command, Handler, Keys};
 use crate::item;
 use crate::program::ItemLimit;
 use crate::resp::Parser;
@@ -40,6 +40,16 @@ pub fn keys_of<'a>(words: &[&'a [u8]]) -> Option<Vec<&'a [u8]>> {
     Some(match Command::resolve(words).ok()?.keys {
         Keys::Channels { .. } => Vec::new(),
         keys => keys.among(words).to_vec(),
+    })
+}
+
+/// Whether a command is about the connection, the server or its users. No server logs such a one, or sends it to replicas.
+pub fn is_about_server(words: &[&[u8]]) -> bool {
+    Command::resolve(words).is_ok_and(|command| {
+        matches!(command.handler, Handler::Session(_) | Handler::Subcommands(_))
+            || command.may_administer()
+            || command.is_kill()
+            || command.name.starts_with("import|")
     })
 }
 

@@ -10,6 +10,7 @@ mod deadlines;
 mod eviction;
 mod fields;
 mod losses;
+mod moving;
 mod notifications;
 mod payloads;
 mod permissions;

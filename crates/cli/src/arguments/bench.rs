@@ -111,6 +111,10 @@ pub(crate) enum Experiment {
     Checkpoints,
     /// The time until a killed member is ready again, with 1M and 10M keys
     Restart,
+    /// Importing RDB files of 10M keys, beside Valkey loading them; needs valkey-server
+    Files,
+    /// A follower's lag behind a Valkey under full load, and its cut-over; needs valkey-server and valkey-benchmark
+    Following,
     /// The bytes moved to repair 10M keys and to catch up on them, and how their file shrinks
     Healing,
     /// An idle member's memory, processor time and disk writes

@@ -79,6 +79,8 @@ fn measure(experiment: Experiment, lab: &Lab, bench: &Bench) -> anyhow::Result<O
         Experiment::Checkpoints => experiments::checkpoints(lab),
         Experiment::Healing => experiments::healing(lab),
         Experiment::Restart => experiments::restart(lab),
+        Experiment::Files => experiments::files(lab),
+        Experiment::Following => experiments::following(lab),
         Experiment::Idle => experiments::idle(lab),
         Experiment::Payments => experiments::payments(lab),
         Experiment::Thousands => experiments::thousands(lab),

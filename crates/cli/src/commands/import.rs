@@ -117,7 +117,7 @@ fn stop_on_signal(stop: Arc<AtomicBool>) -> io::Result<()> {
             stop.store(true, Ordering::Relaxed);
             if let Ok(second) = second {
                 second.await;
-                eprintln!("error: it was stopped twice; {STAYS_CLOSED}");
+                eprintln!("error: it was stopped twice, and the cluster may still refuse writes; see `hedgerow import --end`");
                 std::process::exit(1);
             }
         })
@@ -128,7 +128,8 @@ fn stop_on_signal(stop: Arc<AtomicBool>) -> io::Result<()> {
 pub(crate) fn run(arguments: Import) -> anyhow::Result<()> {
     let Import { source, into, replace, follow, verify, end, sentinel_name, tls } = arguments;
     let (mut report, tls) = (new_report(follow), tls.into());
-    if follow {
+    // An append-only file closes the cluster too, of which the operator must hear.
+    if follow || source.as_deref().is_some_and(|it| !verify && !hedgerow_import::is_url(it)) {
         stop_on_signal(report.stop.clone())?;
     }
     let outcome = match source.filter(|_| !end) {

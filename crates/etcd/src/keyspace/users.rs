@@ -55,15 +55,22 @@ impl Auth {
                 permissions.iter().all(|it| Kind::try_from(it.perm_type).is_ok()),
                 Error::NO_PERMISSION_GIVEN,
             )?;
-            let grants = permissions
-                .into_iter()
-                .map(|it| ((it.key.into(), it.range_end.into()), it.perm_type));
-            roles.insert(name, grants.collect());
+            let mut role = Role::new();
+            for Permission { perm_type, key, range_end } in permissions {
+                // etcd can have one range twice, with a different kind each time.
+                let kind = role.entry((key.into(), range_end.into())).or_insert(perm_type);
+                *kind = if *kind == perm_type { perm_type } else { Kind::Readwrite.into() };
+            }
+            roles.insert(name, role);
         }
-        for StoredUser { name, password, roles, .. } in &accounts.users {
-            let user =
-                User { password_hash: password.clone(), roles: roles.iter().cloned().collect() };
-            users.insert(name.clone(), user);
+        for StoredUser { name, password, roles, options } in &accounts.users {
+            // etcd keeps a password that is set for such a user, and never takes it.
+            let has_none = options.is_some_and(|it| it.no_password);
+            let password_hash = if has_none { String::new() } else { password.clone() };
+            users.insert(
+                name.clone(),
+                User { password_hash, roles: roles.iter().cloned().collect() },
+            );
         }
         let is_enabled = self.is_enabled || accounts.enabled;
         ensure(

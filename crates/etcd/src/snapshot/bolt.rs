@@ -153,8 +153,8 @@ impl<R: Read + Seek> Reader<R> {
         read_at(&mut self.input, offset, length)
     }
 
-    /// Hands `take` the pairs of one bucket, in order. Returns whether there is such a bucket.
-    pub(super) fn bucket(&mut self, name: &str, take: Take<'_>) -> Result<bool, FileError> {
+    /// Hands `take` the pairs of one bucket, in order.
+    pub(super) fn bucket(&mut self, name: &str, take: Take<'_>) -> Result<(), FileError> {
         let mut found = None;
         self.pages_left = self.meta.pages;
         self.walk(self.meta.root, 0, &mut |pair| {
@@ -163,14 +163,16 @@ impl<R: Read + Seek> Reader<R> {
                 .or(found.take());
             Ok(())
         })?;
-        let Some((bucket, offset)) = found else { return Ok(false) };
+        let lacks_it = || {
+            FileError::at(0, format!("it is damaged or not etcd's, since it has no bucket {name}"))
+        };
+        let (bucket, offset) = found.ok_or_else(lacks_it)?;
         match (number(&bucket, 0, 8), bucket.get(HEADER_BYTES..)) {
             // A small bucket has its only page within itself.
-            (Some(0), Some(page)) => self.visit(page, offset + HEADER_BYTES as u64, 0, take)?,
-            (Some(root), Some(_)) => self.walk(root, 0, take)?,
-            _ => return Err(FileError::damaged(offset)),
+            (Some(0), Some(page)) => self.visit(page, offset + HEADER_BYTES as u64, 0, take),
+            (Some(root), Some(_)) => self.walk(root, 0, take),
+            _ => Err(FileError::damaged(offset)),
         }
-        Ok(true)
     }
 
     fn walk(&mut self, id: PageId, depth: usize, take: Take<'_>) -> Result<(), FileError> {
@@ -197,6 +199,7 @@ impl<R: Read + Seek> Reader<R> {
         if ![BRANCH, LEAF].contains(&kind) {
             return Err(FileError::damaged(offset));
         }
+        let mut previous_end = 0;
         for element in (1..=field(10, 2)? as usize).map(|index| index * HEADER_BYTES) {
             if kind == BRANCH {
                 self.walk(field(element + 8, 8)?, depth + 1, take)?;
@@ -205,7 +208,11 @@ impl<R: Read + Seek> Reader<R> {
             let key_start = element + field(element + 4, 4)? as usize;
             let value_start = key_start + field(element + 8, 4)? as usize;
             let value = page.get(value_start..value_start + field(element + 12, 4)? as usize);
-            let value = value.ok_or_else(|| FileError::damaged(offset))?;
+            // Elements that shared their bytes could stand for far more than the file has.
+            let value = value
+                .filter(|_| key_start >= previous_end)
+                .ok_or_else(|| FileError::damaged(offset))?;
+            previous_end = value_start + value.len();
             take(Pair {
                 key: &page[key_start..value_start],
                 value,

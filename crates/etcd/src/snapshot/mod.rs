@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::bolt::is_file;
 pub use self::log::count_later_writes;
-pub use self::reading::SnapshotFile;
+pub use self::reading::{SnapshotFile, has_hash};
 use crate::Revision;
 use crate::proto::{Accounts, KeyValue, StoredLease};
 

@@ -13,7 +13,6 @@ use super::{APPLIED_INDEX, AUTH_ENABLED, COMPACTED, FileError};
 use crate::Revision;
 use crate::proto::{Accounts, KeyValue, StoredLease};
 
-/// A file that is this much longer than whole sectors ends with its hash.
 const HASH_BYTES: u64 = 32;
 const SECTOR_BYTES: u64 = 512;
 const HASHED_BYTES_PER_READ: u64 = 1 << 20;
@@ -35,7 +34,7 @@ pub struct SnapshotFile<R> {
     pub revision: Revision,
     /// The last entry of etcd's log that it covers.
     pub applied_index: u64,
-    /// Its leases.
+    /// Its leases, in the order of their ids.
     pub leases: Vec<StoredLease>,
     /// Its users and roles.
     pub accounts: Accounts,
@@ -64,14 +63,19 @@ fn check_hash(input: &mut (impl Read + Seek), end: u64) -> Result<(), FileError>
         .ok_or_else(|| FileError::at(end, "its hash shows that something before is damaged"))
 }
 
+/// Whether a file of that `size` is a snapshot, and not the file of a data directory.
+pub fn has_hash(size: u64) -> bool {
+    size % SECTOR_BYTES == HASH_BYTES
+}
+
 impl<R: Read + Seek> SnapshotFile<R> {
     /// Reads all of it once.
     pub fn open(mut input: R) -> Result<Self, FileError> {
         let size = input.seek(SeekFrom::End(0)).map_err(|cause| FileError::at(0, cause))?;
-        match size % SECTOR_BYTES {
-            0 => {}
-            HASH_BYTES => check_hash(&mut input, size - HASH_BYTES)?,
-            _ => return Err(FileError::at(size, "it is cut short")),
+        if has_hash(size) {
+            check_hash(&mut input, size - HASH_BYTES)?;
+        } else if !size.is_multiple_of(SECTOR_BYTES) {
+            return Err(FileError::at(size, "it is cut short"));
         }
         let mut file = Self {
             reader: bolt::Reader::open(input, size)?,
@@ -87,7 +91,7 @@ impl<R: Read + Seek> SnapshotFile<R> {
     }
 
     fn read_meta(&mut self) -> Result<(), FileError> {
-        let found = self.reader.bucket("meta", &mut |Pair { key, value, offset }| {
+        self.reader.bucket("meta", &mut |Pair { key, value, offset }| {
             match key {
                 APPLIED_INDEX => self.applied_index = leading_number(value, offset)? as u64,
                 _ if COMPACTED.contains(&key) => self.revision = self.revision.max(leading_number(value, offset)?),
@@ -102,15 +106,12 @@ impl<R: Read + Seek> SnapshotFile<R> {
                 _ => {}
             }
             Ok(())
-        });
-        found?
-            .then_some(())
-            .ok_or_else(|| FileError::at(0, "it is a file of bbolt's, but not etcd's"))
+        })
     }
 
     fn read_keys(&mut self) -> Result<(), FileError> {
         let mut previous = Vec::new();
-        let found = self.reader.bucket("key", &mut |pair| {
+        self.reader.bucket("key", &mut |pair| {
             let (kv, revision) =
                 (decode::<KeyValue>(pair)?, leading_number(pair.key, pair.offset)?);
             // The number of a change within its revision can end with the same byte.
@@ -130,23 +131,21 @@ impl<R: Read + Seek> SnapshotFile<R> {
                 ),
             };
             Ok(())
-        });
-        found?
-            .then_some(())
-            .ok_or_else(|| FileError::at(0, "it is damaged: it has no bucket for keys"))
+        })
     }
 
     fn read_leases_and_accounts(&mut self) -> Result<(), FileError> {
         let Accounts { enabled, users, roles } = &mut self.accounts;
         self.reader
             .bucket("lease", &mut |pair| decode(pair).map(|lease| self.leases.push(lease)))?;
+        self.leases.sort_by_key(|lease| lease.id);
         self.reader.bucket("authUsers", &mut |pair| decode(pair).map(|user| users.push(user)))?;
         self.reader.bucket("authRoles", &mut |pair| decode(pair).map(|role| roles.push(role)))?;
         let mut note_switch = |pair: Pair<'_>| {
             *enabled |= pair.key == AUTH_ENABLED && pair.value == [1];
             Ok(())
         };
-        self.reader.bucket("auth", &mut note_switch).map(drop)
+        self.reader.bucket("auth", &mut note_switch)
     }
 
     /// How many keys it has.
@@ -161,7 +160,10 @@ impl<R: Read + Seek> SnapshotFile<R> {
             self.places.range::<[u8], _>((Bound::Included(first), Bound::Unbounded))
         {
             let encoded = Bytes::from(self.reader.read(offset, length)?);
-            kvs.push(KeyValue::decode(encoded).map_err(|_| FileError::damaged(offset))?);
+            let kv = KeyValue::decode(encoded).map_err(|_| FileError::damaged(offset))?;
+            // etcd keeps a key for good whose lease it does not have.
+            let has_lease = self.leases.binary_search_by_key(&kv.lease, |it| it.id).is_ok();
+            kvs.push(KeyValue { lease: if has_lease { kv.lease } else { 0 }, ..kv });
             taken += length;
             if taken >= bytes {
                 break;

@@ -2,6 +2,7 @@
 
 mod large_requests;
 mod losses;
+mod moving;
 mod paging;
 mod watch_memory;
 
@@ -144,10 +145,10 @@ impl Server {
         self.run(Op::Compact, &RevisionRequest { revision: self.keyspace.revision() });
     }
 
-    /// Format 2 only adds the lease clock, which has missed no time here, the deletions under way, the lost keys and the alarms.
+    /// Format 2 only adds the lease clock, which has missed no time here, the deletions under way, the lost keys, the alarms and the follower.
     fn snapshot_in_format_1(&mut self) -> Vec<u8> {
         let snapshot = self.keyspace.digest();
-        let [2, ref state @ .., 0, 0, 0, 2, 0, 0, 0, 0, 0, 0] = snapshot[..] else {
+        let [2, ref state @ .., 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0] = snapshot[..] else {
             panic!("{snapshot:?}")
         };
         let old = [&[1], state].concat();

@@ -1,6 +1,5 @@
 //! Importing a snapshot or a data directory, which is read to its end before the target is touched.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -108,15 +107,12 @@ pub(crate) fn fill(
         Ok(open_reply(reply.map_err(|fault| anyhow!("{fault}"))?).map(drop)?)
     };
     let leases = Vec::from_iter(file.leases.iter().map(leases::renewed));
-    let known = BTreeSet::from_iter(leases.iter().map(|it| it.id).chain([0]));
     batches::<ImportedLease>(&leases)
         .try_for_each(|it| import(ImportRequest { leases: it.into(), ..Default::default() }))?;
     let (mut next, mut keys) = (Some(ALL_KEYS.start), 0);
     while let Some(first) = next {
-        let mut kvs = file.read_from(&first, PAGE_BYTES)?;
+        let kvs = file.read_from(&first, PAGE_BYTES)?;
         next = kvs.last().map(|last| key_after(&last.key));
-        // Such a key's lease has ended.
-        kvs.retain(|kv| known.contains(&kv.lease));
         batches(&kvs)
             .try_for_each(|it| import(ImportRequest { kvs: it.into(), ..Default::default() }))?;
         keys += kvs.len() as u64;

@@ -7,22 +7,19 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::ensure;
 use bytes::Bytes;
 use hedgerow_etcd::proto::follow_request::Action;
-use hedgerow_etcd::proto::{
-    Event, Follower, Header, ImportRequest, KeyValue, WatchResponse, event,
-};
+use hedgerow_etcd::proto::{Follower, Header, ImportRequest};
 use hedgerow_etcd::{Error, Revision};
-use hedgerow_server::etcd::Responses;
-use prost::Message;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::leases::{self, LeaseId, Leases};
 use super::link::{Link, is};
 use super::pages::{Keys, LATEST};
 use super::target::{self, BATCH_BYTES, Target, batches};
-use super::{Copier, ensure_vacant, lack_of_oversized};
+use super::watch::{Batch, Compacted, Watch};
+use super::{Copier, ensure_vacant, lack_of_oversized, list_besides_keys};
 use crate::{Address, Fatal, Import, Progress, RETRY_PAUSE, Report, Tls};
 
 /// How often the source is asked for its revision, which also shows that it is still there.
@@ -44,25 +41,6 @@ const FINAL: [Error; 6] = [
     Error::EMPTY_USER,
 ];
 
-/// The last change of each key within some revisions. `None` is a deletion.
-#[derive(Default)]
-struct Batch {
-    changes: BTreeMap<Bytes, Option<KeyValue>>,
-    events: u64,
-    bytes: usize,
-    last_revision: Revision,
-}
-
-impl Batch {
-    fn add(&mut self, event: Event) {
-        let is_put = event.r#type() == event::Kind::Put;
-        let kv = event.kv.unwrap_or_default();
-        (self.events, self.bytes, self.last_revision) =
-            (self.events + 1, self.bytes + kv.encoded_len(), kv.mod_revision);
-        self.changes.insert(kv.key.clone(), is_put.then_some(kv));
-    }
-}
-
 /// An import that follows.
 struct Following<'a> {
     sources: Vec<Address>,
@@ -73,6 +51,8 @@ struct Following<'a> {
     leases: BTreeSet<LeaseId>,
     /// What the copy lacks of each key that is too large.
     oversized: BTreeMap<Bytes, String>,
+    /// Whether the operator has just said that a source which is behind the copy may replace it.
+    may_go_back: bool,
     changes: u64,
     bytes: u64,
 }
@@ -90,11 +70,7 @@ pub(super) async fn run(
             if earlier.revision == 0 || earlier.source_cluster_id == source.cluster_id => {}
         _ => ensure_vacant(&link, import).await?,
     }
-    report
-        .missing
-        .clone()
-        .iter()
-        .for_each(|what| report.notice(format!("Will not be copied: {what}")));
+    report.announce_missing();
     let run = rand::random::<u64>().max(1);
     let earlier = target::follow(&link, Action::Begin, run)
         .await?
@@ -104,14 +80,27 @@ pub(super) async fn run(
     let follower = Follower { run, sequence: 0, source_cluster_id: source.cluster_id, revision };
     let target = Target { link, revision, follower: Cell::new(Some(follower)) };
     let (leases, oversized) = Default::default();
-    let mut following =
-        Following { sources, targets, import, target, leases, oversized, changes: 0, bytes: 0 };
+    let mut following = Following {
+        sources,
+        targets,
+        import,
+        target,
+        leases,
+        oversized,
+        may_go_back: import.replace,
+        changes: 0,
+        bytes: 0,
+    };
     loop {
         let is_last = report.is_stopping();
         match following.attempt(report).await {
             Ok(()) => return Ok(()),
             Err(error) if FINAL.iter().any(|it| is(&error, it)) || !report.is_target_closed => {
                 return Err(error);
+            }
+            Err(error) if error.is::<Compacted>() => {
+                following.claim(0);
+                report.bear(error)?;
             }
             Err(error) if is_last => return Err(error.context("cannot drain the source")),
             Err(error) => report.bear(error)?,
@@ -159,8 +148,18 @@ impl Following<'_> {
             header.cluster_id == follower.source_cluster_id,
             Fatal(format!("{} is now of another cluster", source.name))
         );
-        // A source that is behind the copy has been restored from a snapshot.
-        if follower.revision == 0 || follower.revision > header.revision {
+        let is_behind = header.revision < follower.revision;
+        ensure!(
+            std::mem::take(&mut self.may_go_back) || !is_behind,
+            Fatal(crate::report::has_lost_data(&source.name))
+        );
+        let can_resume = follower.revision > 0
+            && !is_behind
+            && Watch::after(follower.revision, source)
+                .await?
+                .has_same_history(&self.target.link)
+                .await?;
+        if !can_resume {
             self.copy(source, report).await?;
         }
         self.watch(source, report).await?;
@@ -172,16 +171,10 @@ impl Following<'_> {
         let census = source.census(LATEST).await?;
         self.target.revision = census.header.unwrap_or_default().revision;
         self.claim(0);
-        let (mut copier, listed) = (Copier::new(&self.target), report.missing.len());
-        let outcome = copier
-            .copy_keys(Keys::of_server(source, self.target.revision), census.count as u64, report)
-            .await;
-        // They are counted at the cut-over, by when they may have changed.
-        report
-            .missing
-            .split_off(listed)
-            .into_iter()
-            .for_each(|what| report.notice(format!("Will not be copied: {what}")));
+        let (mut copier, keys) =
+            (Copier::new(&self.target), Keys::of_server(source, self.target.revision));
+        let outcome = copier.copy_keys(keys, census.count as u64, report).await;
+        report.announce_missing();
         outcome?;
         // No lease ends while the import follows. Those that the source no longer has go with their keys' deletions.
         self.target.set_leases(&copier.leases.read_all(source, &self.target).await?).await?;
@@ -198,7 +191,7 @@ impl Following<'_> {
 
     /// Returns once it has been stopped, and has applied all that the source had by then.
     async fn watch(&mut self, source: &Link, report: &mut Report) -> anyhow::Result<()> {
-        let (_requests, mut responses) = source.watch(self.follower().revision + 1).await?;
+        let mut watch = Watch::after(self.follower().revision, source).await?;
         let (mut latest, mut looked_at, mut pruned_at) =
             (source.header().await?.revision, Instant::now(), Instant::now());
         let (mut is_in_step, mut is_draining) = (false, false);
@@ -223,7 +216,7 @@ impl Following<'_> {
             } else if lag == 0 && !std::mem::replace(&mut is_in_step, true) {
                 report.say_in_step(&format!("revision {reached}"));
             }
-            let batch = self.receive(&mut responses).await?;
+            let batch = watch.receive(IDLE_PAUSE).await?;
             if batch.events > 0 {
                 self.apply(batch, source).await?;
                 looked_at = if is_draining { Instant::now() } else { looked_at };
@@ -232,33 +225,9 @@ impl Following<'_> {
         }
     }
 
-    /// Waits a little for a response, and takes those too that have come behind it. Each has whole revisions.
-    async fn receive(&self, responses: &mut Responses<WatchResponse>) -> anyhow::Result<Batch> {
-        let (mut batch, mut patience) = (Batch::default(), IDLE_PAUSE);
-        while batch.bytes < BATCH_BYTES / 2
-            && let Ok(response) = timeout(patience, responses.next()).await
-        {
-            let response =
-                response.context("lost the watch")?.context("the source has ended the watch")?;
-            if response.compact_revision != 0 {
-                self.claim(0);
-                bail!(
-                    "the source has compacted the revisions that the copy lacks, so all will be copied again"
-                );
-            }
-            ensure!(
-                !response.canceled,
-                "the source has ended the watch: {}",
-                response.cancel_reason.escape_debug()
-            );
-            response.events.into_iter().for_each(|event| batch.add(event));
-            patience = Duration::ZERO;
-        }
-        Ok(batch)
-    }
-
     async fn apply(&mut self, batch: Batch, source: &Link) -> anyhow::Result<()> {
         self.target.revision = batch.last_revision;
+        let reached = batch.whole_revision();
         let (mut kvs, mut deleted) = (Vec::new(), Vec::new());
         for (key, change) in batch.changes {
             self.oversized.remove(&key);
@@ -281,8 +250,7 @@ impl Following<'_> {
                 .extend(oversized.into_iter().map(|kv| (kv.key.clone(), lack_of_oversized(kv))));
             kvs.clear();
         }
-        self.reach(batch.last_revision, ImportRequest { kvs, deleted, ..Default::default() })
-            .await?;
+        self.reach(reached, ImportRequest { kvs, deleted, ..Default::default() }).await?;
         (self.changes, self.bytes) = (self.changes + batch.events, self.bytes + batch.bytes as u64);
         Ok(())
     }
@@ -316,9 +284,10 @@ impl Following<'_> {
             .push(format!("Ended at revision {revision}. Clients can write to the cluster."));
         let unnamed = source.census(revision).await?.count - keys - self.oversized.len() as i64;
         report.missing.extend(std::mem::take(&mut self.oversized).into_values());
-        report.missing.extend((unnamed > 0).then(|| {
-            format!("{unnamed} keys that were too large; `hedgerow import --verify` names them")
+        report.missing.extend((unnamed != 0).then(|| {
+            format!("{} keys, by their count; `hedgerow import --verify` names them", unnamed.abs())
         }));
+        list_besides_keys(source, &self.target.link, &self.import.tls, report).await?;
         super::changes::list(source, revision, report).await
     }
 }

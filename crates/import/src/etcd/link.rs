@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
 use hedgerow_etcd::proto::{
-    Header, Login, RangeRequest, RangeResponse, WatchCreate, WatchRequest, WatchResponse,
+    Header, KeyValue, Login, RangeRequest, RangeResponse, WatchCreate, WatchRequest, WatchResponse,
     watch_request,
 };
 use hedgerow_etcd::{Error, Revision};
@@ -126,6 +127,10 @@ impl Link {
         self.call("etcdserverpb.KV/Range", request).await
     }
 
+    pub(super) async fn get(&self, key: &Bytes) -> anyhow::Result<Option<KeyValue>> {
+        Ok(self.range(&RangeRequest { key: key.clone(), ..Default::default() }).await?.kvs.pop())
+    }
+
     /// How many keys there are at `revision`, with the header.
     pub(super) async fn census(&self, revision: Revision) -> anyhow::Result<RangeResponse> {
         let Range { start: key, end: range_end } = ALL_KEYS;
@@ -151,7 +156,8 @@ impl Link {
         start_revision: Revision,
     ) -> anyhow::Result<(Requests, Responses<WatchResponse>)> {
         let Range { start: key, end: range_end } = ALL_KEYS;
-        let create = WatchCreate { key, range_end, start_revision, ..Default::default() };
+        let create =
+            WatchCreate { key, range_end, start_revision, fragment: true, ..Default::default() };
         let request = WatchRequest { request: Some(watch_request::Request::CreateRequest(create)) };
         let connection = self.connection().clone();
         let watch =

@@ -10,6 +10,7 @@ mod rights;
 mod target;
 mod verify;
 mod version2;
+mod watch;
 
 use std::ops::Range;
 
@@ -26,7 +27,7 @@ use self::link::Link;
 use self::pages::{Keys, LATEST, Page};
 use self::target::Target;
 use crate::report::fraction;
-use crate::{Fatal, Import, Mode, Progress, Protocol, Quoted, Report};
+use crate::{Import, Mode, Progress, Protocol, Quoted, Report, Tls};
 
 /// As a range's key a zero byte is the first of all, and as its end it stands for no end.
 const ALL_KEYS: Range<Bytes> = Bytes::from_static(&[0])..Bytes::from_static(&[0]);
@@ -41,8 +42,7 @@ pub(super) async fn run(import: &Import, report: &mut Report) -> anyhow::Result<
     let (header, total) = (there.header.unwrap_or_default(), there.count as u64);
     let is_other = header.cluster_id != target.header().await?.cluster_id;
     ensure!(is_other, "{} and {} are of one cluster", source.name, target.name);
-    rights::list_missing(&source, &target, report).await?;
-    version2::list_keys(&source.address, &import.tls, report).await;
+    list_besides_keys(&source, &target, &import.tls, report).await?;
     match import.mode {
         Mode::Verify => {
             return verify::server(&source, &target, header.revision, total, report).await;
@@ -57,6 +57,18 @@ pub(super) async fn run(import: &Import, report: &mut Report) -> anyhow::Result<
     copier.finish(alive, import.replace, report).await?;
     // This comes last, so that it finds a key that was put again as its old lease ended.
     changes::list(&source, header.revision, report).await
+}
+
+/// Lists the users and roles that the target lacks, and the keys of the v2 API.
+async fn list_besides_keys(
+    source: &Link,
+    target: &Link,
+    tls: &Tls,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    rights::list_missing(source, target, report).await?;
+    version2::list_keys(&source.address, tls, report).await;
+    Ok(())
 }
 
 async fn ensure_vacant(target: &Link, import: &Import) -> anyhow::Result<()> {
@@ -118,10 +130,7 @@ impl<'a> Copier<'a> {
         let (link, mut bytes) = (&self.target.link, 0);
         let has_old_keys = link.census(LATEST).await?.count > 0;
         while let Some(Page { span, kvs }) = keys.next().await? {
-            ensure!(
-                !report.is_stopping(),
-                Fatal("it was stopped before the copy was whole".into())
-            );
+            report.ensure_not_stopped()?;
             if has_old_keys {
                 self.removed += self.target.remove_all_but(span, &kvs).await?;
             }

@@ -5,8 +5,8 @@ use std::fs::File;
 
 use bytes::Bytes;
 use hedgerow_etcd::Revision;
+use hedgerow_etcd::proto::KeyValue;
 use hedgerow_etcd::proto::follow_request::Action;
-use hedgerow_etcd::proto::{KeyValue, RangeRequest};
 use hedgerow_etcd::snapshot::SnapshotFile;
 
 use super::leases::{self, LeaseId};
@@ -85,10 +85,6 @@ async fn compare_leases(
     Ok(())
 }
 
-async fn get(link: &Link, key: &Bytes) -> anyhow::Result<Option<KeyValue>> {
-    Ok(link.range(&RangeRequest { key: key.clone(), ..Default::default() }).await?.kvs.pop())
-}
-
 pub(super) async fn server(
     source: &Link,
     target: &Link,
@@ -105,7 +101,7 @@ pub(super) async fn server(
         tokio::time::sleep(pause).await;
         for key in std::mem::take(&mut differences).into_keys() {
             let how =
-                difference(get(source, &key).await?.as_ref(), get(target, &key).await?.as_ref());
+                difference(source.get(&key).await?.as_ref(), target.get(&key).await?.as_ref());
             differences.extend(how.map(|how| (key, how)));
         }
     }

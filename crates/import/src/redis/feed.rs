@@ -2,11 +2,12 @@
 
 use std::io::{self, Read};
 
-use hedgerow_redis::client::Commands;
+use hedgerow_redis::client::{Commands, is_about_server};
 use hedgerow_redis::rdb::{self, FileError, Part, Record};
 
 use super::builder::Builder;
-use super::link::{Words, words};
+use super::link::{Words, slices, words};
+use crate::Quoted;
 
 /// Sentinels talk to each other through the servers that they watch.
 const SENTINELS_CHANNEL: &[u8] = b"__sentinel__:hello";
@@ -77,15 +78,17 @@ impl<R: Read> Feed<R> {
                 }
                 b"PING" | b"REPLCONF" | [b'#', ..] => {}
                 b"PUBLISH" if words.get(1).is_some_and(|channel| channel == SENTINELS_CHANNEL) => {}
+                b"CLUSTER" => unit.concerns_slots = true,
+                name if is_about_server(&slices(&words)) => {
+                    return Err(damaged(&format!(
+                        "it has the command {}, which writes no data",
+                        Quoted(name)
+                    )));
+                }
                 name => {
                     unit.concerns_slots |= matches!(
                         name,
-                        b"RESTORE-ASKING"
-                            | b"CLUSTER"
-                            | b"TRIMSLOTS"
-                            | b"SFLUSH"
-                            | b"FLUSHALL"
-                            | b"FLUSHDB"
+                        b"RESTORE-ASKING" | b"TRIMSLOTS" | b"SFLUSH" | b"FLUSHALL" | b"FLUSHDB"
                     );
                     unit.changes.extend(
                         translate(words).into_iter().map(|words| Change { db: self.db, words }),

@@ -16,7 +16,7 @@ use super::loader::{self, Expired, Loaded, Place};
 use super::mirror::{self, Batch, Mirror};
 use super::{server, verify};
 use crate::report::fraction;
-use crate::{Fatal, Import, Input, Mode, Progress, Protocol, Quoted, Report};
+use crate::{Import, Input, Mode, Progress, Protocol, Quoted, Report};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -30,7 +30,7 @@ pub(super) struct Checked {
     rdb_bytes: u64,
     /// Where the commands after that end. A running server may have added more since.
     end: u64,
-    keys: u64,
+    pub(super) keys: u64,
     /// Those that have keys.
     pub(super) databases: BTreeSet<usize>,
     pub(super) libraries: Vec<Vec<u8>>,
@@ -73,10 +73,7 @@ impl Pass<'_> {
     fn on_record(&mut self, record: Record<'_>, position: u64) -> anyhow::Result<()> {
         self.keys += u64::from(matches!(record, Record::Key { .. }));
         if std::mem::replace(&mut self.shown, position) != position {
-            ensure!(
-                !self.report.is_stopping(),
-                Fatal("it was stopped before the copy was whole".into())
-            );
+            self.report.ensure_not_stopped()?;
             let (doing, keys, fraction) = (self.doing, self.keys, fraction(position, self.size));
             self.report.show(Progress::Walking { doing, keys, bytes: Some(position), fraction });
         }
@@ -305,6 +302,7 @@ fn replay(
             commands += unit.changes.len() as u64;
             batch.add(unit);
             if batch.is_full() {
+                report.ensure_not_stopped()?;
                 mirror.apply(std::mem::take(&mut batch), None, report)?;
                 let fraction = fraction(offset, size);
                 report.show(Progress::Walking {

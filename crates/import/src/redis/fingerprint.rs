@@ -92,7 +92,9 @@ impl Fingerprint {
                 hash(&[b"group", name, last_id.to_string().as_bytes()])
             }
             Part::Consumer { .. } => return,
-            Part::Pending { group, consumer, id, .. } => hash(&[b"pending", group, consumer, id.to_string().as_bytes()]),
+            Part::Pending { group, consumer, id, .. } => {
+                hash(&[b"pending", group, consumer, id.to_string().as_bytes()])
+            }
         }
         (self.kind, self.parts) = (Some(kind_of(part)), self.parts + 1);
         self.sum = self.sum.wrapping_add(hasher.digest128());

@@ -186,9 +186,9 @@ impl<'a> Mirror<'a> {
         report: &mut Report,
     ) -> anyhow::Result<()> {
         self.on_new_connection(cause, report, |mirror| {
- mirror.connections += 1;
- mirror.claim("RESUME", mirror.connections)
- })
+            mirror.connections += 1;
+            mirror.claim("RESUME", mirror.connections)
+        })
     }
 
     fn on_new_connection(
@@ -226,6 +226,16 @@ impl<'a> Mirror<'a> {
     /// Tells how many primaries the source has.
     pub(super) fn expect_primaries(&mut self, count: usize) {
         self.primaries = count;
+    }
+
+    /// How many keys the copy has, on average.
+    pub(super) fn keys_per_primary(&mut self) -> anyhow::Result<u64> {
+        let mut keys = 0;
+        for db in 0..DATABASES {
+            self.link.select(db)?;
+            keys += self.ask(words!["DBSIZE"])?.number().unwrap_or(0) as u64;
+        }
+        Ok(keys / self.primaries.max(1) as u64)
     }
 
     /// Whether every primary has been copied.
@@ -307,6 +317,8 @@ impl<'a> Mirror<'a> {
             self.lack(&lack_of_database(*db));
         } else if let Some(key) = spreads_doubt.then(doubt).flatten() {
             self.skip(words, &format!("it was written together with {}", Quoted(key)));
+        } else if spreads_doubt && words[0] == b"SORT" {
+            self.skip(words, "it was sorted, perhaps by a key that could not be copied");
         } else if let Some(why) = oversize(words) {
             self.skip(words, why);
         } else {

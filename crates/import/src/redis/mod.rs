@@ -119,8 +119,7 @@ fn copy_once(
     let scope = Scope::read(source, &info, databases, report)?;
     scope.list_other_primaries(report);
     let libraries = Libraries::read(source, target, report)?;
-    server::list_users(source, target, report)?;
-    server::list_indexes(source, report)?;
+    server::list_besides_keys(source, target, report)?;
 
     let mut importer = Importer::new(source, target, report);
     let mut occupied = importer.occupied(&scope)?;

@@ -39,6 +39,10 @@ impl Info {
         [self.get("redis_mode"), self.get("server_mode")].contains(&"sentinel")
     }
 
+    pub(super) fn has_lost_primary(&self) -> bool {
+        self.get("role") == "slave" && self.get("master_link_status") != "up"
+    }
+
     pub(super) fn is_in_cluster(&self) -> bool {
         self.get("cluster_enabled") == "1"
     }
@@ -82,11 +86,11 @@ pub(super) fn check_source(
             !info.is_in_cluster(),
             "{name} is a replica in a Cluster; import its primary, {primary}"
         );
-        if info.get("master_link_status") != "up" {
+        if info.has_lost_primary() {
             // It may never have had its primary's data, and would then empty the target.
             ensure!(
                 !replaces,
-                "{name} is a replica that is not in step with {primary}, so --replace could delete \
+                "{name} is a replica that is not in step with {primary}, so the copy could lose \
                  what it has yet to get; import the primary, or promote the replica first"
             );
             report.missing.push(format!(
@@ -108,11 +112,7 @@ fn logins(list: &impl Lenient) -> Vec<String> {
 }
 
 /// A user counts as carried over once the target has one of its name.
-pub(super) fn list_users(
-    source: &mut Link,
-    target: &mut Link,
-    report: &mut Report,
-) -> anyhow::Result<()> {
+fn list_users(source: &mut Link, target: &mut Link, report: &mut Report) -> anyhow::Result<()> {
     let theirs = match source.inquire(words!["ACL", "LIST"])? {
         Answer::Reply(list) => logins(&list),
         // Redis 5 has one password, and hosted services often hide the command.
@@ -150,8 +150,17 @@ pub(crate) fn users_of(addresses: &[Address], tls: &Tls) -> anyhow::Result<Vec<u
     }
 }
 
+/// Lists the users that the target lacks, and the source's search indexes.
+pub(super) fn list_besides_keys(
+    source: &mut Link,
+    target: &mut Link,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    list_users(source, target, report).and_then(|()| list_indexes(source, report))
+}
+
 /// The search modules keep their indexes outside of the keys.
-pub(super) fn list_indexes(source: &mut Link, report: &mut Report) -> anyhow::Result<()> {
+fn list_indexes(source: &mut Link, report: &mut Report) -> anyhow::Result<()> {
     match source.inquire(words!["FT._LIST"])? {
         Answer::Reply(names) => report.missing.extend(names.items().iter().map(|name| {
             format!("the search index {}: Hedgerow has no modules", Quoted(&name.bytes()))

@@ -91,7 +91,7 @@ pub(super) fn servers(
             let Comparison { target, report, .. } = &mut comparison;
             Libraries::read(source, target, report)?
                 .list_differences(databases.0.is_none(), report);
-            server::list_users(source, target, report)?;
+            server::list_besides_keys(source, target, report)?;
         }
     }
     comparison.report.summary.push(format!("Keys compared: {}", comparison.compared));

@@ -66,8 +66,13 @@ pub(super) fn begin(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) 
 
 pub(super) fn resume(keyspace: &mut Keyspace, call: Call<'_>, reply: &mut Reply) -> Outcome {
     let (connection, run, attempt) = (lone_writer(keyspace)?, call.args[0], integer(call.args[1])?);
-    let earlier = keyspace.metadata.follower.as_deref().filter(|it| it.run == run && it.attempt < attempt);
-    keyspace.set_follower(Some(Follower { connection, attempt, ..earlier.ok_or(SUPERSEDED)?.clone() }));
+    let earlier =
+        keyspace.metadata.follower.as_deref().filter(|it| it.run == run && it.attempt < attempt);
+    keyspace.set_follower(Some(Follower {
+        connection,
+        attempt,
+        ..earlier.ok_or(SUPERSEDED)?.clone()
+    }));
     notes(keyspace, call, reply)
 }
 

@@ -115,7 +115,10 @@ impl<'a> Writer<'a> {
         for (name, value) in hash.members() {
             let deadline = hash.field_deadline(name);
             if let (Some(first), Dialect::Redis) = (first_deadline, self.dialect) {
-                let later = |deadline| self.field_date_for_redis(deadline).abs_diff(self.field_date_for_redis(first)) + 1;
+                let later = |deadline| {
+                    self.field_date_for_redis(deadline).abs_diff(self.field_date_for_redis(first))
+                        + 1
+                };
                 self.length(deadline.map_or(0, later));
             }
             self.string(name);

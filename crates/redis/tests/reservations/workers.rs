@@ -229,3 +229,31 @@ fn a_script_that_asks_about_its_server_runs_once() {
     let refusal = Server::new().run("EVAL \"return redis.call('lolwut')\" 0");
     assert!(refusal.starts_with("-ERR this script runs on every member"), "{refusal}");
 }
+
+#[test]
+fn a_followers_large_transaction_moves_its_offset_only_with_its_data() {
+    let pair = &mut Pair::new();
+    let batch = |last: &str| {
+        format!("MULTI; IMPORT NOTE offset 7; {} {last}; EXEC", "INCR count;".repeat(200))
+    };
+    let follower = &mut pair.connect("IMPORT BEGIN run 0");
+    pair.finish(follower);
+    assert!(
+        pair.finish(follower.send(&batch("LPOP count"))).contains("-IMPORTFAILED 201 WRONGTYPE")
+    );
+    assert_eq!(pair.run("GET count; IMPORT NOTES"), "$-1 *0");
+    assert!(pair.run(&batch("PING")).contains("-READONLY"));
+
+    // Whoever takes over waits for what is being installed.
+    pair.finish(
+        follower.send(batch("MSET a 1 b 1 c 1 d 1 e 1 f 1 g 1 h 1").trim_end_matches("EXEC")),
+    );
+    pair.install_partly(follower.send("EXEC"));
+    let successor = &mut pair.connect("IMPORT RESUME run 1; GET count");
+    pair.step(successor);
+    assert_eq!(successor.output(), "");
+    pair.finish(follower);
+    pair.pass(1000);
+    assert_eq!(pair.finish(successor), "*2 $6 offset $1 7 $3 200");
+    pair.assert_agreement();
+}

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use anyhow::ensure;
 use hedgerow_redis::DATABASES;
 
 use super::replica::{Position, Replica, Start};
@@ -12,6 +13,7 @@ use crate::redis::link::{Link, Scan, words};
 use crate::redis::loader::{self, Expired};
 use crate::redis::mirror::{Advance, Batch, Mirror};
 use crate::redis::topology::Primary;
+use crate::report::has_lost_data;
 use crate::{Fatal, Input, Report, Tls};
 
 /// A Cluster's streams have no order between them. So once keys move, all must be copied again.
@@ -33,12 +35,22 @@ pub(super) struct Applied {
     pub(super) bytes: u64,
 }
 
+/// What a follower does beyond copying its primary's keys.
+#[derive(Clone, Copy)]
+pub(super) struct Duties {
+    /// All of a Cluster's primaries have the same functions, and one speaks for them.
+    pub(super) has_functions: bool,
+    /// Whether it copies a primary that has come back with far fewer keys than the copy has.
+    pub(super) may_lose_keys: bool,
+}
+
 /// Follows one primary, for as long as one connection to it lasts.
 pub(super) struct Follower {
     pub(super) primary: Primary,
     pub(super) name: String,
-    /// All of a Cluster's primaries have the same functions, and one speaks for them.
-    has_functions: bool,
+    duties: Duties,
+    /// The history that the copy was of when the connection was made, if the copy was whole.
+    old_id: Option<String>,
     pub(super) replica: Replica,
     stream: Option<Stream>,
     /// How far the primary's stream went when it was last asked.
@@ -48,14 +60,15 @@ pub(super) struct Follower {
 impl Follower {
     pub(super) fn start(
         primary: Primary,
-        has_functions: bool,
+        duties: Duties,
         mirror: &Mirror<'_>,
         tls: &Tls,
     ) -> anyhow::Result<Self> {
         let name = primary.name();
         let from = mirror.positions().get(&name).and_then(|text| Position::decode(text));
+        let old_id = from.as_ref().map(|it| it.id.clone());
         let replica = Replica::start(Link::open(&primary.address, tls)?, from)?;
-        Ok(Self { primary, name, has_functions, replica, stream: None, source_offset: 0 })
+        Ok(Self { primary, name, duties, old_id, replica, stream: None, source_offset: 0 })
     }
 
     /// `None` until the copy is whole.
@@ -74,7 +87,7 @@ impl Follower {
                 return Ok(Applied::default());
             };
             if let Some(file) = file {
-                position.db = self.copy(file, mirror, report)?;
+                position.db = self.copy(file, &position.id, mirror, report)?;
             }
             mirror.apply(
                 Batch::default(),
@@ -105,7 +118,8 @@ impl Follower {
                     end = Err(Resharded.into())
                 }
                 Ok(Some(mut unit)) => {
-                    unit.changes.retain(|it| self.has_functions || it.words[0] != b"FUNCTION");
+                    unit.changes
+                        .retain(|it| self.duties.has_functions || it.words[0] != b"FUNCTION");
                     batch.add(unit);
                     (reached.offset, reached.db) = (feed.offset(), feed.db);
                 }
@@ -136,31 +150,47 @@ impl Follower {
             self.replica.acknowledge(reached.offset);
             *position = reached;
         }
-        end.map(|()| applied)
+        // A feed that has failed is amid a command, and one that has met a resharding must not get past it.
+        end.inspect_err(|_| self.stream = None).map(|()| applied)
     }
 
     /// Closes the connection, and applies what had come on it. The primary may never send that again.
-    pub(super) fn drain(mut self, mirror: &mut Mirror<'_>, report: &mut Report) -> anyhow::Error {
+    pub(super) fn drain(
+        mut self,
+        mirror: &mut Mirror<'_>,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
         self.replica.cancel();
-        loop {
+        while self.stream.is_some() {
             match self.apply_batch(mirror, report) {
-                Ok(_) if self.stream.is_none() => return anyhow::anyhow!("it had not begun"),
-                Ok(_) => std::thread::yield_now(),
-                Err(end) => return end,
+                Err(error) if error.is::<Fatal>() || error.is::<Resharded>() => return Err(error),
+                _ => std::thread::yield_now(),
             }
         }
+        Ok(())
     }
 
     /// Puts the keys of `file` in place of all that are this primary's. Returns the database that the stream goes on in.
     fn copy(
         &mut self,
         file: File,
+        id: &str,
         mirror: &mut Mirror<'_>,
         report: &mut Report,
     ) -> anyhow::Result<usize> {
         let name = format!("the data of {}", self.primary.address);
         let checked = Checked::check(Input { name, file }, report);
         let mut file = checked.map_err(|error| Fatal(format!("{error:#}")))?;
+        // A server that saves nothing comes back empty, and the copy may then be all that is left.
+        if !self.duties.may_lose_keys && self.old_id.as_ref().is_some_and(|old| old != id) {
+            let share = mirror.keys_per_primary().or_else(|error| {
+                mirror.reconnect(error, report).and_then(|()| mirror.keys_per_primary())
+            })?;
+            ensure!(
+                2 * file.keys >= share,
+                Fatal(has_lost_data(&self.primary.address.to_string()))
+            );
+        }
         report.notice(format!("Copying all keys of {}.", self.primary.address));
         match self.primary.shard {
             Some(_) => mirror.forget(&self.name, report)?,
@@ -182,7 +212,7 @@ impl Follower {
             .into_iter()
             .chain(file.libraries.iter().map(|it| load_library(it)));
         let scripts = file.scripts.iter().map(|code| words!["SCRIPT", "LOAD", code]);
-        for words in libraries.filter(|_| self.has_functions).chain(scripts) {
+        for words in libraries.filter(|_| self.duties.has_functions).chain(scripts) {
             let mut batch = Batch::default();
             batch.add(Unit { changes: vec![Change { db: 0, words }], ..Unit::default() });
             mirror.apply(batch, None, report)?;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use hedgerow_redis::DATABASES;
 
-use self::follower::{Applied, Follower, Resharded};
+use self::follower::{Applied, Duties, Follower, Resharded};
 use self::replica::Position;
 use super::libraries::Libraries;
 use super::link::{Link, Words};
@@ -49,13 +49,8 @@ pub(super) fn run(
         files::ensure_vacant(&mut target, 0..DATABASES)?;
         Libraries::read(source, &mut target, report)?.ensure_none_is_left_out(&target)?;
     }
-    server::list_users(source, &mut target, report)?;
-    server::list_indexes(source, report)?;
-    report
-        .missing
-        .clone()
-        .iter()
-        .for_each(|what| report.notice(format!("Will not be copied: {what}")));
+    server::list_besides_keys(source, &mut target, report)?;
+    report.announce_missing();
     let skew = lifetime::skew(source, &mut target)?.unwrap_or(0);
     let mirror = Mirror::begin(
         target,
@@ -63,8 +58,13 @@ pub(super) fn run(
         skew,
         report,
     )?;
-    let mut following =
-        Following { topology, mirror, tls: &import.tls, applied: Applied::default() };
+    let mut following = Following {
+        topology,
+        mirror,
+        tls: &import.tls,
+        may_lose_keys: import.replace,
+        applied: Applied::default(),
+    };
     if following.mirror.has_forgotten_doubts() {
         following.mirror.forget_all(report)?;
     }
@@ -125,6 +125,8 @@ struct Following<'a> {
     topology: Topology<'a>,
     mirror: Mirror<'a>,
     tls: &'a Tls,
+    /// Whether the operator has just said that a source with far fewer keys may replace the copy.
+    may_lose_keys: bool,
     applied: Applied,
 }
 
@@ -157,7 +159,15 @@ impl Following<'_> {
             self.mirror.forget_all(report)?;
         }
         self.mirror.expect_primaries(names.len());
-        let start = |(at, primary)| Follower::start(primary, at == 0, &self.mirror, self.tls);
+        let may_lose_keys = std::mem::take(&mut self.may_lose_keys);
+        let start = |(at, primary)| {
+            Follower::start(
+                primary,
+                Duties { has_functions: at == 0, may_lose_keys },
+                &self.mirror,
+                self.tls,
+            )
+        };
         let mut followers =
             primaries.into_iter().enumerate().map(start).collect::<Result<Vec<_>, _>>()?;
         let error = match self.follow(&mut followers, report) {
@@ -168,16 +178,14 @@ impl Following<'_> {
                     .map(|(it, info)| End { primary: it.primary, info })
                     .collect());
             }
-            Err(error) if error.is::<Fatal>() => return Err(error),
-            Err(error) => error,
+            Err(error) if error.is::<Fatal>() || error.is::<Resharded>() => error,
+            Err(error) => followers
+                .into_iter()
+                .try_for_each(|it| it.drain(&mut self.mirror, report))
+                .err()
+                .unwrap_or(error),
         };
-        let mut is_resharded = error.is::<Resharded>();
-        for follower in followers {
-            let end = follower.drain(&mut self.mirror, report);
-            is_resharded |= end.is::<Resharded>();
-            ensure!(!end.is::<Fatal>(), end);
-        }
-        if is_resharded {
+        if error.is::<Resharded>() {
             self.mirror.forget_all(report)?;
         }
         Err(error)
@@ -201,10 +209,9 @@ impl Following<'_> {
             }
             let is_streaming = followers.iter().all(|it| it.offset().is_some());
             if report.is_stopping() && last_words.is_none() {
-                ensure!(
-                    self.mirror.is_whole(),
-                    Fatal("it was stopped before the copy was whole".into())
-                );
+                if !self.mirror.is_whole() {
+                    report.ensure_not_stopped()?;
+                }
                 last_words = Some(followers.iter_mut().map(|it| self.look(it)?).collect::<Result<
                     Vec<_>,
                     _,
@@ -213,7 +220,10 @@ impl Following<'_> {
             } else if last_words.is_none()
                 && looked_at.is_none_or(|at| at.elapsed() >= LOOK_INTERVAL)
             {
-                followers.iter_mut().try_for_each(|it| self.look(it).map(drop))?;
+                for follower in followers.iter_mut() {
+                    self.look(follower)?
+                        .map_or_else(|error| report.notice(format!("Waiting: {error:#}")), drop);
+                }
                 looked_at = Some(Instant::now());
             }
             let lag = followers
@@ -241,7 +251,7 @@ impl Following<'_> {
         }
     }
 
-    /// Fails if the server is no longer the one to follow. The inner error says that it does not answer just now.
+    /// Fails if the server is no longer the one to follow. The inner error says that it cannot tell how far it is just now.
     fn look(&mut self, follower: &mut Follower) -> anyhow::Result<anyhow::Result<Info>> {
         let primary = &mut follower.primary;
         if primary.link.is_broken
@@ -252,6 +262,11 @@ impl Following<'_> {
         primary.link.set_timeout(QUICK_TIMEOUT)?;
         self.topology.confirm(primary)?;
         Ok(Info::read(&mut primary.link).and_then(|info| {
+            ensure!(
+                !info.has_lost_primary(),
+                "{} is a replica that has lost its primary",
+                primary.address
+            );
             follower.source_offset = info
                 .get("master_repl_offset")
                 .parse()
@@ -266,6 +281,7 @@ impl Following<'_> {
             primary.link.set_timeout(TIMEOUT)?;
             self.copy_doubted(primary, report)?;
         }
+        server::list_besides_keys(&mut ends[0].primary.link, &mut self.mirror.link, report)?;
         let position = describe(&self.mirror);
         self.mirror.end(report)?;
         report.summary.push(format!("Ended at {position}. Clients can write to the cluster."));
