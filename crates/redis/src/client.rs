@@ -1,6 +1,6 @@
 //! The halves of a plain blocking client, for importing, benchmarks and tests.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use bytes::{Buf, BytesMut};
 use redis_protocol::resp2::decode::decode;
@@ -17,9 +17,15 @@ const READ_BYTES_MAX: usize = 256 << 10;
 
 /// Appends a command to `request`.
 pub fn push_command(request: &mut Vec<u8>, words: &[impl AsRef<[u8]>]) {
-    _ = write!(request, "*{}\r\n", words.len());
+    let mut digits = itoa::Buffer::new();
+    let mut push_header = |request: &mut Vec<u8>, kind: u8, count: usize| {
+        request.push(kind);
+        request.extend_from_slice(digits.format(count).as_bytes());
+        request.extend_from_slice(b"\r\n");
+    };
+    push_header(request, b'*', words.len());
     for word in words.iter().map(AsRef::as_ref) {
-        _ = write!(request, "${}\r\n", word.len());
+        push_header(request, b'$', word.len());
         request.extend_from_slice(word);
         request.extend_from_slice(b"\r\n");
     }

@@ -11,10 +11,11 @@ use crate::common::*;
 /// What a file holds, a line for each record but the properties.
 fn records(file: &[u8]) -> anyhow::Result<Vec<String>> {
     let mut lines = Vec::new();
-    rdb::check_file(&mut Cursor::new(file), |record| {
+    let length = rdb::check_file(&mut Cursor::new(file), |record| {
         lines.extend((!matches!(record, Record::Property { .. })).then(|| format!("{record:?}")));
         anyhow::Ok(())
     })?;
+    anyhow::ensure!(length == file.len() as u64, "more follows");
     Ok(lines)
 }
 
@@ -62,10 +63,8 @@ fn a_command_that_fails_takes_the_followers_transaction_back_with_its_notes() {
 fn nothing_expires_until_the_end_and_the_dates_are_by_the_sources_clock() {
     let (mut server, follower) = (Server::new(), &mut session());
     // The source's clock is a minute ahead, so there it is 1,060,000.
-    server.on(
-        follower,
-        "IMPORT BEGIN run 60000; SET past 1 PXAT 5; SET soon 1 PXAT 1070000; SET rescued 1 PXAT 5",
-    );
+    server.on(follower, "IMPORT BEGIN run 60000");
+    server.on(follower, "SET past 1 PXAT 5; SET soon 1 PXAT 1070000; SET rescued 1 PXAT 5");
     server.on(follower, "HSETEX hash PXAT 5 FIELDS 1 a 1; HSET hash b 1 c 1; HPEXPIREAT hash 5 FIELDS 1 b; PEXPIREAT hash 6");
     server.restart().pass(9000);
     assert_eq!(

@@ -72,8 +72,8 @@ struct Taken {
     peak_mib: f64,
 }
 
-fn import_file(lab: &Lab, home: &Path) -> anyhow::Result<Taken> {
-    let (cluster, log, start) = (lab.start(3)?, home.join("import.log"), Instant::now());
+fn import_file(lab: &Lab, members: usize, home: &Path) -> anyhow::Result<Taken> {
+    let (cluster, log, start) = (lab.start(members)?, home.join("import.log"), Instant::now());
     let mut process =
         importer(lab, &cluster, &[&home.join("dump.rdb").display().to_string()], &log)?;
     let mut peak_mib = 0.0;
@@ -90,10 +90,15 @@ fn import_file(lab: &Lab, home: &Path) -> anyhow::Result<Taken> {
     Ok(Taken { seconds: start.elapsed().as_secs_f64(), peak_mib })
 }
 
-/// Importing an RDB file into three members, beside one Valkey that loads it.
+/// Importing an RDB file into a cluster, beside one Valkey that loads it.
 pub fn files(lab: &Lab) -> anyhow::Result<Outcome> {
-    let mut table =
-        Table::new(["RDB file", "Import", "Valkey's start", "Ratio", "Importer's memory"]);
+    let mut table = Table::new([
+        "RDB file",
+        "Valkey's start",
+        "Into three members",
+        "Into one",
+        "Importer's memory",
+    ]);
     let rows: [(&str, u64, Fill); 3] = [
         ("1M keys", MILLION, Valkey::fill_with_keys),
         ("10M keys", 10 * MILLION, Valkey::fill_with_keys),
@@ -106,21 +111,26 @@ pub fn files(lab: &Lab) -> anyhow::Result<Outcome> {
         fill(&source, count)?;
         source.call(&["SAVE"])?;
         drop(source);
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        let (mut three, mut one, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..lab.rounds {
             let start = Instant::now();
             let loaded = Valkey::start(home.path())?;
             theirs.push(start.elapsed().as_secs_f64());
             drop(loaded);
-            ours.push(import_file(lab, home.path())?);
+            three.push(import_file(lab, 3, home.path())?);
+            one.push(import_file(lab, 1, home.path())?);
         }
-        let peak_mib = ours.iter().map(|it| it.peak_mib).fold(0.0, f64::max);
-        let (ours, theirs) = (median(ours.iter().map(|it| it.seconds)), median(theirs));
+        let (peak_mib, theirs) =
+            (three.iter().map(|it| it.peak_mib).fold(0.0, f64::max), median(theirs));
+        let show = |taken: Vec<Taken>| {
+            let seconds = median(taken.iter().map(|it| it.seconds));
+            format!("{seconds:.1} s, {:.2} times", seconds / theirs)
+        };
         table.push([
             name.into(),
-            format!("{ours:.1} s"),
             format!("{theirs:.1} s"),
-            format!("{:.2}", ours / theirs),
+            show(three),
+            show(one),
             format!("{peak_mib:.0} MiB"),
         ]);
     }

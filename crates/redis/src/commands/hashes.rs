@@ -4,7 +4,7 @@ use hedgerow_machine::Version;
 
 use super::Call;
 use super::strings::{checked_sum, float_sum};
-use super::words::{NOT_FLOAT, check_elements, check_sizes, integer, random_count};
+use super::words::{NOT_FLOAT, check_elements, check_sizes, integer, random_count, upcoming};
 use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Hash;
@@ -29,8 +29,11 @@ pub(super) fn hset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outc
     check_values(pairs.iter().map(|[_, value]| *value), call.version)?;
     db.edit((call.args[0], Hash), &["hset"], call.now, |hash| {
         pay_for_deadlines(hash, pairs.len(), call)?;
-        let added =
-            pairs.iter().filter(|[field, value]| hash.put_field(field, value, None)).count();
+        let mut added = 0;
+        for (at, [field, value]) in pairs.iter().enumerate() {
+            upcoming(pairs, at).inspect(|next| hash.prefetch(next.iter().map(|[field, _]| *field)));
+            added += usize::from(hash.put_field(field, value, None));
+        }
         if call.name == "hset" {
             reply.count(added)
         } else {

@@ -1,7 +1,7 @@
 //! Set commands.
 
 use super::Call;
-use super::words::{at_least, check_elements, count, signed_count};
+use super::words::{at_least, check_elements, count, signed_count, upcoming};
 use crate::budget::{BYTES_PER_KEY, check_copy, cost, memory};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::Set;
@@ -11,7 +11,12 @@ use crate::resp::Reply;
 pub(super) fn sadd(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
     check_elements(&call.args[1..])?;
     db.edit((call.args[0], Set), &[call.name], call.now, |set| {
-        reply.count(call.args[1..].iter().filter(|member| set.add(member, &[])).count());
+        let (members, mut added) = (&call.args[1..], 0);
+        for (at, member) in members.iter().enumerate() {
+            upcoming(members, at).inspect(|next| set.prefetch(next.iter().copied()));
+            added += usize::from(set.add(member, &[]));
+        }
+        reply.count(added);
         Ok(())
     })
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Call;
 use super::expiry::{Timing, change_deadline};
 use super::set_options::{Lifetime, SetOptions};
-use super::words::{NOT_FLOAT, integer};
+use super::words::{NOT_FLOAT, integer, upcoming};
 use crate::budget::cost;
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::{Class, Database, Entry, Millis, Value};
@@ -211,7 +211,11 @@ pub(super) fn setnx(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Out
 }
 
 pub(super) fn mset(db: &mut Database, call: Call<'_>, reply: &mut Reply) -> Outcome {
-    call.pairs(0)?.iter().for_each(|[key, value]| store(db, key, value, None));
+    let pairs = call.pairs(0)?;
+    for (at, [key, value]) in pairs.iter().enumerate() {
+        upcoming(pairs, at).inspect(|next| db.prefetch(next.iter().map(|[key, _]| *key)));
+        store(db, key, value, None);
+    }
     reply.ok();
     Ok(())
 }

@@ -95,3 +95,13 @@ pub(super) fn check_sizes(sizes: impl IntoIterator<Item = usize>) -> Outcome {
 pub(super) fn check_elements(elements: &[&[u8]]) -> Outcome {
     check_sizes(elements.iter().map(|element| element.len()))
 }
+
+/// The keys or members of a long command are fetched from memory this many at a time. A shorter one is
+/// [prefetched](crate::interpreter) with its neighbours.
+const PREFETCHED_ARGUMENTS: usize = 32;
+
+/// Those to prefetch before the one `at` that place, if any.
+#[inline]
+pub(super) fn upcoming<T>(arguments: &[T], at: usize) -> Option<&[T]> {
+    arguments.get(at..at + PREFETCHED_ARGUMENTS).filter(|_| at.is_multiple_of(PREFETCHED_ARGUMENTS))
+}

@@ -18,7 +18,7 @@ pub(crate) struct Follower {
     pub(crate) connection: ConnectionId,
     /// It grows with each connection of the run, so that no earlier one can take its place back.
     pub(crate) attempt: i64,
-    /// How far the source's clock is ahead. The dates in the follower's commands are by that clock.
+    /// How far the source's clock is ahead. The dates in the follower's later programs are by that clock.
     pub(crate) skew: Millis,
     /// Whatever the importer must remember together with the data, such as its offset.
     pub(crate) notes: BTreeMap<Vec<u8>, Vec<u8>>,

@@ -34,6 +34,12 @@ impl<T: Deref<Target = Table>> Collection<'_, T> {
         }
     }
 
+    pub(crate) fn prefetch<'n>(&self, names: impl Iterator<Item = &'n [u8]>) {
+        let Some(buckets) = &self.shape.buckets else { return };
+        let addresses = Vec::from_iter(names.map(|name| buckets.address_for(&self.parts, name)));
+        self.parts.prefetch(addresses.iter().map(|address| &address[..]));
+    }
+
     pub(crate) fn members(&self) -> impl Iterator<Item = Pair<'_>> {
         let hashed = self.shape.buckets.into_iter().flat_map(|it| it.members(&self.parts));
         self.compact_members().chain(hashed)

@@ -6,7 +6,7 @@ pub(super) mod ranges;
 
 use super::Call;
 use super::popping::{MultiPop, Sources, end_of, first_ready, timeout};
-use super::words::{check_sizes, count, double, keyword, random_count};
+use super::words::{check_sizes, count, double, keyword, random_count, upcoming};
 use crate::budget::{check_copy, cost};
 use crate::error::{CommandError, Outcome};
 use crate::keyspace::Kind::SortedSet;
@@ -94,7 +94,8 @@ pub(super) fn add(
 
     db.edit((call.args[0], SortedSet), &[event], call.now, |set| {
         let (mut counted, mut last_score) = (0, None);
-        for &(name, score) in pairs {
+        for (at, &(name, score)) in pairs.iter().enumerate() {
+            upcoming(pairs, at).inspect(|next| set.prefetch(next.iter().map(|(name, _)| *name)));
             let old = set.score(name);
             let new = old.filter(|_| increments).map_or(score, |old| old + score);
             if new.is_nan() && !nx {
