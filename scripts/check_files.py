@@ -277,12 +277,17 @@ def check_etcd_exports(importer: Importer, cluster: Cluster) -> None:
         shutil.rmtree(data)
 
 
-def check_users(importer: Importer, cluster: Cluster, _: redis.Redis) -> None:
+def check_users(importer: Importer, cluster: Cluster) -> None:
     with Redis() as source:
         do(source.client, "ACL SETUSER app on >secret ~app:* +@all -debug -flushall; SET app:key 1")
         importer.run(SOURCE, "--replace", missing=("hedgerow user load",))
         run(cluster.hedgerow, "user", "load", cluster.dir, SOURCE)
         importer.verify(SOURCE)
+        # The cluster shows a password's hash only to an administrator.
+        source.client.config_set("requirepass", "pw")
+        url = SOURCE.replace("//", "//:pw@")
+        run(cluster.hedgerow, "user", "load", cluster.dir, url)
+        Importer(cluster.hedgerow, importer.into.replace("//", "//:pw@")).verify(url)
     app = redis.Redis(port=PORTS[1], username="app", password="secret")
     expect((app.get("app:key"), succeeds(app.flushall)), (b"1", False))
 
@@ -291,10 +296,11 @@ def main() -> None:
     with Cluster(sys.argv[1], serves_etcd=True) as cluster:
         importer = Importer(cluster.hedgerow, f"redis://127.0.0.1:{PORTS[0]}")
         target = redis.Redis(port=PORTS[1])
-        for part in (check_generations, check_bad_files, check_exports, check_users):
+        for part in (check_generations, check_bad_files, check_exports):
             part(importer, cluster, target)
             do(target, "FLUSHALL; FUNCTION FLUSH")
             print(part.__name__, "has passed", flush=True)
+        check_users(importer, cluster)
         check_etcd(Importer(cluster.hedgerow, f"etcd://127.0.0.1:{ETCD_PORTS[0]}"), cluster)
     print("files import whole, and exports load")
 

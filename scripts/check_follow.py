@@ -179,10 +179,11 @@ def check_sentinel(importer: Importer, _: Cluster, target: redis.Redis) -> None:
         settings = Path(first.dir, "sentinel.conf")
         watch = f"sentinel monitor main 127.0.0.1 {SOURCE_PORT} 1\n"
         watch += "sentinel down-after-milliseconds main 500"
-        settings.write_text(f"bind 127.0.0.1\nport {sentinel_port}\n{watch}\n")
+        settings.write_text(f"bind 127.0.0.1\nport {sentinel_port}\nrequirepass own\n{watch}\n")
         sentinel = stack.enter_context(Background(["valkey-server", str(settings), "--sentinel"]))
         sentinel.wait_for("+slave")
-        follower = stack.enter_context(importer.follow(f"valkey://127.0.0.1:{sentinel_port}"))
+        url = f"valkey://127.0.0.1:{sentinel_port}"
+        follower = stack.enter_context(importer.follow(url, "--sentinel-login=own"))
         follower.wait_until_in_step()
         with Writer(redis_writes(SEED, lambda: port[0])) as writer:
             writer.wait_for(ROUNDS)
@@ -193,7 +194,7 @@ def check_sentinel(importer: Importer, _: Cluster, target: redis.Redis) -> None:
         follower.wait_for("In step", 2)
         wait_for_brief_keys(second_port)
         follower.cut_over()
-        importer.verify(f"redis://127.0.0.1:{sentinel_port}")
+        importer.verify(f"redis://127.0.0.1:{second_port}")
         expect(target.get("credit"), second.client.get("credit"))
 
 
@@ -293,7 +294,7 @@ def check_etcd(importer: Importer, cluster: Cluster) -> None:
         importer.verify(url, '"a": its value', '"extra": only', '"b": the copy lacks', "lease 64")
 
 
-def check_cut_streams(importer: Importer, _: Cluster, target: redis.Redis) -> None:
+def check_cut_streams(importer: Importer, cluster: Cluster, target: redis.Redis) -> None:
     """The connection breaks within a line, and a replica that is the source loses its primary."""
     cuts = [b"$5\r\nfirst"]
 
@@ -316,7 +317,15 @@ def check_cut_streams(importer: Importer, _: Cluster, target: redis.Redis) -> No
             follower.wait_until_in_step()
             do(source.client, "INCR first")
             follower.wait_for("In step", 2)
+            # It is longer than any transaction can be, and a member dies before the cut-over.
+            source.client.set("long", b"x" * (70 << 20), ex=1000)
+            wait_until("it has come", lambda: target.strlen("long") == 70 << 20)
+            do(source.client, "WAIT 1 60000")
+            cluster.kill(0)
             follower.cut_over()
+            cluster.start(0)
+        expect(target.ttl("long") > 0, True)
+        source.client.delete("long")
         expect(target.mget("first", "second"), [b"1", b"1"])
         with Redis(*REPLICA_OF_SOURCE, port=SOURCE_PORT + 1) as replica:
             replica.wait_for("Finished with success")
@@ -336,7 +345,10 @@ def check_sources_that_lose_data(importer: Importer, _: Cluster, target: redis.R
         source.kill()
         source.start()
         follower.wait_for("has lost data")
+        # A supervisor that starts it again must not undo that.
+        importer.fail(SOURCE, "--follow", "--replace", cause="has lost data")
         expect((is_closed(target), names(PORTS[1])), (True, {"a", "b"}))
+        run(importer.hedgerow, "import", "--end", "--into", importer.into)
         with importer.follow(SOURCE, "--replace") as replacing:
             replacing.wait_until_in_step()
             replacing.cut_over()

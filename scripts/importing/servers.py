@@ -67,7 +67,11 @@ def redis_writes(seed: int, port: Callable[[], int] = lambda: SOURCE_PORT) -> Ca
         commands += [it for it in forms.episode(20) if not it[0].startswith(unwanted)]
         # Redis 6.2 overflows on this, and no later server can replay it.
         commands = [it for it in commands if it[::2] != ["DECRBY", str(-(2**63))]]
+        # A worker's PFCOUNT caches no count, which shows once a sketch is edited as a string. So
+        # only a sketch that nothing edits is counted.
+        commands = [it for it in commands if it[0] != "PFCOUNT"]
         lines = f"""SELECT 0; MULTI; INCR credit; RPUSH ledger {number}; INCR debit; EXEC
+            PFADD visitors {number}; PFCOUNT visitors
             SET rescued{number} 1 PX 20; PERSIST rescued{number}; SET brief{number} 1 PX 30"""
         commands += [line.split() for line in lines.replace("\n", ";").split(";")]
         with contextlib.suppress(OSError):

@@ -175,8 +175,8 @@ fn every_command_that_reaches_the_redis_keyspace_is_in_the_corpus() {
         COMMANDS.lines().any(|line| line.split(' ').next().unwrap().eq_ignore_ascii_case(name))
     };
     let of_sessions = "asking auth bgrewriteaof bgsave client cluster clusterscan command commandlog hello info lastsave latency lolwut \
-        monitor psubscribe punsubscribe quit readonly readwrite role save sentinel slowlog ssubscribe \
-                       subscribe sunsubscribe unsubscribe wait waitaof";
+        monitor psubscribe punsubscribe quit readonly readwrite replconf role save sentinel slowlog ssubscribe \
+        subscribe sunsubscribe sync unsubscribe wait waitaof";
     let missing =
         names.filter(|name| !is_used(name) && !of_sessions.split(' ').any(|it| it == *name));
     assert_eq!(Vec::from_iter(missing), [""; 0]);

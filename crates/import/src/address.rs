@@ -67,6 +67,15 @@ fn split_urls(mut urls: &str) -> Vec<&str> {
     [all, vec![urls]].concat()
 }
 
+/// `USER:PASSWORD` or `PASSWORD`, as in a URL.
+pub(super) fn parse_login(login: &str) -> Vec<Vec<u8>> {
+    login
+        .splitn(2, ':')
+        .filter(|it| !it.is_empty())
+        .map(|it| percent_decode_str(it).collect())
+        .collect()
+}
+
 impl Address {
     /// URLs, or hosts within one, with commas between them. All have the first's login unless they have their own.
     /// Errors never quote an address, which may hold a password.
@@ -89,11 +98,10 @@ impl Address {
         ensure!(matches!(suffix, Some("" | "s")), expected());
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (places, db) = rest.split_once('/').unwrap_or((rest, ""));
-        let login = login.splitn(2, ':').filter(|it| !it.is_empty());
         let db = (!db.is_empty()).then(|| db.parse()).transpose();
         let common = Self {
             has_tls: suffix == Some("s"),
-            login: login.map(|it| percent_decode_str(it).collect()).collect(),
+            login: parse_login(login),
             host: String::new(),
             port: protocol.usual_port(),
             db: db.context("what follows the port must be a database's number")?,
@@ -135,6 +143,11 @@ impl Address {
         config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
         Ok(Some((config.into(), self.host.clone().try_into()?)))
     }
+}
+
+/// For an error about a connection. A server that wants TLS or a certificate only hangs up.
+pub(super) fn tls_hint(has_answered: bool) -> &'static str {
+    if has_answered { "" } else { ", which has never answered and may need TLS or --cert" }
 }
 
 impl fmt::Display for Address {

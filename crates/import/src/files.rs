@@ -24,7 +24,7 @@ pub enum Files {
     Etcd {
         /// The file of bbolt's.
         database: Input,
-        /// A data directory's directory of log files.
+        /// For a data directory's file, the directory of log files. It is empty if that is not known.
         log: Option<PathBuf>,
     },
 }
@@ -66,23 +66,32 @@ impl Files {
         rdb::is_file(start) || is_commands(start) || snapshot::is_file(start)
     }
 
+    /// Whether `path` stands for several files.
+    pub fn are_listed_by(path: &Path) -> bool {
+        path.is_dir() || is_manifest(path)
+    }
+
     /// For a single file.
     pub fn of(mut input: Input) -> anyhow::Result<Self> {
         let start = input.start()?;
         ensure!(
             Self::can_start_with(&start),
-            "at byte 0, {} is no RDB file, append-only file or snapshot of etcd; `hedgerow restore` takes a backup",
+            "at byte 0, {} is no RDB file, append-only file or snapshot of etcd; unpack or decrypt it first if need be, and give a backup to `hedgerow restore`",
             input.name
         );
-        Ok(if snapshot::is_file(&start) {
-            Self::Etcd { database: input, log: None }
-        } else {
-            Self::Redis(vec![input])
-        })
+        if !snapshot::is_file(&start) {
+            return Ok(Self::Redis(vec![input]));
+        }
+        let needs_log = !snapshot::has_hash(input.file.metadata()?.len());
+        Ok(Self::Etcd { database: input, log: needs_log.then(PathBuf::new) })
     }
 
     /// For a file, an append-only directory or its manifest, or etcd's data directory.
     pub fn at(path: &Path) -> anyhow::Result<Self> {
+        ensure!(
+            path != Path::new("-"),
+            "an import reads its source twice, so save it to a file first"
+        );
         if is_manifest(path) {
             return Self::listed_in(path);
         } else if !path.is_dir() {
@@ -112,7 +121,7 @@ impl Files {
 
     fn of_file_at(path: &Path) -> anyhow::Result<Self> {
         match Self::of(Input::open(path)?)? {
-            Self::Etcd { database, .. } if !snapshot::has_hash(database.file.metadata()?.len()) => {
+            Self::Etcd { database, log: Some(_) } => {
                 if let Err(fs::TryLockError::WouldBlock) = database.file.try_lock_shared() {
                     bail!(
                         "etcd is running on {}; stop it, or give its URL or a snapshot",

@@ -65,6 +65,8 @@ pub struct Import {
     pub replace: bool,
     /// Which primary to take, if the source is a sentinel that watches several.
     pub primary_name: Option<String>,
+    /// As `USER:PASSWORD` or `PASSWORD`, if the sentinels have another than their primary.
+    pub sentinel_login: Option<String>,
     /// For both sides.
     pub tls: Tls,
 }
@@ -130,8 +132,8 @@ pub fn users_of(url: &str, tls: &Tls) -> anyhow::Result<Vec<u8>> {
 }
 
 impl Files {
-    /// Reads all of them, and checks that they are whole. Returns how many keys they have, before any commands.
-    pub fn check(self, report: &mut Report) -> anyhow::Result<u64> {
+    /// Reads all of them, and checks that they are whole. Returns what they hold, in words.
+    pub fn check(self, report: &mut Report) -> anyhow::Result<String> {
         match self {
             Self::Redis(inputs) => redis::check_files(inputs, report),
             Self::Etcd { database, .. } => etcd::check_file(database),

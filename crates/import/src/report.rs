@@ -134,6 +134,6 @@ impl fmt::Display for Quoted<'_> {
 /// Why a follower stops, where it would replace what may be the only copy of the data.
 pub(crate) fn has_lost_data(source: &str) -> String {
     format!(
-        "{source} has lost data that the copy still has; to copy it all the same, start again with --replace"
+        "{source} has lost data that the copy still has; to copy it all the same, end this import and begin another with --replace"
     )
 }

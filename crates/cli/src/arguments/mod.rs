@@ -89,7 +89,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         new: Init,
     },
-    /// Check that a backup is whole, without restoring it
+    /// Check that a backup, an RDB file or a snapshot of etcd is whole, without restoring it
     Verify(BackupSource),
     /// Write a new cluster from a running survivor of one whose quorum is gone; may lose writes
     Rebuild {
@@ -338,7 +338,7 @@ impl FromStr for Recipient {
 
 #[derive(Args)]
 pub(crate) struct BackupSource {
-    /// The backup, or - for standard input
+    /// The backup, a file or directory that `import` takes, or - for standard input
     pub(crate) file: PathBuf,
     /// The file with the key of age that it was encrypted for, as age-keygen writes it
     #[arg(long, value_name = "FILE")]

@@ -27,6 +27,14 @@ pub(crate) struct Import {
     /// The primary to take, if the source is a sentinel that watches several
     #[arg(long, value_name = "NAME")]
     pub(crate) sentinel_name: Option<String>,
+    /// The sentinels' login, if it differs from their primary's, which is the one in the URL
+    #[arg(
+        long,
+        value_name = "[USER:]PASSWORD",
+        env = "HEDGEROW_IMPORT_SENTINEL_LOGIN",
+        hide_env_values = true
+    )]
+    pub(crate) sentinel_login: Option<String>,
     #[command(flatten)]
     pub(crate) tls: ClientTls,
 }

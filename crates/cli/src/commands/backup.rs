@@ -111,7 +111,7 @@ impl BackupSource {
         let keys = age::IdentityFile::from_buffer(text.trim_start_matches('\u{feff}').as_bytes());
         let keys = keys.with_context(unusable)?.into_identities().with_context(unusable)?;
         let decryptor = age::Decryptor::new(stored)
-            .with_context(|| format!("{name} is not encrypted with age"))?;
+            .with_context(|| format!("{name} is not encrypted with age, in its binary form"))?;
         let plain = decryptor.decrypt(keys.iter().map(|key| &**key as _));
         Ok(Box::new(
             plain.with_context(|| format!("cannot decrypt {name} with {}", path.display()))?,
@@ -136,7 +136,7 @@ impl BackupSource {
         &self,
         scratch: impl FnOnce() -> anyhow::Result<TempDir>,
     ) -> anyhow::Result<Contents> {
-        if self.file.is_dir() {
+        if Files::are_listed_by(&self.file) {
             return Files::at(&self.file).map(Contents::Files);
         }
         let (mut input, mut start, name) = (self.open()?, Vec::new(), self.name());
@@ -163,8 +163,8 @@ pub(crate) fn verify(source: &BackupSource) -> anyhow::Result<()> {
             say!("The backup is whole: {} at {applied} decisions.", ByteSize(bytes));
         }
         Contents::Files(files) => {
-            let keys = files.check(&mut import::new_report(false))?;
-            say!("The file is whole: {keys} keys.");
+            let contents = files.check(&mut import::new_report(false))?;
+            say!("It is whole: {contents}.");
         }
     }
     Ok(())

@@ -126,7 +126,8 @@ fn stop_on_signal(stop: Arc<AtomicBool>) -> io::Result<()> {
 }
 
 pub(crate) fn run(arguments: Import) -> anyhow::Result<()> {
-    let Import { source, into, replace, follow, verify, end, sentinel_name, tls } = arguments;
+    let Import { source, into, replace, follow, verify, end, sentinel_name, sentinel_login, tls } =
+        arguments;
     let (mut report, tls) = (new_report(follow), tls.into());
     // An append-only file closes the cluster too, of which the operator must hear.
     if follow || source.as_deref().is_some_and(|it| !verify && !hedgerow_import::is_url(it)) {
@@ -145,6 +146,7 @@ pub(crate) fn run(arguments: Import) -> anyhow::Result<()> {
                 mode,
                 replace,
                 primary_name: sentinel_name,
+                sentinel_login,
                 tls,
             };
             hedgerow_import::run(&import, &mut report)

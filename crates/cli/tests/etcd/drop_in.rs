@@ -130,13 +130,16 @@ fn each_founding_draws_a_cluster_and_a_founder_that_has_lost_its_volume_finds_it
         "{needless:?}"
     );
     members.client(1).put("key", "kept").unwrap();
+    // A status has the member's own revision, so it first reads what the others have.
+    members.client(0).get("key").unwrap();
     let first = members.header(0);
 
     // This is the one that has drawn the cluster.
     members.wipe(0);
     members.start(0, 0..3, "");
     members.await_page(0, "/readyz", 200);
-    assert_eq!((members.header(0), members.client(0).get("key")), (first, Ok("kept".into())));
+    assert_eq!(members.client(0).get("key"), Ok("kept".into()));
+    assert_eq!(members.header(0), first);
     assert!(hedgerow(&["status", text(&members.data(0))]).status.success());
     assert_refused(
         &["member", "add", text(&members.data(0)), "d=localhost:1"],

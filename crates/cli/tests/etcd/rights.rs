@@ -1,5 +1,8 @@
 //! Who may do what on the etcd port, and what becomes of long calls when that changes.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use hedgerow_bench::http_post;
 use hedgerow_etcd::Code;
 use hedgerow_etcd::proto::permission::Kind;
@@ -63,9 +66,15 @@ fn neither_port_gives_away_the_others_data() {
     wait_until("it warns", || log().contains("leaves out Redis's keys").then_some(())).unwrap();
 
     assert_eq!([call(redis, "DBSIZE"), call(redis, "EXISTS etcd-secret")], ["1", "0"]);
-    for command in ["SYNC", "PSYNC ? -1", "DEBUG OBJECT etcd-secret"] {
+    for command in ["PSYNC ? -1", "DEBUG OBJECT etcd-secret"] {
         assert!(call(redis, command).starts_with("-ERR"), "{command}");
     }
+    let mut replica = TcpStream::connect(("127.0.0.1", cluster.redis_ports[0])).unwrap();
+    replica.write_all(b"AUTH password\r\nSYNC\r\n").unwrap();
+    let mut dump = Vec::new();
+    replica.read_to_end(&mut dump).unwrap();
+    let holds = |text: &str| dump.windows(text.len()).any(|it| it == text.as_bytes());
+    assert_eq!(["etcd-secret", "redis-secret", "argon2"].map(holds), [false, true, false]);
     call(redis, "FLUSHALL");
     assert_eq!(client.get("etcd-secret").unwrap(), b"etcd-secret");
 

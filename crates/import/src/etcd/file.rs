@@ -24,8 +24,8 @@ fn open(Input { name, file }: Input) -> anyhow::Result<SnapshotFile<File>> {
     SnapshotFile::open(file).with_context(|| format!("cannot read {name}"))
 }
 
-pub(crate) fn check_file(database: Input) -> anyhow::Result<u64> {
-    Ok(open(database)?.keys() as u64)
+pub(crate) fn check_file(database: Input) -> anyhow::Result<String> {
+    Ok(format!("{} keys", open(database)?.keys()))
 }
 
 /// etcd saves its file some time after it has logged a write, and catches up when it starts.
@@ -36,10 +36,9 @@ fn list_later_writes(
 ) -> anyhow::Result<()> {
     let Some(log) = log else { return Ok(()) };
     if !log.is_dir() {
-        report.missing.push(format!(
-            "any writes that are only in etcd's log, which is not at {}",
-            log.display()
-        ));
+        report
+            .missing
+            .push("any writes that are only in etcd's log, which is not beside this file".into());
         return Ok(());
     }
     let mut count = 0;

@@ -20,6 +20,7 @@ use super::pages::{Keys, LATEST};
 use super::target::{self, BATCH_BYTES, Target, batches};
 use super::watch::{Batch, Compacted, Watch};
 use super::{Copier, ensure_vacant, lack_of_oversized, list_besides_keys};
+use crate::report::has_lost_data;
 use crate::{Address, Fatal, Import, Progress, RETRY_PAUSE, Report, Tls};
 
 /// How often the source is asked for its revision, which also shows that it is still there.
@@ -51,8 +52,6 @@ struct Following<'a> {
     leases: BTreeSet<LeaseId>,
     /// What the copy lacks of each key that is too large.
     oversized: BTreeMap<Bytes, String>,
-    /// Whether the operator has just said that a source which is behind the copy may replace it.
-    may_go_back: bool,
     changes: u64,
     bytes: u64,
 }
@@ -80,17 +79,8 @@ pub(super) async fn run(
     let follower = Follower { run, sequence: 0, source_cluster_id: source.cluster_id, revision };
     let target = Target { link, revision, follower: Cell::new(Some(follower)) };
     let (leases, oversized) = Default::default();
-    let mut following = Following {
-        sources,
-        targets,
-        import,
-        target,
-        leases,
-        oversized,
-        may_go_back: import.replace,
-        changes: 0,
-        bytes: 0,
-    };
+    let mut following =
+        Following { sources, targets, import, target, leases, oversized, changes: 0, bytes: 0 };
     loop {
         let is_last = report.is_stopping();
         match following.attempt(report).await {
@@ -148,16 +138,11 @@ impl Following<'_> {
             header.cluster_id == follower.source_cluster_id,
             Fatal(format!("{} is now of another cluster", source.name))
         );
-        let is_behind = header.revision < follower.revision;
-        ensure!(
-            std::mem::take(&mut self.may_go_back) || !is_behind,
-            Fatal(crate::report::has_lost_data(&source.name))
-        );
+        ensure!(header.revision >= follower.revision, Fatal(has_lost_data(&source.name)));
         let can_resume = follower.revision > 0
-            && !is_behind
             && Watch::after(follower.revision, source)
                 .await?
-                .has_same_history(&self.target.link)
+                .has_same_history(&self.target.link, header.revision)
                 .await?;
         if !can_resume {
             self.copy(source, report).await?;
@@ -171,6 +156,7 @@ impl Following<'_> {
         let census = source.census(LATEST).await?;
         self.target.revision = census.header.unwrap_or_default().revision;
         self.claim(0);
+        self.oversized.clear();
         let (mut copier, keys) =
             (Copier::new(&self.target), Keys::of_server(source, self.target.revision));
         let outcome = copier.copy_keys(keys, census.count as u64, report).await;

@@ -10,7 +10,7 @@ use hedgerow_etcd::proto::{
     Header, KeyValue, Login, RangeRequest, RangeResponse, WatchCreate, WatchRequest, WatchResponse,
     watch_request,
 };
-use hedgerow_etcd::{Error, Revision};
+use hedgerow_etcd::{Code, Error, Revision};
 use hedgerow_server::etcd::{Connection, Requests, Responses};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::ALL_KEYS;
+use crate::address::tls_hint;
 use crate::{Address, QUICK_TIMEOUT, TIMEOUT, Tls};
 
 /// A connection, with or without TLS.
@@ -87,6 +88,14 @@ impl Link {
             login,
             connection: Arc::new(connection.into()),
         };
+        // Any answer will do, and a refusal too.
+        if let Err(error) = link.header().await
+            && error.downcast_ref::<Error>().is_some_and(|it| {
+                it.code == Code::UNAVAILABLE && !it.message.starts_with("etcdserver")
+            })
+        {
+            bail!("lost the connection to {address}{}: {}", tls_hint(false), error.root_cause());
+        }
         link.log_in().await?;
         Ok(link)
     }

@@ -95,6 +95,7 @@ async fn open_target(
         link.name
     );
     ensure_vacant(&link, import).await?;
+    report.ensure_not_stopped()?;
     Target::open(link, revision).await.inspect(|_| report.has_begun = true)
 }
 

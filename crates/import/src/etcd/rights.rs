@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hedgerow_etcd::Error;
+use hedgerow_etcd::proto::permission::Kind;
 use hedgerow_etcd::proto::{
     Login, LoginResponse, Named, Permission, PermissionList, RoleList, UserList,
 };
@@ -25,9 +26,15 @@ struct Rights {
     is_enabled: bool,
 }
 
-fn describe(permission: &Permission) -> String {
-    let (kind, key) =
-        (permission.perm_type().as_str_name().to_lowercase(), Quoted(&permission.key));
+/// etcd can have one range twice among `all` of a role's permissions, with a different kind each time.
+fn describe(permission: &Permission, all: &[Permission]) -> String {
+    let has_other_kind = |it: &Permission| {
+        (&it.key, &it.range_end) == (&permission.key, &permission.range_end)
+            && it.perm_type != permission.perm_type
+    };
+    let kind =
+        if all.iter().any(has_other_kind) { Kind::Readwrite } else { permission.perm_type() };
+    let (kind, key) = (kind.as_str_name().to_lowercase(), Quoted(&permission.key));
     match &permission.range_end[..] {
         [] => format!("{kind} {key}"),
         [0] => format!("{kind} from {key} on"),
@@ -48,7 +55,7 @@ impl Rights {
         for name in names.into_iter().filter(|name| name != ROOT) {
             let role = Named { name };
             let PermissionList { perm, .. } = link.call("etcdserverpb.Auth/RoleGet", &role).await?;
-            roles.insert(role.name, perm.iter().map(describe).collect());
+            roles.insert(role.name, perm.iter().map(|it| describe(it, &perm)).collect());
         }
         // Authentication needs the user root, and a login works only while it is on.
         let is_enabled =

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::link::Link;
 use super::target::BATCH_BYTES;
+use crate::TIMEOUT;
 
 /// etcd sends the past to new watchers ten times a second.
 const PAST_PATIENCE: Duration = Duration::from_secs(1);
@@ -104,8 +105,15 @@ impl Watch {
 
     /// Whether the source has changed the same keys at the copy's last revision as the copy has. One that has been restored from
     /// a snapshot keeps its id, and makes that revision anew.
-    pub(super) async fn has_same_history(mut self, copy: &Link) -> anyhow::Result<bool> {
-        while let Some(WatchResponse { events, .. }) = self.next(PAST_PATIENCE).await? {
+    pub(super) async fn has_same_history(
+        mut self,
+        copy: &Link,
+        latest: Revision,
+    ) -> anyhow::Result<bool> {
+        // A revision can have no events, as the first has not. But a later one must show.
+        let must_come = latest > self.reached;
+        let patience = if must_come { TIMEOUT } else { PAST_PATIENCE };
+        while let Some(WatchResponse { events, .. }) = self.next(patience).await? {
             for event in
                 events.iter().filter(|it| revision_of(it) == self.reached).take(COMPARED_CHANGES)
             {
@@ -122,9 +130,10 @@ impl Watch {
                 }
             }
             if !events.is_empty() {
-                break;
+                return Ok(true);
             }
         }
+        ensure!(!must_come, "the source sends no changes");
         Ok(true)
     }
 }

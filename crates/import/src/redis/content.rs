@@ -13,6 +13,10 @@ const NO_SUCH_DATABASE: [&str; 2] =
 /// No Redis can be set up to have this database.
 const IMPOSSIBLE_DATABASE: usize = i32::MAX as usize;
 
+pub(super) fn says_absent(refusal: &str) -> bool {
+    NO_SUCH_DATABASE.iter().any(|it| refusal.starts_with(it))
+}
+
 /// What one database of the source holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Content {
@@ -26,8 +30,7 @@ impl Content {
     /// The inner error is the source's refusal to show the database.
     pub(super) fn probe(source: &mut Link, db: usize) -> anyhow::Result<Result<Self, String>> {
         if let Some(refusal) = source.try_select(db)? {
-            let is_absent = NO_SUCH_DATABASE.iter().any(|it| refusal.starts_with(it));
-            return Ok(if is_absent { Ok(Self::Absent) } else { Err(refusal) });
+            return Ok(if says_absent(&refusal) { Ok(Self::Absent) } else { Err(refusal) });
         }
         if let Frame::Error(refusal) = source.ask(&[words!["SCAN", "0", "COUNT", "1"]])?.remove(0) {
             return Ok(Err(refusal));

@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use hedgerow_redis::client::{Commands, is_about_server};
 use hedgerow_redis::rdb::{self, FileError, Part, Record};
 
-use super::builder::Builder;
+use super::builder::{Builder, write_string};
 use super::link::{Words, slices, words};
+use super::mirror::TRANSACTION_BYTES_MAX;
 use crate::Quoted;
 
 /// Sentinels talk to each other through the servers that they watch.
@@ -25,6 +26,8 @@ pub(super) struct Unit {
     pub(super) changes: Vec<Change>,
     /// Whether in a Cluster it would move keys to another primary, or remove all of one's.
     pub(super) concerns_slots: bool,
+    /// What it does that no command of the target's can.
+    pub(super) lack: Option<&'static str>,
 }
 
 /// A reader of units.
@@ -78,7 +81,13 @@ impl<R: Read> Feed<R> {
                 }
                 b"PING" | b"REPLCONF" | [b'#', ..] => {}
                 b"PUBLISH" if words.get(1).is_some_and(|channel| channel == SENTINELS_CHANNEL) => {}
-                b"CLUSTER" => unit.concerns_slots = true,
+                b"CLUSTER" => {
+                    unit.concerns_slots = true;
+                    let flushes = words.get(1).is_some_and(|word| is(word, "FLUSHSLOT"));
+                    unit.lack = unit
+                        .lack
+                        .or(flushes.then_some("the removal of a slot's keys by CLUSTER FLUSHSLOT"));
+                }
                 name if is_about_server(&slices(&words)) => {
                     return Err(damaged(&format!(
                         "it has the command {}, which writes no data",
@@ -102,7 +111,7 @@ impl<R: Read> Feed<R> {
     }
 }
 
-fn is(word: &[u8], name: &str) -> bool {
+pub(super) fn is(word: &[u8], name: &str) -> bool {
     word.eq_ignore_ascii_case(name.as_bytes())
 }
 
@@ -116,6 +125,14 @@ fn translate(words: Words) -> Vec<Words> {
         }
         [name, action, payload, policy @ ..] if name == b"FUNCTION" && is(action, "RESTORE") => {
             restore_libraries(payload, policy.iter().any(|it| is(it, "FLUSH")))
+        }
+        // The parts of a long string need not fit one request together.
+        [name, key, value, options @ ..]
+            if name == b"SET" && value.len() > TRANSACTION_BYTES_MAX =>
+        {
+            let mut parts = write_string(key, value);
+            parts[0].extend_from_slice(options);
+            Some(parts)
         }
         // The source has taken it, so a library of that name can only be one that the target had before.
         [name, action, code] if name == b"FUNCTION" && is(action, "LOAD") => {

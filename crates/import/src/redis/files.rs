@@ -31,6 +31,7 @@ pub(super) struct Checked {
     /// Where the commands after that end. A running server may have added more since.
     end: u64,
     pub(super) keys: u64,
+    commands: u64,
     /// Those that have keys.
     pub(super) databases: BTreeSet<usize>,
     pub(super) libraries: Vec<Vec<u8>>,
@@ -89,6 +90,7 @@ impl Checked {
             rdb_bytes: 0,
             end,
             keys: 0,
+            commands: 0,
             databases: BTreeSet::new(),
             libraries: Vec::new(),
             scripts: Vec::new(),
@@ -101,7 +103,13 @@ impl Checked {
         if file.rdb_bytes > 0 && file.ends_with_mark()? {
             file.end = file.rdb_bytes;
         }
-        file.each_unit(|_, _| Ok(())).with_context(|| format!("cannot read {name}"))?;
+        let mut commands = 0;
+        let counted = file.each_unit(|unit, _| {
+            commands += unit.changes.len() as u64;
+            report.ensure_not_stopped()
+        });
+        counted.with_context(|| format!("cannot read {name}"))?;
+        file.commands = commands;
         Ok(file)
     }
 
@@ -186,8 +194,13 @@ pub(super) fn check_all(inputs: Vec<Input>, report: &mut Report) -> anyhow::Resu
     inputs.into_iter().map(|input| Checked::check(input, report)).collect()
 }
 
-pub(crate) fn check_files(inputs: Vec<Input>, report: &mut Report) -> anyhow::Result<u64> {
-    Ok(check_all(inputs, report)?.iter().map(|file| file.keys).sum())
+pub(crate) fn check_files(inputs: Vec<Input>, report: &mut Report) -> anyhow::Result<String> {
+    let files = check_all(inputs, report)?;
+    let keys = files[0].keys;
+    Ok(match files.iter().map(|file| file.commands).sum::<u64>() {
+        0 => format!("{keys} keys"),
+        commands => format!("{commands} commands, after a base of {keys} keys"),
+    })
 }
 
 pub(crate) fn run_on_files(
@@ -256,6 +269,7 @@ pub(super) fn write(
         )?;
         libraries.ensure_none_is_overwritten(&target)?;
     }
+    report.ensure_not_stopped()?;
     report.has_begun = true;
     report.missing.append(&mut files[0].lacks);
     if has_commands {
@@ -300,6 +314,7 @@ fn replay(
         let size = file.end;
         file.each_unit(|unit, offset| {
             commands += unit.changes.len() as u64;
+            unit.lack.into_iter().for_each(|what| mirror.lack(what));
             batch.add(unit);
             if batch.is_full() {
                 report.ensure_not_stopped()?;

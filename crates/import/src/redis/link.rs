@@ -12,6 +12,7 @@ use rustls::{ClientConnection, StreamOwned};
 
 use super::PAGE;
 use super::server::Info;
+use crate::address::tls_hint;
 use crate::{Address, QUICK_TIMEOUT, TIMEOUT, Tls};
 
 pub(super) type Words = Vec<Vec<u8>>;
@@ -56,6 +57,7 @@ pub(super) struct Link {
     replies: Replies,
     /// The one that is selected, if that is known.
     database: Option<usize>,
+    has_answered: bool,
     pub(super) is_broken: bool,
 }
 
@@ -76,6 +78,7 @@ impl Link {
             socket: None,
             replies: Replies::default(),
             database: Some(0),
+            has_answered: false,
             is_broken: false,
         }
     }
@@ -94,10 +97,16 @@ impl Link {
         socket.set_nodelay(true)?;
         socket.set_write_timeout(Some(TIMEOUT))?;
         let stream: Box<dyn Stream> = match address.tls(tls, &[])? {
-            Some((config, server)) => Box::new(StreamOwned::new(
-                ClientConnection::new(config, server)?,
-                socket.try_clone()?,
-            )),
+            Some((config, server)) => {
+                let mut stream =
+                    StreamOwned::new(ClientConnection::new(config, server)?, socket.try_clone()?);
+                socket.set_read_timeout(Some(QUICK_TIMEOUT))?;
+                stream
+                    .conn
+                    .complete_io(&mut stream.sock)
+                    .with_context(|| format!("no TLS handshake with {name}"))?;
+                Box::new(stream)
+            }
             None => Box::new(socket.try_clone()?),
         };
         let mut link = Self { socket: Some(socket), ..Self::over(name, stream) };
@@ -203,14 +212,16 @@ impl Link {
     }
 
     pub(super) fn receive(&mut self, count: usize) -> anyhow::Result<Vec<Frame>> {
-        self.unless_broken(|it| (0..count).map(|_| it.replies.next(&mut it.stream)).collect())
+        let replies =
+            self.unless_broken(|it| (0..count).map(|_| it.replies.next(&mut it.stream)).collect());
+        replies.inspect(|_| self.has_answered = true)
     }
 
     fn unless_broken<T>(
         &mut self,
         work: impl FnOnce(&mut Self) -> io::Result<T>,
     ) -> anyhow::Result<T> {
-        let lost = format!("lost the connection to {}", self.name);
+        let lost = format!("lost the connection to {}{}", self.name, tls_hint(self.has_answered));
         // A late reply would be taken for that of the next command.
         ensure!(!self.is_broken, lost);
         work(self).inspect_err(|_| self.is_broken = true).context(lost)

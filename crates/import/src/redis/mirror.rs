@@ -11,7 +11,7 @@ use hedgerow_redis::DATABASES;
 use hedgerow_redis::client::keys_of;
 
 use super::builder::{oversize, size_of_command};
-use super::feed::{Change, Unit};
+use super::feed::{Change, Unit, is};
 use super::link::{Frame, Lenient, Link, Words, slices, words};
 use super::loader::Place;
 use crate::{Address, Fatal, Quoted, RETRY_PAUSE, Report, Tls};
@@ -21,13 +21,15 @@ const BATCH_COMMANDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
 
 /// A larger transaction of the source's goes in parts. Nobody can write between them, but a reader can see them.
-const TRANSACTION_BYTES_MAX: usize = 32 << 20;
+pub(super) const TRANSACTION_BYTES_MAX: usize = 32 << 20;
 
 /// A batch is given up once it has broken this many connections in a row.
 const TRIES_MAX: usize = 20;
 
 /// The target keeps 1 MiB of notes.
 const DOUBTS_BYTES_MAX: usize = 512 << 10;
+
+const ANNOUNCED_DOUBTS_MAX: usize = 20;
 
 /// The names of notes, and how they start.
 const BATCH: &[u8] = b"batch";
@@ -92,6 +94,8 @@ pub(super) struct Mirror<'a> {
     /// By their names alone, since commands move keys between databases.
     doubted: BTreeMap<Vec<u8>, String>,
     doubts_bytes: usize,
+    /// What the operator has yet to hear of the first doubts.
+    notices: Vec<String>,
 }
 
 /// Whether an error says that one command cannot run, and not that the target takes none.
@@ -146,6 +150,7 @@ impl<'a> Mirror<'a> {
             new_notes: Notes::new(),
             doubted: BTreeMap::new(),
             doubts_bytes: 0,
+            notices: Vec::new(),
         };
         mirror.claim("BEGIN", skew)?;
         (report.has_begun, report.is_target_closed) = (true, true);
@@ -228,14 +233,9 @@ impl<'a> Mirror<'a> {
         self.primaries = count;
     }
 
-    /// How many keys the copy has, on average.
-    pub(super) fn keys_per_primary(&mut self) -> anyhow::Result<u64> {
-        let mut keys = 0;
-        for db in 0..DATABASES {
-            self.link.select(db)?;
-            keys += self.ask(words!["DBSIZE"])?.number().unwrap_or(0) as u64;
-        }
-        Ok(keys / self.primaries.max(1) as u64)
+    /// Goes on through another member if its own has gone, which an idle connection does not show.
+    pub(super) fn ensure_connected(&mut self, report: &mut Report) -> anyhow::Result<()> {
+        self.ask(words!["IMPORT", "NOTES"]).map(drop).or_else(|error| self.reconnect(error, report))
     }
 
     /// Whether every primary has been copied.
@@ -286,6 +286,9 @@ impl<'a> Mirror<'a> {
     fn doubt(&mut self, key: &[u8], why: &str) {
         if !self.doubted.contains_key(key) {
             self.doubted.insert(key.into(), why.into());
+            if self.members.is_some() && self.doubted.len() <= ANNOUNCED_DOUBTS_MAX {
+                self.notices.push(format!("Put off until the cut-over: {}: {why}", Quoted(key)));
+            }
             self.note_trouble([DOUBT, key].concat(), why);
         }
     }
@@ -317,7 +320,10 @@ impl<'a> Mirror<'a> {
             self.lack(&lack_of_database(*db));
         } else if let Some(key) = spreads_doubt.then(doubt).flatten() {
             self.skip(words, &format!("it was written together with {}", Quoted(key)));
-        } else if spreads_doubt && words[0] == b"SORT" {
+        } else if spreads_doubt
+            && words[0] == b"SORT"
+            && words[1..].iter().any(|it| is(it, "BY") || is(it, "GET"))
+        {
             self.skip(words, "it was sorted, perhaps by a key that could not be copied");
         } else if let Some(why) = oversize(words) {
             self.skip(words, why);
@@ -379,6 +385,7 @@ impl<'a> Mirror<'a> {
             }
         }
         self.new_notes.clear();
+        self.notices.drain(..).for_each(|notice| report.notice(notice));
         Ok(())
     }
 

@@ -105,7 +105,9 @@ pub(super) fn check_source(
 fn logins(list: &impl Lenient) -> Vec<String> {
     let login = |line: String| {
         let ["user", name, rules @ ..] = &Vec::from_iter(line.split(' '))[..] else { return None };
-        let is_open = *name == "default" && rules.iter().all(|rule| OPEN_RULES.contains(rule));
+        let is_open = *name == "default"
+            && rules.contains(&"nopass")
+            && rules.iter().all(|rule| OPEN_RULES.contains(rule));
         (rules.contains(&"on") && !is_open).then(|| name.to_string())
     };
     list.items().iter().map(Lenient::text).filter_map(login).collect()

@@ -5,6 +5,7 @@ use anyhow::{Context, bail, ensure};
 use super::cluster::Shard;
 use super::link::{Lenient, Link, words};
 use super::server::Info;
+use crate::address::parse_login;
 use crate::{Address, Fatal, Import, QUICK_TIMEOUT};
 
 /// A server that has a part of the keys, or all.
@@ -39,11 +40,17 @@ pub(super) struct Topology<'a> {
     known: Vec<Address>,
     /// The sentinel that has answered last, if the source has any.
     sentinel: Option<Link>,
+    /// That of the primary which sentinels name.
+    login: Vec<Vec<u8>>,
 }
 
 impl<'a> Topology<'a> {
-    pub(super) fn new(known: Vec<Address>, import: &'a Import) -> Self {
-        Self { import, known, sentinel: None }
+    pub(super) fn new(mut known: Vec<Address>, import: &'a Import) -> Self {
+        let login = known[0].login.clone();
+        if let Some(own) = &import.sentinel_login {
+            known.iter_mut().for_each(|sentinel| sentinel.login = parse_login(own));
+        }
+        Self { import, known, sentinel: None, login }
     }
 
     fn learn(&mut self, address: Address) {
@@ -112,9 +119,9 @@ impl<'a> Topology<'a> {
         let place = sentinel.call(words!["SENTINEL", "GET-MASTER-ADDR-BY-NAME", name])?;
         self.sentinel = Some(sentinel);
         let place = format!("{}:{}", place.at(0).text(), place.at(1).text());
-        self.known[0]
-            .at(&place)
-            .with_context(|| format!("a sentinel names {place:?} as the primary"))
+        let primary =
+            self.known[0].at(&place).map(|it| Address { login: self.login.clone(), ..it });
+        primary.with_context(|| format!("a sentinel names {place:?} as the primary"))
     }
 
     fn cluster(&mut self, address: Address, link: &mut Link) -> anyhow::Result<Vec<Primary>> {

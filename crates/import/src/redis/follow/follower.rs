@@ -9,7 +9,7 @@ use super::replica::{Position, Replica, Start};
 use super::spool::Spool;
 use crate::redis::feed::{Change, Feed, Unit, load_library};
 use crate::redis::files::Checked;
-use crate::redis::link::{Link, Scan, words};
+use crate::redis::link::{Link, Scan, Words, words};
 use crate::redis::loader::{self, Expired};
 use crate::redis::mirror::{Advance, Batch, Mirror};
 use crate::redis::topology::Primary;
@@ -35,32 +35,24 @@ pub(super) struct Applied {
     pub(super) bytes: u64,
 }
 
-/// What a follower does beyond copying its primary's keys.
-#[derive(Clone, Copy)]
-pub(super) struct Duties {
-    /// All of a Cluster's primaries have the same functions, and one speaks for them.
-    pub(super) has_functions: bool,
-    /// Whether it copies a primary that has come back with far fewer keys than the copy has.
-    pub(super) may_lose_keys: bool,
-}
-
 /// Follows one primary, for as long as one connection to it lasts.
 pub(super) struct Follower {
     pub(super) primary: Primary,
     pub(super) name: String,
-    duties: Duties,
+    /// All of a Cluster's primaries have the same functions, and one speaks for them.
+    has_functions: bool,
     /// The history that the copy was of when the connection was made, if the copy was whole.
     old_id: Option<String>,
     pub(super) replica: Replica,
     stream: Option<Stream>,
     /// How far the primary's stream went when it was last asked.
-    pub(super) source_offset: u64,
+    pub(super) source_offset: Option<u64>,
 }
 
 impl Follower {
     pub(super) fn start(
         primary: Primary,
-        duties: Duties,
+        has_functions: bool,
         mirror: &Mirror<'_>,
         tls: &Tls,
     ) -> anyhow::Result<Self> {
@@ -68,12 +60,20 @@ impl Follower {
         let from = mirror.positions().get(&name).and_then(|text| Position::decode(text));
         let old_id = from.as_ref().map(|it| it.id.clone());
         let replica = Replica::start(Link::open(&primary.address, tls)?, from)?;
-        Ok(Self { primary, name, duties, old_id, replica, stream: None, source_offset: 0 })
+        Ok(Self {
+            primary,
+            name,
+            has_functions,
+            old_id,
+            replica,
+            stream: None,
+            source_offset: None,
+        })
     }
 
-    /// `None` until the copy is whole.
-    pub(super) fn offset(&self) -> Option<u64> {
-        self.stream.as_ref().map(|it| it.position.offset)
+    /// In bytes. It is `None` until the copy is whole, and the primary has told its offset.
+    pub(super) fn lag(&self) -> Option<u64> {
+        Some(self.source_offset?.saturating_sub(self.stream.as_ref()?.position.offset))
     }
 
     /// Applies one batch, if anything has come.
@@ -118,8 +118,7 @@ impl Follower {
                     end = Err(Resharded.into())
                 }
                 Ok(Some(mut unit)) => {
-                    unit.changes
-                        .retain(|it| self.duties.has_functions || it.words[0] != b"FUNCTION");
+                    unit.changes.retain(|it| self.has_functions || it.words[0] != b"FUNCTION");
                     batch.add(unit);
                     (reached.offset, reached.db) = (feed.offset(), feed.db);
                 }
@@ -182,12 +181,10 @@ impl Follower {
         let checked = Checked::check(Input { name, file }, report);
         let mut file = checked.map_err(|error| Fatal(format!("{error:#}")))?;
         // A server that saves nothing comes back empty, and the copy may then be all that is left.
-        if !self.duties.may_lose_keys && self.old_id.as_ref().is_some_and(|old| old != id) {
-            let share = mirror.keys_per_primary().or_else(|error| {
-                mirror.reconnect(error, report).and_then(|()| mirror.keys_per_primary())
-            })?;
+        if self.old_id.as_ref().is_some_and(|old| old != id) {
+            mirror.ensure_connected(report)?;
             ensure!(
-                2 * file.keys >= share,
+                2 * file.keys >= self.count_copied(mirror)?,
                 Fatal(has_lost_data(&self.primary.address.to_string()))
             );
         }
@@ -212,7 +209,7 @@ impl Follower {
             .into_iter()
             .chain(file.libraries.iter().map(|it| load_library(it)));
         let scripts = file.scripts.iter().map(|code| words!["SCRIPT", "LOAD", code]);
-        for words in libraries.filter(|_| self.duties.has_functions).chain(scripts) {
+        for words in libraries.filter(|_| self.has_functions).chain(scripts) {
             let mut batch = Batch::default();
             batch.add(Unit { changes: vec![Change { db: 0, words }], ..Unit::default() });
             mirror.apply(batch, None, report)?;
@@ -225,13 +222,34 @@ impl Follower {
         if mirror.positions().is_empty() {
             return mirror.ask(words!["FLUSHALL"]).map(drop);
         }
+        self.each_copied(mirror, |mirror, names| {
+            mirror.ask([words!["DEL"], names].concat()).map(drop)
+        })
+    }
+
+    /// How many of this primary's keys the copy has.
+    fn count_copied(&self, mirror: &mut Mirror<'_>) -> anyhow::Result<u64> {
+        let mut keys = 0;
+        self.each_copied(mirror, |_, names| {
+            keys += names.len() as u64;
+            Ok(())
+        })?;
+        Ok(keys)
+    }
+
+    /// Hands `take` their names, some at a time.
+    fn each_copied<'m>(
+        &self,
+        mirror: &mut Mirror<'m>,
+        mut take: impl FnMut(&mut Mirror<'m>, Words) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         for db in 0..DATABASES {
             mirror.link.select(db)?;
             let mut scan = Scan::default();
             while let Some(mut names) = scan.next(&mut mirror.link)? {
                 names.retain(|name| self.primary.covers(name));
                 if !names.is_empty() {
-                    mirror.ask([words!["DEL"], names].concat())?;
+                    take(mirror, names)?;
                 }
             }
         }

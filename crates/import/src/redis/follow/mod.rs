@@ -12,15 +12,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use hedgerow_redis::DATABASES;
 
-use self::follower::{Applied, Duties, Follower, Resharded};
+use self::follower::{Applied, Follower, Resharded};
 use self::replica::Position;
+use super::content::says_absent;
 use super::libraries::Libraries;
 use super::link::{Link, Words};
 use super::mirror::{self, Members, Mirror};
 use super::server::{self, Info};
 use super::topology::{Primary, Topology};
 use super::{Importer, PAGE, files, lifetime};
-use crate::{Address, Fatal, Import, Progress, QUICK_TIMEOUT, RETRY_PAUSE, Report, TIMEOUT, Tls};
+use crate::{
+    Address, Fatal, Import, Progress, QUICK_TIMEOUT, Quoted, RETRY_PAUSE, Report, TIMEOUT, Tls,
+};
 
 /// How often the primaries are asked how far they are, and whether they still are primaries.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -48,6 +51,8 @@ pub(super) fn run(
     if is_new && !import.replace {
         files::ensure_vacant(&mut target, 0..DATABASES)?;
         Libraries::read(source, &mut target, report)?.ensure_none_is_left_out(&target)?;
+        // The functions come with the data, even if the source would not list them.
+        report.missing.clear();
     }
     server::list_besides_keys(source, &mut target, report)?;
     report.announce_missing();
@@ -58,13 +63,8 @@ pub(super) fn run(
         skew,
         report,
     )?;
-    let mut following = Following {
-        topology,
-        mirror,
-        tls: &import.tls,
-        may_lose_keys: import.replace,
-        applied: Applied::default(),
-    };
+    let mut following =
+        Following { topology, mirror, tls: &import.tls, applied: Applied::default() };
     if following.mirror.has_forgotten_doubts() {
         following.mirror.forget_all(report)?;
     }
@@ -125,8 +125,6 @@ struct Following<'a> {
     topology: Topology<'a>,
     mirror: Mirror<'a>,
     tls: &'a Tls,
-    /// Whether the operator has just said that a source with far fewer keys may replace the copy.
-    may_lose_keys: bool,
     applied: Applied,
 }
 
@@ -159,15 +157,7 @@ impl Following<'_> {
             self.mirror.forget_all(report)?;
         }
         self.mirror.expect_primaries(names.len());
-        let may_lose_keys = std::mem::take(&mut self.may_lose_keys);
-        let start = |(at, primary)| {
-            Follower::start(
-                primary,
-                Duties { has_functions: at == 0, may_lose_keys },
-                &self.mirror,
-                self.tls,
-            )
-        };
+        let start = |(at, primary)| Follower::start(primary, at == 0, &self.mirror, self.tls);
         let mut followers =
             primaries.into_iter().enumerate().map(start).collect::<Result<Vec<_>, _>>()?;
         let error = match self.follow(&mut followers, report) {
@@ -207,7 +197,6 @@ impl Following<'_> {
                     bytes: self.applied.bytes + bytes,
                 };
             }
-            let is_streaming = followers.iter().all(|it| it.offset().is_some());
             if report.is_stopping() && last_words.is_none() {
                 if !self.mirror.is_whole() {
                     report.ensure_not_stopped()?;
@@ -226,11 +215,8 @@ impl Following<'_> {
                 }
                 looked_at = Some(Instant::now());
             }
-            let lag = followers
-                .iter()
-                .map(|it| it.source_offset.saturating_sub(it.offset().unwrap_or(0)))
-                .sum();
-            if is_streaming {
+            let lag = followers.iter().map(Follower::lag).sum::<Option<u64>>();
+            if let Some(lag) = lag {
                 report.show(Progress::Following {
                     changes: self.applied.changes,
                     bytes: self.applied.bytes,
@@ -238,7 +224,7 @@ impl Following<'_> {
                     unit: "bytes",
                 });
             }
-            if is_streaming && lag == 0 {
+            if lag == Some(0) {
                 if let Some(infos) = last_words {
                     return Ok(infos);
                 } else if !std::mem::replace(&mut is_in_step, true) {
@@ -267,15 +253,17 @@ impl Following<'_> {
                 "{} is a replica that has lost its primary",
                 primary.address
             );
-            follower.source_offset = info
-                .get("master_repl_offset")
-                .parse()
-                .context("the source does not tell its offset")?;
+            follower.source_offset = Some(
+                info.get("master_repl_offset")
+                    .parse()
+                    .context("the source does not tell its offset")?,
+            );
             Ok(info)
         }))
     }
 
     fn cut_over(mut self, mut ends: Vec<End>, report: &mut Report) -> anyhow::Result<()> {
+        self.mirror.ensure_connected(report)?;
         self.mirror.remove_doubted()?;
         for End { primary, .. } in &mut ends {
             primary.link.set_timeout(TIMEOUT)?;
@@ -303,10 +291,16 @@ impl Following<'_> {
         for (db, page) in
             (0..DATABASES).flat_map(|db| names.chunks(PAGE).map(move |page| (db, page)))
         {
-            if primary.link.try_select(db)?.is_none() {
-                self.mirror.link.select(db)?;
-                Importer::new(&mut primary.link, &mut self.mirror.link, report)
-                    .copy_keys(page.to_vec(), db)?;
+            match primary.link.try_select(db)? {
+                None => {
+                    self.mirror.link.select(db)?;
+                    Importer::new(&mut primary.link, &mut self.mirror.link, report)
+                        .copy_keys(page.to_vec(), db)?;
+                }
+                Some(why) if says_absent(&why) => {}
+                Some(why) => report.missing.extend(
+                    page.iter().map(|key| format!("any {} in database {db}: {why}", Quoted(key))),
+                ),
             }
         }
         Ok(())
