@@ -7,9 +7,11 @@ Needs what `check_files.py` does.
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -338,6 +340,28 @@ def check_cut_streams(importer: Importer, cluster: Cluster, target: redis.Redis)
     run(importer.hedgerow, "import", "--end", "--into", importer.into)
 
 
+def check_another_history(importer: Importer, _: Cluster, target: redis.Redis) -> None:
+    """Another server seems to answer at the address, while the stream's connection looks whole."""
+    is_another = threading.Event()
+
+    def rename(reply: bytes) -> bytes:
+        name = rb"master_replid:\w{40}"
+        return re.sub(name, b"master_replid:" + b"f" * 40, reply) if is_another.is_set() else reply
+
+    with (
+        Redis() as source,
+        relaying(edit_reply=rename) as port,
+        importer.follow(f"redis://127.0.0.1:{port}") as follower,
+    ):
+        follower.wait_until_in_step()
+        is_another.set()
+        follower.wait_for("another history")
+        is_another.clear()
+        do(source.client, "INCR count")
+        wait_until("it follows again", lambda: target.get("count") == b"1")
+        follower.cut_over()
+
+
 def check_sources_that_lose_data(importer: Importer, _: Cluster, target: redis.Redis) -> None:
     with Redis() as source, importer.follow(SOURCE) as follower:
         follower.wait_until_in_step()
@@ -406,6 +430,7 @@ def main() -> None:
             check_expiry,
             check_what_cannot_be_followed,
             check_cut_streams,
+            check_another_history,
             check_sources_that_lose_data,
             check_sentinel,
             check_cluster,

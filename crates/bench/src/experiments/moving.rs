@@ -141,18 +141,21 @@ pub fn files(lab: &Lab) -> anyhow::Result<Outcome> {
 pub fn following(lab: &Lab) -> anyhow::Result<Outcome> {
     let mut table = Table::new([
         "Unpipelined",
+        "Members",
         "Source's writes a second",
         "Median lag",
         "Longest lag",
         "Cut-over",
     ]);
-    for command in [
-        "SET key:__rand_int__ 12345678",
-        "LPUSH list:__rand_int__ 12345678",
-        "ZADD set __rand_int__ __rand_int__",
+    let zadd = "ZADD set __rand_int__ __rand_int__";
+    for (command, members) in [
+        ("SET key:__rand_int__ 12345678", 3),
+        ("LPUSH list:__rand_int__ 12345678", 3),
+        (zadd, 3),
+        (zadd, 1),
     ] {
         lab.note(command);
-        let (home, cluster) = (tempfile::tempdir()?, lab.start(3)?);
+        let (home, cluster) = (tempfile::tempdir()?, lab.start(members)?);
         let (source, log) = (Valkey::start(home.path())?, home.path().join("import.log"));
         let follower = importer(
             lab,
@@ -170,7 +173,7 @@ pub fn following(lab: &Lab) -> anyhow::Result<Outcome> {
             .args(command.split(' '));
         let (before, start) = (commands_processed(&source)?, Instant::now());
         let flood = Process::spawn(&mut flood, &home.path().join("flood.log"))?;
-        let (mut copy, mut lags) = (cluster.client(1)?, Vec::new());
+        let (mut copy, mut lags) = (cluster.client(members - 1)?, Vec::new());
         while start.elapsed().as_secs() < FLOOD_SECONDS.into() {
             let (mark, sent) = (source.call(&["INCR", "mark"])?, Instant::now());
             wait_until("the mark has come", || has_mark(&mut copy, &mark).then_some(()))?;
@@ -188,6 +191,7 @@ pub fn following(lab: &Lab) -> anyhow::Result<Outcome> {
         let name = command.split(' ').next().unwrap_or(command);
         table.push([
             name.into(),
+            members.to_string(),
             format!("{:.0}k", rate / 1e3),
             format!("{:.0} ms", median(lags)),
             format!("{longest:.0} ms"),

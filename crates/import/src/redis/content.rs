@@ -7,8 +7,11 @@ use anyhow::ensure;
 use super::link::{Frame, Link, Scan, words};
 
 /// How `SELECT` says that there is no such database.
-const NO_SUCH_DATABASE: [&str; 2] =
-    ["ERR DB index is out of range", "ERR SELECT is not allowed in cluster mode"];
+const NO_SUCH_DATABASE: [&str; 3] = [
+    "ERR DB index is out of range",
+    "ERR invalid DB index",
+    "ERR SELECT is not allowed in cluster mode",
+];
 
 /// No Redis can be set up to have this database.
 const IMPOSSIBLE_DATABASE: usize = i32::MAX as usize;

@@ -78,7 +78,10 @@ impl<'a> Topology<'a> {
 
     fn ask_first(&mut self) -> anyhow::Result<Vec<Primary>> {
         let address = self.known[0].clone();
-        let mut link = self.open(&address)?;
+        let mut link = self.open(&address).map_err(|error| match self.import.sentinel_login {
+            Some(_) => error.context("with --sentinel-login (HEDGEROW_IMPORT_SENTINEL_LOGIN)"),
+            None => error,
+        })?;
         link.set_timeout(QUICK_TIMEOUT)?;
         let info = Info::read(&mut link)?;
         if info.is_of_sentinel() {

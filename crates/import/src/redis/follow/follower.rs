@@ -76,6 +76,11 @@ impl Follower {
         Some(self.source_offset?.saturating_sub(self.stream.as_ref()?.position.offset))
     }
 
+    /// Whether an offset in the history of that name can be compared with the stream's. Redis 3 tells no name.
+    pub(super) fn is_in_history(&self, id: &str) -> bool {
+        id.is_empty() || self.stream.as_ref().is_none_or(|it| it.position.id == id)
+    }
+
     /// Applies one batch, if anything has come.
     pub(super) fn step(
         &mut self,

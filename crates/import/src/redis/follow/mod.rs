@@ -247,12 +247,14 @@ impl Following<'_> {
         }
         primary.link.set_timeout(QUICK_TIMEOUT)?;
         self.topology.confirm(primary)?;
-        Ok(Info::read(&mut primary.link).and_then(|info| {
-            ensure!(
-                !info.has_lost_primary(),
-                "{} is a replica that has lost its primary",
-                primary.address
-            );
+        let (info, address) = (Info::read(&mut primary.link), primary.address.clone());
+        // The stream's connection may not have shown yet that another server has taken the address.
+        ensure!(
+            info.iter().all(|it| follower.is_in_history(it.get("master_replid"))),
+            "{address} has begun another history"
+        );
+        Ok(info.and_then(|info| {
+            ensure!(!info.has_lost_primary(), "{address} is a replica that has lost its primary");
             follower.source_offset = Some(
                 info.get("master_repl_offset")
                     .parse()

@@ -22,7 +22,10 @@ use crate::{Fatal, TIMEOUT};
 
 /// The thread looks this often whether to acknowledge, or to stop.
 const POLL: Duration = Duration::from_millis(20);
-const ACKNOWLEDGEMENT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A primary starts its stream at an acknowledgement, and passes over one that comes before it has
+/// seen its own transfer end. So this is also how long the stream may start late.
+const ACKNOWLEDGEMENT_INTERVAL: Duration = Duration::from_millis(100);
 
 const BUFFER_BYTES: usize = 256 << 10;
 const LINE_BYTES_MAX: u64 = 4096;
